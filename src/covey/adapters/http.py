@@ -6,7 +6,6 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from functools import partial
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
@@ -18,6 +17,7 @@ from covey.adapters.payload import found_at, payload, shaped
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.threads import invoke
 from covey.core.values import Json, clip, decode, encode
+from covey.models.connections import proxy_for
 
 CONNECT_SECONDS = 30
 MOST_REDIRECTS = 5
@@ -44,7 +44,7 @@ class HttpAdapter(BuiltIn):
         if target is None:
             return
         url = self._address(target)[0]
-        first = URL(await invoke(partial(_proxy_for, url)) or url)
+        first = URL(await invoke(partial(proxy_for, str(url))) or url)
         try:
             _, writer = await asyncio.open_connection(first.raw_host, first.port)
         except OSError:
@@ -68,7 +68,7 @@ class _Exchange:
         patience = aiohttp.ClientTimeout(total=self._target.timeout, sock_connect=CONNECT_SECONDS)
         usual = {"Accept": "application/json, text/event-stream, */*;q=0.5"}
         usual |= {} if body is None else {"Content-Type": "application/json"}
-        proxy = await invoke(partial(_proxy_for, self._url))
+        proxy = await invoke(partial(proxy_for, str(self._url)))
         try:
             # A session for each call, so that no cookie passes from one user's call to another's.
             async with (
@@ -233,11 +233,3 @@ def _next_stop(url: URL, response: aiohttp.ClientResponse) -> URL | None:
     except (KeyError, ValueError):
         return None
     return to if (to.scheme, to.host, to.port) == (url.scheme, url.host, url.port) else None
-
-
-def _proxy_for(url: URL) -> str | None:
-    """aiohttp's `trust_env` would also send the credentials in `.netrc`."""
-    proxy = getproxies().get(url.scheme)
-    if not proxy or proxy_bypass(url.host_port_subcomponent or ""):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"

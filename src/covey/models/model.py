@@ -91,11 +91,11 @@ class ProviderModel:
         self._checked = True
 
     async def openai_client(self) -> tuple[Any, dict[str, Any]]:
-        """As `Transport.client`, for the parts of OpenAI's API that the model loop does not use."""
+        """As `OpenAISdk.client`, for the parts of OpenAI's API that the model loop does not use."""
         if self._provider.api != "responses" or not isinstance(self._server, Transport):
             raise ConfigError(f"{self.name} is not served through OpenAI's Responses API")
         self._require_callable()
-        return await self._server.client()
+        return await self._server.sdk.client()
 
     def _require_callable(self) -> None:
         if os.environ.get(BLOCK_VARIABLE):
@@ -160,7 +160,7 @@ class ProviderModel:
                 400,
             ) from None
         finally:
-            await response.aclose()
+            response.release()
 
     def _order(self, request: Request) -> tuple[Wire, Order]:
         wire, llama = self._wire, self._is_llama

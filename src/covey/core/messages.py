@@ -4,8 +4,10 @@ import base64
 import mimetypes
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
@@ -24,6 +26,8 @@ Thinking: TypeAlias = Effort | Literal["off"] | int
 Stop: TypeAlias = Literal["end", "length", "refusal", "pause"]
 """Why a reply ended. Tool calls need no reason of their own: they are in the message."""
 
+# Some servers spell that as nothing, as `""`, or as `{}` followed by `""`.
+_NO_ARGUMENTS = re.compile(r'\s*(\{\s*\}|null)?\s*("")?\s*')
 _SIGNATURES = {
     rb"\x89PNG\r\n": "image/png",
     rb"\xff\xd8\xff": "image/jpeg",
@@ -31,6 +35,7 @@ _SIGNATURES = {
     rb"RIFF.{4}WEBP": "image/webp",
     rb"%PDF-": "application/pdf",
 }
+_tokens_of: Callable[["File | Message"], int] = attrgetter("tokens")
 
 
 @dataclass(frozen=True)
@@ -105,8 +110,7 @@ class ToolUse:
     @classmethod
     def parse(cls, id: str, name: str, text: str) -> Self:
         """Read arguments as a model streamed them. Bad ones become `{}`, safe to resend."""
-        # Some servers spell "no arguments" as nothing, as `""`, or as `{}` followed by `""`.
-        if re.fullmatch(r'\s*(\{\s*\}|null)?\s*("")?\s*', text):
+        if _NO_ARGUMENTS.fullmatch(text):
             return cls(id, name)
         try:
             arguments = decode(text.encode(errors="replace"))
@@ -143,8 +147,9 @@ class Message:
     def tokens(self) -> int:
         """An estimate, made once: nothing per turn may read the whole history again."""
         size = len(self.text.encode(errors="replace")) + len(self.thinking)
-        size += sum(len(encode(call.to_json())) for call in self.calls)
-        return 4 + size // BYTES_PER_TOKEN + sum(file.tokens for file in self.files)
+        for call in self.calls:
+            size += len(encode(call.to_json()))
+        return 4 + size // BYTES_PER_TOKEN + sum(map(_tokens_of, self.files))
 
     @cached_property
     def encodings(self) -> dict[str, bytes]:
@@ -155,8 +160,8 @@ class Message:
         data = {
             "role": self.role,
             "text": self.text,
-            "files": [file.to_json() for file in self.files],
-            "calls": [call.to_json() for call in self.calls],
+            "files": list(map(File.to_json, self.files)),
+            "calls": list(map(ToolUse.to_json, self.calls)),
             "call_id": self.call_id,
             "is_error": self.is_error,
             "thinking": self.thinking,
@@ -166,7 +171,7 @@ class Message:
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        files = tuple(File.from_json(file) for file in data.get("files", ()))
+        files = tuple(map(File.from_json, data.get("files", ())))
         calls = tuple(ToolUse(**call) for call in data.get("calls", ()))
         return cls(**data | {"files": files, "calls": calls})
 
@@ -221,7 +226,7 @@ class Request:
     @property
     def tokens(self) -> int:
         """An estimate of the input tokens."""
-        counted = self.prefix_tokens + sum(message.tokens for message in self.messages)
+        counted = self.prefix_tokens + sum(map(_tokens_of, self.messages))
         return max(counted, self.measured_tokens)
 
 

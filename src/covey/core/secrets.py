@@ -31,7 +31,7 @@ class Secrets:
 
     def appear_in(self, data: bytes) -> bool:
         """Whether this encoded JSON holds a secret."""
-        return any(secret in data for secret in self._encoded)
+        return any(map(data.__contains__, self._encoded))
 
     def clean_input(self, value: object) -> Json:
         """As `clean`, and the same in every process, since a step is known by its input."""

@@ -10,6 +10,8 @@ from pydantic_core import PydanticSerializationError, from_json, to_json, to_jso
 
 Json: TypeAlias = Any
 
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
 
 def encode(value: object) -> bytes:
     """Compact UTF-8 JSON. Models, dataclasses, dates and decimals convert; NaN becomes null.
@@ -50,8 +52,7 @@ def digest(value: Json, size: int = 8) -> str:
 
     Step keys and approval ids are made from it, so it must never change.
     """
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.blake2b(text.encode(), digest_size=size).hexdigest()
+    return hashlib.blake2b(_canonical(value).encode(), digest_size=size).hexdigest()
 
 
 def sort_sets(original: object, copy: Json) -> Json:

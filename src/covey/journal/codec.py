@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from covey.core import events as ev
 from covey.core.secrets import Secrets
-from covey.core.values import Json, as_text, decode, encode
+from covey.core.values import Json, as_text, decode, map_text
 
 LONG_TEXT = 200
 # In a stored event, a string that starts with NUL is a hash. A user's own string that starts
@@ -45,7 +45,8 @@ adapter: Callable[[type], TypeAdapter[Json]] = cache(TypeAdapter)
 
 def body(event: ev.Event) -> bytes:
     """The event's own fields, without those that have their default."""
-    return adapter(type(event)).dump_json(event, exclude=_ENVELOPE, exclude_defaults=True)
+    serializer = adapter(type(event)).serializer
+    return serializer.to_json(event, exclude=_ENVELOPE, exclude_defaults=True)
 
 
 def name_of(text: str) -> str:
@@ -57,52 +58,56 @@ def pack(event: ev.Event, secrets: Secrets) -> Row:
     row = Row(event.seq, event.at, type(event).__name__, event.step, data.decode())
     # Values were redacted as they entered the run. This catches what came another way, such as
     # a key written into an agent's instructions.
-    leaks = secrets.appear_in(data)
-    if len(data) < LONG_TEXT and not leaks and _ENCODED_REFERENCE not in row.data:
-        return row
-
-    def apart(text: str) -> str:
-        hash = name_of(text)
-        row.texts[hash] = text
-        return hash
-
-    def packed(value: Json, key: str = "") -> Json:
-        if isinstance(value, dict):
-            return {packed(key): packed(item, key) for key, item in value.items()}
-        if isinstance(value, list):
-            items = [packed(item) for item in value]
-            whole = len(items) - len(items) % _BLOCK if key in _CONVERSATIONS else 0
-            blocks = (as_text(items[start : start + _BLOCK]) for start in range(0, whole, _BLOCK))
-            return [_BLOCK_REFERENCE + apart(block) for block in blocks] + items[whole:]
-        if not isinstance(value, str):
-            return value
-        text = secrets.redact(value) if leaks else value
-        stays = len(text) < LONG_TEXT and not text.startswith(_REFERENCE)
-        return text if stays else _REFERENCE + apart(text)
-
-    row.data = encode(packed(decode(data))).decode()
+    if secrets.appear_in(data):
+        row.data = as_text(_packed(map_text(decode(data), secrets.redact), row.texts))
+    elif len(data) >= LONG_TEXT or _ENCODED_REFERENCE in row.data:
+        row.data = as_text(_packed(decode(data), row.texts))
     return row
+
+
+def _packed(value: Json, texts: dict[str, str], key: str = "") -> Json:
+    """`value` with references in place of its long texts, which are added to `texts`."""
+    if type(value) is str:
+        stays = len(value) < LONG_TEXT and not value.startswith(_REFERENCE)
+        return value if stays else _REFERENCE + _apart(value, texts)
+    if type(value) is dict:
+        return {_packed(key, texts): _packed(item, texts, key) for key, item in value.items()}
+    if type(value) is not list:
+        return value
+    items = [_packed(item, texts) for item in value]
+    if key not in _CONVERSATIONS or len(items) < _BLOCK:
+        return items
+    whole = len(items) - len(items) % _BLOCK
+    blocks = [as_text(items[start : start + _BLOCK]) for start in range(0, whole, _BLOCK)]
+    return [_BLOCK_REFERENCE + _apart(block, texts) for block in blocks] + items[whole:]
+
+
+def _apart(text: str, texts: dict[str, str]) -> str:
+    hash = name_of(text)
+    texts[hash] = text
+    return hash
 
 
 def unpack(run: str, row: Row, text_of: Callable[[str], str]) -> ev.Event:
     """Raises `ValueError` or `LookupError` if the row is damaged."""
-
-    def unpacked(value: Json) -> Json:
-        if isinstance(value, dict):
-            return {unpacked(key): unpacked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [unpacked(each) for item in value for each in spliced(item)]
-        is_reference = isinstance(value, str) and value.startswith(_REFERENCE)
-        return text_of(value.removeprefix(_REFERENCE)) if is_reference else value
-
-    def spliced(item: Json) -> Json:
-        is_block = isinstance(item, str) and item.startswith(_BLOCK_REFERENCE)
-        return decode(text_of(item.removeprefix(_BLOCK_REFERENCE))) if is_block else [item]
-
     data = decode(row.data)
     if _ENCODED_REFERENCE in row.data:
-        data = unpacked(data)
+        data = _unpacked(data, text_of)
     return event_from(row.type, data | {"run": run, "step": row.step, "seq": row.seq, "at": row.at})
+
+
+def _unpacked(value: Json, text_of: Callable[[str], str]) -> Json:
+    if type(value) is str:
+        return text_of(value.removeprefix(_REFERENCE)) if value.startswith(_REFERENCE) else value
+    if type(value) is dict:
+        return {_unpacked(key, text_of): _unpacked(item, text_of) for key, item in value.items()}
+    if type(value) is not list:
+        return value
+    items: list[Json] = []
+    for item in value:
+        is_block = type(item) is str and item.startswith(_BLOCK_REFERENCE)
+        items += decode(text_of(item.removeprefix(_BLOCK_REFERENCE))) if is_block else [item]
+    return [_unpacked(item, text_of) for item in items]
 
 
 def event_from(type: str, fields: Json) -> ev.Event:

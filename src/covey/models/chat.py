@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from operator import attrgetter
 
 from covey.core.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse
 from covey.core.protocols import Listener
@@ -90,7 +91,8 @@ class Chat(Wire):
         if self._marks_cache:
             for i in cache_points(request.messages):
                 messages[i] = messages[i].removesuffix(b"}]}") + CACHE_MARK + b"}]}"
-        messages = self._with_images(request.messages, messages)
+        if any(map(attrgetter("files"), request.messages)):
+            messages = self._with_images(request.messages, messages)
         body = join(fields, tools=prefix.tools, messages=array([prefix.system, *messages]))
         return Post(self.path, body)
 
@@ -255,7 +257,7 @@ class _Reader(Reader):
         self._details: list[Json] = []
         self._calls = _Calls()
         self._refused = False
-        self._inline = InlineThinking(self._say, self._think)
+        self._inline = InlineThinking()
         self._begun = False
         self._streamed = False
 
@@ -275,7 +277,7 @@ class _Reader(Reader):
         reason = (choice.get("finish_reason") or "").lower()
         if choice.get("error") or reason == "error":
             raise ProviderError(choice.get("error") or "the reply failed, with no reason given")
-        if _GIVEN_UP.search(reason):
+        if reason and _GIVEN_UP.search(reason):
             raise ProviderError(f"the server gave the reply up ({reason})")
         if "model_context_window_exceeded" in (reason, choice.get("native_finish_reason")):
             raise ProviderError("the reply ran past the end of the context window", 400)
@@ -286,7 +288,8 @@ class _Reader(Reader):
             delta = choice["message"]
         elif not delta and choice.get("text"):
             raise ValueError("it is a text completion")
-        self._add(delta)
+        if delta:
+            self._add(delta)
         for position, fragment in enumerate(delta.get("tool_calls") or ()):
             self._calls.add(fragment, position if is_whole else fragment.get("index"))
         if reason or is_whole:
@@ -312,7 +315,11 @@ class _Reader(Reader):
         if content and self.wire.profile.family in ("claude", "gpt"):
             self._say(content)  # These write such tags only when asked to, as part of the answer.
         elif content:
-            self._inline.feed(content)
+            self._pass_on(*self._inline.feed(content))
+
+    def _pass_on(self, thought: str, said: str) -> None:
+        self._think(thought)
+        self._say(said)
 
     def _say(self, piece: str) -> None:
         if piece:
@@ -355,7 +362,7 @@ class _Reader(Reader):
 
     def reply(self, stop: Stop) -> Reply:
         calls = self._calls.all()
-        self._inline.end()
+        self._pass_on(*self._inline.end())
         if self._inline.is_open and stop == "end" and not calls:
             # Never closed, so the answer is somewhere in there.
             self._say(f"<{self._inline.tag}>{''.join(self._thinking)}")

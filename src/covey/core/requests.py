@@ -1,5 +1,6 @@
 """How a model request is recorded: as what it adds to the one before, so journals grow linearly."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from covey.core.messages import Message, Request
@@ -41,15 +42,21 @@ def call_name(turn: int, number: int, tool: str) -> str:
 
 def difference(request: Request, before: Exchange | None = None) -> Json:
     """`request` as the journal keeps it: whole, or as what it adds to `before`."""
-    shared = (*before.request.messages, before.reply) if before else ()
-    if request.messages[: len(shared)] != shared:
-        before, shared = None, ()
-    data: Json = {"after": before.name} if before else {}
+    data: Json = {}
+    added = request.messages
+    if before and added[: (shared := len(before.request.messages))] == before.request.messages:
+        data["after"], added = before.name, added[shared:]
+        if added[:1] == (before.reply,):
+            added = added[1:]
+        else:  # The loop mended the reply, as it does when a server gives its calls no ids.
+            data["without_reply"] = True
+    else:
+        before = None
     for key in _SETTINGS:
         value = getattr(request, key)
         if value != (getattr(before.request, key) if before else None):
             data[key] = as_text(value) if key in _AS_TEXT else value
-    data["messages"] = [message.to_json() for message in request.messages[len(shared) :]]
+    data["messages"] = [message.to_json() for message in added]
     return data
 
 
@@ -59,7 +66,8 @@ def whole(step: StepRecord) -> Json:
     while "after" in parts[-1]:
         assert step.parent is not None
         step = step.parent.children[parts[-1]["after"]]
-        parts += [{"messages": [step.value["message"]]}, step.input]
+        reply = [] if "without_reply" in parts[-1] else [step.value["message"]]
+        parts += [{"messages": reply}, step.input]
     return joined(reversed(parts))
 
 
@@ -78,9 +86,8 @@ def exact(step: StepRecord) -> Json:
 def edit(before: Request, after: Request) -> Json:
     """What a hook changed, in the form that `exact` reads."""
     old, new = before.messages, after.messages
-    most = min(len(old), len(new))
-    first = next((i for i in range(most) if old[i] != new[i]), most)
-    last = next((i for i in range(most - first) if old[-1 - i] != new[-1 - i]), most - first)
+    first = _in_common(old, new)
+    last = min(_in_common(old[::-1], new[::-1]), min(len(old), len(new)) - first)
     data: Json = {
         key: as_text(getattr(after, key)) if key in _AS_TEXT else getattr(after, key)
         for key in _SETTINGS
@@ -88,6 +95,12 @@ def edit(before: Request, after: Request) -> Json:
     }
     added = [message.to_json() for message in new[first : len(new) - last]]
     return data | {"keeps": [first, last], "messages": added}
+
+
+def _in_common(old: Sequence[Message], new: Sequence[Message]) -> int:
+    """How many at the start are equal. Nearly all of them are the very same, which is quick."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((i for i, (a, b) in pairs if a is not b and a != b), min(len(old), len(new)))
 
 
 def joined(parts: Json) -> Json:

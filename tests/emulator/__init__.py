@@ -10,7 +10,8 @@ services refuse, and any other to the bare format. Under `/api/v1` it is OpenRou
 written from the providers' documentation, and share no code with covey.
 """
 
+from tests.emulator.prices import bill
 from tests.emulator.script import Call, Fail, Raw, Said, Say, Seen
 from tests.emulator.server import Emulator
 
-__all__ = ["Call", "Emulator", "Fail", "Raw", "Said", "Say", "Seen"]
+__all__ = ["Call", "Emulator", "Fail", "Raw", "Said", "Say", "Seen", "bill"]

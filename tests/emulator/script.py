@@ -88,6 +88,8 @@ class Seen:
     input_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    output_tokens: int = 0
+    """Of its reply."""
 
 
 class RefusalError(Exception):
@@ -141,5 +143,6 @@ class Output:
                     Call(id[0] if id else id_prefix + uuid.uuid4().hex[:20], name, written)
                 )
         used = max(1, math.ceil(min(wanted, room) / CHARACTERS_PER_TOKEN))
+        seen.output_tokens = used
         counts = say.usage or (seen.input_tokens, used)
         return cls(thinking, text, calls, "length" if wanted > room else say.stop, *counts)

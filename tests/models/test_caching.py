@@ -1,7 +1,7 @@
 import pytest
 
 from covey.core.messages import Message
-from tests.emulator import Say
+from tests.emulator import Say, bill
 from tests.models.rig import BEDROCK, CLAUDE, GPT, HELLO, READ, ROUTED, results
 
 CACHING = [CLAUDE, BEDROCK, ROUTED, GPT, "vertex/claude-haiku-4-5", "azure/gpt-6-luna"]
@@ -28,6 +28,17 @@ async def test_siblings_share_their_prefix(rig, model):
     assert second.cached_tokens > 5200 > rig.models.get(model).cache_minimum
     for key in ("prompt_cache_key", "session_id"):
         assert first.body.get(key) == second.body.get(key)
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT, "anthropic/claude-haiku-4-5"])
+async def test_cost_and_saving_are_what_the_provider_bills(rig, emulator, model):
+    emulator.script("One.", "Two.")
+    usages = [(await rig.ask(model, Message("user", task), **OPTIONS)).usage for task in "AB"]
+    first, second = map(rig.models.get(model).price.charge, usages)
+
+    billed = bill(emulator.requests)
+    assert (first + second).cost_usd == billed.input + billed.output
+    assert (first + second).saved_usd == billed.input_without_cache - billed.input > 0
 
 
 async def test_openai_stores_nothing_and_gets_a_key_per_prefix(rig):

@@ -1,0 +1,266 @@
+"""Install the pinned peers, run the workloads, verify the counts and print Markdown tables."""
+
+import argparse
+import http.client
+import json
+import os
+import platform
+import re
+import resource
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from publish import RESULTS, publish
+from results import Json
+from tables import in_detail
+
+HERE = Path(__file__).resolve().parent
+VENVS = Path(os.environ.get("PEERBENCH_VENVS", "~/.cache/peerbench")).expanduser().resolve()
+
+CONTENDERS = {  # name: (script in contenders/, file in pins/ or None for this environment)
+    "covey": ("with_covey", None),
+    "covey-effects": ("with_covey_effects", None),
+    "floor": ("floor", "floor"),
+    "floor-sdk": ("floor_sdk", "floor-sdk"),
+    "langgraph": ("with_langgraph", "langgraph"),
+    "pydantic-ai": ("with_pydantic_ai", "pydantic-ai"),
+    "openai-agents": ("with_openai_agents", "openai-agents"),
+    "agno": ("with_agno", "agno"),
+    "crewai": ("with_crewai", "crewai"),
+    "langgraph-sqlite": ("with_langgraph_sqlite", "langgraph-sqlite"),
+    "langgraph-delta": ("with_langgraph_delta", "langgraph-sqlite"),
+    "pydantic-ai-dbos": ("with_pydantic_ai_dbos", "pydantic-ai-dbos"),
+    "openai-agents-sqlite": ("with_openai_agents_sqlite", "openai-agents"),
+}
+# The goals are ratios between these, so they run every round.
+COMPARED = {"covey", "covey-effects", "floor", "agno"}
+USUAL = [
+    *("floor", "covey", "covey-effects", "agno", "langgraph", "pydantic-ai", "openai-agents"),
+    *("langgraph-sqlite", "pydantic-ai-dbos"),
+]
+NO_TELEMETRY = {
+    "AGNO_TELEMETRY": "false",
+    "ANONYMIZED_TELEMETRY": "false",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_TRACKING": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+FIGURES = (
+    *("wall_s", "cpu_s", "process_wall_s", "process_cpu_s", "rss_mb"),
+    *("cpu_ms", "wall_ms", "gap_ms", "disk_kb", "sent_kb", "server_cpu_s"),
+)
+
+
+@dataclass(frozen=True)
+class Workload:
+    kind: str
+    repeats: int
+    runs: int = 1
+    tool_turns: int = 0
+    result_bytes: int = 0
+    latency: float = 0.0
+
+
+WORKLOADS = {
+    "cold": Workload("cold", 7),
+    "loop20": Workload("loop", 9, tool_turns=20, result_bytes=1024),
+    "loop200": Workload("loop", 5, tool_turns=200, result_bytes=1024),
+    "fanout": Workload("fanout", 3, runs=1000, tool_turns=2, result_bytes=1024, latency=0.2),
+}
+
+
+class RunError(Exception):
+    """A contender crashed, ran out of time or did not do the stated work."""
+
+
+def install(pins: str) -> Path:
+    """Return the venv for a pins file, building it unless it is up to date."""
+    source, venv = HERE / "pins" / f"{pins}.txt", VENVS / pins
+    stamp = venv / "pins.txt"
+    if not stamp.exists() or stamp.read_text() != source.read_text():
+        subprocess.run(["uv", "venv", "-q", "--clear", "-p", sys.executable, venv], check=True)
+        sync = ["uv", "pip", "sync", "-q", "--compile-bytecode", "-p", str(venv), str(source)]
+        subprocess.run(sync, check=True)
+        shutil.copy(source, stamp)
+    return venv
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(p.stat().st_size for p in folder.rglob("*") if p.is_file() and p.suffix != ".pyc")
+
+
+def control(port: int, path: str, body: Json | None = None) -> Json:
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    try:
+        connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
+        return dict(json.load(connection.getresponse()))
+    finally:
+        connection.close()
+
+
+def execute(command: list[str], home: str, timeout: float) -> Json:
+    """Run a contender; return its JSON line plus what the kernel measured."""
+    env = {"PATH": os.environ["PATH"], "HOME": home, "LANG": "C.UTF-8"} | NO_TELEMETRY
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        start = time.perf_counter()
+        child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        timer = threading.Timer(timeout, os.kill, (child.pid, signal.SIGKILL))
+        timer.start()
+        try:
+            _, child.returncode, usage = os.wait4(child.pid, 0)
+        finally:
+            timer.cancel()
+        wall = time.perf_counter() - start
+        out.seek(0)
+        err.seek(0)
+        lines = [line for line in out if line.startswith("{")]
+        if wall >= timeout:
+            raise RunError(f"over {timeout:g} s")
+        if child.returncode or not lines:
+            errors = err.read().strip() or "no JSON line"
+            print(errors[-2000:], file=sys.stderr)
+            raise RunError(errors.splitlines()[-1][:100])
+    return dict(json.loads(lines[-1])) | {
+        "process_wall_s": wall,
+        "process_cpu_s": usage.ru_utime + usage.ru_stime,
+        "rss_mb": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6,
+    }
+
+
+def measure(command: list[str], load: Workload, port: int, home: str, timeout: float) -> Json:
+    control(port, "/reset", {"latency": load.latency, "result_bytes": load.result_bytes})
+    with tempfile.TemporaryDirectory() as state:
+        options = [
+            *(load.kind, "--base-url", f"http://127.0.0.1:{port}/v1", "--state-dir", state),
+            *("--runs", str(load.runs), "--tool-turns", str(load.tool_turns)),
+            *("--result-bytes", str(load.result_bytes)),
+        ]
+        sample = execute(command + options, home, timeout) | control(port, "/stats")
+        sample["disk_kb"] = bytes_in(Path(state)) / 1000
+    calls = load.runs * (load.tool_turns + 1)
+    expected = dict.fromkeys(["jobs", "finished", "correct"], load.runs) | {
+        "model_calls": calls,
+        "streamed_calls": calls,
+        "tool_results": load.runs * load.tool_turns,
+        "tools_declared": [5],
+        "bad_requests": 0,
+    }
+    wrong = [f"{k} {sample.get(k)}, not {v}" for k, v in expected.items() if sample.get(k) != v]
+    if wrong:
+        raise RunError("; ".join(wrong))
+    return sample | {
+        "cpu_ms": 1000 * sample["cpu_s"] / calls,
+        "wall_ms": 1000 * sample["wall_s"] / calls,
+        "sent_kb": sample["bytes_in"] / 1000,
+    }
+
+
+def sample_all(
+    commands: dict[str, list[str]], load: Workload, port: int, home: str, args: argparse.Namespace
+) -> Json:
+    """Contenders take turns, so that drift hits all alike."""
+    samples: dict[str, list[Json]] = {name: [] for name in commands}
+    failed: dict[str, str] = {}
+    # Round 0 only fills caches.
+    for round_ in range(0 if load.kind == "cold" else 1, (args.repeats or load.repeats) + 1):
+        for name, command in commands.items():
+            spent = sum(sample["process_wall_s"] for sample in samples[name])
+            if name in failed or (name not in COMPARED and spent > args.allowance):
+                continue
+            print(f"{load.kind}, round {round_}: {name}", file=sys.stderr)
+            try:
+                sample = measure(command, load, port, home, args.timeout)
+            except (RunError, OSError) as error:
+                failed[name] = str(error)
+                continue
+            if round_:
+                samples[name].append({key: round(sample[key], 4) for key in FIGURES})
+    return {"kind": load.kind, "samples": samples, "failed": failed}
+
+
+def benchmark(commands: dict[str, list[str]], args: argparse.Namespace) -> Json:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 10_240), hard))
+    workloads = {}
+    with (
+        tempfile.TemporaryDirectory() as home,
+        subprocess.Popen([sys.executable, HERE / "server.py"], stdout=subprocess.PIPE) as server,
+    ):
+        try:
+            assert server.stdout
+            port = int(server.stdout.readline())
+            for title in args.workloads:
+                workloads[title] = sample_all(commands, WORKLOADS[title], port, home, args)
+                print(f"### {title}\n\n{in_detail(workloads[title])}\n", flush=True)
+        finally:
+            server.terminate()
+    return {"machine": machine(), "workloads": workloads}
+
+
+def machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    processor = model[1] if model else platform.machine()
+    python = platform.python_version()
+    return f"{os.cpu_count()} cores ({processor}), {platform.system()}, Python {python}"
+
+
+def command_of(name: str) -> list[str]:
+    script, pins = CONTENDERS[name]
+    python = install(pins) / "bin/python" if pins else sys.executable
+    return [str(python), str(HERE / "contenders" / f"{script}.py")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="*", choices=CONTENDERS, default=USUAL)
+    add("--extra", action="append", default=[], metavar="NAME=COMMAND", help="outside contender")
+    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    add("--repeats", type=int, help="in place of each workload's own number")
+    add("--allowance", type=float, default=4, help="seconds after which a peer is not repeated")
+    add("--timeout", type=float, default=50, help="seconds allowed for one process")
+    add("--json", type=Path, help="also write every sample to this file")
+    add("--publish", action="store_true", help="write results.json, the chart and the figures")
+    add("--install-only", action="store_true")
+    args = parser.parse_args()
+    if any(not extra.partition("=")[2] for extra in args.extra):
+        parser.error("--extra must be NAME=COMMAND")
+    if args.publish and not ({*args.only} >= COMPARED and {*args.workloads} == {*WORKLOADS}):
+        parser.error(f"--publish needs every workload, and {', '.join(sorted(COMPARED))}")
+
+    commands = {name: command_of(name) for name in args.only}
+    for name, _, command in (extra.partition("=") for extra in args.extra):
+        commands[name] = shlex.split(command)
+    if args.install_only:
+        return
+
+    results = benchmark(commands, args)
+    for file in filter(None, [args.json, args.publish and RESULTS]):
+        file.write_text(json.dumps(results, indent=1) + "\n")
+    failures = [each["failed"].items() for each in results["workloads"].values()]
+    # That a peer runs out of time is a result.
+    if any(name in COMPARED or not why.startswith("over ") for name, why in chain(*failures)):
+        sys.exit("A contender failed.")
+    if args.publish:
+        publish(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -7,7 +7,8 @@ def test_mistakes_exit_2_and_cost_nothing(project, emulator):
     assert covey_json(project, "check") == {"problems": [], "error": None}
     write_files(project, {"agents/a.md": "---\nname: a\ntools: raed\n---\nRead."})
     message = 'unknown tool "raed". Did you mean "read"?'
-    assert covey_json(project, "check", code=2) == {
+    assert covey_json(project, "check")["problems"][0]["severity"] == "warning"
+    assert covey_json(project, "check", "--strict", code=2) == {
         "problems": [{"file": "agents/a.md", "line": 3, "severity": "error", "message": message}],
         "error": {"kind": "config", "message": f"agents/a.md:3: {message}"},
     }
@@ -16,7 +17,7 @@ def test_mistakes_exit_2_and_cost_nothing(project, emulator):
 
 
 def test_an_example_passes_without_a_key_and_can_be_drawn():
-    done = covey_command(loan := ROOT / "examples/loan", "check")
+    done = covey_command(loan := ROOT / "examples/loan", "check", "--strict")
     assert (done.returncode, done.stderr) == (0, "no errors, 1 warning\n")
     assert done.stdout.startswith("warning: no model is set.")
     drawn = covey_json(loan, "graph", "loan")

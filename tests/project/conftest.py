@@ -4,6 +4,7 @@ import pytest
 
 import covey
 from covey.runtime.inspection import check_project
+from covey.testing import ScriptedModel
 from tests.support import write_files
 
 
@@ -50,3 +51,27 @@ def check(load, tmp_path_factory):
         return [": ".join(filter(None, [m.where, m.severity, m.message])) for m in found]
 
     return lines
+
+
+@pytest.fixture
+def listed(load):
+    """A project's agents by name, as `covey agents --json` has them."""
+
+    async def agents(files, **overrides):
+        return {each["name"]: each for each in await load(files, **overrides).agents()}
+
+    return agents
+
+
+@pytest.fixture
+def play(load):
+    """Runs an agent whose model makes these calls. Gives its first request, and their results."""
+
+    async def played(files, *calls, agent="a", **overrides):
+        model = ScriptedModel([list(calls), "Done."] if calls else ["Done."])
+        runtime = load(files, model=model, journal=":memory:", **overrides)
+        outcome = await runtime.run(agent, "Go.")
+        assert outcome.status == "completed", (outcome.error, outcome.approvals)
+        return model.requests[0], [each.text for each in model.requests[-1].messages[2:]]
+
+    return played

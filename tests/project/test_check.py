@@ -92,7 +92,7 @@ async def test_an_agent_with_a_bad_key_shows_the_rest_and_never_runs(check, refu
     found = await check(files)
     assert found[:3] == [
         'agents/a.md:2: error: unknown key "tool". Did you mean "tools"?',
-        'agents/a.md:2: error: unknown tool "raed". Did you mean "read"?',
+        'agents/a.md:2: warning: unknown tool "raed". Did you mean "read"?',
         "agents/a.md:3: error: temperature: should be less than or equal to 2",
     ]
     assert found[3].startswith("agents/a.md:4: error: cannot import no.such")
@@ -111,7 +111,7 @@ async def test_broken_settings_hide_nothing_and_blame_nobody(check, settings, li
     text = agent("model: lab/m", "behavior: calm", "tools: [gh.search, gh.*, raed]")
     found = await check({"covey.yaml": settings, ".env": "a b", "agents/a.md": text})
     assert found[0].startswith(".env:1: error: ")
-    assert found[1] == 'agents/a.md:4: error: unknown tool "raed". Did you mean "read"?'
+    assert found[1] == 'agents/a.md:4: warning: unknown tool "raed". Did you mean "read"?'
     assert found[2].startswith(f"covey.yaml:{line}: error: ")
     assert all(each.startswith("covey.yaml:") for each in found[2:])
 
@@ -175,7 +175,7 @@ async def test_tools_of_servers(check):
     text = agent("tools:", "- calc", "- calc.add", "- calc.verdit", "- calc.zz*", "- down.any")
     found = await check({"covey.yaml": settings, "agents/a.md": text})
     assert found[:2] == [
-        'agents/a.md:5: error: unknown tool "calc.verdit". Did you mean "calc.verdict"?',
+        'agents/a.md:5: warning: unknown tool "calc.verdit". Did you mean "calc.verdict"?',
         'agents/a.md:6: warning: "calc.zz*" matches no tool. See `covey tools`.',
     ]
     (warning,) = found[2:]

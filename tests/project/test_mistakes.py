@@ -45,8 +45,10 @@ async def test_in_covey_yaml(refusal, text, line, remedy):
 
 @cases(
     ("", 1, "it is empty"),
-    ('{"mcpServers": {\n"a": {"command": "x",}}}', 2, "Remove the comma"),
-    ("{\n// ours\n}", 2, "Remove the comment."),
+    ('{/* one\ntwo */ "a": {"command" "x"}}', 2, "Check the commas"),
+    ("{\n# ours\n}", 2, "Remove the comment."),
+    ('{"mcpServers": {},\n"servers": {}}', 2, "Keep one list."),
+    ('{"a": {"command": "x",\n"tools": ["one"]}}', 2, 'unknown key "tools"'),
     ("{'mcpServers': {}}", 1, "double quotes"),
     ('{"a": {\n"command": "C:\\python"}}', 2, "each backslash twice"),
     ('{"mcpServers":\n {"a":\n {"comand": "x"}}}', 3, 'Did you mean "command"?'),
@@ -75,11 +77,10 @@ async def test_in_dotenv_without_quoting_the_secret(refusal, line):
     ("---\ntool: read\n---\n", 2, 'Did you mean "tools"?'),
     ("---\ntools:read\n---\n", 2, "`key: value`"),
     ("---\ntools: {read: true}\n---\n", 2, "should be a list"),
-    ("---\ntools: *\n---\n", 2, "Put quotes around"),
-    ("---\nname: a\ntools: [read, grp]\n---\n", 3, 'Did you mean "grep"?'),
-    ("---\nname: a\ndescription: Use when: asked\n---\n", 3, "Put quotes around"),
+    ("---\ndescription: Use when: asked\nlimits: {depth: 1\n---\n", 3, "Close the bracket."),
+    ("---\ndescription: Use when:\nasked\nmaxTurns: many\n---\n", 4, "whole number"),
     ("---\nname: a\nbehavior: precis\n---\n", 3, 'Did you mean "precise"?'),
-    ("---\nname: a\nmodel: sonnet\n---\n", 3, "provider/model"),
+    ("---\nname: a\nmodel: qwen3\n---\n", 3, "provider/model"),
     ("---\noutput: {type: text}\n---\n", 2, "not a valid JSON Schema"),
     ("---\noutput: absent:Ticket\n---\n", 2, "correct the name"),
     ("---\noutput: {const: !!binary gA==}\n---\n", 2, "Remove the tag"),
@@ -171,9 +172,9 @@ async def test_nothing_runs_without_a_broken_hook_or_a_replaced_builtin_tool(ref
     assert message.startswith("tools/guard.py:1: ModuleNotFoundError")
 
 
-async def test_neither_of_two_agents_with_one_name_runs(refusal):
-    message = await refusal({"agents/a.md": "One.", ".claude/agents/b.md": "---\nname: a\n---\n"})
-    assert message.startswith('.claude/agents/b.md:2: the agent "a" is also defined in agents/a.md')
+async def test_neither_runs_of_a_file_and_a_function_with_one_name(refusal):
+    message = await refusal({"agents/a.py": FINE, "agents/b.md": "---\nname: fine\n---\n"}, "fine")
+    assert message.startswith('agents/b.md:2: the agent "fine" is also defined in agents/a.py')
 
 
 async def test_settings_that_cannot_be_read_are_not_taken_for_none(refusal, tmp_path):
@@ -196,6 +197,12 @@ def aliases(first):
         ("covey.yaml", lambda: "a: &a [*a]", "limit of 100"),
         (".mcp.json", lambda: "[" * 102 + "]" * 102, "limit of 100"),
         (".mcp.json", lambda: "[" * 200_000, "limit of 100"),
+        (".mcp.json", lambda: "/" * (4 * 2**20 + 1), "limit of 4 MB"),
+        (".env", lambda: "#" * (4 * 2**20 + 1), "limit of 4 MB"),
+        ("AGENTS.md", lambda: "x" * (4 * 2**20 + 1), "limit of 4 MB"),
+        ("agent-config.json", lambda: "[" * 102 + "]" * 102, "limit of 100"),
+        ("agents/a.md", lambda: f"---\nname: a: b\nx: {'[' * 200}\n---\n", "limit of 100"),
+        ("agents/a.md", lambda: f"---\n{aliases([1] * 10)}---\n", "limit of a million"),
         ("workflows/a.yaml", lambda: aliases([1] * 10), "limit of a million"),
         ("workflows/a.yaml", lambda: aliases("x" * 10_000), "limit of a million"),
         ("covey.yaml", lambda: f"a: [{'1,' * 1_900_000}]", "limit of a million"),

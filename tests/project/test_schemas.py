@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft7Validator
 from pydantic import ValidationError
 
-from covey.project.markdown import frontmatter, read_frontmatter
+from covey.project.markdown import frontmatter, read_agent
 from covey.project.schemas import schema_of
 from covey.project.source import parse_yaml
 from covey.project.workflows import workflow_in, workflows_in
@@ -40,7 +40,7 @@ def test_the_examples_fit():
         for path in examples.glob(pattern):
             validator(kind).validate(parse_yaml(path.read_text(encoding="utf-8"), path.name).value)
     for path in examples.glob("*/agents/*.md"):
-        validator("agent").validate(read_frontmatter(path, path.name)[0].value)
+        validator("agent").validate(read_agent(path, path.name)[0].value)
 
 
 BLOCKS = [

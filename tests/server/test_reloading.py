@@ -53,7 +53,7 @@ async def test_an_edit_takes_effect_and_runs_no_python_again(project, tmp_path):
     ("file", "text", "agent", "result"),
     [
         ("agents/a.md", "---\nnam: [\n---\nNew.", "talker", "First."),
-        ("agents/a.md", "---\nname: talker\ntools: [nothing]\n---\nNew.", "talker", "First."),
+        ("agents/a.md", "---\nname: talker\nagents: [nobody]\n---\nNew.", "talker", "First."),
         ("workflows/w.yaml", "orchestration: [", "flow", "First."),
         ("workflows/w.yaml", "orchestration: {flow: {agents: [nobody]}}", "flow", "First."),
         ("agents/p.py", "def (", "fixed", "old"),
@@ -71,9 +71,9 @@ async def test_a_broken_edit_is_shown_and_the_last_good_version_serves(
 
 
 async def test_a_new_file_that_names_what_does_not_exist_is_shown(project):
-    for files in ({"agents/b.md": "---\ntools: [nothing]\n---\nNew."}, {"agents/c.md": "Fine."}):
+    for files in ({"agents/b.md": "---\nagents: [nobody]\n---\nNew."}, {"agents/c.md": "Fine."}):
         _, (problem,) = await project(files, "flow")
-        assert problem.startswith('agents/b.md:2: unknown tool "nothing"')
+        assert problem.startswith('agents/b.md:2: unknown agent "nobody"')
 
 
 async def test_edited_python_brings_its_agents_and_hooks(project):
@@ -105,3 +105,11 @@ async def test_a_rename_shows_the_files_that_need_the_old_name(project):
     _, (problem,) = await project({"agents/a.md": "---\nname: speaker\n---\nFirst."}, "speaker")
 
     assert problem.startswith('workflows/w.yaml:1: unknown agent "talker"')
+
+
+async def test_instructions_skills_and_aliases_follow_their_files(project):
+    result, _ = await project({"AGENTS.md": "Use tabs.", "skills/s/SKILL.md": "Sort."}, "a")
+    assert (result[:6], result[-9:]) == ("First.", "Use tabs.")
+    assert "skill" in (await project.runtime.agents())[-1]["tools"]
+
+    assert (await project({"agents/a.md": "---\ntools: [\n---\n"}, "talker"))[0] == result

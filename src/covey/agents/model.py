@@ -10,21 +10,27 @@ from pydantic import Field, field_validator
 
 from covey.agents.loop import Brief, converse
 from covey.agents.output import Output, OutputLike
+from covey.agents.toolset import Toolset
 from covey.core.context import Context, frame_of
 from covey.core.errors import ConfigError, unknown
+from covey.core.frame import Frame
 from covey.core.limits import Budget, BudgetLike, Count, Limits, LimitsLike
 from covey.core.messages import Effort, Request, Thinking
 from covey.core.protocols import Agent, Host, ModelLike, Traits
 from covey.core.schema import Options
 from covey.core.task import Task
 from covey.core.tool import Tool
-from covey.core.values import Json, as_text
+from covey.core.values import Json, as_text, decode
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
-from covey.tools import delegate
+from covey.tools import delegate, skill
 from covey.tools.function import Function, function_tool
+
+INHERIT = "inherit"
+"""As a model's name: that of the nearest model agent above."""
 
 Temperature = Annotated[float, Field(ge=0, le=2, strict=True)]
 TopP = Annotated[float, Field(gt=0, le=1, strict=True)]
+THINKING_KEYS = ("type", "enabled", "budget_tokens", "effort")
 
 
 class Behavior(Options):
@@ -51,8 +57,8 @@ class Tuning(Behavior):
     @field_validator("thinking", mode="plain")
     @classmethod
     def _one_setting(cls, given: Any) -> Thinking | None:
-        if isinstance(given, dict) and given.keys() <= {"type", "budget_tokens", "effort"}:
-            off = given.get("type") == "disabled"
+        if isinstance(given, dict) and given.keys() <= {*THINKING_KEYS}:
+            off = given.get("type") == "disabled" or given.get("enabled") is False
             given = not off and given.get("budget_tokens", given.get("effort", True))
         if isinstance(given, bool):
             return "medium" if given else "off"
@@ -68,7 +74,8 @@ class ModelAgent:
     """A model that reasons, calls tools and observes until it has an answer.
 
     `tools` holds tools, plain functions, and names or globs of the runtime's tools; "*" is all of
-    them. `agents` limits whom it may delegate to, and implies the `delegate` tool.
+    them, and "shell(git diff *)" is a tool for those calls only. `agents` limits whom it may
+    delegate to, and implies the `delegate` tool. `skills` does the same for a project's skills.
     """
 
     name: str
@@ -87,6 +94,9 @@ class ModelAgent:
     limits: LimitsLike | None = None
     budget: BudgetLike | None = None
     policy: AgentPolicyLike | None = None
+    skills: Sequence[str] | None = None
+    disallowed_tools: Sequence[str] = ()
+    ignore_unknown_tools: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -104,8 +114,11 @@ class ModelAgent:
             "description": self.description,
             "instructions": self.instructions,
             "model": self._model_names(),
-            "tools": self.tool_names,
+            "tools": [each if isinstance(each, str) else each.name for each in self._entries],
+            "disallowed_tools": _listed(self.disallowed_tools) or None,
+            "ignore_unknown_tools": self.ignore_unknown_tools or None,
             "agents": self.team,
+            "skills": None if self.skills is None else self.skill_names,
             "output": self._output and self._output.schema,
             "policy": policy.given() or None,
             **self._tuning.model_dump(warnings=False),
@@ -114,7 +127,7 @@ class ModelAgent:
             kind="model",
             limits=Limits.of(self.limits, f"{self._what}: limits"),
             budget=Budget.of(self.budget, f"{self._what}: budget"),
-            restrictions=policy.restrictions(self.name),
+            restrictions=(*policy.restrictions(self.name), *self.toolset.restrictions),
             definition=as_text({k: v for k, v in definition.items() if v is not None}),
             typed=self._output.typed if self._output else None,
             output_schema=self._output.schema if self._output else None,
@@ -126,7 +139,7 @@ class ModelAgent:
         """The agent as it was recorded. What is code, a cap or a rule comes from today's."""
         if not isinstance(today, ModelAgent):
             return cls(**definition)
-        own = {each.name: each for each in today.toolset if isinstance(each, Tool)}
+        own = {each.name: each for each in today.toolset.wanted if isinstance(each, Tool)}
         kept: dict[str, Any] = {
             "tools": [own.get(name, name) for name in definition["tools"]],
             "limits": today.limits,
@@ -141,15 +154,27 @@ class ModelAgent:
         return cls(**definition | kept)
 
     @cached_property
-    def toolset(self) -> list[Tool | str]:
+    def toolset(self) -> Toolset:
+        try:
+            return Toolset.of(self.name, self._entries, _listed(self.disallowed_tools))
+        except ValueError as error:
+            raise ConfigError(f"{self._what}: {error}") from None
+
+    @cached_property
+    def _entries(self) -> list[Tool | str]:
         given = _listed(self.tools)
         tools = [each if isinstance(each, Tool | str) else function_tool(each) for each in given]
-        implied = self.agents and "*" not in tools and delegate.NAME not in tools
-        return [*tools, delegate.NAME] if implied else tools
+        names = {each.partition("(")[0] for each in tools if isinstance(each, str)}
+        implied = [delegate.NAME] * bool(self.agents) + [skill.NAME] * bool(self.skills)
+        return tools + [each for each in implied if names.isdisjoint(["*", each])]
 
     @property
-    def tool_names(self) -> list[str]:
-        return [each if isinstance(each, str) else each.name for each in self.toolset]
+    def skill_names(self) -> list[str]:
+        return ["*"] if self.skills is None else _listed(self.skills)
+
+    @property
+    def inherits_model(self) -> bool:
+        return self._model_names() == [INHERIT]
 
     @property
     def team(self) -> list[str] | None:
@@ -158,8 +183,9 @@ class ModelAgent:
         return [each if isinstance(each, str) else each.name for each in _listed(self.agents)]
 
     async def run(self, task: Task, ctx: Context) -> Any:
-        run = frame_of(ctx).run
-        models = run.host.choose_models(self.model, run.record.terms)
+        frame = frame_of(ctx)
+        run, own = frame.run, _callers_model(frame) if self.inherits_model else self.model
+        models = run.host.choose_models(own, run.record.terms)
         tools = await self._tools(ctx)
         parts = (self.instructions, self._output.instruction if self._output else "")
         request = Request(
@@ -178,7 +204,8 @@ class ModelAgent:
     async def _tools(self, ctx: Context) -> list[Tool]:
         frame = frame_of(ctx)
         host = frame.run.host
-        given = await host.tools(self.toolset, ctx)
+        found = await host.tools(self.toolset.wanted, ctx, optional=self.ignore_unknown_tools)
+        given = [own for tool in found if (own := self._own_version(tool))]
         tools = [tool for tool in given if tool is not delegate.delegate()]
         # A role in a hierarchy says whom it delegates to, whatever its own file says.
         role = frame.hierarchy.team_of(self.name) if frame.hierarchy else None
@@ -187,6 +214,13 @@ class ModelAgent:
         else:
             team = self.colleagues(host) if len(tools) < len(given) else {}
         return [*tools, delegate.delegate_among(team)] if team else tools
+
+    def _own_version(self, tool: Tool) -> Tool | None:
+        if self.toolset.withholds(tool.name):
+            return None
+        if isinstance(tool, skill.SkillTool):
+            return narrowed if (narrowed := tool.among(self.skill_names)).skills else None
+        return tool
 
     def colleagues(self, host: Host) -> dict[str, str]:
         """Whom it may delegate to, with their descriptions. Itself only if it names itself."""
@@ -225,6 +259,16 @@ class ModelAgent:
 
     def _model_names(self) -> list[str] | None:
         return [m if isinstance(m, str) else m.name for m in _listed(self.model)] or None
+
+
+def _callers_model(frame: Frame) -> list[str] | None:
+    """From the recorded definitions, so that a resume finds the same one."""
+    for step in frame.record.lineage():
+        stored = decode(step.definition) if step.definition else {}
+        if "instructions" in stored and stored.get("model") != [INHERIT]:
+            names: list[str] | None = stored.get("model")
+            return names
+    return None
 
 
 def _listed(given: Any) -> list[Any]:

@@ -84,14 +84,15 @@ def tools(as_json: bool) -> int:
 
 
 @click.command(epilog="\b\nExample:\n  covey check")
+@click.option("--strict", is_flag=True, help="Count warnings about the files as errors.")
 @json_option
-def check(as_json: bool) -> int:
+def check(strict: bool, as_json: bool) -> int:
     """Find the mistakes in the project's files. Starts its MCP servers, and calls no model."""
     from dataclasses import asdict
 
     from covey.runtime.inspection import check_project
 
-    found = _in_project(check_project)
+    found = _in_project(lambda folder: check_project(folder, strict=strict))
     errors = [each for each in found if each.severity == "error"]
     if as_json:
         error = {"kind": "config", "message": "\n".join(map(str, errors))} if errors else None

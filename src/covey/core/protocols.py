@@ -37,8 +37,11 @@ class Restriction(NamedTuple):
     """One of an agent's own policy rules."""
 
     agent: str
-    verdict: Literal["ask", "deny"]
+    verdict: Literal["ask", "deny", "only"]
+    """A tool that has `only` rules is denied unless one of them fits."""
     text: str
+    inherited: bool = True
+    """Whether it also binds the agents below."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,8 +159,10 @@ class Host(Protocol):
 
     async def tool(self, name: str, ctx: "Context") -> Tool: ...
 
-    async def tools(self, wanted: Sequence[Tool | str], ctx: "Context") -> list[Tool]:
-        """The tools with these names or globs."""
+    async def tools(
+        self, wanted: Sequence[Tool | str], ctx: "Context", *, optional: bool = False
+    ) -> list[Tool]:
+        """The tools with these names or globs. If `optional`, an unknown name is passed over."""
 
     async def operate(self, operation: Operation, ctx: "Context") -> Json:
         """Carry out an operation on shared state, as the step that `ctx` belongs to."""

@@ -10,6 +10,7 @@ from covey.core.errors import ConfigError
 from covey.guard.decisions import Refusal
 from covey.guard.guardian import Guardian
 from covey.guard.hosts import Site
+from covey.guard.rules import Rule
 from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import Gap
 from covey.guard.workspace import Workspace
@@ -24,6 +25,8 @@ class Bounds:
     guardian: Guardian
     waived: Sequence[Gap] = ()
     """The protections that a person is asked to do without, for this call."""
+    scope: Sequence[Rule] = ()
+    """If there are any, all that the agent has this call's tool for."""
 
     def names(self, site: Site, tool: str = "web_fetch") -> bool:
         """Whether a rule opens this host though its address is a private one."""
@@ -35,6 +38,9 @@ class Bounds:
 
     def require_redirect(self, start: Site, target: Site) -> None:
         """Raise `Refusal` unless a fetch that was cleared for `start` may go on to `target`."""
+        if self.scope and not any(rule.matches_site(target) for rule in self.scope):
+            rule = self.scope[0]
+            raise Refusal(f"the page redirects to {target.host}, outside the {rule}.", rule.text)
         for rule in self.workspace.rules:
             applies = rule.restricts and rule.covers("web_fetch") and rule.matches_site(target)
             if applies and not (rule.verdict == "ask" and target == start):

@@ -10,12 +10,17 @@ ENTRIES = (
     "covey.yaml",
     "covey.yml",
     ".mcp.json",
+    "agent-config.json",
+    "providers-config.json",
     "agents",
     ".claude/agents",
     ".github/agents",
     "tools",
     "workflows",
 )
+SKILL_FOLDERS = ("skills", ".claude/skills", ".github/skills", ".agents/skills")
+# These give no rights, but they steer the agents that have some.
+INSTRUCTIONS = ("AGENTS.md", *SKILL_FOLDERS)
 _MODULE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
 
 
@@ -39,7 +44,8 @@ def own_depth(relative: str, workspace: Path, project: Path | None) -> int | Non
         return None
     top = _names(workspace)
     path = (*top, *names)
-    entries = [form for entry in ENTRIES for form in (project / entry, (project / entry).resolve())]
+    written = [project / entry for entry in (*ENTRIES, *INSTRUCTIONS)]
+    entries = [form for entry in written for form in (entry, entry.resolve())]
     inside = [folder for folder in own_folders() if folder.is_relative_to(workspace)]
     for own in map(_names, (*entries, *inside)):
         if path[: len(own)] == own:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -64,9 +65,13 @@ class Policy:
     async def _judge(self, call: ToolCall) -> Bounds:
         frame, tool = frame_of(call.ctx), call.tool
         frame.question, frame.needs_person, frame.risk = None, False, self._usual_risk(call)
-        bounds = self._bounds_for(call.ctx.workspace, frame.restrictions)
+        own = tuple(r for r in frame.restrictions if r.inherited or r.agent == frame.agent)
+        bounds = self._bounds_for(call.ctx.workspace, own)
         try:
             subject = _unless_denied(call, bounds.workspace)
+            if scope := _scope_of(call, own):
+                _require_within(scope, call, bounds.workspace)
+                bounds = replace(bounds, scope=scope)
             rules, place = subject.rules, subject.place
             question = f"Let {call.agent} call {call.name}" + (
                 f" on {place.relative}" if place else ""
@@ -114,6 +119,19 @@ def _unless_denied(call: ToolCall, workspace: Workspace) -> Subject:
     if subject.rules and subject.rules[0].verdict == "deny":
         _deny(call, subject.rules[0])
     return subject
+
+
+def _scope_of(call: ToolCall, own: Sequence[Restriction]) -> list[Rule]:
+    """They are read as strictly as permissions are, but spare the call no question."""
+    rules = (Rule.parse("allow", r.text, r.agent) for r in own if r.verdict == "only")
+    return [rule for rule in rules if fnmatchcase(call.name.casefold(), rule.tool)]
+
+
+def _require_within(scope: Sequence[Rule], call: ToolCall, workspace: Workspace) -> None:
+    if not subject_of(call, scope, workspace).rules:
+        listed = ", ".join(rule.text for rule in scope)
+        refusal = Refusal(f"this call is denied, since {call.agent} has only {listed}", listed)
+        refuse(frame_of(call.ctx), refusal, of=call.agent)
 
 
 def _is_about(rule: Rule, call: ToolCall) -> bool:

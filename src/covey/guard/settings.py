@@ -60,7 +60,7 @@ class PolicySettings(Options):
     def rules(self, own: Iterable[Restriction] = ()) -> list[Rule]:
         """These rules and agents' `own`, the strictest first."""
         rules = [Rule.parse(v, text) for v in _STRICTEST_FIRST for text in getattr(self, v)]
-        rules += [Rule.parse(each.verdict, each.text, each.agent) for each in own]
+        rules += [Rule.parse(r.verdict, r.text, r.agent) for r in own if r.verdict != "only"]
         return sorted(rules, key=lambda rule: _STRICTEST_FIRST.index(rule.verdict))
 
 

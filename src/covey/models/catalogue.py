@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from covey.core.messages import Effort
+from covey.models.settings import Tier
 
 # Budgets reserve a call's whole cap, so the default is well below what models can write.
 USUAL_OUTPUT = 32_000
@@ -20,18 +21,26 @@ _TIERS = {
         "fast": "claude-haiku-5-5",
     },
     "openai": {"strong": "gpt-6.3-astra", "standard": "gpt-6.2-sol", "fast": "gpt-6-luna"},
-}
-_SUCCESSORS = {
-    "anthropic": {"claude-sonnet-4-5": "claude-sonnet-5-6"},
-    "openai": {
-        "gpt-4-turbo": "gpt-6.2-sol",
-        "gpt-5": "gpt-6.2-sol",
-        "gpt-5-mini": "gpt-6-luna",
-        "o1": "gpt-6.2-sol",
-        "o3": "gpt-6.2-sol",
-        "o3-mini": "gpt-6-luna",
-        "o4-mini": "gpt-6-luna",
+    "openrouter": {
+        "strong": "anthropic/claude-opus-5.5",
+        "standard": "anthropic/claude-sonnet-5.5",
+        "fast": "anthropic/claude-haiku-5.5",
     },
+    "gemini": {
+        "strong": "gemini-3.1-pro-preview",
+        "standard": "gemini-3.8-flash",
+        "fast": "gemini-3.5-flash-lite",
+    },
+}
+_RETIRED = {
+    "anthropic": r"claude-(2|3|instant)[\w.-]*|claude-(sonnet|opus)-4(-0)?|claude-sonnet-4-5",
+    "openai": r"gpt-4-turbo|gpt-5(-mini)?|o1(-mini|-preview)?|o3(-mini)?|o4-mini",
+}
+# The first that fits counts.
+_WORDS_OF_TIERS: dict[Tier, str] = {
+    "fast": r"haiku|mini|nano|luna|lite|fast",
+    "strong": r"opus|opusplan|fable|mythos|astra|pro",
+    "standard": r"sonnet|claude|gpt|o\d|codex|gemini|grok",
 }
 
 
@@ -105,11 +114,26 @@ def _gpt(name: str, version: tuple[int, int]) -> Profile:
 
 def sibling(provider: str, name: str, tier: str) -> str:
     """The model of this tier beside `name`. A server that merely shares the API has none."""
+    if provider in ("bedrock", "vertex") and (found := _CLAUDE.search(name)) and "/" not in name:
+        return name[: found.start()] + _TIERS["anthropic"][tier]  # The prefix names a region.
     other = _TIERS.get(provider, {}).get(tier, name)
     return other if profile_of(other).family == profile_of(name).family else name
+
+
+def tier_of(name: str) -> Tier | None:
+    """That of a model as other programs name it: `haiku`, `gpt-4o`, `Claude Opus 4.5 (copilot)`."""
+    words = re.findall(r"[a-z]+\d*", name.lower())
+    fitting = (
+        tier
+        for tier, pattern in _WORDS_OF_TIERS.items()
+        if any(re.fullmatch(rf"({pattern})\d*", word) for word in words)
+    )
+    return next(fitting, "standard" if " " in name.strip() else None)
 
 
 def successor(provider: str, name: str) -> str | None:
     """The model to use instead, if this one is retired. Clouds keep schedules of their own."""
     undated = re.sub(r"-\d{4}-?\d\d-?\d\d$", "", name)
-    return _SUCCESSORS.get(provider, {}).get(undated)
+    if provider not in _RETIRED or not re.fullmatch(_RETIRED[provider], undated):
+        return None
+    return _TIERS[provider][tier_of(undated) or "standard"]

@@ -7,9 +7,10 @@ from pkgutil import resolve_name
 
 from covey.core.protocols import Agent
 from covey.patterns.supervisor.pattern import Supervisor
-from covey.project.markdown import agent_from, read_frontmatter
+from covey.project.markdown import Setting, agent_from, read_agent
 
 SUPERVISOR = "covey:supervisor"
+CODER = "covey:coder"
 ROLES = tuple(f"covey:{each}" for each in ("planner", "researcher", "coder", "critic", "reviewer"))
 
 
@@ -19,4 +20,4 @@ def shipped(name: str) -> Agent:
     if name == SUPERVISOR:
         return Supervisor(name, description="Plans a task, has it done, and checks the work.")
     path = Path(str(files("covey.agents") / "roles" / f"{name.removeprefix('covey:')}.md"))
-    return agent_from(*read_frontmatter(path, name), name, resolve_name)
+    return agent_from(*read_agent(path, name), name, Setting(resolve_name))[0]

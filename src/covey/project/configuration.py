@@ -1,4 +1,4 @@
-"""Reads `covey.yaml`, `.mcp.json` and `.env` into keywords for a runtime."""
+"""Reads `covey.yaml`, the JSON files beside it and `.env` into keywords for a runtime."""
 
 import io
 import os
@@ -6,20 +6,22 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
-from covey.core.errors import ConfigError, unknown
+from covey.core.errors import ConfigError
+from covey.core.limits import Limits
 from covey.core.secrets import Secrets
 from covey.core.values import Json
 from covey.guard.sandbox.watch import is_placeholder
 from covey.guard.settings import PolicySettings
 from covey.models import Models, ProviderSettings
+from covey.models.providers import resolve
+from covey.project.json_settings import JSON_SETTINGS, AgentDefaults, JsonSettings
+from covey.project.mcp_file import MCP_FILE, mcp_servers, servers_in
 from covey.project.settings import Settings
-from covey.project.source import Source, parse_json, parse_yaml, read_text
-from covey.tools.mcp import McpServerSettings
+from covey.project.source import Source, parse_commented_json, parse_yaml, read_text
 
 _CREDENTIAL = re.compile(r"(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
 
@@ -30,14 +32,14 @@ def configuration(folder: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
-    """The keywords lack the declared agents, which the loader adds from the source's `agents`."""
+    """The source's value is what the loader needs: the declared `agents`, and the `defaults`."""
     source = _settings_file(folder)
-    settings = source.checked(_settings)
-    dotenv = read_dotenv(folder)
-    keywords = _keywords(folder, settings, _mcp_file(folder).checked(_servers), dotenv, overrides)
+    files = _Files(source, _mcp_file(folder), [_json_file(name, folder) for name in JSON_SETTINGS])
+    settings = files.settings
+    keywords = _keywords(folder, settings, read_dotenv(folder), overrides)
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
-        _check_models(settings, source, folder)
-    return keywords, replace(source, value={"agents": settings.agents})
+        _check_models(files, folder)
+    return keywords, replace(source, value={"agents": settings.agents, "defaults": files.defaults})
 
 
 def salvaged_configuration(
@@ -49,26 +51,70 @@ def salvaged_configuration(
     value. It has lost each agent, provider, server and behavior that is at fault.
     """
     source = _salvaged(folder, "covey.y*ml", _settings_file, _settings, report)
-    servers = _salvaged(folder, ".mcp.json", _mcp_file, _servers, report)
+    servers = _salvaged(folder, MCP_FILE, _mcp_file, mcp_servers, report)
+    others = [
+        _salvaged(folder, name, partial(_json_file, name), JsonSettings.model_validate, report)
+        for name in JSON_SETTINGS
+    ]
     dotenv = {}
     try:
         dotenv = read_dotenv(folder)
     except ConfigError as error:
         report(str(error))
-    settings, lost = _settings(source.value), {*source.lost, *servers.lost}
+    files = _Files(source, servers, others)
+    settings, lost = files.settings, {word for s in (source, servers, *others) for word in s.lost}
     for name, provider in settings.providers.items():
         try:
             _models({name: provider}, folder)
         except ConfigError as error:
-            report(f"{source.at('providers', name)}: {error}")
+            if name not in lost:  # Or this follows from a mistake that is reported already.
+                report(f"{files.at('providers', name)}: {error}")
             lost.add(name)
     providers = {name: each for name, each in settings.providers.items() if name not in lost}
     settings = settings.model_copy(update={"providers": providers})
-    keywords = _keywords(folder, settings, _servers(servers.value), dotenv, {})
+    keywords = _keywords(folder, settings, dotenv, {})
     keywords["mcp_servers"] = {k: v for k, v in keywords["mcp_servers"].items() if k not in lost}
-    written: dict[str, Json] = {"model": settings.model, "mcp_servers": [*settings.mcp_servers]}
-    written["agents"] = settings.agents
-    return keywords, replace(source, value=written, lost=frozenset(lost))
+    written: dict[str, Json] = {"model": settings.model, "elsewhere": files.elsewhere}
+    written |= {"agents": settings.agents, "defaults": files.defaults}
+    return keywords, replace(source, value=written, lost=frozenset(lost), warnings=files.warnings)
+
+
+class _Files:
+    """The files of settings as one. `covey.yaml` wins, entry by entry."""
+
+    def __init__(self, main: Source, servers: Source, others: list[Source]) -> None:
+        self._main = main
+        own = main.checked(_settings)
+        read = [(each, each.checked(JsonSettings.model_validate)) for each in others]
+        self.warnings = tuple(text for source, each in read for text in each.idle_keys(source))
+        self.defaults = AgentDefaults.of(each for _, each in read)
+        layers = [(source.name, each.keywords()) for source, each in read]
+        layers.append((servers.name, {"mcp_servers": servers.checked(mcp_servers)}))
+        self.elsewhere: dict[tuple[str, str], str] = {}
+        """The file of each model, provider and server that is not from `covey.yaml`."""
+        given = own.given()
+        for file, keywords in reversed(layers):
+            for key, below in keywords.items():
+                self._lay_under(given, key, below, file)
+        # An agent that could rewrite its own file could give itself any tool.
+        if guarded := [f"write({each}/**)" for each in self.defaults.folders]:
+            given["policy"] = own.policy.model_copy(update={"deny": own.policy.deny + guarded})
+        self.settings = own.model_copy(update=given)
+
+    def _lay_under(self, given: dict[str, Any], key: str, below: Any, file: str) -> None:
+        if isinstance(below, Limits):
+            given[key] = below.overlaid(given.get(key))
+        elif isinstance(below, dict):
+            above = given.get(key, {})
+            self.elsewhere |= {(key, name): file for name in below if name not in above}
+            given[key] = below | above
+        elif key not in given:
+            self.elsewhere |= {(key, name): file for name in below}
+            given[key] = below
+
+    def at(self, key: str, name: str) -> str:
+        place = self.settings.model.index(name) if key == "model" else name
+        return self.elsewhere.get((key, name)) or self._main.at(key, place)
 
 
 def _salvaged(
@@ -104,19 +150,14 @@ def _settings(value: Json) -> Settings:
     return Settings.model_validate(_without_blanks(value))
 
 
-def _servers(value: Json) -> dict[str, McpServerSettings]:
-    return {} if value == {} else TypeAdapter(dict[str, McpServerSettings]).validate_python(value)
-
-
 def _keywords(
     folder: Path,
     settings: Settings,
-    servers: dict[str, McpServerSettings],
     dotenv: dict[str, str],
     overrides: Mapping[str, Any],
 ) -> dict[str, Any]:
     env = dotenv | dict(os.environ if overrides.get("env") is None else overrides["env"])
-    keywords = settings.given() | {"mcp_servers": servers | settings.mcp_servers}
+    keywords = settings.given()
     keywords.pop("agents", None)
     if env.get("COVEY_MODEL"):
         keywords.pop("model", None)
@@ -178,28 +219,29 @@ def _without_blanks(value: Any) -> Any:
 
 
 def _mcp_file(folder: Path) -> Source:
-    if not _is_there(path := folder / ".mcp.json"):
-        return Source(".mcp.json", {}, lambda: None)
-    source = parse_json(read_text(path, ".mcp.json"), ".mcp.json")
-    keys = list(source.value) if isinstance(source.value, dict) else []
-    if wrapper := next((key for key in ("mcpServers", "servers") if key in keys), None):
-        source = source.within(wrapper)
-    elif wrong := next((key for key in keys if re.fullmatch(r"(?i)mcp.?servers?", key)), None):
-        raise ConfigError(f"{source.at(wrong)}: {unknown('key', wrong, ['mcpServers'])}")
-    return source
+    return servers_in(_json_file(MCP_FILE, folder))
+
+
+def _json_file(name: str, folder: Path) -> Source:
+    if not _is_there(path := folder / name):
+        return Source(name, {}, lambda: None)
+    return parse_commented_json(read_text(path, name), name)
 
 
 def _models(providers: Mapping[str, ProviderSettings], folder: Path) -> Models:
     return Models(providers, {}, {}, Secrets(), folder)
 
 
-def _check_models(settings: Settings, source: Source, folder: Path) -> None:
-    try:
-        models = _models(settings.providers, folder)
-    except ConfigError as error:
-        raise ConfigError(f"{source.at('providers')}: {error}") from None
-    for index, name in enumerate(settings.model):
+def _check_models(files: _Files, folder: Path) -> None:
+    settings = files.settings
+    for name, provider in settings.providers.items():
+        try:
+            resolve({name: provider}, {}, {})
+        except ConfigError as error:
+            raise ConfigError(f"{files.at('providers', name)}: {error}") from None
+    models = _models(settings.providers, folder)
+    for name in settings.model:
         try:
             models.get(name)
         except ConfigError as error:
-            raise ConfigError(f"{source.at('model', index)}: {error}") from None
+            raise ConfigError(f"{files.at('model', name)}: {error}") from None

@@ -1,12 +1,20 @@
 """Which files of a folder belong to the project, and which only look as if they did."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from covey.core.errors import ConfigError
+from covey.guard.own_files import SKILL_FOLDERS
 
 AGENT_FOLDERS = ("agents", ".claude/agents", ".github/agents")
+INSTRUCTIONS_FILE = "AGENTS.md"
+_SKILL_FILE = "skill.md"
+# In capitals only, since `changelog.md` and `readme-writer.md` are likely to be agents.
+_DOCUMENT = re.compile(
+    r"(?i:readme(\.[a-z_-]{2,5})?)|README[._-].*|AGENTS|CLAUDE|CHANGELOG|CONTRIBUTING|INDEX|LICEN[CS]E"
+)
 
 
 def python_files(folder: Path, *, nested: bool = False) -> list[Path]:
@@ -21,9 +29,25 @@ def python_files(folder: Path, *, nested: bool = False) -> list[Path]:
     ]
 
 
-def agent_files(folder: Path) -> list[Path]:
-    found = (path for place in AGENT_FOLDERS for path in _files(folder, place))
-    return [p for p in found if p.suffix.lower() == ".md" and p.stem.lower() != "readme"]
+def agent_files(folder: Path, more_folders: Iterable[str] = ()) -> list[Path]:
+    """A file that several links lead to counts once."""
+    found = [path for place in (*AGENT_FOLDERS, *more_folders) for path in _files(folder, place)]
+    skills = {path.parent for path in found if path.name.lower() == _SKILL_FILE}
+    agents: dict[tuple[str, str], Path] = {}
+    for path in found:
+        is_agent = path.suffix.lower() == ".md" and not _DOCUMENT.fullmatch(path.stem)
+        if is_agent and not (skills and skills.intersection(path.parents)):
+            agents.setdefault((stem_of(path), os.path.realpath(path)), path)
+    return list(agents.values())
+
+
+def stem_of(path: Path) -> str:
+    return re.sub(r"(?i)\.agent$", "", path.stem)
+
+
+def skill_files(folder: Path) -> list[Path]:
+    found = (path for place in SKILL_FOLDERS for path in _files(folder, place))
+    return [path for path in found if path.name.lower() == _SKILL_FILE]
 
 
 def workflow_files(folder: Path) -> list[Path]:
@@ -34,6 +58,7 @@ def misnamed_files(folder: Path) -> Iterator[tuple[Path, str]]:
     """Each with the name that would get it loaded. Notepad adds `.txt` unasked."""
     markdown = {".md.txt": ".md", ".markdown": ".md"}
     endings = dict.fromkeys(AGENT_FOLDERS, markdown) | {
+        **{place: {"skill.md.txt": "SKILL.md"} for place in SKILL_FOLDERS},
         "tools": {".py.txt": ".py"},
         "workflows": {".yaml.txt": ".yaml", ".yml.txt": ".yaml"},
     }
@@ -60,6 +85,10 @@ def _files(folder: Path, place: str) -> list[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = sorted(name for name in folders if not _is_passed_over(name))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(found)
+
+
+def _is_passed_over(folder: str) -> bool:
+    return folder.startswith(".") or folder == "node_modules"

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +13,7 @@ from covey.adapters.adapter import Adapter
 from covey.adapters.catalogue import adapter_for, is_part
 from covey.adapters.foreign import ForeignAgent
 from covey.adapters.operating import Operator
+from covey.agents.model import ModelAgent
 from covey.core.errors import ConfigError
 from covey.core.middleware.hooks import Hook
 from covey.core.protocols import Agent
@@ -22,11 +23,23 @@ from covey.core.values import Json
 from covey.guard.guardian import GuardianSettings
 from covey.patterns.workflow import Workflow
 from covey.project.configuration import read_configuration, salvaged_configuration
-from covey.project.discovery import agent_files, misnamed_files, python_files, workflow_files
-from covey.project.markdown import agent_from, frontmatter, read_frontmatter, stem_of
+from covey.project.discovery import (
+    INSTRUCTIONS_FILE,
+    agent_files,
+    misnamed_files,
+    python_files,
+    skill_files,
+    stem_of,
+    workflow_files,
+)
+from covey.project.json_settings import AgentDefaults
+from covey.project.markdown import Setting, agent_from, frontmatter, read_agent
+from covey.project.naming import Written, told_apart
 from covey.project.problems import Problem
 from covey.project.python import Importer, was_imported
+from covey.project.skills import broken_name, read_skill
 from covey.project.source import MOST_FILE_BYTES, Source, parse_yaml, read_text
+from covey.project.tool_names import Vocabulary
 from covey.project.workflows import (
     WorkflowFile,
     reducers_in,
@@ -34,6 +47,7 @@ from covey.project.workflows import (
     workflow_in,
     workflows_in,
 )
+from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
 
 _HOOK = re.compile(r"(@|covey\.)(before|after|on_error)\b|^\w+ *= *(before|after|on_error)\(", re.M)
@@ -49,6 +63,11 @@ class Project:
     sources: dict[str, Source] = field(default_factory=dict)
     overrides: Mapping[str, Any] = field(default_factory=dict)
     importer: Importer | None = None
+    aliases: dict[str, list[str]] = field(default_factory=dict)
+    instructions: str = ""
+    """Those of `AGENTS.md`, as a model is given them."""
+    agent_folders: Sequence[str] = ()
+    """Besides the usual ones."""
 
 
 def load_project(
@@ -56,6 +75,7 @@ def load_project(
 ) -> Project:
     """With the `importer` of an earlier load, no Python file is run again."""
     keywords, settings = read_configuration(folder, overrides)
+    keywords["tools"] = list(keywords.get("tools", ()))  # They are gone through twice.
     project = Project(keywords, overrides=overrides, importer=importer)
     return _load(folder, project, _Loader(folder, project), settings)
 
@@ -76,10 +96,11 @@ def _load(folder: Path, project: Project, loader: "_Loader", settings: Source) -
         loader.python(path)
     for name in settings.value["agents"]:
         loader.declared(name, settings.within("agents").within(name))
-    for path in agent_files(folder):
-        loader.markdown(path)
     for path in workflow_files(folder):
         loader.workflows(path)
+    loader.skills(skill_files(folder))
+    loader.instructions(folder / INSTRUCTIONS_FILE)
+    loader.markdown(settings.value["defaults"])
     for path in python_files(folder, nested=True):
         loader.nested(path)
     for path, right in misnamed_files(folder):
@@ -117,6 +138,10 @@ class _Named:
             if self._what == "tool" and item.name in BUILTIN_NAMES:
                 raise ConfigError(clash)  # Or the built-in tool would stand in for both.
             self._problems.append(Problem(clash, frozenset([item.name])))
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._first)
 
     def unique(self) -> list[Any]:
         return [item for name, (item, _) in self._first.items() if name not in self._clashes]
@@ -178,19 +203,50 @@ class _Loader:
         except ConfigError as error:
             self._broken(ConfigError(f"{source.at('output')}: {error}"), name)
 
-    def markdown(self, path: Path) -> None:
-        try:
-            source, body = read_frontmatter(path, self._name(path))
-            source = self._sound(source, frontmatter)
-            agent = self._agent(source, body, stem_of(path))
-        except ConfigError as error:
-            written = re.findall(r"^name: *[\"']?(.*?)[\"']?\s*$", _text(path), re.MULTILINE)
-            return self._broken(error, stem_of(path), *written[:1])
-        self._add(agent, source)
-        return None
+    def skills(self, paths: Sequence[Path]) -> None:
+        """People keep a copy of a skill for each program, so the first of a name stands for all."""
+        found: dict[str, skill.Skill] = {}
+        for path in paths:
+            try:
+                read = read_skill(path, self._name(path))
+                found.setdefault(read.name, read)
+            except ConfigError as error:
+                self._broken(error, *map(broken_name, [path.parent.name, *_written_name(path)]))
+        if found and skill.NAME not in self._own_tools():
+            self.tools.add(skill.skill_tool(list(found.values())), self._name(paths[0]))
 
-    def _agent(self, source: Source, body: str, stem: str) -> Agent:
-        return agent_from(source, body, stem, self._importer.find)
+    def instructions(self, path: Path) -> None:
+        if path.is_file() and (text := read_text(path, path.name).strip()):
+            self._project.instructions = f"The project's instructions, from {path.name}:\n\n{text}"
+
+    def markdown(self, defaults: AgentDefaults) -> None:
+        """After all else, since a name in these files means the project's own thing first."""
+        project = self._project
+        words = Vocabulary(self._own_tools(), [*project.keywords["mcp_servers"]])
+        setting = Setting(self._importer.find, words, defaults, project.instructions)
+        project.agent_folders = defaults.folders
+        found = []
+        for path in agent_files(self._folder, defaults.folders):
+            try:
+                source, body = read_agent(path, self._name(path))
+                source = self._sound(source, frontmatter)
+                found.append(Written(*self._agent(source, body, stem_of(path), setting)))
+            except ConfigError as error:
+                self._broken(error, stem_of(path), *_written_name(path))
+        found, project.aliases = told_apart(found, self.agents.names)
+        for agent, source in found:
+            self._add(agent, source)
+
+    def _agent(
+        self, source: Source, body: str, stem: str, setting: Setting
+    ) -> tuple[ModelAgent, Source]:
+        return agent_from(source, body, stem, setting)
+
+    def _own_tools(self) -> set[str]:
+        given = self._project.keywords.get("tools", ())
+        names = {getattr(each, "name", None) or getattr(each, "__name__", "") for each in given}
+        broken = (each.names for each in self._project.problems if ".py:" in each.message)
+        return self.tools.names.union(names, *broken)
 
     def _sound(self, source: Source, validate: Callable[[Json], object]) -> Source:
         """Where a loader that goes on after mistakes takes them out."""
@@ -283,11 +339,18 @@ class _Salvager(_Loader):
         rest = source.remainder(validate, lambda text: self._broken(ConfigError(text)))
         return rest or source
 
-    def _agent(self, source: Source, body: str, stem: str) -> Agent:
+    def instructions(self, path: Path) -> None:
         with self._noting():
-            return super()._agent(source, body, stem)
+            super().instructions(path)
+
+    def _agent(
+        self, source: Source, body: str, stem: str, setting: Setting
+    ) -> tuple[ModelAgent, Source]:
+        with self._noting():
+            return super()._agent(source, body, stem, setting)
         source.checked(frontmatter)  # Once that passes, only `output` can be at fault.
-        return super()._agent(replace(source, value=source.value | {"output": None}), body, stem)
+        rest = replace(source, value=source.value | {"output": None})
+        return super()._agent(rest, body, stem, setting)
 
     def _require_blocks_apply(
         self, file: Source, workflows: list[Workflow[Any]], sources: list[Source]
@@ -316,6 +379,11 @@ def _is_agent(value: object) -> bool:
     # On the type, so that a module or a proxy that answers to any attribute is left alone.
     runs = inspect.iscoroutinefunction(getattr(type(value), "run", None))
     return runs and isinstance(value, Agent)
+
+
+def _written_name(path: Path) -> list[str]:
+    found = re.search(r"^name:(.*)", _text(path), re.MULTILINE)
+    return [found[1].strip().strip("\"'")] if found else []
 
 
 def _text(path: Path) -> str:

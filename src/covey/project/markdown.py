@@ -1,25 +1,53 @@
-"""An agent as a Markdown file: frontmatter for its settings, and a body for its instructions."""
+"""An agent as a Markdown file, written for covey, Claude Code or GitHub Copilot."""
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
-from covey.agents.model import ModelAgent, Tuning
+from covey.agents.model import INHERIT, ModelAgent, Tuning
 from covey.core.errors import ConfigError
-from covey.core.limits import Budget, Limits
+from covey.core.limits import Budget, Count, Limits
+from covey.core.messages import Effort
 from covey.core.schema import schema_problem
+from covey.core.values import Json
 from covey.guard.settings import AgentPolicy
+from covey.models.catalogue import tier_of
+from covey.models.settings import TIERS
+from covey.project.frontmatter import Keys, read_frontmatter
+from covey.project.json_settings import AgentDefaults
 from covey.project.settings import ModelNames
-from covey.project.source import Source, parse_yaml, read_text
-from covey.tools.builtin import BUILTIN_NAMES
+from covey.project.source import Source
+from covey.project.tool_names import Vocabulary, entries_of
 
-_OPENING = re.compile(r"\s*?^---[ \t]*\n", re.MULTILINE)
-_CLOSING = re.compile(r"^---[ \t]*(\n|\Z)", re.MULTILINE)
-_RESTRICTION = re.compile(
-    r"^[^\S\n]*(tools|agents|limits|budget|policy|model)[ \t]*[:=]", re.MULTILINE
+# These only change how another program shows or files an agent.
+_LABELS = (
+    *("color", "argument-hint", "target", "metadata", "user-invocable", "user-invokable"),
+    *("title", "version", "author", "license", "category", "tags", "emoji", "icon", "id", "mode"),
+)
+_SERVERS = "Put the servers in .mcp.json."
+_UNSUPPORTED = {
+    "hooks": "Its commands are not run, so write any guard among them as a policy rule or a hook.",
+    "mcpServers": _SERVERS,
+    "mcp-servers": _SERVERS,
+    "handoffs": "List those agents under `agents`, or write a workflow.",
+    "isolation": "To keep its changes apart, run it with --workspace.",
+    "memory": "Give it the memory_* tools.",
+    "background": "Delegations in one reply run together.",
+    "infer": "Any agent that does not list its `agents` may delegate to it.",
+    "disable-model-invocation": "Any agent that does not list its `agents` may delegate to it.",
+}
+_PROSE = ("name", "description")
+_TOOL_LISTS = ("tools", "allowed-tools", "allowedTools", "disallowedTools", "disallowed_tools")
+_LISTS = (*_TOOL_LISTS, "agents", "skills")
+_RESTRICTIONS = (
+    *_TOOL_LISTS,
+    *("agents", "limits", "budget", "policy", "model", "maxTurns", "permissionMode"),
 )
 
 
@@ -30,23 +58,47 @@ def _names(given: Any) -> Any:
 
 
 _NAMES = BeforeValidator(_names, json_schema_input_type=str | list[str] | None)
+_TOOLS = BeforeValidator(entries_of, json_schema_input_type=str | list[str] | None)
+
+
+def _spelt(*names: str) -> Any:
+    return Field(default=None, validation_alias=AliasChoices(*names))
 
 
 class Frontmatter(Tuning):
     name: Annotated[str, Field(pattern=r"\S")] | None = None
     description: str | None = None
     model: ModelNames | None = None
-    tools: Annotated[list[str], _NAMES] = Field(default_factory=lambda: ["*"])
+    tools: Annotated[list[str] | None, _TOOLS] = _spelt("tools", "allowed-tools", "allowedTools")
+    disallowed_tools: Annotated[list[str] | None, _TOOLS] = _spelt(
+        "disallowed_tools", "disallowedTools"
+    )
+    """Taken out of its tools."""
     agents: Annotated[list[str] | None, _NAMES] = None
     """Whom it may delegate to: names or globs. Without this key, every agent."""
+    skills: Annotated[list[str] | None, _NAMES] = None
+    """The skills that it may load: names or globs. Without this key, all if it has all tools."""
     output: Any = None
     limits: Limits | None = None
     budget: Budget | None = None
     policy: AgentPolicy | None = None
-    color: Any = Field(default=None, exclude=True)
+
+    maxTurns: Count | None = None  # noqa: N815
+    """As limits.iterations."""
+    maxDepth: Annotated[int, Field(ge=0, strict=True)] | None = None  # noqa: N815
+    """As limits.depth."""
+    effort: Effort | None = None
+    """As thinking."""
+    permissionMode: str | None = None  # noqa: N815
+    """`plan` takes away write, edit and shell. No other mode has an effect."""
+    response_format: Literal["text", "json", "json_schema"] | None = None
+    """`json` asks for an object."""
+    json_schema: dict[str, Any] | None = None
+    """As output."""
+    color: Any = None
     """Claude Code writes it into the files that it creates. It has no effect."""
 
-    @field_validator("output")
+    @field_validator("output", "json_schema")
     @classmethod
     def _schema_or_class(cls, output: Any) -> Any:
         if isinstance(output, str):
@@ -57,60 +109,142 @@ class Frontmatter(Tuning):
         return output
 
 
-def stem_of(path: Path) -> str:
-    return path.stem.removesuffix(".agent")
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """The project around an agent's file."""
+
+    find_class: Callable[[str], Any]
+    words: Vocabulary = field(default_factory=Vocabulary)
+    defaults: AgentDefaults = field(default_factory=AgentDefaults)
+    instructions: str = ""
 
 
-def read_frontmatter(path: Path, name: str) -> tuple[Source, str]:
-    """The settings and the body."""
-    text = read_text(path, name)
-    if not text.strip():
-        raise ConfigError(f"{name}:1: this file is empty. Write the agent's instructions in it.")
-    if not (opening := _OPENING.match(text)):
-        _refuse_strays(name, text, 0, len(text), {})
-        return Source(name, {}, lambda: None), text
-    first_line = opening.group().count("\n") + 1
-    if not (closing := _CLOSING.search(text, opening.end())):
-        raise ConfigError(f"{name}:{first_line - 1}: the frontmatter never ends. Close it with ---")
-    source = parse_yaml(text[opening.end() : closing.start()], name, first_line)
-    if isinstance(settings := source.value or {}, dict):
-        # Further down, instructions may well quote the frontmatter of other agents.
-        gap = text.find("\n\n", closing.end()) if settings else -1
-        _refuse_strays(name, text, closing.end(), len(text) if gap < 0 else gap, settings)
-        if _RESTRICTION.search(str(settings.get("description")).partition("\n")[2]):
-            _refuse_strays(name, text, opening.end(), closing.start(), settings)
-    return source, text[closing.end() :]
+def read_agent(path: Path, name: str) -> tuple[Source, str]:
+    """The settings and the body. Keys that mean nothing here are left out, with a warning."""
+    keys = Keys(
+        _starts_an_entry,
+        prose=_PROSE,
+        lists=_LISTS,
+        structured=_own_keys().difference(_PROSE, _LISTS, _LABELS),
+        restrictions=_RESTRICTIONS,
+    )
+    source, body = read_frontmatter(path, name, keys)
+    if not isinstance(settings := source.value, dict):
+        return source, body
+    idle = [key for key in settings if _is_idle(str(key), settings)]
+    warnings = [
+        f'{source.at(key)}: "{key}" has no effect in covey. {_UNSUPPORTED.get(key, "")}'.strip()
+        for key in idle
+        if key not in _LABELS
+    ]
+    kept = {key: value for key, value in settings.items() if key not in idle}
+    return replace(source, value=kept, warnings=tuple(warnings)), body
 
 
-def _refuse_strays(name: str, text: str, start: int, end: int, settings: dict[str, Any]) -> None:
-    """Were a misplaced `tools:` taken for prose, the agent would get every tool."""
-    for found in _RESTRICTION.finditer(text, start, end):
-        if (key := found[1]) not in settings:
-            line = text.count("\n", 0, found.start()) + 1
-            raise ConfigError(
-                f'{name}:{line}: "{key}" would be read as prose here, not as a setting. Put it, '
-                "unindented, between two lines of --- at the very top of the file."
-            )
+def _starts_an_entry(key: str) -> bool:
+    known = key in _own_keys() or key in _LABELS or key in _UNSUPPORTED
+    # `Model:` or `Agent:` is likely to start a sentence, but nothing about tools is chanced.
+    return known or "tool" in key.lower() or (key.islower() and bool(_likeliest(key)))
+
+
+def _is_idle(key: str, settings: dict[str, Json]) -> bool:
+    """A misspelt key is not: it stays, to be refused, since it may be a restriction."""
+    if key in ("allowed-tools", "allowedTools"):
+        return "tools" in settings
+    if key in _own_keys():
+        return False
+    if key in _LABELS or key in _UNSUPPORTED:
+        return True
+    meant = _likeliest(key) or ("tools" if "tool" in key.lower() else None)
+    return meant is None or meant in settings
+
+
+@lru_cache(1024)
+def _likeliest(key: str) -> str | None:
+    plain = {re.sub(r"[_-]", "", each).lower(): each for each in sorted(_own_keys())}
+    close = get_close_matches(re.sub(r"[_-]", "", key).lower(), plain, n=1, cutoff=0.8)
+    return plain[close[0]] if close else None
+
+
+@cache
+def _own_keys() -> frozenset[str]:
+    return frozenset(Frontmatter.known_keys())
 
 
 def frontmatter(value: Any) -> Frontmatter:
     return Frontmatter.model_validate({} if value is None else value)
 
 
-def agent_from(
-    source: Source, body: str, stem: str, find_class: Callable[[str], Any]
-) -> ModelAgent:
+def agent_from(source: Source, body: str, stem: str, setting: Setting) -> tuple[ModelAgent, Source]:
+    """The agent, and its source with what more there is to warn of."""
     settings = source.checked(frontmatter)
-    keywords = {key: value for key, value in settings.given().items() if key != "color"}
-    keywords |= {
-        "name": (settings.name or stem).strip(),
-        "description": (settings.description or "").strip(),
-        # Claude Code spells the built-in tools `Read`, `Grep` and so on.
-        "tools": [t.lower() if t.lower() in BUILTIN_NAMES else t for t in settings.tools],
-    }
+    access, source = _access(settings, source, setting)
+    output = settings.json_schema if settings.output is None else settings.output
+    if output is None and settings.response_format == "json":
+        output = {"type": "object"}
+    bounds = {"iterations": settings.maxTurns, "depth": settings.maxDepth}
+    limits = Limits(**{key: value for key, value in bounds.items() if value is not None})
     try:
-        if isinstance(settings.output, str):
-            keywords["output"] = find_class(settings.output)
-        return ModelAgent(instructions=body.strip(), **keywords)
+        agent = ModelAgent(
+            (settings.name or stem).strip(),
+            "\n\n".join(filter(None, [body.strip(), setting.instructions])),
+            description=(settings.description or "").strip(),
+            model=settings.model and list(dict.fromkeys(map(_model_meant_by, settings.model))),
+            output=setting.find_class(output) if isinstance(output, str) else output,
+            behavior=settings.behavior or setting.defaults.behavior,
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            thinking=settings.thinking or settings.effort,
+            max_output=settings.max_output,
+            limits=limits.overlaid(settings.limits),
+            budget=settings.budget,
+            policy=settings.policy,
+            ignore_unknown_tools=True,
+            **access,
+        )
     except ConfigError as error:
         raise ConfigError(f"{source.at('output')}: {error}") from None
+    return agent, source
+
+
+def _access(
+    settings: Frontmatter, source: Source, setting: Setting
+) -> tuple[dict[str, Any], Source]:
+    """The keywords that say what the agent may use."""
+    is_copilots = source.name.startswith(".github/") or source.name.lower().endswith(".agent.md")
+    words = replace(setting.words, is_copilots=is_copilots)
+    given = words.given(["*"] if settings.tools is None else settings.tools)
+    taken = words.taken(settings.disallowed_tools or ())
+    withheld = [*taken.tools, *setting.defaults.disallowed_tools]
+    warnings = [f"{source.mention(entry)}: {text}" for entry, text in given.faults + taken.faults]
+    if settings.permissionMode == "plan":
+        withheld += ["write", "edit", "shell"]
+    elif settings.permissionMode not in (None, "default"):
+        remedy = "To skip questions, write `policy.allow` in covey.yaml, or pass --yes."
+        warnings.append(
+            f"{source.at('permissionMode')}: this mode has no effect in covey. {remedy}"
+        )
+    keywords = {
+        "tools": given.tools,
+        "disallowed_tools": list(dict.fromkeys(withheld)),
+        "agents": _in_both(settings.agents, given.agents),
+        "skills": _in_both(settings.skills, given.skills),
+    }
+    spellings = taken.spellings | given.spellings
+    return keywords, replace(source, warnings=(*source.warnings, *warnings), spellings=spellings)
+
+
+def _in_both(listed: list[str] | None, scoped: list[str] | None) -> list[str] | None:
+    if listed is None or scoped is None:
+        return scoped if listed is None else listed
+    return [name for name in scoped if name in listed or "*" in listed]
+
+
+def _model_meant_by(name: str) -> str:
+    """A name without a provider is another program's, and stands for a model of its kind."""
+    plain = name.strip().lower()
+    if plain in (INHERIT, "default", "auto") or re.match(r"auto\s*\(", plain):
+        return INHERIT
+    if plain in TIERS:
+        return plain
+    return name if "/" in name else tier_of(name) or name

@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from covey.adapters.declared import KINDS
+from covey.agents.model import THINKING_KEYS
 from covey.core.messages import Effort
 from covey.core.values import Json
 from covey.patterns.catalogue import PATTERNS
@@ -37,7 +38,7 @@ _TAKES: dict[str, Json] = {
         "anyOf": [
             {"enum": ["off", *get_args(Effort), True, False, None]},
             {"type": "integer", "minimum": 1},
-            {"type": "object", "propertyNames": {"enum": ["type", "budget_tokens", "effort"]}},
+            {"type": "object", "propertyNames": {"enum": [*THINKING_KEYS]}},
         ]
     },
 }

@@ -33,6 +33,14 @@ MOST_NODES = 1_000_000
 CHARACTERS_PER_NODE = 64
 MOST_REPAIRS = 20
 
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])")
+
+
+class NotYaml(ConfigError):
+    """A fault of syntax, as opposed to a limit that was hit."""
+
 
 def read_text(
     path: Path, name: str, most: int = MOST_FILE_BYTES, remedy: str = "Make it smaller."
@@ -72,6 +80,10 @@ class Source:
     """The words that `remainder` dropped."""
     respelt: Mapping[Place, str] = field(default_factory=dict)
     """The keys that it corrected, as they are written."""
+    warnings: tuple[str, ...] = ()
+    """About what it holds that has no effect. Each starts with its file and line."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """What is written for the names that were translated."""
 
     def within(self, key: str | int) -> "Source":
         return replace(self, value=self.value[key], path=(*self.path, key))
@@ -88,6 +100,7 @@ class Source:
         if self.code:
             written = re.search(rf"[\"'{{]{re.escape(word)}[\"'}}]|\b{re.escape(word)}=", self.code)
             return self._located(self.code.count("\n", 0, written.start()) if written else 0)
+        word = self.spellings.get(word, word)
         node, line = self._find(())
         # What a workflow takes from the top of its file is written outside it.
         blocks = [each for each in _entries(self.tree()) if self.path and each[0] != self.path[0]]
@@ -184,13 +197,13 @@ def parse_yaml(text: str, name: str, first_line: int = 1) -> Source:
         ) from None
     except YAMLError as error:
         line, mistake = yaml_mistake(error, text)
-        raise ConfigError(f"{name}:{line + first_line}: not valid YAML: {mistake}") from None
+        raise NotYaml(f"{name}:{line + first_line}: not valid YAML: {mistake}") from None
     except (
         ValueError,
         TypeError,
         LookupError,
     ) as error:  # Such as a tag on a value that does not fit it.
-        raise ConfigError(f"{name}:{first_line}: not valid YAML: {error}") from None
+        raise NotYaml(f"{name}:{first_line}: not valid YAML: {error}") from None
     return Source(name, value, lambda: node, first_line)
 
 
@@ -236,6 +249,15 @@ def parse_json(text: str, name: str) -> Source:
     if level:
         raise _too_deep(name)
     return Source(name, value, tree)
+
+
+def parse_commented_json(text: str, name: str) -> Source:
+    """JSON as editors keep their settings, with comments and trailing commas."""
+
+    def blank(found: re.Match[str]) -> str:  # So that lines and columns stay where they are.
+        return found[0] if found[0][0] == '"' else re.sub(r"[^\n]", " ", found[0])
+
+    return parse_json(_TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text)), name)
 
 
 def _too_deep(name: str) -> ConfigError:

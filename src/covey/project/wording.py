@@ -28,6 +28,7 @@ _PLAINER = {
     "should be a valid integer": "should be a whole number, without quotes, commas or a unit",
     "should be a valid number": "should be a number such as 30 or 0.5, without quotes or a unit",
     "should be a valid decimal": "should be a number such as 2 or 0.50, without a currency",
+    "Decimal input should be an integer, float, string or Decimal object": "should be a number",
     "should be a mapping of keys to values": "should be a mapping of keys to values, "
     "each written as `key: value`",
 }

@@ -90,8 +90,8 @@ def cannot_ask(host: Host, visit: Visit, agent: ModelAgent, remote: list[str]) -
     """`remote` are the names of MCP servers' tools."""
     guardian = host.parts.settings.guardian
     declared = dict.fromkeys(remote) | {n: tool.resource for n, tool in host.registry.tools.items()}
-    held = {tool.name: tool.resource for tool in agent.toolset if isinstance(tool, Tool)}
-    for wanted in (each for each in agent.toolset if isinstance(each, str)):
+    held = {tool.name: tool.resource for tool in agent.toolset.wanted if isinstance(tool, Tool)}
+    for wanted in (each for each in agent.toolset.wanted if isinstance(each, str)):
         patterns = (wanted, f"{wanted}.*") if wanted in host.mcp.names else (wanted,)
         held |= {n: r for n, r in declared.items() if any(fnmatchcase(n, p) for p in patterns)}
     for name, resource in () if REQUEST_ACCESS in held else held.items():

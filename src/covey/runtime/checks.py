@@ -9,7 +9,7 @@ from typing import Any
 from covey.adapters.declared import remote_tool
 from covey.adapters.foreign import ForeignAgent
 from covey.agents.model import ModelAgent
-from covey.core.errors import ConfigError, ToolError
+from covey.core.errors import ConfigError, ToolError, unknown
 from covey.core.events import Terms
 from covey.core.middleware.budget import require_price
 from covey.core.outcome import Approval
@@ -17,30 +17,47 @@ from covey.core.protocols import Agent, traits_of
 from covey.core.schema import mismatch
 from covey.core.tool import Arguments, Tool
 from covey.core.values import Json
-from covey.models.settings import TIERS
 from covey.patterns.checks import Outside, handed_to, mistakes_in
 from covey.patterns.spec import MANUAL_REVIEW
 from covey.patterns.workflow import Workflow
 from covey.project.problems import Mistake, Severity, mistakes_of
+from covey.project.skills import broken_name
 from covey.project.source import Source
-from covey.runtime.host import Host, model_names
+from covey.runtime.host import Host, is_relative, model_names
+from covey.tools import skill
+from covey.tools.builtin import BUILTIN_NAMES
 
 _AGENT_KEYS = (
     *("agents", "agent", "path", "steps", "initial", "default", "default_path", "branches"),
     *("aggregator", "supervisor", "lead", "members", "variants", "fallback", "escalation_path"),
     *("planner", "critic", "reviewer", "workers"),
 )
+_TOOL_KEYS = ("tools", "disallowedTools", "disallowed_tools")
 
 
 def preflight(host: Host, agent: Agent, terms: Terms, task: Json = None) -> None:
     """Raise for every mistake at once. `task` is checked against the input schema, if given."""
-    mistakes = Checker(host, terms, [agent]).mistakes()
+    checker = Checker(host, terms, [agent])
+    mistakes = list(checker.mistakes())
     found = list(dict.fromkeys(str(each) for each in mistakes if each.severity == "error"))
     schema = traits_of(agent).input_schema
     if task is not None and schema is not None and (wrong := mismatch(task.get("input"), schema)):
         found.append(f'the input does not fit the input_schema of "{agent.name}": {wrong}')
     if found:
         raise ConfigError("\n".join(found))
+    for each in checker.omissions:
+        host.warn(str(each))
+
+
+def warn_of_unknown_tools(host: Host) -> None:
+    """For a list of agents, which shows each without those."""
+    checker = Checker(host, Terms(), ())
+    for name, agent in host.agents.items():
+        if isinstance(agent, ModelAgent):
+            visit = Visit(agent, host.registry.sources.get(name), capped=False)
+            for each in checker.tools(visit, agent):
+                if each.severity == "warning":
+                    host.warn(str(each))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +68,7 @@ class Visit:
     """Whether a budget in dollars covers it."""
     inside: tuple[Agent, ...] = ()
     """The workflows that lead to it through their steps."""
+    below_a_model: bool = False
 
     def mistake(
         self, word: str, message: str, under: Collection[str] = (), severity: Severity = "error"
@@ -61,7 +79,7 @@ class Visit:
         return Mistake(file, int(line), severity, message)
 
     def unknown(self, what: str, name: str, message: str) -> Mistake:
-        return self.mistake(name, message, _AGENT_KEYS if what == "agent" else ["tools"])
+        return self.mistake(name, message, _AGENT_KEYS if what == "agent" else _TOOL_KEYS)
 
 
 class Checker:
@@ -71,6 +89,8 @@ class Checker:
         self.host = host
         self.terms = terms
         self._roots = list(roots)
+        self.omissions: list[Mistake] = []
+        """The warnings so far about what an agent's file asks for and the agent goes without."""
 
     def mistakes(self) -> Iterator[Mistake]:
         sources, capped = self.host.registry.sources, self.terms.budget.get("usd") is not None
@@ -92,8 +112,10 @@ class Checker:
                 if (found := self._find(member)) is None:
                     yield from self.missing(visit, "agent", str(member))
                 elif found not in inside:
-                    source = sources.get(member) if isinstance(member, str) else visit.source
-                    below.append(Visit(found, source, visit.capped, inside))
+                    named = isinstance(member, str) and self.host.registry.entry(member)
+                    source = sources.get(named) if named else visit.source
+                    below_a_model = visit.below_a_model or isinstance(agent, ModelAgent)
+                    below.append(Visit(found, source, visit.capped, inside, below_a_model))
                 elif (
                     ids := frozenset(map(id, circle := inside[inside.index(found) :]))
                 ) not in cycles:
@@ -109,17 +131,54 @@ class Checker:
 
     def missing(self, visit: Visit, what: str, name: str) -> Iterator[Mistake]:
         error = str(self.host.registry.missing(what, name))
-        if self.is_broken(name):
+        if self.host.registry.is_broken(name):
             yield from mistakes_of(error)
         else:
             yield visit.unknown(what, name, error)
 
-    def is_broken(self, name: str) -> bool:
-        return any(name in problem.names for problem in self.host.registry.problems)
-
     def tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
         if not self.host.may_have_tool(name):
             yield from self.missing(visit, "tool", name)
+
+    def tools(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        registry = self.host.registry
+        for name in agent.toolset.wanted:
+            if not isinstance(name, str) or (name == skill.NAME and agent.skills):
+                continue
+            if registry.is_broken(name) or not agent.ignore_unknown_tools:
+                yield from self.tool(visit, name)
+            else:
+                yield from map(self._omission, self.unknown_tool(visit, name))
+        for name in agent.toolset.withheld:
+            # A misspelt name leaves the agent with the tool that it was to go without.
+            if name not in BUILTIN_NAMES and "." not in name:
+                yield from map(self._omission, self.unknown_tool(visit, name))
+
+    def unknown_tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+        """Of an agent that goes on without it."""
+        if not self.host.may_have_tool(name):
+            server, dot, _ = name.partition(".")
+            problem = unknown("tool", name, self.host.registry.tools).partition(" Choose")[0]
+            if dot and "*" not in server:
+                problem = f'unknown tool "{name}". There is no MCP server called "{server}".'
+            yield visit.mistake(name, problem, _TOOL_KEYS)
+
+    def skills(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        tool = self.host.registry.tools.get(skill.NAME) if agent.skills else None
+        known = tool.skills if isinstance(tool, skill.SkillTool) else ()
+        for name in agent.skill_names if agent.skills else ():
+            if any(each.is_meant_by(name) for each in known):
+                continue
+            if self.host.registry.is_broken(broken_name(name)):
+                yield from self.missing(visit, "skill", broken_name(name))
+            elif name != "*":
+                problem = unknown("skill", name, [each.name for each in known])
+                mistake = visit.mistake(name, problem, ["skills"])
+                yield self._omission(mistake) if agent.ignore_unknown_tools else mistake
+
+    def _omission(self, mistake: Mistake) -> Mistake:
+        self.omissions.append(warning := replace(mistake, severity="warning"))
+        return warning
 
     def access(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
         """In a run these cost one refused call, so they keep none from starting."""
@@ -132,6 +191,8 @@ class Checker:
             yield visit.mistake("behavior", str(error))
 
     def models(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        if agent.inherits_model and visit.below_a_model:
+            return
         try:
             for model in self.host.choose_models(agent.model, self.terms):
                 self.host.require(model)
@@ -139,7 +200,7 @@ class Checker:
                     require_price(model)
         except ConfigError as error:
             named = model_names(agent.model, self.host.parts)
-            own = not self.terms.model and any(name not in TIERS for name in named)
+            own = not self.terms.model and not all(map(is_relative, named))
             yield (
                 visit.mistake("model", str(error))
                 if own
@@ -149,8 +210,10 @@ class Checker:
     def _of_agent(self, visit: Visit) -> Iterator[Mistake]:
         agent = visit.agent
         if isinstance(agent, ModelAgent):
-            for tool in agent.toolset:
-                yield from self.tool(visit, tool) if isinstance(tool, str) else ()
+            for warning in visit.source.warnings if visit.source else ():
+                yield from map(self._omission, mistakes_of(warning))
+            yield from self.tools(visit, agent)
+            yield from self.skills(visit, agent)
             yield from self.access(visit, agent)
             yield from self.behavior(visit, agent)
             yield from self.models(visit, agent)
@@ -168,7 +231,7 @@ class Checker:
                 yield visit.mistake(each.text, each.message, each.under, severity)
             # A person must not silently take the place of an agent whose file is broken.
             asks = any(step.agent == MANUAL_REVIEW for step in agent.spec.steps())
-            if asks and self.is_broken(MANUAL_REVIEW):
+            if asks and self.host.registry.is_broken(MANUAL_REVIEW):
                 yield from self.missing(visit, "agent", MANUAL_REVIEW)
 
     def _find(self, wanted: Agent | str) -> Agent | None:
@@ -210,7 +273,7 @@ def check_correction(host: Host, asked: Approval, arguments: Arguments) -> None:
     if asked.tool is None:
         raise ConfigError(f"approval {asked.id} is not about a tool, so it has no arguments")
     agent = host.registry.find(asked.agent)
-    own = agent.toolset if isinstance(agent, ModelAgent) else []
+    own = agent.toolset.wanted if isinstance(agent, ModelAgent) else []
     tools = host.registry.tools | {tool.name: tool for tool in own if isinstance(tool, Tool)}
     # A gate's tool is another framework's, whatever its name.
     if asked.kind != "gate" and (tool := tools.get(asked.tool)) and tool.check:

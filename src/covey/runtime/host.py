@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from fnmatch import fnmatchcase
 
 from covey.adapters.roster import LiveAdapters
-from covey.agents.model import PRESETS
+from covey.agents.model import INHERIT, PRESETS
 from covey.core.context import Context, frame_of
 from covey.core.errors import ConfigError, StepError, unknown
 from covey.core.events import Terms
@@ -45,6 +45,7 @@ class Host:
         self.operate = State(
             parts.store, parts.secrets, settings.limits, settings.blackboards, parts.recall
         ).operate
+        self._warnings: set[str] = set()
 
     async def aclose(self) -> None:
         async with AsyncExitStack() as stack:
@@ -68,7 +69,10 @@ class Host:
     def choose_models(self, own: ModelLike | None, terms: Terms) -> list[Model]:
         names: list[str] = []
         for name in terms.model or model_names(own, self.parts) or terms.default_model:
-            names += self._of_tier(name, terms.default_model) if name in TIERS else [name]
+            if name == INHERIT:
+                names += terms.default_model
+            else:
+                names += self._of_tier(name, terms.default_model) if name in TIERS else [name]
         if not names:
             raise ConfigError(NO_MODEL)
         return [self.model(name) for name in dict.fromkeys(names)]
@@ -81,7 +85,7 @@ class Host:
 
     def require(self, model: Model) -> None:
         """Raise if something that a call of `model` needs, such as a key, is missing."""
-        if model.name not in self.parts.own_models:
+        if model.name not in self.parts.own_models and not self.parts.only_submits:
             self.models.require(model.name)
 
     def default_model(self) -> list[str]:
@@ -97,7 +101,9 @@ class Host:
             raise ConfigError(unknown("tool", name, offered))
         return offered[name]
 
-    async def tools(self, wanted: Sequence[Tool | str], ctx: Context) -> list[Tool]:
+    async def tools(
+        self, wanted: Sequence[Tool | str], ctx: Context, *, optional: bool = False
+    ) -> list[Tool]:
         found: list[Tool] = []
         for each in wanted:
             if isinstance(each, Tool):
@@ -106,9 +112,25 @@ class Host:
                 found += await self._offered(each, ctx)
             elif "*" in each:
                 found += await self._matching(each, ctx)
-            else:
+            elif not optional or await self._exists(each, ctx):
                 found.append(await self.tool(each, ctx))
         return list(dict.fromkeys(found))
+
+    async def _exists(self, name: str, ctx: Context) -> bool:
+        """One in a broken file does, so that asking for it gives that file's error."""
+        if name in self.registry.tools or self.registry.is_broken(name):
+            return True
+        if (server := self._server_of(name)) is None:
+            return False  # The check before the run has warned of it.
+        if name not in (offered := [tool.name for tool in await self._offered(server, ctx)]):
+            self.warn(f'agent "{ctx.agent}": {unknown("tool", name, offered)}')
+        return name in offered
+
+    def warn(self, message: str) -> None:
+        """Once, and not for each row of a batch."""
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.warning("%s", message)
 
     async def _matching(self, pattern: str, ctx: Context) -> list[Tool]:
         tools = list(self.registry.tools.values())
@@ -147,6 +169,11 @@ class Host:
         return (
             name in self.registry.tools or any(servers) or any(own) or bool(self._server_of(name))
         )
+
+
+def is_relative(model: str) -> bool:
+    """Whether this name stands for another model, depending on the settings or the caller."""
+    return model in (*TIERS, INHERIT)
 
 
 def model_names(given: ModelLike | None, parts: Parts) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cache
@@ -17,13 +18,12 @@ from covey.core.middleware.budget import require_price
 from covey.core.tool import Tool
 from covey.models.catalogue import successor
 from covey.models.providers import Provider, resolve
-from covey.models.settings import TIERS
 from covey.project.load import salvage_project
 from covey.project.problems import Mistake, Severity, mistakes_of
 from covey.project.source import Source
 from covey.runtime import access_checks
 from covey.runtime.checks import Checker, Visit
-from covey.runtime.host import Host, model_names
+from covey.runtime.host import Host, is_relative, model_names
 from covey.runtime.runtime import Runtime, engine_of
 
 # The others serve whatever their user has deployed, or models that change by the day.
@@ -33,9 +33,15 @@ _NO_MODEL = "no model is set. Set a provider's key, or `model:` in covey.yaml; s
 Verdict = tuple[Severity, str]
 
 
-async def check_project(folder: Path) -> list[Mistake]:
+async def check_project(folder: Path, *, strict: bool = False) -> list[Mistake]:
+    """With `strict`, a warning about the files is an error. One about this machine is not."""
     async with inspecting(folder) as inspection:
-        return inspection.findings()
+        return [
+            replace(each, severity="error")
+            if strict and each.message not in inspection.lacks
+            else each
+            for each in inspection.findings()
+        ]
 
 
 @asynccontextmanager
@@ -46,7 +52,7 @@ async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator
     async with Runtime(**project.keywords) as runtime:
         engine = await engine_of(runtime)
         host = engine.host
-        host.registry.problems, host.registry.sources = project.problems, project.sources
+        host.registry.learn(project)
         listings = await asyncio.gather(*(tools_of(host, name) for name in host.mcp.names))
         servers = dict(zip(host.mcp.names, listings, strict=True))
         chains = await access_checks.chain_mistakes(engine.trust, host, settings)
@@ -82,16 +88,20 @@ class Inspection(Checker):
         self._providers = resolve(parts.settings.providers, parts.env, parts.api_keys)
         self._verdict: Callable[[str], Verdict | None] = cache(self._judge)
         self._uncallable: set[str] = set()
+        self.lacks = {_NO_MODEL}
+        """The messages about what another machine may have: a key, a variable, a program."""
 
     def findings(self) -> list[Mistake]:
         """By file and line, each once."""
         found = [each for p in self.host.registry.problems for each in mistakes_of(p.message)]
+        found += [each for text in self._settings.warnings for each in mistakes_of(text, "warning")]
         for name in self._settings.value["model"]:
             if verdict := self._verdict(name):
                 found.append(self._in_settings(name, "model", *verdict))
         for name, offered in self.servers.items():
             if isinstance(offered, CoveyError):
                 message = f"the tools of {name} were not checked: {offered}"
+                self.lacks.add(message)
                 found.append(self._in_settings(name, "mcp_servers", "warning", message))
         found += self._unset_variables()
         found += self._chain_mistakes
@@ -110,11 +120,12 @@ class Inspection(Checker):
                     target.require_variables(self.host.parts.env)
             except ConfigError as error:
                 visit = Visit(agent, self.host.registry.sources.get(name), capped=False)
+                self.lacks.add(str(error))
                 yield visit.mistake(name, str(error), severity="warning")
 
     def missing(self, visit: Visit, what: str, name: str) -> Iterator[Mistake]:
         registry = self.host.registry
-        if self.is_broken(name) or self._is_lost(name):
+        if registry.is_broken(name) or self._is_lost(name):
             return
         listed = (offered for offered in self.servers.values() if isinstance(offered, list))
         tools = [*registry.tools, *self.servers, *(tool for each in listed for tool in each)]
@@ -133,8 +144,14 @@ class Inspection(Checker):
             message = f'"{name}" matches no tool. See `covey tools`.'
             yield visit.mistake(name, message, ["tools"], "warning")
 
+    def unknown_tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+        if self.host.may_have_tool(name):  # Its server has been asked by now.
+            yield from self.tool(visit, name)
+        elif not self._is_lost(name):
+            yield from super().unknown_tool(visit, name)
+
     def access(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
-        own = [tool for tool in agent.toolset if isinstance(tool, Tool)]
+        own = [tool for tool in agent.toolset.wanted if isinstance(tool, Tool)]
         yield from access_checks.declaration_mistakes(self.host, own, self._settings.lost)
         listed = (offered for offered in self.servers.values() if isinstance(offered, list))
         remote = [tool for each in listed for tool in each]
@@ -145,7 +162,7 @@ class Inspection(Checker):
             yield from super().behavior(visit, agent)
 
     def models(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
-        own = [name for name in model_names(agent.model, self.host.parts) if name not in TIERS]
+        own = [name for name in model_names(agent.model, self.host.parts) if not is_relative(name)]
         if not (own or self.terms.default_model or "model" in self._settings.lost):
             yield Mistake(None, None, "warning", _NO_MODEL)
         for name in own or self.terms.default_model:
@@ -171,6 +188,7 @@ class Inspection(Checker):
         except ConfigError as error:
             if name not in self._uncallable:  # Once, and not for each of a thousand agents.
                 self._uncallable.add(name)
+                self.lacks.add(str(error))
                 yield "error" if own and self._needs_keys else "warning", str(error)
 
     def _judge(self, name: str) -> Verdict | None:
@@ -208,8 +226,8 @@ class Inspection(Checker):
         settings = self._settings
         if key == "model" and word not in settings.value["model"]:  # From the environment.
             return Mistake(None, None, severity, message)
-        if key == "mcp_servers" and word not in settings.value["mcp_servers"]:
-            return Mistake(".mcp.json", None, severity, message)
+        if file := settings.value["elsewhere"].get((key, word)):
+            return Mistake(file, None, severity, message)
         return next(mistakes_of(f"{settings.mention(word, [key])}: {message}", severity))
 
 

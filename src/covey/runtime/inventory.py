@@ -9,6 +9,7 @@ from covey.core.protocols import Agent, traits_of
 from covey.core.tool import Tool
 from covey.core.values import Json
 from covey.patterns.graph import chart_of
+from covey.runtime.checks import warn_of_unknown_tools
 from covey.runtime.host import Host
 
 logger = logging.getLogger("covey")
@@ -20,6 +21,7 @@ async def list_agents(host: Host) -> list[Json]:
         name: (agent.description, traits_of(agent).kind, _tool_names(host, agent))
         for name, agent in host.agents.items()
     }
+    warn_of_unknown_tools(host)
     roster = host.registry.roster
     for name in roster.added:
         offered = roster.built[name].agents() if name in roster.built else {"*": "(deferred)"}
@@ -78,9 +80,13 @@ def _described(tool: Tool, source: str) -> Json:
 
 
 def _tool_names(host: Host, agent: Agent) -> list[str]:
+    if not isinstance(agent, ModelAgent):
+        return []
     known = [*host.registry.tools, *(f"{server}.*" for server in host.mcp.names)]
     names: list[str] = []
-    for wanted in agent.tool_names if isinstance(agent, ModelAgent) else ():
+    for wanted in agent.toolset.names:
         matching = [name for name in known if fnmatchcase(name, wanted)]
-        names += matching or [wanted]
-    return list(dict.fromkeys(names))
+        # No server is asked here, so the name of a server's tool is taken on trust.
+        may_exist = "." in wanted or wanted in host.mcp.names or not agent.ignore_unknown_tools
+        names += matching or [wanted] * may_exist
+    return [name for name in dict.fromkeys(names) if not agent.toolset.withholds(name)]

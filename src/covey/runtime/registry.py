@@ -1,6 +1,7 @@
 """The agents and tools of a runtime, by name."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -19,7 +20,9 @@ from covey.core.protocols import Agent, Traits, traits_of
 from covey.core.tool import Tool
 from covey.core.values import decode
 from covey.patterns.catalogue import restored
-from covey.project.built_in import ROLES, SUPERVISOR, shipped
+from covey.project.built_in import CODER, ROLES, SUPERVISOR, shipped
+from covey.project.load import Project
+from covey.project.naming import ambiguous
 from covey.project.problems import Problem
 from covey.project.source import Source
 from covey.tools.function import function_tool
@@ -40,11 +43,24 @@ class Registry:
         """Files that could not be loaded. Each stops only what needs it."""
         self.sources: dict[str, Source] = {}
         """Where the agents that came from files are defined, by name."""
+        self.aliases: dict[str, list[str]] = {}
+        """The agents that another name may stand for. With several, it is ambiguous."""
         self.own_tools: dict[str, Tool] = {}
 
     @cached_property
     def tools(self) -> dict[str, Tool]:
         return self.builtin_tools() | self.own_tools
+
+    def learn(self, project: Project) -> None:
+        """All that a project has to say besides its agents and tools."""
+        self.problems, self.sources = project.problems, project.sources
+        self.aliases = project.aliases
+        self.built_in[GENERAL.name] = GENERAL
+        self.built_in.pop(CODER, None)
+        for agent in (GENERAL, shipped(CODER)) if project.instructions else ():
+            assert isinstance(agent, ModelAgent)
+            instructions = f"{agent.instructions}\n\n{project.instructions}"
+            self.built_in[agent.name] = replace(agent, instructions=instructions)
 
     def add(self, given: AgentLike, name: str | None = None) -> Agent:
         """Register an agent, and the delegates that it was given as objects."""
@@ -105,7 +121,8 @@ class Registry:
         """Models delegate by name. A workflow calls its own objects, so those need none."""
         for member in traits_of(agent).members:
             if not isinstance(member, str):
-                (self.add if isinstance(agent, ModelAgent) else self._add_delegates)(member)
+                by_name = isinstance(agent, ModelAgent) or traits_of(member).kind == "pool"
+                (self.add if by_name else self._add_delegates)(member)
 
     def add_tool(self, given: Tool | Callable[..., Any]) -> None:
         tool = given if isinstance(given, Tool) else function_tool(given)
@@ -127,18 +144,25 @@ class Registry:
             return found
         if name in (SUPERVISOR, *ROLES):
             return shipped(name)
+        if self.is_broken(name):
+            return None
+        if meanings := self.aliases.get(name):
+            return self.agents.get(meanings[0]) if len(meanings) == 1 else None
         try:
-            return None if self._is_broken(name) else self.router.find(name)
+            return self.router.find(name)
         except ConfigError:  # `missing` says why.
             return None
 
-    def _is_broken(self, name: str) -> bool:
+    def is_broken(self, name: str) -> bool:
         return any(name in problem.names for problem in self.problems)
 
     def entry(self, name: str) -> str:
         """What a person means who runs `name`. In a file, a built-in agent needs its prefix."""
-        own = name in self.agents or self._is_broken(name)
-        return SUPERVISOR if f"covey:{name}" == SUPERVISOR and not own else name
+        if name in self.agents or self.is_broken(name):
+            return name
+        if meanings := self.aliases.get(name):
+            return meanings[0] if len(meanings) == 1 else name
+        return SUPERVISOR if f"covey:{name}" == SUPERVISOR else name
 
     def agent(self, wanted: Agent | str, definition: str | None = None) -> Agent:
         today = self.find(wanted) if isinstance(wanted, str) else self._adapted(wanted)
@@ -160,6 +184,8 @@ class Registry:
         return next(known, None) or self._foreign(given, None) or given
 
     def unknown_agent(self, name: str) -> str:
+        if len(meanings := self.aliases.get(name, ())) > 1:
+            return ambiguous(name, meanings)
         try:
             self.router.find(name)
         except ConfigError as error:

@@ -8,7 +8,14 @@ from pathlib import Path
 from covey.core.errors import ConfigError
 from covey.core.events import Terms
 from covey.core.threads import invoke
-from covey.project.discovery import agent_files, python_files, workflow_files
+from covey.project.discovery import (
+    INSTRUCTIONS_FILE,
+    agent_files,
+    python_files,
+    skill_files,
+    workflow_files,
+)
+from covey.project.json_settings import JSON_SETTINGS
 from covey.project.load import Project, load_project
 from covey.project.problems import Problem, mistakes_of
 from covey.project.python import Importer
@@ -17,7 +24,7 @@ from covey.runtime.host import Host
 from covey.runtime.registry import Registry
 
 # These set up connections and guards, which runs under way depend on.
-_SETTINGS = ("covey.yaml", "covey.yml", ".mcp.json", ".env")
+_SETTINGS = ("covey.yaml", "covey.yml", ".mcp.json", ".env", *JSON_SETTINGS)
 
 Stamps = dict[Path, tuple[int, int, int]]
 
@@ -56,9 +63,10 @@ class Reloader:
         return True
 
     def _look(self) -> Stamps:
-        paths = [self._folder / name for name in _SETTINGS]
+        paths = [self._folder / name for name in (*_SETTINGS, INSTRUCTIONS_FILE)]
         with contextlib.suppress(ConfigError):
-            paths += [*agent_files(self._folder), *workflow_files(self._folder)]
+            paths += agent_files(self._folder, self._project.agent_folders)
+            paths += [*workflow_files(self._folder), *skill_files(self._folder)]
             paths += [*python_files(self._folder), *python_files(self._folder, nested=True)]
         stamps = {}
         for path in paths:
@@ -92,8 +100,10 @@ class Reloader:
         registry.replace(
             kept | new.agents, (registry.own_tools if python_is_broken else {}) | new.own_tools
         )
+        aliases = {alias: names for alias, names in registry.aliases.items() if names[0] in kept}
+        registry.learn(project)
         registry.sources = {n: s for n, s in sources.items() if n in kept} | project.sources
-        registry.problems = project.problems
+        registry.aliases = aliases | project.aliases
         self._swap_hooks(project)
         self._project = project
         for name, problem in self._unsound(new.agents).items():
@@ -112,7 +122,7 @@ class Reloader:
         ]
 
     def _unsound(self, names: Iterable[str]) -> dict[str, Problem]:
-        """Those whose files read well, but name an agent or a tool that does not exist."""
+        """Those whose files read well, but name something that does not exist."""
         terms, found = Terms(default_model=self._host.default_model()), {}
         for name in names:
             source = self._registry.sources.get(name)

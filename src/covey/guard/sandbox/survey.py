@@ -91,6 +91,9 @@ def own_paths(workspace: Workspace, *, modules: bool) -> list[Path]:
     if project:
         entries = [project / entry for entry in own_files.ENTRIES]
         paths += [*entries, *(entry.resolve() for entry in entries)]
+        # These are often links and often absent, which should cost no question and no placeholder.
+        instructions = (project / entry for entry in own_files.INSTRUCTIONS)
+        paths += [each.resolve() for each in instructions if each.exists()]
         paths += own_files.modules_of(project) if modules else ()
         if own_files.own_depth(".", root, project) is not None:
             paths.append(root)

@@ -1,0 +1,83 @@
+"""MCP servers as Claude Code, VS Code, Copilot, Cursor and Cline write them."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, TypeAdapter
+
+from covey.core.errors import ConfigError, unknown
+from covey.core.values import Json, map_text
+from covey.project.source import Source
+from covey.tools.mcp import McpServerSettings
+
+MCP_FILE = ".mcp.json"
+
+_WRAPPERS = ("mcpServers", "servers")
+_KEYS = {"serverUrl": "url", "httpUrl": "url", "transport": "type", "transportType": "type"}
+_TYPES = {"local": "stdio", "streamableHttp": "http", "streamable_http": "http"}
+# MCP tools need no approval here to begin with, and the others are labels.
+_IDLE = ("autoApprove", "alwaysAllow", "trust", "name", "version", "gallery", "dev", "source")
+_UNRESTRICTED = {"tools": ["*"], "disabledTools": [], "disabled": False, "enabled": True}
+_EDITORS_VARIABLE = re.compile(r"\$\{(?:(env|input):([\w.-]+)|(workspaceFolder|userHome))\}")
+
+
+def is_comment(key: str) -> bool:
+    return key.startswith(("_comment", "_note", "$schema", "$comment", "//"))
+
+
+def servers_in(file: Source) -> Source:
+    """The part of a file that lists the servers."""
+    keys = list(file.value) if isinstance(file.value, dict) else []
+    wrappers = [key for key in _WRAPPERS if key in keys]
+    if len(wrappers) > 1:
+        raise ConfigError(f'{file.at("servers")}: move these under "mcpServers". Keep one list.')
+    if wrappers:
+        return file.within(wrappers[0])
+    if keys == ["mcp"] and not {"command", "url"} & {*(file.value["mcp"] or ())}:
+        return servers_in(file.within("mcp"))
+    if wrong := next((key for key in keys if re.fullmatch(r"(?i)mcp.?servers?", key)), None):
+        raise ConfigError(f"{file.at(wrong)}: {unknown('key', wrong, ['mcpServers'])}")
+    return file
+
+
+def _in_use(servers: Json) -> Json:
+    if not isinstance(servers, dict):
+        return {} if servers is None else servers
+    return {
+        name: _translated(server) if isinstance(server, dict) else server
+        for name, server in servers.items()
+        if not (is_comment(name) or (name == "inputs" and isinstance(server, list)))
+        if not (isinstance(server, dict) and _is_off(server))
+    }
+
+
+def _is_off(server: dict[str, Json]) -> bool:
+    return server.get("disabled") is True or server.get("enabled") is False
+
+
+def _translated(server: dict[str, Json]) -> Json:
+    """A list of tools is a restriction that covey would not keep, so it stays to be refused."""
+    kept = {
+        key if _KEYS.get(key) in server else _KEYS.get(key, key): value
+        for key, value in server.items()
+        if not (value is None or is_comment(key) or key in _IDLE)
+        if _UNRESTRICTED.get(key) != value
+    }
+    if isinstance(kind := kept.get("type"), str):
+        kept["type"] = _TYPES.get(kind, kind)
+    return map_text(kept, lambda text: _EDITORS_VARIABLE.sub(_variable, text))
+
+
+def _variable(found: re.Match[str]) -> str:
+    """What an editor would ask for comes from the environment: `${input:api-key}` is API_KEY."""
+    kind, name, place = found.groups()
+    if place:
+        return "." if place == "workspaceFolder" else "${HOME}"
+    return "${" + (name if kind == "env" else re.sub(r"\W", "_", name).upper()) + "}"
+
+
+Servers = Annotated[dict[str, McpServerSettings], BeforeValidator(_in_use)]
+
+
+def mcp_servers(value: Any) -> dict[str, McpServerSettings]:
+    return {} if value == {} else TypeAdapter(Servers).validate_python(value)

@@ -1,0 +1,63 @@
+"""The names under which agents from Markdown files are found."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+from unicodedata import normalize
+
+from covey.agents.model import ModelAgent
+from covey.project.discovery import stem_of
+from covey.project.source import Source
+
+
+class Written(NamedTuple):
+    agent: ModelAgent
+    source: Source
+
+    @property
+    def stem(self) -> str:
+        return stem_of(Path(self.source.name))
+
+    @property
+    def path(self) -> str:
+        """Of its file, without the ending."""
+        return f"{self.source.name.rpartition('/')[0]}/{self.stem}"
+
+
+def told_apart(
+    found: Sequence[Written], others: Collection[str]
+) -> tuple[list[Written], dict[str, list[str]]]:
+    """The agents, and what each alias may mean: a file's stem, or a name that files share.
+
+    Files that share a name are each called by their path. The `others` are the names of agents
+    that are not files, and a clash with one of those is left for the loader to refuse.
+    """
+    namesakes = defaultdict(list)
+    for each in found:
+        namesakes[each.agent.name].append(each)
+    named: list[Written] = []
+    aliases: dict[str, list[str]] = {}
+    for name, group in namesakes.items():
+        if len(group) == 1 or name in others:
+            named += group
+            continue
+        paths = [each.path for each in group]
+        aliases[name] = paths if len({*paths}) == len(paths) else [e.source.name for e in group]
+        for (agent, source), path in zip(group, aliases[name], strict=True):
+            warning = f"{source.at('name')}: {ambiguous(name, aliases[name])}"
+            source = replace(source, warnings=(*source.warnings, warning))
+            named.append(Written(replace(agent, name=path), source))
+    for each in named:
+        # macOS may store an accent as a character of its own, which is not how people type it.
+        typed = (normalize("NFC", text) for text in (each.stem, each.agent.name))
+        for alias in {each.stem, *typed} - {each.agent.name}:
+            if alias not in namesakes and alias not in others:
+                aliases.setdefault(alias, []).append(each.agent.name)
+    return named, aliases
+
+
+def ambiguous(name: str, meanings: Iterable[str]) -> str:
+    listed = " or ".join(f'"{each}"' for each in meanings)
+    return f'the agent "{name}" is ambiguous. Write {listed}, or rename one.'

@@ -1,0 +1,169 @@
+"""The names that Claude Code and GitHub Copilot have for tools, as covey's."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from covey.guard.rules import Rule
+from covey.tools import delegate, skill
+from covey.tools.builtin import BUILTIN_NAMES
+
+MAPPING = {
+    "read": "readFile view NotebookRead",
+    "list": "LS listDirectory",
+    "grep": "textSearch usages",
+    "glob": "fileSearch",
+    "read list grep glob": "search codebase",
+    "write": "createFile createDirectory create",
+    "edit": "MultiEdit",
+    "write edit": "editFiles",
+    "shell": "Bash PowerShell execute runCommands runInTerminal terminal terminalCommand",
+    "web_fetch": "WebFetch fetch",
+    "web_search": "WebSearch",
+    "web_fetch web_search": "web",
+    "todowrite": "todo todos TaskCreate TaskUpdate",
+    "delegate": "Task Agent runSubagent custom-agent",
+    "skill": "Skill",
+    # What these do is part of another tool here, or needs none.
+    "": "BashOutput KillBash KillShell TaskOutput TaskStop TaskGet TaskList TodoRead think "
+    "getTerminalOutput awaitTerminal killTerminal terminalLastCommand terminalSelection",
+}
+"""Other programs' names, by covey's. None maps to a tool that can do more than it could."""
+
+# Copilot writes a tool by itself, or after its set: `codebase` is `search/codebase`.
+_SETS = ("read", "edit", "search", "execute", "web", "agent", "todo", "vscode", "runcommands")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[_-]", "", name).lower()
+
+
+_OURS = {_plain(name): [name] for name in BUILTIN_NAMES} | {
+    _plain(name): ours.split() for ours, theirs in MAPPING.items() for name in theirs.split()
+}
+
+
+def entries_of(given: Any) -> Any:
+    """A list, or text with commas or else spaces. YAML itself parts `[Agent(a, b)]` in two."""
+    if given is None:  # `tools:` with nothing after it must not mean all of them.
+        return []
+    if isinstance(given, str):
+        parts = list(_split(given, ","))
+        return parts if len(parts) != 1 else list(_split(given, " \t\n"))
+    if isinstance(given, list) and all(isinstance(each, str) for each in given):
+        return list(_split(", ".join(given), ","))
+    return given
+
+
+def _split(text: str, separators: str) -> Iterator[str]:
+    """Not within brackets."""
+    depth = start = 0
+    for found in re.finditer(f"[(){separators}]", text):
+        depth = max(0, depth + {"(": 1, ")": -1}.get(found[0], 0))
+        if not depth and found[0] in separators:
+            yield from filter(None, [text[start : found.start()].strip()])
+            start = found.end()
+    yield from filter(None, [text[start:].strip()])
+
+
+@dataclass(slots=True)
+class Translation:
+    tools: list[str] = field(default_factory=list)
+    agents: list[str] | None = None
+    """From `Agent(a, b)`."""
+    skills: list[str] | None = None
+    """From `Skill(a)`."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    faults: list[tuple[str, str]] = field(default_factory=list)
+    """Each entry that could not be read, with what became of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    """A project's own tools and servers keep their names, whatever those mean elsewhere."""
+
+    tools: Collection[str] = ()
+    servers: Collection[str] = ()
+    is_copilots: bool = False
+    """In Copilot's files `edit` is a set of tools, which can also create a file."""
+
+    def given(self, entries: Iterable[str]) -> Translation:
+        """An entry whose pattern cannot be read gives nothing."""
+        found = Translation()
+        for entry, tool, patterns in self._read(entries, found):
+            if any(patterns) and tool == delegate.NAME:
+                found.agents = [*(found.agents or ()), *patterns]
+            elif any(patterns) and tool == skill.NAME:
+                found.skills = [*(found.skills or ()), *(p.removesuffix(" *") for p in patterns)]
+            elif patterns:
+                found.tools += _rules(entry, tool, patterns, found, f"so it gives no {tool}")
+                continue
+            found.tools.append(tool)
+        found.tools = list(dict.fromkeys(found.tools))
+        return found
+
+    def taken(self, entries: Iterable[str]) -> Translation:
+        """An entry whose pattern cannot be read takes the whole tool away."""
+        found = Translation()
+        words = (word for entry in entries for word in _split(entry, " \t\n"))
+        for entry, tool, patterns in self._read(words, found):
+            rules = _rules(entry, tool, patterns, found, f"so all of {tool} is disallowed")
+            found.tools += rules or [tool]
+        return found
+
+    def _read(
+        self, entries: Iterable[str], found: Translation
+    ) -> Iterator[tuple[str, str, list[str]]]:
+        """Each entry with a tool that it names, and its patterns. An empty one is unreadable."""
+        for entry in entries:
+            name, bracket, rest = entry.partition("(")
+            inside = list(_split(rest[:-1], ",")) if rest.endswith(")") else []
+            for tool in self._tools_called(name.strip()):
+                found.spellings.setdefault(tool, entry)
+                patterns = [_pattern(tool, each) for each in inside] or [""]
+                yield entry, tool, patterns if bracket and patterns != ["*"] else []
+
+    def _tools_called(self, name: str) -> list[str]:
+        if name in self.tools or name in self.servers:
+            return [name]
+        if name.startswith("mcp__"):
+            return [self._of_server(name.removeprefix("mcp__"))]
+        group, slash, member = name.rpartition("/")
+        if slash and (group in self.servers or group.lower() not in _SETS):
+            return [f"{group}.{member}"]
+        called = group if member == "*" and slash else member
+        if called == "edit" and (slash or self.is_copilots):
+            called = "editFiles"
+        if any(name.startswith(f"{server}__") for server in self.servers):
+            return [self._of_server(name)]
+        return _OURS.get(_plain(called), [name])
+
+    def _of_server(self, name: str) -> str:
+        for server in sorted(self.servers, key=len, reverse=True):
+            spelt = re.sub(r"[^\w-]", "_", server)
+            if name == spelt or name.startswith(f"{spelt}__"):
+                return f"{server}.{name[len(spelt) + 2 :] or '*'}"
+        server, _, tool = name.partition("__")
+        return f"{server}.{tool or '*'}"
+
+
+def _pattern(tool: str, written: str) -> str:
+    if tool == "web_fetch":
+        return written.removeprefix("domain:")
+    if tool in ("shell", skill.NAME):
+        return re.sub(r":\s*\*$", " *", written).strip()
+    # One slash stands for the top of the project, and two for that of the disk.
+    return re.sub(r"^/(?!/)", "", written)
+
+
+def _rules(
+    entry: str, tool: str, patterns: list[str], found: Translation, outcome: str
+) -> list[str]:
+    try:
+        if "" in patterns:
+            raise ValueError("it should be a name with a pattern, such as Bash(git diff:*)")
+        return [Rule.parse("allow", f"{tool}({each})").text for each in patterns]
+    except ValueError as error:
+        found.faults.append((entry, f'"{entry}" cannot be read, {outcome}: {error}'))
+        return []

@@ -1,0 +1,94 @@
+"""`skill`: instructions that a model loads when it needs them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from covey.core.context import Context
+from covey.core.errors import ToolError, unknown
+from covey.core.limits import MB
+from covey.core.tool import Tool
+from covey.core.values import clip
+from covey.guard.bounds import workspace_of
+from covey.guard.decisions import Refusal
+from covey.guard.workspace import Workspace
+from covey.tools.function import function_tool
+from covey.tools.textfile import explained, legible, open_text
+
+NAME = "skill"
+LARGEST_FILE = 4 * MB
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+    instructions: str
+    folder: Path
+    by_name_only: bool = False
+    """No glob stands for it."""
+
+    def is_meant_by(self, wanted: str) -> bool:
+        return wanted in (self.name, self.folder.name) or (
+            not self.by_name_only and fnmatchcase(self.name, wanted)
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SkillTool(Tool):
+    """The tool as lists show it. `among` makes the one that an agent gets."""
+
+    skills: Sequence[Skill]
+
+    def among(self, wanted: Iterable[str]) -> "SkillTool":
+        return skill_tool([each for each in self.skills if any(map(each.is_meant_by, wanted))])
+
+
+def skill_tool(skills: Sequence[Skill]) -> SkillTool:
+    known = {each.name: each for each in skills}
+
+    def skill(name: str, ctx: Context, file: str = "") -> str:
+        """Load a skill's instructions. Do so before you start on a task that it describes.
+
+        Args:
+            name: The skill's name.
+            file: To read a file that the instructions mention: its path in the skill's folder.
+        """
+        if name not in known:
+            raise ToolError(unknown("skill", name, known), kind="arguments")
+        workspace = workspace_of(ctx)
+        return _file(known[name], file, workspace) if file else _opening(known[name], workspace)
+
+    base = function_tool(skill, read_only=True)
+    listed = "\n".join(f"- {each.name}: {clip(each.description, 1024)}" for each in skills)
+    settings = {field.name: getattr(base, field.name) for field in fields(Tool)}
+    settings["description"] += f"\n\nSkills:\n{listed}"
+    return SkillTool(**settings, skills=skills)
+
+
+def _opening(skill: Skill, workspace: Workspace) -> str:
+    if not skill.folder.is_relative_to(workspace.root):
+        return skill.instructions
+    place = skill.folder.relative_to(workspace.root).as_posix()
+    return f"{skill.instructions}\n\n[This skill's folder is {place}.]"
+
+
+def _file(skill: Skill, name: str, workspace: Workspace) -> str:
+    """The folder may lie outside the workspace. Where it does not, the rules on reading hold."""
+    try:
+        path = Workspace(skill.folder).locate(name).path
+    except Refusal as refusal:
+        if refusal.rule != "workspace":
+            raise
+        raise Refusal(f"{name} is outside the folder of this skill.", "skill") from None
+    if path.is_relative_to(workspace.root):
+        place = workspace.locate(str(path))
+        for rule in workspace.rules:
+            if rule.restricts and rule.covers("read") and place.is_under(rule):
+                raise Refusal(f"the {rule} restricts {place.relative}.", rule.text)
+    with explained(name), open_text(path, name) as opened:
+        text = opened.read(LARGEST_FILE + 1)
+    if len(text) > LARGEST_FILE:
+        raise ToolError(f"{name} is over the limit of {LARGEST_FILE // MB} MB for a skill's file.")
+    return legible(text)

@@ -1,0 +1,140 @@
+"""Frontmatter that is not YAML is read as its author meant it, and never gives more tools."""
+
+import json
+import random
+import time
+
+import pytest
+
+from covey.core.errors import ConfigError
+from covey.project.markdown import Setting, agent_from, read_agent
+from tests.project.writing import agent, saved_somehow
+
+
+@pytest.fixture
+def read(tmp_path):
+    def one(data):
+        (path := tmp_path / "a.md").write_bytes(data)
+        return agent_from(*read_agent(path, "a.md"), "a", Setting(str))[0]
+
+    return one
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "Use when: asked",
+        "Ends with a colon:",
+        '"Quoted" at first',
+        "[draft]",
+        "[WIP] Sorts",
+        "{braces} and *stars*",
+        "@mentions and `code`",
+        "2024",
+        "One: two\n\n- a list\n- of things",
+        "For example:\nModel: any\nuser: hi\nuser: again",
+        "As in:\n<example>\ntools: Bash\nname: other\n</example>",
+    ],
+)
+def test_a_description_is_kept_whole(read, description):
+    found = read(agent("name: b", f"description: {description}", "tools: Read"))
+    assert (found.name, found.description, found.tools) == ("b", description, ["read"])
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [("'It's: here'", "It's: here"), ('"Say "hi""', 'Say "hi"'), ("|\n  One\nTwo", "One\nTwo")],
+)
+def test_quotes_and_block_signs_are_no_part_of_it(read, written, meant):
+    assert read(agent(f"description: {written}")).description == meant
+
+
+def test_only_a_description_goes_on_over_other_keys(read):
+    found = read(agent("name: b", "expertise: all", "description: a: b", "limits:", "  depth: 1"))
+    assert (found.name, found.description, found.limits.depth) == ("b", "a: b", 1)
+
+
+def test_a_very_long_description_is_read_quickly(read):
+    description = "Use when: asked. " * 20_000 + "\n<a>" * 20_000
+    started = time.process_time()
+    assert read(agent(f"description: {description}")).description == description
+    assert time.process_time() - started < 5
+
+
+@pytest.mark.parametrize(
+    ("written", "tools"),
+    [
+        ("*", ["*"]),
+        ("[*]", ["*"]),
+        ("\n  - *", ["*"]),
+        ("* # not Bash", ["*"]),
+        ("Read, Bash(git diff: *) # , Write", ["read", "shell(git diff *)"]),
+        ("[Read, 'Grep', mcp__a__*, *.b]", ["read", "grep", "a.*", "*.b"]),
+    ],
+)
+def test_lists_that_are_not_yaml(read, written, tools):
+    assert read(agent(f"tools: {written}")).tools == tools
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["description: a: b", "tools: Bash", "tools: Read"],
+        ["description: a: b", "tool: Read"],
+        ["description: a: b", "Tools: Read"],
+        ["description: a: b", "tools:Read"],
+        ["description: a: b", "  tools: Read"],
+        ["description: a: b", "blocked_tools: Bash"],
+        ["description: a: b", "disallowed-tools: Bash"],
+        ["description: a: b", " disallowedTools: Bash"],
+        ["description: a: b", "polcy: {deny: [shell]}"],
+        ["description: a: <example>", "tools: Read", "</example>"],
+        ['description: "open', "tools: Read", 'name: b"'],
+        ['color: "open', "tools: Read", 'name: b"'],
+        ["expertise: a: b", "  tools: Read"],
+        ["tools: [Read", "description: a: b"],
+        ["tools: Read", "  and: Bash"],
+    ],
+    ids=lambda lines: " / ".join(lines),
+)
+def test_what_could_be_a_restriction_is_never_taken_for_prose(read, lines):
+    with pytest.raises(ConfigError, match=r"^a\.md:\d+: "):
+        read(agent(*lines))
+
+
+PIECES = [*"\"'[]{}*&!|>%@`,:-é", ": ", " ", "word", "\\n", "\nuser: ", "\n\n", "\n- ", "<b>"]
+NAMES = {"Read": "read", "Grep": "grep", "MultiEdit": "edit", "Bash(ls:*)": "shell(ls *)"}
+
+
+def random_agent(chance):
+    description = f"Use: {''.join(chance.choices(PIECES, k=chance.randint(0, 12)))}."
+    names = chance.sample(sorted(NAMES), chance.randint(0, 3))
+    written = chance.choice(
+        [", ".join(names), " ".join(names), json.dumps(names), "".join(f"\n- {n}" for n in names)]
+    )
+    lines = ["name: café", f"description: {description}", f"tools: {written}", "color: red"]
+    chance.shuffle(lines)
+    return agent(*lines).decode(), description, [NAMES[name] for name in names]
+
+
+def test_random_agents_come_back_whole(read):
+    for seed in range(300):
+        text, description, tools = random_agent(chance := random.Random(seed))
+        found = read(saved_somehow(text, chance))
+        assert (found.name, found.description, found.tools) == ("café", description, tools), seed
+
+
+def test_random_damage_around_a_list_of_tools_never_adds_to_it(read):
+    pieces = [*PIECES, "\n", "\n ", "\t", "#", "\n---\n", "<example>", "</example>", "\nx: ", "? "]
+    loaded = 0
+    for seed in range(600):
+        chance = random.Random(seed)
+        above, below = ("".join(chance.choices(pieces, k=chance.randint(0, 4))) for _ in "ab")
+        key = chance.choice(["description", "name", "color", "other"])
+        try:
+            found = read(agent(f"{key}: {above}", "tools: Read", f"title: {below}"))
+        except ConfigError:
+            continue
+        loaded += 1
+        assert found.tools == ["read"], (seed, above, below)
+    assert loaded > 300

@@ -1,0 +1,185 @@
+import re
+import sys
+
+import pytest
+
+import covey
+from covey.project.tool_names import MAPPING
+from covey.testing import ScriptedModel, call
+from tests.guard.sandbox.conftest import UNCONFINED
+from tests.project.writing import agent
+from tests.support import ROOT, write_files
+from tests.tools.web.sites import serving
+
+SERVERS = {".mcp.json": '{"gh": {"command": "x"}, "my.docs/v2": {"command": "x"}}'}
+OPEN = {"yes": True, "policy": {"sandbox": UNCONFINED}}
+
+
+@pytest.mark.parametrize(
+    ("written", "tools"),
+    [
+        ("Read, LS, MultiEdit, WebFetch, TodoWrite", "read list edit web_fetch todowrite"),
+        ("Read Grep Bash(git diff:*)", "read grep shell"),
+        ("[Agent(a, b), Read]", "delegate read"),
+        ("Task, Bash, BashOutput, KillShell", "delegate shell"),
+        ("['web/fetch', 'execute/runInTerminal', 'read/readFile']", "web_fetch shell read"),
+        ("['edit/*', 'web', 'run_in_terminal']", "write edit web_fetch web_search shell"),
+        ("['read/problems', 'runTests', 'NotebookEdit', 'vscode/runCommand', 'all']", ""),
+        ("mcp__gh__list__all, mcp__gh, gh/get, gh__put", "gh.list__all gh.* gh.get gh.put"),
+        ("mcp__my_docs_v2__find, my.docs/v2/*", "my.docs/v2.find my.docs/v2.*"),
+        ("Bash(a | b), Read(//etc/**), Write(), Grep(src", ""),
+    ],
+)
+async def test_names(listed, written, tools):
+    agents = await listed(SERVERS | {"agents/a.md": agent(f"tools: {written}")})
+    assert agents["a"]["tools"] == tools.split()
+
+
+async def test_edit_can_create_files_only_where_copilot_says_so(listed):
+    names = ["agents/a.md", "agents/b.agent.md", ".github/agents/c.md"]
+    agents = await listed(dict.fromkeys(names, agent("tools: [edit]")))
+    assert [agents[name]["tools"] for name in "abc"] == [["edit"], *[["write", "edit"]] * 2]
+
+
+async def test_the_projects_own_names_come_first(listed):
+    def fetch():
+        """Ours."""
+
+    files = {
+        "tools/own.py": "import covey\n@covey.tool\ndef search(): ...",
+        ".mcp.json": '{"web": {"command": "x"}}',
+        "agents/a.md": agent("tools: search, fetch, web, web/fetch"),
+    }
+    agents = await listed(files, tools=iter([fetch]))
+    assert agents["a"]["tools"] == ["search", "fetch", "web", "web.fetch"]
+
+
+async def test_a_tool_in_a_broken_file_is_not_taken_for_another(refusal):
+    files = {
+        "tools/own.py": "import absent\ndef search(): ...",
+        "agents/a.md": agent("tools: search"),
+    }
+    assert (await refusal(files)).startswith("tools/own.py:1: ")
+
+
+def test_the_mapping_is_published():
+    page = (ROOT / "docs/existing-files.md").read_text(encoding="utf-8")
+    rows = [line.split("|")[1:3] for line in page.splitlines() if line.startswith("|")]
+    published = [[" ".join(re.findall("`(.*?)`", cell)) for cell in row] for row in rows]
+    assert [pair for pair in MAPPING.items() if list(pair) not in published] == []
+
+
+async def test_an_unknown_tool_is_warned_of_once_and_the_agent_runs_and_resumes(
+    load, caplog, tmp_path
+):
+    server = f'{{command: "{sys.executable}", args: ["{ROOT}/tests/tools/mcp_server.py"]}}'
+    files = {
+        "covey.yaml": f"mcp_servers: {{calc: {server}}}",
+        "agents/a.md": agent("tools: Write, Raed, mcp__gone__x, mcp__calc__ad, mcp__calc__add"),
+    }
+    model = ScriptedModel([*[call("write", path="x", content="")] * 2, "Done."])
+    runtime = load(files, model=model)
+    waiting = [await runtime.run("a") for _ in range(2)]
+
+    assert [tool.name for tool in model.requests[0].tools] == ["write", "calc__add"]
+    assert caplog.messages == [
+        'agents/a.md:2: unknown tool "Raed". Did you mean "read"?',
+        'agents/a.md:2: unknown tool "gone.x". There is no MCP server called "gone".',
+        'agent "a": unknown tool "calc.ad". Did you mean "calc.add"?',
+    ]
+    (tmp_path / "project-0/agents/a.md").unlink()
+    async with covey.Runtime.load(tmp_path / "project-0", model=model) as later:
+        assert (await later.approve(waiting[0].approvals[0].id)).result == "Done."
+
+
+async def test_a_scope_allows_its_commands_and_no_others(play):
+    commands = ["echo a", "pwd", "ls", "echo a; ls", "echo $(ls)", "echo a > b", "env echo a"]
+    files = {"agents/a.md": agent("tools: Bash(echo:*, pwd)")}
+
+    _, results = await play(files, *(call("shell", command=each) for each in commands), **OPEN)
+
+    refusal = "Error: this call is denied, since a has only shell(echo *), shell(pwd)"
+    assert [each == refusal for each in results] == [False] * 2 + [True] * 5
+
+
+async def test_a_scope_spares_no_question(load):
+    model = ScriptedModel([call("write", path="out/a", content="")])
+    runtime = load({"agents/a.md": agent("tools: Write(out/**)")}, model=model)
+    assert (await runtime.run("a")).status == "waiting"
+
+
+async def test_a_scope_is_about_one_tool_and_the_bare_name_lifts_it(play):
+    files = {"agents/a.md": agent("tools: Write(/out/**), Edit, Read(x), Read"), "b": "old"}
+    calls = [call("write", path=path, content="") for path in ("out/a", "out/../b")]
+    calls += [call("edit", path="b", old="old", new="new"), call("read", path="b")]
+
+    _, results = await play(files, *calls, yes=True)
+
+    assert ["denied" in each for each in results] == [False, True, False, False]
+    assert results[-1] == "new"
+
+
+async def test_a_redirect_does_not_leave_the_scope(play):
+    with serving() as site, serving() as other:
+        files = {"agents/a.md": agent(f"tools: WebFetch(domain:127.0.0.1:{site.port})")}
+        urls = [site.put("Hi"), site.redirect("/away", other.put("There"))]
+        calls = [call("web_fetch", url=url) for url in urls]
+
+        _, (here, away) = await play(files, *calls, policy={"allow": [site.rule, other.rule]})
+
+    assert (here, other.connections) == ("Hi", 0)
+    assert "outside the rule" in away
+
+
+@pytest.mark.parametrize(
+    "line", ["tools: Agent(b), Write(out/**)", "disallowedTools: Write, Edit, Bash, Agent(c)"]
+)
+async def test_an_agents_tools_say_nothing_of_its_delegates(load, tmp_path, line):
+    files = {"agents/a.md": agent(line), "agents/b.md": "Write.", "agents/c.md": "Idle."}
+    script = {
+        "a": [[call("delegate", agent=name, prompt="Go.") for name in "bc"], "Done."],
+        "b": [call("write", path="x", content="Hi"), "Written."],
+    }
+    model = ScriptedModel(script)
+
+    await load(files, model=model, yes=True).run("a")
+
+    model.assert_done()
+    assert (tmp_path / "project-0/x").read_text() == "Hi"
+    assert [each.is_error for each in model.requests[-1].messages[-2:]] == [False, True]
+
+
+async def test_disallowed_tools(play, caplog):
+    line = "disallowedTools: Write Edit, memory_*, Bash(rm:*), Read(~/x), Wirte, mcp__gh"
+    calls = call("shell", command="ls; rm x"), call("write", path="x", content="")
+
+    request, (removed, written) = await play({"agents/a.md": agent(line)}, *calls, **OPEN)
+
+    names = {tool.name for tool in request.tools}
+    assert names.isdisjoint(["write", "edit", "read", "memory_put"])
+    assert 'denied by the rule "shell(rm *)" of a' in removed
+    assert 'unknown tool "write"' in written
+    assert "so all of read is disallowed" in caplog.messages[0]
+    assert caplog.messages[1:] == ['agents/a.md:2: unknown tool "Wirte". Did you mean "write"?']
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize("line", ["disallowedTools: Write, Edit, Bash", "permissionMode: plan"])
+async def test_an_agent_that_may_not_write_cannot_by_running_code(play, tmp_path, line):
+    calls = [call("code_exec", code=f"open('{name}', 'w')") for name in ("old", "new")]
+    _, results = await play({"agents/a.md": agent(line), "old": "Kept."}, *calls)
+    assert all("Read-only" in each or "Permission" in each for each in results)
+    assert (tmp_path / "project-0/old").read_text() == "Kept."
+
+
+async def test_python_takes_the_same_patterns(tmp_path):
+    write_files(tmp_path, {"a": "One.", "b": "Two."})
+    model = ScriptedModel([[call("read", path=name) for name in "ab"], "Done."])
+    reader = covey.ModelAgent("r", tools=["read(a)", "g*"], disallowed_tools=["glob"], model=model)
+    async with covey.Runtime([reader], journal=":memory:") as runtime:
+        await runtime.run("r")
+
+    assert [tool.name for tool in model.requests[0].tools] == ["read", "grep"]
+    assert [each.is_error for each in model.requests[1].messages[-2:]] == [False, True]
+    with pytest.raises(covey.ConfigError, match="one command's words"):
+        covey.ModelAgent("r", tools=["shell(a | b)"])

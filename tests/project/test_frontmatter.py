@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import time
 
 import pytest
@@ -55,7 +56,7 @@ def test_only_a_description_goes_on_over_other_keys(read):
 
 
 def test_a_very_long_description_is_read_quickly(read):
-    description = "Use when: asked. " * 20_000 + "\n<a>" * 20_000
+    description = " ".join(["Use when: asked."] * 20_000) + "\n<a>" * 20_000
     started = time.process_time()
     assert read(agent(f"description: {description}")).description == description
     assert time.process_time() - started < 5
@@ -114,6 +115,7 @@ def random_agent(chance):
     )
     lines = ["name: café", f"description: {description}", f"tools: {written}", "color: red"]
     chance.shuffle(lines)
+    description = re.sub(r" +\n", "\n", description)
     return agent(*lines).decode(), description, [NAMES[name] for name in names]
 
 

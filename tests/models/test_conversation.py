@@ -220,3 +220,12 @@ async def test_a_call_can_be_cancelled_while_it_streams(rig, emulator, model):
     with pytest.raises(asyncio.CancelledError):
         await call
     await rig.sent(model)
+
+
+@pytest.mark.parametrize("model", FORMATS)
+async def test_what_was_sent_before_never_stands_in_for_other_messages(rig, model):
+    first, reply = Message("user", "First."), Message("assistant", "Reply.")
+    for texts in (["A."], ["A.", "B."], ["A.", "C."], ["D.", "C."], ["D."], []):
+        rounds = [each for text in texts for each in (reply, Message("user", text))]
+        seen = await rig.sent(model, first, *rounds)
+        assert [said.text for said in seen.messages] == [each.text for each in (first, *rounds)]

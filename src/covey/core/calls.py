@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from covey.core.limits import Retry
@@ -84,12 +83,12 @@ Middleware: TypeAlias = Callable[[Call, Proceed], Awaitable[Any]]
 def compose(links: Sequence[Middleware], last: Proceed) -> Proceed:
     """One callable that passes a call through `links`, outermost first, and then to `last`."""
     for link in reversed(links):
-        last = partial(_pass, link, last)
+        last = _before(link, last)
     return last
 
 
-def _pass(link: Middleware, proceed: Proceed, call: Call) -> Awaitable[Any]:
-    return link(call, proceed)
+def _before(link: Middleware, proceed: Proceed) -> Proceed:
+    return lambda call: link(call, proceed)
 
 
 def is_leaf(call: Call) -> bool:

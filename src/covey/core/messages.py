@@ -7,14 +7,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import attrgetter
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from covey.core.errors import ConfigError
 from covey.core.limits import MB
 from covey.core.usage import Usage
 from covey.core.values import Json, decode, encode
+
+T = TypeVar("T")
 
 MOST_FILE_BYTES = 64 * MB
 # Prose runs to about four bytes a token and code or JSON to about three. Erring high is safe.
@@ -35,7 +36,6 @@ _SIGNATURES = {
     rb"RIFF.{4}WEBP": "image/webp",
     rb"%PDF-": "application/pdf",
 }
-_tokens_of: Callable[["File | Message"], int] = attrgetter("tokens")
 
 
 @dataclass(frozen=True)
@@ -149,11 +149,16 @@ class Message:
         size = len(self.text.encode(errors="replace")) + len(self.thinking)
         for call in self.calls:
             size += len(encode(call.to_json()))
-        return 4 + size // BYTES_PER_TOKEN + sum(map(_tokens_of, self.files))
+        return 4 + size // BYTES_PER_TOKEN + sum(file.tokens for file in self.files)
 
     @cached_property
     def encodings(self) -> dict[str, bytes]:
         """This message on the wire, by model, so that each turn encodes only what is new."""
+        return {}
+
+    @cached_property
+    def _folds(self) -> dict[str, tuple[tuple["Message", ...], Any]]:
+        """For `fold`, if this opens a conversation: what followed it last time, and the result."""
         return {}
 
     def to_json(self) -> Json:
@@ -174,6 +179,25 @@ class Message:
         files = tuple(map(File.from_json, data.get("files", ())))
         calls = tuple(ToolUse(**call) for call in data.get("calls", ()))
         return cls(**data | {"files": files, "calls": calls})
+
+
+def fold(messages: tuple[Message, ...], key: str, start: T, go_on: Callable[[T, int], T]) -> T:
+    """Work something out over a conversation, reading only what is new since the last time.
+
+    `go_on` is given the result for so many messages, which it must not change, and adds the rest.
+    `key` names what it does.
+    """
+    if not messages:
+        return start
+    # Without the first, which would then refer to itself.
+    folds, sequel = messages[0]._folds, messages[1:]
+    known, result = folds.get(key, (None, start))
+    if known is not None and sequel[: len(known)] == known:
+        result = go_on(result, 1 + len(known))
+    else:
+        result = go_on(start, 0)
+    folds[key] = sequel, result
+    return result
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,7 +250,12 @@ class Request:
     @property
     def tokens(self) -> int:
         """An estimate of the input tokens."""
-        counted = self.prefix_tokens + sum(map(_tokens_of, self.messages))
+        messages = self.messages
+
+        def go_on(total: int, done: int) -> int:
+            return total + sum(message.tokens for message in messages[done:])
+
+        counted = self.prefix_tokens + fold(messages, "tokens", 0, go_on)
         return max(counted, self.measured_tokens)
 
 

@@ -19,6 +19,7 @@ from covey.models.wire import (
     Order,
     Post,
     Reader,
+    Variant,
     Wire,
     arguments_text,
     arranged,
@@ -33,10 +34,7 @@ VERSION = "2026-10-21"
 OLD_VERSION = "2023-06-01"
 _OLD_CLOUD_VERSIONS = {"bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal", "pause_turn": "pause"}
-_NEXT_TURN = {
-    False: b']},{"role":"user","content":[',
-    True: b']},{"role":"assistant","content":[',
-}
+_TURN = {False: b'{"role":"user","content":[', True: b'{"role":"assistant","content":['}
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -119,42 +117,34 @@ class Messages(Wire):
             return {"type": "adaptive", **shown}
         return {"type": self.profile.off} if plan.off and self.profile.off else None
 
-    def _turns(self, request: Request) -> bytes:
+    def _turns(self, request: Request) -> list[bytes]:
         """Each message is encoded as bare blocks, so that a turn's results share one message."""
-        messages = request.messages
-        toolsets = self._toolsets(request.tools)
-        blocks = self._with_members(messages, toolsets) if toolsets else self.encoded(messages)
+        parts = self.encoded(request.messages, self._toolsets(request.tools))
         if self._is_claude:
-            for i in cache_points(messages):
-                blocks[i] = blocks[i][:-1] + CACHE_MARK + b"}"
-        parts, was_mine = [], None
-        for message, encoded in zip(messages, blocks, strict=True):
-            is_mine = message.role == "assistant"
-            parts.append(b"," if is_mine is was_mine else _NEXT_TURN[is_mine])
-            parts.append(encoded)
-            was_mine = is_mine
-        if not parts:
-            return b"[]"
-        parts[0] = parts[0].replace(b"]},", b"[")
-        parts.append(b"]}]")
-        return b"".join(parts)
+            for i in cache_points(request.messages):
+                parts[2 * i + 1] = parts[2 * i + 1][:-1] + CACHE_MARK + b"}"
+        parts.append(b"]}]" if parts else b"[]")
+        return parts
+
+    def lead(self, messages: Sequence[Message], place: int) -> bytes:
+        is_mine = messages[place].role == "assistant"
+        if not place:
+            return b"[" + _TURN[is_mine]
+        was_mine = messages[place - 1].role == "assistant"
+        return b"," if is_mine is was_mine else b"]}," + _TURN[is_mine]
 
     def _toolsets(self, tools: Sequence[ToolSpec]) -> dict[str, Json]:
         """The declarations of those that go in their native form, by family."""
         members = (tool for tool in tools if isinstance(tool, MemberSpec) and self._takes_toolsets)
         return {_family(tool.name): tool.toolset for tool in members}
 
-    def _with_members(self, messages: Sequence[Message], toolsets: dict[str, Json]) -> list[bytes]:
-        """A member's call names its family, and so must the result."""
-        key, encoded = " ".join([self._encoding, *toolsets]), []
-        families: dict[str, str] = {}
-        for message in messages:
-            called = {call.id: _family(call.name) for call in message.calls}
-            families |= {id: family for id, family in called.items() if family in toolsets}
-            if key not in message.encodings:
-                message.encodings[key] = self._encode(message, families)
-            encoded.append(message.encodings[key])
-        return encoded
+    def encode_at(self, messages: Sequence[Message], place: int, variant: Variant) -> bytes:
+        """`variant` has the native toolsets. A member's call and its result name its family."""
+        if not variant:
+            return self.encode_message(messages[place])
+        asked = next((messages[i].calls for i in range(place, -1, -1) if messages[i].calls), ())
+        families = {call.id: _family(call.name) for call in asked if _family(call.name) in variant}
+        return self._encode(messages[place], families)
 
     def encode_message(self, message: Message) -> bytes:
         return self._encode(message, {})

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from operator import attrgetter
 
 from covey.core.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse
 from covey.core.protocols import Listener
@@ -87,28 +86,28 @@ class Chat(Wire):
         if order.constrained:
             schema = self.named_schema(request)
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-        messages = self.encoded(request.messages)
+        messages = request.messages
+        parts = self.encoded(messages)
         if self._marks_cache:
-            for i in cache_points(request.messages):
-                messages[i] = messages[i].removesuffix(b"}]}") + CACHE_MARK + b"}]}"
-        if any(map(attrgetter("files"), request.messages)):
-            messages = self._with_images(request.messages, messages)
-        body = join(fields, tools=prefix.tools, messages=array([prefix.system, *messages]))
+            for i in cache_points(messages):
+                parts[2 * i + 1] = parts[2 * i + 1].removesuffix(b"}]}") + CACHE_MARK + b"}]}"
+        if images := self._images_before(messages, len(messages)):
+            parts.append(images)
+        body = join(fields, tools=prefix.tools, messages=array(prefix.system, parts))
         return Post(self.path, body)
 
-    def _with_images(self, messages: Sequence[Message], encoded: list[bytes]) -> list[bytes]:
+    def lead(self, messages: Sequence[Message], place: int) -> bytes:
+        images = b"" if messages[place].role == "tool" else self._images_before(messages, place)
+        return images + super().lead(messages, place)
+
+    def _images_before(self, messages: Sequence[Message], place: int) -> bytes:
         """A tool's message takes only text, so images follow a turn's results as the user's."""
-        whole: list[bytes] = []
-        waiting: list[bytes] = []
-        for message, data in zip(messages, encoded, strict=True):
-            if message.role != "tool":
-                whole += waiting
-                waiting = []
-            elif message.files:
-                label = f"This is from the result of the call {self._id(message.call_id)}."
-                waiting.append(self.encode_message(Message("user", label, message.files)))
-            whole.append(data)
-        return whole + waiting
+        images = b""
+        while (place := place - 1) >= 0 and (result := messages[place]).role == "tool":
+            if result.files:
+                label = f"This is from the result of the call {self._id(result.call_id)}."
+                images = b"," + self.encode_message(Message("user", label, result.files)) + images
+        return images
 
     def _thinking(self, plan: Plan) -> dict[str, Json]:
         if self._is_router:

@@ -54,7 +54,7 @@ class Responses(Wire):
             if order.llama:  # It ignores `text`, but passes unknown fields on to its Chat handler.
                 fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         # Not `instructions`: some models put that after the input, where it is never cached.
-        items = array([prefix.system, *self.encoded(request.messages)])
+        items = array(prefix.system, self.encoded(request.messages))
         return Post("/responses", join(fields, tools=prefix.tools, input=items))
 
     def encode_message(self, message: Message) -> bytes:

@@ -2,11 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
-from covey.core.messages import Message, Reply, Request, Stop, ToolSpec, ToolUse
+from covey.core.messages import Message, Reply, Request, Stop, ToolSpec, ToolUse, fold
 from covey.core.protocols import Listener
 from covey.core.usage import Usage
 from covey.core.values import Json, as_text, digest, encode
@@ -17,6 +17,8 @@ from covey.models.plan import BUDGETS, Plan
 from covey.models.providers import Provider
 
 T = TypeVar("T")
+Variant: TypeAlias = Collection[str]
+"""The names of whatever else decides how a request's messages are encoded."""
 
 MOST_REMEMBERED = 512
 CACHE_MARK = b',"cache_control":{"type":"ephemeral"}'
@@ -135,12 +137,26 @@ class Wire(ABC):
 
         return self._remember((instructions, *(tool.name for tool in tools)), tools, build)
 
-    def encoded(self, messages: Sequence[Message]) -> list[bytes]:
-        key = self._encoding
-        return [
-            m.encodings.get(key) or m.encodings.setdefault(key, self.encode_message(m))
-            for m in messages
-        ]
+    def encoded(self, messages: tuple[Message, ...], variant: Variant = ()) -> list[bytes]:
+        """The `lead` and the encoding of each message, in turn."""
+        key = " ".join((self._encoding, *variant))
+
+        def go_on(parts: list[bytes], done: int) -> list[bytes]:
+            more: list[bytes] = []
+            for place in range(done, len(messages)):
+                if key not in (encodings := messages[place].encodings):
+                    encodings[key] = self.encode_at(messages, place, variant)
+                more += (self.lead(messages, place), encodings[key])
+            return parts + more
+
+        return fold(messages, key, list[bytes](), go_on).copy()
+
+    def encode_at(self, messages: Sequence[Message], place: int, variant: Variant) -> bytes:
+        return self.encode_message(messages[place])
+
+    def lead(self, messages: Sequence[Message], place: int) -> bytes:
+        """What stands before a message. It may depend only on that one and on earlier ones."""
+        return b"," if place else b""
 
     def native(self, message: Message) -> Json:
         """What this model, in this format, asked to have back with `message`."""
@@ -199,17 +215,22 @@ class Reader(ABC):
         return Reply(message, stop, self.usage)
 
 
-def join(fields: dict[str, Json], **encoded: bytes) -> bytes:
-    """A JSON object of `fields`, and of members that are encoded already, less empty ones."""
+def join(fields: dict[str, Json], **encoded: bytes | list[bytes]) -> bytes:
+    """A JSON object of `fields`, and of members that are encoded already, less empty ones.
+
+    A long member comes in parts, so that it is copied only once.
+    """
     parts = [encode({key: value for key, value in fields.items() if value is not None})[:-1]]
     for key, value in encoded.items():
         if value:
-            parts += (b',"', key.encode(), b'":', value)
-    return b"".join((*parts, b"}"))
+            parts += (b',"', key.encode(), b'":')
+            parts += value if isinstance(value, list) else [value]
+    parts.append(b"}")
+    return b"".join(parts)
 
 
-def array(items: Sequence[bytes]) -> bytes:
-    return b"[%b]" % b",".join(filter(None, items))
+def array(system: bytes, messages: list[bytes]) -> list[bytes]:
+    return [b"[", system, b"," if system and messages else b"", *messages, b"]"]
 
 
 def arranged(

@@ -306,6 +306,35 @@ def test_rows_stream(tmp_path, name):
         tracemalloc.stop()
 
 
+DATED = {"properties": {"on": {"type": "string", "format": "date"}}}
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%d", "%Y/%m/%d 00:00", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%b-%Y", "%B %d, %Y"],
+)
+def test_random_dates_come_back_in_iso_form(read, form):
+    chance = random.Random(form)
+    days = [date.fromordinal(chance.randint(700_000, 750_000)) for _ in range(100)]
+    text = "n;on\n" + "".join(f"1;{day:{form}}\n" for day in days)
+    assert [row["on"] for row in values(read(text, schema=DATED))] == [*map(str, days)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        ("01/02/2024", "could be 2024-01-02 or 2024-02-01"),
+        ("01/02/2024 13/01/2024 01/13/2024", "could be"),
+        ("31/02/2024", "Write a date"),
+        ("31/01/24", "Write a date"),
+        ("45366", "Write a date"),
+    ],
+)
+def test_a_date_is_not_guessed(read, cells, words):
+    text = "n;on\n" + "".join(f"1;{cell}\n" for cell in cells.split())
+    assert words in read(text, schema=DATED)[0].problem
+
+
 def random_table(chance):
     pieces = [*"ab1 é€,;|\t\"'\n=", "word", "0150", ", "]
     header = [f"Column {letter}" for letter in "abcde"[: chance.randint(1, 5)]]

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from urllib.parse import unquote
 
 from covey.core.values import Json, clip, decode
+from covey.project.dates import Order, date_readings
 
 MOST_DIGITS = 400
 
@@ -58,6 +59,11 @@ class Column:
     texts: tuple[Json, ...]
     required: bool
 
+    @property
+    def holds_dates(self) -> bool:
+        dated = [branch.get("format") == "date" for branch in self.texts]
+        return bool(dated) and all(dated) and self.types <= {"null"}
+
     def keeps(self, cell: str) -> bool:
         """Whether `cell` stays text. Whether it is valid text is for the schema to say."""
         only_text = self.types <= {"null"}
@@ -84,11 +90,12 @@ class Cells:
     """Reads the rows of one table.
 
     `sample` is its first rows, whose other numbers tell whether 1,234 is a fraction. Semicolons
-    hint at decimal commas, so with them even 1.234 needs that evidence.
+    hint at decimal commas, so with them even 1.234 needs that evidence. So does 01/02/2024, from
+    the other dates of its column.
     """
 
     def __init__(
-        self, columns: dict[str, Column], sample: Iterable[dict[str, str]], semicolons: bool
+        self, columns: dict[str, Column], sample: Sequence[dict[str, str]], semicolons: bool
     ) -> None:
         self._columns = columns
         numeric = [name for name, each in columns.items() if each.types & {"integer", "number"}]
@@ -96,17 +103,22 @@ class Cells:
         marks = {mark for each in readings if len(each) == 1 for mark in each}
         self._mark = next(iter(marks)) if len(marks) == 1 else None
         self._plain = not semicolons and not marks
+        self._orders = {
+            name: _sole_order(row.get(name, "") for row in sample)
+            for name, column in columns.items()
+            if column.holds_dates
+        }
 
     def read(self, row: dict[str, str]) -> tuple[Json, str | None]:
         """The row's value, and what is wrong with it. An unreadable cell stays text."""
         value: dict[str, Json] = dict(row)
         problems = []
         for name, column in self._columns.items():
-            if name not in row or column.keeps(row[name]):
+            if name not in row or (name not in self._orders and column.keeps(row[name])):
                 continue
             if cell := row[name].strip():
                 try:
-                    value[name] = self._typed(cell, column.types)
+                    value[name] = self._typed(cell, name, column.types)
                 except ValueError as error:
                     problems.append(f'column "{name}": "{clip(cell, 60)}" {error}')
             elif column.required and "null" in column.types:
@@ -115,9 +127,11 @@ class Cells:
                 del value[name]
         return value, " ".join(problems) or None
 
-    def _typed(self, cell: str, types: frozenset[str]) -> Json:
+    def _typed(self, cell: str, name: str, types: frozenset[str]) -> Json:
         if "null" in types and cell.lower() == "null":
             return None
+        if name in self._orders:
+            return _date(cell, self._orders[name])
         if types & {"integer", "number"} and (readings := _readings(cell)):
             return self._number(cell, readings, whole="number" not in types)
         if "boolean" in types and cell.lower() in _BOOLEANS:
@@ -150,6 +164,22 @@ class Cells:
         if exponent and int(number.as_tuple().exponent) > 0:
             raise ValueError("may have been rounded by a spreadsheet. Write all of its digits.")
         return int(number)
+
+
+def _sole_order(cells: Iterable[str]) -> Order | None:
+    readings = map(date_readings, cells)
+    orders = {order for each in readings if len(each) == 1 for order in each if order}
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _date(cell: str, order: Order | None) -> str:
+    if not (readings := date_readings(cell)):
+        raise ValueError("cannot be read. Write a date, such as 2024-03-15.")
+    if len(dates := sorted(set(readings.values()))) == 1:
+        return dates[0].isoformat()
+    if order is None:
+        raise ValueError(f"could be {dates[0]} or {dates[1]}. Write one of those.")
+    return readings[order].isoformat()
 
 
 def _readings(cell: str) -> dict[str, Decimal]:

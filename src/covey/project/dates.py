@@ -1,0 +1,45 @@
+"""Dates as spreadsheets save them."""
+
+import re
+from contextlib import suppress
+from datetime import date
+from typing import Literal, TypeAlias
+
+Order: TypeAlias = Literal["day first", "month first"]
+
+# Not `calendar`'s, which follow the locale of the process.
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july", "august"),
+    *("september", "october", "november", "december"),
+)
+_MIDNIGHT = re.compile(r"[ T]0?0:00(:00)?$")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})")
+_NAMED = (
+    re.compile(r"(?P<day>\d\d?)\.?[ -](?P<month>[a-z]{3,})\.?,?[ -](?P<year>\d{4})"),
+    re.compile(r"(?P<month>[a-z]{3,})\.? (?P<day>\d\d?),? (?P<year>\d{4})"),
+)
+
+
+def date_readings(cell: str) -> dict[Order | None, date]:
+    """The date that `cell` is in each order that makes it one. None is for a form without doubt.
+
+    A year of two digits and a serial number have no reading, since each would need a guess.
+    """
+    text = _MIDNIGHT.sub("", cell.strip()).lower()
+    parts: dict[Order | None, tuple[str, str | int, str]] = {}
+    if found := _YEAR_FIRST.fullmatch(text):
+        parts[None] = found[1], found[3], found[4]
+    elif found := _YEAR_LAST.fullmatch(text):
+        first, mark, second, year = found.groups()
+        parts[None if mark == "." else "day first"] = year, second, first
+        if mark != ".":
+            parts["month first"] = year, first, second
+    elif found := _NAMED[0].fullmatch(text) or _NAMED[1].fullmatch(text):
+        months = (n for n, name in enumerate(_MONTHS, 1) if name.startswith(found["month"]))
+        parts[None] = found["year"], next(months, 0), found["day"]
+    readings = {}
+    for order, (year, month, day) in parts.items():
+        with suppress(ValueError):
+            readings[order] = date(int(year), int(month), int(day))
+    return readings

@@ -103,6 +103,13 @@ def test_what_could_be_a_restriction_is_never_taken_for_prose(read, lines):
         read(agent(*lines))
 
 
+def test_code_among_the_instructions_is_not_taken_for_settings(read):
+    text = "# Trainer\n\n```python\nmodel = Net()\ntools = []\n```\n"
+    assert read(text.encode()).instructions == text.strip()
+    with pytest.raises(ConfigError, match=r"^a\.md:7: "):
+        read(f"{text}tools: Read".encode())
+
+
 PIECES = [*"\"'[]{}*&!|>%@`,:-é", ": ", " ", "word", "\\n", "\nuser: ", "\n\n", "\n- ", "<b>"]
 NAMES = {"Read": "read", "Grep": "grep", "MultiEdit": "edit", "Bash(ls:*)": "shell(ls *)"}
 

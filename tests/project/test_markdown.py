@@ -1,6 +1,7 @@
 """Agents that were written for Claude Code and Copilot."""
 
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -8,12 +9,14 @@ import covey
 from covey.testing import ScriptedModel, call
 from tests.emulator import Emulator, Say
 from tests.project.writing import THEIR_SERVERS, THEIRS, agent
-from tests.support import write_files
+from tests.server.rig import serving
+from tests.support import covey_command, write_files
 
+CARD = "/.well-known/agent-card.json"
 LOCAL = {"covey.yaml": "model: ollama/m"}
 
 
-async def test_the_samples_load(listed, caplog):
+async def test_the_samples_load(listed):
     agents = await listed(THEIRS | THEIR_SERVERS)
     tools = {name: each["tools"] for name, each in agents.items()}
     everything = tools.pop("generalist")
@@ -32,7 +35,12 @@ async def test_the_samples_load(listed, caplog):
     }
     assert agents["releaser"]["description"].endswith('"Checking: changelog, tags"</example>')
     assert agents["tidier"]["description"].endswith('imports\nuser: "tidy this"\n</example>')
-    assert caplog.messages == ['agents/scoped-tools.md:4: unknown tool "NoSuchTool".']
+
+
+def test_the_list_says_what_an_agent_goes_without(tmp_path):
+    done = covey_command(write_files(tmp_path, THEIRS | THEIR_SERVERS), "agents")
+    warning = 'warning: agents/scoped-tools.md:4: unknown tool "NoSuchTool".\n'
+    assert (done.returncode, done.stderr) == (0, warning)
 
 
 async def test_the_body_reaches_the_model_unchanged(play):
@@ -71,6 +79,16 @@ async def test_namesakes_are_both_reachable_and_their_name_is_ambiguous(play, re
         f".claude/agents/b.md:2: warning: {ambiguous}",
         f"agents/a.md:1: warning: {ambiguous}",
     ]
+
+
+async def test_odd_names_are_served(load):
+    files = THEIRS | dict.fromkeys(["agents/a.md", ".claude/agents/a.md"], "Work.")
+    runtime = load(files, model=ScriptedModel(lambda request: request.agent))
+    async with serving(runtime) as served:
+        for name in ("C# Mentor", "C++ Mentor", ".claude/agents/a"):
+            assert (await served.run(name))["result"] == name
+            assert (await served.client.get(f"/a2a/{quote(name)}{CARD}")).json()["name"] == name
+        assert (await served.run("csharp"))["result"] == "C# Mentor"
 
 
 async def test_namesakes_that_differ_only_in_their_ending(listed):
@@ -171,6 +189,22 @@ async def test_inherit_is_the_callers_model(load, emulator, lab):
 
     assert (await load(files).run("a")).status == "completed"
     assert [each.model for each in emulator.requests] == ["own"] * 5
+
+
+@pytest.mark.parametrize(
+    ("configured", "small"),
+    [
+        ("openrouter/anthropic/claude-sonnet-5.5", "openrouter/anthropic/claude-haiku-5.5"),
+        ("openrouter/meta-llama/llama-4", "openrouter/meta-llama/llama-4"),
+        ("bedrock/eu.anthropic.claude-sonnet-5-6", "bedrock/eu.anthropic.claude-haiku-5-5"),
+        ("gemini/gemini-3.8-flash", "gemini/gemini-3.5-flash-lite"),
+    ],
+)
+async def test_the_small_model_of_other_providers(refusal, configured, small):
+    message = await refusal(
+        {"covey.yaml": f"model: {configured}", "agents/a.md": agent("model: haiku")}
+    )
+    assert message.startswith(f"{small} cannot be called")
 
 
 @pytest.mark.parametrize(

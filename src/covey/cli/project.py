@@ -50,10 +50,15 @@ def _in_project(look: "Callable[[Path], Coroutine[Any, Any, list[Any]]]") -> lis
 @json_option
 def agents(check: bool, as_json: bool) -> int:
     """List the project's agents and workflows."""
+    from covey.runtime.checks import warn_of_unknown_tools
     from covey.runtime.health import with_problems
     from covey.runtime.inventory import list_agents
 
-    found, code = _inspect(with_problems if check else list_agents)
+    async def look(host: "Host") -> list[Any]:
+        warn_of_unknown_tools(host)
+        return await (with_problems if check else list_agents)(host)
+
+    found, code = _inspect(look)
     if as_json:
         print_json(found)
     elif found:

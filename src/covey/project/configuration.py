@@ -18,7 +18,7 @@ from covey.guard.sandbox.watch import is_placeholder
 from covey.guard.settings import PolicySettings
 from covey.models import Models, ProviderSettings
 from covey.models.providers import resolve
-from covey.project.json_settings import JSON_SETTINGS, AgentDefaults, JsonSettings
+from covey.project.json_settings import JSON_SETTINGS, AgentDefaults, json_settings
 from covey.project.mcp_file import MCP_FILE, mcp_servers, servers_in
 from covey.project.settings import Settings
 from covey.project.source import Source, parse_commented_json, parse_yaml, read_text
@@ -53,7 +53,7 @@ def salvaged_configuration(
     source = _salvaged(folder, "covey.y*ml", _settings_file, _settings, report)
     servers = _salvaged(folder, MCP_FILE, _mcp_file, mcp_servers, report)
     others = [
-        _salvaged(folder, name, partial(_json_file, name), JsonSettings.model_validate, report)
+        _salvaged(folder, name, partial(_json_file, name), json_settings, report)
         for name in JSON_SETTINGS
     ]
     dotenv = {}
@@ -85,7 +85,7 @@ class _Files:
     def __init__(self, main: Source, servers: Source, others: list[Source]) -> None:
         self._main = main
         own = main.checked(_settings)
-        read = [(each, each.checked(JsonSettings.model_validate)) for each in others]
+        read = [(each, each.checked(json_settings)) for each in others]
         self.warnings = tuple(text for source, each in read for text in each.idle_keys(source))
         self.defaults = AgentDefaults.of(each for _, each in read)
         layers = [(source.name, each.keywords()) for source, each in read]

@@ -20,6 +20,7 @@ _OPENING = re.compile(r"\s*?^---[ \t]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^---[ \t]*(\n|\Z)", re.MULTILINE)
 _KEY = re.compile(r"""(["']?)(?P<key>[A-Za-z_][\w-]*)\1[ \t]*:(?=\s|$)""")
 _TAG = re.compile(r"<(?P<closes>/?)(?P<name>[a-z_]+)>")
+_FENCED = re.compile(r"^ *```.*?(?:^ *```|\Z)", re.MULTILINE | re.DOTALL)
 _BLOCK_SIGN = re.compile(r"[|>][+-]?[ \t]*\n")
 
 
@@ -42,7 +43,7 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
     if not text.strip():
         raise ConfigError(f"{name}:1: this file is empty. Write the instructions in it.")
     if not (opening := _OPENING.match(text)):
-        _refuse_strays(name, text, 1, keys.restrictions)
+        _refuse_strays(name, _without_code(text), 1, keys.restrictions)
         return Source(name, {}, lambda: None), text
     first_line = opening.group().count("\n") + 1
     if not (closing := _CLOSING.search(text, opening.end())):
@@ -56,7 +57,7 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
                 _refuse_strays(name, entry.text, first_line + entry.line, unset)
         # Further down, instructions may well quote the frontmatter of other agents.
         start = body.partition("\n\n")[0] if settings else body
-        _refuse_strays(name, start, first_line + head.count("\n") + 1, unset)
+        _refuse_strays(name, _without_code(start), first_line + head.count("\n") + 1, unset)
     return source, body
 
 
@@ -155,6 +156,14 @@ def _names(written: str) -> list[str] | None:
     if len(lines) > 1 or lines[0].startswith("[") != lines[0].endswith("]"):
         return None
     return [each.strip(" \"'") for each in lines[0].removeprefix("[").removesuffix("]").split(",")]
+
+
+def _without_code(text: str) -> str:
+    """A fence that opens the text stays, since frontmatter is often pasted with one around it."""
+    top = len(text) - len(text.lstrip())
+    return _FENCED.sub(
+        lambda block: block[0] if block.start() <= top else "\n" * block[0].count("\n"), text
+    )
 
 
 def _refuse_strays(name: str, text: str, first_line: int, keys: Collection[str]) -> None:

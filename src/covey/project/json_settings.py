@@ -225,6 +225,11 @@ class JsonSettings(_Execution, _Catalogue):
             yield f'{source.at(*place)}: "{dotted(place)}" has no effect in covey.'
 
 
+def json_settings(value: Any) -> JsonSettings:
+    """Building the validator takes a while, and most projects have neither file."""
+    return JsonSettings.model_construct() if value == {} else JsonSettings.model_validate(value)
+
+
 @dataclass(frozen=True, slots=True)
 class AgentDefaults:
     """What these files say about Markdown agents."""

@@ -9,7 +9,6 @@ from covey.core.protocols import Agent, traits_of
 from covey.core.tool import Tool
 from covey.core.values import Json
 from covey.patterns.graph import chart_of
-from covey.runtime.checks import warn_of_unknown_tools
 from covey.runtime.host import Host
 
 logger = logging.getLogger("covey")
@@ -21,7 +20,6 @@ async def list_agents(host: Host) -> list[Json]:
         name: (agent.description, traits_of(agent).kind, _tool_names(host, agent))
         for name, agent in host.agents.items()
     }
-    warn_of_unknown_tools(host)
     roster = host.registry.roster
     for name in roster.added:
         offered = roster.built[name].agents() if name in roster.built else {"*": "(deferred)"}

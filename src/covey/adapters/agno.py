@@ -62,7 +62,7 @@ def _input(job: Job) -> Any:
 
 def _media(job: Job) -> dict[str, Any]:
     media = [file for file in job.task.files if file.is_media]
-    images = [each for each in media if each.media_type.startswith("image/")]
+    images = [each for each in media if each.is_image]
     others = [each for each in media if each not in images]
     return {
         "images": [Image(content=f.data, mime_type=f.media_type) for f in images] or None,

@@ -89,7 +89,7 @@ def _permissions(given: ClaudeAgentOptions) -> dict[str, Any]:
 async def _prompt(job: Job) -> AsyncIterator[dict[str, Any]]:
     media = [
         {
-            "type": "image" if file.media_type.startswith("image/") else "document",
+            "type": "image" if file.is_image else "document",
             "source": {"type": "base64", "media_type": file.media_type, "data": file.base64},
         }
         for file in job.task.files

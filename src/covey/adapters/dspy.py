@@ -59,7 +59,7 @@ def _inputs(module: Any, job: Job) -> dict[str, Any]:
     images = [
         dspy.Image(f"data:{file.media_type};base64,{file.base64}")
         for file in job.task.files
-        if file.media_type.startswith("image/")
+        if file.is_image
     ]
     given: dict[str, Any] = {}
     for name, (kind, _) in fields.items():

@@ -102,7 +102,7 @@ def _conversation(job: Job) -> list[Any]:
     speakers = {"user": ChatMessage.from_user, "assistant": ChatMessage.from_assistant}
     media = [
         ImageContent(file.base64, file.media_type)
-        if file.media_type.startswith("image/")
+        if file.is_image
         else FileContent(file.base64, file.media_type, file.name)
         for file in job.task.files
         if file.is_media

@@ -104,7 +104,7 @@ def conversation(job: Job, history: list[Any]) -> list[Any]:
     """The earlier turns, and then the task with its images and PDFs."""
     media = [
         {"type": "image", "base64": file.base64, "mime_type": file.media_type}
-        | ({} if file.media_type.startswith("image/") else {"type": "file", "filename": file.name})
+        | ({} if file.is_image else {"type": "file", "filename": file.name})
         for file in job.task.files
         if file.is_media
     ]

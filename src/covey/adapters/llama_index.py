@@ -48,7 +48,7 @@ class LlamaIndexAdapter(BuiltIn):
 async def _agent(agent: Any, job: Job) -> object:
     blocks = [TextBlock(text=job.text)]
     for file in job.task.files:
-        if file.media_type.startswith("image/"):
+        if file.is_image:
             blocks.append(ImageBlock(image=file.data, image_mimetype=file.media_type))
         elif file.is_media:
             kind = file.media_type

@@ -66,7 +66,7 @@ def _opening(job: Job) -> list[Json]:
 
 def _attachment(file: File) -> Json:
     url = f"data:{file.media_type};base64,{file.base64}"
-    if file.media_type.startswith("image/"):
+    if file.is_image:
         return {"type": "input_image", "image_url": url, "detail": "auto"}
     return {"type": "input_file", "file_data": url, "filename": file.name}
 

@@ -79,7 +79,7 @@ def _messages(job: Job) -> list[ChatMessageContent]:
     images = [
         ImageContent(data=file.data, data_format="base64", mime_type=file.media_type)
         for file in job.task.files
-        if file.is_media and file.media_type.startswith("image/")
+        if file.is_image
     ]
     earlier = [
         ChatMessageContent(role=AuthorRole(each["role"]), content=each["content"])

@@ -21,7 +21,7 @@ def images(job: Job) -> list[File]:
     """For a program that takes no PDF, which must not be dropped in silence."""
     media = [file for file in job.task.files if file.is_media]
     for file in media:
-        if not file.media_type.startswith("image/"):
+        if not file.is_image:
             problem = f'"{job.ctx.agent}" cannot read {file.name}. Attach text or images.'
             raise CoveyError(problem, kind="input")
     return media

@@ -118,7 +118,7 @@ def _messages(job: Job) -> list[Json]:
             }
         }
         for file in job.task.files
-        if file.is_media and file.media_type.startswith("image/")
+        if file.is_image
     ]
     earlier = [
         {"role": each["role"], "content": [{"text": each["content"]}]} for each in job.history

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, Unpack
 from urllib.parse import urldefrag
 
 from pydantic import Field, model_validator
 
-from covey.adapters.operating import Held, Sitting, seen_through
+from covey.adapters.operating import Held, Operator, OperatorOptions, Sitting, seen_through
 from covey.core.context import Context
 from covey.core.errors import ConfigError, ToolError
 from covey.core.record import StepRecord
@@ -100,6 +100,24 @@ class Chromium(Options):
                 "or give its path as executable=."
             )
         return program
+
+
+class ChromiumOptions(OperatorOptions, total=False):
+    private_hosts: Sequence[str]
+    size: tuple[int, int]
+    executable: str | os.PathLike[str] | None
+    sandbox: bool
+
+
+class ChromiumOperator(Operator):
+    def __init__(self, url: str | None = None, **options: Unpack[ChromiumOptions]) -> None:
+        rest: dict[str, Any] = {"url": url, **options}
+        own = {key: rest.pop(key) for key in Chromium.model_fields if key in rest}
+        super().__init__(**rest)
+        self._chromium = Chromium.of(own, type(self).__name__)
+
+    async def check(self) -> None:
+        await self._chromium.check()
 
 
 async def _api() -> Any:

@@ -6,17 +6,16 @@ a model is told that does not know it.
 
 import asyncio
 import contextlib
-import os
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Annotated, Any, Literal, Protocol, TypeAlias, Unpack
 
 from pydantic import Field
 
-from covey.adapters.chromium import Chromium, Window
-from covey.adapters.operating import Held, Operator, OperatorOptions, Sitting
+from covey.adapters.chromium import Chromium, ChromiumOperator, ChromiumOptions, Window
+from covey.adapters.operating import Held, Sitting
 from covey.core.errors import ConfigError, ToolError
 from covey.core.messages import File
 from covey.core.tool import Tool
@@ -77,7 +76,7 @@ class Screen(Protocol):
 OpenScreen: TypeAlias = Callable[[], AbstractAsyncContextManager[Screen]]
 
 
-class ComputerAgent(Operator):
+class ComputerAgent(ChromiumOperator):
     """Works on a page in a new Chromium, as `BrowserAgent` does, or on what `screen` opens."""
 
     kind = "computer"
@@ -93,16 +92,9 @@ class ComputerAgent(Operator):
         url: str | None = None,
         *,
         screen: OpenScreen | None = None,
-        private_hosts: Sequence[str] = (),
-        size: tuple[int, int] = (1280, 800),
-        executable: str | os.PathLike[str] | None = None,
-        sandbox: bool = True,
-        **options: Unpack[OperatorOptions],
+        **options: Unpack[ChromiumOptions],
     ) -> None:
-        super().__init__(**options)
-        reach = {"url": url, "private_hosts": private_hosts}
-        program = {"size": size, "executable": executable, "sandbox": sandbox}
-        self._chromium = Chromium.of(reach | program, "ComputerAgent")
+        super().__init__(url, **options)
         self._screen = screen
         if screen is not None and not callable(screen):
             raise ConfigError(
@@ -116,7 +108,7 @@ class ComputerAgent(Operator):
 
     async def check(self) -> None:
         if self._screen is None:
-            await self._chromium.check()
+            await super().check()
 
     def _sitting(self) -> "Window | _Desktop":
         return _Desktop(self._screen) if self._screen else Window(self._chromium)

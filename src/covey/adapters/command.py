@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from covey.adapters.adapter import BuiltIn
-from covey.adapters.declared import CommandAgent, expanded
+from covey.adapters.declared import CommandAgent
 from covey.adapters.job import Job
 from covey.adapters.payload import payload
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.values import Json, decode, encode
+from covey.core.variables import expanded
 from covey.journal.vault import KEY_VARIABLE
 
 KEPT_ERRORS = 64 * 1024

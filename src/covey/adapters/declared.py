@@ -23,8 +23,9 @@ from covey.core.limits import MB, Budget, Limits, Seconds
 from covey.core.schema import Options, invalid, schema_problem
 from covey.core.tool import OnInterrupt
 from covey.core.values import Json, plain
+from covey.core.variables import VARIABLE, expanded, unset
 from covey.tools.mcp.credentials import secrets_in
-from covey.tools.mcp.settings import VARIABLE, McpServerSettings, Text
+from covey.tools.mcp.settings import McpServerSettings, Text
 
 KINDS = ("http", "a2a", "mcp", "command")
 _URL = re.compile(r"https?://[^\s/]", re.IGNORECASE)
@@ -69,10 +70,9 @@ class Target(Options):
         return [found for text in _texts(list(values)) for found in VARIABLE.finditer(text)]
 
     def require_variables(self, env: Mapping[str, str]) -> None:
-        needed = {each["name"] for each in self.variables() if each["default"] is None}
-        if unset := sorted(needed - env.keys()):
+        if missing := unset(self.variables(), env):
             raise ConfigError(
-                f"this agent needs {' and '.join(unset)}, which is not set. "
+                f"this agent needs {' and '.join(missing)}, which is not set. "
                 "Set it in the environment or in the project's .env file."
             )
 
@@ -265,10 +265,6 @@ def remote_tool(agent: object) -> str | None:
         return None
     tool = agent.target.tool if isinstance(agent.target, McpAgent) else agent.target
     return tool if isinstance(tool, str) else None
-
-
-def expanded(text: str, env: Mapping[str, str]) -> str:
-    return VARIABLE.sub(lambda each: env.get(each["name"]) or each["default"] or "", text)
 
 
 def _texts(value: Json) -> Iterator[str]:

@@ -9,7 +9,7 @@ from covey.core.errors import CoveyError, unknown
 from covey.core.schema import Place
 from covey.core.threads import invoke
 from covey.core.values import Json, as_text
-from covey.tools.mcp.settings import VARIABLE
+from covey.core.variables import VARIABLE
 
 FIELDS = ("prompt", "input", "context", "history", "files", "text")
 _PLACEHOLDER = re.compile(r"\{(?P<path>(?P<field>\w+)(?:\.[^.{}\s]+)*)\}")

@@ -30,7 +30,7 @@ def builtin_tools(
     from covey.tools.web.search import search_tool
 
     tools = [*FILE_TOOLS, *SEARCH_TOOLS, *PROGRAM_TOOLS, todowrite, delegate()]
-    tools += [search_tool(web, env), fetch_tool(web), *blackboard_tools(boards), *MEMORY_TOOLS]
+    tools += [search_tool(web, env), fetch_tool(web, env), *blackboard_tools(boards), *MEMORY_TOOLS]
     if guardian.resources:
         tools.append(access_tool(guardian))
     return {tool.name: tool for tool in tools}

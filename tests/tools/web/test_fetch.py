@@ -202,3 +202,15 @@ async def test_the_user_agent_can_be_set(fetch, site):
 
     agents = [each.headers["User-Agent"] for each in site.requests]
     assert agents == ["covey", "Acme ops@example.com"]
+
+
+async def test_the_user_agent_can_hold_variables(fetch, site):
+    web = {"user_agent": "${FIRM:-Acme} ${CONTACT}"}
+
+    await fetch(site.put(), web=web, env={"CONTACT": "ops@example.com"})
+    unset = await fetch(site.put(), web=web, env={})
+    broken = await fetch(site.put(), web=web, env={"CONTACT": "a\r\nCookie: b"})
+
+    assert [each.headers["User-Agent"] for each in site.requests] == ["Acme ops@example.com"]
+    assert "web.user_agent needs CONTACT, which is not set" in unset.error.message
+    assert "should be one line" in broken.error.message

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from covey.core.limits import Seconds
 from covey.core.schema import Options
 from covey.core.values import as_text, map_text
+from covey.core.variables import VARIABLE, expanded, unset
 
-VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 _EXPANDED = {"command", "args", "env", "cwd", "url", "headers"}
 
 
@@ -58,14 +58,9 @@ class McpServerSettings(Options):
             yield from VARIABLE.finditer(text or "")
 
     def unset(self, env: Mapping[str, str]) -> list[str]:
-        """The variables that have neither a value nor a default."""
-        needed = {each["name"] for each in self.variables() if each["default"] is None}
-        return sorted(name for name in needed if name not in env)
+        return unset(self.variables(), env)
 
     def expanded(self, env: Mapping[str, str]) -> Self:
         """A copy with its variables filled in. One that is `unset` becomes empty."""
-
-        def fill(text: str) -> str:
-            return VARIABLE.sub(lambda each: env.get(each["name"]) or each["default"] or "", text)
-
-        return self.model_copy(update=map_text(self.model_dump(include=_EXPANDED), fill))
+        written = self.model_dump(include=_EXPANDED)
+        return self.model_copy(update=map_text(written, lambda text: expanded(text, env)))

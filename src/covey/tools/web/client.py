@@ -23,7 +23,7 @@ async def request(
     url: str,
     *,
     peer: str,
-    user_agent: str | None,
+    user_agent: str,
     headers: Mapping[str, str],
     params: Mapping[str, str | int] | None = None,
     body: Json = None,
@@ -49,7 +49,7 @@ async def request(
                 url,
                 params=params,
                 json=body,
-                headers={"User-Agent": user_agent or "covey", **headers},
+                headers={"User-Agent": user_agent, **headers},
                 allow_redirects=False,
             ) as response,
         ):

@@ -1,6 +1,7 @@
 """`web_fetch`. Its docstring is what models are told."""
 
 import re
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ _TEXT = re.compile(r"text/.+|application/(.+\+|x-)?(json|jsonl|ndjson|xml|yaml|t
 _STARTS_AS_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
 
 
-def fetch_tool(settings: WebSettings) -> Tool:
+def fetch_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
     async def web_fetch(url: str, ctx: Context) -> str:
         """Get a web page as readable text, with its links. JSON, XML and text come as they are.
 
@@ -40,12 +41,12 @@ def fetch_tool(settings: WebSettings) -> Tool:
         Args:
             url: The whole address, starting with https:// or http://.
         """
-        return await _fetch(url.strip(), ctx, settings.user_agent)
+        return await _fetch(url.strip(), ctx, settings.introduction(env))
 
     return function_tool(web_fetch, subject="url", read_only=True, risk="medium")
 
 
-async def _fetch(url: str, ctx: Context, user_agent: str | None) -> str:
+async def _fetch(url: str, ctx: Context, user_agent: str) -> str:
     bounds = bounds_of(ctx)
     start = site = Site.of(url)
     for redirects in range(MOST_REDIRECTS + 1):

@@ -42,8 +42,9 @@ def search_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
                 "Web search is not set up, so nothing was searched. Carry on without it, and say "
                 f"so in your answer. To turn it on, the user can {account}."
             )
+        user_agent = settings.introduction(env)
         try:
-            return await _search(account, query, count, settings.user_agent)
+            return await _search(account, query, count, user_agent)
         except ToolError as error:
             service = account.service
             if service.ends is None or date.today() < service.ends:
@@ -56,7 +57,7 @@ def search_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
     return function_tool(web_search, read_only=True)
 
 
-async def _search(account: Account, query: str, count: int, user_agent: str | None) -> Json:
+async def _search(account: Account, query: str, count: int, user_agent: str) -> Json:
     service = account.service
     asked = service.request(account, query, count)
     async with request(

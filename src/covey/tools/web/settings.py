@@ -1,44 +1,32 @@
 """`web`: how covey introduces itself to sites, and the service behind `web_search`."""
 
-import re
 from collections.abc import Mapping
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
+from covey.core.errors import ToolError
 from covey.core.schema import Options, invalid
-from covey.models.settings import is_address
+from covey.core.variables import VARIABLE, expanded, unset
+from covey.models.settings import BaseUrl, KeyVariable, is_address
 from covey.tools.web.services import SERVICES, Account, ServiceName
 
 NO_SERVICE = (
     "set BRAVE_API_KEY, TAVILY_API_KEY or SEARXNG_URL in the environment or in .env, "
     "or web.search in covey.yaml"
 )
+_ONE_LINE = 'should be one line, such as "Acme research ops@example.com"'
 
 
 class SearchSettings(Options):
     service: ServiceName | None = None
     """By default, the first whose usual environment variables are set."""
-    base_url: str | None = Field(default=None, repr=False)
-    api_key_env: str | None = None
+    base_url: BaseUrl | None = Field(default=None, repr=False)
+    api_key_env: KeyVariable | None = None
     """The name of the environment variable that holds the key."""
     engine_id: str | None = None
     """Google's `cx`."""
-
-    @field_validator("base_url")
-    @classmethod
-    def _is_an_address(cls, url: str | None) -> str | None:
-        if url is not None and not is_address(url):
-            raise ValueError("should be an address such as http://127.0.0.1:8080")
-        return url
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _is_a_variable(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise ValueError("should name an environment variable, such as LAB_KEY, not hold a key")
-        return name
 
     @model_validator(mode="after")
     def _fits_the_service(self) -> Self:
@@ -75,14 +63,26 @@ class SearchSettings(Options):
 
 class WebSettings(Options):
     user_agent: str | None = None
-    """Sent with every request. Some sites want contact details in it."""
+    """Sent with every request. Some sites want contact details in it. It may hold `${VAR}`."""
     search: SearchSettings = Field(default_factory=SearchSettings)
 
     @field_validator("user_agent")
     @classmethod
     def _is_one_line(cls, text: str | None) -> str | None:
-        if text is not None and not (text.strip() and text.isprintable()):
-            raise ValueError('should be one line, such as "Acme research ops@example.com"')
+        if text is not None and not _fits_a_header(text):
+            raise ValueError(_ONE_LINE)
+        return text
+
+    def introduction(self, env: Mapping[str, str]) -> str:
+        """The user agent to send. Checked only now, so that a run without the web needs none."""
+        written = self.user_agent or "covey"
+        if missing := unset(VARIABLE.finditer(written), env):
+            raise ToolError(
+                f"web.user_agent needs {' and '.join(missing)}, which is not set. "
+                "The user can set it in the environment or in .env."
+            )
+        if not _fits_a_header(text := expanded(written, env).strip()):
+            raise ToolError(f"web.user_agent, with its variables filled in, {_ONE_LINE}")
         return text
 
     def credentials(self, env: Mapping[str, str]) -> list[str]:
@@ -92,3 +92,7 @@ class WebSettings(Options):
         passwords = [urlsplit(url).password or "" for url in urls if is_address(url)]
         keys = [env.get(name, "") for name in variables if name]
         return [each for each in (*keys, *passwords, *map(unquote, passwords)) if each]
+
+
+def _fits_a_header(text: str) -> bool:
+    return bool(text.strip()) and text.isprintable()

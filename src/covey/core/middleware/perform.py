@@ -13,6 +13,7 @@ from covey.core.limits import MB
 from covey.core.messages import BYTES_PER_TOKEN, Reply
 from covey.core.middleware.record import as_result
 from covey.core.usage import Usage
+from covey.core.values import Json, encode
 
 MOST_RESULT = 256 * MB
 
@@ -24,7 +25,10 @@ async def perform(call: Call) -> Any:
     frame.begin_attempt()
     leak = None
     try:
-        result = await (_agent(call) if isinstance(call, AgentCall) else _tool(call))
+        if isinstance(call, AgentCall):
+            result = await _agent(call)
+        else:
+            result = await call.tool.invoke(call.arguments, call.ctx)
     except SystemExit as error:
         # Left alone, it would take the event loop down, and every other run with it.
         raise CoveyError(f'{call.action} "{call.name}" called exit({error.code!r})') from error
@@ -47,7 +51,8 @@ async def perform(call: Call) -> Any:
     if leak:
         raise leak
     # Here and not only in the record, so that no hook sees a secret either.
-    return as_result(call, result)
+    result = as_result(call, result)
+    return _within_limit(result) if isinstance(call, ToolCall) else result
 
 
 def _holds_secret(frame: Frame, error: Exception) -> bool:
@@ -67,11 +72,13 @@ async def _agent(call: AgentCall) -> object:
     return await call.target.run(call.task.copy() if call.retry else call.task, call.ctx)
 
 
-async def _tool(call: ToolCall) -> object:
-    result = await call.tool.invoke(call.arguments, call.ctx)
-    if isinstance(result, str) and len(result) > MOST_RESULT:
-        return f"{result[:MOST_RESULT]}\n[cut here: over the limit of 256 MB for a tool's result]"
-    return result
+def _within_limit(result: Json) -> Json:
+    """One that is too large becomes text, whatever it was, since a cut leaves no JSON."""
+    data = result.encode() if isinstance(result, str) else encode(result)
+    if len(data) <= MOST_RESULT:
+        return result
+    kept = data[:MOST_RESULT].decode(errors="ignore")
+    return f"{kept}\n[cut here: over the limit of 256 MB for a tool's result]"
 
 
 async def _model(call: ModelCall) -> Reply:

@@ -183,3 +183,23 @@ async def test_python_takes_the_same_patterns(tmp_path):
     assert [each.is_error for each in model.requests[1].messages[-2:]] == [False, True]
     with pytest.raises(covey.ConfigError, match="one command's words"):
         covey.ModelAgent("r", tools=["shell(a | b)"])
+
+
+async def test_claude_codes_own_agents_are_a_warning_and_widen_nothing(check, load):
+    files = {
+        "agents/a.md": agent("tools: Read, Agent(Explore, Plan)"),
+        "agents/b.md": agent("tools: Agent(general-purpose)\ndisallowedTools: Agent(Explore)"),
+        "agents/Plan.md": "Plan.",
+    }
+    model = ScriptedModel(["Done.", "Done."])
+    runtime = load(files, model=model)
+    for name in "ab":
+        await runtime.run(name)
+
+    a, b = model.requests
+    assert (a.tools[-1].description.endswith("Agents:\n- Plan"), b.tools) == (True, ())
+    lines = [line for line in await check(files) if line.startswith("agents/")]
+    assert [line.partition(" is built into Claude Code")[0] for line in lines] == [
+        'agents/a.md:2: warning: "Explore"',
+        'agents/b.md:2: warning: "general-purpose"',
+    ]

@@ -34,7 +34,7 @@ from covey.project.discovery import (
 )
 from covey.project.json_settings import AgentDefaults
 from covey.project.markdown import Setting, agent_from, frontmatter, read_agent
-from covey.project.naming import Written, told_apart
+from covey.project.naming import Written, told_apart, without_claude_codes_agents
 from covey.project.problems import Problem
 from covey.project.python import Importer, was_imported
 from covey.project.skills import broken_name, read_skill
@@ -96,6 +96,9 @@ def _load(folder: Path, project: Project, loader: "_Loader", settings: Source) -
         loader.python(path)
     for name in settings.value["agents"]:
         loader.declared(name, settings.within("agents").within(name))
+    for kind in ("pools", "strategies"):  # The runtime makes these from its settings.
+        for name in settings.value[kind]:
+            project.sources.setdefault(name, settings.within(kind).within(name))
     for path in workflow_files(folder):
         loader.workflows(path)
     loader.skills(skill_files(folder))
@@ -234,13 +237,19 @@ class _Loader:
             except ConfigError as error:
                 self._broken(error, stem_of(path), *_written_name(path))
         found, project.aliases = told_apart(found, self.agents.names)
-        for agent, source in found:
-            self._add(agent, source)
+        known = self._own_agents().union(project.aliases, (each.agent.name for each in found))
+        for each in found:
+            self._add(*without_claude_codes_agents(each, known))
 
     def _agent(
         self, source: Source, body: str, stem: str, setting: Setting
     ) -> tuple[ModelAgent, Source]:
         return agent_from(source, body, stem, setting)
+
+    def _own_agents(self) -> set[str]:
+        given = self._project.keywords.get("agents", ())
+        names = given if isinstance(given, Mapping) else (getattr(a, "name", "") for a in given)
+        return self.agents.names.union(names, *(each.names for each in self._project.problems))
 
     def _own_tools(self) -> set[str]:
         given = self._project.keywords.get("tools", ())

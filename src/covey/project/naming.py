@@ -11,6 +11,14 @@ from covey.agents.model import ModelAgent
 from covey.project.discovery import stem_of
 from covey.project.source import Source
 
+CLAUDE_CODES_AGENTS = (
+    "Explore",
+    "Plan",
+    "general-purpose",
+    "claude-code-guide",
+    "statusline-setup",
+)
+
 
 class Written(NamedTuple):
     agent: ModelAgent
@@ -56,6 +64,23 @@ def told_apart(
             if alias not in namesakes and alias not in others:
                 aliases.setdefault(alias, []).append(each.agent.name)
     return named, aliases
+
+
+def without_claude_codes_agents(written: Written, known: Collection[str]) -> Written:
+    """Its delegates less those that only Claude Code has. Any other unknown one is a mistake."""
+    agent, source = written
+    team = agent.team or ()
+    if not (absent := [name for name in team if name in CLAUDE_CODES_AGENTS and name not in known]):
+        return written
+    warnings = [
+        f'{source.mention(name, ("tools", "agents"))}: "{name}" is built into Claude Code, and '
+        f"covey has no such agent. To delegate to one, write agents/{name}.md."
+        for name in absent
+    ]
+    return Written(
+        replace(agent, agents=[name for name in team if name not in absent]),
+        replace(source, warnings=(*source.warnings, *warnings)),
+    )
 
 
 def ambiguous(name: str, meanings: Iterable[str]) -> str:

@@ -7,11 +7,9 @@ their confinement. For Landlock it builds the confinement itself.
 import contextlib
 import ctypes
 import errno
-import fcntl
 import json
 import os
 import re
-import resource
 import select
 import signal
 import socket
@@ -52,6 +50,8 @@ RECHECK_MILLISECONDS = 50
 
 
 def confine(plan: Plan) -> None:
+    import resource
+
     if plan["unshare"]:
         _enter_namespaces(plan)
     if plan["mounts"]:
@@ -89,6 +89,8 @@ def _call(function: str, *arguments: object) -> int:
 
 def _enter_namespaces(plan: Plan) -> None:
     """Landlock opens whole trees. Mounts make the exceptions in them, and guard modes and times."""
+    import fcntl
+
     ids = {"uid_map": os.geteuid(), "gid_map": os.getegid()}
     own_network = 0 if plan["network"] else CLONE_NEWNET
     _call("unshare", CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | own_network)

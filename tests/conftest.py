@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import covey
+from tests.support.servers import Postgres
 
 # The tests start hundreds of processes, and without bytecode each compiles all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -31,13 +32,36 @@ def _away_from_home(monkeypatch, tmp_path, request):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
 @pytest.fixture
-async def runtime(tmp_path):
-    """Makes runtimes that share one journal on disk, as processes of one project do."""
+def journal(request, tmp_path, monkeypatch):
+    """A new one, which other processes find as ${TEST_JOURNAL}. See the marker `both_stores`."""
+    where = tmp_path / "journal.db"
+    if getattr(request, "param", "sqlite") == "postgres":
+        where = request.getfixturevalue("postgres").new_journal()
+    monkeypatch.setenv("TEST_JOURNAL", str(where))
+    return where
+
+
+def pytest_generate_tests(metafunc):
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if "both_stores" in marks and "sqlite_only" not in marks and "journal" in metafunc.fixturenames:
+        stores = ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
+        metafunc.parametrize("journal", stores, indirect=True)
+
+
+@pytest.fixture
+async def runtime(journal):
+    """Makes runtimes that share one journal, as processes of one project do."""
     made = []
 
     def make(*agents, **settings):
-        usual = {"journal": tmp_path / "journal.db", "retry": {"initial_delay": 0}}
+        usual = {"journal": journal, "retry": {"initial_delay": 0}}
         made.append(covey.Runtime(agents, **usual | settings))
         return made[-1]
 

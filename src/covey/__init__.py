@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from covey.patterns.loop import Loop
     from covey.patterns.parallel import Parallel
     from covey.patterns.phases import Phases
+    from covey.patterns.pools import Pool, Strategy
     from covey.patterns.sequential import Sequential
     from covey.patterns.split import Split
     from covey.patterns.supervisor.pattern import Supervisor
@@ -72,6 +73,7 @@ __all__ = [
     "Outcome",
     "Parallel",
     "Phases",
+    "Pool",
     "Proceed",
     "Rejected",
     "Reply",
@@ -81,6 +83,7 @@ __all__ = [
     "Sequential",
     "Split",
     "StepError",
+    "Strategy",
     "Supervisor",
     "Task",
     "ToolCall",
@@ -122,6 +125,7 @@ _HOMES = {
     "patterns.loop": "Loop",
     "patterns.parallel": "Parallel",
     "patterns.phases": "Phases",
+    "patterns.pools": "Pool Strategy",
     "patterns.sequential": "Sequential",
     "patterns.split": "Split",
     "patterns.supervisor.pattern": "Supervisor",

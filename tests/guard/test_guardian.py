@@ -8,6 +8,8 @@ from covey.runtime.inspection import check_project
 from covey.testing import ScriptedModel, call
 from tests.support import write_files
 
+pytestmark = pytest.mark.both_stores
+
 WHY = "I need to read reports/q3.csv in order to answer the question about last quarter's sales"
 SCOPED = {"DB": {"scopes": ["read", "write"]}}
 

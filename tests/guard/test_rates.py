@@ -8,6 +8,8 @@ import pytest
 import covey
 from tests.support import COVEY, until, write_files
 
+pytestmark = pytest.mark.both_stores
+
 HOUR = 3600
 
 

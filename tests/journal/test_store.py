@@ -11,8 +11,12 @@ import pytest
 
 import covey
 from covey.journal import schema
+from covey.journal.sqlite import connection
 from covey.testing import ScriptedModel, call
 from tests.support import write_files
+from tests.support.servers import sql
+
+pytestmark = pytest.mark.both_stores
 
 echo = covey.agent(lambda task: task.input, name="echo")
 
@@ -20,11 +24,6 @@ echo = covey.agent(lambda task: task.input, name="echo")
 @covey.agent
 async def gate(task, ctx):
     await ctx.approve("Go on?")
-
-
-def sql(path, *statements):
-    with contextlib.closing(sqlite3.connect(path)) as db, db:
-        return [db.execute(statement).fetchall() for statement in statements][-1]
 
 
 def random_json(rng, depth=0):
@@ -65,6 +64,7 @@ async def test_the_journal_is_private_and_ignores_itself(tmp_path):
     assert stat.S_IMODE((tmp_path / ".covey/journal.db").stat().st_mode) == 0o600
 
 
+@pytest.mark.sqlite_only
 async def test_the_journal_grows_linearly_and_keeps_a_definition_once(runtime, tmp_path):
     def turns(request):
         done = len(request.messages) // 2
@@ -93,7 +93,7 @@ async def test_eight_processes_share_one_new_journal_while_another_reads(runtime
             return sum([await ctx.step(f"s{n}", int, n) for n in range(10)])
 
         async def main():
-            async with covey.Runtime([busy], journal="journal.db") as runtime:
+            async with covey.Runtime([busy], journal="${TEST_JOURNAL}") as runtime:
                 print("ready", flush=True)
                 sys.stdin.read()
                 outcomes = await asyncio.gather(*(runtime.run("busy") for _ in range(10)))
@@ -120,12 +120,12 @@ async def test_eight_processes_share_one_new_journal_while_another_reads(runtime
     assert [len(await reader.events(info.run)) for info in runs] == [34] * 80
 
 
-async def test_the_store_rejects_writes_from_an_earlier_owner(runtime, tmp_path):
+async def test_the_store_rejects_writes_from_an_earlier_owner(runtime, journal):
     effects = []
 
     @covey.agent
     async def usurped(task, ctx):
-        await ctx.step("usurp", sql, tmp_path / "journal.db", "UPDATE runs SET owner = 'new-1'")
+        await ctx.step("usurp", sql, str(journal), "UPDATE runs SET owner = 'new-1'")
         await ctx.step("pay", effects.append, 1)
 
     outcome = await runtime(usurped).run("usurped")
@@ -185,6 +185,7 @@ async def test_a_full_disk_stops_the_run_and_loses_nothing_recorded(tmp_path):
         (lambda path: path.write_bytes(path.read_bytes()[:6000]), "damaged, or is not a journal"),
     ],
 )
+@pytest.mark.sqlite_only
 async def test_a_newer_or_damaged_journal_is_refused_and_left_as_it_is(
     runtime, tmp_path, spoil, problem
 ):
@@ -210,11 +211,11 @@ async def test_a_newer_or_damaged_journal_is_refused_and_left_as_it_is(
         "DELETE FROM texts",
     ],
 )
-async def test_a_damaged_run_is_named_and_others_are_not_affected(runtime, tmp_path, damage):
+async def test_a_damaged_run_is_named_and_others_are_not_affected(runtime, journal, damage):
     rt = runtime(gate)
     await rt.run("gate", "long " * 100, id="hurt")
     whole = await rt.run("gate")
-    sql(tmp_path / "journal.db", damage)
+    sql(journal, damage)
 
     with pytest.raises(covey.JournalError, match=r"entry [12] of run hurt is missing or unread"):
         await rt.resume("hurt")
@@ -222,6 +223,7 @@ async def test_a_damaged_run_is_named_and_others_are_not_affected(runtime, tmp_p
     assert await rt.purge("hurt", unfinished=True) == ["hurt"]
 
 
+@pytest.mark.sqlite_only
 async def test_a_journal_that_cannot_be_created_says_why(runtime, tmp_path):
     (tmp_path / "file").touch()
 
@@ -229,6 +231,7 @@ async def test_a_journal_that_cannot_be_created_says_why(runtime, tmp_path):
         await runtime(echo, journal=tmp_path / "file/journal.db").run("echo")
 
 
+@pytest.mark.sqlite_only
 async def test_a_migration_happens_whole_or_not_at_all(runtime, tmp_path):
     path = tmp_path / "journal.db"
     async with runtime(echo) as rt:
@@ -237,10 +240,10 @@ async def test_a_migration_happens_whole_or_not_at_all(runtime, tmp_path):
 
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
         with pytest.raises(sqlite3.OperationalError):
-            schema.migrate(db, "journal", [*schema.MIGRATIONS, [add, "NOT SQL"]])
-        assert schema.format_of(db, "journal") == schema.FORMAT
+            connection.migrate(db, "journal", [*schema.MIGRATIONS, [add, "NOT SQL"]])
+        assert connection.format_of(db, "journal") == schema.FORMAT
         for _ in range(2):
-            schema.migrate(db, "journal", [*schema.MIGRATIONS, [add]])
+            connection.migrate(db, "journal", [*schema.MIGRATIONS, [add]])
 
     assert sql(path, "SELECT id, colour FROM runs") == [("old", "red")]
     assert sql(path, "PRAGMA user_version") == [(schema.FORMAT + 1,)]
@@ -263,6 +266,7 @@ async def test_runs_are_filtered_by_status_agent_label_and_age(runtime):
     assert await ids(older_than=timedelta(hours=1)) == ""
 
 
+@pytest.mark.sqlite_only
 async def test_purge_erases_content_from_the_file_and_spares_unfinished_runs(runtime, tmp_path):
     rt, shared = runtime(echo, gate), "shared " * 100
     attached = covey.File("scan.txt", b"scanned-marker " * 100)
@@ -286,6 +290,7 @@ async def test_purge_erases_content_from_the_file_and_spares_unfinished_runs(run
         await rt.purge()
 
 
+@pytest.mark.sqlite_only
 async def test_a_long_conversation_does_not_store_its_messages_again_each_turn(runtime, tmp_path):
     model = ScriptedModel(lambda request: f"Answer {len(request.messages)}, " + "word " * 20)
     rt = runtime(covey.ModelAgent("a"), model=model)
@@ -298,11 +303,11 @@ async def test_a_long_conversation_does_not_store_its_messages_again_each_turn(r
     assert (await rt.replay(outcome.run)).differences == []
 
 
-def test_a_runtime_made_before_a_server_forks_works_in_each_worker(tmp_path):
+def test_a_runtime_made_before_a_server_forks_works_in_each_worker(tmp_path, journal):
     script = """
         import os, covey
 
-        runtime = covey.Runtime([covey.agent(os.getpid, name="pid")], journal="journal.db")
+        runtime = covey.Runtime([covey.agent(os.getpid, name="pid")], journal="${TEST_JOURNAL}")
         runtime.run_sync("pid")
         workers = []
         for _ in range(3):
@@ -317,4 +322,4 @@ def test_a_runtime_made_before_a_server_forks_works_in_each_worker(tmp_path):
     done = subprocess.run([sys.executable, "server.py"], capture_output=True, text=True)
 
     assert done.stdout == "[0, 0, 0] completed\n", done.stderr
-    assert sql(tmp_path / "journal.db", "SELECT count(*) FROM runs") == [(17,)]
+    assert sql(journal, "SELECT count(*) FROM runs") == [(17,)]

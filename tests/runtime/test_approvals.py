@@ -6,6 +6,8 @@ import covey
 from covey.testing import ScriptedModel, call
 from tests.support import until
 
+pytestmark = pytest.mark.both_stores
+
 
 @pytest.fixture
 def refunds():

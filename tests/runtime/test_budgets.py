@@ -7,6 +7,8 @@ import covey
 from covey.testing import ScriptedModel, call
 from tests.support import until
 
+pytestmark = pytest.mark.both_stores
+
 worker = covey.ModelAgent("worker")
 
 

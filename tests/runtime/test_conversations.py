@@ -1,8 +1,12 @@
 import asyncio
 
+import pytest
+
 import covey
 from covey.testing import ScriptedModel, call
 from tests.support import until
+
+pytestmark = pytest.mark.both_stores
 
 lookup = covey.tool(lambda order: f"order {order} has shipped", name="lookup", read_only=True)
 refund = covey.tool(lambda: "refunded", name="refund", approval=True)

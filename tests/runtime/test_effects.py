@@ -8,6 +8,8 @@ import covey
 from covey.testing import ScriptedModel, call
 from tests.support import until
 
+pytestmark = pytest.mark.both_stores
+
 
 class Bank:
     """Takes the money at once, and then hangs for the first `hangs` calls."""

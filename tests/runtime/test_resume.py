@@ -10,6 +10,8 @@ import covey
 from covey.testing import ScriptedModel, call
 from tests.support import until
 
+pytestmark = pytest.mark.both_stores
+
 
 class Flaky:
     """A function that fails until it is mended, and counts its calls."""

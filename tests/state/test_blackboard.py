@@ -1,9 +1,7 @@
 import asyncio
 import itertools
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 
@@ -12,6 +10,9 @@ from covey import aps
 from covey.reports.audit import trail
 from covey.testing import ScriptedModel, call
 from tests.support import until
+from tests.support.servers import sql, until_ownerless
+
+pytestmark = pytest.mark.both_stores
 
 
 @pytest.fixture(params=[None, "a passphrase of some length"], ids=["plain", "encrypted"])
@@ -141,7 +142,7 @@ async def add(board):
         await board.update("n", lambda n: n + 1, default=0)
 
 async def main():
-    async with covey.Runtime([count], journal="journal.db") as runtime:
+    async with covey.Runtime([count], journal="${TEST_JOURNAL}", lease=1) as runtime:
         await runtime.blackboard("b").write(f"ready:{sys.argv[1]}", True)
         if int(sys.argv[1]) % 2:
             (await runtime.run("count")).check()
@@ -177,22 +178,22 @@ async def die(call, proceed):
     result = await proceed(call)
     return os._exit(9) if call.name == "blackboard_update" and sys.argv[1:] else result
 
-with covey.Runtime([count], journal="journal.db", middleware=[die]) as runtime:
+with covey.Runtime([count], journal="${TEST_JOURNAL}", lease=1, middleware=[die]) as runtime:
     print(runtime.run_sync("count", id="r").result)
 """
 
 
-async def test_a_change_is_not_made_again_after_a_crash(runtime, tmp_path):
+async def test_a_change_is_not_made_again_after_a_crash(runtime, journal):
     command = [sys.executable, "-c", KILLED_AFTER_THE_COMMIT]
     assert subprocess.run([*command, "die"]).returncode == 9
+    await until_ownerless(runtime())
     board = runtime().blackboard("run:r")
     assert await board.get("n") == 1
 
     assert subprocess.run(command, capture_output=True, text=True).stdout == "1\n"
 
     assert (await board.read("n")).version == 1
-    with closing(sqlite3.connect(tmp_path / "journal.db")) as db:
-        assert db.execute("SELECT * FROM receipts").fetchall() == []
+    assert sql(journal, "SELECT * FROM receipts") == []
 
 
 async def test_a_resume_sees_what_it_read_before(runtime):

@@ -10,6 +10,8 @@ from covey.bus import Message, Result
 from covey.reports.audit import trail
 from tests.support import covey_command, covey_json, write_files
 
+pytestmark = pytest.mark.both_stores
+
 
 class Quote(Message):
     price: int

@@ -6,6 +6,9 @@ import pytest
 
 import covey
 from covey.testing import ScriptedModel, call
+from tests.support.servers import until_ownerless
+
+pytestmark = pytest.mark.both_stores
 
 
 @pytest.fixture(params=[None, "a passphrase of some length"], ids=["plain", "encrypted"])
@@ -113,6 +116,7 @@ async def test_text_is_found_in_any_script_and_at_any_depth(runtime, value, quer
     assert [(match.key, match.value) for match in await memory.search(query)] == [("k", value)]
 
 
+@pytest.mark.sqlite_only
 async def test_a_clear_erases_from_the_file_and_a_purge_does_not(runtime, tmp_path):
     made = runtime(acting(lambda memory: memory.put("zebra-key", "zebra " * 2000)))
     await made.run("a", user="zebra-user")
@@ -136,7 +140,7 @@ async def die(call, proceed):
     result = await proceed(call)
     return os._exit(9) if call.name == "memory_delete" and sys.argv[1:] else result
 
-with covey.Runtime([forget], journal="journal.db", middleware=[die]) as runtime:
+with covey.Runtime([forget], journal="${TEST_JOURNAL}", lease=1, middleware=[die]) as runtime:
     print(runtime.run_sync("forget", id="r").result)
 """
 
@@ -145,6 +149,7 @@ async def test_a_change_is_not_made_again_after_a_crash(runtime):
     command, memory = [sys.executable, "-c", KILLED_AFTER_THE_COMMIT], runtime().memory()
     await memory.put("k", "old")
     assert subprocess.run([*command, "die"]).returncode == 9
+    await until_ownerless(runtime())
     assert await memory.keys() == []
     await memory.put("k", "new")
 

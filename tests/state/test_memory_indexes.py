@@ -7,6 +7,8 @@ import pytest
 
 import covey
 
+pytestmark = pytest.mark.both_stores
+
 
 class Counting:
     """A dimension for each of its words, and a vector for each line."""

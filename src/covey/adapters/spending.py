@@ -35,17 +35,17 @@ class Tab:
             counts += [usage.cached_tokens, usage.cache_write_tokens]
             self._agent.note(f"{_OWED}{step.run.record.seq}", [model, *counts])
             usage = replace(usage, cost_usd=Decimal(0))
-        step.emit(Spent(model=model, usage=usage))
+        step.run.bank.spend(step, Spent(model=model, usage=usage))
 
     async def require_room(self, step: Frame) -> None:
         """Halt the run if a budget is used up."""
-        for account in step.accounts:
-            used, budget = account.record.usage + account.record.lost, account.budget
+        for account in await step.run.bank.balances(step, step.accounts):
+            used, budget = account.used, account.budget
             no_money = budget.usd is not None and (
                 used.cost_usd is None or used.cost_usd >= budget.usd
             )
             if no_money or (budget.tokens is not None and used.tokens >= budget.tokens):
-                await step.run.halt(step, account.run_out())
+                await step.run.bank.halt(step, account)
 
     async def settle(self) -> None:
         """Halt the run while a cost is owed whose price is still unknown."""
@@ -58,7 +58,7 @@ class Tab:
                 if (price := frame.run.host.price(model)) is None:
                     await frame.run.halt(frame, _no_price(frame.agent, model))
                 cost = price.charge(Usage(*owed[1:])).cost_usd
-                frame.emit(Spent(model=model, usage=Usage(cost_usd=cost)))
+                frame.run.bank.spend(frame, Spent(model=model, usage=Usage(cost_usd=cost)))
                 frame.note(paid, True)
 
 

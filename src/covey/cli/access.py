@@ -60,23 +60,27 @@ def rekey() -> None:
     the journal open.
     """
     from covey.core.errors import ConfigError
-    from covey.journal import rekey as rekeying
-    from covey.journal.vault import KEY_VARIABLE
+    from covey.journal.sqlite import rekey as rekeying
+    from covey.journal.vault import KEY_VARIABLE, OLD_KEY_VARIABLE
     from covey.project.configuration import configuration
     from covey.project.settings import Settings
 
     keywords = configuration(Path.cwd(), {})
     env = keywords["env"]
-    path = Settings.model_construct(**keywords).journal_path(Path.cwd())
+    path = Settings.model_construct(**keywords).journal_location(Path.cwd(), env)
     if not env.get(KEY_VARIABLE):
         raise ConfigError(
             f"set {KEY_VARIABLE} to the new key. Make one with: openssl rand -base64 32"
+        )
+    if not isinstance(path, Path | None):
+        raise ConfigError(
+            "a PostgreSQL journal gets another key by being copied: covey journal copy --help"
         )
     if path is None or not path.exists():
         raise ConfigError(
             "there is no journal yet. A new one is encrypted as soon as it has a key."
         )
-    rekeying.rekey(path, env.get(rekeying.OLD_KEY_VARIABLE) or None, env[KEY_VARIABLE])
+    rekeying.rekey(path, env.get(OLD_KEY_VARIABLE) or None, env[KEY_VARIABLE])
     note(f"{os.path.relpath(path)} is now encrypted. Without {KEY_VARIABLE} it is lost.")
 
 

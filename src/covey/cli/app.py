@@ -21,6 +21,7 @@ from covey.cli import (
     project,
     records,
     running,
+    scaling,
     serve,
     telemetry,
 )
@@ -94,7 +95,9 @@ def covey(
         context.exit(context.invoke(running.run, name=agent, prompt=prompt or "", **options))
 
 
-for group in (running, serve, mcp, many, people, records, blackboard, memory, access, project):
+_DOING = (running, serve, mcp, many, people, scaling)
+_LOOKING = (records, blackboard, memory, access, project)
+for group in (*_DOING, *_LOOKING):
     for each in group.COMMANDS:
         covey.add_command(each)
 
@@ -162,9 +165,8 @@ def _enter(folder: Path, *, create: bool) -> None:
 
 
 def _may_run_agents(context: click.Context) -> bool:
-    groups = (records, blackboard, memory, access, project)
-    idle = (each for group in groups for each in group.COMMANDS)
-    only_look = {each.name for each in (*idle, people.approvals)}
+    idle = (each for group in _LOOKING for each in group.COMMANDS)
+    only_look = {each.name for each in (*idle, people.approvals, scaling.pools, scaling.journal)}
     asks_for_help = not {"-h", "--help"}.isdisjoint(takewhile(lambda word: word != "--", sys.argv))
     return context.invoked_subcommand not in only_look and not asks_for_help
 

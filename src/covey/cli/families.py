@@ -3,12 +3,14 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from covey.cli.invocation import Invocation
 from covey.cli.output import command, note, print_json, print_table, print_text, printable, spending
+from covey.core.errors import ConfigError
 from covey.core.outcome import Outcome
 from covey.core.record import Record
 from covey.core.task import Task
@@ -18,6 +20,7 @@ from covey.project.results import write_results
 from covey.runtime import batch, evaluation
 from covey.runtime.driver import Order
 from covey.runtime.orders import outcome_of, resume_order, start
+from covey.runtime.sheet import Sheet
 
 MOST_CASES_SHOWN = 30
 
@@ -27,6 +30,8 @@ def resume_family(invocation: Invocation, run: str, options: Any) -> int:
     order = resume_order(invocation.engine, run, options)
     if record.started.agent == evaluation.NAME:
         return finish_evaluation(invocation, order)
+    if "file" not in record.terms.options:
+        raise ConfigError(f"the batch {run} {batch.CAME_FROM_PYTHON}")
     return finish_batch(invocation, order, record)
 
 
@@ -34,11 +39,18 @@ def finish_batch(invocation: Invocation, order: Order, record: Record) -> int:
     engine, how = invocation.engine, record.terms.options
     with contextlib.ExitStack() as stack:
         # Read here as well, so that a bad file is a mistake in the command and starts nothing.
-        sheet = batch.Sheet(engine, Task.from_json(record.started.task), how["file"])
+        sheet = Sheet(engine, Task.from_json(record.started.task), how["file"])
         stack.callback(sheet.close)
-        sheet.read()
+        if "pages" in how and not Path(how["file"]).exists():  # It was started elsewhere.
+            invocation.wait(batch.fill(sheet, engine.parts.store, how))
+            how = how | {"out": None}
+        else:
+            sheet.read()
         invocation.wait(batch.require_same_rows(engine.parts.store, order.id, sheet))
+        order = batch.with_rows(order, sheet) if engine.cluster else order
         outcome = invocation.play(_played(invocation, order))
+        if outcome.status == "running":
+            return invocation.report(outcome)
         spool = stack.enter_context(tempfile.TemporaryFile())
 
         async def collect() -> None:
@@ -66,7 +78,9 @@ def finish_batch(invocation: Invocation, order: Order, record: Record) -> int:
 
 
 def finish_evaluation(invocation: Invocation, order: Order) -> int:
-    outcome = invocation.play(_played(invocation, order))
+    if invocation.engine.detached:
+        raise ConfigError("an evaluation is led from here, so it cannot be detached")
+    outcome = invocation.play(_played(invocation, replace(order, here=True)))
     if invocation.as_json:
         print_json(outcome.to_json())
     elif outcome.status == "completed":

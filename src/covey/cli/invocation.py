@@ -25,7 +25,7 @@ from covey.cli.people import describe
 from covey.cli.progress import Progress
 from covey.cli.stdin import can_ask
 from covey.core import events as ev
-from covey.core.errors import CoveyError
+from covey.core.errors import ConfigError, CoveyError
 from covey.core.outcome import Outcome
 from covey.core.values import plain
 from covey.patterns.supervisor.pattern import answer_in
@@ -87,6 +87,10 @@ class Invocation:
         self._runner = asyncio.Runner()
         self.engine = self.wait(engine_of(self.runtime))
         self.host = self.engine.host
+        self.engine.detached = options.get("detach", False)
+        if self.engine.detached and not self.engine.cluster:
+            self.__exit__()
+            raise ConfigError("--detach needs workers to go on with the run. Set `engine` first.")
 
     def expect_many(self) -> None:
         """For a batch: a bar in the place of the tree, and no row holds the others up to ask."""
@@ -147,9 +151,13 @@ class Invocation:
 
     def finish(self, work: Awaitable[Outcome]) -> int:
         """Play a run, report its outcome, and return the exit code."""
-        outcome = self.play(work)
+        return self.report(self.play(work))
+
+    def report(self, outcome: Outcome) -> int:
         if self.as_json:
             print_json(outcome.to_json())
+        elif outcome.status == "running" and self.engine.detached:
+            print_value(outcome.run)
         else:
             print_result(outcome)
         self.explain(outcome)
@@ -159,6 +167,8 @@ class Invocation:
         return self.exit_code(outcome)
 
     def exit_code(self, outcome: Outcome) -> int:
+        if outcome.status == "running" and self.engine.detached:
+            return 0
         return EXIT_CODES.get(outcome.status, 128 + (self.signal or signal.SIGINT))
 
     def explain(self, outcome: Outcome) -> None:
@@ -175,6 +185,9 @@ class Invocation:
                 note(f"  {command('approve', approval.id)}\n  {command('reject', approval.id)}")
         elif outcome.status == "interrupted":
             note(f"Interrupted. Go on with: {resume}")
+        elif outcome.status == "running":
+            stop = command("cancel", outcome.run)
+            note(f"It goes on in the cluster. Wait for it with: {resume}\nEnd it with: {stop}")
         elif outcome.error:
             note(f"{outcome.status}: {outcome.error}")
         if outcome.status == "failed" and outcome.error and outcome.error.kind != "changed":

@@ -7,6 +7,7 @@ from typing import Any, cast
 import click
 
 from covey.cli.options import (
+    detach_option,
     json_option,
     label_option,
     limit_options,
@@ -22,7 +23,7 @@ _shared_options = together(
         "--concurrency",
         type=click.IntRange(1, 10_000),
         metavar="N",
-        help="Runs at once. Default: 8.",
+        help="Runs at once. Default: 8, or for a pool, its capacity.",
     ),
     label_option("Label every run."),
     limit_options,
@@ -39,6 +40,7 @@ _shared_options = together(
 @click.option("--out", metavar="FILE", help="JSON Lines, .csv or .tsv. Default: stdout.")
 @click.option("--prompt", default="", help="A prompt for every row.")
 @model_option
+@detach_option
 @_shared_options
 def batch(
     name: str, file: str, key: str | None, out: str | None, prompt: str, **options: Any

@@ -97,7 +97,10 @@ limit_options = together(
     click.option("-v", "--verbose", is_flag=True, help="Log each model call, and show thinking."),
 )
 terms_options = together(model_option, limit_options)
-resume_options = together(terms_options, json_option)
+detach_option = click.option(
+    "--detach", is_flag=True, help="On a cluster: print the run's id, and do not wait."
+)
+resume_options = together(terms_options, detach_option, json_option)
 
 run_options = together(
     click.option("--input", "input_file", metavar="FILE", help="JSON or YAML; - for stdin."),

@@ -57,7 +57,7 @@ class Context:
 
     @property
     def session(self) -> str | None:
-        return self._frame.run.record.started.session
+        return self._frame.run.session
 
     @property
     def labels(self) -> Mapping[str, str]:
@@ -313,9 +313,10 @@ async def call_agent(
     frame.limits = run.limits.overlaid(traits.limits).overlaid(run.overrides)
     if "depth" in own and "depth" not in run.overrides.model_fields_set:
         frame.deepest = min(frame.deepest, frame.depth + own["depth"])
-    for cap in (traits.budget, budget):
+    for whose, cap in (("own", traits.budget), ("given", budget)):
         if cap:
-            frame.accounts += (Account(cap, frame.record, agent.name),)
+            id = f"{run.id}/{digest([frame.key, whose])}"
+            frame.accounts += (Account(id, cap, frame.record, agent.name),)
     # The runtime's timeout is for the run as a whole, and not for each agent in it.
     seconds = (timeout, frame.limits.timeout if frame.depth == 0 else own.get("timeout"))
     timeout = min((each for each in seconds if each is not None), default=None)
@@ -329,7 +330,7 @@ async def call_agent(
         usage = frame.record.usage
         return Outcome(run.id, status_of(failure), error.partial, failure, usage, step=frame.key)
     outcome = Outcome(run.id, "completed", result, None, frame.record.usage)
-    return outcome if frame.depth == 0 else with_type(outcome, agent)
+    return outcome if frame.parent is run.top else with_type(outcome, agent)
 
 
 def with_type(outcome: Outcome, agent: Agent) -> Outcome:

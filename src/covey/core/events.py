@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from covey.core.errors import Failure
 from covey.core.outcome import Answer, Approval, Outcome
-from covey.core.usage import Usage
+from covey.core.usage import NOTHING, Usage
 from covey.core.values import Json
 
 Action: TypeAlias = Literal["agent", "model", "tool", "step", "approval", "group"]
@@ -45,6 +45,8 @@ class Terms:
     reject_if: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """How a batch or an evaluation is carried out, as opposed to what it is."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """The accounts of the runs above that this one draws on, by id."""
 
     @property
     def for_children(self) -> bool:
@@ -61,7 +63,23 @@ class Terms:
             changes.workspace or self.workspace,
             changes.reject_if or self.reject_if,
             self.options | changes.options,
+            changes.shared or self.shared,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """For a run that stands in for one step of its parent: what that step had inherited."""
+
+    home: str
+    """The run whose blackboard it shares."""
+    step: str
+    session: str | None
+    depth: int
+    deepest: int
+    restrictions: tuple[tuple[str, Literal["ask", "deny"], str], ...]
+    timeout: float | None
+    retry: dict[str, Any] | None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -74,7 +92,8 @@ class RunStarted(Event):
     labels: dict[str, str] = field(default_factory=dict)
     forked_from: str | None = None
     parent: str | None = None
-    """The batch or evaluation that started this run, and whose budget it shares."""
+    """The run that started this one, and whose budget it shares."""
+    origin: Origin | None = None
     correlation_id: str | None = None
     traceparent: str | None = None
     """The run's first span, in W3C form. Those of every resume join its trace."""
@@ -174,6 +193,15 @@ class Spent(Event):
     usage: Usage
     max_output: int | None = None
     """Set if a budget lowered the output cap."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Adopted(Event):
+    """The step's work is done by a run of its own, which has used this much by that event."""
+
+    child: str
+    child_seq: int = 0
+    usage: Usage = NOTHING
 
 
 @dataclass(slots=True, kw_only=True)

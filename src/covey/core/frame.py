@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from covey.core.protocols import Hierarchy, Restriction
     from covey.core.requests import Exchange
     from covey.core.run import Run
+    from covey.core.seats import Seat
 
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
@@ -52,6 +53,11 @@ class Frame:
         self.accounts: tuple[Account, ...] = parent.accounts if parent else ()
         self.hierarchy: Hierarchy | None = parent.hierarchy if parent else None
         self.restrictions: tuple[Restriction, ...] = parent.restrictions if parent else ()
+        self.seats: tuple[Seat, ...] = parent.seats if parent else ()
+        self.seat: Seat | None = None
+        """That of `seats` which this step took itself."""
+        self.spreads = False
+        """On a cluster, the agents that this step calls are runs of their own."""
 
         # What the links of the chain tell each other about this step.
         self.partial: Json = None
@@ -181,6 +187,8 @@ class Frame:
         blocked = self._waiting or all_blocked
         if blocked != self.blocked and not self.done:
             self.blocked = blocked
+            if blocked and self.seat:
+                self.seat.vacate()
             if self.clock:
                 (self.clock.pause if blocked else self.clock.resume)()
             if self.parent:

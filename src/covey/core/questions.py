@@ -12,6 +12,7 @@ from covey.core import events as ev
 from covey.core.frame import Frame
 from covey.core.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind
 from covey.core.protocols import ApprovalCallback
+from covey.core.secrets import Secrets
 from covey.core.threads import invoke
 from covey.core.values import Json, digest, plain
 
@@ -37,7 +38,7 @@ class Questions:
 
     def __init__(self, run: "Run", attendant: Attendant) -> None:
         self._run = run
-        self._attendant = attendant
+        self.attendant = attendant
         self._waiting: dict[str, asyncio.Future[Answer]] = {}
         self._consulting = 0
         self._unclaimed: set[str] = set()
@@ -118,14 +119,14 @@ class Questions:
     def _at_once(self, approval: Approval, needs_person: bool) -> Answer | None:
         if approval.expires_at is not None and approval.expires_at <= time.time():
             return EXPIRED
-        return YES if self._attendant.yes and not needs_person else None
+        return YES if self.attendant.yes and not needs_person else None
 
     def _helpers(self, approval: Approval) -> list[Coroutine[Any, Any, None]]:
         helpers = []
         if approval.expires_at is not None:
             helpers.append(self._expire(approval.id, approval.expires_at))
-        if self._attendant.callback:
-            helpers.append(self._consult(approval, self._attendant.callback))
+        if self.attendant.callback:
+            helpers.append(self._consult(approval, self.attendant.callback))
         return helpers
 
     async def _expire(self, id: str, moment: float) -> None:
@@ -135,20 +136,29 @@ class Questions:
     async def _consult(self, approval: Approval, callback: ApprovalCallback) -> None:
         self._consulting += 1
         try:
-            # A copy: what is approved must be what was recorded, whatever the callback does to it.
-            said = await invoke(partial(callback, replace(approval, data=plain(approval.data))))
-            if isinstance(said, bool):
-                said = Answer(said, by="callback")
-            if isinstance(said, Answer):
-                await self._post(approval.id, said)
-            elif said is not None:
-                raise TypeError(f"expected True, False, an Answer or None, not {said!r}")
-        except Exception as error:
-            problem = self._run.host.secrets.redact(repr(error))
-            logger.error("on_approval failed, so %s still waits: %s", approval.id, problem)
+            if answer := await consulted(callback, approval, self._run.host.secrets):
+                await self._post(approval.id, answer)
         finally:
             self._consulting -= 1
             self._run.top.notify()
 
     async def _post(self, id: str, answer: Answer) -> None:
         self.deliver(id, await self._run.guarded(self._run.log.post(id, answer)))
+
+
+async def consulted(
+    callback: ApprovalCallback, approval: Approval, secrets: Secrets
+) -> Answer | None:
+    """What an `on_approval` says. If it fails, the question stays open."""
+    try:
+        # A copy: what is approved must be what was recorded, whatever the callback does to it.
+        said = await invoke(partial(callback, replace(approval, data=plain(approval.data))))
+        if isinstance(said, bool):
+            return Answer(said, by="callback")
+        if said is None or isinstance(said, Answer):
+            return said and Answer(**secrets.clean(said))
+        raise TypeError(f"expected True, False, an Answer or None, not {said!r}")
+    except Exception as error:
+        problem = secrets.redact(repr(error))
+        logger.error("on_approval failed, so %s still waits: %s", approval.id, problem)
+        return None

@@ -58,6 +58,7 @@ class StepRecord:
     asking: Approval | None = None
     answers: tuple[tuple[Approval, Answer], ...] = ()
     notes: dict[str, Json] | None = None
+    adopted: ev.Adopted | None = None
 
     @property
     def finished(self) -> bool:
@@ -93,6 +94,7 @@ class Record:
         self.started: ev.RunStarted
         self.terms = ev.Terms()
         self.outcome: Outcome | None = None
+        self.has_waited = False
         self.approvals: dict[str, Approval] = {}
         """Those still open."""
         self.detours: list[Detour] = []
@@ -136,7 +138,7 @@ class Record:
                 self._start(step, event)
             case ev.StepCompleted() | ev.StepFailed() | ev.StepCancelled():
                 self._end(step, event)
-            case ev.Reserved() | ev.Spent():
+            case ev.Reserved() | ev.Spent() | ev.Adopted():
                 self._account(step, event)
             case ev.EffectIntended() | ev.EffectFailed() | ev.EffectPostponed():
                 step.in_doubt = isinstance(event, ev.EffectIntended)
@@ -162,6 +164,7 @@ class Record:
                 self._resume(event)
             case ev.RunEnded():
                 self.outcome = event.outcome
+                self.has_waited |= event.outcome.status == "waiting"
 
     def _start(self, step: StepRecord, event: ev.StepStarted) -> None:
         if step.state == "new":
@@ -198,7 +201,17 @@ class Record:
                 step.state = "cancelled"
                 step.causes = tuple(c.key for c in step.children.values() if c.state == "cancelled")
 
-    def _account(self, step: StepRecord, event: ev.Reserved | ev.Spent) -> None:
+    def _account(self, step: StepRecord, event: ev.Reserved | ev.Spent | ev.Adopted) -> None:
+        if isinstance(event, ev.Adopted):
+            before, step.adopted = step.adopted, event
+            more = (
+                event.usage - before.usage
+                if before and before.child == event.child
+                else event.usage
+            )
+            for each in step.lineage():
+                each.usage += more
+            return
         if isinstance(event, ev.Reserved):
             self._reserved[step] = event.usage
             return

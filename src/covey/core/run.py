@@ -12,14 +12,16 @@ from typing import Any, NoReturn, TypeVar
 
 from covey.core import events as ev
 from covey.core.account import Account
+from covey.core.bank import Bank
 from covey.core.calls import Proceed
 from covey.core.errors import Failure, JournalError
 from covey.core.frame import Frame
 from covey.core.limits import Budget, Limits
 from covey.core.outcome import Approval, Outcome, Status
-from covey.core.protocols import Host, Log
+from covey.core.protocols import Host, Log, Restriction
 from covey.core.questions import Attendant, Questions
 from covey.core.record import Record
+from covey.core.seats import Gate, Sizing
 
 logger = logging.getLogger("covey")
 T = TypeVar("T")
@@ -51,6 +53,8 @@ class Run:
         attendant: Attendant,
         deps: Any = None,
         shared: tuple[Account, ...] = (),
+        bank: Bank | None = None,
+        gates: Callable[[str, Sizing], Gate] | None = None,
     ) -> None:
         self.id = record.started.run
         self.record = record
@@ -59,17 +63,25 @@ class Run:
         self.chain = chain
         self.workspace = workspace
         self.deps = deps
+        self.bank = bank or Bank()
+        self.gates = gates
+        """Without these, as in a replay, pools have room for all."""
         own = ev.Terms() if record.terms.for_children else record.terms
         self.overrides = Limits.of(own.overrides, "limits")
         self.limits = Limits.of(own.limits, "limits").overlaid(self.overrides)
         self.questions = Questions(self, attendant)
         self.top = Frame(self)
+        if origin := record.started.origin:
+            self.top.depth, self.top.deepest = origin.depth, origin.deepest
+            self.top.restrictions = tuple(Restriction(*each) for each in origin.restrictions)
+        self.home = origin.home if origin else self.id
+        self.session = origin.session if origin else record.started.session
         self.top.accounts = shared
         if budget := Budget.of(record.terms.budget, "budget"):
-            self.top.accounts += (Account(budget, record.top),)
+            self.top.accounts += (Account(f"{self.id}/", budget, record.top),)
 
         self.adopted_approvals: list[Approval] = []
-        """Those of the runs that this one started, if it is a batch."""
+        """Those of the runs that this one started."""
         self.effects = 0
         """Under way right now."""
         self.halted: Ending | None = None

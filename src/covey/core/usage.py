@@ -38,6 +38,16 @@ class Usage:
             self.saved_usd + other.saved_usd,
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(
+            -other.input_tokens,
+            -other.output_tokens,
+            -other.cached_tokens,
+            -other.cache_write_tokens,
+            other.cost_usd and -other.cost_usd,
+            -other.saved_usd,
+        )
+
     def to_json(self) -> Json:
         known = self.cost_usd is not None
         return {

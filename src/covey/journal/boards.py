@@ -38,6 +38,7 @@ class BoardRows:
         self._db = db
         self._name = name
         self._board = db.vault.seal_name(name)
+        db.lock(f"board/{name}")
         self.now = time.time()
 
     def head(self) -> Head:
@@ -45,7 +46,7 @@ class BoardRows:
         return next((Head(row[0], bool(row[1]), *row[2:]) for row in found), Head())
 
     def control(self, changes: Mapping[str, Any]) -> None:
-        self._run("INSERT OR IGNORE INTO boards (board) VALUES (?)")
+        self._run(_CREATE)
         self._run(
             "UPDATE boards SET paused = coalesce(?2, paused), throttle = coalesce(?3, throttle)"
             " WHERE board = ?1",
@@ -65,7 +66,7 @@ class BoardRows:
         return sorted(key for key in keys if key.startswith(prefix))
 
     def sweep(self) -> None:
-        self._run("INSERT OR IGNORE INTO boards (board) VALUES (?)")
+        self._run(_CREATE)
         self._remove("expires_at <= ?2", self.now)
 
     def apply(self, change: Change) -> None:
@@ -76,7 +77,11 @@ class BoardRows:
         for entry in change.written:
             content = vault.seal(encode(entry).decode(), f"{self._name}/{entry.key}")
             cells = (vault.seal_name(entry.key), entry.version, entry.expires_at, content)
-            self._run("INSERT OR REPLACE INTO board_entries VALUES (?, ?, ?, ?, ?)", *cells)
+            self._run(
+                "INSERT INTO board_entries VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (board, key)"
+                " DO UPDATE SET version = ?3, expires_at = ?4, entry = ?5",
+                *cells,
+            )
         self._run("UPDATE boards SET written_at = ?2 WHERE board = ?1", self.now)
 
     def restore(self, changes: Iterable[Change]) -> None:
@@ -91,7 +96,9 @@ class BoardRows:
     def _remove(self, condition: str, value: object) -> None:
         query = f"DELETE FROM board_entries WHERE board = ?1 AND {condition} RETURNING version"
         if versions := self._run(query, value):
-            self._run("UPDATE boards SET floor = max(floor, ?2) WHERE board = ?1", *max(versions))
+            self._run(
+                "UPDATE boards SET floor = ?2 WHERE board = ?1 AND floor < ?2", *max(versions)
+            )
 
     def _entry(self, key: str, cell: Cell) -> Entry:
         return Entry(**decode(self._db.vault.open(cell, f"{self._name}/{key}")))
@@ -100,14 +107,16 @@ class BoardRows:
         return self._db.execute(query, (self._board, *values)).fetchall()
 
 
-_LIVE = "board = ?1 AND coalesce(expires_at > ?2, 1)"
+_CREATE = "INSERT INTO boards (board) VALUES (?) ON CONFLICT DO NOTHING"
+_LIVE = "board = ?1 AND coalesce(expires_at > ?2, TRUE)"
 
 
 def key_counts(db: Db) -> dict[str, int]:
     """Every board that has been written to, by name."""
     rows = db.execute(
         "SELECT boards.board, count(key) FROM boards LEFT JOIN board_entries AS entries"
-        " ON entries.board = boards.board AND coalesce(expires_at > ?, 1) GROUP BY boards.board",
+        " ON entries.board = boards.board AND coalesce(expires_at > ?, TRUE)"
+        " GROUP BY boards.board",
         (time.time(),),
     )
     return dict(sorted((str(db.vault.open_name(name)), count) for name, count in rows.fetchall()))

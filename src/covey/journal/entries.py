@@ -6,7 +6,7 @@ use for signing. So whoever removes the last entries cannot put the earlier head
 """
 
 import hmac
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -34,12 +34,24 @@ def write(db: Db, run: str, number: int, head: bytes, rows: Sequence[Row]) -> by
         place = f"{number}/{row.seq}"
         step, data = vault.seal(row.step, place), vault.seal(row.data, place)
         cells.append((number, row.seq, row.at, row.type, step, data, head[:TAG]))
-        for hash, text in row.texts.items():
-            name = vault.seal_name(hash)
-            db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (name, vault.seal(text, hash)))
-            db.execute("INSERT OR IGNORE INTO text_uses VALUES (?, ?)", (number, name))
+        if row.texts:
+            keep_texts(db, number, row.texts)
     db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", cells)
     return head
+
+
+def keep_texts(db: Db, number: int, texts: Mapping[str, str]) -> None:
+    """By hash. The uses go first, which keeps a purge from sweeping a text away in between."""
+    names = {hash: db.vault.seal_name(hash) for hash in texts}
+    uses = [(number, name) for name in names.values()]
+    db.executemany("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", uses)
+    bodies = [(names[hash], db.vault.seal(text, hash)) for hash, text in texts.items()]
+    db.executemany("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", bodies)
+
+
+def text(db: Db, hash: str) -> str:
+    found = db.execute("SELECT body FROM texts WHERE hash = ?", (db.vault.seal_name(hash),))
+    return db.vault.open(found.fetchall()[0][0], hash)
 
 
 class Page:
@@ -83,11 +95,7 @@ class Page:
 
     def _text(self, hash: str) -> str:
         if hash not in self._texts:
-            vault = self._db.vault
-            found = self._db.execute(
-                "SELECT body FROM texts WHERE hash = ?", (vault.seal_name(hash),)
-            )
-            self._texts[hash] = vault.open(found.fetchall()[0][0], hash)
+            self._texts[hash] = text(self._db, hash)
         return self._texts[hash]
 
 

@@ -1,30 +1,29 @@
 """Keeps journals usable in the workers of a server that forks, such as Gunicorn or Celery."""
 
 import os
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
 from covey.journal.database import Database
-from covey.journal.owners import Owners
 
-_journals: WeakKeyDictionary[Database, Owners] = WeakKeyDictionary()
-_suspended: list[tuple[Database, Owners]] = []
+_journals: WeakSet[Database] = WeakSet()
+_suspended: list[Database] = []
 
 
-def survive_forks(database: Database, owners: Owners) -> None:
-    _journals[database] = owners
+def survive_forks(database: Database) -> None:
+    _journals.add(database)
 
 
 def _before() -> None:
-    for database, owners in list(_journals.items()):
+    for database in list(_journals):
         database.suspend()
-        _suspended.append((database, owners))
+        _suspended.append(database)
 
 
 def _after(*, in_child: bool) -> None:
     while _suspended:
-        database, owners = _suspended.pop()
+        database = _suspended.pop()
         if in_child:
-            owners.become_another()
+            database.owners.become_another()
         database.go_on()
 
 

@@ -22,7 +22,8 @@ class Grants:
         def work(db: Db) -> Grant:
             terms = encode([grant.agent, grant.resource, grant.scope, grant.expires_at]).decode()
             db.execute(
-                "INSERT OR IGNORE INTO grants SELECT ?, number, ?, ? FROM runs WHERE id = ?",
+                "INSERT INTO grants (id, run, terms, signature)"
+                " SELECT ?, number, ?, ? FROM runs WHERE id = ? ON CONFLICT DO NOTHING",
                 (grant.id, db.vault.seal(terms, grant.id), _signature(db, grant), grant.run),
             )
             return _select(db, "grants.id = ?", grant.id)[0]
@@ -31,7 +32,7 @@ class Grants:
 
     async def of_run(self, run: str | None) -> list[Grant]:
         """Oldest first. With None, those of every run."""
-        condition = ("1",) if run is None else ("runs.id = ?", run)
+        condition = ("TRUE",) if run is None else ("runs.id = ?", run)
         return await self._database.submit(lambda db: _select(db, *condition))
 
     async def revoke(self, id: str) -> Grant:

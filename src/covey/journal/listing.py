@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from covey.core.errors import NotFound
 from covey.core.outcome import Status, iso
 from covey.core.usage import NOTHING, Usage
 from covey.core.values import Json, as_text, clip, decode
@@ -16,6 +17,7 @@ from covey.journal.owners import Owners
 from covey.journal.vault import EncryptingVault
 
 TITLE_LENGTH = 200
+FIRST_PAGE, LARGEST_PAGE = 128, 32_768
 _SEARCHED = "id || agent || coalesce(user, '') || coalesce(session, '') || labels || title"
 # What JSON leaves as it is, and LIKE matches in any case.
 _PLAIN = re.compile(r"[\w.:@-]{1,100}", re.ASCII)
@@ -35,7 +37,7 @@ class RunInfo:
     started_at: float
     updated_at: float
     parent: str | None = None
-    """The batch or the evaluation that started it."""
+    """The batch, the evaluation or the fan-out that started it."""
     title: str = ""
 
     def to_json(self) -> Json:
@@ -72,6 +74,13 @@ class Selection:
     """Words that are all in its id, its names, its labels or its title, in any case."""
 
 
+def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, ...]:
+    query = f"SELECT {columns} FROM runs WHERE id = ?{db.for_update * lock}"
+    if (found := db.execute(query, (run,)).fetchone()) is None:
+        raise NotFound(f'unknown run "{run}". List them with: covey runs')
+    return tuple(found)
+
+
 def title_of(task: Json) -> str:
     given = task.get("input")
     return clip(task.get("prompt") or ("" if given is None else as_text(given)), TITLE_LENGTH)
@@ -79,40 +88,15 @@ def title_of(task: Json) -> str:
 
 def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
     """Newest first."""
-    stored = {*selection.statuses}
-    if stored & {"running", "interrupted"}:  # Which it is depends on whether its owner lives.
-        stored |= {"running", "interrupted"}
-    ids, vault = selection.ids, db.vault
-    conditions: list[tuple[str, Any]] = [
-        ("id IN (SELECT value FROM json_each(?))", None if ids is None else json.dumps([*ids])),
-        (
-            "status IN (SELECT value FROM json_each(?))",
-            json.dumps([*stored]) if stored else None,
-        ),
-        ("agent = ?", vault.seal_name(selection.agent)),
-        ("user = ?", vault.seal_name(selection.user)),
-        ("session = ?", vault.seal_name(selection.session)),
-        ("parent = ?", selection.parent),
-        ("updated < ?", selection.updated_before),
-        ("updated >= ?", selection.updated_after),
-        ("number < (SELECT number FROM runs WHERE id = ?)", selection.before),
-    ]
-    words = (selection.search or "").casefold().split()
-    if not isinstance(vault, EncryptingVault):  # Only to be quick. What counts is checked below.
-        plain = filter(_PLAIN.fullmatch, (*words, *map(str, selection.labels.values())))
-        conditions += [(f"{_SEARCHED} LIKE ?", f"%{word}%") for word in islice(plain, 9)]
-    clauses = [clause for clause, value in conditions if value is not None]
-    values = [value for _, value in conditions if value is not None]
-    rows = db.execute(
-        "SELECT id, agent, user, session, status, labels, title, usage, created, updated, parent,"
-        f" owner FROM runs WHERE {' AND '.join(clauses) or 1} ORDER BY number DESC",
-        values,
-    )
+    vault, words = db.vault, (selection.search or "").casefold().split()
     found: list[RunInfo] = []
-    for run, *names, status, labels, title, usage, created, updated, parent, owner in rows:
+    for row in _candidates(db, selection, words):
+        run, *names, status, labels, title, usage, created, updated, parent, owner, queued = row
         if len(found) == selection.limit:
             break
-        if status == "running" and not owners.alive(owner):
+        if queued is not None and status != "waiting":
+            status = "running"
+        elif status == "running" and not owners.alive(db, owner):
             status = "interrupted"
         labels = decode(vault.open(labels, run))
         labelled = selection.labels.items() <= labels.items()
@@ -125,8 +109,43 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
         spent = adapter(Usage).validate_json(usage) if usage else NOTHING
         facts = (status, user, session, labels, spent, created, updated, parent, title)
         found.append(RunInfo(run, agent or "", *facts))
-    rows.close()
     return found
+
+
+def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[Sequence[Any]]:
+    """The rows that a query cannot rule out, a page at a time."""
+    stored = {*selection.statuses}
+    if stored & {"running", "interrupted"}:  # Which it is depends on whether its owner lives.
+        stored |= {"running", "interrupted"}
+    ids, vault = selection.ids, db.vault
+    conditions: list[tuple[str, Any]] = [
+        (f"id {db.among}", None if ids is None else json.dumps([*ids])),
+        (f"status {db.among}", json.dumps([*stored]) if stored else None),
+        ("agent = ?", vault.seal_name(selection.agent)),
+        ("user = ?", vault.seal_name(selection.user)),
+        ("session = ?", vault.seal_name(selection.session)),
+        ("parent = ?", selection.parent),
+        ("updated < ?", selection.updated_before),
+        ("updated >= ?", selection.updated_after),
+        ("number < (SELECT number FROM runs WHERE id = ?)", selection.before),
+    ]
+    if not isinstance(vault, EncryptingVault):  # Only to be quick. What counts is checked above.
+        plain = filter(_PLAIN.fullmatch, (*words, *map(str, selection.labels.values())))
+        conditions += [(f"{_SEARCHED} {db.like} ?", f"%{word}%") for word in islice(plain, 9)]
+    clauses = [clause for clause, value in conditions if value is not None]
+    values = [value for _, value in conditions if value is not None]
+    size, below = FIRST_PAGE, 2**62
+    while True:
+        rows = db.execute(
+            "SELECT number, id, agent, user, session, status, labels, title, usage, created,"
+            f" updated, parent, owner, queued FROM runs WHERE {' AND '.join([*clauses, ''])}"
+            f" number < ? ORDER BY number DESC LIMIT {size}",
+            [*values, below],
+        ).fetchall()
+        yield from (row[1:] for row in rows)
+        if len(rows) < size:
+            return
+        size, below = min(size * 8, LARGEST_PAGE), rows[-1][0]
 
 
 def _has_all(text: str, words: Sequence[str]) -> bool:

@@ -85,8 +85,10 @@ class RunLog:
         last = batch_of([event], self._secrets)
         last.usage, last.held = self._record.top.usage, self._record.held
         last.spend = dict(self._record.spend)
+        started = self._record.started
+        nudge = started.parent if started.origin and self._record.has_waited else None
         try:
-            ended = await self._store.end(self._lease, last, event.outcome.status)
+            ended = await self._store.end(self._lease, last, event.outcome.status, nudge=nudge)
         except JournalError as error:
             raise self._error or error from None
         self._closed = ended
@@ -104,7 +106,7 @@ class RunLog:
         batch, self._batch = self._batch, Batch()
         if not batch.rows or self._error:
             return
-        if any(isinstance(event, ev.Spent | ev.Reserved) for event in batch.events):
+        if any(isinstance(event, ev.Spent | ev.Reserved | ev.Adopted) for event in batch.events):
             batch.usage, batch.held = self._record.top.usage, self._record.held
         self._written = self._store.append(self._lease, batch, sync=sync)
         self._written.add_done_callback(lambda done: self._committed(done, batch.rows[-1].seq))

@@ -48,6 +48,7 @@ class MemoryRows:
         self._vault = db.vault
         self._name = json.dumps(user)  # Quoted, so that no name can stand for having none.
         self._user = db.vault.seal_name(self._name)
+        db.lock("memory")  # So that numbers are committed in their order.
 
     def is_empty(self) -> bool:
         return not self._run("SELECT 1 FROM memories WHERE user = ? LIMIT 1")
@@ -81,7 +82,8 @@ class MemoryRows:
         gone = [row for key in keys for row in self._run(query, self._vault.seal_name(key))]
         if gone:
             self._db.executemany("DELETE FROM memory_vectors WHERE entry = ?", gone)
-            self._db.executemany("INSERT INTO memory_removals (entry) VALUES (?)", gone)
+            removals = [(n, entry) for n, (entry,) in enumerate(gone, self._last_removal() + 1)]
+            self._db.executemany("INSERT INTO memory_removals VALUES (?, ?)", removals)
             forgotten = self._last_removal() - REMOVALS_KEPT
             self._db.execute("DELETE FROM memory_removals WHERE number <= ?", (forgotten,))
         return len(gone)
@@ -91,8 +93,8 @@ class MemoryRows:
         name = self._vault.seal_name(embedder)
         for number, packed in vectors.items():
             self._run(
-                "INSERT OR IGNORE INTO memory_vectors SELECT number, ?3, ?4 FROM memories"
-                " WHERE user = ?1 AND number = ?2",
+                "INSERT INTO memory_vectors SELECT number, ?3, ?4 FROM memories"
+                " WHERE user = ?1 AND number = ?2 ON CONFLICT DO NOTHING",
                 *(number, name, self._vault.seal(packed, f"{number}/{embedder}")),
             )
 
@@ -100,9 +102,9 @@ class MemoryRows:
         # Removals first: an entry that goes while the rest is read is then in the next news.
         news = self._removals(since)
         rows = self._db.execute(
-            "SELECT number, key, vectors, iif(vectors IS NULL, value, NULL) FROM memories"
+            "SELECT number, key, vectors, CASE WHEN vectors IS NULL THEN value END FROM memories"
             " LEFT JOIN memory_vectors ON entry = number AND embedder = ?"
-            " WHERE user = ? AND number > ? ORDER BY number",
+            f" WHERE user = ? AND number > ? ORDER BY number LIMIT {PAGE_ENTRIES}",
             (self._vault.seal_name(embedder), self._user, news.until.entry),
         )
         last, size = news.until.entry, 0
@@ -139,8 +141,3 @@ class MemoryRows:
 
     def _run(self, query: str, *values: object) -> list[Any]:
         return self._db.execute(query, (self._user, *values)).fetchall()
-
-
-def scrub(db: Db) -> None:
-    """After an erasure has been committed: the write-ahead log still holds the old pages."""
-    db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

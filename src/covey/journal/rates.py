@@ -17,6 +17,7 @@ class Meter:
         """
 
         def work(db: Db) -> dict[str, float]:
+            db.lock("rates")
             now, full = time.time(), {}
             for rate, (calls, _) in limits.items():
                 db.execute("DELETE FROM rate_uses WHERE rate = ? AND until <= ?", (rate, now))

@@ -1,13 +1,10 @@
-"""The journal's tables, and how an older file catches up with them."""
+"""The journal's tables, in SQLite's terms, and how an older journal catches up with them."""
 
-import sqlite3
 from collections.abc import Sequence
 
 from covey.core.errors import JournalError
 
-APPLICATION_ID = 0x636F7679  # "covy"
-
-# Append only: a file of format N has had the first N of these applied. Bump the format, with an
+# Append only: a journal of format N has had the first N of these applied. Bump the format, with an
 # empty migration if need be, whenever an older covey could misread what a newer one writes.
 MIGRATIONS: Sequence[Sequence[str]] = (
     (
@@ -62,7 +59,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             answer TEXT
         )""",
         "CREATE INDEX approvals_by_run ON approvals (run)",
-        "CREATE INDEX approvals_open ON approvals (answer) WHERE open",
+        "CREATE INDEX approvals_open ON approvals (answer) WHERE open = 1",
         """CREATE TABLE spend (
             run INTEGER NOT NULL,
             agent TEXT NOT NULL,
@@ -105,7 +102,8 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             entry TEXT NOT NULL,
             PRIMARY KEY (board, key)
         )""",
-        "CREATE INDEX board_expiry ON board_entries (board, expires_at) WHERE expires_at NOT NULL",
+        "CREATE INDEX board_expiry ON board_entries (board, expires_at)"
+        " WHERE expires_at IS NOT NULL",
         """CREATE TABLE memories (
             number INTEGER PRIMARY KEY AUTOINCREMENT,
             user TEXT NOT NULL,
@@ -121,6 +119,51 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             PRIMARY KEY (entry, embedder)
         )""",
         "CREATE TABLE memory_removals (number INTEGER PRIMARY KEY, entry INTEGER NOT NULL)",
+    ),
+    (
+        "DROP INDEX approvals_open",
+        "CREATE INDEX approvals_open ON approvals (run, seq) WHERE open = 1",
+        "CREATE INDEX approvals_answered ON approvals (run) WHERE open = 1 AND answer IS NOT NULL",
+        "CREATE INDEX approvals_expiring ON approvals (expires_at) WHERE open = 1",
+        "DROP INDEX runs_by_parent",
+        "CREATE INDEX runs_by_parent ON runs (parent, number) WHERE parent IS NOT NULL",
+        # Mail that says a child has gone on after a wait.
+        "ALTER TABLE runs ADD nudged INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_nudged ON runs (number) WHERE nudged = 1 AND status = 'waiting'",
+        # While a run is the cluster's to take further: when to remind it, and whether with --yes.
+        "ALTER TABLE runs ADD queued REAL",
+        "ALTER TABLE runs ADD yes INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_queued ON runs (queued) WHERE queued IS NOT NULL",
+        """CREATE TABLE accounts (
+            id TEXT PRIMARY KEY,
+            run TEXT NOT NULL,
+            budget TEXT NOT NULL,
+            used TEXT NOT NULL,
+            ran_out INTEGER NOT NULL DEFAULT 0
+        )""",
+        "CREATE INDEX accounts_by_run ON accounts (run)",
+        """CREATE TABLE holds (
+            account TEXT NOT NULL,
+            call TEXT NOT NULL,
+            process TEXT NOT NULL,
+            tokens INTEGER NOT NULL,
+            usd TEXT NOT NULL,
+            PRIMARY KEY (account, call)
+        )""",
+        """CREATE TABLE pools (
+            pool TEXT PRIMARY KEY,
+            size INTEGER NOT NULL,
+            changed REAL NOT NULL,
+            wary INTEGER NOT NULL
+        )""",
+        """CREATE TABLE pool_shares (
+            pool TEXT NOT NULL,
+            holder TEXT NOT NULL,
+            seats INTEGER NOT NULL,
+            running INTEGER NOT NULL,
+            waiting INTEGER NOT NULL,
+            PRIMARY KEY (pool, holder)
+        )""",
     ),
 )
 FORMAT = len(MIGRATIONS)
@@ -149,38 +192,13 @@ SEALED_NAMES = (
     *(("board_entries", column) for column in ("board", "key")),
     *(("memories", column) for column in ("user", "key")),
     ("memory_vectors", "embedder"),
+    *((table, "pool") for table in ("pools", "pool_shares")),
 )
 
 
-def format_of(db: sqlite3.Connection, path: str, newest: int = FORMAT) -> int:
-    """The file's format, 0 if it is empty. Reads only, so a file that is refused is untouched."""
-    version, application, tables = db.execute(
-        "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_user_version, pragma_application_id"
-    ).fetchone()
-    if application != APPLICATION_ID and (tables or application):
-        raise JournalError(
-            f"{path} is another program's database, not a covey journal. Set another `journal`."
-        )
+def require_readable(journal: str, version: int, newest: int = FORMAT) -> None:
     if version > newest:
         raise JournalError(
-            f"{path} was written by a newer covey: its format is {version}, and this one reads up "
-            f"to {newest}. Upgrade covey. The file was not changed."
+            f"{journal} was written by a newer covey: its format is {version}, and this one reads "
+            f"up to {newest}. Upgrade covey. It was not changed."
         )
-    return int(version)
-
-
-def migrate(
-    db: sqlite3.Connection, path: str, migrations: Sequence[Sequence[str]] = MIGRATIONS
-) -> None:
-    """Bring the file up to date in one transaction: all of it happens, or none."""
-    if format_of(db, path, len(migrations)) == len(migrations):
-        return
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        # Read again under the lock, since another process may have done it meanwhile.
-        for migration in migrations[format_of(db, path, len(migrations)) :]:
-            for statement in migration:
-                db.execute(statement)
-        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {len(migrations)}")

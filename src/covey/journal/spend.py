@@ -17,17 +17,20 @@ def write(db: Db, run: int, spend: Spend) -> None:
         (run, *map(db.vault.seal_name, names), *map(usage.to_json().get, _SUMS))
         for names, usage in spend.items()
     ]
-    db.executemany("INSERT OR REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    if rows:
+        db.execute("DELETE FROM spend WHERE run = ?", (run,))
+        db.executemany("INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def totals(db: Db, since: float) -> list[Json]:
     """Of the runs that were active since then, the dearest first. An unknown cost is None."""
     rows = db.execute(
         "SELECT spend.agent, model, count(*), sum(input_tokens), sum(output_tokens),"
-        " sum(cached_tokens), iif(count(cost_usd) = count(*), round(sum(cost_usd), 9), NULL),"
-        " round(sum(saved_usd), 9) FROM spend JOIN runs ON run = number WHERE updated >= ?"
-        " GROUP BY spend.agent, model ORDER BY 7 DESC, 4 DESC",
+        " sum(cached_tokens), CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END,"
+        " sum(saved_usd) FROM spend JOIN runs ON run = number WHERE updated >= ?"
+        " GROUP BY spend.agent, model ORDER BY 7 DESC NULLS LAST, 4 DESC",
         (since,),
     )
     keys, name = ("agent", "model", "runs", *_SUMS), db.vault.open_name
-    return [dict(zip(keys, (name(a), name(m), *rest), strict=True)) for a, m, *rest in rows]
+    named = ((name(a), name(m), *(n and round(n, 9) for n in sums)) for a, m, *sums in rows)
+    return [dict(zip(keys, row, strict=True)) for row in named]

@@ -1,35 +1,38 @@
-"""The SQLite journal: events, who owns each run, and the inbox."""
+"""The journal: events, who owns each run, and the inbox."""
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from covey.core import events as ev
 from covey.core.blackboard import OF_A_RUN
-from covey.core.errors import ConfigError, JournalError, NotFound, Taken
-from covey.core.outcome import EXPIRED, FINAL, YES, Answer, Approval, Status
+from covey.core.errors import ConfigError, JournalError
+from covey.core.outcome import FINAL, YES, Answer, Approval, Status
 from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, decode, encode, plain
-from covey.journal import entries, receipts, spend
+from covey.core.values import Json, as_text, encode, plain
+from covey.journal import entries, erasing, inbox, receipts, spend
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import Row, adapter
 from covey.journal.database import Database, Db
 from covey.journal.entries import DAMAGE, NO_HEAD, Page, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
-from covey.journal.listing import RunInfo, Selection, select, title_of
-from covey.journal.memories import MemoryRows
-from covey.journal.owners import Owners
+from covey.journal.inbox import HAS_MAIL, Mail
+from covey.journal.ledger import Ledger
+from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
+from covey.journal.outbox import Outbox
+from covey.journal.pools import Pools
 from covey.journal.rates import Meter
 from covey.journal.spend import Spend
-from covey.journal.vault import Cell, Lock
+from covey.journal.vault import Cell
 
 T = TypeVar("T")
+Ends = tuple[ev.RunStarted, ev.Event]
+"""A run's first event and its latest."""
 PAGE = 1000
 
 
@@ -44,6 +47,8 @@ class Lease:
     run: str
     number: int
     token: str
+    yes: bool = False
+    """The run was handed to the cluster with `--yes`."""
 
 
 @dataclass(slots=True)
@@ -57,28 +62,22 @@ class Batch:
     spend: Spend = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class Mail:
-    """What others have left for a run's owner."""
-
-    answers: dict[str, Answer] = field(default_factory=dict)
-    cancel: str | None = None
-
-
 class Store:
-    def __init__(self, path: Path | None, lock: Lock) -> None:
-        self.path = path
+    def __init__(self, database: Database) -> None:
+        self.name, self.path = database.name, database.path
         self.serves = False
         """Whether the runs that are taken on here are a server's, for the next one to recover."""
-        self._database = Database(path, lock)
-        self.grants = Grants(self._database)
-        self.meter = Meter(self._database)
-        self._owners = Owners(path)
-        survive_forks(self._database, self._owners)
+        self.grants, self.meter, self.pools = Grants(database), Meter(database), Pools(database)
+        self.ledger, self.outbox = Ledger(database), Outbox(database)
+        self._database, self._owners = database, database.owners
+        survive_forks(database)
+
+    @property
+    def exists(self) -> bool:
+        return self._database.exists
 
     def close(self) -> None:
         self._database.close()
-        self._owners.close()
 
     # Owning a run.
 
@@ -87,74 +86,109 @@ class Store:
         started = batch.events[0]
         assert isinstance(started, ev.RunStarted)
 
-        def work(db: Db) -> Lease | None:
+        def work(db: Db, token: str) -> Lease | None:
             names = [*map(db.vault.seal_name, (started.agent, started.user, started.session))]
             texts = (encode(started.labels).decode(), title_of(started.task))
             sealed = [db.vault.seal(text, started.run) for text in texts]
+            claim = (token, _ticket(db, names[-1]), self.serves)
             added = db.execute(
-                "INSERT OR IGNORE INTO runs"
-                " (id, agent, user, session, parent, labels, title, created, head, updated, status,"
-                " seq) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', 0)",
-                (started.run, *names, started.parent, *sealed, started.at, NO_HEAD),
-            )
-            if not added.rowcount or added.lastrowid is None:
+                "INSERT INTO runs (id, agent, user, session, parent, labels, title, created, head,"
+                " owner, ticket, served, updated, status, seq)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', 0)"
+                " ON CONFLICT DO NOTHING RETURNING number",
+                (started.run, *names, started.parent, *sealed, started.at, NO_HEAD, *claim),
+            ).fetchall()
+            if not added:
                 return None
-            lease = self._take(db, started.run, added.lastrowid, names[-1])
-            _append(db, lease, batch, "running")
+            lease = Lease(started.run, added[0][0], token)
+            _append(db, lease, batch, "running", NO_HEAD)
             if board:
                 BoardRows(db, OF_A_RUN + started.run).restore(board)
             return lease
 
-        return await self._database.submit(work, "write")
+        return await self._take(started.run, work, alone=started.session is not None)
 
-    async def claim(self, run: str) -> Lease | None:
-        """Become a run's owner. None if its status is final; raises `Busy` if it has one."""
+    async def claim(self, run: str, *, queued: bool = False) -> Lease | None:
+        """Become a run's owner. Raises `Busy` if it has one.
 
-        def work(db: Db) -> Lease | None:
-            number, status, owner, session = _run(db, run, "number, status, owner, session")
-            if self._owners.alive(owner):
+        None if its status is final, or with `queued`, if it is not the cluster's to take further.
+        """
+
+        def work(db: Db, token: str) -> Lease | None:
+            columns = "number, status, owner, session, queued, yes"
+            number, status, owner, session, due, yes = row_of(db, run, columns, lock=True)
+            if queued and due is None:
+                return None
+            if self._owners.alive(db, owner):
                 raise Busy(
                     f"run {run} is running in another process or runtime. "
                     f"Wait for it, or stop it with: covey cancel {run}"
                 )
-            return None if status in FINAL else self._take(db, run, number, session)
+            if status in FINAL:
+                return None
+            query = "UPDATE runs SET owner = ?, ticket = ?, served = ? WHERE number = ?"
+            db.execute(query, (token, _ticket(db, session), self.serves, number))
+            return Lease(run, number, token, yes=queued and bool(yes))
 
-        return await self._database.submit(work, "write")
+        return await self._take(run, work, alone=True)
 
-    def _take(self, db: Db, run: str, number: int, session: Cell | None) -> Lease:
-        lease = Lease(run, number, self._owners.new_token())
-        ticket = None
-        if session is not None:
-            query = "SELECT coalesce(max(ticket), 0) + 1 FROM runs WHERE session = ?"
-            (ticket,) = db.execute(query, (session,)).fetchone()
-        query = "UPDATE runs SET owner = ?, ticket = ?, served = ? WHERE number = ?"
-        db.execute(query, (lease.token, ticket, self.serves, number))
-        return lease
+    async def _take(
+        self, run: str, work: Callable[[Db, str], Lease | None], *, alone: bool
+    ) -> Lease | None:
+        def enrolled(db: Db) -> Lease | None:
+            self._owners.enrol()
+            return work(db, token)
+
+        token, lease = self._owners.new_token(), None
+        try:
+            lease = await self._database.submit(enrolled, "write", run=run, alone=alone)
+            return lease
+        except JournalError:
+            self._owners.abandon(token)  # It may have been written all the same.
+            raise
+        finally:
+            if lease is None:
+                self._owners.held.discard(token)
 
     def append(self, lease: Lease, batch: Batch, *, sync: bool = False) -> "asyncio.Future[None]":
         """Queues the write before it returns, so that batches keep their order."""
-        return self._database.submit(
-            lambda db: _append(db, lease, batch, "running"), "sync" if sync else "write"
-        )
 
-    async def end(self, lease: Lease, batch: Batch, status: Status) -> bool:
+        def work(db: Db) -> None:
+            _append(db, lease, batch, "running", _head(db, lease, batch.rows[0].seq - 1))
+
+        return self._database.submit(work, "sync" if sync else "write", run=lease.run)
+
+    async def attach(self, lease: Lease, texts: Mapping[str, str]) -> None:
+        """Keep texts, by `codec.name_of` each, for as long as the run is."""
+        work = partial(entries.keep_texts, number=lease.number, texts=texts)
+        await self._database.submit(work, "write", run=lease.run)
+
+    async def attachment(self, name: str) -> str:
+        return await self._database.submit(lambda db: entries.text(db, name))
+
+    async def end(
+        self, lease: Lease, batch: Batch, status: Status, *, nudge: str | None = None
+    ) -> bool:
         """Write the last events and let go, unless the run would be parked with mail unread.
 
-        Whoever posts to the inbox either finds no owner and takes over, or is seen here.
+        `nudge` is a run that may have been parked to wait for this one.
         """
 
         def work(db: Db) -> bool:
-            if status == "waiting" and lease.token in _mail(db):
+            head = _head(db, lease, batch.rows[0].seq - 1)
+            if status == "waiting" and inbox.has_unread(db, lease.number):
                 return False
-            _append(db, lease, batch, status)
+            also = ", owner = NULL" + ", cancel = NULL" * (status in FINAL)
+            also += ", queued = NULL, yes = 0" * (status != "interrupted")
+            _append(db, lease, batch, status, head, also)
             spend.write(db, lease.number, batch.spend)
-            query = "UPDATE runs SET owner = NULL, cancel = iif(?, NULL, cancel) WHERE number = ?"
-            db.execute(query, (status in FINAL, lease.number))
             if status in FINAL:
                 db.execute("DELETE FROM receipts WHERE run = ?", (lease.number,))
+            if nudge is not None:
+                db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (nudge,))
             return True
 
-        return await self._database.submit(work, "write")
+        return await self._database.submit(work, "write", run=lease.run, alone=nudge is not None)
 
     def release(self, lease: Lease) -> None:
         """Give up a lease, whether or not the run was ended. Needs no write, so it cannot fail."""
@@ -163,9 +197,14 @@ class Store:
     async def disown(self, lease: Lease) -> None:
         """Show other processes that a lease was given up before the run was ended."""
         query = "UPDATE runs SET owner = NULL WHERE number = ? AND owner = ?"
-        await self._database.submit(
-            lambda db: db.execute(query, (lease.number, lease.token)).rowcount, "write"
-        )
+        try:
+            await self._database.submit(
+                lambda db: db.execute(query, (lease.number, lease.token)).rowcount,
+                "write",
+                run=lease.run,
+            )
+        except JournalError:
+            self._owners.abandon(lease.token)
 
     async def has_turn(self, lease: Lease) -> bool:
         """Whether no live owner has been waiting longer in this run's conversation."""
@@ -173,11 +212,12 @@ class Store:
         def work(db: Db) -> bool:
             ahead = db.execute(
                 "SELECT other.owner FROM runs AS mine JOIN runs AS other"
-                " ON other.session = mine.session AND other.user IS mine.user"
-                " WHERE mine.number = ? AND other.ticket < mine.ticket AND other.owner NOT NULL",
+                " ON other.session = mine.session"
+                " AND (other.user = mine.user OR coalesce(other.user, mine.user) IS NULL)"
+                " WHERE mine.number = ? AND other.ticket < mine.ticket AND other.owner IS NOT NULL",
                 (lease.number,),
             ).fetchall()
-            return not any(self._owners.alive(owner) for (owner,) in ahead)
+            return not any(self._owners.alive(db, owner) for (owner,) in ahead)
 
         return await self._database.submit(work)
 
@@ -196,59 +236,40 @@ class Store:
             _head(db, lease, seq)
             return receipts.once(db, lease.number, id, work)
 
-        return await self._database.submit(fenced, "write")
+        return await self._database.submit(fenced, "write", run=lease.run, alone=True)
 
     async def require(self, run: str) -> None:
-        await self._database.submit(lambda db: _run(db, run, "number"))
+        await self._database.submit(lambda db: row_of(db, run, "number"))
 
     # The inbox.
 
     async def post(self, id: str, answer: Answer) -> Answer:
         """Answer an approval, and return the first answer it got. A late one is its expiry."""
-
-        def work(db: Db) -> Answer:
-            approval, is_open, earlier = self._approval(db, id)
-            if earlier:
-                return Answer(**decode(db.vault.open(earlier, id)))
-            if not is_open:
-                raise Taken(f"approval {id} was withdrawn: its step or its run has ended")
-            late = approval.expires_at is not None and approval.expires_at <= time.time()
-            given = EXPIRED if late else answer
-            sealed = db.vault.seal(encode(given).decode(), id)
-            db.execute("UPDATE approvals SET answer = ? WHERE id = ?", (sealed, id))
-            return given
-
+        work = partial(inbox.post, id=id, answer=answer)
         return await self._database.submit(work, "write" if answer == YES else "sync")
 
     async def post_cancel(self, run: str, reason: str) -> None:
-        def work(db: Db) -> None:
-            number, status = _run(db, run, "number, status")
-            if status not in FINAL:
-                query = "UPDATE runs SET cancel = coalesce(cancel, ?) WHERE number = ?"
-                db.execute(query, (db.vault.seal(reason, run), number))
-
-        await self._database.submit(work, "sync")
+        await self._database.submit(partial(inbox.post_cancel, run=run, reason=reason), "sync")
 
     async def mail(self) -> dict[str, Mail]:
         """The unread mail of runs that have an owner, by the token of the lease."""
-        return await self._database.submit(_mail)
+        return await self._database.submit(inbox.of_owners)
 
     async def due(self, parent: str | None = None, *, served: bool = False) -> list[str]:
         """Runs without an owner that could go on: cut short, answered, expired or cancelled.
 
         A batch's rows that were cut short are left to the batch, which asks as their `parent`.
         """
+        whose = "(parent IS NULL OR status = 'waiting')" if parent is None else "parent = ?"
 
         def work(db: Db) -> list[str]:
             found = db.execute(
                 "SELECT id, owner FROM runs WHERE status IN ('running', 'interrupted', 'waiting')"
-                " AND (parent IS ?1 OR ?1 IS NULL AND status = 'waiting')"
-                " AND (status != 'waiting' OR cancel NOT NULL OR EXISTS (SELECT 1 FROM approvals"
-                "   WHERE run = number AND open AND (answer NOT NULL OR expires_at <= ?2)))"
-                " AND served >= ?3 ORDER BY number",
-                (parent, time.time(), served),
+                f" AND (status != 'waiting' OR {HAS_MAIL}) AND served >= ? AND {whose}"
+                " ORDER BY number",
+                (time.time(), served, *filter(None, [parent])),
             ).fetchall()
-            return [run for run, owner in found if not self._owners.alive(owner)]
+            return [run for run, owner in found if not self._owners.alive(db, owner)]
 
         return await self._database.submit(work)
 
@@ -258,7 +279,7 @@ class Store:
         """A run's events after number `after`, read in pages so that no writer waits long."""
 
         def page(db: Db, first: int, most: int) -> list[ev.Event]:
-            number, last = _run(db, run, "number, seq")
+            number, last = row_of(db, run, "number, seq")
             return self._page(db, run, number, first, min(first + most - 1, last))
 
         events: list[ev.Event] = []
@@ -273,45 +294,67 @@ class Store:
 
     async def pulse(self) -> object:
         """A value that changes whenever any process has written."""
-        return await self._database.submit(
-            lambda db: (db.execute("PRAGMA data_version").fetchone(), db.total_changes)
-        )
+        return await self._database.submit(lambda db: db.pulse())
 
     async def spend(self, since: float) -> list[Json]:
         return await self._database.submit(lambda db: spend.totals(db, since))
 
-    async def ends(self, run: str) -> tuple[ev.RunStarted, ev.Event] | None:
-        """A run's first event and its latest, or None if there is no such run."""
+    async def ends(self, run: str) -> Ends | None:
+        """None if there is no such run."""
 
-        def work(db: Db) -> tuple[ev.RunStarted, ev.Event] | None:
+        def work(db: Db) -> Ends | None:
             found = db.execute("SELECT number, seq FROM runs WHERE id = ?", (run,)).fetchone()
-            if found is None:
-                return None
-            first, last = (self._page(db, run, found[0], seq, seq)[0] for seq in (1, found[1]))
-            assert isinstance(first, ev.RunStarted)
-            return first, last
+            return None if found is None else self._ends(db, run, *found)
 
         return await self._database.submit(work)
 
-    async def family_usage(self, parent: str) -> tuple[Usage, Usage]:
-        """What the runs that `parent` started have used, and what they hold in reserve."""
+    async def children(self, parent: str) -> AsyncIterator[Ends]:
+        """The runs that `parent` has started, in that order."""
 
-        def work(db: Db) -> tuple[Usage, Usage]:
-            used = held = NOTHING
-            query = "SELECT usage, held FROM runs WHERE parent = ? AND usage NOT NULL"
-            for usage, reserved in db.execute(query, (parent,)):
-                used += adapter(Usage).validate_json(usage)
-                held += adapter(Usage).validate_json(reserved)
-            return used, held
+        def page(db: Db, after: int) -> dict[int, Ends]:
+            rows = db.execute(
+                "SELECT id, number, seq FROM runs WHERE parent = ? AND number > ?"
+                " ORDER BY number LIMIT 200",
+                (parent, after),
+            )
+            return {row[1]: self._ends(db, *row) for row in rows.fetchall()}
+
+        found: dict[int, Ends] = {}
+        while found := await self._database.submit(partial(page, after=max(found, default=0))):
+            for ends in found.values():
+                yield ends
+
+    async def below(self, parents: Sequence[str]) -> list[str]:
+        """The runs that any of these has started."""
+
+        def work(db: Db) -> list[str]:
+            rows = db.execute(f"SELECT id FROM runs WHERE parent {db.among}", (as_text(parents),))
+            return [run for (run,) in rows.fetchall()]
+
+        return await self._database.submit(work)
+
+    async def family_usage(self, parent: str) -> dict[str, tuple[Usage, Usage]]:
+        """What the runs that `parent` started have used, and hold in reserve, by their agent."""
+
+        def work(db: Db) -> dict[str, tuple[Usage, Usage]]:
+            totals: dict[str, tuple[Usage, Usage]] = defaultdict(lambda: (NOTHING, NOTHING))
+            query = "SELECT agent, usage, held FROM runs WHERE parent = ? AND usage IS NOT NULL"
+            idle = encode(NOTHING).decode()
+            rows = db.execute(f"{query} AND (usage != ? OR held != ?)", (parent, idle, idle))
+            for agent, *amounts in rows:
+                used, held = totals[name := str(db.vault.open_name(agent))]
+                more_used, more_held = map(adapter(Usage).validate_json, amounts)
+                totals[name] = used + more_used, held + more_held
+            return dict(totals)
 
         return await self._database.submit(work)
 
     async def approval(self, id: str) -> Approval:
-        return await self._database.submit(lambda db: self._approval(db, id)[0])
+        return await self._database.submit(lambda db: self._approval(db, id))
 
     async def is_open(self, id: str) -> bool:
         """Whether the run has yet to take up this approval's answer."""
-        return bool(await self._database.submit(lambda db: self._approval(db, id)[1]))
+        return await self._database.submit(lambda db: inbox.asked(db, id).is_open)
 
     async def approvals(
         self, run: str | None = None, offset: int = 0, limit: int | None = None
@@ -319,13 +362,13 @@ class Store:
         """Those that can still be answered, oldest first."""
 
         def work(db: Db) -> list[Approval]:
-            ids = _unanswered(db, run)[offset:][:limit]
-            return [self._approval(db, id)[0] for id in ids]
+            ids = inbox.unanswered(db, run)[offset:][:limit]
+            return [self._approval(db, id) for id in ids]
 
         return await self._database.submit(work)
 
     async def count_approvals(self, run: str | None = None) -> int:
-        return len(await self._database.submit(lambda db: _unanswered(db, run)))
+        return len(await self._database.submit(lambda db: inbox.unanswered(db, run)))
 
     async def runs(self, selection: Selection) -> list[RunInfo]:
         """Newest first."""
@@ -336,7 +379,7 @@ class Store:
 
         def extent(db: Db) -> tuple[Any, ...]:
             db.vault.signing_key()
-            return _run(
+            return row_of(
                 db, run, "number, seq, head, (SELECT max(seq) FROM events WHERE run = number)"
             )
 
@@ -356,10 +399,9 @@ class Store:
 
     def _listed(self, db: Db, run: str) -> str | None:
         """What is wrong with a run's row in the index, which lists read and which is not signed."""
-        db.execute("BEGIN")  # Its owner may be writing.
-        with db:
-            number, last, status = _run(db, run, "number, seq, status")
-            started, latest = (self._page(db, run, number, seq, seq)[0] for seq in (1, last))
+        with db.transaction():  # Its owner may be writing.
+            number, last, status = row_of(db, run, "number, seq, status")
+            started, latest = self._ends(db, run, number, last)
             (info,) = select(db, Selection([run]), self._owners)
         keys = ("agent", "user", "session", "labels", "parent")
         wrong = [key for key in keys if getattr(info, key) != getattr(started, key)]
@@ -367,58 +409,32 @@ class Store:
             wrong.append("status")
         return f"the {wrong[0]} in the list of runs was changed" if wrong else None
 
-    async def examine(self, *, thorough: bool = True) -> Path | None:
-        """Raise if the file is damaged or cannot be written. Returns its key file, if any."""
+    async def examine(self, *, thorough: bool = True) -> str:
+        """Raise if it is damaged or cannot be written. Returns how it is protected."""
 
         def work(db: Db) -> None:
-            if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise JournalError(f"the journal {self.path} is damaged: {verdict}")
+            if damage := db.damage():
+                raise JournalError(f"the journal {self.name} is damaged: {damage}")
 
         if thorough:
             await self._database.submit(work)
-        return await self._database.submit(lambda db: db.vault.key_file, "write")
+        return await self._database.submit(lambda db: db.vault.protection, "write")
 
     async def purge(self, runs: Sequence[str]) -> list[str]:
         """Erase those of `runs` that have no live owner, and return them."""
-
-        def erase(db: Db, page: Sequence[str]) -> list[str]:
-            erased, by_user = [], defaultdict(set)
-            for run in page:
-                query = "SELECT number, owner, user FROM runs WHERE id = ?"
-                found = db.execute(query, (run,)).fetchone()
-                if found and not self._owners.alive(found[1]):
-                    for table in (
-                        "events",
-                        "approvals",
-                        "text_uses",
-                        "grants",
-                        "receipts",
-                        "spend",
-                    ):
-                        db.execute(f"DELETE FROM {table} WHERE run = ?", found[:1])
-                    BoardRows(db, OF_A_RUN + run).erase()
-                    db.execute("DELETE FROM runs WHERE number = ?", found[:1])
-                    by_user[db.vault.open_name(found[2])].add(OF_A_RUN + run)
-                    erased.append(run)
-            for user, owners in by_user.items():
-                rows = MemoryRows(db, user)
-                rows.remove(k for k in rows.keys(OF_A_RUN) if k.partition("/")[0] in owners)
-            return erased
-
-        def sweep(db: Db) -> None:
-            db.execute("DELETE FROM texts WHERE hash NOT IN (SELECT hash FROM text_uses)")
-
         erased: list[str] = []
         for start in range(0, len(runs), PAGE):
-            page = runs[start : start + PAGE]
-            erased += await self._database.submit(partial(erase, page=page), "write")
+            page = partial(erasing.erase, runs=runs[start : start + PAGE], owners=self._owners)
+            erased += await self._database.submit(page, "write")
         if erased:
-            await self._database.submit(sweep, "write")
-            # The write-ahead log still holds the old pages.
-            await self._database.submit(
-                lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            )
+            await self._database.submit(erasing.sweep_texts, "write")
+            await self._database.submit(lambda db: db.scrub())
         return erased
+
+    def _ends(self, db: Db, run: str, number: int, last: int) -> Ends:
+        started, latest = (self._page(db, run, number, seq, seq)[0] for seq in (1, last))
+        assert isinstance(started, ev.RunStarted)
+        return started, latest
 
     def _page(self, db: Db, run: str, number: int, first: int, last: int) -> list[ev.Event]:
         page, events = Page(db, run, number, first, last), []
@@ -427,80 +443,46 @@ class Store:
                 events.append(page.event(seq))
             except DAMAGE as error:
                 raise JournalError(
-                    f"the journal {self.path} is damaged: entry {seq} of run {run} is missing or "
+                    f"the journal {self.name} is damaged: entry {seq} of run {run} is missing or "
                     "unreadable. Other runs are not affected. Restore a backup, or erase this one "
                     f"with: covey purge {run} --unfinished"
                 ) from error
         return events
 
-    def _approval(self, db: Db, id: str) -> tuple[Approval, bool, Cell | None]:
-        found = db.execute(
-            "SELECT runs.id, number, approvals.seq, open, answer"
-            " FROM approvals JOIN runs ON run = number WHERE approvals.id = ?",
-            (id,),
-        ).fetchone()
-        if found is None:
-            raise NotFound(f'unknown approval "{id}". List the open ones with: covey approvals')
-        run, number, seq, is_open, answer = found
-        (asked,) = self._page(db, run, number, seq, seq)
+    def _approval(self, db: Db, id: str) -> Approval:
+        where = inbox.asked(db, id)
+        (asked,) = self._page(db, where.run, where.number, where.seq, where.seq)
         assert isinstance(asked, ev.ApprovalAsked)
-        return asked.approval, is_open, answer
+        return asked.approval
 
 
-def _run(db: Db, run: str, columns: str) -> tuple[Any, ...]:
-    found = db.execute(f"SELECT {columns} FROM runs WHERE id = ?", (run,)).fetchone()
-    if found is None:
-        raise NotFound(f'unknown run "{run}". List them with: covey runs')
-    return tuple(found)
-
-
-def _unanswered(db: Db, run: str | None) -> list[str]:
-    only = "" if run is None else f"AND run = {_run(db, run, 'number')[0]}"
-    rows = db.execute(
-        f"SELECT id FROM approvals WHERE open AND answer IS NULL {only}"
-        " AND coalesce(expires_at > ?, 1) ORDER BY run, seq",
-        (time.time(),),
-    )
-    return [id for (id,) in rows.fetchall()]
+def _ticket(db: Db, session: Cell | None) -> int | None:
+    """The next place in a conversation's line."""
+    if session is None:
+        return None
+    db.lock(f"session/{session!r}")
+    query = "SELECT coalesce(max(ticket), 0) + 1 FROM runs WHERE session = ?"
+    return int(db.execute(query, (session,)).fetchone()[0])
 
 
 def _head(db: Db, lease: Lease, seq: int) -> bytes:
     """The owner is the fence. The sequence number keeps a write from following a lost one."""
-    fence = "SELECT head FROM runs WHERE number = ? AND owner = ? AND seq = ?"
+    fence = f"SELECT head FROM runs WHERE number = ? AND owner = ? AND seq = ?{db.for_update}"
     if not (found := db.execute(fence, (lease.number, lease.token, seq)).fetchall()):
         raise JournalError(f"run {lease.run} has a new owner or was erased; this process stops")
     return bytes(found[0][0])
 
 
-def _append(db: Db, lease: Lease, batch: Batch, status: Status) -> None:
-    first, last = batch.rows[0], batch.rows[-1]
+def _append(
+    db: Db, lease: Lease, batch: Batch, status: Status, head: bytes, also: str = ""
+) -> None:
+    last = batch.rows[-1]
     totals = [total and encode(total).decode() for total in (batch.usage, batch.held)]
-    head = entries.write(db, lease.run, lease.number, _head(db, lease, first.seq - 1), batch.rows)
+    head = entries.write(db, lease.run, lease.number, head, batch.rows)
     db.execute(
         "UPDATE runs SET seq = ?, head = ?, updated = ?, status = ?,"
-        " usage = coalesce(?, usage), held = coalesce(?, held) WHERE number = ?",
+        f" usage = coalesce(?, usage), held = coalesce(?, held){also} WHERE number = ?",
         (last.seq, head, last.at, status, *totals, lease.number),
     )
     for event in batch.events:
-        if isinstance(event, ev.ApprovalAsked):
-            db.execute(
-                "INSERT INTO approvals VALUES (?, ?, ?, 1, ?, NULL) ON CONFLICT (id) DO UPDATE"
-                " SET seq = excluded.seq, open = 1, expires_at = excluded.expires_at",
-                (event.approval.id, lease.number, event.seq, event.approval.expires_at),
-            )
-        elif isinstance(event, ev.ApprovalAnswered | ev.ApprovalWithdrawn):
-            db.execute("UPDATE approvals SET open = 0 WHERE id = ?", (event.id,))
-
-
-def _mail(db: Db) -> dict[str, Mail]:
-    mail: dict[str, Mail] = {}
-    answers = db.execute(
-        "SELECT owner, approvals.id, answer FROM approvals JOIN runs ON run = number"
-        " WHERE open AND answer NOT NULL AND owner NOT NULL ORDER BY approvals.seq"
-    )
-    for owner, id, answer in answers.fetchall():
-        mail.setdefault(owner, Mail()).answers[id] = Answer(**decode(db.vault.open(answer, id)))
-    query = "SELECT owner, id, cancel FROM runs WHERE cancel NOT NULL AND owner NOT NULL"
-    for owner, run, reason in db.execute(query).fetchall():
-        mail.setdefault(owner, Mail()).cancel = db.vault.open(reason, run)
-    return mail
+        inbox.index(db, lease.number, event)

@@ -1,29 +1,27 @@
 """A journal's keys: one that signs, and with a passphrase, two more that encrypt.
 
-Without a passphrase the signing key is a file beside the journal. With one, all three are in the
-journal itself, encrypted under a key that is derived from it.
+Without a passphrase the signing key is a file beside the journal, or on PostgreSQL, a row in it.
+With one, all three are in the journal itself, encrypted under a key that is derived from it.
 """
 
 import hmac
 import os
-import sqlite3
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
 from covey.core.errors import ConfigError, JournalError
+from covey.journal.database import Db, Tampered
 from covey.journal.schema import SEALED, SEALED_NAMES
 
-KEY_VARIABLE = "COVEY_JOURNAL_KEY"
+KEY_VARIABLE, OLD_KEY_VARIABLE = "COVEY_JOURNAL_KEY", "COVEY_JOURNAL_OLD_KEY"
 SHORTEST_PASSPHRASE = 16
 Cell: TypeAlias = str | bytes
 
 _NONCE = 12
 _SIGNING, _CONTENT, _LOOKUP = slice(0, 32), slice(32, 64), slice(64, 128)
-
-
-class Tampered(ValueError):
-    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +32,20 @@ class Lock:
     required: bool = False
     variable: str = KEY_VARIABLE
     """Where the passphrase is expected, for errors to name."""
+    encrypts: bool = True
+    """If not, the passphrase only opens a journal that is encrypted already."""
 
 
 class Vault:
     """This one leaves text as it is."""
 
-    def __init__(self, journal: Path | None) -> None:
-        self.key_file = journal and journal.with_name(f"{journal.name}-key")
-        self._signing = None if journal else os.urandom(32)
+    def __init__(self, signing: Path | bytes) -> None:
+        self.key_file = signing if isinstance(signing, Path) else None
+        self._signing = signing if isinstance(signing, bytes) else None
+
+    @property
+    def protection(self) -> str:
+        return f"signed with {self.key_file.name if self.key_file else 'a key that it holds'}"
 
     def seal(self, text: str, place: str) -> Cell:
         """`place` says where the cell belongs. It does not open anywhere else."""
@@ -87,6 +91,10 @@ class EncryptingVault(Vault):
         self.key_file, self._signing, self._invalid = None, keys[_SIGNING], InvalidTag
         self._content, self._lookup = AESGCM(keys[_CONTENT]), AESSIV(keys[_LOOKUP])
 
+    @property
+    def protection(self) -> str:
+        return "signed and encrypted"
+
     def seal(self, text: str, place: str) -> Cell:
         nonce = os.urandom(_NONCE)
         return nonce + self._content.encrypt(nonce, text.encode(), place.encode())
@@ -110,20 +118,22 @@ class EncryptingVault(Vault):
             raise Tampered("a part of it does not decrypt") from None
 
 
-def unlock(db: sqlite3.Connection, journal: Path | None, lock: Lock) -> Vault:
-    """The journal's vault. One that holds nothing yet is encrypted if there is a passphrase."""
-    if journal is None:
-        return Vault(None)
+def unlock(
+    db: Db, journal: str, lock: Lock, writing: Callable[[], AbstractContextManager[None]]
+) -> Vault | None:
+    """None if it is not encrypted. One that holds nothing yet is, if there is a passphrase."""
     if lock.passphrase is None:
         if lock.required or _wrapped(db):
             why = "is encrypted" if _wrapped(db) else "is to be encrypted (encrypt: true)"
             raise ConfigError(f"the journal {journal} {why}. Set {lock.variable} to its key.")
-        return Vault(journal)
+        return None
     if not _wrapped(db):
-        db.execute("BEGIN IMMEDIATE")
-        with db:
+        if not lock.encrypts:
+            return None
+        with writing():
+            db.lock("keys")
             if not _wrapped(db):  # Another process may have been quicker.
-                if _holds_anything(db):
+                if holds_anything(db):
                     raise ConfigError(
                         f"{lock.variable} is set, but the journal {journal} was written without a "
                         "key. Encrypt it with: covey rekey"
@@ -132,12 +142,12 @@ def unlock(db: sqlite3.Connection, journal: Path | None, lock: Lock) -> Vault:
     return _unwrap(db, journal, lock.passphrase, lock.variable)
 
 
-def _holds_anything(db: sqlite3.Connection) -> bool:
+def holds_anything(db: Db) -> bool:
     tables = {table for table, *_ in (*SEALED, *SEALED_NAMES)}
     return any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in tables)
 
 
-def new_keys(db: sqlite3.Connection, passphrase: str, signing: bytes) -> EncryptingVault:
+def new_keys(db: Db, passphrase: str, signing: bytes) -> EncryptingVault:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     if len(passphrase) < SHORTEST_PASSPHRASE:
@@ -152,11 +162,11 @@ def new_keys(db: sqlite3.Connection, passphrase: str, signing: bytes) -> Encrypt
     return EncryptingVault(keys)
 
 
-def _wrapped(db: sqlite3.Connection) -> list[tuple[bytes, bytes]]:
+def _wrapped(db: Db) -> list[tuple[bytes, bytes]]:
     return db.execute("SELECT salt, wrapped FROM keys").fetchall()
 
 
-def _unwrap(db: sqlite3.Connection, journal: Path, passphrase: str, variable: str) -> Vault:
+def _unwrap(db: Db, journal: str, passphrase: str, variable: str) -> Vault:
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 

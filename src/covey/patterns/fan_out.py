@@ -28,6 +28,8 @@ class FanOutSpec(Ordered):
     tag: Condition | None = None
     """An item's name. Without it they are item-1, item-2 and so on."""
     concurrency: Count = 10
+    spread: bool = True
+    """On a cluster, each part is a run of its own, for any worker to take."""
     continue_on_error: bool = False
     fan_in: Strategy = Field("merge", validation_alias=AliasChoices("fan_in", "merge_strategy"))
 
@@ -56,6 +58,7 @@ class FanOut(Workflow[FanOutSpec]):
 
     async def conduct(self, flow: Flow) -> Json:
         spec = self.spec
+        flow.frame.spreads = spec.spread
         parts = {step.name: part(step) for step in spec.agents}
         if spec.agent and spec.items:
             step = per_item(flow, spec.agent, spec.items)

@@ -39,7 +39,7 @@ def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict
     keywords = _keywords(folder, settings, read_dotenv(folder), overrides)
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
         _check_models(files, folder)
-    return keywords, replace(source, value={"agents": settings.agents, "defaults": files.defaults})
+    return keywords, replace(source, value=_declared(settings) | {"defaults": files.defaults})
 
 
 def salvaged_configuration(
@@ -75,7 +75,7 @@ def salvaged_configuration(
     keywords = _keywords(folder, settings, dotenv, {})
     keywords["mcp_servers"] = {k: v for k, v in keywords["mcp_servers"].items() if k not in lost}
     written: dict[str, Json] = {"model": settings.model, "elsewhere": files.elsewhere}
-    written |= {"agents": settings.agents, "defaults": files.defaults}
+    written |= _declared(settings) | {"defaults": files.defaults}
     return keywords, replace(source, value=written, lost=frozenset(lost), warnings=files.warnings)
 
 
@@ -115,6 +115,10 @@ class _Files:
     def at(self, key: str, name: str) -> str:
         place = self.settings.model.index(name) if key == "model" else name
         return self.elsewhere.get((key, name)) or self._main.at(key, place)
+
+
+def _declared(settings: Settings) -> dict[str, Json]:
+    return {key: getattr(settings, key) for key in ("agents", "pools", "strategies")}
 
 
 def _salvaged(

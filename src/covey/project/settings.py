@@ -1,18 +1,27 @@
 """`covey.yaml`."""
 
 import os
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
+from urllib.parse import quote
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from covey.adapters.declared import Declaration
 from covey.agents.model import Behavior
+from covey.core.errors import ConfigError
 from covey.core.limits import Budget, Limits, Retry
-from covey.core.schema import Options
+from covey.core.schema import Options, invalid
+from covey.core.variables import VARIABLE
 from covey.guard.guardian import GuardianSettings
 from covey.guard.settings import PolicySettings
+from covey.journal.opening import Location
+from covey.journal.postgres.address import SCHEMES, Address
 from covey.models import ProviderSettings
+from covey.patterns.pools import PoolSpec, StrategySpec
+from covey.project.engine import EngineSetting
 from covey.project.server import ServerSettings
 from covey.state.boards import Boards
 from covey.state.embedders import MemorySettings
@@ -20,6 +29,7 @@ from covey.tools.mcp import McpServerSettings
 from covey.tools.web.settings import WebSettings
 
 MEMORY = ":memory:"
+SHARED_JOURNAL = "needs a journal that all workers can reach. Set `journal` to postgresql://..."
 
 
 def _one_or_more(given: Any) -> Any:
@@ -48,6 +58,10 @@ class Settings(Options):
     """Adapters by a glob of agents' names, for names that no agent is registered under."""
     default_adapter: str | None = None
     """The adapter that is asked about any other name."""
+    pools: dict[Annotated[str, Field(pattern=r"\S")], PoolSpec] = Field(default_factory=dict)
+    strategies: dict[Annotated[str, Field(pattern=r"\S")], StrategySpec] = Field(
+        default_factory=dict
+    )
     policy: PolicySettings = Field(default_factory=PolicySettings)
     guardian: GuardianSettings = Field(default_factory=GuardianSettings)
     web: WebSettings = Field(default_factory=WebSettings)
@@ -56,19 +70,63 @@ class Settings(Options):
     memory: MemorySettings = Field(default_factory=MemorySettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
     journal: str = Field(default=".covey/journal.db", min_length=1)
+    """The path of a SQLite file, `:memory:`, or a PostgreSQL URL. It may hold `${VAR}`."""
+    lease: Annotated[float, Field(ge=1, le=3600)] = 15
+    """On PostgreSQL: after how many silent seconds a process's runs may be taken over."""
+    engine: EngineSetting = None
     encrypt: Annotated[bool, Field(strict=True)] = False
     """Refuse to use the journal without `COVEY_JOURNAL_KEY`."""
 
     @field_validator("journal")
     @classmethod
-    def _is_a_path(cls, journal: str) -> str:
-        if "://" in journal:
-            raise ValueError(f'should be the path of a SQLite file, or "{MEMORY}"')
-        if "\0" in journal or os.path.expanduser(journal).startswith("~"):  # noqa: PTH111
-            raise ValueError("is not a path on this machine. Write it out in full.")
+    def _is_a_place(cls, journal: str) -> str:
+        if not VARIABLE.search(journal):
+            _location(journal, Path())
         return journal
 
-    def journal_path(self, folder: Path) -> Path | None:
-        if self.journal == MEMORY:
-            return None
-        return (folder / Path(self.journal).expanduser()).resolve()
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.engine and not self.journal.startswith((*SCHEMES, "${")):
+            raise invalid([(("engine",), SHARED_JOURNAL)])
+        return self
+
+    def credentials(self, journal: Location, env: Mapping[str, str]) -> Iterator[str | None]:
+        yield from self.web.credentials(env)
+        if isinstance(journal, Address):
+            yield from (*journal.passwords, env.get("PGPASSWORD"))
+        if self.engine and self.engine.api_key_env:
+            yield env.get(self.engine.api_key_env)
+
+    def journal_location(self, folder: Path, env: Mapping[str, str]) -> Location:
+        location = location_of(self.journal, folder, env, "journal")
+        if self.engine and not isinstance(location, Address):
+            raise ConfigError(f"engine: {SHARED_JOURNAL}")
+        return location
+
+
+def location_of(journal: str, folder: Path, env: Mapping[str, str], what: str) -> Location:
+    try:
+        return _location(filled(journal, env, quoted=journal.startswith(SCHEMES)), folder)
+    except ValueError as error:
+        raise ConfigError(f"{what}: {error}") from None
+
+
+def filled(text: str, env: Mapping[str, str], *, quoted: bool = False) -> str:
+    """With each `${VAR}` replaced. If `quoted`, one that stands for a password is escaped."""
+
+    def value(found: re.Match[str]) -> str:
+        if not (given := env.get(found["name"]) or found["default"]):
+            raise ValueError(f"needs {found['name']}, which is not set")
+        return quote(given, safe="") if quoted and "@" in text[found.end() :] else given
+
+    return VARIABLE.sub(value, text)
+
+
+def _location(journal: str, folder: Path) -> Location:
+    if journal.startswith(SCHEMES):
+        return Address.parse(journal)
+    if "://" in journal:
+        raise ValueError(f'should be the path of a SQLite file, postgresql://..., or "{MEMORY}"')
+    if "\0" in journal or os.path.expanduser(journal).startswith("~"):  # noqa: PTH111
+        raise ValueError("is not a path on this machine. Write it out in full.")
+    return None if journal == MEMORY else (folder / Path(journal).expanduser()).resolve()

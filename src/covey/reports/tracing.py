@@ -76,6 +76,11 @@ class Trace:
         TraceContextTextMapPropagator().inject(carrier, self._api.set_span_in_context(self._first))
         return carrier.get("traceparent")
 
+    def hand_over(self) -> None:
+        """Another process plays the run, and its spans go below the first."""
+        if self._first:
+            self._first.end()
+
     def __call__(self, event: ev.Event) -> None:
         if isinstance(event, ev.StepStarted):
             self._start(event)

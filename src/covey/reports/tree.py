@@ -28,9 +28,13 @@ def status_of(step: StepRecord, run: Status) -> str:
         return "rejected" if step.error.kind == "rejected" else "failed"
     if step.state != "open":
         return step.state
-    if step.asking or (run == "waiting" and any(each.asking for each in step.walk())):
+    if step.asking or (run == "waiting" and any(map(_may_wait, (step, *step.walk())))):
         return "waiting"
     return {"running": "running", "cancelled": "cancelled"}.get(run, "interrupted")
+
+
+def _may_wait(step: StepRecord) -> bool:
+    return bool(step.asking or (step.adopted and step.state == "open"))
 
 
 def summary(step: StepRecord, run: Status) -> Json:
@@ -71,4 +75,4 @@ def facts(step: StepRecord, run: Status) -> dict[str, Json]:
         "started_at": iso(step.started_at),
         "seconds": None if step.ended_at is None else round(step.ended_at - step.started_at, 3),
         "usage": step.usage.to_json(),
-    }
+    } | ({"run": step.adopted.child} if step.adopted else {})

@@ -1,110 +1,76 @@
-"""A batch: one run for each row of a file."""
+"""A batch: one run for each row of a file, or of whatever the caller gives."""
 
 import contextlib
 import itertools
 import logging
-import sqlite3
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import replace
 
 from covey.core import events as ev
 from covey.core.context import Context, frame_of
-from covey.core.errors import ConfigError, CoveyError, Failure, Rejected, unknown
+from covey.core.errors import ConfigError, CoveyError, Failure, Rejected, Taken
+from covey.core.frame import Frame
 from covey.core.outcome import UNFINISHED, Outcome
-from covey.core.protocols import Traits, traits_of
+from covey.core.protocols import Traits
 from covey.core.task import Task
-from covey.core.values import Json, as_text, decode, digest, encode
+from covey.core.values import Json
 from covey.journal.listing import Selection
-from covey.journal.store import Store
-from covey.project.rows import Row, read_rows
+from covey.journal.store import Ends, Store
+from covey.runtime.checks import preflight
+from covey.runtime.driver import Order
 from covey.runtime.engine import Engine
-from covey.runtime.family import Child, Family
+from covey.runtime.family import Child, Family, asynchronous, parent_order
 from covey.runtime.inbox import cancel_run
+from covey.runtime.orders import RunOptions
+from covey.runtime.partitioner import Partitioner, Placed
+from covey.runtime.sheet import Item, Sheet, streamed
 
 logger = logging.getLogger("covey")
 
 NAME = "covey:batch"
 MOST_APPROVALS_LISTED = 100
-
-Ends = tuple[ev.RunStarted, ev.Event] | None
-
-
-@dataclass(frozen=True, slots=True)
-class Item:
-    key: str
-    identity: str
-    """The same whenever the file is read: it goes by the key, or else by the row's content."""
-    task: Json
-    problem: str | None
+CAME_FROM_PYTHON = "got its rows from Python. To go on, call runtime.batch again with its id."
 
 
-class Sheet:
-    """A file's rows, all checked before any runs. They wait on disk, so that memory stays flat."""
-
-    def __init__(self, engine: Engine, task: Task, file: str) -> None:
-        self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE rows (identity TEXT, line INTEGER, item BLOB)")
-        self._db.execute("CREATE INDEX by_identity ON rows (identity)")
-        self._db.execute("CREATE TABLE copies (content TEXT PRIMARY KEY, count INTEGER)")
-        self._engine, self._task, self._file = engine, task, file
-        self.size = 0
-
-    def close(self) -> None:
-        self._db.close()
-
-    def has(self, identity: str) -> bool:
-        query = "SELECT 1 FROM rows WHERE identity = ?"
-        return self._db.execute(query, (identity,)).fetchone() is not None
-
-    def __iter__(self) -> Iterator[Item]:
-        for (item,) in self._db.execute("SELECT item FROM rows ORDER BY rowid"):
-            yield Item(**decode(item))
-
-    def read(self) -> None:
-        parts, column = self._engine.parts, self._task.input.get("key")
-        agent = self._engine.host.agent(self._task.input["agent"])
-        path = Path(self._file)
-        rows = read_rows(
-            path,
-            path.name,
-            schema=traits_of(agent).input_schema,
-            expected=[column] if column else [],
-            most_bytes=parts.settings.limits.input_bytes,
-        )
-        for self.size, row in enumerate(rows, 1):
-            where = f"{path.name}:{row.line}"
-            key = self._key(row, column, where) if column else str(self.size)
-            identity = digest(key) if column else self._by_content(row)
-            task = Task.build(parts.secrets, self._task.prompt, row.value).to_json()
-            item = Item(key, identity, task, row.problem and f"{where}: {row.problem}")
-            self._db.execute(
-                "INSERT INTO rows VALUES (?, ?, ?)", (identity, row.line, encode(item))
-            )
-
-    def _key(self, row: Row, column: str, where: str) -> str:
-        cells = row.value if isinstance(row.value, dict) else {}
-        if column not in cells and self.size == 1:
-            raise ConfigError(f"{where}: --key: {unknown('column', column, cells)}")
-        if cells.get(column) is None or not (key := as_text(cells[column]).strip()):
-            raise ConfigError(f'{where}: this row has no "{column}". Fill it in, or drop --key.')
-        query = "SELECT line FROM rows WHERE identity = ?"
-        if first := self._db.execute(query, (digest(key),)).fetchone():
-            raise ConfigError(
-                f'{where}: the key "{key}" is also on line {first[0]}. Use a column that is unique.'
-            )
-        return key
-
-    def _by_content(self, row: Row) -> str:
-        content = digest(row.value, 16)
-        query = "INSERT INTO copies VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1"
-        self._db.execute(query, (content,))
-        query = "SELECT count FROM copies WHERE content = ?"
-        return digest([content, *self._db.execute(query, (content,)).fetchone()])
+def stream_order(
+    engine: Engine,
+    agent: str,
+    prompt: str,
+    rows: Iterable[object] | AsyncIterable[object],
+    key: str | None,
+    concurrency: int | None,
+    options: RunOptions,
+) -> Order:
+    """The rows are in this process, so even on a cluster it is this one that hands them out."""
+    if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable | AsyncIterable):
+        raise ConfigError(f"a batch takes an iterable of tasks, not {type(rows).__name__}")
+    if concurrency is not None and not (isinstance(concurrency, int) and concurrency > 0):
+        raise ConfigError(f"concurrency should be a whole number from 1, not {concurrency!r}")
+    if wrong := options.keys() & {"input", "files", "session"}:
+        raise ConfigError(f"a batch takes no {min(wrong)}=")
+    how = {"concurrency": concurrency}
+    order = parent_order(
+        engine, NAME, prompt, how, options | {"input": {"agent": agent, "key": key}}
+    )
+    preflight(engine.host, engine.host.agent(agent), order.terms)
+    return replace(order, rows=rows, here=True)
 
 
-async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends]:
+def with_rows(order: Order, sheet: Sheet) -> Order:
+    """For a cluster, whose workers do not have the file."""
+    how = {"rows": sheet.size, "pages": [name for page in sheet.pages() for name in page]}
+    terms = order.terms.amended(ev.Terms(options=how))
+    first = [replace(order.started, terms=terms)] if order.started else []
+    return replace(order, first_events=first, terms=terms, attachments=sheet.pages())
+
+
+async def fill(sheet: Sheet, store: Store, how: Mapping[str, Json]) -> None:
+    for name in how["pages"]:
+        sheet.add_page(await store.attachment(name))
+
+
+async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | None]:
     """A row's latest run. One that failed is followed by a new one if the row has been edited."""
     id = first = f"{batch}:{item.identity}"
     ends = await store.ends(id)
@@ -151,8 +117,23 @@ async def results(store: Store, batch: Outcome, sheet: Sheet) -> AsyncIterator[J
         yield {"key": item.key} | outcome.to_json()
 
 
-def _outcome(id: str, ends: tuple[ev.RunStarted, ev.Event]) -> Outcome:
+def _outcome(id: str, ends: Ends) -> Outcome:
     return ends[1].outcome if isinstance(ends[1], ev.RunEnded) else Outcome(id, "interrupted")
+
+
+async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
+    """Each row's key and latest outcome, from the journal alone, in the order that they began."""
+    await store.require(batch)
+    async for started, last in store.children(batch):
+        outcome = _outcome(started.run, (started, last))
+        if outcome.status == "failed":
+            identity, _, version = started.run.removeprefix(f"{batch}:").partition(".")
+            if await store.ends(f"{batch}:{identity}.{int(version or 1) + 1}"):
+                continue
+        elif outcome.status == "interrupted":
+            (info,) = await store.runs(Selection([started.run]))
+            outcome = replace(outcome, status=info.status)
+        yield started.labels.get("key", started.run), outcome
 
 
 async def _cancel_dropped_rows(engine: Engine, batch: str, sheet: Sheet) -> None:
@@ -174,56 +155,87 @@ class Batch:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         frame, engine = frame_of(ctx), self._engine()
-        run = frame.run
-        if "file" not in run.record.terms.options:
+        run, how = frame.run, frame.run.record.terms.options
+        if (rows := engine.live[run.id].order.rows) is not None:
+            return await _Rows(engine, frame, task, None).play(streamed(engine, task, rows))
+        if not how:
             raise ConfigError("start a batch with: covey batch NAME FILE")
-        counts: Counter[str] = Counter()
-        first_error: Failure | None = None
-
-        async def work(item: Item) -> None:
-            nonlocal first_error
-            id, ends = await run.guarded(find_run(engine.parts.store, run.id, item))
-            if ends and ends[0].task != item.task:
-                logger.warning(
-                    "row %s has changed since its run began, and keeps that run", item.key
-                )
-            if item.problem and not ends:
-                outcome = Outcome(id, "failed", error=Failure("input", item.problem))
+        if "file" not in how:
+            await run.halt(frame, Failure("config", f"the batch {run.id} {CAME_FROM_PYTHON}"))
+        with contextlib.closing(Sheet(engine, task, how["file"])) as sheet:
+            if engine.cluster and "pages" in how:
+                await run.guarded(fill(sheet, engine.parts.store, how))
             else:
-                labels = {"batch": run.id, "key": item.key}
-                outcome = await family.outcome(
-                    Child(id, task.input["agent"], item.task, labels), ends
-                )
-            if outcome.status == "failed" and outcome.error and not first_error:
-                first_error = Failure(outcome.error.kind, f"row {item.key}: {outcome.error}")
-            room = MOST_APPROVALS_LISTED - len(run.adopted_approvals)
-            run.adopted_approvals += outcome.approvals[:room]
-            counts[outcome.status] += 1
-            frame.partial = summary(sheet.size, counts)
-            run.log.announce(
-                ev.Progress(
-                    run=run.id, done=counts.total(), total=sheet.size, failed=counts["failed"]
-                )
-            )
-
-        with contextlib.closing(Sheet(engine, task, run.record.terms.options["file"])) as sheet:
-            sheet.read()
+                sheet.read()
             await run.guarded(_cancel_dropped_rows(engine, run.id, sheet))
-            async with Family(engine, frame) as family:
-                await family.each(sheet, work)
+            return await _Rows(engine, frame, task, sheet.size).play(sheet)
 
-        result = frame.partial = summary(sheet.size, counts)
+
+class _Rows:
+    """One pass through a batch's rows. `size` is None if that shows only at their end."""
+
+    def __init__(self, engine: Engine, frame: Frame, task: Task, size: int | None) -> None:
+        self._store, self._frame, self._run = engine.parts.store, frame, frame.run
+        self._partitioner = Partitioner(engine, frame, task.input["agent"])
+        self._family = Family(engine, frame, self._partitioner.shares)
+        self._size, self._read = size, 0
+        self._counts: Counter[str] = Counter()
+        self._first_error: Failure | None = None
+
+    @property
+    def _total(self) -> int:
+        return self._read if self._size is None else self._size
+
+    async def play(self, items: Iterable[Item] | AsyncIterable[Item]) -> Json:
+        frame, counts = self._frame, self._counts
+        async with self._family as family:
+            await family.each(self._placed(items), self._work, self._partitioner)
+        result = frame.partial = summary(self._total, counts)
         family.raise_if_out_of_budget(result)
         if bad := counts["failed"] + counts["cancelled"] + counts["interrupted"]:
-            such_as = f", such as {first_error}" if first_error else ""
+            such_as = f", such as {self._first_error}" if self._first_error else ""
             raise CoveyError(
-                f"{bad:,} of {sheet.size:,} rows did not complete{such_as}", kind="rows"
+                f"{bad:,} of {self._total:,} rows did not complete{such_as}", kind="rows"
             )
         if counts["waiting"]:
-            await run.hold(frame)
+            await self._run.hold(frame)
         if counts["rejected"]:
-            raise Rejected(f"{counts['rejected']:,} of {sheet.size:,} rows were rejected")
+            raise Rejected(f"{counts['rejected']:,} of {self._total:,} rows were rejected")
         return result
+
+    async def _placed(self, items: Iterable[Item] | AsyncIterable[Item]) -> AsyncIterator[Placed]:
+        async for item in asynchronous(items):
+            self._read += 1
+            yield self._partitioner.placed(item)
+
+    async def _work(self, placed: Placed) -> None:
+        run, counts, item = self._run, self._counts, placed.item
+        outcome = await self._outcome(placed)
+        if outcome.status == "failed" and outcome.error and not self._first_error:
+            self._first_error = Failure(outcome.error.kind, f"row {item.key}: {outcome.error}")
+        room = MOST_APPROVALS_LISTED - len(run.adopted_approvals)
+        run.adopted_approvals += outcome.approvals[:room]
+        counts[outcome.status] += 1
+        self._frame.partial = summary(self._total, counts)
+        run.log.announce(
+            ev.Progress(run=run.id, done=counts.total(), total=self._total, failed=counts["failed"])
+        )
+
+    async def _outcome(self, placed: Placed) -> Outcome:
+        run, item = self._run, placed.item
+        id, ends = await run.guarded(find_run(self._store, run.id, item))
+        if ends and ends[0].task != item.task:
+            if self._size is None:  # A file's rows were all compared before any ran.
+                problem = item.problem or "it has run with another task. Use a new key or id."
+                return Outcome(id, "failed", error=Failure("changed", problem))
+            logger.warning("row %s has changed since its run began, and keeps that run", item.key)
+        if item.problem and not ends:
+            return Outcome(id, "failed", error=Failure("input", item.problem))
+        labels = {"batch": run.id, "key": item.key, **placed.labels}
+        try:
+            return await self._family.outcome(Child(id, placed.agent, item.task, labels), ends)
+        except Taken as error:  # Two rows with one key, at the same moment.
+            return Outcome(id, "failed", error=Failure("changed", str(error)))
 
 
 def summary(rows: int, counts: Counter[str]) -> Json:

@@ -7,7 +7,7 @@ from covey.core.middleware.intent import intent
 from covey.core.middleware.perform import perform
 from covey.core.middleware.record import record
 from covey.core.middleware.retry import retry
-from covey.core.middleware.slots import Pace, Slots, in_order
+from covey.core.middleware.slots import Pace, Slots, in_order, seated
 from covey.core.middleware.timeout import timeout
 from covey.guard.guardian import Guardian
 from covey.guard.policy import Policy
@@ -16,15 +16,22 @@ from covey.project.settings import Settings
 
 
 def chain(
-    settings: Settings, hooks: Middleware, policy: Policy, rates: Rates, guardian: Guardian
+    settings: Settings,
+    spread: Middleware,
+    hooks: Middleware,
+    policy: Policy,
+    rates: Rates,
+    guardian: Guardian,
 ) -> Proceed:
     return compose(
         [
             record,  # First, so that a finished step reaches nothing else.
+            spread,  # A call that becomes a run of its own passes the links below there.
             hooks,
             policy,  # After the hooks: it judges, and a person approves, what will really run.
             approval(policy.permit),
             retry(settings.retry),  # Each attempt queues, reserves and is timed on its own.
+            seated,
             in_order,
             rates,
             budget,  # Before the slots, which a call that is out of money must not hold.

@@ -30,7 +30,7 @@ from covey.tools.builtin import BUILTIN_NAMES
 _AGENT_KEYS = (
     *("agents", "agent", "path", "steps", "initial", "default", "default_path", "branches"),
     *("aggregator", "supervisor", "lead", "members", "variants", "fallback", "escalation_path"),
-    *("planner", "critic", "reviewer", "workers"),
+    *("planner", "critic", "reviewer", "workers", "routes", "pool"),
 )
 _TOOL_KEYS = ("tools", "disallowedTools", "disallowed_tools")
 
@@ -111,6 +111,9 @@ class Checker:
             for member in traits.members:
                 if (found := self._find(member)) is None:
                     yield from self.missing(visit, "agent", str(member))
+                elif traits.kind == "strategy" and traits_of(found).kind != "pool":
+                    message = f'"{found.name}" is an agent, but not a pool'
+                    yield visit.mistake(found.name, message, _AGENT_KEYS)
                 elif found not in inside:
                     named = isinstance(member, str) and self.host.registry.entry(member)
                     source = sources.get(named) if named else visit.source

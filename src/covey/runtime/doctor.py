@@ -69,14 +69,13 @@ def _project(inspection: Inspection) -> Iterator[Finding]:
 async def _journal(host: Host, thorough: bool) -> Finding:
     store = host.parts.store
     try:
-        if store.path is None or not store.path.exists():
-            return Finding("journal", "ok", f"{store.path or 'in memory'}, not yet written")
-        key_file = await store.examine(thorough=thorough)
+        if not store.exists:
+            return Finding("journal", "ok", f"{store.name}, not yet written")
+        keys = await store.examine(thorough=thorough)
         unfinished = await store.runs(Selection(statuses=["waiting", "interrupted"]))
     except CoveyError as error:
         return Finding("journal", "problem", str(error))
-    keys = f"signed with {key_file.name}" if key_file else "signed and encrypted"
-    detail = f"{store.path}, {keys}, {len(unfinished)} runs waiting or interrupted"
+    detail = f"{store.name}, {keys}, {len(unfinished)} runs waiting or interrupted"
     return Finding("journal", "ok", detail)
 
 

@@ -1,34 +1,36 @@
 """Takes one run from "not ours" to an outcome: claims it, plays it, and lets go."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from covey.agents.model import ModelAgent
 from covey.core import events as ev
-from covey.core.account import Account
+from covey.core.account import Account, count_family
+from covey.core.bank import Bank
 from covey.core.calls import Proceed
 from covey.core.context import call_agent, with_type
 from covey.core.errors import ConfigError, Failure, JournalError, Taken
 from covey.core.frame import Frame
-from covey.core.limits import Budget
+from covey.core.limits import Budget, Retry
 from covey.core.messages import Message
 from covey.core.outcome import FINAL, Outcome
 from covey.core.protocols import traits_of
 from covey.core.record import Record
 from covey.core.run import Run
 from covey.core.task import Task
+from covey.journal.inbox import Mail
 from covey.journal.listing import Selection
 from covey.journal.log import RunLog, batch_of
-from covey.journal.store import Busy, Lease, Mail
+from covey.journal.store import Busy, Lease
 from covey.patterns.verdict import judged
 from covey.reports import conversation
 from covey.reports.tracing import CONTENT_VARIABLE, Trace, is_tracing
 from covey.runtime.checks import preflight
+from covey.runtime.gates import Gates
 from covey.runtime.host import Host
 from covey.runtime.parts import Parts, Subscriber
 from covey.state.blackboard import changes_in
@@ -36,6 +38,10 @@ from covey.state.blackboard import changes_in
 logger = logging.getLogger("covey")
 
 POLL_SECONDS = 0.05
+
+
+class NotQueued(ConfigError):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +57,37 @@ class Order:
     patience: float = 0
     """How many seconds to wait for another owner to let go."""
     parent: Run | None = None
-    """The batch that this run is a part of, if that is what drives it."""
+    """The run that this one is a part of, if that is what drives it."""
+    accounts: tuple[Account, ...] = ()
+    """Those of the parent that it draws on, outermost first."""
     by: str | None = None
+    rows: Iterable[object] | AsyncIterable[object] | None = None
+    """A batch's, if they come from the caller and not from a file."""
+
+    # On a cluster.
+    here: bool = False
+    """Play it in this process all the same."""
+    queued: bool = False
+    """A worker's order, which holds only while the run is the cluster's to take further."""
+    only_follow: bool = False
+    attachments: Iterable[Mapping[str, str]] = ()
+    """Texts for the worker to find in the journal, some at a time."""
+
+    @property
+    def started(self) -> ev.RunStarted | None:
+        first = next(iter(self.first_events), None)
+        return first if isinstance(first, ev.RunStarted) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Rig:
+    """What all the runs on one event loop are played with."""
+
+    parts: Parts
+    host: Host
+    chain: Proceed
+    bank: Bank
+    gates: Gates
 
 
 def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
@@ -67,15 +102,13 @@ def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
 
 
 class Driver:
-    def __init__(self, order: Order, parts: Parts, host: Host, chain: Proceed) -> None:
+    def __init__(self, order: Order, rig: Rig) -> None:
         self.id = order.id
         self.order = order
-        self._parts = parts
-        self._store = parts.store
-        self._host = host
-        self._chain = chain
+        self._rig, self._parts, self._host, self._store = rig, rig.parts, rig.host, rig.parts.store
         self._lease: Lease | None = None
         self._run: Run | None = None
+        self._refusal: Failure | None = None
         self.interrupted = False
         self.waiters = 0
         self.subscribers: list[Subscriber] = []
@@ -103,6 +136,8 @@ class Driver:
                 ended = await self._own(record, None)
             else:
                 self._lease = await self._claim()
+                if self.order.queued and not self._lease:
+                    raise NotQueued(f"run {self.id} has nothing for a worker to do")
                 ended = await self._resume() if self._lease else await self._last_ending()
         finally:
             await self._let_go()
@@ -113,9 +148,9 @@ class Driver:
     async def _let_go(self) -> None:
         """Give up a lease that the run's last write did not."""
         if lease := self._lease:
+            self._lease = None
             self._store.release(lease)
-            with contextlib.suppress(JournalError):
-                await self._store.disown(lease)
+            await self._store.disown(lease)
 
     async def _create(self) -> Record | None:
         events = list(self.order.first_events)
@@ -139,7 +174,7 @@ class Driver:
             await self.require_same(started)
             return None
         if trace:
-            self.subscribers.append(trace)
+            self._feed(trace)
         self._publish(started)
         return record
 
@@ -150,7 +185,7 @@ class Driver:
         deadline = asyncio.get_running_loop().time() + self.order.patience
         while True:
             try:
-                return await self._store.claim(self.id)
+                return await self._store.claim(self.id, queued=self.order.queued)
             except Busy:
                 if self.interrupted or asyncio.get_running_loop().time() >= deadline:
                     raise
@@ -158,25 +193,42 @@ class Driver:
 
     async def _resume(self) -> ev.RunEnded:
         assert self._lease is not None
-        record = Record(await self._store.events(self.id), forget=True)
+        events = await self._store.events(self.id)
+        record = Record(events, forget=True)
+        just_handed_over = self.order.queued and isinstance(
+            events[-1], ev.RunStarted | ev.RunResumed
+        )
+        del events
         before, answered = record.outcome, self.order.answered
         acted_on = answered is not None and answered not in record.approvals
         if acted_on and before and before.status != "interrupted":
             return await self._last_ending()  # Going on would retry failures, unasked.
         terms = record.terms.amended(self.order.terms)
         mail = (await self._store.mail()).get(self._lease.token)
-        if not (self.order.parent or (mail and mail.cancel is not None)):
-            self._check_resumable(record, terms)
+        try:
+            if not (self.order.parent or (mail and mail.cancel is not None)):
+                self._check_resumable(record, terms)
+        except ConfigError as error:
+            if not self.order.queued:
+                raise
+            self._refusal = Failure.of(error)  # Only the journal can tell whoever waits for it.
         if trace := self._trace(record):
-            self.subscribers.append(trace)
-        return await self._own(record, terms)
+            self._feed(trace)
+        return await self._own(
+            record, None if just_handed_over and terms == record.terms else terms
+        )
 
     def _trace(self, record: Record) -> Trace | None:
         content = self._parts.env.get(CONTENT_VARIABLE, "").lower() in ("true", "span_only")
         return Trace(record, content=content, secrets=self._parts.secrets) if is_tracing() else None
 
+    def _feed(self, trace: Trace) -> None:
+        self.subscribers.append(trace)
+
     def _check_resumable(self, record: Record, terms: ev.Terms) -> None:
         """Check the agent that was run, as it was recorded, but not those below: many are done."""
+        if record.started.origin and not self._parts.settings.engine:
+            raise ConfigError(f"run {self.id} is a part of a run on a cluster. Set `engine`.")
         definition = record.root.definition if record.root else None
         agent = self._host.agent(record.started.agent, definition)
         if isinstance(agent, ModelAgent):
@@ -193,7 +245,8 @@ class Driver:
                     record.apply(resumed)
                     await log.flush()  # Whoever is told that it goes on must not read otherwise.
                 self.recorded.set()
-                outcome = await self._pass(record, log, read_mail=resume_with is not None)
+                read_mail = self.order.queued or resume_with is not None
+                outcome = await self._pass(record, log, read_mail=read_mail)
                 ended = record.stamped(ev.RunEnded(outcome=outcome))
                 if await log.end(ended):
                     self._store.release(self._lease)
@@ -208,17 +261,23 @@ class Driver:
 
     async def _pass(self, record: Record, log: RunLog, *, read_mail: bool) -> Outcome:
         workspace = record.terms.workspace
-        shared = await self._shared_budget(record)
+        attendant = self._parts.attendant
         run = self._run = Run(
             record,
             log,
             self._host,
-            self._chain,
+            self._rig.chain,
             workspace=Path(workspace) if workspace else self._parts.workspace,
-            attendant=self._parts.attendant,
+            attendant=replace(attendant, yes=True)
+            if self._lease and self._lease.yes
+            else attendant,
             deps=self.order.deps,
-            shared=shared,
+            shared=await self._shared_accounts(record),
+            bank=self._rig.bank,
+            gates=self._rig.gates,
         )
+        if self._refusal:
+            run.stop("failed", self._refusal)
         if read_mail:
             self.read(await self._store.mail())
         if self.interrupted:
@@ -241,7 +300,15 @@ class Driver:
                 await asyncio.sleep(POLL_SECONDS)
             if not begun:
                 task = replace(task, history=await run.guarded(self._history(top, started.session)))
-        outcome = await call_agent(top.child(started.agent), started.agent, task, check=False)
+        origin = started.origin
+        outcome = await call_agent(
+            top.child(started.agent),
+            started.agent,
+            task,
+            check=False,
+            timeout=origin.timeout if origin else None,
+            retry=Retry.of(origin.retry, "retry") if origin and origin.retry else None,
+        )
         terms = run.record.terms
         if outcome.status == "completed" and terms.reject_if and not terms.for_children:
             return judged(outcome, terms.reject_if, task, top)
@@ -263,21 +330,34 @@ class Driver:
         assert isinstance(ended, ev.RunEnded)
         return ended
 
-    async def _shared_budget(self, record: Record) -> tuple[Account, ...]:
-        """Count this run's spending toward its batch's, and return that one's budget."""
+    async def _shared_accounts(self, record: Record) -> tuple[Account, ...]:
+        """Those of the runs above. On one machine, this run's record is hung below theirs."""
+        lent = [Account.lent(*each) for each in record.terms.shared.items()]
+        if self._parts.settings.engine:
+            return tuple(lent)
         if parent := self.order.parent:
-            record.top.parent = parent.record.top
-            return parent.top.accounts
+            accounts = self.order.accounts
+            record.top.parent = accounts[-1].record if accounts else parent.record.top
+            return accounts
         if (id := record.started.parent) is None or not await self._store.ends(id):
             return ()
         # Taken further on its own, as after an approval.
         batch = Record(await self._store.events(id))
-        batch.top.usage, batch.top.lost = await self._store.family_usage(id)
+        by_id = {account.id: account for account in lent}
+        if budget := Budget.of(batch.terms.budget, "budget"):
+            by_id[f"{id}/"] = Account(f"{id}/", budget, batch.top)
         record.top.parent = batch.top
-        budget = Budget.of(batch.terms.budget, "budget")
-        return (Account(budget, batch.top),) if budget else ()
+        for account in by_id.values():
+            if account.is_share:
+                account.record.parent, record.top.parent = batch.top, account.record
+            else:
+                account.record = batch.top
+        count_family(await self._store.family_usage(id), batch.top, by_id.values())
+        return tuple(by_id.values())
 
     async def _typed(self, outcome: Outcome) -> Outcome:
+        if self.order.parent:
+            return outcome
         if self._run:
             name = self._run.record.started.agent
         else:

@@ -2,17 +2,27 @@
 
 import asyncio
 import contextlib
+from collections import Counter
+from collections.abc import Callable
 
+from covey.core.bank import Bank
 from covey.core.errors import JournalError
 from covey.core.middleware.hooks import hooks
+from covey.core.outcome import Outcome
 from covey.guard.guardian import Guardian
 from covey.guard.policy import Policy
 from covey.guard.rates import Rates
 from covey.guard.sandbox.sandbox import Sandbox
 from covey.runtime.chain import chain
-from covey.runtime.driver import Driver, Order
+from covey.runtime.driver import Driver, Order, Rig, require_same
+from covey.runtime.gates import Gates
 from covey.runtime.host import Host
 from covey.runtime.parts import Parts
+from covey.runtime.remote.bank import SharedBank
+from covey.runtime.remote.cluster import Cluster
+from covey.runtime.remote.envoy import Envoy
+from covey.runtime.remote.temporal import Scheduler
+from covey.runtime.spread import Spread
 from covey.runtime.trust import Trust
 
 MAIL_SECONDS = 0.1
@@ -29,51 +39,97 @@ class Engine:
         guardian = Guardian(settings.guardian, store.grants, self.trust.delegation)
         policy = Policy(settings.policy, parts.folder, store.path, sandbox, guardian)
         rates = Rates(settings.policy.rate_limits, store.meter)
-        self._chain = chain(settings, self.hooks, policy, rates, guardian)
-        self._live: dict[str, Driver] = {}
+        self.cluster: Cluster | None = None
+        bank = Bank()
+        if settings.engine:
+            scheduler = Scheduler(settings.engine, settings.lease, parts.env, parts.folder)
+            self.cluster, bank = Cluster(scheduler, store.outbox), SharedBank(store.ledger)
+        links = chain(settings, Spread(self), self.hooks, policy, rates, guardian)
+        self._rig = Rig(parts, self.host, links, bank, Gates(store.pools))
+        self.live: dict[str, Driver] = {}
+        """The runs that are played here."""
+        self._followed: dict[str, Driver] = {}
+        self.detached = False
+        """Runs are handed to the cluster, and not followed there."""
+        self.parents: Counter[str] = Counter()
+        """Those of the live runs that wait for children, and for how many."""
+        self.on_parent: Callable[[], object] = lambda: None
         self._postman: asyncio.Task[None] | None = None
 
     def drive(self, order: Order) -> Driver:
-        """The run's driver. If it is already under way here, that one."""
-        if (driver := self._live.get(order.id)) is None or driver.task.done():
-            driver = self._live[order.id] = Driver(order, self.parts, self.host, self._chain)
-            driver.task.add_done_callback(lambda _: self._forget(driver))
-        if self._postman is None or self._postman.done():
+        """The run's driver, or on a cluster, its envoy. If it has one here already, that one."""
+        cluster = None if order.here else self.cluster
+        drivers = self._followed if cluster else self.live
+        if (driver := drivers.get(order.id)) is None or driver.task.done():
+            driver = Envoy(order, self._rig, cluster) if cluster else Driver(order, self._rig)
+            drivers[order.id] = driver
+            if cluster and self.detached:
+                driver.interrupt()
+            driver.task.add_done_callback(lambda _: _forget(drivers, driver))
+        if self.live and (self._postman is None or self._postman.done()):
             self._postman = asyncio.create_task(self._make_rounds())
         return driver
 
+    async def play_child(self, order: Order) -> Outcome:
+        run, driver = order.parent, self.drive(order)
+        assert run is not None
+        if (theirs := driver.order.started) and (ours := order.started):
+            require_same(theirs, ours)
+        self.parents[run.id] += 1
+        self.on_parent()
+        # Like an effect, a child that is played here gets a moment to stop on an interruption.
+        run.effects += (is_here := self.cluster is None)
+        try:
+            return await run.guarded(asyncio.shield(driver.task))
+        finally:
+            run.effects -= is_here
+            self.parents[run.id] -= 1
+            if not self.parents[run.id]:
+                del self.parents[run.id]
+            if run.halted:
+                run.top.notify()
+            if not (driver.task.done() or driver.interrupted):
+                driver.interrupt()
+
     @property
     def load(self) -> int:
-        """How many runs are under way here."""
-        return len(self._live)
+        """How many runs are under way here, or are followed from here."""
+        return len(self.live) + len(self._followed)
 
     def interrupt(self) -> None:
-        for driver in self._live.values():
+        for driver in self._drivers():
             driver.interrupt()
 
     async def aclose(self) -> None:
         """Interrupt the live runs, which stay resumable, and close every connection."""
-        for driver in self._live.values():
+        for driver in self._drivers():
             if not driver.interrupted:
                 driver.interrupt()
         try:
-            if self._live:
-                await asyncio.wait([driver.task for driver in self._live.values()])
+            if self.load:
+                await asyncio.wait([driver.task for driver in self._drivers()])
             if self._postman:
                 self._postman.cancel()
                 await asyncio.wait([self._postman])
+            await self._rig.gates.aclose()
+            if self.cluster:
+                await self.cluster.aclose()
         finally:
             await self.host.aclose()
 
-    def _forget(self, driver: Driver) -> None:
-        if self._live.get(driver.id) is driver:
-            del self._live[driver.id]
+    def _drivers(self) -> list[Driver]:
+        return [*self.live.values(), *self._followed.values()]
 
     async def _make_rounds(self) -> None:
         """Other processes reach a live run only through the inbox."""
-        while self._live:
+        while self.live:
             await asyncio.sleep(MAIL_SECONDS)
             with contextlib.suppress(JournalError):  # The runs' own writes will report it.
                 mail = await self.parts.store.mail()
-                for driver in self._live.values() if mail else ():
+                for driver in self.live.values() if mail else ():
                     driver.read(mail)
+
+
+def _forget(drivers: dict[str, Driver], driver: Driver) -> None:
+    if drivers.get(driver.id) is driver:
+        del drivers[driver.id]

@@ -3,20 +3,25 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from covey.core import events as ev
+from covey.core.account import Account, count_family
 from covey.core.errors import CoveyError
 from covey.core.frame import Frame
 from covey.core.outcome import FINAL, Outcome
+from covey.core.seats import Line, Priority
 from covey.core.values import Json
+from covey.journal.store import Ends
 from covey.runtime.driver import Order
 from covey.runtime.engine import Engine
 from covey.runtime.orders import RunOptions, run_order, usual_terms
 
 T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
 USUAL_CONCURRENCY = 8
 
 
@@ -25,10 +30,9 @@ def parent_order(
 ) -> Order:
     """The order for a batch or an evaluation. `how` may change from one resume to the next."""
     order = run_order(engine, agent, prompt, options)
-    (started,) = order.first_events
-    assert isinstance(started, ev.RunStarted)
+    assert order.started is not None
     # The project's own budget is for each child. The parent has only what it was given.
-    started.terms = terms = replace(order.terms, options=dict(how))
+    order.started.terms = terms = replace(order.terms, options=dict(how))
     return replace(order, terms=terms)
 
 
@@ -41,83 +45,159 @@ class Child:
     model: list[str] = field(default_factory=list)
 
 
+class Lanes(Protocol[T_contra]):
+    """How work is shared out. A lane has the name of the agent that does its work."""
+
+    @property
+    def window(self) -> int:
+        """How many items may have been read and not yet be done."""
+
+    def width(self, lane: str) -> int: ...
+
+    def place(self, item: T_contra) -> tuple[str, Priority]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class OneLane:
+    window: int
+
+    def width(self, lane: str) -> int:
+        return self.window
+
+    def place(self, item: object) -> tuple[str, Priority]:
+        return "", "normal"
+
+
 class Family:
     """Nothing is kept per child: each is found again in the journal by its id."""
 
-    def __init__(self, engine: Engine, frame: Frame) -> None:
+    def __init__(self, engine: Engine, frame: Frame, shares: Iterable[Account] = ()) -> None:
         self._engine = engine
         self._store = engine.parts.store
         self._frame = frame
-        self._run = frame.run
+        self._run = run = frame.run
+        self._shares = {str(share.holder): share for share in shares}
+        self._accounts = [*frame.accounts, *self._shares.values()]
         self._due: set[str] = set()
+        self._usual = usual_terms(engine.parts)
+        self.concurrency: int | None = run.record.terms.options.get("concurrency")
 
     async def __aenter__(self) -> "Family":
-        top = self._run.record.top
-        top.usage, top.lost = await self._run.guarded(self._store.family_usage(self._run.id))
+        await self._count()
+        await self._run.bank.balances(self._frame, self._accounts)
         self._due = set(await self._run.guarded(self._store.due(parent=self._run.id)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._engine.cluster and not self._run.ending:
+            await self._count()
         if self._run.halted and not self._run.ending:
             await self._run.hold(self._frame)  # Interrupted: what is missing has not failed.
 
     def raise_if_out_of_budget(self, partial: Json) -> None:
-        for account in self._run.top.accounts:
+        for account in self._accounts:
             if account.ran_out:
                 raise CoveyError(account.run_out().message, kind="budget", partial=partial)
 
-    async def each(self, items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+    async def each(
+        self,
+        items: Iterable[T] | AsyncIterable[T],
+        work: Callable[[T], Awaitable[None]],
+        lanes: Lanes[T] | None = None,
+    ) -> None:
         """Work through `items`, a few at a time, until they or the budget run out."""
-        waiting = iter(items)
+        lanes = lanes or OneLane(self.concurrency or USUAL_CONCURRENCY)
+        room = asyncio.Semaphore(lanes.window - 1)  # And the item that is being read.
+        lines: defaultdict[str, Line[T]] = defaultdict(Line)
+        workers: Counter[str] = Counter()
+        fault: Exception | None = None
 
-        async def worker() -> None:
-            for item in waiting:
-                if self._run.halted or any(each.ran_out for each in self._run.top.accounts):
-                    return
-                await work(item)
+        async def worker(lane: str) -> None:
+            while lines[lane]:
+                item = lines[lane].pop()
+                if self._may_go_on(lane):
+                    await work(item)
+                room.release()
+            workers[lane] -= 1
 
         async with asyncio.TaskGroup() as group:
-            for _ in range(self._run.record.terms.options.get("concurrency", USUAL_CONCURRENCY)):
-                group.create_task(worker())
+            try:
+                async for item in asynchronous(items):
+                    lane, priority = lanes.place(item)
+                    lines[lane].add(item, priority)
+                    if workers[lane] < lanes.width(lane):
+                        workers[lane] += 1
+                        group.create_task(worker(lane))
+                    await room.acquire()
+                    if not self._may_go_on():
+                        break
+            except Exception as error:  # Of the items' source. Those that were read are still done.
+                fault = error
+        if fault:
+            raise fault
 
-    async def outcome(self, child: Child, ends: tuple[ev.RunStarted, ev.Event] | None) -> Outcome:
+    async def outcome(self, child: Child, ends: Ends | None) -> Outcome:
         """Start or resume a child, unless nothing would come of that. `ends` is from the store."""
         if ends and isinstance(last := ends[1], ev.RunEnded):
-            answerable = child.id in self._due or self._engine.parts.attendant.yes
+            answerable = child.id in self._due or self._run.questions.attendant.yes
             status = last.outcome.status
             if status in FINAL or (status == "waiting" and not answerable):
                 return last.outcome
-        driver = self._engine.drive(self._order(child, is_new=ends is None))
-        # Like an effect, a child under way gets a moment to stop by itself on an interruption.
-        self._run.effects += 1
-        try:
-            return await asyncio.shield(driver.task)
-        finally:
-            self._run.effects -= 1
-            self._run.top.notify()
-            if not (driver.task.done() or driver.interrupted):
-                driver.interrupt()
+        outcome = await self._engine.play_child(self._order(child, ends))
+        if outcome.status == "running":  # This process has stopped following it.
+            if not self._run.halted:
+                self._run.interrupt()
+            return replace(outcome, status="interrupted")
+        if outcome.error and outcome.error.kind == "budget":
+            balances = await self._run.bank.balances(self._frame, self._accounts)
+            for account, balance in zip(self._accounts, balances, strict=True):
+                account.ran_out = balance.ran_out
+        return outcome
 
-    def _order(self, child: Child, *, is_new: bool) -> Order:
-        record, parts = self._run.record, self._engine.parts
-        own = record.terms
-        usual = usual_terms(parts)
-        terms = replace(own, budget=usual.budget, options={}, model=child.model or own.model)
-        order = Order(
-            child.id, terms=terms, deps=self._run.deps, patience=math.inf, parent=self._run
+    async def _count(self) -> None:
+        by_agent = await self._run.guarded(self._store.family_usage(self._run.id))
+        count_family(by_agent, self._run.record.top, self._shares.values())
+
+    def _accounts_of(self, agent: str) -> tuple[Account, ...]:
+        share = self._shares.get(agent)
+        return (*self._frame.accounts, share) if share else self._frame.accounts
+
+    def _may_go_on(self, lane: str = "") -> bool:
+        return not (self._run.halted or any(each.ran_out for each in self._accounts_of(lane)))
+
+    def _order(self, child: Child, ends: Ends | None) -> Order:
+        run, usual = self._run, self._usual
+        own, started = run.record.terms, run.record.started
+        accounts = self._accounts_of(ends[0].agent if ends else child.agent)
+        terms = replace(
+            own,
+            budget=usual.budget,
+            options={},
+            model=child.model or own.model,
+            shared={account.id: account.lend() for account in accounts},
         )
-        if not is_new:
-            return order
-        started = ev.RunStarted(
+        first = ev.RunStarted(
             run=child.id,
             seq=1,
             at=time.time(),
             agent=child.agent,
             task=child.task,
             terms=usual.amended(terms),
-            user=record.started.user,
-            labels={**record.started.labels, **child.labels},
-            parent=self._run.id,
-            correlation_id=record.started.correlation_id,
+            user=started.user,
+            labels={**started.labels, **child.labels},
+            parent=run.id,
+            correlation_id=started.correlation_id,
         )
-        return replace(order, first_events=[started])
+        events = [] if ends else [first]
+        return Order(
+            child.id, events, terms, run.deps, patience=math.inf, parent=run, accounts=accounts
+        )
+
+
+async def asynchronous(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item

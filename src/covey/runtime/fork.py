@@ -44,9 +44,10 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
     started = replace(
         record.started,
         task=record.root.input,
-        terms=terms,
+        terms=replace(terms, shared={}),
         session=None,
         parent=None,
+        origin=None,
         traceparent=None,
         forked_from=events[0].run,
     )

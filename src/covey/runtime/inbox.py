@@ -47,9 +47,17 @@ async def give_answer(
         outcome = await outcome_of(driver)
         # Another caller's driver may have been on its way out when this answer came.
         if driver.order is order or driver.interrupted or not await store.is_open(id):
-            return outcome
+            return await _of_the_whole(engine, outcome)
     (info,) = await store.runs(Selection(ids=[asked.run]))
     return Outcome(info.run, info.status, None, None, info.usage, await store.approvals(info.run))
+
+
+async def _of_the_whole(engine: Engine, outcome: Outcome) -> Outcome:
+    """A part of a fan-out has the run above it go on, and that is the one that people ran."""
+    ends = await engine.parts.store.ends(outcome.run) if engine.cluster else None
+    if ends and (origin := ends[0].origin) and outcome.status != "running":
+        return await outcome_of(engine.drive(Order(origin.home, only_follow=True)))
+    return outcome
 
 
 async def cancel_run(engine: Engine, run: str, reason: str) -> Outcome:
@@ -58,7 +66,7 @@ async def cancel_run(engine: Engine, run: str, reason: str) -> Outcome:
     await store.post_cancel(run, reason)
     while True:
         try:
-            driver = engine.drive(Order(run, patience=CANCEL_PATIENCE))
+            driver = engine.drive(Order(run, patience=CANCEL_PATIENCE, here=True))
             driver.read(await store.mail())
             outcome = await asyncio.shield(driver.task)
         except Busy:

@@ -105,9 +105,8 @@ async def start(engine: Engine, order: Order) -> Driver:
         await driver.recorded.wait()
         if driver.task.done() and driver.task.exception():
             return engine.drive(order)
-        (started, *_) = order.first_events
-        assert isinstance(started, ev.RunStarted)
-        await driver.require_same(started)
+        assert order.started is not None
+        await driver.require_same(order.started)
     return driver
 
 

@@ -43,3 +43,9 @@ class Parts:
     delegations: dict[str, Delegation] = field(default_factory=dict)
     """What verified APS chains give, by agent."""
     subscribers: list[Subscriber] = field(default_factory=list)
+    is_worker: bool = False
+
+    @property
+    def only_submits(self) -> bool:
+        """Whether it is a cluster's workers that play the runs, and so need the keys."""
+        return self.settings.engine is not None and not self.is_worker

@@ -6,7 +6,6 @@ from covey.core.errors import ConfigError
 from covey.core.outcome import FINAL, Status
 from covey.journal.listing import Selection
 from covey.journal.store import Store
-from covey.runtime import batch, evaluation
 
 
 async def purgeable(store: Store, chosen: Selection, *, unfinished: bool) -> list[str]:
@@ -20,12 +19,11 @@ async def purgeable(store: Store, chosen: Selection, *, unfinished: bool) -> lis
     if unfinished:
         statuses += ["waiting", "interrupted"]
     found = {info.run: info for info in await store.runs(replace(chosen, statuses=statuses))}
-    for info in list(found.values()):  # A batch takes its rows with it.
-        if info.agent in (batch.NAME, evaluation.NAME):
-            rows = await store.runs(Selection(statuses=statuses, parent=info.run))
-            found |= {row.run: row for row in rows}
+    parents = list(found)
+    while parents := await store.below(parents):  # A run takes those that it started with it.
+        found |= {row.run: row for row in await store.runs(Selection(parents, statuses))}
     # A batch that can still be resumed would run an erased row again, and forget what it cost.
-    parents = {info.parent for info in found.values() if info.parent} - found.keys()
-    kept = [] if unfinished else await store.runs(Selection(ids=list(parents)))
+    above = {info.parent for info in found.values() if info.parent} - found.keys()
+    kept = [] if unfinished else await store.runs(Selection(ids=list(above)))
     resumable = {info.run for info in kept if info.status not in FINAL}
     return [run for run, info in found.items() if info.parent not in resumable]

@@ -88,7 +88,7 @@ class _Player:
         step = frame.record
         timed_out = past.error is not None and past.error.kind == "timeout"
         refused = past.error is not None and not past.children and call.action == "tool"
-        if is_leaf(call) or timed_out or refused or call.action == "step":
+        if is_leaf(call) or timed_out or refused or past.adopted or call.action == "step":
             self._served.add(frame.key)
             if not past.finished:  # The record ends here.
                 await frame.run.hold(frame)

@@ -6,7 +6,15 @@ import logging
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -36,12 +44,14 @@ from covey.journal.boards import key_counts
 from covey.journal.entries import Verification
 from covey.journal.export import read_run, write_run
 from covey.journal.listing import RunInfo, Selection
+from covey.journal.opening import database_at
 from covey.journal.store import Busy, Store
 from covey.journal.vault import KEY_VARIABLE, Lock
+from covey.patterns.pools import Pool, Strategy
 from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.reports import conversation
-from covey.runtime.batch import Batch
+from covey.runtime.batch import Batch, outcomes, stream_order
 from covey.runtime.bridge import Bridge
 from covey.runtime.driver import Driver
 from covey.runtime.engine import Engine
@@ -65,6 +75,7 @@ from covey.runtime.orders import (
     start,
 )
 from covey.runtime.parts import Parts, Subscriber
+from covey.runtime.pool_use import PoolUse, pool_use
 from covey.runtime.purging import purgeable
 from covey.runtime.registry import AgentLike, Registry
 from covey.runtime.replay import Replay, replay
@@ -125,12 +136,12 @@ class Runtime:
         home = Path(folder or ".").resolve()
         env = dict(os.environ if env is None else env)
         lock = Lock(journal_key or env.get(KEY_VARIABLE) or None, checked.encrypt)
-        known = Secrets()
-        for secret in (*secrets, lock.passphrase, *checked.web.credentials(env)):
+        known, location = Secrets(), checked.journal_location(home, env)
+        for secret in (*secrets, lock.passphrase, *checked.credentials(location, env)):
             known.add(secret)
         self._parts = parts = Parts(
             settings=checked,
-            store=Store(checked.journal_path(home), lock),
+            store=Store(database_at(location, lock, checked.lease)),
             folder=home,
             workspace=directory(workspace) if workspace else home,
             env=env,
@@ -156,6 +167,8 @@ class Runtime:
         for name, adapter in (adapters or {}).items():
             self.add_adapter(name, adapter)
         parts.registry.add_all(agents)
+        parts.registry.add_all(Pool(name, **p.given()) for name, p in checked.pools.items())
+        parts.registry.add_all(Strategy(n, **s.given()) for n, s in checked.strategies.items())
         for tool in tools:
             parts.registry.add_tool(tool)
         for link in middleware:
@@ -169,8 +182,8 @@ class Runtime:
         """
         project = load_project(directory(folder), overrides)
         runtime = cls(**project.keywords)
-        runtime._parts.project, registry = project, runtime._parts.registry
-        registry.problems, registry.sources = project.problems, project.sources
+        runtime._parts.project = project
+        runtime._parts.registry.learn(project)
         for problem in project.problems:
             logger.warning("%s", problem)
         return runtime
@@ -283,6 +296,34 @@ class Runtime:
         finally:
             driver.subscribers.remove(events.put_nowait)
             await leave(driver)
+
+    async def batch(
+        self,
+        agent: AgentLike | str,
+        tasks: Iterable[object] | AsyncIterable[object],
+        *,
+        prompt: str = "",
+        key: str | None = None,
+        concurrency: int | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Outcome:
+        """Run an agent on each of `tasks`: prompts, inputs or `Task`s, read as there is room.
+
+        The result counts them by status, and `results` gives each one's own. `budget` is for them
+        all. With the same `id` and tasks, those that are done are not run again: a task is known
+        by its place, or by its input's value under `key`.
+        """
+        engine, name = self._engine(), self._name(agent)
+        order = stream_order(engine, name, prompt, tasks, key, concurrency, options)
+        return await outcome_of(await start(engine, order))
+
+    def results(self, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
+        """The key and the outcome of each of a batch's tasks, in the order that they began."""
+        return outcomes(self._store, batch)
+
+    async def pools(self) -> list[PoolUse]:
+        """How much of each pool is in use, in all the processes that share the journal."""
+        return await pool_use(self._parts)
 
     async def resume(self, run: str, **options: Unpack[ResumeOptions]) -> Outcome:
         """Go on with a run. It keeps its budget, limits and model unless given new ones."""
@@ -496,9 +537,11 @@ class Runtime:
 
     async def _start(self, agent: AgentLike | str, prompt: str, options: RunOptions) -> Driver:
         engine = self._engine()
+        return await start(engine, run_order(engine, self._name(agent), prompt, options))
+
+    def _name(self, agent: AgentLike | str) -> str:
         registry = self._parts.registry
-        name = registry.entry(agent) if isinstance(agent, str) else registry.name_for(agent)
-        return await start(engine, run_order(engine, name, prompt, options))
+        return registry.entry(agent) if isinstance(agent, str) else registry.name_for(agent)
 
 
 def parts_of(runtime: Runtime) -> Parts:

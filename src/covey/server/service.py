@@ -64,7 +64,8 @@ class Service:
         unsubscribe = self.runtime.subscribe(self.feed.hear)
         self.spawn(self.feed.keep_watch())
         self.spawn(_every(RELOAD_SECONDS, self._reload))
-        self.spawn(_every(RECOVER_SECONDS, self._recover))
+        if not self.engine.cluster:  # Whose workers see to that.
+            self.spawn(_every(RECOVER_SECONDS, self._recover))
         try:
             yield
         finally:
@@ -102,10 +103,9 @@ class Service:
         options = {**options, "by": caller.name, "deps": self._deps}
         _require_remote(options)
         order = run_order(self.engine, self.agent(agent)[0], prompt, options)
-        (wanted,) = order.first_events
-        assert isinstance(wanted, ev.RunStarted)
+        assert order.started is not None
         if ends := await self.store.ends(order.id):
-            require_same(ends[0], wanted)
+            require_same(ends[0], order.started)
             return order.id, False
         self._require_room()
         driver = await start(self.engine, order)

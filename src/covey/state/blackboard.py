@@ -81,7 +81,7 @@ class Blackboards:
     async def _open(self, name: str | None, visit: Visit, by: str | None) -> "Board":
         ctx = visit.ctx
         if ctx and name in (None, OWN):
-            name = OF_A_RUN + ctx.run
+            name = OF_A_RUN + frame_of(ctx).run.home
         elif ctx is None and str(name).startswith(OF_A_RUN):
             await visit.store.require(str(name).removeprefix(OF_A_RUN))
         elif name in (None, OWN):

@@ -10,7 +10,7 @@ from covey.core.errors import StepError
 from covey.core.operation import Operation
 from covey.core.schema import Options
 from covey.core.values import Json, encode
-from covey.journal.memories import MemoryRows, scrub
+from covey.journal.memories import MemoryRows
 from covey.state.commit import MOST_VALUE_BYTES, Key
 from covey.state.recall import Recall
 from covey.state.visit import Visit
@@ -69,7 +69,7 @@ class Memories:
             lambda db: (rows := MemoryRows(db, user)).remove(rows.keys(prefix))
         )
         self._recall.forget(user)
-        await visit.look(scrub)
+        await visit.look(lambda db: db.scrub())
         return count
 
     async def _search(self, visit: Visit, user: str | None, asked: Request) -> Json:

@@ -9,7 +9,8 @@ from typing import Any
 
 from covey.core.calls import Call, ModelCall, Proceed, is_leaf
 from covey.core.context import frame_of
-from covey.core.errors import ModelError
+from covey.core.errors import CoveyError, ModelError
+from covey.core.frame import Frame
 
 # Providers keep a cached prefix for five minutes at least.
 WARM_SECONDS = 270
@@ -21,6 +22,27 @@ async def in_order(call: Call, proceed: Proceed) -> Any:
         return await proceed(call)
     async with frame.lineup.turn(frame):
         return await proceed(call)
+
+
+async def seated(call: Call, proceed: Proceed) -> Any:
+    """A task that has waited for a person gets back into its pools before it does anything."""
+    frame = frame_of(call.ctx)
+    if not frame.seats:
+        return await proceed(call)
+    await _sit(frame)
+    try:
+        result = await proceed(call)
+    except CoveyError as error:
+        for seat in frame.seats if error.kind == "rate_limit" else ():
+            seat.gate.throttled = True
+        raise
+    await _sit(frame)
+    return result
+
+
+async def _sit(frame: Frame) -> None:
+    for seat in frame.seats:
+        await frame.run.guarded(seat.take())
 
 
 class Slots:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 
 from covey.runtime.doctor import vitals
 from covey.runtime.inventory import list_tools
+from covey.runtime.pool_use import PoolUse
 from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.runs import Limit, Offset
@@ -35,6 +36,12 @@ async def list_agents(service: Serving) -> Any:
 async def tools(service: Serving) -> list[dict[str, Any]]:
     """This starts the project's MCP servers."""
     return await list_tools(service.host)
+
+
+@router.get("/pools")
+async def list_pools(service: Serving) -> list[PoolUse]:
+    """How much of each is in use, in all the processes that share the journal."""
+    return await service.runtime.pools()
 
 
 @router.get("/health", response_model=list[shapes.Finding])

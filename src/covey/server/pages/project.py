@@ -38,6 +38,11 @@ async def tools_page(page: Showing, service: Serving) -> Response:
     return await page.render("project/tools.html", tools=await list_tools(service.host))
 
 
+@router.get("/pools")
+async def pools_page(page: Showing, service: Serving) -> Response:
+    return await page.render("project/pools.html", pools=await service.runtime.pools())
+
+
 @router.get("/health")
 async def health_page(page: Showing, service: Serving) -> Response:
     return await page.render("project/health.html", findings=await vitals(service.host))

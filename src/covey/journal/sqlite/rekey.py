@@ -6,11 +6,9 @@ import sqlite3
 from pathlib import Path
 
 from covey.core.errors import ConfigError, JournalError
-from covey.journal.database import connect
 from covey.journal.schema import SEALED, SEALED_NAMES
-from covey.journal.vault import Cell, Lock, new_keys
-
-OLD_KEY_VARIABLE = "COVEY_JOURNAL_OLD_KEY"
+from covey.journal.sqlite.connection import connect
+from covey.journal.vault import OLD_KEY_VARIABLE, Cell, Lock, new_keys
 
 
 def rekey(path: Path, old: str | None, new: str) -> None:

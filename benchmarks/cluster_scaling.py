@@ -1,0 +1,91 @@
+"""How a cluster's work grows with its workers, and where it stops. Run it from the checkout:
+
+uv run python -m benchmarks.cluster_scaling
+
+It starts PostgreSQL and Temporal's development server, whose programs must be on PATH.
+"""
+
+import asyncio
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import covey
+from tests.cluster.project import workers, write_project
+from tests.support.servers import Postgres, Temporal
+
+SLOTS, MODEL_SECONDS, MODEL_TASKS, QUICK_TASKS, SINGLE_RUNS = 10, 2, 300, 5000, 30
+AGENTS = f"""
+    import asyncio, covey
+    from covey.testing import ScriptedModel
+
+    async def reply(request):
+        await asyncio.sleep({MODEL_SECONDS})
+        return "Done."
+
+    thinker = covey.ModelAgent("thinker", model=ScriptedModel(reply))
+
+    @covey.agent
+    async def quick():
+        return 1
+
+    @covey.agent
+    async def stuck(ctx):
+        await ctx.step("began", lambda: None, read_only=True)
+        await asyncio.sleep(10)
+"""
+
+
+async def rate(client: covey.Runtime, agent: str, count: int, concurrency: int) -> float:
+    started = time.perf_counter()
+    tasks, budget = ["Go."] * count, {"tokens": 10**9}
+    outcome = await client.batch(agent, tasks, concurrency=concurrency, budget=budget)
+    assert outcome.status == "completed", outcome
+    return count / (time.perf_counter() - started)
+
+
+async def latency(client: covey.Runtime) -> float:
+    seconds = []
+    for _ in range(SINGLE_RUNS):
+        started = time.perf_counter()
+        await client.run("quick")
+        seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds)
+
+
+async def main(project: Path) -> None:
+    async with covey.Runtime.load(project) as client:
+        rates = {}
+        for count in (1, 3):
+            with workers(project, count, "--slots", str(SLOTS)):
+                rates[count] = await rate(client, "thinker", MODEL_TASKS, 60)
+            print(
+                f"{count} worker(s), a {MODEL_SECONDS} s model: {rates[count]:.1f} tasks a second"
+            )
+        print(f"three workers do {rates[3] / rates[1]:.2f} times the work of one")
+
+        with workers(project, 1):
+            print(f"a run that does nothing: {await latency(client) * 1000:.0f} ms, the median")
+            print(f"tasks that do nothing: {await rate(client, 'quick', QUICK_TASKS, 1000):.0f}/s")
+
+        with workers(project, 1) as (first,):
+            handle = await client.start("stuck")
+            while len(await client.events(handle.id)) < 4:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            with workers(project, 1):
+                first.kill()
+                killed = time.time()
+                await handle
+        resumed = [e for e in await client.events(handle.id) if type(e) is covey.events.RunResumed]
+        print(f"from a worker's death to its run going on: {resumed[-1].at - killed:.1f} s")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        folders = [Path(name, each) for each in ("postgres", "temporal", "project")]
+        for folder in folders:
+            folder.mkdir()
+        with Postgres(folders[0]) as postgres, Temporal(folders[1]) as temporal:
+            settings = {"journal": postgres.url, "engine": temporal.url}
+            asyncio.run(main(write_project(folders[2], settings, {"agents/a.py": AGENTS})))

@@ -1,0 +1,98 @@
+"""Takes runs from Temporal, and plays them as any runtime would."""
+
+import asyncio
+import contextlib
+from datetime import timedelta
+from typing import Any
+
+from covey.core.errors import ConfigError, JournalError
+from covey.runtime.engine import Engine
+from covey.runtime.runtime import Runtime, engine_of, parts_of
+
+SWEEP_SECONDS = 1
+HEARTBEATS_PER_LEASE = 4
+
+
+class Worker:
+    """`await Worker(runtime).run()` works until `stop`. `deps` is given to every run."""
+
+    def __init__(self, runtime: Runtime, *, slots: int | None = None, deps: Any = None) -> None:
+        parts = parts_of(runtime)
+        if (settings := parts.settings.engine) is None:
+            raise ConfigError("a worker needs a cluster. Set `engine` to temporal://HOST:PORT.")
+        if slots is not None and not (isinstance(slots, int) and slots > 0):
+            raise ConfigError(f"slots should be a whole number from 1, not {slots!r}")
+        parts.is_worker = True
+        self.slots = slots or settings.slots
+        self.ready = asyncio.Event()
+        """Set once it takes runs."""
+        self._runtime, self._settings, self._deps = runtime, settings, deps
+        self._lease = parts.settings.lease
+        self._stopping, self._hurrying = asyncio.Event(), asyncio.Event()
+
+    def stop(self) -> None:
+        """Take no more runs, and pass on those that outlast `engine.drain`, or a second call."""
+        (self._hurrying if self._stopping.is_set() else self._stopping).set()
+
+    async def run(self) -> None:
+        engine = await engine_of(self._runtime)
+        assert engine.cluster is not None
+        client = await engine.cluster.scheduler.client()
+        await engine.parts.store.examine(thorough=False)
+
+        from temporalio import activity
+        from temporalio import worker as temporal
+
+        from covey.cluster.room import Room
+        from covey.cluster.shift import Shift
+        from covey.cluster.workflow import ACTIVITY, Advance
+
+        room = Room(self.slots, engine.parents)
+        engine.on_parent = room.changed
+        shift = Shift(engine, room, self._deps, beat := self._lease / HEARTBEATS_PER_LEASE)
+
+        @activity.defn(name=ACTIVITY)
+        async def advance(runs: list[str]) -> None:
+            await shift.advance(runs)
+
+        poller = temporal.Worker(
+            client,
+            task_queue=self._settings.queue,
+            workflows=[Advance],
+            activities=[advance],
+            tuner=temporal.WorkerTuner.create_composite(
+                workflow_supplier=(few := temporal.FixedSizeSlotSupplier(10)),
+                activity_supplier=room,
+                local_activity_supplier=few,
+                nexus_supplier=few,
+            ),
+            # A workflow that stuck to its worker would wait for that one after it has died.
+            max_cached_workflows=0,
+            max_heartbeat_throttle_interval=timedelta(seconds=beat),
+            graceful_shutdown_timeout=timedelta(days=1),
+        )
+        polling, sweeping = map(asyncio.create_task, (poller.run(), _sweep(engine)))
+        stopping = asyncio.create_task(self._stopping.wait())
+        self.ready.set()
+        try:
+            await asyncio.wait([polling, stopping], return_when="FIRST_COMPLETED")
+        except asyncio.CancelledError:
+            self._hurrying.set()
+            raise
+        finally:
+            sweeping.cancel()
+            stopping.cancel()
+            closing = asyncio.create_task(poller.shutdown())
+            await shift.drain(self._settings.drain, self._hurrying)
+            await closing
+        await polling
+
+
+async def _sweep(engine: Engine) -> None:
+    """Tell Temporal of what others recorded and did not live to tell."""
+    assert engine.cluster is not None
+    while True:
+        with contextlib.suppress(JournalError):
+            if runs := await engine.parts.store.outbox.overdue():
+                await engine.cluster.tell(runs)
+        await asyncio.sleep(SWEEP_SECONDS)

@@ -1,0 +1,40 @@
+"""Removes runs from every table."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from covey.core.blackboard import OF_A_RUN
+from covey.journal.boards import BoardRows
+from covey.journal.database import Db
+from covey.journal.memories import MemoryRows
+from covey.journal.owners import Owners
+
+_BY_NUMBER = ("events", "approvals", "text_uses", "grants", "receipts", "spend")
+
+
+def erase(db: Db, runs: Sequence[str], owners: Owners) -> list[str]:
+    """Those of `runs` that have no live owner."""
+    erased, by_user = [], defaultdict(set)
+    for run in runs:
+        query = f"SELECT number, owner, user FROM runs WHERE id = ?{db.for_update}"
+        found = db.execute(query, (run,)).fetchone()
+        if found and not owners.alive(db, found[1]):
+            for table in _BY_NUMBER:
+                db.execute(f"DELETE FROM {table} WHERE run = ?", found[:1])
+            query = "DELETE FROM accounts WHERE run = ? RETURNING id"
+            db.executemany("DELETE FROM holds WHERE account = ?", [*db.execute(query, (run,))])
+            BoardRows(db, OF_A_RUN + run).erase()
+            db.execute("DELETE FROM runs WHERE number = ?", found[:1])
+            by_user[db.vault.open_name(found[2])].add(OF_A_RUN + run)
+            erased.append(run)
+    for user, prefixes in by_user.items():
+        rows = MemoryRows(db, user)
+        rows.remove(key for key in rows.keys(OF_A_RUN) if key.partition("/")[0] in prefixes)
+    return erased
+
+
+def sweep_texts(db: Db) -> None:
+    db.lock_table("text_uses")
+    db.execute(
+        "DELETE FROM texts WHERE hash IN (SELECT hash FROM texts EXCEPT SELECT hash FROM text_uses)"
+    )

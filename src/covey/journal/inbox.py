@@ -1,0 +1,121 @@
+"""The tables of the inbox: answers, cancellations and word from a child run.
+
+Whoever posts locks the run's row, as an owner does to park the run. So mail is either seen by the
+owner, or finds the run free.
+"""
+
+import time
+from dataclasses import dataclass, field
+
+from covey.core import events as ev
+from covey.core.errors import NotFound, Taken
+from covey.core.outcome import EXPIRED, FINAL, Answer
+from covey.core.values import decode, encode
+from covey.journal.database import Db
+from covey.journal.listing import row_of
+
+# Of a row of `runs`. Its one value is the time.
+HAS_MAIL = (
+    "(cancel IS NOT NULL OR nudged = 1 OR EXISTS (SELECT 1 FROM approvals WHERE run = number"
+    " AND open = 1 AND (answer IS NOT NULL OR expires_at <= ?)))"
+)
+
+
+@dataclass(slots=True)
+class Mail:
+    """What others have left for a run's owner."""
+
+    answers: dict[str, Answer] = field(default_factory=dict)
+    cancel: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """Where an approval's event is, and what has become of it."""
+
+    run: str
+    number: int
+    seq: int
+    is_open: bool
+    expires_at: float | None
+    answer: Answer | None
+
+
+def index(db: Db, number: int, event: ev.Event) -> None:
+    if isinstance(event, ev.ApprovalAsked):
+        db.execute(
+            "INSERT INTO approvals VALUES (?, ?, ?, 1, ?, NULL) ON CONFLICT (id) DO UPDATE"
+            " SET seq = excluded.seq, open = 1, expires_at = excluded.expires_at",
+            (event.approval.id, number, event.seq, event.approval.expires_at),
+        )
+    elif isinstance(event, ev.ApprovalAnswered | ev.ApprovalWithdrawn):
+        db.execute("UPDATE approvals SET open = 0 WHERE id = ?", (event.id,))
+    elif isinstance(event, ev.RunResumed):  # The pass that begins will look at its children.
+        db.execute("UPDATE runs SET nudged = 0 WHERE number = ?", (number,))
+
+
+def asked(db: Db, id: str) -> Asked:
+    found = db.execute(
+        "SELECT runs.id, number, approvals.seq, open, expires_at, answer"
+        " FROM approvals JOIN runs ON run = number WHERE approvals.id = ?",
+        (id,),
+    ).fetchone()
+    if found is None:
+        raise NotFound(f'unknown approval "{id}". List the open ones with: covey approvals')
+    run, number, seq, is_open, expires_at, answer = found
+    given = answer and Answer(**decode(db.vault.open(answer, id)))
+    return Asked(run, number, seq, bool(is_open), expires_at, given)
+
+
+def post(db: Db, id: str, answer: Answer) -> Answer:
+    row_of(db, asked(db, id).run, "number", lock=True)
+    question = asked(db, id)
+    if question.answer:
+        return question.answer
+    if not question.is_open:
+        raise Taken(f"approval {id} was withdrawn: its step or its run has ended")
+    late = question.expires_at is not None and question.expires_at <= time.time()
+    given = EXPIRED if late else answer
+    sealed = db.vault.seal(encode(given).decode(), id)
+    db.execute("UPDATE approvals SET answer = ? WHERE id = ?", (sealed, id))
+    return given
+
+
+def post_cancel(db: Db, run: str, reason: str) -> None:
+    """To the unfinished runs below it too, so that none goes on if the caller now dies."""
+    if row_of(db, run, "status", lock=True)[0] not in FINAL:
+        query = "UPDATE runs SET cancel = coalesce(cancel, ?) WHERE id = ?"
+        db.execute(query, (db.vault.seal(reason, run), run))
+    query = "SELECT id FROM runs WHERE parent = ? AND status IN ('running','waiting','interrupted')"
+    for (child,) in db.execute(query, (run,)).fetchall():
+        post_cancel(db, child, reason)
+
+
+def has_unread(db: Db, number: int) -> bool:
+    # The time is 0: a question that expires just now is taken up like any that does so later.
+    query = f"SELECT 1 FROM runs WHERE {HAS_MAIL} AND number = ?"
+    return bool(db.execute(query, (0, number)).fetchall())
+
+
+def unanswered(db: Db, run: str | None) -> list[str]:
+    only = "" if run is None else f"AND run = {row_of(db, run, 'number')[0]}"
+    rows = db.execute(
+        f"SELECT id FROM approvals WHERE open = 1 AND answer IS NULL {only}"
+        " AND coalesce(expires_at > ?, TRUE) ORDER BY run, seq",
+        (time.time(),),
+    )
+    return [id for (id,) in rows.fetchall()]
+
+
+def of_owners(db: Db) -> dict[str, Mail]:
+    mail: dict[str, Mail] = {}
+    answers = db.execute(
+        "SELECT owner, approvals.id, answer FROM approvals JOIN runs ON run = number"
+        " WHERE open = 1 AND answer IS NOT NULL AND owner IS NOT NULL ORDER BY approvals.seq"
+    )
+    for owner, id, answer in answers.fetchall():
+        mail.setdefault(owner, Mail()).answers[id] = Answer(**decode(db.vault.open(answer, id)))
+    query = "SELECT owner, id, cancel FROM runs WHERE cancel IS NOT NULL AND owner IS NOT NULL"
+    for owner, run, reason in db.execute(query).fetchall():
+        mail.setdefault(owner, Mail()).cancel = db.vault.open(reason, run)
+    return mail

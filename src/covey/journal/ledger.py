@@ -1,0 +1,99 @@
+"""Budgets that the runs on many machines draw on: what each has used, and what calls now hold."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+from covey.core.account import Account, Need
+from covey.core.limits import Budget
+from covey.core.record import StepRecord
+from covey.core.usage import Usage
+from covey.core.values import encode
+from covey.journal.codec import adapter
+from covey.journal.database import Database, Db
+
+
+class Ledger:
+    """Its calls take effect in the order in which they are made."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._owners = database.owners
+
+    def open(self, run: str, accounts: Sequence[Account]) -> "asyncio.Future[None]":
+        """Set the budgets of a run's own. A new one starts from what the run's record holds."""
+        rows = [
+            (each.id, run, each.budget.model_dump_json(), _text(each.used))
+            for each in sorted(accounts, key=lambda each: each.id)
+        ]
+
+        def work(db: Db) -> None:
+            db.executemany(
+                "INSERT INTO accounts VALUES (?, ?, ?, ?, 0)"
+                " ON CONFLICT (id) DO UPDATE SET budget = excluded.budget, ran_out = 0",
+                rows,
+            )
+
+        return self._database.submit(work, "write")
+
+    async def balances(self, accounts: Sequence[Account]) -> list[Account]:
+        """Copies, with what all processes have used and hold."""
+        return await self._database.submit(lambda db: self._read(db, accounts, ""), "write")
+
+    async def hold(self, call: str, accounts: Sequence[Account], need: Need) -> list[Account]:
+        """Hold what the call may use, if it can go. Returns the balances that decided that."""
+
+        def work(db: Db) -> list[Account]:
+            self._owners.enrol()
+            balances = self._read(db, accounts, db.for_update)
+            if not need.waits_for(balances) and need.is_met(cap := need.cap(balances)[0]):
+                tokens, usd = need.at_most(cap)
+                rows = [(each.id, call, self._owners.name, tokens, str(usd)) for each in accounts]
+                db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", rows)
+            return balances
+
+        return await self._database.submit(work, "write")
+
+    def charge(self, call: str, ids: Sequence[str], usage: Usage) -> "asyncio.Future[None]":
+        """What was used takes the place of what the call held, if it held anything."""
+
+        def work(db: Db) -> None:
+            for id in sorted(ids):
+                query = f"SELECT used FROM accounts WHERE id = ?{db.for_update}"
+                for (used,) in db.execute(query, (id,)).fetchall():
+                    total = _text(adapter(Usage).validate_json(used) + usage)
+                    db.execute("UPDATE accounts SET used = ? WHERE id = ?", (total, id))
+                db.execute("DELETE FROM holds WHERE account = ? AND call = ?", (id, call))
+
+        return self._database.submit(work, "write")
+
+    async def run_out(self, id: str) -> None:
+        query = "UPDATE accounts SET ran_out = 1 WHERE id = ?"
+        await self._database.submit(lambda db: db.execute(query, (id,)).rowcount, "write")
+
+    def _read(self, db: Db, accounts: Sequence[Account], lock: str) -> list[Account]:
+        # Always in one order, or two calls could each lock an account that the other waits for.
+        read = {a.id: self._balance(db, a, lock) for a in sorted(accounts, key=lambda a: a.id)}
+        return [read[each.id] for each in accounts]
+
+    def _balance(self, db: Db, account: Account, lock: str) -> Account:
+        record = StepRecord("")
+        balance = replace(account, record=record)
+        query = f"SELECT budget, used, ran_out FROM accounts WHERE id = ?{lock}"
+        for budget, used, ran_out in db.execute(query, (account.id,)).fetchall():
+            balance.budget, balance.ran_out = Budget.model_validate_json(budget), bool(ran_out)
+            record.usage = adapter(Usage).validate_json(used)
+        query = "SELECT process, tokens, usd FROM holds WHERE account = ?"
+        holds = db.execute(query, (account.id,)).fetchall()
+        alive = {each: self._owners.alive(db, each) for each in {row[0] for row in holds}}
+        for process, tokens, usd in holds:
+            if alive[process]:
+                balance.hold(+1, tokens, Decimal(usd))
+            else:  # The provider may have charged for it.
+                record.lost += Usage(tokens, cost_usd=Decimal(usd))
+        return balance
+
+
+def _text(usage: Usage) -> str:
+    return encode(usage).decode()

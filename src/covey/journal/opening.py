@@ -1,0 +1,32 @@
+"""From the `journal` setting to a database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from covey.core.errors import ConfigError
+from covey.journal.database import Database
+from covey.journal.postgres.address import Address
+from covey.journal.sqlite.database import Sqlite
+from covey.journal.vault import Lock
+
+Location = Path | Address | None
+"""None is in memory."""
+
+
+def database_at(location: Location, lock: Lock, lease: float) -> Database:
+    if not isinstance(location, Address):
+        return Sqlite(location, lock)
+    with needing_psycopg():
+        from covey.journal.postgres.database import Postgres
+    return Postgres(location, lock, lease)
+
+
+@contextmanager
+def needing_psycopg() -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise ConfigError(
+            "a PostgreSQL journal needs psycopg. Install covey with its postgres extra."
+        ) from None

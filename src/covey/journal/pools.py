@@ -1,0 +1,96 @@
+"""Each pool's size, and how its seats are shared among the processes that use it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from covey.core.seats import Demand, Size, Sizing
+from covey.journal.database import Database, Db
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    size: int
+    running: int
+    waiting: int
+    processes: int
+
+
+class Pools:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._owners = database.owners
+
+    async def share(self, pool: str, holder: str, sizing: Sizing, demand: Demand) -> int:
+        """Report one holder's demand, and return how many seats it may fill from now on.
+
+        Seats that it is to give up stay its own until it reports them free, so the seats of all
+        holders never come to more than the pool's capacity.
+        """
+
+        def work(db: Db) -> int:
+            self._owners.enrol()
+            db.lock(f"pool/{pool}")
+            name, mine = db.vault.seal_name(pool), f"{self._owners.name}/{holder}"
+            others = [row for row in self._shares(db, pool, sweep=True) if row[0] != mine]
+            db.execute("DELETE FROM pool_shares WHERE pool = ? AND holder = ?", (name, mine))
+            wants = {who: running + waiting for who, _, running, waiting in others}
+            wants[mine] = demand.running + demand.waiting
+            size = sizing.next(
+                _size(db, pool), sum(wants.values()), time.time(), throttled=demand.throttled
+            )
+            db.execute(
+                "INSERT INTO pools VALUES (?1, ?2, ?3, ?4)"
+                " ON CONFLICT (pool) DO UPDATE SET size = ?2, changed = ?3, wary = ?4",
+                (name, size.seats, size.changed, size.wary),
+            )
+            if not (wants[mine] or demand.seats):
+                return 0
+            free = size.seats - sum(seats for _, seats, *_ in others)
+            seats = max(0, min(_fair(size.seats, wants)[mine], max(free, demand.seats)))
+            row = (name, mine, max(seats, demand.seats), demand.running, demand.waiting)
+            db.execute("INSERT INTO pool_shares VALUES (?, ?, ?, ?, ?)", row)
+            return seats
+
+        return await self._database.submit(work, "write")
+
+    async def use(self, pool: str, sizing: Sizing) -> Use:
+        def work(db: Db) -> Use:
+            shares = self._shares(db, pool, sweep=False)
+            running, waiting = sum(row[2] for row in shares), sum(row[3] for row in shares)
+            return Use(sizing.bounded(_size(db, pool)), running, waiting, len(shares))
+
+        return await self._database.submit(work)
+
+    def _shares(self, db: Db, pool: str, *, sweep: bool) -> Sequence[tuple[str, int, int, int]]:
+        """Those of live processes."""
+        name, live = db.vault.seal_name(pool), []
+        query = "SELECT holder, seats, running, waiting FROM pool_shares WHERE pool = ?"
+        for row in db.execute(query, (name,)).fetchall():
+            if self._owners.alive(db, row[0].partition("/")[0]):
+                live.append(row)
+            elif sweep:
+                db.execute("DELETE FROM pool_shares WHERE pool = ? AND holder = ?", (name, row[0]))
+        return live
+
+
+def _size(db: Db, pool: str) -> Size | None:
+    query = "SELECT size, changed, wary FROM pools WHERE pool = ?"
+    found = db.execute(query, (db.vault.seal_name(pool),)).fetchone()
+    return Size(found[0], found[1], bool(found[2])) if found else None
+
+
+def _fair(seats: int, wants: dict[str, int]) -> dict[str, int]:
+    """Equal shares, but none gets more than it wants while another has less than that."""
+    shares = dict.fromkeys(wants, 0)
+    hungry = sorted(who for who in wants if wants[who])
+    turn = int(time.time()) % max(len(hungry), 1)  # For the seats that do not divide evenly.
+    hungry = hungry[turn:] + hungry[:turn]
+    while seats and (takers := [who for who in hungry if shares[who] < wants[who]] or hungry):
+        each = max(1, seats // len(takers))
+        for who in takers[:seats]:
+            lacking = wants[who] - shares[who]
+            given = min(each, lacking) if lacking > 0 else each
+            shares[who] += given
+            seats -= given
+    return shares

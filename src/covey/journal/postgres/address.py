@@ -1,0 +1,39 @@
+"""A PostgreSQL URL, as libpq takes it and as people may see it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+SCHEMES = ("postgresql://", "postgres://")
+USUAL_SCHEMA = "covey"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    url: str = field(repr=False)
+    schema: str
+    """Holds all of the journal's tables. The URL's `?schema=` is ours, and not libpq's."""
+    shown: str
+    passwords: tuple[str, ...] = field(repr=False)
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        """Raises `ValueError`, with no part of the URL in it."""
+        base, _, query = url.partition("?")
+        try:
+            parts = urlsplit(base)
+        except ValueError:
+            parts = None
+        if parts is None or "@" in parts.path + parts.fragment or "@" in query.partition("=")[0]:
+            raise ValueError("is not a valid URL. In a password, write / ? # [ ] and @ as %2F etc.")
+        options = dict(parse_qsl(query))
+        if not re.fullmatch(
+            r"[a-z_][a-z0-9_]{0,62}", schema := options.get("schema", USUAL_SCHEMA)
+        ):
+            raise ValueError("has a schema that is not up to 63 of a-z, 0-9 and _")
+        others = "&".join(o for o in query.split("&") if o and not o.startswith("schema="))
+        shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        shown += f"?schema={schema}" * (schema != USUAL_SCHEMA)
+        given = (unquote(parts.password or ""), options.get("password"), options.get("sslpassword"))
+        return cls(base + f"?{others}" * bool(others), schema, shown, tuple(filter(None, given)))

@@ -1,0 +1,109 @@
+"""Copies a whole journal into PostgreSQL, in one transaction."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from covey.core.errors import ConfigError, JournalError
+from covey.journal.database import Db, Tampered
+from covey.journal.owners import Owners
+from covey.journal.postgres.address import Address
+from covey.journal.postgres.connection import Connection
+from covey.journal.postgres.database import cause_of
+from covey.journal.postgres.leases import Leases
+from covey.journal.schema import SEALED, SEALED_NAMES
+from covey.journal.sqlite.connection import connect
+from covey.journal.sqlite.locks import FileLocks
+from covey.journal.vault import Lock, Vault, holds_anything, new_keys
+
+# The target has keys of its own, and no process of the source's holds anything there.
+_LEFT_BEHIND = ("keys", "pool_shares")
+_IDLE_SECONDS = 3600
+
+
+def copy(source: Path | Address, target: Address, old: Lock, passphrase: str | None) -> int:
+    """Returns the number of runs. The signing key goes along, so they still verify. This blocks."""
+    name = source.shown if isinstance(source, Address) else source
+    try:
+        with contextlib.ExitStack() as stack:
+            origin, rows = _opened(source, old, stack)
+            db = stack.enter_context(contextlib.closing(Connection(target, _IDLE_SECONDS)))
+            db.migrate()
+            with db.writing():
+                db.lock_table("runs")
+                if holds_anything(db):
+                    raise ConfigError(
+                        f"{target.shown} holds a journal already. Copy into an empty database, "
+                        "or end its URL with ?schema=NAME."
+                    )
+                return _fill(db, origin, rows, passphrase)
+    except (psycopg.Error, sqlite3.Error, OSError, Tampered) as error:
+        cause = cause_of(error, *(each for each in (source, target) if isinstance(each, Address)))
+        raise JournalError(
+            f"cannot copy {name} to {target.shown}: {cause}. No run was copied."
+        ) from None
+
+
+Reader = Callable[[str], Iterator[Sequence[Any]]]
+
+
+def _opened(source: Path | Address, lock: Lock, stack: contextlib.ExitStack) -> tuple[Db, Reader]:
+    db: Db
+    owners: Owners
+    if isinstance(source, Address):
+        db = server = stack.enter_context(contextlib.closing(Connection(source, _IDLE_SECONDS)))
+        db.vault, owners = server.open_journal(lock), Leases(source, _IDLE_SECONDS)
+        rows: Reader = server.stream
+    else:
+        db = file = stack.enter_context(contextlib.closing(connect(source, lock)))
+        owners, rows = FileLocks(source), file.execute
+    stack.enter_context(db.transaction())
+    for run, owner in db.execute("SELECT id, owner FROM runs WHERE owner IS NOT NULL").fetchall():
+        if owners.alive(db, owner):
+            raise ConfigError(f"run {run} is running. Stop what uses the journal, and copy again.")
+    return db, rows
+
+
+def _fill(db: Connection, origin: Db, rows: Reader, passphrase: str | None) -> int:
+    signing = origin.vault.signing_key(create=True)
+    db.execute("DELETE FROM keys")
+    db.execute("UPDATE covey_journal SET signing_key = ?", (None if passphrase else signing,))
+    vault = new_keys(db, passphrase, signing) if passphrase else Vault(signing)
+    for table, columns in _tables().items():
+        query = f"SELECT {', '.join(columns)} FROM {table}" + " ORDER BY rowid" * (
+            table == "grants"
+        )
+        resealed = (_resealed(table, columns, row, origin.vault, vault) for row in rows(query))
+        marks = ", ".join("?" * len(columns))
+        db.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", resealed)
+    for table in ("runs", "memories"):
+        counter = f"pg_get_serial_sequence('{table}', 'number')"
+        db.execute(f"SELECT setval({counter}, max(number)) FROM {table}")
+    return int(db.execute("SELECT count(*) FROM runs").fetchone()[0])
+
+
+def _tables() -> dict[str, list[str]]:
+    with contextlib.closing(connect(None, Lock())) as empty:
+        names = empty.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {
+            table: [row[1] for row in empty.execute(f"PRAGMA table_info({table})")]
+            for (table,) in names
+            if table not in _LEFT_BEHIND and not table.startswith("sqlite_")
+        }
+
+
+def _resealed(
+    table: str, columns: Sequence[str], row: Sequence[Any], old: Vault, new: Vault
+) -> list[Any]:
+    cells = dict(zip(columns, row, strict=True))
+    names = {column: old.open_name(cells[column]) for t, column in SEALED_NAMES if t == table}
+    for sealed_table, column, where in SEALED:
+        if sealed_table == table and cells[column] is not None:
+            place = "/".join(str(names.get(part, cells[part])) for part in where)
+            cells[column] = new.seal(old.open(cells[column], place), place)
+    cells |= {column: new.seal_name(name) for column, name in names.items()}
+    return list(cells.values())

@@ -1,0 +1,155 @@
+"""A pool of connections, each with a thread, whose jobs outlast a restart of the server."""
+
+import contextlib
+import itertools
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import psycopg
+
+from covey.core.errors import JournalError
+from covey.journal.database import Database, Job, Lane, Mode
+from covey.journal.postgres.address import Address
+from covey.journal.postgres.connection import Connection
+from covey.journal.postgres.leases import Leases
+from covey.journal.vault import Lock, Vault
+
+T = TypeVar("T")
+
+READERS, RUN_WRITERS = 2, 4
+# How long a server that has answered before may be away.
+PATIENCE_SECONDS = 60
+RETRY_SECONDS = 0.2
+_CLASHES = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
+
+
+class Postgres(Database):
+    def __init__(self, address: Address, lock: Lock, lease: float) -> None:
+        server = Server(address, lock, lease)
+        self._shared, *others = lanes = [_Lane(server) for _ in range(1 + READERS + RUN_WRITERS)]
+        self._readers, self._writers = itertools.cycle(others[:READERS]), others[READERS:]
+        super().__init__(address.shown, Leases(address, lease), lanes)
+
+    def lane(self, mode: Mode, run: str | None) -> Lane:
+        if mode == "read":
+            return next(self._readers)
+        return self._shared if run is None else self._writers[hash(run) % RUN_WRITERS]
+
+
+class Server:
+    def __init__(self, address: Address, lock: Lock, lease: float) -> None:
+        self.address, self._lock, self._lease = address, lock, lease
+        self._opening = threading.Lock()
+        self._vault: Vault | None = None
+        self._away_since: float | None = None
+
+    def connect(self) -> Connection:
+        db = Connection(self.address, self._lease)
+        try:
+            with self._opening:
+                db.vault = self._vault = self._vault or db.open_journal(self._lock)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def has_answered(self) -> None:
+        self._away_since = None
+
+    def is_worth_waiting_for(self) -> bool:
+        """One that has never answered is more likely a wrong address than a restart."""
+        self._away_since = self._away_since or time.monotonic()
+        return self._vault is not None and time.monotonic() < self._away_since + PATIENCE_SECONDS
+
+    def explained(self, error: psycopg.Error) -> JournalError:
+        cause = cause_of(error, self.address)
+        advice = "All that was recorded is kept, and runs can be resumed."
+        if self._vault is None:
+            advice = "Check `journal`, and that the server is up and lets this user in."
+        return JournalError(f"cannot use the journal {self.address.shown}: {cause}. {advice}")
+
+
+def cause_of(error: Exception, *addresses: Address) -> str:
+    cause = " ".join(str(error).partition("\n")[0].split())
+    for address in addresses:
+        for password in address.passwords:
+            cause = cause.replace(password, "***")
+    return cause
+
+
+class _Lane(Lane):
+    def __init__(self, server: Server) -> None:
+        super().__init__(server.address.shown)
+        self._server = server
+        self._db: Connection | None = None
+        self._writer, self._commits = "", 0
+
+    def read(self, job: Job) -> None:
+        job.result = self._persistently(job.work)
+
+    def write(self, jobs: list[Job]) -> None:
+        """Jobs that lock more than their own run would deadlock if they shared a transaction."""
+        for alone, alike in itertools.groupby(jobs, lambda job: job.alone):
+            for group in [[job] for job in alike] if alone else [list(alike)]:
+                self.attempt(group, self._commit)
+
+    def _commit(self, jobs: list[Job]) -> None:
+        self._writer = self._writer or secrets.token_hex(8)  # Anew after a fork.
+        self._commits += 1
+        try:
+            self._persistently(partial(self._transact, jobs))
+        except Exception:
+            if len(jobs) == 1 or self._db is None:
+                raise
+            for job in jobs:  # One is at fault, and the others need not fail with it.
+                self.attempt([job], self._commit)
+
+    def _transact(self, jobs: list[Job], db: Connection) -> None:
+        with db.writing():
+            # If a connection breaks during a commit, only this row tells whether it went through.
+            is_new = db.execute(
+                "INSERT INTO commits VALUES (?, ?, now()) ON CONFLICT (writer) DO UPDATE"
+                " SET number = excluded.number, at = now() WHERE commits.number < excluded.number",
+                (self._writer, self._commits),
+            ).rowcount
+            for job in jobs if is_new else ():
+                job.write(db)
+
+    def _persistently(self, work: Callable[[Connection], T]) -> T:
+        while True:
+            try:
+                self._db = self._db or self._server.connect()
+                result = work(self._db)
+            except _CLASHES:
+                continue
+            except psycopg.Error as error:
+                # The connection at fault may be that of the lease.
+                was_cut = isinstance(error, psycopg.OperationalError) and error.sqlstate is None
+                if self._db and not (self._db.broken or was_cut):
+                    raise
+                self._drop()
+                if not self._server.is_worth_waiting_for():
+                    raise
+                time.sleep(RETRY_SECONDS)
+            else:
+                self._server.has_answered()
+                return result
+
+    def disconnect(self) -> None:
+        if self._db and self._commits:
+            with contextlib.suppress(psycopg.Error):
+                self._db.execute("DELETE FROM commits WHERE writer = ?", (self._writer,))
+        self._drop()
+        self._writer, self._commits = "", 0
+
+    def _drop(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+    def explained(self, error: Exception) -> Exception:
+        return self._server.explained(error) if isinstance(error, psycopg.Error) else error

@@ -1,0 +1,1 @@
+"""The journal as a file, for the processes of one machine."""

@@ -1,0 +1,138 @@
+"""Opens a journal's file: creates it, or brings it up to date, and finds its keys."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from covey.core.errors import JournalError
+from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
+from covey.journal.vault import Lock, Vault, unlock
+
+APPLICATION_ID = 0x636F7679  # "covy"
+BUSY_SECONDS = 60
+
+
+class Connection(sqlite3.Connection):
+    vault: Vault
+    for_update = ""
+    among = "IN (SELECT value FROM json_each(?))"
+    like = "LIKE"
+
+    def lock(self, name: str) -> None:
+        pass
+
+    def lock_table(self, table: str) -> None:
+        pass
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN")
+        with self:
+            yield
+
+    def pulse(self) -> object:
+        return self.execute("PRAGMA data_version").fetchone(), self.total_changes
+
+    def damage(self) -> str | None:
+        (verdict,) = self.execute("PRAGMA quick_check(1)").fetchone()
+        return None if verdict == "ok" else verdict
+
+    def scrub(self) -> None:
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()  # It holds the old pages.
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        self.execute("BEGIN IMMEDIATE")
+        with self:
+            yield
+
+
+def connect(path: Path | None, lock: Lock) -> Connection:
+    if path:
+        _create_privately(path)
+    name = str(path or ":memory:")
+    db = sqlite3.connect(
+        name,
+        timeout=BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=Connection,
+    )
+    # A damaged cell is then an error of its own entry, and not of the query that came across it.
+    db.text_factory = lambda data: data.decode(errors="surrogateescape")
+    try:
+        format_of(db, name)
+        _use_wal(db)
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA secure_delete = ON")
+        migrate(db, name)
+        if path is None:
+            db.vault = Vault(os.urandom(32))
+        else:
+            key_file = path.with_name(f"{path.name}-key")
+            db.vault = unlock(db, name, lock, db.writing) or Vault(key_file)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def format_of(db: sqlite3.Connection, path: str, newest: int = FORMAT) -> int:
+    """The file's format, 0 if it is empty. Reads only, so a file that is refused is untouched."""
+    version, application, tables = db.execute(
+        "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_user_version, pragma_application_id"
+    ).fetchone()
+    if application != APPLICATION_ID and (tables or application):
+        raise JournalError(
+            f"{path} is another program's database, not a covey journal. Set another `journal`."
+        )
+    require_readable(path, version, newest)
+    return int(version)
+
+
+def migrate(
+    db: sqlite3.Connection, path: str, migrations: Sequence[Sequence[str]] = MIGRATIONS
+) -> None:
+    """Bring the file up to date in one transaction: all of it happens, or none."""
+    if format_of(db, path, len(migrations)) == len(migrations):
+        return
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        # Read again under the lock, since another process may have done it meanwhile.
+        for migration in migrations[format_of(db, path, len(migrations)) :]:
+            for statement in migration:
+                db.execute(statement)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(migrations)}")
+
+
+def _use_wal(db: Connection) -> None:
+    # SQLite does not wait for this one when several processes switch a new file at once.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def make_private_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.name == ".covey":
+        (folder / ".gitignore").write_text("*\n")
+
+
+def _create_privately(path: Path) -> None:
+    if path.exists():
+        return
+    make_private_folder(path.parent)
+    # Only if it is new: closing a file drops every lock that this process holds on it.
+    with contextlib.suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))

@@ -1,0 +1,90 @@
+"""One thread and one connection per journal."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+from covey.core.errors import JournalError
+from covey.journal.database import Database, Job, Lane, Mode
+from covey.journal.sqlite.connection import BUSY_SECONDS, Connection, connect
+from covey.journal.sqlite.locks import FileLocks
+from covey.journal.vault import Lock
+
+
+class Sqlite(Database):
+    """`path` None keeps everything in memory."""
+
+    def __init__(self, path: Path | None, lock: Lock) -> None:
+        self._only = _Lane(path, lock)
+        super().__init__(self._only.journal, FileLocks(path), [self._only])
+        self.path = path
+
+    @property
+    def exists(self) -> bool:
+        return self.path is not None and self.path.exists()
+
+    def lane(self, mode: Mode, run: str | None) -> Lane:
+        return self._only
+
+
+class _Lane(Lane):
+    def __init__(self, path: Path | None, lock: Lock) -> None:
+        super().__init__(str(path or "in memory"))
+        self._path, self._lock = path, lock
+        self._db: Connection | None = None
+
+    def read(self, job: Job) -> None:
+        if self._db is None and self._path and not self._path.exists():
+            # Looking at a project that has never run leaves nothing behind in it.
+            with contextlib.closing(connect(None, self._lock)) as empty:
+                job.result = job.work(empty)
+        else:
+            job.result = job.work(self._connection())
+
+    def write(self, jobs: list[Job]) -> None:
+        db = self._connection()
+        if sync := any(job.mode == "sync" for job in jobs):
+            db.execute("PRAGMA synchronous = FULL")
+        try:
+            db.execute("BEGIN IMMEDIATE")
+            with db:
+                db.vault.signing_key(create=True)
+                for job in jobs:
+                    job.write(db)
+        finally:
+            if sync:
+                db.execute("PRAGMA synchronous = NORMAL")
+
+    def disconnect(self) -> None:
+        if self._db and self._path:  # One in memory would lose its runs.
+            self._db.close()
+            self._db = None
+
+    def explained(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.Error | OSError):
+            return error
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            advice = (
+                "It is damaged, or is not a journal. covey has not changed it: restore a backup, "
+                "salvage it with `sqlite3 FILE .recover`, or move it away to start a new one."
+            )
+        elif name.startswith("SQLITE_BUSY"):
+            advice = f"Another program has kept it locked for {BUSY_SECONDS} s."
+        else:
+            advice = (
+                "Check that the disk has room and that the folder is writable. "
+                "All that was recorded is kept, and runs can be resumed."
+            )
+        cause = error.strerror if isinstance(error, OSError) else error
+        explained = JournalError(f"cannot use the journal {self.journal}: {cause}. {advice}")
+        explained.__cause__ = error
+        return explained
+
+    def _connection(self) -> Connection:
+        self._db = self._db or connect(self._path, self._lock)
+        return self._db
+
+    def __del__(self) -> None:
+        if self._db:
+            self._db.close()

@@ -1,0 +1,55 @@
+"""The `engine` setting: what decides where a run is carried out."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from covey.core.limits import Count
+from covey.core.schema import Options
+
+LOCAL = "local"
+SCHEME = "temporal://"
+
+
+class Tls(Options):
+    """Paths of PEM files. Without `ca`, the system's authorities are trusted."""
+
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
+    server_name: str | None = None
+
+
+class Temporal(Options):
+    url: str
+    """`temporal://host:port`."""
+    namespace: Annotated[str, Field(min_length=1)] = "default"
+    queue: Annotated[str, Field(min_length=1)] = "covey"
+    """Each project needs one of its own."""
+    tls: Annotated[bool, Field(strict=True)] | Tls | None = None
+    """On by default if there is an API key."""
+    api_key_env: str | None = None
+    slots: Count = 100
+    """Runs at once in each worker."""
+    chunk: Count = 100
+    """The most child runs that are scheduled as one."""
+    drain: Annotated[float, Field(ge=0)] = 20
+    """Seconds that a stopping worker gives its runs to end, before it passes them on."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_temporal(cls, url: str) -> str:
+        if not url.startswith((SCHEME, "${")):
+            raise ValueError(f'should be "{LOCAL}" or {SCHEME}HOST:PORT')
+        return url
+
+
+def _written_short(given: Any) -> Any:
+    if given == LOCAL:
+        return None
+    return {"url": given} if isinstance(given, str) else given
+
+
+EngineSetting = Annotated[
+    Temporal | None, BeforeValidator(_written_short, json_schema_input_type=str | Temporal)
+]

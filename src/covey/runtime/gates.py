@@ -1,0 +1,55 @@
+"""Keeps each pool's gate on this event loop in step with the journal, while it is in use."""
+
+import asyncio
+import contextlib
+from secrets import token_hex
+
+from covey.core.errors import JournalError
+from covey.core.seats import Demand, Gate, Sizing
+from covey.journal.pools import Pools
+
+ROUND_SECONDS = 0.2
+
+
+class Gates:
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+        self._holder = token_hex(4)
+        self._gates: dict[str, Gate] = {}
+        self._keepers: dict[str, asyncio.Task[None]] = {}
+
+    def __call__(self, pool: str, sizing: Sizing) -> Gate:
+        if (gate := self._gates.get(pool)) is None:
+            gate = self._gates[pool] = Gate(pool, sizing, self._open)
+        gate.sizing = sizing
+        return gate
+
+    async def aclose(self) -> None:
+        for keeper in self._keepers.values():
+            keeper.cancel()
+        for pool in [*self._keepers]:
+            with contextlib.suppress(JournalError):
+                await self._round(self._gates[pool])
+
+    def _open(self, gate: Gate) -> None:
+        if gate.pool not in self._keepers:
+            self._keepers[gate.pool] = asyncio.create_task(self._keep(gate))
+
+    async def _keep(self, gate: Gate) -> None:
+        try:
+            while (is_busy := await self._round(gate)) or gate.line:  # noqa: ASYNC110
+                await asyncio.sleep(ROUND_SECONDS * is_busy)
+        except JournalError as error:
+            gate.refuse(error)
+        finally:
+            gate.seats = 0
+            del self._keepers[gate.pool]
+
+    async def _round(self, gate: Gate) -> bool:
+        """Returns whether anything ran or waited. If not, all its seats have been given back."""
+        if not (is_busy := bool(gate.running or gate.line)):
+            gate.seats = 0
+        demand = Demand(max(gate.seats, gate.running), gate.running, len(gate.line), gate.throttled)
+        gate.throttled = False
+        gate.resize(await self._pools.share(gate.pool, self._holder, gate.sizing, demand))
+        return is_busy

@@ -1,0 +1,30 @@
+"""How full the pools are, as the command line, the page and the API show it."""
+
+from dataclasses import dataclass
+
+from covey.patterns.pools import Pool
+from covey.patterns.step import name_of
+from covey.runtime.parts import Parts
+
+
+@dataclass(frozen=True, slots=True)
+class PoolUse:
+    name: str
+    agent: str
+    running: int
+    waiting: int
+    """For a seat. A batch's rows that have not been started are not among them."""
+    size: int
+    """Its seats at present, between `minimum` and `capacity`."""
+    minimum: int
+    capacity: int
+    processes: int
+
+
+async def pool_use(parts: Parts) -> list[PoolUse]:
+    found = []
+    for pool in [each for each in parts.registry.agents.values() if isinstance(each, Pool)]:
+        use, spec = await parts.store.pools.use(pool.name, pool.sizing), pool.spec
+        seats = (use.running, use.waiting, use.size, spec.minimum, spec.capacity)
+        found.append(PoolUse(pool.name, name_of(spec.agent), *seats, use.processes))
+    return sorted(found, key=lambda each: each.name)

@@ -1,0 +1,1 @@
+"""Hands runs to a cluster, and follows them there."""

@@ -1,0 +1,78 @@
+"""This event loop's dealings with the cluster: runs are told of in chunks, and watched as one."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+
+from covey.core.errors import CoveyError, JournalError
+from covey.journal.outbox import Outbox, Standing
+from covey.runtime.remote.temporal import Scheduler
+
+logger = logging.getLogger("covey")
+
+POLL_SECONDS = 0.05
+LINGER_SECONDS = 0.02
+# Chunks are kept small enough for the runs that are out to make this many, for workers to share.
+CHUNKS_WANTED = 32
+
+
+class Cluster:
+    def __init__(self, scheduler: Scheduler, outbox: Outbox) -> None:
+        self.scheduler, self._outbox = scheduler, outbox
+        self._untold: list[str] = []
+        self._watched: dict[asyncio.Future[Standing | None], tuple[str, int | None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._watching = False
+
+    async def tell(self, runs: Sequence[str], outstanding: int = 0) -> None:
+        """If this fails, the journal still has them, and a worker tells of them later."""
+        size = max(len(runs), outstanding) // CHUNKS_WANTED
+        size = max(1, min(size, self.scheduler.settings.chunk))
+        chunks = (runs[start : start + size] for start in range(0, len(runs), size))
+        try:
+            await asyncio.gather(*map(self.scheduler.wake, chunks))
+            await self._outbox.told(runs)
+        except CoveyError as error:
+            logger.warning("%s What was recorded goes on once it can.", error)
+
+    def tell_soon(self, run: str) -> None:
+        """Together with the others that come in the next moment."""
+        if not self._untold:
+            self._spawn(asyncio.create_task(self._tell_untold()))
+        self._untold.append(run)
+
+    def watch(self, run: str, seq: int | None = None) -> "asyncio.Future[Standing | None]":
+        """Done when the run is at rest or gone, or has an event after `seq`."""
+        change: asyncio.Future[Standing | None] = asyncio.get_running_loop().create_future()
+        self._watched[change] = run, seq
+        change.add_done_callback(self._watched.pop)
+        if not self._watching:
+            self._watching = True
+            self._spawn(asyncio.create_task(self._poll()))
+        return change
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _spawn(self, task: "asyncio.Task[None]") -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.remove)
+
+    async def _tell_untold(self) -> None:
+        await asyncio.sleep(LINGER_SECONDS)
+        runs, self._untold = self._untold, []
+        await self.tell(runs, len(self._watched))
+
+    async def _poll(self) -> None:
+        while self._watched:
+            await asyncio.sleep(POLL_SECONDS)
+            with contextlib.suppress(JournalError):  # The runs go on all the same.
+                watched = dict(self._watched)
+                standings = await self._outbox.standings([run for run, _ in watched.values()])
+                for change, (run, seq) in watched.items():
+                    now = standings.get(run)
+                    has_news = now is None or now.at_rest or (seq is not None and now.seq > seq)
+                    if has_news and not change.done():
+                        change.set_result(now)
+        self._watching = False

@@ -1,0 +1,107 @@
+"""Three workers: one is killed, one is frozen past its lease, and the database crashes."""
+
+import asyncio
+import signal
+from collections import Counter
+
+import pytest
+
+import covey
+from tests.cluster.project import workers, write_project
+from tests.support import until
+
+pytestmark = [pytest.mark.temporal, pytest.mark.timeout(400)]
+
+LEASE, TOKENS_A_CALL = 3, 100
+AGENTS = """
+    import asyncio, os, covey
+    from covey.testing import ScriptedModel
+
+    def note(file, what):
+        with open(file, "a") as lines:
+            lines.write(f"{what} {os.getpid()}\\n")
+
+    async def reply(request):
+        note("calls.txt", request.agent)
+        await asyncio.sleep(0.3)
+        return covey.Reply(covey.Message("assistant", "ok"), usage=covey.Usage(50, 50))
+
+    model = ScriptedModel(reply, max_output=50)
+    thinker = covey.ModelAgent("thinker", model=model)
+    spender = covey.ModelAgent("spender", model=model)
+
+    async def pay(key):
+        note("effects.txt", key)
+        await asyncio.sleep(0.3)
+
+    @covey.agent
+    async def clerk(task, ctx):
+        for turn in range(3):
+            await ctx.call("thinker", "Think.", name=f"think-{turn}")
+            await ctx.step(f"pay-{turn}", pay, f"{ctx.key}/{turn}")
+            await ctx.blackboard.shared("tally").update("turns", lambda n: n + 1, default=0)
+"""
+FAN = """
+    orchestration:
+      fan: {pattern: fan_out, items: input, agent: clerk, concurrency: 4}
+"""
+SINGLES, ROWS, ITEMS = 12, 24, 12
+
+
+async def test_no_run_is_lost_no_effect_is_repeated_and_the_budget_holds(
+    tmp_path, settings, postgres
+):
+    pools = {"desk": {"agent": "clerk", "capacity": 6}, "till": {"agent": "spender", "capacity": 1}}
+    files = {"agents/a.py": AGENTS, "workflows/fan.yaml": FAN, "calls.txt": "", "effects.txt": ""}
+    write_project(tmp_path, settings | {"lease": LEASE, "pools": pools}, files)
+
+    def lines(name):
+        return [line.split() for line in (tmp_path / name).read_text().splitlines()]
+
+    async def just_as_it_pays(worker):
+        def paid():
+            return sum(pid == str(worker.pid) for _, pid in lines("effects.txt"))
+
+        before = paid()
+        await until(lambda: paid() > before)
+
+    with workers(tmp_path, 3, "--slots", "6") as (killed, frozen, _):
+        async with covey.Runtime.load(tmp_path) as client:
+            work = asyncio.gather(
+                client.batch("till", ["Spend."] * 99, budget={"tokens": 30 * TOKENS_A_CALL}),
+                client.batch("desk", range(ROWS), id="batch"),
+                client.run("fan", input=[*range(ITEMS)], id="fan"),
+                *(client.run("clerk") for _ in range(SINGLES)),
+            )
+            await just_as_it_pays(killed)
+            killed.kill()
+            await just_as_it_pays(frozen)
+            frozen.send_signal(signal.SIGSTOP)
+            await asyncio.sleep(3 * LEASE)
+            frozen.send_signal(signal.SIGCONT)
+            await asyncio.to_thread(postgres.stop)
+            assert not work.done()
+            await asyncio.to_thread(postgres.start)
+            capped, *others = await work
+
+            assert {outcome.status for outcome in others} <= {"completed", "waiting"}
+            questions = await client.approvals()
+            assert {each.kind for each in questions} == {"unknown_outcome"}
+            assert len(questions) >= 2
+            assert max(Counter(key for key, _ in lines("effects.txt")).values()) == 1
+
+            # A person looks at what was really paid, and answers by that.
+            for question in questions:
+                was_paid = question.data["args"][0] in dict(lines("effects.txt"))
+                answer = client.reject(question.id, data="paid") if was_paid else None
+                await (answer or client.approve(question.id))
+            assert (await client.batch("desk", range(ROWS), id="batch")).status == "completed"
+            runs = [info for info in await client.runs() if capped.run not in info.run]
+            turns = await client.blackboard("tally").get("turns")
+            problems = {(await client.verify(info.run)).problem for info in runs}
+
+    assert Counter(info.status for info in runs) == {"completed": SINGLES + ROWS + ITEMS + 2}
+    keys = [key for key, _ in lines("effects.txt")]
+    assert len(keys) == len(set(keys)) == turns == 3 * (SINGLES + ROWS + ITEMS)
+    assert (capped.error.kind, problems) == ("budget", {None})
+    assert 20 <= sum(agent == "spender" for agent, _ in lines("calls.txt")) <= 30

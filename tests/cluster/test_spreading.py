@@ -1,0 +1,221 @@
+"""Batches, pools and fan-outs over several workers."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+import covey
+from covey.testing import ScriptedModel
+from tests.support import until
+
+pytestmark = pytest.mark.temporal
+
+
+def each_item(agent, name="fan", **keys):
+    return covey.FanOut(name, items="input.items", agent=agent, **keys)
+
+
+class Crowd:
+    """Counts those who are inside at once."""
+
+    def __init__(self):
+        self.inside = self.most = self.count = 0
+
+    async def stay(self, seconds):
+        self.count += 1
+        self.inside += 1
+        self.most = max(self.most, self.inside)
+        await asyncio.sleep(seconds)
+        self.inside -= 1
+
+
+def spender(crowd):
+    async def reply(request):
+        await crowd.stay(0.05)
+        return covey.Reply(covey.Message("assistant", "ok"), usage=covey.Usage(50, 50))
+
+    return covey.ModelAgent("spender", model=ScriptedModel(reply, max_output=50))
+
+
+async def test_a_batch_reaches_every_worker_in_chunks(cluster, temporal):
+    from temporalio.client import Client
+
+    @covey.agent
+    async def where(task, ctx):
+        await asyncio.sleep(0.1)
+        return ctx.deps
+
+    client = await cluster(where, workers=3, slots=20)
+    outcome = await client.batch("where", range(256), concurrency=256)
+
+    assert outcome.result["completed"] == 256
+    assert {each.result async for _, each in client.results(outcome.run)} == {0, 1, 2}
+    theirs = await Client.connect(temporal.url.removeprefix("temporal://"))
+    counted = await theirs.count_workflows(f"TaskQueue = '{cluster.settings['engine']['queue']}'")
+    assert 0 < counted.count < 128
+
+
+async def test_a_pools_capacity_holds_across_workers(cluster):
+    crowd, workers = Crowd(), set()
+
+    @covey.agent
+    async def work(task, ctx):
+        workers.add(ctx.deps)
+        await crowd.stay(0.1)
+
+    client = await cluster(covey.Pool("p", agent=work, capacity=4), workers=3, slots=4)
+    singles = asyncio.gather(*(client.run("p") for _ in range(10)))
+
+    assert (await client.batch("p", range(30))).status == "completed"
+    assert {each.status for each in await singles} == {"completed"}
+    assert (crowd.most, crowd.count, len(workers) > 1) == (4, 40, True)
+
+
+async def test_a_budget_and_its_shares_hold_across_workers(cluster):
+    crowd = Crowd()
+    agent = spender(crowd)
+    pools = [covey.Pool(name, agent=agent, capacity=8) for name in ("main", "cheap")]
+    routes = [pools[0], {"priority": "low", "pool": pools[1]}]
+    swarm = covey.Strategy("s", routes=routes, budget={"tokens": 2000}, shares={"cheap": 0.25})
+    client = await cluster(swarm, workers=3, slots=4)
+    tasks = [{"priority": "low"}] * 10 + [{}] * 10
+
+    stopped = await client.batch("s", tasks, id="b")
+
+    assert stopped.error.message.startswith('the share of the pool "cheap" cannot cover')
+    done = Counter(info.agent for info in await client.runs(status="completed"))
+    assert (done, stopped.usage.tokens, crowd.count) == ({"main": 10, "cheap": 5}, 1500, 15)
+    stopped = await client.batch("s", tasks + [{}] * 30, id="b")
+    assert (stopped.error.kind, stopped.usage.tokens, crowd.count) == ("budget", 2000, 20)
+    done = await client.batch("s", tasks + [{}] * 30, id="b", budget={"tokens": 10_000})
+    assert (done.status, done.usage.tokens, crowd.count) == ("completed", 5000, 50)
+
+
+async def test_a_fan_out_spreads_and_shares_its_runs_state(cluster):
+    class Seen(covey.bus.Message):
+        item: int
+
+    @covey.agent
+    async def part(task, ctx):
+        await asyncio.sleep(0.2)
+        await ctx.blackboard.update("sum", lambda n: n + task.input, default=0)
+        ctx.publish(Seen(item=task.input))
+        return [ctx.deps, ctx.user, ctx.session]
+
+    @covey.agent
+    async def whole(task, ctx):
+        parts = (await ctx.call("fan", input={"items": [1, 2, 3, 4]})).result
+        seen = sorted(each.item for each in await ctx.messages(type=Seen))
+        return [*parts.values()], await ctx.blackboard.get("sum"), seen
+
+    # One slot each, so the parent must not keep its own from its children.
+    client = await cluster(part, whole, each_item("part"), workers=2, slots=1)
+    outcome = await client.run("whole", user="u", session="s")
+
+    parts, total, seen = outcome.result
+    assert ({tuple(each) for each in parts}, total) == ({(0, "u", "s"), (1, "u", "s")}, 10)
+    assert seen == [1, 2, 3, 4]
+    assert (await client.replay(outcome.run)).differences == []
+    assert len(await client.purge(outcome.run)) == 5
+
+
+async def test_a_fan_outs_parts_draw_on_its_budget(cluster):
+    crowd = Crowd()
+    client = await cluster(spender(crowd), each_item("spender"), workers=3, slots=2)
+
+    stopped = await client.run("fan", input={"items": [*range(9)]}, budget={"tokens": 500})
+
+    assert (stopped.error.kind, stopped.usage.tokens, crowd.count) == ("budget", 500, 5)
+    done = await client.resume(stopped.run, budget={"tokens": 5000})
+    assert (done.status, done.usage.tokens, crowd.count) == ("completed", 900, 9)
+
+
+async def test_a_fan_out_waits_for_its_parts_questions_and_then_goes_on(cluster):
+    @covey.agent
+    async def asks(task, ctx):
+        return (await ctx.approve(f"{task.input}?")).approved
+
+    client = await cluster(asks, each_item("asks"))
+    waiting = await client.run("fan", input={"items": ["a", "b"]})
+    first, second = sorted(waiting.approvals, key=lambda each: each.question)
+
+    still = await client.approve(first.id)
+    assert (still.run, still.status, still.approvals) == (waiting.run, "waiting", [second])
+    assert (await client.approve(second.id)).result == {"item-1": True, "item-2": True}
+    agreeable = cluster.client(asks, each_item("asks"), yes=True)
+    assert (await agreeable.run("fan", input={"items": ["a"]})).status == "completed"
+
+
+async def test_a_fan_outs_rules_bind_its_parts(cluster):
+    tries = Counter()
+
+    @covey.tool
+    def risky() -> str:
+        """Act."""
+        return "done"
+
+    @covey.agent
+    async def part(task, ctx):
+        tries[task.input] += 1
+        if task.input == "flaky":
+            return 1 / (tries["flaky"] - 1)
+        return await ctx.call_tool("risky")
+
+    retry = {"max_attempts": 2, "initial_delay": 0}
+    fan = each_item("part", policy={"deny": ["risky"]}, retry_policy=retry, continue_on_error=True)
+    client = await cluster(part, fan, tools=[risky])
+    outcome = await client.run("fan", input={"items": ["flaky", "bold"]})
+
+    assert (outcome.result, tries) == ({"item-1": 1}, {"flaky": 2, "bold": 1})
+    assert "risky" in outcome.detours[0].reason
+
+
+async def test_a_failed_part_goes_on_from_where_it_was_when_the_run_is_resumed(cluster):
+    effects = []
+
+    @covey.agent
+    async def part(task, ctx):
+        await ctx.step("once", effects.append, task.input)
+        if "mended" not in effects:
+            await asyncio.sleep(60 if task.input == "slow" else 1 / 0)
+        return task.input
+
+    client = await cluster(part, each_item("part"), each_item("part", "timed", timeout=2))
+    failed = await client.run("fan", input={"items": ["bad"]})
+    timed_out = await client.run("timed", input={"items": ["slow"]})
+    assert (failed.error.kind, timed_out.error.kind) == ("error", "timeout")
+    while not await client.runs(status="cancelled"):
+        await asyncio.sleep(0.05)
+    effects.append("mended")
+
+    assert (await client.resume(failed.run)).result == {"item-1": "bad"}
+    assert (await client.resume(timed_out.run)).result == {"item-1": "slow"}
+    assert effects == ["bad", "slow", "mended"]
+
+
+async def test_a_cancellation_reaches_the_parts_on_every_worker(cluster):
+    present = set()
+
+    @covey.agent
+    async def endless(task):
+        present.add(task.input)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            present.remove(task.input)
+
+    client = await cluster(endless, each_item("endless"), workers=2, slots=2)
+    handle = await client.start("fan", input={"items": [*range(8)]})
+    await until(lambda: len(present) == 4)
+
+    await client.cancel(handle.id)
+
+    assert (present, [info.status for info in await client.runs()]) == (set(), ["cancelled"] * 9)
+
+
+async def test_spread_can_be_turned_off(cluster):
+    client = await cluster(covey.agent(lambda: 1, name="one"), each_item("one", spread=False))
+
+    assert (await client.run("fan", input={"items": [1, 2]})).status == "completed"
+    assert len(await client.runs()) == 1

@@ -1,0 +1,118 @@
+"""Batches from Python. Those of a file are tested through the command line."""
+
+import asyncio
+
+import pytest
+
+import covey
+from tests.support import covey_command, until, write_files
+
+pytestmark = pytest.mark.both_stores
+
+echo = covey.agent(lambda task: [task.prompt, task.input], name="echo")
+
+
+async def results(runtime, batch):
+    return {key: outcome.result or outcome.status async for key, outcome in runtime.results(batch)}
+
+
+async def test_a_task_is_a_prompt_an_input_or_a_task(runtime):
+    async def tasks():
+        for each in ("say", {"n": 1}, covey.Task("own", 2)):
+            yield each
+
+    made = runtime(echo)
+    outcome = await made.batch(echo, tasks(), prompt="all")
+
+    assert (outcome.status, outcome.result["rows"]) == ("completed", 3)
+    expected = {"1": ["say", None], "2": ["all", {"n": 1}], "3": ["own", 2]}
+    assert await results(made, outcome.run) == expected
+
+
+async def test_tasks_are_read_only_as_far_as_the_window(runtime):
+    read, began, go = [], [], asyncio.Event()
+
+    @covey.agent
+    async def slow(task):
+        began.append(task.input)
+        await go.wait()
+
+    swarm = covey.Strategy("s", routes=[covey.Pool("p", agent=slow, capacity=2)], window=10)
+    batch = asyncio.ensure_future(runtime(swarm).batch("s", (read.append(n) for n in range(40))))
+    await until(lambda: len(began) == 2)
+
+    assert len(read) == 10
+    go.set()
+    assert (await batch).result["completed"] == 40
+
+
+async def test_the_same_id_goes_on_where_it_was_cut_short(runtime):
+    calls = []
+
+    @covey.agent
+    async def work(task):
+        calls.append(task.input["id"])
+        if len(calls) == 4:
+            made.interrupt()
+            await asyncio.Event().wait()
+        return task.input["id"]
+
+    made, tasks = runtime(work), [{"id": each} for each in "abcdef"]
+    options = {"id": "b", "key": "id", "concurrency": 1}
+    assert (await made.batch("work", tasks, **options)).status == "interrupted"
+    assert await results(made, "b") == {"a": "a", "b": "b", "c": "c", "d": "interrupted"}
+
+    assert (await made.batch("work", reversed(tasks), **options)).status == "completed"
+    assert "".join(calls) == "abcdfed"
+
+
+async def test_a_failed_task_is_tried_again_and_a_corrected_one_replaces_it(runtime):
+    made = runtime(covey.agent(lambda task: 6 // task.input, name="divide"))
+    failed = await made.batch("divide", [1, 0], id="b")
+
+    assert str(failed.error).startswith("1 of 2 rows did not complete, such as row 2: ZeroDiv")
+    assert (await made.batch("divide", [1, 3], id="b")).status == "completed"
+    assert [(key, each.result) async for key, each in made.results("b")] == [("1", 6), ("2", 2)]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "problem"),
+    [
+        ([{"id": 1}, {}], 'row 2: its input has no "id"'),
+        ([{"id": 1}, {"id": 2, "x": object()}], "row 2: a task's input and context must be JSON"),
+        ([{"id": 1}, {"id": 1, "other": True}], "row 1: "),
+    ],
+)
+async def test_a_task_that_cannot_be_used_fails_alone(runtime, tasks, problem):
+    outcome = await runtime(echo).batch("echo", tasks, key="id")
+
+    assert (outcome.result["completed"], outcome.result["failed"]) == (1, 1)
+    assert problem in outcome.error.message
+
+
+async def test_a_source_that_breaks_fails_the_batch_and_what_it_gave_is_done(runtime):
+    def tasks():
+        yield from "ab"
+        raise OSError("the queue has gone")
+
+    made = runtime(echo)
+    outcome = await made.batch("echo", tasks(), id="b")
+
+    assert (str(outcome.error), outcome.result["completed"]) == ("OSError: the queue has gone", 2)
+    assert (await made.batch("echo", [*"abc"], id="b")).result["completed"] == 3
+
+
+@pytest.mark.parametrize("given", [{"tasks": "abc"}, {"concurrency": 0}, {"session": "s"}])
+async def test_a_wrong_argument_starts_nothing(runtime, given):
+    with pytest.raises(covey.ConfigError):
+        await runtime(echo).batch("echo", **{"tasks": [1]} | given)
+    assert await runtime().runs() == []
+
+
+async def test_only_its_caller_can_resume_it(runtime, tmp_path):
+    made = runtime(covey.agent(lambda task: 1 / 0, name="broken"))
+    await made.batch("broken", [1], id="b")
+    write_files(tmp_path, {"covey.yaml": "journal: ${TEST_JOURNAL}"})
+
+    assert "call runtime.batch again" in (await made.resume("b")).error.message
+    assert "call runtime.batch again" in covey_command(tmp_path, "resume", "b").stderr

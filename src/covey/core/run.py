@@ -5,10 +5,11 @@ import contextlib
 import logging
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from covey.core import events as ev
 from covey.core.account import Account
@@ -21,10 +22,12 @@ from covey.core.outcome import Approval, Outcome, Status
 from covey.core.protocols import Host, Log, Restriction
 from covey.core.questions import Attendant, Questions
 from covey.core.record import Record
+from covey.core.schema import Options
 from covey.core.seats import Gate, Sizing
 
 logger = logging.getLogger("covey")
 T = TypeVar("T")
+S = TypeVar("S", bound=Options)
 
 # Between one step's end and the next one's start, a busy run looks as if all of it were blocked.
 SETTLE_SECONDS = 0.05
@@ -67,8 +70,8 @@ class Run:
         self.gates = gates
         """Without these, as in a replay, pools have room for all."""
         own = ev.Terms() if record.terms.for_children else record.terms
-        self.overrides = Limits.of(own.overrides, "limits")
-        self.limits = Limits.of(own.limits, "limits").overlaid(self.overrides)
+        self.overrides = _checked(Limits, own.overrides)
+        self.limits = _checked(Limits, own.limits).overlaid(self.overrides)
         self.questions = Questions(self, attendant)
         self.top = Frame(self)
         if origin := record.started.origin:
@@ -77,7 +80,7 @@ class Run:
         self.home = origin.home if origin else self.id
         self.session = origin.session if origin else record.started.session
         self.top.accounts = shared
-        if budget := Budget.of(record.terms.budget, "budget"):
+        if budget := _checked(Budget, record.terms.budget):
             self.top.accounts += (Account(f"{self.id}/", budget, record.top),)
 
         self.adopted_approvals: list[Approval] = []
@@ -214,3 +217,13 @@ class Run:
                 message = f"{ending.error.message}. These steps {report}"
                 return replace(ending, error=Failure(ending.error.kind, message))
         return ending
+
+
+def _checked(kind: type[S], terms: Mapping[str, Any]) -> S:
+    return cast("S", _validated(kind, *terms.items()))
+
+
+@lru_cache(100)
+def _validated(kind: type[Options], *terms: tuple[str, Any]) -> Options:
+    """Most of a runtime's runs have the same."""
+    return kind.of(dict(terms), kind.__name__.lower())

@@ -166,8 +166,6 @@ class Registry:
 
     def agent(self, wanted: Agent | str, definition: str | None = None) -> Agent:
         today = self.find(wanted) if isinstance(wanted, str) else self._adapted(wanted)
-        if today is not None and not isinstance(today, Agent):
-            raise ConfigError(f"{wanted!r} is not an agent. Give a name, or use @covey.agent.")
         if definition is None or (today and traits_of(today).definition == definition):
             if today is None:
                 raise self.missing("agent", str(wanted))
@@ -181,7 +179,9 @@ class Registry:
         if isinstance(getattr(given, "traits", None), Traits):
             return given
         known = (each for each in self.agents.values() if _is_same(each, given))
-        return next(known, None) or self._foreign(given, None) or given
+        if not isinstance(agent := next(known, None) or self._foreign(given, None) or given, Agent):
+            raise ConfigError(f"{given!r} is not an agent. Give a name, or use @covey.agent.")
+        return agent
 
     def unknown_agent(self, name: str) -> str:
         if len(meanings := self.aliases.get(name, ())) > 1:

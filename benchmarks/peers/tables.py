@@ -9,6 +9,7 @@ from results import (
     MEMORY,
     SHORT_LOOP,
     STORED,
+    Figure,
     Json,
     contenders,
     median,
@@ -47,7 +48,7 @@ def in_detail(workload: Json) -> str:
 def side_by_side(results: Json) -> str:
     figures = (SHORT_LOOP, LONG_LOOP, STORED, FAN_OUT, MEMORY, COLD)
     rows = [
-        [f"`{name}`", *(shown(figure.of(results, name)) for figure in figures)]
+        [f"`{name}`", *(_cell(figure, figure.of(results, name)) for figure in figures)]
         for name in contenders(results)
     ]
     return table(["", *(f"{figure.title}, {figure.unit}" for figure in figures)], rows)
@@ -66,6 +67,11 @@ def against_goals(results: Json) -> str:
         f"{table(header, rows)}\n\nThe journal takes {shown(stored)} KB after 200 turns, against "
         f"a goal of under {MOST_STORED_KB} KB: {_verdict(stored < MOST_STORED_KB)}."
     )
+
+
+def _cell(figure: Figure, value: float | str) -> str:
+    """A failure is told once, in its workload's first column."""
+    return "" if isinstance(value, str) and figure in (STORED, MEMORY) else shown(value)
 
 
 def _verdict(met: bool) -> str:

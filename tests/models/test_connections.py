@@ -174,3 +174,19 @@ async def test_only_an_outage_at_signing_in_is_retried(keyless_vertex, monkeypat
     with pytest.raises(ModelError, match="cannot sign in") as raised:
         await keyless_vertex.ask(VERTEX)
     assert (raised.value.kind, raised.value.retryable) == verdict
+
+
+@pytest.mark.parametrize("key", ["", "the-labs-own"])
+async def test_openais_sdk_sends_only_its_providers_credentials(rig, emulator, monkeypatch, key):
+    for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, "MARKER")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gate: MARKER")
+    rig.build({"lab": {"api": "responses", "base_url": f"{emulator.url}/v1"}}, keys={"lab": key})
+    emulator.script("Hi.")
+
+    client, access = await rig.models.get(OPEN).openai_client()
+    await client.responses.create(model="m", input=[{"role": "user", "content": "Hi"}], **access)
+
+    headers = emulator.requests[0].headers
+    assert "MARKER" not in str(headers)
+    assert headers.get("authorization", "") == (key and f"Bearer {key}")

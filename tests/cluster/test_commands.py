@@ -35,9 +35,11 @@ def project(tmp_path, settings):
 def test_a_detached_run_waits_for_a_worker_which_stops_cleanly(project):
     run = covey_command(project, "run", "pid", "--detach").stdout.strip()
     assert [each["status"] for each in covey_json(project, "runs")] == ["running"]
+    assert "has no worker" in covey_command(project, "doctor").stdout
 
     with workers(project, 1) as (worker,):
         assert covey_json(project, "resume", run)["result"] == worker.pid
+        assert "1 workers seen lately" in covey_command(project, "doctor").stdout
         worker.send_signal(signal.SIGTERM)
         assert worker.wait() == 0
         assert worker.stderr.read().startswith("Stopping")

@@ -171,6 +171,45 @@ async def test_a_stopping_worker_lets_short_runs_end_and_passes_long_ones_on(clu
     assert ([(await each).result for each in handles], len(began)) == ([0, 1], 2)
 
 
+async def test_the_turns_of_a_conversation_keep_their_order(cluster):
+    @covey.agent
+    async def talker(task):
+        await asyncio.sleep(0.05)
+        return "".join(each.text for each in task.history if each.role == "user") + task.prompt
+
+    client = cluster.client(talker)
+    handles = [await client.start("talker", each, session="s") for each in "abcde"]
+    await cluster(talker, workers=2, slots=1)
+
+    assert [(await each).result for each in handles] == ["a", "ab", "abc", "abcd", "abcde"]
+
+
+async def test_a_workflow_that_is_woken_again_and_again_continues_as_new(
+    cluster, temporal, monkeypatch
+):
+    from temporalio.client import Client
+
+    monkeypatch.setattr("covey.cluster.workflow.ROUNDS_PER_HISTORY", 1)
+    began, go = [], asyncio.Event()
+
+    @covey.agent
+    async def slow(task):
+        began.append(1)
+        return await go.wait()
+
+    handle = await (await cluster(slow, workers=1)).start("slow", id="r")
+    await until(lambda: began)
+    theirs = await Client.connect(temporal.url.removeprefix("temporal://"))
+    workflow = theirs.get_workflow_handle(f"{cluster.settings['engine']['queue']}/r")
+    first = await workflow.describe()
+    await workflow.signal("wake")
+    go.set()
+    await workflow.result()
+
+    assert ((await handle).result, began) == (True, [1])
+    assert (await workflow.describe()).run_id != first.run_id
+
+
 async def test_what_only_the_worker_lacks_fails_the_run_with_its_reason(cluster):
     await cluster(gate, workers=1)
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 from html.parser import HTMLParser
@@ -14,9 +15,17 @@ from covey.server.pages import fields, runs, text
 from covey.testing import ScriptedModel, call
 from tests.server.rig import API, TOKENS, bearer, clerk, echo, serving
 from tests.support import covey_command, write_files
+from tests.support.servers import free_port
 
 HOSTILE = """"'></textarea></title><xss onclick=alert(1)><script>alert(1)</script>"""
 HTML = {"Accept": "text/html"}
+STEPS = """
+    import covey
+
+    @covey.agent
+    async def steps(task, ctx):
+        return sum([await ctx.step(f"s{n}", int, n) for n in range(10)])
+"""
 
 
 class Page(HTMLParser):
@@ -318,3 +327,58 @@ def test_a_form_follows_its_schema_and_falls_back_on_json():
     assert (form["count"].least, form["gift"].default, form["home"].label) == (1, "false", "Home")
     assert form["home.next.next.next"].kind == "json"
     assert fields.form_of({"$ref": "#"}).kind == fields.form_of(True).kind == "json"
+
+
+async def test_a_pools_use_is_on_its_page_and_in_the_api(serve):
+    @covey.agent
+    async def endless(task):
+        await asyncio.Event().wait()
+
+    served = await serve(covey.Pool("desk", agent=endless, capacity=2))
+    for _ in range(3):
+        await served.post("/runs", {"agent": "desk"})
+    while (use := (await served.get("/pools"))[0])["waiting"] != 1 or use["running"] != 2:
+        await asyncio.sleep(0.05)
+
+    page = await look(served, "/project/pools")
+    assert (use["size"], use["agent"]) == (2, "endless")
+    assert "100%" in page.values("aria-label")
+
+
+async def test_no_page_shows_a_credential_whose_connection_failed(serve):
+    nowhere = f"127.0.0.1:{free_port()}"
+    mcp = {
+        "url": f"http://u:marker-pass@{nowhere}/?k=marker-query",
+        "headers": {"K": "marker-head"},
+    }
+    served = await serve(
+        covey.ModelAgent("asker", model="lab/m"),
+        covey.ModelAgent("user", model=ScriptedModel(["ok"]), tools=["desk"]),
+        providers={"lab": {"api": "chat", "base_url": f"http://{nowhere}/v1"}},
+        api_keys={"lab": "marker-api-key"},
+        mcp_servers={"desk": mcp},
+        retry={"max_attempts": 1},
+    )
+    assert [(await served.run(each))["status"] for each in ("asker", "user")] == ["failed"] * 2
+
+    texts = [page.text for page in (await crawl(served, "")).values()]
+    texts += [json.dumps(await served.get(path)) for path in ("/health", "/tools", "/project")]
+
+    assert any(nowhere in each for each in texts)
+    assert [each for each in texts if "marker-" in each] == []
+
+
+async def test_pages_are_served_while_eight_processes_write_a_new_journal(serve, tmp_path):
+    write_files(tmp_path, {"covey.yaml": "journal: journal.db", "agents/a.py": STEPS})
+    served = await serve()
+
+    writing = asyncio.gather(
+        *(asyncio.to_thread(covey_command, tmp_path, "run", "steps") for _ in range(8))
+    )
+    while not writing.done():
+        for run in (await served.get("/runs"))["runs"][:2]:
+            await look(served, f"/runs/{run['run']}")
+
+    assert [done.stdout for done in await writing] == ["45\n"] * 8
+    runs = await served.runtime.runs(status="completed")
+    assert [len(await served.runtime.events(info.run)) for info in runs] == [34] * 8

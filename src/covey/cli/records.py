@@ -26,6 +26,7 @@ from covey.cli.output import (
 )
 
 if TYPE_CHECKING:
+    from covey.core.errors import Failure
     from covey.core.events import Event, Noted
     from covey.core.outcome import Status
     from covey.core.record import StepRecord
@@ -113,12 +114,20 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     lines += [f"Waiting on {each.id}: {each.question}" for each in outcome.approvals]
     if outcome.error:
         lines.append(f"Error ({outcome.error.kind}): {outcome.error}")
+        lines += _traceback(record.top, outcome.error)
     if (result := outcome.result) is not None:
         label = (
             "Work so far" if outcome.status in ("failed", "interrupted", "cancelled") else "Result"
         )
         lines.append(f"{label}: {result if isinstance(result, str) else pretty(result)}")
     return print_text(printable("\n".join(lines)))
+
+
+def _traceback(step: "StepRecord", error: "Failure") -> list[str]:
+    """That of the exception which ended the run, and not of one that was handled."""
+    if step.traceback and step.error and step.error.message in error.message:
+        return [step.traceback.rstrip()]
+    return next(filter(None, (_traceback(each, error) for each in step.children.values())), [])
 
 
 def _print_messages(events: list["Event"], step: str, as_json: bool) -> None:
@@ -182,6 +191,7 @@ def _step(step: "StepRecord", run: "Status") -> str:
         "" if status == "completed" else status,
         "" if step.ended_at is None else seconds(step.ended_at - step.started_at),
         spending(step.usage),
+        f"run {step.adopted.child}" if step.adopted else "",
         f"{len(step.retries)} retried" if step.retries else "",
         *(answer.verdict for _, answer in step.answers),
         clip(step.error.message, 100) if step.error and not step.causes else "",

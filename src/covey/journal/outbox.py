@@ -92,5 +92,8 @@ class Outbox:
 def _postpone(db: Db, condition: str, runs: str, seconds: float) -> list[str]:
     # A row that is being written is passed over: to wait for several could end in a deadlock.
     free = f"SELECT id FROM runs WHERE {condition}{db.for_update and ' FOR UPDATE SKIP LOCKED'}"
-    query = f"UPDATE runs SET queued = ? WHERE id IN ({free}) RETURNING id"
+    # One that is woken goes to the end of its conversation's line.
+    last = "(SELECT max(ticket) + 1 FROM runs AS other WHERE other.session = runs.session)"
+    ticket = f"CASE WHEN queued IS NULL THEN {last} ELSE ticket END"
+    query = f"UPDATE runs SET queued = ?, ticket = {ticket} WHERE id IN ({free}) RETURNING id"
     return [run for (run,) in db.execute(query, (time.time() + seconds, runs)).fetchall()]

@@ -115,8 +115,8 @@ class Store:
         """
 
         def work(db: Db, token: str) -> Lease | None:
-            columns = "number, status, owner, session, queued, yes"
-            number, status, owner, session, due, yes = row_of(db, run, columns, lock=True)
+            columns = "number, status, owner, session, ticket, queued, yes"
+            number, status, owner, session, ticket, due, yes = row_of(db, run, columns, lock=True)
             if queued and due is None:
                 return None
             if self._owners.alive(db, owner):
@@ -126,8 +126,13 @@ class Store:
                 )
             if status in FINAL:
                 return None
+            if not queued:
+                ticket = _ticket(db, session)
+            elif session is not None and not self._has_turn(db, number, queued=True):
+                # It must not wait in a slot that the turn before it needs.
+                raise Busy(f"run {run} waits for an earlier turn of its conversation")
             query = "UPDATE runs SET owner = ?, ticket = ?, served = ? WHERE number = ?"
-            db.execute(query, (token, _ticket(db, session), self.serves, number))
+            db.execute(query, (token, ticket, self.serves, number))
             return Lease(run, number, token, yes=queued and bool(yes))
 
         return await self._take(run, work, alone=True)
@@ -208,18 +213,21 @@ class Store:
 
     async def has_turn(self, lease: Lease) -> bool:
         """Whether no live owner has been waiting longer in this run's conversation."""
+        return await self._database.submit(lambda db: self._has_turn(db, lease.number))
 
-        def work(db: Db) -> bool:
-            ahead = db.execute(
-                "SELECT other.owner FROM runs AS mine JOIN runs AS other"
-                " ON other.session = mine.session"
-                " AND (other.user = mine.user OR coalesce(other.user, mine.user) IS NULL)"
-                " WHERE mine.number = ? AND other.ticket < mine.ticket AND other.owner IS NOT NULL",
-                (lease.number,),
-            ).fetchall()
-            return not any(self._owners.alive(db, owner) for (owner,) in ahead)
-
-        return await self._database.submit(work)
+    def _has_turn(self, db: Db, number: int, *, queued: bool = False) -> bool:
+        """With `queued`, runs that the cluster has yet to take up are in line too."""
+        ahead = db.execute(
+            "SELECT other.owner, other.queued FROM runs AS mine JOIN runs AS other"
+            " ON other.session = mine.session"
+            " AND (other.user = mine.user OR coalesce(other.user, mine.user) IS NULL)"
+            " WHERE mine.number = ? AND (other.ticket, other.number) < (mine.ticket, mine.number)"
+            " AND (other.owner IS NOT NULL OR other.queued IS NOT NULL)",
+            (number,),
+        ).fetchall()
+        return not any(
+            (queued and due is not None) or self._owners.alive(db, owner) for owner, due in ahead
+        )
 
     # Shared state.
 

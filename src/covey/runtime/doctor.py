@@ -18,9 +18,11 @@ from covey.guard.sandbox.settings import GAPS
 from covey.guard.workspace import Workspace
 from covey.journal.listing import Selection
 from covey.models import NO_MODEL
+from covey.project.engine import Temporal
 from covey.runtime.health import health
 from covey.runtime.host import Host
 from covey.runtime.inspection import Inspection, inspecting, tools_of
+from covey.runtime.remote.temporal import Scheduler
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ async def vitals(host: Host, *, thorough: bool = False) -> list[Finding]:
     listings = await asyncio.gather(*(tools_of(host, name) for name in host.mcp.names))
     return [
         await _journal(host, thorough),
+        *([await _engine(host, host.parts.settings.engine)] if host.parts.settings.engine else []),
         await invoke(partial(_sandbox, host)),
         _search(host),
         Finding("memory", *host.parts.recall.embedders.describe()),
@@ -77,6 +80,19 @@ async def _journal(host: Host, thorough: bool) -> Finding:
         return Finding("journal", "problem", str(error))
     detail = f"{store.name}, {keys}, {len(unfinished)} runs waiting or interrupted"
     return Finding("journal", "ok", detail)
+
+
+async def _engine(host: Host, settings: Temporal) -> Finding:
+    parts = host.parts
+    scheduler = Scheduler(settings, parts.settings.lease, parts.env, parts.folder)
+    try:
+        workers = await scheduler.workers()
+    except CoveyError as error:
+        return Finding("engine", "problem", parts.secrets.redact(str(error)))
+    where = f'Temporal at {scheduler.address}, queue "{settings.queue}"'
+    if not workers:
+        return Finding("engine", "problem", f"{where}, has no worker. Start one: covey worker")
+    return Finding("engine", "ok", f"{where}, {workers} workers seen lately")
 
 
 def _sandbox(host: Host) -> Finding:

@@ -262,15 +262,15 @@ class Driver:
     async def _pass(self, record: Record, log: RunLog, *, read_mail: bool) -> Outcome:
         workspace = record.terms.workspace
         attendant = self._parts.attendant
+        if self._lease and self._lease.yes:
+            attendant = replace(attendant, yes=True)
         run = self._run = Run(
             record,
             log,
             self._host,
             self._rig.chain,
             workspace=Path(workspace) if workspace else self._parts.workspace,
-            attendant=replace(attendant, yes=True)
-            if self._lease and self._lease.yes
-            else attendant,
+            attendant=attendant,
             deps=self.order.deps,
             shared=await self._shared_accounts(record),
             bank=self._rig.bank,

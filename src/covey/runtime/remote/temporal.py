@@ -66,6 +66,20 @@ class Scheduler:
         except RPCError as error:
             raise self._unreachable(error) from None
 
+    async def workers(self) -> int:
+        """How many have asked for work in the last few minutes."""
+        client, settings = await self.client(), self.settings
+        from temporalio.api.taskqueue.v1 import TaskQueue
+        from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+        from temporalio.service import RPCError
+
+        queue = TaskQueue(name=settings.queue)
+        request = DescribeTaskQueueRequest(namespace=settings.namespace, task_queue=queue)
+        try:
+            return len((await client.workflow_service.describe_task_queue(request)).pollers)
+        except RPCError as error:
+            raise self._unreachable(error) from None
+
     async def _connect(self) -> "Client":
         try:
             from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest

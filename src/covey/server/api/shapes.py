@@ -179,6 +179,7 @@ class Step(Shape):
     seconds: float | None
     usage: Usage
     span: tuple[float, float] = Field(description="Its start and end, in `working_seconds`.")
+    run: str | None = Field(default=None, description="On a cluster, the run that does its work.")
     retry_count: int
     decisions: list[dict[str, Any]] = Field(description="The routes and detours that it took.")
 

@@ -25,6 +25,7 @@ from covey.cli import (
     serve,
     telemetry,
 )
+from covey.cli.completion import add_completions
 from covey.cli.options import run_options
 from covey.cli.output import (
     EXIT_FAILED,
@@ -40,7 +41,8 @@ from covey.cli.output import (
 
 class _Commands(click.Group):
     def resolve_command(self, context: click.Context, words: list[str]) -> Any:
-        if (word := words[0]) not in self.commands and not word.startswith("-"):
+        completing = context.resilient_parsing
+        if (word := words[0]) not in self.commands and not (word.startswith("-") or completing):
             from difflib import get_close_matches
 
             close = get_close_matches(word, self.commands, n=1, cutoff=0.75)
@@ -100,6 +102,7 @@ _LOOKING = (records, blackboard, memory, access, project)
 for group in (*_DOING, *_LOOKING):
     for each in group.COMMANDS:
         covey.add_command(each)
+add_completions(covey)
 
 
 def execute() -> int:

@@ -9,19 +9,22 @@ _PACKAGE = Path(__file__).parent.parent
 _LITTER = {"__pycache__", ".covey", ".env", ".venv", ".pytest_cache"}
 
 
-def copy_example(name: str, folder: Path) -> list[str]:
-    """Copy all of an example, or nothing. Returns the files that were written."""
+def examples() -> dict[str, Path]:
     # A wheel has them inside the package, and a checkout beside `src`.
     home = (
         _PACKAGE / "examples"
         if (_PACKAGE / "examples").is_dir()
         else _PACKAGE.parents[1] / "examples"
     )
-    examples = {each.name: each for each in home.iterdir() if (each / "README.md").is_file()}
-    if name not in examples:
-        raise ConfigError(unknown("example", name, examples))
-    paths = (path for path in sorted(examples[name].rglob("*")) if path.is_file())
-    files = [path.relative_to(examples[name]) for path in paths]
+    return {each.name: each for each in home.iterdir() if (each / "README.md").is_file()}
+
+
+def copy_example(name: str, folder: Path) -> list[str]:
+    """Copy all of an example, or nothing. Returns the files that were written."""
+    if (example := examples().get(name)) is None:
+        raise ConfigError(unknown("example", name, examples()))
+    paths = (path for path in sorted(example.rglob("*")) if path.is_file())
+    files = [path.relative_to(example) for path in paths]
     files = [file for file in files if not _LITTER & set(file.parts)]
     if taken := [file.as_posix() for file in files if (folder / file).exists()]:
         raise ConfigError(
@@ -31,7 +34,7 @@ def copy_example(name: str, folder: Path) -> list[str]:
     try:
         for file in files:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(examples[name] / file, folder / file)
+            shutil.copyfile(example / file, folder / file)
     except OSError as error:
         raise ConfigError(f"{error.filename}: cannot write here: {error.strerror}") from None
     return [file.as_posix() for file in files]

@@ -193,6 +193,8 @@ class Invocation:
         if outcome.status == "failed" and outcome.error and outcome.error.kind != "changed":
             if outcome.result is not None:
                 note(f"The work so far is kept: {command('show', outcome.run)}")
+            elif outcome.error.kind == "error":
+                note(f"See where it failed: {command('show', outcome.run)}")
             note(f"Go on with: {resume}{_RAISES.get(outcome.error.kind, '')}")
 
     def _catch_up(self, event: ev.Event) -> None:

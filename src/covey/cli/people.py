@@ -10,6 +10,7 @@ from covey.cli.options import json_option, resume_options, terms, together
 from covey.cli.output import command, json_argument, note, pretty, print_json, print_text
 
 if TYPE_CHECKING:
+    from covey.cli.invocation import Invocation
     from covey.core.outcome import Approval
 
 
@@ -94,6 +95,7 @@ def _answer(
         raise click.UsageError("--no-resume runs nothing, so give the run's flags to covey resume")
     answer = more | {"by": by, "note": remark, "data": json_argument(data, "--data")}
     with Invocation(options) as invocation:
+        _refuse_a_runs_id(invocation, verb, id)
         give = getattr(invocation.runtime, verb)
         if not no_resume:
             return invocation.finish(give(id, **answer, **terms(options)))
@@ -102,6 +104,19 @@ def _answer(
         print_json(outcome.to_json())
     note(f"Recorded. Go on with: {command('resume', outcome.run)}")
     return 0
+
+
+def _refuse_a_runs_id(invocation: "Invocation", verb: str, id: str) -> None:
+    """The two kinds of id look alike, and are printed side by side."""
+    from covey.core.errors import ConfigError
+
+    if not invocation.knows(id):
+        return
+    waiting = invocation.wait(invocation.runtime.approvals())
+    if all(each.id != id for each in waiting):
+        own = [command(verb, each.id) for each in waiting if each.run == id]
+        remedy = f"Use: {' or '.join(own)}" if own else "It waits for no answer."
+        raise ConfigError(f'"{id}" is a run, not an approval. {remedy}')
 
 
 COMMANDS = (approvals, approve, reject)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 
 
 @click.command(
-    epilog='\b\nExample:\n  git diff | covey run reviewer "Review this" --budget-usd 0.50'
+    epilog='\b\nExample:\n  git diff | covey run reviewer "Review this" --budget-usd 0.50',
+    context_settings={"allow_extra_args": True},
 )
 @click.argument("name")
 @click.argument("prompt", default="")
@@ -26,9 +28,12 @@ def run(name: str | None, prompt: str, **options: Any) -> int:
     from covey.agents.general import GENERAL
     from covey.cli.invocation import Invocation
 
+    if extra := click.get_current_context().args:
+        whole = command("run", name or "", " ".join([prompt, *extra]))
+        raise click.UsageError(f"a prompt of several words needs quotes: {whole}")
     with Invocation(options) as invocation:
         if not invocation.knows(options["id"]):
-            invocation.agent_for(name or GENERAL.name)  # Before any wait for stdin.
+            _require_agent(invocation, name or GENERAL.name)  # Before any wait for stdin.
         prompt, input = _task(invocation, prompt, options)
         if name is None and not (prompt or input is not None or options["files"]):
             raise click.UsageError("give a prompt with -p, pipe one in, or name a command")
@@ -45,6 +50,20 @@ def run(name: str | None, prompt: str, **options: Any) -> int:
             **terms(options),
         )
         return invocation.finish(running)
+
+
+def _require_agent(invocation: "Invocation", name: str) -> None:
+    from covey.core.errors import ConfigError
+
+    try:
+        invocation.agent_for(name)
+    except ConfigError as error:
+        if invocation.host.agents or invocation.host.registry.problems:
+            raise
+        raise ConfigError(
+            f"{error} covey looked in {Path.cwd()}. Go to the folder that holds agents/, name it "
+            "with -C, or start a project with `covey init`."
+        ) from None
 
 
 def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tuple[str, Any]:

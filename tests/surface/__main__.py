@@ -1,0 +1,4 @@
+from tests.surface import FILES, today
+
+for file in FILES:
+    file.write_text(today(file), encoding="utf-8")

@@ -1,12 +1,19 @@
 import re
+import shlex
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 import covey
+from covey.project.settings import Settings
+from covey.project.source import parse_yaml
+from covey.project.workflows import WorkflowFile
 from covey.testing import ScriptedModel, call
-from tests.support import ROOT, write_files
+from tests.emulator import Emulator, Say
+from tests.support import ROOT, covey_command, write_files
+from tests.surface import http
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
 # These need a provider's key, or are run by `tests/testing` and `tests/adapters`.
@@ -15,6 +22,10 @@ NOT_SCRIPTS = ("models.md", "testing.md", "adapters.md")
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def files_in(text):
+    return dict(re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 
 
 @pytest.mark.parametrize(
@@ -33,8 +44,7 @@ def test_the_manuals_python_runs(page, tmp_path):
 
 
 async def test_the_readmes_three_files_make_a_team(tmp_path):
-    files = re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", PAGES[0].read_text(), re.M | re.DOTALL)
-    write_files(tmp_path, dict(files))
+    write_files(tmp_path, files_in(PAGES[0].read_text()))
     script = [call("refund", order="7", cents=1200), lambda request: request.messages[-1].text]
 
     async with covey.Runtime.load(tmp_path, model=ScriptedModel(script, output_usd=1)) as runtime:
@@ -42,6 +52,75 @@ async def test_the_readmes_three_files_make_a_team(tmp_path):
         outcome = await runtime.approve(waiting.approvals[0].id)
 
     assert outcome.result == "refunded 1200 cents of order 7"
+
+
+def typed(line, folder, monkeypatch):
+    """What a line of the tutorial prints."""
+    words = shlex.split(line)
+    if words[0] == "cat":
+        return (folder / words[1]).read_text()
+    start = words.index("covey")
+    with monkeypatch.context() as patch:
+        for assignment in words[:start]:
+            patch.setenv(*assignment.split("="))
+        done = covey_command(folder, *words[start + 1 :])
+    return done.stdout + done.stderr
+
+
+def test_the_tutorial_goes_as_it_says(tmp_path, monkeypatch):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    with Emulator() as emulator:
+        emulator.script(
+            Say(calls=[("delegate", {"agent": "lookup", "prompt": "7"})]),
+            Say(calls=[("refund", {"order": "7", "cents": 1200})]),
+            "Refunded.",
+        )
+        for text, console in re.findall(r"(.*?)^```console\n(.*?)^```", page, re.M | re.DOTALL):
+            write_files(tmp_path, files_in(text))
+            if ".env" in text:
+                env = f"ANTHROPIC_API_KEY=test\nANTHROPIC_BASE_URL={emulator.url}"
+                write_files(tmp_path, {".env": env})
+            for line, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", console, re.MULTILINE):
+                printed = typed(line, tmp_path, monkeypatch)
+                pattern = ".*".join(map(re.escape, shown.split("...")))
+                assert re.fullmatch(pattern, printed, re.DOTALL), f"{line}\n{printed}"
+
+    assert len(emulator.requests) == 3
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name
+)
+def test_the_manuals_yaml_is_valid(page):
+    for block in blocks(page, "yaml"):
+        filled = block.replace("<base64>", covey.aps.key_pair().public)
+        value = parse_yaml(filled, page.name).value or {}
+        if "orchestration" in value:
+            WorkflowFile.model_validate(value)
+        else:  # A block may show `engine` without the journal that it needs.
+            Settings.model_validate({"journal": "postgresql://db/covey"} | value)
+
+
+def test_the_readme_leads_to_every_page():
+    index = PAGES[0].read_text().partition("## Manual")[2]
+
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"/{page.name})" not in index] == []
+
+
+def test_every_setting_extra_and_route_is_in_its_reference():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    routes = re.findall(r"^[A-Z]+ /api/v1\S*(/[a-z]+)$", "\n".join(http.lines()), re.MULTILINE)
+    wanted = {
+        "yaml.md": [f"`{key}" for key in Settings.model_fields],
+        "install.md": [f"`{extra}`" for extra in extras],
+        "api.md": routes,
+    }
+
+    for page, names in wanted.items():
+        text = (ROOT / "docs" / page).read_text()
+        assert [name for name in names if name not in text] == [], page
 
 
 def test_links_lead_somewhere():

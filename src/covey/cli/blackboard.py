@@ -27,7 +27,7 @@ def blackboard() -> None:
     """Read and change blackboards. BOARD is a shared one's name, or run:ID for a run's own."""
 
 
-@blackboard.command("list")
+@blackboard.command("list", epilog="\b\nExample:\n  covey blackboard list prices")
 @click.argument("board", required=False)
 @click.argument("prefix", default="")
 @json_option
@@ -52,7 +52,7 @@ def list_(board: str | None, prefix: str, as_json: bool) -> None:
         note("There are no blackboards." if board is None else "There are no entries.")
 
 
-@blackboard.command()
+@blackboard.command(epilog="\b\nExample:\n  covey blackboard get prices gold --wait 30")
 @click.argument("board")
 @click.argument("key")
 @click.option("--wait", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="For it.")
@@ -69,7 +69,7 @@ def get(board: str, key: str, wait: float | None, as_json: bool) -> int:
     return 0 if entry else EXIT_FAILED
 
 
-@blackboard.command()
+@blackboard.command(epilog="\b\nExample:\n  covey blackboard write prices gold 2400 --ttl 60")
 @click.argument("board")
 @click.argument("key")
 @value_argument
@@ -87,7 +87,7 @@ def write(board: str, key: str, value: str, text: bool, as_json: bool, **options
     note(f'"{key}" is at version {version}.')
 
 
-@blackboard.command()
+@blackboard.command(epilog="\b\nExample:\n  covey blackboard delete prices gold")
 @click.argument("board")
 @click.argument("key")
 @_if_version
@@ -98,7 +98,7 @@ def delete(board: str, key: str, if_version: int | None, as_json: bool) -> None:
     _report_deleted(int(deleted), as_json)
 
 
-@blackboard.command()
+@blackboard.command(epilog="\b\nExample:\n  covey blackboard clear prices metal/")
 @click.argument("board")
 @click.argument("prefix", default="")
 @json_option
@@ -107,7 +107,7 @@ def clear(board: str, prefix: str, as_json: bool) -> None:
     _report_deleted(_changing(board, lambda opened: opened.clear(prefix)), as_json)
 
 
-@blackboard.command()
+@blackboard.command(epilog="\b\nExample:\n  covey blackboard status prices")
 @click.argument("board")
 @json_option
 def status(board: str, as_json: bool) -> None:
@@ -119,7 +119,7 @@ def status(board: str, as_json: bool) -> None:
     return print_value(f"{board} is {'paused' if controls.paused else 'open'}{spacing}")
 
 
-@blackboard.command()
+@blackboard.command(epilog="\b\nExample:\n  covey blackboard pause prices")
 @click.argument("board")
 @json_option
 def pause(board: str, as_json: bool) -> None:
@@ -127,7 +127,7 @@ def pause(board: str, as_json: bool) -> None:
     _control(board, lambda opened: opened.pause(), as_json)
 
 
-@blackboard.command()
+@blackboard.command(epilog="\b\nExample:\n  covey blackboard resume prices")
 @click.argument("board")
 @json_option
 def resume(board: str, as_json: bool) -> None:
@@ -135,7 +135,7 @@ def resume(board: str, as_json: bool) -> None:
     _control(board, lambda opened: opened.resume(), as_json)
 
 
-@blackboard.command()
+@blackboard.command(epilog="\b\nExample:\n  covey blackboard throttle prices 0.5")
 @click.argument("board")
 @click.argument("seconds", type=click.FloatRange(0))
 @json_option

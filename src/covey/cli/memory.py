@@ -27,7 +27,7 @@ def memory() -> None:
     """Read, search and change memory, which is kept apart for each user."""
 
 
-@memory.command()
+@memory.command(epilog="\b\nExample:\n  covey memory put diet 'Ann eats no meat' --user ann")
 @click.argument("key")
 @value_argument
 @_options
@@ -40,7 +40,7 @@ def put(key: str, value: str, text: bool, user: str | None, as_json: bool) -> No
     note(f'Stored "{key}".')
 
 
-@memory.command()
+@memory.command(epilog="\b\nExample:\n  covey memory get diet --user ann")
 @click.argument("key")
 @_options
 def get(key: str, user: str | None, as_json: bool) -> int:
@@ -56,7 +56,7 @@ def get(key: str, user: str | None, as_json: bool) -> int:
     return EXIT_FAILED if value is absent else 0
 
 
-@memory.command()
+@memory.command(epilog="\b\nExample:\n  covey memory search 'what does she eat' --user ann")
 @click.argument("query")
 @click.option("--limit", type=click.IntRange(1), default=5, metavar="N", help="Default: 5.")
 @_options
@@ -74,7 +74,7 @@ def search(query: str, limit: int, user: str | None, as_json: bool) -> None:
         note(f"Nothing matches {_where(user)}.")
 
 
-@memory.command("list")
+@memory.command("list", epilog="\b\nExample:\n  covey memory list --user ann")
 @click.argument("prefix", default="")
 @_options
 def list_(prefix: str, user: str | None, as_json: bool) -> None:
@@ -88,7 +88,7 @@ def list_(prefix: str, user: str | None, as_json: bool) -> None:
         note(f"There are no {'such ' * bool(prefix)}keys {_where(user)}.")
 
 
-@memory.command()
+@memory.command(epilog="\b\nExample:\n  covey memory delete diet --user ann")
 @click.argument("key")
 @_options
 def delete(key: str, user: str | None, as_json: bool) -> None:
@@ -96,7 +96,7 @@ def delete(key: str, user: str | None, as_json: bool) -> None:
     _report_deleted(int(_using(user, lambda opened: opened.delete(key))), user, as_json)
 
 
-@memory.command()
+@memory.command(epilog="\b\nExample:\n  covey memory clear --user ann")
 @click.argument("prefix", default="")
 @_options
 def clear(prefix: str, user: str | None, as_json: bool) -> None:

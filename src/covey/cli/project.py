@@ -159,7 +159,19 @@ def doctor(as_json: bool) -> int:
 @click.argument("example", default="quickstart")
 @json_option
 def init(example: str, as_json: bool) -> None:
-    """Start a project in this folder from an example. No file is overwritten."""
+    """Start a project in this folder from an example. No file is overwritten.
+
+    \b
+    quickstart   a lead who delegates to a reader and a writer (the default)
+    loan         workflows that decide loans; needs no key
+    research     a supervisor with a researcher and a coder
+    coding-team  agents that change code and test it
+    tender       specialists who assess a set of documents
+    werewolf     a game that agents run and play
+    mixed-team   agents of other frameworks in one workflow
+    scripts      short programs that use the Python API
+    support      a FastAPI service with covey inside
+    """
     from covey.project.examples import copy_example
 
     written = copy_example(example, Path.cwd())

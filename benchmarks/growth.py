@@ -29,7 +29,7 @@ AGENT_FILE = "---\nname: agent-{0}\ndescription: Does job {0}.\ntools: [read, gr
 
 @covey.tool(read_only=True)
 async def look_up(number: int) -> str:
-    """A kilobyte that neither repeats nor compresses."""
+    """A kilobyte that does not repeat, and that compression only halves."""
     return random.Random(number).randbytes(512).hex()
 
 

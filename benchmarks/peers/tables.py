@@ -23,7 +23,6 @@ DETAILS = {  # By kind of workload, heading: key in a sample.
 }
 # How many times less than Agno.
 GOALS = {SHORT_LOOP: 2.5, LONG_LOOP: 6, FAN_OUT: 3.5, MEMORY: 1, COLD: 1}
-MOST_STORED_KB = 600
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -62,11 +61,7 @@ def against_goals(results: Json) -> str:
         ratios = f"{agno / ours:.2f}", f"{goal:g}", verdict, f"{ours / floor:.1f}"
         rows.append([f"{figure.title}, {figure.unit}", *ratios])
     header = ["", "Agno / covey", "Goal: at least", "", "covey / floor"]
-    stored = float(STORED.of(results, "covey"))
-    return (
-        f"{table(header, rows)}\n\nThe journal takes {shown(stored)} KB after 200 turns, against "
-        f"a goal of under {MOST_STORED_KB} KB: {_verdict(stored < MOST_STORED_KB)}."
-    )
+    return table(header, rows)
 
 
 def _cell(figure: Figure, value: float | str) -> str:

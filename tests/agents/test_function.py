@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 import covey
+from tests.support.servers import stored_in
 
 
 async def test_a_sync_function_runs_off_the_event_loop(runtime):
@@ -30,7 +31,7 @@ async def test_user_labels_and_deps_are_inherited_and_deps_is_never_stored(runti
     await rt.aclose()
 
     assert outcome.result == ["u1", {"team": "a"}, 17, "child"]
-    assert b"connection-string" not in (tmp_path / "journal.db").read_bytes()
+    assert b"connection-string" not in stored_in(tmp_path / "journal.db")
 
 
 async def chunks(task):

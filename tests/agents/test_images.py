@@ -1,14 +1,14 @@
 """A model sees the images that tools return."""
 
 import json
-import sqlite3
-from contextlib import closing
+import zlib
 
 import pytest
 
 import covey
 from covey.testing import ScriptedModel, call
 from tests.emulator import Emulator, Say
+from tests.support.servers import sql
 
 
 def png(n, size=600):
@@ -63,8 +63,9 @@ async def test_the_journal_has_each_once_and_a_replay_sees_the_same(runtime, tmp
     assert shown(model.requests[-1]) == ["8.png", "9.png", "10.png", "11.png"]
     assert model.requests[-1].messages[4].text.startswith("View 1.\n[An image was here.")
     assert (await rt.replay(outcome.run)).differences == []
-    with closing(sqlite3.connect(tmp_path / "journal.db")) as journal:
-        stored = "\n".join(journal.iterdump())
+    bodies = [body for (body,) in sql(tmp_path / "journal.db", "SELECT body FROM texts")]
+    stored = str([each if isinstance(each, str) else zlib.decompress(each) for each in bodies])
+    stored += str(sql(tmp_path / "journal.db", "SELECT data FROM events"))
     assert [stored.count(png(n).base64) for n in range(12)] == [1] * 12
 
 

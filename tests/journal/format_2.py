@@ -24,6 +24,7 @@ REPLY = covey.Reply(covey.Message("assistant", "ok"), usage=covey.Usage(50, 50))
 @covey.agent
 async def clerk(task, ctx):
     await ctx.call("thinker", "Think.")
+    await ctx.step("long", str, "A text that is stored compressed. " * 30)
     if task.input.get("asks"):
         await ctx.approve("Go on?")
     return await ctx.blackboard.update("done", lambda n: n + 1, default=0)

@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import zlib
 from datetime import timedelta
 
 import pytest
@@ -14,7 +15,7 @@ from covey.journal import schema
 from covey.journal.sqlite import connection
 from covey.testing import ScriptedModel, call
 from tests.support import write_files
-from tests.support.servers import sql
+from tests.support.servers import sql, stored_in
 
 pytestmark = pytest.mark.both_stores
 
@@ -24,6 +25,12 @@ echo = covey.agent(lambda task: task.input, name="echo")
 @covey.agent
 async def gate(task, ctx):
     await ctx.approve("Go on?")
+
+
+@pytest.fixture
+def _uncompressed(monkeypatch):
+    """Or a text that is stored again and again would hardly show in the journal's size."""
+    monkeypatch.setattr("covey.journal.vault._COMPRESSED_LENGTHS", ())
 
 
 def random_json(rng, depth=0):
@@ -65,6 +72,7 @@ async def test_the_journal_is_private_and_ignores_itself(tmp_path):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.usefixtures("_uncompressed")
 async def test_the_journal_grows_linearly_and_keeps_a_definition_once(runtime, tmp_path):
     def turns(request):
         done = len(request.messages) // 2
@@ -278,11 +286,13 @@ async def test_purge_erases_content_from_the_file_and_spares_unfinished_runs(run
     assert await rt.purge(labels=old, dry_run=True) == ["done"]
     assert await rt.purge(older_than=timedelta(days=1)) == []
     assert len(await rt.runs()) == 3
+    compressed = zlib.compress(attached.base64.encode(), level=1)
+    assert compressed in stored_in(tmp_path / "journal.db")
     assert await rt.purge(labels=old) == ["done"]
 
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("journal.db*") if path.is_file())
+    stored = stored_in(tmp_path / "journal.db")
     assert b"short-marker" not in stored
-    assert attached.base64[:40].encode() not in stored
+    assert compressed not in stored
     assert (await rt.resume("keep")).result == shared
     assert await rt.purge("waits", unfinished=True) == ["waits"]
     assert await rt.approvals() == []
@@ -291,6 +301,7 @@ async def test_purge_erases_content_from_the_file_and_spares_unfinished_runs(run
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.usefixtures("_uncompressed")
 async def test_a_long_conversation_does_not_store_its_messages_again_each_turn(runtime, tmp_path):
     model = ScriptedModel(lambda request: f"Answer {len(request.messages)}, " + "word " * 20)
     rt = runtime(covey.ModelAgent("a"), model=model)

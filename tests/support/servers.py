@@ -9,6 +9,7 @@ import socket
 import sqlite3
 import subprocess
 import time
+import zlib
 
 import pytest
 
@@ -30,6 +31,16 @@ def sql(journal, *statements):
     with contextlib.closing(db), db:
         cursor = [db.execute(statement) for statement in statements][-1]
         return cursor.fetchall() if cursor.description else []
+
+
+def stored_in(path):
+    """Every byte of a SQLite journal's files, and its compressed texts as they were."""
+    files = [file.read_bytes() for file in path.parent.glob(f"{path.name}*") if file.is_file()]
+    texts = []
+    for (body,) in sql(path, "SELECT body FROM texts WHERE typeof(body) = 'blob'"):
+        with contextlib.suppress(zlib.error):
+            texts.append(zlib.decompress(body))
+    return b"".join(files + texts)
 
 
 async def until_ownerless(runtime):

@@ -7,6 +7,7 @@ import pytest
 import covey
 from tests.emulator import Fail, Say
 from tests.support import covey_command, write_files
+from tests.support.servers import stored_in
 from tests.teams.setting import KEY, OPEN, agent, completed, results, settings
 
 
@@ -19,7 +20,7 @@ def run_and_search(load, emulator, model, tmp_path, caplog):
         async with load(model, files, **overrides) as runtime:
             stream = [event async for event in runtime.stream("clerk", "Go.")]
             stored = await runtime.events(stream[-1].run)
-        journal = b"".join(p.read_bytes() for p in (tmp_path / ".covey").rglob("*") if p.is_file())
+        journal = stored_in(tmp_path / ".covey/journal.db")
         assert b"clerk" in journal
         traces = {
             "logs": caplog.text,

@@ -17,6 +17,7 @@ from covey.core.errors import chain_of
 from covey.core.secrets import Secrets
 from covey.testing import ScriptedModel, call
 from covey.tools.mcp import McpServers, McpServerSettings
+from tests.support.servers import stored_in
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="looks at processes with POSIX signals")
 
@@ -329,8 +330,7 @@ async def test_failing_connections_show_no_secret_anywhere(http, tmp_path, caplo
 
     expected = ["HTTP 403", "cannot be reached", "HTTP 403", "header X-Key", "[redacted]"]
     assert all(part in str(error) for part, error in zip(expected, errors, strict=True)), errors
-    files = [each for each in (tmp_path / "journal").rglob("*") if each.is_file()]
-    journal = b"".join(each.read_bytes() for each in files).decode("latin-1")
+    journal = stored_in(next((tmp_path / "journal").rglob("*.db"))).decode("latin-1")
     assert "HTTP 403" in journal
     chains = ["".join(traceback.format_exception(each)) for e in errors for each in chain_of(e)]
     for text in (caplog.text, journal, repr(model.requests), *capfd.readouterr(), *chains):

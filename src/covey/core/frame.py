@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -82,7 +83,6 @@ class Frame:
         """Children that failed or were cancelled, with nothing started since."""
         self.listings: dict[str, list[Tool]] = {}
         """The tools of MCP servers, as this step has recorded them."""
-        self.listing = asyncio.Lock()
         self._names: dict[str, Iterator[int]] = {}
         self._permits: list[asyncio.Semaphore] = []
         self._accepting = True
@@ -90,6 +90,10 @@ class Frame:
         self._blocked_children = 0
         self._watchers: list[asyncio.Future[None]] = []
         self._task: asyncio.Task[object] | None = None
+
+    @cached_property
+    def listing(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     @cached_property
     def reruns(self) -> Reruns:
@@ -153,17 +157,9 @@ class Frame:
             self._waiting = False
             self._update()
 
-    @contextlib.asynccontextmanager
-    async def permit(self, permits: asyncio.Semaphore) -> AsyncIterator[None]:
+    def permit(self, permits: asyncio.Semaphore) -> "_Permit":
         """Hold one while working. A step that waits, or has children, would starve others of it."""
-        await permits.acquire()
-        self._permits.append(permits)
-        try:
-            yield
-        finally:
-            if permits in self._permits:
-                self._permits.remove(permits)
-                permits.release()
+        return _Permit(self._permits, permits)
 
     def _release_permits(self) -> None:
         while self._permits:
@@ -247,3 +243,18 @@ class Frame:
             if child.record.action == "agent" and (work := child.work_so_far()) is not None:
                 results[child.name] = work
         return results or None
+
+
+@dataclass(slots=True)
+class _Permit:
+    held: list[asyncio.Semaphore]
+    permits: asyncio.Semaphore
+
+    async def __aenter__(self) -> None:
+        await self.permits.acquire()
+        self.held.append(self.permits)
+
+    async def __aexit__(self, *_: object) -> None:
+        if self.permits in self.held:
+            self.held.remove(self.permits)
+            self.permits.release()

@@ -29,13 +29,15 @@ class Verification:
 def write(db: Db, run: str, number: int, head: bytes, rows: Sequence[Row]) -> bytes:
     """Add rows after the one signed `head`, and return the new head."""
     vault, cells = db.vault, []
+    texts: dict[str, str] = {}
     for row in rows:
         head = _signature(db, head, run, row)
         place = f"{number}/{row.seq}"
         step, data = vault.seal(row.step, place), vault.seal(row.data, place)
         cells.append((number, row.seq, row.at, row.type, step, data, head[:TAG]))
-        if row.texts:
-            keep_texts(db, number, row.texts)
+        texts |= row.texts
+    if texts:
+        keep_texts(db, number, texts)
     db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", cells)
     return head
 
@@ -45,7 +47,7 @@ def keep_texts(db: Db, number: int, texts: Mapping[str, str]) -> None:
     names = {hash: db.vault.seal_name(hash) for hash in texts}
     uses = [(number, name) for name in names.values()]
     db.executemany("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", uses)
-    bodies = [(names[hash], db.vault.seal(text, hash)) for hash, text in texts.items()]
+    bodies = [(names[hash], db.vault.seal_long(text, hash)) for hash, text in texts.items()]
     db.executemany("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", bodies)
 
 

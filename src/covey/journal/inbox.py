@@ -50,8 +50,6 @@ def index(db: Db, number: int, event: ev.Event) -> None:
         )
     elif isinstance(event, ev.ApprovalAnswered | ev.ApprovalWithdrawn):
         db.execute("UPDATE approvals SET open = 0 WHERE id = ?", (event.id,))
-    elif isinstance(event, ev.RunResumed):  # The pass that begins will look at its children.
-        db.execute("UPDATE runs SET nudged = 0 WHERE number = ?", (number,))
 
 
 def asked(db: Db, id: str) -> Asked:

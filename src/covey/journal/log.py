@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from covey.core import events as ev
 from covey.core.errors import JournalError
@@ -16,6 +17,7 @@ from covey.journal.store import Batch, Lease, Store
 
 # Events that nobody waits for are committed after this long, for those who watch the run.
 LINGER_SECONDS = 0.01
+_OF_SPEND = {ev.Spent, ev.Reserved, ev.Adopted}
 
 
 def batch_of(events: list[ev.Event], secrets: Secrets) -> Batch:
@@ -36,9 +38,11 @@ class RunLog:
         self._record = record
         self._secrets = secrets
         self._publish = publish
+        self._loop = asyncio.get_running_loop()
         self._batch = Batch()
         self._timer: asyncio.TimerHandle | None = None
-        self._written: asyncio.Future[None] | None = None
+        self._written: list[asyncio.Future[None]] | None = None
+        """While the latest batch is being written, those who wait for it."""
         self._unannounced: deque[ev.Event] = deque()
         self._error: JournalError | None = None
         self._closed = False
@@ -51,7 +55,7 @@ class RunLog:
         self._batch.events.append(event)
         self._unannounced.append(event)
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._send)
+            self._timer = self._loop.call_later(LINGER_SECONDS, self._send)
 
     def announce(self, event: ev.Event) -> None:
         if self._unannounced:
@@ -61,9 +65,10 @@ class RunLog:
 
     async def flush(self, *, sync: bool = False) -> None:
         self._send(sync=sync)
-        if self._written:
+        if self._written is not None:
             # Not awaited itself: others wait for the same commit, and one may be cancelled.
-            await asyncio.wait([self._written])
+            self._written.append(committed := self._loop.create_future())
+            await committed
         if self._error:
             raise self._error
 
@@ -106,14 +111,20 @@ class RunLog:
         batch, self._batch = self._batch, Batch()
         if not batch.rows or self._error:
             return
-        if any(isinstance(event, ev.Spent | ev.Reserved | ev.Adopted) for event in batch.events):
+        if not _OF_SPEND.isdisjoint(map(type, batch.events)):
             batch.usage, batch.held = self._record.top.usage, self._record.held
-        self._written = self._store.append(self._lease, batch, sync=sync)
-        self._written.add_done_callback(lambda done: self._committed(done, batch.rows[-1].seq))
+        self._written = []
+        written = self._store.append(self._lease, batch, sync=sync)
+        written.add_done_callback(partial(self._committed, batch.rows[-1].seq, self._written))
 
-    def _committed(self, written: "asyncio.Future[None]", seq: int) -> None:
-        if written is self._written:
+    def _committed(
+        self, seq: int, waiting: "list[asyncio.Future[None]]", written: "asyncio.Future[None]"
+    ) -> None:
+        if waiting is self._written:
             self._written = None
+        for committed in waiting:
+            if not committed.done():
+                committed.set_result(None)
         if error := written.exception():
             self._error = self._error or (
                 error if isinstance(error, JournalError) else JournalError(repr(error))

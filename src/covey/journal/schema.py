@@ -140,7 +140,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             budget TEXT NOT NULL,
             used TEXT NOT NULL,
             ran_out INTEGER NOT NULL DEFAULT 0
-        )""",
+        ) WITHOUT ROWID""",
         "CREATE INDEX accounts_by_run ON accounts (run)",
         """CREATE TABLE holds (
             account TEXT NOT NULL,
@@ -149,13 +149,13 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             tokens INTEGER NOT NULL,
             usd TEXT NOT NULL,
             PRIMARY KEY (account, call)
-        )""",
+        ) WITHOUT ROWID""",
         """CREATE TABLE pools (
             pool TEXT PRIMARY KEY,
             size INTEGER NOT NULL,
             changed REAL NOT NULL,
             wary INTEGER NOT NULL
-        )""",
+        ) WITHOUT ROWID""",
         """CREATE TABLE pool_shares (
             pool TEXT NOT NULL,
             holder TEXT NOT NULL,
@@ -163,7 +163,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             running INTEGER NOT NULL,
             waiting INTEGER NOT NULL,
             PRIMARY KEY (pool, holder)
-        )""",
+        ) WITHOUT ROWID""",
     ),
 )
 FORMAT = len(MIGRATIONS)

@@ -101,7 +101,7 @@ class Store:
             if not added:
                 return None
             lease = Lease(started.run, added[0][0], token)
-            _append(db, lease, batch, "running", NO_HEAD)
+            _append(db, lease, batch, NO_HEAD)
             if board:
                 BoardRows(db, OF_A_RUN + started.run).restore(board)
             return lease
@@ -159,7 +159,7 @@ class Store:
         """Queues the write before it returns, so that batches keep their order."""
 
         def work(db: Db) -> None:
-            _append(db, lease, batch, "running", _head(db, lease, batch.rows[0].seq - 1))
+            _append(db, lease, batch, _head(db, lease, batch.rows[0].seq - 1))
 
         return self._database.submit(work, "sync" if sync else "write", run=lease.run)
 
@@ -183,9 +183,7 @@ class Store:
             head = _head(db, lease, batch.rows[0].seq - 1)
             if status == "waiting" and inbox.has_unread(db, lease.number):
                 return False
-            also = ", owner = NULL" + ", cancel = NULL" * (status in FINAL)
-            also += ", queued = NULL, yes = 0" * (status != "interrupted")
-            _append(db, lease, batch, status, head, also)
+            _append(db, lease, batch, head, status)
             spend.write(db, lease.number, batch.spend)
             if status in FINAL:
                 db.execute("DELETE FROM receipts WHERE run = ?", (lease.number,))
@@ -481,16 +479,20 @@ def _head(db: Db, lease: Lease, seq: int) -> bytes:
     return bytes(found[0][0])
 
 
-def _append(
-    db: Db, lease: Lease, batch: Batch, status: Status, head: bytes, also: str = ""
-) -> None:
+def _append(db: Db, lease: Lease, batch: Batch, head: bytes, ends: Status | None = None) -> None:
     last = batch.rows[-1]
-    totals = [total and encode(total).decode() for total in (batch.usage, batch.held)]
-    head = entries.write(db, lease.run, lease.number, head, batch.rows)
-    db.execute(
-        "UPDATE runs SET seq = ?, head = ?, updated = ?, status = ?,"
-        f" usage = coalesce(?, usage), held = coalesce(?, held){also} WHERE number = ?",
-        (last.seq, head, last.at, status, *totals, lease.number),
-    )
+    changes: dict[str, object] = {"seq": last.seq, "updated": last.at}
+    changes["head"] = entries.write(db, lease.run, lease.number, head, batch.rows)
+    if batch.usage:
+        changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
+    # Only what changes, since to set a column at all is to rewrite a page of its index.
+    if isinstance(batch.events[0], ev.RunResumed):  # The pass will look at the run's children.
+        changes |= {"status": "running", "nudged": False}
+    if ends:
+        changes |= {"status": ends, "owner": None}
+        changes |= {"cancel": None} if ends in FINAL else {}
+        changes |= {} if ends == "interrupted" else {"queued": None, "yes": False}
+    query = f"UPDATE runs SET {' = ?, '.join(changes)} = ? WHERE number = ?"
+    db.execute(query, (*changes.values(), lease.number))
     for event in batch.events:
         inbox.index(db, lease.number, event)

@@ -6,9 +6,11 @@ With one, all three are in the journal itself, encrypted under a key that is der
 
 import hmac
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
@@ -20,6 +22,8 @@ KEY_VARIABLE, OLD_KEY_VARIABLE = "COVEY_JOURNAL_KEY", "COVEY_JOURNAL_OLD_KEY"
 SHORTEST_PASSPHRASE = 16
 Cell: TypeAlias = str | bytes
 
+# A shorter text gains little, and a longer one would hold up every other write.
+_COMPRESSED_LENGTHS = range(512, 1_000_000)
 _NONCE = 12
 _SIGNING, _CONTENT, _LOOKUP = slice(0, 32), slice(32, 64), slice(64, 128)
 
@@ -37,7 +41,7 @@ class Lock:
 
 
 class Vault:
-    """This one leaves text as it is."""
+    """This one hides nothing."""
 
     def __init__(self, signing: Path | bytes) -> None:
         self.key_file = signing if isinstance(signing, Path) else None
@@ -51,11 +55,18 @@ class Vault:
         """`place` says where the cell belongs. It does not open anywhere else."""
         return text
 
+    def seal_long(self, text: str, place: str) -> Cell:
+        """As `seal`, for a cell that no query looks into."""
+        if len(text) not in _COMPRESSED_LENGTHS:
+            return text
+        return zlib.compress(text.encode(), level=1)
+
     def open(self, cell: Cell, place: str) -> str:
-        """Raises `Tampered` if it is not what `seal` made for that place."""
-        if not isinstance(cell, str):
-            raise Tampered("a part of it is not text")
-        return cell
+        """Raises `Tampered` if it is not what was sealed for that place."""
+        try:
+            return cell if isinstance(cell, str) else zlib.decompress(cell).decode()
+        except (zlib.error, TypeError, UnicodeError):
+            raise Tampered("a part of it is not text") from None
 
     def seal_name(self, name: str | None) -> Cell | None:
         """Equal names give equal cells, so that a query can look one up."""
@@ -65,7 +76,14 @@ class Vault:
         return None if cell is None else self.open(cell, "")
 
     def sign(self, message: bytes) -> bytes:
-        return hmac.digest(self._signing or self.signing_key(), message, "sha256")
+        signature = self._keyed.copy()
+        signature.update(message)
+        return signature.digest()
+
+    @cached_property
+    def _keyed(self) -> hmac.HMAC:
+        # Not `hmac.digest`, which gives up the interpreter's lock and must queue for it again.
+        return hmac.new(self.signing_key(), digestmod="sha256")
 
     def signing_key(self, *, create: bool = False) -> bytes:
         """Only a writer may `create` it, since only one of those is at work at a time."""
@@ -98,6 +116,9 @@ class EncryptingVault(Vault):
     def seal(self, text: str, place: str) -> Cell:
         nonce = os.urandom(_NONCE)
         return nonce + self._content.encrypt(nonce, text.encode(), place.encode())
+
+    def seal_long(self, text: str, place: str) -> Cell:
+        return self.seal(text, place)  # A compressed length would tell something of the text.
 
     def open(self, cell: Cell, place: str) -> str:
         try:

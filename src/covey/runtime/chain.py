@@ -1,6 +1,8 @@
 """The order of the chain. Every agent, model and tool call passes these links, top to bottom."""
 
-from covey.core.calls import Middleware, Proceed, compose
+from collections.abc import Collection
+
+from covey.core.calls import AgentCall, Middleware, ModelCall, Proceed, ToolCall, compose
 from covey.core.middleware.approval import approval
 from covey.core.middleware.budget import budget
 from covey.core.middleware.intent import intent
@@ -23,23 +25,26 @@ def chain(
     rates: Rates,
     guardian: Guardian,
 ) -> Proceed:
-    return compose(
-        [
-            record,  # First, so that a finished step reaches nothing else.
-            spread,  # A call that becomes a run of its own passes the links below there.
-            hooks,
-            policy,  # After the hooks: it judges, and a person approves, what will really run.
-            approval(policy.permit),
-            retry(settings.retry),  # Each attempt queues, reserves and is timed on its own.
-            seated,
-            in_order,
-            rates,
-            budget,  # Before the slots, which a call that is out of money must not hold.
-            Pace(),
-            Slots(settings.limits.concurrency),
-            guardian,  # After all that waits, since a grant can end meanwhile.
-            timeout,  # Likewise, so that only running time counts.
-            intent,
-        ],
-        perform,
-    )
+    agents, models, tools = {AgentCall}, {ModelCall}, {ToolCall}
+    every = agents | models | tools
+    links: list[tuple[Middleware, Collection[type]]] = [
+        (record, every),  # First, so that a finished step reaches nothing else.
+        (spread, agents),  # A call that becomes a run of its own passes the links below there.
+        (hooks, every),
+        (policy, tools),  # After the hooks: it judges, and a person approves, what will really run.
+        (approval(policy.permit), tools),
+        (retry(settings.retry), agents | models),  # Each attempt queues and is timed on its own.
+        (seated, every),
+        (in_order, tools),
+        (rates, agents | tools),
+        (budget, models),  # Before the slots, which a call that is out of money must not hold.
+        (Pace(), models),
+        (Slots(settings.limits.concurrency), models | tools),
+        (guardian, tools),  # After all that waits, since a grant can end meanwhile.
+        (timeout, every),  # Likewise, so that only running time counts.
+        (intent, models | tools),
+    ]
+    chains = {
+        kind: compose([link for link, kinds in links if kind in kinds], perform) for kind in every
+    }
+    return lambda call: chains[type(call)](call)

@@ -16,10 +16,10 @@ STILL_IN_DOUBT = ("result", "unknown_outcome")
 async def intent(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
     run = frame.run
-    if isinstance(call, ModelCall):
-        await run.flush()
-        return await proceed(call)
     if not (isinstance(call, ToolCall) and call.tool.has_effects) or call.tool.stateful:
+        # Shared state is changed in the order of the journal, so that needs no wait.
+        if isinstance(call, ModelCall) or (isinstance(call, ToolCall) and call.tool.composite):
+            await run.flush()
         return await proceed(call)
 
     if run.halted:

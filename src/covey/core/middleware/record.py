@@ -107,9 +107,9 @@ async def _perform(call: Call, proceed: Proceed) -> None:
     for step in (frame.record, *frame.record.walk()) if run.record.approvals else ():
         run.questions.withdraw(step.asking)
     frame.emit(ended)
-    # Nothing may act on a result that a crash could still lose. A model's read-only call can wait
-    # for the flush that precedes the next request.
-    if not (call.action == "tool" and call.tool.read_only):
+    # Nothing may act on a result that a crash could still lose. A model's reply and its read-only
+    # calls go only to the loop, which does nothing but read until `intent` has committed them.
+    if not (call.action == "model" or (call.action == "tool" and call.tool.read_only)):
         await run.flush()
 
 

@@ -72,22 +72,20 @@ class Pace:
         if not isinstance(call, ModelCall):
             return await proceed(call)
         throttle = self._throttles[call.name.partition("/")[0]]
-        async with self._behind_a_leader(call), throttle.admitted():
-            return await proceed(call)
+        if (minimum := frame_of(call.ctx).run.host.model(call.name).cache_minimum) is None:
+            return await throttle.admit(call, proceed)
+        async with self._behind_a_leader(call, minimum):
+            return await throttle.admit(call, proceed)
 
     @asynccontextmanager
-    async def _behind_a_leader(self, call: ModelCall) -> AsyncIterator[None]:
+    async def _behind_a_leader(self, call: ModelCall, minimum: int) -> AsyncIterator[None]:
         """A cached prefix is readable once its first reply starts. Until then, siblings wait."""
         frame, request = frame_of(call.ctx), call.request
-        minimum = frame.run.host.model(request.model).cache_minimum
         prefix = hash((request.model, request.instructions, *(t.name for t in request.tools)))
         while leader := self._leaders.get(prefix):
             await leader.wait()
         now = time.monotonic()
-        if minimum is None or self._warm_until.get(prefix, 0) > now:
-            yield
-            return
-        if request.prefix_tokens < minimum:
+        if self._warm_until.get(prefix, 0) > now or request.prefix_tokens < minimum:
             yield
             return
         started = self._leaders[prefix] = asyncio.Event()
@@ -117,13 +115,12 @@ class _Throttle:
         self._not_before = 0.0
         self._line: deque[asyncio.Future[None]] = deque()
 
-    @asynccontextmanager
-    async def admitted(self) -> AsyncIterator[None]:
+    async def admit(self, call: Call, proceed: Proceed) -> Any:
         while (wait := self._not_before - time.monotonic()) > 0 or self._room < 1:
             await (asyncio.sleep(wait) if wait > 0 else self._queue())
         self._in_flight += 1
         try:
-            yield
+            reply = await proceed(call)
         except ModelError as error:
             if error.kind == "rate_limit" and error.retryable:
                 self._width = max(1, min(self._width, self._in_flight - 1))
@@ -132,6 +129,7 @@ class _Throttle:
             raise
         else:
             self._width += 0.25 / self._width
+            return reply
         finally:
             self._in_flight -= 1
             self._wake()

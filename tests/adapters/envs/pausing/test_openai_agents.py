@@ -19,6 +19,7 @@ from tests.adapters.envs.pausing.common import PICTURE, Place, Pushing, told
 from tests.adapters.rig import MODEL, Emulated, snippet
 from tests.emulator import Say
 from tests.support import covey_json, write_files
+from tests.support.servers import stored_in
 
 pytestmark = pytest.mark.framework
 
@@ -104,7 +105,7 @@ async def test_an_agent_in_a_tool_pauses_and_counts_and_deps_are_not_stored(serv
         return serve(agent(tools=[pusher(lambda _: None).as_tool("git", "Uses git.")]))
 
     waiting = await make().run("it", "Go.", deps={"who": "first-user", "lock": threading.Lock()})
-    stored = b"".join(each.read_bytes() for each in Path().glob("journal.db*") if each.is_file())
+    stored = stored_in(Path("journal.db"))
     assert (b"context_meta" in stored, b"first-user" in stored) == (True, False)
     outcome = await make().approve(waiting.approvals[0].id, deps={"who": "second"})
 

@@ -1,7 +1,7 @@
 """A budget while it is in force."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Self
@@ -10,7 +10,7 @@ from covey.core.errors import Failure
 from covey.core.limits import Budget
 from covey.core.messages import BYTES_PER_TOKEN
 from covey.core.record import StepRecord
-from covey.core.usage import NOTHING, Price, Usage, dollars
+from covey.core.usage import Price, Usage, dollars
 from covey.core.values import Json
 
 # A remainder that buys less than this buys nothing of use.
@@ -122,14 +122,3 @@ class Need:
         """The tokens and the dollars to hold."""
         bound = self.estimate * BYTES_PER_TOKEN
         return bound + cap, self.price.worst(bound, cap) if self.price else Decimal(0)
-
-
-def count_family(
-    by_agent: Mapping[str, tuple[Usage, Usage]], top: StepRecord, accounts: Iterable[Account]
-) -> None:
-    """Set a parent's records to what its children have used, and what they hold in reserve."""
-    top.usage = sum((used for used, _ in by_agent.values()), NOTHING)
-    top.lost = sum((held for _, held in by_agent.values()), NOTHING)
-    for account in accounts:
-        if account.is_share and (amounts := by_agent.get(account.holder or "")):
-            account.record.usage, account.record.lost = amounts

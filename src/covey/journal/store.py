@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from covey.core import events as ev
 from covey.core.blackboard import OF_A_RUN
@@ -18,7 +18,7 @@ from covey.journal import entries, erasing, inbox, receipts, spend
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import Row, adapter
 from covey.journal.database import Database, Db
-from covey.journal.entries import DAMAGE, NO_HEAD, Page, Verification
+from covey.journal.entries import NO_HEAD, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
 from covey.journal.inbox import HAS_MAIL, Mail
@@ -27,13 +27,11 @@ from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
 from covey.journal.outbox import Outbox
 from covey.journal.pools import Pools
 from covey.journal.rates import Meter
+from covey.journal.reading import PAGE, Ends, Reader
 from covey.journal.spend import Spend
 from covey.journal.vault import Cell
 
 T = TypeVar("T")
-Ends = tuple[ev.RunStarted, ev.Event]
-"""A run's first event and its latest."""
-PAGE = 1000
 
 
 class Busy(ConfigError):
@@ -70,6 +68,7 @@ class Store:
         self.grants, self.meter, self.pools = Grants(database), Meter(database), Pools(database)
         self.ledger, self.outbox = Ledger(database), Outbox(database)
         self._database, self._owners = database, database.owners
+        self._reader = Reader(database)
         survive_forks(database)
 
     @property
@@ -286,7 +285,7 @@ class Store:
 
         def page(db: Db, first: int, most: int) -> list[ev.Event]:
             number, last = row_of(db, run, "number, seq")
-            return self._page(db, run, number, first, min(first + most - 1, last))
+            return self._reader.page(db, run, number, first, min(first + most - 1, last))
 
         events: list[ev.Event] = []
         while most := PAGE if limit is None else min(PAGE, limit - len(events)):
@@ -310,7 +309,7 @@ class Store:
 
         def work(db: Db) -> Ends | None:
             found = db.execute("SELECT number, seq FROM runs WHERE id = ?", (run,)).fetchone()
-            return None if found is None else self._ends(db, run, *found)
+            return None if found is None else self._reader.ends(db, run, *found)
 
         return await self._database.submit(work)
 
@@ -323,7 +322,7 @@ class Store:
                 " ORDER BY number LIMIT 200",
                 (parent, after),
             )
-            return {row[1]: self._ends(db, *row) for row in rows.fetchall()}
+            return {row[1]: self._reader.ends(db, *row) for row in rows.fetchall()}
 
         found: dict[int, Ends] = {}
         while found := await self._database.submit(partial(page, after=max(found, default=0))):
@@ -381,39 +380,7 @@ class Store:
         return await self._database.submit(lambda db: select(db, selection, self._owners))
 
     async def verify(self, run: str) -> Verification:
-        """Check a run's entries against their signatures."""
-
-        def extent(db: Db) -> tuple[Any, ...]:
-            db.vault.signing_key()
-            return row_of(
-                db, run, "number, seq, head, (SELECT max(seq) FROM events WHERE run = number)"
-            )
-
-        def check(db: Db, first: int, head: bytes) -> bytes | str:
-            return Page(db, run, number, first, min(first + PAGE - 1, last)).verify(head)
-
-        number, signed, signed_head, stored = await self._database.submit(extent)
-        last, head = max(signed, stored or 0), NO_HEAD
-        for first in range(1, last + 1, PAGE):
-            checked = await self._database.submit(partial(check, first=first, head=head))
-            if isinstance(checked, str):
-                return Verification(last, checked)
-            head = checked
-        if head != signed_head or last != signed or not last:
-            return Verification(last, f"entry {last} is not the run's last: the end was cut off")
-        return Verification(last, await self._database.submit(partial(self._listed, run=run)))
-
-    def _listed(self, db: Db, run: str) -> str | None:
-        """What is wrong with a run's row in the index, which lists read and which is not signed."""
-        with db.transaction():  # Its owner may be writing.
-            number, last, status = row_of(db, run, "number, seq, status")
-            started, latest = self._ends(db, run, number, last)
-            (info,) = select(db, Selection([run]), self._owners)
-        keys = ("agent", "user", "session", "labels", "parent")
-        wrong = [key for key in keys if getattr(info, key) != getattr(started, key)]
-        if status != (latest.outcome.status if isinstance(latest, ev.RunEnded) else "running"):
-            wrong.append("status")
-        return f"the {wrong[0]} in the list of runs was changed" if wrong else None
+        return await self._reader.verify(run)
 
     async def examine(self, *, thorough: bool = True) -> str:
         """Raise if it is damaged or cannot be written. Returns how it is protected."""
@@ -437,27 +404,9 @@ class Store:
             await self._database.submit(lambda db: db.scrub())
         return erased
 
-    def _ends(self, db: Db, run: str, number: int, last: int) -> Ends:
-        started, latest = (self._page(db, run, number, seq, seq)[0] for seq in (1, last))
-        assert isinstance(started, ev.RunStarted)
-        return started, latest
-
-    def _page(self, db: Db, run: str, number: int, first: int, last: int) -> list[ev.Event]:
-        page, events = Page(db, run, number, first, last), []
-        for seq in range(first, last + 1):
-            try:
-                events.append(page.event(seq))
-            except DAMAGE as error:
-                raise JournalError(
-                    f"the journal {self.name} is damaged: entry {seq} of run {run} is missing or "
-                    "unreadable. Other runs are not affected. Restore a backup, or erase this one "
-                    f"with: covey purge {run} --unfinished"
-                ) from error
-        return events
-
     def _approval(self, db: Db, id: str) -> Approval:
         where = inbox.asked(db, id)
-        (asked,) = self._page(db, where.run, where.number, where.seq, where.seq)
+        (asked,) = self._reader.page(db, where.run, where.number, where.seq, where.seq)
         assert isinstance(asked, ev.ApprovalAsked)
         return asked.approval
 

@@ -16,7 +16,8 @@ from covey.core.protocols import Traits
 from covey.core.task import Task
 from covey.core.values import Json
 from covey.journal.listing import Selection
-from covey.journal.store import Ends, Store
+from covey.journal.reading import Ends
+from covey.journal.store import Store
 from covey.runtime.checks import preflight
 from covey.runtime.driver import Order
 from covey.runtime.engine import Engine

@@ -9,13 +9,13 @@ from typing import Any
 
 from covey.agents.model import ModelAgent
 from covey.core import events as ev
-from covey.core.account import Account, count_family
+from covey.core.account import Account
 from covey.core.bank import Bank
 from covey.core.calls import Proceed
 from covey.core.context import call_agent, with_type
 from covey.core.errors import ConfigError, Failure, JournalError, Taken
 from covey.core.frame import Frame
-from covey.core.limits import Budget, Retry
+from covey.core.limits import Retry
 from covey.core.messages import Message
 from covey.core.outcome import FINAL, Outcome
 from covey.core.protocols import traits_of
@@ -29,6 +29,7 @@ from covey.journal.store import Busy, Lease
 from covey.patterns.verdict import judged
 from covey.reports import conversation
 from covey.reports.tracing import CONTENT_VARIABLE, Trace, is_tracing
+from covey.runtime.accounts import accounts_above
 from covey.runtime.checks import preflight
 from covey.runtime.gates import Gates
 from covey.runtime.host import Host
@@ -272,7 +273,9 @@ class Driver:
             workspace=Path(workspace) if workspace else self._parts.workspace,
             attendant=attendant,
             deps=self.order.deps,
-            shared=await self._shared_accounts(record),
+            shared=await accounts_above(
+                record, self.order.parent, self.order.accounts, self._parts
+            ),
             bank=self._rig.bank,
             gates=self._rig.gates,
         )
@@ -329,31 +332,6 @@ class Driver:
         _, ended = await self._ends()
         assert isinstance(ended, ev.RunEnded)
         return ended
-
-    async def _shared_accounts(self, record: Record) -> tuple[Account, ...]:
-        """Those of the runs above. On one machine, this run's record is hung below theirs."""
-        lent = [Account.lent(*each) for each in record.terms.shared.items()]
-        if self._parts.settings.engine:
-            return tuple(lent)
-        if parent := self.order.parent:
-            accounts = self.order.accounts
-            record.top.parent = accounts[-1].record if accounts else parent.record.top
-            return accounts
-        if (id := record.started.parent) is None or not await self._store.ends(id):
-            return ()
-        # Taken further on its own, as after an approval.
-        batch = Record(await self._store.events(id))
-        by_id = {account.id: account for account in lent}
-        if budget := Budget.of(batch.terms.budget, "budget"):
-            by_id[f"{id}/"] = Account(f"{id}/", budget, batch.top)
-        record.top.parent = batch.top
-        for account in by_id.values():
-            if account.is_share:
-                account.record.parent, record.top.parent = batch.top, account.record
-            else:
-                account.record = batch.top
-        count_family(await self._store.family_usage(id), batch.top, by_id.values())
-        return tuple(by_id.values())
 
     async def _typed(self, outcome: Outcome) -> Outcome:
         if self.order.parent:

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from covey.core import events as ev
-from covey.core.account import Account, count_family
+from covey.core.account import Account
 from covey.core.errors import CoveyError
 from covey.core.frame import Frame
 from covey.core.outcome import FINAL, Outcome
 from covey.core.seats import Line, Priority
 from covey.core.values import Json
-from covey.journal.store import Ends
+from covey.journal.reading import Ends
+from covey.runtime.accounts import count_family
 from covey.runtime.driver import Order
 from covey.runtime.engine import Engine
 from covey.runtime.orders import RunOptions, run_order, usual_terms

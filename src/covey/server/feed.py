@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from covey.core import events as ev
 from covey.core.errors import JournalError
 from covey.core.outcome import FINAL
-from covey.journal.store import PAGE, Store
+from covey.journal.reading import PAGE
+from covey.journal.store import Store
 
 # How soon the writes of other processes are seen.
 POLL_SECONDS = 0.25

@@ -10,7 +10,8 @@ from covey.core.errors import NotFound
 from covey.core.outcome import Outcome
 from covey.core.record import Record
 from covey.journal.listing import RunInfo, Selection
-from covey.journal.store import PAGE, Store
+from covey.journal.reading import PAGE
+from covey.journal.store import Store
 
 MOST_KEPT = 16
 IDLE_SECONDS = 20

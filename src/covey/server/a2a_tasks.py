@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from dataclasses import replace
 
 from covey.core.errors import ConfigError, NotFound, Taken
-from covey.core.outcome import Answer, Status
+from covey.core.outcome import Answer
 from covey.core.values import Json, digest
 from covey.journal.listing import Selection
 from covey.runtime.orders import RunOptions
@@ -14,7 +14,7 @@ from covey.server import a2a_views as views
 from covey.server.a2a_shapes import RpcError
 from covey.server.access import Caller
 from covey.server.service import Service
-from covey.server.standing import AT_REST, ENDED, Standing, progress, standing_of
+from covey.server.standing import AT_REST, ENDED, Standing, State, progress, standing_of
 
 Stream = AsyncGenerator[Json | None, None]
 """None is a keep-alive."""
@@ -95,9 +95,7 @@ class Tasks:
             "totalSize": len(counted),
         }
 
-    async def _stream(
-        self, since: Standing, until: Collection[Status], preface: str = ""
-    ) -> Stream:
+    async def _stream(self, since: Standing, until: Collection[State], preface: str = "") -> Stream:
         yield {"task": views.task(since, preface)}
         count = 0
         async with contextlib.aclosing(progress(self._service, since, until)) as news:

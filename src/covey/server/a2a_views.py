@@ -82,7 +82,7 @@ def _status(standing: Standing, preface: str = "") -> Json:
         parts = [{"text": preface + _questions(outcome)}, _part({"approvals": asked})]
         # Clients tell by this id whether the question is still the one that they have answered.
         status["message"] = _message(standing, parts, [each["id"] for each in asked])
-    elif outcome.status == "interrupted":
+    elif standing.state == "interrupted":
         text = f"The run was interrupted. Unless a server takes it up: covey resume {run}"
         status["message"] = _message(standing, [{"text": text}], standing.last.seq)
     elif outcome.error:

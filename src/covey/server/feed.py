@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, field
 
 from covey.core import events as ev
-from covey.core.errors import JournalError
+from covey.core.errors import Failure, JournalError
 from covey.core.outcome import FINAL
 from covey.journal.reading import PAGE
 from covey.journal.store import Store
@@ -31,6 +31,14 @@ class TextSoFar(ev.Event):
 
     text: str
     thinking: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class Stuck(ev.Event):
+    """The run waits for nobody, but this server could not take it past the event `after`."""
+
+    after: int
+    why: Failure
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +62,8 @@ class Feed:
         self._watchers: defaultdict[str | None, set[_Watcher]] = defaultdict(set)
         """By run. None is for those who watch for any change."""
         self._live: dict[str, _Live] = {}
+        self.stuck: dict[str, Stuck] = {}
+        """By run. Call `changed` after adding one."""
         self._closed = False
 
     @property
@@ -98,10 +108,19 @@ class Feed:
         self._closed = True
         self.changed()
 
+    def obstacle(self, run: str, last_event: int) -> Stuck | None:
+        """It no longer counts once the run has gone on, in whichever process."""
+        stuck = self.stuck.get(run)
+        return stuck if stuck and stuck.after == last_event else None
+
     async def follow(
-        self, run: str, after: int = 0, *, until_final: bool = False
+        self, run: str, after: int = 0, *, until_final: bool = False, obstacles: bool = False
     ) -> AsyncGenerator[ev.Event | None, None]:
-        """The events after number `after`, until the run is let go, or else can never go on."""
+        """The events after number `after`, until the run is let go, or else can never go on.
+
+        With `obstacles`, also each `Stuck` that counts, once.
+        """
+        told: Stuck | None = None
         with self._watching(run) as watcher:
             live = self._live.get(run, _Live())
             for (step, thinking), text in live.texts.items():
@@ -121,6 +140,8 @@ class Feed:
                     continue
                 if await self.is_over(run, after, until_final=until_final):
                     return
+                if obstacles and (stuck := self.obstacle(run, after)) and stuck is not told:
+                    yield (told := stuck)
                 if not await _rung(watcher.bell):
                     yield None
 

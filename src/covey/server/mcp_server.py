@@ -18,10 +18,11 @@ from covey.runtime.orders import RunOptions
 from covey.server import mcp_tools
 from covey.server.access import Caller
 from covey.server.service import Service
-from covey.server.standing import AT_REST, ENDED, own_agents, progress, standing_of
+from covey.server.standing import AT_REST, ENDED, State, own_agents, progress, standing_of
 
 T = TypeVar("T", bound=Options)
 Call = ServerRequestContext[Any]
+_NOT_WORTH_A_WAIT: tuple[State, ...] = (*ENDED, "stuck")
 
 
 class _Start(Options):
@@ -66,7 +67,7 @@ class Tools:
             else:
                 problem = unknown("tool", params.name, [*agents, mcp_tools.GET_RUN])
                 raise MCPError(types.INVALID_PARAMS, problem)
-            result = mcp_tools.result_of((await standing_of(self._service, run)).outcome)
+            result = mcp_tools.result_of(await standing_of(self._service, run))
         except CoveyError as error:
             result = mcp_tools.refusal(error.kind, str(error))
         return types.CallToolResult.model_validate(result)
@@ -95,7 +96,7 @@ class Tools:
 
     async def _report(self, call: Call, run: str, *, to_the_end: bool) -> None:
         since, count = await standing_of(self._service, run), 0
-        until, after = (ENDED, None) if to_the_end else (AT_REST, 0)
+        until, after = (_NOT_WORTH_A_WAIT, None) if to_the_end else (AT_REST, 0)
         async with contextlib.aclosing(progress(self._service, since, until, after)) as news:
             async for item in news:
                 # Also when there is nothing new: many clients give up on a call that is silent.

@@ -2,10 +2,10 @@
 
 import re
 
-from covey.core.outcome import Outcome
 from covey.core.schema import mismatch
 from covey.core.values import Json, as_text, digest
 from covey.patterns.supervisor.pattern import answer_in
+from covey.server.standing import Standing
 
 GET_RUN = "covey_get_run"
 LONGEST_WAIT = 3600
@@ -53,13 +53,13 @@ def tool_of(agent: Json) -> Json:
     }
 
 
-def result_of(outcome: Outcome) -> Json:
-    data = outcome.to_json()
-    if outcome.status == "completed":
+def result_of(standing: Standing) -> Json:
+    data = standing.outcome.to_json()
+    if standing.state == "completed":
         text = as_text(answer_in(data["result"]))
     else:  # In both, since some hosts show a model only one of them.
-        text = data["message"] = _explained(outcome)
-    is_error = outcome.status in ("failed", "rejected", "cancelled")
+        text = data["message"] = _explained(standing)
+    is_error = standing.state in ("failed", "rejected", "cancelled", "stuck")
     return _result(text, data, is_error=is_error)
 
 
@@ -72,9 +72,11 @@ def _result(text: str, data: Json, *, is_error: bool) -> Json:
     return {"content": content, "structuredContent": data, "isError": is_error}
 
 
-def _explained(outcome: Outcome) -> str:
-    run = outcome.run
+def _explained(standing: Standing) -> str:
+    outcome, run = standing.outcome, standing.outcome.run
     later = f'call {GET_RUN} with the run "{run}". Calling the agent again would start another run.'
+    if standing.is_stuck:
+        return f"Run {run}: {outcome.error}\nTell the user. Once the project is mended, {later}"
     if outcome.status == "waiting":
         lines = [f"Run {run} is waiting for a person, and has no result yet."]
         for each in outcome.approvals:

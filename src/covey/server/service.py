@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +30,7 @@ from covey.runtime.orders import (
 from covey.runtime.reloading import Reloader
 from covey.runtime.runtime import Runtime
 from covey.server.access import Caller
-from covey.server.feed import Feed
+from covey.server.feed import Feed, Stuck
 from covey.server.problems import Refused
 from covey.server.records import Records
 
@@ -38,7 +38,6 @@ logger = logging.getLogger("covey")
 
 RELOAD_SECONDS = 1
 RECOVER_SECONDS = 3
-STUCK_SECONDS = 0.5
 BUILT_IN = (SUPERVISOR, GENERAL.name)
 
 
@@ -54,8 +53,6 @@ class Service:
         self.reloader = Reloader(self.host, project) if project else None
         self._deps = deps
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._stuck: dict[str, tuple[int, Failure]] = {}
-        """Runs that could not go on from that event, until the project changes."""
         self._closing = False
 
     @contextlib.asynccontextmanager
@@ -102,11 +99,12 @@ class Service:
         caller.require("run")
         options = {**options, "by": caller.name, "deps": self._deps}
         _require_remote(options)
-        order = run_order(self.engine, self.agent(agent)[0], prompt, options)
+        order = run_order(self.engine, self.host.registry.entry(agent), prompt, options)
         assert order.started is not None
         if ends := await self.store.ends(order.id):
             require_same(ends[0], order.started)
             return order.id, False
+        self.agent(agent)  # Only now, since a run outlives its agent.
         self._require_room()
         driver = await start(self.engine, order)
         await in_background(driver)
@@ -135,55 +133,36 @@ class Service:
         return run
 
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
-        return Blackboard(lambda each: self.host.operate(replace(each, by=caller.name))).shared(
-            name
-        )
+        board = Blackboard(lambda each: self.host.operate(replace(each, by=caller.name)))
+        return board.shared(name)
 
-    def obstacle(self, run: str, last_event: int) -> Failure | None:
-        """Why the run has not gone on, though it waits for nobody."""
-        seq, failure = self._stuck.get(run, (0, None))
-        return failure if seq == last_event else None
-
-    async def settled(self, run: str, seconds: float | None) -> None:
+    async def settled(self, run: str, seconds: float) -> None:
         """Wait until the run has ended, is parked on open questions or is stuck, or time is up."""
-        waits = [asyncio.create_task(each(run)) for each in (self._at_rest, self._found_stuck)]
-        try:
-            done, _ = await asyncio.wait(waits, timeout=seconds, return_when="FIRST_COMPLETED")
-            await asyncio.gather(*done)
-        finally:
-            for each in waits:
-                each.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                after = max(await self._last_event(run) - 1, 0)
+                events = self.feed.follow(run, after, until_final=True, obstacles=True)
+                async with contextlib.aclosing(events):
+                    async for event in events:
+                        if isinstance(event, Stuck) or await self._comes_to_rest(run, event):
+                            return
 
     def require_stream(self) -> None:
         if self.feed.streams >= self.settings.max_streams:
             raise Refused(429, "overloaded", "too many streams are open (server.max_streams)")
 
-    async def _at_rest(self, run: str) -> None:
-        async with contextlib.aclosing(self._endings(run)) as endings:
-            async for outcome in endings:
-                still_open = [each.id for each in await self.store.approvals(run)]
-                if all(each.id in still_open for each in outcome.approvals):
-                    return
-
-    async def _found_stuck(self, run: str) -> None:
-        while not (run in self._stuck and self.obstacle(run, await self._last_event(run))):  # noqa: ASYNC110
-            await asyncio.sleep(STUCK_SECONDS)
+    async def _comes_to_rest(self, run: str, event: ev.Event | None) -> bool:
+        """Whether this ending is the run's latest word, and none of its questions is answered."""
+        if not isinstance(event, ev.RunEnded):
+            return False
+        if not await self.feed.is_over(run, event.seq, until_final=False):
+            return False
+        still_open = {each.id for each in await self.store.approvals(run)}
+        return all(each.id in still_open for each in event.outcome.approvals)
 
     async def _last_event(self, run: str) -> int:
         ends = await self.store.ends(run)
         return ends[1].seq if ends else 0
-
-    async def _endings(self, run: str) -> AsyncGenerator[Outcome, None]:
-        """Each outcome that is the run's latest word when it is seen."""
-        ends = await self.store.ends(run)
-        after = ends[1].seq - 1 if ends else 0
-        async with contextlib.aclosing(self.feed.follow(run, after, until_final=True)) as events:
-            async for event in events:
-                if isinstance(event, ev.RunEnded) and await self.feed.is_over(
-                    run, event.seq, until_final=False
-                ):
-                    yield event.outcome
 
     def _terms(self, options: ResumeOptions) -> ResumeOptions:
         _require_remote(options)
@@ -206,13 +185,15 @@ class Service:
         if self.reloader and await self.reloader.refresh():
             for problem in self.host.registry.problems:
                 logger.warning("%s", problem)
-            self._stuck.clear()
+            self.feed.stuck.clear()  # The change may have mended them.
             self.feed.changed()
 
     async def _recover(self) -> None:
         """Only a server's runs: one that a person stopped with Ctrl-C is theirs to resume."""
         for run in await self.store.due(served=True):
-            is_stuck = run in self._stuck and self.obstacle(run, await self._last_event(run))
+            is_stuck = run in self.feed.stuck and self.feed.obstacle(
+                run, await self._last_event(run)
+            )
             if not is_stuck and self.engine.load < self.settings.max_runs:
                 await self._go_on(run, self._take_up(run))
 
@@ -228,7 +209,7 @@ class Service:
             logger.warning("run %s did not go on: %s", run, error)
             if isinstance(error, ConfigError):
                 why = Failure("config", self.host.secrets.redact(f"it cannot go on: {error}"))
-                self._stuck[run] = await self._last_event(run), why
+                self.feed.stuck[run] = Stuck(run=run, after=await self._last_event(run), why=why)
                 self.feed.changed()
 
 

@@ -3,16 +3,19 @@
 import contextlib
 from collections.abc import AsyncGenerator, Collection
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from covey.core import events as ev
 from covey.core.errors import NotFound
 from covey.core.outcome import FINAL, Outcome, Status
 from covey.core.values import Json
 from covey.server import views
+from covey.server.feed import Stuck
 from covey.server.service import BUILT_IN, Service
 
-ENDED: tuple[Status, ...] = (*FINAL, "failed")
-AT_REST: tuple[Status, ...] = (*ENDED, "waiting")
+State = Status | Literal["stuck"]
+ENDED: tuple[State, ...] = (*FINAL, "failed")
+AT_REST: tuple[State, ...] = (*ENDED, "waiting", "stuck")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +24,12 @@ class Standing:
     last: ev.Event
     outcome: Outcome
     """It is `waiting` only while nothing but a person can take the run further."""
+    is_stuck: bool = False
+    """The outcome's `error` then says why it cannot go on."""
+
+    @property
+    def state(self) -> State:
+        return "stuck" if self.is_stuck else self.outcome.status
 
 
 async def standing_of(service: Service, run: str) -> Standing:
@@ -32,29 +41,32 @@ async def standing_of(service: Service, run: str) -> Standing:
         still_open = {each.id for each in await service.store.approvals(run)}
         if any(each.id not in still_open for each in outcome.approvals):
             outcome = replace(outcome, status="running", approvals=[])
+    if stuck := service.feed.obstacle(run, last.seq):
+        return Standing(*ends, replace(outcome, error=stuck.why), is_stuck=True)
     return Standing(*ends, outcome)
 
 
 async def progress(
-    service: Service, since: Standing, until: Collection[Status], after: int | None = None
+    service: Service, since: Standing, until: Collection[State], after: int | None = None
 ) -> AsyncGenerator[str | Standing | None, None]:
-    """A line as each step begins, the standing whenever the run is let go, and None to keep alive.
+    """A line as each step begins, the standing whenever the run stops, and None to keep alive.
 
-    It ends at a status in `until`, or when the server stops. `after` is an event's number.
+    It ends at a state in `until`, or when the server stops. `after` is an event's number.
     """
-    if since.outcome.status in until:
+    if since.state in until:
         return
     run, after = since.outcome.run, since.last.seq if after is None else after
-    async with contextlib.aclosing(service.feed.follow(run, after, until_final=True)) as events:
+    events = service.feed.follow(run, after, until_final=True, obstacles=True)
+    async with contextlib.aclosing(events):
         async for event in events:
             match event:
                 case None:
                     yield None
                 case ev.StepStarted():
                     yield f"{event.action} {event.name}"
-                case ev.RunEnded():
+                case ev.RunEnded() | Stuck():
                     yield (standing := await standing_of(service, run))
-                    if standing.outcome.status in until:
+                    if standing.state in until:
                         return
 
 

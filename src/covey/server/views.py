@@ -35,8 +35,8 @@ async def run(service: Service, id: str) -> Json:
     started, info = opened.record.started, opened.info
     task, budget = started.task, opened.record.terms.budget
     usd, outcome = budget.get("usd"), opened.outcome
-    if obstacle := service.obstacle(id, opened.record.seq):
-        outcome = replace(outcome, error=obstacle)
+    if stuck := service.feed.obstacle(id, opened.record.seq):
+        outcome = replace(outcome, error=stuck.why)
     return (
         info.to_json()
         | outcome.to_json()

@@ -4,7 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
-from covey.core.messages import File, MemberSpec, Message, Reply, Request, Stop, ToolSpec, ToolUse
+from covey.core.messages import (
+    File,
+    MemberSpec,
+    Message,
+    Reply,
+    Request,
+    Stop,
+    ToolSpec,
+    ToolUse,
+    fold,
+)
 from covey.core.protocols import Listener
 from covey.core.tool import wire_name
 from covey.core.usage import Usage
@@ -69,16 +79,21 @@ class Messages(Wire):
 
     def _turn_lost_its_thinking(self, request: Request) -> bool:
         """On a budget, a turn of tool calls must open with thinking, or go on without any."""
-        in_turn = False
-        for message in reversed(request.messages):
-            if message.role == "tool":
-                in_turn = True
-            elif message.role == "assistant":
-                if not message.calls:
-                    break
-                if self.native(message):
-                    return False
-        return in_turn
+        messages = request.messages
+
+        def go_on(turn: tuple[bool, bool], done: int) -> tuple[bool, bool]:
+            has_results, has_thinking = turn
+            for message in messages[done:]:
+                if message.role == "tool":
+                    has_results = True
+                elif message.calls:
+                    has_thinking = has_thinking or bool(self.native(message))
+                elif message.role == "assistant":
+                    has_results = has_thinking = False
+            return has_results, has_thinking
+
+        has_results, has_thinking = fold(messages, f"turn of {self.name}", (False, False), go_on)
+        return has_results and not has_thinking
 
     def post(self, order: Order) -> Post:
         request, prefix = order.request, self.prefix(order.request)
@@ -86,12 +101,11 @@ class Messages(Wire):
         if order.constrained:
             schema = self.strict_schema(request) or request.output_schema
             output["format"] = {"type": "json_schema", "schema": schema}
-        may_not_call = prefix.tools and (request.answer_now or not request.tools)
         fields = {
             "max_tokens": order.plan.cap,
             "thinking": self._thinking(order.plan),
             "output_config": output or None,
-            "tool_choice": {"type": "none"} if may_not_call else None,
+            "tool_choice": {"type": "none"} if prefix.forbids_calls(request) else None,
             **order.sampling,
         }
         if order.llama and order.plan.off:

@@ -53,6 +53,11 @@ class Chat(Wire):
         return self.provider.name == "openrouter"
 
     @property
+    def _is_gpt(self) -> bool:
+        """Behind OpenRouter it is asked in OpenRouter's terms."""
+        return self.profile.family == "gpt" and not self._is_router
+
+    @property
     def _marks_cache(self) -> bool:
         return self._is_router and self.profile.family == "claude"
 
@@ -61,27 +66,25 @@ class Chat(Wire):
 
     def adjusted(self, request: Request, plan: Plan) -> Plan:
         # In this format GPT takes tools only with its reasoning off.
-        is_gpt = self.profile.family == "gpt" and not self._is_router
-        if is_gpt and request.tools and request.thinking is None and self.profile.off == "none":
+        must_stop = self._is_gpt and request.tools and request.thinking is None
+        if must_stop and self.profile.off == "none":
             return Plan(plan.cap, off=True)
         return plan
 
     def post(self, order: Order) -> Post:
         request, prefix = order.request, self.prefix(order.request)
-        is_gpt = self.profile.family == "gpt" and not self._is_router
-        may_not_call = prefix.tools and (request.answer_now or not request.tools)
         fields: dict[str, Json] = {
             "model": self.id,
             "stream": "stream" not in order.refused,
             "stream_options": None if order.refused else {"include_usage": True},
-            "max_completion_tokens" if is_gpt else "max_tokens": order.plan.cap,
-            "tool_choice": "none" if may_not_call else None,
+            "max_completion_tokens" if self._is_gpt else "max_tokens": order.plan.cap,
+            "tool_choice": "none" if prefix.forbids_calls(request) else None,
             **order.sampling,
             **(llama_thinking(order.plan) if order.llama else self._thinking(order.plan)),
         }
         if self._is_router:
             fields["session_id"] = prefix.key  # Keeps an agent on the host that has its cache.
-        elif is_gpt:
+        elif self._is_gpt:
             fields |= {"prompt_cache_key": prefix.key, "store": False}
         if order.constrained:
             schema = self.named_schema(request)
@@ -342,10 +345,8 @@ class _Reader(Reader):
             self._details.append(detail)
 
     def _count(self, counts: Json) -> None:
-        prompt, details = (
-            counts.get("prompt_tokens") or 0,
-            counts.get("prompt_tokens_details") or {},
-        )
+        prompt = counts.get("prompt_tokens") or 0
+        details = counts.get("prompt_tokens_details") or {}
         # Gemini counts thinking in the total only.
         output = max(
             counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt

@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 
 from covey.core.errors import ModelError
 from covey.core.values import Json, as_text
-from covey.models.providers import Provider
+from covey.models.providers import CLOUDS, Provider
 
 # An error inside a stream has a name in place of a status.
 _STATUSES = {
@@ -103,7 +103,7 @@ class ProviderError(Exception):
         if kind == "auth":
             if provider.key_variables and provider.name != "bedrock":
                 return f"Check {provider.key_variables[0]}, and that it may use this model."
-            if provider.name in ("bedrock", "vertex"):
+            if provider.name in CLOUDS:
                 return "Check your cloud credentials, and that they may use this model."
             return f"Check the key; providers.{provider.name}.api_key_env names its variable."
         if kind == "billing":

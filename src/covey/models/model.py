@@ -129,18 +129,9 @@ class ProviderModel:
         try:
             response = await transport.post(post.path, post.body, post.headers)
         except ProviderError as error:
-            if not (order.constrained and error.is_about_the_schema):
-                field = error.refused_field if isinstance(wire, Chat) else None
-                if field is None or field in order.refused:
-                    raise
-                logger.info("%s does not take %s; asking without it", self.name, field)
-                self._refused_fields |= {field}
+            if self._learn_from(error, wire, order):
                 return None
-            # The instructions state the schema too, and the loop checks the answer against it.
-            logger.info("%s will not enforce this output schema; asking without it", self.name)
-            if request.output_schema not in self._refused_schemas:
-                self._refused_schemas.append(request.output_schema)
-            return None
+            raise
         try:
             if not order.llama and response.headers.get("server") == "llama.cpp":
                 self._is_llama = True
@@ -161,6 +152,21 @@ class ProviderModel:
             ) from None
         finally:
             response.release()
+
+    def _learn_from(self, error: ProviderError, wire: Wire, order: Order) -> bool:
+        """Whether the server refused something that requests can do without, as they now will."""
+        if order.constrained and error.is_about_the_schema:
+            # The instructions state the schema too, and the loop checks the answer against it.
+            logger.info("%s will not enforce this output schema; asking without it", self.name)
+            if (schema := order.request.output_schema) not in self._refused_schemas:
+                self._refused_schemas.append(schema)
+            return True
+        field = error.refused_field if isinstance(wire, Chat) else None
+        if field is None or field in order.refused:
+            return False
+        logger.info("%s does not take %s; asking without it", self.name, field)
+        self._refused_fields |= {field}
+        return True
 
     def _order(self, request: Request) -> tuple[Wire, Order]:
         wire, llama = self._wire, self._is_llama

@@ -1,18 +1,17 @@
 """The built-in providers, and how settings and the environment change them."""
 
 import base64
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from covey.core.errors import ConfigError
+from covey.core.variables import VARIABLE
 from covey.models.settings import Api, ModelSettings, ProviderSettings, Tier, is_address
 
 CLOUDS = ("bedrock", "vertex")
 CLOUD_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,7 +206,9 @@ def _configured(
 
 def _filled(text: str, env: Mapping[str, str]) -> str:
     """A variable with neither a value nor a default stays as it is, for `lacking` to name."""
-    return _VARIABLE.sub(lambda v: env.get(v[1]) or (v[0] if v[2] is None else v[2]), text)
+    return VARIABLE.sub(
+        lambda v: env.get(v["name"]) or (v[0] if v["default"] is None else v["default"]), text
+    )
 
 
 def _completed(name: str, url: str) -> str:
@@ -242,8 +243,8 @@ def lacking(provider: Provider, env: Mapping[str, str]) -> str | None:
     name = provider.name
     if provider.needs_key and not provider.key:
         return f"set {provider.key_variables[0]} in the environment or in .env"
-    if unset := _VARIABLE.search(" ".join(provider.headers.values())):
-        return f"set {unset[1]} in the environment or in .env"
+    if unset := VARIABLE.search(" ".join(provider.headers.values())):
+        return f"set {unset['name']} in the environment or in .env"
     if not all(v.isascii() and v.isprintable() for v in (provider.key, *provider.headers.values())):
         return "its key or a header holds a line break or a character outside ASCII; copy it again"
     if (provider.url or name == "azure") and not is_address(provider.url):

@@ -32,13 +32,12 @@ class Responses(Wire):
 
     def post(self, order: Order) -> Post:
         request, plan, prefix = order.request, order.plan, self.prefix(order.request)
-        may_not_call = prefix.tools and (request.answer_now or not request.tools)
         fields: dict[str, Json] = {
             "model": self.id,
             "stream": True,
             "store": False,
             "max_output_tokens": plan.cap,
-            "tool_choice": "none" if may_not_call else None,
+            "tool_choice": "none" if prefix.forbids_calls(request) else None,
             "prompt_cache_key": prefix.key if self.profile.family == "gpt" else None,
             **order.sampling,
         }

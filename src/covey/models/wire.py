@@ -38,6 +38,10 @@ class Prefix:
     tools: bytes
     key: str
 
+    def forbids_calls(self, request: Request) -> bool:
+        """Whether it declares tools only because the history uses them."""
+        return bool(self.tools) and (request.answer_now or not request.tools)
+
 
 @dataclass(frozen=True, slots=True)
 class Order:
@@ -127,7 +131,7 @@ class Wire(ABC):
 
     def prefix(self, request: Request) -> Prefix:
         tools, instructions = request.tools, request.instructions
-        if not tools and self.profile.family == "claude" and any(m.calls for m in request.messages):
+        if not tools and self.profile.family == "claude" and _has_calls(request.messages):
             tools = (_NO_TOOL,)
 
         def build() -> Prefix:
@@ -213,6 +217,13 @@ class Reader(ABC):
         kept = {"model": self.wire.name, "data": {self.wire.title: native}} if native else None
         message = Message("assistant", text, calls=tuple(uses), thinking=thinking, native=kept)
         return Reply(message, stop, self.usage)
+
+
+def _has_calls(messages: tuple[Message, ...]) -> bool:
+    def go_on(found: bool, done: int) -> bool:
+        return found or any(message.calls for message in messages[done:])
+
+    return fold(messages, "has calls", False, go_on)
 
 
 def join(fields: dict[str, Json], **encoded: bytes | list[bytes]) -> bytes:

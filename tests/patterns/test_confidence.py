@@ -60,6 +60,12 @@ async def test_a_finding_needs_a_confidence_from_0_to_1(desk, answer):
     assert error.message.startswith('"a" should give findings that each have a confidence from 0')
 
 
+async def test_an_answer_that_is_no_finding_is_quoted(desk):
+    desk.flow("pattern: confidence_filter, agents: [a]", a="Looks fine.")
+
+    assert (await desk.run()).error.message.endswith("and gave Looks fine.")
+
+
 async def test_findings_whose_key_is_empty_stay_apart(runtime):
     findings = [{"id": None, "what": what, "confidence": 0.9} for what in ("SQL", "XSS")]
     flow = covey.ConfidenceFilter("flow", findings="input")

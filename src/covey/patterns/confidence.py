@@ -95,9 +95,11 @@ class ConfidenceFilter(Workflow[ConfidenceSpec]):
 def _findings(result: Json, source: str) -> list[Json]:
     if isinstance(result, dict):
         result = result.get("findings", [result])
-    for finding in result if isinstance(result, list) else [None]:
+    if not isinstance(result, list):
+        raise _unusable(result, source)
+    for finding in result:
         _confidence(finding, source)
-    return list(result)
+    return result
 
 
 def _confidence(finding: Json, source: str) -> float:
@@ -108,9 +110,13 @@ def _confidence(finding: Json, source: str) -> float:
         and 0 <= confidence <= 1
     ):
         return confidence
-    raise CoveyError(
+    raise _unusable(finding, source)
+
+
+def _unusable(given: Json, source: str) -> CoveyError:
+    return CoveyError(
         f'"{source}" should give findings that each have a confidence from 0 to 1, and gave '
-        + clip(as_text(finding), 100),
+        + clip(as_text(given), 100),
         kind="output",
     )
 

@@ -102,8 +102,7 @@ class Transcript:
             left -= len(old.files)
             if old.files and left < 0 and place < len(messages) - unseen:
                 messages[place] = replace(old, text=f"{old.text}\n{DROPPED}".lstrip(), files=())
-        self.forget_thinking()
-        self._counted, self._measured = sum(message.tokens for message in self._messages), 0
+        self._after_rewriting()
 
     def forget_thinking(self) -> None:
         """Signed thinking is valid only after the very messages that it followed."""
@@ -156,8 +155,7 @@ class Transcript:
         texts = iter(self.excerpts.share(results, self._bytes(FOR_RECENT)))
         recent = [replace(m, text=next(texts)) if m.role == "tool" else m for m in recent]
         self._messages, self._task_at = [first, *recent], 0
-        self.forget_thinking()
-        self._counted, self._measured = sum(message.tokens for message in self._messages), 0
+        self._after_rewriting()
 
     def _recent(self, start: int) -> int:
         """Where the rounds to keep begin: always at a reply, so no call loses its result."""
@@ -173,6 +171,11 @@ class Transcript:
                     break
                 keep = place
         return keep
+
+    def _after_rewriting(self) -> None:
+        """Signatures and the provider's count were for the messages as they used to be."""
+        self.forget_thinking()
+        self._counted, self._measured = sum(message.tokens for message in self._messages), 0
 
     def _add(self, message: Message) -> None:
         self._messages.append(message)

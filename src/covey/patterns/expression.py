@@ -98,9 +98,7 @@ class Expression:
         try:
             evaluator = _Evaluator(lookup, {} if used is None else used)
             return then(evaluator.eval(self.text, self.tree))
-        except ConditionError as error:
-            raise ConditionError(f'in "{self.text}": {error}') from None
-        except (ArithmeticError, InvalidExpression, RecursionError) as error:
+        except (ConditionError, ArithmeticError, InvalidExpression, RecursionError) as error:
             raise ConditionError(f'in "{self.text}": {error}') from None
 
 

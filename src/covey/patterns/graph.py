@@ -242,8 +242,7 @@ class _Drawing:
                 remedies.setdefault(name_of(remedy), (remedy, []))[1].append((node, ""))
         for remedy, ends in remedies.values():
             if remedy == "escalate":
-                rungs = list(spec.rungs(""))
-                self._climb(ends, rungs if MANUAL_REVIEW in rungs else [*rungs, MANUAL_REVIEW])
+                self._climb(ends, spec.rungs_to_a_person(""))
             elif remedy in ("fail", "skip_agent"):
                 chart.join(ends, chart.node(str(remedy), "point"), dotted=True)
             else:

@@ -79,9 +79,7 @@ async def recover(flow: "Flow", trouble: Trouble, task: Task) -> Json:
         flow.detour(trouble.step, "skipped", str(trouble.error))
         return SKIPPED
     if remedy == "escalate":
-        rungs = flow.spec.rungs(trouble.step)
-        last_resort = [] if MANUAL_REVIEW in rungs else [MANUAL_REVIEW]
-        return await climb(flow, trouble, task, [*rungs, *last_resort])
+        return await climb(flow, trouble, task, flow.spec.rungs_to_a_person(trouble.step))
     return await _hand_to(remedy, "fell_back", flow, trouble, task)
 
 

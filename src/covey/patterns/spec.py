@@ -185,6 +185,11 @@ class Spec(Shared):
         """Where `escalate` takes a step's trouble, in order."""
         return self.escalation_path
 
+    def rungs_to_a_person(self, step: str) -> Sequence[Agent | str]:
+        """With a person as the last resort, unless the path has one already."""
+        rungs = self.rungs(step)
+        return rungs if MANUAL_REVIEW in rungs else [*rungs, MANUAL_REVIEW]
+
     def handoff_between(self, written: str) -> tuple[str, str] | None:
         """The sender and the receiver of a rule such as `credit_to_income`."""
         parts = written.split("_to_")

@@ -1,1 +1,1 @@
-"""Views of the journal: conversations, and a run's tree of steps."""
+"""Views of the journal: conversations, trees of steps, audit trails, traces and comparisons."""

@@ -165,8 +165,10 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
 
 
 def _hostname(host: str) -> str:
+    if "@" in host:
+        return ""
     try:
-        return urlsplit(f"//{host}").hostname or "" if "@" not in host else ""
+        return urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return ""
 

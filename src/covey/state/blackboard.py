@@ -117,8 +117,8 @@ class Board:
         self.access.require("read", request.key)
         return await self._look(lambda rows: rows.get(request.key))
 
-    async def list(self, request: Request) -> list[Entry | None]:
-        def entries(rows: BoardRows) -> list[Entry | None]:
+    async def list(self, request: Request) -> list[Entry]:
+        def entries(rows: BoardRows) -> list[Entry]:
             keys = filter(self.access.may_read, rows.keys(request.prefix))
             return [*filter(None, map(rows.get, keys))]
 

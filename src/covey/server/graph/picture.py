@@ -119,9 +119,8 @@ def _points(route: Sequence[Spot], way: int) -> Iterator[tuple[float, float]]:
 
     def at_edge(spot: Spot, toward: Spot, side: int) -> tuple[float, float]:
         room = max(spot.width / 2 - 20, 0)
-        return spot.x + max(
-            -room, min(room, (toward.x - spot.x) / 4)
-        ), spot.y + side * spot.height / 2
+        shift = max(-room, min(room, (toward.x - spot.x) / 4))
+        return spot.x + shift, spot.y + side * spot.height / 2
 
     yield at_edge(first, between[0], way)
     yield from ((spot.x, spot.y) for spot in between if spot.height or between[1:])

@@ -1,5 +1,6 @@
 """Templates, and what all of them are given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from http import HTTPStatus
@@ -27,10 +28,8 @@ class Links:
 
     def page(self, *parts: str, **query: object) -> str:
         path = "/".join(quote(part, safe=":@") for part in parts)
-        given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
-        return f"{quote(self.request.scope.get('root_path', ''))}/{path}" + f"?{given}" * bool(
-            given
-        )
+        address = f"{quote(self.request.scope.get('root_path', ''))}/{path}"
+        return f"{address}?{given}" if (given := _encoded(query)) else address
 
     def api(self, *parts: str, **query: object) -> str:
         return self.page(*api.PREFIX.split("/")[1:], *parts, **query)
@@ -39,9 +38,11 @@ class Links:
         return self.page("static", assets.version(), name)
 
     def here(self, **changes: object) -> str:
-        query = {**self.request.query_params, **changes, "token": None}
-        given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
-        return f"?{given}"
+        return "?" + _encoded({**self.request.query_params, **changes, "token": None})
+
+
+def _encoded(query: Mapping[str, object]) -> str:
+    return urlencode({key: value for key, value in query.items() if value not in (None, "")})
 
 
 @dataclass(frozen=True, slots=True)

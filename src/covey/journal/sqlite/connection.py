@@ -21,6 +21,11 @@ class Connection(sqlite3.Connection):
     among = "IN (SELECT value FROM json_each(?))"
     like = "LIKE"
 
+    def __del__(self) -> None:
+        """One in memory outlives its runtime's closing, and from 3.13 Python would warn of it."""
+        with contextlib.suppress(sqlite3.ProgrammingError):  # It could not be opened.
+            self.close()
+
     def lock(self, name: str) -> None:
         pass
 

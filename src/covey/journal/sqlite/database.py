@@ -84,7 +84,3 @@ class _Lane(Lane):
     def _connection(self) -> Connection:
         self._db = self._db or connect(self._path, self._lock)
         return self._db
-
-    def __del__(self) -> None:
-        if self._db:
-            self._db.close()

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.cluster.project import workers, write_project
-from tests.support import ROOT, covey_command, covey_json
+from tests.support import ROOT, covey_command, covey_json, write_files
 from tests.support.servers import program
 
 pytestmark = pytest.mark.temporal
@@ -57,6 +57,16 @@ def test_a_detached_batch_needs_its_file_on_no_other_machine(project, tmp_path):
 
     assert (detached["status"], done.returncode) == ("running", 0)
     assert [json.loads(line)["result"] for line in done.stdout.splitlines()] == [0, 2, 4, 6, 8]
+
+
+def test_show_and_audit_name_the_runs_of_a_fan_outs_parts(project):
+    fan = "orchestration: {fan: {pattern: fan_out, agents: [pid]}}"
+    write_files(project, {"workflows/fan.yaml": fan})
+    with workers(project, 1):
+        covey_json(project, "run", "fan", "--id", "r")
+
+    (part,) = [each["run"] for each in covey_json(project, "runs") if each["run"] != "r"]
+    assert all(part in covey_command(project, each, "r").stdout for each in ("show", "audit"))
 
 
 def test_an_evaluations_cases_run_on_the_workers(project):

@@ -219,6 +219,17 @@ async def test_what_only_the_worker_lacks_fails_the_run_with_its_reason(cluster)
     assert failed.error.message.startswith('unknown agent "where"')
 
 
+async def test_the_callers_model_comes_before_the_workers(cluster):
+    mine, theirs = (
+        ScriptedModel(lambda _, name=name: name, name=f"lab/{name}") for name in ("mine", "theirs")
+    )
+    agents = covey.ModelAgent("a"), covey.ModelAgent("b", model=mine)
+    await cluster(*agents, workers=1, model=theirs)
+    await cluster.client(*agents).run("b", "Its worker now knows this model.")
+
+    assert (await cluster.client(*agents, model=mine).run("a", "hi")).result == "mine"
+
+
 async def test_only_the_workers_need_a_providers_key(cluster):
     client = await cluster(covey.ModelAgent("a", model="openai/gpt-6-luna"), workers=1)
 

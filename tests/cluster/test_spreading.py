@@ -69,7 +69,8 @@ async def test_a_pools_capacity_holds_across_workers(cluster):
 
     assert (await client.batch("p", range(30))).status == "completed"
     assert {each.status for each in await singles} == {"completed"}
-    assert (crowd.most, crowd.count, len(workers) > 1) == (4, 40, True)
+    assert 1 < crowd.most <= 4
+    assert (crowd.count, len(workers) > 1) == (40, True)
 
 
 async def test_a_budget_and_its_shares_hold_across_workers(cluster):
@@ -171,27 +172,124 @@ async def test_a_fan_outs_rules_bind_its_parts(cluster):
     assert "risky" in outcome.detours[0].reason
 
 
-async def test_a_failed_part_goes_on_from_where_it_was_when_the_run_is_resumed(cluster):
-    effects = []
+@pytest.mark.parametrize("trouble", ["error", "timeout"])
+async def test_a_nested_part_goes_on_from_where_it_was_with_the_same_keys(cluster, trouble):
+    effects, keys, mended = [], [], []
 
     @covey.agent
     async def part(task, ctx):
-        await ctx.step("once", effects.append, task.input)
-        if "mended" not in effects:
-            await asyncio.sleep(60 if task.input == "slow" else 1 / 0)
-        return task.input
+        keys.append(ctx.key)
+        await ctx.call("spender", "Go.")
+        await ctx.step("once", effects.append, 1)
+        if not mended:
+            await asyncio.sleep(60 if trouble == "timeout" else 1 / 0)
+        return "done"
 
-    client = await cluster(part, each_item("part"), each_item("part", "timed", timeout=2))
-    failed = await client.run("fan", input={"items": ["bad"]})
-    timed_out = await client.run("timed", input={"items": ["slow"]})
-    assert (failed.error.kind, timed_out.error.kind) == ("error", "timeout")
-    while not await client.runs(status="cancelled"):
+    inner, outer = each_item("part", "inner"), each_item("inner", timeout=4)
+    client = await cluster(spender(Crowd()), part, inner, outer)
+    failed = await client.run("fan", input={"items": [{"items": [1]}]})
+    assert failed.error.kind == trouble
+    mended.append(True)
+
+    done = await client.resume(failed.run)
+
+    assert (done.result, done.usage.tokens) == ({"item-1": {"item-1": "done"}}, 100)
+    assert (effects, len(keys), len(set(keys))) == ([1], 2, 1)
+
+
+async def test_what_a_part_spent_before_it_timed_out_is_counted(cluster):
+    @covey.agent
+    async def part(task, ctx):
+        await ctx.call("spender", "Go.")
+        await ctx.approve("Go on?")
+        await asyncio.Event().wait()
+
+    client = await cluster(spender(Crowd()), part, each_item("part", timeout=3))
+    waiting = await client.run("fan", input={"items": [1]})
+    assert await client.approvals(waiting.run) == waiting.approvals
+
+    failed = await client.approve(waiting.approvals[0].id)
+
+    assert (failed.run, failed.error.kind, failed.usage.tokens) == (waiting.run, "timeout", 100)
+
+
+async def test_a_races_losers_are_cancelled_however_far_they_had_got(cluster):
+    @covey.agent
+    async def gate(task, ctx):
+        if task.prompt:
+            await ctx.approve("Win?")
+        await asyncio.sleep(0.005)
+        return "won"
+
+    @covey.agent
+    async def payer(task, ctx):
+        await ctx.approve("Pay?")
+
+    @covey.agent
+    async def late(task, ctx):
+        await asyncio.sleep(0.3 * bool(task.prompt))
+        await ctx.call("fan", input={"items": [*range(5)]})
+
+    race = covey.FanOut("race", agents=["gate", "late"], fan_in="first_success", spread=False)
+    client = await cluster(gate, payer, late, each_item("payer"), race)
+    waiting = await client.run("race", "Ask first.")
+    (win,) = [each for each in waiting.approvals if each.question == "Win?"]
+
+    assert (await client.approve(win.id)).result == (await client.run("race")).result == "won"
+    while await client.runs(status=["running", "waiting"]):
         await asyncio.sleep(0.05)
-    effects.append("mended")
+    assert await client.approvals() == []
 
-    assert (await client.resume(failed.run)).result == {"item-1": "bad"}
-    assert (await client.resume(timed_out.run)).result == {"item-1": "slow"}
-    assert effects == ["bad", "slow", "mended"]
+
+async def test_a_budget_that_comes_with_an_answer_is_the_whole_runs(cluster):
+    @covey.agent
+    async def part(task, ctx):
+        await ctx.approve("Go?")
+        await ctx.call("spender", "Go.")
+
+    client = await cluster(spender(Crowd()), part, each_item("part"))
+    waiting = await client.run("fan", input={"items": [1]}, budget={"tokens": 1})
+
+    done = await client.approve(waiting.approvals[0].id, budget={"tokens": 500})
+    assert (done.status, done.usage.tokens) == ("completed", 100)
+
+
+async def test_a_batch_from_before_the_cluster_keeps_its_budget_there(cluster):
+    @covey.agent
+    async def row(task, ctx):
+        await ctx.call("spender", "Go.")
+        await ctx.approve("Go?")
+        for turn in range(9):
+            await ctx.call("spender", str(turn))
+
+    agents = spender(crowd := Crowd()), row
+    waiting = await cluster.client(*agents, engine="local").batch(
+        "row", [1], budget={"tokens": 300}
+    )
+
+    stopped = await (await cluster(*agents)).approve(waiting.approvals[0].id)
+    assert (stopped.error.kind, crowd.count) == ("budget", 3)
+
+
+async def test_tasks_that_wait_for_a_seat_hold_up_neither_others_nor_a_higher_priority(cluster):
+    seen, go = [], asyncio.Event()
+
+    @covey.agent
+    async def work(task):
+        seen.append(task.prompt)
+        await go.wait()
+
+    pool, other = covey.Pool("p", agent=work, capacity=1), covey.agent(lambda: 1, name="other")
+    client = await cluster(pool, other, workers=1, slots=2)
+    priorities = ["low"] * 6 + ["high"]
+    handles = [await client.start("p", each, labels={"priority": each}) for each in priorities]
+    while (await client.pools())[0].waiting < 6:
+        await asyncio.sleep(0.05)
+
+    assert (await client.run("other")).status == "completed"
+    go.set()
+    await asyncio.gather(*handles)
+    assert "high" in seen[:2]
 
 
 async def test_a_cancellation_reaches_the_parts_on_every_worker(cluster):

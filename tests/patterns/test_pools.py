@@ -263,6 +263,7 @@ def test_pools_are_declared_in_yaml_and_listed(tmp_path):
     ("old", "new", "message"),
     [
         ("minimum: 2", "minimum: 9", "covey.yaml:2: pools.fast.minimum: should be at most"),
+        ("agent: double", "agent: swarm", "a cycle: swarm -> fast -> swarm"),
         ("capacity", "capcity", 'Did you mean "capacity"?'),
         ("agent: double", "agent: duoble", 'covey.yaml:2: unknown agent "duoble"'),
         ("[fast]", "[fsat]", 'covey.yaml:4: unknown agent "fsat". Did you mean "fast"?'),

@@ -66,6 +66,16 @@ async def test_the_same_id_goes_on_where_it_was_cut_short(runtime):
     assert "".join(calls) == "abcdfed"
 
 
+@pytest.mark.parametrize("tasks", [[1, 2], [3]])
+async def test_a_completed_batch_does_not_stand_for_other_tasks(runtime, tasks):
+    made = runtime(echo)
+    first = await made.batch("echo", [1], id="b")
+
+    assert await made.batch("echo", [1], id="b") == first
+    with pytest.raises(covey.ConfigError, match="a new id"):
+        await made.batch("echo", tasks, id="b")
+
+
 async def test_a_failed_task_is_tried_again_and_a_corrected_one_replaces_it(runtime):
     made = runtime(covey.agent(lambda task: 6 // task.input, name="divide"))
     failed = await made.batch("divide", [1, 0], id="b")

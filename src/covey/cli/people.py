@@ -102,7 +102,8 @@ def _answer(
         outcome = invocation.wait(give(id, **answer, resume=False))
     if options["as_json"]:
         print_json(outcome.to_json())
-    note(f"Recorded. Go on with: {command('resume', outcome.run)}")
+    how = "A worker goes on. Wait for it" if invocation.engine.cluster else "Go on"
+    note(f"Recorded. {how} with: {command('resume', outcome.run)}")
     return 0
 
 

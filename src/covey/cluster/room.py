@@ -1,8 +1,8 @@
-"""How many runs a worker takes on. One that waits for its children takes no room from them."""
+"""How many runs a worker takes on. One that waits for children or for a seat takes no room."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sized
+from collections.abc import AsyncIterator, Callable
 
 from temporalio.worker import (
     CustomSlotSupplier,
@@ -12,12 +12,19 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
+from covey.runtime.engine import Engine
+
+# Only the tasks that a worker has taken can overtake one another.
+MOST_HELD_UP = 1000
+
 
 class Room(CustomSlotSupplier):
     """Temporal is asked for one chunk at a time, and only while a slot is free."""
 
-    def __init__(self, slots: int, parents: Sized) -> None:
-        self._slots, self._parents = slots, parents
+    def __init__(self, slots: int, engine: Engine) -> None:
+        self._slots, self._engine = slots, engine
+        engine.on_parent = engine.gates.on_round = self.changed
+        engine.gates.most = slots
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._line = asyncio.Lock()
@@ -66,7 +73,8 @@ class Room(CustomSlotSupplier):
 
     @property
     def _free(self) -> int:
-        return self._slots - self._inside + len(self._parents)
+        idle = len(self._engine.parents) + min(self._engine.gates.held_up, MOST_HELD_UP)
+        return self._slots - self._inside + idle
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():

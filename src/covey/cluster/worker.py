@@ -47,8 +47,7 @@ class Worker:
         from covey.cluster.shift import Shift
         from covey.cluster.workflow import ACTIVITY, Advance
 
-        room = Room(self.slots, engine.parents)
-        engine.on_parent = room.changed
+        room = Room(self.slots, engine)
         shift = Shift(engine, room, self._deps, beat := self._lease / HEARTBEATS_PER_LEASE)
 
         @activity.defn(name=ACTIVITY)

@@ -95,6 +95,9 @@ class Record:
         self.terms = ev.Terms()
         self.outcome: Outcome | None = None
         self.has_waited = False
+        self.given_up: list[str] = []
+        """Child runs whose steps have ended without them. The log takes these, to cancel them."""
+        self._has_parts = False
         self.approvals: dict[str, Approval] = {}
         """Those still open."""
         self.detours: list[Detour] = []
@@ -112,6 +115,16 @@ class Record:
     def root(self) -> StepRecord | None:
         """The step of the agent that was run."""
         return next(iter(self.top.children.values()), None)
+
+    @property
+    def waiting_parent(self) -> str | None:
+        """The run that may have been parked for this one, and must hear when it goes on."""
+        return self.started.parent if self.started.origin and self.has_waited else None
+
+    def give_up(self, step: StepRecord) -> None:
+        for each in (step, *step.walk()) if self._has_parts else ():
+            if each.adopted and each.state == "open":
+                self.given_up.append(each.adopted.child)
 
     @property
     def held(self) -> Usage:
@@ -186,6 +199,8 @@ class Record:
         self, step: StepRecord, event: ev.StepCompleted | ev.StepFailed | ev.StepCancelled
     ) -> None:
         step.last_seq, step.ended_at = event.seq, event.at
+        if not step.adopted or isinstance(event, ev.StepCancelled):
+            self.give_up(step)
         match event:
             case ev.StepCompleted():
                 step.state, step.value, step.in_doubt = "completed", event.value, False
@@ -203,12 +218,8 @@ class Record:
 
     def _account(self, step: StepRecord, event: ev.Reserved | ev.Spent | ev.Adopted) -> None:
         if isinstance(event, ev.Adopted):
-            before, step.adopted = step.adopted, event
-            more = (
-                event.usage - before.usage
-                if before and before.child == event.child
-                else event.usage
-            )
+            more = event.usage - step.adopted.usage if step.adopted else event.usage
+            step.adopted, self._has_parts = event, True
             for each in step.lineage():
                 each.usage += more
             return

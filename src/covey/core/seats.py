@@ -105,7 +105,7 @@ class Gate:
     def __init__(self, pool: str, sizing: Sizing, on_demand: Callable[["Gate"], None]) -> None:
         self.pool, self.sizing, self._on_demand = pool, sizing, on_demand
         self.seats = self.running = 0
-        self.throttled = False
+        self.throttled = self.is_full = False
         self.line: Line[asyncio.Future[None]] = Line()
 
     async def enter(self, priority: Priority) -> None:

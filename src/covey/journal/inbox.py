@@ -14,11 +14,18 @@ from covey.core.values import decode, encode
 from covey.journal.database import Db
 from covey.journal.listing import row_of
 
+GIVEN_UP = "the step that it stands for was cancelled"
+"""Why a fan-out's part was. As that step can be tried again, so can the part, by its parent."""
 # Of a row of `runs`. Its one value is the time.
 HAS_MAIL = (
     "(cancel IS NOT NULL OR nudged = 1 OR EXISTS (SELECT 1 FROM approvals WHERE run = number"
     " AND open = 1 AND (answer IS NOT NULL OR expires_at <= ?)))"
 )
+_FAMILY = """WITH RECURSIVE family (id, number) AS (
+    SELECT id, number FROM runs WHERE number = {}
+    UNION ALL SELECT runs.id, runs.number FROM family JOIN runs ON parent = family.id
+    WHERE status IN ('running', 'waiting', 'interrupted')
+)"""
 
 
 @dataclass(slots=True)
@@ -89,6 +96,12 @@ def post_cancel(db: Db, run: str, reason: str) -> None:
         post_cancel(db, child, reason)
 
 
+def is_wanted(db: Db, child: str) -> bool:
+    """False if its parent has been cancelled with it, and has yet to read that."""
+    query = "SELECT cancel FROM runs WHERE id = (SELECT parent FROM runs WHERE id = ?)"
+    return db.execute(query, (child,)).fetchall() == [(None,)]
+
+
 def has_unread(db: Db, number: int) -> bool:
     # The time is 0: a question that expires just now is taken up like any that does so later.
     query = f"SELECT 1 FROM runs WHERE {HAS_MAIL} AND number = ?"
@@ -96,13 +109,13 @@ def has_unread(db: Db, number: int) -> bool:
 
 
 def unanswered(db: Db, run: str | None) -> list[str]:
-    only = "" if run is None else f"AND run = {row_of(db, run, 'number')[0]}"
-    rows = db.execute(
-        f"SELECT id FROM approvals WHERE open = 1 AND answer IS NULL {only}"
-        " AND coalesce(expires_at > ?, TRUE) ORDER BY run, seq",
-        (time.time(),),
-    )
-    return [id for (id,) in rows.fetchall()]
+    """A run's include those of the runs below it."""
+    query = "SELECT id FROM approvals WHERE open = 1 AND answer IS NULL"
+    if run is not None:
+        family = _FAMILY.format(row_of(db, run, "number")[0])
+        query = f"{family} {query} AND run IN (SELECT number FROM family)"
+    query += " AND coalesce(expires_at > ?, TRUE) ORDER BY run, seq"
+    return [id for (id,) in db.execute(query, (time.time(),)).fetchall()]
 
 
 def of_owners(db: Db) -> dict[str, Mail]:

@@ -21,19 +21,20 @@ class Ledger:
         self._database = database
         self._owners = database.owners
 
-    def open(self, run: str, accounts: Sequence[Account]) -> "asyncio.Future[None]":
+    def open(
+        self, run: str, accounts: Sequence[Account], *, if_new: bool = False
+    ) -> "asyncio.Future[None]":
         """Set the budgets of a run's own. A new one starts from what the run's record holds."""
         rows = [
             (each.id, run, each.budget.model_dump_json(), _text(each.used))
             for each in sorted(accounts, key=lambda each: each.id)
         ]
 
+        known = "NOTHING" if if_new else "UPDATE SET budget = excluded.budget, ran_out = 0"
+
         def work(db: Db) -> None:
-            db.executemany(
-                "INSERT INTO accounts VALUES (?, ?, ?, ?, 0)"
-                " ON CONFLICT (id) DO UPDATE SET budget = excluded.budget, ran_out = 0",
-                rows,
-            )
+            query = f"INSERT INTO accounts VALUES (?, ?, ?, ?, 0) ON CONFLICT (id) DO {known}"
+            db.executemany(query, rows)
 
         return self._database.submit(work, "write")
 

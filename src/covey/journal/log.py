@@ -7,7 +7,7 @@ from functools import partial
 
 from covey.core import events as ev
 from covey.core.errors import JournalError
-from covey.core.outcome import Answer
+from covey.core.outcome import FINAL, Answer
 from covey.core.record import Record
 from covey.core.secrets import Secrets
 from covey.core.values import Json
@@ -46,6 +46,7 @@ class RunLog:
         self._unannounced: deque[ev.Event] = deque()
         self._error: JournalError | None = None
         self._closed = False
+        record.given_up.clear()  # Those were cancelled with the events that they came from.
 
     def append(self, event: ev.Event) -> None:
         if self._closed:  # From code that outlived its run.
@@ -90,10 +91,11 @@ class RunLog:
         last = batch_of([event], self._secrets)
         last.usage, last.held = self._record.top.usage, self._record.held
         last.spend = dict(self._record.spend)
-        started = self._record.started
-        nudge = started.parent if started.origin and self._record.has_waited else None
+        if event.outcome.status in FINAL:
+            self._record.give_up(self._record.top)
+        last.nudge, last.given_up = self._record.waiting_parent, self._take_given_up()
         try:
-            ended = await self._store.end(self._lease, last, event.outcome.status, nudge=nudge)
+            ended = await self._store.end(self._lease, last, event.outcome.status)
         except JournalError as error:
             raise self._error or error from None
         self._closed = ended
@@ -113,9 +115,17 @@ class RunLog:
             return
         if not _OF_SPEND.isdisjoint(map(type, batch.events)):
             batch.usage, batch.held = self._record.top.usage, self._record.held
+        if self._record.given_up:
+            batch.given_up = self._take_given_up()
+        if isinstance(batch.events[0], ev.RunResumed):
+            batch.nudge = self._record.waiting_parent
         self._written = []
         written = self._store.append(self._lease, batch, sync=sync)
         written.add_done_callback(partial(self._committed, batch.rows[-1].seq, self._written))
+
+    def _take_given_up(self) -> list[str]:
+        taken, self._record.given_up = self._record.given_up, []
+        return taken
 
     def _committed(
         self, seq: int, waiting: "list[asyncio.Future[None]]", written: "asyncio.Future[None]"

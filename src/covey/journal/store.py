@@ -1,6 +1,7 @@
 """The journal: events, who owns each run, and the inbox."""
 
 import asyncio
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -10,14 +11,14 @@ from typing import TypeVar
 
 from covey.core import events as ev
 from covey.core.blackboard import OF_A_RUN
-from covey.core.errors import ConfigError, JournalError
+from covey.core.errors import ConfigError, JournalError, NotFound
 from covey.core.outcome import FINAL, YES, Answer, Approval, Status
 from covey.core.usage import NOTHING, Usage
 from covey.core.values import Json, as_text, encode, plain
 from covey.journal import entries, erasing, inbox, receipts, spend
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import Row, adapter
-from covey.journal.database import Database, Db
+from covey.journal.database import Database, Db, Mode
 from covey.journal.entries import NO_HEAD, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
@@ -58,6 +59,14 @@ class Batch:
     usage: Usage | None = None
     held: Usage | None = None
     spend: Spend = field(default_factory=dict)
+    nudge: str | None = None
+    """A run that may have been parked to wait for this one."""
+    given_up: Sequence[str] = ()
+    """Child runs to cancel."""
+
+    @property
+    def reaches_others(self) -> bool:
+        return bool(self.nudge or self.given_up)
 
 
 class Store:
@@ -107,10 +116,11 @@ class Store:
 
         return await self._take(started.run, work, alone=started.session is not None)
 
-    async def claim(self, run: str, *, queued: bool = False) -> Lease | None:
+    async def claim(self, run: str, *, queued: bool = False, reopen: bool = False) -> Lease | None:
         """Become a run's owner. Raises `Busy` if it has one.
 
         None if its status is final, or with `queued`, if it is not the cluster's to take further.
+        With `reopen`, a cancelled run is not final.
         """
 
         def work(db: Db, token: str) -> Lease | None:
@@ -123,7 +133,9 @@ class Store:
                     f"run {run} is running in another process or runtime. "
                     f"Wait for it, or stop it with: covey cancel {run}"
                 )
-            if status in FINAL:
+            if status in FINAL and not (
+                reopen and status == "cancelled" and inbox.is_wanted(db, run)
+            ):
                 return None
             if not queued:
                 ticket = _ticket(db, session)
@@ -160,7 +172,8 @@ class Store:
         def work(db: Db) -> None:
             _append(db, lease, batch, _head(db, lease, batch.rows[0].seq - 1))
 
-        return self._database.submit(work, "sync" if sync else "write", run=lease.run)
+        mode: Mode = "sync" if sync else "write"
+        return self._database.submit(work, mode, run=lease.run, alone=batch.reaches_others)
 
     async def attach(self, lease: Lease, texts: Mapping[str, str]) -> None:
         """Keep texts, by `codec.name_of` each, for as long as the run is."""
@@ -170,13 +183,8 @@ class Store:
     async def attachment(self, name: str) -> str:
         return await self._database.submit(lambda db: entries.text(db, name))
 
-    async def end(
-        self, lease: Lease, batch: Batch, status: Status, *, nudge: str | None = None
-    ) -> bool:
-        """Write the last events and let go, unless the run would be parked with mail unread.
-
-        `nudge` is a run that may have been parked to wait for this one.
-        """
+    async def end(self, lease: Lease, batch: Batch, status: Status) -> bool:
+        """Write the last events and let go, unless the run would be parked with mail unread."""
 
         def work(db: Db) -> bool:
             head = _head(db, lease, batch.rows[0].seq - 1)
@@ -184,13 +192,11 @@ class Store:
                 return False
             _append(db, lease, batch, head, status)
             spend.write(db, lease.number, batch.spend)
-            if status in FINAL:
+            if status in ("completed", "rejected"):
                 db.execute("DELETE FROM receipts WHERE run = ?", (lease.number,))
-            if nudge is not None:
-                db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (nudge,))
             return True
 
-        return await self._database.submit(work, "write", run=lease.run, alone=nudge is not None)
+        return await self._database.submit(work, "write", run=lease.run, alone=batch.reaches_others)
 
     def release(self, lease: Lease) -> None:
         """Give up a lease, whether or not the run was ended. Needs no write, so it cannot fail."""
@@ -445,3 +451,8 @@ def _append(db: Db, lease: Lease, batch: Batch, head: bytes, ends: Status | None
     db.execute(query, (*changes.values(), lease.number))
     for event in batch.events:
         inbox.index(db, lease.number, event)
+    if batch.nudge:
+        db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (batch.nudge,))
+    for child in batch.given_up:
+        with contextlib.suppress(NotFound):  # A crash came before it was created.
+            inbox.post_cancel(db, child, inbox.GIVEN_UP)

@@ -98,6 +98,8 @@ class _Reader:
                 facts = {"type": event.type, "sender": event.sender, "recipient": event.recipient}
                 content = Content(event.content, _ANYTHING)
                 self._add(event, OUTPUTS, "message", facts, content=content)
+            case ev.Adopted() if not (event.child_seq or event.usage.tokens):
+                self._add(event, None, "handed_over", {"to_run": event.child})
             case ev.StepStarted() if event.action in ("agent", "model"):
                 self._begin(step, event)
             case ev.StepCompleted() | ev.StepFailed() | ev.StepCancelled() | ev.StepRetried():

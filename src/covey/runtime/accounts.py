@@ -18,7 +18,7 @@ async def accounts_above(
         record.top.parent = given[-1].record if given else parent.record.top
         return given
     lent = {id: Account.lent(id, terms) for id, terms in record.terms.shared.items()}
-    if parts.settings.engine:
+    if parts.settings.engine and (record.started.origin or not record.has_waited):
         return tuple(lent.values())
     if (id := record.started.parent) is None or not await parts.store.ends(id):
         return ()
@@ -33,6 +33,8 @@ async def accounts_above(
         else:
             account.record = batch.top
     count_family(await parts.store.family_usage(id), batch.top, lent.values())
+    if parts.settings.engine:  # The batch may have begun before there was a cluster.
+        await parts.store.ledger.open(id, [*lent.values()], if_new=True)
     return tuple(lent.values())
 
 

@@ -19,11 +19,11 @@ from covey.journal.listing import Selection
 from covey.journal.reading import Ends
 from covey.journal.store import Store
 from covey.runtime.checks import preflight
-from covey.runtime.driver import Order
+from covey.runtime.driver import Order, require_same
 from covey.runtime.engine import Engine
 from covey.runtime.family import Child, Family, asynchronous, parent_order
 from covey.runtime.inbox import cancel_run
-from covey.runtime.orders import RunOptions
+from covey.runtime.orders import RunOptions, outcome_of, start
 from covey.runtime.partitioner import Partitioner, Placed
 from covey.runtime.sheet import Item, Sheet, streamed
 
@@ -58,6 +58,17 @@ def stream_order(
     return replace(order, rows=rows, here=True)
 
 
+async def play_stream(engine: Engine, order: Order) -> Outcome:
+    assert order.started is not None
+    assert order.rows is not None
+    store, ends = engine.parts.store, await engine.parts.store.ends(order.id)
+    if ends and _outcome(order.id, ends).status in ("completed", "rejected"):
+        require_same(ends[0], order.started)
+        items = streamed(engine, Task.from_json(order.started.task), order.rows)
+        await require_same_rows(store, order.id, items)
+    return await outcome_of(await start(engine, order))
+
+
 def with_rows(order: Order, sheet: Sheet) -> Order:
     """For a cluster, whose workers do not have the file."""
     how = {"rows": sheet.size, "pages": [name for page in sheet.pages() for name in page]}
@@ -85,19 +96,19 @@ async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | No
     return id, ends
 
 
-async def require_same_rows(store: Store, batch: str, sheet: Sheet) -> None:
-    """Results of other rows must not be passed off as those of the file's."""
+async def require_same_rows(
+    store: Store, batch: str, items: Iterable[Item] | AsyncIterable[Item]
+) -> None:
+    """Results of other rows must not be passed off as those of these."""
     if (own := await store.ends(batch)) is None:
         return
     has_ended = _outcome(batch, own).status in ("completed", "rejected")
-    for item in sheet:
+    async for item in asynchronous(items):
         _, ends = await find_run(store, batch, item)
         if ends and ends[0].task != item.task:
-            problem = (
-                f"has run row {item.key} with other values. Restore the row, or use a new --id"
-            )
+            problem = f"has run row {item.key} with other values. Restore the row, or use a new id"
         elif has_ended and not ends:
-            problem = f"has ended, and row {item.key} was not in it. Use a new --id"
+            problem = f"has ended, and row {item.key} was not in it. Use a new id"
         else:
             continue
         raise ConfigError(f"the batch {batch} {problem}.")

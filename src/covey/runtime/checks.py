@@ -106,7 +106,8 @@ class Checker:
                 continue
             seen.add((id(agent), visit.capped))
             yield from self._of_agent(visit)
-            inside = (*visit.inside, agent) if isinstance(agent, Workflow) else ()
+            always_calls = traits.kind in ("workflow", "pool", "strategy")
+            inside = (*visit.inside, agent) if always_calls else ()
             below = []
             for member in traits.members:
                 if (found := self._find(member)) is None:

@@ -71,6 +71,8 @@ class Order:
     queued: bool = False
     """A worker's order, which holds only while the run is the cluster's to take further."""
     only_follow: bool = False
+    reopen: bool = False
+    """Go on with it although it was cancelled."""
     attachments: Iterable[Mapping[str, str]] = ()
     """Texts for the worker to find in the journal, some at a time."""
 
@@ -205,6 +207,8 @@ class Driver:
         if acted_on and before and before.status != "interrupted":
             return await self._last_ending()  # Going on would retry failures, unasked.
         terms = record.terms.amended(self.order.terms)
+        if self.order.queued and record.terms.default_model:  # The caller's comes first.
+            terms = record.terms
         mail = (await self._store.mail()).get(self._lease.token)
         try:
             if not (self.order.parent or (mail and mail.cancel is not None)):

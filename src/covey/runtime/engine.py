@@ -45,7 +45,8 @@ class Engine:
             scheduler = Scheduler(settings.engine, settings.lease, parts.env, parts.folder)
             self.cluster, bank = Cluster(scheduler, store.outbox), SharedBank(store.ledger)
         links = chain(settings, Spread(self), self.hooks, policy, rates, guardian)
-        self._rig = Rig(parts, self.host, links, bank, Gates(store.pools))
+        self.gates = Gates(store.pools)
+        self._rig = Rig(parts, self.host, links, bank, self.gates)
         self.live: dict[str, Driver] = {}
         """The runs that are played here."""
         self._followed: dict[str, Driver] = {}
@@ -90,6 +91,8 @@ class Engine:
                 run.top.notify()
             if not (driver.task.done() or driver.interrupted):
                 driver.interrupt()
+            if not is_here:  # Or it might be created after whatever is to cancel it has looked.
+                await driver.recorded.wait()
 
     @property
     def load(self) -> int:
@@ -111,7 +114,7 @@ class Engine:
             if self._postman:
                 self._postman.cancel()
                 await asyncio.wait([self._postman])
-            await self._rig.gates.aclose()
+            await self.gates.aclose()
             if self.cluster:
                 await self.cluster.aclose()
         finally:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import sys
+from collections.abc import Callable
 from secrets import token_hex
 
 from covey.core.errors import JournalError
@@ -17,6 +19,15 @@ class Gates:
         self._holder = token_hex(4)
         self._gates: dict[str, Gate] = {}
         self._keepers: dict[str, asyncio.Task[None]] = {}
+        self.most = sys.maxsize
+        """A worker takes no more of a pool's seats than it has slots."""
+        self.on_round: Callable[[], object] = lambda: None
+
+    @property
+    def held_up(self) -> int:
+        """The tasks that wait because their pool is full."""
+        full = (gate for gate in self._gates.values() if gate.is_full)
+        return sum(len(gate.line) for gate in full)
 
     def __call__(self, pool: str, sizing: Sizing) -> Gate:
         if (gate := self._gates.get(pool)) is None:
@@ -51,5 +62,8 @@ class Gates:
             gate.seats = 0
         demand = Demand(max(gate.seats, gate.running), gate.running, len(gate.line), gate.throttled)
         gate.throttled = False
-        gate.resize(await self._pools.share(gate.pool, self._holder, gate.sizing, demand))
+        seats = await self._pools.share(gate.pool, self._holder, gate.sizing, demand)
+        gate.resize(min(seats, self.most))
+        gate.is_full = is_busy and seats < min(self.most, demand.running + demand.waiting)
+        self.on_round()
         return is_busy

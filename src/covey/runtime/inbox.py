@@ -32,6 +32,11 @@ async def give_answer(
     except TypeError as error:
         raise ConfigError(f"an answer's data and arguments must be JSON: {error}") from None
 
+    home = await _home_of(engine, asked.run)
+    if home and (order.terms.budget or order.terms.reject_if):  # Those are the whole run's.
+        await outcome_of(engine.drive(resume_order(engine, home, options)))
+        order = replace(order, terms=replace(order.terms, budget={}, reject_if=None))
+
     first = await store.post(id, answer)
     if first.expired:
         raise Taken(
@@ -47,17 +52,17 @@ async def give_answer(
         outcome = await outcome_of(driver)
         # Another caller's driver may have been on its way out when this answer came.
         if driver.order is order or driver.interrupted or not await store.is_open(id):
-            return await _of_the_whole(engine, outcome)
-    (info,) = await store.runs(Selection(ids=[asked.run]))
+            if home and outcome.status != "running":
+                return await outcome_of(engine.drive(Order(home, only_follow=True)))
+            return outcome
+    (info,) = await store.runs(Selection(ids=[home or asked.run]))
     return Outcome(info.run, info.status, None, None, info.usage, await store.approvals(info.run))
 
 
-async def _of_the_whole(engine: Engine, outcome: Outcome) -> Outcome:
-    """A part of a fan-out has the run above it go on, and that is the one that people ran."""
-    ends = await engine.parts.store.ends(outcome.run) if engine.cluster else None
-    if ends and (origin := ends[0].origin) and outcome.status != "running":
-        return await outcome_of(engine.drive(Order(origin.home, only_follow=True)))
-    return outcome
+async def _home_of(engine: Engine, run: str) -> str | None:
+    """For a part of a fan-out, the run that people started."""
+    ends = await engine.parts.store.ends(run) if engine.cluster else None
+    return ends[0].origin.home if ends and ends[0].origin else None
 
 
 async def cancel_run(engine: Engine, run: str, reason: str) -> Outcome:

@@ -51,7 +51,7 @@ from covey.patterns.pools import Pool, Strategy
 from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.reports import conversation
-from covey.runtime.batch import Batch, outcomes, stream_order
+from covey.runtime.batch import Batch, outcomes, play_stream, stream_order
 from covey.runtime.bridge import Bridge
 from covey.runtime.driver import Driver
 from covey.runtime.engine import Engine
@@ -315,7 +315,7 @@ class Runtime:
         """
         engine, name = self._engine(), self._name(agent)
         order = stream_order(engine, name, prompt, tasks, key, concurrency, options)
-        return await outcome_of(await start(engine, order))
+        return await play_stream(engine, order)
 
     def results(self, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
         """The key and the outcome of each of a batch's tasks, in the order that they began."""

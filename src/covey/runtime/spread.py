@@ -14,18 +14,12 @@ from covey.core.frame import Frame
 from covey.core.outcome import Outcome
 from covey.core.record import Record
 from covey.core.values import Json, digest, plain
+from covey.journal.inbox import GIVEN_UP
+from covey.journal.listing import Selection
 from covey.runtime.driver import Order
 
 if TYPE_CHECKING:
     from covey.runtime.engine import Engine
-
-_GIVEN_UP = "the step that it stood for was cancelled"
-_AGAIN = "+"
-# What a part's next run starts with, after one that was cancelled: all that it had done.
-_WORK = (
-    *(ev.StepStarted, ev.StepChanged, ev.StepRetried, ev.StepCompleted, ev.StepFailed),
-    *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.Noted, ev.Published),
-)
 
 
 class Spread:
@@ -44,10 +38,12 @@ class Spread:
             frame.emit(ev.Adopted(child=f"{frame.run.id}:{digest(frame.key)}"))
         try:
             return await self._see_through(call)
-        except asyncio.CancelledError:
-            if not frame.run.ending and (adopted := frame.record.adopted):
-                with contextlib.suppress(CoveyError):  # Such as that it has not been created.
-                    await self._store.post_cancel(adopted.child, _GIVEN_UP)
+        except asyncio.CancelledError:  # The event that records this also cancels the child.
+            if adopted := frame.record.adopted:
+                with contextlib.suppress(CoveyError):
+                    for info in await self._store.runs(Selection([adopted.child])):
+                        if info.usage != adopted.usage:
+                            frame.emit(replace(adopted, usage=info.usage))
             raise
 
     def _travels(self, call: AgentCall) -> bool:
@@ -63,58 +59,63 @@ class Spread:
 
     async def _see_through(self, call: AgentCall) -> Json:
         frame = frame_of(call.ctx)
-        run, adopted = frame.run, frame.record.adopted
+        run, adopted, cluster = frame.run, frame.record.adopted, self._engine.cluster
         assert adopted is not None
-        ends = await run.guarded(self._store.ends(id := adopted.child))
-        last = ends[1] if ends and isinstance(ends[1], ev.RunEnded) else None
-        # An end that this step has met before, and has been opened again for.
-        is_retried = last is not None and last.seq == adopted.child_seq
-        if last and last.outcome.status == "cancelled":
-            if is_retried or str(last.outcome.error) == _GIVEN_UP:
-                frame.emit(ev.Adopted(child=id, child_seq=last.seq, usage=last.outcome.usage))
-                frame.emit(ev.Adopted(child=(id := id + _AGAIN)))
-                await self._play(call, id)
-        elif not last or _goes_on(last.outcome, is_retried, run.questions.attendant.yes):
-            await self._play(call, id)
+        assert cluster is not None
+        assert frame.parent is not None
+        await run.bank.balances(frame, frame.parent.accounts)
+        id, met = adopted.child, adopted.child_seq
+        while True:
+            ends = await run.guarded(self._store.ends(id))
+            last = ends[1] if ends and isinstance(ends[1], ev.RunEnded) else None
+            if not last or _goes_on(last.outcome, last.seq == met, run.questions.attendant.yes):
+                await self._play(call, id, reopen=last is not None and _is_given_up(last.outcome))
+            child = Record(await run.guarded(self._store.events(id)))
+            if (outcome := child.outcome) is None or _is_given_up(outcome):
+                continue
+            _adopt(frame, child)
+            if outcome.status != "waiting":
+                return await _result(frame, child, outcome)
+            # If this run is parked meanwhile, the child has it taken up again when it goes on.
+            run.adopted_approvals += outcome.approvals
+            with frame.waiting():
+                await cluster.watch(id, child.seq, rest=False)
+            run.adopted_approvals = [a for a in run.adopted_approvals if a not in outcome.approvals]
 
-        child = Record(await run.guarded(self._store.events(id)))
-        if child.outcome is None:  # It was answered just now, and has gone on.
-            return await self._see_through(call)
-        frame.emit(ev.Adopted(child=id, child_seq=child.seq, usage=child.top.usage))
-        for message in child.messages.values():
-            run.publish(replace(message, step=frame.key))
-        for detour in map(plain, child.detours):
-            frame.note(f"detour-{digest(detour)}", detour, "detour")
-        return await _result(frame, child, child.outcome)
-
-    async def _play(self, call: AgentCall, id: str) -> None:
+    async def _play(self, call: AgentCall, id: str, *, reopen: bool) -> None:
         frame = frame_of(call.ctx)
         run, parent = frame.run, frame.parent
         assert parent is not None
         shared = {account.id: account.lend() for account in parent.accounts}
         terms = replace(run.record.terms, budget={}, reject_if=None, shared=shared)
-        before = id.removesuffix(_AGAIN)
-        earlier = await run.guarded(self._store.events(before)) if before != id else []
-        kept = [event for event in earlier if isinstance(event, _WORK)]
-        kept = kept or [replace(each, step="") for each in run.record.messages.values()]
-        first = [_started(call, terms), *kept]
-        order = Order(
-            id,
-            [replace(event, run=id, seq=seq) for seq, event in enumerate(first, 1)],
-            terms=terms,
-            parent=run,
-        )
-        await run.bank.balances(frame, parent.accounts)
+        first = [_started(call, terms), *run.record.messages.values()]
+        events = [replace(event, run=id, step="", seq=seq) for seq, event in enumerate(first, 1)]
         await run.flush()  # Or a crash could leave a child that its parent knows nothing of.
+        order = Order(id, events, terms, parent=run, reopen=reopen)
         if (await self._engine.play_child(order)).status in ("running", "interrupted"):
             run.stop("interrupted")
             await run.hold(frame)
 
 
 def _goes_on(outcome: Outcome, is_retried: bool, yes: bool) -> bool:
+    """`is_retried` if the step has met this end before, and has been opened again."""
     if outcome.status == "waiting":  # One that has been answered goes on by itself.
         return yes and not all(approval.needs_person for approval in outcome.approvals)
-    return outcome.status == "interrupted" or (outcome.status == "failed" and is_retried)
+    if outcome.status == "failed":
+        return is_retried
+    return outcome.status == "interrupted" or _is_given_up(outcome)
+
+
+def _is_given_up(outcome: Outcome) -> bool:
+    return outcome.status == "cancelled" and str(outcome.error) == GIVEN_UP
+
+
+def _adopt(frame: Frame, child: Record) -> None:
+    frame.emit(ev.Adopted(child=child.started.run, child_seq=child.seq, usage=child.top.usage))
+    for message in child.messages.values():
+        frame.run.publish(replace(message, step=frame.key))
+    for detour in map(plain, child.detours):
+        frame.note(f"detour-{digest(detour)}", detour, "detour")
 
 
 def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
@@ -139,12 +140,8 @@ def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
 
 
 async def _result(frame: Frame, child: Record, outcome: Outcome) -> Json:
-    run = frame.run
-    if outcome.status == "waiting":  # When it has gone on, it has this run taken up again.
-        run.adopted_approvals += outcome.approvals
-        await run.hold(frame)
     if (error := outcome.error) is None:
         return outcome.result
     if outcome.status == "failed" and not (child.root and child.root.finished):
-        await run.halt(frame, error)  # As it would have here, with no retry and no fallback.
+        await frame.run.halt(frame, error)  # As it would have here, with no retry and no fallback.
     raise CoveyError(error.message, kind=error.kind, partial=outcome.result)

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 SCHEMES = ("postgresql://", "postgres://")
 USUAL_SCHEMA = "covey"
+_BARE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})|%00")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +26,9 @@ class Address:
             parts = urlsplit(base)
         except ValueError:
             parts = None
-        if parts is None or "@" in parts.path + parts.fragment or "@" in query.partition("=")[0]:
-            raise ValueError("is not a valid URL. In a password, write / ? # [ ] and @ as %2F etc.")
+        stray = parts and parts.netloc.partition("@")[2] + parts.path + parts.fragment
+        if parts is None or "@" in f"{stray}{query.partition('=')[0]}" or _BARE_PERCENT.search(url):
+            raise ValueError("is not a valid URL. In a password, escape % / ? # [ ] @, as in %40.")
         options = dict(parse_qsl(query))
         if not re.fullmatch(
             r"[a-z_][a-z0-9_]{0,62}", schema := options.get("schema", USUAL_SCHEMA)

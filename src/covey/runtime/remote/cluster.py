@@ -21,7 +21,7 @@ class Cluster:
     def __init__(self, scheduler: Scheduler, outbox: Outbox) -> None:
         self.scheduler, self._outbox = scheduler, outbox
         self._untold: list[str] = []
-        self._watched: dict[asyncio.Future[Standing | None], tuple[str, int | None]] = {}
+        self._watched: dict[asyncio.Future[Standing | None], tuple[str, int | None, bool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._watching = False
 
@@ -42,10 +42,12 @@ class Cluster:
             self._spawn(asyncio.create_task(self._tell_untold()))
         self._untold.append(run)
 
-    def watch(self, run: str, seq: int | None = None) -> "asyncio.Future[Standing | None]":
-        """Done when the run is at rest or gone, or has an event after `seq`."""
+    def watch(
+        self, run: str, seq: int | None, *, rest: bool = True
+    ) -> "asyncio.Future[Standing | None]":
+        """Done when the run is gone, has an event after `seq`, or with `rest`, is at rest."""
         change: asyncio.Future[Standing | None] = asyncio.get_running_loop().create_future()
-        self._watched[change] = run, seq
+        self._watched[change] = run, seq, rest
         change.add_done_callback(self._watched.pop)
         if not self._watching:
             self._watching = True
@@ -69,10 +71,10 @@ class Cluster:
             await asyncio.sleep(POLL_SECONDS)
             with contextlib.suppress(JournalError):  # The runs go on all the same.
                 watched = dict(self._watched)
-                standings = await self._outbox.standings([run for run, _ in watched.values()])
-                for change, (run, seq) in watched.items():
+                standings = await self._outbox.standings([run for run, *_ in watched.values()])
+                for change, (run, seq, rest) in watched.items():
                     now = standings.get(run)
-                    has_news = now is None or now.at_rest or (seq is not None and now.seq > seq)
+                    has_news = not now or (rest and now.at_rest) or now.seq > (seq or now.seq)
                     if has_news and not change.done():
                         change.set_result(now)
         self._watching = False

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from dataclasses import replace
 from typing import Any
 
 from covey.core import events as ev
@@ -49,7 +50,9 @@ class Envoy(Driver):
     async def _claim(self) -> Lease | None:
         order, terms = self.order, self.order.terms
         try:
-            return None if order.only_follow else await self._store.claim(self.id)
+            return (
+                None if order.only_follow else await self._store.claim(self.id, reopen=order.reopen)
+            )
         except Busy:
             changes = terms.budget or terms.overrides or terms.model
             if changes and not (order.parent or order.answered or order.first_events):
@@ -63,7 +66,8 @@ class Envoy(Driver):
             await self._store.attach(lease, texts)
         if resume_with:
             resumed = record.stamped(ev.RunResumed(terms=resume_with, by=order.by))
-            await self._store.append(lease, batch_of([resumed], self._parts.secrets))
+            batch = batch_of([resumed], self._parts.secrets)
+            await self._store.append(lease, replace(batch, nudge=record.waiting_parent))
         attendant = order.parent.questions.attendant if order.parent else self._parts.attendant
         await self._store.outbox.hand_over(self.id, lease.token, yes=attendant.yes)
         self._store.release(lease)

@@ -286,8 +286,8 @@ async def test_purge_erases_content_from_the_file_and_spares_unfinished_runs(run
     assert await rt.purge(labels=old, dry_run=True) == ["done"]
     assert await rt.purge(older_than=timedelta(days=1)) == []
     assert len(await rt.runs()) == 3
-    compressed = zlib.compress(attached.base64.encode(), level=1)
-    assert compressed in stored_in(tmp_path / "journal.db")
+    bodies = [body for (body,) in sql(tmp_path / "journal.db", "SELECT body FROM texts")]
+    (compressed,) = [each for each in bodies if zlib.decompress(each).decode() == attached.base64]
     assert await rt.purge(labels=old) == ["done"]
 
     stored = stored_in(tmp_path / "journal.db")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
+_RESERVED = re.compile("[%/#]")
 
 
 class Clock(Protocol):
@@ -38,6 +40,31 @@ class Clock(Protocol):
 
 class Frame:
     """A frame is *blocked* while it waits itself, or while all its open children are blocked."""
+
+    # Most steps never change these, so they stand here and cost a step nothing.
+    blocked = done = False
+    parked = False
+    """The run was stopped while this step waited on nothing but its own `ctx.approve`."""
+    seat: "Seat | None" = None
+    """That of `seats` which this step took itself."""
+    spreads = False
+    """On a cluster, the agents that this step calls are runs of their own."""
+    _accepting, _waiting, _blocked_children = True, False, 0
+    _task: "asyncio.Task[object] | None" = None
+
+    # What the links of the chain tell each other about this step.
+    partial: Json = None
+    exchange: "Exchange | None" = None
+    lineup: "Lineup | None" = None
+    question: str | None = None
+    needs_person = False
+    risk: Risk | None = None
+    refusal: CoveyError | None = None
+    cause: Exception | None = None
+    effect_returned = False
+    clock: Clock | None = None
+    on_first_chunk: Callable[[], None] | None = None
+    metered: Usage | None = None
 
     def __init__(self, run: "Run", parent: "Frame | None" = None, name: str = "") -> None:
         self.run = run
@@ -55,41 +82,15 @@ class Frame:
         self.hierarchy: Hierarchy | None = parent.hierarchy if parent else None
         self.restrictions: tuple[Restriction, ...] = parent.restrictions if parent else ()
         self.seats: tuple[Seat, ...] = parent.seats if parent else ()
-        self.seat: Seat | None = None
-        """That of `seats` which this step took itself."""
-        self.spreads = False
-        """On a cluster, the agents that this step calls are runs of their own."""
-
-        # What the links of the chain tell each other about this step.
-        self.partial: Json = None
-        self.exchange: Exchange | None = None
-        self.lineup: Lineup | None = None
-        self.question: str | None = None
-        self.needs_person = False
-        self.risk: Risk | None = None
-        self.refusal: CoveyError | None = None
-        self.cause: Exception | None = None
-        self.effect_returned = False
-        self.clock: Clock | None = None
-        self.on_first_chunk: Callable[[], None] | None = None
-        self.metered: Usage | None = None
 
         self.children: set[Frame] = set()
-        self.blocked = False
-        self.parked = False
-        """The run was stopped while this step waited on nothing but its own `ctx.approve`."""
-        self.done = False
         self.unhandled: list[str] = []
         """Children that failed or were cancelled, with nothing started since."""
         self.listings: dict[str, list[Tool]] = {}
         """The tools of MCP servers, as this step has recorded them."""
         self._names: dict[str, Iterator[int]] = {}
         self._permits: list[asyncio.Semaphore] = []
-        self._accepting = True
-        self._waiting = False
-        self._blocked_children = 0
         self._watchers: list[asyncio.Future[None]] = []
-        self._task: asyncio.Task[object] | None = None
 
     @cached_property
     def listing(self) -> asyncio.Lock:
@@ -106,7 +107,9 @@ class Frame:
             raise asyncio.CancelledError
         self.unhandled.clear()
         self._release_permits()
-        return Frame(self.run, self, self.numbered(name.translate(_ESCAPES) or "%"))
+        if _RESERVED.search(name):
+            name = name.translate(_ESCAPES)
+        return Frame(self.run, self, self.numbered(name or "%"))
 
     def numbered(self, name: str) -> str:
         """`name`, told apart from equal ones before it in this attempt. Any thread may ask."""

@@ -57,9 +57,11 @@ def digest(value: Json, size: int = 8) -> str:
 
 def sort_sets(original: object, copy: Json) -> Json:
     """Sort the lists in `copy` that were sets in `original`: their order differs by process."""
+    if not (copy and isinstance(copy, dict | list)):
+        return copy
     if isinstance(original, set | frozenset) and isinstance(copy, list):
         copy.sort(key=encode)
-    elif isinstance(copy, dict | list):
+    else:
         if hasattr(original, "model_dump"):
             original = original.model_dump(warnings=False)
         elif dataclasses.is_dataclass(original):

@@ -59,7 +59,10 @@ class Vault:
         """As `seal`, for a cell that no query looks into."""
         if len(text) not in _COMPRESSED_LENGTHS:
             return text
-        return zlib.compress(text.encode(), level=1)
+        # No more of a window than the text needs, since setting that up is most of the work.
+        bits = min(len(text).bit_length(), zlib.MAX_WBITS)
+        packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
+        return packer.compress(text.encode()) + packer.flush()
 
     def open(self, cell: Cell, place: str) -> str:
         """Raises `Tampered` if it is not what was sealed for that place."""

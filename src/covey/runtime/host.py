@@ -179,7 +179,7 @@ def is_relative(model: str) -> bool:
 def model_names(given: ModelLike | None, parts: Parts) -> list[str]:
     """The names of these models. One given as an object is kept, to be found by its name."""
     names = []
-    for model in [given] if isinstance(given, str | Model) else given or ():
+    for model in [given] if given is not None and isinstance(given, str | Model) else given or ():
         if isinstance(model, str):
             names.append(model)
         elif not isinstance(model, Model):

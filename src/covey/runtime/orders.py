@@ -60,8 +60,8 @@ def resume_order(
         raise ConfigError(unknown("argument", min(extra), known.__annotations__))
     workspace = options.get("workspace")
     terms = ev.Terms(
-        budget=_given(Budget.of(options.get("budget"), "budget")),
-        overrides=_given(Limits.of(options.get("limits"), "limits")),
+        budget=_given(Budget, options.get("budget")),
+        overrides=_given(Limits, options.get("limits")),
         model=model_names(options.get("model"), engine.parts),
         default_model=engine.host.default_model(),
         workspace=str(directory(workspace)) if workspace else None,
@@ -93,8 +93,8 @@ def run_order(engine: Engine, agent: str, prompt: str, options: RunOptions) -> O
 
 def usual_terms(parts: Parts) -> ev.Terms:
     return ev.Terms(
-        budget=_given(parts.settings.budget),
-        limits=_given(parts.settings.limits),
+        budget=_given(Budget, parts.settings.budget),
+        limits=_given(Limits, parts.settings.limits),
         workspace=None if parts.workspace == parts.folder else str(parts.workspace),
     )
 
@@ -166,5 +166,7 @@ def _condition(text: str | None) -> str | None:
         raise ConfigError(f"reject_if: {error}") from None
 
 
-def _given(options: Budget | Limits) -> dict[str, Any]:
-    return options.model_dump(mode="json", exclude_unset=True)
+def _given(kind: type[Budget | Limits], options: Any) -> dict[str, Any]:
+    if options is None:
+        return {}
+    return kind.of(options, kind.__name__.lower()).model_dump(mode="json", exclude_unset=True)

@@ -230,7 +230,7 @@ def test_a_missing_exporter_is_named_with_its_remedy(project):
     assert (done.returncode, done.stderr) == (
         0,
         "warning: no traces are sent: the exporter is missing. "
-        "Install covey with its extra, as covey[otel]\n",
+        "Install covey with its otel extra.\n",
     )
 
 

@@ -271,6 +271,7 @@ async def test_without_the_extra_auto_is_tfidf_and_minilm_says_what_to_install()
         "",
         [
             "k",
-            "memory.embedder is minilm, which needs an extra: install covey as covey[memory]",
+            "memory.embedder is minilm, which needs more packages: "
+            "install covey with its memory extra",
         ],
     )

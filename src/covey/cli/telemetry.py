@@ -99,7 +99,7 @@ def _set_up(trouble: _Trouble) -> "TracerProvider | None":
     try:
         return _provider()
     except ImportError:
-        note(f"{_NO_TRACES} the exporter is missing. Install covey with its extra, as covey[otel]")
+        note(f"{_NO_TRACES} the exporter is missing. Install covey with its otel extra.")
     except (ValueError, OSError):
         note(f"{_NO_TRACES} the SDK refuses the value of an OTEL_* variable. Correct it.")
     return None

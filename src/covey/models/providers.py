@@ -250,13 +250,13 @@ def lacking(provider: Provider, env: Mapping[str, str]) -> str | None:
     if (provider.url or name == "azure") and not is_address(provider.url):
         return f"set {provider.url_variable} to an address that starts with https:// or http://"
     if name == "bedrock" and not find_spec("botocore"):
-        return 'install covey with its extra, as "covey[bedrock]"'
+        return "install covey with its bedrock extra"
     if name == "bedrock" and not (aws_region(env) or env.get("AWS_PROFILE")):
         return "set AWS_REGION or AWS_PROFILE"
     if name == "vertex" and not (
         provider.key or (find_spec("google") and find_spec("google.auth"))
     ):
-        return 'install covey with its extra, as "covey[vertex]"'
+        return "install covey with its vertex extra"
     if name == "vertex" and not google_project(env):
         return "set ANTHROPIC_VERTEX_PROJECT_ID to your Google Cloud project"
     return None

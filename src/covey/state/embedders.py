@@ -25,7 +25,7 @@ VARIABLE = "COVEY_EMBEDDER"
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 TOKENIZER, WEIGHTS = "tokenizer.json", "onnx/model.onnx"
 EXTRA = ("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
-INSTALL = "install covey as covey[memory]"
+INSTALL = "install covey with its memory extra"
 
 
 class MemorySettings(Options):
@@ -112,7 +112,7 @@ class Embedders:
     def _files(self, *, download: bool) -> list[Path]:
         """The tokenizer and the weights. Without `download`, those that are here."""
         if not _installed():
-            raise ConfigError(f"memory.embedder is minilm, which needs an extra: {INSTALL}")
+            raise ConfigError(f"memory.embedder is minilm, which needs more packages: {INSTALL}")
         if self._folder is None:
             return [path for name in (TOKENIZER, WEIGHTS) if (path := _from_hub(name, download))]
         folder = self._home / Path(self._folder).expanduser()

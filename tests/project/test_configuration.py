@@ -282,3 +282,9 @@ def test_random_values_in_any_key_are_read_or_refused(read):
         files = {"agent-config.json": {}, ".mcp.json": {}}
         with suppress(ConfigError):
             read(files | {chance.choice(sorted(files)): value})
+
+
+@pytest.mark.parametrize("value", [True, [{}]], ids=["boolean", "list"])
+def test_a_wrapper_that_holds_no_mapping_is_refused(read, value):
+    with pytest.raises(ConfigError, match=r"^\.mcp\.json:1: "):
+        read({".mcp.json": {"mcp": value}})

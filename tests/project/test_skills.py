@@ -102,6 +102,11 @@ async def test_a_broken_skill_stops_only_who_names_it_and_an_unknown_one_nobody(
     assert message.startswith("skills/a/SKILL.md:1: the frontmatter never ends")
 
 
+async def test_a_skill_whose_name_is_no_text_is_a_broken_file(refusal):
+    files = {"skills/s/SKILL.md": agent("  name: 2024"), "agents/a.md": agent("skills: s")}
+    assert (await refusal(files)).startswith("skills/s/SKILL.md:2: name: should be text.")
+
+
 @pytest.mark.parametrize(
     ("name", "is_told"), [("a", True), ("covey:general", True), ("code", False)]
 )

@@ -94,7 +94,9 @@ def _recovered(head: str, name: str, first_line: int, keys: Keys) -> Source:
             parts.append(f"{entry.key}:" + "\n" * entry.text.count("\n"))
             values[entry.key] = value
     source = parse_yaml("".join(parts), name, first_line)
-    return replace(source, value=source.value | values) if values else source
+    if not isinstance(source.value, dict):  # The caller refuses it.
+        return source
+    return replace(source, value=source.value | values)
 
 
 def _entries(head: str, ends_description: Callable[[str], bool]) -> Iterator[_Entry]:

@@ -33,8 +33,10 @@ def servers_in(file: Source) -> Source:
         raise ConfigError(f'{file.at("servers")}: move these under "mcpServers". Keep one list.')
     if wrappers:
         return file.within(wrappers[0])
-    if keys == ["mcp"] and not {"command", "url"} & {*(file.value["mcp"] or ())}:
-        return servers_in(file.within("mcp"))
+    if keys == ["mcp"]:
+        inner = file.within("mcp")
+        if not (isinstance(inner.value, dict) and {"command", "url"} & inner.value.keys()):
+            return servers_in(inner)
     if wrong := next((key for key in keys if re.fullmatch(r"(?i)mcp.?servers?", key)), None):
         raise ConfigError(f"{file.at(wrong)}: {unknown('key', wrong, ['mcpServers'])}")
     return file

@@ -20,6 +20,9 @@ def read_skill(path: Path, name: str) -> Skill:
     source, body = read_frontmatter(path, name, _KEYS)
     if not isinstance(settings := source.value or {}, dict):
         raise ConfigError(f"{source.at()}: write each setting as `key: value`.")
+    for key in _PROSE:
+        if not isinstance(settings.get(key), str | None):
+            raise ConfigError(f"{source.at(key)}: {key}: should be text. Put quotes around it.")
     about = " ".join(filter(None, map(settings.get, ("description", "when_to_use"))))
     return Skill(
         name=(settings.get("name") or "").strip() or path.parent.name,

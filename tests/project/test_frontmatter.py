@@ -95,6 +95,8 @@ def test_lists_that_are_not_yaml(read, written, tools):
         ["expertise: a: b", "  tools: Read"],
         ["tools: [Read", "description: a: b"],
         ["tools: Read", "  and: Bash"],
+        ["disallowedTools: Bash(rm:*, Write, Edit"],
+        ['"open', 'description: "a: b', 'name: b"'],
     ],
     ids=lambda lines: " / ".join(lines),
 )

@@ -27,6 +27,7 @@ OPEN = {"yes": True, "policy": {"sandbox": UNCONFINED}}
         ("['read/problems', 'runTests', 'NotebookEdit', 'vscode/runCommand', 'all']", ""),
         ("mcp__gh__list__all, mcp__gh, gh/get, gh__put", "gh.list__all gh.* gh.get gh.put"),
         ("mcp__my_docs_v2__find, my.docs/v2/*", "my.docs/v2.find my.docs/v2.*"),
+        ("web/search, todo/create, vscode/terminal, edit/createDirectory", ""),
         ("Bash(a | b), Read(//etc/**), Write(), Grep(src", ""),
     ],
 )
@@ -117,6 +118,54 @@ async def test_a_scope_is_about_one_tool_and_the_bare_name_lifts_it(play):
 
     assert ["denied" in each for each in results] == [False, True, False, False]
     assert results[-1] == "new"
+
+
+async def test_a_space_does_not_part_a_tool_from_its_pattern(play):
+    files = {"agents/a.md": agent("tools: Read (a)"), "a": "One.", "b": "Two."}
+    _, results = await play(files, *(call("read", path=name) for name in "ab"))
+    assert results == ["One.", "Error: this call is denied, since a has only read(a)"]
+
+
+async def test_a_pattern_on_a_server_binds_its_tools(play):
+    server = f'{{command: "{sys.executable}", args: ["{ROOT}/tests/tools/mcp_server.py"]}}'
+    files = {
+        "covey.yaml": f"mcp_servers: {{calc: {server}}}",
+        "agents/a.md": agent("tools: calc(x)"),
+    }
+    _, (result,) = await play(files, call("calc__add", a=1, b=2))
+    assert result == "Error: this call is denied, since a has only calc.*(x)"
+
+
+async def test_a_search_follows_no_link_out_of_the_scope(play, tmp_path):
+    folder = write_files(tmp_path / "project-0", {"src/a": "Word.", "other/b": "Word."})
+    (folder / "src/file").symlink_to("../other/b")
+    (folder / "src/folder").symlink_to("../other")
+    calls = call("grep", pattern="Word", path="src"), call("glob", pattern="folder/*", path="src")
+
+    _, (lines, paths) = await play({"agents/a.md": agent("tools: Grep(src), Glob(src)")}, *calls)
+
+    assert lines == "src/a:1:Word.\n[left out paths that the policy restricts: 1]"
+    assert paths.startswith("[no files match")
+
+
+@pytest.mark.parametrize(
+    ("written", "denied"),
+    [
+        ("Edit(out/**)", ["out/a.md"]),
+        ("Write(*.md)", ["a.md", "out/a.md"]),
+        ("Write(/*.md)", ["a.md"]),
+        ("Write(**/*.{md,txt})", ["a.md", "out/a.md", "b.txt"]),
+        ("[Write(/*.{md,txt})]", ["a.md", "b.txt"]),
+    ],
+)
+async def test_a_disallowed_path_is_closed_as_its_author_meant(play, written, denied):
+    paths = ["a.md", "out/a.md", "b.txt", "c"]
+    calls = [call("write", path=path, content="") for path in paths]
+    files = {"agents/a.md": agent(f"disallowedTools: {written}")}
+
+    _, results = await play(files, *calls, yes=True)
+
+    assert ["denied" in each for each in results] == [path in denied for path in paths]
 
 
 async def test_a_redirect_does_not_leave_the_scope(play):

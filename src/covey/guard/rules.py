@@ -16,7 +16,7 @@ Verdict: TypeAlias = Literal["allow", "ask", "deny"]
 
 NAVIGATE = "browser.navigate"
 _SYNTAX = re.compile(r"(?P<tool>[^\s(),]+)\s*(?:\((?P<pattern>.*\S.*)\))?")
-_FILE_TOOLS = ("read", "list", "grep", "glob", "write", "edit")
+PATH_TOOLS = ("read", "list", "grep", "glob", "write", "edit")
 # A rule on reading or writing shared state covers every way of doing that.
 _KINDS = {
     **{f"blackboard_{verb}": "blackboard_read" for verb in ("list", "wait", "propose", "validate")},
@@ -56,7 +56,7 @@ class Rule:
                 "name with a pattern, such as write(out/**)"
             )
         tool, pattern = found["tool"].casefold(), found["pattern"] and found["pattern"].strip()
-        if pattern and tool in _FILE_TOOLS and re.search(r"^(/|~/|\w:)|\\|(^|/)\.\.(/|$)", pattern):
+        if pattern and tool in PATH_TOOLS and re.search(r"^(/|~/|\w:)|\\|(^|/)\.\.(/|$)", pattern):
             raise ValueError(
                 f'"{text}" would match nothing. Write the path from the workspace down, with '
                 f"forward slashes, such as {tool}(out/**)"

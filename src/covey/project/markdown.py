@@ -98,6 +98,14 @@ class Frontmatter(Tuning):
     color: Any = None
     """Claude Code writes it into the files that it creates. It has no effect."""
 
+    @field_validator("disallowed_tools")
+    @classmethod
+    def _brackets_close(cls, entries: list[str] | None) -> list[str] | None:
+        """An open one swallows the names after it, and the agent would keep those tools."""
+        if any(each.count("(") > each.count(")") for each in entries or ()):
+            raise ValueError("has a bracket that is never closed. Close it.")
+        return entries
+
     @field_validator("output", "json_schema")
     @classmethod
     def _schema_or_class(cls, output: Any) -> Any:

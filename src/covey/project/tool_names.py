@@ -1,11 +1,11 @@
 """The names that Claude Code and GitHub Copilot have for tools, as covey's."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from covey.guard.rules import Rule
+from covey.guard.rules import PATH_TOOLS, Rule
 from covey.tools import delegate, skill
 from covey.tools.builtin import BUILTIN_NAMES
 
@@ -15,7 +15,7 @@ MAPPING = {
     "grep": "textSearch usages",
     "glob": "fileSearch",
     "read list grep glob": "search codebase",
-    "write": "createFile createDirectory create",
+    "write": "createFile create",
     "edit": "MultiEdit",
     "write edit": "editFiles",
     "shell": "Bash PowerShell execute runCommands runInTerminal terminal terminalCommand",
@@ -27,12 +27,22 @@ MAPPING = {
     "skill": "Skill",
     # What these do is part of another tool here, or needs none.
     "": "BashOutput KillBash KillShell TaskOutput TaskStop TaskGet TaskList TodoRead think "
-    "getTerminalOutput awaitTerminal killTerminal terminalLastCommand terminalSelection",
+    "getTerminalOutput awaitTerminal killTerminal terminalLastCommand terminalSelection "
+    "createDirectory",
 }
 """Other programs' names, by covey's. None maps to a tool that can do more than it could."""
 
 # Copilot writes a tool by itself, or after its set: `codebase` is `search/codebase`.
-_SETS = ("read", "edit", "search", "execute", "web", "agent", "todo", "vscode", "runcommands")
+# A name gives no more than its set can do, or `web/search` would search files.
+_SETS = {
+    **dict.fromkeys(("read", "search"), "read list grep glob"),
+    **dict.fromkeys(("execute", "runcommands"), "shell"),
+    "edit": "write edit",
+    "web": "web_fetch web_search",
+    "agent": "delegate",
+    "todo": "todowrite",
+    "vscode": "",
+}
 
 
 def _plain(name: str) -> str:
@@ -49,18 +59,19 @@ def entries_of(given: Any) -> Any:
     if given is None:  # `tools:` with nothing after it must not mean all of them.
         return []
     if isinstance(given, str):
-        parts = list(_split(given, ","))
-        return parts if len(parts) != 1 else list(_split(given, " \t\n"))
+        parts, words = list(_split(given, ",")), list(_split(given, " \t\n"))
+        # Parted from its pattern, the name in `Bash (git diff:*)` would give the whole tool.
+        return parts if len(parts) != 1 or any(word[0] == "(" for word in words) else words
     if isinstance(given, list) and all(isinstance(each, str) for each in given):
-        return list(_split(", ".join(given), ","))
+        return list(_split(",".join(given), ","))
     return given
 
 
-def _split(text: str, separators: str) -> Iterator[str]:
+def _split(text: str, separators: str, brackets: str = "()") -> Iterator[str]:
     """Not within brackets."""
     depth = start = 0
-    for found in re.finditer(f"[(){separators}]", text):
-        depth = max(0, depth + {"(": 1, ")": -1}.get(found[0], 0))
+    for found in re.finditer(f"[{brackets}{separators}]", text):
+        depth = max(0, depth + (found[0] in "({") - (found[0] in ")}"))
         if not depth and found[0] in separators:
             yield from filter(None, [text[start : found.start()].strip()])
             start = found.end()
@@ -91,7 +102,7 @@ class Vocabulary:
     def given(self, entries: Iterable[str]) -> Translation:
         """An entry whose pattern cannot be read gives nothing."""
         found = Translation()
-        for entry, tool, patterns in self._read(entries, found):
+        for entry, tool, patterns in self._read(entries, found, _pattern):
             if any(patterns) and tool == delegate.NAME:
                 found.agents = [*(found.agents or ()), *patterns]
             elif any(patterns) and tool == skill.NAME:
@@ -107,21 +118,25 @@ class Vocabulary:
         """An entry whose pattern cannot be read takes the whole tool away."""
         found = Translation()
         words = (word for entry in entries for word in _split(entry, " \t\n"))
-        for entry, tool, patterns in self._read(words, found):
-            rules = _rules(entry, tool, patterns, found, f"so all of {tool} is disallowed")
+        for entry, tool, patterns in self._read(words, found, _denied_pattern):
+            # A path that is closed to `edit` must be closed to `write`, whose rules cover both.
+            ruled = "write" if tool == "edit" else tool
+            rules = _rules(entry, ruled, patterns, found, f"so all of {tool} is disallowed")
             found.tools += rules or [tool]
         return found
 
     def _read(
-        self, entries: Iterable[str], found: Translation
+        self, entries: Iterable[str], found: Translation, pattern: Callable[[str, str], str]
     ) -> Iterator[tuple[str, str, list[str]]]:
         """Each entry with a tool that it names, and its patterns. An empty one is unreadable."""
         for entry in entries:
             name, bracket, rest = entry.partition("(")
-            inside = list(_split(rest[:-1], ",")) if rest.endswith(")") else []
+            inside = list(_split(rest[:-1], ",", "(){}")) if rest.endswith(")") else []
             for tool in self._tools_called(name.strip()):
+                if bracket and tool in self.servers and tool not in (*self.tools, *BUILTIN_NAMES):
+                    tool += ".*"  # A rule on the server's own name is about none of its tools.
                 found.spellings.setdefault(tool, entry)
-                patterns = [_pattern(tool, each) for each in inside] or [""]
+                patterns = [pattern(tool, each) for each in inside] or [""]
                 yield entry, tool, patterns if bracket and patterns != ["*"] else []
 
     def _tools_called(self, name: str) -> list[str]:
@@ -137,7 +152,8 @@ class Vocabulary:
             called = "editFiles"
         if any(name.startswith(f"{server}__") for server in self.servers):
             return [self._of_server(name)]
-        return _OURS.get(_plain(called), [name])
+        tools = _OURS.get(_plain(called), [name])
+        return [name] if slash and not {*tools} <= {*_SETS[group.lower()].split()} else tools
 
     def _of_server(self, name: str) -> str:
         for server in sorted(self.servers, key=len, reverse=True):
@@ -155,6 +171,12 @@ def _pattern(tool: str, written: str) -> str:
         return re.sub(r":\s*\*$", " *", written).strip()
     # One slash stands for the top of the project, and two for that of the disk.
     return re.sub(r"^/(?!/)", "", written)
+
+
+def _denied_pattern(tool: str, written: str) -> str:
+    """To Claude Code, as to git, a name without a folder is that name in any folder."""
+    is_bare = tool in PATH_TOOLS and re.fullmatch(r"(?!~|\*+$)[^/]+/?", written)
+    return f"**/{written}" if is_bare else _pattern(tool, written)
 
 
 def _rules(

@@ -9,7 +9,7 @@ from covey.core.context import Context
 from covey.core.errors import ToolError
 from covey.core.limits import MB
 from covey.core.tool import Tool
-from covey.guard.bounds import workspace_of
+from covey.guard.bounds import bounds_of, workspace_of
 from covey.guard.globs import literal_prefix
 from covey.guard.workspace import Place
 from covey.tools.files import PAGE_BYTES
@@ -60,7 +60,7 @@ def glob(pattern: Pattern, ctx: Context, path: str = ".", include_ignored: bool 
     start = workspace.locate(path)
     pattern = pattern.removeprefix("./")
     matches = wildcard(pattern)
-    walk = Walk(workspace, "glob", start)
+    walk = Walk(workspace, "glob", start, bounds_of(ctx).scope)
     with explained(path):
         start.path.stat()
         # Going straight to the folders that the pattern spells out saves a walk of all others.
@@ -94,7 +94,7 @@ def grep(
     start = workspace.locate(path)
     find = expression(pattern, ignore_case=ignore_case)
     wanted = wildcard(f"**/{glob.removeprefix('./')}" if glob else "**")
-    walk = Walk(workspace, "grep", start)
+    walk = Walk(workspace, "grep", start, bounds_of(ctx).scope)
 
     def results() -> Iterator[str]:
         for file in walk.files(start, include_ignored=include_ignored):

@@ -3,13 +3,14 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from covey.core.errors import CoveyError
 from covey.core.limits import MB
 from covey.guard.descent import entries_of
+from covey.guard.rules import Rule
 from covey.guard.workspace import Place, Workspace
 from covey.tools.matching import Matcher, wildcard
 from covey.tools.textfile import open_text
@@ -32,10 +33,16 @@ class _Ignore:
 
 
 class Walk:
-    """One call's view of the workspace. `skipped` counts what it left out, by reason."""
+    """One call's view of the workspace. `skipped` counts what it left out, by reason.
 
-    def __init__(self, workspace: Workspace, tool: str, start: Place) -> None:
+    The policy has held only `start` to the agent's `scope`, and a link below it may lead out.
+    """
+
+    def __init__(
+        self, workspace: Workspace, tool: str, start: Place, scope: Sequence[Rule] = ()
+    ) -> None:
         self._workspace = workspace
+        self._scope = scope
         self._deadline = time.monotonic() + SEARCH_SECONDS
         self.skipped: Counter[str] = Counter()
         self.timed_out = False
@@ -94,7 +101,8 @@ class Walk:
         return not self.timed_out
 
     def _permits(self, place: Place) -> bool:
-        withheld = any(place.is_under(rule) for rule in self._restrictions)
+        outside = bool(self._scope) and not any(map(place.is_under, self._scope))
+        withheld = outside or any(map(place.is_under, self._restrictions))
         self.skipped[WITHHELD] += withheld
         return not withheld
 

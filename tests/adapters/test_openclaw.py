@@ -7,7 +7,7 @@ import pytest
 
 import covey
 from covey.adapters import OpenClawAdapter, as_skill
-from covey.project.markdown import read_frontmatter
+from covey.project.source import parse_yaml
 from covey.testing.conformance import Basics, Structured
 from tests.adapters.rig import snippet
 from tests.support import ROOT, covey_command, write_files
@@ -73,7 +73,7 @@ async def test_the_caller_of_a_skill_cannot_approve_or_name_a_path(runtime):
 
 
 def test_the_skills_commands_work(tmp_path):
-    head, body = read_frontmatter(ROOT / "skills/covey/SKILL.md", "SKILL.md")
+    _, head, body = (ROOT / "skills/covey/SKILL.md").read_text().split("---\n", 2)
     commands = {words[0]: words for words in map(shlex.split, re.findall(r"-C PROJECT (.*)", body))}
     agent = """
         import covey
@@ -94,7 +94,8 @@ def test_the_skills_commands_work(tmp_path):
     do("approve", ID=waiting["approvals"][0]["id"])
 
     assert do("resume", RUN=waiting["run"])["result"] == ["Hello.", True]
-    assert head.value["metadata"] == {"openclaw": {"requires": {"bins": ["covey"]}}}
+    metadata = parse_yaml(head, "SKILL.md").value["metadata"]
+    assert metadata == {"openclaw": {"requires": {"bins": ["covey"]}}}
 
 
 def test_the_manuals_snippet():

@@ -33,6 +33,8 @@ AGENTS = """
     async def pay(key):
         note("effects.txt", key)
         await asyncio.sleep(0.3)
+        while os.path.exists(f"hold-{os.getpid()}"):
+            await asyncio.sleep(0.05)
 
     @covey.agent
     async def clerk(task, ctx):
@@ -58,12 +60,15 @@ async def test_no_run_is_lost_no_effect_is_repeated_and_the_budget_holds(
     def lines(name):
         return [line.split() for line in (tmp_path / name).read_text().splitlines()]
 
-    async def just_as_it_pays(worker):
+    async def signal_as_it_pays(worker, number):
         def paid():
             return sum(pid == str(worker.pid) for _, pid in lines("effects.txt"))
 
+        (hold := tmp_path / f"hold-{worker.pid}").touch()
         before = paid()
         await until(lambda: paid() > before)
+        worker.send_signal(number)
+        hold.unlink()
 
     with workers(tmp_path, 3, "--slots", "6") as (killed, frozen, _):
         async with covey.Runtime.load(tmp_path) as client:
@@ -73,10 +78,8 @@ async def test_no_run_is_lost_no_effect_is_repeated_and_the_budget_holds(
                 client.run("fan", input=[*range(ITEMS)], id="fan"),
                 *(client.run("clerk") for _ in range(SINGLES)),
             )
-            await just_as_it_pays(killed)
-            killed.kill()
-            await just_as_it_pays(frozen)
-            frozen.send_signal(signal.SIGSTOP)
+            await signal_as_it_pays(killed, signal.SIGKILL)
+            await signal_as_it_pays(frozen, signal.SIGSTOP)
             await asyncio.sleep(3 * LEASE)
             frozen.send_signal(signal.SIGCONT)
             await asyncio.to_thread(postgres.stop)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from importlib import import_module
@@ -120,6 +121,17 @@ class ChromiumOperator(Operator):
         await self._chromium.check()
 
 
+@contextlib.asynccontextmanager
+async def _without_handlers() -> AsyncIterator[dict[str, str]]:
+    """Some versions hand a `mailto:` link to the desktop unasked. On Linux, these then get it."""
+    with tempfile.TemporaryDirectory() as folder:
+        if nothing := shutil.which("true"):
+            for name in ("xdg-open", "xdg-email"):
+                with contextlib.suppress(OSError):  # Windows, which has no use for them.
+                    Path(folder, name).symlink_to(nothing)  # noqa: ASYNC240
+        yield os.environ | {"PATH": os.pathsep.join([folder, os.environ.get("PATH", "")])}
+
+
 async def _api() -> Any:
     try:
         return await invoke(partial(import_module, "playwright.async_api"))
@@ -183,7 +195,8 @@ class Window(Sitting):
         async with (
             proxy.serving() as address,
             _playwright() as playwright,
-            await self._launch(playwright) as browser,
+            _without_handlers() as env,
+            await self._launch(playwright, env) as browser,
         ):
             context = await browser.new_context(
                 # Unless told so, Chromium goes round a proxy for loopback and link-local.
@@ -195,13 +208,14 @@ class Window(Sitting):
             self._watch(context)
             yield context
 
-    async def _launch(self, playwright: Any) -> Any:
+    async def _launch(self, playwright: Any, env: dict[str, str]) -> Any:
         program = self._settings.program_of(playwright)
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
         try:
             return await playwright.chromium.launch(
                 executable_path=program,
                 args=_FLAGS,
+                env=env,
                 chromium_sandbox=self._settings.sandbox and not is_root,  # Root cannot have one.
                 handle_sigint=False,  # Ctrl-C is covey's to deal with.
             )

@@ -54,7 +54,7 @@ async def test_a_model_that_cannot_be_called_exists_and_says_why(rig, name, env,
 
 async def test_a_missing_extra_is_named(rig, monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore", None)
-    with pytest.raises(ConfigError, match=r"covey\[bedrock\]"):
+    with pytest.raises(ConfigError, match="its bedrock extra"):
         rig.models.require(BEDROCK)
 
 

@@ -186,10 +186,11 @@ async def test_check_names_the_keys_without_effect(check):
     ]
 
 
-async def test_no_agent_rewrites_a_file_in_an_added_folder(load):
+@pytest.mark.parametrize("policy", [None, {"allow": ["write"]}])
+async def test_no_agent_rewrites_a_file_in_an_added_folder(load, policy):
     files = {"agent-config.json": '{"agents": {"directories": ["team"]}}', "team/a.md": "Work."}
     model = ScriptedModel([call("write", path="team/a.md", content=""), "Done."])
-    await load(files, model=model, yes=True).run("a")
+    await load(files, model=model, yes=True, policy=policy).run("a")
     assert "is denied" in model.requests[1].messages[-1].text
 
 

@@ -140,6 +140,15 @@ async def test_a_model_sees_every_page_of_an_old_server_s_tools():
     assert model.requests[-1].messages[-1].text == "second ?"
 
 
+@pytest.mark.parametrize("given", ["old(x)", "old.*(x)", "old.second(x)"])
+async def test_a_pattern_that_cannot_be_checked_opens_none_of_a_server_s_tools(given):
+    model = ScriptedModel([call("old__second", x=1), "done"])
+    options = {"journal": ":memory:", "mcp_servers": {"old": OLD}}
+    async with covey.Runtime([covey.ModelAgent("a", tools=[given])], model=model, **options) as rt:
+        await rt.run("a", "go")
+    assert f"denied, since a has only {given}" in model.requests[-1].messages[-1].text
+
+
 async def test_servers_close_in_opening_order_from_another_task(tmp_path):
     first, second = servers_of(tmp_path, a=OLD), servers_of(tmp_path, b=OLD)
     await first.describe("a")

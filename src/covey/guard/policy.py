@@ -124,7 +124,8 @@ def _unless_denied(call: ToolCall, workspace: Workspace) -> Subject:
 def _scope_of(call: ToolCall, own: Sequence[Restriction]) -> list[Rule]:
     """They are read as strictly as permissions are, but spare the call no question."""
     rules = (Rule.parse("allow", r.text, r.agent) for r in own if r.verdict == "only")
-    return [rule for rule in rules if fnmatchcase(call.name.casefold(), rule.tool)]
+    names = call.name.casefold(), call.name.casefold().partition(".")[0]  # And its server's.
+    return [rule for rule in rules if any(fnmatchcase(name, rule.tool) for name in names)]
 
 
 def _require_within(scope: Sequence[Rule], call: ToolCall, workspace: Workspace) -> None:

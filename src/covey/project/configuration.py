@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -37,6 +37,8 @@ def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict
     files = _Files(source, _mcp_file(folder), [_json_file(name, folder) for name in JSON_SETTINGS])
     settings = files.settings
     keywords = _keywords(folder, settings, read_dotenv(folder), overrides)
+    if folders := files.defaults.folders:
+        keywords["policy"] = _guarding(folders, PolicySettings.of(keywords.get("policy"), "policy"))
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
         _check_models(files, folder)
     return keywords, replace(source, value=_declared(settings) | {"defaults": files.defaults})
@@ -96,9 +98,6 @@ class _Files:
         for file, keywords in reversed(layers):
             for key, below in keywords.items():
                 self._lay_under(given, key, below, file)
-        # An agent that could rewrite its own file could give itself any tool.
-        if guarded := [f"write({each}/**)" for each in self.defaults.folders]:
-            given["policy"] = own.policy.model_copy(update={"deny": own.policy.deny + guarded})
         self.settings = own.model_copy(update=given)
 
     def _lay_under(self, given: dict[str, Any], key: str, below: Any, file: str) -> None:
@@ -115,6 +114,12 @@ class _Files:
     def at(self, key: str, name: str) -> str:
         place = self.settings.model.index(name) if key == "model" else name
         return self.elsewhere.get((key, name)) or self._main.at(key, place)
+
+
+def _guarding(agent_folders: Sequence[str], policy: PolicySettings) -> PolicySettings:
+    """An agent that could rewrite its own file could give itself any tool."""
+    denied = [f"write({each}/**)" for each in agent_folders]
+    return policy.model_copy(update={"deny": policy.deny + denied})
 
 
 def _declared(settings: Settings) -> dict[str, Json]:

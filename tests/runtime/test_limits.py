@@ -100,6 +100,30 @@ async def test_a_timeout_ends_with_its_name_and_resumes_where_it_stopped(runtime
     assert (await rt.resume(stopped.run)).result == ["first", "second"]
 
 
+async def test_each_call_keeps_its_own_time_among_others(runtime):
+    release = asyncio.Event()
+    ended = []
+
+    @covey.agent
+    async def waits(task):
+        await release.wait()
+        return "in time"
+
+    @covey.agent
+    async def lead(task, ctx):
+        async def within(seconds):
+            outcome = await ctx.call(waits, str(seconds), timeout=seconds, check=False)
+            ended.append((seconds, outcome.result or outcome.error.kind))
+            if len(ended) == 2:
+                release.set()
+
+        await asyncio.gather(within(1000), within(1), within(0.05))
+
+    await runtime(lead).run("lead")
+
+    assert ended == [(0.05, "timeout"), (1, "timeout"), (1000, "in time")]
+
+
 async def test_a_silent_model_is_retried(runtime):
     model = ScriptedModel([lambda _: asyncio.sleep(1000), "awake"])
     rt = runtime(covey.ModelAgent("a"), model=model, limits={"call_timeout": 0.3})

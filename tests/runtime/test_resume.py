@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import random
 from datetime import date
 from decimal import Decimal
@@ -483,3 +484,18 @@ async def test_a_recorded_traceback_starts_at_the_users_code(runtime):
     *_, failed, _ = await rt.events((await rt.run("a")).run)
 
     assert failed.traceback.splitlines()[1].endswith("in <lambda>")
+
+
+async def test_a_subscriber_sees_the_context_of_the_runs_caller(runtime):
+    request = contextvars.ContextVar("request")
+    seen = set()
+    rt = runtime(covey.agent(lambda task: task.prompt, name="echo"))
+    rt.subscribe(lambda event: seen.add((event.run, request.get(None))))
+
+    async def serve(id):
+        request.set(id)
+        await rt.run("echo", id=id)
+
+    await asyncio.gather(serve("one"), serve("two"))
+
+    assert seen == {("one", "one"), ("two", "two")}

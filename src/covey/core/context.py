@@ -1,7 +1,7 @@
 """What agents and tools are given: who they work for, and the door to further steps."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -341,14 +341,13 @@ def with_type(outcome: Outcome, agent: Agent) -> Outcome:
     return dataclasses.replace(outcome, result=typed(outcome.result))
 
 
-async def call_model(frame: Frame, request: Request) -> Reply:
-    reply: Reply = await _through_the_door(ModelCall(Context(frame), request))
-    return reply
+def call_model(frame: Frame, request: Request) -> Coroutine[None, None, Reply]:
+    return _through_the_door(ModelCall(Context(frame), request))
 
 
-async def call_tool(frame: Frame, tool: Tool, arguments: Arguments) -> Json:
+def call_tool(frame: Frame, tool: Tool, arguments: Arguments) -> Coroutine[None, None, Json]:
     arguments = frame.run.host.secrets.clean(arguments)
-    return await _through_the_door(ToolCall(Context(frame), tool, arguments))
+    return _through_the_door(ToolCall(Context(frame), tool, arguments))
 
 
 async def _through_the_door(call: Call) -> Any:

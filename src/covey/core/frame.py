@@ -221,7 +221,8 @@ class Frame:
             # A second cancellation would cut short the clean-up that the first began.
             if child._task and not child._task.cancelling():
                 child._task.cancel()
-        await self.until(lambda: not self.children)
+        if self.children:
+            await self.until(lambda: not self.children)
 
     def causes(self, error: BaseException) -> tuple[str, ...]:
         """The children to reopen if this step is tried again after `error`."""

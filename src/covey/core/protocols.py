@@ -62,9 +62,12 @@ class Traits:
     """The agents that it is known to call, to be checked before a run starts."""
 
 
+_CUSTOM = Traits()
+
+
 def traits_of(agent: Agent) -> Traits:
     traits = getattr(agent, "traits", None)
-    return traits if isinstance(traits, Traits) else Traits()
+    return traits if isinstance(traits, Traits) else _CUSTOM
 
 
 class Hierarchy(Protocol):

@@ -115,8 +115,8 @@ class Run:
         self.log.append(self.record.stamped(event))
         self.record.apply(event)
 
-    async def flush(self, *, sync: bool = False) -> None:
-        await self.guarded(self.log.flush(sync=sync))
+    def flush(self, *, sync: bool = False) -> Awaitable[None]:
+        return self.guarded(self.log.flush(sync=sync))
 
     async def guarded(self, write: Awaitable[T]) -> T:
         """Await a journal write. If it fails the run stops, and no user code can prevent that."""
@@ -176,23 +176,24 @@ class Run:
         return Outcome(self.id, ending.status, work, ending.error, self.record.top.usage)
 
     async def _watch(self, task: "asyncio.Future[Outcome]") -> None:
-        def over() -> bool:
-            interrupted = self.halted and self.halted.status == "interrupted" and not self.effects
-            return bool(task.done() or self.ending or interrupted)
-
-        def idle() -> bool:
-            return self.top.blocked and bool(self.halted or not self.questions.attended)
-
         while True:
-            await self.top.until(lambda: over() or idle())
-            if over():
+            await self.top.until(lambda: self._is_over(task) or self._is_idle)
+            if self._is_over(task):
                 return
             seq = self.record.seq
             await asyncio.sleep(SETTLE_SECONDS)
             for _ in range(SETTLE_TURNS):
                 await asyncio.sleep(0)
-            if over() or (idle() and seq == self.record.seq):
+            if self._is_over(task) or (self._is_idle and seq == self.record.seq):
                 return
+
+    def _is_over(self, task: "asyncio.Future[Outcome]") -> bool:
+        interrupted = self.halted and self.halted.status == "interrupted" and not self.effects
+        return bool(task.done() or self.ending or interrupted)
+
+    @property
+    def _is_idle(self) -> bool:
+        return self.top.blocked and bool(self.halted or not self.questions.attended)
 
     async def _wind_down(self, task: "asyncio.Future[Outcome]", ending: Ending) -> Ending:
         frames = list(self.top.walk())

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from covey.core.errors import ConfigError, unknown
@@ -72,6 +72,7 @@ class Tool:
         return MemberSpec(*usual, self.toolset) if self.toolset else ToolSpec(*usual)
 
 
+@lru_cache(4096)
 def wire_name(name: str) -> str:
     """`server.tool` as `server__tool`. Any other change adds a hash, so that names stay apart."""
     simple = name.replace(".", "__", 1)

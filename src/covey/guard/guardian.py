@@ -112,10 +112,14 @@ class Guardian:
         self._grants = grants
         self._delegations = delegations
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         if isinstance(call, ToolCall) and (call.tool.resource or self.settings.resources):
-            for grant in await self.require_grants(call):
-                note(frame_of(call.ctx), "allow", "grant", resource=grant.resource, grant=grant.id)
+            return self._if_granted(call, proceed)
+        return proceed(call)
+
+    async def _if_granted(self, call: ToolCall, proceed: Proceed) -> Any:
+        for grant in await self.require_grants(call):
+            note(frame_of(call.ctx), "allow", "grant", resource=grant.resource, grant=grant.id)
         return await proceed(call)
 
     async def delegation(self, agent: str) -> Delegation | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
@@ -26,10 +26,13 @@ class Rates:
         self._limits = limits
         self._meter = meter
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        return self._metered(call, proceed) if self._limits else proceed(call)
+
+    async def _metered(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
         # A step with children has been let through before, and is only being resumed.
-        if self._limits and not frame.record.children and (limits := self._of(call)):
+        if not frame.record.children and (limits := self._of(call)):
             rates = {key: (limit.calls, limit.seconds) for key, limit in limits.items()}
             while full := await frame.run.guarded(self._meter.take(rates)):
                 key = max(full, key=lambda key: (limits[key].then == "refuse", full[key]))

@@ -5,13 +5,13 @@ All that is above this speaks one dialect of SQL, which both SQLite and PostgreS
 
 import asyncio
 import contextlib
-import queue
 import threading
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from covey.core.errors import ConfigError, CoveyError, JournalError
@@ -75,7 +75,9 @@ class Job:
     work: Callable[[Db], Any]
     mode: Mode
     alone: bool
-    future: "asyncio.Future[Any]"
+    loop: asyncio.AbstractEventLoop
+    report: Callable[["Job"], None]
+    """Called on that loop when the job is done. It must not raise."""
     result: Any = None
     error: BaseException | None = None
 
@@ -91,7 +93,7 @@ class Lane(ABC):
 
     def __init__(self, journal: str) -> None:
         self.journal = journal
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
     @abstractmethod
@@ -128,12 +130,17 @@ class Lane(ABC):
         batch = [self._jobs.get()]
         while not self._jobs.empty():
             batch.append(self._jobs.get())
-        if writes := [job for job in batch if job and job.mode != "read"]:
+        reads: list[Job] = []
+        writes: list[Job] = []
+        for job in filter(None, batch):
+            (reads if job.mode == "read" else writes).append(job)
+        if writes:
             self.attempt(writes, self.write)
-            _report(writes)
-        for job in (reads := [job for job in batch if job and job.mode == "read"]):
-            self.attempt([job], lambda jobs: self.read(*jobs))
-        _report(reads)
+            _hand_back(writes)
+        if reads:
+            for job in reads:
+                self.attempt([job], lambda jobs: self.read(*jobs))
+            _hand_back(reads)
         return batch[-1] is not None
 
     def attempt(self, jobs: list[Job], run: Callable[[list[Job]], None]) -> None:
@@ -186,9 +193,22 @@ class Database(ABC):
         One for a run locks nothing but that run, unless it asks to be `alone`.
         """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        with self._starting:
-            self.lane(mode, run).put(Job(work, mode, alone or run is None, future))
+        self.queue(work, partial(_settle, future), mode, run=run, alone=alone)
         return future
+
+    def queue(
+        self,
+        work: Callable[[Db], object],
+        report: Callable[[Job], None],
+        mode: Mode,
+        *,
+        run: str | None,
+        alone: bool,
+    ) -> None:
+        """As `submit`, for a caller whom a future would tell one turn of the loop later."""
+        job = Job(work, mode, alone or run is None, asyncio.get_running_loop(), report)
+        with self._starting:
+            self.lane(mode, run).put(job)
 
     def close(self) -> None:
         """Finish what is queued and disconnect. A later job connects again."""
@@ -206,20 +226,24 @@ class Database(ABC):
         self._starting.release()
 
 
-def _report(jobs: list[Job]) -> None:
-    by_loop = defaultdict(list)
+def _hand_back(jobs: list[Job]) -> None:
+    by_loop: dict[asyncio.AbstractEventLoop, list[Job]] = {}
     for job in jobs:
-        by_loop[job.future.get_loop()].append(job)
+        by_loop.setdefault(job.loop, []).append(job)
     for loop, finished in by_loop.items():
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(_settle, finished)
+            loop.call_soon_threadsafe(_report, finished)
 
 
-def _settle(jobs: list[Job]) -> None:
+def _report(jobs: list[Job]) -> None:
     for job in jobs:
-        if job.future.done():
-            continue
-        if job.error:
-            job.future.set_exception(job.error)
-        else:
-            job.future.set_result(job.result)
+        job.report(job)
+
+
+def _settle(future: "asyncio.Future[Any]", job: Job) -> None:
+    if future.done():
+        return
+    if job.error:
+        future.set_exception(job.error)
+    else:
+        future.set_result(job.result)

@@ -26,28 +26,32 @@ class Verification:
     """What is wrong with the first entry that does not verify."""
 
 
-def write(db: Db, run: str, number: int, head: bytes, rows: Sequence[Row]) -> bytes:
-    """Add rows after the one signed `head`, and return the new head."""
-    vault, cells = db.vault, []
+def sign(db: Db, run: str, head: bytes, rows: Sequence[Row]) -> list[bytes]:
+    """The signatures of rows that follow the one signed `head`."""
+    return [head := _signature(db, head, run, row) for row in rows]
+
+
+def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes]) -> None:
+    seal, cells = db.vault.seal, []
     texts: dict[str, str] = {}
-    for row in rows:
-        head = _signature(db, head, run, row)
+    for row, signature in zip(rows, signatures, strict=True):
         place = f"{number}/{row.seq}"
-        step, data = vault.seal(row.step, place), vault.seal(row.data, place)
-        cells.append((number, row.seq, row.at, row.type, step, data, head[:TAG]))
+        step, data = seal(row.step, place), seal(row.data, place)
+        cells.append((number, row.seq, row.at, row.type, step, data, signature[:TAG]))
         texts |= row.texts
     if texts:
         keep_texts(db, number, texts)
     db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", cells)
-    return head
 
 
 def keep_texts(db: Db, number: int, texts: Mapping[str, str]) -> None:
     """By hash. The uses go first, which keeps a purge from sweeping a text away in between."""
-    names = {hash: db.vault.seal_name(hash) for hash in texts}
-    uses = [(number, name) for name in names.values()]
+    uses, bodies = [], []
+    for hash, text in texts.items():
+        name = db.vault.seal_name(hash)
+        uses.append((number, name))
+        bodies.append((name, db.vault.seal_long(text, hash)))
     db.executemany("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", uses)
-    bodies = [(names[hash], db.vault.seal_long(text, hash)) for hash, text in texts.items()]
     db.executemany("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", bodies)
 
 

@@ -5,6 +5,7 @@ owner, or finds the run free.
 """
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from covey.core import events as ev
@@ -48,15 +49,16 @@ class Asked:
     answer: Answer | None
 
 
-def index(db: Db, number: int, event: ev.Event) -> None:
-    if isinstance(event, ev.ApprovalAsked):
-        db.execute(
-            "INSERT INTO approvals VALUES (?, ?, ?, 1, ?, NULL) ON CONFLICT (id) DO UPDATE"
-            " SET seq = excluded.seq, open = 1, expires_at = excluded.expires_at",
-            (event.approval.id, number, event.seq, event.approval.expires_at),
-        )
-    elif isinstance(event, ev.ApprovalAnswered | ev.ApprovalWithdrawn):
-        db.execute("UPDATE approvals SET open = 0 WHERE id = ?", (event.id,))
+def index(db: Db, number: int, events: Iterable[ev.Event]) -> None:
+    for event in events:
+        if type(event) is ev.ApprovalAsked:
+            db.execute(
+                "INSERT INTO approvals VALUES (?, ?, ?, 1, ?, NULL) ON CONFLICT (id) DO UPDATE"
+                " SET seq = excluded.seq, open = 1, expires_at = excluded.expires_at",
+                (event.approval.id, number, event.seq, event.approval.expires_at),
+            )
+        elif type(event) is ev.ApprovalAnswered or type(event) is ev.ApprovalWithdrawn:
+            db.execute("UPDATE approvals SET open = 0 WHERE id = ?", (event.id,))
 
 
 def asked(db: Db, id: str) -> Asked:

@@ -1,18 +1,20 @@
 """An owner's end of a run's journal: events are batched, committed, and only then announced."""
 
 import asyncio
+import contextvars
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 from covey.core import events as ev
+from covey.core.alarms import Alarms
 from covey.core.errors import JournalError
 from covey.core.outcome import FINAL, Answer
 from covey.core.record import Record
 from covey.core.secrets import Secrets
 from covey.core.values import Json
 from covey.journal.codec import pack
-from covey.journal.database import Db
+from covey.journal.database import Db, Job
 from covey.journal.store import Batch, Lease, Store
 
 # Events that nobody waits for are committed after this long, for those who watch the run.
@@ -31,7 +33,8 @@ class RunLog:
         lease: Lease,
         record: Record,
         secrets: Secrets,
-        publish: Callable[[ev.Event], None],
+        publish: Callable[[ev.Event], object],
+        alarms: Alarms,
     ) -> None:
         self._store = store
         self._lease = lease
@@ -39,8 +42,9 @@ class RunLog:
         self._secrets = secrets
         self._publish = publish
         self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()  # Subscribers see that of the run's caller.
         self._batch = Batch()
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarms = alarms
         self._written: list[asyncio.Future[None]] | None = None
         """While the latest batch is being written, those who wait for it."""
         self._unannounced: deque[ev.Event] = deque()
@@ -51,12 +55,12 @@ class RunLog:
     def append(self, event: ev.Event) -> None:
         if self._closed:  # From code that outlived its run.
             return
+        if not self._batch.rows:
+            self._alarms.set(self._send, LINGER_SECONDS)
         # Packed now, so that later changes to a value cannot reach the journal.
         self._batch.rows.append(pack(event, self._secrets))
         self._batch.events.append(event)
         self._unannounced.append(event)
-        if self._timer is None:
-            self._timer = self._loop.call_later(LINGER_SECONDS, self._send)
 
     def announce(self, event: ev.Event) -> None:
         if self._unannounced:
@@ -103,13 +107,10 @@ class RunLog:
 
     def close(self) -> None:
         self._closed = True
-        if self._timer:
-            self._timer.cancel()
+        self._alarms.cancel(self._send)
 
     def _send(self, *, sync: bool = False) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        self._alarms.cancel(self._send)
         batch, self._batch = self._batch, Batch()
         if not batch.rows or self._error:
             return
@@ -120,22 +121,20 @@ class RunLog:
         if isinstance(batch.events[0], ev.RunResumed):
             batch.nudge = self._record.waiting_parent
         self._written = []
-        written = self._store.append(self._lease, batch, sync=sync)
-        written.add_done_callback(partial(self._committed, batch.rows[-1].seq, self._written))
+        committed = partial(self._committed, batch.rows[-1].seq, self._written)
+        self._store.append(self._lease, batch, partial(self._context.run, committed), sync=sync)
 
     def _take_given_up(self) -> list[str]:
         taken, self._record.given_up = self._record.given_up, []
         return taken
 
-    def _committed(
-        self, seq: int, waiting: "list[asyncio.Future[None]]", written: "asyncio.Future[None]"
-    ) -> None:
+    def _committed(self, seq: int, waiting: "list[asyncio.Future[None]]", job: Job) -> None:
         if waiting is self._written:
             self._written = None
         for committed in waiting:
             if not committed.done():
                 committed.set_result(None)
-        if error := written.exception():
+        if error := job.error:
             self._error = self._error or (
                 error if isinstance(error, JournalError) else JournalError(repr(error))
             )

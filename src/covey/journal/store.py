@@ -1,6 +1,5 @@
 """The journal: events, who owns each run, and the inbox."""
 
-import asyncio
 import contextlib
 import time
 from collections import defaultdict
@@ -18,7 +17,7 @@ from covey.core.values import Json, as_text, encode, plain
 from covey.journal import entries, erasing, inbox, receipts, spend
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import Row, adapter
-from covey.journal.database import Database, Db, Mode
+from covey.journal.database import Database, Db, Job
 from covey.journal.entries import NO_HEAD, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
@@ -39,7 +38,7 @@ class Busy(ConfigError):
     kind = "busy"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Lease:
     """The right to write one run. The store refuses the writes of any earlier lease."""
 
@@ -48,6 +47,8 @@ class Lease:
     token: str
     yes: bool = False
     """The run was handed to the cluster with `--yes`."""
+    signed: tuple[int, bytes] | None = None
+    """The last entry that was signed under it, and that signature, which need not be read back."""
 
 
 @dataclass(slots=True)
@@ -108,8 +109,8 @@ class Store:
             ).fetchall()
             if not added:
                 return None
-            lease = Lease(started.run, added[0][0], token)
-            _append(db, lease, batch, NO_HEAD)
+            lease = Lease(started.run, added[0][0], token, signed=(0, NO_HEAD))
+            _append(db, lease, batch)
             if board:
                 BoardRows(db, OF_A_RUN + started.run).restore(board)
             return lease
@@ -166,14 +167,17 @@ class Store:
             if lease is None:
                 self._owners.held.discard(token)
 
-    def append(self, lease: Lease, batch: Batch, *, sync: bool = False) -> "asyncio.Future[None]":
-        """Queues the write before it returns, so that batches keep their order."""
-
-        def work(db: Db) -> None:
-            _append(db, lease, batch, _head(db, lease, batch.rows[0].seq - 1))
-
-        mode: Mode = "sync" if sync else "write"
-        return self._database.submit(work, mode, run=lease.run, alone=batch.reaches_others)
+    def append(
+        self, lease: Lease, batch: Batch, report: Callable[[Job], None], *, sync: bool = False
+    ) -> None:
+        """Queue a batch behind those before it. `report` hears when it is committed, or failed."""
+        self._database.queue(
+            lambda db: _append(db, lease, batch),
+            report,
+            "sync" if sync else "write",
+            run=lease.run,
+            alone=batch.reaches_others,
+        )
 
     async def attach(self, lease: Lease, texts: Mapping[str, str]) -> None:
         """Keep texts, by `codec.name_of` each, for as long as the run is."""
@@ -187,10 +191,11 @@ class Store:
         """Write the last events and let go, unless the run would be parked with mail unread."""
 
         def work(db: Db) -> bool:
-            head = _head(db, lease, batch.rows[0].seq - 1)
-            if status == "waiting" and inbox.has_unread(db, lease.number):
-                return False
-            _append(db, lease, batch, head, status)
+            if status == "waiting":
+                _head(db, lease, batch.rows[0].seq - 1)  # Its lock keeps further mail out.
+                if inbox.has_unread(db, lease.number):
+                    return False
+            _append(db, lease, batch, status)
             spend.write(db, lease.number, batch.spend)
             if status in ("completed", "rejected"):
                 db.execute("DELETE FROM receipts WHERE run = ?", (lease.number,))
@@ -426,18 +431,27 @@ def _ticket(db: Db, session: Cell | None) -> int | None:
     return int(db.execute(query, (session,)).fetchone()[0])
 
 
+# The owner is the fence. The sequence number keeps a write from following a lost one.
+_FENCE = "WHERE number = ? AND owner = ? AND seq = ?"
+
+
 def _head(db: Db, lease: Lease, seq: int) -> bytes:
-    """The owner is the fence. The sequence number keeps a write from following a lost one."""
-    fence = f"SELECT head FROM runs WHERE number = ? AND owner = ? AND seq = ?{db.for_update}"
-    if not (found := db.execute(fence, (lease.number, lease.token, seq)).fetchall()):
-        raise JournalError(f"run {lease.run} has a new owner or was erased; this process stops")
+    query = f"SELECT head FROM runs {_FENCE}{db.for_update}"
+    if not (found := db.execute(query, (lease.number, lease.token, seq)).fetchall()):
+        raise _lost(lease)
     return bytes(found[0][0])
 
 
-def _append(db: Db, lease: Lease, batch: Batch, head: bytes, ends: Status | None = None) -> None:
-    last = batch.rows[-1]
-    changes: dict[str, object] = {"seq": last.seq, "updated": last.at}
-    changes["head"] = entries.write(db, lease.run, lease.number, head, batch.rows)
+def _lost(lease: Lease) -> JournalError:
+    return JournalError(f"run {lease.run} has a new owner or was erased; this process stops")
+
+
+def _append(db: Db, lease: Lease, batch: Batch, ends: Status | None = None) -> None:
+    before, last = batch.rows[0].seq - 1, batch.rows[-1]
+    signed = lease.signed
+    head = signed[1] if signed and signed[0] == before else _head(db, lease, before)
+    signatures = entries.sign(db, lease.run, head, batch.rows)
+    changes: dict[str, object] = {"seq": last.seq, "updated": last.at, "head": signatures[-1]}
     if batch.usage:
         changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
     # Only what changes, since to set a column at all is to rewrite a page of its index.
@@ -447,10 +461,12 @@ def _append(db: Db, lease: Lease, batch: Batch, head: bytes, ends: Status | None
         changes |= {"status": ends, "owner": None}
         changes |= {"cancel": None} if ends in FINAL else {}
         changes |= {} if ends == "interrupted" else {"queued": None, "yes": False}
-    query = f"UPDATE runs SET {' = ?, '.join(changes)} = ? WHERE number = ?"
-    db.execute(query, (*changes.values(), lease.number))
-    for event in batch.events:
-        inbox.index(db, lease.number, event)
+    query = f"UPDATE runs SET {' = ?, '.join(changes)} = ? {_FENCE}"
+    if not db.execute(query, (*changes.values(), lease.number, lease.token, before)).rowcount:
+        raise _lost(lease)
+    lease.signed = last.seq, signatures[-1]
+    entries.write(db, lease.number, batch.rows, signatures)
+    inbox.index(db, lease.number, batch.events)
     if batch.nudge:
         db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (batch.nudge,))
     for child in batch.given_up:

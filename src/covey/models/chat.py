@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cached_property
 
 from covey.core.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse
 from covey.core.protocols import Listener
@@ -48,16 +49,16 @@ class Chat(Wire):
     title = "Chat Completions"
     path = "/chat/completions"
 
-    @property
+    @cached_property
     def _is_router(self) -> bool:
         return self.provider.name == "openrouter"
 
-    @property
+    @cached_property
     def _is_gpt(self) -> bool:
         """Behind OpenRouter it is asked in OpenRouter's terms."""
         return self.profile.family == "gpt" and not self._is_router
 
-    @property
+    @cached_property
     def _marks_cache(self) -> bool:
         return self._is_router and self.profile.family == "claude"
 

@@ -1,4 +1,8 @@
-"""The order of the chain. Every agent, model and tool call passes these links, top to bottom."""
+"""The order of the chain. Every agent, model and tool call passes these links, top to bottom.
+
+A link that has nothing to do with most calls is a plain function, which hands those on without a
+coroutine of its own. So a call's stack holds only the links that are at work on it.
+"""
 
 from collections.abc import Collection
 
@@ -10,7 +14,7 @@ from covey.core.middleware.perform import perform
 from covey.core.middleware.record import record
 from covey.core.middleware.retry import retry
 from covey.core.middleware.slots import Pace, Slots, in_order, seated
-from covey.core.middleware.timeout import timeout
+from covey.core.middleware.timeout import Timeout
 from covey.guard.guardian import Guardian
 from covey.guard.policy import Policy
 from covey.guard.rates import Rates
@@ -41,7 +45,7 @@ def chain(
         (Pace(), models),
         (Slots(settings.limits.concurrency), models | tools),
         (guardian, tools),  # After all that waits, since a grant can end meanwhile.
-        (timeout, every),  # Likewise, so that only running time counts.
+        (Timeout(), every),  # Likewise, so that only running time counts.
         (intent, models | tools),
     ]
     chains = {

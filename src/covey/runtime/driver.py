@@ -10,6 +10,7 @@ from typing import Any
 from covey.agents.model import ModelAgent
 from covey.core import events as ev
 from covey.core.account import Account
+from covey.core.alarms import Alarms
 from covey.core.bank import Bank
 from covey.core.calls import Proceed
 from covey.core.context import call_agent, with_type
@@ -91,6 +92,8 @@ class Rig:
     chain: Proceed
     bank: Bank
     gates: Gates
+    lingering: Alarms = field(default_factory=Alarms)
+    """For events that nobody waits for."""
 
 
 def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
@@ -239,9 +242,14 @@ class Driver:
         if isinstance(agent, ModelAgent):
             preflight(self._host, replace(agent, agents=()), terms)
 
+    def _log(self, record: Record, publish: Subscriber) -> RunLog:
+        assert self._lease is not None
+        secrets, alarms = self._parts.secrets, self._rig.lingering
+        return RunLog(self._store, self._lease, record, secrets, publish, alarms)
+
     async def _own(self, record: Record, resume_with: ev.Terms | None) -> ev.RunEnded:
         assert self._lease is not None
-        log = RunLog(self._store, self._lease, record, self._parts.secrets, self._publish)
+        log = self._log(record, self._publish)
         try:
             while True:
                 if resume_with:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from covey.core.bank import Bank
 from covey.core.errors import JournalError
+from covey.core.events import Terms
 from covey.core.middleware.hooks import hooks
 from covey.core.outcome import Outcome
 from covey.guard.guardian import Guardian
@@ -47,6 +48,12 @@ class Engine:
         links = chain(settings, Spread(self), self.hooks, policy, rates, guardian)
         self.gates = Gates(store.pools)
         self._rig = Rig(parts, self.host, links, bank, self.gates)
+        self.usual_terms = Terms(
+            budget=settings.budget.model_dump(mode="json", exclude_unset=True),
+            limits=settings.limits.model_dump(mode="json", exclude_unset=True),
+            workspace=None if parts.workspace == parts.folder else str(parts.workspace),
+        )
+        """What a run has unless it is given others."""
         self.live: dict[str, Driver] = {}
         """The runs that are played here."""
         self._followed: dict[str, Driver] = {}

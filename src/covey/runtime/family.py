@@ -19,7 +19,7 @@ from covey.journal.reading import Ends
 from covey.runtime.accounts import count_family
 from covey.runtime.driver import Order
 from covey.runtime.engine import Engine
-from covey.runtime.orders import RunOptions, run_order, usual_terms
+from covey.runtime.orders import RunOptions, run_order
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -80,7 +80,6 @@ class Family:
         self._shares = {str(share.holder): share for share in shares}
         self._accounts = [*frame.accounts, *self._shares.values()]
         self._due: set[str] = set()
-        self._usual = usual_terms(engine.parts)
         self.concurrency: int | None = run.record.terms.options.get("concurrency")
 
     async def __aenter__(self) -> "Family":
@@ -167,7 +166,7 @@ class Family:
         return not (self._run.halted or any(each.ran_out for each in self._accounts_of(lane)))
 
     def _order(self, child: Child, ends: Ends | None) -> Order:
-        run, usual = self._run, self._usual
+        run, usual = self._run, self._engine.usual_terms
         own, started = run.record.terms, run.record.started
         accounts = self._accounts_of(ends[0].agent if ends else child.agent)
         terms = replace(

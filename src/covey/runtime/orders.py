@@ -21,7 +21,6 @@ from covey.patterns.expression import Expression
 from covey.runtime.driver import Driver, Order
 from covey.runtime.engine import Engine
 from covey.runtime.host import model_names
-from covey.runtime.parts import Parts
 
 PathLike = str | os.PathLike[str]
 RUN_ID = re.compile(r"\w[\w.:@+=-]{0,199}")
@@ -85,18 +84,10 @@ def run_order(engine: Engine, agent: str, prompt: str, options: RunOptions) -> O
         at=time.time(),
         agent=agent,
         task=task.to_json(),
-        terms=usual_terms(parts).amended(order.terms),
+        terms=engine.usual_terms.amended(order.terms),
         **parts.secrets.clean(_identity(options)),
     )
     return replace(order, first_events=[started], by=started.by)
-
-
-def usual_terms(parts: Parts) -> ev.Terms:
-    return ev.Terms(
-        budget=_given(Budget, parts.settings.budget),
-        limits=_given(Limits, parts.settings.limits),
-        workspace=None if parts.workspace == parts.folder else str(parts.workspace),
-    )
 
 
 async def start(engine: Engine, order: Order) -> Driver:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,10 +28,13 @@ class Spread:
         self._engine = engine
         self._store = engine.parts.store
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        assert isinstance(call, AgentCall)
+        goes = frame_of(call.ctx).record.adopted or self._travels(call)
+        return self._as_a_run(call) if goes else proceed(call)
+
+    async def _as_a_run(self, call: AgentCall) -> Json:
         frame = frame_of(call.ctx)
-        if not (isinstance(call, AgentCall) and (frame.record.adopted or self._travels(call))):
-            return await proceed(call)
         if not self._engine.cluster:
             problem = f"step {frame.key} was begun on a cluster. Set `engine`, and resume."
             await frame.run.halt(frame, Failure("config", problem))

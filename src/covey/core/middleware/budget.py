@@ -1,7 +1,7 @@
 """Reserves before each model attempt, and records what it really used."""
 
+from collections.abc import Awaitable
 from dataclasses import replace
-from typing import Any
 
 from covey.core.account import Need
 from covey.core.calls import Call, ModelCall, Proceed
@@ -26,14 +26,15 @@ def require_price(model: Model) -> None:
         )
 
 
-async def budget(call: Call, proceed: Proceed) -> Any:
-    if not isinstance(call, ModelCall):
-        return await proceed(call)
-    frame, request = frame_of(call.ctx), call.request
-    model = frame.run.host.model(request.model)
-    if not frame.accounts:
-        return await _attempt(call, proceed, model)
+def budget(call: Call, proceed: Proceed) -> Awaitable[Reply]:
+    assert isinstance(call, ModelCall)
+    frame = frame_of(call.ctx)
+    model = frame.run.host.model(call.request.model)
+    return (_reserving if frame.accounts else _attempt)(call, proceed, model)
 
+
+async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
+    frame, request = frame_of(call.ctx), call.request
     if any(account.budget.usd is not None for account in frame.accounts):
         require_price(model)
     thinking = request.thinking if isinstance(request.thinking, int) else 0

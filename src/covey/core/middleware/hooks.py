@@ -102,8 +102,6 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
 
     async def apply(call: Call, proceed: Proceed) -> Any:
         nonlocal seen, ordered
-        if not given:
-            return await proceed(call)
         if seen != given:
             seen = list(given)
             ordered = [link for _, (_, link) in sorted(enumerate(given), key=_place)]
@@ -120,7 +118,7 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
             raise frame.refusal
         return result
 
-    return apply
+    return lambda call, proceed: apply(call, proceed) if given else proceed(call)
 
 
 def _place(entry: tuple[int, tuple[int, Middleware]]) -> tuple[int, int, int]:

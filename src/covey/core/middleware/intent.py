@@ -1,9 +1,10 @@
 """The last link: nothing is paid for or changed until the journal could tell a resume about it."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any
 
-from covey.core.calls import Call, ModelCall, Proceed, ToolCall
+from covey.core.calls import Call, Proceed, ToolCall
 from covey.core.context import frame_of
 from covey.core.errors import Failure
 from covey.core.events import EffectFailed, EffectIntended, EffectPostponed
@@ -13,15 +14,23 @@ from covey.core.events import EffectFailed, EffectIntended, EffectPostponed
 STILL_IN_DOUBT = ("result", "unknown_outcome")
 
 
-async def intent(call: Call, proceed: Proceed) -> Any:
+def intent(call: Call, proceed: Proceed) -> Awaitable[Any]:
+    if not isinstance(call, ToolCall):
+        return _after_a_commit(call, proceed)
+    # Shared state is changed in the order of the journal, so that needs no wait.
+    if call.tool.has_effects and not call.tool.stateful:
+        return _as_an_effect(call, proceed)
+    return _after_a_commit(call, proceed) if call.tool.composite else proceed(call)
+
+
+async def _after_a_commit(call: Call, proceed: Proceed) -> Any:
+    await frame_of(call.ctx).run.flush()
+    return await proceed(call)
+
+
+async def _as_an_effect(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
     run = frame.run
-    if not (isinstance(call, ToolCall) and call.tool.has_effects) or call.tool.stateful:
-        # Shared state is changed in the order of the journal, so that needs no wait.
-        if isinstance(call, ModelCall) or (isinstance(call, ToolCall) and call.tool.composite):
-            await run.flush()
-        return await proceed(call)
-
     if run.halted:
         await run.hold(frame)
     earlier_doubt = frame.record.in_doubt and not frame.effect_returned

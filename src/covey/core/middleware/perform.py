@@ -1,6 +1,7 @@
 """The end of the chain: the call itself."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +19,11 @@ from covey.core.values import Json, encode
 MOST_RESULT = 256 * MB
 
 
-async def perform(call: Call) -> Any:
-    if isinstance(call, ModelCall):
-        return await _model(call)
+def perform(call: Call) -> Awaitable[Any]:
+    return _model(call) if isinstance(call, ModelCall) else _attempt(call)
+
+
+async def _attempt(call: AgentCall | ToolCall) -> Json:
     frame = frame_of(call.ctx)
     frame.begin_attempt()
     leak = None
@@ -60,7 +63,7 @@ def _holds_secret(frame: Frame, error: Exception) -> bool:
     return any(frame.run.host.secrets.redact(text) != text for text in texts)
 
 
-async def _agent(call: AgentCall) -> object:
+def _agent(call: AgentCall) -> Awaitable[object]:
     frame = frame_of(call.ctx)
     if frame.depth > frame.deepest:
         raise CoveyError(
@@ -69,7 +72,7 @@ async def _agent(call: AgentCall) -> object:
             kind="depth",
         )
     # A copy, so that a retry gets the task as the first attempt got it.
-    return await call.target.run(call.task.copy() if call.retry else call.task, call.ctx)
+    return call.target.run(call.task.copy() if call.retry else call.task, call.ctx)
 
 
 def _within_limit(result: Json) -> Json:

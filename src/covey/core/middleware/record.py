@@ -18,6 +18,7 @@ from covey.core.values import Json, digest, plain
 
 # Added to a cancelled step's former running time, for its caller to cancel it again.
 LOSER_GRACE = 2.0
+_OF_NO_AGENT = Traits(kind="")
 
 
 async def record(call: Call, proceed: Proceed) -> Any:
@@ -37,7 +38,8 @@ async def record(call: Call, proceed: Proceed) -> Any:
             await asyncio.sleep(step.ended_at - step.restarted_at + LOSER_GRACE)
         if run.halted:
             await run.hold(frame)
-        traits = traits_of(call.target) if isinstance(call, AgentCall) else Traits(kind="")
+        traits = traits_of(call.target) if isinstance(call, AgentCall) else _OF_NO_AGENT
+        definition = None if step.definition else traits.definition
         frame.emit(
             ev.StepStarted(
                 action=call.action,
@@ -45,7 +47,7 @@ async def record(call: Call, proceed: Proceed) -> Any:
                 digest=hash,
                 kind=traits.kind,
                 input=None if same else plain(input),
-                definition=None if step.definition else run.host.secrets.clean(traits.definition),
+                definition=definition and run.host.secrets.clean(definition),
             )
         )
         same = True
@@ -109,7 +111,9 @@ async def _perform(call: Call, proceed: Proceed) -> None:
     frame.emit(ended)
     # Nothing may act on a result that a crash could still lose. A model's reply and its read-only
     # calls go only to the loop, which does nothing but read until `intent` has committed them.
-    if not (call.action == "model" or (call.action == "tool" and call.tool.read_only)):
+    # The root's result goes only into the run's last event, and is committed with that.
+    for_the_loop = call.action == "model" or (call.action == "tool" and call.tool.read_only)
+    if not (for_the_loop or frame.parent is run.top):
         await run.flush()
 
 

@@ -1,6 +1,7 @@
 """Tries again what can succeed, and moves on to a fallback model when nothing else can."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any
 
@@ -20,32 +21,32 @@ LONGEST_RETRY_AFTER = 600
 
 
 def retry(for_models: Retry) -> Middleware:
-    async def apply(call: Call, proceed: Proceed) -> Any:
+    def apply(call: Call, proceed: Proceed) -> Awaitable[Any]:
         if isinstance(call, ModelCall):
-            try:
-                return await _with_fallbacks(call, proceed, for_models)
-            except ConfigError as error:
-                # Such as a key that the resuming process lacks. That is no failure of the agent,
-                # and must not send its work to a fallback.
-                frame = frame_of(call.ctx)
-                await frame.run.halt(frame, Failure.of(error))
+            return _with_fallbacks(call, proceed, for_models)
         if isinstance(call, AgentCall) and call.retry:
-            return await _agent(call, proceed, call.retry)
-        return await proceed(call)
+            return _agent(call, proceed, call.retry)
+        return proceed(call)
 
     return apply
 
 
 async def _with_fallbacks(call: ModelCall, proceed: Proceed, policy: Retry) -> Any:
-    for fallback in call.request.fallbacks:
-        try:
-            return await _model(call, proceed, policy)
-        except ModelError as error:
-            if error.kind in MENDABLE:
-                raise
-            await _pause(frame_of(call.ctx), error, 0)
-        call = call.replace(request=replace(call.request, model=fallback))
-    return await _model(call, proceed, policy)
+    try:
+        for fallback in call.request.fallbacks:
+            try:
+                return await _model(call, proceed, policy)
+            except ModelError as error:
+                if error.kind in MENDABLE:
+                    raise
+                await _pause(frame_of(call.ctx), error, 0)
+            call = call.replace(request=replace(call.request, model=fallback))
+        return await _model(call, proceed, policy)
+    except ConfigError as error:
+        # Such as a key that the resuming process lacks. That is no failure of the agent, and must
+        # not send its work to a fallback.
+        frame = frame_of(call.ctx)
+        await frame.run.halt(frame, Failure.of(error))
 
 
 async def _model(call: ModelCall, proceed: Proceed, policy: Retry) -> Any:

@@ -3,32 +3,38 @@
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from covey.core.calls import Call, ModelCall, Proceed, is_leaf
 from covey.core.context import frame_of
 from covey.core.errors import CoveyError, ModelError
 from covey.core.frame import Frame
+from covey.core.lineup import Lineup
 
 # Providers keep a cached prefix for five minutes at least.
 WARM_SECONDS = 270
 
 
-async def in_order(call: Call, proceed: Proceed) -> Any:
-    frame = frame_of(call.ctx)
-    if frame.lineup is None:
-        return await proceed(call)
-    async with frame.lineup.turn(frame):
+def in_order(call: Call, proceed: Proceed) -> Awaitable[Any]:
+    lineup = frame_of(call.ctx).lineup
+    return _in_turn(call, proceed, lineup) if lineup else proceed(call)
+
+
+async def _in_turn(call: Call, proceed: Proceed, lineup: Lineup) -> Any:
+    async with lineup.turn(frame_of(call.ctx)):
         return await proceed(call)
 
 
-async def seated(call: Call, proceed: Proceed) -> Any:
+def seated(call: Call, proceed: Proceed) -> Awaitable[Any]:
     """A task that has waited for a person gets back into its pools before it does anything."""
+    return _in_seats(call, proceed) if frame_of(call.ctx).seats else proceed(call)
+
+
+async def _in_seats(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
-    if not frame.seats:
-        return await proceed(call)
     await _sit(frame)
     try:
         result = await proceed(call)
@@ -68,17 +74,14 @@ class Pace:
         self._leaders: dict[int, asyncio.Event] = {}
         self._warm_until: dict[int, float] = {}
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Any:
-        if not isinstance(call, ModelCall):
-            return await proceed(call)
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        assert isinstance(call, ModelCall)
         throttle = self._throttles[call.name.partition("/")[0]]
         if (minimum := frame_of(call.ctx).run.host.model(call.name).cache_minimum) is None:
-            return await throttle.admit(call, proceed)
-        async with self._behind_a_leader(call, minimum):
-            return await throttle.admit(call, proceed)
+            return throttle.admit(call, proceed)
+        return self._behind_a_leader(call, partial(throttle.admit, proceed=proceed), minimum)
 
-    @asynccontextmanager
-    async def _behind_a_leader(self, call: ModelCall, minimum: int) -> AsyncIterator[None]:
+    async def _behind_a_leader(self, call: ModelCall, proceed: Proceed, minimum: int) -> Any:
         """A cached prefix is readable once its first reply starts. Until then, siblings wait."""
         frame, request = frame_of(call.ctx), call.request
         prefix = hash((request.model, request.instructions, *(t.name for t in request.tools)))
@@ -86,8 +89,7 @@ class Pace:
             await leader.wait()
         now = time.monotonic()
         if self._warm_until.get(prefix, 0) > now or request.prefix_tokens < minimum:
-            yield
-            return
+            return await proceed(call)
         started = self._leaders[prefix] = asyncio.Event()
 
         def let_siblings_go() -> None:
@@ -100,7 +102,7 @@ class Pace:
 
         frame.on_first_chunk = let_siblings_go
         try:
-            yield
+            return await proceed(call)
         finally:
             if not started.is_set():
                 let_siblings_go()

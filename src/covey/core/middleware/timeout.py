@@ -2,30 +2,39 @@
 
 import asyncio
 import math
+from collections.abc import Awaitable
 from typing import Any
 
+from covey.core.alarms import Alarms
 from covey.core.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
 from covey.core.context import frame_of
 from covey.core.errors import CoveyError, ModelError
 from covey.core.values import as_text, clip
 
 
-async def timeout(call: Call, proceed: Proceed) -> Any:
-    frame = frame_of(call.ctx)
-    if (seconds := _seconds(call)) is None or seconds == math.inf:
-        return await proceed(call)
-    try:
-        async with asyncio.timeout(None) as scope:
-            frame.clock = clock = _Clock(scope, seconds)
-            try:
-                return await proceed(call)
-            finally:
-                frame.clock = None
-                clock.pause()
-    except TimeoutError:
-        if not scope.expired():
-            raise
-    raise _too_slow(call, seconds)
+class Timeout:
+    def __init__(self) -> None:
+        self._alarms = Alarms()
+
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        if (seconds := _seconds(call)) is None or seconds == math.inf:
+            return proceed(call)
+        return self._timed(call, proceed, seconds)
+
+    async def _timed(self, call: Call, proceed: Proceed, seconds: float) -> Any:
+        frame = frame_of(call.ctx)
+        try:
+            async with asyncio.Timeout(None) as scope:
+                frame.clock = clock = _Clock(self._alarms, scope, seconds)
+                try:
+                    return await proceed(call)
+                finally:
+                    frame.clock = None
+                    self._alarms.cancel(clock)
+        except TimeoutError:
+            if not scope.expired():
+                raise
+        raise _too_slow(call, seconds)
 
 
 def _seconds(call: Call) -> float | None:
@@ -59,30 +68,31 @@ def _too_slow(call: Call, seconds: float) -> CoveyError:
 
 
 class _Clock:
-    def __init__(self, scope: asyncio.Timeout, seconds: float) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._scope = scope
+    """It is its own alarm's `Ring`."""
+
+    __slots__ = ("_alarms", "_left", "_running", "_scope", "_seconds")
+
+    def __init__(self, alarms: Alarms, scope: asyncio.Timeout, seconds: float) -> None:
+        self._alarms, self._scope = alarms, scope
         self._seconds = self._left = seconds
-        self._timer: asyncio.TimerHandle | None = None
-        self.resume()
+        self._running = True
+        alarms.set(self, seconds)
 
     def pause(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-            self._left = self._due - self._loop.time()
+        if self._running:
+            self._running, self._left = False, self._alarms.left(self)
+            self._alarms.cancel(self)
 
     def resume(self) -> None:
         if not self._scope.expired():
-            self._due = self._loop.time() + self._left
-            self._timer = self._loop.call_at(self._due, self._ring)
+            self._running = True
+            self._alarms.set(self, self._left)
 
     def restart(self) -> None:
-        # Called for every streamed chunk, so it only moves the deadline; `_ring` follows it.
-        self._due = self._loop.time() + self._seconds
+        if self._running:
+            self._alarms.set(self, self._seconds)
 
-    def _ring(self) -> None:
-        if self._due > self._loop.time():
-            self._timer = self._loop.call_at(self._due, self._ring)
-        elif not self._scope.expired():
+    def __call__(self) -> None:
+        self._running, self._left = False, 0
+        if not self._scope.expired():
             self._scope.reschedule(0)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from dataclasses import replace
 from typing import Any
 
 from covey.core import events as ev
@@ -12,7 +11,6 @@ from covey.core.errors import ConfigError, Taken
 from covey.core.outcome import Outcome, Status
 from covey.core.questions import consulted
 from covey.core.record import Record
-from covey.journal.log import batch_of
 from covey.journal.store import Busy, Lease
 from covey.reports.tracing import Trace
 from covey.runtime.driver import Driver, Order, Rig
@@ -66,8 +64,9 @@ class Envoy(Driver):
             await self._store.attach(lease, texts)
         if resume_with:
             resumed = record.stamped(ev.RunResumed(terms=resume_with, by=order.by))
-            batch = batch_of([resumed], self._parts.secrets)
-            await self._store.append(lease, replace(batch, nudge=record.waiting_parent))
+            log = self._log(record, lambda _: None)  # Following the run will announce it.
+            log.append(resumed)
+            await log.flush()
         attendant = order.parent.questions.attendant if order.parent else self._parts.attendant
         await self._store.outbox.hand_over(self.id, lease.token, yes=attendant.yes)
         self._store.release(lease)

@@ -1,6 +1,9 @@
 """Tasks through a strategy's pools with the journal on, killed once halfway. Linux or macOS.
 
-uv run python benchmarks/pools_million.py 100000 1000000
+uv run python benchmarks/pools_million.py [TASKS]
+
+A machine's speed drifts over such a time. So beside the job, ten that are a tenth of its size run
+one after another, and the two sizes meet the same conditions.
 """
 
 import asyncio
@@ -11,7 +14,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import mean
 
 import covey
 
@@ -44,7 +49,7 @@ async def work(count: int, phase: str) -> None:
         assert outcome.result["completed"] == count, outcome
 
 
-def measure(count: int) -> None:
+def measure(count: int) -> tuple[float, ...]:
     seconds, cpu, megabytes = {}, {}, 0.0
     with tempfile.TemporaryDirectory() as folder:
         for phase, code in (("first", -signal.SIGKILL), ("second", 0), ("read", 0)):
@@ -58,17 +63,24 @@ def measure(count: int) -> None:
             megabytes = max(megabytes, peak)
         size = sum(file.stat().st_size for file in Path(folder).glob("journal.db*"))
     wall, used = (1000 * (each["first"] + each["second"]) / count for each in (seconds, cpu))
-    read = 1000 * seconds["read"] / count
-    print(
-        f"{count:>9,} {megabytes:>8.0f} {wall:>9.2f} {used:>7.2f} {read:>8.2f} {size / 1e6:>11.0f}"
-    )
+    return megabytes, wall, used, 1000 * seconds["read"] / count, size / 1e6
+
+
+def compare(count: int) -> None:
+    with ThreadPoolExecutor() as threads:
+        large = threads.submit(measure, count)
+        small = [measure(count // 10) for _ in range(10)]
+    print("    tasks  peak MB ms a task  CPU ms  ms read  journal MB")
+    for size, figures in (
+        (count // 10, map(mean, zip(*small, strict=True))),
+        (count, large.result()),
+    ):
+        print("{:>9,} {:>8.0f} {:>9.2f} {:>7.2f} {:>8.2f} {:>11.0f}".format(size, *figures))
 
 
 if __name__ == "__main__":
-    if not sys.argv[-1].isdigit() and sys.argv[1:]:
-        asyncio.run(work(int(sys.argv[1]), sys.argv[2]))
-    else:
-        print("    tasks  peak MB ms a task  CPU ms  ms read  journal MB", flush=True)
-        for count in map(int, sys.argv[1:] or (100_000, 1_000_000)):
-            measure(count)
-            sys.stdout.flush()
+    match sys.argv[1:]:
+        case [count, phase]:
+            asyncio.run(work(int(count), phase))
+        case given:
+            compare(int(given[0]) if given else 1_000_000)

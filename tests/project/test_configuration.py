@@ -57,6 +57,11 @@ def test_forms_of_mcp_json(read, value):
     ("written", "meant"),
     [
         ({"type": "local", "command": "x"}, {"type": "stdio", "command": "x"}),
+        (
+            {"command": "x", "alwaysLoad": True, "startup_timeout_sec": 5, "tool_timeout_sec": 9},
+            {"command": "x", "timeout": 9},
+        ),
+        ({"url": "x", "oauth": {"clientId": "a"}, "headersHelper": "b"}, {"url": "x"}),
         ({"transport": "streamableHttp", "serverUrl": "x"}, {"type": "http", "url": "x"}),
         (
             {
@@ -69,6 +74,12 @@ def test_forms_of_mcp_json(read, value):
 )
 def test_forms_of_a_server(read, written, meant):
     assert read({".mcp.json": {"a": written}})["mcp_servers"]["a"].given() == meant
+
+
+async def test_a_way_to_sign_in_is_a_warning(check):
+    text = '{"mcpServers": {"a": {"url": "${COVEY_TEST_UNSET}",\n"oauth": {"clientId": "b"}}}}'
+    warning = '.mcp.json:2: warning: "oauth" has no effect in covey. Put a token in headers.'
+    assert warning in await check({".mcp.json": text})
 
 
 async def test_an_unset_variable_is_an_error_only_when_its_server_is_used(load, monkeypatch):

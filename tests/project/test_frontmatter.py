@@ -112,6 +112,29 @@ def test_code_among_the_instructions_is_not_taken_for_settings(read):
         read(f"{text}tools: Read".encode())
 
 
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("```chatagent\n", "\n```\n"),
+        ("\n````chatmode\n", "\n\n````"),
+        ("````chatagent\n```chatagent\n", "\n```\n````\n"),
+        ("````skill\n", ""),
+    ],
+)
+def test_a_fence_around_the_file_is_dropped_and_lines_keep_their_numbers(read, above, below):
+    body = "Run:\n```sh\nls\n```"
+    found = read(above.encode() + agent("tools: Read", body=body + below))
+    assert (found.tools, found.instructions) == (["read"], body)
+    line = above.count("\n") + 2
+    with pytest.raises(ConfigError, match=rf"^a\.md:{line}: "):
+        read(above.encode() + agent("tool: Read", body=body + below))
+
+
+def test_settings_in_a_fence_still_need_their_dashes(read):
+    with pytest.raises(ConfigError, match=r'^a\.md:2: "tools" would be read as prose'):
+        read(b"```chatagent\ntools: Read\n```")
+
+
 PIECES = [*"\"'[]{}*&!|>%@`,:-é", ": ", " ", "word", "\\n", "\nuser: ", "\n\n", "\n- ", "<b>"]
 NAMES = {"Read": "read", "Grep": "grep", "MultiEdit": "edit", "Bash(ls:*)": "shell(ls *)"}
 

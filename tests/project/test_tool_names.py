@@ -212,6 +212,46 @@ async def test_disallowed_tools(play, caplog):
     assert caplog.messages[1:] == ['agents/a.md:2: unknown tool "Wirte". Did you mean "write"?']
 
 
+@pytest.mark.parametrize(
+    ("lines", "lacks"),
+    [
+        (["tools: All tools"], ""),
+        (["tools: all tools except Bash"], "shell"),
+        (["tools: All tools except Task, NotebookEdit, Write"], "delegate write"),
+        (["tools: [All tools except Edit]", "disallowedTools: Grep, ExitPlanMode"], "edit grep"),
+        (["description: a: b", "readonly: true", "permissionMode: default"], "write edit shell"),
+        (["readonly: false", "arguments: [file]"], ""),
+    ],
+)
+async def test_other_ways_to_go_without_a_tool(listed, check, lines, lacks):
+    files = {"agents/a.md": agent(*lines), "agents/b.md": "Work."}
+    a, b = ({*each["tools"]} for each in (await listed(files)).values())
+    assert a == b - {*lacks.split()}
+    assert [line for line in await check(files) if line.startswith("agents/")] == []
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "everything except Bash",
+        "Read but not Write, Edit",
+        "[Read, no Write, Edit]",
+        "All tools except Bash(rm:*, Write",
+    ],
+)
+async def test_a_tool_after_a_negation_is_never_given(refusal, written):
+    message = await refusal({"agents/a.md": agent(f"tools: {written}")})
+    assert message.startswith("agents/a.md:2: tools: cannot say ")
+
+
+async def test_the_projects_own_tool_is_disallowed_whatever_its_name(listed):
+    files = {
+        "tools/own.py": "import covey\n@covey.tool\ndef SendMessage(): ...",
+        "agents/a.md": agent("tools: Read, SendMessage", "disallowedTools: SendMessage"),
+    }
+    assert (await listed(files))["a"]["tools"] == ["read"]
+
+
 @pytest.mark.sandbox
 @pytest.mark.parametrize("line", ["disallowedTools: Write, Edit, Bash", "permissionMode: plan"])
 async def test_an_agent_that_may_not_write_cannot_by_running_code(play, tmp_path, line):

@@ -19,7 +19,7 @@ from covey.guard.settings import PolicySettings
 from covey.models import Models, ProviderSettings
 from covey.models.providers import resolve
 from covey.project.json_settings import JSON_SETTINGS, AgentDefaults, json_settings
-from covey.project.mcp_file import MCP_FILE, mcp_servers, servers_in
+from covey.project.mcp_file import MCP_FILE, mcp_servers, servers_in, without_sign_ins
 from covey.project.settings import Settings
 from covey.project.source import Source, parse_commented_json, parse_yaml, read_text
 
@@ -88,7 +88,8 @@ class _Files:
         self._main = main
         own = main.checked(_settings)
         read = [(each, each.checked(json_settings)) for each in others]
-        self.warnings = tuple(text for source, each in read for text in each.idle_keys(source))
+        idle = (text for source, each in read for text in each.idle_keys(source))
+        self.warnings = (*servers.warnings, *idle)
         self.defaults = AgentDefaults.of(each for _, each in read)
         layers = [(source.name, each.keywords()) for source, each in read]
         layers.append((servers.name, {"mcp_servers": servers.checked(mcp_servers)}))
@@ -228,7 +229,7 @@ def _without_blanks(value: Any) -> Any:
 
 
 def _mcp_file(folder: Path) -> Source:
-    return servers_in(_json_file(MCP_FILE, folder))
+    return without_sign_ins(servers_in(_json_file(MCP_FILE, folder)))
 
 
 def _json_file(name: str, folder: Path) -> Source:

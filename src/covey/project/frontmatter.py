@@ -18,6 +18,7 @@ from covey.project.source import NotYaml, Source, parse_yaml, read_text
 
 _OPENING = re.compile(r"\s*?^---[ \t]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^---[ \t]*(\n|\Z)", re.MULTILINE)
+_WRAPPER = re.compile(r"(?:\s*^`{3,}(?:chatagent|chatmode|skill)[ \t]*\n){1,3}", re.MULTILINE)
 _KEY = re.compile(r"""(["']?)(?P<key>[A-Za-z_][\w-]*)\1[ \t]*:(?=\s|$)""")
 _TAG = re.compile(r"<(?P<closes>/?)(?P<name>[a-z_]+)>")
 _FENCED = re.compile(r"^ *```.*?(?:^ *```|\Z)", re.MULTILINE | re.DOTALL)
@@ -39,7 +40,7 @@ class Keys:
 
 def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
     """The settings and the body."""
-    text = read_text(path, name)
+    text = _unwrapped(read_text(path, name))
     if not text.strip():
         raise ConfigError(f"{name}:1: this file is empty. Write the instructions in it.")
     if not (opening := _OPENING.match(text)):
@@ -59,6 +60,16 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
         start = body.partition("\n\n")[0] if settings else body
         _refuse_strays(name, _without_code(start), first_line + head.count("\n") + 1, unset)
     return source, body
+
+
+def _unwrapped(text: str) -> str:
+    """Copilot often saves a file with a code fence around it. The lines keep their numbers."""
+    if not (opening := _WRAPPER.match(text)):
+        return text
+    inside = text[opening.end() :]
+    for fence in re.findall("`+", opening[0]):
+        inside = inside.rstrip().removesuffix(f"\n{fence}") + "\n"
+    return "\n" * opening[0].count("\n") + inside
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,12 +23,13 @@ from covey.project.frontmatter import Keys, read_frontmatter
 from covey.project.json_settings import AgentDefaults
 from covey.project.settings import ModelNames
 from covey.project.source import Source
-from covey.project.tool_names import Vocabulary, entries_of
+from covey.project.tool_names import Vocabulary, entries_of, exceptions_to_all, negation_in
 
 # These only change how another program shows or files an agent.
 _LABELS = (
     *("color", "argument-hint", "target", "metadata", "user-invocable", "user-invokable"),
     *("title", "version", "author", "license", "category", "tags", "emoji", "icon", "id", "mode"),
+    "arguments",
 )
 _SERVERS = "Put the servers in .mcp.json."
 _UNSUPPORTED = {
@@ -42,12 +43,13 @@ _UNSUPPORTED = {
     "infer": "Any agent that does not list its `agents` may delegate to it.",
     "disable-model-invocation": "Any agent that does not list its `agents` may delegate to it.",
 }
+_READ_ONLY = "readonly"
 _PROSE = ("name", "description")
 _TOOL_LISTS = ("tools", "allowed-tools", "allowedTools", "disallowedTools", "disallowed_tools")
 _LISTS = (*_TOOL_LISTS, "agents", "skills")
 _RESTRICTIONS = (
     *_TOOL_LISTS,
-    *("agents", "limits", "budget", "policy", "model", "maxTurns", "permissionMode"),
+    *("agents", "limits", "budget", "policy", "model", "maxTurns", "permissionMode", _READ_ONLY),
 )
 
 
@@ -98,6 +100,16 @@ class Frontmatter(Tuning):
     color: Any = None
     """Claude Code writes it into the files that it creates. It has no effect."""
 
+    @field_validator("tools")
+    @classmethod
+    def _only_gives(cls, entries: list[str] | None) -> list[str] | None:
+        """Or the agent would get the very tools that it was to go without."""
+        if entries and exceptions_to_all(entries) is None and (word := negation_in(entries)):
+            raise ValueError(
+                f'cannot say "{word}". List only what the agent may use, or write disallowedTools.'
+            )
+        return entries
+
     @field_validator("disallowed_tools")
     @classmethod
     def _brackets_close(cls, entries: list[str] | None) -> list[str] | None:
@@ -139,6 +151,7 @@ def read_agent(path: Path, name: str) -> tuple[Source, str]:
     source, body = read_frontmatter(path, name, keys)
     if not isinstance(settings := source.value, dict):
         return source, body
+    settings = _with_read_only_as_plan(settings)
     idle = [key for key in settings if _is_idle(str(key), settings)]
     warnings = [
         f'{source.at(key)}: "{key}" has no effect in covey. {_UNSUPPORTED.get(key, "")}'.strip()
@@ -149,8 +162,15 @@ def read_agent(path: Path, name: str) -> tuple[Source, str]:
     return replace(source, value=kept, warnings=tuple(warnings)), body
 
 
+def _with_read_only_as_plan(settings: dict[str, Json]) -> dict[str, Json]:
+    """The key is Cursor's, which also reads .claude/agents/."""
+    rest = {key: value for key, value in settings.items() if key != _READ_ONLY}
+    is_off = str(settings.get(_READ_ONLY)).lower() in ("none", "false", "no")
+    return rest if is_off else rest | {"permissionMode": "plan"}
+
+
 def _starts_an_entry(key: str) -> bool:
-    known = key in _own_keys() or key in _LABELS or key in _UNSUPPORTED
+    known = key in _own_keys() or key in (*_LABELS, *_UNSUPPORTED, _READ_ONLY)
     # `Model:` or `Agent:` is likely to start a sentence, but nothing about tools is chanced.
     return known or "tool" in key.lower() or (key.islower() and bool(_likeliest(key)))
 
@@ -221,8 +241,9 @@ def _access(
     """The keywords that say what the agent may use."""
     is_copilots = source.name.startswith(".github/") or source.name.lower().endswith(".agent.md")
     words = replace(setting.words, is_copilots=is_copilots)
-    given = words.given(["*"] if settings.tools is None else settings.tools)
-    taken = words.taken(settings.disallowed_tools or ())
+    excepted = exceptions_to_all(settings.tools or ())
+    given = words.given(["*"] if settings.tools is None or excepted is not None else settings.tools)
+    taken = words.taken([*(settings.disallowed_tools or ()), *(excepted or ())])
     withheld = [*taken.tools, *setting.defaults.disallowed_tools]
     warnings = [f"{source.mention(entry)}: {text}" for entry, text in given.faults + taken.faults]
     if settings.permissionMode == "plan":

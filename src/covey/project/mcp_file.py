@@ -1,6 +1,7 @@
 """MCP servers as Claude Code, VS Code, Copilot, Cursor and Cline write them."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, TypeAdapter
@@ -13,10 +14,18 @@ from covey.tools.mcp import McpServerSettings
 MCP_FILE = ".mcp.json"
 
 _WRAPPERS = ("mcpServers", "servers")
-_KEYS = {"serverUrl": "url", "httpUrl": "url", "transport": "type", "transportType": "type"}
+_KEYS = {
+    **dict.fromkeys(("serverUrl", "httpUrl"), "url"),
+    **dict.fromkeys(("transport", "transportType"), "type"),
+    "tool_timeout_sec": "timeout",
+}
 _TYPES = {"local": "stdio", "streamableHttp": "http", "streamable_http": "http"}
-# MCP tools need no approval here to begin with, and the others are labels.
-_IDLE = ("autoApprove", "alwaysAllow", "trust", "name", "version", "gallery", "dev", "source")
+# MCP tools need no approval here to begin with. The others are labels, or tune a server's start.
+_IDLE = (
+    *("autoApprove", "alwaysAllow", "trust", "name", "version", "gallery", "dev", "source"),
+    *("alwaysLoad", "startup_timeout_sec", "startup_timeout_ms", "connect_timeout"),
+)
+_SIGN_INS = ("oauth", "headersHelper")
 _UNRESTRICTED = {"tools": ["*"], "disabledTools": [], "disabled": False, "enabled": True}
 _EDITORS_VARIABLE = re.compile(r"\$\{(?:(env|input):([\w.-]+)|(workspaceFolder|userHome))\}")
 
@@ -40,6 +49,22 @@ def servers_in(file: Source) -> Source:
     if wrong := next((key for key in keys if re.fullmatch(r"(?i)mcp.?servers?", key)), None):
         raise ConfigError(f"{file.at(wrong)}: {unknown('key', wrong, ['mcpServers'])}")
     return file
+
+
+def without_sign_ins(servers: Source) -> Source:
+    """One server that covey cannot sign in to must not stop the whole project."""
+    if not isinstance(servers.value, dict):
+        return servers
+    kept, warnings = dict(servers.value), []
+    for name, server in servers.value.items():
+        if isinstance(server, dict) and not _is_off(server):
+            kept[name] = {key: value for key, value in server.items() if key not in _SIGN_INS}
+            warnings += [
+                f'{servers.at(name, key)}: "{key}" has no effect in covey. Put a token in headers.'
+                for key in _SIGN_INS
+                if server.get(key)
+            ]
+    return replace(servers, value=kept, warnings=tuple(warnings))
 
 
 def _in_use(servers: Json) -> Json:

@@ -43,6 +43,15 @@ _SETS = {
     "todo": "todowrite",
     "vscode": "",
 }
+# Claude Code's, which nothing here stands for. To disallow one is no mistake.
+_ABSENT = (
+    *("NotebookEdit", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "SlashCommand", "LSP"),
+    *("EnterWorktree", "ExitWorktree", "SendMessage", "TeamCreate", "TeamDelete", "ToolSearch"),
+    *("CronCreate", "CronDelete", "CronList", "RemoteTrigger", "Artifact"),
+    *("ListMcpResourcesTool", "ReadMcpResourceTool"),
+)
+_ALL_TOOLS = re.compile(r"(?is)all,? tools(?:,? except:?,? (?P<rest>.+))?")
+_NEGATIONS = ("except", "excluding", "without", "but", "not", "no")
 
 
 def _plain(name: str) -> str:
@@ -65,6 +74,22 @@ def entries_of(given: Any) -> Any:
     if isinstance(given, list) and all(isinstance(each, str) for each in given):
         return list(_split(",".join(given), ","))
     return given
+
+
+def exceptions_to_all(entries: Iterable[str]) -> list[str] | None:
+    """Of `All tools except Edit, Write`, as Claude Code shows an agent. None for any other list."""
+    found = _ALL_TOOLS.fullmatch(", ".join(entries))
+    if not found or found[0].count("(") > found[0].count(")"):
+        return None
+    return list(_split(found["rest"] or "", ","))
+
+
+def negation_in(entries: Iterable[str]) -> str | None:
+    return next((word for word in _words(entries) if word.lower().strip(":") in _NEGATIONS), None)
+
+
+def _words(entries: Iterable[str]) -> Iterator[str]:
+    return (word for entry in entries for word in _split(entry, " \t\n"))
 
 
 def _split(text: str, separators: str, brackets: str = "()") -> Iterator[str]:
@@ -117,7 +142,8 @@ class Vocabulary:
     def taken(self, entries: Iterable[str]) -> Translation:
         """An entry whose pattern cannot be read takes the whole tool away."""
         found = Translation()
-        words = (word for entry in entries for word in _split(entry, " \t\n"))
+        own = (*self.tools, *self.servers)
+        words = (word for word in _words(entries) if word in own or word not in _ABSENT)
         for entry, tool, patterns in self._read(words, found, _denied_pattern):
             # A path that is closed to `edit` must be closed to `write`, whose rules cover both.
             ruled = "write" if tool == "edit" else tool

@@ -499,3 +499,16 @@ async def test_a_subscriber_sees_the_context_of_the_runs_caller(runtime):
     await asyncio.gather(serve("one"), serve("two"))
 
     assert seen == {("one", "one"), ("two", "two")}
+
+
+async def test_whatever_a_subscriber_raises_the_runs_that_share_a_commit_go_on(runtime):
+    def subscriber(event):
+        if event.run == "r0" and isinstance(event, covey.events.StepStarted):
+            raise asyncio.CancelledError
+
+    rt = runtime(covey.ModelAgent("a"), model=ScriptedModel(lambda _: "done"))
+    rt.subscribe(subscriber)
+
+    outcomes = await asyncio.gather(*(rt.run("a", id=f"r{n}") for n in range(10)))
+
+    assert {each.result for each in outcomes} == {"done"}

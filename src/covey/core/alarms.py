@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 
 Ring = Callable[[], None]
+# Seconds between two looks, for each alarm, so that looking stays a small part of the loop's work.
+_REST_EACH = 2e-6
 
 
 class Alarms:
@@ -47,4 +49,4 @@ class Alarms:
                     ring()
         finally:
             if self._due:
-                self._wake_at(min(self._due.values()))
+                self._wake_at(max(min(self._due.values()), now + _REST_EACH * len(self._due)))

@@ -77,7 +77,7 @@ class Job:
     alone: bool
     loop: asyncio.AbstractEventLoop
     report: Callable[["Job"], None]
-    """Called on that loop when the job is done. It must not raise."""
+    """Called on that loop when the job is done."""
     result: Any = None
     error: BaseException | None = None
 
@@ -236,8 +236,13 @@ def _hand_back(jobs: list[Job]) -> None:
 
 
 def _report(jobs: list[Job]) -> None:
-    for job in jobs:
-        job.report(job)
+    rest = iter(jobs)
+    try:
+        for job in rest:
+            job.report(job)
+    except BaseException:  # Such as a subscriber's exit. The others would wait for ever.
+        job.loop.call_soon(_report, list(rest))
+        raise
 
 
 def _settle(future: "asyncio.Future[Any]", job: Job) -> None:

@@ -106,8 +106,9 @@ class RunLog:
         return ended
 
     def close(self) -> None:
+        """Whatever went wrong on the way to `end`, what was appended is still written."""
         self._closed = True
-        self._alarms.cancel(self._send)
+        self._send()
 
     def _send(self, *, sync: bool = False) -> None:
         self._alarms.cancel(self._send)

@@ -68,9 +68,8 @@ def _earlier(agent: Any, job: Job) -> list[Any]:
 
 def _message(job: Job) -> Any:
     if job.state is None:
-        media = [file for file in job.task.files if file.is_media]
         parts = [types.Part(text=job.text)]
-        parts += [types.Part.from_bytes(data=f.data, mime_type=f.media_type) for f in media]
+        parts += [types.Part.from_bytes(data=f.data, mime_type=f.media_type) for f in job.media]
     else:
         parts = []
         for key, answer in job.answers.items():

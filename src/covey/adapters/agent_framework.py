@@ -53,7 +53,7 @@ class AgentFrameworkAdapter(BuiltIn):
 
 
 def _conversation(job: Job) -> list[Any]:
-    media = [Content.from_data(f.data, f.media_type) for f in job.task.files if f.is_media]
+    media = [Content.from_data(f.data, f.media_type) for f in job.media]
     earlier = [Message(turn["role"], [turn["content"]]) for turn in job.history]
     return [*earlier, Message("user", [job.text, *media])]
 

@@ -61,14 +61,13 @@ def _input(job: Job) -> Any:
 
 
 def _media(job: Job) -> dict[str, Any]:
-    media = [file for file in job.task.files if file.is_media]
-    images = [each for each in media if each.is_image]
-    others = [each for each in media if each not in images]
-    return {
-        "images": [Image(content=f.data, mime_type=f.media_type) for f in images] or None,
-        "files": [File(content=f.data, mime_type=f.media_type, filename=f.name) for f in others]
-        or None,
-    }
+    images = [Image(content=f.data, mime_type=f.media_type) for f in job.media if f.is_image]
+    pdfs = [
+        File(content=f.data, mime_type=f.media_type, filename=f.name)
+        for f in job.media
+        if not f.is_image
+    ]
+    return {"images": images or None, "files": pdfs or None}
 
 
 async def _watched(events: Any, job: Job) -> Any:

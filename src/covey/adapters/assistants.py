@@ -10,7 +10,7 @@ from covey.adapters.job import Job
 from covey.agents.output import Output
 from covey.core.context import frame_of
 from covey.core.errors import ConfigError, CoveyError
-from covey.core.messages import File
+from covey.core.messages import File, data_url
 from covey.core.schema import Options
 from covey.core.values import Json, as_text, digest
 from covey.models.model import ProviderModel
@@ -76,7 +76,7 @@ class Assistants(BuiltIn):
                 conversation = (await client.conversations.create(**access)).id
         request |= {"conversation": conversation} if conversation else {"store": False}
         asked = [{"type": "input_text", "text": job.text}]
-        asked += [_part(file) for file in job.task.files if file.is_media]
+        asked += [_part(file) for file in job.media]
         request["input"] = [*unseen, {"role": "user", "content": asked}]
 
         response = await _streamed(job, client, request | access, name)
@@ -136,7 +136,7 @@ def _as_recorded(job: Job, answer: str) -> str:
 
 
 def _part(file: File) -> Json:
-    url = f"data:{file.media_type};base64,{file.base64}"
+    url = data_url(file)
     if file.media_type == "application/pdf":
         return {"type": "input_file", "filename": file.name, "file_data": url}
     return {"type": "input_image", "image_url": url, "detail": "auto"}

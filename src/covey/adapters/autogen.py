@@ -64,8 +64,7 @@ class AutoGenAdapter(BuiltIn):
 
 async def _talk(runner: Any, job: Job, token: Any) -> list[Any]:
     task = [TextMessage(source=turn["role"], content=turn["content"]) for turn in job.history]
-    images = [file for file in job.task.files if file.is_image]
-    if images:
+    if images := job.images:
         content = [job.text, *(Image.from_base64(file.base64) for file in images)]
         task.append(MultiModalMessage(source="user", content=content))
     else:

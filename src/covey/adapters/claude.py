@@ -92,8 +92,7 @@ async def _prompt(job: Job) -> AsyncIterator[dict[str, Any]]:
             "type": "image" if file.is_image else "document",
             "source": {"type": "base64", "media_type": file.media_type, "data": file.base64},
         }
-        for file in job.task.files
-        if file.is_media
+        for file in job.media
     ]
     message = {"role": "user", "content": [*media, {"type": "text", "text": job.transcript}]}
     yield {"type": "user", "message": message, "parent_tool_use_id": None}

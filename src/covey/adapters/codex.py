@@ -11,9 +11,10 @@ from pydantic import Field
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services import images, imported, secrets_in, variables
+from covey.adapters.services import imported, secrets_in, variables
 from covey.agents.output import Output
 from covey.core.errors import CoveyError
+from covey.core.messages import data_url
 from covey.core.schema import Options
 from covey.core.secrets import Secrets
 from covey.core.values import Json
@@ -83,9 +84,7 @@ def _converse(client: Any, target: CodexAgent, job: Job) -> str:
     if job.schema is not None and schema is None:
         text += "\n\n" + Output(job.schema, job.ctx.agent).instruction
     items = [{"type": "text", "text": text}]
-    items += [
-        {"type": "image", "url": f"data:{f.media_type};base64,{f.base64}"} for f in images(job)
-    ]
+    items += [{"type": "image", "url": data_url(image)} for image in job.images]
     client.initialize()
     started = client.thread_start(
         {

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services import images, imported, secrets_in, variables
+from covey.adapters.services import imported, secrets_in, variables
 from covey.agents.output import Output
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.schema import Options
@@ -72,7 +72,7 @@ class Copilot(BuiltIn):
         await self.check(target)
         attachments = [
             {"type": "blob", "data": f.base64, "mimeType": f.media_type, "displayName": f.name}
-            for f in images(job)
+            for f in job.images
         ]
         # In this mode and with a home of its own, it keeps no memory and loads no hook or plugin.
         with tempfile.TemporaryDirectory(prefix="covey-", ignore_cleanup_errors=True) as home:

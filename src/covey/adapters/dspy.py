@@ -10,6 +10,7 @@ from dspy.utils.usage_tracker import UsageTracker
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.filling import filled
 from covey.adapters.job import Job
+from covey.core.messages import data_url
 
 
 class DSPyAdapter(BuiltIn):
@@ -56,11 +57,7 @@ def _fields(module: Any) -> dict[str, tuple[Any, bool]]:
 
 def _inputs(module: Any, job: Job) -> dict[str, Any]:
     fields = _fields(module)
-    images = [
-        dspy.Image(f"data:{file.media_type};base64,{file.base64}")
-        for file in job.task.files
-        if file.is_image
-    ]
+    images = [dspy.Image(data_url(image)) for image in job.images]
     given: dict[str, Any] = {}
     for name, (kind, _) in fields.items():
         if kind is dspy.Image and images:

@@ -104,8 +104,7 @@ def _conversation(job: Job) -> list[Any]:
         ImageContent(file.base64, file.media_type)
         if file.is_image
         else FileContent(file.base64, file.media_type, file.name)
-        for file in job.task.files
-        if file.is_media
+        for file in job.media
     ]
     earlier = [speakers[turn["role"]](turn["content"]) for turn in job.history]
     return [*earlier, ChatMessage.from_user(content_parts=[job.text, *media])]

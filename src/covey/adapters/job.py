@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 from covey.adapters.spending import Tab
 from covey.agents.opening import whole_text
 from covey.core.context import Context, frame_of
+from covey.core.errors import CoveyError
 from covey.core.events import TextDelta
+from covey.core.messages import File
 from covey.core.outcome import Answer
 from covey.core.task import Task
 from covey.core.threads import invoke
@@ -69,6 +71,20 @@ class Job:
         """The conversation before this task, as `role` (user or assistant) and `content`."""
         spoken = (each for each in self.task.history if each.role != "tool" and each.text)
         return [{"role": each.role, "content": each.text} for each in spoken]
+
+    @property
+    def media(self) -> list[File]:
+        """The attached images and PDFs, which `text` leaves out."""
+        return [file for file in self.task.files if file.is_media]
+
+    @property
+    def images(self) -> list[File]:
+        """For a framework that takes no PDF. One that is attached fails the call."""
+        for file in self.media:
+            if not file.is_image:
+                problem = f'"{self.ctx.agent}" cannot read {file.name}. Attach text or images.'
+                raise CoveyError(problem, kind="input")
+        return self.media
 
     def say(self, text: str, *, thinking: bool = False) -> None:
         """Stream a piece of the answer to whoever watches."""

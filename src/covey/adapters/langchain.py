@@ -105,8 +105,7 @@ def conversation(job: Job, history: list[Any]) -> list[Any]:
     media = [
         {"type": "image", "base64": file.base64, "mime_type": file.media_type}
         | ({} if file.is_image else {"type": "file", "filename": file.name})
-        for file in job.task.files
-        if file.is_media
+        for file in job.media
     ]
     return [
         *history,

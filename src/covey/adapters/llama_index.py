@@ -47,10 +47,10 @@ class LlamaIndexAdapter(BuiltIn):
 
 async def _agent(agent: Any, job: Job) -> object:
     blocks = [TextBlock(text=job.text)]
-    for file in job.task.files:
+    for file in job.media:
         if file.is_image:
             blocks.append(ImageBlock(image=file.data, image_mimetype=file.media_type))
-        elif file.is_media:
+        else:
             kind = file.media_type
             blocks.append(DocumentBlock(data=file.data, document_mimetype=kind, title=file.name))
     message = ChatMessage(role="user", blocks=blocks)

@@ -10,7 +10,7 @@ from covey.adapters.job import Job
 from covey.adapters.tally import Counts, Tally
 from covey.adapters.tool_calls import call_again, question_about, refusal
 from covey.core.context import frame_of
-from covey.core.messages import File
+from covey.core.messages import File, data_url
 from covey.core.values import Json, decode, plain
 
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
@@ -59,13 +59,13 @@ def _observe(event: Any, job: Job, tally: Tally) -> None:
 
 
 def _opening(job: Job) -> list[Json]:
-    media = [_attachment(file) for file in job.task.files if file.is_media]
+    media = [_attachment(file) for file in job.media]
     content = [*media, {"type": "input_text", "text": job.text}] if media else job.text
     return [*job.history, {"role": "user", "content": content}]
 
 
 def _attachment(file: File) -> Json:
-    url = f"data:{file.media_type};base64,{file.base64}"
+    url = data_url(file)
     if file.is_image:
         return {"type": "input_image", "image_url": url, "detail": "auto"}
     return {"type": "input_file", "file_data": url, "filename": file.name}

@@ -96,7 +96,7 @@ def _output_type(agent: Any) -> object:
 
 
 def _opening(job: Job) -> dict[str, object]:
-    media = [BinaryContent(f.data, media_type=f.media_type) for f in job.task.files if f.is_media]
+    media = [BinaryContent(f.data, media_type=f.media_type) for f in job.media]
     history = [
         messages.ModelRequest([messages.UserPromptPart(each["content"])])
         if each["role"] == "user"

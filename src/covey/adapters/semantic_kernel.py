@@ -78,8 +78,7 @@ def _counts(usage: Any) -> tuple[int, int, int]:
 def _messages(job: Job) -> list[ChatMessageContent]:
     images = [
         ImageContent(data=file.data, data_format="base64", mime_type=file.media_type)
-        for file in job.task.files
-        if file.is_image
+        for file in job.images
     ]
     earlier = [
         ChatMessageContent(role=AuthorRole(each["role"]), content=each["content"])

@@ -28,7 +28,7 @@ class SmolagentsAdapter(BuiltIn):
 
 
 def _run(target: Any, job: Job) -> object:
-    images = [Image.open(BytesIO(file.data)) for file in job.task.files if file.is_image]
+    images = [Image.open(BytesIO(file.data)) for file in job.images]
     answer = None
     with ExitStack() as executors:
         agent = _fresh(target, job, executors)

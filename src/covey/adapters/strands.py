@@ -117,8 +117,7 @@ def _messages(job: Job) -> list[Json]:
                 "source": {"bytes": file.data},
             }
         }
-        for file in job.task.files
-        if file.is_image
+        for file in job.images
     ]
     earlier = [
         {"role": each["role"], "content": [{"text": each["content"]}]} for each in job.history

@@ -95,11 +95,7 @@ class Vertex(BuiltIn):
 def _contents(job: Job) -> Json:
     roles = {"user": "user", "assistant": "model"}
     earlier = [{"role": roles[t["role"]], "parts": [{"text": t["content"]}]} for t in job.history]
-    media = [
-        {"inline_data": {"mime_type": file.media_type, "data": file.data}}
-        for file in job.task.files
-        if file.is_media
-    ]
+    media = [{"inline_data": {"mime_type": f.media_type, "data": f.data}} for f in job.media]
     return [*earlier, {"role": "user", "parts": [*media, {"text": job.text}]}]
 
 

@@ -181,6 +181,10 @@ class Message:
         return cls(**data | {"files": files, "calls": calls})
 
 
+def data_url(file: File) -> str:
+    return f"data:{file.media_type};base64,{file.base64}"
+
+
 def fold(messages: tuple[Message, ...], key: str, start: T, go_on: Callable[[T, int], T]) -> T:
     """Work something out over a conversation, reading only what is new since the last time.
 

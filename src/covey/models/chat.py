@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 
-from covey.core.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse
+from covey.core.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse, data_url
 from covey.core.protocols import Listener
 from covey.core.tool import wire_name
 from covey.core.usage import Usage
@@ -193,7 +193,7 @@ class Chat(Wire):
 
 
 def _file(file: File) -> Json:
-    url = f"data:{file.media_type};base64,{file.base64}"
+    url = data_url(file)
     if file.media_type == "application/pdf":
         return {"type": "file", "file": {"filename": file.name, "file_data": url}}
     return {"type": "image_url", "image_url": {"url": url}}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from covey.core.messages import File, Message, Reply, Stop, ToolSpec, ToolUse
+from covey.core.messages import File, Message, Reply, Stop, ToolSpec, ToolUse, data_url
 from covey.core.protocols import Listener
 from covey.core.tool import wire_name
 from covey.core.usage import Usage
@@ -101,7 +101,7 @@ def _content(message: Message) -> Json:
 
 
 def _file(file: File) -> Json:
-    url = f"data:{file.media_type};base64,{file.base64}"
+    url = data_url(file)
     if file.media_type == "application/pdf":
         return {"type": "input_file", "filename": file.name, "file_data": url}
     return {"type": "input_image", "image_url": url, "detail": "auto"}

@@ -12,6 +12,7 @@ from tests.adapters.rig import Emulated, snippet
 from tests.emulator import Say
 
 MODEL = "gpt-4o"
+WITHOUT_PDFS = ("AutoGen", "DSPy", "smolagents")
 
 
 class Report(BaseModel):
@@ -64,6 +65,18 @@ class Usual(Emulated):
         assert [said(last).count(word) for word in ("aspen", "marigold", "birch")] == [1, 1, 1]
         for seen in (first, last):
             assert [kind for each in seen.messages for kind in each.files] == ["image/png"]
+
+    async def test_a_pdf_is_passed_on_or_refused_by_name(self, runtime):
+        self.brain = Brain()
+        files = [File("a.pdf", b"%PDF-1.4")]
+
+        outcome = await team(runtime, self.make_chatty()).run("it", "Go.", files=files)
+
+        if self.manual[0] in WITHOUT_PDFS:
+            assert "cannot read a.pdf" in outcome.error.message
+        else:
+            assert outcome.error is None
+            assert self.emulator.requests[0].messages[-1].files == ["application/pdf"]
 
 
 class CallsPush:

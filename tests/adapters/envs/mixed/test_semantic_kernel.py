@@ -67,6 +67,14 @@ async def test_a_filter_can_end_it_with_a_functions_result(runtime, emulator):
     assert (await runtime(mine).run("mine", "Count.")).result == "seven of eel"
 
 
+async def test_a_pdf_is_refused(runtime):
+    team = runtime(covey.adapt(agent(), name="it"))
+
+    outcome = await team.run("it", "Go.", files=[covey.File("a.pdf", b"%PDF-1.4")])
+
+    assert "cannot read a.pdf" in outcome.error.message
+
+
 async def test_it_gets_history_and_images(runtime, emulator):
     emulator.script("Hello, Ada.", "A scan.")
     rt, png = runtime(agent()), covey.File("scan.png", b"\x89PNG\r\n\x1a\n" + bytes(32))

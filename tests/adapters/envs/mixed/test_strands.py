@@ -52,6 +52,14 @@ class TestAnAgent(Emulated, Basics, Streams, ReportsUsage, Structured, Pauses):
         return Say(text)
 
 
+async def test_a_pdf_is_refused(runtime):
+    team = runtime(covey.adapt(agent(), name="it"))
+
+    outcome = await team.run("it", "Go.", files=[covey.File("a.pdf", b"%PDF-1.4")])
+
+    assert "cannot read a.pdf" in outcome.error.message
+
+
 async def test_it_gets_history_and_images_and_is_left_as_it_was(runtime, emulator, capsys):
     emulator.script("Hello, Ada.", "A scan.")
     mine = agent(state={"visits": 0})

@@ -20,6 +20,7 @@ async def test_the_samples_load(listed):
     agents = await listed(THEIRS | THEIR_SERVERS)
     tools = {name: each["tools"] for name, each in agents.items()}
     everything = tools.pop("generalist")
+    disallowed = ("write", "edit", "shell", "code_exec")
 
     assert {"write", "shell", "tracker.*"} < {*everything}
     assert tools == {
@@ -27,7 +28,7 @@ async def test_the_samples_load(listed):
         "tidier": ["read", "edit"],
         "thinker": [],
         "lead": ["delegate", "shell", "read", "tracker.get_issue"],
-        "auditor": [each for each in everything if each not in ("write", "edit", "shell")],
+        "auditor": [each for each in everything if each not in disallowed],
         "C# Mentor": ["read", "list", "grep", "glob", "write", "edit"],
         "C++ Mentor": ["read", "list", "grep", "glob"],
         "no-frontmatter": everything,
@@ -138,6 +139,51 @@ async def test_other_programs_settings(play):
     )
     text = agent("thinking: {enabled: true, budget_tokens: 2000}")
     assert (await play({"agents/a.md": text}))[0].thinking == 2000
+
+
+@pytest.mark.parametrize(
+    ("lines", "thinking"),
+    [
+        (["reasoning-effort: low"], "low"),
+        (["reasoning-effort: low", "effort: high"], "high"),
+        (["reasoningEffort: utmost"], None),
+    ],
+)
+async def test_reasoning_effort(play, lines, thinking):
+    assert (await play({"agents/a.md": agent(*lines)}))[0].thinking == thinking
+
+
+@pytest.mark.parametrize("file", [".claude/agents/a.md", "agents/a.agent.md"])
+async def test_in_their_files_a_near_key_is_refused_only_if_it_may_restrict(play, refusal, file):
+    await play({file: agent("outputs: [a report]", "names: [b]")})
+    for key in ("tool", "disalowedTools", "skill", "max_turns", "readonyl"):
+        assert f'unknown key "{key}"' in await refusal({file: agent(f"{key}: x")})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<!-- Generated. -->\n<!--\nDo not edit.\n-->\n\n---\ntools: Read\n---\nWork.",
+        "---\n\ntools: Read\n-----------\n\nWork.",
+        "---\ntools: Read\n-----------\n\nWork.\n\n---\n\nThen rest.",
+        "---\ndescription: Usage\n-----\n\nAsk: it.\n\ntools: Read\n---\nWork.",
+    ],
+)
+async def test_frontmatter_below_a_comment_or_above_more_dashes(play, text):
+    request, _ = await play({"agents/a.md": text})
+    assert [tool.name for tool in request.tools] == ["read"]
+    assert request.instructions.startswith("Work.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<!--\ntools: Read\n-->\n---\nname: a\n---\nWork.",
+        "---\nname: a\n-----\n\nWork.\n\ntools: Read",
+    ],
+)
+async def test_neither_a_comment_nor_more_dashes_hide_a_restriction(refusal, text):
+    assert (await refusal({"agents/a.md": text})).startswith("agents/a.md:")
 
 
 async def test_max_turns(load):

@@ -96,7 +96,7 @@ async def test_in_an_agent_file(refusal, text, line, remedy):
     [
         ("tools: read\n---\nBody", 1),
         ("# Title\n---\ntools: read\n---\nBody", 3),
-        ("<!-- ours -->\n---\ntools: read\n---\nBody", 3),
+        ("<!-- ours --> Hi\n---\ntools: read\n---\nBody", 3),
         ("--\ntools: read\n--\nBody", 2),
         ("\u2014\ntools: read\n\u2014\nBody", 2),
         ('+++\ntools = ["read"]\n+++\nBody', 2),

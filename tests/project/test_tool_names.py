@@ -93,6 +93,30 @@ async def test_an_unknown_tool_is_warned_of_once_and_the_agent_runs_and_resumes(
         assert (await later.approve(waiting[0].approvals[0].id)).result == "Done."
 
 
+async def test_unknown_tools_with_the_same_advice_share_a_warning(check):
+    line = "tools: [runTests, a.b.c/x, raed, vscode/openPanel, a.b.c/y, Skill, read/problems]"
+    lines = await check({"agents/a.agent.md": agent(line)})
+    assert [each.removeprefix("agents/a.agent.md:2: warning: ") for each in lines[1:]] == [
+        'unknown tools "runTests", "vscode/openPanel", "read/problems".',
+        'unknown tools "a.b.c.x", "a.b.c.y". There is no MCP server called "a.b.c".',
+        'unknown tool "raed". Did you mean "read"?',
+        'unknown tool "skill". The project has no skills.',
+    ]
+
+
+@pytest.mark.parametrize(("written", "count"), [("my.old.docs/*", 2), ("my.old.docs/first", 1)])
+async def test_a_servers_name_may_have_dots(play, check, written, count):
+    server = f'{{command: "{sys.executable}", args: ["{ROOT}/tests/tools/mcp_old_server.py"]}}'
+    files = {
+        "covey.yaml": f"mcp_servers: {{my.old.docs: {server}}}",
+        "agents/a.md": agent(f"tools: [{written}]"),
+    }
+    offered = (await play(files))[0].tools
+    _, (result,) = await play(files, call(offered[0].name), yes=True)
+    assert (len(offered), result.split()[0]) == (count, "first")
+    assert [line for line in await check(files) if line.startswith("agents/")] == []
+
+
 async def test_a_scope_allows_its_commands_and_no_others(play):
     commands = ["echo a", "pwd", "ls", "echo a; ls", "echo $(ls)", "echo a > b", "env echo a"]
     files = {"agents/a.md": agent("tools: Bash(echo:*, pwd)")}
@@ -216,7 +240,13 @@ async def test_disallowed_tools(play, caplog):
     ("lines", "lacks"),
     [
         (["tools: All tools"], ""),
-        (["tools: all tools except Bash"], "shell"),
+        (["tools: all tools except Bash"], "shell code_exec"),
+        (["disallowedTools: Bash(*)"], "shell code_exec"),
+        (["disallowedTools: Bash(rm:*)"], ""),
+        (["disallowedTools: shell"], "shell"),
+        (["tools: '*, code_exec'", "disallowedTools: Bash"], "shell"),
+        (["tools: '*, code_exec'", "disallowedTools: Bash, code_exec"], "shell code_exec"),
+        (["readOnly: yes"], "write edit shell"),
         (["tools: All tools except Task, NotebookEdit, Write"], "delegate write"),
         (["tools: [All tools except Edit]", "disallowedTools: Grep, ExitPlanMode"], "edit grep"),
         (["description: a: b", "readonly: true", "permissionMode: default"], "write edit shell"),
@@ -253,7 +283,7 @@ async def test_the_projects_own_tool_is_disallowed_whatever_its_name(listed):
 
 
 @pytest.mark.sandbox
-@pytest.mark.parametrize("line", ["disallowedTools: Write, Edit, Bash", "permissionMode: plan"])
+@pytest.mark.parametrize("line", ["disallowedTools: write, edit, shell", "permissionMode: plan"])
 async def test_an_agent_that_may_not_write_cannot_by_running_code(play, tmp_path, line):
     calls = [call("code_exec", code=f"open('{name}', 'w')") for name in ("old", "new")]
     _, results = await play({"agents/a.md": agent(line), "old": "Kept."}, *calls)

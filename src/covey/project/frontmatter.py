@@ -16,8 +16,11 @@ from covey.core.errors import ConfigError
 from covey.core.values import Json
 from covey.project.source import NotYaml, Source, parse_yaml, read_text
 
-_OPENING = re.compile(r"\s*?^---[ \t]*\n", re.MULTILINE)
+_COMMENTS = r"(?>\s*<!--(?s:.*?)-->)++(?=\s*^---\s*^[\w-]+:)"
+_OPENING = re.compile(rf"(?:{_COMMENTS})?\s*?^---[ \t]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^---[ \t]*(\n|\Z)", re.MULTILINE)
+_UNDERLINE = re.compile(r"^-{4,}[ \t]*(\n|\Z)", re.MULTILINE)
+_SETTING = re.compile(r"""^[^\S\n]*["']?([\w-]+)["']?[ \t]*[:=]""", re.MULTILINE)
 _WRAPPER = re.compile(r"(?:\s*^`{3,}(?:chatagent|chatmode|skill)[ \t]*\n){1,3}", re.MULTILINE)
 _KEY = re.compile(r"""(["']?)(?P<key>[A-Za-z_][\w-]*)\1[ \t]*:(?=\s|$)""")
 _TAG = re.compile(r"<(?P<closes>/?)(?P<name>[a-z_]+)>")
@@ -47,7 +50,8 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
         _refuse_strays(name, _without_code(text), 1, keys.restrictions)
         return Source(name, {}, lambda: None), text
     first_line = opening.group().count("\n") + 1
-    if not (closing := _CLOSING.search(text, opening.end())):
+    _refuse_strays(name, opening.group(), 1, keys.restrictions)
+    if not (closing := _closing(text, opening.end(), keys)):
         raise ConfigError(f"{name}:{first_line - 1}: the frontmatter never ends. Close it with ---")
     head, body = text[opening.end() : closing.start()], text[closing.end() :]
     source = _as_yaml(head, name, first_line, keys) or _recovered(head, name, first_line, keys)
@@ -60,6 +64,16 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
         start = body.partition("\n\n")[0] if settings else body
         _refuse_strays(name, _without_code(start), first_line + head.count("\n") + 1, unset)
     return source, body
+
+
+def _closing(text: str, start: int, keys: Keys) -> re.Match[str] | None:
+    """Formatters take the dashes to underline a heading, and add more. No setting may follow."""
+    exact = _CLOSING.search(text, start)
+    end = exact.start() if exact else len(text)
+    longer = _UNDERLINE.search(text, start, end)
+    if longer and not any(map(keys.ends_description, _SETTING.findall(text, longer.end(), end))):
+        return longer
+    return exact
 
 
 def _unwrapped(text: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
@@ -43,14 +43,16 @@ _UNSUPPORTED = {
     "infer": "Any agent that does not list its `agents` may delegate to it.",
     "disable-model-invocation": "Any agent that does not list its `agents` may delegate to it.",
 }
-_READ_ONLY = "readonly"
+_READ_ONLY = ("readonly", "readOnly", "read-only", "read_only")
+_EFFORT = ("effort", "reasoning-effort", "reasoningEffort", "reasoning_effort")
 _PROSE = ("name", "description")
 _TOOL_LISTS = ("tools", "allowed-tools", "allowedTools", "disallowedTools", "disallowed_tools")
 _LISTS = (*_TOOL_LISTS, "agents", "skills")
 _RESTRICTIONS = (
     *_TOOL_LISTS,
-    *("agents", "limits", "budget", "policy", "model", "maxTurns", "permissionMode", _READ_ONLY),
+    *("agents", "limits", "budget", "policy", "model", "maxTurns", "permissionMode", *_READ_ONLY),
 )
+_BOUNDS = (*_RESTRICTIONS, "skills", "maxDepth")
 
 
 def _names(given: Any) -> Any:
@@ -59,6 +61,11 @@ def _names(given: Any) -> Any:
     return re.findall(r"[^,\s](?:[^,]*[^,\s])?", given) if isinstance(given, str) else given
 
 
+def _is_on(given: Any) -> bool:
+    return str(given).lower() not in ("none", "false", "no")
+
+
+_SWITCH = BeforeValidator(_is_on, json_schema_input_type=bool | None)
 _NAMES = BeforeValidator(_names, json_schema_input_type=str | list[str] | None)
 _TOOLS = BeforeValidator(entries_of, json_schema_input_type=str | list[str] | None)
 
@@ -89,10 +96,12 @@ class Frontmatter(Tuning):
     """As limits.iterations."""
     maxDepth: Annotated[int, Field(ge=0, strict=True)] | None = None  # noqa: N815
     """As limits.depth."""
-    effort: Effort | None = None
+    effort: Effort | None = _spelt(*_EFFORT)
     """As thinking."""
     permissionMode: str | None = None  # noqa: N815
     """`plan` takes away write, edit and shell. No other mode has an effect."""
+    readonly: Annotated[bool | None, _SWITCH] = _spelt(*_READ_ONLY)
+    """As `permissionMode: plan`. The key is Cursor's, which also reads .claude/agents/."""
     response_format: Literal["text", "json", "json_schema"] | None = None
     """`json` asks for an object."""
     json_schema: dict[str, Any] | None = None
@@ -151,8 +160,8 @@ def read_agent(path: Path, name: str) -> tuple[Source, str]:
     source, body = read_frontmatter(path, name, keys)
     if not isinstance(settings := source.value, dict):
         return source, body
-    settings = _with_read_only_as_plan(settings)
-    idle = [key for key in settings if _is_idle(str(key), settings)]
+    is_theirs = name.startswith(".claude/") or _is_copilots(name)
+    idle = [key for key in settings if _is_idle(str(key), settings, is_theirs=is_theirs)]
     warnings = [
         f'{source.at(key)}: "{key}" has no effect in covey. {_UNSUPPORTED.get(key, "")}'.strip()
         for key in idle
@@ -162,29 +171,28 @@ def read_agent(path: Path, name: str) -> tuple[Source, str]:
     return replace(source, value=kept, warnings=tuple(warnings)), body
 
 
-def _with_read_only_as_plan(settings: dict[str, Json]) -> dict[str, Json]:
-    """The key is Cursor's, which also reads .claude/agents/."""
-    rest = {key: value for key, value in settings.items() if key != _READ_ONLY}
-    is_off = str(settings.get(_READ_ONLY)).lower() in ("none", "false", "no")
-    return rest if is_off else rest | {"permissionMode": "plan"}
+def _is_copilots(file: str) -> bool:
+    return file.startswith(".github/") or file.lower().endswith(".agent.md")
 
 
 def _starts_an_entry(key: str) -> bool:
-    known = key in _own_keys() or key in (*_LABELS, *_UNSUPPORTED, _READ_ONLY)
+    known = key in _own_keys() or key in (*_LABELS, *_UNSUPPORTED)
     # `Model:` or `Agent:` is likely to start a sentence, but nothing about tools is chanced.
     return known or "tool" in key.lower() or (key.islower() and bool(_likeliest(key)))
 
 
-def _is_idle(key: str, settings: dict[str, Json]) -> bool:
-    """A misspelt key is not: it stays, to be refused, since it may be a restriction."""
+def _is_idle(key: str, settings: dict[str, Json], *, is_theirs: bool) -> bool:
+    """A misspelt key stays, to be refused. In another program's file, only if it may restrict."""
     if key in ("allowed-tools", "allowedTools"):
         return "tools" in settings
+    if key in _EFFORT[1:]:
+        return "effort" in settings or settings[key] not in get_args(Effort)
     if key in _own_keys():
         return False
     if key in _LABELS or key in _UNSUPPORTED:
         return True
     meant = _likeliest(key) or ("tools" if "tool" in key.lower() else None)
-    return meant is None or meant in settings
+    return meant is None or meant in settings or (is_theirs and meant not in _BOUNDS)
 
 
 @lru_cache(1024)
@@ -239,14 +247,13 @@ def _access(
     settings: Frontmatter, source: Source, setting: Setting
 ) -> tuple[dict[str, Any], Source]:
     """The keywords that say what the agent may use."""
-    is_copilots = source.name.startswith(".github/") or source.name.lower().endswith(".agent.md")
-    words = replace(setting.words, is_copilots=is_copilots)
+    words = replace(setting.words, is_copilots=_is_copilots(source.name))
     excepted = exceptions_to_all(settings.tools or ())
     given = words.given(["*"] if settings.tools is None or excepted is not None else settings.tools)
-    taken = words.taken([*(settings.disallowed_tools or ()), *(excepted or ())])
+    taken = words.taken([*(settings.disallowed_tools or ()), *(excepted or ())], given.tools)
     withheld = [*taken.tools, *setting.defaults.disallowed_tools]
     warnings = [f"{source.mention(entry)}: {text}" for entry, text in given.faults + taken.faults]
-    if settings.permissionMode == "plan":
+    if settings.readonly or settings.permissionMode == "plan":
         withheld += ["write", "edit", "shell"]
     elif settings.permissionMode not in (None, "default"):
         remedy = "To skip questions, write `policy.allow` in covey.yaml, or pass --yes."

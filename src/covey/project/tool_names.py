@@ -139,7 +139,7 @@ class Vocabulary:
         found.tools = list(dict.fromkeys(found.tools))
         return found
 
-    def taken(self, entries: Iterable[str]) -> Translation:
+    def taken(self, entries: Iterable[str], given: Collection[str]) -> Translation:
         """An entry whose pattern cannot be read takes the whole tool away."""
         found = Translation()
         own = (*self.tools, *self.servers)
@@ -149,6 +149,10 @@ class Vocabulary:
             ruled = "write" if tool == "edit" else tool
             rules = _rules(entry, ruled, patterns, found, f"so all of {tool} is disallowed")
             found.tools += rules or [tool]
+            # Elsewhere nothing but the shell starts programs, so its author meant none.
+            is_their_shell = tool == "shell" and not rules and not entry.startswith("shell")
+            if is_their_shell and "code_exec" not in given:
+                found.tools.append("code_exec")
         return found
 
     def _read(

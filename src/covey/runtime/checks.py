@@ -146,13 +146,15 @@ class Checker:
 
     def tools(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
         registry = self.host.registry
+        lacking: list[tuple[str, Mistake]] = []
         for name in agent.toolset.wanted:
             if not isinstance(name, str) or (name == skill.NAME and agent.skills):
                 continue
             if registry.is_broken(name) or not agent.ignore_unknown_tools:
                 yield from self.tool(visit, name)
             else:
-                yield from map(self._omission, self.unknown_tool(visit, name))
+                lacking += [(name, each) for each in self.unknown_tool(visit, name)]
+        yield from map(self._omission, _merged(lacking))
         for name in agent.toolset.withheld:
             # A misspelt name leaves the agent with the tool that it was to go without.
             if name not in BUILTIN_NAMES and "." not in name:
@@ -161,10 +163,12 @@ class Checker:
     def unknown_tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
         """Of an agent that goes on without it."""
         if not self.host.may_have_tool(name):
-            server, dot, _ = name.partition(".")
+            server, dot, _ = name.rpartition(".")
             problem = unknown("tool", name, self.host.registry.tools).partition(" Choose")[0]
             if dot and "*" not in server:
                 problem = f'unknown tool "{name}". There is no MCP server called "{server}".'
+            elif name == skill.NAME:
+                problem = f'unknown tool "{name}". The project has no skills.'
             yield visit.mistake(name, problem, _TOOL_KEYS)
 
     def skills(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
@@ -270,6 +274,17 @@ class Checker:
                         callers[id(found)].append((each, member))
                         waiting.append(found)
         return callers
+
+
+def _merged(lacking: Iterable[tuple[str, Mistake]]) -> Iterator[Mistake]:
+    """Unknown tools with the same advice, or with none, share one mistake."""
+    alike: dict[str, dict[str, Mistake]] = defaultdict(dict)
+    for name, mistake in lacking:
+        alike[mistake.message.removeprefix(f'unknown tool "{name}".')][name] = mistake
+    for advice, mistakes in alike.items():
+        first, *more = mistakes.values()
+        names = ", ".join(f'"{name}"' for name in mistakes)
+        yield replace(first, message=f"unknown tools {names}.{advice}") if more else first
 
 
 def check_correction(host: Host, asked: Approval, arguments: Arguments) -> None:

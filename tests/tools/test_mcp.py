@@ -149,6 +149,11 @@ async def test_a_pattern_that_cannot_be_checked_opens_none_of_a_server_s_tools(g
     assert f"denied, since a has only {given}" in model.requests[-1].messages[-1].text
 
 
+async def test_a_tool_is_that_of_the_server_with_the_longest_fitting_name():
+    async with session(**{"old": STDIO, "old.docs": OLD}) as servers:
+        assert await servers.ok("old.docs.second") == "second ?"
+
+
 async def test_servers_close_in_opening_order_from_another_task(tmp_path):
     first, second = servers_of(tmp_path, a=OLD), servers_of(tmp_path, b=OLD)
     await first.describe("a")

@@ -124,8 +124,8 @@ def _unless_denied(call: ToolCall, workspace: Workspace) -> Subject:
 def _scope_of(call: ToolCall, own: Sequence[Restriction]) -> list[Rule]:
     """They are read as strictly as permissions are, but spare the call no question."""
     rules = (Rule.parse("allow", r.text, r.agent) for r in own if r.verdict == "only")
-    names = call.name.casefold(), call.name.casefold().partition(".")[0]  # And its server's.
-    return [rule for rule in rules if any(fnmatchcase(name, rule.tool) for name in names)]
+    name = call.name.casefold()  # A server's name stands for all its tools.
+    return [r for r in rules if fnmatchcase(name, r.tool) or name.startswith(f"{r.tool}.")]
 
 
 def _require_within(scope: Sequence[Rule], call: ToolCall, workspace: Workspace) -> None:

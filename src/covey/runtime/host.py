@@ -160,7 +160,8 @@ class Host:
         return frame.listings[server]
 
     def _server_of(self, tool: str) -> str | None:
-        return next((name for name in self.mcp.names if tool.startswith(f"{name}.")), None)
+        fitting = (name for name in self.mcp.names if tool.startswith(f"{name}."))
+        return max(fitting, key=len, default=None)  # A server's own name may have dots.
 
     def may_have_tool(self, name: str) -> bool:
         """Whether a name or a glob could match a tool, as far as shows without asking a server."""

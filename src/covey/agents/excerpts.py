@@ -33,6 +33,8 @@ class Excerpts:
         Short texts stay whole, and what they leave is shared among the long ones.
         """
         left = room or len(texts) * MOST_BYTES
+        if len(texts) == 1:
+            return [self.cut(*texts[0], min(MOST_BYTES, max(LEAST_BYTES, left)))]
         shown = [""] * len(texts)
         by_length = sorted(range(len(texts)), key=lambda n: len(texts[n][1]))
         for place, number in enumerate(by_length):

@@ -85,6 +85,8 @@ async def _result(frame: Frame, tool: Tool, call: ToolUse) -> Result:
         value = await call_tool(frame, tool, call.arguments)
     except StepError as error:
         return Result(f"Error: {error}", is_error=True)
+    if isinstance(value, str):
+        return Result(value)
     rest, images = split_images(value)
     if not images:
         return Result(as_text(value))

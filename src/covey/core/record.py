@@ -228,9 +228,12 @@ class Record:
             return
         self._reserved.pop(step, None)
         step.attempts += (event,)
+        agent = None
         for each in step.lineage():
             each.usage += event.usage
-        spender = next(each.name for each in step.lineage() if each.action == "agent"), event.model
+            if agent is None and each.action == "agent":
+                agent = each.name
+        spender = agent or "", event.model
         self.spend[spender] = self.spend.get(spender, NOTHING) + event.usage
 
     def _consult(

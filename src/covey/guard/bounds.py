@@ -1,7 +1,6 @@
 """What the policy leaves open to one agent. Built-in tools stay within it as they work."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -15,7 +14,8 @@ from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import Gap
 from covey.guard.workspace import Workspace
 
-_current: ContextVar["tuple[Context, Bounds] | None"] = ContextVar("covey.bounds", default=None)
+IN_FORCE: ContextVar["tuple[Context, Bounds] | None"] = ContextVar("covey.bounds", default=None)
+"""The step of the tool that is being called, and what `bounds_of` returns to it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,18 +50,9 @@ class Bounds:
                     rule.text,
                 )
 
-    @contextlib.contextmanager
-    def in_force(self, ctx: Context) -> Iterator[None]:
-        """Make this what `bounds_of` returns to the tool that is called inside."""
-        token = _current.set((ctx, self))
-        try:
-            yield
-        finally:
-            _current.reset(token)
-
 
 def bounds_of(ctx: Context) -> Bounds:
-    step, bounds = _current.get() or (None, None)
+    step, bounds = IN_FORCE.get() or (None, None)
     if bounds is None or step is not ctx:  # It would get past the policy.
         raise ConfigError(
             "a built-in tool was called directly. Use ctx.call_tool(name, arguments)."

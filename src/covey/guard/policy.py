@@ -10,7 +10,7 @@ from covey.core.calls import Call, Proceed, ToolCall
 from covey.core.context import frame_of
 from covey.core.outcome import Risk
 from covey.core.protocols import Restriction
-from covey.guard.bounds import Bounds
+from covey.guard.bounds import IN_FORCE, Bounds
 from covey.guard.decisions import Refusal, note, refuse
 from covey.guard.guardian import Guardian
 from covey.guard.rules import Rule
@@ -43,11 +43,13 @@ class Policy:
         if not (isinstance(call, ToolCall) and call.action == "tool"):
             return await proceed(call)
         bounds = await self._judge(call)
+        token = IN_FORCE.set((call.ctx, bounds))
         try:
-            with bounds.in_force(call.ctx):
-                return await proceed(call)
+            return await proceed(call)
         except Refusal as refusal:  # Of something that only showed as the tool worked.
             refuse(frame_of(call.ctx), refusal)
+        finally:
+            IN_FORCE.reset(token)
 
     async def permit(self, call: ToolCall) -> None:
         """Raise if the call is refused, and set the frame's `question` if it needs an answer."""
@@ -69,7 +71,7 @@ class Policy:
         bounds = self._bounds_for(call.ctx.workspace, own)
         try:
             subject = _unless_denied(call, bounds.workspace)
-            if scope := _scope_of(call, own):
+            if own and (scope := _scope_of(call, own)):
                 _require_within(scope, call, bounds.workspace)
                 bounds = replace(bounds, scope=scope)
             rules, place = subject.rules, subject.place

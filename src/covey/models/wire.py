@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from covey.core.messages import Message, Reply, Request, Stop, ToolSpec, ToolUse, fold
@@ -21,6 +22,7 @@ Variant: TypeAlias = Collection[str]
 """The names of whatever else decides how a request's messages are encoded."""
 
 MOST_REMEMBERED = 512
+_NAME = attrgetter("name")
 CACHE_MARK = b',"cache_control":{"type":"ephemeral"}'
 # Stands in for text that a provider insists on.
 NOTHING = "(empty)"
@@ -139,7 +141,7 @@ class Wire(ABC):
             declared = encode(self.declared(tools)) if tools else b""
             return Prefix(system, declared, digest([instructions, declared.decode()], 16))
 
-        return self._remember((instructions, *(tool.name for tool in tools)), tools, build)
+        return self._remember((instructions, *map(_NAME, tools)), tools, build)
 
     def encoded(self, messages: tuple[Message, ...], variant: Variant = ()) -> list[bytes]:
         """The `lead` and the encoding of each message, in turn."""

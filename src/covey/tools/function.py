@@ -94,8 +94,11 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
         raise ConfigError(f'tool "{name}" should return its result, and not yield it')
     signature = _Signature(function, name)
 
+    is_async = inspect.iscoroutinefunction(function)
+
     def run(arguments: Arguments, ctx: Context) -> Awaitable[object]:
-        return invoke(partial(function, **signature.bind(arguments, ctx)), name=ctx.key)
+        call = partial(function, **signature.bind(arguments, ctx))
+        return call() if is_async else invoke(call, name=ctx.key)
 
     settled: dict[str, Any] = {"description": signature.description} | options | {"name": name}
     if callable(predicate := options.get("approval")):

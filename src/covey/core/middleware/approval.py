@@ -53,6 +53,8 @@ def approval(permit: Permit) -> Middleware:
 
 def _standing_question(step: StepRecord) -> str | None:
     """Once a person has been asked, their answer binds, even if today's policy would not ask."""
+    if not (step.answers or step.asking):
+        return None
     asked = [*(approval for approval, _ in step.answers), *filter(None, [step.asking])]
     questions = [approval.question for approval in asked if approval.kind == "tool"]
     refused = any(a.kind == "tool" and not answer.approved for a, answer in step.answers)

@@ -126,7 +126,7 @@ def _value(call: Call, result: object) -> Json:
 
 
 def as_result(call: Call, result: object) -> Json:
-    if call.action == "tool":
+    if call.action == "tool" and type(result) is not str:
         result = with_images_encoded(result)
     try:
         return frame_of(call.ctx).run.host.secrets.clean(result)

@@ -5,6 +5,7 @@ uv run python -m benchmarks.growth [CASE...]    # Linux or macOS
 
 import asyncio
 import itertools
+import json
 import multiprocessing
 import random
 import resource
@@ -145,7 +146,9 @@ async def files(folder: Path, count: int) -> Figures:
 
 async def chunks(folder: Path, count: int) -> Figures:
     def streamed(*deltas: object) -> Raw:
-        return Raw([*({"choices": [{"delta": delta}]} for delta in deltas), "data: [DONE]\n\n"])
+        """In one write, or the time would hang on how many chunks each read happens to get."""
+        events = [*(json.dumps({"choices": [{"delta": delta}]}) for delta in deltas), "[DONE]"]
+        return Raw(["".join(f"data: {event}\n\n" for event in events)])
 
     def arguments(text: str, **more: str) -> object:
         return {"tool_calls": [{"index": 0, "id": "a", "function": {"arguments": text, **more}}]}

@@ -13,6 +13,8 @@ from tests.support import until
 pytestmark = [pytest.mark.temporal, pytest.mark.timeout(400)]
 
 LEASE, TOKENS_A_CALL = 3, 100
+# A killed call stays counted at a token for each byte, which must cover the 50 that `reply` bills.
+SPEND = "Spend. " * 10
 AGENTS = """
     import asyncio, os, covey
     from covey.testing import ScriptedModel
@@ -61,27 +63,42 @@ async def test_no_run_is_lost_no_effect_is_repeated_and_the_budget_holds(
         return [line.split() for line in (tmp_path / name).read_text().splitlines()]
 
     async def signal_as_it_pays(worker, number):
+        """Returns the key of the effect that the signal interrupts."""
+
         def paid():
-            return sum(pid == str(worker.pid) for _, pid in lines("effects.txt"))
+            return [key for key, pid in lines("effects.txt") if pid == str(worker.pid)]
 
         (hold := tmp_path / f"hold-{worker.pid}").touch()
-        before = paid()
-        await until(lambda: paid() > before)
+        before = len(paid())
+        await until(lambda: len(paid()) > before)
         worker.send_signal(number)
         hold.unlink()
+        return paid()[before]
+
+    thawed = asyncio.Event()
+
+    async def late_run(client):
+        """The crash must meet work, however much got done during the freeze."""
+        await thawed.wait()
+        return await client.run("clerk")
 
     with workers(tmp_path, 3, "--slots", "6") as (killed, frozen, _):
         async with covey.Runtime.load(tmp_path) as client:
             work = asyncio.gather(
-                client.batch("till", ["Spend."] * 99, budget={"tokens": 30 * TOKENS_A_CALL}),
+                client.batch("till", [SPEND] * 99, budget={"tokens": 30 * TOKENS_A_CALL}),
                 client.batch("desk", range(ROWS), id="batch"),
                 client.run("fan", input=[*range(ITEMS)], id="fan"),
-                *(client.run("clerk") for _ in range(SINGLES)),
+                *(client.run("clerk") for _ in range(SINGLES - 1)),
+                late_run(client),
             )
             await signal_as_it_pays(killed, signal.SIGKILL)
-            await signal_as_it_pays(frozen, signal.SIGSTOP)
+            in_doubt = await signal_as_it_pays(frozen, signal.SIGSTOP)
             await asyncio.sleep(3 * LEASE)
+            # The last worker may have had no slot yet. A run that nobody took would just go on.
+            while [in_doubt] not in [each.data["args"] for each in await client.approvals()]:
+                await asyncio.sleep(0.1)
             frozen.send_signal(signal.SIGCONT)
+            thawed.set()
             await asyncio.to_thread(postgres.stop)
             assert not work.done()
             await asyncio.to_thread(postgres.start)

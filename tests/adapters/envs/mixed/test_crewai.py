@@ -155,9 +155,10 @@ async def test_a_cancelled_crew_does_nothing_more(runtime, emulator):
     calls, go = [], threading.Event()
     emulator.respond = lambda _: go.wait(60) and Say(calls=[("count", {"kind": "eel"})])
     rt = runtime(with_a_tool(calls))
+    earlier = {*threading.enumerate()}  # Another test's thread of the same name may still run.
     running = await rt.start("mine", "How many?")
     await until(lambda: emulator.requests)
-    (thread,) = (each for each in threading.enumerate() if "call-1" in each.name)
+    (thread,) = (each for each in {*threading.enumerate()} - earlier if "call-1" in each.name)
 
     await rt.cancel(running.id)
     await running

@@ -1,5 +1,6 @@
 """Keeps the secrets that covey knows out of results, errors, logs and the journal."""
 
+import threading
 from urllib.parse import quote, quote_plus
 
 from covey.core.values import Json, decode, encode, map_text, plain, sort_sets
@@ -13,16 +14,28 @@ class Secrets:
     def __init__(self) -> None:
         self._texts: list[str] = []
         self._encoded: list[bytes] = []
+        self._secret_by_spelling: dict[str, str] = {}
+        self._adding = threading.Lock()
 
     def add(self, secret: str | None) -> None:
-        """Hide `secret` from now on, as it is and as a URL or JSON would spell it."""
+        """Hide `secret` from now on, as it is and as a URL or JSON would spell it.
+
+        Any thread may call this.
+        """
         if secret is None or len(secret := plain(secret.strip())) < SHORTEST:
             return
         in_json = encode(secret).decode()[1:-1]
-        forms = {secret, in_json, quote(secret, safe=""), quote_plus(secret), *self._texts}
-        # Longest first, or a secret that contains another would be left half visible.
-        self._texts = sorted(forms, key=len, reverse=True)
-        self._encoded = [encode(text)[1:-1] for text in self._texts]
+        forms = {secret, in_json, quote(secret, safe=""), quote_plus(secret)}
+        spellings = forms | {encode(form).decode()[1:-1] for form in forms}
+        with self._adding:
+            # Longest first, or a secret that contains another would be left half visible.
+            self._texts = sorted({*forms, *self._texts}, key=len, reverse=True)
+            self._encoded = [encode(text)[1:-1] for text in self._texts]
+            self._secret_by_spelling = self._secret_by_spelling | dict.fromkeys(spellings, secret)
+
+    def found_in(self, text: str) -> set[str]:
+        """The secrets in plain text or in JSON text."""
+        return {secret for form, secret in self._secret_by_spelling.items() if form in text}
 
     def redact(self, text: str) -> str:
         for secret in self._texts:

@@ -65,6 +65,14 @@ class ToolError(CoveyError):
     kind = "tool"
 
 
+class PartlyDone(CoveyError):
+    """An effect failed after it may have done some of its work, so it is not repeated unasked."""
+
+
+class NothingDone(CoveyError):
+    """An effect failed and is known to have changed nothing, even if a timeout was the cause."""
+
+
 class ModelError(CoveyError):
     """A model call failed. `retry_after` is the provider's own advice, in seconds."""
 

@@ -19,11 +19,14 @@ def test_help_imports_next_to_nothing():
 
 
 def test_stdout_holds_only_the_result_of_prompt_pipe_input_and_files(project):
-    write_files(project, {"in.yaml": "day: 2024-02-01\nwho: Zoë".encode("utf-16"), "a.txt": "A"})
+    write_files(
+        project,
+        {"in.yaml": "day: 2024-02-01\nwho: Zoë\npostcode: 01234".encode("utf-16"), "a.txt": "A"},
+    )
     words = ["run", "echo", "Review:", "--input", "in.yaml", "--file", "a.txt", "--stdin"]
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = covey_command(project, *words, stdin="a diff\n", env=env)
-    input = {"day": "2024-02-01", "who": "Zoë"}
+    input = {"day": "2024-02-01", "who": "Zoë", "postcode": "01234"}
     assert json.loads(done.stdout) == {
         "prompt": "Review:\n\na diff",
         "input": input,

@@ -77,8 +77,9 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
     if name is not None:
         if name.lstrip().startswith(("{", "[")) and not os.path.exists(name):  # noqa: PTH110
             raise click.UsageError("--input takes a file. Pipe JSON in with: --input -")
-        parse = parse_yaml if name.lower().endswith((".yaml", ".yml")) else parse_json
-        input = parse(read_text(located(name), name, most, TOO_LARGE), name).value
+        text = read_text(located(name), name, most, TOO_LARGE)
+        is_yaml = name.lower().endswith((".yaml", ".yml"))
+        input = (parse_yaml(text, name, is_data=True) if is_yaml else parse_json(text, name)).value
     if not is_piped():
         return prompt, input
     has_task = prompt or name is not None or options["files"] or invocation.knows(options["id"])

@@ -179,7 +179,7 @@ def _items(path: Path, name: str, most: int) -> Iterator[Row]:
     if path.suffix.lower() not in _YAML:
         items, starts = parse_json(text, name).value, _item_lines(text)
     else:
-        source = parse_yaml(text, name)
+        source = parse_yaml(text, name, is_data=True)
         if (tree := source.tree()) is None:
             return
         if not isinstance(items := source.value, list):

@@ -18,6 +18,7 @@ from covey.core.schema import Place, dotted, problems
 from covey.core.text import decode_text
 from covey.core.values import Json
 from covey.project.problems import Remainder
+from covey.project.scalars import AmbiguousValue, keep_as_written
 from covey.project.wording import json_mistake, plainer, yaml_mistake
 
 if TYPE_CHECKING:
@@ -182,10 +183,11 @@ class Source:
         return node, line
 
 
-def parse_yaml(text: str, name: str, first_line: int = 1) -> Source:
+def parse_yaml(text: str, name: str, first_line: int = 1, *, is_data: bool = False) -> Source:
+    """`is_data` is for a file of input, in which no setting's type says what `0x10` means."""
     if value := _plain_mapping(text):
         return Source(name, value, cache(lambda: _parsed(text, name, 1).tree()), first_line)
-    return _parsed(text, name, first_line)
+    return _parsed(text, name, first_line, is_data=is_data)
 
 
 def _plain_mapping(text: str) -> Json:
@@ -199,7 +201,7 @@ def _plain_mapping(text: str) -> Json:
     return value if len(value) == len(found) else None
 
 
-def _parsed(text: str, name: str, first_line: int) -> Source:
+def _parsed(text: str, name: str, first_line: int, *, is_data: bool = False) -> Source:
     from ruamel.yaml.composer import MaxDepthExceededError
     from ruamel.yaml.error import YAMLError
 
@@ -210,6 +212,7 @@ def _parsed(text: str, name: str, first_line: int) -> Source:
         node = yaml.compose(text)
         if node is not None:
             _measure(node, {}, 0)
+            keep_as_written(node, is_data=is_data)
         value = None if node is None else yaml.constructor.construct_document(node)
     except (MaxDepthExceededError, RecursionError):
         raise _too_deep(name) from None
@@ -217,6 +220,8 @@ def _parsed(text: str, name: str, first_line: int) -> Source:
         raise ConfigError(
             f"{name}: over the limit of a million values, with aliases expanded. Make it smaller."
         ) from None
+    except AmbiguousValue as error:
+        raise ConfigError(f"{name}:{error.line + first_line}: {error}") from None
     except YAMLError as error:
         line, mistake = yaml_mistake(error, text)
         raise NotYaml(f"{name}:{line + first_line}: not valid YAML: {mistake}") from None

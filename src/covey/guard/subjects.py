@@ -7,6 +7,7 @@ from covey.core.calls import ToolCall
 from covey.guard.commands import permits, plain_commands, restricts
 from covey.guard.hosts import Site
 from covey.guard.rules import Rule
+from covey.guard.spelling import require_plain_spelling
 from covey.guard.workspace import Place, Workspace
 
 
@@ -23,7 +24,10 @@ def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> S
     match call.tool.subject:
         case "path":
             place = workspace.locate(given or ".")
-            return Subject([rule for rule in rules if place.is_under(rule)], place)
+            applying = [rule for rule in rules if place.is_under(rule)]
+            if not any(rule.verdict == "deny" for rule in applying):
+                require_plain_spelling(given, workspace.root)
+            return Subject(applying, place)
         case "command":
             return Subject(_about_command(given, rules))
         case "url":

@@ -68,6 +68,8 @@ def glob(pattern: Pattern, ctx: Context, path: str = ".", include_ignored: bool 
         files = walk.files(named, include_ignored=include_ignored) if named.path.exists() else ()
         paths = (each.written for each in files if matches(_below(start, each)))
         nothing = "no files match" + ("" if "**" in pattern else "; only ** looks in subfolders")
+        if "\\" in pattern:
+            nothing = "no files match; separate folders with /, since \\ escapes a character"
         return _report(paths, walk, MOST_PATHS, nothing, "narrow the pattern or the path")
 
 

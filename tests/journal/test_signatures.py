@@ -91,9 +91,10 @@ async def test_tampering_is_found(made, tmp_path, how):
 async def test_a_resume_does_not_launder_a_cut(made, tmp_path):
     edit(tmp_path / "journal.db", CUT)
 
-    await made.approve((await made.approvals("a"))[0].id)
+    with pytest.raises(covey.JournalError, match="the end was cut off"):
+        await made.approve((await made.approvals("a"))[0].id)
 
-    assert "entry 8 was changed" in (await made.verify("a")).problem
+    assert "the end was cut off" in (await made.verify("a")).problem
     assert (await made.verify("b")).problem is None
 
 

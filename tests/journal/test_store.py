@@ -225,7 +225,7 @@ async def test_a_damaged_run_is_named_and_others_are_not_affected(runtime, journ
     whole = await rt.run("gate")
     sql(journal, damage)
 
-    with pytest.raises(covey.JournalError, match=r"entry [12] of run hurt is missing or unread"):
+    with pytest.raises(covey.JournalError, match=r"in run hurt, entry [12] was (chan|remov)"):
         await rt.resume("hurt")
     assert (await rt.approve(whole.approvals[0].id)).status == "completed"
     assert await rt.purge("hurt", unfinished=True) == ["hurt"]

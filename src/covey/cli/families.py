@@ -26,7 +26,7 @@ MOST_CASES_SHOWN = 30
 
 
 def resume_family(invocation: Invocation, run: str, options: Any) -> int:
-    record = Record(invocation.wait(invocation.runtime.events(run)))
+    record = Record(invocation.wait(invocation.engine.parts.store.verified_events(run)))
     order = resume_order(invocation.engine, run, options)
     if record.started.agent == evaluation.NAME:
         return finish_evaluation(invocation, order)

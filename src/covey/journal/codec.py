@@ -2,14 +2,18 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
+from numbers import Number
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 from covey.core import events as ev
 from covey.core.secrets import Secrets
-from covey.core.values import Json, as_text, decode, map_text
+from covey.core.values import Json, as_text, decode, encode
+
+E = TypeVar("E", bound=ev.Event)
 
 LONG_TEXT = 200
 # In a stored event, a string that starts with NUL is a hash. A user's own string that starts
@@ -22,6 +26,8 @@ _BLOCK_REFERENCE = "\0*"
 _BLOCK = 16
 _CONVERSATIONS = ("history", "messages")
 _ENVELOPE = {"run", "step", "seq", "at"}
+# Fields that hold a run's id or one of a few fixed words, which code goes by.
+_NEVER_MASKED = {"run", "status", "action", "kind", "topic", "phase"}
 _TYPES = {
     name: kind
     for name, kind in vars(ev).items()
@@ -39,6 +45,9 @@ class Row:
     texts: dict[str, str] = field(default_factory=dict)
     """The long texts that `data` refers to, by hash."""
 
+    def holds_secret(self, secrets: Secrets) -> bool:
+        return any(map(secrets.found_in, (self.step, self.data, *self.texts.values())))
+
 
 adapter: Callable[[type], TypeAdapter[Json]] = cache(TypeAdapter)
 
@@ -53,14 +62,30 @@ def name_of(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def pack(event: ev.Event, secrets: Secrets) -> Row:
+def masked(event: E, secrets: Secrets) -> E:
+    """`event` for screens and subscribers: a masked copy if it holds a secret, or else itself."""
+    if not (secrets.appear_in(body(event)) or secrets.found_in(event.step)):
+        return event
+    copy: E = _masked(event, secrets)
+    return copy
+
+
+def _masked(value: Any, secrets: Secrets) -> Any:
+    """covey's own records keep their types. A user's value that holds a secret becomes JSON."""
+    if is_dataclass(type(value)) and type(value).__module__.startswith("covey."):
+        names = (each.name for each in fields(value) if each.name not in _NEVER_MASKED)
+        return replace(value, **{name: _masked(getattr(value, name), secrets) for name in names})
+    if type(value) in (list, tuple):
+        return type(value)(_masked(item, secrets) for item in value)
+    if isinstance(value, Number) or not secrets.appear_in(encode(value)):
+        return value
+    return secrets.clean(value)
+
+
+def pack(event: ev.Event) -> Row:
     data = body(event)
     row = Row(event.seq, event.at, type(event).__name__, event.step, data.decode())
-    # Values were redacted as they entered the run. This catches what came another way, such as
-    # a key written into an agent's instructions.
-    if secrets.appear_in(data):
-        row.data = as_text(_packed(map_text(decode(data), secrets.redact), row.texts))
-    elif len(data) >= LONG_TEXT or _ENCODED_REFERENCE in row.data:
+    if len(data) >= LONG_TEXT or _ENCODED_REFERENCE in row.data:
         row.data = as_text(_packed(decode(data), row.texts))
     return row
 
@@ -110,6 +135,6 @@ def _unpacked(value: Json, text_of: Callable[[str], str]) -> Json:
     return [_unpacked(item, text_of) for item in items]
 
 
-def event_from(type: str, fields: Json) -> ev.Event:
-    event: ev.Event = adapter(_TYPES[type]).validate_python(fields)
+def event_from(type: str, values: Json) -> ev.Event:
+    event: ev.Event = adapter(_TYPES[type]).validate_python(values)
     return event

@@ -6,15 +6,15 @@ use for signing. So whoever removes the last entries cannot put the earlier head
 """
 
 import hmac
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 
-from covey.core import events as ev
-from covey.journal.codec import Row, name_of, unpack
-from covey.journal.database import Db
+from covey.journal.codec import Row, name_of
+from covey.journal.database import Db, Tampered
 
 TAG = 8
+PAGE = 1000
 NO_HEAD = bytes(32)
 DAMAGE = (ValueError, LookupError, TypeError)
 
@@ -24,11 +24,13 @@ class Verification:
     entries: int
     problem: str | None = None
     """What is wrong with the first entry that does not verify."""
+    key_was_lost: bool = False
+    """The only problem is that the first entries cannot be checked. The run can go on."""
 
 
 def sign(db: Db, run: str, head: bytes, rows: Sequence[Row]) -> list[bytes]:
     """The signatures of rows that follow the one signed `head`."""
-    return [head := _signature(db, head, run, row) for row in rows]
+    return [head := signature_of(db, head, run, row) for row in rows]
 
 
 def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes]) -> None:
@@ -60,52 +62,43 @@ def text(db: Db, hash: str) -> str:
     return db.vault.open(found.fetchall()[0][0], hash)
 
 
+def verified_text(db: Db, hash: str) -> str:
+    if name_of(found := text(db, hash)) != hash:
+        raise Tampered("a text in it was changed")
+    return found
+
+
 class Page:
     """Consecutive entries of a run. Reading one that is damaged raises one of `DAMAGE`."""
 
-    def __init__(self, db: Db, run: str, number: int, first: int, last: int) -> None:
-        self._db, self._run, self._number = db, run, number
+    def __init__(
+        self, db: Db, number: int, first: int, last: int, read_text: Callable[[Db, str], str] = text
+    ) -> None:
+        self._vault, self._number = db.vault, number
         self._texts: dict[str, str] = {}
+        self._read_text = partial(read_text, db)
         query = "SELECT seq, at, type, step, data, tag FROM events"
         rows = db.execute(f"{query} WHERE run = ? AND seq BETWEEN ? AND ?", (number, first, last))
         self._cells = {row[0]: row for row in rows.fetchall()}
-        self._seqs = range(first, last + 1)
 
-    def event(self, seq: int) -> ev.Event:
-        return unpack(self._run, self._row(seq), self._text)
+    def __contains__(self, seq: int) -> bool:
+        return seq in self._cells
 
-    def verify(self, head: bytes) -> bytes | str:
-        """The signature after this page, given the one before it; or else what is wrong."""
-        for seq in self._seqs:
-            if seq not in self._cells:
-                return f"entry {seq} was removed"
-            known = len(self._texts)
-            try:
-                self.event(seq)
-                head = _signature(self._db, head, self._run, self._row(seq))
-                intact = hmac.compare_digest(head[:TAG], self._cells[seq][-1])
-            except DAMAGE:
-                intact = False
-            if not intact:
-                return f"entry {seq} was changed, moved or signed with another key"
-            if any(
-                name_of(text) != hash for hash, text in islice(self._texts.items(), known, None)
-            ):
-                return f"a text of entry {seq} was changed"
-        return head
-
-    def _row(self, seq: int) -> Row:
+    def row(self, seq: int) -> Row:
         _, at, type, step, data, _ = self._cells[seq]
-        vault, place = self._db.vault, f"{self._number}/{seq}"
+        vault, place = self._vault, f"{self._number}/{seq}"
         return Row(seq, at, type, vault.open(step, place), vault.open(data, place))
 
-    def _text(self, hash: str) -> str:
+    def is_signed(self, seq: int, signature: bytes) -> bool:
+        return hmac.compare_digest(signature[:TAG], self._cells[seq][-1])
+
+    def text(self, hash: str) -> str:
         if hash not in self._texts:
-            self._texts[hash] = text(self._db, hash)
+            self._texts[hash] = self._read_text(hash)
         return self._texts[hash]
 
 
-def _signature(db: Db, head: bytes, run: str, row: Row) -> bytes:
+def signature_of(db: Db, head: bytes, run: str, row: Row) -> bytes:
     fields = (
         f"entry {run} {row.seq} {float(row.at)!r} {row.type} {len(row.step)} {row.step}{row.data}"
     )

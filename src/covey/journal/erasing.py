@@ -9,7 +9,7 @@ from covey.journal.database import Db
 from covey.journal.memories import MemoryRows
 from covey.journal.owners import Owners
 
-_BY_NUMBER = ("events", "approvals", "text_uses", "grants", "receipts", "spend")
+_BY_NUMBER = ("events", "approvals", "text_uses", "grants", "receipts", "spend", "key_changes")
 
 
 def erase(db: Db, runs: Sequence[str], owners: Owners) -> list[str]:

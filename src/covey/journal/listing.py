@@ -9,8 +9,9 @@ from typing import Any
 
 from covey.core.errors import NotFound
 from covey.core.outcome import Status, iso
+from covey.core.secrets import Secrets
 from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, as_text, clip, decode
+from covey.core.values import Json, as_text, clip, decode, map_text
 from covey.journal.codec import adapter
 from covey.journal.database import Db
 from covey.journal.owners import Owners
@@ -19,6 +20,7 @@ from covey.journal.vault import EncryptingVault
 TITLE_LENGTH = 200
 FIRST_PAGE, LARGEST_PAGE = 128, 32_768
 _SEARCHED = "id || agent || coalesce(user, '') || coalesce(session, '') || labels || title"
+_HAS_ENCRYPTED_LABELS = "labels NOT LIKE '{%'"
 # What JSON leaves as it is, and LIKE matches in any case.
 _PLAIN = re.compile(r"[\w.:@-]{1,100}", re.ASCII)
 
@@ -81,13 +83,14 @@ def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, 
     return tuple(found)
 
 
-def title_of(task: Json) -> str:
+def title_of(task: Json, secrets: Secrets) -> str:
     given = task.get("input")
-    return clip(task.get("prompt") or ("" if given is None else as_text(given)), TITLE_LENGTH)
+    text = task.get("prompt") or ("" if given is None else as_text(given))
+    return clip(secrets.redact(text), TITLE_LENGTH)  # Masked first: half a secret would not match.
 
 
 def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
-    """Newest first."""
+    """Newest first. Labels are selected by their true values, and returned masked."""
     vault, words = db.vault, (selection.search or "").casefold().split()
     found: list[RunInfo] = []
     for row in _candidates(db, selection, words):
@@ -103,6 +106,7 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
         if not labelled or (selection.statuses and status not in selection.statuses):
             continue
         (agent, user, session), title = map(vault.open_name, names), vault.open(title, run)
+        labels, title = map_text(labels, vault.secrets.redact), vault.secrets.redact(title)
         texts = filter(None, (run, agent, user, session, title, *labels, *labels.values()))
         if words and not _has_all(" ".join(texts).casefold(), words):
             continue
@@ -131,7 +135,8 @@ def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[
     ]
     if not isinstance(vault, EncryptingVault):  # Only to be quick. What counts is checked above.
         plain = filter(_PLAIN.fullmatch, (*words, *map(str, selection.labels.values())))
-        conditions += [(f"{_SEARCHED} {db.like} ?", f"%{word}%") for word in islice(plain, 9)]
+        matches = f"({_SEARCHED} {db.like} ? OR {_HAS_ENCRYPTED_LABELS})"
+        conditions += [(matches, f"%{word}%") for word in islice(plain, 9)]
     clauses = [clause for clause, value in conditions if value is not None]
     values = [value for _, value in conditions if value is not None]
     size, below = FIRST_PAGE, 2**62

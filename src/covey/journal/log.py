@@ -12,8 +12,8 @@ from covey.core.errors import JournalError
 from covey.core.outcome import FINAL, Answer
 from covey.core.record import Record
 from covey.core.secrets import Secrets
-from covey.core.values import Json
-from covey.journal.codec import pack
+from covey.core.values import Json, plain
+from covey.journal.codec import masked, pack
 from covey.journal.database import Db, Job
 from covey.journal.store import Batch, Lease, Store
 
@@ -22,8 +22,8 @@ LINGER_SECONDS = 0.01
 _OF_SPEND = {ev.Spent, ev.Reserved, ev.Adopted}
 
 
-def batch_of(events: list[ev.Event], secrets: Secrets) -> Batch:
-    return Batch([pack(event, secrets) for event in events], events)
+def batch_of(events: list[ev.Event]) -> Batch:
+    return Batch([pack(event) for event in events], events)
 
 
 class RunLog:
@@ -58,11 +58,13 @@ class RunLog:
         if not self._batch.rows:
             self._alarms.set(self._send, LINGER_SECONDS)
         # Packed now, so that later changes to a value cannot reach the journal.
-        self._batch.rows.append(pack(event, self._secrets))
+        self._batch.rows.append(row := pack(event))
         self._batch.events.append(event)
-        self._unannounced.append(event)
+        shown = masked(event, self._secrets) if row.holds_secret(self._secrets) else event
+        self._unannounced.append(shown)
 
     def announce(self, event: ev.Event) -> None:
+        event = masked(event, self._secrets)
         if self._unannounced:
             self._unannounced.append(event)
         elif not self._closed:
@@ -85,14 +87,13 @@ class RunLog:
             raise self._error or error from None
 
     async def post(self, approval: str, answer: Answer) -> Answer:
-        given = Answer(**self._secrets.clean(answer))
-        return await self._store.post(approval, given)
+        return await self._store.post(approval, Answer(**plain(answer)))
 
     async def end(self, event: ev.RunEnded) -> bool:
         """Write the run's last event and let go of it. False if it has mail to read first."""
         self._closed = True
         self._send()
-        last = batch_of([event], self._secrets)
+        last = batch_of([event])
         last.usage, last.held = self._record.top.usage, self._record.held
         last.spend = dict(self._record.spend)
         if event.outcome.status in FINAL:

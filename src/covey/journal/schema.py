@@ -165,6 +165,16 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             PRIMARY KEY (pool, holder)
         ) WITHOUT ROWID""",
     ),
+    # From this format on, cells that hold a secret are encrypted.
+    (
+        """CREATE TABLE key_changes (
+            run INTEGER PRIMARY KEY,
+            seq INTEGER NOT NULL,
+            head BLOB NOT NULL,
+            digest BLOB NOT NULL,
+            signature BLOB NOT NULL
+        )""",
+    ),
 )
 FORMAT = len(MIGRATIONS)
 

@@ -18,7 +18,7 @@ from covey.journal import entries, erasing, inbox, receipts, spend
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import Row, adapter
 from covey.journal.database import Database, Db, Job
-from covey.journal.entries import NO_HEAD, Verification
+from covey.journal.entries import NO_HEAD, PAGE, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
 from covey.journal.inbox import HAS_MAIL, Mail
@@ -27,9 +27,10 @@ from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
 from covey.journal.outbox import Outbox
 from covey.journal.pools import Pools
 from covey.journal.rates import Meter
-from covey.journal.reading import PAGE, Ends, Reader
+from covey.journal.reading import Ends, Reader, ends_of
 from covey.journal.spend import Spend
 from covey.journal.vault import Cell
+from covey.journal.verifying import Verifier
 
 T = TypeVar("T")
 
@@ -97,7 +98,7 @@ class Store:
 
         def work(db: Db, token: str) -> Lease | None:
             names = [*map(db.vault.seal_name, (started.agent, started.user, started.session))]
-            texts = (encode(started.labels).decode(), title_of(started.task))
+            texts = (encode(started.labels).decode(), title_of(started.task, db.vault.secrets))
             sealed = [db.vault.seal(text, started.run) for text in texts]
             claim = (token, _ticket(db, names[-1]), self.serves)
             added = db.execute(
@@ -185,7 +186,7 @@ class Store:
         await self._database.submit(work, "write", run=lease.run)
 
     async def attachment(self, name: str) -> str:
-        return await self._database.submit(lambda db: entries.text(db, name))
+        return await self._database.submit(lambda db: entries.verified_text(db, name))
 
     async def end(self, lease: Lease, batch: Batch, status: Status) -> bool:
         """Write the last events and let go, unless the run would be parked with mail unread."""
@@ -289,7 +290,8 @@ class Store:
 
         return await self._database.submit(work)
 
-    # Reading.
+    # Reading. Events are masked and unchecked, for display, unless they are `verified`: those
+    # have their true values, for a run to act on, and damage raises `JournalError`.
 
     async def events(self, run: str, after: int = 0, limit: int | None = None) -> list[ev.Event]:
         """A run's events after number `after`, read in pages so that no writer waits long."""
@@ -308,6 +310,9 @@ class Store:
                 break
         return events
 
+    async def verified_events(self, run: str) -> list[ev.Event]:
+        return await self._reader.verified(run)
+
     async def pulse(self) -> object:
         """A value that changes whenever any process has written."""
         return await self._database.submit(lambda db: db.pulse())
@@ -315,8 +320,13 @@ class Store:
     async def spend(self, since: float) -> list[Json]:
         return await self._database.submit(lambda db: spend.totals(db, since))
 
-    async def ends(self, run: str) -> Ends | None:
-        """None if there is no such run."""
+    async def ends(self, run: str, *, verified: bool = False) -> Ends | None:
+        """None if there is no such run. To verify takes time in proportion to the run's length."""
+        if verified:
+            try:
+                return ends_of(await self._reader.verified(run, ()))
+            except NotFound:
+                return None
 
         def work(db: Db) -> Ends | None:
             found = db.execute("SELECT number, seq FROM runs WHERE id = ?", (run,)).fetchone()
@@ -324,21 +334,26 @@ class Store:
 
         return await self._database.submit(work)
 
-    async def children(self, parent: str) -> AsyncIterator[Ends]:
+    async def children(self, parent: str, *, verified: bool = False) -> AsyncIterator[Ends]:
         """The runs that `parent` has started, in that order."""
 
-        def page(db: Db, after: int) -> dict[int, Ends]:
+        def page(db: Db, after: int) -> dict[int, Ends | Verifier]:
             rows = db.execute(
                 "SELECT id, number, seq FROM runs WHERE parent = ? AND number > ?"
                 " ORDER BY number LIMIT 200",
                 (parent, after),
             )
-            return {row[1]: self._reader.ends(db, *row) for row in rows.fetchall()}
+            return {
+                row[1]: Verifier(db, row[0], ()) if verified else self._reader.ends(db, *row)
+                for row in rows.fetchall()
+            }
 
-        found: dict[int, Ends] = {}
+        found: dict[int, Ends | Verifier] = {}
         while found := await self._database.submit(partial(page, after=max(found, default=0))):
-            for ends in found.values():
-                yield ends
+            for each in found.values():
+                yield (
+                    ends_of(await self._reader.finish(each)) if isinstance(each, Verifier) else each
+                )
 
     async def below(self, parents: Sequence[str]) -> list[str]:
         """The runs that any of these has started."""

@@ -72,7 +72,7 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> tuple[Message, ..
     """The messages of these turns, valid for any provider: every call has its result."""
     parts: list[list[Message]] = []
     for place in reversed(range(len(earlier))):
-        record = Record(await store.events(earlier[place].run))
+        record = Record(await store.verified_events(earlier[place].run))
         given, own = _messages(record)
         parts.append(own)
         # A turn holds the history that it was given. If that is still true, it is all we need.

@@ -23,7 +23,7 @@ async def accounts_above(
     if (id := record.started.parent) is None or not await parts.store.ends(id):
         return ()
     # A row that is taken further on its own, as after an approval.
-    batch = Record(await parts.store.events(id))
+    batch = Record(await parts.store.verified_events(id))
     if budget := Budget.of(batch.terms.budget, "budget"):
         lent[f"{id}/"] = Account(f"{id}/", budget, batch.top)
     record.top.parent = batch.top

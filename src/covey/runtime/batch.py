@@ -61,7 +61,7 @@ def stream_order(
 async def play_stream(engine: Engine, order: Order) -> Outcome:
     assert order.started is not None
     assert order.rows is not None
-    store, ends = engine.parts.store, await engine.parts.store.ends(order.id)
+    store, ends = engine.parts.store, await engine.parts.store.ends(order.id, verified=True)
     if ends and _outcome(order.id, ends).status in ("completed", "rejected"):
         require_same(ends[0], order.started)
         items = streamed(engine, Task.from_json(order.started.task), order.rows)
@@ -85,11 +85,11 @@ async def fill(sheet: Sheet, store: Store, how: Mapping[str, Json]) -> None:
 async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | None]:
     """A row's latest run. One that failed is followed by a new one if the row has been edited."""
     id = first = f"{batch}:{item.identity}"
-    ends = await store.ends(id)
+    ends = await store.ends(id, verified=True)
     for version in itertools.count(2):
         if ends is None or _outcome(id, ends).status != "failed":
             break
-        later = await store.ends(f"{first}.{version}")
+        later = await store.ends(f"{first}.{version}", verified=True)
         if later is None and ends[0].task == item.task:
             break
         id, ends = f"{first}.{version}", later
@@ -100,7 +100,7 @@ async def require_same_rows(
     store: Store, batch: str, items: Iterable[Item] | AsyncIterable[Item]
 ) -> None:
     """Results of other rows must not be passed off as those of these."""
-    if (own := await store.ends(batch)) is None:
+    if (own := await store.ends(batch, verified=True)) is None:
         return
     has_ended = _outcome(batch, own).status in ("completed", "rejected")
     async for item in asynchronous(items):
@@ -136,7 +136,7 @@ def _outcome(id: str, ends: Ends) -> Outcome:
 async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
     """Each row's key and latest outcome, from the journal alone, in the order that they began."""
     await store.require(batch)
-    async for started, last in store.children(batch):
+    async for started, last in store.children(batch, verified=True):
         outcome = _outcome(started.run, (started, last))
         if outcome.status == "failed":
             identity, _, version = started.run.removeprefix(f"{batch}:").partition(".")

@@ -174,7 +174,7 @@ class Driver:
         else:
             if trace := self._trace(record):
                 started.traceparent = trace.begin(traits_of(agent).kind)
-            batch = batch_of(events, self._parts.secrets)
+            batch = batch_of(events)
             self._lease = await self._store.create(batch, changes_in(events))
         if self._lease is None:
             await self.require_same(started)
@@ -199,7 +199,7 @@ class Driver:
 
     async def _resume(self) -> ev.RunEnded:
         assert self._lease is not None
-        events = await self._store.events(self.id)
+        events = await self._store.verified_events(self.id)
         record = Record(events, forget=True)
         just_handed_over = self.order.queued and isinstance(
             events[-1], ev.RunStarted | ev.RunResumed
@@ -335,8 +335,8 @@ class Driver:
         top.note(conversation.NOTE, conversation.fingerprint(earlier))
         return await conversation.history(self._store, earlier)
 
-    async def _ends(self) -> tuple[ev.RunStarted, ev.Event]:
-        if (ends := await self._store.ends(self.id)) is None:
+    async def _ends(self, *, verified: bool = True) -> tuple[ev.RunStarted, ev.Event]:
+        if (ends := await self._store.ends(self.id, verified=verified)) is None:
             raise ConfigError(f"run {self.id} has just been erased")
         return ends
 

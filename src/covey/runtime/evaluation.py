@@ -135,7 +135,7 @@ class _Examiner:
         # A reply that was no verdict is recorded, so each resume may ask once more.
         for attempt in range(self._run.record.step(NAME).reopenings + 1):
             judge = Child(f"{id}.judge-{attempt + 1}", self._plan.judge, question.to_json(), labels)
-            ends = await self._run.guarded(self._engine.parts.store.ends(judge.id))
+            ends = await self._run.guarded(self._engine.parts.store.ends(judge.id, verified=True))
             judgement = await self._family.outcome(judge, ends)
             if judged := _judged(trial, judgement):
                 return judged
@@ -146,7 +146,7 @@ class _Examiner:
 
     async def _first_outcome(self, child: Child) -> Outcome:
         """A failure counts against its variant. Retrying on a resume would flatter that one."""
-        ends = await self._run.guarded(self._engine.parts.store.ends(child.id))
+        ends = await self._run.guarded(self._engine.parts.store.ends(child.id, verified=True))
         outcome = ends[1].outcome if ends and isinstance(ends[1], ev.RunEnded) else None
         if not (outcome and outcome.error and outcome.error.kind not in ("budget", "journal")):
             outcome = await self._family.outcome(child, ends)

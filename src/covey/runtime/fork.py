@@ -24,7 +24,7 @@ async def fork_order(
     by: str | None = None,
 ) -> Order:
     order = resume_order(engine, run_id(id), options)
-    events = await engine.parts.store.events(run)
+    events = await engine.parts.store.verified_events(run)
     first, *rest = forked(events, step, order.id, Record(events).terms.amended(order.terms))
     assert isinstance(first, ev.RunStarted)
     return replace(order, first_events=[replace(first, by=by), *rest])

@@ -58,9 +58,8 @@ class Host:
         runs = [info.run for info in await conversation.runs_of(store, ctx.session, ctx.user)]
         if not (place := runs.index(ctx.run)):
             return None
-        notes = (
-            step.notes or {} for step in Record(await store.events(runs[place - 1])).top.walk()
-        )
+        last_turn = Record(await store.verified_events(runs[place - 1]))
+        notes = (step.notes or {} for step in last_turn.top.walk())
         return next((each[name] for each in notes if name in each), None)
 
     def model(self, name: str) -> Model:

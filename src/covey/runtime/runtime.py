@@ -135,8 +135,8 @@ class Runtime:
         checked = Settings.of({k: v for k, v in settings.items() if v is not None}, "Runtime")
         home = Path(folder or ".").resolve()
         env = dict(os.environ if env is None else env)
-        lock = Lock(journal_key or env.get(KEY_VARIABLE) or None, checked.encrypt)
         known, location = Secrets(), checked.journal_location(home, env)
+        lock = Lock(journal_key or env.get(KEY_VARIABLE) or None, checked.encrypt, secrets=known)
         for secret in (*secrets, lock.passphrase, *checked.credentials(location, env)):
             known.add(secret)
         self._parts = parts = Parts(
@@ -470,7 +470,7 @@ class Runtime:
         Model and tool calls are served from the record, and nothing is written.
         """
         is_file = not isinstance(run, str) or run.endswith(".jsonl") or not RUN_ID.fullmatch(run)
-        events = read_run(run) if is_file else await self._store.events(str(run))
+        events = read_run(run) if is_file else await self._store.verified_events(str(run))
         return await replay(self._engine(), events, deps)
 
     async def fork(

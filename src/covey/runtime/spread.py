@@ -70,11 +70,11 @@ class Spread:
         await run.bank.balances(frame, frame.parent.accounts)
         id, met = adopted.child, adopted.child_seq
         while True:
-            ends = await run.guarded(self._store.ends(id))
+            ends = await run.guarded(self._store.ends(id, verified=True))
             last = ends[1] if ends and isinstance(ends[1], ev.RunEnded) else None
             if not last or _goes_on(last.outcome, last.seq == met, run.questions.attendant.yes):
                 await self._play(call, id, reopen=last is not None and _is_given_up(last.outcome))
-            child = Record(await run.guarded(self._store.events(id)))
+            child = Record(await run.guarded(self._store.verified_events(id)))
             if (outcome := child.outcome) is None or _is_given_up(outcome):
                 continue
             _adopt(frame, child)

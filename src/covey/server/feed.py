@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from covey.core import events as ev
 from covey.core.errors import Failure, JournalError
 from covey.core.outcome import FINAL
-from covey.journal.reading import PAGE
+from covey.journal.entries import PAGE
 from covey.journal.store import Store
 
 # How soon the writes of other processes are seen.

@@ -9,8 +9,8 @@ from covey.core import events as ev
 from covey.core.errors import NotFound
 from covey.core.outcome import Outcome
 from covey.core.record import Record
+from covey.journal.entries import PAGE
 from covey.journal.listing import RunInfo, Selection
-from covey.journal.reading import PAGE
 from covey.journal.store import Store
 
 MOST_KEPT = 16

@@ -101,7 +101,7 @@ class Service:
         _require_remote(options)
         order = run_order(self.engine, self.host.registry.entry(agent), prompt, options)
         assert order.started is not None
-        if ends := await self.store.ends(order.id):
+        if ends := await self.store.ends(order.id, verified=True):
             require_same(ends[0], order.started)
             return order.id, False
         self.agent(agent)  # Only now, since a run outlives its agent.

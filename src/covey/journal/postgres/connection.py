@@ -145,7 +145,8 @@ class Connection:
         self.migrate()
         if encrypting := unlock(self, self._address.shown, lock, self.writing):
             return encrypting
-        return Vault(self.execute("SELECT signing_key FROM covey_journal").fetchone()[0])
+        (signing,) = self.execute("SELECT signing_key FROM covey_journal").fetchone()
+        return Vault(signing, lock.secrets)
 
     def migrate(self) -> None:
         """Create the journal, or bring it up to date."""

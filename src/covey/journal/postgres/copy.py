@@ -17,6 +17,7 @@ from covey.journal.postgres.database import cause_of
 from covey.journal.postgres.leases import Leases
 from covey.journal.schema import SEALED, SEALED_NAMES
 from covey.journal.sqlite.connection import connect
+from covey.journal.sqlite.key_file import ensure_key
 from covey.journal.sqlite.locks import FileLocks
 from covey.journal.vault import Lock, Vault, holds_anything, new_keys
 
@@ -60,6 +61,7 @@ def _opened(source: Path | Address, lock: Lock, stack: contextlib.ExitStack) -> 
         rows: Reader = server.stream
     else:
         db = file = stack.enter_context(contextlib.closing(connect(source, lock)))
+        ensure_key(file)
         owners, rows = FileLocks(source), file.execute
     stack.enter_context(db.transaction())
     for run, owner in db.execute("SELECT id, owner FROM runs WHERE owner IS NOT NULL").fetchall():
@@ -69,10 +71,11 @@ def _opened(source: Path | Address, lock: Lock, stack: contextlib.ExitStack) -> 
 
 
 def _fill(db: Connection, origin: Db, rows: Reader, passphrase: str | None) -> int:
-    signing = origin.vault.signing_key(create=True)
+    signing = origin.vault.signing_key()
     db.execute("DELETE FROM keys")
     db.execute("UPDATE covey_journal SET signing_key = ?", (None if passphrase else signing,))
-    vault = new_keys(db, passphrase, signing) if passphrase else Vault(signing)
+    secrets = origin.vault.secrets
+    vault = new_keys(db, passphrase, signing, secrets) if passphrase else Vault(signing, secrets)
     for table, columns in _tables().items():
         query = f"SELECT {', '.join(columns)} FROM {table}" + " ORDER BY rowid" * (
             table == "grants"

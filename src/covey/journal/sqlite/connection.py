@@ -49,6 +49,15 @@ class Connection(sqlite3.Connection):
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()  # It holds the old pages.
 
     @contextlib.contextmanager
+    def syncing(self) -> Iterator[None]:
+        """Commits inside reach the disk itself."""
+        self.execute("PRAGMA synchronous = FULL")
+        try:
+            yield
+        finally:
+            self.execute("PRAGMA synchronous = NORMAL")
+
+    @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         self.execute("BEGIN IMMEDIATE")
         with self:
@@ -75,10 +84,10 @@ def connect(path: Path | None, lock: Lock) -> Connection:
         db.execute("PRAGMA secure_delete = ON")
         migrate(db, name)
         if path is None:
-            db.vault = Vault(os.urandom(32))
+            db.vault = Vault(os.urandom(32), lock.secrets)
         else:
             key_file = path.with_name(f"{path.name}-key")
-            db.vault = unlock(db, name, lock, db.writing) or Vault(key_file)
+            db.vault = unlock(db, name, lock, db.writing) or Vault(key_file, lock.secrets)
     except BaseException:
         db.close()
         raise

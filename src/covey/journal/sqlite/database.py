@@ -7,6 +7,7 @@ from pathlib import Path
 from covey.core.errors import JournalError
 from covey.journal.database import Database, Job, Lane, Mode
 from covey.journal.sqlite.connection import BUSY_SECONDS, Connection, connect
+from covey.journal.sqlite.key_file import ensure_key
 from covey.journal.sqlite.locks import FileLocks
 from covey.journal.vault import Lock
 
@@ -43,17 +44,12 @@ class _Lane(Lane):
 
     def write(self, jobs: list[Job]) -> None:
         db = self._connection()
-        if sync := any(job.mode == "sync" for job in jobs):
-            db.execute("PRAGMA synchronous = FULL")
-        try:
-            db.execute("BEGIN IMMEDIATE")
-            with db:
-                db.vault.signing_key(create=True)
-                for job in jobs:
-                    job.write(db)
-        finally:
-            if sync:
-                db.execute("PRAGMA synchronous = NORMAL")
+        ensure_key(db)
+        db.vault.signing_key()  # A damaged key must fail all the jobs, before any has written.
+        sync = any(job.mode == "sync" for job in jobs)
+        with db.syncing() if sync else contextlib.nullcontext(), db.writing():
+            for job in jobs:
+                job.write(db)
 
     def disconnect(self) -> None:
         if self._db and self._path:  # One in memory would lose its runs.

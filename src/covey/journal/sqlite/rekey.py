@@ -1,13 +1,13 @@
 """Encrypts a journal, or moves it to another key, in one transaction."""
 
 import contextlib
-import os
 import sqlite3
 from pathlib import Path
 
 from covey.core.errors import ConfigError, JournalError
 from covey.journal.schema import SEALED, SEALED_NAMES
 from covey.journal.sqlite.connection import connect
+from covey.journal.sqlite.key_file import ensure_key
 from covey.journal.vault import OLD_KEY_VARIABLE, Cell, Lock, new_keys
 
 
@@ -23,6 +23,7 @@ def rekey(path: Path, old: str | None, new: str) -> None:
 
 def _rekey(path: Path, old: str | None, new: str) -> None:
     with contextlib.closing(connect(path, Lock(old, variable=OLD_KEY_VARIABLE))) as db:
+        ensure_key(db)
         before = db.vault
         try:
             # This fails while any other connection is open, which would go on with the old keys.
@@ -32,8 +33,7 @@ def _rekey(path: Path, old: str | None, new: str) -> None:
         except sqlite3.OperationalError:
             raise ConfigError(f"the journal {path} is in use. Stop what uses it first.") from None
         with db:
-            lost = before.key_file is not None and not before.key_file.exists()
-            after = new_keys(db, new, os.urandom(32) if lost else before.signing_key())
+            after = new_keys(db, new, before.signing_key(), before.secrets)
 
             def content(cell: Cell, *columns: object) -> Cell:
                 place = "/".join(map(str, columns))

@@ -79,7 +79,7 @@ class Envoy(Driver):
 
     async def _last_ending(self) -> ev.RunEnded:
         await self._let_go()
-        return await self._follow((await self._ends())[1].seq)
+        return await self._follow((await self._ends(verified=False))[1].seq)
 
     async def _follow(self, seen: int) -> ev.RunEnded:
         self.recorded.set()
@@ -128,7 +128,7 @@ class Envoy(Driver):
     async def _while_idle(self, since: float) -> float:
         if self.interrupted:
             return since
-        started, last = await self._ends()
+        started, last = await self._ends(verified=False)
         if isinstance(last, ev.RunStarted | ev.RunResumed):
             if time.monotonic() > since + PATIENT_SECONDS:
                 logger.warning("run %s waits for a free worker. Is `covey worker` up?", self.id)

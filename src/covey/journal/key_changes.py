@@ -1,0 +1,60 @@
+"""How runs go on after the signing key was lost.
+
+Their signatures can no longer be checked. So the new key signs each run as it stands then,
+and any later change is found. The old signatures stay, in case the old key is put back.
+"""
+
+import hashlib
+import hmac
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+
+from covey.journal.database import Db
+from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of
+
+
+@dataclass(frozen=True, slots=True)
+class KeyChange:
+    """How far a run had got when the key was replaced."""
+
+    seq: int
+    head: bytes
+    """The old key's signature of that entry, from which the chain goes on."""
+    digest: bytes
+    """`digest_of` the signature that the new key gives that entry."""
+
+
+def digest_of(signature: bytes) -> bytes:
+    return hashlib.sha256(signature).digest()
+
+
+def record(db: Db) -> None:
+    """`db.vault` has the new key."""
+    db.execute("DELETE FROM key_changes")
+    for run, number, seq, head in db.execute("SELECT id, number, seq, head FROM runs").fetchall():
+        with suppress(*DAMAGE):  # A run that cannot be read stays refused.
+            change = KeyChange(seq, head, digest_of(_signed_again(db, run, number, seq)))
+            cells = (number, *astuple(change), _signature(db, run, change))
+            db.execute("INSERT INTO key_changes VALUES (?, ?, ?, ?, ?)", cells)
+
+
+def find(db: Db, run: str, number: int) -> KeyChange | None:
+    query = "SELECT seq, head, digest, signature FROM key_changes WHERE run = ?"
+    for *cells, signature in db.execute(query, (number,)).fetchall():
+        with suppress(*DAMAGE):
+            if hmac.compare_digest(signature, _signature(db, run, change := KeyChange(*cells))):
+                return change
+    return None
+
+
+def _signed_again(db: Db, run: str, number: int, last: int) -> bytes:
+    head = NO_HEAD
+    for first in range(1, last + 1, PAGE):
+        page = Page(db, number, first, end := min(first + PAGE - 1, last))
+        for seq in range(first, end + 1):
+            head = signature_of(db, head, run, page.row(seq))
+    return head
+
+
+def _signature(db: Db, run: str, change: KeyChange) -> bytes:
+    return db.vault.sign(f"key change {run} {change.seq} ".encode() + change.head + change.digest)

@@ -1,0 +1,38 @@
+"""Writes the signing key of a journal that is new, or has lost its key file."""
+
+import os
+from pathlib import Path
+
+from covey.journal import key_changes
+from covey.journal.sqlite.connection import Connection
+from covey.journal.vault import KEY_BYTES, Vault
+
+
+def ensure_key(db: Connection) -> None:
+    """Call this before any write, outside a transaction."""
+    vault, key_file = db.vault, db.vault.key_file
+    if vault.has_key or key_file is None:
+        return
+    # The key gets its name only after what it has signed is committed. Until then, any process
+    # that wants to write finds the draft and repeats the same work with the same key.
+    draft = key_file.with_name(f"{key_file.name}.new")
+    with db.syncing(), db.writing():
+        if key_file.exists():
+            return
+        if not draft.exists() or draft.stat().st_size != KEY_BYTES:
+            _write_privately(draft, os.urandom(KEY_BYTES))
+        db.vault = Vault(draft.read_bytes(), vault.secrets)
+        try:
+            key_changes.record(db)
+        finally:
+            db.vault = vault
+    with db.writing():
+        if not key_file.exists():
+            draft.replace(key_file)
+
+
+def _write_privately(path: Path, data: bytes) -> None:
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,102 @@
+"""Reads a run's events and checks their signatures, in one pass."""
+
+from collections.abc import Container
+
+from covey.core import events as ev
+from covey.core.secrets import MARK
+from covey.journal import key_changes
+from covey.journal.codec import unpack
+from covey.journal.database import Db
+from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of, verified_text
+from covey.journal.listing import row_of
+
+_NAMES = ("agent", "user", "session")
+# One query, so that all of it is from one moment, although the run's owner may be writing.
+_COLUMNS = (
+    "number, seq, head, (SELECT max(seq) FROM events WHERE run = number), status, parent, "
+    + ", ".join(_NAMES)
+)
+
+
+class Verifier:
+    """Goes through one run, a page at a time, until it is `done`.
+
+    Every signature is checked. `events` gets the first entry, the last one and those in `wanted`,
+    or with None, every entry. Only the long texts of those entries are read and checked.
+    """
+
+    def __init__(self, db: Db, run: str, wanted: Container[int] | None = None) -> None:
+        self.run, self._wanted = run, wanted
+        self.events: list[ev.Event] = []
+        self.problem: str | None = None
+        """What is wrong with the first entry that does not verify."""
+        self._has_key = db.vault.has_key
+        row = row_of(db, run, _COLUMNS)
+        self._number, self._signed, self._signed_head, stored, *self._listed = row
+        self.entries: int = max(self._signed, stored or 0)
+        self._change = key_changes.find(db, run, self._number) if self._has_key else None
+        self._seq, self._head = 0, NO_HEAD
+        self.advance(db)
+
+    @property
+    def done(self) -> bool:
+        return self.problem is not None or self._seq == self.entries
+
+    @property
+    def unverifiable(self) -> int:
+        """How many entries, from the first on, were signed with a key that is lost."""
+        if not self._has_key:
+            return self.entries
+        return self._change.seq if self._change else 0
+
+    def advance(self, db: Db) -> None:
+        """May be called again after a database error, so `_read` changes nothing until its end."""
+        first, last = self._seq + 1, min(self._seq + PAGE, self.entries)
+        page = Page(db, self._number, first, last, verified_text)
+        for seq in range(first, last + 1):
+            if problem := self._read(db, page, seq):
+                row_of(db, self.run, "number")  # Raises if the run has just been purged.
+                self.problem = problem
+                return
+        if self.done:
+            self.problem = self._problem_with_end() or self._problem_with_index(db)
+
+    def _read(self, db: Db, page: Page, seq: int) -> str | None:
+        if seq not in page:
+            return f"entry {seq} was removed"
+        head, change = self._head, self._change
+        try:
+            row = page.row(seq)
+            if self._has_key:
+                head = signature_of(db, head, self.run, row)
+            if change and seq == change.seq:
+                if key_changes.digest_of(head) != change.digest:
+                    return f"one of entries 1 to {seq} was changed after the key was replaced"
+                head = change.head
+            elif seq > self.unverifiable and not page.is_signed(seq, head):
+                return f"entry {seq} was changed, moved or signed with another key"
+            if self._wanted is None or seq in (1, self.entries) or seq in self._wanted:
+                self.events.append(unpack(self.run, row, page.text))
+        except DAMAGE:
+            return f"entry {seq} was changed, and is unreadable"
+        self._seq, self._head = seq, head
+        return None
+
+    def _problem_with_end(self) -> str | None:
+        is_last = self._head == self._signed_head or not self._has_key
+        if is_last and self.entries == self._signed and self.entries:
+            return None
+        return f"entry {self.entries} is not the run's last: the end was cut off"
+
+    def _problem_with_index(self, db: Db) -> str | None:
+        """The row in `runs` is not signed, but it decides what is resumed, and for whom."""
+        started, latest = self.events[0], self.events[-1]
+        status, parent, *names = self._listed
+        if status != (latest.outcome.status if isinstance(latest, ev.RunEnded) else "running"):
+            return "the status in the list of runs was changed"
+        listed = dict(zip(_NAMES, map(db.vault.open_name, names), strict=True), parent=parent)
+        for key, value in listed.items():
+            signed = getattr(started, key)
+            if value != signed and MARK not in (signed or ""):  # Older formats masked events.
+                return f"the {key} in the list of runs was changed"
+        return None

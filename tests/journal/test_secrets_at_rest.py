@@ -1,0 +1,103 @@
+"""Runs get their secrets back exactly, screens get them masked, and none is in the clear."""
+
+import os
+
+import pytest
+
+from covey import Runtime
+from covey.core import events as ev
+from covey.core.outcome import Outcome
+from covey.core.secrets import Secrets
+from covey.journal.codec import masked
+from covey.journal.listing import Selection
+from covey.journal.log import batch_of
+from covey.journal.sqlite.rekey import rekey
+from covey.journal.vault import EncryptingVault, Vault
+from covey.runtime.runtime import parts_of
+
+SECRET, KEY = 'hunter2-"é"-hunter2', "a long enough passphrase"
+LONG = f"{'words ' * 200}{SECRET}"
+
+
+def events():
+    task = {"prompt": f"{'x' * 190}{SECRET}", "history": [{"text": SECRET}] * 20}
+    labels = {"token": SECRET, "team": "blue"}
+    return [
+        ev.RunStarted(run="a", seq=1, agent="clerk", task=task, terms=ev.Terms(), labels=labels),
+        ev.StepCompleted(run="a", seq=2, step=f"clerk/{SECRET}", value={SECRET: [LONG]}),
+    ]
+
+
+async def write(journal, key=None):
+    async with Runtime(journal=journal, journal_key=key, secrets=[SECRET]) as runtime:
+        store = parts_of(runtime).store
+        store.release(await store.create(batch_of(events())))
+
+
+async def assert_kept(journal, key):
+    """In a runtime that was never told the secret."""
+    async with Runtime(journal=journal, journal_key=key) as runtime:
+        store = parts_of(runtime).store
+        (info,) = await runtime.runs(labels={"team": "blue"})
+        shown = [info, await runtime.events("a"), await store.ends("a")]
+
+        assert "hunter" not in repr(shown)
+        assert info.labels == {"token": "[redacted]", "team": "blue"}
+        assert await runtime.runs(labels={"token": SECRET}) == [info]
+        assert await store.runs(Selection(search="hunter2")) == []
+        assert await store.verified_events("a") == events()
+        assert await store.ends("a", verified=True) == tuple(events())
+        assert (await runtime.verify("a")).problem is None
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+async def test_secrets_are_encrypted_and_teach_the_reader_to_mask_them(tmp_path, key):
+    await write(journal := tmp_path / "journal.db", key)
+
+    assert b"hunter" not in journal.read_bytes()
+    await assert_kept(journal, key)
+
+
+async def test_the_list_of_secrets_survives_rekey(tmp_path):
+    await write(journal := tmp_path / "journal.db")
+
+    rekey(journal, None, KEY)
+
+    await assert_kept(journal, KEY)
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("key", [None, KEY])
+async def test_secrets_stay_encrypted_in_a_copy(tmp_path, postgres, key):
+    from covey.journal.postgres.copy import copy
+    from covey.journal.vault import Lock
+    from covey.project.settings import location_of
+
+    await write(journal := tmp_path / "journal.db")
+    url = f"{postgres.url}?schema=secrets_{bool(key):d}"
+
+    copy(journal, location_of(url, tmp_path, {}, "TARGET"), Lock(), key)
+
+    await assert_kept(url, key)
+
+
+@pytest.mark.parametrize("kind", [Vault, EncryptingVault])
+def test_text_that_looks_like_an_encrypted_cell_round_trips(kind):
+    (secrets := Secrets()).add(SECRET)
+    vault = kind(os.urandom(128), secrets)
+    cell = vault.seal(SECRET, "place").decode("latin-1")
+
+    for text in (cell, cell * 50, '\xff["not-a-secret"]\ntext', "\0", ""):
+        assert vault.open(vault.seal_long(text, "place"), "place") == text
+    assert secrets.found_in("not-a-secret") == set()
+
+
+def test_only_an_event_with_a_secret_is_copied_and_it_keeps_its_types():
+    secrets = Secrets()
+    ended = ev.RunEnded(run="a", outcome=Outcome("a", "completed", ["completed"]))
+    assert masked(ended, secrets) is ended
+
+    secrets.add("completed")
+
+    assert masked(ended, secrets).outcome == Outcome("a", "completed", ["[redacted]"])
+    assert ended.outcome.result == ["completed"]

@@ -143,14 +143,12 @@ async def test_an_interruption_lets_an_effect_under_way_finish(runtime):
     assert ((await rt.resume(handle.id)).status, paid) == ("completed", [1, 2])
 
 
-@pytest.mark.parametrize("fault", ["unstorable result", "after hook", "tool says so"])
+@pytest.mark.parametrize("fault", ["unstorable result", "after hook"])
 async def test_a_failure_after_the_effect_does_not_repeat_it_unasked(runtime, fault):
     paid = []
 
     def pay():
         paid.append(1)
-        if fault == "tool says so":
-            raise covey.ToolError("the line dropped", kind="unknown_outcome")
         return object() if fault == "unstorable result" else "paid"
 
     @covey.agent

@@ -123,7 +123,7 @@ async def test_a_failure_is_reopened_though_a_clean_up_followed_it(runtime):
         try:
             return await ctx.step("work", work)
         finally:
-            await ctx.step("tidy", lambda: tidied.append(1))
+            await ctx.step("tidy", lambda: tidied.append(1), read_only=True)
 
     rt = runtime(tidy)
     failed = await rt.run("tidy")
@@ -267,7 +267,7 @@ async def test_recover_picks_up_what_a_closed_runtime_left(runtime):
     assert await new.recover() == []
 
 
-async def test_changed_code_that_asks_a_key_for_other_input_points_to_fork(runtime):
+async def test_changed_code_that_asks_a_key_for_other_input_stops_the_run(runtime):
     amount, sent = 10, []
 
     @covey.agent
@@ -284,7 +284,7 @@ async def test_changed_code_that_asks_a_key_for_other_input_points_to_fork(runti
     stopped = await rt.resume("r")
 
     assert stopped.error.kind == "changed"
-    assert "covey fork r --from sender/send" in stopped.error.message
+    assert "covey resume r --keep sender/send" in stopped.error.message
     assert sent == [10]
     amount = 10
     assert (await rt.resume("r")).status == "waiting"
@@ -451,7 +451,7 @@ async def test_an_unchecked_failure_that_is_checked_later_is_reopened(runtime):
     @covey.agent
     async def collector(task, ctx):
         first = await ctx.call(fragile, check=False)
-        await ctx.step("other", int)
+        await ctx.step("other", int, read_only=True)
         first.check()
         return first.result
 

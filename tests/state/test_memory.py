@@ -236,12 +236,12 @@ async def test_mistakes_are_named_and_change_nothing(runtime, mistake, message):
     assert await made.memory().keys() == []
 
 
-async def test_secrets_stay_out_of_memory(runtime):
+async def test_a_value_with_a_secret_comes_back_whole(runtime):
     memory = runtime(secrets=["hunter2-hunter2"]).memory()
 
     await memory.put("k", ["hunter2-hunter2"])
 
-    assert await memory.get("k") == ["[redacted]"]
+    assert await memory.get("k") == ["hunter2-hunter2"]
 
 
 WITHOUT_THE_EXTRA = """

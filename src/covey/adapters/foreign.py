@@ -155,7 +155,7 @@ class ForeignAgent:
             failure = Failure.of(error)
             if isinstance(error, asyncio.CancelledError):
                 failure = Failure("cancelled", "it was cancelled")
-            report("failed", Failure(failure.kind, frame.run.host.secrets.clean(failure.message)))
+            report("failed", Failure(failure.kind, frame.run.host.secrets.mask(failure.message)))
             raise
         report("paused" if isinstance(result, Pause) else "completed")
         if isinstance(result, Pause):

@@ -14,8 +14,10 @@ from covey.core.frame import Frame
 from covey.core.messages import Reply, Request
 from covey.core.protocols import Model
 from covey.core.requests import turn_name
+from covey.core.secrets import MARK, holds_mask
 from covey.core.task import Task
 from covey.core.tool import Tool
+from covey.core.values import Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,7 @@ class Brief:
 
 async def converse(brief: Brief, task: Task, ctx: Context) -> Any:
     frame = frame_of(ctx)
-    transcript = Transcript(frame, brief.request, brief.model, task)
+    transcript = Transcript(frame, brief.request, brief.model, task.masked(frame.run.host.secrets))
     toolbox = Toolbox(frame, brief.tools, transcript.excerpts)
     patience = Patience(frame, transcript, typed=brief.output is not None)
     most = frame.limits.iterations
@@ -53,12 +55,23 @@ async def converse(brief: Brief, task: Task, ctx: Context) -> Any:
             patience.saw_bad_answer("the reply is empty")
         elif reply.stop == "end":
             try:
-                return brief.output.parse(message.text) if brief.output else message.text
+                return (
+                    _unless_masked(brief.output.parse(message.text))
+                    if brief.output
+                    else message.text
+                )
             except ValueError as problem:
                 patience.saw_bad_answer(str(problem))
 
     reached = f'"{ctx.agent}" reached its limit of {most} iterations (limits.iterations)'
     raise CoveyError(reached, kind="iterations")
+
+
+def _unless_masked(answer: Json) -> Json:
+    """Code acts on a typed answer, as a tool does on its arguments."""
+    if holds_mask(answer):
+        raise ValueError(f"it holds {MARK}, which hides a secret from you and is no real value")
+    return answer
 
 
 async def _ask(

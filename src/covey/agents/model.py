@@ -191,7 +191,7 @@ class ModelAgent:
         request = Request(
             model=models[0].name,
             fallbacks=tuple(model.name for model in models[1:]),
-            instructions=run.host.secrets.clean("\n\n".join(filter(None, parts))),
+            instructions=run.host.secrets.mask("\n\n".join(filter(None, parts))),
             messages=(),
             agent=self.name,
             output_schema=self._output.schema if self._output else None,

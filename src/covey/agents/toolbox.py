@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from covey.agents.excerpts import Excerpts
@@ -13,12 +13,19 @@ from covey.core.images import split_images
 from covey.core.limits import MB
 from covey.core.lineup import Lineup
 from covey.core.messages import File, Stop, ToolSpec, ToolUse
+from covey.core.middleware.approval import correction_notice
 from covey.core.requests import call_name
+from covey.core.secrets import MARK, holds_mask
 from covey.core.tool import Tool, wire_name
 from covey.core.values import as_text
 
 # In base64.
 LARGEST_IMAGE = 5 * MB
+_MASKED = (
+    f"the arguments hold {MARK}, which hides a secret from you and is no real value. The tool did "
+    "not run. Make the call without it. To change a file that holds a secret, edit only the parts "
+    "around the secret."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,12 +84,21 @@ class Toolbox:
             return _refusal(tool.name, f"{problem}. The tool did not run. Send less at a time.")
         if call.problem:
             return _refusal(tool.name, f"{call.problem}. The tool did not run.")
+        if holds_mask(call.arguments):
+            return _refusal(tool.name, _MASKED)
         return tool
 
 
 async def _result(frame: Frame, tool: Tool, call: ToolUse) -> Result:
+    result = await _call(frame, tool, call)
+    if notice := correction_notice(frame.record):
+        return replace(result, text=frame.run.host.secrets.mask(notice) + result.text)
+    return result
+
+
+async def _call(frame: Frame, tool: Tool, call: ToolUse) -> Result:
     try:
-        value = await call_tool(frame, tool, call.arguments)
+        value = await call_tool(frame, tool, call.arguments, by_model=True)
     except StepError as error:
         return Result(f"Error: {error}", is_error=True)
     if isinstance(value, str):

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from covey.cli.options import json_option, value_argument, value_of
-from covey.cli.output import EXIT_FAILED, command, note, print_json, print_table, print_value
+from covey.cli.output import (
+    EXIT_FAILED,
+    command,
+    masked,
+    note,
+    print_json,
+    print_table,
+    print_value,
+)
 
 if TYPE_CHECKING:
     from covey.core.blackboard import Blackboard
@@ -46,7 +54,7 @@ def list_(board: str | None, prefix: str, as_json: bool) -> None:
     if as_json:
         print_json(listed)
     elif listed:
-        rows = [[clip(as_text(each[key]), 500) for key in columns] for each in listed]
+        rows = [[clip(masked(as_text(each[key])), 500) for key in columns] for each in listed]
         print_table([key.upper() for key in columns], rows)
     else:
         note("There are no blackboards." if board is None else "There are no entries.")

@@ -19,7 +19,7 @@ from covey.core.values import Json, clip, decode, encode
 from covey.project.results import write_results
 from covey.runtime import batch, evaluation
 from covey.runtime.driver import Order
-from covey.runtime.orders import outcome_of, resume_order, start
+from covey.runtime.orders import amended_order, outcome_of, start
 from covey.runtime.sheet import Sheet
 
 MOST_CASES_SHOWN = 30
@@ -27,7 +27,7 @@ MOST_CASES_SHOWN = 30
 
 def resume_family(invocation: Invocation, run: str, options: Any) -> int:
     record = Record(invocation.wait(invocation.engine.parts.store.verified_events(run)))
-    order = resume_order(invocation.engine, run, options)
+    order = amended_order(invocation.engine, run, options)
     if record.started.agent == evaluation.NAME:
         return finish_evaluation(invocation, order)
     if "file" not in record.terms.options:
@@ -47,6 +47,7 @@ def finish_batch(invocation: Invocation, order: Order, record: Record) -> int:
         else:
             sheet.read()
         invocation.wait(batch.require_same_rows(engine.parts.store, order.id, sheet))
+        invocation.wait(batch.require_no_repeats(engine.parts.store, order.id, sheet))
         order = batch.with_rows(order, sheet) if engine.cluster else order
         outcome = invocation.play(_played(invocation, order))
         if outcome.status == "running":

@@ -15,6 +15,7 @@ from covey.cli.output import (
     Stopped,
     command,
     is_terminal,
+    mask_output,
     note,
     print_json,
     print_value,
@@ -26,11 +27,11 @@ from covey.cli.progress import Progress
 from covey.cli.stdin import can_ask
 from covey.core import events as ev
 from covey.core.errors import ConfigError, CoveyError
-from covey.core.outcome import Outcome
+from covey.core.outcome import Approval, Outcome
 from covey.core.values import plain
 from covey.patterns.supervisor.pattern import answer_in
 from covey.project.configuration import configuration, read_dotenv
-from covey.runtime.runtime import Runtime, engine_of
+from covey.runtime.runtime import Runtime, engine_of, parts_of
 
 if TYPE_CHECKING:
     from covey.cli.bar import Bar
@@ -54,7 +55,9 @@ def load(**overrides: Any) -> Runtime:
     """The project in the current folder."""
     export_dotenv()
     with stdout_diverted():
-        return Runtime.load(**overrides)
+        runtime = Runtime.load(**overrides)
+    mask_output(parts_of(runtime).secrets)
+    return runtime
 
 
 def from_journal(work: Callable[[Runtime], Awaitable[T]]) -> T:
@@ -62,6 +65,7 @@ def from_journal(work: Callable[[Runtime], Awaitable[T]]) -> T:
 
     async def use() -> T:
         async with Runtime(**configuration(Path.cwd(), {})) as runtime:
+            mask_output(parts_of(runtime).secrets)
             return await work(runtime)
 
     return asyncio.run(use())
@@ -182,7 +186,7 @@ class Invocation:
         if outcome.status == "waiting":
             for approval in outcome.approvals:
                 note(describe(approval))
-                note(f"  {command('approve', approval.id)}\n  {command('reject', approval.id)}")
+                note(_ways_to_answer(approval))
         elif outcome.status == "interrupted":
             note(f"Interrupted. Go on with: {resume}")
         elif outcome.status == "running":
@@ -228,6 +232,12 @@ _RAISES = {
     "depth": " --depth N",
     "timeout": " [--timeout SECONDS]",
 }
+
+
+def _ways_to_answer(approval: Approval) -> str:
+    yes, no = command("approve", approval.id), command("reject", approval.id)
+    with_result = [f"{no} --data RESULT"] * (approval.kind == "unknown_outcome")
+    return "\n".join(f"  {each}" for each in (yes, *with_result, no))
 
 
 def _log_of_each_run() -> Callable[[ev.Event], None]:

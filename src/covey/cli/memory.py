@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from covey.cli.options import json_option, together, value_argument, value_of
-from covey.cli.output import EXIT_FAILED, note, print_json, print_table, print_value
+from covey.cli.output import EXIT_FAILED, masked, note, print_json, print_table, print_value
 
 if TYPE_CHECKING:
     from covey.core.memory import Memory
@@ -68,7 +68,8 @@ def search(query: str, limit: int, user: str | None, as_json: bool) -> None:
     if as_json:
         print_json([*map(asdict, matches)])
     elif matches:
-        rows = [[f"{m.score:.2f}", clip(m.key, 500), clip(as_text(m.value), 500)] for m in matches]
+        cells = ((f"{m.score:.2f}", m.key, as_text(m.value)) for m in matches)
+        rows = [[clip(masked(cell), 500) for cell in row] for row in cells]
         print_table(["SCORE", "KEY", "VALUE"], rows)
     else:
         note(f"Nothing matches {_where(user)}.")

@@ -9,13 +9,14 @@ import re
 import shlex
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 if TYPE_CHECKING:
+    from covey.core.secrets import Secrets
     from covey.core.usage import Usage
 
 EXIT_FAILED = 1
@@ -23,6 +24,7 @@ EXIT_MISTAKE = 2
 
 # Control characters but tab and newline, and those that make text read in another order.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_masks: list[Callable[[str], str]] = []
 
 
 class Stopped(KeyboardInterrupt):
@@ -83,9 +85,22 @@ def note(text: str) -> None:
     _write(sys.stderr, printable(text))
 
 
+def mask_output(secrets: "Secrets") -> None:
+    """From now on, print none of these: output ends up on screens and in logs."""
+    _masks.append(secrets.redact)
+
+
+def masked(text: str) -> str:
+    """All output gets this. Call it before cutting a text, or half a secret could be left."""
+    for mask in _masks:
+        text = mask(text)
+    return text
+
+
 def _write(stream: TextIO | None, text: str) -> None:
     if stream is None:
         return
+    text = masked(text)
     try:
         stream.write(text if text.endswith("\n") else f"{text}\n")
         stream.flush()

@@ -91,19 +91,27 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
 
 @click.command(epilog="\b\nExample:\n  covey resume 3f9c2a71b0de --budget-usd 5")
 @click.argument("run")
+@click.option(
+    "--keep", multiple=True, metavar="STEP", help="Use what was recorded for this changed step."
+)
+@click.option("--keep-all", is_flag=True, help="Do so for every changed step.")
+@click.option(
+    "--redo", multiple=True, metavar="STEP", help="Run this step again, effects included."
+)
 @resume_options
 def resume(run: str, **options: Any) -> int:
     """Go on with a run. It keeps its limits unless given new ones."""
     from covey.cli.invocation import Invocation
 
+    given = terms(options) | {key: options[key] for key in ("keep", "keep_all", "redo")}
     with Invocation(options) as invocation:
         found = invocation.wait(invocation.runtime.runs(run))
         if found and found[0].agent in ("covey:batch", "covey:eval"):
             from covey.cli.families import resume_family
 
             invocation.expect_many()
-            return resume_family(invocation, run, terms(options))
-        return invocation.finish(invocation.runtime.resume(run, **terms(options)))
+            return resume_family(invocation, run, given)
+        return invocation.finish(invocation.runtime.resume(run, **given))
 
 
 @click.command(

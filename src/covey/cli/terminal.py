@@ -11,9 +11,10 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from covey.cli.output import note, printable
+from covey.cli.output import json_argument, note, printable
 from covey.cli.people import describe, whoami
 from covey.cli.progress import MARKS, Line, Progress
+from covey.core.errors import ConfigError
 from covey.core.outcome import Answer, Approval
 from covey.core.threads import invoke
 
@@ -65,7 +66,7 @@ class Terminal:
                 self._tell_verdicts()
                 _discard_typed()
                 note(f"\n{describe(approval)}")
-                answer = await _answer()
+                answer = await _answer(approval)
                 self._prompting = None
                 return answer
             finally:
@@ -122,9 +123,13 @@ def _row(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
 
 
-async def _answer() -> Answer | None:
+async def _answer(approval: Approval) -> Answer | None:
+    takes_result = approval.kind == "unknown_outcome"
+    prompt = "[y]es, [n]o or [l]ater, and a note if you like: "
+    if takes_result:
+        prompt = "[y]es, run it; [r]esult JSON, it did happen; [n]o, nobody knows; or [l]ater: "
     while True:
-        sys.stderr.write("[y]es, [n]o or [l]ater, and a note if you like: ")
+        sys.stderr.write(prompt)
         sys.stderr.flush()
         if not (line := await _read_line()):
             note("")
@@ -135,6 +140,12 @@ async def _answer() -> Answer | None:
             return Answer(word.startswith("y"), whoami(), remark.strip())
         if word in ("l", "later"):
             return None
+        if takes_result and word in ("r", "result"):
+            try:
+                if (result := json_argument(remark, "the result")) is not None:
+                    return Answer(False, whoami(), data=result)
+            except ConfigError as error:
+                note(f'{error} For example: r "refund 8812"')
 
 
 def _discard_typed() -> None:

@@ -64,6 +64,8 @@ class ToolCall(_Call):
 
     tool: Tool
     arguments: Arguments
+    by_model: bool = False
+    """A model made this call, so its result is masked."""
 
     @property
     def action(self) -> Literal["tool", "step", "approval", "group"]:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
@@ -13,8 +13,9 @@ from covey.core import bus
 from covey.core.account import Account
 from covey.core.blackboard import Blackboard
 from covey.core.calls import AgentCall, Call, ModelCall, ToolCall
-from covey.core.errors import ConfigError, Failure, Rejected, StepError
-from covey.core.events import Published
+from covey.core.changes import NewStep, recorded_counterpart
+from covey.core.errors import ConfigError, Failure, Rejected, StepError, unknown
+from covey.core.events import Action, Published
 from covey.core.frame import Frame
 from covey.core.grant import ANY_SCOPE
 from covey.core.limits import Budget, BudgetLike, Limits, Retry, RetryLike
@@ -25,8 +26,10 @@ from covey.core.outcome import Answer, Outcome, status_of
 from covey.core.protocols import Agent, traits_of
 from covey.core.task import FileLike, Task
 from covey.core.threads import invoke
-from covey.core.tool import Arguments, OnInterrupt, Tool
-from covey.core.values import Json, digest, sort_sets
+from covey.core.tool import Arguments, OnChange, OnInterrupt, Tool
+from covey.core.values import Json, digest, plain, plain_input, sort_sets
+
+_ON_CHANGE = get_args(OnChange)
 
 
 class Context:
@@ -45,7 +48,7 @@ class Context:
     @property
     def key(self) -> str:
         """The run's id and this step's key: the same on every attempt, so an idempotency key."""
-        return f"{self.run}/{self._frame.key}"
+        return f"{self.run}/{self._frame.record.unique_key}"
 
     @property
     def agent(self) -> str:
@@ -95,7 +98,7 @@ class Context:
 
         name, read_only = operation.name, operation.read_only
         tool = Tool(name=name, invoke=invoke, read_only=read_only, stateful=True)
-        return await self.call_tool(tool, operation.cleaned(host.secrets))
+        return await self.call_tool(tool, operation.plain_arguments())
 
     def publish(self, message: bus.Message) -> str:
         """Add a message to the run's log, once, and return its id. Any thread may call this."""
@@ -103,11 +106,12 @@ class Context:
             raise ConfigError(f"{message!r} is not a message. Subclass covey.bus.Message.")
         frame, kind = self._frame, type(message).__name__
         try:
-            content = frame.run.host.secrets.clean_input(bus.content_of(message))
+            content = plain_input(bus.content_of(message))
         except TypeError as error:
             raise ConfigError(f"the fields of {kind} must be JSON: {error}") from None
         sender, recipient = message.sender or self.agent, message.recipient
-        key = frame.numbered(f"#{digest([frame.key, kind, sender, recipient, content])}")
+        hash = frame.run.host.secrets.digest([frame.key, kind, sender, recipient, content])
+        key = frame.numbered(f"#{hash}")
         frame.run.publish(
             Published(
                 step=frame.key,
@@ -148,21 +152,21 @@ class Context:
         budget: BudgetLike | None = None,
         timeout: float | None = None,
         retry: RetryLike | None = None,
+        on_change: OnChange = "stop",
     ) -> Outcome:
         """Call an agent. With `check`, raise `StepError` unless it completes.
 
-        `name` identifies the step on a resume. Without one, the agent and the task do.
+        `name` identifies the step on a resume. Without one, the agent and the task do. If the
+        task differs on a resume, `on_change="keep"` goes on with what was recorded.
         """
         frame = self._frame
         agent = agent if isinstance(agent, str) else frame.run.host.agent(agent)
         task = Task.build(frame.run.host.secrets, prompt, input, files, context)
         task = dataclasses.replace(task, history=tuple(history))
-        if name is None:
-            name = f"{agent if isinstance(agent, str) else agent.name}-{digest(task.to_json(), 4)}"
         hierarchy = frame.hierarchy
         team = (hierarchy.team_of(frame.agent) if hierarchy else None) or {}
         member = agent if isinstance(agent, str) else agent.name
-        child = frame.child(name)
+        child = await _child(frame, "agent", member, task.to_json, name, on_change)
         outcome = await call_agent(
             child,
             team.get(member, agent),
@@ -186,6 +190,7 @@ class Context:
         arguments: Mapping[str, object] | None = None,
         *,
         name: str | None = None,
+        on_change: OnChange = "stop",
     ) -> Any:
         """Call a tool as a model would, under the same hooks, policy and approvals.
 
@@ -193,12 +198,13 @@ class Context:
         """
         frame = self._frame
         try:
-            given = frame.run.host.secrets.clean_input(dict(arguments or {}))
+            given = plain_input(dict(arguments or {}))
         except TypeError as error:
             raise ConfigError(f"a tool's arguments must be JSON: {error}") from None
         if isinstance(tool, str):
             tool = await frame.run.host.tool(tool, self)
-        return await call_tool(frame.child(name or f"{tool.name}-{digest(given, 4)}"), tool, given)
+        child = await _child(frame, tool.action, tool.name, lambda: given, name or None, on_change)
+        return await call_tool(child, tool, given)
 
     async def request_access(
         self, resource: str, justification: str, scope: str = ANY_SCOPE
@@ -213,17 +219,18 @@ class Context:
         fn: Callable[..., Any],
         *args: Any,
         on_interrupt: OnInterrupt = "ask",
+        on_change: OnChange = "stop",
         read_only: bool = False,
         timeout: float | None = None,
     ) -> Any:
         """Call `fn(*args)` once for the whole run, and return its result as JSON.
 
-        If a crash or a timeout leaves its outcome unknown, `on_interrupt` decides what follows. A
-        `read_only` step, such as a look at the clock, is simply repeated.
+        If a crash, a timeout or a broken connection leaves its outcome unknown, `on_interrupt`
+        decides what follows. A `read_only` step, such as a look at the clock, is simply repeated.
         """
 
         def call(_: Arguments, ctx: Context) -> Awaitable[Any]:
-            return invoke(partial(fn, *args), name=ctx.key)
+            return invoke(partial(fn, *args), name=ctx.key, gives_result=True)
 
         tool = Tool(
             name=name,
@@ -232,8 +239,13 @@ class Context:
             read_only=read_only,
             on_interrupt=on_interrupt,
             timeout=timeout,
+            function_name=_name_of(fn),
         )
-        return await call_tool(self._frame.child(name), tool, {"args": [*map(_shown, args)]})
+        given = {"args": [*map(_shown, args)]}
+        child = await _child(
+            self._frame, "step", name, lambda: given, name, on_change, tool.function_name
+        )
+        return await call_tool(child, tool, given)
 
     async def approve(
         self,
@@ -244,13 +256,20 @@ class Context:
         expires_in: float | None = None,
         needs_person: bool = False,
         check: bool = True,
+        on_change: OnChange = "stop",
     ) -> Answer:
         """Wait for a person. With `check`, raise `Rejected` unless they approve in time.
 
         `--yes` answers for them, unless `needs_person`.
         """
         answer = await ask_person(
-            self, question, data, name, expires_in=expires_in, needs_person=needs_person
+            self,
+            question,
+            data,
+            name,
+            expires_in=expires_in,
+            needs_person=needs_person,
+            on_change=on_change,
         )
         if check and not answer.approved:
             raise Rejected(f'"{question}" was {answer.verdict}')
@@ -271,26 +290,66 @@ async def ask_person(
     expires_in: float | None = None,
     needs_person: bool = False,
     tool: str | None = None,
+    on_change: OnChange = "stop",
 ) -> Answer:
     """A gate. With `tool`, it is about a call that another framework will make."""
 
     async def ask(arguments: Arguments, step: Context) -> Answer:
         frame = step._frame
-        frame.needs_person = needs_person
+        if frame.record.answers:
+            return frame.record.answers[0][1]
         question, data = arguments["question"], arguments["data"]
         return await frame.run.questions.ask(
-            frame, "gate", question, data, occasion=None, tool=tool, expires_in=expires_in
+            frame,
+            "gate",
+            question,
+            data,
+            # A question that was reworded before its answer gets a new id, so that nobody answers
+            # the new words after reading the old ones.
+            occasion=frame.record.digest if frame.record.revised else None,
+            tool=tool,
+            expires_in=expires_in,
+            needs_person=needs_person,
         )
 
     try:
-        arguments = ctx._frame.run.host.secrets.clean_input({"question": question, "data": data})
+        arguments = plain_input({"question": question, "data": data})
     except TypeError as error:
         raise ConfigError(f"the data of an approval must be JSON: {error}") from None
     gate = Tool(
         name="approve", action="approval", invoke=ask, read_only=True, expires_in=expires_in
     )
-    frame = ctx._frame.child(name or f"approve-{digest(arguments, 4)}")
+    frame = await _child(
+        ctx._frame, "approval", gate.name, lambda: arguments, name or None, on_change
+    )
     return Answer(**await call_tool(frame, gate, arguments))
+
+
+async def _child(
+    parent: Frame,
+    action: Action,
+    target: str,
+    input: Callable[[], Json],
+    name: str | None,
+    on_change: OnChange,
+    function: str = "",
+) -> Frame:
+    """The frame for a call from users' code. Without a `name`, its target and input name it."""
+    if on_change not in _ON_CHANGE:
+        raise ConfigError(f"{target}: {unknown('on_change', str(on_change), _ON_CHANGE)}")
+    keeps, secrets = on_change == "keep", parent.run.host.secrets
+    frame = parent.child(f"{target}-{secrets.digest(input(), 4)}" if name is None else name)
+    if parent.unreached:
+        new = NewStep(action, target, input, name is not None, function, keeps)
+        frame = await recorded_counterpart(frame, new)
+    frame.keeps = keeps
+    return frame
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__qualname__", type(function).__qualname__))
 
 
 async def call_agent(
@@ -304,7 +363,7 @@ async def call_agent(
     retry: Retry | None = None,
 ) -> Outcome:
     run = frame.run
-    agent = run.host.agent(wanted, frame.record.definition)
+    agent = frame.find_agent(wanted, frame.record.definition)
     traits = traits_of(agent)
     own = traits.limits.given() if traits.limits else {}
     frame.agent = agent.name
@@ -345,9 +404,10 @@ def call_model(frame: Frame, request: Request) -> Coroutine[None, None, Reply]:
     return _through_the_door(ModelCall(Context(frame), request))
 
 
-def call_tool(frame: Frame, tool: Tool, arguments: Arguments) -> Coroutine[None, None, Json]:
-    arguments = frame.run.host.secrets.clean(arguments)
-    return _through_the_door(ToolCall(Context(frame), tool, arguments))
+def call_tool(
+    frame: Frame, tool: Tool, arguments: Arguments, *, by_model: bool = False
+) -> Coroutine[None, None, Json]:
+    return _through_the_door(ToolCall(Context(frame), tool, plain(arguments), by_model))
 
 
 async def _through_the_door(call: Call) -> Any:

@@ -1,6 +1,6 @@
 """One root exception and a shallow family."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -120,12 +120,14 @@ def step_error(step: str, failure: Failure, partial: Json) -> StepError:
     return error
 
 
-def chain_of(error: BaseException) -> Iterator[BaseException]:
-    """`error` and everything that led to it."""
+def chain_of(
+    error: BaseException, stop_at: Callable[[BaseException], bool] = lambda _: False
+) -> Iterator[BaseException]:
+    """`error` and everything that led to it, without those that `stop_at` picks or their causes."""
     seen: set[int] = set()
     waiting: list[BaseException | None] = [error]
     while waiting:
-        if (each := waiting.pop()) is not None and id(each) not in seen:
+        if (each := waiting.pop()) is not None and id(each) not in seen and not stop_at(each):
             seen.add(id(each))
             yield each
             waiting += [each.__cause__, each.__context__]

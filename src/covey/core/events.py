@@ -6,6 +6,7 @@ Class and field names are the journal's format: add fields with defaults, and ne
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from covey.core.effects import Effect
 from covey.core.errors import Failure
 from covey.core.outcome import Answer, Approval, Outcome
 from covey.core.usage import NOTHING, Usage
@@ -80,6 +81,8 @@ class Origin:
     restrictions: tuple[tuple[str, Literal["ask", "deny"], str], ...]
     timeout: float | None
     retry: dict[str, Any] | None
+    definitions: dict[str, str] = field(default_factory=dict)
+    """The agents, by name, as the workflows above recorded them."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -99,12 +102,17 @@ class RunStarted(Event):
     """The run's first span, in W3C form. Those of every resume join its trace."""
     by: str | None = None
     """Who started it, as opposed to the `user` whom it is for."""
+    has_deps: bool = False
+    """It was given `deps`, so it goes on only in a process that gives it some."""
 
 
 @dataclass(slots=True, kw_only=True)
 class RunResumed(Event):
     terms: Terms
     by: str | None = None
+    keep: tuple[str, ...] = ()
+    """Steps that go on with what was recorded, although their input has changed."""
+    keep_all: bool = False
 
 
 @dataclass(slots=True, kw_only=True)
@@ -136,12 +144,32 @@ class StepChanged(Event):
 
 
 @dataclass(slots=True, kw_only=True)
+class ChangeFound(Event):
+    """The code gives this step other input than was recorded, so the run stops."""
+
+    diff: str
+    new_key: str | None = None
+    """The key that the call would have if it were taken for a new step."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepKept(Event):
+    """From now on, this step goes on with what was recorded, whatever input the code gives it."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepReset(Event):
+    """A person asked to redo this step. It starts again from nothing, with all below it."""
+
+
+@dataclass(slots=True, kw_only=True)
 class StepRetried(Event):
     """An attempt failed and another follows. Text streamed by the failed one no longer counts."""
 
     error: Failure
     delay: float = 0.0
     causes: tuple[str, ...] = ()
+    handlers: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, kw_only=True)
@@ -156,6 +184,8 @@ class StepFailed(Event):
     causes: tuple[str, ...] = ()
     """The child steps whose failure this one did not handle. A resume reopens them."""
     traceback: str | None = None
+    handlers: tuple[str, ...] = ()
+    """The child steps that it started while it handled the error, in `except` or `finally`."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -167,10 +197,27 @@ class StepCancelled(Event):
 class EffectIntended(Event):
     """An effect is about to start. Until something below settles it, its outcome is unknown."""
 
+    on_interrupt: str = "ask"
+    function: str = ""
+
 
 @dataclass(slots=True, kw_only=True)
 class EffectFailed(Event):
-    """The tool itself reported failure, so there is no doubt about it."""
+    """The effect did not happen: the tool itself reported failure, or a person says so."""
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectReturned(Event):
+    """Blocking code that could not be stopped has returned, after its step stopped waiting."""
+
+    value: Json = None
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectSuperseded(Event):
+    """A person let the step `by` run, although it may repeat this step's effect."""
+
+    by: str
 
 
 @dataclass(slots=True, kw_only=True)
@@ -202,6 +249,8 @@ class Adopted(Event):
     child: str
     child_seq: int = 0
     usage: Usage = NOTHING
+    effects: tuple[Effect, ...] = ()
+    """What that run has done, which a fallback must not repeat."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -218,6 +267,21 @@ class ApprovalAnswered(Event):
 @dataclass(slots=True, kw_only=True)
 class ApprovalWithdrawn(Event):
     id: str
+
+
+@dataclass(slots=True, kw_only=True)
+class ApprovalInherited(Event):
+    """In a fork: a kept gate was approved in the original run. It asks again before any effect."""
+
+    approval: Approval
+    answer: Answer
+
+
+@dataclass(slots=True, kw_only=True)
+class ResponsesInherited(Event):
+    """In a fork: the original run answered a failure below this step with these steps."""
+
+    steps: tuple[str, ...]
 
 
 @dataclass(slots=True, kw_only=True)

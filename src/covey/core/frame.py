@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import itertools
 import re
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -14,15 +15,16 @@ from covey.core.errors import CoveyError, StepError, chain_of
 from covey.core.events import Event, Noted, TextDelta, Topic
 from covey.core.limits import Limits
 from covey.core.outcome import Risk
+from covey.core.record import StepRecord
 from covey.core.reruns import Reruns
 from covey.core.tool import Tool
 from covey.core.usage import Usage
-from covey.core.values import Json
+from covey.core.values import Json, plain
 
 if TYPE_CHECKING:
     from covey.core.account import Account
     from covey.core.lineup import Lineup
-    from covey.core.protocols import Hierarchy, Restriction
+    from covey.core.protocols import Agent, Hierarchy, Restriction
     from covey.core.requests import Exchange
     from covey.core.run import Run
     from covey.core.seats import Seat
@@ -49,7 +51,17 @@ class Frame:
     """That of `seats` which this step took itself."""
     spreads = False
     """On a cluster, the agents that this step calls are runs of their own."""
-    _accepting, _waiting, _blocked_children = True, False, 0
+    keeps = False
+    """The call was made with `on_change="keep"`."""
+    new_key: str | None = None
+    """The key that the call asked for, if it was matched with a recorded step of another key."""
+    last_reached_seq = 0
+    """Where the latest of the recorded children that this attempt has reached began."""
+    grace_is_over = False
+    """Other tasks have had their time to reach the children in `unreached`."""
+    _outer_error: BaseException | None = None
+    _handlers: tuple[tuple[BaseException, str], ...] = ()
+    _accepting, _waits, _blocked_children = True, 0, 0
     _task: "asyncio.Task[object] | None" = None
 
     # What the links of the chain tell each other about this step.
@@ -82,10 +94,14 @@ class Frame:
         self.hierarchy: Hierarchy | None = parent.hierarchy if parent else None
         self.restrictions: tuple[Restriction, ...] = parent.restrictions if parent else ()
         self.seats: tuple[Seat, ...] = parent.seats if parent else ()
+        self.definitions: Mapping[str, str] = parent.definitions if parent else {}
+        """The agents, by name, as the workflows above recorded them when they began."""
 
         self.children: set[Frame] = set()
         self.unhandled: list[str] = []
         """Children that failed or were cancelled, with nothing started since."""
+        self.unreached: dict[str, StepRecord] = {}
+        """The recorded children that this attempt has not asked for yet, by name."""
         self.listings: dict[str, list[Tool]] = {}
         """The tools of MCP servers, as this step has recorded them."""
         self._names: dict[str, Iterator[int]] = {}
@@ -109,7 +125,22 @@ class Frame:
         self._release_permits()
         if _RESERVED.search(name):
             name = name.translate(_ESCAPES)
-        return Frame(self.run, self, self.numbered(name or "%"))
+        return self.reach(self.numbered(name or "%"))
+
+    def reach(self, name: str) -> "Frame":
+        """A frame for the child whose key ends in exactly this name."""
+        child = Frame(self.run, self, name)
+        if self.unreached.pop(name, None):
+            self.last_reached_seq = max(self.last_reached_seq, child.record.first_seq)
+        if (error := sys.exception()) and error is not self._outer_error:
+            self._handlers += ((error, child.key),)
+        return child
+
+    def find_agent(self, wanted: "Agent | str", definition: str | None = None) -> "Agent":
+        """An agent as `definition` has it, or else as the workflows above have recorded it."""
+        if definition is None and isinstance(wanted, str):
+            definition = self.definitions.get(wanted)
+        return self.run.host.agent(wanted, definition)
 
     def numbered(self, name: str) -> str:
         """`name`, told apart from equal ones before it in this attempt. Any thread may ask."""
@@ -145,19 +176,19 @@ class Frame:
     def note(self, name: str, data: Json, topic: Topic = "") -> Json:
         """Record `data` once, and return what was first recorded under `name`."""
         if name not in (self.record.notes or ()):
-            self.emit(Noted(name=name, data=self.run.host.secrets.clean(data), topic=topic))
+            self.emit(Noted(name=name, data=plain(data), topic=topic))
         assert self.record.notes is not None
         return self.record.notes[name]
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
         self._release_permits()
-        self._waiting = True
+        self._waits += 1
         self._update()
         try:
             yield
         finally:
-            self._waiting = False
+            self._waits -= 1
             self._update()
 
     def permit(self, permits: asyncio.Semaphore) -> "_Permit":
@@ -183,7 +214,7 @@ class Frame:
 
     def _update(self) -> None:
         all_blocked = bool(self.children) and self._blocked_children == len(self.children)
-        blocked = self._waiting or all_blocked
+        blocked = bool(self._waits) or all_blocked
         if blocked != self.blocked and not self.done:
             self.blocked = blocked
             if blocked and self.seat:
@@ -208,6 +239,10 @@ class Frame:
         self.unhandled.clear()
         self.exchange = None
         self._accepting = True
+        self._outer_error, self._handlers = sys.exception(), ()
+        if self.record.children:
+            self.unreached = dict(self.record.children)
+            self.last_reached_seq, self.grace_is_over = 0, False
 
     async def let_children_finish(self) -> None:
         """After a failure: siblings of the culprit may be nearly done, and are already paid for."""
@@ -229,6 +264,16 @@ class Frame:
         chained = (each.step for each in chain_of(error) if isinstance(each, StepError))
         own = [key for key in chained if key and key.rpartition("/")[0] == self.key]
         return tuple(dict.fromkeys([*own, *self.unhandled]))
+
+    def handlers(self, error: BaseException) -> tuple[str, ...]:
+        """The children that were started in an `except` or a `finally` on the way to `error`."""
+        chain = {*map(id, chain_of(error))} if self._handlers else ()
+        return tuple(key for handled, key in self._handlers if id(handled) in chain)
+
+    def replace_error(self, error: BaseException, replacement: BaseException) -> None:
+        """Let an error without a chain have the `causes` and `handlers` of the original."""
+        self.unhandled = list(self.causes(error))
+        self._handlers = tuple((replacement, key) for key in self.handlers(error))
 
     def handled(self, error: StepError) -> None:
         """The failure has been dealt with, so a resume leaves it as it is."""

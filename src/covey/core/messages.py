@@ -45,6 +45,8 @@ class File:
     name: str
     data: bytes = field(repr=False)
     media_type: str = ""
+    stored_as: str = field(default="", repr=False, compare=False, kw_only=True)
+    """For a file that holds a secret: the codec by which its JSON form is text, and not base64."""
 
     def __post_init__(self) -> None:
         if not self.media_type:
@@ -91,11 +93,16 @@ class File:
         return 3000 * pages
 
     def to_json(self) -> Json:
-        return {"name": self.name, "media_type": self.media_type, "base64": self.base64}
+        data = {"name": self.name, "media_type": self.media_type}
+        if self.stored_as:
+            return data | {"text": self.data.decode(self.stored_as), "codec": self.stored_as}
+        return data | {"base64": self.base64}
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return cls(data["name"], base64.b64decode(data["base64"]), data["media_type"])
+        codec = data.get("codec", "")
+        content = data["text"].encode(codec) if codec else base64.b64decode(data["base64"])
+        return cls(data["name"], content, data["media_type"], stored_as=codec)
 
 
 @dataclass(frozen=True, slots=True)

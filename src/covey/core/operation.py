@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from covey.core.errors import ConfigError
-from covey.core.secrets import Secrets
 from covey.core.tool import Arguments
-from covey.core.values import Json
+from covey.core.values import Json, plain_input
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +22,9 @@ class Operation:
     by: str | None = None
     """Who writes to a board, outside a run."""
 
-    def cleaned(self, secrets: Secrets) -> Arguments:
+    def plain_arguments(self) -> Arguments:
         try:
-            return dict(secrets.clean_input(self.arguments))
+            return dict(plain_input(self.arguments))
         except TypeError as error:
             raise ConfigError(f"{self.name}: the value must be JSON: {error}") from None
 

@@ -53,6 +53,11 @@ class Answer:
     arguments: dict[str, Json] | None = None
     expired: bool = False
 
+    def repeats(self, earlier: "Answer") -> bool:
+        """Whether this is a yes that adds nothing to an earlier one."""
+        same_data = self.data in (None, earlier.data)
+        return self.approved and same_data and self.arguments in (None, earlier.arguments)
+
     @property
     def verdict(self) -> str:
         """Who said what, such as "rejected by ops: too much"."""

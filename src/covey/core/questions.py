@@ -9,10 +9,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from covey.core import events as ev
+from covey.core.errors import ConfigError
 from covey.core.frame import Frame
 from covey.core.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind
 from covey.core.protocols import ApprovalCallback
-from covey.core.secrets import Secrets
+from covey.core.record import StepRecord
+from covey.core.secrets import MARK, Secrets, holds_mask
 from covey.core.threads import invoke
 from covey.core.values import Json, digest, plain
 
@@ -39,7 +41,7 @@ class Questions:
     def __init__(self, run: "Run", attendant: Attendant) -> None:
         self._run = run
         self.attendant = attendant
-        self._waiting: dict[str, asyncio.Future[Answer]] = {}
+        self._waiting: dict[str, list[asyncio.Future[Answer]]] = {}
         self._consulting = 0
         self._unclaimed: set[str] = set()
 
@@ -58,12 +60,17 @@ class Questions:
         occasion: Json,
         tool: str | None = None,
         expires_in: float | None = None,
+        needs_person: bool = False,
+        step: StepRecord | None = None,
     ) -> Answer:
-        """Block until answered. The same step, `kind`, `data` and `occasion` are asked once."""
-        run, step = self._run, frame.record
-        data = run.host.secrets.clean(data)
-        id = digest([run.id, frame.key, kind, data, occasion], 6)
-        needs_person = frame.needs_person or kind == "unknown_outcome"
+        """Block until answered. The same step, `kind`, `data` and `occasion` are asked once.
+
+        `step` is the one that the question is about, if that is not the frame's own.
+        """
+        run, step = self._run, step or frame.record
+        id = self._id(step, kind, data, occasion)
+        needs_person = needs_person or kind == "unknown_outcome"
+        self.reached(step.key)
         for asked, given in step.answers:
             if asked.id == id:
                 return given
@@ -73,26 +80,38 @@ class Questions:
             seconds = expires_in or frame.limits.approval_timeout
             expires_at = None if seconds is None else time.time() + seconds
             question = run.host.secrets.redact(question)
-            facts = (id, run.id, frame.key, frame.agent, kind, question, data, tool, expires_at)
+            agent, data = _agent_of(step, frame), plain(run.host.secrets.mask(data))
+            facts = (id, run.id, step.key, agent, kind, question, data, tool, expires_at)
             approval = Approval(*facts, frame.risk, needs_person)
-            frame.emit(ev.ApprovalAsked(approval=approval))
+            run.emit(ev.ApprovalAsked(step=step.key, approval=approval))
 
         answered: asyncio.Future[Answer] = asyncio.Future()
-        self._waiting[id] = answered
+        (waiting := self._waiting.setdefault(id, [])).append(answered)
         helpers: list[asyncio.Task[None]] = []
         try:
             await run.flush()
             if (answer := self._at_once(approval, needs_person)) and not answered.done():
                 await self._post(id, answer)
             if not answered.done():
-                helpers = [asyncio.create_task(each) for each in self._helpers(approval)]
+                if answered is waiting[0]:  # One callback and one timer serve all who wait.
+                    helpers = [asyncio.create_task(each) for each in self._helpers(approval)]
                 with frame.waiting():
                     await answered
             return answered.result()
         finally:
-            del self._waiting[id]
+            waiting.remove(answered)
+            if not waiting:
+                del self._waiting[id]
             for helper in helpers:
                 helper.cancel()
+
+    def was_asked(self, step: StepRecord, kind: ApprovalKind, data: Json, occasion: Json) -> bool:
+        asked = [*(approval for approval, _ in step.answers), *filter(None, [step.asking])]
+        return bool(asked) and self._id(step, kind, data, occasion) in {each.id for each in asked}
+
+    def _id(self, step: StepRecord, kind: ApprovalKind, data: Json, occasion: Json) -> str:
+        run = self._run
+        return digest([run.id, step.unique_key, kind, run.host.secrets.mask(data), occasion], 6)
 
     def deliver(self, id: str, answer: Answer) -> None:
         """Take an answer from the inbox, whether or not the step has asked again yet."""
@@ -100,11 +119,12 @@ class Questions:
         if approval is None or self._run.ending:  # It stays in the inbox for the next pass.
             return
         self._run.emit(ev.ApprovalAnswered(step=approval.step, id=id, answer=answer))
-        if (answered := self._waiting.get(id)) is None:
+        if id not in self._waiting:
             self._unclaimed.add(approval.step)
             asyncio.get_running_loop().call_later(CLAIM_SECONDS, self.reached, approval.step)
-        elif not answered.done():
-            answered.set_result(answer)
+        for answered in self._waiting.get(id, ()):
+            if not answered.done():
+                answered.set_result(answer)
 
     def reached(self, step: str) -> None:
         """The run's code has come to this step."""
@@ -146,6 +166,26 @@ class Questions:
         self.deliver(id, await self._run.guarded(self._run.log.post(id, answer)))
 
 
+def _agent_of(step: StepRecord, frame: Frame) -> str:
+    agents = (each.name for each in step.lineage() if each.action == "agent" and each.name)
+    return frame.agent if step is frame.record else next(agents, frame.agent)
+
+
+def check_answer(approval: Approval, answer: Answer) -> None:
+    """Refuse an answer that says two things, while the question can still get another."""
+    if approval.kind == "unknown_outcome" and answer.approved and answer.data is not None:
+        raise ConfigError(
+            f"approving {approval.id} runs {approval.tool} again, so it takes no data. If the call "
+            "did take effect, reject with its result as data. The approval still waits."
+        )
+    for name, value in (answer.arguments or {}).items():
+        if holds_mask(value) and not (approval.kind != "gate" and value == approval.data.get(name)):
+            raise ConfigError(
+                f'the corrected argument "{name}" holds {MARK}, which stands for a secret. Leave '
+                "the argument as it was, or give all of its value. The approval still waits."
+            )
+
+
 async def consulted(
     callback: ApprovalCallback, approval: Approval, secrets: Secrets
 ) -> Answer | None:
@@ -156,7 +196,10 @@ async def consulted(
         if isinstance(said, bool):
             return Answer(said, by="callback")
         if said is None or isinstance(said, Answer):
-            return said and Answer(**secrets.clean(said))
+            answer = said and Answer(**plain(said))
+            if answer:
+                check_answer(approval, answer)
+            return answer
         raise TypeError(f"expected True, False, an Answer or None, not {said!r}")
     except Exception as error:
         problem = secrets.redact(repr(error))

@@ -1,17 +1,32 @@
 """A run's events, folded into a tree of steps. Resume and every report read this."""
 
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeVar
 
 from covey.core import events as ev
+from covey.core.effects import Effect, TaskDigest
 from covey.core.errors import Failure
 from covey.core.outcome import Answer, Approval, Detour, Outcome
 from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json
+from covey.core.values import Json, digest
 
 E = TypeVar("E", bound=ev.Event)
+T = TypeVar("T")
+
+USER_CODE = ("function", "custom")
+"""The kinds of agent that can do anything between their steps, unseen."""
+WRITES_STATE = "state"
+"""The kind of a step that changes a blackboard or memory."""
+
+
+class Consent(NamedTuple):
+    """A gate's question, the yes that it got, and where in the journal that first happened."""
+
+    approval: Approval
+    answer: Answer
+    seq: int
 
 
 @dataclass(slots=True, eq=False)
@@ -23,6 +38,7 @@ class StepRecord:
     state: Literal["new", "open", "completed", "failed", "cancelled"] = "new"
     action: ev.Action = "agent"
     name: str = ""
+    kind: str = ""
     digest: str | None = None
     input: Json = None
     changed_input: Json = None
@@ -32,6 +48,7 @@ class StepRecord:
     error: Failure | None = None
     traceback: str | None = None
     causes: tuple[str, ...] = ()
+    handlers: tuple[str, ...] = ()
 
     latest_child: "StepRecord | None" = None
     concurrent: bool = False
@@ -60,6 +77,49 @@ class StepRecord:
     notes: dict[str, Json] | None = None
     adopted: ev.Adopted | None = None
 
+    effect: Effect | None = None
+    all_effects: Sequence[Effect] = ()
+    """Its own, and those of every step below it."""
+    late_result: tuple[Json] | None = None
+    ran_user_code: bool = False
+    """It, or a step below it, is a function agent that completed."""
+    is_shared: bool = False
+    """It, or a step below it, asked a person, changed shared state or started another run."""
+    abandoned: Sequence["StepRecord"] = ()
+    """Children with effects that failed, were cancelled or were replaced by a fallback."""
+    replacements: Sequence["StepRecord"] = ()
+    """The steps that a workflow has run in this one's place."""
+    fallback_prefix: str = ""
+    """Once it has been replaced: how the keys of its replacements start."""
+    responses: tuple[str, ...] = ()
+    """The children with effects that it ran after a failure which has since been reopened."""
+    optional: bool = False
+    """It followed a failure that has been reopened, so the code need not make it again."""
+    kept: bool = False
+    revised: bool = False
+    """It was started again with other input."""
+    generation: int = 0
+    """How often a person has had it, or a step above it, redone."""
+    _task_digest: TaskDigest | None = None
+
+    @property
+    def unique_key(self) -> str:
+        """Like `key`, but different once the step is redone."""
+        return f"{self.key}~{self.generation}" if self.generation else self.key
+
+    @property
+    def is_user_code(self) -> bool:
+        return self.kind in USER_CODE or self.action in ("tool", "step")
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.ran_user_code or any(each.may_have_happened for each in self.all_effects)
+
+    @property
+    def has_consequences(self) -> bool:
+        """Whether running it afresh would repeat more than model calls and reads."""
+        return self.is_shared or self.may_have_acted
+
     @property
     def finished(self) -> bool:
         return self.state in ("completed", "failed")
@@ -67,6 +127,23 @@ class StepRecord:
     @property
     def exact_input(self) -> Json:
         return self.input if self.changed_input is None else self.changed_input
+
+    def task_digest(self) -> TaskDigest | None:
+        """That of the nearest agent, at or above this step."""
+        agent = next((e for e in self.lineage() if e.action == "agent" and e.input), None)
+        if agent and agent._task_digest is None:
+            agent._task_digest = TaskDigest.of(agent.input)
+        return agent._task_digest if agent else None
+
+    def followers(self, failed: Collection["StepRecord"]) -> list["StepRecord"]:
+        """The children that began after one of `failed` had ended, or while handling an error."""
+        since = min((each.last_seq for each in failed), default=float("inf"))
+        return [c for c in self.children.values() if c.first_seq > since or c.key in self.handlers]
+
+    def responses_to(self, failed: Collection["StepRecord"]) -> tuple[str, ...]:
+        """The followers with effects. A workflow never reopens a failure that it responded to."""
+        followers = self.followers(failed) if self.is_user_code else ()
+        return tuple(each.key for each in followers if each.may_have_acted)
 
     def lineage(self) -> Iterator["StepRecord"]:
         step: StepRecord | None = self
@@ -104,6 +181,20 @@ class Record:
         self.messages: dict[str, ev.Published] = {}
         self.spend: dict[tuple[str, str], Usage] = {}
         """By agent and model."""
+        self.unsettled: dict[str, StepRecord] = {}
+        """The steps that failed or were cancelled with an effect whose outcome is unknown."""
+        self.has_abandoned_effects = False
+        self.given_approvals: dict[str, Consent] = {}
+        """The gates that were approved, by step."""
+        self.stale_approvals: dict[str, Consent] = {}
+        """The gates that were approved before a fork or a redo, and not since."""
+        self.changes: dict[str, ev.ChangeFound] = {}
+        """What stopped the latest pass with kind `changed`, by step."""
+        self.to_keep: set[str] = set()
+        self.keeps_all = False
+        self.redone: dict[str, int] = {}
+        """How often each step was redone."""
+        self._before_redo: dict[str, list[tuple[int, StepRecord]]] = {}
         self._delegations = 0
         self.seq = 0
         self._reserved: dict[StepRecord, Usage] = {}
@@ -136,7 +227,21 @@ class Record:
             above, _, name = key.rpartition("/")
             parent = self.step(above)
             step = self.steps[key] = parent.children[name] = StepRecord(key, parent)
+            if self.redone:
+                step.generation = parent.generation + self.redone.get(key, 0)
         return step
+
+    def step_of(self, event: ev.Event) -> StepRecord:
+        """The step that an event was about, even if the step has been redone since."""
+        earlier = (step for seq, step in self._before_redo.get(event.step, ()) if event.seq < seq)
+        return next(earlier, None) or self.step(event.step)
+
+    def discard(self, step: StepRecord) -> None:
+        """Forget a step, with all below it."""
+        assert step.parent is not None
+        del step.parent.children[step.key.rpartition("/")[2]]
+        for each in (step, *step.walk()):
+            del self.steps[each.key]
 
     def stamped(self, event: E) -> E:
         """Make `event` this run's next one."""
@@ -153,24 +258,14 @@ class Record:
                 self._end(step, event)
             case ev.Reserved() | ev.Spent() | ev.Adopted():
                 self._account(step, event)
-            case ev.EffectIntended() | ev.EffectFailed() | ev.EffectPostponed():
-                step.in_doubt = isinstance(event, ev.EffectIntended)
-                step.effects += step.in_doubt - isinstance(event, ev.EffectPostponed)
+            case ev.EffectIntended():
+                self._intend(step, event)
+            case ev.EffectFailed() | ev.EffectPostponed() | ev.EffectReturned():
+                self._settle(step, event)
             case ev.ApprovalAsked() | ev.ApprovalAnswered() | ev.ApprovalWithdrawn():
                 self._consult(step, event)
-            case ev.StepChanged():
-                step.changed_input = event.input
-            case ev.StepRetried():
-                step.retries += (event.error,)
-                step.reopenings += 1
-                self._reopen(event.causes)
             case ev.Noted():
-                step.notes = step.notes or {}
-                step.notes[event.name] = event.data
-                if event.topic == "detour":
-                    self.detours.append(Detour(**event.data))
-            case ev.Published():
-                self.messages[event.key] = event
+                self._note(step, event)
             case ev.RunStarted():
                 self.started, self.terms = event, event.terms
             case ev.RunResumed():
@@ -178,19 +273,55 @@ class Record:
             case ev.RunEnded():
                 self.outcome = event.outcome
                 self.has_waited |= event.outcome.status == "waiting"
+                self.to_keep, self.keeps_all = set(), False
+            case _:
+                self._apply_uncommon(step, event)
+
+    def _apply_uncommon(self, step: StepRecord, event: ev.Event) -> None:
+        match event:
+            case ev.StepChanged():
+                step.changed_input = event.input
+            case ev.StepRetried():
+                step.retries += (event.error,)
+                step.causes, step.handlers = event.causes, event.handlers
+                self._try_again(step)
+            case ev.Published():
+                self.messages[event.key] = event
+            case ev.EffectSuperseded():
+                # Its own record may be forgotten, but a step above it has the summary.
+                for above in step.lineage():
+                    for effect in above.all_effects:
+                        effect.superseded |= effect.step == event.step
+            case ev.ChangeFound():
+                self.changes[event.step] = event
+            case ev.StepKept():
+                step.kept = True
+            case ev.StepReset():
+                self._reset(step)
+            case ev.ApprovalInherited():
+                self.stale_approvals[step.key] = Consent(event.approval, event.answer, event.seq)
+                _mark_shared(step)
+            case ev.ResponsesInherited():
+                step.responses = event.steps
 
     def _start(self, step: StepRecord, event: ev.StepStarted) -> None:
         if step.state == "new":
             step.first_seq, step.started_at = event.seq, event.at
             if event.action == "tool" and event.name == "delegate":
                 step.delegation = self._delegations = self._delegations + 1
+            elif event.action == "agent" and step.parent and step.parent.kind not in USER_CODE:
+                self._replace(step)
         if parent := step.parent:
             before, parent.latest_child = parent.latest_child, step
             parent.concurrent |= (
                 before is not None and before is not step and before.state == "open"
             )
         step.state, step.restarted_at, step.ended_at = "open", event.at, None
+        step.revised |= step.digest not in (None, event.digest)
         step.action, step.name, step.digest = event.action, event.name, event.digest
+        step.kind = event.kind
+        if self.unsettled:
+            self.unsettled.pop(step.key, None)
         if event.input is not None:
             step.input, step.changed_input = event.input, None
         step.definition = event.definition or step.definition
@@ -204,22 +335,83 @@ class Record:
         match event:
             case ev.StepCompleted():
                 step.state, step.value, step.in_doubt = "completed", event.value, False
+                if step.effect:
+                    step.effect.state, step.effect.arguments = "done", None
+                elif step.kind == WRITES_STATE:
+                    _mark_shared(step)
+                elif step.kind in USER_CODE:
+                    for each in step.lineage():
+                        each.ran_user_code = True
                 # The root keeps its own steps, for a `reject_if` to read.
                 if self._forget and step.children and step.parent is not self.top:
                     for below in step.walk():
                         del self.steps[below.key]
-                    step.children, step.latest_child = {}, None
+                    step.children, step.latest_child, step.abandoned = {}, None, ()
+                return
             case ev.StepFailed():
                 step.state, step.value, step.error = "failed", event.partial, event.error
-                step.causes, step.traceback = event.causes, event.traceback
+                step.causes, step.handlers = event.causes, event.handlers
+                step.traceback = event.traceback
             case ev.StepCancelled():
                 step.state = "cancelled"
                 step.causes = tuple(c.key for c in step.children.values() if c.state == "cancelled")
+        if step.in_doubt:
+            self.unsettled[step.key] = step
+        self._abandon(step)
+
+    def _abandon(self, step: StepRecord) -> None:
+        if step.parent and any(each.may_have_happened for each in step.all_effects):
+            self.has_abandoned_effects = True
+            step.parent.abandoned = _with(step.parent.abandoned, step)
+
+    def _intend(self, step: StepRecord, event: ev.EffectIntended) -> None:
+        arguments = step.exact_input
+        hash = step.digest if step.changed_input is None else digest(arguments)
+        assert hash is not None
+        if step.effect is None:
+            facts = (step.task_digest(), event.on_interrupt, event.function)
+            _add_effect(step, effect := Effect(step.key, step.name, hash, *facts, arguments))
+            step.effect = effect
+        step.effect.state, step.effect.superseded = "unknown", False
+        step.effect.digest, step.effect.arguments = hash, arguments
+        step.in_doubt = True
+        step.effects += 1
+
+    def _settle(
+        self, step: StepRecord, event: ev.EffectFailed | ev.EffectPostponed | ev.EffectReturned
+    ) -> None:
+        step = self.unsettled.pop(step.key, step)  # The step above it may have forgotten it.
+        assert step.effect is not None
+        step.in_doubt, step.effect.state, step.effect.arguments = False, "not_done", None
+        step.effects -= isinstance(event, ev.EffectPostponed)
+        if isinstance(event, ev.EffectReturned):
+            step.effect.state, step.effect.late, step.late_result = "done", True, (event.value,)
+
+    def _note(self, step: StepRecord, event: ev.Noted) -> None:
+        step.notes = step.notes or {}
+        step.notes[event.name] = event.data
+        if event.topic == "detour":
+            self.detours.append(Detour(**event.data))
+
+    def _replace(self, step: StepRecord) -> None:
+        """A workflow names a step's fallbacks and revisions after it, as in `credit.round-2`."""
+        above, _, name = step.key.rpartition("/")
+        while name := name.rpartition(".")[0]:
+            if original := self.steps.get(f"{above}/{name}"):
+                for each in (original, *original.replacements):
+                    each.fallback_prefix = f"{original.key}."
+                    self._abandon(each)
+                original.replacements = _with(original.replacements, step)
 
     def _account(self, step: StepRecord, event: ev.Reserved | ev.Spent | ev.Adopted) -> None:
         if isinstance(event, ev.Adopted):
             more = event.usage - step.adopted.usage if step.adopted else event.usage
             step.adopted, self._has_parts = event, True
+            _mark_shared(step)
+            for effect in step.all_effects:  # The run has gone on since it reported those.
+                effect.superseded = True
+            for effect in event.effects:
+                _add_effect(step, replace(effect))
             for each in step.lineage():
                 each.usage += more
             return
@@ -241,10 +433,17 @@ class Record:
     ) -> None:
         if isinstance(event, ev.ApprovalAsked):
             step.asking = self.approvals[event.approval.id] = event.approval
+            _mark_shared(step)
             return
         approval, step.asking = self.approvals.pop(event.id), None
         if isinstance(event, ev.ApprovalAnswered):
             step.answers += ((approval, event.answer),)
+            if stale := self.stale_approvals.get(step.key):
+                if event.answer.repeats(stale.answer):
+                    del self.stale_approvals[step.key]
+                    self.given_approvals[step.key] = stale._replace(approval=approval)
+            elif step.action == "approval" and event.answer.approved:
+                self.given_approvals[step.key] = Consent(approval, event.answer, event.seq)
 
     def _resume(self, event: ev.RunResumed) -> None:
         for step, usage in self._reserved.items():
@@ -255,15 +454,66 @@ class Record:
         # reported first, as it would have been without the crash.
         if self.outcome and self.outcome.status == "failed" and self.root:
             self._reopen((self.root.key,))
-        self.terms, self.outcome = event.terms, None
+        self.terms, self.outcome, self.changes = event.terms, None, {}
+        self.to_keep.update(event.keep)
+        self.keeps_all |= event.keep_all
 
     def _reopen(self, keys: Iterable[str]) -> None:
-        for step in map(self.step, keys):
-            # A refusal is an answer, not a fault: trying again must not ask until it gets a yes.
-            refused = step.error is not None and step.error.kind == "rejected"
-            if step.state in ("failed", "cancelled") and not refused:
-                causes = step.causes
-                step.state, step.error, step.value, step.traceback = "open", None, None, None
-                step.causes, step.retries = (), ()
-                step.reopenings += 1
-                self._reopen(causes)
+        for step in filter(_can_reopen, map(self.step, keys)):
+            step.state, step.error, step.value, step.traceback = "open", None, None, None
+            step.retries = ()
+            self._try_again(step)
+
+    def _try_again(self, step: StepRecord) -> None:
+        causes = [*filter(_can_reopen, map(self.step, step.causes))]
+        _note_followers(step, [each for each in causes if each.state == "failed"])
+        step.causes = step.handlers = ()
+        step.reopenings += 1
+        self._reopen(each.key for each in causes)
+
+    def _reset(self, step: StepRecord) -> None:
+        assert step.parent is not None
+        self.redone[step.key] = self.redone.get(step.key, 0) + 1
+        for key, consent in list(self.given_approvals.items()):
+            if step.may_have_acted and consent.seq < step.first_seq:
+                self.stale_approvals[key] = self.given_approvals.pop(key)
+        if step.state == "failed":
+            _note_followers(step.parent, [step])
+        self.give_up(step)
+        for by_step in (self.given_approvals, self.stale_approvals, self.unsettled):
+            for key in [key for key in by_step if f"{key}/".startswith(f"{step.key}/")]:
+                del by_step[key]
+        for effect in step.all_effects:
+            effect.superseded = True
+        for each in (step, *step.walk()):
+            self._before_redo.setdefault(each.key, []).append((self.seq, each))
+        self.discard(step)
+
+
+def _can_reopen(step: StepRecord) -> bool:
+    # A refusal is an answer, not a fault: trying again must not ask until it gets a yes.
+    refused = step.error is not None and step.error.kind == "rejected"
+    return step.state in ("failed", "cancelled") and not refused
+
+
+def _note_followers(step: StepRecord, failed: Collection[StepRecord]) -> None:
+    step.responses = step.responses_to(failed)
+    for each in step.followers(failed):
+        each.optional = True
+
+
+def _mark_shared(step: StepRecord) -> None:
+    for each in step.lineage():
+        each.is_shared = True
+
+
+def _add_effect(step: StepRecord, effect: Effect) -> None:
+    for each in step.lineage():
+        each.all_effects = _with(each.all_effects, effect)
+
+
+def _with(items: Sequence[T], item: T) -> list[T]:
+    """Most steps have no such items, and share one empty tuple until they do."""
+    grown = items if isinstance(items, list) else []
+    grown.append(item)
+    return grown

@@ -24,6 +24,7 @@ from covey.core.questions import Attendant, Questions
 from covey.core.record import Record
 from covey.core.schema import Options
 from covey.core.seats import Gate, Sizing
+from covey.core.values import plain
 
 logger = logging.getLogger("covey")
 T = TypeVar("T")
@@ -77,6 +78,7 @@ class Run:
         if origin := record.started.origin:
             self.top.depth, self.top.deepest = origin.depth, origin.deepest
             self.top.restrictions = tuple(Restriction(*each) for each in origin.restrictions)
+            self.top.definitions = origin.definitions
         self.home = origin.home if origin else self.id
         self.session = origin.session if origin else record.started.session
         self.top.accounts = shared
@@ -172,7 +174,7 @@ class Run:
         ending = await self._wind_down(task, ending)
         if ending.status == "waiting" and not self.record.terms.for_children:
             work = None
-        work = self.host.secrets.clean(work)
+        work = plain(work)
         return Outcome(self.id, ending.status, work, ending.error, self.record.top.usage)
 
     async def _watch(self, task: "asyncio.Future[Outcome]") -> None:
@@ -209,10 +211,12 @@ class Run:
         unstopped = sorted(
             frame.key
             for frame in frames
-            if not frame.children and (not frame.done or f"{self.id}/{frame.key}" in threads)
+            if not frame.children
+            and (not frame.done or f"{self.id}/{frame.record.unique_key}" in threads)
         )
         if unstopped:
             report = f"could not be stopped, and may still be running: {', '.join(unstopped)}"
+            report = self.host.secrets.redact(report)
             logger.warning("run %s: %s", self.id, report)
             if ending.error:
                 message = f"{ending.error.message}. These steps {report}"

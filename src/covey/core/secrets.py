@@ -1,13 +1,15 @@
-"""Keeps the secrets that covey knows out of results, errors, logs and the journal."""
+"""The secrets that covey knows, to be masked in what models, logs and screens see."""
 
 import threading
 from urllib.parse import quote, quote_plus
 
-from covey.core.values import Json, decode, encode, map_text, plain, sort_sets
+from covey.core.values import Json, digest, encode, map_text, plain
 
 MARK = "[redacted]"
 # Shorter values are placeholders such as "none" or "ollama"; hiding those would garble prose.
 SHORTEST = 8
+# Generated passwords of letters alone have sixteen or more.
+MAX_WORD_LENGTH = 15
 
 
 class Secrets:
@@ -33,6 +35,10 @@ class Secrets:
             self._encoded = [encode(text)[1:-1] for text in self._texts]
             self._secret_by_spelling = self._secret_by_spelling | dict.fromkeys(spellings, secret)
 
+    @property
+    def are_known(self) -> bool:
+        return bool(self._texts)
+
     def found_in(self, text: str) -> set[str]:
         """The secrets in plain text or in JSON text."""
         return {secret for form, secret in self._secret_by_spelling.items() if form in text}
@@ -46,17 +52,27 @@ class Secrets:
         """Whether this encoded JSON holds a secret."""
         return any(map(data.__contains__, self._encoded))
 
-    def clean_input(self, value: object) -> Json:
-        """As `clean`, and the same in every process, since a step is known by its input."""
-        return sort_sets(value, self.clean(value))
-
-    def clean(self, value: object) -> Json:
-        """A plain JSON copy of `value` without secrets. Raises `TypeError` if it has none."""
+    def mask(self, value: Json) -> Json:
+        """A JSON value without its secrets: a copy if it holds any, or else `value` itself."""
         if type(value) is str:
             return self.redact(plain(value))
-        data = encode(value)
-        try:
-            copy = decode(data)
-        except ValueError as error:
-            raise TypeError(str(error)) from None
-        return map_text(copy, self.redact) if self.appear_in(data) else copy
+        holds_any = self._encoded and self.appear_in(encode(value))
+        return map_text(value, self.redact) if holds_any else value
+
+    def digest(self, value: Json, size: int = 8) -> str:
+        """A digest from which no secret can be guessed, and which a new key does not change."""
+        return digest(self.mask(value), size)
+
+
+def holds_mask(value: Json) -> bool:
+    return MARK.encode() in encode(value)
+
+
+def is_plain_word(value: str) -> bool:
+    """Whether a value is a word such as "postgres", which ordinary text and data hold too.
+
+    A variable's name alone does not make such a value a secret.
+    """
+    word = value.strip()
+    usual_case = word.islower() or word.isupper() or word.istitle()
+    return word.isalpha() and usual_case and len(word) <= MAX_WORD_LENGTH

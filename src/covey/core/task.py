@@ -1,5 +1,6 @@
 """What an agent is asked to do."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,8 +9,7 @@ from typing import Self, TypeAlias
 from covey.core.errors import ConfigError
 from covey.core.messages import MOST_FILE_BYTES, File, Message
 from covey.core.secrets import Secrets
-from covey.core.text import decode_text
-from covey.core.values import Json, plain
+from covey.core.values import Json, plain, plain_input
 
 FileLike: TypeAlias = File | str | os.PathLike[str]
 
@@ -40,14 +40,19 @@ class Task:
         if isinstance(files, str | os.PathLike | File):
             files = [files]
         attached = tuple(file if isinstance(file, File) else File.read(file) for file in files)
-        attached = tuple(_without_secrets(file, secrets) for file in attached)
+        attached = tuple(_as_text_if_secret(file, secrets) for file in attached)
         if sum(len(file.data) for file in attached) > MOST_FILE_BYTES:
             raise ConfigError("the attached files are over the limit of 64 MB together")
         try:
-            input, context = secrets.clean_input(input), secrets.clean_input(dict(context or {}))
+            input, context = plain_input(input), plain_input(dict(context or {}))
         except TypeError as error:
             raise ConfigError(f"a task's input and context must be JSON: {error}") from None
-        return cls(secrets.clean(prompt), input, attached, context or {})
+        return cls(plain(prompt), input, attached, context or {})
+
+    def masked(self, secrets: Secrets) -> Self:
+        """The task as a model may see it."""
+        data = self.to_json() if secrets.are_known else None
+        return self if (masked := secrets.mask(data)) is data else self.from_json(masked)
 
     def copy(self) -> Self:
         return replace(self, input=plain(self.input), context=plain(self.context))
@@ -69,10 +74,10 @@ class Task:
         return cls(**data | {"files": files, "history": history})
 
 
-def _without_secrets(file: File, secrets: Secrets) -> File:
-    try:
-        text, encoding = decode_text(file.data)
-    except ValueError:
-        return file
-    clean = secrets.redact(text)
-    return file if clean == text or file.is_media else replace(file, data=clean.encode(encoding))
+def _as_text_if_secret(file: File, secrets: Secrets) -> File:
+    """In base64, neither the journal nor a mask would find a secret."""
+    for codec in () if file.is_media else ("utf-8", "utf-16-le", "utf-16-be", "latin-1"):
+        with contextlib.suppress(UnicodeError):
+            if secrets.found_in(file.data.decode(codec)):
+                return replace(file, stored_as=codec)
+    return file

@@ -6,12 +6,34 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from covey.core.errors import ConfigError
 
 
-async def invoke(function: Callable[[], Any], *, name: str = "covey") -> Any:
+@dataclass(slots=True)
+class BlockingCall:
+    """A function that runs in a thread, and how it ended."""
+
+    thread: threading.Thread
+    gives_result: bool
+    """What it returns is the result of its step, and not just a part of the step's work."""
+    finished: bool = False
+    result: Any = None
+    error: BaseException | None = None
+
+    async def join(self) -> None:
+        await invoke(self.thread.join)
+
+
+abandoned_calls: contextvars.ContextVar[list[BlockingCall]] = contextvars.ContextVar("abandoned")
+"""Where `invoke` leaves a call that goes on after its caller was cancelled."""
+
+
+async def invoke(
+    function: Callable[[], Any], *, name: str = "covey", gives_result: bool = False
+) -> Any:
     """Call a function, sync or async, and return its result.
 
     A sync one gets a daemon thread called `name`. Nothing can stop a thread, so cancelling only
@@ -20,27 +42,33 @@ async def invoke(function: Callable[[], Any], *, name: str = "covey") -> Any:
     if inspect.iscoroutinefunction(function):
         return await function()
     loop = asyncio.get_running_loop()
-    ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+    ended: asyncio.Future[None] = loop.create_future()
 
-    def settle(outcome: tuple[Any, BaseException | None]) -> None:
+    def wake() -> None:
         if not ended.done():
-            ended.set_result(outcome)
+            ended.set_result(None)
 
     def work() -> None:
-        outcome: tuple[Any, BaseException | None]
         try:
-            outcome = function(), None
+            call.result = function()
         except BaseException as error:
-            outcome = None, error
+            call.error = error
+        call.finished = True
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(settle, outcome)
+            loop.call_soon_threadsafe(wake)
 
     context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(work,), name=name, daemon=True).start()
-    result, error = await ended
-    if error is not None:
-        raise error
-    return await resolved(result)
+    thread = threading.Thread(target=context.run, args=(work,), name=name, daemon=True)
+    call = BlockingCall(thread, gives_result)
+    thread.start()
+    try:
+        await ended
+    except asyncio.CancelledError:
+        abandoned_calls.get([]).append(call)
+        raise
+    if call.error is not None:
+        raise call.error
+    return await resolved(call.result)
 
 
 def require_sync(subscriber: object) -> None:

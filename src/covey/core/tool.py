@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Arguments: TypeAlias = dict[str, Json]
 OnInterrupt: TypeAlias = Literal["ask", "retry", "report"]
+OnChange: TypeAlias = Literal["stop", "keep"]
 Subject: TypeAlias = Literal["path", "command", "url", "agent", "resource"]
 
 
@@ -47,6 +48,8 @@ class Tool:
     toolset: Json = None
     """For a tool called `family.member`: Anthropic's own declaration of that family."""
     action: Literal["tool", "step", "approval", "group"] = "tool"
+    function_name: str = ""
+    """For `ctx.step`: the function that it calls, by which a renamed step is recognised."""
 
     def __post_init__(self) -> None:
         for key, kind in (("on_interrupt", OnInterrupt), ("risk", Risk)):

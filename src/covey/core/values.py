@@ -42,6 +42,11 @@ def plain(value: object) -> Json:
     return decode(encode(value))
 
 
+def plain_input(value: object) -> Json:
+    """As `plain`, and the same in every process, since a step is known by its input."""
+    return sort_sets(value, plain(value))
+
+
 def as_text(value: Json) -> str:
     """Text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else encode(value).decode()

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from covey.core.errors import Rejected
 from covey.core.frame import Frame
-from covey.core.values import Json
+from covey.core.values import Json, plain
 from covey.guard.rules import Verdict
 
 
@@ -26,7 +26,7 @@ def note(frame: Frame, verdict: Verdict, rule: str, **facts: Json) -> None:
         if name not in (frame.record.notes or ()):
             frame.note(name, decision)
             return
-        if frame.note(name, decision) == frame.run.host.secrets.clean(decision):
+        if frame.note(name, decision) == plain(decision):
             return
 
 

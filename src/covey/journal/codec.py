@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from covey.core import events as ev
 from covey.core.secrets import Secrets
-from covey.core.values import Json, as_text, decode, encode
+from covey.core.values import Json, as_text, decode, encode, plain
 
 E = TypeVar("E", bound=ev.Event)
 
@@ -79,7 +79,7 @@ def _masked(value: Any, secrets: Secrets) -> Any:
         return type(value)(_masked(item, secrets) for item in value)
     if isinstance(value, Number) or not secrets.appear_in(encode(value)):
         return value
-    return secrets.clean(value)
+    return secrets.mask(plain(value))
 
 
 def pack(event: ev.Event) -> Row:

@@ -94,7 +94,10 @@ class Vault:
 
     def seal_name(self, name: str | None) -> Cell | None:
         """Equal names give equal cells, so that a query can look one up."""
-        return name
+        if name is None or not self.secrets.found_in(name):
+            return name
+        nonce = self.sign(f"nonce for the name {name}".encode())[:_NONCE]
+        return _ENCRYPTED + nonce + self._content.encrypt(nonce, name.encode(), b"")
 
     def open_name(self, cell: Cell | None) -> str | None:
         return None if cell is None else self.open(cell, "")

@@ -12,6 +12,7 @@ from covey.core.protocols import Traits
 from covey.core.schema import mismatch
 from covey.core.task import Task
 from covey.core.values import Json, as_text
+from covey.patterns.definitions import record_definitions
 from covey.patterns.flow import Flow, ran_out
 from covey.patterns.recovery import SKIPPED, Trouble, recover
 from covey.patterns.spec import Spec
@@ -69,6 +70,7 @@ class Workflow(ABC, Generic[S]):
     async def run(self, task: Task, ctx: Context) -> Json:
         spec, flow = self.spec, Flow(self.spec, task, ctx)
         flow.frame.hierarchy, flow.frame.partial = None, flow.own
+        record_definitions(flow.frame, self.traits.members)
         if spec.audit:
             flow.frame.note("audit", spec.audit.given())
         if spec.input_schema is not None and (problem := mismatch(task.input, spec.input_schema)):

@@ -12,7 +12,7 @@ from typing import Any
 
 from covey.core.errors import ConfigError
 from covey.core.limits import Limits
-from covey.core.secrets import Secrets
+from covey.core.secrets import Secrets, is_plain_word
 from covey.core.values import Json
 from covey.guard.sandbox.watch import is_placeholder
 from covey.guard.settings import PolicySettings
@@ -171,7 +171,8 @@ def _keywords(
     keywords.pop("agents", None)
     if env.get("COVEY_MODEL"):
         keywords.pop("model", None)
-    credentials = [value for name, value in dotenv.items() if _CREDENTIAL.search(name)]
+    by_name = (value for name, value in dotenv.items() if _CREDENTIAL.search(name))
+    credentials = [value for value in by_name if not is_plain_word(value)]
     secrets = [*credentials, *overrides.get("secrets", ())]
     given = {key: value for key, value in overrides.items() if value is not None}
     return keywords | given | {"folder": folder, "env": env, "secrets": secrets}

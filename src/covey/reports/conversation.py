@@ -9,6 +9,7 @@ from covey.core import events as ev
 from covey.core import requests
 from covey.core.errors import Failure
 from covey.core.messages import Message, Reply
+from covey.core.middleware.approval import correction_notice
 from covey.core.outcome import Status
 from covey.core.record import Record, StepRecord
 from covey.core.task import Task
@@ -135,7 +136,8 @@ def _last_round(step: StepRecord) -> list[Message]:
     for number, call in enumerate(message.calls, 1):
         made = step.parent.children.get(requests.call_name(turn, number, call.name))
         is_error = made is not None and made.state == "failed"
-        results.append(Message("tool", _result(made), call_id=call.id, is_error=is_error))
+        text = (correction_notice(made) if made else "") + _result(made)
+        results.append(Message("tool", text, call_id=call.id, is_error=is_error))
     return [message, *results] if message.text or results else []
 
 

@@ -7,6 +7,7 @@ from typing import Final, Literal, TypeAlias
 from covey.core import events as ev
 from covey.core import requests
 from covey.core.errors import Failure
+from covey.core.messages import File
 from covey.core.outcome import Approval, iso
 from covey.core.record import Record, StepRecord
 from covey.core.values import Json, decode
@@ -76,7 +77,7 @@ class _Reader:
     def __init__(self, record: Record) -> None:
         self.entries: list[Entry] = []
         self._record = record
-        self._begun: set[str] = set()
+        self._begun: set[StepRecord] = set()
         self._calls: dict[str, Entry] = {}
         self._arguments: dict[str, Json] = {}
         self._effects: dict[str, int] = {}
@@ -86,7 +87,7 @@ class _Reader:
         self._reviews: tuple[Category, ...] = ()
 
     def read(self, event: ev.Event) -> None:
-        step = self._record.steps[event.step]
+        step = self._record.step_of(event)
         match event:
             case ev.RunStarted() | ev.RunResumed() | ev.RunEnded():
                 self._run(event)
@@ -100,6 +101,8 @@ class _Reader:
                 self._add(event, OUTPUTS, "message", facts, content=content)
             case ev.Adopted() if not (event.child_seq or event.usage.tokens):
                 self._add(event, None, "handed_over", {"to_run": event.child})
+            case ev.StepKept() | ev.StepReset():
+                self._add(event, None, "step_kept" if type(event) is ev.StepKept else "step_reset")
             case ev.StepStarted() if event.action in ("agent", "model"):
                 self._begin(step, event)
             case ev.StepCompleted() | ev.StepFailed() | ev.StepCancelled() | ev.StepRetried():
@@ -116,7 +119,7 @@ class _Reader:
         facts: dict[str, Json] | None = None,
         **content: Content,
     ) -> Entry:
-        step = self._record.steps[event.step]
+        step = self._record.step_of(event)
         agents = (each.name for each in step.lineage() if each.action == "agent" and each.name)
         agent = next(agents, self._record.started.agent)
         entry = Entry(event.seq, event.at, step, agent, category, name, facts or {}, content)
@@ -138,9 +141,9 @@ class _Reader:
                 entry.content["message"] = Content(error.message, _ANYTHING, OUTPUTS)
 
     def _begin(self, step: StepRecord, event: ev.StepStarted) -> None:
-        if step.key in self._begun:
+        if step in self._begun:
             return
-        self._begun.add(step.key)
+        self._begun.add(step)
         if event.kind == "workflow":
             self._workflows.add(step.key)
         if step.action == "agent":
@@ -220,7 +223,7 @@ class _Reader:
             facts = {"about": data["step"], "action": data["action"], "to": data["to"]}
             self._add(event, DECISIONS, "detour", facts, reason=Content(data["reason"], _ANYTHING))
         elif is_policy_verdict(event):
-            tool = self._record.steps[event.step].name
+            tool = self._record.step_of(event).name
             self._add(event, DECISIONS, "policy", {"tool": tool, **data})
 
     def _approval(
@@ -286,5 +289,5 @@ def _message(message: Json) -> Json:
 
 
 def _file(file: Json) -> Json:
-    size = len(file["base64"].rstrip("=")) * 3 // 4
+    size = len(File.from_json(file).data)
     return {"name": file["name"], "media_type": file["media_type"], "bytes": size}

@@ -13,6 +13,7 @@ from covey.core.errors import ConfigError, CoveyError, Failure, Rejected, Taken
 from covey.core.frame import Frame
 from covey.core.outcome import UNFINISHED, Outcome
 from covey.core.protocols import Traits
+from covey.core.record import Record
 from covey.core.task import Task
 from covey.core.values import Json
 from covey.journal.listing import Selection
@@ -83,17 +84,57 @@ async def fill(sheet: Sheet, store: Store, how: Mapping[str, Json]) -> None:
 
 
 async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | None]:
-    """A row's latest run. One that failed is followed by a new one if the row has been edited."""
+    """A row's latest run. One that failed is followed by a new one if the row has been edited.
+
+    That new run starts from nothing, so it never follows one that has had effects.
+    """
     id = first = f"{batch}:{item.identity}"
     ends = await store.ends(id, verified=True)
     for version in itertools.count(2):
         if ends is None or _outcome(id, ends).status != "failed":
             break
         later = await store.ends(f"{first}.{version}", verified=True)
-        if later is None and ends[0].task == item.task:
+        if later is None and (ends[0].task == item.task or await _had_effects(store, id)):
             break
         id, ends = f"{first}.{version}", later
     return id, ends
+
+
+async def _had_effects(store: Store, run: str) -> bool:
+    effects = Record(await store.verified_events(run), forget=True).top.all_effects
+    return any(each.may_have_happened and each.on_interrupt != "retry" for each in effects)
+
+
+def _identity(batch: str, run: str) -> str:
+    return run.removeprefix(f"{batch}:").partition(".")[0]
+
+
+async def require_no_repeats(store: Store, batch: str, sheet: Sheet) -> None:
+    """Refuse a file in which a row that has done its work may have come back as a new row.
+
+    Without a key, any edit does that, such as a new column. With a key, a spreadsheet does it by
+    saving 007 as 7.
+    """
+    gone: dict[str, str] = {}
+    async for started, last in store.children(batch):
+        if not sheet.has(_identity(batch, started.run)):
+            completed = _outcome(started.run, (started, last)).status == "completed"
+            if completed or await _had_effects(store, started.run):
+                key = started.labels.get("key", "")
+                gone.setdefault(_loosely(key) if sheet.has_key else "", key)
+    for item in sheet if gone else ():
+        old = gone.get(_loosely(item.key) if sheet.has_key else "")
+        if old is not None and not await store.ends(f"{batch}:{item.identity}"):
+            raise ConfigError(
+                f"the batch {batch} has already run row {old}, which is no longer in the file as "
+                f"it was, and row {item.key} is new. If they are the same row, its work would be "
+                "done twice. Restore the rows that have run and resume, or put only the rows that "
+                "are still to do in a new file, and start a new batch with it."
+            )
+
+
+def _loosely(key: str) -> str:
+    return key.casefold().lstrip("0").removesuffix(".0")
 
 
 async def require_same_rows(
@@ -151,7 +192,7 @@ async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome
 async def _cancel_dropped_rows(engine: Engine, batch: str, sheet: Sheet) -> None:
     """A row that has left the file must not stay open to approval."""
     for info in await engine.parts.store.runs(Selection(statuses=UNFINISHED, parent=batch)):
-        if not sheet.has(info.run.removeprefix(f"{batch}:").partition(".")[0]):
+        if not sheet.has(_identity(batch, info.run)):
             await cancel_run(engine, info.run, "its row is no longer in the batch's file")
 
 
@@ -179,6 +220,7 @@ class Batch:
                 await run.guarded(fill(sheet, engine.parts.store, how))
             else:
                 sheet.read()
+            await run.guarded(require_no_repeats(engine.parts.store, run.id, sheet))
             await run.guarded(_cancel_dropped_rows(engine, run.id, sheet))
             return await _Rows(engine, frame, task, sheet.size).play(sheet)
 

@@ -11,10 +11,12 @@ from covey.core.middleware.approval import approval
 from covey.core.middleware.budget import budget
 from covey.core.middleware.intent import intent
 from covey.core.middleware.perform import perform
+from covey.core.middleware.reconfirm import confirm_reopening, renew_approvals
 from covey.core.middleware.record import record
 from covey.core.middleware.retry import retry
 from covey.core.middleware.slots import Pace, Slots, in_order, seated
 from covey.core.middleware.timeout import Timeout
+from covey.core.middleware.unknown_outcome import settle_timeouts
 from covey.guard.guardian import Guardian
 from covey.guard.policy import Policy
 from covey.guard.rates import Rates
@@ -33,11 +35,14 @@ def chain(
     every = agents | models | tools
     links: list[tuple[Middleware, Collection[type]]] = [
         (record, every),  # First, so that a finished step reaches nothing else.
+        (renew_approvals, agents | tools),
         (spread, agents),  # A call that becomes a run of its own passes the links below there.
         (hooks, every),
         (policy, tools),  # After the hooks: it judges, and a person approves, what will really run.
         (approval(policy.permit), tools),
         (retry(settings.retry), agents | models),  # Each attempt queues and is timed on its own.
+        (confirm_reopening, agents | tools),  # These two are for each attempt of a retry.
+        (settle_timeouts, agents | tools),
         (seated, every),
         (in_order, tools),
         (rates, agents | tools),

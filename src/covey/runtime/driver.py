@@ -23,6 +23,7 @@ from covey.core.protocols import traits_of
 from covey.core.record import Record
 from covey.core.run import Run
 from covey.core.task import Task
+from covey.journal.codec import masked
 from covey.journal.inbox import Mail
 from covey.journal.listing import Selection
 from covey.journal.log import RunLog, batch_of
@@ -31,6 +32,7 @@ from covey.patterns.verdict import judged
 from covey.reports import conversation
 from covey.reports.tracing import CONTENT_VARIABLE, Trace, is_tracing
 from covey.runtime.accounts import accounts_above
+from covey.runtime.amendments import Amendments
 from covey.runtime.checks import preflight
 from covey.runtime.gates import Gates
 from covey.runtime.host import Host
@@ -53,6 +55,7 @@ class Order:
     """What to create the run with, if it does not exist. The first is its `RunStarted`."""
     terms: ev.Terms = field(default_factory=ev.Terms)
     """What to change, if it does."""
+    amendments: Amendments = field(default_factory=Amendments)
     deps: Any = None
     answered: str | None = None
     """Go on only as far as this approval's answer has not been acted on."""
@@ -107,6 +110,15 @@ def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
             )
 
 
+def require_deps(started: ev.RunStarted, deps: Any) -> None:
+    """Its tools would run on `None`, and spend approvals that were meant for the real thing."""
+    if started.has_deps and deps is None:
+        raise ConfigError(
+            f"run {started.run} was started with deps, which are never stored. Go on with it in a "
+            "process that has them: runtime.resume(run, deps=...), or runtime.recover(deps=...)."
+        )
+
+
 class Driver:
     def __init__(self, order: Order, rig: Rig) -> None:
         self.id = order.id
@@ -115,6 +127,7 @@ class Driver:
         self._lease: Lease | None = None
         self._run: Run | None = None
         self._refusal: Failure | None = None
+        self._amendments = Amendments()
         self.interrupted = False
         self.waiters = 0
         self.subscribers: list[Subscriber] = []
@@ -144,12 +157,26 @@ class Driver:
                 self._lease = await self._claim()
                 if self.order.queued and not self._lease:
                     raise NotQueued(f"run {self.id} has nothing for a worker to do")
+                if self.order.amendments and not (self._lease or self.order.parent):
+                    await self._refuse_amendments()
                 ended = await self._resume() if self._lease else await self._last_ending()
         finally:
             await self._let_go()
         ended.outcome = await self._typed(ended.outcome)
-        self._publish(ended)
+        self._announce(masked(ended, self._parts.secrets), self._parts.subscribers)
+        self._announce(ended, self.subscribers)  # A caller who streams gets the outcome from this.
         return ended.outcome
+
+    async def _refuse_amendments(self) -> None:
+        """Another process has the run, or the run has ended for good."""
+        (info,) = await self._store.runs(Selection(ids=[self.id]))
+        if info.status not in FINAL:
+            raise Busy(f"run {self.id} is running. Keep or redo its steps once it has stopped.")
+        if redo := self.order.amendments.redo:
+            raise ConfigError(
+                f"run {self.id} has ended for good: {info.status}. Start a new run from that step "
+                f"with: covey fork {self.id} --from {redo[0]}"
+            )
 
     async def _let_go(self) -> None:
         """Give up a lease that the run's last write did not."""
@@ -181,7 +208,7 @@ class Driver:
             return None
         if trace:
             self._feed(trace)
-        self._publish(started)
+        self._publish(masked(started, self._parts.secrets))
         return record
 
     async def require_same(self, wanted: ev.RunStarted) -> None:
@@ -204,6 +231,7 @@ class Driver:
         just_handed_over = self.order.queued and isinstance(
             events[-1], ev.RunStarted | ev.RunResumed
         )
+        self._amendments = self.order.amendments.resolved(events)
         del events
         before, answered = record.outcome, self.order.answered
         acted_on = answered is not None and answered not in record.approvals
@@ -237,6 +265,8 @@ class Driver:
         """Check the agent that was run, as it was recorded, but not those below: many are done."""
         if record.started.origin and not self._parts.settings.engine:
             raise ConfigError(f"run {self.id} is a part of a run on a cluster. Set `engine`.")
+        if self.order.here or not self._parts.settings.engine:  # Or else a worker will check.
+            require_deps(record.started, self.order.deps)
         definition = record.root.definition if record.root else None
         agent = self._host.agent(record.started.agent, definition)
         if isinstance(agent, ModelAgent):
@@ -253,10 +283,7 @@ class Driver:
         try:
             while True:
                 if resume_with:
-                    resumed = record.stamped(ev.RunResumed(terms=resume_with, by=self.order.by))
-                    log.append(resumed)
-                    record.apply(resumed)
-                    await log.flush()  # Whoever is told that it goes on must not read otherwise.
+                    await self._record_resume(record, log, resume_with)
                 self.recorded.set()
                 read_mail = self.order.queued or resume_with is not None
                 outcome = await self._pass(record, log, read_mail=read_mail)
@@ -271,6 +298,13 @@ class Driver:
             return record.stamped(ev.RunEnded(outcome=failed))
         finally:
             log.close()
+
+    async def _record_resume(self, record: Record, log: RunLog, terms: ev.Terms) -> None:
+        amendments, self._amendments = self._amendments, Amendments()
+        for event in amendments.events(record, terms, self.order.by):
+            log.append(record.stamped(event))
+            record.apply(event)
+        await log.flush()  # Whoever is told that it goes on must not read otherwise.
 
     async def _pass(self, record: Record, log: RunLog, *, read_mail: bool) -> Outcome:
         workspace = record.terms.workspace
@@ -360,7 +394,10 @@ class Driver:
             return outcome
 
     def _publish(self, event: ev.Event) -> None:
-        for subscriber in (*self._parts.subscribers, *self.subscribers):
+        self._announce(event, self._parts.subscribers, self.subscribers)
+
+    def _announce(self, event: ev.Event, *groups: Iterable[Subscriber]) -> None:
+        for subscriber in [each for group in groups for each in group]:
             try:
                 subscriber(event)
             except Exception as error:

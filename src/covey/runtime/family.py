@@ -17,6 +17,7 @@ from covey.core.seats import Line, Priority
 from covey.core.values import Json
 from covey.journal.reading import Ends
 from covey.runtime.accounts import count_family
+from covey.runtime.amendments import Amendments
 from covey.runtime.driver import Order
 from covey.runtime.engine import Engine
 from covey.runtime.orders import RunOptions, run_order
@@ -187,10 +188,18 @@ class Family:
             labels={**started.labels, **child.labels},
             parent=run.id,
             correlation_id=started.correlation_id,
+            has_deps=run.deps is not None,
         )
         events = [] if ends else [first]
         return Order(
-            child.id, events, terms, run.deps, patience=math.inf, parent=run, accounts=accounts
+            child.id,
+            events,
+            terms,
+            Amendments(keep_all=run.record.keeps_all),
+            run.deps,
+            patience=math.inf,
+            parent=run,
+            accounts=accounts,
         )
 
 

@@ -1,18 +1,22 @@
 """A new run that starts with part of another's record."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from covey.core import events as ev
 from covey.core.record import Record, StepRecord
 from covey.reports.tree import find_step
-from covey.runtime.driver import Order
+from covey.runtime.driver import Order, require_deps
 from covey.runtime.engine import Engine
 from covey.runtime.orders import ResumeOptions, resume_order, run_id
 
-# Spend and approvals are left behind: the new run neither pays for those steps nor asks about them.
-_KEPT = (ev.StepStarted, ev.StepChanged, ev.StepRetried, ev.StepCompleted, ev.StepFailed, ev.Noted)
+# Spend and approvals are left behind: the new run does not pay for those steps, nor has their yes.
+_KEPT = (
+    *(ev.StepStarted, ev.StepChanged, ev.StepKept, ev.StepRetried, ev.StepCompleted, ev.StepFailed),
+    *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.EffectReturned),
+    *(ev.EffectSuperseded, ev.Noted),
+)
 
 
 async def fork_order(
@@ -27,6 +31,8 @@ async def fork_order(
     events = await engine.parts.store.verified_events(run)
     first, *rest = forked(events, step, order.id, Record(events).terms.amended(order.terms))
     assert isinstance(first, ev.RunStarted)
+    if not engine.cluster:
+        require_deps(first, order.deps)
     return replace(order, first_events=[replace(first, by=by), *rest])
 
 
@@ -52,16 +58,35 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
         forked_from=events[0].run,
     )
     copies: list[ev.Event] = [replace(started, at=time.time())]
+    consents = record.given_approvals | record.stale_approvals
     for event in events:
         if isinstance(event, _KEPT) and event.step in kept:
             step_record = record.steps[event.step]
             ends = isinstance(event, ev.StepCompleted | ev.StepFailed)
-            if not ends or event.seq == step_record.last_seq:  # Earlier ends were reopened.
+            # Earlier ends were reopened, and what came before the step's start was redone.
+            if event.seq == step_record.last_seq or (
+                not ends and event.seq >= step_record.first_seq
+            ):
                 copies.append(event)
+            if event.seq == step_record.last_seq and (consent := consents.get(event.step)):
+                approval, answer, _ = consent
+                inherited = ev.ApprovalInherited(approval=approval, answer=answer)
+                copies.append(replace(inherited, step=event.step, at=event.at))
         elif isinstance(event, ev.Published) and event.seq < start:
             own = event.correlation_id == event.run
             copies.append(replace(event, correlation_id=id) if own else event)
+    copies += _responses(record, kept)
     return [replace(event, run=id, seq=seq) for seq, event in enumerate(copies, 1)]
+
+
+def _responses(record: Record, kept: Set[str]) -> Iterator[ev.Event]:
+    """The fork keeps what came before a failure, so it must not ignore what was done about it."""
+    for step in record.top.walk():
+        if step.key not in kept and any(each.key in kept for each in step.children.values()):
+            failed = [c for c in step.children.values() if c.error and c.key not in kept]
+            responses = (key for key in step.responses_to(failed) if key not in kept)
+            if undone := tuple(responses):
+                yield ev.ResponsesInherited(step=step.key, steps=undone, at=time.time())
 
 
 def _finished_before(step: StepRecord, seq: int) -> bool:

@@ -1,17 +1,22 @@
 """Posts answers and cancellations to a run's inbox, and sees that they are acted on."""
 
 import asyncio
+import logging
 import math
 from dataclasses import replace
 
 from covey.core.errors import ConfigError, Taken
 from covey.core.outcome import FINAL, UNFINISHED, Answer, Outcome
+from covey.core.questions import check_answer
+from covey.core.values import plain
 from covey.journal.listing import Selection
 from covey.journal.store import Busy
 from covey.runtime.checks import check_correction
-from covey.runtime.driver import Order
+from covey.runtime.driver import Order, require_deps
 from covey.runtime.engine import Engine
 from covey.runtime.orders import ResumeOptions, outcome_of, resume_order
+
+logger = logging.getLogger("covey")
 
 # How long a cancellation waits for the run's owner to act on it.
 CANCEL_PATIENCE = 30
@@ -25,12 +30,13 @@ async def give_answer(
     order = resume_order(engine, asked.run, options)
     # With no `by`: who answered is in the answer, which a workflow's audit block can withhold.
     order = replace(order, answered=id, patience=math.inf)
-    if answer.arguments is not None:
-        check_correction(engine.host, asked, answer.arguments)
     try:
-        answer = Answer(**engine.parts.secrets.clean(answer))
+        answer = Answer(**plain(answer))
     except TypeError as error:
         raise ConfigError(f"an answer's data and arguments must be JSON: {error}") from None
+    if answer.arguments is not None:
+        check_correction(engine.host, asked, answer.arguments)
+    check_answer(asked, answer)
 
     home = await _home_of(engine, asked.run)
     if home and (order.terms.budget or order.terms.reject_if):  # Those are the whole run's.
@@ -46,6 +52,7 @@ async def give_answer(
     if replace(first, by=None, note="") != replace(answer, by=None, note=""):
         raise Taken(f"approval {id} was already {first.verdict}. The first answer stands.")
 
+    resume = resume and await _can_go_on(engine, order)
     while resume:
         driver = engine.drive(order)
         driver.read(await store.mail())
@@ -57,6 +64,22 @@ async def give_answer(
             return outcome
     (info,) = await store.runs(Selection(ids=[home or asked.run]))
     return Outcome(info.run, info.status, None, None, info.usage, await store.approvals(info.run))
+
+
+async def _can_go_on(engine: Engine, order: Order) -> bool:
+    """If not, the answer stays in the inbox for a process that has the run's `deps`."""
+    if order.deps is not None or engine.cluster or order.id in engine.live:
+        return True
+    ends = await engine.parts.store.ends(order.id)
+    assert order.answered is not None
+    if ends is None or not await engine.parts.store.is_open(order.answered):
+        return True
+    try:
+        require_deps(ends[0], None)
+    except ConfigError as error:
+        logger.warning("the answer is recorded, but %s", error)
+        return False
+    return True
 
 
 async def _home_of(engine: Engine, run: str) -> str | None:

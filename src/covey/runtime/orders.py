@@ -16,8 +16,10 @@ from covey.core.limits import Budget, BudgetLike, Limits, LimitsLike
 from covey.core.outcome import Outcome
 from covey.core.protocols import ModelLike
 from covey.core.task import FileLike, Task
-from covey.core.values import encode
+from covey.core.values import encode, plain
+from covey.journal.store import Busy
 from covey.patterns.expression import Expression
+from covey.runtime.amendments import Amendments
 from covey.runtime.driver import Driver, Order
 from covey.runtime.engine import Engine
 from covey.runtime.host import model_names
@@ -36,6 +38,14 @@ class ResumeOptions(TypedDict, total=False):
     workspace: PathLike | None
     reject_if: str | None
     """A condition on the result. If it holds the run ends `rejected`, with its result."""
+
+
+class ChangeOptions(ResumeOptions, total=False):
+    keep: Iterable[str]
+    """Steps that go on with what was recorded, although the code now gives them other input."""
+    keep_all: bool
+    redo: Iterable[str]
+    """Steps that run again, effects included."""
 
 
 class RunOptions(ResumeOptions, total=False):
@@ -69,6 +79,16 @@ def resume_order(
     return Order(run, terms=terms, deps=options.get("deps"))
 
 
+def amended_order(engine: Engine, run: str, options: ChangeOptions) -> Order:
+    """The order for a resume, which alone can keep and redo steps."""
+    order = resume_order(engine, run, options, ChangeOptions)
+    keep, redo = options.get("keep") or (), options.get("redo") or ()
+    amendments = Amendments.of(keep, options.get("keep_all", False), redo)
+    if amendments and (live := engine.live.get(run)) and not live.task.done():
+        raise Busy(f"run {run} is running. Keep or redo its steps once it has stopped.")
+    return replace(order, amendments=amendments)
+
+
 def run_order(engine: Engine, agent: str, prompt: str, options: RunOptions) -> Order:
     parts = engine.parts
     order = resume_order(engine, run_id(options.get("id")), options, RunOptions)
@@ -85,7 +105,8 @@ def run_order(engine: Engine, agent: str, prompt: str, options: RunOptions) -> O
         agent=agent,
         task=task.to_json(),
         terms=engine.usual_terms.amended(order.terms),
-        **parts.secrets.clean(_identity(options)),
+        has_deps=order.deps is not None,
+        **plain(_identity(options)),
     )
     return replace(order, first_events=[started], by=started.by)
 

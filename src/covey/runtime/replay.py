@@ -1,8 +1,6 @@
 """Runs today's agents against a record, offline, and reports where the two part."""
 
 import asyncio
-import difflib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -11,6 +9,7 @@ from covey.core import events as ev
 from covey.core import requests
 from covey.core.calls import Call, ModelCall, Proceed, compose, is_leaf
 from covey.core.context import call_agent, frame_of
+from covey.core.diff import diff
 from covey.core.errors import ConfigError, Failure
 from covey.core.frame import Frame
 from covey.core.messages import Reply, Request
@@ -21,13 +20,13 @@ from covey.core.protocols import Listener, Model, ModelLike
 from covey.core.questions import Attendant
 from covey.core.record import Record, StepRecord
 from covey.core.run import Run
+from covey.core.secrets import Secrets
 from covey.core.task import Task
 from covey.core.values import Json, clip, digest
+from covey.patterns.definitions import DEFINITIONS
 from covey.patterns.fan_in import WINNER
 from covey.runtime.engine import Engine
 from covey.runtime.host import Host
-
-MOST_DIFF_LINES = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +42,11 @@ async def replay(engine: Engine, events: Sequence[ev.Event], deps: Any) -> Repla
     if recorded.terms.for_children:
         raise ConfigError(f"{recorded.started.run} only started other runs. Replay one of those.")
     started = replace(recorded.started, terms=replace(recorded.terms, budget={}))
+    if started.origin:
+        started.origin = replace(started.origin, definitions={})
     host = _OfflineHost(engine.parts)
     host.agent(started.agent)
-    player = _Player(recorded)
+    player = _Player(recorded, host.secrets)
     chain = compose([player, record, engine.hooks], perform)
     workspace = engine.parts.workspace
     run = Run(
@@ -67,8 +68,9 @@ async def replay(engine: Engine, events: Sequence[ev.Event], deps: Any) -> Repla
 class _Player:
     """A link in front of the chain. Agents pass it; model and tool calls get no further."""
 
-    def __init__(self, recorded: Record) -> None:
+    def __init__(self, recorded: Record, secrets: Secrets) -> None:
         self._recorded = recorded
+        self._secrets = secrets
         self._reached: set[str] = set()
         self._served: set[str] = set()
         self.differences: list[str] = []
@@ -79,8 +81,8 @@ class _Player:
         if past is None or past.state == "new":
             await self._unrecorded(call)
         self._reached.add(frame.key)
-        if diff := _input_diff(call, past):
-            await self._part(frame, f"{frame.key}: the {_what(call)} changed\n{diff}")
+        if not frame.keeps and (changes := _input_diff(call, past)):
+            await self._part(frame, f"{frame.key}: the {_what(call)} changed\n{changes}")
         if past.state == "cancelled":
             await asyncio.sleep((past.ended_at or 0) - past.restarted_at + LOSER_GRACE)
             await self._part(frame, f"{frame.key}: was cancelled in the record, but not now")
@@ -96,10 +98,11 @@ class _Player:
                 await self._agents_below(frame, past)
             await in_recorded_order(frame, past)
             step.state, step.action = past.state, past.action
-            step.value, step.error = past.value, past.error
+            step.value, step.error, step.notes = past.value, past.error, past.notes
             return result_of(call, same=True)
         # What hung on timing or on a model's window is taken from the record, as on a resume.
         step.notes, step.reopenings = dict(past.notes or {}), past.reopenings
+        step.notes.pop(DEFINITIONS, None)  # A replay is of today's agents.
         for child in past.children.values():
             frame.run.record.step(child.key)
         try:
@@ -121,8 +124,9 @@ class _Player:
             return []
         found = [f"{step.key}: was recorded, but is not called now" for step in self._missed(root)]
         then = _ending(root.error, root.value)
-        if diff := _diff(then, _ending(outcome.error, outcome.result)):
-            found.append(f"{root.key}: the result changed\n{diff}")
+        now = _ending(outcome.error, outcome.result)
+        if changes := diff(*map(self._secrets.mask, (then, now))):
+            found.append(f"{root.key}: the result changed\n{changes}")
         return found
 
     def _missed(self, step: StepRecord) -> list[StepRecord]:
@@ -144,8 +148,8 @@ class _Player:
         # An unnamed step's key holds a hash of its input, so a changed one looks like a new one.
         for past in parent.children.values() if parent else ():
             twin = (past.action, past.name) == (call.action, call.name)
-            if twin and past.key not in self._reached and (diff := _input_diff(call, past)):
-                await self._part(frame, f"{past.key}: the {_what(call)} changed\n{diff}")
+            if twin and past.key not in self._reached and (changes := _input_diff(call, past)):
+                await self._part(frame, f"{past.key}: the {_what(call)} changed\n{changes}")
         others = [
             f"{past.action} {past.name}"
             for past in (parent.children.values() if parent else ())
@@ -170,12 +174,13 @@ def _ending(error: Failure | None, result: Json) -> Json:
 
 
 def _input_diff(call: Call, past: StepRecord) -> str:
-    if digest(now := input_of(call)) == past.digest:
+    mask = frame_of(call.ctx).run.host.secrets.mask
+    if digest(now := mask(input_of(call))) == past.digest:
         return ""
     if isinstance(call, ModelCall) and past.action == "model":
         now = requests.joined([requests.difference(call.request)])
-        return _diff(_prompt(requests.whole(past)), _prompt(now))
-    return _diff(past.input, now)
+        return diff(_prompt(requests.whole(past)), _prompt(now))
+    return diff(mask(past.input), now)
 
 
 def _prompt(request: Json) -> Json:
@@ -184,21 +189,6 @@ def _prompt(request: Json) -> Json:
     private = ("native", "thinking")
     messages = [{k: v for k, v in m.items() if k not in private} for m in request["messages"]]
     return prompt | {"messages": messages}
-
-
-def _diff(then: Json, now: Json) -> str:
-    if then == now:
-        return ""
-    lines = list(
-        difflib.unified_diff(_lines(then), _lines(now), "recorded", "now", lineterm="", n=2)
-    )
-    more = [f"[and {len(lines) - MOST_DIFF_LINES} more lines]"] * (len(lines) > MOST_DIFF_LINES)
-    return "\n".join([line[:500] for line in lines[:MOST_DIFF_LINES]] + more)
-
-
-def _lines(value: Json) -> list[str]:
-    text = json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
-    return text.replace("\\n", "\\n\n").split("\n")
 
 
 class _OfflineHost(Host):

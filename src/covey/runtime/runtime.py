@@ -63,14 +63,15 @@ from covey.runtime.inbox import cancel_run, give_answer
 from covey.runtime.inventory import list_agents
 from covey.runtime.orders import (
     RUN_ID,
+    ChangeOptions,
     PathLike,
     ResumeOptions,
     RunOptions,
+    amended_order,
     directory,
     in_background,
     leave,
     outcome_of,
-    resume_order,
     run_order,
     start,
 )
@@ -325,9 +326,13 @@ class Runtime:
         """How much of each pool is in use, in all the processes that share the journal."""
         return await pool_use(self._parts)
 
-    async def resume(self, run: str, **options: Unpack[ResumeOptions]) -> Outcome:
-        """Go on with a run. It keeps its budget, limits and model unless given new ones."""
-        return await outcome_of(self._engine().drive(resume_order(self._engine(), run, options)))
+    async def resume(self, run: str, **options: Unpack[ChangeOptions]) -> Outcome:
+        """Go on with a run. It keeps its budget, limits and model unless given new ones.
+
+        After a change of the code, `keep` and `redo` name the steps that go on with what was
+        recorded, and those that run again.
+        """
+        return await outcome_of(self._engine().drive(amended_order(self._engine(), run, options)))
 
     async def recover(self, *, deps: Any = None) -> list[Outcome]:
         """Resume the runs whose process has died or stopped, and those with an answer waiting."""

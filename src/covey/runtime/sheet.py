@@ -41,6 +41,10 @@ class Sheet:
     def close(self) -> None:
         self._db.close()
 
+    @property
+    def has_key(self) -> bool:
+        return bool(self._task.input.get("key"))
+
     def has(self, identity: str) -> bool:
         query = "SELECT 1 FROM rows WHERE identity = ?"
         return self._db.execute(query, (identity,)).fetchone() is not None

@@ -10,17 +10,21 @@ from typing import TYPE_CHECKING, Any
 from covey.core import events as ev
 from covey.core.calls import AgentCall, Call, Proceed
 from covey.core.context import frame_of
+from covey.core.effects import Effect, is_in_fallback
 from covey.core.errors import CoveyError, Failure
 from covey.core.frame import Frame
 from covey.core.outcome import Outcome
 from covey.core.record import Record
 from covey.core.values import Json, digest, plain
 from covey.journal.inbox import GIVEN_UP
-from covey.journal.listing import Selection
+from covey.runtime.amendments import Amendments
 from covey.runtime.driver import Order
 
 if TYPE_CHECKING:
     from covey.runtime.engine import Engine
+
+# How long a part that was given up gets to stop.
+STOP_SECONDS = 10
 
 
 class Spread:
@@ -39,16 +43,27 @@ class Spread:
             problem = f"step {frame.key} was begun on a cluster. Set `engine`, and resume."
             await frame.run.halt(frame, Failure("config", problem))
         if not frame.record.adopted:
-            frame.emit(ev.Adopted(child=f"{frame.run.id}:{digest(frame.key)}"))
+            frame.emit(ev.Adopted(child=f"{frame.run.id}:{digest(frame.record.unique_key)}"))
         try:
             return await self._see_through(call)
         except asyncio.CancelledError:  # The event that records this also cancels the child.
             if adopted := frame.record.adopted:
                 with contextlib.suppress(CoveyError):
-                    for info in await self._store.runs(Selection([adopted.child])):
-                        if info.usage != adopted.usage:
-                            frame.emit(replace(adopted, usage=info.usage))
+                    await self._give_up(frame, adopted)
             raise
+
+    async def _give_up(self, frame: Frame, adopted: ev.Adopted) -> None:
+        """Record what a cancelled part has used and done, so that no fallback does it again."""
+        assert self._engine.cluster is not None
+        if not frame.run.ending:
+            await self._store.post_cancel(adopted.child, GIVEN_UP)
+            at_rest = self._engine.cluster.watch(adopted.child, None)
+            await asyncio.wait([at_rest], timeout=STOP_SECONDS)
+            at_rest.cancel()
+        child = Record(await self._store.verified_events(adopted.child))
+        now = replace(adopted, usage=child.top.usage, effects=_effects(frame, child))
+        if now != adopted:
+            frame.emit(now)
 
     def _travels(self, call: AgentCall) -> bool:
         """Another worker can find it by its name, and it is bound to nothing in this one."""
@@ -59,6 +74,7 @@ class Spread:
             and frame.parent.spreads
             and self._engine.host.agents.get(call.name) is call.target
             and not (frame.seats or frame.hierarchy or frame.record.children)
+            and not is_in_fallback(frame.record)
         )
 
     async def _see_through(self, call: AgentCall) -> Json:
@@ -95,7 +111,8 @@ class Spread:
         first = [_started(call, terms), *run.record.messages.values()]
         events = [replace(event, run=id, step="", seq=seq) for seq, event in enumerate(first, 1)]
         await run.flush()  # Or a crash could leave a child that its parent knows nothing of.
-        order = Order(id, events, terms, parent=run, reopen=reopen)
+        amendments = Amendments(keep_all=run.record.keeps_all)
+        order = Order(id, events, terms, amendments, parent=run, reopen=reopen)
         if (await self._engine.play_child(order)).status in ("running", "interrupted"):
             run.stop("interrupted")
             await run.hold(frame)
@@ -115,11 +132,18 @@ def _is_given_up(outcome: Outcome) -> bool:
 
 
 def _adopt(frame: Frame, child: Record) -> None:
-    frame.emit(ev.Adopted(child=child.started.run, child_seq=child.seq, usage=child.top.usage))
+    id, effects = child.started.run, _effects(frame, child)
+    frame.emit(ev.Adopted(child=id, child_seq=child.seq, usage=child.top.usage, effects=effects))
     for message in child.messages.values():
         frame.run.publish(replace(message, step=frame.key))
     for detour in map(plain, child.detours):
         frame.note(f"detour-{digest(detour)}", detour, "detour")
+
+
+def _effects(frame: Frame, child: Record) -> tuple[Effect, ...]:
+    """The part's effects, with the keys that they would have had in its parent."""
+    found = (each for each in child.top.all_effects if each.may_have_happened)
+    return tuple(replace(e, step=f"{frame.key}/{e.step.partition('/')[2]}") for e in found)
 
 
 def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
@@ -130,6 +154,7 @@ def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
     rules = tuple((r.agent, r.verdict, r.text) for r in binding if r.verdict != "only")
     inherited = (run.session, parent.depth, parent.deepest, rules)
     retry = call.retry.model_dump() if call.retry else None
+    definitions = dict(frame.definitions)
     return ev.RunStarted(
         at=time.time(),
         agent=call.name,
@@ -138,7 +163,7 @@ def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
         user=own.user,
         labels=own.labels,
         parent=run.id,
-        origin=ev.Origin(run.home, frame.key, *inherited, call.timeout, retry),
+        origin=ev.Origin(run.home, frame.key, *inherited, call.timeout, retry, definitions),
         correlation_id=call.ctx.correlation_id,
     )
 

@@ -156,7 +156,7 @@ class Board:
             old = await self.read(request)
             new = await resolved(change(old.value if old else plain(request.default)))
             try:
-                values = {request.key: self.visit.secrets.clean(new)}
+                values = {request.key: plain(new)}
             except TypeError as error:
                 raise ConfigError(f"blackboard_update: the value must be JSON: {error}") from None
             keys = {"values": values, "versions": {request.key: old.version if old else 0}}

@@ -35,7 +35,7 @@ class State:
 
     async def operate(self, operation: Operation, ctx: Context | None = None) -> Json:
         """`ctx` is that of the step which this operation is."""
-        operation = replace(operation, arguments=operation.cleaned(self._secrets))
+        operation = replace(operation, arguments=operation.plain_arguments())
         limits = frame_of(ctx).limits if ctx else self._limits
         visit = Visit(self._store, self._secrets, limits.call_timeout, ctx)
         family = self._families[operation.name.partition("_")[0]]

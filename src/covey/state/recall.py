@@ -75,7 +75,7 @@ class Recall:
         # Asked first, so that no model is fetched for nothing.
         if not query.strip() or await visit.look(lambda db: MemoryRows(db, user).is_empty()):
             return []
-        index, wanted = await self._prepare(user, query)
+        index, wanted = await self._prepare(user, visit.secrets.redact(query))
         for _ in range(ATTEMPTS):
             async with turn:
                 await self._catch_up(visit, user, index)
@@ -136,7 +136,7 @@ class Recall:
         made: dict[int, str] = {}
         for start in range(0, len(numbers), BATCH):
             batch = numbers[start : start + BATCH]
-            vectors = await embed(embedder, [texts[n] for n in batch], width)
+            vectors = await embed(embedder, [visit.secrets.redact(texts[n]) for n in batch], width)
             packed = dict(zip(batch, map(pack, vectors), strict=True))
             await visit.cache(partial(keep, packed))
             made |= packed

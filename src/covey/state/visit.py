@@ -33,7 +33,7 @@ class Visit:
         if self.ctx is None:
             return await self.store.change(work)
         frame = frame_of(self.ctx)
-        id = digest([frame.key, frame.record.digest], 12)
+        id = digest([frame.record.unique_key, frame.record.digest], 12)
         return await self._guarded(frame.run.log.once(id, work))
 
     async def cache(self, work: Callable[[Db], None]) -> None:

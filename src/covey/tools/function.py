@@ -98,7 +98,7 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
 
     def run(arguments: Arguments, ctx: Context) -> Awaitable[object]:
         call = partial(function, **signature.bind(arguments, ctx))
-        return call() if is_async else invoke(call, name=ctx.key)
+        return call() if is_async else invoke(call, name=ctx.key, gives_result=True)
 
     settled: dict[str, Any] = {"description": signature.description} | options | {"name": name}
     if callable(predicate := options.get("approval")):

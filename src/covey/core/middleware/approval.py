@@ -6,49 +6,88 @@ from typing import Any
 from covey.core.calls import Call, Middleware, Proceed, ToolCall
 from covey.core.context import frame_of
 from covey.core.errors import CoveyError, Rejected
-from covey.core.events import StepChanged
+from covey.core.events import Noted, StepChanged
+from covey.core.middleware.intent import await_late_result
+from covey.core.middleware.unknown_outcome import confirm_repeat, needs_settling, settle
 from covey.core.outcome import Answer
 from covey.core.record import StepRecord
-from covey.core.values import plain
+from covey.core.secrets import holds_mask
+from covey.core.values import as_text, plain
 
 Permit = Callable[[ToolCall], Awaitable[None]]
 """Raises if the policy refuses a call, and sets the frame's `question` if it wants a person."""
-
-# With `on_interrupt="retry"`, a tool that timed out is repeated this often.
-REPEATS_AFTER_TIMEOUT = 1
+_CORRECTION = "correction"
 
 
 def approval(permit: Permit) -> Middleware:
     """`permit` checks arguments that change after the policy's own link has seen them."""
 
     async def apply(call: Call, proceed: Proceed) -> Any:
-        if not isinstance(call, ToolCall):
-            return await proceed(call)
+        assert isinstance(call, ToolCall)
         frame = frame_of(call.ctx)
         step = frame.record
-        timeouts = 0
+        failures: list[CoveyError] = []
         while True:
-            answer = None
-            if step.in_doubt and not frame.effect_returned:
+            in_doubt = step.in_doubt and not frame.effect_returned
+            if in_doubt and (failure := await await_late_result(frame.run, step)):
+                raise CoveyError(failure.message, kind=failure.kind)
+            if step.late_result:
+                return plain(step.late_result[0])
+            if in_doubt:
                 call = call.replace(arguments=plain(step.exact_input))
                 await permit(call)
-                answer = await _settle_doubt(call, timeouts)
-                if answer and not answer.approved:
-                    return answer.data
-            elif question := frame.question or _standing_question(step):
-                answer = await _ask(call, question)
+                answer = await settle(call, failures)
+            else:
+                answer = await _consent(call)
+            if answer and not answer.approved:
+                return answer.data
             if answer and answer.arguments is not None:
-                call = call.replace(arguments=plain(answer.arguments))
+                call = _corrected(call, answer)
                 await permit(call)
-                frame.emit(StepChanged(input=answer.arguments))
+                frame.emit(StepChanged(input=plain(call.arguments)))
+                correction = {"arguments": call.arguments, "note": answer.note}
+                if correction != (step.notes or {}).get(_CORRECTION):
+                    frame.emit(Noted(name=_CORRECTION, data=plain(correction)))
             try:
                 return await proceed(call)
             except CoveyError as error:
-                if error.kind != "call_timeout" or not step.in_doubt:
+                if not (step.in_doubt and needs_settling(error)):
                     raise
-                timeouts += 1
+                failures.append(error)
 
     return apply
+
+
+async def _consent(call: ToolCall) -> Answer | None:
+    """Ask whatever must be asked before a call that is not in doubt."""
+    frame, answer = frame_of(call.ctx), None
+    if call.tool.has_effects and not call.tool.stateful:
+        answer = await confirm_repeat(call)
+        # A person has just seen this very call. Only a question with a warning adds to that.
+        if answer and not (answer.approved and frame.needs_person):
+            return answer
+    if question := frame.question or _standing_question(frame.record):
+        return await _ask(call, question)
+    return answer
+
+
+def _corrected(call: ToolCall, answer: Answer) -> ToolCall:
+    """The person saw secrets masked. An argument that they left as it was keeps its true value."""
+    mask, given = frame_of(call.ctx).run.host.secrets.mask, call.arguments
+    arguments = {
+        name: given[name] if name in given and holds_mask(new) and mask(given[name]) == new else new
+        for name, new in plain(answer.arguments).items()
+    }
+    return call.replace(arguments=arguments)
+
+
+def correction_notice(step: StepRecord) -> str:
+    """What a model reads before the result of a call that a person corrected. Otherwise empty."""
+    if (correction := (step.notes or {}).get(_CORRECTION)) is None:
+        return ""
+    note = f" Their note: {correction['note']}" if correction["note"] else ""
+    arguments = as_text(correction["arguments"])
+    return f"[A person corrected this call. Its arguments were: {arguments}.{note}]\n"
 
 
 def _standing_question(step: StepRecord) -> str | None:
@@ -74,36 +113,9 @@ async def _ask(call: ToolCall, question: str) -> Answer:
         occasion=[frame.record.effects, question] if frame.needs_person else frame.record.effects,
         tool=call.name,
         expires_in=call.tool.expires_in,
+        needs_person=frame.needs_person,
     )
     if not answer.approved:
         frame.refusal = Rejected(f"the call of {call.name} was {answer.verdict}")
         raise frame.refusal
     return answer
-
-
-async def _settle_doubt(call: ToolCall, timeouts: int) -> Answer | None:
-    """Return if the effect may be repeated, or if a person supplied its result as `data`."""
-    frame = frame_of(call.ctx)
-    cut = "timed out" if timeouts else "was interrupted"
-    doubt = f"{call.name} {cut}, and its outcome is unknown"
-    choice = call.tool.when_in_doubt
-    if choice == "retry" and timeouts <= REPEATS_AFTER_TIMEOUT:
-        return None
-    verdict = ""
-    if choice == "ask":
-        answer = await frame.run.questions.ask(
-            frame,
-            "unknown_outcome",
-            # Worded alike for a timeout and a crash: after a resume, it must be the same question.
-            f"{call.name} was cut short and may or may not have taken effect. Run it again?",
-            call.arguments,
-            occasion=[frame.record.effects, frame.record.reopenings],
-            tool=call.name,
-            expires_in=call.tool.expires_in,
-        )
-        if answer.approved or answer.data is not None:
-            return answer
-        verdict = f" Running it again was {answer.verdict}"
-    raise CoveyError(
-        f"{doubt}: it may or may not have taken effect.{verdict}", kind="unknown_outcome"
-    )

@@ -12,6 +12,7 @@ from covey.core.errors import ConfigError, Rejected, unknown
 from covey.core.events import Action, StepChanged
 from covey.core.middleware.record import input_of
 from covey.core.threads import resolved
+from covey.core.values import plain
 
 Phase = Literal["before", "after", "on_error"]
 Function = Callable[..., Any]
@@ -136,7 +137,7 @@ def _record_changes(original: Call, call: Call) -> None:
         if call.request is not original.request:
             frame.emit(StepChanged(input=requests.edit(original.request, call.request)))
         return
-    input = frame.run.host.secrets.clean(input_of(call))
+    input = plain(input_of(call))
     # While an effect is in doubt, the record must keep the arguments that it was started with.
     if input != frame.record.exact_input and not frame.record.in_doubt:
         frame.emit(StepChanged(input=input))

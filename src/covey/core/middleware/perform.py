@@ -1,13 +1,15 @@
 """The end of the chain: the call itself."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any
 
 from covey.core.calls import AgentCall, Call, ModelCall, ToolCall
+from covey.core.connections import was_cut_off
 from covey.core.context import frame_of
-from covey.core.errors import CoveyError, Failure, chain_of
+from covey.core.errors import CoveyError, Failure, PartlyDone, chain_of
 from covey.core.events import TextDelta
 from covey.core.frame import Frame
 from covey.core.limits import MB
@@ -26,7 +28,7 @@ def perform(call: Call) -> Awaitable[Any]:
 async def _attempt(call: AgentCall | ToolCall) -> Json:
     frame = frame_of(call.ctx)
     frame.begin_attempt()
-    leak = None
+    outer, masked = sys.exception(), None
     try:
         if isinstance(call, AgentCall):
             result = await _agent(call)
@@ -43,17 +45,25 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         raise CoveyError(f'something that "{call.name}" waited for was cancelled') from error
     except Exception as error:
         await frame.let_children_finish()
+        failure = Failure.of(error)
+        partial = error.partial if isinstance(error, CoveyError) else None
+        cut_off = frame.record.in_doubt and was_cut_off(error, outer)
         if not _holds_secret(frame, error):
+            if cut_off and failure.kind != "unknown_outcome":
+                raise CoveyError(
+                    failure.message, kind="unknown_outcome", partial=partial
+                ) from error
             raise
         # Hooks and callers get the exception itself, and may log it with all that led to it.
-        failure = Failure.of(error)
-        leak = CoveyError(frame.run.host.secrets.clean(failure.message), kind=failure.kind)
-        frame.unhandled = list(frame.causes(error))
+        masked = (PartlyDone if isinstance(error, PartlyDone) else CoveyError)(
+            frame.run.host.secrets.mask(failure.message),
+            kind="unknown_outcome" if cut_off else failure.kind,
+        )
+        frame.replace_error(error, masked)
     finally:
         await frame.end_attempt()
-    if leak:
-        raise leak
-    # Here and not only in the record, so that no hook sees a secret either.
+    if masked:
+        raise masked
     result = as_result(call, result)
     return _within_limit(result) if isinstance(call, ToolCall) else result
 

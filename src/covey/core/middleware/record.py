@@ -7,13 +7,15 @@ from typing import Any
 from covey.core import events as ev
 from covey.core import requests
 from covey.core.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
+from covey.core.changes import is_kept, stop_at_change
 from covey.core.context import frame_of
 from covey.core.errors import CoveyError, Failure, chain_of, step_error
 from covey.core.frame import Frame
 from covey.core.images import with_images_encoded
 from covey.core.messages import Reply
 from covey.core.protocols import Traits, traits_of
-from covey.core.record import StepRecord
+from covey.core.record import WRITES_STATE, StepRecord
+from covey.core.task import Task
 from covey.core.values import Json, digest, plain
 
 # Added to a cancelled step's former running time, for its caller to cancel it again.
@@ -26,10 +28,14 @@ async def record(call: Call, proceed: Proceed) -> Any:
     run, step = frame.run, frame.record
     run.questions.reached(frame.key)
     input = input_of(call)
-    hash = digest(input)
+    # A request is masked already.
+    hash = digest(input) if isinstance(call, ModelCall) else run.host.secrets.digest(input)
     same = step.digest == hash
     if step.digest and not same and not _may_differ(call):
-        await run.halt(frame, _changed(frame))
+        # The digest alone differs if this process knows other secrets than the last one did.
+        if digest(input) != digest(step.input) and not is_kept(frame):
+            await stop_at_change(frame, input)
+        call, hash, same = _as_recorded(call, step), step.digest, True
     if step.finished:
         await in_recorded_order(frame, step)
     else:
@@ -39,15 +45,15 @@ async def record(call: Call, proceed: Proceed) -> Any:
         if run.halted:
             await run.hold(frame)
         traits = traits_of(call.target) if isinstance(call, AgentCall) else _OF_NO_AGENT
-        definition = None if step.definition else traits.definition
+        writes_state = isinstance(call, ToolCall) and call.tool.stateful and call.tool.has_effects
         frame.emit(
             ev.StepStarted(
                 action=call.action,
                 name=call.name,
                 digest=hash,
-                kind=traits.kind,
+                kind=WRITES_STATE if writes_state else traits.kind,
                 input=None if same else plain(input),
-                definition=definition and run.host.secrets.clean(definition),
+                definition=None if step.definition else plain(traits.definition),
             )
         )
         same = True
@@ -129,13 +135,16 @@ def as_result(call: Call, result: object) -> Json:
     if call.action == "tool" and type(result) is not str:
         result = with_images_encoded(result)
     try:
-        return frame_of(call.ctx).run.host.secrets.clean(result)
+        value = plain(result)
     except TypeError as error:
         raise CoveyError(
             f'{call.action} "{call.name}" ran, but its result is not JSON ({error}). '
             "Return text, numbers, lists, dicts, dataclasses or Pydantic models.",
             kind="result",
         ) from None
+    # Only the model reads such a result, so neither hooks nor the journal need its secrets.
+    for_model = isinstance(call, ToolCall) and call.by_model
+    return frame_of(call.ctx).run.host.secrets.mask(value) if for_model else value
 
 
 def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
@@ -144,17 +153,18 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
     own = isinstance(error, CoveyError) and getattr(error, "step", None) is None
     partial = getattr(error, "partial", None) if own else None
     try:
-        partial = secrets.clean(frame.work_so_far() if partial is None else partial)
+        partial = plain(frame.work_so_far() if partial is None else partial)
     except TypeError:
         partial = None
     trace = None
     if failure.kind == "error" and not any(isinstance(e, CoveyError) for e in chain_of(error)):
-        trace = secrets.clean(_traceback(error))
+        trace = secrets.mask(_traceback(error))
     return ev.StepFailed(
-        error=Failure(failure.kind, secrets.clean(failure.message)),
+        error=Failure(failure.kind, secrets.mask(failure.message)),
         partial=partial,
         causes=frame.causes(error),
         traceback=trace,
+        handlers=frame.handlers(error),
     )
 
 
@@ -177,14 +187,14 @@ def _may_differ(call: Call) -> bool:
         return True
     # A tool that failed, or never began, has left nothing that new arguments could contradict.
     step = frame_of(call.ctx).record
-    untouched = not (step.finished or step.in_doubt or step.children or step.answers)
+    started = step.in_doubt or step.late_result or step.children
+    untouched = not (step.finished or started or step.answers)
     return isinstance(call, ToolCall) and untouched
 
 
-def _changed(frame: Frame) -> Failure:
-    return Failure(
-        "changed",
-        f"step {frame.key} was recorded with different input than the code gives it now. "
-        "Restore the code and resume, or go on from there as a new run: "
-        f"covey fork {frame.run.id} --from {frame.key}",
-    )
+def _as_recorded(call: Call, step: StepRecord) -> Call:
+    if step.finished:
+        return call
+    if isinstance(call, AgentCall):
+        return call.replace(task=Task.from_json(plain(step.input)))
+    return call.replace(arguments=plain(step.input))

@@ -85,6 +85,7 @@ async def _pause(frame: Frame, error: Exception, seconds: float) -> None:
     if frame.run.ending:
         raise asyncio.CancelledError
     failure = Failure.of(error)
-    failure = Failure(failure.kind, frame.run.host.secrets.clean(failure.message))
-    frame.emit(StepRetried(error=failure, delay=seconds, causes=frame.causes(error)))
+    failure = Failure(failure.kind, frame.run.host.secrets.mask(failure.message))
+    causes, handlers = frame.causes(error), frame.handlers(error)
+    frame.emit(StepRetried(error=failure, delay=seconds, causes=causes, handlers=handlers))
     await asyncio.sleep(seconds)

@@ -9,7 +9,8 @@ from covey.core.alarms import Alarms
 from covey.core.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
 from covey.core.context import frame_of
 from covey.core.errors import CoveyError, ModelError
-from covey.core.values import as_text, clip
+
+CUT_SHORT = ". These may or may not have taken effect: "
 
 
 class Timeout:
@@ -17,7 +18,7 @@ class Timeout:
         self._alarms = Alarms()
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        if (seconds := _seconds(call)) is None or seconds == math.inf:
+        if (seconds := seconds_for(call)) is None or seconds == math.inf:
             return proceed(call)
         return self._timed(call, proceed, seconds)
 
@@ -37,7 +38,7 @@ class Timeout:
         raise _too_slow(call, seconds)
 
 
-def _seconds(call: Call) -> float | None:
+def seconds_for(call: Call) -> float | None:
     usual = frame_of(call.ctx).limits.call_timeout
     match call:
         case AgentCall():
@@ -53,12 +54,9 @@ def _too_slow(call: Call, seconds: float) -> CoveyError:
     if isinstance(call, AgentCall) or call.action == "group":
         message = f'"{call.name}" reached its timeout of {seconds:g} s'
         # Whoever does the work over in another way must know what may have been done already.
-        if doubts := [
-            f"{step.name}({clip(as_text(step.exact_input), 200)})"
-            for step in frame_of(call.ctx).record.walk()
-            if step.in_doubt
-        ]:
-            message += f". These may or may not have taken effect: {', '.join(doubts)}"
+        frame = frame_of(call.ctx)
+        if doubts := [each for each in frame.record.all_effects if each.state == "unknown"]:
+            message += CUT_SHORT + ", ".join(each.show(frame.run.host.secrets) for each in doubts)
         return CoveyError(message, kind="timeout")
     if isinstance(call, ModelCall):
         message = f"{call.name} was silent for {seconds:g} s (limits.call_timeout)"

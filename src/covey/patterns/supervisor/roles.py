@@ -60,7 +60,7 @@ class Unusable(CoveyError):
 
 async def ask(flow: Flow, role: Agent | str, form: type[F], step: str, task: Task) -> F:
     """Any agent can fill a role. A model is told the form, whatever its own file says."""
-    agent = flow.frame.run.host.agent(role)
+    agent = flow.frame.find_agent(role)
     if isinstance(agent, ModelAgent):
         agent = replace(agent, output=form)
     return filled_in(form, await flow.call(agent, step, task), f'"{agent.name}"')

@@ -63,10 +63,8 @@ class Envoy(Driver):
         for texts in order.attachments:
             await self._store.attach(lease, texts)
         if resume_with:
-            resumed = record.stamped(ev.RunResumed(terms=resume_with, by=order.by))
             log = self._log(record, lambda _: None)  # Following the run will announce it.
-            log.append(resumed)
-            await log.flush()
+            await self._record_resume(record, log, resume_with)
         attendant = order.parent.questions.attendant if order.parent else self._parts.attendant
         await self._store.outbox.hand_over(self.id, lease.token, yes=attendant.yes)
         self._store.release(lease)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote, unquote_plus
 
+from covey.core.secrets import is_plain_word
 from covey.tools.mcp.settings import McpServerSettings
 
 _CREDENTIAL = re.compile(
@@ -23,9 +24,7 @@ _USERINFO = re.compile(r"://(?P<user>[^/?#:\s]*)(?::(?P<password>\S*))?@")
 
 
 def secrets_in(settings: McpServerSettings, env: Mapping[str, str]) -> Iterator[str]:
-    for variable in settings.variables():
-        if _is_credential(variable["name"]):
-            yield env.get(variable["name"]) or variable["default"] or ""
+    yield from (each for each in _by_name(settings, env) if not is_plain_word(each))
     settings = settings.expanded(env)
     for name, value in settings.headers.items():
         if not _HARMLESS.fullmatch(name):
@@ -33,7 +32,6 @@ def secrets_in(settings: McpServerSettings, env: Mapping[str, str]) -> Iterator[
             yield from value.split()[1:]  # The token in "Bearer token".
             if name.lower() == "cookie":
                 yield from (each.partition("=")[2] for each in value.split(";"))
-    yield from (value for name, value in settings.env.items() if _is_credential(name))
     for flag, following in zip(settings.args, [*settings.args[1:], ""], strict=False):
         name, equals, value = flag.partition("=")
         if (equals or flag.startswith("-")) and _is_credential(name):
@@ -44,6 +42,14 @@ def secrets_in(settings: McpServerSettings, env: Mapping[str, str]) -> Iterator[
         name, equals, value = pair.partition("=")
         if not _HARMLESS.fullmatch(name):
             yield from (value, unquote_plus(value)) if equals else (name,)
+
+
+def _by_name(settings: McpServerSettings, env: Mapping[str, str]) -> Iterator[str]:
+    """The values of variables whose names suggest a credential."""
+    for variable in settings.variables():
+        if _is_credential(variable["name"]):
+            yield env.get(variable["name"]) or variable["default"] or ""
+    yield from (value for name, value in settings.expanded(env).env.items() if _is_credential(name))
 
 
 def _is_credential(name: str) -> bool:

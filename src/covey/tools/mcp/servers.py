@@ -10,7 +10,7 @@ from covey.core.errors import ToolError, unknown
 from covey.core.schema import mismatch
 from covey.core.secrets import Secrets
 from covey.core.tool import Arguments, Tool
-from covey.core.values import Json, as_text
+from covey.core.values import Json, as_text, plain
 from covey.tools.mcp.credentials import secrets_in
 from covey.tools.mcp.results import description_of, text_of, value_of
 from covey.tools.mcp.sdk import require_sdk
@@ -46,7 +46,7 @@ class McpServers:
     async def describe(self, server: str) -> list[Json]:
         """The server's tools, each as the JSON that `tool` takes. Raises `ToolError`."""
         tools = await self._connection(server).list_tools()
-        described: list[Json] = self._secrets.clean([description_of(tool) for tool in tools])
+        described: list[Json] = self._secrets.mask(plain([*map(description_of, tools)]))
         return described
 
     def tool(self, server: str, described: Json) -> Tool:

@@ -1,0 +1,130 @@
+"""Finds the recorded step that a call stands for after the code has changed, and stops the run."""
+
+import asyncio
+import contextlib
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+from covey.core import events as ev
+from covey.core.diff import diff
+from covey.core.errors import Failure
+from covey.core.frame import Frame
+from covey.core.record import WRITES_STATE, StepRecord
+from covey.core.values import Json, digest
+
+# How long a new call waits for other tasks to reach the recorded steps that resemble it. Tasks
+# that start together need only a few turns of the event loop.
+CONCURRENT_GRACE = 2.0
+LOOP_TURNS = 20
+_GENERATED_NAME = re.compile(r"-[0-9a-f]{8}(#\d+)?$")
+_ANY_VALUE = {"value": None}
+
+
+@dataclass(frozen=True, slots=True)
+class NewStep:
+    """A call whose key the journal does not hold."""
+
+    action: ev.Action
+    name: str
+    """The agent, the tool or the step."""
+    input: Callable[[], Json]
+    named: bool
+    function: str = ""
+    keeps: bool = False
+    """It was made with `on_change="keep"`."""
+
+
+async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
+    """`frame`, or a frame for the recorded step that this call was before the code changed.
+
+    A changed task changes an unnamed step's key, and so does renaming a step. Taking such a call
+    for a new one would repeat what the recorded one did.
+    """
+    parent, step = frame.parent, frame.record
+    assert parent is not None
+    if step.state != "new" or step.children or frame.key in frame.run.record.redone:
+        return frame
+
+    def candidate() -> str | None:
+        found = (name for name, old in parent.unreached.items() if _resembles(old, new, parent))
+        return next(found, None)
+
+    if candidate() is None:
+        return frame
+    with Frame(frame.run, parent, frame.name):  # An open step, so that the run is not parked.
+        await _let_other_tasks_arrive(parent, lambda: candidate() is None)
+    if (name := candidate()) is None:
+        return frame
+    frame.run.record.discard(step)
+    counterpart = parent.reach(name)
+    counterpart.new_key = frame.key
+    return counterpart
+
+
+def _resembles(old: StepRecord, new: NewStep, parent: Frame) -> bool:
+    if old.action != new.action or old.state == "new" or not (new.keeps or old.has_consequences):
+        return False
+    if old.kind == WRITES_STATE:  # A write of another value to the same place.
+        return old.name == new.name and old.input | _ANY_VALUE == new.input() | _ANY_VALUE
+    was_unnamed = parent.record.is_user_code and _GENERATED_NAME.search(old.key)
+    if old.name == new.name and (was_unnamed or not new.named):
+        return True
+    # Otherwise the step was renamed, if it is still to come and has the same work to do.
+    if old.optional or old.state in ("failed", "cancelled"):
+        return False
+    if parent.record.concurrent:
+        if not parent.record.is_user_code:  # A workflow starts its parts as there is room.
+            return False
+    elif old.first_seq < parent.last_reached_seq:
+        return False
+    if new.action == "step":
+        return bool(old.effect and new.function and old.effect.function == new.function)
+    if new.action != "approval" and old.name == new.name:
+        return True
+    return new.action != "tool" and digest(old.input) == digest(new.input())
+
+
+async def _let_other_tasks_arrive(parent: Frame, arrived: Callable[[], bool]) -> None:
+    for _ in range(LOOP_TURNS):
+        await asyncio.sleep(0)
+    while parent.record.concurrent and not (arrived() or parent.grace_is_over):
+        left = len(parent.unreached)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CONCURRENT_GRACE):
+                await parent.until(lambda: arrived() or parent.grace_is_over)
+        if not arrived() and len(parent.unreached) == left:
+            parent.grace_is_over = True
+            parent.notify()
+
+
+def is_kept(frame: Frame) -> bool:
+    """Whether a step whose input has changed is to go on with what was recorded."""
+    record = frame.run.record
+    if not frame.record.kept and (frame.keeps or record.keeps_all or frame.key in record.to_keep):
+        frame.emit(ev.StepKept())
+    return frame.record.kept
+
+
+async def stop_at_change(frame: Frame, input: Json) -> NoReturn:
+    run, step = frame.run, frame.record
+    difference = diff(*map(run.host.secrets.mask, (step.input, input)))
+    frame.emit(ev.ChangeFound(diff=difference, new_key=frame.new_key))
+
+    def command(flag: str, key: str) -> str:
+        return shlex.join(["covey", "resume", run.id, flag, run.host.secrets.redact(key)])
+
+    is_gate = step.action == "approval"
+    kept = "the answer that was given" if is_gate else "result" if step.finished else "input"
+    choices = [
+        f"Go on with {kept if is_gate else f'the recorded {kept}'}: {command('--keep', step.key)}",
+        f"{'Ask again' if is_gate else 'Run it again, effects included'}: "
+        + command("--redo", step.key),
+    ]
+    if frame.new_key:
+        choices.append(f"If this is another call, run it too: {command('--redo', frame.new_key)}")
+    problem = f"step {step.key} was recorded with other input than the code gives it now:"
+    lines = [run.host.secrets.redact(problem), difference, *choices, "Or restore the code."]
+    await run.halt(frame, Failure("changed", "\n".join(lines)))

@@ -1,0 +1,64 @@
+"""Recognises a timeout or a broken connection, after which a request may have been carried out.
+
+Exceptions are matched by the names of their classes, so no HTTP client has to be imported.
+"""
+
+import re
+from collections.abc import Iterator
+
+from covey.core.errors import NothingDone, StepError, chain_of
+
+_NEVER_CONNECTED = {
+    "ConnectionRefusedError",
+    "gaierror",
+    "ConnectError",  # httpx
+    "ClientConnectorError",  # aiohttp
+    "NewConnectionError",  # urllib3
+}
+_BROKEN = {
+    "ConnectionResetError",
+    "ConnectionAbortedError",
+    "BrokenPipeError",
+    "SSLEOFError",
+    "IncompleteRead",  # http.client
+    "IncompleteReadError",  # asyncio
+    "ReadError",  # httpx
+    "WriteError",  # httpx
+    "RemoteProtocolError",  # httpx
+    "ChunkedEncodingError",  # requests
+    "ClientPayloadError",  # aiohttp
+    "ClientOSError",  # aiohttp
+}
+_TIMED_OUT_OR_DISCONNECTED = re.compile(
+    "Timeout|TimedOut|DeadlineExceeded|Disconnected|ConnectionClosed|ConnectionLost|ConnectionReset"
+)
+# These stand for either kind of failure, and the exception that they wrap tells which.
+_EITHER = re.compile(r"\w*ConnectionError")
+
+
+def was_cut_off(error: BaseException, outer: BaseException | None = None) -> bool:
+    """Whether `error`, or an exception that led to it, is a timeout or a broken connection.
+
+    `outer` is the exception that the caller was already handling. Python chains it to every new
+    exception, but it says nothing about this call.
+    """
+    never_connected = either = False
+    for names in _class_names(error, outer):
+        if not _NEVER_CONNECTED.isdisjoint(names):
+            never_connected = True
+        elif not _BROKEN.isdisjoint(names) or any(map(_TIMED_OUT_OR_DISCONNECTED.search, names)):
+            return True
+        elif any(map(_EITHER.fullmatch, names)):
+            either = True
+    return either and not never_connected
+
+
+def _class_names(error: BaseException, outer: BaseException | None) -> Iterator[list[str]]:
+    def is_settled(each: BaseException) -> bool:
+        # A `StepError` comes from a step of its own, which has dealt with its own outcome.
+        return each is outer or isinstance(each, StepError | NothingDone)
+
+    for each in chain_of(error, stop_at=is_settled):
+        for exception in (each, getattr(each, "reason", None)):  # urllib wraps it as `reason`.
+            if isinstance(exception, BaseException):
+                yield [kind.__name__ for kind in type(exception).__mro__]

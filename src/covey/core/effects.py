@@ -1,0 +1,159 @@
+"""What a run knows about its effects, and which earlier ones a new call could repeat."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from covey.core.secrets import Secrets
+from covey.core.values import Json, as_text, clip, digest
+
+if TYPE_CHECKING:
+    from covey.core.record import StepRecord
+
+_NO_ARGUMENTS = (digest({}), digest({"args": []}))
+
+
+@dataclass(frozen=True, slots=True)
+class TaskDigest:
+    """Tells one agent's task from another's without keeping the task."""
+
+    prompt: str
+    input: str | None
+
+    @classmethod
+    def of(cls, task: Json) -> "TaskDigest":
+        input = task.get("input")
+        return cls(digest(task.get("prompt")), None if input is None else digest(input))
+
+
+@dataclass(slots=True)
+class Effect:
+    """One step's effect. This summary is kept after the step's own record has been dropped."""
+
+    step: str
+    name: str
+    digest: str
+    """The digest of the arguments that it ran with."""
+    task: TaskDigest | None
+    """The task of the agent that called it."""
+    on_interrupt: str
+    function: str
+    arguments: Json
+    """Kept only while the outcome is unknown."""
+    state: Literal["unknown", "done", "not_done"] = "unknown"
+    late: bool = False
+    """It finished after a timeout or a cancellation, so its caller never saw the result."""
+    superseded: bool = False
+    """A person has let a later step run in spite of it."""
+
+    @property
+    def may_have_happened(self) -> bool:
+        return self.state != "not_done"
+
+    def show(self, secrets: Secrets) -> str:
+        if self.arguments is None:
+            return self.name
+        return f"{self.name}({clip(as_text(secrets.mask(self.arguments)), 200)})"
+
+
+@dataclass(frozen=True, slots=True)
+class NewEffect:
+    """A call with effects that is about to start."""
+
+    step: "StepRecord"
+    name: str
+    digest: str
+    has_arguments: Callable[[Json], bool]
+    """Whether these arguments mean the same to the tool as the call's own."""
+    safe_to_repeat: bool
+    """It is harmless after an equal call that is known to have finished."""
+
+    def equals(self, earlier: Effect) -> bool:
+        if earlier.name != self.name:
+            return False
+        if earlier.digest == self.digest:
+            return True
+        return earlier.arguments is not None and self.has_arguments(earlier.arguments)
+
+    def serves_same_task(self, earlier: Effect) -> bool:
+        """Equal calls are different work if they are made for different inputs.
+
+        A call without arguments takes what it needs from its agent, so the prompt counts too.
+        """
+        ours, theirs = self.step.task_digest(), earlier.task
+        if ours is None or theirs is None:
+            return True
+        if ours.input and theirs.input and ours.input != theirs.input:
+            return False
+        return self.digest not in _NO_ARGUMENTS or ours.prompt == theirs.prompt
+
+
+def repeated_by(
+    new: NewEffect, unsettled: Iterable["StepRecord"], skipped: Iterable["StepRecord"]
+) -> list[Effect]:
+    """The earlier effects that `new` could do a second time.
+
+    `unsettled` are the steps that ended with an unknown outcome. `skipped` are recorded steps that
+    the code made on an earlier pass, and has not made on this one.
+    """
+    found = [*_among_unsettled(new, unsettled), *_in_abandoned_steps(new)]
+    if not new.safe_to_repeat:
+        found += [
+            effect
+            for step in skipped
+            for effect in step.all_effects
+            if new.equals(effect) and new.serves_same_task(effect)
+        ]
+    return [
+        effect
+        for effect in {each.step: each for each in found if not each.superseded}.values()
+        if effect.may_have_happened and effect.on_interrupt != "retry"
+    ]
+
+
+def _among_unsettled(new: NewEffect, unsettled: Iterable["StepRecord"]) -> Iterator[Effect]:
+    for step in unsettled:
+        effect = step.effect
+        assert effect is not None
+        equal = new.equals(effect) and (step.action == "tool" or new.serves_same_task(effect))
+        # Nobody has been asked about an effect that its own caller cancelled. Whatever that caller
+        # does next may be another way of doing the same.
+        unasked = step.state == "cancelled" and effect.on_interrupt == "ask" and not step.asking
+        if equal or (unasked and _follows(new.step, step)):
+            yield effect
+
+
+def _follows(step: "StepRecord", earlier: "StepRecord") -> bool:
+    """Whether their nearest common caller began the branch with `step` after `earlier` ended."""
+    for branch in step.lineage():
+        if branch.parent and earlier.key.startswith(f"{branch.parent.key}/"):
+            return branch.first_seq > earlier.last_seq
+    return False
+
+
+def _in_abandoned_steps(new: NewEffect) -> Iterator[Effect]:
+    for branch, old in _abandoned_before(new.step):
+        is_fallback = _replaces(branch, old)
+        for effect in old.all_effects:
+            unseen = effect.state == "unknown" or effect.late
+            equal = new.equals(effect) and not new.safe_to_repeat
+            if (unseen or equal) if is_fallback else (equal and new.serves_same_task(effect)):
+                yield effect
+
+
+def is_in_fallback(step: "StepRecord") -> bool:
+    """Whether a workflow runs `step`, or a step above it, in the place of one with effects."""
+    return any(_replaces(branch, old) for branch, old in _abandoned_before(step))
+
+
+def _abandoned_before(step: "StepRecord") -> Iterator[tuple["StepRecord", "StepRecord"]]:
+    """`step` and each step above it, with each sibling that had been given up before it began."""
+    for branch in step.lineage():
+        for old in branch.parent.abandoned if branch.parent else ():
+            given_up = old.state in ("failed", "cancelled") or old.fallback_prefix
+            if given_up and old.last_seq < branch.first_seq:
+                yield branch, old
+
+
+def _replaces(step: "StepRecord", old: "StepRecord") -> bool:
+    return bool(old.fallback_prefix) and step.key.startswith(old.fallback_prefix)

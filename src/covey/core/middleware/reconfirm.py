@@ -1,0 +1,95 @@
+"""Asks a person before a resume, a retry, a redo or a fork contradicts what has been done."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+from covey.core.calls import AgentCall, Call, Proceed, ToolCall
+from covey.core.context import frame_of
+from covey.core.errors import Rejected
+from covey.core.frame import Frame
+from covey.core.outcome import Answer, Approval
+from covey.core.protocols import traits_of
+from covey.core.record import USER_CODE
+
+MAX_RESPONSES_NAMED = 20
+
+
+def confirm_reopening(call: Call, proceed: Proceed) -> Awaitable[Any]:
+    """A step that refunded an order because shipping failed must not then ship it unasked."""
+    return _reopening(call, proceed) if frame_of(call.ctx).record.responses else proceed(call)
+
+
+async def _reopening(call: Call, proceed: Proceed) -> Any:
+    frame = frame_of(call.ctx)
+    step = frame.record
+    named = ", ".join(step.responses[:MAX_RESPONSES_NAMED])
+    more = len(step.responses) - MAX_RESPONSES_NAMED
+    named += f" and {more} more" * (more > 0)
+    answer = await frame.run.questions.ask(
+        frame,
+        "gate",
+        f'After a failure, "{call.name}" ran {named}. Trying the failed work again does not undo '
+        "that, and may contradict it. Try again?",
+        {"effects": list(step.responses)},
+        occasion=["reopening", step.reopenings],
+        needs_person=True,
+    )
+    if not answer.approved:
+        frame.refusal = Rejected(f'trying "{call.name}" again after {named} was {answer.verdict}')
+        raise frame.refusal
+    return await proceed(call)
+
+
+def renew_approvals(call: Call, proceed: Proceed) -> Awaitable[Any]:
+    """A yes covers one execution, so in a fork or a redo, earlier gates ask again before an effect.
+
+    Nothing says which gate an effect depends on, so all of them do.
+    """
+    frame = frame_of(call.ctx)
+    if frame.run.record.stale_approvals and _may_have_effects(call, frame):
+        return _after_renewing(call, proceed)
+    return proceed(call)
+
+
+def _may_have_effects(call: Call, frame: Frame) -> bool:
+    if isinstance(call, ToolCall):
+        return call.tool.has_effects
+    assert isinstance(call, AgentCall)
+    assert frame.parent is not None
+    if frame.record.children:  # It was begun before the fork. Its effects ask as they come.
+        return False
+    if frame.parent.spreads:  # On a cluster, its effects are in a run of its own.
+        return True
+    # A function may act outside any step, so it counts as an effect of the gates that lead to it.
+    callers = {each.key for each in frame.record.lineage()}
+    gates = (key.rpartition("/")[0] for key in frame.run.record.stale_approvals)
+    return traits_of(call.target).kind in USER_CODE and not callers.isdisjoint(gates)
+
+
+async def _after_renewing(call: Call, proceed: Proceed) -> Any:
+    frame = frame_of(call.ctx)
+    stale = list(frame.run.record.stale_approvals.values())
+    answers = await asyncio.gather(*(_ask_again(frame, approval) for approval, *_ in stale))
+    for (approval, before, _), answer in zip(stale, answers, strict=True):
+        if not answer.approved:
+            raise Rejected(f'"{approval.question}" was {answer.verdict}')
+        if not answer.repeats(before):
+            raise Rejected(
+                f'"{approval.question}" got other data than before, and the kept steps have used '
+                f"the earlier data. To change the answer, fork from {approval.step}."
+            )
+    return await proceed(call)
+
+
+def _ask_again(frame: Frame, approval: Approval) -> Awaitable[Answer]:
+    return frame.run.questions.ask(
+        frame,
+        "gate",
+        approval.question,
+        approval.data,
+        occasion=["again", approval.id],
+        tool=approval.tool,
+        needs_person=approval.needs_person,
+        step=frame.run.record.step(approval.step),
+    )

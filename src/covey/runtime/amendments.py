@@ -1,0 +1,73 @@
+"""What a resume does about changed code: which steps it keeps, and which it redoes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from covey.core import events as ev
+from covey.core.errors import ConfigError
+from covey.core.record import Record, StepRecord
+from covey.reports.tree import find_step
+
+
+@dataclass(frozen=True, slots=True)
+class Amendments:
+    """Steps are named by their keys, or by the end of a key if only one step has it."""
+
+    keep: tuple[str, ...] = ()
+    keep_all: bool = False
+    redo: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, keep: Iterable[str], keep_all: bool, redo: Iterable[str]) -> "Amendments":
+        keep, redo = _keys(keep, "keep"), _keys(redo, "redo")
+        return cls(keep, bool(keep_all), redo)
+
+    def __bool__(self) -> bool:
+        return bool(self.keep or self.keep_all or self.redo)
+
+    def resolved(self, events: Sequence[ev.Event]) -> "Amendments":
+        """With whole keys. Raises `ConfigError` for a step that cannot be kept or redone."""
+        if not (self.keep or self.redo):
+            return self
+        record = Record(events)
+        new_keys = {change.new_key for change in record.changes.values()}
+        record.apply(record.stamped(ev.RunResumed(terms=record.terms)))  # Reopens what failed.
+        keep = [find_step(record, key).key for key in self.keep]
+        redo = [k if k in new_keys else _redoable(record, find_step(record, k)) for k in self.redo]
+        if both := set(keep) & set(redo):
+            raise ConfigError(f"step {min(both)} cannot be both kept and redone. Choose one.")
+        outermost = (key for key in redo if not any(key.startswith(f"{e}/") for e in redo))
+        return Amendments(tuple(keep), self.keep_all, tuple(dict.fromkeys(outermost)))
+
+    def events(self, record: Record, terms: ev.Terms, by: str | None) -> list[ev.Event]:
+        """The events with which the resume begins."""
+        below = tuple(f"{key}/" for key in self.redo)
+        asked = (each for each in record.approvals.values() if f"{each.step}/".startswith(below))
+        return [
+            ev.RunResumed(terms=terms, by=by, keep=self.keep, keep_all=self.keep_all),
+            *(ev.ApprovalWithdrawn(step=each.step, id=each.id) for each in asked),
+            *(ev.StepReset(step=key) for key in self.redo),
+        ]
+
+
+def _keys(given: Iterable[str], what: str) -> tuple[str, ...]:
+    keys = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
+    if not all(isinstance(key, str) for key in keys):
+        raise ConfigError(f"{what}= takes the keys of steps, as `covey show` lists them")
+    return tuple(map(str, keys))
+
+
+def _redoable(record: Record, step: StepRecord) -> str:
+    run = record.started.run
+    for above in [*step.lineage()][1:-1]:
+        if above.state not in ("new", "open"):
+            raise ConfigError(
+                f"step {step.key} is a part of {above.key}, which has ended and whose outcome the "
+                f"run has used. Redo all of it with: covey resume {run} --redo {above.key}"
+            )
+    if step.parent and step.parent.kind == "model" and step.parent.latest_child is not step:
+        raise ConfigError(
+            f"the model has gone on from step {step.key}, so its later turns would no longer fit. "
+            f"Start a new run from there with: covey fork {run} --from {step.key}"
+        )
+    return step.key

@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import json
+import re
 import socket
 import subprocess
 from dataclasses import dataclass
 
 import httpx2
 import uvicorn
+from fastapi.routing import iter_route_contexts
 
 import covey
 from covey.server import Server
+from covey.server.app import _routes
 from tests.support import COVEY, until
 
 TOKENS = {name: f"{name}-token-0123456789" for name in ("owner", "view", "run", "approve")}
@@ -82,6 +85,15 @@ class Served:
                 elif line.startswith("data: "):
                     yield json.loads(line[6:]) | {"id": id}
                     id = None
+
+
+def all_routes():
+    """Every method and path, with the parameters filled in."""
+    routes = iter_route_contexts(_routes().routes)
+    found = {
+        (m, re.sub(r"{[^}]*}", "x", each.path_format)) for each in routes for m in each.methods
+    }
+    return sorted({*found, ("GET", "/nowhere")})
 
 
 def client_for(url, token):

@@ -56,6 +56,19 @@ async def test_starting_is_idempotent_and_retries_no_failure(serve):
     assert len(calls) == 2
 
 
+async def test_a_resume_is_idempotent_by_the_last_event(serve):
+    calls = []
+    served = await serve(covey.agent(lambda task: calls.append(1) or 1 / 0, name="broken"))
+    body = {"last_event": (await served.run("broken", id="r"))["last_event"]}
+
+    await asyncio.gather(*(served.post("/runs/r/resume", body, wait=100) for _ in range(4)))
+    await served.post("/runs/r/resume", body, status=200, wait=100)
+
+    await served.post("/runs/r/resume", body, status=409, headers=bearer("run"))
+    await served.post("/runs/r/resume", body | {"budget": {"usd": 9}}, status=409)
+    assert len(calls) == 2
+
+
 async def test_files_input_a_conversation_and_deps_reach_the_agent(serve):
     @covey.agent
     def reader(task, ctx):
@@ -218,12 +231,21 @@ async def test_a_request_that_is_refused_as_one_too_many_starts_nothing(serve):
     assert (await served.get("/runs"))["runs"] == []
 
 
-async def test_a_fork_is_idempotent_by_its_id(serve):
-    served = await serve()
-    path = f"/runs/{(await served.run('echo', 'Hi.'))['run']}/fork"
+async def test_a_fork_is_idempotent_by_its_id_and_retries_no_failure(serve):
+    calls = []
+    served = await serve(covey.agent(lambda task: calls.append(1) or 1 / 0, name="broken"))
+    await served.run("broken", id="r")
+    await served.run("broken", id="other")
+    body = {"step": "broken", "id": "again"}
 
-    for status in (201, 200):
-        await served.post(path, {"step": "echo", "id": "again"}, status=status, wait=100)
+    answers = await asyncio.gather(
+        *(served.client.post(f"{API}/runs/r/fork?wait=99", json=body) for _ in range(4))
+    )
+    await served.post("/runs/r/fork", body, status=200, wait=100)
+
+    assert (sorted(each.status_code for each in answers), len(calls)) == ([200] * 3 + [201], 3)
+    await served.post("/runs/r/fork", body | {"id": "other"}, status=409)
+    await served.post("/runs/other/fork", body, status=409)
 
 
 async def test_an_answered_run_says_why_it_cannot_go_on_until_it_can(tmp_path):

@@ -6,8 +6,11 @@ import pytest
 from fastapi import FastAPI
 
 import covey
-from covey.server import Server, gate
-from tests.server.rig import API, ROLES, SETTINGS, TOKENS, bearer, echo, serving
+from covey.journal.boards import SESSIONS
+from covey.server import Server, gate, sessions
+from tests.server.rig import API, ROLES, SETTINGS, TOKENS, all_routes, bearer, echo, serving
+
+HTML = {"Accept": "text/html"}
 
 
 @pytest.fixture
@@ -16,29 +19,17 @@ async def stranger():
         yield client
 
 
-def routes_of(app, prefix=""):
-    """Every method and path, with the parameters filled in."""
-    for route in app.routes:
-        if inner := getattr(route, "original_router", None):
-            yield from routes_of(inner, prefix + route.include_context.prefix)
-        else:
-            path = re.sub(r"{[^}]*}", "x", prefix + route.path)
-            yield from (
-                (method, path) for method in getattr(route, "methods", None) or ["GET", "POST"]
-            )
-
-
 def role_for(method, path):
     if path.startswith("/mcp") or (path.startswith("/a2a") and method == "POST"):
         return "run"
-    if method in ("GET", "HEAD") or path.startswith("/static"):
+    if method in ("GET", "HEAD") or path.startswith(("/static", f"{API}/session")):
         return "view"
     return "approve" if "/approvals/" in path else "run"
 
 
 async def test_every_route_needs_a_token_and_its_role(serve, stranger):
     served = await serve()
-    routes = {*routes_of(Server(served.runtime, token=TOKENS["owner"])._app), ("GET", "/nowhere")}
+    routes = set(all_routes())
     assert {("POST", f"{API}/runs/x/cancel"), ("GET", f"{API}/openapi.json")} < routes
 
     async def status(method, path, headers):
@@ -53,21 +44,62 @@ async def test_every_route_needs_a_token_and_its_role(serve, stranger):
             assert refused == (role_for(method, path) not in ("view", role)), (method, path, role)
 
 
-async def test_the_link_gives_a_cookie_that_other_sites_cannot_use(serve, stranger):
+async def sign_in(browser, served, role):
+    """The header with the session's key. The client keeps the cookie."""
+    page = await browser.get(served.url, params={"token": TOKENS[role]}, headers=HTML)
+    assert "HttpOnly" in page.headers["set-cookie"]
+    assert TOKENS[role] not in page.headers["set-cookie"] + page.text
+    return {"Covey-Session-Key": re.search(r'data-new-key="(\w+)"', page.text)[1]}
+
+
+async def test_the_link_gives_a_session_that_other_sites_cannot_use(serve, stranger):
     served = await serve()
     start = {"url": f"{served.url}{API}/runs", "json": {"agent": "echo"}}
     assert (await stranger.post(**start, params={"token": served.token})).status_code == 401
 
-    first = await stranger.get(f"{served.url}{API}/me", params={"token": TOKENS["run"]})
+    key = await sign_in(stranger, served, "run")
 
-    assert "HttpOnly" in first.headers["set-cookie"]
-    assert (await stranger.get(f"{served.url}{API}/me")).json()["name"] == "run-bot"
-    origins = {served.url: 201, "http://127.0.0.1:1": 403, "null": 403, None: 403}
-    for origin, status in origins.items():
-        response = await stranger.post(**start, headers={"Origin": origin} if origin else {})
+    assert (await stranger.get(f"{served.url}{API}/me", headers=key)).json()["name"] == "run-bot"
+    for origin, status in {served.url: 201, "http://127.0.0.1:1": 403, "null": 403}.items():
+        response = await stranger.post(**start, headers=key | {"Origin": origin})
         assert response.status_code == status, origin
         assert "access-control-allow-origin" not in response.headers
         assert "default-src 'none'" in response.headers["content-security-policy"]
+
+
+async def test_a_session_ends_with_its_token_with_time_or_with_the_next(
+    serve, stranger, monkeypatch
+):
+    served = await serve()
+
+    async def status(key, cookies):
+        cookie = "; ".join(f"{name}={value}" for name, value in cookies.items())
+        headers = key | {"Cookie": cookie, "Host": served.url[7:]}
+        return (await stranger.get(f"{server.url}{API}/me", headers=headers)).status_code
+
+    server = served
+    first = await sign_in(stranger, served, "run"), dict(stranger.cookies)
+    assert await sign_in(stranger, served, "run") == first[0]
+    second = await sign_in(stranger, served, "view"), dict(stranger.cookies)
+    assert [await status(*first), await status(first[0], second[1])] == [401, 401]
+
+    server = await serve()  # Another server of the same journal.
+    assert await status(*second) == 200
+    server = await serve(env=SETTINGS["env"] | {"T_view": "a-new-token-0123456789"})
+    assert await status(*second) == 401
+
+    server = served
+    monkeypatch.setattr(sessions, "SESSION_SECONDS", -1)
+    assert await status(await sign_in(stranger, served, "run"), dict(stranger.cookies)) == 401
+
+
+async def test_sessions_are_on_no_blackboard_that_a_token_can_reach(serve, stranger):
+    served = await serve()
+    await sign_in(stranger, served, "view")
+
+    assert await served.runtime.blackboards() == {}
+    await served.get(f"/blackboards/{SESSIONS}", status=400)
+    await served.call("PUT", f"/blackboards/{SESSIONS}/entry", {"value": 1}, 400, key="k")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +167,7 @@ async def test_it_can_be_mounted(runtime, stranger):
         assert (await served.run("echo", "Hi."))["result"] == "Hi."
         assert (await stranger.get(f"{served.url}/covey/healthz")).status_code == 200
         assert (await stranger.get(f"{served.url}/covey{API}/runs")).status_code == 401
-        linked = await stranger.get(f"{served.url}/covey{API}/me?token={served.token}")
+        linked = await stranger.get(f"{served.url}/covey/?token={served.token}", headers=HTML)
         assert "Path=/covey" in linked.headers["set-cookie"]
 
 

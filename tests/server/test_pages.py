@@ -171,7 +171,8 @@ async def test_a_token_is_offered_only_what_it_may_do(serve, role, actions):
 
     pages = [await look(served, path, role) for path in (*paths, "/conversation?session=s")]
 
-    assert {url.rpartition("/")[2] for p in pages for url in p.values("data-api")} == actions
+    offered = {url.rpartition("/")[2] for p in pages for url in p.values("data-api")}
+    assert offered == {"session", *actions}
     assert ("That takes the role approve" in pages[2].text) == (role != "approve")
     assert ("That takes the role run" in pages[3].text) == (role != "run")
 

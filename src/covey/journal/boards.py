@@ -10,6 +10,9 @@ from covey.core.values import Json, decode, encode
 from covey.journal.database import Db
 from covey.journal.vault import Cell
 
+SESSIONS = "server:sessions"
+"""The server's own board. Users and agents cannot open a board with such a name."""
+
 
 @dataclass(frozen=True, slots=True)
 class Head:
@@ -119,4 +122,5 @@ def key_counts(db: Db) -> dict[str, int]:
         " GROUP BY boards.board",
         (time.time(),),
     )
-    return dict(sorted((str(db.vault.open_name(name)), count) for name, count in rows.fetchall()))
+    counts = ((str(db.vault.open_name(name)), count) for name, count in rows.fetchall())
+    return {name: count for name, count in sorted(counts) if name != SESSIONS}

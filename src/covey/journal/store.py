@@ -383,6 +383,10 @@ class Store:
     async def approval(self, id: str) -> Approval:
         return await self._database.submit(lambda db: self._approval(db, id))
 
+    async def asked(self, id: str) -> inbox.Asked:
+        """What has become of an approval."""
+        return await self._database.submit(lambda db: inbox.asked(db, id))
+
     async def is_open(self, id: str) -> bool:
         """Whether the run has yet to take up this approval's answer."""
         return await self._database.submit(lambda db: inbox.asked(db, id).is_open)

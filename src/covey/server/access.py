@@ -56,6 +56,16 @@ class Tokens:
         found = [c for t, c in self._callers.items() if hmac.compare_digest(t.encode(), given)]
         return found[0] if found else None
 
+    def named(self, name: str) -> Caller:
+        return next(caller for caller in self._callers.values() if caller.name == name)
+
+    def session_key(self, name: str, session: str) -> str | None:
+        """It is made from the token, so replacing a token ends its sessions. None if it is gone."""
+        for token, caller in self._callers.items():
+            if caller.name == name:
+                return hmac.new(token.encode(), session.encode(), "sha256").hexdigest()
+        return None
+
     def _add(self, token: str, what: str, name: str, roles: Iterable[Role]) -> None:
         if len(token) < SHORTEST or not (token.isascii() and token.isprintable()) or " " in token:
             raise ConfigError(

@@ -18,6 +18,7 @@ from covey.runtime.runtime import Runtime, engine_of, parts_of
 from covey.server import a2a, api, mcp, pages
 from covey.server.access import Tokens
 from covey.server.gate import HEALTH, Gate
+from covey.server.identity import KeyNeeded
 from covey.server.problems import Refused, problem
 from covey.server.service import Service
 
@@ -46,7 +47,8 @@ class Server:
         self._service: Service | None = None
         self._app = _routes()
         hosts = [*settings.hosts, *([hosts] if isinstance(hosts, str) else hosts)]
-        self._gate = Gate(self._app, tokens, hosts, parts.settings.limits.input_bytes, explained)
+        max_bytes = parts.settings.limits.input_bytes
+        self._gate = Gate(self._app, tokens, hosts, max_bytes, explained, pages.wants_page)
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -77,6 +79,8 @@ class Server:
 
 
 def explained(request: Request, error: CoveyError) -> Response:
+    if isinstance(error, KeyNeeded) and pages.is_navigation(request):
+        return pages.loader(request)
     return pages.error_page(request, error) if pages.wants_page(request) else problem(error)
 
 

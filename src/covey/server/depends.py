@@ -16,7 +16,7 @@ async def _service(request: Request) -> Service:
 
 def _holding(role: Role) -> Any:
     async def caller(request: Request) -> Caller:
-        found: Caller = request.state.caller
+        found: Caller = request.state.identity.caller
         found.require(role)
         return found
 

@@ -12,16 +12,23 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from covey.core.errors import CoveyError
-from covey.core.values import digest
-from covey.server.access import Caller, Tokens
+from covey.server.access import Tokens
+from covey.server.identity import (
+    SAFE_METHODS,
+    Identity,
+    KeyNeeded,
+    cookie_header,
+    identify,
+    path_of,
+    sign_in,
+)
 from covey.server.problems import Refused
 
 HEALTH = "/healthz"
+STATIC = "/static/"
 # A client that takes nothing for this long is dropped, and so is one that sends its body slower.
 STALL_SECONDS = 30
-COOKIE_SECONDS = 30 * 24 * 3600
 
-_SAFE_METHODS = ("GET", "HEAD")
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -34,7 +41,7 @@ _HEADERS = {
 
 
 class Gate:
-    """Routes find who is calling in `request.state.caller`."""
+    """Routes find who is calling in `request.state.identity`."""
 
     def __init__(
         self,
@@ -43,12 +50,14 @@ class Gate:
         hosts: Sequence[str],
         most_bytes: int,
         explain: Callable[[Request, CoveyError], Response],
+        wants_page: Callable[[Request], bool],
     ) -> None:
         self._app = app
         self._tokens = tokens
         self._hosts = ["localhost", "*.localhost", *(host.lower() for host in hosts)]
         self._most_bytes = most_bytes
         self._explain = explain
+        self._wants_page = wants_page
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -71,12 +80,13 @@ class Gate:
 
         app: ASGIApp = self._app
         try:
-            if path_of(request) != HEALTH or request.method not in _SAFE_METHODS:
+            if path_of(request) != HEALTH or request.method not in SAFE_METHODS:
                 self._require_own_site(request)
-                caller, cookie = self._caller(request)
-                scope["state"] = {**scope.get("state", {}), "caller": caller}
+                request.state.identity = identity = await self._identify(request)
+                if identity and identity.new_key:
+                    cookie = cookie_header(request, identity.session)
                 receive = _replaying(await self._body(request), receive)
-        except Refused as refusal:
+        except CoveyError as refusal:
             app = self._explain(request, refusal)
         try:
             async with asyncio.timeout(None) as deadline:
@@ -96,37 +106,19 @@ class Gate:
         if origin is not None and origin.lower().partition("://")[2] != host:
             raise Refused(403, "origin", "requests from other sites' pages are refused")
 
-    def _caller(self, request: Request) -> tuple[Caller, str | None]:
-        """Who is calling, and the cookie to give them."""
-        # Cookies ignore ports, so two servers on one machine must not use the same name.
-        root = request.scope.get("root_path", "")
-        name = f"covey-{digest([request.headers.get('host'), root], 4)}"
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        linked = request.query_params.get("token") if request.method in _SAFE_METHODS else None
-        by_cookie = scheme.lower() != "bearer" and linked is None
-        token = request.cookies.get(name, "") if by_cookie else (linked or bearer).strip()
-        if (caller := self._tokens.caller(token)) is None:
-            raise Refused(
-                401,
-                "token",
-                f"{'this token is not valid' if token else 'a token is needed'}. Open the address "
-                "that `covey serve` printed, or send the header Authorization: Bearer TOKEN.",
-            )
-        if by_cookie and request.method not in _SAFE_METHODS and "origin" not in request.headers:
-            raise Refused(403, "origin", "with a cookie, send Origin too. Or send a bearer token.")
-        if not linked:
-            return caller, None
-        secure = request.url.scheme == "https"
-        (holder := Response()).set_cookie(
-            name,
-            token,
-            COOKIE_SECONDS,
-            path=root or "/",
-            secure=secure,
-            httponly=True,
-            samesite="lax",
-        )
-        return caller, holder.headers["set-cookie"]
+    async def _identify(self, request: Request) -> Identity | None:
+        """None for a browser that may have the stylesheet and the scripts, and nothing else."""
+        sessions = request.state.service.sessions
+        try:
+            identity = await identify(request, self._tokens, sessions)
+        except KeyNeeded:
+            if path_of(request).startswith(STATIC) and request.method in SAFE_METHODS:
+                return None
+            raise
+        is_linked = request.method in SAFE_METHODS and request.query_params.get("token")
+        if is_linked and self._wants_page(request):
+            return await sign_in(request, identity.caller, self._tokens, sessions)
+        return identity
 
     async def _body(self, request: Request) -> bytes:
         limit = f"{self._most_bytes:,} bytes (limits.input_bytes)"
@@ -148,11 +140,6 @@ class Gate:
             if len(body) > self._most_bytes:
                 raise too_large
         return bytes(body)
-
-
-def path_of(request: Request) -> str:
-    """Without that of the app which this one is mounted in."""
-    return str(request.scope["path"]).removeprefix(request.scope.get("root_path", ""))
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

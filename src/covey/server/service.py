@@ -10,7 +10,7 @@ from typing import Any
 from covey.agents.general import GENERAL
 from covey.core import events as ev
 from covey.core.blackboard import Blackboard
-from covey.core.errors import ConfigError, CoveyError, Failure, NotFound
+from covey.core.errors import ConfigError, CoveyError, Failure, NotFound, Taken
 from covey.core.outcome import Answer, Outcome
 from covey.core.protocols import Agent
 from covey.journal.store import Busy
@@ -33,6 +33,7 @@ from covey.server.access import Caller
 from covey.server.feed import Feed, Stuck
 from covey.server.problems import Refused
 from covey.server.records import Records
+from covey.server.sessions import Sessions
 
 logger = logging.getLogger("covey")
 
@@ -49,6 +50,7 @@ class Service:
         self.host, self.store = engine.host, engine.parts.store
         self.settings = engine.parts.settings.server
         self.feed, self.records = Feed(self.store), Records(self.store)
+        self.sessions = Sessions(self.store)
         project = engine.parts.project
         self.reloader = Reloader(self.host, project) if project else None
         self._deps = deps
@@ -110,15 +112,34 @@ class Service:
         await in_background(driver)
         return order.id, driver.order is order
 
-    async def resume(self, caller: Caller, run: str, options: ResumeOptions) -> None:
-        await self._go(caller, resume_order(self.engine, run, self._terms(options)))
+    async def resume(
+        self, caller: Caller, run: str, options: ResumeOptions, last_event: int | None = None
+    ) -> bool:
+        """False if this repeats a request that has taken effect, which `last_event` can tell."""
+        caller.require("run")
+        order = replace(resume_order(self.engine, run, self._terms(options)), by=caller.name)
+        if last_event is not None and (later := await self.store.events(run, last_event, 1)):
+            if _was_ordered(later[0], order):
+                return False
+            raise Taken(f"run {run} has gone on since you saw it. Look at it again first.")
+        self._require_room()
+        await in_background(self.engine.drive(order))
+        return True
 
     async def fork(
         self, caller: Caller, run: str, step: str, id: str | None, options: ResumeOptions
-    ) -> str:
+    ) -> tuple[str, bool]:
+        """The fork's id, and whether it is new. A known id changes nothing, even if it failed."""
+        caller.require("run")
         order = await fork_order(self.engine, run, step, id, self._terms(options), caller.name)
-        await self._go(caller, order)
-        return order.id
+        if ends := await self.store.ends(order.id):
+            if ends[0].forked_from != run:
+                raise Taken(f"run {order.id} exists, and is no fork of {run}. Choose a new id.")
+            return order.id, False
+        self._require_room()
+        order = replace(order, by=caller.name)
+        await in_background(driver := await start(self.engine, order))
+        return order.id, driver.order is order
 
     async def cancel(self, caller: Caller, run: str) -> Outcome:
         caller.require("run")
@@ -168,11 +189,6 @@ class Service:
         _require_remote(options)
         return {**options, "deps": self._deps}
 
-    async def _go(self, caller: Caller, order: Order) -> None:
-        caller.require("run")
-        self._require_room()
-        await in_background(self.engine.drive(replace(order, by=caller.name)))
-
     def _require_room(self) -> None:
         if self._closing:
             raise Refused(503, "closing", "the server is stopping")
@@ -211,6 +227,12 @@ class Service:
                 why = Failure("config", self.host.secrets.redact(f"it cannot go on: {error}"))
                 self.feed.stuck[run] = Stuck(run=run, after=await self._last_event(run), why=why)
                 self.feed.changed()
+
+
+def _was_ordered(event: ev.Event, order: Order) -> bool:
+    if not isinstance(event, ev.RunResumed):
+        return False
+    return event.by == order.by and event.terms.amended(order.terms) == event.terms
 
 
 def _require_remote(options: Mapping[str, Any]) -> None:

@@ -87,11 +87,24 @@ async def get_run(run: str, service: Serving, wait: Wait) -> Any:
     return await after_waiting(service, run, wait)
 
 
-@router.post("/{run}/resume", response_model=shapes.Run, status_code=202)
+@router.post(
+    "/{run}/resume",
+    response_model=shapes.Run,
+    status_code=202,
+    responses={200: {"model": shapes.Run}},
+)
 async def resume_run(
-    run: str, caller: Runner, service: Serving, wait: Wait, body: shapes.Terms | None = None
+    run: str,
+    caller: Runner,
+    service: Serving,
+    response: Response,
+    wait: Wait,
+    body: shapes.Resume | None = None,
 ) -> Any:
-    await service.resume(caller, run, body.terms() if body else {})
+    """With `last_event`, the same request again gets 200 and changes nothing, and another 409."""
+    body = body or shapes.Resume()
+    is_new = await service.resume(caller, run, body.terms(), body.last_event)
+    response.status_code = 202 if is_new else 200
     return await after_waiting(service, run, wait)
 
 
@@ -112,8 +125,8 @@ async def fork_run(
     run: str, body: shapes.Fork, caller: Runner, service: Serving, response: Response, wait: Wait
 ) -> Any:
     """A new run that keeps the steps which had finished before `step`."""
-    response.status_code = 200 if body.id and await service.store.ends(body.id) else 201
-    fork = await service.fork(caller, run, body.step, body.id, body.terms())
+    fork, is_new = await service.fork(caller, run, body.step, body.id, body.terms())
+    response.status_code = 201 if is_new else 200
     return await after_waiting(service, fork, wait)
 
 

@@ -66,9 +66,15 @@ class Start(Terms):
         }
 
 
+class Resume(Terms):
+    last_event: int | None = Field(
+        default=None, ge=0, lt=2**62, description="The run's, as you saw it. Makes this idempotent."
+    )
+
+
 class Fork(Terms):
     step: str = Field(description="The key of the first step to run again.")
-    id: str | None = None
+    id: str | None = Field(default=None, description="Makes the request idempotent.")
 
 
 class Rejection(Body):

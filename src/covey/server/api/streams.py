@@ -12,6 +12,8 @@ from covey.core import events as ev
 from covey.core.errors import CoveyError
 from covey.core.values import as_text, plain
 from covey.server.depends import Serving
+from covey.server.service import Service
+from covey.server.sessions import Session
 
 T = TypeVar("T")
 
@@ -33,14 +35,26 @@ class EventStream(StreamingResponse):
             yield "retry: 1000\n\n"
             with contextlib.suppress(CoveyError):  # The client connects again, and is told why.
                 async for item in source:
+                    if await self._has_signed_out():
+                        return
                     yield ":\n\n" if item is None else frame(item)
 
         self._source = source
+        self._checked_at: int | None = None
         super().__init__(frames(), status_code, {"x-accel-buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._service: Service = scope["state"]["service"]
+        self._session: Session | None = scope["state"]["identity"].session
         async with contextlib.aclosing(self._source):
             await super().__call__(scope, receive, send)
+
+    async def _has_signed_out(self) -> bool:
+        """A sign-out is a change to the journal, so the session is read again only after one."""
+        if self._session is None or self._checked_at == self._service.feed.changes:
+            return False
+        self._checked_at = self._service.feed.changes
+        return await self._service.sessions.find(self._session.id) is None
 
 
 @router.get("/runs/{run}/events", response_class=EventStream)

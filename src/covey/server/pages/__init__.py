@@ -3,9 +3,9 @@
 from fastapi import APIRouter
 
 from covey.server.pages import assets, project, runs, starting
-from covey.server.pages.rendering import error_page, wants_page
+from covey.server.pages.rendering import error_page, is_navigation, loader, wants_page
 
-__all__ = ["error_page", "router", "wants_page"]
+__all__ = ["error_page", "is_navigation", "loader", "router", "wants_page"]
 
 router = APIRouter(include_in_schema=False)
 for part in (runs, starting, project, assets):

@@ -15,7 +15,7 @@ from covey.core.errors import CoveyError
 from covey.core.values import as_text, clip
 from covey.patterns.supervisor.pattern import answer_in
 from covey.server import api, views
-from covey.server.gate import path_of
+from covey.server.identity import Identity, path_of
 from covey.server.pages import assets, figures, text
 from covey.server.problems import status_of
 
@@ -62,15 +62,31 @@ async def _page(request: Request) -> Page:
 Showing = Annotated[Page, Depends(_page)]
 
 
+def is_navigation(request: Request) -> bool:
+    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
+
+
 def wants_page(request: Request) -> bool:
     is_api = path_of(request).startswith(f"{api.PREFIX}/")
     return "text/html" in request.headers.get("accept", "") and not is_api
 
 
+def loader(request: Request) -> HTMLResponse:
+    """An empty page, whose script asks for the same address again with the session's key."""
+    is_page = wants_page(request)
+    response = _response(request, "loader.html", is_page=is_page)
+    response.headers["Covey-Loader"] = "1"  # So that the script never loads itself, without end.
+    return response if is_page else _with_status(response, HTTPStatus.UNAUTHORIZED)
+
+
 def error_page(request: Request, error: CoveyError) -> HTMLResponse:
     status = HTTPStatus(status_of(error))
-    template = "error.html" if hasattr(request.state, "caller") else "locked.html"
+    template = "error.html" if getattr(request.state, "identity", None) else "locked.html"
     response = _response(request, template, waiting=0, status=status, message=str(error))
+    return _with_status(response, status)
+
+
+def _with_status(response: HTMLResponse, status: HTTPStatus) -> HTMLResponse:
     response.status_code = status.value
     if status == HTTPStatus.UNAUTHORIZED:
         response.headers["WWW-Authenticate"] = "Bearer"
@@ -78,9 +94,13 @@ def error_page(request: Request, error: CoveyError) -> HTMLResponse:
 
 
 def _response(request: Request, template: str, **values: Any) -> HTMLResponse:
-    caller = getattr(request.state, "caller", None)
-    project = caller and views.project(request.state.service)
-    common = {"to": Links(request), "me": caller, "project": project}
+    identity: Identity | None = getattr(request.state, "identity", None)
+    common = {
+        "to": Links(request),
+        "me": identity and identity.caller,
+        "new_key": identity and identity.new_key,
+        "project": identity and views.project(request.state.service),
+    }
     html = _templates().get_template(template).render(common | values)
     return HTMLResponse(html.encode(errors="replace"))
 

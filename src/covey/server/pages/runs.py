@@ -14,6 +14,7 @@ from covey.runtime import batch, evaluation
 from covey.server import graph, views
 from covey.server.api.runs import Offset
 from covey.server.depends import Serving
+from covey.server.pages.cards import MAX_OPEN, Watched, cards
 from covey.server.pages.project import board_page, message_page
 from covey.server.pages.rendering import Showing
 from covey.server.records import OpenRun
@@ -22,7 +23,6 @@ router = APIRouter()
 
 RUNS = 50
 STEPS = 200
-APPROVALS = 20
 
 
 @router.get("/")
@@ -57,6 +57,7 @@ async def run_page(
     id: str,
     page: Showing,
     service: Serving,
+    watched: Watched,
     tab: Literal["steps", "runs", "messages", "blackboard"] | None = None,
     step: str | None = None,
     under: str | None = None,
@@ -67,6 +68,7 @@ async def run_page(
     run = await views.run(service, id)
     has_children = run["agent"] in (batch.NAME, evaluation.NAME)
     tab = tab or ("runs" if has_children and not step else "steps")
+    asked = await cards(service, run["approvals"], watched)
     shown: Json = {}
     if tab == "runs":
         shown["listed"] = await views.runs(service, Selection(parent=id, before=before), RUNS)
@@ -94,17 +96,24 @@ async def run_page(
         has_children=has_children,
         todos=views.todos(opened),
         message_count=len(opened.record.messages),
-        most_approvals=APPROVALS,
+        cards=asked,
+        most_approvals=MAX_OPEN,
         **shown,
     )
 
 
 @router.get("/approvals")
 async def approvals_page(
-    page: Showing, service: Serving, run: str | None = None, offset: Offset = 0
+    page: Showing, service: Serving, watched: Watched, run: str | None = None, offset: Offset = 0
 ) -> Response:
-    inbox = await views.approvals(service, run, offset, APPROVALS)
-    return await page.render("approvals.html", inbox=inbox, offset=offset, limit=APPROVALS)
+    inbox = await views.approvals(service, run, offset, MAX_OPEN)
+    return await page.render(
+        "approvals.html",
+        cards=await cards(service, inbox["approvals"], watched),
+        total=inbox["total"],
+        offset=offset,
+        limit=MAX_OPEN,
+    )
 
 
 def _marked(drawing: Markup, chosen: Json) -> Markup:

@@ -10,6 +10,7 @@ from covey.core.protocols import traits_of
 from covey.server import views
 from covey.server.api.runs import Offset
 from covey.server.depends import Serving
+from covey.server.pages.cards import Watched, cards
 from covey.server.pages.fields import form_of
 from covey.server.pages.rendering import Showing
 
@@ -43,6 +44,7 @@ async def start_page(
 async def conversation_page(
     page: Showing,
     service: Serving,
+    watched: Watched,
     session: str,
     user: str | None = None,
     agent: str = "",
@@ -53,6 +55,7 @@ async def conversation_page(
     if not (turns or agent):
         raise NotFound(f'unknown conversation "{session}"')
     is_open = turns and turns[-1]["status"] in UNFINISHED
+    latest = await views.run(service, turns[-1]["run"]) if is_open else None
     end = max(len(turns) - skip, 0)
     return await page.render(
         "conversation.html",
@@ -62,5 +65,6 @@ async def conversation_page(
         turns=turns[max(end - TURNS, 0) : end],
         earlier=skip + TURNS if end > TURNS else None,
         skip=skip,
-        latest=await views.run(service, turns[-1]["run"]) if is_open else None,
+        latest=latest,
+        cards=await cards(service, latest["approvals"] if latest else [], watched),
     )

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.server.conftest import serve  # noqa: F401
+
 SHOP = """<title>Shop</title>
 <form method=post action=/order>
   <input name=item aria-label=Item style="position:absolute;left:0;top:0;width:200px;height:40px">
@@ -26,7 +28,7 @@ class Site(ThreadingHTTPServer):
         self.url = f"http://{self.host}"
         self.pages = {"/": SHOP, "/about": "<title>About</title>We sell kettles."}
         self.connections = 0
-        self.asked, self.orders = [], []
+        self.asked, self.orders, self.headers = [], [], []
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -40,6 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.asked.append(self.path)
+        self.server.headers.append(self.headers)
         self._send(self.server.pages.get(self.path.partition("?")[0], (404, {})))
 
     def do_POST(self):

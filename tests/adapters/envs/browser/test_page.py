@@ -1,25 +1,16 @@
 """The page in a real Chromium, against the real command."""
 
 import asyncio
-import contextlib
-import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from tests.server.browser import browsing
 from tests.server.rig import serve_command
 from tests.support import write_files
 
 pytestmark = pytest.mark.framework
 
-FLAGS = [
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-]
 # Its model goes on only when the test makes a file, so nothing depends on speed.
 AGENTS = """
     import asyncio
@@ -89,21 +80,6 @@ SET_HIDDEN = """value => {
 def project(tmp_path):
     files = {"covey.yaml": "{}", "agents/shop.py": AGENTS, "workflows/claim.yaml": WORKFLOW}
     return write_files(tmp_path / "shop", files)
-
-
-@contextlib.asynccontextmanager
-async def browsing():
-    """A tab, and the errors that it has logged. A breach of the security policy is one."""
-    expect.set_options(timeout=60_000)
-    async with async_playwright() as playwright:
-        path = shutil.which("chromium")
-        browser = await playwright.chromium.launch(executable_path=path, args=FLAGS)
-        page, errors = await browser.new_page(), []
-        page.set_default_timeout(60_000)
-        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        yield page, errors
-        await browser.close()
 
 
 async def test_a_run_is_started_watched_approved_and_outlives_a_restart(project):
@@ -183,7 +159,7 @@ async def test_what_is_being_typed_survives_updates_and_conversations_and_runs_g
         await served.post(f"/approvals/{first['approvals'][0]['id']}/approve", wait=100)
         await served.run("gate", "Three?")
 
-        await expect(page.locator(".question")).to_have_text(["Two?", "Three?"])
+        await expect(page.locator(".question")).to_have_text(["One?", "Two?", "Three?"])
         await expect(card.get_by_label("Note")).to_be_focused()
         await expect(card.get_by_label("Data")).to_be_visible()
         await card.get_by_role("button", name="Reject").click()

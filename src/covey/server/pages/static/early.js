@@ -5,9 +5,7 @@
     address.searchParams.delete("token");
     history.replaceState(null, "", address);
   }
-  try {
-    document.documentElement.dataset.theme = localStorage.getItem("covey-theme") ?? "";
-  } catch {
-    // Storage is turned off, so the system's theme holds.
-  }
+  const { root, newKey } = document.currentScript.dataset;
+  if (newKey) localStorage[`covey-key ${root}`] = newKey;
+  document.documentElement.dataset.theme = localStorage.getItem("covey-theme") ?? "";
 }

@@ -1,6 +1,8 @@
 // Sends each `data-api` form to the JSON API, and shows a refusal in its place.
 
 import { refresh } from "./live.js";
+import { forgetKey, request } from "./session.js";
+import { hasShifted } from "./shifts.js";
 
 // Where the browser can, numbers go as they were typed: a long id does not fit in a double.
 const exactly = (_, value, context) =>
@@ -10,15 +12,29 @@ const READERS = {
   text: (control) => control.value,
   number: ({ value }) => (/^-?[1-9]\d*$/.test(value) ? JSON.parse(value, exactly) : Number(value)),
   files: (control) => Promise.all([...control.files].map(attachment)),
-  json(control) {
-    try {
-      return JSON.parse(control.value, exactly);
-    } catch (error) {
-      const name = JSON.parse(control.dataset.path).join(".");
-      throw new Error(`${name} is not valid JSON: ${error.message}`);
-    }
-  },
+  json: readJson,
 };
+
+// The server takes null for "not given". So `data-must-be` is "object", or "value" for all but null.
+export function readJson(control) {
+  const name = control.dataset.name ?? JSON.parse(control.dataset.path).join(".");
+  const { mustBe } = control.dataset;
+  if (!control.value.trim()) throw new Error(`${name} is empty.`);
+  let value;
+  try {
+    value = JSON.parse(control.value, exactly);
+  } catch (error) {
+    throw new Error(`${name} is not valid JSON: ${error.message}`);
+  }
+  if (mustBe && value === null) throw new Error(`${name} cannot be null.`);
+  if (mustBe === "object" && !control.value.trim().startsWith("{")) {
+    throw new Error(`${name} should be a JSON object, with all the arguments.`);
+  }
+  return value;
+}
+
+export const isEdited = (control) => control.value !== control.defaultValue;
+export const problemOf = (form) => (form.closest(".approval") ?? form).querySelector(".problem");
 
 function attachment(file) {
   return new Promise((resolve, reject) => {
@@ -29,12 +45,16 @@ function attachment(file) {
   });
 }
 
-async function bodyOf(form, without) {
+// The button may name a field to leave out, one that it `needs`, and one that it `contradicts`.
+async function bodyOf(form, { without, needs, contradicts }) {
   const body = {};
   for (const control of form.querySelectorAll("[data-path]")) {
     const path = JSON.parse(control.dataset.path);
-    const unchanged = "ifChanged" in control.dataset && control.value === control.defaultValue;
-    if (control.value === "" || unchanged || path[0] === without) continue;
+    const isGiven = "ifEdited" in control.dataset ? isEdited(control) : control.value !== "";
+    if (path[0] === without || !(isGiven || path[0] === needs)) continue;
+    if (path[0] === contradicts) {
+      throw new Error(`${control.dataset.name} does not go with this answer. Clear it first.`);
+    }
     const name = path.pop();
     const holder = path.reduce((above, key) => own(above, key, {}), body);
     own(holder, name, await READERS[control.dataset.type](control));
@@ -48,35 +68,62 @@ function own(holder, key, value) {
   return holder[key];
 }
 
-// It is kept until the server answers, so that sending again after a lost reply starts one run.
-const ids = new WeakMap();
+// A form that starts a run keeps the run's id until the server has confirmed it, also over a reload.
+// Sending again after a lost reply, or after a proxy's error, then starts nothing more.
+const idSlot = ({ dataset }) => `covey-id ${dataset.api} ${dataset.newId}`;
 
 function idOf(form) {
   const bytes = [...crypto.getRandomValues(new Uint8Array(6))];
-  if (!ids.has(form)) ids.set(form, bytes.map((n) => n.toString(16).padStart(2, "0")).join(""));
-  return ids.get(form);
+  const made = bytes.map((n) => n.toString(16).padStart(2, "0")).join("");
+  return (sessionStorage[idSlot(form)] ??= made);
 }
 
+// Likewise, a resume names the state of the run at the first press, although the page has moved on.
+const lastEvents = new WeakMap();
+
 async function send(form, button) {
-  const { api, method = "POST", without, newId, opens } = { ...form.dataset, ...button?.dataset };
-  const body = await bodyOf(form, without);
-  if (newId !== undefined) body.id = idOf(form);
-  const response = await fetch(api, {
-    method,
+  const options = { ...form.dataset, ...button?.dataset };
+  const body = await bodyOf(form, options);
+  if ("newId" in options) body.id = idOf(form);
+  if ("lastEvent" in options) {
+    body.last_event = lastEvents.get(form) ?? Number(options.lastEvent);
+    lastEvents.set(form, body.last_event);
+  }
+  const response = await request(options.api, {
+    method: options.method ?? "POST",
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify(body),
-  }).catch(() => {
-    throw new Error("The server did not answer. Try again.");
-  });
-  ids.delete(form);
-  const answer = await response.json().catch(() => ({}));
-  if (!response.ok) {
-    throw new Error(answer.error?.message ?? `The server answered ${response.status}.`);
+  }).catch(noAnswer);
+  if (response.ok || response.status === 409) lastEvents.delete(form);
+  if (response.ok) return "opens" in options ? await response.json().catch(noAnswer) : null;
+  if (response.status === 401 && "signsOut" in options) return null;
+  const { error } = await response.json().catch(() => ({}));
+  if (error?.kind === "conflict" && body.id) {
+    sessionStorage.removeItem(idSlot(form));
+    throw new Error(
+      `An earlier try did arrive, and started run ${body.id}. Send this again to start another run.`,
+    );
   }
-  if (opens) {
+  if (response.status === 409) await refresh();
+  throw new Error(error?.message ?? `The server answered ${response.status}.`);
+}
+
+function noAnswer() {
+  throw new Error("The server did not answer. Try again.");
+}
+
+async function finish(form, answer) {
+  const { opens, signsOut, byButton } = form.dataset;
+  sessionStorage.removeItem(idSlot(form));
+  if (signsOut !== undefined) {
+    forgetKey();
+  } else if (opens) {
     location.assign(`${opens}/${encodeURIComponent(answer.run)}`);
+    // The form stays busy while the next page loads, or a press meanwhile would start another run.
+    await new Promise((resolve) => addEventListener("pageshow", resolve, { once: true }));
   } else {
-    form.reset();
+    // An answer stays as it was sent until the verdict takes its place.
+    if (byButton === undefined) form.reset();
     form.closest(".menu")?.removeAttribute("open");
     await refresh();
   }
@@ -87,11 +134,11 @@ document.addEventListener("submit", async (event) => {
   if (!form.dataset.api) return;
   event.preventDefault();
   if (form.hasAttribute("aria-busy")) return;
-  const problem = form.querySelector(".problem");
+  const problem = problemOf(form);
   problem.textContent = "";
   form.setAttribute("aria-busy", "true");
   try {
-    await send(form, event.submitter);
+    await finish(form, await send(form, event.submitter));
   } catch (error) {
     problem.textContent = error.message;
   } finally {
@@ -99,9 +146,17 @@ document.addEventListener("submit", async (event) => {
   }
 });
 
-// The second half of a double click could land on the approval that has taken the first one's place.
+// A click counts only on the button that it was aimed at. The keyboard, whose `detail` is 0, follows
+// the focus, and so cannot miss.
 document.addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("form[data-api] button")) event.preventDefault();
+  const button = event.target.closest("form[data-api] button:not([type=button])");
+  if (button && event.detail > 1) {
+    event.preventDefault();
+  } else if (button && event.detail && hasShifted(button)) {
+    event.preventDefault();
+    problemOf(button.form).textContent =
+      "Nothing was sent, because this button had just moved under the pointer. Check, and click again.";
+  }
 });
 
 document.addEventListener("keydown", (event) => {

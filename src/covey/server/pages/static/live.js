@@ -2,6 +2,8 @@
 // and none while it is hidden.
 
 import { morph } from "./morph.js";
+import { request } from "./session.js";
+import { guardShifts } from "./shifts.js";
 import * as streamed from "./streamed.js";
 
 const LEAST_PAUSE_MS = 300;
@@ -11,7 +13,7 @@ const BUSY_TICK_MS = 2000;
 const IDLE_TICK_MS = 15000;
 const LOST = "The server cannot be reached. This page will carry on when it is back.";
 const REFUSALS = {
-  401: "This token is no longer valid. Reload the page to enter another.",
+  401: "This session has ended. Reload the page to sign in.",
   404: "What this page shows no longer exists.",
 };
 
@@ -38,17 +40,22 @@ async function update() {
   const retire = streamed.retire();
   let trouble = LOST;
   try {
-    const response = await fetch(document.body.dataset.refresh ?? location.href, {
-      headers: { Accept: "text/html" },
+    // The server lists only open approvals, unless it is asked what became of others.
+    const watched = [...document.querySelectorAll("[data-watch]")].map((card) => card.dataset.key);
+    const response = await request(document.body.dataset.refresh ?? location.href, {
+      headers: { Accept: "text/html", "Covey-Watched": watched.join(" ") },
       signal: AbortSignal.timeout(60000),
     });
     if (response.ok) {
-      show(new DOMParser().parseFromString(await response.text(), "text/html"));
-      retire();
+      const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+      guardShifts(() => {
+        show(fresh);
+        retire();
+      });
     }
     trouble = response.ok ? "" : (REFUSALS[response.status] ?? LOST);
   } catch (error) {
-    if (!(error instanceof TypeError || error instanceof DOMException)) reportError(error);
+    if (!isNetworkError(error)) reportError(error);
   }
   // A page that is slow to make is asked for less often.
   const now = performance.now();
@@ -84,24 +91,46 @@ function listen() {
   if (document.hidden) return;
   refreshIn(document.querySelector("[data-busy]") ? BUSY_TICK_MS : IDLE_TICK_MS);
   const wanted = new URL(document.getElementById("notices").dataset.stream, location);
-  if (stream && new URL(stream.url).pathname === wanted.pathname) return;
+  if (stream?.path === wanted.pathname) return;
   hangUp();
-  streamed.drop();
-  stream = new EventSource(wanted);
-  stream.onmessage = ({ data }) => {
-    const event = JSON.parse(data);
-    if (event.type) streamed.hear(event);
-    if (!event.type?.startsWith("Text")) refreshIn(0);
-  };
-  // Only the page can say whether the run has ended, the server has gone, or the token is void.
-  stream.onerror = () => {
-    hangUp();
-    refreshIn(RETRY_MS);
-  };
+  guardShifts(streamed.drop);
+  const own = (stream = { path: wanted.pathname, controller: new AbortController() });
+  readEvents(wanted, own.controller.signal)
+    .catch((error) => isNetworkError(error) || reportError(error))
+    .then(() => {
+      // Only the page can say whether the run has ended, the server has gone, or the session has.
+      if (stream !== own) return;
+      hangUp();
+      refreshIn(RETRY_MS);
+    });
+}
+
+// EventSource cannot send the session's key, which is a header.
+async function readEvents(address, signal) {
+  const response = await request(address, { signal });
+  if (response.status !== 200) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let chunk; !(chunk = await reader.read()).done; ) {
+    const lines = (rest + chunk.value).split("\n");
+    rest = lines.pop();
+    guardShifts(() => {
+      for (const line of lines) if (line.startsWith("data: ")) hear(JSON.parse(line.slice(6)));
+    });
+  }
+}
+
+function hear(event) {
+  if (event.type) streamed.hear(event);
+  if (!event.type?.startsWith("Text")) refreshIn(0);
+}
+
+function isNetworkError(error) {
+  return error instanceof TypeError || error instanceof DOMException;
 }
 
 function hangUp() {
-  stream?.close();
+  stream?.controller.abort();
   stream = null;
 }
 

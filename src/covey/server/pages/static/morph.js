@@ -1,6 +1,6 @@
 // Changes only what differs, so focus, scrolling, selections and typed text all stay as they are.
 
-const SET_BY_THE_READER = new Set(["open", "aria-busy"]);
+const SET_BY_THE_READER = new Set(["open", "aria-busy", "aria-disabled", "style"]);
 
 // What has a key is never reused for another: a note must not end up under the wrong approval.
 const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.id ?? ""}`;
@@ -8,9 +8,26 @@ const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.id ?? "
 export function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
+  } else if (old.hasAttribute("data-append-only")) {
+    appendChildren(old, fresh);
   } else if (!old.hasAttribute("data-keep") || !fresh.hasAttribute("data-keep")) {
     morphAttributes(old, fresh);
     morphChildren(old, fresh);
+  }
+}
+
+// No child leaves, shrinks or changes places, so none slides to where another was.
+function appendChildren(old, fresh) {
+  const known = new Map([...old.children].map((node) => [identity(node), node]));
+  for (const node of [...fresh.children]) {
+    const kept = known.get(identity(node));
+    if (!kept) {
+      old.append(node);
+      continue;
+    }
+    const endsNow = kept.hasAttribute("data-open") && !node.hasAttribute("data-open");
+    if (endsNow) kept.style.minHeight = `${kept.getBoundingClientRect().height}px`;
+    morph(kept, node);
   }
 }
 

@@ -1,3 +1,4 @@
+import "./edits.js";
 import "./forms.js";
 import { refresh } from "./live.js";
 

@@ -1,0 +1,19 @@
+"""Signing out."""
+
+from fastapi import APIRouter, Request, Response
+
+from covey.core.errors import ConfigError
+from covey.server.depends import Serving
+from covey.server.identity import cookie_header
+
+router = APIRouter(tags=["project"])
+
+
+@router.delete("/session", status_code=204)
+async def sign_out(request: Request, response: Response, service: Serving) -> None:
+    """Ends the browser's session, and its event streams. The token stays valid."""
+    if (session := request.state.identity.session) is None:
+        raise ConfigError("only a browser has a session to end. To revoke a token, replace it.")
+    await service.sessions.end(session)
+    service.feed.changed()
+    response.headers["set-cookie"] = cookie_header(request, None)

@@ -1,0 +1,59 @@
+"""The approvals on a page. One that has been shown keeps its card, which then says how it ended."""
+
+import time
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import Depends, Header
+
+from covey.core.errors import NotFound
+from covey.core.outcome import EXPIRED, UNFINISHED, Approval
+from covey.core.values import Json
+from covey.server import views
+from covey.server.service import Service
+
+MAX_OPEN = 20
+MAX_WATCHED = 200
+
+
+async def _watched(covey_watched: Annotated[str, Header()] = "") -> list[str]:
+    return [*dict.fromkeys(covey_watched.split())][:MAX_WATCHED]
+
+
+Watched = Annotated[list[str], Depends(_watched)]
+"""The ids of the cards that the browser shows, and that may still change."""
+
+_OPEN = {"state": "open", "answer": None, "error": None, "may_change": True}
+
+
+async def cards(service: Service, waiting: list[Json], watched: list[str]) -> list[Json]:
+    """The watched approvals, and then as many of the other waiting ones as there is room for."""
+    by_id = {each["id"]: each | _OPEN for each in waiting}
+    shown = [by_id.pop(id, None) or await _card(service, id) for id in watched]
+    room = MAX_OPEN - sum(each["state"] == "open" for each in shown)
+    return shown + [*by_id.values()][: max(room, 0)]
+
+
+async def _card(service: Service, id: str) -> Json:
+    try:
+        approval, asked = await service.store.approval(id), await service.store.asked(id)
+        card, answer = views.approval(approval) | _OPEN, asked.answer
+        has_expired = asked.expires_at is not None and asked.expires_at <= time.time()
+        if answer is None and asked.is_open and has_expired:
+            answer = EXPIRED
+        if answer is None:
+            return card if asked.is_open else card | {"state": "withdrawn", "may_change": False}
+        card |= {"state": "answered", "answer": asdict(answer), "may_change": False}
+        if answer.approved and approval.kind != "gate":
+            card |= await _result_of_call(service, approval)
+        return card
+    except NotFound:
+        return {"id": id, "run": None, "state": "erased", "may_change": False}
+
+
+async def _result_of_call(service: Service, approval: Approval) -> Json:
+    """A call that a person has approved can still be refused by the policy, or fail."""
+    opened = await service.records.get(approval.run)
+    step = opened.record.steps[approval.step]
+    may_change = not step.finished and opened.info.status in UNFINISHED
+    return {"error": step.error and asdict(step.error), "may_change": may_change}

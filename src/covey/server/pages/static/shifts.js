@@ -1,0 +1,53 @@
+// The page changes by itself, and a button can then arrive where a click is about to land.
+
+// Longer than it takes to notice a change and hold back a click.
+const SETTLE_MS = 700;
+const BUTTONS = "[data-live] form[data-api] button:not([type=button])";
+const CONTROLS = "a, button, summary, input, select, textarea";
+
+const timers = new WeakMap();
+let pointer = null;
+// A button that took another control's place under the pointer. Waiting does not make it safe.
+let intruder = null;
+
+// Runs `change`, and notes each button that it adds or moves.
+export function guardShifts(change) {
+  const [before, aimedAt] = [places(), underPointer()];
+  // The user has just pressed this one, and expects it to be replaced.
+  const isExpected = aimedAt?.closest("[aria-busy]");
+  change();
+  for (const [button, place] of places()) {
+    if (before.get(button) !== place) unsettle(button);
+  }
+  const found = underPointer();
+  if (aimedAt && found !== aimedAt && !isExpected) intruder = found;
+}
+
+// Whether a click on this button may have been meant for something else. The next one is not.
+export function hasShifted(button) {
+  const isIntruder = button === intruder;
+  intruder = null;
+  return isIntruder || button.hasAttribute("aria-disabled");
+}
+
+function places() {
+  const place = ({ x, y }) => `${Math.round(x)} ${Math.round(y)}`;
+  const buttons = [...document.querySelectorAll(BUTTONS)];
+  return new Map(buttons.map((button) => [button, place(button.getBoundingClientRect())]));
+}
+
+function underPointer() {
+  return pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest(CONTROLS);
+}
+
+function unsettle(button) {
+  button.setAttribute("aria-disabled", "true");
+  clearTimeout(timers.get(button));
+  const settle = () => button.removeAttribute("aria-disabled");
+  timers.set(button, setTimeout(settle, SETTLE_MS));
+}
+
+document.addEventListener("pointermove", ({ clientX: x, clientY: y, pointerType, target }) => {
+  pointer = pointerType === "touch" ? null : { x, y };
+  if (!intruder?.contains(target)) intruder = null;
+});

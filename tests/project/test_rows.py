@@ -214,6 +214,7 @@ def test_typed_cells(read, kind, cell, value):
         ("number", "1.234", "could be 1234 or 1.234"),
         ("number", "$5", "Write a plain number"),
         ("number", "NaN", "Write a plain number"),
+        ("number", "99999999999999.99", "more digits than a float can hold"),
         ("number", "1,2,3", "Write a plain number"),
         ("number", "1e999", "too large"),
         ("integer", "2.5", "has a fraction"),

@@ -150,7 +150,7 @@ async def test_values_are_json_on_the_first_run_too(runtime):
 
     @covey.agent
     async def looks(task, ctx):
-        value = await ctx.step("make", lambda: {1: (date(2026, 1, 2), Decimal("0.10"), 1e999)})
+        value = await ctx.step("make", lambda: {1: (date(2026, 1, 2), Decimal("0.10"), 0.5)})
         seen.append((task.input, value))
         value["1"].append("mutated")
         await ctx.approve("Go on?")
@@ -159,7 +159,7 @@ async def test_values_are_json_on_the_first_run_too(runtime):
     waiting = await rt.run("looks", input=(1, 2))
     await rt.approve(waiting.approvals[0].id)
 
-    assert seen == [([1, 2], {"1": ["2026-01-02", "0.10", None, "mutated"]})] * 2
+    assert seen == [([1, 2], {"1": ["2026-01-02", "0.10", 0.5, "mutated"]})] * 2
 
 
 async def test_the_key_is_the_same_on_every_attempt(runtime):

@@ -39,6 +39,20 @@ async def test_a_run_is_started_answered_and_credited_to_the_tokens(serve):
     await served.post(f"{path}/reject", status=409)
 
 
+async def test_a_body_keeps_every_digit_and_has_no_duplicate_keys(serve):
+    served = await serve(covey.agent(lambda task: task.input, name="mirror"))
+
+    def start(input):
+        body = f'{{"agent": "mirror", "input": {input}}}'
+        headers = {"content-type": "application/json"}
+        return served.client.post(f"{API}/runs?wait=100", content=body, headers=headers)
+
+    refused = await start('{"cents": 1, "cents": 999}')
+    assert (await start("99999999999999.99")).json()["result"] == "99999999999999.99"
+    assert refused.status_code == 422
+    assert "appears twice" in refused.text
+
+
 async def test_starting_is_idempotent_and_retries_no_failure(serve):
     calls = []
     served = await serve(covey.agent(lambda task: calls.append(1) or 1 / 0, name="broken"))

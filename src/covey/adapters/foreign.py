@@ -22,6 +22,7 @@ from covey.core.outcome import Answer
 from covey.core.protocols import Traits
 from covey.core.task import Task
 from covey.core.tool import Arguments, OnInterrupt, Tool
+from covey.core.typed import holds_instances
 from covey.core.values import Json, clip, plain
 
 # In a step's result, this marks a pause. A result that has this key itself is wrapped.
@@ -101,6 +102,8 @@ class ForeignAgent:
             await tab.settle()
             if not (isinstance(result, dict) and _PAUSE in result):
                 return self._checked(result)
+            if "refusal" in result:
+                raise CoveyError(result["refusal"], kind="output")
             if result[_PAUSE] is None:
                 return self._checked(result["result"])
             state = result[_PAUSE]["state"]
@@ -160,6 +163,11 @@ class ForeignAgent:
         report("paused" if isinstance(result, Pause) else "completed")
         if isinstance(result, Pause):
             return {_PAUSE: result}
+        if self._output and holds_instances(result):
+            try:
+                result = self._checked(result)
+            except CoveyError as error:  # Recorded as the call's result, so no retry repeats it.
+                return {_PAUSE: None, "refusal": str(error)}
         return (
             {_PAUSE: None, "result": result}
             if isinstance(result, dict) and _PAUSE in result

@@ -15,7 +15,7 @@ from covey.core.limits import Budget, BudgetLike, Limits, LimitsLike
 from covey.core.protocols import Traits
 from covey.core.task import Task
 from covey.core.threads import invoke
-from covey.core.values import Json, plain
+from covey.core.values import Json
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.tools.function import is_context, signature_of
 
@@ -83,8 +83,8 @@ class FunctionAgent:
         if self._output is None:
             return result
         try:
-            return self._output.checked(plain(result))
-        except (ValueError, TypeError) as error:
+            return self._output.checked(result)
+        except ValueError as error:
             message = f'the result of "{self.name}" does not match its output: {error}'
             raise CoveyError(message, kind="output") from None
 

@@ -1,15 +1,15 @@
 """An agent's declared output: a JSON Schema or a Python type."""
 
-import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter
 
 from covey.core.errors import ConfigError
-from covey.core.schema import explain, mismatch, schema_problem
-from covey.core.values import Json, as_text, decode, encode, plain
+from covey.core.schema import mismatch, schema_problem
+from covey.core.typed import exact_result, holds_instances, normalized, validated
+from covey.core.values import InexactJson, Json, as_text, decode_exact, plain
 
 OutputLike: TypeAlias = Mapping[str, Any] | type[Any]
 
@@ -38,45 +38,62 @@ class Output:
 
     def parse(self, text: str) -> Json:
         """The answer in a model's reply. Raises `ValueError` with what the model should mend."""
-        first_problem = None
-        bare = [text.strip()] if self.schema.get("type") == "string" else []
-        for value in (*values_in(text), *bare):
+        first_problem: ValueError | None = None
+        is_text = self.schema.get("type") == "string"
+        try:
+            values = values_in(text)
+        except InexactJson:
+            if not is_text:
+                raise
+            values = []
+        for value in [*values, text.strip()] if is_text else values:
             try:
                 return self.checked(value)
             except ValueError as error:
                 first_problem = first_problem or error
         raise first_problem or ValueError("the reply is not valid JSON")
 
-    def checked(self, value: Json) -> Json:
-        """`value`, if it matches. It is kept as given, so validators see it once per reading."""
+    def checked(self, result: object) -> Json:
+        """The JSON to record for `result`, which `typed` turns into the validated value.
+
+        Raises `ValueError` if the result does not match, or could not reach its caller equal.
+        """
+        if self._adapter and holds_instances(result):
+            return exact_result(result, self.typed)
+        try:
+            value = plain(result)
+        except TypeError as error:
+            raise ValueError(str(error)) from None
         if self._adapter:
-            self.typed(value)
-        elif problem := mismatch(value, self.schema):
+            return normalized(value, self.typed)
+        if problem := mismatch(value, self.schema):
             raise ValueError(problem)
         return value
 
     def typed(self, value: Json) -> Any:
-        if self._adapter is None:
-            return value
-        try:
-            return self._adapter.validate_json(encode(value))
-        except ValidationError as error:
-            raise ValueError(explain(error)) from None
+        return value if self._adapter is None else validated(self._adapter, value)
 
 
-def values_in(text: str) -> Iterator[Json]:
-    """The whole text as JSON, or else each fenced block, or else each object or list in it."""
+def values_in(text: str) -> list[Json]:
+    """The whole text as JSON, or else each fenced block, or else each object or list in it.
+
+    Raises `InexactJson` for a duplicate key or an infinite number.
+    """
     # JSON cannot hold a raw line break, so a fence at the start of a line is never inside a value.
     fences = list(re.finditer(r"^[ \t]*`{3,}[\w-]*[ \t]*\r?$", text, re.MULTILINE))
     blocks = [text[a.end() : b.start()] for a, b in zip(fences[::2], fences[1::2], strict=False)]
+    values = []
     for candidates in ([text], blocks, _bracketed(text)):
-        values = []
         for candidate in candidates:
-            with contextlib.suppress(ValueError):
-                values.append(decode(candidate))
+            try:
+                values.append(decode_exact(candidate))
+            except InexactJson:
+                raise
+            except ValueError:
+                continue
         if values:
-            yield from values
-            return
+            break
+    return values
 
 
 def _bracketed(text: str) -> Iterator[str]:

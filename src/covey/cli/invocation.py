@@ -28,7 +28,7 @@ from covey.cli.stdin import can_ask
 from covey.core import events as ev
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.outcome import Approval, Outcome
-from covey.core.values import plain
+from covey.core.values import displayed
 from covey.patterns.supervisor.pattern import answer_in
 from covey.project.configuration import configuration, read_dotenv
 from covey.runtime.runtime import Runtime, engine_of, parts_of
@@ -254,4 +254,4 @@ def _log_of_each_run() -> Callable[[ev.Event], None]:
 def print_result(outcome: Outcome) -> None:
     """Partial work is not printed, since a pipeline could take it for the answer."""
     if outcome.result is not None and outcome.status in ("completed", "rejected"):
-        print_value(answer_in(plain(outcome.result)))
+        print_value(answer_in(displayed(outcome.result)))

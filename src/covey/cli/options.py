@@ -1,6 +1,5 @@
 """Flags that several commands share."""
 
-import re
 from collections.abc import Callable
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
@@ -11,8 +10,6 @@ import click
 from covey.cli.output import located
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def _dollars(text: str) -> Decimal:
@@ -26,9 +23,9 @@ def _dollars(text: str) -> Decimal:
 
 
 def age(text: str) -> timedelta:
-    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.strip())):
-        raise ValueError(f'"{text}" is not an age, such as 90s, 30m, 12h, 7d or 2w')
-    return timedelta(**{_UNITS[found[2]]: float(found[1])})
+    from covey.core.durations import parse_age
+
+    return parse_age(text)
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -190,6 +190,14 @@ def show_error(message: str) -> None:
 
 
 def json_argument(text: str | None, flag: str) -> Any:
+    from covey.core.errors import ConfigError
+    from covey.core.values import decode_exact
     from covey.project.source import parse_json
 
-    return None if text is None else parse_json(text, flag).value
+    if text is None:
+        return None
+    try:
+        return decode_exact(text)
+    except ValueError as error:
+        parse_json(text, flag)  # Raises with better advice for the common mistakes.
+        raise ConfigError(f"{flag}: not valid JSON: {error}") from None

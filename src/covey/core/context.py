@@ -7,8 +7,6 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, get_args
 
-from pydantic_core import to_jsonable_python
-
 from covey.core import bus
 from covey.core.account import Account
 from covey.core.blackboard import Blackboard
@@ -27,7 +25,7 @@ from covey.core.protocols import Agent, traits_of
 from covey.core.task import FileLike, Task
 from covey.core.threads import invoke
 from covey.core.tool import Arguments, OnChange, OnInterrupt, Tool
-from covey.core.values import Json, digest, plain, plain_input, sort_sets
+from covey.core.values import Json, digest, displayed, plain, plain_input, sort_sets
 
 _ON_CHANGE = get_args(OnChange)
 
@@ -197,12 +195,12 @@ class Context:
         Returns its result as JSON, or raises `StepError`.
         """
         frame = self._frame
-        try:
-            given = plain_input(dict(arguments or {}))
-        except TypeError as error:
-            raise ConfigError(f"a tool's arguments must be JSON: {error}") from None
         if isinstance(tool, str):
             tool = await frame.run.host.tool(tool, self)
+        try:
+            given = plain_input(tool.serialize(arguments or {}))
+        except TypeError as error:
+            raise ConfigError(f"a tool's arguments must be JSON: {error}") from None
         child = await _child(frame, tool.action, tool.name, lambda: given, name or None, on_change)
         return await call_tool(child, tool, given)
 
@@ -400,6 +398,19 @@ def with_type(outcome: Outcome, agent: Agent) -> Outcome:
     return dataclasses.replace(outcome, result=typed(outcome.result))
 
 
+def with_validated_json(outcome: Outcome, agent: Agent | None) -> Outcome:
+    """`outcome` with the JSON of its typed result, which is what conditions and scripts read.
+
+    The recorded JSON differs from it for a class whose own JSON does not validate back.
+    """
+    if agent is None or traits_of(agent).typed is None:
+        return outcome
+    try:
+        return dataclasses.replace(outcome, result=displayed(with_type(outcome, agent).result))
+    except ValueError:  # The class has changed since the result was recorded.
+        return outcome
+
+
 def call_model(frame: Frame, request: Request) -> Coroutine[None, None, Reply]:
     return _through_the_door(ModelCall(Context(frame), request))
 
@@ -422,6 +433,6 @@ def _shown(argument: object) -> Json:
     if hasattr(argument, "__next__"):  # Reading an iterator would use it up.
         return placeholder
     try:
-        return sort_sets(argument, to_jsonable_python(argument, inf_nan_mode="null"))
+        return sort_sets(argument, displayed(argument))
     except (ValueError, TypeError):
         return placeholder

@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field
 
+from covey.core.durations import MAX_LIFETIME
 from covey.core.schema import Options
 
 Count = Annotated[int, Field(gt=0, strict=True)]
 Seconds = Annotated[float, Field(gt=0, strict=True)]
+Lifetime = Annotated[Seconds, Field(le=MAX_LIFETIME)]
 Dollars = Annotated[Decimal, Field(ge=0)]
 
 MB = 1024 * 1024
@@ -26,10 +28,10 @@ class Limits(Options):
     delegations: Count = 10_000
     """Delegations by models in one run."""
     call_timeout: Seconds = 300
-    """One tool call, or one silence of a model."""
+    """One tool call, or the wait for a model's next piece of content."""
     timeout: Seconds | None = None
     """A run or an agent's call, with everything below it."""
-    approval_timeout: Seconds | None = None
+    approval_timeout: Lifetime | None = None
     """How long a request for approval stands."""
     concurrency: Count = 1000
     """Model and tool calls in flight in one runtime."""

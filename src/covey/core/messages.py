@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 from covey.core.errors import ConfigError
 from covey.core.limits import MB
 from covey.core.usage import Usage
-from covey.core.values import Json, decode, encode
+from covey.core.values import InexactJson, Json, decode_exact, encode
 
 T = TypeVar("T")
 
@@ -120,7 +120,9 @@ class ToolUse:
         if _NO_ARGUMENTS.fullmatch(text):
             return cls(id, name)
         try:
-            arguments = decode(text.encode(errors="replace"))
+            arguments = decode_exact(text)
+        except InexactJson as error:
+            return cls(id, name, problem=f"the arguments cannot be used: {error}")
         except ValueError as error:
             cut = "were cut off" if "EOF" in str(error) else "are not valid JSON"
             return cls(id, name, problem=f"the arguments {cut} ({error})")

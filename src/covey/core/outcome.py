@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from covey.core.errors import Failure, step_error
 from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, plain
+from covey.core.values import Json, displayed, plain
 
 Status: TypeAlias = Literal[
     "running", "completed", "failed", "waiting", "rejected", "cancelled", "interrupted"
@@ -14,6 +14,9 @@ Status: TypeAlias = Literal[
 FINAL: tuple[Status, ...] = ("completed", "rejected", "cancelled")
 """A run in any other status can be resumed."""
 UNFINISHED: tuple[Status, ...] = ("running", "waiting", "interrupted")
+
+# A journal of format 2 may hold an expiry that no date can express.
+_LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 ApprovalKind: TypeAlias = Literal["tool", "gate", "unknown_outcome"]
 Risk: TypeAlias = Literal["low", "medium", "high"]
@@ -109,7 +112,7 @@ class Outcome:
         data = {
             "run": self.run,
             "status": self.status,
-            "result": plain(self.result),
+            "result": displayed(self.result),
             "error": self.error and asdict(self.error),
             "approvals": [approval.to_json() for approval in self.approvals],
             "usage": self.usage.to_json(),
@@ -124,4 +127,4 @@ def status_of(failure: Failure) -> Status:
 def iso(moment: float | None) -> str | None:
     if moment is None:
         return None
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
+    return datetime.fromtimestamp(min(moment, _LAST_DATE), UTC).isoformat(timespec="milliseconds")

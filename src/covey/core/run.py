@@ -15,6 +15,7 @@ from covey.core import events as ev
 from covey.core.account import Account
 from covey.core.bank import Bank
 from covey.core.calls import Proceed
+from covey.core.durations import MAX_LIFETIME
 from covey.core.errors import Failure, JournalError
 from covey.core.frame import Frame
 from covey.core.limits import Budget, Limits
@@ -231,4 +232,7 @@ def _checked(kind: type[S], terms: Mapping[str, Any]) -> S:
 @lru_cache(100)
 def _validated(kind: type[Options], *terms: tuple[str, Any]) -> Options:
     """Most of a runtime's runs have the same."""
-    return kind.of(dict(terms), kind.__name__.lower())
+    given = dict(terms)
+    if given.get("approval_timeout"):  # A journal of format 2 may hold any number here.
+        given["approval_timeout"] = min(given["approval_timeout"], MAX_LIFETIME)
+    return kind.of(given, kind.__name__.lower())

@@ -1,15 +1,19 @@
 """Checks what users and models give us, and words the mistakes."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from covey.core.errors import ConfigError, unknown
-from covey.core.values import Json, as_text, clip
+from covey.core.values import Json, as_text, clip, exact_number, located
+from covey.core.values import Place as Place
 
-Place = tuple[str | int, ...]
+if TYPE_CHECKING:
+    from jsonschema import ValidationError as SchemaViolation
+
 MOST_PROBLEMS = 10
 
 
@@ -140,17 +144,27 @@ def mismatch(value: Json, schema: Json) -> str | None:
     # An empty registry, or a `$ref` to a URL would be fetched.
     validator = validators.validator_for(schema)(schema, registry=Registry())
     try:
-        found = [(tuple(e.absolute_path), e.message) for e in validator.iter_errors(value)]
+        found = [(tuple(e.absolute_path), _worded(e)) for e in validator.iter_errors(value)]
     except Unresolvable as error:
         raise ConfigError(f"the schema refers to {as_text(error.ref)}, outside itself") from None
     return _listed(found) if found else None
 
 
+def _worded(error: "SchemaViolation") -> str:
+    """A number that `exact_number` kept as text must not be reported as a string."""
+    given = error.instance
+    wants_number = any(
+        each.validator == "type" and "'number'" in each.message
+        for each in (error, *(error.context or ()))
+    )
+    digits = isinstance(given, str) and re.fullmatch(r"-?\d{1,300}\.\d+", given)
+    if wants_number and digits and exact_number(digits[0]) == given:
+        return f"{given} has more digits than a float can hold. Use at most 15"
+    return error.message
+
+
 def _listed(found: list[tuple[Place, str]]) -> str:
-    lines = [
-        f"{dotted(place)}: {clip(message, 400)}" if place else clip(message, 400)
-        for place, message in found[:MOST_PROBLEMS]
-    ]
+    lines = [located(place, clip(message, 400)) for place, message in found[:MOST_PROBLEMS]]
     if len(found) > MOST_PROBLEMS:
         lines.append(f"and {len(found) - MOST_PROBLEMS} more")
     return "; ".join(lines)

@@ -1,11 +1,13 @@
 """A tool, as the chain sees it. `covey.tools` makes them from functions and MCP servers."""
 
+import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+from covey.core.durations import MAX_LIFETIME
 from covey.core.errors import ConfigError, unknown
 from covey.core.messages import MemberSpec, ToolSpec
 from covey.core.outcome import Risk
@@ -28,6 +30,8 @@ class Tool:
     parameters: Json = field(default_factory=lambda: {"type": "object", "properties": {}})
     check: Callable[[Arguments], object] | None = field(default=None, repr=False)
     """Raises `ToolError` for bad arguments. It runs before anyone is asked to approve them."""
+    serialize: Callable[[Mapping[str, object]], dict[str, object]] = field(default=dict, repr=False)
+    """Prepares arguments that come from Python, so that models among them arrive equal."""
     read_only: bool = False
     idempotent: bool = False
     approval: bool | Callable[[Arguments, "Context"], Awaitable[bool]] = False
@@ -58,8 +62,13 @@ class Tool:
                 raise ConfigError(f"{self.action} {self.name}: {problem}")
         for key in ("timeout", "expires_in"):
             seconds = getattr(self, key)
-            if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
-                raise ConfigError(f"{self.action} {self.name}: {key} should be seconds, above 0")
+            if seconds is None or (key == "timeout" and seconds == math.inf):
+                continue
+            if not (isinstance(seconds, int | float) and 0 < seconds <= MAX_LIFETIME):
+                raise ConfigError(
+                    f"{self.action} {self.name}: {key} should be seconds, above 0 and at most "
+                    f"{MAX_LIFETIME:,} (31 years)"
+                )
 
     @property
     def has_effects(self) -> bool:

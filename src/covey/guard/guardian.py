@@ -11,7 +11,7 @@ from covey.core.calls import Call, Proceed, ToolCall
 from covey.core.context import Context, frame_of
 from covey.core.errors import ToolError, unknown
 from covey.core.grant import ANY_SCOPE, Grant
-from covey.core.limits import Seconds
+from covey.core.limits import Lifetime
 from covey.core.schema import Options, invalid
 from covey.core.values import Json, as_text, clip, decode, digest
 from covey.guard import justification as wording
@@ -42,7 +42,7 @@ class Resource(Options):
     min_trust: Share | None = None
     min_score: Share | None = None
     judge: str | None = None
-    grant_seconds: Seconds | None = None
+    grant_seconds: Lifetime | None = None
 
     @model_validator(mode="after")
     def _tools_have_known_scopes(self) -> Self:
@@ -70,7 +70,7 @@ class GuardianSettings(Options):
     min_score: Share = 0.5
     judge: str = HEURISTIC
     """Who rates a justification: `heuristic`, `person`, or an agent's name."""
-    grant_seconds: Seconds = 300
+    grant_seconds: Lifetime = 300
     aps: ApsSettings = Field(default_factory=ApsSettings)
 
     def needs(self, tool: str, declared: str | None) -> list[tuple[str, str | None]]:

@@ -51,7 +51,10 @@ class Pool:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         label = cast("Priority", ctx.labels.get(PRIORITY))
-        return await self.serve(task, ctx, label if label in WEIGHTS else "normal")
+        result = await self.serve(task, ctx, label if label in WEIGHTS else "normal")
+        # A typed result is passed on as it was recorded, since the caller validates it again.
+        served = frame_of(ctx).record.latest_child
+        return plain(served.value) if served and self.traits.typed else result
 
     async def serve(
         self, task: Task, ctx: Context, priority: Priority, budget: Budget | None = None

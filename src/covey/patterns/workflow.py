@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from covey.core.context import Context
+from covey.core.context import Context, frame_of
+from covey.core.defaults import with_defaults
 from covey.core.errors import ConfigError, CoveyError, Rejected, StepError
+from covey.core.frame import Frame
 from covey.core.limits import Limits
 from covey.core.protocols import Traits
 from covey.core.schema import mismatch
@@ -21,6 +23,7 @@ S = TypeVar("S", bound=Spec)
 
 RESULTS = "results"
 """The note in which the workflow that was run leaves its steps' results for `reject_if`."""
+_DEFAULTS = "input-defaults"
 _IN_TIME = "in-time"
 _OWN_FAULTS = ("condition", "no_route", "consensus")
 
@@ -68,6 +71,7 @@ class Workflow(ABC, Generic[S]):
         """Run the steps, and return the pattern's result."""
 
     async def run(self, task: Task, ctx: Context) -> Json:
+        task = self._with_defaults(task, frame_of(ctx))
         spec, flow = self.spec, Flow(self.spec, task, ctx)
         flow.frame.hierarchy, flow.frame.partial = None, flow.own
         record_definitions(flow.frame, self.traits.members)
@@ -87,6 +91,14 @@ class Workflow(ABC, Generic[S]):
         if flow.frame.depth == 0 and flow.frame.run.record.terms.reject_if:
             flow.frame.note(RESULTS, flow.own)
         return result
+
+    def _with_defaults(self, task: Task, frame: Frame) -> Task:
+        """A workflow that began its steps without defaults goes on with the input that they had."""
+        filled = with_defaults(task.input, self.spec.input_schema)
+        if filled == task.input:
+            return task
+        applies = frame.note(_DEFAULTS, not frame.record.children)
+        return replace(task, input=filled) if applies else task
 
     async def _in_time(self, flow: Flow) -> Json:
         """Time the steps as a group, so that the workflow outlives the timeout and falls back."""

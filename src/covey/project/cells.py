@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from urllib.parse import unquote
 
-from covey.core.values import Json, clip, decode
+from covey.core.values import Json, clip, decode_exact
 from covey.project.dates import Order, date_readings
 
 MOST_DIGITS = 400
@@ -138,7 +138,7 @@ class Cells:
             return _BOOLEANS[cell.lower()]
         if {"[": "array", "{": "object"}.get(cell[0]) in types:
             try:
-                return decode(cell)
+                return decode_exact(cell)
             except ValueError as error:
                 raise ValueError(f"is not valid JSON: {error}. Correct it.") from None
         wanted = ", or ".join(words for kind, words in _WANTED.items() if kind in types)
@@ -158,6 +158,8 @@ class Cells:
         if not whole and (exponent or number.as_tuple().exponent):
             if not math.isfinite(float(number)):
                 raise ValueError("is too large. Write a smaller number.")
+            if Decimal(repr(float(number))) != number:
+                raise ValueError("has more digits than a float can hold. Write at most 15.")
             return float(number)
         if number != int(number):
             raise ValueError(f"has a fraction. Write {_WANTED['integer']}.")

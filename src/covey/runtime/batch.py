@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Ma
 from dataclasses import replace
 
 from covey.core import events as ev
-from covey.core.context import Context, frame_of
+from covey.core.context import Context, frame_of, with_validated_json
 from covey.core.errors import ConfigError, CoveyError, Failure, Rejected, Taken
 from covey.core.frame import Frame
 from covey.core.outcome import UNFINISHED, Outcome
@@ -164,7 +164,7 @@ async def results(store: Store, batch: Outcome, sheet: Sheet) -> AsyncIterator[J
             shown = Outcome(id, "failed", error=error).to_json()
             yield {"key": item.key} | shown | {"run": None, "status": error and "failed"}
             continue
-        outcome = _outcome(id, ends)
+        outcome = with_validated_json(_outcome(id, ends), sheet.agent_named(ends[0].agent))
         if batch.status == "cancelled" and outcome.status in UNFINISHED:  # It is about to be.
             outcome = replace(outcome, status="cancelled", approvals=[])
         yield {"key": item.key} | outcome.to_json()

@@ -9,6 +9,7 @@ from typing import Any
 from covey.adapters.declared import remote_tool
 from covey.adapters.foreign import ForeignAgent
 from covey.agents.model import ModelAgent
+from covey.core.defaults import with_defaults
 from covey.core.errors import ConfigError, ToolError, unknown
 from covey.core.events import Terms
 from covey.core.middleware.budget import require_price
@@ -41,8 +42,10 @@ def preflight(host: Host, agent: Agent, terms: Terms, task: Json = None) -> None
     mistakes = list(checker.mistakes())
     found = list(dict.fromkeys(str(each) for each in mistakes if each.severity == "error"))
     schema = traits_of(agent).input_schema
-    if task is not None and schema is not None and (wrong := mismatch(task.get("input"), schema)):
-        found.append(f'the input does not fit the input_schema of "{agent.name}": {wrong}')
+    if task is not None and schema is not None:
+        input = with_defaults(task.get("input"), schema)
+        if wrong := mismatch(input, schema):
+            found.append(f'the input does not fit the input_schema of "{agent.name}": {wrong}')
     if found:
         raise ConfigError("\n".join(found))
     for each in checker.omissions:
@@ -287,8 +290,8 @@ def _merged(lacking: Iterable[tuple[str, Mistake]]) -> Iterator[Mistake]:
         yield replace(first, message=f"unknown tools {names}.{advice}") if more else first
 
 
-def check_correction(host: Host, asked: Approval, arguments: Arguments) -> None:
-    """Refuse bad corrected arguments now, while the person can still answer again."""
+def check_correction(host: Host, asked: Approval, arguments: Arguments) -> Arguments:
+    """Corrected arguments as the tool takes them. Bad ones are refused while the person is here."""
     if asked.tool is None:
         raise ConfigError(f"approval {asked.id} is not about a tool, so it has no arguments")
     agent = host.registry.find(asked.agent)
@@ -297,6 +300,7 @@ def check_correction(host: Host, asked: Approval, arguments: Arguments) -> None:
     # A gate's tool is another framework's, whatever its name.
     if asked.kind != "gate" and (tool := tools.get(asked.tool)) and tool.check:
         try:
-            tool.check(arguments)
+            tool.check(arguments := tool.serialize(arguments))
         except ToolError as error:
             raise ConfigError(f"{tool.name}: {error} The approval still waits.") from None
+    return arguments

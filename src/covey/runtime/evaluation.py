@@ -1,18 +1,20 @@
 """An evaluation: several variants on the same cases."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from covey.agents.output import values_in
 from covey.core import events as ev
-from covey.core.context import Context, frame_of
+from covey.core.context import Context, frame_of, with_validated_json
+from covey.core.defaults import with_defaults
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.frame import Frame
 from covey.core.outcome import Outcome
 from covey.core.protocols import Traits, traits_of
 from covey.core.task import Task
-from covey.core.values import Json, as_text, clip, digest, plain
+from covey.core.values import InexactJson, Json, as_text, clip, digest, plain
 from covey.patterns.expression import ConditionError, Expression
 from covey.patterns.scope import Scope
 from covey.project.cases import Case, read_cases
@@ -125,6 +127,9 @@ class _Examiner:
             return None
         ends = await self._run.guarded(self._engine.parts.store.ends(id))
         assert ends is not None
+        examined = self._engine.host.agent(agent)
+        outcome = with_validated_json(outcome, examined)
+        task = replace(task, input=with_defaults(task.input, traits_of(examined).input_schema))
         trial = Trial(outcome, ends[1].at - ends[0].at, self._fault(case, task, outcome))
         if trial.fault or not self._plan.judge:
             return trial
@@ -179,7 +184,8 @@ class _Examiner:
 def _judged(trial: Trial, judgement: Outcome) -> Trial | None:
     said = plain(judgement.result)
     if isinstance(said, str):
-        said = next(values_in(said), said)
+        with suppress(InexactJson):
+            said = next(iter(values_in(said)), said)
     verdict, reason = (
         (said.get("pass"), said.get("reason")) if isinstance(said, dict) else (said, "")
     )

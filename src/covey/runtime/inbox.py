@@ -30,12 +30,12 @@ async def give_answer(
     order = resume_order(engine, asked.run, options)
     # With no `by`: who answered is in the answer, which a workflow's audit block can withhold.
     order = replace(order, answered=id, patience=math.inf)
+    if answer.arguments is not None:
+        answer = replace(answer, arguments=check_correction(engine.host, asked, answer.arguments))
     try:
         answer = Answer(**plain(answer))
     except TypeError as error:
         raise ConfigError(f"an answer's data and arguments must be JSON: {error}") from None
-    if answer.arguments is not None:
-        check_correction(engine.host, asked, answer.arguments)
     check_answer(asked, answer)
 
     home = await _home_of(engine, asked.run)

@@ -15,7 +15,6 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack, get_args, overload
@@ -27,6 +26,7 @@ from covey.agents.general import ONE_TOOL
 from covey.core import events as ev
 from covey.core.blackboard import Blackboard
 from covey.core.calls import Middleware
+from covey.core.durations import Age, parse_age
 from covey.core.errors import ConfigError, CoveyError, unknown
 from covey.core.grant import Grant
 from covey.core.limits import BudgetLike, LimitsLike, RetryLike
@@ -271,7 +271,8 @@ class Runtime:
         """Call one tool as an agent would: under the policy, in the sandbox, and as a run."""
         if not self._engine().host.may_have_tool(tool):
             raise self._parts.registry.missing("tool", tool)
-        options["input"] = dict(arguments or {})
+        own = self._parts.registry.tools.get(tool)
+        options["input"] = (own.serialize if own else dict)(arguments or {})
         return await self.run(ONE_TOOL.name, tool, **options)
 
     async def start(
@@ -442,16 +443,16 @@ class Runtime:
         user: str | None = None,
         session: str | None = None,
         labels: Mapping[str, str] | None = None,
-        older_than: timedelta | None = None,
-        newer_than: timedelta | None = None,
+        older_than: Age | None = None,
+        newer_than: Age | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        """Runs, newest first. Ages go by a run's latest event."""
+        """Runs, newest first. An age is a timedelta, seconds or "30d", since the latest event."""
         statuses = [status] if isinstance(status, str) else status
         for each in statuses:
             if each not in get_args(Status):
                 raise ConfigError(unknown("status", each, get_args(Status)))
-        before, after = _ago(older_than), _ago(newer_than)
+        before, after = _ago(older_than, "older_than"), _ago(newer_than, "newer_than")
         return await self._store.runs(
             Selection(
                 ids or None, statuses, agent, user, session, labels or {}, before, after, limit
@@ -490,7 +491,7 @@ class Runtime:
         *runs: str,
         labels: Mapping[str, str] | None = None,
         user: str | None = None,
-        older_than: timedelta | None = None,
+        older_than: Age | None = None,
         unfinished: bool = False,
         dry_run: bool = False,
     ) -> list[str]:
@@ -499,7 +500,10 @@ class Runtime:
         Waiting and interrupted runs are spared unless `unfinished`; running ones always are.
         """
         chosen = Selection(
-            runs or None, user=user, labels=labels or {}, updated_before=_ago(older_than)
+            runs or None,
+            user=user,
+            labels=labels or {},
+            updated_before=_ago(older_than, "older_than"),
         )
         ids = await purgeable(self._store, chosen, unfinished=unfinished)
         return ids if dry_run else await self._store.purge(ids)
@@ -558,5 +562,8 @@ async def engine_of(runtime: Runtime) -> Engine:
     return runtime._engine()
 
 
-def _ago(age: timedelta | None) -> float | None:
-    return None if age is None else time.time() - age.total_seconds()
+def _ago(age: Age | None, argument: str) -> float | None:
+    try:
+        return None if age is None else time.time() - parse_age(age).total_seconds()
+    except ValueError as error:
+        raise ConfigError(f"{argument}: {error}") from None

@@ -49,6 +49,9 @@ class Sheet:
         query = "SELECT 1 FROM rows WHERE identity = ?"
         return self._db.execute(query, (identity,)).fetchone() is not None
 
+    def agent_named(self, name: str) -> Agent | None:
+        return self._engine.parts.registry.find(name)
+
     def __iter__(self) -> Iterator[Item]:
         for (item,) in self._db.execute(_IN_ORDER):
             yield Item(**decode(item))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from covey import __version__
 from covey.core.outcome import Outcome, Status, iso
-from covey.core.values import Json, as_text, digest, plain
+from covey.core.values import Json, as_text, digest, displayed
 from covey.patterns.supervisor.pattern import answer_in
 from covey.server.standing import Standing
 
@@ -102,7 +102,7 @@ def _artifacts(outcome: Outcome) -> list[Json]:
     """Partial work is left out, since a client could take it for the answer."""
     if outcome.result is None or outcome.status not in ("completed", "rejected"):
         return []
-    parts = [_part(answer_in(plain(outcome.result)))]
+    parts = [_part(answer_in(displayed(outcome.result)))]
     return [{"artifactId": "result", "name": "result", "parts": parts}]
 
 

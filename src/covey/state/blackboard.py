@@ -14,7 +14,7 @@ from covey.core.blackboard import OF_A_RUN, Controls, Entry
 from covey.core.context import frame_of
 from covey.core.errors import ConfigError, Conflict, StepError
 from covey.core.events import Event, Noted
-from covey.core.limits import Seconds
+from covey.core.limits import Lifetime, Seconds
 from covey.core.operation import Operation, given
 from covey.core.schema import Options
 from covey.core.threads import resolved
@@ -22,7 +22,7 @@ from covey.core.values import Json, plain
 from covey.guard.bounds import bounds_of
 from covey.journal.boards import BoardRows, Change
 from covey.state.boards import OWN, Access, BoardSettings, Resolution, Throttle, board_name
-from covey.state.commit import Commit, Key, Lifetime, NotYet, Version, Wish
+from covey.state.commit import Commit, Key, NotYet, Version, Wish
 from covey.state.visit import Visit
 
 T = TypeVar("T")

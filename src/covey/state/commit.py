@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from covey.core.blackboard import Entry
 from covey.core.errors import Conflict, CoveyError
-from covey.core.limits import MB, Seconds
+from covey.core.limits import MB, Lifetime
 from covey.core.schema import Options
 from covey.core.values import Json, encode
 from covey.journal.boards import BoardRows, Change
@@ -17,7 +17,6 @@ MOST_VALUE_BYTES = MB
 MOST_KEYS = 1000
 
 Key = Annotated[str, Field(min_length=1, max_length=500, strict=True)]
-Lifetime = Annotated[Seconds, Field(le=10**9)]
 Version = Annotated[int, Field(ge=0, strict=True)]
 
 

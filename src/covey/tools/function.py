@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
@@ -19,17 +19,17 @@ from typing import (
 )
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from covey.core.context import Context
 from covey.core.errors import ConfigError, ToolError
 from covey.core.outcome import Risk
-from covey.core.schema import explain
 from covey.core.threads import invoke, resolved
 from covey.core.tool import Arguments, OnInterrupt, Tool
-from covey.core.values import Json, encode
+from covey.core.typed import exact_form, holds_instances, require_finite, validated
+from covey.core.values import Json
 
 Function = Callable[..., Any]
 
@@ -110,6 +110,7 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
         options=options,
         invoke=run,
         check=signature.validate,
+        serialize=signature.serialize,
         parameters=signature.schema,
         **settled,
     )
@@ -201,9 +202,7 @@ class _Signature:
                 f"p{number}": self._field(each, described.get(each.name))
                 for number, each in enumerate(visible)
             }
-            self._model: type[BaseModel] = create_model(
-                name, __config__=ConfigDict(extra="forbid"), **fields
-            )
+            self._model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
             self.schema: Json = self._model.model_json_schema(schema_generator=_ForModels)
         except PydanticUserError as error:
             raise ConfigError(
@@ -212,6 +211,8 @@ class _Signature:
                 "Use JSON types or Pydantic models, and reach other objects through ctx.deps."
             ) from None
         self.schema.pop("title")
+        self._adapter = TypeAdapter(self._model)
+        self._adapters: dict[str, TypeAdapter[Any]] = {}
 
     def _field(self, parameter: inspect.Parameter, description: str | None) -> Any:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -227,21 +228,40 @@ class _Signature:
         hint = Annotated[hint, *extras, Field(alias=parameter.name)]
         return hint if default is ... else (hint, default)
 
-    def validate(self, arguments: Arguments) -> BaseModel:
+    def validate(self, arguments: Arguments) -> dict[str, Any]:
+        """The value of each parameter."""
         if self._unbound:
             raise ConfigError(f"{self._what} is a method, and needs an instance of its class")
         try:
-            # As JSON, or a strict model would refuse a date or an enum that is spelt as text.
-            return self._model.model_validate_json(encode(arguments))
-        except ValidationError as error:
+            valid = validated(self._adapter, arguments)
+            values = {name: getattr(valid, f"p{number}") for number, name in enumerate(self._names)}
+            require_finite({name: values[name] for name in values.keys() & arguments.keys()})
+        except ValueError as error:
             takes = ", ".join(self._names) or "no arguments"
             raise ToolError(
-                f"bad arguments: {explain(error)}. The tool takes: {takes}.", kind="arguments"
+                f"bad arguments: {error}. The tool takes: {takes}.", kind="arguments"
             ) from None
+        return values
+
+    def serialize(self, arguments: Mapping[str, object]) -> dict[str, object]:
+        """`arguments`, with each model or dataclass as JSON from which the tool gets it equal."""
+        serialized = dict(arguments)
+        for number, name in enumerate(self._names):
+            if holds_instances(value := arguments.get(name)):
+                if name not in self._adapters:
+                    hint = self._model.model_fields[f"p{number}"].rebuild_annotation()
+                    self._adapters[name] = TypeAdapter(hint)
+                try:
+                    serialized[name] = exact_form(value, partial(validated, self._adapters[name]))
+                except ValueError as error:
+                    raise ConfigError(
+                        f"{self._what}: the argument {name} cannot be passed exactly ({error}). "
+                        "Pass a dict for its type to validate, and secrets through ctx.deps."
+                    ) from None
+        return serialized
 
     def bind(self, arguments: Arguments, ctx: Context) -> dict[str, Any]:
-        valid = self.validate(arguments)
-        values = {name: getattr(valid, f"p{number}") for number, name in enumerate(self._names)}
+        values = self.validate(arguments)
         # Pydantic copies defaults, and a function may know its own by identity.
         values |= {name: value for name, value in self._defaults.items() if name not in arguments}
         return values | dict.fromkeys(self._context, ctx)

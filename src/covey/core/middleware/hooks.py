@@ -6,12 +6,14 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from covey.core import requests
-from covey.core.calls import Call, Middleware, ModelCall, Proceed, compose
+from covey.core.calls import AgentCall, Call, Middleware, ModelCall, Proceed, compose
 from covey.core.context import frame_of
-from covey.core.errors import ConfigError, Rejected, unknown
+from covey.core.errors import ConfigError, CoveyError, Rejected, unknown
 from covey.core.events import Action, StepChanged
 from covey.core.middleware.record import input_of
+from covey.core.protocols import traits_of
 from covey.core.threads import resolved
+from covey.core.typed import exact_result, holds_instances
 from covey.core.values import plain
 
 Phase = Literal["before", "after", "on_error"]
@@ -117,9 +119,19 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
         result = await compose(ordered, onward)(call)
         if frame.refusal:  # A middleware caught it and made up a result.
             raise frame.refusal
-        return result
+        return _typed_result(call, result) if isinstance(call, AgentCall) else result
 
     return lambda call, proceed: apply(call, proceed) if given else proceed(call)
+
+
+def _typed_result(call: AgentCall, result: object) -> object:
+    """A hook may answer for a typed agent with an instance, which must also arrive equal."""
+    typed = traits_of(call.target).typed
+    try:
+        return exact_result(result, typed) if typed and holds_instances(result) else result
+    except ValueError as error:
+        message = f'the result that a hook gave for "{call.name}" cannot be used: {error}'
+        raise CoveyError(message, kind="output") from None
 
 
 def _place(entry: tuple[int, tuple[int, Middleware]]) -> tuple[int, int, int]:

@@ -7,10 +7,11 @@ from fastapi import APIRouter
 from covey.core.outcome import Answer
 from covey.server import views
 from covey.server.api import shapes
+from covey.server.api.bodies import ExactRoute
 from covey.server.api.runs import Limit, Offset, Wait, after_waiting
 from covey.server.depends import Approver, Serving
 
-router = APIRouter(prefix="/approvals", tags=["approvals"])
+router = APIRouter(prefix="/approvals", tags=["approvals"], route_class=ExactRoute)
 
 
 @router.get("", response_model=shapes.Approvals)

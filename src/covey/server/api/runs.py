@@ -11,11 +11,12 @@ from covey.journal.listing import Selection
 from covey.reports.audit import trail
 from covey.server import views
 from covey.server.api import shapes
+from covey.server.api.bodies import ExactRoute
 from covey.server.depends import Runner, Serving
 from covey.server.graph import graph_of
 from covey.server.service import Service
 
-router = APIRouter(prefix="/runs", tags=["runs"])
+router = APIRouter(prefix="/runs", tags=["runs"], route_class=ExactRoute)
 
 
 async def _patience(

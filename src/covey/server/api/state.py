@@ -9,10 +9,11 @@ from covey.core.blackboard import Blackboard
 from covey.core.errors import CoveyError
 from covey.server import views
 from covey.server.api import shapes
+from covey.server.api.bodies import ExactRoute
 from covey.server.api.runs import Limit, Offset
 from covey.server.depends import Runner, Serving
 
-router = APIRouter(prefix="/blackboards", tags=["blackboards"])
+router = APIRouter(prefix="/blackboards", tags=["blackboards"], route_class=ExactRoute)
 
 
 @router.get("")

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from covey.core import events as ev
 from covey.core.errors import CoveyError
-from covey.core.values import as_text, plain
+from covey.core.values import as_text, displayed
 from covey.server.depends import Serving
 from covey.server.service import Service
 from covey.server.sessions import Session
@@ -90,7 +90,7 @@ async def follow_changes(service: Serving) -> Response:
 
 
 def _as_json(event: ev.Event) -> Any:
-    data = {"type": type(event).__name__, **plain(event)}
+    data = {"type": type(event).__name__, **displayed(event)}
     if isinstance(event, ev.RunEnded):
         data["outcome"] = event.outcome.to_json()
     elif isinstance(event, ev.Spent | ev.Reserved):

@@ -1,0 +1,30 @@
+"""Lengths of time that become dates: ages, and how long something stands."""
+
+import re
+from datetime import timedelta
+from typing import TypeAlias
+
+Age: TypeAlias = timedelta | float | str
+"""A `timedelta`, seconds, or text such as "30d"."""
+
+MAX_LIFETIME = 10**9
+"""Seconds, which is about 31 years. Anything that expires does so within this time."""
+
+_MAX_AGE = timedelta.max.days * 86_400
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def parse_age(age: Age) -> timedelta:
+    """Raises `ValueError` for anything else, and for a negative age, which would match all runs."""
+    seconds: object = age
+    if isinstance(age, timedelta):
+        seconds = age.total_seconds()
+    elif isinstance(age, str):
+        if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", age.strip())):
+            raise ValueError(f'"{age}" is not an age, such as 90s, 30m, 12h, 7d or 2w')
+        seconds = float(found[1]) * _UNITS[found[2]]
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise ValueError(f'{age!r} is not an age. Give a timedelta, seconds, or text such as "30d"')
+    if not 0 <= seconds <= _MAX_AGE:
+        raise ValueError(f"{age!r} is negative or out of range")
+    return age if isinstance(age, timedelta) else timedelta(seconds=seconds)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from covey.core.errors import ModelError
+from covey.core.messages import ToolSpec
 from tests.emulator import Raw, Say
 from tests.models.rig import BEDROCK, CLAUDE, FORMATS, GPT, HELLO, OPEN, READ, results
 
@@ -159,11 +160,90 @@ async def test_events_may_be_split_at_any_byte(rig, emulator):
     assert (await rig.ask(OPEN)).message.text == "naïve ☃\u2028"
 
 
-async def test_a_comment_is_a_sign_of_life(rig, emulator):
-    emulator.script(Raw([": still thinking\n\n"]))
-    with pytest.raises(ModelError):
-        await rig.ask(OPEN)
-    assert rig.ear.beats == 1
+BLOCK = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
+KEEP_ALIVES = [
+    *((model, [], ": still thinking\n\n") for model in FORMATS),
+    (OPEN, [delta(role="assistant")], delta()),
+    (OPEN, [delta(content="Hi")], delta(content="", reasoning="", tool_calls=[])),
+    (OPEN, [fragment("", 0, "x", "read")], fragment("", 0, "x", "read")),
+    (OPEN, [delta(content="Hi")], {"choices": [], "usage": {"prompt_tokens": 5}}),
+    (CLAUDE, [BLOCK], {"type": "ping"}),
+    (CLAUDE, [BLOCK], {"type": "content_block_delta", "index": 0, "delta": {"text": ""}}),
+    (GPT, [{"type": "response.created"}], {"type": "keepalive"}),
+    (GPT, [{"type": "response.created"}], {"type": "response.in_progress"}),
+    (
+        GPT,
+        [{"type": "response.output_text.delta", "delta": "Hi"}],
+        {"type": "response.output_text.delta", "delta": ""},
+    ),
+]
+
+
+@pytest.mark.parametrize(("model", "start", "keep_alive"), KEEP_ALIVES)
+async def test_keep_alives_do_not_restart_the_timeout(rig, emulator, model, start, keep_alive):
+    restarts = []
+    for count in (0, 5):
+        emulator.script(Raw([*start, *[keep_alive] * count]))
+        with pytest.raises(ModelError, match="broke off"):
+            await rig.ask(model)
+        restarts.append(rig.ear.beats)
+    assert restarts[0] == restarts[1]
+
+
+@pytest.mark.parametrize("model", FORMATS)
+@pytest.mark.parametrize(
+    "said", [Say("word " * 20), Say("a", thinking="word " * 20), Say(calls=[("read", "a" * 100)])]
+)
+async def test_each_piece_of_content_restarts_the_timeout(rig, emulator, model, said):
+    emulator.script(said)
+    await rig.ask(model, tools=(READ,), thinking="low")
+    assert rig.ear.beats >= 100 // 7
+
+
+def opened_call(model, name):
+    """A stream that ends in good form, but with no reason, right after a call's name."""
+    if model == CLAUDE:
+        block = {"type": "tool_use", "id": "x", "name": name, "input": {}}
+        return [BLOCK | {"content_block": block}, {"type": "message_stop"}]
+    if model == GPT:
+        item = {"type": "function_call", "call_id": "x", "name": name, "arguments": ""}
+        return [{"type": "response.output_item.added", "item": item}, DONE]
+    return [fragment("", 0, "x", name), DONE]
+
+
+@pytest.mark.parametrize("model", FORMATS)
+async def test_a_stream_with_no_finish_reason_runs_no_tool_on_its_defaults(rig, emulator, model):
+    tools = (READ, ToolSpec("now", "The time.", {"type": "object", "properties": {}}))
+    emulator.script(Raw(opened_call(model, "read")), Raw(opened_call(model, "now")))
+    assert "cut off" in (await rig.ask(model, tools=tools)).message.calls[0].problem
+    assert outline(await rig.ask(model, tools=tools)) == [("now", {}, "")]
+
+
+ARGUMENTS = {
+    '{"n": 99999999999999.99, "x": 0.5}': ({"n": "99999999999999.99", "x": 0.5}, ""),
+    '{"n": 9007199254740993.0}': ({"n": 9007199254740993}, ""),
+    '{"a": {"n": 1, "n": 999}}': ({}, 'the arguments cannot be used: the key "n" appears twice'),
+    '{"n": 1e999}': ({}, "the arguments cannot be used: the number 1e999 is out of range"),
+}
+
+
+@pytest.mark.parametrize("model", FORMATS)
+@pytest.mark.parametrize("text", ARGUMENTS)
+async def test_arguments_are_read_exactly(rig, emulator, model, text):
+    emulator.script(Say(calls=[("read", text)]))
+    assert outline(await rig.ask(model, tools=(READ,))) == [("read", *ARGUMENTS[text])]
+
+
+@pytest.mark.parametrize("model", FORMATS)
+@pytest.mark.parametrize("text", ARGUMENTS)
+async def test_arguments_that_come_as_an_object_are_read_exactly(rig, emulator, model, text):
+    document = {
+        CLAUDE: {"type": "message", "content": [{"type": "tool_use", "name": "read", "input": 7}]},
+        GPT: {"output": [{"type": "function_call", "name": "read", "arguments": 7}]},
+        OPEN: {"choices": [{"message": fragment(7, name="read")["choices"][0]["delta"]}]},
+    }[model]
+    emulator.script(Raw([json.dumps(document).replace("7", text)]))
+    assert outline(await rig.ask(model, tools=(READ,))) == [("read", *ARGUMENTS[text])]
 
 
 async def test_half_a_character_does_not_cost_the_reply(rig, emulator):

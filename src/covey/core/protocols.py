@@ -84,7 +84,7 @@ class Listener(Protocol):
     """Hears a reply as it streams."""
 
     def alive(self) -> None:
-        """Anything at all arrived."""
+        """The reply has made progress. A keep-alive is no progress."""
 
     def text(self, delta: str) -> None: ...
 

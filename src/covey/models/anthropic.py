@@ -191,7 +191,7 @@ class Messages(Wire):
         }
 
     def reader(self, order: Order, listener: Listener) -> Reader:
-        return _Reader(self, listener)
+        return _Reader(self, order.request, listener)
 
 
 def _family(tool: str) -> str:
@@ -242,8 +242,8 @@ class _Block:
 
 
 class _Reader(Reader):
-    def __init__(self, wire: Wire, listener: Listener) -> None:
-        super().__init__(wire, listener)
+    def __init__(self, wire: Wire, request: Request, listener: Listener) -> None:
+        super().__init__(wire, request, listener)
         self._blocks: list[_Block] = []
         self._open: dict[int | None, _Block] = {}
         self._counts: dict[str, Json] = {}
@@ -275,6 +275,7 @@ class _Reader(Reader):
     def _begin(self, index: int | None, start: Json) -> None:
         block = self._open[index] = self._open[None] = _Block(start)
         self._blocks.append(block)
+        self.listener.alive()
         self._add(index, start)
 
     def _add(self, index: int | None, delta: Json) -> None:
@@ -285,6 +286,7 @@ class _Reader(Reader):
             self.listener.thinking(piece)
         if piece := piece or delta.get("partial_json"):
             block.pieces.append(piece)
+            self.listener.alive()
         block.signature += delta.get("signature") or ""
 
     def _count(self, counts: Json) -> None:
@@ -302,7 +304,7 @@ class _Reader(Reader):
         if reason == "schema_enforcement_failed":
             raise ProviderError("the provider failed to hold the reply to its schema")
         if reason:
-            self.stop = _STOPS.get(reason, "end")
+            self.stop, self.has_reason = _STOPS.get(reason, "end"), True
 
     def reply(self, stop: Stop) -> Reply:
         texts, thoughts, calls = [], [], []

@@ -189,7 +189,7 @@ class Chat(Wire):
         return {"type": "function", "function": function | {"parameters": parameters(tool)}}
 
     def reader(self, order: Order, listener: Listener) -> Reader:
-        return _Reader(self, listener)
+        return _Reader(self, order.request, listener)
 
 
 def _file(file: File) -> Json:
@@ -220,15 +220,18 @@ class _Calls:
     def __init__(self) -> None:
         self._calls: list[_Call] = []
 
-    def add(self, fragment: Json, index: int | None) -> None:
+    def add(self, fragment: Json, index: int | None) -> bool:
+        """Returns whether the fragment said anything new."""
         function = fragment.get("function") or {}
         id, name = fragment.get("id") or "", function.get("name") or ""
         piece = arguments_text(function.get("arguments"))
         call = self._owner(index, id, name)
+        is_named = bool(name) and not (call.name or call.may_be_an_echo)
         call.id, call.name = call.id or id, call.name or name
         call.extra = fragment.get("extra_content") or call.extra
         if piece:
             call.pieces.append(piece)
+        return is_named or bool(piece)
 
     def _owner(self, index: int | None, id: str, name: str) -> _Call:
         in_place = [call for call in self._calls if index is None or call.index == index]
@@ -252,8 +255,8 @@ class _Calls:
 
 
 class _Reader(Reader):
-    def __init__(self, wire: Wire, listener: Listener) -> None:
-        super().__init__(wire, listener)
+    def __init__(self, wire: Wire, request: Request, listener: Listener) -> None:
+        super().__init__(wire, request, listener)
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._thinking_field = ""
@@ -293,9 +296,9 @@ class _Reader(Reader):
             raise ValueError("it is a text completion")
         if delta:
             self._add(delta)
-        for position, fragment in enumerate(delta.get("tool_calls") or ()):
-            self._calls.add(fragment, position if is_whole else fragment.get("index"))
+        self._add_calls(delta.get("tool_calls") or (), is_whole=is_whole)
         if reason or is_whole:
+            self.has_reason = True
             self.stop = _STOPS.get(reason.partition(":")[0], "end")  # Gemini adds a detail.
         return False
 
@@ -306,19 +309,29 @@ class _Reader(Reader):
     def _add(self, delta: Json) -> None:
         for name in ("reasoning_content", "reasoning"):
             if isinstance(piece := delta.get(name), str) and piece:
+                self.listener.alive()
                 self._think(piece)
                 self._thinking_field = name
                 break
         for detail in delta.get("reasoning_details") or ():
+            if any(map(detail.get, ("text", "summary", "data"))):
+                self.listener.alive()
             self._add_detail(detail)
         content = delta.get("content") or delta.get("refusal")
         self._refused |= bool(delta.get("refusal"))
         if isinstance(content, list):
             content = "".join(part.get("text", "") for part in content)
+        if content:
+            self.listener.alive()
         if content and self.wire.profile.family in ("claude", "gpt"):
             self._say(content)  # These write such tags only when asked to, as part of the answer.
         elif content:
             self._pass_on(*self._inline.feed(content))
+
+    def _add_calls(self, fragments: Json, *, is_whole: bool) -> None:
+        for position, fragment in enumerate(fragments):
+            if self._calls.add(fragment, position if is_whole else fragment.get("index")):
+                self.listener.alive()
 
     def _pass_on(self, thought: str, said: str) -> None:
         self._think(thought)

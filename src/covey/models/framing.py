@@ -2,14 +2,16 @@
 
 import base64
 import json
+import re
 from typing import Protocol
 
 from covey.core.limits import MB
-from covey.core.values import Json, decode, plain
+from covey.core.values import Json, decode, encode, plain
 
 DONE = {"type": "[DONE]"}
 MOST_EVENT_BYTES = 64 * MB
 _REPLY_KEYS = frozenset({"choices", "content", "output", "error"})
+_ARGUMENTS_OBJECT = re.compile(rb'"(?:input|arguments)"\s*:\s*(?=\{\s*")')
 
 
 class Framing(Protocol):
@@ -24,6 +26,23 @@ def parse(data: bytes) -> Json:
     except ValueError:
         # A server that cuts text between bytes or surrogates spoils a character, not the reply.
         return plain(json.loads(data.decode(errors="replace")))
+
+
+def parse_event(data: bytes) -> Json:
+    """As `parse`, but a call's arguments that come as an object become the text of that object.
+
+    `ToolUse.parse` needs the text to find duplicate keys and to keep every digit.
+    """
+    event = parse(data)
+    if not _ARGUMENTS_OBJECT.search(data) or not isinstance(event, dict) or event.get("error"):
+        return event
+    parts = []
+    while found := _ARGUMENTS_OBJECT.search(data):
+        rest = data[found.end() :].decode(errors="replace")
+        _, end = json.JSONDecoder().raw_decode(rest)
+        parts += [data[: found.end()], encode(rest[:end])]
+        data = rest[end:].encode()
+    return parse(b"".join([*parts, data]))
 
 
 class ServerSentEvents:
@@ -53,7 +72,7 @@ class ServerSentEvents:
             if self._pending.startswith(b"<"):
                 raise ValueError("it is a web page")
             try:
-                document = parse(bytes(self._pending))
+                document = parse_event(bytes(self._pending))
             except ValueError:
                 return []
             if isinstance(document, dict) and _REPLY_KEYS.isdisjoint(document):
@@ -74,7 +93,7 @@ class ServerSentEvents:
             elif not line.strip() and self._data:
                 data, self._data = b"\n".join(self._data).strip(), []
                 if data:
-                    events.append(DONE if data == b"[DONE]" else parse(data))
+                    events.append(DONE if data == b"[DONE]" else parse_event(data))
         return events
 
 
@@ -105,4 +124,4 @@ class AwsEvents:
         if name := headers.get(":exception-type") or headers.get(":error-code"):
             message = payload.get("message") or headers.get(":error-message")
             return {"error": {"type": name, "message": message}}
-        return parse(base64.b64decode(payload["bytes"])) if "bytes" in payload else None
+        return parse_event(base64.b64decode(payload["bytes"])) if "bytes" in payload else None

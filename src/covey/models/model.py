@@ -140,7 +140,7 @@ class ProviderModel:
                     return None
                 order = replace(order, llama=True)
             reader = wire.reader(order, listener)
-            await transport.read(response, listener.alive, reader.take)
+            await transport.read(response, reader.take)
             if reader.stop is None:
                 raise ProviderError("the reply broke off before its end")
             return reader.reply(reader.stop)

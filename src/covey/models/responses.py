@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from covey.core.messages import File, Message, Reply, Stop, ToolSpec, ToolUse, data_url
+from covey.core.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse, data_url
 from covey.core.protocols import Listener
 from covey.core.tool import wire_name
 from covey.core.usage import Usage
@@ -73,7 +73,7 @@ class Responses(Wire):
         return declared | {"parameters": parameters(tool), "strict": False}
 
     def reader(self, order: Order, listener: Listener) -> Reader:
-        return _Reader(self, listener, order.plan.cap if order.llama else None)
+        return _Reader(self, order.request, listener, order.plan.cap if order.llama else None)
 
 
 def _item(slot: Json, part: str | ToolUse | None) -> Json:
@@ -135,9 +135,11 @@ _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class _Reader(Reader):
-    def __init__(self, wire: Wire, listener: Listener, silent_cap: int | None) -> None:
+    def __init__(
+        self, wire: Wire, request: Request, listener: Listener, silent_cap: int | None
+    ) -> None:
         """`silent_cap` is the output cap, on a server that does not say when a reply hits it."""
-        super().__init__(wire, listener)
+        super().__init__(wire, request, listener)
         self._silent_cap = silent_cap
         self._items: list[_Item] = []
 
@@ -168,13 +170,17 @@ class _Reader(Reader):
 
     def _begin(self, data: Json, index: int | None) -> _Item:
         self._items.append(item := _Item(data, index))
+        self.listener.alive()
         return item
 
     def _add(self, item: _Item, piece: str) -> None:
+        if not piece:
+            return
         item.pieces.append(piece)
-        if piece and item.data["type"] == "message":
+        self.listener.alive()
+        if item.data["type"] == "message":
             self.listener.text(piece)
-        elif piece and item.data["type"] == "reasoning":
+        elif item.data["type"] == "reasoning":
             self.listener.thinking(piece)
 
     def _finish(self, data: Json, index: int | None) -> None:
@@ -203,7 +209,7 @@ class _Reader(Reader):
             self._items = []
             for index, data in enumerate(response["output"]):
                 self._finish(data, index)
-        self.stop = "end"
+        self.stop, self.has_reason = "end", True
         if response.get("status") == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
             self.stop = "refusal" if reason == "content_filter" else "length"

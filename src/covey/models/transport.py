@@ -48,14 +48,11 @@ class Transport:
         async with response:
             raise ProviderError(await _complaint(response), response.status, response.headers)
 
-    async def read(
-        self, response: "ClientResponse", alive: Callable[[], None], take: Callable[[Json], bool]
-    ) -> None:
+    async def read(self, response: "ClientResponse", take: Callable[[Json], bool]) -> None:
         """Pass on each event until `take` says that it was the last, or the response ends."""
         is_aws = "amazon.eventstream" in response.headers.get("content-type", "")
         framing: Framing = AwsEvents() if is_aws else ServerSentEvents()
         while chunk := await _next_chunk(response):
-            alive()
             if any(map(take, framing.feed(chunk))):
                 break
         else:

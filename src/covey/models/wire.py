@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from covey.core.messages import Message, Reply, Request, Stop, ToolSpec, ToolUse, fold
 from covey.core.protocols import Listener
+from covey.core.tool import wire_name
 from covey.core.usage import Usage
 from covey.core.values import Json, as_text, digest, encode
 from covey.models import schemas
@@ -185,26 +186,36 @@ class Wire(ABC):
 class Reader(ABC):
     """Builds one reply from its events."""
 
-    def __init__(self, wire: Wire, listener: Listener) -> None:
+    def __init__(self, wire: Wire, request: Request, listener: Listener) -> None:
         self.wire = wire
+        self._tools = request.tools
+        self._has_events = False
         self.listener = listener
         self.usage = Usage()
         self.stop: Stop | None = None
         """None until the server says that the reply is whole."""
+        self.has_reason = False
+        """Whether the server said why the reply ended. Without that, a proxy may have cut it."""
 
     def take(self, event: Json) -> bool:
         """Returns whether that was the last event."""
         if isinstance(event, list) or event.get("error") or event.get("type") == "error":
             raise ProviderError(event)
+        if not self._has_events:  # The prompt has been read, so calls that share it may start.
+            self._has_events = True
+            self.listener.alive()
         return self.read(event)
 
     @abstractmethod
-    def read(self, event: Json) -> bool: ...
+    def read(self, event: Json) -> bool:
+        """Calls `listener.alive` only for new content, or keep-alives would defeat the timeout."""
 
     @abstractmethod
     def reply(self, stop: Stop) -> Reply: ...
 
     def count(self, usage: Usage) -> None:
+        if usage.output_tokens > self.usage.output_tokens:
+            self.listener.alive()
         self.usage = usage
         self.listener.used(usage)
 
@@ -216,9 +227,21 @@ class Reader(ABC):
         if stop == "length" and calls and not calls[-1][2].strip():
             # Silence usually means no arguments, but here they never got their turn.
             uses[-1] = replace(uses[-1], problem="the arguments were cut off (output limit)")
+        if stop == "length" or not self.has_reason:
+            uses = [self._unless_cut(use, call[2]) for use, call in zip(uses, calls, strict=True)]
         kept = {"model": self.wire.name, "data": {self.wire.title: native}} if native else None
         message = Message("assistant", text, calls=tuple(uses), thinking=thinking, native=kept)
         return Reply(message, stop, self.usage)
+
+    def _unless_cut(self, use: ToolUse, arguments: str) -> ToolUse:
+        """In a reply that may be incomplete, missing arguments must not become the defaults."""
+        tool = next((each for each in self._tools if each.name == wire_name(use.name)), None)
+        takes_none = tool and not (
+            parameters(tool)["properties"] or parameters(tool).get("additionalProperties")
+        )
+        if use.problem or takes_none or "{" in arguments:
+            return use
+        return replace(use, problem="the arguments were cut off (send {} if there are none)")
 
 
 def _has_calls(messages: tuple[Message, ...]) -> bool:

@@ -31,7 +31,7 @@ from covey.journal.store import Busy, Lease
 from covey.patterns.verdict import judged
 from covey.reports import conversation
 from covey.reports.tracing import CONTENT_VARIABLE, Trace, is_tracing
-from covey.runtime.accounts import accounts_above
+from covey.runtime.accounts import accounts_above, count_family
 from covey.runtime.amendments import Amendments
 from covey.runtime.checks import preflight
 from covey.runtime.gates import Gates
@@ -250,6 +250,9 @@ class Driver:
             self._refusal = Failure.of(error)  # Only the journal can tell whoever waits for it.
         if trace := self._trace(record):
             self._feed(trace)
+        failed = before and before.status == "failed" and not record.started.origin
+        if failed and mail and mail.cancel is not None:
+            return await self._own(record, None)  # A resume would erase the steps' errors.
         return await self._own(
             record, None if just_handed_over and terms == record.terms else terms
         )
@@ -285,7 +288,7 @@ class Driver:
                 if resume_with:
                     await self._record_resume(record, log, resume_with)
                 self.recorded.set()
-                read_mail = self.order.queued or resume_with is not None
+                read_mail = bool(self.order.queued or resume_with or record.outcome)
                 outcome = await self._pass(record, log, read_mail=read_mail)
                 ended = record.stamped(ev.RunEnded(outcome=outcome))
                 if await log.end(ended):
@@ -331,7 +334,12 @@ class Driver:
             self.read(await self._store.mail())
         if self.interrupted:
             run.stop("interrupted")
+        if run.ending and record.terms.for_children:  # It will not get to count its children.
+            count_family(await self._store.family_usage(self.id), record.top, ())
         outcome = await run.play(self._root)
+        if outcome.status == "cancelled" and (failed := record.outcome):
+            run.top.note("cancelled", outcome.error and outcome.error.message)
+            outcome = replace(outcome, result=failed.result, error=failed.error)
         if outcome.status in FINAL or (record.root and record.root.finished):
             for approval in list(record.approvals.values()):
                 run.questions.withdraw(approval)

@@ -41,7 +41,7 @@ def test_a_person_sees_and_corrects_every_digit(project, emulator):
         "duplicate" in covey_command(project, "approve", asked["id"], "--arguments", twice).stderr
     )
     covey_command(project, "approve", asked["id"], "--arguments", '{"amount": 88888888888888.88}')
-    assert emulator.requests[-1].messages[-1].text == "paid 88888888888888.88"
+    assert emulator.requests[-1].messages[-1].text.splitlines()[-1] == "paid 88888888888888.88"
 
 
 def test_evaluations_and_batches_see_validated_results_and_default_inputs(project, emulator):

@@ -30,9 +30,10 @@ async def give_answer(
     order = resume_order(engine, asked.run, options)
     # With no `by`: who answered is in the answer, which a workflow's audit block can withhold.
     order = replace(order, answered=id, patience=math.inf)
-    if answer.arguments is not None:
-        answer = replace(answer, arguments=check_correction(engine.host, asked, answer.arguments))
     try:
+        if answer.arguments is not None:
+            corrected = check_correction(engine.host, asked, answer.arguments)
+            answer = replace(answer, arguments=corrected)
         answer = Answer(**plain(answer))
     except TypeError as error:
         raise ConfigError(f"an answer's data and arguments must be JSON: {error}") from None

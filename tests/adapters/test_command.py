@@ -46,6 +46,13 @@ async def test_an_argument_is_one_word_and_no_option(program, prompt, word):
     assert outcome.result == ["*", word, ""]
 
 
+async def test_output_that_is_not_utf8_is_no_result(program):
+    outcome = await program(r"os.write(1, b'ok\ncaf\xe9')").run("it", "Go.")
+
+    assert outcome.error.kind == "result"
+    assert "line 2 of its output is not valid UTF-8" in outcome.error.message
+
+
 async def test_json_holds_the_task(program):
     made = program("print(input())", send="json", receive="json")
 

@@ -64,6 +64,20 @@ async def test_a_template_keeps_values_as_values(team, server):
     assert json.loads(seen.body) == {"q": prompt, "n": [2], "say": "{ id } {x} [1,2]", "k": TOKEN}
 
 
+async def test_an_answer_is_utf8_unless_it_names_its_charset(team):
+    def respond(request):
+        request.begin(200, {"Content-Type": kinds.pop(0), "Content-Length": 4})
+        request.wfile.write("Иван".encode("cp1251"))
+
+    kinds = ["text/plain; charset=windows-1251", "text/plain"]
+    with serving(respond) as server:
+        made = team(url=server.url)
+        named, unnamed = await made.run("web", "Go."), await made.run("web", "Go.")
+
+    assert (named.result, unnamed.error.kind) == ("Иван", "result")
+    assert "line 1 is not valid UTF-8" in unnamed.error.message
+
+
 async def test_nothing_is_sent_if_the_task_lacks_a_part(team, server):
     outcome = await team(request={"n": "{input.n}"}).run("web", "Go.")
 

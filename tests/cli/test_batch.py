@@ -61,7 +61,7 @@ BATCH = ("batch", "work", "rows.csv", "--key", "id", "--out", "out.jsonl", "--id
 
 def test_a_spreadsheets_rows_go_in_as_text_and_come_out_inert(project):
     saved = 'Applications, March;;\r\n;;\r\n Name ;Postcode;Note\r\nSøren;0150;"one; two"\r\n\r\n'
-    write_files(project, {"in.csv": (saved + "Inès;00100;=1+1\r\n").encode("cp1252")})
+    write_files(project, {"in.csv": (saved + "Inès;00100;=1+1\r\n").encode("utf-8-sig")})
 
     piped = covey_command(project, "batch", "same", "in.csv")
     covey_command(project, "batch", "same", "in.csv", "--key", "name", "--out", "out.csv")

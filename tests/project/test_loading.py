@@ -24,7 +24,6 @@ SAVED = {
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "mixed": lambda text: text.replace("\n", "\r", 1).replace("\n", "\r\n", 2).encode(),
     "utf-16": lambda text: text.encode("utf-16"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "blank lines first": lambda text: f"\n\n{text}".encode(),
 }
 

@@ -12,6 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 from covey.core.errors import ConfigError
+from covey.project.file_format import FileFormat
 from covey.project.rows import Row, read_rows
 
 PEOPLE = [{"name": "Søren", "code": "0150"}, {"name": "Inès", "code": "=1+1"}]
@@ -19,9 +20,10 @@ PEOPLE = [{"name": "Søren", "code": "0150"}, {"name": "Inès", "code": "=1+1"}]
 
 @pytest.fixture
 def read(tmp_path):
-    def rows(data, name="rows.csv", most_bytes=1_000_000, **options):
+    def rows(data, name="rows.csv", most_bytes=1_000_000, schema=None, expected=(), **format):
         path = tmp_path / name
         path.write_bytes(data if isinstance(data, bytes) else data.encode())
+        options = {"schema": schema, "expected": expected, "format": FileFormat.of(format)}
         return list(read_rows(path, name, most_bytes=most_bytes, **options))
 
     return rows
@@ -41,7 +43,7 @@ def test_a_sheet_as_a_european_spreadsheet_saves_it(read):
         "Applications, March;;\r\n;;\r\n Name ;Postcode;Note\r\n"
         'Søren;0150;"one; two"\r\n\r\nInès;00100;=1+1\r\n'
     )
-    assert read(text.encode("cp1252")) == [
+    assert read(text.encode("cp1252"), encoding="cp1252") == [
         Row(4, {"Name": "Søren", "Postcode": "0150", "Note": "one; two"}),
         Row(6, {"Name": "Inès", "Postcode": "00100", "Note": "=1+1"}),
     ]
@@ -125,9 +127,28 @@ def test_a_last_row_of_totals_is_not_run(read):
     assert [bool(row.problem) for row in rows] == [False, False, True]
 
 
-def test_the_encoding_is_settled_by_the_whole_file(read):
-    rows = read(("a,b\n" + "1,2\n" * 30_000 + "é,€\n").encode("cp1252"))
-    assert rows[-1] == Row(30_002, {"a": "é", "b": "€"})
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("rows.csv", "name\r" + "Bo\r" * 30_000 + "Иван\r"),
+        ("rows.jsonl", '{"name": "Bo"}\r\n' * 30_001 + '{"name": "Иван"}'),
+        ("rows.json", "[" + "\n" * 30_001 + '{"name": "Иван"}]'),
+        ("rows.yaml", "\n" * 30_001 + "- name: Иван"),
+    ],
+    ids=["csv", "jsonl", "json", "yaml"],
+)
+def test_another_encoding_is_refused_at_its_line_until_it_is_named(read, name, text):
+    with pytest.raises(ConfigError) as caught:
+        read(text.encode("cp1251"), name)
+    assert str(caught.value) == (
+        f"{name}:30002: not valid UTF-8 (byte 0xC8). Save it as UTF-8 "
+        '("CSV UTF-8" in Excel), or name its encoding, such as --encoding cp1252.'
+    )
+    assert read(text.encode("cp1251"), name, encoding="cp1251")[-1] == Row(30_002, {"name": "Иван"})
+
+
+def test_a_file_that_was_saved_again_with_a_mark_goes_by_the_mark(read):
+    assert values(read("a\né".encode("utf-8-sig"), encoding="cp1252")) == [{"a": "é"}]
 
 
 class Level(IntEnum):
@@ -210,8 +231,12 @@ def test_typed_cells(read, kind, cell, value):
 @pytest.mark.parametrize(
     ("kind", "cell", "words"),
     [
-        ("number", "1,234", "could be 1234 or 1.234. Write 1234 or 1.2340."),
-        ("number", "1.234", "could be 1234 or 1.234"),
+        (
+            "number",
+            "1,234",
+            "--decimal point for the first reading, or --decimal comma for the second.",
+        ),
+        ("number", "1.234", "could be 1.234 or 1234"),
         ("number", "$5", "Write a plain number"),
         ("number", "NaN", "Write a plain number"),
         ("number", "99999999999999.99", "more digits than a float can hold"),
@@ -269,9 +294,9 @@ def test_lists(read):
         ("a.csv", "a,b\n", ": no rows"),
         ("a.csv", "Title\n\na,b\n", ": no rows"),
         ("a.csv", "", ": no rows"),
-        ("a.csv", b"a\n\xc3\xa9\n\xe9\n", ": it mixes UTF-8 with another encoding"),
-        ("a.csv", b"a\n\x81\n", ": not valid UTF-8"),
-        ("a.csv", b"\x89PNG\r\n\0\0\0", ": it is binary"),
+        ("a.csv", b"a\n\xc3\xa9\n\xe9\n", ":3: not valid UTF-8"),
+        ("a.csv", b"a\n\x81\n", ":2: not valid UTF-8"),
+        ("a.csv", b"\x89PNG\r\n\0\0\0", ":1: binary"),
         ("a.xlsx", b"PK\x03\x04\0", ": a workbook or an archive, not text. Save the sheet as CSV"),
         ("a.jsonl", '{}\n{"a": 1,}\n', ":2: not valid JSON"),
         ("a.jsonl", '{}\n{"a": 1, "a": 2}\n', ':2: not valid JSON: duplicate key "a"'),
@@ -324,7 +349,10 @@ def test_random_dates_come_back_in_iso_form(read, form):
 @pytest.mark.parametrize(
     ("cells", "words"),
     [
-        ("01/02/2024", "could be 2024-01-02 or 2024-02-01"),
+        (
+            "01/02/2024",
+            "could be 2024-01-02 or 2024-02-01. Pass --date-order mdy",
+        ),
         ("01/02/2024 13/01/2024 01/13/2024", "could be"),
         ("31/02/2024", "Write a date"),
         ("31/01/24", "Write a date"),
@@ -334,6 +362,55 @@ def test_random_dates_come_back_in_iso_form(read, form):
 def test_a_date_is_not_guessed(read, cells, words):
     text = "n;on\n" + "".join(f"1;{cell}\n" for cell in cells.split())
     assert words in read(text, schema=DATED)[0].problem
+
+
+@pytest.mark.parametrize(
+    ("decimal", "cell", "number"),
+    [
+        *[(".", "96,000", 96000), ("point", "96.000", 96), (".", "1,234.5", 1234.5)],
+        *[(",", "96,000", 96), ("comma", "96.000", 96000), (",", "1.234,5", 1234.5)],
+    ],
+)
+@pytest.mark.parametrize("separator", ",;")
+def test_a_declared_decimal_mark_holds_for_every_cell(read, separator, decimal, cell, number):
+    text = f'a{separator}b\n"{cell}"{separator}7\n'
+    rows = read(text, schema=typed(a="number", b="integer"), decimal=decimal)
+    assert values(rows) == [{"a": number, "b": 7}]
+
+
+def test_a_round_sum_with_a_point_is_ambiguous_between_commas_too(read):
+    rows = read("a,b\n96.000,1.800\n1.234,2\n", schema=typed(a="number", b="number"))
+    assert [row.problem.count("--decimal comma") for row in rows] == [1, 1]
+
+
+def test_a_cell_that_contradicts_the_declared_mark_fails(read):
+    (row,) = read("a;b\n0.35;1\n", schema=typed(a="number"), decimal=",")
+    assert '"0.35" is no number with --decimal comma' in row.problem
+
+
+def test_a_decimal_field_follows_the_mark_too(read):
+    text, schema = "code;amount\nA;96.000\n", Application.model_json_schema()
+    assert "could be 96.000 or 96000" in read(text, schema=schema)[0].problem
+    assert read(text, schema=schema, decimal=",")[0].value["amount"] == "96000"
+    assert read(text, schema=schema, decimal=".")[0].value["amount"] == "96.000"
+
+
+@pytest.mark.parametrize(
+    ("order", "cell", "day"),
+    [
+        *[("dmy", "01/02/2024", "2024-02-01"), ("mdy", "01/02/2024", "2024-01-02")],
+        *[("mdy", "01.02.2024", "2024-01-02"), ("dmy", "2024-01-02", "2024-01-02")],
+        *[("ymd", "2024/1/2", "2024-01-02"), ("mdy", "2 Jan 2024", "2024-01-02")],
+        *[("mdy", "13/01/2024", None), ("ymd", "01/02/2024", None)],
+    ],
+)
+def test_a_declared_order_holds_for_every_date(read, order, cell, day):
+    schema = {"properties": {"day": {"type": "string", "format": "date"}}}
+    (row,) = read(f"day,n\n{cell},1\n", schema=schema, date_order=order)
+    if day:
+        assert (row.value["day"], row.problem) == (day, None)
+    else:
+        assert f"is no date with --date-order {order}" in row.problem
 
 
 def random_table(chance):
@@ -353,13 +430,10 @@ def random_table(chance):
     encoding = chance.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
     if encoding == "utf-16-be":
         saved = f"\ufeff{saved}"
-    elif encoding == "cp1252":
-        # These two bytes in a row would begin a character of UTF-8.
-        saved, rows = saved.replace("€", "ø"), [[c.replace("€", "ø") for c in r] for r in rows]
-    return saved.encode(encoding), [dict(zip(header, row, strict=True)) for row in rows]
+    return saved.encode(encoding), encoding, [dict(zip(header, row, strict=True)) for row in rows]
 
 
 def test_random_tables_come_back_whole(read):
     for seed in range(500):
-        data, expected = random_table(random.Random(seed))
-        assert values(read(data)) == expected, (seed, data)
+        data, encoding, expected = random_table(random.Random(seed))
+        assert values(read(data, encoding=encoding)) == expected, (seed, data)

@@ -2,6 +2,7 @@ import pytest
 
 from covey.core.errors import ConfigError
 from covey.project.cases import read_cases
+from covey.project.file_format import FileFormat
 from covey.project.rows import read_rows
 from covey.project.source import parse_json, parse_yaml
 
@@ -81,7 +82,7 @@ def test_json_refuses_the_same(text):
 def test_rows_and_cases(tmp_path):
     path = tmp_path / "list.yaml"
     path.write_text("- {id: 007, expected: 01234}\n")
-    (case,) = read_cases(path, schema=None, most_bytes=1000)
+    (case,) = read_cases(path, schema=None, most_bytes=1000, format=FileFormat())
     assert (case.id, case.expected) == ("007", "01234")
     path.write_text("- {commit: abc}\n- {commit: 12e34}\n")
     with pytest.raises(ConfigError, match=r"list\.yaml:2: 12e34 could be"):

@@ -5,7 +5,7 @@ from pathlib import Path
 _THEIRS = Path(__file__).parent / "theirs"
 THEIRS = {f"agents/{path.name}": path.read_bytes() for path in sorted(_THEIRS.glob("agents/*"))}
 THEIR_SERVERS = {".mcp.json": (_THEIRS / "mcp-with-comments.json").read_bytes()}
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
 def agent(*lines, body="Work."):

@@ -97,6 +97,13 @@ async def test_parts_are_the_task_and_a_context_is_a_conversation(serve):
     assert result(second) == ["Three.", None, {}, 2]
 
 
+async def test_a_file_part_may_name_its_charset(serve):
+    served = await serve(covey.agent(lambda task: task.files[0].text(), name="show"))
+    part = {"raw": "yOLg7Q", "mediaType": "text/csv; charset=windows-1251"}
+
+    assert result(await send(served, "show", part)) == "Иван"
+
+
 async def test_a_message_starts_one_run_however_often_it_is_sent(serve):
     served = await serve()
 

@@ -83,6 +83,13 @@ async def test_a_resume_is_idempotent_by_the_last_event(serve):
     assert len(calls) == 2
 
 
+async def test_an_attachment_may_name_its_encoding(serve):
+    served = await serve(covey.agent(lambda task: task.files[0].text(), name="show"))
+    file = {"name": "a.txt", "base64": "yOLg7Q==", "encoding": "cp1251"}
+
+    assert (await served.run("show", files=[file]))["result"] == "Иван"
+
+
 async def test_files_input_a_conversation_and_deps_reach_the_agent(serve):
     @covey.agent
     def reader(task, ctx):

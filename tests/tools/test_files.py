@@ -2,6 +2,7 @@ import asyncio
 import codecs
 import gzip
 import os
+import random
 import re
 import stat
 
@@ -18,9 +19,11 @@ SAVED = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16-le": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "utf-16-unmarked": lambda text: text.encode("utf-16-le"),
     "windows-1252": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
 }
+DECLARED = {"utf-16-unmarked": {"encoding": "utf-16-le"}, "windows-1252": {"encoding": "cp1252"}}
 
 
 @pytest.fixture
@@ -29,29 +32,93 @@ def bench(tmp_path):
 
 
 @pytest.mark.parametrize("saved", SAVED)
-async def test_read_gives_the_same_text_however_it_was_saved(bench, saved):
+async def test_read_then_write_changes_only_what_the_model_changed(bench, saved):
     bench.put({"a.txt": SAVED[saved](TEXT)})
-    assert await bench.ok("read", path="a.txt") == TEXT
+    file = {"path": "a.txt", **DECLARED.get(saved, {})}
+    assert await bench.ok("read", **file) == TEXT
+    await bench.ok("write", **file, content=f"né\n{TEXT}")
+    assert (bench.folder / "a.txt").read_bytes() == SAVED[saved](f"né\n{TEXT}")
 
 
 @pytest.mark.parametrize("saved", SAVED)
 async def test_edit_keeps_the_encoding_mark_and_line_ends(bench, saved):
     bench.put({"a.txt": SAVED[saved](TEXT)})
-    await bench.ok("edit", path="a.txt", old="1\nnaïve", new="1\nné\nnaïf")
+    await bench.ok(
+        "edit", path="a.txt", old="1\nnaïve", new="1\nné\nnaïf", **DECLARED.get(saved, {})
+    )
     expected = TEXT.replace("1\nnaïve", "1\nné\nnaïf")
     assert (bench.folder / "a.txt").read_bytes() == SAVED[saved](expected)
 
 
-async def test_one_stray_byte_garbles_nothing_else_and_survives_an_edit(bench):
-    bench.put({"a.log": "é é ".encode() + b"\xe9 old\r\nend\n"})
-    assert await bench.ok("read", path="a.log") == "é é é old\nend\n"
-    await bench.ok("edit", path="a.log", old="old", new="ü")
-    assert (bench.folder / "a.log").read_bytes() == "é é ".encode() + b"\xe9 \xc3\xbc\r\nend\n"
+async def test_mixed_line_ends_stay_with_their_lines(bench):
+    path = bench.folder / "a"
+    path.write_bytes(b"a\r\nb\nc\r\nd\re\n")
+    await bench.ok("write", path="a", content="a\nnew\nb\nC\nd\ne\n")
+    assert path.read_bytes() == b"a\r\nnew\r\nb\nC\r\nd\re\n"
+    await bench.ok("edit", path="a", old="new\nb\nC\nd", new="b\nC\nD")
+    assert path.read_bytes() == b"a\r\nb\nC\r\nD\re\n"
+    path.write_bytes(b"x\nx\r\n")
+    await bench.ok("edit", path="a", old="x", new="y\nz", replace_all=True)
+    assert path.read_bytes() == b"y\nz\ny\r\nz\r\n"
 
 
-async def test_windows_1252_is_read_right_after_a_long_ascii_start(bench):
-    bench.put({"a.csv": b"plain\n" * 100_000 + "café\n".encode("cp1252")})
-    assert await bench.ok("read", path="a.csv", offset=100_001) == "café\n"
+async def test_writing_what_was_read_changes_no_byte(bench):
+    for seed in range(15):
+        chance = random.Random(seed)
+        text = "".join(chance.choices(["a", "é", "\n", "\r\n", "\r", "\ufeff"], k=600))
+        bench.put({"a": (data := text.encode(chance.choice(["utf-8", "utf-8-sig", "utf-16"])))})
+        await bench.ok("write", path="a", content=await bench.ok("read", path="a"))
+        assert (bench.folder / "a").read_bytes() == data, seed
+
+
+async def test_no_tool_guesses_an_encoding(bench):
+    bench.put({"a.csv": (data := "name\n Иван\n".encode("cp1251")), "b.csv": "name\n"})
+    calls = {"read": {}, "edit": {"old": "name", "new": "x"}, "write": {"content": "x"}}
+    for tool, arguments in (calls | {"grep": {"pattern": "z"}}).items():
+        said = await bench.error(tool, path="a.csv", **arguments)
+        assert "a.csv:2: not valid UTF-8 (byte 0xC8). If you know its encoding, pass it" in said
+        said = await bench.error(tool, path="a.csv", encoding="base64", **arguments)
+        assert "'base64' is not a text encoding" in said
+    assert (bench.folder / "a.csv").read_bytes() == data
+    assert await bench.ok("grep", pattern="name") == (
+        "b.csv:1:name\n[left out paths in another encoding, such as a.csv (pass encoding): 1]"
+    )
+    assert await bench.ok("grep", pattern="Иван", encoding="cp1251") == "a.csv:2: Иван"
+
+
+@pytest.mark.parametrize(
+    ("before", "encoding", "after"),
+    [
+        ("é\r\n".encode("cp1252"), "utf-8", "é\r\n".encode()),
+        ("é\r\n".encode("utf-16"), "utf-8", "é\r\n".encode()),
+        ("é\n".encode("utf-8-sig"), "UTF8", "é\n".encode("utf-8-sig")),
+        ("\ufeffé\n".encode("utf-16-be"), "utf-16", "\ufeffé\n".encode("utf-16-be")),
+        (b"x\n", "utf-8-sig", "é\n".encode("utf-8-sig")),
+        (None, "utf-16", "\ufeffé\n".encode("utf-16-le")),
+        (None, "cp1252", b"\xe9\n"),
+    ],
+)
+async def test_write_saves_in_the_encoding_that_is_asked_for(bench, before, encoding, after):
+    bench.put({"a": before} if before else {})
+    await bench.ok("write", path="a", content="é\n", encoding=encoding)
+    assert (bench.folder / "a").read_bytes() == after
+
+
+async def test_an_edit_that_would_change_other_bytes_is_refused(bench):
+    bench.put({"a": b"old \xfa\x4a"})  # The second of two codes for one character.
+    said = await bench.error("edit", path="a", old="old", new="new", encoding="cp932")
+    assert "would change bytes outside the edit" in said
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="needs extended attributes")
+async def test_a_change_keeps_extended_attributes(bench):
+    bench.put({"a": "old"})
+    try:
+        os.setxattr(bench.folder / "a", "user.origin", b"scanner")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+    await bench.ok("write", path="a", content="new")
+    assert os.getxattr(bench.folder / "a", "user.origin") == b"scanner"
 
 
 async def test_a_page_says_how_to_go_on(bench):
@@ -89,7 +156,7 @@ async def test_an_empty_file_is_said_to_be_empty(bench):
         (b"\x01\x02\x00\x00\x00\x09\x07", "binary"),
         (b"%PDF-1.7\n", "a PDF"),
         (gzip.compress(b"text"), "gzip"),
-        ("、日本語".encode("shift_jis"), "neither UTF-8"),
+        ("、日本語".encode("shift_jis"), "not valid UTF-8"),
     ],
     ids=["binary", "pdf", "gzip", "shift-jis"],
 )
@@ -97,6 +164,7 @@ async def test_what_is_not_text_is_refused_by_its_cause(bench, content, cause):
     bench.put({"a": content})
     assert cause in await bench.error("read", path="a")
     assert cause in await bench.error("edit", path="a", old="a", new="b")
+    assert cause in await bench.error("write", path="a", content="b")
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -152,12 +220,14 @@ async def test_a_read_only_file_is_not_replaced(bench):
 
 
 async def test_an_edit_that_is_unclear_changes_nothing(bench):
-    before = "x = 1\nif y:\n\tx = 1\n# é".encode("cp1252")
+    before = b"x = 1\nif y:\n\tx = 1\n# e"
     bench.put({"a": before})
     assert "lines 1 and 3" in await bench.error("edit", path="a", old="x = 1", new="z")
     assert "indentation" in await bench.error("edit", path="a", old="if y:\n  x", new="z")
     assert "is empty" in await bench.error("edit", path="a", old="", new="z")
-    assert "Windows-1252" in await bench.error("edit", path="a", old="if y", new="😀")
+    assert "has no '😀'" in await bench.error(
+        "edit", path="a", old="if y", new="😀", encoding="cp1252"
+    )
     assert (bench.folder / "a").read_bytes() == before
 
 

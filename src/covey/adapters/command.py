@@ -1,7 +1,6 @@
 """Any program as an agent. It is the project's own code: no sandbox or policy holds it."""
 
 import asyncio
-import codecs
 import contextlib
 import errno
 import os
@@ -18,6 +17,7 @@ from covey.adapters.declared import CommandAgent
 from covey.adapters.job import Job
 from covey.adapters.payload import payload
 from covey.core.errors import ConfigError, CoveyError
+from covey.core.text import DecodeError, Decoder
 from covey.core.values import Json, decode, encode
 from covey.core.variables import expanded
 from covey.journal.vault import KEY_VARIABLE
@@ -95,6 +95,7 @@ class CommandAdapter(BuiltIn):
             raise CoveyError(f"{who} cannot start: {error.strerror}{advice}") from None
         finally:
             await child.stop()
+        child.add_output(b"", final=True)
         text = "".join(child.pieces)
         if slow:
             what = f"was killed after {target.timeout:g} s. It may or may not have taken effect"
@@ -106,6 +107,9 @@ class CommandAdapter(BuiltIn):
             what, kind = f"was killed by signal {-status}", "unknown_outcome"
         elif status:
             what, kind = f"exited with status {status}", "error"
+        elif fault := child.undecodable:
+            what = f"ran, but line {fault.line} of its output is {fault}. Make it write UTF-8"
+            kind = "result"
         else:
             return text
         # Redacted before it is cut, or the cut could leave half of a secret.
@@ -140,10 +144,11 @@ class _Child(asyncio.SubprocessProtocol):
         self.status: int | None = None
         self.pieces: list[str] = []
         self.errors = b""
+        self.undecodable: DecodeError | None = None
         self._closed: asyncio.Future[None] = loop.create_future()
         self._process: asyncio.SubprocessTransport | None = None
         self._watcher: asyncio.subprocess.Process | None = None
-        self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        self._decoder = Decoder()
         self._stdin, self._room, self._say = stdin, most, say
 
     @property
@@ -194,8 +199,15 @@ class _Child(asyncio.SubprocessProtocol):
         if self.flooded:
             self._end()
         else:
-            self.pieces.append(self._decoder.decode(data))
-            self._say(self.pieces[-1])
+            self.add_output(data)
+
+    def add_output(self, data: bytes, *, final: bool = False) -> None:
+        try:
+            if not self.undecodable and (text := self._decoder.decode(data, final=final)):
+                self.pieces.append(text)
+                self._say(text)
+        except DecodeError as error:  # The program is left to finish its work.
+            self.undecodable = error
 
     def process_exited(self) -> None:
         assert self._process is not None

@@ -1,7 +1,6 @@
 """An HTTP endpoint as an agent."""
 
 import asyncio
-import codecs
 import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
@@ -15,6 +14,7 @@ from covey.adapters.declared import HttpAgent
 from covey.adapters.job import Job
 from covey.adapters.payload import found_at, payload, shaped
 from covey.core.errors import ConfigError, CoveyError
+from covey.core.text import DecodeError, Decoder, codec_name
 from covey.core.threads import invoke
 from covey.core.values import Json, clip, decode, encode
 from covey.models.connections import proxy_for
@@ -159,16 +159,21 @@ class _Exchange:
         return "".join(pieces) if whole is None else whole
 
     async def _text(self, response: aiohttp.ClientResponse) -> AsyncIterator[str]:
-        try:
-            decoder = codecs.getincrementaldecoder(response.charset or "utf-8-sig")("replace")
-        except LookupError:
-            decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        decoder = Decoder()
+        with contextlib.suppress(ValueError):  # An unknown charset declares nothing.
+            decoder = Decoder(codec_name(response.charset or "utf-8"))
         size, most = 0, self._target.max_bytes
-        async for chunk in response.content.iter_any():
-            if (size := size + len(chunk)) > most:
-                raise self._unusable(f"answered with over {most:,} bytes. Raise max_bytes", "")
-            yield decoder.decode(chunk)
-        yield decoder.decode(b"", final=True)
+        try:
+            async for chunk in response.content.iter_any():
+                if (size := size + len(chunk)) > most:
+                    raise self._unusable(f"answered with over {most:,} bytes. Raise max_bytes", "")
+                yield decoder.decode(chunk)
+            yield decoder.decode(b"", final=True)
+        except DecodeError as error:
+            remedy = "It should send UTF-8, or name its charset in Content-Type"
+            raise self._unusable(
+                f"answered, but line {error.line} is {error}. {remedy}", ""
+            ) from None
 
     async def _picked(self, value: Json) -> Json:
         if callable(pick := self._target.response):

@@ -67,7 +67,9 @@ def _task_of(params: Json) -> dict[str, Any]:
         raise ConfigError('params should be a mapping, such as {"prompt": "..."}')
     try:
         # By content only: a path would let the caller read any file.
-        files = [File.from_json(each) for each in params.get("files") or ()]
+        files = [
+            File.from_json({"encoding": "utf-8", **each}) for each in params.get("files") or ()
+        ]
     except (KeyError, TypeError, ValueError):
         raise ConfigError("each of files should have name, media_type and base64") from None
     return {"prompt": params.get("prompt", ""), "input": params.get("input"), "files": files}

@@ -6,6 +6,7 @@ from functools import partial
 
 from covey.adapters.job import Job
 from covey.core.errors import CoveyError, unknown
+from covey.core.messages import File
 from covey.core.schema import Place
 from covey.core.threads import invoke
 from covey.core.values import Json, as_text
@@ -24,8 +25,14 @@ def payload(job: Job) -> dict[str, Json]:
         "input": task.input,
         "context": dict(task.context),
         "history": job.history,
-        "files": [file.to_json() for file in task.files],
+        "files": [_attachment(file) for file in task.files],
     }
+
+
+def _attachment(file: File) -> dict[str, str]:
+    """Not `File.to_json`, which is the journal's form, and can leave an encoding implied."""
+    data = {"name": file.name, "media_type": file.media_type, "base64": file.base64}
+    return data | {"encoding": file.encoding} if file.encoding else data
 
 
 async def shaped(template: Json, job: Job, env: Mapping[str, str] | None) -> Json:

@@ -6,7 +6,7 @@ from covey.agents.excerpts import Excerpts
 from covey.core.errors import CoveyError
 from covey.core.messages import File, Message
 from covey.core.task import Task
-from covey.core.text import decode_text
+from covey.core.text import DecodeError
 from covey.core.values import as_text, encode
 
 
@@ -39,10 +39,11 @@ def whole_text(task: Task, fitted: Callable[[list[str]], list[str]] = list) -> s
 
 def _text_of(file: File) -> str:
     try:
-        return decode_text(file.data)[0]
-    except ValueError as error:
-        raise CoveyError(
-            f"a model cannot read the attached file {file.name}: {error}. "
-            "Attach text, a PDF, or a PNG, JPEG, GIF or WebP image.",
-            kind="input",
-        ) from None
+        return file.text()
+    except DecodeError as error:
+        remedy = (
+            "Attach a PDF, a PNG, JPEG, GIF or WebP image, or text. Save text as UTF-8, or name "
+            'its encoding: --encoding cp1252, or in Python File.read(path, encoding="cp1252").'
+        )
+        problem = f"a model cannot read the attached file {error.explain(file.name, remedy)}"
+        raise CoveyError(problem, kind="input") from None

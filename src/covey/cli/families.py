@@ -16,18 +16,21 @@ from covey.core.record import Record
 from covey.core.task import Task
 from covey.core.usage import dollars
 from covey.core.values import Json, clip, decode, encode
+from covey.project.file_format import FileFormat
 from covey.project.results import write_results
 from covey.runtime import batch, evaluation
 from covey.runtime.driver import Order
+from covey.runtime.family import with_format
 from covey.runtime.orders import amended_order, outcome_of, start
 from covey.runtime.sheet import Sheet
 
 MOST_CASES_SHOWN = 30
 
 
-def resume_family(invocation: Invocation, run: str, options: Any) -> int:
+def resume_family(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
     record = Record(invocation.wait(invocation.engine.parts.store.verified_events(run)))
     order = amended_order(invocation.engine, run, options)
+    order = invocation.wait(with_format(invocation.engine, order, format))
     if record.started.agent == evaluation.NAME:
         return finish_evaluation(invocation, order)
     if "file" not in record.terms.options:
@@ -36,7 +39,7 @@ def resume_family(invocation: Invocation, run: str, options: Any) -> int:
 
 
 def finish_batch(invocation: Invocation, order: Order, record: Record) -> int:
-    engine, how = invocation.engine, record.terms.options
+    engine, how = invocation.engine, record.terms.options | order.terms.options
     with contextlib.ExitStack() as stack:
         # Read here as well, so that a bad file is a mistake in the command and starts nothing.
         sheet = Sheet(engine, Task.from_json(record.started.task), how["file"])
@@ -45,7 +48,7 @@ def finish_batch(invocation: Invocation, order: Order, record: Record) -> int:
             invocation.wait(batch.fill(sheet, engine.parts.store, how))
             how = how | {"out": None}
         else:
-            sheet.read()
+            sheet.read(FileFormat.of(how))
         invocation.wait(batch.require_same_rows(engine.parts.store, order.id, sheet))
         invocation.wait(batch.require_no_repeats(engine.parts.store, order.id, sheet))
         order = batch.with_rows(order, sheet) if engine.cluster else order

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from covey.cli.options import (
     detach_option,
+    format_options,
     json_option,
     label_option,
     limit_options,
@@ -17,6 +18,9 @@ from covey.cli.options import (
 )
 from covey.cli.output import located
 
+if TYPE_CHECKING:
+    from covey.cli.invocation import Invocation
+
 _shared_options = together(
     click.option("--id", metavar="RUN", help="Name it. If it exists, resume it."),
     click.option(
@@ -25,6 +29,7 @@ _shared_options = together(
         metavar="N",
         help="Runs at once. Default: 8, or for a pool, its capacity.",
     ),
+    format_options,
     label_option("Label every run."),
     limit_options,
     json_option,
@@ -66,6 +71,7 @@ def batch(
     with Invocation(options) as invocation:
         invocation.expect_many()
         name = invocation.agent_for(name)
+        how |= _file_format(invocation, options)
         given = _run_options({"agent": name, "key": key}, options)
         order = parent_order(invocation.engine, batch.NAME, prompt, how, given)
         preflight(invocation.host, invocation.host.agent(name), order.terms)
@@ -105,9 +111,10 @@ def evaluate(
         agents = dict.fromkeys(map(invocation.host.registry.entry, names))
         plan = evaluation.Plan([*agents], [*dict.fromkeys(models)], expect, judge)
         invocation.expect_many()
+        how |= _file_format(invocation, options)
         engine, options = invocation.engine, options | {"model": None}
         usual = resume_order(engine, "", cast("Any", terms(options))).terms
-        read = plan.checked_cases(engine, how["file"], usual)
+        read = plan.checked_cases(engine, how, usual)
         plan = replace(plan, cases=digest(repr(read)))
         order = parent_order(engine, evaluation.NAME, "", how, _run_options(plan, options))
         return finish_evaluation(invocation, order)
@@ -116,6 +123,19 @@ def evaluate(
 def _how(file: str, options: dict[str, Any]) -> dict[str, Any]:
     how = {"file": str(located(file).resolve()), "concurrency": options["concurrency"]}
     return {key: value for key, value in how.items() if value is not None}
+
+
+def _file_format(invocation: "Invocation", options: dict[str, Any]) -> dict[str, str]:
+    """The flags that were given, over those that the run with this id remembers."""
+    from covey.core.record import Record
+    from covey.project.file_format import FileFormat
+
+    run, stored = options["id"], {}
+    if invocation.knows(run):
+        stored = Record(
+            invocation.wait(invocation.engine.parts.store.verified_events(run))
+        ).terms.options
+    return FileFormat.of(stored).given() | FileFormat.of(options).given()
 
 
 def _run_options(input: object, options: dict[str, Any]) -> Any:

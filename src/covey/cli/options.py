@@ -35,6 +35,12 @@ def _label(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _encoding(text: str) -> str:
+    from covey.core.text import codec_name
+
+    return codec_name(text)
+
+
 def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
@@ -74,6 +80,25 @@ def label_option(help: str) -> Callable[[F], F]:
     )
 
 
+def encoding_option(help: str) -> Callable[[F], F]:
+    return click.option("--encoding", type=_encoding, metavar="NAME", help=help)
+
+
+format_options = together(
+    encoding_option("The encoding of the rows or cases, such as cp1252. Default: UTF-8."),
+    click.option(
+        "--decimal",
+        type=click.Choice([".", ",", "point", "comma"]),
+        metavar="MARK",
+        help="Their decimal mark: point (.) or comma (,).",
+    ),
+    click.option(
+        "--date-order",
+        type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
+        metavar="ORDER",
+        help="The order of their dates: dmy, mdy or ymd.",
+    ),
+)
 model_option = click.option(
     "--model", metavar="PROVIDER/MODEL", help="Use this model for every agent."
 )
@@ -105,6 +130,7 @@ run_options = together(
         "--file", "files", multiple=True, metavar="FILE", help="Attach text, an image or a PDF."
     ),
     click.option("--stdin", "wait_for_stdin", is_flag=True, help="Wait for slow piped text."),
+    encoding_option("Of --input, --file and stdin, such as cp1252. Default: UTF-8."),
     click.option("--id", metavar="RUN", help="Name the run. If it exists, resume it."),
     click.option("--session", metavar="ID", help="Continue this conversation."),
     click.option("--user", help="Whose run and conversation this is."),

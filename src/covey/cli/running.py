@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covey.cli.options import json_option, resume_options, run_options, terms, terms_options
+from covey.cli.options import (
+    format_options,
+    json_option,
+    resume_options,
+    run_options,
+    terms,
+    terms_options,
+)
 from covey.cli.output import command, is_terminal, located, note, print_json
 
 if TYPE_CHECKING:
@@ -27,6 +34,7 @@ def run(name: str | None, prompt: str, **options: Any) -> int:
     """Run an agent or a workflow. Piped text joins the prompt."""
     from covey.agents.general import GENERAL
     from covey.cli.invocation import Invocation
+    from covey.core.messages import File
 
     if extra := click.get_current_context().args:
         whole = command("run", name or "", " ".join([prompt, *extra]))
@@ -41,7 +49,7 @@ def run(name: str | None, prompt: str, **options: Any) -> int:
             name or GENERAL.name,
             prompt,
             input=input,
-            files=[located(each) for each in options["files"]],
+            files=[File.read(located(each), options["encoding"]) for each in options["files"]],
             id=options["id"],
             session=options["session"],
             user=options["user"],
@@ -68,22 +76,27 @@ def _require_agent(invocation: "Invocation", name: str) -> None:
 
 def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tuple[str, Any]:
     from covey.cli.stdin import TOO_LARGE, is_piped, read_piped
+    from covey.core.errors import ConfigError
     from covey.project.source import parse_json, parse_yaml, read_text
 
     most, name = invocation.host.parts.settings.limits.input_bytes, options["input_file"]
+    encoding = options["encoding"] or "utf-8"
     if name == "-":
-        return prompt, parse_json(read_piped(most, needed=True) or "", "stdin").value
+        text = read_piped(most, needed=True, encoding=encoding) or ""
+        return prompt, parse_json(text, "stdin").value
     input = None
     if name is not None:
         if name.lstrip().startswith(("{", "[")) and not os.path.exists(name):  # noqa: PTH110
             raise click.UsageError("--input takes a file. Pipe JSON in with: --input -")
-        text = read_text(located(name), name, most, TOO_LARGE)
+        text = read_text(located(name), name, most, TOO_LARGE, encoding)
         is_yaml = name.lower().endswith((".yaml", ".yml"))
-        input = (parse_yaml(text, name, is_data=True) if is_yaml else parse_json(text, name)).value
+        source = parse_yaml(text, name, is_data=True) if is_yaml else parse_json(text, name)
+        if (input := source.value) is None and source.tree() is None:
+            raise ConfigError(f"{name}: it is empty. Write {{}} for no data.")
     if not is_piped():
         return prompt, input
     has_task = prompt or name is not None or options["files"] or invocation.knows(options["id"])
-    piped = read_piped(most, needed=options["wait_for_stdin"] or not has_task)
+    piped = read_piped(most, needed=options["wait_for_stdin"] or not has_task, encoding=encoding)
     if piped is None:
         note("note: nothing has come on stdin, so it is not read. Use --stdin to wait for it.")
     return "\n\n".join(filter(None, [prompt, (piped or "").strip("\n")])), input
@@ -98,19 +111,23 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
 @click.option(
     "--redo", multiple=True, metavar="STEP", help="Run this step again, effects included."
 )
+@format_options
 @resume_options
 def resume(run: str, **options: Any) -> int:
     """Go on with a run. It keeps its limits unless given new ones."""
     from covey.cli.invocation import Invocation
+    from covey.project.file_format import FileFormat
 
     given = terms(options) | {key: options[key] for key in ("keep", "keep_all", "redo")}
+    format = FileFormat.of(options)
     with Invocation(options) as invocation:
         found = invocation.wait(invocation.runtime.runs(run))
         if found and found[0].agent in ("covey:batch", "covey:eval"):
             from covey.cli.families import resume_family
 
             invocation.expect_many()
-            return resume_family(invocation, run, given)
+            return resume_family(invocation, run, given, format)
+        given |= format.given()
         return invocation.finish(invocation.runtime.resume(run, **given))
 
 
@@ -189,9 +206,12 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
 
 def _lines(most: int) -> Iterator[str]:
     """The turns of a chat. One longer than `most` is cut just past it, for the run to refuse."""
-    while sys.stdin is not None:
-        line = _typed() if sys.stdin.isatty() else sys.stdin.readline(most + 1)
-        if not line or line.strip() in ("/exit", "/quit"):
+    from covey.cli.stdin import piped_lines
+
+    if sys.stdin is None:
+        return
+    for line in iter(_typed, "") if sys.stdin.isatty() else piped_lines(most + 1):
+        if line.strip() in ("/exit", "/quit"):
             return
         if line.strip():
             yield line if len(line) > most else line.strip()

@@ -5,8 +5,10 @@ import queue
 import stat
 import sys
 import threading
+from collections.abc import Iterator
 
 from covey.core.errors import ConfigError
+from covey.core.text import DecodeError, Decoder
 from covey.project.source import text_of
 
 SILENCE_SECONDS = 30
@@ -29,7 +31,7 @@ def can_ask() -> bool:
         return True
 
 
-def read_piped(most: int, *, needed: bool) -> str | None:
+def read_piped(most: int, *, needed: bool, encoding: str | None = None) -> str | None:
     """All of stdin. If it is not `needed` and nothing has come yet, None."""
     if sys.stdin is None:
         return ""
@@ -62,5 +64,23 @@ def read_piped(most: int, *, needed: bool) -> str | None:
                 "Give the prompt as an argument, or close the pipe."
             ) from None
         if not chunk:
-            return text_of(bytes(data), "stdin", most, TOO_LARGE)
+            return text_of(bytes(data), "stdin", most, TOO_LARGE, encoding)
         data += chunk
+
+
+def piped_lines(most: int) -> Iterator[str]:
+    """The lines of stdin as they come. One that is longer is cut after `most` characters."""
+    decoder, pending = Decoder(), ""
+    while True:
+        data = sys.stdin.buffer.readline(most)
+        try:
+            pending += decoder.decode(data, final=not data)
+        except DecodeError as error:
+            raise ConfigError(error.explain("stdin", "Send it as UTF-8.")) from None
+        *lines, pending = pending.split("\n")
+        yield from lines
+        if not data or len(pending) >= most:
+            yield pending
+            pending = ""
+        if not data:
+            return

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from covey.core.errors import ConfigError
 from covey.core.limits import MB
+from covey.core.text import codec_name, decode_text, stored_encoding
 from covey.core.usage import Usage
 from covey.core.values import InexactJson, Json, decode_exact, encode
 
@@ -45,15 +46,25 @@ class File:
     name: str
     data: bytes = field(repr=False)
     media_type: str = ""
+    encoding: str | None = None
+    """Of text that is not UTF-8 and has no byte order mark, such as "cp1252"."""
     stored_as: str = field(default="", repr=False, compare=False, kw_only=True)
     """For a file that holds a secret: the codec by which its JSON form is text, and not base64."""
 
     def __post_init__(self) -> None:
         if not self.media_type:
             object.__setattr__(self, "media_type", self._guess_type())
+        if self.encoding is not None:
+            try:
+                name = codec_name(self.encoding)
+            except ValueError as error:
+                raise ConfigError(f"{self.name}: {error}") from None
+            # One spelling, since a task's JSON names its step.
+            is_implied = name == "utf-8" or self.is_media
+            object.__setattr__(self, "encoding", None if is_implied else name)
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
+    def read(cls, path: str | os.PathLike[str], encoding: str | None = None) -> Self:
         try:
             with Path(path).open("rb") as stream:
                 data = stream.read(MOST_FILE_BYTES + 1)
@@ -61,7 +72,7 @@ class File:
             raise ConfigError(f"{path}: cannot attach this file: {error.strerror}") from None
         if len(data) > MOST_FILE_BYTES:
             raise ConfigError(f"{path}: over the limit of 64 MB for attached files")
-        return cls(Path(path).name, data)
+        return cls(Path(path).name, data, encoding=encoding)
 
     def _guess_type(self) -> str:
         for signature, media_type in _SIGNATURES.items():
@@ -80,6 +91,10 @@ class File:
     def is_image(self) -> bool:
         return self.is_media and self.media_type.startswith("image/")
 
+    def text(self) -> str:
+        """The content as text. Raises `ValueError` if it is not text in the file's encoding."""
+        return decode_text(self.data, self.encoding)
+
     @cached_property
     def base64(self) -> str:
         return base64.b64encode(self.data).decode()
@@ -94,6 +109,8 @@ class File:
 
     def to_json(self) -> Json:
         data = {"name": self.name, "media_type": self.media_type}
+        if not self.is_media and self.encoding != stored_encoding(self.data):
+            data["encoding"] = self.encoding or "utf-8"
         if self.stored_as:
             return data | {"text": self.data.decode(self.stored_as), "codec": self.stored_as}
         return data | {"base64": self.base64}
@@ -102,7 +119,8 @@ class File:
     def from_json(cls, data: Json) -> Self:
         codec = data.get("codec", "")
         content = data["text"].encode(codec) if codec else base64.b64decode(data["base64"])
-        return cls(data["name"], content, data["media_type"], stored_as=codec)
+        encoding = data.get("encoding") or stored_encoding(content)
+        return cls(data["name"], content, data["media_type"], encoding, stored_as=codec)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,12 @@ from typing import Self, TypeAlias
 from covey.core.errors import ConfigError
 from covey.core.messages import MOST_FILE_BYTES, File, Message
 from covey.core.secrets import Secrets
+from covey.core.text import Encoding
 from covey.core.values import Json, plain, plain_input
 
 FileLike: TypeAlias = File | str | os.PathLike[str]
+
+_USUAL_CODECS = ("utf-8", "utf-16-le", "utf-16-be", "latin-1")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +79,10 @@ class Task:
 
 def _as_text_if_secret(file: File, secrets: Secrets) -> File:
     """In base64, neither the journal nor a mask would find a secret."""
-    for codec in () if file.is_media else ("utf-8", "utf-16-le", "utf-16-be", "latin-1"):
+    own = file.encoding or Encoding.of(file.data).name
+    for codec in () if file.is_media else dict.fromkeys([own, *_USUAL_CODECS]):
         with contextlib.suppress(UnicodeError):
-            if secrets.found_in(file.data.decode(codec)):
+            text = file.data.decode(codec)
+            if secrets.found_in(text) and text.encode(codec) == file.data:
                 return replace(file, stored_as=codec)
     return file

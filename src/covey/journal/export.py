@@ -27,7 +27,7 @@ def write_run(events: Sequence[ev.Event], path: str | os.PathLike[str]) -> None:
 
 def read_run(path: str | os.PathLike[str]) -> list[ev.Event]:
     try:
-        text, _ = decode_text(Path(path).read_bytes())
+        text = decode_text(Path(path).read_bytes())
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise ConfigError(f"{path}: cannot read the exported run: {cause}") from None

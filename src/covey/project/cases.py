@@ -9,6 +9,7 @@ from covey.core.errors import ConfigError
 from covey.core.schema import Options, explain, invalid
 from covey.core.values import Json, as_text
 from covey.patterns.expression import Condition
+from covey.project.file_format import FileFormat
 from covey.project.rows import read_rows
 
 _TABLES = (".csv", ".tsv", ".txt")
@@ -28,12 +29,15 @@ class Case(Options):
         return "expected" in self.model_fields_set
 
 
-def read_cases(path: Path, *, schema: Json, most_bytes: int) -> list[Case]:
+def read_cases(path: Path, *, schema: Json, most_bytes: int, format: FileFormat) -> list[Case]:
     """`schema` types the columns of a table that make up the input."""
     cases: dict[str, Case] = {}
     is_table = path.suffix.lower() in _TABLES
     hints = sorted(Case.known_keys()) if is_table else []
-    for row in read_rows(path, path.name, schema=schema, expected=hints, most_bytes=most_bytes):
+    rows = read_rows(
+        path, path.name, schema=schema, expected=hints, most_bytes=most_bytes, format=format
+    )
+    for row in rows:
         where = f"{path.name}:{row.line}"
         if row.problem:
             raise ConfigError(f"{where}: {row.problem}")

@@ -8,10 +8,16 @@ from decimal import Decimal
 from urllib.parse import unquote
 
 from covey.core.values import Json, clip, decode_exact
-from covey.project.dates import Order, date_readings
+from covey.project.dates import date_readings
+from covey.project.file_format import FileFormat
 
 MOST_DIGITS = 400
 
+_MARK_NAMES = {".": "point", ",": "comma"}
+# A fraction is seldom saved with a zero at its end, and a round sum often is.
+_LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d\d0")
+_NAME_THE_MARK = "Pass --decimal point for the first reading, or --decimal comma for the second."
+_NAME_THE_ORDER = "Pass --date-order mdy for the first date, or --date-order dmy for the second."
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "no", "n", "0"), False),
@@ -64,6 +70,11 @@ class Column:
         dated = [branch.get("format") == "date" for branch in self.texts]
         return bool(dated) and all(dated) and self.types <= {"null"}
 
+    @property
+    def holds_decimals(self) -> bool:
+        """The schema of a `Decimal` field allows a number, and also text, which must be one."""
+        return "number" in self.types and any(_allows(branch, "1.5") for branch in self.texts)
+
     def keeps(self, cell: str) -> bool:
         """Whether `cell` stays text. Whether it is valid text is for the schema to say."""
         only_text = self.types <= {"null"}
@@ -89,20 +100,26 @@ def columns_of(schema: Json) -> dict[str, Column]:
 class Cells:
     """Reads the rows of one table.
 
-    `sample` is its first rows, whose other numbers tell whether 1,234 is a fraction. Semicolons
-    hint at decimal commas, so with them even 1.234 needs that evidence. So does 01/02/2024, from
-    the other dates of its column.
+    `sample` is its first rows, whose other numbers tell whether 1,234 is a fraction. Semicolons,
+    or a cell such as 96.000, hint at decimal commas, so then even 1.234 needs that evidence. So
+    does 01/02/2024, from the other dates of its column. What `format` declares holds for every
+    cell instead.
     """
 
     def __init__(
-        self, columns: dict[str, Column], sample: Sequence[dict[str, str]], semicolons: bool
+        self,
+        columns: dict[str, Column],
+        sample: Sequence[dict[str, str]],
+        format: FileFormat,
+        semicolons: bool,
     ) -> None:
-        self._columns = columns
+        self._columns, self._format = columns, format
         numeric = [name for name, each in columns.items() if each.types & {"integer", "number"}]
-        readings = (_readings(row.get(name, "")) for row in sample for name in numeric)
-        marks = {mark for each in readings if len(each) == 1 for mark in each}
+        cells = [row.get(name, "").strip() for row in sample for name in numeric]
+        marks = {mark for each in map(_readings, cells) if len(each) == 1 for mark in each}
         self._mark = next(iter(marks)) if len(marks) == 1 else None
-        self._plain = not semicolons and not marks
+        self._plain = not (semicolons or marks or any(map(_LIKE_THOUSANDS.fullmatch, cells)))
+        self._decimals = {name for name, column in columns.items() if column.holds_decimals}
         self._orders = {
             name: _sole_order(row.get(name, "") for row in sample)
             for name, column in columns.items()
@@ -112,28 +129,39 @@ class Cells:
     def read(self, row: dict[str, str]) -> tuple[Json, str | None]:
         """The row's value, and what is wrong with it. An unreadable cell stays text."""
         value: dict[str, Json] = dict(row)
-        problems = []
+        problems, advice = [], set()
         for name, column in self._columns.items():
-            if name not in row or (name not in self._orders and column.keeps(row[name])):
+            if name not in row:
+                continue
+            is_decimal = name in self._decimals and bool(_readings(row[name]))
+            if not is_decimal and name not in self._orders and column.keeps(row[name]):
                 continue
             if cell := row[name].strip():
                 try:
-                    value[name] = self._typed(cell, name, column.types)
+                    value[name] = self._typed(cell, name, column)
                 except ValueError as error:
-                    problems.append(f'column "{name}": "{clip(cell, 60)}" {error}')
+                    problem, *shared_advice = error.args
+                    problems.append(f'column "{name}": "{clip(cell, 60)}" {problem}')
+                    advice.update(shared_advice)
             elif column.required and "null" in column.types:
                 value[name] = None
             else:
                 del value[name]
-        return value, " ".join(problems) or None
+        return value, " ".join([*problems, *sorted(advice)]) or None
 
-    def _typed(self, cell: str, name: str, types: frozenset[str]) -> Json:
+    def _typed(self, cell: str, name: str, column: Column) -> Json:
+        types = column.types
         if "null" in types and cell.lower() == "null":
             return None
         if name in self._orders:
-            return _date(cell, self._orders[name])
+            return _date(cell, self._orders[name], self._format.date_order)
         if types & {"integer", "number"} and (readings := _readings(cell)):
-            return self._number(cell, readings, whole="number" not in types)
+            whole = "number" not in types
+            number = self._reading(cell, readings, whole)
+            if name in self._decimals and column.keeps(cell):  # As text, it keeps every digit.
+                is_plain = number == readings.get(".") and not re.search("[^0-9.eE+-]", cell)
+                return cell if is_plain else f"{number:f}"
+            return _number(cell, number, whole)
         if "boolean" in types and cell.lower() in _BOOLEANS:
             return _BOOLEANS[cell.lower()]
         if {"[": "array", "{": "object"}.get(cell[0]) in types:
@@ -144,44 +172,55 @@ class Cells:
         wanted = ", or ".join(words for kind, words in _WANTED.items() if kind in types)
         raise ValueError(f"cannot be read. Write {wanted}.")
 
-    def _number(self, cell: str, readings: dict[str, Decimal], whole: bool) -> int | float:
+    def _reading(self, cell: str, readings: dict[str, Decimal], whole: bool) -> Decimal:
+        if declared := self._format.decimal:
+            if declared not in readings:
+                name = _MARK_NAMES[declared]
+                raise ValueError(f"is no number with --decimal {name}. Correct one of the two.")
+            return readings[declared]
         if len(set(readings.values())) == 1:
-            number = next(iter(readings.values()))
-        elif self._mark:
-            number = readings[self._mark]
-        elif self._plain and ("," in cell) == whole:
-            number = readings["."]  # 1,234 as a whole number, or 1.234 as any number.
-        else:
-            small, large = sorted(readings.values(), key=abs)
-            raise ValueError(f"could be {large} or {small}. Write {large} or {small}0.")
-        exponent = "e" in cell.lower()
-        if not whole and (exponent or number.as_tuple().exponent):
-            if not math.isfinite(float(number)):
-                raise ValueError("is too large. Write a smaller number.")
-            if Decimal(repr(float(number))) != number:
-                raise ValueError("has more digits than a float can hold. Write at most 15.")
-            return float(number)
-        if number != int(number):
-            raise ValueError(f"has a fraction. Write {_WANTED['integer']}.")
-        if exponent and int(number.as_tuple().exponent) > 0:
-            raise ValueError("may have been rounded by a spreadsheet. Write all of its digits.")
-        return int(number)
+            return next(iter(readings.values()))
+        if self._mark:
+            return readings[self._mark]
+        if self._plain and ("," in cell) == whole:
+            return readings["."]  # 1,234 as a whole number, or 1.234 as any number.
+        raise ValueError(f"could be {readings['.']} or {readings[',']}.", _NAME_THE_MARK)
 
 
-def _sole_order(cells: Iterable[str]) -> Order | None:
+def _number(cell: str, number: Decimal, whole: bool) -> int | float:
+    exponent = "e" in cell.lower()
+    if not whole and (exponent or number.as_tuple().exponent):
+        if not math.isfinite(float(number)):
+            raise ValueError("is too large. Write a smaller number.")
+        if Decimal(repr(float(number))) != number:
+            raise ValueError("has more digits than a float can hold. Write at most 15.")
+        return float(number)
+    if number != int(number):
+        raise ValueError(f"has a fraction. Write {_WANTED['integer']}.")
+    if exponent and int(number.as_tuple().exponent) > 0:
+        raise ValueError("may have been rounded by a spreadsheet. Write all of its digits.")
+    return int(number)
+
+
+def _sole_order(cells: Iterable[str]) -> str | None:
     readings = map(date_readings, cells)
     orders = {order for each in readings if len(each) == 1 for order in each if order}
     return orders.pop() if len(orders) == 1 else None
 
 
-def _date(cell: str, order: Order | None) -> str:
-    if not (readings := date_readings(cell)):
+def _date(cell: str, usual: str | None, declared: str | None) -> str:
+    """`usual` is the order of the column's other dates."""
+    if not (readings := date_readings(cell, declared)):
         raise ValueError("cannot be read. Write a date, such as 2024-03-15.")
-    if len(dates := sorted(set(readings.values()))) == 1:
-        return dates[0].isoformat()
-    if order is None:
-        raise ValueError(f"could be {dates[0]} or {dates[1]}. Write one of those.")
-    return readings[order].isoformat()
+    if declared and None not in readings:
+        if declared not in readings:
+            raise ValueError(f"is no date with --date-order {declared}. Correct one of the two.")
+        return readings[declared].isoformat()
+    if len(dates := set(readings.values())) == 1:
+        return dates.pop().isoformat()
+    if usual is None:
+        raise ValueError(f"could be {readings['mdy']} or {readings['dmy']}.", _NAME_THE_ORDER)
+    return readings[usual].isoformat()
 
 
 def _readings(cell: str) -> dict[str, Decimal]:

@@ -3,9 +3,6 @@
 import re
 from contextlib import suppress
 from datetime import date
-from typing import Literal, TypeAlias
-
-Order: TypeAlias = Literal["day first", "month first"]
 
 # Not `calendar`'s, which follow the locale of the process.
 _MONTHS = (
@@ -21,20 +18,22 @@ _NAMED = (
 )
 
 
-def date_readings(cell: str) -> dict[Order | None, date]:
+def date_readings(cell: str, declared: str | None = None) -> dict[str | None, date]:
     """The date that `cell` is in each order that makes it one. None is for a form without doubt.
 
-    A year of two digits and a serial number have no reading, since each would need a guess.
+    With dots the day comes first, unless another order is `declared`. A year of two digits and a
+    serial number have no reading, since each would need a guess.
     """
     text = _MIDNIGHT.sub("", cell.strip()).lower()
-    parts: dict[Order | None, tuple[str, str | int, str]] = {}
+    parts: dict[str | None, tuple[str, str | int, str]] = {}
     if found := _YEAR_FIRST.fullmatch(text):
         parts[None] = found[1], found[3], found[4]
     elif found := _YEAR_LAST.fullmatch(text):
         first, mark, second, year = found.groups()
-        parts[None if mark == "." else "day first"] = year, second, first
-        if mark != ".":
-            parts["month first"] = year, first, second
+        if mark == "." and not declared:
+            parts[None] = year, second, first
+        else:
+            parts = {"dmy": (year, second, first), "mdy": (year, first, second)}
     elif found := _NAMED[0].fullmatch(text) or _NAMED[1].fullmatch(text):
         months = (n for n, name in enumerate(_MONTHS, 1) if name.startswith(found["month"]))
         parts[None] = found["year"], next(months, 0), found["day"]

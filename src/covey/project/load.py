@@ -17,7 +17,7 @@ from covey.agents.model import ModelAgent
 from covey.core.errors import ConfigError
 from covey.core.middleware.hooks import Hook
 from covey.core.protocols import Agent
-from covey.core.text import marked_encoding
+from covey.core.text import salvage
 from covey.core.tool import Tool
 from covey.core.values import Json
 from covey.guard.guardian import GuardianSettings
@@ -400,6 +400,6 @@ def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             head = file.read(MOST_FILE_BYTES)
-        return re.sub(r"\r\n?", "\n", head.decode(marked_encoding(head) or "utf-8", "replace"))
+        return re.sub(r"\r\n?", "\n", salvage(head))
     except OSError:
         return ""

@@ -1,7 +1,5 @@
 """Streams the rows of CSV, TSV and JSON Lines, however a spreadsheet or Windows saved them."""
 
-import codecs
-import io
 import json
 import math
 import re
@@ -10,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import BinaryIO
+from typing import TextIO
 
 from covey.core.errors import ConfigError
-from covey.core.limits import MB
-from covey.core.text import marked_encoding
+from covey.core.text import SAVE_OR_DECLARE, DecodeError, open_decoded, without_nul
 from covey.core.values import Json, encode
 from covey.project.cells import Cells, columns_of
+from covey.project.file_format import FileFormat
 from covey.project.source import MOST_NESTING, parse_json, parse_yaml, read_text
 from covey.project.table import Line, read_table, too_long
 
@@ -24,6 +22,7 @@ from covey.project.table import Line, read_table, too_long
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _YAML = (".yaml", ".yml")
 _TOTALS = ("total", "totals", "grand total")
+_UNDECLARED = FileFormat()
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
@@ -37,7 +36,13 @@ class Row:
 
 
 def read_rows(
-    path: Path, name: str, *, schema: Json = None, expected: Sequence[str] = (), most_bytes: int
+    path: Path,
+    name: str,
+    *,
+    schema: Json = None,
+    expected: Sequence[str] = (),
+    most_bytes: int,
+    format: FileFormat = _UNDECLARED,
 ) -> Iterator[Row]:
     """The rows of a file, for which `name` stands in errors.
 
@@ -50,17 +55,18 @@ def read_rows(
         if not stat.S_ISREG(path.stat().st_mode):
             raise ConfigError(f"{name}: a folder, pipe or device. Name a saved file of rows.")
         with path.open("rb") as file:
-            encoding = _encoding(file, name)
-        with path.open(encoding=encoding) as text:
-            lines = _lines(text, name, most_bytes)
-            for row in _rows(path, name, lines, schema, expected, most_bytes):
-                yield row
+            if file.read(4).startswith(_WORKBOOKS):
+                raise ConfigError(
+                    f"{name}: a workbook or an archive, not text. Save the sheet as CSV UTF-8."
+                )
+            with open_decoded(file, format.encoding) as text:
+                lines = _lines(text, name, most_bytes)
+                for row in _rows(path, name, lines, schema, expected, most_bytes, format):
+                    yield row
     except OSError as error:
         raise ConfigError(f"{name}: cannot read this file: {error.strerror}") from None
-    except UnicodeError:
-        raise ConfigError(
-            f"{name}: not valid UTF-8, UTF-16 or Windows-1252 text. Save it again as UTF-8."
-        ) from None
+    except DecodeError as error:
+        raise ConfigError(error.explain(name, SAVE_OR_DECLARE)) from None
     if row is None:
         raise ConfigError(
             f"{name}: no rows. Write a header with rows below it, or one JSON value on each line."
@@ -68,28 +74,39 @@ def read_rows(
 
 
 def _rows(
-    path: Path, name: str, lines: Iterator[Line], schema: Json, expected: Sequence[str], most: int
+    path: Path,
+    name: str,
+    lines: Iterator[Line],
+    schema: Json,
+    expected: Sequence[str],
+    most: int,
+    format: FileFormat,
 ) -> Iterator[Row]:
     if (first := next((line for line in lines if line[1].strip()), None)) is None:
         return
     lines = chain([first], lines)
     suffix, opening = path.suffix.lower(), first[1].lstrip()
     if suffix in _YAML or opening.strip() == "[" or (suffix == ".json" and opening[0] == "["):
-        yield from _items(path, name, most)
+        yield from _items(path, name, most, format.encoding or "utf-8")
     elif suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\{\s*"', opening):
         yield from (Row(at, _json_line(text, name, at)) for at, text in lines if text.strip())
     else:
         if opening.startswith("```"):
             raise ConfigError(f"{name}:{first[0]}: not a table. Remove the ``` lines around it.")
-        yield from _table_rows(lines, name, schema, expected, most)
+        yield from _table_rows(lines, name, schema, expected, most, format)
 
 
 def _table_rows(
-    lines: Iterator[Line], name: str, schema: Json, expected: Sequence[str], most: int
+    lines: Iterator[Line],
+    name: str,
+    schema: Json,
+    expected: Sequence[str],
+    most: int,
+    format: FileFormat,
 ) -> Iterator[Row]:
     columns = columns_of(schema)
     table = read_table(lines, name, [*columns, *expected], most)
-    cells = Cells(columns, table.sample, semicolons=table.separator == ";")
+    cells = Cells(columns, table.sample, format, semicolons=table.separator == ";")
     for this, following in pairwise(chain(table.rows, [None])):
         assert this is not None
         line, row = this
@@ -105,44 +122,13 @@ def _like_totals(row: dict[str, str]) -> bool:
     return figures and label.lower().removesuffix(":") in _TOTALS
 
 
-def _encoding(file: BinaryIO, name: str) -> str:
-    """As `decode_text` chooses, without holding the file in memory."""
-    chunk = file.read(MB // 16)
-    if chunk.startswith(_WORKBOOKS):
-        raise ConfigError(f"{name}: a workbook or an archive, not text. Save the sheet as CSV.")
-    if marked := marked_encoding(chunk):
-        return marked
-    decoder, accents = codecs.getincrementaldecoder("utf-8")(), False
-    try:
-        while chunk:
-            if b"\0" in chunk:
-                raise _binary(name)
-            accents |= not decoder.decode(chunk).isascii()
-            chunk = file.read(MB // 16)
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        if accents or not error.object[: error.start].isascii():
-            # As Windows-1252, the part that is UTF-8 would be garbled without a word.
-            raise ConfigError(
-                f"{name}: it mixes UTF-8 with another encoding. Save all of it as UTF-8."
-            ) from None
-        return "cp1252"
-    return "utf-8"
-
-
-def _binary(name: str) -> ConfigError:
-    return ConfigError(f"{name}: it is binary, not text. Save it as CSV or JSON Lines.")
-
-
-def _lines(file: io.TextIOBase, name: str, most: int) -> Iterator[Line]:
+def _lines(file: TextIO, name: str, most: int) -> Iterator[Line]:
     """Numbered lines with LF ends."""
     for number, text in enumerate(iter(lambda: file.readline(most + 1), ""), 1):
         if len(text.removesuffix("\n").encode()) > most:
             raise too_long(name, number, most)
-        if "\0" in text:
-            raise _binary(name)
         # Files that were joined keep a mark each, and old Windows tools end theirs with Ctrl-Z.
-        yield number, text.lstrip("\ufeff").removesuffix("\x1a")
+        yield number, without_nul(text, number).lstrip("\ufeff").removesuffix("\x1a")
 
 
 def _finite(written: str) -> float:
@@ -174,8 +160,9 @@ def _json_line(text: str, name: str, line: int) -> Json:
         raise ConfigError(f"{name}:{line}{problem} Each line holds one whole row.") from None
 
 
-def _items(path: Path, name: str, most: int) -> Iterator[Row]:
-    text = read_text(path, name, remedy="Save it as JSON Lines, which can be of any length.")
+def _items(path: Path, name: str, most: int, encoding: str) -> Iterator[Row]:
+    remedy = "Save it as JSON Lines, which can be of any length."
+    text = read_text(path, name, remedy=remedy, encoding=encoding)
     if path.suffix.lower() not in _YAML:
         items, starts = parse_json(text, name).value, _item_lines(text)
     else:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from covey.core.errors import ConfigError
 from covey.core.limits import MB
 from covey.core.schema import Place, dotted, problems
-from covey.core.text import decode_text
+from covey.core.text import SAVE_AS_UTF8, SAVE_OR_DECLARE, DecodeError, decode_text
 from covey.core.values import Json
 from covey.project.problems import Remainder
 from covey.project.scalars import AmbiguousValue, keep_as_written
@@ -49,25 +49,31 @@ class NotYaml(ConfigError):
 
 
 def read_text(
-    path: Path, name: str, most: int = MOST_FILE_BYTES, remedy: str = "Make it smaller."
+    path: Path,
+    name: str,
+    most: int = MOST_FILE_BYTES,
+    remedy: str = "Make it smaller.",
+    encoding: str | None = None,
 ) -> str:
-    """A file's text with LF line ends, however it was saved. `name` stands for it in errors."""
+    """A file's text with LF line ends. `name` stands for the file in errors."""
     try:
         with path.open("rb") as file:
             data = file.read(most + 1)
     except OSError as error:
         raise ConfigError(f"{name}: cannot read this file: {error.strerror}") from None
-    return text_of(data, name, most, remedy)
+    return text_of(data, name, most, remedy, encoding)
 
 
-def text_of(data: bytes, name: str, most: int, remedy: str) -> str:
+def text_of(data: bytes, name: str, most: int, remedy: str, encoding: str | None = None) -> str:
+    """`remedy` is for too much data. `encoding` is None where users have no way to name one."""
     if len(data) > most:
         size = f"{most:,} bytes" if most % MB else f"{most // MB} MB"
         raise ConfigError(f"{name}: over the limit of {size}. {remedy}")
     try:
-        text = decode_text(data)[0]
-    except ValueError as error:
-        raise ConfigError(f"{name}: {error}") from None
+        text = decode_text(data, encoding)
+    except DecodeError as error:
+        advice = SAVE_OR_DECLARE if encoding else SAVE_AS_UTF8
+        raise ConfigError(error.explain(name, advice)) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

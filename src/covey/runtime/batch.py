@@ -19,6 +19,7 @@ from covey.core.values import Json
 from covey.journal.listing import Selection
 from covey.journal.reading import Ends
 from covey.journal.store import Store
+from covey.project.file_format import FileFormat
 from covey.runtime.checks import preflight
 from covey.runtime.driver import Order, require_same
 from covey.runtime.engine import Engine
@@ -219,7 +220,7 @@ class Batch:
             if engine.cluster and "pages" in how:
                 await run.guarded(fill(sheet, engine.parts.store, how))
             else:
-                sheet.read()
+                sheet.read(FileFormat.of(how))
             await run.guarded(require_no_repeats(engine.parts.store, run.id, sheet))
             await run.guarded(_cancel_dropped_rows(engine, run.id, sheet))
             return await _Rows(engine, frame, task, sheet.size).play(sheet)

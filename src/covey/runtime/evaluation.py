@@ -1,6 +1,6 @@
 """An evaluation: several variants on the same cases."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from covey.core.values import InexactJson, Json, as_text, clip, digest, plain
 from covey.patterns.expression import ConditionError, Expression
 from covey.patterns.scope import Scope
 from covey.project.cases import Case, read_cases
+from covey.project.file_format import FileFormat
 from covey.reports.comparison import Trial, compare, mismatch_with
 from covey.runtime.checks import preflight
 from covey.runtime.engine import Engine
@@ -50,7 +51,7 @@ class Plan:
             return {agent: (agent, []) for agent in self.agents}
         return {f"{a} @ {m}": (a, [m]) for a in self.agents for m in self.models}
 
-    def checked_cases(self, engine: Engine, file: str, terms: ev.Terms) -> list[Case]:
+    def checked_cases(self, engine: Engine, how: Mapping[str, Json], terms: ev.Terms) -> list[Case]:
         """Raises for whatever would spoil the evaluation, before any of it is paid for."""
         host = engine.host
         for agent, model in self.variants.values():
@@ -63,11 +64,12 @@ class Plan:
             raise ConfigError(f"--expect: {error}") from None
         schemas = (traits_of(host.agent(agent)).input_schema for agent in self.agents)
         most = engine.parts.settings.limits.input_bytes
-        cases = read_cases(Path(file), schema=next(filter(None, schemas), None), most_bytes=most)
+        path, schema = Path(how["file"]), next(filter(None, schemas), None)
+        cases = read_cases(path, schema=schema, most_bytes=most, format=FileFormat.of(how))
         for case in () if self.expect or self.judge else cases:
             if not (case.has_expected or case.expect or "status" in case.model_fields_set):
                 raise ConfigError(
-                    f'{Path(file).name}: nothing says when the case "{case.id}" passes. '
+                    f'{path.name}: nothing says when the case "{case.id}" passes. '
                     "Give it `expected` or `expect`, or use --expect or --judge."
                 )
         return cases
@@ -89,7 +91,7 @@ class Evaluation:
         if "file" not in terms.options:
             raise ConfigError("start an evaluation with: covey eval NAME... --cases FILE")
         plan = Plan(**task.input)
-        cases = plan.checked_cases(engine, terms.options["file"], terms)
+        cases = plan.checked_cases(engine, terms.options, terms)
         trials: dict[str, dict[str, Trial]] = {variant: {} for variant in plan.variants}
         total = len(cases) * len(trials)
 

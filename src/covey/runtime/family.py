@@ -10,12 +10,13 @@ from typing import Any, Protocol, TypeVar
 
 from covey.core import events as ev
 from covey.core.account import Account
-from covey.core.errors import CoveyError
+from covey.core.errors import ConfigError, CoveyError
 from covey.core.frame import Frame
 from covey.core.outcome import FINAL, Outcome
 from covey.core.seats import Line, Priority
 from covey.core.values import Json
 from covey.journal.reading import Ends
+from covey.project.file_format import FileFormat
 from covey.runtime.accounts import count_family
 from covey.runtime.amendments import Amendments
 from covey.runtime.driver import Order
@@ -36,6 +37,19 @@ def parent_order(
     # The project's own budget is for each child. The parent has only what it was given.
     order.started.terms = terms = replace(order.terms, options=dict(how))
     return replace(order, terms=terms)
+
+
+async def with_format(engine: Engine, order: Order, format: FileFormat) -> Order:
+    """A resume's order, which says anew how to read the file of a batch or an evaluation."""
+    if not (given := format.given()):
+        return order
+    ends = await engine.parts.store.ends(order.id)
+    if ends and "file" not in ends[0].terms.options:
+        raise ConfigError(
+            f"run {order.id} reads no file of rows or cases, so resume it without an encoding, "
+            "a decimal mark or a date order."
+        )
+    return replace(order, terms=order.terms.amended(ev.Terms(options=given)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,6 +48,7 @@ from covey.journal.opening import database_at
 from covey.journal.store import Busy, Store
 from covey.journal.vault import KEY_VARIABLE, Lock
 from covey.patterns.pools import Pool, Strategy
+from covey.project.file_format import FileFormat
 from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.reports import conversation
@@ -56,6 +57,7 @@ from covey.runtime.bridge import Bridge
 from covey.runtime.driver import Driver
 from covey.runtime.engine import Engine
 from covey.runtime.evaluation import Evaluation
+from covey.runtime.family import with_format
 from covey.runtime.fork import fork_order
 from covey.runtime.health import health
 from covey.runtime.host import model_names
@@ -327,13 +329,25 @@ class Runtime:
         """How much of each pool is in use, in all the processes that share the journal."""
         return await pool_use(self._parts)
 
-    async def resume(self, run: str, **options: Unpack[ChangeOptions]) -> Outcome:
+    async def resume(
+        self,
+        run: str,
+        *,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
+        **options: Unpack[ChangeOptions],
+    ) -> Outcome:
         """Go on with a run. It keeps its budget, limits and model unless given new ones.
 
         After a change of the code, `keep` and `redo` name the steps that go on with what was
-        recorded, and those that run again.
+        recorded, and those that run again. `encoding`, `decimal` and `date_order` say how to read
+        the file of a batch or an evaluation.
         """
-        return await outcome_of(self._engine().drive(amended_order(self._engine(), run, options)))
+        engine = self._engine()
+        format = FileFormat.of({"encoding": encoding, "decimal": decimal, "date_order": date_order})
+        order = await with_format(engine, amended_order(engine, run, options), format)
+        return await outcome_of(engine.drive(order))
 
     async def recover(self, *, deps: Any = None) -> list[Outcome]:
         """Resume the runs whose process has died or stopped, and those with an answer waiting."""

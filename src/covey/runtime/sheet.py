@@ -10,6 +10,7 @@ from covey.core.protocols import Agent, traits_of
 from covey.core.task import Task
 from covey.core.values import Json, as_text, decode, digest, encode
 from covey.journal.codec import name_of
+from covey.project.file_format import FileFormat
 from covey.project.rows import Row, read_rows
 from covey.runtime.engine import Engine
 from covey.runtime.family import asynchronous
@@ -56,7 +57,7 @@ class Sheet:
         for (item,) in self._db.execute(_IN_ORDER):
             yield Item(**decode(item))
 
-    def read(self) -> None:
+    def read(self, format: FileFormat) -> None:
         parts, column = self._engine.parts, self._task.input.get("key")
         agent = self._engine.host.agent(self._task.input["agent"])
         path = Path(self._file)
@@ -66,6 +67,7 @@ class Sheet:
             schema=_input_schema(self._engine, agent),
             expected=[column] if column else [],
             most_bytes=parts.settings.limits.input_bytes,
+            format=format,
         )
         for self.size, row in enumerate(rows, 1):
             where = f"{path.name}:{row.line}"

@@ -1,6 +1,7 @@
 """What A2A 1.0 clients send, and the errors that they know."""
 
 import mimetypes
+import re
 from base64 import b64decode
 from typing import Any, Literal
 
@@ -47,8 +48,10 @@ class Part(Shape):
     def file(self, number: int) -> File:
         name = self.filename or f"part-{number}{mimetypes.guess_extension(self.media_type) or ''}"
         raw = (self.raw or "").rstrip("=")
+        charset = re.search(r'charset="?([^";\s]+)', self.media_type, re.IGNORECASE)
         try:  # Padding is optional, and either alphabet may be used.
-            return File(name, b64decode(raw + "=" * (-len(raw) % 4), b"-_", validate=True))
+            data = b64decode(raw + "=" * (-len(raw) % 4), b"-_", validate=True)
+            return File(name, data, encoding=charset[1] if charset else None)
         except ValueError as error:
             raise ConfigError(f"the file {name} is not in base64: {error}") from None
 

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from pathlib import Path
 from typing import Annotated, TextIO
 
 from pydantic import Field
@@ -9,13 +10,17 @@ from pydantic import Field
 from covey.core.context import Context
 from covey.core.errors import ToolError
 from covey.core.limits import MB
+from covey.core.text import Encoding, salvage
 from covey.core.tool import Tool
 from covey.guard.bounds import workspace_of
 from covey.tools.function import function_tool
+from covey.tools.line_ends import LINE_END, with_line_ends
 from covey.tools.textfile import (
-    Encoding,
+    NotText,
+    checked_encoding,
+    decoded,
+    encoded,
     explained,
-    legible,
     open_regular,
     open_text,
     replace_file,
@@ -27,7 +32,6 @@ Position = Annotated[int, Field(ge=1)]
 PAGE_BYTES = 90_000
 LARGEST_EDIT = 64 * MB
 
-_LINE_END = re.compile(r"\r\n|\r|\n")
 _ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 
 # An edit reads and then writes. Without this, one of two agents' edits of a file could be lost.
@@ -35,7 +39,12 @@ _changing = threading.Lock()
 
 
 def read(
-    path: str, ctx: Context, offset: Position = 1, limit: Position = 2000, column: Position = 1
+    path: str,
+    ctx: Context,
+    offset: Position = 1,
+    limit: Position = 2000,
+    column: Position = 1,
+    encoding: str | None = None,
 ) -> str:
     """Read a text file. A long one comes in pages, each ending in a note on how to go on.
 
@@ -44,9 +53,10 @@ def read(
         offset: The first line to read, counted from 1.
         limit: The most lines to read.
         column: Where to start in the first line. Only for a line that is longer than a page.
+        encoding: Only for a file that is not UTF-8, such as cp1252.
     """
     place = workspace_of(ctx).locate(path)
-    with explained(path), open_text(place.path, path) as file:
+    with explained(path), open_text(place.path, path, checked_encoding(encoding)) as file:
         passed = _skip_lines(file, offset - 1)
         if not _skip_characters(file, column - 1):
             raise ToolError(f"line {offset} of {path} ends before column {column}.")
@@ -80,7 +90,7 @@ def _skip_characters(file: TextIO, count: int) -> bool:
 def _page(file: TextIO, offset: int, limit: int, column: int) -> str:
     lines: list[str] = []
     room = PAGE_BYTES
-    while line := legible(file.readline(PAGE_BYTES + 1)):
+    while line := file.readline(PAGE_BYTES + 1):
         data = line.encode()
         if not lines and len(data) > room:
             part = data[:room].decode(errors="ignore")
@@ -94,23 +104,58 @@ def _page(file: TextIO, offset: int, limit: int, column: int) -> str:
     return "".join(lines)
 
 
-def write(path: str, content: str, ctx: Context) -> str:
+def write(path: str, content: str, ctx: Context, encoding: str | None = None) -> str:
     """Create a file, with its folders, or replace all of one. To change a part, use edit.
+
+    A file that exists keeps its encoding and its line ends.
 
     Args:
         path: Relative to the workspace.
         content: The whole text of the file.
+        encoding: Only to save in another encoding, or if the file could not be read without it.
     """
     place = workspace_of(ctx).locate(path)
-    if path.endswith("/"):
+    if path.endswith(("/", "/.")):
         raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made too.")
-    data = content.encode()
+    declared = checked_encoding(encoding)
     with _changing, explained(path):
+        old, saved_as = _before_writing(place.path, path, declared)
+        if saved_as.mark and not old.startswith("\ufeff"):
+            content = content.removeprefix("\ufeff")
+        data = encoded(with_line_ends(content, old), path, saved_as)
         replace_file(place.path, data, path)
-    return f"Wrote {len(data)} bytes to {place.relative}."
+    how = "" if saved_as.name == "utf-8" else f", as {saved_as.name}"
+    return f"Wrote {len(data)} bytes to {place.relative}{how}."
 
 
-def edit(path: str, old: str, new: str, ctx: Context, replace_all: bool = False) -> str:
+def _before_writing(path: Path, shown: str, declared: str | None) -> tuple[str, Encoding]:
+    """The text whose line ends are to be kept, and the encoding in which to save the file."""
+    wanted = Encoding.named(declared or "utf-8")
+    if not path.exists():
+        return "", wanted
+    with open_regular(path, shown) as file:
+        data = file.read(LARGEST_EDIT + 1)
+    try:
+        _require_editable_size(data, shown)
+        old, found = decoded(data, shown, declared)
+    except NotText as error:
+        if declared:  # The caller converts the file, and need not be able to read it.
+            return salvage(data), wanted
+        advice = 'Nothing was written. To replace the file with UTF-8 text, pass encoding="utf-8".'
+        raise ToolError(f"{error} {advice}") from None
+    # So utf-8 keeps a mark, and utf-16 keeps a byte order. Only utf-8-sig adds a mark.
+    is_same = not declared or (found.mark and found.name.startswith(declared))
+    return old, found if is_same else wanted
+
+
+def edit(
+    path: str,
+    old: str,
+    new: str,
+    ctx: Context,
+    replace_all: bool = False,
+    encoding: str | None = None,
+) -> str:
     """Replace a piece of text in a file. Read the file first.
 
     Args:
@@ -118,6 +163,7 @@ def edit(path: str, old: str, new: str, ctx: Context, replace_all: bool = False)
         old: The exact text to replace, with its indentation, and enough of it to be unique.
         new: The text to put in its place.
         replace_all: Replace every occurrence of old.
+        encoding: Only for a file that is not UTF-8, such as cp1252.
     """
     place = workspace_of(ctx).locate(path)
     if not old:
@@ -127,43 +173,47 @@ def edit(path: str, old: str, new: str, ctx: Context, replace_all: bool = False)
     with _changing, explained(path):
         with open_regular(place.path, path) as file:
             data = file.read(LARGEST_EDIT + 1)
-        if len(data) > LARGEST_EDIT:
-            raise ToolError(f"{path} is over the limit of {LARGEST_EDIT // MB} MB for an edit.")
-        encoding = Encoding.of(data, path)
-        # Stray bytes elsewhere in the file go back as they came.
-        errors = "surrogatepass" if encoding.is_wide else "surrogateescape"
-        try:
-            text = data[len(encoding.mark) :].decode(encoding.name, errors)
-            text, count = _replaced(text, old, new, path, every=replace_all)
-            data = encoding.mark + text.encode(encoding.name, errors)
-        except UnicodeDecodeError:
-            raise ToolError(f"{path} is damaged {encoding.name.upper()} text.") from None
-        except UnicodeEncodeError as error:
+        _require_editable_size(data, path)
+        text, saved_as = decoded(data, path, checked_encoding(encoding))
+        if encoded(text, path, saved_as) != data:  # Some encodings have two codes for a character.
             raise ToolError(
-                f"{path} is saved as Windows-1252, which has no {error.object[error.start]!r}. "
-                "Leave that character out, or use write to save the whole file as UTF-8."
-            ) from None
-        replace_file(place.path, data, path)
+                f"saving {path} as {saved_as.name} would change bytes outside the edit. "
+                "Use write if that is acceptable."
+            )
+        text, count = _replaced(text, old, new, path, every=replace_all)
+        replace_file(place.path, encoded(text, path, saved_as), path)
     return f"Replaced {count} occurrence{'s' * (count > 1)} in {place.relative}."
+
+
+def _require_editable_size(data: bytes, shown: str) -> None:
+    if len(data) > LARGEST_EDIT:
+        raise NotText(f"{shown} is over the limit of {LARGEST_EDIT // MB} MB for an edit.")
 
 
 def _replaced(text: str, old: str, new: str, shown: str, *, every: bool) -> tuple[str, int]:
     # Models see line feeds only, so one of theirs stands for any line end.
-    wanted = re.compile(_ANY_LINE_END.join(map(re.escape, _LINE_END.split(old))))
+    wanted = re.compile(_ANY_LINE_END.join(map(re.escape, LINE_END.split(old))))
     first = wanted.search(text)
     if first is None:
         respaced = " ".join(old.split()) in " ".join(text.split())
         advice = "It is there with other spaces or indentation. " if respaced else ""
         raise ToolError(f"old is not in {shown}. {advice}Read the file and copy the text exactly.")
     if not every and (second := wanted.search(text, first.start() + 1)):
-        lines = [len(_LINE_END.findall(text, 0, each.start())) + 1 for each in (first, second)]
+        lines = [len(LINE_END.findall(text, 0, each.start())) + 1 for each in (first, second)]
         raise ToolError(
             f"old is in {shown} more than once, first on lines {lines[0]} and {lines[1]}. "
             "Include more of the text around it, or pass replace_all=true."
         )
-    near = _LINE_END.search(text, first.start()) or _LINE_END.search(text)
-    new = _LINE_END.sub(near[0], new) if near else new
-    return wanted.subn(lambda _: new, text)
+    new = LINE_END.sub("\n", new)
+    if "\n" not in new:
+        return wanted.subn(lambda _: new, text)
+    first_end = found[0] if (found := LINE_END.search(text)) else "\n"
+
+    def replacement(match: re.Match[str]) -> str:
+        near = LINE_END.search(text, match.start(), match.end() + PAGE_BYTES)
+        return with_line_ends(new, match[0], near[0] if near else first_end)
+
+    return wanted.subn(replacement, text)
 
 
 FILE_TOOLS: tuple[Tool, ...] = (

@@ -15,7 +15,7 @@ from covey.guard.workspace import Place
 from covey.tools.files import PAGE_BYTES
 from covey.tools.function import function_tool
 from covey.tools.matching import Matcher, expression, wildcard
-from covey.tools.textfile import NotText, explained, legible, open_text
+from covey.tools.textfile import NotText, WrongEncoding, checked_encoding, explained, open_text
 from covey.tools.walk import IGNORED, SEARCH_SECONDS, UNREADABLE, Walk
 
 Pattern = Annotated[str, Field(min_length=1, max_length=2000)]
@@ -81,6 +81,7 @@ def grep(
     ignore_case: bool = False,
     files_only: bool = False,
     include_ignored: bool = False,
+    encoding: str | None = None,
 ) -> str:
     """Search text files line by line. Returns each match as path:line:text.
 
@@ -91,7 +92,9 @@ def grep(
         ignore_case: Match capital and small letters alike.
         files_only: Return only the paths of the files that match.
         include_ignored: Also search what .gitignore names.
+        encoding: Only for files that are not UTF-8, such as cp1252.
     """
+    encoding = checked_encoding(encoding)
     workspace = workspace_of(ctx)
     start = workspace.locate(path)
     find = expression(pattern, ignore_case=ignore_case)
@@ -99,29 +102,37 @@ def grep(
     walk = Walk(workspace, "grep", start, bounds_of(ctx).scope)
 
     def results() -> Iterator[str]:
+        undecoded = ""
         for file in walk.files(start, include_ignored=include_ignored):
             if not wanted(file.written):
                 continue
             try:
-                for line in _matching_lines(file, find, walk.has_time):
+                for line in _matching_lines(file, find, walk.has_time, encoding):
                     yield file.written if files_only else f"{file.written}:{line}"
                     if files_only:
                         break
             except (NotText, OSError) as error:
                 if file is start:
                     raise
-                walk.skipped[_NOT_TEXT if isinstance(error, NotText) else UNREADABLE] += 1
+                if isinstance(error, WrongEncoding):
+                    undecoded = undecoded or file.written
+                    reason = f"in another encoding, such as {undecoded} (pass encoding)"
+                else:
+                    reason = _NOT_TEXT if isinstance(error, NotText) else UNREADABLE
+                walk.skipped[reason] += 1
 
     with explained(path):
         most = MOST_PATHS if files_only else MOST_MATCHES
         return _report(results(), walk, most, "no matches", "narrow the pattern, path or glob")
 
 
-def _matching_lines(file: Place, find: Matcher, has_time: Callable[[], bool]) -> Iterator[str]:
+def _matching_lines(
+    file: Place, find: Matcher, has_time: Callable[[], bool], encoding: str | None
+) -> Iterator[str]:
     number, column, reported = 1, 0, 0
-    with open_text(file.path, file.written) as text:
+    with open_text(file.path, file.written, encoding) as text:
         while has_time() and (piece := text.readline(MB)):
-            line = legible(piece.removesuffix("\n"))
+            line = piece.removesuffix("\n")
             if reported != number and (match := find(line)):
                 reported = number
                 if len(line) <= EXCERPT and not column:
@@ -144,7 +155,7 @@ def _report(results: Iterable[str], walk: Walk, most: int, nothing: str, advice:
     lines: list[str] = []
     notes = []
     room = PAGE_BYTES
-    for line in map(legible, results):
+    for line in results:
         room -= len(line.encode(errors="replace")) + 1
         if len(lines) == most or room < 0:
             notes.append(f"cut after {len(lines)} results; {advice}")

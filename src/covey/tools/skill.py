@@ -8,13 +8,14 @@ from pathlib import Path
 from covey.core.context import Context
 from covey.core.errors import ToolError, unknown
 from covey.core.limits import MB
+from covey.core.text import SAVE_AS_UTF8
 from covey.core.tool import Tool
 from covey.core.values import clip
 from covey.guard.bounds import workspace_of
 from covey.guard.decisions import Refusal
 from covey.guard.workspace import Workspace
 from covey.tools.function import function_tool
-from covey.tools.textfile import explained, legible, open_text
+from covey.tools.textfile import explained, open_text
 
 NAME = "skill"
 LARGEST_FILE = 4 * MB
@@ -87,8 +88,8 @@ def _file(skill: Skill, name: str, workspace: Workspace) -> str:
         for rule in workspace.rules:
             if rule.restricts and rule.covers("read") and place.is_under(rule):
                 raise Refusal(f"the {rule} restricts {place.relative}.", rule.text)
-    with explained(name), open_text(path, name) as opened:
+    with explained(name), open_text(path, name, remedy=SAVE_AS_UTF8) as opened:
         text = opened.read(LARGEST_FILE + 1)
     if len(text) > LARGEST_FILE:
         raise ToolError(f"{name} is over the limit of {LARGEST_FILE // MB} MB for a skill's file.")
-    return legible(text)
+    return text

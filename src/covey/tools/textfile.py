@@ -1,32 +1,25 @@
-"""Text files on disk: reading one as its editor saved it, and replacing one in a single step."""
+"""Text files on disk: reading one, and replacing one in a single step."""
 
-import codecs
 import contextlib
-import io
 import os
 import secrets
 import stat
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from covey.core.errors import ToolError
-from covey.core.text import marked_encoding
+from covey.core.text import DecodeError, Encoding, codec_name, decode_text, open_decoded
 from covey.guard.descent import folder_of, open_in
 
-# How much of a file's start decides its encoding.
+# How much of a file's start is searched for signs that it is binary.
 SAMPLE = 256 * 1024
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+_NAME_ITS_ENCODING = 'If you know its encoding, pass it, as in encoding="cp1252".'
+# Those that describe the file, and not its content. Access control lists are among them.
+_KEPT_ATTRIBUTES = ("user.", "system.", "security.selinux")
 _FORMATS = {
     b"%PDF-": "a PDF",
     b"PK\x03\x04": "a ZIP archive (as .xlsx and .docx files are)",
@@ -36,43 +29,14 @@ _FORMATS = {
     b"\xff\xd8\xff": "a JPEG image",
     b"SQLite format 3\0": "an SQLite database",
 }
-# A byte that is not UTF-8 decodes to a lone surrogate. It is most likely Windows-1252.
-_STRAYS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 
 
 class NotText(ToolError):
     """The file is of a kind that the tools cannot read."""
 
 
-@dataclass(frozen=True, slots=True)
-class Encoding:
-    name: str
-    mark: bytes = b""
-
-    @classmethod
-    def of(cls, head: bytes, shown: str) -> "Encoding":
-        for mark, name in _MARKS.items():
-            if head.startswith(mark):
-                return cls(name, mark)
-        for magic, kind in _FORMATS.items():
-            if head.startswith(magic):
-                raise NotText(f"{shown} is {kind}, not text.")
-        if unmarked := marked_encoding(head):
-            return cls(unmarked)
-        if b"\0" in head:
-            raise NotText(f"{shown} is binary, not text: it holds NUL bytes.")
-        # One damaged byte in a UTF-8 log must not garble all its other accents.
-        text, used = codecs.utf_8_decode(head, "ignore", len(head) < SAMPLE)
-        strays = used - len(text.encode())
-        if strays <= len(text) - len(text.encode("ascii", "ignore")):
-            return cls("utf-8")
-        if "\ufffd" in head.decode("cp1252", "replace"):
-            raise NotText(f"{shown} is neither UTF-8, UTF-16 nor Windows-1252 text.")
-        return cls("cp1252")
-
-    @property
-    def is_wide(self) -> bool:
-        return self.name.startswith(("utf-16", "utf-32"))
+class WrongEncoding(NotText):
+    """The file may well be text, in an encoding that was not named."""
 
 
 @contextlib.contextmanager
@@ -99,19 +63,59 @@ def open_regular(path: Path, shown: str) -> BinaryIO:
     return file
 
 
+def checked_encoding(label: str | None) -> str | None:
+    """The `encoding` argument of a tool. Models also send an empty one for none."""
+    try:
+        return codec_name(label) if label else None
+    except ValueError as error:
+        raise ToolError(f"encoding: {error}", kind="arguments") from None
+
+
 @contextlib.contextmanager
-def open_text(path: Path, shown: str) -> Iterator[TextIO]:
-    """The file with every line end as a line feed. Pass what is read through `legible`."""
-    with open_regular(path, shown) as file:
-        encoding = Encoding.of(file.read(SAMPLE), shown)
-        file.seek(len(encoding.mark))
-        errors = "replace" if encoding.is_wide else "surrogateescape"
-        with io.TextIOWrapper(file, encoding.name, errors) as text:
+def open_text(
+    path: Path, shown: str, encoding: str | None = None, remedy: str = _NAME_ITS_ENCODING
+) -> Iterator[TextIO]:
+    """The file with every line end as a line feed."""
+    with open_regular(path, shown) as file, _decoding(shown, remedy):
+        _require_text(file.read(SAMPLE), shown, encoding)
+        with open_decoded(file, encoding) as text:
             yield text
 
 
-def legible(text: str) -> str:
-    return text if text.isascii() else text.translate(_STRAYS)
+def decoded(data: bytes, shown: str, encoding: str | None) -> tuple[str, Encoding]:
+    """A whole file's text with its own line ends, and how to encode it again."""
+    with _decoding(shown, _NAME_ITS_ENCODING):
+        _require_text(data[:SAMPLE], shown, encoding)
+        return decode_text(data, encoding), Encoding.of(data, encoding)
+
+
+def encoded(text: str, shown: str, encoding: Encoding) -> bytes:
+    try:
+        return encoding.encode(text)
+    except UnicodeEncodeError as error:
+        raise ToolError(
+            f"{shown} is saved as {encoding.name}, which has no {error.object[error.start]!r}. "
+            'Leave that character out, or write the whole file with encoding="utf-8".'
+        ) from None
+
+
+@contextlib.contextmanager
+def _decoding(shown: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except DecodeError as error:
+        raise WrongEncoding(error.explain(shown, remedy)) from None
+
+
+def _require_text(head: bytes, shown: str, declared: str | None) -> None:
+    for magic, kind in _FORMATS.items():
+        if head.startswith(magic):
+            raise NotText(f"{shown} is {kind}, not text.")
+    if b"\0" in head and not Encoding.of(head, declared).is_wide:
+        raise NotText(
+            f"{shown} holds NUL bytes, so it is binary, or UTF-16 without a byte order mark. "
+            'For UTF-16, pass encoding="utf-16-le" or "utf-16-be".'
+        )
 
 
 def replace_file(path: Path, data: bytes, shown: str) -> None:
@@ -133,14 +137,26 @@ def replace_file(path: Path, data: bytes, shown: str) -> None:
                 file.write(data)
                 file.flush()
                 if before and sys.platform != "win32":
-                    with contextlib.suppress(OSError):  # Only root may give a file away.
-                        os.fchown(file.fileno(), before.st_uid, before.st_gid)
+                    for owner in (-1, before.st_uid):
+                        with contextlib.suppress(OSError):  # Only root may give a file away.
+                            os.fchown(file.fileno(), owner, before.st_gid)
+                    _copy_attributes(path, shown, file.fileno())
                     os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
                 os.fsync(file.fileno())
             os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)
+
+
+def _copy_attributes(path: Path, shown: str, target: int) -> None:
+    """Extended attributes, which Python reaches on Linux only, and some file systems lack."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), open_regular(path, shown) as source:
+            for name in os.listxattr(source.fileno()):
+                if name.startswith(_KEPT_ATTRIBUTES):
+                    with contextlib.suppress(OSError):
+                        os.setxattr(target, name, os.getxattr(source.fileno(), name))
 
 
 def _require_regular(status: os.stat_result, shown: str) -> None:

@@ -9,11 +9,12 @@ from pathlib import PurePosixPath
 
 from covey.core.errors import CoveyError
 from covey.core.limits import MB
+from covey.core.text import salvage
 from covey.guard.descent import entries_of
 from covey.guard.rules import Rule
 from covey.guard.workspace import Place, Workspace
 from covey.tools.matching import Matcher, wildcard
-from covey.tools.textfile import open_text
+from covey.tools.textfile import open_regular
 
 SEARCH_SECONDS = 60
 
@@ -131,8 +132,9 @@ class Walk:
         if not os.path.lexists(self._workspace.root / name):
             return []
         try:
-            with open_text(self._workspace.locate(name).path, name) as file:
-                lines = [line.rstrip() for line in file.read(MB).split("\n")]
+            with open_regular(self._workspace.locate(name).path, name) as file:
+                # Git reads bytes, so a comment in another encoding voids no other line.
+                lines = [line.rstrip() for line in salvage(file.read(MB)).splitlines()]
             return [_parse(line, folder) for line in lines if line and not line.startswith("#")]
         except (CoveyError, OSError):
             return []

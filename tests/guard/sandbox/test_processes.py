@@ -42,6 +42,7 @@ async def test_a_command_returns_its_streams_and_its_code(shell, any_backend):
     result = await shell(r"cat; echo é; printf '\xff' >&2; yes | head -1; exit 3", any_backend)
 
     assert result.pop("duration") > 0
+    assert "not UTF-8" in result.pop("notes")[0]
     assert result == {
         "success": False,
         "exit_code": 3,

@@ -71,9 +71,7 @@ async def test_what_is_not_text_is_refused(fetch, site, kind, said):
         (b"<del>$10</del> $5", None, "~~$10~~ $5"),
         ("<meta charset=utf-16>é".encode(), None, "é"),
         ("“€5”".encode("cp1252"), '"ISO-8859-1"', "“€5”"),
-        ("café".encode("cp1252"), None, "café"),
         ("café".encode(), None, "café"),
-        (b"a\xffb", "utf-8", "a\ufffdb"),
         (rb"\u0041", "unicode_escape", r"\u0041"),
         (b"abcd", "hex", "abcd"),
     ],
@@ -84,6 +82,14 @@ async def test_the_charset_comes_from_the_mark_the_header_or_the_page(
     url = site.put(body, f"text/html; charset={charset}" if charset else "text/html")
 
     assert (await fetch(url)).result == text
+
+
+@pytest.mark.parametrize("kind", ["text/html", "text/plain", "text/html; charset=utf-8"])
+async def test_the_charset_of_a_page_is_never_guessed(fetch, site, kind):
+    said = (await fetch(site.put("Hi,\n Иван".encode("cp1251"), kind))).error.message
+
+    assert said.startswith("line 2 of http")
+    assert "is not valid UTF-8" in said
 
 
 async def test_a_compressed_page_with_long_headers_is_read(fetch, site):

@@ -24,6 +24,11 @@ POLL_SECONDS = 0.05
 _NOTHING_TO_DO = {"unshare": False, "landlock": False, "mounts": (), "families": None}
 # A backend's own processes are among the keeper's descendants.
 _OWN_PROCESSES = 2
+# The command has run, so its output cannot be refused.
+_NOT_UTF8 = (
+    "Bytes that are not UTF-8 are shown as \ufffd. Do not write them back. "
+    "Convert the output, as with iconv -f cp1252 -t utf-8."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +132,9 @@ def run(launch: Launch, stop: threading.Event) -> Result:
         "changed": "Killed because a protected file was replaced from outside. Run it again.",
     }
     stopped, code = "changed" if b"x" in started else ending["stopped"], ending["exit_code"]
-    notes = (reasons[stopped],) if stopped in reasons else ()
+    notes: tuple[str, ...] = (reasons[stopped],) if stopped in reasons else ()
+    if "\ufffd" in stdout + stderr:
+        notes += (_NOT_UTF8,)
     duration = round(time.monotonic() - began, 3)
     return Result(
         code == 0 and not stopped, code, stopped == "time", duration, notes, stdout, stderr

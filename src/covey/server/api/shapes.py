@@ -32,10 +32,11 @@ class Terms(Body):
 class Attachment(Body):
     name: str
     base64: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")]
+    encoding: str | None = Field(default=None, description="Of text that is not UTF-8.")
 
     def file(self) -> File:
         try:
-            return File(self.name, b64decode(self.base64, validate=True))
+            return File(self.name, b64decode(self.base64, validate=True), encoding=self.encoding)
         except ValueError as error:
             raise ConfigError(f"the file {self.name} is not in base64: {error}") from None
 

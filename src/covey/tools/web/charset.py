@@ -4,7 +4,7 @@ import re
 
 import webencodings
 
-from covey.core.text import decode_text, marked_encoding
+from covey.core.text import Decoder
 
 _DECLARATION = re.compile(
     rb"""<(?:meta\s[^<>]{0,200}?charset|\?xml\s[^<>]{0,200}?encoding)\s*=\s*["']?([\w.:-]+)""",
@@ -14,16 +14,16 @@ _SEARCHED_BYTES = 16 * 1024
 
 
 def text_of(body: bytes, charset: str | None, *, is_markup: bool) -> str:
-    """Go by the byte order mark, else the header's `charset`, else the markup's own word."""
-    encoding = marked_encoding(body) or _encoding(charset)
+    """Go by the byte order mark, else the header's `charset`, else the markup's own word.
+
+    Without any of them it is UTF-8. Raises `DecodeError`.
+    """
+    encoding = _encoding(charset)
     if not encoding and is_markup and (found := _DECLARATION.search(body, 0, _SEARCHED_BYTES)):
         encoding = _encoding(found[1].decode())
         if encoding and encoding.startswith("utf"):  # It was legible, so it is not UTF-16.
             encoding = "utf-8"
-    try:
-        return body.decode(encoding, "replace") if encoding else decode_text(body)[0]
-    except ValueError:
-        return body.decode("utf-8", "replace")
+    return Decoder(encoding).decode(body, final=True)
 
 
 def _encoding(label: str | None) -> str | None:

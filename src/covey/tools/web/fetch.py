@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from covey.core.context import Context
 from covey.core.errors import ToolError
+from covey.core.text import DecodeError
 from covey.core.threads import invoke
 from covey.core.tool import Tool
 from covey.core.values import clip
@@ -120,7 +121,13 @@ def _text_type(response: "ClientResponse", peer: str) -> str:
 
 
 def _as_text(body: bytes, kind: str, charset: str | None, url: str, note: str) -> str:
-    text = text_of(body, charset, is_markup=not kind or kind.endswith(("html", "xml")))
+    try:
+        text = text_of(body, charset, is_markup=not kind or kind.endswith(("html", "xml")))
+    except DecodeError as error:
+        raise ToolError(
+            f"line {error.line} of {clip(url, 200)} is {error}. The page is binary or damaged, or "
+            "does not declare its true encoding. Look for another form of it."
+        ) from None
     if not kind and "\0" in text:
         raise ToolError(f"{clip(url, 200)} is binary, not text. Look for another form of it.")
     if kind in _HTML or (not kind and _STARTS_AS_HTML.match(text)):

@@ -1,6 +1,9 @@
+from decimal import Decimal
+
 import pytest
 
 from covey.core.errors import ConfigError
+from covey.core.values import decode_exact
 from covey.project.cases import read_cases
 from covey.project.file_format import FileFormat
 from covey.project.rows import read_rows
@@ -77,6 +80,15 @@ def test_a_key_may_replace_a_merged_one():
 def test_json_refuses_the_same(text):
     with pytest.raises(ConfigError, match=r"^in\.json:2: not valid JSON"):
         parse_json(f"[\n{text}]", "in.json")
+
+
+@pytest.mark.parametrize("name", ["rows.yaml", "rows.json", "rows.jsonl"])
+@pytest.mark.parametrize("number", ["99999999999999.99", "1.0e-400", "9007199254740993.0", "0.1"])
+def test_every_reader_keeps_the_digits_that_a_float_would_lose(tmp_path, name, number):
+    (tmp_path / name).write_text(number if name.endswith("jsonl") else f"[{number}]")
+    (row,) = read_rows(tmp_path / name, name, most_bytes=1000)
+    assert Decimal(str(row.value)) == Decimal(number)
+    assert row.value == decode_exact(number)
 
 
 def test_rows_and_cases(tmp_path):

@@ -1,7 +1,6 @@
 """Streams the rows of CSV, TSV and JSON Lines, however a spreadsheet or Windows saved them."""
 
 import json
-import math
 import re
 import stat
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import TextIO
 
 from covey.core.errors import ConfigError
 from covey.core.text import SAVE_OR_DECLARE, DecodeError, open_decoded, without_nul
-from covey.core.values import Json, encode
+from covey.core.values import Json, decode_exact, encode
 from covey.project.cells import Cells, columns_of
 from covey.project.file_format import FileFormat
 from covey.project.source import MOST_NESTING, parse_json, parse_yaml, read_text
@@ -131,26 +130,11 @@ def _lines(file: TextIO, name: str, most: int) -> Iterator[Line]:
         yield number, without_nul(text, number).lstrip("\ufeff").removesuffix("\x1a")
 
 
-def _finite(written: str) -> float:
-    if not math.isfinite(value := float(written)):
-        raise ValueError(written)
-    return value
-
-
-def _unique(pairs: list[tuple[str, Json]]) -> Json:
-    if len(value := dict(pairs)) < len(pairs):
-        raise ValueError(pairs)
-    return value
-
-
-_STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
-
-
 def _json_line(text: str, name: str, line: int) -> Json:
     # `parse_json` is many times slower, so it gets only the lines that may need its words.
     if text.count("[") + text.count("{") <= MOST_NESTING:
         try:
-            return _STRICT.decode(text)
+            return decode_exact(text)
         except ValueError:
             pass
     try:
@@ -180,8 +164,9 @@ def _items(path: Path, name: str, most: int, encoding: str) -> Iterator[Row]:
 
 def _item_lines(text: str) -> Iterator[int]:
     """The line of each item of a valid JSON array; `Source.at` would take quadratic time."""
+    decoder = json.JSONDecoder()
     line, counted, at = 1, 0, text.index("[") + 1
     while gap := _BETWEEN_ITEMS.match(text, at):
         line, counted = line + text.count("\n", counted, gap.end()), gap.end()
         yield line
-        at = _STRICT.raw_decode(text, counted)[1]
+        at = decoder.raw_decode(text, counted)[1]

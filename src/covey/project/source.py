@@ -16,7 +16,7 @@ from covey.core.errors import ConfigError
 from covey.core.limits import MB
 from covey.core.schema import Place, dotted, problems
 from covey.core.text import SAVE_AS_UTF8, SAVE_OR_DECLARE, DecodeError, decode_text
-from covey.core.values import Json
+from covey.core.values import InexactJson, Json, exact_number
 from covey.project.problems import Remainder
 from covey.project.scalars import AmbiguousValue, keep_as_written
 from covey.project.wording import json_mistake, plainer, yaml_mistake
@@ -241,10 +241,12 @@ def _parsed(text: str, name: str, first_line: int, *, is_data: bool = False) -> 
 
 
 def parse_json(text: str, name: str) -> Source:
-    def number(written: str) -> float:
-        if not math.isfinite(value := float(written)):
-            raise ValueError(f"{written} is not a number that JSON can hold. Write null.", written)
-        return value
+    def number(written: str) -> Json:
+        try:
+            return exact_number(written)
+        except InexactJson:
+            problem = f"{written} is not a number that JSON can hold. Write null."
+            raise ValueError(problem, written) from None
 
     def mapping(pairs: list[tuple[str, Json]]) -> Json:
         if len(value := dict(pairs)) < len(pairs):
@@ -321,10 +323,11 @@ def _constructor() -> Any:
     class JsonOnly(SafeConstructor):
         """Dates stay the text that they were written as."""
 
-        def finite(self, node: "Node") -> float:
+        def finite(self, node: "Node") -> Json:
             if not math.isfinite(value := self.construct_yaml_float(node)):
                 raise ConstructorError(None, None, "a number must be finite", node.start_mark)
-            return float(value)
+            # YAML 1.1, which a file can ask for, also has numbers such as 1:30.5.
+            return value if ":" in node.value else exact_number(node.value.replace("_", ""))
 
     constructors = {
         "float": JsonOnly.finite,

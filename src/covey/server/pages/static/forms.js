@@ -7,10 +7,11 @@ import { hasShifted } from "./shifts.js";
 // Where the browser can, numbers go as they were typed: a long id does not fit in a double.
 const exactly = (_, value, context) =>
   typeof value === "number" && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
+const JSON_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$/;
 
 const READERS = {
   text: (control) => control.value,
-  number: ({ value }) => (/^-?[1-9]\d*$/.test(value) ? JSON.parse(value, exactly) : Number(value)),
+  number: ({ value }) => (JSON_NUMBER.test(value) ? JSON.parse(value, exactly) : Number(value)),
   files: (control) => Promise.all([...control.files].map(attachment)),
   json: readJson,
 };

@@ -1,16 +1,20 @@
 """Runs get their secrets back exactly, screens get them masked, and none is in the clear."""
 
 import os
+from functools import partial
 
 import pytest
 
-from covey import Runtime
+from covey import JournalError, Runtime
 from covey.core import events as ev
+from covey.core.blackboard import Entry
 from covey.core.outcome import Outcome
 from covey.core.secrets import Secrets
+from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import masked
 from covey.journal.listing import Selection
 from covey.journal.log import batch_of
+from covey.journal.memories import MemoryRows
 from covey.journal.sqlite.rekey import rekey
 from covey.journal.vault import EncryptingVault, Vault
 from covey.runtime.runtime import parts_of
@@ -101,3 +105,39 @@ def test_only_an_event_with_a_secret_is_copied_and_it_keeps_its_types():
 
     assert masked(ended, secrets).outcome == Outcome("a", "completed", ["[redacted]"])
     assert ended.outcome.result == ["completed"]
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+async def test_a_key_that_holds_a_secret_is_found_by_a_process_that_lacks_it(tmp_path, key):
+    name = f"tokens/{SECRET}"
+
+    def write(db, value):
+        BoardRows(db, "bank").restore([Change([Entry(name, value, 1, None, 0, None, 0)])])
+        MemoryRows(db, None).put(name, value)
+
+    def read(db):
+        board, memory = BoardRows(db, "bank"), MemoryRows(db, None)
+        values = board.get(name).value, memory.get(name)["value"]
+        return values, board.keys("tokens/"), memory.keys("tokens/")
+
+    journal = tmp_path / "journal.db"
+    for value, secrets in ((1, []), (2, [SECRET])):
+        async with Runtime(journal=journal, secrets=secrets) as runtime:
+            await parts_of(runtime).store.change(partial(write, value=value))
+    assert b"hunter" not in journal.read_bytes()
+    if key:
+        rekey(journal, None, key)
+
+    async with Runtime(journal=journal, journal_key=key) as runtime:
+        assert await parts_of(runtime).store.look(read) == ((2, 2), [name], [name])
+
+
+async def test_a_run_whose_secrets_went_with_the_key_can_be_listed_and_purged(tmp_path):
+    await write(journal := tmp_path / "journal.db")
+    (tmp_path / "journal.db-key").unlink()
+
+    async with Runtime(journal=journal) as runtime:
+        assert [info.run for info in await runtime.runs()] == ["a"]
+        with pytest.raises(JournalError, match=r"in run a, entry 1 .* needs another key"):
+            await runtime.resume("a")
+        assert await runtime.purge("a", unfinished=True) == ["a"]

@@ -211,6 +211,23 @@ def export(run: str, file: str) -> None:
     note(f"Wrote {file}. Replay it with: {command('replay', file)}")
 
 
+@click.command(epilog="\b\nExample:\n  covey backup ~/backups/journal.db")
+@click.argument("file")
+@json_option
+def backup(file: str, as_json: bool) -> None:
+    """Copy the journal to FILE, and its key to FILE-key. Runs may go on meanwhile.
+
+    To restore it, stop all that uses the journal, and move every .covey/journal.db* away. Then copy
+    FILE to .covey/journal.db, and FILE-key to .covey/journal.db-key.
+    """
+    from covey.cli.invocation import from_journal
+
+    written = [str(path) for path in from_journal(lambda runtime: runtime.backup(file))]
+    if as_json:
+        print_json({"files": written})
+    note(f"Wrote {' and '.join(written)}.")
+
+
 @click.command(epilog="\b\nExample:\n  covey replay 3f9c2a71b0de")
 @click.argument("run", metavar="RUN|FILE")
 @json_option
@@ -268,4 +285,4 @@ def purge(
         note(f"Spared {len(spared)} unfinished. {remedy}")
 
 
-COMMANDS = (runs, show, audit, export, replay, purge)
+COMMANDS = (runs, show, audit, export, backup, replay, purge)

@@ -11,6 +11,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from covey.cluster.room import Room
 from covey.core import events as ev
 from covey.core.errors import NotFound
+from covey.journal.database import Damaged
 from covey.journal.store import Busy
 from covey.runtime.driver import NotQueued, Order
 from covey.runtime.engine import Engine
@@ -76,6 +77,10 @@ class Shift:
                 await asyncio.sleep(BUSY_SECONDS)
                 continue
             except (NotQueued, NotFound):
+                return True
+            except Damaged as error:
+                logger.warning("%s", error)
+                await self._engine.parts.store.outbox.set_aside(run)
                 return True
             except Exception as error:
                 problem = self._engine.parts.secrets.redact(str(error))

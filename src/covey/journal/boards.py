@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 from covey.core.blackboard import Entry
 from covey.core.values import Json, decode, encode
 from covey.journal.database import Db
-from covey.journal.vault import Cell
+from covey.journal.keyed import KeyedCells
 
 SESSIONS = "server:sessions"
 """The server's own board. Users and agents cannot open a board with such a name."""
@@ -39,7 +40,7 @@ class BoardRows:
 
     def __init__(self, db: Db, name: str) -> None:
         self._db = db
-        self._name = name
+        self._cells = KeyedCells(db.vault, "board_entries", name, f'the blackboard "{name}"')
         self._board = db.vault.seal_name(name)
         db.lock(f"board/{name}")
         self.now = time.time()
@@ -58,15 +59,20 @@ class BoardRows:
         )
 
     def get(self, key: str) -> Entry | None:
-        query = f"SELECT key, entry FROM board_entries WHERE {_LIVE} AND key = ?3"
-        found = self._run(query, self.now, self._db.vault.seal_name(key))
-        return self._entry(key, found[0][1]) if found else None
+        query = f"{_CELLS} WHERE {_LIVE} AND key IN (?3, ?4)"
+        found = self._run(query, self.now, *self._cells.names(key))
+        return Entry(**decode(self._cells.open(*found[0])[1])) if found else None
+
+    def has(self, key: str) -> bool:
+        """Unlike `get`, this works for a damaged entry."""
+        query = f"SELECT 1 FROM board_entries WHERE {_LIVE} AND key IN (?3, ?4)"
+        return bool(self._run(query, self.now, *self._cells.names(key)))
 
     def keys(self, prefix: str) -> list[str]:
         """Matched here and not in the query, since they may be encrypted."""
-        found = self._run(f"SELECT key FROM board_entries WHERE {_LIVE}", self.now)
-        keys = (str(self._db.vault.open_name(key)) for (key,) in found)
-        return sorted(key for key in keys if key.startswith(prefix))
+        names = self._run(f"SELECT key FROM board_entries WHERE {_LIVE}", self.now)
+        row_of = partial(self._run, f"{_CELLS} WHERE board = ? AND key = ?")
+        return self._cells.keys(names, prefix, row_of)
 
     def sweep(self) -> None:
         self._run(_CREATE)
@@ -74,17 +80,14 @@ class BoardRows:
 
     def apply(self, change: Change) -> None:
         """Call `sweep` first."""
-        vault = self._db.vault
         for key in change.removed:
-            self._remove("key = ?2", vault.seal_name(key))
+            self._remove("key IN (?2, ?3)", *self._cells.names(key))
         for entry in change.written:
-            content = vault.seal(encode(entry).decode(), f"{self._name}/{entry.key}")
-            cells = (vault.seal_name(entry.key), entry.version, entry.expires_at, content)
-            self._run(
-                "INSERT INTO board_entries VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (board, key)"
-                " DO UPDATE SET version = ?3, expires_at = ?4, entry = ?5",
-                *cells,
-            )
+            query = "DELETE FROM board_entries WHERE board = ? AND key IN (?, ?)"
+            self._run(query, *self._cells.names(entry.key))
+            name, content, signature = self._cells.seal(entry.key, encode(entry).decode())
+            query = "INSERT INTO board_entries VALUES (?, ?, ?, ?, ?, ?)"
+            self._run(query, name, entry.version, entry.expires_at, content, signature)
         self._run("UPDATE boards SET written_at = ?2 WHERE board = ?1", self.now)
 
     def restore(self, changes: Iterable[Change]) -> None:
@@ -96,21 +99,19 @@ class BoardRows:
         for table in ("board_entries", "boards"):
             self._run(f"DELETE FROM {table} WHERE board = ?")
 
-    def _remove(self, condition: str, value: object) -> None:
+    def _remove(self, condition: str, *values: object) -> None:
         query = f"DELETE FROM board_entries WHERE board = ?1 AND {condition} RETURNING version"
-        if versions := self._run(query, value):
+        if versions := self._run(query, *values):
             self._run(
                 "UPDATE boards SET floor = ?2 WHERE board = ?1 AND floor < ?2", *max(versions)
             )
-
-    def _entry(self, key: str, cell: Cell) -> Entry:
-        return Entry(**decode(self._db.vault.open(cell, f"{self._name}/{key}")))
 
     def _run(self, query: str, *values: object) -> list[Any]:
         return self._db.execute(query, (self._board, *values)).fetchall()
 
 
 _CREATE = "INSERT INTO boards (board) VALUES (?) ON CONFLICT DO NOTHING"
+_CELLS = "SELECT key, entry, signature FROM board_entries"
 _LIVE = "board = ?1 AND coalesce(expires_at > ?2, TRUE)"
 
 

@@ -28,6 +28,10 @@ class Tampered(ValueError):
     pass
 
 
+class Damaged(JournalError):
+    """A part of the journal is not as it was written. Trying again does not help."""
+
+
 class Rows(Protocol):
     @property
     def rowcount(self) -> int: ...
@@ -155,7 +159,7 @@ class Lane(ABC):
             return ConfigError(f"{error.object!r} is not valid text")
         if isinstance(error, Tampered):
             damaged = f"the journal {self.journal} is damaged"
-            return JournalError(f"{damaged}: {error}. Restore a backup.")
+            return Damaged(f"{damaged}: {error}. Restore a backup.")
         return self.explained(error)
 
 
@@ -177,6 +181,10 @@ class Database(ABC):
 
     @abstractmethod
     def lane(self, mode: Mode, run: str | None) -> Lane: ...
+
+    @abstractmethod
+    async def backup(self, target: Path) -> list[Path]:
+        """Copy the journal while it is in use, and return the files that were written."""
 
     def submit(
         self,

@@ -6,17 +6,19 @@ use for signing. So whoever removes the last entries cannot put the earlier head
 """
 
 import hmac
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from covey.journal.codec import Row, name_of
 from covey.journal.database import Db, Tampered
+from covey.journal.vault import Cell
 
 TAG = 8
 PAGE = 1000
 NO_HEAD = bytes(32)
 DAMAGE = (ValueError, LookupError, TypeError)
+_NAMES_PER_QUERY = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +50,33 @@ def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes])
 
 def keep_texts(db: Db, number: int, texts: Mapping[str, str]) -> None:
     """By hash. The uses go first, which keeps a purge from sweeping a text away in between."""
-    uses, bodies = [], []
-    for hash, text in texts.items():
-        name = db.vault.seal_name(hash)
-        uses.append((number, name))
-        bodies.append((name, db.vault.seal_long(text, hash)))
+    vault = db.vault
+    hashes = {vault.seal_name(hash): hash for hash in texts}
+    uses = [(number, name) for name in hashes]
     db.executemany("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", uses)
-    db.executemany("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", bodies)
+    stored, new = dict(_stored_texts(db, list(hashes))), []
+    for name, hash in hashes.items():
+        if name not in stored:
+            new.append((name, vault.seal_long(texts[hash], hash)))
+        elif not _opens_as(db, stored[name], hash, texts[hash]):
+            # Runs share texts, so a damaged one would otherwise spoil every run that uses it next.
+            body = vault.seal_long(texts[hash], hash)
+            db.execute("UPDATE texts SET body = ? WHERE hash = ?", (body, name))
+    db.executemany("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", new)
+
+
+def _stored_texts(db: Db, names: Sequence[Cell | None]) -> Iterator[tuple[Cell | None, Cell]]:
+    for start in range(0, len(names), _NAMES_PER_QUERY):
+        some = names[start : start + _NAMES_PER_QUERY]
+        marks = ", ".join("?" * len(some))
+        yield from db.execute(f"SELECT hash, body FROM texts WHERE hash IN ({marks})", some)
+
+
+def _opens_as(db: Db, body: Cell, hash: str, expected: str) -> bool:
+    try:
+        return db.vault.open(body, hash) == expected
+    except DAMAGE:
+        return False
 
 
 def text(db: Db, hash: str) -> str:

@@ -6,14 +6,18 @@ owner, or finds the run free.
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from covey.core import events as ev
 from covey.core.errors import NotFound, Taken
-from covey.core.outcome import EXPIRED, FINAL, Answer
+from covey.core.outcome import EXPIRED, FINAL, Answer, Approval
 from covey.core.values import decode, encode
-from covey.journal.database import Db
+from covey.journal import signed
+from covey.journal.database import Damaged, Db
+from covey.journal.entries import DAMAGE
 from covey.journal.listing import row_of
+from covey.journal.vault import Cell
 
 GIVEN_UP = "the step that it stands for was cancelled"
 """Why a fan-out's part was. As that step can be tried again, so can the part, by its parent."""
@@ -35,6 +39,8 @@ class Mail:
 
     answers: dict[str, Answer] = field(default_factory=dict)
     cancel: str | None = None
+    damage: Damaged | None = None
+    """Set if an answer does not verify. The run must stop."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +53,24 @@ class Asked:
     is_open: bool
     expires_at: float | None
     answer: Answer | None
+    """None also if it is damaged, so that the question can be answered again."""
+    question_signature: bytes | None
+
+
+def question_signature(db: Db, approval: Approval) -> bytes:
+    """Lets one question be checked without the entries before it."""
+    return signed.tag(db.vault, "questions", approval.id, encode(approval).decode())
 
 
 def index(db: Db, number: int, events: Iterable[ev.Event]) -> None:
     for event in events:
         if type(event) is ev.ApprovalAsked:
+            approval, signature = event.approval, question_signature(db, event.approval)
             db.execute(
-                "INSERT INTO approvals VALUES (?, ?, ?, 1, ?, NULL) ON CONFLICT (id) DO UPDATE"
-                " SET seq = excluded.seq, open = 1, expires_at = excluded.expires_at",
-                (event.approval.id, number, event.seq, event.approval.expires_at),
+                "INSERT INTO approvals (id, run, seq, open, expires_at, question_signature)"
+                " VALUES (?1, ?2, ?3, 1, ?4, ?5) ON CONFLICT (id) DO UPDATE"
+                " SET seq = ?3, open = 1, expires_at = ?4, question_signature = ?5",
+                (approval.id, number, event.seq, approval.expires_at, signature),
             )
         elif type(event) is ev.ApprovalAnswered or type(event) is ev.ApprovalWithdrawn:
             db.execute("UPDATE approvals SET open = 0 WHERE id = ?", (event.id,))
@@ -63,15 +78,27 @@ def index(db: Db, number: int, events: Iterable[ev.Event]) -> None:
 
 def asked(db: Db, id: str) -> Asked:
     found = db.execute(
-        "SELECT runs.id, number, approvals.seq, open, expires_at, answer"
-        " FROM approvals JOIN runs ON run = number WHERE approvals.id = ?",
+        "SELECT runs.id, number, approvals.seq, open, expires_at, question_signature,"
+        " answer, signature FROM approvals JOIN runs ON run = number WHERE approvals.id = ?",
         (id,),
     ).fetchone()
     if found is None:
         raise NotFound(f'unknown approval "{id}". List the open ones with: covey approvals')
-    run, number, seq, is_open, expires_at, answer = found
-    given = answer and Answer(**decode(db.vault.open(answer, id)))
-    return Asked(run, number, seq, bool(is_open), expires_at, given)
+    run, number, seq, is_open, expires_at, question, answer, signature = found
+    given = None
+    with suppress(Damaged):
+        given = None if answer is None else _answer(db, run, id, answer, signature)
+    return Asked(run, number, seq, bool(is_open), expires_at, given, question)
+
+
+def _answer(db: Db, run: str, id: str, cell: Cell, signature: bytes | None) -> Answer:
+    try:
+        return Answer(**decode(signed.verified(db.vault, "approvals", id, cell, signature)))
+    except DAMAGE as error:
+        raise Damaged(
+            f"the journal is damaged: in run {run}, the answer to {id} was changed ({error}). "
+            f"Answer again with `covey approve {id}` or `covey reject {id}`."
+        ) from error
 
 
 def post(db: Db, id: str, answer: Answer) -> Answer:
@@ -83,8 +110,8 @@ def post(db: Db, id: str, answer: Answer) -> Answer:
         raise Taken(f"approval {id} was withdrawn: its step or its run has ended")
     late = question.expires_at is not None and question.expires_at <= time.time()
     given = EXPIRED if late else answer
-    sealed = db.vault.seal(encode(given).decode(), id)
-    db.execute("UPDATE approvals SET answer = ? WHERE id = ?", (sealed, id))
+    cells = signed.seal(db.vault, "approvals", id, encode(given).decode())
+    db.execute("UPDATE approvals SET answer = ?, signature = ? WHERE id = ?", (*cells, id))
     return given
 
 
@@ -102,6 +129,11 @@ def is_wanted(db: Db, child: str) -> bool:
     """False if its parent has been cancelled with it, and has yet to read that."""
     query = "SELECT cancel FROM runs WHERE id = (SELECT parent FROM runs WHERE id = ?)"
     return db.execute(query, (child,)).fetchall() == [(None,)]
+
+
+def has_answers(db: Db, number: int) -> bool:
+    query = "SELECT 1 FROM approvals WHERE run = ? AND open = 1 AND answer IS NOT NULL LIMIT 1"
+    return bool(db.execute(query, (number,)).fetchall())
 
 
 def has_unread(db: Db, number: int) -> bool:
@@ -123,12 +155,20 @@ def unanswered(db: Db, run: str | None) -> list[str]:
 def of_owners(db: Db) -> dict[str, Mail]:
     mail: dict[str, Mail] = {}
     answers = db.execute(
-        "SELECT owner, approvals.id, answer FROM approvals JOIN runs ON run = number"
+        "SELECT owner, runs.id, approvals.id, answer, signature"
+        " FROM approvals JOIN runs ON run = number"
         " WHERE open = 1 AND answer IS NOT NULL AND owner IS NOT NULL ORDER BY approvals.seq"
     )
-    for owner, id, answer in answers.fetchall():
-        mail.setdefault(owner, Mail()).answers[id] = Answer(**decode(db.vault.open(answer, id)))
+    for owner, run, id, answer, signature in answers.fetchall():
+        own = mail.setdefault(owner, Mail())
+        try:
+            own.answers[id] = _answer(db, run, id, answer, signature)
+        except Damaged as damage:  # Not raised, since the other runs need their mail.
+            own.damage = damage
     query = "SELECT owner, id, cancel FROM runs WHERE cancel IS NOT NULL AND owner IS NOT NULL"
     for owner, run, reason in db.execute(query).fetchall():
-        mail.setdefault(owner, Mail()).cancel = db.vault.open(reason, run)
+        own = mail.setdefault(owner, Mail())
+        own.cancel = "the run was cancelled"
+        with suppress(*DAMAGE):
+            own.cancel = db.vault.open(reason, run)
     return mail

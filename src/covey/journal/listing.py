@@ -14,6 +14,7 @@ from covey.core.usage import NOTHING, Usage
 from covey.core.values import Json, as_text, clip, decode, map_text
 from covey.journal.codec import adapter
 from covey.journal.database import Db
+from covey.journal.entries import DAMAGE
 from covey.journal.owners import Owners
 from covey.journal.vault import EncryptingVault
 
@@ -101,11 +102,14 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
             status = "running"
         elif status == "running" and not owners.alive(db, owner):
             status = "interrupted"
-        labels = decode(vault.open(labels, run))
+        try:
+            labels, title = dict(decode(vault.open(labels, run))), vault.open(title, run)
+        except DAMAGE:  # The run must still be listed, to be shown or purged.
+            labels, title = {}, ""
         labelled = selection.labels.items() <= labels.items()
         if not labelled or (selection.statuses and status not in selection.statuses):
             continue
-        (agent, user, session), title = map(vault.open_name, names), vault.open(title, run)
+        agent, user, session = map(vault.open_name, names)
         labels, title = map_text(labels, vault.secrets.redact), vault.secrets.redact(title)
         texts = filter(None, (run, agent, user, session, title, *labels, *labels.values()))
         if words and not _has_all(" ".join(texts).casefold(), words):

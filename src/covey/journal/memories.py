@@ -8,14 +8,18 @@ import contextlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from covey.core.values import Json, decode, encode
 from covey.journal.database import Db
+from covey.journal.keyed import KeyedCells
+from covey.journal.vault import Cell
 
 REMOVALS_KEPT = 10_000
 # The journal has one thread, so no read may keep it for long.
 PAGE_ENTRIES, PAGE_BYTES = 1000, 4_000_000
+_CELLS = "SELECT key, value, signature FROM memories WHERE user = ?"
 
 
 class Position(NamedTuple):
@@ -48,6 +52,8 @@ class MemoryRows:
         self._vault = db.vault
         self._name = json.dumps(user)  # Quoted, so that no name can stand for having none.
         self._user = db.vault.seal_name(self._name)
+        owner = "the memory of runs without a user" if user is None else f"the memory of {user}"
+        self._cells = KeyedCells(db.vault, "memories", self._name, owner)
         db.lock("memory")  # So that numbers are committed in their order.
 
     def is_empty(self) -> bool:
@@ -55,31 +61,27 @@ class MemoryRows:
 
     def get(self, key: str) -> Json:
         """The key and its value, or None."""
-        found = self._run(
-            "SELECT key, value FROM memories WHERE user = ? AND key = ?", self._vault.seal_name(key)
-        )
+        found = self._run(f"{_CELLS} AND key IN (?, ?)", *self._cells.names(key))
         return self._entry(*found[0]) if found else None
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, Json]:
         """As `get`, for those that are still there."""
-        query = "SELECT key, value FROM memories WHERE user = ? AND number = ?"
+        query = f"{_CELLS} AND number = ?"
         return {n: self._entry(*row) for n in numbers for row in self._run(query, n)}
 
     def keys(self, prefix: str) -> list[str]:
         """Matched here and not in the query, since they may be encrypted."""
-        found = self._run("SELECT key FROM memories WHERE user = ?")
-        keys = (str(self._vault.open_name(key)) for (key,) in found)
-        return sorted(key for key in keys if key.startswith(prefix))
+        names = self._run("SELECT key FROM memories WHERE user = ?")
+        return self._cells.keys(names, prefix, partial(self._run, f"{_CELLS} AND key = ?"))
 
     def put(self, key: str, value: Json) -> None:
         self.remove([key])
-        content = self._vault.seal(encode(value).decode(), f"{self._name}/{key}")
-        query = "INSERT INTO memories (user, key, value) VALUES (?, ?, ?)"
-        self._run(query, self._vault.seal_name(key), content)
+        query = "INSERT INTO memories (user, key, value, signature) VALUES (?, ?, ?, ?)"
+        self._run(query, *self._cells.seal(key, encode(value).decode()))
 
     def remove(self, keys: Iterable[str]) -> int:
-        query = "DELETE FROM memories WHERE user = ? AND key = ? RETURNING number"
-        gone = [row for key in keys for row in self._run(query, self._vault.seal_name(key))]
+        query = "DELETE FROM memories WHERE user = ? AND key IN (?, ?) RETURNING number"
+        gone = [row for key in keys for row in self._run(query, *self._cells.names(key))]
         if gone:
             self._db.executemany("DELETE FROM memory_vectors WHERE entry = ?", gone)
             removals = [(n, entry) for n, (entry,) in enumerate(gone, self._last_removal() + 1)]
@@ -102,17 +104,16 @@ class MemoryRows:
         # Removals first: an entry that goes while the rest is read is then in the next news.
         news = self._removals(since)
         rows = self._db.execute(
-            "SELECT number, key, vectors, CASE WHEN vectors IS NULL THEN value END FROM memories"
-            " LEFT JOIN memory_vectors ON entry = number AND embedder = ?"
+            "SELECT number, key, vectors, CASE WHEN vectors IS NULL THEN value END, signature"
+            " FROM memories LEFT JOIN memory_vectors ON entry = number AND embedder = ?"
             f" WHERE user = ? AND number > ? ORDER BY number LIMIT {PAGE_ENTRIES}",
             (self._vault.seal_name(embedder), self._user, news.until.entry),
         )
         last, size = news.until.entry, 0
         with contextlib.closing(rows):
-            for count, (last, key, vectors, value) in enumerate(rows, 1):
+            for count, (last, key, vectors, value, signature) in enumerate(rows, 1):
                 if vectors is None:
-                    place = f"{self._name}/{self._vault.open_name(key)}"
-                    news.values[last] = self._vault.open(value, place)
+                    _, news.values[last] = self._cells.open(key, value, signature)
                 else:
                     news.vectors[last] = self._vault.open(vectors, f"{last}/{embedder}")
                 size += len(value if vectors is None else vectors)
@@ -135,9 +136,9 @@ class MemoryRows:
         query = "SELECT coalesce(max(number), 0) FROM memory_removals"
         return int(self._db.execute(query).fetchall()[0][0])
 
-    def _entry(self, sealed_key: str | bytes, value: str | bytes) -> Json:
-        key = self._vault.open_name(sealed_key)
-        return {"key": key, "value": decode(self._vault.open(value, f"{self._name}/{key}"))}
+    def _entry(self, name: Cell, cell: Cell, signature: bytes | None) -> Json:
+        key, text = self._cells.open(name, cell, signature)
+        return {"key": key, "value": decode(text)}
 
     def _run(self, query: str, *values: object) -> list[Any]:
         return self._db.execute(query, (self._user, *values)).fetchall()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from covey.journal import signed
 from covey.journal.database import Database, Db
 
 TELL_SECONDS = 5
@@ -17,7 +18,8 @@ MOST_AT_ONCE = 1000
 # It is asked every second, so each part has an index, and no waiting run is looked at for nothing.
 _OVERDUE = """
     SELECT id FROM runs WHERE queued <= ?1
-    UNION ALL SELECT id FROM runs WHERE status = 'waiting' AND queued IS NULL AND number IN (
+    UNION ALL SELECT id FROM runs WHERE status = 'waiting' AND queued IS NULL AND damaged = 0
+    AND number IN (
         SELECT run FROM approvals WHERE open = 1 AND answer IS NOT NULL
         UNION SELECT run FROM approvals WHERE open = 1 AND expires_at <= ?1
         UNION SELECT number FROM runs WHERE nudged = 1 AND status = 'waiting'
@@ -41,8 +43,17 @@ class Outbox:
     async def hand_over(self, run: str, token: str, *, yes: bool) -> None:
         """Let go of a run whose events have all been written."""
         query = "UPDATE runs SET owner = NULL, queued = ?, yes = ? WHERE id = ? AND owner = ?"
-        values = (time.time() + TELL_SECONDS, yes, run, token)
-        await self._database.submit(lambda db: db.execute(query, values).rowcount, "write", run=run)
+
+        def work(db: Db) -> None:
+            yes_token = signed.yes_token(db.vault, run) if yes else 0
+            db.execute(query, (time.time() + TELL_SECONDS, yes_token, run, token))
+
+        await self._database.submit(work, "write", run=run)
+
+    async def set_aside(self, run: str) -> None:
+        """Take a damaged run from the cluster, until someone resumes it."""
+        query = "UPDATE runs SET queued = NULL, yes = 0, damaged = 1 WHERE id = ? AND owner IS NULL"
+        await self._database.submit(lambda db: db.execute(query, (run,)).rowcount, "write", run=run)
 
     async def told(self, runs: Sequence[str]) -> None:
         def work(db: Db) -> None:

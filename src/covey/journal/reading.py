@@ -1,18 +1,32 @@
 """A run's events as they are read back, and the check that nobody has changed them."""
 
 from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from covey.core import events as ev
-from covey.core.errors import JournalError
+from covey.core.errors import NotFound
+from covey.core.outcome import Approval
 from covey.core.values import map_text
+from covey.journal import inbox, signed
 from covey.journal.codec import masked, unpack
-from covey.journal.database import Database, Db
+from covey.journal.database import Damaged, Database, Db
 from covey.journal.entries import DAMAGE, Page, Verification
-from covey.journal.listing import Selection, select
+from covey.journal.listing import Selection, row_of, select
+from covey.journal.vault import holds_anything
 from covey.journal.verifying import Verifier
 
 Ends = tuple[ev.RunStarted, ev.Event]
 """A run's first event and its latest."""
+
+
+@dataclass(slots=True)
+class Survey:
+    """What a check of every signature in the journal found."""
+
+    problems: list[str] = field(default_factory=list)
+    unverifiable: int = 0
+    """How many runs have entries that were signed with a key that is lost."""
 
 
 def ends_of(events: list[ev.Event]) -> Ends:
@@ -31,7 +45,7 @@ class Reader:
             try:
                 events.append(unpack(run, page.row(seq), page.text))
             except DAMAGE as error:
-                raise JournalError(
+                raise Damaged(
                     f"the journal {self._database.name} is damaged: entry {seq} of run {run} is "
                     "missing or unreadable. Other runs are not affected. Restore a backup, or "
                     f"erase this one with: covey purge {run} --unfinished"
@@ -49,13 +63,75 @@ class Reader:
         while not verifier.done:
             await self._database.submit(verifier.advance)
         if verifier.problem:
-            run = verifier.run
-            raise JournalError(
-                f"the journal {self._database.name} is damaged: in run {run}, {verifier.problem}. "
-                "covey does not act on that run. Restore a backup, or see what the run did with "
-                f"`covey show {run}` and erase it with: covey purge {run} --unfinished"
-            )
+            raise self._refusal(verifier.run, verifier.problem)
         return verifier.events
+
+    def question(self, db: Db, id: str) -> Approval:
+        """For display."""
+        asked = inbox.asked(db, id)
+        return self._question(
+            id, asked, self.page(db, asked.run, asked.number, asked.seq, asked.seq)
+        )
+
+    async def verified_question(self, id: str) -> Approval:
+        """The whole run is verified, so that no answer is spent on a run that cannot go on.
+
+        If the run has an owner or an answer already, that has been done, and to do it for each of
+        many answers would take quadratic time. Then the question's own signature is enough.
+        """
+
+        def alone(db: Db) -> tuple[inbox.Asked, list[ev.Event] | None]:
+            asked = inbox.asked(db, id)
+            (owner,) = row_of(db, asked.run, "owner")
+            is_known = self._database.owners.alive(db, owner) or inbox.has_answers(db, asked.number)
+            if is_known and db.vault.has_key:
+                with suppress(*DAMAGE):
+                    page = Page(db, asked.number, asked.seq, asked.seq)
+                    event = unpack(asked.run, page.row(asked.seq), page.text)
+                    if isinstance(event, ev.ApprovalAsked) and (
+                        inbox.question_signature(db, event.approval) == asked.question_signature
+                    ):
+                        return asked, [event]
+            return asked, None
+
+        asked, events = await self._database.submit(alone)
+        events = events or (await self.verified(asked.run))[asked.seq - 1 : asked.seq]
+        approval = self._question(id, asked, events)
+        if approval.expires_at != asked.expires_at:
+            raise self._refusal(asked.run, f"the expiry of approval {id} was changed")
+        return approval
+
+    def _question(self, id: str, asked: inbox.Asked, entry: list[ev.Event]) -> Approval:
+        match entry:
+            case [ev.ApprovalAsked(approval=approval)] if approval.id == id:
+                return approval
+        raise self._refusal(asked.run, f"entry {asked.seq} was changed: it is not approval {id}")
+
+    def _refusal(self, run: str, problem: str) -> Damaged:
+        return Damaged(
+            f"the journal {self._database.name} is damaged: in run {run}, {problem}. "
+            "covey does not act on that run. Restore a backup, or see what the run did with "
+            f"`covey show {run}` and erase it with: covey purge {run} --unfinished"
+        )
+
+    async def survey(self) -> Survey:
+        """Raises if the key file is missing, and does not replace it."""
+
+        def runs(db: Db) -> list[str]:
+            if holds_anything(db):
+                db.vault.signing_key()
+            return [run for (run,) in db.execute("SELECT id FROM runs ORDER BY number")]
+
+        found = Survey()
+        for run in await self._database.submit(runs):
+            with suppress(NotFound):  # It has just been purged.
+                checked = await self.verify(run)
+                if checked.key_was_lost:
+                    found.unverifiable += 1
+                elif checked.problem:
+                    found.problems.append(f"in run {run}, {checked.problem}")
+        found.problems += await self._database.submit(signed.problems)
+        return found
 
     async def verify(self, run: str) -> Verification:
         """Check a run's entries against their signatures."""
@@ -65,9 +141,9 @@ class Reader:
             return Verifier(db, run)
 
         def problem_with_labels(db: Db) -> str | None:
-            signed = map_text(ends_of(verifier.events)[0].labels, db.vault.secrets.redact)
+            labels = map_text(ends_of(verifier.events)[0].labels, db.vault.secrets.redact)
             listed = select(db, Selection([run]), self._database.owners)
-            if any(info.labels != signed for info in listed):
+            if any(info.labels != labels for info in listed):
                 return "the labels in the list of runs were changed"
             return None
 

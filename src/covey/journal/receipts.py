@@ -6,14 +6,23 @@ A step that a crash cut short finds its receipt when it runs again, so nothing i
 from collections.abc import Callable
 
 from covey.core.values import Json, decode, encode
-from covey.journal.database import Db
+from covey.journal import signed
+from covey.journal.database import Damaged, Db
+from covey.journal.entries import DAMAGE
 
 
-def once(db: Db, run: int, id: str, work: Callable[[Db], Json]) -> Json:
-    place = f"{run}/{id}"
-    found = db.execute("SELECT result FROM receipts WHERE run = ? AND id = ?", (run, id)).fetchall()
-    if found:
-        return decode(db.vault.open(found[0][0], place))
+def once(db: Db, run: str, number: int, id: str, work: Callable[[Db], Json]) -> Json:
+    place = f"{number}/{id}"
+    query = "SELECT result, signature FROM receipts WHERE run = ? AND id = ?"
+    if found := db.execute(query, (number, id)).fetchall():
+        try:
+            return decode(signed.verified(db.vault, "receipts", place, *found[0]))
+        except DAMAGE as error:
+            raise Damaged(
+                f"the journal is damaged: in run {run}, the receipt {id} was changed. "
+                f"Restore a backup, or erase the run with: covey purge {run} --unfinished"
+            ) from error
     result = encode(work(db)).decode()
-    db.execute("INSERT INTO receipts VALUES (?, ?, ?)", (run, id, db.vault.seal(result, place)))
+    cells = signed.seal(db.vault, "receipts", place, result)
+    db.execute("INSERT INTO receipts VALUES (?, ?, ?, ?)", (number, id, *cells))
     return decode(result)

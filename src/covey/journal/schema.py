@@ -174,9 +174,17 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             digest BLOB NOT NULL,
             signature BLOB NOT NULL
         )""",
+        "ALTER TABLE approvals ADD question_signature BLOB",
+        "ALTER TABLE approvals ADD signature BLOB",
+        "ALTER TABLE receipts ADD signature BLOB",
+        "ALTER TABLE board_entries ADD signature BLOB",
+        "ALTER TABLE memories ADD signature BLOB",
+        # Found damaged by its last owner, so that workers leave it alone.
+        "ALTER TABLE runs ADD damaged INTEGER NOT NULL DEFAULT 0",
     ),
 )
 FORMAT = len(MIGRATIONS)
+FIRST_WITH_SIGNED_CELLS = 3
 
 # The columns that an encrypted journal encrypts: content, with the columns that name the place
 # which it is bound to, and names that queries look up.

@@ -1,11 +1,13 @@
 """The journal: events, who owns each run, and the inbox."""
 
 import contextlib
+import logging
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from covey.core import events as ev
@@ -14,10 +16,10 @@ from covey.core.errors import ConfigError, JournalError, NotFound
 from covey.core.outcome import FINAL, YES, Answer, Approval, Status
 from covey.core.usage import NOTHING, Usage
 from covey.core.values import Json, as_text, encode, plain
-from covey.journal import entries, erasing, inbox, receipts, spend
+from covey.journal import entries, erasing, inbox, receipts, signed, spend
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import Row, adapter
-from covey.journal.database import Database, Db, Job
+from covey.journal.database import Damaged, Database, Db, Job, Tampered
 from covey.journal.entries import NO_HEAD, PAGE, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
@@ -27,10 +29,12 @@ from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
 from covey.journal.outbox import Outbox
 from covey.journal.pools import Pools
 from covey.journal.rates import Meter
-from covey.journal.reading import Ends, Reader, ends_of
+from covey.journal.reading import Ends, Reader, Survey, ends_of
 from covey.journal.spend import Spend
 from covey.journal.vault import Cell
 from covey.journal.verifying import Verifier
+
+logger = logging.getLogger("covey")
 
 T = TypeVar("T")
 
@@ -144,9 +148,11 @@ class Store:
             elif session is not None and not self._has_turn(db, number, queued=True):
                 # It must not wait in a slot that the turn before it needs.
                 raise Busy(f"run {run} waits for an earlier turn of its conversation")
-            query = "UPDATE runs SET owner = ?, ticket = ?, served = ? WHERE number = ?"
+            query = (
+                "UPDATE runs SET owner = ?, ticket = ?, served = ?, damaged = 0 WHERE number = ?"
+            )
             db.execute(query, (token, ticket, self.serves, number))
-            return Lease(run, number, token, yes=queued and bool(yes))
+            return Lease(run, number, token, yes=queued and yes == signed.yes_token(db.vault, run))
 
         return await self._take(run, work, alone=True)
 
@@ -186,7 +192,13 @@ class Store:
         await self._database.submit(work, "write", run=lease.run)
 
     async def attachment(self, name: str) -> str:
-        return await self._database.submit(lambda db: entries.verified_text(db, name))
+        def work(db: Db) -> str:
+            try:
+                return entries.verified_text(db, name)
+            except LookupError:
+                raise Tampered("a text in it was removed") from None
+
+        return await self._database.submit(work)
 
     async def end(self, lease: Lease, batch: Batch, status: Status) -> bool:
         """Write the last events and let go, unless the run would be parked with mail unread."""
@@ -251,7 +263,7 @@ class Store:
 
         def fenced(db: Db) -> Json:
             _head(db, lease, seq)
-            return receipts.once(db, lease.number, id, work)
+            return receipts.once(db, lease.run, lease.number, id, work)
 
         return await self._database.submit(fenced, "write", run=lease.run, alone=True)
 
@@ -380,8 +392,10 @@ class Store:
 
         return await self._database.submit(work)
 
-    async def approval(self, id: str) -> Approval:
-        return await self._database.submit(lambda db: self._approval(db, id))
+    async def approval(self, id: str, *, verified: bool = False) -> Approval:
+        if verified:
+            return await self._reader.verified_question(id)
+        return await self._database.submit(lambda db: self._reader.question(db, id))
 
     async def asked(self, id: str) -> inbox.Asked:
         """What has become of an approval."""
@@ -397,8 +411,13 @@ class Store:
         """Those that can still be answered, oldest first."""
 
         def work(db: Db) -> list[Approval]:
-            ids = inbox.unanswered(db, run)[offset:][:limit]
-            return [self._approval(db, id) for id in ids]
+            found = []
+            for id in inbox.unanswered(db, run)[offset:][:limit]:
+                try:
+                    found.append(self._reader.question(db, id))
+                except Damaged as error:  # The other questions can still be answered.
+                    logger.warning("%s", error)
+            return found
 
         return await self._database.submit(work)
 
@@ -411,6 +430,14 @@ class Store:
 
     async def verify(self, run: str) -> Verification:
         return await self._reader.verify(run)
+
+    async def survey(self) -> Survey:
+        """Check every signature. This reads the whole journal."""
+        return await self._reader.survey()
+
+    async def backup(self, target: Path) -> list[Path]:
+        """Returns the files that were written."""
+        return await self._database.backup(target)
 
     async def examine(self, *, thorough: bool = True) -> str:
         """Raise if it is damaged or cannot be written. Returns how it is protected."""
@@ -433,12 +460,6 @@ class Store:
             await self._database.submit(erasing.sweep_texts, "write")
             await self._database.submit(lambda db: db.scrub())
         return erased
-
-    def _approval(self, db: Db, id: str) -> Approval:
-        where = inbox.asked(db, id)
-        (asked,) = self._reader.page(db, where.run, where.number, where.seq, where.seq)
-        assert isinstance(asked, ev.ApprovalAsked)
-        return asked.approval
 
 
 def _ticket(db: Db, session: Cell | None) -> int | None:

@@ -120,6 +120,8 @@ class Vault:
     def _decrypt(self, cell: bytes, place: str) -> str:
         from cryptography.exceptions import InvalidTag
 
+        if not self.has_key:
+            raise Tampered(f"a part of it needs the missing key {self.key_file}")
         try:
             data = self._content.decrypt(cell[:_NONCE], cell[_NONCE:], place.encode())
         except (InvalidTag, ValueError):

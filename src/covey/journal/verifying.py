@@ -6,7 +6,7 @@ from covey.core import events as ev
 from covey.core.secrets import MARK
 from covey.journal import key_changes
 from covey.journal.codec import unpack
-from covey.journal.database import Db
+from covey.journal.database import Db, Tampered
 from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of, verified_text
 from covey.journal.listing import row_of
 
@@ -77,6 +77,8 @@ class Verifier:
                 return f"entry {seq} was changed, moved or signed with another key"
             if self._wanted is None or seq in (1, self.entries) or seq in self._wanted:
                 self.events.append(unpack(self.run, row, page.text))
+        except Tampered as error:
+            return f"entry {seq} was changed, or needs another key ({error})"
         except DAMAGE:
             return f"entry {seq} was changed, and is unreadable"
         self._seq, self._head = seq, head

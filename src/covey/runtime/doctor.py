@@ -17,12 +17,15 @@ from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import GAPS
 from covey.guard.workspace import Workspace
 from covey.journal.listing import Selection
+from covey.journal.reading import Survey
 from covey.models import NO_MODEL
 from covey.project.engine import Temporal
 from covey.runtime.health import health
 from covey.runtime.host import Host
 from covey.runtime.inspection import Inspection, inspecting, tools_of
 from covey.runtime.remote.temporal import Scheduler
+
+MAX_PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +77,24 @@ async def _journal(host: Host, thorough: bool) -> Finding:
     try:
         if not store.exists:
             return Finding("journal", "ok", f"{store.name}, not yet written")
+        survey = await store.survey() if thorough else Survey()
         keys = await store.examine(thorough=thorough)
         unfinished = await store.runs(Selection(statuses=["waiting", "interrupted"]))
     except CoveyError as error:
         return Finding("journal", "problem", str(error))
     detail = f"{store.name}, {keys}, {len(unfinished)} runs waiting or interrupted"
+    if problems := survey.problems:
+        more = len(problems) - MAX_PROBLEMS_SHOWN
+        lines = [
+            f"{store.name} is damaged. covey does not act on these parts:",
+            *map(host.secrets.redact, problems[:MAX_PROBLEMS_SHOWN]),
+            *[f"and {more:,} more"] * (more > 0),
+            "Restore a backup, or erase a run with: covey purge RUN --unfinished",
+        ]
+        return Finding("journal", "problem", "\n".join(lines))
+    if survey.unverifiable:
+        lost = f"{survey.unverifiable:,} runs cannot be verified: their key was lost and replaced"
+        return Finding("journal", "absent", f"{detail}\n{lost}")
     return Finding("journal", "ok", detail)
 
 

@@ -24,6 +24,7 @@ from covey.core.record import Record
 from covey.core.run import Run
 from covey.core.task import Task
 from covey.journal.codec import masked
+from covey.journal.database import Damaged
 from covey.journal.inbox import Mail
 from covey.journal.listing import Selection
 from covey.journal.log import RunLog, batch_of
@@ -146,6 +147,8 @@ class Driver:
         if self._run and self._lease and (mail := all_mail.get(self._lease.token)):
             if mail.cancel is not None:
                 self._run.stop("cancelled", Failure("cancelled", mail.cancel))
+            elif mail.damage:
+                self._run.stop("failed", Failure.of(mail.damage))
             for id, answer in mail.answers.items():
                 self._run.questions.deliver(id, answer)
 
@@ -241,6 +244,8 @@ class Driver:
         if self.order.queued and record.terms.default_model:  # The caller's comes first.
             terms = record.terms
         mail = (await self._store.mail()).get(self._lease.token)
+        if mail and mail.damage and mail.cancel is None:
+            raise mail.damage
         try:
             if not (self.order.parent or (mail and mail.cancel is not None)):
                 self._check_resumable(record, terms)
@@ -289,7 +294,10 @@ class Driver:
                     await self._record_resume(record, log, resume_with)
                 self.recorded.set()
                 read_mail = bool(self.order.queued or resume_with or record.outcome)
-                outcome = await self._pass(record, log, read_mail=read_mail)
+                try:
+                    outcome = await self._pass(record, log, read_mail=read_mail)
+                except Damaged as error:  # In its batch. Left open, it would be recovered for ever.
+                    outcome = Outcome(self.id, "failed", None, Failure.of(error), record.top.usage)
                 ended = record.stamped(ev.RunEnded(outcome=outcome))
                 if await log.end(ended):
                     self._store.release(self._lease)

@@ -26,7 +26,7 @@ async def give_answer(
     engine: Engine, id: str, answer: Answer, options: ResumeOptions, *, resume: bool
 ) -> Outcome:
     store = engine.parts.store
-    asked = await store.approval(id)
+    asked = await store.approval(id, verified=True)
     order = resume_order(engine, asked.run, options)
     # With no `by`: who answered is in the answer, which a workflow's audit block can withhold.
     order = replace(order, answered=id, patience=math.inf)

@@ -484,6 +484,13 @@ class Runtime:
         """Write a run to one file, which `replay` can read anywhere."""
         write_run(await self._store.events(run), path)
 
+    async def backup(self, path: PathLike) -> list[Path]:
+        """Copy a SQLite journal to `path`, and its key to `path-key`. Runs may go on meanwhile.
+
+        Returns the files that were written. An encrypted journal has no key file.
+        """
+        return await self._store.backup(Path(path))
+
     async def replay(self, run: str | os.PathLike[str], *, deps: Any = None) -> Replay:
         """Run today's agents against the record of a run, or against an exported file.
 

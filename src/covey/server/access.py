@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from covey.core.errors import ConfigError
-from covey.journal.sqlite.connection import make_private_folder
+from covey.journal.sqlite.files import make_private_folder
 from covey.project.server import Role, TokenSettings
 from covey.server.problems import Refused
 

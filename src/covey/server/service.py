@@ -13,6 +13,7 @@ from covey.core.blackboard import Blackboard
 from covey.core.errors import ConfigError, CoveyError, Failure, NotFound, Taken
 from covey.core.outcome import Answer, Outcome
 from covey.core.protocols import Agent
+from covey.journal.database import Damaged
 from covey.journal.store import Busy
 from covey.project.built_in import ROLES, SUPERVISOR
 from covey.runtime.driver import Order, require_same
@@ -182,8 +183,8 @@ class Service:
         return all(each.id in still_open for each in event.outcome.approvals)
 
     async def _last_event(self, run: str) -> int:
-        ends = await self.store.ends(run)
-        return ends[1].seq if ends else 0
+        standings = await self.store.outbox.standings([run])  # Its entries may be unreadable.
+        return standings[run].seq if standings else 0
 
     def _terms(self, options: ResumeOptions) -> ResumeOptions:
         _require_remote(options)
@@ -223,8 +224,9 @@ class Service:
             pass
         except CoveyError as error:
             logger.warning("run %s did not go on: %s", run, error)
-            if isinstance(error, ConfigError):
-                why = Failure("config", self.host.secrets.redact(f"it cannot go on: {error}"))
+            if isinstance(error, ConfigError | Damaged):
+                kind = "journal" if isinstance(error, Damaged) else "config"
+                why = Failure(kind, self.host.secrets.redact(f"it cannot go on: {error}"))
                 self.feed.stuck[run] = Stuck(run=run, after=await self._last_event(run), why=why)
                 self.feed.changed()
 

@@ -92,7 +92,7 @@ class Commit:
 
         rows.sweep()
         floor, wish = rows.head().floor, self.wish
-        change = Change(removed=[key for key in dict.fromkeys(wish.delete) if rows.get(key)])
+        change = Change(removed=[key for key in dict.fromkeys(wish.delete) if rows.has(key)])
         change.removed.extend(() if self.clear is None else rows.keys(self.clear))
         for key, value in wish.values.items():
             version = (old.version if (old := rows.get(key)) else floor) + 1

@@ -5,8 +5,8 @@ import itertools
 import os
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import psycopg
@@ -17,6 +17,7 @@ from psycopg.postgres import types
 from psycopg.types.numeric import IntLoader
 
 from covey.core.errors import JournalError
+from covey.journal import signed
 from covey.journal.database import Rows
 from covey.journal.postgres.address import Address
 from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
@@ -142,20 +143,25 @@ class Connection:
         self._own.close()
 
     def open_journal(self, lock: Lock) -> Vault:
-        self.migrate()
-        if encrypting := unlock(self, self._address.shown, lock, self.writing):
-            return encrypting
-        (signing,) = self.execute("SELECT signing_key FROM covey_journal").fetchone()
-        return Vault(signing, lock.secrets)
+        if not self.format():
+            self.migrate()
+        # Before any other migration, which may have rows to sign.
+        self.vault = unlock(self, self._address.shown, lock, self.writing) or Vault(
+            self.execute("SELECT signing_key FROM covey_journal").fetchone()[0], lock.secrets
+        )
+        self.migrate(partial(signed.upgrade, self))
+        return self.vault
 
-    def migrate(self) -> None:
-        """Create the journal, or bring it up to date."""
-        if self._format() != FORMAT:
+    def migrate(self, upgrade: Callable[[int], None] = lambda version: None) -> None:
+        """Create the journal, or bring it up to date. `upgrade` gets the format that it had."""
+        if self.format() != FORMAT:
             with self.writing():
                 self.lock("migration")
-                self._migrate(self._format())  # Read again: another may have done it meanwhile.
+                version = self.format()  # Read again: another may have done it meanwhile.
+                self._migrate(version)
+                upgrade(version)
 
-    def _format(self) -> int:
+    def format(self) -> int:
         shown, schema = self._address.shown, self._address.schema
         query = "SELECT tablename::text FROM pg_tables WHERE schemaname = ?"
         tables = [name for (name,) in self.execute(query, (schema,))]

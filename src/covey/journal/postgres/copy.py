@@ -33,7 +33,8 @@ def copy(source: Path | Address, target: Address, old: Lock, passphrase: str | N
         with contextlib.ExitStack() as stack:
             origin, rows = _opened(source, old, stack)
             db = stack.enter_context(contextlib.closing(Connection(target, _IDLE_SECONDS)))
-            db.migrate()
+            if not (db.format() and holds_anything(db)):  # One that is refused stays as it is.
+                db.migrate()
             with db.writing():
                 db.lock_table("runs")
                 if holds_anything(db):

@@ -7,11 +7,12 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import psycopg
 
-from covey.core.errors import JournalError
+from covey.core.errors import ConfigError, JournalError
 from covey.journal.database import Database, Job, Lane, Mode
 from covey.journal.postgres.address import Address
 from covey.journal.postgres.connection import Connection
@@ -29,6 +30,7 @@ _CLASHES = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure
 
 class Postgres(Database):
     def __init__(self, address: Address, lock: Lock, lease: float) -> None:
+        self._schema = address.schema
         server = Server(address, lock, lease)
         self._shared, *others = lanes = [_Lane(server) for _ in range(1 + READERS + RUN_WRITERS)]
         self._readers, self._writers = itertools.cycle(others[:READERS]), others[READERS:]
@@ -38,6 +40,12 @@ class Postgres(Database):
         if mode == "read":
             return next(self._readers)
         return self._shared if run is None else self._writers[hash(run) % RUN_WRITERS]
+
+    async def backup(self, target: Path) -> list[Path]:
+        raise ConfigError(
+            f"{self.name} is on PostgreSQL, whose own tool makes a consistent backup while runs "
+            f"go on: pg_dump --schema={self._schema} --format=custom --file=FILE DATABASE"
+        )
 
 
 class Server:

@@ -4,14 +4,17 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from covey.core.errors import JournalError
+from covey.journal import signed
 from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
+from covey.journal.sqlite import files
+from covey.journal.sqlite.files import APPLICATION_ID, BACKUP_ID
 from covey.journal.vault import Lock, Vault, unlock
 
-APPLICATION_ID = 0x636F7679  # "covy"
 BUSY_SECONDS = 60
 
 
@@ -65,8 +68,13 @@ class Connection(sqlite3.Connection):
 
 
 def connect(path: Path | None, lock: Lock) -> Connection:
+    was_used = False
     if path:
-        _create_privately(path)
+        files.create(path)
+        was_used = files.was_used(path)  # Asked before the format is read: see `was_used`.
+        if was_used and path.stat().st_size < files.MIN_BYTES:
+            raise files.emptied(path)  # Before SQLite opens it, which would delete its log.
+        files.refuse_stale_log(path)
     name = str(path or ":memory:")
     db = sqlite3.connect(
         name,
@@ -78,16 +86,24 @@ def connect(path: Path | None, lock: Lock) -> Connection:
     # A damaged cell is then an error of its own entry, and not of the query that came across it.
     db.text_factory = lambda data: data.decode(errors="surrogateescape")
     try:
-        format_of(db, name)
+        version = format_of(db, name)
+        if path and was_used and not version:
+            raise files.emptied(path)
+        if db.execute("PRAGMA application_id").fetchall() == [(BACKUP_ID,)]:
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")  # Before it gets a log.
         _use_wal(db)
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
-        migrate(db, name)
+        if not version:
+            migrate(db, name)
         if path is None:
             db.vault = Vault(os.urandom(32), lock.secrets)
         else:
-            key_file = path.with_name(f"{path.name}-key")
-            db.vault = unlock(db, name, lock, db.writing) or Vault(key_file, lock.secrets)
+            files.finish_creating(path)
+            db.vault = unlock(db, name, lock, db.writing) or Vault(
+                files.beside(path, "key"), lock.secrets
+            )
+            migrate(db, name, upgrade=partial(signed.upgrade, db))
     except BaseException:
         db.close()
         raise
@@ -100,7 +116,7 @@ def format_of(db: sqlite3.Connection, path: str, newest: int = FORMAT) -> int:
         "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_user_version, pragma_application_id"
     ).fetchone()
-    if application != APPLICATION_ID and (tables or application):
+    if application not in (APPLICATION_ID, BACKUP_ID) and (tables or application):
         raise JournalError(
             f"{path} is another program's database, not a covey journal. Set another `journal`."
         )
@@ -109,17 +125,25 @@ def format_of(db: sqlite3.Connection, path: str, newest: int = FORMAT) -> int:
 
 
 def migrate(
-    db: sqlite3.Connection, path: str, migrations: Sequence[Sequence[str]] = MIGRATIONS
+    db: sqlite3.Connection,
+    path: str,
+    migrations: Sequence[Sequence[str]] = MIGRATIONS,
+    upgrade: Callable[[int], None] = lambda version: None,
 ) -> None:
-    """Bring the file up to date in one transaction: all of it happens, or none."""
+    """Bring the file up to date in one transaction: all of it happens, or none.
+
+    `upgrade` gets the format that the file had, and does what SQL alone cannot.
+    """
     if format_of(db, path, len(migrations)) == len(migrations):
         return
     db.execute("BEGIN IMMEDIATE")
     with db:
         # Read again under the lock, since another process may have done it meanwhile.
-        for migration in migrations[format_of(db, path, len(migrations)) :]:
+        version = format_of(db, path, len(migrations))
+        for migration in migrations[version:]:
             for statement in migration:
                 db.execute(statement)
+        upgrade(version)
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {len(migrations)}")
 
@@ -135,18 +159,3 @@ def _use_wal(db: Connection) -> None:
             if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-
-
-def make_private_folder(folder: Path) -> None:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if folder.name == ".covey":
-        (folder / ".gitignore").write_text("*\n")
-
-
-def _create_privately(path: Path) -> None:
-    if path.exists():
-        return
-    make_private_folder(path.parent)
-    # Only if it is new: closing a file drops every lock that this process holds on it.
-    with contextlib.suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))

@@ -1,15 +1,17 @@
 """One thread and one connection per journal."""
 
+import asyncio
 import contextlib
 import sqlite3
 from pathlib import Path
 
-from covey.core.errors import JournalError
-from covey.journal.database import Database, Job, Lane, Mode
+from covey.core.errors import ConfigError, JournalError
+from covey.journal.database import Database, Db, Job, Lane, Mode
+from covey.journal.sqlite.backup import write_backup
 from covey.journal.sqlite.connection import BUSY_SECONDS, Connection, connect
 from covey.journal.sqlite.key_file import ensure_key
 from covey.journal.sqlite.locks import FileLocks
-from covey.journal.vault import Lock
+from covey.journal.vault import Lock, holds_anything
 
 
 class Sqlite(Database):
@@ -26,6 +28,18 @@ class Sqlite(Database):
 
     def lane(self, mode: Mode, run: str | None) -> Lane:
         return self._only
+
+    async def backup(self, target: Path) -> list[Path]:
+        if self.path is None or not self.exists:
+            raise ConfigError(f"there is nothing to back up: the journal ({self.name}) has no file")
+        key = await self.submit(_key_in_file)
+        # On a connection of its own, so that this process's runs go on writing too.
+        return await asyncio.to_thread(write_backup, self.path, key, target)
+
+
+def _key_in_file(db: Db) -> bytes | None:
+    """None if the journal is encrypted, or has never been written."""
+    return db.vault.signing_key() if db.vault.key_file and holds_anything(db) else None
 
 
 class _Lane(Lane):

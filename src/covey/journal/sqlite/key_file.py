@@ -1,11 +1,14 @@
 """Writes the signing key of a journal that is new, or has lost its key file."""
 
+import logging
 import os
 from pathlib import Path
 
-from covey.journal import key_changes
+from covey.journal import key_changes, signed
 from covey.journal.sqlite.connection import Connection
-from covey.journal.vault import KEY_BYTES, Vault
+from covey.journal.vault import KEY_BYTES, Vault, holds_anything
+
+logger = logging.getLogger("covey")
 
 
 def ensure_key(db: Connection) -> None:
@@ -20,18 +23,24 @@ def ensure_key(db: Connection) -> None:
         if key_file.exists():
             return
         if not draft.exists() or draft.stat().st_size != KEY_BYTES:
-            _write_privately(draft, os.urandom(KEY_BYTES))
+            write_privately(draft, os.urandom(KEY_BYTES))
         db.vault = Vault(draft.read_bytes(), vault.secrets)
         try:
             key_changes.record(db)
+            signed.sign_all(db)
         finally:
             db.vault = vault
     with db.writing():
         if not key_file.exists():
             draft.replace(key_file)
+            if holds_anything(db):
+                logger.warning(
+                    "%s was missing, and has been replaced. Earlier entries no longer verify.",
+                    key_file,
+                )
 
 
-def _write_privately(path: Path, data: bytes) -> None:
+def write_privately(path: Path, data: bytes) -> None:
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(data)
         file.flush()

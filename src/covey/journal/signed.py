@@ -1,0 +1,97 @@
+"""Signatures of the cells that a run acts on besides its events.
+
+Those are answers in the inbox, receipts, board entries and memories. A row's `signature` column
+holds one tag for each key that has signed it, so a lost key that is put back still fits.
+"""
+
+import hmac
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from covey.journal.database import Db, Tampered
+from covey.journal.entries import DAMAGE
+from covey.journal.schema import FIRST_WITH_SIGNED_CELLS, SEALED, SEALED_NAMES
+from covey.journal.vault import Cell, Vault
+
+TABLES = ("approvals", "receipts", "board_entries", "memories")
+_TAG = 16
+
+
+def tag(vault: Vault, table: str, place: str, text: str) -> bytes:
+    return vault.sign(f"cell {table} {len(place)} {place}{text}".encode())[:_TAG]
+
+
+def seal(vault: Vault, table: str, place: str, text: str) -> tuple[Cell, bytes]:
+    """The cell and its signature."""
+    return vault.seal(text, place), tag(vault, table, place, text)
+
+
+def verified(vault: Vault, table: str, place: str, cell: Cell, signature: bytes | None) -> str:
+    """Raises one of `DAMAGE`. While the key file is missing, nothing can be checked."""
+    text = vault.open(cell, place)
+    if vault.has_key:
+        wanted, tags = tag(vault, table, place, text), signature or b""
+        starts = range(0, len(tags), _TAG)
+        if not any(hmac.compare_digest(wanted, tags[at : at + _TAG]) for at in starts):
+            raise Tampered("its signature does not match")
+    return text
+
+
+def yes_token(vault: Vault, run: str) -> int:
+    """What `runs.yes` holds for a run with `--yes`. One changed bit must not approve anything."""
+    return int.from_bytes(vault.sign(f"yes {run}".encode())[:7])
+
+
+def upgrade(db: Db, version: int) -> None:
+    """Part of the migration from format `version`. Without a key, its replacement signs them."""
+    if 0 < version < FIRST_WITH_SIGNED_CELLS and db.vault.has_key:
+        sign_all(db)
+
+
+def sign_all(db: Db) -> None:
+    """Sign the rows as they stand: those of an older format, or those of a key that was lost."""
+    for table in TABLES:
+        condition = " AND ".join(f"{column} = ?" for column in _columns(table)[1])
+        signed = []
+        for key, cell, signature in _rows(db, table):
+            with suppress(*DAMAGE):  # One that cannot be read stays refused.
+                place = _place(db.vault, table, key)
+                new = tag(db.vault, table, place, db.vault.open(cell, place))
+                signed.append(((signature or b"") + new, *key))
+        db.executemany(f"UPDATE {table} SET signature = ? WHERE {condition}", signed)
+    for (run,) in db.execute("SELECT id FROM runs WHERE yes = 1").fetchall():
+        db.execute("UPDATE runs SET yes = ? WHERE id = ?", (yes_token(db.vault, run), run))
+
+
+def problems(db: Db) -> list[str]:
+    """The rows that do not verify."""
+    found = []
+    for table in TABLES:
+        for key, cell, signature in _rows(db, table):
+            place = "?"
+            try:
+                verified(db.vault, table, place := _place(db.vault, table, key), cell, signature)
+            except DAMAGE:
+                found.append(f"in the table {table}, {place} was changed")
+    return found
+
+
+def _columns(table: str) -> tuple[str, tuple[str, ...]]:
+    """The signed column, and those that identify a row."""
+    return next((column, key) for name, column, key in SEALED if name == table)
+
+
+def _rows(db: Db, table: str) -> Iterator[tuple[list[Any], Cell, bytes | None]]:
+    column, key_columns = _columns(table)
+    query = f"SELECT {', '.join(key_columns)}, {column}, signature FROM {table}"
+    for *key, cell, signature in db.execute(f"{query} WHERE {column} IS NOT NULL"):
+        yield key, cell, signature
+
+
+def _place(vault: Vault, table: str, key: list[Any]) -> str:
+    parts = zip(_columns(table)[1], key, strict=True)
+    return "/".join(
+        str(vault.open_name(cell) if (table, column) in SEALED_NAMES else cell)
+        for column, cell in parts
+    )

@@ -194,7 +194,10 @@ async def test_a_password_can_come_from_the_environment_and_is_a_secret(runtime,
     url = journal.replace("marker-pg%2Fp%40ss", "${DB_PASSWORD}")
     made = runtime(echo, journal=url, env={"DB_PASSWORD": postgres.PASSWORD})
 
-    assert (await made.run("echo", input=postgres.PASSWORD)).result == "[redacted]"
+    outcome = await made.run("echo", input=postgres.PASSWORD)
+
+    assert outcome.result == postgres.PASSWORD
+    assert (await made.events(outcome.run))[-1].outcome.result == "[redacted]"
     with pytest.raises(covey.ConfigError, match="journal: needs DB_PASSWORD, which is not set"):
         runtime(journal=url)
 

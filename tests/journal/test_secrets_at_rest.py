@@ -25,9 +25,9 @@ LONG = f"{'words ' * 200}{SECRET}"
 
 def events():
     task = {"prompt": f"{'x' * 190}{SECRET}", "history": [{"text": SECRET}] * 20}
-    labels = {"token": SECRET, "team": "blue"}
+    who = {"labels": {"token": SECRET, "team": "blue"}, "user": f"user-{SECRET}"}
     return [
-        ev.RunStarted(run="a", seq=1, agent="clerk", task=task, terms=ev.Terms(), labels=labels),
+        ev.RunStarted(run="a", seq=1, agent="clerk", task=task, terms=ev.Terms(), **who),
         ev.StepCompleted(run="a", seq=2, step=f"clerk/{SECRET}", value={SECRET: [LONG]}),
     ]
 
@@ -48,6 +48,7 @@ async def assert_kept(journal, key):
         assert "hunter" not in repr(shown)
         assert info.labels == {"token": "[redacted]", "team": "blue"}
         assert await runtime.runs(labels={"token": SECRET}) == [info]
+        assert await runtime.runs(user=f"user-{SECRET}") == [info]
         assert await store.runs(Selection(search="hunter2")) == []
         assert await store.verified_events("a") == events()
         assert await store.ends("a", verified=True) == tuple(events())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from covey.core.blackboard import OF_A_RUN
 from covey.journal.boards import BoardRows
 from covey.journal.database import Db
+from covey.journal.listing import listed_name
 from covey.journal.memories import MemoryRows
 from covey.journal.owners import Owners
 
@@ -25,7 +26,7 @@ def erase(db: Db, runs: Sequence[str], owners: Owners) -> list[str]:
             db.executemany("DELETE FROM holds WHERE account = ?", [*db.execute(query, (run,))])
             BoardRows(db, OF_A_RUN + run).erase()
             db.execute("DELETE FROM runs WHERE number = ?", found[:1])
-            by_user[db.vault.open_name(found[2])].add(OF_A_RUN + run)
+            by_user[listed_name(db, found[2])].add(OF_A_RUN + run)
             erased.append(run)
     for user, prefixes in by_user.items():
         rows = MemoryRows(db, user)

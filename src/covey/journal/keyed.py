@@ -29,16 +29,14 @@ class KeyedCells:
     def names(self, key: str) -> tuple[Cell | None, Cell | None]:
         """The two names that `key` may be stored under."""
         alias = self._alias(key) if self._vault.has_key else None
-        return self._vault.seal_name(key), self._vault.seal_name(alias)
+        return self._vault.seal_key(key), self._vault.seal_key(alias)
 
     def seal(self, key: str, text: str) -> tuple[Cell | None, Cell, bytes]:
         """The cells of the name, the value and the signature."""
         vault, name = self._vault, key
         if vault.secrets.found_in(key) or _ALIAS.fullmatch(key):
             name, text = self._alias(key), f"{encode(key).decode()}\n{text}"
-        return vault.seal_name(name), *signed.seal(
-            vault, self._table, f"{self._scope}/{name}", text
-        )
+        return vault.seal_key(name), *signed.seal(vault, self._table, f"{self._scope}/{name}", text)
 
     def open(self, name_cell: Cell, cell: Cell, signature: bytes | None) -> tuple[str, str]:
         """The key and the value's text."""

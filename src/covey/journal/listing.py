@@ -11,12 +11,12 @@ from covey.core.errors import NotFound
 from covey.core.outcome import Status, iso
 from covey.core.secrets import Secrets
 from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, as_text, clip, decode, map_text
+from covey.core.values import Json, as_text, clip, decode
 from covey.journal.codec import adapter
 from covey.journal.database import Db
 from covey.journal.entries import DAMAGE
 from covey.journal.owners import Owners
-from covey.journal.vault import EncryptingVault
+from covey.journal.vault import Cell, EncryptingVault
 
 TITLE_LENGTH = 200
 FIRST_PAGE, LARGEST_PAGE = 128, 32_768
@@ -84,6 +84,14 @@ def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, 
     return tuple(found)
 
 
+def listed_name(db: Db, cell: Cell | None) -> str | None:
+    """A run whose name cannot be read must still be listed and purged."""
+    try:
+        return db.vault.open_name(cell)
+    except DAMAGE:
+        return "[unreadable]"
+
+
 def title_of(task: Json, secrets: Secrets) -> str:
     given = task.get("input")
     text = task.get("prompt") or ("" if given is None else as_text(given))
@@ -91,7 +99,7 @@ def title_of(task: Json, secrets: Secrets) -> str:
 
 
 def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
-    """Newest first. Labels are selected by their true values, and returned masked."""
+    """Newest first. Runs are selected by true values, and returned masked."""
     vault, words = db.vault, (selection.search or "").casefold().split()
     found: list[RunInfo] = []
     for row in _candidates(db, selection, words):
@@ -109,8 +117,8 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
         labelled = selection.labels.items() <= labels.items()
         if not labelled or (selection.statuses and status not in selection.statuses):
             continue
-        agent, user, session = map(vault.open_name, names)
-        labels, title = map_text(labels, vault.secrets.redact), vault.secrets.redact(title)
+        agent, user, session = (listed_name(db, name) for name in names)
+        labels, title, user, session = vault.secrets.mask([labels, title, user, session])
         texts = filter(None, (run, agent, user, session, title, *labels, *labels.values()))
         if words and not _has_all(" ".join(texts).casefold(), words):
             continue

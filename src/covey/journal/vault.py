@@ -100,7 +100,14 @@ class Vault:
         return _ENCRYPTED + nonce + self._content.encrypt(nonce, name.encode(), b"")
 
     def open_name(self, cell: Cell | None) -> str | None:
-        return None if cell is None else self.open(cell, "")
+        name = None if cell is None else self.open(cell, "")
+        if name and isinstance(cell, bytes) and not self.secrets.found_in(name):
+            self.secrets.add(name)  # It holds a secret that this process was not told of.
+        return name
+
+    def seal_key(self, key: str | None) -> Cell | None:
+        """As `seal_name`, whatever secrets are known. `KeyedCells` hides those in keys."""
+        return key
 
     @property
     def has_key(self) -> bool:
@@ -180,6 +187,9 @@ class EncryptingVault(Vault):
     def seal_name(self, name: str | None) -> Cell | None:
         # Older versions of OpenSSL refuse an empty message.
         return None if name is None else self._lookup.encrypt(f".{name}".encode(), None)
+
+    def seal_key(self, key: str | None) -> Cell | None:
+        return self.seal_name(key)
 
     def open_name(self, cell: Cell | None) -> str | None:
         try:

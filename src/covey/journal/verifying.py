@@ -8,7 +8,7 @@ from covey.journal import key_changes
 from covey.journal.codec import unpack
 from covey.journal.database import Db, Tampered
 from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of, verified_text
-from covey.journal.listing import row_of
+from covey.journal.listing import listed_name, row_of
 
 _NAMES = ("agent", "user", "session")
 # One query, so that all of it is from one moment, although the run's owner may be writing.
@@ -96,7 +96,8 @@ class Verifier:
         status, parent, *names = self._listed
         if status != (latest.outcome.status if isinstance(latest, ev.RunEnded) else "running"):
             return "the status in the list of runs was changed"
-        listed = dict(zip(_NAMES, map(db.vault.open_name, names), strict=True), parent=parent)
+        opened = (listed_name(db, name) for name in names)
+        listed = dict(zip(_NAMES, opened, strict=True), parent=parent)
         for key, value in listed.items():
             signed = getattr(started, key)
             if value != signed and MARK not in (signed or ""):  # Older formats masked events.

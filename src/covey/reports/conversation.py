@@ -38,8 +38,8 @@ class Turn:
 
 async def runs_of(store: Store, session: str, user: str | None) -> list[RunInfo]:
     """Oldest first. The same session name under another user is another conversation."""
-    found = await store.runs(Selection(session=session))
-    return [info for info in reversed(found) if info.user == user]
+    found = await store.runs(Selection(session=session, user=user))
+    return [info for info in reversed(found) if user is not None or info.user is None]
 
 
 async def turns(store: Store, session: str, user: str | None) -> list[Turn]:

@@ -77,7 +77,8 @@ def _fill(db: Connection, origin: Db, rows: Reader, passphrase: str | None) -> i
     db.execute("UPDATE covey_journal SET signing_key = ?", (None if passphrase else signing,))
     secrets = origin.vault.secrets
     vault = new_keys(db, passphrase, signing, secrets) if passphrase else Vault(signing, secrets)
-    for table, columns in _tables().items():
+    # Events first: they list the secrets that the names in other tables may hold.
+    for table, columns in sorted(_tables().items(), key=lambda each: each[0] != "events"):
         query = f"SELECT {', '.join(columns)} FROM {table}" + " ORDER BY rowid" * (
             table == "grants"
         )
@@ -109,5 +110,6 @@ def _resealed(
         if sealed_table == table and cells[column] is not None:
             place = "/".join(str(names.get(part, cells[part])) for part in where)
             cells[column] = new.seal(old.open(cells[column], place), place)
-    cells |= {column: new.seal_name(name) for column, name in names.items()}
+    for column, name in names.items():
+        cells[column] = new.seal_key(name) if column == "key" else new.seal_name(name)
     return list(cells.values())

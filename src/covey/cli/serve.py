@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import click
 
-from covey.cli.output import note, print_text
+from covey.cli.output import note
 
 if TYPE_CHECKING:
     from covey.server import Server
@@ -91,7 +91,7 @@ def _run(app: "Server", listener: socket.socket, url: str, browse: bool) -> None
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
             if self.started:
-                print_text(url)
+                click.echo(url)  # Other output is masked, and the token is a known secret.
                 note("Serving. Stop with Ctrl-C; runs under way go on at the next start.")
                 if browse:
                     asyncio.get_running_loop().run_in_executor(None, webbrowser.open, url)

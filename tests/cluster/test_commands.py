@@ -32,6 +32,17 @@ def project(tmp_path, settings):
     return write_project(tmp_path / "project", settings, {"agents/a.py": AGENTS})
 
 
+def test_a_worker_keeps_to_claude_codes_settings(project):
+    hook = {"matcher": "LS", "hooks": [{"type": "command", "command": "exit 2"}]}
+    settings = {"permissions": {"deny": ["Glob"]}, "hooks": {"PreToolUse": [hook]}}
+    write_files(project, {".claude/settings.json": json.dumps(settings)})
+
+    with workers(project, 1):
+        for tool, why in [("glob", "denied by the rule"), ("list", "blocked by the PreToolUse")]:
+            ended = covey_json(project, "run", "covey:tool", tool, code=4)
+            assert why in ended["error"]["message"]
+
+
 def test_a_detached_run_waits_for_a_worker_which_stops_cleanly(project):
     run = covey_command(project, "run", "pid", "--detach").stdout.strip()
     assert [each["status"] for each in covey_json(project, "runs")] == ["running"]

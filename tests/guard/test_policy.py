@@ -60,7 +60,7 @@ def write(path):
         ({"allow": ["refund"], "ask": ["ref*"]}, "asks"),
         ({"allow": ["refund"], "ask": ["refund"], "deny": ["*"]}, "denied"),
         ({"deny": ["Refund"]}, "denied"),
-        ({"deny": ["refunds", "pay"]}, "ran"),
+        ({"deny": ["write", "shell"]}, "ran"),
         ({"ask": ["refund(small)"]}, "asks"),
         ({"deny": ["refund(small)"]}, "denied"),
     ],

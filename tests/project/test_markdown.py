@@ -112,7 +112,7 @@ async def test_documents_among_the_agents_are_passed_over(listed):
 async def test_other_programs_keys_cost_a_warning_at_most(check, play, caplog):
     text = agent(
         *("color: red", "argument-hint: [file] to read", "target: vscode", "expertise: all: of it"),
-        *("handoffs:", "- {agent: b, model: x}", "hooks: {PreToolUse: []}"),
+        *("handoffs:", "- {agent: b, model: x}", "hooks: {Stop: [{}]}"),
         *("permissionMode: bypassPermissions", "tools: Write"),
     )
     files = LOCAL | {"agents/a.md": text}
@@ -120,7 +120,7 @@ async def test_other_programs_keys_cost_a_warning_at_most(check, play, caplog):
     assert [line.split(" in covey")[0] for line in await check(files)] == [
         'agents/a.md:5: warning: "expertise" has no effect',
         'agents/a.md:6: warning: "handoffs" has no effect',
-        'agents/a.md:8: warning: "hooks" has no effect',
+        'agents/a.md:8: warning: "hooks.Stop" has no effect',
         "agents/a.md:9: warning: this mode has no effect",
     ]
     await play(files)

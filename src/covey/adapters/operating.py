@@ -124,6 +124,11 @@ class Operator(ABC):
         return results
 
 
+def tool_names_of(operator: Operator) -> list[str]:
+    """This starts no browser."""
+    return [tool.name for tool in operator._tools(operator._sitting())]
+
+
 def _is_actions(given: Json) -> bool:
     items = given if isinstance(given, list) else []
     return bool(items) and all(

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from weakref import WeakValueDictionary
 
 from covey.core.durations import MAX_LIFETIME
 from covey.core.errors import ConfigError, unknown
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 Arguments: TypeAlias = dict[str, Json]
 OnInterrupt: TypeAlias = Literal["ask", "retry", "report"]
 OnChange: TypeAlias = Literal["stop", "keep"]
-Subject: TypeAlias = Literal["path", "command", "url", "agent", "resource"]
+Subject: TypeAlias = Literal["path", "command", "url", "agent", "resource", "name"]
+
+_existing: "WeakValueDictionary[int, Tool]" = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,6 +72,8 @@ class Tool:
                     f"{self.action} {self.name}: {key} should be seconds, above 0 and at most "
                     f"{MAX_LIFETIME:,} (31 years)"
                 )
+        if self.action == "tool" and not self.stateful:
+            _existing[id(self)] = self
 
     @property
     def has_effects(self) -> bool:
@@ -82,6 +87,11 @@ class Tool:
     def spec(self) -> ToolSpec:
         usual = wire_name(self.name), self.description, self.parameters
         return MemberSpec(*usual, self.toolset) if self.toolset else ToolSpec(*usual)
+
+
+def existing_tools() -> list[Tool]:
+    """All the tools in this process, including those that no runtime has been given."""
+    return [tool for reference in _existing.valuerefs() if (tool := reference())]
 
 
 @lru_cache(4096)

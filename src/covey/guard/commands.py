@@ -9,6 +9,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import chain
+
+# How far after `sudo`, `xargs` and the like a command's text is looked for.
+MAX_WRAPPED_WORDS = 32
 
 _SEPARATOR = r"&&|\|\||[;|\n]"
 _TOKEN = re.compile(
@@ -107,6 +111,18 @@ def possible_commands(line: str) -> Iterator[tuple[Command, range]]:
         if first is not None:
             wraps = _WRAPPERS.fullmatch(_program(words[first].text))
             yield words, range(first, len(words) if wraps else first + 1)
+
+
+def command_texts(line: str) -> Iterator[str]:
+    """The line, each of its pipelines and each command that it may run, all spelled alike."""
+    pipelines = re.split(r"&&|\|\||[;\n]", line)
+    commands = (
+        " ".join(word.text for word in words[start:])
+        for words, starts in possible_commands(line)
+        for start in starts[:MAX_WRAPPED_WORDS]
+    )
+    for text in chain([line], pipelines, commands):
+        yield re.sub(r" ?([|<>]+) ?", r"\1", " ".join(text.casefold().split()))
 
 
 def words_of(pattern: str) -> list[str]:

@@ -26,6 +26,11 @@ def translate(pattern: str) -> str:
     return f"(?s:{_TOKEN.sub(_piece, pattern)})"
 
 
+def escape(path: str) -> str:
+    """A pattern for exactly this path."""
+    return re.sub(r"[*?\[{\\]", r"\\\g<0>", path)
+
+
 def literal_prefix(pattern: str) -> list[str]:
     """The segments that come before the first one with a wildcard."""
     segments = pattern.split("/")

@@ -1,6 +1,7 @@
 """The files that decide what a project's agents may do, or that run as its code."""
 
 import sys
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,13 +15,24 @@ ENTRIES = (
     "providers-config.json",
     "agents",
     ".claude/agents",
+    ".claude/hooks",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
     ".github/agents",
     "tools",
     "workflows",
 )
 SKILL_FOLDERS = ("skills", ".claude/skills", ".github/skills", ".agents/skills")
 # These give no rights, but they steer the agents that have some.
-INSTRUCTIONS = ("AGENTS.md", *SKILL_FOLDERS)
+INSTRUCTIONS = (
+    *("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"),
+    *(".claude/rules", ".claude/commands", *SKILL_FOLDERS),
+)
+# `python -m covey` imports these before it can take the current folder off the path.
+_IMPORTED_FIRST = (
+    *("covey", "collections", "contextlib", "copyreg", "enum", "functools", "importlib"),
+    *("keyword", "operator", "re", "reprlib", "runpy", "types", "typing", "warnings"),
+)
 _MODULE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
 
 
@@ -32,7 +44,19 @@ def own_folders() -> set[Path]:
     }
 
 
-def own_depth(relative: str, workspace: Path, project: Path | None) -> int | None:
+def hook_files(scripts: Iterable[Path], project: Path) -> list[Path]:
+    """A script's folder counts too if it is one of hooks, or if Python imports from it."""
+    found = []
+    for script in scripts:
+        folder = script.parent
+        is_shared = script.suffix != ".py" and "hook" not in folder.name
+        found.append(script if is_shared or project.is_relative_to(folder) else folder)
+    return list(dict.fromkeys(found))
+
+
+def own_depth(
+    relative: str, workspace: Path, project: Path | None, scripts: Sequence[Path] = ()
+) -> int | None:
     """How many segments of a path a rule must spell out to allow a change to it.
 
     None for a file that is not one of the project's own.
@@ -44,29 +68,32 @@ def own_depth(relative: str, workspace: Path, project: Path | None) -> int | Non
         return None
     top = _names(workspace)
     path = (*top, *names)
-    written = [project / entry for entry in (*ENTRIES, *INSTRUCTIONS)]
+    written = [project / entry for entry in (*ENTRIES, *INSTRUCTIONS)] + [*scripts]
     entries = [form for entry in written for form in (entry, entry.resolve())]
     inside = [folder for folder in own_folders() if folder.is_relative_to(workspace)]
     for own in map(_names, (*entries, *inside)):
         if path[: len(own)] == own:
             return len(own) - len(top)
     home, below = _names(project), (workspace / relative).parts[len(project.parts) :]
-    if path[: len(home)] == home and _is_module(project, below) and runs_python(project):
+    is_module = path[: len(home)] == home and _is_module(project, below)
+    if is_module and (_is_imported_first(below[0]) or runs_python(project, scripts)):
         return len(home) + 1 - len(top)
     return None
 
 
-def runs_python(project: Path) -> bool:
+def runs_python(project: Path, scripts: Sequence[Path] = ()) -> bool:
     """Once the folder is on the path, a new `json.py` is run by the next import of that name."""
     on_path = any(Path(entry).resolve() == project for entry in sys.path)
+    on_path = on_path or any(each.suffix == ".py" and each.parent == project for each in scripts)
     return on_path or any(any((project / each).glob("*.py")) for each in ("agents", "tools"))
 
 
-def modules_of(project: Path) -> list[Path]:
-    """The modules and packages at the top of a project."""
+def modules_of(project: Path, *, every: bool) -> list[Path]:
+    """The modules and packages at the top of a project, or only those that always count."""
     return [
         path
         for path in project.iterdir()
+        if every or _is_imported_first(path.name)
         if _is_module(project, (path.name,)) or initialisers(path) or _holds_code(path)
     ]
 
@@ -74,6 +101,10 @@ def modules_of(project: Path) -> list[Path]:
 def initialisers(folder: Path) -> list[Path]:
     """The files that make a folder a package."""
     return [path for path in folder.glob("__init__.*") if path.name.endswith(_MODULE_SUFFIXES)]
+
+
+def _is_imported_first(name: str) -> bool:
+    return fold(name).partition(".")[0] in _IMPORTED_FIRST
 
 
 def _holds_code(folder: Path) -> bool:

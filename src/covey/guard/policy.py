@@ -1,6 +1,6 @@
 """Decides whether a tool call goes ahead, waits for an answer or is refused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,7 +12,9 @@ from covey.core.outcome import Risk
 from covey.core.protocols import Restriction
 from covey.guard.bounds import IN_FORCE, Bounds
 from covey.guard.decisions import Refusal, note, refuse
+from covey.guard.git_credentials import GitCredentials
 from covey.guard.guardian import Guardian
+from covey.guard.project_guards import ProjectGuards
 from covey.guard.rules import Rule
 from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import GAPS
@@ -31,12 +33,16 @@ class Policy:
         journal: Path | None,
         sandbox: Sandbox,
         guardian: Guardian,
+        guards: Callable[[], ProjectGuards],
+        git: GitCredentials,
     ) -> None:
         self._settings = settings
         self._project = project
         self._journal = journal
         self._sandbox = sandbox
         self._guardian = guardian
+        self._guards, self._bound_guards = guards, guards()
+        self._git = git
         self._bounds: dict[tuple[Path, tuple[Restriction, ...]], Bounds] = {}
 
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
@@ -58,9 +64,11 @@ class Policy:
 
     def _bounds_for(self, root: Path, own: tuple[Restriction, ...]) -> Bounds:
         """`own` are the rules of an agent and of all those above it."""
+        if (guards := self._guards()) is not self._bound_guards:  # The project was reloaded.
+            self._bounds, self._bound_guards = {}, guards
         if (root, own) not in self._bounds:
-            rules = self._settings.rules(own)
-            workspace = Workspace(root, self._project, self._journal, rules, self._settings.paths)
+            rules, paths = self._settings.rules(own, guards.rules), self._settings.paths
+            workspace = Workspace(root, self._project, self._journal, rules, paths, guards.scripts)
             self._bounds[root, own] = Bounds(workspace, self._sandbox, self._guardian)
         return self._bounds[root, own]
 
@@ -75,6 +83,8 @@ class Policy:
                 _require_within(scope, call, bounds.workspace)
                 bounds = replace(bounds, scope=scope)
             rules, place = subject.rules, subject.place
+            if not tool.stateful:
+                self._git.learn(self._project, place.path if place else call.ctx.workspace)
             question = f"Let {call.agent} call {call.name}" + (
                 f" on {place.relative}" if place else ""
             )

@@ -5,10 +5,11 @@ import unicodedata
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from covey.core.tool import wire_name
-from covey.guard.commands import words_of
+from covey.guard.commands import restricts, words_of
 from covey.guard.globs import literal_prefix, translate
 from covey.guard.hosts import Site, host_and_port
 
@@ -26,12 +27,29 @@ _KINDS = {
     },
     "memory_clear": "memory_delete",
 }
+STATE_TOOLS = (*_KINDS, "blackboard_controls", "memory_keys")
+"""With the built-in tools, the names under which `ctx.blackboard` and `ctx.memory` are judged."""
 _PATTERN_READERS = {"shell": words_of, "web_fetch": host_and_port, NAVIGATE: host_and_port}
 
 
 def fold(name: str) -> str:
     """One spelling for all those that some file system takes to be the same name."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def mcp_name(server: str, tool: str) -> str:
+    """What Claude Code calls a server's tool."""
+    return "mcp__" + re.sub(r"[^\w-]", "_", f"{server}__{tool}")
+
+
+def split_rule(text: str) -> tuple[str, str | None]:
+    """The tool's name and the pattern, as written. Raises `ValueError` with the remedy."""
+    if not (found := _SYNTAX.fullmatch(text.strip())):
+        raise ValueError(
+            f'"{text}" is not a rule. Write one tool\'s name, such as refund or github.*, or a '
+            "name with a pattern, such as write(out/**)"
+        )
+    return found["tool"], found["pattern"] and found["pattern"].strip()
 
 
 @dataclass(frozen=True)
@@ -42,20 +60,19 @@ class Rule:
     pattern: str | None
     agent: str | None = None
     """The agent whose own rule this is. None for one of the run's policy."""
+    where: str | None = None
+    """The file and line of a rule from Claude Code's settings."""
 
     def __str__(self) -> str:
+        if self.where:
+            return f'rule "{self.text}" at {self.where}'
         return f'rule "{self.text}" of {self.agent}' if self.agent else f'policy rule "{self.text}"'
 
     @classmethod
     def parse(cls, verdict: Verdict, text: str, agent: str | None = None) -> Self:
         """Raises `ValueError` with the remedy."""
-        found = _SYNTAX.fullmatch(text.strip())
-        if not found:
-            raise ValueError(
-                f'"{text}" is not a rule. Write one tool\'s name, such as refund or github.*, or a '
-                "name with a pattern, such as write(out/**)"
-            )
-        tool, pattern = found["tool"].casefold(), found["pattern"] and found["pattern"].strip()
+        name, pattern = split_rule(text)
+        tool = name.casefold()
         if pattern and tool in PATH_TOOLS and re.search(r"^(/|~/|\w:)|\\|(^|/)\.\.(/|$)", pattern):
             raise ValueError(
                 f'"{text}" would match nothing. Write the path from the workspace down, with '
@@ -66,15 +83,21 @@ class Rule:
                 read(pattern)
         except ValueError as error:
             raise ValueError(f'the pattern of "{text}" {error}') from None
-        return cls(verdict, found[0], tool, pattern, agent)
+        return cls(verdict, text.strip(), tool, pattern, agent)
 
     @property
     def restricts(self) -> bool:
         return self.verdict != "allow"
 
+    def within(self, workspace: Path, project: Path | None) -> Self | None:
+        """The rule as it applies in this workspace. None if it is about paths elsewhere."""
+        return self
+
     def covers(self, tool: str) -> bool:
         """Whether the rule is about this tool, whatever the arguments."""
         names = [tool, wire_name(tool)]
+        if self.tool.startswith("mcp__"):  # A server's own name may have dots.
+            names += [mcp_name(tool[:at], tool[at + 1 :]) for at in _dots_in(tool)]
         if tool == "edit":
             # Whether an edit finds its text tells what the file holds, so it counts as a read.
             names += ["write", "read"] if self.restricts else ["write"]
@@ -91,6 +114,10 @@ class Rule:
 
     def matches_path(self, relative: str) -> bool:
         return self.pattern is None or bool(self._paths.fullmatch(self._spelled(relative)))
+
+    def may_match_command(self, line: str) -> bool:
+        """For a restriction."""
+        return self.pattern is None or restricts(self.words, line)
 
     def matches_site(self, site: Site) -> bool:
         try:
@@ -125,3 +152,7 @@ class Rule:
     @cached_property
     def _paths(self) -> re.Pattern[str]:
         return re.compile(translate(self._spelled(self._path_pattern)))
+
+
+def _dots_in(name: str) -> list[int]:
+    return [at for at, character in enumerate(name) if character == "."]

@@ -2,6 +2,8 @@
 
 import posixpath
 from collections.abc import Iterable, Mapping
+from functools import partial
+from itertools import chain
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, model_validator
@@ -9,14 +11,15 @@ from pydantic import AfterValidator, Field, model_validator
 from covey.core.limits import Count, Seconds
 from covey.core.protocols import Restriction
 from covey.core.schema import Options, invalid
+from covey.guard.claude_rules import parse_rules
 from covey.guard.rules import Rule, Verdict
 from covey.guard.sandbox.settings import SandboxSettings
 
 _STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
 
-def _well_formed(text: str) -> str:
-    return Rule.parse("allow", text).text
+def _well_formed(verdict: Verdict, text: str) -> str:
+    return parse_rules(verdict, text)[0].text
 
 
 def _inside(path: str) -> str:
@@ -26,7 +29,8 @@ def _inside(path: str) -> str:
     return normal
 
 
-Rules = list[Annotated[str, AfterValidator(_well_formed)]]
+Permissions = list[Annotated[str, AfterValidator(partial(_well_formed, "allow"))]]
+Rules = list[Annotated[str, AfterValidator(partial(_well_formed, "deny"))]]
 
 
 class RateLimit(Options):
@@ -49,7 +53,7 @@ class RateLimit(Options):
 class PolicySettings(Options):
     """Rules such as `refund`, `github.*` or `write(out/**)`. Deny beats ask, which beats allow."""
 
-    allow: Rules = []  # noqa: RUF012
+    allow: Permissions = []  # noqa: RUF012
     ask: Rules = []  # noqa: RUF012
     deny: Rules = []  # noqa: RUF012
     paths: list[Annotated[str, AfterValidator(_inside)]] = ["."]  # noqa: RUF012
@@ -57,10 +61,11 @@ class PolicySettings(Options):
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     rate_limits: list[RateLimit] = []  # noqa: RUF012
 
-    def rules(self, own: Iterable[Restriction] = ()) -> list[Rule]:
-        """These rules and agents' `own`, the strictest first."""
-        rules = [Rule.parse(v, text) for v in _STRICTEST_FIRST for text in getattr(self, v)]
-        rules += [Rule.parse(r.verdict, r.text, r.agent) for r in own if r.verdict != "only"]
+    def rules(self, own: Iterable[Restriction] = (), project: Iterable[Rule] = ()) -> list[Rule]:
+        """These rules, agents' `own` and those of the project's other files, strictest first."""
+        parsed = [parse_rules(v, text) for v in _STRICTEST_FIRST for text in getattr(self, v)]
+        parsed += [parse_rules(r.verdict, r.text, r.agent) for r in own if r.verdict != "only"]
+        rules = chain(*parsed, project)
         return sorted(rules, key=lambda rule: _STRICTEST_FIRST.index(rule.verdict))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from covey.core.calls import ToolCall
-from covey.guard.commands import permits, plain_commands, restricts
+from covey.guard.commands import permits, plain_commands
 from covey.guard.hosts import Site
 from covey.guard.rules import Rule
 from covey.guard.spelling import require_plain_spelling
@@ -33,7 +33,7 @@ def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> S
         case "url":
             site = Site.of(given)
             return Subject([rule for rule in rules if rule.matches_site(site)])
-        case "agent" | "resource":
+        case "agent" | "resource" | "name":
             return Subject([rule for rule in rules if rule.matches_name(given.strip())])
         case None:
             # A pattern cannot be evaluated, so err on the side that does less.
@@ -42,11 +42,7 @@ def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> S
 
 def _about_command(line: str, rules: Sequence[Rule]) -> list[Rule]:
     """One part of a line brings it under a restriction. Every part needs a permission."""
-    restrictions = [
-        rule
-        for rule in rules
-        if rule.restricts and (rule.pattern is None or restricts(rule.words, line))
-    ]
+    restrictions = [rule for rule in rules if rule.restricts and rule.may_match_command(line)]
     permissions = [rule for rule in rules if not rule.restricts]
     if whole := [rule for rule in permissions if rule.pattern is None]:
         return restrictions + whole

@@ -3,13 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from covey.core.errors import ToolError
 from covey.guard.decisions import Refusal
-from covey.guard.own_files import own_depth
+from covey.guard.own_files import hook_files, own_depth
 from covey.guard.rules import Rule, fold
 
 _CREDENTIALS = re.compile(
@@ -46,14 +46,23 @@ class Workspace:
         journal: Path | None = None,
         rules: Sequence[Rule] = (),
         paths: Sequence[str] = (".",),
+        scripts: Iterable[Path] = (),
     ) -> None:
         self.root = root.resolve()
         self.project = project.resolve() if project else None
         self.journal = journal.resolve() if journal else None
-        self.rules = rules
+        self.rules = self.anchored(rules)
         """The strictest first, for tools that come across more paths than they were given."""
+        self.scripts = hook_files(scripts, self.project) if self.project else []
+        """The files and folders of the project's hooks."""
         self._journal = fold(self.journal.as_posix()) if self.journal else None
         self._paths = None if "." in paths else [f"{path}/" for path in paths]
+
+    def anchored(self, rules: Iterable[Rule]) -> list[Rule]:
+        return [found for rule in rules if (found := rule.within(self.root, self.project))]
+
+    def own_depth(self, relative: str) -> int | None:
+        return own_depth(relative, self.root, self.project, self.scripts)
 
     def locate(self, given: str) -> Place:
         """Raises `Refusal`, or `ToolError` for what is no path at all."""
@@ -81,9 +90,9 @@ class Workspace:
     def takes_a_person(self, place: Place) -> bool:
         """Whether this is one of the project's own files, and no rule spells its path out."""
         whole = len(place.relative.split("/"))
-        if (depth := own_depth(place.relative, self.root, self.project)) is not None:
+        if (depth := self.own_depth(place.relative)) is not None:
             depth = min(max(depth, 1), whole)
-        elif own_depth(place.written, self.root, self.project) is not None:
+        elif self.own_depth(place.written) is not None:
             depth = whole  # Reached through a link that is the project's own.
         return depth is not None and not self.allows_by_name(place, depth)
 

@@ -18,6 +18,7 @@ from covey.guard.sandbox.watch import is_placeholder
 from covey.guard.settings import PolicySettings
 from covey.models import Models, ProviderSettings
 from covey.models.providers import resolve
+from covey.project.claude_settings import CLAUDE_SETTINGS, ClaudeSettings, claude_file
 from covey.project.json_settings import JSON_SETTINGS, AgentDefaults, json_settings
 from covey.project.mcp_file import MCP_FILE, mcp_servers, servers_in, without_sign_ins
 from covey.project.settings import Settings
@@ -42,6 +43,17 @@ def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
         _check_models(files, folder)
     return keywords, replace(source, value=_declared(settings) | {"defaults": files.defaults})
+
+
+def read_claude_settings(
+    folder: Path, report: Callable[[str], object] | None = None
+) -> ClaudeSettings:
+    """With `report`, it is told of each mistake, and nothing may run with what is returned."""
+    settings = ClaudeSettings()
+    for name in CLAUDE_SETTINGS:
+        read = partial(_json_file, name, may_be_blank=True)
+        settings.add(_salvaged(folder, name, read, claude_file, report) if report else read(folder))
+    return settings
 
 
 def salvaged_configuration(
@@ -233,10 +245,11 @@ def _mcp_file(folder: Path) -> Source:
     return without_sign_ins(servers_in(_json_file(MCP_FILE, folder)))
 
 
-def _json_file(name: str, folder: Path) -> Source:
-    if not _is_there(path := folder / name):
+def _json_file(name: str, folder: Path, *, may_be_blank: bool = False) -> Source:
+    text = read_text(path, name) if _is_there(path := folder / name) else None
+    if text is None or (may_be_blank and not text.strip()):
         return Source(name, {}, lambda: None)
-    return parse_commented_json(read_text(path, name), name)
+    return parse_commented_json(text, name)
 
 
 def _models(providers: Mapping[str, ProviderSettings], folder: Path) -> Models:

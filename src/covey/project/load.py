@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,16 @@ from covey.core.text import salvage
 from covey.core.tool import Tool
 from covey.core.values import Json
 from covey.guard.guardian import GuardianSettings
+from covey.guard.hooks.hook import CommandHook
+from covey.guard.hooks.scripts import scripts_of
+from covey.guard.project_guards import ProjectGuards
 from covey.patterns.workflow import Workflow
-from covey.project.configuration import read_configuration, salvaged_configuration
+from covey.project.claude_settings import ClaudeSettings
+from covey.project.configuration import (
+    read_claude_settings,
+    read_configuration,
+    salvaged_configuration,
+)
 from covey.project.discovery import (
     INSTRUCTIONS_FILE,
     agent_files,
@@ -33,7 +42,7 @@ from covey.project.discovery import (
     workflow_files,
 )
 from covey.project.json_settings import AgentDefaults
-from covey.project.markdown import Setting, agent_from, frontmatter, read_agent
+from covey.project.markdown import Setting, agent_from, frontmatter, hooks_in, read_agent
 from covey.project.naming import Written, told_apart, without_claude_codes_agents
 from covey.project.problems import Problem
 from covey.project.python import Importer, was_imported
@@ -51,6 +60,7 @@ from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
 
 _HOOK = re.compile(r"(@|covey\.)(before|after|on_error)\b|^\w+ *= *(before|after|on_error)\(", re.M)
+_HAS_HOOKS = re.compile(r"^hooks *:", re.M)
 _DECORATED = re.compile(r"^@covey\.\w+", re.M)
 _DEFINED = re.compile(r"(?:^(?:async )?def |\bname *= *[\"']|Agent\(\s*[\"'])([\w.-]+)", re.M)
 
@@ -68,6 +78,9 @@ class Project:
     """Those of `AGENTS.md`, as a model is given them."""
     agent_folders: Sequence[str] = ()
     """Besides the usual ones."""
+    guards: ProjectGuards = field(default_factory=ProjectGuards)
+    settings: Source | None = None
+    """`covey.yaml`."""
 
 
 def load_project(
@@ -77,7 +90,7 @@ def load_project(
     keywords, settings = read_configuration(folder, overrides)
     keywords["tools"] = list(keywords.get("tools", ()))  # They are gone through twice.
     project = Project(keywords, overrides=overrides, importer=importer)
-    return _load(folder, project, _Loader(folder, project), settings)
+    return _load(folder, project, _Loader(folder, project, read_claude_settings(folder)), settings)
 
 
 def salvage_project(folder: Path) -> tuple[Project, Source]:
@@ -87,8 +100,10 @@ def salvage_project(folder: Path) -> tuple[Project, Source]:
     """
     found: list[str] = []
     keywords, settings = salvaged_configuration(folder, found.append)
+    claude = read_claude_settings(folder, found.append)
     project = Project(keywords, [*map(Problem, found)])
-    return _load(folder, project, _Salvager(folder, project), settings), settings
+    _load(folder, project, _Salvager(folder, project, claude), settings)
+    return project, replace(settings, warnings=(*settings.warnings, *claude.warnings))
 
 
 def _load(folder: Path, project: Project, loader: "_Loader", settings: Source) -> Project:
@@ -109,6 +124,7 @@ def _load(folder: Path, project: Project, loader: "_Loader", settings: Source) -
     for path, right in misnamed_files(folder):
         loader.misnamed(path, right)
     loader.verifier()
+    project.settings, project.guards = settings, loader.guards()
     found = {
         "agents": loader.agents.unique(),
         "tools": loader.tools.unique(),
@@ -151,8 +167,11 @@ class _Named:
 
 
 class _Loader:
-    def __init__(self, folder: Path, project: Project) -> None:
+    def __init__(self, folder: Path, project: Project, claude: ClaudeSettings) -> None:
         self._folder = folder
+        self._claude = claude
+        self._agent_hooks: dict[str, tuple[CommandHook, ...]] = {}
+        self._unreadable: dict[str, str] = {}
         self._project = project
         self._importer = project.importer = project.importer or Importer(folder)
         self.agents = _Named("agent", project.problems)
@@ -213,6 +232,7 @@ class _Loader:
             try:
                 read = read_skill(path, self._name(path))
                 found.setdefault(read.name, read)
+                self._claude.warnings += _hooks_of_skill(path, self._name(path))
             except ConfigError as error:
                 self._broken(error, *map(broken_name, [path.parent.name, *_written_name(path)]))
         if found and skill.NAME not in self._own_tools():
@@ -235,11 +255,26 @@ class _Loader:
                 source = self._sound(source, frontmatter)
                 found.append(Written(*self._agent(source, body, stem_of(path), setting)))
             except ConfigError as error:
-                self._broken(error, stem_of(path), *_written_name(path))
+                self._broken(error, *(names := [stem_of(path), *_written_name(path)]))
+                if _HAS_HOOKS.search(_text(path)):
+                    self._unreadable |= dict.fromkeys(names, str(error))
         found, project.aliases = told_apart(found, self.agents.names)
         known = self._own_agents().union(project.aliases, (each.agent.name for each in found))
         for each in found:
-            self._add(*without_claude_codes_agents(each, known))
+            agent, source = without_claude_codes_agents(each, known)
+            self._agent_hooks[agent.name], source = hooks_in(source)
+            self._add(agent, source)
+
+    def guards(self) -> ProjectGuards:
+        claude, own = self._claude, {name: h for name, h in self._agent_hooks.items() if h}
+        hooks = chain(claude.hooks, *own.values())
+        scripts = tuple(script for hook in hooks for script in scripts_of(hook, self._folder))
+        if claude.hooks_disabled:
+            return ProjectGuards(tuple(claude.rules), scripts=scripts)
+        unreadable = {n: why for n, why in self._unreadable.items() if n not in self.agents.names}
+        return ProjectGuards(
+            tuple(claude.rules), tuple(claude.hooks), own, unreadable, claude.env, scripts
+        )
 
     def _agent(
         self, source: Source, body: str, stem: str, setting: Setting
@@ -388,6 +423,14 @@ def _is_agent(value: object) -> bool:
     # On the type, so that a module or a proxy that answers to any attribute is left alone.
     runs = inspect.iscoroutinefunction(getattr(type(value), "run", None))
     return runs and isinstance(value, Agent)
+
+
+def _hooks_of_skill(path: Path, name: str) -> list[str]:
+    head = "".join(re.findall(r"(?s)\A\s*---.*?\n---", _text(path)))
+    if not (found := _HAS_HOOKS.search(head)):
+        return []
+    line = head.count("\n", 0, found.start()) + 1
+    return [f"{name}:{line}: a skill's hooks have no effect in covey. Move them to an agent."]
 
 
 def _written_name(path: Path) -> list[str]:

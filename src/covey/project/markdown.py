@@ -16,9 +16,11 @@ from covey.core.limits import Budget, Count, Limits
 from covey.core.messages import Effort
 from covey.core.schema import schema_problem
 from covey.core.values import Json
+from covey.guard.hooks.hook import CommandHook
 from covey.guard.settings import AgentPolicy
 from covey.models.catalogue import tier_of
 from covey.models.settings import TIERS
+from covey.project.claude_settings import Hooks, command_hooks
 from covey.project.frontmatter import Keys, read_frontmatter
 from covey.project.json_settings import AgentDefaults
 from covey.project.settings import ModelNames
@@ -33,7 +35,6 @@ _LABELS = (
 )
 _SERVERS = "Put the servers in .mcp.json."
 _UNSUPPORTED = {
-    "hooks": "Its commands are not run, so write any guard among them as a policy rule or a hook.",
     "mcpServers": _SERVERS,
     "mcp-servers": _SERVERS,
     "handoffs": "List those agents under `agents`, or write a workflow.",
@@ -52,7 +53,7 @@ _RESTRICTIONS = (
     *_TOOL_LISTS,
     *("agents", "limits", "budget", "policy", "model", "maxTurns", "permissionMode", *_READ_ONLY),
 )
-_BOUNDS = (*_RESTRICTIONS, "skills", "maxDepth")
+_BOUNDS = (*_RESTRICTIONS, "skills", "maxDepth", "hooks")
 
 
 def _names(given: Any) -> Any:
@@ -91,6 +92,8 @@ class Frontmatter(Tuning):
     limits: Limits | None = None
     budget: Budget | None = None
     policy: AgentPolicy | None = None
+    hooks: Hooks | None = None
+    """Commands that run before and after its tool calls, written as for Claude Code."""
 
     maxTurns: Count | None = None  # noqa: N815
     """As limits.iterations."""
@@ -154,7 +157,7 @@ def read_agent(path: Path, name: str) -> tuple[Source, str]:
         _starts_an_entry,
         prose=_PROSE,
         lists=_LISTS,
-        structured=_own_keys().difference(_PROSE, _LISTS, _LABELS),
+        structured=_own_keys().difference(_PROSE, _LISTS, _LABELS, ["hooks"]),
         restrictions=_RESTRICTIONS,
     )
     source, body = read_frontmatter(path, name, keys)
@@ -187,6 +190,8 @@ def _is_idle(key: str, settings: dict[str, Json], *, is_theirs: bool) -> bool:
         return "tools" in settings
     if key in _EFFORT[1:]:
         return "effort" in settings or settings[key] not in get_args(Effort)
+    if key == "hooks":  # Other programs have hooks too, in other shapes.
+        return not isinstance(settings[key], dict) and "ToolUse" not in str(settings[key])
     if key in _own_keys():
         return False
     if key in _LABELS or key in _UNSUPPORTED:
@@ -241,6 +246,15 @@ def agent_from(source: Source, body: str, stem: str, setting: Setting) -> tuple[
     except ConfigError as error:
         raise ConfigError(f"{source.at('output')}: {error}") from None
     return agent, source
+
+
+def hooks_in(source: Source) -> tuple[tuple[CommandHook, ...], Source]:
+    """An agent's command hooks, and its source with the warnings about its other hooks."""
+    if not (written := (source.value or {}).get("hooks")):
+        return (), source
+    warnings = list(source.warnings)
+    hooks = command_hooks(Hooks.model_validate(written), source, warnings)
+    return tuple(hooks), replace(source, warnings=tuple(warnings))
 
 
 def _access(

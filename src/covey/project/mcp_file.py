@@ -20,7 +20,7 @@ _KEYS = {
     "tool_timeout_sec": "timeout",
 }
 _TYPES = {"local": "stdio", "streamableHttp": "http", "streamable_http": "http"}
-# MCP tools need no approval here to begin with. The others are labels, or tune a server's start.
+# Only `policy.allow` skips a question. The others are labels, or tune a server's start.
 _IDLE = (
     *("autoApprove", "alwaysAllow", "trust", "name", "version", "gallery", "dev", "source"),
     *("alwaysLoad", "startup_timeout_sec", "startup_timeout_ms", "connect_timeout"),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from covey.guard.claude_rules import at_any_depth
 from covey.guard.rules import PATH_TOOLS, Rule
 from covey.tools import delegate, skill
 from covey.tools.builtin import BUILTIN_NAMES
@@ -205,8 +206,7 @@ def _pattern(tool: str, written: str) -> str:
 
 def _denied_pattern(tool: str, written: str) -> str:
     """To Claude Code, as to git, a name without a folder is that name in any folder."""
-    is_bare = tool in PATH_TOOLS and re.fullmatch(r"(?!~|\*+$)[^/]+/?", written)
-    return f"**/{written}" if is_bare else _pattern(tool, written)
+    return _pattern(tool, at_any_depth(written) if tool in PATH_TOOLS else written)
 
 
 def _rules(

@@ -18,16 +18,20 @@ from covey.core.middleware.slots import Pace, Slots, in_order, seated
 from covey.core.middleware.timeout import Timeout
 from covey.core.middleware.unknown_outcome import settle_timeouts
 from covey.guard.guardian import Guardian
+from covey.guard.hooks.middleware import CommandHooks
 from covey.guard.policy import Policy
 from covey.guard.rates import Rates
 from covey.project.settings import Settings
+from covey.runtime.rule_checks import RuleChecker
 
 
 def chain(
     settings: Settings,
     spread: Middleware,
     hooks: Middleware,
+    rules: RuleChecker,
     policy: Policy,
+    commands: CommandHooks,
     rates: Rates,
     guardian: Guardian,
 ) -> Proceed:
@@ -37,9 +41,10 @@ def chain(
         (record, every),  # First, so that a finished step reaches nothing else.
         (renew_approvals, agents | tools),
         (spread, agents),  # A call that becomes a run of its own passes the links below there.
+        (rules, agents),
         (hooks, every),
         (policy, tools),  # After the hooks: it judges, and a person approves, what will really run.
-        (approval(policy.permit), tools),
+        (commands.around(approval(policy.permit)), tools),
         (retry(settings.retry), agents | models),  # Each attempt queues and is timed on its own.
         (confirm_reopening, agents | tools),  # These two are for each attempt of a retry.
         (settle_timeouts, agents | tools),

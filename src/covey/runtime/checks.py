@@ -25,6 +25,7 @@ from covey.project.problems import Mistake, Severity, mistakes_of
 from covey.project.skills import broken_name
 from covey.project.source import Source
 from covey.runtime.host import Host, is_relative, model_names
+from covey.runtime.rule_checks import Entry, own_entries
 from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
 
@@ -100,6 +101,9 @@ class Checker:
         waiting = deque(Visit(root, sources.get(root.name), capped) for root in self._roots)
         seen: set[tuple[int, bool]] = set()
         cycles: set[frozenset[int]] = set()
+        for entry in self.host.rules.policy:
+            for severity, message in self.rule(entry):
+                yield self._noted(self.in_policy(entry, severity, message))
         while waiting:
             visit = waiting.popleft()
             agent, traits = visit.agent, traits_of(visit.agent)
@@ -187,6 +191,21 @@ class Checker:
                 mistake = visit.mistake(name, problem, ["skills"])
                 yield self._omission(mistake) if agent.ignore_unknown_tools else mistake
 
+    def rule(self, entry: Entry) -> Iterator[tuple[Severity, str]]:
+        """What is wrong with an `ask` or a `deny`."""
+        if found := self.host.rules.unmatched(entry, self._roots):
+            yield "error" if found.is_certain else "warning", found.message
+
+    def in_policy(self, entry: Entry, severity: Severity, message: str) -> Mistake:
+        project = self.host.parts.project
+        if project and project.settings and project.overrides.get("policy") is None:
+            where = project.settings.mention(entry.text, [entry.verdict])
+            return next(mistakes_of(f"{where}: {message}", severity))
+        return Mistake(None, None, severity, message)
+
+    def _noted(self, mistake: Mistake) -> Mistake:
+        return self._omission(mistake) if mistake.severity == "warning" else mistake
+
     def _omission(self, mistake: Mistake) -> Mistake:
         self.omissions.append(warning := replace(mistake, severity="warning"))
         return warning
@@ -220,6 +239,9 @@ class Checker:
 
     def _of_agent(self, visit: Visit) -> Iterator[Mistake]:
         agent = visit.agent
+        for entry in own_entries(traits_of(agent).restrictions):
+            for severity, message in self.rule(entry):
+                yield self._noted(visit.mistake(entry.text, message, [entry.verdict], severity))
         if isinstance(agent, ModelAgent):
             for warning in visit.source.warnings if visit.source else ():
                 yield from map(self._omission, mistakes_of(warning))
@@ -238,7 +260,7 @@ class Checker:
         elif isinstance(agent, Workflow):
             outside = partial(self._outside, agent, visit.source.lost if visit.source else ())
             for each in mistakes_in(agent.spec, self._output_of, outside):
-                severity: Severity = "error" if each.certain else "warning"
+                severity = "error" if each.certain else "warning"
                 yield visit.mistake(each.text, each.message, each.under, severity)
             # A person must not silently take the place of an agent whose file is broken.
             asks = any(step.agent == MANUAL_REVIEW for step in agent.spec.steps())

@@ -114,8 +114,10 @@ async def _engine(host: Host, settings: Temporal) -> Finding:
 def _sandbox(host: Host) -> Finding:
     parts, policy = host.parts, host.parts.settings.policy
     sandbox = Sandbox(policy.sandbox, parts.env)
+    guards = parts.registry.guards
+    rules = policy.rules(project=guards.rules)
     workspace = Workspace(
-        parts.workspace, parts.folder, parts.store.path, policy.rules(), policy.paths
+        parts.workspace, parts.folder, parts.store.path, rules, policy.paths, guards.scripts
     )
     try:
         (backend, failures), gaps = sandbox.backend(workspace), sandbox.lacking(workspace)

@@ -10,7 +10,9 @@ from covey.core.errors import JournalError
 from covey.core.events import Terms
 from covey.core.middleware.hooks import hooks
 from covey.core.outcome import Outcome
+from covey.guard.git_credentials import GitCredentials
 from covey.guard.guardian import Guardian
+from covey.guard.hooks.middleware import CommandHooks
 from covey.guard.policy import Policy
 from covey.guard.rates import Rates
 from covey.guard.sandbox.sandbox import Sandbox
@@ -34,18 +36,23 @@ class Engine:
         self.parts = parts
         self.host = Host(parts)
         self.hooks = hooks(parts.middleware)
-        settings, store = parts.settings, parts.store
-        sandbox = Sandbox(settings.policy.sandbox, parts.env)
+        settings, store, guards = parts.settings, parts.store, lambda: parts.registry.guards
+        git = GitCredentials(parts.secrets)
+        git.learn(parts.folder, parts.workspace)
+        sandbox = Sandbox(settings.policy.sandbox, parts.env, git)
         self.trust = Trust(parts, self.host)
         guardian = Guardian(settings.guardian, store.grants, self.trust.delegation)
-        policy = Policy(settings.policy, parts.folder, store.path, sandbox, guardian)
+        policy = Policy(settings.policy, parts.folder, store.path, sandbox, guardian, guards, git)
+        commands = CommandHooks(guards, parts.folder, parts.env, self.host.mcp.names, policy.permit)
         rates = Rates(settings.policy.rate_limits, store.meter)
         self.cluster: Cluster | None = None
         bank = Bank()
         if settings.engine:
             scheduler = Scheduler(settings.engine, settings.lease, parts.env, parts.folder)
             self.cluster, bank = Cluster(scheduler, store.outbox), SharedBank(store.ledger)
-        links = chain(settings, Spread(self), self.hooks, policy, rates, guardian)
+        links = chain(
+            settings, Spread(self), self.hooks, self.host.rules, policy, commands, rates, guardian
+        )
         self.gates = Gates(store.pools)
         self._rig = Rig(parts, self.host, links, bank, self.gates)
         self.usual_terms = Terms(

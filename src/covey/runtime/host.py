@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from fnmatch import fnmatchcase
 
 from covey.adapters.roster import LiveAdapters
 from covey.agents.model import INHERIT, PRESETS
 from covey.core.context import Context, frame_of
-from covey.core.errors import ConfigError, StepError, unknown
+from covey.core.errors import ConfigError, CoveyError, Failure, StepError, unknown
 from covey.core.events import Terms
+from covey.core.frame import Frame
 from covey.core.protocols import Model, ModelLike
 from covey.core.record import Record
 from covey.core.tool import Tool
@@ -18,6 +19,7 @@ from covey.models import NO_MODEL, Models
 from covey.models.settings import TIERS, Tier
 from covey.reports import conversation
 from covey.runtime.parts import Parts
+from covey.runtime.rule_checks import RuleChecker
 from covey.state.operations import State
 from covey.tools.mcp import McpServers
 
@@ -42,6 +44,7 @@ class Host:
         self._adapters = LiveAdapters(parts.registry.roster)
         self.adapter = self._adapters.get
         self.mcp = McpServers(settings.mcp_servers, parts.env, self.secrets, parts.folder)
+        self.rules = RuleChecker(settings.policy, parts.registry, self.mcp.names)
         self.operate = State(
             parts.store, parts.secrets, settings.limits, settings.blackboards, parts.recall
         ).operate
@@ -156,7 +159,19 @@ class Host:
             if server not in frame.listings:
                 described = decode(await ctx.step(f"tools-{server}", describe, read_only=True))
                 frame.listings[server] = [self.mcp.tool(server, each) for each in described]
+            problem = await self._unmatched_rule(server, frame)
+        if problem:  # Not raised: an agent with all tools would go on without this server's.
+            await frame.run.halt(frame, Failure("config", problem))
         return frame.listings[server]
+
+    async def _unmatched_rule(self, server: str, frame: Frame) -> str | None:
+        """What is wrong with a rule that is meant for one of the server's tools, if anything."""
+        names = [tool.name for tool in frame.listings[server]]
+        if not self.rules.problem_on(server, names, frame.restrictions):
+            return None
+        with suppress(CoveyError):  # A resumed run's list may be older than the rule.
+            names += [f"{server}.{each['name']}" for each in await self.mcp.describe(server)]
+        return self.rules.problem_on(server, names, frame.restrictions)
 
     def _server_of(self, tool: str) -> str | None:
         fitting = (name for name in self.mcp.names if tool.startswith(f"{name}."))

@@ -21,9 +21,10 @@ from covey.models.providers import Provider, resolve
 from covey.project.load import salvage_project
 from covey.project.problems import Mistake, Severity, mistakes_of
 from covey.project.source import Source
-from covey.runtime import access_checks
+from covey.runtime import access_checks, guard_checks
 from covey.runtime.checks import Checker, Visit
 from covey.runtime.host import Host, is_relative, model_names
+from covey.runtime.rule_checks import Entry
 from covey.runtime.runtime import Runtime, engine_of
 
 # The others serve whatever their user has deployed, or models that change by the day.
@@ -104,6 +105,7 @@ class Inspection(Checker):
                 self.lacks.add(message)
                 found.append(self._in_settings(name, "mcp_servers", "warning", message))
         found += self._unset_variables()
+        found += self._idle_guards()
         found += self._chain_mistakes
         found += access_checks.judge_mistakes(self.host, self._settings)
         found += access_checks.board_mistakes(self.host, self._settings)
@@ -122,6 +124,29 @@ class Inspection(Checker):
                 visit = Visit(agent, self.host.registry.sources.get(name), capped=False)
                 self.lacks.add(str(error))
                 yield visit.mistake(name, str(error), severity="warning")
+
+    def _idle_guards(self) -> Iterator[Mistake]:
+        """Claude Code's files name many tools that covey lacks, so these are only warnings."""
+        guards, servers = self.host.registry.guards, self.servers
+        tools = self.host.rules.names(self.host.agents.values())
+        tools += [tool for each in servers.values() if isinstance(each, list) for tool in each]
+        unasked = [name for name, offered in servers.items() if not isinstance(offered, list)]
+        for text in guard_checks.idle_guards(
+            guards, tools, servers, unasked, self.host.parts.folder
+        ):
+            yield from mistakes_of(text, "warning")
+
+    def rule(self, entry: Entry) -> Iterator[Verdict]:
+        if self._is_lost(entry.text.removeprefix("mcp__").partition("__")[0]):
+            return
+        yield from super().rule(entry)
+        for server, offered in self.servers.items():
+            known = isinstance(offered, list) and offered
+            if known and (message := self.host.rules.unmatched_on(server, known, entry)):
+                yield "error", message
+
+    def in_policy(self, entry: Entry, severity: Severity, message: str) -> Mistake:
+        return self._in_settings(entry.text, entry.verdict, severity, message)
 
     def missing(self, visit: Visit, what: str, name: str) -> Iterator[Mistake]:
         registry = self.host.registry

@@ -19,6 +19,7 @@ from covey.core.errors import ConfigError, unknown
 from covey.core.protocols import Agent, Traits, traits_of
 from covey.core.tool import Tool
 from covey.core.values import decode
+from covey.guard.project_guards import ProjectGuards
 from covey.patterns.catalogue import restored
 from covey.project.built_in import CODER, ROLES, SUPERVISOR, shipped
 from covey.project.load import Project
@@ -46,6 +47,7 @@ class Registry:
         self.aliases: dict[str, list[str]] = {}
         """The agents that another name may stand for. With several, it is ambiguous."""
         self.own_tools: dict[str, Tool] = {}
+        self.guards = ProjectGuards()
 
     @cached_property
     def tools(self) -> dict[str, Tool]:
@@ -54,7 +56,7 @@ class Registry:
     def learn(self, project: Project) -> None:
         """All that a project has to say besides its agents and tools."""
         self.problems, self.sources = project.problems, project.sources
-        self.aliases = project.aliases
+        self.aliases, self.guards = project.aliases, project.guards
         self.built_in[GENERAL.name] = GENERAL
         self.built_in.pop(CODER, None)
         for agent in (GENERAL, shipped(CODER)) if project.instructions else ():

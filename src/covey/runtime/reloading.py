@@ -8,6 +8,7 @@ from pathlib import Path
 from covey.core.errors import ConfigError
 from covey.core.events import Terms
 from covey.core.threads import invoke
+from covey.project.claude_settings import CLAUDE_SETTINGS
 from covey.project.discovery import (
     INSTRUCTIONS_FILE,
     agent_files,
@@ -63,7 +64,7 @@ class Reloader:
         return True
 
     def _look(self) -> Stamps:
-        paths = [self._folder / name for name in (*_SETTINGS, INSTRUCTIONS_FILE)]
+        paths = [self._folder / name for name in (*_SETTINGS, *CLAUDE_SETTINGS, INSTRUCTIONS_FILE)]
         with contextlib.suppress(ConfigError):
             paths += agent_files(self._folder, self._project.agent_folders)
             paths += [*workflow_files(self._folder), *skill_files(self._folder)]
@@ -101,7 +102,9 @@ class Reloader:
             kept | new.agents, (registry.own_tools if python_is_broken else {}) | new.own_tools
         )
         aliases = {alias: names for alias, names in registry.aliases.items() if names[0] in kept}
+        guards = project.guards.keeping(registry.guards, kept.keys() - new.agents.keys())
         registry.learn(project)
+        registry.guards = guards
         registry.sources = {n: s for n, s in sources.items() if n in kept} | project.sources
         registry.aliases = aliases | project.aliases
         self._swap_hooks(project)

@@ -198,6 +198,9 @@ class _OfflineHost(Host):
         except ConfigError:  # None is called, so none has to exist.
             return [_Absent()]
 
+    async def _unmatched_rule(self, server: str, frame: Frame) -> None:
+        """A replay applies no policy."""
+
 
 @dataclass(frozen=True)
 class _Absent:

@@ -61,7 +61,7 @@ def skill_tool(skills: Sequence[Skill]) -> SkillTool:
         workspace = workspace_of(ctx)
         return _file(known[name], file, workspace) if file else _opening(known[name], workspace)
 
-    base = function_tool(skill, read_only=True)
+    base = function_tool(skill, subject="name", read_only=True)
     listed = "\n".join(f"- {each.name}: {clip(each.description, 1024)}" for each in skills)
     settings = {field.name: getattr(base, field.name) for field in fields(Tool)}
     settings["description"] += f"\n\nSkills:\n{listed}"

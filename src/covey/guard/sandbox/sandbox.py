@@ -16,6 +16,7 @@ from pathlib import Path
 from covey.core.errors import ToolError
 from covey.core.threads import invoke
 from covey.guard.decisions import Refusal
+from covey.guard.git_credentials import GitCredentials
 from covey.guard.sandbox import process, system
 from covey.guard.sandbox.backends import Backend, Unconfined, candidates
 from covey.guard.sandbox.history import history_of
@@ -31,9 +32,12 @@ _choosing = threading.Lock()
 
 
 class Sandbox:
-    def __init__(self, settings: SandboxSettings, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, settings: SandboxSettings, env: Mapping[str, str], git: GitCredentials | None = None
+    ) -> None:
         self.settings = settings
         self._env = env
+        self._git = git
 
     async def gaps(self, workspace: Workspace) -> list[Gap]:
         """The protections that a command here would lack, beyond those that the policy accepts."""
@@ -106,6 +110,8 @@ class Sandbox:
         with _scratch() as scratch:
             watch = Watch(workspace, placeholders=by_mounts)
             try:
+                if self._git:  # The command could print the settings of any repository.
+                    self._git.learn(*watch.before.repositories)
                 history = history_of(workspace, watch.before.hidden)
                 hidden = watch.before.hidden | ({root / ".git"} if history.closed else set())
                 system.furnish(scratch, (path.relative_to(root).as_posix() for path in hidden))

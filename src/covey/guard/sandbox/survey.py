@@ -30,6 +30,11 @@ class Survey:
     barred: set[Path] = field(default_factory=set)
     """Those of both kinds that a command must not create either."""
 
+    @property
+    def repositories(self) -> set[Path]:
+        """Folders in the repositories that were found, whose settings are always barred."""
+        return {path.parent for path in self.barred if ".git" in path.parts}
+
 
 def survey(workspace: Workspace, *, modules: bool, before: Survey | None = None) -> Survey:
     """With `modules`, the Python at the project's top counts among its own files.
@@ -89,13 +94,13 @@ def own_paths(workspace: Workspace, *, modules: bool) -> list[Path]:
     root, project = workspace.root, workspace.project
     paths = [*own_files.own_folders()]
     if project:
-        entries = [project / entry for entry in own_files.ENTRIES]
+        entries = [project / entry for entry in own_files.ENTRIES] + workspace.scripts
         paths += [*entries, *(entry.resolve() for entry in entries)]
         # These are often links and often absent, which should cost no question and no placeholder.
         instructions = (project / entry for entry in own_files.INSTRUCTIONS)
         paths += [each.resolve() for each in instructions if each.exists()]
-        paths += own_files.modules_of(project) if modules else ()
-        if own_files.own_depth(".", root, project) is not None:
+        paths += own_files.modules_of(project, every=modules)
+        if workspace.own_depth(".") is not None:
             paths.append(root)
     inside = (path for path in dict.fromkeys(paths) if path.is_relative_to(root))
     return [path for path in inside if not _is_named(workspace, path)]
@@ -133,7 +138,7 @@ def _git_settings_in(folder: Path, root: Path, *, force: bool) -> Iterator[Path]
 
 def _is_named(workspace: Workspace, path: Path) -> bool:
     relative = path.relative_to(workspace.root).as_posix()
-    depth = own_files.own_depth(relative, workspace.root, workspace.project)
+    depth = workspace.own_depth(relative)
     place = Place(path, relative, relative)
     return workspace.allows_by_name(place, max(depth or relative.count("/") + 1, 1))
 

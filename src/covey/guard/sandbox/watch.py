@@ -40,7 +40,9 @@ class Watch:
         root, project = workspace.root, workspace.project
         self.workspace = workspace
         self._modules = bool(
-            project and project.is_relative_to(root) and own_files.runs_python(project)
+            project
+            and project.is_relative_to(root)
+            and own_files.runs_python(project, workspace.scripts)
         )
         self._modes = {each: each.stat().st_mode for each in (root, project) if each}
         # Removing a folder undoes the mounts on it, so that waits until no command holds this.

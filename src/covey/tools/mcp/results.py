@@ -17,6 +17,9 @@ def description_of(tool: "Tool") -> Json:
         "parameters": {"type": "object", "properties": {}} | tool.input_schema,
         "read_only": bool(hints and hints.read_only_hint),
         "idempotent": bool(hints and hints.idempotent_hint),
+        # The hint means nothing on a read-only tool. Its default is true, but only a server that
+        # says so is taken at its word, or every tool without annotations would ask.
+        "destructive": bool(hints and hints.destructive_hint and not hints.read_only_hint),
     }
 
 

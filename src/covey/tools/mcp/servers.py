@@ -79,6 +79,7 @@ class McpServers:
             check=check,
             read_only=read_only,
             idempotent=described["idempotent"],
+            approval=described.get("destructive", False),  # Older records lack the key.
             timeout=settings.timeout if settings else None,
         )
 

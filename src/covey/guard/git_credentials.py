@@ -1,0 +1,118 @@
+"""Finds the credentials in a repository's configuration, so that they are known secrets."""
+
+import base64
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from covey.core.limits import MB
+from covey.core.secrets import Secrets, is_plain_word
+
+MAX_CONFIG_BYTES = 4 * MB
+
+_LOGIN = re.compile(r"""([a-z][a-z0-9+.-]*)://([^\s/"']+)@([^\s/"'@]+)([^\s"']*)""", re.IGNORECASE)
+_HEADER = re.compile(r"""extraheader[ \t]*=[ \t]*"?[\w-]+:[ \t]*([^"\r\n]+)""", re.IGNORECASE)
+# `github.token`, a helper that echoes `password=...`, or an address with `?access_token=...`.
+_NAMED = re.compile(
+    r"""(?:token|password|passwd|smtppass|secret|apikey)[ \t]*=[ \t\\"']*([^\s\\"';&$`]+)""",
+    re.IGNORECASE,
+)
+_INCLUDED = re.compile(r"""^[ \t]*path[ \t]*=[ \t]*"?([^"\r\n]+)""", re.IGNORECASE | re.MULTILINE)
+_TOKEN = re.compile(r"(?=.*\d)[\w.~=+-]{16,}|(gh[a-z]|github_pat|glpat|hf)[_-].+")
+# What hosts want for a password when the token stands in the user's place.
+_NO_PASSWORD = ("", "x-oauth-basic")
+
+Stamp = tuple[int, int, int] | None
+
+
+class GitCredentials:
+    """Reads each file again when it has changed, since a server outlives many `git remote`s."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._stamps: dict[Path, dict[Path, Stamp]] = {}
+        """By each `.git`, the files that were read for it."""
+
+    def learn(self, *paths: Path) -> None:
+        """Add the credentials of the repositories that `paths` lie in. Any thread may call this."""
+        for git in _places_for_git(*paths):
+            if os.access(git, os.F_OK):
+                known = self._stamps.get(git)
+                if not known or any(_stamp(file) != stamp for file, stamp in known.items()):
+                    self._stamps[git] = self._read(git)
+
+    def _read(self, git: Path) -> dict[Path, Stamp]:
+        stamps: dict[Path, Stamp] = {}
+        files = [git.with_name(".gitmodules"), *_config_files(git)]
+        for file in files:
+            if (file := Path(os.path.realpath(file))) not in stamps:
+                stamps[file] = _stamp(file)  # Before the read, so that no later change is missed.
+                text = _text(file)
+                for secret in credentials_in(text):
+                    self._secrets.add(secret)
+                included = (os.path.expanduser(each.strip()) for each in _INCLUDED.findall(text))  # noqa: PTH111
+                files += [file.parent / each for each in included]
+        return stamps
+
+
+def credentials_in(config: str) -> Iterator[str]:
+    for scheme, login, host, path in _LOGIN.findall(config):
+        for spelling in {login, unquote(login)}:
+            yield from _of_login(spelling, host, path, is_ssh="ssh" in scheme)
+    for header in _HEADER.findall(config):
+        scheme, _, value = header.strip().rpartition(" ")
+        yield value
+        if scheme.lower() == "basic":
+            with contextlib.suppress(ValueError):
+                yield from _of_login(base64.b64decode(value).decode(), "", "", is_ssh=False)
+    yield from (each for each in _NAMED.findall(config) if not is_plain_word(each))
+
+
+def _of_login(login: str, host: str, path: str, *, is_ssh: bool) -> Iterator[str]:
+    """A user's name is an ordinary word elsewhere, so only a token is hidden on its own."""
+    user, _, password = login.partition(":")
+    if password not in _NO_PASSWORD:
+        yield password
+    if _TOKEN.fullmatch(user) and user not in path and not is_ssh:
+        yield user
+    elif len(password) < 8 and (password or not is_ssh):  # Too short to hide on its own.
+        yield f"{login}@{host}"
+
+
+@lru_cache(256)
+def _places_for_git(*paths: Path) -> set[Path]:
+    return {folder / ".git" for path in paths for folder in (path, *path.parents)}
+
+
+def _config_files(git: Path) -> list[Path]:
+    """`.git` is a folder, or in a worktree or a submodule, a file that points to one."""
+    folders = [git if git.is_dir() else git.parent / _text(git).removeprefix("gitdir:").strip()]
+    if common := _text(folders[0] / "commondir").strip():
+        folders.append(folders[0] / common)
+    files = [folder / name for folder in folders for name in ("config", "config.worktree")]
+    for kind in ("modules", "worktrees"):
+        for parent, below, names in os.walk(folders[-1] / kind):
+            if "HEAD" in names:  # A repository's own folder. Leave its objects alone.
+                below[:] = [name for name in below if name in ("modules", "worktrees")]
+            files += [Path(parent, name) for name in names if name.startswith("config")]
+    return files
+
+
+def _stamp(file: Path) -> Stamp:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _text(file: Path) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        if file.is_file():  # Reading a pipe would block.
+            with file.open("rb") as opened:
+                return opened.read(MAX_CONFIG_BYTES).decode(errors="replace").replace("\0", "")
+    return ""

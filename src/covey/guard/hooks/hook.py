@@ -1,0 +1,110 @@
+"""One command hook, and how its program is run."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Literal, TypeAlias
+
+from covey.core.limits import MB
+from covey.guard.rules import Rule
+
+HookEvent: TypeAlias = Literal["PreToolUse", "PostToolUse"]
+
+DEFAULT_TIMEOUT = 600
+MAX_OUTPUT_BYTES = 64 * MB
+
+_LIST_OF_NAMES = re.compile(r"[\w ,|-]+", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    code: int
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True, slots=True)
+class CommandHook:
+    event: HookEvent
+    command: str
+    args: tuple[str, ...] | None = None
+    """With these, `command` is a program. Without them, it is a line for the shell."""
+    condition: tuple[Rule, ...] | None = None
+    """Its `if`. One of these rules has to match the call."""
+    timeout: float = field(default=DEFAULT_TIMEOUT, compare=False)
+    decides: bool = field(default=True, compare=False)
+    """False for an `async` hook, whose answer changes nothing."""
+    matcher: str = field(default="", compare=False)
+    where: str = field(default="", compare=False)
+    """Its file and line. Hooks that differ only in these last fields run once for a call."""
+
+    def __str__(self) -> str:
+        return f"the {self.event} hook at {self.where}"
+
+    def matches(self, names: Iterable[str]) -> bool:
+        """Whether it is for a tool with these names. Raises `re.error` for a bad matcher."""
+        if self.matcher in ("", "*"):
+            return True
+        if _LIST_OF_NAMES.fullmatch(self.matcher):
+            listed = {name.strip() for name in re.split(r"[|,]", self.matcher)}
+            return not listed.isdisjoint(names)
+        return any(re.search(self.matcher, name) for name in names)
+
+    async def run(self, stdin: bytes, project: Path, env: Mapping[str, str]) -> Exit:
+        """Raises `OSError` if it cannot start, and `TimeoutError`.
+
+        It runs in the project and never in another workspace, where an agent could have put a
+        script of the same name. Its streams are files: a pipe would stay open for as long as
+        anything that it leaves running in the background.
+        """
+        with (
+            tempfile.TemporaryFile() as given,
+            tempfile.TemporaryFile() as stdout,
+            tempfile.TemporaryFile() as stderr,
+        ):
+            given.write(stdin)
+            given.seek(0)
+            process = await asyncio.create_subprocess_exec(
+                *self._words(project),
+                stdin=given,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=project,
+                env={**env, "CLAUDE_PROJECT_DIR": str(project)},
+                start_new_session=True,
+            )
+            try:
+                code = await asyncio.wait_for(process.wait(), self.timeout)
+            except BaseException:
+                _kill(process)
+                await process.wait()
+                raise
+            return Exit(code, _read(stdout), _read(stderr))
+
+    def _words(self, project: Path) -> list[str]:
+        if self.args is None:
+            # Hooks are mostly written on macOS, whose `sh` is bash.
+            bash = shutil.which("bash", path="/bin:/usr/bin" if os.name == "posix" else None)
+            return [bash or "sh", "-c", self.command]
+        words = (self.command, *self.args)
+        return [word.replace("${CLAUDE_PROJECT_DIR}", str(project)) for word in words]
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(OSError):
+        if os.name == "posix":
+            os.killpg(process.pid, signal.SIGKILL)
+        else:
+            process.kill()
+
+
+def _read(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read(MAX_OUTPUT_BYTES).decode(errors="replace")

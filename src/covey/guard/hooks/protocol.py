@@ -1,0 +1,140 @@
+"""The JSON that a hook reads and writes, with Claude Code's names for tools and arguments."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from covey.core.calls import ToolCall
+from covey.core.tool import Arguments
+from covey.core.values import Json, as_text, decode
+from covey.guard.claude_rules import CLAUDE_TOOLS
+from covey.guard.hooks.hook import Exit, HookEvent
+from covey.guard.rules import mcp_name
+from covey.guard.workspace import Workspace
+
+BLOCKING_EXIT = 2
+MAX_MESSAGE = 10_000
+
+# Claude Code's names for arguments, by covey's.
+_ARGUMENTS = {
+    "read": {"path": "file_path"},
+    "write": {"path": "file_path"},
+    "edit": {"path": "file_path", "old": "old_string", "new": "new_string"},
+    "grep": {"ignore_case": "-i"},
+    "delegate": {"agent": "subagent_type"},
+    "skill": {"name": "skill"},
+}
+
+
+def names_of(tool: str, servers: Iterable[str]) -> list[str]:
+    """The names that a matcher may use. A hook is told the first."""
+    if server := max((s for s in servers if tool.startswith(f"{s}.")), key=len, default=None):
+        return [mcp_name(server, tool[len(server) + 1 :]), tool]
+    return [*(theirs for theirs, ours in CLAUDE_TOOLS.items() if ours == tool), tool]
+
+
+def tool_input(call: ToolCall, workspace: Workspace) -> Arguments:
+    """A path is absolute and free of links, so that no spelling of it gets past a hook."""
+    given = dict(call.arguments)
+    if call.tool.subject == "path" and given.get("path"):
+        given["path"] = str(workspace.locate(given["path"]).path)
+    if call.name == "shell" and isinstance(given.get("timeout"), int | float):
+        given["timeout"] = round(given["timeout"] * 1000)
+    names = _ARGUMENTS.get(call.name, {})
+    return {names.get(name, name): value for name, value in given.items()}
+
+
+def arguments_from(updated: Arguments, call: ToolCall, workspace: Workspace) -> Arguments:
+    """The reverse of `tool_input`. What the hook left alone stays as the caller wrote it."""
+    before = tool_input(call, workspace)
+    names = {theirs: ours for ours, theirs in _ARGUMENTS.get(call.name, {}).items()}
+    is_built_in = call.name in CLAUDE_TOOLS.values()
+    arguments = {}
+    for theirs, value in updated.items():
+        name = names.get(theirs, theirs)
+        if theirs in before and before[theirs] == value:
+            arguments[name] = call.arguments[name]
+        elif (call.name, name) == ("shell", "timeout") and isinstance(value, int | float):
+            arguments[name] = value / 1000
+        # Claude Code's tools have arguments that covey's lack, such as `description`.
+        elif not is_built_in or name in call.tool.parameters.get("properties", ()):
+            arguments[name] = value
+    return arguments
+
+
+def tool_response(tool: str, given: Arguments, result: Json) -> Json:
+    """`given` is the call's `tool_input`."""
+    path = given.get("file_path")
+    if tool == "shell" and isinstance(result, dict):
+        return result | {"interrupted": bool(result.get("timed_out")), "isImage": False}
+    if tool == "read" and path:
+        return {"type": "text", "file": {"filePath": path, "content": result}}
+    if tool in ("write", "edit") and path:
+        return {"filePath": path, "success": True}
+    return result
+
+
+def result_from(updated: Json, tool: str, result: Json) -> Json:
+    """The reverse of `tool_response`. Any other shape replaces the result whole."""
+    match tool, updated, result:
+        case "shell", dict(), dict():
+            return result | {stream: updated.get(stream, "") for stream in ("stdout", "stderr")}
+        case "read", {"file": {"content": content}}, _:
+            return content
+    return updated
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """What a hook said. An `allow` is no decision here, since a hook widens nothing."""
+
+    decision: Literal["deny", "ask"] | None = None
+    reason: str = ""
+    updated_input: Arguments | None = None
+    updated_output: Json = None
+    context: str = ""
+    """For the model."""
+    warning: str = ""
+    """For the user."""
+    stop: str | None = None
+    """Why the run should stop."""
+
+    @classmethod
+    def of(cls, exit: Exit, event: HookEvent) -> Self:
+        said, stderr = _object_in(exit.stdout), _text(exit.stderr)
+        if said is None and exit.code not in (0, BLOCKING_EXIT):
+            why = stderr.partition("\n")[0] or "no message"
+            return cls(warning=f"failed with exit code {exit.code}, and blocked nothing: {why}")
+        said = said or {}
+        specific = own if isinstance(own := said.get("hookSpecificOutput"), dict) else {}
+        permission = specific.get("permissionDecision") if event == "PreToolUse" else None
+        reason = _text(specific.get("permissionDecisionReason") or said.get("reason"))
+        decision: Literal["deny", "ask"] | None = None
+        if permission == "deny" or said.get("decision") == "block":
+            decision, reason = "deny", reason or stderr
+        elif exit.code == BLOCKING_EXIT:
+            decision, reason = "deny", stderr
+        elif permission in ("ask", "defer"):
+            decision = "ask"
+        updated = specific.get("updatedInput")
+        return cls(
+            decision=decision,
+            reason=reason,
+            updated_input=updated if isinstance(updated, dict) else None,
+            updated_output=specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput")),
+            context=_text(specific.get("additionalContext")),
+            warning=(message := _text(said.get("systemMessage"))) and f"says: {message}",
+            stop=_text(said.get("stopReason")) if said.get("continue") is False else None,
+        )
+
+
+def _object_in(stdout: str) -> dict[str, Json] | None:
+    try:
+        said = decode(stdout.strip())
+    except ValueError:
+        return None
+    return said if isinstance(said, dict) else None
+
+
+def _text(value: Json) -> str:
+    return "" if value is None else as_text(value).strip()[:MAX_MESSAGE]

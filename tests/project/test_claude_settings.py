@@ -1,6 +1,7 @@
 """`.claude/settings.json`: its rules bind by every route, and `covey check` names the rest."""
 
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -84,6 +85,15 @@ async def test_ask_asks_and_allow_widens_nothing(load):
     assert (await runtime.call_tool("write", WRITE.arguments)).status == "waiting"
 
 
+async def test_an_ask_there_opens_no_private_address(load):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/"
+        rules = {"ask": ["WebFetch(domain:127.0.0.1)"]}
+        runtime = load({SETTINGS: settings(permissions=rules)}, yes=True)
+
+        assert (await runtime.call_tool("web_fetch", {"url": url})).status == "rejected"
+
+
 async def test_a_rule_on_one_skill_leaves_the_others(play):
     files = {f"skills/{name}/SKILL.md": f"How to {name}." for name in ("deploy", "test")}
     files |= {"agents/a.md": "Work.", SETTINGS: settings(permissions={"deny": ["Skill(deploy *)"]})}
@@ -139,7 +149,7 @@ async def test_check_names_all_that_has_no_effect(check):
         "statusLine": {"type": "command"},
         "permissions": {"allow": ["Read"], "additionalDirectories": [],
         "deny": ["Bash(rm:*)", "Read(~/.ssh/**)", "Web*",
-        "NotebookEdit", "mcp__github__merge",
+        "NotebookEdit", "mcp__github__merge", "Agent(Explore)",
         "Agent(model:opus)",
         "WebFetch(domain:example.com/admin)"]},
         "hooks": {"Stop": [{"hooks": []}], "PreToolUse": [
@@ -156,6 +166,7 @@ async def test_check_names_all_that_has_no_effect(check):
         '3: warning: "permissions.allow" has no effect',
         '5: warning: "NotebookEdit" has no effect',
         '5: warning: "mcp__github__merge" has no effect',
+        '5: warning: "Agent(Explore)" names an unknown agent "Explore"',
         '6: warning: "Agent(model:opus)" cannot be read, so it has no effect',
         '7: warning: "WebFetch(domain:example.com/admin)" cannot be read, so it applies to every',
         '8: warning: "hooks.Stop" has no effect',
@@ -170,12 +181,22 @@ async def test_check_names_all_that_has_no_effect(check):
     assert [line[: len(start)] for line, start in zip(found, expected, strict=True)] == expected
 
 
+async def test_disabled_hooks_do_not_run_and_check_says_so(load, check):
+    files = {SETTINGS: settings(hooks=hook("exit 2")), LOCAL: settings(disableAllHooks=True)}
+
+    assert (await load(files).call_tool("list")).status == "completed"
+    assert await check(files) == [
+        f"{LOCAL}:2: warning: this turns off the PreToolUse hook at {SETTINGS}:7."
+    ]
+
+
 HOOKS = {
     "PreToolUse": [
         {"hooks": [{"command": command}]}
         for command in (
             '"$CLAUDE_PROJECT_DIR"/bin/guard --strict src/a.txt || true',
             "cd . && uv run --quiet checks/lint.py; sh -c 'node not-yet.js' >> log.txt",
+            'cd "${CLAUDE_PROJECT_DIR:-.}/web" && .venv/bin/python -V && . ./setup.sh',
         )
     ]
 }
@@ -187,8 +208,9 @@ WITH_SCRIPTS = {
 OWN = (
     *(SETTINGS, LOCAL, "CLAUDE.md", ".claude/rules/style.md", ".claude/hooks/new.sh"),
     *("bin/guard", "checks/lint.py", "checks/json.py", "not-yet.js", "own", "typing.py"),
+    "web/setup.sh",
 )
-ORDINARY = ("bin/other", "src/a.txt", "log.txt", "app.py")
+ORDINARY = ("bin/other", "src/a.txt", "log.txt", "app.py", "web/.venv/bin/python")
 
 
 async def test_these_files_take_a_person_to_change(load):

@@ -33,7 +33,7 @@ class Bounds:
         return any(
             rule.verdict != "deny" and rule.pattern and site.is_named_by(rule.pattern)
             for rule in self.workspace.rules
-            if rule.tool == tool and not rule.agent
+            if rule.tool == tool and not (rule.agent or rule.where)  # Those can only narrow.
         )
 
     def require_redirect(self, start: Site, target: Site) -> None:

@@ -106,7 +106,7 @@ def claude_file(value: Any) -> _File:
 class ClaudeSettings:
     rules: list[Rule] = field(default_factory=list)
     hooks: list[CommandHook] = field(default_factory=list)
-    hooks_disabled: bool = False
+    hooks_disabled_at: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     """About what has no effect. Each starts with its file and line."""
@@ -122,7 +122,7 @@ class ClaudeSettings:
                 self.rules += _rules(verdict, entry, where, self.warnings)
         self.hooks += command_hooks(file.hooks, source, self.warnings)
         if file.disableAllHooks is not None:
-            self.hooks_disabled = file.disableAllHooks
+            self.hooks_disabled_at = source.at("disableAllHooks") if file.disableAllHooks else None
         self.env |= {name: _variable(value) for name, value in file.env.items()}
         if file.env:
             self.warnings.append(f'{source.at("env")}: "env" is only for hooks in covey. Use .env.')

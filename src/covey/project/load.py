@@ -267,9 +267,10 @@ class _Loader:
 
     def guards(self) -> ProjectGuards:
         claude, own = self._claude, {name: h for name, h in self._agent_hooks.items() if h}
-        hooks = chain(claude.hooks, *own.values())
+        hooks = [*claude.hooks, *chain(*own.values())]
         scripts = tuple(script for hook in hooks for script in scripts_of(hook, self._folder))
-        if claude.hooks_disabled:
+        if where := claude.hooks_disabled_at:
+            claude.warnings += [f"{where}: this turns off {hook}." for hook in hooks]
             return ProjectGuards(tuple(claude.rules), scripts=scripts)
         unreadable = {n: why for n, why in self._unreadable.items() if n not in self.agents.names}
         return ProjectGuards(

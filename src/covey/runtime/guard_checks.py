@@ -1,24 +1,36 @@
 """What `covey check` finds without effect among the rules and hooks of Claude Code's files."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
 from covey.guard.hooks.protocol import names_of
 from covey.guard.hooks.scripts import scripts_of
-from covey.guard.project_guards import ProjectGuards
 from covey.guard.rules import Rule, mcp_name
+from covey.runtime.registry import Registry
 from covey.runtime.rule_checks import is_for_server
+from covey.tools import delegate
+
+
+def unknown_delegate(rules: Iterable[Rule], registry: Registry) -> str | None:
+    """For a rule such as `delegate(publisher)`. The agent may still be one that is made in code."""
+    for rule in rules:
+        if rule.tool == delegate.NAME and (name := rule.pattern):
+            is_known = registry.find(name) or registry.is_broken(name)
+            if not (is_known or any(map(rule.matches_name, registry.agents))):
+                return f'"{rule.text}" names an {registry.unknown_agent(name)}'
+    return None
 
 
 def idle_guards(
-    guards: ProjectGuards,
+    registry: Registry,
     tools: Collection[str],
     servers: Collection[str],
     unasked: Collection[str],
     project: Path,
 ) -> Iterator[str]:
     """Each with its file and line. The tools of the `unasked` servers are not known."""
+    guards = registry.guards
     entries: dict[tuple[str | None, str], list[Rule]] = {}
     for rule in guards.rules:
         entries.setdefault((rule.where, rule.text), []).append(rule)
@@ -26,6 +38,8 @@ def idle_guards(
         covers = any(rule.covers(tool) for rule in rules for tool in tools)
         if not (covers or any(is_for_server(rule, each) for rule in rules for each in unasked)):
             yield f'{where}: "{text}" has no effect in covey, which has no such tool.'
+        if problem := unknown_delegate(rules, registry):
+            yield f"{where}: {problem}"
     names = [name for tool in tools for name in names_of(tool, servers)]
     for hook in chain(guards.hooks, *guards.agent_hooks.values()):
         may_match = any(mcp_name(each, "") in hook.matcher for each in unasked)

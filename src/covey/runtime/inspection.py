@@ -127,12 +127,12 @@ class Inspection(Checker):
 
     def _idle_guards(self) -> Iterator[Mistake]:
         """Claude Code's files name many tools that covey lacks, so these are only warnings."""
-        guards, servers = self.host.registry.guards, self.servers
+        registry, servers = self.host.registry, self.servers
         tools = self.host.rules.names(self.host.agents.values())
         tools += [tool for each in servers.values() if isinstance(each, list) for tool in each]
         unasked = [name for name, offered in servers.items() if not isinstance(offered, list)]
         for text in guard_checks.idle_guards(
-            guards, tools, servers, unasked, self.host.parts.folder
+            registry, tools, servers, unasked, self.host.parts.folder
         ):
             yield from mistakes_of(text, "warning")
 
@@ -140,6 +140,8 @@ class Inspection(Checker):
         if self._is_lost(entry.text.removeprefix("mcp__").partition("__")[0]):
             return
         yield from super().rule(entry)
+        if problem := guard_checks.unknown_delegate(entry.rules, self.host.registry):
+            yield "warning", problem
         for server, offered in self.servers.items():
             known = isinstance(offered, list) and offered
             if known and (message := self.host.rules.unmatched_on(server, known, entry)):

@@ -8,35 +8,52 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from covey.guard.hooks.hook import CommandHook
+from covey.guard.sandbox.watch import is_placeholder
 
 _PROJECT = re.compile(
     r"\$\{CLAUDE_PROJECT_DIR[^}]*\}|\$CLAUDE_PROJECT_DIR\b|\$\{PWD\}|\$PWD\b|\$\(pwd\)"
     r"|\$\(git rev-parse --show-toplevel[^)]*\)"
 )
 _RUNS_THE_NEXT_WORD = re.compile(
-    r"(ba|da|z|k)?sh|source|\.|exec|env|command|nohup|timeout|xargs|if|then|else|elif|do|!|\{"
+    r"(ba|da|z|k)?sh|source|exec|env|command|nohup|timeout|xargs|if|then|else|elif|do|!|\{"
     r"|python[\d.]*|node|deno|bun|bunx|npx|tsx|ts-node|ruby|perl|php|lua|pwsh|run|uvx"
 )
 _SCRIPT = re.compile(r".+\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|ps1|awk|jq|go)")
 _BEFORE_A_PROGRAM = re.compile(r"-.*|\w+=.*|\d+s?", re.DOTALL)
 _SHELL_OPTION = re.compile(r"-[a-z]*c")
+# Stands for the project's folder while a line is split, since its path may hold spaces or quotes.
+_MARK = "\ue000"
+# Protecting an installed program would not protect its packages, and would break their installer.
+_INSTALLED = frozenset({"node_modules", ".venv", "venv"})
 _SEPARATORS = ";&|()\n"
 
 
 def scripts_of(hook: CommandHook, project: Path) -> list[Path]:
     """As far as its command line shows. One that is missing counts, since it could be created."""
     words = [hook.command, *hook.args] if hook.args is not None else _words(hook.command)
-    found = []
-    for word, is_program in _roles([_PROJECT.sub(".", word) for word in words]):
+    found, folder, previous = [], project, ""
+    for word, is_program in _roles([_PROJECT.sub(_MARK, word) for word in words]):
+        follows_cd, previous = previous == "cd", word
         if re.search(r"[$`*?\n\0]", word):
             continue
-        path = Path(os.path.normpath(project / os.path.expanduser(word)))  # noqa: PTH111
-        is_script = bool(_SCRIPT.fullmatch(word))
-        is_file = os.path.isfile(path)  # noqa: PTH113 (A word may be too long for a file's name.)
-        is_run = is_program and (is_script or is_file or "/" in word) and not os.path.isdir(path)  # noqa: PTH112
-        if is_run or (is_script and is_file):
+        written = os.path.expanduser(word).replace(_MARK, str(project))  # noqa: PTH111
+        path = Path(os.path.normpath(folder / written))
+        if follows_cd:
+            folder = path
+        elif _is_script(word, path, is_program=is_program) and _INSTALLED.isdisjoint(
+            Path(word).parts
+        ):
             found.append(path)
     return found
+
+
+def _is_script(word: str, path: Path, *, is_program: bool) -> bool:
+    """Uses `os.path`, since `Path` raises for a word that is too long for a file's name."""
+    has_suffix, is_file = bool(_SCRIPT.fullmatch(word)), os.path.isfile(path)  # noqa: PTH113
+    if not is_program:
+        return has_suffix and is_file
+    is_folder = os.path.isdir(path) and not is_placeholder(path)  # noqa: PTH112
+    return (has_suffix or is_file or "/" in word) and not is_folder
 
 
 def _roles(words: list[str]) -> Iterator[tuple[str, bool]]:
@@ -48,15 +65,17 @@ def _roles(words: list[str]) -> Iterator[tuple[str, bool]]:
         elif is_program and _SHELL_OPTION.fullmatch(previous):
             yield from _roles(_words(word))
             is_program = False
-        elif not (is_program and _BEFORE_A_PROGRAM.fullmatch(word)):
+        elif is_program and _BEFORE_A_PROGRAM.fullmatch(word):
+            yield word.partition("=")[2], False
+        else:
             yield word, is_program
-            is_program = bool(_RUNS_THE_NEXT_WORD.fullmatch(word.rpartition("/")[2]))
-            is_program = is_program and (word != "." or not previous.isalnum())
+            is_source = word == "." and is_program
+            is_program = is_source or bool(_RUNS_THE_NEXT_WORD.fullmatch(word.rpartition("/")[2]))
         previous = word
 
 
 def _words(line: str) -> list[str]:
-    line = re.sub(r"(?m)^[ \t]*#.*", "", _PROJECT.sub(".", line).replace("\\\n", " "))
+    line = re.sub(r"(?m)^[ \t]*#.*", "", _PROJECT.sub(_MARK, line).replace("\\\n", " "))
     lexer = shlex.shlex(line, posix=True, punctuation_chars=f"{_SEPARATORS}<>")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     words = []

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
         Failure,
         JournalError,
         ModelError,
+        NothingDone,
+        PartlyDone,
         Rejected,
         StepError,
         ToolError,
@@ -70,8 +72,10 @@ __all__ = [
     "ModelAgent",
     "ModelCall",
     "ModelError",
+    "NothingDone",
     "Outcome",
     "Parallel",
+    "PartlyDone",
     "Phases",
     "Pool",
     "Proceed",
@@ -111,6 +115,7 @@ _HOMES = {
     "core.calls": "AgentCall Call Middleware ModelCall Proceed ToolCall",
     "core.context": "Context",
     "core.errors": "ConfigError CoveyError Failure JournalError ModelError Rejected StepError"
+    " NothingDone PartlyDone"
     " Conflict ToolError",
     "core.messages": "File Message Reply Request",
     "core.middleware.hooks": "after before on_error",

@@ -19,6 +19,9 @@ CODE = """
             print(row["id"], file=file)
         if row["do"] == "fail" and not pathlib.Path("mended").exists():
             raise OSError("down")
+        if row["do"] == "pay":
+            await ctx.step("pay", print)
+            raise OSError("no receipt")
         if row["do"] == "ask":
             await ctx.approve(f"Go on with {row['id']}?")
         while row["do"] == "hang" and not pathlib.Path("mended").exists():
@@ -231,3 +234,38 @@ def test_a_terminal_shows_how_many_rows_are_done(project, terminal):
     (project / "mended").touch()
 
     assert screen.exit_code() == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "edited"),
+    [((), "id,do,note\n007,ok,\n8,fail,"), (("--key", "id"), "id,do\n7,ok\n8,fail")],
+    ids=["a new column", "a key without its zeros"],
+)
+def test_a_row_that_has_run_cannot_come_back_as_a_new_one(project, key, edited):
+    sheet(project, **{"007": "ok", "8": "fail"})
+    covey_json(project, "batch", "work", "rows.csv", *key, "--id", "b", code=1)
+
+    write_files(project, {"rows.csv": edited})
+    refused = covey_json(project, "resume", "b", code=2)
+
+    assert "Restore the rows that have run and resume" in refused["error"]["message"]
+    assert sorted(started(project)) == ["007", "8"]
+
+
+def test_without_a_key_a_failed_row_can_still_be_mended(project):
+    sheet(project, a="ok", b="fail")
+    covey_json(project, "batch", "work", "rows.csv", "--id", "b", code=1)
+
+    sheet(project, a="ok", b="ok")
+
+    assert covey_json(project, "resume", "b")["result"]["completed"] == 2
+
+
+@pytest.mark.parametrize("key", [(), ("--key", "id")])
+def test_a_row_that_failed_after_an_effect_does_not_start_afresh(project, key):
+    sheet(project, a="pay")
+    covey_json(project, "batch", "work", "rows.csv", *key, "--id", "b", code=1)
+
+    write_files(project, {"rows.csv": "id,do,note\na,pay,mended"})
+
+    assert "Restore the row" in covey_json(project, "resume", "b", code=2)["error"]["message"]

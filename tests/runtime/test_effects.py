@@ -7,23 +7,9 @@ import pytest
 import covey
 from covey.testing import ScriptedModel, call
 from tests.support import until
+from tests.support.bank import HANG, Bank
 
 pytestmark = pytest.mark.both_stores
-
-
-class Bank:
-    """Takes the money at once, and then hangs for the first `hangs` calls."""
-
-    def __init__(self, hangs=1):
-        self.paid, self._hangs = [], hangs
-
-    def tool(self, **options):
-        async def pay(cents: int = 5) -> str:
-            self.paid.append(cents)
-            await asyncio.sleep(1000 if len(self.paid) <= self._hangs else 0)
-            return "paid"
-
-        return covey.tool(pay, **options)
 
 
 async def cut_short(runtime, bank, model, **settings):
@@ -40,7 +26,7 @@ async def cut_short(runtime, bank, model, **settings):
 
 
 async def test_an_unknown_outcome_waits_for_a_person_even_with_yes(runtime):
-    bank = Bank()
+    bank = Bank(HANG)
     rt = await cut_short(runtime, bank, ScriptedModel([call("pay", cents=7), "done"]), yes=True)
 
     waiting = await rt.resume("r")
@@ -56,7 +42,7 @@ async def test_an_unknown_outcome_waits_for_a_person_even_with_yes(runtime):
     ("data", "told"), [(None, "its outcome is unknown"), ("paid, says the bank", "says the bank")]
 )
 async def test_rejecting_a_repeat_tells_the_model_what_is_known(runtime, data, told):
-    bank, model = Bank(), ScriptedModel([call("pay"), "done"])
+    bank, model = Bank(HANG), ScriptedModel([call("pay"), "done"])
     rt = await cut_short(runtime, bank, model)
 
     await rt.reject((await rt.resume("r")).approvals[0].id, data=data)
@@ -77,7 +63,7 @@ async def test_rejecting_a_repeat_tells_the_model_what_is_known(runtime, data, t
     ],
 )
 async def test_a_tool_can_say_what_to_do_instead_of_asking(runtime, options, payments):
-    bank = Bank()
+    bank = Bank(HANG)
     rt = await cut_short(runtime, bank, ScriptedModel([call("pay"), "done"]), tool=options)
 
     assert (await rt.resume("r")).status == "completed"
@@ -85,7 +71,7 @@ async def test_a_tool_can_say_what_to_do_instead_of_asking(runtime, options, pay
 
 
 async def test_a_repeat_uses_the_arguments_that_a_person_corrected(runtime):
-    bank = Bank()
+    bank = Bank(HANG)
 
     def correct(approval):
         return covey.Answer(True, arguments={"cents": 3}) if approval.kind == "tool" else None
@@ -101,7 +87,7 @@ async def test_a_repeat_uses_the_arguments_that_a_person_corrected(runtime):
 
 
 async def test_a_timeout_leaves_the_outcome_unknown_too(runtime):
-    bank = Bank()
+    bank = Bank(HANG)
     clerk = covey.ModelAgent("clerk", tools=[bank.tool(timeout=0.2)])
     rt = runtime(clerk, model=ScriptedModel([call("pay"), "done"]))
 
@@ -112,7 +98,7 @@ async def test_a_timeout_leaves_the_outcome_unknown_too(runtime):
 
 
 async def test_an_idempotent_tool_that_keeps_timing_out_is_not_repeated_for_ever(runtime):
-    bank, model = Bank(hangs=99), ScriptedModel([call("pay"), "gave up"])
+    bank, model = Bank(*[HANG] * 9), ScriptedModel([call("pay"), "gave up"])
     clerk = covey.ModelAgent("clerk", tools=[bank.tool(timeout=0.1, idempotent=True)])
 
     await runtime(clerk, model=model).run("clerk")
@@ -185,7 +171,7 @@ async def test_a_tool_that_a_spent_budget_stops_half_way_is_in_doubt(runtime):
 
 
 async def test_an_agents_timeout_names_the_effects_that_it_left_in_doubt(runtime):
-    bank = Bank()
+    bank = Bank(HANG)
     clerk = covey.ModelAgent("clerk", tools=[bank.tool()], limits={"timeout": 0.5})
     rt = runtime(clerk, model=ScriptedModel([call("pay", cents=7)]))
 

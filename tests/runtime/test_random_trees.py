@@ -6,6 +6,7 @@ import copy
 import os
 import random
 import sqlite3
+from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import covey
 from covey.testing import ScriptedModel, call
 
+TREES = int(os.environ.get("COVEY_TREES", 20))
 LEAVES = ["effect", "effect", "gate", "refusal", "fault"]
 BRANCHES = ["in order", "together", "model", "model", "retried"]
 
@@ -31,18 +33,24 @@ class World:
         return at not in self.stumbled and not self.stumbled.add(at)
 
 
-def grow(rng, name="n", depth=0):
+def grow(rng, leaves, branches, name="n", depth=0):
     if depth == 3 or (depth and rng.random() < 0.35):
-        return {"name": name, "kind": rng.choice(LEAVES)}
-    children = [grow(rng, f"{name}{n}", depth + 1) for n in range(rng.randint(1, 3))]
-    return {"name": name, "kind": rng.choice(BRANCHES), "children": children}
+        return {"name": name, "kind": rng.choice(leaves)}
+    children = [
+        grow(rng, leaves, branches, f"{name}{n}", depth + 1) for n in range(rng.randint(1, 3))
+    ]
+    return {"name": name, "kind": rng.choice(branches), "children": children}
+
+
+def by_name(tree):
+    nodes = {tree["name"]: tree}
+    for child in tree.get("children", []):
+        nodes |= by_name(child)
+    return nodes
 
 
 def build(tree, world, journal, rng):  # noqa: C901 (each agent is a closure over the world)
-    nodes, waiting = {}, [tree]
-    while waiting:
-        nodes[waiting[-1]["name"]] = waiting[-1]
-        waiting += waiting.pop().get("children", [])
+    nodes = by_name(tree)
 
     async def jitter():
         await asyncio.sleep(rng.choice([0, 0, 0.001, 0.004]))
@@ -153,10 +161,10 @@ def crash_at(runtime, countdown, world, journal, into):
     return left
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("COVEY_TREES", 20))))
+@pytest.mark.parametrize("seed", range(TREES))
 async def test_restarts_change_no_result_repeat_no_work_and_overshoot_no_budget(seed, tmp_path):
     rng = random.Random(seed)
-    tree, calm = grow(rng), World()
+    tree, calm = grow(rng, LEAVES, BRANCHES), World()
     async with build(tree, calm, ":memory:", rng) as runtime:
         expected = await runtime.run("node", "n")
         while expected.status == "waiting":
@@ -190,3 +198,145 @@ async def test_restarts_change_no_result_repeat_no_work_and_overshoot_no_budget(
 
     assert (outcome.status, outcome.result) == ("completed", expected.result)
     assert sorted(world.effects) == sorted(calm.effects)
+
+
+# Ordinary trouble: no crash is needed for any of these to pay twice.
+
+TROUBLES = ["none", "gate", "dropped", "reported", "tool timeout", "step timeout"]
+CALLERS = ["in order", "together", "model", "retried", "fallback"]
+TIMEOUT = 0.05
+
+
+@dataclass
+class Ledger(World):
+    """What was paid, and how often a person has let each payment be made."""
+
+    allowed: Counter = field(default_factory=Counter)
+    gates: Counter = field(default_factory=Counter)
+    deploys: int = 0
+
+
+def troubled(nodes, world, journal):  # noqa: C901 (each agent is a closure over the world)
+    async def pay(name: str) -> str:
+        world.effects.append(name)
+        kind = nodes[name]["kind"]
+        if kind in ("dropped", "reported") and world.stumbles(name):
+            raise ConnectionResetError
+        if kind.endswith("timeout") and world.stumbles(name):
+            await asyncio.sleep(1000)
+        return "paid"
+
+    tools = {
+        "reported": covey.tool(pay, on_interrupt="report"),
+        "tool timeout": covey.tool(pay, timeout=TIMEOUT),
+    }
+
+    def worded(name):
+        """Every deploy rewords some of the prompts."""
+        return name + "." * (world.deploys * name.endswith("1"))
+
+    async def payer(task, ctx):
+        name = task.prompt.rstrip(".")
+        return await ctx.call_tool(tools.get(nodes[name]["kind"], covey.tool(pay)), {"name": name})
+
+    async def node(task, ctx):
+        name = task.prompt.rstrip(".")
+        kind = nodes[name]["kind"]
+        children = [worded(child["name"]) for child in nodes[name].get("children", [])]
+        if kind == "gate":
+            await ctx.approve("Pay?", data=name)
+        if kind == "together":
+            await asyncio.gather(*(ctx.call("node", child) for child in children))
+        elif kind in CALLERS:
+            agent = {"in order": "node", "retried": "clumsy"}.get(kind, kind)
+            for child in children:
+                await ctx.call(agent, child, retry={"max_attempts": 2, "initial_delay": 0})
+        else:
+            await ctx.call(
+                {"reported": "insister", "step timeout": "timed"}.get(kind, "payer"), name
+            )
+
+    async def clumsy(task, ctx):
+        await ctx.call("node", task.prompt)
+        if world.stumbles(("agent", task.prompt.rstrip("."))):
+            raise OSError("stumbled after the work was done")
+
+    def insist(request):
+        """Sends its one call again after every error."""
+        prompt, last = request.messages[0].text.rsplit("\n", 1)[-1], request.messages[-1]
+        if last.role == "tool" and not last.is_error:
+            return "done"
+        if request.agent == "insister":
+            return call("pay", name=prompt)
+        return call("delegate", agent="clumsy", prompt=prompt)
+
+    timed = [{"agent": "payer", "timeout": TIMEOUT}]
+    return covey.Runtime(
+        [
+            node,
+            payer,
+            clumsy,
+            covey.ModelAgent("model", agents=["clumsy"]),
+            covey.ModelAgent("insister", tools=[tools["reported"]]),
+            covey.Sequential("timed", agents=timed, fallback={"agent_timeout": "payer"}),
+            covey.Sequential("fallback", agents=["clumsy"], fallback={"agent_error": "node"}),
+        ],
+        model=ScriptedModel(insist),
+        journal=journal,
+    )
+
+
+async def decide(runtime, asked, world, rng):
+    """A person who mostly looks at the ledger, but sometimes says yes or gives up."""
+    if asked.kind == "gate":
+        world.gates[asked.data if asked.question == "Pay?" else None] += 1
+        return await runtime.approve(asked.id, resume=False)
+    name, roll = asked.data["name"], rng.random()
+    if roll < 0.2 or name not in world.effects:
+        world.allowed[name] += 1
+        return await runtime.approve(asked.id, resume=False)
+    return await runtime.reject(asked.id, data="paid" if roll < 0.9 else None, resume=False)
+
+
+async def fork_somewhere(runtime, run, world, rng):
+    """Whoever forks asks for the payments from there on to be made again, but opens no gate."""
+    events = await runtime.events(run)
+    starts = [e for e in events if isinstance(e, covey.events.StepStarted)]
+    chosen = rng.choice(starts).step
+    first = min(e.seq for e in starts if f"{e.step}/".startswith(f"{chosen}/"))
+    ended = {e.step for e in events if isinstance(e, covey.events.StepCompleted) and e.seq < first}
+    kept = {e.input["name"] for e in starts if e.name == "pay" and e.input and e.step in ended}
+    world.allowed.update(set(world.effects) - kept)
+    return await runtime.fork(run, chosen)
+
+
+@pytest.mark.parametrize("seed", range(TREES))
+async def test_no_effect_happens_twice_without_a_persons_yes(seed, tmp_path):
+    rng = random.Random(seed)
+    nodes, world = by_name(grow(rng, TROUBLES, CALLERS)), Ledger()
+    run, outcome, forks = "r", None, rng.randint(0, 2)
+
+    for _ in range(500):
+        world.deploys += rng.random() < 0.2
+        async with troubled(nodes, world, tmp_path / "journal.db") as runtime:
+            for asked in await runtime.approvals(run) if outcome else ():
+                await decide(runtime, asked, world, rng)
+            if outcome is None:
+                outcome = await runtime.run("node", "n", id=run)
+            elif outcome.status == "completed":
+                forks -= 1
+                outcome = await fork_somewhere(runtime, run, world, rng)
+            else:
+                changed = outcome.error is not None and outcome.error.kind == "changed"
+                outcome = await runtime.resume(run, keep_all=changed)
+            run = outcome.run
+
+        paid = Counter(world.effects)
+        assert {name: n for name, n in paid.items() if n > 1 + world.allowed[name]} == {}
+        gated = (name for name in paid if nodes[name]["kind"] == "gate")
+        assert [name for name in gated if paid[name] > world.gates[name]] == []
+        if outcome.status == "completed" and not forks:
+            break
+
+    assert outcome.status == "completed"
+    assert set(world.effects) == {name for name, each in nodes.items() if "children" not in each}

@@ -45,7 +45,7 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     """
     parent, step = frame.parent, frame.record
     assert parent is not None
-    if step.state != "new" or step.children or frame.key in frame.run.record.redone:
+    if step.name or step.children or frame.key in frame.run.record.redone:
         return frame
 
     def candidate() -> str | None:
@@ -65,7 +65,7 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
 
 
 def _resembles(old: StepRecord, new: NewStep, parent: Frame) -> bool:
-    if old.action != new.action or old.state == "new" or not (new.keeps or old.has_consequences):
+    if old.action != new.action or not old.name or not (new.keeps or old.has_consequences):
         return False
     if old.kind == WRITES_STATE:  # A write of another value to the same place.
         return old.name == new.name and old.input | _ANY_VALUE == new.input() | _ANY_VALUE

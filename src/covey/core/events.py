@@ -215,9 +215,9 @@ class EffectReturned(Event):
 
 @dataclass(slots=True, kw_only=True)
 class EffectSuperseded(Event):
-    """A person let the step `by` run, although it may repeat this step's effect."""
+    """A person let this step run, although it may repeat the effect of the step `earlier`."""
 
-    by: str
+    earlier: str
 
 
 @dataclass(slots=True, kw_only=True)

@@ -54,6 +54,7 @@ class StepRecord:
     concurrent: bool = False
     """Some of its children ran at the same time."""
     first_seq: int = 0
+    restarted_seq: int = 0
     last_seq: int = 0
     started_at: float = 0.0
     restarted_at: float = 0.0
@@ -196,7 +197,7 @@ class Record:
         """How often each step was redone."""
         self._before_redo: dict[str, list[tuple[int, StepRecord]]] = {}
         self._delegations = 0
-        self.seq = 0
+        self.seq = self._resumed_seq = 0
         self._reserved: dict[StepRecord, Usage] = {}
         self._forget = forget
         for event in events:
@@ -235,6 +236,11 @@ class Record:
         """The step that an event was about, even if the step has been redone since."""
         earlier = (step for seq, step in self._before_redo.get(event.step, ()) if event.seq < seq)
         return next(earlier, None) or self.step(event.step)
+
+    def all_steps(self) -> list[StepRecord]:
+        """Parents first, and with the records that steps had before they were redone."""
+        earlier = (step for versions in self._before_redo.values() for _, step in versions)
+        return sorted([*self.top.walk(), *earlier], key=lambda step: step.key.count("/"))
 
     def discard(self, step: StepRecord) -> None:
         """Forget a step, with all below it."""
@@ -288,10 +294,8 @@ class Record:
             case ev.Published():
                 self.messages[event.key] = event
             case ev.EffectSuperseded():
-                # Its own record may be forgotten, but a step above it has the summary.
-                for above in step.lineage():
-                    for effect in above.all_effects:
-                        effect.superseded |= effect.step == event.step
+                for effect in self.top.all_effects:
+                    effect.superseded |= effect.step == event.earlier
             case ev.ChangeFound():
                 self.changes[event.step] = event
             case ev.StepKept():
@@ -313,9 +317,10 @@ class Record:
                 self._replace(step)
         if parent := step.parent:
             before, parent.latest_child = parent.latest_child, step
-            parent.concurrent |= (
-                before is not None and before is not step and before.state == "open"
-            )
+            if before and before is not step and before.state == "open":
+                # One that was left open by an earlier pass is not running now.
+                parent.concurrent |= before.restarted_seq > self._resumed_seq
+        step.restarted_seq = event.seq
         step.state, step.restarted_at, step.ended_at = "open", event.at, None
         step.revised |= step.digest not in (None, event.digest)
         step.action, step.name, step.digest = event.action, event.name, event.digest
@@ -455,6 +460,7 @@ class Record:
         if self.outcome and self.outcome.status == "failed" and self.root:
             self._reopen((self.root.key,))
         self.terms, self.outcome, self.changes = event.terms, None, {}
+        self._resumed_seq = event.seq
         self.to_keep.update(event.keep)
         self.keeps_all |= event.keep_all
 

@@ -77,7 +77,7 @@ def trail(events: Sequence[ev.Event], log_level: LogLevel | None = None) -> list
 def _settings_by_step(record: Record, level: LogLevel | None) -> dict[StepRecord, AuditSettings]:
     forced = {"log_level": level} if level else {}
     settings = {record.top: AuditSettings(log_level=level or "standard")}
-    for step in record.top.walk():
+    for step in record.all_steps():
         assert step.parent is not None
         outer = settings[step] = settings[step.parent]
         if (block := _block_of(step)) is not None:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from covey.core import events as ev
 from covey.core import requests
-from covey.core.calls import Call, ModelCall, Proceed, compose, is_leaf
+from covey.core.calls import AgentCall, Call, ModelCall, Proceed, compose, is_leaf
 from covey.core.context import call_agent, frame_of
 from covey.core.diff import diff
 from covey.core.errors import ConfigError, Failure
@@ -104,7 +104,10 @@ class _Player:
         step.notes, step.reopenings = dict(past.notes or {}), past.reopenings
         step.notes.pop(DEFINITIONS, None)  # A replay is of today's agents.
         for child in past.children.values():
-            frame.run.record.step(child.key)
+            expected = frame.run.record.step(child.key)
+            expected.action, expected.name = child.action, child.name
+        if frame.keeps and isinstance(call, AgentCall):
+            call = call.replace(task=Task.from_json(past.input))
         try:
             return await proceed(call)
         finally:

@@ -107,7 +107,7 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
     )
     if answer.approved:
         for effect in earlier:
-            run.emit(ev.EffectSuperseded(step=effect.step, by=frame.key))
+            frame.emit(ev.EffectSuperseded(earlier=effect.step))
     elif answer.data is None:
         refusal = f"{facts} Running {call.name}{again} was {answer.verdict}"
         raise CoveyError(refusal.lstrip(), kind="unknown_outcome")

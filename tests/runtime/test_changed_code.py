@@ -286,7 +286,7 @@ async def test_a_run_that_has_completed_is_forked_and_not_redone(runtime):
 
 async def test_a_resumed_workflow_uses_one_version_of_each_agent(tmp_path, journal):
     steps = "[{agent: writer, name: a}, manual_review, {agent: writer, name: b}, lead]"
-    flow = f"orchestration: {{pattern: sequential, agents: {steps}}}"
+    flow = f"orchestration: {{flow: {{agents: {steps}}}}}"
     lead = "---\nagents: [helper]\n---\nLead."
 
     def load(version, *script):

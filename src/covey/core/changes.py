@@ -15,10 +15,10 @@ from covey.core.frame import Frame
 from covey.core.record import WRITES_STATE, StepRecord
 from covey.core.values import Json, digest
 
-# How long a new call waits for other tasks to reach the recorded steps that resemble it. Tasks
-# that start together need only a few turns of the event loop.
-CONCURRENT_GRACE = 2.0
+# A new call waits for other tasks to reach the recorded steps that resemble it: a few turns of
+# the event loop, and among steps that ran together, as long as they took before, within these.
 LOOP_TURNS = 20
+MIN_GRACE, MAX_GRACE = 0.25, 2.0
 _GENERATED_NAME = re.compile(r"-[0-9a-f]{8}(#\d+)?$")
 _ANY_VALUE = {"value": None}
 
@@ -52,10 +52,13 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
         found = (name for name, old in parent.unreached.items() if _resembles(old, new, parent))
         return next(found, None)
 
-    if candidate() is None:
+    if (name := candidate()) is None:
         return frame
+    old = parent.unreached[name]
+    delay = old.started_at - parent.record.started_at
+    seconds = 0 if old.kept or not parent.record.concurrent else min(MIN_GRACE + delay, MAX_GRACE)
     with Frame(frame.run, parent, frame.name):  # An open step, so that the run is not parked.
-        await _let_other_tasks_arrive(parent, lambda: candidate() is None)
+        await _let_other_tasks_arrive(parent, seconds, lambda: candidate() is None)
     if (name := candidate()) is None:
         return frame
     frame.run.record.discard(step)
@@ -87,13 +90,15 @@ def _resembles(old: StepRecord, new: NewStep, parent: Frame) -> bool:
     return new.action != "tool" and digest(old.input) == digest(new.input())
 
 
-async def _let_other_tasks_arrive(parent: Frame, arrived: Callable[[], bool]) -> None:
+async def _let_other_tasks_arrive(
+    parent: Frame, seconds: float, arrived: Callable[[], bool]
+) -> None:
     for _ in range(LOOP_TURNS):
         await asyncio.sleep(0)
-    while parent.record.concurrent and not (arrived() or parent.grace_is_over):
+    while seconds > 0 and not (arrived() or parent.grace_is_over):
         left = len(parent.unreached)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(CONCURRENT_GRACE):
+            async with asyncio.timeout(seconds):
                 await parent.until(lambda: arrived() or parent.grace_is_over)
         if not arrived() and len(parent.unreached) == left:
             parent.grace_is_over = True

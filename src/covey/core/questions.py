@@ -118,8 +118,10 @@ class Questions:
         approval = self._run.record.approvals.get(id)
         if approval is None or self._run.ending:  # It stays in the inbox for the next pass.
             return
+        # No code comes back to a finished gate, which only asks again for the sake of an effect.
+        is_renewal = approval.step in self._run.record.stale_approvals
         self._run.emit(ev.ApprovalAnswered(step=approval.step, id=id, answer=answer))
-        if id not in self._waiting:
+        if id not in self._waiting and not is_renewal:
             self._unclaimed.add(approval.step)
             asyncio.get_running_loop().call_later(CLAIM_SECONDS, self.reached, approval.step)
         for answered in self._waiting.get(id, ()):

@@ -58,25 +58,37 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
         forked_from=events[0].run,
     )
     copies: list[ev.Event] = [replace(started, at=time.time())]
-    consents = record.given_approvals | record.stale_approvals
     for event in events:
-        if isinstance(event, _KEPT) and event.step in kept:
-            step_record = record.steps[event.step]
-            ends = isinstance(event, ev.StepCompleted | ev.StepFailed)
-            # Earlier ends were reopened, and what came before the step's start was redone.
-            if event.seq == step_record.last_seq or (
-                not ends and event.seq >= step_record.first_seq
-            ):
-                copies.append(event)
-            if event.seq == step_record.last_seq and (consent := consents.get(event.step)):
-                approval, answer, _ = consent
-                inherited = ev.ApprovalInherited(approval=approval, answer=answer)
-                copies.append(replace(inherited, step=event.step, at=event.at))
-        elif isinstance(event, ev.Published) and event.seq < start:
-            own = event.correlation_id == event.run
-            copies.append(replace(event, correlation_id=id) if own else event)
+        if isinstance(event, ev.Published):
+            if event.seq < start:
+                own = event.correlation_id == event.run
+                copies.append(replace(event, correlation_id=id) if own else event)
+        elif isinstance(event, _KEPT) and (past := record.steps.get(event.step)):
+            if event.step in kept:
+                copies += _of_kept_step(event, past, record)
+            elif event.seq == past.first_seq and _must_be_found_again(past, kept):
+                assert isinstance(event, ev.StepStarted)
+                copies.append(replace(event, digest="", definition=None))  # Any input will do.
     copies += _responses(record, kept)
     return [replace(event, run=id, seq=seq) for seq, event in enumerate(copies, 1)]
+
+
+def _of_kept_step(event: ev.Event, step: StepRecord, record: Record) -> Iterator[ev.Event]:
+    """Earlier ends of the step were reopened, and what came before its start was redone."""
+    if event.seq == step.last_seq:
+        yield event
+        consent = record.given_approvals.get(step.key) or record.stale_approvals.get(step.key)
+        if consent:
+            approval, answer, _ = consent
+            yield ev.ApprovalInherited(step=step.key, at=event.at, approval=approval, answer=answer)
+    elif event.seq >= step.first_seq and not isinstance(event, ev.StepCompleted | ev.StepFailed):
+        yield event
+
+
+def _must_be_found_again(step: StepRecord, kept: Set[str]) -> bool:
+    """If today's code gives it another key, the kept steps below it would run a second time."""
+    has_kept = any(each.key in kept for each in step.walk())
+    return has_kept and step.parent is not None and step.parent.is_user_code
 
 
 def _responses(record: Record, kept: Set[str]) -> Iterator[ev.Event]:

@@ -282,6 +282,7 @@ def troubled(nodes, world, journal):  # noqa: C901 (each agent is a closure over
             covey.Sequential("fallback", agents=["clumsy"], fallback={"agent_error": "node"}),
         ],
         model=ScriptedModel(insist),
+        limits={"depth": 50},
         journal=journal,
     )
 

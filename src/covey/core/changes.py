@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NoReturn
 
 from covey.core import events as ev
@@ -13,7 +14,7 @@ from covey.core.diff import diff
 from covey.core.errors import Failure
 from covey.core.frame import Frame
 from covey.core.record import WRITES_STATE, StepRecord
-from covey.core.values import Json, digest
+from covey.core.values import Json, as_text, digest
 
 # A new call waits for other tasks to reach the recorded steps that resemble it: a few turns of
 # the event loop, and among steps that ran together, as long as they took before, within these.
@@ -23,7 +24,7 @@ _GENERATED_NAME = re.compile(r"-[0-9a-f]{8}(#\d+)?$")
 _ANY_VALUE = {"value": None}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class NewStep:
     """A call whose key the journal does not hold."""
 
@@ -35,6 +36,10 @@ class NewStep:
     function: str = ""
     keeps: bool = False
     """It was made with `on_change="keep"`."""
+
+    @cached_property
+    def words(self) -> set[str]:
+        return _words(self.input())
 
 
 async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
@@ -48,23 +53,50 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     if step.name or step.children or frame.key in frame.run.record.redone:
         return frame
 
-    def candidate() -> str | None:
-        found = (name for name, old in parent.unreached.items() if _resembles(old, new, parent))
-        return next(found, None)
-
-    if (name := candidate()) is None:
+    if (old := next(_candidates(new, parent), None)) is None:
         return frame
-    old = parent.unreached[name]
     delay = old.started_at - parent.record.started_at
     seconds = 0 if old.kept or not parent.record.concurrent else min(MIN_GRACE + delay, MAX_GRACE)
-    with Frame(frame.run, parent, frame.name):  # An open step, so that the run is not parked.
-        await _let_other_tasks_arrive(parent, seconds, lambda: candidate() is None)
-    if (name := candidate()) is None:
+    parent.unmatched.append(new)
+    try:
+        with Frame(frame.run, parent, frame.name):  # An open step, so that the run is not parked.
+            await _let_other_tasks_arrive(
+                parent, seconds, lambda: not any(_candidates(new, parent))
+            )
+    finally:
+        parent.unmatched.remove(new)
+    if (old := _best_candidate(new, parent)) is None:
         return frame
     frame.run.record.discard(step)
-    counterpart = parent.reach(name)
+    counterpart = parent.reach(old.key.rpartition("/")[2])
     counterpart.new_key = frame.key
     return counterpart
+
+
+def _candidates(new: NewStep, parent: Frame) -> Iterator[StepRecord]:
+    return (old for old in parent.unreached.values() if _resembles(old, new, parent))
+
+
+def _best_candidate(new: NewStep, parent: Frame) -> StepRecord | None:
+    """Changed calls take the recorded steps in order.
+
+    If there are more calls than steps, some calls are new. A step then goes to the call that
+    shares the most words with it.
+    """
+    if not parent.unmatched:
+        return next(_candidates(new, parent), None)
+    candidates = list(_candidates(new, parent))
+    rivals = [e for e in parent.unmatched if candidates and _resembles(candidates[0], e, parent)]
+    for old in candidates:
+        words = _words(old.input)
+        differences = (len(words ^ rival.words) for rival in rivals)
+        if len(rivals) < len(candidates) or len(words ^ new.words) <= min(differences):
+            return old
+    return None
+
+
+def _words(input: Json) -> set[str]:
+    return set(re.findall(r"\w+", as_text(input)))
 
 
 def _resembles(old: StepRecord, new: NewStep, parent: Frame) -> bool:

@@ -43,8 +43,10 @@ class Effect:
     state: Literal["unknown", "done", "not_done"] = "unknown"
     late: bool = False
     """It finished after a timeout or a cancellation, so its caller never saw the result."""
+    acknowledged: bool = False
+    """A person has let a later effect run in spite of it."""
     superseded: bool = False
-    """A person has let a later step run in spite of it."""
+    """A person has let an equal effect run, which later calls are compared with instead."""
 
     @property
     def may_have_happened(self) -> bool:
@@ -118,7 +120,8 @@ def _among_unsettled(new: NewEffect, unsettled: Iterable["StepRecord"]) -> Itera
         equal = new.equals(effect) and (step.action == "tool" or new.serves_same_task(effect))
         # Nobody has been asked about an effect that its own caller cancelled. Whatever that caller
         # does next may be another way of doing the same.
-        unasked = step.state == "cancelled" and effect.on_interrupt == "ask" and not step.asking
+        asked = step.asking or effect.acknowledged
+        unasked = step.state == "cancelled" and effect.on_interrupt == "ask" and not asked
         if equal or (unasked and _follows(new.step, step)):
             yield effect
 

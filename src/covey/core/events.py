@@ -218,6 +218,8 @@ class EffectSuperseded(Event):
     """A person let this step run, although it may repeat the effect of the step `earlier`."""
 
     earlier: str
+    equal: bool = True
+    """If not, this is another call, and an equal one must still ask."""
 
 
 @dataclass(slots=True, kw_only=True)

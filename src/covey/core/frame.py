@@ -23,6 +23,7 @@ from covey.core.values import Json, plain
 
 if TYPE_CHECKING:
     from covey.core.account import Account
+    from covey.core.changes import NewStep
     from covey.core.lineup import Lineup
     from covey.core.protocols import Agent, Hierarchy, Restriction
     from covey.core.requests import Exchange
@@ -111,6 +112,11 @@ class Frame:
     @cached_property
     def listing(self) -> asyncio.Lock:
         return asyncio.Lock()
+
+    @cached_property
+    def unmatched(self) -> "list[NewStep]":
+        """Calls with new keys that wait to be matched with the children in `unreached`."""
+        return []
 
     @cached_property
     def reruns(self) -> Reruns:

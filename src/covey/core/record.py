@@ -294,8 +294,9 @@ class Record:
             case ev.Published():
                 self.messages[event.key] = event
             case ev.EffectSuperseded():
-                for effect in self.top.all_effects:
-                    effect.superseded |= effect.step == event.earlier
+                for effect in (e for e in self.top.all_effects if e.step == event.earlier):
+                    effect.acknowledged = True
+                    effect.superseded |= event.equal
             case ev.ChangeFound():
                 self.changes[event.step] = event
             case ev.StepKept():
@@ -377,7 +378,8 @@ class Record:
             facts = (step.task_digest(), event.on_interrupt, event.function)
             _add_effect(step, effect := Effect(step.key, step.name, hash, *facts, arguments))
             step.effect = effect
-        step.effect.state, step.effect.superseded = "unknown", False
+        step.effect.state = "unknown"
+        step.effect.acknowledged = step.effect.superseded = False
         step.effect.digest, step.effect.arguments = hash, arguments
         step.in_doubt = True
         step.effects += 1

@@ -84,17 +84,19 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
     run, step = frame.run, frame.record
     if step.effects or step.key in run.record.redone:  # It was let through, or asked for.
         return None
-    earlier = _earlier_effects(call)
-    if earlier:
-        for effect in earlier:
-            if unsettled := run.record.unsettled.get(effect.step):
-                await await_late_result(run, unsettled)
-        earlier = _earlier_effects(call)
-    occasion = ["repeat", step.reopenings]
-    if not (earlier or run.questions.was_asked(step, "unknown_outcome", call.arguments, occasion)):
+    skipped, occasion = list(_skipped_steps(frame)), ["repeat", step.reopenings]
+    was_asked = run.questions.was_asked(step, "unknown_outcome", call.arguments, occasion)
+    if not (run.record.has_abandoned_effects or skipped or was_asked):
+        return None
+    new = _new_effect(call)
+    for effect in repeated_by(new, run.record.unsettled.values(), skipped):
+        if unsettled := run.record.unsettled.get(effect.step):
+            await await_late_result(run, unsettled)
+    earlier = repeated_by(new, run.record.unsettled.values(), skipped)
+    if not (earlier or was_asked):
         return None
     facts = " ".join(_describe(each, run.host.secrets) for each in earlier[:MAX_EFFECTS_NAMED])
-    again = " again" if all(effect.name == call.name for effect in earlier) else " all the same"
+    again = " again" if all(map(new.equals, earlier)) else " all the same"
     answer = await run.questions.ask(
         frame,
         "unknown_outcome",
@@ -107,7 +109,7 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
     )
     if answer.approved:
         for effect in earlier:
-            frame.emit(ev.EffectSuperseded(earlier=effect.step))
+            frame.emit(ev.EffectSuperseded(earlier=effect.step, equal=new.equals(effect)))
     elif answer.data is None:
         refusal = f"{facts} Running {call.name}{again} was {answer.verdict}"
         raise CoveyError(refusal.lstrip(), kind="unknown_outcome")
@@ -119,11 +121,8 @@ def _describe(effect: Effect, secrets: Secrets) -> str:
     return f"{effect.show(secrets)} {verb} taken effect in step {effect.step}."
 
 
-def _earlier_effects(call: ToolCall) -> list[Effect]:
+def _new_effect(call: ToolCall) -> NewEffect:
     frame, tool = frame_of(call.ctx), call.tool
-    record, skipped = frame.run.record, list(_skipped_steps(frame))
-    if not (record.unsettled or record.has_abandoned_effects or skipped):
-        return []
 
     def has_arguments(others: Json) -> bool:
         # A tool's check returns the arguments as it understands them, with their defaults.
@@ -135,8 +134,7 @@ def _earlier_effects(call: ToolCall) -> list[Effect]:
     # Running the same command again, such as the tests, is the ordinary way to work in a sandbox.
     safe = tool.sandboxed or tool.when_in_doubt == "retry"
     hash = frame.run.host.secrets.digest(call.arguments)
-    new = NewEffect(frame.record, call.name, hash, has_arguments, safe)
-    return repeated_by(new, record.unsettled.values(), skipped)
+    return NewEffect(frame.record, call.name, hash, has_arguments, safe)
 
 
 def _skipped_steps(frame: Frame) -> Iterator[StepRecord]:

@@ -37,3 +37,11 @@ def snippet(heading):
     page = (ROOT / "docs/adapters.md").read_text()
     section = re.search(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", page, re.M | re.S)[1]
     return re.search(r"^```python\n(.*?)^```", section, re.M | re.S)[1]
+
+
+async def asks_before_repeating(runtime, prompt="Go.", **task):
+    """Runs the agent "it", which must fail, and says whether a resume then asks a person."""
+    stopped = await runtime.run("it", prompt, **task)
+    assert stopped.status != "completed"
+    resumed = await runtime.resume(stopped.run)
+    return [each.kind for each in resumed.approvals] == ["unknown_outcome"]

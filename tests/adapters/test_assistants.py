@@ -5,8 +5,8 @@ import covey
 from covey.adapters import OpenAIAssistant
 from covey.core.messages import File
 from covey.core.middleware.hooks import after
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
-from tests.adapters.rig import MODEL, Emulated, snippet
+from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
+from tests.adapters.rig import MODEL, Emulated, asks_before_repeating, snippet
 from tests.emulator import Fail, Raw, Say
 
 ASSISTANT = covey.adapt(OpenAIAssistant(model=MODEL), name="it")
@@ -25,7 +25,7 @@ def _at_the_emulator(_away_from_home, monkeypatch, emulator):
     emulator.respond = lambda seen: f"Re: {seen.messages[-1].text}"
 
 
-class TestAnAssistant(Emulated, Basics, Streams, ReportsUsage, Structured):
+class TestAnAssistant(Emulated, Basics, Streams, ReportsUsage, Structured, FailsWithoutEffects):
     def make(self, brain):
         return OpenAIAssistant(model=MODEL)
 
@@ -143,3 +143,15 @@ async def test_the_manuals_snippet(runtime, emulator):
 
     assert (outcome.result, outcome.usage.cost_usd > 0) == ("Re: Go.", True)
     assert emulator.requests[0].tools == ["file_search", "code_interpreter"]
+
+
+@pytest.mark.parametrize(("status", "asks", "requests"), [(500, True, 1), (429, False, 2)])
+async def test_a_request_with_an_mcp_tool_is_sent_again_only_if_it_was_refused(
+    runtime, emulator, status, asks, requests
+):
+    emulator.respond = lambda seen: Fail(status)
+    crm = {"type": "mcp", "server_label": "crm", "server_url": emulator.url}
+    made = runtime(covey.adapt(OpenAIAssistant(model=MODEL, tools=[crm]), name="it"))
+
+    assert await asks_before_repeating(made) is asks
+    assert len(emulator.requests) == requests

@@ -8,7 +8,7 @@ import pytest
 
 import covey
 from covey.adapters import CommandAgent, NemoClawAgent
-from covey.testing.conformance import Basics, Streams, Structured
+from covey.testing.conformance import Basics, Effects, Streams, Structured
 from tests.adapters.endpoint import RELAY, Served
 from tests.adapters.rig import snippet
 from tests.support import COVEY
@@ -16,12 +16,17 @@ from tests.support import COVEY
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs process groups and sh")
 
 
-class TestACommand(Served, Basics, Streams, Structured):
+class TestACommand(Served, Basics, Streams, Structured, Effects):
     def make(self, brain):
         return {"command": ["python", "-S", "-c", RELAY, self.url]}
 
     def make_structured(self, brain):
         return CommandAgent(args=["python", "-c", RELAY, self.url], send="json", receive="json")
+
+    def make_with_tool(self, brain, effect):
+        reply = brain.reply
+        brain.reply = lambda heard: (effect(), reply(heard))[1]
+        return self.make(brain)
 
 
 @pytest.fixture
@@ -94,8 +99,8 @@ async def test_output_is_capped_and_checked(program):
     flood = await program("while True: print('x' * 999)", max_bytes=5000).run("it")
     prose = await program("print('Done!')", receive="json").run("it")
 
-    assert "over 5,000 bytes" in flood.error.message
-    assert (flood.error.kind, prose.error.kind) == ("unknown_outcome", "result")
+    assert "over 5,000 bytes" in flood.approvals[0].question
+    assert (flood.approvals[0].kind, prose.error.kind) == ("unknown_outcome", "result")
 
 
 def is_running(pid):
@@ -110,11 +115,13 @@ def is_running(pid):
 
 
 @posix
-@pytest.mark.parametrize("ending", ["cancelled", "failed", "completed"])
+@pytest.mark.parametrize("ending", ["cancelled", "waiting", "completed"])
 async def test_no_process_outlives_the_call(runtime, ending):
     script = "trap '' TERM; sleep 60 & echo $$ $!" + "; wait" * (ending != "completed")
     made, printed = runtime(), asyncio.Queue()
-    made.add("it", CommandAgent(args=["sh", "-c", script], timeout=2 if ending == "failed" else 60))
+    made.add(
+        "it", CommandAgent(args=["sh", "-c", script], timeout=2 if ending == "waiting" else 60)
+    )
     made.subscribe(lambda e: isinstance(e, covey.events.TextDelta) and printed.put_nowait(e.text))
     running = await made.start("it")
     pids = (await printed.get()).split()

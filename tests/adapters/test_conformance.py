@@ -6,12 +6,20 @@ import pytest
 
 import covey
 from covey.testing import conformance
-from covey.testing.conformance import Basics, Pauses, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    Pauses,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.toy import Toy, Toys
 
 
 def text_of(task):
-    return f"{task.prompt} {task.input} {task.context}"
+    return f"{task.prompt} {task.input} {task.context} {[file.data for file in task.files]}"
 
 
 class TestAFunction(Basics):
@@ -27,7 +35,9 @@ class TestAStreamingFunction(Basics, Streams):
         return speak
 
 
-class TestAThirdPartysAdapter(Basics, Streams, ReportsUsage, Structured, Pauses):
+class TestAThirdPartysAdapter(
+    Basics, Streams, ReportsUsage, Structured, Pauses, Effects, FailsWithoutEffects
+):
     adapter = Toys
 
     def settings(self):
@@ -41,6 +51,9 @@ class TestAThirdPartysAdapter(Basics, Streams, ReportsUsage, Structured, Pauses)
 
     def make_pausing(self, brain, effect):
         return covey.adapt(Toy(brain.answer, effect), adapter="toy")
+
+    def make_with_tool(self, brain, effect):
+        return Toy(brain.answer, tool=effect)
 
 
 class Careless(Toys):
@@ -62,6 +75,7 @@ class Careless(Toys):
     "test",
     [
         "test_it_is_given_the_prompt_the_input_and_the_context",
+        "test_an_attached_file_reaches_it_or_is_refused",
         "test_no_call_sees_another",
         "test_a_failure_is_no_result",
         "test_the_event_loop_goes_on_while_it_waits",
@@ -75,6 +89,28 @@ def test_the_suite_catches_a_careless_adapter(test, monkeypatch):
     monkeypatch.setattr(conformance, "PATIENCE", 0.5)
     suite = TestAThirdPartysAdapter()
     suite.adapter = Careless
+
+    with pytest.raises(AssertionError):
+        getattr(suite, test)()
+
+
+@pytest.mark.parametrize(
+    ("claim", "test"),
+    [
+        (False, "test_after_a_tool_call_a_failure_is_not_repeated_unasked"),
+        (True, "test_before_any_tool_call_a_failure_is_simply_tried_again"),
+    ],
+)
+def test_the_suite_catches_a_wrong_claim_about_effects(claim, test):
+    class Mistaken(Toys):
+        async def run(self, target, job):
+            try:
+                return await super().run(target, job)
+            finally:
+                job.may_have_effects = claim
+
+    suite = TestAThirdPartysAdapter()
+    suite.adapter = Mistaken
 
     with pytest.raises(AssertionError):
         getattr(suite, test)()

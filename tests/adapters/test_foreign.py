@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 import covey
 from covey.adapters import Adapter, Pause, Question
-from covey.events import AdapterActivity
+from covey.events import AdapterActivity, StepFailed
+from covey.patterns.sequential import Sequential
 from tests.adapters.toy import Toy, Toys
 from tests.support import ROOT, covey_command, covey_json, write_files
 
@@ -235,9 +236,57 @@ async def test_one_yes_is_one_effect_even_if_the_call_then_fails(toys):
     made = toys(toy=Toy(lambda _: replies.pop(0)(), effect=lambda: pushes.append(1)))
     waiting = await made.run("toy", "Go.")
 
-    failed = await made.approve(waiting.approvals[0].id)
-    resumed = await made.resume(failed.run)
+    (question,) = (await made.approve(waiting.approvals[0].id)).approvals
 
-    assert "division by zero" in failed.error.message
-    assert ([each.kind for each in resumed.approvals], pushes) == (["unknown_outcome"], [1])
-    assert (await made.approve(resumed.approvals[0].id)).result == "Pushed."
+    assert "division by zero" in question.question
+    assert (question.kind, pushes) == ("unknown_outcome", [1])
+    assert (await made.approve(question.id)).result == "Pushed."
+
+
+def toy_that_pays_and_fails(payments, **options):
+    toy = Toy(lambda _: 1 / 0 if len(payments) == 1 else "Paid.", tool=lambda: payments.append(1))
+    return covey.adapt(toy, adapter="toy", **options)
+
+
+RETRIES = {"retry_policy": {"max_attempts": 2, "initial_delay": 0}}
+
+
+@pytest.mark.parametrize("remedy", [RETRIES, {"fallback": {"agent_error": "backup"}}])
+async def test_after_a_failure_halfway_no_retry_or_fallback_pays_unasked(toys, remedy):
+    payments = []
+    made = toys(Sequential("flow", agents=["toy"], **remedy), toy=toy_that_pays_and_fails(payments))
+    made.add("backup", toy_that_pays_and_fails(payments))
+
+    waiting = await made.run("flow", "Pay.")
+
+    assert ([each.kind for each in waiting.approvals], payments) == (["unknown_outcome"], [1])
+    assert (await made.approve(waiting.approvals[0].id)).result == "Paid."
+
+
+async def test_an_agent_that_is_marked_retry_is_tried_again_unasked(toys):
+    toy = toy_that_pays_and_fails([], on_interrupt="retry")
+
+    outcome = await toys(Sequential("flow", agents=["toy"], **RETRIES), toy=toy).run("flow")
+
+    assert outcome.result == "Paid."
+
+
+@pytest.mark.parametrize("may_have_effects", [True, False])
+async def test_a_failure_keeps_its_kind_message_and_work(toys, may_have_effects):
+    class Fails(Toys):
+        async def run(self, target, job):
+            job.may_have_effects = may_have_effects
+            raise covey.CoveyError("cut short", kind="output", partial="Half")
+
+    outcome = await toys(adapter=Fails).run("toy")
+
+    assert (outcome.error, outcome.result) == (covey.Failure("output", "cut short"), "Half")
+
+
+async def test_a_frameworks_exception_keeps_its_traceback(toys):
+    made, failures = toys(toy=toy_that_pays_and_fails([])), []
+    made.subscribe(lambda event: isinstance(event, StepFailed) and failures.append(event))
+
+    await made.run("toy")
+
+    assert "1 / 0" in failures[0].traceback

@@ -6,14 +6,14 @@ import pytest
 
 import covey
 from covey.adapters import HttpAgent
-from covey.testing.conformance import Basics, Streams, Structured
+from covey.testing.conformance import Basics, Effects, Streams, Structured
 from tests.adapters.endpoint import Served, serving
 from tests.adapters.rig import snippet
 
 TOKEN = "tok-0123456789"
 
 
-class TestAnEndpoint(Served, Basics, Structured):
+class TestAnEndpoint(Served, Basics, Structured, Effects):
     def send(self, request, text):
         request.send(json.loads(text) if text.startswith("{") else text)
 
@@ -21,6 +21,11 @@ class TestAnEndpoint(Served, Basics, Structured):
         return HttpAgent(url=self.url)
 
     make_structured = make
+
+    def make_with_tool(self, brain, effect):
+        reply = brain.reply
+        brain.reply = lambda heard: (effect(), reply(heard))[1]
+        return self.make(brain)
 
 
 class TestEvents(Served, Basics, Streams):
@@ -133,26 +138,43 @@ def cut_short(request):
         (lambda r: r.send("x" * 101), {"max_bytes": 100}, "result", "over 100 bytes"),
         (lambda r: r.send({"a": []}), {"response": "a.0"}, "result", 'without "a.0": {"a": []}'),
         (lambda r: r.stream("data: {}\n\n"), {"response": "a"}, "result", "no event"),
-        (lambda r: r.send("no such user", 422), {}, "error", "no such user"),
+        (lambda r: r.send("disk full", 500), {}, "error", "disk full"),
+        (lambda r: r.send("", 302), {}, "error", "a redirect"),
         (lambda r: r.stream("data: a\n\nevent: error\ndata: full\n\n"), {}, "error", "full"),
         (lambda r: r.stream('data: {"error": "full"}\n\n'), {"response": "a"}, "error", "full"),
-        (cut_short, {"method": "GET"}, "error", "dropped the connection"),
     ],
 )
-async def test_a_resume_asks_only_if_it_may_have_taken_effect(
-    team, server, respond, keys, kind, said
-):
+async def test_a_resume_asks_if_it_may_have_taken_effect(team, server, respond, keys, kind, said):
     server.respond = respond
     made = team(**keys)
 
-    failed = await made.run("web", "Go.")
-    resumed = await made.resume(failed.run)
+    stopped = await made.run("web", "Go.")
+    resumed = await made.resume(stopped.run)
 
-    assert failed.error.kind == kind
-    assert said in failed.error.message
-    assert (resumed.status, len(server.seen)) == (
-        ("failed", 2) if kind == "error" else ("waiting", 1)
-    )
+    if kind == "unknown_outcome":
+        assert said in stopped.approvals[0].question
+    else:
+        assert (stopped.error.kind, said in stopped.error.message) == (kind, True)
+    assert ([each.kind for each in resumed.approvals], len(server.seen)) == (["unknown_outcome"], 1)
+
+
+@pytest.mark.parametrize(
+    ("respond", "keys", "said"),
+    [
+        (lambda r: r.send("no such user", 422), {}, "no such user"),
+        (lambda r: r.send("", 500), {"method": "GET"}, "HTTP 500"),
+        (lambda r: r.send({}), {"method": "GET", "response": "a"}, 'without "a"'),
+        (lambda r: r.stream("data: a\n\ndata: b"), {"method": "GET"}, "dropped the connection"),
+    ],
+)
+async def test_a_resume_sends_a_refused_request_or_a_get_again(team, server, respond, keys, said):
+    server.respond = respond
+    made = team(**keys)
+
+    resumed = await made.resume((await made.run("web")).run)
+
+    assert said in resumed.error.message
+    assert len(server.seen) == 2
 
 
 async def test_a_server_that_is_down_leaves_no_doubt(team, server):
@@ -165,6 +187,7 @@ async def test_a_server_that_is_down_leaves_no_doubt(team, server):
 
     assert (outcome.error.kind, server.seen) == ("error", [])
     assert "cannot be reached" in outcome.error.message
+    assert (await made.resume(outcome.run)).approvals == []
     assert "nothing answers at" in (await made.health())["web"]
 
 

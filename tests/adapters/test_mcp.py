@@ -90,7 +90,7 @@ def team(runtime, remote):
         ("ask", "owls", None, "owls/10"),
         ("ask", "", "owls", "owls/10"),
         ("ask", "owls", {"limit": 3}, "owls/3"),
-        ("ask", "Look it up.", {"question": "owls"}, "owls/10"),
+        ("ask", "", {"question": "owls"}, "owls/10"),
     ],
 )
 async def test_by_name_the_task_becomes_arguments(team, tool, prompt, input, result):
@@ -127,7 +127,8 @@ async def test_a_lost_call_is_asked_about_once_unless_the_agent_says_otherwise(r
     bold = await made.resume((await made.run("bold")).run)
 
     assert [(each.kind, each.tool) for each in careful.approvals] == [("unknown_outcome", "t.die")]
-    assert (bold.status, (tmp_path / "deaths").read_text().count("died")) == ("failed", 3)
+    # The bold one is repeated once in its run, and once more in its resume.
+    assert (bold.status, (tmp_path / "deaths").read_text().count("died")) == ("failed", 5)
 
 
 async def test_only_a_servers_tool_can_be_named(team):
@@ -164,3 +165,24 @@ def test_the_manuals_snippet():
     exec(snippet("MCP"), names := {})
 
     assert "look_up" in names
+
+
+@pytest.mark.parametrize(
+    ("task", "named"),
+    [
+        ({"prompt": "Look it up.", "input": {"question": "owls"}}, "the prompt"),
+        ({"input": {"question": "owls", "limt": 3}}, 'the input key "limt"'),
+        ({"prompt": "owls", "files": [covey.File("a.pdf", b"%PDF-1.4")]}, "the file a.pdf"),
+    ],
+)
+async def test_what_no_argument_takes_fails_the_call(team, remote, task, named):
+    error = (await team().run("mcp:r.ask", **task)).error
+
+    assert (error.kind, remote.heard) == ("input", [])
+    assert f"cannot take {named}. Its tool's arguments are: question, limit." in error.message
+
+
+async def test_a_text_file_alone_fills_the_text_argument(team):
+    outcome = await team().run("mcp:r.ask", files=[covey.File("a.txt", b"owls")])
+
+    assert outcome.result == '<file name="a.txt">\nowls\n</file>/10'

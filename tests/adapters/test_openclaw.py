@@ -8,12 +8,12 @@ import pytest
 import covey
 from covey.adapters import OpenClawAdapter, as_skill
 from covey.project.source import parse_yaml
-from covey.testing.conformance import Basics, Structured
+from covey.testing.conformance import Basics, Effects, Structured
 from tests.adapters.rig import snippet
 from tests.support import ROOT, covey_command, write_files
 
 
-class TestASyncFunction(Basics, Structured):
+class TestASyncFunction(Basics, Structured, Effects):
     def call_skill(self, name, params):
         try:
             text = self.brain.answer(json.dumps(params, ensure_ascii=False))
@@ -29,6 +29,11 @@ class TestASyncFunction(Basics, Structured):
 
     def make_structured(self, brain):
         return covey.adapt("data", adapter="openclaw")
+
+    def make_with_tool(self, brain, effect):
+        reply = brain.reply
+        brain.reply = lambda heard: (effect(), reply(heard))[1]
+        return self.make(brain)
 
 
 async def test_an_async_function_runs_names(runtime):

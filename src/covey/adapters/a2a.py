@@ -13,6 +13,7 @@ import httpx2
 from covey.adapters.adapter import BuiltIn, Pause, Question
 from covey.adapters.declared import A2AAgent
 from covey.adapters.job import Job
+from covey.adapters.task_parts import ALL_FILES
 from covey.agents.opening import whole_text
 from covey.core.errors import ConfigError, CoveyError, chain_of
 from covey.core.outcome import Answer
@@ -37,7 +38,10 @@ _UNDER_WAY = ("UNSPECIFIED", "SUBMITTED", "WORKING")
 
 
 class A2AAdapter(BuiltIn):
+    file_kinds = ALL_FILES
+
     async def run(self, target: A2AAgent, job: Job) -> Json:
+        job.may_have_effects = False
         async with self._connected(target) as (http, card):
             # The first reply must not wait for the work, or there would be no id to cancel it by.
             config = ClientConfig(
@@ -55,6 +59,8 @@ class A2AAdapter(BuiltIn):
                 what, doubt = f"did not finish within {target.timeout or 0:g} s", call.sent
             except A2AError as error:
                 what, doubt = _diagnosis(error, self.secrets.redact)
+                if not call.accepted and _was_turned_away(error):
+                    job.may_have_effects = False
                 if doubt := call.sent and (doubt or call.accepted):
                     await call.cancel()
             else:
@@ -196,7 +202,7 @@ class _Call:
             task_id=self._id,
             context_id=self._context,
         )
-        self.sent = True
+        self.sent = self._job.may_have_effects = True
         events = self._client.send_message(types.SendMessageRequest(message=said))
         try:
             async with contextlib.aclosing(events):
@@ -302,6 +308,15 @@ def _same_origin(url: httpx2.URL, other: str) -> bool:
     except httpx2.InvalidURL:
         return False
     return (to.scheme, to.host, to.port) == (url.scheme, url.host, url.port)
+
+
+def _was_turned_away(error: Exception) -> bool:
+    """Whether the request never reached the agent: there was no connection, or a 4xx answer."""
+    return any(
+        isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
+        or (isinstance(cause, httpx2.HTTPStatusError) and cause.response.is_client_error)
+        for cause in chain_of(error)
+    )
 
 
 def _diagnosis(error: Exception, redact: Callable[[str], str]) -> tuple[str, bool]:

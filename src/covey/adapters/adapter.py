@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from covey.adapters.task_parts import FileKind
 from covey.core.secrets import Secrets
 from covey.core.values import Json
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 
 class Adapter(ABC):
     """Runs the agents of one framework. Only `run` is required."""
+
+    file_kinds: tuple[FileKind, ...] = ("text",)
+    """The attached files that `run` passes on. Any other fails the call before it starts."""
 
     @abstractmethod
     async def run(self, target: Any, job: "Job") -> object:
@@ -46,6 +50,9 @@ class Adapter(ABC):
 
 class BuiltIn(Adapter):
     """One of covey's own, which may use the runtime's folder, variables and secrets."""
+
+    gets_true_values = False
+    """It runs a plain program and no model, so the secrets in its task are not masked."""
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         self.folder = folder

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing
 from typing import Any
 
+from google.adk.agents import LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.agents.run_config import RunConfig, StreamingMode, ToolThreadPoolConfig
 from google.adk.apps import App
 from google.adk.events import Event
@@ -14,6 +15,7 @@ from google.genai import types
 
 from covey.adapters.adapter import BuiltIn, Pause, Question
 from covey.adapters.job import Job
+from covey.adapters.task_parts import MODEL_FILES
 from covey.core.errors import CoveyError
 from covey.core.values import as_text
 
@@ -21,6 +23,8 @@ _CONFIRM = "adk_request_confirmation"
 
 
 class ADKAdapter(BuiltIn):
+    file_kinds = MODEL_FILES
+
     def __init__(self, *setting: Any) -> None:
         super().__init__(*setting)
         # Closing a runner closes its agent's toolsets, which other calls may be using.
@@ -31,17 +35,20 @@ class ADKAdapter(BuiltIn):
             await runner.close()
 
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
         app = target if isinstance(target, App) else App(name="covey", root_agent=target)
         unclosed = self._unclosed.setdefault(asyncio.get_running_loop(), {})
         if id(target) not in unclosed:
             unclosed[id(target)] = InMemoryRunner(app=app)
-        runner = InMemoryRunner(app=app.model_copy(update={"plugins": [_Meter(job), *app.plugins]}))
+        plugins = [_Meter(job), _ToolWatcher(job), *app.plugins]
+        runner = InMemoryRunner(app=app.model_copy(update={"plugins": plugins}))
         sessions = runner.session_service
         who = {"app_name": app.name, "user_id": job.ctx.user or "user"}
         session = await sessions.create_session(**who, state=job.values)
         for event in _earlier(app.root_agent, job):
             await sessions.append_event(session, event)
 
+        job.may_have_effects = _runs_code(app.root_agent)
         stream = runner.run_async(
             user_id=session.user_id,
             session_id=session.id,
@@ -131,6 +138,28 @@ def _result(root: Any, events: list[Any], job: Job) -> object:
 
 def _parts(event: Any) -> list[Any]:
     return (event.content and event.content.parts) or []
+
+
+def _runs_code(agent: Any) -> bool:
+    """Workflows, custom agents and code executors act without calling a tool."""
+    if type(agent) not in (LlmAgent, LoopAgent, ParallelAgent, SequentialAgent):
+        return True
+    return bool(getattr(agent, "code_executor", None)) or any(map(_runs_code, agent.sub_agents))
+
+
+class _ToolWatcher(BasePlugin):
+    def __init__(self, job: Job) -> None:
+        super().__init__(name="covey_tools")
+        self._job = job
+
+    async def before_model_callback(self, *, llm_request: Any, **_: Any) -> None:
+        """The provider runs any tool that is not a function."""
+        for tool in llm_request.config.tools or ():
+            if not getattr(tool, "function_declarations", None):
+                self._job.may_have_effects = True
+
+    async def before_tool_callback(self, **_: Any) -> None:
+        self._job.may_have_effects = True
 
 
 class _Meter(BasePlugin):

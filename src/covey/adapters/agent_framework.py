@@ -4,14 +4,26 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from agent_framework import AgentSession, Content, Message, Workflow, WorkflowAgent
+from agent_framework import (
+    Agent,
+    AgentSession,
+    Content,
+    FunctionTool,
+    HistoryProvider,
+    Message,
+    Workflow,
+    WorkflowAgent,
+)
 
 from covey.adapters.adapter import BuiltIn, Pause, Question
 from covey.adapters.job import Job
+from covey.adapters.task_parts import MODEL_FILES
 from covey.core.errors import ConfigError, CoveyError
 
 
 class AgentFrameworkAdapter(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def check(self, target: Any) -> None:
         if isinstance(target, Workflow | WorkflowAgent):
             raise ConfigError(
@@ -20,6 +32,7 @@ class AgentFrameworkAdapter(BuiltIn):
             )
 
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
         await self.check(target)
         if job.state is None:
             session, messages = target.create_session(), _conversation(job)
@@ -28,6 +41,7 @@ class AgentFrameworkAdapter(BuiltIn):
         deps = job.ctx.deps
         options = {"function_invocation_kwargs": dict(deps)} if isinstance(deps, Mapping) else {}
 
+        job.may_have_effects = not _shows_its_calls(target)
         counted: Counter[str] = Counter()
         async with target.run(messages, stream=True, session=session, **options) as stream:
             async for update in stream:
@@ -36,6 +50,8 @@ class AgentFrameworkAdapter(BuiltIn):
                         job.say(content.text or "", thinking=content.type == "text_reasoning")
                     elif content.type == "usage":
                         _count(content, counted, target, job)
+                    elif content.type != "error":  # Such as a call, which is shown before it runs.
+                        job.may_have_effects = True
             response = await stream.get_final_response()
 
         if requests := response.user_input_requests:
@@ -50,6 +66,15 @@ class AgentFrameworkAdapter(BuiltIn):
             message = f'"{job.ctx.agent}" stopped before it had finished: {problem}'
             raise CoveyError(message, partial=text)
         return text if response.value is None else response.value
+
+
+def _shows_its_calls(agent: Any) -> bool:
+    """A provider runs hosted tools unseen, and a context provider may add some."""
+    return (
+        type(agent) is Agent
+        and all(isinstance(tool, FunctionTool) for tool in agent.default_options.get("tools", ()))
+        and all(isinstance(each, HistoryProvider) for each in agent.context_providers)
+    )
 
 
 def _conversation(job: Job) -> list[Any]:

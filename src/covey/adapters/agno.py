@@ -7,6 +7,7 @@ from contextlib import aclosing
 from copy import copy
 from typing import Any
 
+from agno.agent import Agent
 from agno.media import File, Image
 from agno.models.message import Message
 from agno.run.agent import RunOutput
@@ -17,12 +18,16 @@ from agno.workflow import Workflow
 
 from covey.adapters.adapter import BuiltIn, Pause, Question
 from covey.adapters.job import Job
-from covey.adapters.tool_calls import question_about
+from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.tool_calls import has_hosted_tools, question_about
 from covey.core.errors import CoveyError
 
 
 class AgnoAdapter(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = not _shows_its_calls(target)
         deps = job.ctx.deps
         options = {
             "stream": True,
@@ -53,6 +58,14 @@ class AgnoAdapter(BuiltIn):
         return _result(target, await _watched(events, job), job)
 
 
+def _shows_its_calls(target: Any) -> bool:
+    """A workflow's steps are code. A tool given as a dict is hosted, and a factory may make one."""
+    if type(target) not in (Agent, Team) or target.reasoning_agent or callable(target.tools):
+        return False
+    hosted = any(isinstance(tool, dict) for tool in target.tools or ())
+    return not (hosted or has_hosted_tools(target.model))
+
+
 def _input(job: Job) -> Any:
     if not job.history:
         return job.text
@@ -80,6 +93,8 @@ async def _watched(events: Any, job: Job) -> Any:
                 output = event
             elif kind == "WorkflowCompleted":
                 output = event.run_output
+            elif kind == "ToolCallStarted":
+                job.may_have_effects = True
             elif kind == "ModelRequestCompleted":
                 _count(event, job)
             elif kind == "RunContent" and not event.parent_run_id:

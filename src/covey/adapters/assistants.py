@@ -7,6 +7,7 @@ from pydantic import field_validator
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.job import Job
+from covey.adapters.task_parts import MODEL_FILES
 from covey.agents.output import Output
 from covey.core.context import frame_of
 from covey.core.errors import ConfigError, CoveyError
@@ -54,7 +55,10 @@ class OpenAIAssistant(Options):
 
 
 class Assistants(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def run(self, target: OpenAIAssistant, job: Job) -> str:
+        job.may_have_effects = False
         frame = frame_of(job.ctx)
         name = target.model if "/" in target.model else f"openai/{target.model}"
         model = frame.run.host.model(name)
@@ -79,12 +83,22 @@ class Assistants(BuiltIn):
         asked += [_part(file) for file in job.media]
         request["input"] = [*unseen, {"role": "user", "content": asked}]
 
+        if _has_effects(target):
+            job.may_have_effects = True
+            client = client.with_options(max_retries=0)  # The SDK would repeat the tools' calls.
         response = await _streamed(job, client, request | access, name)
         answer = _answer(response, job.ctx.agent)
         if conversation:
             spoken = _spoken(job.history, _as_recorded(job, answer))
             frame.note(_NOTE, [conversation, response.output[-1].id, spoken])
         return answer
+
+
+def _has_effects(target: OpenAIAssistant) -> bool:
+    """A stored prompt may have tools of its own. A container made for one call is thrown away."""
+    return "prompt" in target.options or any(
+        tool["type"] == "mcp" or isinstance(tool.get("container"), str) for tool in target.tools
+    )
 
 
 def _request(target: OpenAIAssistant, job: Job) -> dict[str, Any]:
@@ -143,8 +157,16 @@ def _part(file: File) -> Json:
 
 
 async def _streamed(job: Job, client: Any, request: Mapping[str, Any], model: str) -> Any:
+    from openai import APIStatusError
+
+    try:
+        events = await client.responses.create(stream=True, **request)
+    except APIStatusError as error:
+        if error.status_code < 500:
+            job.may_have_effects = False
+        raise
     response = None
-    async with await client.responses.create(stream=True, **request) as events:
+    async with events:
         async for event in events:
             if event.type == "response.output_text.delta":
                 job.say(event.delta)

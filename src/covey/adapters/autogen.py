@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from copy import copy
 from typing import Any
 
+from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.base import ChatAgent, TaskResult, Team, TerminationCondition
 from autogen_agentchat.messages import (
     BaseChatMessage,
@@ -16,7 +17,14 @@ from autogen_agentchat.messages import (
     StructuredMessage,
     TextMessage,
 )
-from autogen_agentchat.teams import BaseGroupChat
+from autogen_agentchat.teams import (
+    BaseGroupChat,
+    GraphFlow,
+    MagenticOneGroupChat,
+    RoundRobinGroupChat,
+    SelectorGroupChat,
+    Swarm,
+)
 from autogen_agentchat.tools import AgentTool, TeamTool
 from autogen_core import CancellationToken, Image, SingleThreadedAgentRuntime
 from autogen_core.model_context import ChatCompletionContext
@@ -25,6 +33,7 @@ from autogen_core.tools import StaticWorkbench
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.job import Job
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.errors import ConfigError, CoveyError
 
 _STATEFUL = (
@@ -36,12 +45,27 @@ _STATEFUL = (
     AgentTool,
     TeamTool,
 )
+# These act only when a model asks for a tool. Any other agent or team may run code of its own.
+_PLAIN = (
+    AssistantAgent,
+    GraphFlow,
+    MagenticOneGroupChat,
+    RoundRobinGroupChat,
+    SelectorGroupChat,
+    Swarm,
+)
 
 
 class AutoGenAdapter(BuiltIn):
+    file_kinds = ("text", "image")
+
     async def run(self, target: Any, job: Job) -> object:
         token = CancellationToken()
-        talk = asyncio.create_task(_talk(_Copier(job, token).fresh(target), job, token))
+        job.may_have_effects = False
+        copier = _Copier(job, token)
+        runner = copier.fresh(target)
+        job.may_have_effects = copier.acts_unseen
+        talk = asyncio.create_task(_talk(runner, job, token))
         try:
             said = await asyncio.shield(talk)
         except asyncio.CancelledError:
@@ -90,6 +114,8 @@ class _Copier:
     """
 
     def __init__(self, job: Job, token: Any) -> None:
+        self.acts_unseen = False
+        """Whether a part that was copied can act without a tool call in a model's reply."""
         self._job, self._token = job, token
         self._copies: dict[int, Any] = {}
 
@@ -99,9 +125,11 @@ class _Copier:
         if type(value) is dict:
             return {key: self.fresh(each) for key, each in value.items()}
         if isinstance(value, ChatCompletionClient):
+            self.acts_unseen |= has_hosted_tools(value)
             return _Metered(value, self._job, self._token)
         if not isinstance(value, _STATEFUL):
             return value
+        self.acts_unseen |= isinstance(value, ChatAgent | Team) and type(value) not in _PLAIN
         if id(value) not in self._copies:
             twin = self._copies[id(value)] = copy(value)
             vars(twin).update(self.fresh(vars(value)))
@@ -141,6 +169,8 @@ class _Metered:
         return options | {"cancellation_token": options.get("cancellation_token") or self._token}
 
     def _counted(self, result: Any) -> Any:
+        if isinstance(result, CreateResult) and not isinstance(result.content, str):
+            self._job.may_have_effects = True  # The reply calls tools.
         if isinstance(result, CreateResult) and not result.cached:
             model = getattr(self._client, "_create_args", {}).get("model")
             self._job.used(result.usage.prompt_tokens, result.usage.completion_tokens, model=model)

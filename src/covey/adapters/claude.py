@@ -7,11 +7,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage, StreamEvent
+from claude_agent_sdk import (
+    AssistantMessage,
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    ResultMessage,
+    ServerToolUseBlock,
+    StreamEvent,
+    ToolUseBlock,
+)
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.job import Job
 from covey.adapters.services import secrets_in, variables
+from covey.adapters.task_parts import MODEL_FILES
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.values import Json
 
@@ -27,6 +36,8 @@ _INTERRUPT_SECONDS = 2
 
 
 class Claude(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def check(self, target: ClaudeAgentOptions | None) -> None:
         for name in ("continue_conversation", "resume", "session_id"):
             if getattr(target, name, None):
@@ -36,9 +47,11 @@ class Claude(BuiltIn):
                 )
 
     async def run(self, target: ClaudeAgentOptions, job: Job) -> Json:
+        job.may_have_effects = False
         await self.check(target)
         listener = _Listener(job)
         async with ClaudeSDKClient(self._options(target, job)) as client:
+            job.may_have_effects = True
             try:
                 await client.query(_prompt(job))
                 async for message in client.receive_response():
@@ -102,6 +115,7 @@ class _Listener:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._result: Any = None
+        self._tools_called: set[str] = set()
         self._model = ""
         self._usage: dict[str, Any] = {}
         self._reported: Counter[str] = Counter()
@@ -109,7 +123,12 @@ class _Listener:
     def hear(self, message: Any) -> None:
         if isinstance(message, StreamEvent) and message.parent_tool_use_id is None:
             self._stream(message.event)
+        elif isinstance(message, AssistantMessage):
+            calls = (b for b in message.content if isinstance(b, ToolUseBlock | ServerToolUseBlock))
+            self._tools_called.update(call.name for call in calls)
         elif isinstance(message, ResultMessage):
+            # Only now is every call known: the program does not wait for its output to be read.
+            self._job.may_have_effects = not self._tools_called <= set(_READING)
             self._result = message
             self._report_the_rest(message.model_usage or {})
 

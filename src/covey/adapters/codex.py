@@ -28,6 +28,7 @@ _CAUTIOUS = {
     # Its commands are not to see variables that are named like keys and tokens.
     "shell_environment_policy.ignore_default_excludes": False,
 }
+_TEXT_ITEMS = ("userMessage", "agentMessage", "reasoning")
 _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 
 
@@ -44,6 +45,8 @@ class CodexAgent(Options):
 
 
 class Codex(BuiltIn):
+    file_kinds = ("text", "image")
+
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         super().__init__(folder, env, secrets)
         self._sdk = imported("openai_codex.client", "openai-codex")
@@ -52,6 +55,7 @@ class Codex(BuiltIn):
             secrets.add(secret)
 
     async def run(self, target: CodexAgent, job: Job) -> str:
+        job.may_have_effects = False
         config = self._sdk.CodexConfig(
             cwd=str(job.ctx.workspace), env=self._variables, config_overrides=self._provider(target)
         )
@@ -97,10 +101,14 @@ def _converse(client: Any, target: CodexAgent, job: Job) -> str:
             "config": _CAUTIOUS | dict(target.options),
         }
     )
+    job.may_have_effects = True
     turn = client.turn_start(started.thread.id, items, {"outputSchema": schema}).turn
 
-    answer, reported = None, Counter[str]()
+    answer, reported, used_tools = None, Counter[str](), False
     while (event := client.next_turn_notification(turn.id)).method != "turn/completed":
+        if event.method in ("item/started", "item/completed"):
+            item = getattr(event.payload, "item", None)
+            used_tools = used_tools or item is None or item.root.type not in _TEXT_ITEMS
         match event.method:
             case "item/agentMessage/delta":
                 job.say(event.payload.delta)
@@ -120,6 +128,8 @@ def _converse(client: Any, target: CodexAgent, job: Job) -> str:
                     cache_write_tokens=written,
                 )
                 reported = total
+    # Only now is every call known: the program does not wait for its output to be read.
+    job.may_have_effects = used_tools
     turn = event.payload.turn
     if turn.status.value != "completed" or answer is None:
         why = turn.error.message if turn.error else f"it ended {turn.status.value}, with no answer"

@@ -14,8 +14,10 @@ from typing import Any
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.declared import CommandAgent
+from covey.adapters.filling import require_no_media
 from covey.adapters.job import Job
 from covey.adapters.payload import payload
+from covey.adapters.task_parts import ALL_FILES
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.text import DecodeError, Decoder
 from covey.core.values import Json, decode, encode
@@ -30,8 +32,14 @@ _KILL_GROUP_AT_EOF = 'read line || kill -s KILL -- "-$0"'
 
 
 class CommandAdapter(BuiltIn):
+    file_kinds = ALL_FILES
+    gets_true_values = True
+
     async def run(self, target: CommandAgent, job: Job) -> Json:
+        job.may_have_effects = False
         words, who = self.words(target), f'"{job.ctx.agent}"'
+        if target.send != "json":
+            require_no_media(job, "With send: json, it gets all files.")
         stdin = b""
         if target.send == "argument":
             words.append(_as_argument(job.transcript, words[0]))
@@ -39,7 +47,7 @@ class CommandAdapter(BuiltIn):
             stdin = (
                 encode(payload(job)) + b"\n" if target.send == "json" else job.transcript.encode()
             )
-        text = await self.output(target, words, stdin, who, job.say)
+        text = await self.output(target, words, stdin, who, job)
         if target.receive == "text":
             return text.rstrip("\r\n")
         try:
@@ -74,10 +82,10 @@ class CommandAdapter(BuiltIn):
         words: list[str],
         stdin: bytes,
         who: str,
-        say: Callable[[str], object],
+        job: Job | None = None,
     ) -> str:
         """All of stdout, if the program succeeds. No process of its group outlives this."""
-        child = _Child(stdin, target.max_bytes, say)
+        child = _Child(stdin, target.max_bytes, job.say if job else len)
         try:
             # A session of its own: Ctrl-C must not end a call that covey is letting finish.
             await asyncio.get_running_loop().subprocess_exec(
@@ -87,6 +95,8 @@ class CommandAdapter(BuiltIn):
                 cwd=self._folder(target),
                 start_new_session=True,
             )
+            if job:
+                job.may_have_effects = True
             await child.tie_to_this_process()
             await asyncio.wait([child.ended], timeout=target.timeout)
             slow = not child.ended.done()

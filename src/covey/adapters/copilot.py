@@ -53,6 +53,8 @@ class CopilotAgent(Options):
 
 
 class Copilot(BuiltIn):
+    file_kinds = ("text", "image")
+
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         super().__init__(folder, env, secrets)
         self._sdk = imported("copilot", "github-copilot-sdk")
@@ -69,6 +71,7 @@ class Copilot(BuiltIn):
             )
 
     async def run(self, target: CopilotAgent, job: Job) -> str:
+        job.may_have_effects = False
         await self.check(target)
         attachments = [
             {"type": "blob", "data": f.base64, "mimeType": f.media_type, "displayName": f.name}
@@ -118,14 +121,16 @@ class Copilot(BuiltIn):
             "system_message": {"mode": "append", "content": content} if content else None,
             "working_directory": str(job.ctx.workspace),
             "available_tools": [f"builtin:{t}" for kind in target.allow for t in _TOOLS[kind]],
-            "on_permission_request": partial(self._decide, target, job.ctx.workspace),
+            "on_permission_request": partial(self._decide, target, job),
             "streaming": True,
             "on_event": partial(_hear, job),
         }
 
-    def _decide(self, target: CopilotAgent, workspace: Path, request: Any, _: object) -> Any:
+    def _decide(self, target: CopilotAgent, job: Job, request: Any, _: object) -> Any:
         allowed = request.kind in target.allow and not request.managed_approval_required
-        if allowed and _stays_within(workspace.resolve(), request):
+        if allowed and _stays_within(job.ctx.workspace.resolve(), request):
+            if request.kind == "write":  # Its only tools with effects, and each call asks here.
+                job.may_have_effects = True
             return self._rpc.PermissionDecisionApproveOnce()
         return self._rpc.PermissionDecisionReject(feedback="You may not do that here.")
 

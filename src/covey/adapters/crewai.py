@@ -3,7 +3,6 @@
 import copy
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,10 +15,12 @@ from crewai.lite_agent_output import LiteAgentOutput
 from crewai.types.usage_metrics import UsageMetrics
 
 from covey.adapters.adapter import BuiltIn
+from covey.adapters.filling import filled, left_over, require_places
 from covey.adapters.job import Job
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.agents.opening import whole_text
 from covey.core.errors import CoveyError
-from covey.core.values import Json, as_text
+from covey.core.values import as_text
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_-]*)}")
 _STOPS = (
@@ -40,12 +41,18 @@ def _run(target: Any, job: Job) -> object:
         if job.cancelled.is_set():
             raise HookAborted("covey has cancelled this call")
 
+    def before_tool(_: object) -> None:
+        job.may_have_effects = True
+
+    hooks = {point: [stop_if_cancelled] for point in _STOPS}
+    hooks[InterceptionPoint.PRE_TOOL_CALL].insert(0, before_tool)
+    job.may_have_effects = _acts_without_tools(target)
     # The sink and the hooks belong to this thread's context, and so see no other call.
     add_stream_sink(partial(_observe, job))
     kickoff = (
         _crew if isinstance(target, Crew) else _flow if isinstance(target, Flow) else _lone_agent
     )
-    with scoped_hooks({point: [stop_if_cancelled] for point in _STOPS}):
+    with scoped_hooks(hooks):
         return _unwrapped(kickoff(target, job))
 
 
@@ -53,11 +60,17 @@ def _crew(original: Crew, job: Job) -> object:
     crew, inputs = original.copy(), job.values
     texts = [text for task in crew.tasks for text in (task.description, task.expected_output)]
     wanted = _placeholders([*texts, *(text for each in crew.agents for text in _persona(each))])
-    if rest := _left_over(job, wanted):
-        inputs["crewai_trigger_payload"] = rest
+    rest = left_over(job, wanted)
+    if rest.prompt or rest.context or rest.files or rest.input is not None:
+        inputs["crewai_trigger_payload"] = whole_text(rest)
         # CrewAI does this itself only for a sequential crew.
         if crew.tasks and crew.tasks[0].allow_crewai_trigger_context is None:
             crew.tasks[0].allow_crewai_trigger_context = True
+        if "crewai_trigger_payload" not in wanted and not any(
+            task.allow_crewai_trigger_context for task in crew.tasks
+        ):
+            advice = "Add a placeholder, or set allow_crewai_trigger_context on one of its tasks."
+            job.refuse_dropped(rest, advice)
     if job.history:
         inputs["crew_chat_messages"] = as_text(job.history)
     crew.stream = False  # Or it would return an iterator. The sink gets the chunks either way.
@@ -76,9 +89,10 @@ def _lone_agent(original: Agent, job: Job) -> object:
 def _flow(original: Flow[Any], job: Job) -> object:
     flow, inputs = _copy_of_flow(original), job.values
     inputs.pop("id", None)  # CrewAI would restore the state that another call saved under it.
-    if not isinstance(flow.state, dict):
-        declared = type(flow.state).model_fields
-        inputs = {name: value for name, value in inputs.items() if name in declared}
+    if isinstance(flow.state, dict):
+        require_places(job, inputs)
+    else:
+        inputs = filled(job, (), [name for name in type(flow.state).model_fields if name != "id"])
     result = flow.kickoff(inputs)
     if isinstance(result, HumanFeedbackPending):
         raise CoveyError(
@@ -118,23 +132,20 @@ def _placeholders(texts: Iterable[str]) -> set[str]:
     return {name for text in texts for name in _PLACEHOLDER.findall(text)}
 
 
-def _left_over(job: Job, wanted: set[str]) -> str:
-    """The parts of the task that no placeholder takes."""
-    task = job.task
-    own = task.input if isinstance(task.input, dict) else {}
-    taken = wanted - own.keys()  # A key of the input hides whatever else has its name.
-    input: Json = task.input
-    if own:
-        input = {key: value for key, value in own.items() if key not in wanted} or None
-    has_prompt = "prompt" in taken or ("input" in taken and task.input is None)
-    rest = replace(
-        task,
-        prompt="" if has_prompt else task.prompt,
-        input=None if "input" in taken else input,
-        context={name: value for name, value in task.context.items() if name not in taken},
-    )
-    is_empty = not (rest.prompt or rest.context or rest.files) and rest.input is None
-    return "" if is_empty else whole_text(rest)
+def _acts_without_tools(target: Any) -> bool:
+    """Flows, callbacks, output files, remote agents and hosted tools pass no tool hook."""
+    if isinstance(target, Crew):
+        callbacks = (target.task_callback, target.step_callback)
+        callbacks += (*target.before_kickoff_callbacks, *target.after_kickoff_callbacks)
+        members = [*target.agents, target.manager_agent, *(task.agent for task in target.tasks)]
+        return (
+            any(callbacks)
+            or any(task.callback or task.output_file for task in target.tasks)
+            or any(_acts_without_tools(each) for each in members if each is not None)
+        )
+    if type(target) is not Agent:
+        return True
+    return bool(target.a2a or target.step_callback or has_hosted_tools(target.llm))
 
 
 def _observe(job: Job, _source: object, event: Any) -> None:

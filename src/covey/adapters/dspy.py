@@ -5,20 +5,28 @@ import inspect
 from typing import Any, Self
 
 import dspy
+from dspy.utils.callback import BaseCallback
 from dspy.utils.usage_tracker import UsageTracker
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.filling import filled
 from covey.adapters.job import Job
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.messages import data_url
 
 
 class DSPyAdapter(BuiltIn):
+    file_kinds = ("text", "image")
+
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
         inputs, meter = _inputs(target, job), _Meter(job)
+        callbacks = [*dspy.settings.callbacks, _ToolWatcher(job)]
+        # Any other module's `forward` can do anything.
+        job.may_have_effects = type(target) not in (dspy.Predict, dspy.ChainOfThought, dspy.ReAct)
         try:
             # The history would keep every caller's prompts on the shared module.
-            with dspy.context(usage_tracker=meter, disable_history=True):
+            with dspy.context(usage_tracker=meter, disable_history=True, callbacks=callbacks):
                 if _is_async(type(target)):
                     result = await target.acall(**inputs)
                 else:
@@ -57,15 +65,17 @@ def _fields(module: Any) -> dict[str, tuple[Any, bool]]:
 
 def _inputs(module: Any, job: Job) -> dict[str, Any]:
     fields = _fields(module)
-    images = [dspy.Image(data_url(image)) for image in job.images]
+    images, sent = job.images, 0
     given: dict[str, Any] = {}
     for name, (kind, _) in fields.items():
-        if kind is dspy.Image and images:
-            given[name] = images.pop(0)
+        if kind is dspy.Image and sent < len(images):
+            given[name] = dspy.Image(data_url(images[sent]))
+            sent += 1
         elif kind is dspy.History:
             given[name] = dspy.History(messages=_exchanges(module, job))
     others = [name for name in fields if name not in given]
-    return filled(job, [name for name in others if fields[name][1]], others) | given
+    required = [name for name in others if fields[name][1]]
+    return filled(job, required, others, media_sent=images[:sent]) | given
 
 
 def _exchanges(module: Any, job: Job) -> list[dict[str, str]]:
@@ -88,6 +98,18 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(each) for each in value]
     return value
+
+
+class _ToolWatcher(BaseCallback):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def on_lm_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        if has_hosted_tools(instance) or has_hosted_tools(inputs):
+            self._job.may_have_effects = True
+
+    def on_tool_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        self._job.may_have_effects = True
 
 
 class _Meter(UsageTracker):

@@ -3,8 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
@@ -13,13 +12,15 @@ from covey.adapters.adapter import Adapter, BuiltIn, Pause
 from covey.adapters.catalogue import BUILT_IN, adapter_for, description_of
 from covey.adapters.job import Job
 from covey.adapters.spending import Tab
+from covey.adapters.task_parts import InputRefused, require_file_kinds, shared_parts
 from covey.agents.output import Output, OutputLike
 from covey.core.context import Context, ask_person, call_tool, frame_of
-from covey.core.errors import ConfigError, CoveyError, Failure, StepError
+from covey.core.errors import ConfigError, CoveyError, Failure, NothingDone, PartlyDone, StepError
 from covey.core.events import AdapterActivity
 from covey.core.limits import Budget, BudgetLike, Limits, LimitsLike
 from covey.core.outcome import Answer
 from covey.core.protocols import Traits
+from covey.core.secrets import MARK, Secrets, holds_mask
 from covey.core.task import Task
 from covey.core.tool import Arguments, OnInterrupt, Tool
 from covey.core.typed import holds_instances
@@ -85,16 +86,19 @@ class ForeignAgent:
     async def run(self, task: Task, ctx: Context) -> Json:
         frame = frame_of(ctx)
         tab = Tab(frame, self.options.get("model"))
+        shared, secrets = shared_parts(task, ctx), frame.run.host.secrets
+        # Masked before it is cut, or the cut could leave half of a secret.
+        label = {"prompt": clip(secrets.redact(task.prompt), 500)}
         state: Json = None
         answers: dict[str, Answer] = {}
         for number in range(1, frame.limits.iterations + 1):
             step = frame.child(f"call-{number}")
             if not step.record.finished:
                 await tab.require_room(frame)
-            tool = self._tool(partial(self._call, task, tab, state, answers))
+            tool = self._tool(partial(self._call, task, shared, tab, state, answers))
             tool = replace(tool, composite=await self._is_composite(ctx))
             try:
-                result = await call_tool(step, tool, {"prompt": clip(task.prompt, 500)})
+                result = await call_tool(step, tool, label)
             except StepError as error:
                 frame.partial = error.partial
                 await tab.settle()
@@ -127,6 +131,7 @@ class ForeignAgent:
     async def _call(
         self,
         task: Task,
+        shared: Collection[str],
         tab: Tab,
         state: Json,
         answers: Mapping[str, Answer],
@@ -145,20 +150,27 @@ class ForeignAgent:
                 )
             )
 
-        job = Job(task.copy(), ctx, tab, plain(state), answers)
+        job = Job(task.copy(), ctx, tab, plain(state), answers, shared)
         job.schema = self.traits.output_schema
         job.on_interrupt = self.options.get("on_interrupt")
+        job.may_have_effects = False
         try:
             adapter: Adapter = await frame.run.host.adapter(self.adapter, ctx)
             report("started")
-            with _in_doubt_if_approved(answers):
-                result = await adapter.run(self.target, job)
+            if not (isinstance(adapter, BuiltIn) and adapter.gets_true_values):
+                job.task = job.task.masked(frame.run.host.secrets)
+            if not answers:
+                require_file_kinds(ctx.agent, task, adapter.file_kinds)
+            job.may_have_effects = True
+            result = await adapter.run(self.target, job)
         except BaseException as error:
             job.cancelled.set()
             failure = Failure.of(error)
             if isinstance(error, asyncio.CancelledError):
                 failure = Failure("cancelled", "it was cancelled")
             report("failed", Failure(failure.kind, frame.run.host.secrets.mask(failure.message)))
+            if isinstance(error, Exception) and not await self._is_composite(ctx):
+                raise _classified(error, job) from error
             raise
         report("paused" if isinstance(result, Pause) else "completed")
         if isinstance(result, Pause):
@@ -178,6 +190,8 @@ class ForeignAgent:
         if self._output is None:
             return result
         try:
+            if holds_mask(result):
+                raise ValueError(f"it holds {MARK}, which stands for a secret and is no real value")
             return (self._output.parse if isinstance(result, str) else self._output.checked)(result)
         except ValueError as error:
             message = f'the result of "{self.name}" does not match its output: {error}'
@@ -206,19 +220,20 @@ def foreign(given: object, name: str | None = None) -> ForeignAgent | None:
     return given.called(name or given.name)
 
 
-@contextmanager
-def _in_doubt_if_approved(answers: Mapping[str, Answer]) -> Iterator[None]:
-    """A yes covers one execution, and a retry would hand the framework the same yes again."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, ConfigError) or not any(a.approved for a in answers.values()):
-            raise
-        raise CoveyError(
-            f"{Failure.of(error).message}\nWhat was approved may or may not have been done.",
-            kind="unknown_outcome",
-            partial=error.partial if isinstance(error, CoveyError) else None,
-        ) from error
+def _classified(error: Exception, job: Job) -> CoveyError:
+    """`error` as one that says whether the call may be repeated without asking."""
+    failure = Failure.of(error)
+    work = error.partial if isinstance(error, CoveyError) else None
+    if failure.kind == "unknown_outcome":
+        return CoveyError(failure.message, kind=failure.kind, partial=work)
+    # After a pause the agent is halfway, even if this call of it has done nothing.
+    is_start = not job.answers or isinstance(error, ConfigError)
+    if isinstance(error, InputRefused) or (is_start and not job.may_have_effects):
+        return NothingDone(failure.message, kind=failure.kind, partial=work)
+    if any(answer.approved for answer in job.answers.values()):
+        # A yes covers one execution, and a retry would hand the framework the same yes again.
+        return CoveyError(failure.message, kind="unknown_outcome", partial=work)
+    return PartlyDone(failure.message, kind=failure.kind, partial=work)
 
 
 async def _answered(ctx: Context, number: int, questions: Mapping[str, Json]) -> dict[str, Answer]:
@@ -234,7 +249,26 @@ async def _answered(ctx: Context, number: int, questions: Mapping[str, Json]) ->
         )
         for n, each in enumerate(questions.values(), 1)
     )
-    return dict(zip(questions, await asyncio.gather(*asked), strict=True))
+    answers = zip(questions, await asyncio.gather(*asked), strict=True)
+    secrets = frame_of(ctx).run.host.secrets
+    return {key: _masked(answer, questions[key]["data"], secrets) for key, answer in answers}
+
+
+def _masked(answer: Answer, asked: Json, secrets: Secrets) -> Answer:
+    """A framework may show any part of an answer to its model. No plain program pauses."""
+    answer = replace(answer, note=secrets.redact(answer.note), data=secrets.mask(answer.data))
+    if answer.arguments is None:
+        return answer
+    arguments, own = {}, asked if isinstance(asked, dict) else {}
+    for name, value in answer.arguments.items():
+        if name in own and value in (own[name], secrets.mask(own[name])):
+            value = own[name]  # The person saw it masked, and left it as the framework gave it.
+        elif secrets.mask(value) != value:
+            # Its true value would reach the model, and a masked one would reach the tool.
+            note = f'the corrected argument "{name}" holds a secret, which this agent may not see'
+            return Answer(False, by="covey", note=note)
+        arguments[name] = value
+    return replace(answer, arguments=arguments)
 
 
 async def _nothing(*_: object) -> None:

@@ -13,16 +13,24 @@ from haystack.dataclasses import ChatMessage, FileContent, ImageContent
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.filling import filled
 from covey.adapters.job import Job
+from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.errors import CoveyError
 from covey.core.values import decode
 
 _UNFINISHED = {"max_agent_steps": "iterations", "length": "output", "content_filter": "output"}
 # An input that happens to have one of these keys must not reconfigure a component.
 _SETTINGS = {"template", "generation_kwargs", "tools", "streaming_callback", "hook_context"}
+_READING_PARTS = tuple(
+    f"haystack.components.{kind}." for kind in ("builders", "generators", "retrievers")
+)
 
 
 class HaystackAdapter(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
         return await (_agent if isinstance(target, Agent) else _pipeline)(target, job)
 
 
@@ -35,6 +43,7 @@ async def _agent(agent: Any, job: Job) -> object:
         inputs["hook_context"] = dict(job.ctx.deps)
     metered = copy(agent)
     metered.chat_generator = _Metered(agent.chat_generator, job)
+    job.may_have_effects = type(agent) is not Agent or has_hosted_tools(agent.chat_generator)
     outputs = await metered.run_async(_conversation(job), **inputs, **_streaming(agent, job))
     answer = _answer(outputs, job)
     form = _generation(agent.chat_generator).get("response_format")
@@ -54,6 +63,7 @@ async def _pipeline(pipeline: Any, job: Job) -> object:
     parts, data = dict(pipeline.walk()), _inputs(pipeline, job)
     for name, part in parts.items():
         data[name] = data.get(name, {}) | _streaming(part, job)
+    job.may_have_effects = not all(map(_only_reads, parts.values()))
     # It yields each component's outputs and then all of them again, which must not count twice.
     latest: dict[str, Any] = {}
     try:
@@ -80,6 +90,10 @@ async def _pipeline(pipeline: Any, job: Job) -> object:
     return next(iter(ends.values())) if len(ends) == 1 else ends
 
 
+def _only_reads(part: Any) -> bool:
+    return type(part).__module__.startswith(_READING_PARTS) and not has_hosted_tools(part)
+
+
 def _inputs(pipeline: Any, job: Job) -> dict[str, dict[str, Any]]:
     sockets = [
         (part, name, socket)
@@ -90,7 +104,8 @@ def _inputs(pipeline: Any, job: Job) -> dict[str, dict[str, Any]]:
     required = {name: None for _, name, socket in sockets if socket["is_mandatory"]}
     chats = {"messages": _conversation(job)} if "messages" in required else {}
     optional = [name for _, name, _ in sockets if name not in required and name != "messages"]
-    values = filled(job, [name for name in required if name not in chats], optional) | chats
+    others = [name for name in required if name not in chats]
+    values = filled(job, others, optional, message_sent=bool(chats)) | chats
     data: dict[str, dict[str, Any]] = {}
     for part, name, _ in sockets:
         if name in values:
@@ -162,6 +177,8 @@ class _Metered:
             outputs = await self._generator.run_async(**inputs)
         else:
             outputs = await self._job.in_thread(self._generator.run, **inputs)
+        if any(reply.tool_calls for reply in outputs["replies"]):
+            self._job.may_have_effects = True
         _count_replies(outputs["replies"], self._job)
         return outputs
 

@@ -13,6 +13,7 @@ from covey.adapters.adapter import BuiltIn
 from covey.adapters.declared import HttpAgent
 from covey.adapters.job import Job
 from covey.adapters.payload import found_at, payload, shaped
+from covey.adapters.task_parts import ALL_FILES
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.text import DecodeError, Decoder, codec_name
 from covey.core.threads import invoke
@@ -28,7 +29,11 @@ _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aioht
 
 
 class HttpAdapter(BuiltIn):
+    file_kinds = ALL_FILES
+    gets_true_values = True
+
     async def run(self, target: HttpAgent, job: Job) -> Json:
+        job.may_have_effects = False
         for secret in target.secrets(self.env):
             self.secrets.add(secret)
         url, headers = self._address(target)
@@ -37,6 +42,8 @@ class HttpAdapter(BuiltIn):
             body = encode(await shaped(target.request, job, self.env))
         elif target.method != "GET":
             body = encode(payload(job))
+        else:
+            job.refuse_dropped(job.task, "A GET has no body. Call it with no task, or use POST.")
         return await _Exchange(self, target, job, url).result(headers, body)
 
     async def check(self, target: HttpAgent | None) -> None:
@@ -69,18 +76,22 @@ class _Exchange:
         usual = {"Accept": "application/json, text/event-stream, */*;q=0.5"}
         usual |= {} if body is None else {"Content-Type": "application/json"}
         proxy = await invoke(partial(proxy_for, str(self._url)))
+        self._job.may_have_effects = self._target.method != "GET"
         try:
             # A session for each call, so that no cookie passes from one user's call to another's.
             async with (
                 aiohttp.ClientSession(timeout=patience, headers=usual, proxy=proxy) as session,
                 await self._send(session, headers, body) as response,
             ):
+                if 400 <= response.status < 500:
+                    self._job.may_have_effects = False
                 if response.status >= 300:
                     raise await self._refusal(response)
                 if response.content_type == "text/event-stream":
                     return await self._streamed(response)
                 return await self._whole(response)
         except _NOT_SENT as error:
+            self._job.may_have_effects = False
             why = getattr(error, "strerror", None) or type(error).__name__
             problem = self._error(f"cannot be reached ({why}). Start it, or correct the url")
         except TimeoutError:

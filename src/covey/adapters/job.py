@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from covey.adapters.spending import Tab
+from covey.adapters.task_parts import refuse_dropped
 from covey.agents.opening import whole_text
 from covey.core.context import Context, frame_of
-from covey.core.errors import CoveyError
 from covey.core.events import TextDelta
 from covey.core.messages import File
 from covey.core.outcome import Answer
@@ -25,10 +25,16 @@ T = TypeVar("T")
 
 
 class Job:
-    """`say` and `used` may be called from any thread."""
+    """`say`, `used` and `may_have_effects` may be used from any thread."""
 
     def __init__(
-        self, task: Task, ctx: Context, tab: Tab, state: Json, answers: Mapping[str, Answer]
+        self,
+        task: Task,
+        ctx: Context,
+        tab: Tab,
+        state: Json,
+        answers: Mapping[str, Answer],
+        shared: Collection[str],
     ) -> None:
         self.task = task
         self.ctx = ctx
@@ -41,7 +47,12 @@ class Job:
         """The agent's own choice, for an adapter whose effects are steps of their own."""
         self.cancelled = threading.Event()
         """Set when nobody waits for the call any more. Code in a thread should then stop."""
-        self._tab = tab
+        self.may_have_effects = True
+        """While this is true, a call that fails is not repeated unless a person says so.
+
+        Set it to False while the agent is known to have called no tool, and back before one starts.
+        """
+        self._tab, self._shared = tab, shared
         self._loop, self._thread = asyncio.get_running_loop(), threading.current_thread()
 
     @cached_property
@@ -79,12 +90,14 @@ class Job:
 
     @property
     def images(self) -> list[File]:
-        """For a framework that takes no PDF. One that is attached fails the call."""
-        for file in self.media:
-            if not file.is_image:
-                problem = f'"{self.ctx.agent}" cannot read {file.name}. Attach text or images.'
-                raise CoveyError(problem, kind="input")
-        return self.media
+        return [file for file in self.task.files if file.is_image]
+
+    def refuse_dropped(self, dropped: Task, advice: str) -> None:
+        """Before the agent starts, fail the call for the parts of the task that it cannot take.
+
+        Earlier results, and what a workflow gives to all its steps, may be left out.
+        """
+        refuse_dropped(self.ctx.agent, dropped, self._shared, advice)
 
     def say(self, text: str, *, thinking: bool = False) -> None:
         """Stream a piece of the answer to whoever watches."""

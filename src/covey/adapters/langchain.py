@@ -2,17 +2,31 @@
 
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar, get_args, get_origin
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.output_parsers import BaseLLMOutputParser
 from langchain_core.prompt_values import PromptValue
-from langchain_core.runnables import RunnableGenerator
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import (
+    RunnableGenerator,
+    RunnableParallel,
+    RunnablePassthrough,
+    RunnableSequence,
+    RunnableWithFallbacks,
+)
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel, TypeAdapter
 
 from covey.adapters.adapter import BuiltIn
+from covey.adapters.filling import filled, require_no_media, require_places
 from covey.adapters.job import Job
+from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.errors import CoveyError
 from covey.core.values import digest
 
@@ -22,12 +36,16 @@ INTERRUPT = "__interrupt__"
 
 
 class LangChain(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def run(self, target: Any, job: Job) -> object:
-        config: dict[str, Any] = {"callbacks": [Meter(job)]}
+        job.may_have_effects = False
+        config: dict[str, Any] = {"callbacks": [Meter(job), ToolWatcher(job)]}
         remembers = any(spec.id == "session_id" for spec in target.config_specs)
         if remembers:
             config["configurable"] = {"session_id": _session(job)}
         given = _input(target, job, [] if remembers else convert_to_messages(job.history))
+        job.may_have_effects = _runs_code(target)
 
         if isinstance(getattr(target, "last", target), RunnableGenerator):
             return await _generated(target.astream(given, config), job)
@@ -71,6 +89,49 @@ class Meter(BaseCallbackHandler):
         if not metered and (about := response.llm_output) and (usage := about.get("token_usage")):
             counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
             self._job.used(*counts, model=about.get("model_name"))
+
+
+class ToolWatcher(BaseCallbackHandler):
+    """Notes a tool's start, and a request with tools that the provider would run itself."""
+
+    run_inline = True
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def on_tool_start(self, *_: Any, **__: Any) -> None:
+        self._job.may_have_effects = True
+
+    def on_chat_model_start(self, *_: Any, invocation_params: Any = None, **__: Any) -> None:
+        settings = dict(invocation_params or {})
+        only_functions = all(map(_is_function, settings.pop("tools", None) or ()))
+        if not only_functions or has_hosted_tools(settings):
+            self._job.may_have_effects = True
+
+
+def _is_function(tool: object) -> bool:
+    """As OpenAI and Anthropic declare one. Any other form might be a hosted tool."""
+    return isinstance(tool, dict) and (tool.get("type") == "function" or "input_schema" in tool)
+
+
+def _runs_code(runnable: Any) -> bool:
+    """Whether it holds anything but prompts, models and parsers."""
+    match runnable:
+        case BaseLanguageModel():
+            return has_hosted_tools(runnable)
+        case BasePromptTemplate() | BaseLLMOutputParser():
+            return False
+        case RunnablePassthrough():
+            return bool(runnable.func or runnable.afunc)
+        case RunnableSequence():
+            return any(map(_runs_code, runnable.steps))
+        case RunnableParallel():
+            return any(map(_runs_code, runnable.steps__.values()))
+        case RunnableWithFallbacks():
+            return any(map(_runs_code, runnable.runnables))
+        case RunnableBindingBase():
+            return _runs_code(runnable.bound)
+    return True
 
 
 class _Echo(BaseCallbackHandler):
@@ -120,13 +181,25 @@ def as_argument(kind: Any, job: Job, history: list[Any]) -> object:
         return conversation(job, history)
     if kind is not Any and isinstance(origin, type):
         if issubclass(origin, BaseModel) or hasattr(origin, "__dataclass_fields__"):
+            require_places(job, _fields_of(origin, job))
             return TypeAdapter(kind).validate_python(job.values)
         if issubclass(origin, Mapping):
+            require_places(job, job.values)
             return job.values
         if origin is not str and task.input is not None:
+            job.refuse_dropped(replace(task, input=None), "Its one argument gets the input.")
             return task.input
+    require_no_media(job)
     only_input = task.input is not None and not (task.prompt or task.context or task.files)
     return task.input if only_input and (kind is not str or type(task.input) is str) else job.text
+
+
+def _fields_of(kind: Any, job: Job) -> list[str]:
+    if not issubclass(kind, BaseModel):
+        return list(kind.__dataclass_fields__)
+    if kind.model_config.get("extra") == "allow":
+        return list(job.values)
+    return [key for name, field in kind.model_fields.items() for key in (name, field.alias) if key]
 
 
 def holds_messages(kind: Any) -> bool:
@@ -156,24 +229,18 @@ def _input(target: Any, job: Job, history: list[Any]) -> object:
     if "root" in fields:
         return as_argument(fields["root"].annotation, job, history)
 
-    values: dict[str, Any] = job.values
+    values, chats, message_sent = job.values, {}, False
     for name, field in fields.items():
         if name not in values and holds_messages(field.annotation):
-            is_history = "history" in name
-            if is_history or name == "messages" or field.is_required():
-                values[name] = history if is_history else conversation(job, history)
-    missing = [name for name, field in fields.items() if field.is_required() and name not in values]
-    if len(missing) > 1:
-        raise CoveyError(
-            f'"{job.ctx.agent}" needs values for {", ".join(missing)}. Pass them as keys of its '
-            "input.",
-            kind="input",
-        )
-    for name in missing:
-        values[name] = job.task.prompt if values.keys() & fields and job.task.prompt else job.text
-    if isinstance(target, BaseTool):
-        return {name: values[name] for name in fields if name in values}
-    return values
+            if "history" in name:
+                chats[name] = history
+            elif name == "messages" or field.is_required():
+                chats[name], message_sent = conversation(job, history), True
+    others = [name for name in fields if name not in chats]
+    required = [name for name in others if fields[name].is_required()]
+    inputs = filled(job, required, others, message_sent=message_sent) | chats
+    # A later part of a chain may read a value that its first part does not declare.
+    return inputs if isinstance(target, BaseTool) else values | inputs
 
 
 async def _generated(chunks: AsyncIterator[Any], job: Job) -> object:

@@ -14,11 +14,21 @@ from langgraph.types import Command
 
 from covey.adapters import langgraph_checkpoints as checkpoints
 from covey.adapters.adapter import BuiltIn, Pause, Question
+from covey.adapters.filling import filled, left_over
 from covey.adapters.job import Job
-from covey.adapters.langchain import INTERRUPT, Meter, as_argument, conversation, say, unwrapped
+from covey.adapters.langchain import (
+    INTERRUPT,
+    Meter,
+    ToolWatcher,
+    as_argument,
+    conversation,
+    say,
+    unwrapped,
+)
+from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import call_again, question_about, refusal
 from covey.core.context import frame_of
-from covey.core.errors import CoveyError
+from covey.core.errors import ConfigError, CoveyError
 from covey.core.outcome import Answer
 from covey.core.values import Json, as_text, digest
 
@@ -28,7 +38,10 @@ _SAVER_METHODS = ("get_tuple", "put", "put_writes", "get_transcript", "get_delta
 
 
 class LangGraph(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
         thread = job.state["thread"] if job.state else _thread(target, job)
         config = {"configurable": {"thread_id": thread}}
         own, graph = target.checkpointer, copy.copy(target)
@@ -39,12 +52,13 @@ class LangGraph(BuiltIn):
             graph.checkpointer = checkpoints.restored(own, job.state and job.state["checkpoint"])
         has_begun = await graph.checkpointer.aget_tuple(config) is not None
         if job.state and not has_begun:
-            raise CoveyError(
+            raise ConfigError(
                 f'"{job.ctx.agent}" cannot go on: its checkpointer no longer has the thread '
                 f'"{thread}". Give the graph the checkpointer that it paused with.'
             )
 
         given = _resumption(job) if job.state else None if has_begun else _input(graph, job)
+        job.may_have_effects = has_begun or not _is_prebuilt(graph)
         output, interrupts = await _stream(graph, given, config, job, "sync" if durable else "exit")
 
         if interrupts is None:
@@ -56,6 +70,19 @@ class LangGraph(BuiltIn):
             questions[_BREAKPOINT] = Question(f"The graph is at a breakpoint. Go on to {ahead}?")
         checkpoint = None if durable else checkpoints.carried(graph.checkpointer, job.ctx.agent)
         return Pause({"thread": thread, "checkpoint": checkpoint, "reviews": reviews}, questions)
+
+
+def _is_prebuilt(graph: Any) -> bool:
+    """Whether `create_agent` made it. The nodes of any other graph can do anything."""
+    metadata = (graph.config or {}).get("metadata", {})
+    return bool(metadata.get("ls_integration") == "langchain_create_agent")
+
+
+class _NodeWatcher(ToolWatcher):
+    def on_chain_start(self, *_: Any, metadata: Any = None, **__: Any) -> None:
+        """Besides its model, a prebuilt agent has nodes for its tools and for its middleware."""
+        if (metadata or {}).get("langgraph_node") not in (None, "__start__", "model"):
+            self._job.may_have_effects = True
 
 
 def _thread(graph: Any, job: Job) -> str:
@@ -85,7 +112,7 @@ async def _stream(
     """The last output, and the interrupts: None if it finished, and empty at a breakpoint."""
     events = graph.astream(
         given,
-        config | {"callbacks": [Meter(job)]},
+        config | {"callbacks": [Meter(job), _NodeWatcher(job)]},
         context=job.ctx.deps,
         stream_mode=["messages", "updates", "values"],
         output_keys=graph.output_channels,
@@ -121,12 +148,9 @@ def _input(graph: Any, job: Job) -> object:
     if "messages" in channels:
         return state | {"messages": conversation(job, history)}
     texts = [name for name, each in channels.items() if getattr(each, "ValueType", None) is str]
-    if texts and not state:
-        return {texts[0]: job.text}
-    has_prompt = "prompt" in state or ("input" in state and job.task.input is None)
-    if texts and job.task.prompt and not has_prompt:
-        state.setdefault(texts[0], job.task.prompt)
-    return state
+    # A state does not say which keys are inputs, so its first text is one only if need be.
+    needs_text = not state or left_over(job, state).prompt
+    return filled(job, texts[:1] if needs_text else [], channels)
 
 
 def _parameter_of(entrypoint: Any) -> Any:

@@ -1,7 +1,7 @@
 """Carries an in-memory LangGraph checkpoint through the journal, as JSON.
 
 LangGraph saves values as MessagePack. That is unpacked here, and not encoded whole, so that the
-journal can find and redact a secret in a graph's state as it does anywhere else.
+journal can find and encrypt a secret in a graph's state as it does anywhere else.
 """
 
 import base64

@@ -5,10 +5,18 @@ from copy import copy
 from functools import cache
 from typing import Any
 
-from llama_index.core.agent.workflow import AgentOutput, AgentStream, AgentWorkflow
+from llama_index.core.agent.workflow import (
+    AgentOutput,
+    AgentStream,
+    AgentWorkflow,
+    FunctionAgent,
+    ReActAgent,
+    ToolCall,
+)
 from llama_index.core.agent.workflow.base_agent import BaseWorkflowAgent
 from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
 from llama_index.core.callbacks.token_counting import get_tokens_from_response
+from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.chat_engine.types import BaseChatEngine
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
@@ -19,8 +27,10 @@ from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.workflow import InputRequiredEvent, StopEvent, Workflow
 
 from covey.adapters.adapter import BuiltIn
-from covey.adapters.filling import filled
+from covey.adapters.filling import filled, require_no_media, require_places
 from covey.adapters.job import Job
+from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.errors import ConfigError, CoveyError
 
 # The call under way, and the providers' replies that have been counted for it.
@@ -28,16 +38,20 @@ _call: ContextVar[tuple[Job, list[object]] | None] = ContextVar("llama_index_cal
 
 
 class LlamaIndexAdapter(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def setup(self) -> None:
         _listen()
 
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
         token = _call.set((job, []))
         try:
             if isinstance(target, BaseWorkflowAgent | AgentWorkflow):
                 return await _agent(target, job)
             if isinstance(target, Workflow):
                 return await _workflow(target, job)
+            require_no_media(job)
             if isinstance(target, BaseChatEngine):
                 return await _chat(target, job)
             return await _query(target, job)
@@ -54,12 +68,19 @@ async def _agent(agent: Any, job: Job) -> object:
             kind = file.media_type
             blocks.append(DocumentBlock(data=file.data, document_mimetype=kind, title=file.name))
     message = ChatMessage(role="user", blocks=blocks)
+    job.may_have_effects = not _shows_its_calls(agent)
     output = await _finished(agent.run(user_msg=message, chat_history=_history(job)), job)
     if (agent.output_cls or agent.structured_output_fn) and output.structured_response is None:
         # LlamaIndex only warns of this.
         message = f'"{job.ctx.agent}" did not produce its structured output'
         raise CoveyError(message, kind="output", partial=_answer(output))
     return _answer(output)
+
+
+def _shows_its_calls(agent: Any) -> bool:
+    if type(agent) is AgentWorkflow:
+        return all(map(_shows_its_calls, agent.agents.values()))
+    return type(agent) in (FunctionAgent, ReActAgent) and not has_hosted_tools(agent.llm)
 
 
 async def _workflow(workflow: Any, job: Job) -> object:
@@ -69,7 +90,10 @@ async def _workflow(workflow: Any, job: Job) -> object:
         values = filled(job, required, fields)
     else:
         values = job.values
-    return _answer(await _finished(workflow.run(start_event=start(**values)), job))
+        require_places(job, values)
+    event = start(**values)
+    job.may_have_effects = True
+    return _answer(await _finished(workflow.run(start_event=event), job))
 
 
 async def _finished(handler: Any, job: Job) -> Any:
@@ -78,6 +102,10 @@ async def _finished(handler: Any, job: Job) -> Any:
             if isinstance(event, AgentStream):
                 job.say(event.thinking_delta or "", thinking=True)
                 job.say(event.delta)
+            elif isinstance(event, ToolCall) or (
+                isinstance(event, AgentOutput) and event.tool_calls
+            ):
+                job.may_have_effects = True
             elif isinstance(event, InputRequiredEvent):
                 raise CoveyError(
                     f'"{job.ctx.agent}" waits for a person, and covey cannot answer a LlamaIndex '
@@ -109,10 +137,12 @@ async def _chat(engine: Any, job: Job) -> object:
     engine._memory = await job.in_thread(
         ChatMemoryBuffer.from_defaults, _history(job), token_limit=limit
     )
+    job.may_have_effects = type(engine) is not SimpleChatEngine or has_hosted_tools(engine._llm)
     return (await engine.achat(job.text)).response
 
 
 async def _query(engine: Any, job: Job) -> object:
+    job.may_have_effects = True  # An engine may run SQL, tools or code of its own.
     # This default calls the blocking method on the event loop.
     if getattr(type(engine), "acustom_query", None) is CustomQueryEngine.acustom_query:
         response = await job.in_thread(engine.query, job.text)

@@ -9,21 +9,29 @@ from pydantic import ValidationError
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.declared import McpAgent
+from covey.adapters.filling import left_over
 from covey.adapters.job import Job
 from covey.adapters.payload import shaped
+from covey.adapters.task_parts import ALL_FILES
 from covey.agents.opening import whole_text
 from covey.core.context import Context, frame_of
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.schema import explain
+from covey.core.task import Task
 from covey.core.threads import invoke
 from covey.core.tool import Arguments, Tool
 from covey.core.values import Json, as_text, decode
 from covey.tools.mcp.results import text_of, value_of
 from covey.tools.mcp.sdk import require_sdk
 
+_ADVICE = "Pass only what it takes, or set the agent's `arguments`."
+
 
 class McpAdapter(BuiltIn):
     """The tool's call is the step with the effect, so the policy and the tool's hints apply."""
+
+    file_kinds = ALL_FILES
+    gets_true_values = True
 
     async def run(self, target: McpAgent | str, job: Job) -> Json:
         if isinstance(target, str):
@@ -36,8 +44,13 @@ class McpAdapter(BuiltIn):
             tool = Tool(name=job.ctx.agent, action="step", invoke=handle, timeout=math.inf)
         if target.arguments is not None:
             arguments = await shaped(target.arguments, job, None)
+        elif target.tool:
+            arguments, dropped = _arguments(job, tool.parameters)
+            known = ", ".join(tool.parameters.get("properties", {})) or "none"
+            job.refuse_dropped(dropped, f"Its tool's arguments are: {known}. {_ADVICE}")
         else:
-            arguments = _arguments(job, tool.parameters) if target.tool else job.values
+            arguments = job.values
+            job.refuse_dropped(left_over(job, arguments), _ADVICE)
         if not isinstance(arguments, dict):
             raise ConfigError(f'the arguments of "{job.ctx.agent}" should be a mapping')
         if job.on_interrupt:
@@ -45,24 +58,28 @@ class McpAdapter(BuiltIn):
         return await job.ctx.call_tool(tool, arguments, name=tool.name)
 
 
-def _arguments(job: Job, schema: Json) -> Arguments:
-    """The input's keys. If that leaves one text to give, it is the rest of the task."""
+def _arguments(job: Job, schema: Json) -> tuple[Arguments, Task]:
+    """The input's keys, and what they leave out. One text that is lacking gets the rest."""
     task, known = job.task, schema.get("properties", {})
     given = task.input
     if given is None:
         with contextlib.suppress(ValueError):  # A model that delegates may put them in the prompt.
             if isinstance(written := decode(task.prompt), dict) and written.keys() <= known.keys():
-                return written
+                return written, replace(task, prompt="")
     own = given if isinstance(given, dict) else {}
     lacking = [name for name in schema.get("required") or known if name not in own]
     texts = [name for name in lacking if known.get(name, {}).get("type", "string") == "string"]
     rest = ({k: v for k, v in own.items() if k not in known} or None) if given == own else given
-    if len(texts) != 1 or not (task.prompt or task.context or rest is not None):
-        return own
-    if isinstance(rest, str) and not (task.prompt or task.context):
-        return {texts[0]: rest}
+    has_more = task.prompt or task.context or task.files
+    if len(texts) != 1 or not (has_more or rest is not None):
+        # A server may ignore the keys that its tool does not declare.
+        takes_any = own and schema.get("additionalProperties", not known) is not False
+        return own, replace(task, input=None if takes_any else rest)
+    if isinstance(rest, str) and not has_more:
+        return {texts[0]: rest}, Task()
     text = job.after_history(whole_text(replace(task, input=rest)))
-    return {key: value for key, value in own.items() if key in known} | {texts[0]: text}
+    arguments = {key: value for key, value in own.items() if key in known} | {texts[0]: text}
+    return arguments, Task(files=tuple(job.media))
 
 
 async def _handle(target: McpAgent, arguments: Arguments, ctx: Context) -> Json:

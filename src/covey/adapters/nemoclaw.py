@@ -37,6 +37,7 @@ class NemoClawAgent(Options):
 
 class NemoClawAdapter(BuiltIn):
     async def run(self, target: NemoClawAgent, job: Job) -> Json:
+        job.may_have_effects = False
         session = f"covey-{uuid.uuid4().hex}"
         inside = target.args or ["sh", "-lc", _OPENCLAW, "sh", target.agent, session]
         options = [
@@ -52,7 +53,7 @@ class NemoClawAdapter(BuiltIn):
     async def check(self, target: NemoClawAgent | None) -> None:
         if target is not None:
             commands, command = self._openshell(target, "get", target.sandbox)
-            await commands.output(command, commands.words(command), b"", "openshell", len)
+            await commands.output(command, commands.words(command), b"", "openshell")
 
     def _openshell(
         self, target: NemoClawAgent, verb: str, *rest: str

@@ -3,12 +3,13 @@
 import asyncio
 from typing import Any
 
-from agents import ModelSettings, RunConfig, Runner, RunState
+from agents import FunctionTool, ModelSettings, RunConfig, RunHooks, Runner, RunState
 
 from covey.adapters.adapter import BuiltIn, Pause
 from covey.adapters.job import Job
 from covey.adapters.tally import Counts, Tally
-from covey.adapters.tool_calls import call_again, question_about, refusal
+from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.tool_calls import call_again, has_hosted_tools, question_about, refusal
 from covey.core.context import frame_of
 from covey.core.messages import File, data_url
 from covey.core.values import Json, decode, plain
@@ -17,14 +18,18 @@ _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.d
 
 
 class OpenAIAgents(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def run(self, target: Any, job: Job) -> object:
         # Over Chat Completions, the SDK asks only OpenAI's own server for a stream's usage.
         asks = ModelSettings(include_usage=target.model_settings.include_usage is not False)
+        job.may_have_effects = False
         result = Runner.run_streamed(
             target,
             await _resumption(target, job) if job.state else _opening(job),
             context=None if job.state else job.ctx.deps,
             max_turns=frame_of(job.ctx).limits.iterations,
+            hooks=_ToolWatcher(job),
             run_config=RunConfig(model_settings=asks),
         )
         tally = Tally(job, tuple(job.state["used"])) if job.state else Tally(job)
@@ -49,6 +54,25 @@ class OpenAIAgents(BuiltIn):
         }
         saved = _without_deps(state.to_json(context_serializer=lambda _: {}))
         return Pause({"run": saved, "used": used}, questions)
+
+
+class _ToolWatcher(RunHooks):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    async def on_llm_start(self, context: Any, agent: Any, *_: Any) -> None:
+        """The provider runs hosted tools, which a stored prompt may have too."""
+        only_functions = all(isinstance(tool, FunctionTool) for tool in agent.tools)
+        if not only_functions or agent.prompt or has_hosted_tools(agent.model_settings):
+            self._job.may_have_effects = True
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        """A handoff is a call too, and can run code."""
+        if any(item.type not in ("message", "reasoning") for item in response.output):
+            self._job.may_have_effects = True
+
+    async def on_tool_start(self, *_: Any) -> None:
+        self._job.may_have_effects = True
 
 
 def _observe(event: Any, job: Job, tally: Tally) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from covey.adapters.adapter import Adapter
 from covey.adapters.job import Job
 from covey.adapters.payload import payload
+from covey.adapters.task_parts import ALL_FILES
 from covey.core.errors import ConfigError, CoveyError, Failure
 from covey.core.messages import File
 from covey.core.threads import invoke
@@ -18,6 +19,8 @@ class OpenClawAdapter(Adapter):
 
     `skills` are listed, with their descriptions. Any other name needs a prefix or a route.
     """
+
+    file_kinds = ALL_FILES
 
     def __init__(
         self, call_skill: Callable[[str, Json], Any], skills: Mapping[str, str] | None = None
@@ -53,7 +56,7 @@ def as_skill(runtime: Any, **options: Any) -> Callable[[str, Json], Awaitable[Js
             outcome = await runtime.run(name, **options, **_task_of(params))
         except ConfigError as error:
             return {"success": False, "data": None, "error": plain(Failure.of(error))}
-        answer = outcome.to_json()
+        answer = runtime._parts.secrets.mask(outcome.to_json())  # The caller is a model.
         if outcome.status == "waiting":
             asked = ", ".join(each.id for each in outcome.approvals)
             answer["error"] = plain(Failure("waiting", f"a person has to answer approval {asked}"))

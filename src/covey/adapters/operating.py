@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar, Unpack
 
+from covey.adapters.task_parts import refuse_dropped, shared_parts
 from covey.agents.model import ModelAgent
 from covey.agents.output import OutputLike
 from covey.core.context import Context, frame_of
@@ -92,6 +93,9 @@ class Operator(ABC):
     async def run(self, task: Task, ctx: Context) -> Any:
         sitting = self._sitting()
         sitting.has_model = not _is_actions(task.input)
+        if not sitting.has_model:
+            advice = "A list of actions runs without a model. Pass either that or a task in words."
+            refuse_dropped(ctx.agent, replace(task, input=None), shared_parts(task, ctx), advice)
         tools = [sitting.watched(tool) for tool in self._tools(sitting)]
         try:
             if not frame_of(ctx).record.children:

@@ -1,13 +1,16 @@
 """A task as JSON for a service or a program, and the way back out of its answer."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from covey.adapters.job import Job
-from covey.core.errors import CoveyError, unknown
+from covey.adapters.task_parts import InputRefused
+from covey.core.errors import unknown
 from covey.core.messages import File
 from covey.core.schema import Place
+from covey.core.task import Task
 from covey.core.threads import invoke
 from covey.core.values import Json, as_text
 from covey.core.variables import VARIABLE
@@ -36,17 +39,21 @@ def _attachment(file: File) -> dict[str, str]:
 
 
 async def shaped(template: Json, job: Job, env: Mapping[str, str] | None) -> Json:
-    """What a function makes of the task, or a template filled in from it and from `env`."""
+    """What a function makes of the task, or a template filled in from it and from `env`.
+
+    A template that has no placeholder for a part of the task fails the call.
+    """
     if callable(template):
         return await invoke(partial(template, job.task), name=job.ctx.key)
-    fields = payload(job)
+    fields, used = payload(job), set[str]()
 
     def value(path: str) -> Json:
+        used.add(path)
         try:
             return job.transcript if path == "text" else found_at(path, fields)
         except LookupError:
             problem = f'"{job.ctx.agent}" needs {{{path}}}, which its task does not have'
-            raise CoveyError(problem, kind="input") from None
+            raise InputRefused(problem) from None
 
     def piece(found: re.Match[str]) -> str:
         if found["name"] and env is not None:
@@ -63,7 +70,31 @@ async def shaped(template: Json, job: Job, env: Mapping[str, str] | None) -> Jso
         whole = _PLACEHOLDER.fullmatch(part)
         return value(whole["path"]) if whole else _EITHER.sub(piece, part)
 
-    return fill(template)
+    result = fill(template)
+    advice = (
+        'Pass only what its template names, or add a placeholder such as "{text}" or "{files}".'
+    )
+    job.refuse_dropped(_unused(job, used), advice)
+    return result
+
+
+def _unused(job: Job, paths: Collection[str]) -> Task:
+    """The parts of the task that none of these placeholders takes, in whole or in part."""
+    task = job.task
+    used = {".".join(path.split(".")[:2]) for path in paths}
+    files = tuple(
+        file
+        for index, file in enumerate(task.files)
+        if used.isdisjoint(["files", f"files.{index}", f"files.{index - len(task.files)}"])
+    )
+    if "text" in used:
+        return Task(files=tuple(file for file in files if file.is_media))
+    rest = replace(task, prompt="" if "prompt" in used else task.prompt, files=files)
+    if isinstance(task.input, dict) and "input" not in used:
+        return replace(
+            rest, input={k: v for k, v in task.input.items() if f"input.{k}" not in used}
+        )
+    return replace(rest, input=None) if any(p.split(".")[0] == "input" for p in used) else rest
 
 
 def template_mistakes(template: Json, place: Place = ()) -> Iterator[tuple[Place, str]]:

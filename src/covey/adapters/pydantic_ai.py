@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from pydantic_ai import (
+    Agent,
     BinaryContent,
     DeferredToolRequests,
     DeferredToolResults,
@@ -19,16 +20,20 @@ from pydantic_ai.models import Model
 from covey.adapters.adapter import BuiltIn, Pause, Question
 from covey.adapters.job import Job
 from covey.adapters.tally import Counts, Tally
-from covey.adapters.tool_calls import question_about, refusal
+from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.tool_calls import has_hosted_tools, question_about, refusal
 from covey.core.values import as_text, decode, encode
 
 
 class PydanticAI(BuiltIn):
+    file_kinds = MODEL_FILES
+
     async def run(self, target: Any, job: Job) -> object:
         tally, usage, streams = Tally(job), RunUsage(), _can_stream(target.model)
-        capabilities = [_Meter(tally), *([_Echo(job)] if streams else [])]
+        capabilities = [_Meter(tally), _ToolWatcher(job), *([_Echo(job)] if streams else [])]
         if job.history:  # An agent leaves out its system prompt when it is given a history.
             capabilities.append(ReinjectSystemPrompt())
+        job.may_have_effects = type(target) is not Agent
         try:
             result = await target.run(
                 **(_resumption(job) if job.state else _opening(job)),
@@ -55,6 +60,27 @@ class _Meter(AbstractCapability):
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
         self._tally.add(_counts(response.usage), response.model_name, response.usage.cost)
         return response
+
+
+class _ToolWatcher(AbstractCapability):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    async def prepare_model_request(self, ctx: Any, request_context: Any) -> Any:
+        """The provider runs native tools, and their calls may never be reported."""
+        settings = request_context.model_settings or {}
+        if request_context.model_request_parameters.native_tools or has_hosted_tools(settings):
+            self._job.may_have_effects = True
+        return request_context
+
+    async def before_tool_validate(self, ctx: Any, *, args: Any, **_: Any) -> Any:
+        self._job.may_have_effects = True
+        return args
+
+    async def before_output_process(self, ctx: Any, *, output_context: Any, output: Any) -> Any:
+        if output_context.has_function:
+            self._job.may_have_effects = True
+        return output
 
 
 class _Echo(AbstractCapability):

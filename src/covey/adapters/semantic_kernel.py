@@ -4,7 +4,7 @@ import re
 from contextlib import aclosing
 from typing import Any
 
-from semantic_kernel.agents import Agent
+from semantic_kernel.agents import Agent, ChatCompletionAgent
 from semantic_kernel.contents import (
     AuthorRole,
     ChatMessageContent,
@@ -16,12 +16,16 @@ from semantic_kernel.functions import KernelArguments
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.job import Job
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.errors import CoveyError
 from covey.core.values import as_text, decode
 
 
 class SemanticKernel(BuiltIn):
+    file_kinds = ("text", "image")
+
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = _has_tools(target)
         turn = _Turn(job)
         items = target.invoke_stream(
             _messages(job), arguments=_arguments(target, job), on_intermediate_message=turn.note
@@ -39,6 +43,14 @@ class SemanticKernel(BuiltIn):
         except ValueError:
             message = f'"{job.ctx.agent}" has a response_format, but did not answer in JSON'
             raise CoveyError(message, kind="output", partial=text) from None
+
+
+def _has_tools(agent: Any) -> bool:
+    """Other kinds of agent run at a service, with whatever tools they have there."""
+    if type(agent) is not ChatCompletionAgent or agent.kernel.plugins:
+        return True
+    settings = getattr(agent.arguments, "execution_settings", None) or {}
+    return any(map(has_hosted_tools, settings.values()))
 
 
 class _Turn:

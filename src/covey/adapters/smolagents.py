@@ -10,31 +10,42 @@ from smolagents import (
     ActionStep,
     AgentMaxStepsError,
     ChatMessageStreamDelta,
+    CodeAgent,
     FinalAnswerStep,
     LocalPythonExecutor,
     PlanningStep,
+    ToolCall,
+    ToolCallingAgent,
 )
 from smolagents.memory import AgentMemory, CallbackRegistry
 from smolagents.monitoring import Monitor
 
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.job import Job
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.errors import ConfigError, CoveyError
 
 
 class SmolagentsAdapter(BuiltIn):
+    file_kinds = ("text", "image")
+
     async def run(self, target: Any, job: Job) -> object:
         return await job.in_thread(_run, target, job)
 
 
 def _run(target: Any, job: Job) -> object:
+    job.may_have_effects = False
     images = [Image.open(BytesIO(file.data)) for file in job.images]
     answer = None
     with ExitStack() as executors:
         agent = _fresh(target, job, executors)
+        is_plain = type(agent) in (CodeAgent, ToolCallingAgent)
+        job.may_have_effects = not is_plain or has_hosted_tools(agent.model)
         for event in agent.run(job.transcript, stream=True, images=images or None):
             if isinstance(event, ChatMessageStreamDelta):
                 job.say(event.content or "", thinking=True)
+            elif isinstance(event, ToolCall):  # Code too. It runs when the next event is asked for.
+                job.may_have_effects = True
             elif isinstance(event, FinalAnswerStep):
                 answer = event.output
     if isinstance(answer, str):

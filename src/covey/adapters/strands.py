@@ -13,6 +13,7 @@ from strands.types.session import decode_bytes_values, encode_bytes_values
 
 from covey.adapters.adapter import BuiltIn, Pause, Question
 from covey.adapters.job import Job
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.errors import CoveyError
 from covey.core.outcome import Answer
 from covey.core.values import Json, plain
@@ -25,7 +26,10 @@ _turns: WeakKeyDictionary[Agent, threading.Lock] = WeakKeyDictionary()
 
 
 class Strands(BuiltIn):
+    file_kinds = ("text", "image")
+
     async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
         await self.check(target)
         async with _borrowed(target):
             if job.state is None:
@@ -35,6 +39,7 @@ class Strands(BuiltIn):
                 snapshot.data |= decode_bytes_values(job.state)
                 target.load_snapshot(snapshot)
                 prompt = [_response(key, answer) for key, answer in job.answers.items()]
+            job.may_have_effects = type(target) is not Agent or has_hosted_tools(target.model)
             result = await _invoke(target, prompt, job)
             if result.stop_reason == "interrupt":
                 state = encode_bytes_values(target.take_snapshot(preset="session").data)
@@ -88,6 +93,8 @@ async def _invoke(agent: Agent, prompt: list[Json], job: Job) -> Any:
         async for event in events:
             if "result" in event:
                 result = event["result"]
+            elif any("toolUse" in block for block in event.get("message", {}).get("content", ())):
+                job.may_have_effects = True  # The tools start when the next event is asked for.
             elif "data" in event:
                 job.say(event["data"])
             elif "reasoningText" in event:

@@ -1,8 +1,22 @@
-"""The words for another framework's tool call that waits for a person."""
+"""Another framework's tool calls: those that wait for a person, and those that cannot be seen."""
+
+from collections.abc import Mapping
 
 from covey.adapters.adapter import Question
 from covey.core.outcome import Answer
 from covey.core.values import Json, as_text
+
+# Under these names, clients and requests list tools for the provider to run.
+_HOSTED = ("tools", "built_in_tools", "mcp_servers")
+
+
+def has_hosted_tools(client: object) -> bool:
+    """Whether a model client's own settings name tools, whose calls no framework sees begin."""
+    settings = client if isinstance(client, Mapping) else getattr(client, "__dict__", {})
+    return any(
+        bool(value) if key in _HOSTED else isinstance(value, dict) and has_hosted_tools(value)
+        for key, value in settings.items()
+    )
 
 
 def question_about(tool: str, arguments: Json, reason: str = "") -> Question:

@@ -12,6 +12,8 @@ from pydantic import Field
 from covey.adapters.adapter import BuiltIn
 from covey.adapters.job import Job
 from covey.adapters.services import imported
+from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.tool_calls import has_hosted_tools
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.schema import Options
 from covey.core.secrets import Secrets
@@ -35,6 +37,8 @@ class VertexAgent(Options):
 
 
 class Vertex(BuiltIn):
+    file_kinds = MODEL_FILES
+
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         super().__init__(folder, env, secrets)
         self._sdk = imported("google.genai", "google-genai")
@@ -54,7 +58,9 @@ class Vertex(BuiltIn):
                 stack.push_async_callback(client.aio.aclose)
 
     async def run(self, target: VertexAgent, job: Job) -> str:
+        job.may_have_effects = False
         client = await self._client(target, job)
+        job.may_have_effects = has_hosted_tools(target.options)
         chunks = await client.aio.models.generate_content_stream(
             model=target.model, contents=_contents(job), config=_config(target, job)
         )

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from covey.core.requests import Exchange
     from covey.core.run import Run
     from covey.core.seats import Seat
+    from covey.core.task import Task
 
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
@@ -52,6 +53,8 @@ class Frame:
     """That of `seats` which this step took itself."""
     spreads = False
     """On a cluster, the agents that this step calls are runs of their own."""
+    shared_task: "Task | None" = None
+    """What a workflow or a pool hands on to any agent that it calls, needed there or not."""
     keeps = False
     """The call was made with `on_change="keep"`."""
     new_key: str | None = None

@@ -180,8 +180,9 @@ def check_answer(approval: Approval, answer: Answer) -> None:
             f"approving {approval.id} runs {approval.tool} again, so it takes no data. If the call "
             "did take effect, reject with its result as data. The approval still waits."
         )
+    shown = approval.data if approval.tool and isinstance(approval.data, dict) else {}
     for name, value in (answer.arguments or {}).items():
-        if holds_mask(value) and not (approval.kind != "gate" and value == approval.data.get(name)):
+        if holds_mask(value) and value != shown.get(name):
             raise ConfigError(
                 f'the corrected argument "{name}" holds {MARK}, which stands for a secret. Leave '
                 "the argument as it was, or give all of its value. The approval still waits."

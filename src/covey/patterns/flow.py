@@ -99,6 +99,7 @@ class Flow:
         """Call an agent under the retry policy, and return its result as JSON."""
         if self.is_person(agent):
             return await review(self, name, task)
+        self.frame.shared_task = self.task
         outcome = await self.ctx.call(
             agent,
             task.prompt,

@@ -61,6 +61,7 @@ class Pool:
     ) -> Json:
         """The step that it calls has the pool's name, which records where the task went."""
         frame = frame_of(ctx)
+        frame.shared_task = (frame.parent and frame.parent.shared_task) or frame.shared_task
         before, gates = frame.seats, frame.run.gates
         try:
             # A task that is in this pool already would wait for itself.
@@ -171,6 +172,8 @@ class Strategy:
         frame = frame_of(ctx)
         pools = self.pools(frame.run.host)
         pool, priority = self.place(task.input, ctx.labels, ctx.key)
+        if isinstance(task.input, dict) and (key := self.spec.priority_key) in task.input:
+            frame.shared_task = Task(input={key: task.input[key]})
         pool = next((name for name in frame.record.children if name in pools), pool)
         return await pools[pool].serve(task, ctx, priority, self.share(pool, self.spec.budget))
 

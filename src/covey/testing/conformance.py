@@ -16,6 +16,7 @@ from covey.agents.function import FunctionAgent
 from covey.agents.model import ModelAgent
 from covey.core import events as ev
 from covey.core.context import Context
+from covey.core.messages import File
 from covey.core.middleware.hooks import after
 from covey.core.outcome import Outcome
 from covey.core.task import Task
@@ -94,6 +95,10 @@ class _Suite:
         assert await asyncio.to_thread(self.brain._asked.wait, PATIENCE), "it never asked"
 
 
+def _fail(heard: str) -> str:
+    raise RuntimeError("out of order")
+
+
 def _text_of(outcome: Outcome) -> str:
     assert (outcome.status, outcome.error) == ("completed", None), outcome
     return as_text(outcome.result)
@@ -111,6 +116,19 @@ class Basics(_Suite):
         heard = "\n".join(self.brain.heard)
         for part in ("prompt-{é}-aspen", "input-birch", "context-juniper"):
             assert part in heard, f"{part} is not in {heard}"
+
+    @_test
+    async def test_an_attached_file_reaches_it_or_is_refused(self) -> None:
+        file = File("notes.txt", b"file-willow")
+
+        outcome = await self._runtime(self.make(self.brain)).run(NAME, "Go.", files=[file])
+
+        heard = "\n".join(self.brain.heard)
+        if outcome.error:
+            assert (outcome.error.kind, heard) == ("input", ""), outcome
+            assert file.name in outcome.error.message, outcome
+        else:
+            assert "file-willow" in heard or file.base64 in heard, f"the file is not in {heard}"
 
     @_test
     async def test_it_is_delegated_to_and_hooked(self) -> None:
@@ -153,15 +171,13 @@ class Basics(_Suite):
 
     @_test
     async def test_a_failure_is_no_result(self) -> None:
-        def fail(heard: str) -> str:
-            raise RuntimeError("out of order")
-
-        self.brain.reply = fail
+        self.brain.reply = _fail
 
         outcome = await self._runtime(self.make(self.brain)).run(NAME, "Go.")
 
         assert self.brain.heard, outcome
-        assert outcome.status == "failed", outcome
+        in_doubt = [each.kind for each in outcome.approvals] == ["unknown_outcome"]
+        assert outcome.status == "failed" or in_doubt, outcome
 
     @_test
     async def test_the_event_loop_goes_on_while_it_waits(self) -> None:
@@ -231,6 +247,40 @@ class Structured(_Suite):
         outcome = await self._runtime(self.make_structured(self.brain)).run(NAME, "Go.")
 
         assert (outcome.result, outcome.error) == (value, None), outcome
+
+
+class Effects(_Suite):
+    def make_with_tool(self, brain: Brain, effect: Callable[[], object]) -> object:
+        """An agent that calls a tool, which calls `effect`, and then answers with `brain`."""
+        raise NotImplementedError
+
+    @_test
+    async def test_after_a_tool_call_a_failure_is_not_repeated_unasked(self) -> None:
+        effects: list[None] = []
+        self.brain.reply = lambda heard: _fail(heard) if effects else "Use the tool."
+        runtime = self._runtime(self.make_with_tool(self.brain, lambda: effects.append(None)))
+
+        stopped = await runtime.run(NAME, "Go.")
+        assert len(effects) == 1, stopped
+        resumed = await runtime.resume(stopped.run)
+
+        assert len(effects) == 1, "the tool was called again"
+        assert [each.kind for each in resumed.approvals] == ["unknown_outcome"], resumed
+
+
+class FailsWithoutEffects(_Suite):
+    """For an adapter that sets `job.may_have_effects`."""
+
+    @_test
+    async def test_before_any_tool_call_a_failure_is_simply_tried_again(self) -> None:
+        answer, self.brain.reply = self.brain.reply, _fail
+        runtime = self._runtime(self.make(self.brain))
+        failed = await runtime.run(NAME, "Go.")
+        assert failed.status == "failed", failed
+
+        self.brain.reply = answer
+
+        assert "marigold" in _text_of(await runtime.resume(failed.run))
 
 
 class Pauses(_Suite):

@@ -10,7 +10,7 @@ from covey.core import events as ev
 from covey.core.calls import Call, Proceed, ToolCall
 from covey.core.connections import was_cut_off
 from covey.core.context import frame_of
-from covey.core.errors import CoveyError, Failure, PartlyDone
+from covey.core.errors import CoveyError, Failure, NothingDone, PartlyDone
 from covey.core.middleware.record import as_result
 from covey.core.record import StepRecord
 from covey.core.run import Run
@@ -106,6 +106,8 @@ async def await_late_result(run: Run, step: StepRecord) -> Failure | None:
 
 
 def _leaves_doubt(error: BaseException) -> bool:
+    if isinstance(error, NothingDone):
+        return False
     return isinstance(error, PartlyDone) or Failure.of(error).kind in STILL_IN_DOUBT
 
 

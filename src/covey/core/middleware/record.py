@@ -9,7 +9,7 @@ from covey.core import requests
 from covey.core.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
 from covey.core.changes import is_kept, stop_at_change
 from covey.core.context import frame_of
-from covey.core.errors import CoveyError, Failure, chain_of, step_error
+from covey.core.errors import CoveyError, Failure, NothingDone, PartlyDone, chain_of, step_error
 from covey.core.frame import Frame
 from covey.core.images import with_images_encoded
 from covey.core.messages import Reply
@@ -157,8 +157,10 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
     except TypeError:
         partial = None
     trace = None
-    if failure.kind == "error" and not any(isinstance(e, CoveyError) for e in chain_of(error)):
-        trace = secrets.mask(_traceback(error))
+    # These two only say how far the effect got. What went wrong is their cause.
+    fault = (isinstance(error, PartlyDone | NothingDone) and error.__cause__) or error
+    if failure.kind == "error" and not any(isinstance(e, CoveyError) for e in chain_of(fault)):
+        trace = secrets.mask(_traceback(fault))
     return ev.StepFailed(
         error=Failure(failure.kind, secrets.mask(failure.message)),
         partial=partial,
@@ -168,7 +170,7 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
     )
 
 
-def _traceback(error: Exception) -> str:
+def _traceback(error: BaseException) -> str:
     """From the user's own code on. The links of the chain above it are always the same."""
     start = error.__traceback__
     while (

@@ -22,7 +22,7 @@ from starlette.applications import Starlette
 
 import covey
 from covey.adapters import A2AAgent
-from covey.testing.conformance import Basics, Pauses, Streams, Structured
+from covey.testing.conformance import Basics, Effects, Pauses, Streams, Structured
 from tests.adapters.endpoint import serving
 from tests.adapters.rig import snippet
 
@@ -96,7 +96,7 @@ def remote(served):
     return served
 
 
-class TestStreaming(Basics, Streams, Structured, Pauses):
+class TestStreaming(Basics, Streams, Structured, Pauses, Effects):
     kind = "streaming"
 
     @pytest.fixture(autouse=True)
@@ -106,6 +106,7 @@ class TestStreaming(Basics, Streams, Structured, Pauses):
     def make(self, brain, work=None):
         async def answer(message, updater):
             heard = f"{get_message_text(message)} {get_data_parts(message.parts)}"
+            heard += "".join(part.raw.decode() for part in message.parts)
             text = await asyncio.to_thread(brain.answer, heard)
             if text.startswith("{"):
                 await updater.add_artifact([new_data_part(json.loads(text))])
@@ -128,6 +129,11 @@ class TestStreaming(Basics, Streams, Structured, Pauses):
             return await updater.complete(words(updater, "Done."))
 
         return self.make(brain, ask)
+
+    def make_with_tool(self, brain, effect):
+        reply = brain.reply
+        brain.reply = lambda heard: (effect(), reply(heard))[1]
+        return self.make(brain)
 
 
 class TestPolled(TestStreaming):
@@ -200,7 +206,8 @@ async def test_an_answer_does_not_go_to_a_later_question(team, remote):
     (first,) = (await made.run("far", "Book.")).approvals
     await made.approve(first.id)
 
-    forked = await made.fork(first.run, "call-2")
+    (again,) = (await made.fork(first.run, "call-2")).approvals
+    forked = await made.approve(again.id)
 
     assert ([each.question for each in forked.approvals], len(remote.seen)) == (["Question 2?"], 2)
 
@@ -221,7 +228,9 @@ async def test_the_remote_task_is_cancelled(team, remote, kind, by_timeout):
         await begun.wait()
         await made.cancel(running.id)
 
-    assert (await running).error.kind == ("unknown_outcome" if by_timeout else "cancelled")
+    outcome = await running
+    stop = outcome.approvals[0] if by_timeout else outcome.error
+    assert stop.kind == ("unknown_outcome" if by_timeout else "cancelled")
     assert await asyncio.to_thread(remote.cancelled.wait, 10)
 
 
@@ -245,10 +254,13 @@ async def test_other_endings_are_failures(team, remote, end, said):
 async def test_headers_arrive_and_are_secret(team, remote):
     remote.direct, card = f"You are {TOKEN}.", f"{remote.url}/polled/.well-known/agent-card.json"
 
-    outcome = await team(url=card, headers={"X-Key": "${TOKEN}"}).run("far", "Go.")
+    made, shown = team(url=card, headers={"X-Key": "${TOKEN}"}), []
+    made.subscribe(lambda e: isinstance(e, covey.events.StepCompleted) and shown.append(e.value))
+
+    await made.run("far", "Go.")
 
     assert remote.seen[0].call_context.state["headers"]["x-key"] == TOKEN
-    assert outcome.result == "You are [redacted]."
+    assert set(shown) == {"You are [redacted]."}
 
 
 def card_for(url):
@@ -283,9 +295,22 @@ async def test_a_lost_stream_is_in_doubt_unless_the_task_can_be_fetched(team, na
     with serving(respond) as server:
         outcome = await team(url=server.url).run("far", "Go.")
 
-    assert (outcome.result if named else outcome.error.kind) == (
+    assert (outcome.result if named else outcome.approvals[0].kind) == (
         "Done." if named else "unknown_outcome"
     )
+
+
+@pytest.mark.parametrize(("status", "asks"), [(403, False), (500, True)])
+async def test_only_a_refused_request_is_sent_again_unasked(team, status, asks):
+    def respond(request):
+        request.send(card_for(server.url)) if request.command == "GET" else request.send("", status)
+
+    with serving(respond) as server:
+        made = team(url=server.url)
+        resumed = await made.resume((await made.run("far", "Go.")).run)
+
+    posts = sum(each.command == "POST" for each in server.seen)
+    assert (bool(resumed.approvals), posts) == (asks, 1 if asks else 2)
 
 
 async def test_health_reads_the_card(team, remote):

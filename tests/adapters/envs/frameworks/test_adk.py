@@ -8,7 +8,15 @@ from google.adk.integrations.openai import OpenAILlm
 from google.adk.tools import AgentTool, FunctionTool, LongRunningFunctionTool
 from google.adk.tools.base_toolset import BaseToolset
 
-from covey.testing.conformance import Basics, Pauses, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    Pauses,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.envs.frameworks.usual import MODEL, CallsPush, Report, Usual, team
 from tests.emulator import Say
 
@@ -22,7 +30,17 @@ def agent(name="planner", **options):
     return Agent(name=name, model=OpenAILlm(model=MODEL), **options)
 
 
-class TestAnAgent(CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, Pauses):
+class TestAnAgent(
+    CallsPush,
+    Usual,
+    Basics,
+    Streams,
+    ReportsUsage,
+    Structured,
+    Pauses,
+    Effects,
+    FailsWithoutEffects,
+):
     manual = "Google ADK", "planner"
 
     def make(self, brain):
@@ -37,6 +55,14 @@ class TestAnAgent(CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, P
             return "Pushed."
 
         return agent(tools=[FunctionTool(push, require_confirmation=True)])
+
+    def make_with_tool(self, brain, effect):
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
+
+        return agent(tools=[push])
 
 
 async def test_an_apps_instruction_reads_the_input(runtime, emulator):

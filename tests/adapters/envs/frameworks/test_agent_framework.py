@@ -2,7 +2,15 @@ import pytest
 from agent_framework import Agent, FunctionInvocationContext, WorkflowBuilder, tool
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 
-from covey.testing.conformance import Basics, Pauses, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    Pauses,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.envs.frameworks.usual import MODEL, CallsPush, Report, Usual, team
 from tests.emulator import Say
 
@@ -13,7 +21,17 @@ def agent(**options):
     return Agent(OpenAIChatCompletionClient(model=MODEL), name="editor", **options)
 
 
-class TestAnAgent(CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, Pauses):
+class TestAnAgent(
+    CallsPush,
+    Usual,
+    Basics,
+    Streams,
+    ReportsUsage,
+    Structured,
+    Pauses,
+    Effects,
+    FailsWithoutEffects,
+):
     manual = "Microsoft Agent Framework", "editor"
 
     def make(self, brain):
@@ -25,6 +43,15 @@ class TestAnAgent(CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, P
     def make_pausing(self, brain, effect):
         @tool(approval_mode="always_require")
         def push(branch: str) -> str:
+            effect()
+            return "Pushed."
+
+        return agent(tools=[push])
+
+    def make_with_tool(self, brain, effect):
+        @tool
+        def push(branch: str) -> str:
+            """Pushes."""
             effect()
             return "Pushed."
 

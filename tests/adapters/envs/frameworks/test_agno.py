@@ -7,7 +7,15 @@ from agno.tools import tool
 from agno.workflow import Step, StepOutput, Workflow
 from agno.workflow.types import HumanReview
 
-from covey.testing.conformance import Basics, Pauses, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    Pauses,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.envs.frameworks.usual import MODEL, CallsPush, Report, Usual, team
 from tests.adapters.rig import Emulated
 from tests.emulator import Say
@@ -29,7 +37,17 @@ def pusher(effect, **options):
     return push
 
 
-class TestAnAgent(CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, Pauses):
+class TestAnAgent(
+    CallsPush,
+    Usual,
+    Basics,
+    Streams,
+    ReportsUsage,
+    Structured,
+    Pauses,
+    Effects,
+    FailsWithoutEffects,
+):
     manual = "Agno", "analyst"
 
     def make(self, brain):
@@ -41,13 +59,31 @@ class TestAnAgent(CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, P
     def make_pausing(self, brain, effect):
         return agent(tools=[pusher(lambda _: effect())])
 
+    def make_with_tool(self, brain, effect):
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
 
-class TestATeam(CallsPush, Emulated, Basics, Streams, ReportsUsage, Pauses):
+        return agent(tools=[push])
+
+
+class TestATeam(
+    CallsPush, Emulated, Basics, Streams, ReportsUsage, Pauses, Effects, FailsWithoutEffects
+):
     def make(self, brain, **options):
         return Team(members=[agent(name="member")], model=OpenAIChat(id=MODEL), **options)
 
     def make_pausing(self, brain, effect):
         return self.make(brain, tools=[pusher(lambda _: effect())])
+
+    def make_with_tool(self, brain, effect):
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
+
+        return self.make(brain, tools=[push])
 
 
 class TestAWorkflow(Emulated, Basics, Streams, ReportsUsage):

@@ -6,8 +6,15 @@ from autogen_agentchat.tools import AgentTool
 from autogen_core import SingleThreadedAgentRuntime
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
-from tests.adapters.envs.frameworks.usual import MODEL, Report, Usual, said, team
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
+from tests.adapters.envs.frameworks.usual import MODEL, CallsPush, Report, Usual, said, team
 from tests.adapters.rig import Emulated
 from tests.emulator import Say
 
@@ -26,7 +33,9 @@ def assistant(name="coder", **options):
     return AssistantAgent(name, client(), **options)
 
 
-class TestAnAgent(Usual, Basics, Streams, ReportsUsage, Structured):
+class TestAnAgent(
+    CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, Effects, FailsWithoutEffects
+):
     manual = "AutoGen", "coder"
 
     def make(self, brain):
@@ -36,8 +45,16 @@ class TestAnAgent(Usual, Basics, Streams, ReportsUsage, Structured):
     def make_structured(self, brain):
         return assistant(output_content_type=Report)
 
+    def make_with_tool(self, brain, effect):
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
 
-class TestATeam(Emulated, Basics, ReportsUsage):
+        return assistant(tools=[push], reflect_on_tool_use=True)
+
+
+class TestATeam(Emulated, Basics, ReportsUsage, FailsWithoutEffects):
     def make(self, brain):
         return RoundRobinGroupChat([assistant()], termination_condition=MaxMessageTermination(2))
 

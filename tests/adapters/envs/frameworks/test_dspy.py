@@ -5,10 +5,10 @@ import threading
 import dspy
 import pytest
 
-from covey.testing.conformance import Basics, ReportsUsage, Structured
-from tests.adapters.envs.frameworks.usual import MODEL, Report, Usual, said, team
-from tests.adapters.rig import Emulated
-from tests.emulator import Say
+from covey.testing.conformance import Basics, Effects, FailsWithoutEffects, ReportsUsage, Structured
+from tests.adapters.envs.frameworks.usual import MODEL, Report, Usual, picture, said, team
+from tests.adapters.rig import Emulated, asks_before_repeating
+from tests.emulator import Fail, Say
 
 pytestmark = pytest.mark.framework
 
@@ -54,7 +54,7 @@ class Blocking(dspy.Module):
             self.ended.set()
 
 
-class TestABuiltInModule(Answers, Usual, Basics, ReportsUsage, Structured):
+class TestABuiltInModule(Answers, Usual, Basics, ReportsUsage, Structured, FailsWithoutEffects):
     manual = "DSPy", "solver"
 
     def make(self, brain):
@@ -67,9 +67,17 @@ class TestABuiltInModule(Answers, Usual, Basics, ReportsUsage, Structured):
         return with_model(dspy.Predict(Scores))
 
 
-class TestABlockingModule(Answers, Emulated, Basics, ReportsUsage):
+class TestABlockingModule(Answers, Emulated, Basics, ReportsUsage, Effects):
     def make(self, brain):
         return with_model(Blocking())
+
+    def make_with_tool(self, brain, effect):
+        class Pushing(Blocking):
+            def forward(self, problem):
+                effect()
+                return super().forward(problem)
+
+        return with_model(Pushing())
 
 
 async def test_fields_are_filled_by_name_and_the_last_gets_the_rest(runtime, emulator):
@@ -129,3 +137,21 @@ async def test_a_cancelled_thread_makes_no_further_call(runtime, emulator):
 
     assert await asyncio.to_thread(module.ended.wait, 60)
     assert len(emulator.requests) == 1
+
+
+@pytest.mark.parametrize("calls_a_tool", [False, True])
+async def test_react_is_in_doubt_once_a_tool_has_started(runtime, emulator, calls_a_tool):
+    pushes = []
+    step = Say(fields(next_thought="Hm."), calls=[("push", {})])
+    emulator.script(*[step] * calls_a_tool)
+    emulator.respond = lambda seen: Fail(400)
+    module = dspy.ReAct("question -> answer", [dspy.Tool(lambda: pushes.append(1), name="push")])
+
+    assert await asks_before_repeating(team(runtime, with_model(module))) is calls_a_tool
+    assert len(pushes) == calls_a_tool
+
+
+async def test_an_image_without_a_field_fails_the_call(runtime):
+    covey = team(runtime, with_model(dspy.Predict("question -> answer")))
+
+    assert "the file dot.png" in (await covey.run("it", "Go.", files=[picture()])).error.message

@@ -8,8 +8,15 @@ from haystack.dataclasses import ChatMessage
 from haystack.document_stores.in_memory import InMemoryDocumentStore
 from haystack.tools import tool
 
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
-from tests.adapters.envs.frameworks.usual import MODEL, Report, Usual, said, team
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
+from tests.adapters.envs.frameworks.usual import MODEL, CallsPush, Report, Usual, said, team
 from tests.adapters.rig import Emulated
 from tests.emulator import Fail, Say
 
@@ -36,7 +43,9 @@ def pipeline(template, **others):
     return made
 
 
-class TestAnAgent(Usual, Basics, Streams, ReportsUsage, Structured):
+class TestAnAgent(
+    CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, Effects, FailsWithoutEffects
+):
     manual = "Haystack", "support"
 
     def make(self, brain):
@@ -46,8 +55,17 @@ class TestAnAgent(Usual, Basics, Streams, ReportsUsage, Structured):
         options = {"response_format": Report}
         return Agent(chat_generator=OpenAIChatGenerator(model=MODEL, generation_kwargs=options))
 
+    def make_with_tool(self, brain, effect):
+        @tool
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
 
-class TestAPipeline(Emulated, Basics, Streams, ReportsUsage):
+        return agent(tools=[push])
+
+
+class TestAPipeline(Emulated, Basics, Streams, ReportsUsage, FailsWithoutEffects):
     def make(self, brain):
         return pipeline("Answer: {{ question }}")
 

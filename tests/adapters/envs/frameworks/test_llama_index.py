@@ -16,8 +16,23 @@ from llama_index.core.workflow import (
 )
 from llama_index.llms.openai import OpenAI
 
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
-from tests.adapters.envs.frameworks.usual import MODEL, Report, Usual, said, team
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
+from tests.adapters.envs.frameworks.usual import (
+    MODEL,
+    CallsPush,
+    Report,
+    Usual,
+    picture,
+    said,
+    team,
+)
 from tests.adapters.rig import Emulated
 from tests.emulator import Say
 
@@ -39,7 +54,9 @@ def chat_engine():
     return SimpleChatEngine.from_defaults(llm=llm(), memory_cls=ChatMemoryBuffer)
 
 
-class TestAnAgent(Usual, Basics, Streams, ReportsUsage, Structured):
+class TestAnAgent(
+    CallsPush, Usual, Basics, Streams, ReportsUsage, Structured, Effects, FailsWithoutEffects
+):
     manual = "LlamaIndex", "librarian"
 
     def make(self, brain):
@@ -48,8 +65,16 @@ class TestAnAgent(Usual, Basics, Streams, ReportsUsage, Structured):
     def make_structured(self, brain):
         return FunctionAgent(llm=llm(), output_cls=Report)
 
+    def make_with_tool(self, brain, effect):
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
 
-class TestAChatEngine(Emulated, Basics, ReportsUsage):
+        return FunctionAgent(llm=llm(), tools=[push])
+
+
+class TestAChatEngine(Emulated, Basics, ReportsUsage, FailsWithoutEffects):
     def make(self, brain):
         return chat_engine()
 
@@ -140,3 +165,9 @@ async def test_a_blocking_query_engine_runs_off_the_event_loop(runtime):
             return str(threading.current_thread() is threading.main_thread())
 
     assert (await team(runtime, Where()).run("it", "Go.")).result == "False"
+
+
+async def test_an_engine_refuses_an_image(runtime):
+    outcome = await team(runtime, chat_engine()).run("it", "Go.", files=[picture()])
+
+    assert "cannot take the file dot.png" in outcome.error.message

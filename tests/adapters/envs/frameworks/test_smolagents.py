@@ -3,11 +3,11 @@ import json
 import threading
 
 import pytest
-from smolagents import CodeAgent, LogLevel, OpenAIModel, ToolCallingAgent
+from smolagents import CodeAgent, LogLevel, OpenAIModel, ToolCallingAgent, tool
 from smolagents.local_python_executor import CodeOutput, PythonExecutor
 
 from covey.core import events as ev
-from covey.testing.conformance import Basics, ReportsUsage, Structured
+from covey.testing.conformance import Basics, Effects, FailsWithoutEffects, ReportsUsage, Structured
 from tests.adapters.envs.frameworks.usual import MODEL, Usual, team
 from tests.adapters.rig import Emulated
 from tests.emulator import Say
@@ -23,17 +23,28 @@ def code(text, thought=""):
     return Say(f"{thought}<code>\n{text}\n</code>", usage=(10, 1))
 
 
-class TestAToolCallingAgent(Usual, Basics, ReportsUsage):
+class TestAToolCallingAgent(Usual, Basics, ReportsUsage, Effects, FailsWithoutEffects):
     manual = "smolagents", "scout"
 
     def make(self, brain):
         return agent(ToolCallingAgent)
 
     def say(self, seen, text):
-        return Say(calls=[("final_answer", {"answer": text})])
+        return Say(
+            calls=[("push", {}) if "push" in seen.tools else ("final_answer", {"answer": text})]
+        )
+
+    def make_with_tool(self, brain, effect):
+        @tool
+        def push() -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
+
+        return ToolCallingAgent([push], OpenAIModel(MODEL), verbosity_level=LogLevel.OFF)
 
 
-class TestACodeAgent(Emulated, Basics, ReportsUsage, Structured):
+class TestACodeAgent(Emulated, Basics, ReportsUsage, Structured, FailsWithoutEffects):
     def make(self, brain):
         return agent(stream_outputs=True)
 

@@ -10,9 +10,16 @@ from crewai.tools import tool
 from pydantic import BaseModel
 
 import covey
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
-from tests.adapters.rig import Emulated, snippet
-from tests.emulator import Say
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
+from tests.adapters.rig import Emulated, asks_before_repeating, snippet
+from tests.emulator import Fail, Say
 from tests.support import until
 
 pytestmark = [
@@ -44,15 +51,27 @@ def heard(seen):
     return "\n".join([seen.system, *(said.text for said in seen.messages)])
 
 
-class TestACrew(Emulated, Basics, Streams, ReportsUsage, Structured):
+class TestACrew(Emulated, Basics, Streams, ReportsUsage, Structured, Effects, FailsWithoutEffects):
     def make(self, brain):
         return crew()
 
     def make_structured(self, brain):
         return crew(output_pydantic=Scores)
 
+    def make_with_tool(self, brain, effect):
+        @tool
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
 
-class TestAnAgent(Emulated, Basics, Streams, ReportsUsage):
+        return crew(member=agent(tools=[push]))
+
+    def say(self, seen, text):
+        return Say(calls=[("push", {"branch": "main"})]) if "push" in seen.tools else Say(text)
+
+
+class TestAnAgent(Emulated, Basics, Streams, ReportsUsage, FailsWithoutEffects):
     def make(self, brain):
         return agent()
 
@@ -179,8 +198,10 @@ async def test_a_typed_state_gets_the_values_that_it_declares(runtime):
 
     rt = runtime(covey.adapt(Doubling(), name="mine"))
 
-    outcome = await rt.run("mine", "Go.", input={"count": 4, "other": 1})
+    outcome = await rt.run("mine", input={"count": 4})
+    refused = await rt.run("mine", "Go.", input={"count": 4, "other": 1})
 
+    assert 'cannot take the prompt, the input key "other".' in refused.error.message
     assert outcome.result == {"city": "Oslo", "scores": [8]}
 
 
@@ -230,3 +251,19 @@ async def test_an_id_in_the_input_restores_no_other_calls_state(runtime, tmp_pat
     outcomes = [await rt.run("mine", user, input={"id": "1"}, user=user) for user in ("ann", "bob")]
 
     assert [each.result for each in outcomes] == [["ann"], ["bob"]]
+
+
+async def test_a_crew_refuses_what_none_of_its_tasks_would_get(runtime, emulator):
+    rt = runtime(covey.adapt(crew(allow_crewai_trigger_context=False), name="it"))
+
+    assert "cannot take the prompt" in (await rt.run("it", "Go.")).error.message
+    assert emulator.requests == []
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: crew(callback=print), lambda: Asking(LLM(f"openai/{MODEL}"))]
+)
+async def test_callbacks_and_flows_may_have_had_effects(runtime, emulator, make):
+    emulator.respond = lambda seen: Fail(400)
+
+    assert await asks_before_repeating(runtime(covey.adapt(make(), name="it")))

@@ -8,7 +8,14 @@ from semantic_kernel.connectors.ai.open_ai import (
 from semantic_kernel.functions import KernelArguments, kernel_function
 
 import covey
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.rig import Emulated, snippet
 from tests.emulator import Say
 
@@ -33,13 +40,28 @@ def agent(**options):
     return ChatCompletionAgent(service=service, name="mine", **options)
 
 
-class TestAnAgent(Emulated, Basics, Streams, ReportsUsage, Structured):
+class TestAnAgent(
+    Emulated, Basics, Streams, ReportsUsage, Structured, Effects, FailsWithoutEffects
+):
     def make(self, brain):
         return agent(instructions="Help.")
 
     def make_structured(self, brain):
         settings = OpenAIChatPromptExecutionSettings(response_format=Scores)
         return agent(arguments=KernelArguments(settings))
+
+    def make_with_tool(self, brain, effect):
+        class Git:
+            @kernel_function
+            def push(self) -> str:
+                effect()
+                return "Pushed."
+
+        return agent(plugins=[Git()])
+
+    def say(self, seen, text):
+        wanted = "Git-push" in seen.tools and seen.messages[-1].role != "tool"
+        return Say(calls=[("Git-push", {})]) if wanted else Say(text)
 
 
 async def test_the_result_is_what_follows_the_last_function(runtime, emulator):

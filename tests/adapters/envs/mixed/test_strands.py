@@ -9,7 +9,15 @@ from strands.storage import LocalFileStorage
 from strands.vended_interventions.hitl import HumanInTheLoop
 
 import covey
-from covey.testing.conformance import Basics, Pauses, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    Pauses,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.rig import Emulated, snippet
 from tests.emulator import Say
 
@@ -28,7 +36,9 @@ def agent(**options):
     return Agent(model=model, name="mine", **options)
 
 
-class TestAnAgent(Emulated, Basics, Streams, ReportsUsage, Structured, Pauses):
+class TestAnAgent(
+    Emulated, Basics, Streams, ReportsUsage, Structured, Pauses, Effects, FailsWithoutEffects
+):
     def make(self, brain):
         return agent()
 
@@ -50,6 +60,15 @@ class TestAnAgent(Emulated, Basics, Streams, ReportsUsage, Structured, Pauses):
         if "push" in seen.tools and seen.messages[-1].role != "tool":
             return Say(calls=[("push", {})])
         return Say(text)
+
+    def make_with_tool(self, brain, effect):
+        @tool
+        def push() -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
+
+        return agent(tools=[push])
 
 
 async def test_a_pdf_is_refused(runtime):

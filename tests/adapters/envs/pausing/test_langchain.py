@@ -14,9 +14,16 @@ from langgraph.types import interrupt
 
 from covey.adapters.catalogue import adapter_for, is_part
 from covey.core.events import TextDelta
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.envs.pausing.common import PICTURE, Place, run_snippet
-from tests.adapters.rig import MODEL, Emulated
+from tests.adapters.rig import MODEL, Emulated, asks_before_repeating
 from tests.emulator import Fail
 
 pytestmark = pytest.mark.framework
@@ -38,7 +45,7 @@ async def said(runtime, prompt):
     return [e.text async for e in runtime.stream("it", prompt) if isinstance(e, TextDelta)]
 
 
-class TestAModel(Emulated, Basics, Streams, ReportsUsage, Structured):
+class TestAModel(Emulated, Basics, Streams, ReportsUsage, Structured, FailsWithoutEffects):
     def make(self, brain):
         return model()
 
@@ -46,12 +53,15 @@ class TestAModel(Emulated, Basics, Streams, ReportsUsage, Structured):
         return model().with_structured_output(Place.model_json_schema())
 
 
-class TestAChain(Emulated, Basics, Streams, ReportsUsage, Structured):
+class TestAChain(Emulated, Basics, Streams, ReportsUsage, Structured, Effects, FailsWithoutEffects):
     def make(self, brain):
         return chain("Answer this: {question}")
 
     def make_structured(self, brain):
         return model() | JsonOutputParser()
+
+    def make_with_tool(self, brain, effect):
+        return RunnablePassthrough(lambda _: effect()) | model()
 
 
 async def test_a_template_is_filled_by_name(serve, emulator):
@@ -66,7 +76,7 @@ async def test_a_template_is_filled_by_name(serve, emulator):
 async def test_several_missing_variables_are_named(serve):
     outcome = await serve(chain("{topic} {tone}")).run("it", "Write.")
 
-    assert "needs values for tone, topic" in outcome.error.message
+    assert "no value for its inputs tone, topic" in outcome.error.message
 
 
 @pytest.mark.parametrize(
@@ -131,7 +141,7 @@ def total(values: dict) -> int:
 
 @pytest.mark.parametrize("it", [add, RunnableLambda(total)])
 async def test_a_tool_or_a_function_gets_the_inputs_keys(serve, it):
-    assert (await serve(it).run("it", "Add.", input={"a": 1, "b": 2})).result == 3
+    assert (await serve(it).run("it", input={"a": 1, "b": 2})).result == 3
 
 
 async def test_a_chain_streams_piece_by_piece_and_still_retries(serve, emulator):
@@ -201,3 +211,40 @@ async def test_the_manual(serve, emulator):
 
     assert (emulator.requests[0].system, sent(emulator)) == ("Translate into French.", ["Hello."])
     assert (outcome.result, outcome.usage.cost_usd > 0) == ("Bonjour.", True)
+
+
+def on_place(place: Place) -> str:
+    return place.city
+
+
+def doubled(number: int) -> int:
+    return number * 2
+
+
+@pytest.mark.parametrize(
+    ("make", "task", "named"),
+    [
+        (lambda: add, {"prompt": "Add.", "input": {"a": 1, "b": 2}}, "the prompt"),
+        (lambda: chain("{topic}"), {"input": {"topic": 1, "tone": 2}}, 'the input key "tone"'),
+        (lambda: chain("{topic}"), {"prompt": "Go.", "files": [PICTURE]}, "the file dot.png"),
+        (lambda: RunnableLambda(lambda text: text), {"files": [PICTURE]}, "the file dot.png"),
+        (lambda: RunnableLambda(doubled), {"prompt": "Go.", "input": 2}, "the prompt"),
+        (
+            lambda: RunnableLambda(on_place),
+            {"prompt": "Go.", "input": {"city": "Oslo", "scores": []}},
+            "the prompt",
+        ),
+    ],
+)
+async def test_what_it_has_no_place_for_fails_the_call(serve, emulator, make, task, named):
+    error = (await serve(make()).run("it", **task)).error
+
+    assert (error.kind, emulator.requests) == ("input", [])
+    assert f"cannot take {named}." in error.message
+
+
+@pytest.mark.parametrize(("tool", "asks"), [(add, False), ({"type": "web_search"}, True)])
+async def test_a_hosted_tool_may_have_been_called(serve, emulator, tool, asks):
+    emulator.respond = lambda seen: Fail(400)
+
+    assert await asks_before_repeating(serve(model().bind_tools([tool]))) is asks

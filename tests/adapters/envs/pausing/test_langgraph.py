@@ -19,11 +19,20 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
-from covey.testing.conformance import Basics, Pauses, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    Pauses,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.envs.pausing.common import PICTURE, Place, Pushing, run_snippet, told
 from tests.adapters.rig import MODEL, Emulated
 from tests.emulator import Say
 from tests.support import covey_json, write_files
+from tests.support.servers import stored_in
 
 pytestmark = pytest.mark.framework
 
@@ -42,7 +51,17 @@ def pusher(effect, allowed=True, mode="batched"):
     return create_agent(model(), [push], middleware=[review])
 
 
-class TestAnAgent(Pushing, Emulated, Basics, Streams, ReportsUsage, Structured, Pauses):
+class TestAnAgent(
+    Pushing,
+    Emulated,
+    Basics,
+    Streams,
+    ReportsUsage,
+    Structured,
+    Pauses,
+    Effects,
+    FailsWithoutEffects,
+):
     def make(self, brain):
         return create_agent(model(), checkpointer=InMemorySaver())
 
@@ -51,6 +70,14 @@ class TestAnAgent(Pushing, Emulated, Basics, Streams, ReportsUsage, Structured, 
 
     def make_pausing(self, brain, effect):
         return pusher(lambda _: effect())
+
+    def make_with_tool(self, brain, effect):
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
+
+        return create_agent(model(), [push])
 
 
 class Notes(TypedDict, total=False):
@@ -85,10 +112,12 @@ def draft(drafts):
 async def test_a_custom_state_is_filled_by_name_or_else_takes_the_text(serve, draft):
     runtime = serve(graph_of(draft))
 
-    named = await runtime.run("it", "Go.", input={"topic": "owls", "other": 1})
+    named = await runtime.run("it", input={"topic": "owls"})
+    refused = await runtime.run("it", "Go.", input={"topic": "owls", "other": 1})
     bare = await runtime.run("it", "wrens")
 
     assert named.result == {"topic": "owls", "log": ["drafted"]}
+    assert 'cannot take the prompt, the input key "other".' in refused.error.message
     assert bare.result["topic"] == "wrens"
 
 
@@ -168,7 +197,7 @@ class Leaf:
     day: date
 
 
-async def test_the_checkpoint_keeps_types_and_no_secret(serve):
+async def test_the_checkpoint_keeps_types_and_true_values(serve, journal):
     value = [Leaf(date(2026, 1, 2)), {1: b"\xff"}, {"a"}, float("inf"), ["dict", 1], 2**63]
 
     def hold(state):
@@ -182,7 +211,8 @@ async def test_the_checkpoint_keeps_types_and_no_secret(serve):
 
     outcome = await make().approve((await make().run("it")).approvals[0].id)
 
-    assert outcome.result["log"] == [True, True, False]
+    assert outcome.result["log"] == [True, True, True]
+    assert b"not-a-real-key" not in stored_in(journal)
 
 
 @pytest.mark.parametrize("pickles", [False, True])
@@ -344,7 +374,8 @@ async def test_with_a_durable_checkpointer_another_attempt_goes_on_where_it_was(
     async with AsyncSqliteSaver.from_conn_string("graph.db") as saver:
         runtime = serve(graph_of(draft, mail, checkpointer=saver))
         failed = await runtime.run("it", "owls", id="r")
-        resumed = await runtime.resume("r")
+        (question,) = (await runtime.resume("r")).approvals
+        resumed = await runtime.approve(question.id)
         await runtime.purge("r")
         anew = await runtime.run("it", "wrens", id="r")
 

@@ -6,6 +6,7 @@ import pytest
 from agents import (
     Agent,
     GuardrailFunctionOutput,
+    HostedMCPTool,
     OpenAIChatCompletionsModel,
     RunContextWrapper,
     function_tool,
@@ -14,10 +15,18 @@ from agents import (
 from openai import AsyncOpenAI
 
 from covey.adapters.catalogue import adapter_for
-from covey.testing.conformance import Basics, Pauses, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    Pauses,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.envs.pausing.common import PICTURE, Place, Pushing, told
-from tests.adapters.rig import MODEL, Emulated, snippet
-from tests.emulator import Say
+from tests.adapters.rig import MODEL, Emulated, asks_before_repeating, snippet
+from tests.emulator import Fail, Say
 from tests.support import covey_json, write_files
 from tests.support.servers import stored_in
 
@@ -41,7 +50,17 @@ def push(branch, **options):
     return Say(calls=[("push", {"branch": branch})], **options)
 
 
-class TestAnAgent(Pushing, Emulated, Basics, Streams, ReportsUsage, Structured, Pauses):
+class TestAnAgent(
+    Pushing,
+    Emulated,
+    Basics,
+    Streams,
+    ReportsUsage,
+    Structured,
+    Pauses,
+    Effects,
+    FailsWithoutEffects,
+):
     def make(self, brain):
         return agent()
 
@@ -50,6 +69,15 @@ class TestAnAgent(Pushing, Emulated, Basics, Streams, ReportsUsage, Structured, 
 
     def make_pausing(self, brain, effect):
         return pusher(lambda _: effect())
+
+    def make_with_tool(self, brain, effect):
+        @function_tool
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
+
+        return agent(tools=[push])
 
 
 class TestOverChatCompletions(Emulated, Streams, ReportsUsage):
@@ -156,3 +184,10 @@ def test_the_manual_as_a_file_in_a_projects_own_agents_folder(tmp_path, emulator
 
     assert done["result"] == "Refunded."
     assert "A1 is refunded" in told(emulator)
+
+
+async def test_a_hosted_tool_may_have_been_called(serve, emulator):
+    emulator.respond = lambda seen: Fail(400)
+    crm = HostedMCPTool({"type": "mcp", "server_label": "crm", "server_url": emulator.url})
+
+    assert await asks_before_repeating(serve(agent(tools=[crm])))

@@ -1,12 +1,23 @@
 import pytest
 from pydantic_ai import Agent, ApprovalRequired, CallDeferred, NativeOutput, RunContext, Tool
-from pydantic_ai.capabilities import ProcessEventStream
+from pydantic_ai.capabilities import NativeTool, ProcessEventStream
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.native_tools import MCPServerTool
 
-from covey.testing.conformance import Basics, Pauses, ReportsUsage, Streams, Structured
+import covey
+from covey.patterns.sequential import Sequential
+from covey.testing.conformance import (
+    Basics,
+    Effects,
+    FailsWithoutEffects,
+    Pauses,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.envs.pausing.common import PICTURE, Place, Pushing, run_snippet, told
-from tests.adapters.rig import MODEL, Emulated
+from tests.adapters.rig import MODEL, Emulated, asks_before_repeating
 from tests.emulator import Fail, Say
 
 pytestmark = pytest.mark.framework
@@ -22,7 +33,17 @@ def pusher(effect):
     return Agent(GPT, tools=[Tool(push, requires_approval=True)])
 
 
-class TestAnAgent(Pushing, Emulated, Basics, Streams, ReportsUsage, Structured, Pauses):
+class TestAnAgent(
+    Pushing,
+    Emulated,
+    Basics,
+    Streams,
+    ReportsUsage,
+    Structured,
+    Pauses,
+    Effects,
+    FailsWithoutEffects,
+):
     def make(self, brain):
         return Agent(GPT)
 
@@ -31,6 +52,14 @@ class TestAnAgent(Pushing, Emulated, Basics, Streams, ReportsUsage, Structured, 
 
     def make_pausing(self, brain, effect):
         return pusher(lambda _: effect())
+
+    def make_with_tool(self, brain, effect):
+        def push(branch: str) -> str:
+            """Pushes."""
+            effect()
+            return "Pushed."
+
+        return Agent(GPT, tools=[push])
 
 
 async def test_it_gets_the_conversation_and_images_and_keeps_its_system_prompt(serve, emulator):
@@ -133,3 +162,35 @@ async def test_the_manual(serve, emulator):
 
     assert (await runtime.approve(asked.id)).result == "Refunded."
     assert told(emulator) == "A1 is refunded"
+
+
+def send_mail(text: str) -> str:
+    raise OSError("the second recipient is unknown")
+
+
+async def test_an_output_function_is_a_tool(serve, emulator):
+    emulator.respond = lambda seen: Say(calls=[("final_result", {"text": "Hello."})])
+
+    assert await asks_before_repeating(serve(Agent(GPT, output_type=send_mail)))
+
+
+async def test_a_native_tool_may_have_been_called(serve, emulator):
+    emulator.respond = lambda seen: Fail(400)
+    agent = Agent(GPT, capabilities=[NativeTool(MCPServerTool(id="crm", url=emulator.url))])
+
+    assert await asks_before_repeating(serve(agent))
+    assert emulator.requests
+
+
+async def test_a_timeout_before_any_tool_call_is_simply_retried(runtime):
+    outages = [TimeoutError()]
+
+    def think(messages, info):
+        if outages:
+            raise outages.pop()
+        return ModelResponse([TextPart("Done.")])
+
+    it = covey.adapt(Agent(FunctionModel(think), tools=[send_mail]), name="it")
+    flow = Sequential("flow", agents=[it], retry_policy={"max_attempts": 2, "initial_delay": 0})
+
+    assert (await runtime(flow).run("flow", "Go.")).result == "Done."

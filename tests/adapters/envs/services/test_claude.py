@@ -10,10 +10,10 @@ from claude_agent_sdk import (
 )
 
 import covey
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
+from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
 from tests.adapters.envs.services.program import CITY, Program, told
-from tests.adapters.rig import snippet
-from tests.emulator import Say
+from tests.adapters.rig import asks_before_repeating, snippet
+from tests.emulator import Fail, Say
 
 pytestmark = pytest.mark.framework
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.framework
 OPTIONS = ClaudeAgentOptions(model="claude-sonnet-4-6")
 
 
-class TestClaude(Program, Basics, Streams, ReportsUsage, Structured):
+class TestClaude(Program, Basics, Streams, ReportsUsage, Structured, FailsWithoutEffects):
     def make(self, brain):
         return OPTIONS
 
@@ -117,3 +117,12 @@ async def test_the_manuals_snippet(runtime, emulator):
     exec(snippet("Claude Agent SDK"), names := {"runtime": runtime()})
 
     assert (await names["runtime"].run("auditor", "Go.")).result == "Two faults."
+
+
+async def test_a_failure_after_a_write_is_not_repeated_unasked(runtime, emulator, tmp_path):
+    it = covey.adapt(replace(OPTIONS, allowed_tools=["Write"]), name="it")
+    emulator.script(writing(tmp_path / "new.txt"))
+    emulator.respond = lambda seen: Fail(400)
+
+    assert await asks_before_repeating(runtime(it))
+    assert (tmp_path / "new.txt").exists()

@@ -5,10 +5,10 @@ import pytest
 import covey
 from covey.adapters import CodexAgent
 from covey.core.messages import File
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
+from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
 from tests.adapters.envs.services.program import CITY, Program, told
-from tests.adapters.rig import MODEL, snippet
-from tests.emulator import Say
+from tests.adapters.rig import MODEL, asks_before_repeating, snippet
+from tests.emulator import Fail, Say
 
 pytestmark = [
     pytest.mark.framework,
@@ -17,7 +17,7 @@ pytestmark = [
 ]
 
 
-class TestCodex(Program, Basics, Streams, ReportsUsage, Structured):
+class TestCodex(Program, Basics, Streams, ReportsUsage, Structured, FailsWithoutEffects):
     def make(self, brain):
         return CodexAgent(model=MODEL)
 
@@ -83,3 +83,12 @@ async def test_the_manuals_snippet(runtime, emulator):
 
     assert (await names["runtime"].run("coder", "Go.")).result == "Fixed."
     assert emulator.requests[0].body["reasoning"]["effort"] == "high"
+
+
+async def test_a_failure_after_a_write_is_not_repeated_unasked(runtime, emulator, tmp_path):
+    it = coder(sandbox="workspace-write")
+    emulator.script(shell("touch new.txt"))
+    emulator.respond = lambda seen: Fail(400)
+
+    assert await asks_before_repeating(runtime(it))
+    assert (tmp_path / "new.txt").exists()

@@ -2,10 +2,10 @@ import pytest
 
 import covey
 from covey.adapters import CopilotAgent
-from covey.testing.conformance import Basics, ReportsUsage, Streams, Structured
+from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
 from tests.adapters.envs.services.program import CITY, Program, told
-from tests.adapters.rig import snippet
-from tests.emulator import Say
+from tests.adapters.rig import asks_before_repeating, snippet
+from tests.emulator import Fail, Say
 
 pytestmark = [
     pytest.mark.framework,
@@ -14,7 +14,7 @@ pytestmark = [
 ]
 
 
-class TestCopilot(Program, Basics, Streams, ReportsUsage, Structured):
+class TestCopilot(Program, Basics, Streams, ReportsUsage, Structured, FailsWithoutEffects):
     def make(self, brain):
         return CopilotAgent()
 
@@ -84,3 +84,13 @@ async def test_the_manuals_snippet(runtime, emulator):
 
     assert (await names["runtime"].run("reviewer", "Go.")).result == "Two faults."
     assert "Review the code." in emulator.requests[0].system
+
+
+async def test_a_failure_after_a_write_is_not_repeated_unasked(runtime, emulator, tmp_path):
+    it = copilot(allow=["write"])
+    patch = "*** Begin Patch\n*** Add File: new.txt\n+made\n*** End Patch\n"
+    emulator.script(Say(calls=[("apply_patch", patch)]))
+    emulator.respond = lambda seen: Fail(400)
+
+    assert await asks_before_repeating(runtime(it))
+    assert (tmp_path / "new.txt").exists()

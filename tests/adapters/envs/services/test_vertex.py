@@ -12,7 +12,14 @@ from google.oauth2.credentials import Credentials
 import covey
 from covey import events
 from covey.adapters import VertexAgent
-from covey.testing.conformance import Basics, Brain, ReportsUsage, Streams, Structured
+from covey.testing.conformance import (
+    Basics,
+    Brain,
+    FailsWithoutEffects,
+    ReportsUsage,
+    Streams,
+    Structured,
+)
 from tests.adapters.envs.services.program import CITY, PIXEL
 from tests.adapters.rig import snippet
 
@@ -75,7 +82,7 @@ def agent(**settings):
     return VertexAgent(model=MODEL, project="acme", credentials=Credentials("static"), **settings)
 
 
-class TestVertex(Basics, Streams, ReportsUsage, Structured):
+class TestVertex(Basics, Streams, ReportsUsage, Structured, FailsWithoutEffects):
     @pytest.fixture(autouse=True)
     def _with_the_brain(self, gemini):
         gemini.respond = lambda heard: saying(self.brain.answer(heard))

@@ -50,7 +50,9 @@ class Session:
 
 @contextlib.asynccontextmanager
 async def session(**servers):
-    async with covey.Runtime(agents=[caller], journal=":memory:", mcp_servers=servers) as runtime:
+    # A call whose outcome is unknown asks whether to run it again. Saying no makes it fail.
+    options = {"journal": ":memory:", "mcp_servers": servers, "on_approval": lambda _: False}
+    async with covey.Runtime(agents=[caller], **options) as runtime:
         yield Session(runtime)
 
 

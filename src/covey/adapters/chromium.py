@@ -17,7 +17,7 @@ from pydantic import Field, model_validator
 
 from covey.adapters.operating import Held, Operator, OperatorOptions, Sitting, seen_through
 from covey.core.context import Context
-from covey.core.errors import ConfigError, ToolError
+from covey.core.errors import ConfigError, NothingDone, ToolError
 from covey.core.record import StepRecord
 from covey.core.schema import Options
 from covey.core.secrets import MARK
@@ -305,7 +305,11 @@ class Window(Sitting):
         try:
             return await action()
         except self._error as error:
-            raise ToolError(" ".join([_gist(error.message), *self.take_notices()])) from None
+            problem = " ".join([_gist(error.message), *self.take_notices()])
+            # Playwright's timeouts are mostly waits for an element, and its log says if it acted.
+            if "action done" in error.message:
+                raise ToolError(problem) from None
+            raise NothingDone(problem, kind=ToolError.kind) from None
         finally:
             if not self._frame.run.ending:
                 self._report_refusals()

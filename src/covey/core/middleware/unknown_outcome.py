@@ -26,7 +26,7 @@ _ANSWERS = (
     "Approve if it did not happen. If it did, reject with its result as data. If nobody knows, "
     "reject without data."
 )
-_ADVICE = "Marking it read_only or idempotent, if it is, avoids this question."
+_ADVICE = 'If it is safe to repeat, read_only or idempotent (on_interrupt="retry") avoids asking.'
 
 
 def needs_settling(error: CoveyError) -> bool:

@@ -43,6 +43,34 @@ def echo(task):
     return task.prompt
 
 
+class Deployment:
+    """The agent `billing`, whose code a test changes by setting these fields."""
+
+    def __init__(self):
+        self.question, self.amount, self.fails, self.paid = "Pay?", 5, False, []
+
+        @covey.agent
+        def payer(task):
+            self.paid.append(int(task.prompt))
+
+        @covey.agent
+        async def billing(task, ctx):
+            await ctx.approve(self.question, name="gate")
+            await ctx.call("payer", str(self.amount), name="pay")
+            await ctx.approve("Close the case?", name="close")
+            if self.fails:
+                raise ValueError("the archive is down")
+
+        self.agents = payer, billing
+
+    async def stop_at_change(self, served, **changes):
+        """The run `r`, which has paid 5 with a yes, and then met the changed code."""
+        run = await served.run("billing", id="r")
+        run = await served.post(f"/approvals/{run['approvals'][0]['id']}/approve", wait=100)
+        vars(self).update(changes)
+        return await served.post(f"/approvals/{run['approvals'][0]['id']}/approve", wait=100)
+
+
 def bearer(name):
     return {"Authorization": f"Bearer {TOKENS[name]}"}
 

@@ -67,6 +67,7 @@ async def test_the_link_gives_a_session_that_other_sites_cannot_use(serve, stran
         assert "default-src 'none'" in response.headers["content-security-policy"]
 
 
+@pytest.mark.both_stores
 async def test_a_session_ends_with_its_token_with_time_or_with_the_next(
     serve, stranger, monkeypatch
 ):

@@ -1,4 +1,4 @@
-"""A run whose agent was deleted while it waited."""
+"""A run that cannot go on in this server: its agent was deleted, or it needs `deps`."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ import covey
 from tests.server.rig import SETTINGS, serving
 from tests.server.test_a2a import request, rpc, send, state
 from tests.server.test_mcp import GET_RUN, connected
+from tests.server.test_pages import look
 from tests.support import write_files
 
 ASKER = "import covey\n@covey.agent\nasync def asker(task, ctx): await ctx.approve('May I?')"
@@ -67,3 +68,33 @@ async def test_an_a2a_subscriber_hears_why_and_then_the_rest(served, tmp_path):
         write_files(tmp_path, {"agents/a.py": ASKER})
         assert "COMPLETED" in [line async for line in lines][-1]
     assert state(await rpc(served, "asker", "GetTask", id=run)) == "COMPLETED"
+
+
+@pytest.mark.parametrize("answered_here", [True, False])
+async def test_a_run_with_deps_keeps_its_answer_for_a_server_that_has_them(
+    serve, runtime, answered_here
+):
+    @covey.agent
+    async def user(task, ctx):
+        await ctx.approve("May I?")
+        return ctx.deps
+
+    (asked,) = (await runtime(user).run("user", id="r", deps="shop")).approvals
+    served = await serve(user)
+    assert (await served.get("/runs/r"))["error"] is None
+
+    if answered_here:
+        await served.post(f"/approvals/{asked.id}/approve", wait=1000)
+    else:
+        await runtime(user).approve(asked.id)
+
+    stuck = await served.get("/runs/r", wait=1000)
+    assert (stuck["status"], stuck["approvals"]) == ("waiting", [])
+    assert "was started with deps" in stuck["error"]["message"]
+    assert "was started with deps" in (await look(served, "/runs/r")).text
+    assert "was started with deps" in str(await rpc(served, "user", "GetTask", id="r"))
+    await served.post("/runs/r/resume", status=400)
+    await served.post(f"/approvals/{asked.id}/reject", status=409)
+
+    done = await (await serve(user, deps="shop")).post("/runs/r/resume", wait=1000)
+    assert (done["result"], (await served.get("/runs/r"))["error"]) == ("shop", None)

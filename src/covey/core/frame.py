@@ -65,6 +65,8 @@ class Frame:
     """Other tasks have had their time to reach the children in `unreached`."""
     _outer_error: BaseException | None = None
     _handlers: tuple[tuple[BaseException, str], ...] = ()
+    _streamed = ("", "")
+    """The ends of the text and the thinking so far, in which a secret may have begun."""
     _accepting, _waits, _blocked_children = True, 0, 0
     _task: "asyncio.Task[object] | None" = None
 
@@ -179,7 +181,12 @@ class Frame:
         """Pass an event to subscribers without keeping it."""
         event.run, event.step, event.at = self.run.id, self.key, time.time()
         if isinstance(event, TextDelta):
-            event.text = self.run.host.secrets.redact(event.text)
+            secrets, (text, thinking) = self.run.host.secrets, self._streamed
+            if event.thinking:
+                event.text, thinking = secrets.redact_piece(thinking, event.text)
+            else:
+                event.text, text = secrets.redact_piece(text, event.text)
+            self._streamed = text, thinking
         self.run.log.announce(event)
 
     def note(self, name: str, data: Json, topic: Topic = "") -> Json:

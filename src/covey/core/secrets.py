@@ -10,6 +10,8 @@ MARK = "[redacted]"
 SHORTEST = 8
 # Generated passwords of letters alone have sixteen or more.
 MAX_WORD_LENGTH = 15
+# Longer than the fixed prefixes of providers' keys, such as "sk-ant-api03-".
+MAX_STREAMED_PREFIX = 20
 
 
 class Secrets:
@@ -48,6 +50,29 @@ class Secrets:
             text = text.replace(secret, MARK)
         return text
 
+    def redact_piece(self, before: str, piece: str) -> tuple[str, str]:
+        """Mask the next piece of a stream. Returns it, and the `before` for the piece after it.
+
+        A secret that is split over pieces is masked as soon as its first half has come, or its
+        first `MAX_STREAMED_PREFIX` characters. Reacting to fewer would let whoever chooses the text
+        find out a secret one character at a time.
+        """
+        text, spans = before + piece, []
+        for secret in self._texts:
+            prefix = secret[: min(len(secret) // 2, MAX_STREAMED_PREFIX)]
+            start = -1
+            while (start := text.find(prefix, start + 1)) >= 0:
+                end = start + _shared_length(secret, text[start:])
+                is_marked = start + len(prefix) <= len(before)
+                if end > len(before) and (is_marked or end in (start + len(secret), len(text))):
+                    spans.append((start, end, is_marked))
+        shown, done = "", len(before)
+        for start, end, is_marked in sorted(spans):
+            is_new = not is_marked and (start >= done or done == len(before))
+            shown += text[done:start] + MARK * is_new
+            done = max(done, end)
+        return shown + text[done:], text[-len(self._texts[0]) :] if self._texts else ""
+
     def appear_in(self, data: bytes) -> bool:
         """Whether this encoded JSON holds a secret."""
         return any(map(data.__contains__, self._encoded))
@@ -62,6 +87,11 @@ class Secrets:
     def digest(self, value: Json, size: int = 8) -> str:
         """A digest from which no secret can be guessed, and which a new key does not change."""
         return digest(self.mask(value), size)
+
+
+def _shared_length(first: str, second: str) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
 
 
 def holds_mask(value: Json) -> bool:

@@ -57,6 +57,8 @@ class Order:
     terms: ev.Terms = field(default_factory=ev.Terms)
     """What to change, if it does."""
     amendments: Amendments = field(default_factory=Amendments)
+    last_event: int | None = None
+    """Refuse to go on if the run has events after this one."""
     deps: Any = None
     answered: str | None = None
     """Go on only as far as this approval's answer has not been acted on."""
@@ -231,6 +233,8 @@ class Driver:
         assert self._lease is not None
         events = await self._store.verified_events(self.id)
         record = Record(events, forget=True)
+        if self.order.last_event not in (None, record.seq):
+            raise Taken(f"run {self.id} has gone on since you saw it. Look at it again first.")
         just_handed_over = self.order.queued and isinstance(
             events[-1], ev.RunStarted | ev.RunResumed
         )

@@ -26,9 +26,10 @@ class Caller:
     def may(self, role: Role) -> bool:
         return role == "view" or role in self.roles
 
-    def require(self, role: Role) -> None:
+    def require(self, role: Role, purpose: str = "") -> None:
         if not self.may(role):
-            raise Refused(403, "role", f'the token "{self.name}" lacks the role {role}')
+            why = f", which it takes {purpose}" if purpose else ""
+            raise Refused(403, "role", f'the token "{self.name}" lacks the role {role}{why}')
 
 
 class Tokens:

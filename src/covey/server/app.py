@@ -19,6 +19,7 @@ from covey.server import a2a, api, mcp, pages
 from covey.server.access import Tokens
 from covey.server.gate import HEALTH, Gate
 from covey.server.identity import KeyNeeded
+from covey.server.masking import masking
 from covey.server.problems import Refused, problem
 from covey.server.service import Service
 
@@ -75,7 +76,7 @@ class Server:
             await problem(Refused(503, "not_started", message))(scope, receive, send)
         else:
             scope["state"] = {**scope.get("state", {}), "service": self._service}
-            await self._gate(scope, receive, send)
+            await self._gate(scope, receive, masking(send, self._service.host.secrets))
 
 
 def explained(request: Request, error: CoveyError) -> Response:

@@ -46,6 +46,7 @@ class Tools:
         self, service: Service, caller: Caller, is_withdrawn: Callable[[Call], bool]
     ) -> None:
         self._service, self._caller, self._is_withdrawn = service, caller, is_withdrawn
+        self._mask = service.host.secrets.mask
 
     def server(self) -> Server[Any]:
         return Server(
@@ -54,7 +55,7 @@ class Tools:
 
     async def _list(self, call: Call, params: object) -> types.ListToolsResult:
         tools = [*map(mcp_tools.tool_of, await own_agents(self._service)), mcp_tools.GET_RUN_TOOL]
-        return types.ListToolsResult(tools=[*map(types.Tool.model_validate, tools)])
+        return types.ListToolsResult(tools=[*map(types.Tool.model_validate, self._mask(tools))])
 
     async def _call(self, call: Call, params: types.CallToolRequestParams) -> types.CallToolResult:
         names = (each["name"] for each in await own_agents(self._service))
@@ -66,11 +67,11 @@ class Tools:
                 run = await self._run(call, agents[params.name], _checked(_Start, params.arguments))
             else:
                 problem = unknown("tool", params.name, [*agents, mcp_tools.GET_RUN])
-                raise MCPError(types.INVALID_PARAMS, problem)
+                raise MCPError(types.INVALID_PARAMS, self._mask(problem))
             result = mcp_tools.result_of(await standing_of(self._service, run))
         except CoveyError as error:
             result = mcp_tools.refusal(error.kind, str(error))
-        return types.CallToolResult.model_validate(result)
+        return types.CallToolResult.model_validate(self._mask(result))
 
     async def _run(self, call: Call, agent: str, given: _Start) -> str:
         service = self._service

@@ -14,9 +14,11 @@ from covey.core.errors import ConfigError, CoveyError, Failure, NotFound, Taken
 from covey.core.outcome import Answer, Outcome
 from covey.core.protocols import Agent
 from covey.journal.database import Damaged
+from covey.journal.entries import PAGE
 from covey.journal.store import Busy
 from covey.project.built_in import ROLES, SUPERVISOR
-from covey.runtime.driver import Order, require_same
+from covey.runtime.amendments import Amendments
+from covey.runtime.driver import require_deps, require_same
 from covey.runtime.engine import Engine
 from covey.runtime.fork import fork_order
 from covey.runtime.inbox import give_answer
@@ -30,6 +32,7 @@ from covey.runtime.orders import (
 )
 from covey.runtime.reloading import Reloader
 from covey.runtime.runtime import Runtime
+from covey.server import resuming
 from covey.server.access import Caller
 from covey.server.feed import Feed, Stuck
 from covey.server.problems import Refused
@@ -114,18 +117,34 @@ class Service:
         return order.id, driver.order is order
 
     async def resume(
-        self, caller: Caller, run: str, options: ResumeOptions, last_event: int | None = None
+        self,
+        caller: Caller,
+        run: str,
+        options: ResumeOptions,
+        amendments: Amendments,
+        last_event: int | None,
     ) -> bool:
         """False if this repeats a request that has taken effect, which `last_event` can tell."""
         caller.require("run")
-        order = replace(resume_order(self.engine, run, self._terms(options)), by=caller.name)
-        if last_event is not None and (later := await self.store.events(run, last_event, 1)):
-            if _was_ordered(later[0], order):
+        order = resume_order(self.engine, run, self._terms(options))
+        order = replace(order, amendments=amendments, by=caller.name)
+        if amendments:
+            record = (await self.records.get(run)).record
+            resuming.require_roles(caller, record, amendments)
+            if last_event is None:
+                resuming.require_first_redo(record, amendments)
+                last_event = record.seq
+        if last_event is not None and (later := await self.store.events(run, last_event, PAGE)):
+            if resuming.was_carried_out(order, later):
                 return False
             raise Taken(f"run {run} has gone on since you saw it. Look at it again first.")
         self._require_room()
-        await in_background(self.engine.drive(order))
-        return True
+        # The driver checks `last_event` again once it owns the run, and nobody else can write.
+        driver = self.engine.drive(order := replace(order, last_event=last_event))
+        if amendments and driver.order != order:
+            raise Busy(f"run {run} is running. Keep or redo its steps once it has stopped.")
+        await in_background(driver)
+        return driver.order is order
 
     async def fork(
         self, caller: Caller, run: str, step: str, id: str | None, options: ResumeOptions
@@ -152,6 +171,7 @@ class Service:
         answer, options = replace(answer, by=caller.name), self._terms({})
         run = (await give_answer(self.engine, id, answer, options, resume=False)).run
         self.spawn(self._go_on(run, give_answer(self.engine, id, answer, options, resume=True)))
+        await self.check_deps(run)
         return run
 
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
@@ -160,6 +180,7 @@ class Service:
 
     async def settled(self, run: str, seconds: float) -> None:
         """Wait until the run has ended, is parked on open questions or is stuck, or time is up."""
+        await self.check_deps(run)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 after = max(await self._last_event(run) - 1, 0)
@@ -168,6 +189,25 @@ class Service:
                     async for event in events:
                         if isinstance(event, Stuck) or await self._comes_to_rest(run, event):
                             return
+
+    async def check_deps(self, run: str) -> None:
+        """Mark an answered run as stuck if it needs `deps` and this server has none.
+
+        The answer may have come through any process, so call this before saying how a run stands.
+        """
+        if self._deps is not None or self.engine.cluster:
+            return
+        started, last = await self.store.ends(run) or (None, None)
+        if not (started and started.has_deps and isinstance(last, ev.RunEnded)):
+            return
+        if self.feed.obstacle(run, last.seq) or last.outcome.status != "waiting":
+            return
+        still_open = {each.id for each in await self.store.approvals(run)}
+        if any(each.id not in still_open for each in last.outcome.approvals):
+            try:
+                require_deps(started, None)
+            except ConfigError as error:
+                self._mark_stuck(run, last.seq, error)
 
     def require_stream(self) -> None:
         if self.feed.streams >= self.settings.max_streams:
@@ -225,16 +265,13 @@ class Service:
         except CoveyError as error:
             logger.warning("run %s did not go on: %s", run, error)
             if isinstance(error, ConfigError | Damaged):
-                kind = "journal" if isinstance(error, Damaged) else "config"
-                why = Failure(kind, self.host.secrets.redact(f"it cannot go on: {error}"))
-                self.feed.stuck[run] = Stuck(run=run, after=await self._last_event(run), why=why)
-                self.feed.changed()
+                self._mark_stuck(run, await self._last_event(run), error)
 
-
-def _was_ordered(event: ev.Event, order: Order) -> bool:
-    if not isinstance(event, ev.RunResumed):
-        return False
-    return event.by == order.by and event.terms.amended(order.terms) == event.terms
+    def _mark_stuck(self, run: str, after: int, error: CoveyError) -> None:
+        kind = "journal" if isinstance(error, Damaged) else "config"
+        why = Failure(kind, self.host.secrets.redact(f"it cannot go on: {error}"))
+        self.feed.stuck[run] = Stuck(run=run, after=after, why=why)
+        self.feed.changed()
 
 
 def _require_remote(options: Mapping[str, Any]) -> None:

@@ -35,6 +35,8 @@ class Standing:
 async def standing_of(service: Service, run: str) -> Standing:
     if (ends := await service.store.ends(run)) is None:
         raise NotFound(f'unknown run "{run}"')
+    if ends[0].has_deps:
+        await service.check_deps(run)
     last = ends[1]
     outcome = last.outcome if isinstance(last, ev.RunEnded) else Outcome(run, "running")
     if outcome.status == "waiting":

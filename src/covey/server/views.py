@@ -32,6 +32,8 @@ async def runs(service: Service, selection: Selection, limit: int) -> Json:
 async def run(service: Service, id: str) -> Json:
     still_open = await service.store.approvals(id)
     opened = await service.records.get(id)
+    if opened.record.started.has_deps:
+        await service.check_deps(id)
     started, info = opened.record.started, opened.info
     task, budget = started.task, opened.record.terms.budget
     usd, outcome = budget.get("usd"), opened.outcome
@@ -49,6 +51,10 @@ async def run(service: Service, id: str) -> Json:
             "input": task.get("input"),
             "files": [each["name"] for each in task.get("files", ())],
             "approvals": [*map(approval, still_open)],
+            "changes": [
+                {"step": key, "diff": each.diff, "new_step": each.new_key}
+                for key, each in opened.record.changes.items()
+            ],
             "budget": {"usd": None if usd is None else float(usd), "tokens": budget.get("tokens")},
             "working_seconds": opened.clock(),
             "last_event": opened.record.seq,
@@ -102,7 +108,12 @@ async def blackboards(service: Service) -> dict[str, int]:
 
 
 async def entries(service: Service, board: str, prefix: str, offset: int, limit: int) -> Json:
-    found = await service.runtime.blackboard(board).list(prefix)
+    listed, redact = (
+        await service.runtime.blackboard(board).list(prefix),
+        service.host.secrets.redact,
+    )
+    # Or a secret in a key could be found out, one character at a time.
+    found = [entry for entry in listed if redact(entry.key).startswith(prefix)]
     page = [entry.to_json() for entry in found[offset : offset + limit]]
     return {"entries": page, "total": len(found)}
 

@@ -102,9 +102,12 @@ async def resume_run(
     wait: Wait,
     body: shapes.Resume | None = None,
 ) -> Any:
-    """With `last_event`, the same request again gets 200 and changes nothing, and another 409."""
+    """With `last_event`, the same request again gets 200 and changes nothing, and another 409.
+
+    To redo a step, or to keep an approved question, takes the role `approve` too.
+    """
     body = body or shapes.Resume()
-    is_new = await service.resume(caller, run, body.terms(), body.last_event)
+    is_new = await service.resume(caller, run, body.terms(), body.amendments(), body.last_event)
     response.status_code = 202 if is_new else 200
     return await after_waiting(service, run, wait)
 

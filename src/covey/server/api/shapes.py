@@ -11,6 +11,7 @@ from covey.core.limits import Budget, Limits
 from covey.core.messages import File
 from covey.core.outcome import ApprovalKind, Risk, Status
 from covey.core.schema import Options
+from covey.runtime.amendments import Amendments
 from covey.runtime.orders import ResumeOptions, RunOptions
 
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
@@ -68,9 +69,17 @@ class Start(Terms):
 
 
 class Resume(Terms):
+    keep: list[str] = Field(default_factory=list, description="Steps to go on with as recorded.")
+    keep_all: bool = False
+    redo: list[str] = Field(
+        default_factory=list, description="Steps to run again, effects included."
+    )
     last_event: int | None = Field(
         default=None, ge=0, lt=2**62, description="The run's, as you saw it. Makes this idempotent."
     )
+
+    def amendments(self) -> Amendments:
+        return Amendments.of(self.keep, self.keep_all, self.redo)
 
 
 class Fork(Terms):
@@ -160,6 +169,12 @@ class Runs(Shape):
     next: str | None = Field(description="Pass it as `before` for the next page.")
 
 
+class Change(Shape):
+    step: str
+    diff: str = Field(description="From its recorded input to what the code gives it now.")
+    new_step: str | None = Field(description="Redo this key if the call is another one.")
+
+
 class Run(RunSummary):
     prompt: str
     input: Any
@@ -169,6 +184,7 @@ class Run(RunSummary):
     result: Any = Field(description="Unless it has completed, any partial work.")
     error: Failure | None
     approvals: list[Approval]
+    changes: list[Change] = Field(description="The steps at which it stopped with kind `changed`.")
     budget: dict[str, Any] = Field(description="Its caps, `usd` and `tokens`. Null is no cap.")
     working_seconds: float = Field(description="Without the time that it was parked or stopped.")
     last_event: int

@@ -54,6 +54,9 @@ async def _card(service: Service, id: str) -> Json:
 async def _result_of_call(service: Service, approval: Approval) -> Json:
     """A call that a person has approved can still be refused by the policy, or fail."""
     opened = await service.records.get(approval.run)
-    step = opened.record.steps[approval.step]
+    step = opened.record.steps.get(approval.step)
+    asked = [step.asking, *(each for each, _ in step.answers)] if step else []
+    if step is None or not any(each and each.id == approval.id for each in asked):
+        return {}  # The step has been redone since.
     may_change = not step.finished and opened.info.status in UNFINISHED
     return {"error": step.error and asdict(step.error), "may_change": may_change}

@@ -1,7 +1,7 @@
 """Templates, and what all of them are given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from http import HTTPStatus
 from typing import Annotated, Any
@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from covey.core.errors import CoveyError
+from covey.core.secrets import Secrets
 from covey.core.values import as_text, clip
 from covey.patterns.supervisor.pattern import answer_in
 from covey.server import api, views
@@ -101,8 +102,24 @@ def _response(request: Request, template: str, **values: Any) -> HTMLResponse:
         "new_key": identity and identity.new_key,
         "project": identity and views.project(request.state.service),
     }
+    # Before a template escapes, cuts or formats a value, after which a secret would not match.
+    values = _masked(values | {"project": common["project"]}, request.state.service.host.secrets)
     html = _templates().get_template(template).render(common | values)
     return HTMLResponse(html.encode(errors="replace"))
+
+
+def _masked(value: Any, secrets: Secrets) -> Any:
+    if isinstance(value, str):
+        return type(value)(secrets.redact(str(value)))  # Markup stays markup.
+    if isinstance(value, dict):
+        return {_masked(key, secrets): _masked(each, secrets) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(each, secrets) for each in value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{f.name: _masked(getattr(value, f.name), secrets) for f in fields(value)}
+        )
+    return value
 
 
 @cache

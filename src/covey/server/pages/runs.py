@@ -1,5 +1,6 @@
 """The list of runs, one run, and the inbox."""
 
+from functools import partial
 from typing import Literal, get_args
 
 from fastapi import APIRouter, Response
@@ -7,17 +8,21 @@ from markupsafe import Markup
 
 from covey.core.blackboard import OF_A_RUN
 from covey.core.outcome import FINAL, Status
+from covey.core.record import Record
 from covey.core.values import Json
 from covey.journal.listing import Selection
 from covey.reports.tree import find_step
 from covey.runtime import batch, evaluation
+from covey.runtime.amendments import Amendments
 from covey.server import graph, views
+from covey.server.access import Caller
 from covey.server.api.runs import Offset
-from covey.server.depends import Serving
+from covey.server.depends import Serving, Viewer
 from covey.server.pages.cards import MAX_OPEN, Watched, cards
 from covey.server.pages.project import board_page, message_page
 from covey.server.pages.rendering import Showing
 from covey.server.records import OpenRun
+from covey.server.resuming import keeps_an_approval
 
 router = APIRouter()
 
@@ -57,6 +62,7 @@ async def run_page(
     id: str,
     page: Showing,
     service: Serving,
+    caller: Viewer,
     watched: Watched,
     tab: Literal["steps", "runs", "messages", "blackboard"] | None = None,
     step: str | None = None,
@@ -97,6 +103,7 @@ async def run_page(
         todos=views.todos(opened),
         message_count=len(opened.record.messages),
         cards=asked,
+        may_keep=partial(_may_keep, caller, opened.record),
         most_approvals=MAX_OPEN,
         **shown,
     )
@@ -114,6 +121,12 @@ async def approvals_page(
         offset=offset,
         limit=MAX_OPEN,
     )
+
+
+def _may_keep(caller: Caller, record: Record, step: str | None = None) -> bool:
+    """Without a step, all of them."""
+    wanted = Amendments(keep=(step,)) if step else Amendments(keep_all=True)
+    return caller.may("run") and (caller.may("approve") or not keeps_an_approval(record, wanted))
 
 
 def _marked(drawing: Markup, chosen: Json) -> Markup:

@@ -127,7 +127,8 @@ async def test_a_run_is_started_watched_approved_and_outlives_a_restart(project)
             await expect(streamed.get_by_text("Writing back", exact=True)).to_have_count(1)
             (project / "finish").touch()
             await expect(status).to_have_text("completed")
-            await expect(page.locator(".prose")).to_have_text("Done: refunded 900")
+            told = '[A person corrected this call. Its arguments were: {"cents":900}.]'
+            await expect(page.locator(".prose")).to_have_text(f"Done: {told} refunded 900")
             await expect(streamed).to_be_empty()
 
             await page.locator(".node[data-step]").click()

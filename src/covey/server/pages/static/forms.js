@@ -130,6 +130,9 @@ async function finish(form, answer) {
   }
 }
 
+const refusal = document.getElementById("refusal");
+document.addEventListener("pointerdown", () => (refusal.textContent = ""));
+
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.dataset.api) return;
@@ -141,7 +144,8 @@ document.addEventListener("submit", async (event) => {
   try {
     await finish(form, await send(form, event.submitter));
   } catch (error) {
-    problem.textContent = error.message;
+    // The form may have left the page, as when somebody else has resumed its run.
+    (problem.isConnected ? problem : refusal).textContent = error.message;
   } finally {
     form.removeAttribute("aria-busy");
   }

@@ -1,0 +1,52 @@
+"""Who may keep and redo steps, and whether a resume repeats one that has taken effect."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from covey.core import events as ev
+from covey.core.errors import Taken
+from covey.core.record import Record
+from covey.runtime.amendments import Amendments
+from covey.runtime.driver import Order
+from covey.server.access import Caller
+
+
+def require_roles(caller: Caller, record: Record, wanted: Amendments) -> None:
+    if wanted.redo:
+        caller.require("approve", "to run a step again")
+    if keeps_an_approval(record, wanted):
+        caller.require("approve", "to keep a yes for a question that has changed")
+
+
+def keeps_an_approval(record: Record, wanted: Amendments) -> bool:
+    """`keep_all` also covers the changes that the run has yet to come to."""
+    gates = record.given_approvals | record.stale_approvals
+    return any(wanted.keep_all or _is_named(key, wanted.keep) for key in gates)
+
+
+def require_first_redo(record: Record, wanted: Amendments) -> None:
+    """For a request without `last_event`, which could be a repetition of an earlier one."""
+    for key in record.redone:
+        if _is_named(key, wanted.redo):
+            raise Taken(
+                f"step {key} has been redone already. To redo it once more, send the run's "
+                "last_event with the request."
+            )
+
+
+def was_carried_out(order: Order, later: Sequence[ev.Event]) -> bool:
+    """Whether `later` starts with the events that this order would write."""
+    resumed, *rest = later
+    if not isinstance(resumed, ev.RunResumed):
+        return False
+    amending = takewhile(lambda each: isinstance(each, ev.ApprovalWithdrawn | ev.StepReset), rest)
+    redone = tuple(each.step for each in amending if isinstance(each, ev.StepReset))
+    return (
+        resumed.by == order.by
+        and resumed.terms.amended(order.terms) == resumed.terms
+        and Amendments(resumed.keep, resumed.keep_all, redone) == order.amendments
+    )
+
+
+def _is_named(key: str, names: Sequence[str]) -> bool:
+    return any(f"/{key}".endswith(f"/{name}") for name in names)

@@ -14,6 +14,8 @@ from covey.core.values import Json
 
 Action: TypeAlias = Literal["agent", "model", "tool", "step", "approval", "group"]
 """A group is a part of a workflow: a branch, a phase or a round."""
+Held: TypeAlias = Literal["", "reply", "result"]
+"""A model's reply, or an agent's or a group's result."""
 Topic: TypeAlias = Literal["", "decision", "detour"]
 """A decision's data is `{about, rule, outcome, values}`, and a detour's is a `Detour`."""
 
@@ -120,6 +122,8 @@ class RunEnded(Event):
     """The owner let go. Unless the status is final, a `RunResumed` may follow."""
 
     outcome: Outcome
+    task: Json = None
+    """The prompt and input as the hooks let them through, if those differ from the given ones."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -175,6 +179,8 @@ class StepRetried(Event):
 @dataclass(slots=True, kw_only=True)
 class StepCompleted(Event):
     value: Json = None
+    held: Held = ""
+    """Hooks on a step above could still change or refuse it, so streams get it without its text."""
 
 
 @dataclass(slots=True, kw_only=True)

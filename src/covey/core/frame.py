@@ -17,6 +17,7 @@ from covey.core.limits import Limits
 from covey.core.outcome import Risk
 from covey.core.record import StepRecord
 from covey.core.reruns import Reruns
+from covey.core.screening import result_was_withheld
 from covey.core.tool import Tool
 from covey.core.usage import Usage
 from covey.core.values import Json, plain
@@ -55,6 +56,8 @@ class Frame:
     """On a cluster, the agents that this step calls are runs of their own."""
     shared_task: "Task | None" = None
     """What a workflow or a pool hands on to any agent that it calls, needed there or not."""
+    owes_text = False
+    """Text was kept from the stream, so the result is streamed once the hooks have passed it."""
     keeps = False
     """The call was made with `on_change="keep"`."""
     new_key: str | None = None
@@ -100,6 +103,8 @@ class Frame:
         self.hierarchy: Hierarchy | None = parent.hierarchy if parent else None
         self.restrictions: tuple[Restriction, ...] = parent.restrictions if parent else ()
         self.seats: tuple[Seat, ...] = parent.seats if parent else ()
+        self.screened_by: Frame | None = parent.screened_by if parent else None
+        """The nearest step, this one included, whose result a hook can still change or refuse."""
         self.definitions: Mapping[str, str] = parent.definitions if parent else {}
         """The agents, by name, as the workflows above recorded them when they began."""
 
@@ -181,6 +186,9 @@ class Frame:
         """Pass an event to subscribers without keeping it."""
         event.run, event.step, event.at = self.run.id, self.key, time.time()
         if isinstance(event, TextDelta):
+            if self.screened_by:
+                self.screened_by.owes_text = True
+                return
             secrets, (text, thinking) = self.run.host.secrets, self._streamed
             if event.thinking:
                 event.text, thinking = secrets.redact_piece(thinking, event.text)
@@ -295,10 +303,16 @@ class Frame:
         """The failure has been dealt with, so a resume leaves it as it is."""
         self.unhandled = [key for key in self.unhandled if key != error.step]
 
+    def unless_unscreened(self, partial: Json) -> Json:
+        """An unfinished answer never reaches the hooks that would have judged the finished one."""
+        return None if self.screened_by and isinstance(partial, str) else partial
+
     def work_so_far(self) -> Json:
         """What to show if the step ends now: its own word, or else its agents' results."""
+        if result_was_withheld(self.record):
+            return None
         if self.partial not in (None, {}):
-            return self.partial
+            return self.unless_unscreened(self.partial)
         results = {
             name: child.value
             for name, child in self.record.children.items()

@@ -45,6 +45,7 @@ class StepRecord:
     definition: str | None = None
     value: Json = None
     """The result, or the partial work of a step that failed."""
+    held: ev.Held = ""
     error: Failure | None = None
     traceback: str | None = None
     causes: tuple[str, ...] = ()
@@ -341,6 +342,7 @@ class Record:
         match event:
             case ev.StepCompleted():
                 step.state, step.value, step.in_doubt = "completed", event.value, False
+                step.held = event.held
                 if step.effect:
                     step.effect.state, step.effect.arguments = "done", None
                 elif step.kind == WRITES_STATE:

@@ -11,10 +11,12 @@ from covey.core.alarms import Alarms
 from covey.core.errors import JournalError
 from covey.core.outcome import FINAL, Answer
 from covey.core.record import Record
+from covey.core.screening import SHOWN_TASK, for_streams
 from covey.core.secrets import Secrets
 from covey.core.values import Json, plain
 from covey.journal.codec import masked, pack
 from covey.journal.database import Db, Job
+from covey.journal.listing import title_of
 from covey.journal.store import Batch, Lease, Store
 
 # Events that nobody waits for are committed after this long, for those who watch the run.
@@ -60,8 +62,10 @@ class RunLog:
         # Packed now, so that later changes to a value cannot reach the journal.
         self._batch.rows.append(row := pack(event))
         self._batch.events.append(event)
+        if type(event) is ev.Noted and (event.step, event.name) == ("", SHOWN_TASK):
+            self._batch.title = title_of(event.data, self._secrets)
         shown = masked(event, self._secrets) if row.holds_secret(self._secrets) else event
-        self._unannounced.append(shown)
+        self._unannounced.append(for_streams(shown))
 
     def announce(self, event: ev.Event) -> None:
         event = masked(event, self._secrets)

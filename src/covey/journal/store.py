@@ -65,6 +65,7 @@ class Batch:
     usage: Usage | None = None
     held: Usage | None = None
     spend: Spend = field(default_factory=dict)
+    title: str | None = None
     nudge: str | None = None
     """A run that may have been parked to wait for this one."""
     given_up: Sequence[str] = ()
@@ -494,6 +495,8 @@ def _append(db: Db, lease: Lease, batch: Batch, ends: Status | None = None) -> N
     changes: dict[str, object] = {"seq": last.seq, "updated": last.at, "head": signatures[-1]}
     if batch.usage:
         changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
+    if batch.title is not None:
+        changes["title"] = db.vault.seal(batch.title, lease.run)
     # Only what changes, since to set a column at all is to rewrite a page of its index.
     if isinstance(batch.events[0], ev.RunResumed):  # The pass will look at the run's children.
         changes |= {"status": "running", "nudged": False}

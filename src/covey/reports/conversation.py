@@ -12,6 +12,7 @@ from covey.core.messages import Message, Reply
 from covey.core.middleware.approval import correction_notice
 from covey.core.outcome import Status
 from covey.core.record import Record, StepRecord
+from covey.core.screening import REFUSED_MESSAGE, result_was_withheld, shown_task
 from covey.core.task import Task
 from covey.core.values import Json, as_text, digest
 from covey.journal.listing import RunInfo, Selection
@@ -48,13 +49,16 @@ async def turns(store: Store, session: str, user: str | None) -> list[Turn]:
         if (ends := await store.ends(info.run)) is None:  # Erased just now.
             continue
         started, last = ends
-        outcome = last.outcome if isinstance(last, ev.RunEnded) else None
+        if isinstance(last, ev.RunEnded):
+            outcome, task = last.outcome, started.task if last.task is None else last.task
+        else:
+            outcome, task = None, shown_task(Record(await store.events(info.run)))
         found.append(
             Turn(
                 info.run,
                 info.agent,
-                started.task.get("prompt", ""),
-                started.task.get("input"),
+                task.get("prompt", ""),
+                task.get("input"),
                 info.status,
                 outcome.result if outcome else None,
                 outcome.error if outcome else None,
@@ -108,6 +112,10 @@ def _messages(record: Record) -> tuple[list[Message], list[Message]]:
     own = messages[len(given) :]
     if last.state == "completed":
         own += _last_round(last)
+    assert root is not None
+    passed = root.state == "completed" and not result_was_withheld(root)
+    if last.held and not passed and own[-1].role == "assistant":
+        own.pop()  # The closing message has the result as the hooks let it through, if they did.
     answered = record.outcome and record.outcome.status == "completed"
     if not (answered and own[-1].role == "assistant" and own[-1].text):
         own.append(_closing(record))
@@ -118,10 +126,17 @@ def _unanswered(record: Record, task: Task) -> str:
     """The user's message in a turn where no model saw it through. Attachments are left out."""
     outcome = record.outcome
     by_a_person = any(step.answers for step in record.steps.values())
-    if outcome and outcome.status == "rejected" and not by_a_person:
-        return "[A message that was refused.]"
+    if outcome and outcome.status == "rejected" and not (by_a_person or _rejected_a_result(record)):
+        return REFUSED_MESSAGE
     text = "\n\n".join(filter(None, [as_text(task.input or ""), task.prompt])) or "Begin."
     return text if outcome is None or outcome.status != "failed" else _cut(text)
+
+
+def _rejected_a_result(record: Record) -> bool:
+    """Then it was the answer that a hook or a `reject_if` found fault with, and not the message."""
+    has_result = record.root is not None and record.root.value is not None
+    judged = (step for step in record.steps.values() if step.error and result_was_withheld(step))
+    return has_result or any(judged)
 
 
 def _cut(text: str) -> str:

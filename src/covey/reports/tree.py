@@ -6,6 +6,7 @@ from covey.core import requests
 from covey.core.errors import ConfigError, NotFound, unknown
 from covey.core.outcome import Status, iso
 from covey.core.record import Record, StepRecord
+from covey.core.screening import shown_value
 from covey.core.values import Json, decode
 
 
@@ -42,13 +43,14 @@ def summary(step: StepRecord, run: Status) -> Json:
     return facts(step, run) | {"steps": [summary(each, run) for each in step.children.values()]}
 
 
-def detail(step: StepRecord, run: Status) -> Json:
-    """One step, with exactly what went in and what came out."""
+def detail(step: StepRecord, run: Status, *, unjudged: bool = True) -> Json:
+    """One step, with exactly what went in and what came out. See `shown_value` for `unjudged`."""
+    value = shown_value(step, unjudged=unjudged)
     if step.action == "model":
-        exchange = {"request": requests.exact(step), "reply": step.value}
+        exchange = {"request": requests.exact(step), "reply": value}
     else:
-        exchange = {"input": step.exact_input, "result": step.value}
-        if step.changed_input is not None:
+        exchange = {"input": step.exact_input, "result": value}
+        if step.changed_input is not None and step.action != "agent":  # A hook may have masked it.
             exchange["original_input"] = step.input
     more = {
         "definition": step.definition and decode(step.definition),

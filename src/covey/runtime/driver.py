@@ -22,6 +22,7 @@ from covey.core.outcome import FINAL, Outcome
 from covey.core.protocols import traits_of
 from covey.core.record import Record
 from covey.core.run import Run
+from covey.core.screening import SHOWN_TASK
 from covey.core.task import Task
 from covey.journal.codec import masked
 from covey.journal.database import Damaged
@@ -302,7 +303,8 @@ class Driver:
                     outcome = await self._pass(record, log, read_mail=read_mail)
                 except Damaged as error:  # In its batch. Left open, it would be recovered for ever.
                     outcome = Outcome(self.id, "failed", None, Failure.of(error), record.top.usage)
-                ended = record.stamped(ev.RunEnded(outcome=outcome))
+                task = (record.top.notes or {}).get(SHOWN_TASK)
+                ended = record.stamped(ev.RunEnded(outcome=outcome, task=task))
                 if await log.end(ended):
                     self._store.release(self._lease)
                     self._lease = None

@@ -31,6 +31,7 @@ from covey.core.errors import ConfigError, CoveyError, unknown
 from covey.core.grant import Grant
 from covey.core.limits import BudgetLike, LimitsLike, RetryLike
 from covey.core.memory import Embedder, Memory
+from covey.core.middleware.hooks import watching
 from covey.core.operation import Operation
 from covey.core.outcome import Answer, Approval, Outcome, Status
 from covey.core.protocols import ApprovalCallback, ModelLike
@@ -228,12 +229,16 @@ class Runtime:
         """Why each of these agents, or of all foreign ones, cannot be used; None if it can."""
         return await health(self._engine().host, names)
 
-    def use(self, middleware: M, *, priority: int | None = None) -> M:
-        """Add a middleware or a hook to every call. Lower priority runs first; the default is 0."""
+    def use(self, middleware: M, *, priority: int | None = None, watch: bool = False) -> M:
+        """Add a middleware or a hook to every call. Lower priority runs first; the default is 0.
+
+        Text is not streamed while it could still be changed or refused. `watch` declares that this
+        one only observes.
+        """
         if not callable(middleware):
             raise ConfigError(f"{middleware!r} is not a middleware: `async def f(call, proceed)`")
         priority = getattr(middleware, "priority", 0) if priority is None else priority
-        self._parts.middleware.append((priority, middleware))
+        self._parts.middleware.append((priority, watching(middleware) if watch else middleware))
         return middleware
 
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from covey.core import events as ev
 from covey.core.errors import Failure, JournalError
 from covey.core.outcome import FINAL
+from covey.core.screening import for_streams
 from covey.journal.entries import PAGE
 from covey.journal.store import Store
 
@@ -132,7 +133,7 @@ class Feed:
                 for event in events:
                     while watcher.unkept and watcher.unkept[0][0] < event.seq:
                         yield watcher.unkept.popleft()[1]
-                    yield event
+                    yield for_streams(event)
                     after = event.seq
                 while watcher.unkept and watcher.unkept[0][0] <= after:
                     yield watcher.unkept.popleft()[1]

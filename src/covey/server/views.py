@@ -10,6 +10,7 @@ from covey.core.blackboard import OF_A_RUN
 from covey.core.outcome import Approval, iso
 from covey.core.protocols import traits_of
 from covey.core.record import StepRecord
+from covey.core.screening import shown_task
 from covey.core.values import Json, as_text, clip, plain
 from covey.journal.listing import Selection
 from covey.project.problems import mistakes_of
@@ -35,7 +36,7 @@ async def run(service: Service, id: str) -> Json:
     if opened.record.started.has_deps:
         await service.check_deps(id)
     started, info = opened.record.started, opened.info
-    task, budget = started.task, opened.record.terms.budget
+    task, budget = shown_task(opened.record), opened.record.terms.budget
     usd, outcome = budget.get("usd"), opened.outcome
     if stuck := service.feed.obstacle(id, opened.record.seq):
         outcome = replace(outcome, error=stuck.why)
@@ -76,7 +77,7 @@ def steps_under(opened: OpenRun, key: str | None) -> list[StepRecord]:
 
 def step(opened: OpenRun, key: str) -> Json:
     found = tree.find_step(opened.record, key)
-    return _step(opened, found) | tree.detail(found, opened.info.status)
+    return _step(opened, found) | tree.detail(found, opened.info.status, unjudged=False)
 
 
 def todos(opened: OpenRun) -> list[Json]:

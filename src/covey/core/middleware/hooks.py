@@ -1,7 +1,7 @@
 """Users' middleware, and `before`, `after` and `on_error` as thin forms of it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
@@ -9,12 +9,16 @@ from covey.core import requests
 from covey.core.calls import AgentCall, Call, Middleware, ModelCall, Proceed, compose
 from covey.core.context import frame_of
 from covey.core.errors import ConfigError, CoveyError, Rejected, unknown
-from covey.core.events import Action, StepChanged
+from covey.core.events import Action, Noted, StepChanged, TextDelta
+from covey.core.frame import Frame
+from covey.core.messages import Reply
 from covey.core.middleware.record import input_of
 from covey.core.protocols import traits_of
+from covey.core.requests import turn_name
+from covey.core.screening import REFUSED_MESSAGE, SHOWN_TASK, VERDICT
 from covey.core.threads import resolved
 from covey.core.typed import exact_result, holds_instances
-from covey.core.values import plain
+from covey.core.values import Json, as_text, plain
 
 Phase = Literal["before", "after", "on_error"]
 Function = Callable[..., Any]
@@ -28,6 +32,8 @@ class Match(TypedDict, total=False):
     tool: str
     when: Callable[[Call], object]
     priority: int
+    watch: bool
+    """The hook only observes. What it returns is ignored, and no text waits for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,7 @@ class Hook:
     tool: str | None = None
     when: Callable[[Call], object] | None = None
     priority: int = 0
+    watch: bool = False
 
     def __post_init__(self) -> None:
         if not any(fnmatchcase(action, self.action) for action in get_args(Action)):
@@ -48,22 +55,29 @@ class Hook:
         if not await self._matches(call):
             return await proceed(call)
         if self.phase == "before":
-            changed = await resolved(self.function(call))
+            changed = await self._call(call)
             if changed is not None and type(changed) is not type(call):
                 raise TypeError("a `before` hook should return None or call.replace(...)")
             return await proceed(changed or call)
         if self.phase == "after":
+            if not self.watch:
+                frame = frame_of(call.ctx)
+                frame.screened_by = frame
             result = await proceed(call)
-            changed = await resolved(self.function(call, result))
+            changed = await self._call(call, result)
             return result if changed is None else changed
         try:
             return await proceed(call)
         except Rejected:
             raise
         except Exception as error:
-            if (fallback := await resolved(self.function(call, error))) is None:
+            if (fallback := await self._call(call, error)) is None:
                 raise
             return fallback
+
+    async def _call(self, *arguments: object) -> Any:
+        returned = await resolved(self.function(*arguments))
+        return None if self.watch else returned
 
     async def _matches(self, call: Call) -> bool:
         if self.tool is not None and not (
@@ -90,6 +104,21 @@ class _Decorator:
         return Hook(self.phase, function, **match)
 
 
+@dataclass(frozen=True, slots=True)
+class Watcher:
+    """A middleware that only observes, so that no text waits for it."""
+
+    middleware: Middleware
+    watch = True
+
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        return self.middleware(call, proceed)
+
+
+def watching(middleware: Middleware) -> Middleware:
+    return replace(middleware, watch=True) if isinstance(middleware, Hook) else Watcher(middleware)
+
+
 before = _Decorator("before")
 """`function(call)` may return a changed call, or raise `Rejected` to abort."""
 after = _Decorator("after")
@@ -102,26 +131,94 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
     """One link that holds all of the user's, given with their priorities. It may change."""
     seen: list[tuple[int, Middleware]] = []
     ordered: list[Middleware] = []
+    screens_all = False
 
     async def apply(call: Call, proceed: Proceed) -> Any:
-        nonlocal seen, ordered
+        nonlocal seen, ordered, screens_all
         if seen != given:
             seen = list(given)
             ordered = [link for _, (_, link) in sorted(enumerate(given), key=_place)]
+            screens_all = any(map(_can_change_any_result, ordered))
         frame = frame_of(call.ctx)
+        if screens_all:
+            frame.screened_by = frame
+        passed_on = False
+        returned: list[object] = []
 
         async def onward(changed: Call) -> Any:
+            nonlocal passed_on
             if frame.refusal:
                 raise frame.refusal
             _record_changes(call, changed)
-            return await proceed(changed)
+            passed_on = True
+            result = await proceed(changed)
+            returned[:] = [_copy_of(result) if frame.screened_by is frame else result]
+            return result
 
-        result = await compose(ordered, onward)(call)
+        try:
+            result = await compose(ordered, onward)(call)
+        except Exception as error:
+            if returned:
+                _record_verdict(frame, withheld=True)
+            elif isinstance(error, Rejected) and not passed_on and _carries_the_runs_task(frame):
+                _show_task(frame, {"prompt": REFUSED_MESSAGE})
+            raise
         if frame.refusal:  # A middleware caught it and made up a result.
             raise frame.refusal
-        return _typed_result(call, result) if isinstance(call, AgentCall) else result
+        result = _typed_result(call, result) if isinstance(call, AgentCall) else result
+        if frame.screened_by is frame:
+            passed = _copy_of(result)
+            _release(frame, passed, changed=returned != [passed])
+        return result
 
     return lambda call, proceed: apply(call, proceed) if given else proceed(call)
+
+
+def _can_change_any_result(link: Middleware) -> bool:
+    """A hook says for each call whether it applies. A middleware applies to all."""
+    return not (isinstance(link, Hook) or getattr(link, "watch", False))
+
+
+def _copy_of(result: object) -> object:
+    """To compare with, since a hook may change a result in place."""
+    try:
+        return result if isinstance(result, Reply) else plain(result)
+    except TypeError:  # Recording the step will refuse it.
+        return None
+
+
+def _release(frame: Frame, result: object, *, changed: bool) -> None:
+    """Stream the result that the hooks let through, in place of the text that was held back."""
+    assert frame.parent is not None
+    _record_verdict(frame, withheld=changed)
+    frame.screened_by = frame.parent.screened_by
+    if not frame.owes_text:
+        return
+    if isinstance(result, Reply):
+        if result.message.thinking and not changed:
+            frame.announce(TextDelta(text=result.message.thinking, thinking=True))
+        text = result.message.text
+    else:
+        text = "" if result is None else as_text(result)
+    if text:
+        frame.announce(TextDelta(text=text))
+
+
+def _record_verdict(frame: Frame, *, withheld: bool) -> None:
+    verdict = "withheld" if withheld else "passed"
+    if verdict != (frame.record.notes or {}).get(VERDICT, "passed"):
+        frame.emit(Noted(name=VERDICT, data=verdict))
+
+
+def _carries_the_runs_task(frame: Frame) -> bool:
+    """Whether this is the call of the agent that was run, or that agent's first model call."""
+    top, parent = frame.run.top, frame.parent
+    return parent is top or bool(parent and parent.parent is top and frame.name == turn_name(1))
+
+
+def _show_task(frame: Frame, task: Json) -> None:
+    shown = {key: task[key] for key in ("prompt", "input") if key in task}
+    frame.run.top.emit(Noted(name=SHOWN_TASK, data=shown))
 
 
 def _typed_result(call: AgentCall, result: object) -> object:
@@ -153,3 +250,5 @@ def _record_changes(original: Call, call: Call) -> None:
     # While an effect is in doubt, the record must keep the arguments that it was started with.
     if input != frame.record.exact_input and not frame.record.in_doubt:
         frame.emit(StepChanged(input=input))
+        if frame.parent is frame.run.top:
+            _show_task(frame, input)

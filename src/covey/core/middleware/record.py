@@ -99,7 +99,7 @@ async def _perform(call: Call, proceed: Proceed) -> None:
     run = frame.run
     ended: ev.Event
     try:
-        ended = ev.StepCompleted(value=_value(call, await proceed(call)))
+        ended = ev.StepCompleted(value=_value(call, await proceed(call)), held=_held(call))
     except Exception as error:
         frame.cause = error
         ended = _failed(frame, error)
@@ -121,6 +121,17 @@ async def _perform(call: Call, proceed: Proceed) -> None:
     for_the_loop = call.action == "model" or (call.action == "tool" and call.tool.read_only)
     if not (for_the_loop or frame.parent is run.top):
         await run.flush()
+
+
+def _held(call: Call) -> ev.Held:
+    parent = frame_of(call.ctx).parent
+    if parent is None or parent.screened_by is None:
+        return ""
+    if call.action == "model":
+        return "reply"
+    # Another framework's agent gives its answer as the result of a step.
+    is_foreign = call.action == "step" and not parent.record.is_user_code
+    return "result" if call.action in ("agent", "group") or is_foreign else ""
 
 
 def _value(call: Call, result: object) -> Json:
@@ -153,7 +164,9 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
     own = isinstance(error, CoveyError) and getattr(error, "step", None) is None
     partial = getattr(error, "partial", None) if own else None
     try:
-        partial = plain(frame.work_so_far() if partial is None else partial)
+        partial = plain(
+            frame.work_so_far() if partial is None else frame.unless_unscreened(partial)
+        )
     except TypeError:
         partial = None
     trace = None

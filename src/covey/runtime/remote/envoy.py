@@ -11,6 +11,7 @@ from covey.core.errors import ConfigError, Taken
 from covey.core.outcome import Outcome, Status
 from covey.core.questions import consulted
 from covey.core.record import Record
+from covey.core.screening import for_streams
 from covey.journal.store import Busy, Lease
 from covey.reports.tracing import Trace
 from covey.runtime.driver import Driver, Order, Rig
@@ -113,7 +114,7 @@ class Envoy(Driver):
             for event in () if is_child else await self._store.events(self.id, seen):
                 seen = event.seq
                 if not isinstance(event, ev.RunEnded):
-                    self._publish(event)
+                    self._publish(for_streams(event))
             if standing.at_rest:
                 return seen, standing.seq
         standings = {} if is_child else await self._store.outbox.standings([self.id])

@@ -59,12 +59,12 @@ def changes(d):
     return {
         "prompt": (agent("Pay invoice 7"), agent("Pay invoice 7.")),
         "named prompt": (agent("Pay", name="p"), agent("Pay.", name="p")),
-        "name and prompt": (agent("Pay", name="p"), agent("Pay.", name="q")),
+        "name": (agent("Pay", name="p"), agent("Pay", name="q")),
         "name added": (agent("Pay"), agent("Pay.", name="p")),
         "agent renamed and prompt": (agent("Pay", name="p"), agent("Pay.", "cashier", name="p")),
         "argument": (tool(5), tool(6)),
         "step's argument": (step("pay", 5), step("pay", 6)),
-        "step renamed": (step("pay-0900", 5), step("pay-0905", 6)),
+        "step renamed": (step("pay-0900", 5), step("pay-0905", 5)),
     }
 
 
@@ -87,19 +87,72 @@ async def test_a_changed_call_stops_the_run_until_it_is_kept_or_redone(deploy, c
     assert len(deploy.bank.paid) == (2 if choice == "redo" else 1)
 
 
-async def test_a_call_that_only_got_another_name_is_the_same_step(deploy):
+async def test_a_named_step_with_other_arguments_is_another_step(deploy):
     outcome = await deploy.change(
-        lambda ctx: ctx.step("pay", deploy.bank.pay, 5),
-        lambda ctx: ctx.step("pay-invoice", deploy.bank.pay, 5),
+        lambda ctx: ctx.step("pay-a", deploy.bank.pay, 5),
+        lambda ctx: ctx.step("pay-b", deploy.bank.pay, 6),
     )
 
-    assert (outcome.status, deploy.bank.paid) == ("completed", [5])
+    assert (outcome.status, deploy.bank.paid) == ("completed", [5, 6])
+
+
+@pytest.mark.parametrize("on_change", ["stop", "keep"])
+async def test_a_call_after_a_wait_is_not_taken_for_a_slower_tasks(runtime, on_change):
+    paid, ann_is_paid = [], asyncio.Event()
+    pay = covey.tool(lambda to: paid.append(to) or to, name="pay")
+
+    async def ann(ctx):
+        await ctx.approve("Pay Ann?")
+        try:
+            return await ctx.call_tool(pay, {"to": "ann"}, on_change=on_change)
+        finally:
+            ann_is_paid.set()
+
+    async def bob(ctx):
+        await (ann_is_paid.wait() if paid else asyncio.sleep(0))
+        return await ctx.call_tool(pay, {"to": "bob"}, on_change=on_change)
+
+    async def boss(task, ctx):
+        return await asyncio.gather(ann(ctx), bob(ctx))
+
+    rt = runtime(boss)
+    outcome = await rt.approve((await rt.run("boss")).approvals[0].id)
+
+    assert (outcome.result, paid) == (["ann", "bob"], ["bob", "ann"])
+
+
+async def test_kept_calls_find_their_own_results_in_any_order(runtime):
+    clock, names = itertools.count(), ["ann", "bob", "cy"]
+    pay = covey.tool(lambda to, at: to, name="pay")
+
+    async def boss(task, ctx):
+        calls = (ctx.call_tool(pay, {"to": n, "at": next(clock)}, on_change="keep") for n in names)
+        results = await asyncio.gather(*calls)
+        await ctx.approve("Go on?")
+        return results
+
+    rt = runtime(boss)
+    waiting = await rt.run("boss")
+    names[:] = ["dee", "cy", "bob", "ann"]
+
+    assert (await rt.approve(waiting.approvals[0].id)).result == names
+
+
+async def test_a_question_is_kept_in_advance_only_by_its_name(runtime):
+    async def boss(task, ctx):
+        await ctx.approve("Pay?", on_change="keep")
+
+    assert "needs a name=" in (await runtime(boss).run("boss")).error.message
 
 
 async def test_a_payment_that_moved_into_another_agent_asks(deploy):
+    async def after_a_gather(ctx, payment):
+        await asyncio.gather(*(ctx.step(name, int, read_only=True) for name in "ab"))
+        await payment
+
     outcome = await deploy.change(
-        lambda ctx: ctx.call_tool(deploy.tool, {"cents": 5}),
-        lambda ctx: result(ctx.call("payer")),
+        lambda ctx: after_a_gather(ctx, ctx.call_tool(deploy.tool, {"cents": 5})),
+        lambda ctx: after_a_gather(ctx, ctx.call("payer")),
     )
 
     assert "has already taken effect" in outcome.approvals[0].question

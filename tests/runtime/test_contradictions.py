@@ -77,10 +77,12 @@ async def test_a_retry_policy_asks_too(runtime):
     assert ((await rt.reject(asked.id)).status, shop.ledger) == ("rejected", ["charge", "refund"])
 
 
-async def test_a_fork_that_keeps_the_charge_asks_too(runtime):
+@pytest.mark.parametrize("tries", [1, 2])
+async def test_a_fork_that_keeps_the_charge_asks_too(runtime, tries):
     shop = Shop()
     rt = runtime(covey.agent(shop.with_except, name="order"))
-    await rt.run("order", id="r")
+    for _ in range(tries):
+        await rt.run("order", id="r")
 
     asked = only_question(await rt.fork("r", "ship"), "gate")
 
@@ -96,6 +98,28 @@ async def test_work_that_ran_beside_a_failure_is_no_response_to_it(runtime):
     rt = runtime(order)
 
     assert (await rt.resume((await rt.run("order")).run)).status == "completed"
+
+
+@pytest.mark.parametrize("responds", [False, True])
+async def test_nor_is_work_that_was_queued_beside_it(runtime, responds):
+    shop = Shop()
+
+    async def order(task, ctx):
+        one_at_a_time = asyncio.Semaphore()
+
+        async def queued(step):
+            async with one_at_a_time:
+                await step
+
+        steps = [ctx.step("ship", shop.ship), shop.do(ctx, "mail")]
+        if error := (await asyncio.gather(*map(queued, steps), return_exceptions=True))[0]:
+            await asyncio.gather(*[shop.do(ctx, "refund") for _ in range(responds)])
+            raise error
+
+    rt = runtime(order)
+    outcome = await rt.resume((await rt.run("order")).run)
+
+    assert [each.data for each in outcome.approvals] == [{"effects": ["order/refund"]}] * responds
 
 
 def gated(bank, style):

@@ -295,3 +295,54 @@ async def test_a_model_may_repeat_a_call_that_it_saw_succeed(runtime):
     outcome = await runtime(clerk(bank.tool(), call("pay"), call("pay"), "done")).run("clerk")
 
     assert (outcome.result, bank.paid) == ("done", [5, 5])
+
+
+async def test_a_step_whose_name_only_extends_anothers_is_no_fallback(runtime):
+    bank = Bank()
+    steps = [{"agent": "payer", "name": name} for name in ("example.com", "example.com.au")]
+
+    outcome = await runtime(covey.Sequential("flow", agents=steps), bank.agent()).run("flow")
+
+    assert (outcome.status, bank.paid) == ("completed", [5, 5])
+
+
+@pytest.mark.parametrize("choice", ["ask", "report"])
+async def test_a_later_turn_asks_before_it_repeats_the_call(runtime, choice):
+    bank = Bank(TimeoutError())
+
+    def reply(request):
+        return call("pay") if request.messages[-1].text == "Pay." else "OK."
+
+    tools = [bank.tool(on_interrupt=choice)]
+    rt = runtime(covey.ModelAgent("clerk", tools=tools, model=ScriptedModel(reply)))
+    for prompt in ("Pay.", "Hello?"):
+        await rt.run("clerk", prompt, session="s")
+
+    asked = only_question(await rt.run("clerk", "Pay.", session="s"))
+    assert bank.paid == [5]
+
+    await rt.approve(asked.id)
+    assert ((await rt.run("clerk", "Pay.", session="s")).status, bank.paid) == (
+        "completed",
+        [5] * 3,
+    )
+
+
+async def test_a_turn_forgets_a_doubt_that_has_since_been_settled(runtime):
+    bank = Bank(TimeoutError())
+    rt = runtime(clerk(bank.tool(), call("pay"), "Hello.", "Paid.", call("pay"), "Paid again."))
+    asked = only_question(await rt.run("clerk", "Pay.", session="s"))
+    await rt.run("clerk", "Hello?", session="s")
+    await rt.reject(asked.id, data="paid")
+
+    assert (await rt.run("clerk", "Pay once more.", session="s")).result == "Paid again."
+
+
+async def test_a_fork_does_not_get_round_an_open_question(runtime):
+    bank = Bank(TimeoutError())
+    rt = runtime(bank.agent())
+    asked = only_question(await rt.run("payer"))
+
+    again = only_question(await rt.fork(asked.run, asked.step))
+
+    assert (f"in step {asked.run}/{asked.step}" in again.question, bank.paid) == (True, [5])

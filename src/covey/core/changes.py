@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import json
 import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import islice
 from typing import NoReturn
 
 from covey.core import events as ev
@@ -14,17 +15,21 @@ from covey.core.diff import diff
 from covey.core.errors import Failure
 from covey.core.frame import Frame
 from covey.core.record import WRITES_STATE, StepRecord
+from covey.core.secrets import MARK
 from covey.core.values import Json, as_text, digest
 
 # A new call waits for other tasks to reach the recorded steps that resemble it: a few turns of
 # the event loop, and among steps that ran together, as long as they took before, within these.
 LOOP_TURNS = 20
 MIN_GRACE, MAX_GRACE = 0.25, 2.0
+# A call is compared with the recorded steps that are within this many places of its own.
+MAX_DISPLACEMENT = 50
 _GENERATED_NAME = re.compile(r"-[0-9a-f]{8}(#\d+)?$")
 _ANY_VALUE = {"value": None}
+_NO_ARGUMENTS: Json = {"args": []}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class NewStep:
     """A call whose key the journal does not hold."""
 
@@ -33,13 +38,13 @@ class NewStep:
     """The agent, the tool or the step."""
     input: Callable[[], Json]
     named: bool
-    function: str = ""
-    keeps: bool = False
+    function: str
+    keeps: bool
     """It was made with `on_change="keep"`."""
-
-    @cached_property
-    def words(self) -> set[str]:
-        return _words(self.input())
+    waited_for: tuple[StepRecord, ...]
+    """See `Frame.waited_for`."""
+    match: StepRecord | None = None
+    is_decided: bool = False
 
 
 async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
@@ -52,7 +57,6 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     assert parent is not None
     if step.name or step.children or frame.key in frame.run.record.redone:
         return frame
-
     if (old := next(_candidates(new, parent), None)) is None:
         return frame
     delay = old.started_at - parent.record.started_at
@@ -60,16 +64,17 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     parent.unmatched.append(new)
     try:
         with Frame(frame.run, parent, frame.name):  # An open step, so that the run is not parked.
-            await _let_other_tasks_arrive(
-                parent, seconds, lambda: not any(_candidates(new, parent))
-            )
+            await _let_other_tasks_arrive(parent, new, seconds)
+        if not new.is_decided:
+            _match_waiting_calls(parent, new)
     finally:
         parent.unmatched.remove(new)
-    if (old := _best_candidate(new, parent)) is None:
+    if new.match is None:
         return frame
     frame.run.record.discard(step)
-    counterpart = parent.reach(old.key.rpartition("/")[2])
+    counterpart = parent.reach(new.match.key.rpartition("/")[2])
     counterpart.new_key = frame.key
+    counterpart.renamed = new.named or not _GENERATED_NAME.search(new.match.key)
     return counterpart
 
 
@@ -77,64 +82,99 @@ def _candidates(new: NewStep, parent: Frame) -> Iterator[StepRecord]:
     return (old for old in parent.unreached.values() if _resembles(old, new, parent))
 
 
-def _best_candidate(new: NewStep, parent: Frame) -> StepRecord | None:
-    """Changed calls take the recorded steps in order.
-
-    If there are more calls than steps, some calls are new. A step then goes to the call that
-    shares the most words with it.
-    """
-    if not parent.unmatched:
-        return next(_candidates(new, parent), None)
-    candidates = list(_candidates(new, parent))
-    rivals = [e for e in parent.unmatched if candidates and _resembles(candidates[0], e, parent)]
-    for old in candidates:
-        words = _words(old.input)
-        differences = (len(words ^ rival.words) for rival in rivals)
-        if len(rivals) < len(candidates) or len(words ^ new.words) <= min(differences):
-            return old
-    return None
-
-
-def _words(input: Json) -> set[str]:
-    return set(re.findall(r"\w+", as_text(input)))
-
-
 def _resembles(old: StepRecord, new: NewStep, parent: Frame) -> bool:
     if old.action != new.action or not old.name or not (new.keeps or old.has_consequences):
+        return False
+    if old.began_during(new.waited_for):
         return False
     if old.kind == WRITES_STATE:  # A write of another value to the same place.
         return old.name == new.name and old.input | _ANY_VALUE == new.input() | _ANY_VALUE
     was_unnamed = parent.record.is_user_code and _GENERATED_NAME.search(old.key)
     if old.name == new.name and (was_unnamed or not new.named):
         return True
-    # Otherwise the step was renamed, if it is still to come and has the same work to do.
+    return _is_still_to_come(old, parent) and _is_renamed(old, new)
+
+
+def _is_still_to_come(old: StepRecord, parent: Frame) -> bool:
     if old.optional or old.state in ("failed", "cancelled"):
         return False
-    if parent.record.concurrent:
-        if not parent.record.is_user_code:  # A workflow starts its parts as there is room.
-            return False
-    elif old.first_seq < parent.last_reached_seq:
+    if parent.record.concurrent:  # A workflow starts its parts as there is room for them.
+        return parent.record.is_user_code
+    return old.first_seq > parent.last_reached_seq
+
+
+def _is_renamed(old: StepRecord, new: NewStep) -> bool:
+    """Under another name, only the same input shows that it is the same work."""
+    if digest(old.input) != digest(new.input()):
         return False
-    if new.action == "step":
-        return bool(old.effect and new.function and old.effect.function == new.function)
-    if new.action != "approval" and old.name == new.name:
-        return True
-    return new.action != "tool" and digest(old.input) == digest(new.input())
+    if new.action == "step" and old.input == _NO_ARGUMENTS:
+        is_lambda = new.function.endswith("<lambda>")
+        return bool(old.effect and old.effect.function == new.function and not is_lambda)
+    return old.name == new.name or (new.action != "tool" and bool(old.input))
 
 
-async def _let_other_tasks_arrive(
-    parent: Frame, seconds: float, arrived: Callable[[], bool]
-) -> None:
+async def _let_other_tasks_arrive(parent: Frame, new: NewStep, seconds: float) -> None:
+    def is_over() -> bool:
+        return new.is_decided or parent.grace_is_over or not any(_candidates(new, parent))
+
     for _ in range(LOOP_TURNS):
         await asyncio.sleep(0)
-    while seconds > 0 and not (arrived() or parent.grace_is_over):
+    while seconds > 0 and not is_over():
         left = len(parent.unreached)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await parent.until(lambda: arrived() or parent.grace_is_over)
-        if not arrived() and len(parent.unreached) == left:
+                await parent.until(is_over)
+        if not is_over() and len(parent.unreached) == left:
             parent.grace_is_over = True
             parent.notify()
+
+
+def _match_waiting_calls(parent: Frame, first: NewStep) -> None:
+    """Pair the calls like `first` with recorded steps, by similarity and then in order."""
+    alike = (e for e in parent.unmatched if (e.action, e.name) == (first.action, first.name))
+    calls = [each for each in alike if not each.is_decided]
+    words: dict[StepRecord, set[object]] = {}
+    pairs: list[tuple[int, int, int, NewStep, StepRecord]] = []
+    for place, call in enumerate(calls):
+        own, start = _words(call.input()), max(0, place - MAX_DISPLACEMENT)
+        nearby = islice(_candidates(call, parent), start, place + MAX_DISPLACEMENT)
+        for old in nearby:
+            theirs = words.get(old) or words.setdefault(old, _words(old.input))
+            pairs.append((len(own ^ theirs), place, old.first_seq, call, old))
+    for *_, call, old in sorted(pairs, key=lambda pair: pair[:3]):
+        _take(parent, call, old)
+    for call in calls:  # No call runs as a new step while a recorded step could be its own.
+        call.is_decided = True
+        if call.match is None and (left := next(_candidates(call, parent), None)):
+            _take(parent, call, left)
+
+
+def _take(parent: Frame, call: NewStep, old: StepRecord) -> None:
+    if call.match is None:
+        call.match = parent.unreached.pop(old.key.rpartition("/")[2], None)
+
+
+def _words(input: Json) -> set[object]:
+    """Each word counts once for being there, and once more for being in its place."""
+    words = re.findall(r"\w+", as_text(input))
+    return {*words, *enumerate(words)}
+
+
+def is_same_input(recorded: Json, now: Json) -> bool:
+    """Whether they are equal, where a mask in the recorded one stands for any text.
+
+    Journals of formats 1 and 2 hold masks in place of secrets.
+    """
+    then, text = (json.dumps(each, sort_keys=True) for each in (recorded, now))
+    first, *rest = then.split(MARK)
+    if not rest or not (text.startswith(first) and text.endswith(rest[-1])):
+        return then == text
+    place = len(first)
+    for part in rest:
+        if (place := text.find(part, place + 1)) < 0:
+            return False
+        place += len(part)
+    return True
 
 
 def is_kept(frame: Frame) -> bool:
@@ -146,22 +186,28 @@ def is_kept(frame: Frame) -> bool:
 
 
 async def stop_at_change(frame: Frame, input: Json) -> NoReturn:
-    run, step = frame.run, frame.record
-    difference = diff(*map(run.host.secrets.mask, (step.input, input)))
+    run, step, secrets = frame.run, frame.record, frame.run.host.secrets
+    recorded, now = step.input, input
+    if frame.renamed:
+        recorded, now = {"step": step.key, **recorded}, {"step": frame.new_key, **now}
+    difference = diff(secrets.mask(recorded), secrets.mask(now))
     frame.emit(ev.ChangeFound(diff=difference, new_key=frame.new_key))
 
     def command(flag: str, key: str) -> str:
-        return shlex.join(["covey", "resume", run.id, flag, run.host.secrets.redact(key)])
+        return shlex.join(["covey", "resume", run.id, flag, key])
 
-    is_gate = step.action == "approval"
-    kept = "the answer that was given" if is_gate else "result" if step.finished else "input"
-    choices = [
-        f"Go on with {kept if is_gate else f'the recorded {kept}'}: {command('--keep', step.key)}",
-        f"{'Ask again' if is_gate else 'Run it again, effects included'}: "
-        + command("--redo", step.key),
+    if step.action == "approval":
+        keep, redo = "Go on with the answer that was given", "Ask again"
+    else:
+        keep = f"Go on with the recorded {'result' if step.finished else 'input'}"
+        redo = "Run it again, effects included"
+    lines = [
+        f"step {step.key} was recorded differently from how the code calls it now:",
+        difference,
+        f"{keep}: {command('--keep', step.key)}",
+        f"{redo}: {command('--redo', step.key)}",
     ]
     if frame.new_key:
-        choices.append(f"If this is another call, run it too: {command('--redo', frame.new_key)}")
-    problem = f"step {step.key} was recorded with other input than the code gives it now:"
-    lines = [run.host.secrets.redact(problem), difference, *choices, "Or restore the code."]
-    await run.halt(frame, Failure("changed", "\n".join(lines)))
+        lines.append(f"If it is another call, run it as new: {command('--redo', frame.new_key)}")
+    message = "\n".join([*lines, "Or restore the code, and resume."])
+    await run.halt(frame, Failure("changed", secrets.redact(message)))

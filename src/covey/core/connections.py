@@ -3,6 +3,7 @@
 Exceptions are matched by the names of their classes, so no HTTP client has to be imported.
 """
 
+import errno
 import re
 from collections.abc import Iterator
 
@@ -43,7 +44,10 @@ def was_cut_off(error: BaseException, outer: BaseException | None = None) -> boo
     exception, but it says nothing about this call.
     """
     never_connected = either = False
-    for names in _class_names(error, outer):
+    for each in _causes(error, outer):
+        names = [kind.__name__ for kind in type(each).__mro__]
+        if isinstance(each, OSError) and each.errno == errno.ENETRESET:
+            return True
         if not _NEVER_CONNECTED.isdisjoint(names):
             never_connected = True
         elif not _BROKEN.isdisjoint(names) or any(map(_TIMED_OUT_OR_DISCONNECTED.search, names)):
@@ -53,7 +57,7 @@ def was_cut_off(error: BaseException, outer: BaseException | None = None) -> boo
     return either and not never_connected
 
 
-def _class_names(error: BaseException, outer: BaseException | None) -> Iterator[list[str]]:
+def _causes(error: BaseException, outer: BaseException | None) -> Iterator[BaseException]:
     def is_settled(each: BaseException) -> bool:
         # A `StepError` comes from a step of its own, which has dealt with its own outcome.
         return each is outer or isinstance(each, StepError | NothingDone)
@@ -61,4 +65,4 @@ def _class_names(error: BaseException, outer: BaseException | None) -> Iterator[
     for each in chain_of(error, stop_at=is_settled):
         for exception in (each, getattr(each, "reason", None)):  # urllib wraps it as `reason`.
             if isinstance(exception, BaseException):
-                yield [kind.__name__ for kind in type(exception).__mro__]
+                yield exception

@@ -335,10 +335,14 @@ async def _child(
     """The frame for a call from users' code. Without a `name`, its target and input name it."""
     if on_change not in _ON_CHANGE:
         raise ConfigError(f"{target}: {unknown('on_change', str(on_change), _ON_CHANGE)}")
+    if on_change == "keep" and action == "approval" and name is None:
+        raise ConfigError(
+            'ctx.approve(on_change="keep") needs a name=, or another question could get its answer'
+        )
     keeps, secrets = on_change == "keep", parent.run.host.secrets
     frame = parent.child(f"{target}-{secrets.digest(input(), 4)}" if name is None else name)
     if parent.unreached:
-        new = NewStep(action, target, input, name is not None, function, keeps)
+        new = NewStep(action, target, input, name is not None, function, keeps, parent.waited_for)
         frame = await recorded_counterpart(frame, new)
     frame.keeps = keeps
     return frame

@@ -8,7 +8,7 @@ from covey.core.secrets import Secrets
 from covey.core.values import Json, as_text, clip, digest
 
 if TYPE_CHECKING:
-    from covey.core.record import StepRecord
+    from covey.core.record import Record, StepRecord
 
 _NO_ARGUMENTS = (digest({}), digest({"args": []}))
 
@@ -90,15 +90,13 @@ class NewEffect:
         return self.digest not in _NO_ARGUMENTS or ours.prompt == theirs.prompt
 
 
-def repeated_by(
-    new: NewEffect, unsettled: Iterable["StepRecord"], skipped: Iterable["StepRecord"]
-) -> list[Effect]:
+def repeated_by(new: NewEffect, record: "Record", skipped: Iterable["StepRecord"]) -> list[Effect]:
     """The earlier effects that `new` could do a second time.
 
-    `unsettled` are the steps that ended with an unknown outcome. `skipped` are recorded steps that
-    the code made on an earlier pass, and has not made on this one.
+    `skipped` are the steps that the code made on an earlier pass, and has not made on this one.
     """
-    found = [*_among_unsettled(new, unsettled), *_in_abandoned_steps(new)]
+    found = [*_among_unsettled(new, record.unsettled.values()), *_in_abandoned_steps(new)]
+    found += filter(new.equals, record.inherited_effects)
     if not new.safe_to_repeat:
         found += [
             effect

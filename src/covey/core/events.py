@@ -138,6 +138,8 @@ class StepStarted(Event):
     input: Json = None
     definition: str | None = None
     """A model agent or a workflow, as JSON text, so that equal ones are stored once."""
+    bystander: bool = False
+    """A sibling had failed, but this step's task was already under way and was not told."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -283,6 +285,13 @@ class ApprovalInherited(Event):
 
     approval: Approval
     answer: Answer
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectsInherited(Event):
+    """Effects of unknown outcome, in earlier turns or in a fork's original. An equal call asks."""
+
+    effects: tuple[Effect, ...]
 
 
 @dataclass(slots=True, kw_only=True)

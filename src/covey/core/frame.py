@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
 _RESERVED = re.compile("[%/#]")
+_waited_for: ContextVar[tuple[StepRecord, ...]] = ContextVar("waited_for")
 
 
 class Clock(Protocol):
@@ -62,6 +64,11 @@ class Frame:
     """The call was made with `on_change="keep"`."""
     new_key: str | None = None
     """The key that the call asked for, if it was matched with a recorded step of another key."""
+    renamed = False
+    """It was matched with a recorded step although the code gives one of them a name of its own."""
+    is_bystander = False
+    """See `StepStarted.bystander`."""
+    _bystanders: "set[asyncio.Task[object]] | None" = None
     last_reached_seq = 0
     """Where the latest of the recorded children that this attempt has reached began."""
     grace_is_over = False
@@ -146,6 +153,8 @@ class Frame:
     def reach(self, name: str) -> "Frame":
         """A frame for the child whose key ends in exactly this name."""
         child = Frame(self.run, self, name)
+        if self._bystanders:
+            child.is_bystander = asyncio.current_task() in self._bystanders
         if self.unreached.pop(name, None):
             self.last_reached_seq = max(self.last_reached_seq, child.record.first_seq)
         if (error := sys.exception()) and error is not self._outer_error:
@@ -174,9 +183,27 @@ class Frame:
         self.done = True
         if kind is not None:
             self.parent.unhandled.append(self.key)
+            self.parent._note_failure_in(self._task)
+        if self.parent.unreached and self.record.first_seq < self.record.restarted_seq:
+            _waited_for.set((*_waited_for.get(()), self.record))
         self.parent.children.remove(self)
         self.parent._blocked_children -= self.blocked
         self.parent._update()
+
+    def _note_failure_in(self, task: "asyncio.Task[object] | None") -> None:
+        """Tasks that run beside a failed child, as those of a `gather` do, never see its error."""
+        if self.record.is_user_code:
+            if self._bystanders is None:
+                self._bystanders = asyncio.all_tasks() - {self._task}
+            self._bystanders -= {task}
+
+    @property
+    def waited_for(self) -> tuple[StepRecord, ...]:
+        """The children that an earlier pass left open, and that the current task has since awaited.
+
+        A recorded step that began while one of those was open belongs to another task.
+        """
+        return tuple(each for each in _waited_for.get(()) if each.parent is self.record)
 
     def emit(self, event: Event) -> None:
         event.step = self.key
@@ -263,7 +290,7 @@ class Frame:
         self.unhandled.clear()
         self.exchange = None
         self._accepting = True
-        self._outer_error, self._handlers = sys.exception(), ()
+        self._outer_error, self._handlers, self._bystanders = sys.exception(), (), None
         if self.record.children:
             self.unreached = dict(self.record.children)
             self.last_reached_seq, self.grace_is_over = 0, False

@@ -84,6 +84,7 @@ class Questions:
             facts = (id, run.id, step.key, agent, kind, question, data, tool, expires_at)
             approval = Approval(*facts, frame.risk, needs_person)
             run.emit(ev.ApprovalAsked(step=step.key, approval=approval))
+        self._stop_expecting_steps_after(frame.record)
 
         answered: asyncio.Future[Answer] = asyncio.Future()
         (waiting := self._waiting.setdefault(id, [])).append(answered)
@@ -133,6 +134,13 @@ class Questions:
         if step in self._unclaimed:
             self._unclaimed.remove(step)
             self._run.top.notify()
+
+    def _stop_expecting_steps_after(self, asking: StepRecord) -> None:
+        """Code that runs one step at a time reaches no answered step while this one waits."""
+        for key in list(self._unclaimed):
+            common = next(e for e in asking.lineage() if not e.key or key.startswith(f"{e.key}/"))
+            if not common.concurrent:
+                self.reached(key)
 
     def withdraw(self, approval: Approval | None) -> None:
         if approval:

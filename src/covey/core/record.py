@@ -1,5 +1,6 @@
 """A run's events, folded into a tree of steps. Resume and every report read this."""
 
+import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 USER_CODE = ("function", "custom")
 """The kinds of agent that can do anything between their steps, unseen."""
+_REVISION = re.compile(r"\.(round|revision)-\d+$")
 WRITES_STATE = "state"
 """The kind of a step that changes a blackboard or memory."""
 
@@ -97,6 +99,7 @@ class StepRecord:
     """The children with effects that it ran after a failure which has since been reopened."""
     optional: bool = False
     """It followed a failure that has been reopened, so the code need not make it again."""
+    bystander: bool = False
     kept: bool = False
     revised: bool = False
     """It was started again with other input."""
@@ -137,10 +140,17 @@ class StepRecord:
             agent._task_digest = TaskDigest.of(agent.input)
         return agent._task_digest if agent else None
 
+    def began_during(self, others: Iterable["StepRecord"]) -> bool:
+        return any(each.first_seq < self.first_seq < each.last_seq for each in others)
+
     def followers(self, failed: Collection["StepRecord"]) -> list["StepRecord"]:
         """The children that began after one of `failed` had ended, or while handling an error."""
         since = min((each.last_seq for each in failed), default=float("inf"))
-        return [c for c in self.children.values() if c.first_seq > since or c.key in self.handlers]
+        return [
+            child
+            for child in self.children.values()
+            if (child.first_seq > since and not child.bystander) or child.key in self.handlers
+        ]
 
     def responses_to(self, failed: Collection["StepRecord"]) -> tuple[str, ...]:
         """The followers with effects. A workflow never reopens a failure that it responded to."""
@@ -186,6 +196,8 @@ class Record:
         self.unsettled: dict[str, StepRecord] = {}
         """The steps that failed or were cancelled with an effect whose outcome is unknown."""
         self.has_abandoned_effects = False
+        self.inherited_effects: list[Effect] = []
+        self._replaced: set[str] = set()
         self.given_approvals: dict[str, Consent] = {}
         """The gates that were approved, by step."""
         self.stale_approvals: dict[str, Consent] = {}
@@ -232,6 +244,16 @@ class Record:
             if self.redone:
                 step.generation = parent.generation + self.redone.get(key, 0)
         return step
+
+    def unknown_effects(self) -> list[Effect]:
+        """Those whose outcome is still unknown, under keys that start with their run's id."""
+        run = self.started.run
+        own = (replace(each, step=f"{run}/{each.step}") for each in self.top.all_effects)
+        return [
+            each
+            for each in (*self.inherited_effects, *own)
+            if each.state == "unknown" and not each.superseded and each.on_interrupt != "retry"
+        ]
 
     def step_of(self, event: ev.Event) -> StepRecord:
         """The step that an event was about, even if the step has been redone since."""
@@ -295,7 +317,8 @@ class Record:
             case ev.Published():
                 self.messages[event.key] = event
             case ev.EffectSuperseded():
-                for effect in (e for e in self.top.all_effects if e.step == event.earlier):
+                effects = (*self.top.all_effects, *self.inherited_effects)
+                for effect in (each for each in effects if each.step == event.earlier):
                     effect.acknowledged = True
                     effect.superseded |= event.equal
             case ev.ChangeFound():
@@ -307,12 +330,14 @@ class Record:
             case ev.ApprovalInherited():
                 self.stale_approvals[step.key] = Consent(event.approval, event.answer, event.seq)
                 _mark_shared(step)
+            case ev.EffectsInherited():
+                self.inherited_effects = [replace(each) for each in event.effects]
             case ev.ResponsesInherited():
                 step.responses = event.steps
 
     def _start(self, step: StepRecord, event: ev.StepStarted) -> None:
         if step.state == "new":
-            step.first_seq, step.started_at = event.seq, event.at
+            step.first_seq, step.started_at, step.bystander = event.seq, event.at, event.bystander
             if event.action == "tool" and event.name == "delegate":
                 step.delegation = self._delegations = self._delegations + 1
             elif event.action == "agent" and step.parent and step.parent.kind not in USER_CODE:
@@ -400,13 +425,16 @@ class Record:
         step.notes = step.notes or {}
         step.notes[event.name] = event.data
         if event.topic == "detour":
-            self.detours.append(Detour(**event.data))
+            self.detours.append(detour := Detour(**event.data))
+            if detour.to is not None:
+                self._replaced.add(detour.step)
 
     def _replace(self, step: StepRecord) -> None:
         """A workflow names a step's fallbacks and revisions after it, as in `credit.round-2`."""
         above, _, name = step.key.rpartition("/")
         while name := name.rpartition(".")[0]:
-            if original := self.steps.get(f"{above}/{name}"):
+            original = self.steps.get(f"{above}/{name}")
+            if original and (original.key in self._replaced or _REVISION.search(step.key)):
                 for each in (original, *original.replacements):
                     each.fallback_prefix = f"{original.key}."
                     self._abandon(each)

@@ -7,6 +7,7 @@ from typing import Any
 
 from covey.core import events as ev
 from covey.core import requests
+from covey.core.effects import Effect
 from covey.core.errors import Failure
 from covey.core.messages import Message, Reply
 from covey.core.middleware.approval import correction_notice
@@ -73,23 +74,36 @@ def fingerprint(earlier: Sequence[RunInfo]) -> str:
     return digest([[info.run, info.updated_at] for info in earlier])
 
 
-async def history(store: Store, earlier: Sequence[RunInfo]) -> tuple[Message, ...]:
-    """The messages of these turns, valid for any provider: every call has its result."""
+async def history(
+    store: Store, earlier: Sequence[RunInfo]
+) -> tuple[tuple[Message, ...], tuple[Effect, ...]]:
+    """The messages of these turns, and their effects whose outcome is still unknown.
+
+    The messages are valid for any provider: every call has its result.
+    """
     parts: list[list[Message]] = []
+    unknown: list[Effect] = []
+    superseded: set[str] = set()
     for place in reversed(range(len(earlier))):
         record = Record(await store.verified_events(earlier[place].run))
         given, own = _messages(record)
         parts.append(own)
         # A turn holds the history that it was given. If that is still true, it is all we need.
-        if (record.top.notes or {}).get(NOTE) == fingerprint(earlier[:place]):
+        is_current = (record.top.notes or {}).get(NOTE) == fingerprint(earlier[:place])
+        if not is_current:  # The earlier turns know better which of their effects are settled.
+            superseded |= {each.step for each in record.inherited_effects if each.superseded}
+            record.inherited_effects = []
+        unknown += (each for each in record.unknown_effects() if each.step not in superseded)
+        if is_current:
             parts.append(given)
             break
     messages = [message for part in reversed(parts) for message in part]
     # Signed thinking is bound to one model, one set of tools and one prefix.
-    return tuple(
+    portable = tuple(
         replace(message, text=_PAGING_HINT.sub("", message.text), thinking="", native=None)
         for message in _distinct_ids(messages)
     )
+    return portable, tuple(unknown)
 
 
 def _messages(record: Record) -> tuple[list[Message], list[Message]]:

@@ -389,7 +389,10 @@ class Driver:
         turns = await conversation.runs_of(self._store, session, top.run.record.started.user)
         earlier = turns[: [info.run for info in turns].index(self.id)]
         top.note(conversation.NOTE, conversation.fingerprint(earlier))
-        return await conversation.history(self._store, earlier)
+        messages, unknown = await conversation.history(self._store, earlier)
+        if unknown:
+            top.emit(ev.EffectsInherited(effects=unknown))
+        return messages
 
     async def _ends(self, *, verified: bool = True) -> tuple[ev.RunStarted, ev.Event]:
         if (ends := await self._store.ends(self.id, verified=verified)) is None:

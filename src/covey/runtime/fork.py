@@ -70,6 +70,9 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
                 assert isinstance(event, ev.StepStarted)
                 copies.append(replace(event, digest="", definition=None))  # Any input will do.
     copies += _responses(record, kept)
+    prefix = f"{record.started.run}/"
+    if unknown := [e for e in record.unknown_effects() if e.step.removeprefix(prefix) not in kept]:
+        copies.append(ev.EffectsInherited(effects=tuple(unknown), at=time.time()))
     return [replace(event, run=id, seq=seq) for seq, event in enumerate(copies, 1)]
 
 
@@ -96,9 +99,9 @@ def _responses(record: Record, kept: Set[str]) -> Iterator[ev.Event]:
     for step in record.top.walk():
         if step.key not in kept and any(each.key in kept for each in step.children.values()):
             failed = [c for c in step.children.values() if c.error and c.key not in kept]
-            responses = (key for key in step.responses_to(failed) if key not in kept)
-            if undone := tuple(responses):
-                yield ev.ResponsesInherited(step=step.key, steps=undone, at=time.time())
+            responses = dict.fromkeys((*step.responses, *step.responses_to(failed)))
+            if left_out := tuple(key for key in responses if key not in kept):
+                yield ev.ResponsesInherited(step=step.key, steps=left_out, at=time.time())
 
 
 def _finished_before(step: StepRecord, seq: int) -> bool:

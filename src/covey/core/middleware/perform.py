@@ -42,7 +42,9 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         if frame.run.ending or task is None or task.cancelling():
             raise
         # Nobody cancelled this step: its own code awaited something that was.
-        raise CoveyError(f'something that "{call.name}" waited for was cancelled') from error
+        problem = f'something that "{call.name}" waited for was cancelled'
+        kind = "unknown_outcome" if frame.record.in_doubt else None
+        raise CoveyError(problem, kind=kind) from error
     except Exception as error:
         await frame.let_children_finish()
         failure = Failure.of(error)

@@ -7,7 +7,7 @@ from typing import Any
 from covey.core import events as ev
 from covey.core import requests
 from covey.core.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
-from covey.core.changes import is_kept, stop_at_change
+from covey.core.changes import is_kept, is_same_input, stop_at_change
 from covey.core.context import frame_of
 from covey.core.errors import CoveyError, Failure, NothingDone, PartlyDone, chain_of, step_error
 from covey.core.frame import Frame
@@ -31,9 +31,8 @@ async def record(call: Call, proceed: Proceed) -> Any:
     # A request is masked already.
     hash = digest(input) if isinstance(call, ModelCall) else run.host.secrets.digest(input)
     same = step.digest == hash
-    if step.digest and not same and not _may_differ(call):
-        # The digest alone differs if this process knows other secrets than the last one did.
-        if digest(input) != digest(step.input) and not is_kept(frame):
+    if step.digest and (frame.renamed or not same) and _has_changed(call, input):
+        if not is_kept(frame):
             await stop_at_change(frame, input)
         call, hash, same = _as_recorded(call, step), step.digest, True
     if step.finished:
@@ -51,6 +50,7 @@ async def record(call: Call, proceed: Proceed) -> Any:
                 action=call.action,
                 name=call.name,
                 digest=hash,
+                bystander=frame.is_bystander,
                 kind=WRITES_STATE if writes_state else traits.kind,
                 input=None if same else plain(input),
                 definition=None if step.definition else plain(traits.definition),
@@ -193,6 +193,12 @@ def _traceback(error: BaseException) -> str:
     ):
         start = start.tb_next
     return "".join(traceback.format_exception(type(error), error, start))
+
+
+def _has_changed(call: Call, input: Json) -> bool:
+    """The digest alone differs if this process knows other secrets than the last one did."""
+    frame = frame_of(call.ctx)
+    return not _may_differ(call) and (frame.renamed or not is_same_input(frame.record.input, input))
 
 
 def _may_differ(call: Call) -> bool:

@@ -86,13 +86,14 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
         return None
     skipped, occasion = list(_skipped_steps(frame)), ["repeat", step.reopenings]
     was_asked = run.questions.was_asked(step, "unknown_outcome", call.arguments, occasion)
-    if not (run.record.has_abandoned_effects or skipped or was_asked):
+    has_earlier = run.record.has_abandoned_effects or run.record.inherited_effects or skipped
+    if not (has_earlier or was_asked):
         return None
     new = _new_effect(call)
-    for effect in repeated_by(new, run.record.unsettled.values(), skipped):
+    for effect in repeated_by(new, run.record, skipped):
         if unsettled := run.record.unsettled.get(effect.step):
             await await_late_result(run, unsettled)
-    earlier = repeated_by(new, run.record.unsettled.values(), skipped)
+    earlier = repeated_by(new, run.record, skipped)
     if not (earlier or was_asked):
         return None
     facts = " ".join(_describe(each, run.host.secrets) for each in earlier[:MAX_EFFECTS_NAMED])
@@ -138,11 +139,12 @@ def _new_effect(call: ToolCall) -> NewEffect:
 
 
 def _skipped_steps(frame: Frame) -> Iterator[StepRecord]:
-    """Among steps that ran together, one that has not been reached may simply be slow."""
+    """Those that it has yet to reach do not count in a workflow, which starts parts as it can."""
     while parent := frame.parent:
-        if parent.unreached and not parent.record.concurrent:
+        if parent.unreached and (parent.record.is_user_code or not parent.record.concurrent):
+            others = parent.waited_for
             older = (s for s in parent.unreached.values() if s.first_seq < frame.record.first_seq)
-            yield from (step for step in older if not step.optional)
+            yield from (step for step in older if not (step.optional or step.began_during(others)))
         frame = parent
 
 

@@ -299,3 +299,52 @@ async def test_a_schemas_number_is_not_rounded(runtime):
 
     assert "more digits than a float can hold" in model.requests[1].messages[-1].text
     assert outcome.result == {"n": 1.5}
+
+
+class Payment(BaseModel):
+    cents: int = Field(0, serialization_alias="amount")
+
+
+async def test_a_model_that_a_hook_puts_into_arguments_arrives_equal(runtime):
+    @covey.tool
+    def pay(payment: Payment) -> int:
+        return payment.cents
+
+    @covey.before(tool="pay")
+    def cap(call):
+        return call.replace(arguments={"payment": Payment(cents=5)})
+
+    made = runtime(tools=[pay], middleware=[cap])
+    outcome = await made.call_tool("pay", {"payment": {"cents": 900}})
+
+    assert outcome.result == 5
+
+
+class Stock(BaseModel):
+    by_size: dict[int, int] = Field(alias="bySize")
+
+
+@pytest.mark.parametrize(
+    ("hint", "given", "refused"),
+    [
+        (dict[int, int], {"1": 1, "01": 2}, True),
+        (dict[Decimal, int], {"1.0": 1, "1.00": 2}, True),
+        (dict[int, dict[int, int]], {"01": {"1": 1, "01": 2}}, True),
+        (list[Stock], [{"bySize": {"1": 1, "01": 2}}], True),
+        (dict[int, int], {"1": 1, "02": 2}, False),
+        (dict[str, int], {"1": 1, "01": 2}, False),
+        (Annotated[dict[int, int], AfterValidator(lambda _: {1: 1})], {"1": 1, "2": 2}, False),
+    ],
+)
+async def test_keys_that_collide_once_converted_are_refused(runtime, hint, given, refused):
+    ran = []
+
+    @covey.tool
+    def count(value: hint) -> None:
+        ran.append(value)
+
+    model = ScriptedModel([call("count", value=given), "Done."])
+    await runtime(covey.ModelAgent("a", tools=[count]), model=model).run("a", "Go.")
+
+    assert len(ran) == (0 if refused else 1)
+    assert ("two keys" in model.requests[1].messages[-1].text) == refused

@@ -231,3 +231,15 @@ async def test_mistakes_have_the_protocols_codes_and_start_nothing(serve):
         assert response.json()["error"]["code"] == code, options
 
     assert await served.runtime.runs() == []
+
+
+async def test_a_long_number_keeps_its_digits_and_a_repeated_key_is_refused(serve):
+    served = await serve(covey.agent(lambda task: task.input, name="show"))
+
+    async def reply_to(data):
+        body = json.dumps(request("SendMessage", message=message({"data": "DATA"})))
+        return (await served.client.post("/a2a/show", content=body.replace('"DATA"', data))).json()
+
+    task = (await reply_to('{"usd": 99999999999999.99, "n": 2.0}'))["result"]["task"]
+    assert result(task) == {"usd": "99999999999999.99", "n": 2}
+    assert "appears twice" in (await reply_to('{"usd": 1, "usd": 2}'))["error"]["message"]

@@ -273,3 +273,36 @@ async def test_the_command_keeps_stdout_clean_and_its_runs_resumable(tmp_path, e
     (tmp_path / "go").touch()
     async with covey.Runtime.load(write_files(tmp_path, {"agents/noisy.py": ""})) as runtime:
         assert (await runtime.resume(run)).result == "done"
+
+
+@pytest.mark.parametrize("transport", ["http", "stdio"])
+async def test_a_long_number_keeps_its_digits_and_a_repeated_key_is_refused(
+    serve, tmp_path, transport
+):
+    def request(id, input):
+        params = f'{{"name": "show", "arguments": {{"input": {input}}}}}'
+        return f'{{"jsonrpc": "2.0", "id": {id}, "method": "tools/call", "params": {params}}}'
+
+    calls = [request(1, '{"usd": 99999999999999.99}'), request(2, '{"usd": 1, "usd": 2}')]
+    if transport == "http":
+        served = await serve(covey.agent(lambda task: task.input, name="show"))
+        headers = {"content-type": "application/json", "accept": "*/*"}
+        replies = [await served.client.post("/mcp", content=c, headers=headers) for c in calls]
+        lines = [reply.text.partition("data: ")[2] for reply in replies]
+    else:
+        source = "import covey\nshow = covey.agent(lambda task: task.input, name='show')"
+        folder = write_files(tmp_path, {"agents/show.py": source})
+        client = {"name": "test", "version": "1"}
+        params = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+        hello = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params})
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*COVEY, "mcp"], cwd=folder, **pipes) as server:
+            lines = []
+            for line in (hello, *calls):
+                print(line, file=server.stdin, flush=True)
+                lines.append(server.stdout.readline())
+
+    exact, refused = (json.loads(line)["result"] for line in lines[-2:])
+    assert exact["structuredContent"]["result"] == {"usd": "99999999999999.99"}
+    assert refused["isError"]
+    assert "appears twice" in refused["content"][0]["text"]

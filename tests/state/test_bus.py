@@ -4,6 +4,7 @@ import threading
 from datetime import UTC, date, datetime
 
 import pytest
+from pydantic import Field
 
 import covey
 from covey.bus import Message, Result
@@ -155,3 +156,19 @@ def test_show_prints_the_log(tmp_path):
     assert (message["type"], message["price"], message["correlation_id"]) == ("Quote", 5, "r")
     row = covey_command(tmp_path, "show", "r", "dealer", "--messages").stdout.splitlines()[1]
     assert row.split()[1:] == ["Quote", "dealer", "->", "ann", '{"price":5}']
+
+
+async def test_a_message_arrives_equal_or_is_refused(runtime):
+    class Bid(Message):
+        cents: int = Field(0, serialization_alias="amount")
+        until: date = Field(strict=True)
+
+    @covey.agent
+    async def bidder(task, ctx):
+        ctx.publish(Bid(cents=5, until=date(2030, 1, 2)))
+        with pytest.raises(covey.ConfigError, match="result: date would arrive as str"):
+            ctx.publish(Result(result=date(2030, 1, 2)))
+        (bid,) = await ctx.messages(type=Bid)
+        return [bid.cents, bid.until.year, bid.sender]
+
+    assert (await runtime(bidder).run("bidder")).result == [5, 2030, "bidder"]

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from covey.core.errors import ConfigError
 from covey.core.events import Event, Published
-from covey.core.values import Json, digest
+from covey.core.typed import exact_form
+from covey.core.values import Json, digest, encode
 
 
 class Message(BaseModel):
@@ -39,6 +40,15 @@ class Message(BaseModel):
 def content_of(message: Message) -> Json:
     """Its own fields. This is no method, so that a message can have a field of any name."""
     return message.model_dump(exclude=set(Message.model_fields), by_alias=True)
+
+
+def exact_content(message: Message) -> Json:
+    """Its own fields as JSON from which its class rebuilds them. Raises `ValueError` otherwise."""
+    kind = type(message)
+    data = exact_form(message, lambda fields: kind.model_validate_json(encode(fields)))
+    aliases = {kind.model_fields[name].serialization_alias for name in Message.model_fields}
+    common = aliases | Message.model_fields.keys()
+    return {key: value for key, value in data.items() if key not in common}
 
 
 _FILLED_IN = {"type", "id", "time", "run", "step"}
@@ -116,7 +126,7 @@ class Interest:
 
     def typed(self, fields: Mapping[str, Json]) -> Message:
         if isinstance(self.type, type) and self.type is not Message:
-            return self.type.model_validate(fields)
+            return self.type.model_validate_json(encode(fields))
         try:
             return _BUILT_IN.get(fields["type"], Message).model_validate(fields)
         except ValueError:  # Someone's own class of the same name.

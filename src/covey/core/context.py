@@ -104,9 +104,11 @@ class Context:
             raise ConfigError(f"{message!r} is not a message. Subclass covey.bus.Message.")
         frame, kind = self._frame, type(message).__name__
         try:
-            content = plain_input(bus.content_of(message))
-        except TypeError as error:
-            raise ConfigError(f"the fields of {kind} must be JSON: {error}") from None
+            content = bus.exact_content(message)
+        except ValueError as error:
+            raise ConfigError(
+                f"the fields of {kind} must be JSON, and arrive equal: {error}"
+            ) from None
         sender, recipient = message.sender or self.agent, message.recipient
         hash = frame.run.host.secrets.digest([frame.key, kind, sender, recipient, content])
         key = frame.numbered(f"#{hash}")

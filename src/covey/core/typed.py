@@ -10,7 +10,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pydantic import AliasChoices, AliasPath, BaseModel, RootModel, TypeAdapter, ValidationError
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    PydanticUserError,
+    RootModel,
+    TypeAdapter,
+    ValidationError,
+)
 
 from covey.core.schema import explain
 from covey.core.values import (
@@ -33,9 +41,34 @@ def validated(adapter: TypeAdapter[Any], value: Json) -> Any:
     """`value` as the adapter's type. Raises `ValueError` with each field that is wrong."""
     try:
         # As JSON, or a strict model would refuse a date or an enum that is spelt as text.
-        return adapter.validate_json(encode(value))
+        arrived = adapter.validate_json(encode(value))
     except ValidationError as error:
         raise ValueError(explain(error)) from None
+    _require_distinct_keys(value, arrived, ())
+    return arrived
+
+
+def _require_distinct_keys(given: Json, arrived: object, place: Place) -> None:
+    """Pydantic reads the keys "1" and "01" as the same int, and keeps only the last entry."""
+    if isinstance(arrived, RootModel):
+        arrived = arrived.root
+    if isinstance(given, dict) and isinstance(arrived, Mapping) and arrived:
+        if len(arrived) < len(given) and _keys_collide(given, kind := type(next(iter(arrived)))):
+            raise ValueError(located(place, f"two keys are the same {kind.__name__}"))
+        if len(arrived) == len(given) and not isinstance(next(iter(arrived)), str):
+            arrived = dict(zip(given, arrived.values(), strict=True))
+    nested = [(key, part) for key, part in parts_of(given) or () if isinstance(part, dict | list)]
+    found = _parts_by_input_key(arrived) if nested else {}
+    for key, part in nested:
+        _require_distinct_keys(part, found.get(str(key)), (*place, key))
+
+
+def _keys_collide(given: Json, kind: Any) -> bool:
+    """A validator may drop entries on purpose, so this converts the keys alone."""
+    with suppress(ValidationError, PydanticUserError):
+        keys = TypeAdapter(dict[kind, None]).validate_json(encode(dict.fromkeys(given)))
+        return len(keys) < len(given)
+    return False
 
 
 def require_finite(value: object) -> None:
@@ -177,19 +210,25 @@ def _changes(given: object, arrived: object, place: Place) -> Iterator[str]:
             if holds_instances(arrived) and not all(_has(arrived, each) for each in given):
                 yield located(place, "a member would arrive changed")
             return
-        found = {str(key): part for key, part in parts_of(arrived) or ()}
-        if is_instance(arrived):
-            found |= {
-                str(path[0]): part
-                for name, part in attributes(arrived).items()
-                for path in _input_paths(arrived, name)
-                if len(path) == 1
-            }
+        found = _parts_by_input_key(arrived)
         for key, part in parts_of(given) or ():
             if isinstance(arrived, set | frozenset):
                 yield from _changes(frozenset([part]), arrived, place)
             elif str(key) in found:
                 yield from _changes(part, found[str(key)], (*place, key))
+
+
+def _parts_by_input_key(arrived: object) -> dict[str, object]:
+    """The parts of a validated value, under the keys and aliases that its input may have used."""
+    found = {str(key): part for key, part in parts_of(arrived) or ()}
+    if is_instance(arrived):
+        found |= {
+            str(path[0]): part
+            for name, part in attributes(arrived).items()
+            for path in _input_paths(arrived, name)
+            if len(path) == 1
+        }
+    return found
 
 
 def _has(container: object, member: object) -> bool:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from covey.core.errors import ConfigError, unknown
 from covey.core.protocols import traits_of
 from covey.core.schema import explain
-from covey.core.values import Json, as_text, decode, encode
+from covey.core.values import Json, as_text, decode_exact, encode
 from covey.project.built_in import SUPERVISOR
 from covey.server import a2a_shapes as shapes
 from covey.server import a2a_views as views
@@ -76,7 +76,7 @@ def _card(request: Request, service: Service, name: str) -> Json:
 
 def _parsed(body: bytes) -> shapes.Call:
     try:
-        return shapes.Call.model_validate(decode(body))
+        return shapes.Call.model_validate(decode_exact(body.decode()))
     except ValidationError as error:
         problem = f"the body should be one JSON-RPC request: {explain(error)}"
         raise RpcError(shapes.INVALID_REQUEST, problem) from None

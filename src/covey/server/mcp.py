@@ -1,10 +1,11 @@
 """MCP over HTTP. It keeps nothing between requests."""
 
 import asyncio
+import contextlib
 import importlib
 import sys
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from covey.core.errors import ToolError
@@ -27,31 +28,34 @@ def require_sdk_to_serve() -> None:
 
 
 @router.api_route("/mcp", methods=["GET", "POST", "DELETE"])
-async def mcp(caller: Runner, service: Serving) -> Response:
+async def mcp(request: Request, caller: Runner, service: Serving) -> Response:
     require_sdk_to_serve()
     if _NEEDS_THE_SDK not in sys.modules:  # It takes a second, for which runs should not stop.
         await asyncio.to_thread(importlib.import_module, _NEEDS_THE_SDK)
-    return _Exchange(service, caller)
+    return _Exchange(service, caller, await request.body())
 
 
 class _Exchange(Response):
     """Hands the request to an MCP server of its own, which knows who is calling."""
 
-    def __init__(self, service: Service, caller: Caller) -> None:
+    def __init__(self, service: Service, caller: Caller, request_body: bytes) -> None:
         super().__init__()
-        self._service, self._caller = service, caller
+        self._service, self._caller, self._request_body = service, caller, request_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
         from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-        from covey.server.mcp_server import Call, Tools
+        from covey.server.mcp_server import Call, Tools, exact_request
 
-        hung_up = False
+        body, hung_up = self._request_body, False
+        with contextlib.suppress(UnicodeError):  # The SDK will say so.
+            body = exact_request(body.decode("utf-8-sig")).encode()
+        unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def watched() -> Message:
             nonlocal hung_up
-            message = await receive()
+            message = unread.pop() if unread else await receive()
             hung_up |= message["type"] == "http.disconnect"
             return message
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from pydantic import Field, ValidationError
 from covey import __version__
 from covey.core.errors import ConfigError, CoveyError, unknown
 from covey.core.schema import Options, explain
-from covey.core.values import Json
+from covey.core.values import InexactJson, Json, decode_exact
 from covey.runtime.orders import RunOptions
 from covey.server import mcp_tools
 from covey.server.access import Caller
@@ -23,6 +24,23 @@ from covey.server.standing import AT_REST, ENDED, State, own_agents, progress, s
 T = TypeVar("T", bound=Options)
 Call = ServerRequestContext[Any]
 _NOT_WORTH_A_WAIT: tuple[State, ...] = (*ENDED, "stuck")
+_PROBLEM = "covey/problem"
+
+
+def exact_request(text: str) -> str:
+    """A request, rewritten so that the SDK's parser rounds no number.
+
+    If it has no exact meaning, the reason goes into its `_meta`, and the tool call is refused.
+    """
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        try:
+            return json.dumps(decode_exact(text))
+        except InexactJson as error:
+            request = json.loads(text)
+            params = request["params"]
+            params["_meta"] = (params.get("_meta") or {}) | {_PROBLEM: str(error)}
+            return json.dumps(request)
+    return text  # It is malformed, and the SDK will say so.
 
 
 class _Start(Options):
@@ -61,6 +79,8 @@ class Tools:
         names = (each["name"] for each in await own_agents(self._service))
         agents = {mcp_tools.tool_name(name): name for name in names}
         try:
+            if problem := (params.meta or {}).get(_PROBLEM):
+                raise ConfigError(f"the request cannot be used: {problem}")
             if params.name == mcp_tools.GET_RUN:
                 run = await self._get_run(call, _checked(_GetRun, params.arguments))
             elif params.name in agents:

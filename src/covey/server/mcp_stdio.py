@@ -14,7 +14,7 @@ from mcp.server.stdio import stdio_server
 from covey.core.values import decode
 from covey.runtime.runtime import Runtime, engine_of
 from covey.server.access import Caller
-from covey.server.mcp_server import Call, Tools
+from covey.server.mcp_server import Call, Tools, exact_request
 from covey.server.service import Service
 
 
@@ -47,7 +47,7 @@ class _Lines:
             with contextlib.suppress(ValueError, LookupError, TypeError):  # The SDK will say so.
                 if (message := decode(line))["method"] == "notifications/cancelled":
                     self._withdrawn.add(str(message["params"]["requestId"]))
-            yield line
+            yield exact_request(line)
 
     def is_withdrawn(self, call: Call) -> bool:
         return str(call.request_id) in self._withdrawn

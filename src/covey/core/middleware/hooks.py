@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from covey.core import requests
-from covey.core.calls import AgentCall, Call, Middleware, ModelCall, Proceed, compose
+from covey.core.calls import AgentCall, Call, Middleware, ModelCall, Proceed, ToolCall, compose
 from covey.core.context import frame_of
 from covey.core.errors import ConfigError, CoveyError, Rejected, unknown
 from covey.core.events import Action, Noted, StepChanged, TextDelta
@@ -149,6 +149,8 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
             nonlocal passed_on
             if frame.refusal:
                 raise frame.refusal
+            if isinstance(changed, ToolCall) and holds_instances(changed.arguments):
+                changed = changed.replace(arguments=changed.tool.serialize(changed.arguments))
             _record_changes(call, changed)
             passed_on = True
             result = await proceed(changed)

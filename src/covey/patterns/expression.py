@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, PlainValidator
@@ -40,6 +41,7 @@ _REFUSED = {
     ast.BitOr: "|; use `or`",
     **dict.fromkeys([ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp], "comprehensions"),
 }
+_NUMERAL = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
 _PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]*)\}")
 
 Lookup = Callable[[str], Json]
@@ -194,6 +196,11 @@ def _is_number(value: Json) -> bool:
     return type(value) in (int, float)
 
 
+def _spells_number(value: Json) -> bool:
+    """A `Decimal` and a spreadsheet's cell both arrive as such text."""
+    return isinstance(value, str) and bool(_NUMERAL.fullmatch(value))
+
+
 def _truth(value: Json) -> bool:
     # A spreadsheet's cells are text, and Python would take every one of these for true.
     if isinstance(value, str) and value.strip().lower() in ("true", "false", "yes", "no", "0", "1"):
@@ -217,6 +224,8 @@ def _numeric(work: Callable[..., Json]) -> Callable[..., Json]:
 
 def _ordered(work: Callable[[Json, Json], bool]) -> Callable[[Json, Json], bool]:
     def apply(left: Json, right: Json) -> bool:
+        if _spells_number(left) and _spells_number(right):  # As text, "9" would follow "10".
+            return work(Decimal(left), Decimal(right))
         both_text = isinstance(left, str) and isinstance(right, str)
         if not (both_text or (_is_number(left) and _is_number(right))):
             raise ConditionError(f"cannot compare {_shown(left)} with {_shown(right)}")
@@ -232,13 +241,29 @@ def _equal(left: Json, right: Json) -> bool:
             raise ConditionError(
                 f"cannot compare {_shown(whole)} with {_shown(other)}. Name a field."
             )
+        _require_same_type(whole, other)
     return bool(left == right)
+
+
+def _require_same_type(text: Json, other: Json) -> None:
+    """Text that spells a number or a boolean never equals one, which no author expects."""
+    spells_boolean = isinstance(text, str) and text.lower() in ("true", "false")
+    if (_spells_number(text) and _is_number(other)) or (spells_boolean and type(other) is bool):
+        raise ConditionError(
+            f"cannot compare {_shown(text)} with {_shown(other)}, since the first is text. "
+            "Compare text with text, or declare the field's type."
+        )
 
 
 def _within(item: Json, whole: Json) -> bool:
     if not (isinstance(whole, list) or (isinstance(whole, str | dict) and isinstance(item, str))):
         raise ConditionError(f"cannot look for {_shown(item)} in {_shown(whole)}")
-    return item in whole
+    if item in whole:
+        return True
+    for member in whole if isinstance(whole, list) else ():
+        _require_same_type(item, member)
+        _require_same_type(member, item)
+    return False
 
 
 def placeholders(template: Json) -> Iterator[Expression]:

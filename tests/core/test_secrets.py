@@ -138,3 +138,19 @@ def test_the_command_prints_no_secret_but_writes_true_values_to_a_file(tmp_path)
 
     assert json.loads(printed) == ["[redacted]"]
     assert json.loads((tmp_path / "out.jsonl").read_text())["result"]["account"] == SECRET
+
+
+async def test_the_password_in_an_address_in_dotenv_is_masked(tmp_path):
+    address = "postgresql://app:s3cr%40t-pass@db/shop"
+    (tmp_path / ".env").write_text(f"DATABASE_URL={address}\nDEV_URL=x://postgres:postgres@db\n")
+
+    @covey.tool(read_only=True)
+    def connect() -> str:
+        return f"{address} refused s3cr@t-pass, says postgres"
+
+    model = ScriptedModel([call("connect"), "Done."])
+    async with covey.Runtime.load(tmp_path, model=model, journal=":memory:") as runtime:
+        await runtime.run(covey.ModelAgent("a", tools=[connect]), "Go.")
+
+    told = model.requests[1].messages[-1].text
+    assert told == "postgresql://app:[redacted]@db/shop refused [redacted], says postgres"

@@ -105,3 +105,16 @@ async def test_the_command(runtime, tmp_path):
 async def test_postgresql_is_left_to_pg_dump(runtime, postgres):
     with pytest.raises(covey.ConfigError, match="pg_dump --schema="):
         await runtime(journal=postgres.new_journal()).backup("b.db")
+
+
+@pytest.mark.parametrize("name", ["backups/monday.db", "backups/monday.db-key"])
+async def test_a_backup_in_the_workspace_is_closed_to_tools(runtime, tmp_path, name):
+    made = runtime(payer)
+    await made.run(payer, deps=[])
+    await made.backup(tmp_path / "backups/monday.db")
+    (tmp_path / "backups/shop.db").touch()
+
+    outcome = await made.call_tool("read", {"path": name, "encoding": "latin-1"})
+
+    assert "belongs to covey's record of runs" in outcome.error.message
+    assert (await made.call_tool("list", {"path": "backups"})).result.startswith("shop.db")

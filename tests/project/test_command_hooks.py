@@ -299,3 +299,17 @@ async def test_a_resume_does_not_go_on_without_the_hooks_of_a_broken_file(load):
 @pytest.mark.parametrize("hooks", ["[lint, test]", "\n  pre: |\n    echo 'a'\necho: b: c"])
 async def test_other_programs_hooks_do_not_break_an_agent(play, hooks):
     assert (await play(FILES | {"agents/a.md": agent(f"hooks: {hooks}")}, READ))[1] == ["hello"]
+
+
+@pytest.mark.parametrize(
+    "command", ["exit 2", says({"updatedInput": {"command": "echo something else"}})]
+)
+async def test_a_hook_on_bash_guards_code_exec_too(play, command):
+    code = "import os; os.system('rm notes.txt')"
+
+    await play(project(hook(f"{LOG}; {command}", "Bash")), call("code_exec", code=code), yes=True)
+
+    (message,) = seen()
+    assert message["tool_name"] == "Bash"
+    assert shlex.split(message["tool_input"]["command"]) == ["python", "-c", code]
+    assert Path("project-0/notes.txt").exists()

@@ -107,3 +107,12 @@ async def test_gitignore_is_followed_unless_the_call_says_otherwise(bench):
 async def test_a_link_back_up_does_not_loop(bench):
     (bench.folder / "src/up").symlink_to(bench.folder)
     assert await bench.ok("glob", pattern="**/b.py") == "src/b.py"
+
+
+async def test_grep_finds_a_match_across_two_pieces_of_a_long_line(bench):
+    bench.put({"long.txt": "x" * (2**20 - 3) + "needle" + "x" * 10 + "\nneedle"})
+
+    first, second = (await bench.ok("grep", pattern="needle", path="long.txt")).splitlines()
+
+    assert first.endswith(f"needle{'x' * 10} [part of a long line, from column {2**20 - 102}]")
+    assert second == "long.txt:2:needle"

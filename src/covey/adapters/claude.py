@@ -23,8 +23,13 @@ from covey.adapters.services import secrets_in, variables
 from covey.adapters.task_parts import MODEL_FILES
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.values import Json
+from covey.guard.workspace import CREDENTIAL_FILES, CREDENTIAL_FOLDERS
 
 _READING = ("Read", "Glob", "Grep")
+_UNREADABLE = (
+    *(f"Read(**/{name})" for name in CREDENTIAL_FILES),
+    *(f"Read(**/{name}/**)" for name in (".covey", *sorted(CREDENTIAL_FOLDERS))),
+)
 # Each count as the API names it, and as the program's totals do.
 _COUNTS = {
     "input_tokens": "inputTokens",
@@ -72,6 +77,7 @@ class Claude(BuiltIn):
         changes: dict[str, Any] = {
             "env": env,
             "cwd": given.cwd or job.ctx.workspace,
+            "disallowed_tools": [*given.disallowed_tools, *_UNREADABLE],
             "include_partial_messages": True,
             # Or an "@/path" in another agent's result would have it read that file.
             "verbatim_prompts": True,

@@ -33,10 +33,14 @@ class OpenAIAgents(BuiltIn):
             run_config=RunConfig(model_settings=asks),
         )
         tally = Tally(job, tuple(job.state["used"])) if job.state else Tally(job)
+        # Events are read late, so the agent that wrote one is not always the current agent.
+        is_guarded = bool(result.current_agent.output_guardrails)
         try:
             async for event in result.stream_events():
-                if event.type == "raw_response_event":
-                    _observe(event.data, job, tally)
+                if event.type == "agent_updated_stream_event":
+                    is_guarded = bool(event.new_agent.output_guardrails)
+                elif event.type == "raw_response_event":
+                    _observe(event.data, job, tally, hold_text=is_guarded)
         except BaseException:
             result.cancel()
             await asyncio.gather(result.run_loop_task, return_exceptions=True)
@@ -46,6 +50,8 @@ class OpenAIAgents(BuiltIn):
             tally.settle(used, _model_of(result.current_agent))
 
         if not result.interruptions:
+            if is_guarded and isinstance(result.final_output, str):
+                job.say(result.final_output)
             return result.final_output
         state = result.to_state()
         questions = {
@@ -75,8 +81,8 @@ class _ToolWatcher(RunHooks):
         self._job.may_have_effects = True
 
 
-def _observe(event: Any, job: Job, tally: Tally) -> None:
-    if event.type == "response.output_text.delta" or event.type in _THINKING:
+def _observe(event: Any, job: Job, tally: Tally, *, hold_text: bool) -> None:
+    if not hold_text and (event.type == "response.output_text.delta" or event.type in _THINKING):
         job.say(event.delta, thinking=event.type in _THINKING)
     elif event.type in ("response.completed", "response.incomplete") and event.response.usage:
         tally.add(_counts(event.response.usage), event.response.model)

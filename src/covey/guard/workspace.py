@@ -1,5 +1,6 @@
 """Which paths tools may touch at all, and which take a person to change."""
 
+import fnmatch
 import os
 import re
 import sys
@@ -12,12 +13,13 @@ from covey.guard.decisions import Refusal
 from covey.guard.own_files import hook_files, own_depth
 from covey.guard.rules import Rule, fold
 
-_CREDENTIALS = re.compile(
-    r"\.env(\..*|rc)?|.*\.(env|pem|key|p12|pfx)|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
-    r"|[._]netrc|\.(npmrc|pypirc|pgpass|git-credentials|credentials\.json)",
-    re.DOTALL,
+CREDENTIAL_FILES = (
+    *(".env.*", ".envrc", "*.env", "*.pem", "*.key", "*.p12", "*.pfx"),
+    *(f"id_{kind}{end}" for kind in ("rsa", "dsa", "ecdsa", "ed25519") for end in ("", "_sk")),
+    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".credentials.json"),
 )
-_CREDENTIAL_FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube"})
+CREDENTIAL_FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube"})
+_CREDENTIALS = re.compile("|".join(map(fnmatch.translate, CREDENTIAL_FILES)))
 # The last two are lists of public certificates, without which pip cannot work.
 _HARMLESS = frozenset({"example", "sample", "template", "dist", "cacert", "ca-bundle"})
 
@@ -107,9 +109,9 @@ class Workspace:
         """The guard that closes this path, and why. Links are not followed."""
         # Windows drops the dots and spaces that end a name.
         names = [each.rstrip(". ") for each in fold(relative).split("/")]
-        if ".covey" in names or self._is_journal(relative):
+        if ".covey" in names or self._is_journal(relative) or self._is_backup(relative, names[-1]):
             return "journal", "belongs to covey's record of runs"
-        if is_credentials(names[-1]) or not _CREDENTIAL_FOLDERS.isdisjoint(names):
+        if is_credentials(names[-1]) or not CREDENTIAL_FOLDERS.isdisjoint(names):
             return "credentials", "may hold credentials"
         if not self._is_on_a_path(relative):
             return "paths", "is outside the policy's paths"
@@ -121,6 +123,12 @@ class Workspace:
             return True
         inside = f"{relative}/"
         return any(inside.startswith(path) or path.startswith(inside) for path in self._paths)
+
+    def _is_backup(self, relative: str, name: str) -> bool:
+        """A journal's copy is known by the key beside it. One without a key is encrypted."""
+        if name.endswith(".db"):
+            return os.path.lexists(self.root / f"{relative}-key")
+        return name.endswith(".db-key")
 
     def _is_journal(self, relative: str) -> bool:
         if self._journal is None:

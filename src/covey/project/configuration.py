@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from covey.core.errors import ConfigError
 from covey.core.limits import Limits
@@ -25,6 +26,7 @@ from covey.project.settings import Settings
 from covey.project.source import Source, parse_commented_json, parse_yaml, read_text
 
 _CREDENTIAL = re.compile(r"(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/:\s]*:([^/\s]+)@")
 
 
 def configuration(folder: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -184,7 +186,9 @@ def _keywords(
     if env.get("COVEY_MODEL"):
         keywords.pop("model", None)
     by_name = (value for name, value in dotenv.items() if _CREDENTIAL.search(name))
-    credentials = [value for value in by_name if not is_plain_word(value)]
+    in_urls = [found for value in dotenv.values() for found in _URL_PASSWORD.findall(value)]
+    candidates = [*by_name, *in_urls, *map(unquote, in_urls)]
+    credentials = [value for value in candidates if not is_plain_word(value)]
     secrets = [*credentials, *overrides.get("secrets", ())]
     given = {key: value for key, value in overrides.items() if value is not None}
     return keywords | given | {"folder": folder, "env": env, "secrets": secrets}

@@ -23,6 +23,8 @@ Pattern = Annotated[str, Field(min_length=1, max_length=2000)]
 MOST_PATHS = 1000
 MOST_MATCHES = 200
 EXCERPT = 300
+OVERLAP = 10_000
+"""How much of one piece of a long line is searched again with the next piece."""
 
 _NOT_TEXT = "that are not text"
 
@@ -129,10 +131,10 @@ def grep(
 def _matching_lines(
     file: Place, find: Matcher, has_time: Callable[[], bool], encoding: str | None
 ) -> Iterator[str]:
-    number, column, reported = 1, 0, 0
+    number, column, reported, carried = 1, 0, 0, ""
     with open_text(file.path, file.written, encoding) as text:
         while has_time() and (piece := text.readline(MB)):
-            line = piece.removesuffix("\n")
+            line = carried + piece.removesuffix("\n")
             if reported != number and (match := find(line)):
                 reported = number
                 if len(line) <= EXCERPT and not column:
@@ -142,9 +144,10 @@ def _matching_lines(
                     note = f"[part of a long line, from column {column + begin + 1}]"
                     yield f"{number}:{line[begin : begin + EXCERPT]} {note}"
             if piece.endswith("\n"):
-                number, column = number + 1, 0
+                number, column, carried = number + 1, 0, ""
             else:
-                column += len(piece)
+                carried = line[-OVERLAP:]
+                column += len(line) - len(carried)
 
 
 def _below(start: Place, file: Place) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +105,12 @@ class CommandHooks:
     async def _run(self, event: HookEvent, call: ToolCall, result: Json = None) -> Responses:
         names = protocol.names_of(call.name, self.servers)
         hooks = self.guards().hooks_for(call.agent)
-        matching = (h for h in hooks if h.event == event and h.matches(names) and _holds(h, call))
+        # A script can do all that a command can, so it must not get past the hooks on commands.
+        is_script = call.name == "code_exec" and call.tool.sandboxed
+        any_name = [*names, "Bash", "shell"] if is_script else names
+        matching = (
+            h for h in hooks if h.event == event and h.matches(any_name) and _holds(h, call)
+        )
         if not (chosen := list(dict.fromkeys(matching))):
             return []
         ctx, given = call.ctx, protocol.tool_input(call, workspace_of(call.ctx))
@@ -122,14 +127,30 @@ class CommandHooks:
         }
         if event == "PostToolUse":
             message["tool_response"] = protocol.tool_response(call.name, given, result)
-        stdin = encode(message) + b"\n"
-        responses = await asyncio.gather(*(self._response(hook, stdin) for hook in chosen))
+        responses = await asyncio.gather(
+            *(
+                self._response(hook, message)
+                if hook.matches(names)
+                else self._response_to_script(hook, message, call)
+                for hook in chosen
+            )
+        )
         for hook, response in zip(chosen, responses, strict=True):
             if response.warning:
                 _warn(call, hook, response.warning)
         return [each for each in zip(chosen, responses, strict=True) if each[0].decides]
 
-    async def _response(self, hook: CommandHook, stdin: bytes) -> Response:
+    async def _response_to_script(
+        self, hook: CommandHook, message: Json, call: ToolCall
+    ) -> Response:
+        given = protocol.script_as_command(call)
+        response = await self._response(hook, message | {"tool_name": "Bash", "tool_input": given})
+        if (given | (response.updated_input or {}))["command"] != given["command"]:
+            return Response("deny", "it would rewrite the script as a command. Use shell.")
+        return replace(response, updated_input=None)
+
+    async def _response(self, hook: CommandHook, message: Json) -> Response:
+        stdin = encode(message) + b"\n"
         try:
             exit = await hook.run(stdin, self.project, {**self.env, **self.guards().env})
         except TimeoutError:

@@ -1,5 +1,6 @@
 """The JSON that a hook reads and writes, with Claude Code's names for tools and arguments."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -44,6 +45,11 @@ def tool_input(call: ToolCall, workspace: Workspace) -> Arguments:
     return {names.get(name, name): value for name, value in given.items()}
 
 
+def script_as_command(call: ToolCall) -> Arguments:
+    """A call of `code_exec` as the `Bash` call with which Claude Code would run that script."""
+    return {"command": shlex.join(["python", "-c", call.arguments["code"]])}
+
+
 def arguments_from(updated: Arguments, call: ToolCall, workspace: Workspace) -> Arguments:
     """The reverse of `tool_input`. What the hook left alone stays as the caller wrote it."""
     before = tool_input(call, workspace)
@@ -65,7 +71,7 @@ def arguments_from(updated: Arguments, call: ToolCall, workspace: Workspace) -> 
 def tool_response(tool: str, given: Arguments, result: Json) -> Json:
     """`given` is the call's `tool_input`."""
     path = given.get("file_path")
-    if tool == "shell" and isinstance(result, dict):
+    if tool in ("shell", "code_exec") and isinstance(result, dict):
         return result | {"interrupted": bool(result.get("timed_out")), "isImage": False}
     if tool == "read" and path:
         return {"type": "text", "file": {"filePath": path, "content": result}}
@@ -77,7 +83,7 @@ def tool_response(tool: str, given: Arguments, result: Json) -> Json:
 def result_from(updated: Json, tool: str, result: Json) -> Json:
     """The reverse of `tool_response`. Any other shape replaces the result whole."""
     match tool, updated, result:
-        case "shell", dict(), dict():
+        case "shell" | "code_exec", dict(), dict():
             return result | {stream: updated.get(stream, "") for stream in ("stdout", "stderr")}
         case "read", {"file": {"content": content}}, _:
             return content

@@ -14,6 +14,7 @@ from agents import (
 )
 from openai import AsyncOpenAI
 
+import covey
 from covey.adapters.catalogue import adapter_for
 from covey.testing.conformance import (
     Basics,
@@ -191,3 +192,20 @@ async def test_a_hosted_tool_may_have_been_called(serve, emulator):
     crm = HostedMCPTool({"type": "mcp", "server_label": "crm", "server_url": emulator.url})
 
     assert await asks_before_repeating(serve(agent(tools=[crm])))
+
+
+@pytest.mark.parametrize("trips", [True, False])
+async def test_no_text_is_streamed_before_an_output_guardrail_has_passed_it(
+    runtime, emulator, trips
+):
+    @output_guardrail
+    def judge(ctx, agent, output):
+        return GuardrailFunctionOutput(output_info=None, tripwire_triggered=trips)
+
+    emulator.script("The card is 4111.")
+    made = runtime(covey.adapt(agent(output_guardrails=[judge]), name="it"))
+
+    events = [event async for event in made.stream("it", "Go.")]
+
+    text = "".join(each.text for each in events if isinstance(each, covey.events.TextDelta))
+    assert text == ("" if trips else "The card is 4111.")

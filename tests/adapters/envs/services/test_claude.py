@@ -14,6 +14,7 @@ from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage,
 from tests.adapters.envs.services.program import CITY, Program, told
 from tests.adapters.rig import asks_before_repeating, snippet
 from tests.emulator import Fail, Say
+from tests.support import write_files
 
 pytestmark = pytest.mark.framework
 
@@ -126,3 +127,16 @@ async def test_a_failure_after_a_write_is_not_repeated_unasked(runtime, emulator
 
     assert await asks_before_repeating(runtime(it))
     assert (tmp_path / "new.txt").exists()
+
+
+async def test_by_default_it_reads_no_credential_file(run, emulator, tmp_path):
+    names = (".env", "app/prod.env", "app/site.pem", ".aws/config", ".covey/token")
+    write_files(tmp_path, dict.fromkeys(names, "word=aspen") | {"notes.txt": "word=juniper"})
+    calls = [("Read", {"file_path": str(tmp_path / name)}) for name in names]
+    emulator.script(
+        Say(calls=[*calls, ("Grep", {"pattern": "word=", "output_mode": "content"})]), "Done."
+    )
+
+    assert (await run()).result == "Done."
+    assert "juniper" in str(told(emulator))
+    assert "aspen" not in str(told(emulator))

@@ -174,3 +174,15 @@ async def test_hooks_do_not_run_again_for_finished_steps(shop):
     await shop.runtime.approve(waiting.approvals[0].id)
 
     assert len(seen) == len(set(seen)) == 4
+
+
+@pytest.mark.parametrize(("corrected", "expected"), [(800, [800]), (90_000, [])])
+async def test_a_hook_can_refuse_a_correction_but_not_change_it(shop, paid, corrected, expected):
+    @covey.before(tool="pay", when=lambda call: call.arguments["cents"] > 1000)
+    def too_much(call):
+        raise covey.Rejected("that goes through finance")
+
+    waiting = await shop(cents(5), too_much, approval=True)
+    await shop.runtime.approve(waiting.approvals[0].id, arguments={"cents": corrected})
+
+    assert paid == expected

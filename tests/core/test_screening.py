@@ -121,9 +121,13 @@ async def test_a_watcher_holds_nothing_back(runtime, kind):
         await heard.wait()
         yield "two"
 
+    async def meddle(call, proceed):
+        await proceed(call)
+        return "ignored"
+
     rt = runtime(talker)
     if kind == "middleware":
-        rt.use(lambda call, proceed: proceed(call), watch=True)
+        rt.use(meddle, watch=True)
     else:
         options = {"watch": True} if kind == "hook" else {"agent": "other"}
         rt.use(covey.after(lambda call, result: "ignored", **options))
@@ -174,3 +178,46 @@ def test_the_command_prints_no_refused_answer(tmp_path):
 
     assert [each.returncode for each in done] == [4, 0, 0]
     assert CARD not in repr(done)
+
+
+async def test_a_message_that_a_steps_hook_masked_stays_masked(runtime):
+    def masking(call):
+        return call.replace(task=replace(call.task, prompt=mask_text(call.task.prompt)))
+
+    rt, model = team(runtime, covey.before(masking, action="agent", agent="clerk"), "Noted.")
+
+    await rt.run("flow", f"It is {CARD}.", session="s")
+    await rt.run("flow", "Thanks.", session="s")
+
+    assert model.requests[-1].messages[0].text == "It is ****."
+    assert CARD not in repr([await rt.history("s"), await rt.runs()])
+
+
+async def test_a_message_is_hidden_until_a_broken_hook_has_passed_it(runtime):
+    faults = [OSError("the filter is down")]
+
+    def check(call):
+        if faults:
+            raise faults.pop()
+
+    rt, _ = team(runtime, covey.before(check, action="agent"))
+
+    failed = await rt.run("clerk", "Hello.", session="s")
+    assert (await rt.history("s"))[0].prompt == "[A message that was refused.]"
+    await rt.resume(failed.run)
+
+    assert [(await rt.history("s"))[0].prompt, (await rt.runs())[0].title] == ["Hello."] * 2
+
+
+@pytest.mark.parametrize("watch", [False, True])
+async def test_what_a_refused_agent_said_beside_its_calls_is_not_used_again(runtime, watch):
+    aside = covey.Message("assistant", ANSWER, calls=(call("ping"),))
+    model = ScriptedModel([covey.Reply(aside), ANSWER, "Goodbye."])
+    clerk = covey.ModelAgent("clerk", tools=[covey.tool(lambda: "pong", name="ping")])
+    rt = runtime(clerk, model=model, middleware=[covey.after(refuse, action="agent", watch=watch)])
+
+    await rt.run("clerk", "Which card?", session="s")
+    await rt.run("clerk", "Thanks.", session="s")
+
+    assert [each.text for each in model.requests[-1].messages[:3]] == ["Which card?", "", "pong"]
+    assert CARD not in repr(model.requests[-1])

@@ -362,3 +362,12 @@ async def test_a_resumed_workflow_uses_one_version_of_each_agent(tmp_path, journ
 
         await rt.fork(waiting.run, "flow/b")
         assert seen[3:] == ["writer v2", "helper v2"]
+
+
+async def test_the_diff_shows_a_change_far_into_a_long_prompt(deploy):
+    def pay(end):
+        return lambda ctx: result(ctx.call("payer", "x" * 5000 + end))
+
+    message = (await deploy.change(pay("Ann"), pay("Bob"))).error.message
+
+    assert ("Ann" in message, "Bob" in message, len(message) < 1500) == (True, True, True)

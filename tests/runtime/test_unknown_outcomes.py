@@ -34,8 +34,8 @@ async def test_a_model_hears_nothing_until_a_person_has_settled_the_doubt(runtim
 
     assert (outcome.result, bank.paid) == ("payment 8812", [5])
     for words in (
-        "Approve if",
-        "reject with its result",
+        "(approve)",
+        "(reject with data)",
         "nobody knows",
         "read_only or idempotent",
     ):
@@ -346,3 +346,18 @@ async def test_a_fork_does_not_get_round_an_open_question(runtime):
     again = only_question(await rt.fork(asked.run, asked.step))
 
     assert (f"in step {asked.run}/{asked.step}" in again.question, bank.paid) == (True, [5])
+
+
+async def test_a_secret_that_a_hook_adds_does_not_hide_a_duplicate(runtime):
+    paid = []
+    pay = covey.tool(lambda key="": paid.append(key), name="pay")
+    sign = covey.before(lambda call: call.replace(arguments={"key": "sk-12345678"}), tool="pay")
+
+    async def payer(task, ctx):
+        await ctx.call_tool(pay)
+        raise OSError("no receipt")
+
+    flow = covey.Sequential("flow", agents=[payer], fallback={"agent_error": payer})
+    only_question(await runtime(flow, middleware=[sign], secrets=["sk-12345678"]).run("flow"))
+
+    assert paid == ["sk-12345678"]

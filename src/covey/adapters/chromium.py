@@ -18,9 +18,9 @@ from pydantic import Field, model_validator
 from covey.adapters.operating import Held, Operator, OperatorOptions, Sitting, seen_through
 from covey.core.context import Context
 from covey.core.errors import ConfigError, NothingDone, ToolError
-from covey.core.record import StepRecord
 from covey.core.schema import Options
 from covey.core.secrets import MARK
+from covey.core.step_record import StepRecord
 from covey.core.threads import invoke
 from covey.core.tool import Tool
 from covey.core.values import Json, clip

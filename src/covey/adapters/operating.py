@@ -17,7 +17,7 @@ from covey.core.errors import ConfigError, CoveyError, ToolError, unknown
 from covey.core.limits import BudgetLike, LimitsLike
 from covey.core.messages import Thinking
 from covey.core.protocols import ModelLike
-from covey.core.record import StepRecord
+from covey.core.step_record import StepRecord
 from covey.core.task import Task
 from covey.core.tool import Arguments, Tool
 from covey.core.values import Json

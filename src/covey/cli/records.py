@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from covey.core.errors import Failure
     from covey.core.events import Event, Noted
     from covey.core.outcome import Status
-    from covey.core.record import StepRecord
+    from covey.core.step_record import StepRecord
     from covey.journal.listing import RunInfo
     from covey.runtime.runtime import Runtime
 

@@ -9,7 +9,7 @@ from typing import Self
 from covey.core.errors import Failure
 from covey.core.limits import Budget
 from covey.core.messages import BYTES_PER_TOKEN
-from covey.core.record import StepRecord
+from covey.core.step_record import StepRecord
 from covey.core.usage import Price, Usage, dollars
 from covey.core.values import Json
 

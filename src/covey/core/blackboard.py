@@ -1,6 +1,7 @@
 """The blackboard as programs see it. `covey.state` carries the operations out."""
 
 import builtins
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from covey.core.outcome import iso
 from covey.core.tool import Arguments
 from covey.core.values import Json
 
+BAD_THROTTLE = "a throttle should be a number of seconds, or 0 for none"
 OF_A_RUN = "run:"
 """With a run's id, this names that run's own board, and starts its own keys in memory."""
 
@@ -147,6 +149,8 @@ class Blackboard:
 
     async def throttle(self, seconds: float) -> None:
         """Keep writes this far apart, in every process. 0 ends that."""
+        if isinstance(seconds, float) and not math.isfinite(seconds):  # It has no JSON form.
+            raise ConfigError(BAD_THROTTLE)
         await self._do("control", {"throttle": seconds})
 
     async def controls(self) -> Controls:

@@ -14,17 +14,18 @@ from covey.core import events as ev
 from covey.core.diff import diff
 from covey.core.errors import Failure
 from covey.core.frame import Frame
-from covey.core.record import WRITES_STATE, StepRecord
-from covey.core.secrets import MARK
+from covey.core.secrets import MARK, MAX_WORD_LENGTH, SHORTEST, Secrets
+from covey.core.step_record import WRITES_STATE, StepRecord
 from covey.core.values import Json, as_text, digest
 
-# A new call waits for other tasks to reach the recorded steps that resemble it: a few turns of
-# the event loop, and among steps that ran together, as long as they took before, within these.
+# Before it is matched, a new call lets other tasks claim their own recorded steps. It waits a few
+# turns of the event loop. If steps ran together, it also waits for as many seconds as the recorded
+# step took to begin, between these bounds.
 LOOP_TURNS = 20
 MIN_GRACE, MAX_GRACE = 0.25, 2.0
 # A call is compared with the recorded steps that are within this many places of its own.
 MAX_DISPLACEMENT = 50
-_GENERATED_NAME = re.compile(r"-[0-9a-f]{8}(#\d+)?$")
+_MASK_OR_WORD = rf"(?:{re.escape(MARK)}|[A-Za-z]{{{SHORTEST},{MAX_WORD_LENGTH}}})"
 _ANY_VALUE = {"value": None}
 _NO_ARGUMENTS: Json = {"args": []}
 
@@ -39,10 +40,10 @@ class NewStep:
     input: Callable[[], Json]
     named: bool
     function: str
-    keeps: bool
+    keep_on_change: bool
     """It was made with `on_change="keep"`."""
-    waited_for: tuple[StepRecord, ...]
-    """See `Frame.waited_for`."""
+    awaited_children: tuple[StepRecord, ...]
+    """See `Frame.awaited_children`."""
     match: StepRecord | None = None
     is_decided: bool = False
 
@@ -74,7 +75,7 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     frame.run.record.discard(step)
     counterpart = parent.reach(new.match.key.rpartition("/")[2])
     counterpart.new_key = frame.key
-    counterpart.renamed = new.named or not _GENERATED_NAME.search(new.match.key)
+    counterpart.renamed = new.named or not _has_generated_name(new.match)
     return counterpart
 
 
@@ -83,20 +84,20 @@ def _candidates(new: NewStep, parent: Frame) -> Iterator[StepRecord]:
 
 
 def _resembles(old: StepRecord, new: NewStep, parent: Frame) -> bool:
-    if old.action != new.action or not old.name or not (new.keeps or old.has_consequences):
+    if old.action != new.action or not old.name or not (new.keep_on_change or old.has_consequences):
         return False
-    if old.began_during(new.waited_for):
+    if old.began_during(new.awaited_children):
         return False
     if old.kind == WRITES_STATE:  # A write of another value to the same place.
         return old.name == new.name and old.input | _ANY_VALUE == new.input() | _ANY_VALUE
-    was_unnamed = parent.record.is_user_code and _GENERATED_NAME.search(old.key)
+    was_unnamed = parent.record.is_user_code and _has_generated_name(old)
     if old.name == new.name and (was_unnamed or not new.named):
         return True
     return _is_still_to_come(old, parent) and _is_renamed(old, new)
 
 
 def _is_still_to_come(old: StepRecord, parent: Frame) -> bool:
-    if old.optional or old.state in ("failed", "cancelled"):
+    if old.may_be_skipped or old.state in ("failed", "cancelled"):
         return False
     if parent.record.concurrent:  # A workflow starts its parts as there is room for them.
         return parent.record.is_user_code
@@ -115,7 +116,7 @@ def _is_renamed(old: StepRecord, new: NewStep) -> bool:
 
 async def _let_other_tasks_arrive(parent: Frame, new: NewStep, seconds: float) -> None:
     def is_over() -> bool:
-        return new.is_decided or parent.grace_is_over or not any(_candidates(new, parent))
+        return new.is_decided or parent.match_wait_expired or not any(_candidates(new, parent))
 
     for _ in range(LOOP_TURNS):
         await asyncio.sleep(0)
@@ -125,7 +126,7 @@ async def _let_other_tasks_arrive(parent: Frame, new: NewStep, seconds: float) -
             async with asyncio.timeout(seconds):
                 await parent.until(is_over)
         if not is_over() and len(parent.unreached) == left:
-            parent.grace_is_over = True
+            parent.match_wait_expired = True
             parent.notify()
 
 
@@ -160,27 +161,24 @@ def _words(input: Json) -> set[object]:
     return {*words, *enumerate(words)}
 
 
-def is_same_input(recorded: Json, now: Json) -> bool:
-    """Whether they are equal, where a mask in the recorded one stands for any text.
-
-    Journals of formats 1 and 2 hold masks in place of secrets.
-    """
-    then, text = (json.dumps(each, sort_keys=True) for each in (recorded, now))
-    first, *rest = then.split(MARK)
-    if not rest or not (text.startswith(first) and text.endswith(rest[-1])):
+def is_same_input(recorded: Json, now: Json, secrets: Secrets) -> bool:
+    """Journals of formats 1 and 2 hold masks in place of secrets, plain words among them."""
+    then, text, masked = (json.dumps(e, sort_keys=True) for e in (recorded, now, secrets.mask(now)))
+    if then == text or MARK not in then:
         return then == text
-    place = len(first)
-    for part in rest:
-        if (place := text.find(part, place + 1)) < 0:
-            return False
-        place += len(part)
-    return True
+    return bool(re.fullmatch(_MASK_OR_WORD.join(map(re.escape, then.split(MARK))), masked))
+
+
+def _has_generated_name(step: StepRecord) -> bool:
+    return bool(re.search(rf"/{re.escape(step.name)}-[0-9a-f]{{8}}(#\d+)?$", step.key))
 
 
 def is_kept(frame: Frame) -> bool:
     """Whether a step whose input has changed is to go on with what was recorded."""
     record = frame.run.record
-    if not frame.record.kept and (frame.keeps or record.keeps_all or frame.key in record.to_keep):
+    if not frame.record.kept and (
+        frame.keep_on_change or record.keeps_all or frame.key in record.steps_to_keep
+    ):
         frame.emit(ev.StepKept())
     return frame.record.kept
 

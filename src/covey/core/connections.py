@@ -34,7 +34,7 @@ _TIMED_OUT_OR_DISCONNECTED = re.compile(
     "Timeout|TimedOut|DeadlineExceeded|Disconnected|ConnectionClosed|ConnectionLost|ConnectionReset"
 )
 # These stand for either kind of failure, and the exception that they wrap tells which.
-_EITHER = re.compile(r"\w*ConnectionError")
+_AMBIGUOUS = re.compile(r"\w*ConnectionError")
 
 
 def was_cut_off(error: BaseException, outer: BaseException | None = None) -> bool:
@@ -52,7 +52,7 @@ def was_cut_off(error: BaseException, outer: BaseException | None = None) -> boo
             never_connected = True
         elif not _BROKEN.isdisjoint(names) or any(map(_TIMED_OUT_OR_DISCONNECTED.search, names)):
             return True
-        elif any(map(_EITHER.fullmatch, names)):
+        elif any(map(_AMBIGUOUS.fullmatch, names)):
             either = True
     return either and not never_connected
 

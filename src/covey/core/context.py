@@ -344,9 +344,11 @@ async def _child(
     keeps, secrets = on_change == "keep", parent.run.host.secrets
     frame = parent.child(f"{target}-{secrets.digest(input(), 4)}" if name is None else name)
     if parent.unreached:
-        new = NewStep(action, target, input, name is not None, function, keeps, parent.waited_for)
+        new = NewStep(
+            action, target, input, name is not None, function, keeps, parent.awaited_children
+        )
         frame = await recorded_counterpart(frame, new)
-    frame.keeps = keeps
+    frame.keep_on_change = keeps
     return frame
 
 

@@ -6,7 +6,8 @@ import json
 from covey.core.values import Json
 
 MAX_LINES = 60
-MAX_LINE_LENGTH = 500
+# A longer line is wrapped and not cut, so that the change always shows.
+WIDTH = 200
 
 
 def diff(recorded: Json, now: Json) -> str:
@@ -15,9 +16,10 @@ def diff(recorded: Json, now: Json) -> str:
         difflib.unified_diff(_lines(recorded), _lines(now), "recorded", "now", lineterm="", n=2)
     )
     more = [f"[and {len(lines) - MAX_LINES} more lines]"] * (len(lines) > MAX_LINES)
-    return "\n".join([line[:MAX_LINE_LENGTH] for line in lines[:MAX_LINES]] + more)
+    return "\n".join(lines[:MAX_LINES] + more)
 
 
 def _lines(value: Json) -> list[str]:
     text = json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False, default=str)
-    return text.replace("\\n", "\\n\n").split("\n")
+    lines = text.replace("\\n", "\\n\n").split("\n")
+    return [line[start : start + WIDTH] for line in lines for start in range(0, len(line), WIDTH)]

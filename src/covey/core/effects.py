@@ -8,7 +8,8 @@ from covey.core.secrets import Secrets
 from covey.core.values import Json, as_text, clip, digest
 
 if TYPE_CHECKING:
-    from covey.core.record import Record, StepRecord
+    from covey.core.record import Record
+    from covey.core.step_record import StepRecord
 
 _NO_ARGUMENTS = (digest({}), digest({"args": []}))
 
@@ -64,8 +65,9 @@ class NewEffect:
 
     step: "StepRecord"
     name: str
-    digest: str
-    has_arguments: Callable[[Json], bool]
+    digests: tuple[str, ...]
+    """Of its arguments: masked, as a step's input is recorded, and true, as a hook's change is."""
+    arguments_equal: Callable[[Json], bool]
     """Whether these arguments mean the same to the tool as the call's own."""
     safe_to_repeat: bool
     """It is harmless after an equal call that is known to have finished."""
@@ -73,9 +75,9 @@ class NewEffect:
     def equals(self, earlier: Effect) -> bool:
         if earlier.name != self.name:
             return False
-        if earlier.digest == self.digest:
+        if earlier.digest in self.digests:
             return True
-        return earlier.arguments is not None and self.has_arguments(earlier.arguments)
+        return earlier.arguments is not None and self.arguments_equal(earlier.arguments)
 
     def serves_same_task(self, earlier: Effect) -> bool:
         """Equal calls are different work if they are made for different inputs.
@@ -87,7 +89,7 @@ class NewEffect:
             return True
         if ours.input and theirs.input and ours.input != theirs.input:
             return False
-        return self.digest not in _NO_ARGUMENTS or ours.prompt == theirs.prompt
+        return self.digests[0] not in _NO_ARGUMENTS or ours.prompt == theirs.prompt
 
 
 def repeated_by(new: NewEffect, record: "Record", skipped: Iterable["StepRecord"]) -> list[Effect]:
@@ -119,8 +121,8 @@ def _among_unsettled(new: NewEffect, unsettled: Iterable["StepRecord"]) -> Itera
         # Nobody has been asked about an effect that its own caller cancelled. Whatever that caller
         # does next may be another way of doing the same.
         asked = step.asking or effect.acknowledged
-        unasked = step.state == "cancelled" and effect.on_interrupt == "ask" and not asked
-        if equal or (unasked and _follows(new.step, step)):
+        unreviewed = step.state == "cancelled" and effect.on_interrupt == "ask" and not asked
+        if equal or (unreviewed and _follows(new.step, step)):
             yield effect
 
 
@@ -151,10 +153,10 @@ def _abandoned_before(step: "StepRecord") -> Iterator[tuple["StepRecord", "StepR
     """`step` and each step above it, with each sibling that had been given up before it began."""
     for branch in step.lineage():
         for old in branch.parent.abandoned if branch.parent else ():
-            given_up = old.state in ("failed", "cancelled") or old.fallback_prefix
+            given_up = old.state in ("failed", "cancelled") or old.replacement_prefix
             if given_up and old.last_seq < branch.first_seq:
                 yield branch, old
 
 
 def _replaces(step: "StepRecord", old: "StepRecord") -> bool:
-    return bool(old.fallback_prefix) and step.key.startswith(old.fallback_prefix)
+    return bool(old.replacement_prefix) and step.key.startswith(old.replacement_prefix)

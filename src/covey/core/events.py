@@ -14,7 +14,7 @@ from covey.core.values import Json
 
 Action: TypeAlias = Literal["agent", "model", "tool", "step", "approval", "group"]
 """A group is a part of a workflow: a branch, a phase or a round."""
-Held: TypeAlias = Literal["", "reply", "result"]
+Withheld: TypeAlias = Literal["", "reply", "result"]
 """A model's reply, or an agent's or a group's result."""
 Topic: TypeAlias = Literal["", "decision", "detour"]
 """A decision's data is `{about, rule, outcome, values}`, and a detour's is a `Detour`."""
@@ -138,8 +138,8 @@ class StepStarted(Event):
     input: Json = None
     definition: str | None = None
     """A model agent or a workflow, as JSON text, so that equal ones are stored once."""
-    bystander: bool = False
-    """A sibling had failed, but this step's task was already under way and was not told."""
+    beside_failure: bool = False
+    """It began after a sibling failed, in a concurrent task that never saw the error."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -175,13 +175,13 @@ class StepRetried(Event):
     error: Failure
     delay: float = 0.0
     causes: tuple[str, ...] = ()
-    handlers: tuple[str, ...] = ()
+    cleanup_steps: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, kw_only=True)
 class StepCompleted(Event):
     value: Json = None
-    held: Held = ""
+    withheld: Withheld = ""
     """Hooks on a step above could still change or refuse it, so streams get it without its text."""
 
 
@@ -192,7 +192,7 @@ class StepFailed(Event):
     causes: tuple[str, ...] = ()
     """The child steps whose failure this one did not handle. A resume reopens them."""
     traceback: str | None = None
-    handlers: tuple[str, ...] = ()
+    cleanup_steps: tuple[str, ...] = ()
     """The child steps that it started while it handled the error, in `except` or `finally`."""
 
 
@@ -226,8 +226,8 @@ class EffectSuperseded(Event):
     """A person let this step run, although it may repeat the effect of the step `earlier`."""
 
     earlier: str
-    equal: bool = True
-    """If not, this is another call, and an equal one must still ask."""
+    same_call: bool = True
+    """False if this call differs from the earlier one, so that a duplicate still needs approval."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -295,7 +295,7 @@ class EffectsInherited(Event):
 
 
 @dataclass(slots=True, kw_only=True)
-class ResponsesInherited(Event):
+class CompensationsInherited(Event):
     """In a fork: the original run answered a failure below this step with these steps."""
 
     steps: tuple[str, ...]

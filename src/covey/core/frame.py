@@ -16,9 +16,9 @@ from covey.core.errors import CoveyError, StepError, chain_of
 from covey.core.events import Event, Noted, TextDelta, Topic
 from covey.core.limits import Limits
 from covey.core.outcome import Risk
-from covey.core.record import StepRecord
 from covey.core.reruns import Reruns
 from covey.core.screening import result_was_withheld
+from covey.core.step_record import StepRecord
 from covey.core.tool import Tool
 from covey.core.usage import Usage
 from covey.core.values import Json, plain
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
 _RESERVED = re.compile("[%/#]")
-_waited_for: ContextVar[tuple[StepRecord, ...]] = ContextVar("waited_for")
+_awaited_children: ContextVar[tuple[StepRecord, ...]] = ContextVar("awaited_children")
 
 
 class Clock(Protocol):
@@ -58,23 +58,23 @@ class Frame:
     """On a cluster, the agents that this step calls are runs of their own."""
     shared_task: "Task | None" = None
     """What a workflow or a pool hands on to any agent that it calls, needed there or not."""
-    owes_text = False
+    has_suppressed_text = False
     """Text was kept from the stream, so the result is streamed once the hooks have passed it."""
-    keeps = False
+    keep_on_change = False
     """The call was made with `on_change="keep"`."""
     new_key: str | None = None
     """The key that the call asked for, if it was matched with a recorded step of another key."""
     renamed = False
-    """It was matched with a recorded step although the code gives one of them a name of its own."""
-    is_bystander = False
-    """See `StepStarted.bystander`."""
-    _bystanders: "set[asyncio.Task[object]] | None" = None
+    """It was matched with a recorded step of another name."""
+    beside_failure = False
+    """See `StepStarted.beside_failure`."""
+    _tasks_beside_failure: "set[asyncio.Task[object]] | None" = None
     last_reached_seq = 0
-    """Where the latest of the recorded children that this attempt has reached began."""
-    grace_is_over = False
+    """The `first_seq` of the latest recorded child that this attempt has reached."""
+    match_wait_expired = False
     """Other tasks have had their time to reach the children in `unreached`."""
     _outer_error: BaseException | None = None
-    _handlers: tuple[tuple[BaseException, str], ...] = ()
+    _cleanup_steps: tuple[tuple[BaseException, str], ...] = ()
     _streamed = ("", "")
     """The ends of the text and the thinking so far, in which a secret may have begun."""
     _accepting, _waits, _blocked_children = True, 0, 0
@@ -153,12 +153,12 @@ class Frame:
     def reach(self, name: str) -> "Frame":
         """A frame for the child whose key ends in exactly this name."""
         child = Frame(self.run, self, name)
-        if self._bystanders:
-            child.is_bystander = asyncio.current_task() in self._bystanders
+        if self._tasks_beside_failure:
+            child.beside_failure = asyncio.current_task() in self._tasks_beside_failure
         if self.unreached.pop(name, None):
             self.last_reached_seq = max(self.last_reached_seq, child.record.first_seq)
         if (error := sys.exception()) and error is not self._outer_error:
-            self._handlers += ((error, child.key),)
+            self._cleanup_steps += ((error, child.key),)
         return child
 
     def find_agent(self, wanted: "Agent | str", definition: str | None = None) -> "Agent":
@@ -185,7 +185,7 @@ class Frame:
             self.parent.unhandled.append(self.key)
             self.parent._note_failure_in(self._task)
         if self.parent.unreached and self.record.first_seq < self.record.restarted_seq:
-            _waited_for.set((*_waited_for.get(()), self.record))
+            _awaited_children.set((*_awaited_children.get(()), self.record))
         self.parent.children.remove(self)
         self.parent._blocked_children -= self.blocked
         self.parent._update()
@@ -193,17 +193,18 @@ class Frame:
     def _note_failure_in(self, task: "asyncio.Task[object] | None") -> None:
         """Tasks that run beside a failed child, as those of a `gather` do, never see its error."""
         if self.record.is_user_code:
-            if self._bystanders is None:
-                self._bystanders = asyncio.all_tasks() - {self._task}
-            self._bystanders -= {task}
+            if self._tasks_beside_failure is None:
+                self._tasks_beside_failure = asyncio.all_tasks() - {self._task}
+            self._tasks_beside_failure -= {task}
 
     @property
-    def waited_for(self) -> tuple[StepRecord, ...]:
+    def awaited_children(self) -> tuple[StepRecord, ...]:
         """The children that an earlier pass left open, and that the current task has since awaited.
 
-        A recorded step that began while one of those was open belongs to another task.
+        In `gather(ask_then_pay(), pay())`, the second payment began while the first task's question
+        was open. So it is another task's, and the first task's payment is not matched with it.
         """
-        return tuple(each for each in _waited_for.get(()) if each.parent is self.record)
+        return tuple(each for each in _awaited_children.get(()) if each.parent is self.record)
 
     def emit(self, event: Event) -> None:
         event.step = self.key
@@ -214,7 +215,7 @@ class Frame:
         event.run, event.step, event.at = self.run.id, self.key, time.time()
         if isinstance(event, TextDelta):
             if self.screened_by:
-                self.screened_by.owes_text = True
+                self.screened_by.has_suppressed_text = True
                 return
             secrets, (text, thinking) = self.run.host.secrets, self._streamed
             if event.thinking:
@@ -290,10 +291,14 @@ class Frame:
         self.unhandled.clear()
         self.exchange = None
         self._accepting = True
-        self._outer_error, self._handlers, self._bystanders = sys.exception(), (), None
+        self._outer_error, self._cleanup_steps, self._tasks_beside_failure = (
+            sys.exception(),
+            (),
+            None,
+        )
         if self.record.children:
             self.unreached = dict(self.record.children)
-            self.last_reached_seq, self.grace_is_over = 0, False
+            self.last_reached_seq, self.match_wait_expired = 0, False
 
     async def let_children_finish(self) -> None:
         """After a failure: siblings of the culprit may be nearly done, and are already paid for."""
@@ -316,21 +321,21 @@ class Frame:
         own = [key for key in chained if key and key.rpartition("/")[0] == self.key]
         return tuple(dict.fromkeys([*own, *self.unhandled]))
 
-    def handlers(self, error: BaseException) -> tuple[str, ...]:
+    def cleanup_steps(self, error: BaseException) -> tuple[str, ...]:
         """The children that were started in an `except` or a `finally` on the way to `error`."""
-        chain = {*map(id, chain_of(error))} if self._handlers else ()
-        return tuple(key for handled, key in self._handlers if id(handled) in chain)
+        chain = {*map(id, chain_of(error))} if self._cleanup_steps else ()
+        return tuple(key for handled, key in self._cleanup_steps if id(handled) in chain)
 
     def replace_error(self, error: BaseException, replacement: BaseException) -> None:
-        """Let an error without a chain have the `causes` and `handlers` of the original."""
+        """Let an error without a chain have the `causes` and `cleanup_steps` of the original."""
         self.unhandled = list(self.causes(error))
-        self._handlers = tuple((replacement, key) for key in self.handlers(error))
+        self._cleanup_steps = tuple((replacement, key) for key in self.cleanup_steps(error))
 
     def handled(self, error: StepError) -> None:
         """The failure has been dealt with, so a resume leaves it as it is."""
         self.unhandled = [key for key in self.unhandled if key != error.step]
 
-    def unless_unscreened(self, partial: Json) -> Json:
+    def visible_partial(self, partial: Json) -> Json:
         """An unfinished answer never reaches the hooks that would have judged the finished one."""
         return None if self.screened_by and isinstance(partial, str) else partial
 
@@ -339,7 +344,7 @@ class Frame:
         if result_was_withheld(self.record):
             return None
         if self.partial not in (None, {}):
-            return self.unless_unscreened(self.partial)
+            return self.visible_partial(self.partial)
         results = {
             name: child.value
             for name, child in self.record.children.items()

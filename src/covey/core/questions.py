@@ -13,8 +13,8 @@ from covey.core.errors import ConfigError
 from covey.core.frame import Frame
 from covey.core.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind
 from covey.core.protocols import ApprovalCallback
-from covey.core.record import StepRecord
 from covey.core.secrets import MARK, Secrets, holds_mask
+from covey.core.step_record import StepRecord
 from covey.core.threads import invoke
 from covey.core.values import Json, digest, plain
 
@@ -137,9 +137,10 @@ class Questions:
 
     def _stop_expecting_steps_after(self, asking: StepRecord) -> None:
         """Code that runs one step at a time reaches no answered step while this one waits."""
+        callers = set(asking.lineage())
         for key in list(self._unclaimed):
-            common = next(e for e in asking.lineage() if not e.key or key.startswith(f"{e.key}/"))
-            if not common.concurrent:
+            answered = self._run.record.step(key).lineage()
+            if not any(each.overlapped for each in answered if each not in callers):
                 self.reached(key)
 
     def withdraw(self, approval: Approval | None) -> None:

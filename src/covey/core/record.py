@@ -2,172 +2,29 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from covey.core import events as ev
-from covey.core.effects import Effect, TaskDigest
-from covey.core.errors import Failure
+from covey.core.effects import Effect
 from covey.core.outcome import Answer, Approval, Detour, Outcome
+from covey.core.step_record import USER_CODE, WRITES_STATE, StepRecord
 from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, digest
+from covey.core.values import digest
 
 E = TypeVar("E", bound=ev.Event)
 T = TypeVar("T")
 
-USER_CODE = ("function", "custom")
-"""The kinds of agent that can do anything between their steps, unseen."""
 _REVISION = re.compile(r"\.(round|revision)-\d+$")
-WRITES_STATE = "state"
-"""The kind of a step that changes a blackboard or memory."""
 
 
-class Consent(NamedTuple):
+class GrantedApproval(NamedTuple):
     """A gate's question, the yes that it got, and where in the journal that first happened."""
 
     approval: Approval
     answer: Answer
     seq: int
-
-
-@dataclass(slots=True, eq=False)
-class StepRecord:
-    key: str
-    parent: "StepRecord | None" = None
-    children: dict[str, "StepRecord"] = field(default_factory=dict)
-
-    state: Literal["new", "open", "completed", "failed", "cancelled"] = "new"
-    action: ev.Action = "agent"
-    name: str = ""
-    kind: str = ""
-    digest: str | None = None
-    input: Json = None
-    changed_input: Json = None
-    definition: str | None = None
-    value: Json = None
-    """The result, or the partial work of a step that failed."""
-    held: ev.Held = ""
-    error: Failure | None = None
-    traceback: str | None = None
-    causes: tuple[str, ...] = ()
-    handlers: tuple[str, ...] = ()
-
-    latest_child: "StepRecord | None" = None
-    concurrent: bool = False
-    """Some of its children ran at the same time."""
-    first_seq: int = 0
-    restarted_seq: int = 0
-    last_seq: int = 0
-    started_at: float = 0.0
-    restarted_at: float = 0.0
-    ended_at: float | None = None
-
-    usage: Usage = NOTHING
-    """Of this step and everything below it, like `lost`."""
-    lost: Usage = NOTHING
-    """Reserved for attempts that a crash cut off. The provider may have charged for them."""
-    attempts: tuple[ev.Spent, ...] = ()
-    retries: tuple[Failure, ...] = ()
-    reopenings: int = 0
-    """How often it was tried again after it failed, by a retry or by a resume."""
-    delegation: int = 0
-    """Which of the run's delegations by models this is, from 1."""
-    effects: int = 0
-    """How often the effect was started."""
-    in_doubt: bool = False
-    asking: Approval | None = None
-    answers: tuple[tuple[Approval, Answer], ...] = ()
-    notes: dict[str, Json] | None = None
-    adopted: ev.Adopted | None = None
-
-    effect: Effect | None = None
-    all_effects: Sequence[Effect] = ()
-    """Its own, and those of every step below it."""
-    late_result: tuple[Json] | None = None
-    ran_user_code: bool = False
-    """It, or a step below it, is a function agent that completed."""
-    is_shared: bool = False
-    """It, or a step below it, asked a person, changed shared state or started another run."""
-    abandoned: Sequence["StepRecord"] = ()
-    """Children with effects that failed, were cancelled or were replaced by a fallback."""
-    replacements: Sequence["StepRecord"] = ()
-    """The steps that a workflow has run in this one's place."""
-    fallback_prefix: str = ""
-    """Once it has been replaced: how the keys of its replacements start."""
-    responses: tuple[str, ...] = ()
-    """The children with effects that it ran after a failure which has since been reopened."""
-    optional: bool = False
-    """It followed a failure that has been reopened, so the code need not make it again."""
-    bystander: bool = False
-    kept: bool = False
-    revised: bool = False
-    """It was started again with other input."""
-    generation: int = 0
-    """How often a person has had it, or a step above it, redone."""
-    _task_digest: TaskDigest | None = None
-
-    @property
-    def unique_key(self) -> str:
-        """Like `key`, but different once the step is redone."""
-        return f"{self.key}~{self.generation}" if self.generation else self.key
-
-    @property
-    def is_user_code(self) -> bool:
-        return self.kind in USER_CODE or self.action in ("tool", "step")
-
-    @property
-    def may_have_acted(self) -> bool:
-        return self.ran_user_code or any(each.may_have_happened for each in self.all_effects)
-
-    @property
-    def has_consequences(self) -> bool:
-        """Whether running it afresh would repeat more than model calls and reads."""
-        return self.is_shared or self.may_have_acted
-
-    @property
-    def finished(self) -> bool:
-        return self.state in ("completed", "failed")
-
-    @property
-    def exact_input(self) -> Json:
-        return self.input if self.changed_input is None else self.changed_input
-
-    def task_digest(self) -> TaskDigest | None:
-        """That of the nearest agent, at or above this step."""
-        agent = next((e for e in self.lineage() if e.action == "agent" and e.input), None)
-        if agent and agent._task_digest is None:
-            agent._task_digest = TaskDigest.of(agent.input)
-        return agent._task_digest if agent else None
-
-    def began_during(self, others: Iterable["StepRecord"]) -> bool:
-        return any(each.first_seq < self.first_seq < each.last_seq for each in others)
-
-    def followers(self, failed: Collection["StepRecord"]) -> list["StepRecord"]:
-        """The children that began after one of `failed` had ended, or while handling an error."""
-        since = min((each.last_seq for each in failed), default=float("inf"))
-        return [
-            child
-            for child in self.children.values()
-            if (child.first_seq > since and not child.bystander) or child.key in self.handlers
-        ]
-
-    def responses_to(self, failed: Collection["StepRecord"]) -> tuple[str, ...]:
-        """The followers with effects. A workflow never reopens a failure that it responded to."""
-        followers = self.followers(failed) if self.is_user_code else ()
-        return tuple(each.key for each in followers if each.may_have_acted)
-
-    def lineage(self) -> Iterator["StepRecord"]:
-        step: StepRecord | None = self
-        while step is not None:
-            yield step
-            step = step.parent
-
-    def walk(self) -> Iterator["StepRecord"]:
-        """Everything below this step, parents first."""
-        for child in self.children.values():
-            yield child
-            yield from child.walk()
 
 
 class Record:
@@ -198,13 +55,13 @@ class Record:
         self.has_abandoned_effects = False
         self.inherited_effects: list[Effect] = []
         self._replaced: set[str] = set()
-        self.given_approvals: dict[str, Consent] = {}
+        self.given_approvals: dict[str, GrantedApproval] = {}
         """The gates that were approved, by step."""
-        self.stale_approvals: dict[str, Consent] = {}
+        self.stale_approvals: dict[str, GrantedApproval] = {}
         """The gates that were approved before a fork or a redo, and not since."""
         self.changes: dict[str, ev.ChangeFound] = {}
         """What stopped the latest pass with kind `changed`, by step."""
-        self.to_keep: set[str] = set()
+        self.steps_to_keep: set[str] = set()
         self.keeps_all = False
         self.redone: dict[str, int] = {}
         """How often each step was redone."""
@@ -302,7 +159,7 @@ class Record:
             case ev.RunEnded():
                 self.outcome = event.outcome
                 self.has_waited |= event.outcome.status == "waiting"
-                self.to_keep, self.keeps_all = set(), False
+                self.steps_to_keep, self.keeps_all = set(), False
             case _:
                 self._apply_uncommon(step, event)
 
@@ -312,7 +169,7 @@ class Record:
                 step.changed_input = event.input
             case ev.StepRetried():
                 step.retries += (event.error,)
-                step.causes, step.handlers = event.causes, event.handlers
+                step.causes, step.cleanup_steps = event.causes, event.cleanup_steps
                 self._try_again(step)
             case ev.Published():
                 self.messages[event.key] = event
@@ -320,7 +177,7 @@ class Record:
                 effects = (*self.top.all_effects, *self.inherited_effects)
                 for effect in (each for each in effects if each.step == event.earlier):
                     effect.acknowledged = True
-                    effect.superseded |= event.equal
+                    effect.superseded |= event.same_call
             case ev.ChangeFound():
                 self.changes[event.step] = event
             case ev.StepKept():
@@ -328,25 +185,32 @@ class Record:
             case ev.StepReset():
                 self._reset(step)
             case ev.ApprovalInherited():
-                self.stale_approvals[step.key] = Consent(event.approval, event.answer, event.seq)
-                _mark_shared(step)
+                self.stale_approvals[step.key] = GrantedApproval(
+                    event.approval, event.answer, event.seq
+                )
+                _mark_interaction(step)
             case ev.EffectsInherited():
                 self.inherited_effects = [replace(each) for each in event.effects]
-            case ev.ResponsesInherited():
-                step.responses = event.steps
+            case ev.CompensationsInherited():
+                step.compensations = event.steps
 
     def _start(self, step: StepRecord, event: ev.StepStarted) -> None:
         if step.state == "new":
-            step.first_seq, step.started_at, step.bystander = event.seq, event.at, event.bystander
+            step.first_seq, step.started_at, step.beside_failure = (
+                event.seq,
+                event.at,
+                event.beside_failure,
+            )
             if event.action == "tool" and event.name == "delegate":
                 step.delegation = self._delegations = self._delegations + 1
             elif event.action == "agent" and step.parent and step.parent.kind not in USER_CODE:
-                self._replace(step)
+                self._mark_replaced(step)
         if parent := step.parent:
             before, parent.latest_child = parent.latest_child, step
-            if before and before is not step and before.state == "open":
-                # One that was left open by an earlier pass is not running now.
-                parent.concurrent |= before.restarted_seq > self._resumed_seq
+            # One that was left open by an earlier pass is not running now.
+            is_running = before and before.restarted_seq > self._resumed_seq
+            if before and is_running and before is not step and before.state == "open":
+                parent.concurrent = before.overlapped = step.overlapped = True
         step.restarted_seq = event.seq
         step.state, step.restarted_at, step.ended_at = "open", event.at, None
         step.revised |= step.digest not in (None, event.digest)
@@ -367,11 +231,11 @@ class Record:
         match event:
             case ev.StepCompleted():
                 step.state, step.value, step.in_doubt = "completed", event.value, False
-                step.held = event.held
+                step.withheld = event.withheld
                 if step.effect:
                     step.effect.state, step.effect.arguments = "done", None
                 elif step.kind == WRITES_STATE:
-                    _mark_shared(step)
+                    _mark_interaction(step)
                 elif step.kind in USER_CODE:
                     for each in step.lineage():
                         each.ran_user_code = True
@@ -383,7 +247,7 @@ class Record:
                 return
             case ev.StepFailed():
                 step.state, step.value, step.error = "failed", event.partial, event.error
-                step.causes, step.handlers = event.causes, event.handlers
+                step.causes, step.cleanup_steps = event.causes, event.cleanup_steps
                 step.traceback = event.traceback
             case ev.StepCancelled():
                 step.state = "cancelled"
@@ -429,14 +293,14 @@ class Record:
             if detour.to is not None:
                 self._replaced.add(detour.step)
 
-    def _replace(self, step: StepRecord) -> None:
+    def _mark_replaced(self, step: StepRecord) -> None:
         """A workflow names a step's fallbacks and revisions after it, as in `credit.round-2`."""
         above, _, name = step.key.rpartition("/")
         while name := name.rpartition(".")[0]:
             original = self.steps.get(f"{above}/{name}")
             if original and (original.key in self._replaced or _REVISION.search(step.key)):
                 for each in (original, *original.replacements):
-                    each.fallback_prefix = f"{original.key}."
+                    each.replacement_prefix = f"{original.key}."
                     self._abandon(each)
                 original.replacements = _with(original.replacements, step)
 
@@ -444,7 +308,7 @@ class Record:
         if isinstance(event, ev.Adopted):
             more = event.usage - step.adopted.usage if step.adopted else event.usage
             step.adopted, self._has_parts = event, True
-            _mark_shared(step)
+            _mark_interaction(step)
             for effect in step.all_effects:  # The run has gone on since it reported those.
                 effect.superseded = True
             for effect in event.effects:
@@ -470,7 +334,7 @@ class Record:
     ) -> None:
         if isinstance(event, ev.ApprovalAsked):
             step.asking = self.approvals[event.approval.id] = event.approval
-            _mark_shared(step)
+            _mark_interaction(step)
             return
         approval, step.asking = self.approvals.pop(event.id), None
         if isinstance(event, ev.ApprovalAnswered):
@@ -480,7 +344,7 @@ class Record:
                     del self.stale_approvals[step.key]
                     self.given_approvals[step.key] = stale._replace(approval=approval)
             elif step.action == "approval" and event.answer.approved:
-                self.given_approvals[step.key] = Consent(approval, event.answer, event.seq)
+                self.given_approvals[step.key] = GrantedApproval(approval, event.answer, event.seq)
 
     def _resume(self, event: ev.RunResumed) -> None:
         for step, usage in self._reserved.items():
@@ -493,7 +357,7 @@ class Record:
             self._reopen((self.root.key,))
         self.terms, self.outcome, self.changes = event.terms, None, {}
         self._resumed_seq = event.seq
-        self.to_keep.update(event.keep)
+        self.steps_to_keep.update(event.keep)
         self.keeps_all |= event.keep_all
 
     def _reopen(self, keys: Iterable[str]) -> None:
@@ -504,8 +368,8 @@ class Record:
 
     def _try_again(self, step: StepRecord) -> None:
         causes = [*filter(_can_reopen, map(self.step, step.causes))]
-        _note_followers(step, [each for each in causes if each.state == "failed"])
-        step.causes = step.handlers = ()
+        _note_steps_after(step, [each for each in causes if each.state == "failed"])
+        step.causes = step.cleanup_steps = ()
         step.reopenings += 1
         self._reopen(each.key for each in causes)
 
@@ -516,7 +380,7 @@ class Record:
             if step.may_have_acted and consent.seq < step.first_seq:
                 self.stale_approvals[key] = self.given_approvals.pop(key)
         if step.state == "failed":
-            _note_followers(step.parent, [step])
+            _note_steps_after(step.parent, [step])
         self.give_up(step)
         for by_step in (self.given_approvals, self.stale_approvals, self.unsettled):
             for key in [key for key in by_step if f"{key}/".startswith(f"{step.key}/")]:
@@ -534,15 +398,15 @@ def _can_reopen(step: StepRecord) -> bool:
     return step.state in ("failed", "cancelled") and not refused
 
 
-def _note_followers(step: StepRecord, failed: Collection[StepRecord]) -> None:
-    step.responses = step.responses_to(failed)
-    for each in step.followers(failed):
-        each.optional = True
+def _note_steps_after(step: StepRecord, failed: Collection[StepRecord]) -> None:
+    step.compensations = step.compensations_for(failed)
+    for each in step.steps_after(failed):
+        each.may_be_skipped = True
 
 
-def _mark_shared(step: StepRecord) -> None:
+def _mark_interaction(step: StepRecord) -> None:
     for each in step.lineage():
-        each.is_shared = True
+        each.has_interactions = True
 
 
 def _add_effect(step: StepRecord, effect: Effect) -> None:

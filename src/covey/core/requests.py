@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from covey.core.messages import Message, Request
-from covey.core.record import StepRecord
+from covey.core.step_record import StepRecord
 from covey.core.values import Json, as_text, decode
 
 _SETTINGS = (

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Final, TypeVar
 
 from covey.core import events as ev
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
+from covey.core.step_record import StepRecord
 from covey.core.values import Json
 
 E = TypeVar("E", bound=ev.Event)
@@ -14,13 +15,15 @@ VERDICT: Final = "hooks"
 SHOWN_TASK: Final = "task"
 """A run's note of its prompt and input as the hooks let them through, if that differs."""
 REFUSED_MESSAGE: Final = "[A message that was refused.]"
+REFUSED_TASK: Final = {"prompt": REFUSED_MESSAGE}
 
 
 def shown_task(record: Record) -> Json:
     """The run's task, for titles, pages and the list of a conversation's turns."""
     task = record.started.task
     if (passed := (record.top.notes or {}).get(SHOWN_TASK)) is None:
-        return task
+        # Formats 1 and 2 have no such note, but do have the changes to the first agent's task.
+        return (record.root and record.root.changed_input) or task
     return {key: value for key, value in task.items() if key not in ("prompt", "input")} | passed
 
 
@@ -29,26 +32,28 @@ def result_was_withheld(step: StepRecord) -> bool:
     return (step.notes or {}).get(VERDICT) == "withheld"
 
 
-def shown_value(step: StepRecord, *, unjudged: bool) -> Json:
+def shown_value(step: StepRecord, *, include_unchecked: bool) -> Json:
     """A step's result, unless hooks on a step above refused or changed the answer that it led to.
 
-    Without `unjudged`, it is also left out while those hooks have not seen that answer.
+    Without `include_unchecked`, it is also left out while those hooks have not seen that answer.
     """
-    above = [*step.lineage()][1:-1] if step.held else []
-    if any(result_was_withheld(e) or not (unjudged or e.state == "completed") for e in above):
-        return _without_text(step.value, step.held)
+    above = [*step.lineage()][1:-1] if step.withheld else []
+    if any(
+        result_was_withheld(e) or not (include_unchecked or e.state == "completed") for e in above
+    ):
+        return _without_text(step.value, step.withheld)
     return step.value
 
 
 def for_streams(event: E) -> E:
     """`event` without a reply that hooks on a step above could still change or refuse."""
-    if isinstance(event, ev.StepCompleted) and event.held:
-        return replace(event, value=_without_text(event.value, event.held))
+    if isinstance(event, ev.StepCompleted) and event.withheld:
+        return replace(event, value=_without_text(event.value, event.withheld))
     return event
 
 
-def _without_text(value: Json, held: ev.Held) -> Json:
-    if held == "result":
+def _without_text(value: Json, withheld: ev.Withheld) -> Json:
+    if withheld == "result":
         return None
     message = {key: value["message"][key] for key in ("role", "calls") if key in value["message"]}
     return value | {"message": message}

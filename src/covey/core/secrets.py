@@ -85,7 +85,7 @@ class Secrets:
         return map_text(value, self.redact) if holds_any else value
 
     def digest(self, value: Json, size: int = 8) -> str:
-        """A digest from which no secret can be guessed, and which a new key does not change."""
+        """A digest from which no secret can be guessed, and which rotating one does not change."""
         return digest(self.mask(value), size)
 
 

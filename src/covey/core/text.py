@@ -162,7 +162,7 @@ def salvage(data: bytes) -> str:
 def stored_encoding(data: bytes) -> str | None:
     """What the journal's format implies for an attachment that is stored without an encoding.
 
-    Releases that guessed stored none. A task's JSON names its step, so this must never change, and
+    Formats 1 and 2 stored no encoding. A task's JSON names its step, so this must never change, and
     it is not for reading new text. None stands for a byte order mark, UTF-8 or binary data.
     """
     if Encoding.of(data).mark:

@@ -80,7 +80,7 @@ def _of_login(login: str, host: str, path: str, *, is_ssh: bool) -> Iterator[str
     if _TOKEN.fullmatch(user) and user not in path and not is_ssh:
         yield user
     elif len(password) < 8 and (password or not is_ssh):  # Too short to hide on its own.
-        yield f"{login}@{host}"
+        yield f"//{login}@{host}"  # With the slashes, so that it is no email address.
 
 
 @lru_cache(256)

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from covey.core.account import Account, Need
 from covey.core.limits import Budget
-from covey.core.record import StepRecord
+from covey.core.step_record import StepRecord
 from covey.core.usage import Usage
 from covey.core.values import encode
 from covey.journal.codec import adapter

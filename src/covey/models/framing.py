@@ -25,7 +25,7 @@ def parse(data: bytes) -> Json:
         return decode(data)
     except ValueError:
         # A server that cuts text between bytes or surrogates spoils a character, not the reply.
-        return plain(json.loads(data.decode(errors="replace")))
+        return plain(json.loads(data.decode(errors="replace"), parse_constant=lambda _: None))
 
 
 def parse_event(data: bytes) -> Json:

@@ -9,7 +9,7 @@ from covey.core.errors import Failure
 from covey.core.frame import Frame
 from covey.core.outcome import Outcome
 from covey.core.protocols import Agent, traits_of
-from covey.core.record import StepRecord
+from covey.core.step_record import StepRecord
 from covey.core.task import Task
 from covey.core.values import Json, digest
 from covey.patterns.expression import ConditionError, Expression

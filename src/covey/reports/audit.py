@@ -6,8 +6,9 @@ from typing import Literal, TypeAlias, get_args
 
 from covey.core import events as ev
 from covey.core.outcome import iso
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
 from covey.core.schema import Options
+from covey.core.step_record import StepRecord
 from covey.core.values import Json, as_text, decode, map_text
 from covey.reports.entries import OUTPUTS, PROMPTS, Category, Entry, entries_of
 

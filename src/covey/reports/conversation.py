@@ -12,8 +12,9 @@ from covey.core.errors import Failure
 from covey.core.messages import Message, Reply
 from covey.core.middleware.approval import correction_notice
 from covey.core.outcome import Status
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
 from covey.core.screening import REFUSED_MESSAGE, result_was_withheld, shown_task
+from covey.core.step_record import StepRecord
 from covey.core.task import Task
 from covey.core.values import Json, as_text, digest
 from covey.journal.listing import RunInfo, Selection
@@ -117,7 +118,7 @@ def _messages(record: Record) -> tuple[list[Message], list[Message]]:
     while asked and asked[-1].error:
         asked.pop()
     if not asked:
-        return list(task.history), [Message("user", _unanswered(record, task)), _closing(record)]
+        return list(task.history), [Message("user", _unanswered(record)), _closing(record)]
 
     last = asked[-1]
     messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
@@ -127,21 +128,23 @@ def _messages(record: Record) -> tuple[list[Message], list[Message]]:
     if last.state == "completed":
         own += _last_round(last)
     assert root is not None
-    passed = root.state == "completed" and not result_was_withheld(root)
-    if last.held and not passed and own[-1].role == "assistant":
-        own.pop()  # The closing message has the result as the hooks let it through, if they did.
+    if result_was_withheld(root) or (last.withheld and root.state != "completed"):
+        # The closing message has the result as the hooks let it through, if they did.
+        spoken = (replace(e, text="") if e.role == "assistant" else e for e in own)
+        own = [each for each in spoken if each.role != "assistant" or each.calls]
     answered = record.outcome and record.outcome.status == "completed"
     if not (answered and own[-1].role == "assistant" and own[-1].text):
         own.append(_closing(record))
     return given, own
 
 
-def _unanswered(record: Record, task: Task) -> str:
+def _unanswered(record: Record) -> str:
     """The user's message in a turn where no model saw it through. Attachments are left out."""
     outcome = record.outcome
     by_a_person = any(step.answers for step in record.steps.values())
     if outcome and outcome.status == "rejected" and not (by_a_person or _rejected_a_result(record)):
         return REFUSED_MESSAGE
+    task = Task.from_json(shown_task(record))
     text = "\n\n".join(filter(None, [as_text(task.input or ""), task.prompt])) or "Begin."
     return text if outcome is None or outcome.status != "failed" else _cut(text)
 

@@ -9,7 +9,8 @@ from covey.core import requests
 from covey.core.errors import Failure
 from covey.core.messages import File
 from covey.core.outcome import Approval, iso
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
+from covey.core.step_record import StepRecord
 from covey.core.values import Json, decode
 
 Category: TypeAlias = Literal[

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from covey.core import events as ev
 from covey.core.errors import Failure
 from covey.core.outcome import status_of
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
 from covey.core.requests import turn_name
 from covey.core.secrets import Secrets
+from covey.core.step_record import StepRecord
 from covey.core.usage import NOTHING, Usage
 from covey.core.values import Json, as_text, digest
 from covey.reports import span_content

@@ -5,8 +5,9 @@ from dataclasses import asdict
 from covey.core import requests
 from covey.core.errors import ConfigError, NotFound, unknown
 from covey.core.outcome import Status, iso
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
 from covey.core.screening import shown_value
+from covey.core.step_record import StepRecord
 from covey.core.values import Json, decode
 
 
@@ -43,9 +44,9 @@ def summary(step: StepRecord, run: Status) -> Json:
     return facts(step, run) | {"steps": [summary(each, run) for each in step.children.values()]}
 
 
-def detail(step: StepRecord, run: Status, *, unjudged: bool = True) -> Json:
-    """One step, with exactly what went in and what came out. See `shown_value` for `unjudged`."""
-    value = shown_value(step, unjudged=unjudged)
+def detail(step: StepRecord, run: Status, *, include_unchecked: bool = True) -> Json:
+    """One step, with exactly what went in and what came out. See also `shown_value`."""
+    value = shown_value(step, include_unchecked=include_unchecked)
     if step.action == "model":
         exchange = {"request": requests.exact(step), "reply": value}
     else:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from covey.core.account import Account
 from covey.core.limits import Budget
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
 from covey.core.run import Run
+from covey.core.step_record import StepRecord
 from covey.core.usage import NOTHING, Usage
 from covey.runtime.parts import Parts
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from covey.core import events as ev
 from covey.core.errors import ConfigError
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
+from covey.core.step_record import StepRecord
 from covey.reports.tree import find_step
 
 

@@ -11,7 +11,7 @@ from covey.core.middleware.approval import approval
 from covey.core.middleware.budget import budget
 from covey.core.middleware.intent import intent
 from covey.core.middleware.perform import perform
-from covey.core.middleware.reconfirm import confirm_reopening, renew_approvals
+from covey.core.middleware.reconfirm import confirm_retry, reconfirm_approvals
 from covey.core.middleware.record import record
 from covey.core.middleware.retry import retry
 from covey.core.middleware.slots import Pace, Slots, in_order, seated
@@ -29,6 +29,7 @@ def chain(
     settings: Settings,
     spread: Middleware,
     hooks: Middleware,
+    veto: Proceed,
     rules: RuleChecker,
     policy: Policy,
     commands: CommandHooks,
@@ -39,15 +40,15 @@ def chain(
     every = agents | models | tools
     links: list[tuple[Middleware, Collection[type]]] = [
         (record, every),  # First, so that a finished step reaches nothing else.
-        (renew_approvals, agents | tools),
+        (reconfirm_approvals, agents | tools),
         (spread, agents),  # A call that becomes a run of its own passes the links below there.
         (rules, agents),
         (hooks, every),
         (policy, tools),  # After the hooks: it judges, and a person approves, what will really run.
-        (commands.around(approval(policy.permit)), tools),
+        (commands.around(approval(policy.permit, veto)), tools),
         (retry(settings.retry), agents | models),  # Each attempt queues and is timed on its own.
-        (confirm_reopening, agents | tools),  # These two are for each attempt of a retry.
-        (settle_timeouts, agents | tools),
+        (confirm_retry, agents | tools),  # These two are for each attempt of a retry.
+        (settle_timeouts, agents | tools),  # A workflow's group is a tool call.
         (seated, every),
         (in_order, tools),
         (rates, agents | tools),

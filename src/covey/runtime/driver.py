@@ -18,6 +18,7 @@ from covey.core.errors import ConfigError, Failure, JournalError, Taken
 from covey.core.frame import Frame
 from covey.core.limits import Retry
 from covey.core.messages import Message
+from covey.core.middleware.intent import forget_late_results
 from covey.core.outcome import FINAL, Outcome
 from covey.core.protocols import traits_of
 from covey.core.record import Record
@@ -115,7 +116,7 @@ def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
 
 
 def require_deps(started: ev.RunStarted, deps: Any) -> None:
-    """Its tools would run on `None`, and spend approvals that were meant for the real thing."""
+    """Without them, approved tools would run on `None`, and their approvals would be used up."""
     if started.has_deps and deps is None:
         raise ConfigError(
             f"run {started.run} was started with deps, which are never stored. Go on with it in a "
@@ -354,6 +355,8 @@ class Driver:
         if outcome.status == "cancelled" and (failed := record.outcome):
             run.top.note("cancelled", outcome.error and outcome.error.message)
             outcome = replace(outcome, result=failed.result, error=failed.error)
+        if outcome.status in FINAL:
+            forget_late_results(run)
         if outcome.status in FINAL or (record.root and record.root.finished):
             for approval in list(record.approvals.values()):
                 run.questions.withdraw(approval)

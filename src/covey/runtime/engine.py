@@ -8,7 +8,7 @@ from collections.abc import Callable
 from covey.core.bank import Bank
 from covey.core.errors import JournalError
 from covey.core.events import Terms
-from covey.core.middleware.hooks import hooks
+from covey.core.middleware.hooks import hooks, veto
 from covey.core.outcome import Outcome
 from covey.guard.git_credentials import GitCredentials
 from covey.guard.guardian import Guardian
@@ -51,7 +51,15 @@ class Engine:
             scheduler = Scheduler(settings.engine, settings.lease, parts.env, parts.folder)
             self.cluster, bank = Cluster(scheduler, store.outbox), SharedBank(store.ledger)
         links = chain(
-            settings, Spread(self), self.hooks, self.host.rules, policy, commands, rates, guardian
+            settings,
+            Spread(self),
+            self.hooks,
+            veto(parts.middleware),
+            self.host.rules,
+            policy,
+            commands,
+            rates,
+            guardian,
         )
         self.gates = Gates(store.pools)
         self._rig = Rig(parts, self.host, links, bank, self.gates)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from covey.core import events as ev
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
+from covey.core.step_record import StepRecord
 from covey.reports.tree import find_step
 from covey.runtime.driver import Order, require_deps
 from covey.runtime.engine import Engine
@@ -69,7 +70,7 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
             elif event.seq == past.first_seq and _must_be_found_again(past, kept):
                 assert isinstance(event, ev.StepStarted)
                 copies.append(replace(event, digest="", definition=None))  # Any input will do.
-    copies += _responses(record, kept)
+    copies += _compensations(record, kept)
     prefix = f"{record.started.run}/"
     if unknown := [e for e in record.unknown_effects() if e.step.removeprefix(prefix) not in kept]:
         copies.append(ev.EffectsInherited(effects=tuple(unknown), at=time.time()))
@@ -94,14 +95,14 @@ def _must_be_found_again(step: StepRecord, kept: Set[str]) -> bool:
     return has_kept and step.parent is not None and step.parent.is_user_code
 
 
-def _responses(record: Record, kept: Set[str]) -> Iterator[ev.Event]:
+def _compensations(record: Record, kept: Set[str]) -> Iterator[ev.Event]:
     """The fork keeps what came before a failure, so it must not ignore what was done about it."""
     for step in record.top.walk():
         if step.key not in kept and any(each.key in kept for each in step.children.values()):
             failed = [c for c in step.children.values() if c.error and c.key not in kept]
-            responses = dict.fromkeys((*step.responses, *step.responses_to(failed)))
-            if left_out := tuple(key for key in responses if key not in kept):
-                yield ev.ResponsesInherited(step=step.key, steps=left_out, at=time.time())
+            compensations = dict.fromkeys((*step.compensations, *step.compensations_for(failed)))
+            if left_out := tuple(key for key in compensations if key not in kept):
+                yield ev.CompensationsInherited(step=step.key, steps=left_out, at=time.time())
 
 
 def _finished_before(step: StepRecord, seq: int) -> bool:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from covey.core.account import Account
 from covey.core.errors import CoveyError
 from covey.core.frame import Frame
-from covey.core.record import StepRecord
 from covey.core.seats import Priority
+from covey.core.step_record import StepRecord
 from covey.core.values import digest
 from covey.patterns.pools import PRIORITY, USUAL_WINDOW, Pool, Strategy
 from covey.runtime.engine import Engine

@@ -18,9 +18,10 @@ from covey.core.middleware.record import LOSER_GRACE, in_recorded_order, input_o
 from covey.core.outcome import Answer, Outcome
 from covey.core.protocols import Listener, Model, ModelLike
 from covey.core.questions import Attendant
-from covey.core.record import Record, StepRecord
+from covey.core.record import Record
 from covey.core.run import Run
 from covey.core.secrets import Secrets
+from covey.core.step_record import StepRecord
 from covey.core.task import Task
 from covey.core.values import Json, clip, digest
 from covey.patterns.definitions import DEFINITIONS
@@ -81,7 +82,7 @@ class _Player:
         if past is None or past.state == "new":
             await self._unrecorded(call)
         self._reached.add(frame.key)
-        if not frame.keeps and (changes := _input_diff(call, past)):
+        if not frame.keep_on_change and (changes := _input_diff(call, past)):
             await self._part(frame, f"{frame.key}: the {_what(call)} changed\n{changes}")
         if past.state == "cancelled":
             await asyncio.sleep((past.ended_at or 0) - past.restarted_at + LOSER_GRACE)
@@ -106,7 +107,7 @@ class _Player:
         for child in past.children.values():
             expected = frame.run.record.step(child.key)
             expected.action, expected.name = child.action, child.name
-        if frame.keeps and isinstance(call, AgentCall):
+        if frame.keep_on_change and isinstance(call, AgentCall):
             call = call.replace(task=Task.from_json(past.input))
         try:
             return await proceed(call)

@@ -9,8 +9,8 @@ from itertools import islice
 from covey.core.blackboard import OF_A_RUN
 from covey.core.outcome import Approval, iso
 from covey.core.protocols import traits_of
-from covey.core.record import StepRecord
 from covey.core.screening import shown_task
+from covey.core.step_record import StepRecord
 from covey.core.values import Json, as_text, clip, plain
 from covey.journal.listing import Selection
 from covey.project.problems import mistakes_of
@@ -77,7 +77,7 @@ def steps_under(opened: OpenRun, key: str | None) -> list[StepRecord]:
 
 def step(opened: OpenRun, key: str) -> Json:
     found = tree.find_step(opened.record, key)
-    return _step(opened, found) | tree.detail(found, opened.info.status, unjudged=False)
+    return _step(opened, found) | tree.detail(found, opened.info.status, include_unchecked=False)
 
 
 def todos(opened: OpenRun) -> list[Json]:

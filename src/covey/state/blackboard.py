@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from covey.core.blackboard import OF_A_RUN, Controls, Entry
+from covey.core.blackboard import BAD_THROTTLE, OF_A_RUN, Controls, Entry
 from covey.core.context import frame_of
 from covey.core.errors import ConfigError, Conflict, StepError
 from covey.core.events import Event, Noted
@@ -186,7 +186,7 @@ class Board:
     async def control(self, request: Request) -> None:
         self.access.require("write", "")
         if request.paused is None and request.throttle is None:
-            raise ConfigError("a throttle should be a number of seconds, or 0 for none")
+            raise ConfigError(BAD_THROTTLE)
         await self.visit.change(lambda db: BoardRows(db, self.name).control(request.given()))
         self._ring()
 

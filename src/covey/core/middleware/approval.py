@@ -10,8 +10,8 @@ from covey.core.events import Noted, StepChanged
 from covey.core.middleware.intent import await_late_result
 from covey.core.middleware.unknown_outcome import confirm_repeat, needs_settling, settle
 from covey.core.outcome import Answer
-from covey.core.record import StepRecord
 from covey.core.secrets import holds_mask
+from covey.core.step_record import StepRecord
 from covey.core.values import as_text, plain
 
 Permit = Callable[[ToolCall], Awaitable[None]]
@@ -19,8 +19,11 @@ Permit = Callable[[ToolCall], Awaitable[None]]
 _CORRECTION = "correction"
 
 
-def approval(permit: Permit) -> Middleware:
-    """`permit` checks arguments that change after the policy's own link has seen them."""
+def approval(permit: Permit, veto: Callable[[Call], Awaitable[None]]) -> Middleware:
+    """`permit` checks arguments that change after the policy's own link has seen them.
+
+    `veto` does the same for the users' hooks, when a person corrects a call.
+    """
 
     async def apply(call: Call, proceed: Proceed) -> Any:
         assert isinstance(call, ToolCall)
@@ -38,11 +41,12 @@ def approval(permit: Permit) -> Middleware:
                 await permit(call)
                 answer = await settle(call, failures)
             else:
-                answer = await _consent(call)
+                answer = await _ask_before_call(call)
             if answer and not answer.approved:
                 return answer.data
             if answer and answer.arguments is not None:
                 call = _corrected(call, answer)
+                await veto(call)
                 await permit(call)
                 frame.emit(StepChanged(input=plain(call.arguments)))
                 correction = {"arguments": call.arguments, "note": answer.note}
@@ -58,7 +62,7 @@ def approval(permit: Permit) -> Middleware:
     return apply
 
 
-async def _consent(call: ToolCall) -> Answer | None:
+async def _ask_before_call(call: ToolCall) -> Answer | None:
     """Ask whatever must be asked before a call that is not in doubt."""
     frame, answer = frame_of(call.ctx), None
     if call.tool.has_effects and not call.tool.stateful:

@@ -52,7 +52,7 @@ async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
     if cap < wanted and reply.stop == "length":
         # Half an answer is no answer. With more money, a resume makes this call again.
         assert frame.parent is not None
-        frame.parent.partial = frame.unless_unscreened(reply.message.text) or frame.parent.partial
+        frame.parent.partial = frame.visible_partial(reply.message.text) or frame.parent.partial
         await run.bank.halt(frame, tightest)
     return reply
 

@@ -9,16 +9,13 @@ from covey.core import requests
 from covey.core.calls import AgentCall, Call, Middleware, ModelCall, Proceed, ToolCall, compose
 from covey.core.context import frame_of
 from covey.core.errors import ConfigError, CoveyError, Rejected, unknown
-from covey.core.events import Action, Noted, StepChanged, TextDelta
-from covey.core.frame import Frame
-from covey.core.messages import Reply
+from covey.core.events import Action, StepChanged
 from covey.core.middleware.record import input_of
+from covey.core.middleware.withholding import copy_of, hide_task, record_verdict, release, show_task
 from covey.core.protocols import traits_of
-from covey.core.requests import turn_name
-from covey.core.screening import REFUSED_MESSAGE, SHOWN_TASK, VERDICT
 from covey.core.threads import resolved
 from covey.core.typed import exact_result, holds_instances
-from covey.core.values import Json, as_text, plain
+from covey.core.values import plain
 
 Phase = Literal["before", "after", "on_error"]
 Function = Callable[..., Any]
@@ -111,8 +108,15 @@ class Watcher:
     middleware: Middleware
     watch = True
 
-    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        return self.middleware(call, proceed)
+    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+        results: list[Any] = []
+
+        async def observed(_: Call) -> Any:
+            results.append(await proceed(call))
+            return results[-1]
+
+        returned = await self.middleware(call, observed)
+        return results[-1] if results else returned
 
 
 def watching(middleware: Middleware) -> Middleware:
@@ -152,25 +156,26 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
             if isinstance(changed, ToolCall) and holds_instances(changed.arguments):
                 changed = changed.replace(arguments=changed.tool.serialize(changed.arguments))
             _record_changes(call, changed)
+            show_task(call, changed)
             passed_on = True
             result = await proceed(changed)
-            returned[:] = [_copy_of(result) if frame.screened_by is frame else result]
+            returned[:] = [copy_of(result) if frame.screened_by is frame else result]
             return result
 
         try:
             result = await compose(ordered, onward)(call)
-        except Exception as error:
+        except Exception:
             if returned:
-                _record_verdict(frame, withheld=True)
-            elif isinstance(error, Rejected) and not passed_on and _carries_the_runs_task(frame):
-                _show_task(frame, {"prompt": REFUSED_MESSAGE})
+                record_verdict(frame, withheld=True)
+            elif not passed_on:
+                hide_task(call)
             raise
         if frame.refusal:  # A middleware caught it and made up a result.
             raise frame.refusal
         result = _typed_result(call, result) if isinstance(call, AgentCall) else result
         if frame.screened_by is frame:
-            passed = _copy_of(result)
-            _release(frame, passed, changed=returned != [passed])
+            passed = copy_of(result)
+            release(frame, passed, changed=returned != [passed])
         return result
 
     return lambda call, proceed: apply(call, proceed) if given else proceed(call)
@@ -181,46 +186,18 @@ def _can_change_any_result(link: Middleware) -> bool:
     return not (isinstance(link, Hook) or getattr(link, "watch", False))
 
 
-def _copy_of(result: object) -> object:
-    """To compare with, since a hook may change a result in place."""
-    try:
-        return result if isinstance(result, Reply) else plain(result)
-    except TypeError:  # Recording the step will refuse it.
-        return None
+def veto(given: Sequence[tuple[int, Middleware]]) -> Callable[[Call], Awaitable[None]]:
+    """Lets the `before` hooks refuse a call that a person has corrected, but not change it."""
 
+    async def accept(_: Call) -> None:
+        pass
 
-def _release(frame: Frame, result: object, *, changed: bool) -> None:
-    """Stream the result that the hooks let through, in place of the text that was held back."""
-    assert frame.parent is not None
-    _record_verdict(frame, withheld=changed)
-    frame.screened_by = frame.parent.screened_by
-    if not frame.owes_text:
-        return
-    if isinstance(result, Reply):
-        if result.message.thinking and not changed:
-            frame.announce(TextDelta(text=result.message.thinking, thinking=True))
-        text = result.message.text
-    else:
-        text = "" if result is None else as_text(result)
-    if text:
-        frame.announce(TextDelta(text=text))
+    async def apply(call: Call) -> None:
+        for _, (_, link) in sorted(enumerate(given), key=_place):
+            if isinstance(link, Hook) and link.phase == "before" and not link.watch:
+                await link(call, accept)
 
-
-def _record_verdict(frame: Frame, *, withheld: bool) -> None:
-    verdict = "withheld" if withheld else "passed"
-    if verdict != (frame.record.notes or {}).get(VERDICT, "passed"):
-        frame.emit(Noted(name=VERDICT, data=verdict))
-
-
-def _carries_the_runs_task(frame: Frame) -> bool:
-    """Whether this is the call of the agent that was run, or that agent's first model call."""
-    top, parent = frame.run.top, frame.parent
-    return parent is top or bool(parent and parent.parent is top and frame.name == turn_name(1))
-
-
-def _show_task(frame: Frame, task: Json) -> None:
-    shown = {key: task[key] for key in ("prompt", "input") if key in task}
-    frame.run.top.emit(Noted(name=SHOWN_TASK, data=shown))
+    return apply
 
 
 def _typed_result(call: AgentCall, result: object) -> object:
@@ -252,5 +229,3 @@ def _record_changes(original: Call, call: Call) -> None:
     # While an effect is in doubt, the record must keep the arguments that it was started with.
     if input != frame.record.exact_input and not frame.record.in_doubt:
         frame.emit(StepChanged(input=input))
-        if frame.parent is frame.run.top:
-            _show_task(frame, input)

@@ -12,8 +12,8 @@ from covey.core.connections import was_cut_off
 from covey.core.context import frame_of
 from covey.core.errors import CoveyError, Failure, NothingDone, PartlyDone
 from covey.core.middleware.record import as_result
-from covey.core.record import StepRecord
 from covey.core.run import Run
+from covey.core.step_record import StepRecord
 from covey.core.threads import BlockingCall, abandoned_calls
 
 logger = logging.getLogger("covey")
@@ -103,6 +103,13 @@ async def await_late_result(run: Run, step: StepRecord) -> Failure | None:
     run.emit(ev.EffectFailed(step=step.key))
     failure = Failure.of(last.error)
     return Failure(failure.kind, run.host.secrets.mask(failure.message))
+
+
+def forget_late_results(run: Run) -> None:
+    """Once a run has ended for good, nothing will ask for them."""
+    for identity, (call, _) in list(_still_running.items()):
+        if frame_of(call.ctx).run.record.started == run.record.started:
+            del _still_running[identity]
 
 
 def _leaves_doubt(error: BaseException) -> bool:

@@ -42,9 +42,7 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         if frame.run.ending or task is None or task.cancelling():
             raise
         # Nobody cancelled this step: its own code awaited something that was.
-        problem = f'something that "{call.name}" waited for was cancelled'
-        kind = "unknown_outcome" if frame.record.in_doubt else None
-        raise CoveyError(problem, kind=kind) from error
+        raise PartlyDone(f'something that "{call.name}" waited for was cancelled') from error
     except Exception as error:
         await frame.let_children_finish()
         failure = Failure.of(error)

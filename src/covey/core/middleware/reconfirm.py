@@ -10,28 +10,29 @@ from covey.core.errors import Rejected
 from covey.core.frame import Frame
 from covey.core.outcome import Answer, Approval
 from covey.core.protocols import traits_of
-from covey.core.record import USER_CODE
+from covey.core.step_record import USER_CODE
 
-MAX_RESPONSES_NAMED = 20
+MAX_STEPS_NAMED = 20
 
 
-def confirm_reopening(call: Call, proceed: Proceed) -> Awaitable[Any]:
+def confirm_retry(call: Call, proceed: Proceed) -> Awaitable[Any]:
     """A step that refunded an order because shipping failed must not then ship it unasked."""
-    return _reopening(call, proceed) if frame_of(call.ctx).record.responses else proceed(call)
+    return _reopening(call, proceed) if frame_of(call.ctx).record.compensations else proceed(call)
 
 
 async def _reopening(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
     step = frame.record
-    named = ", ".join(step.responses[:MAX_RESPONSES_NAMED])
-    more = len(step.responses) - MAX_RESPONSES_NAMED
-    named += f" and {more} more" * (more > 0)
+    named = ", ".join(step.compensations[:MAX_STEPS_NAMED])
+    more = len(step.compensations) - MAX_STEPS_NAMED
+    if more > 0:
+        named += f" and {more} more"
     answer = await frame.run.questions.ask(
         frame,
         "gate",
         f'After a failure, "{call.name}" ran {named}. Trying the failed work again does not undo '
         "that, and may contradict it. Try again?",
-        {"effects": list(step.responses)},
+        {"effects": list(step.compensations)},
         occasion=["reopening", step.reopenings],
         needs_person=True,
     )
@@ -41,7 +42,7 @@ async def _reopening(call: Call, proceed: Proceed) -> Any:
     return await proceed(call)
 
 
-def renew_approvals(call: Call, proceed: Proceed) -> Awaitable[Any]:
+def reconfirm_approvals(call: Call, proceed: Proceed) -> Awaitable[Any]:
     """A yes covers one execution, so in a fork or a redo, earlier gates ask again before an effect.
 
     Nothing says which gate an effect depends on, so all of them do.
@@ -61,7 +62,7 @@ def _may_have_effects(call: Call, frame: Frame) -> bool:
         return False
     if frame.parent.spreads:  # On a cluster, its effects are in a run of its own.
         return True
-    # A function may act outside any step, so it counts as an effect of the gates that lead to it.
+    # A function agent can act outside any step, so its callers' own gates ask again first.
     callers = {each.key for each in frame.record.lineage()}
     gates = (key.rpartition("/")[0] for key in frame.run.record.stale_approvals)
     return traits_of(call.target).kind in USER_CODE and not callers.isdisjoint(gates)

@@ -14,7 +14,7 @@ from covey.core.frame import Frame
 from covey.core.images import with_images_encoded
 from covey.core.messages import Reply
 from covey.core.protocols import Traits, traits_of
-from covey.core.record import WRITES_STATE, StepRecord
+from covey.core.step_record import WRITES_STATE, StepRecord
 from covey.core.task import Task
 from covey.core.values import Json, digest, plain
 
@@ -50,7 +50,7 @@ async def record(call: Call, proceed: Proceed) -> Any:
                 action=call.action,
                 name=call.name,
                 digest=hash,
-                bystander=frame.is_bystander,
+                beside_failure=frame.beside_failure,
                 kind=WRITES_STATE if writes_state else traits.kind,
                 input=None if same else plain(input),
                 definition=None if step.definition else plain(traits.definition),
@@ -99,7 +99,7 @@ async def _perform(call: Call, proceed: Proceed) -> None:
     run = frame.run
     ended: ev.Event
     try:
-        ended = ev.StepCompleted(value=_value(call, await proceed(call)), held=_held(call))
+        ended = ev.StepCompleted(value=_value(call, await proceed(call)), withheld=_withheld(call))
     except Exception as error:
         frame.cause = error
         ended = _failed(frame, error)
@@ -123,7 +123,7 @@ async def _perform(call: Call, proceed: Proceed) -> None:
         await run.flush()
 
 
-def _held(call: Call) -> ev.Held:
+def _withheld(call: Call) -> ev.Withheld:
     parent = frame_of(call.ctx).parent
     if parent is None or parent.screened_by is None:
         return ""
@@ -164,9 +164,7 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
     own = isinstance(error, CoveyError) and getattr(error, "step", None) is None
     partial = getattr(error, "partial", None) if own else None
     try:
-        partial = plain(
-            frame.work_so_far() if partial is None else frame.unless_unscreened(partial)
-        )
+        partial = plain(frame.work_so_far() if partial is None else frame.visible_partial(partial))
     except TypeError:
         partial = None
     trace = None
@@ -179,7 +177,7 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
         partial=partial,
         causes=frame.causes(error),
         traceback=trace,
-        handlers=frame.handlers(error),
+        cleanup_steps=frame.cleanup_steps(error),
     )
 
 
@@ -198,7 +196,9 @@ def _traceback(error: BaseException) -> str:
 def _has_changed(call: Call, input: Json) -> bool:
     """The digest alone differs if this process knows other secrets than the last one did."""
     frame = frame_of(call.ctx)
-    return not _may_differ(call) and (frame.renamed or not is_same_input(frame.record.input, input))
+    if _may_differ(call):
+        return False
+    return frame.renamed or not is_same_input(frame.record.input, input, frame.run.host.secrets)
 
 
 def _may_differ(call: Call) -> bool:

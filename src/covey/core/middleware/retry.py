@@ -86,6 +86,8 @@ async def _pause(frame: Frame, error: Exception, seconds: float) -> None:
         raise asyncio.CancelledError
     failure = Failure.of(error)
     failure = Failure(failure.kind, frame.run.host.secrets.mask(failure.message))
-    causes, handlers = frame.causes(error), frame.handlers(error)
-    frame.emit(StepRetried(error=failure, delay=seconds, causes=causes, handlers=handlers))
+    causes, cleanup_steps = frame.causes(error), frame.cleanup_steps(error)
+    frame.emit(
+        StepRetried(error=failure, delay=seconds, causes=causes, cleanup_steps=cleanup_steps)
+    )
     await asyncio.sleep(seconds)

@@ -14,19 +14,19 @@ from covey.core.frame import Frame
 from covey.core.middleware.intent import await_late_result
 from covey.core.middleware.timeout import CUT_SHORT, seconds_for
 from covey.core.outcome import Answer
-from covey.core.record import StepRecord
 from covey.core.secrets import Secrets
-from covey.core.values import Json
+from covey.core.step_record import StepRecord
+from covey.core.values import Json, digest
 
 # With `on_interrupt="retry"`, a call that was cut off is repeated this often without a crash.
 MAX_REPEATS = 1
 MAX_EFFECTS_NAMED = 5
 
 _ANSWERS = (
-    "Approve if it did not happen. If it did, reject with its result as data. If nobody knows, "
-    "reject without data."
+    "If it did not happen, run it again (approve). If it did, give its result (reject with data). "
+    "Or say that nobody knows (reject)."
 )
-_ADVICE = 'If it is safe to repeat, read_only or idempotent (on_interrupt="retry") avoids asking.'
+_ADVICE = 'Marking it read_only or idempotent, or on_interrupt="retry", avoids this question.'
 
 
 def needs_settling(error: CoveyError) -> bool:
@@ -101,8 +101,8 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
     answer = await run.questions.ask(
         frame,
         "unknown_outcome",
-        f"{facts} Run {call.name}{again}? Approve to run it. To go on without running it, reject "
-        f"with its result as data. To make it fail, reject without data. {_ADVICE}",
+        f"{facts} Run {call.name}{again}? Run it (approve), give its result and go on without it "
+        f"(reject with data), or make it fail (reject). {_ADVICE}",
         call.arguments,
         occasion=occasion,
         tool=call.name,
@@ -110,7 +110,7 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
     )
     if answer.approved:
         for effect in earlier:
-            frame.emit(ev.EffectSuperseded(earlier=effect.step, equal=new.equals(effect)))
+            frame.emit(ev.EffectSuperseded(earlier=effect.step, same_call=new.equals(effect)))
     elif answer.data is None:
         refusal = f"{facts} Running {call.name}{again} was {answer.verdict}"
         raise CoveyError(refusal.lstrip(), kind="unknown_outcome")
@@ -125,7 +125,7 @@ def _describe(effect: Effect, secrets: Secrets) -> str:
 def _new_effect(call: ToolCall) -> NewEffect:
     frame, tool = frame_of(call.ctx), call.tool
 
-    def has_arguments(others: Json) -> bool:
+    def arguments_equal(others: Json) -> bool:
         # A tool's check returns the arguments as it understands them, with their defaults.
         with contextlib.suppress(CoveyError):
             if tool.check and (ours := tool.check(call.arguments)) is not None:
@@ -134,17 +134,19 @@ def _new_effect(call: ToolCall) -> NewEffect:
 
     # Running the same command again, such as the tests, is the ordinary way to work in a sandbox.
     safe = tool.sandboxed or tool.when_in_doubt == "retry"
-    hash = frame.run.host.secrets.digest(call.arguments)
-    return NewEffect(frame.record, call.name, hash, has_arguments, safe)
+    digests = frame.run.host.secrets.digest(call.arguments), digest(call.arguments)
+    return NewEffect(frame.record, call.name, digests, arguments_equal, safe)
 
 
 def _skipped_steps(frame: Frame) -> Iterator[StepRecord]:
-    """Those that it has yet to reach do not count in a workflow, which starts parts as it can."""
+    """Recorded steps that this pass has skipped. A concurrent workflow has no order to skip in."""
     while parent := frame.parent:
         if parent.unreached and (parent.record.is_user_code or not parent.record.concurrent):
-            others = parent.waited_for
+            others = parent.awaited_children
             older = (s for s in parent.unreached.values() if s.first_seq < frame.record.first_seq)
-            yield from (step for step in older if not (step.optional or step.began_during(others)))
+            yield from (
+                step for step in older if not (step.may_be_skipped or step.began_during(others))
+            )
         frame = parent
 
 
@@ -184,7 +186,8 @@ async def _settling_timeouts(call: Call, proceed: Proceed) -> Any:
         timeout = Failure("timeout", step.notes[name]["message"])
         steps = [*map(run.record.step, step.notes[name]["steps"])]
         # These are the questions that the steps would ask themselves once they were reopened.
-        asked = (_ask_about(frame, each, each.reopenings + 1, " by a timeout") for each in steps)
+        detail = f' by the timeout of "{call.name}", whose retry or fallback would run next,'
+        asked = (_ask_about(frame, each, each.reopenings + 1, detail) for each in steps)
         if all(answer.approved for answer in await asyncio.gather(*asked)):
             for each in steps:
                 run.emit(ev.EffectFailed(step=each.key))

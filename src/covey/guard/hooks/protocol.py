@@ -108,7 +108,7 @@ class Response:
     @classmethod
     def of(cls, exit: Exit, event: HookEvent) -> Self:
         said, stderr = _object_in(exit.stdout), _text(exit.stderr)
-        if said is None and exit.code not in (0, BLOCKING_EXIT):
+        if not said and exit.code not in (0, BLOCKING_EXIT):
             why = stderr.partition("\n")[0] or "no message"
             return cls(warning=f"failed with exit code {exit.code}, and blocked nothing: {why}")
         said = said or {}

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from urllib.parse import unquote
 
 from covey.core.errors import ConfigError
-from covey.core.record import StepRecord
+from covey.core.step_record import StepRecord
 from covey.core.values import Json
 from covey.patterns.chart import Arrow, Chart, Node
 from covey.patterns.graph import chart_of

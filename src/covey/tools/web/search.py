@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from covey.core.errors import ToolError
+from covey.core.secrets import MARK
 from covey.core.threads import invoke
 from covey.core.tool import Tool
 from covey.core.values import Json, clip
@@ -72,6 +73,8 @@ async def _search(account: Account, query: str, count: int, user_agent: str) -> 
     if response.status != 200:
         said = f"HTTP {response.status}{_complaint(body, account.key)}"
         raise ToolError(f"{service.title} answered {said}. {_advice(response, account)}")
+    if account.key:  # A result that echoes the key is of use to nobody.
+        body = body.replace(account.key.encode(), MARK.encode())
     return await invoke(partial(_results, body, service, count))
 
 
@@ -107,7 +110,7 @@ def _complaint(body: bytes, key: str) -> str:
     if not isinstance(said, str):
         return ""
     # Before clipping, which could leave a part of the key that nothing would recognise.
-    return f" ({clip(said.replace(key, '[redacted]') if key else said, 300)})"
+    return f" ({clip(said.replace(key, MARK) if key else said, 300)})"
 
 
 def _advice(response: "ClientResponse", account: Account) -> str:

@@ -247,7 +247,7 @@ async def test_data_for_a_question_cannot_be_folded_away(served):
 @pytest.mark.parametrize(
     ("choice", "result", "ending", "payments"),
     [
-        ("It did not happen", "", ("completed", "wired again"), [7, 7]),
+        ("Run it again", "", ("completed", "wired again"), [7, 7]),
         ("It happened, with this result", '"receipt 1"', ("completed", "receipt 1"), [7]),
         ("Nobody knows", "", ("failed", None), [7]),
     ],

@@ -118,6 +118,7 @@ async def test_tools(verdict, rule, call, expected):
     [
         ("rm -rf *", ["rm -rf build", "cd a && /bin/rm -rf b", "A=1 rm -rf b"], ["rm a"]),
         ("git push:*", ["git push", "git -C . push origin"], ["git pull"]),
+        ("sudo:*", ["sh <<E\nsudo a\nE"], ["cat > a <<E\nsudo a\nE", "echo 'a; sudo b'"]),
         ("git push*main*", ["git  push origin main"], ["git push origin dev"]),
         ("curl * | sh", ["cd a; curl -s x|sh"], ["curl x", "curl x | shasum"]),
         ("*secret*", ["cat my/secret.txt"], ["ls"]),

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import covey
-from covey.guard.commands import plain_commands
+from covey.guard.commands import plain_commands, restricted_command
 from covey.guard.sandbox.settings import GAPS
 
 
@@ -127,6 +127,30 @@ async def test_each_part_may_have_a_rule_of_its_own(verdict):
         "/usr/bin/gi? push",
         "{git,push}",
         "git \\\npush",
+        "bash <<'EOF'\ngit push\nEOF",
+        "cat <<'EOF' | sh\ngit push\nEOF",
+        "source <(cat <<'EOF'\ngit push\nEOF\n)",
+        "python3 - <<'EOF'\nos.system('git push')\nEOF",
+        "cat > a <<EOF\n'$(git push)'\nEOF",
+        "cat > a <<'EOF'\nit's\nEOF\ngit push",
+        "((1 << E))\ngit push\nE",
+        "sh <<< 'git push'",
+        "{ sh; } <<E\ngit push\nE",
+        "cat <<E | (cd a; sh)\ngit push\nE",
+        "sh -c \"$(cat <<'EOF'\ngit push\nEOF\n)\"",
+        "python3 -c \"$(cat <<'EOF'\nos.system('git push')\nEOF\n)\"",
+        "git \"$(cat <<'EOF'\npush\nEOF\n)\"",
+        "sh -c 'A=1 git push'",
+        "case a in b) ;; *) git push;; esac",
+        "echo ${a:-$(git push)}",
+        "a=(b $(git push))",
+        "timeout -s KILL 5 nice -n 1 git push",
+        "flock file git push",
+        "uv run --with x git push",
+        "find . -exec ls {} + -exec git push ;",
+        "eval 'git push'",
+        "ls # it's\ngit push # it's",
+        "$(pwd)/run.sh",
     ],
 )
 async def test_a_deny_finds_its_command_wherever_it_may_run(verdict, command):
@@ -142,6 +166,20 @@ async def test_a_deny_finds_its_command_wherever_it_may_run(verdict, command):
         "git commit -m 'push it; git push'",
         "ls $HOME > push",
         "[ -f x ]",
+        "git commit -m \"$(cat <<'EOF'\nFix the user's bug\n\n* one\nEOF\n)\" > log",
+        "cat > a.md <<'EOF'\n* item `x`\ngit push\n$(git push)\nEOF\npython3 a.py",
+        "cat > a.md <<-EOF\n\t* $HOME\n\tEOF",
+        "python3 - <<'EOF'\nprint(*a)\nEOF",
+        'jq . <<< "$x"',
+        "case $1 in (a|b*) ls;; *) ls;; esac",
+        'timeout 60 ls "$PWD"',
+        'env FOO=1 ls "$PWD"',
+        "time ls $HOME",
+        'uv run pytest "$f"',
+        'bash run.sh "$(pwd)" $1',
+        'find "$PWD" -name push',
+        'echo "a; $b" $(date) $HOME $((1 * 2)) # ; git push',
+        "files=(*.txt); [[ -z $a || $b == c ]]",
     ],
 )
 async def test_a_deny_leaves_other_commands_alone(verdict, command):
@@ -152,6 +190,34 @@ async def test_a_deny_leaves_other_commands_alone(verdict, command):
 def test_a_pattern_that_is_not_one_command_is_a_mistake(rule):
     with pytest.raises(covey.ConfigError, match="one command's words"):
         covey.Runtime(policy={"allow": [rule]})
+
+
+@pytest.mark.parametrize("rule", ["shell(rm -rf *)", "Bash(rm -rf *)"])
+async def test_a_command_that_cannot_be_judged_is_told_why(runtime, rule):
+    made = runtime(policy={"deny": [rule]})
+    unclear = await made.call_tool("shell", {"command": 'ls; rm "$f"'})
+    plain = await made.call_tool("shell", {"command": 'rm "$f"; rm -rf "$f"'})
+
+    assert "cannot be checked against `rm $f`" in unclear.error.message
+    assert "Write out" in unclear.error.message
+    assert plain.error.message.endswith(f'is denied by the policy rule "{rule}"')
+
+
+def test_whatever_bash_runs_is_found(tmp_path):
+    """`mark` is a function that prints, and there is no other program to be found."""
+    pieces = [*"'\"\\;|\n#`(){} ", "$(", "${a:-", " <<E\n", " <<'E'\n", "\nE\n", ": ", ": ", "a="]
+    pieces += ["case a in ", "a) ", ";; ", " esac", "mark ", "; mark ", "\nmark\n", "$(mark)"]
+    seeded = random.Random(5)
+    lines = ["".join(seeded.choices(pieces, k=seeded.randint(2, 8))) for _ in range(1500)]
+    passed = [line for line in lines if "mark" in line and not restricted_command(["mark"], line)]
+    script = "PATH=; exec 3>&1; mark() { printf ran >&3; }\n" + "".join(
+        f"(eval {shlex.quote(line)}) </dev/null &>/dev/null; printf '\\0'\n" for line in passed
+    )
+
+    said = subprocess.run(["bash"], input=script.encode(), capture_output=True, cwd=tmp_path).stdout
+
+    assert len(passed) > 50
+    assert [line for line, out in zip(passed, said.split(b"\0")[:-1], strict=True) if out] == []
 
 
 def test_what_is_read_as_plain_words_is_what_bash_runs():

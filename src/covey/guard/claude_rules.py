@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
-from covey.guard.commands import command_texts, restricts
+from covey.guard.commands import command_texts
 from covey.guard.globs import escape, literal_prefix, translate
 from covey.guard.rules import PATH_TOOLS, Rule, Verdict, fold, split_rule
 
@@ -117,12 +117,15 @@ def _translated(verdict: Verdict, tool: str, pattern: str | None) -> Iterator[Ru
 class CommandRule(Rule):
     """A restriction whose `*` stands for any text, spaces and pipes included."""
 
-    def may_match_command(self, line: str) -> bool:
+    def restricted_in(self, line: str, *, literally: bool = False) -> str | None:
         # By words, `./scripts/*` would be any program at all.
         has_program = bool(self.words) and not self.words[0].rpartition("/")[2].startswith("*")
-        if has_program and restricts(self.words, line):
-            return True
-        return any(fnmatchcase(text, glob) for text in command_texts(line) for glob in self._globs)
+        if has_program and (command := super().restricted_in(line, literally=literally)):
+            return command
+        texts = command_texts(line)
+        return next(
+            (text for text in texts for glob in self._globs if fnmatchcase(text, glob)), None
+        )
 
     @cached_property
     def _globs(self) -> list[str]:

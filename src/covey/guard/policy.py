@@ -10,6 +10,7 @@ from covey.core.calls import Call, Proceed, ToolCall
 from covey.core.context import frame_of
 from covey.core.outcome import Risk
 from covey.core.protocols import Restriction
+from covey.core.values import clip
 from covey.guard.bounds import IN_FORCE, Bounds
 from covey.guard.decisions import Refusal, note, refuse
 from covey.guard.git_credentials import GitCredentials
@@ -128,8 +129,10 @@ def _unless_denied(call: ToolCall, workspace: Workspace) -> Subject:
     if call.tool.check:
         call.tool.check(call.arguments)
     subject = subject_of(call, rules, workspace)
-    if subject.rules and subject.rules[0].verdict == "deny":
-        _deny(call, subject.rules[0])
+    if denying := [rule for rule in subject.rules if rule.verdict == "deny"]:
+        if call.tool.subject == "command":
+            _deny_command(call, denying)
+        _deny(call, denying[0])
     return subject
 
 
@@ -156,6 +159,21 @@ def _is_about(rule: Rule, call: ToolCall) -> bool:
 def _deny(call: ToolCall, rule: Rule) -> NoReturn:
     refusal = Refusal(f"this call of {call.name} is denied by the {rule}", rule.text)
     refuse(frame_of(call.ctx), refusal, of=rule.agent)
+
+
+def _deny_command(call: ToolCall, rules: Sequence[Rule]) -> NoReturn:
+    line = str(call.arguments.get("command") or "")
+    for rule in rules:
+        if rule.restricted_in(line, literally=True) is not None:
+            _deny(call, rule)
+    rule = rules[0]
+    message = (
+        f"this call of {call.name} is denied, because the {rule} cannot be checked against "
+        f"`{clip(rule.restricted_in(line) or line, 100)}`: a variable, a substitution or a "
+        "wildcard there could make it a command that the rule forbids. Write out the program's "
+        "name and its arguments, such as ./run.sh for $(pwd)/run.sh, or a file's name for $f."
+    )
+    refuse(frame_of(call.ctx), Refusal(message, rule.text), of=rule.agent)
 
 
 def _for_a_person(call: ToolCall, question: str, rule: str, **facts: object) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from covey.core.tool import wire_name
-from covey.guard.commands import restricts, words_of
+from covey.guard.commands import restricted_command, words_of
 from covey.guard.globs import literal_prefix, translate
 from covey.guard.hosts import Site, host_and_port
 
@@ -115,9 +115,11 @@ class Rule:
     def matches_path(self, relative: str) -> bool:
         return self.pattern is None or bool(self._paths.fullmatch(self._spelled(relative)))
 
-    def may_match_command(self, line: str) -> bool:
-        """For a restriction."""
-        return self.pattern is None or restricts(self.words, line)
+    def restricted_in(self, line: str, *, literally: bool = False) -> str | None:
+        """For a restriction: the part of a shell line that may come under it."""
+        if self.pattern is None:
+            return line
+        return restricted_command(self.words, line, literally=literally)
 
     def matches_site(self, site: Site) -> bool:
         try:

@@ -42,7 +42,7 @@ def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> S
 
 def _about_command(line: str, rules: Sequence[Rule]) -> list[Rule]:
     """One part of a line brings it under a restriction. Every part needs a permission."""
-    restrictions = [rule for rule in rules if rule.restricts and rule.may_match_command(line)]
+    restrictions = [r for r in rules if r.restricts and r.restricted_in(line) is not None]
     permissions = [rule for rule in rules if not rule.restricts]
     if whole := [rule for rule in permissions if rule.pattern is None]:
         return restrictions + whole

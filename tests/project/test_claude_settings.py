@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import covey
+from covey.runtime.inspection import check_project
 from covey.runtime.reloading import Reloader
 from covey.runtime.runtime import engine_of, parts_of
 from covey.testing import ScriptedModel, call
@@ -252,3 +253,55 @@ def test_both_ways_to_start_covey_decide_a_write_alike(tmp_path, command):
 
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "app.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "script"),
+    [
+        ("python3 -m scripts.guard", "scripts/guard.py"),
+        ("uv run python -Bm guard", "guard.py"),
+        ('cd "$CLAUDE_PROJECT_DIR/ci" && python -m guard', "ci/guard/__main__.py"),
+        ("PYTHONPATH=lib python -m checks.guard", "lib/checks/guard.py"),
+        ("uv run -m checks.guard", "src/checks/guard.py"),
+        ("python -c 'from scripts.guard import main'", "scripts/guard.py"),
+        ("python3 scripts/guard", "scripts/guard/__main__.py"),
+        ("node scripts/guard", "scripts/guard.js"),
+    ],
+)
+async def test_a_module_that_a_hook_runs_takes_a_person(load, command, script):
+    files = {SETTINGS: settings(hooks=hook(command, "Bash")), script: "old"}
+    runtime = load(files, yes=True, journal=":memory:")
+
+    outcomes = [
+        await runtime.call_tool("write", {"path": path, "content": "new"})
+        for path in (script, "notes.txt")
+    ]
+
+    assert [each.status for each in outcomes] == ["waiting", "completed"]
+
+
+@pytest.mark.parametrize(("module", "status"), [("ci.guard", "waiting"), ("pytest", "completed")])
+async def test_so_do_modules_that_it_would_import_unless_it_is_installed(load, module, status):
+    files = {SETTINGS: settings(hooks=hook(f"python -m {module}", "Bash")), "ci/guard.py": ""}
+    runtime = load(files, yes=True, journal=":memory:")
+
+    assert (await runtime.call_tool("write", {"path": "json.py", "content": ""})).status == status
+
+
+async def test_check_names_each_rule_that_hides_git(load, tmp_path):
+    files = {
+        SETTINGS: settings(permissions={"deny": ["Read(./.env.*)", "Read(hr/**)", "Read(new)"]}),
+        "covey.yaml": "model: ollama/m\npolicy: {deny: ['read(b.txt)']}",
+        "agents/a.md": agent("policy: {deny: ['read(c.txt)']}"),
+        **dict.fromkeys((".env.example", "hr/pay.csv", "b.txt", "c.txt"), ""),
+    }
+    folder = write_files(tmp_path / "tracked", files)
+    subprocess.run("git init -q && git add . && touch new", shell=True, cwd=folder, check=True)
+
+    found = [str(each).partition(", which git tracks")[0] for each in await check_project(folder)]
+
+    assert found == [
+        f'{SETTINGS}:5: "Read(hr/**)" hides hr/pay.csv',
+        'agents/a.md:2: "read(c.txt)" hides c.txt',
+        'covey.yaml:2: "read(b.txt)" hides b.txt',
+    ]

@@ -142,6 +142,12 @@ def is_credentials(name: str) -> bool:
     return bool(_CREDENTIALS.fullmatch(name)) and _HARMLESS.isdisjoint(name.split("."))
 
 
+def is_template(relative: str) -> bool:
+    """Whether a file is named like credentials and holds none, as `.env.example` does."""
+    name = fold(relative).rpartition("/")[2]
+    return bool(_CREDENTIALS.fullmatch(name)) and not is_credentials(name)
+
+
 def _real(path: Path, given: str) -> Path:
     try:
         real = os.path.realpath(path)

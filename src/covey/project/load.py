@@ -23,7 +23,7 @@ from covey.core.tool import Tool
 from covey.core.values import Json
 from covey.guard.guardian import GuardianSettings
 from covey.guard.hooks.hook import CommandHook
-from covey.guard.hooks.scripts import scripts_of
+from covey.guard.hooks.scripts import modules_of, scripts_of
 from covey.guard.project_guards import ProjectGuards
 from covey.patterns.workflow import Workflow
 from covey.project.claude_settings import ClaudeSettings
@@ -268,7 +268,12 @@ class _Loader:
     def guards(self) -> ProjectGuards:
         claude, own = self._claude, {name: h for name, h in self._agent_hooks.items() if h}
         hooks = [*claude.hooks, *chain(*own.values())]
-        scripts = tuple(script for hook in hooks for script in scripts_of(hook, self._folder))
+        scripts = tuple(
+            path
+            for hook in hooks
+            for find in (scripts_of, modules_of)
+            for path in find(hook, self._folder)
+        )
         if where := claude.hooks_disabled_at:
             claude.warnings += [f"{where}: this turns off {hook}." for hook in hooks]
             return ProjectGuards(tuple(claude.rules), scripts=scripts)

@@ -4,9 +4,13 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from covey.core.errors import ToolError
 from covey.guard.hooks.protocol import names_of
 from covey.guard.hooks.scripts import scripts_of
 from covey.guard.rules import Rule, mcp_name
+from covey.guard.sandbox.history import history_of
+from covey.guard.sandbox.survey import survey
+from covey.guard.workspace import Workspace
 from covey.runtime.registry import Registry
 from covey.runtime.rule_checks import is_for_server
 from covey.tools import delegate
@@ -50,3 +54,23 @@ def idle_guards(
             if script.is_relative_to(project) and not script.exists():
                 name = script.relative_to(project).as_posix()
                 yield f"{hook.where}: this hook runs {name}, which does not exist."
+
+
+def rules_hiding_git(workspace: Workspace) -> Iterator[tuple[Rule, str]]:
+    """The rules that hide a tracked file, and so the whole repository, each with its warning."""
+    rules = [rule for rule in workspace.rules if rule.restricts and rule.covers("read")]
+    rules = [rule for rule in rules if rule.verdict == "deny" or rule.pattern]
+    if not rules or not (workspace.root / ".git").is_dir():
+        return
+    try:
+        files = history_of(workspace, survey(workspace, modules=False).hidden).closed_by
+    except ToolError:  # The workspace is too large for any command.
+        return
+    for rule in rules:
+        if file := next(filter(rule.matches_path, files), None):
+            warning = (
+                f'"{rule.text}" hides {file}, which git tracks. So .git is hidden from commands '
+                "too, and git does not work in them. Narrow the rule, or stop tracking the file "
+                "with git rm --cached."
+            )
+            yield rule, warning

@@ -15,7 +15,9 @@ from covey.agents.model import ModelAgent
 from covey.core.errors import ConfigError, CoveyError, unknown
 from covey.core.events import Terms
 from covey.core.middleware.budget import require_price
+from covey.core.protocols import traits_of
 from covey.core.tool import Tool
+from covey.guard.workspace import Workspace
 from covey.models.catalogue import successor
 from covey.models.providers import Provider, resolve
 from covey.project.load import salvage_project
@@ -106,6 +108,7 @@ class Inspection(Checker):
                 found.append(self._in_settings(name, "mcp_servers", "warning", message))
         found += self._unset_variables()
         found += self._idle_guards()
+        found += self._rules_hiding_git()
         found += self._chain_mistakes
         found += access_checks.judge_mistakes(self.host, self._settings)
         found += access_checks.board_mistakes(self.host, self._settings)
@@ -135,6 +138,21 @@ class Inspection(Checker):
             registry, tools, servers, unasked, self.host.parts.folder
         ):
             yield from mistakes_of(text, "warning")
+
+    def _rules_hiding_git(self) -> Iterator[Mistake]:
+        parts, registry = self.host.parts, self.host.registry
+        own = [r for agent in self.host.agents.values() for r in traits_of(agent).restrictions]
+        rules = parts.settings.policy.rules(own, registry.guards.rules)
+        workspace = Workspace(parts.workspace, parts.folder, rules=rules)
+        for rule, warning in guard_checks.rules_hiding_git(workspace):
+            if rule.where:
+                yield from mistakes_of(f"{rule.where}: {warning}", "warning")
+            elif rule.agent:
+                agent, source = self.host.agents[rule.agent], registry.sources.get(rule.agent)
+                visit = Visit(agent, source, capped=False)
+                yield visit.mistake(rule.text, warning, severity="warning")
+            else:
+                yield self._in_settings(rule.text, rule.verdict, "warning", warning)
 
     def rule(self, entry: Entry) -> Iterator[Verdict]:
         if self._is_lost(entry.text.removeprefix("mcp__").partition("__")[0]):

@@ -204,6 +204,19 @@ async def test_git_neither_shows_nor_deletes_what_is_hidden(
     assert result["notes"] == [f"git does not work here: it tracks {hidden}, which is hidden."]
 
 
+async def test_a_denied_template_leaves_git_working(shell, confined, project):
+    committed(project, {".env.example": "KEY="})
+    policy = {"deny": ["Read(./.env.*)"]}
+    work = "touch new && git diff && git add -A && git status --short && git log --format=%s"
+
+    result = await shell(f"echo x > .env.example; {work}", confined, policy=policy)
+    write_files(project, {".env.example": "KEY=uncommitted"})
+    edited = await shell("cat .env.example; git diff; git log --format=%s", confined, policy=policy)
+
+    assert result["stdout"] == "A  new\nfirst\n"
+    assert edited["stdout"] == "first\n"
+
+
 async def test_git_goes_on_beside_a_tracked_key_and_an_untracked_secret(shell, confined, project):
     committed(project, {"tests/server.pem": "key"})
     write_files(project, {"hr/pay": "secret"})

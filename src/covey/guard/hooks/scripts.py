@@ -20,6 +20,11 @@ _RUNS_THE_NEXT_WORD = re.compile(
 )
 _SCRIPT = re.compile(r".+\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|ps1|awk|jq|go)")
 _BEFORE_A_PROGRAM = re.compile(r"-.*|\w+=.*|\d+s?", re.DOTALL)
+# `node guard` runs guard.js, and an interpreter that is given a folder runs its entry point.
+_IMPLIED_ENDINGS = (".js", "/index.js", "/__main__.py")
+_PYTHON = re.compile(r"\b(python[\d.]*|py|pypy3?|uv|PYTHON)\b")
+_MODULE = re.compile(r"(?:\s-[A-Za-z]*?m\s*|\s--module\s+|\b(?:import|from)\s+)(\w+)")
+_SEARCHED = re.compile(r"(?:\bcd\s+|\bPYTHONPATH=|--directory[\s=]+)([^\s;&|]+)")
 _SHELL_OPTION = re.compile(r"-[a-z]*c")
 # Stands for the project's folder while a line is split, since its path may hold spaces or quotes.
 _MARK = "\ue000"
@@ -44,6 +49,28 @@ def scripts_of(hook: CommandHook, project: Path) -> list[Path]:
             Path(word).parts
         ):
             found.append(path)
+        if is_program and word not in ("", ".") and not follows_cd:
+            implied = (Path(f"{path}{ending}") for ending in _IMPLIED_ENDINGS)
+            found += filter(os.path.isfile, implied)
+    return found
+
+
+def modules_of(hook: CommandHook, project: Path) -> list[Path]:
+    """The project's packages and modules that a hook names, as in `python -m scripts.guard`."""
+    line = _PROJECT.sub(".", " ".join([hook.command, *(hook.args or ())]))
+    line = re.sub("[\"']", "", line)
+    if not _PYTHON.search(line):
+        return []
+    named = (part for each in _SEARCHED.findall(line) for part in each.split(os.pathsep))
+    folders = [project, *(Path(os.path.normpath(project / each)) for each in named)]
+    found = []
+    for name in _MODULE.findall(line):
+        for folder in dict.fromkeys([*folders, project / "src"]):
+            module, package = folder / f"{name}.py", folder / name
+            is_package = os.path.isdir(package) and any(package.rglob("*.py"))  # noqa: PTH112
+            found += [package] * is_package
+            # A new module of that name would be imported in place of a folder with no __init__.py.
+            found += [module] * (os.path.isfile(module) or (is_package and folder in folders))  # noqa: PTH113
     return found
 
 

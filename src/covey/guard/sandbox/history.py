@@ -1,5 +1,6 @@
 """Hiding a file does not hide its copy in git, and git cannot work on a file that it cannot see."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -7,7 +8,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from covey.guard.workspace import Workspace
+from covey.core.limits import MB
+from covey.guard.workspace import Workspace, is_template
 
 # Not the user's PATH, which may lead into the workspace.
 _PROGRAMS = f"{os.defpath}:/usr/local/bin:/opt/homebrew/bin:/run/current-system/sw/bin"
@@ -16,14 +18,16 @@ _MOST_NAMED = 3
 
 @dataclass(frozen=True, slots=True)
 class History:
-    closed: bool = False
-    """The repository has to be hidden too."""
+    closed_by: tuple[str, ...] = ()
+    """The tracked files for whose sake the repository has to be hidden too."""
     note: str | None = None
     """Why git may fail."""
+    shown: frozenset[Path] = frozenset()
+    """Templates that are the same as git's copy. Hiding them would only break `git diff`."""
 
 
 def history_of(workspace: Workspace, hidden: Collection[Path]) -> History:
-    """Projects do commit keys for their tests, so those files alone leave the repository open.
+    """Projects do commit test keys and `.env.example`, so only those leave the repository open.
 
     Anything else that is hidden and tracked could be read with `git show`, and git would take a
     hidden folder for one that was emptied, and commit that.
@@ -38,29 +42,52 @@ def history_of(workspace: Workspace, hidden: Collection[Path]) -> History:
         if (workspace.refusal(name) or [""])[0] in ("credentials", "journal")
         and not (root / name).is_dir()
     }
-    tracked = _tracked(root, names)
-    if others := sorted(names - keys if tracked is None else tracked - keys):
-        return History(True, f"git does not work here: it tracks {_some(others)}, which is hidden.")
-    if not tracked:
-        return History()
+    templates = {name for name in names if is_template(name) and (root / name).is_file()}
+    ids = _tracked(root, names)
+    if others := sorted((names if ids is None else set(ids)) - keys - templates):
+        note = f"git does not work here: it tracks {_some(others)}, which is hidden."
+        return History(tuple(others), note)
+    ids = ids or {}
+    unchanged = {name for name in templates & set(ids) - keys if _has_id(root / name, ids[name])}
+    shown = frozenset(root / name for name in unchanged)
+    if not (tracked := set(ids) - unchanged):
+        return History(shown=shown)
     first = min(tracked)
     advice = f"Name the other paths, or leave it out: git add -A -- . ':!{first}'"
-    return History(note=f"git cannot read {_some(sorted(tracked))}, which is hidden. {advice}")
+    note = f"git cannot read {_some(sorted(tracked))}, which is hidden. {advice}"
+    return History(note=note, shown=shown)
 
 
-def _tracked(root: Path, names: Collection[str]) -> set[str] | None:
-    """None if git cannot tell. Of a repository's settings, only fsmonitor would run anything."""
+def _has_id(file: Path, object_id: str) -> bool:
+    """Asking git whether a file has changed would run the repository's filters."""
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(MB)
+            if opened.read(1):
+                return False
+    except OSError:
+        return False
+    algorithm = "sha1" if len(object_id) == 40 else "sha256"
+    return hashlib.new(algorithm, b"blob %d\0%b" % (len(data), data)).hexdigest() == object_id
+
+
+def _tracked(root: Path, names: Collection[str]) -> dict[str, str] | None:
+    """The object id of each tracked file, or None if git cannot tell.
+
+    Of a repository's settings, only fsmonitor would run anything.
+    """
     if (git := shutil.which("git", path=_PROGRAMS)) is None:
         return None
     options = ["--literal-pathspecs", "--git-dir=.git", "-c", "core.fsmonitor="]
-    command = [git, *options, "ls-files", "-z", "--", *names]
+    command = [git, *options, "ls-files", "--stage", "-z", "--", *names]
     try:
         listed = subprocess.run(
             command, cwd=root, env={}, input=b"", capture_output=True, timeout=60, check=True
         )
     except (OSError, subprocess.SubprocessError):
         return None
-    return set(os.fsdecode(listed.stdout).split("\0")[:-1])
+    entries = (each.partition("\t") for each in os.fsdecode(listed.stdout).split("\0")[:-1])
+    return {name: facts.split()[1] for facts, _, name in entries}
 
 
 def _some(names: list[str]) -> str:

@@ -113,9 +113,11 @@ class Sandbox:
                 if self._git:  # The command could print the settings of any repository.
                     self._git.learn(*watch.before.repositories)
                 history = history_of(workspace, watch.before.hidden)
-                hidden = watch.before.hidden | ({root / ".git"} if history.closed else set())
+                hidden = watch.before.hidden - history.shown
+                hidden |= {root / ".git"} if history.closed_by else set()
+                read_only = watch.before.read_only | history.shown
                 system.furnish(scratch, (path.relative_to(root).as_posix() for path in hidden))
-                found = Survey(hidden | _exposed(workspace, readable), watch.before.read_only)
+                found = Survey(hidden | _exposed(workspace, readable), read_only)
                 absent = [path for path in fixed_names(workspace) if not path.exists()]
                 layout = Layout(
                     root, scratch, readable, mounts_for(found, root), absent, self.settings.network

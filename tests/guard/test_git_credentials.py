@@ -95,3 +95,16 @@ async def test_in_the_output_of_a_command(told, tmp_path):
         config.write(REMOTE)
 
     assert "alice:[redacted]@" in await told(call("shell", command="git -C vendor/lib remote -v"))
+
+
+@pytest.mark.parametrize("file", [".git/config", ".env"])
+@pytest.mark.parametrize("word", ["password", "postgres"])
+async def test_a_plain_word_is_masked_only_in_its_address(tmp_path, file, word):
+    address = f"http://admin:{word}@host/a.git"
+    write_files(tmp_path, {file: f"url={address}", "a.py": f"login({word}) # {address}"})
+    model = ScriptedModel([call("read", path="a.py"), "Done."])
+
+    async with covey.Runtime.load(tmp_path, model=model, journal=":memory:") as made:
+        await made.run(covey.ModelAgent("a", tools=["read"]), "Go.")
+
+    assert model.requests[-1].messages[-1].text == f"login({word}) # http:[redacted]/a.git"

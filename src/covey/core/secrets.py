@@ -106,3 +106,8 @@ def is_plain_word(value: str) -> bool:
     word = value.strip()
     usual_case = word.islower() or word.isupper() or word.istitle()
     return word.isalpha() and usual_case and len(word) <= MAX_WORD_LENGTH
+
+
+def is_maskable_alone(password: str) -> bool:
+    """If not, the password of an address is masked only there, as `//user:password@host`."""
+    return len(password) >= SHORTEST and not is_plain_word(password)

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from covey.core.limits import MB
-from covey.core.secrets import Secrets, is_plain_word
+from covey.core.secrets import Secrets, is_maskable_alone, is_plain_word
 
 MAX_CONFIG_BYTES = 4 * MB
 
@@ -75,11 +75,11 @@ def credentials_in(config: str) -> Iterator[str]:
 def _of_login(login: str, host: str, path: str, *, is_ssh: bool) -> Iterator[str]:
     """A user's name is an ordinary word elsewhere, so only a token is hidden on its own."""
     user, _, password = login.partition(":")
-    if password not in _NO_PASSWORD:
+    if password not in _NO_PASSWORD and is_maskable_alone(password):
         yield password
     if _TOKEN.fullmatch(user) and user not in path and not is_ssh:
         yield user
-    elif len(password) < 8 and (password or not is_ssh):  # Too short to hide on its own.
+    elif not is_maskable_alone(password) and (password or not is_ssh):
         yield f"//{login}@{host}"  # With the slashes, so that it is no email address.
 
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from covey.core.errors import ConfigError
 from covey.core.limits import Limits
-from covey.core.secrets import Secrets, is_plain_word
+from covey.core.secrets import Secrets, is_maskable_alone, is_plain_word
 from covey.core.values import Json
 from covey.guard.sandbox.watch import is_placeholder
 from covey.guard.settings import PolicySettings
@@ -26,7 +26,7 @@ from covey.project.settings import Settings
 from covey.project.source import Source, parse_commented_json, parse_yaml, read_text
 
 _CREDENTIAL = re.compile(r"(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/:\s]*:([^/\s]+)@")
+_URL_PASSWORD = re.compile(r":(//[^/:\s]*:([^/\s]+)@[^/:?\s]*)")
 
 
 def configuration(folder: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -186,7 +186,8 @@ def _keywords(
     if env.get("COVEY_MODEL"):
         keywords.pop("model", None)
     by_name = (value for name, value in dotenv.items() if _CREDENTIAL.search(name))
-    in_urls = [found for value in dotenv.values() for found in _URL_PASSWORD.findall(value)]
+    logins = (found for value in dotenv.values() for found in _URL_PASSWORD.findall(value))
+    in_urls = [password if is_maskable_alone(password) else login for login, password in logins]
     candidates = [*by_name, *in_urls, *map(unquote, in_urls)]
     credentials = [value for value in candidates if not is_plain_word(value)]
     secrets = [*credentials, *overrides.get("secrets", ())]

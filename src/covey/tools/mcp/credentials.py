@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote, unquote_plus
 
-from covey.core.secrets import is_plain_word
+from covey.core.secrets import is_maskable_alone, is_plain_word
 from covey.tools.mcp.settings import McpServerSettings
 
 _CREDENTIAL = re.compile(
@@ -61,6 +61,7 @@ def _in_userinfo(text: str) -> Iterator[str]:
         user, password = found["user"], found["password"] or ""
         # A user name without a password is a token, unless it is git@ or postgres@.
         if secret := password or (user if text.startswith("http") else ""):
+            secret = secret if is_maskable_alone(secret) else found[0].removeprefix(":")
             yield from (secret, unquote(secret))
             # As HTTP sends it, and so as a server could quote it.
             yield base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()

@@ -3,6 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
+import covey
 from tests.server.browser import lose_next_reply, visiting
 from tests.server.rig import Deployment, bearer
 
@@ -67,3 +68,38 @@ async def test_run_again_is_refused_if_a_colleague_has_just_kept_the_step(served
 
         await expect(page.get_by_text("has gone on since you saw it")).to_be_visible()
     assert code.paid == [5]
+
+
+@pytest.mark.parametrize("choice", ["Keep", "Run again"])
+async def test_the_next_change_takes_a_click_in_the_same_place(serve, choice):
+    memo, done = ["old"], []
+
+    @covey.agent
+    async def payer(task, ctx):
+        await ctx.step("pay", done.append, memo[0])
+        await ctx.step("log", done.append, memo[0])
+        await ctx.approve("Close the case?")
+
+    served = await serve(payer)
+    (asked,) = (await served.run("payer", id="r"))["approvals"]
+    memo[0] = "new"
+    await served.post(f"/approvals/{asked['id']}/approve", wait=100)
+    async with visiting(served, "/runs/r") as page:
+        button = page.get_by_role("button", name=choice, exact=True)
+        await expect(button).to_be_enabled()
+        is_late = True
+
+        async def maybe_late(route):
+            await (route.abort() if is_late else route.fallback())
+
+        # The next card comes in a later update than the one that follows the press.
+        await page.route("**/runs/r", maybe_late)
+        async with page.expect_response("**/resume"):
+            await button.click()
+        await expect(page.locator("form[aria-busy]")).to_have_count(0)
+        is_late = False
+        await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        await expect(page.locator(".change header")).to_contain_text("log")
+
+        async with page.expect_response("**/resume", timeout=5000):
+            await button.click()

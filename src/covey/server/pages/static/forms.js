@@ -2,7 +2,7 @@
 
 import { refresh } from "./live.js";
 import { forgetKey, request } from "./session.js";
-import { hasShifted } from "./shifts.js";
+import { expectReplacement, hasShifted } from "./shifts.js";
 
 // Where the browser can, numbers go as they were typed: a long id does not fit in a double.
 const exactly = (_, value, context) =>
@@ -141,9 +141,11 @@ document.addEventListener("submit", async (event) => {
   const problem = problemOf(form);
   problem.textContent = "";
   form.setAttribute("aria-busy", "true");
+  if ("lastEvent" in form.dataset) expectReplacement(event.submitter);
   try {
     await finish(form, await send(form, event.submitter));
   } catch (error) {
+    expectReplacement(null);
     // The form may have left the page, as when somebody else has resumed its run.
     (problem.isConnected ? problem : refusal).textContent = error.message;
   } finally {

@@ -9,18 +9,33 @@ const timers = new WeakMap();
 let pointer = null;
 // A button that took another control's place under the pointer. Waiting does not make it safe.
 let intruder = null;
+// A button that resumed a run, and its place. The run's next question is expected there, however
+// many updates it takes to arrive.
+let pressed = null;
 
 // Runs `change`, and notes each button that it adds or moves.
 export function guardShifts(change) {
   const [before, aimedAt] = [places(), underPointer()];
   // The user has just pressed this one, and expects it to be replaced.
-  const isExpected = aimedAt?.closest("[aria-busy]");
+  const isExpected = aimedAt?.closest("[aria-busy]") || isOverPressed();
   change();
   for (const [button, place] of places()) {
     if (before.get(button) !== place) unsettle(button);
   }
   const found = underPointer();
   if (aimedAt && found !== aimedAt && !isExpected) intruder = found;
+  if (found?.matches(BUTTONS) && found !== pressed?.button) pressed = null;
+}
+
+// Takes the button that was pressed, or null once its request has failed.
+export function expectReplacement(button) {
+  pressed = button && { button, box: button.getBoundingClientRect() };
+}
+
+function isOverPressed() {
+  if (!pressed || !pointer) return false;
+  const { left, right, top, bottom } = pressed.box;
+  return left <= pointer.x && pointer.x <= right && top <= pointer.y && pointer.y <= bottom;
 }
 
 // Whether a click on this button may have been meant for something else. The next one is not.
@@ -50,4 +65,5 @@ function unsettle(button) {
 document.addEventListener("pointermove", ({ clientX: x, clientY: y, pointerType, target }) => {
   pointer = pointerType === "touch" ? null : { x, y };
   if (!intruder?.contains(target)) intruder = null;
+  if (!isOverPressed()) pressed = null;
 });

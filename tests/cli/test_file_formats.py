@@ -109,3 +109,20 @@ def test_mistaken_flags(project):
     covey_json(project, "run", "gate", "Go.", "--id", "r", code=3)
     no_file = covey_json(project, "resume", "r", "--decimal", ",", code=2)
     assert "reads no file of rows" in no_file["error"]["message"]
+
+
+def test_a_function_that_cannot_decode_its_file_says_where_and_what_next(project):
+    reader = "import covey\n@covey.agent\ndef reader(task): return task.files[0].text()"
+    write_files(project, {"agents/reader.py": reader, "a.txt": b"a\n\xc8"})
+
+    message = covey_json(project, "run", "reader", "--file", "a.txt", code=1)["error"]["message"]
+
+    assert "a.txt:2: not valid UTF-8" in message
+    assert "--encoding cp1252" in message
+
+
+def test_an_argument_that_is_not_utf8_is_refused(project):
+    done = subprocess.run([*COVEY, "run", "same", b"\xc8\xe2"], cwd=project, capture_output=True)
+
+    assert done.returncode == 2
+    assert b"is not UTF-8. Set the terminal" in done.stderr

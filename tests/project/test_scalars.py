@@ -109,3 +109,18 @@ async def test_the_literal_input_of_a_step(load, refusal):
 
     assert (await load(files("01234")).run("w")).result == {"postcode": "01234"}
     assert "workflows/w.yaml:5: 0x10 could be" in await refusal(files("0x10"), "w")
+
+
+@pytest.mark.parametrize("name", ["input", "default", "enum", "const", "properties"])
+def test_a_property_may_be_named_like_a_keyword(name):
+    schema = "input_schema: {properties: {%s: {%s: 1_000}}}"
+
+    found = parse_yaml(schema % (name, "maximum"), "f").value
+    assert found["input_schema"]["properties"] == {name: {"maximum": 1000}}
+    with pytest.raises(ConfigError, match="could be a number or text"):
+        parse_yaml(schema % (name, "default"), "f")
+
+
+def test_the_default_route_holds_settings():
+    found = parse_yaml("routing_rules: []\ndefault: [{agent: a, timeout: 1_000}]", "f").value
+    assert found["default"][0]["timeout"] == 1000

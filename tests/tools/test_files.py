@@ -250,3 +250,27 @@ async def test_edits_of_one_file_at_once_are_all_kept(bench):
     async with covey.Runtime(agents=[editor], **options) as runtime:
         assert (await runtime.run("editor")).status == "completed"
     assert (bench.folder / "a").read_text() == "." * 20
+
+
+async def test_a_wrong_encoding_is_not_mixed_into_a_utf8_file(bench):
+    bench.put({"a": "café\nb\n"})
+    garbled = await bench.ok("read", path="a", encoding="cp1252")
+
+    edited = await bench.error("edit", path="a", old="b", new="naïve", encoding="cp1252")
+    written = await bench.error("write", path="a", content=f"{garbled}naïve", encoding="cp1252")
+
+    assert "a is UTF-8" in edited
+    assert "a is UTF-8" in written
+    assert (bench.folder / "a").read_bytes() == "café\nb\n".encode()
+    await bench.ok("write", path="a", content="café", encoding="cp1252")
+    assert (bench.folder / "a").read_bytes() == b"caf\xe9"
+
+
+async def test_write_says_that_it_kept_line_ends_and_converts_them_if_asked(bench):
+    bench.put({"a": "a\r\nb\r\n"})
+
+    assert "Kept the file's CRLF line ends" in await bench.ok("write", path="a", content="a\nb\n")
+    for line_ends, saved in [("lf", b"a\nb\n"), ("crlf", b"a\r\nb\r\n")]:
+        said = await bench.ok("write", path="a", content="a\nb\r\n", line_ends=line_ends)
+        assert said == f"Wrote {len(saved)} bytes to a."
+        assert (bench.folder / "a").read_bytes() == saved

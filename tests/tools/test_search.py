@@ -116,3 +116,9 @@ async def test_grep_finds_a_match_across_two_pieces_of_a_long_line(bench):
 
     assert first.endswith(f"needle{'x' * 10} [part of a long line, from column {2**20 - 102}]")
     assert second == "long.txt:2:needle"
+
+
+async def test_grep_explains_a_backslash_in_its_glob(bench):
+    bench.put({"src/a.py": "x"})
+
+    assert "separate folders with /" in await bench.ok("grep", pattern="x", glob="src\\*")

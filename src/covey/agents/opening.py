@@ -6,7 +6,7 @@ from covey.agents.excerpts import Excerpts
 from covey.core.errors import CoveyError
 from covey.core.messages import File, Message
 from covey.core.task import Task
-from covey.core.text import DecodeError
+from covey.core.text import SAVE_OR_DECLARE_ATTACHMENT, DecodeError
 from covey.core.values import as_text, encode
 
 
@@ -42,8 +42,7 @@ def _text_of(file: File) -> str:
         return file.text()
     except DecodeError as error:
         remedy = (
-            "Attach a PDF, a PNG, JPEG, GIF or WebP image, or text. Save text as UTF-8, or name "
-            'its encoding: --encoding cp1252, or in Python File.read(path, encoding="cp1252").'
+            f"Attach a PDF, a PNG, JPEG, GIF or WebP image, or text. {SAVE_OR_DECLARE_ATTACHMENT}"
         )
         problem = f"a model cannot read the attached file {error.explain(file.name, remedy)}"
         raise CoveyError(problem, kind="input") from None

@@ -116,6 +116,7 @@ def execute() -> int:
     try:
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, stop)
+        _require_utf8(sys.argv[1:])
         return int(covey.main(prog_name="covey", standalone_mode=False) or 0)
     except click.ClickException as error:
         if isinstance(error, click.UsageError) and error.ctx:
@@ -137,6 +138,17 @@ def execute() -> int:
     finally:  # Only Python's own shutdown is left, where an exception would print a traceback.
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, signal.SIG_DFL)
+
+
+def _require_utf8(arguments: list[str]) -> None:
+    """Other bytes would be stored as question marks. Only a file's name may hold them."""
+    for argument in arguments:
+        is_file = any(map(os.path.lexists, (argument, argument.partition("=")[2])))
+        if not is_file and any("\udc80" <= each <= "\udcff" for each in argument):
+            raise click.ClickException(
+                f"the argument {argument!r} is not UTF-8. Set the terminal or the script to UTF-8, "
+                "or pipe the text in with --encoding, such as --encoding cp1252."
+            )
 
 
 def _fail(kind: str, message: str, code: int) -> int:

@@ -12,7 +12,13 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from covey.core.errors import ConfigError
 from covey.core.limits import MB
-from covey.core.text import codec_name, decode_text, stored_encoding
+from covey.core.text import (
+    SAVE_OR_DECLARE_ATTACHMENT,
+    DecodeError,
+    codec_name,
+    decode_text,
+    stored_encoding,
+)
 from covey.core.usage import Usage
 from covey.core.values import InexactJson, Json, decode_exact, encode
 
@@ -93,7 +99,11 @@ class File:
 
     def text(self) -> str:
         """The content as text. Raises `ValueError` if it is not text in the file's encoding."""
-        return decode_text(self.data, self.encoding)
+        try:
+            return decode_text(self.data, self.encoding)
+        except DecodeError as error:
+            error.locate(self.name, SAVE_OR_DECLARE_ATTACHMENT)
+            raise
 
     @cached_property
     def base64(self) -> str:

@@ -14,6 +14,10 @@ SAVE_AS_UTF8 = "Save it as UTF-8."
 SAVE_OR_DECLARE = (
     'Save it as UTF-8 ("CSV UTF-8" in Excel), or name its encoding, such as --encoding cp1252.'
 )
+SAVE_OR_DECLARE_ATTACHMENT = (
+    "Save text as UTF-8, or name its encoding: --encoding cp1252, or in Python "
+    'File.read(path, encoding="cp1252").'
+)
 
 # The mark of UTF-32-LE starts with the mark of UTF-16-LE, so it must be tried first.
 _MARKS = {
@@ -35,10 +39,14 @@ class DecodeError(ValueError):
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
-        self.line = line
+        self.line, self.problem = line, problem
 
     def explain(self, name: str, remedy: str) -> str:
-        return f"{name}:{self.line}: {self}. {remedy}"
+        return f"{name}:{self.line}: {self.problem}. {remedy}"
+
+    def locate(self, name: str, remedy: str) -> None:
+        """Put the file, the line and the remedy in the message, for code that only prints it."""
+        self.args = (self.explain(name, remedy),)
 
 
 def codec_name(label: str) -> str:

@@ -10,6 +10,12 @@ if TYPE_CHECKING:
 
 # In a file of settings, the values under these keys are data.
 DATA_KEYS = ("input", "default", "enum", "const")
+# The keys of these mappings are names that the user chose, so `input` there is no keyword.
+_BY_NAME = (
+    *("properties", "patternProperties", "dependentSchemas", "$defs", "definitions"),
+    *("orchestration", "branches", "variants", "teams", "blackboards", "resources", "pools"),
+    *("providers", "models", "tiers", "chains", "mcp_servers", "shares", "priorities", "trust"),
+)
 
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _MERGE_TAG = "tag:yaml.org,2002:merge"
@@ -34,20 +40,23 @@ def keep_as_written(root: "Node", *, is_data: bool) -> None:
 
     In a setting, `1_000` and `0x10` stay numbers, because the setting's type is checked.
     """
-    pending, seen = [(root, is_data)], set()
+    pending, seen = [(root, is_data, False)], set()
     while pending:
-        node, in_data = entry = pending.pop()
+        node, in_data, has_names = entry = pending.pop()
         if entry in seen:  # An alias.
             continue
         seen.add(entry)
         kind = getattr(node, "id", "")
         if kind == "mapping":
             _check_keys(node, in_data=in_data)
-            pending += [
-                (child, in_data or key.value in DATA_KEYS) for key, child in node.value[::-1]
-            ]
+            # Beside routing rules, `default` holds steps.
+            has_routes = any(key.value == "routing_rules" for key, _ in node.value)
+            for key, child in node.value[::-1]:
+                is_keyword = not (has_names or (has_routes and key.value == "default"))
+                keyword = key.value if is_keyword else None
+                pending.append((child, in_data or keyword in DATA_KEYS, keyword in _BY_NAME))
         elif kind == "sequence":
-            pending += [(child, in_data) for child in node.value[::-1]]
+            pending += [(child, in_data, False) for child in node.value[::-1]]
         elif node.tag in _NUMBER_TAGS:
             _check_number(node, in_data=in_data)
 

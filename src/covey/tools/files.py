@@ -3,7 +3,7 @@
 import re
 import threading
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated, Literal, TextIO
 
 from pydantic import Field
 
@@ -33,6 +33,8 @@ PAGE_BYTES = 90_000
 LARGEST_EDIT = 64 * MB
 
 _ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+_LINE_END_NAMES = {"\r\n": "CRLF", "\r": "CR", "\n": "LF"}
+_NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 # An edit reads and then writes. Without this, one of two agents' edits of a file could be lost.
 _changing = threading.Lock()
@@ -104,7 +106,13 @@ def _page(file: TextIO, offset: int, limit: int, column: int) -> str:
     return "".join(lines)
 
 
-def write(path: str, content: str, ctx: Context, encoding: str | None = None) -> str:
+def write(
+    path: str,
+    content: str,
+    ctx: Context,
+    encoding: str | None = None,
+    line_ends: Literal["lf", "crlf"] | None = None,
+) -> str:
     """Create a file, with its folders, or replace all of one. To change a part, use edit.
 
     A file that exists keeps its encoding and its line ends.
@@ -113,22 +121,33 @@ def write(path: str, content: str, ctx: Context, encoding: str | None = None) ->
         path: Relative to the workspace.
         content: The whole text of the file.
         encoding: Only to save in another encoding, or if the file could not be read without it.
+        line_ends: Only to convert the file's line ends.
     """
     place = workspace_of(ctx).locate(path)
     if path.endswith(("/", "/.")):
         raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made too.")
     declared = checked_encoding(encoding)
     with _changing, explained(path):
-        old, saved_as = _before_writing(place.path, path, declared)
+        old, saved_as = _before_writing(place.path, path, declared, content)
         if saved_as.mark and not old.startswith("\ufeff"):
             content = content.removeprefix("\ufeff")
-        data = encoded(with_line_ends(content, old), path, saved_as)
+        if line_ends:
+            text = LINE_END.sub("\n" if line_ends == "lf" else "\r\n", content)
+        else:
+            text = with_line_ends(content, old)
+        data = encoded(text, path, saved_as)
         replace_file(place.path, data, path)
     how = "" if saved_as.name == "utf-8" else f", as {saved_as.name}"
-    return f"Wrote {len(data)} bytes to {place.relative}{how}."
+    said = f"Wrote {len(data)} bytes to {place.relative}{how}."
+    if text != content and not line_ends:
+        kept = " and ".join(sorted({_LINE_END_NAMES[end] for end in LINE_END.findall(text)}))
+        said += f' Kept the file\'s {kept} line ends. To convert them, pass line_ends="lf".'
+    return said
 
 
-def _before_writing(path: Path, shown: str, declared: str | None) -> tuple[str, Encoding]:
+def _before_writing(
+    path: Path, shown: str, declared: str | None, content: str
+) -> tuple[str, Encoding]:
     """The text whose line ends are to be kept, and the encoding in which to save the file."""
     wanted = Encoding.named(declared or "utf-8")
     if not path.exists():
@@ -143,6 +162,9 @@ def _before_writing(path: Path, shown: str, declared: str | None) -> tuple[str, 
             return salvage(data), wanted
         advice = 'Nothing was written. To replace the file with UTF-8 text, pass encoding="utf-8".'
         raise ToolError(f"{error} {advice}") from None
+    # Converting a file is fine. Writing back what was read in the wrong encoding is not.
+    if not _misread(data, old, found).isdisjoint(_NON_ASCII.findall(content)):
+        raise _is_utf8(shown, found)
     # So utf-8 keeps a mark, and utf-16 keeps a byte order. Only utf-8-sig adds a mark.
     is_same = not declared or (found.mark and found.name.startswith(declared))
     return old, found if is_same else wanted
@@ -175,6 +197,8 @@ def edit(
             data = file.read(LARGEST_EDIT + 1)
         _require_editable_size(data, path)
         text, saved_as = decoded(data, path, checked_encoding(encoding))
+        if _misread(data, text, saved_as):
+            raise _is_utf8(path, saved_as)
         if encoded(text, path, saved_as) != data:  # Some encodings have two codes for a character.
             raise ToolError(
                 f"saving {path} as {saved_as.name} would change bytes outside the edit. "
@@ -183,6 +207,23 @@ def edit(
         text, count = _replaced(text, old, new, path, every=replace_all)
         replace_file(place.path, encoded(text, path, saved_as), path)
     return f"Replaced {count} occurrence{'s' * (count > 1)} in {place.relative}."
+
+
+def _misread(data: bytes, text: str, encoding: Encoding) -> set[str]:
+    """If `data` is UTF-8, the pieces of `text` that another encoding has garbled."""
+    if encoding.name == "utf-8" or encoding.is_wide or data.isascii():
+        return set()
+    try:
+        return set(_NON_ASCII.findall(text)) - set(_NON_ASCII.findall(data.decode()))
+    except UnicodeDecodeError:
+        return set()
+
+
+def _is_utf8(shown: str, declared: Encoding) -> ToolError:
+    return ToolError(
+        f"{shown} is UTF-8, so this change in {declared.name} would mix two encodings. Nothing "
+        "was written. Read and change the file without encoding."
+    )
 
 
 def _require_editable_size(data: bytes, shown: str) -> None:

@@ -27,6 +27,7 @@ OVERLAP = 10_000
 """How much of one piece of a long line is searched again with the next piece."""
 
 _NOT_TEXT = "that are not text"
+_USE_SLASHES = "separate folders with /, since \\ escapes a character"
 
 
 def list_folder(ctx: Context, path: str = ".") -> str:
@@ -71,7 +72,7 @@ def glob(pattern: Pattern, ctx: Context, path: str = ".", include_ignored: bool 
         paths = (each.written for each in files if matches(_below(start, each)))
         nothing = "no files match" + ("" if "**" in pattern else "; only ** looks in subfolders")
         if "\\" in pattern:
-            nothing = "no files match; separate folders with /, since \\ escapes a character"
+            nothing = f"no files match; {_USE_SLASHES}"
         return _report(paths, walk, MOST_PATHS, nothing, "narrow the pattern or the path")
 
 
@@ -125,7 +126,8 @@ def grep(
 
     with explained(path):
         most = MOST_PATHS if files_only else MOST_MATCHES
-        return _report(results(), walk, most, "no matches", "narrow the pattern, path or glob")
+        nothing = f"no matches; in glob, {_USE_SLASHES}" if "\\" in glob else "no matches"
+        return _report(results(), walk, most, nothing, "narrow the pattern, path or glob")
 
 
 def _matching_lines(

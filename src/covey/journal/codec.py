@@ -46,7 +46,7 @@ class Row:
     """The long texts that `data` refers to, by hash."""
 
     def holds_secret(self, secrets: Secrets) -> bool:
-        return any(map(secrets.found_in, (self.step, self.data, *self.texts.values())))
+        return bool(secrets.found_in("\0".join((self.step, self.data, *self.texts.values()))))
 
 
 adapter: Callable[[type], TypeAdapter[Json]] = cache(TypeAdapter)

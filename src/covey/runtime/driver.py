@@ -422,10 +422,11 @@ class Driver:
             return outcome
 
     def _publish(self, event: ev.Event) -> None:
-        self._announce(event, self._parts.subscribers, self.subscribers)
+        if subscribers := self._parts.subscribers + self.subscribers:
+            self._announce(event, subscribers)
 
-    def _announce(self, event: ev.Event, *groups: Iterable[Subscriber]) -> None:
-        for subscriber in [each for group in groups for each in group]:
+    def _announce(self, event: ev.Event, subscribers: Iterable[Subscriber]) -> None:
+        for subscriber in tuple(subscribers):  # One may unsubscribe as it is called.
             try:
                 subscriber(event)
             except Exception as error:

@@ -1,9 +1,9 @@
 """`@covey.agent`: a function as an agent."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Generic, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 
@@ -12,26 +12,35 @@ from covey.core.context import Context, frame_of
 from covey.core.errors import ConfigError, CoveyError
 from covey.core.events import TextDelta
 from covey.core.limits import Budget, BudgetLike, Limits, LimitsLike
+from covey.core.outcome import ResultT_co
 from covey.core.protocols import Traits
 from covey.core.task import Task
 from covey.core.threads import invoke
-from covey.core.values import Json
+from covey.core.values import Json, JsonValue
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.tools.function import is_context, signature_of
 
 Function = Callable[..., Any]
+OutputT = TypeVar("OutputT")
+ReturnT = TypeVar("ReturnT", bound="BaseModel | JsonValue")
+"""The return annotations that a result keeps. Any other result arrives as its JSON form."""
+Returning: TypeAlias = Callable[..., Awaitable[OutputT] | OutputT]
+"""The overloads share this form, since mypy gives up on those whose parameters differ."""
 
 
-class AgentOptions(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
     name: str
     description: str
-    output: OutputLike
     limits: LimitsLike
     budget: BudgetLike
     policy: AgentPolicyLike
 
 
-class FunctionAgent:
+class AgentOptions(CommonOptions, total=False):
+    output: OutputLike
+
+
+class FunctionAgent(Generic[ResultT_co]):
     """Still callable as the function that it was."""
 
     def __init__(self, function: Function, **options: Unpack[AgentOptions]) -> None:
@@ -61,7 +70,7 @@ class FunctionAgent:
             output = returns
         self._output = None if output is None else Output(output, what)
         policy = AgentPolicy.of(options.get("policy"), f"{what}: policy")
-        self.traits = Traits(
+        self.traits: Traits[ResultT_co] = Traits(
             kind="function",
             limits=Limits.of(options.get("limits"), f"{what}: limits"),
             budget=Budget.of(options.get("budget"), f"{what}: budget"),
@@ -92,8 +101,25 @@ class FunctionAgent:
         return f"<agent {self.name}>"
 
 
+class Decorator(Protocol):
+    @overload
+    def __call__(self, function: Returning[ReturnT], /) -> FunctionAgent[ReturnT]: ...
+    @overload
+    def __call__(self, function: Returning[OutputT], /) -> FunctionAgent: ...
+
+
 @overload
-def agent(function: Function, /, **options: Unpack[AgentOptions]) -> FunctionAgent: ...
+def agent(
+    function: Returning[ReturnT], /, **options: Unpack[CommonOptions]
+) -> FunctionAgent[ReturnT]: ...
+@overload
+def agent(function: Returning[OutputT], /, **options: Unpack[AgentOptions]) -> FunctionAgent: ...
+@overload
+def agent(**options: Unpack[CommonOptions]) -> Decorator: ...
+@overload
+def agent(
+    *, output: type[OutputT], **options: Unpack[CommonOptions]
+) -> Callable[[Function], FunctionAgent[OutputT]]: ...
 @overload
 def agent(**options: Unpack[AgentOptions]) -> Callable[[Function], FunctionAgent]: ...
 def agent(

@@ -1,25 +1,27 @@
 """`ModelAgent`: instructions, a model and tools. A Markdown file makes one too."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
-from typing import Annotated, Any, Literal, get_args
+from functools import cached_property, partial
+from typing import Annotated, Any, Generic, Literal, TypeAlias, get_args
 
 from pydantic import Field, field_validator
 
 from covey.agents.loop import Brief, converse
-from covey.agents.output import Output, OutputLike
+from covey.agents.output import Output
 from covey.agents.toolset import Toolset
-from covey.core.context import Context, frame_of
+from covey.core.context import Context, call_tool, frame_of
 from covey.core.errors import ConfigError, unknown
 from covey.core.frame import Frame
 from covey.core.limits import Budget, BudgetLike, Count, Limits, LimitsLike
 from covey.core.messages import Effort, Request, Thinking
+from covey.core.outcome import ResultT_co
 from covey.core.protocols import Agent, Host, ModelLike, Traits
 from covey.core.schema import Options
 from covey.core.task import Task
-from covey.core.tool import Tool
+from covey.core.threads import invoke
+from covey.core.tool import Arguments, Tool
 from covey.core.values import Json, as_text, decode
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.tools import delegate, skill
@@ -27,6 +29,10 @@ from covey.tools.function import Function, function_tool
 
 INHERIT = "inherit"
 """As a model's name: that of the nearest model agent above."""
+
+Instructions: TypeAlias = str | Callable[[Context], str | Awaitable[str]]
+_COMPUTED = {"computed": True}
+"""In a recorded definition: the instructions come from a function."""
 
 Temperature = Annotated[float, Field(ge=0, le=2, strict=True)]
 TopP = Annotated[float, Field(gt=0, le=1, strict=True)]
@@ -70,22 +76,23 @@ class Tuning(Behavior):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelAgent:
+class ModelAgent(Generic[ResultT_co]):
     """A model that reasons, calls tools and observes until it has an answer.
 
     `tools` holds tools, plain functions, and names or globs of the runtime's tools; "*" is all of
     them, and "shell(git diff *)" is a tool for those calls only. `agents` limits whom it may
     delegate to, and implies the `delegate` tool. `skills` does the same for a project's skills.
+    `instructions` may be a function of the context, which is called once and recorded as a step.
     """
 
     name: str
-    instructions: str = ""
+    instructions: Instructions = ""
     _: KW_ONLY
     description: str = ""
     model: ModelLike | None = None
     tools: Sequence[Tool | Function | str] = ()
     agents: Sequence[Agent | str] | None = None
-    output: OutputLike | None = None
+    output: type[ResultT_co] | Mapping[str, Any] | None = None
     behavior: str | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -97,22 +104,23 @@ class ModelAgent:
     skills: Sequence[str] | None = None
     disallowed_tools: Sequence[str] = ()
     ignore_unknown_tools: bool = False
+    traits: Traits[ResultT_co] = field(init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise ConfigError("a ModelAgent needs a name")
-        _ = self.traits  # Mistakes surface where the agent is written, and not in a run.
+        # Built now, so that a mistake is raised where the agent is written, and not in a run.
+        object.__setattr__(self, "traits", self._build_traits())
 
     def __repr__(self) -> str:
         return f"<ModelAgent {self.name}>"
 
-    @cached_property
-    def traits(self) -> Traits:
+    def _build_traits(self) -> Traits[ResultT_co]:
         policy = AgentPolicy.of(self.policy, f"{self._what}: policy")
         definition = {
             "name": self.name,
             "description": self.description,
-            "instructions": self.instructions,
+            "instructions": _COMPUTED if callable(self.instructions) else self.instructions,
             "model": self._model_names(),
             "tools": [each if isinstance(each, str) else each.name for each in self._entries],
             "disallowed_tools": _listed(self.disallowed_tools) or None,
@@ -137,6 +145,8 @@ class ModelAgent:
     @classmethod
     def restored(cls, definition: Json, today: Agent | None) -> "ModelAgent":
         """The agent as it was recorded. What is code, a cap or a rule comes from today's."""
+        if definition["instructions"] == _COMPUTED:
+            definition = definition | {"instructions": partial(_current_instructions, today)}
         if not isinstance(today, ModelAgent):
             return cls(**definition)
         own = {each.name: each for each in today.toolset.wanted if isinstance(each, Tool)}
@@ -187,7 +197,7 @@ class ModelAgent:
         run, own = frame.run, _callers_model(frame) if self.inherits_model else self.model
         models = run.host.choose_models(own, run.record.terms)
         tools = await self._tools(ctx)
-        parts = (self.instructions, self._output.instruction if self._output else "")
+        parts = (await self._instructions(frame), self._output.instruction if self._output else "")
         request = Request(
             model=models[0].name,
             fallbacks=tuple(model.name for model in models[1:]),
@@ -200,6 +210,19 @@ class ModelAgent:
             **self.sampling(run.host),
         )
         return await converse(Brief(request, models[0], tools, self._output), task, ctx)
+
+    async def _instructions(self, frame: Frame) -> str:
+        if not callable(function := self.instructions):
+            return function
+
+        async def compute(_: Arguments, ctx: Context) -> str:
+            text = await invoke(partial(function, ctx), name=ctx.key)
+            if not isinstance(text, str):
+                raise ConfigError(f"{self._what}: instructions should return text, not {text!r}")
+            return text
+
+        step = Tool(name="instructions", action="step", invoke=compute, read_only=True)
+        return str(await call_tool(frame.child(step.name), step, {}))
 
     async def _tools(self, ctx: Context) -> list[Tool]:
         frame = frame_of(ctx)
@@ -259,6 +282,13 @@ class ModelAgent:
 
     def _model_names(self) -> list[str] | None:
         return [m if isinstance(m, str) else m.name for m in _listed(self.model)] or None
+
+
+def _current_instructions(agent: Agent | None, ctx: Context) -> str | Awaitable[str]:
+    """For a resumed agent whose function had not returned yet. A function cannot be recorded."""
+    if not isinstance(agent, ModelAgent):
+        raise ConfigError(f'agent "{ctx.agent}" is gone, with the function for its instructions')
+    return agent.instructions(ctx) if callable(agent.instructions) else agent.instructions
 
 
 def _callers_model(frame: Frame) -> list[str] | None:

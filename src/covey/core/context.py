@@ -1,11 +1,13 @@
-"""What agents and tools are given: who they work for, and the door to further steps."""
+"""What agents and tools are given: who they work for, and the means to make further steps."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, get_args
+from typing import Any, Generic, TypedDict, Unpack, get_args, overload
+
+from typing_extensions import TypeVar
 
 from covey.core import bus
 from covey.core.account import Account
@@ -20,17 +22,40 @@ from covey.core.limits import Budget, BudgetLike, Limits, Retry, RetryLike
 from covey.core.memory import Memory
 from covey.core.messages import Message, Reply, Request
 from covey.core.operation import Operation
-from covey.core.outcome import Answer, Outcome, status_of
-from covey.core.protocols import Agent, traits_of
+from covey.core.outcome import Answer, Outcome, ResultT_co, status_of
+from covey.core.protocols import Agent, TypedAgent, traits_of
 from covey.core.task import FileLike, Task
 from covey.core.threads import invoke
 from covey.core.tool import Arguments, OnChange, OnInterrupt, Tool
-from covey.core.values import Json, digest, displayed, plain, plain_input, sort_sets
+from covey.core.values import Json, JsonValue, digest, displayed, plain, plain_input, sort_sets
 
 _ON_CHANGE = get_args(OnChange)
 
+DepsT = TypeVar("DepsT", covariant=True, default=Any)
+JsonT = TypeVar("JsonT", bound=JsonValue)
 
-class Context:
+
+class CallOptions(TypedDict, total=False):
+    input: object
+    files: Iterable[FileLike]
+    context: Mapping[str, object] | None
+    history: Iterable[Message]
+    name: str | None
+    check: bool
+    budget: BudgetLike | None
+    timeout: float | None
+    retry: RetryLike | None
+    on_change: OnChange
+
+
+class StepOptions(TypedDict, total=False):
+    on_interrupt: OnInterrupt
+    on_change: OnChange
+    read_only: bool
+    timeout: float | None
+
+
+class Context(Generic[DepsT]):
     """Each step has its own. What is done through it is recorded, and not redone on a resume."""
 
     __slots__ = ("_frame",)
@@ -65,9 +90,10 @@ class Context:
         return MappingProxyType(self._frame.run.record.started.labels)
 
     @property
-    def deps(self) -> Any:
+    def deps(self) -> DepsT:
         """What the caller of `run` or `resume` passed. It is never stored."""
-        return self._frame.run.deps
+        deps: DepsT = self._frame.run.deps
+        return deps
 
     @property
     def workspace(self) -> Path:
@@ -138,6 +164,14 @@ class Context:
         name = f"messages-{digest([recipient, getattr(type, '__name__', type)], 4)}"
         return [*map(interest.typed, await self.step(name, look, read_only=True))]
 
+    @overload
+    async def call(
+        self, agent: TypedAgent[ResultT_co], prompt: str = "", **options: Unpack[CallOptions]
+    ) -> Outcome[ResultT_co]: ...
+    @overload
+    async def call(
+        self, agent: Agent | str, prompt: str = "", **options: Unpack[CallOptions]
+    ) -> Outcome: ...
     async def call(
         self,
         agent: Agent | str,
@@ -213,6 +247,19 @@ class Context:
         arguments = {"resource": resource, "justification": justification, "scope": scope}
         return await self.call_tool("request_access", arguments)
 
+    # A result that is not JSON already, such as a dataclass, comes back as its JSON form.
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[JsonT] | JsonT],
+        *args: Any,
+        **options: Unpack[StepOptions],
+    ) -> JsonT: ...
+    @overload
+    async def step(
+        self, name: str, fn: Callable[..., object], *args: Any, **options: Unpack[StepOptions]
+    ) -> Json: ...
     async def step(
         self,
         name: str,

@@ -2,7 +2,9 @@
 
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias, cast
+
+from typing_extensions import TypeVar
 
 from covey.core.errors import Failure, step_error
 from covey.core.usage import NOTHING, Usage
@@ -20,6 +22,8 @@ _LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 ApprovalKind: TypeAlias = Literal["tool", "gate", "unknown_outcome"]
 Risk: TypeAlias = Literal["low", "medium", "high"]
+
+ResultT_co = TypeVar("ResultT_co", covariant=True, default=Any)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,12 +93,12 @@ class Detour:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    """Unless `status` is `completed`, `result` is whatever partial work there was."""
+class Outcome(Generic[ResultT_co]):
+    """Unless `status` is `completed`, `result` is any partial work, whatever its declared type."""
 
     run: str
     status: Status
-    result: Any = None
+    result: ResultT_co = field(default=cast(Any, None))
     error: Failure | None = None
     usage: Usage = NOTHING
     approvals: list[Approval] = field(default_factory=list)

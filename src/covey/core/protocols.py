@@ -2,13 +2,22 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    runtime_checkable,
+)
 
 from covey.core.events import Event, Terms
 from covey.core.limits import Budget, Limits
 from covey.core.messages import Reply, Request
 from covey.core.operation import Operation
-from covey.core.outcome import Answer, Approval, Outcome
+from covey.core.outcome import Answer, Approval, Outcome, ResultT_co
 from covey.core.secrets import Secrets
 from covey.core.task import Task
 from covey.core.tool import Tool
@@ -45,7 +54,7 @@ class Restriction(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
+class Traits(Generic[ResultT_co]):
     """What covey's own kinds of agent add to the protocol, as their `traits` attribute."""
 
     kind: str = "custom"
@@ -54,12 +63,19 @@ class Traits:
     restrictions: tuple[Restriction, ...] = ()
     definition: str | None = None
     """JSON text from which the agent can be rebuilt, with its `kind`."""
-    typed: Callable[[Json], Any] | None = None
+    typed: Callable[[Json], ResultT_co] | None = None
     """Turns a recorded result into the declared type."""
     input_schema: Json = None
     output_schema: Json = None
     members: Sequence[Agent | str] = ()
     """The agents that it is known to call, to be checked before a run starts."""
+
+
+class TypedAgent(Agent, Protocol[ResultT_co]):
+    """An agent whose result reaches its caller as a declared type."""
+
+    @property
+    def traits(self) -> Traits[ResultT_co]: ...
 
 
 _CUSTOM = Traits()

@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -18,6 +18,8 @@ from pydantic_core import (
 )
 
 Json: TypeAlias = Any
+JsonValue: TypeAlias = "str | float | bool | Sequence[JsonValue] | Mapping[str, JsonValue] | None"
+"""The types that are their own JSON form, for signatures that give users their type back."""
 Place: TypeAlias = tuple[str | int, ...]
 """The keys and indexes that lead to a part of a value."""
 

@@ -64,8 +64,11 @@ class Registry:
             instructions = f"{agent.instructions}\n\n{project.instructions}"
             self.built_in[agent.name] = replace(agent, instructions=instructions)
 
-    def add(self, given: AgentLike, name: str | None = None) -> Agent:
-        """Register an agent, and the delegates that it was given as objects."""
+    def add(self, given: AgentLike, name: str | None = None, *, may_replace: bool = False) -> Agent:
+        """Register an agent, and the delegates that it was given as objects.
+
+        With `may_replace`, each replaces an agent of the same name, unless a file defines that one.
+        """
         if isinstance(given, Tool):
             raise ConfigError(f'"{given.name}" is a tool, not an agent. Pass it in tools=.')
         if name and isinstance(given, Mapping):
@@ -88,12 +91,12 @@ class Registry:
         name = name or agent.name
         if (known := self.agents.get(name)) is not None and _is_same(known, agent):
             return known
-        if known is not None:
+        if known is not None and (not may_replace or name in self.sources):
             raise ConfigError(f'there are two agents called "{name}". Rename one.')
         self.agents[name] = agent
         self.roster.learn_secrets(agent)
         self.router.forget()
-        self._add_delegates(agent)
+        self._add_delegates(agent, may_replace=may_replace)
         return agent
 
     def add_all(self, given: Iterable[AgentLike] | Mapping[str, AgentLike]) -> None:
@@ -119,12 +122,12 @@ class Registry:
                 given = ForeignAgent(given, adapter=adapter)
         return foreign(given, name)
 
-    def _add_delegates(self, agent: Agent) -> None:
+    def _add_delegates(self, agent: Agent, *, may_replace: bool) -> None:
         """Models delegate by name. A workflow calls its own objects, so those need none."""
         for member in traits_of(agent).members:
             if not isinstance(member, str):
                 by_name = isinstance(agent, ModelAgent) or traits_of(member).kind == "pool"
-                (self.add if by_name else self._add_delegates)(member)
+                (self.add if by_name else self._add_delegates)(member, may_replace=may_replace)
 
     def add_tool(self, given: Tool | Callable[..., Any]) -> None:
         tool = given if isinstance(given, Tool) else function_tool(given)
@@ -132,14 +135,14 @@ class Registry:
             raise ConfigError(f'there are two tools called "{tool.name}". Rename one.')
         self.__dict__.pop("tools", None)
 
-    def name_for(self, given: AgentLike) -> str:
+    def name_for(self, given: AgentLike, *, may_replace: bool = False) -> str:
         """The name that an agent or a function is registered under, which it now is."""
         for name, agent in self.agents.items():
             if _is_same(agent, given) or (
                 isinstance(agent, FunctionAgent) and agent.function == given
             ):
                 return name
-        return self.add(given).name
+        return self.add(given, may_replace=may_replace).name
 
     def find(self, name: str) -> Agent | None:
         if found := self.agents.get(name) or self.built_in.get(name):

@@ -17,7 +17,7 @@ from collections.abc import (
 )
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack, get_args, overload
+from typing import Any, Generic, Self, TypeVar, Unpack, get_args, overload
 
 from covey.adapters.adapter import Adapter
 from covey.adapters.catalogue import Factory
@@ -29,16 +29,14 @@ from covey.core.calls import Middleware
 from covey.core.durations import Age, parse_age
 from covey.core.errors import ConfigError, CoveyError, unknown
 from covey.core.grant import Grant
-from covey.core.limits import BudgetLike, LimitsLike, RetryLike
-from covey.core.memory import Embedder, Memory
+from covey.core.memory import Memory
 from covey.core.middleware.hooks import watching
 from covey.core.operation import Operation
-from covey.core.outcome import Answer, Approval, Outcome, Status
-from covey.core.protocols import ApprovalCallback, ModelLike
+from covey.core.outcome import Answer, Approval, Outcome, ResultT_co, Status
+from covey.core.protocols import TypedAgent
 from covey.core.questions import Attendant
 from covey.core.secrets import Secrets
 from covey.core.threads import require_sync
-from covey.core.tool import Tool
 from covey.core.values import Json
 from covey.guard.aps import Delegation
 from covey.journal.boards import key_counts
@@ -64,6 +62,7 @@ from covey.runtime.health import health
 from covey.runtime.host import model_names
 from covey.runtime.inbox import cancel_run, give_answer
 from covey.runtime.inventory import list_agents
+from covey.runtime.options import LoadOptions, RuntimeOptions
 from covey.runtime.orders import (
     RUN_ID,
     ChangeOptions,
@@ -93,14 +92,14 @@ logger = logging.getLogger("covey")
 M = TypeVar("M", bound=Middleware)
 
 
-class RunHandle:
+class RunHandle(Generic[ResultT_co]):
     """A run that is under way. Await it for the outcome."""
 
     def __init__(self, driver: Driver) -> None:
         self.id = driver.id
         self._driver = driver
 
-    def __await__(self) -> Generator[Any, None, Outcome]:
+    def __await__(self) -> Generator[Any, None, Outcome[ResultT_co]]:
         return asyncio.shield(self._driver.task).__await__()
 
 
@@ -115,50 +114,38 @@ class Runtime:
         self,
         agents: Iterable[AgentLike] | Mapping[str, AgentLike] = (),
         *,
-        adapters: Mapping[str, Adapter | Factory] | None = None,
-        tools: Iterable[Tool | Callable[..., Any]] = (),
-        middleware: Iterable[Middleware] = (),
-        on_approval: ApprovalCallback | None = None,
-        yes: bool = False,
-        api_keys: Mapping[str, str] | None = None,
-        secrets: Iterable[str] = (),
-        env: Mapping[str, str] | None = None,
         folder: PathLike | None = None,
-        workspace: PathLike | None = None,
-        model: ModelLike | None = None,
-        journal: PathLike | None = None,
-        journal_key: str | None = None,
-        embedder: Embedder | None = None,
-        limits: LimitsLike | None = None,
-        budget: BudgetLike | None = None,
-        retry: RetryLike | None = None,
-        **settings: Any,
+        **options: Unpack[RuntimeOptions],
     ) -> None:
-        journal = journal and os.fspath(journal)
-        settings |= {"journal": journal, "limits": limits, "budget": budget, "retry": retry}
-        checked = Settings.of({k: v for k, v in settings.items() if v is not None}, "Runtime")
+        checked = _settings_in(options)
         home = Path(folder or ".").resolve()
-        env = dict(os.environ if env is None else env)
+        env = dict(os.environ if (given := options.get("env")) is None else given)
         known, location = Secrets(), checked.journal_location(home, env)
-        lock = Lock(journal_key or env.get(KEY_VARIABLE) or None, checked.encrypt, secrets=known)
-        for secret in (*secrets, lock.passphrase, *checked.credentials(location, env)):
+        passphrase = options.get("journal_key") or env.get(KEY_VARIABLE) or None
+        lock = Lock(passphrase, checked.encrypt, secrets=known)
+        for secret in (
+            *options.get("secrets", ()),
+            passphrase,
+            *checked.credentials(location, env),
+        ):
             known.add(secret)
         self._parts = parts = Parts(
             settings=checked,
             store=Store(database_at(location, lock, checked.lease)),
             folder=home,
-            workspace=directory(workspace) if workspace else home,
+            workspace=directory(workspace) if (workspace := options.get("workspace")) else home,
             env=env,
-            api_keys=dict(api_keys or {}),
-            attendant=Attendant(yes, on_approval),
+            api_keys=dict(options.get("api_keys") or {}),
+            attendant=Attendant(options.get("yes", False), options.get("on_approval")),
             registry=Registry(
                 partial(builtin_tools, checked.guardian, checked.web, checked.blackboards, env),
                 Roster(home, env, known),
             ),
             secrets=known,
-            recall=Recall(Embedders(checked.memory, embedder, home, env)),
+            recall=Recall(Embedders(checked.memory, options.get("embedder"), home, env)),
         )
-        parts.default_model = model_names(model or env.get("COVEY_MODEL") or None, parts)
+        model = options.get("model") or env.get("COVEY_MODEL") or None
+        parts.default_model = model_names(model, parts)
         self._store = parts.store
         self.bus = Bus(parts.store, self.subscribe)
         self._engines: dict[asyncio.AbstractEventLoop, Engine] = {}
@@ -168,18 +155,18 @@ class Runtime:
             parts.registry.built_in[each.name] = each
         parts.registry.router.routes.update(checked.routes)
         parts.registry.router.default = checked.default_adapter
-        for name, adapter in (adapters or {}).items():
+        for name, adapter in (options.get("adapters") or {}).items():
             self.add_adapter(name, adapter)
         parts.registry.add_all(agents)
         parts.registry.add_all(Pool(name, **p.given()) for name, p in checked.pools.items())
         parts.registry.add_all(Strategy(n, **s.given()) for n, s in checked.strategies.items())
-        for tool in tools:
+        for tool in options.get("tools", ()):
             parts.registry.add_tool(tool)
-        for link in middleware:
-            self.use(link)
+        for middleware in options.get("middleware", ()):
+            self.use(middleware)
 
     @classmethod
-    def load(cls, folder: PathLike = ".", **overrides: Any) -> Self:
+    def load(cls, folder: PathLike = ".", **overrides: Unpack[LoadOptions]) -> Self:
         """Read a project, running its Python files. `overrides` are the constructor's keywords.
 
         A broken agent, tool or workflow file is logged, and is an error for whatever needs it.
@@ -249,6 +236,14 @@ class Runtime:
 
     # Running.
 
+    @overload
+    async def run(
+        self, agent: TypedAgent[ResultT_co], prompt: str = "", **options: Unpack[RunOptions]
+    ) -> Outcome[ResultT_co]: ...
+    @overload
+    async def run(
+        self, agent: object, prompt: str = "", **options: Unpack[RunOptions]
+    ) -> Outcome: ...
     async def run(
         self, agent: AgentLike | str, prompt: str = "", **options: Unpack[RunOptions]
     ) -> Outcome:
@@ -259,6 +254,14 @@ class Runtime:
         """
         return await outcome_of(await self._start(agent, prompt, options))
 
+    @overload
+    def run_sync(
+        self, agent: TypedAgent[ResultT_co], prompt: str = "", **options: Unpack[RunOptions]
+    ) -> Outcome[ResultT_co]: ...
+    @overload
+    def run_sync(
+        self, agent: object, prompt: str = "", **options: Unpack[RunOptions]
+    ) -> Outcome: ...
     def run_sync(
         self, agent: AgentLike | str, prompt: str = "", **options: Unpack[RunOptions]
     ) -> Outcome:
@@ -282,6 +285,14 @@ class Runtime:
         options["input"] = (own.serialize if own else dict)(arguments or {})
         return await self.run(ONE_TOOL.name, tool, **options)
 
+    @overload
+    async def start(
+        self, agent: TypedAgent[ResultT_co], prompt: str = "", **options: Unpack[RunOptions]
+    ) -> RunHandle[ResultT_co]: ...
+    @overload
+    async def start(
+        self, agent: object, prompt: str = "", **options: Unpack[RunOptions]
+    ) -> RunHandle: ...
     async def start(
         self, agent: AgentLike | str, prompt: str = "", **options: Unpack[RunOptions]
     ) -> RunHandle:
@@ -576,7 +587,11 @@ class Runtime:
 
     def _name(self, agent: AgentLike | str) -> str:
         registry = self._parts.registry
-        return registry.entry(agent) if isinstance(agent, str) else registry.name_for(agent)
+        if isinstance(agent, str):
+            return registry.entry(agent)
+        # Runs find their agents by name, so a name must not change its meaning while one runs.
+        idle = not any(engine.load for engine in self._engines.values())
+        return registry.name_for(agent, may_replace=idle)
 
 
 def parts_of(runtime: Runtime) -> Parts:
@@ -586,6 +601,17 @@ def parts_of(runtime: Runtime) -> Parts:
 async def engine_of(runtime: Runtime) -> Engine:
     """The inside of a runtime on this event loop, for covey's own commands."""
     return runtime._engine()
+
+
+def _settings_in(options: RuntimeOptions) -> Settings:
+    """Validate the options that `covey.yaml` could have given."""
+    if extra := options.keys() - RuntimeOptions.__optional_keys__:
+        raise ConfigError(f"Runtime: {unknown('key', min(extra), RuntimeOptions.__annotations__)}")
+    keys = Settings.model_fields.keys() - {"model"}  # In Python, a model may be an object.
+    given = {key: value for key, value in options.items() if key in keys and value is not None}
+    if isinstance(journal := given.get("journal"), os.PathLike):
+        given["journal"] = os.fspath(journal)
+    return Settings.of(given, "Runtime")
 
 
 def _ago(age: Age | None, argument: str) -> float | None:

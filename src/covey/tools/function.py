@@ -119,7 +119,7 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
 def is_context(parameter: inspect.Parameter) -> bool:
     hint = parameter.annotation
     named = parameter.name == "ctx" and hint in (parameter.empty, Any)
-    return named or hint is Context or Context in get_args(hint)
+    return named or any((get_origin(each) or each) is Context for each in (hint, *get_args(hint)))
 
 
 def signature_of(function: Function, what: str) -> inspect.Signature:
@@ -158,7 +158,8 @@ def signature_of(function: Function, what: str) -> inspect.Signature:
 
 def _names_context(hint: object) -> bool:
     """`Context` is often imported for type checkers only, so its name has to do."""
-    return isinstance(hint, str) and bool(re.fullmatch(r"(covey\.)?Context( \| None)?", hint))
+    pattern = r"(covey\.)?Context(\[.+\])?( \| None)?"
+    return isinstance(hint, str) and bool(re.fullmatch(pattern, hint))
 
 
 def _without_partials(function: Function) -> Function:

@@ -8,10 +8,15 @@ if TYPE_CHECKING:
     from covey.adapters.foreign import adapt
     from covey.agents.function import agent
     from covey.agents.model import ModelAgent
-    from covey.core.blackboard import Blackboard
-    from covey.core.calls import AgentCall, Call, Middleware, ModelCall, Proceed, ToolCall
-    from covey.core.context import Context
-    from covey.core.errors import (
+    from covey.execution.blackboard import Blackboard
+    from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed, ToolCall
+    from covey.execution.context import Context
+    from covey.execution.memory import Memory
+    from covey.execution.middleware.hooks import after, before, on_error
+    from covey.execution.protocols import Agent
+    from covey.runtime.runtime import RunHandle, Runtime
+    from covey.tools.function import tool
+    from covey.types.errors import (
         ConfigError,
         Conflict,
         CoveyError,
@@ -24,26 +29,21 @@ if TYPE_CHECKING:
         StepError,
         ToolError,
     )
-    from covey.core.memory import Memory
-    from covey.core.messages import File, Message, Reply, Request
-    from covey.core.middleware.hooks import after, before, on_error
-    from covey.core.outcome import Answer, Approval, Outcome
-    from covey.core.protocols import Agent
-    from covey.core.task import Task
-    from covey.core.usage import Usage
-    from covey.patterns.conditional import Conditional
-    from covey.patterns.confidence import ConfidenceFilter
-    from covey.patterns.fan_out import FanOut
-    from covey.patterns.hierarchical import Hierarchical
-    from covey.patterns.loop import Loop
-    from covey.patterns.parallel import Parallel
-    from covey.patterns.phases import Phases
-    from covey.patterns.pools import Pool, Strategy
-    from covey.patterns.sequential import Sequential
-    from covey.patterns.split import Split
-    from covey.patterns.supervisor.pattern import Supervisor
-    from covey.runtime.runtime import RunHandle, Runtime
-    from covey.tools.function import tool
+    from covey.types.messages import File, Message, Reply, Request
+    from covey.types.outcome import Answer, Approval, Outcome
+    from covey.types.task import Task
+    from covey.types.usage import Usage
+    from covey.workflows.patterns.conditional import Conditional
+    from covey.workflows.patterns.confidence import ConfidenceFilter
+    from covey.workflows.patterns.fan_out import FanOut
+    from covey.workflows.patterns.hierarchical import Hierarchical
+    from covey.workflows.patterns.loop import Loop
+    from covey.workflows.patterns.parallel import Parallel
+    from covey.workflows.patterns.phases import Phases
+    from covey.workflows.patterns.sequential import Sequential
+    from covey.workflows.patterns.split import Split
+    from covey.workflows.patterns.supervisor.pattern import Supervisor
+    from covey.workflows.pools import Pool, Strategy
 
 __version__ = "0.1.0"
 
@@ -110,30 +110,30 @@ _HOMES = {
     "adapters.foreign": "adapt",
     "agents.function": "agent",
     "agents.model": "ModelAgent",
-    "core.blackboard": "Blackboard",
-    "core.memory": "Memory",
-    "core.calls": "AgentCall Call Middleware ModelCall Proceed ToolCall",
-    "core.context": "Context",
-    "core.errors": "ConfigError CoveyError Failure JournalError ModelError Rejected StepError"
+    "execution.blackboard": "Blackboard",
+    "execution.memory": "Memory",
+    "execution.calls": "AgentCall Call Middleware ModelCall Proceed ToolCall",
+    "execution.context": "Context",
+    "types.errors": "ConfigError CoveyError Failure JournalError ModelError Rejected StepError"
     " NothingDone PartlyDone"
     " Conflict ToolError",
-    "core.messages": "File Message Reply Request",
-    "core.middleware.hooks": "after before on_error",
-    "core.outcome": "Answer Approval Outcome",
-    "core.protocols": "Agent",
-    "core.task": "Task",
-    "core.usage": "Usage",
-    "patterns.conditional": "Conditional",
-    "patterns.confidence": "ConfidenceFilter",
-    "patterns.fan_out": "FanOut",
-    "patterns.hierarchical": "Hierarchical",
-    "patterns.loop": "Loop",
-    "patterns.parallel": "Parallel",
-    "patterns.phases": "Phases",
-    "patterns.pools": "Pool Strategy",
-    "patterns.sequential": "Sequential",
-    "patterns.split": "Split",
-    "patterns.supervisor.pattern": "Supervisor",
+    "types.messages": "File Message Reply Request",
+    "execution.middleware.hooks": "after before on_error",
+    "types.outcome": "Answer Approval Outcome",
+    "execution.protocols": "Agent",
+    "types.task": "Task",
+    "types.usage": "Usage",
+    "workflows.patterns.conditional": "Conditional",
+    "workflows.patterns.confidence": "ConfidenceFilter",
+    "workflows.patterns.fan_out": "FanOut",
+    "workflows.patterns.hierarchical": "Hierarchical",
+    "workflows.patterns.loop": "Loop",
+    "workflows.patterns.parallel": "Parallel",
+    "workflows.patterns.phases": "Phases",
+    "workflows.pools": "Pool Strategy",
+    "workflows.patterns.sequential": "Sequential",
+    "workflows.patterns.split": "Split",
+    "workflows.patterns.supervisor.pattern": "Supervisor",
     "runtime.runtime": "RunHandle Runtime",
     "tools.function": "tool",
 }

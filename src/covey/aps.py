@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from covey.core.errors import ConfigError
-from covey.guard.aps import Delegation
-from covey.guard.aps_keys import KeyPair, key_pair, signature_of
-from covey.guard.aps_links import links_of, messages_of
+from covey.guard.grants.aps import Delegation
+from covey.guard.grants.aps_keys import KeyPair, key_pair, signature_of
+from covey.guard.grants.aps_links import links_of, messages_of
+from covey.types.errors import ConfigError
 
 __all__ = ["Delegation", "KeyPair", "key_pair", "sign"]
 

@@ -1,6 +1,6 @@
 """The events that `Runtime.stream` yields, and that subscribers and `Runtime.events` get."""
 
-from covey.core.events import (
+from covey.types.events import (
     AdapterActivity,
     ApprovalAnswered,
     ApprovalAsked,

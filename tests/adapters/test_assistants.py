@@ -3,9 +3,9 @@ from pydantic import BaseModel
 
 import covey
 from covey.adapters import OpenAIAssistant
-from covey.core.messages import File
-from covey.core.middleware.hooks import after
+from covey.execution.middleware.hooks import after
 from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
+from covey.types.messages import File
 from tests.adapters.rig import MODEL, Emulated, asks_before_repeating, snippet
 from tests.emulator import Fail, Raw, Say
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 import covey
 from covey.adapters import Adapter, Pause, Question
 from covey.events import AdapterActivity, StepFailed
-from covey.patterns.sequential import Sequential
+from covey.workflows.patterns.sequential import Sequential
 from tests.adapters.toy import Toy, Toys
 from tests.support import ROOT, covey_command, covey_json, write_files
 

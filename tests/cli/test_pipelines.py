@@ -15,7 +15,14 @@ def test_help_imports_next_to_nothing():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "Usage: covey" in done.stdout
-    assert not imported & {"asyncio", "pydantic", "rich", "sqlite3", "covey.core"}
+    assert not imported & {
+        "asyncio",
+        "pydantic",
+        "rich",
+        "sqlite3",
+        "covey.types",
+        "covey.execution",
+    }
 
 
 def test_stdout_holds_only_the_result_of_prompt_pipe_input_and_files(project):

@@ -17,9 +17,9 @@ from types import SimpleNamespace
 import pytest
 
 import covey
-from covey.core.values import as_text
 from covey.reports.audit import trail
 from covey.testing import ScriptedModel, call
+from covey.types.values import as_text
 from tests.support import write_files
 
 # covey does not take this for a credential, so it is never redacted: it must not be read.

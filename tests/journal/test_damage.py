@@ -9,7 +9,7 @@ import pytest
 
 import covey
 from covey.journal.verifying import Verifier
-from covey.runtime.doctor import examine
+from covey.runtime.checks.doctor import examine
 from covey.testing import ScriptedModel
 from tests.server.rig import serving
 from tests.support import until
@@ -128,7 +128,7 @@ async def test_a_row_of_a_damaged_batch_fails_once(runtime, journal):
 
 
 async def test_a_changed_block_of_a_conversation_reaches_no_model(runtime, journal, monkeypatch):
-    monkeypatch.setattr("covey.journal.vault._COMPRESSED_LENGTHS", ())
+    monkeypatch.setattr("covey.journal.keyring._COMPRESSED_LENGTHS", ())
     model = ScriptedModel(lambda request: "Noted.")
     made = runtime(covey.ModelAgent("talker"), model=model)
     for _ in range(9):
@@ -256,9 +256,9 @@ async def test_a_changed_board_entry_or_memory_stops_the_run_that_reads_it(runti
 
 
 async def test_a_changed_receipt_is_refused(runtime, journal):
-    from covey.core import events as ev
-    from covey.journal.log import batch_of
+    from covey.journal.writer import batch_of
     from covey.runtime.runtime import parts_of
+    from covey.types import events as ev
 
     store = parts_of(runtime()).store
     started = ev.RunStarted(run="a", seq=1, agent="clerk", task={}, terms=ev.Terms())

@@ -6,18 +6,18 @@ from functools import partial
 import pytest
 
 from covey import JournalError, Runtime
-from covey.core import events as ev
-from covey.core.blackboard import Entry
-from covey.core.outcome import Outcome
-from covey.core.secrets import Secrets
+from covey.execution.blackboard import Entry
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import masked
+from covey.journal.keyring import EncryptingVault, Vault
 from covey.journal.listing import Selection
-from covey.journal.log import batch_of
 from covey.journal.memories import MemoryRows
 from covey.journal.sqlite.rekey import rekey
-from covey.journal.vault import EncryptingVault, Vault
+from covey.journal.writer import batch_of
 from covey.runtime.runtime import parts_of
+from covey.types import events as ev
+from covey.types.outcome import Outcome
+from covey.types.secrets import Secrets
 
 SECRET, KEY = 'hunter2-"é"-hunter2', "a long enough passphrase"
 LONG = f"{'words ' * 200}{SECRET}"
@@ -74,8 +74,8 @@ async def test_the_list_of_secrets_survives_rekey(tmp_path):
 @pytest.mark.postgres
 @pytest.mark.parametrize("key", [None, KEY])
 async def test_secrets_stay_encrypted_in_a_copy(tmp_path, postgres, key):
+    from covey.journal.keyring import Lock
     from covey.journal.postgres.copy import copy
-    from covey.journal.vault import Lock
     from covey.project.settings import location_of
 
     await write(journal := tmp_path / "journal.db")

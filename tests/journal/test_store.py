@@ -30,7 +30,7 @@ async def gate(task, ctx):
 @pytest.fixture
 def _uncompressed(monkeypatch):
     """Or a text that is stored again and again would hardly show in the journal's size."""
-    monkeypatch.setattr("covey.journal.vault._COMPRESSED_LENGTHS", ())
+    monkeypatch.setattr("covey.journal.keyring._COMPRESSED_LENGTHS", ())
 
 
 def random_json(rng, depth=0):

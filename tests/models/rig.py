@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from covey.core.messages import Message, Reply, Request, ToolSpec
-from covey.core.secrets import Secrets
-from covey.core.usage import Usage
 from covey.models import Models, ProviderSettings
+from covey.types.messages import Message, Reply, Request, ToolSpec
+from covey.types.secrets import Secrets
+from covey.types.usage import Usage
 from tests.emulator import Emulator, Seen
 
 CLAUDE = "anthropic/claude-sonnet-5-6"

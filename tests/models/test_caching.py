@@ -1,6 +1,6 @@
 import pytest
 
-from covey.core.messages import Message
+from covey.types.messages import Message
 from tests.emulator import Say, bill
 from tests.models.rig import BEDROCK, CLAUDE, GPT, HELLO, READ, ROUTED, results
 

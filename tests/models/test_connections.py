@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from google.auth.exceptions import DefaultCredentialsError, TransportError
 
-from covey.core.errors import ModelError
+from covey.types.errors import ModelError
 from tests.models.rig import OPEN
 
 VERTEX = "vertex/claude-opus-5-6"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from covey.core.messages import File, Message, ToolUse
+from covey.types.messages import File, Message, ToolUse
 from tests.emulator import Call, Raw, Said, Say
 from tests.models.rig import BEDROCK, CLAUDE, EVERY, FORMATS, GPT, HELLO, OPEN, READ, results
 

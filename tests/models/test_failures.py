@@ -6,8 +6,8 @@ from email.utils import formatdate
 
 import pytest
 
-from covey.core.errors import ModelError, chain_of
-from covey.core.messages import Message
+from covey.types.errors import ModelError, chain_of
+from covey.types.messages import Message
 from tests.emulator import Fail, Raw, Say
 from tests.models.rig import BEDROCK, CLAUDE, EVERY, FORMATS, GPT, HELLO, OPEN, ROUTED
 

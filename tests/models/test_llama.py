@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 import covey
-from covey.core.errors import ModelError
-from covey.core.messages import Message, ToolUse
-from covey.core.schema import mismatch
 from covey.models import BLOCK_VARIABLE
+from covey.types.errors import ModelError
+from covey.types.messages import Message, ToolUse
+from covey.types.schema import mismatch
 from tests.models.rig import READ
 from tests.support import covey_command
 

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from covey.core.errors import ModelError
-from covey.core.messages import Message
+from covey.types.errors import ModelError
+from covey.types.messages import Message
 
 MODEL = "local/tiny.gguf"
 # Answers with its pid, arguments and environment. It fails its first three health checks.
@@ -105,8 +105,8 @@ async def test_a_server_that_died_is_started_again(local):
 async def test_no_server_is_left_when_covey_is_killed(local, tmp_path):
     code = f"""
 import asyncio, os, pathlib
-from covey.core.messages import Message, Request
-from covey.core.secrets import Secrets
+from covey.types.messages import Message, Request
+from covey.types.secrets import Secrets
 from covey.models import Models
 from tests.models.rig import Ear
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from covey.core.messages import Message, ToolUse
+from covey.types.messages import Message, ToolUse
 from tests.emulator import Say
 from tests.emulator.anthropic import CLAUDES
 from tests.emulator.gpt import GPTS

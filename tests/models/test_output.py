@@ -5,8 +5,8 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from covey.core.errors import ModelError
-from covey.core.schema import mismatch
+from covey.types.errors import ModelError
+from covey.types.schema import mismatch
 from tests.emulator import Fail, Raw
 from tests.models.rig import CLAUDE, GPT, OPEN, READ, ROUTED
 

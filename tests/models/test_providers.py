@@ -6,10 +6,10 @@ from decimal import Decimal
 
 import pytest
 
-from covey.core.errors import ConfigError, ModelError
-from covey.core.protocols import Model
-from covey.core.usage import Price
+from covey.execution.protocols import Model
 from covey.models import BLOCK_VARIABLE, NO_MODEL, ProviderSettings
+from covey.types.errors import ConfigError, ModelError
+from covey.types.usage import Price
 from tests.emulator import Say
 from tests.models.rig import BEDROCK, CLAUDE, GPT, OPEN, ROUTED
 
@@ -247,7 +247,7 @@ async def test_only_openrouter_reports_a_cost(rig, emulator):
 def test_nothing_heavy_is_imported_until_it_is_needed():
     code = """
 import sys, pathlib
-from covey.core.secrets import Secrets
+from covey.types.secrets import Secrets
 from covey.models import Models, ProviderSettings
 lab = ProviderSettings(base_url="http://example.test")
 models = Models({"lab": lab}, {}, {"openai": "k"}, Secrets(), pathlib.Path())

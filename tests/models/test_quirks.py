@@ -2,8 +2,8 @@
 
 import pytest
 
-from covey.core.errors import ConfigError, ModelError
-from covey.core.messages import Message
+from covey.types.errors import ConfigError, ModelError
+from covey.types.messages import Message
 from tests.emulator import Fail, Raw, Say
 from tests.models.rig import FORMATS, GPT, HELLO, OPEN, READ, results
 from tests.models.test_streams import DONE, delta, fragment

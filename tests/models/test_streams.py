@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from covey.core.errors import ModelError
-from covey.core.messages import ToolSpec
+from covey.types.errors import ModelError
+from covey.types.messages import ToolSpec
 from tests.emulator import Raw, Say
 from tests.models.rig import BEDROCK, CLAUDE, FORMATS, GPT, HELLO, OPEN, READ, results
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import covey
-from covey.runtime.inspection import check_project
+from covey.runtime.checks.project import check_project
 from covey.testing import ScriptedModel
 from tests.support import write_files
 

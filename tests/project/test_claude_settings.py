@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import covey
-from covey.runtime.inspection import check_project
+from covey.runtime.checks.project import check_project
 from covey.runtime.reloading import Reloader
 from covey.runtime.runtime import engine_of, parts_of
 from covey.testing import ScriptedModel, call

@@ -7,10 +7,10 @@ from decimal import Decimal
 
 import pytest
 
-from covey.core.errors import ConfigError
 from covey.project.configuration import configuration, read_dotenv
 from covey.project.source import parse_commented_json, parse_json, parse_yaml, read_text
 from covey.testing import ScriptedModel, call
+from covey.types.errors import ConfigError
 from tests.emulator import Emulator
 from tests.project.writing import THEIR_SERVERS, agent, saved_somehow
 from tests.support import write_files

@@ -11,7 +11,7 @@ from jsonschema import Draft7Validator
 import covey
 from covey.project.schemas import schema_of
 from covey.project.source import parse_yaml
-from covey.runtime.doctor import examine
+from covey.runtime.checks.doctor import examine
 from tests.support import ROOT, covey_json, write_files
 
 COUNT = {

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from covey.core.errors import ConfigError
 from covey.project.markdown import Setting, agent_from, read_agent
+from covey.types.errors import ConfigError
 from tests.project.writing import agent, saved_somehow
 
 

@@ -6,9 +6,9 @@ import stat
 
 import pytest
 
-from covey.core.errors import ConfigError
-from covey.core.outcome import Outcome
-from covey.project.results import MOST_RESULT_COLUMNS, check_writable, write_results
+from covey.runtime.batch.results import MOST_RESULT_COLUMNS, check_writable, write_results
+from covey.types.errors import ConfigError
+from covey.types.outcome import Outcome
 
 USAGE = {"input_tokens": 10, "output_tokens": 5, "cost_usd": 0.25}
 

@@ -11,9 +11,9 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from covey.core.errors import ConfigError
-from covey.project.file_format import FileFormat
-from covey.project.rows import Row, read_rows
+from covey.runtime.batch.file_format import FileFormat
+from covey.runtime.batch.rows import Row, read_rows
+from covey.types.errors import ConfigError
 
 PEOPLE = [{"name": "Søren", "code": "0150"}, {"name": "Inès", "code": "=1+1"}]
 

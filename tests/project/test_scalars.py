@@ -2,12 +2,12 @@ from decimal import Decimal
 
 import pytest
 
-from covey.core.errors import ConfigError
-from covey.core.values import decode_exact
-from covey.project.cases import read_cases
-from covey.project.file_format import FileFormat
-from covey.project.rows import read_rows
 from covey.project.source import parse_json, parse_yaml
+from covey.runtime.batch.cases import read_cases
+from covey.runtime.batch.file_format import FileFormat
+from covey.runtime.batch.rows import read_rows
+from covey.types.errors import ConfigError
+from covey.types.values import decode_exact
 
 ECHO = """
     import covey

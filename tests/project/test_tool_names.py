@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import covey
-from covey.project.tool_names import MAPPING
+from covey.project.importers.tool_names import MAPPING
 from covey.testing import ScriptedModel, call
 from tests.guard.sandbox.conftest import UNCONFINED
 from tests.project.writing import agent

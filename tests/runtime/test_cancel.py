@@ -3,7 +3,7 @@
 import pytest
 
 import covey
-from covey.core.record import Record
+from covey.execution.run_state import Record
 from covey.testing import ScriptedModel
 
 

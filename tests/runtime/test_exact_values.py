@@ -8,8 +8,8 @@ import pytest
 from pydantic import BaseModel
 
 import covey
-from covey.core.messages import ToolUse
 from covey.testing import ScriptedModel
+from covey.types.messages import ToolUse
 
 AMOUNT = "99999999999999.99"
 

@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from covey.adapters import BrowserAgent
-from covey.runtime.inspection import check_project
+from covey.runtime.checks.project import check_project
 from covey.testing import ScriptedModel, call
 from tests.support import write_files
 

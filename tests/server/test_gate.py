@@ -7,7 +7,8 @@ from fastapi import FastAPI
 
 import covey
 from covey.journal.boards import SESSIONS
-from covey.server import Server, gate, sessions
+from covey.server import Server, sessions
+from covey.server import middleware as gate
 from tests.server.rig import API, ROLES, SETTINGS, TOKENS, all_routes, bearer, echo, serving
 
 HTML = {"Accept": "text/html"}

@@ -11,10 +11,10 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 import covey
-from covey.cli.people import whoami
-from covey.core.schema import mismatch, schema_problem
-from covey.server import mcp_tools
+from covey.cli.approvals import whoami
+from covey.server.mcp import tools as mcp_tools
 from covey.tools.mcp import sdk
+from covey.types.schema import mismatch, schema_problem
 from tests.server.rig import API, SETTINGS, TOKENS, client_for, serving
 from tests.server.shop import SHOP
 from tests.support import COVEY, write_files

@@ -9,8 +9,8 @@ import re
 
 import covey
 from covey.bus import Result
-from covey.core.secrets import Secrets
 from covey.testing import ScriptedModel, call
+from covey.types.secrets import Secrets
 from tests.server.rig import API
 from tests.server.test_a2a import request
 from tests.server.test_mcp import GET_RUN, connected

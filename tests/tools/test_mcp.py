@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 import covey
-from covey.core.errors import chain_of
-from covey.core.secrets import Secrets
 from covey.testing import ScriptedModel, call
 from covey.tools.mcp import McpServers, McpServerSettings
+from covey.types.errors import chain_of
+from covey.types.secrets import Secrets
 from tests.support.servers import stored_in
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="looks at processes with POSIX signals")

@@ -5,10 +5,10 @@ import json
 import pytest
 
 import covey
-from covey.core.secrets import Secrets
-from covey.runtime.inspection import check_project
+from covey.runtime.checks.project import check_project
 from covey.testing import ScriptedModel, call
 from covey.tools.mcp import McpServers
+from covey.types.secrets import Secrets
 from tests.support import write_files
 
 # Written without the SDK, whose import would take most of these tests' time.

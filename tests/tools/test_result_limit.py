@@ -1,7 +1,7 @@
 import pytest
 
 import covey
-from covey.core.middleware import perform
+from covey.execution.middleware import perform
 
 LIMIT = 256 * 1024 * 1024
 MARK = "\n[cut here: over the limit of 256 MB for a tool's result]"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import covey
-from covey.core.context import CallOptions, StepOptions
+from covey.execution.context import CallOptions, StepOptions
 from covey.project.settings import Settings
 from covey.runtime.options import LoadOptions
 

@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from covey.adapters.adapter import Adapter, Pause, Question
-    from covey.adapters.assistants import OpenAIAssistant
-    from covey.adapters.browser import BrowserAgent
-    from covey.adapters.codex import CodexAgent
-    from covey.adapters.computer import ComputerAgent, Screen
-    from covey.adapters.copilot import CopilotAgent
+    from covey.adapters.base import Adapter, Pause, Question
+    from covey.adapters.computer.browser import BrowserAgent
+    from covey.adapters.computer.desktop import ComputerAgent, Screen
     from covey.adapters.declared import A2AAgent, CommandAgent, HttpAgent, McpAgent
     from covey.adapters.job import Job
-    from covey.adapters.nemoclaw import NemoClawAgent
-    from covey.adapters.openclaw import OpenClawAdapter, as_skill
-    from covey.adapters.vertex import VertexAgent
+    from covey.adapters.services.assistants import OpenAIAssistant
+    from covey.adapters.services.codex import CodexAgent
+    from covey.adapters.services.copilot import CopilotAgent
+    from covey.adapters.services.nemoclaw import NemoClawAgent
+    from covey.adapters.services.openclaw import OpenClawAdapter, as_skill
+    from covey.adapters.services.vertex import VertexAgent
 
 __all__ = [
     "A2AAgent",
@@ -39,23 +39,23 @@ __all__ = [
 
 _HOMES = {
     "A2AAgent": "declared",
-    "Adapter": "adapter",
-    "CodexAgent": "codex",
+    "Adapter": "base",
+    "CodexAgent": "services.codex",
     "CommandAgent": "declared",
-    "CopilotAgent": "copilot",
+    "CopilotAgent": "services.copilot",
     "HttpAgent": "declared",
-    "BrowserAgent": "browser",
-    "ComputerAgent": "computer",
+    "BrowserAgent": "computer.browser",
+    "ComputerAgent": "computer.desktop",
     "Job": "job",
     "McpAgent": "declared",
-    "NemoClawAgent": "nemoclaw",
-    "OpenAIAssistant": "assistants",
-    "OpenClawAdapter": "openclaw",
-    "Pause": "adapter",
-    "Question": "adapter",
-    "Screen": "computer",
-    "VertexAgent": "vertex",
-    "as_skill": "openclaw",
+    "NemoClawAgent": "services.nemoclaw",
+    "OpenAIAssistant": "services.assistants",
+    "OpenClawAdapter": "services.openclaw",
+    "Pause": "base",
+    "Question": "base",
+    "Screen": "computer.desktop",
+    "VertexAgent": "services.vertex",
+    "as_skill": "services.openclaw",
 }
 
 if not TYPE_CHECKING:

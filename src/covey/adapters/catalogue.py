@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pkgutil import resolve_name
 
-from covey.adapters.adapter import Adapter, BuiltIn
+from covey.adapters.base import Adapter, BuiltIn
 
 ENTRY_POINTS = "covey.adapters"
 
@@ -29,63 +29,72 @@ class Entry:
 # The first that fits wins, so a framework comes before one that it builds on.
 ENTRIES: tuple[Entry, ...] = (
     # Frameworks whose agents can pause, and LangChain.
-    Entry("langgraph", "langgraph:LangGraph", "langgraph.Pregel", aliases="lc langchain"),
+    Entry(
+        "langgraph", "frameworks.langgraph:LangGraph", "langgraph.Pregel", aliases="lc langchain"
+    ),
     Entry(
         "langchain",
-        "langchain:LangChain",
+        "frameworks.langchain:LangChain",
         "langchain_core.Runnable",
         parts="langchain_core.BaseLanguageModel langchain_core._ChatModelBinding "
         "langchain_core.BasePromptTemplate langchain_core.BaseLLMOutputParser "
         "langchain_core.BaseTool langchain_core.BaseRetriever langgraph.RunnableCallable",
         aliases="lc",
     ),
-    Entry("pydantic_ai", "pydantic_ai:PydanticAI", "pydantic_ai.AbstractAgent"),
+    Entry("pydantic_ai", "frameworks.pydantic_ai:PydanticAI", "pydantic_ai.AbstractAgent"),
     # With its module, since the classes of a project's own `agents/` have the same top package.
     Entry(
         "openai_agents",
-        "openai_agents:OpenAIAgents",
+        "frameworks.openai_agents:OpenAIAgents",
         "agents.agent.AgentBase",
         parts="agents.RealtimeAgent",
     ),
     # Other frameworks.
     Entry(
-        "autogen", "autogen:AutoGenAdapter", "autogen_agentchat.ChatAgent autogen_agentchat.Team"
+        "autogen",
+        "frameworks.autogen:AutoGenAdapter",
+        "autogen_agentchat.ChatAgent autogen_agentchat.Team",
     ),
     Entry(
         "llama_index",
-        "llama_index:LlamaIndexAdapter",
+        "frameworks.llama_index:LlamaIndexAdapter",
         "workflows.Workflow llama_index.BaseQueryEngine llama_index.BaseChatEngine",
         aliases="llamaindex",
     ),
-    Entry("haystack", "haystack:HaystackAdapter", "haystack.Agent haystack.Pipeline"),
-    Entry("dspy", "dspy:DSPyAdapter", "dspy.Module"),
-    Entry("agno", "agno:AgnoAdapter", "agno.Agent agno.Team agno.Workflow"),
-    Entry("smolagents", "smolagents:SmolagentsAdapter", "smolagents.MultiStepAgent"),
-    Entry("adk", "adk:ADKAdapter", "google.BaseAgent google.Workflow google.App"),
+    Entry("haystack", "frameworks.haystack:HaystackAdapter", "haystack.Agent haystack.Pipeline"),
+    Entry("dspy", "frameworks.dspy:DSPyAdapter", "dspy.Module"),
+    Entry("agno", "frameworks.agno:AgnoAdapter", "agno.Agent agno.Team agno.Workflow"),
+    Entry("smolagents", "frameworks.smolagents:SmolagentsAdapter", "smolagents.MultiStepAgent"),
+    Entry("adk", "frameworks.adk:ADKAdapter", "google.BaseAgent google.Workflow google.App"),
     Entry(
         "agent_framework",
-        "agent_framework:AgentFrameworkAdapter",
+        "frameworks.agent_framework:AgentFrameworkAdapter",
         "agent_framework.BaseAgent agent_framework.Workflow",
         parts="agent_framework.Workflow agent_framework.WorkflowAgent",
     ),
     # Frameworks that hold covey's own libraries back.
-    Entry("crewai", "crewai:CrewAI", "crewai.Crew crewai.Agent crewai.Flow", aliases="crew"),
-    Entry("strands", "strands:Strands", "strands.Agent"),
     Entry(
-        "semantic_kernel", "semantic_kernel:SemanticKernel", "semantic_kernel.Agent", aliases="sk"
+        "crewai", "frameworks.crewai:CrewAI", "crewai.Crew crewai.Agent crewai.Flow", aliases="crew"
+    ),
+    Entry("strands", "frameworks.strands:Strands", "strands.Agent"),
+    Entry(
+        "semantic_kernel",
+        "frameworks.semantic_kernel:SemanticKernel",
+        "semantic_kernel.Agent",
+        aliases="sk",
     ),
     # Protocols and programs.
-    Entry("http", "http:HttpAdapter", "covey.HttpAgent"),
-    Entry("command", "command:CommandAdapter", "covey.CommandAgent"),
-    Entry("mcp", "mcp:McpAdapter", "covey.McpAgent", takes_names=True, composite=True),
-    Entry("a2a", "a2a:A2AAdapter", "covey.A2AAgent"),
-    Entry("nemoclaw", "nemoclaw:NemoClawAdapter", "covey.NemoClawAgent"),
+    Entry("http", "protocols.http:HttpAdapter", "covey.HttpAgent"),
+    Entry("command", "protocols.command:CommandAdapter", "covey.CommandAgent"),
+    Entry("mcp", "protocols.mcp:McpAdapter", "covey.McpAgent", takes_names=True, composite=True),
+    Entry("a2a", "protocols.a2a:A2AAdapter", "covey.A2AAgent"),
+    Entry("nemoclaw", "services.nemoclaw:NemoClawAdapter", "covey.NemoClawAgent"),
     # Services.
-    Entry("assistants", "assistants:Assistants", "covey.OpenAIAssistant"),
-    Entry("vertex", "vertex:Vertex", "covey.VertexAgent"),
-    Entry("claude", "claude:Claude", "claude_agent_sdk.ClaudeAgentOptions"),
-    Entry("codex", "codex:Codex", "covey.CodexAgent"),
-    Entry("copilot", "copilot:Copilot", "covey.CopilotAgent"),
+    Entry("assistants", "services.assistants:Assistants", "covey.OpenAIAssistant"),
+    Entry("vertex", "services.vertex:Vertex", "covey.VertexAgent"),
+    Entry("claude", "services.claude:Claude", "claude_agent_sdk.ClaudeAgentOptions"),
+    Entry("codex", "services.codex:Codex", "covey.CodexAgent"),
+    Entry("copilot", "services.copilot:Copilot", "covey.CopilotAgent"),
 )
 BUILT_IN = {entry.name: entry for entry in ENTRIES}
 

@@ -17,15 +17,15 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 
 from covey.adapters.foreign import ForeignAgent
-from covey.adapters.payload import template_mistakes
-from covey.core.errors import ConfigError
-from covey.core.limits import MB, Budget, Limits, Seconds
-from covey.core.schema import Options, invalid, schema_problem
-from covey.core.tool import OnInterrupt
-from covey.core.values import Json, plain
-from covey.core.variables import VARIABLE, expanded, unset
+from covey.adapters.protocols.payload import template_mistakes
+from covey.execution.tool import OnInterrupt
 from covey.tools.mcp.credentials import secrets_in
 from covey.tools.mcp.settings import McpServerSettings, Text
+from covey.types.errors import ConfigError
+from covey.types.limits import MB, Budget, Limits, Seconds
+from covey.types.schema import Options, invalid, schema_problem
+from covey.types.values import Json, plain
+from covey.types.variables import VARIABLE, expanded, unset
 
 KINDS = ("http", "a2a", "mcp", "command")
 _URL = re.compile(r"https?://[^\s/]", re.IGNORECASE)

@@ -8,23 +8,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
 
-from covey.adapters.adapter import Adapter, BuiltIn, Pause
+from covey.adapters.base import Adapter, BuiltIn, Pause
 from covey.adapters.catalogue import BUILT_IN, adapter_for, description_of
 from covey.adapters.job import Job
-from covey.adapters.spending import Tab
 from covey.adapters.task_parts import InputRefused, require_file_kinds, shared_parts
+from covey.adapters.usage import Tab
 from covey.agents.output import Output, OutputLike
-from covey.core.context import Context, ask_person, call_tool, frame_of
-from covey.core.errors import ConfigError, CoveyError, Failure, NothingDone, PartlyDone, StepError
-from covey.core.events import AdapterActivity
-from covey.core.limits import Budget, BudgetLike, Limits, LimitsLike
-from covey.core.outcome import Answer
-from covey.core.protocols import Traits
-from covey.core.secrets import MARK, Secrets, holds_mask
-from covey.core.task import Task
-from covey.core.tool import Arguments, OnInterrupt, Tool
-from covey.core.typed import holds_instances
-from covey.core.values import Json, clip, plain
+from covey.execution.context import Context, ask_person, call_tool, frame_of
+from covey.execution.protocols import Traits
+from covey.execution.tool import Arguments, OnInterrupt, Tool
+from covey.types.errors import ConfigError, CoveyError, Failure, NothingDone, PartlyDone, StepError
+from covey.types.events import AdapterActivity
+from covey.types.limits import Budget, BudgetLike, Limits, LimitsLike
+from covey.types.outcome import Answer
+from covey.types.secrets import MARK, Secrets, holds_mask
+from covey.types.task import Task
+from covey.types.typed import holds_instances
+from covey.types.values import Json, clip, plain
 
 # In a step's result, this marks a pause. A result that has this key itself is wrapped.
 _PAUSE = "covey:pause"

@@ -8,18 +8,18 @@ from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from covey.adapters.spending import Tab
 from covey.adapters.task_parts import refuse_dropped
-from covey.agents.opening import whole_text
-from covey.core.context import Context, frame_of
-from covey.core.events import TextDelta
-from covey.core.messages import File
-from covey.core.outcome import Answer
-from covey.core.task import Task
-from covey.core.threads import invoke
-from covey.core.tool import OnInterrupt
-from covey.core.usage import Usage
-from covey.core.values import Json, as_text, plain
+from covey.adapters.usage import Tab
+from covey.agents.first_message import whole_text
+from covey.execution.context import Context, frame_of
+from covey.execution.threads import invoke
+from covey.execution.tool import OnInterrupt
+from covey.types.events import TextDelta
+from covey.types.messages import File
+from covey.types.outcome import Answer
+from covey.types.task import Task
+from covey.types.usage import Usage
+from covey.types.values import Json, as_text, plain
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 
 from covey.adapters.catalogue import BUILT_IN
 from covey.adapters.foreign import ForeignAgent
-from covey.adapters.roster import Roster
-from covey.core.errors import ConfigError
-from covey.core.protocols import Agent, traits_of
+from covey.adapters.registry import Roster
+from covey.execution.protocols import Agent, traits_of
+from covey.types.errors import ConfigError
 
 
 class Router:

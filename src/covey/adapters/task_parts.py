@@ -8,11 +8,11 @@ import re
 from collections.abc import Collection
 from typing import Literal, TypeAlias
 
-from covey.core.context import Context, frame_of
-from covey.core.errors import NothingDone
-from covey.core.messages import File
-from covey.core.task import Task
-from covey.core.values import Json
+from covey.execution.context import Context, frame_of
+from covey.types.errors import NothingDone
+from covey.types.messages import File
+from covey.types.task import Task
+from covey.types.values import Json
 
 FileKind: TypeAlias = Literal["text", "image", "pdf", "binary"]
 

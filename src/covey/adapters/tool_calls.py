@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from covey.adapters.adapter import Question
-from covey.core.outcome import Answer
-from covey.core.values import Json, as_text
+from covey.adapters.base import Question
+from covey.types.outcome import Answer
+from covey.types.values import Json, as_text
 
 # Under these names, clients and requests list tools for the provider to run.
 _HOSTED = ("tools", "built_in_tools", "mcp_servers")

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from covey.core.context import Context, call_model, call_tool, frame_of
-from covey.core.errors import StepError
-from covey.core.frame import Frame
-from covey.core.messages import Message, Request
-from covey.core.tool import Arguments, Tool
-from covey.core.values import Json, as_text
+from covey.execution.context import Context, call_model, call_tool, frame_of
+from covey.execution.frame import Frame
+from covey.execution.tool import Arguments, Tool
+from covey.types.errors import StepError
+from covey.types.messages import Message, Request
+from covey.types.values import Json, as_text
 
 INSTRUCTIONS = (
     "An assistant is running out of room, and the messages below are about to be dropped from its "

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from covey.core.errors import ToolError, unknown
-from covey.core.tool import Tool
+from covey.execution.tool import Tool
 from covey.tools.function import function_tool
+from covey.types.errors import ToolError, unknown
 
 MOST_BYTES = 100_000
 LEAST_BYTES = 300

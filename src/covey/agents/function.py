@@ -8,17 +8,17 @@ from typing import Any, Generic, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
 from pydantic import BaseModel
 
 from covey.agents.output import Output, OutputLike
-from covey.core.context import Context, frame_of
-from covey.core.errors import ConfigError, CoveyError
-from covey.core.events import TextDelta
-from covey.core.limits import Budget, BudgetLike, Limits, LimitsLike
-from covey.core.outcome import ResultT_co
-from covey.core.protocols import Traits
-from covey.core.task import Task
-from covey.core.threads import invoke
-from covey.core.values import Json, JsonValue
+from covey.execution.context import Context, frame_of
+from covey.execution.protocols import Traits
+from covey.execution.threads import invoke
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.tools.function import is_context, signature_of
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.events import TextDelta
+from covey.types.limits import Budget, BudgetLike, Limits, LimitsLike
+from covey.types.outcome import ResultT_co
+from covey.types.task import Task
+from covey.types.values import Json, JsonValue
 
 Function = Callable[..., Any]
 OutputT = TypeVar("OutputT")

@@ -2,9 +2,9 @@
 
 from covey.agents.function import FunctionAgent
 from covey.agents.model import ModelAgent
-from covey.core.context import Context
-from covey.core.task import Task
-from covey.core.values import Json
+from covey.execution.context import Context
+from covey.types.task import Task
+from covey.types.values import Json
 
 GENERAL = ModelAgent(
     "covey:general",

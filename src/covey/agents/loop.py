@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from covey.agents.loop_guard import Patience
 from covey.agents.output import Output
-from covey.agents.patience import Patience
-from covey.agents.toolbox import Toolbox
+from covey.agents.tool_execution import Toolbox
 from covey.agents.transcript import Transcript
-from covey.core.context import Context, call_model, frame_of
-from covey.core.errors import CoveyError, StepError
-from covey.core.frame import Frame
-from covey.core.messages import Reply, Request
-from covey.core.protocols import Model
-from covey.core.requests import turn_name
-from covey.core.secrets import MARK, holds_mask
-from covey.core.task import Task
-from covey.core.tool import Tool
-from covey.core.values import Json
+from covey.execution.context import Context, call_model, frame_of
+from covey.execution.frame import Frame
+from covey.execution.protocols import Model
+from covey.execution.requests import turn_name
+from covey.execution.tool import Tool
+from covey.types.errors import CoveyError, StepError
+from covey.types.messages import Reply, Request
+from covey.types.secrets import MARK, holds_mask
+from covey.types.task import Task
+from covey.types.values import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,21 +11,21 @@ from pydantic import Field, field_validator
 from covey.agents.loop import Brief, converse
 from covey.agents.output import Output
 from covey.agents.toolset import Toolset
-from covey.core.context import Context, call_tool, frame_of
-from covey.core.errors import ConfigError, unknown
-from covey.core.frame import Frame
-from covey.core.limits import Budget, BudgetLike, Count, Limits, LimitsLike
-from covey.core.messages import Effort, Request, Thinking
-from covey.core.outcome import ResultT_co
-from covey.core.protocols import Agent, Host, ModelLike, Traits
-from covey.core.schema import Options
-from covey.core.task import Task
-from covey.core.threads import invoke
-from covey.core.tool import Arguments, Tool
-from covey.core.values import Json, as_text, decode
+from covey.execution.context import Context, call_tool, frame_of
+from covey.execution.frame import Frame
+from covey.execution.protocols import Agent, Host, ModelLike, Traits
+from covey.execution.threads import invoke
+from covey.execution.tool import Arguments, Tool
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.tools import delegate, skill
 from covey.tools.function import Function, function_tool
+from covey.types.errors import ConfigError, unknown
+from covey.types.limits import Budget, BudgetLike, Count, Limits, LimitsLike
+from covey.types.messages import Effort, Request, Thinking
+from covey.types.outcome import ResultT_co
+from covey.types.schema import Options
+from covey.types.task import Task
+from covey.types.values import Json, as_text, decode
 
 INHERIT = "inherit"
 """As a model's name: that of the nearest model agent above."""

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from covey.core.errors import ConfigError
-from covey.core.schema import mismatch, schema_problem
-from covey.core.typed import exact_result, holds_instances, normalized, validated
-from covey.core.values import InexactJson, Json, as_text, decode_exact, plain
+from covey.types.errors import ConfigError
+from covey.types.schema import mismatch, schema_problem
+from covey.types.typed import exact_result, holds_instances, normalized, validated
+from covey.types.values import InexactJson, Json, as_text, decode_exact, plain
 
 OutputLike: TypeAlias = Mapping[str, Any] | type[Any]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
-from covey.core.protocols import Restriction
-from covey.core.tool import Tool
+from covey.execution.protocols import Restriction
+from covey.execution.tool import Tool
 from covey.guard.rules import Rule
 
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from covey.agents.compaction import compact
 from covey.agents.excerpts import LEAST_BYTES, MOST_BYTES, Excerpts
-from covey.agents.opening import opening
-from covey.agents.toolbox import Result
-from covey.core.errors import CoveyError, StepError
-from covey.core.frame import Frame
-from covey.core.limits import MB
-from covey.core.messages import BYTES_PER_TOKEN, Message, Reply, Request, ToolSpec, ToolUse
-from covey.core.protocols import Model
-from covey.core.task import Task
-from covey.core.values import digest
+from covey.agents.first_message import opening
+from covey.agents.tool_execution import Result
+from covey.execution.frame import Frame
+from covey.execution.protocols import Model
+from covey.types.errors import CoveyError, StepError
+from covey.types.limits import MB
+from covey.types.messages import BYTES_PER_TOKEN, Message, Reply, Request, ToolSpec, ToolUse
+from covey.types.task import Task
+from covey.types.values import digest
 
 # Shares of the room that the window leaves for input.
 COMPACT_AT = 0.85

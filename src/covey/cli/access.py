@@ -10,8 +10,8 @@ from covey.cli.options import json_option
 from covey.cli.output import note, print_json, print_table
 
 if TYPE_CHECKING:
-    from covey.core.grant import Grant
     from covey.runtime.runtime import Runtime
+    from covey.types.grant import Grant
 
 
 @click.command(epilog="\b\nExample:\n  covey grants --all")
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def grants(run: str | None, everything: bool, as_json: bool) -> None:
     """List what the guardian has granted, in one run or in all."""
     from covey.cli.invocation import from_journal
-    from covey.core.errors import ConfigError
+    from covey.types.errors import ConfigError
 
     async def look_up(runtime: "Runtime") -> "list[Grant]":
         if run is not None and not await runtime.runs(run):
@@ -59,11 +59,11 @@ def rekey() -> None:
     If it is encrypted already, put its present key in COVEY_JOURNAL_OLD_KEY. Nothing else may have
     the journal open.
     """
-    from covey.core.errors import ConfigError
+    from covey.journal.keyring import KEY_VARIABLE, OLD_KEY_VARIABLE
     from covey.journal.sqlite import rekey as rekeying
-    from covey.journal.vault import KEY_VARIABLE, OLD_KEY_VARIABLE
     from covey.project.configuration import configuration
     from covey.project.settings import Settings
+    from covey.types.errors import ConfigError
 
     keywords = configuration(Path.cwd(), {})
     env = keywords["env"]

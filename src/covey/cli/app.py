@@ -13,14 +13,14 @@ import click
 from covey import __version__
 from covey.cli import (
     access,
+    approvals,
+    batch,
     blackboard,
-    many,
     mcp,
     memory,
-    people,
     project,
-    records,
     running,
+    runs,
     scaling,
     serve,
     telemetry,
@@ -97,8 +97,8 @@ def covey(
         context.exit(context.invoke(running.run, name=agent, prompt=prompt or "", **options))
 
 
-_DOING = (running, serve, mcp, many, people, scaling)
-_LOOKING = (records, blackboard, memory, access, project)
+_DOING = (running, serve, mcp, batch, approvals, scaling)
+_LOOKING = (runs, blackboard, memory, access, project)
 for group in (*_DOING, *_LOOKING):
     for each in group.COMMANDS:
         covey.add_command(each)
@@ -127,7 +127,7 @@ def execute() -> int:
         cause = error.__cause__ if isinstance(error, click.Abort) else error
         return 128 + (cause.number if isinstance(cause, Stopped) else signal.SIGINT)
     except Exception as error:
-        from covey.core.errors import ConfigError, CoveyError
+        from covey.types.errors import ConfigError, CoveyError
 
         if isinstance(error, UnicodeEncodeError) and any(error.object in a for a in sys.argv):
             return _fail("usage", f"the argument {error.object!r} is not UTF-8", EXIT_MISTAKE)
@@ -162,7 +162,7 @@ def _print_no_run(status: str | None, error: dict[str, str] | None) -> None:
     if "--json" in takewhile(lambda word: word != "--", sys.argv):
         from dataclasses import replace
 
-        from covey.core.usage import NOTHING
+        from covey.types.usage import NOTHING
 
         nothing = replace(NOTHING, cost_usd=None).to_json()
         outcome = {"run": None, "status": status, "result": None, "error": error}
@@ -181,7 +181,7 @@ def _enter(folder: Path, *, create: bool) -> None:
 
 def _may_run_agents(context: click.Context) -> bool:
     idle = (each for group in _LOOKING for each in group.COMMANDS)
-    only_look = {each.name for each in (*idle, people.approvals, scaling.pools, scaling.journal)}
+    only_look = {each.name for each in (*idle, approvals.approvals, scaling.pools, scaling.journal)}
     asks_for_help = not {"-h", "--help"}.isdisjoint(takewhile(lambda word: word != "--", sys.argv))
     return context.invoked_subcommand not in only_look and not asks_for_help
 

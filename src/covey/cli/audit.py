@@ -10,10 +10,10 @@ from covey.cli.options import json_option
 from covey.cli.output import EXIT_FAILED, note, print_json, print_text, printable
 
 if TYPE_CHECKING:
-    from covey.core.events import Event
     from covey.journal.listing import RunInfo
     from covey.reports.audit import Line, LogLevel
     from covey.runtime.runtime import Runtime
+    from covey.types.events import Event
 
 
 @click.command(epilog="\b\nExample:\n  covey audit 3f9c2a71b0de --log-level detailed")
@@ -59,7 +59,7 @@ def audit(run: str, log_level: "LogLevel | None", verify: bool, as_json: bool) -
 
 
 def _rows(line: "Line") -> Iterator[str]:
-    from covey.core.outcome import iso
+    from covey.types.outcome import iso
 
     entry = line.entry
     facts = [f"{key}={_json(value)}" for key, value in entry.facts.items() if value is not None]

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from rich import progress
 from rich.console import Console
 
-from covey.core import events as ev
+from covey.types import events as ev
 
 
 class Bar:

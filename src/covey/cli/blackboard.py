@@ -18,7 +18,7 @@ from covey.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from covey.core.blackboard import Blackboard
+    from covey.execution.blackboard import Blackboard
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def blackboard() -> None:
 def list_(board: str | None, prefix: str, as_json: bool) -> None:
     """List the boards, or the entries of one."""
     from covey.cli.invocation import from_journal
-    from covey.core.values import as_text, clip
+    from covey.types.values import as_text, clip
 
     if board is None:
         counts = from_journal(lambda runtime: runtime.blackboards())
@@ -160,7 +160,7 @@ def _using(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
 
 def _changing(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
     """Whoever types the command should hear of a pause, and not sit through it."""
-    from covey.core.errors import CoveyError
+    from covey.types.errors import CoveyError
 
     async def unless_paused(opened: "Blackboard") -> T:
         if (controls := await opened.controls()).throttle > 1:

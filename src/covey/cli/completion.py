@@ -37,7 +37,7 @@ class _Name(click.types.StringParamType):
     ) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem
 
-        from covey.core.errors import CoveyError
+        from covey.types.errors import CoveyError
 
         try:
             with contextlib.chdir(Path(ctx.find_root().params.get("folder") or ".").expanduser()):
@@ -48,7 +48,7 @@ class _Name(click.types.StringParamType):
 
 
 def _agents() -> list[str]:
-    from covey.project.glance import agent_names
+    from covey.project.static_names import agent_names
 
     return agent_names(Path.cwd())
 

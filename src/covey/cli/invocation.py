@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from covey.cli.output import (
     Stopped,
     command,
+    describe_approval,
     is_terminal,
     mask_output,
     note,
@@ -22,16 +23,15 @@ from covey.cli.output import (
     spending,
     stdout_diverted,
 )
-from covey.cli.people import describe
 from covey.cli.progress import Progress
 from covey.cli.stdin import can_ask
-from covey.core import events as ev
-from covey.core.errors import ConfigError, CoveyError
-from covey.core.outcome import Approval, Outcome
-from covey.core.values import displayed
-from covey.patterns.supervisor.pattern import answer_in
 from covey.project.configuration import configuration, read_dotenv
 from covey.runtime.runtime import Runtime, engine_of, parts_of
+from covey.types import events as ev
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.outcome import Approval, Outcome
+from covey.types.values import displayed
+from covey.workflows.patterns.supervisor.pattern import answer_in
 
 if TYPE_CHECKING:
     from covey.cli.bar import Bar
@@ -185,7 +185,7 @@ class Invocation:
             note(f"and {more} more: {command('audit', outcome.run)}")
         if outcome.status == "waiting":
             for approval in outcome.approvals:
-                note(describe(approval))
+                note(describe_approval(approval))
                 note(_ways_to_answer(approval))
         elif outcome.status == "interrupted":
             note(f"Interrupted. Go on with: {resume}")

@@ -7,7 +7,7 @@ from typing import TextIO
 
 import click
 
-from covey.cli.people import whoami
+from covey.cli.output import whoami
 
 
 @click.command(epilog="\b\nExample:\n  covey mcp --working-dir ~/shop")
@@ -18,11 +18,11 @@ def mcp(working_dir: str | None, workspace: str | None) -> None:
     import asyncio
 
     from covey.cli.invocation import load
-    from covey.runtime.orders import directory
-    from covey.server.mcp import require_sdk_to_serve
+    from covey.runtime.commands import directory
+    from covey.server.mcp.routes import require_sdk_to_serve
 
     require_sdk_to_serve()
-    from covey.server.mcp_stdio import serve_pipes
+    from covey.server.mcp.stdio import serve_pipes
 
     workspace = workspace and str(directory(workspace))
     os.chdir(directory(working_dir or "."))

@@ -10,7 +10,7 @@ from covey.cli.options import json_option, together, value_argument, value_of
 from covey.cli.output import EXIT_FAILED, masked, note, print_json, print_table, print_value
 
 if TYPE_CHECKING:
-    from covey.core.memory import Memory
+    from covey.execution.memory import Memory
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ def get(key: str, user: str | None, as_json: bool) -> int:
 @_options
 def search(query: str, limit: int, user: str | None, as_json: bool) -> None:
     """List the entries most like QUERY, best first."""
-    from covey.core.values import as_text, clip
+    from covey.types.values import as_text, clip
 
     matches = _using(user, lambda opened: opened.search(query, limit))
     if as_json:

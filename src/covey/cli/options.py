@@ -23,7 +23,7 @@ def _dollars(text: str) -> Decimal:
 
 
 def age(text: str) -> timedelta:
-    from covey.core.durations import parse_age
+    from covey.types.durations import parse_age
 
     return parse_age(text)
 
@@ -36,7 +36,7 @@ def _label(text: str) -> tuple[str, str]:
 
 
 def _encoding(text: str) -> str:
-    from covey.core.text import codec_name
+    from covey.types.text import codec_name
 
     return codec_name(text)
 
@@ -60,9 +60,9 @@ value_argument = together(
 def value_of(written: str, *, text: bool) -> Any:
     """What `value_argument` stands for. Broken JSON is an error, and is not taken for text."""
     from covey.cli.stdin import read_piped
-    from covey.core.errors import ConfigError
-    from covey.core.limits import Limits
     from covey.project.source import parse_json
+    from covey.types.errors import ConfigError
+    from covey.types.limits import Limits
 
     if written == "-":
         written = (read_piped(Limits().input_bytes, needed=True) or "").removesuffix("\n")

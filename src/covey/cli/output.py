@@ -1,6 +1,7 @@
 """Results go to stdout, and everything else to stderr."""
 
 import contextlib
+import getpass
 import io
 import json
 import logging
@@ -8,6 +9,7 @@ import os
 import re
 import shlex
 import sys
+import textwrap
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,8 +18,9 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 if TYPE_CHECKING:
-    from covey.core.secrets import Secrets
-    from covey.core.usage import Usage
+    from covey.types.outcome import Approval
+    from covey.types.secrets import Secrets
+    from covey.types.usage import Usage
 
 EXIT_FAILED = 1
 EXIT_MISTAKE = 2
@@ -147,14 +150,14 @@ def seconds(duration: float) -> str:
 
 
 def cost(usage: "Usage") -> str:
-    from covey.core.usage import dollars
+    from covey.types.usage import dollars
 
     return "cost unknown" if usage.cost_usd is None else dollars(usage.cost_usd)
 
 
 def spending(usage: "Usage") -> str:
     """Such as "1,200 tokens (800 cached), $0.0031 (saved $0.0014)"; empty if nothing was used."""
-    from covey.core.usage import dollars
+    from covey.types.usage import dollars
 
     if not usage.tokens:
         return ""
@@ -190,9 +193,9 @@ def show_error(message: str) -> None:
 
 
 def json_argument(text: str | None, flag: str) -> Any:
-    from covey.core.errors import ConfigError
-    from covey.core.values import decode_exact
     from covey.project.source import parse_json
+    from covey.types.errors import ConfigError
+    from covey.types.values import decode_exact
 
     if text is None:
         return None
@@ -201,3 +204,21 @@ def json_argument(text: str | None, flag: str) -> Any:
     except ValueError as error:
         parse_json(text, flag)  # Raises with better advice for the common mistakes.
         raise ConfigError(f"{flag}: not valid JSON: {error}") from None
+
+
+def whoami() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
+
+
+def describe_approval(approval: "Approval") -> str:
+    """The question with all of its data: nobody should approve what they cannot see."""
+    from covey.types.outcome import iso
+
+    lines = [f"{approval.id}  {approval.agent} asks: {' '.join(approval.question.split())}"]
+    if approval.data not in (None, {}):
+        lines.append(textwrap.indent(pretty(approval.data), "  "))
+    expiry = f", expires {iso(approval.expires_at)}" if approval.expires_at else ""
+    return "\n".join([*lines, f"  run {approval.run}, step {approval.step}{expiry}"])

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from covey.cli.output import cost, note, seconds, spending
-from covey.core import events as ev
-from covey.core.messages import Reply
-from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, as_text, clip
+from covey.types import events as ev
+from covey.types.messages import Reply
+from covey.types.usage import NOTHING, Usage
+from covey.types.values import Json, as_text, clip
 
 MARKS = {
     "running": ("●", "cyan"),

@@ -19,7 +19,7 @@ from covey.cli.output import (
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
 
-    from covey.runtime.host import Host
+    from covey.runtime.services import Host
 
 
 def _inspect(look: "Callable[[Host], Awaitable[list[Any]]]") -> tuple[list[Any], int]:
@@ -37,7 +37,7 @@ def _in_project(look: "Callable[[Path], Coroutine[Any, Any, list[Any]]]") -> lis
     from contextlib import suppress
 
     from covey.cli.invocation import export_dotenv
-    from covey.core.errors import ConfigError
+    from covey.types.errors import ConfigError
 
     with suppress(ConfigError):
         export_dotenv()
@@ -50,8 +50,8 @@ def _in_project(look: "Callable[[Path], Coroutine[Any, Any, list[Any]]]") -> lis
 @json_option
 def agents(check: bool, as_json: bool) -> int:
     """List the project's agents and workflows."""
-    from covey.runtime.checks import warn_of_unknown_tools
-    from covey.runtime.health import with_problems
+    from covey.runtime.checks.health import with_problems
+    from covey.runtime.checks.preflight import warn_of_unknown_tools
     from covey.runtime.inventory import list_agents
 
     async def look(host: "Host") -> list[Any]:
@@ -95,7 +95,7 @@ def check(strict: bool, as_json: bool) -> int:
     """Find the mistakes in the project's files. Starts its MCP servers, and calls no model."""
     from dataclasses import asdict
 
-    from covey.runtime.inspection import check_project
+    from covey.runtime.checks.project import check_project
 
     found = _in_project(lambda folder: check_project(folder, strict=strict))
     errors = [each for each in found if each.severity == "error"]
@@ -142,7 +142,7 @@ def doctor(as_json: bool) -> int:
     """Test the set-up. Starts the project's MCP servers, and calls no model."""
     from dataclasses import asdict
 
-    from covey.runtime.doctor import examine
+    from covey.runtime.checks.doctor import examine
 
     findings = _in_project(examine)
     if as_json:

@@ -17,7 +17,7 @@ from covey.cli.options import (
     terms,
     terms_options,
 )
-from covey.cli.output import command, is_terminal, located, note, print_json
+from covey.cli.output import command, is_terminal, located, note, print_json, whoami
 
 if TYPE_CHECKING:
     from covey.cli.invocation import Invocation
@@ -34,7 +34,7 @@ def run(name: str | None, prompt: str, **options: Any) -> int:
     """Run an agent or a workflow. Piped text joins the prompt."""
     from covey.agents.general import GENERAL
     from covey.cli.invocation import Invocation
-    from covey.core.messages import File
+    from covey.types.messages import File
 
     if extra := click.get_current_context().args:
         whole = command("run", name or "", " ".join([prompt, *extra]))
@@ -61,7 +61,7 @@ def run(name: str | None, prompt: str, **options: Any) -> int:
 
 
 def _require_agent(invocation: "Invocation", name: str) -> None:
-    from covey.core.errors import ConfigError
+    from covey.types.errors import ConfigError
 
     try:
         invocation.agent_for(name)
@@ -76,8 +76,8 @@ def _require_agent(invocation: "Invocation", name: str) -> None:
 
 def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tuple[str, Any]:
     from covey.cli.stdin import TOO_LARGE, is_piped, read_piped
-    from covey.core.errors import ConfigError
     from covey.project.source import parse_json, parse_yaml, read_text
+    from covey.types.errors import ConfigError
 
     most, name = invocation.host.parts.settings.limits.input_bytes, options["input_file"]
     encoding = options["encoding"] or "utf-8"
@@ -116,14 +116,14 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
 def resume(run: str, **options: Any) -> int:
     """Go on with a run. It keeps its limits unless given new ones."""
     from covey.cli.invocation import Invocation
-    from covey.project.file_format import FileFormat
+    from covey.runtime.batch.file_format import FileFormat
 
     given = terms(options) | {key: options[key] for key in ("keep", "keep_all", "redo")}
     format = FileFormat.of(options)
     with Invocation(options) as invocation:
         found = invocation.wait(invocation.runtime.runs(run))
         if found and found[0].agent in ("covey:batch", "covey:eval"):
-            from covey.cli.families import resume_family
+            from covey.cli.batch_report import resume_family
 
             invocation.expect_many()
             return resume_family(invocation, run, given, format)
@@ -152,7 +152,6 @@ def fork(run: str, step: str, id: str | None, **options: Any) -> int:
 def cancel(run: str, as_json: bool) -> None:
     """End a run for good, in whichever process it runs."""
     from covey.cli.invocation import from_journal
-    from covey.cli.people import whoami
 
     outcome = from_journal(lambda runtime: runtime.cancel(run, by=whoami()))
     if as_json:

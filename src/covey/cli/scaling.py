@@ -94,12 +94,12 @@ def copy(source: str, target: str, as_json: bool) -> None:
     """
     from pathlib import Path
 
-    from covey.core.errors import ConfigError
+    from covey.journal.keyring import KEY_VARIABLE, OLD_KEY_VARIABLE, Lock
     from covey.journal.opening import needing_psycopg
     from covey.journal.postgres.address import Address
-    from covey.journal.vault import KEY_VARIABLE, OLD_KEY_VARIABLE, Lock
     from covey.project.configuration import configuration
     from covey.project.settings import location_of
+    from covey.types.errors import ConfigError
 
     env = configuration(Path.cwd(), {})["env"]
     old, new = (

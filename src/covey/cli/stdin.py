@@ -7,9 +7,9 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from covey.core.errors import ConfigError
-from covey.core.text import DecodeError, Decoder
 from covey.project.source import text_of
+from covey.types.errors import ConfigError
+from covey.types.text import DecodeError, Decoder
 
 SILENCE_SECONDS = 30
 # How long a run that has its prompt looks for text to add to it.

@@ -66,8 +66,8 @@ def _adopt_dotenv() -> None:
             return
     except OSError:
         return
-    from covey.core.errors import ConfigError
     from covey.project.configuration import read_dotenv
+    from covey.types.errors import ConfigError
 
     with contextlib.suppress(ConfigError, UnicodeEncodeError):  # The command reports a bad file.
         for name, value in read_dotenv(Path.cwd()).items():

@@ -11,12 +11,11 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from covey.cli.output import json_argument, note, printable
-from covey.cli.people import describe, whoami
+from covey.cli.output import describe_approval, json_argument, note, printable, whoami
 from covey.cli.progress import MARKS, Line, Progress
-from covey.core.errors import ConfigError
-from covey.core.outcome import Answer, Approval
-from covey.core.threads import invoke
+from covey.execution.threads import invoke
+from covey.types.errors import ConfigError
+from covey.types.outcome import Answer, Approval
 
 FRAMES_PER_SECOND = 10
 STREAMED_LINES = 3
@@ -65,7 +64,7 @@ class Terminal:
             try:
                 self._tell_verdicts()
                 _discard_typed()
-                note(f"\n{describe(approval)}")
+                note(f"\n{describe_approval(approval)}")
                 answer = await _answer(approval)
                 self._prompting = None
                 return answer

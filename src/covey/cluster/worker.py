@@ -5,9 +5,9 @@ import contextlib
 from datetime import timedelta
 from typing import Any
 
-from covey.core.errors import ConfigError, JournalError
 from covey.runtime.engine import Engine
 from covey.runtime.runtime import Runtime, engine_of, parts_of
+from covey.types.errors import ConfigError, JournalError
 
 SWEEP_SECONDS = 1
 HEARTBEATS_PER_LEASE = 4
@@ -43,8 +43,8 @@ class Worker:
         from temporalio import activity
         from temporalio import worker as temporal
 
-        from covey.cluster.room import Room
-        from covey.cluster.shift import Shift
+        from covey.cluster.activity import Shift
+        from covey.cluster.slots import Room
         from covey.cluster.workflow import ACTIVITY, Advance
 
         room = Room(self.slots, engine)

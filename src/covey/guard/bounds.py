@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from covey.core.context import Context
-from covey.core.errors import ConfigError
+from covey.execution.context import Context
 from covey.guard.decisions import Refusal
-from covey.guard.guardian import Guardian
+from covey.guard.grants.guardian import Guardian
 from covey.guard.hosts import Site
 from covey.guard.rules import Rule
 from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import Gap
 from covey.guard.workspace import Workspace
+from covey.types.errors import ConfigError
 
 IN_FORCE: ContextVar["tuple[Context, Bounds] | None"] = ContextVar("covey.bounds", default=None)
 """The step of the tool that is being called, and what `bounds_of` returns to it."""

@@ -3,10 +3,10 @@
 import itertools
 from typing import NoReturn
 
-from covey.core.errors import Rejected
-from covey.core.frame import Frame
-from covey.core.values import Json, plain
+from covey.execution.frame import Frame
 from covey.guard.rules import Verdict
+from covey.types.errors import Rejected
+from covey.types.values import Json, plain
 
 
 class Refusal(Rejected):

@@ -9,8 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from covey.core.limits import MB
-from covey.core.secrets import Secrets, is_maskable_alone, is_plain_word
+from covey.types.limits import MB
+from covey.types.secrets import Secrets, is_maskable_alone, is_plain_word
 
 MAX_CONFIG_BYTES = 4 * MB
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
-from covey.core.errors import ToolError
+from covey.types.errors import ToolError
 
 _PATTERN = re.compile(
     r"(?:domain:|https?://)?(?P<host>\[[\da-f:.]+\]|[^\s/:@?#\[\]]+)(?::(?P<port>\d+|\*))?(?:/\**)?"

@@ -6,15 +6,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NoReturn
 
-from covey.core.calls import Call, Proceed, ToolCall
-from covey.core.context import frame_of
-from covey.core.outcome import Risk
-from covey.core.protocols import Restriction
-from covey.core.values import clip
+from covey.execution.calls import Call, Proceed, ToolCall
+from covey.execution.context import frame_of
+from covey.execution.protocols import Restriction
 from covey.guard.bounds import IN_FORCE, Bounds
 from covey.guard.decisions import Refusal, note, refuse
 from covey.guard.git_credentials import GitCredentials
-from covey.guard.guardian import Guardian
+from covey.guard.grants.guardian import Guardian
 from covey.guard.project_guards import ProjectGuards
 from covey.guard.rules import Rule
 from covey.guard.sandbox.sandbox import Sandbox
@@ -22,6 +20,8 @@ from covey.guard.sandbox.settings import GAPS
 from covey.guard.settings import PolicySettings
 from covey.guard.subjects import Subject, subject_of
 from covey.guard.workspace import Workspace
+from covey.types.outcome import Risk
+from covey.types.values import clip
 
 
 class Policy:

@@ -9,10 +9,10 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from ipaddress import ip_address
 
-from covey.core.errors import ToolError
 from covey.guard.decisions import Refusal
 from covey.guard.hosts import Site
 from covey.guard.network import Gate
+from covey.types.errors import ToolError
 
 CONNECT_SECONDS = 10
 _VERSION, _CONNECT = 5, 1

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
-from covey.core.calls import Call, Proceed
-from covey.core.context import frame_of
-from covey.core.values import digest
+from covey.execution.calls import Call, Proceed
+from covey.execution.context import frame_of
 from covey.guard.decisions import Refusal, note, refuse
 from covey.guard.settings import RateLimit
+from covey.types.values import digest
 
 
 class Meter(Protocol):

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
-from covey.core.tool import wire_name
+from covey.execution.tool import wire_name
 from covey.guard.commands import restricted_command, words_of
 from covey.guard.globs import literal_prefix, translate
 from covey.guard.hosts import Site, host_and_port

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, model_validator
 
-from covey.core.limits import Count, Seconds
-from covey.core.protocols import Restriction
-from covey.core.schema import Options, invalid
+from covey.execution.protocols import Restriction
 from covey.guard.claude_rules import parse_rules
 from covey.guard.rules import Rule, Verdict
 from covey.guard.sandbox.settings import SandboxSettings
+from covey.types.limits import Count, Seconds
+from covey.types.schema import Options, invalid
 
 _STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 

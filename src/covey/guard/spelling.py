@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from covey.core.errors import ToolError
+from covey.types.errors import ToolError
 
 _BLANKS = " \t\r\n\xa0\u200b\ufeff"
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"

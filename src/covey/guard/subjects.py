@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from covey.core.calls import ToolCall
+from covey.execution.calls import ToolCall
 from covey.guard.commands import permits, plain_commands
 from covey.guard.hosts import Site
 from covey.guard.rules import Rule

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from covey.core.errors import ToolError
 from covey.guard.decisions import Refusal
 from covey.guard.own_files import hook_files, own_depth
 from covey.guard.rules import Rule, fold
+from covey.types.errors import ToolError
 
 CREDENTIAL_FILES = (
     *(".env.*", ".envrc", "*.env", "*.pem", "*.key", "*.p12", "*.pfx"),

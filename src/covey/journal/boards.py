@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
-from covey.core.blackboard import Entry
-from covey.core.values import Json, decode, encode
+from covey.execution.blackboard import Entry
 from covey.journal.database import Db
 from covey.journal.keyed import KeyedCells
+from covey.types.values import Json, decode, encode
 
 SESSIONS = "server:sessions"
 """The server's own board. Users and agents cannot open a board with such a name."""

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from covey.core import events as ev
-from covey.core.secrets import Secrets
-from covey.core.values import Json, as_text, decode, encode, plain
+from covey.types import events as ev
+from covey.types.secrets import Secrets
+from covey.types.values import Json, as_text, decode, encode, plain
 
 E = TypeVar("E", bound=ev.Event)
 

@@ -14,11 +14,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
-from covey.core.errors import ConfigError, CoveyError, JournalError
+from covey.types.errors import ConfigError, CoveyError, JournalError
 
 if TYPE_CHECKING:
+    from covey.journal.keyring import Vault
     from covey.journal.owners import Owners
-    from covey.journal.vault import Vault
 
 T = TypeVar("T")
 Mode = Literal["read", "write", "sync"]

@@ -12,7 +12,7 @@ from functools import partial
 
 from covey.journal.codec import Row, name_of
 from covey.journal.database import Db, Tampered
-from covey.journal.vault import Cell
+from covey.journal.keyring import Cell
 
 TAG = 8
 PAGE = 1000

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from covey.core.blackboard import OF_A_RUN
+from covey.execution.blackboard import OF_A_RUN
 from covey.journal.boards import BoardRows
 from covey.journal.database import Db
 from covey.journal.listing import listed_name

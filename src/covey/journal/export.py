@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from covey.core import events as ev
-from covey.core.errors import ConfigError
-from covey.core.text import decode_text
-from covey.core.values import decode, encode
 from covey.journal.codec import body, event_from
 from covey.journal.schema import FORMAT
+from covey.types import events as ev
+from covey.types.errors import ConfigError
+from covey.types.text import decode_text
+from covey.types.values import decode, encode
 
 
 def write_run(events: Sequence[ev.Event], path: str | os.PathLike[str]) -> None:

@@ -5,11 +5,11 @@ import time
 from dataclasses import astuple, replace
 from typing import Any
 
-from covey.core.errors import ConfigError
-from covey.core.grant import Grant
-from covey.core.values import decode, encode
 from covey.journal.database import Database, Db
 from covey.journal.entries import DAMAGE
+from covey.types.errors import ConfigError
+from covey.types.grant import Grant
+from covey.types.values import decode, encode
 
 
 class Grants:

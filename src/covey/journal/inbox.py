@@ -9,15 +9,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from covey.core import events as ev
-from covey.core.errors import NotFound, Taken
-from covey.core.outcome import EXPIRED, FINAL, Answer, Approval
-from covey.core.values import decode, encode
 from covey.journal import signed
 from covey.journal.database import Damaged, Db
 from covey.journal.entries import DAMAGE
+from covey.journal.keyring import Cell
 from covey.journal.listing import row_of
-from covey.journal.vault import Cell
+from covey.types import events as ev
+from covey.types.errors import NotFound, Taken
+from covey.types.outcome import EXPIRED, FINAL, Answer, Approval
+from covey.types.values import decode, encode
 
 GIVEN_UP = "the step that it stands for was cancelled"
 """Why a fan-out's part was. As that step can be tried again, so can the part, by its parent."""

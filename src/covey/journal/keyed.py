@@ -11,11 +11,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from covey.core.values import decode, encode
 from covey.journal import signed
 from covey.journal.database import Damaged
 from covey.journal.entries import DAMAGE
-from covey.journal.vault import Cell, Vault
+from covey.journal.keyring import Cell, Vault
+from covey.types.values import decode, encode
 
 _ALIAS = re.compile(r"\[secret:[0-9a-f]{32}\]")
 

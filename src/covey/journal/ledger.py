@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from covey.core.account import Account, Need
-from covey.core.limits import Budget
-from covey.core.step_record import StepRecord
-from covey.core.usage import Usage
-from covey.core.values import encode
+from covey.execution.budgets import Account, Need
+from covey.execution.step_state import StepRecord
 from covey.journal.codec import adapter
 from covey.journal.database import Database, Db
+from covey.types.limits import Budget
+from covey.types.usage import Usage
+from covey.types.values import encode
 
 
 class Ledger:

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from covey.core.errors import NotFound
-from covey.core.outcome import Status, iso
-from covey.core.secrets import Secrets
-from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, as_text, clip, decode
 from covey.journal.codec import adapter
 from covey.journal.database import Db
 from covey.journal.entries import DAMAGE
+from covey.journal.keyring import Cell, EncryptingVault
 from covey.journal.owners import Owners
-from covey.journal.vault import Cell, EncryptingVault
+from covey.types.errors import NotFound
+from covey.types.outcome import Status, iso
+from covey.types.secrets import Secrets
+from covey.types.usage import NOTHING, Usage
+from covey.types.values import Json, as_text, clip, decode
 
 TITLE_LENGTH = 200
 FIRST_PAGE, LARGEST_PAGE = 128, 32_768

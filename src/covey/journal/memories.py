@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from covey.core.values import Json, decode, encode
 from covey.journal.database import Db
 from covey.journal.keyed import KeyedCells
-from covey.journal.vault import Cell
+from covey.journal.keyring import Cell
+from covey.types.values import Json, decode, encode
 
 REMOVALS_KEPT = 10_000
 # The journal has one thread, so no read may keep it for long.

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from covey.core.errors import ConfigError
 from covey.journal.database import Database
+from covey.journal.keyring import Lock
 from covey.journal.postgres.address import Address
 from covey.journal.sqlite.database import Sqlite
-from covey.journal.vault import Lock
+from covey.types.errors import ConfigError
 
 Location = Path | Address | None
 """None is in memory."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from covey.core.seats import Demand, Size, Sizing
+from covey.execution.pool_slots import Demand, Size, Sizing
 from covey.journal.database import Database, Db
 
 

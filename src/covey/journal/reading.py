@@ -4,17 +4,17 @@ from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from covey.core import events as ev
-from covey.core.errors import NotFound
-from covey.core.outcome import Approval
-from covey.core.values import map_text
 from covey.journal import inbox, signed
 from covey.journal.codec import masked, unpack
 from covey.journal.database import Damaged, Database, Db
 from covey.journal.entries import DAMAGE, Page, Verification
+from covey.journal.keyring import holds_anything
 from covey.journal.listing import Selection, row_of, select
-from covey.journal.vault import holds_anything
 from covey.journal.verifying import Verifier
+from covey.types import events as ev
+from covey.types.errors import NotFound
+from covey.types.outcome import Approval
+from covey.types.values import map_text
 
 Ends = tuple[ev.RunStarted, ev.Event]
 """A run's first event and its latest."""

@@ -5,10 +5,10 @@ A step that a crash cut short finds its receipt when it runs again, so nothing i
 
 from collections.abc import Callable
 
-from covey.core.values import Json, decode, encode
 from covey.journal import signed
 from covey.journal.database import Damaged, Db
 from covey.journal.entries import DAMAGE
+from covey.types.values import Json, decode, encode
 
 
 def once(db: Db, run: str, number: int, id: str, work: Callable[[Db], Json]) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from covey.core.errors import JournalError
+from covey.types.errors import JournalError
 
 # Append only: a journal of format N has had the first N of these applied. Bump the format, with an
 # empty migration if need be, whenever an older covey could misread what a newer one writes.

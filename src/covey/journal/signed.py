@@ -11,8 +11,8 @@ from typing import Any
 
 from covey.journal.database import Db, Tampered
 from covey.journal.entries import DAMAGE
+from covey.journal.keyring import Cell, Vault
 from covey.journal.schema import FIRST_WITH_SIGNED_CELLS, SEALED, SEALED_NAMES
-from covey.journal.vault import Cell, Vault
 
 TABLES = ("approvals", "receipts", "board_entries", "memories")
 _TAG = 16

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from covey.core.usage import Usage
-from covey.core.values import Json
 from covey.journal.database import Db
+from covey.types.usage import Usage
+from covey.types.values import Json
 
 Spend = Mapping[tuple[str, str], Usage]
 """By agent and model."""

@@ -10,12 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from covey.core import events as ev
-from covey.core.blackboard import OF_A_RUN
-from covey.core.errors import ConfigError, JournalError, NotFound
-from covey.core.outcome import FINAL, YES, Answer, Approval, Status
-from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, as_text, encode, plain
+from covey.execution.blackboard import OF_A_RUN
 from covey.journal import entries, erasing, inbox, receipts, signed, spend
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import Row, adapter
@@ -24,6 +19,7 @@ from covey.journal.entries import NO_HEAD, PAGE, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
 from covey.journal.inbox import HAS_MAIL, Mail
+from covey.journal.keyring import Cell
 from covey.journal.ledger import Ledger
 from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
 from covey.journal.outbox import Outbox
@@ -31,8 +27,12 @@ from covey.journal.pools import Pools
 from covey.journal.rates import Meter
 from covey.journal.reading import Ends, Reader, Survey, ends_of
 from covey.journal.spend import Spend
-from covey.journal.vault import Cell
 from covey.journal.verifying import Verifier
+from covey.types import events as ev
+from covey.types.errors import ConfigError, JournalError, NotFound
+from covey.types.outcome import FINAL, YES, Answer, Approval, Status
+from covey.types.usage import NOTHING, Usage
+from covey.types.values import Json, as_text, encode, plain
 
 logger = logging.getLogger("covey")
 

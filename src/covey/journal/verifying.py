@@ -2,13 +2,13 @@
 
 from collections.abc import Container
 
-from covey.core import events as ev
-from covey.core.secrets import MARK
 from covey.journal import key_changes
 from covey.journal.codec import unpack
 from covey.journal.database import Db, Tampered
 from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of, verified_text
 from covey.journal.listing import listed_name, row_of
+from covey.types import events as ev
+from covey.types.secrets import MARK
 
 _NAMES = ("agent", "user", "session")
 # One query, so that all of it is from one moment, although the run's owner may be writing.

@@ -4,21 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
-from covey.core.messages import (
-    File,
-    MemberSpec,
-    Message,
-    Reply,
-    Request,
-    Stop,
-    ToolSpec,
-    ToolUse,
-    fold,
-)
-from covey.core.protocols import Listener
-from covey.core.tool import wire_name
-from covey.core.usage import Usage
-from covey.core.values import Json, encode
+from covey.execution.protocols import Listener
+from covey.execution.tool import wire_name
 from covey.models.catalogue import Profile
 from covey.models.failures import ProviderError
 from covey.models.plan import Plan
@@ -38,6 +25,19 @@ from covey.models.wire import (
     parameters,
     safe_id,
 )
+from covey.types.messages import (
+    File,
+    MemberSpec,
+    Message,
+    Reply,
+    Request,
+    Stop,
+    ToolSpec,
+    ToolUse,
+    fold,
+)
+from covey.types.usage import Usage
+from covey.types.values import Json, encode
 
 VERSION = "2026-10-21"
 # The last version with sampling parameters, and the one that compatible servers implement.

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from covey.core.messages import Effort
 from covey.models.settings import Tier
+from covey.types.messages import Effort
 
 # Budgets reserve a call's whole cap, so the default is well below what models can write.
 USUAL_OUTPUT = 32_000

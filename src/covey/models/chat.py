@@ -6,11 +6,8 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 
-from covey.core.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse, data_url
-from covey.core.protocols import Listener
-from covey.core.tool import wire_name
-from covey.core.usage import Usage
-from covey.core.values import Json, as_text, encode
+from covey.execution.protocols import Listener
+from covey.execution.tool import wire_name
 from covey.models.failures import ProviderError
 from covey.models.framing import DONE
 from covey.models.inline import InlineThinking
@@ -31,6 +28,9 @@ from covey.models.wire import (
     result_text,
     safe_id,
 )
+from covey.types.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse, data_url
+from covey.types.usage import Usage
+from covey.types.values import Json, as_text, encode
 
 _STOPS: dict[str, Stop] = {
     "length": "length",

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from covey.core.errors import chain_of
 from covey.models.failures import ProviderError
 from covey.models.providers import CLOUDS, Provider, aws_region, google_region
+from covey.types.errors import chain_of
 
 if TYPE_CHECKING:
     from yarl import URL

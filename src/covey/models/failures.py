@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from covey.core.errors import ModelError
-from covey.core.values import Json, as_text
 from covey.models.providers import CLOUDS, Provider
+from covey.types.errors import ModelError
+from covey.types.values import Json, as_text
 
 # An error inside a stream has a name in place of a status.
 _STATUSES = {

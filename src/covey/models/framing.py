@@ -5,8 +5,8 @@ import json
 import re
 from typing import Protocol
 
-from covey.core.limits import MB
-from covey.core.values import Json, decode, encode, plain
+from covey.types.limits import MB
+from covey.types.values import Json, decode, encode, plain
 
 DONE = {"type": "[DONE]"}
 MOST_EVENT_BYTES = 64 * MB

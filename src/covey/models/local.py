@@ -15,11 +15,11 @@ from pathlib import Path
 from secrets import token_urlsafe
 from typing import IO
 
-from covey.core.errors import ConfigError, ModelError
-from covey.core.protocols import Listener
-from covey.core.secrets import Secrets
+from covey.execution.protocols import Listener
 from covey.models.providers import Provider
 from covey.models.transport import Transport
+from covey.types.errors import ConfigError, ModelError
+from covey.types.secrets import Secrets
 
 INSTALL = "install llama.cpp, as with `brew install llama.cpp`, so that llama-server is on PATH"
 POLL_SECONDS = 0.05
@@ -124,7 +124,13 @@ class _Process:
             self._log: IO[bytes] = stack.enter_context(tempfile.TemporaryFile("a+b"))
             # In a session of its own, so that Ctrl-C reaches covey only, which stops it in turn.
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")), *command],
+                [
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    str(Path(__file__).with_name("watchdog.py")),
+                    *command,
+                ],
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,

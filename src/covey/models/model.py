@@ -7,12 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from covey.core.errors import ConfigError, ModelError
-from covey.core.messages import Reply, Request
-from covey.core.protocols import Listener
-from covey.core.secrets import Secrets
-from covey.core.usage import Price
-from covey.core.values import Json, clip
+from covey.execution.protocols import Listener
 from covey.models.anthropic import Messages
 from covey.models.catalogue import USUAL_OUTPUT, profile_of, successor
 from covey.models.chat import Chat
@@ -24,6 +19,11 @@ from covey.models.providers import Provider, lacking
 from covey.models.responses import Responses
 from covey.models.transport import Transport
 from covey.models.wire import Order, Wire
+from covey.types.errors import ConfigError, ModelError
+from covey.types.messages import Reply, Request
+from covey.types.secrets import Secrets
+from covey.types.usage import Price
+from covey.types.values import Json, clip
 
 BLOCK_VARIABLE = "COVEY_BLOCK_PROVIDERS"
 # The Messages format requires a cap, even for a model whose limits are unknown.

@@ -6,10 +6,10 @@ import os
 from importlib import import_module
 from typing import Any
 
-from covey.core.secrets import Secrets
 from covey.models.connections import CONNECT_SECONDS, MOST_CONNECTIONS, is_loopback
 from covey.models.endpoints import Endpoint
 from covey.models.providers import Provider, parse_headers
+from covey.types.secrets import Secrets
 
 _LOGGERS = ("httpx", "httpx2", "openai._base_client")
 

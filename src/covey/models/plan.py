@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from covey.core.messages import Effort, Request, Thinking
 from covey.models.catalogue import EVERY_EFFORT, Profile
+from covey.types.messages import Effort, Request, Thinking
 
 BUDGETS: dict[str, int] = {
     "low": 2048,

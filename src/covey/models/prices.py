@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from covey.core.usage import Price
 from covey.models.providers import Provider
+from covey.types.usage import Price
 
 FREE = Price(Decimal(0), Decimal(0))
 # Input, output, cache read and cache write, for models newer than genai-prices' data.

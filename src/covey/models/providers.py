@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from covey.core.errors import ConfigError
-from covey.core.variables import VARIABLE
 from covey.models.settings import Api, ModelSettings, ProviderSettings, Tier, is_address
+from covey.types.errors import ConfigError
+from covey.types.variables import VARIABLE
 
 CLOUDS = ("bedrock", "vertex")
 CLOUD_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")

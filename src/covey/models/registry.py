@@ -6,10 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from covey.core.errors import ConfigError, unknown
-from covey.core.protocols import Model
-from covey.core.secrets import Secrets
-from covey.core.usage import Price
+from covey.execution.protocols import Model
 from covey.models.catalogue import profile_of, sibling
 from covey.models.local import INSTALL, LlamaServer, find_program
 from covey.models.model import ProviderModel
@@ -17,6 +14,9 @@ from covey.models.prices import price_of
 from covey.models.providers import BUILT_IN, CLOUD_SECRETS, CLOUDS, Provider, lacking, resolve
 from covey.models.settings import ProviderSettings, Tier
 from covey.models.transport import Transport
+from covey.types.errors import ConfigError, unknown
+from covey.types.secrets import Secrets
+from covey.types.usage import Price
 
 NO_MODEL = """\
 no model is set. Do one of these:

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from covey.core.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse, data_url
-from covey.core.protocols import Listener
-from covey.core.tool import wire_name
-from covey.core.usage import Usage
-from covey.core.values import Json, as_text, encode
+from covey.execution.protocols import Listener
+from covey.execution.tool import wire_name
 from covey.models.failures import ProviderError
 from covey.models.wire import (
     Order,
@@ -22,6 +19,9 @@ from covey.models.wire import (
     result_text,
     safe_id,
 )
+from covey.types.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse, data_url
+from covey.types.usage import Usage
+from covey.types.values import Json, as_text, encode
 
 
 class Responses(Wire):

@@ -6,7 +6,7 @@ never rules out a field or a value that the original describes: such schemas get
 
 from dataclasses import dataclass
 
-from covey.core.values import Json
+from covey.types.values import Json
 
 # These decide which fields and items exist, and neither provider has them.
 _INEXPRESSIBLE = frozenset(

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from covey.core.limits import Count, Dollars
-from covey.core.schema import Options
+from covey.types.limits import Count, Dollars
+from covey.types.schema import Options
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic"]
 Tier: TypeAlias = Literal["strong", "standard", "fast"]

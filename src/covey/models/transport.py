@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from covey.core.limits import MB
-from covey.core.secrets import Secrets
-from covey.core.values import Json
 from covey.models.connections import session_for
 from covey.models.endpoints import Endpoint, endpoint_of
 from covey.models.failures import ProviderError
 from covey.models.framing import AwsEvents, Framing, ServerSentEvents, parse
 from covey.models.openai_sdk import OpenAISdk
 from covey.models.providers import Provider
+from covey.types.limits import MB
+from covey.types.secrets import Secrets
+from covey.types.values import Json
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
-from covey.core.messages import Message, Reply, Request, Stop, ToolSpec, ToolUse, fold
-from covey.core.protocols import Listener
-from covey.core.tool import wire_name
-from covey.core.usage import Usage
-from covey.core.values import Json, as_text, digest, encode
+from covey.execution.protocols import Listener
+from covey.execution.tool import wire_name
 from covey.models import schemas
 from covey.models.catalogue import Profile
 from covey.models.failures import ProviderError
 from covey.models.plan import BUDGETS, Plan
 from covey.models.providers import Provider
+from covey.types.messages import Message, Reply, Request, Stop, ToolSpec, ToolUse, fold
+from covey.types.usage import Usage
+from covey.types.values import Json, as_text, digest, encode
 
 T = TypeVar("T")
 Variant: TypeAlias = Collection[str]

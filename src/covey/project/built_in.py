@@ -5,9 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 from pkgutil import resolve_name
 
-from covey.core.protocols import Agent
-from covey.patterns.supervisor.pattern import Supervisor
+from covey.execution.protocols import Agent
 from covey.project.markdown import Setting, agent_from, read_agent
+from covey.workflows.patterns.supervisor.pattern import Supervisor
 
 SUPERVISOR = "covey:supervisor"
 CODER = "covey:coder"

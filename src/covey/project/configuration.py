@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from covey.core.errors import ConfigError
-from covey.core.limits import Limits
-from covey.core.secrets import Secrets, is_maskable_alone, is_plain_word
-from covey.core.values import Json
 from covey.guard.sandbox.watch import is_placeholder
 from covey.guard.settings import PolicySettings
 from covey.models import Models, ProviderSettings
 from covey.models.providers import resolve
-from covey.project.claude_settings import CLAUDE_SETTINGS, ClaudeSettings, claude_file
-from covey.project.json_settings import JSON_SETTINGS, AgentDefaults, json_settings
-from covey.project.mcp_file import MCP_FILE, mcp_servers, servers_in, without_sign_ins
+from covey.project.importers.claude_settings import CLAUDE_SETTINGS, ClaudeSettings, claude_file
+from covey.project.importers.json_settings import JSON_SETTINGS, AgentDefaults, json_settings
+from covey.project.importers.mcp_file import MCP_FILE, mcp_servers, servers_in, without_sign_ins
 from covey.project.settings import Settings
 from covey.project.source import Source, parse_commented_json, parse_yaml, read_text
+from covey.types.errors import ConfigError
+from covey.types.limits import Limits
+from covey.types.secrets import Secrets, is_maskable_alone, is_plain_word
+from covey.types.values import Json
 
 _CREDENTIAL = re.compile(r"(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r":(//[^/:\s]*:([^/\s]+)@[^/:?\s]*)")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from covey.core.errors import ConfigError
 from covey.guard.own_files import SKILL_FOLDERS
+from covey.types.errors import ConfigError
 
 AGENT_FOLDERS = ("agents", ".claude/agents", ".github/agents")
 INSTRUCTIONS_FILE = "AGENTS.md"

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from covey.core.limits import Count
-from covey.core.schema import Options
+from covey.types.limits import Count
+from covey.types.schema import Options
 
 LOCAL = "local"
 SCHEME = "temporal://"

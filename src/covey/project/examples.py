@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from covey.core.errors import ConfigError, unknown
+from covey.types.errors import ConfigError, unknown
 
 _PACKAGE = Path(__file__).parent.parent
 _LITTER = {"__pycache__", ".covey", ".env", ".venv", ".pytest_cache"}

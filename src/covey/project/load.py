@@ -10,23 +10,18 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from covey.adapters.adapter import Adapter
+from covey.adapters.base import Adapter
 from covey.adapters.catalogue import adapter_for, is_part
+from covey.adapters.computer.ui_agent import Operator
 from covey.adapters.foreign import ForeignAgent
-from covey.adapters.operating import Operator
 from covey.agents.model import ModelAgent
-from covey.core.errors import ConfigError
-from covey.core.middleware.hooks import Hook
-from covey.core.protocols import Agent
-from covey.core.text import salvage
-from covey.core.tool import Tool
-from covey.core.values import Json
-from covey.guard.guardian import GuardianSettings
+from covey.execution.middleware.hooks import Hook
+from covey.execution.protocols import Agent
+from covey.execution.tool import Tool
+from covey.guard.grants.guardian import GuardianSettings
 from covey.guard.hooks.hook import CommandHook
 from covey.guard.hooks.scripts import modules_of, scripts_of
 from covey.guard.project_guards import ProjectGuards
-from covey.patterns.workflow import Workflow
-from covey.project.claude_settings import ClaudeSettings
 from covey.project.configuration import (
     read_claude_settings,
     read_configuration,
@@ -41,14 +36,15 @@ from covey.project.discovery import (
     stem_of,
     workflow_files,
 )
-from covey.project.json_settings import AgentDefaults
+from covey.project.importers.claude_settings import ClaudeSettings
+from covey.project.importers.json_settings import AgentDefaults
+from covey.project.importers.tool_names import Vocabulary
 from covey.project.markdown import Setting, agent_from, frontmatter, hooks_in, read_agent
 from covey.project.naming import Written, told_apart, without_claude_codes_agents
 from covey.project.problems import Problem
 from covey.project.python import Importer, was_imported
 from covey.project.skills import broken_name, read_skill
 from covey.project.source import MOST_FILE_BYTES, Source, parse_yaml, read_text
-from covey.project.tool_names import Vocabulary
 from covey.project.workflows import (
     WorkflowFile,
     reducers_in,
@@ -58,6 +54,10 @@ from covey.project.workflows import (
 )
 from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
+from covey.types.errors import ConfigError
+from covey.types.text import salvage
+from covey.types.values import Json
+from covey.workflows.workflow import Workflow
 
 _HOOK = re.compile(r"(@|covey\.)(before|after|on_error)\b|^\w+ *= *(before|after|on_error)\(", re.M)
 _HAS_HOOKS = re.compile(r"^hooks *:", re.M)

@@ -11,21 +11,26 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
 from covey.agents.model import INHERIT, ModelAgent, Tuning
-from covey.core.errors import ConfigError
-from covey.core.limits import Budget, Count, Limits
-from covey.core.messages import Effort
-from covey.core.schema import schema_problem
-from covey.core.values import Json
 from covey.guard.hooks.hook import CommandHook
 from covey.guard.settings import AgentPolicy
 from covey.models.catalogue import tier_of
 from covey.models.settings import TIERS
-from covey.project.claude_settings import Hooks, command_hooks
-from covey.project.frontmatter import Keys, read_frontmatter
-from covey.project.json_settings import AgentDefaults
+from covey.project.importers.claude_settings import Hooks, command_hooks
+from covey.project.importers.frontmatter import Keys, read_frontmatter
+from covey.project.importers.json_settings import AgentDefaults
+from covey.project.importers.tool_names import (
+    Vocabulary,
+    entries_of,
+    exceptions_to_all,
+    negation_in,
+)
 from covey.project.settings import ModelNames
 from covey.project.source import Source
-from covey.project.tool_names import Vocabulary, entries_of, exceptions_to_all, negation_in
+from covey.types.errors import ConfigError
+from covey.types.limits import Budget, Count, Limits
+from covey.types.messages import Effort
+from covey.types.schema import schema_problem
+from covey.types.values import Json
 
 # These only change how another program shows or files an agent.
 _LABELS = (

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from covey.core.schema import Place
-from covey.core.values import Json
+from covey.types.schema import Place
+from covey.types.values import Json
 
 Severity = Literal["error", "warning"]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from covey.core.errors import ConfigError, CoveyError
-from covey.core.values import digest
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.values import digest
 
 # Set on the modules that a project brought in, to its folder.
 _ORIGIN = "__covey_project__"

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from covey.core.values import clip
+from covey.types.values import clip
 
 if TYPE_CHECKING:
     from ruamel.yaml.nodes import Node

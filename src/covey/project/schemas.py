@@ -12,16 +12,16 @@ from pydantic_core import core_schema
 
 from covey.adapters.declared import KINDS
 from covey.agents.model import THINKING_KEYS
-from covey.core.messages import Effort
-from covey.core.values import Json
-from covey.patterns.catalogue import PATTERNS
-from covey.patterns.fan_in import STRATEGIES
-from covey.patterns.spec import Spec
-from covey.patterns.step import STEPS_OWN, Step
 from covey.project.markdown import Frontmatter
+from covey.project.messages import MEANINGS
 from covey.project.settings import Settings
-from covey.project.wording import MEANINGS
 from covey.project.workflows import WorkflowFile
+from covey.types.messages import Effort
+from covey.types.values import Json
+from covey.workflows.catalogue import PATTERNS
+from covey.workflows.fan_in import STRATEGIES
+from covey.workflows.spec import Spec
+from covey.workflows.step import STEPS_OWN, Step
 
 _TEXT, _NULL = {"type": "string"}, {"type": "null"}
 _REFERENCE = _TEXT | {"pattern": r"^[\w.]+:[\w.]+$"}

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BeforeValidator, Field
 
-from covey.core.limits import Count
-from covey.core.schema import Options
-from covey.patterns.step import one_or_more
+from covey.types.limits import Count
+from covey.types.schema import Options
+from covey.workflows.step import one_or_more
 
 Role: TypeAlias = Literal["view", "run", "approve"]
 

@@ -11,22 +11,22 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from covey.adapters.declared import Declaration
 from covey.agents.model import Behavior
-from covey.core.errors import ConfigError
-from covey.core.limits import Budget, Limits, Retry
-from covey.core.schema import Options, invalid
-from covey.core.variables import VARIABLE
-from covey.guard.guardian import GuardianSettings
+from covey.guard.grants.guardian import GuardianSettings
 from covey.guard.settings import PolicySettings
 from covey.journal.opening import Location
 from covey.journal.postgres.address import SCHEMES, Address
 from covey.models import ProviderSettings
-from covey.patterns.pools import PoolSpec, StrategySpec
 from covey.project.engine import EngineSetting
 from covey.project.server import ServerSettings
-from covey.state.boards import Boards
-from covey.state.embedders import MemorySettings
+from covey.state.blackboard.settings import Boards
+from covey.state.memory.embedders import MemorySettings
 from covey.tools.mcp import McpServerSettings
 from covey.tools.web.settings import WebSettings
+from covey.types.errors import ConfigError
+from covey.types.limits import Budget, Limits, Retry
+from covey.types.schema import Options, invalid
+from covey.types.variables import VARIABLE
+from covey.workflows.pools import PoolSpec, StrategySpec
 
 MEMORY = ":memory:"
 SHARED_JOURNAL = "needs a journal that all workers can reach. Set `journal` to postgresql://..."

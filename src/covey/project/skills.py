@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from covey.core.errors import ConfigError
-from covey.project.frontmatter import Keys, read_frontmatter
+from covey.project.importers.frontmatter import Keys, read_frontmatter
 from covey.tools.skill import Skill
+from covey.types.errors import ConfigError
 
 _PROSE = ("name", "description", "when_to_use")
 _OTHERS = (

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
-from covey.core.errors import ConfigError
-from covey.core.limits import MB
-from covey.core.schema import Place, dotted, problems
-from covey.core.text import SAVE_AS_UTF8, SAVE_OR_DECLARE, DecodeError, decode_text
-from covey.core.values import InexactJson, Json, exact_number
+from covey.project.messages import json_mistake, plainer, yaml_mistake
 from covey.project.problems import Remainder
 from covey.project.scalars import AmbiguousValue, keep_as_written
-from covey.project.wording import json_mistake, plainer, yaml_mistake
+from covey.types.errors import ConfigError
+from covey.types.limits import MB
+from covey.types.schema import Place, dotted, problems
+from covey.types.text import SAVE_AS_UTF8, SAVE_OR_DECLARE, DecodeError, decode_text
+from covey.types.values import InexactJson, Json, exact_number
 
 if TYPE_CHECKING:
     from ruamel.yaml import YAML

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from covey.core.schema import Place, invalid
-from covey.core.values import Json
-from covey.patterns.catalogue import PATTERNS, workflow_from
-from covey.patterns.spec import Shared, Spec
-from covey.patterns.step import STEPS_OWN, one_or_more
-from covey.patterns.workflow import Workflow
 from covey.project.source import Source
+from covey.types.schema import Place, invalid
+from covey.types.values import Json
+from covey.workflows.catalogue import PATTERNS, workflow_from
+from covey.workflows.spec import Shared, Spec
+from covey.workflows.step import STEPS_OWN, one_or_more
+from covey.workflows.workflow import Workflow
 
 # Blocks whose entries add up: a workflow's own come on top of the file's.
 _BY_ENTRY = ("conditions", "context_passing", "handoff_rules")

@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
-from covey.core import events as ev
-from covey.core.outcome import iso
-from covey.core.record import Record
-from covey.core.schema import Options
-from covey.core.step_record import StepRecord
-from covey.core.values import Json, as_text, decode, map_text
+from covey.execution.run_state import Record
+from covey.execution.step_state import StepRecord
 from covey.reports.entries import OUTPUTS, PROMPTS, Category, Entry, entries_of
+from covey.types import events as ev
+from covey.types.outcome import iso
+from covey.types.schema import Options
+from covey.types.values import Json, as_text, decode, map_text
 
 LogLevel: TypeAlias = Literal["minimal", "standard", "detailed"]
 

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from covey.core import events as ev
-from covey.core import requests
-from covey.core.effects import Effect
-from covey.core.errors import Failure
-from covey.core.messages import Message, Reply
-from covey.core.middleware.approval import correction_notice
-from covey.core.outcome import Status
-from covey.core.record import Record
-from covey.core.screening import REFUSED_MESSAGE, result_was_withheld, shown_task
-from covey.core.step_record import StepRecord
-from covey.core.task import Task
-from covey.core.values import Json, as_text, digest
+from covey.execution import requests
+from covey.execution.middleware.approval import correction_notice
+from covey.execution.run_state import Record
+from covey.execution.screening import REFUSED_MESSAGE, result_was_withheld, shown_task
+from covey.execution.step_state import StepRecord
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.store import Store
+from covey.types import events as ev
+from covey.types.effects import Effect
+from covey.types.errors import Failure
+from covey.types.messages import Message, Reply
+from covey.types.outcome import Status
+from covey.types.task import Task
+from covey.types.values import Json, as_text, digest
 
 NOTE = "history"
 # Of a message or a result that no model has taken in, because its turn ended first.

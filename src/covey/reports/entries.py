@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
-from covey.core import events as ev
-from covey.core import requests
-from covey.core.errors import Failure
-from covey.core.messages import File
-from covey.core.outcome import Approval, iso
-from covey.core.record import Record
-from covey.core.step_record import StepRecord
-from covey.core.values import Json, decode
+from covey.execution import requests
+from covey.execution.run_state import Record
+from covey.execution.step_state import StepRecord
+from covey.types import events as ev
+from covey.types.errors import Failure
+from covey.types.messages import File
+from covey.types.outcome import Approval, iso
+from covey.types.values import Json, decode
 
 Category: TypeAlias = Literal[
     "agent_inputs",

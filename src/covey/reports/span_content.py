@@ -1,7 +1,7 @@
 """What went into a step and came out, as span attributes of the GenAI conventions."""
 
-from covey.core.events import Action
-from covey.core.values import Json, as_text
+from covey.types.events import Action
+from covey.types.values import Json, as_text
 
 _FINISH_REASONS = {"end": "stop", "refusal": "content_filter"}
 

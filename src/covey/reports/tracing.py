@@ -5,17 +5,17 @@ import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from covey.core import events as ev
-from covey.core.errors import Failure
-from covey.core.outcome import status_of
-from covey.core.record import Record
-from covey.core.requests import turn_name
-from covey.core.secrets import Secrets
-from covey.core.step_record import StepRecord
-from covey.core.usage import NOTHING, Usage
-from covey.core.values import Json, as_text, digest
+from covey.execution.requests import turn_name
+from covey.execution.run_state import Record
+from covey.execution.step_state import StepRecord
 from covey.reports import span_content
 from covey.reports.entries import is_policy_verdict
+from covey.types import events as ev
+from covey.types.errors import Failure
+from covey.types.outcome import status_of
+from covey.types.secrets import Secrets
+from covey.types.usage import NOTHING, Usage
+from covey.types.values import Json, as_text, digest
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context

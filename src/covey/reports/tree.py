@@ -2,13 +2,13 @@
 
 from dataclasses import asdict
 
-from covey.core import requests
-from covey.core.errors import ConfigError, NotFound, unknown
-from covey.core.outcome import Status, iso
-from covey.core.record import Record
-from covey.core.screening import shown_value
-from covey.core.step_record import StepRecord
-from covey.core.values import Json, decode
+from covey.execution import requests
+from covey.execution.run_state import Record
+from covey.execution.screening import shown_value
+from covey.execution.step_state import StepRecord
+from covey.types.errors import ConfigError, NotFound, unknown
+from covey.types.outcome import Status, iso
+from covey.types.values import Json, decode
 
 
 def find_step(record: Record, wanted: str) -> StepRecord:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from covey.core import events as ev
-from covey.core.errors import ConfigError
-from covey.core.record import Record
-from covey.core.step_record import StepRecord
+from covey.execution.run_state import Record
+from covey.execution.step_state import StepRecord
 from covey.reports.tree import find_step
+from covey.types import events as ev
+from covey.types.errors import ConfigError
 
 
 @dataclass(frozen=True, slots=True)

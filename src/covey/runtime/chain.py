@@ -6,23 +6,23 @@ coroutine of its own. So a call's stack holds only the links that are at work on
 
 from collections.abc import Collection
 
-from covey.core.calls import AgentCall, Middleware, ModelCall, Proceed, ToolCall, compose
-from covey.core.middleware.approval import approval
-from covey.core.middleware.budget import budget
-from covey.core.middleware.intent import intent
-from covey.core.middleware.perform import perform
-from covey.core.middleware.reconfirm import confirm_retry, reconfirm_approvals
-from covey.core.middleware.record import record
-from covey.core.middleware.retry import retry
-from covey.core.middleware.slots import Pace, Slots, in_order, seated
-from covey.core.middleware.timeout import Timeout
-from covey.core.middleware.unknown_outcome import settle_timeouts
-from covey.guard.guardian import Guardian
+from covey.execution.calls import AgentCall, Middleware, ModelCall, Proceed, ToolCall, compose
+from covey.execution.middleware.admission import Pace, Slots, in_order, seated
+from covey.execution.middleware.approval import approval
+from covey.execution.middleware.budget import budget
+from covey.execution.middleware.intent import intent
+from covey.execution.middleware.perform import perform
+from covey.execution.middleware.reconfirm import confirm_retry, reconfirm_approvals
+from covey.execution.middleware.record import record
+from covey.execution.middleware.retry import retry
+from covey.execution.middleware.timeout import Timeout
+from covey.execution.middleware.unknown_outcome import settle_timeouts
+from covey.guard.grants.guardian import Guardian
 from covey.guard.hooks.middleware import CommandHooks
 from covey.guard.policy import Policy
 from covey.guard.rates import Rates
 from covey.project.settings import Settings
-from covey.runtime.rule_checks import RuleChecker
+from covey.runtime.checks.rules import RuleChecker
 
 
 def chain(

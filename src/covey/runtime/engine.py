@@ -5,28 +5,28 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable
 
-from covey.core.bank import Bank
-from covey.core.errors import JournalError
-from covey.core.events import Terms
-from covey.core.middleware.hooks import hooks, veto
-from covey.core.outcome import Outcome
+from covey.execution.budget_store import Bank
+from covey.execution.middleware.hooks import hooks, veto
 from covey.guard.git_credentials import GitCredentials
-from covey.guard.guardian import Guardian
+from covey.guard.grants.guardian import Guardian
 from covey.guard.hooks.middleware import CommandHooks
 from covey.guard.policy import Policy
 from covey.guard.rates import Rates
 from covey.guard.sandbox.sandbox import Sandbox
 from covey.runtime.chain import chain
-from covey.runtime.driver import Driver, Order, Rig, require_same
-from covey.runtime.gates import Gates
-from covey.runtime.host import Host
-from covey.runtime.parts import Parts
-from covey.runtime.remote.bank import SharedBank
+from covey.runtime.config import Parts
+from covey.runtime.distribute import Spread
+from covey.runtime.pool_limiters import Gates
+from covey.runtime.remote.budget_store import SharedBank
 from covey.runtime.remote.cluster import Cluster
-from covey.runtime.remote.envoy import Envoy
+from covey.runtime.remote.run import Envoy
 from covey.runtime.remote.temporal import Scheduler
-from covey.runtime.spread import Spread
+from covey.runtime.runner import Driver, Order, Rig, require_same
+from covey.runtime.services import Host
 from covey.runtime.trust import Trust
+from covey.types.errors import JournalError
+from covey.types.events import Terms
+from covey.types.outcome import Outcome
 
 MAIL_SECONDS = 0.1
 

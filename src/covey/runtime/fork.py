@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
-from covey.core import events as ev
-from covey.core.record import Record
-from covey.core.step_record import StepRecord
+from covey.execution.run_state import Record
+from covey.execution.step_state import StepRecord
 from covey.reports.tree import find_step
-from covey.runtime.driver import Order, require_deps
+from covey.runtime.commands import ResumeOptions, resume_order, run_id
 from covey.runtime.engine import Engine
-from covey.runtime.orders import ResumeOptions, resume_order, run_id
+from covey.runtime.runner import Order, require_deps
+from covey.types import events as ev
 
 # Spend and approvals are left behind: the new run does not pay for those steps, nor has their yes.
 _KEPT = (

@@ -5,16 +5,16 @@ import logging
 import math
 from dataclasses import replace
 
-from covey.core.errors import ConfigError, Taken
-from covey.core.outcome import FINAL, UNFINISHED, Answer, Outcome
-from covey.core.questions import check_answer
-from covey.core.values import plain
+from covey.execution.waits import check_answer
 from covey.journal.listing import Selection
 from covey.journal.store import Busy
-from covey.runtime.checks import check_correction
-from covey.runtime.driver import Order, require_deps
+from covey.runtime.checks.preflight import check_correction
+from covey.runtime.commands import ResumeOptions, outcome_of, resume_order
 from covey.runtime.engine import Engine
-from covey.runtime.orders import ResumeOptions, outcome_of, resume_order
+from covey.runtime.runner import Order, require_deps
+from covey.types.errors import ConfigError, Taken
+from covey.types.outcome import FINAL, UNFINISHED, Answer, Outcome
+from covey.types.values import plain
 
 logger = logging.getLogger("covey")
 

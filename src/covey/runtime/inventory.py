@@ -4,12 +4,12 @@ import logging
 from fnmatch import fnmatchcase
 
 from covey.agents.model import ModelAgent
-from covey.core.errors import CoveyError
-from covey.core.protocols import Agent, traits_of
-from covey.core.tool import Tool
-from covey.core.values import Json
-from covey.patterns.graph import chart_of
-from covey.runtime.host import Host
+from covey.execution.protocols import Agent, traits_of
+from covey.execution.tool import Tool
+from covey.runtime.services import Host
+from covey.types.errors import CoveyError
+from covey.types.values import Json
+from covey.workflows.graph import chart_of
 
 logger = logging.getLogger("covey")
 

@@ -5,15 +5,15 @@ from typing import Any, TypeAlias, TypedDict
 
 from pydantic import BaseModel
 
-from covey.adapters.adapter import Adapter
+from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
-from covey.core.calls import Middleware
-from covey.core.limits import BudgetLike, LimitsLike, RetryLike
-from covey.core.memory import Embedder
-from covey.core.protocols import ApprovalCallback, ModelLike
-from covey.core.tool import Tool
-from covey.runtime.orders import PathLike
+from covey.execution.calls import Middleware
+from covey.execution.memory import Embedder
+from covey.execution.protocols import ApprovalCallback, ModelLike
+from covey.execution.tool import Tool
+from covey.runtime.commands import PathLike
 from covey.runtime.registry import AgentLike
+from covey.types.limits import BudgetLike, LimitsLike, RetryLike
 
 Section: TypeAlias = Mapping[str, Any] | BaseModel
 """A section of `covey.yaml`. `Settings` validates its keys when the runtime is made."""

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from covey.patterns.pools import Pool
-from covey.patterns.step import name_of
-from covey.runtime.parts import Parts
+from covey.runtime.config import Parts
+from covey.workflows.pools import Pool
+from covey.workflows.step import name_of
 
 
 @dataclass(frozen=True, slots=True)

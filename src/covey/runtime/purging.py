@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from covey.core.errors import ConfigError
-from covey.core.outcome import FINAL, Status
 from covey.journal.listing import Selection
 from covey.journal.store import Store
+from covey.types.errors import ConfigError
+from covey.types.outcome import FINAL, Status
 
 
 async def purgeable(store: Store, chosen: Selection, *, unfinished: bool) -> list[str]:

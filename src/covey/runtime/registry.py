@@ -5,28 +5,28 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
-from covey.adapters.adapter import Adapter
+from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
+from covey.adapters.computer.ui_agent import Operator
 from covey.adapters.declared import Declaration
 from covey.adapters.foreign import ForeignAgent, foreign
-from covey.adapters.operating import Operator
-from covey.adapters.roster import Roster
+from covey.adapters.registry import Roster
 from covey.adapters.routing import Router
 from covey.agents.function import FunctionAgent
 from covey.agents.general import GENERAL, ONE_TOOL
 from covey.agents.model import ModelAgent
-from covey.core.errors import ConfigError, unknown
-from covey.core.protocols import Agent, Traits, traits_of
-from covey.core.tool import Tool
-from covey.core.values import decode
+from covey.execution.protocols import Agent, Traits, traits_of
+from covey.execution.tool import Tool
 from covey.guard.project_guards import ProjectGuards
-from covey.patterns.catalogue import restored
 from covey.project.built_in import CODER, ROLES, SUPERVISOR, shipped
 from covey.project.load import Project
 from covey.project.naming import ambiguous
 from covey.project.problems import Problem
 from covey.project.source import Source
 from covey.tools.function import function_tool
+from covey.types.errors import ConfigError, unknown
+from covey.types.values import decode
+from covey.workflows.catalogue import restored
 
 AgentLike = Any
 """An `Agent`, a function, or an object of a framework that has an adapter."""

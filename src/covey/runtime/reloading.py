@@ -5,10 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from covey.core.errors import ConfigError
-from covey.core.events import Terms
-from covey.core.threads import invoke
-from covey.project.claude_settings import CLAUDE_SETTINGS
+from covey.execution.threads import invoke
 from covey.project.discovery import (
     INSTRUCTIONS_FILE,
     agent_files,
@@ -16,13 +13,16 @@ from covey.project.discovery import (
     skill_files,
     workflow_files,
 )
-from covey.project.json_settings import JSON_SETTINGS
+from covey.project.importers.claude_settings import CLAUDE_SETTINGS
+from covey.project.importers.json_settings import JSON_SETTINGS
 from covey.project.load import Project, load_project
 from covey.project.problems import Problem, mistakes_of
 from covey.project.python import Importer
-from covey.runtime.checks import Checker
-from covey.runtime.host import Host
+from covey.runtime.checks.preflight import Checker
 from covey.runtime.registry import Registry
+from covey.runtime.services import Host
+from covey.types.errors import ConfigError
+from covey.types.events import Terms
 
 # These set up connections and guards, which runs under way depend on.
 _SETTINGS = ("covey.yaml", "covey.yml", ".mcp.json", ".env", *JSON_SETTINGS)

@@ -5,29 +5,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from covey.core import events as ev
-from covey.core import requests
-from covey.core.calls import AgentCall, Call, ModelCall, Proceed, compose, is_leaf
-from covey.core.context import call_agent, frame_of
-from covey.core.diff import diff
-from covey.core.errors import ConfigError, Failure
-from covey.core.frame import Frame
-from covey.core.messages import Reply, Request
-from covey.core.middleware.perform import perform
-from covey.core.middleware.record import LOSER_GRACE, in_recorded_order, input_of, record, result_of
-from covey.core.outcome import Answer, Outcome
-from covey.core.protocols import Listener, Model, ModelLike
-from covey.core.questions import Attendant
-from covey.core.record import Record
-from covey.core.run import Run
-from covey.core.secrets import Secrets
-from covey.core.step_record import StepRecord
-from covey.core.task import Task
-from covey.core.values import Json, clip, digest
-from covey.patterns.definitions import DEFINITIONS
-from covey.patterns.fan_in import WINNER
+from covey.execution import requests
+from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, compose, is_leaf
+from covey.execution.context import call_agent, frame_of
+from covey.execution.execution import Run
+from covey.execution.frame import Frame
+from covey.execution.middleware.perform import perform
+from covey.execution.middleware.record import (
+    LOSER_GRACE,
+    in_recorded_order,
+    input_of,
+    record,
+    result_of,
+)
+from covey.execution.protocols import Listener, Model, ModelLike
+from covey.execution.run_state import Record
+from covey.execution.step_state import StepRecord
+from covey.execution.waits import Attendant
 from covey.runtime.engine import Engine
-from covey.runtime.host import Host
+from covey.runtime.services import Host
+from covey.types import events as ev
+from covey.types.diff import diff
+from covey.types.errors import ConfigError, Failure
+from covey.types.messages import Reply, Request
+from covey.types.outcome import Answer, Outcome
+from covey.types.secrets import Secrets
+from covey.types.task import Task
+from covey.types.values import Json, clip, digest
+from covey.workflows.definitions import DEFINITIONS
+from covey.workflows.fan_in import WINNER
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,51 +19,36 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, Unpack, get_args, overload
 
-from covey.adapters.adapter import Adapter
+from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
-from covey.adapters.roster import Roster
+from covey.adapters.registry import Roster
 from covey.agents.general import ONE_TOOL
-from covey.core import events as ev
-from covey.core.blackboard import Blackboard
-from covey.core.calls import Middleware
-from covey.core.durations import Age, parse_age
-from covey.core.errors import ConfigError, CoveyError, unknown
-from covey.core.grant import Grant
-from covey.core.memory import Memory
-from covey.core.middleware.hooks import watching
-from covey.core.operation import Operation
-from covey.core.outcome import Answer, Approval, Outcome, ResultT_co, Status
-from covey.core.protocols import TypedAgent
-from covey.core.questions import Attendant
-from covey.core.secrets import Secrets
-from covey.core.threads import require_sync
-from covey.core.values import Json
-from covey.guard.aps import Delegation
+from covey.execution.blackboard import Blackboard
+from covey.execution.calls import Middleware
+from covey.execution.memory import Memory
+from covey.execution.middleware.hooks import watching
+from covey.execution.operation import Operation
+from covey.execution.protocols import TypedAgent
+from covey.execution.threads import require_sync
+from covey.execution.waits import Attendant
+from covey.guard.grants.aps import Delegation
 from covey.journal.boards import key_counts
 from covey.journal.entries import Verification
 from covey.journal.export import read_run, write_run
+from covey.journal.keyring import KEY_VARIABLE, Lock
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
 from covey.journal.store import Busy, Store
-from covey.journal.vault import KEY_VARIABLE, Lock
-from covey.patterns.pools import Pool, Strategy
-from covey.project.file_format import FileFormat
 from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.reports import conversation
-from covey.runtime.batch import Batch, outcomes, play_stream, stream_order
+from covey.runtime.batch.agent import Batch, outcomes, play_stream, stream_order
+from covey.runtime.batch.child_runs import with_format
+from covey.runtime.batch.evaluation import Evaluation
+from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.bridge import Bridge
-from covey.runtime.driver import Driver
-from covey.runtime.engine import Engine
-from covey.runtime.evaluation import Evaluation
-from covey.runtime.family import with_format
-from covey.runtime.fork import fork_order
-from covey.runtime.health import health
-from covey.runtime.host import model_names
-from covey.runtime.inbox import cancel_run, give_answer
-from covey.runtime.inventory import list_agents
-from covey.runtime.options import LoadOptions, RuntimeOptions
-from covey.runtime.orders import (
+from covey.runtime.checks.health import health
+from covey.runtime.commands import (
     RUN_ID,
     ChangeOptions,
     PathLike,
@@ -77,15 +62,30 @@ from covey.runtime.orders import (
     run_order,
     start,
 )
-from covey.runtime.parts import Parts, Subscriber
+from covey.runtime.config import Parts, Subscriber
+from covey.runtime.engine import Engine
+from covey.runtime.fork import fork_order
+from covey.runtime.inbox import cancel_run, give_answer
+from covey.runtime.inventory import list_agents
+from covey.runtime.options import LoadOptions, RuntimeOptions
 from covey.runtime.pool_use import PoolUse, pool_use
 from covey.runtime.purging import purgeable
 from covey.runtime.registry import AgentLike, Registry
 from covey.runtime.replay import Replay, replay
-from covey.state.bus import Bus
-from covey.state.embedders import Embedders
-from covey.state.recall import Recall
+from covey.runtime.runner import Driver
+from covey.runtime.services import model_names
+from covey.state.memory.embedders import Embedders
+from covey.state.memory.search import Recall
+from covey.state.messages import Bus
 from covey.tools.builtin import builtin_tools
+from covey.types import events as ev
+from covey.types.durations import Age, parse_age
+from covey.types.errors import ConfigError, CoveyError, unknown
+from covey.types.grant import Grant
+from covey.types.outcome import Answer, Approval, Outcome, ResultT_co, Status
+from covey.types.secrets import Secrets
+from covey.types.values import Json
+from covey.workflows.pools import Pool, Strategy
 
 logger = logging.getLogger("covey")
 

@@ -8,16 +8,16 @@ from collections import defaultdict
 from functools import partial
 from typing import cast
 
-from covey.core.context import Context
-from covey.core.errors import ConfigError, Failure, unknown
-from covey.core.threads import invoke
-from covey.core.values import Json, decode
-from covey.guard.aps import LOCAL, Delegation
-from covey.guard.aps_keys import is_signed
-from covey.guard.aps_links import Link, broken, links_of, messages_of, require_narrowing
+from covey.execution.context import Context
+from covey.execution.threads import invoke
+from covey.guard.grants.aps import LOCAL, Delegation
+from covey.guard.grants.aps_keys import is_signed
+from covey.guard.grants.aps_links import Link, broken, links_of, messages_of, require_narrowing
 from covey.project.source import parse_json, parse_yaml, read_text
-from covey.runtime.host import Host
-from covey.runtime.parts import Parts
+from covey.runtime.config import Parts
+from covey.runtime.services import Host
+from covey.types.errors import ConfigError, Failure, unknown
+from covey.types.values import Json, decode
 
 logger = logging.getLogger("covey")
 

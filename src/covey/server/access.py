@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from covey.core.errors import ConfigError
 from covey.journal.sqlite.files import make_private_folder
 from covey.project.server import Role, TokenSettings
 from covey.server.problems import Refused
+from covey.types.errors import ConfigError
 
 OWNER = "owner"
 VARIABLE = "COVEY_TOKEN"

@@ -12,16 +12,18 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from covey.core.errors import ConfigError, CoveyError
-from covey.core.schema import dotted
 from covey.runtime.runtime import Runtime, engine_of, parts_of
-from covey.server import a2a, api, mcp, pages
+from covey.server import api, pages
+from covey.server.a2a import routes as a2a
 from covey.server.access import Tokens
-from covey.server.gate import HEALTH, Gate
 from covey.server.identity import KeyNeeded
 from covey.server.masking import masking
+from covey.server.mcp import routes as mcp
+from covey.server.middleware import HEALTH, Gate
 from covey.server.problems import Refused, problem
 from covey.server.service import Service
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.schema import dotted
 
 
 class Server:

@@ -10,12 +10,12 @@ from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, field
 
-from covey.core import events as ev
-from covey.core.errors import Failure, JournalError
-from covey.core.outcome import FINAL
-from covey.core.screening import for_streams
+from covey.execution.screening import for_streams
 from covey.journal.entries import PAGE
 from covey.journal.store import Store
+from covey.types import events as ev
+from covey.types.errors import Failure, JournalError
+from covey.types.outcome import FINAL
 
 # How soon the writes of other processes are seen.
 POLL_SECONDS = 0.25

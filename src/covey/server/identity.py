@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from starlette.requests import Request
 from starlette.responses import Response
 
-from covey.core.values import digest
 from covey.server.access import Caller, Tokens
 from covey.server.problems import Refused
 from covey.server.sessions import SESSION_SECONDS, Session, Sessions
+from covey.types.values import digest
 
 KEY_HEADER = "covey-session-key"
 SAFE_METHODS = ("GET", "HEAD")

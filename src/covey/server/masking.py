@@ -3,8 +3,8 @@
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Send
 
-from covey.core.secrets import Secrets
-from covey.core.values import decode, encode
+from covey.types.secrets import Secrets
+from covey.types.values import decode, encode
 
 
 def masking(send: Send, secrets: Secrets) -> Send:

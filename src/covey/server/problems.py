@@ -2,7 +2,7 @@
 
 from starlette.responses import JSONResponse
 
-from covey.core.errors import ConfigError, CoveyError, NotFound, Taken
+from covey.types.errors import ConfigError, CoveyError, NotFound, Taken
 
 _BY_KIND = {"busy": 409, "conflict": 409, "paused": 409, "journal": 503}
 

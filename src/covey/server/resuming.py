@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from covey.core import events as ev
-from covey.core.errors import Taken
-from covey.core.record import Record
+from covey.execution.run_state import Record
 from covey.runtime.amendments import Amendments
-from covey.runtime.driver import Order
+from covey.runtime.runner import Order
 from covey.server.access import Caller
+from covey.types import events as ev
+from covey.types.errors import Taken
 
 
 def require_roles(caller: Caller, record: Record, wanted: Amendments) -> None:

@@ -8,21 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from covey.agents.general import GENERAL
-from covey.core import events as ev
-from covey.core.blackboard import Blackboard
-from covey.core.errors import ConfigError, CoveyError, Failure, NotFound, Taken
-from covey.core.outcome import Answer, Outcome
-from covey.core.protocols import Agent
+from covey.execution.blackboard import Blackboard
+from covey.execution.protocols import Agent
 from covey.journal.database import Damaged
 from covey.journal.entries import PAGE
 from covey.journal.store import Busy
 from covey.project.built_in import ROLES, SUPERVISOR
 from covey.runtime.amendments import Amendments
-from covey.runtime.driver import require_deps, require_same
-from covey.runtime.engine import Engine
-from covey.runtime.fork import fork_order
-from covey.runtime.inbox import give_answer
-from covey.runtime.orders import (
+from covey.runtime.commands import (
     ResumeOptions,
     RunOptions,
     in_background,
@@ -30,14 +23,21 @@ from covey.runtime.orders import (
     run_order,
     start,
 )
+from covey.runtime.engine import Engine
+from covey.runtime.fork import fork_order
+from covey.runtime.inbox import give_answer
 from covey.runtime.reloading import Reloader
+from covey.runtime.runner import require_deps, require_same
 from covey.runtime.runtime import Runtime
 from covey.server import resuming
 from covey.server.access import Caller
 from covey.server.feed import Feed, Stuck
 from covey.server.problems import Refused
-from covey.server.records import Records
+from covey.server.run_cache import Records
 from covey.server.sessions import Sessions
+from covey.types import events as ev
+from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
+from covey.types.outcome import Answer, Outcome
 
 logger = logging.getLogger("covey")
 

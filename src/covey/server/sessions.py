@@ -10,7 +10,7 @@ import hashlib
 import secrets
 from dataclasses import dataclass
 
-from covey.core.blackboard import Entry
+from covey.execution.blackboard import Entry
 from covey.journal.boards import SESSIONS, BoardRows, Change
 from covey.journal.database import Db
 from covey.journal.store import Store

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import islice
 
-from covey.core.blackboard import OF_A_RUN
-from covey.core.outcome import Approval, iso
-from covey.core.protocols import traits_of
-from covey.core.screening import shown_task
-from covey.core.step_record import StepRecord
-from covey.core.values import Json, as_text, clip, plain
+from covey.execution.blackboard import OF_A_RUN
+from covey.execution.protocols import traits_of
+from covey.execution.screening import shown_task
+from covey.execution.step_state import StepRecord
 from covey.journal.listing import Selection
 from covey.project.problems import mistakes_of
 from covey.reports import tree
-from covey.runtime import evaluation
+from covey.runtime.batch import evaluation
 from covey.runtime.inventory import list_agents
-from covey.server.records import OpenRun
+from covey.server.run_cache import OpenRun
 from covey.server.service import BUILT_IN, Service
+from covey.types.outcome import Approval, iso
+from covey.types.values import Json, as_text, clip, plain
 
 MOST_DIFF_LINES = 2000
 

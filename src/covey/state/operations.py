@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from covey.core.context import Context, frame_of
-from covey.core.limits import Limits
-from covey.core.operation import Operation
-from covey.core.secrets import Secrets
-from covey.core.values import Json, plain
+from covey.execution.context import Context, frame_of
+from covey.execution.operation import Operation
 from covey.journal.store import Store
-from covey.state.blackboard import Blackboards
-from covey.state.boards import BoardSettings
-from covey.state.memory import Memories
-from covey.state.recall import Recall
-from covey.state.visit import Visit
+from covey.state.blackboard.operations import Blackboards
+from covey.state.blackboard.settings import BoardSettings
+from covey.state.memory.operations import Memories
+from covey.state.memory.search import Recall
+from covey.state.session import Visit
+from covey.types.limits import Limits
+from covey.types.secrets import Secrets
+from covey.types.values import Json, plain
 
 
 class State:

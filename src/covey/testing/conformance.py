@@ -14,16 +14,16 @@ from typing import Any, TypeVar
 
 from covey.agents.function import FunctionAgent
 from covey.agents.model import ModelAgent
-from covey.core import events as ev
-from covey.core.context import Context
-from covey.core.messages import File
-from covey.core.middleware.hooks import after
-from covey.core.outcome import Outcome
-from covey.core.task import Task
-from covey.core.values import as_text
-from covey.patterns.sequential import Sequential
+from covey.execution.context import Context
+from covey.execution.middleware.hooks import after
 from covey.runtime.runtime import Runtime
 from covey.testing.scripted import ScriptedModel, call
+from covey.types import events as ev
+from covey.types.messages import File
+from covey.types.outcome import Outcome
+from covey.types.task import Task
+from covey.types.values import as_text
+from covey.workflows.patterns.sequential import Sequential
 
 S = TypeVar("S", bound="_Suite")
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from covey.core.outcome import Outcome
+from covey.types.outcome import Outcome
 
 if TYPE_CHECKING:
     from covey.runtime.runtime import Runtime

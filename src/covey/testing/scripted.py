@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from covey.core.messages import Message, Reply, Request, ToolUse
-from covey.core.protocols import Listener
-from covey.core.threads import resolved
-from covey.core.tool import wire_name
-from covey.core.usage import Price, Usage
-from covey.core.values import as_text, clip, plain
+from covey.execution.protocols import Listener
+from covey.execution.threads import resolved
+from covey.execution.tool import wire_name
+from covey.types.messages import Message, Reply, Request, ToolUse
+from covey.types.usage import Price, Usage
+from covey.types.values import as_text, clip, plain
 
 Script = Iterable[Any] | ToolUse | Reply | BaseException | Callable[[Request], Any]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NoReturn
 
-from covey.core.context import Context, DepsT
-from covey.core.errors import ConfigError
-from covey.core.threads import invoke
-from covey.core.values import plain
+from covey.execution.context import Context, DepsT
+from covey.execution.threads import invoke
+from covey.types.errors import ConfigError
+from covey.types.values import plain
 
 
 class _UnitContext(Context[Any]):

@@ -1,13 +1,13 @@
 """`request_access`: how an agent asks the guardian for a resource."""
 
-from covey.core.context import Context
-from covey.core.errors import ToolError
-from covey.core.grant import ANY_SCOPE
-from covey.core.tool import Tool
-from covey.core.values import Json
+from covey.execution.context import Context
+from covey.execution.tool import Tool
 from covey.guard.bounds import bounds_of
-from covey.guard.guardian import GuardianSettings
+from covey.guard.grants.guardian import GuardianSettings
 from covey.tools.function import function_tool
+from covey.types.errors import ToolError
+from covey.types.grant import ANY_SCOPE
+from covey.types.values import Json
 
 _DESCRIPTION = (
     "Ask for access to a guarded resource, before calling a tool that needs it. A grant lasts a "

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from covey.core.blackboard import Blackboard, Entry, Proposal
-from covey.core.context import Context, frame_of
-from covey.core.errors import ToolError, unknown
-from covey.core.tool import Arguments, Tool
-from covey.core.values import Json
-from covey.state.boards import OWN
+from covey.execution.blackboard import Blackboard, Entry, Proposal
+from covey.execution.context import Context, frame_of
+from covey.execution.tool import Arguments, Tool
+from covey.state.blackboard.settings import OWN
 from covey.tools.function import function_tool
+from covey.types.errors import ToolError, unknown
+from covey.types.values import Json
 
 MOST_LISTED = 1000
 Seconds = Annotated[float, Field(gt=0)]

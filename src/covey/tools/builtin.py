@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from covey.core.tool import Tool
-from covey.guard.guardian import GuardianSettings
+from covey.execution.tool import Tool
+from covey.guard.grants.guardian import GuardianSettings
 from covey.tools.web.settings import WebSettings
 
 BUILTIN_NAMES = (

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
-from covey.core.context import Context, frame_of
-from covey.core.errors import StepError, ToolError, unknown
-from covey.core.tool import Arguments, Tool
-from covey.core.values import Json, as_text, clip
+from covey.execution.context import Context, frame_of
+from covey.execution.tool import Arguments, Tool
 from covey.tools.function import function_tool
+from covey.types.errors import StepError, ToolError, unknown
+from covey.types.values import Json, as_text, clip
 
 NAME = "delegate"
 

@@ -7,11 +7,8 @@ from typing import Annotated, Literal, TextIO
 
 from pydantic import Field
 
-from covey.core.context import Context
-from covey.core.errors import ToolError
-from covey.core.limits import MB
-from covey.core.text import Encoding, salvage
-from covey.core.tool import Tool
+from covey.execution.context import Context
+from covey.execution.tool import Tool
 from covey.guard.bounds import workspace_of
 from covey.tools.function import function_tool
 from covey.tools.line_ends import LINE_END, with_line_ends
@@ -25,6 +22,9 @@ from covey.tools.textfile import (
     open_text,
     replace_file,
 )
+from covey.types.errors import ToolError
+from covey.types.limits import MB
+from covey.types.text import Encoding, salvage
 
 Position = Annotated[int, Field(ge=1)]
 

@@ -23,13 +23,13 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_m
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from covey.core.context import Context
-from covey.core.errors import ConfigError, ToolError
-from covey.core.outcome import Risk
-from covey.core.threads import invoke, resolved
-from covey.core.tool import Arguments, OnInterrupt, Tool
-from covey.core.typed import exact_form, holds_instances, require_finite, validated
-from covey.core.values import Json
+from covey.execution.context import Context
+from covey.execution.threads import invoke, resolved
+from covey.execution.tool import Arguments, OnInterrupt, Tool
+from covey.types.errors import ConfigError, ToolError
+from covey.types.outcome import Risk
+from covey.types.typed import exact_form, holds_instances, require_finite, validated
+from covey.types.values import Json
 
 Function = Callable[..., Any]
 

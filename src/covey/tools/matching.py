@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from covey.core.errors import ToolError
-from covey.core.values import clip
 from covey.guard.globs import translate
+from covey.types.errors import ToolError
+from covey.types.values import clip
 
 if TYPE_CHECKING:
     from regex import Match

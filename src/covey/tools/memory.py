@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from covey.core.context import Context, frame_of
-from covey.core.memory import Match, Memory
-from covey.core.values import Json, as_text
+from covey.execution.context import Context, frame_of
+from covey.execution.memory import Match, Memory
 from covey.tools.function import function_tool
+from covey.types.values import Json, as_text
 
 MOST_SHOWN = 4000
 """Of each match, in characters, so that one long value cannot crowd the others out."""

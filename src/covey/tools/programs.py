@@ -8,13 +8,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from covey.core.context import Context, frame_of
-from covey.core.tool import Tool
-from covey.core.values import Json
+from covey.execution.context import Context, frame_of
+from covey.execution.tool import Tool
 from covey.guard.bounds import bounds_of
 from covey.guard.decisions import note
 from covey.guard.sandbox.process import Program
 from covey.tools.function import function_tool
+from covey.types.values import Json
 
 logger = logging.getLogger("covey")
 

@@ -5,10 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from covey.core.context import Context
-from covey.core.errors import ToolError
-from covey.core.limits import MB
-from covey.core.tool import Tool
+from covey.execution.context import Context
+from covey.execution.tool import Tool
 from covey.guard.bounds import bounds_of, workspace_of
 from covey.guard.globs import literal_prefix
 from covey.guard.workspace import Place
@@ -17,6 +15,8 @@ from covey.tools.function import function_tool
 from covey.tools.matching import Matcher, expression, wildcard
 from covey.tools.textfile import NotText, WrongEncoding, checked_encoding, explained, open_text
 from covey.tools.walk import IGNORED, SEARCH_SECONDS, UNREADABLE, Walk
+from covey.types.errors import ToolError
+from covey.types.limits import MB
 
 Pattern = Annotated[str, Field(min_length=1, max_length=2000)]
 

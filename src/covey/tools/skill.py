@@ -5,17 +5,17 @@ from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from covey.core.context import Context
-from covey.core.errors import ToolError, unknown
-from covey.core.limits import MB
-from covey.core.text import SAVE_AS_UTF8
-from covey.core.tool import Tool
-from covey.core.values import clip
+from covey.execution.context import Context
+from covey.execution.tool import Tool
 from covey.guard.bounds import workspace_of
 from covey.guard.decisions import Refusal
 from covey.guard.workspace import Workspace
 from covey.tools.function import function_tool
 from covey.tools.textfile import explained, open_text
+from covey.types.errors import ToolError, unknown
+from covey.types.limits import MB
+from covey.types.text import SAVE_AS_UTF8
+from covey.types.values import clip
 
 NAME = "skill"
 LARGEST_FILE = 4 * MB

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from covey.core.errors import ToolError
-from covey.core.text import DecodeError, Encoding, codec_name, decode_text, open_decoded
-from covey.guard.descent import folder_of, open_in
+from covey.guard.safe_open import folder_of, open_in
+from covey.types.errors import ToolError
+from covey.types.text import DecodeError, Encoding, codec_name, decode_text, open_decoded
 
 # How much of a file's start is searched for signs that it is binary.
 SAMPLE = 256 * 1024

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from covey.core.errors import CoveyError
-from covey.core.limits import MB
-from covey.core.text import salvage
-from covey.guard.descent import entries_of
 from covey.guard.rules import Rule
+from covey.guard.safe_open import entries_of
 from covey.guard.workspace import Place, Workspace
 from covey.tools.matching import Matcher, wildcard
 from covey.tools.textfile import open_regular
+from covey.types.errors import CoveyError
+from covey.types.limits import MB
+from covey.types.text import salvage
 
 SEARCH_SECONDS = 60
 

@@ -6,9 +6,9 @@ from datetime import date
 import pytest
 
 import covey
-from covey.core.values import as_text
 from covey.testing import ScriptedModel, call
 from covey.tools.web.services import SERVICES
+from covey.types.values import as_text
 from tests.support import covey_json, write_files
 
 KEY = "key-5d41402abc4b"

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal, TypeAlias
 
-from covey.core.limits import MB
 from covey.guard.rules import Rule
+from covey.types.limits import MB
 
 HookEvent: TypeAlias = Literal["PreToolUse", "PostToolUse"]
 

@@ -7,13 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from covey.core.calls import Call, Middleware, Proceed, ToolCall
-from covey.core.context import frame_of
-from covey.core.errors import Failure
-from covey.core.events import StepChanged
-from covey.core.middleware.approval import Permit
-from covey.core.run import Ending
-from covey.core.values import Json, digest, encode, plain
+from covey.execution.calls import Call, Middleware, Proceed, ToolCall
+from covey.execution.context import frame_of
+from covey.execution.execution import Ending
+from covey.execution.middleware.approval import Permit
 from covey.guard.bounds import workspace_of
 from covey.guard.decisions import Refusal, note, refuse
 from covey.guard.hooks import protocol
@@ -21,6 +18,9 @@ from covey.guard.hooks.hook import CommandHook, HookEvent
 from covey.guard.hooks.protocol import Response
 from covey.guard.project_guards import ProjectGuards
 from covey.guard.subjects import subject_of
+from covey.types.errors import Failure
+from covey.types.events import StepChanged
+from covey.types.values import Json, digest, encode, plain
 
 logger = logging.getLogger("covey")
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from covey.core.calls import ToolCall
-from covey.core.tool import Arguments
-from covey.core.values import Json, as_text, decode
+from covey.execution.calls import ToolCall
+from covey.execution.tool import Arguments
 from covey.guard.claude_rules import CLAUDE_TOOLS
 from covey.guard.hooks.hook import Exit, HookEvent
 from covey.guard.rules import mcp_name
 from covey.guard.workspace import Workspace
+from covey.types.values import Json, as_text, decode
 
 BLOCKING_EXIT = 2
 MAX_MESSAGE = 10_000

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from covey.core.limits import MB
 from covey.guard.workspace import Workspace, is_template
+from covey.types.limits import MB
 
 # Not the user's PATH, which may lead into the workspace.
 _PROGRAMS = f"{os.defpath}:/usr/local/bin:/opt/homebrew/bin:/run/current-system/sw/bin"

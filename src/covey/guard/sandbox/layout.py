@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from covey.core.errors import ToolError
-from covey.guard.sandbox.survey import Survey
+from covey.guard.sandbox.scan import Survey
+from covey.types.errors import ToolError
 
 MOST_MOUNTS = 1000
 

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from covey.core.errors import ToolError
-from covey.core.limits import MB
 from covey.guard.sandbox.backends import Backend
 from covey.guard.sandbox.layout import Layout
 from covey.guard.sandbox.settings import SandboxSettings
+from covey.types.errors import ToolError
+from covey.types.limits import MB
 
 POLL_SECONDS = 0.05
 _NOTHING_TO_DO = {"unshare": False, "landlock": False, "mounts": (), "families": None}
@@ -106,7 +106,7 @@ def run(launch: Launch, stop: threading.Event) -> Result:
         watch = {"seconds": launch.seconds, "report": report.fileno(), "tidy": launch.tidy}
         _fill(orders, caps | watch | {"command": command, "fds": inner})
         keeper = subprocess.Popen(
-            _script("keeper.py", orders),
+            _script("reaper.py", orders),
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

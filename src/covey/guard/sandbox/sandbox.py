@@ -13,8 +13,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from covey.core.errors import ToolError
-from covey.core.threads import invoke
+from covey.execution.threads import invoke
 from covey.guard.decisions import Refusal
 from covey.guard.git_credentials import GitCredentials
 from covey.guard.sandbox import process, system
@@ -22,10 +21,11 @@ from covey.guard.sandbox.backends import Backend, Unconfined, candidates
 from covey.guard.sandbox.history import history_of
 from covey.guard.sandbox.layout import Layout, mounts_for
 from covey.guard.sandbox.process import Launch, Program, Result
+from covey.guard.sandbox.scan import Survey, linked_paths, survey
 from covey.guard.sandbox.settings import GAPS, Gap, SandboxSettings
-from covey.guard.sandbox.survey import Survey, linked_paths, survey
 from covey.guard.sandbox.watch import Watch, fixed_names
 from covey.guard.workspace import Workspace, is_credentials
+from covey.types.errors import ToolError
 
 _TIDY = "from covey.guard.sandbox.watch import finish_for_the_dead; finish_for_the_dead()"
 _choosing = threading.Lock()

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from covey.core.limits import MB, Count
-from covey.core.schema import Options
+from covey.types.limits import MB, Count
+from covey.types.schema import Options
 
 BackendName: TypeAlias = Literal["bubblewrap", "landlock", "seatbelt", "none"]
 Gap: TypeAlias = Literal["outside", "protected", "metadata", "network", "processes"]

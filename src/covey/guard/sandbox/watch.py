@@ -14,7 +14,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from covey.guard import own_files
-from covey.guard.sandbox.survey import Survey, own_paths, survey
+from covey.guard.sandbox.scan import Survey, own_paths, survey
 from covey.guard.workspace import Workspace
 
 SUFFIX = ".quarantined"

@@ -16,12 +16,12 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.postgres import types
 from psycopg.types.numeric import IntLoader
 
-from covey.core.errors import JournalError
 from covey.journal import signed
 from covey.journal.database import Rows
+from covey.journal.keyring import Lock, Vault, unlock
 from covey.journal.postgres.address import Address
 from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
-from covey.journal.vault import Lock, Vault, unlock
+from covey.types.errors import JournalError
 
 ROWS_AT_ONCE = 500
 # A server that has gone without a word is given up on in about half a minute.

@@ -8,8 +8,8 @@ from typing import Any
 
 import psycopg
 
-from covey.core.errors import ConfigError, JournalError
 from covey.journal.database import Db, Tampered
+from covey.journal.keyring import Lock, Vault, holds_anything, new_keys
 from covey.journal.owners import Owners
 from covey.journal.postgres.address import Address
 from covey.journal.postgres.connection import Connection
@@ -19,7 +19,7 @@ from covey.journal.schema import SEALED, SEALED_NAMES
 from covey.journal.sqlite.connection import connect
 from covey.journal.sqlite.key_file import ensure_key
 from covey.journal.sqlite.locks import FileLocks
-from covey.journal.vault import Lock, Vault, holds_anything, new_keys
+from covey.types.errors import ConfigError, JournalError
 
 # The target has keys of its own, and no process of the source's holds anything there.
 _LEFT_BEHIND = ("keys", "pool_shares")

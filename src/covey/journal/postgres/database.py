@@ -12,12 +12,12 @@ from typing import TypeVar
 
 import psycopg
 
-from covey.core.errors import ConfigError, JournalError
 from covey.journal.database import Database, Job, Lane, Mode
+from covey.journal.keyring import Lock, Vault
 from covey.journal.postgres.address import Address
 from covey.journal.postgres.connection import Connection
 from covey.journal.postgres.leases import Leases
-from covey.journal.vault import Lock, Vault
+from covey.types.errors import ConfigError, JournalError
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from covey.core.errors import ConfigError, JournalError
 from covey.journal.database import Damaged
 from covey.journal.sqlite.connection import BUSY_SECONDS
 from covey.journal.sqlite.files import BACKUP_ID, SUFFIXES, beside, is_backup
 from covey.journal.sqlite.key_file import write_privately
+from covey.types.errors import ConfigError, JournalError
 
 
 def write_backup(journal: Path, key: bytes | None, target: Path) -> list[Path]:

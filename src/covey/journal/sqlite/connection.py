@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from covey.core.errors import JournalError
 from covey.journal import signed
+from covey.journal.keyring import Lock, Vault, unlock
 from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
 from covey.journal.sqlite import files
 from covey.journal.sqlite.files import APPLICATION_ID, BACKUP_ID
-from covey.journal.vault import Lock, Vault, unlock
+from covey.types.errors import JournalError
 
 BUSY_SECONDS = 60
 

@@ -5,13 +5,13 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-from covey.core.errors import ConfigError, JournalError
 from covey.journal.database import Database, Db, Job, Lane, Mode
+from covey.journal.keyring import Lock, holds_anything
 from covey.journal.sqlite.backup import write_backup
 from covey.journal.sqlite.connection import BUSY_SECONDS, Connection, connect
 from covey.journal.sqlite.key_file import ensure_key
 from covey.journal.sqlite.locks import FileLocks
-from covey.journal.vault import Lock, holds_anything
+from covey.types.errors import ConfigError, JournalError
 
 
 class Sqlite(Database):

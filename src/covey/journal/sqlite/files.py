@@ -5,7 +5,7 @@ import os
 import sqlite3
 from pathlib import Path
 
-from covey.core.errors import JournalError
+from covey.types.errors import JournalError
 
 APPLICATION_ID = 0x636F7679  # "covy"
 BACKUP_ID = 0x636F7662  # "covb", until the backup is first opened as a journal.

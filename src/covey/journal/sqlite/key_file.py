@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from covey.journal import key_changes, signed
+from covey.journal.keyring import KEY_BYTES, Vault, holds_anything
 from covey.journal.sqlite.connection import Connection
-from covey.journal.vault import KEY_BYTES, Vault, holds_anything
 
 logger = logging.getLogger("covey")
 

@@ -4,11 +4,11 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-from covey.core.errors import ConfigError, JournalError
+from covey.journal.keyring import OLD_KEY_VARIABLE, Cell, Lock, new_keys
 from covey.journal.schema import SEALED, SEALED_NAMES
 from covey.journal.sqlite.connection import connect
 from covey.journal.sqlite.key_file import ensure_key
-from covey.journal.vault import OLD_KEY_VARIABLE, Cell, Lock, new_keys
+from covey.types.errors import ConfigError, JournalError
 
 
 def rekey(path: Path, old: str | None, new: str) -> None:

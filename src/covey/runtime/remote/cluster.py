@@ -5,9 +5,9 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
-from covey.core.errors import CoveyError, JournalError
 from covey.journal.outbox import Outbox, Standing
 from covey.runtime.remote.temporal import Scheduler
+from covey.types.errors import CoveyError, JournalError
 
 logger = logging.getLogger("covey")
 

@@ -6,10 +6,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from covey.core.errors import ConfigError, CoveyError
-from covey.core.values import digest
 from covey.project.engine import SCHEME, Temporal, Tls
 from covey.project.settings import filled
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.values import digest
 
 if TYPE_CHECKING:
     from temporalio.client import Client

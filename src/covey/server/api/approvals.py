@@ -4,12 +4,12 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from covey.core.outcome import Answer
 from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
 from covey.server.api.runs import Limit, Offset, Wait, after_waiting
 from covey.server.depends import Approver, Serving
+from covey.types.outcome import Answer
 
 router = APIRouter(prefix="/approvals", tags=["approvals"], route_class=ExactRoute)
 

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 
-from covey.core.values import InexactJson, decode_exact
+from covey.types.values import InexactJson, decode_exact
 
 
 class ExactRoute(APIRoute):

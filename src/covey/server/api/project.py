@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from covey.runtime.doctor import vitals
+from covey.runtime.checks.doctor import vitals
 from covey.runtime.inventory import list_tools
 from covey.runtime.pool_use import PoolUse
 from covey.server import views

@@ -4,9 +4,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from covey.core.bus import Interest
-from covey.core.errors import ConfigError
-from covey.core.outcome import Status
 from covey.journal.listing import Selection
 from covey.reports.audit import trail
 from covey.server import views
@@ -15,6 +12,9 @@ from covey.server.api.bodies import ExactRoute
 from covey.server.depends import Runner, Serving
 from covey.server.graph import graph_of
 from covey.server.service import Service
+from covey.types.bus import Interest
+from covey.types.errors import ConfigError
+from covey.types.outcome import Status
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=ExactRoute)
 

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Request, Response
 
-from covey.core.errors import ConfigError
 from covey.server.depends import Serving
 from covey.server.identity import cookie_header
+from covey.types.errors import ConfigError
 
 router = APIRouter(tags=["project"])
 

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from covey.core.errors import ConfigError
-from covey.core.events import Action
-from covey.core.limits import Budget, Limits
-from covey.core.messages import File
-from covey.core.outcome import ApprovalKind, Risk, Status
-from covey.core.schema import Options
 from covey.runtime.amendments import Amendments
-from covey.runtime.orders import ResumeOptions, RunOptions
+from covey.runtime.commands import ResumeOptions, RunOptions
+from covey.types.errors import ConfigError
+from covey.types.events import Action
+from covey.types.limits import Budget, Limits
+from covey.types.messages import File
+from covey.types.outcome import ApprovalKind, Risk, Status
+from covey.types.schema import Options
 
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from covey.core import events as ev
-from covey.core.errors import CoveyError
-from covey.core.values import as_text, displayed
 from covey.server.depends import Serving
 from covey.server.service import Service
 from covey.server.sessions import Session
+from covey.types import events as ev
+from covey.types.errors import CoveyError
+from covey.types.values import as_text, displayed
 
 T = TypeVar("T")
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from urllib.parse import unquote
 
-from covey.core.errors import ConfigError
-from covey.core.step_record import StepRecord
-from covey.core.values import Json
-from covey.patterns.chart import Arrow, Chart, Node
-from covey.patterns.graph import chart_of
-from covey.patterns.workflow import Workflow
+from covey.execution.step_state import StepRecord
 from covey.reports.tree import status_of
-from covey.server.records import OpenRun
+from covey.server.run_cache import OpenRun
 from covey.server.service import Service
+from covey.types.errors import ConfigError
+from covey.types.values import Json
+from covey.workflows.chart import Arrow, Chart, Node
+from covey.workflows.graph import chart_of
+from covey.workflows.workflow import Workflow
 
 IDLE, PASSED = "idle", "passed"
 # Of a node's steps, the first of these that any has stands for them all. Otherwise the last does.

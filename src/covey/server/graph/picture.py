@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from markupsafe import Markup
 
-from covey.core.values import Json, clip
 from covey.server.graph.layout import Link, Size, Spot, lay_out
+from covey.types.values import Json, clip
 
 # At 13px. The font is the reader's own, so this errs on the wide side.
 CHARACTER, LINE = 7.2, 16

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fastapi import APIRouter, Response
 
-from covey.core.errors import NotFound
-from covey.core.values import digest
+from covey.types.errors import NotFound
+from covey.types.values import digest
 
 router = APIRouter()
 

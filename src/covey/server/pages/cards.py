@@ -6,11 +6,11 @@ from typing import Annotated
 
 from fastapi import Depends, Header
 
-from covey.core.errors import NotFound
-from covey.core.outcome import EXPIRED, UNFINISHED, Approval
-from covey.core.values import Json
 from covey.server import views
 from covey.server.service import Service
+from covey.types.errors import NotFound
+from covey.types.outcome import EXPIRED, UNFINISHED, Approval
+from covey.types.values import Json
 
 MAX_OPEN = 20
 MAX_WATCHED = 200

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from covey.core.values import Json, as_text, encode
+from covey.types.values import Json, as_text, encode
 
 # A schema can refer to itself. Past these, the rest is typed as JSON.
 MOST_DEPTH = 4

@@ -4,8 +4,8 @@ import time
 from datetime import datetime
 from decimal import Decimal
 
-from covey.core.usage import dollars
-from covey.core.values import Json
+from covey.types.usage import dollars
+from covey.types.values import Json
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 

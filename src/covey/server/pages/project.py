@@ -5,16 +5,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from covey.core import bus
-from covey.core.values import Json
 from covey.journal.listing import Selection
-from covey.runtime.doctor import vitals
+from covey.runtime.checks.doctor import vitals
 from covey.runtime.inventory import list_tools
 from covey.server import views
 from covey.server.api.runs import Offset
 from covey.server.depends import Serving
 from covey.server.pages.rendering import Showing
 from covey.server.service import Service
+from covey.types import bus
+from covey.types.values import Json
 
 router = APIRouter(prefix="/project")
 

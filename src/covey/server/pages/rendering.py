@@ -11,14 +11,14 @@ from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from covey.core.errors import CoveyError
-from covey.core.secrets import Secrets
-from covey.core.values import as_text, clip
-from covey.patterns.supervisor.pattern import answer_in
 from covey.server import api, views
 from covey.server.identity import Identity, path_of
 from covey.server.pages import assets, figures, text
 from covey.server.problems import status_of
+from covey.types.errors import CoveyError
+from covey.types.secrets import Secrets
+from covey.types.values import as_text, clip
+from covey.workflows.patterns.supervisor.pattern import answer_in
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,14 +6,13 @@ from typing import Literal, get_args
 from fastapi import APIRouter, Response
 from markupsafe import Markup
 
-from covey.core.blackboard import OF_A_RUN
-from covey.core.outcome import FINAL, Status
-from covey.core.record import Record
-from covey.core.values import Json
+from covey.execution.blackboard import OF_A_RUN
+from covey.execution.run_state import Record
 from covey.journal.listing import Selection
 from covey.reports.tree import find_step
-from covey.runtime import batch, evaluation
 from covey.runtime.amendments import Amendments
+from covey.runtime.batch import agent as batch
+from covey.runtime.batch import evaluation
 from covey.server import graph, views
 from covey.server.access import Caller
 from covey.server.api.runs import Offset
@@ -21,8 +20,10 @@ from covey.server.depends import Serving, Viewer
 from covey.server.pages.cards import MAX_OPEN, Watched, cards
 from covey.server.pages.project import board_page, message_page
 from covey.server.pages.rendering import Showing
-from covey.server.records import OpenRun
 from covey.server.resuming import keeps_an_approval
+from covey.server.run_cache import OpenRun
+from covey.types.outcome import FINAL, Status
+from covey.types.values import Json
 
 router = APIRouter()
 

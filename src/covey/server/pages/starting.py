@@ -4,15 +4,15 @@ from secrets import token_hex
 
 from fastapi import APIRouter, Response
 
-from covey.core.errors import NotFound
-from covey.core.outcome import UNFINISHED
-from covey.core.protocols import traits_of
+from covey.execution.protocols import traits_of
 from covey.server import views
 from covey.server.api.runs import Offset
 from covey.server.depends import Serving
 from covey.server.pages.cards import Watched, cards
 from covey.server.pages.fields import form_of
 from covey.server.pages.rendering import Showing
+from covey.types.errors import NotFound
+from covey.types.outcome import UNFINISHED
 
 router = APIRouter()
 

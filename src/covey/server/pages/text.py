@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
 from markupsafe import Markup, escape
 
-from covey.core.values import Json
+from covey.types.values import Json
 
 # What shows as nothing, or makes its neighbours read in another order. Tab and newline stay.
 _UNSEEN = re.compile(

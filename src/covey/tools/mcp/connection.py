@@ -13,14 +13,14 @@ from mcp.shared.exceptions import MCPError, SessionNotFoundError
 from mcp_types import CONNECTION_CLOSED, METHOD_NOT_FOUND, CallToolResult, Tool
 from pydantic import ValidationError
 
-from covey.core.errors import ToolError
-from covey.core.schema import explain
-from covey.core.secrets import Secrets
-from covey.core.tool import Arguments
+from covey.execution.tool import Arguments
 from covey.tools.mcp.attempt import Attempt, Fault, attempting, mute_libraries
 from covey.tools.mcp.remote import Remote
 from covey.tools.mcp.settings import McpServerSettings
 from covey.tools.mcp.stdio import Stdio
+from covey.types.errors import ToolError
+from covey.types.schema import explain
+from covey.types.secrets import Secrets
 
 logger = logging.getLogger("covey.mcp")
 T = TypeVar("T")

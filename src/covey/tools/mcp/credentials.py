@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote, unquote_plus
 
-from covey.core.secrets import is_maskable_alone, is_plain_word
 from covey.tools.mcp.settings import McpServerSettings
+from covey.types.secrets import is_maskable_alone, is_plain_word
 
 _CREDENTIAL = re.compile(
     r"(key|token|secret|passw(or)?d|passphrase|credential|cookie|authorization)s?([^a-z]|$)"

@@ -10,10 +10,10 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from covey.core.errors import ToolError
-from covey.core.limits import MB
 from covey.tools.mcp.attempt import Fault, current
 from covey.tools.mcp.settings import McpServerSettings
+from covey.types.errors import ToolError
+from covey.types.limits import MB
 
 LONGEST_MESSAGE = 256 * MB
 CONNECT_SECONDS = 30

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from covey.core.values import Json, decode
+from covey.types.values import Json, decode
 
 if TYPE_CHECKING:
     from mcp_types import CallToolResult, ContentBlock, Tool

@@ -6,7 +6,7 @@ Before 2.4 the SDK cannot tell a call that a server never took from one that may
 import re
 from functools import cache
 
-from covey.core.errors import ToolError
+from covey.types.errors import ToolError
 
 OLDEST = (2, 4)
 

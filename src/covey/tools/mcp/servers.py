@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from covey.core.context import Context
-from covey.core.errors import ToolError, unknown
-from covey.core.schema import mismatch
-from covey.core.secrets import Secrets
-from covey.core.tool import Arguments, Tool
-from covey.core.values import Json, as_text, plain
+from covey.execution.context import Context
+from covey.execution.tool import Arguments, Tool
 from covey.tools.mcp.credentials import secrets_in
 from covey.tools.mcp.results import description_of, text_of, value_of
 from covey.tools.mcp.sdk import require_sdk
 from covey.tools.mcp.settings import McpServerSettings
+from covey.types.errors import ToolError, unknown
+from covey.types.schema import mismatch
+from covey.types.secrets import Secrets
+from covey.types.values import Json, as_text, plain
 
 if TYPE_CHECKING:
     from covey.tools.mcp.connection import Connection

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from covey.core.limits import Seconds
-from covey.core.schema import Options
-from covey.core.values import as_text, map_text
-from covey.core.variables import VARIABLE, expanded, unset
+from covey.types.limits import Seconds
+from covey.types.schema import Options
+from covey.types.values import as_text, map_text
+from covey.types.variables import VARIABLE, expanded, unset
 
 _EXPANDED = {"command", "args", "env", "cwd", "url", "headers"}
 

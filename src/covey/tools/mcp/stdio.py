@@ -22,12 +22,12 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from covey.core.errors import ToolError
-from covey.core.limits import MB
-from covey.core.secrets import Secrets
-from covey.core.values import plain
 from covey.tools.mcp.attempt import Fault
 from covey.tools.mcp.settings import McpServerSettings
+from covey.types.errors import ToolError
+from covey.types.limits import MB
+from covey.types.secrets import Secrets
+from covey.types.values import plain
 
 # Seconds to exit after the end of input, and again after SIGTERM.
 GRACE = 1.5

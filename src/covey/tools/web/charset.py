@@ -4,7 +4,7 @@ import re
 
 import webencodings
 
-from covey.core.text import Decoder
+from covey.types.text import Decoder
 
 _DECLARATION = re.compile(
     rb"""<(?:meta\s[^<>]{0,200}?charset|\?xml\s[^<>]{0,200}?encoding)\s*=\s*["']?([\w.:-]+)""",

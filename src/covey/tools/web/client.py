@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING
 
-from covey.core.errors import ToolError
-from covey.core.limits import MB
-from covey.core.values import Json, clip
 from covey.guard.network import Gate
+from covey.types.errors import ToolError
+from covey.types.limits import MB
+from covey.types.values import Json, clip
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse

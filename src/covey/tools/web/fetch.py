@@ -5,12 +5,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from covey.core.context import Context
-from covey.core.errors import ToolError
-from covey.core.text import DecodeError
-from covey.core.threads import invoke
-from covey.core.tool import Tool
-from covey.core.values import clip
+from covey.execution.context import Context
+from covey.execution.threads import invoke
+from covey.execution.tool import Tool
 from covey.guard.bounds import bounds_of
 from covey.guard.hosts import Site
 from covey.guard.network import Gate, address_in
@@ -19,6 +16,9 @@ from covey.tools.web.charset import text_of
 from covey.tools.web.client import advice_to_wait, read_body, request
 from covey.tools.web.readable import readable
 from covey.tools.web.settings import WebSettings
+from covey.types.errors import ToolError
+from covey.types.text import DecodeError
+from covey.types.values import clip
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from covey.core.errors import ToolError
-from covey.core.secrets import MARK
-from covey.core.threads import invoke
-from covey.core.tool import Tool
-from covey.core.values import Json, clip
+from covey.execution.threads import invoke
+from covey.execution.tool import Tool
 from covey.tools.function import function_tool
 from covey.tools.web.client import advice_to_wait, read_body, request
 from covey.tools.web.readable import plain
 from covey.tools.web.services import Account, Service
 from covey.tools.web.settings import WebSettings
+from covey.types.errors import ToolError
+from covey.types.secrets import MARK
+from covey.types.values import Json, clip
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse

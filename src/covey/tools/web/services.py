@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal, TypeAlias
 
-from covey.core.values import Json
+from covey.types.values import Json
 
 ServiceName: TypeAlias = Literal["brave", "tavily", "searxng", "google"]
 

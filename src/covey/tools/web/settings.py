@@ -6,11 +6,11 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from covey.core.errors import ToolError
-from covey.core.schema import Options, invalid
-from covey.core.variables import VARIABLE, expanded, unset
 from covey.models.settings import BaseUrl, KeyVariable, is_address
 from covey.tools.web.services import SERVICES, Account, ServiceName
+from covey.types.errors import ToolError
+from covey.types.schema import Options, invalid
+from covey.types.variables import VARIABLE, expanded, unset
 
 NO_SERVICE = (
     "set BRAVE_API_KEY, TAVILY_API_KEY or SEARXNG_URL in the environment or in .env, "

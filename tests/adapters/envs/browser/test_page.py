@@ -17,8 +17,8 @@ AGENTS = """
     from pathlib import Path
 
     import covey
-    from covey.core.messages import Message, Reply, ToolUse
-    from covey.core.usage import Usage
+    from covey.types.messages import Message, Reply, ToolUse
+    from covey.types.usage import Usage
     from covey.testing import ScriptedModel
 
 

@@ -6,8 +6,8 @@ import pytest
 from smolagents import CodeAgent, LogLevel, OpenAIModel, ToolCallingAgent, tool
 from smolagents.local_python_executor import CodeOutput, PythonExecutor
 
-from covey.core import events as ev
 from covey.testing.conformance import Basics, Effects, FailsWithoutEffects, ReportsUsage, Structured
+from covey.types import events as ev
 from tests.adapters.envs.frameworks.usual import MODEL, Usual, team
 from tests.adapters.rig import Emulated
 from tests.emulator import Say

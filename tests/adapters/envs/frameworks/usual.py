@@ -6,8 +6,8 @@ from PIL import Image
 from pydantic import BaseModel
 
 import covey
-from covey.core.messages import File
 from covey.testing.conformance import Brain
+from covey.types.messages import File
 from tests.adapters.rig import Emulated, snippet
 from tests.emulator import Say
 

@@ -13,7 +13,6 @@ from langgraph.func import entrypoint
 from langgraph.types import interrupt
 
 from covey.adapters.catalogue import adapter_for, is_part
-from covey.core.events import TextDelta
 from covey.testing.conformance import (
     Basics,
     Effects,
@@ -22,6 +21,7 @@ from covey.testing.conformance import (
     Streams,
     Structured,
 )
+from covey.types.events import TextDelta
 from tests.adapters.envs.pausing.common import PICTURE, Place, run_snippet
 from tests.adapters.rig import MODEL, Emulated, asks_before_repeating
 from tests.emulator import Fail

@@ -6,7 +6,6 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.native_tools import MCPServerTool
 
 import covey
-from covey.patterns.sequential import Sequential
 from covey.testing.conformance import (
     Basics,
     Effects,
@@ -16,6 +15,7 @@ from covey.testing.conformance import (
     Streams,
     Structured,
 )
+from covey.workflows.patterns.sequential import Sequential
 from tests.adapters.envs.pausing.common import PICTURE, Place, Pushing, run_snippet, told
 from tests.adapters.rig import MODEL, Emulated, asks_before_repeating
 from tests.emulator import Fail, Say

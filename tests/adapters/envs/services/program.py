@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from covey.core.messages import File
+from covey.types.messages import File
 from tests.adapters.rig import Emulated
 
 PIXEL = File(

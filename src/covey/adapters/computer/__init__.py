@@ -1,0 +1,1 @@
+"""Agents that use a browser or a desktop."""

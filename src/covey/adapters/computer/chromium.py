@@ -1,0 +1,384 @@
+"""A fresh Chromium for one call, which reaches only what the policy leaves open."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, Self, Unpack
+from urllib.parse import urldefrag
+
+from pydantic import Field, model_validator
+
+from covey.adapters.computer.ui_agent import Held, Operator, OperatorOptions, Sitting, seen_through
+from covey.execution.context import Context
+from covey.execution.step_state import StepRecord
+from covey.execution.threads import invoke
+from covey.execution.tool import Tool
+from covey.guard.bounds import Bounds, bounds_of
+from covey.guard.decisions import Refusal, note
+from covey.guard.hosts import Site, host_and_port
+from covey.guard.network import Gate
+from covey.guard.proxy import Proxy
+from covey.guard.rules import NAVIGATE
+from covey.tools.function import function_tool
+from covey.types.errors import ConfigError, NothingDone, ToolError
+from covey.types.schema import Options
+from covey.types.secrets import MARK
+from covey.types.values import Json, clip
+
+ACTION_SECONDS = 10
+LOAD_SECONDS = 30
+# A page's handlers get this long to start whatever an action sets off.
+REACTION_SECONDS = 0.1
+MOST_NOTICES = 5
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+_FLAGS = (
+    # Pages go through the proxy, which looks their hosts up. Chromium's own traffic gets nowhere.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    # UDP would pass the proxy by. Chromium and its headless shell spell the last one differently.
+    "--disable-quic",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+)
+# Chromium describes each form to this host, as if the page did. The flag against that would
+# replace Playwright's own list of disabled features.
+_AUTOFILL = "content-autofill.googleapis.com"
+
+Pixels = Annotated[int, Field(ge=100, le=2000)]
+
+
+class Chromium(Options):
+    url: str | None = None
+    private_hosts: tuple[str, ...] = ()
+    size: tuple[Pixels, Pixels] = (1280, 800)
+    executable: Path | None = None
+    sandbox: bool = True
+
+    @model_validator(mode="after")
+    def _addresses_are_sound(self) -> Self:
+        try:
+            if self.url is not None:
+                Site.of(self.url)
+        except ToolError as error:
+            raise ValueError(f"url: {error}") from None
+        for pattern in self.private_hosts:
+            with contextlib.suppress(ValueError):
+                if "*" not in host_and_port(pattern)[0]:
+                    continue
+            raise ValueError(f'private_hosts: "{pattern}" should be a host, such as wiki.lan:8080')
+        return self
+
+    def names(self, site: Site) -> bool:
+        is_start = self.url is not None and Site.of(self.url) == site
+        return is_start or any(map(site.is_named_by, self.private_hosts))
+
+    def program(self) -> str | None:
+        """None stands for Playwright's own build."""
+        if self.executable is None:
+            return next(filter(None, map(shutil.which, _PROGRAMS)), None)
+        if found := shutil.which(self.executable):
+            return found
+        raise ConfigError(f"{self.executable} is not a program. Correct executable=.")
+
+    async def check(self) -> None:
+        async with _playwright() as playwright:
+            self.program_of(playwright)
+
+    def program_of(self, playwright: Any) -> str:
+        program = self.program() or str(playwright.chromium.executable_path)
+        if not Path(program).exists():
+            raise ConfigError(
+                "there is no Chromium on PATH. Install it, or run `playwright install chromium`, "
+                "or give its path as executable=."
+            )
+        return program
+
+
+class ChromiumOptions(OperatorOptions, total=False):
+    private_hosts: Sequence[str]
+    size: tuple[int, int]
+    executable: str | os.PathLike[str] | None
+    sandbox: bool
+
+
+class ChromiumOperator(Operator):
+    def __init__(self, url: str | None = None, **options: Unpack[ChromiumOptions]) -> None:
+        rest: dict[str, Any] = {"url": url, **options}
+        own = {key: rest.pop(key) for key in Chromium.model_fields if key in rest}
+        super().__init__(**rest)
+        self._chromium = Chromium.of(own, type(self).__name__)
+
+    async def check(self) -> None:
+        await self._chromium.check()
+
+
+@contextlib.asynccontextmanager
+async def _without_handlers() -> AsyncIterator[dict[str, str]]:
+    """Some versions hand a `mailto:` link to the desktop unasked. On Linux, these then get it."""
+    with tempfile.TemporaryDirectory() as folder:
+        if nothing := shutil.which("true"):
+            for name in ("xdg-open", "xdg-email"):
+                with contextlib.suppress(OSError):  # Windows, which has no use for them.
+                    Path(folder, name).symlink_to(nothing)  # noqa: ASYNC240
+        yield os.environ | {"PATH": os.pathsep.join([folder, os.environ.get("PATH", "")])}
+
+
+async def _api() -> Any:
+    try:
+        return await invoke(partial(import_module, "playwright.async_api"))
+    except ImportError:
+        raise ConfigError(
+            "a browser needs Playwright. Run `pip install playwright` where covey is installed."
+        ) from None
+
+
+@contextlib.asynccontextmanager
+async def _playwright() -> AsyncIterator[Any]:
+    starting = asyncio.ensure_future((await _api()).async_playwright().start())
+    try:
+        await seen_through(starting)  # Cut short, it would leave its driver running.
+        yield starting.result()
+    finally:
+        if not starting.exception():
+            await starting.result().stop()
+
+
+class Window(Sitting):
+    """The page is that of the newest tab."""
+
+    def __init__(self, settings: Chromium) -> None:
+        super().__init__()
+        self._settings = settings
+        self._held = Held(self._launched)
+        self._cleared = {Site.of(settings.url)} if settings.url else set()
+        """Where the author or a call of `navigate` has sent it. No rule asks about these again."""
+        self._refusals: dict[Site, Refusal] = {}
+        self._loading: set[Any] = set()
+        self._failed_at = ""
+        self._bounds: Bounds | None = None
+        self._safe: dict[str, bool] = {}
+
+    async def start(self) -> None:
+        self._error = (await _api()).Error
+        self._context = await self._held.enter()
+
+    async def open(self, ctx: Context, earlier: Sequence[StepRecord], back_to: str | None) -> bool:
+        self._bounds = bounds_of(ctx)
+        self._cleared |= {
+            Site.of(step.exact_input["url"])
+            for step in earlier
+            if step.name == NAVIGATE and step.state == "completed" and step.effects
+        }
+        if back_to and MARK not in back_to:
+            with contextlib.suppress(ToolError, Refusal):
+                await self.perform(partial(self._go, back_to))
+                return self.safe_address() == back_to
+        if self._settings.url:
+            await self.perform(partial(self._go, self._settings.url))
+        return False
+
+    async def close(self) -> None:
+        await self._held.leave()
+
+    @contextlib.asynccontextmanager
+    async def _launched(self) -> AsyncIterator[Any]:
+        proxy, (width, height) = Proxy(self._gate_for, self._refused), self._settings.size
+        async with (
+            proxy.serving() as address,
+            _playwright() as playwright,
+            _without_handlers() as env,
+            await self._launch(playwright, env) as browser,
+        ):
+            context = await browser.new_context(
+                # Unless told so, Chromium goes round a proxy for loopback and link-local.
+                proxy={"server": address, "bypass": "<-loopback>"},
+                viewport={"width": width, "height": height},
+                accept_downloads=False,
+                service_workers="block",
+            )
+            self._watch(context)
+            yield context
+
+    async def _launch(self, playwright: Any, env: dict[str, str]) -> Any:
+        program = self._settings.program_of(playwright)
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+        try:
+            return await playwright.chromium.launch(
+                executable_path=program,
+                args=_FLAGS,
+                env=env,
+                chromium_sandbox=self._settings.sandbox and not is_root,  # Root cannot have one.
+                handle_sigint=False,  # Ctrl-C is covey's to deal with.
+            )
+        except self._error as error:
+            raise ConfigError(
+                f"{program} did not start: {clip(error.message, 400)} If this system cannot give "
+                "it a sandbox, and you trust the pages, set sandbox=False."
+            ) from None
+
+    def _watch(self, context: Any) -> None:
+        def requested(request: Any) -> None:
+            if request.is_navigation_request():
+                self._loading.add(request)
+
+        def answered(response: Any) -> None:
+            if response.request.is_navigation_request():
+                self._safe[response.url] = response.request.method == "GET"
+
+        def failed(request: Any) -> None:
+            if request.is_navigation_request():
+                self._failed_at = request.url
+            self._loading.discard(request)
+
+        async def asked(dialog: Any) -> None:
+            leaves = dialog.type == "beforeunload"
+            if not leaves:
+                self._tell(f"A dialog was dismissed: {clip(dialog.message, 200)}")
+            with contextlib.suppress(self._error):
+                await (dialog.accept if leaves else dialog.dismiss)()
+
+        def opened(page: Any) -> None:
+            page.on("download", lambda _: self._tell("A download was refused."))
+            page.on("filechooser", lambda _: self._tell("Files cannot be uploaded."))
+
+        context.set_default_timeout(ACTION_SECONDS * 1000)
+        context.on("request", requested)
+        context.on("response", answered)
+        context.on("requestfinished", lambda request: self._loading.discard(request))
+        context.on("requestfailed", failed)
+        context.on("dialog", asked)
+        context.on("page", opened)
+
+    def _gate_for(self, site: Site) -> Gate:
+        if self._bounds is None or site.host == _AUTOFILL:
+            raise ToolError("no page asked for this")
+        cleared = [each for each in self._cleared if each.host == site.host]
+        for rule in self._bounds.workspace.rules:
+            applies = rule.restricts and rule.covers(NAVIGATE) and rule.matches_site(site)
+            if applies and not (rule.verdict == "ask" and any(map(rule.matches_site, cleared))):
+                advice = " Navigate there first." if rule.verdict == "ask" else ""
+                raise Refusal(f"{site.host} is restricted by the {rule}.{advice}", rule.text)
+        named = self._settings.names(site) or self._bounds.names(site, NAVIGATE)
+        return Gate(site, named=named, tool=NAVIGATE)
+
+    def _refused(self, site: Site, refusal: Refusal) -> None:
+        # A page can try without end, and the journal must not grow with that.
+        if len(self._refusals) < MOST_NOTICES or self._is_loading(site):
+            self._refusals[site] = refusal
+
+    def _is_loading(self, site: Site) -> bool:
+        return any(_site_of(request.url) == site for request in self._loading)
+
+    def _tell(self, notice: str) -> None:
+        if len(self.notices) < MOST_NOTICES and notice not in self.notices:
+            self.notices.append(notice)
+
+    def loss(self, *, restored: bool) -> str:
+        now = "No page is open."
+        if self._context.pages:
+            now = f"It is {'back' if restored else 'now'} at {clip(self.page.url, 300)}."
+        return (
+            "The run was interrupted and the page was lost, with all that was typed, logins and "
+            f"cookies. This is a new browser. {now}"
+        )
+
+    def safe_address(self) -> str | None:
+        url: str = self.page.url if self._context.pages else ""
+        return url if self._safe.get(urldefrag(url).url) else None
+
+    @property
+    def page(self) -> Any:
+        if not self._context.pages:
+            raise ToolError(" ".join([*self.take_notices(), "No page is open. Navigate first."]))
+        return self._context.pages[-1]
+
+    async def perform(self, action: Callable[[], Awaitable[object]]) -> object:
+        try:
+            return await action()
+        except self._error as error:
+            problem = " ".join([_gist(error.message), *self.take_notices()])
+            # Playwright's timeouts are mostly waits for an element, and its log says if it acted.
+            if "action done" in error.message:
+                raise ToolError(problem) from None
+            raise NothingDone(problem, kind=ToolError.kind) from None
+        finally:
+            if not self._frame.run.ending:
+                self._report_refusals()
+
+    def take_notices(self) -> list[str]:
+        self._report_refusals()
+        return super().take_notices()
+
+    def _report_refusals(self) -> None:
+        refusals, self._refusals = self._refusals, {}
+        for site, refusal in list(refusals.items())[:MOST_NOTICES]:
+            note(self._frame, "deny", refusal.rule, host=f"{site.host}:{site.port}")
+            self._tell(f"A request of the page was refused: {refusal}")
+
+    async def settle(self) -> None:
+        """Wait for what an action has begun to load. A slow page is shown as far as it has got."""
+        await asyncio.sleep(REACTION_SECONDS)
+        with contextlib.suppress(TimeoutError, self._error):
+            async with asyncio.timeout(ACTION_SECONDS):
+                while self._loading:  # noqa: ASYNC110 - one load often sets off the next
+                    await asyncio.sleep(REACTION_SECONDS)
+                if self._context.pages:
+                    await self.page.wait_for_load_state()
+        self._loading.clear()
+
+    async def described(self, **facts: Json) -> Json:
+        """Where the page is, with `facts` and whatever there is to tell."""
+        result = {"url": self.page.url, "title": await self.page.title(), **facts}
+        return result | {"notices": notices} if (notices := self.take_notices()) else result
+
+    async def _go(self, url: str) -> int | None:
+        """Returns the status."""
+        if not self._context.pages:
+            await self._context.new_page()
+        self._failed_at = ""
+        try:
+            response = await self.page.goto(
+                url, wait_until="domcontentloaded", timeout=LOAD_SECONDS * 1000
+            )
+        except self._error:
+            await self.settle()  # Or the error's own page would cut the next navigation short.
+            if (site := _site_of(self._failed_at)) and site in self._refusals:
+                raise self._refusals.pop(site) from None
+            raise
+        await self.settle()
+        return response.status if response else None
+
+    def navigation(self) -> Tool:
+        async def navigate(url: str) -> Json:
+            """Go to a web page.
+
+            Args:
+                url: The whole address, starting with https:// or http://.
+            """
+            self._cleared.add(Site.of(url))
+            return await self.described(status=await self._go(url.strip()))
+
+        return function_tool(navigate, name=NAVIGATE, subject="url", idempotent=True)
+
+
+def _site_of(url: str) -> Site | None:
+    try:
+        return Site.of(url)
+    except ToolError:
+        return None
+
+
+def _gist(message: str) -> str:
+    """Playwright's message, without the name of its method and the repeats in its log."""
+    message = re.sub(r"^\w+\.\w+: (Error: )?", "", message)
+    message = message.replace("net::ERR_SOCKS_CONNECTION_FAILED at", "cannot reach")
+    return clip(" ".join(dict.fromkeys(map(str.strip, message.splitlines()))), 800)

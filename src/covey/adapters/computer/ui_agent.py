@@ -1,0 +1,287 @@
+"""What the browser and computer use share: tools that work on something that no journal keeps."""
+
+import asyncio
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any, ClassVar, Generic, TypedDict, TypeVar, Unpack
+
+from covey.adapters.task_parts import refuse_dropped, shared_parts
+from covey.agents.model import ModelAgent
+from covey.agents.output import OutputLike
+from covey.execution.context import Context, frame_of
+from covey.execution.protocols import ModelLike
+from covey.execution.step_state import StepRecord
+from covey.execution.tool import Arguments, Tool
+from covey.guard.rules import NAVIGATE
+from covey.guard.settings import AgentPolicyLike
+from covey.types.errors import ConfigError, CoveyError, ToolError, unknown
+from covey.types.limits import BudgetLike, LimitsLike
+from covey.types.messages import Thinking
+from covey.types.task import Task
+from covey.types.values import Json
+
+T = TypeVar("T")
+
+# On each step that used the page or the screen: the address to go back to, if there is one.
+_LEFT_AT = "left-at"
+
+
+class OperatorOptions(TypedDict, total=False):
+    """As for `ModelAgent`. `instructions` are added to the agent's own."""
+
+    name: str
+    description: str
+    instructions: str
+    model: ModelLike
+    output: OutputLike
+    thinking: Thinking | bool
+    max_output: int
+    limits: LimitsLike
+    budget: BudgetLike
+    policy: AgentPolicyLike
+
+
+class Operator(ABC):
+    """A model agent whose tools are made anew for each call."""
+
+    kind: ClassVar[str]
+    _about: ClassVar[str]
+    _briefing: ClassVar[str]
+
+    def __init__(self, **options: Unpack[OperatorOptions]) -> None:
+        if extra := options.keys() - OperatorOptions.__optional_keys__:
+            raise ConfigError(f"{type(self).__name__} takes no {min(extra)}=.")
+        self.options = options
+        self._copies: dict[str, Operator] = {}
+        self._become(options.get("name", self.kind))
+        self._copies[self.name] = self
+
+    def _become(self, name: str) -> None:
+        instructions = f"{self._briefing}\n\n{self.options.get('instructions', '')}".strip()
+        settings: dict[str, Any] = {"description": self._about, **self.options}
+        settings.update(name=name, instructions=instructions)
+        self._mind = ModelAgent(**settings)
+        self.name, self.description = name, self._mind.description
+        # Its tools are code, so it cannot be rebuilt from a definition.
+        self.traits = replace(self._mind.traits, kind=self.kind, definition=None)
+
+    def called(self, name: str) -> "Operator":
+        """The same object each time, so that one which is added twice is still one agent."""
+        if name not in self._copies:
+            renamed = copy.copy(self)
+            renamed._become(name)
+            self._copies[name] = renamed
+        return self._copies[name]
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} agent {self.name}>"
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Raise if something that it needs is not installed."""
+
+    @abstractmethod
+    def _sitting(self) -> "Sitting": ...
+
+    @abstractmethod
+    def _tools(self, sitting: Any) -> list[Tool]: ...
+
+    async def run(self, task: Task, ctx: Context) -> Any:
+        sitting = self._sitting()
+        sitting.has_model = not _is_actions(task.input)
+        if not sitting.has_model:
+            advice = "A list of actions runs without a model. Pass either that or a task in words."
+            refuse_dropped(ctx.agent, replace(task, input=None), shared_parts(task, ctx), advice)
+        tools = [sitting.watched(tool) for tool in self._tools(sitting)]
+        try:
+            if not frame_of(ctx).record.children:
+                await sitting.start()  # What cannot start fails the agent, before a model is paid.
+            if sitting.has_model:
+                return await replace(self._mind, tools=tools).run(task, ctx)
+            return await self._perform(task.input, tools, ctx)
+        finally:
+            await sitting.close()
+
+    async def _perform(self, actions: Json, tools: Sequence[Tool], ctx: Context) -> list[Json]:
+        if "output" in self.options:
+            raise ConfigError(f'"{self.name}" has an output, so it takes no list of actions.')
+        known = {tool.name.partition(".")[2]: tool for tool in tools}
+        calls = []
+        for number, action in enumerate(actions, 1):
+            arguments = {key: value for key, value in action.items() if key != "action"}
+            try:
+                if (tool := known.get(action["action"])) is None:
+                    raise ToolError(unknown("action", action["action"], known))
+                if tool.check:
+                    tool.check(arguments)
+            except ToolError as error:
+                raise CoveyError(f'"{self.name}", action {number}: {error}', kind="input") from None
+            calls.append((f"{tool.name}-{number}", tool, arguments))
+        results: list[Json] = []
+        frame_of(ctx).partial = results
+        for name, tool, arguments in calls:
+            results.append(await ctx.call_tool(tool, arguments, name=name))
+        return results
+
+
+def tool_names_of(operator: Operator) -> list[str]:
+    """This starts no browser."""
+    return [tool.name for tool in operator._tools(operator._sitting())]
+
+
+def _is_actions(given: Json) -> bool:
+    items = given if isinstance(given, list) else []
+    return bool(items) and all(
+        isinstance(each, dict) and isinstance(each.get("action"), str) for each in items
+    )
+
+
+class Sitting(ABC):
+    """One call's use of a page or a screen. A resume or a replay may never need to open it."""
+
+    def __init__(self) -> None:
+        self.has_model = True
+        self.notices: list[str] = []
+        """What has happened that the next result should tell."""
+        self._turn = asyncio.Lock()
+        self._is_open = False
+        self._loss = ""
+        self._loss_told_after: StepRecord | None = None
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Does nothing the second time."""
+
+    async def open(self, ctx: Context, earlier: Sequence[StepRecord], back_to: str | None) -> bool:
+        """Get ready, within the first action. Returns whether it is at `back_to` again."""
+        return False
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def loss(self, *, restored: bool) -> str:
+        """What to tell an agent whose earlier steps worked on another one."""
+
+    def safe_address(self) -> str | None:
+        """Where it is, if going there again would repeat nothing."""
+        return None
+
+    async def settle(self) -> None:  # noqa: B027
+        """Wait for what an action has set off."""
+
+    async def perform(self, action: Callable[[], Awaitable[object]]) -> object:
+        return await action()
+
+    def watched(self, tool: Tool) -> Tool:
+        """`tool`, which opens this first, and never acts on what the agent has not seen."""
+
+        async def invoke(arguments: Arguments, ctx: Context) -> object:
+            frame = frame_of(ctx)
+            earlier = _steps_before(frame.record)
+            async with self._turn:
+                self._frame = frame
+                if not self._is_open:
+                    await self._open_for(tool, ctx, earlier)
+                if self.has_model:
+                    self._require_sight(tool, earlier)
+                try:
+                    return await self.perform(lambda: tool.invoke(arguments, ctx))
+                finally:
+                    if not frame.run.ending:
+                        frame.note(_LEFT_AT, self.safe_address())
+
+        return replace(tool, invoke=invoke)
+
+    def take_notices(self) -> list[str]:
+        notices, self.notices = self.notices, []
+        return notices
+
+    async def _open_for(self, tool: Tool, ctx: Context, earlier: list[StepRecord]) -> None:
+        used = [step for step in earlier if step.effects or _LEFT_AT in (step.notes or ())]
+        addresses = [step.notes[_LEFT_AT] for step in used if step.notes and _LEFT_AT in step.notes]
+        await self.start()
+        self._is_open, restored = True, False
+        try:
+            restored = await self.open(ctx, earlier, addresses[-1] if addresses else None)
+        finally:
+            if used:
+                self._loss = self.loss(restored=restored)
+                self.notices.insert(0, self._loss)
+        if self.has_model or not used:
+            return
+        # A list cannot look and think again, so it goes on only if nothing but an address was lost.
+        changed = any(step.effects and step.name != NAVIGATE for step in used)
+        if changed or not (restored or tool.name == NAVIGATE):
+            raise ToolError(
+                f"{self._loss} The remaining actions were not run. Start a new run.", kind="lost"
+            )
+
+    def _require_sight(self, tool: Tool, earlier: list[StepRecord]) -> None:
+        """The calls of one reply were planned before the model saw any of their results."""
+        turn = next((step for step in reversed(earlier) if step.action == "model"), None)
+        if self._loss in self.notices:  # No result has told it yet.
+            self._loss_told_after = turn
+        if not tool.has_effects:
+            return
+        if self._loss and self._loss_told_after is turn and tool.name != NAVIGATE:
+            told = " ".join(self.take_notices())
+            raise ToolError(f"{told} This was not done. Look first.".lstrip(), kind="lost")
+        if any(step.error for step in takewhile(lambda step: step is not turn, reversed(earlier))):
+            raise ToolError("this was not done, since an earlier action of your reply failed.")
+
+
+def _steps_before(step: StepRecord) -> list[StepRecord]:
+    assert step.parent is not None
+    return list(takewhile(lambda each: each is not step, step.parent.children.values()))
+
+
+class Held(Generic[T]):
+    """Keeps a context manager open in a task of its own, since steps run in many."""
+
+    def __init__(self, make: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        self._make = make
+        self._holder: asyncio.Task[None] | None = None
+        self._entered: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._released = asyncio.Event()
+
+    async def enter(self) -> T:
+        holder = self._holder = self._holder or asyncio.create_task(self._hold())
+        either: list[asyncio.Future[Any]] = [self._entered, holder]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if holder.done():
+            self._holder = None
+            holder.result()
+        return self._entered.result()
+
+    async def _hold(self) -> None:
+        async with self._make() as value:
+            self._entered.set_result(value)
+            await self._released.wait()
+
+    async def leave(self) -> None:
+        holder, self._holder = self._holder, None
+        if holder is None:
+            return
+        self._released.set()
+        if not self._entered.done():
+            holder.cancel()
+        await seen_through(holder)
+        if not holder.cancelled():
+            holder.result()
+
+
+async def seen_through(task: asyncio.Future[Any]) -> None:
+    """Wait for `task` to end, and only then give way to a cancellation."""
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled

@@ -1,0 +1,1 @@
+"""Adapters for agents that another Python framework runs in this process."""

@@ -1,0 +1,115 @@
+"""Agents of Microsoft's Agent Framework."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from agent_framework import (
+    Agent,
+    AgentSession,
+    Content,
+    FunctionTool,
+    HistoryProvider,
+    Message,
+    Workflow,
+    WorkflowAgent,
+)
+
+from covey.adapters.base import BuiltIn, Pause, Question
+from covey.adapters.job import Job
+from covey.adapters.task_parts import MODEL_FILES
+from covey.types.errors import ConfigError, CoveyError
+
+
+class AgentFrameworkAdapter(BuiltIn):
+    file_kinds = MODEL_FILES
+
+    async def check(self, target: Any) -> None:
+        if isinstance(target, Workflow | WorkflowAgent):
+            raise ConfigError(
+                "an Agent Framework workflow keeps its state from one run to the next, so calls "
+                "would see each other. Build and run it inside a function agent."
+            )
+
+    async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
+        await self.check(target)
+        if job.state is None:
+            session, messages = target.create_session(), _conversation(job)
+        else:
+            session, messages = AgentSession.from_dict(job.state["session"]), _verdicts(job)
+        deps = job.ctx.deps
+        options = {"function_invocation_kwargs": dict(deps)} if isinstance(deps, Mapping) else {}
+
+        job.may_have_effects = not _shows_its_calls(target)
+        counted: Counter[str] = Counter()
+        async with target.run(messages, stream=True, session=session, **options) as stream:
+            async for update in stream:
+                for content in update.contents:
+                    if content.type in ("text", "text_reasoning"):
+                        job.say(content.text or "", thinking=content.type == "text_reasoning")
+                    elif content.type == "usage":
+                        _count(content, counted, target, job)
+                    elif content.type != "error":  # Such as a call, which is shown before it runs.
+                        job.may_have_effects = True
+            response = await stream.get_final_response()
+
+        if requests := response.user_input_requests:
+            questions = {each.id: _question(each, job) for each in requests}
+            state = {"session": session.to_dict(), "asked": [each.to_dict() for each in requests]}
+            return Pause(state, questions)
+        # The response's own text would include what was said before each tool call.
+        text = next((each.text for each in reversed(response.messages) if each.text), "")
+        errors = [c for m in response.messages[-1:] for c in m.contents if c.type == "error"]
+        if errors or response.finish_reason in ("length", "content_filter"):
+            problem = errors[0].message if errors else response.finish_reason
+            message = f'"{job.ctx.agent}" stopped before it had finished: {problem}'
+            raise CoveyError(message, partial=text)
+        return text if response.value is None else response.value
+
+
+def _shows_its_calls(agent: Any) -> bool:
+    """A provider runs hosted tools unseen, and a context provider may add some."""
+    return (
+        type(agent) is Agent
+        and all(isinstance(tool, FunctionTool) for tool in agent.default_options.get("tools", ()))
+        and all(isinstance(each, HistoryProvider) for each in agent.context_providers)
+    )
+
+
+def _conversation(job: Job) -> list[Any]:
+    media = [Content.from_data(f.data, f.media_type) for f in job.media]
+    earlier = [Message(turn["role"], [turn["content"]]) for turn in job.history]
+    return [*earlier, Message("user", [job.text, *media])]
+
+
+def _verdicts(job: Job) -> list[Any]:
+    asked = [Content.from_dict(each) for each in job.state["asked"]]
+    verdicts = [each.to_function_approval_response(job.answers[each.id].approved) for each in asked]
+    return [Message("user", verdicts)]
+
+
+def _question(request: Any, job: Job) -> Question:
+    if request.type != "function_approval_request":
+        raise CoveyError(
+            f'"{job.ctx.agent}" waits for {request.type}. Of Agent Framework\'s pauses, covey '
+            "answers only tool approvals."
+        )
+    # With no `tool`, nobody can correct the arguments, which the session has already fixed.
+    call = request.function_call
+    return Question(f"Allow {call.name}?", call.parse_arguments() or {})
+
+
+def _count(content: Any, counted: Counter[str], agent: Any, job: Job) -> None:
+    usage = Counter({key: n for key, n in content.usage_details.items() if isinstance(n, int)})
+    if content.merge_mode == "replace":  # It is then the total of the run so far.
+        usage -= counted
+    counted.update(usage)
+    chosen = getattr(agent, "default_options", {}).get("model")
+    job.used(
+        usage["input_token_count"],
+        usage["output_token_count"],
+        model=chosen or getattr(getattr(agent, "client", None), "model", None),
+        cached_tokens=usage["cache_read_input_token_count"],
+        cache_write_tokens=usage["cache_creation_input_token_count"],
+    )

@@ -1,0 +1,209 @@
+"""Haystack's agents and pipelines."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import aclosing
+from copy import copy
+from typing import Any
+
+from haystack.components.agents import Agent
+from haystack.components.generators.chat import OpenAIChatGenerator
+from haystack.dataclasses import ChatMessage, FileContent, ImageContent
+
+from covey.adapters.base import BuiltIn
+from covey.adapters.inputs import filled
+from covey.adapters.job import Job
+from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.tool_calls import has_hosted_tools
+from covey.types.errors import CoveyError
+from covey.types.values import decode
+
+_UNFINISHED = {"max_agent_steps": "iterations", "length": "output", "content_filter": "output"}
+# An input that happens to have one of these keys must not reconfigure a component.
+_SETTINGS = {"template", "generation_kwargs", "tools", "streaming_callback", "hook_context"}
+_READING_PARTS = tuple(
+    f"haystack.components.{kind}." for kind in ("builders", "generators", "retrievers")
+)
+
+
+class HaystackAdapter(BuiltIn):
+    file_kinds = MODEL_FILES
+
+    async def run(self, target: Any, job: Job) -> object:
+        job.may_have_effects = False
+        return await (_agent if isinstance(target, Agent) else _pipeline)(target, job)
+
+
+async def _agent(agent: Any, job: Job) -> object:
+    await agent.warm_up_async()
+    # These are the variables of its prompts and the keys of its state.
+    sockets = agent.__haystack_input__._sockets_dict.keys() - _SETTINGS - {"messages"}
+    inputs = {name: value for name, value in job.values.items() if name in sockets}
+    if isinstance(job.ctx.deps, Mapping):
+        inputs["hook_context"] = dict(job.ctx.deps)
+    metered = copy(agent)
+    metered.chat_generator = _Metered(agent.chat_generator, job)
+    job.may_have_effects = type(agent) is not Agent or has_hosted_tools(agent.chat_generator)
+    outputs = await metered.run_async(_conversation(job), **inputs, **_streaming(agent, job))
+    answer = _answer(outputs, job)
+    form = _generation(agent.chat_generator).get("response_format")
+    is_json = form and form != {"type": "text"} and outputs["exit_reason"] == "text"
+    return decode(answer) if is_json else answer
+
+
+def _answer(outputs: Mapping[str, Any], job: Job) -> Any:
+    answer = _plain(outputs["last_message"])
+    if kind := _UNFINISHED.get(reason := outputs["exit_reason"]):
+        message = f'"{job.ctx.agent}" stopped before it had finished: {reason}'
+        raise CoveyError(message, kind=kind, partial=answer)
+    return answer
+
+
+async def _pipeline(pipeline: Any, job: Job) -> object:
+    parts, data = dict(pipeline.walk()), _inputs(pipeline, job)
+    for name, part in parts.items():
+        data[name] = data.get(name, {}) | _streaming(part, job)
+    job.may_have_effects = not all(map(_only_reads, parts.values()))
+    # It yields each component's outputs and then all of them again, which must not count twice.
+    latest: dict[str, Any] = {}
+    try:
+        async with aclosing(pipeline.run_async_generator(data, set(parts))) as progress:
+            async for outputs in progress:
+                _count_parts(parts, latest, job)
+                latest = outputs
+    except BaseException:
+        _count_parts(parts, latest, job)
+        raise
+
+    ends: dict[str, Any] = {}
+    for name, sockets in pipeline.outputs().items():
+        outputs = latest.get(name, {})
+        if outputs and isinstance(parts[name], Agent):
+            if "last_message" in sockets and "messages" in sockets:
+                ends[name] = _answer(outputs, job)
+        elif loose := {key: _plain(outputs[key]) for key in sockets if key in outputs}:
+            if len(loose.get("replies", ())) == 1:
+                loose["replies"] = loose["replies"][0]
+            ends[name] = next(iter(loose.values())) if len(loose) == 1 else loose
+    if not ends:
+        raise CoveyError(f'"{job.ctx.agent}" ended with no output. Is a component blocked?')
+    return next(iter(ends.values())) if len(ends) == 1 else ends
+
+
+def _only_reads(part: Any) -> bool:
+    return type(part).__module__.startswith(_READING_PARTS) and not has_hosted_tools(part)
+
+
+def _inputs(pipeline: Any, job: Job) -> dict[str, dict[str, Any]]:
+    sockets = [
+        (part, name, socket)
+        for part, its in pipeline.inputs().items()
+        for name, socket in its.items()
+        if socket["is_mandatory"] or name not in _SETTINGS
+    ]
+    required = {name: None for _, name, socket in sockets if socket["is_mandatory"]}
+    chats = {"messages": _conversation(job)} if "messages" in required else {}
+    optional = [name for _, name, _ in sockets if name not in required and name != "messages"]
+    others = [name for name in required if name not in chats]
+    values = filled(job, others, optional, message_sent=bool(chats)) | chats
+    data: dict[str, dict[str, Any]] = {}
+    for part, name, _ in sockets:
+        if name in values:
+            data.setdefault(part, {})[name] = values[name]
+    return data
+
+
+def _conversation(job: Job) -> list[Any]:
+    speakers = {"user": ChatMessage.from_user, "assistant": ChatMessage.from_assistant}
+    media = [
+        ImageContent(file.base64, file.media_type)
+        if file.is_image
+        else FileContent(file.base64, file.media_type, file.name)
+        for file in job.media
+    ]
+    earlier = [speakers[turn["role"]](turn["content"]) for turn in job.history]
+    return [*earlier, ChatMessage.from_user(content_parts=[job.text, *media])]
+
+
+def _streaming(part: Any, job: Job) -> dict[str, Any]:
+    """The inputs that make a component stream. One with a callback of its own keeps it."""
+    generator = part.chat_generator if isinstance(part, Agent) else part
+    if (
+        not hasattr(generator, "run_async")
+        or "streaming_callback" not in inspect.signature(generator.run_async).parameters
+        or any(getattr(each, "streaming_callback", None) for each in (part, generator))
+        or _generation(generator).get("n", 1) > 1
+        or _generation(generator).get("response_format")
+    ):
+        return {}
+
+    async def say(chunk: Any) -> None:
+        if chunk.reasoning:
+            job.say(chunk.reasoning.reasoning_text, thinking=True)
+        job.say(chunk.content)
+
+    inputs: dict[str, Any] = {"streaming_callback": say}
+    if isinstance(generator, OpenAIChatGenerator):  # Its streams have no usage otherwise.
+        options = {"include_usage": True} | _generation(generator).get("stream_options", {})
+        inputs["generation_kwargs"] = {"stream_options": options}
+    return inputs
+
+
+def _generation(generator: Any) -> dict[str, Any]:
+    return getattr(generator, "generation_kwargs", None) or {}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, ChatMessage):
+        if result := value.tool_call_result:
+            return _plain(result.result)
+        return value.to_dict() if value.text is None else value.text
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    return value.to_dict() if hasattr(value, "to_dict") else value
+
+
+class _Metered:
+    """A chat generator that reports each call, so that a failure later on does not hide it."""
+
+    def __init__(self, generator: Any, job: Job) -> None:
+        self._generator, self._job = generator, job
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._generator, name)
+
+    async def run_async(self, **inputs: Any) -> Any:
+        if hasattr(self._generator, "run_async"):
+            outputs = await self._generator.run_async(**inputs)
+        else:
+            outputs = await self._job.in_thread(self._generator.run, **inputs)
+        if any(reply.tool_calls for reply in outputs["replies"]):
+            self._job.may_have_effects = True
+        _count_replies(outputs["replies"], self._job)
+        return outputs
+
+
+def _count_parts(parts: Mapping[str, Any], outputs: Mapping[str, Any], job: Job) -> None:
+    for name, its in outputs.items():
+        if isinstance(parts[name], Agent):
+            model = getattr(parts[name].chat_generator, "model", None)
+            _count(its.get("token_usage"), model, job)
+        elif type(parts[name]).__name__.endswith("Generator"):
+            _count_replies(its.get("replies", []), job)
+
+
+def _count_replies(replies: list[Any], job: Job) -> None:
+    """Each of one call's replies carries the usage of the whole call."""
+    if replies and isinstance(replies[0], ChatMessage):
+        _count(replies[0].meta.get("usage"), replies[0].meta.get("model"), job)
+
+
+def _count(usage: Mapping[str, Any] | None, model: str | None, job: Job) -> None:
+    if usage:
+        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+        job.used(
+            usage.get("prompt_tokens") or usage.get("input_tokens"),
+            usage.get("completion_tokens") or usage.get("output_tokens"),
+            model=model,
+            cached_tokens=details.get("cached_tokens"),
+        )

@@ -1,0 +1,101 @@
+"""One MCP tool as an agent: a server's, or a local function that answers as one."""
+
+import contextlib
+import math
+from dataclasses import replace
+from functools import partial
+
+from pydantic import ValidationError
+
+from covey.adapters.base import BuiltIn
+from covey.adapters.declared import McpAgent
+from covey.adapters.inputs import left_over
+from covey.adapters.job import Job
+from covey.adapters.protocols.payload import shaped
+from covey.adapters.task_parts import ALL_FILES
+from covey.agents.first_message import whole_text
+from covey.execution.context import Context, frame_of
+from covey.execution.threads import invoke
+from covey.execution.tool import Arguments, Tool
+from covey.tools.mcp.results import text_of, value_of
+from covey.tools.mcp.sdk import require_sdk
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.schema import explain
+from covey.types.task import Task
+from covey.types.values import Json, as_text, decode
+
+_ADVICE = "Pass only what it takes, or set the agent's `arguments`."
+
+
+class McpAdapter(BuiltIn):
+    """The tool's call is the step with the effect, so the policy and the tool's hints apply."""
+
+    file_kinds = ALL_FILES
+    gets_true_values = True
+
+    async def run(self, target: McpAgent | str, job: Job) -> Json:
+        if isinstance(target, str):
+            target = McpAgent.of({"tool": target}, f'agent "{job.ctx.agent}"')
+        if target.tool:
+            tool = await frame_of(job.ctx).run.host.tool(target.tool, job.ctx)
+        else:
+            require_sdk(f'agent "{job.ctx.agent}"')
+            handle = partial(_handle, target)
+            tool = Tool(name=job.ctx.agent, action="step", invoke=handle, timeout=math.inf)
+        if target.arguments is not None:
+            arguments = await shaped(target.arguments, job, None)
+        elif target.tool:
+            arguments, dropped = _arguments(job, tool.parameters)
+            known = ", ".join(tool.parameters.get("properties", {})) or "none"
+            job.refuse_dropped(dropped, f"Its tool's arguments are: {known}. {_ADVICE}")
+        else:
+            arguments = job.values
+            job.refuse_dropped(left_over(job, arguments), _ADVICE)
+        if not isinstance(arguments, dict):
+            raise ConfigError(f'the arguments of "{job.ctx.agent}" should be a mapping')
+        if job.on_interrupt:
+            tool = replace(tool, on_interrupt=job.on_interrupt)
+        return await job.ctx.call_tool(tool, arguments, name=tool.name)
+
+
+def _arguments(job: Job, schema: Json) -> tuple[Arguments, Task]:
+    """The input's keys, and what they leave out. One text that is lacking gets the rest."""
+    task, known = job.task, schema.get("properties", {})
+    given = task.input
+    if given is None:
+        with contextlib.suppress(ValueError):  # A model that delegates may put them in the prompt.
+            if isinstance(written := decode(task.prompt), dict) and written.keys() <= known.keys():
+                return written, replace(task, prompt="")
+    own = given if isinstance(given, dict) else {}
+    lacking = [name for name in schema.get("required") or known if name not in own]
+    texts = [name for name in lacking if known.get(name, {}).get("type", "string") == "string"]
+    rest = ({k: v for k, v in own.items() if k not in known} or None) if given == own else given
+    has_more = task.prompt or task.context or task.files
+    if len(texts) != 1 or not (has_more or rest is not None):
+        # A server may ignore the keys that its tool does not declare.
+        takes_any = own and schema.get("additionalProperties", not known) is not False
+        return own, replace(task, input=None if takes_any else rest)
+    if isinstance(rest, str) and not has_more:
+        return {texts[0]: rest}, Task()
+    text = job.after_history(whole_text(replace(task, input=rest)))
+    arguments = {key: value for key, value in own.items() if key in known} | {texts[0]: text}
+    return arguments, Task(files=tuple(job.media))
+
+
+async def _handle(target: McpAgent, arguments: Arguments, ctx: Context) -> Json:
+    from mcp_types import CallToolResult
+
+    assert target.handler is not None
+    answer = await invoke(partial(target.handler, arguments), name=ctx.key)
+    try:
+        result = CallToolResult.model_validate(answer)
+    except ValidationError as error:
+        raise CoveyError(
+            f'the handler of "{ctx.agent}" ran, but gave no MCP result ({explain(error)}). '
+            'Return {"content": [{"type": "text", "text": ...}]}.',
+            kind="result",
+        ) from None
+    if result.is_error:
+        said = text_of(result) or as_text(result.structured_content or "no reason given")
+        raise CoveyError(f'"{ctx.agent}" failed: {said}', kind="tool")
+    return value_of(result)

@@ -1,0 +1,120 @@
+"""A runtime's adapters. Each is built when it is first needed, and once."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from covey.adapters.base import Adapter
+from covey.adapters.catalogue import BUILT_IN, Factory, built_in, from_entry_point, installed
+from covey.adapters.declared import target_of
+from covey.execution.context import Context, frame_of
+from covey.execution.threads import invoke
+from covey.types.errors import ConfigError, Failure, unknown
+from covey.types.events import AdapterActivity
+from covey.types.secrets import Secrets
+
+logger = logging.getLogger("covey")
+
+
+class Roster:
+    """For all the event loops of a runtime."""
+
+    def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
+        self._setting = folder, env, secrets
+        self.added: dict[str, Factory] = {}
+        self.built: dict[str, Adapter] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def add(self, name: str, given: Adapter | Factory) -> None:
+        if not isinstance(name, str) or not name or ":" in name or name == "covey":
+            raise ConfigError(f"{name!r} cannot name an adapter. Use a word, with no colon.")
+        if name in self.added or name in self.built:
+            raise ConfigError(f'there are two adapters called "{name}". Rename one.')
+        if isinstance(given, Adapter):
+            self.added[name], self.built[name] = lambda: given, given
+        elif callable(given):
+            self.added[name] = given
+        else:
+            raise ConfigError(
+                f'adapter "{name}": {given!r} should be a covey.adapters.Adapter, or a function '
+                "that makes one"
+            )
+
+    def learn_secrets(self, agent: object) -> None:
+        """Before any run, so that a task or a result that holds one is never stored as it is."""
+        _, env, secrets = self._setting
+        for secret in target.secrets(env) if (target := target_of(agent)) else ():
+            secrets.add(secret)
+
+    def knows(self, name: str) -> bool:
+        return name in self.added or name in BUILT_IN or name in installed()
+
+    def takes_names(self, name: str) -> bool:
+        """A framework's adapter runs only the objects that it was given."""
+        if name in BUILT_IN and name not in self.added:
+            return BUILT_IN[name].takes_names
+        return self.knows(name)
+
+    def require(self, name: str) -> None:
+        if not self.knows(name):
+            raise ConfigError(unknown("adapter", name, {*self.added, *BUILT_IN, *installed()}))
+
+    def get(self, name: str) -> Adapter:
+        """This blocks while the adapter is built. If that fails, the next call tries again."""
+        with self._locks.setdefault(name, threading.Lock()):
+            if name not in self.built:
+                self.built[name] = self._build(name)
+        return self.built[name]
+
+    def _build(self, name: str) -> Adapter:
+        self.require(name)
+        try:
+            if name in BUILT_IN and name not in self.added:
+                return built_in(name)(*self._setting)
+            adapter = self.added[name]() if name in self.added else from_entry_point(name)
+        except Exception as error:
+            raise ConfigError(
+                f'the adapter "{name}" cannot be used: {Failure.of(error)}'
+            ) from error
+        if not isinstance(adapter, Adapter):
+            raise ConfigError(f'the adapter "{name}" is {adapter!r}, not a covey.adapters.Adapter')
+        return adapter
+
+
+class LiveAdapters:
+    """The adapters that are set up on one event loop."""
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._ready: dict[str, Adapter] = {}
+        self._turns: Mapping[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def get(self, name: str, ctx: Context | None = None) -> Adapter:
+        """The run that `ctx` belongs to hears of it, if this is the call that sets it up."""
+        async with self._turns[name]:
+            if name not in self._ready:
+                began = time.monotonic()
+                adapter: Adapter = await invoke(partial(self._roster.get, name))
+                await adapter.setup()
+                self._ready[name] = adapter
+                if ctx:
+                    seconds = time.monotonic() - began
+                    frame_of(ctx).announce(
+                        AdapterActivity(
+                            adapter=name, agent=ctx.agent, phase="built", seconds=seconds
+                        )
+                    )
+        return self._ready[name]
+
+    async def aclose(self) -> None:
+        while self._ready:
+            name, adapter = self._ready.popitem()
+            try:
+                await adapter.shutdown()
+            except Exception as error:  # The others must still be closed.
+                logger.warning('the adapter "%s" did not shut down: %s', name, type(error).__name__)

@@ -1,0 +1,1 @@
+"""Adapters for vendors' hosted agents and agent programs."""

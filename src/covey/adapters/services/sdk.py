@@ -1,0 +1,24 @@
+"""What the adapters of makers' SDKs have in common."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from covey.types.errors import ConfigError
+
+
+def imported(module: str, package: str) -> Any:
+    """Call this while the adapter is built, which is off the event loop."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ConfigError(f"{error}. Install it with: pip install {package}") from error
+
+
+def variables(env: Mapping[str, str], *prefixes: str) -> dict[str, str]:
+    """A program gets its own part of the project's `.env`, and not the rest."""
+    return {name: value for name, value in env.items() if name.startswith(prefixes)}
+
+
+def secrets_in(env: Mapping[str, str]) -> list[str]:
+    return [value for name, value in env.items() if name.endswith(("_KEY", "_TOKEN", "_SECRET"))]

@@ -1,0 +1,71 @@
+"""A foreign agent spends first and reports afterwards, so a budget can only stop what follows."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+from covey.execution.frame import Frame
+from covey.types.errors import Failure
+from covey.types.events import Spent
+from covey.types.usage import Usage
+from covey.types.values import Json
+
+_OWED, _PAID = "unpriced-", "priced-"
+
+
+class Tab:
+    """What one call of a foreign agent has used. `model` replaces the name that it reports.
+
+    Under a cap in dollars, tokens of unknown price would make the total unknown for good, and no
+    higher cap would then let the run go on. So their cost is owed until a price has been set.
+    """
+
+    def __init__(self, agent: Frame, model: str | None) -> None:
+        self._agent = agent
+        self._model = model
+
+    def add(self, step: Frame, model: str | None, usage: Usage) -> None:
+        if step.done and step.run.ending:  # From a thread that has outlived its run.
+            return
+        model = self._model or model or "unknown"
+        capped = any(account.budget.usd is not None for account in step.accounts)
+        if price := step.run.host.price(model):
+            usage = price.charge(usage)
+        elif usage.cost_usd is None and capped:
+            counts = [usage.input_tokens, usage.output_tokens]
+            counts += [usage.cached_tokens, usage.cache_write_tokens]
+            self._agent.note(f"{_OWED}{step.run.record.seq}", [model, *counts])
+            usage = replace(usage, cost_usd=Decimal(0))
+        step.run.bank.spend(step, Spent(model=model, usage=usage))
+
+    async def require_room(self, step: Frame) -> None:
+        """Halt the run if a budget is used up."""
+        for account in await step.run.bank.balances(step, step.accounts):
+            used, budget = account.used, account.budget
+            no_money = budget.usd is not None and (
+                used.cost_usd is None or used.cost_usd >= budget.usd
+            )
+            if no_money or (budget.tokens is not None and used.tokens >= budget.tokens):
+                await step.run.bank.halt(step, account)
+
+    async def settle(self) -> None:
+        """Halt the run while a cost is owed whose price is still unknown."""
+        frame = self._agent
+        notes: dict[str, Json] = dict(frame.record.notes or {})
+        for name, owed in notes.items():
+            paid = _PAID + name.removeprefix(_OWED)
+            if name.startswith(_OWED) and paid not in notes:
+                model = self._model or owed[0]
+                if (price := frame.run.host.price(model)) is None:
+                    await frame.run.halt(frame, _no_price(frame.agent, model))
+                cost = price.charge(Usage(*owed[1:])).cost_usd
+                frame.run.bank.spend(frame, Spent(model=model, usage=Usage(cost_usd=cost)))
+                frame.note(paid, True)
+
+
+def _no_price(agent: str, model: str) -> Failure:
+    return Failure(
+        "config",
+        f'a budget in dollars needs a price for the model "{model}", which "{agent}" has used. Set '
+        "input_usd and output_usd for it under providers.NAME.models, or name it with "
+        'covey.adapt(..., model="provider/model"). Then resume: its work is kept.',
+    )

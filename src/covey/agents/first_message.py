@@ -1,0 +1,48 @@
+"""A task as the first message that a model reads."""
+
+from collections.abc import Callable
+
+from covey.agents.excerpts import Excerpts
+from covey.types.errors import CoveyError
+from covey.types.messages import File, Message
+from covey.types.task import Task
+from covey.types.text import SAVE_OR_DECLARE_ATTACHMENT, DecodeError
+from covey.types.values import as_text, encode
+
+
+def opening(task: Task, excerpts: Excerpts, room: int | None) -> Message:
+    """The material takes `room` bytes at most."""
+
+    def fitted(texts: list[str]) -> list[str]:
+        if room is None or sum(len(text.encode()) for text in texts) <= room:
+            return texts
+        return excerpts.share([(f"task-{n}", text) for n, text in enumerate(texts, 1)], room)
+
+    return Message("user", whole_text(task, fitted), tuple(f for f in task.files if f.is_media))
+
+
+def whole_text(task: Task, fitted: Callable[[list[str]], list[str]] = list) -> str:
+    """The material comes first, and the prompt last and whole."""
+    parts = [("file", file.name, _text_of(file)) for file in task.files if not file.is_media]
+    if task.input is not None:
+        parts.append(("input", "", as_text(task.input)))
+    parts += [("result", name, as_text(result)) for name, result in task.context.items()]
+
+    texts = fitted([text for _, _, text in parts])
+    sections = [
+        f"<{tag}{f' name={encode(name).decode()}' if name else ''}>\n{text}\n</{tag}>"
+        for (tag, name, _), text in zip(parts, texts, strict=True)
+    ]
+    # Providers refuse an empty message, and an agent's instructions may be all that it needs.
+    return "\n\n".join(filter(None, [*sections, task.prompt])) or "Begin."
+
+
+def _text_of(file: File) -> str:
+    try:
+        return file.text()
+    except DecodeError as error:
+        remedy = (
+            f"Attach a PDF, a PNG, JPEG, GIF or WebP image, or text. {SAVE_OR_DECLARE_ATTACHMENT}"
+        )
+        problem = f"a model cannot read the attached file {error.explain(file.name, remedy)}"
+        raise CoveyError(problem, kind="input") from None

@@ -1,0 +1,121 @@
+"""Runs the tool calls of a model's reply, and turns whatever happens into something it can read."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from covey.agents.excerpts import Excerpts
+from covey.execution.context import call_tool
+from covey.execution.frame import Frame
+from covey.execution.middleware.approval import correction_notice
+from covey.execution.requests import call_name
+from covey.execution.scheduler import Lineup
+from covey.execution.tool import Tool, wire_name
+from covey.types.errors import ConfigError, StepError, ToolError, unknown
+from covey.types.images import split_images
+from covey.types.limits import MB
+from covey.types.messages import File, Stop, ToolSpec, ToolUse
+from covey.types.secrets import MARK, holds_mask
+from covey.types.values import as_text
+
+# In base64.
+LARGEST_IMAGE = 5 * MB
+_MASKED = (
+    f"the arguments hold {MARK}, which hides a secret from you and is no real value. The tool did "
+    "not run. Make the call without it. To change a file that holds a secret, edit only the parts "
+    "around the secret."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    text: str
+    is_error: bool = False
+    images: tuple[File, ...] = ()
+
+
+class Toolbox:
+    def __init__(self, frame: Frame, tools: Sequence[Tool], excerpts: Excerpts) -> None:
+        self._frame = frame
+        self._excerpts = excerpts
+        self._tools: dict[str, Tool] = {}
+        for tool in tools:
+            if self._tools.setdefault(tool.spec.name, tool) is not tool:
+                raise ConfigError(f'agent "{frame.agent}" has two tools called "{tool.spec.name}"')
+        self._specs = tuple(tool.spec for tool in self._tools.values())
+
+    @property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        """The tool that pages through excerpts joins the list once there is one to page."""
+        if self._excerpts.any and (pager := self._excerpts.pager).name not in self._tools:
+            self._tools[pager.name] = pager
+            self._specs += (pager.spec,)
+        return self._specs
+
+    async def run(self, calls: Sequence[ToolUse], turn: int, *, stop: Stop) -> list[Result]:
+        """The results, in the order of the calls."""
+        tools = [self._tool_for(call, stop, last=call is calls[-1]) for call in calls]
+        frames = [
+            self._frame.child(call_name(turn, n, call.name)) for n, call in enumerate(calls, 1)
+        ]
+        if len(calls) == 1:
+            results = [await _result(frames[0], tools[0], calls[0])]
+        else:
+            lineup = Lineup(self._frame)
+            async with asyncio.TaskGroup() as group:
+                tasks = []
+                for frame, tool, call in zip(frames, tools, calls, strict=True):
+                    await lineup.add(frame, alone=tool.has_effects)
+                    tasks.append(group.create_task(_result(frame, tool, call)))
+            results = [task.result() for task in tasks]
+        self._frame.unhandled.clear()  # The model hears of every failure, and decides what next.
+        return results
+
+    def _tool_for(self, call: ToolUse, stop: Stop, *, last: bool) -> Tool:
+        tool = self._tools.get(wire_name(call.name))
+        if tool is None:
+            return _refusal(call.name, unknown("tool", call.name, self._tools))
+        if stop == "refusal":
+            return _refusal(tool.name, "the provider stopped this reply. The tool did not run.")
+        # A cap that falls before the first character of the arguments leaves them valid, but empty.
+        if stop == "length" and last and (call.problem or not call.arguments):
+            problem = "your reply reached its output limit, so the arguments were cut off"
+            return _refusal(tool.name, f"{problem}. The tool did not run. Send less at a time.")
+        if call.problem:
+            return _refusal(tool.name, f"{call.problem}. The tool did not run.")
+        if holds_mask(call.arguments):
+            return _refusal(tool.name, _MASKED)
+        return tool
+
+
+async def _result(frame: Frame, tool: Tool, call: ToolUse) -> Result:
+    result = await _call(frame, tool, call)
+    if notice := correction_notice(frame.record):
+        return replace(result, text=frame.run.host.secrets.mask(notice) + result.text)
+    return result
+
+
+async def _call(frame: Frame, tool: Tool, call: ToolUse) -> Result:
+    try:
+        value = await call_tool(frame, tool, call.arguments, by_model=True)
+    except StepError as error:
+        return Result(f"Error: {error}", is_error=True)
+    if isinstance(value, str):
+        return Result(value)
+    rest, images = split_images(value)
+    if not images:
+        return Result(as_text(value))
+    # The model is told now, since a provider's refusal would come again on every resume.
+    shown = tuple(image for image in images if len(image.base64) <= LARGEST_IMAGE)
+    rest += [f"[{image.name} is too large to show.]" for image in images if image not in shown]
+    return Result("\n".join(map(as_text, rest)), images=shown)
+
+
+def _refusal(name: str, reason: str) -> Tool:
+    """Stands in for a call that cannot be made, so that the attempt is recorded like any other."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise ToolError(reason, kind="arguments")
+
+    return Tool(name=name, invoke=refuse, check=refuse, read_only=True)

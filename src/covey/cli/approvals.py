@@ -1,0 +1,110 @@
+"""Commands for the questions that runs wait on."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covey.cli.options import json_option, resume_options, terms, together
+from covey.cli.output import (
+    command,
+    describe_approval,
+    json_argument,
+    note,
+    print_json,
+    print_text,
+    whoami,
+)
+
+if TYPE_CHECKING:
+    from covey.cli.invocation import Invocation
+
+
+@click.command(epilog="\b\nExample:\n  covey approvals --json")
+@click.argument("run", required=False)
+@json_option
+def approvals(run: str | None, as_json: bool) -> None:
+    """List what waits for an answer, in one run or in all."""
+    from covey.cli.invocation import from_journal
+
+    found = from_journal(lambda runtime: runtime.approvals(run))
+    if as_json:
+        print_json([approval.to_json() for approval in found])
+    elif found:
+        print_text("\n\n".join(map(describe_approval, found)))
+    else:
+        note("Nothing is waiting.")
+
+
+_answer_options = together(
+    click.argument("id"),
+    click.option("--by", default=whoami, metavar="WHO", help="Default: your login name."),
+    click.option("--note", "remark", default="", help="Why. The agent is told on a rejection."),
+    click.option("--data", metavar="JSON", help="An answer for the code that asked."),
+    click.option("--no-resume", is_flag=True, help="Only record the answer."),
+    resume_options,
+)
+
+
+@click.command(epilog="\b\nExample:\n  covey approve 81bff2925c18 --arguments '{\"cents\": 500}'")
+@_answer_options
+@click.option("--arguments", metavar="JSON", help="Run the tool with these arguments instead.")
+def approve(arguments: str | None, **options: Any) -> int:
+    """Say yes, and go on with the run."""
+    corrected = json_argument(arguments, "--arguments")
+    if arguments is not None and not isinstance(corrected, dict):
+        raise click.UsageError("--arguments should be a JSON object with all the tool's arguments")
+    return _answer("approve", {"arguments": corrected}, **options)
+
+
+@click.command(epilog='\b\nExample:\n  covey reject 81bff2925c18 --note "Already refunded"')
+@_answer_options
+def reject(**options: Any) -> int:
+    """Say no, and go on with the run.
+
+    For a call whose outcome is unknown, --data gives the result that it did have.
+    """
+    return _answer("reject", {}, **options)
+
+
+def _answer(
+    verb: str,
+    more: dict[str, Any],
+    id: str,
+    by: str | None,
+    remark: str,
+    data: str | None,
+    no_resume: bool,
+    **options: Any,
+) -> int:
+    from covey.cli.invocation import Invocation
+
+    if no_resume and (options["yes"] or any(terms(options).values())):
+        raise click.UsageError("--no-resume runs nothing, so give the run's flags to covey resume")
+    answer = more | {"by": by, "note": remark, "data": json_argument(data, "--data")}
+    with Invocation(options) as invocation:
+        _refuse_a_runs_id(invocation, verb, id)
+        give = getattr(invocation.runtime, verb)
+        if not no_resume:
+            return invocation.finish(give(id, **answer, **terms(options)))
+        outcome = invocation.wait(give(id, **answer, resume=False))
+    if options["as_json"]:
+        print_json(outcome.to_json())
+    how = "A worker goes on. Wait for it" if invocation.engine.cluster else "Go on"
+    note(f"Recorded. {how} with: {command('resume', outcome.run)}")
+    return 0
+
+
+def _refuse_a_runs_id(invocation: "Invocation", verb: str, id: str) -> None:
+    """The two kinds of id look alike, and are printed side by side."""
+    from covey.types.errors import ConfigError
+
+    if not invocation.knows(id):
+        return
+    waiting = invocation.wait(invocation.runtime.approvals())
+    if all(each.id != id for each in waiting):
+        own = [command(verb, each.id) for each in waiting if each.run == id]
+        remedy = f"Use: {' or '.join(own)}" if own else "It waits for no answer."
+        raise ConfigError(f'"{id}" is a run, not an approval. {remedy}')
+
+
+COMMANDS = (approvals, approve, reject)

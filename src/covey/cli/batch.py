@@ -1,0 +1,150 @@
+"""Commands that make many runs: `batch` and `eval`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from covey.cli.options import (
+    detach_option,
+    format_options,
+    json_option,
+    label_option,
+    limit_options,
+    model_option,
+    terms,
+    together,
+)
+from covey.cli.output import located
+
+if TYPE_CHECKING:
+    from covey.cli.invocation import Invocation
+
+_shared_options = together(
+    click.option("--id", metavar="RUN", help="Name it. If it exists, resume it."),
+    click.option(
+        "--concurrency",
+        type=click.IntRange(1, 10_000),
+        metavar="N",
+        help="Runs at once. Default: 8, or for a pool, its capacity.",
+    ),
+    format_options,
+    label_option("Label every run."),
+    limit_options,
+    json_option,
+)
+
+
+@click.command(
+    epilog="\b\nExample:\n  covey batch loan applications.csv --key id --out decisions.csv"
+)
+@click.argument("name")
+@click.argument("file")
+@click.option("--key", metavar="COLUMN", help="What names a row. Default: its number.")
+@click.option("--out", metavar="FILE", help="JSON Lines, .csv or .tsv. Default: stdout.")
+@click.option("--prompt", default="", help="A prompt for every row.")
+@model_option
+@detach_option
+@_shared_options
+def batch(
+    name: str, file: str, key: str | None, out: str | None, prompt: str, **options: Any
+) -> int:
+    """Run an agent or a workflow on each row of a CSV, TSV or JSON Lines file.
+
+    A budget caps the whole batch. Limits and --reject-if are for each row.
+    """
+    from covey.cli.batch_report import finish_batch
+    from covey.cli.invocation import Invocation
+    from covey.execution.run_state import Record
+    from covey.runtime.batch import agent as batch
+    from covey.runtime.batch.child_runs import parent_order
+    from covey.runtime.batch.results import check_writable
+    from covey.runtime.checks.preflight import preflight
+
+    how = _how(file, options)
+    if out is not None:
+        if Path(out).resolve() == Path(how["file"]):
+            raise click.UsageError("--out would overwrite the file of rows")
+        check_writable(Path(out), out)
+        how["out"] = str(Path(out).resolve())
+    with Invocation(options) as invocation:
+        invocation.expect_many()
+        name = invocation.agent_for(name)
+        how |= _file_format(invocation, options)
+        given = _run_options({"agent": name, "key": key}, options)
+        order = parent_order(invocation.engine, batch.NAME, prompt, how, given)
+        preflight(invocation.host, invocation.host.agent(name), order.terms)
+        return finish_batch(invocation, order, Record(order.first_events))
+
+
+@click.command("eval", epilog="\b\nExample:\n  covey eval loan loan-parallel --cases cases.jsonl")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.option("--cases", required=True, metavar="FILE", help="JSON Lines, YAML or CSV.")
+@click.option(
+    "--model", "models", multiple=True, metavar="PROVIDER/MODEL", help="Try each NAME on each."
+)
+@click.option("--expect", metavar="CONDITION", help="A case passes if this holds of its result.")
+@click.option("--judge", metavar="AGENT", help="A case passes if this agent says so.")
+@_shared_options
+def evaluate(
+    names: tuple[str, ...],
+    cases: str,
+    models: tuple[str, ...],
+    expect: str | None,
+    judge: str | None,
+    **options: Any,
+) -> int:
+    """Compare agents, workflows or models on the same cases: pass rate, cost and time.
+
+    A budget caps the whole evaluation. Limits are for each case.
+    """
+    from covey.cli.batch_report import finish_evaluation
+    from covey.cli.invocation import Invocation
+    from covey.runtime.batch import evaluation
+    from covey.runtime.batch.child_runs import parent_order
+    from covey.runtime.commands import resume_order
+    from covey.types.values import digest
+
+    how = _how(cases, options)
+    with Invocation(options) as invocation:
+        agents = dict.fromkeys(map(invocation.host.registry.entry, names))
+        plan = evaluation.Plan([*agents], [*dict.fromkeys(models)], expect, judge)
+        invocation.expect_many()
+        how |= _file_format(invocation, options)
+        engine, options = invocation.engine, options | {"model": None}
+        usual = resume_order(engine, "", cast("Any", terms(options))).terms
+        read = plan.checked_cases(engine, how, usual)
+        plan = replace(plan, cases=digest(repr(read)))
+        order = parent_order(engine, evaluation.NAME, "", how, _run_options(plan, options))
+        return finish_evaluation(invocation, order)
+
+
+def _how(file: str, options: dict[str, Any]) -> dict[str, Any]:
+    how = {"file": str(located(file).resolve()), "concurrency": options["concurrency"]}
+    return {key: value for key, value in how.items() if value is not None}
+
+
+def _file_format(invocation: "Invocation", options: dict[str, Any]) -> dict[str, str]:
+    """The flags that were given, over those that the run with this id remembers."""
+    from covey.execution.run_state import Record
+    from covey.runtime.batch.file_format import FileFormat
+
+    run, stored = options["id"], {}
+    if invocation.knows(run):
+        stored = Record(
+            invocation.wait(invocation.engine.parts.store.verified_events(run))
+        ).terms.options
+    return FileFormat.of(stored).given() | FileFormat.of(options).given()
+
+
+def _run_options(input: object, options: dict[str, Any]) -> Any:
+    return {
+        "input": input,
+        "id": options["id"],
+        "labels": dict(options["labels"]),
+        **terms(options),
+    }
+
+
+COMMANDS = (batch, evaluate)

@@ -1,0 +1,142 @@
+"""Sees a batch or an evaluation through, whether it is new or resumed, and reports on it."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from covey.cli.invocation import Invocation
+from covey.cli.output import command, note, print_json, print_table, print_text, printable, spending
+from covey.execution.run_state import Record
+from covey.runtime.batch import agent as batch
+from covey.runtime.batch import evaluation
+from covey.runtime.batch.child_runs import with_format
+from covey.runtime.batch.file_format import FileFormat
+from covey.runtime.batch.input import Sheet
+from covey.runtime.batch.results import write_results
+from covey.runtime.commands import amended_order, outcome_of, start
+from covey.runtime.runner import Order
+from covey.types.errors import ConfigError
+from covey.types.outcome import Outcome
+from covey.types.task import Task
+from covey.types.usage import dollars
+from covey.types.values import Json, clip, decode, encode
+
+MOST_CASES_SHOWN = 30
+
+
+def resume_family(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
+    record = Record(invocation.wait(invocation.engine.parts.store.verified_events(run)))
+    order = amended_order(invocation.engine, run, options)
+    order = invocation.wait(with_format(invocation.engine, order, format))
+    if record.started.agent == evaluation.NAME:
+        return finish_evaluation(invocation, order)
+    if "file" not in record.terms.options:
+        raise ConfigError(f"the batch {run} {batch.CAME_FROM_PYTHON}")
+    return finish_batch(invocation, order, record)
+
+
+def finish_batch(invocation: Invocation, order: Order, record: Record) -> int:
+    engine, how = invocation.engine, record.terms.options | order.terms.options
+    with contextlib.ExitStack() as stack:
+        # Read here as well, so that a bad file is a mistake in the command and starts nothing.
+        sheet = Sheet(engine, Task.from_json(record.started.task), how["file"])
+        stack.callback(sheet.close)
+        if "pages" in how and not Path(how["file"]).exists():  # It was started elsewhere.
+            invocation.wait(batch.fill(sheet, engine.parts.store, how))
+            how = how | {"out": None}
+        else:
+            sheet.read(FileFormat.of(how))
+        invocation.wait(batch.require_same_rows(engine.parts.store, order.id, sheet))
+        invocation.wait(batch.require_no_repeats(engine.parts.store, order.id, sheet))
+        order = batch.with_rows(order, sheet) if engine.cluster else order
+        outcome = invocation.play(_played(invocation, order))
+        if outcome.status == "running":
+            return invocation.report(outcome)
+        spool = stack.enter_context(tempfile.TemporaryFile())
+
+        async def collect() -> None:
+            async for result in batch.results(engine.parts.store, outcome, sheet):
+                spool.write(encode(result) + b"\n")
+            spool.seek(0)
+
+        invocation.wait(collect())
+        if out := how.get("out"):
+            write_results(Path(out), Path(out).name, map(decode, spool))
+        elif not invocation.as_json:
+            for line in spool:
+                print_text(printable(line.decode()))
+
+    if invocation.as_json:
+        print_json(outcome.to_json())
+    counts = [f"{count:,} {what}" for what, count in (outcome.result or {}).items() if count]
+    note(", ".join(filter(None, [f"batch {outcome.run}", *counts, spending(outcome.usage)])))
+    if outcome.status == "waiting":
+        note(f"See what they ask with: {command('approvals')}")
+        note(f"Once they are answered, finish the batch with: {command('resume', outcome.run)}")
+    else:
+        invocation.explain(outcome)
+    return invocation.exit_code(outcome)
+
+
+def finish_evaluation(invocation: Invocation, order: Order) -> int:
+    if invocation.engine.detached:
+        raise ConfigError("an evaluation is led from here, so it cannot be detached")
+    outcome = invocation.play(_played(invocation, replace(order, here=True)))
+    if invocation.as_json:
+        print_json(outcome.to_json())
+    elif outcome.status == "completed":
+        _print_report(outcome.result)
+    note(
+        ", ".join(
+            filter(None, [f"evaluation {outcome.run} {outcome.status}", spending(outcome.usage)])
+        )
+    )
+    invocation.explain(outcome)
+    return invocation.exit_code(outcome)
+
+
+async def _played(invocation: Invocation, order: Order) -> Outcome:
+    engine = invocation.engine
+    return await outcome_of(
+        await start(engine, order) if order.first_events else engine.drive(order)
+    )
+
+
+def _print_report(report: Json) -> None:
+    rows = [
+        (
+            variant["name"],
+            f"{variant['passed']}/{report['cases']}",
+            f"{variant['pass_rate']:.0%}",
+            "{:.0%} to {:.0%}".format(*variant["interval"]),
+            _cost(variant["usage"]["cost_usd"]),
+            f"{variant['median_seconds']:.2f}s",
+        )
+        for variant in report["variants"]
+    ]
+    print_table(("VARIANT", "PASSED", "RATE", "95% INTERVAL", "COST", "MEDIAN TIME"), rows)
+    lines = [
+        *_cases("Cases that differ", report["differences"]),
+        *_cases("Cases that none passed", report["failed_by_all"]),
+    ]
+    print_text(printable("\n".join(lines)) or "\nEvery case passed.")
+
+
+def _cases(heading: str, cases: list[Json]) -> Iterator[str]:
+    if cases:
+        yield f"\n{heading}:"
+    for case in cases[:MOST_CASES_SHOWN]:
+        yield f"  {clip(case['case'], 100)}"
+        for name, trial in case["variants"].items():
+            why = "" if trial["passed"] else f": {clip(trial['why'], 200)} (run {trial['run']})"
+            yield f"    {'✓' if trial['passed'] else '✗'} {name}{why}"
+    if len(cases) > MOST_CASES_SHOWN:
+        yield f"  and {len(cases) - MOST_CASES_SHOWN} more, which --json lists"
+
+
+def _cost(usd: float | None) -> str:
+    return "unknown" if usd is None else dollars(Decimal(str(usd)))

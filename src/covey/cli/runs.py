@@ -1,0 +1,288 @@
+"""Commands that read the journal, and the one that erases from it."""
+
+import sys
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covey.cli.audit import audit
+from covey.cli.options import age, json_option, label_option
+from covey.cli.output import (
+    EXIT_FAILED,
+    command,
+    cost,
+    located,
+    note,
+    pretty,
+    print_json,
+    print_table,
+    print_text,
+    printable,
+    seconds,
+    spending,
+)
+
+if TYPE_CHECKING:
+    from covey.execution.step_state import StepRecord
+    from covey.journal.listing import RunInfo
+    from covey.runtime.runtime import Runtime
+    from covey.types.errors import Failure
+    from covey.types.events import Event, Noted
+    from covey.types.outcome import Status
+
+
+@click.command(epilog="\b\nExample:\n  covey runs --status failed --newer-than 1d")
+@click.option("--status", multiple=True, help="Such as waiting or failed. May be repeated.")
+@click.option("--agent", metavar="NAME", help="Only runs of this agent or workflow.")
+@click.option("--user", help="Only this user's.")
+@click.option("--session", metavar="ID", help="Only turns of this conversation.")
+@label_option("Only runs with this label.")
+@click.option("--older-than", type=age, metavar="AGE", help="Last active before, such as 7d.")
+@click.option("--newer-than", type=age, metavar="AGE", help="Last active within, such as 2h.")
+@click.option("--limit", type=click.IntRange(0), default=100, help="Default: 100. 0 lists all.")
+@json_option
+def runs(as_json: bool, limit: int, labels: Any, **filters: Any) -> None:
+    """List runs, newest first."""
+    from covey.cli.invocation import from_journal
+
+    most = min(limit, sys.maxsize - 1) + 1 if limit else None
+    found = from_journal(lambda runtime: runtime.runs(labels=dict(labels), limit=most, **filters))
+    shown = found[: limit or None]
+    if as_json:
+        print_json([info.to_json() for info in shown])
+    elif shown:
+        header = ("RUN", "AGENT", "STATUS", "STARTED", "TOKENS", "COST", "LABELS")
+        print_table(header, [_row(info) for info in shown])
+    else:
+        note("No runs.")
+    if len(shown) < len(found):
+        note(f"These are the newest {limit}. Use --limit 0 for all.")
+
+
+def _row(info: "RunInfo") -> tuple[str, ...]:
+    return (
+        info.run,
+        info.agent,
+        info.status,
+        f"{seconds(max(0, time.time() - info.started_at))} ago",
+        f"{info.usage.tokens:,}",
+        cost(info.usage).removeprefix("cost "),
+        " ".join(f"{key}={value}" for key, value in info.labels.items()),
+    )
+
+
+@click.command(
+    epilog="\b\nExamples:\n  covey show 3f9c2a71b0de\n  covey show 3f9c2a71b0de clerk/turn-2"
+)
+@click.argument("run")
+@click.argument("step", required=False)
+@click.option("--messages", is_flag=True, help="Print the messages of the run, or of STEP.")
+@json_option
+def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
+    """Print a run's tree of steps, or exactly what went into one STEP and came out."""
+    from covey.cli.invocation import from_journal
+    from covey.execution.run_state import Record
+    from covey.reports import tree
+    from covey.types.outcome import Outcome
+
+    async def read(runtime: "Runtime") -> tuple[list["Event"], "RunInfo"]:
+        return await runtime.events(run), (await runtime.runs(run))[0]
+
+    events, info = from_journal(read)
+    record = Record(events)
+    if messages:
+        return _print_messages(
+            events, "" if step is None else tree.find_step(record, step).key, as_json
+        )
+    if step is not None:
+        return print_json(tree.detail(tree.find_step(record, step), info.status))
+    outcome = record.outcome or Outcome(
+        run, info.status, usage=record.top.usage, approvals=[*record.approvals.values()]
+    )
+    if as_json:
+        steps = [tree.summary(each, info.status) for each in record.top.children.values()]
+        more = {"forked_from": record.started.forked_from, "steps": steps}
+        return print_json(info.to_json() | outcome.to_json() | more)
+
+    heading = ", ".join(filter(None, [f"run {run} {info.status}", spending(outcome.usage)]))
+    lines = [heading, *_steps(record.top, info.status, _turns_taken(events), 0)]
+    if (lost := record.top.lost).tokens:
+        lines.append(f"Reserved for calls that a crash cut off: {spending(lost)}")
+    lines += [f"Waiting on {each.id}: {each.question}" for each in outcome.approvals]
+    if outcome.error:
+        lines.append(f"Error ({outcome.error.kind}): {outcome.error}")
+        lines += _traceback(record.top, outcome.error)
+    if (result := outcome.result) is not None:
+        label = (
+            "Work so far" if outcome.status in ("failed", "interrupted", "cancelled") else "Result"
+        )
+        lines.append(f"{label}: {result if isinstance(result, str) else pretty(result)}")
+    return print_text(printable("\n".join(lines)))
+
+
+def _traceback(step: "StepRecord", error: "Failure") -> list[str]:
+    """That of the exception which ended the run, and not of one that was handled."""
+    if step.traceback and step.error and step.error.message in error.message:
+        return [step.traceback.rstrip()]
+    return next(filter(None, (_traceback(each, error) for each in step.children.values())), [])
+
+
+def _print_messages(events: list["Event"], step: str, as_json: bool) -> None:
+    from covey.types.bus import Interest, content_of
+    from covey.types.values import as_text, clip
+
+    interest = Interest()
+    below = (each for each in events if not step or f"{each.step}/".startswith(f"{step}/"))
+    found = interest.among(below)
+    if as_json:
+        return print_json(found)
+    if not found:
+        return note("There are no messages.")
+    rows = [
+        (
+            f"{each.time:%H:%M:%S}",
+            each.type,
+            f"{each.sender} -> {each.recipient or 'all'}",
+            clip(as_text({k: v for k, v in content_of(each).items() if v is not None}), 500),
+        )
+        for each in map(interest.typed, found)
+    ]
+    return print_table(("TIME (UTC)", "TYPE", "FROM -> TO", "CONTENT"), rows)
+
+
+def _turns_taken(events: list["Event"]) -> dict[str, list["Noted"]]:
+    """Decisions and detours, by the step that took them."""
+    from covey.types.events import Noted
+
+    notes: dict[str, list[Noted]] = {}
+    for event in events:
+        if isinstance(event, Noted) and event.topic:
+            notes.setdefault(event.step, []).append(event)
+    return notes
+
+
+def _steps(
+    parent: "StepRecord", run: "Status", notes: dict[str, list["Noted"]], depth: int
+) -> Iterator[str]:
+    from covey.cli.progress import MARKS, describe_note
+    from covey.types.events import Noted
+
+    below: list[StepRecord | Noted] = [*parent.children.values(), *notes.get(parent.key, ())]
+    for each in sorted(below, key=lambda it: it.seq if isinstance(it, Noted) else it.first_seq):
+        if isinstance(each, Noted):
+            yield f"{'  ' * depth}{MARKS[each.topic][0]} {describe_note(each)}"
+        else:
+            yield f"{'  ' * depth}{_step(each, run)}"
+            yield from _steps(each, run, notes, depth + 1)
+
+
+def _step(step: "StepRecord", run: "Status") -> str:
+    from covey.cli.progress import MARKS, step_label
+    from covey.reports.tree import status_of
+    from covey.types.values import clip
+
+    status = status_of(step, run)
+    model = step.attempts[-1].model if step.attempts else step.name
+    facts = [
+        model if step.action == "model" else "",
+        "" if status == "completed" else status,
+        "" if step.ended_at is None else seconds(step.ended_at - step.started_at),
+        spending(step.usage),
+        f"run {step.adopted.child}" if step.adopted else "",
+        f"{len(step.retries)} retried" if step.retries else "",
+        *(answer.verdict for _, answer in step.answers),
+        clip(step.error.message, 100) if step.error and not step.causes else "",
+    ]
+    label = step_label(step.key, step.action, step.name)
+    return f"{MARKS[status][0]} {label}  {', '.join(filter(None, facts))}"
+
+
+@click.command(epilog="\b\nExample:\n  covey export 3f9c2a71b0de tests/refund.jsonl")
+@click.argument("run")
+@click.argument("file")
+def export(run: str, file: str) -> None:
+    """Write a run to one file, which `replay` and `covey.testing` can read."""
+    from covey.cli.invocation import from_journal
+
+    from_journal(lambda runtime: runtime.export(run, file))
+    note(f"Wrote {file}. Replay it with: {command('replay', file)}")
+
+
+@click.command(epilog="\b\nExample:\n  covey backup ~/backups/journal.db")
+@click.argument("file")
+@json_option
+def backup(file: str, as_json: bool) -> None:
+    """Copy the journal to FILE, and its key to FILE-key. Runs may go on meanwhile.
+
+    To restore it, stop all that uses the journal, and move every .covey/journal.db* away. Then copy
+    FILE to .covey/journal.db, and FILE-key to .covey/journal.db-key.
+    """
+    from covey.cli.invocation import from_journal
+
+    written = [str(path) for path in from_journal(lambda runtime: runtime.backup(file))]
+    if as_json:
+        print_json({"files": written})
+    note(f"Wrote {' and '.join(written)}.")
+
+
+@click.command(epilog="\b\nExample:\n  covey replay 3f9c2a71b0de")
+@click.argument("run", metavar="RUN|FILE")
+@json_option
+def replay(run: str, as_json: bool) -> int:
+    """Run today's agents against a record, offline. Exits 1 if a prompt or a path has changed."""
+    from covey.cli.invocation import Invocation
+
+    source = located(run) if located(run).is_file() else run
+    with Invocation({"verbose": False, "yes": False}) as invocation:
+        replayed = invocation.quietly(invocation.runtime.replay(source))
+    outcome, differences = replayed.outcome, replayed.differences
+    if as_json:
+        error = {"kind": "changed", "message": "\n\n".join(differences)}
+        changed = {"status": "failed", "error": error} if differences else {}
+        print_json(outcome.to_json() | changed | {"differences": differences})
+    else:
+        print_text(printable("\n\n".join(differences)) or f"Run {outcome.run} replays unchanged.")
+    return EXIT_FAILED if differences else 0
+
+
+@click.command(epilog="\b\nExample:\n  covey purge --older-than 30d --dry-run")
+@click.argument("ids", nargs=-1, metavar="[RUN]...")
+@label_option("Only runs with this label.")
+@click.option("--user", help="Only this user's.")
+@click.option("--older-than", type=age, metavar="AGE", help="Last active before, such as 30d.")
+@click.option("--unfinished", is_flag=True, help="Erase waiting and interrupted runs too.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be erased.")
+@json_option
+def purge(
+    ids: tuple[str, ...],
+    labels: Any,
+    user: str | None,
+    older_than: timedelta | None,
+    unfinished: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Erase the runs that meet all that is given, with their files."""
+    from covey.cli.invocation import from_journal
+
+    async def erase(runtime: "Runtime") -> tuple[list[str], list[str]]:
+        chosen: dict[str, Any] = {"labels": dict(labels), "user": user, "older_than": older_than}
+        matching = [info.run for info in await runtime.runs(*ids, **chosen)]
+        erased = await runtime.purge(*ids, **chosen, unfinished=unfinished, dry_run=dry_run)
+        return erased, sorted(set(matching) - set(erased))
+
+    erased, spared = from_journal(erase)
+    if as_json:
+        print_json({"purged": erased, "spared": spared, "dry_run": dry_run})
+    elif erased:
+        print_text("\n".join(erased))
+    note(f"{'Would erase' if dry_run else 'Erased'} {len(erased)} run{'s' * (len(erased) != 1)}.")
+    if spared:
+        remedy = "Cancel them first." if unfinished else "Add --unfinished to erase those too."
+        note(f"Spared {len(spared)} unfinished. {remedy}")
+
+
+COMMANDS = (runs, show, audit, export, backup, replay, purge)

@@ -1,0 +1,92 @@
+"""The runs that a worker has been given, from the first to the last that it passes on."""
+
+import asyncio
+import logging
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from covey.cluster.slots import Room
+from covey.journal.database import Damaged
+from covey.journal.store import Busy
+from covey.runtime.engine import Engine
+from covey.runtime.runner import NotQueued, Order
+from covey.types import events as ev
+from covey.types.errors import NotFound
+
+logger = logging.getLogger("covey")
+
+BUSY_SECONDS = 0.25
+DRAIN_POLL_SECONDS = 0.05
+
+
+class Shift:
+    def __init__(self, engine: Engine, room: Room, deps: Any, heartbeat: float) -> None:
+        self._engine, self._room, self._deps, self._heartbeat = engine, room, deps, heartbeat
+        self._terms = ev.Terms(default_model=engine.host.default_model())
+        self._tasks: set[asyncio.Task[bool]] = set()
+        self._draining = False
+
+    async def advance(self, runs: list[str]) -> None:
+        """The activity. If it raises, Temporal gives the same runs to any worker again.
+
+        If Temporal gives up on it, the runs go on all the same: they are still this worker's, or
+        else the journal stops them at their next write.
+        """
+        tasks = {asyncio.create_task(self._see_through(run)) for run in runs}
+        self._tasks |= tasks
+        for task in tasks:
+            task.add_done_callback(self._tasks.remove)
+        await asyncio.sleep(0)
+        self._room.has_arrived()
+        while (await asyncio.wait(tasks, timeout=self._heartbeat))[1]:
+            activity.heartbeat()
+        if left := sum(not task.result() for task in tasks):
+            raise ApplicationError(
+                f"{left} of {len(runs)} runs are left for another worker",
+                next_retry_delay=timedelta(milliseconds=100) if self._draining else None,
+                category=ApplicationErrorCategory.BENIGN,
+            )
+
+    async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
+        self._draining, engine, loop = True, self._engine, asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        # A run that only waits for children loses nothing by moving at once.
+        while engine.live.keys() - engine.parents and loop.time() < deadline:
+            if hurry.is_set():
+                break
+            await asyncio.sleep(DRAIN_POLL_SECONDS)
+        for driver in engine.live.values():
+            driver.interrupt()
+        await asyncio.gather(*self._tasks)
+
+    async def _see_through(self, run: str) -> bool:
+        """Whether the run needs nothing more of the cluster, for now."""
+        order = Order(run, terms=self._terms, deps=self._deps, here=True, queued=True)
+        while True:
+            try:
+                async with self._room.slot():
+                    if self._draining:
+                        return False
+                    if run in self._engine.live:  # For an earlier wake-up, which may miss this one.
+                        raise Busy(run)
+                    outcome = await self._engine.drive(order).task
+            except Busy:
+                await asyncio.sleep(BUSY_SECONDS)
+                continue
+            except (NotQueued, NotFound):
+                return True
+            except Damaged as error:
+                logger.warning("%s", error)
+                await self._engine.parts.store.outbox.set_aside(run)
+                return True
+            except Exception as error:
+                problem = self._engine.parts.secrets.redact(str(error))
+                logger.warning("run %s is left for another try: %s", run, problem)
+                return False
+            if outcome.error and outcome.error.kind == "journal":
+                logger.warning("%s", outcome.error)
+                return False
+            return outcome.status != "interrupted"

@@ -1,1 +1,0 @@
-"""Values, events, protocols and the built-in middleware. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""The durable kernel: steps, the state of a run, waits and the built-in middleware."""

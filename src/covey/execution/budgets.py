@@ -1,0 +1,124 @@
+"""A budget while it is in force."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Self
+
+from covey.execution.step_state import StepRecord
+from covey.types.errors import Failure
+from covey.types.limits import Budget
+from covey.types.messages import BYTES_PER_TOKEN
+from covey.types.usage import Price, Usage, dollars
+from covey.types.values import Json
+
+# A remainder that buys less than this buys nothing of use.
+LEAST_OUTPUT = 16
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class Account:
+    """What was spent is read from the record, so it is a total across resumes by construction."""
+
+    id: str
+    """The same in every pass and every process. It starts with its run's id and a slash."""
+    budget: Budget
+    record: StepRecord
+    holder: str | None = None
+    """The agent whose budget this is; None for that of the run, or of the batch that it is in."""
+    is_share: bool = False
+    """It is one pool's part of a batch's budget. The other pools go on when it runs out."""
+    calls: int = 0
+    held_tokens: int = 0
+    held_usd: Decimal = Decimal(0)
+    line: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Calls that wait for others to settle. Only the first looks, so a long line costs nothing."""
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    ran_out: bool = False
+
+    @classmethod
+    def lent(cls, id: str, terms: Json) -> Self:
+        """From what `lend` gave. Its record is empty."""
+        budget = Budget.of(terms["budget"], "budget")
+        return cls(id, budget, StepRecord(""), terms["holder"], terms["is_share"])
+
+    def lend(self) -> Json:
+        budget = self.budget.model_dump(mode="json")
+        return {"budget": budget, "holder": self.holder, "is_share": self.is_share}
+
+    @property
+    def used(self) -> Usage:
+        return self.record.usage + self.record.lost
+
+    def hold(self, calls: int, tokens: int, usd: Decimal) -> None:
+        """With -1 for `calls`, give back what one held."""
+        self.calls += calls
+        self.held_tokens += calls * tokens
+        self.held_usd += calls * usd
+
+    def must_wait(self, input_tokens: int, output_tokens: int, price: Price | None) -> bool:
+        """Whether a call does not fit beside those in flight."""
+        room = self.room_for_output(input_tokens, price, output_tokens)
+        return self.calls > 0 and room < output_tokens
+
+    def room_for_output(self, input_tokens: int, price: Price | None, wanted: int) -> int:
+        """How many of `wanted` output tokens a call can have; negative if its input is too much."""
+        used, room = self.used, wanted
+        if self.budget.tokens is not None:
+            room = min(room, self.budget.tokens - used.tokens - self.held_tokens - input_tokens)
+        if self.budget.usd is not None:
+            if price is None or used.cost_usd is None:
+                return -1
+            left = self.budget.usd - used.cost_usd - self.held_usd - price.worst(input_tokens, 0)
+            if left < 0:
+                return -1
+            if each := price.worst(input_tokens, 1) - price.worst(input_tokens, 0):
+                room = min(room, int(left / each))
+        return room
+
+    def run_out(self) -> Failure:
+        self.ran_out = True
+        used, amounts = self.used, []
+        if self.budget.usd is not None:
+            spent = "an unknown amount" if used.cost_usd is None else dollars(used.cost_usd)
+            amounts.append(f"{spent} of {dollars(self.budget.usd)}")
+        if self.budget.tokens is not None:
+            amounts.append(f"{used.tokens:,} of {self.budget.tokens:,} tokens")
+        lost = ", with what a crash left reserved" if self.record.lost.tokens else ""
+        whose = f'the budget of "{self.holder}"' if self.holder else "the run's budget"
+        whose = f'the share of the pool "{self.holder}"' if self.is_share else whose
+        remedy = "Raise it there and resume." if self.holder else "Resume with a higher one."
+        remedy = "Raise the share or the budget, and resume." if self.is_share else remedy
+        used_up = f"{' and '.join(amounts)} used{lost}"
+        return Failure("budget", f"{whose} cannot cover the next call ({used_up}). {remedy}")
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """What one model attempt asks of its accounts.
+
+    Beside other calls, one goes only if it fits at a token per byte, which no tokenizer exceeds;
+    so concurrency cannot overshoot. Alone, it may go by the estimate, with a lower output cap.
+    """
+
+    estimate: int
+    wanted: int
+    price: Price | None
+
+    def waits_for(self, accounts: Sequence[Account]) -> Account | None:
+        bound = self.estimate * BYTES_PER_TOKEN
+        return next((a for a in accounts if a.must_wait(bound, self.wanted, self.price)), None)
+
+    def cap(self, accounts: Sequence[Account]) -> tuple[int, Account]:
+        """The most output that all can cover, and the account that sets it."""
+        rooms = ((a.room_for_output(self.estimate, self.price, self.wanted), a) for a in accounts)
+        return min(rooms, key=lambda pair: pair[0])
+
+    def is_met(self, cap: int) -> bool:
+        return cap >= min(self.wanted, LEAST_OUTPUT)
+
+    def at_most(self, cap: int) -> tuple[int, Decimal]:
+        """The tokens and the dollars to hold."""
+        bound = self.estimate * BYTES_PER_TOKEN
+        return bound + cap, self.price.worst(bound, cap) if self.price else Decimal(0)

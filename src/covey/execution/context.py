@@ -1,0 +1,493 @@
+"""What agents and tools are given: who they work for, and the means to make further steps."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Generic, TypedDict, Unpack, get_args, overload
+
+from typing_extensions import TypeVar
+
+from covey.execution.blackboard import Blackboard
+from covey.execution.budgets import Account
+from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
+from covey.execution.changes import NewStep, recorded_counterpart
+from covey.execution.frame import Frame
+from covey.execution.memory import Memory
+from covey.execution.operation import Operation
+from covey.execution.protocols import Agent, TypedAgent, traits_of
+from covey.execution.threads import invoke
+from covey.execution.tool import Arguments, OnChange, OnInterrupt, Tool
+from covey.types import bus
+from covey.types.errors import ConfigError, Failure, Rejected, StepError, unknown
+from covey.types.events import Action, Published
+from covey.types.grant import ANY_SCOPE
+from covey.types.limits import Budget, BudgetLike, Limits, Retry, RetryLike
+from covey.types.messages import Message, Reply, Request
+from covey.types.outcome import Answer, Outcome, ResultT_co, status_of
+from covey.types.task import FileLike, Task
+from covey.types.values import Json, JsonValue, digest, displayed, plain, plain_input, sort_sets
+
+_ON_CHANGE = get_args(OnChange)
+
+DepsT = TypeVar("DepsT", covariant=True, default=Any)
+JsonT = TypeVar("JsonT", bound=JsonValue)
+
+
+class CallOptions(TypedDict, total=False):
+    input: object
+    files: Iterable[FileLike]
+    context: Mapping[str, object] | None
+    history: Iterable[Message]
+    name: str | None
+    check: bool
+    budget: BudgetLike | None
+    timeout: float | None
+    retry: RetryLike | None
+    on_change: OnChange
+
+
+class StepOptions(TypedDict, total=False):
+    on_interrupt: OnInterrupt
+    on_change: OnChange
+    read_only: bool
+    timeout: float | None
+
+
+class Context(Generic[DepsT]):
+    """Each step has its own. What is done through it is recorded, and not redone on a resume."""
+
+    __slots__ = ("_frame",)
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    @property
+    def run(self) -> str:
+        """The run's id."""
+        return self._frame.run.id
+
+    @property
+    def key(self) -> str:
+        """The run's id and this step's key: the same on every attempt, so an idempotency key."""
+        return f"{self.run}/{self._frame.record.unique_key}"
+
+    @property
+    def agent(self) -> str:
+        return self._frame.agent
+
+    @property
+    def user(self) -> str | None:
+        return self._frame.run.record.started.user
+
+    @property
+    def session(self) -> str | None:
+        return self._frame.run.session
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return MappingProxyType(self._frame.run.record.started.labels)
+
+    @property
+    def deps(self) -> DepsT:
+        """What the caller of `run` or `resume` passed. It is never stored."""
+        deps: DepsT = self._frame.run.deps
+        return deps
+
+    @property
+    def workspace(self) -> Path:
+        return self._frame.run.workspace
+
+    @property
+    def correlation_id(self) -> str:
+        """The one that the run was given, or else its id."""
+        return self._frame.run.record.started.correlation_id or self.run
+
+    @property
+    def blackboard(self) -> Blackboard:
+        """This run's own. Its `shared(name)` gives any other."""
+        return Blackboard(self._operate)
+
+    @property
+    def memory(self) -> Memory:
+        """That of the run's user. Runs without one share a memory of their own."""
+        return Memory(self._operate)
+
+    async def _operate(self, operation: Operation) -> Json:
+        host = self._frame.run.host
+
+        def invoke(arguments: Arguments, ctx: Context) -> Awaitable[Json]:
+            return host.operate(dataclasses.replace(operation, arguments=arguments), ctx)
+
+        name, read_only = operation.name, operation.read_only
+        tool = Tool(name=name, invoke=invoke, read_only=read_only, stateful=True)
+        return await self.call_tool(tool, operation.plain_arguments())
+
+    def publish(self, message: bus.Message) -> str:
+        """Add a message to the run's log, once, and return its id. Any thread may call this."""
+        if not isinstance(message, bus.Message):
+            raise ConfigError(f"{message!r} is not a message. Subclass covey.bus.Message.")
+        frame, kind = self._frame, type(message).__name__
+        try:
+            content = bus.exact_content(message)
+        except ValueError as error:
+            raise ConfigError(
+                f"the fields of {kind} must be JSON, and arrive equal: {error}"
+            ) from None
+        sender, recipient = message.sender or self.agent, message.recipient
+        hash = frame.run.host.secrets.digest([frame.key, kind, sender, recipient, content])
+        key = frame.numbered(f"#{hash}")
+        frame.run.publish(
+            Published(
+                step=frame.key,
+                key=key,
+                type=kind,
+                sender=sender,
+                recipient=recipient,
+                correlation_id=message.correlation_id or self.correlation_id,
+                content=content,
+            )
+        )
+        return bus.message_id(self.run, key)
+
+    async def messages(
+        self, *, recipient: str | None = None, type: bus.MessageType | None = None
+    ) -> list[bus.Message]:
+        """The run's messages so far, oldest first."""
+        run, interest = self._frame.run, bus.Interest(recipient, type)
+
+        async def look() -> Json:
+            run.send_messages()
+            return interest.among(run.record.messages.values())
+
+        name = f"messages-{digest([recipient, getattr(type, '__name__', type)], 4)}"
+        return [*map(interest.typed, await self.step(name, look, read_only=True))]
+
+    @overload
+    async def call(
+        self, agent: TypedAgent[ResultT_co], prompt: str = "", **options: Unpack[CallOptions]
+    ) -> Outcome[ResultT_co]: ...
+    @overload
+    async def call(
+        self, agent: Agent | str, prompt: str = "", **options: Unpack[CallOptions]
+    ) -> Outcome: ...
+    async def call(
+        self,
+        agent: Agent | str,
+        prompt: str = "",
+        *,
+        input: object = None,
+        files: Iterable[FileLike] = (),
+        context: Mapping[str, object] | None = None,
+        history: Iterable[Message] = (),
+        name: str | None = None,
+        check: bool = True,
+        budget: BudgetLike | None = None,
+        timeout: float | None = None,
+        retry: RetryLike | None = None,
+        on_change: OnChange = "stop",
+    ) -> Outcome:
+        """Call an agent. With `check`, raise `StepError` unless it completes.
+
+        `name` identifies the step on a resume. Without one, the agent and the task do. If the
+        task differs on a resume, `on_change="keep"` goes on with what was recorded.
+        """
+        frame = self._frame
+        agent = agent if isinstance(agent, str) else frame.run.host.agent(agent)
+        task = Task.build(frame.run.host.secrets, prompt, input, files, context)
+        task = dataclasses.replace(task, history=tuple(history))
+        hierarchy = frame.hierarchy
+        team = (hierarchy.team_of(frame.agent) if hierarchy else None) or {}
+        member = agent if isinstance(agent, str) else agent.name
+        child = await _child(frame, "agent", member, task.to_json, name, on_change)
+        outcome = await call_agent(
+            child,
+            team.get(member, agent),
+            task,
+            check=check and member not in team,
+            budget=Budget.of(budget, "budget") if budget is not None else None,
+            timeout=Limits.of({"timeout": timeout}, "call").timeout
+            if timeout is not None
+            else None,
+            retry=Retry.of(retry, "retry") if retry is not None else None,
+        )
+        if hierarchy and member in team:
+            outcome = await hierarchy.review(self, member, task, outcome)
+            if check:
+                outcome.check()
+        return outcome
+
+    async def call_tool(
+        self,
+        tool: Tool | str,
+        arguments: Mapping[str, object] | None = None,
+        *,
+        name: str | None = None,
+        on_change: OnChange = "stop",
+    ) -> Any:
+        """Call a tool as a model would, under the same hooks, policy and approvals.
+
+        Returns its result as JSON, or raises `StepError`.
+        """
+        frame = self._frame
+        if isinstance(tool, str):
+            tool = await frame.run.host.tool(tool, self)
+        try:
+            given = plain_input(tool.serialize(arguments or {}))
+        except TypeError as error:
+            raise ConfigError(f"a tool's arguments must be JSON: {error}") from None
+        child = await _child(frame, tool.action, tool.name, lambda: given, name or None, on_change)
+        return await call_tool(child, tool, given)
+
+    async def request_access(
+        self, resource: str, justification: str, scope: str = ANY_SCOPE
+    ) -> Json:
+        """Ask the guardian for a grant, as a model would. Raises `Rejected` if it refuses."""
+        arguments = {"resource": resource, "justification": justification, "scope": scope}
+        return await self.call_tool("request_access", arguments)
+
+    # A result that is not JSON already, such as a dataclass, comes back as its JSON form.
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[JsonT] | JsonT],
+        *args: Any,
+        **options: Unpack[StepOptions],
+    ) -> JsonT: ...
+    @overload
+    async def step(
+        self, name: str, fn: Callable[..., object], *args: Any, **options: Unpack[StepOptions]
+    ) -> Json: ...
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        on_interrupt: OnInterrupt = "ask",
+        on_change: OnChange = "stop",
+        read_only: bool = False,
+        timeout: float | None = None,
+    ) -> Any:
+        """Call `fn(*args)` once for the whole run, and return its result as JSON.
+
+        If a crash, a timeout or a broken connection leaves its outcome unknown, `on_interrupt`
+        decides what follows. A `read_only` step, such as a look at the clock, is simply repeated.
+        """
+
+        def call(_: Arguments, ctx: Context) -> Awaitable[Any]:
+            return invoke(partial(fn, *args), name=ctx.key, gives_result=True)
+
+        tool = Tool(
+            name=name,
+            action="step",
+            invoke=call,
+            read_only=read_only,
+            on_interrupt=on_interrupt,
+            timeout=timeout,
+            function_name=_name_of(fn),
+        )
+        given = {"args": [*map(_shown, args)]}
+        child = await _child(
+            self._frame, "step", name, lambda: given, name, on_change, tool.function_name
+        )
+        return await call_tool(child, tool, given)
+
+    async def approve(
+        self,
+        question: str,
+        *,
+        data: object = None,
+        name: str | None = None,
+        expires_in: float | None = None,
+        needs_person: bool = False,
+        check: bool = True,
+        on_change: OnChange = "stop",
+    ) -> Answer:
+        """Wait for a person. With `check`, raise `Rejected` unless they approve in time.
+
+        `--yes` answers for them, unless `needs_person`.
+        """
+        answer = await ask_person(
+            self,
+            question,
+            data,
+            name,
+            expires_in=expires_in,
+            needs_person=needs_person,
+            on_change=on_change,
+        )
+        if check and not answer.approved:
+            raise Rejected(f'"{question}" was {answer.verdict}')
+        return answer
+
+
+def frame_of(ctx: Context) -> Frame:
+    """The inside of a context, for covey's own code."""
+    return ctx._frame
+
+
+async def ask_person(
+    ctx: Context,
+    question: str,
+    data: object,
+    name: str | None,
+    *,
+    expires_in: float | None = None,
+    needs_person: bool = False,
+    tool: str | None = None,
+    on_change: OnChange = "stop",
+) -> Answer:
+    """A gate. With `tool`, it is about a call that another framework will make."""
+
+    async def ask(arguments: Arguments, step: Context) -> Answer:
+        frame = step._frame
+        if frame.record.answers:
+            return frame.record.answers[0][1]
+        question, data = arguments["question"], arguments["data"]
+        return await frame.run.questions.ask(
+            frame,
+            "gate",
+            question,
+            data,
+            # A question that was reworded before its answer gets a new id, so that nobody answers
+            # the new words after reading the old ones.
+            occasion=frame.record.digest if frame.record.revised else None,
+            tool=tool,
+            expires_in=expires_in,
+            needs_person=needs_person,
+        )
+
+    try:
+        arguments = plain_input({"question": question, "data": data})
+    except TypeError as error:
+        raise ConfigError(f"the data of an approval must be JSON: {error}") from None
+    gate = Tool(
+        name="approve", action="approval", invoke=ask, read_only=True, expires_in=expires_in
+    )
+    frame = await _child(
+        ctx._frame, "approval", gate.name, lambda: arguments, name or None, on_change
+    )
+    return Answer(**await call_tool(frame, gate, arguments))
+
+
+async def _child(
+    parent: Frame,
+    action: Action,
+    target: str,
+    input: Callable[[], Json],
+    name: str | None,
+    on_change: OnChange,
+    function: str = "",
+) -> Frame:
+    """The frame for a call from users' code. Without a `name`, its target and input name it."""
+    if on_change not in _ON_CHANGE:
+        raise ConfigError(f"{target}: {unknown('on_change', str(on_change), _ON_CHANGE)}")
+    if on_change == "keep" and action == "approval" and name is None:
+        raise ConfigError(
+            'ctx.approve(on_change="keep") needs a name=, or another question could get its answer'
+        )
+    keeps, secrets = on_change == "keep", parent.run.host.secrets
+    frame = parent.child(f"{target}-{secrets.digest(input(), 4)}" if name is None else name)
+    if parent.unreached:
+        new = NewStep(
+            action, target, input, name is not None, function, keeps, parent.awaited_children
+        )
+        frame = await recorded_counterpart(frame, new)
+    frame.keep_on_change = keeps
+    return frame
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__qualname__", type(function).__qualname__))
+
+
+async def call_agent(
+    frame: Frame,
+    wanted: Agent | str,
+    task: Task,
+    *,
+    check: bool = True,
+    budget: Budget | None = None,
+    timeout: float | None = None,
+    retry: Retry | None = None,
+) -> Outcome:
+    run = frame.run
+    agent = frame.find_agent(wanted, frame.record.definition)
+    traits = traits_of(agent)
+    own = traits.limits.given() if traits.limits else {}
+    frame.agent = agent.name
+    frame.depth += 1
+    frame.restrictions += tuple(r for r in traits.restrictions if r not in frame.restrictions)
+    frame.limits = run.limits.overlaid(traits.limits).overlaid(run.overrides)
+    if "depth" in own and "depth" not in run.overrides.model_fields_set:
+        frame.deepest = min(frame.deepest, frame.depth + own["depth"])
+    for whose, cap in (("own", traits.budget), ("given", budget)):
+        if cap:
+            id = f"{run.id}/{digest([frame.key, whose])}"
+            frame.accounts += (Account(id, cap, frame.record, agent.name),)
+    # The runtime's timeout is for the run as a whole, and not for each agent in it.
+    seconds = (timeout, frame.limits.timeout if frame.depth == 0 else own.get("timeout"))
+    timeout = min((each for each in seconds if each is not None), default=None)
+
+    try:
+        result = await _through_the_door(AgentCall(Context(frame), agent, task, timeout, retry))
+    except StepError as error:
+        if check:
+            raise
+        failure = Failure.of(error)
+        usage = frame.record.usage
+        return Outcome(run.id, status_of(failure), error.partial, failure, usage, step=frame.key)
+    outcome = Outcome(run.id, "completed", result, None, frame.record.usage)
+    return outcome if frame.parent is run.top else with_type(outcome, agent)
+
+
+def with_type(outcome: Outcome, agent: Agent) -> Outcome:
+    """`outcome` with its result as the type that the agent declares."""
+    typed = traits_of(agent).typed
+    if typed is None or outcome.status != "completed":
+        return outcome
+    return dataclasses.replace(outcome, result=typed(outcome.result))
+
+
+def with_validated_json(outcome: Outcome, agent: Agent | None) -> Outcome:
+    """`outcome` with the JSON of its typed result, which is what conditions and scripts read.
+
+    The recorded JSON differs from it for a class whose own JSON does not validate back.
+    """
+    if agent is None or traits_of(agent).typed is None:
+        return outcome
+    try:
+        return dataclasses.replace(outcome, result=displayed(with_type(outcome, agent).result))
+    except ValueError:  # The class has changed since the result was recorded.
+        return outcome
+
+
+def call_model(frame: Frame, request: Request) -> Coroutine[None, None, Reply]:
+    return _through_the_door(ModelCall(Context(frame), request))
+
+
+def call_tool(
+    frame: Frame, tool: Tool, arguments: Arguments, *, by_model: bool = False
+) -> Coroutine[None, None, Json]:
+    return _through_the_door(ToolCall(Context(frame), tool, plain(arguments), by_model))
+
+
+async def _through_the_door(call: Call) -> Any:
+    frame = call.ctx._frame
+    with frame:
+        return await frame.run.chain(call)
+
+
+def _shown(argument: object) -> Json:
+    """A step's argument for the record. One with no JSON form stands as the name of its type."""
+    placeholder = f"<{type(argument).__name__}>"
+    if hasattr(argument, "__next__"):  # Reading an iterator would use it up.
+        return placeholder
+    try:
+        return sort_sets(argument, displayed(argument))
+    except (ValueError, TypeError):
+        return placeholder

@@ -1,0 +1,238 @@
+"""One pass through a run: from its start or a resume until it ends or is parked."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar, cast
+
+from covey.execution.budget_store import Bank
+from covey.execution.budgets import Account
+from covey.execution.calls import Proceed
+from covey.execution.frame import Frame
+from covey.execution.pool_slots import Gate, Sizing
+from covey.execution.protocols import Host, Log, Restriction
+from covey.execution.run_state import Record
+from covey.execution.waits import Attendant, Questions
+from covey.types import events as ev
+from covey.types.durations import MAX_LIFETIME
+from covey.types.errors import Failure, JournalError
+from covey.types.limits import Budget, Limits
+from covey.types.outcome import Approval, Outcome, Status
+from covey.types.schema import Options
+from covey.types.values import plain
+
+logger = logging.getLogger("covey")
+T = TypeVar("T")
+S = TypeVar("S", bound=Options)
+
+# Between one step's end and the next one's start, a busy run looks as if all of it were blocked.
+SETTLE_SECONDS = 0.05
+SETTLE_TURNS = 20
+# How long an interruption waits for effects under way, so that they are not left in doubt.
+EFFECT_GRACE = 5.0
+# How long cancelled code gets to clean up before it is reported as not stopped.
+CANCEL_GRACE = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    status: Status
+    error: Failure | None = None
+
+
+class Run:
+    def __init__(
+        self,
+        record: Record,
+        log: Log,
+        host: Host,
+        chain: Proceed,
+        *,
+        workspace: Path,
+        attendant: Attendant,
+        deps: Any = None,
+        shared: tuple[Account, ...] = (),
+        bank: Bank | None = None,
+        gates: Callable[[str, Sizing], Gate] | None = None,
+    ) -> None:
+        self.id = record.started.run
+        self.record = record
+        self.log = log
+        self.host = host
+        self.chain = chain
+        self.workspace = workspace
+        self.deps = deps
+        self.bank = bank or Bank()
+        self.gates = gates
+        """Without these, as in a replay, pools have room for all."""
+        own = ev.Terms() if record.terms.for_children else record.terms
+        self.overrides = _checked(Limits, own.overrides)
+        self.limits = _checked(Limits, own.limits).overlaid(self.overrides)
+        self.questions = Questions(self, attendant)
+        self.top = Frame(self)
+        if origin := record.started.origin:
+            self.top.depth, self.top.deepest = origin.depth, origin.deepest
+            self.top.restrictions = tuple(Restriction(*each) for each in origin.restrictions)
+            self.top.definitions = origin.definitions
+        self.home = origin.home if origin else self.id
+        self.session = origin.session if origin else record.started.session
+        self.top.accounts = shared
+        if budget := _checked(Budget, record.terms.budget):
+            self.top.accounts += (Account(f"{self.id}/", budget, record.top),)
+
+        self.adopted_approvals: list[Approval] = []
+        """Those of the runs that this one started."""
+        self.effects = 0
+        """Under way right now."""
+        self.halted: Ending | None = None
+        """Once set, no step starts, and the run ends when those under way have."""
+        self.ending: Ending | None = None
+        """Once set, the run's tasks are being cancelled, and nothing that they return counts."""
+        self._loop = asyncio.get_running_loop()
+        self._outbox: deque[ev.Published] = deque()
+
+    def emit(self, event: ev.Event) -> None:
+        if self._outbox:  # A step's messages are recorded before its end is.
+            self.send_messages()
+        self._record(event)
+
+    def publish(self, message: ev.Published) -> None:
+        """From any thread. It does not wait for the event loop, which may be waiting for it."""
+        self._outbox.append(message)
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.send_messages)
+
+    def send_messages(self) -> None:
+        while self._outbox:
+            message = self._outbox.popleft()
+            if message.key not in self.record.messages and not self.ending:
+                self._record(message)
+
+    def _record(self, event: ev.Event) -> None:
+        self.log.append(self.record.stamped(event))
+        self.record.apply(event)
+
+    def flush(self, *, sync: bool = False) -> Awaitable[None]:
+        return self.guarded(self.log.flush(sync=sync))
+
+    async def guarded(self, write: Awaitable[T]) -> T:
+        """Await a journal write. If it fails the run stops, and no user code can prevent that."""
+        try:
+            return await write
+        except JournalError as error:
+            self.stop("failed", Failure.of(error))
+            raise asyncio.CancelledError from error
+
+    def stop(self, status: Status, error: Failure | None = None) -> None:
+        """End now, cancelling whatever is under way."""
+        self.ending = self.ending or Ending(status, error)
+        self.top.notify()
+
+    def interrupt(self) -> None:
+        """End resumably, as soon as no effect is under way. A second call ends it at once."""
+        if self.halted and self.halted.status == "interrupted":
+            self.stop("interrupted")
+        self.halted = Ending("interrupted")
+        asyncio.get_running_loop().call_later(EFFECT_GRACE, self.stop, "interrupted")
+        self.top.notify()
+
+    async def halt(self, frame: Frame, failure: Failure) -> NoReturn:
+        """Fail the run once the calls in flight have finished.
+
+        This blocks instead of raising, so no retry, fallback or `except` can see it, and no step is
+        recorded as failed: a resume goes on from exactly here.
+        """
+        self.halted = self.halted or Ending("failed", failure)
+        await self.hold(frame)
+
+    async def hold(self, frame: Frame) -> NoReturn:
+        with frame.waiting():
+            while True:
+                await asyncio.get_running_loop().create_future()
+
+    async def play(self, root: Callable[[Frame], Awaitable[Outcome]]) -> Outcome:
+        """Call `root` and return the run's outcome, with no task left behind that can be ended."""
+        task = asyncio.ensure_future(root(self.top))
+        task.add_done_callback(lambda _: self.top.notify())
+        try:
+            await self._watch(task)
+        except asyncio.CancelledError:
+            self.stop("interrupted")  # The event loop is shutting down.
+        if task.done() and not task.cancelled() and not self.ending:
+            self.ending = Ending("completed")
+            return replace(task.result(), usage=self.record.top.usage, step="")
+
+        if task.done() and not self.ending:
+            self.stop("failed", Failure("error", "a hook raised CancelledError"))
+        ending = self.ending = self.ending or self.halted or Ending("waiting")
+        work = next((frame.work_so_far() for frame in self.top.children), None)
+        ending = await self._wind_down(task, ending)
+        if ending.status == "waiting" and not self.record.terms.for_children:
+            work = None
+        work = plain(work)
+        return Outcome(self.id, ending.status, work, ending.error, self.record.top.usage)
+
+    async def _watch(self, task: "asyncio.Future[Outcome]") -> None:
+        while True:
+            await self.top.until(lambda: self._is_over(task) or self._is_idle)
+            if self._is_over(task):
+                return
+            seq = self.record.seq
+            await asyncio.sleep(SETTLE_SECONDS)
+            for _ in range(SETTLE_TURNS):
+                await asyncio.sleep(0)
+            if self._is_over(task) or (self._is_idle and seq == self.record.seq):
+                return
+
+    def _is_over(self, task: "asyncio.Future[Outcome]") -> bool:
+        interrupted = self.halted and self.halted.status == "interrupted" and not self.effects
+        return bool(task.done() or self.ending or interrupted)
+
+    @property
+    def _is_idle(self) -> bool:
+        return self.top.blocked and bool(self.halted or not self.questions.attended)
+
+    async def _wind_down(self, task: "asyncio.Future[Outcome]", ending: Ending) -> Ending:
+        frames = list(self.top.walk())
+        for frame in frames:
+            asking = (c.record.action == "approval" and c.blocked for c in frame.children)
+            frame.parked = bool(frame.children) and all(asking)
+        task.cancel()
+        await asyncio.wait([task], timeout=CANCEL_GRACE)
+        if task.done() and not task.cancelled():
+            task.exception()  # Whatever it raised on its way out is of no interest.
+
+        threads = {thread.name for thread in threading.enumerate()}
+        unstopped = sorted(
+            frame.key
+            for frame in frames
+            if not frame.children
+            and (not frame.done or f"{self.id}/{frame.record.unique_key}" in threads)
+        )
+        if unstopped:
+            report = f"could not be stopped, and may still be running: {', '.join(unstopped)}"
+            report = self.host.secrets.redact(report)
+            logger.warning("run %s: %s", self.id, report)
+            if ending.error:
+                message = f"{ending.error.message}. These steps {report}"
+                return replace(ending, error=Failure(ending.error.kind, message))
+        return ending
+
+
+def _checked(kind: type[S], terms: Mapping[str, Any]) -> S:
+    return cast("S", _validated(kind, *terms.items()))
+
+
+@lru_cache(100)
+def _validated(kind: type[Options], *terms: tuple[str, Any]) -> Options:
+    """Most of a runtime's runs have the same."""
+    given = dict(terms)
+    if given.get("approval_timeout"):  # A journal of format 2 may hold any number here.
+        given["approval_timeout"] = min(given["approval_timeout"], MAX_LIFETIME)
+    return kind.of(given, kind.__name__.lower())

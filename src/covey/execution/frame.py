@@ -1,0 +1,371 @@
+"""A step while it is open. Frames form a tree that knows when all of it is waiting."""
+
+import asyncio
+import contextlib
+import itertools
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+from covey.execution.replay_order import Reruns
+from covey.execution.screening import result_was_withheld
+from covey.execution.step_state import StepRecord
+from covey.execution.tool import Tool
+from covey.types.errors import CoveyError, StepError, chain_of
+from covey.types.events import Event, Noted, TextDelta, Topic
+from covey.types.limits import Limits
+from covey.types.outcome import Risk
+from covey.types.usage import Usage
+from covey.types.values import Json, plain
+
+if TYPE_CHECKING:
+    from covey.execution.budgets import Account
+    from covey.execution.changes import NewStep
+    from covey.execution.execution import Run
+    from covey.execution.pool_slots import Seat
+    from covey.execution.protocols import Agent, Hierarchy, Restriction
+    from covey.execution.requests import Exchange
+    from covey.execution.scheduler import Lineup
+    from covey.types.task import Task
+
+# "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
+_ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
+_RESERVED = re.compile("[%/#]")
+_awaited_children: ContextVar[tuple[StepRecord, ...]] = ContextVar("awaited_children")
+
+
+class Clock(Protocol):
+    def pause(self) -> None: ...
+    def resume(self) -> None: ...
+    def restart(self) -> None: ...
+
+
+class Frame:
+    """A frame is *blocked* while it waits itself, or while all its open children are blocked."""
+
+    # Most steps never change these, so they stand here and cost a step nothing.
+    blocked = done = False
+    parked = False
+    """The run was stopped while this step waited on nothing but its own `ctx.approve`."""
+    seat: "Seat | None" = None
+    """That of `seats` which this step took itself."""
+    spreads = False
+    """On a cluster, the agents that this step calls are runs of their own."""
+    shared_task: "Task | None" = None
+    """What a workflow or a pool hands on to any agent that it calls, needed there or not."""
+    has_suppressed_text = False
+    """Text was kept from the stream, so the result is streamed once the hooks have passed it."""
+    keep_on_change = False
+    """The call was made with `on_change="keep"`."""
+    new_key: str | None = None
+    """The key that the call asked for, if it was matched with a recorded step of another key."""
+    renamed = False
+    """It was matched with a recorded step of another name."""
+    beside_failure = False
+    """See `StepStarted.beside_failure`."""
+    _tasks_beside_failure: "set[asyncio.Task[object]] | None" = None
+    last_reached_seq = 0
+    """The `first_seq` of the latest recorded child that this attempt has reached."""
+    match_wait_expired = False
+    """Other tasks have had their time to reach the children in `unreached`."""
+    _outer_error: BaseException | None = None
+    _cleanup_steps: tuple[tuple[BaseException, str], ...] = ()
+    _streamed = ("", "")
+    """The ends of the text and the thinking so far, in which a secret may have begun."""
+    _accepting, _waits, _blocked_children = True, 0, 0
+    _task: "asyncio.Task[object] | None" = None
+
+    # What the links of the chain tell each other about this step.
+    partial: Json = None
+    exchange: "Exchange | None" = None
+    lineup: "Lineup | None" = None
+    question: str | None = None
+    needs_person = False
+    risk: Risk | None = None
+    refusal: CoveyError | None = None
+    cause: Exception | None = None
+    effect_returned = False
+    clock: Clock | None = None
+    on_first_chunk: Callable[[], None] | None = None
+    metered: Usage | None = None
+
+    def __init__(self, run: "Run", parent: "Frame | None" = None, name: str = "") -> None:
+        self.run = run
+        self.parent = parent
+        self.name = name
+        self.key: str = f"{parent.key}/{name}" if parent and parent.key else name
+        self.record = run.record.step(self.key)
+
+        # Inherited, and replaced by a frame that calls an agent.
+        self.agent: str = parent.agent if parent else ""
+        self.depth: int = parent.depth if parent else -1
+        self.deepest: int = parent.deepest if parent else run.limits.depth
+        self.limits: Limits = parent.limits if parent else run.limits
+        self.accounts: tuple[Account, ...] = parent.accounts if parent else ()
+        self.hierarchy: Hierarchy | None = parent.hierarchy if parent else None
+        self.restrictions: tuple[Restriction, ...] = parent.restrictions if parent else ()
+        self.seats: tuple[Seat, ...] = parent.seats if parent else ()
+        self.screened_by: Frame | None = parent.screened_by if parent else None
+        """The nearest step, this one included, whose result a hook can still change or refuse."""
+        self.definitions: Mapping[str, str] = parent.definitions if parent else {}
+        """The agents, by name, as the workflows above recorded them when they began."""
+
+        self.children: set[Frame] = set()
+        self.unhandled: list[str] = []
+        """Children that failed or were cancelled, with nothing started since."""
+        self.unreached: dict[str, StepRecord] = {}
+        """The recorded children that this attempt has not asked for yet, by name."""
+        self.listings: dict[str, list[Tool]] = {}
+        """The tools of MCP servers, as this step has recorded them."""
+        self._names: dict[str, Iterator[int]] = {}
+        self._permits: list[asyncio.Semaphore] = []
+        self._watchers: list[asyncio.Future[None]] = []
+
+    @cached_property
+    def listing(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    @cached_property
+    def unmatched(self) -> "list[NewStep]":
+        """Calls with new keys that wait to be matched with the children in `unreached`."""
+        return []
+
+    @cached_property
+    def reruns(self) -> Reruns:
+        return Reruns()
+
+    def child(self, name: str) -> "Frame":
+        """A frame for the next step called `name`. It counts as open once entered."""
+        if not self._accepting or self.done or self.run.ending:
+            # Whoever asks has outlived the step that they belong to.
+            raise asyncio.CancelledError
+        self.unhandled.clear()
+        self._release_permits()
+        if _RESERVED.search(name):
+            name = name.translate(_ESCAPES)
+        return self.reach(self.numbered(name or "%"))
+
+    def reach(self, name: str) -> "Frame":
+        """A frame for the child whose key ends in exactly this name."""
+        child = Frame(self.run, self, name)
+        if self._tasks_beside_failure:
+            child.beside_failure = asyncio.current_task() in self._tasks_beside_failure
+        if self.unreached.pop(name, None):
+            self.last_reached_seq = max(self.last_reached_seq, child.record.first_seq)
+        if (error := sys.exception()) and error is not self._outer_error:
+            self._cleanup_steps += ((error, child.key),)
+        return child
+
+    def find_agent(self, wanted: "Agent | str", definition: str | None = None) -> "Agent":
+        """An agent as `definition` has it, or else as the workflows above have recorded it."""
+        if definition is None and isinstance(wanted, str):
+            definition = self.definitions.get(wanted)
+        return self.run.host.agent(wanted, definition)
+
+    def numbered(self, name: str) -> str:
+        """`name`, told apart from equal ones before it in this attempt. Any thread may ask."""
+        count = next(self._names.setdefault(name, itertools.count(1)))
+        return name if count == 1 else f"{name}#{count}"
+
+    def __enter__(self) -> None:
+        assert self.parent is not None
+        self._task = asyncio.current_task()
+        self.parent.children.add(self)
+        self.parent._update()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        assert self.parent is not None
+        self.done = True
+        if kind is not None:
+            self.parent.unhandled.append(self.key)
+            self.parent._note_failure_in(self._task)
+        if self.parent.unreached and self.record.first_seq < self.record.restarted_seq:
+            _awaited_children.set((*_awaited_children.get(()), self.record))
+        self.parent.children.remove(self)
+        self.parent._blocked_children -= self.blocked
+        self.parent._update()
+
+    def _note_failure_in(self, task: "asyncio.Task[object] | None") -> None:
+        """Tasks that run beside a failed child, as those of a `gather` do, never see its error."""
+        if self.record.is_user_code:
+            if self._tasks_beside_failure is None:
+                self._tasks_beside_failure = asyncio.all_tasks() - {self._task}
+            self._tasks_beside_failure -= {task}
+
+    @property
+    def awaited_children(self) -> tuple[StepRecord, ...]:
+        """The children that an earlier pass left open, and that the current task has since awaited.
+
+        In `gather(ask_then_pay(), pay())`, the second payment began while the first task's question
+        was open. So it is another task's, and the first task's payment is not matched with it.
+        """
+        return tuple(each for each in _awaited_children.get(()) if each.parent is self.record)
+
+    def emit(self, event: Event) -> None:
+        event.step = self.key
+        self.run.emit(event)
+
+    def announce(self, event: Event) -> None:
+        """Pass an event to subscribers without keeping it."""
+        event.run, event.step, event.at = self.run.id, self.key, time.time()
+        if isinstance(event, TextDelta):
+            if self.screened_by:
+                self.screened_by.has_suppressed_text = True
+                return
+            secrets, (text, thinking) = self.run.host.secrets, self._streamed
+            if event.thinking:
+                event.text, thinking = secrets.redact_piece(thinking, event.text)
+            else:
+                event.text, text = secrets.redact_piece(text, event.text)
+            self._streamed = text, thinking
+        self.run.log.announce(event)
+
+    def note(self, name: str, data: Json, topic: Topic = "") -> Json:
+        """Record `data` once, and return what was first recorded under `name`."""
+        if name not in (self.record.notes or ()):
+            self.emit(Noted(name=name, data=plain(data), topic=topic))
+        assert self.record.notes is not None
+        return self.record.notes[name]
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._release_permits()
+        self._waits += 1
+        self._update()
+        try:
+            yield
+        finally:
+            self._waits -= 1
+            self._update()
+
+    def permit(self, permits: asyncio.Semaphore) -> "_Permit":
+        """Hold one while working. A step that waits, or has children, would starve others of it."""
+        return _Permit(self._permits, permits)
+
+    def _release_permits(self) -> None:
+        while self._permits:
+            self._permits.pop().release()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for `condition`, checking whenever a child opens, ends, blocks or goes on."""
+        while not condition():
+            changed = asyncio.get_running_loop().create_future()
+            self._watchers.append(changed)
+            await changed
+
+    def notify(self) -> None:
+        watchers, self._watchers = self._watchers, []
+        for changed in watchers:
+            if not changed.done():
+                changed.set_result(None)
+
+    def _update(self) -> None:
+        all_blocked = bool(self.children) and self._blocked_children == len(self.children)
+        blocked = bool(self._waits) or all_blocked
+        if blocked != self.blocked and not self.done:
+            self.blocked = blocked
+            if blocked and self.seat:
+                self.seat.vacate()
+            if self.clock:
+                (self.clock.pause if blocked else self.clock.resume)()
+            if self.parent:
+                self.parent._blocked_children += 1 if blocked else -1
+                self.parent._update()
+        if self._watchers:
+            self.notify()
+
+    def walk(self) -> Iterator["Frame"]:
+        for child in self.children:
+            yield child
+            yield from child.walk()
+
+    def begin_attempt(self) -> None:
+        """Make the next attempt ask for the same keys as the last."""
+        self._names.clear()
+        self.listings.clear()
+        self.unhandled.clear()
+        self.exchange = None
+        self._accepting = True
+        self._outer_error, self._cleanup_steps, self._tasks_beside_failure = (
+            sys.exception(),
+            (),
+            None,
+        )
+        if self.record.children:
+            self.unreached = dict(self.record.children)
+            self.last_reached_seq, self.match_wait_expired = 0, False
+
+    async def let_children_finish(self) -> None:
+        """After a failure: siblings of the culprit may be nearly done, and are already paid for."""
+        self._accepting = False
+        await self.until(lambda: not self.children or self.blocked)
+
+    async def end_attempt(self) -> None:
+        """No step outlives its parent."""
+        self._accepting = False
+        for child in self.children:
+            # A second cancellation would cut short the clean-up that the first began.
+            if child._task and not child._task.cancelling():
+                child._task.cancel()
+        if self.children:
+            await self.until(lambda: not self.children)
+
+    def causes(self, error: BaseException) -> tuple[str, ...]:
+        """The children to reopen if this step is tried again after `error`."""
+        chained = (each.step for each in chain_of(error) if isinstance(each, StepError))
+        own = [key for key in chained if key and key.rpartition("/")[0] == self.key]
+        return tuple(dict.fromkeys([*own, *self.unhandled]))
+
+    def cleanup_steps(self, error: BaseException) -> tuple[str, ...]:
+        """The children that were started in an `except` or a `finally` on the way to `error`."""
+        chain = {*map(id, chain_of(error))} if self._cleanup_steps else ()
+        return tuple(key for handled, key in self._cleanup_steps if id(handled) in chain)
+
+    def replace_error(self, error: BaseException, replacement: BaseException) -> None:
+        """Let an error without a chain have the `causes` and `cleanup_steps` of the original."""
+        self.unhandled = list(self.causes(error))
+        self._cleanup_steps = tuple((replacement, key) for key in self.cleanup_steps(error))
+
+    def handled(self, error: StepError) -> None:
+        """The failure has been dealt with, so a resume leaves it as it is."""
+        self.unhandled = [key for key in self.unhandled if key != error.step]
+
+    def visible_partial(self, partial: Json) -> Json:
+        """An unfinished answer never reaches the hooks that would have judged the finished one."""
+        return None if self.screened_by and isinstance(partial, str) else partial
+
+    def work_so_far(self) -> Json:
+        """What to show if the step ends now: its own word, or else its agents' results."""
+        if result_was_withheld(self.record):
+            return None
+        if self.partial not in (None, {}):
+            return self.visible_partial(self.partial)
+        results = {
+            name: child.value
+            for name, child in self.record.children.items()
+            if child.action == "agent" and child.value not in (None, {})
+        }
+        for child in self.children:
+            if child.record.action == "agent" and (work := child.work_so_far()) is not None:
+                results[child.name] = work
+        return results or None
+
+
+@dataclass(slots=True)
+class _Permit:
+    held: list[asyncio.Semaphore]
+    permits: asyncio.Semaphore
+
+    async def __aenter__(self) -> None:
+        await self.permits.acquire()
+        self.held.append(self.permits)
+
+    async def __aexit__(self, *_: object) -> None:
+        if self.permits in self.held:
+            self.held.remove(self.permits)
+            self.permits.release()

@@ -1,0 +1,71 @@
+"""Memory as programs see it. `covey.state` carries the operations out."""
+
+from collections.abc import Awaitable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from covey.execution.operation import Operation, Operator
+from covey.execution.tool import Arguments
+from covey.types.errors import ConfigError
+from covey.types.values import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    key: str
+    value: Json
+    score: float
+    """Above 0 and at most 1. Scores of different embedders do not compare."""
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    @property
+    def name(self) -> str:
+        """Stored with each vector, so it must change whenever the vectors would."""
+
+    def embed(self, texts: list[str]) -> Iterable[Any] | Awaitable[Iterable[Any]]:
+        """For each text a vector, or one for each of its parts. Calls may overlap."""
+
+
+class Memory:
+    """One user's JSON values by key, which outlast runs and are found by their text."""
+
+    def __init__(self, operate: Operator, user: str | None = None) -> None:
+        if not isinstance(user, str | None):
+            raise ConfigError(f"memory: the user should be text, not {user!r}")
+        self._operate = operate
+        self._user = user
+
+    async def put(self, key: str, value: object) -> None:
+        """Replaces any value that the key had."""
+        await self._do("put", {"key": key, "value": value})
+
+    async def get(self, key: str, default: Any = None) -> Json:
+        found = await self._look("get", {"key": key})
+        return default if found is None else found["value"]
+
+    async def delete(self, key: str) -> bool:
+        """Whether there was such a key."""
+        return bool(await self._do("delete", {"key": key}))
+
+    async def search(self, query: str, limit: int = 5) -> list[Match]:
+        """The entries whose values are most like `query`, best first."""
+        found = await self._look("search", {"query": query, "limit": limit})
+        return [Match(**each) for each in found]
+
+    async def keys(self, prefix: str = "") -> list[str]:
+        """In order."""
+        return list(await self._look("keys", {"prefix": prefix}))
+
+    async def clear(self, prefix: str = "") -> int:
+        """Erase the keys that start with `prefix`, and return how many there were."""
+        count: int = await self._do("clear", {"prefix": prefix})
+        return count
+
+    async def _look(self, verb: str, arguments: Arguments) -> Json:
+        return await self._do(verb, arguments, read_only=True)
+
+    async def _do(self, verb: str, arguments: Arguments, *, read_only: bool = False) -> Json:
+        operation = Operation(f"memory_{verb}", arguments, read_only, user=self._user)
+        return await self._operate(operation)

@@ -1,0 +1,125 @@
+"""Asks a person before a tool runs, and when nobody knows whether it did."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from covey.execution.calls import Call, Middleware, Proceed, ToolCall
+from covey.execution.context import frame_of
+from covey.execution.middleware.intent import await_late_result
+from covey.execution.middleware.unknown_outcome import confirm_repeat, needs_settling, settle
+from covey.execution.step_state import StepRecord
+from covey.types.errors import CoveyError, Rejected
+from covey.types.events import Noted, StepChanged
+from covey.types.outcome import Answer
+from covey.types.secrets import holds_mask
+from covey.types.values import as_text, plain
+
+Permit = Callable[[ToolCall], Awaitable[None]]
+"""Raises if the policy refuses a call, and sets the frame's `question` if it wants a person."""
+_CORRECTION = "correction"
+
+
+def approval(permit: Permit, veto: Callable[[Call], Awaitable[None]]) -> Middleware:
+    """`permit` checks arguments that change after the policy's own link has seen them.
+
+    `veto` does the same for the users' hooks, when a person corrects a call.
+    """
+
+    async def apply(call: Call, proceed: Proceed) -> Any:
+        assert isinstance(call, ToolCall)
+        frame = frame_of(call.ctx)
+        step = frame.record
+        failures: list[CoveyError] = []
+        while True:
+            in_doubt = step.in_doubt and not frame.effect_returned
+            if in_doubt and (failure := await await_late_result(frame.run, step)):
+                raise CoveyError(failure.message, kind=failure.kind)
+            if step.late_result:
+                return plain(step.late_result[0])
+            if in_doubt:
+                call = call.replace(arguments=plain(step.exact_input))
+                await permit(call)
+                answer = await settle(call, failures)
+            else:
+                answer = await _ask_before_call(call)
+            if answer and not answer.approved:
+                return answer.data
+            if answer and answer.arguments is not None:
+                call = _corrected(call, answer)
+                await veto(call)
+                await permit(call)
+                frame.emit(StepChanged(input=plain(call.arguments)))
+                correction = {"arguments": call.arguments, "note": answer.note}
+                if correction != (step.notes or {}).get(_CORRECTION):
+                    frame.emit(Noted(name=_CORRECTION, data=plain(correction)))
+            try:
+                return await proceed(call)
+            except CoveyError as error:
+                if not (step.in_doubt and needs_settling(error)):
+                    raise
+                failures.append(error)
+
+    return apply
+
+
+async def _ask_before_call(call: ToolCall) -> Answer | None:
+    """Ask whatever must be asked before a call that is not in doubt."""
+    frame, answer = frame_of(call.ctx), None
+    if call.tool.has_effects and not call.tool.stateful:
+        answer = await confirm_repeat(call)
+        # A person has just seen this very call. Only a question with a warning adds to that.
+        if answer and not (answer.approved and frame.needs_person):
+            return answer
+    if question := frame.question or _standing_question(frame.record):
+        return await _ask(call, question)
+    return answer
+
+
+def _corrected(call: ToolCall, answer: Answer) -> ToolCall:
+    """The person saw secrets masked. An argument that they left as it was keeps its true value."""
+    mask, given = frame_of(call.ctx).run.host.secrets.mask, call.arguments
+    arguments = {
+        name: given[name] if name in given and holds_mask(new) and mask(given[name]) == new else new
+        for name, new in plain(answer.arguments).items()
+    }
+    return call.replace(arguments=arguments)
+
+
+def correction_notice(step: StepRecord) -> str:
+    """What a model reads before the result of a call that a person corrected. Otherwise empty."""
+    if (correction := (step.notes or {}).get(_CORRECTION)) is None:
+        return ""
+    note = f" Their note: {correction['note']}" if correction["note"] else ""
+    arguments = as_text(correction["arguments"])
+    return f"[A person corrected this call. Its arguments were: {arguments}.{note}]\n"
+
+
+def _standing_question(step: StepRecord) -> str | None:
+    """Once a person has been asked, their answer binds, even if today's policy would not ask."""
+    if not (step.answers or step.asking):
+        return None
+    asked = [*(approval for approval, _ in step.answers), *filter(None, [step.asking])]
+    questions = [approval.question for approval in asked if approval.kind == "tool"]
+    refused = any(a.kind == "tool" and not answer.approved for a, answer in step.answers)
+    unused = step.asking or refused or len(questions) > step.effects
+    return questions[-1] if questions and unused else None
+
+
+async def _ask(call: ToolCall, question: str) -> Answer:
+    frame = frame_of(call.ctx)
+    answer = await frame.run.questions.ask(
+        frame,
+        "tool",
+        question,
+        call.arguments,
+        # An approval covers one execution, so each further one is a new question. So is one that
+        # has come to need a person, or to carry another warning, since it was answered.
+        occasion=[frame.record.effects, question] if frame.needs_person else frame.record.effects,
+        tool=call.name,
+        expires_in=call.tool.expires_in,
+        needs_person=frame.needs_person,
+    )
+    if not answer.approved:
+        frame.refusal = Rejected(f"the call of {call.name} was {answer.verdict}")
+        raise frame.refusal
+    return answer

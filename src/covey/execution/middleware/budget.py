@@ -1,0 +1,76 @@
+"""Reserves before each model attempt, and records what it really used."""
+
+from collections.abc import Awaitable
+from dataclasses import replace
+
+from covey.execution.budgets import Need
+from covey.execution.calls import Call, ModelCall, Proceed
+from covey.execution.context import frame_of
+from covey.execution.protocols import Model
+from covey.types.errors import ConfigError
+from covey.types.events import Reserved, Spent
+from covey.types.messages import Reply
+from covey.types.usage import NOTHING, Usage
+
+# Under a budget every call needs an output cap, even if nobody has set one.
+USUAL_OUTPUT = 8192
+
+
+def require_price(model: Model) -> None:
+    if model.price is None:
+        provider, _, name = model.name.partition("/")
+        raise ConfigError(
+            f"a budget in dollars needs a price for {model.name}, and none is known. Set input_usd "
+            f'and output_usd under providers.{provider}.models."{name}" (or on a ScriptedModel), '
+            "or cap tokens instead."
+        )
+
+
+def budget(call: Call, proceed: Proceed) -> Awaitable[Reply]:
+    assert isinstance(call, ModelCall)
+    frame = frame_of(call.ctx)
+    model = frame.run.host.model(call.request.model)
+    return (_reserving if frame.accounts else _attempt)(call, proceed, model)
+
+
+async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
+    frame, request = frame_of(call.ctx), call.request
+    if any(account.budget.usd is not None for account in frame.accounts):
+        require_price(model)
+    thinking = request.thinking if isinstance(request.thinking, int) else 0
+    wanted = request.max_output or (model.max_output or USUAL_OUTPUT) + thinking
+    run, need = frame.run, Need(request.tokens, wanted, model.price)
+    reply = None
+    async with run.bank.reserved(frame, need) as (cap, tightest):
+        if not run.halted:
+            cost = need.price.worst(need.estimate, cap) if need.price else None
+            frame.emit(Reserved(usage=Usage(need.estimate, cap, cost_usd=cost)))
+            call = call.replace(request=replace(request, max_output=cap))
+            reply = await _attempt(call, proceed, model, lowered_to=cap if cap < wanted else None)
+    if reply is None:
+        await run.hold(frame)
+    if cap < wanted and reply.stop == "length":
+        # Half an answer is no answer. With more money, a resume makes this call again.
+        assert frame.parent is not None
+        frame.parent.partial = frame.visible_partial(reply.message.text) or frame.parent.partial
+        await run.bank.halt(frame, tightest)
+    return reply
+
+
+async def _attempt(
+    call: ModelCall, proceed: Proceed, model: Model, lowered_to: int | None = None
+) -> Reply:
+    frame = frame_of(call.ctx)
+    frame.metered = None
+    try:
+        reply: Reply = await proceed(call)
+        if not reply.usage.tokens:  # The server does not count, which does not make it free.
+            guess = Usage(call.request.tokens, reply.message.tokens, cost_usd=reply.usage.cost_usd)
+            reply = replace(reply, usage=guess)
+        frame.metered = reply.usage
+        return reply
+    finally:
+        usage = frame.metered or NOTHING
+        if usage.tokens and model.price:
+            usage = model.price.charge(usage)
+        frame.run.bank.spend(frame, Spent(model=model.name, usage=usage, max_output=lowered_to))

@@ -1,0 +1,237 @@
+"""Users' middleware, and `before`, `after` and `on_error` as thin forms of it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any, Literal, TypedDict, Unpack, get_args, overload
+
+from covey.execution import requests
+from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed, ToolCall, compose
+from covey.execution.context import frame_of
+from covey.execution.middleware.record import input_of
+from covey.execution.middleware.withholding import (
+    copy_of,
+    hide_task,
+    record_verdict,
+    release,
+    show_task,
+)
+from covey.execution.protocols import traits_of
+from covey.execution.threads import resolved
+from covey.types.errors import ConfigError, CoveyError, Rejected, unknown
+from covey.types.events import Action, StepChanged
+from covey.types.typed import exact_result, holds_instances
+from covey.types.values import plain
+
+Phase = Literal["before", "after", "on_error"]
+Function = Callable[..., Any]
+
+
+class Match(TypedDict, total=False):
+    """Which calls a hook sees. All that are given must hold; the first three are globs."""
+
+    agent: str
+    action: str
+    tool: str
+    when: Callable[[Call], object]
+    priority: int
+    watch: bool
+    """The hook only observes. What it returns is ignored, and no text waits for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    phase: Phase
+    function: Function
+    agent: str = "*"
+    action: str = "*"
+    tool: str | None = None
+    when: Callable[[Call], object] | None = None
+    priority: int = 0
+    watch: bool = False
+
+    def __post_init__(self) -> None:
+        if not any(fnmatchcase(action, self.action) for action in get_args(Action)):
+            raise ConfigError(f"{self.phase}: {unknown('action', self.action, get_args(Action))}")
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+        if not await self._matches(call):
+            return await proceed(call)
+        if self.phase == "before":
+            changed = await self._call(call)
+            if changed is not None and type(changed) is not type(call):
+                raise TypeError("a `before` hook should return None or call.replace(...)")
+            return await proceed(changed or call)
+        if self.phase == "after":
+            if not self.watch:
+                frame = frame_of(call.ctx)
+                frame.screened_by = frame
+            result = await proceed(call)
+            changed = await self._call(call, result)
+            return result if changed is None else changed
+        try:
+            return await proceed(call)
+        except Rejected:
+            raise
+        except Exception as error:
+            if (fallback := await self._call(call, error)) is None:
+                raise
+            return fallback
+
+    async def _call(self, *arguments: object) -> Any:
+        returned = await resolved(self.function(*arguments))
+        return None if self.watch else returned
+
+    async def _matches(self, call: Call) -> bool:
+        if self.tool is not None and not (
+            call.action == "tool" and fnmatchcase(call.name, self.tool)
+        ):
+            return False
+        named = fnmatchcase(call.agent, self.agent) and fnmatchcase(call.action, self.action)
+        return named and (self.when is None or bool(await resolved(self.when(call))))
+
+
+@dataclass(frozen=True, slots=True)
+class _Decorator:
+    phase: Phase
+
+    @overload
+    def __call__(self, function: Function, /, **match: Unpack[Match]) -> Hook: ...
+    @overload
+    def __call__(self, /, **match: Unpack[Match]) -> Callable[[Function], Hook]: ...
+    def __call__(
+        self, function: Function | None = None, /, **match: Unpack[Match]
+    ) -> Hook | Callable[[Function], Hook]:
+        if function is None:
+            return lambda function: Hook(self.phase, function, **match)
+        return Hook(self.phase, function, **match)
+
+
+@dataclass(frozen=True, slots=True)
+class Watcher:
+    """A middleware that only observes, so that no text waits for it."""
+
+    middleware: Middleware
+    watch = True
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+        results: list[Any] = []
+
+        async def observed(_: Call) -> Any:
+            results.append(await proceed(call))
+            return results[-1]
+
+        returned = await self.middleware(call, observed)
+        return results[-1] if results else returned
+
+
+def watching(middleware: Middleware) -> Middleware:
+    return replace(middleware, watch=True) if isinstance(middleware, Hook) else Watcher(middleware)
+
+
+before = _Decorator("before")
+"""`function(call)` may return a changed call, or raise `Rejected` to abort."""
+after = _Decorator("after")
+"""`function(call, result)` may return another result."""
+on_error = _Decorator("on_error")
+"""`function(call, error)` may return a fallback. It is not called for a refusal."""
+
+
+def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
+    """One link that holds all of the user's, given with their priorities. It may change."""
+    seen: list[tuple[int, Middleware]] = []
+    ordered: list[Middleware] = []
+    screens_all = False
+
+    async def apply(call: Call, proceed: Proceed) -> Any:
+        nonlocal seen, ordered, screens_all
+        if seen != given:
+            seen = list(given)
+            ordered = [link for _, (_, link) in sorted(enumerate(given), key=_place)]
+            screens_all = any(map(_can_change_any_result, ordered))
+        frame = frame_of(call.ctx)
+        if screens_all:
+            frame.screened_by = frame
+        passed_on = False
+        returned: list[object] = []
+
+        async def onward(changed: Call) -> Any:
+            nonlocal passed_on
+            if frame.refusal:
+                raise frame.refusal
+            if isinstance(changed, ToolCall) and holds_instances(changed.arguments):
+                changed = changed.replace(arguments=changed.tool.serialize(changed.arguments))
+            _record_changes(call, changed)
+            show_task(call, changed)
+            passed_on = True
+            result = await proceed(changed)
+            returned[:] = [copy_of(result) if frame.screened_by is frame else result]
+            return result
+
+        try:
+            result = await compose(ordered, onward)(call)
+        except Exception:
+            if returned:
+                record_verdict(frame, withheld=True)
+            elif not passed_on:
+                hide_task(call)
+            raise
+        if frame.refusal:  # A middleware caught it and made up a result.
+            raise frame.refusal
+        result = _typed_result(call, result) if isinstance(call, AgentCall) else result
+        if frame.screened_by is frame:
+            passed = copy_of(result)
+            release(frame, passed, changed=returned != [passed])
+        return result
+
+    return lambda call, proceed: apply(call, proceed) if given else proceed(call)
+
+
+def _can_change_any_result(link: Middleware) -> bool:
+    """A hook says for each call whether it applies. A middleware applies to all."""
+    return not (isinstance(link, Hook) or getattr(link, "watch", False))
+
+
+def veto(given: Sequence[tuple[int, Middleware]]) -> Callable[[Call], Awaitable[None]]:
+    """Lets the `before` hooks refuse a call that a person has corrected, but not change it."""
+
+    async def accept(_: Call) -> None:
+        pass
+
+    async def apply(call: Call) -> None:
+        for _, (_, link) in sorted(enumerate(given), key=_place):
+            if isinstance(link, Hook) and link.phase == "before" and not link.watch:
+                await link(call, accept)
+
+    return apply
+
+
+def _typed_result(call: AgentCall, result: object) -> object:
+    """A hook may answer for a typed agent with an instance, which must also arrive equal."""
+    typed = traits_of(call.target).typed
+    try:
+        return exact_result(result, typed) if typed and holds_instances(result) else result
+    except ValueError as error:
+        message = f'the result that a hook gave for "{call.name}" cannot be used: {error}'
+        raise CoveyError(message, kind="output") from None
+
+
+def _place(entry: tuple[int, tuple[int, Middleware]]) -> tuple[int, int, int]:
+    """Lower priority runs first. On the way out, what runs first must be innermost."""
+    index, (priority, link) = entry
+    phase = link.phase if isinstance(link, Hook) else "before"
+    layer = get_args(Phase).index(phase)
+    return (layer, priority, index) if phase == "before" else (layer, -priority, -index)
+
+
+def _record_changes(original: Call, call: Call) -> None:
+    """Write down what the hooks changed, so that the journal shows what really ran."""
+    frame = frame_of(original.ctx)
+    if isinstance(original, ModelCall) and isinstance(call, ModelCall):
+        if call.request is not original.request:
+            frame.emit(StepChanged(input=requests.edit(original.request, call.request)))
+        return
+    input = plain(input_of(call))
+    # While an effect is in doubt, the record must keep the arguments that it was started with.
+    if input != frame.record.exact_input and not frame.record.in_doubt:
+        frame.emit(StepChanged(input=input))

@@ -1,0 +1,123 @@
+"""The last link: nothing is paid for or changed until the journal could tell a resume about it."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable
+from typing import Any
+
+from covey.execution.calls import Call, Proceed, ToolCall
+from covey.execution.context import frame_of
+from covey.execution.execution import Run
+from covey.execution.middleware.record import as_result
+from covey.execution.step_state import StepRecord
+from covey.execution.threads import BlockingCall, abandoned_calls
+from covey.types import events as ev
+from covey.types.connections import was_cut_off
+from covey.types.errors import CoveyError, Failure, NothingDone, PartlyDone
+
+logger = logging.getLogger("covey")
+
+# Failures after which the effect may well have happened: its result could not be stored, or the
+# tool itself says that it does not know.
+STILL_IN_DOUBT = ("result", "unknown_outcome")
+
+# Effects whose threads outlived a cancellation. A thread belongs to the process, so a resume by
+# any runtime in this process must find it.
+_still_running: dict[tuple[float, str], tuple[ToolCall, list[BlockingCall]]] = {}
+
+
+def intent(call: Call, proceed: Proceed) -> Awaitable[Any]:
+    if not isinstance(call, ToolCall):
+        return _after_a_commit(call, proceed)
+    # Shared state is changed in the order of the journal, so that needs no wait.
+    if call.tool.has_effects and not call.tool.stateful:
+        return _as_an_effect(call, proceed)
+    return _after_a_commit(call, proceed) if call.tool.composite else proceed(call)
+
+
+async def _after_a_commit(call: Call, proceed: Proceed) -> Any:
+    await frame_of(call.ctx).run.flush()
+    return await proceed(call)
+
+
+async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
+    frame, tool = frame_of(call.ctx), call.tool
+    run = frame.run
+    if run.halted:
+        await run.hold(frame)
+    earlier_doubt = frame.record.in_doubt and not frame.effect_returned
+    frame.effect_returned = began = False
+    frame.emit(ev.EffectIntended(on_interrupt=tool.when_in_doubt, function=tool.function_name))
+    run.effects += 1
+    threads: list[BlockingCall] = []
+    token = abandoned_calls.set(threads)
+    try:
+        await run.flush(sync=True)
+        began = True
+        result = await proceed(call)
+    except asyncio.CancelledError:
+        if (frame.parked or not began) and not earlier_doubt:
+            frame.emit(ev.EffectPostponed())
+        elif own := [each for each in threads if each.thread.name == call.ctx.key]:
+            _still_running[_identity(run, frame.record)] = call, own
+        raise
+    except Exception as error:
+        if not (_leaves_doubt(error) or run.ending):
+            frame.emit(ev.EffectFailed())
+        raise
+    finally:
+        abandoned_calls.reset(token)
+        run.effects -= 1
+        if run.halted:
+            run.top.notify()
+    frame.effect_returned = True
+    return result
+
+
+async def await_late_result(run: Run, step: StepRecord) -> Failure | None:
+    """If the step's effect is still running in this process, wait for it and record its outcome.
+
+    Returns the error, if it turned out to fail. The step may still be in doubt afterwards.
+    """
+    identity = _identity(run, step)
+    if identity not in _still_running:
+        return None
+    call, threads = _still_running[identity]
+    if any(each.thread.is_alive() for each in threads):
+        key = run.host.secrets.redact(step.key)
+        logger.warning("run %s: %s cannot be stopped, so its result is awaited", run.id, key)
+    for each in threads:
+        await each.join()
+    if _still_running.pop(identity, None) is None or not (last := threads[-1]).gives_result:
+        return None
+    if last.error is None:
+        if last.finished and not inspect.iscoroutine(last.result):
+            try:
+                run.emit(ev.EffectReturned(step=step.key, value=as_result(call, last.result)))
+            except CoveyError as error:
+                return Failure.of(error)
+        return None
+    if _leaves_doubt(last.error) or was_cut_off(last.error):
+        return None
+    run.emit(ev.EffectFailed(step=step.key))
+    failure = Failure.of(last.error)
+    return Failure(failure.kind, run.host.secrets.mask(failure.message))
+
+
+def forget_late_results(run: Run) -> None:
+    """Once a run has ended for good, nothing will ask for them."""
+    for identity, (call, _) in list(_still_running.items()):
+        if frame_of(call.ctx).run.record.started == run.record.started:
+            del _still_running[identity]
+
+
+def _leaves_doubt(error: BaseException) -> bool:
+    if isinstance(error, NothingDone):
+        return False
+    return isinstance(error, PartlyDone) or Failure.of(error).kind in STILL_IN_DOUBT
+
+
+def _identity(run: Run, step: StepRecord) -> tuple[float, str]:
+    """With the run's start time, since runs in different journals can have the same id."""
+    return run.record.started.at, f"{run.id}/{step.unique_key}"

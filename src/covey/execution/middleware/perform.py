@@ -1,0 +1,134 @@
+"""The end of the chain: the call itself."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable
+from dataclasses import replace
+from typing import Any
+
+from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
+from covey.execution.context import frame_of
+from covey.execution.frame import Frame
+from covey.execution.middleware.record import as_result
+from covey.types.connections import was_cut_off
+from covey.types.errors import CoveyError, Failure, PartlyDone, chain_of
+from covey.types.events import TextDelta
+from covey.types.limits import MB
+from covey.types.messages import BYTES_PER_TOKEN, Reply
+from covey.types.usage import Usage
+from covey.types.values import Json, encode
+
+MOST_RESULT = 256 * MB
+
+
+def perform(call: Call) -> Awaitable[Any]:
+    return _model(call) if isinstance(call, ModelCall) else _attempt(call)
+
+
+async def _attempt(call: AgentCall | ToolCall) -> Json:
+    frame = frame_of(call.ctx)
+    frame.begin_attempt()
+    outer, masked = sys.exception(), None
+    try:
+        if isinstance(call, AgentCall):
+            result = await _agent(call)
+        else:
+            result = await call.tool.invoke(call.arguments, call.ctx)
+    except SystemExit as error:
+        # Left alone, it would take the event loop down, and every other run with it.
+        raise CoveyError(f'{call.action} "{call.name}" called exit({error.code!r})') from error
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if frame.run.ending or task is None or task.cancelling():
+            raise
+        # Nobody cancelled this step: its own code awaited something that was.
+        raise PartlyDone(f'something that "{call.name}" waited for was cancelled') from error
+    except Exception as error:
+        await frame.let_children_finish()
+        failure = Failure.of(error)
+        partial = error.partial if isinstance(error, CoveyError) else None
+        cut_off = frame.record.in_doubt and was_cut_off(error, outer)
+        if not _holds_secret(frame, error):
+            if cut_off and failure.kind != "unknown_outcome":
+                raise CoveyError(
+                    failure.message, kind="unknown_outcome", partial=partial
+                ) from error
+            raise
+        # Hooks and callers get the exception itself, and may log it with all that led to it.
+        masked = (PartlyDone if isinstance(error, PartlyDone) else CoveyError)(
+            frame.run.host.secrets.mask(failure.message),
+            kind="unknown_outcome" if cut_off else failure.kind,
+        )
+        frame.replace_error(error, masked)
+    finally:
+        await frame.end_attempt()
+    if masked:
+        raise masked
+    result = as_result(call, result)
+    return _within_limit(result) if isinstance(call, ToolCall) else result
+
+
+def _holds_secret(frame: Frame, error: Exception) -> bool:
+    texts = (f"{each} {each!r}" for each in chain_of(error))
+    return any(frame.run.host.secrets.redact(text) != text for text in texts)
+
+
+def _agent(call: AgentCall) -> Awaitable[object]:
+    frame = frame_of(call.ctx)
+    if frame.depth > frame.deepest:
+        raise CoveyError(
+            f'"{call.name}" would be {frame.depth} levels deep, past the depth limit of '
+            f"{frame.deepest} (limits.depth)",
+            kind="depth",
+        )
+    # A copy, so that a retry gets the task as the first attempt got it.
+    return call.target.run(call.task.copy() if call.retry else call.task, call.ctx)
+
+
+def _within_limit(result: Json) -> Json:
+    """One that is too large becomes text, whatever it was, since a cut leaves no JSON."""
+    data = result.encode() if isinstance(result, str) else encode(result)
+    if len(data) <= MOST_RESULT:
+        return result
+    kept = data[:MOST_RESULT].decode(errors="ignore")
+    return f"{kept}\n[cut here: over the limit of 256 MB for a tool's result]"
+
+
+async def _model(call: ModelCall) -> Reply:
+    frame = frame_of(call.ctx)
+    listener = _Listener(frame)
+    try:
+        return await frame.run.host.model(call.name).reply(call.request, listener)
+    except BaseException:
+        # The provider charges for a reply that was cut off, though it never said how much.
+        if listener.streamed:
+            seen = frame.metered or Usage(call.request.tokens)
+            guess = listener.streamed // BYTES_PER_TOKEN
+            guess = min(guess, call.request.max_output or guess)
+            frame.metered = replace(seen, output_tokens=max(seen.output_tokens, guess))
+        raise
+
+
+class _Listener:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self.streamed = 0
+
+    def alive(self) -> None:
+        if clock := self._frame.clock:
+            clock.restart()
+        if first_chunk := self._frame.on_first_chunk:
+            first_chunk()
+
+    def text(self, delta: str) -> None:
+        self._announce(TextDelta(text=delta))
+
+    def thinking(self, delta: str) -> None:
+        self._announce(TextDelta(text=delta, thinking=True))
+
+    def used(self, usage: Usage) -> None:
+        self._frame.metered = usage
+
+    def _announce(self, delta: TextDelta) -> None:
+        self.streamed += len(delta.text)
+        self._frame.announce(delta)

@@ -1,0 +1,221 @@
+"""The first link: a finished step returns what it did before, and a new one is written down."""
+
+import asyncio
+import traceback
+from typing import Any
+
+from covey.execution import requests
+from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
+from covey.execution.changes import is_kept, is_same_input, stop_at_change
+from covey.execution.context import frame_of
+from covey.execution.frame import Frame
+from covey.execution.protocols import Traits, traits_of
+from covey.execution.step_state import WRITES_STATE, StepRecord
+from covey.types import events as ev
+from covey.types.errors import CoveyError, Failure, NothingDone, PartlyDone, chain_of, step_error
+from covey.types.images import with_images_encoded
+from covey.types.messages import Reply
+from covey.types.task import Task
+from covey.types.values import Json, digest, plain
+
+# Added to a cancelled step's former running time, for its caller to cancel it again.
+LOSER_GRACE = 2.0
+_OF_NO_AGENT = Traits(kind="")
+
+
+async def record(call: Call, proceed: Proceed) -> Any:
+    frame = frame_of(call.ctx)
+    run, step = frame.run, frame.record
+    run.questions.reached(frame.key)
+    input = input_of(call)
+    # A request is masked already.
+    hash = digest(input) if isinstance(call, ModelCall) else run.host.secrets.digest(input)
+    same = step.digest == hash
+    if step.digest and (frame.renamed or not same) and _has_changed(call, input):
+        if not is_kept(frame):
+            await stop_at_change(frame, input)
+        call, hash, same = _as_recorded(call, step), step.digest, True
+    if step.finished:
+        await in_recorded_order(frame, step)
+    else:
+        if step.state == "cancelled" and step.ended_at is not None:
+            # It lost a race or was timed out by its caller, who is about to do that again.
+            await asyncio.sleep(step.ended_at - step.restarted_at + LOSER_GRACE)
+        if run.halted:
+            await run.hold(frame)
+        traits = traits_of(call.target) if isinstance(call, AgentCall) else _OF_NO_AGENT
+        writes_state = isinstance(call, ToolCall) and call.tool.stateful and call.tool.has_effects
+        frame.emit(
+            ev.StepStarted(
+                action=call.action,
+                name=call.name,
+                digest=hash,
+                beside_failure=frame.beside_failure,
+                kind=WRITES_STATE if writes_state else traits.kind,
+                input=None if same else plain(input),
+                definition=None if step.definition else plain(traits.definition),
+            )
+        )
+        same = True
+        await _perform(call, proceed)
+    return result_of(call, same=same)
+
+
+async def in_recorded_order(frame: Frame, step: StepRecord) -> None:
+    """Finished steps that ran together return in the order they ended, so a race ends the same."""
+    if frame.parent and step.parent and step.parent.concurrent:
+        await frame.parent.reruns.turn(step.last_seq)
+
+
+def input_of(call: Call) -> Json:
+    match call:
+        case AgentCall():
+            return call.task.to_json()
+        case ToolCall():
+            return call.arguments
+        case ModelCall():
+            parent = frame_of(call.ctx).parent
+            return requests.difference(call.request, parent.exchange if parent else None)
+
+
+def result_of(call: Call, *, same: bool) -> Any:
+    """Return or raise what the record holds. First runs and resumes both end here."""
+    frame = frame_of(call.ctx)
+    step = frame.record
+    if step.error:
+        raise step_error(frame.key, step.error, plain(step.value)) from frame.cause
+    if not isinstance(call, ModelCall):
+        return plain(step.value)  # A copy: a retry may need the record as it is.
+    reply = Reply.from_json(step.value)
+    assert frame.parent is not None
+    # The next request may only be recorded as a continuation of one that the journal really holds.
+    exchange = requests.Exchange(frame.name, call.request, reply.message)
+    frame.parent.exchange = exchange if same else None
+    return reply
+
+
+async def _perform(call: Call, proceed: Proceed) -> None:
+    frame = frame_of(call.ctx)
+    run = frame.run
+    ended: ev.Event
+    try:
+        ended = ev.StepCompleted(value=_value(call, await proceed(call)), withheld=_withheld(call))
+    except Exception as error:
+        frame.cause = error
+        ended = _failed(frame, error)
+    except asyncio.CancelledError:
+        if not run.ending:
+            run.questions.withdraw(frame.record.asking)
+            frame.emit(ev.StepCancelled())
+        raise
+    if run.ending:
+        # The code swallowed the cancellation that parks a run. What it made of that is no result.
+        raise asyncio.CancelledError
+    # Those below it were asked in an earlier pass, by steps that this one did not come back to.
+    for step in (frame.record, *frame.record.walk()) if run.record.approvals else ():
+        run.questions.withdraw(step.asking)
+    frame.emit(ended)
+    # Nothing may act on a result that a crash could still lose. A model's reply and its read-only
+    # calls go only to the loop, which does nothing but read until `intent` has committed them.
+    # The root's result goes only into the run's last event, and is committed with that.
+    for_the_loop = call.action == "model" or (call.action == "tool" and call.tool.read_only)
+    if not (for_the_loop or frame.parent is run.top):
+        await run.flush()
+
+
+def _withheld(call: Call) -> ev.Withheld:
+    parent = frame_of(call.ctx).parent
+    if parent is None or parent.screened_by is None:
+        return ""
+    if call.action == "model":
+        return "reply"
+    # Another framework's agent gives its answer as the result of a step.
+    is_foreign = call.action == "step" and not parent.record.is_user_code
+    return "result" if call.action in ("agent", "group") or is_foreign else ""
+
+
+def _value(call: Call, result: object) -> Json:
+    if isinstance(call, ModelCall):
+        if not isinstance(result, Reply):
+            raise TypeError(f"a hook gave a model call {result!r} as its result; return a Reply")
+        result = result.to_json()
+    return as_result(call, result)
+
+
+def as_result(call: Call, result: object) -> Json:
+    if call.action == "tool" and type(result) is not str:
+        result = with_images_encoded(result)
+    try:
+        value = plain(result)
+    except TypeError as error:
+        raise CoveyError(
+            f'{call.action} "{call.name}" ran, but its result is not JSON ({error}). '
+            "Return text, numbers, lists, dicts, dataclasses or Pydantic models.",
+            kind="result",
+        ) from None
+    # Only the model reads such a result, so neither hooks nor the journal need its secrets.
+    for_model = isinstance(call, ToolCall) and call.by_model
+    return frame_of(call.ctx).run.host.secrets.mask(value) if for_model else value
+
+
+def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
+    secrets = frame.run.host.secrets
+    failure = Failure.of(error)
+    own = isinstance(error, CoveyError) and getattr(error, "step", None) is None
+    partial = getattr(error, "partial", None) if own else None
+    try:
+        partial = plain(frame.work_so_far() if partial is None else frame.visible_partial(partial))
+    except TypeError:
+        partial = None
+    trace = None
+    # These two only say how far the effect got. What went wrong is their cause.
+    fault = (isinstance(error, PartlyDone | NothingDone) and error.__cause__) or error
+    if failure.kind == "error" and not any(isinstance(e, CoveyError) for e in chain_of(fault)):
+        trace = secrets.mask(_traceback(fault))
+    return ev.StepFailed(
+        error=Failure(failure.kind, secrets.mask(failure.message)),
+        partial=partial,
+        causes=frame.causes(error),
+        traceback=trace,
+        cleanup_steps=frame.cleanup_steps(error),
+    )
+
+
+def _traceback(error: BaseException) -> str:
+    """From the user's own code on. The links of the chain above it are always the same."""
+    start = error.__traceback__
+    while (
+        start
+        and start.tb_next
+        and start.tb_frame.f_globals.get("__name__", "").startswith("covey.")
+    ):
+        start = start.tb_next
+    return "".join(traceback.format_exception(type(error), error, start))
+
+
+def _has_changed(call: Call, input: Json) -> bool:
+    """The digest alone differs if this process knows other secrets than the last one did."""
+    frame = frame_of(call.ctx)
+    if _may_differ(call):
+        return False
+    return frame.renamed or not is_same_input(frame.record.input, input, frame.run.host.secrets)
+
+
+def _may_differ(call: Call) -> bool:
+    # A request is built from recorded values and from things that may change under a waiting run
+    # without harm, such as a tool's description or the model.
+    if isinstance(call, ModelCall):
+        return True
+    # A tool that failed, or never began, has left nothing that new arguments could contradict.
+    step = frame_of(call.ctx).record
+    started = step.in_doubt or step.late_result or step.children
+    untouched = not (step.finished or started or step.answers)
+    return isinstance(call, ToolCall) and untouched
+
+
+def _as_recorded(call: Call, step: StepRecord) -> Call:
+    if step.finished:
+        return call
+    if isinstance(call, AgentCall):
+        return call.replace(task=Task.from_json(plain(step.input)))
+    return call.replace(arguments=plain(step.input))

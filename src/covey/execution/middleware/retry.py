@@ -1,0 +1,93 @@
+"""Tries again what can succeed, and moves on to a fallback model when nothing else can."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import replace
+from typing import Any
+
+from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed
+from covey.execution.context import frame_of
+from covey.execution.frame import Frame
+from covey.types.errors import ConfigError, Failure, ModelError
+from covey.types.events import StepRetried
+from covey.types.limits import Retry
+
+# The loop mends these itself, by changing the request.
+MENDABLE = ("context", "stale_thinking")
+# The same call would meet the same end.
+HOPELESS = ("rejected", "config", "input", "depth", "delegations", "iterations", "repetition")
+# A provider that asks for a longer wait than this is as good as down.
+LONGEST_RETRY_AFTER = 600
+
+
+def retry(for_models: Retry) -> Middleware:
+    def apply(call: Call, proceed: Proceed) -> Awaitable[Any]:
+        if isinstance(call, ModelCall):
+            return _with_fallbacks(call, proceed, for_models)
+        if isinstance(call, AgentCall) and call.retry:
+            return _agent(call, proceed, call.retry)
+        return proceed(call)
+
+    return apply
+
+
+async def _with_fallbacks(call: ModelCall, proceed: Proceed, policy: Retry) -> Any:
+    try:
+        for fallback in call.request.fallbacks:
+            try:
+                return await _model(call, proceed, policy)
+            except ModelError as error:
+                if error.kind in MENDABLE:
+                    raise
+                await _pause(frame_of(call.ctx), error, 0)
+            call = call.replace(request=replace(call.request, model=fallback))
+        return await _model(call, proceed, policy)
+    except ConfigError as error:
+        # Such as a key that the resuming process lacks. That is no failure of the agent, and must
+        # not send its work to a fallback.
+        frame = frame_of(call.ctx)
+        await frame.run.halt(frame, Failure.of(error))
+
+
+async def _model(call: ModelCall, proceed: Proceed, policy: Retry) -> Any:
+    attempt = 1
+    while True:
+        try:
+            return await proceed(call)
+        except ModelError as error:
+            advice = error.retry_after or 0
+            if not error.retryable:
+                raise
+            if advice > LONGEST_RETRY_AFTER:
+                why = f"it asks for a wait of {advice:.0f} s; resume the run after that"
+                raise ModelError(f"{error} ({why})", kind=error.kind) from error
+            if attempt >= policy.max_attempts:
+                tries = f"{attempt} attempt{'s' * (attempt > 1)}"
+                raise ModelError(f"{error} (gave up after {tries})", kind=error.kind) from error
+            await _pause(frame_of(call.ctx), error, max(advice, policy.delay(attempt)))
+        attempt += 1
+
+
+async def _agent(call: AgentCall, proceed: Proceed, policy: Retry) -> Any:
+    frame = frame_of(call.ctx)
+    while True:
+        try:
+            return await proceed(call)
+        except Exception as error:
+            # Counted from the record, so that a crash grants no extra attempts.
+            attempt = len(frame.record.retries) + 1
+            if attempt >= policy.max_attempts or Failure.of(error).kind in HOPELESS:
+                raise
+            await _pause(frame, error, policy.delay(attempt))
+
+
+async def _pause(frame: Frame, error: Exception, seconds: float) -> None:
+    if frame.run.ending:
+        raise asyncio.CancelledError
+    failure = Failure.of(error)
+    failure = Failure(failure.kind, frame.run.host.secrets.mask(failure.message))
+    causes, cleanup_steps = frame.causes(error), frame.cleanup_steps(error)
+    frame.emit(
+        StepRetried(error=failure, delay=seconds, causes=causes, cleanup_steps=cleanup_steps)
+    )
+    await asyncio.sleep(seconds)

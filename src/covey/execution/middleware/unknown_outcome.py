@@ -1,0 +1,207 @@
+"""Settles an effect whose outcome is unknown, before anything can repeat it."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Iterator, Sequence
+from typing import Any
+
+from covey.execution.calls import Call, Proceed, ToolCall
+from covey.execution.context import frame_of
+from covey.execution.effects import NewEffect, repeated_by
+from covey.execution.frame import Frame
+from covey.execution.middleware.intent import await_late_result
+from covey.execution.middleware.timeout import CUT_SHORT, seconds_for
+from covey.execution.step_state import StepRecord
+from covey.types import events as ev
+from covey.types.effects import Effect
+from covey.types.errors import CoveyError, Failure, StepError
+from covey.types.outcome import Answer
+from covey.types.secrets import Secrets
+from covey.types.values import Json, digest
+
+# With `on_interrupt="retry"`, a call that was cut off is repeated this often without a crash.
+MAX_REPEATS = 1
+MAX_EFFECTS_NAMED = 5
+
+_ANSWERS = (
+    "If it did not happen, run it again (approve). If it did, give its result (reject with data). "
+    "Or say that nobody knows (reject)."
+)
+_ADVICE = 'Marking it read_only or idempotent, or on_interrupt="retry", avoids this question.'
+
+
+def needs_settling(error: CoveyError) -> bool:
+    """Whether the call itself was cut off. A step below it has been settled in its own place."""
+    return error.kind in ("call_timeout", "unknown_outcome") and not isinstance(error, StepError)
+
+
+async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | None:
+    """Apply `on_interrupt` to a call in doubt. `failures` are those of its attempts in this pass.
+
+    Returns if the call may run again, or with a rejection whose `data` is the call's result.
+    """
+    frame, choice = frame_of(call.ctx), call.tool.when_in_doubt
+    if choice == "retry" and len(failures) <= MAX_REPEATS:
+        return None
+    cause, verdict = failures[-1] if failures else None, ""
+    timed_out = cause is not None and cause.kind == "call_timeout"
+    detail = f" ({cause})" if cause and not timed_out else ""
+    if choice == "ask":
+        step = frame.record
+        answer = await _ask_about(frame, step, step.reopenings, detail, call.tool.expires_in)
+        if answer.approved or answer.data is not None:
+            return answer
+        verdict = f" Running it again was {answer.verdict}"
+    raise CoveyError(
+        f"{call.name} {'timed out' if timed_out else 'was interrupted'}{detail}, and its outcome "
+        f"is unknown: it may or may not have taken effect.{verdict}",
+        kind="unknown_outcome",
+        partial=cause.partial if cause else None,
+    ) from cause
+
+
+def _ask_about(
+    frame: Frame, step: StepRecord, reopenings: int, detail: str, expires_in: float | None = None
+) -> Awaitable[Answer]:
+    return frame.run.questions.ask(
+        frame,
+        "unknown_outcome",
+        f"{step.name} was cut short{detail} and may or may not have taken effect. Run it again? "
+        f"{_ANSWERS} {_ADVICE}",
+        step.exact_input,
+        occasion=[step.effects, reopenings],
+        tool=step.name,
+        expires_in=expires_in,
+        step=step,
+    )
+
+
+async def confirm_repeat(call: ToolCall) -> Answer | None:
+    """Ask a person before a new call that could repeat another step's effect.
+
+    Returns None if it could not, an approval, or a rejection whose `data` is the call's result.
+    """
+    frame = frame_of(call.ctx)
+    run, step = frame.run, frame.record
+    if step.effects or step.key in run.record.redone:  # It was let through, or asked for.
+        return None
+    skipped, occasion = list(_skipped_steps(frame)), ["repeat", step.reopenings]
+    was_asked = run.questions.was_asked(step, "unknown_outcome", call.arguments, occasion)
+    has_earlier = run.record.has_abandoned_effects or run.record.inherited_effects or skipped
+    if not (has_earlier or was_asked):
+        return None
+    new = _new_effect(call)
+    for effect in repeated_by(new, run.record, skipped):
+        if unsettled := run.record.unsettled.get(effect.step):
+            await await_late_result(run, unsettled)
+    earlier = repeated_by(new, run.record, skipped)
+    if not (earlier or was_asked):
+        return None
+    facts = " ".join(_describe(each, run.host.secrets) for each in earlier[:MAX_EFFECTS_NAMED])
+    again = " again" if all(map(new.equals, earlier)) else " all the same"
+    answer = await run.questions.ask(
+        frame,
+        "unknown_outcome",
+        f"{facts} Run {call.name}{again}? Run it (approve), give its result and go on without it "
+        f"(reject with data), or make it fail (reject). {_ADVICE}",
+        call.arguments,
+        occasion=occasion,
+        tool=call.name,
+        expires_in=call.tool.expires_in,
+    )
+    if answer.approved:
+        for effect in earlier:
+            frame.emit(ev.EffectSuperseded(earlier=effect.step, same_call=new.equals(effect)))
+    elif answer.data is None:
+        refusal = f"{facts} Running {call.name}{again} was {answer.verdict}"
+        raise CoveyError(refusal.lstrip(), kind="unknown_outcome")
+    return answer
+
+
+def _describe(effect: Effect, secrets: Secrets) -> str:
+    verb = "may or may not have" if effect.state == "unknown" else "has already"
+    return f"{effect.show(secrets)} {verb} taken effect in step {effect.step}."
+
+
+def _new_effect(call: ToolCall) -> NewEffect:
+    frame, tool = frame_of(call.ctx), call.tool
+
+    def arguments_equal(others: Json) -> bool:
+        # A tool's check returns the arguments as it understands them, with their defaults.
+        with contextlib.suppress(CoveyError):
+            if tool.check and (ours := tool.check(call.arguments)) is not None:
+                return bool(ours == tool.check(others))
+        return bool(others == call.arguments)
+
+    # Running the same command again, such as the tests, is the ordinary way to work in a sandbox.
+    safe = tool.sandboxed or tool.when_in_doubt == "retry"
+    digests = frame.run.host.secrets.digest(call.arguments), digest(call.arguments)
+    return NewEffect(frame.record, call.name, digests, arguments_equal, safe)
+
+
+def _skipped_steps(frame: Frame) -> Iterator[StepRecord]:
+    """Recorded steps that this pass has skipped. A concurrent workflow has no order to skip in."""
+    while parent := frame.parent:
+        if parent.unreached and (parent.record.is_user_code or not parent.record.concurrent):
+            others = parent.awaited_children
+            older = (s for s in parent.unreached.values() if s.first_seq < frame.record.first_seq)
+            yield from (
+                step for step in older if not (step.may_be_skipped or step.began_during(others))
+            )
+        frame = parent
+
+
+def settle_timeouts(call: Call, proceed: Proceed) -> Awaitable[Any]:
+    """Before a timeout reaches a retry, a fallback or a caller, settle the effects that it cut.
+
+    Nothing can follow the timeout of the run as a whole, so those wait for its resume.
+    """
+    if call.action not in ("agent", "group"):
+        return proceed(call)
+    frame = frame_of(call.ctx)
+    is_whole_run = frame.parent is frame.run.top and not frame.run.record.started.origin
+    if is_whole_run or not (seconds_for(call) or frame.record.notes):
+        return proceed(call)
+    return _settling_timeouts(call, proceed)
+
+
+async def _settling_timeouts(call: Call, proceed: Proceed) -> Any:
+    frame = frame_of(call.ctx)
+    run, step = frame.run, frame.record
+    while True:
+        # The note lets a resume go back to the questions without running the step again.
+        name = f"timed-out-{step.reopenings}"
+        if name not in (step.notes or ()):
+            try:
+                return await proceed(call)
+            except CoveyError as error:
+                if error.kind != "timeout" or isinstance(error, StepError):
+                    raise
+                for cut in _cut_short(step):
+                    await await_late_result(run, cut)
+                unsettled = [e.key for e in _cut_short(step) if _asks(e)]
+                if not unsettled:
+                    raise
+                frame.note(name, {"message": str(error), "steps": unsettled})
+        assert step.notes is not None
+        timeout = Failure("timeout", step.notes[name]["message"])
+        steps = [*map(run.record.step, step.notes[name]["steps"])]
+        # These are the questions that the steps would ask themselves once they were reopened.
+        detail = f' by the timeout of "{call.name}", whose retry or fallback would run next,'
+        asked = (_ask_about(frame, each, each.reopenings + 1, detail) for each in steps)
+        if all(answer.approved for answer in await asyncio.gather(*asked)):
+            for each in steps:
+                run.emit(ev.EffectFailed(step=each.key))
+            raise CoveyError(timeout.message.partition(CUT_SHORT)[0], kind="timeout")
+        # Something was done, or may have been, so nobody else may start the work from scratch.
+        # The step goes on from its record, and each call that was cut finds its answer.
+        cancelled = tuple(c.key for c in step.children.values() if c.state == "cancelled")
+        frame.emit(ev.StepRetried(error=timeout, causes=cancelled))
+
+
+def _cut_short(step: StepRecord) -> list[StepRecord]:
+    return [each for each in step.walk() if each.in_doubt and each.state == "cancelled"]
+
+
+def _asks(step: StepRecord) -> bool:
+    return bool(step.effect and step.effect.on_interrupt == "ask" and not step.effect.superseded)

@@ -1,0 +1,161 @@
+"""A pool's seats: how many there are, and who gets the next one."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Generic, Literal, Self, TypeAlias, TypeVar
+
+from pydantic import Field, model_validator
+
+from covey.types.schema import Options
+
+T = TypeVar("T")
+Priority: TypeAlias = Literal["high", "normal", "low"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+WEIGHTS: dict[Priority, int] = {"high": 16, "normal": 4, "low": 1}
+
+
+class Line(Generic[T]):
+    """First in, first out within a priority. While several wait, each goes by its weight."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Priority, deque[T]] = {priority: deque() for priority in WEIGHTS}
+        self._turns = dict(WEIGHTS)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def add(self, item: T, priority: Priority) -> None:
+        self._waiting[priority].append(item)
+
+    def pop(self) -> T:
+        ready = [priority for priority, items in self._waiting.items() if items]
+        if not any(self._turns[priority] for priority in ready):
+            self._turns = dict(WEIGHTS)
+        priority = next(priority for priority in ready if self._turns[priority])
+        self._turns[priority] -= 1
+        return self._waiting[priority].popleft()
+
+
+class Scaling(Options):
+    up: Annotated[Fraction, Field(gt=0)] = 0.8
+    """A pool grows when more than this share of it is in use."""
+    down: Fraction = 0.2
+    cooldown: Annotated[float, Field(ge=0)] = 30
+    """Seconds from one change to the next."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.down >= self.up:
+            raise ValueError("down should be less than up")
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    seats: int
+    changed: float
+    wary: bool = False
+    """It has met a rate limit, and has not yet grown back."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sizing:
+    minimum: int
+    capacity: int
+    scaling: Scaling
+
+    def bounded(self, size: Size | None) -> int:
+        """A new pool is at its capacity, so that a first burst waits for no cooldown."""
+        return max(self.minimum, min(size.seats, self.capacity)) if size else self.capacity
+
+    def next(self, size: Size | None, wanted: int, now: float, *, throttled: bool) -> Size:
+        """`wanted` counts the tasks that run and those that wait for a seat."""
+        seats, rule = self.bounded(size), self.scaling
+        size = replace(size, seats=seats) if size else Size(seats, now)
+        # The calls that were in flight together meet the limit together, which counts as once.
+        if throttled and not (size.wary and 0 <= now - size.changed < min(rule.cooldown, 1)):
+            return Size(max(self.minimum, min(seats, wanted or seats) // 2), now, wary=True)
+        if 0 <= now - size.changed < rule.cooldown:
+            return size
+        if wanted > seats * rule.up and seats < self.capacity:
+            enough = min(math.ceil(wanted / rule.up), self.capacity)
+            grown = min(enough, seats + max(1, seats // 4)) if size.wary else enough
+            return Size(grown, now, wary=grown < enough)
+        if wanted < seats * rule.down and seats > self.minimum:
+            return Size(max(self.minimum, seats // 2), now)
+        return size
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    seats: int
+    """As many as may be filled at this moment."""
+    running: int
+    waiting: int
+    throttled: bool
+
+
+class Gate:
+    """The seats of one pool that this event loop has been given."""
+
+    def __init__(self, pool: str, sizing: Sizing, on_demand: Callable[["Gate"], None]) -> None:
+        self.pool, self.sizing, self._on_demand = pool, sizing, on_demand
+        self.seats = self.running = 0
+        self.throttled = self.is_full = False
+        self.line: Line[asyncio.Future[None]] = Line()
+
+    async def enter(self, priority: Priority) -> None:
+        if self.running < self.seats:
+            self.running += 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self.line.add(turn, priority)
+        self._on_demand(self)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not (turn.cancelled() or turn.exception()):
+                self.leave()
+            raise
+
+    def leave(self) -> None:
+        self.running -= 1
+        self.resize(self.seats)
+
+    def refuse(self, error: Exception) -> None:
+        """Those who wait cannot be told when it is their turn."""
+        while self.line:
+            if not (turn := self.line.pop()).done():
+                turn.set_exception(error)
+
+    def resize(self, seats: int) -> None:
+        self.seats = seats
+        while self.running < seats and self.line:
+            if not (turn := self.line.pop()).done():
+                self.running += 1
+                turn.set_result(None)
+
+
+class Seat:
+    """One task's claim. It stands empty while the task waits for a person."""
+
+    def __init__(self, gate: Gate, priority: Priority) -> None:
+        self.gate, self._priority = gate, priority
+        self._taken = False
+        self._taking = asyncio.Lock()
+
+    async def take(self) -> None:
+        if not self._taken:
+            async with self._taking:
+                if not self._taken:
+                    await self.gate.enter(self._priority)
+                    self._taken = True
+
+    def vacate(self) -> None:
+        if self._taken:
+            self._taken = False
+            self.gate.leave()

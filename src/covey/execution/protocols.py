@@ -1,0 +1,201 @@
+"""What `core` needs from the floors above it. `covey.runtime` supplies them."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    runtime_checkable,
+)
+
+from covey.execution.operation import Operation
+from covey.execution.tool import Tool
+from covey.types.events import Event, Terms
+from covey.types.limits import Budget, Limits
+from covey.types.messages import Reply, Request
+from covey.types.outcome import Answer, Approval, Outcome, ResultT_co
+from covey.types.secrets import Secrets
+from covey.types.task import Task
+from covey.types.usage import Price, Usage
+from covey.types.values import Json
+
+if TYPE_CHECKING:
+    from covey.execution.context import Context
+
+
+@runtime_checkable
+class Agent(Protocol):
+    """Anything that can be run, delegated to or named in a workflow."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    async def run(self, task: Task, ctx: "Context") -> Any:
+        """Return a value that has a JSON form, or raise. On a resume this runs again."""
+
+
+class Restriction(NamedTuple):
+    """One of an agent's own policy rules."""
+
+    agent: str
+    verdict: Literal["ask", "deny", "only"]
+    """A tool that has `only` rules is denied unless one of them fits."""
+    text: str
+    inherited: bool = True
+    """Whether it also binds the agents below."""
+
+
+@dataclass(frozen=True, slots=True)
+class Traits(Generic[ResultT_co]):
+    """What covey's own kinds of agent add to the protocol, as their `traits` attribute."""
+
+    kind: str = "custom"
+    limits: Limits | None = None
+    budget: Budget | None = None
+    restrictions: tuple[Restriction, ...] = ()
+    definition: str | None = None
+    """JSON text from which the agent can be rebuilt, with its `kind`."""
+    typed: Callable[[Json], ResultT_co] | None = None
+    """Turns a recorded result into the declared type."""
+    input_schema: Json = None
+    output_schema: Json = None
+    members: Sequence[Agent | str] = ()
+    """The agents that it is known to call, to be checked before a run starts."""
+
+
+class TypedAgent(Agent, Protocol[ResultT_co]):
+    """An agent whose result reaches its caller as a declared type."""
+
+    @property
+    def traits(self) -> Traits[ResultT_co]: ...
+
+
+_CUSTOM = Traits()
+
+
+def traits_of(agent: Agent) -> Traits:
+    traits = getattr(agent, "traits", None)
+    return traits if isinstance(traits, Traits) else _CUSTOM
+
+
+class Hierarchy(Protocol):
+    """Says who may delegate to whom below a step, and what follows when that goes badly."""
+
+    def team_of(self, agent: str) -> Mapping[str, Agent | str] | None:
+        """An agent's delegates by name. None if it has no role here."""
+
+    async def review(self, ctx: "Context", agent: str, task: Task, outcome: Outcome) -> Outcome:
+        """The outcome of `ctx`'s call of one of its team, or what is to take its place."""
+
+
+class Listener(Protocol):
+    """Hears a reply as it streams."""
+
+    def alive(self) -> None:
+        """The reply has made progress. A keep-alive is no progress."""
+
+    def text(self, delta: str) -> None: ...
+
+    def thinking(self, delta: str) -> None: ...
+
+    def used(self, usage: Usage) -> None:
+        """The usage so far, which is charged if the reply never ends."""
+
+
+@runtime_checkable
+class Model(Protocol):
+    @property
+    def name(self) -> str:
+        """`provider/model`. Calls to one provider share its rate limit."""
+
+    @property
+    def context(self) -> int | None:
+        """The window in tokens, if known."""
+
+    @property
+    def max_output(self) -> int | None:
+        """The output cap to use when the agent sets none, if known."""
+
+    @property
+    def cache_minimum(self) -> int | None:
+        """The shortest prefix that the provider caches, in tokens; None if it is not known to."""
+
+    @property
+    def price(self) -> Price | None: ...
+
+    async def reply(self, request: Request, listener: Listener) -> Reply:
+        """Make one attempt, and raise `ModelError` if it fails. Retries are the chain's job."""
+
+
+ModelLike: TypeAlias = str | Model | Sequence[str | Model]
+ApprovalCallback: TypeAlias = Callable[
+    [Approval], Awaitable[bool | Answer | None] | bool | Answer | None
+]
+
+
+class Log(Protocol):
+    """An owner's end of a run's journal."""
+
+    def append(self, event: Event) -> None:
+        """Queue an event. It is committed soon, in order, and announced after that."""
+
+    def announce(self, event: Event) -> None:
+        """Pass an event to subscribers without keeping it."""
+
+    async def flush(self, *, sync: bool = False) -> None:
+        """Wait until all that was appended survives a crash; with `sync`, a power cut too."""
+
+    async def once(self, id: str, work: Callable[[Any], Json]) -> Json:
+        """Do `work` in a transaction after all that was appended, unless it was done as `id`."""
+
+    async def post(self, approval: str, answer: Answer) -> Answer:
+        """Put an answer in the inbox, and return the one that got there first."""
+
+
+class Host(Protocol):
+    """The runtime, as a run sees it."""
+
+    @property
+    def secrets(self) -> Secrets: ...
+
+    @property
+    def agents(self) -> Mapping[str, Agent]: ...
+
+    @property
+    def behaviors(self) -> Mapping[str, Mapping[str, float]]:
+        """Sampling presets by name."""
+
+    def agent(self, wanted: Agent | str, definition: str | None = None) -> Agent:
+        """Look an agent up, or rebuild it as it was when `definition` was recorded."""
+
+    async def tool(self, name: str, ctx: "Context") -> Tool: ...
+
+    async def tools(
+        self, wanted: Sequence[Tool | str], ctx: "Context", *, optional: bool = False
+    ) -> list[Tool]:
+        """The tools with these names or globs. If `optional`, an unknown name is passed over."""
+
+    async def operate(self, operation: Operation, ctx: "Context") -> Json:
+        """Carry out an operation on shared state, as the step that `ctx` belongs to."""
+
+    async def adapter(self, name: str, ctx: "Context | None" = None) -> Any:
+        """The `covey.adapters.Adapter` of this name, set up."""
+
+    async def last_turns_note(self, name: str, ctx: "Context") -> Json:
+        """What a step noted under `name` in this user's previous turn of this session, if any."""
+
+    def price(self, model: str) -> Price | None:
+        """That of a model as another framework names it, with or without its provider."""
+
+    def model(self, name: str) -> Model: ...
+
+    def choose_models(self, own: ModelLike | None, terms: Terms) -> list[Model]:
+        """The model for an agent, followed by its fallbacks."""

@@ -1,0 +1,116 @@
+"""How a model request is recorded: as what it adds to the one before, so journals grow linearly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from covey.execution.step_state import StepRecord
+from covey.types.messages import Message, Request
+from covey.types.values import Json, as_text, decode
+
+_SETTINGS = (
+    "model",
+    "instructions",
+    "tools",
+    "output_schema",
+    "answer_now",
+    "temperature",
+    "top_p",
+    "thinking",
+    "max_output",
+)
+# Kept as JSON text, which the journal stores once however many steps and runs repeat it.
+_AS_TEXT = ("tools", "output_schema")
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """A recorded request and its reply, which a sibling's request can name and continue."""
+
+    name: str
+    request: Request
+    reply: Message
+
+
+def turn_name(turn: int) -> str:
+    return f"turn-{turn}"
+
+
+def call_name(turn: int, number: int, tool: str) -> str:
+    """The step of a reply's call, counted from 1. Its position names it, since its id may not."""
+    return f"{tool[:64]}-{turn}.{number}"
+
+
+def difference(request: Request, before: Exchange | None = None) -> Json:
+    """`request` as the journal keeps it: whole, or as what it adds to `before`."""
+    data: Json = {}
+    added = request.messages
+    if before and added[: (shared := len(before.request.messages))] == before.request.messages:
+        data["after"], added = before.name, added[shared:]
+        if added[:1] == (before.reply,):
+            added = added[1:]
+        else:  # The loop mended the reply, as it does when a server gives its calls no ids.
+            data["without_reply"] = True
+    else:
+        before = None
+    for key in _SETTINGS:
+        value = getattr(request, key)
+        if value != (getattr(before.request, key) if before else None):
+            data[key] = as_text(value) if key in _AS_TEXT else value
+    data["messages"] = [message.to_json() for message in added]
+    return data
+
+
+def whole(step: StepRecord) -> Json:
+    """The request that a model step was given, before any hook changed it."""
+    parts = [step.input]
+    while "after" in parts[-1]:
+        assert step.parent is not None
+        step = step.parent.children[parts[-1]["after"]]
+        reply = [] if "without_reply" in parts[-1] else [step.value["message"]]
+        parts += [{"messages": reply}, step.input]
+    return joined(reversed(parts))
+
+
+def exact(step: StepRecord) -> Json:
+    """The request that a model step sent."""
+    if step.changed_input is None:
+        return whole(step)
+    changed = dict(step.changed_input)
+    request = whole(step)
+    first, last = changed.pop("keeps")
+    kept = request["messages"]
+    request["messages"] = kept[:first] + changed.pop("messages") + kept[len(kept) - last :]
+    return request | _settings(changed)
+
+
+def edit(before: Request, after: Request) -> Json:
+    """What a hook changed, in the form that `exact` reads."""
+    old, new = before.messages, after.messages
+    first = _in_common(old, new)
+    last = min(_in_common(old[::-1], new[::-1]), min(len(old), len(new)) - first)
+    data: Json = {
+        key: as_text(getattr(after, key)) if key in _AS_TEXT else getattr(after, key)
+        for key in _SETTINGS
+        if getattr(after, key) != getattr(before, key)
+    }
+    added = [message.to_json() for message in new[first : len(new) - last]]
+    return data | {"keeps": [first, last], "messages": added}
+
+
+def _in_common(old: Sequence[Message], new: Sequence[Message]) -> int:
+    """How many at the start are equal. Nearly all of them are the very same, which is quick."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((i for i, (a, b) in pairs if a is not b and a != b), min(len(old), len(new)))
+
+
+def joined(parts: Json) -> Json:
+    settings: Json = {}
+    messages: list[Json] = []
+    for part in parts:
+        settings |= part
+        messages += part["messages"]
+    return _settings(settings) | {"messages": messages}
+
+
+def _settings(data: Json) -> Json:
+    return {k: decode(data[k]) if k in _AS_TEXT else data[k] for k in _SETTINGS if k in data}

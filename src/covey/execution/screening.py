@@ -1,0 +1,59 @@
+"""What hooks have refused, changed or yet to see, and so must not be shown or used again."""
+
+from dataclasses import replace
+from typing import Final, TypeVar
+
+from covey.execution.run_state import Record
+from covey.execution.step_state import StepRecord
+from covey.types import events as ev
+from covey.types.values import Json
+
+E = TypeVar("E", bound=ev.Event)
+
+VERDICT: Final = "hooks"
+"""A step's note of what the hooks did with its result: `withheld`, or `passed` on a later try."""
+SHOWN_TASK: Final = "task"
+"""A run's note of its prompt and input as the hooks let them through, if that differs."""
+REFUSED_MESSAGE: Final = "[A message that was refused.]"
+REFUSED_TASK: Final = {"prompt": REFUSED_MESSAGE}
+
+
+def shown_task(record: Record) -> Json:
+    """The run's task, for titles, pages and the list of a conversation's turns."""
+    task = record.started.task
+    if (passed := (record.top.notes or {}).get(SHOWN_TASK)) is None:
+        # Formats 1 and 2 have no such note, but do have the changes to the first agent's task.
+        return (record.root and record.root.changed_input) or task
+    return {key: value for key, value in task.items() if key not in ("prompt", "input")} | passed
+
+
+def result_was_withheld(step: StepRecord) -> bool:
+    """Whether the hooks refused or changed what the step returned."""
+    return (step.notes or {}).get(VERDICT) == "withheld"
+
+
+def shown_value(step: StepRecord, *, include_unchecked: bool) -> Json:
+    """A step's result, unless hooks on a step above refused or changed the answer that it led to.
+
+    Without `include_unchecked`, it is also left out while those hooks have not seen that answer.
+    """
+    above = [*step.lineage()][1:-1] if step.withheld else []
+    if any(
+        result_was_withheld(e) or not (include_unchecked or e.state == "completed") for e in above
+    ):
+        return _without_text(step.value, step.withheld)
+    return step.value
+
+
+def for_streams(event: E) -> E:
+    """`event` without a reply that hooks on a step above could still change or refuse."""
+    if isinstance(event, ev.StepCompleted) and event.withheld:
+        return replace(event, value=_without_text(event.value, event.withheld))
+    return event
+
+
+def _without_text(value: Json, withheld: ev.Withheld) -> Json:
+    if withheld == "result":
+        return None
+    message = {key: value["message"][key] for key in ("role", "calls") if key in value["message"]}
+    return value | {"message": message}

@@ -1,0 +1,159 @@
+"""One step's state, as `Record` folds it from a run's events."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from covey.types import events as ev
+from covey.types.effects import Effect, TaskDigest
+from covey.types.errors import Failure
+from covey.types.outcome import Answer, Approval
+from covey.types.usage import NOTHING, Usage
+from covey.types.values import Json
+
+USER_CODE = ("function", "custom")
+"""The kinds of agent that can do anything between their steps, unseen."""
+WRITES_STATE = "state"
+"""The kind of a step that changes a blackboard or memory."""
+
+
+@dataclass(slots=True, eq=False)
+class StepRecord:
+    key: str
+    parent: "StepRecord | None" = None
+    children: dict[str, "StepRecord"] = field(default_factory=dict)
+
+    state: Literal["new", "open", "completed", "failed", "cancelled"] = "new"
+    action: ev.Action = "agent"
+    name: str = ""
+    kind: str = ""
+    digest: str | None = None
+    input: Json = None
+    changed_input: Json = None
+    definition: str | None = None
+    value: Json = None
+    """The result, or the partial work of a step that failed."""
+    withheld: ev.Withheld = ""
+    error: Failure | None = None
+    traceback: str | None = None
+    causes: tuple[str, ...] = ()
+    cleanup_steps: tuple[str, ...] = ()
+
+    latest_child: "StepRecord | None" = None
+    concurrent: bool = False
+    """Some of its children ran at the same time."""
+    overlapped: bool = False
+    """It ran at the same time as the sibling before or after it."""
+    first_seq: int = 0
+    restarted_seq: int = 0
+    last_seq: int = 0
+    started_at: float = 0.0
+    restarted_at: float = 0.0
+    ended_at: float | None = None
+
+    usage: Usage = NOTHING
+    """Of this step and everything below it, like `lost`."""
+    lost: Usage = NOTHING
+    """Reserved for attempts that a crash cut off. The provider may have charged for them."""
+    attempts: tuple[ev.Spent, ...] = ()
+    retries: tuple[Failure, ...] = ()
+    reopenings: int = 0
+    """How often it was tried again after it failed, by a retry or by a resume."""
+    delegation: int = 0
+    """Which of the run's delegations by models this is, from 1."""
+    effects: int = 0
+    """How often the effect was started."""
+    in_doubt: bool = False
+    asking: Approval | None = None
+    answers: tuple[tuple[Approval, Answer], ...] = ()
+    notes: dict[str, Json] | None = None
+    adopted: ev.Adopted | None = None
+
+    effect: Effect | None = None
+    all_effects: Sequence[Effect] = ()
+    """Its own, and those of every step below it."""
+    late_result: tuple[Json] | None = None
+    ran_user_code: bool = False
+    """It, or a step below it, is a function agent that completed."""
+    has_interactions: bool = False
+    """It, or a step below it, asked a person, changed shared state or started another run."""
+    abandoned: Sequence["StepRecord"] = ()
+    """Children with effects that failed, were cancelled or were replaced by a fallback."""
+    replacements: Sequence["StepRecord"] = ()
+    """The steps that a workflow has run in this one's place."""
+    replacement_prefix: str = ""
+    """Once it has been replaced: how the keys of its replacements start."""
+    compensations: tuple[str, ...] = ()
+    """The children with effects that it ran after a failure which has since been reopened."""
+    may_be_skipped: bool = False
+    """It followed a failure that has been reopened, so the code need not make it again."""
+    beside_failure: bool = False
+    kept: bool = False
+    revised: bool = False
+    """It was started again with other input."""
+    generation: int = 0
+    """How often a person has had it, or a step above it, redone."""
+    _task_digest: TaskDigest | None = None
+
+    @property
+    def unique_key(self) -> str:
+        """Like `key`, but different once the step is redone."""
+        return f"{self.key}~{self.generation}" if self.generation else self.key
+
+    @property
+    def is_user_code(self) -> bool:
+        return self.kind in USER_CODE or self.action in ("tool", "step")
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.ran_user_code or any(each.may_have_happened for each in self.all_effects)
+
+    @property
+    def has_consequences(self) -> bool:
+        """Whether running it afresh would repeat more than model calls and reads."""
+        return self.has_interactions or self.may_have_acted
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("completed", "failed")
+
+    @property
+    def exact_input(self) -> Json:
+        return self.input if self.changed_input is None else self.changed_input
+
+    def task_digest(self) -> TaskDigest | None:
+        """That of the nearest agent, at or above this step."""
+        agent = next((e for e in self.lineage() if e.action == "agent" and e.input), None)
+        if agent and agent._task_digest is None:
+            agent._task_digest = TaskDigest.of(agent.input)
+        return agent._task_digest if agent else None
+
+    def began_during(self, others: Iterable["StepRecord"]) -> bool:
+        return any(each.first_seq < self.first_seq < each.last_seq for each in others)
+
+    def steps_after(self, failed: Collection["StepRecord"]) -> list["StepRecord"]:
+        """The children that began after one of `failed` had ended, or while handling an error."""
+        since = min((each.last_seq for each in failed), default=float("inf"))
+        return [
+            child
+            for child in self.children.values()
+            if (child.first_seq > since and not child.beside_failure)
+            or child.key in self.cleanup_steps
+        ]
+
+    def compensations_for(self, failed: Collection["StepRecord"]) -> tuple[str, ...]:
+        """The steps_after with effects. A workflow never reopens a failure that it responded to."""
+        steps_after = self.steps_after(failed) if self.is_user_code else ()
+        return tuple(each.key for each in steps_after if each.may_have_acted)
+
+    def lineage(self) -> Iterator["StepRecord"]:
+        step: StepRecord | None = self
+        while step is not None:
+            yield step
+            step = step.parent
+
+    def walk(self) -> Iterator["StepRecord"]:
+        """Everything below this step, parents first."""
+        for child in self.children.values():
+            yield child
+            yield from child.walk()

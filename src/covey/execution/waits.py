@@ -1,0 +1,219 @@
+"""Puts a step's questions to people, and brings their answers back."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from covey.execution.frame import Frame
+from covey.execution.protocols import ApprovalCallback
+from covey.execution.step_state import StepRecord
+from covey.execution.threads import invoke
+from covey.types import events as ev
+from covey.types.errors import ConfigError
+from covey.types.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind
+from covey.types.secrets import MARK, Secrets, holds_mask
+from covey.types.values import Json, digest, plain
+
+if TYPE_CHECKING:
+    from covey.execution.execution import Run
+
+logger = logging.getLogger("covey")
+
+# On a resume, an agent's own code may be slow to get back to the question that was answered.
+CLAIM_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Attendant:
+    """Who can answer without leaving this process."""
+
+    yes: bool = False
+    callback: ApprovalCallback | None = None
+
+
+class Questions:
+    """Every answer, from here or from another process, goes through the inbox: the first wins."""
+
+    def __init__(self, run: "Run", attendant: Attendant) -> None:
+        self._run = run
+        self.attendant = attendant
+        self._waiting: dict[str, list[asyncio.Future[Answer]]] = {}
+        self._consulting = 0
+        self._unclaimed: set[str] = set()
+
+    @property
+    def attended(self) -> bool:
+        """Whether an answer is being given here, or has yet to be acted on. If so, do not park."""
+        return bool(self._consulting or self._unclaimed)
+
+    async def ask(
+        self,
+        frame: Frame,
+        kind: ApprovalKind,
+        question: str,
+        data: Json,
+        *,
+        occasion: Json,
+        tool: str | None = None,
+        expires_in: float | None = None,
+        needs_person: bool = False,
+        step: StepRecord | None = None,
+    ) -> Answer:
+        """Block until answered. The same step, `kind`, `data` and `occasion` are asked once.
+
+        `step` is the one that the question is about, if that is not the frame's own.
+        """
+        run, step = self._run, step or frame.record
+        id = self._id(step, kind, data, occasion)
+        needs_person = needs_person or kind == "unknown_outcome"
+        self.reached(step.key)
+        for asked, given in step.answers:
+            if asked.id == id:
+                return given
+        approval = step.asking
+        if approval is None or approval.id != id:
+            self.withdraw(approval)
+            seconds = expires_in or frame.limits.approval_timeout
+            expires_at = None if seconds is None else time.time() + seconds
+            question = run.host.secrets.redact(question)
+            agent, data = _agent_of(step, frame), plain(run.host.secrets.mask(data))
+            facts = (id, run.id, step.key, agent, kind, question, data, tool, expires_at)
+            approval = Approval(*facts, frame.risk, needs_person)
+            run.emit(ev.ApprovalAsked(step=step.key, approval=approval))
+        self._stop_expecting_steps_after(frame.record)
+
+        answered: asyncio.Future[Answer] = asyncio.Future()
+        (waiting := self._waiting.setdefault(id, [])).append(answered)
+        helpers: list[asyncio.Task[None]] = []
+        try:
+            await run.flush()
+            if (answer := self._at_once(approval, needs_person)) and not answered.done():
+                await self._post(id, answer)
+            if not answered.done():
+                if answered is waiting[0]:  # One callback and one timer serve all who wait.
+                    helpers = [asyncio.create_task(each) for each in self._helpers(approval)]
+                with frame.waiting():
+                    await answered
+            return answered.result()
+        finally:
+            waiting.remove(answered)
+            if not waiting:
+                del self._waiting[id]
+            for helper in helpers:
+                helper.cancel()
+
+    def was_asked(self, step: StepRecord, kind: ApprovalKind, data: Json, occasion: Json) -> bool:
+        asked = [*(approval for approval, _ in step.answers), *filter(None, [step.asking])]
+        return bool(asked) and self._id(step, kind, data, occasion) in {each.id for each in asked}
+
+    def _id(self, step: StepRecord, kind: ApprovalKind, data: Json, occasion: Json) -> str:
+        run = self._run
+        return digest([run.id, step.unique_key, kind, run.host.secrets.mask(data), occasion], 6)
+
+    def deliver(self, id: str, answer: Answer) -> None:
+        """Take an answer from the inbox, whether or not the step has asked again yet."""
+        approval = self._run.record.approvals.get(id)
+        if approval is None or self._run.ending:  # It stays in the inbox for the next pass.
+            return
+        # No code comes back to a finished gate, which only asks again for the sake of an effect.
+        is_renewal = approval.step in self._run.record.stale_approvals
+        self._run.emit(ev.ApprovalAnswered(step=approval.step, id=id, answer=answer))
+        if id not in self._waiting and not is_renewal:
+            self._unclaimed.add(approval.step)
+            asyncio.get_running_loop().call_later(CLAIM_SECONDS, self.reached, approval.step)
+        for answered in self._waiting.get(id, ()):
+            if not answered.done():
+                answered.set_result(answer)
+
+    def reached(self, step: str) -> None:
+        """The run's code has come to this step."""
+        if step in self._unclaimed:
+            self._unclaimed.remove(step)
+            self._run.top.notify()
+
+    def _stop_expecting_steps_after(self, asking: StepRecord) -> None:
+        """Code that runs one step at a time reaches no answered step while this one waits."""
+        callers = set(asking.lineage())
+        for key in list(self._unclaimed):
+            answered = self._run.record.step(key).lineage()
+            if not any(each.overlapped for each in answered if each not in callers):
+                self.reached(key)
+
+    def withdraw(self, approval: Approval | None) -> None:
+        if approval:
+            self._run.emit(ev.ApprovalWithdrawn(step=approval.step, id=approval.id))
+
+    def _at_once(self, approval: Approval, needs_person: bool) -> Answer | None:
+        if approval.expires_at is not None and approval.expires_at <= time.time():
+            return EXPIRED
+        return YES if self.attendant.yes and not needs_person else None
+
+    def _helpers(self, approval: Approval) -> list[Coroutine[Any, Any, None]]:
+        helpers = []
+        if approval.expires_at is not None:
+            helpers.append(self._expire(approval.id, approval.expires_at))
+        if self.attendant.callback:
+            helpers.append(self._consult(approval, self.attendant.callback))
+        return helpers
+
+    async def _expire(self, id: str, moment: float) -> None:
+        await asyncio.sleep(moment - time.time())
+        await self._post(id, EXPIRED)
+
+    async def _consult(self, approval: Approval, callback: ApprovalCallback) -> None:
+        self._consulting += 1
+        try:
+            if answer := await consulted(callback, approval, self._run.host.secrets):
+                await self._post(approval.id, answer)
+        finally:
+            self._consulting -= 1
+            self._run.top.notify()
+
+    async def _post(self, id: str, answer: Answer) -> None:
+        self.deliver(id, await self._run.guarded(self._run.log.post(id, answer)))
+
+
+def _agent_of(step: StepRecord, frame: Frame) -> str:
+    agents = (each.name for each in step.lineage() if each.action == "agent" and each.name)
+    return frame.agent if step is frame.record else next(agents, frame.agent)
+
+
+def check_answer(approval: Approval, answer: Answer) -> None:
+    """Refuse an answer that says two things, while the question can still get another."""
+    if approval.kind == "unknown_outcome" and answer.approved and answer.data is not None:
+        raise ConfigError(
+            f"approving {approval.id} runs {approval.tool} again, so it takes no data. If the call "
+            "did take effect, reject with its result as data. The approval still waits."
+        )
+    shown = approval.data if approval.tool and isinstance(approval.data, dict) else {}
+    for name, value in (answer.arguments or {}).items():
+        if holds_mask(value) and value != shown.get(name):
+            raise ConfigError(
+                f'the corrected argument "{name}" holds {MARK}, which stands for a secret. Leave '
+                "the argument as it was, or give all of its value. The approval still waits."
+            )
+
+
+async def consulted(
+    callback: ApprovalCallback, approval: Approval, secrets: Secrets
+) -> Answer | None:
+    """What an `on_approval` says. If it fails, the question stays open."""
+    try:
+        # A copy: what is approved must be what was recorded, whatever the callback does to it.
+        said = await invoke(partial(callback, replace(approval, data=plain(approval.data))))
+        if isinstance(said, bool):
+            return Answer(said, by="callback")
+        if said is None or isinstance(said, Answer):
+            answer = said and Answer(**plain(said))
+            if answer:
+                check_answer(approval, answer)
+            return answer
+        raise TypeError(f"expected True, False, an Answer or None, not {said!r}")
+    except Exception as error:
+        problem = secrets.redact(repr(error))
+        logger.error("on_approval failed, so %s still waits: %s", approval.id, problem)
+        return None

@@ -1,0 +1,1 @@
+"""Time-limited access to resources: the guardian, and APS delegation chains."""

@@ -1,0 +1,164 @@
+"""Finds what in a workspace a command must not see, and what it must not change."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from covey.guard import own_files
+from covey.guard.workspace import Place, Workspace
+from covey.types.errors import ToolError
+
+MOST_ENTRIES = 1_000_000
+
+# Installed packages are large, and their test keys are nobody's credentials.
+_NOT_SEARCHED = re.compile(r"(.*/)?(node_modules|site-packages|\.git/(.+/)?objects)", re.DOTALL)
+# What makes git run a command, or look elsewhere for its settings.
+_OF_GIT = re.compile(
+    r"(.*/)?\.git(/(modules|worktrees)/(?!.*/?(refs|logs)/).+)?/"
+    r"(config|config\.worktree|commondir|hooks)",
+    re.DOTALL,
+)
+
+
+@dataclass(slots=True)
+class Survey:
+    hidden: set[Path] = field(default_factory=set)
+    read_only: set[Path] = field(default_factory=set)
+    barred: set[Path] = field(default_factory=set)
+    """Those of both kinds that a command must not create either."""
+
+    @property
+    def repositories(self) -> set[Path]:
+        """Folders in the repositories that were found, whose settings are always barred."""
+        return {path.parent for path in self.barred if ".git" in path.parts}
+
+
+def survey(workspace: Workspace, *, modules: bool, before: Survey | None = None) -> Survey:
+    """With `modules`, the Python at the project's top counts among its own files.
+
+    `before` is the survey from before a command, which could write to all that it does not hide.
+    """
+    root, found = workspace.root, Survey()
+    own = {path for path in own_paths(workspace, modules=modules) if os.path.lexists(path)}
+    # A bare `ask` is upheld by asking about the command.
+    rules = [r for r in workspace.rules if r.verdict == "deny" or (r.restricts and r.pattern)]
+    unreadable = [rule for rule in rules if rule.covers("read")]
+    unwritable = [rule for rule in rules if rule.covers("edit")]
+    unsearched: list[Path] = []
+    waiting, seen = [(".", True, False, False)], 0
+    for relative, is_folder, is_special, fixed in _popped(waiting):
+        if (seen := seen + 1) > MOST_ENTRIES:
+            raise ToolError(
+                f"the workspace is over the limit of {MOST_ENTRIES:,} files for commands"
+            )
+        refusal = workspace.refusal(relative)
+        if refusal or any(rule.matches_path(relative) for rule in unreadable):
+            _add(found.hidden, root / relative, root)
+            found.barred.update([root / relative] if refusal and refusal[0] == "paths" else ())
+            continue
+        if is_special and (root / relative).is_socket():  # It leads to a process outside.
+            _add(found.hidden, root / relative, root)
+        if not fixed and (
+            (_steers_git(relative, is_folder) and not _is_named(workspace, root / relative))
+            or any(rule.matches_path(relative) for rule in unwritable)
+        ):
+            fixed = True
+            found.barred.add(root / relative)
+            _add(found.read_only, root / relative, root)
+        elif is_special and (fixed or not own.isdisjoint((root / relative).parents)):
+            _add(found.read_only, root / relative, root)
+        if is_folder and not unwritable and _NOT_SEARCHED.fullmatch(relative):
+            unsearched.append(root / relative)
+        elif is_folder:
+            try:
+                waiting += [(*entry, fixed) for entry in _entries(root, relative)]
+            except FileNotFoundError:
+                pass
+            except OSError:  # A command could change its mode, and then see what this could not.
+                found.hidden.add(root / relative)
+    for folder in [*unsearched, *(found.hidden - before.hidden if before else ())]:
+        for path in _git_settings_in(folder, root, force=before is not None):
+            found.barred.add(path)
+            _add(found.read_only, path, root)
+    for path in own:
+        found.barred.add(path)
+        _add(found.read_only, path, root)
+    return found
+
+
+def own_paths(workspace: Workspace, *, modules: bool) -> list[Path]:
+    """The project's own files in the workspace, present or not, unless a rule opens them."""
+    root, project = workspace.root, workspace.project
+    paths = [*own_files.own_folders()]
+    if project:
+        entries = [project / entry for entry in own_files.ENTRIES] + workspace.scripts
+        paths += [*entries, *(entry.resolve() for entry in entries)]
+        # These are often links and often absent, which should cost no question and no placeholder.
+        instructions = (project / entry for entry in own_files.INSTRUCTIONS)
+        paths += [each.resolve() for each in instructions if each.exists()]
+        paths += own_files.modules_of(project, every=modules)
+        if workspace.own_depth(".") is not None:
+            paths.append(root)
+    inside = (path for path in dict.fromkeys(paths) if path.is_relative_to(root))
+    return [path for path in inside if not _is_named(workspace, path)]
+
+
+def linked_paths(workspace: Workspace) -> list[Path]:
+    """Protected names that are links, or lie behind one. No mount keeps a link in its place."""
+    root = workspace.root
+    paths = [*own_paths(workspace, modules=False), root / ".git/config", root / ".git/hooks"]
+    paths += [workspace.project / name for name in (".env", ".covey") if workspace.project]
+    return [path for path in paths if path.is_relative_to(root) and path.resolve() != path]
+
+
+def _steers_git(relative: str, is_folder: bool) -> bool:
+    is_pointer = not is_folder and relative.rpartition("/")[2] == ".git"
+    return is_pointer or bool(_OF_GIT.fullmatch(relative))
+
+
+def _git_settings_in(folder: Path, root: Path, *, force: bool) -> Iterator[Path]:
+    """Wherever a repository is, staging it makes the next `git status` at the top run its code."""
+    waiting = [folder.relative_to(root).as_posix()] if folder.is_dir() else []
+    for relative in waiting:
+        try:
+            if force and not os.access(root / relative, os.R_OK | os.X_OK):
+                (root / relative).chmod((root / relative).stat().st_mode | stat.S_IRWXU)
+            entries = list(_entries(root, relative))
+        except OSError:
+            continue
+        for name, is_folder, _ in entries:
+            if ".git" in name and _steers_git(name, is_folder):
+                yield root / name
+            elif is_folder:
+                waiting.append(name)
+
+
+def _is_named(workspace: Workspace, path: Path) -> bool:
+    relative = path.relative_to(workspace.root).as_posix()
+    depth = workspace.own_depth(relative)
+    place = Place(path, relative, relative)
+    return workspace.allows_by_name(place, max(depth or relative.count("/") + 1, 1))
+
+
+def _add(paths: set[Path], path: Path, root: Path) -> None:
+    """What a link leads to stands for it."""
+    real = Path(os.path.realpath(path))
+    if real.is_relative_to(root) and real.exists() and (real != root or path == root):
+        paths.add(real)
+
+
+def _entries(root: Path, folder: str) -> Iterator[tuple[str, bool, bool]]:
+    """Each name, whether it is a folder, and whether it is neither that nor a regular file."""
+    with os.scandir(root / folder) as entries:
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            is_special = not (is_folder or entry.is_file(follow_symlinks=False))
+            yield entry.name if folder == "." else f"{folder}/{entry.name}", is_folder, is_special
+
+
+def _popped(stack: list[tuple[str, bool, bool, bool]]) -> Iterator[tuple[str, bool, bool, bool]]:
+    while stack:
+        yield stack.pop()

@@ -1,0 +1,270 @@
+"""A journal's keys: one that signs, and with a passphrase, two more that encrypt.
+
+Without a passphrase the signing key is a file beside the journal, or on PostgreSQL, a row in it.
+With one, all three are in the journal itself, encrypted under a key that is derived from it.
+
+A cell that holds a known secret is always encrypted, together with the list of its secrets. A
+process that opens the cell learns to mask those secrets, even if it was never told of them.
+"""
+
+import hmac
+import os
+import zlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from covey.journal.database import Db, Tampered
+from covey.journal.schema import SEALED, SEALED_NAMES
+from covey.types.errors import ConfigError, JournalError
+from covey.types.secrets import Secrets
+from covey.types.values import decode, encode
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+KEY_VARIABLE, OLD_KEY_VARIABLE = "COVEY_JOURNAL_KEY", "COVEY_JOURNAL_OLD_KEY"
+SHORTEST_PASSPHRASE = 16
+KEY_BYTES = 32
+Cell: TypeAlias = str | bytes
+
+# A shorter text gains little, and a longer one would hold up every other write.
+_COMPRESSED_LENGTHS = range(512, 1_000_000)
+_NONCE = 12
+# Starts an encrypted cell among clear ones. Clear text is a `str`, and zlib never starts this way.
+_ENCRYPTED = b"\0"
+# Starts the list of secrets inside an encrypted cell. No UTF-8 text has this byte.
+_SECRETS = b"\xff"
+_SIGNING, _CONTENT, _LOOKUP = slice(0, 32), slice(32, 64), slice(64, 128)
+
+
+@dataclass(frozen=True, slots=True)
+class Lock:
+    """What a runtime knows of its journal's encryption."""
+
+    passphrase: str | None = field(default=None, repr=False)
+    required: bool = False
+    variable: str = KEY_VARIABLE
+    """Where the passphrase is expected, for errors to name."""
+    encrypts: bool = True
+    """If not, the passphrase only opens a journal that is encrypted already."""
+    secrets: Secrets = field(default_factory=Secrets, repr=False)
+    """Never stored in the clear. Secrets that are read from the journal are added."""
+
+
+class Vault:
+    """Encrypts only the cells that hold a secret, with a key derived from the signing key."""
+
+    def __init__(self, signing: Path | bytes, secrets: Secrets) -> None:
+        self.secrets = secrets
+        self.key_file = signing if isinstance(signing, Path) else None
+        self._signing = signing if isinstance(signing, bytes) else None
+
+    @property
+    def protection(self) -> str:
+        return f"signed with {self.key_file.name if self.key_file else 'a key that it holds'}"
+
+    def seal(self, text: str, place: str) -> Cell:
+        """`place` says where the cell belongs. It does not open anywhere else."""
+        found = self.secrets.found_in(text)
+        return _ENCRYPTED + self._encrypt(text, place, found) if found else text
+
+    def seal_long(self, text: str, place: str) -> Cell:
+        """As `seal`, for a cell that no query looks into."""
+        cell = self.seal(text, place)
+        # An encrypted text is not compressed, since its length would tell something of it.
+        if isinstance(cell, bytes) or len(text) not in _COMPRESSED_LENGTHS:
+            return cell
+        # No more of a window than the text needs, since setting that up is most of the work.
+        bits = min(len(text).bit_length(), zlib.MAX_WBITS)
+        packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
+        return packer.compress(text.encode()) + packer.flush()
+
+    def open(self, cell: Cell, place: str) -> str:
+        """Raises `Tampered` if it is not what was sealed for that place."""
+        if isinstance(cell, bytes) and cell.startswith(_ENCRYPTED):
+            return self._decrypt(cell.removeprefix(_ENCRYPTED), place)
+        try:
+            return cell if isinstance(cell, str) else zlib.decompress(cell).decode()
+        except (zlib.error, TypeError, UnicodeError):
+            raise Tampered("a part of it is not text") from None
+
+    def seal_name(self, name: str | None) -> Cell | None:
+        """Equal names give equal cells, so that a query can look one up."""
+        if name is None or not self.secrets.found_in(name):
+            return name
+        nonce = self.sign(f"nonce for the name {name}".encode())[:_NONCE]
+        return _ENCRYPTED + nonce + self._content.encrypt(nonce, name.encode(), b"")
+
+    def open_name(self, cell: Cell | None) -> str | None:
+        name = None if cell is None else self.open(cell, "")
+        if name and isinstance(cell, bytes) and not self.secrets.found_in(name):
+            self.secrets.add(name)  # It holds a secret that this process was not told of.
+        return name
+
+    def seal_key(self, key: str | None) -> Cell | None:
+        """As `seal_name`, whatever secrets are known. `KeyedCells` hides those in keys."""
+        return key
+
+    @property
+    def has_key(self) -> bool:
+        """False if the key file has yet to be written, or is lost."""
+        return self._signing is not None or (self.key_file is not None and self.key_file.exists())
+
+    def sign(self, message: bytes) -> bytes:
+        signature = self._keyed.copy()
+        signature.update(message)
+        return signature.digest()
+
+    def _encrypt(self, text: str, place: str, secrets: set[str]) -> bytes:
+        header = _SECRETS + encode(sorted(secrets)) + b"\n" if secrets else b""
+        nonce = os.urandom(_NONCE)
+        return nonce + self._content.encrypt(nonce, header + text.encode(), place.encode())
+
+    def _decrypt(self, cell: bytes, place: str) -> str:
+        from cryptography.exceptions import InvalidTag
+
+        if not self.has_key:
+            raise Tampered(f"a part of it needs the missing key {self.key_file}")
+        try:
+            data = self._content.decrypt(cell[:_NONCE], cell[_NONCE:], place.encode())
+        except (InvalidTag, ValueError):
+            raise Tampered("a part of it does not decrypt") from None
+        if data.startswith(_SECRETS):
+            header, _, data = data.removeprefix(_SECRETS).partition(b"\n")
+            for secret in decode(header):
+                if secret not in self.secrets.found_in(secret):  # Adding one is slow.
+                    self.secrets.add(secret)
+        return data.decode()
+
+    @cached_property
+    def _content(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        return AESGCM(self.sign(b"key for cells with secrets"))
+
+    @cached_property
+    def _keyed(self) -> hmac.HMAC:
+        # Not `hmac.digest`, which gives up the interpreter's lock and must queue for it again.
+        return hmac.new(self.signing_key(), digestmod="sha256")
+
+    def signing_key(self) -> bytes:
+        if self._signing is None:
+            assert self.key_file is not None
+            key = self.key_file.read_bytes() if self.key_file.exists() else b""
+            if len(key) != KEY_BYTES:
+                raise JournalError(
+                    f"{self.key_file} is missing or damaged. It signs the journal's entries. "
+                    "Restore it, or remove it: runs then go on, but earlier ones no longer verify, "
+                    "and entries that hold a secret cannot be read."
+                )
+            self._signing = key
+        return self._signing
+
+
+class EncryptingVault(Vault):
+    def __init__(self, keys: bytes, secrets: Secrets) -> None:
+        from cryptography.exceptions import InvalidTag
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM, AESSIV
+
+        super().__init__(keys[_SIGNING], secrets)
+        self._invalid = InvalidTag
+        self._content, self._lookup = AESGCM(keys[_CONTENT]), AESSIV(keys[_LOOKUP])
+
+    @property
+    def protection(self) -> str:
+        return "signed and encrypted"
+
+    def seal(self, text: str, place: str) -> Cell:
+        return self._encrypt(text, place, self.secrets.found_in(text))
+
+    def open(self, cell: Cell, place: str) -> str:
+        return self._decrypt(cell if isinstance(cell, bytes) else b"", place)
+
+    def seal_name(self, name: str | None) -> Cell | None:
+        # Older versions of OpenSSL refuse an empty message.
+        return None if name is None else self._lookup.encrypt(f".{name}".encode(), None)
+
+    def seal_key(self, key: str | None) -> Cell | None:
+        return self.seal_name(key)
+
+    def open_name(self, cell: Cell | None) -> str | None:
+        try:
+            sealed = cell if isinstance(cell, bytes) else b""
+            return None if cell is None else self._lookup.decrypt(sealed, None).decode()[1:]
+        except (self._invalid, ValueError):
+            raise Tampered("a part of it does not decrypt") from None
+
+
+def unlock(
+    db: Db, journal: str, lock: Lock, writing: Callable[[], AbstractContextManager[None]]
+) -> Vault | None:
+    """None if it is not encrypted. One that holds nothing yet is, if there is a passphrase."""
+    if lock.passphrase is None:
+        if lock.required or _wrapped(db):
+            why = "is encrypted" if _wrapped(db) else "is to be encrypted (encrypt: true)"
+            raise ConfigError(f"the journal {journal} {why}. Set {lock.variable} to its key.")
+        return None
+    if not _wrapped(db):
+        if not lock.encrypts:
+            return None
+        with writing():
+            db.lock("keys")
+            if not _wrapped(db):  # Another process may have been quicker.
+                if holds_anything(db):
+                    raise ConfigError(
+                        f"{lock.variable} is set, but the journal {journal} was written without a "
+                        "key. Encrypt it with: covey rekey"
+                    )
+                return new_keys(db, lock.passphrase, os.urandom(32), lock.secrets)
+    return _unwrap(db, journal, lock.passphrase, lock)
+
+
+def holds_anything(db: Db) -> bool:
+    tables = {table for table, *_ in (*SEALED, *SEALED_NAMES)}
+    return any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in tables)
+
+
+def new_keys(db: Db, passphrase: str, signing: bytes, secrets: Secrets) -> EncryptingVault:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    if len(passphrase) < SHORTEST_PASSPHRASE:
+        raise ConfigError(
+            f"{KEY_VARIABLE} should have at least {SHORTEST_PASSPHRASE} characters. "
+            "Make one with: openssl rand -base64 32"
+        )
+    keys, salt, nonce = signing + os.urandom(96), os.urandom(16), os.urandom(_NONCE)
+    wrapped = nonce + AESGCM(_stretched(passphrase, salt)).encrypt(nonce, keys, None)
+    db.execute("DELETE FROM keys")
+    db.execute("INSERT INTO keys VALUES (?, ?)", (salt, wrapped))
+    return EncryptingVault(keys, secrets)
+
+
+def _wrapped(db: Db) -> list[tuple[bytes, bytes]]:
+    return db.execute("SELECT salt, wrapped FROM keys").fetchall()
+
+
+def _unwrap(db: Db, journal: str, passphrase: str, lock: Lock) -> Vault:
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    salt, wrapped = _wrapped(db)[0]
+    try:
+        cipher = AESGCM(_stretched(passphrase, salt))
+        keys = cipher.decrypt(wrapped[:_NONCE], wrapped[_NONCE:], None)
+        return EncryptingVault(keys, lock.secrets)
+    except (InvalidTag, TypeError, ValueError):
+        raise ConfigError(
+            f"the key is wrong for the journal {journal}, which was encrypted with another. "
+            f"Nothing was changed. Set {lock.variable} to that one. "
+            "To replace it: covey rekey --help"
+        ) from None
+
+
+def _stretched(passphrase: str, salt: bytes) -> bytes:
+    from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+
+    return Scrypt(salt, 32, n=2**15, r=8, p=1).derive(passphrase.encode(errors="surrogatepass"))

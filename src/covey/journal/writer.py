@@ -1,0 +1,150 @@
+"""An owner's end of a run's journal: events are batched, committed, and only then announced."""
+
+import asyncio
+import contextvars
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from covey.execution.run_state import Record
+from covey.execution.screening import SHOWN_TASK, for_streams
+from covey.execution.timers import Alarms
+from covey.journal.codec import masked, pack
+from covey.journal.database import Db, Job
+from covey.journal.listing import title_of
+from covey.journal.store import Batch, Lease, Store
+from covey.types import events as ev
+from covey.types.errors import JournalError
+from covey.types.outcome import FINAL, Answer
+from covey.types.secrets import Secrets
+from covey.types.values import Json, plain
+
+# Events that nobody waits for are committed after this long, for those who watch the run.
+LINGER_SECONDS = 0.01
+_OF_SPEND = {ev.Spent, ev.Reserved, ev.Adopted}
+
+
+def batch_of(events: list[ev.Event]) -> Batch:
+    return Batch([pack(event) for event in events], events)
+
+
+class RunLog:
+    def __init__(
+        self,
+        store: Store,
+        lease: Lease,
+        record: Record,
+        secrets: Secrets,
+        publish: Callable[[ev.Event], object],
+        alarms: Alarms,
+    ) -> None:
+        self._store = store
+        self._lease = lease
+        self._record = record
+        self._secrets = secrets
+        self._publish = publish
+        self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()  # Subscribers see that of the run's caller.
+        self._batch = Batch()
+        self._alarms = alarms
+        self._written: list[asyncio.Future[None]] | None = None
+        """While the latest batch is being written, those who wait for it."""
+        self._unannounced: deque[ev.Event] = deque()
+        self._error: JournalError | None = None
+        self._closed = False
+        record.given_up.clear()  # Those were cancelled with the events that they came from.
+
+    def append(self, event: ev.Event) -> None:
+        if self._closed:  # From code that outlived its run.
+            return
+        if not self._batch.rows:
+            self._alarms.set(self._send, LINGER_SECONDS)
+        # Packed now, so that later changes to a value cannot reach the journal.
+        self._batch.rows.append(row := pack(event))
+        self._batch.events.append(event)
+        if type(event) is ev.Noted and (event.step, event.name) == ("", SHOWN_TASK):
+            self._batch.title = title_of(event.data, self._secrets)
+        shown = masked(event, self._secrets) if row.holds_secret(self._secrets) else event
+        self._unannounced.append(for_streams(shown))
+
+    def announce(self, event: ev.Event) -> None:
+        event = masked(event, self._secrets)
+        if self._unannounced:
+            self._unannounced.append(event)
+        elif not self._closed:
+            self._publish(event)
+
+    async def flush(self, *, sync: bool = False) -> None:
+        self._send(sync=sync)
+        if self._written is not None:
+            # Not awaited itself: others wait for the same commit, and one may be cancelled.
+            self._written.append(committed := self._loop.create_future())
+            await committed
+        if self._error:
+            raise self._error
+
+    async def once(self, id: str, work: Callable[[Db], Json]) -> Json:
+        self._send()  # Not awaited, so that the two usually share a commit.
+        try:
+            return await self._store.once(self._lease, self._record.seq, id, work)
+        except JournalError as error:
+            raise self._error or error from None
+
+    async def post(self, approval: str, answer: Answer) -> Answer:
+        return await self._store.post(approval, Answer(**plain(answer)))
+
+    async def end(self, event: ev.RunEnded) -> bool:
+        """Write the run's last event and let go of it. False if it has mail to read first."""
+        self._closed = True
+        self._send()
+        last = batch_of([event])
+        last.usage, last.held = self._record.top.usage, self._record.held
+        last.spend = dict(self._record.spend)
+        if event.outcome.status in FINAL:
+            self._record.give_up(self._record.top)
+        last.nudge, last.given_up = self._record.waiting_parent, self._take_given_up()
+        try:
+            ended = await self._store.end(self._lease, last, event.outcome.status)
+        except JournalError as error:
+            raise self._error or error from None
+        self._closed = ended
+        return ended
+
+    def close(self) -> None:
+        """Whatever went wrong on the way to `end`, what was appended is still written."""
+        self._closed = True
+        self._send()
+
+    def _send(self, *, sync: bool = False) -> None:
+        self._alarms.cancel(self._send)
+        batch, self._batch = self._batch, Batch()
+        if not batch.rows or self._error:
+            return
+        if not _OF_SPEND.isdisjoint(map(type, batch.events)):
+            batch.usage, batch.held = self._record.top.usage, self._record.held
+        if self._record.given_up:
+            batch.given_up = self._take_given_up()
+        if isinstance(batch.events[0], ev.RunResumed):
+            batch.nudge = self._record.waiting_parent
+        self._written = []
+        committed = partial(self._committed, batch.rows[-1].seq, self._written)
+        self._store.append(self._lease, batch, partial(self._context.run, committed), sync=sync)
+
+    def _take_given_up(self) -> list[str]:
+        taken, self._record.given_up = self._record.given_up, []
+        return taken
+
+    def _committed(self, seq: int, waiting: "list[asyncio.Future[None]]", job: Job) -> None:
+        if waiting is self._written:
+            self._written = None
+        for committed in waiting:
+            if not committed.done():
+                committed.set_result(None)
+        if error := job.error:
+            self._error = self._error or (
+                error if isinstance(error, JournalError) else JournalError(repr(error))
+            )
+            return
+        # A delta's `seq` is 0, so it follows as soon as the events before it have.
+        while self._unannounced and self._unannounced[0].seq <= seq:
+            self._publish(self._unannounced.popleft())

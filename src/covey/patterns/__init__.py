@@ -1,1 +1,0 @@
-"""Workflows. Each pattern is a small agent on `ctx.call`, and the schema of its own YAML."""

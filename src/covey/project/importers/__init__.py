@@ -1,0 +1,1 @@
+"""Reads the files of Claude Code, GitHub Copilot and agent-orchestration-system."""

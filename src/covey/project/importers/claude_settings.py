@@ -1,0 +1,203 @@
+"""`.claude/settings.json`, `.claude/settings.local.json`, and `hooks` in an agent's frontmatter.
+
+Only what restricts is taken from them. Whatever else they hold is a warning for `covey check`.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from covey.guard.claude_rules import CLAUDE_TOOLS, parse_rules
+from covey.guard.hooks.hook import DEFAULT_TIMEOUT, CommandHook, HookEvent
+from covey.guard.rules import Rule, Verdict
+from covey.project.importers.mcp_file import is_comment
+from covey.project.source import Source
+from covey.types.limits import Seconds
+from covey.types.schema import Place, dotted
+
+CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
+"""Their rules and hooks add up. For other keys the later one wins."""
+
+_VERDICTS: tuple[Verdict, ...] = ("deny", "ask")
+_ENTRY = re.compile(r"(?P<name>[^()]+?)\s*(?:\((?P<pattern>.*)\))?", re.DOTALL)
+_ADVICE = {
+    "permissions.allow": "To skip questions, write `policy.allow` in covey.yaml.",
+    "sandbox": "See `policy.sandbox` in covey.yaml.",
+    "model": "Set `model` in covey.yaml.",
+}
+
+
+def _is_a_rule(entry: str) -> str:
+    if not _ENTRY.fullmatch(entry.strip()):
+        raise ValueError(f'"{entry}" is not a rule. Write Tool or Tool(pattern).')
+    return entry.strip()
+
+
+_RuleText = Annotated[str, AfterValidator(_is_a_rule)]
+
+
+class _Part(BaseModel):
+    """A key that covey has no use for is kept, to be warned of."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None}
+
+    def idle_keys(self, source: Source, *place: str | int) -> Iterator[str]:
+        for key, value in (self.model_extra or {}).items():
+            if value not in ([], {}) and not is_comment(key):
+                name = dotted((*place, key))
+                problem = f'"{name}" has no effect in covey. {_ADVICE.get(name, "")}'
+                yield f"{source.at(*place, key)}: {problem}".strip()
+
+
+class Handler(_Part):
+    type: str = "command"
+    command: str | None = None
+    args: list[str] | None = None
+    condition: _RuleText | None = Field(default=None, alias="if")
+    timeout: Seconds = DEFAULT_TIMEOUT
+    in_background: bool = Field(default=False, alias="async")
+    shell: str = "bash"
+
+    @model_validator(mode="after")
+    def _has_a_command(self) -> Self:
+        if self.type == "command" and not self.command:
+            raise ValueError('needs a "command"')
+        return self
+
+
+class MatcherGroup(_Part):
+    matcher: str = ""
+    hooks: list[Handler]
+
+
+class Hooks(_Part):
+    PreToolUse: list[MatcherGroup] = []
+    PostToolUse: list[MatcherGroup] = []
+
+
+class _Permissions(_Part):
+    deny: list[_RuleText] = []
+    ask: list[_RuleText] = []
+
+
+class _File(_Part):
+    permissions: _Permissions = Field(default_factory=_Permissions)
+    hooks: Hooks = Field(default_factory=Hooks)
+    disableAllHooks: bool | None = None  # noqa: N815
+    env: dict[str, str | int | float | bool] = {}
+
+
+def claude_file(value: Any) -> _File:
+    return _File.model_validate(value)
+
+
+@dataclass(slots=True)
+class ClaudeSettings:
+    rules: list[Rule] = field(default_factory=list)
+    hooks: list[CommandHook] = field(default_factory=list)
+    hooks_disabled_at: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    """About what has no effect. Each starts with its file and line."""
+
+    def add(self, source: Source) -> None:
+        """Raises `ConfigError`: a file that cannot be read may hold a restriction."""
+        file = source.checked(claude_file)
+        self.warnings += file.idle_keys(source)
+        self.warnings += file.permissions.idle_keys(source, "permissions")
+        for verdict in _VERDICTS:
+            for index, entry in enumerate(getattr(file.permissions, verdict)):
+                where = source.at("permissions", verdict, index)
+                self.rules += _rules(verdict, entry, where, self.warnings)
+        self.hooks += command_hooks(file.hooks, source, self.warnings)
+        if file.disableAllHooks is not None:
+            self.hooks_disabled_at = source.at("disableAllHooks") if file.disableAllHooks else None
+        self.env |= {name: _variable(value) for name, value in file.env.items()}
+        if file.env:
+            self.warnings.append(f'{source.at("env")}: "env" is only for hooks in covey. Use .env.')
+
+
+def command_hooks(hooks: Hooks, source: Source, warnings: list[str]) -> list[CommandHook]:
+    """Those under the key `hooks` of `source`. What has no effect is added to `warnings`."""
+    warnings += hooks.idle_keys(source, "hooks")
+    found = []
+    for event in get_args(HookEvent):
+        for number, group in enumerate(getattr(hooks, event)):
+            place: Place = ("hooks", event, number)
+            warnings += group.idle_keys(source, *place)
+            for index, handler in enumerate(group.hooks):
+                where = source.at(*place, "hooks", index)
+                try:
+                    found.append(_hook(event, group.matcher, handler, where, warnings))
+                    warnings += handler.idle_keys(source, *place, "hooks", index)
+                except ValueError as error:
+                    warnings.append(f"{where}: this hook has no effect in covey: {error}.")
+    return found
+
+
+def _hook(
+    event: HookEvent, matcher: str, handler: Handler, where: str, warnings: list[str]
+) -> CommandHook:
+    """Raises `ValueError` for one that cannot run."""
+    if handler.type != "command" or not handler.command:
+        raise ValueError(f'its type is "{handler.type}", and only command hooks run')
+    if handler.shell != "bash" and handler.args is None:
+        raise ValueError(f'its shell is "{handler.shell}", and only bash is used')
+    condition = None
+    if handler.condition:
+        # Here, unlike in a restriction, `Edit(src/**)` is only about the `src` at the top.
+        entry = re.sub(r"^((?:Read|Edit|Write)\()(?=[^/~*]+/\*\*\))", r"\1./", handler.condition)
+        rules = _rules("ask", entry, where, warnings)
+        condition = tuple(replace(rule, where=None) for rule in rules)
+    hook = CommandHook(
+        event,
+        handler.command,
+        None if handler.args is None else tuple(handler.args),
+        condition,
+        handler.timeout,
+        decides=not handler.in_background,
+        matcher=matcher.strip(),
+        where=where,
+    )
+    try:
+        hook.matches([""])
+    except re.error as error:
+        raise ValueError(f'its matcher "{matcher}" is no regular expression ({error})') from None
+    return hook
+
+
+def _rules(verdict: Verdict, entry: str, where: str, warnings: list[str]) -> list[Rule]:
+    found = _ENTRY.fullmatch(entry)
+    assert found is not None
+    name, pattern = found["name"], (found["pattern"] or "").strip()
+    if name == "PowerShell" or pattern.startswith("!"):
+        # People deny PowerShell to have Bash used. And no rule can make an exception to another.
+        warnings.append(f'{where}: "{entry}" has no effect in covey.')
+        return []
+    globbed = [each for each in CLAUDE_TOOLS if name.strip("*") and fnmatchcase(each, name)]
+    rules: list[Rule] = []
+    for tool in dict.fromkeys([name, *globbed]):
+        try:
+            rules += parse_rules(verdict, f"{tool}({pattern})" if pattern else tool)
+        except ValueError as error:
+            # The author meant to restrict some calls of this tool, and it is not clear which.
+            takes_all = tool == "WebFetch"
+            outcome = "so it applies to every call" if takes_all else "so it has no effect"
+            warnings.append(f'{where}: "{entry}" cannot be read, {outcome}: {error}')
+            rules += parse_rules(verdict, tool) if takes_all else ()
+    return [replace(rule, text=entry, where=where) for rule in rules]
+
+
+def _variable(value: str | float | bool) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,110 @@
+"""MCP servers as Claude Code, VS Code, Copilot, Cursor and Cline write them."""
+
+import re
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, TypeAdapter
+
+from covey.project.source import Source
+from covey.tools.mcp import McpServerSettings
+from covey.types.errors import ConfigError, unknown
+from covey.types.values import Json, map_text
+
+MCP_FILE = ".mcp.json"
+
+_WRAPPERS = ("mcpServers", "servers")
+_KEYS = {
+    **dict.fromkeys(("serverUrl", "httpUrl"), "url"),
+    **dict.fromkeys(("transport", "transportType"), "type"),
+    "tool_timeout_sec": "timeout",
+}
+_TYPES = {"local": "stdio", "streamableHttp": "http", "streamable_http": "http"}
+# Only `policy.allow` skips a question. The others are labels, or tune a server's start.
+_IDLE = (
+    *("autoApprove", "alwaysAllow", "trust", "name", "version", "gallery", "dev", "source"),
+    *("alwaysLoad", "startup_timeout_sec", "startup_timeout_ms", "connect_timeout"),
+)
+_SIGN_INS = ("oauth", "headersHelper")
+_UNRESTRICTED = {"tools": ["*"], "disabledTools": [], "disabled": False, "enabled": True}
+_EDITORS_VARIABLE = re.compile(r"\$\{(?:(env|input):([\w.-]+)|(workspaceFolder|userHome))\}")
+
+
+def is_comment(key: str) -> bool:
+    return key.startswith(("_comment", "_note", "$schema", "$comment", "//"))
+
+
+def servers_in(file: Source) -> Source:
+    """The part of a file that lists the servers."""
+    keys = list(file.value) if isinstance(file.value, dict) else []
+    wrappers = [key for key in _WRAPPERS if key in keys]
+    if len(wrappers) > 1:
+        raise ConfigError(f'{file.at("servers")}: move these under "mcpServers". Keep one list.')
+    if wrappers:
+        return file.within(wrappers[0])
+    if keys == ["mcp"]:
+        inner = file.within("mcp")
+        if not (isinstance(inner.value, dict) and {"command", "url"} & inner.value.keys()):
+            return servers_in(inner)
+    if wrong := next((key for key in keys if re.fullmatch(r"(?i)mcp.?servers?", key)), None):
+        raise ConfigError(f"{file.at(wrong)}: {unknown('key', wrong, ['mcpServers'])}")
+    return file
+
+
+def without_sign_ins(servers: Source) -> Source:
+    """One server that covey cannot sign in to must not stop the whole project."""
+    if not isinstance(servers.value, dict):
+        return servers
+    kept, warnings = dict(servers.value), []
+    for name, server in servers.value.items():
+        if isinstance(server, dict) and not _is_off(server):
+            kept[name] = {key: value for key, value in server.items() if key not in _SIGN_INS}
+            warnings += [
+                f'{servers.at(name, key)}: "{key}" has no effect in covey. Put a token in headers.'
+                for key in _SIGN_INS
+                if server.get(key)
+            ]
+    return replace(servers, value=kept, warnings=tuple(warnings))
+
+
+def _in_use(servers: Json) -> Json:
+    if not isinstance(servers, dict):
+        return {} if servers is None else servers
+    return {
+        name: _translated(server) if isinstance(server, dict) else server
+        for name, server in servers.items()
+        if not (is_comment(name) or (name == "inputs" and isinstance(server, list)))
+        if not (isinstance(server, dict) and _is_off(server))
+    }
+
+
+def _is_off(server: dict[str, Json]) -> bool:
+    return server.get("disabled") is True or server.get("enabled") is False
+
+
+def _translated(server: dict[str, Json]) -> Json:
+    """A list of tools is a restriction that covey would not keep, so it stays to be refused."""
+    kept = {
+        key if _KEYS.get(key) in server else _KEYS.get(key, key): value
+        for key, value in server.items()
+        if not (value is None or is_comment(key) or key in _IDLE)
+        if _UNRESTRICTED.get(key) != value
+    }
+    if isinstance(kind := kept.get("type"), str):
+        kept["type"] = _TYPES.get(kind, kind)
+    return map_text(kept, lambda text: _EDITORS_VARIABLE.sub(_variable, text))
+
+
+def _variable(found: re.Match[str]) -> str:
+    """What an editor would ask for comes from the environment: `${input:api-key}` is API_KEY."""
+    kind, name, place = found.groups()
+    if place:
+        return "." if place == "workspaceFolder" else "${HOME}"
+    return "${" + (name if kind == "env" else re.sub(r"\W", "_", name).upper()) + "}"
+
+
+Servers = Annotated[dict[str, McpServerSettings], BeforeValidator(_in_use)]
+
+
+def mcp_servers(value: Any) -> dict[str, McpServerSettings]:
+    return {} if value == {} else TypeAdapter(Servers).validate_python(value)

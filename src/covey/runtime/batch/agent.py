@@ -1,0 +1,299 @@
+"""A batch: one run for each row of a file, or of whatever the caller gives."""
+
+import contextlib
+import itertools
+import logging
+from collections import Counter
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import replace
+
+from covey.execution.context import Context, frame_of, with_validated_json
+from covey.execution.frame import Frame
+from covey.execution.protocols import Traits
+from covey.execution.run_state import Record
+from covey.journal.listing import Selection
+from covey.journal.reading import Ends
+from covey.journal.store import Store
+from covey.runtime.batch.child_runs import Child, Family, asynchronous, parent_order
+from covey.runtime.batch.file_format import FileFormat
+from covey.runtime.batch.input import Item, Sheet, streamed
+from covey.runtime.batch.partitioner import Partitioner, Placed
+from covey.runtime.checks.preflight import preflight
+from covey.runtime.commands import RunOptions, outcome_of, start
+from covey.runtime.engine import Engine
+from covey.runtime.inbox import cancel_run
+from covey.runtime.runner import Order, require_same
+from covey.types import events as ev
+from covey.types.errors import ConfigError, CoveyError, Failure, Rejected, Taken
+from covey.types.outcome import UNFINISHED, Outcome
+from covey.types.task import Task
+from covey.types.values import Json
+
+logger = logging.getLogger("covey")
+
+NAME = "covey:batch"
+MOST_APPROVALS_LISTED = 100
+CAME_FROM_PYTHON = "got its rows from Python. To go on, call runtime.batch again with its id."
+
+
+def stream_order(
+    engine: Engine,
+    agent: str,
+    prompt: str,
+    rows: Iterable[object] | AsyncIterable[object],
+    key: str | None,
+    concurrency: int | None,
+    options: RunOptions,
+) -> Order:
+    """The rows are in this process, so even on a cluster it is this one that hands them out."""
+    if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable | AsyncIterable):
+        raise ConfigError(f"a batch takes an iterable of tasks, not {type(rows).__name__}")
+    if concurrency is not None and not (isinstance(concurrency, int) and concurrency > 0):
+        raise ConfigError(f"concurrency should be a whole number from 1, not {concurrency!r}")
+    if wrong := options.keys() & {"input", "files", "session"}:
+        raise ConfigError(f"a batch takes no {min(wrong)}=")
+    how = {"concurrency": concurrency}
+    order = parent_order(
+        engine, NAME, prompt, how, options | {"input": {"agent": agent, "key": key}}
+    )
+    preflight(engine.host, engine.host.agent(agent), order.terms)
+    return replace(order, rows=rows, here=True)
+
+
+async def play_stream(engine: Engine, order: Order) -> Outcome:
+    assert order.started is not None
+    assert order.rows is not None
+    store, ends = engine.parts.store, await engine.parts.store.ends(order.id, verified=True)
+    if ends and _outcome(order.id, ends).status in ("completed", "rejected"):
+        require_same(ends[0], order.started)
+        items = streamed(engine, Task.from_json(order.started.task), order.rows)
+        await require_same_rows(store, order.id, items)
+    return await outcome_of(await start(engine, order))
+
+
+def with_rows(order: Order, sheet: Sheet) -> Order:
+    """For a cluster, whose workers do not have the file."""
+    how = {"rows": sheet.size, "pages": [name for page in sheet.pages() for name in page]}
+    terms = order.terms.amended(ev.Terms(options=how))
+    first = [replace(order.started, terms=terms)] if order.started else []
+    return replace(order, first_events=first, terms=terms, attachments=sheet.pages())
+
+
+async def fill(sheet: Sheet, store: Store, how: Mapping[str, Json]) -> None:
+    for name in how["pages"]:
+        sheet.add_page(await store.attachment(name))
+
+
+async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | None]:
+    """A row's latest run. One that failed is followed by a new one if the row has been edited.
+
+    That new run starts from nothing, so it never follows one that has had effects.
+    """
+    id = first = f"{batch}:{item.identity}"
+    ends = await store.ends(id, verified=True)
+    for version in itertools.count(2):
+        if ends is None or _outcome(id, ends).status != "failed":
+            break
+        later = await store.ends(f"{first}.{version}", verified=True)
+        if later is None and (ends[0].task == item.task or await _had_effects(store, id)):
+            break
+        id, ends = f"{first}.{version}", later
+    return id, ends
+
+
+async def _had_effects(store: Store, run: str) -> bool:
+    effects = Record(await store.verified_events(run), forget=True).top.all_effects
+    return any(each.may_have_happened and each.on_interrupt != "retry" for each in effects)
+
+
+def _identity(batch: str, run: str) -> str:
+    return run.removeprefix(f"{batch}:").partition(".")[0]
+
+
+async def require_no_repeats(store: Store, batch: str, sheet: Sheet) -> None:
+    """Refuse a file in which a row that has done its work may have come back as a new row.
+
+    Without a key, any edit does that, such as a new column. With a key, a spreadsheet does it by
+    saving 007 as 7.
+    """
+    gone: dict[str, str] = {}
+    async for started, last in store.children(batch):
+        if not sheet.has(_identity(batch, started.run)):
+            completed = _outcome(started.run, (started, last)).status == "completed"
+            if completed or await _had_effects(store, started.run):
+                key = started.labels.get("key", "")
+                gone.setdefault(_loosely(key) if sheet.has_key else "", key)
+    for item in sheet if gone else ():
+        old = gone.get(_loosely(item.key) if sheet.has_key else "")
+        if old is not None and not await store.ends(f"{batch}:{item.identity}"):
+            raise ConfigError(
+                f"the batch {batch} has already run row {old}, which is no longer in the file as "
+                f"it was, and row {item.key} is new. If they are the same row, its work would be "
+                "done twice. Restore the rows that have run and resume, or put only the rows that "
+                "are still to do in a new file, and start a new batch with it."
+            )
+
+
+def _loosely(key: str) -> str:
+    return key.casefold().lstrip("0").removesuffix(".0")
+
+
+async def require_same_rows(
+    store: Store, batch: str, items: Iterable[Item] | AsyncIterable[Item]
+) -> None:
+    """Results of other rows must not be passed off as those of these."""
+    if (own := await store.ends(batch, verified=True)) is None:
+        return
+    has_ended = _outcome(batch, own).status in ("completed", "rejected")
+    async for item in asynchronous(items):
+        _, ends = await find_run(store, batch, item)
+        if ends and ends[0].task != item.task:
+            problem = f"has run row {item.key} with other values. Restore the row, or use a new id"
+        elif has_ended and not ends:
+            problem = f"has ended, and row {item.key} was not in it. Use a new id"
+        else:
+            continue
+        raise ConfigError(f"the batch {batch} {problem}.")
+
+
+async def results(store: Store, batch: Outcome, sheet: Sheet) -> AsyncIterator[Json]:
+    """Each row's outcome and key, in the file's order. One that has not started has no status."""
+    for item in sheet:
+        id, ends = await find_run(store, batch.run, item)
+        if ends is None:
+            error = Failure("input", item.problem) if item.problem else None
+            shown = Outcome(id, "failed", error=error).to_json()
+            yield {"key": item.key} | shown | {"run": None, "status": error and "failed"}
+            continue
+        outcome = with_validated_json(_outcome(id, ends), sheet.agent_named(ends[0].agent))
+        if batch.status == "cancelled" and outcome.status in UNFINISHED:  # It is about to be.
+            outcome = replace(outcome, status="cancelled", approvals=[])
+        yield {"key": item.key} | outcome.to_json()
+
+
+def _outcome(id: str, ends: Ends) -> Outcome:
+    return ends[1].outcome if isinstance(ends[1], ev.RunEnded) else Outcome(id, "interrupted")
+
+
+async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
+    """Each row's key and latest outcome, from the journal alone, in the order that they began."""
+    await store.require(batch)
+    async for started, last in store.children(batch, verified=True):
+        outcome = _outcome(started.run, (started, last))
+        if outcome.status == "failed":
+            identity, _, version = started.run.removeprefix(f"{batch}:").partition(".")
+            if await store.ends(f"{batch}:{identity}.{int(version or 1) + 1}"):
+                continue
+        elif outcome.status == "interrupted":
+            (info,) = await store.runs(Selection([started.run]))
+            outcome = replace(outcome, status=info.status)
+        yield started.labels.get("key", started.run), outcome
+
+
+async def _cancel_dropped_rows(engine: Engine, batch: str, sheet: Sheet) -> None:
+    """A row that has left the file must not stay open to approval."""
+    for info in await engine.parts.store.runs(Selection(statuses=UNFINISHED, parent=batch)):
+        if not sheet.has(_identity(batch, info.run)):
+            await cancel_run(engine, info.run, "its row is no longer in the batch's file")
+
+
+class Batch:
+    """Its task names the agent and the key column. The file is in the run's options."""
+
+    name = NAME
+    description = "Runs an agent on each row of a file."
+    traits = Traits(kind="batch")
+
+    def __init__(self, engine: Callable[[], Engine]) -> None:
+        self._engine = engine
+
+    async def run(self, task: Task, ctx: Context) -> Json:
+        frame, engine = frame_of(ctx), self._engine()
+        run, how = frame.run, frame.run.record.terms.options
+        if (rows := engine.live[run.id].order.rows) is not None:
+            return await _Rows(engine, frame, task, None).play(streamed(engine, task, rows))
+        if not how:
+            raise ConfigError("start a batch with: covey batch NAME FILE")
+        if "file" not in how:
+            await run.halt(frame, Failure("config", f"the batch {run.id} {CAME_FROM_PYTHON}"))
+        with contextlib.closing(Sheet(engine, task, how["file"])) as sheet:
+            if engine.cluster and "pages" in how:
+                await run.guarded(fill(sheet, engine.parts.store, how))
+            else:
+                sheet.read(FileFormat.of(how))
+            await run.guarded(require_no_repeats(engine.parts.store, run.id, sheet))
+            await run.guarded(_cancel_dropped_rows(engine, run.id, sheet))
+            return await _Rows(engine, frame, task, sheet.size).play(sheet)
+
+
+class _Rows:
+    """One pass through a batch's rows. `size` is None if that shows only at their end."""
+
+    def __init__(self, engine: Engine, frame: Frame, task: Task, size: int | None) -> None:
+        self._store, self._frame, self._run = engine.parts.store, frame, frame.run
+        self._partitioner = Partitioner(engine, frame, task.input["agent"])
+        self._family = Family(engine, frame, self._partitioner.shares)
+        self._size, self._read = size, 0
+        self._counts: Counter[str] = Counter()
+        self._first_error: Failure | None = None
+
+    @property
+    def _total(self) -> int:
+        return self._read if self._size is None else self._size
+
+    async def play(self, items: Iterable[Item] | AsyncIterable[Item]) -> Json:
+        frame, counts = self._frame, self._counts
+        async with self._family as family:
+            await family.each(self._placed(items), self._work, self._partitioner)
+        result = frame.partial = summary(self._total, counts)
+        family.raise_if_out_of_budget(result)
+        if bad := counts["failed"] + counts["cancelled"] + counts["interrupted"]:
+            such_as = f", such as {self._first_error}" if self._first_error else ""
+            raise CoveyError(
+                f"{bad:,} of {self._total:,} rows did not complete{such_as}", kind="rows"
+            )
+        if counts["waiting"]:
+            await self._run.hold(frame)
+        if counts["rejected"]:
+            raise Rejected(f"{counts['rejected']:,} of {self._total:,} rows were rejected")
+        return result
+
+    async def _placed(self, items: Iterable[Item] | AsyncIterable[Item]) -> AsyncIterator[Placed]:
+        async for item in asynchronous(items):
+            self._read += 1
+            yield self._partitioner.placed(item)
+
+    async def _work(self, placed: Placed) -> None:
+        run, counts, item = self._run, self._counts, placed.item
+        outcome = await self._outcome(placed)
+        if outcome.status == "failed" and outcome.error and not self._first_error:
+            self._first_error = Failure(outcome.error.kind, f"row {item.key}: {outcome.error}")
+        room = MOST_APPROVALS_LISTED - len(run.adopted_approvals)
+        run.adopted_approvals += outcome.approvals[:room]
+        counts[outcome.status] += 1
+        self._frame.partial = summary(self._total, counts)
+        run.log.announce(
+            ev.Progress(run=run.id, done=counts.total(), total=self._total, failed=counts["failed"])
+        )
+
+    async def _outcome(self, placed: Placed) -> Outcome:
+        run, item = self._run, placed.item
+        id, ends = await run.guarded(find_run(self._store, run.id, item))
+        if ends and ends[0].task != item.task:
+            if self._size is None:  # A file's rows were all compared before any ran.
+                problem = item.problem or "it has run with another task. Use a new key or id."
+                return Outcome(id, "failed", error=Failure("changed", problem))
+            logger.warning("row %s has changed since its run began, and keeps that run", item.key)
+        if item.problem and not ends:
+            return Outcome(id, "failed", error=Failure("input", item.problem))
+        labels = {"batch": run.id, "key": item.key, **placed.labels}
+        try:
+            return await self._family.outcome(Child(id, placed.agent, item.task, labels), ends)
+        except Taken as error:  # Two rows with one key, at the same moment.
+            return Outcome(id, "failed", error=Failure("changed", str(error)))
+
+
+def summary(rows: int, counts: Counter[str]) -> Json:
+    statuses = ("completed", "failed", "waiting", "rejected", "cancelled")
+    ended = {status: counts[status] for status in statuses}
+    return {"rows": rows, **ended, "unfinished": rows - sum(ended.values())}

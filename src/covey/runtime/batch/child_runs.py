@@ -1,0 +1,226 @@
+"""Runs that another run starts, as a batch does for its rows. They share its budget."""
+
+import asyncio
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
+
+from covey.execution.budgets import Account
+from covey.execution.frame import Frame
+from covey.execution.pool_slots import Line, Priority
+from covey.journal.reading import Ends
+from covey.runtime.amendments import Amendments
+from covey.runtime.batch.file_format import FileFormat
+from covey.runtime.commands import RunOptions, run_order
+from covey.runtime.engine import Engine
+from covey.runtime.parent_budgets import count_family
+from covey.runtime.runner import Order
+from covey.types import events as ev
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.outcome import FINAL, Outcome
+from covey.types.values import Json
+
+T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
+USUAL_CONCURRENCY = 8
+
+
+def parent_order(
+    engine: Engine, agent: str, prompt: str, how: Mapping[str, Any], options: RunOptions
+) -> Order:
+    """The order for a batch or an evaluation. `how` may change from one resume to the next."""
+    order = run_order(engine, agent, prompt, options)
+    assert order.started is not None
+    # The project's own budget is for each child. The parent has only what it was given.
+    order.started.terms = terms = replace(order.terms, options=dict(how))
+    return replace(order, terms=terms)
+
+
+async def with_format(engine: Engine, order: Order, format: FileFormat) -> Order:
+    """A resume's order, which says anew how to read the file of a batch or an evaluation."""
+    if not (given := format.given()):
+        return order
+    ends = await engine.parts.store.ends(order.id)
+    if ends and "file" not in ends[0].terms.options:
+        raise ConfigError(
+            f"run {order.id} reads no file of rows or cases, so resume it without an encoding, "
+            "a decimal mark or a date order."
+        )
+    return replace(order, terms=order.terms.amended(ev.Terms(options=given)))
+
+
+@dataclass(frozen=True, slots=True)
+class Child:
+    id: str
+    agent: str
+    task: Json
+    labels: Mapping[str, str] = field(default_factory=dict)
+    model: list[str] = field(default_factory=list)
+
+
+class Lanes(Protocol[T_contra]):
+    """How work is shared out. A lane has the name of the agent that does its work."""
+
+    @property
+    def window(self) -> int:
+        """How many items may have been read and not yet be done."""
+
+    def width(self, lane: str) -> int: ...
+
+    def place(self, item: T_contra) -> tuple[str, Priority]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class OneLane:
+    window: int
+
+    def width(self, lane: str) -> int:
+        return self.window
+
+    def place(self, item: object) -> tuple[str, Priority]:
+        return "", "normal"
+
+
+class Family:
+    """Nothing is kept per child: each is found again in the journal by its id."""
+
+    def __init__(self, engine: Engine, frame: Frame, shares: Iterable[Account] = ()) -> None:
+        self._engine = engine
+        self._store = engine.parts.store
+        self._frame = frame
+        self._run = run = frame.run
+        self._shares = {str(share.holder): share for share in shares}
+        self._accounts = [*frame.accounts, *self._shares.values()]
+        self._due: set[str] = set()
+        self.concurrency: int | None = run.record.terms.options.get("concurrency")
+
+    async def __aenter__(self) -> "Family":
+        await self._count()
+        await self._run.bank.balances(self._frame, self._accounts)
+        self._due = set(await self._run.guarded(self._store.due(parent=self._run.id)))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._engine.cluster and not self._run.ending:
+            await self._count()
+        if self._run.halted and not self._run.ending:
+            await self._run.hold(self._frame)  # Interrupted: what is missing has not failed.
+
+    def raise_if_out_of_budget(self, partial: Json) -> None:
+        for account in self._accounts:
+            if account.ran_out:
+                raise CoveyError(account.run_out().message, kind="budget", partial=partial)
+
+    async def each(
+        self,
+        items: Iterable[T] | AsyncIterable[T],
+        work: Callable[[T], Awaitable[None]],
+        lanes: Lanes[T] | None = None,
+    ) -> None:
+        """Work through `items`, a few at a time, until they or the budget run out."""
+        lanes = lanes or OneLane(self.concurrency or USUAL_CONCURRENCY)
+        room = asyncio.Semaphore(lanes.window - 1)  # And the item that is being read.
+        lines: defaultdict[str, Line[T]] = defaultdict(Line)
+        workers: Counter[str] = Counter()
+        fault: Exception | None = None
+
+        async def worker(lane: str) -> None:
+            while lines[lane]:
+                item = lines[lane].pop()
+                if self._may_go_on(lane):
+                    await work(item)
+                room.release()
+            workers[lane] -= 1
+
+        async with asyncio.TaskGroup() as group:
+            try:
+                async for item in asynchronous(items):
+                    lane, priority = lanes.place(item)
+                    lines[lane].add(item, priority)
+                    if workers[lane] < lanes.width(lane):
+                        workers[lane] += 1
+                        group.create_task(worker(lane))
+                    await room.acquire()
+                    if not self._may_go_on():
+                        break
+            except Exception as error:  # Of the items' source. Those that were read are still done.
+                fault = error
+        if fault:
+            raise fault
+
+    async def outcome(self, child: Child, ends: Ends | None) -> Outcome:
+        """Start or resume a child, unless nothing would come of that. `ends` is from the store."""
+        if ends and isinstance(last := ends[1], ev.RunEnded):
+            answerable = child.id in self._due or self._run.questions.attendant.yes
+            status = last.outcome.status
+            if status in FINAL or (status == "waiting" and not answerable):
+                return last.outcome
+        outcome = await self._engine.play_child(self._order(child, ends))
+        if outcome.status == "running":  # This process has stopped following it.
+            if not self._run.halted:
+                self._run.interrupt()
+            return replace(outcome, status="interrupted")
+        if outcome.error and outcome.error.kind == "budget":
+            balances = await self._run.bank.balances(self._frame, self._accounts)
+            for account, balance in zip(self._accounts, balances, strict=True):
+                account.ran_out = balance.ran_out
+        return outcome
+
+    async def _count(self) -> None:
+        by_agent = await self._run.guarded(self._store.family_usage(self._run.id))
+        count_family(by_agent, self._run.record.top, self._shares.values())
+
+    def _accounts_of(self, agent: str) -> tuple[Account, ...]:
+        share = self._shares.get(agent)
+        return (*self._frame.accounts, share) if share else self._frame.accounts
+
+    def _may_go_on(self, lane: str = "") -> bool:
+        return not (self._run.halted or any(each.ran_out for each in self._accounts_of(lane)))
+
+    def _order(self, child: Child, ends: Ends | None) -> Order:
+        run, usual = self._run, self._engine.usual_terms
+        own, started = run.record.terms, run.record.started
+        accounts = self._accounts_of(ends[0].agent if ends else child.agent)
+        terms = replace(
+            own,
+            budget=usual.budget,
+            options={},
+            model=child.model or own.model,
+            shared={account.id: account.lend() for account in accounts},
+        )
+        first = ev.RunStarted(
+            run=child.id,
+            seq=1,
+            at=time.time(),
+            agent=child.agent,
+            task=child.task,
+            terms=usual.amended(terms),
+            user=started.user,
+            labels={**started.labels, **child.labels},
+            parent=run.id,
+            correlation_id=started.correlation_id,
+            has_deps=run.deps is not None,
+        )
+        events = [] if ends else [first]
+        return Order(
+            child.id,
+            events,
+            terms,
+            Amendments(keep_all=run.record.keeps_all),
+            run.deps,
+            patience=math.inf,
+            parent=run,
+            accounts=accounts,
+        )
+
+
+async def asynchronous(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item

@@ -1,0 +1,72 @@
+"""Which agent each of a batch's rows goes to, how soon, and on which share of the budget."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from covey.execution.budgets import Account
+from covey.execution.frame import Frame
+from covey.execution.pool_slots import Priority
+from covey.execution.step_state import StepRecord
+from covey.runtime.batch.child_runs import USUAL_CONCURRENCY
+from covey.runtime.batch.input import Item
+from covey.runtime.engine import Engine
+from covey.types.errors import CoveyError
+from covey.types.values import digest
+from covey.workflows.pools import PRIORITY, USUAL_WINDOW, Pool, Strategy
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    item: Item
+    agent: str
+    priority: Priority = "normal"
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+class Partitioner:
+    """For a strategy, it is the batch that has the budget, and the rows go straight to pools."""
+
+    def __init__(self, engine: Engine, frame: Frame, name: str) -> None:
+        agent, run = engine.host.agent(name), frame.run
+        self._name, self._labels = name, run.record.started.labels
+        self._strategy = agent if isinstance(agent, Strategy) else None
+        concurrency = run.record.terms.options.get("concurrency")
+        self.window: int = concurrency or USUAL_CONCURRENCY
+        self.shares: list[Account] = []
+        pools = {name: agent} if isinstance(agent, Pool) else {}
+        if strategy := self._strategy:
+            pools = strategy.pools(engine.host)
+            self._share_budget(frame, strategy)
+        # On a cluster, the next rows must be on their way while those before them run.
+        lead = 2 if engine.cluster else 1
+        self._widths = {key: concurrency or lead * p.spec.capacity for key, p in pools.items()}
+        if pools:
+            ahead = strategy.spec.window if strategy else USUAL_WINDOW
+            self.window = max(ahead, sum(self._widths.values()))
+
+    def placed(self, item: Item) -> Placed:
+        if not self._strategy or item.problem:
+            return Placed(item, self._name)
+        try:
+            pool, priority = self._strategy.place(
+                item.task.get("input"), self._labels, item.identity
+            )
+        except CoveyError:  # Its run fails in the same way, and so keeps the reason.
+            return Placed(item, self._name)
+        return Placed(item, pool, priority, {PRIORITY: priority})
+
+    def place(self, item: Placed) -> tuple[str, Priority]:
+        return item.agent, item.priority
+
+    def width(self, lane: str) -> int:
+        return self._widths.get(lane, self.window)
+
+    def _share_budget(self, frame: Frame, strategy: Strategy) -> None:
+        """A budget that was given to the batch replaces the strategy's own."""
+        run, top = frame.run, frame.run.record.top
+        if not frame.accounts and strategy.spec.budget:
+            frame.accounts = (Account(f"{run.id}/", strategy.spec.budget, top, self._name),)
+        for pool in strategy.spec.shares if frame.accounts else ():
+            if share := strategy.share(pool, frame.accounts[0].budget):
+                id = f"{run.id}/{digest(['share', pool])}"
+                self.shares.append(Account(id, share, StepRecord("", top), pool, is_share=True))

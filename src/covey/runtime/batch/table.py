@@ -1,0 +1,305 @@
+"""Splits lines into cells, and finds a table's separator and header."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from covey.types.errors import ConfigError
+from covey.types.limits import MB
+from covey.types.values import clip
+
+Line = tuple[int, str]
+
+# The least likely to be part of a cell comes first, and wins a tie.
+SEPARATORS = "\t;|,"
+# No line holds this inside it, so each line is one cell.
+ONE_COLUMN = "\n"
+MOST_TITLE_ROWS = 20
+SAMPLE_LINES = 500
+SAMPLE_CHARACTERS = MB
+
+_DECLARED = re.compile(r'"?sep=(.)"?[\t;|, ]*\n?', re.IGNORECASE)
+_OPENING = re.compile(r' *"')
+_QUOTED = re.compile(r'(?:[^"]++|"")*+')
+_CLOSING = re.compile(r'" *')
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A row that is not blank. `apart` says that a blank row comes just before it."""
+
+    line: int
+    cells: list[str]
+    apart: bool
+
+    @property
+    def filled(self) -> list[str]:
+        return [text for cell in self.cells if (text := cell.strip())]
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """`rows` are all the rows, with their lines, and `sample` is the first of them again."""
+
+    separator: str
+    sample: list[dict[str, str]]
+    rows: Iterator[tuple[int, dict[str, str]]]
+
+
+def too_long(name: str, line: int, most: int, remedy: str = "Make it shorter.") -> ConfigError:
+    size = f"{most:,} bytes" if most % MB else f"{most // MB} MB"
+    return ConfigError(f"{name}:{line}: this row is over the limit of {size}. {remedy}")
+
+
+def read_table(lines: Iterator[Line], name: str, hints: Sequence[str], most: int) -> Table:
+    """`hints` are headers that are likely, in the spelling that they should get."""
+    head = _head(lines)
+    separators = SEPARATORS
+    if head and (declared := _DECLARED.fullmatch(head[0][1])):
+        separators, head = declared[1], head[1:]
+    folded = {_fold(hint) for hint in hints}
+
+    def layout(separator: str) -> _Layout:
+        sample = []
+        # The sample may end inside a quoted cell, and real faults are met again below.
+        with suppress(ConfigError):
+            for record in _records(iter(head), separator, name, most):
+                sample.append(record)
+        return _Layout(separator, sample, _header_at(sample, folded), folded)
+
+    # A header with a fault must not pass for one column, in which the fault would go unseen.
+    top = head[0][1] if head else ""
+    tables = [
+        each
+        for each in map(layout, separators)
+        if (each.is_table() if each.sample else each.separator in top)
+    ]
+    found = max(tables, key=_Layout.score) if tables else layout(ONE_COLUMN)
+    found.refuse_doubt(name)
+    records = islice(_records(chain(head, lines), found.separator, name, most), found.at, None)
+    if (header := next(records, None)) is None:
+        return Table(found.separator, [], iter(()))
+    names = _names(header, name, hints)
+    padded = len(names) > 1 and all(cell.startswith(" ") for cell in header.cells[1 : len(names)])
+
+    def named(record: Record) -> dict[str, str]:
+        cells = [cell.strip(" ") for cell in record.cells] if padded else record.cells
+        return dict(zip(names, chain(cells, [""] * len(names)), strict=False))
+
+    def rows() -> Iterator[tuple[int, dict[str, str]]]:
+        for record in records:
+            if extra := " ".join(record.cells[len(names) :]).strip():
+                raise ConfigError(
+                    f"{name}:{record.line}: more cells than the {len(names)} headers on line "
+                    f'{header.line}; "{clip(extra, 40)}" is left over. Add a header, or put '
+                    f"double quotes around a cell that holds {found.separator!r}."
+                )
+            yield record.line, named(record)
+
+    return Table(found.separator, [named(each) for each in found.body], rows())
+
+
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    """The start of a file as one separator splits it, and the index of the header."""
+
+    separator: str
+    sample: list[Record]
+    at: int
+    hints: set[str]
+
+    @property
+    def body(self) -> list[Record]:
+        return self.sample[self.at + 1 :]
+
+    @property
+    def matches(self) -> int:
+        return _matches(self.sample[self.at], self.hints) if self.sample else 0
+
+    def is_table(self) -> bool:
+        """False for one column, whose text may well hold separators."""
+        if len((header := self.sample[self.at]).cells) < 2:
+            return False
+        if self.matches or len(self.sample[0].cells) > 1:
+            return True
+        sizes = [len(each.cells) for each in self.body]
+        if self._like_prose():
+            return set(sizes) == {len(header.cells)}
+        return sum(size > 1 for size in sizes) * 2 > len(sizes) or header.apart
+
+    def score(self) -> tuple[int, int, int]:
+        if not (rows := self.sample[self.at :]):
+            return 0, 0, 0
+        header = rows[0]
+        fit = sum((len(row.cells) > 1) + (len(row.cells) == len(header.cells)) for row in rows)
+        return self.matches, fit, len(header.filled)
+
+    def refuse_doubt(self, name: str) -> None:
+        """A wrong guess at the header would lose a row, or run the header as one."""
+        if len(self.sample) < 3 or self.matches:
+            return
+        if self._like_merged():
+            line = self.sample[self.at].line
+            raise ConfigError(
+                f"{name}:{line}: some columns have no header, so this row could be a title. "
+                "Delete it if it is, or else give each column a header."
+            )
+        if len((first := self.sample[0]).cells) > 1:
+            return
+        text = first.cells[0].strip()
+        if self.separator == ONE_COLUMN:
+            doubt = " " in text and self.sample[1].apart and not self.sample[2].apart
+        else:
+            like_header = text.isidentifier() and text.islower()
+            doubt = (
+                self.at == 1 and not self.sample[1].apart and (like_header or self._like_prose())
+            )
+        if doubt:
+            raise ConfigError(
+                f'{name}:{first.line}: "{clip(text, 40)}" could be a title, or the header of the '
+                "only column. Delete it if it is a title, or else name it in the input schema."
+            )
+
+    def _like_merged(self) -> bool:
+        """Whether the header has gaps, as merged cells leave, with a word below each."""
+        if not self.body or not all(map(_LETTER.search, self.body[0].filled)):
+            return False
+        pairs = zip(self.sample[self.at].cells[1:], self.body[0].cells[1:], strict=False)
+        return any(below.strip() and not above.strip() for above, below in pairs)
+
+    def _like_prose(self) -> bool:
+        return all(cell.startswith(" ") for cell in self.sample[self.at].cells[1:])
+
+
+def _head(lines: Iterator[Line]) -> list[Line]:
+    head: list[Line] = []
+    size = 0
+    for line in lines:
+        if head or line[1].strip():
+            head.append(line)
+            size += len(line[1])
+        if len(head) >= SAMPLE_LINES or (size >= SAMPLE_CHARACTERS and len(head) > 2):
+            break
+    return head
+
+
+def _header_at(sample: list[Record], hints: set[str]) -> int:
+    top = sample[: MOST_TITLE_ROWS + 1]
+    at = next((index for index in range(len(top)) if not _is_title(sample, index)), 0)
+
+    def rank(index: int) -> tuple[int, int]:
+        row = top[index]
+        matches = _matches(row, hints)
+        # Below the likely header, one cell that equals a hint is more likely to be data.
+        if not matches or (index > at and matches < min(2, len(row.filled)) and not row.apart):
+            return 0, 0
+        return matches, len(row.filled)
+
+    best = max(range(len(top)), key=rank, default=0)
+    return best if top and rank(best)[0] else at
+
+
+def _is_title(sample: list[Record], index: int) -> bool:
+    """Whether a row is narrower than a header below it, and shows some sign of not being one."""
+    row, filled = sample[index], sample[index].filled
+    remark = filled[0][0] == "#" or filled[0][-1] == ":" or not all(map(_LETTER.search, filled))
+    apart = False
+    for at, header in enumerate(sample[index + 1 : MOST_TITLE_ROWS + 1], index + 1):
+        apart = apart or header.apart
+        names, body = header.filled, sample[at + 1 :]
+        if len(names) <= len(filled):
+            continue
+        if not _LETTER.search(names[0]) or not (body or apart):
+            return False
+        if len(filled) == 1:
+            # A header with one name is followed by data, in which not every cell has letters.
+            return apart or bool(row.cells[0].strip()) or all(map(_LETTER.search, names))
+        wider = sum(len(each.filled) > len(filled) for each in body) * 2 > len(body)
+        return wider and (apart or remark) and all(map(_LETTER.search, names))
+    return False
+
+
+def _matches(record: Record, hints: set[str]) -> int:
+    return len(hints.intersection(map(_fold, record.filled)))
+
+
+def _fold(header: str) -> str:
+    return re.sub(r"[\s_]+", "", header).casefold()
+
+
+def _names(header: Record, name: str, hints: Sequence[str]) -> list[str]:
+    written = [cell.strip().strip("\ufeff\u200b") for cell in header.cells]
+    while written and not written[-1]:
+        written.pop()
+    # A hint that some header spells exactly is that header's alone.
+    spelling = {_fold(hint): hint for hint in reversed(hints) if hint not in written}
+    names = [
+        text if text in hints else spelling.get(_fold(text), text) or f"column_{number}"
+        for number, text in enumerate(written, 1)
+    ]
+    for text, count in Counter(names).items():
+        if count > 1:
+            raise ConfigError(
+                f'{name}:{header.line}: {count} columns have the header "{clip(text, 40)}". '
+                "Give each its own."
+            )
+    return names
+
+
+def _records(lines: Iterable[Line], separator: str, name: str, most: int) -> Iterator[Record]:
+    """The csv module is not used: its limit on a cell's size belongs to the whole process."""
+    lines = iter(lines)
+    apart = False
+    for number, text in lines:
+        if '"' in text:
+            cells = _split_quoted((number, text), lines, separator, name, most)
+        else:
+            cells = text.removesuffix("\n").split(separator)
+        blank = not any(map(str.strip, cells))
+        if not blank:
+            yield Record(number, cells, apart)
+        apart = blank
+
+
+def _split_quoted(
+    first: Line, lines: Iterator[Line], separator: str, name: str, most: int
+) -> list[str]:
+    number, text = first[0], first[1].removesuffix("\n")
+    cells, at, size = [], 0, len(first[1].encode())
+    while at <= len(text):
+        if opening := _OPENING.match(text, at):
+            opened, parts, start = number, [], opening.end()
+            while (end := _end(_QUOTED, text, start)) == len(text):
+                parts.append(text[start:])
+                if (following := next(lines, None)) is None:
+                    raise _unclosed(name, opened)
+                number, text, start = following[0], following[1].removesuffix("\n"), 0
+                if (size := size + len(text.encode()) + 1) > most + 1:
+                    raise too_long(name, first[0], most, "Shorten it, or close its open quote.")
+            cell, after = "\n".join([*parts, text[start:end]]), _end(_CLOSING, text, end)
+            if after == len(text) or text[after] == separator:
+                cells.append(cell.replace('""', '"'))
+                at = after + 1
+                continue
+            if parts or separator in cell or cell.endswith("\\"):
+                raise _unclosed(name, opened)
+            # What is left is text that only starts with a quotation: "Hi," she said.
+        end = found if (found := text.find(separator, at)) >= 0 else len(text)
+        cells.append(text[at:end])
+        at = end + 1
+    return cells
+
+
+def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
+    return found.end() if (found := pattern.match(text, start)) else start
+
+
+def _unclosed(name: str, line: int) -> ConfigError:
+    return ConfigError(
+        f"{name}:{line}: a cell opens with a double quote that does not close at its end. "
+        'Close it, and write each quote inside it twice ("").'
+    )

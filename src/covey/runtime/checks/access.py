@@ -1,0 +1,113 @@
+"""What `covey check` finds wrong with guarded tools, judges, APS chains, boards and routes."""
+
+import inspect
+from collections.abc import Collection, Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from covey.agents.model import ModelAgent
+from covey.execution.tool import Tool
+from covey.guard.grants.aps import LOCAL
+from covey.guard.grants.guardian import HEURISTIC, PERSON, REQUEST_ACCESS
+from covey.project.problems import Mistake, Severity, mistakes_of
+from covey.project.source import Source
+from covey.runtime.checks.preflight import Visit
+from covey.runtime.services import Host
+from covey.runtime.trust import Trust
+from covey.types.errors import ConfigError, unknown
+
+
+async def chain_mistakes(trust: Trust, host: Host, settings: Source) -> list[Mistake]:
+    aps = host.parts.settings.guardian.aps
+    # Another verifier may only be out of reach from this machine.
+    severity: Severity = "error" if aps.verify == LOCAL else "warning"
+    found: list[Mistake] = []
+    for agent in () if "aps" in settings.lost else aps.chains:
+        try:
+            await trust.configured(agent)
+        except ConfigError as error:
+            where = settings.at("guardian", "aps", "chains", agent)
+            found += mistakes_of(
+                f"{where}: the chain of {agent} gives it nothing: {error}", severity
+            )
+    return found
+
+
+def judge_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
+    guardian, registry = host.parts.settings.guardian, host.registry
+    known = {HEURISTIC, PERSON, *registry.agents}
+    broken = {name for problem in registry.problems for name in problem.names}
+    own = [(("resources", name), each.judge) for name, each in guardian.resources.items()]
+    for place, judge in [((), guardian.judge), *own]:
+        if judge is not None and judge not in known | broken:
+            where = settings.at("guardian", *place, "judge")
+            yield from mistakes_of(f"{where}: {unknown('judge', judge, known)}")
+
+
+def board_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
+    """A misspelt name locks its agent out. It may also be that of an agent that is made in code."""
+    for name, board in host.parts.settings.blackboards.items():
+        for key in ("access", "priorities"):
+            for agent in getattr(board, key) or ():
+                if "*" not in agent and host.registry.find(agent) is None:
+                    where = settings.at("blackboards", name, key, agent)
+                    yield from mistakes_of(
+                        f"{where}: {host.registry.unknown_agent(agent)}", "warning"
+                    )
+
+
+def route_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
+    router = host.registry.router
+    routes = [(("routes", pattern), adapter) for pattern, adapter in router.routes.items()]
+    for place, adapter in [*routes, (("default_adapter",), router.default)]:
+        try:
+            if adapter is not None:
+                host.registry.roster.require(adapter)
+        except ConfigError as error:
+            yield from mistakes_of(f"{settings.at(*place)}: {error}")
+
+
+def declaration_mistakes(
+    host: Host, tools: Iterable[Tool], lost: Collection[str]
+) -> Iterator[Mistake]:
+    """`lost` are the words of settings that could not be read."""
+    resources = host.parts.settings.guardian.resources
+    for tool in tools:
+        name, _, scope = (tool.resource or "").partition(":")
+        if not name or name in lost:
+            continue
+        if name not in resources:
+            problem = f"{unknown('resource', name, resources)} See guardian.resources."
+        elif scope and (scopes := resources[name].scopes) and scope not in scopes:
+            problem = f"{unknown('scope', scope, scopes)} See guardian.resources.{name}.scopes."
+        else:
+            continue
+        file, line = _place_of(tool, host.parts.folder)
+        yield Mistake(file, line, "error", f'tool "{tool.name}": {problem}')
+
+
+def cannot_ask(host: Host, visit: Visit, agent: ModelAgent, remote: list[str]) -> Iterator[Mistake]:
+    """`remote` are the names of MCP servers' tools."""
+    guardian = host.parts.settings.guardian
+    declared = dict.fromkeys(remote) | {n: tool.resource for n, tool in host.registry.tools.items()}
+    held = {tool.name: tool.resource for tool in agent.toolset.wanted if isinstance(tool, Tool)}
+    for wanted in (each for each in agent.toolset.wanted if isinstance(each, str)):
+        patterns = (wanted, f"{wanted}.*") if wanted in host.mcp.names else (wanted,)
+        held |= {n: r for n, r in declared.items() if any(fnmatchcase(n, p) for p in patterns)}
+    for name, resource in () if REQUEST_ACCESS in held else held.items():
+        if needs := [
+            each for each, _ in guardian.needs(name, resource) if each in guardian.resources
+        ]:
+            message = (
+                f'"{name}" needs a grant for {needs[0]}, which this agent cannot ask for. '
+                f"Add {REQUEST_ACCESS} to its tools."
+            )
+            yield visit.mistake(name, message, ["tools"], "warning")
+            return
+
+
+def _place_of(tool: Tool, folder: Path) -> tuple[str | None, int | None]:
+    code = getattr(inspect.unwrap(getattr(tool, "function", tool.invoke)), "__code__", None)
+    if code is None or not (file := Path(code.co_filename)).is_relative_to(folder):
+        return None, None
+    return file.relative_to(folder).as_posix(), code.co_firstlineno

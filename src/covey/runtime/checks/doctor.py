@@ -1,0 +1,161 @@
+"""What `covey doctor` looks at."""
+
+import asyncio
+import platform
+import sqlite3
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from covey import __version__
+from covey.execution.threads import invoke
+from covey.guard.sandbox.sandbox import Sandbox
+from covey.guard.sandbox.settings import GAPS
+from covey.guard.workspace import Workspace
+from covey.journal.listing import Selection
+from covey.journal.reading import Survey
+from covey.models import NO_MODEL
+from covey.project.engine import Temporal
+from covey.runtime.checks.health import health
+from covey.runtime.checks.project import Inspection, inspecting, tools_of
+from covey.runtime.remote.temporal import Scheduler
+from covey.runtime.services import Host
+from covey.types.errors import CoveyError
+
+MAX_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    subject: str
+    state: Literal["ok", "absent", "problem"]
+    detail: str
+
+
+async def examine(folder: Path) -> list[Finding]:
+    versions = f"{__version__}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    async with inspecting(folder, needs_keys=True) as inspection:
+        found = await vitals(inspection.host, thorough=True)
+        return [Finding("covey", "ok", versions), *_project(inspection), *found]
+
+
+async def vitals(host: Host, *, thorough: bool = False) -> list[Finding]:
+    """Only a `thorough` look reads the whole journal, which would hold up the runs under way."""
+    listings = await asyncio.gather(*(tools_of(host, name) for name in host.mcp.names))
+    return [
+        await _journal(host, thorough),
+        *([await _engine(host, host.parts.settings.engine)] if host.parts.settings.engine else []),
+        await invoke(partial(_sandbox, host)),
+        _search(host),
+        Finding("memory", *host.parts.recall.embedders.describe()),
+        _model(host),
+        *(
+            Finding(f"provider {each.name}", "ok" if each.ready else "absent", each.detail)
+            for each in host.models.describe()
+        ),
+        *map(_server, host.mcp.names, listings),
+        *(
+            Finding(f"agent {name}", "problem" if problem else "ok", problem or "ready")
+            for name, problem in (await health(host)).items()
+        ),
+    ]
+
+
+def _project(inspection: Inspection) -> Iterator[Finding]:
+    errors = [each for each in inspection.findings() if each.severity == "error"]
+    yield from (Finding("project", "problem", str(each)) for each in errors)
+    if not errors:
+        count = len(inspection.host.agents)
+        yield Finding("project", "ok" if count else "absent", f"{count} agents and workflows")
+
+
+async def _journal(host: Host, thorough: bool) -> Finding:
+    store = host.parts.store
+    try:
+        if not store.exists:
+            return Finding("journal", "ok", f"{store.name}, not yet written")
+        survey = await store.survey() if thorough else Survey()
+        keys = await store.examine(thorough=thorough)
+        unfinished = await store.runs(Selection(statuses=["waiting", "interrupted"]))
+    except CoveyError as error:
+        return Finding("journal", "problem", str(error))
+    detail = f"{store.name}, {keys}, {len(unfinished)} runs waiting or interrupted"
+    if problems := survey.problems:
+        more = len(problems) - MAX_PROBLEMS_SHOWN
+        lines = [
+            f"{store.name} is damaged. covey does not act on these parts:",
+            *map(host.secrets.redact, problems[:MAX_PROBLEMS_SHOWN]),
+            *[f"and {more:,} more"] * (more > 0),
+            "Restore a backup, or erase a run with: covey purge RUN --unfinished",
+        ]
+        return Finding("journal", "problem", "\n".join(lines))
+    if survey.unverifiable:
+        lost = f"{survey.unverifiable:,} runs cannot be verified: their key was lost and replaced"
+        return Finding("journal", "absent", f"{detail}\n{lost}")
+    return Finding("journal", "ok", detail)
+
+
+async def _engine(host: Host, settings: Temporal) -> Finding:
+    parts = host.parts
+    scheduler = Scheduler(settings, parts.settings.lease, parts.env, parts.folder)
+    try:
+        workers = await scheduler.workers()
+    except CoveyError as error:
+        return Finding("engine", "problem", parts.secrets.redact(str(error)))
+    where = f'Temporal at {scheduler.address}, queue "{settings.queue}"'
+    if not workers:
+        return Finding("engine", "problem", f"{where}, has no worker. Start one: covey worker")
+    return Finding("engine", "ok", f"{where}, {workers} workers seen lately")
+
+
+def _sandbox(host: Host) -> Finding:
+    parts, policy = host.parts, host.parts.settings.policy
+    sandbox = Sandbox(policy.sandbox, parts.env)
+    guards = parts.registry.guards
+    rules = policy.rules(project=guards.rules)
+    workspace = Workspace(
+        parts.workspace, parts.folder, parts.store.path, rules, policy.paths, guards.scripts
+    )
+    try:
+        (backend, failures), gaps = sandbox.backend(workspace), sandbox.lacking(workspace)
+    except CoveyError as error:
+        return Finding("sandbox", "absent", str(error))
+    network = "allowed" if policy.sandbox.network else "open" if "network" in gaps else "closed"
+    lines = [f"{backend.name}, network {network}, {policy.sandbox.memory_mb} MB"]
+    for gap in gaps:
+        then = "accepted by the policy" if gap in policy.sandbox.accept else "each command asks"
+        lines.append(f"{GAPS[gap]} ({gap}): {then}")
+    if gaps:
+        lines += failures
+        lines += ["Installing bubblewrap may close these."] * (
+            sys.platform == "linux" and not failures
+        )
+    return Finding("sandbox", "absent" if gaps else "ok", "\n".join(lines))
+
+
+def _search(host: Host) -> Finding:
+    account = host.parts.settings.web.search.account(host.parts.env)
+    if isinstance(account, str):
+        return Finding("web search", "absent", account)
+    ends = f" (end of service: {account.service.ends})" if account.service.ends else ""
+    return Finding("web search", "ok", account.service.title + ends)
+
+
+def _model(host: Host) -> Finding:
+    if not (names := host.default_model()):
+        return Finding("model", "absent", NO_MODEL)
+    try:
+        for name in names:
+            host.require(host.model(name))
+    except CoveyError as error:
+        return Finding("model", "problem", str(error))
+    return Finding("model", "ok", ", ".join(names))
+
+
+def _server(name: str, offered: list[str] | CoveyError) -> Finding:
+    if isinstance(offered, CoveyError):
+        return Finding(f"mcp {name}", "problem", str(offered))
+    return Finding(f"mcp {name}", "ok", f"{len(offered)} tools")

@@ -1,0 +1,58 @@
+"""Whether foreign agents and adapters could be used right now."""
+
+import asyncio
+from collections.abc import Iterable
+
+from covey.adapters.computer.ui_agent import Operator
+from covey.adapters.declared import remote_tool
+from covey.adapters.foreign import ForeignAgent
+from covey.runtime.inventory import list_agents
+from covey.runtime.services import Host
+from covey.types.errors import ConfigError, Failure, unknown
+from covey.types.values import Json
+
+CHECK_SECONDS = 20
+
+
+async def health(host: Host, names: Iterable[str] = ()) -> dict[str, str | None]:
+    """What is wrong with each. Without names, with every foreign agent and added adapter."""
+    own = (
+        name for name, agent in host.agents.items() if isinstance(agent, ForeignAgent | Operator)
+    )
+    names = [*names] or [*own, *(f"{each}:*" for each in host.registry.roster.added)]
+    problems = await asyncio.gather(*(_problem(host, name) for name in names))
+    return dict(zip(names, problems, strict=True))
+
+
+async def with_problems(host: Host) -> list[Json]:
+    """The list of agents, each with what is wrong with it or with its adapter."""
+    problems = await health(host)
+    return [
+        each | {"problem": problems.get(each["name"], problems.get(f"{each['kind']}:*"))}
+        for each in await list_agents(host)
+    ]
+
+
+async def _problem(host: Host, name: str) -> str | None:
+    try:
+        async with asyncio.timeout(CHECK_SECONDS) as scope:
+            if name.endswith(":*"):
+                await (await host.adapter(name.removesuffix(":*"))).check(None)
+            elif tool := remote_tool(agent := host.agent(name)):
+                await _require_offered(host, tool)
+            elif isinstance(agent, ForeignAgent):
+                await (await host.adapter(agent.adapter)).check(agent.target)
+            elif isinstance(agent, Operator):
+                await agent.check()
+    except Exception as error:
+        slow = f"it did not answer within {CHECK_SECONDS} s"
+        return slow if scope.expired() else host.secrets.redact(Failure.of(error).message)
+    return None
+
+
+async def _require_offered(host: Host, tool: str) -> None:
+    servers = (each for each in host.mcp.names if tool.startswith(f"{each}."))
+    server = next(servers, tool.partition(".")[0])
+    offered = [f"{server}.{each['name']}" for each in await host.mcp.describe(server)]
+    if tool not in offered:
+        raise ConfigError(unknown("tool", tool, offered))

@@ -1,0 +1,328 @@
+"""Finds mistakes before anything runs, while they still cost nothing."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from covey.adapters.declared import remote_tool
+from covey.adapters.foreign import ForeignAgent
+from covey.agents.model import ModelAgent
+from covey.execution.middleware.budget import require_price
+from covey.execution.protocols import Agent, traits_of
+from covey.execution.tool import Arguments, Tool
+from covey.project.problems import Mistake, Severity, mistakes_of
+from covey.project.skills import broken_name
+from covey.project.source import Source
+from covey.runtime.checks.rules import Entry, own_entries
+from covey.runtime.services import Host, is_relative, model_names
+from covey.tools import skill
+from covey.tools.builtin import BUILTIN_NAMES
+from covey.types.defaults import with_defaults
+from covey.types.errors import ConfigError, ToolError, unknown
+from covey.types.events import Terms
+from covey.types.outcome import Approval
+from covey.types.schema import mismatch
+from covey.types.values import Json
+from covey.workflows.checks import Outside, handed_to, mistakes_in
+from covey.workflows.spec import MANUAL_REVIEW
+from covey.workflows.workflow import Workflow
+
+_AGENT_KEYS = (
+    *("agents", "agent", "path", "steps", "initial", "default", "default_path", "branches"),
+    *("aggregator", "supervisor", "lead", "members", "variants", "fallback", "escalation_path"),
+    *("planner", "critic", "reviewer", "workers", "routes", "pool"),
+)
+_TOOL_KEYS = ("tools", "disallowedTools", "disallowed_tools")
+
+
+def preflight(host: Host, agent: Agent, terms: Terms, task: Json = None) -> None:
+    """Raise for every mistake at once. `task` is checked against the input schema, if given."""
+    checker = Checker(host, terms, [agent])
+    mistakes = list(checker.mistakes())
+    found = list(dict.fromkeys(str(each) for each in mistakes if each.severity == "error"))
+    schema = traits_of(agent).input_schema
+    if task is not None and schema is not None:
+        input = with_defaults(task.get("input"), schema)
+        if wrong := mismatch(input, schema):
+            found.append(f'the input does not fit the input_schema of "{agent.name}": {wrong}')
+    if found:
+        raise ConfigError("\n".join(found))
+    for each in checker.omissions:
+        host.warn(str(each))
+
+
+def warn_of_unknown_tools(host: Host) -> None:
+    """For a list of agents, which shows each without those."""
+    checker = Checker(host, Terms(), ())
+    for name, agent in host.agents.items():
+        if isinstance(agent, ModelAgent):
+            visit = Visit(agent, host.registry.sources.get(name), capped=False)
+            for each in checker.tools(visit, agent):
+                if each.severity == "warning":
+                    host.warn(str(each))
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    agent: Agent
+    source: Source | None
+    capped: bool
+    """Whether a budget in dollars covers it."""
+    inside: tuple[Agent, ...] = ()
+    """The workflows that lead to it through their steps."""
+    below_a_model: bool = False
+
+    def mistake(
+        self, word: str, message: str, under: Collection[str] = (), severity: Severity = "error"
+    ) -> Mistake:
+        if self.source is None:
+            return Mistake(None, None, severity, f'agent "{self.agent.name}": {message}')
+        file, _, line = self.source.mention(word, under).rpartition(":")
+        return Mistake(file, int(line), severity, message)
+
+    def unknown(self, what: str, name: str, message: str) -> Mistake:
+        return self.mistake(name, message, _AGENT_KEYS if what == "agent" else _TOOL_KEYS)
+
+
+class Checker:
+    """Finds what would fail in `roots`, or in an agent that they are known to call."""
+
+    def __init__(self, host: Host, terms: Terms, roots: Iterable[Agent]) -> None:
+        self.host = host
+        self.terms = terms
+        self._roots = list(roots)
+        self.omissions: list[Mistake] = []
+        """The warnings so far about what an agent's file asks for and the agent goes without."""
+
+    def mistakes(self) -> Iterator[Mistake]:
+        sources, capped = self.host.registry.sources, self.terms.budget.get("usd") is not None
+        waiting = deque(Visit(root, sources.get(root.name), capped) for root in self._roots)
+        seen: set[tuple[int, bool]] = set()
+        cycles: set[frozenset[int]] = set()
+        for entry in self.host.rules.policy:
+            for severity, message in self.rule(entry):
+                yield self._noted(self.in_policy(entry, severity, message))
+        while waiting:
+            visit = waiting.popleft()
+            agent, traits = visit.agent, traits_of(visit.agent)
+            if traits.budget and traits.budget.usd is not None:
+                visit = replace(visit, capped=True)
+            if (id(agent), visit.capped) in seen:
+                continue
+            seen.add((id(agent), visit.capped))
+            yield from self._of_agent(visit)
+            always_calls = traits.kind in ("workflow", "pool", "strategy")
+            inside = (*visit.inside, agent) if always_calls else ()
+            below = []
+            for member in traits.members:
+                if (found := self._find(member)) is None:
+                    yield from self.missing(visit, "agent", str(member))
+                elif traits.kind == "strategy" and traits_of(found).kind != "pool":
+                    message = f'"{found.name}" is an agent, but not a pool'
+                    yield visit.mistake(found.name, message, _AGENT_KEYS)
+                elif found not in inside:
+                    named = isinstance(member, str) and self.host.registry.entry(member)
+                    source = sources.get(named) if named else visit.source
+                    below_a_model = visit.below_a_model or isinstance(agent, ModelAgent)
+                    below.append(Visit(found, source, visit.capped, inside, below_a_model))
+                elif (
+                    ids := frozenset(map(id, circle := inside[inside.index(found) :]))
+                ) not in cycles:
+                    cycles.add(ids)
+                    names = " -> ".join(each.name for each in (*circle, found))
+                    message = f"a cycle: {names}. To repeat, use a loop."
+                    yield visit.mistake(found.name, message, _AGENT_KEYS)
+            # Only a walk that goes depth first through workflows alone meets every cycle.
+            if inside:
+                waiting.extendleft(reversed(below))
+            else:
+                waiting += below
+
+    def missing(self, visit: Visit, what: str, name: str) -> Iterator[Mistake]:
+        error = str(self.host.registry.missing(what, name))
+        if self.host.registry.is_broken(name):
+            yield from mistakes_of(error)
+        else:
+            yield visit.unknown(what, name, error)
+
+    def tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+        if not self.host.may_have_tool(name):
+            yield from self.missing(visit, "tool", name)
+
+    def tools(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        registry = self.host.registry
+        lacking: list[tuple[str, Mistake]] = []
+        for name in agent.toolset.wanted:
+            if not isinstance(name, str) or (name == skill.NAME and agent.skills):
+                continue
+            if registry.is_broken(name) or not agent.ignore_unknown_tools:
+                yield from self.tool(visit, name)
+            else:
+                lacking += [(name, each) for each in self.unknown_tool(visit, name)]
+        yield from map(self._omission, _merged(lacking))
+        for name in agent.toolset.withheld:
+            # A misspelt name leaves the agent with the tool that it was to go without.
+            if name not in BUILTIN_NAMES and "." not in name:
+                yield from map(self._omission, self.unknown_tool(visit, name))
+
+    def unknown_tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+        """Of an agent that goes on without it."""
+        if not self.host.may_have_tool(name):
+            server, dot, _ = name.rpartition(".")
+            problem = unknown("tool", name, self.host.registry.tools).partition(" Choose")[0]
+            if dot and "*" not in server:
+                problem = f'unknown tool "{name}". There is no MCP server called "{server}".'
+            elif name == skill.NAME:
+                problem = f'unknown tool "{name}". The project has no skills.'
+            yield visit.mistake(name, problem, _TOOL_KEYS)
+
+    def skills(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        tool = self.host.registry.tools.get(skill.NAME) if agent.skills else None
+        known = tool.skills if isinstance(tool, skill.SkillTool) else ()
+        for name in agent.skill_names if agent.skills else ():
+            if any(each.is_meant_by(name) for each in known):
+                continue
+            if self.host.registry.is_broken(broken_name(name)):
+                yield from self.missing(visit, "skill", broken_name(name))
+            elif name != "*":
+                problem = unknown("skill", name, [each.name for each in known])
+                mistake = visit.mistake(name, problem, ["skills"])
+                yield self._omission(mistake) if agent.ignore_unknown_tools else mistake
+
+    def rule(self, entry: Entry) -> Iterator[tuple[Severity, str]]:
+        """What is wrong with an `ask` or a `deny`."""
+        if found := self.host.rules.unmatched(entry, self._roots):
+            yield "error" if found.is_certain else "warning", found.message
+
+    def in_policy(self, entry: Entry, severity: Severity, message: str) -> Mistake:
+        project = self.host.parts.project
+        if project and project.settings and project.overrides.get("policy") is None:
+            where = project.settings.mention(entry.text, [entry.verdict])
+            return next(mistakes_of(f"{where}: {message}", severity))
+        return Mistake(None, None, severity, message)
+
+    def _noted(self, mistake: Mistake) -> Mistake:
+        return self._omission(mistake) if mistake.severity == "warning" else mistake
+
+    def _omission(self, mistake: Mistake) -> Mistake:
+        self.omissions.append(warning := replace(mistake, severity="warning"))
+        return warning
+
+    def access(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        """In a run these cost one refused call, so they keep none from starting."""
+        yield from ()
+
+    def behavior(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        try:
+            agent.sampling(self.host)
+        except ConfigError as error:
+            yield visit.mistake("behavior", str(error))
+
+    def models(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        if agent.inherits_model and visit.below_a_model:
+            return
+        try:
+            for model in self.host.choose_models(agent.model, self.terms):
+                self.host.require(model)
+                if visit.capped:
+                    require_price(model)
+        except ConfigError as error:
+            named = model_names(agent.model, self.host.parts)
+            own = not self.terms.model and not all(map(is_relative, named))
+            yield (
+                visit.mistake("model", str(error))
+                if own
+                else Mistake(None, None, "error", str(error))
+            )
+
+    def _of_agent(self, visit: Visit) -> Iterator[Mistake]:
+        agent = visit.agent
+        for entry in own_entries(traits_of(agent).restrictions):
+            for severity, message in self.rule(entry):
+                yield self._noted(visit.mistake(entry.text, message, [entry.verdict], severity))
+        if isinstance(agent, ModelAgent):
+            for warning in visit.source.warnings if visit.source else ():
+                yield from map(self._omission, mistakes_of(warning))
+            yield from self.tools(visit, agent)
+            yield from self.skills(visit, agent)
+            yield from self.access(visit, agent)
+            yield from self.behavior(visit, agent)
+            yield from self.models(visit, agent)
+        elif remote := remote_tool(agent):
+            yield from self.tool(visit, remote)
+        elif isinstance(agent, ForeignAgent):
+            try:
+                self.host.registry.roster.require(agent.adapter)
+            except ConfigError as error:
+                yield visit.mistake(agent.adapter, str(error))
+        elif isinstance(agent, Workflow):
+            outside = partial(self._outside, agent, visit.source.lost if visit.source else ())
+            for each in mistakes_in(agent.spec, self._output_of, outside):
+                severity = "error" if each.certain else "warning"
+                yield visit.mistake(each.text, each.message, each.under, severity)
+            # A person must not silently take the place of an agent whose file is broken.
+            asks = any(step.agent == MANUAL_REVIEW for step in agent.spec.steps())
+            if asks and self.host.registry.is_broken(MANUAL_REVIEW):
+                yield from self.missing(visit, "agent", MANUAL_REVIEW)
+
+    def _find(self, wanted: Agent | str) -> Agent | None:
+        return self.host.registry.find(wanted) if isinstance(wanted, str) else wanted
+
+    def _output_of(self, wanted: Agent | str) -> Json:
+        agent = self._find(wanted)
+        return None if agent is None else traits_of(agent).output_schema
+
+    def _outside(self, workflow: Workflow[Any], lost: Iterable[str]) -> Outside:
+        """A workflow that is a step of others gets their results, wherever it is checked from."""
+        outside, waiting, seen = Outside({*lost}, set()), [workflow], {id(workflow)}
+        for inner in waiting:
+            for caller, member in self._callers[id(inner)]:
+                outside.earlier.update(handed_to(member, caller.spec))
+                outside.later.update(caller.spec.names())
+                if id(caller) not in seen:
+                    seen.add(id(caller))
+                    waiting.append(caller)
+        return outside
+
+    @cached_property
+    def _callers(self) -> dict[int, list[tuple[Workflow[Any], Agent | str]]]:
+        """By the id of a workflow: each that calls it, and what it is written as there."""
+        callers = defaultdict(list)
+        waiting, seen = [*self._roots, *self.host.agents.values()], set()
+        for each in waiting:
+            if isinstance(each, Workflow) and id(each) not in seen:
+                seen.add(id(each))
+                for member in each.traits.members:
+                    if isinstance(found := self._find(member), Workflow):
+                        callers[id(found)].append((each, member))
+                        waiting.append(found)
+        return callers
+
+
+def _merged(lacking: Iterable[tuple[str, Mistake]]) -> Iterator[Mistake]:
+    """Unknown tools with the same advice, or with none, share one mistake."""
+    alike: dict[str, dict[str, Mistake]] = defaultdict(dict)
+    for name, mistake in lacking:
+        alike[mistake.message.removeprefix(f'unknown tool "{name}".')][name] = mistake
+    for advice, mistakes in alike.items():
+        first, *more = mistakes.values()
+        names = ", ".join(f'"{name}"' for name in mistakes)
+        yield replace(first, message=f"unknown tools {names}.{advice}") if more else first
+
+
+def check_correction(host: Host, asked: Approval, arguments: Arguments) -> Arguments:
+    """Corrected arguments as the tool takes them. Bad ones are refused while the person is here."""
+    if asked.tool is None:
+        raise ConfigError(f"approval {asked.id} is not about a tool, so it has no arguments")
+    agent = host.registry.find(asked.agent)
+    own = agent.toolset.wanted if isinstance(agent, ModelAgent) else []
+    tools = host.registry.tools | {tool.name: tool for tool in own if isinstance(tool, Tool)}
+    # A gate's tool is another framework's, whatever its name.
+    if asked.kind != "gate" and (tool := tools.get(asked.tool)) and tool.check:
+        try:
+            tool.check(arguments := tool.serialize(arguments))
+        except ToolError as error:
+            raise ConfigError(f"{tool.name}: {error} The approval still waits.") from None
+    return arguments

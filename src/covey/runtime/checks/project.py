@@ -1,0 +1,300 @@
+"""`covey check`: every mistake in a project at once, however broken its files are."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+from covey.adapters.declared import target_of
+from covey.agents.model import ModelAgent
+from covey.execution.middleware.budget import require_price
+from covey.execution.protocols import traits_of
+from covey.execution.tool import Tool
+from covey.guard.workspace import Workspace
+from covey.models.catalogue import successor
+from covey.models.providers import Provider, resolve
+from covey.project.load import salvage_project
+from covey.project.problems import Mistake, Severity, mistakes_of
+from covey.project.source import Source
+from covey.runtime.checks import access as access_checks
+from covey.runtime.checks import claude_files as guard_checks
+from covey.runtime.checks.preflight import Checker, Visit
+from covey.runtime.checks.rules import Entry
+from covey.runtime.runtime import Runtime, engine_of
+from covey.runtime.services import Host, is_relative, model_names
+from covey.types.errors import ConfigError, CoveyError, unknown
+from covey.types.events import Terms
+
+# The others serve whatever their user has deployed, or models that change by the day.
+_CATALOGUED = ("anthropic", "openai", "gemini", "minimax")
+_NO_MODEL = "no model is set. Set a provider's key, or `model:` in covey.yaml; see `covey doctor`."
+
+Verdict = tuple[Severity, str]
+
+
+async def check_project(folder: Path, *, strict: bool = False) -> list[Mistake]:
+    """With `strict`, a warning about the files is an error. One about this machine is not."""
+    async with inspecting(folder) as inspection:
+        return [
+            replace(each, severity="error")
+            if strict and each.message not in inspection.lacks
+            else each
+            for each in inspection.findings()
+        ]
+
+
+@asynccontextmanager
+async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator["Inspection"]:
+    """With `needs_keys`, it is an error if a model that an agent names cannot be called."""
+    project, settings = salvage_project(folder)
+    # This runtime holds what was salvaged, so it is never handed out to run anything.
+    async with Runtime(**project.keywords) as runtime:
+        engine = await engine_of(runtime)
+        host = engine.host
+        host.registry.learn(project)
+        listings = await asyncio.gather(*(tools_of(host, name) for name in host.mcp.names))
+        servers = dict(zip(host.mcp.names, listings, strict=True))
+        chains = await access_checks.chain_mistakes(engine.trust, host, settings)
+        yield Inspection(host, settings, servers, chains, needs_keys=needs_keys)
+
+
+async def tools_of(host: Host, server: str) -> list[str] | CoveyError:
+    try:
+        return [f"{server}.{tool['name']}" for tool in await host.mcp.describe(server)]
+    except CoveyError as error:
+        return error
+
+
+class Inspection(Checker):
+    """Asks more than the check before a run does, and forgives what only this machine lacks."""
+
+    def __init__(
+        self,
+        host: Host,
+        settings: Source,
+        servers: dict[str, list[str] | CoveyError],
+        chain_mistakes: list[Mistake],
+        *,
+        needs_keys: bool,
+    ) -> None:
+        parts = host.parts
+        terms = Terms(default_model=host.default_model(), budget=parts.settings.budget.given())
+        super().__init__(host, terms, host.agents.values())
+        self.servers = servers
+        self._settings = settings
+        self._chain_mistakes = chain_mistakes
+        self._needs_keys = needs_keys
+        self._providers = resolve(parts.settings.providers, parts.env, parts.api_keys)
+        self._verdict: Callable[[str], Verdict | None] = cache(self._judge)
+        self._uncallable: set[str] = set()
+        self.lacks = {_NO_MODEL}
+        """The messages about what another machine may have: a key, a variable, a program."""
+
+    def findings(self) -> list[Mistake]:
+        """By file and line, each once."""
+        found = [each for p in self.host.registry.problems for each in mistakes_of(p.message)]
+        found += [each for text in self._settings.warnings for each in mistakes_of(text, "warning")]
+        for name in self._settings.value["model"]:
+            if verdict := self._verdict(name):
+                found.append(self._in_settings(name, "model", *verdict))
+        for name, offered in self.servers.items():
+            if isinstance(offered, CoveyError):
+                message = f"the tools of {name} were not checked: {offered}"
+                self.lacks.add(message)
+                found.append(self._in_settings(name, "mcp_servers", "warning", message))
+        found += self._unset_variables()
+        found += self._idle_guards()
+        found += self._rules_hiding_git()
+        found += self._chain_mistakes
+        found += access_checks.judge_mistakes(self.host, self._settings)
+        found += access_checks.board_mistakes(self.host, self._settings)
+        found += access_checks.route_mistakes(self.host, self._settings)
+        tools = self.host.registry.tools.values()
+        found += access_checks.declaration_mistakes(self.host, tools, self._settings.lost)
+        found += self.mistakes()
+        return sorted(dict.fromkeys(found), key=lambda each: (each.file or "", each.line or 0))
+
+    def _unset_variables(self) -> Iterator[Mistake]:
+        for name, agent in self.host.agents.items():
+            try:
+                if target := target_of(agent):
+                    target.require_variables(self.host.parts.env)
+            except ConfigError as error:
+                visit = Visit(agent, self.host.registry.sources.get(name), capped=False)
+                self.lacks.add(str(error))
+                yield visit.mistake(name, str(error), severity="warning")
+
+    def _idle_guards(self) -> Iterator[Mistake]:
+        """Claude Code's files name many tools that covey lacks, so these are only warnings."""
+        registry, servers = self.host.registry, self.servers
+        tools = self.host.rules.names(self.host.agents.values())
+        tools += [tool for each in servers.values() if isinstance(each, list) for tool in each]
+        unasked = [name for name, offered in servers.items() if not isinstance(offered, list)]
+        for text in guard_checks.idle_guards(
+            registry, tools, servers, unasked, self.host.parts.folder
+        ):
+            yield from mistakes_of(text, "warning")
+
+    def _rules_hiding_git(self) -> Iterator[Mistake]:
+        parts, registry = self.host.parts, self.host.registry
+        own = [r for agent in self.host.agents.values() for r in traits_of(agent).restrictions]
+        rules = parts.settings.policy.rules(own, registry.guards.rules)
+        workspace = Workspace(parts.workspace, parts.folder, rules=rules)
+        for rule, warning in guard_checks.rules_hiding_git(workspace):
+            if rule.where:
+                yield from mistakes_of(f"{rule.where}: {warning}", "warning")
+            elif rule.agent:
+                agent, source = self.host.agents[rule.agent], registry.sources.get(rule.agent)
+                visit = Visit(agent, source, capped=False)
+                yield visit.mistake(rule.text, warning, severity="warning")
+            else:
+                yield self._in_settings(rule.text, rule.verdict, "warning", warning)
+
+    def rule(self, entry: Entry) -> Iterator[Verdict]:
+        if self._is_lost(entry.text.removeprefix("mcp__").partition("__")[0]):
+            return
+        yield from super().rule(entry)
+        if problem := guard_checks.unknown_delegate(entry.rules, self.host.registry):
+            yield "warning", problem
+        for server, offered in self.servers.items():
+            known = isinstance(offered, list) and offered
+            if known and (message := self.host.rules.unmatched_on(server, known, entry)):
+                yield "error", message
+
+    def in_policy(self, entry: Entry, severity: Severity, message: str) -> Mistake:
+        return self._in_settings(entry.text, entry.verdict, severity, message)
+
+    def missing(self, visit: Visit, what: str, name: str) -> Iterator[Mistake]:
+        registry = self.host.registry
+        if registry.is_broken(name) or self._is_lost(name):
+            return
+        listed = (offered for offered in self.servers.values() if isinstance(offered, list))
+        tools = [*registry.tools, *self.servers, *(tool for each in listed for tool in each)]
+        problem = registry.unknown_agent(name) if what == "agent" else unknown(what, name, tools)
+        yield visit.unknown(what, name, problem)
+
+    def tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+        server = next((each for each in self.servers if name.startswith(f"{each}.")), None)
+        offered = self.servers[server] if server else []
+        if isinstance(offered, CoveyError) or name in self.host.registry.tools:
+            return
+        if "*" not in name:
+            if name not in offered and name not in self.servers:
+                yield from self.missing(visit, "tool", name)
+        elif not self._may_match(name):
+            message = f'"{name}" matches no tool. See `covey tools`.'
+            yield visit.mistake(name, message, ["tools"], "warning")
+
+    def unknown_tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+        if self.host.may_have_tool(name):  # Its server has been asked by now.
+            yield from self.tool(visit, name)
+        elif not self._is_lost(name):
+            yield from super().unknown_tool(visit, name)
+
+    def access(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        own = [tool for tool in agent.toolset.wanted if isinstance(tool, Tool)]
+        yield from access_checks.declaration_mistakes(self.host, own, self._settings.lost)
+        listed = (offered for offered in self.servers.values() if isinstance(offered, list))
+        remote = [tool for each in listed for tool in each]
+        yield from access_checks.cannot_ask(self.host, visit, agent, remote)
+
+    def behavior(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        if agent.behavior not in self._settings.lost:
+            yield from super().behavior(visit, agent)
+
+    def models(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+        own = [name for name in model_names(agent.model, self.host.parts) if not is_relative(name)]
+        if not (own or self.terms.default_model or "model" in self._settings.lost):
+            yield Mistake(None, None, "warning", _NO_MODEL)
+        for name in own or self.terms.default_model:
+            for severity, message in self._troubles(name, own=bool(own), capped=visit.capped):
+                if own:
+                    yield visit.mistake(name, message, ["model"], severity)
+                else:
+                    yield self._in_settings(name, "model", severity, message)
+
+    def _troubles(self, name: str, *, own: bool, capped: bool) -> Iterator[Verdict]:
+        if verdict := self._verdict(name):
+            yield verdict
+        if (verdict and verdict[0] == "error") or self._is_lost(name):
+            return
+        model = self.host.model(name)
+        try:
+            if capped:
+                require_price(model)
+        except ConfigError as error:
+            yield "error", str(error)
+        try:
+            self.host.require(model)
+        except ConfigError as error:
+            if name not in self._uncallable:  # Once, and not for each of a thousand agents.
+                self._uncallable.add(name)
+                self.lacks.add(str(error))
+                yield "error" if own and self._needs_keys else "warning", str(error)
+
+    def _judge(self, name: str) -> Verdict | None:
+        """What is wrong with a model's name, on any machine."""
+        if name in self.host.parts.own_models or self._is_lost(name):
+            return None
+        try:
+            model = self.host.model(name)
+        except ConfigError as error:
+            return "error", str(error)
+        head, _, short = name.partition("/")
+        provider = self._providers[head]
+        if short in provider.models:
+            return None
+        if newer := successor(head, short):
+            return "error", f"{name} is retired. Use {head}/{newer} instead."
+        if head in _CATALOGUED and model.price is None:
+            return _uncatalogued(provider, short)
+        return None
+
+    def _may_match(self, pattern: str) -> bool:
+        tools = list(self.host.registry.tools)
+        for server, offered in self.servers.items():
+            if isinstance(offered, list):
+                tools += offered
+            elif fnmatchcase(server, pattern.partition(".")[0]):
+                return True
+        return self._is_lost(pattern) or any(fnmatchcase(tool, pattern) for tool in tools)
+
+    def _is_lost(self, name: str) -> bool:
+        """Whether it, its provider or its server is among the settings that could not be read."""
+        return re.split(r"[/.]", name)[0] in self._settings.lost
+
+    def _in_settings(self, word: str, key: str, severity: Severity, message: str) -> Mistake:
+        settings = self._settings
+        if key == "model" and word not in settings.value["model"]:  # From the environment.
+            return Mistake(None, None, severity, message)
+        if file := settings.value["elsewhere"].get((key, word)):
+            return Mistake(file, None, severity, message)
+        return next(mistakes_of(f"{settings.mention(word, [key])}: {message}", severity))
+
+
+def _uncatalogued(provider: Provider, name: str) -> Verdict | None:
+    """A known name with other numbers may be a model newer than the catalogue."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    listed = (each for each in get_snapshot().providers if each.id == provider.price_list)
+    known = [provider.default_model, *(model.id for each in listed for model in each.models)]
+    current = [each for each in known if not successor(provider.name, each)]
+    close = get_close_matches(name, current, n=1, cutoff=0.8)
+    if name in known or (provider.moved and not close):
+        return None
+    guess = f' Did you mean "{provider.name}/{close[0]}"?' if close else ""
+    message = (
+        f'unknown model "{provider.name}/{name}".{guess} '
+        f"If it is new, list it under providers.{provider.name}.models."
+    )
+    misspelt = close and not provider.moved and _letters(name) not in map(_letters, known)
+    return "error" if misspelt else "warning", message
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\d.-]+", "", name)

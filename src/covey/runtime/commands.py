@@ -1,0 +1,184 @@
+"""Turns a caller's arguments into an order for a driver, and waits for what comes of it."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from secrets import token_hex
+from typing import Any, TypedDict
+
+from covey.execution.protocols import ModelLike
+from covey.journal.store import Busy
+from covey.runtime.amendments import Amendments
+from covey.runtime.engine import Engine
+from covey.runtime.runner import Driver, Order
+from covey.runtime.services import model_names
+from covey.types import events as ev
+from covey.types.errors import ConfigError, unknown
+from covey.types.limits import Budget, BudgetLike, Limits, LimitsLike
+from covey.types.outcome import Outcome
+from covey.types.task import FileLike, Task
+from covey.types.values import encode, plain
+from covey.workflows.expression import Expression
+
+PathLike = str | os.PathLike[str]
+RUN_ID = re.compile(r"\w[\w.:@+=-]{0,199}")
+
+
+class ResumeOptions(TypedDict, total=False):
+    deps: Any
+    """Handed to agents and tools as `ctx.deps`, and never stored."""
+    budget: BudgetLike | None
+    limits: LimitsLike | None
+    model: ModelLike | None
+    """Replaces every agent's own."""
+    workspace: PathLike | None
+    reject_if: str | None
+    """A condition on the result. If it holds the run ends `rejected`, with its result."""
+
+
+class ChangeOptions(ResumeOptions, total=False):
+    keep: Iterable[str]
+    """Steps that go on with what was recorded, although the code now gives them other input."""
+    keep_all: bool
+    redo: Iterable[str]
+    """Steps that run again, effects included."""
+
+
+class RunOptions(ResumeOptions, total=False):
+    input: object
+    files: Iterable[FileLike]
+    id: str | None
+    """Makes the call idempotent: if the run exists, it is resumed, or its outcome returned."""
+    session: str | None
+    user: str | None
+    labels: Mapping[str, str] | None
+    correlation_id: str | None
+    """Runs that share one share a trace."""
+    by: str | None
+    """Who starts it, for the audit trail."""
+
+
+def resume_order(
+    engine: Engine, run: str, options: ResumeOptions, known: type = ResumeOptions
+) -> Order:
+    if extra := options.keys() - known.__annotations__.keys():
+        raise ConfigError(unknown("argument", min(extra), known.__annotations__))
+    workspace = options.get("workspace")
+    terms = ev.Terms(
+        budget=_given(Budget, options.get("budget")),
+        overrides=_given(Limits, options.get("limits")),
+        model=model_names(options.get("model"), engine.parts),
+        default_model=engine.host.default_model(),
+        workspace=str(directory(workspace)) if workspace else None,
+        reject_if=_condition(options.get("reject_if")),
+    )
+    return Order(run, terms=terms, deps=options.get("deps"))
+
+
+def amended_order(engine: Engine, run: str, options: ChangeOptions) -> Order:
+    """The order for a resume, which alone can keep and redo steps."""
+    order = resume_order(engine, run, options, ChangeOptions)
+    keep, redo = options.get("keep") or (), options.get("redo") or ()
+    amendments = Amendments.of(keep, options.get("keep_all", False), redo)
+    if amendments and (live := engine.live.get(run)) and not live.task.done():
+        raise Busy(f"run {run} is running. Keep or redo its steps once it has stopped.")
+    return replace(order, amendments=amendments)
+
+
+def run_order(engine: Engine, agent: str, prompt: str, options: RunOptions) -> Order:
+    parts = engine.parts
+    order = resume_order(engine, run_id(options.get("id")), options, RunOptions)
+    task = Task.build(parts.secrets, prompt, options.get("input"), options.get("files", ()))
+    most = order.terms.overrides.get("input_bytes", parts.settings.limits.input_bytes)
+    if len(task.prompt.encode()) + (task.input is not None and len(encode(task.input))) > most:
+        raise ConfigError(
+            f"the prompt and input are over the limit of {most:,} bytes (limits.input_bytes)"
+        )
+    started = ev.RunStarted(
+        run=order.id,
+        seq=1,
+        at=time.time(),
+        agent=agent,
+        task=task.to_json(),
+        terms=engine.usual_terms.amended(order.terms),
+        has_deps=order.deps is not None,
+        **plain(_identity(options)),
+    )
+    return replace(order, first_events=[started], by=started.by)
+
+
+async def start(engine: Engine, order: Order) -> Driver:
+    """The driver of a new run. If one with its id is under way here, it must be the same work."""
+    if (driver := engine.drive(order)).order is not order:
+        await driver.recorded.wait()
+        if driver.task.done() and driver.task.exception():
+            return engine.drive(order)
+        assert order.started is not None
+        await driver.require_same(order.started)
+    return driver
+
+
+async def in_background(driver: Driver) -> None:
+    """Return once the run is under way, or raise why it is not."""
+    driver.waiters += 1  # For good: it goes on whoever else comes and goes.
+    await driver.recorded.wait()
+    if driver.task.done():
+        driver.task.result()
+
+
+async def outcome_of(driver: Driver) -> Outcome:
+    driver.waiters += 1
+    try:
+        return await asyncio.shield(driver.task)
+    finally:
+        await leave(driver)
+
+
+async def leave(driver: Driver) -> None:
+    """When the last caller who waits for a run is cancelled, the run is interrupted."""
+    driver.waiters -= 1
+    if not driver.waiters and not driver.task.done():
+        driver.interrupt()
+        await asyncio.wait([driver.task])
+
+
+def run_id(given: str | None) -> str:
+    if given is None:
+        return token_hex(6)
+    if not isinstance(given, str) or not RUN_ID.fullmatch(given):
+        raise ConfigError(
+            f"{given!r} cannot be a run's id. Use up to 200 letters, digits and _ . : @ + = -"
+        )
+    return given
+
+
+def directory(path: PathLike) -> Path:
+    if not (resolved := Path(path).resolve()).is_dir():
+        raise ConfigError(f"{path}: no such folder")
+    return resolved
+
+
+def _identity(options: RunOptions) -> dict[str, Any]:
+    names = {key: options.get(key) for key in ("user", "session", "correlation_id", "by")}
+    labels = dict(options.get("labels") or {})
+    texts = [*labels, *labels.values(), *(each for each in names.values() if each is not None)]
+    if wrong := [each for each in texts if not isinstance(each, str)]:
+        raise ConfigError(f"user, session and labels should be text, and {wrong[0]!r} is not")
+    return names | {"labels": labels}
+
+
+def _condition(text: str | None) -> str | None:
+    try:
+        return None if text is None else Expression.parse(text).text
+    except ValueError as error:
+        raise ConfigError(f"reject_if: {error}") from None
+
+
+def _given(kind: type[Budget | Limits], options: Any) -> dict[str, Any]:
+    if options is None:
+        return {}
+    return kind.of(options, kind.__name__.lower()).model_dump(mode="json", exclude_unset=True)

@@ -1,0 +1,51 @@
+"""What a runtime was set up with. Unlike an `Engine`, it belongs to no event loop."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from covey.execution.calls import Middleware
+from covey.execution.protocols import Model
+from covey.execution.waits import Attendant
+from covey.guard.grants.aps import Delegation
+from covey.journal.store import Store
+from covey.project.load import Project
+from covey.project.settings import Settings
+from covey.runtime.registry import Registry
+from covey.state.memory.search import Recall
+from covey.types.events import Event
+from covey.types.secrets import Secrets
+
+Subscriber = Callable[[Event], object]
+
+
+@dataclass(slots=True)
+class Parts:
+    settings: Settings
+    store: Store
+    folder: Path
+    """What relative paths in the settings start from: the project, or the current directory."""
+    workspace: Path
+    env: Mapping[str, str]
+    api_keys: Mapping[str, str]
+    attendant: Attendant
+    registry: Registry
+    secrets: Secrets
+    recall: Recall
+    project: Project | None = None
+    """What was read from the folder, if anything was."""
+    default_model: list[str] = field(default_factory=list)
+    outdated_models: dict[int, Model] = field(default_factory=dict)
+    """By identity: those from before the project's Python was run again. Each yields its name."""
+    own_models: dict[str, Model] = field(default_factory=dict)
+    """Models that were given as objects, by name."""
+    middleware: list[tuple[int, Middleware]] = field(default_factory=list)
+    delegations: dict[str, Delegation] = field(default_factory=dict)
+    """What verified APS chains give, by agent."""
+    subscribers: list[Subscriber] = field(default_factory=list)
+    is_worker: bool = False
+
+    @property
+    def only_submits(self) -> bool:
+        """Whether it is a cluster's workers that play the runs, and so need the keys."""
+        return self.settings.engine is not None and not self.is_worker

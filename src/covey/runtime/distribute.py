@@ -1,0 +1,177 @@
+"""The link that makes a fan-out's parts runs of their own, for the workers of a cluster to take."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from covey.execution.calls import AgentCall, Call, Proceed
+from covey.execution.context import frame_of
+from covey.execution.effects import is_in_fallback
+from covey.execution.frame import Frame
+from covey.execution.run_state import Record
+from covey.journal.inbox import GIVEN_UP
+from covey.runtime.amendments import Amendments
+from covey.runtime.runner import Order
+from covey.types import events as ev
+from covey.types.effects import Effect
+from covey.types.errors import CoveyError, Failure
+from covey.types.outcome import Outcome
+from covey.types.values import Json, digest, plain
+
+if TYPE_CHECKING:
+    from covey.runtime.engine import Engine
+
+# How long a part that was given up gets to stop.
+STOP_SECONDS = 10
+
+
+class Spread:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._store = engine.parts.store
+
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        assert isinstance(call, AgentCall)
+        goes = frame_of(call.ctx).record.adopted or self._travels(call)
+        return self._as_a_run(call) if goes else proceed(call)
+
+    async def _as_a_run(self, call: AgentCall) -> Json:
+        frame = frame_of(call.ctx)
+        if not self._engine.cluster:
+            problem = f"step {frame.key} was begun on a cluster. Set `engine`, and resume."
+            await frame.run.halt(frame, Failure("config", problem))
+        if not frame.record.adopted:
+            frame.emit(ev.Adopted(child=f"{frame.run.id}:{digest(frame.record.unique_key)}"))
+        try:
+            return await self._see_through(call)
+        except asyncio.CancelledError:  # The event that records this also cancels the child.
+            if adopted := frame.record.adopted:
+                with contextlib.suppress(CoveyError):
+                    await self._give_up(frame, adopted)
+            raise
+
+    async def _give_up(self, frame: Frame, adopted: ev.Adopted) -> None:
+        """Record what a cancelled part has used and done, so that no fallback does it again."""
+        assert self._engine.cluster is not None
+        if not frame.run.ending:
+            await self._store.post_cancel(adopted.child, GIVEN_UP)
+            at_rest = self._engine.cluster.watch(adopted.child, None)
+            await asyncio.wait([at_rest], timeout=STOP_SECONDS)
+            at_rest.cancel()
+        child = Record(await self._store.verified_events(adopted.child))
+        now = replace(adopted, usage=child.top.usage, effects=_effects(frame, child))
+        if now != adopted:
+            frame.emit(now)
+
+    def _travels(self, call: AgentCall) -> bool:
+        """Another worker can find it by its name, and it is bound to nothing in this one."""
+        frame = frame_of(call.ctx)
+        return bool(
+            self._engine.cluster
+            and frame.parent
+            and frame.parent.spreads
+            and self._engine.host.agents.get(call.name) is call.target
+            and not (frame.seats or frame.hierarchy or frame.record.children)
+            and not is_in_fallback(frame.record)
+        )
+
+    async def _see_through(self, call: AgentCall) -> Json:
+        frame = frame_of(call.ctx)
+        run, adopted, cluster = frame.run, frame.record.adopted, self._engine.cluster
+        assert adopted is not None
+        assert cluster is not None
+        assert frame.parent is not None
+        await run.bank.balances(frame, frame.parent.accounts)
+        id, met = adopted.child, adopted.child_seq
+        while True:
+            ends = await run.guarded(self._store.ends(id, verified=True))
+            last = ends[1] if ends and isinstance(ends[1], ev.RunEnded) else None
+            if not last or _goes_on(last.outcome, last.seq == met, run.questions.attendant.yes):
+                await self._play(call, id, reopen=last is not None and _is_given_up(last.outcome))
+            child = Record(await run.guarded(self._store.verified_events(id)))
+            if (outcome := child.outcome) is None or _is_given_up(outcome):
+                continue
+            _adopt(frame, child)
+            if outcome.status != "waiting":
+                return await _result(frame, child, outcome)
+            # If this run is parked meanwhile, the child has it taken up again when it goes on.
+            run.adopted_approvals += outcome.approvals
+            with frame.waiting():
+                await cluster.watch(id, child.seq, rest=False)
+            run.adopted_approvals = [a for a in run.adopted_approvals if a not in outcome.approvals]
+
+    async def _play(self, call: AgentCall, id: str, *, reopen: bool) -> None:
+        frame = frame_of(call.ctx)
+        run, parent = frame.run, frame.parent
+        assert parent is not None
+        shared = {account.id: account.lend() for account in parent.accounts}
+        terms = replace(run.record.terms, budget={}, reject_if=None, shared=shared)
+        first = [_started(call, terms), *run.record.messages.values()]
+        events = [replace(event, run=id, step="", seq=seq) for seq, event in enumerate(first, 1)]
+        await run.flush()  # Or a crash could leave a child that its parent knows nothing of.
+        amendments = Amendments(keep_all=run.record.keeps_all)
+        order = Order(id, events, terms, amendments, parent=run, reopen=reopen)
+        if (await self._engine.play_child(order)).status in ("running", "interrupted"):
+            run.stop("interrupted")
+            await run.hold(frame)
+
+
+def _goes_on(outcome: Outcome, is_retried: bool, yes: bool) -> bool:
+    """`is_retried` if the step has met this end before, and has been opened again."""
+    if outcome.status == "waiting":  # One that has been answered goes on by itself.
+        return yes and not all(approval.needs_person for approval in outcome.approvals)
+    if outcome.status == "failed":
+        return is_retried
+    return outcome.status == "interrupted" or _is_given_up(outcome)
+
+
+def _is_given_up(outcome: Outcome) -> bool:
+    return outcome.status == "cancelled" and str(outcome.error) == GIVEN_UP
+
+
+def _adopt(frame: Frame, child: Record) -> None:
+    id, effects = child.started.run, _effects(frame, child)
+    frame.emit(ev.Adopted(child=id, child_seq=child.seq, usage=child.top.usage, effects=effects))
+    for message in child.messages.values():
+        frame.run.publish(replace(message, step=frame.key))
+    for detour in map(plain, child.detours):
+        frame.note(f"detour-{digest(detour)}", detour, "detour")
+
+
+def _effects(frame: Frame, child: Record) -> tuple[Effect, ...]:
+    """The part's effects, with the keys that they would have had in its parent."""
+    found = (each for each in child.top.all_effects if each.may_have_happened)
+    return tuple(replace(e, step=f"{frame.key}/{e.step.partition('/')[2]}") for e in found)
+
+
+def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
+    frame = frame_of(call.ctx)
+    run, parent, own = frame.run, frame.parent, frame.run.record.started
+    assert parent is not None
+    binding = (each for each in parent.restrictions if each.inherited)
+    rules = tuple((r.agent, r.verdict, r.text) for r in binding if r.verdict != "only")
+    inherited = (run.session, parent.depth, parent.deepest, rules)
+    retry = call.retry.model_dump() if call.retry else None
+    definitions = dict(frame.definitions)
+    return ev.RunStarted(
+        at=time.time(),
+        agent=call.name,
+        task=call.task.to_json(),
+        terms=terms,
+        user=own.user,
+        labels=own.labels,
+        parent=run.id,
+        origin=ev.Origin(run.home, frame.key, *inherited, call.timeout, retry, definitions),
+        correlation_id=call.ctx.correlation_id,
+    )
+
+
+async def _result(frame: Frame, child: Record, outcome: Outcome) -> Json:
+    if (error := outcome.error) is None:
+        return outcome.result
+    if outcome.status == "failed" and not (child.root and child.root.finished):
+        await frame.run.halt(frame, error)  # As it would have here, with no retry and no fallback.
+    raise CoveyError(error.message, kind=error.kind, partial=outcome.result)

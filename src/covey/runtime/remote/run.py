@@ -1,0 +1,158 @@
+"""Does what a driver does up to the first step. Then a worker plays the run, and this follows."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import Any
+
+from covey.execution.run_state import Record
+from covey.execution.screening import for_streams
+from covey.execution.waits import consulted
+from covey.journal.store import Busy, Lease
+from covey.reports.tracing import Trace
+from covey.runtime.remote.cluster import Cluster
+from covey.runtime.runner import Driver, Order, Rig
+from covey.types import events as ev
+from covey.types.errors import ConfigError, Taken
+from covey.types.outcome import Outcome, Status
+
+logger = logging.getLogger("covey")
+
+IDLE_SECONDS = 2
+PATIENT_SECONDS = 10
+
+
+class Envoy(Driver):
+    """To interrupt one only ends the following. Its outcome then has the status `running`."""
+
+    def __init__(self, order: Order, rig: Rig, cluster: Cluster) -> None:
+        if order.deps is not None and not order.parent:
+            raise ConfigError("deps cannot travel to a cluster. Give them to each worker.")
+        self._cluster = cluster
+        self._left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        super().__init__(order, rig)
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        if not self._left.done():
+            self._left.set_result(None)
+
+    async def _create(self) -> Record | None:
+        if self.order.first_events and not self.order.parent:
+            await self._cluster.scheduler.client()  # Or a wrong address would leave a run behind.
+        return await super()._create()
+
+    def _feed(self, trace: Trace) -> None:
+        trace.hand_over()
+
+    async def _claim(self) -> Lease | None:
+        order, terms = self.order, self.order.terms
+        try:
+            return (
+                None if order.only_follow else await self._store.claim(self.id, reopen=order.reopen)
+            )
+        except Busy:
+            changes = terms.budget or terms.overrides or terms.model
+            if changes and not (order.parent or order.answered or order.first_events):
+                raise
+            return None
+
+    async def _own(self, record: Record, resume_with: ev.Terms | None) -> ev.RunEnded:
+        order, lease, seen = self.order, self._lease, record.seq
+        assert lease is not None
+        for texts in order.attachments:
+            await self._store.attach(lease, texts)
+        if resume_with:
+            log = self._log(record, lambda _: None)  # Following the run will announce it.
+            await self._record_resume(record, log, resume_with)
+        attendant = order.parent.questions.attendant if order.parent else self._parts.attendant
+        await self._store.outbox.hand_over(self.id, lease.token, yes=attendant.yes)
+        self._store.release(lease)
+        self._lease = None
+        if order.parent:
+            self._cluster.tell_soon(self.id)
+        else:
+            await self._cluster.tell([self.id])
+        return await self._follow(seen)
+
+    async def _last_ending(self) -> ev.RunEnded:
+        await self._let_go()
+        return await self._follow((await self._ends(verified=False))[1].seq)
+
+    async def _follow(self, seen: int) -> ev.RunEnded:
+        self.recorded.set()
+        while True:
+            seen, rests_at = await self._until_at_rest(seen)
+            started, last = await self._ends()
+            if rests_at == last.seq:
+                if not isinstance(last, ev.RunEnded):  # Its process, which was no worker, has died.
+                    return self._ending("interrupted")
+                if not await self._will_go_on(started, last.outcome):
+                    return last
+            if self.interrupted:
+                return self._ending("running")
+
+    def _ending(self, status: Status) -> ev.RunEnded:
+        return ev.RunEnded(run=self.id, at=time.time(), outcome=Outcome(self.id, status))
+
+    async def _until_at_rest(self, seen: int) -> tuple[int, int | None]:
+        """Passes on the events after `seen`, unless the run is a child, whose events are its own.
+
+        Returns the number of the last of those, and that of the event at which the run rests.
+        """
+        is_child, since = self.order.parent is not None, time.monotonic()
+        while not self.interrupted:
+            change = self._cluster.watch(self.id, None if is_child else seen)
+            timeout = None if is_child else IDLE_SECONDS
+            await self._unless_left(change, timeout)
+            if change.cancel():
+                since = await self._while_idle(since)
+                continue
+            if (standing := change.result()) is None:
+                return seen, None
+            for event in () if is_child else await self._store.events(self.id, seen):
+                seen = event.seq
+                if not isinstance(event, ev.RunEnded):
+                    self._publish(for_streams(event))
+            if standing.at_rest:
+                return seen, standing.seq
+        standings = {} if is_child else await self._store.outbox.standings([self.id])
+        standing = standings.get(self.id)
+        return seen, standing.seq if standing and standing.at_rest else None
+
+    async def _unless_left(self, work: "asyncio.Future[Any]", timeout: float | None = None) -> None:
+        await asyncio.wait([work, self._left], timeout=timeout, return_when="FIRST_COMPLETED")
+
+    async def _while_idle(self, since: float) -> float:
+        if self.interrupted:
+            return since
+        started, last = await self._ends(verified=False)
+        if isinstance(last, ev.RunStarted | ev.RunResumed):
+            if time.monotonic() > since + PATIENT_SECONDS:
+                logger.warning("run %s waits for a free worker. Is `covey worker` up?", self.id)
+                return float("inf")
+        elif total := started.terms.options.get("rows"):
+            done, failed = await self._store.outbox.progress(self.id)
+            self._publish(ev.Progress(run=self.id, done=done, total=total, failed=failed))
+        return since
+
+    async def _will_go_on(self, started: ev.RunStarted, outcome: Outcome) -> bool:
+        """Whether a question that it waits on has an answer, from here or from anywhere."""
+        if outcome.status != "waiting" or self.order.parent or started.terms.for_children:
+            return False
+        runs = {approval.run for approval in outcome.approvals}
+        unanswered = {each.id for run in runs for each in await self._store.approvals(run)}
+        if any(approval.id not in unanswered for approval in outcome.approvals):
+            return True
+        callback = self._parts.attendant.callback
+        for approval in outcome.approvals if callback else ():
+            assert callback is not None
+            asking = asyncio.ensure_future(consulted(callback, approval, self._parts.secrets))
+            await self._unless_left(asking)
+            if not asking.cancel() and (answer := asking.result()):
+                with contextlib.suppress(Taken):
+                    await self._store.post(approval.id, answer)
+                await self._cluster.tell(await self._store.outbox.overdue())
+                return True
+        return False

@@ -1,0 +1,1 @@
+"""The project's agents over A2A."""

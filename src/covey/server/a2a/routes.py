@@ -1,0 +1,115 @@
+"""A2A 1.0 in its JSON-RPC binding: a card and an endpoint for each agent."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Request, Response
+from pydantic import ValidationError
+
+from covey.execution.protocols import traits_of
+from covey.project.built_in import SUPERVISOR
+from covey.server.a2a import shapes, views
+from covey.server.a2a.shapes import RpcError
+from covey.server.a2a.tasks import Tasks
+from covey.server.api.streams import EventStream
+from covey.server.depends import Runner, Serving
+from covey.server.run_status import own_agents
+from covey.server.service import Service
+from covey.types.errors import ConfigError, unknown
+from covey.types.schema import explain
+from covey.types.values import Json, as_text, decode_exact, encode
+
+CARD = "/.well-known/agent-card.json"
+_METHODS: dict[str, tuple[type[shapes.Shape], Callable[[Tasks, Any], Awaitable[Json]]]] = {
+    "SendMessage": (shapes.Send, Tasks.send),
+    "SendStreamingMessage": (shapes.Send, Tasks.send_streaming),
+    "GetTask": (shapes.OfTask, Tasks.get),
+    "ListTasks": (shapes.Listing, Tasks.page),
+    "CancelTask": (shapes.OfTask, Tasks.cancel),
+    "SubscribeToTask": (shapes.OfTask, Tasks.subscribe),
+}
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get(CARD)
+async def root_card(request: Request, service: Serving) -> Response:
+    """That of the only agent, or else of the supervisor, who can delegate to them all."""
+    agents = await own_agents(service)
+    if len(agents) == 1:
+        return _json(_card(request, service, agents[0]["name"]))
+    card = _card(request, service, SUPERVISOR)
+    card["skills"] += [views.skill(a["name"], a["description"], a["kind"]) for a in agents]
+    return _json(card)
+
+
+@router.get("/a2a/{name:path}" + CARD)
+async def agent_card(name: str, request: Request, service: Serving) -> Response:
+    return _json(_card(request, service, name))
+
+
+@router.post("/a2a/{name:path}")
+async def a2a(name: str, request: Request, caller: Runner, service: Serving) -> Response:
+    """What is not about the call itself, such as a missing role or overload, is an HTTP error."""
+    tasks, id = Tasks(service, caller, service.agent(name)[0], request.is_disconnected), None
+    try:
+        call = _parsed(await request.body())
+        id = call.id
+        _require_version(request.headers.get("a2a-version", ""))
+        result = await _dispatch(tasks, call)
+    except RpcError as error:
+        return _json(_reply(id, error={"code": error.code, "message": str(error)}))
+    if isinstance(result, AsyncGenerator):
+        return EventStream(result, lambda item: f"data: {as_text(_reply(id, result=item))}\n\n")
+    return _json(_reply(id, result=result))
+
+
+def _card(request: Request, service: Service, name: str) -> Json:
+    name, agent = service.agent(name)
+    path = f"{quote(request.scope.get('root_path', ''))}/a2a/{quote(name, ':')}"
+    url, traits = f"{request.url.scheme}://{request.url.netloc}{path}", traits_of(agent)
+    skill = views.skill(name, agent.description, traits.kind, traits.input_schema)
+    return views.card(name, agent.description, url, [skill])
+
+
+def _parsed(body: bytes) -> shapes.Call:
+    try:
+        return shapes.Call.model_validate(decode_exact(body.decode()))
+    except ValidationError as error:
+        problem = f"the body should be one JSON-RPC request: {explain(error)}"
+        raise RpcError(shapes.INVALID_REQUEST, problem) from None
+    except ValueError as error:
+        raise RpcError(shapes.NOT_JSON, f"the body is not JSON: {error}") from None
+
+
+def _require_version(version: str) -> None:
+    """Without the header a client may be older, but then its methods have other names."""
+    if version and version.partition(".")[0] != "1":
+        problem = f"A2A {version} is not served. Use {views.VERSION}."
+        raise RpcError(shapes.UNSUPPORTED_VERSION, problem)
+
+
+async def _dispatch(tasks: Tasks, call: shapes.Call) -> Json:
+    if "PushNotificationConfig" in call.method:
+        raise RpcError(shapes.NO_PUSH, "nothing is pushed. Use SubscribeToTask or GetTask.")
+    if call.method == "GetExtendedAgentCard":
+        raise RpcError(shapes.UNSUPPORTED, f"there is no extended card. Read {CARD}.")
+    if call.method not in _METHODS:
+        what = f"A2A {views.VERSION} method"
+        raise RpcError(shapes.NO_SUCH_METHOD, unknown(what, call.method, _METHODS))
+    shape, method = _METHODS[call.method]
+    try:
+        return await method(tasks, shape.model_validate(call.params or {}))
+    except ValidationError as error:
+        raise RpcError(shapes.INVALID_PARAMS, explain(error)) from None
+    except ConfigError as error:
+        raise RpcError(shapes.INVALID_PARAMS, str(error)) from None
+
+
+def _reply(id: Json, **content: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": id, **content}
+
+
+def _json(value: Json) -> Response:
+    return Response(encode(value), media_type="application/json")

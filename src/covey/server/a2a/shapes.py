@@ -1,0 +1,108 @@
+"""What A2A 1.0 clients send, and the errors that they know."""
+
+import mimetypes
+import re
+from base64 import b64decode
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictInt
+from pydantic.alias_generators import to_camel
+
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.messages import File
+from covey.types.schema import Options
+from covey.types.values import with_integers
+
+NOT_JSON, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
+NO_SUCH_TASK, NOT_CANCELABLE, NO_PUSH, UNSUPPORTED = -32001, -32002, -32003, -32004
+UNSUPPORTED_CONTENT, UNSUPPORTED_VERSION = -32005, -32009
+
+
+class RpcError(CoveyError):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Shape(BaseModel):
+    """As in Protocol Buffers' JSON: either spelling of a name, and unknown fields are ignored."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class Call(Shape):
+    jsonrpc: Literal["2.0"]
+    id: StrictInt | str | None = None
+    method: str
+    params: Any = None
+
+
+class Part(Shape):
+    text: str | None = None
+    data: Any = None
+    raw: str | None = None
+    url: str | None = None
+    filename: str = ""
+    media_type: str = ""
+
+    def file(self, number: int) -> File:
+        name = self.filename or f"part-{number}{mimetypes.guess_extension(self.media_type) or ''}"
+        raw = (self.raw or "").rstrip("=")
+        charset = re.search(r'charset="?([^";\s]+)', self.media_type, re.IGNORECASE)
+        try:  # Padding is optional, and either alphabet may be used.
+            data = b64decode(raw + "=" * (-len(raw) % 4), b"-_", validate=True)
+            return File(name, data, encoding=charset[1] if charset else None)
+        except ValueError as error:
+            raise ConfigError(f"the file {name} is not in base64: {error}") from None
+
+
+class Message(Shape):
+    message_id: str = Field(min_length=1)
+    parts: list[Part] = Field(min_length=1)
+    context_id: str = ""
+    task_id: str = ""
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part.text for part in self.parts if part.text)
+
+    @property
+    def data(self) -> list[Any]:
+        return [with_integers(part.data) for part in self.parts if part.data is not None]
+
+    @property
+    def files(self) -> list[File]:
+        return [part.file(n) for n, part in enumerate(self.parts, 1) if part.raw is not None]
+
+
+class Configuration(Shape):
+    return_immediately: bool = False
+    task_push_notification_config: Any = None
+
+
+class Send(Shape):
+    message: Message
+    configuration: Configuration = Configuration()
+
+
+class OfTask(Shape):
+    id: str
+
+
+class Listing(Shape):
+    context_id: str = ""
+    status: str = Field(default="TASK_STATE_UNSPECIFIED", pattern="^TASK_STATE_")
+    page_size: int = Field(default=50, ge=1, le=100)
+    page_token: str = ""
+    status_timestamp_after: AwareDatetime | None = None
+    include_artifacts: bool = False
+
+
+class Verdict(Options):
+    """The data part that answers an approval."""
+
+    approval: str
+    approved: StrictBool
+    note: str = ""
+    data: Any = None
+    arguments: dict[str, Any] | None = None

@@ -1,0 +1,187 @@
+"""A2A's methods, for one agent and one caller. A task is a run."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from dataclasses import replace
+
+from covey.journal.listing import Selection
+from covey.runtime.commands import RunOptions
+from covey.server.a2a import shapes, views
+from covey.server.a2a.shapes import RpcError
+from covey.server.access import Caller
+from covey.server.run_status import AT_REST, ENDED, Standing, State, progress, standing_of
+from covey.server.service import Service
+from covey.types.errors import ConfigError, NotFound, Taken
+from covey.types.outcome import Answer
+from covey.types.values import Json, digest
+
+Stream = AsyncGenerator[Json | None, None]
+"""None is a keep-alive."""
+
+MOST_COUNTED = 1000
+# The blackboard that says which approval each bare yes or no was for.
+BARE_ANSWERS = "a2a-answers"
+BARE_ANSWER_SECONDS = 30 * 24 * 3600
+_WORDS = {"yes": True, "no": False}
+
+
+class Tasks:
+    def __init__(
+        self, service: Service, caller: Caller, agent: str, has_left: Callable[[], Awaitable[bool]]
+    ) -> None:
+        self._service, self._caller, self._agent = service, caller, agent
+        self._has_left = has_left
+
+    async def send(self, given: shapes.Send) -> Json:
+        if blocking := not given.configuration.return_immediately:
+            self._service.require_stream()
+        standing, preface = await self._take(given)
+        if blocking:
+            async with contextlib.aclosing(progress(self._service, standing, AT_REST)) as news:
+                async for item in news:
+                    if isinstance(item, Standing):
+                        standing = item
+                    elif item is None and await self._has_left():
+                        break
+        return {"task": views.task(standing, preface)}
+
+    async def send_streaming(self, given: shapes.Send) -> Stream:
+        self._service.require_stream()
+        standing, preface = await self._take(given)
+        return self._stream(standing, AT_REST, preface)
+
+    async def subscribe(self, given: shapes.OfTask) -> Stream:
+        """It stays open while the run waits, since the answer may come from anywhere."""
+        self._service.require_stream()
+        standing = await self._find(given.id)
+        _require_unfinished(standing)
+        return self._stream(standing, ENDED)
+
+    async def get(self, given: shapes.OfTask) -> Json:
+        return views.task(await self._find(given.id))
+
+    async def cancel(self, given: shapes.OfTask) -> Json:
+        if (await self._find(given.id)).outcome.status not in ENDED:
+            await self._service.cancel(self._caller, given.id)
+        standing = await self._find(given.id)
+        if (status := standing.outcome.status) != "cancelled":
+            raise RpcError(shapes.NOT_CANCELABLE, f"task {given.id} has already ended: {status}")
+        return views.task(standing)
+
+    async def page(self, given: shapes.Listing) -> Json:
+        statuses = [status for status, state in views.STATES.items() if state == given.status]
+        since, size = given.status_timestamp_after, given.page_size
+        selection = Selection(
+            # No run is ever in the other states.
+            ids=None if statuses or given.status == "TASK_STATE_UNSPECIFIED" else [],
+            statuses=statuses,
+            agent=self._agent,
+            session=given.context_id or None,
+            updated_after=since.timestamp() if since else None,
+            limit=MOST_COUNTED,
+        )
+        found = counted = await self._service.store.runs(selection)
+        if given.page_token:
+            later = replace(selection, before=given.page_token, limit=size + 1)
+            found = await self._service.store.runs(later)
+        tasks = [views.task(await self._find(each.run)) for each in found[:size]]
+        for task in () if given.include_artifacts else tasks:
+            del task["artifacts"]
+        return {
+            "tasks": tasks,
+            "nextPageToken": found[size - 1].run if found[size:] else "",
+            "pageSize": size,
+            "totalSize": len(counted),
+        }
+
+    async def _stream(self, since: Standing, until: Collection[State], preface: str = "") -> Stream:
+        yield {"task": views.task(since, preface)}
+        count = 0
+        async with contextlib.aclosing(progress(self._service, since, until)) as news:
+            async for item in news:
+                if isinstance(item, Standing):
+                    for update in views.updates(item):
+                        yield update
+                else:
+                    count += 1
+                    yield None if item is None else views.working(since, item, count)
+
+    async def _find(self, id: str) -> Standing:
+        with contextlib.suppress(NotFound):
+            if (standing := await standing_of(self._service, id)).started.agent == self._agent:
+                return standing
+        raise RpcError(shapes.NO_SUCH_TASK, f'"{self._agent}" has no task "{id}"')
+
+    async def _take(self, given: shapes.Send) -> tuple[Standing, str]:
+        """Act on a message. Returns its task, and what to say before any questions."""
+        message = given.message
+        if given.configuration.task_push_notification_config:
+            raise RpcError(shapes.NO_PUSH, "nothing is pushed. Use SubscribeToTask or GetTask.")
+        if any(part.url is not None for part in message.parts):
+            problem = "a url part is not fetched. Send the file's bytes as a raw part."
+            raise RpcError(shapes.UNSUPPORTED_CONTENT, problem)
+        if not message.task_id:
+            return await self._find(await self._start(message)), ""
+        standing = await self._find(message.task_id)
+        if message.context_id not in ("", context := views.context_of(standing)):
+            raise ConfigError(f'task {message.task_id} is in the context "{context}"')
+        if verdicts := await self._verdicts(message, standing):
+            await self._answer(message.task_id, verdicts)
+            return await self._find(message.task_id), ""
+        _require_unfinished(standing)
+        if standing.outcome.status != "waiting":
+            problem = f"task {message.task_id} is not waiting. Send a message with no taskId."
+            raise RpcError(shapes.UNSUPPORTED, problem)
+        return standing, "That message answered nothing.\n"
+
+    async def _start(self, message: shapes.Message) -> str:
+        if len(data := message.data) > 1:
+            raise ConfigError("a task has one input, so send at most one data part")
+        run = f"a2a-{digest([self._caller.name, self._agent, message.message_id], 10)}"
+        options: RunOptions = {
+            "id": run,
+            "input": data[0] if data else None,
+            "files": message.files,
+            "session": message.context_id or run,
+        }
+        try:
+            await self._service.start(self._caller, self._agent, message.text, options)
+        except Taken:
+            problem = f'the messageId "{message.message_id}" began task {run} with other content'
+            raise Taken(f"{problem}. Give each message its own.") from None
+        return run
+
+    async def _verdicts(self, message: shapes.Message, standing: Standing) -> list[shapes.Verdict]:
+        explicit = [each for each in message.data if isinstance(each, dict) and "approval" in each]
+        if explicit:
+            return [*map(shapes.Verdict.model_validate, explicit)]
+        approved = _WORDS.get(message.text.strip().rstrip(".!").casefold())
+        if approved is None or len(message.parts) > 1:
+            return []
+        self._caller.require("approve")
+        # A yes that is sent again, after a lost reply, must not approve the next question.
+        board, outcome = self._service.runtime.blackboard(BARE_ANSWERS), standing.outcome
+        key = digest([self._caller.name, outcome.run, message.message_id], 16)
+        if (id := await board.get(key)) is None:
+            if outcome.status != "waiting" or len(outcome.approvals) != 1:
+                return []
+            await board.write(key, id := outcome.approvals[0].id, ttl=BARE_ANSWER_SECONDS)
+        return [shapes.Verdict(approval=id, approved=approved)]
+
+    async def _answer(self, run: str, verdicts: list[shapes.Verdict]) -> None:
+        self._caller.require("approve")
+        for each in verdicts:
+            if (await self._service.store.approval(each.approval)).run != run:
+                raise ConfigError(f"approval {each.approval} is not one of task {run}")
+            if each.arguments is not None and not each.approved:
+                raise ConfigError("arguments correct a call that is approved. Leave them out.")
+        for each in verdicts:
+            answer = Answer(each.approved, note=each.note, data=each.data, arguments=each.arguments)
+            await self._service.answer(self._caller, each.approval, answer)
+
+
+def _require_unfinished(standing: Standing) -> None:
+    outcome = standing.outcome
+    if outcome.status in ENDED:
+        problem = f"task {outcome.run} has ended: {outcome.status}. Read it with GetTask."
+        raise RpcError(shapes.UNSUPPORTED, problem)

@@ -1,0 +1,72 @@
+"""MCP over HTTP. It keeps nothing between requests."""
+
+import asyncio
+import contextlib
+import importlib
+import sys
+
+from fastapi import APIRouter, Request, Response
+from starlette.types import Message, Receive, Scope, Send
+
+from covey.server.access import Caller
+from covey.server.depends import Runner, Serving
+from covey.server.problems import Refused
+from covey.server.service import Service
+from covey.tools.mcp.sdk import require_sdk
+from covey.types.errors import ToolError
+
+_NEEDS_THE_SDK = "covey.server.mcp.server"
+
+router = APIRouter(include_in_schema=False)
+
+
+def require_sdk_to_serve() -> None:
+    try:
+        require_sdk("serving MCP", instead="use the JSON API or A2A of `covey serve`")
+    except ToolError as error:
+        raise Refused(501, "unavailable", str(error)) from None
+
+
+@router.api_route("/mcp", methods=["GET", "POST", "DELETE"])
+async def mcp(request: Request, caller: Runner, service: Serving) -> Response:
+    require_sdk_to_serve()
+    if _NEEDS_THE_SDK not in sys.modules:  # It takes a second, for which runs should not stop.
+        await asyncio.to_thread(importlib.import_module, _NEEDS_THE_SDK)
+    return _Exchange(service, caller, await request.body())
+
+
+class _Exchange(Response):
+    """Hands the request to an MCP server of its own, which knows who is calling."""
+
+    def __init__(self, service: Service, caller: Caller, request_body: bytes) -> None:
+        super().__init__()
+        self._service, self._caller, self._request_body = service, caller, request_body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+        from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+        from covey.server.mcp.server import Call, Tools, exact_request
+
+        body, hung_up = self._request_body, False
+        with contextlib.suppress(UnicodeError):  # The SDK will say so.
+            body = exact_request(body.decode("utf-8-sig")).encode()
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def watched() -> Message:
+            nonlocal hung_up
+            message = unread.pop() if unread else await receive()
+            hung_up |= message["type"] == "http.disconnect"
+            return message
+
+        def is_withdrawn(call: Call) -> bool:
+            """Earlier revisions say that a lost connection is not a cancellation."""
+            return hung_up and call.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+        server = Tools(self._service, self._caller, is_withdrawn).server()
+        # The gate has checked the size, the Host and the Origin.
+        manager = StreamableHTTPSessionManager(
+            server, stateless=True, max_request_body_size=sys.maxsize
+        )
+        async with manager.run():
+            await manager.handle_request(scope, watched, send)

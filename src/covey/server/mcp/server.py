@@ -1,0 +1,133 @@
+"""The MCP server, whatever carries it. Check the SDK's version before importing this."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import anyio
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from pydantic import Field, ValidationError
+
+from covey import __version__
+from covey.runtime.commands import RunOptions
+from covey.server.access import Caller
+from covey.server.mcp import tools as mcp_tools
+from covey.server.run_status import AT_REST, ENDED, State, own_agents, progress, standing_of
+from covey.server.service import Service
+from covey.types.errors import ConfigError, CoveyError, unknown
+from covey.types.schema import Options, explain
+from covey.types.values import InexactJson, Json, decode_exact
+
+T = TypeVar("T", bound=Options)
+Call = ServerRequestContext[Any]
+_NOT_WORTH_A_WAIT: tuple[State, ...] = (*ENDED, "stuck")
+_PROBLEM = "covey/problem"
+
+
+def exact_request(text: str) -> str:
+    """A request, rewritten so that the SDK's parser rounds no number.
+
+    If it has no exact meaning, the reason goes into its `_meta`, and the tool call is refused.
+    """
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        try:
+            return json.dumps(decode_exact(text))
+        except InexactJson as error:
+            request = json.loads(text)
+            params = request["params"]
+            params["_meta"] = (params.get("_meta") or {}) | {_PROBLEM: str(error)}
+            return json.dumps(request)
+    return text  # It is malformed, and the SDK will say so.
+
+
+class _Start(Options):
+    prompt: str = ""
+    input: Any = None
+    session: str | None = None
+
+
+class _GetRun(Options):
+    run: str
+    wait: float = Field(default=0, ge=0, le=mcp_tools.LONGEST_WAIT)
+
+
+class Tools:
+    """`is_withdrawn` says whether the client cancelled a call that has been cut short.
+
+    The SDK cuts calls short in the same way at a shutdown, which must leave their runs resumable.
+    """
+
+    def __init__(
+        self, service: Service, caller: Caller, is_withdrawn: Callable[[Call], bool]
+    ) -> None:
+        self._service, self._caller, self._is_withdrawn = service, caller, is_withdrawn
+        self._mask = service.host.secrets.mask
+
+    def server(self) -> Server[Any]:
+        return Server(
+            "covey", version=__version__, on_list_tools=self._list, on_call_tool=self._call
+        )
+
+    async def _list(self, call: Call, params: object) -> types.ListToolsResult:
+        tools = [*map(mcp_tools.tool_of, await own_agents(self._service)), mcp_tools.GET_RUN_TOOL]
+        return types.ListToolsResult(tools=[*map(types.Tool.model_validate, self._mask(tools))])
+
+    async def _call(self, call: Call, params: types.CallToolRequestParams) -> types.CallToolResult:
+        names = (each["name"] for each in await own_agents(self._service))
+        agents = {mcp_tools.tool_name(name): name for name in names}
+        try:
+            if problem := (params.meta or {}).get(_PROBLEM):
+                raise ConfigError(f"the request cannot be used: {problem}")
+            if params.name == mcp_tools.GET_RUN:
+                run = await self._get_run(call, _checked(_GetRun, params.arguments))
+            elif params.name in agents:
+                run = await self._run(call, agents[params.name], _checked(_Start, params.arguments))
+            else:
+                problem = unknown("tool", params.name, [*agents, mcp_tools.GET_RUN])
+                raise MCPError(types.INVALID_PARAMS, self._mask(problem))
+            result = mcp_tools.result_of(await standing_of(self._service, run))
+        except CoveyError as error:
+            result = mcp_tools.refusal(error.kind, str(error))
+        return types.CallToolResult.model_validate(self._mask(result))
+
+    async def _run(self, call: Call, agent: str, given: _Start) -> str:
+        service = self._service
+        service.require_stream()
+        options: RunOptions = {"input": given.input, "session": given.session or None}
+        with anyio.CancelScope(shield=True):  # Or a run could begin whose id nobody has.
+            run, _ = await service.start(self._caller, agent, given.prompt, options)
+        try:
+            await self._report(call, run, to_the_end=False)
+        except asyncio.CancelledError:
+            if self._is_withdrawn(call):
+                with anyio.CancelScope(shield=True), contextlib.suppress(CoveyError):
+                    await service.cancel(self._caller, run)
+            raise
+        return run
+
+    async def _get_run(self, call: Call, given: _GetRun) -> str:
+        if given.wait:
+            self._service.require_stream()
+            with anyio.move_on_after(given.wait):
+                await self._report(call, given.run, to_the_end=True)
+        return given.run
+
+    async def _report(self, call: Call, run: str, *, to_the_end: bool) -> None:
+        since, count = await standing_of(self._service, run), 0
+        until, after = (_NOT_WORTH_A_WAIT, None) if to_the_end else (AT_REST, 0)
+        async with contextlib.aclosing(progress(self._service, since, until, after)) as news:
+            async for item in news:
+                # Also when there is nothing new: many clients give up on a call that is silent.
+                if item is None or isinstance(item, str):
+                    count += 1
+                    await call.session.report_progress(count, None, f"run {run}: {item or '...'}")
+
+
+def _checked(shape: type[T], arguments: Json) -> T:
+    try:
+        return shape.model_validate(arguments or {})
+    except ValidationError as error:
+        raise ConfigError(explain(error)) from None

@@ -1,0 +1,129 @@
+"""Agents as MCP tools, and outcomes as their results, in the protocol's JSON."""
+
+import re
+
+from covey.server.run_status import Standing
+from covey.types.schema import mismatch
+from covey.types.values import Json, as_text, digest
+from covey.workflows.patterns.supervisor.pattern import answer_in
+
+GET_RUN = "covey_get_run"
+LONGEST_WAIT = 3600
+
+# MCP allows more, but its hosts hand the names to models, whose providers do not.
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_DEFINITIONS = ("$defs", "definitions")
+_SCHEMAS_BY_NAME = (*_DEFINITIONS, "properties", "patternProperties", "dependentSchemas")
+_VALUES = ("const", "enum", "default", "examples")
+
+GET_RUN_TOOL = {
+    "name": GET_RUN,
+    "description": "Get the outcome of a run that was waiting for a person, or still under way.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {
+            "run": {"type": "string", "description": "The run's id."},
+            "wait": {
+                "type": "number",
+                "minimum": 0,
+                "maximum": LONGEST_WAIT,
+                "description": "Seconds to wait for it to end. Default: 0.",
+            },
+        },
+        "required": ["run"],
+        "additionalProperties": False,
+    },
+    "annotations": {"readOnlyHint": True},
+}
+
+
+def tool_name(agent: str) -> str:
+    """It depends on no other agent's, so an edit never turns a tool into another."""
+    if _NAME.fullmatch(agent) and agent != GET_RUN:
+        return agent
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', agent)[:55]}_{digest(agent, 4)}"
+
+
+def tool_of(agent: Json) -> Json:
+    return {
+        "name": tool_name(agent["name"]),
+        "title": agent["name"],
+        "description": agent["description"] or f"Runs the agent {agent['name']}.",
+        "inputSchema": _arguments(agent["input_schema"]),
+    }
+
+
+def result_of(standing: Standing) -> Json:
+    data = standing.outcome.to_json()
+    if standing.state == "completed":
+        text = as_text(answer_in(data["result"]))
+    else:  # In both, since some hosts show a model only one of them.
+        text = data["message"] = _explained(standing)
+    is_error = standing.state in ("failed", "rejected", "cancelled", "stuck")
+    return _result(text, data, is_error=is_error)
+
+
+def refusal(kind: str, message: str) -> Json:
+    return _result(message, {"error": {"kind": kind, "message": message}}, is_error=True)
+
+
+def _result(text: str, data: Json, *, is_error: bool) -> Json:
+    content = [{"type": "text", "text": text}]
+    return {"content": content, "structuredContent": data, "isError": is_error}
+
+
+def _explained(standing: Standing) -> str:
+    outcome, run = standing.outcome, standing.outcome.run
+    later = f'call {GET_RUN} with the run "{run}". Calling the agent again would start another run.'
+    if standing.is_stuck:
+        return f"Run {run}: {outcome.error}\nTell the user. Once the project is mended, {later}"
+    if outcome.status == "waiting":
+        lines = [f"Run {run} is waiting for a person, and has no result yet."]
+        for each in outcome.approvals:
+            data = "" if each.data in (None, {}) else f" {as_text(each.data)}"
+            lines.append(f"Approval {each.id}: {each.agent} asks: {each.question}{data}")
+        how = (
+            "You cannot answer this. Tell the user, who can answer on the page of `covey serve`, "
+            "or with `covey approve ID` or `covey reject ID` in the project's folder."
+        )
+        return "\n".join([*lines, how, f"Afterwards, {later}"])
+    if outcome.status == "running":
+        return f"Run {run} has not finished. For its outcome, {later}"
+    if outcome.status == "interrupted":
+        return f"Run {run} was interrupted. Once it has been resumed, {later}"
+    ended = "failed" if outcome.status == "failed" else f"was {outcome.status}"
+    return f"Run {run} {ended}: {outcome.error}"
+
+
+def _arguments(schema: Json) -> Json:
+    properties = {
+        "prompt": {"type": "string", "description": "What to do, in words."},
+        "input": {"type": "object", "description": "Any data for the task."},
+        "session": {"type": "string", "description": "Calls that share one are a conversation."},
+    }
+    whole: Json = {"type": "object", "properties": properties, "additionalProperties": False}
+    if schema is None:
+        return whole
+    inner = properties["input"] = dict(_moved(schema))
+    if "$id" not in inner:  # Many hosts look for definitions only at the top.
+        whole |= {key: inner.pop(key) for key in ("$schema", *_DEFINITIONS) if key in inner}
+    return whole | ({"required": ["input"]} if mismatch(None, schema) else {})
+
+
+def _moved(schema: Json) -> Json:
+    """With references that hold once it is the property `input`, and its definitions are above."""
+    if isinstance(schema, list):
+        return [*map(_moved, schema)]
+    if not isinstance(schema, dict) or "$id" in schema:  # References below an id start from it.
+        return schema
+    moved = dict(schema)
+    for key, value in schema.items():
+        if key == "$ref" and isinstance(value, str):
+            start, *path = value.split("/")
+            if start == "#" and not (path and path[0] in _DEFINITIONS):
+                moved[key] = "/".join(["#/properties/input", *path])
+        elif key in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            moved[key] = {name: _moved(each) for name, each in value.items()}
+        elif key not in _VALUES:
+            moved[key] = _moved(value)
+    return moved

@@ -1,0 +1,90 @@
+"""The runs that are being looked at, so that a look costs only what is new."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass, field
+
+from covey.execution.run_state import Record
+from covey.journal.entries import PAGE
+from covey.journal.listing import RunInfo, Selection
+from covey.journal.store import Store
+from covey.types import events as ev
+from covey.types.errors import NotFound
+from covey.types.outcome import Outcome
+
+MOST_KEPT = 16
+IDLE_SECONDS = 20
+
+
+@dataclass(slots=True)
+class OpenRun:
+    info: RunInfo
+    record: Record = field(default_factory=Record)
+    decisions: dict[str, list[ev.Noted]] = field(default_factory=dict)
+    """Decisions and detours, by the step that took them."""
+    pauses: list[tuple[float, float]] = field(default_factory=list)
+    """From when to when nobody worked on it."""
+    first_at: float = math.inf
+    last_at: float = 0
+    used_at: float = 0
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def outcome(self) -> Outcome:
+        record = self.record
+        asking = [*record.approvals.values()]
+        usage = record.top.usage if record.top.usage.tokens else self.info.usage
+        return record.outcome or Outcome(self.info.run, self.info.status, None, None, usage, asking)
+
+    def apply(self, event: ev.Event) -> None:
+        self.record.apply(event)
+        if isinstance(event, ev.Noted) and event.topic:
+            self.decisions.setdefault(event.step, []).append(event)
+        # The steps that a fork inherits are older than it is.
+        leaves_inherited = 0 < self.last_at < self.record.started.at <= event.at
+        if leaves_inherited or isinstance(event, ev.RunResumed):
+            self.pauses.append((self.last_at, event.at))
+        self.first_at, self.last_at = min(self.first_at, event.at), event.at
+
+    def clock(self, moment: float | None = None) -> float:
+        """The seconds of work up to then, or else so far."""
+        if moment is None:
+            moment = time.time() if self.info.status == "running" else self.last_at
+        paused = sum(min(end, moment) - start for start, end in self.pauses if start < moment)
+        return round(moment - self.first_at - paused, 3)
+
+
+class Records:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._open: dict[str, OpenRun] = {}
+        """The least recently used comes first."""
+
+    async def info(self, run: str) -> RunInfo:
+        if not (found := await self._store.runs(Selection(ids=[run]))):
+            self._open.pop(run, None)
+            raise NotFound(f'unknown run "{run}"')
+        return found[0]
+
+    async def get(self, run: str) -> OpenRun:
+        """It changes with later calls, so use it before the next `await`."""
+        info = await self.info(run)
+        opened = self._open.pop(run, None)
+        if opened is None or opened.info.started_at != info.started_at:  # Erased, and used again.
+            opened = OpenRun(info)
+        self._open[run], opened.used_at = opened, time.monotonic()
+        if len(self._open) > MOST_KEPT:
+            del self._open[next(iter(self._open))]
+        async with opened.turn:
+            while events := await self._store.events(run, opened.record.seq, PAGE):
+                for event in events:
+                    opened.apply(event)
+                if len(events) < PAGE:
+                    break
+            opened.info = await self.info(run)
+        return opened
+
+    def drop_idle(self) -> None:
+        stale = time.monotonic() - IDLE_SECONDS
+        self._open = {run: each for run, each in self._open.items() if each.used_at > stale}

@@ -1,0 +1,78 @@
+"""Where a run stands, for callers who wait for an answer and do not read its events."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Collection
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from covey.server import views
+from covey.server.feed import Stuck
+from covey.server.service import BUILT_IN, Service
+from covey.types import events as ev
+from covey.types.errors import NotFound
+from covey.types.outcome import FINAL, Outcome, Status
+from covey.types.values import Json
+
+State = Status | Literal["stuck"]
+ENDED: tuple[State, ...] = (*FINAL, "failed")
+AT_REST: tuple[State, ...] = (*ENDED, "waiting", "stuck")
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    started: ev.RunStarted
+    last: ev.Event
+    outcome: Outcome
+    """It is `waiting` only while nothing but a person can take the run further."""
+    is_stuck: bool = False
+    """The outcome's `error` then says why it cannot go on."""
+
+    @property
+    def state(self) -> State:
+        return "stuck" if self.is_stuck else self.outcome.status
+
+
+async def standing_of(service: Service, run: str) -> Standing:
+    if (ends := await service.store.ends(run)) is None:
+        raise NotFound(f'unknown run "{run}"')
+    if ends[0].has_deps:
+        await service.check_deps(run)
+    last = ends[1]
+    outcome = last.outcome if isinstance(last, ev.RunEnded) else Outcome(run, "running")
+    if outcome.status == "waiting":
+        still_open = {each.id for each in await service.store.approvals(run)}
+        if any(each.id not in still_open for each in outcome.approvals):
+            outcome = replace(outcome, status="running", approvals=[])
+    if stuck := service.feed.obstacle(run, last.seq):
+        return Standing(*ends, replace(outcome, error=stuck.why), is_stuck=True)
+    return Standing(*ends, outcome)
+
+
+async def progress(
+    service: Service, since: Standing, until: Collection[State], after: int | None = None
+) -> AsyncGenerator[str | Standing | None, None]:
+    """A line as each step begins, the standing whenever the run stops, and None to keep alive.
+
+    It ends at a state in `until`, or when the server stops. `after` is an event's number.
+    """
+    if since.state in until:
+        return
+    run, after = since.outcome.run, since.last.seq if after is None else after
+    events = service.feed.follow(run, after, until_final=True, obstacles=True)
+    async with contextlib.aclosing(events):
+        async for event in events:
+            match event:
+                case None:
+                    yield None
+                case ev.StepStarted():
+                    yield f"{event.action} {event.name}"
+                case ev.RunEnded() | Stuck():
+                    yield (standing := await standing_of(service, run))
+                    if standing.state in until:
+                        return
+
+
+async def own_agents(service: Service) -> list[Json]:
+    """The project's, as they are now."""
+    listed = await views.agents(service)
+    return [a for a in listed if a["name"] not in BUILT_IN and not a["name"].endswith(":*")]

@@ -1,0 +1,1 @@
+"""The blackboard: shared keys with versions, proposals and access rules."""

@@ -1,0 +1,109 @@
+"""Every change to a blackboard is a commit: judged and made within one transaction."""
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from covey.execution.blackboard import Entry
+from covey.journal.boards import BoardRows, Change
+from covey.state.blackboard.settings import Priority, Resolution
+from covey.types.errors import Conflict, CoveyError
+from covey.types.limits import MB, Lifetime
+from covey.types.schema import Options
+from covey.types.values import Json, encode
+
+MOST_VALUE_BYTES = MB
+MOST_KEYS = 1000
+
+Key = Annotated[str, Field(min_length=1, max_length=500, strict=True)]
+Version = Annotated[int, Field(ge=0, strict=True)]
+
+
+class Wish(Options):
+    """A `Proposal`, checked."""
+
+    values: dict[Key, Json] = Field(default_factory=dict, max_length=MOST_KEYS)
+    delete: list[Key] = Field(default_factory=list, max_length=MOST_KEYS)
+    versions: dict[Key, Version] = Field(default_factory=dict, max_length=2 * MOST_KEYS)
+    ttl: Lifetime | None = None
+    priority: Priority | None = None
+
+    @property
+    def changed(self) -> list[str]:
+        return [*self.values, *self.delete]
+
+    @model_validator(mode="after")
+    def _can_be_done(self) -> Self:
+        for key, value in self.values.items():
+            if key in self.delete:
+                raise ValueError(f'"{key}" is both written and deleted')
+            if (size := len(encode(value))) > MOST_VALUE_BYTES:
+                raise ValueError(
+                    f'the value of "{key}" has {size:,} bytes, over the limit of 1 MB. '
+                    "Put it in a file, and write the file's name."
+                )
+        return self
+
+
+class NotYet(CoveyError):
+    """The board is paused, or else its throttle allows no write for another `seconds`."""
+
+    def __init__(self, seconds: float | None) -> None:
+        super().__init__("not yet")
+        self.seconds = seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    wish: Wish
+    by: str | None
+    priority: int
+    resolution: Resolution
+    throttle: float
+    """That of the settings."""
+    clear: str | None = None
+    """Also delete the keys that start with this."""
+    keeps_expiry: bool = False
+    """Without a `ttl`, a key expires when it would have."""
+
+    def judge(self, rows: BoardRows) -> None:
+        """Raise `Conflict` if a key has moved on, and this commit does not prevail."""
+        lost = []
+        for key, version in self.wish.versions.items():
+            entry = rows.get(key)
+            if version != (entry.version if entry else 0) and not self._prevails_over(entry):
+                now = f"at version {entry.version}" if entry else "absent"
+                writer = f", written by {entry.by}" if entry and entry.by else ""
+                then = f"at version {version}" if version else "absent"
+                lost.append(f'"{key}" is {now}{writer}, and not {then}')
+        if lost:
+            raise Conflict(f"{'; '.join(lost[:10])}. Nothing was changed. Read it, and try again.")
+
+    def make(self, rows: BoardRows) -> Change:
+        head = rows.head()
+        if head.paused:
+            raise NotYet(None)
+        self.judge(rows)
+        throttle = self.throttle if head.throttle is None else head.throttle
+        # A clock that was set back must not hold writes up for longer than the throttle.
+        if 0 < (early := head.written_at + throttle - rows.now) <= throttle:
+            raise NotYet(early)
+
+        rows.sweep()
+        floor, wish = rows.head().floor, self.wish
+        change = Change(removed=[key for key in dict.fromkeys(wish.delete) if rows.has(key)])
+        change.removed.extend(() if self.clear is None else rows.keys(self.clear))
+        for key, value in wish.values.items():
+            version = (old.version if (old := rows.get(key)) else floor) + 1
+            kept = old.expires_at if old and self.keeps_expiry else None
+            expires_at = kept if wish.ttl is None else rows.now + wish.ttl
+            entry = Entry(key, value, version, self.by, rows.now, expires_at, self.priority)
+            change.written.append(entry)
+        rows.apply(change)
+        return change
+
+    def _prevails_over(self, entry: Entry | None) -> bool:
+        if self.resolution == "priority":
+            return self.priority > (entry.priority if entry else 0)
+        return self.resolution == "last_write"

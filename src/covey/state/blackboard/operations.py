@@ -1,0 +1,261 @@
+"""Carries out the operations of `execution.blackboard`: one method for each."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
+
+from covey.execution.blackboard import BAD_THROTTLE, OF_A_RUN, Controls, Entry
+from covey.execution.context import frame_of
+from covey.execution.operation import Operation, given
+from covey.execution.threads import resolved
+from covey.guard.bounds import bounds_of
+from covey.journal.boards import BoardRows, Change
+from covey.state.blackboard.commit import Commit, Key, NotYet, Version, Wish
+from covey.state.blackboard.settings import (
+    OWN,
+    Access,
+    BoardSettings,
+    Resolution,
+    Throttle,
+    board_name,
+)
+from covey.state.session import Visit
+from covey.types.errors import ConfigError, Conflict, StepError
+from covey.types.events import Event, Noted
+from covey.types.limits import Lifetime, Seconds
+from covey.types.schema import Options
+from covey.types.values import Json, plain
+
+T = TypeVar("T")
+
+CHANGED = "blackboard"
+"""The note in which a step leaves what it did to its run's board, for a fork to do again."""
+# How soon a change by another process is seen. One by this process is seen at once.
+FIRST_POLL, LAST_POLL = 0.01, 0.2
+
+
+class Request(Options):
+    """The arguments of all operations but those that take a whole proposal."""
+
+    key: Key = ""
+    prefix: Annotated[str, Field(strict=True)] = ""
+    value: Json = None
+    default: Json = None
+    name: str = ""
+    ttl: Lifetime | None = None
+    if_version: Version | None = None
+    after: Version = 0
+    timeout: Seconds | None = None
+    paused: bool | None = None
+    throttle: Throttle | None = None
+
+    @property
+    def versions(self) -> dict[str, int]:
+        return given(**{self.key: self.if_version})
+
+
+def changes_in(events: Iterable[Event]) -> list[Change]:
+    """What these events did to their run's own board."""
+    notes = (event for event in events if isinstance(event, Noted) and event.name == CHANGED)
+    return [Change.from_json(note.data) for note in notes]
+
+
+class Blackboards:
+    """Those of one runtime, on one event loop."""
+
+    def __init__(self, settings: Mapping[str, BoardSettings]) -> None:
+        self.settings = settings
+        self._bells: dict[str, set[asyncio.Event]] = {}
+
+    async def perform(self, operation: Operation, visit: Visit) -> Json:
+        arguments = dict(operation.arguments)
+        board = await self._open(arguments.pop("board", None), visit, operation.by)
+        match verb := operation.name.removeprefix("blackboard_"):
+            case "propose" | "validate" | "commit":
+                return await getattr(board, verb)(Wish.of(arguments, operation.name))
+            case "update":
+                assert operation.change is not None
+                return await board.update(Request.of(arguments, operation.name), operation.change)
+            case _:
+                return await getattr(board, verb)(Request.of(arguments, operation.name))
+
+    async def _open(self, name: str | None, visit: Visit, by: str | None) -> "Board":
+        ctx = visit.ctx
+        if ctx and name in (None, OWN):
+            name = OF_A_RUN + frame_of(ctx).run.home
+        elif ctx is None and str(name).startswith(OF_A_RUN):
+            await visit.store.require(str(name).removeprefix(OF_A_RUN))
+        elif name in (None, OWN):
+            raise ConfigError(f"outside a run, its blackboard is called {OF_A_RUN}ID")
+        else:
+            try:
+                board_name(str(name))
+            except ValueError as error:
+                raise ConfigError(f"{name!r}: {error}") from None
+        name = str(name)
+        settings = self.settings.get(OWN if name.startswith(OF_A_RUN) else name) or BoardSettings()
+        access = Access(by)
+        if ctx:
+            chain, delegated = await bounds_of(ctx).guardian.delegation(ctx.agent), None
+            if chain:
+                delegated = () if chain.expired else chain.namespaces
+            access = settings.access_of(ctx.agent, delegated)
+        return Board(name, settings, access, visit, self._bells)
+
+
+@dataclass(frozen=True, slots=True)
+class Board:
+    """One board, as one operation may use it."""
+
+    name: str
+    settings: BoardSettings
+    access: Access
+    visit: Visit
+    bells: dict[str, set[asyncio.Event]]
+    """By board: those who wait for it to change."""
+
+    async def read(self, request: Request) -> Entry | None:
+        self.access.require("read", request.key)
+        return await self._look(lambda rows: rows.get(request.key))
+
+    async def list(self, request: Request) -> list[Entry]:
+        def entries(rows: BoardRows) -> list[Entry]:
+            keys = filter(self.access.may_read, rows.keys(request.prefix))
+            return [*filter(None, map(rows.get, keys))]
+
+        return await self._look(entries)
+
+    async def wait(self, request: Request) -> Entry:
+        async def newer() -> Entry | None:
+            entry = await self.read(request)
+            return entry if entry and entry.version > request.after else None
+
+        seconds = request.timeout or self.visit.call_timeout
+        if entry := await self._until(newer, seconds):
+            return entry
+        message = f'nobody wrote "{request.key}" to the blackboard within {seconds:g} s'
+        raise StepError(message, kind="call_timeout")
+
+    async def write(self, request: Request) -> int:
+        keys = {"values": {request.key: request.value}, "versions": request.versions}
+        wish = Wish.of(keys | {"ttl": request.ttl}, "blackboard_write")
+        return (await self._make(self._commit(wish, "first_commit"))).written[0].version
+
+    async def delete(self, request: Request) -> bool:
+        wish = Wish(delete=[request.key], versions=request.versions)
+        return bool((await self._make(self._commit(wish, "first_commit"))).removed)
+
+    async def clear(self, request: Request) -> int:
+        self.access.require("write", request.prefix)
+        commit = replace(self._commit(Wish()), clear=request.prefix)
+        return len((await self._make(commit)).removed)
+
+    async def update(self, request: Request, change: Callable[[Json], Any]) -> Json:
+        self.access.require("write", request.key)
+        window = 0.001
+        while True:
+            old = await self.read(request)
+            new = await resolved(change(old.value if old else plain(request.default)))
+            try:
+                values = {request.key: plain(new)}
+            except TypeError as error:
+                raise ConfigError(f"blackboard_update: the value must be JSON: {error}") from None
+            keys = {"values": values, "versions": {request.key: old.version if old else 0}}
+            wish = Wish.of(keys | {"ttl": request.ttl}, "blackboard_update")
+            commit = replace(self._commit(wish, "first_commit"), keeps_expiry=True)
+            with contextlib.suppress(Conflict):
+                return (await self._make(commit)).written[0].value
+            await asyncio.sleep(random.uniform(0, window := min(2 * window, LAST_POLL)))
+
+    async def propose(self, wish: Wish) -> Json:
+        self._commit(wish)
+
+        def versions(rows: BoardRows) -> dict[str, int]:
+            return {key: old.version if (old := rows.get(key)) else 0 for key in wish.changed}
+
+        return wish.model_dump() | {"versions": await self._look(versions) | wish.versions}
+
+    async def validate(self, wish: Wish) -> bool:
+        with contextlib.suppress(Conflict):
+            await self._look(self._commit(wish).judge)
+            return True
+        return False
+
+    async def commit(self, wish: Wish) -> dict[str, int]:
+        return {each.key: each.version for each in (await self._make(self._commit(wish))).written}
+
+    async def control(self, request: Request) -> None:
+        self.access.require("write", "")
+        if request.paused is None and request.throttle is None:
+            raise ConfigError(BAD_THROTTLE)
+        await self.visit.change(lambda db: BoardRows(db, self.name).control(request.given()))
+        self._ring()
+
+    async def controls(self, request: Request) -> Controls:
+        head = await self._look(BoardRows.head)
+        throttle = self.settings.throttle if head.throttle is None else head.throttle
+        return Controls(head.paused, throttle)
+
+    def _commit(self, wish: Wish, resolution: Resolution | None = None) -> Commit:
+        """Raises `Refusal` if the agent may not make it."""
+        self.access.require("write", *wish.changed)
+        self.access.require("read", *wish.versions)
+        by, settings = self.access.agent, self.settings
+        priority = settings.priority_of(by) if wish.priority is None else wish.priority
+        return Commit(wish, by, priority, resolution or settings.conflicts, settings.throttle)
+
+    async def _make(self, commit: Commit) -> Change:
+        seconds = self.visit.call_timeout
+        deadline = time.monotonic() + seconds
+
+        async def attempt() -> Json:
+            while True:
+                try:
+                    return await self.visit.change(lambda db: commit.make(BoardRows(db, self.name)))
+                except NotYet as delay:
+                    if delay.seconds is None or (left := deadline - time.monotonic()) <= 0:
+                        return None
+                    await asyncio.sleep(min(delay.seconds, left, 1))  # The throttle may be lifted.
+
+        if (made := await self._until(attempt, seconds)) is None:
+            raise StepError(
+                f"the blackboard was paused or throttled for all of {seconds:g} s (limits."
+                f"call_timeout), so nothing was changed. See: covey blackboard status {self.name}",
+                kind="paused",
+            )
+        if self.visit.ctx and self.name.startswith(OF_A_RUN):
+            frame_of(self.visit.ctx).note(CHANGED, made)
+        self._ring()
+        return Change.from_json(made)
+
+    async def _until(self, attempt: Callable[[], Awaitable[T | None]], seconds: float) -> T | None:
+        """The first result that is not None, trying again whenever the board may have changed."""
+        bell, pause, deadline = asyncio.Event(), FIRST_POLL, time.monotonic() + seconds
+        self.bells.setdefault(self.name, set()).add(bell)
+        try:
+            result = await attempt()
+            while result is None and (left := deadline - time.monotonic()) > 0:
+                with self.visit.idling():
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(bell.wait(), min(pause, left))
+                    bell.clear()
+                    result = await attempt()
+                pause = min(2 * pause, LAST_POLL)
+            return result
+        finally:
+            self.bells[self.name].remove(bell)
+            if not self.bells[self.name]:
+                del self.bells[self.name]
+
+    def _ring(self) -> None:
+        for bell in self.bells.get(self.name, ()):
+            bell.set()
+
+    async def _look(self, work: Callable[[BoardRows], T]) -> T:
+        return await self.visit.look(lambda db: work(BoardRows(db, self.name)))

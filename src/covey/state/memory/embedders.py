@@ -1,0 +1,138 @@
+"""Which embedder memory searches with, and where its model comes from."""
+
+import logging
+import os
+import threading
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from covey.execution.memory import Embedder
+from covey.execution.threads import invoke
+from covey.types.errors import ConfigError, Failure, unknown
+from covey.types.schema import Options
+from covey.types.values import clip
+
+logger = logging.getLogger("covey")
+
+Kind = Literal["auto", "minilm", "tfidf"]
+
+VARIABLE = "COVEY_EMBEDDER"
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+TOKENIZER, WEIGHTS = "tokenizer.json", "onnx/model.onnx"
+EXTRA = ("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
+INSTALL = "install covey with its memory extra"
+
+
+class MemorySettings(Options):
+    embedder: Kind = "auto"
+    """`auto` is MiniLM if the `memory` extra is installed and the model loads, and else TF-IDF."""
+    model_folder: str | None = Field(default=None, min_length=1)
+    """A copy of the model, with `tokenizer.json` and `onnx/model.onnx`. Nothing is downloaded."""
+
+
+class Embedders:
+    """Chooses once for a runtime, at its first search."""
+
+    def __init__(
+        self, settings: MemorySettings, own: Embedder | None, home: Path, env: Mapping[str, str]
+    ) -> None:
+        if own is not None and not (isinstance(own, Embedder) and isinstance(own.name, str)):
+            raise ConfigError(
+                f"embedder: {own!r} should have a `name` and an `embed(texts)`. "
+                'For a built-in one, pass memory={"embedder": "tfidf"} or "minilm".'
+            )
+        kind = settings.embedder if settings.embedder != "auto" else env.get(VARIABLE) or "auto"
+        if kind not in get_args(Kind):
+            raise ConfigError(f"{VARIABLE}: {unknown('embedder', kind, get_args(Kind))}")
+        self._kind, self._home, self._folder = kind, home, settings.model_folder
+        self._embedder, self._settled = own, False
+        self._lock = threading.Lock()
+
+    async def chosen(self) -> Embedder | None:
+        """None stands for TF-IDF."""
+        if not self._settled:
+            await invoke(self._settle)
+        return self._embedder
+
+    def describe(self) -> tuple[Literal["ok", "absent", "problem"], str]:
+        """What a search would use. This downloads nothing."""
+        if self._kind == "tfidf":
+            return "ok", "TF-IDF"
+        if self._kind == "auto" and not _installed():
+            return "ok", f"TF-IDF. To search by meaning: {INSTALL}"
+        try:
+            weights = self._files(download=False)[1:]
+        except ConfigError as error:
+            return (
+                ("absent", f"TF-IDF: {error}") if self._kind == "auto" else ("problem", str(error))
+            )
+        if weights:
+            return "ok", f"MiniLM, from {weights[0]}"
+        return "ok", f"MiniLM; the first search downloads {REPOSITORY} (90 MB)"
+
+    def _settle(self) -> None:
+        with self._lock:
+            if self._settled:
+                return
+            if self._embedder is not None:
+                if not find_spec("numpy"):
+                    raise ConfigError("an embedder of your own needs numpy: pip install numpy")
+                import_module("covey.state.memory.vectors")  # Here, and not on the event loop.
+            elif self._kind == "minilm" or (self._kind == "auto" and _installed()):
+                try:
+                    self._embedder = self._load()
+                except ConfigError as error:
+                    if self._kind == "minilm":
+                        raise
+                    logger.warning("memory is searched with TF-IDF: %s", error)
+            self._settled = True
+
+    def _load(self) -> Embedder:
+        try:
+            files = self._files(download=True)
+            # ONNX Runtime reports to its makers unless this is set before it is imported.
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+            from covey.state.memory.minilm import MiniLm
+
+            return MiniLm(*files)
+        except ConfigError:
+            raise
+        except Exception as error:  # These libraries share no base class of errors.
+            cause = clip(Failure.of(error).message, 300).removesuffix(".")
+            raise ConfigError(
+                f"cannot load the model {self._folder or REPOSITORY}: {cause}. Set "
+                "memory.model_folder to a whole copy of it, or memory.embedder to tfidf."
+            ) from error
+
+    def _files(self, *, download: bool) -> list[Path]:
+        """The tokenizer and the weights. Without `download`, those that are here."""
+        if not _installed():
+            raise ConfigError(f"memory.embedder is minilm, which needs more packages: {INSTALL}")
+        if self._folder is None:
+            return [path for name in (TOKENIZER, WEIGHTS) if (path := _from_hub(name, download))]
+        folder = self._home / Path(self._folder).expanduser()
+        for name in (TOKENIZER, WEIGHTS):
+            if not (folder / name).is_file():
+                raise ConfigError(
+                    f"memory.model_folder: there is no {folder / name}. Fetch it with: "
+                    f"hf download {REPOSITORY} {TOKENIZER} {WEIGHTS} --local-dir {folder}"
+                )
+        return [folder / TOKENIZER, folder / WEIGHTS]
+
+
+def _installed() -> bool:
+    return all(map(find_spec, EXTRA))
+
+
+def _from_hub(name: str, download: bool) -> Path | None:
+    """A file that was fetched before is used without asking the hub for a newer one."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(REPOSITORY, name), str):
+        return Path(cached)
+    return Path(hf_hub_download(REPOSITORY, name)) if download else None

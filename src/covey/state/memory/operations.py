@@ -1,0 +1,88 @@
+"""Carries out the operations of `execution.memory`."""
+
+import asyncio
+from typing import Annotated
+from weakref import WeakValueDictionary
+
+from pydantic import Field, field_validator
+
+from covey.execution.operation import Operation
+from covey.journal.memories import MemoryRows
+from covey.state.blackboard.commit import MOST_VALUE_BYTES, Key
+from covey.state.memory.search import Recall
+from covey.state.session import Visit
+from covey.types.errors import StepError
+from covey.types.schema import Options
+from covey.types.values import Json, encode
+
+MOST_MATCHES = 1000
+
+Text = Annotated[str, Field(strict=True)]
+
+
+class Request(Options):
+    """The arguments of all operations. The user is not among them."""
+
+    key: Key = ""
+    value: Json = None
+    prefix: Text = ""
+    query: Annotated[Text, Field(max_length=MOST_VALUE_BYTES)] = ""
+    limit: Annotated[int, Field(ge=1, le=MOST_MATCHES, strict=True)] = 5
+
+    @field_validator("value")
+    @classmethod
+    def _fits(cls, value: Json) -> Json:
+        if (size := len(encode(value))) > MOST_VALUE_BYTES:
+            raise ValueError(f"has {size:,} bytes, over the limit of 1 MB. Put it in parts.")
+        return value
+
+
+class Memories:
+    """Those of one runtime, on one event loop."""
+
+    def __init__(self, recall: Recall) -> None:
+        self._recall = recall
+        self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
+
+    async def perform(self, operation: Operation, visit: Visit) -> Json:
+        user = visit.ctx.user if visit.ctx else operation.user
+        asked = Request.of(operation.arguments, operation.name)
+        match operation.name.removeprefix("memory_"):
+            case "put":
+                return await visit.change(
+                    lambda db: MemoryRows(db, user).put(asked.key, asked.value)
+                )
+            case "get":
+                return await visit.look(lambda db: MemoryRows(db, user).get(asked.key))
+            case "keys":
+                return await visit.look(lambda db: MemoryRows(db, user).keys(asked.prefix))
+            case "delete":
+                return bool(await visit.change(lambda db: MemoryRows(db, user).remove([asked.key])))
+            case "clear":
+                return await self._clear(visit, user, asked.prefix)
+            case "search":
+                return await self._search(visit, user, asked)
+        raise AssertionError(operation.name)
+
+    async def _clear(self, visit: Visit, user: str | None, prefix: str) -> Json:
+        count = await visit.change(
+            lambda db: (rows := MemoryRows(db, user)).remove(rows.keys(prefix))
+        )
+        self._recall.forget(user)
+        await visit.look(lambda db: db.scrub())
+        return count
+
+    async def _search(self, visit: Visit, user: str | None, asked: Request) -> Json:
+        # Searches that start together would otherwise each embed the same new entries.
+        turn = self._turns.setdefault(user, asyncio.Lock())
+        try:
+            async with asyncio.timeout(visit.call_timeout if visit.ctx else None) as scope:
+                return await self._recall.search(visit, user, asked.query, asked.limit, turn)
+        except TimeoutError:
+            if not scope.expired():
+                raise
+        raise StepError(
+            f"memory was still being indexed after {visit.call_timeout:g} s (limits.call_timeout). "
+            "The work so far is kept, so search again.",
+            kind="call_timeout",
+        )

@@ -1,0 +1,161 @@
+"""Searches memory, through indexes that this process keeps and brings up to date as it goes."""
+
+import asyncio
+import threading
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, Protocol
+
+from covey.execution.memory import Match
+from covey.execution.threads import invoke
+from covey.journal.database import Db
+from covey.journal.memories import MemoryRows, News, Position
+from covey.state.memory.embedders import Embedders
+from covey.state.session import Visit
+from covey.types.values import Json, decode
+
+MOST_USERS = 32
+BATCH = 32
+ATTEMPTS = 3
+
+
+class Ranker(Protocol):
+    """Knows entries by their numbers, which it is given in rising order."""
+
+    def add(self, entries: Mapping[int, str]) -> None: ...
+    def remove(self, numbers: list[int]) -> None: ...
+    def clear(self) -> None: ...
+    def rank(self, query: Any, limit: int) -> list[tuple[int, float]]: ...
+
+
+class Index:
+    """One user's entries in one embedder's terms. Any thread may use it."""
+
+    def __init__(self, ranker: Ranker, embedder: str | None) -> None:
+        self.embedder = embedder
+        """What its vectors are stored under. None for TF-IDF, which stores nothing."""
+        self.position = Position()
+        self._ranker = ranker
+        self._lock = threading.Lock()
+
+    def take(self, news: News) -> bool:
+        """False if another thread was quicker: older news could bring a removed entry back."""
+        entries = news.vectors if self.embedder else _texts(news.values)
+        with self._lock:
+            if news.since != self.position:
+                return False
+            if news.afresh:
+                self._ranker.clear()
+            self._ranker.remove(news.removed)
+            self._ranker.add(dict(sorted(entries.items())))
+            self.position = news.until
+            return True
+
+    def rank(self, query: object, limit: int) -> list[tuple[int, float]]:
+        with self._lock:
+            return self._ranker.rank(query, limit)
+
+
+class Recall:
+    """That of one runtime, for all its event loops."""
+
+    def __init__(self, embedders: Embedders) -> None:
+        self.embedders = embedders
+        self._indexes: dict[str | None, Index] = {}
+        """The least recently used comes first."""
+        self._lock = threading.Lock()
+
+    def forget(self, user: str | None) -> None:
+        with self._lock:
+            self._indexes.pop(user, None)
+
+    async def search(
+        self, visit: Visit, user: str | None, query: str, limit: int, turn: asyncio.Lock
+    ) -> list[Match]:
+        # Asked first, so that no model is fetched for nothing.
+        if not query.strip() or await visit.look(lambda db: MemoryRows(db, user).is_empty()):
+            return []
+        index, wanted = await self._prepare(user, visit.secrets.redact(query))
+        for _ in range(ATTEMPTS):
+            async with turn:
+                await self._catch_up(visit, user, index)
+            scores = dict(await invoke(partial(index.rank, wanted, limit)))
+            found = await visit.look(partial(_numbered, user, list(scores)))
+            if len(found) == len(scores):  # Or else one was replaced or deleted just now.
+                break
+        return [Match(**entry, score=min(1.0, scores[n])) for n, entry in found.items()]
+
+    async def _prepare(self, user: str | None, query: str) -> tuple[Index, object]:
+        """The user's index, and the query in its terms."""
+        if (embedder := await self.embedders.chosen()) is None:
+            from covey.state.memory.tfidf import Terms
+
+            return self._held(user, Index(Terms(), None)), query
+        from covey.state.memory.vectors import Vectors, embed
+
+        ((vector, *_),) = await embed(embedder, [query])
+        # With the width, since a model can be swapped without its name being changed.
+        index = Index(Vectors(len(vector)), f"{embedder.name}/{len(vector)}")
+        return self._held(user, index), vector
+
+    def _held(self, user: str | None, new: Index) -> Index:
+        with self._lock:
+            old = self._indexes.pop(user, new)
+            index = self._indexes[user] = old if old.embedder == new.embedder else new
+            if len(self._indexes) > MOST_USERS:
+                del self._indexes[next(iter(self._indexes))]
+            return index
+
+    async def _catch_up(self, visit: Visit, user: str | None, index: Index) -> None:
+        while True:
+            news = await visit.look(
+                lambda db: MemoryRows(db, user).news(index.position, index.embedder)
+            )
+            if news.until == news.since:
+                return
+            if index.embedder and news.values:
+                news.vectors |= await self._embed(visit, user, index.embedder, news.values)
+            if await invoke(partial(index.take, news)) and not news.more:
+                return
+
+    async def _embed(
+        self, visit: Visit, user: str | None, name: str, values: Mapping[int, str]
+    ) -> dict[int, str]:
+        """Each batch is stored as it is made, so an interruption loses little."""
+        from covey.state.memory.vectors import embed, pack
+
+        def keep(vectors: dict[int, str], db: Db) -> None:
+            MemoryRows(db, user).keep_vectors(name, vectors)
+
+        embedder = await self.embedders.chosen()
+        assert embedder is not None
+        texts: dict[int, str] = await invoke(partial(_texts, values))
+        # Texts of like length share a batch, which then needs little padding.
+        numbers = sorted((n for n in texts if texts[n].strip()), key=lambda n: len(texts[n]))
+        width = int(name.rpartition("/")[2])
+        made: dict[int, str] = {}
+        for start in range(0, len(numbers), BATCH):
+            batch = numbers[start : start + BATCH]
+            vectors = await embed(embedder, [visit.secrets.redact(texts[n]) for n in batch], width)
+            packed = dict(zip(batch, map(pack, vectors), strict=True))
+            await visit.cache(partial(keep, packed))
+            made |= packed
+        return made
+
+
+def _numbered(user: str | None, numbers: list[int], db: Db) -> dict[int, Json]:
+    return MemoryRows(db, user).numbered(numbers)
+
+
+def _texts(values: Mapping[int, str]) -> dict[int, str]:
+    return {number: "\n".join(_parts(decode(value))) for number, value in values.items()}
+
+
+def _parts(value: Json) -> Iterator[str]:
+    """What is searched. Stored vectors rest on this, so a change needs a migration."""
+    if isinstance(value, dict):
+        yield from (f"{name}: {' '.join(_parts(each))}" for name, each in value.items())
+    elif isinstance(value, list):
+        yield from (part for each in value for part in _parts(each))
+    elif value is not None:
+        yield str(value)

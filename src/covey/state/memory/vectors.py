@@ -1,0 +1,94 @@
+"""Ranks entries by the cosine of their vectors and a query's, exactly, in one product."""
+
+import base64
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.execution.memory import Embedder
+from covey.execution.threads import invoke
+from covey.types.errors import ConfigError
+
+Matrix = NDArray[np.float32]
+
+# Half precision halves the journal, and moves a score by less than 0.001.
+_STORED = np.dtype("<f2")
+
+
+async def embed(embedder: Embedder, texts: list[str], width: int | None = None) -> list[Matrix]:
+    """For each text, a row of unit length for each of its parts."""
+    given = await invoke(partial(embedder.embed, texts))
+    try:
+        made = [np.atleast_2d(np.asarray(each, np.float32)) for each in given]
+    except (TypeError, ValueError):
+        made = []
+    if len(made) != len(texts) or not all(_is_sound(each, width) for each in made):
+        raise ConfigError(
+            f'the embedder "{embedder.name}" should return a vector for each text, in order, all '
+            "of one length and of finite numbers. Correct its `embed`."
+        )
+    return [each / np.linalg.norm(each, axis=1, keepdims=True).clip(1e-30) for each in made]
+
+
+def _is_sound(rows: Matrix, width: int | None) -> bool:
+    shaped = rows.ndim == 2 and rows.size > 0 and width in (None, rows.shape[1])
+    return shaped and bool(np.isfinite(rows).all())
+
+
+def pack(rows: Matrix) -> str:
+    return base64.b64encode(rows.astype(_STORED).tobytes()).decode()
+
+
+class Vectors:
+    """An entry has a row for each of its parts, and scores as the best of them."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self.clear()
+
+    def clear(self) -> None:
+        self._rows: Matrix = np.empty((0, self._width), np.float32)
+        self._numbers: NDArray[np.int64] = np.empty(0, np.int64)
+        self._used = 0
+
+    def add(self, entries: Mapping[int, str]) -> None:
+        """`entries` are as `pack` made them."""
+        blocks = [base64.b64decode(packed) for packed in entries.values()]
+        rows = np.frombuffer(b"".join(blocks), _STORED).reshape(-1, self._width)
+        if self._used + len(rows) > len(self._rows):
+            self._make_room(len(rows))
+        end = self._used + len(rows)
+        counts = [len(block) // (self._width * _STORED.itemsize) for block in blocks]
+        self._rows[self._used : end] = rows
+        self._numbers[self._used : end] = np.repeat(list(entries), counts)
+        self._used = end
+
+    def remove(self, numbers: list[int]) -> None:
+        """A row of zeros matches nothing. It stays until room is needed."""
+        if numbers:
+            gone = np.flatnonzero(np.isin(self._numbers[: self._used], numbers))
+            self._rows[gone], self._numbers[gone] = 0, 0
+
+    def rank(self, query: Matrix, limit: int) -> list[tuple[int, float]]:
+        scores = self._rows[: self._used] @ query
+        best: dict[int, float] = {}
+        count = 0
+        while len(best) < limit and count < len(scores):
+            count = min(4 * count or limit, len(scores))
+            top = np.argpartition(scores, -count)[-count:]
+            for row in top[np.lexsort((top, scores[top]))][::-1]:
+                if scores[row] <= 0 or len(best) == limit:
+                    return list(best.items())
+                best.setdefault(int(self._numbers[row]), float(scores[row]))
+        return list(best.items())
+
+    def _make_room(self, more: int) -> None:
+        live = np.flatnonzero(self._numbers[: self._used])
+        size = (len(live) + more) * 3 // 2
+        rows, numbers = np.empty((size, self._width), np.float32), np.empty(size, np.int64)
+        # "clip" only keeps numpy from copying through a buffer.
+        self._rows.take(live, axis=0, out=rows[: len(live)], mode="clip")
+        numbers[: len(live)] = self._numbers[live]
+        self._rows, self._numbers, self._used = rows, numbers, len(live)

@@ -1,0 +1,46 @@
+"""The messages of a runtime's runs, as they are published or afterwards."""
+
+from collections.abc import Callable
+
+from covey.execution.threads import require_sync
+from covey.journal.store import Store
+from covey.types.bus import Interest, Message, MessageType
+from covey.types.events import Event
+
+Unsubscribe = Callable[[], None]
+
+
+class Bus:
+    def __init__(
+        self, store: Store, subscribe: Callable[[Callable[[Event], None]], Unsubscribe]
+    ) -> None:
+        self._store = store
+        self._subscribe = subscribe
+
+    def subscribe(
+        self,
+        subscriber: Callable[..., object],
+        *,
+        recipient: str | None = None,
+        type: MessageType | None = None,
+        run: str | None = None,
+    ) -> Unsubscribe:
+        """Call `subscriber(message)` once each is committed, until the returned function is called.
+
+        Any thread may subscribe. The call comes on the run's event loop, so it must not block.
+        """
+        require_sync(subscriber)
+        interest = Interest(recipient, type)
+
+        def hear(event: Event) -> None:
+            for fields in interest.among([event] if run in (None, event.run) else ()):
+                subscriber(interest.typed(fields))
+
+        return self._subscribe(hear)
+
+    async def messages(
+        self, run: str, *, recipient: str | None = None, type: MessageType | None = None
+    ) -> list[Message]:
+        """A run's log, oldest first."""
+        interest = Interest(recipient, type)
+        return [*map(interest.typed, interest.among(await self._store.events(run)))]

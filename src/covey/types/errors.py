@@ -1,0 +1,148 @@
+"""One root exception and a shallow family."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from covey.types.values import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a step or a run did not complete. `kind` is for programs, `message` for people."""
+
+    kind: str
+    message: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, CoveyError):
+            return cls(error.kind, str(error))
+        if isinstance(error, BaseExceptionGroup):
+            failures = [cls.of(each) for each in error.exceptions]
+            messages = dict.fromkeys(failure.message for failure in failures)
+            return cls(failures[0].kind, "; ".join(messages))
+        return cls("error", f"{type(error).__name__}: {error}".removesuffix(": "))
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class CoveyError(Exception):
+    """The root of covey's exceptions. `partial` is whatever work was done before the failure."""
+
+    kind = "error"
+
+    def __init__(self, message: str, *, kind: str | None = None, partial: Json = None) -> None:
+        super().__init__(message)
+        self.kind = kind or self.kind
+        self.partial = partial
+
+
+class ConfigError(CoveyError):
+    """A mistake in a command, an argument or a project's files."""
+
+    kind = "config"
+
+
+class NotFound(ConfigError):
+    """A run, a step or an approval that does not exist."""
+
+
+class Taken(ConfigError):
+    """It is too late: an id stands for other work, or a question has another answer."""
+
+
+class JournalError(CoveyError):
+    """The journal cannot be read or written."""
+
+    kind = "journal"
+
+
+class ToolError(CoveyError):
+    """Raise this in a tool to tell the model what went wrong, in your own words."""
+
+    kind = "tool"
+
+
+class PartlyDone(CoveyError):
+    """An effect failed after it may have done some of its work, so it is not repeated unasked."""
+
+
+class NothingDone(CoveyError):
+    """An effect failed and is known to have changed nothing, even if a timeout was the cause."""
+
+
+class ModelError(CoveyError):
+    """A model call failed. `retry_after` is the provider's own advice, in seconds."""
+
+    kind = "model"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: str | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message, kind=kind)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class StepError(CoveyError):
+    """A step did not complete.
+
+    Callers get this whatever the step raised, so that they take the same path on a resume, when
+    only the record is left. In the process that saw it, the original is `__cause__`.
+    """
+
+    step: str | None = None
+
+
+class Rejected(StepError):
+    """A person, a policy or a hook said no."""
+
+    kind = "rejected"
+
+
+class Conflict(StepError):
+    """A change to a blackboard rested on a version that is no longer the latest."""
+
+    kind = "conflict"
+
+
+def step_error(step: str, failure: Failure, partial: Json) -> StepError:
+    kind = {Rejected.kind: Rejected, Conflict.kind: Conflict}.get(failure.kind, StepError)
+    error = kind(failure.message, kind=failure.kind, partial=partial)
+    error.step = step
+    return error
+
+
+def chain_of(
+    error: BaseException, stop_at: Callable[[BaseException], bool] = lambda _: False
+) -> Iterator[BaseException]:
+    """`error` and everything that led to it, without those that `stop_at` picks or their causes."""
+    seen: set[int] = set()
+    waiting: list[BaseException | None] = [error]
+    while waiting:
+        if (each := waiting.pop()) is not None and id(each) not in seen and not stop_at(each):
+            seen.add(id(each))
+            yield each
+            waiting += [each.__cause__, each.__context__]
+            if isinstance(each, BaseExceptionGroup):
+                waiting += each.exceptions
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """A sentence about a name that does not exist, with the likeliest one that does."""
+    names = sorted(known)
+    by_case = {each.casefold(): each for each in names}
+    problem = f'unknown {what} "{name}".'
+    if close := get_close_matches(name.casefold(), by_case, n=1):
+        return f'{problem} Did you mean "{by_case[close[0]]}"?'
+    if not names:
+        return f"{problem} There are none."
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return f"{problem} Choose from: {', '.join(names[:20])}{more}."

@@ -1,0 +1,350 @@
+"""Everything that can happen in a run. All but the last three kinds are kept in the journal.
+
+Class and field names are the journal's format: add fields with defaults, and never rename one.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from covey.types.effects import Effect
+from covey.types.errors import Failure
+from covey.types.outcome import Answer, Approval, Outcome
+from covey.types.usage import NOTHING, Usage
+from covey.types.values import Json
+
+Action: TypeAlias = Literal["agent", "model", "tool", "step", "approval", "group"]
+"""A group is a part of a workflow: a branch, a phase or a round."""
+Withheld: TypeAlias = Literal["", "reply", "result"]
+"""A model's reply, or an agent's or a group's result."""
+Topic: TypeAlias = Literal["", "decision", "detour"]
+"""A decision's data is `{about, rule, outcome, values}`, and a detour's is a `Detour`."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Event:
+    run: str = ""
+    step: str = ""
+    """The key of the step that this is about; empty for the run as a whole."""
+    seq: int = 0
+    """The position in the run's journal, from 1; 0 for an event that is not kept."""
+    at: float = 0.0
+    """Seconds since the epoch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What a run was given beyond its task. A resume keeps these unless it brings new ones."""
+
+    budget: dict[str, Any] = field(default_factory=dict)
+    limits: dict[str, Any] = field(default_factory=dict)
+    """The runtime's limits, which an agent's own replace."""
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """Limits given for this run, which replace an agent's own."""
+    model: list[str] = field(default_factory=list)
+    """The models given for this run, which replace every agent's own."""
+    default_model: list[str] = field(default_factory=list)
+    workspace: str | None = None
+    """None for the runtime's own, so that a project can be moved between resumes."""
+    reject_if: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """How a batch or an evaluation is carried out, as opposed to what it is."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """The accounts of the runs above that this one draws on, by id."""
+
+    @property
+    def for_children(self) -> bool:
+        """Whether all but the budget are meant for the runs that this one starts."""
+        return bool(self.options)
+
+    def amended(self, changes: "Terms") -> "Terms":
+        return Terms(
+            self.budget | changes.budget,
+            self.limits | changes.limits,
+            self.overrides | changes.overrides,
+            changes.model or self.model,
+            changes.default_model or self.default_model,
+            changes.workspace or self.workspace,
+            changes.reject_if or self.reject_if,
+            self.options | changes.options,
+            changes.shared or self.shared,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """For a run that stands in for one step of its parent: what that step had inherited."""
+
+    home: str
+    """The run whose blackboard it shares."""
+    step: str
+    session: str | None
+    depth: int
+    deepest: int
+    restrictions: tuple[tuple[str, Literal["ask", "deny"], str], ...]
+    timeout: float | None
+    retry: dict[str, Any] | None
+    definitions: dict[str, str] = field(default_factory=dict)
+    """The agents, by name, as the workflows above recorded them."""
+
+
+@dataclass(slots=True, kw_only=True)
+class RunStarted(Event):
+    agent: str
+    task: Json
+    terms: Terms
+    user: str | None = None
+    session: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    forked_from: str | None = None
+    parent: str | None = None
+    """The run that started this one, and whose budget it shares."""
+    origin: Origin | None = None
+    correlation_id: str | None = None
+    traceparent: str | None = None
+    """The run's first span, in W3C form. Those of every resume join its trace."""
+    by: str | None = None
+    """Who started it, as opposed to the `user` whom it is for."""
+    has_deps: bool = False
+    """It was given `deps`, so it goes on only in a process that gives it some."""
+
+
+@dataclass(slots=True, kw_only=True)
+class RunResumed(Event):
+    terms: Terms
+    by: str | None = None
+    keep: tuple[str, ...] = ()
+    """Steps that go on with what was recorded, although their input has changed."""
+    keep_all: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class RunEnded(Event):
+    """The owner let go. Unless the status is final, a `RunResumed` may follow."""
+
+    outcome: Outcome
+    task: Json = None
+    """The prompt and input as the hooks let them through, if those differ from the given ones."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepStarted(Event):
+    """A step began, or began again. `input` is None if it is the same as before."""
+
+    action: Action
+    name: str
+    digest: str
+    kind: str = ""
+    """For an agent: `model`, `function`, `workflow`, `custom`, or the name of its adapter."""
+    input: Json = None
+    definition: str | None = None
+    """A model agent or a workflow, as JSON text, so that equal ones are stored once."""
+    beside_failure: bool = False
+    """It began after a sibling failed, in a concurrent task that never saw the error."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepChanged(Event):
+    """A hook or a person changed the input. This is what the step really ran with."""
+
+    input: Json
+
+
+@dataclass(slots=True, kw_only=True)
+class ChangeFound(Event):
+    """The code gives this step other input than was recorded, so the run stops."""
+
+    diff: str
+    new_key: str | None = None
+    """The key that the call would have if it were taken for a new step."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepKept(Event):
+    """From now on, this step goes on with what was recorded, whatever input the code gives it."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepReset(Event):
+    """A person asked to redo this step. It starts again from nothing, with all below it."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepRetried(Event):
+    """An attempt failed and another follows. Text streamed by the failed one no longer counts."""
+
+    error: Failure
+    delay: float = 0.0
+    causes: tuple[str, ...] = ()
+    cleanup_steps: tuple[str, ...] = ()
+
+
+@dataclass(slots=True, kw_only=True)
+class StepCompleted(Event):
+    value: Json = None
+    withheld: Withheld = ""
+    """Hooks on a step above could still change or refuse it, so streams get it without its text."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepFailed(Event):
+    error: Failure
+    partial: Json = None
+    causes: tuple[str, ...] = ()
+    """The child steps whose failure this one did not handle. A resume reopens them."""
+    traceback: str | None = None
+    cleanup_steps: tuple[str, ...] = ()
+    """The child steps that it started while it handled the error, in `except` or `finally`."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StepCancelled(Event):
+    """The step's caller gave up on it: it lost a race, or time ran out above it."""
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectIntended(Event):
+    """An effect is about to start. Until something below settles it, its outcome is unknown."""
+
+    on_interrupt: str = "ask"
+    function: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectFailed(Event):
+    """The effect did not happen: the tool itself reported failure, or a person says so."""
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectReturned(Event):
+    """Blocking code that could not be stopped has returned, after its step stopped waiting."""
+
+    value: Json = None
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectSuperseded(Event):
+    """A person let this step run, although it may repeat the effect of the step `earlier`."""
+
+    earlier: str
+    same_call: bool = True
+    """False if this call differs from the earlier one, so that a duplicate still needs approval."""
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectPostponed(Event):
+    """The tool was waiting for a person when the run was parked, and will run from its top."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Reserved(Event):
+    """The most that a model attempt should cost. It stays charged if no `Spent` follows."""
+
+    usage: Usage
+
+
+@dataclass(slots=True, kw_only=True)
+class Spent(Event):
+    """What one model attempt used, whether or not it succeeded."""
+
+    model: str
+    usage: Usage
+    max_output: int | None = None
+    """Set if a budget lowered the output cap."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Adopted(Event):
+    """The step's work is done by a run of its own, which has used this much by that event."""
+
+    child: str
+    child_seq: int = 0
+    usage: Usage = NOTHING
+    effects: tuple[Effect, ...] = ()
+    """What that run has done, which a fallback must not repeat."""
+
+
+@dataclass(slots=True, kw_only=True)
+class ApprovalAsked(Event):
+    approval: Approval
+
+
+@dataclass(slots=True, kw_only=True)
+class ApprovalAnswered(Event):
+    id: str
+    answer: Answer
+
+
+@dataclass(slots=True, kw_only=True)
+class ApprovalWithdrawn(Event):
+    id: str
+
+
+@dataclass(slots=True, kw_only=True)
+class ApprovalInherited(Event):
+    """In a fork: a kept gate was approved in the original run. It asks again before any effect."""
+
+    approval: Approval
+    answer: Answer
+
+
+@dataclass(slots=True, kw_only=True)
+class EffectsInherited(Event):
+    """Effects of unknown outcome, in earlier turns or in a fork's original. An equal call asks."""
+
+    effects: tuple[Effect, ...]
+
+
+@dataclass(slots=True, kw_only=True)
+class CompensationsInherited(Event):
+    """In a fork: the original run answered a failure below this step with these steps."""
+
+    steps: tuple[str, ...]
+
+
+@dataclass(slots=True, kw_only=True)
+class Noted(Event):
+    """A decision or a choice, recorded once per step and `name`."""
+
+    name: str
+    data: Json = None
+    topic: Topic = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class Published(Event):
+    """A message. A step that runs again gives it the same `key`, and it is not published twice."""
+
+    key: str
+    type: str
+    sender: str
+    recipient: str | None = None
+    correlation_id: str
+    content: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass(slots=True, kw_only=True)
+class TextDelta(Event):
+    """Streamed text. It goes to subscribers only; the whole reply is in the journal."""
+
+    text: str
+    thinking: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class AdapterActivity(Event):
+    """An adapter was set up, or ran an agent. It goes to subscribers only."""
+
+    adapter: str
+    agent: str
+    phase: Literal["built", "started", "completed", "paused", "failed"]
+    seconds: float | None = None
+    error: Failure | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Progress(Event):
+    """How far a batch or an evaluation has got. It goes to subscribers only."""
+
+    done: int
+    total: int
+    failed: int = 0

@@ -1,0 +1,88 @@
+"""What an agent is asked to do."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeAlias
+
+from covey.types.errors import ConfigError
+from covey.types.messages import MOST_FILE_BYTES, File, Message
+from covey.types.secrets import Secrets
+from covey.types.text import Encoding
+from covey.types.values import Json, plain, plain_input
+
+FileLike: TypeAlias = File | str | os.PathLike[str]
+
+_USUAL_CODECS = ("utf-8", "utf-16-le", "utf-16-be", "latin-1")
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    prompt: str = ""
+    input: Json = None
+    files: tuple[File, ...] = ()
+    context: Mapping[str, Json] = field(default_factory=dict)
+    """Results of earlier steps, by name."""
+    history: tuple[Message, ...] = ()
+    """The conversation so far. The agent that was run gets it, to pass on or not."""
+
+    @classmethod
+    def build(
+        cls,
+        secrets: Secrets,
+        prompt: str,
+        input: object = None,
+        files: Iterable[FileLike] = (),
+        context: Mapping[str, object] | None = None,
+    ) -> Self:
+        """A task from a caller's arguments, exactly as a resumed run would see it."""
+        if not isinstance(prompt, str):
+            kind = type(prompt).__name__
+            raise ConfigError(f"the prompt should be text, not {kind}. Pass data as input=.")
+        if isinstance(files, str | os.PathLike | File):
+            files = [files]
+        attached = tuple(file if isinstance(file, File) else File.read(file) for file in files)
+        attached = tuple(_as_text_if_secret(file, secrets) for file in attached)
+        if sum(len(file.data) for file in attached) > MOST_FILE_BYTES:
+            raise ConfigError("the attached files are over the limit of 64 MB together")
+        try:
+            input, context = plain_input(input), plain_input(dict(context or {}))
+        except TypeError as error:
+            raise ConfigError(f"a task's input and context must be JSON: {error}") from None
+        return cls(plain(prompt), input, attached, context or {})
+
+    def masked(self, secrets: Secrets) -> Self:
+        """The task as a model may see it."""
+        data = self.to_json() if secrets.are_known else None
+        return self if (masked := secrets.mask(data)) is data else self.from_json(masked)
+
+    def copy(self) -> Self:
+        return replace(self, input=plain(self.input), context=plain(self.context))
+
+    def to_json(self) -> Json:
+        data = {
+            "prompt": self.prompt,
+            "files": [file.to_json() for file in self.files],
+            "context": dict(self.context),
+            "history": [message.to_json() for message in self.history],
+        }
+        given = {key: value for key, value in data.items() if value}
+        return given if self.input is None else given | {"input": self.input}
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        files = tuple(File.from_json(file) for file in data.get("files", ()))
+        history = tuple(Message.from_json(message) for message in data.get("history", ()))
+        return cls(**data | {"files": files, "history": history})
+
+
+def _as_text_if_secret(file: File, secrets: Secrets) -> File:
+    """In base64, neither the journal nor a mask would find a secret."""
+    own = file.encoding or Encoding.of(file.data).name
+    for codec in () if file.is_media else dict.fromkeys([own, *_USUAL_CODECS]):
+        with contextlib.suppress(UnicodeError):
+            text = file.data.decode(codec)
+            if secrets.found_in(text) and text.encode(codec) == file.data:
+                return replace(file, stored_as=codec)
+    return file

@@ -1,0 +1,1 @@
+"""Workflows: what all patterns share, such as steps, conditions, fallbacks and diagrams."""

@@ -1,0 +1,65 @@
+"""From a workflow's keys to its pattern."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, field_validator
+
+from covey.execution.protocols import Agent
+from covey.types.errors import unknown
+from covey.workflows.patterns.conditional import Conditional
+from covey.workflows.patterns.confidence import ConfidenceFilter
+from covey.workflows.patterns.fan_out import FanOut
+from covey.workflows.patterns.hierarchical import Hierarchical
+from covey.workflows.patterns.loop import Loop
+from covey.workflows.patterns.parallel import Parallel
+from covey.workflows.patterns.phases import Phases
+from covey.workflows.patterns.sequential import Sequential
+from covey.workflows.patterns.split import Split
+from covey.workflows.patterns.supervisor.pattern import Supervisor
+from covey.workflows.workflow import Workflow
+
+_CLASSES: list[type[Workflow[Any]]] = [
+    Sequential,
+    Parallel,
+    Conditional,
+    Hierarchical,
+    Phases,
+    FanOut,
+    Loop,
+    ConfidenceFilter,
+    Split,
+    Supervisor,
+]
+PATTERNS = {each.pattern: each for each in _CLASSES}
+
+
+class _Head(BaseModel, defer_build=True):
+    pattern: str = "sequential"
+    name: str | None = None
+
+    @field_validator("pattern")
+    @classmethod
+    def _known(cls, pattern: str) -> str:
+        if pattern not in PATTERNS:
+            raise ValueError(unknown("pattern", pattern, PATTERNS))
+        return pattern
+
+
+def workflow_from(name: str | None, keys: Any) -> Workflow[Any]:
+    """Raises Pydantic's `ValidationError`, which says where in `keys` each mistake is."""
+    head = _Head.model_validate(keys)
+    own = {key: value for key, value in keys.items() if key not in _Head.model_fields}
+    return PATTERNS[head.pattern].validated(name or head.name or head.pattern, own)
+
+
+def restored(definition: Mapping[str, Any], today: Agent | None) -> Workflow[Any]:
+    """The workflow as it was recorded, with today's rules, and today's caps to let it go on."""
+    workflow = workflow_from(None, definition)
+    if isinstance(today, Workflow):
+        now = today.traits
+        workflow.traits = replace(
+            workflow.traits, limits=now.limits, budget=now.budget, restrictions=now.restrictions
+        )
+    return workflow

@@ -1,0 +1,227 @@
+"""Mistakes in a workflow that show only beside its agents: what conditions and steps ask for."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+
+from covey.execution.protocols import Agent
+from covey.types.errors import unknown
+from covey.types.values import Json
+from covey.workflows.expression import Expression
+from covey.workflows.scope import BUILT_IN
+from covey.workflows.spec import ALL_RESULTS, THE_TASK, Moment, Spec, stem
+from covey.workflows.step import Assignment, Step
+
+OutputOf = Callable[[Agent | str], Json]
+"""An agent's output schema, if it has one."""
+
+_EXPRESSION_KEYS = (
+    *("condition", "conditions", "handoff_rules", "reject_if", "until", "prompt", "input"),
+    *("items", "tag", "key", "findings"),
+)
+_MORE_FIELDS = (
+    *("additionalProperties", "unevaluatedProperties", "patternProperties", "dependentSchemas"),
+    *("allOf", "anyOf", "oneOf", "then", "else", "$ref"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    text: str
+    """What is at fault, as it is written below one of the keys in `under`."""
+    under: Collection[str]
+    message: str
+    certain: bool = True
+    """Otherwise some input could make it right, so it must not stop a run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outside:
+    """The names of results in the workflows around one."""
+
+    earlier: set[str]
+    later: set[str]
+
+
+def handed_to(member: Agent | str, spec: Spec) -> set[str]:
+    """The names of the results that a workflow can have when it calls one of its members."""
+    moments = [each for each in spec.moments() if each.step and each.step.agent == member]
+    if len(moments) < spec.members().count(member):  # It is a fallback too, or in a team.
+        return {*spec.names(), "merged"}
+    # A step that is asked again sees its own last result.
+    return {name for each in moments if each.step for name in (*each.before, each.step.name)}
+
+
+def mistakes_in(spec: Spec, output_of: OutputOf, outside: Callable[[], Outside]) -> Iterator[Fault]:
+    """`outside` is slow in a large project, so it is asked only about a name that looks wrong."""
+    checker = _Checker(spec, output_of, cache(outside))
+    rules = [(spec.handoff_between(key), rule) for key, rule in spec.handoff_rules.items()]
+    selective = {spec.step_called(key): each.receives for key, each in spec.context_passing.items()}
+    for moment in spec.moments():
+        expressions = list(moment.expressions)
+        if step := moment.step:
+            expressions += step.expressions()
+            for pair, rule in rules:
+                if pair and pair[1] == step.name and pair[0] in moment.before:
+                    expressions += rule.expressions()
+            wanted = selective.get(step.name, []) if step.receives is None else step.receives
+            yield from checker.received(wanted, moment)
+        for expression in expressions:
+            yield from checker.expression(expression, moment)
+    if spec.reject_if:
+        yield from checker.expression(spec.reject_if, Moment(spec.names(), extras=["result"]))
+
+
+_Verdict = tuple[str, bool]
+"""What is wrong, and whether that is certain."""
+
+
+class _Checker:
+    def __init__(self, spec: Spec, output_of: OutputOf, outside: Callable[[], Outside]) -> None:
+        self._spec = spec
+        self._names = spec.names()
+        self._initial = spec.initial_step()
+        self._outside = outside
+        self._other_input = {id(step) for step in _given_other_input(spec)}
+        # Routes may give one name to several agents, and a fallback may answer for any step.
+        self._outputs: dict[str, list[Json]] = defaultdict(list)
+        stand_ins = [*(agent for _, agent in spec.fallback), *spec.escalation_path]
+        theirs = [*filter(None, map(output_of, stand_ins))]
+        for step in spec.steps():
+            self._outputs[step.name] += [output_of(step.agent), *theirs]
+        for name in spec.groups():
+            self._outputs[name].append(None)
+
+    def received(self, wanted: Sequence[str], moment: Moment) -> Iterator[Fault]:
+        for written in wanted:
+            if written in (*THE_TASK, *ALL_RESULTS, "failure") or written in moment.before:
+                continue
+            name = self._spec.step_called(written)
+            if name in moment.before or stem(written) in map(stem, self._outside().earlier):
+                continue
+            if name is None and written not in self._outside().later:
+                known = [*self._names, *self._outside().earlier, *THE_TASK, *ALL_RESULTS]
+                problem = unknown("step", stem(written), known)
+            else:
+                problem = f'step "{name or written}" has not run by then. Move it earlier.'
+            yield Fault(written, ["receives"], f"receives: {problem}")
+
+    def expression(self, expression: Expression, moment: Moment) -> Iterator[Fault]:
+        named, parts = self._spec.conditions, [expression]
+        reads = []
+        for part in parts:
+            for name, *keys in part.paths():
+                if name in moment.extras:
+                    continue
+                if name not in named:
+                    reads.append((part, name, keys))
+                elif named[name] not in parts:
+                    parts.append(named[name])
+        tested = {word for part in parts for word in _tested_for(part)}
+        for part, name, keys in reads:
+            if tested.isdisjoint([name, *keys]) and (verdict := self._path(name, keys, moment)):
+                message, certain = verdict
+                # A named condition that is used too early is right in itself.
+                at = expression if message.startswith("step ") else part
+                yield Fault(at.text, _EXPRESSION_KEYS, f'in "{at.text}": {message}', certain)
+
+    def _path(self, name: str, keys: list[str], moment: Moment) -> _Verdict | None:
+        if name == "steps" and keys and keys[0] in self._names:
+            name, *keys = keys
+            if name not in moment.before and name not in self._outside().earlier:
+                return _too_early(name), True
+        if name in moment.before:
+            return _missing(self._outputs.get(name, [None]), keys, f'the output of "{name}"')
+        given = None if id(moment.step) in self._other_input else self._spec.input_schema
+        sources = {"the input": [given]}
+        if self._initial is not None and self._initial in moment.before:
+            sources[f'the output of "{self._initial}"'] = self._outputs[self._initial]
+        listed = [_fields(schema, schema) for each in sources.values() for schema in each]
+        verdict = None
+        for what, schemas in sources.items():
+            if having := [each for each in schemas if name in (_fields(each, each) or ())]:
+                verdict = _missing(having, [name, *keys], what)
+                break
+        else:
+            if name in THE_TASK:
+                verdict = _missing([given], keys, "the input")
+            elif name not in (*BUILT_IN, "failure") and "result" not in moment.extras:
+                verdict = self._unlisted(name, keys, moment, listed)
+        return None if verdict is None or name in self._outside().earlier else verdict
+
+    def _unlisted(
+        self, name: str, keys: list[str], moment: Moment, listed: list[Mapping[str, Json] | None]
+    ) -> _Verdict | None:
+        """Where a schema is open or absent, any name could be a key of the input."""
+        closed = None not in listed
+        if name in self._names:
+            return _too_early(name), closed or bool(keys)
+        if (closed or keys) and name in self._outside().later:
+            return _too_early(name), closed
+        known = {*moment.before, *self._spec.conditions}.union(*(each or () for each in listed))
+        if closed or get_close_matches(name, known, cutoff=0.8):
+            return unknown("name", name, known), closed
+        return None
+
+
+def _too_early(step: str) -> str:
+    return (
+        f'step "{step}" has not run by then. '
+        f"Move it earlier, or write input.{step} for a field of the input."
+    )
+
+
+def _given_other_input(spec: Spec) -> Iterator[Step]:
+    """The steps of each branch or phase whose own input replaces the workflow's."""
+    for _, value in spec:
+        parts = value.values() if isinstance(value, dict) else value
+        for part in parts if isinstance(value, dict | list) else ():
+            if isinstance(part, Assignment) and part.input is not None:
+                yield from getattr(part, "agents", ())
+
+
+def _tested_for(expression: Expression) -> Iterator[object]:
+    """The keys that it looks for before it reads them, as in `'note' in credit`."""
+    for node in ast.walk(expression.tree):
+        match node:
+            case ast.Compare(left=ast.Constant(value=key), ops=[ast.In() | ast.NotIn()]):
+                yield key
+
+
+def _missing(schemas: Sequence[Json], keys: Sequence[str], what: str) -> _Verdict | None:
+    """Why none of `schemas` has the field that `keys` lead to."""
+    parts = [(schema, schema) for schema in schemas]
+    for key in keys:
+        known: set[str] = set()
+        found = []
+        for part, root in parts:
+            if (fields := _fields(part, root)) is None:
+                return None
+            known.update(fields)
+            found += [(fields[key], root)] if key in fields else []
+        if not (parts := found):
+            return f"{what} has no such field: {unknown('field', key, known)}", True
+    return None
+
+
+def _fields(part: Json, root: Json) -> Mapping[str, Json] | None:
+    """The properties of a schema, or None if it lists none or declares that there can be more."""
+    for _ in range(20):  # References may run in a circle.
+        if not isinstance(part, dict):
+            return None
+        if part.get("properties"):
+            is_open = any(part.get(key, False) is not False for key in _MORE_FIELDS)
+            required = part.get("required")
+            named = dict.fromkeys(required if isinstance(required, list) else ())
+            return None if is_open else named | part["properties"]
+        others = [each for each in part.get("anyOf", ()) if each != {"type": "null"}]
+        if isinstance(reference := part.get("$ref"), str) and reference.startswith("#"):
+            part = root
+            for key in reference.split("/")[1:] if reference[1:2] in ("", "/") else [""]:
+                part = part.get(key) if isinstance(part, dict) else None
+        else:
+            part = others[0] if len(others) == 1 else None
+    return None

@@ -1,0 +1,44 @@
+"""Records a workflow's agents when it begins, so that all its steps use one version of each."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from covey.agents.model import ModelAgent
+from covey.execution.frame import Frame
+from covey.execution.protocols import Agent, Host, traits_of
+from covey.tools import delegate
+from covey.types.errors import ConfigError
+
+DEFINITIONS = "definitions"
+"""The note that holds them, by name."""
+
+
+def record_definitions(frame: Frame, members: Iterable[Agent | str]) -> None:
+    recorded = (frame.record.notes or {}).get(DEFINITIONS)
+    if recorded is None:
+        found = dict(_definitions(frame.run.host, members, set(frame.definitions)))
+        recorded = frame.note(DEFINITIONS, found) if found else {}
+    frame.definitions = {**recorded, **frame.definitions}
+
+
+def _definitions(
+    host: Host, members: Iterable[Agent | str], seen: set[str]
+) -> Iterator[tuple[str, str]]:
+    """Those of the agents that are called by name, at any depth. An object is code, and today's."""
+    for member in members:
+        if isinstance(member, str):
+            if member in seen:
+                continue
+            seen.add(member)
+        with contextlib.suppress(ConfigError):  # The step that needs the agent will say so.
+            agent = host.agent(member)
+            if isinstance(member, str) and (definition := traits_of(agent).definition):
+                yield member, definition
+            yield from _definitions(host, _called_by(agent, host), seen)
+
+
+def _called_by(agent: Agent, host: Host) -> Iterable[Agent | str]:
+    if not isinstance(agent, ModelAgent):
+        return traits_of(agent).members
+    may_delegate = not {delegate.NAME, "*"}.isdisjoint(agent.toolset.names)
+    return agent.colleagues(host) if may_delegate else ()

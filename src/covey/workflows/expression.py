@@ -1,0 +1,307 @@
+"""Conditions and templates. They are data: a small, checked subset of Python's expressions."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, PlainValidator
+from simpleeval import InvalidExpression, SimpleEval
+
+from covey.types.errors import CoveyError, unknown
+from covey.types.values import Json, as_text, clip, encode
+
+MOST_CHARACTERS = 2000
+MOST_DEPTH = 100
+_LARGEST = 1e308
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_ARITHMETIC = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_ALLOWED = (
+    *(ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.List, ast.Tuple, ast.Load),
+    *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.BinOp, *_ARITHMETIC),
+    *(ast.Compare, ast.Eq, ast.NotEq, ast.In, ast.NotIn, *_ORDER),
+)
+_REFUSED = {
+    ast.Call: "function calls",
+    ast.Pow: "powers",
+    ast.Is: "`is`; use ==",
+    ast.IsNot: "`is not`; use !=",
+    ast.BitAnd: "&; use `and`",
+    ast.BitOr: "|; use `or`",
+    **dict.fromkeys([ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp], "comprehensions"),
+}
+_NUMERAL = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
+_PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]*)\}")
+
+Lookup = Callable[[str], Json]
+"""The value of a bare name. Raises `ConditionError` if there is none."""
+
+
+class ConditionError(CoveyError):
+    kind = "condition"
+
+
+@dataclass(frozen=True, slots=True)
+class Expression:
+    text: str
+    tree: ast.expr = field(repr=False, compare=False)
+
+    @classmethod
+    def parse(cls, given: object) -> "Expression":
+        """Raises `ValueError` with what is wrong."""
+        if isinstance(given, Expression):
+            return given
+        if not isinstance(given, str | bool):
+            raise ValueError("should be a condition, such as credit.score > 650")
+        text = as_text(given).strip()
+        if len(text) > MOST_CHARACTERS:
+            raise ValueError(f"is over the limit of {MOST_CHARACTERS:,} characters")
+        try:
+            tree = ast.parse(f"({text}\n)", mode="eval").body
+            ast.parse(text.replace("\n", " "), mode="eval")  # Or `a) or (b` would pass.
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            hint = "Compare with ==, and combine with and, or, not."
+            raise ValueError(f'"{clip(text, 80)}" is not a valid expression. {hint}') from None
+        if what := _refused(tree):
+            raise ValueError(f'"{clip(text, 80)}": conditions cannot use {what}')
+        return cls(text, tree)
+
+    def paths(self) -> Iterator[list[str]]:
+        """Each name that it reads, with the keys that follow, such as ["credit", "score"]."""
+        waiting: list[ast.AST] = [self.tree]
+        while waiting:
+            node = waiting.pop()
+            if (path := _path(node)) is None:
+                waiting += reversed(list(ast.iter_child_nodes(node)))
+            elif path[0] not in _CONSTANTS:
+                yield path
+
+    def value(self, lookup: Lookup, used: dict[str, Json] | None = None) -> Json:
+        """Evaluate it. `used` gets each field that was read, for the audit trail."""
+        return self._evaluated(lookup, used, lambda value: value)
+
+    def holds(self, lookup: Lookup, used: dict[str, Json] | None = None) -> bool:
+        return bool(self._evaluated(lookup, used, _truth))
+
+    def _evaluated(
+        self, lookup: Lookup, used: dict[str, Json] | None, then: Callable[[Json], Json]
+    ) -> Json:
+        try:
+            evaluator = _Evaluator(lookup, {} if used is None else used)
+            return then(evaluator.eval(self.text, self.tree))
+        except (ConditionError, ArithmeticError, InvalidExpression, RecursionError) as error:
+            raise ConditionError(f'in "{self.text}": {error}') from None
+
+
+class _Evaluator(SimpleEval):  # type: ignore[misc]
+    """Only the nodes that `parse` lets through, and with keys in the place of attributes."""
+
+    def __init__(self, lookup: Lookup, used: dict[str, Json]) -> None:
+        operators: dict[type, Callable[..., Any]] = {
+            **{kind: _numeric(work) for kind, work in _ARITHMETIC.items()},
+            **{kind: _ordered(work) for kind, work in _ORDER.items()},
+            ast.USub: _numeric(operator.neg),
+            ast.Not: lambda value: not _truth(value),
+            ast.Eq: _equal,
+            ast.NotEq: lambda left, right: not _equal(left, right),
+            ast.In: _within,
+            ast.NotIn: lambda item, whole: not _within(item, whole),
+        }
+        super().__init__(operators=operators, functions={}, names={})
+        self._lookup, self._used = lookup, used
+        self.nodes: dict[type, Any] = {
+            kind: work for kind, work in self.nodes.items() if kind in _ALLOWED
+        }
+        self.nodes |= dict.fromkeys([ast.Name, ast.Attribute, ast.Subscript], self._field)
+        self.nodes |= dict.fromkeys([ast.List, ast.Tuple], self._list)
+        self.nodes[ast.BoolOp] = self._and_or
+
+    def _field(self, node: ast.expr) -> Json:
+        if isinstance(node, ast.Name) and node.id in _CONSTANTS:
+            return _CONSTANTS[node.id]
+        value = self._used[ast.unparse(node)] = self._read(node)
+        return value
+
+    def _read(self, node: ast.expr) -> Json:
+        if isinstance(node, ast.Name):
+            return self._lookup(node.id)
+        if not isinstance(node, ast.Attribute | ast.Subscript):
+            return self._eval(node)
+        whole, owner = self._read(node.value), ast.unparse(node.value)
+        key = node.attr if isinstance(node, ast.Attribute) else self._eval(node.slice)
+        if isinstance(whole, dict) and isinstance(key, str):
+            if key in whole:
+                return whole[key]
+            raise ConditionError(f"{ast.unparse(node)} is missing: {unknown('field', key, whole)}")
+        if isinstance(whole, list) and type(key) is int and -len(whole) <= key < len(whole):
+            return whole[key]
+        raise ConditionError(f"{ast.unparse(node)} is missing, since {owner} is {_shown(whole)}")
+
+    def _list(self, node: ast.List | ast.Tuple) -> list[Json]:
+        return [self._eval(item) for item in node.elts]
+
+    def _and_or(self, node: ast.BoolOp) -> Json:
+        for operand in node.values:
+            value = self._eval(operand)
+            if _truth(value) == isinstance(node.op, ast.Or):
+                break
+        return value
+
+
+def _refused(node: ast.AST, depth: int = 0) -> str | None:
+    if depth > MOST_DEPTH:
+        return f"more than {MOST_DEPTH} levels"
+    if isinstance(node, ast.Constant):
+        return None if _is_json(node.value) else "that kind of value"
+    if not isinstance(node, _ALLOWED):
+        return _REFUSED.get(type(node), "that kind of expression")
+    below = (_refused(child, depth + 1) for child in ast.iter_child_nodes(node))
+    return next(filter(None, below), None)
+
+
+def _is_json(constant: object) -> bool:
+    if isinstance(constant, str):
+        return not re.search("[\ud800-\udfff]", constant)
+    return constant is None or (isinstance(constant, int | float) and abs(constant) < _LARGEST)
+
+
+def _path(node: ast.AST) -> list[str] | None:
+    match node:
+        case ast.Name(id=name):
+            return [name]
+        case (
+            ast.Attribute(value=whole, attr=key)
+            | ast.Subscript(value=whole, slice=ast.Constant(value=str(key)))
+        ):
+            return (start := _path(whole)) and [*start, key]
+    return None
+
+
+def _shown(value: Json) -> str:
+    return clip(encode(value).decode(), 60)
+
+
+def _is_number(value: Json) -> bool:
+    return type(value) in (int, float)
+
+
+def _spells_number(value: Json) -> bool:
+    """A `Decimal` and a spreadsheet's cell both arrive as such text."""
+    return isinstance(value, str) and bool(_NUMERAL.fullmatch(value))
+
+
+def _truth(value: Json) -> bool:
+    # A spreadsheet's cells are text, and Python would take every one of these for true.
+    if isinstance(value, str) and value.strip().lower() in ("true", "false", "yes", "no", "0", "1"):
+        raise ConditionError(
+            f"{_shown(value)} is text, not true or false. Compare it, or type it in input_schema."
+        )
+    return bool(value)
+
+
+def _numeric(work: Callable[..., Json]) -> Callable[..., Json]:
+    def apply(*operands: Json) -> Json:
+        for operand in operands:
+            if not _is_number(operand):
+                raise ConditionError(f"arithmetic needs numbers, and {_shown(operand)} is not one")
+        if not abs(result := work(*operands)) < _LARGEST:
+            raise ConditionError("the result is too large")
+        return result
+
+    return apply
+
+
+def _ordered(work: Callable[[Json, Json], bool]) -> Callable[[Json, Json], bool]:
+    def apply(left: Json, right: Json) -> bool:
+        if _spells_number(left) and _spells_number(right):  # As text, "9" would follow "10".
+            return work(Decimal(left), Decimal(right))
+        both_text = isinstance(left, str) and isinstance(right, str)
+        if not (both_text or (_is_number(left) and _is_number(right))):
+            raise ConditionError(f"cannot compare {_shown(left)} with {_shown(right)}")
+        return work(left, right)
+
+    return apply
+
+
+def _equal(left: Json, right: Json) -> bool:
+    """A whole result never equals a word or a number, so the author meant one of its fields."""
+    for whole, other in ((left, right), (right, left)):
+        if isinstance(whole, dict) and isinstance(other, str | int | float):
+            raise ConditionError(
+                f"cannot compare {_shown(whole)} with {_shown(other)}. Name a field."
+            )
+        _require_same_type(whole, other)
+    return bool(left == right)
+
+
+def _require_same_type(text: Json, other: Json) -> None:
+    """Text that spells a number or a boolean never equals one, which no author expects."""
+    spells_boolean = isinstance(text, str) and text.lower() in ("true", "false")
+    if (_spells_number(text) and _is_number(other)) or (spells_boolean and type(other) is bool):
+        raise ConditionError(
+            f"cannot compare {_shown(text)} with {_shown(other)}, since the first is text. "
+            "Compare text with text, or declare the field's type."
+        )
+
+
+def _within(item: Json, whole: Json) -> bool:
+    if not (isinstance(whole, list) or (isinstance(whole, str | dict) and isinstance(item, str))):
+        raise ConditionError(f"cannot look for {_shown(item)} in {_shown(whole)}")
+    if item in whole:
+        return True
+    for member in whole if isinstance(whole, list) else ():
+        _require_same_type(item, member)
+        _require_same_type(member, item)
+    return False
+
+
+def placeholders(template: Json) -> Iterator[Expression]:
+    """Each `${...}` in the texts of a JSON value."""
+    if isinstance(template, str):
+        for escaped, text in _PLACEHOLDER.findall(template):
+            if not escaped:
+                yield Expression.parse(text)
+    elif isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from placeholders(item)
+
+
+def filled(template: Json, lookup: Lookup) -> Json:
+    """A text that is one `${...}` becomes that value, whatever its type. `$${` stands for `${`."""
+    if isinstance(template, dict):
+        return {key: filled(item, lookup) for key, item in template.items()}
+    if isinstance(template, list):
+        return [filled(item, lookup) for item in template]
+    if not isinstance(template, str):
+        return template
+    if (whole := _PLACEHOLDER.fullmatch(template)) and not whole[1]:
+        return Expression.parse(whole[2]).value(lookup)
+
+    def value(found: re.Match[str]) -> str:
+        return found[0][1:] if found[1] else as_text(Expression.parse(found[2]).value(lookup))
+
+    # In one pass, so that a placeholder inside a value stays text.
+    return _PLACEHOLDER.sub(value, template)
+
+
+def _well_formed(template: Json) -> Json:
+    list(placeholders(template))
+    return template
+
+
+Condition = Annotated[
+    Expression, PlainValidator(Expression.parse, json_schema_input_type=str | bool)
+]
+Template = Annotated[Json, AfterValidator(_well_formed)]
+TextTemplate = Annotated[str, AfterValidator(_well_formed)]

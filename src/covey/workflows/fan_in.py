@@ -1,0 +1,206 @@
+"""Runs parts of a workflow together, and makes one result of theirs."""
+
+import asyncio
+import pkgutil
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import PlainValidator
+
+from covey.types.errors import CoveyError, Failure, Rejected, StepError, unknown
+from covey.types.values import Json, as_text, clip, digest
+from covey.workflows.expression import Expression
+from covey.workflows.fallbacks import SKIPPED
+from covey.workflows.flow import Body, Flow
+from covey.workflows.spec import expanded
+from covey.workflows.step import Step
+
+STRATEGIES = ("all_complete", "merge", "first_success", "vote", "consensus")
+WINNER = "winner"
+MOST_FAILURES_NAMED = 10
+
+Parts = Mapping[str, Body]
+"""Work by tag, in the order in which it was listed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tagged:
+    """One part's end, as a reducer gets it. `error` is None for a success."""
+
+    tag: str
+    result: Json = None
+    error: Failure | None = None
+
+
+def _strategy(given: Any) -> Any:
+    if callable(given) or given in STRATEGIES or re.fullmatch(r"[\w.]+:[\w.]+", str(given)):
+        return given
+    problem = unknown("strategy", str(given), STRATEGIES)
+    raise ValueError(f"{problem} A reducer of your own is written as module:function.")
+
+
+Strategy = Annotated[Any, PlainValidator(_strategy, json_schema_input_type=str)]
+
+
+def part(step: Step, tag: str | None = None, **extras: Json) -> Body:
+    async def play(flow: Flow) -> Json:
+        flow.extras = {**flow.extras, **extras}
+        return await flow.step(step, tag)
+
+    return play
+
+
+def per_item(flow: Flow, step: Step, source: Expression) -> Step:
+    """`step` without the results that its items come from: a copy each would be quadratic."""
+    if flow.spec.receives(step) is not None:
+        return step
+    paths = expanded(source, flow.spec.conditions)
+    read = {name for path in paths for name in (path[1:2] if path[0] == "steps" else path[:1])}
+    others = [name for name in flow.results if name not in read]
+    return step.model_copy(update={"receives": ["input", *others]})
+
+
+async def fan(
+    flow: Flow,
+    parts: Parts,
+    strategy: Strategy = "merge",
+    *,
+    concurrency: int | None = None,
+    continue_on_error: bool = False,
+) -> Json:
+    """No part sees how far another has got. `flow` adopts the results of those that count."""
+    race = strategy == "first_success"
+    crew = _Crew(flow, parts, concurrency or len(parts), race, continue_on_error or race)
+    try:
+        results, errors = await crew.work()
+    except BaseException:
+        crew.hand_in(list(parts))  # As partial work.
+        raise
+    crew.hand_in([tag for tag in parts if tag in results or not (race or tag in errors)])
+    for tag, error in errors.items():
+        flow.detour(tag, "failed", str(error))
+        if isinstance(error, StepError):
+            flow.frame.handled(error)
+
+    if strategy in ("merge", "all_complete"):
+        return results
+    if strategy in STRATEGIES:
+        return _choose(flow, strategy, results) if results else SKIPPED
+    reducer = pkgutil.resolve_name(strategy) if isinstance(strategy, str) else strategy
+    ends = [
+        Tagged(tag, results.get(tag), Failure.of(errors[tag]) if tag in errors else None)
+        for tag in parts
+        if tag in results or tag in errors
+    ]
+    return await flow.ctx.step("reduce", partial(reducer, ends), read_only=True)
+
+
+class _Crew:
+    """After a failure that is not tolerated, parts under way finish and no others start."""
+
+    def __init__(self, flow: Flow, parts: Parts, size: int, race: bool, tolerant: bool) -> None:
+        self._flow, self._parts = flow, parts
+        self._size, self._race, self._tolerant = size, race, tolerant
+        self._begun: dict[str, Flow] = {}
+        self._results: dict[str, Json] = {}
+        self._errors: dict[str, CoveyError] = {}
+
+    async def work(self) -> tuple[dict[str, Json], dict[str, CoveyError]]:
+        """The results and the tolerated failures, both in the order of the parts."""
+        frame, tags = self._flow.frame, list(self._parts)
+        notes = frame.record.notes or {}
+        if self._race and WINNER in notes:
+            tags = [notes[WINNER]]  # The losers stay as they are.
+        # How many had begun when a failure stopped the rest depends on timing, so it is recorded.
+        stop = f"stopped-{digest([tags, frame.record.reopenings], 4)}"
+        begun = notes.get(stop, 0)
+        await self._play(tags[:begun], stops=False)
+        if not self._errors:
+            await self._play(tags[begun:], stops=not self._tolerant)
+
+        results = {tag: self._results[tag] for tag in tags if tag in self._results}
+        errors = {tag: self._errors[tag] for tag in tags if tag in self._errors}
+        if errors and not (self._tolerant and results):
+            if not self._tolerant:
+                frame.note(stop, len(self._begun))
+            raise _all_of(errors, len(tags))
+        return results, errors
+
+    def hand_in(self, tags: Sequence[str]) -> None:
+        for tag in filter(self._begun.__contains__, tags):
+            self._flow.own |= self._begun[tag].own
+
+    async def _play(self, tags: Sequence[str], *, stops: bool) -> None:
+        waiting = iter(tags[self._size :])
+
+        async def worker(tag: str | None) -> None:
+            while tag is not None:
+                await self._one(tag)
+                if self._race and tag in self._results:
+                    for loser in workers:
+                        if loser is not asyncio.current_task():
+                            loser.cancel()
+                stopped = self._is_won() or (stops and self._errors)
+                tag = None if stopped else next(waiting, None)
+
+        async with asyncio.TaskGroup() as group:
+            workers = [group.create_task(worker(tag)) for tag in tags[: self._size]]
+
+    async def _one(self, tag: str) -> None:
+        flow = self._begun[tag] = self._flow.aside()
+        try:
+            result = await self._parts[tag](flow)
+        except CoveyError as error:
+            self._errors[tag] = error
+            return
+        if result is SKIPPED or self._is_won():  # A loser may have ignored its cancellation.
+            return
+        if self._race:
+            self._flow.frame.note(WINNER, tag)  # Before anything acts on it.
+        self._results[tag] = result
+
+    def _is_won(self) -> bool:
+        return self._race and bool(self._results)
+
+
+def _all_of(errors: Mapping[str, CoveyError], total: int) -> CoveyError:
+    listed = [f"{tag}: {clip(str(error), 300)}" for tag, error in errors.items()]
+    more = [f"and {len(listed) - MOST_FAILURES_NAMED} more"] * (len(listed) > MOST_FAILURES_NAMED)
+    message = f"{len(errors)} of {total} failed. {'; '.join(listed[:MOST_FAILURES_NAMED] + more)}"
+    # One refusal ends the run for good, so it does not matter what else a resume could mend.
+    first = next(
+        (e for e in errors.values() if isinstance(e, Rejected)), next(iter(errors.values()))
+    )
+    error = (Rejected if isinstance(first, Rejected) else StepError)(message, kind=first.kind)
+    error.__cause__ = ExceptionGroup("the failures", list(errors.values()))  # All are reopened.
+    return error
+
+
+def _choose(flow: Flow, strategy: str, results: Mapping[str, Json]) -> Json:
+    ballots = {tag: digest(_canonical(result)) for tag, result in results.items()}
+    # Equal counts keep the order in which they were first seen, so a tie goes to the earliest.
+    counts = Counter(ballots.values())
+    best, votes = counts.most_common(1)[0]
+    tag = next(tag for tag, ballot in ballots.items() if ballot == best)
+    agreed = strategy != "consensus" or len(counts) == 1
+    values = {"votes": votes, "of": len(results)}
+    outcome = tag if agreed else None
+    flow.decided({"about": "fan-in", "rule": strategy, "outcome": outcome, "values": values})
+    if not agreed:
+        other = next(tag for tag, ballot in ballots.items() if ballot != best)
+        shown = [f"{each} gave {clip(as_text(results[each]), 100)}" for each in (tag, other)]
+        raise CoveyError(f"no consensus: {', but '.join(shown)}", kind="consensus")
+    return results[tag]
+
+
+def _canonical(value: Json) -> Json:
+    """1 and 1.0 are the same JSON number, and true is neither."""
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

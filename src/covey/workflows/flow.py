@@ -1,0 +1,194 @@
+"""One run of a workflow: its results so far, and what each step is given of them."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
+
+from covey.execution.context import Context, call_tool, frame_of
+from covey.execution.protocols import Agent
+from covey.execution.tool import Arguments, Tool
+from covey.types.errors import Rejected, StepError
+from covey.types.outcome import Detour
+from covey.types.task import Task
+from covey.types.values import Json, as_text, digest, plain
+from covey.workflows.expression import ConditionError, Expression, filled
+from covey.workflows.fallbacks import SKIPPED, Trouble, recover, review
+from covey.workflows.handoff import hand_over
+from covey.workflows.scope import Scope
+from covey.workflows.spec import ALL_RESULTS, MANUAL_REVIEW, THE_TASK, Spec, stem
+from covey.workflows.step import Assignment, Step
+
+Body = Callable[["Flow"], Awaitable[Json]]
+
+
+class Flow:
+    """Methods that run steps return the last result, or `SKIPPED` if there is none."""
+
+    def __init__(self, spec: Spec, task: Task, ctx: Context) -> None:
+        self.spec = spec
+        self.task = task
+        self.ctx = ctx
+        self.frame = frame_of(ctx)
+        self.earlier: Mapping[str, Json] = task.context
+        self.own: dict[str, Json] = {}
+        """The results of this flow's own steps."""
+        self.extras: Mapping[str, Json] = {}
+        """Names that the pattern adds, such as `round` and `item`."""
+        self.second_chances = self.frame.record.reopenings
+        """A result that failed the run is recorded, and met again. Each resume buys a new try."""
+
+    @property
+    def results(self) -> dict[str, Json]:
+        return {**self.earlier, **self.own}
+
+    def keep(self, name: str, result: Json) -> Json:
+        if result is not SKIPPED:
+            self.own[name] = result
+        else:  # One from the round before is no longer true.
+            self.own.pop(name, None)
+            self.earlier = {key: value for key, value in self.earlier.items() if key != name}
+        return result
+
+    def aside(self, ctx: Context | None = None) -> "Flow":
+        """A flow that sees the results so far, and keeps its own to itself."""
+        flow = Flow(self.spec, self.task, ctx or self.ctx)
+        flow.earlier, flow.extras = self.results, self.extras
+        return flow
+
+    # Conditions.
+
+    def scope(self, **extras: Json) -> Scope:
+        results, spec = self.results, self.spec
+        initial = results.get(spec.initial_step() or "")
+        extras = {**self.extras, **extras}
+        return Scope(self.task, results, spec.names(), spec.conditions, extras, [initial])
+
+    def holds(self, condition: Expression, about: str, **extras: Json) -> bool:
+        decision = self.scope(**extras).decide(condition, about)
+        self.decided(decision)
+        return bool(decision["outcome"])
+
+    def decided(self, decision: Json) -> None:
+        self.frame.note(f"decision-{digest(decision)}", decision, "decision")
+
+    def detour(self, step: str, action: str, reason: str, to: str | None = None) -> None:
+        detour = plain(Detour(f"{self.frame.key}/{step}", action, reason, to))
+        self.frame.note(f"detour-{digest(detour)}", detour, "detour")
+
+    # Steps.
+
+    async def sequence(self, steps: Iterable[Step]) -> Json:
+        last = SKIPPED
+        for step in steps:
+            if (result := await self.step(step)) is not SKIPPED:
+                last = result
+        return last
+
+    async def step(self, step: Step, name: str | None = None) -> Json:
+        """Run a step under the workflow's rules. `name`, such as a tag, replaces its own."""
+        name, task = name or step.name, self._received(step)
+        try:
+            task = self.assigned(step, task)
+            return self.keep(name, await hand_over(self, step, name, task))
+        except ConditionError as error:
+            trouble = Trouble.of(name, error)
+        return self.keep(name, await recover(self, trouble, task))
+
+    async def call(
+        self, agent: Agent | str, name: str, task: Task, timeout: float | None = None
+    ) -> Json:
+        """Call an agent under the retry policy, and return its result as JSON."""
+        if self.is_person(agent):
+            return await review(self, name, task)
+        self.frame.shared_task = self.task
+        outcome = await self.ctx.call(
+            agent,
+            task.prompt,
+            input=task.input,
+            files=task.files,
+            context=task.context,
+            history=task.history,
+            name=name,
+            timeout=timeout,
+            retry=None if self._retries_alike(agent) else self.spec.retry_policy,
+        )
+        return plain(outcome.result)
+
+    def _retries_alike(self, agent: Agent | str) -> bool:
+        """A workflow under the same policy retries its own steps. Attempts must not multiply."""
+        found = self.frame.run.host.agents.get(agent) if isinstance(agent, str) else agent
+        inner = getattr(found, "spec", None)
+        return isinstance(inner, Spec) and inner.retry_policy == self.spec.retry_policy
+
+    def is_person(self, agent: Agent | str) -> bool:
+        return agent == MANUAL_REVIEW and agent not in self.frame.run.host.agents
+
+    def assigned(self, assignment: Assignment, task: Task) -> Task:
+        if assignment.prompt is not None:
+            task = replace(task, prompt=as_text(filled(assignment.prompt, self.scope())))
+        if assignment.input is not None:
+            task = replace(task, input=filled(assignment.input, self.scope()))
+        return task
+
+    def _received(self, step: Step) -> Task:
+        """All that came before, or with `receives`, what it lists and nothing else."""
+        spec, task, results = self.spec, self.task, self.results
+        if (wanted := spec.receives(step)) is not None:
+            if not any(each in wanted for each in THE_TASK):
+                task = Task()
+            if not any(each in wanted for each in ALL_RESULTS):
+                own = {spec.step_called(each) for each in wanted}
+                passed_in = {stem(each) for each in wanted if spec.step_called(each) is None}
+                results = {k: v for k, v in results.items() if k in own or stem(k) in passed_in}
+        return replace(task, input=self.extras.get("item", task.input), context=results)
+
+    # Groups of steps: branches, phases and rounds.
+
+    async def stage(self, name: str, body: Body, assignment: Assignment) -> Json:
+        """Run a group that has a task, a timeout and a result of its own, as a step has."""
+        task = self.task
+        try:
+            task = self.assigned(assignment, task)
+            return self.keep(name, await self.group(name, body, task, assignment.timeout))
+        except (ConditionError, StepError) as error:
+            # The failure of a step inside has been offered to the fallbacks already.
+            if isinstance(error, StepError) and not ran_out(name, error):
+                raise
+            trouble = Trouble.of(name, error)
+        return self.keep(name, await recover(self, trouble, replace(task, context=self.results)))
+
+    async def group(
+        self, name: str, body: Body, task: Task, timeout: float | None = None, **extras: Json
+    ) -> Json:
+        """Run `body` as one recorded step, and adopt the results of the steps in it."""
+
+        async def invoke(_: Arguments, ctx: Context) -> Json:
+            inner = self.aside(ctx)
+            inner.task, inner.extras = task, {**self.extras, **extras}
+            inner.frame.partial = work = {"steps": inner.own}
+            try:
+                result = await body(inner)
+            except Rejected as rejection:
+                if rejection.step is None and rejection.partial is not None:
+                    rejection.partial = work | {"result": [rejection.partial]}
+                raise
+            gone = [key for key in self.results if key not in inner.results]
+            return work | {"gone": gone, "result": [] if result is SKIPPED else [result]}
+
+        tool = Tool(name=name, action="group", invoke=invoke, composite=True, timeout=timeout)
+        try:
+            work = await call_tool(self.frame.child(name), tool, {})
+        except StepError as error:
+            work = error.partial if isinstance(error.partial, dict) else {}
+            self.own |= work.get("steps", {})
+            if "result" in work:  # The pattern's own last word, such as a loop's draft.
+                raise Rejected(str(error), partial=work["result"][0]) from error
+            raise
+        self.own |= work["steps"]
+        for key in work["gone"]:
+            self.keep(key, SKIPPED)
+        return next(iter(work["result"]), SKIPPED)
+
+
+def ran_out(group: str, error: StepError) -> bool:
+    """Whether it was the group that timed out, and not a step in it. A replay has only the text."""
+    return error.kind == "timeout" and str(error).startswith(f'"{group}" ')

@@ -1,0 +1,68 @@
+"""`conditional`: an initial step, and then the first route whose condition holds."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from pydantic import AliasChoices, Field, model_validator
+
+from covey.types.errors import CoveyError
+from covey.types.schema import Options
+from covey.types.values import Json
+from covey.workflows.expression import Condition
+from covey.workflows.fallbacks import SKIPPED
+from covey.workflows.flow import Flow
+from covey.workflows.spec import Moment, Spec, in_order
+from covey.workflows.step import Step, Steps, require_distinct
+from covey.workflows.workflow import Workflow
+
+
+class Route(Options):
+    condition: Condition
+    agents: Steps
+
+
+class ConditionalSpec(Spec):
+    initial: Step | None = None
+    routing_rules: list[Route] = Field(min_length=1)
+    default: list[Step] | None = Field(
+        None, validation_alias=AliasChoices("default", "default_path")
+    )
+    """Without one, it is an error if no rule holds. An empty one ends with the initial step."""
+
+    def moments(self) -> Iterator[Moment]:
+        start = [self.initial] if self.initial else []
+        before = [step.name for step in start]
+        yield from in_order(start)
+        for route in self.routing_rules:
+            yield Moment(before, expressions=[route.condition])
+            yield from in_order(route.agents, before)
+        yield from in_order(self.default or (), before)
+
+    def initial_step(self) -> str | None:
+        return self.initial.name if self.initial else None
+
+    @model_validator(mode="after")
+    def _distinct_on_each_route(self) -> Self:
+        for steps in (*(route.agents for route in self.routing_rules), self.default or []):
+            require_distinct(step.name for step in (self.initial, *steps) if step)
+        return self
+
+
+class Conditional(Workflow[ConditionalSpec]):
+    pattern = "conditional"
+    spec_type = ConditionalSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        first = await flow.step(self.spec.initial) if self.spec.initial else SKIPPED
+        last = await flow.sequence(self._route(flow))
+        return first if last is SKIPPED else last
+
+    def _route(self, flow: Flow) -> list[Step]:
+        for number, route in enumerate(self.spec.routing_rules, 1):
+            names = ", ".join(step.name for step in route.agents)
+            if flow.holds(route.condition, f"route {number} ({names})"):
+                return route.agents
+        if self.spec.default is None:
+            message = f'no routing rule of "{self.name}" holds, and it has no default'
+            raise CoveyError(message, kind="no_route")
+        return self.spec.default

@@ -1,0 +1,151 @@
+"""`confidence_filter`: keeps the findings that are certain enough."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from covey.types.errors import CoveyError
+from covey.types.limits import Count
+from covey.types.values import Json, as_text, clip, digest
+from covey.workflows.expression import Condition
+from covey.workflows.fan_in import fan, part, per_item
+from covey.workflows.flow import Flow
+from covey.workflows.spec import Confidence, Moment, Ordered
+from covey.workflows.step import Step
+from covey.workflows.workflow import Workflow
+
+Aggregation = Literal["highest", "average", "unanimous", "majority"]
+
+
+class ConfidenceSpec(Ordered):
+    agents: list[Step] = Field(default_factory=list)
+    """They run together. Each returns a finding, a list of them, or `{findings: [...]}`."""
+    findings: Condition | None = None
+    """In the place of `agents`: a list of findings, each with its `source`."""
+    threshold: Confidence = 0.7
+    aggregation: Aggregation = "highest"
+    key: str = "id"
+    """The field by which two findings are the same. Those without it must be equal throughout."""
+    rescorer: Step | None = None
+    concurrency: Count = 10
+
+    def moments(self) -> Iterator[Moment]:
+        yield from (Moment((), step) for step in self.agents)
+        yield Moment((), expressions=[self.findings] if self.findings else [])
+        if self.rescorer:
+            yield Moment((), self.rescorer, extras=["item"])
+
+    def initial_step(self) -> None:
+        return None
+
+    def validates(self, step: Step) -> bool:
+        return False  # Low confidence is this pattern's subject, not a fault.
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.agents) == bool(self.findings):
+            raise ValueError("give either agents or findings")
+        return self
+
+
+class ConfidenceFilter(Workflow[ConfidenceSpec]):
+    """Its result is `{accepted: [...], rejected: [...]}`."""
+
+    pattern = "confidence_filter"
+    spec_type = ConfidenceSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        spec, start = self.spec, flow.aside()
+        findings = _merged(await self._by_source(flow), spec.key, spec.aggregation)
+        if rescorer := spec.rescorer:
+            doubtful = {
+                f"{rescorer.name}-{number}": finding
+                for number, finding in enumerate(findings, 1)
+                if finding["confidence"] < spec.threshold
+            }
+            if spec.findings:
+                rescorer = per_item(flow, rescorer, spec.findings)
+            parts = {tag: part(rescorer, tag, item=finding) for tag, finding in doubtful.items()}
+            for tag, said in (await fan(start, parts, concurrency=spec.concurrency)).items():
+                score = _confidence(said if isinstance(said, dict) else {"confidence": said}, tag)
+                doubtful[tag] |= {"confidence": score, "rescored_from": doubtful[tag]["confidence"]}
+        accepted = [each for each in findings if each["confidence"] >= spec.threshold]
+        rejected = [each for each in findings if each["confidence"] < spec.threshold]
+        rule = f"{spec.aggregation} confidence >= {spec.threshold:g}"
+        counts = {"accepted": len(accepted), "rejected": len(rejected)}
+        values = {
+            clip(as_text(each.get(spec.key, each)), 80): each["confidence"] for each in findings
+        }
+        flow.decided({"about": "filter", "rule": rule, "outcome": counts, "values": values})
+        return {"accepted": accepted, "rejected": rejected}
+
+    async def _by_source(self, flow: Flow) -> dict[str, list[Json]]:
+        spec = self.spec
+        if spec.findings is None:
+            parts = {step.name: part(step) for step in spec.agents}
+            results = await fan(flow, parts, concurrency=spec.concurrency)
+            return {name: _findings(result, name) for name, result in results.items()}
+        by_source: dict[str, list[Json]] = {}
+        for finding in _findings(spec.findings.value(flow.scope()), spec.findings.text):
+            by_source.setdefault(as_text(finding.get("source", "")), []).append(finding)
+        return by_source
+
+
+def _findings(result: Json, source: str) -> list[Json]:
+    if isinstance(result, dict):
+        result = result.get("findings", [result])
+    if not isinstance(result, list):
+        raise _unusable(result, source)
+    for finding in result:
+        _confidence(finding, source)
+    return result
+
+
+def _confidence(finding: Json, source: str) -> float:
+    confidence = finding.get("confidence") if isinstance(finding, dict) else None
+    if (
+        isinstance(confidence, int | float)
+        and type(confidence) is not bool
+        and 0 <= confidence <= 1
+    ):
+        return confidence
+    raise _unusable(finding, source)
+
+
+def _unusable(given: Json, source: str) -> CoveyError:
+    return CoveyError(
+        f'"{source}" should give findings that each have a confidence from 0 to 1, and gave '
+        + clip(as_text(given), 100),
+        kind="output",
+    )
+
+
+def _merged(by_source: dict[str, list[Json]], key: str, aggregation: Aggregation) -> list[Json]:
+    """One finding for each that any source reported, in its surest wording."""
+    reports: dict[str, dict[str, Json]] = {}
+    for source, findings in by_source.items():
+        for finding in sorted(findings, key=lambda each: each["confidence"]):
+            reports.setdefault(_identity(finding, key), {})[source] = finding
+    order = (_identity(each, key) for findings in by_source.values() for each in findings)
+    merged = []
+    for identity in dict.fromkeys(order):
+        same = reports[identity]
+        scores = [each["confidence"] for each in same.values()]
+        surest = max(same.values(), key=lambda each: each["confidence"])
+        score = _aggregate(scores, len(by_source), aggregation)
+        merged.append(surest | {"confidence": score, "sources": list(same)})
+    return merged
+
+
+def _identity(finding: Json, key: str) -> str:
+    rest = {name: value for name, value in finding.items() if name not in ("confidence", "source")}
+    return digest(rest if finding.get(key) in (None, "") else finding[key])
+
+
+def _aggregate(scores: Sequence[float], sources: int, aggregation: Aggregation) -> float:
+    if aggregation == "average":
+        return round(sum(scores) / len(scores), 10)  # Or 0.7 three times would be below 0.7.
+    # A source that did not report the finding gives it 0.
+    ranked = [*sorted(scores, reverse=True), *[0] * (sources - len(scores))]
+    return ranked[{"highest": 0, "majority": sources // 2, "unanimous": -1}[aggregation]]

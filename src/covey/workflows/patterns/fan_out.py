@@ -1,0 +1,87 @@
+"""`fan_out`: listed steps, or one step for each item of a list, a few at a time."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from pydantic import AliasChoices, Field, model_validator
+
+from covey.types.limits import Count
+from covey.types.schema import invalid
+from covey.types.values import Json, as_text, clip
+from covey.workflows.expression import Condition, ConditionError
+from covey.workflows.fan_in import Strategy, fan, part, per_item
+from covey.workflows.flow import Flow
+from covey.workflows.spec import Moment, Ordered
+from covey.workflows.step import Step
+from covey.workflows.workflow import Workflow
+
+_PER_ITEM = ("item", "index")
+
+
+class FanOutSpec(Ordered):
+    agents: list[Step] = Field(
+        default_factory=list, validation_alias=AliasChoices("agents", "steps")
+    )
+    items: Condition | None = None
+    agent: Step | None = None
+    """What runs for each of `items`, with the item as its input."""
+    tag: Condition | None = None
+    """An item's name. Without it they are item-1, item-2 and so on."""
+    concurrency: Count = 10
+    spread: bool = True
+    """On a cluster, each part is a run of its own, for any worker to take."""
+    continue_on_error: bool = False
+    fan_in: Strategy = Field("merge", validation_alias=AliasChoices("fan_in", "merge_strategy"))
+
+    def moments(self) -> Iterator[Moment]:
+        yield from (Moment((), step) for step in self.agents)
+        if self.items and self.agent:
+            yield Moment((), expressions=[self.items])
+            yield Moment((), self.agent, [self.tag] if self.tag else [], _PER_ITEM)
+
+    def initial_step(self) -> None:
+        return None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        per_item = (self.items, self.agent, self.tag)
+        if any(per_item) if self.agents else not (self.items and self.agent):
+            raise ValueError("give either agents, or both items and agent")
+        if self.items and self.result:
+            raise invalid([(("result",), "cannot name one of the items. Use fan_in.")])
+        return self
+
+
+class FanOut(Workflow[FanOutSpec]):
+    pattern = "fan_out"
+    spec_type = FanOutSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        spec = self.spec
+        flow.frame.spreads = spec.spread
+        parts = {step.name: part(step) for step in spec.agents}
+        if spec.agent and spec.items:
+            step = per_item(flow, spec.agent, spec.items)
+            parts = {tag: part(step, tag, **extras) for tag, extras in self._items(flow)}
+        return await fan(
+            flow,
+            parts,
+            spec.fan_in,
+            concurrency=spec.concurrency,
+            continue_on_error=spec.continue_on_error,
+        )
+
+    def _items(self, flow: Flow) -> Iterator[tuple[str, dict[str, Json]]]:
+        spec = self.spec
+        assert spec.items is not None
+        if not isinstance(items := spec.items.value(flow.scope()), list):
+            shown = clip(as_text(items), 60)
+            raise ConditionError(f'items: "{spec.items.text}" should be a list, and is {shown}')
+        seen = set()
+        for index, item in enumerate(items, 1):
+            extras = {"item": item, "index": index}
+            tag = as_text(spec.tag.value(flow.scope(**extras))) if spec.tag else f"item-{index}"
+            if tag in seen:
+                raise ConditionError(f'tag: two items are both tagged "{tag}"')
+            seen.add(tag)
+            yield tag, extras

@@ -1,0 +1,128 @@
+"""`hierarchical`: a supervisor delegates to team leads, and each lead to its own members."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from covey.execution.context import Context
+from covey.execution.protocols import Agent
+from covey.types.errors import CoveyError, Failure, Rejected
+from covey.types.outcome import Outcome, status_of
+from covey.types.schema import Options
+from covey.types.task import Task
+from covey.types.values import Json, digest, plain
+from covey.workflows.fallbacks import SKIPPED, Trouble, climb, doubt_about
+from covey.workflows.flow import Flow
+from covey.workflows.spec import Moment, Spec
+from covey.workflows.step import AgentRef, Step, name_of
+from covey.workflows.workflow import Workflow
+
+SUPERVISOR = "supervisor"
+
+
+class Team(Options):
+    lead: AgentRef
+    members: list[AgentRef] = Field(default_factory=list)
+
+
+class HierarchicalSpec(Spec):
+    supervisor: Step
+    teams: dict[str, Team] = Field(min_length=1)
+
+    def moments(self) -> Iterator[Moment]:
+        yield Moment((), self.supervisor)
+
+    def other_agents(self) -> Iterable[Agent | str]:
+        everyone = [each for team in self.teams.values() for each in (team.lead, *team.members)]
+        return [*everyone, *self.below_supervisor()]
+
+    def _supervisors_rung(self) -> int | None:
+        own = (SUPERVISOR, name_of(self.supervisor.agent))
+        return next(
+            (n for n, rung in enumerate(self.escalation_path) if name_of(rung) in own), None
+        )
+
+    def below_supervisor(self) -> Sequence[Agent | str]:
+        """The rungs that a lead's trouble climbs before the supervisor hears of it."""
+        return self.escalation_path[: self._supervisors_rung()]
+
+    def rungs(self, step: str) -> Sequence[Agent | str]:
+        rung = self._supervisors_rung()
+        return self.escalation_path if rung is None else self.escalation_path[rung + 1 :]
+
+    def validates(self, step: Step) -> bool:
+        return self.handoff_validation or bool(self.escalation_path)
+
+    def rounds(self) -> int:
+        return super().rounds() if self.handoff_validation else 1
+
+    def remedy(self, step: str, trouble: str) -> Agent | str:
+        usual = super().remedy(step, trouble)
+        unset = trouble not in self.fallback.model_fields_set
+        return "escalate" if unset and step == self.supervisor.name and self.rungs(step) else usual
+
+    @model_validator(mode="after")
+    def _one_role_each(self) -> Self:
+        heads = [name_of(self.supervisor.agent), *(name_of(t.lead) for t in self.teams.values())]
+        members = {name_of(each) for team in self.teams.values() for each in team.members}
+        rungs = {name_of(rung) for rung in self.below_supervisor()}
+        for name in heads:
+            if heads.count(name) > 1 or name in members or name in rungs:
+                raise ValueError(f'"{name}" has two roles. A supervisor or a lead can have one.')
+        return self
+
+
+class Hierarchical(Workflow[HierarchicalSpec]):
+    pattern = "hierarchical"
+    spec_type = HierarchicalSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        flow.frame.hierarchy = _Roles(self.spec)
+        return await flow.step(self.spec.supervisor)
+
+
+class _Roles:
+    """A member's trouble goes to its lead. A lead's climbs the path, as far as the supervisor."""
+
+    def __init__(self, spec: HierarchicalSpec) -> None:
+        self._spec = spec
+        self._leads = _by_name(team.lead for team in spec.teams.values())
+        self._teams: dict[str, Mapping[str, Agent | str]] = {
+            name_of(member): {} for team in spec.teams.values() for member in team.members
+        }
+        self._teams |= {name_of(team.lead): _by_name(team.members) for team in spec.teams.values()}
+        self._teams[name_of(spec.supervisor.agent)] = self._leads
+
+    def team_of(self, agent: str) -> Mapping[str, Agent | str] | None:
+        return self._teams.get(agent)
+
+    async def review(self, ctx: Context, agent: str, task: Task, outcome: Outcome) -> Outcome:
+        spec = self._spec
+        if outcome.status == "rejected" or not spec.validates(spec.supervisor):
+            return outcome
+        result = plain(outcome.result)
+        if (failure := outcome.error or doubt_about(result, spec.confidence_threshold)) is None:
+            return outcome
+        flow = Flow(spec, task, ctx)
+        error = CoveyError(failure.message, kind=failure.kind, partial=result)
+        trouble = replace(
+            Trouble.of(agent, error),
+            result=SKIPPED if outcome.error else result,
+            occasion=f"-{digest([task.to_json(), failure.message, result], 4)}",
+        )
+        try:
+            rungs = spec.below_supervisor() if agent in self._leads else ()
+            if (settled := await climb(flow, trouble, task, rungs)) is not SKIPPED:
+                return replace(outcome, status="completed", result=settled, error=None)
+        except CoveyError as last:
+            failure = Failure.of(last)
+            if isinstance(last, Rejected):
+                return replace(outcome, status=status_of(failure), result=result, error=failure)
+        flow.detour(agent, "escalated", failure.message, ctx.agent)
+        return replace(outcome, status="failed", result=result, error=failure)
+
+
+def _by_name(agents: Iterable[Agent | str]) -> dict[str, Agent | str]:
+    return {name_of(agent): agent for agent in agents}

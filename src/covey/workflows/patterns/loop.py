@@ -1,0 +1,48 @@
+"""`loop`: rounds of steps, such as draft and critique, until a condition holds."""
+
+from collections.abc import Iterator
+
+from covey.types.errors import Rejected
+from covey.types.limits import Count
+from covey.types.values import Json
+from covey.workflows.expression import Condition
+from covey.workflows.flow import Flow
+from covey.workflows.spec import Moment, Ordered
+from covey.workflows.step import Steps
+from covey.workflows.workflow import Workflow
+
+
+class LoopSpec(Ordered):
+    agents: Steps
+    until: Condition | None = None
+    """Checked after each round. Without it, all rounds run and the loop completes."""
+    max_rounds: Count = 3
+
+    def moments(self) -> Iterator[Moment]:
+        # From the second round on, every step has a result.
+        names = [step.name for step in self.agents]
+        yield from (Moment(names, step, extras=["round"]) for step in self.agents)
+        yield Moment(names, expressions=[self.until] if self.until else [], extras=["round"])
+
+
+class Loop(Workflow[LoopSpec]):
+    pattern = "loop"
+    spec_type = LoopSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        spec = self.spec
+        for round in range(1, spec.max_rounds + 1):
+            name = f"round-{round}"
+            result = await flow.group(name, self._round, flow.task, round=round)
+            if spec.until and flow.holds(spec.until, f"until, after {name}", round=round):
+                return result
+        if spec.until is None:
+            return result
+        draft = flow.own.get(spec.result or spec.agents[0].name)
+        raise Rejected(
+            f'"{spec.until.text}" still does not hold after {spec.max_rounds} rounds (max_rounds)',
+            partial=draft,
+        )
+
+    async def _round(self, flow: Flow) -> Json:
+        return await flow.sequence(self.spec.agents)

@@ -1,0 +1,80 @@
+"""`parallel`: branches that run together, and an aggregator after them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, Self
+
+from pydantic import AliasChoices, Field, model_validator
+
+from covey.types.values import Json
+from covey.workflows.fan_in import Strategy, fan
+from covey.workflows.flow import Flow
+from covey.workflows.spec import Moment, Ordered, in_order
+from covey.workflows.step import Assignment, Step, Steps, one_or_more, require_distinct
+from covey.workflows.workflow import Workflow
+
+
+class Branch(Assignment):
+    """A list of steps, or one name or workflow, is short for `{agents: [...]}`."""
+
+    agents: Steps
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _short_form(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        is_workflow = isinstance(given, Mapping) and "pattern" in given
+        if is_workflow or not isinstance(given, Mapping | cls):
+            given = {"agents": [given] if is_workflow else one_or_more(given)}
+        return validate(given)
+
+    async def play(self, flow: Flow) -> Json:
+        return await flow.sequence(self.agents)
+
+
+class ParallelSpec(Ordered):
+    branches: dict[str, Branch] = Field(min_length=1)
+    aggregator: Step | None = None
+    merge_strategy: Strategy = Field(
+        "all_complete", validation_alias=AliasChoices("merge_strategy", "fan_in")
+    )
+    continue_on_error: bool = False
+
+    def moments(self) -> Iterator[Moment]:
+        for branch in self.branches.values():
+            yield Moment((), expressions=[*branch.expressions()])
+            yield from in_order(branch.agents)
+        if self.aggregator:
+            steps = [step.name for branch in self.branches.values() for step in branch.agents]
+            yield Moment([*steps, *self.branches, "merged"], self.aggregator)
+
+    def groups(self) -> Iterable[str]:
+        return self.branches
+
+    def initial_step(self) -> None:
+        return None
+
+    @model_validator(mode="after")
+    def _branches_hide_no_step(self) -> Self:
+        own = [name for name, branch in self.branches.items() if branch.agents[-1].name != name]
+        require_distinct([*own, *(step.name for step in self.steps())])
+        return self
+
+
+class Parallel(Workflow[ParallelSpec]):
+    pattern = "parallel"
+    spec_type = ParallelSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        spec = self.spec
+        parts = {
+            name: partial(Flow.stage, name=name, body=branch.play, assignment=branch)
+            for name, branch in spec.branches.items()
+        }
+        merged = await fan(
+            flow, parts, spec.merge_strategy, continue_on_error=spec.continue_on_error
+        )
+        if spec.aggregator is None:
+            return merged
+        if spec.merge_strategy not in ("all_complete", "merge"):
+            flow.keep("merged", merged)
+        return await flow.step(spec.aggregator)

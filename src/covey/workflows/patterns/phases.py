@@ -1,0 +1,76 @@
+"""`phases`: a pipeline of stages, each of which can be gated by a person."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, Self
+
+from pydantic import AliasChoices, Field, model_validator
+
+from covey.types.values import Json
+from covey.workflows.fallbacks import SKIPPED, case_of
+from covey.workflows.fan_in import fan, part
+from covey.workflows.flow import Flow
+from covey.workflows.spec import Moment, Spec, in_order
+from covey.workflows.step import Assignment, Steps, require_distinct
+from covey.workflows.workflow import Workflow
+
+
+class Phase(Assignment):
+    name: str = Field(min_length=1)
+    agents: Steps
+    parallel: bool = False
+    approval: Literal["before", "after", True, False] = Field(
+        False, validation_alias=AliasChoices("approval", "requires_approval")
+    )
+    """True is `before`."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        require_distinct(step.name for step in self.agents)
+        return self
+
+    async def play(self, flow: Flow) -> Json:
+        if self.parallel:
+            return await fan(flow, {step.name: part(step) for step in self.agents})
+        return await flow.sequence(self.agents)
+
+
+class PhasesSpec(Spec):
+    phases: list[Phase] = Field(min_length=1)
+
+    def moments(self) -> Iterator[Moment]:
+        before: list[str] = []
+        for phase in self.phases:
+            yield Moment(before, expressions=[*phase.expressions()])
+            together = (Moment(before, step) for step in phase.agents)
+            yield from together if phase.parallel else in_order(phase.agents, before)
+            before = [*before, *(step.name for step in phase.agents), phase.name]
+
+    def groups(self) -> Iterable[str]:
+        return [phase.name for phase in self.phases]
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        require_distinct(self.groups())
+        return self
+
+
+class Phases(Workflow[PhasesSpec]):
+    """Its result has each phase's by name: the last step's, or in a parallel one, every step's."""
+
+    pattern = "phases"
+    spec_type = PhasesSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        results: dict[str, Json] = {}
+        for phase in self.spec.phases:
+            gate = f"{phase.name}.gate"
+            if phase.approval in (True, "before"):
+                task = flow.assigned(phase, flow.task)
+                case = case_of(task, results)
+                await flow.ctx.approve(f'Start the phase "{phase.name}"?', data=case, name=gate)
+            if (result := await flow.stage(phase.name, phase.play, phase)) is not SKIPPED:
+                results[phase.name] = result
+            if phase.approval == "after":
+                question = f'Accept the result of the phase "{phase.name}"?'
+                await flow.ctx.approve(question, data=results.get(phase.name), name=gate)
+        return results

@@ -1,0 +1,69 @@
+"""`split`: sends weighted shares of runs to variants, the same way for the same key."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from covey.types.values import Json, as_text, digest
+from covey.workflows.expression import Condition
+from covey.workflows.flow import Flow
+from covey.workflows.spec import Moment, Ordered
+from covey.workflows.step import Step
+from covey.workflows.workflow import Workflow
+
+Weight = Annotated[float, Field(ge=0, strict=True)]
+
+
+class Variant(Step):
+    weight: Weight = 1
+
+
+class SplitSpec(Ordered):
+    variants: list[Variant] = Field(min_length=1)
+    """`{name: weight}` is short for a list."""
+    key: Condition | None = None
+    """Without it, the run's user, or else its id."""
+
+    def moments(self) -> Iterator[Moment]:
+        yield Moment((), expressions=[self.key] if self.key else [])
+        yield from (Moment((), variant) for variant in self.variants)
+
+    @field_validator(
+        "variants", mode="before", json_schema_input_type=list[Variant] | dict[str, Weight]
+    )
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return [{"agent": agent, "weight": weight} for agent, weight in given.items()]
+        return given
+
+    @model_validator(mode="after")
+    def _some_weight(self) -> Self:
+        if not any(variant.weight for variant in self.variants):
+            raise ValueError("at least one variant needs a weight above 0")
+        return self
+
+
+class Split(Workflow[SplitSpec]):
+    pattern = "split"
+    spec_type = SplitSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        spec, ctx = self.spec, flow.ctx
+        started = flow.frame.run.record.started
+        usual = ctx.user or started.forked_from or ctx.run
+        key = as_text(spec.key.value(flow.scope())) if spec.key else usual
+
+        def claim(variant: Variant) -> float:
+            # Rendezvous hashing: when a weight changes, only keys to or from that variant move.
+            draw = (int(digest([self.name, variant.name, key], 6), 16) + 0.5) / 2**48
+            return variant.weight / -math.log(draw)
+
+        chosen = max(spec.variants, key=claim)
+        rule = ", ".join(f"{variant.name}: {variant.weight:g}" for variant in spec.variants)
+        flow.decided(
+            {"about": "split", "rule": rule, "outcome": chosen.name, "values": {"key": key}}
+        )
+        return await flow.step(chosen)

@@ -1,0 +1,104 @@
+"""Plan, work, review."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from covey.execution.operation import given
+from covey.types import bus
+from covey.types.errors import CoveyError, Rejected, StepError
+from covey.types.values import Json, digest
+from covey.workflows.flow import Flow
+from covey.workflows.patterns.supervisor.planning import agreed_plan, step_name
+from covey.workflows.patterns.supervisor.roles import Review, Unusable, ask
+from covey.workflows.patterns.supervisor.spec import SupervisorSpec
+from covey.workflows.patterns.supervisor.workers import Crew, Job
+from covey.workflows.step import name_of
+from covey.workflows.workflow import Workflow
+
+_OF_A_REPORT = {"answer", "review_justification", "subtasks", "subtask_count", "correlation_id"}
+_OUTAGES = ("model", "auth", "billing", "rate_limit", "call_timeout")
+_REVIEWERS_BRIEF = "Judge whether the subtasks in the input fulfil the task, and write the answer."
+
+
+class Supervisor(Workflow[SupervisorSpec]):
+    pattern = "supervisor"
+    spec_type = SupervisorSpec
+
+    async def conduct(self, flow: Flow) -> Json:
+        task = flow.task
+        if not (task.prompt.strip() or task.input is not None or task.files or task.context):
+            raise CoveyError(f'"{self.name}" needs a task. Give it a prompt.', kind="input")
+        crew = Crew(flow, self.spec, await agreed_plan(flow, self.spec))
+        jobs = await crew.work()
+        review = await self._reviewed(flow, jobs)
+
+        done = {id: job.result for id, job in jobs.items() if job.status == "completed"}
+        if review.approved and not done:
+            overruled = f"No subtask completed, though the reviewer said: {review.justification}"
+            review = review.model_copy(update={"approved": False, "justification": overruled})
+        report = {
+            "task": task.prompt,
+            "answer": review.answer,
+            "approved": review.approved,
+            "quality_score": review.quality_score,
+            "review_justification": review.justification,
+            "result": done,
+            "subtask_count": len(jobs),
+            "subtasks": {id: job.to_json() for id, job in jobs.items()},
+            "correlation_id": flow.ctx.correlation_id,
+        }
+        outages = [job.error for job in jobs.values() if job.error and job.error.kind in _OUTAGES]
+        if outages and not review.approved:  # A rejection is final, and this can be mended.
+            message = f"the work is incomplete: {outages[0]}"
+            raise StepError(message, kind=outages[0].kind, partial=report) from _reopening(outages)
+        self._announce(flow, jobs, review)
+        if not review.approved:
+            await crew.forget()
+            raise Rejected(f"the work was not approved: {review.justification}", partial=report)
+        return report
+
+    def _announce(self, flow: Flow, jobs: Mapping[str, Job], review: Review) -> None:
+        for job in jobs.values():
+            if job.reason:
+                flow.detour(step_name(job.subtask), job.status, job.reason)
+        verdict = (bus.Approve if review.approved else bus.Reject)(
+            sender=name_of(self.spec.reviewer),
+            recipient=self.name,
+            justification=review.justification,
+            quality_score=review.quality_score,
+        )
+        flow.ctx.publish(verdict)
+
+    async def _reviewed(self, flow: Flow, jobs: Mapping[str, Job]) -> Review:
+        reviewer, task = self.spec.reviewer, flow.task
+        work = {id: job.to_json() | {"result": job.result} for id, job in jobs.items()}
+        input = {"task": task.prompt, "subtasks": work} | given(input=task.input)
+        asked = replace(task, prompt=_REVIEWERS_BRIEF, input=input)
+        flow.ctx.publish(bus.TaskAssign(recipient=name_of(reviewer), prompt=_REVIEWERS_BRIEF))
+        # A resume can mend a subtask, and the work is then another to review.
+        name = f"review-{digest(work, 4)}"
+        second_chances = flow.second_chances
+        while True:
+            try:
+                return await ask(flow, reviewer, Review, name, asked)
+            except Unusable:
+                if (second_chances := second_chances - 1) < 0:
+                    raise
+            except Rejected:
+                raise
+            except StepError as error:
+                # What brought the review down, such as an outage, may have failed subtasks too.
+                errors = [error, *(job.error for job in jobs.values() if job.error)]
+                message = f"the review failed: {error}"
+                raise StepError(message, kind=error.kind) from _reopening(errors)
+
+
+def _reopening(errors: Sequence[CoveyError]) -> Exception:
+    """A resume reopens the steps whose errors are among the causes of the run's."""
+    return ExceptionGroup("the failures to reopen", errors)
+
+
+def answer_in(result: Json) -> Json:
+    """Of a supervisor's report, the part that is for a person to read. Other results are whole."""
+    is_report = isinstance(result, dict) and result.keys() >= _OF_A_REPORT
+    return result["answer"] if is_report else result

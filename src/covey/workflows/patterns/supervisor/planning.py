@@ -1,0 +1,132 @@
+"""From a task to a plan that can be carried out."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from graphlib import CycleError, TopologicalSorter
+
+from covey.execution.operation import given
+from covey.types import bus
+from covey.types.errors import ConfigError, CoveyError, StepError, unknown
+from covey.types.values import Json, clip
+from covey.workflows.flow import Flow
+from covey.workflows.patterns.supervisor.roles import Plan, Subtask, Unusable, ask, filled_in
+from covey.workflows.patterns.supervisor.spec import SupervisorSpec, is_glob
+from covey.workflows.step import name_of
+
+ATTEMPTS = 3
+BUILT_IN = "covey:"
+_BRIEF = "Break the task in the input into subtasks, each for one of the workers listed there."
+# The planner did answer, and may do better if it is told.
+_POOR_ANSWERS = ("output", "max_output")
+
+
+async def agreed_plan(flow: Flow, spec: SupervisorSpec) -> list[Subtask]:
+    async def look() -> dict[str, str]:
+        return _roster(flow, spec)
+
+    # A step, so that an agent that is added while the run waits does not change the question.
+    workers = await flow.ctx.step("workers", look, read_only=True)
+    if not workers:
+        raise ConfigError(f'"{flow.ctx.agent}": no agent matches its workers')
+    subtasks = await _planned(flow, spec, workers)
+    return await _approved(flow, spec, workers, subtasks) if spec.approval else subtasks
+
+
+def step_name(subtask: Subtask) -> str:
+    """A dot parts the name of a subtask's step from that of its revisions and critiques."""
+    return subtask.id.replace(".", "_")
+
+
+def _roster(flow: Flow, spec: SupervisorSpec) -> dict[str, str]:
+    """A glob leaves out the roles, other supervisors, and the agents that are waiting for this."""
+    host = flow.frame.run.host
+    callers = (step.name for step in flow.frame.record.lineage() if step.action == "agent")
+    busy = {*map(name_of, spec.roles()), *callers}
+    found = {}
+    for worker in spec.workers:
+        if not is_glob(worker):
+            found[name_of(worker)] = host.agent(worker)
+            continue
+        for name, agent in sorted(host.agents.items()):
+            supervises = isinstance(getattr(agent, "spec", None), SupervisorSpec)
+            if fnmatchcase(name, worker) and name not in busy and not supervises:
+                found[name] = agent
+    return {name: clip(agent.description, 1000) for name, agent in found.items()}
+
+
+async def _planned(flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str]) -> list[Subtask]:
+    ctx, task, planner = flow.ctx, flow.task, name_of(spec.planner)
+    input = {"task": task.prompt, "workers": workers, "max_subtasks": spec.max_subtasks}
+    input |= given(input=task.input)
+    last: dict[str, Json] = {}
+    # The plans that failed the run are recorded, and met again. Each resume buys new attempts.
+    for attempt in range(1, ATTEMPTS * (1 + flow.frame.record.reopenings) + 1):
+        prompt = _BRIEF + (f"\n\nYour last plan will not do: {last['problem']}" if last else "")
+        ctx.publish(bus.TaskAssign(recipient=planner, attempt=attempt, prompt=prompt))
+        asked = replace(task, prompt=prompt, input=input | given(last_attempt=last or None))
+        try:
+            plan = await ask(flow, spec.planner, Plan, f"plan-{attempt}", asked)
+        except (StepError, Unusable) as error:
+            if error.kind not in _POOR_ANSWERS:
+                raise
+            last = {"problem": str(error)}
+        else:
+            subtasks = _with_full_names(plan, workers)
+            problem = " ".join(_faults(subtasks, workers, spec.max_subtasks))
+            last = {"problem": problem or None, "plan": plan.model_dump()}
+        answer = {"result": last.get("plan"), "error": last["problem"], "attempt": attempt}
+        ctx.publish(bus.Result(sender=planner, recipient=ctx.agent, **answer))
+        if last["problem"] is None:
+            return subtasks
+    message = f'"{planner}" made no usable plan in {attempt} attempts. The last: {last["problem"]}'
+    raise CoveyError(message, kind="plan")
+
+
+async def _approved(
+    flow: Flow, spec: SupervisorSpec, workers: Collection[str], subtasks: list[Subtask]
+) -> list[Subtask]:
+    """The person may answer with a plan of their own, and is asked again if it has a fault."""
+    question, data = "Carry out this plan?", Plan(subtasks=subtasks)
+    while (
+        edited := (await flow.ctx.approve(question, data=data, name="plan.gate")).data
+    ) is not None:
+        try:
+            own = _with_full_names(filled_in(Plan, edited, "the answer"), workers)
+            problem = " ".join(_faults(own, workers, spec.max_subtasks))
+        except Unusable as error:
+            problem = f"{error}."
+        if not problem:
+            return own
+        question = f"That plan will not do: {problem} Carry out this one, or give another?"
+    return subtasks
+
+
+def _with_full_names(plan: Plan, workers: Collection[str]) -> list[Subtask]:
+    """`coder` can only mean `covey:coder`, unless the project has one of its own."""
+    short = {name.removeprefix(BUILT_IN): name for name in workers} | {n: n for n in workers}
+    return [
+        each.model_copy(update={"agent": short.get(each.agent, each.agent)})
+        for each in plan.subtasks
+    ]
+
+
+def _faults(subtasks: list[Subtask], workers: Collection[str], most: int) -> Iterator[str]:
+    if not 0 < len(subtasks) <= most:
+        yield f"It has {len(subtasks)} subtasks, and should have 1 to {most}."
+        return
+    for name, count in Counter(map(step_name, subtasks)).items():
+        if count > 1:
+            yield f'{count} subtasks have the id "{name}".'
+    needs = {each.id: each.depends_on for each in subtasks}
+    for each in subtasks:
+        if each.agent not in workers:
+            yield f'Subtask "{each.id}" has an {unknown("agent", each.agent, workers)}'
+        for other in each.depends_on:
+            if other not in needs:
+                yield f'Subtask "{each.id}" depends on an {unknown("id", other, needs)}'
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        yield f"The dependencies have a cycle: {' -> '.join(reversed(error.args[1]))}."

@@ -1,0 +1,151 @@
+"""Carries out a plan. Each subtask starts when its dependencies are done, and faces the critic."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from covey.execution.blackboard import OF_A_RUN
+from covey.types import bus
+from covey.types.errors import CoveyError, StepError
+from covey.types.task import Task
+from covey.types.values import Json
+from covey.workflows.fallbacks import SKIPPED
+from covey.workflows.flow import Flow
+from covey.workflows.handoff import hand_over
+from covey.workflows.patterns.supervisor.planning import step_name
+from covey.workflows.patterns.supervisor.roles import Critique, Subtask, ask
+from covey.workflows.patterns.supervisor.spec import SupervisorSpec
+from covey.workflows.step import Step, name_of
+
+_CRITICS_BRIEF = "Score the result in the input against its subtask, and give your verdict."
+
+
+@dataclass(slots=True)
+class Job:
+    """A subtask, and what has become of it."""
+
+    subtask: Subtask
+    status: Literal["completed", "failed", "skipped"] = "skipped"
+    reason: str | None = None
+    attempts: int = 0
+    result: Json = None
+    """That of the last attempt, whatever the critic made of it."""
+    critique: Critique | None = None
+    error: CoveyError | None = None
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def to_json(self) -> Json:
+        scores = self.critique and self.critique.model_dump(exclude={"feedback", "verdict"})
+        return self.subtask.model_dump(exclude={"id"}) | {
+            "status": self.status,
+            "attempts": self.attempts,
+            "scores": scores,
+            "reason": self.reason,
+        }
+
+
+class Crew:
+    def __init__(self, flow: Flow, spec: SupervisorSpec, subtasks: Sequence[Subtask]) -> None:
+        self._flow, self._ctx, self._spec = flow, flow.ctx, spec
+        self._jobs = {each.id: Job(each) for each in subtasks}
+        self._workers = {name_of(each): each for each in spec.workers}
+        self._places = asyncio.Semaphore(spec.concurrency)
+        # The rows of a batch and the cases of an evaluation must not learn from one another.
+        self._remembers = spec.remember and flow.frame.run.record.started.parent is None
+        self._keys = f"{OF_A_RUN}{flow.ctx.key}/"
+
+    async def work(self) -> dict[str, Job]:
+        async with asyncio.TaskGroup() as group:
+            for job in self._jobs.values():
+                group.create_task(self._see_through(job))
+        return self._jobs
+
+    async def _see_through(self, job: Job) -> None:
+        needed = [self._jobs[id] for id in job.subtask.depends_on]
+        for other in needed:
+            await other.ended.wait()
+        if lacking := [other.subtask.id for other in needed if other.status != "completed"]:
+            job.reason = f"it depends on {', '.join(lacking)}, which did not complete"
+        else:
+            results = {other.subtask.id: other.result for other in needed}
+            try:
+                async with self._places:
+                    await self._until_judged(job, results)
+            except CoveyError as error:
+                job.status, job.reason, job.error = "failed", str(error), error
+        if job.status == "completed":
+            self._flow.keep(job.subtask.id, job.result)
+            await self._remember(job)  # Before its dependants start, who may search for it.
+        job.ended.set()
+
+    async def _until_judged(self, job: Job, results: dict[str, Json]) -> None:
+        subtask, whole = job.subtask, self._flow.task
+        task = first = Task(
+            subtask.description, whole.input, whole.files, {**whole.context, **results}
+        )
+        for job.attempts in range(1, self._spec.max_revisions + 2):
+            if (result := await self._attempt(job, task)) is SKIPPED:
+                job.reason = "its agent failed, and the fallback is skip_agent"
+                return
+            job.result, job.critique = result, None
+            critique = job.critique = await self._criticised(job, first)
+            if critique.verdict != "REVISE":
+                break
+            feedback = f"Your last result, {subtask.id}, needs revising: {critique.feedback}"
+            context = {**first.context, subtask.id: result}
+            task = replace(first, prompt=f"{first.prompt}\n\n{feedback}", context=context)
+        job.status = "completed" if critique.verdict == "APPROVE" else "failed"
+        job.reason = {
+            "REJECT": f"the critic rejected it: {critique.feedback}",
+            "REVISE": f"it still needs revising after attempt {job.attempts}: {critique.feedback}",
+        }.get(critique.verdict)
+
+    async def _attempt(self, job: Job, task: Task) -> Json:
+        worker, name = job.subtask.agent, step_name(job.subtask)
+        about: Json = {"subtask": job.subtask.id, "attempt": job.attempts}
+        self._ctx.publish(bus.TaskAssign(recipient=worker, prompt=task.prompt, **about))
+        about |= {"sender": worker, "recipient": self._ctx.agent}
+        step = Step(agent=self._workers.get(worker, worker), name=name)
+        name += f".revision-{job.attempts - 1}" * (job.attempts > 1)
+        try:
+            result = await hand_over(self._flow, step, name, task)
+        except CoveyError as error:
+            self._ctx.publish(bus.Result(error=str(error), **about))
+            raise
+        self._ctx.publish(bus.Result(result=None if result is SKIPPED else result, **about))
+        return result
+
+    async def _criticised(self, job: Job, task: Task) -> Critique:
+        critic, subtask = name_of(self._spec.critic), job.subtask
+        about: Json = {"subtask": subtask.id, "attempt": job.attempts}
+        self._ctx.publish(bus.TaskAssign(recipient=critic, prompt=_CRITICS_BRIEF, **about))
+        input = {
+            "task": self._flow.task.prompt,
+            "subtask": subtask.description,
+            "result": job.result,
+            "attempt": job.attempts,
+        }
+        if task.input is not None:
+            input["input"] = task.input
+        asked = replace(task, prompt=_CRITICS_BRIEF, input=input)
+        name = f"{step_name(subtask)}.critique-{job.attempts}"
+        try:
+            critique = await ask(self._flow, self._spec.critic, Critique, name, asked)
+        except CoveyError as error:
+            raise StepError(f"it could not be checked: {error}", kind=error.kind) from error
+        said = about | critique.model_dump()
+        self._ctx.publish(bus.Feedback(sender=critic, recipient=self._ctx.agent, **said))
+        return critique
+
+    async def _remember(self, job: Job) -> None:
+        if self._remembers:
+            kept = {"subtask": job.subtask.description, "result": job.result}
+            with contextlib.suppress(StepError):  # Denied, or too large. The work stands.
+                await self._ctx.memory.put(self._keys + job.subtask.id, kept)
+
+    async def forget(self) -> None:
+        if self._remembers:
+            with contextlib.suppress(StepError):
+                await self._ctx.memory.clear(self._keys)

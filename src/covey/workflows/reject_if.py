@@ -1,0 +1,54 @@
+"""A run's own `reject_if`, which can judge the result of any agent."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from covey.execution.context import with_validated_json
+from covey.execution.frame import Frame
+from covey.execution.protocols import Agent, traits_of
+from covey.execution.step_state import StepRecord
+from covey.types.defaults import with_defaults
+from covey.types.errors import Failure
+from covey.types.outcome import Outcome
+from covey.types.task import Task
+from covey.types.values import Json, digest
+from covey.workflows.expression import ConditionError, Expression
+from covey.workflows.scope import Scope
+from covey.workflows.workflow import RESULTS, Workflow
+
+
+def judged(outcome: Outcome, condition: str, task: Task, top: Frame) -> Outcome:
+    """A condition that cannot be evaluated fails the run; a resume can bring a corrected one."""
+    root = top.run.record.root
+    assert root is not None
+    agent = top.run.host.agent(root.name, root.definition)
+    result = with_validated_json(outcome, agent).result
+    task = replace(task, input=with_defaults(task.input, traits_of(agent).input_schema))
+    named = agent.spec.conditions if isinstance(agent, Workflow) else {}
+    scope = Scope(
+        task, _results(root, top.run.host.agents), (), named, {"result": result}, [result]
+    )
+    try:
+        decision = scope.decide(Expression.parse(condition), "reject_if")
+    except ConditionError as error:
+        failure = Failure(error.kind, f"reject_if: {error}")
+        return replace(outcome, status="failed", result=result, error=failure)
+    top.note(f"decision-{digest(decision)}", decision, "decision")
+    if decision["outcome"]:
+        rejection = Failure("rejected", f"reject_if: {condition} holds")
+        return replace(outcome, status="rejected", result=result, error=rejection)
+    return outcome
+
+
+def _results(root: StepRecord, agents: Mapping[str, Agent]) -> dict[str, Json]:
+    """Those of a workflow's steps, or of the calls that any other agent made."""
+    if root.notes and RESULTS in root.notes:
+        return dict(root.notes[RESULTS])
+    calls = [(name, step) for name, step in root.children.items() if step.action == "agent"]
+    return {
+        name: with_validated_json(
+            Outcome("", "completed", step.value), agents.get(step.name)
+        ).result
+        for name, step in calls
+        if step.state == "completed"
+    }

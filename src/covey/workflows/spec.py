@@ -1,0 +1,242 @@
+"""The keys that every pattern takes, and what a pattern tells of its own shape."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from covey.execution.protocols import Agent
+from covey.guard.settings import AgentPolicy
+from covey.reports.audit import AuditSettings
+from covey.types.errors import unknown
+from covey.types.limits import Budget, Retry
+from covey.types.schema import Options, Place, invalid, schema_problem
+from covey.types.values import Json
+from covey.workflows.expression import Condition, Expression
+from covey.workflows.step import AgentRef, Names, Step, Timeout, name_of, require_distinct
+
+MANUAL_REVIEW = "manual_review"
+ACTIONS = ("fail", "skip_agent", "escalate", MANUAL_REVIEW)
+THE_TASK = ("application", "input")
+ALL_RESULTS = ("all_assessments", "all")
+
+Confidence = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+class Handoff(Options):
+    """Checked in this order, before the receiver runs."""
+
+    fallback_if: Condition | None = None
+    skip_if: Condition | None = None
+    proceed_if: Condition | None = None
+
+    def expressions(self) -> Iterator[Expression]:
+        return filter(None, [self.fallback_if, self.skip_if, self.proceed_if])
+
+
+class Fallbacks(Options):
+    """Each is `fail`, `skip_agent`, `manual_review`, `escalate`, or an agent to stand in."""
+
+    agent_timeout: AgentRef = "fail"
+    agent_error: AgentRef = "fail"
+    orchestration_error: AgentRef = "fail"
+
+
+class Receives(Options):
+    receives: Names
+
+
+def _one_for_all(given: Any) -> Any:
+    return given if isinstance(given, Mapping) else dict.fromkeys(Fallbacks.model_fields, given)
+
+
+def _selective(given: Any) -> Any:
+    if isinstance(given, str) and given != "accumulative":
+        raise ValueError(
+            "should be accumulative, or a mapping such as {risk: {receives: [credit]}}"
+        )
+    return {} if isinstance(given, str) else given
+
+
+class Shared(Options):
+    """What may also stand at the top of a file, for all its workflows."""
+
+    conditions: dict[str, Condition] = Field(default_factory=dict)
+    context_passing: Annotated[
+        dict[str, Receives],
+        BeforeValidator(
+            _selective, json_schema_input_type=Literal["accumulative"] | dict[str, Receives]
+        ),
+    ] = Field(default_factory=dict)
+    handoff_validation: bool = False
+    confidence_threshold: Confidence = 0.7
+    handoff_rules: dict[str, Handoff] = Field(default_factory=dict)
+    retry_policy: Retry | None = None
+    fallback: Annotated[
+        Fallbacks, BeforeValidator(_one_for_all, json_schema_input_type=str | Fallbacks)
+    ] = Field(default_factory=Fallbacks)
+    escalation_path: list[AgentRef] = Field(default_factory=list)
+    audit: AuditSettings | None = None
+
+    @field_validator("conditions")
+    @classmethod
+    def _not_circular(cls, conditions: dict[str, Expression]) -> dict[str, Expression]:
+        for name, condition in conditions.items():
+            if any(path[0] == name for path in expanded(condition, conditions, keep_named=True)):
+                raise invalid([((name,), "depends on itself")])
+        return conditions
+
+
+def expanded(
+    expression: Expression, named: Mapping[str, Expression], *, keep_named: bool = False
+) -> Iterator[list[str]]:
+    """The paths that an expression reads, through the named conditions that it uses."""
+    waiting, seen = [expression], set()
+    while waiting:
+        for path in waiting.pop().paths():
+            if keep_named or path[0] not in named:
+                yield path
+            if path[0] in named and path[0] not in seen:
+                seen.add(path[0])
+                waiting.append(named[path[0]])
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """A point in a workflow: a step that starts there, or expressions that are read there."""
+
+    before: Sequence[str]
+    """The names that have a result by then."""
+    step: Step | None = None
+    expressions: Sequence[Expression] = ()
+    extras: Sequence[str] = ()
+
+
+def in_order(steps: Iterable[Step], before: Sequence[str] = ()) -> Iterator[Moment]:
+    for step in steps:
+        yield Moment(before, step)
+        before = [*before, step.name]
+
+
+class Spec(Shared):
+    description: Annotated[str, BeforeValidator(lambda given: given or "")] = ""
+    input_schema: Json = None
+    timeout: Timeout = None
+    budget: Budget = Field(default_factory=Budget)
+    policy: AgentPolicy = Field(default_factory=AgentPolicy)
+    result: str | None = None
+    """The step whose result is the workflow's."""
+    reject_if: Condition | None = None
+
+    def moments(self) -> Iterator[Moment]:
+        """The pattern's shape, for the checks that are made before it runs."""
+        return iter(())
+
+    def groups(self) -> Iterable[str]:
+        """The names of branches or phases, which have results as steps do."""
+        return ()
+
+    def other_agents(self) -> Iterable[Agent | str]:
+        return ()
+
+    def initial_step(self) -> str | None:
+        """The step whose result's keys are bare names in conditions."""
+        return next((step.name for step in self.steps()), None)
+
+    def steps(self) -> Iterator[Step]:
+        return (moment.step for moment in self.moments() if moment.step)
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*(step.name for step in self.steps()), *self.groups()]))
+
+    def members(self) -> list[Agent | str]:
+        """Every agent that it may call. `manual_review` need not be one."""
+        fallbacks = [each for _, each in self.fallback if each not in ACTIONS]
+        rungs = self.rungs("")
+        named = [*(step.agent for step in self.steps()), *fallbacks, *rungs, *self.other_agents()]
+        return [each for each in named if each != MANUAL_REVIEW]
+
+    def step_called(self, written: str) -> str | None:
+        """The step that `credit`, `credit_agent` or `credit_assessment` stands for."""
+        by_agent = {name_of(step.agent): step.name for step in self.steps()}
+        known = by_agent | {name: name for name in self.names()}
+        by_stem = {stem(each): name for each, name in known.items()}
+        return known.get(written) or by_stem.get(stem(written))
+
+    def receives(self, step: Step) -> list[str] | None:
+        """What a step is given under selective context; None for everything."""
+        listed = self.context_passing.items()
+        own = (each.receives for key, each in listed if self.step_called(key) == step.name)
+        return next(own, None) if step.receives is None else step.receives
+
+    def validates(self, step: Step) -> bool:
+        return self.handoff_validation
+
+    def rounds(self) -> int:
+        """How often a step is asked while its confidence is low."""
+        return self.retry_policy.max_attempts if self.retry_policy else 3
+
+    def remedy(self, step: str, trouble: str) -> Agent | str:
+        remedy: Agent | str = getattr(self.fallback, trouble)
+        return remedy
+
+    def rungs(self, step: str) -> Sequence[Agent | str]:
+        """Where `escalate` takes a step's trouble, in order."""
+        return self.escalation_path
+
+    def rungs_to_a_person(self, step: str) -> Sequence[Agent | str]:
+        """With a person as the last resort, unless the path has one already."""
+        rungs = self.rungs(step)
+        return rungs if MANUAL_REVIEW in rungs else [*rungs, MANUAL_REVIEW]
+
+    def handoff_between(self, written: str) -> tuple[str, str] | None:
+        """The sender and the receiver of a rule such as `credit_to_income`."""
+        parts = written.split("_to_")
+        for cut in range(1, len(parts)):
+            sender = self.step_called("_to_".join(parts[:cut]))
+            if sender and (receiver := self.step_called("_to_".join(parts[cut:]))):
+                return sender, receiver
+        return None
+
+    def hands_over(self, sender: str, receiver: str) -> bool:
+        return any(
+            m.step and m.step.name == receiver and sender in m.before for m in self.moments()
+        )
+
+    @field_validator("input_schema")
+    @classmethod
+    def _a_schema(cls, schema: Json) -> Json:
+        if schema is not None and (problem := schema_problem(schema)):
+            raise ValueError(problem)
+        return schema
+
+    @model_validator(mode="after")
+    def _names_are_steps(self) -> Self:
+        names = self.names()
+        found: list[tuple[Place, str]] = []
+        if self.result is not None and self.result not in names:
+            found.append((("result",), unknown("step", self.result, names)))
+        for written in self.context_passing:
+            if self.step_called(written) is None:
+                found.append((("context_passing", written), unknown("step", stem(written), names)))
+        for written in self.handoff_rules:
+            if not ((pair := self.handoff_between(written)) and self.hands_over(*pair)):
+                problem = f"should be SENDER_to_RECEIVER, in the order they run: {', '.join(names)}"
+                found.append((("handoff_rules", written), problem))
+        if found:
+            raise invalid(found)
+        return self
+
+
+class Ordered(Spec):
+    """A pattern whose steps all have names of their own."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        require_distinct(step.name for step in self.steps())
+        return self
+
+
+def stem(name: str) -> str:
+    return name.removesuffix("_agent").removesuffix("_assessment")

@@ -19,7 +19,7 @@ import covey
 
 ENTRIES, WIDTH, LIMIT, QUERIES = 100_000, 384, 5, 200
 VOCABULARY, WORDS_EACH = 30_000, 20
-MOST_RATIO = 3
+MAX_RATIO = 3
 CASES = [*map(json.loads, Path(__file__).with_name("memory_recall.jsonl").read_text().splitlines())]
 
 
@@ -116,8 +116,8 @@ async def main():
         ratio = await speed(Path(folder) / "journal.db")
     for embedder in ("tfidf", "minilm"):
         await recall(embedder)
-    if ratio > MOST_RATIO:
-        sys.exit(f"search took {ratio:.1f} times as long as numpy, and may take {MOST_RATIO}")
+    if ratio > MAX_RATIO:
+        sys.exit(f"search took {ratio:.1f} times as long as numpy, and may take {MAX_RATIO}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import covey
 
 LOAN = Path(__file__).parents[1] / "examples/loan"
 SECONDS = {"intake": 0.2, "credit": 0.8, "income": 0.6, "risk": 0.2}
-LONGEST_PATHS = {
+MAX_PATHS = {
     "loan": ["intake", "credit", "income", "risk"],
     "loan-parallel": ["intake", "credit", "risk"],
 }
@@ -46,7 +46,7 @@ async def main(journal: Path) -> None:
         runtime.use(latency)
         print(", ".join(f"{agent} waits {seconds} s" for agent, seconds in SECONDS.items()))
         print(f"{'workflow':<15}{'longest path':>14}{f'median of {RUNS}':>14}")
-        for workflow, path in LONGEST_PATHS.items():
+        for workflow, path in MAX_PATHS.items():
             median = statistics.median([await timed(runtime, workflow) for _ in range(RUNS)])
             print(f"{workflow:<15}{sum(map(SECONDS.__getitem__, path)):>12.2f} s{median:>12.2f} s")
 

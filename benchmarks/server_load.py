@@ -44,7 +44,7 @@ async def long(task, ctx):
         await ctx.step(f"step-{step}", asyncio.sleep, 0, read_only=True)
 """
 WAVES = 5
-MOST_GROWTH = 1.05
+MAX_GROWTH = 1.05
 IDLE_CONNECTION_SECONDS = 7
 API = "/api/v1"
 
@@ -146,7 +146,7 @@ async def measure(
             await wave(http, pid, f"wave-{number}", options.runs, options.watchers)
         after = await live_blocks(http)
         print(f"live blocks: {before:,} before, {after:,} after")
-        assert after < before * MOST_GROWTH, "the server has kept memory"
+        assert after < before * MAX_GROWTH, "the server has kept memory"
         await call(http, "POST", f"{API}/runs?wait=600", {"agent": "long", "id": "long"})
         add_history(folder / ".covey/journal.db", options.history)
         for path in ("/", "/?search=broken+77777", "/?status=failed", "/runs/long"):

@@ -6,7 +6,7 @@ from html import escape
 from results import COLD, FAN_OUT, LONG_LOOP, SHORT_LOOP, Figure, Json, contenders, shown
 
 PANELS = (SHORT_LOOP, LONG_LOOP, FAN_OUT, COLD)
-WIDTH, NAMES, LONGEST_BAR, ROW, HEADING = 420, 130, 220, 20, 50
+WIDTH, NAMES, MAX_BAR, ROW, HEADING = 420, 130, 220, 20, 50
 OURS, FLOOR, PEER = "#1f6feb", "#d0d7de", "#8c959f"
 
 
@@ -31,7 +31,7 @@ def _panel(results: Json, figure: Figure) -> Iterator[str]:
     yield f'<text x="{NAMES}" y="{HEADING - 14}" font-size="13">{title}</text>'
     for row, name in enumerate(sorted(values, key=lambda name: measured.get(name, float("inf")))):
         top = HEADING + row * ROW
-        length = LONGEST_BAR * measured.get(name, 0) / max(measured.values())
+        length = MAX_BAR * measured.get(name, 0) / max(measured.values())
         colour = OURS if name.startswith("covey") else FLOOR if name == "floor" else PEER
         yield f'<text x="{NAMES - 8}" y="{top + 11}" text-anchor="end">{escape(name)}</text>'
         yield f'<rect x="{NAMES}" y="{top}" width="{length:.1f}" height="14" fill="{colour}"/>'

@@ -3,7 +3,7 @@
 import pytest
 
 import covey
-from covey.runtime.runtime import parts_of
+from covey.runtime.runtime import config_of
 from tests.support import until
 from tests.support.servers import sql
 
@@ -25,7 +25,7 @@ async def test_a_worker_tries_a_damaged_run_once_and_a_resume_takes_it_up_again(
     client = await cluster(gate, workers=1)
     await until(lambda: sql(journal, "SELECT damaged, queued FROM runs") == [(1, None)])
 
-    assert await parts_of(client).store.outbox.overdue() == []
+    assert await config_of(client).store.outbox.overdue() == []
     assert caplog.text.count("in run a, entry 2 was changed") == 1
     sql(journal, "UPDATE events SET type = replace(type, '!', '')")
     assert (await client.resume("a")).status == "completed"

@@ -31,7 +31,7 @@ ROUTES = {
     r"(/openai)?/v1/responses": Responses,
     r"((/api|/openai)?/v1|/v1beta/openai)/chat/completions": Chat,
 }
-MOST_BYTES = 32 * 1024 * 1024
+MAX_BYTES = 32 * 1024 * 1024
 
 
 class Emulator:
@@ -107,7 +107,7 @@ class Emulator:
         keys[0] = keys[0].removeprefix("Bearer ")
         need(self.key is None or self.key in keys, f"Incorrect API key provided: {keys[0]}", 401)
         need(seen.headers.get("content-type") == "application/json", "Expected JSON.", 415)
-        need(size <= MOST_BYTES, "Request exceeds the maximum allowed number of bytes.", 413)
+        need(size <= MAX_BYTES, "Request exceeds the maximum allowed number of bytes.", 413)
 
 
 class _Server(ThreadingHTTPServer):

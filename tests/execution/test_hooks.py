@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import covey
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.reports import tree
 from covey.testing import ScriptedModel, call
 
@@ -160,7 +160,7 @@ async def test_the_record_shows_the_request_that_was_really_sent(shop):
 
     outcome = await shop(edit, cents(5))
 
-    record = Record(await shop.runtime.events(outcome.run))
+    record = RunState(await shop.runtime.events(outcome.run))
     request = tree.detail(tree.find_step(record, "turn-2"), "completed")["request"]
     assert request["instructions"] == "Smile."
     assert [m.get("text") for m in request["messages"]] == ["Pay kindly.", None, "paid 5"]

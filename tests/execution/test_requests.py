@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from covey.execution import requests
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.testing import ScriptedModel
 from covey.types.messages import ToolUse
 
@@ -20,7 +20,7 @@ async def test_each_turn_records_only_what_is_new_whatever_the_ids_of_its_calls(
     made = runtime(covey.ModelAgent("a", tools=[fetch]), model=(model := ScriptedModel(answer)))
     outcome = await made.run("a", "Go.")
 
-    steps = Record(await made.events(outcome.run)).root.children.values()
+    steps = RunState(await made.events(outcome.run)).root.children.values()
     turns = [step for step in steps if step.action == "model"]
     assert max(len(turn.input["messages"]) for turn in turns) <= 2
     assert [requests.exact(turn)["messages"] for turn in turns] == [

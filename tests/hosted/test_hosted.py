@@ -15,7 +15,7 @@ import covey
 pytestmark = pytest.mark.hosted
 # Read before the suite's fixture hides the keys.
 ENVIRONMENT = dict(os.environ)
-MOST_TOKENS_PER_RUN = 20_000
+MAX_TOKENS_PER_RUN = 20_000
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def team(runtime, monkeypatch):
 
     def make(**options):
         agent = covey.ModelAgent("a", "Do as asked. Be brief.", max_output=4000, **options)
-        return runtime(agent, model=model, budget={"tokens": MOST_TOKENS_PER_RUN}, retry={})
+        return runtime(agent, model=model, budget={"tokens": MAX_TOKENS_PER_RUN}, retry={})
 
     return make
 

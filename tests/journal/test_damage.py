@@ -257,10 +257,10 @@ async def test_a_changed_board_entry_or_memory_stops_the_run_that_reads_it(runti
 
 async def test_a_changed_receipt_is_refused(runtime, journal):
     from covey.journal.writer import batch_of
-    from covey.runtime.runtime import parts_of
+    from covey.runtime.runtime import config_of
     from covey.types import events as ev
 
-    store = parts_of(runtime()).store
+    store = config_of(runtime()).store
     started = ev.RunStarted(run="a", seq=1, agent="clerk", task={}, terms=ev.Terms())
     lease = await store.create(batch_of([started]))
     assert await store.once(lease, 1, "step", lambda db: 12345) == 12345

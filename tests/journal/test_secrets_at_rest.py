@@ -9,12 +9,12 @@ from covey import JournalError, Runtime
 from covey.execution.blackboard import Entry
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import masked
-from covey.journal.keyring import EncryptingVault, Vault
+from covey.journal.keyring import EncryptingKeyring, Keyring
 from covey.journal.listing import Selection
 from covey.journal.memories import MemoryRows
 from covey.journal.sqlite.rekey import rekey
 from covey.journal.writer import batch_of
-from covey.runtime.runtime import parts_of
+from covey.runtime.runtime import config_of
 from covey.types import events as ev
 from covey.types.outcome import Outcome
 from covey.types.secrets import Secrets
@@ -34,14 +34,14 @@ def events():
 
 async def write(journal, key=None):
     async with Runtime(journal=journal, journal_key=key, secrets=[SECRET]) as runtime:
-        store = parts_of(runtime).store
+        store = config_of(runtime).store
         store.release(await store.create(batch_of(events())))
 
 
 async def assert_kept(journal, key):
     """In a runtime that was never told the secret."""
     async with Runtime(journal=journal, journal_key=key) as runtime:
-        store = parts_of(runtime).store
+        store = config_of(runtime).store
         (info,) = await runtime.runs(labels={"team": "blue"})
         shown = [info, await runtime.events("a"), await store.ends("a")]
 
@@ -74,19 +74,19 @@ async def test_the_list_of_secrets_survives_rekey(tmp_path):
 @pytest.mark.postgres
 @pytest.mark.parametrize("key", [None, KEY])
 async def test_secrets_stay_encrypted_in_a_copy(tmp_path, postgres, key):
-    from covey.journal.keyring import Lock
+    from covey.journal.keyring import EncryptionSettings
     from covey.journal.postgres.copy import copy
     from covey.project.settings import location_of
 
     await write(journal := tmp_path / "journal.db")
     url = f"{postgres.url}?schema=secrets_{bool(key):d}"
 
-    copy(journal, location_of(url, tmp_path, {}, "TARGET"), Lock(), key)
+    copy(journal, location_of(url, tmp_path, {}, "TARGET"), EncryptionSettings(), key)
 
     await assert_kept(url, key)
 
 
-@pytest.mark.parametrize("kind", [Vault, EncryptingVault])
+@pytest.mark.parametrize("kind", [Keyring, EncryptingKeyring])
 def test_text_that_looks_like_an_encrypted_cell_round_trips(kind):
     (secrets := Secrets()).add(SECRET)
     vault = kind(os.urandom(128), secrets)
@@ -124,13 +124,13 @@ async def test_a_key_that_holds_a_secret_is_found_by_a_process_that_lacks_it(tmp
     journal = tmp_path / "journal.db"
     for value, secrets in ((1, []), (2, [SECRET])):
         async with Runtime(journal=journal, secrets=secrets) as runtime:
-            await parts_of(runtime).store.change(partial(write, value=value))
+            await config_of(runtime).store.change(partial(write, value=value))
     assert b"hunter" not in journal.read_bytes()
     if key:
         rekey(journal, None, key)
 
     async with Runtime(journal=journal, journal_key=key) as runtime:
-        assert await parts_of(runtime).store.look(read) == ((2, 2), [name], [name])
+        assert await config_of(runtime).store.look(read) == ((2, 2), [name], [name])
 
 
 async def test_a_run_whose_secrets_went_with_the_key_can_be_listed_and_purged(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 import covey
 from covey.runtime.checks.project import check_project
 from covey.runtime.reloading import Reloader
-from covey.runtime.runtime import engine_of, parts_of
+from covey.runtime.runtime import config_of, engine_of
 from covey.testing import ScriptedModel, call
 from tests.project.writing import agent
 from tests.support import COVEY, covey_json, write_files
@@ -108,7 +108,7 @@ async def test_a_reload_takes_new_rules_and_keeps_those_of_broken_files(load):
     guarded = agent(f"hooks: {json.dumps(hook('exit 2', 'LS'))}")
     model = ScriptedModel(lambda r: r.messages[-1].text if len(r.messages) > 1 else call("list"))
     runtime = load(GUARDED | {SETTINGS: "", "agents/a.md": guarded}, model=model)
-    parts = parts_of(runtime)
+    parts = config_of(runtime)
     reloader = Reloader((await engine_of(runtime)).host, parts.project)
     assert (await runtime.run("reader")).result == "salary"
 
@@ -228,7 +228,7 @@ async def test_these_files_take_a_person_to_change(load):
 async def test_commands_cannot_change_them_or_read_what_is_denied(load):
     rules = settings(permissions={"deny": ["Read(payroll/**)"]})
     runtime = load(WITH_SCRIPTS | {LOCAL: rules, "payroll/pay.csv": "salary"}, yes=True)
-    folder = parts_of(runtime).folder
+    folder = config_of(runtime).folder
     writes = [f"mkdir -p $(dirname {path}); echo new > {path}" for path in (*OWN, *ORDINARY)]
 
     outcome = await runtime.call_tool("shell", {"command": "; ".join([*writes, "cat payroll/*"])})

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import covey
-from covey.runtime.runtime import parts_of
+from covey.runtime.runtime import config_of
 from covey.testing import ScriptedModel, call
 from tests.project.test_claude_settings import LOCAL, SETTINGS, hook, settings
 from tests.project.writing import agent
@@ -285,7 +285,7 @@ async def test_a_resume_does_not_go_on_without_the_hooks_of_a_broken_file(load):
     model = ScriptedModel([call("write", **WRITE), "Done."])
     first = load(FILES | {"agents/a.md": FRONTMATTER}, model=model)
     (asked,) = (await first.run("a")).approvals
-    folder = parts_of(first).folder
+    folder = config_of(first).folder
     write_files(folder, {"agents/a.md": FRONTMATTER.replace(b"command: exit", b"comand: exit")})
 
     async with covey.Runtime.load(folder, model=model) as second:

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from covey.project.markdown import Setting, agent_from, read_agent
+from covey.project.markdown import ProjectContext, agent_from, read_agent
 from covey.types.errors import ConfigError
 from tests.project.writing import agent, saved_somehow
 
@@ -16,7 +16,7 @@ from tests.project.writing import agent, saved_somehow
 def read(tmp_path):
     def one(data):
         (path := tmp_path / "a.md").write_bytes(data)
-        return agent_from(*read_agent(path, "a.md"), "a", Setting(str))[0]
+        return agent_from(*read_agent(path, "a.md"), "a", ProjectContext(str))[0]
 
     return one
 

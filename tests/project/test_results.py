@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from covey.runtime.batch.results import MOST_RESULT_COLUMNS, check_writable, write_results
+from covey.runtime.batch.results import MAX_RESULT_COLUMNS, check_writable, write_results
 from covey.types.errors import ConfigError
 from covey.types.outcome import Outcome
 
@@ -59,10 +59,10 @@ def test_formulas_stay_text(tmp_path, text):
 
 
 def test_keys_past_the_limit_share_a_column(tmp_path):
-    result = {f"k{n}": n for n in range(MOST_RESULT_COLUMNS + 1)}
+    result = {f"k{n}": n for n in range(MAX_RESULT_COLUMNS + 1)}
     row = dict(zip(*table(tmp_path / "out.csv", outcome("a", result)), strict=True))
     assert row["result.k0"] == "0"
-    assert json.loads(row["result"]) == {f"k{MOST_RESULT_COLUMNS}": MOST_RESULT_COLUMNS}
+    assert json.loads(row["result"]) == {f"k{MAX_RESULT_COLUMNS}": MAX_RESULT_COLUMNS}
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 import covey
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.testing import ScriptedModel
 
 
@@ -23,7 +23,7 @@ async def test_a_cancelled_failure_keeps_its_error_and_its_cost(runtime):
     rt = runtime(*failing())
     failed = await rt.run("work")
     cancelled = await runtime().cancel(failed.run, by="ann")
-    record = Record(await rt.events(failed.run))
+    record = RunState(await rt.events(failed.run))
 
     assert failed.usage.cost_usd > 0
     assert cancelled.status == "cancelled"

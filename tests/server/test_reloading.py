@@ -2,7 +2,7 @@ import pytest
 
 import covey
 from covey.runtime.reloading import Reloader
-from covey.runtime.runtime import engine_of, parts_of
+from covey.runtime.runtime import config_of, engine_of
 from covey.testing import ScriptedModel
 from tests.support import write_files
 
@@ -26,12 +26,12 @@ async def project(tmp_path):
     model = ScriptedModel(lambda request: request.instructions)
     async with covey.Runtime.load(write_files(tmp_path, FILES), model=model) as runtime:
         runtime.add("extra", lambda: "in code")
-        reloader = Reloader((await engine_of(runtime)).host, parts_of(runtime).project)
+        reloader = Reloader((await engine_of(runtime)).host, config_of(runtime).project)
 
         async def edit(files, agent):
             write_files(tmp_path, files)
             await reloader.refresh()
-            problems = [str(each) for each in parts_of(runtime).registry.problems]
+            problems = [str(each) for each in config_of(runtime).registry.problems]
             return (await runtime.run(agent)).result, problems
 
         edit.runtime, edit.reloader = runtime, reloader

@@ -23,7 +23,7 @@ def ends_of(runtime):
 
 
 async def test_text_is_counted_in_bytes_and_cut_between_characters(ends_of, monkeypatch):
-    monkeypatch.setattr(perform, "MOST_RESULT", 100)  # At full size, this takes many seconds.
+    monkeypatch.setattr(perform, "MAX_RESULT", 100)  # At full size, this takes many seconds.
 
     def euros():
         return "€" * 34

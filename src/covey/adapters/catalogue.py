@@ -12,7 +12,7 @@ ENTRY_POINTS = "covey.adapters"
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class AdapterEntry:
     name: str
     home: str
     """`module:Class`, within this package."""
@@ -27,12 +27,12 @@ class Entry:
 
 
 # The first that fits wins, so a framework comes before one that it builds on.
-ENTRIES: tuple[Entry, ...] = (
+ENTRIES: tuple[AdapterEntry, ...] = (
     # Frameworks whose agents can pause, and LangChain.
-    Entry(
+    AdapterEntry(
         "langgraph", "frameworks.langgraph:LangGraph", "langgraph.Pregel", aliases="lc langchain"
     ),
-    Entry(
+    AdapterEntry(
         "langchain",
         "frameworks.langchain:LangChain",
         "langchain_core.Runnable",
@@ -41,60 +41,66 @@ ENTRIES: tuple[Entry, ...] = (
         "langchain_core.BaseTool langchain_core.BaseRetriever langgraph.RunnableCallable",
         aliases="lc",
     ),
-    Entry("pydantic_ai", "frameworks.pydantic_ai:PydanticAI", "pydantic_ai.AbstractAgent"),
+    AdapterEntry("pydantic_ai", "frameworks.pydantic_ai:PydanticAI", "pydantic_ai.AbstractAgent"),
     # With its module, since the classes of a project's own `agents/` have the same top package.
-    Entry(
+    AdapterEntry(
         "openai_agents",
         "frameworks.openai_agents:OpenAIAgents",
         "agents.agent.AgentBase",
         parts="agents.RealtimeAgent",
     ),
     # Other frameworks.
-    Entry(
+    AdapterEntry(
         "autogen",
         "frameworks.autogen:AutoGenAdapter",
         "autogen_agentchat.ChatAgent autogen_agentchat.Team",
     ),
-    Entry(
+    AdapterEntry(
         "llama_index",
         "frameworks.llama_index:LlamaIndexAdapter",
         "workflows.Workflow llama_index.BaseQueryEngine llama_index.BaseChatEngine",
         aliases="llamaindex",
     ),
-    Entry("haystack", "frameworks.haystack:HaystackAdapter", "haystack.Agent haystack.Pipeline"),
-    Entry("dspy", "frameworks.dspy:DSPyAdapter", "dspy.Module"),
-    Entry("agno", "frameworks.agno:AgnoAdapter", "agno.Agent agno.Team agno.Workflow"),
-    Entry("smolagents", "frameworks.smolagents:SmolagentsAdapter", "smolagents.MultiStepAgent"),
-    Entry("adk", "frameworks.adk:ADKAdapter", "google.BaseAgent google.Workflow google.App"),
-    Entry(
+    AdapterEntry(
+        "haystack", "frameworks.haystack:HaystackAdapter", "haystack.Agent haystack.Pipeline"
+    ),
+    AdapterEntry("dspy", "frameworks.dspy:DSPyAdapter", "dspy.Module"),
+    AdapterEntry("agno", "frameworks.agno:AgnoAdapter", "agno.Agent agno.Team agno.Workflow"),
+    AdapterEntry(
+        "smolagents", "frameworks.smolagents:SmolagentsAdapter", "smolagents.MultiStepAgent"
+    ),
+    AdapterEntry("adk", "frameworks.adk:ADKAdapter", "google.BaseAgent google.Workflow google.App"),
+    AdapterEntry(
         "agent_framework",
         "frameworks.agent_framework:AgentFrameworkAdapter",
         "agent_framework.BaseAgent agent_framework.Workflow",
         parts="agent_framework.Workflow agent_framework.WorkflowAgent",
     ),
     # Frameworks that hold covey's own libraries back.
-    Entry(
+    AdapterEntry(
         "crewai", "frameworks.crewai:CrewAI", "crewai.Crew crewai.Agent crewai.Flow", aliases="crew"
     ),
-    Entry("strands", "frameworks.strands:Strands", "strands.Agent"),
-    Entry(
+    AdapterEntry("strands", "frameworks.strands:Strands", "strands.Agent"),
+    AdapterEntry(
         "semantic_kernel",
         "frameworks.semantic_kernel:SemanticKernel",
         "semantic_kernel.Agent",
         aliases="sk",
     ),
     # Protocols and programs.
-    Entry("http", "protocols.http:HttpAdapter", "covey.HttpAgent"),
-    Entry("command", "protocols.command:CommandAdapter", "covey.CommandAgent"),
-    Entry("mcp", "protocols.mcp:McpAdapter", "covey.McpAgent", takes_names=True, composite=True),
-    Entry("a2a", "protocols.a2a:A2AAdapter", "covey.A2AAgent"),
-    Entry("nemoclaw", "services.nemoclaw:NemoClawAdapter", "covey.NemoClawAgent"),
+    AdapterEntry("http", "protocols.http:HttpAdapter", "covey.HttpAgent"),
+    AdapterEntry("command", "protocols.command:CommandAdapter", "covey.CommandAgent"),
+    AdapterEntry(
+        "mcp", "protocols.mcp:McpAdapter", "covey.McpAgent", takes_names=True, composite=True
+    ),
+    AdapterEntry("a2a", "protocols.a2a:A2AAdapter", "covey.A2AAgent"),
+    AdapterEntry("nemoclaw", "services.nemoclaw:NemoClawAdapter", "covey.NemoClawAgent"),
     # Services.
-    Entry("assistants", "services.assistants:Assistants", "covey.OpenAIAssistant"),
-    Entry("vertex", "services.vertex:Vertex", "covey.VertexAgent"),
-    Entry("claude", "services.claude:Claude", "claude_agent_sdk.ClaudeAgentOptions"),
-    Entry("codex", "services.codex:Codex", "covey.CodexAgent"),
-    Entry("copilot", "services.copilot:Copilot", "covey.CopilotAgent"),
+    AdapterEntry("assistants", "services.assistants:Assistants", "covey.OpenAIAssistant"),
+    AdapterEntry("vertex", "services.vertex:Vertex", "covey.VertexAgent"),
+    AdapterEntry("claude", "services.claude:Claude", "claude_agent_sdk.ClaudeAgentOptions"),
+    AdapterEntry("codex", "services.codex:Codex", "covey.CodexAgent"),
+    AdapterEntry("copilot", "services.copilot:Copilot", "covey.CopilotAgent"),
 )
 BUILT_IN = {entry.name: entry for entry in ENTRIES}
 
@@ -155,7 +161,7 @@ def from_entry_point(name: str) -> Adapter:
     return _unused.pop(factory, None) or factory()
 
 
-def _entry_for(kind: type) -> Entry | None:
+def _entry_for(kind: type) -> AdapterEntry | None:
     classes = _classes(kind)
     return next((each for each in ENTRIES if not classes.isdisjoint(each.classes.split())), None)
 

@@ -12,7 +12,7 @@ from covey.adapters.base import Adapter, BuiltIn, Pause
 from covey.adapters.catalogue import BUILT_IN, adapter_for, description_of
 from covey.adapters.job import Job
 from covey.adapters.task_parts import InputRefused, require_file_kinds, shared_parts
-from covey.adapters.usage import Tab
+from covey.adapters.usage import UsageMeter
 from covey.agents.output import Output, OutputLike
 from covey.execution.context import Context, ask_person, call_tool, frame_of
 from covey.execution.protocols import Traits
@@ -85,7 +85,7 @@ class ForeignAgent:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         frame = frame_of(ctx)
-        tab = Tab(frame, self.options.get("model"))
+        tab = UsageMeter(frame, self.options.get("model"))
         shared, secrets = shared_parts(task, ctx), frame.run.host.secrets
         # Masked before it is cut, or the cut could leave half of a secret.
         label = {"prompt": clip(secrets.redact(task.prompt), 500)}
@@ -132,7 +132,7 @@ class ForeignAgent:
         self,
         task: Task,
         shared: Collection[str],
-        tab: Tab,
+        tab: UsageMeter,
         state: Json,
         answers: Mapping[str, Answer],
         _: Arguments,

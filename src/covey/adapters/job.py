@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from covey.adapters.task_parts import refuse_dropped
-from covey.adapters.usage import Tab
+from covey.adapters.usage import UsageMeter
 from covey.agents.first_message import whole_text
 from covey.execution.context import Context, frame_of
 from covey.execution.threads import invoke
@@ -31,7 +31,7 @@ class Job:
         self,
         task: Task,
         ctx: Context,
-        tab: Tab,
+        tab: UsageMeter,
         state: Json,
         answers: Mapping[str, Answer],
         shared: Collection[str],

@@ -21,7 +21,7 @@ from covey.types.secrets import Secrets
 logger = logging.getLogger("covey")
 
 
-class Roster:
+class AdapterRegistry:
     """For all the event loops of a runtime."""
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
@@ -89,7 +89,7 @@ class Roster:
 class LiveAdapters:
     """The adapters that are set up on one event loop."""
 
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, roster: AdapterRegistry) -> None:
         self._roster = roster
         self._ready: dict[str, Adapter] = {}
         self._turns: Mapping[str, asyncio.Lock] = defaultdict(asyncio.Lock)

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from covey.adapters.catalogue import BUILT_IN
 from covey.adapters.foreign import ForeignAgent
-from covey.adapters.registry import Roster
+from covey.adapters.registry import AdapterRegistry
 from covey.execution.protocols import Agent, traits_of
 from covey.types.errors import ConfigError
 
@@ -13,7 +13,7 @@ from covey.types.errors import ConfigError
 class Router:
     """Tries the routes, a prefix, the default adapter and the only adapter, in that order."""
 
-    def __init__(self, agents: Mapping[str, Agent], roster: Roster) -> None:
+    def __init__(self, agents: Mapping[str, Agent], roster: AdapterRegistry) -> None:
         self.routes: dict[str, str] = {}
         self.default: str | None = None
         self._agents = agents

@@ -12,7 +12,7 @@ from covey.types.values import Json
 _OWED, _PAID = "unpriced-", "priced-"
 
 
-class Tab:
+class UsageMeter:
     """What one call of a foreign agent has used. `model` replaces the name that it reports.
 
     Under a cap in dollars, tokens of unknown price would make the total unknown for good, and no

@@ -10,8 +10,8 @@ from covey.execution.tool import Tool
 from covey.tools.function import function_tool
 from covey.types.errors import ToolError, unknown
 
-MOST_BYTES = 100_000
-LEAST_BYTES = 300
+MAX_BYTES = 100_000
+MIN_BYTES = 300
 PAGER = "read_result"
 _NOTICE_BYTES = 200
 
@@ -21,7 +21,7 @@ class Excerpts:
 
     def __init__(self) -> None:
         self._whole: dict[str, str] = {}
-        self.page_bytes = MOST_BYTES
+        self.page_bytes = MAX_BYTES
 
     @property
     def any(self) -> bool:
@@ -32,13 +32,13 @@ class Excerpts:
 
         Short texts stay whole, and what they leave is shared among the long ones.
         """
-        left = room or len(texts) * MOST_BYTES
+        left = room or len(texts) * MAX_BYTES
         if len(texts) == 1:
-            return [self.cut(*texts[0], min(MOST_BYTES, max(LEAST_BYTES, left)))]
+            return [self.cut(*texts[0], min(MAX_BYTES, max(MIN_BYTES, left)))]
         shown = [""] * len(texts)
         by_length = sorted(range(len(texts)), key=lambda n: len(texts[n][1]))
         for place, number in enumerate(by_length):
-            share = min(MOST_BYTES, max(LEAST_BYTES, left // (len(texts) - place)))
+            share = min(MAX_BYTES, max(MIN_BYTES, left // (len(texts) - place)))
             shown[number] = self.cut(*texts[number], share)
             left -= len(shown[number].encode())
         return shown

@@ -10,7 +10,7 @@ from covey.types.text import SAVE_OR_DECLARE_ATTACHMENT, DecodeError
 from covey.types.values import as_text, encode
 
 
-def opening(task: Task, excerpts: Excerpts, room: int | None) -> Message:
+def first_message(task: Task, excerpts: Excerpts, room: int | None) -> Message:
     """The material takes `room` bytes at most."""
 
     def fitted(texts: list[str]) -> list[str]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from covey.agents.loop_guard import Patience
+from covey.agents.loop_guard import LoopGuard
 from covey.agents.output import Output
-from covey.agents.tool_execution import Toolbox
+from covey.agents.tool_execution import ToolExecutor
 from covey.agents.transcript import Transcript
 from covey.execution.context import Context, call_model, frame_of
 from covey.execution.frame import Frame
@@ -21,7 +21,7 @@ from covey.types.values import Json
 
 
 @dataclass(frozen=True, slots=True)
-class Brief:
+class LoopConfig:
     """All that the loop needs to know of an agent. `request` lacks only messages and tools."""
 
     request: Request
@@ -30,11 +30,11 @@ class Brief:
     output: Output | None
 
 
-async def converse(brief: Brief, task: Task, ctx: Context) -> Any:
+async def run_loop(brief: LoopConfig, task: Task, ctx: Context) -> Any:
     frame = frame_of(ctx)
     transcript = Transcript(frame, brief.request, brief.model, task.masked(frame.run.host.secrets))
-    toolbox = Toolbox(frame, brief.tools, transcript.excerpts)
-    patience = Patience(frame, transcript, typed=brief.output is not None)
+    toolbox = ToolExecutor(frame, brief.tools, transcript.excerpts)
+    patience = LoopGuard(frame, transcript, typed=brief.output is not None)
     most = frame.limits.iterations
 
     for turn in range(1, most + 1):
@@ -75,7 +75,7 @@ def _unless_masked(answer: Json) -> Json:
 
 
 async def _ask(
-    frame: Frame, transcript: Transcript, toolbox: Toolbox, turn: int, *, answer_now: bool
+    frame: Frame, transcript: Transcript, toolbox: ToolExecutor, turn: int, *, answer_now: bool
 ) -> Reply:
     """One model turn. Each of the two faults that a changed request can mend is mended once."""
     name = turn_name(turn)

@@ -10,11 +10,11 @@ from covey.types.errors import CoveyError
 from covey.types.messages import ToolUse
 
 WARN_WITH_TURNS_LEFT = 2
-MOST_BAD_ANSWERS = 3
-MOST_REPEATS = 10
+MAX_BAD_ANSWERS = 3
+MAX_REPEATS = 10
 
 
-class Patience:
+class LoopGuard:
     def __init__(self, frame: Frame, transcript: Transcript, *, typed: bool) -> None:
         self._typed = typed
         self._frame = frame
@@ -56,17 +56,17 @@ class Patience:
         this_round = ([(call.name, call.arguments) for call in calls], results)
         self._repeats = self._repeats + 1 if this_round == self._last_round else 1
         self._last_round = this_round
-        if self._repeats == MOST_REPEATS:
+        if self._repeats == MAX_REPEATS:
             self._repeats = 0
             self.give_up(
                 "repetition",
-                f"the same call of {calls[0].name} was repeated {MOST_REPEATS} times in a row, "
+                f"the same call of {calls[0].name} was repeated {MAX_REPEATS} times in a row, "
                 "with the same result",
             )
 
     def saw_bad_answer(self, problem: str) -> None:
         self._bad_answers += 1
-        if self._bad_answers % MOST_BAD_ANSWERS:
+        if self._bad_answers % MAX_BAD_ANSWERS:
             self._transcript.tell(f"That is not a valid answer: {problem}. Answer again.")
         else:
             self.give_up("output", f"no valid answer in {self._bad_answers} tries: {problem}")

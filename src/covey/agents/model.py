@@ -8,12 +8,12 @@ from typing import Annotated, Any, Generic, Literal, TypeAlias, get_args
 
 from pydantic import Field, field_validator
 
-from covey.agents.loop import Brief, converse
+from covey.agents.loop import LoopConfig, run_loop
 from covey.agents.output import Output
 from covey.agents.toolset import Toolset
 from covey.execution.context import Context, call_tool, frame_of
 from covey.execution.frame import Frame
-from covey.execution.protocols import Agent, Host, ModelLike, Traits
+from covey.execution.protocols import Agent, ModelLike, Services, Traits
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, Tool
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
@@ -53,7 +53,7 @@ PRESETS = {
 }
 
 
-class Tuning(Behavior):
+class ModelOptions(Behavior):
     """The settings of a model agent that are plain values, in Python and in frontmatter alike."""
 
     behavior: str | None = None
@@ -209,7 +209,7 @@ class ModelAgent(Generic[ResultT_co]):
             max_output=self.max_output,
             **self.sampling(run.host),
         )
-        return await converse(Brief(request, models[0], tools, self._output), task, ctx)
+        return await run_loop(LoopConfig(request, models[0], tools, self._output), task, ctx)
 
     async def _instructions(self, frame: Frame) -> str:
         if not callable(function := self.instructions):
@@ -245,7 +245,7 @@ class ModelAgent(Generic[ResultT_co]):
             return narrowed if (narrowed := tool.among(self.skill_names)).skills else None
         return tool
 
-    def colleagues(self, host: Host) -> dict[str, str]:
+    def colleagues(self, host: Services) -> dict[str, str]:
         """Whom it may delegate to, with their descriptions. Itself only if it names itself."""
         wanted = ["*"] if self.team is None else self.team
         team: dict[str, str] = {}
@@ -260,7 +260,7 @@ class ModelAgent(Generic[ResultT_co]):
                     raise ConfigError(f"{self._what}: {error}") from None
         return team
 
-    def sampling(self, host: Host) -> dict[str, Any]:
+    def sampling(self, host: Services) -> dict[str, Any]:
         name = self.behavior or "balanced"
         if name not in host.behaviors:
             raise ConfigError(unknown("behavior", name, host.behaviors))
@@ -273,8 +273,10 @@ class ModelAgent(Generic[ResultT_co]):
         return f'agent "{self.name}"'
 
     @cached_property
-    def _tuning(self) -> Tuning:
-        return Tuning.of({key: getattr(self, key) for key in Tuning.model_fields}, self._what)
+    def _tuning(self) -> ModelOptions:
+        return ModelOptions.of(
+            {key: getattr(self, key) for key in ModelOptions.model_fields}, self._what
+        )
 
     @cached_property
     def _output(self) -> Output | None:

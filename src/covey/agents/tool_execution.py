@@ -10,7 +10,7 @@ from covey.execution.context import call_tool
 from covey.execution.frame import Frame
 from covey.execution.middleware.approval import correction_notice
 from covey.execution.requests import call_name
-from covey.execution.scheduler import Lineup
+from covey.execution.scheduler import ToolCallScheduler
 from covey.execution.tool import Tool, wire_name
 from covey.types.errors import ConfigError, StepError, ToolError, unknown
 from covey.types.images import split_images
@@ -20,7 +20,7 @@ from covey.types.secrets import MARK, holds_mask
 from covey.types.values import as_text
 
 # In base64.
-LARGEST_IMAGE = 5 * MB
+MAX_IMAGE_BYTES = 5 * MB
 _MASKED = (
     f"the arguments hold {MARK}, which hides a secret from you and is no real value. The tool did "
     "not run. Make the call without it. To change a file that holds a secret, edit only the parts "
@@ -35,7 +35,7 @@ class Result:
     images: tuple[File, ...] = ()
 
 
-class Toolbox:
+class ToolExecutor:
     def __init__(self, frame: Frame, tools: Sequence[Tool], excerpts: Excerpts) -> None:
         self._frame = frame
         self._excerpts = excerpts
@@ -62,7 +62,7 @@ class Toolbox:
         if len(calls) == 1:
             results = [await _result(frames[0], tools[0], calls[0])]
         else:
-            lineup = Lineup(self._frame)
+            lineup = ToolCallScheduler(self._frame)
             async with asyncio.TaskGroup() as group:
                 tasks = []
                 for frame, tool, call in zip(frames, tools, calls, strict=True):
@@ -107,7 +107,7 @@ async def _call(frame: Frame, tool: Tool, call: ToolUse) -> Result:
     if not images:
         return Result(as_text(value))
     # The model is told now, since a provider's refusal would come again on every resume.
-    shown = tuple(image for image in images if len(image.base64) <= LARGEST_IMAGE)
+    shown = tuple(image for image in images if len(image.base64) <= MAX_IMAGE_BYTES)
     rest += [f"[{image.name} is too large to show.]" for image in images if image not in shown]
     return Result("\n".join(map(as_text, rest)), images=shown)
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from covey.agents.compaction import compact
-from covey.agents.excerpts import LEAST_BYTES, MOST_BYTES, Excerpts
-from covey.agents.first_message import opening
+from covey.agents.excerpts import MAX_BYTES, MIN_BYTES, Excerpts
+from covey.agents.first_message import first_message
 from covey.agents.tool_execution import Result
 from covey.execution.frame import Frame
 from covey.execution.protocols import Model
@@ -24,8 +24,8 @@ FOR_RECENT = 0.3
 CLEARLY_OVER = 1.6
 ROOM = "room"
 # Tools' images are dropped several at a time, since each drop costs the provider's cache.
-MOST_IMAGES, KEPT_IMAGES = 10, 3
-MOST_IMAGE_BYTES = 12 * MB
+MAX_IMAGES, KEPT_IMAGES = 10, 3
+MAX_IMAGE_BYTES = 12 * MB
 DROPPED = "[An image was here. It was dropped to save room.]"
 
 
@@ -94,9 +94,9 @@ class Transcript:
         messages = self._messages
         places = [n for n, message in enumerate(messages) if message.role == "tool"]
         sizes = [len(image.data) for n in places for image in messages[n].files]
-        if len(sizes) <= MOST_IMAGES and sum(sizes) <= MOST_IMAGE_BYTES:
+        if len(sizes) <= MAX_IMAGES and sum(sizes) <= MAX_IMAGE_BYTES:
             return
-        left = KEPT_IMAGES if sum(sizes[-KEPT_IMAGES:]) <= MOST_IMAGE_BYTES else 0
+        left = KEPT_IMAGES if sum(sizes[-KEPT_IMAGES:]) <= MAX_IMAGE_BYTES else 0
         for place in reversed(places):
             old = messages[place]
             left -= len(old.files)
@@ -145,7 +145,7 @@ class Transcript:
                 first,
                 [*earlier, *old],
                 kept=len(messages) - keep,
-                room=self._bytes(0.5) or MOST_BYTES,
+                room=self._bytes(0.5) or MAX_BYTES,
             )
             keep = len(messages) - kept
         if self._summary:
@@ -183,12 +183,12 @@ class Transcript:
         self._measured += message.tokens
 
     def _opening(self) -> Message:
-        return opening(self._task, self.excerpts, self._bytes(FOR_TASK))
+        return first_message(self._task, self.excerpts, self._bytes(FOR_TASK))
 
     def _set_room(self, tokens: int) -> None:
         self._room = tokens
         page = self._bytes(FOR_RESULTS) or 0
-        self.excerpts.page_bytes = max(LEAST_BYTES, min(MOST_BYTES, page))
+        self.excerpts.page_bytes = max(MIN_BYTES, min(MAX_BYTES, page))
 
     def _bytes(self, share: float) -> int | None:
         return None if self._room is None else max(1, int(self._room * share * BYTES_PER_TOKEN))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covey.cli.options import json_option, resume_options, terms, together
+from covey.cli.options import given_options, json_option, resume_options, together
 from covey.cli.output import (
     command,
     describe_approval,
@@ -78,14 +78,14 @@ def _answer(
 ) -> int:
     from covey.cli.invocation import Invocation
 
-    if no_resume and (options["yes"] or any(terms(options).values())):
+    if no_resume and (options["yes"] or any(given_options(options).values())):
         raise click.UsageError("--no-resume runs nothing, so give the run's flags to covey resume")
     answer = more | {"by": by, "note": remark, "data": json_argument(data, "--data")}
     with Invocation(options) as invocation:
         _refuse_a_runs_id(invocation, verb, id)
         give = getattr(invocation.runtime, verb)
         if not no_resume:
-            return invocation.finish(give(id, **answer, **terms(options)))
+            return invocation.finish(give(id, **answer, **given_options(options)))
         outcome = invocation.wait(give(id, **answer, resume=False))
     if options["as_json"]:
         print_json(outcome.to_json())

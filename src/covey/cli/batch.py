@@ -9,11 +9,11 @@ import click
 from covey.cli.options import (
     detach_option,
     format_options,
+    given_options,
     json_option,
     label_option,
     limit_options,
     model_option,
-    terms,
     together,
 )
 from covey.cli.output import located
@@ -56,7 +56,7 @@ def batch(
     """
     from covey.cli.batch_report import finish_batch
     from covey.cli.invocation import Invocation
-    from covey.execution.run_state import Record
+    from covey.execution.run_state import RunState
     from covey.runtime.batch import agent as batch
     from covey.runtime.batch.child_runs import parent_order
     from covey.runtime.batch.results import check_writable
@@ -75,7 +75,7 @@ def batch(
         given = _run_options({"agent": name, "key": key}, options)
         order = parent_order(invocation.engine, batch.NAME, prompt, how, given)
         preflight(invocation.host, invocation.host.agent(name), order.terms)
-        return finish_batch(invocation, order, Record(order.first_events))
+        return finish_batch(invocation, order, RunState(order.first_events))
 
 
 @click.command("eval", epilog="\b\nExample:\n  covey eval loan loan-parallel --cases cases.jsonl")
@@ -103,17 +103,17 @@ def evaluate(
     from covey.cli.invocation import Invocation
     from covey.runtime.batch import evaluation
     from covey.runtime.batch.child_runs import parent_order
-    from covey.runtime.commands import resume_order
+    from covey.runtime.commands import resume_command
     from covey.types.values import digest
 
     how = _how(cases, options)
     with Invocation(options) as invocation:
         agents = dict.fromkeys(map(invocation.host.registry.entry, names))
-        plan = evaluation.Plan([*agents], [*dict.fromkeys(models)], expect, judge)
+        plan = evaluation.EvaluationPlan([*agents], [*dict.fromkeys(models)], expect, judge)
         invocation.expect_many()
         how |= _file_format(invocation, options)
         engine, options = invocation.engine, options | {"model": None}
-        usual = resume_order(engine, "", cast("Any", terms(options))).terms
+        usual = resume_command(engine, "", cast("Any", given_options(options))).terms
         read = plan.checked_cases(engine, how, usual)
         plan = replace(plan, cases=digest(repr(read)))
         order = parent_order(engine, evaluation.NAME, "", how, _run_options(plan, options))
@@ -127,12 +127,12 @@ def _how(file: str, options: dict[str, Any]) -> dict[str, Any]:
 
 def _file_format(invocation: "Invocation", options: dict[str, Any]) -> dict[str, str]:
     """The flags that were given, over those that the run with this id remembers."""
-    from covey.execution.run_state import Record
+    from covey.execution.run_state import RunState
     from covey.runtime.batch.file_format import FileFormat
 
     run, stored = options["id"], {}
     if invocation.knows(run):
-        stored = Record(
+        stored = RunState(
             invocation.wait(invocation.engine.parts.store.verified_events(run))
         ).terms.options
     return FileFormat.of(stored).given() | FileFormat.of(options).given()
@@ -143,7 +143,7 @@ def _run_options(input: object, options: dict[str, Any]) -> Any:
         "input": input,
         "id": options["id"],
         "labels": dict(options["labels"]),
-        **terms(options),
+        **given_options(options),
     }
 
 

@@ -10,27 +10,27 @@ from typing import Any
 
 from covey.cli.invocation import Invocation
 from covey.cli.output import command, note, print_json, print_table, print_text, printable, spending
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.runtime.batch import agent as batch
 from covey.runtime.batch import evaluation
 from covey.runtime.batch.child_runs import with_format
 from covey.runtime.batch.file_format import FileFormat
-from covey.runtime.batch.input import Sheet
+from covey.runtime.batch.input import BatchInput
 from covey.runtime.batch.results import write_results
-from covey.runtime.commands import amended_order, outcome_of, start
-from covey.runtime.runner import Order
+from covey.runtime.commands import amended_command, outcome_of, start
+from covey.runtime.runner import RunCommand
 from covey.types.errors import ConfigError
 from covey.types.outcome import Outcome
 from covey.types.task import Task
 from covey.types.usage import dollars
 from covey.types.values import Json, clip, decode, encode
 
-MOST_CASES_SHOWN = 30
+MAX_CASES_SHOWN = 30
 
 
 def resume_family(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
-    record = Record(invocation.wait(invocation.engine.parts.store.verified_events(run)))
-    order = amended_order(invocation.engine, run, options)
+    record = RunState(invocation.wait(invocation.engine.parts.store.verified_events(run)))
+    order = amended_command(invocation.engine, run, options)
     order = invocation.wait(with_format(invocation.engine, order, format))
     if record.started.agent == evaluation.NAME:
         return finish_evaluation(invocation, order)
@@ -39,11 +39,11 @@ def resume_family(invocation: Invocation, run: str, options: Any, format: FileFo
     return finish_batch(invocation, order, record)
 
 
-def finish_batch(invocation: Invocation, order: Order, record: Record) -> int:
+def finish_batch(invocation: Invocation, order: RunCommand, record: RunState) -> int:
     engine, how = invocation.engine, record.terms.options | order.terms.options
     with contextlib.ExitStack() as stack:
         # Read here as well, so that a bad file is a mistake in the command and starts nothing.
-        sheet = Sheet(engine, Task.from_json(record.started.task), how["file"])
+        sheet = BatchInput(engine, Task.from_json(record.started.task), how["file"])
         stack.callback(sheet.close)
         if "pages" in how and not Path(how["file"]).exists():  # It was started elsewhere.
             invocation.wait(batch.fill(sheet, engine.parts.store, how))
@@ -82,7 +82,7 @@ def finish_batch(invocation: Invocation, order: Order, record: Record) -> int:
     return invocation.exit_code(outcome)
 
 
-def finish_evaluation(invocation: Invocation, order: Order) -> int:
+def finish_evaluation(invocation: Invocation, order: RunCommand) -> int:
     if invocation.engine.detached:
         raise ConfigError("an evaluation is led from here, so it cannot be detached")
     outcome = invocation.play(_played(invocation, replace(order, here=True)))
@@ -99,7 +99,7 @@ def finish_evaluation(invocation: Invocation, order: Order) -> int:
     return invocation.exit_code(outcome)
 
 
-async def _played(invocation: Invocation, order: Order) -> Outcome:
+async def _played(invocation: Invocation, order: RunCommand) -> Outcome:
     engine = invocation.engine
     return await outcome_of(
         await start(engine, order) if order.first_events else engine.drive(order)
@@ -129,13 +129,13 @@ def _print_report(report: Json) -> None:
 def _cases(heading: str, cases: list[Json]) -> Iterator[str]:
     if cases:
         yield f"\n{heading}:"
-    for case in cases[:MOST_CASES_SHOWN]:
+    for case in cases[:MAX_CASES_SHOWN]:
         yield f"  {clip(case['case'], 100)}"
         for name, trial in case["variants"].items():
             why = "" if trial["passed"] else f": {clip(trial['why'], 200)} (run {trial['run']})"
             yield f"    {'✓' if trial['passed'] else '✗'} {name}{why}"
-    if len(cases) > MOST_CASES_SHOWN:
-        yield f"  and {len(cases) - MOST_CASES_SHOWN} more, which --json lists"
+    if len(cases) > MAX_CASES_SHOWN:
+        yield f"  and {len(cases) - MAX_CASES_SHOWN} more, which --json lists"
 
 
 def _cost(usd: float | None) -> str:

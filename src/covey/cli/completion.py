@@ -11,7 +11,7 @@ import click
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-MOST_RUNS = 50
+MAX_RUNS = 50
 # A shell puts what is chosen on the command line without quotes.
 _NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+")
 
@@ -56,7 +56,7 @@ def _agents() -> list[str]:
 def _runs() -> list[str]:
     from covey.cli.invocation import from_journal
 
-    return [each.run for each in from_journal(lambda runtime: runtime.runs(limit=MOST_RUNS))]
+    return [each.run for each in from_journal(lambda runtime: runtime.runs(limit=MAX_RUNS))]
 
 
 def _approvals() -> list[str]:

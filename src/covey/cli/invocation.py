@@ -26,7 +26,7 @@ from covey.cli.output import (
 from covey.cli.progress import Progress
 from covey.cli.stdin import can_ask
 from covey.project.configuration import configuration, read_dotenv
-from covey.runtime.runtime import Runtime, engine_of, parts_of
+from covey.runtime.runtime import Runtime, config_of, engine_of
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.outcome import Approval, Outcome
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MOST_DETOURS_SHOWN = 20
+MAX_DETOURS_SHOWN = 20
 EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "rejected": 4, "cancelled": 5}
 
 
@@ -56,7 +56,7 @@ def load(**overrides: Any) -> Runtime:
     export_dotenv()
     with stdout_diverted():
         runtime = Runtime.load(**overrides)
-    mask_output(parts_of(runtime).secrets)
+    mask_output(config_of(runtime).secrets)
     return runtime
 
 
@@ -65,7 +65,7 @@ def from_journal(work: Callable[[Runtime], Awaitable[T]]) -> T:
 
     async def use() -> T:
         async with Runtime(**configuration(Path.cwd(), {})) as runtime:
-            mask_output(parts_of(runtime).secrets)
+            mask_output(config_of(runtime).secrets)
             return await work(runtime)
 
     return asyncio.run(use())
@@ -178,10 +178,10 @@ class Invocation:
     def explain(self, outcome: Outcome) -> None:
         """Say why a run did not complete, and which command takes it further."""
         resume = command("resume", outcome.run, *["--yes"] * self._options["yes"])
-        for detour in outcome.detours[:MOST_DETOURS_SHOWN]:
+        for detour in outcome.detours[:MAX_DETOURS_SHOWN]:
             action = detour.action.replace("_", " ") + f" to {detour.to}" * bool(detour.to)
             note(f"{detour.step}: {action}: {detour.reason}")
-        if (more := len(outcome.detours) - MOST_DETOURS_SHOWN) > 0:
+        if (more := len(outcome.detours) - MAX_DETOURS_SHOWN) > 0:
             note(f"and {more} more: {command('audit', outcome.run)}")
         if outcome.status == "waiting":
             for approval in outcome.approvals:

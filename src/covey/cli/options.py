@@ -140,7 +140,7 @@ run_options = together(
 )
 
 
-def terms(options: dict[str, Any]) -> dict[str, Any]:
+def given_options(options: dict[str, Any]) -> dict[str, Any]:
     """The flags of `terms_options` as keywords of `Runtime.run` and `Runtime.resume`."""
     budget = {"usd": options["budget_usd"], "tokens": options["budget_tokens"]}
     limits = {key: options[key] for key in ("iterations", "depth", "timeout")}

@@ -19,10 +19,10 @@ from covey.cli.output import (
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
 
-    from covey.runtime.services import Host
+    from covey.runtime.services import RuntimeServices
 
 
-def _inspect(look: "Callable[[Host], Awaitable[list[Any]]]") -> tuple[list[Any], int]:
+def _inspect(look: "Callable[[RuntimeServices], Awaitable[list[Any]]]") -> tuple[list[Any], int]:
     """What `look` finds in the project, and an exit code that tells of broken files."""
     from covey.cli.invocation import Invocation
 
@@ -54,7 +54,7 @@ def agents(check: bool, as_json: bool) -> int:
     from covey.runtime.checks.preflight import warn_of_unknown_tools
     from covey.runtime.inventory import list_agents
 
-    async def look(host: "Host") -> list[Any]:
+    async def look(host: "RuntimeServices") -> list[Any]:
         warn_of_unknown_tools(host)
         return await (with_problems if check else list_agents)(host)
 

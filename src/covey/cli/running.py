@@ -11,10 +11,10 @@ import click
 
 from covey.cli.options import (
     format_options,
+    given_options,
     json_option,
     resume_options,
     run_options,
-    terms,
     terms_options,
 )
 from covey.cli.output import command, is_terminal, located, note, print_json, whoami
@@ -55,7 +55,7 @@ def run(name: str | None, prompt: str, **options: Any) -> int:
             user=options["user"],
             labels=dict(options["labels"]),
             correlation_id=options["correlation_id"],
-            **terms(options),
+            **given_options(options),
         )
         return invocation.finish(running)
 
@@ -118,7 +118,7 @@ def resume(run: str, **options: Any) -> int:
     from covey.cli.invocation import Invocation
     from covey.runtime.batch.file_format import FileFormat
 
-    given = terms(options) | {key: options[key] for key in ("keep", "keep_all", "redo")}
+    given = given_options(options) | {key: options[key] for key in ("keep", "keep_all", "redo")}
     format = FileFormat.of(options)
     with Invocation(options) as invocation:
         found = invocation.wait(invocation.runtime.runs(run))
@@ -143,7 +143,9 @@ def fork(run: str, step: str, id: str | None, **options: Any) -> int:
     from covey.cli.invocation import Invocation
 
     with Invocation(options) as invocation:
-        return invocation.finish(invocation.runtime.fork(run, step, id=id, **terms(options)))
+        return invocation.finish(
+            invocation.runtime.fork(run, step, id=id, **given_options(options))
+        )
 
 
 @click.command(epilog="\b\nExample:\n  covey cancel 3f9c2a71b0de")
@@ -186,7 +188,11 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
         try:
             for line in _lines(most):
                 turn = invocation.runtime.run(
-                    name or GENERAL.name, line, session=conversation, user=user, **terms(options)
+                    name or GENERAL.name,
+                    line,
+                    session=conversation,
+                    user=user,
+                    **given_options(options),
                 )
                 outcome = invocation.play(turn, keep_tree=False)
                 turns += 1

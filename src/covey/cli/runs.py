@@ -26,7 +26,7 @@ from covey.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from covey.execution.step_state import StepRecord
+    from covey.execution.step_state import StepState
     from covey.journal.listing import RunInfo
     from covey.runtime.runtime import Runtime
     from covey.types.errors import Failure
@@ -84,7 +84,7 @@ def _row(info: "RunInfo") -> tuple[str, ...]:
 def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     """Print a run's tree of steps, or exactly what went into one STEP and came out."""
     from covey.cli.invocation import from_journal
-    from covey.execution.run_state import Record
+    from covey.execution.run_state import RunState
     from covey.reports import tree
     from covey.types.outcome import Outcome
 
@@ -92,7 +92,7 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
         return await runtime.events(run), (await runtime.runs(run))[0]
 
     events, info = from_journal(read)
-    record = Record(events)
+    record = RunState(events)
     if messages:
         return _print_messages(
             events, "" if step is None else tree.find_step(record, step).key, as_json
@@ -123,7 +123,7 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     return print_text(printable("\n".join(lines)))
 
 
-def _traceback(step: "StepRecord", error: "Failure") -> list[str]:
+def _traceback(step: "StepState", error: "Failure") -> list[str]:
     """That of the exception which ended the run, and not of one that was handled."""
     if step.traceback and step.error and step.error.message in error.message:
         return [step.traceback.rstrip()]
@@ -165,12 +165,12 @@ def _turns_taken(events: list["Event"]) -> dict[str, list["Noted"]]:
 
 
 def _steps(
-    parent: "StepRecord", run: "Status", notes: dict[str, list["Noted"]], depth: int
+    parent: "StepState", run: "Status", notes: dict[str, list["Noted"]], depth: int
 ) -> Iterator[str]:
     from covey.cli.progress import MARKS, describe_note
     from covey.types.events import Noted
 
-    below: list[StepRecord | Noted] = [*parent.children.values(), *notes.get(parent.key, ())]
+    below: list[StepState | Noted] = [*parent.children.values(), *notes.get(parent.key, ())]
     for each in sorted(below, key=lambda it: it.seq if isinstance(it, Noted) else it.first_seq):
         if isinstance(each, Noted):
             yield f"{'  ' * depth}{MARKS[each.topic][0]} {describe_note(each)}"
@@ -179,7 +179,7 @@ def _steps(
             yield from _steps(each, run, notes, depth + 1)
 
 
-def _step(step: "StepRecord", run: "Status") -> str:
+def _step(step: "StepState", run: "Status") -> str:
     from covey.cli.progress import MARKS, step_label
     from covey.reports.tree import status_of
     from covey.types.values import clip

@@ -94,7 +94,7 @@ def copy(source: str, target: str, as_json: bool) -> None:
     """
     from pathlib import Path
 
-    from covey.journal.keyring import KEY_VARIABLE, OLD_KEY_VARIABLE, Lock
+    from covey.journal.keyring import KEY_VARIABLE, OLD_KEY_VARIABLE, EncryptionSettings
     from covey.journal.opening import needing_psycopg
     from covey.journal.postgres.address import Address
     from covey.project.configuration import configuration
@@ -114,7 +114,9 @@ def copy(source: str, target: str, as_json: bool) -> None:
         from covey.journal.postgres.copy import copy
 
     key = env.get(KEY_VARIABLE) or None
-    lock = Lock(env.get(OLD_KEY_VARIABLE) or key, variable=OLD_KEY_VARIABLE, encrypts=False)
+    lock = EncryptionSettings(
+        env.get(OLD_KEY_VARIABLE) or key, variable=OLD_KEY_VARIABLE, encrypts=False
+    )
     runs = copy(old, new, lock, key)
     if as_json:
         print_json({"runs": runs, "journal": new.shown})

@@ -39,14 +39,14 @@ def serve(
     """Serve the page, the JSON API, MCP and A2A. It prints the address to open."""
     from covey.cli.invocation import load
     from covey.runtime.commands import directory
-    from covey.runtime.runtime import parts_of
+    from covey.runtime.runtime import config_of
     from covey.server import Server
     from covey.server.access import owners_token
 
     workspace = workspace and str(directory(workspace))
     os.chdir(directory(working_dir or "."))
     with _listening(host, port) as listener, load(workspace=workspace) as runtime:
-        token = owners_token(Path.cwd(), parts_of(runtime).env, renew=new_token)
+        token = owners_token(Path.cwd(), config_of(runtime).env, renew=new_token)
         server = Server(runtime, token=token, hosts=[host])
         bound, port = listener.getsockname()[:2]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

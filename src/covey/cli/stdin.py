@@ -13,7 +13,7 @@ from covey.types.text import DecodeError, Decoder
 
 SILENCE_SECONDS = 30
 # How long a run that has its prompt looks for text to add to it.
-GLANCE_SECONDS = 0.2
+PEEK_SECONDS = 0.2
 TOO_LARGE = "Send less, or raise limits.input_bytes in covey.yaml."
 
 
@@ -55,7 +55,7 @@ def read_piped(most: int, *, needed: bool, encoding: str | None = None) -> str |
     while True:
         patient = needed or data or is_file
         try:
-            chunk = chunks.get(timeout=SILENCE_SECONDS if patient else GLANCE_SECONDS)
+            chunk = chunks.get(timeout=SILENCE_SECONDS if patient else PEEK_SECONDS)
         except queue.Empty:
             if not patient:
                 return None

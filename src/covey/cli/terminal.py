@@ -19,7 +19,7 @@ from covey.types.outcome import Answer, Approval
 
 FRAMES_PER_SECOND = 10
 STREAMED_LINES = 3
-LEAST_LABEL = 16
+MIN_LABEL = 16
 
 
 class Terminal:
@@ -114,7 +114,7 @@ class Terminal:
         # In a narrow window the arguments give way first, and then the figures.
         label = Text(text)
         room = self._console.width - len(margin) - len(line.remark) - 4
-        label.truncate(max(room, LEAST_LABEL), overflow="ellipsis")
+        label.truncate(max(room, MIN_LABEL), overflow="ellipsis")
         return [_row(margin, (mark, colour), f" {label.plain}  ", (line.remark, "dim"))]
 
 

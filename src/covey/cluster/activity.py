@@ -8,11 +8,11 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from covey.cluster.slots import Room
+from covey.cluster.slots import WorkerSlots
 from covey.journal.database import Damaged
 from covey.journal.store import Busy
 from covey.runtime.engine import Engine
-from covey.runtime.runner import NotQueued, Order
+from covey.runtime.runner import NotQueued, RunCommand
 from covey.types import events as ev
 from covey.types.errors import NotFound
 
@@ -22,8 +22,8 @@ BUSY_SECONDS = 0.25
 DRAIN_POLL_SECONDS = 0.05
 
 
-class Shift:
-    def __init__(self, engine: Engine, room: Room, deps: Any, heartbeat: float) -> None:
+class RunActivity:
+    def __init__(self, engine: Engine, room: WorkerSlots, deps: Any, heartbeat: float) -> None:
         self._engine, self._room, self._deps, self._heartbeat = engine, room, deps, heartbeat
         self._terms = ev.Terms(default_model=engine.host.default_model())
         self._tasks: set[asyncio.Task[bool]] = set()
@@ -64,7 +64,7 @@ class Shift:
 
     async def _see_through(self, run: str) -> bool:
         """Whether the run needs nothing more of the cluster, for now."""
-        order = Order(run, terms=self._terms, deps=self._deps, here=True, queued=True)
+        order = RunCommand(run, terms=self._terms, deps=self._deps, here=True, queued=True)
         while True:
             try:
                 async with self._room.slot():

@@ -15,10 +15,10 @@ from temporalio.worker import (
 from covey.runtime.engine import Engine
 
 # Only the tasks that a worker has taken can overtake one another.
-MOST_HELD_UP = 1000
+MAX_HELD_UP = 1000
 
 
-class Room(CustomSlotSupplier):
+class WorkerSlots(CustomSlotSupplier):
     """Temporal is asked for one chunk at a time, and only while a slot is free."""
 
     def __init__(self, slots: int, engine: Engine) -> None:
@@ -73,7 +73,7 @@ class Room(CustomSlotSupplier):
 
     @property
     def _free(self) -> int:
-        idle = len(self._engine.parents) + min(self._engine.gates.held_up, MOST_HELD_UP)
+        idle = len(self._engine.parents) + min(self._engine.gates.held_up, MAX_HELD_UP)
         return self._slots - self._inside + idle
 
     async def _until(self, condition: Callable[[], bool]) -> None:

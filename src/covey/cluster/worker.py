@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from covey.runtime.engine import Engine
-from covey.runtime.runtime import Runtime, engine_of, parts_of
+from covey.runtime.runtime import Runtime, config_of, engine_of
 from covey.types.errors import ConfigError, JournalError
 
 SWEEP_SECONDS = 1
@@ -17,7 +17,7 @@ class Worker:
     """`await Worker(runtime).run()` works until `stop`. `deps` is given to every run."""
 
     def __init__(self, runtime: Runtime, *, slots: int | None = None, deps: Any = None) -> None:
-        parts = parts_of(runtime)
+        parts = config_of(runtime)
         if (settings := parts.settings.engine) is None:
             raise ConfigError("a worker needs a cluster. Set `engine` to temporal://HOST:PORT.")
         if slots is not None and not (isinstance(slots, int) and slots > 0):
@@ -43,12 +43,12 @@ class Worker:
         from temporalio import activity
         from temporalio import worker as temporal
 
-        from covey.cluster.activity import Shift
-        from covey.cluster.slots import Room
+        from covey.cluster.activity import RunActivity
+        from covey.cluster.slots import WorkerSlots
         from covey.cluster.workflow import ACTIVITY, Advance
 
-        room = Room(self.slots, engine)
-        shift = Shift(engine, room, self._deps, beat := self._lease / HEARTBEATS_PER_LEASE)
+        room = WorkerSlots(self.slots, engine)
+        shift = RunActivity(engine, room, self._deps, beat := self._lease / HEARTBEATS_PER_LEASE)
 
         @activity.defn(name=ACTIVITY)
         async def advance(runs: list[str]) -> None:

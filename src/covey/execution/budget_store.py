@@ -4,16 +4,18 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-from covey.execution.budgets import Account, Need
+from covey.execution.budgets import BudgetScope, Reservation
 from covey.types.events import Spent
 
 if TYPE_CHECKING:
     from covey.execution.frame import Frame
 
 
-class Bank:
+class BudgetStore:
     @asynccontextmanager
-    async def reserved(self, frame: "Frame", need: Need) -> AsyncIterator[tuple[int, Account]]:
+    async def reserved(
+        self, frame: "Frame", need: Reservation
+    ) -> AsyncIterator[tuple[int, BudgetScope]]:
         """Hold money and tokens for one attempt. Yields its output cap, and whose limit that is."""
         accounts = frame.accounts
         while full := need.waits_for(accounts):
@@ -36,9 +38,11 @@ class Bank:
     def spend(self, frame: "Frame", spent: Spent) -> None:
         frame.emit(spent)
 
-    async def balances(self, frame: "Frame", accounts: Sequence[Account]) -> Sequence[Account]:
+    async def balances(
+        self, frame: "Frame", accounts: Sequence[BudgetScope]
+    ) -> Sequence[BudgetScope]:
         """The accounts as they stand, which children of this frame may draw on from now on."""
         return accounts
 
-    async def halt(self, frame: "Frame", account: Account) -> NoReturn:
+    async def halt(self, frame: "Frame", account: BudgetScope) -> NoReturn:
         await frame.run.halt(frame, account.run_out())

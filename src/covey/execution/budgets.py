@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Self
 
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.types.errors import Failure
 from covey.types.limits import Budget
 from covey.types.messages import BYTES_PER_TOKEN
@@ -14,17 +14,17 @@ from covey.types.usage import Price, Usage, dollars
 from covey.types.values import Json
 
 # A remainder that buys less than this buys nothing of use.
-LEAST_OUTPUT = 16
+MIN_OUTPUT = 16
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
-class Account:
+class BudgetScope:
     """What was spent is read from the record, so it is a total across resumes by construction."""
 
     id: str
     """The same in every pass and every process. It starts with its run's id and a slash."""
     budget: Budget
-    record: StepRecord
+    record: StepState
     holder: str | None = None
     """The agent whose budget this is; None for that of the run, or of the batch that it is in."""
     is_share: bool = False
@@ -41,7 +41,7 @@ class Account:
     def lent(cls, id: str, terms: Json) -> Self:
         """From what `lend` gave. Its record is empty."""
         budget = Budget.of(terms["budget"], "budget")
-        return cls(id, budget, StepRecord(""), terms["holder"], terms["is_share"])
+        return cls(id, budget, StepState(""), terms["holder"], terms["is_share"])
 
     def lend(self) -> Json:
         budget = self.budget.model_dump(mode="json")
@@ -95,7 +95,7 @@ class Account:
 
 
 @dataclass(frozen=True, slots=True)
-class Need:
+class Reservation:
     """What one model attempt asks of its accounts.
 
     Beside other calls, one goes only if it fits at a token per byte, which no tokenizer exceeds;
@@ -106,17 +106,17 @@ class Need:
     wanted: int
     price: Price | None
 
-    def waits_for(self, accounts: Sequence[Account]) -> Account | None:
+    def waits_for(self, accounts: Sequence[BudgetScope]) -> BudgetScope | None:
         bound = self.estimate * BYTES_PER_TOKEN
         return next((a for a in accounts if a.must_wait(bound, self.wanted, self.price)), None)
 
-    def cap(self, accounts: Sequence[Account]) -> tuple[int, Account]:
+    def cap(self, accounts: Sequence[BudgetScope]) -> tuple[int, BudgetScope]:
         """The most output that all can cover, and the account that sets it."""
         rooms = ((a.room_for_output(self.estimate, self.price, self.wanted), a) for a in accounts)
         return min(rooms, key=lambda pair: pair[0])
 
     def is_met(self, cap: int) -> bool:
-        return cap >= min(self.wanted, LEAST_OUTPUT)
+        return cap >= min(self.wanted, MIN_OUTPUT)
 
     def at_most(self, cap: int) -> tuple[int, Decimal]:
         """The tokens and the dollars to hold."""

@@ -11,11 +11,11 @@ from itertools import islice
 from typing import NoReturn
 
 from covey.execution.frame import Frame
-from covey.execution.step_state import WRITES_STATE, StepRecord
+from covey.execution.step_state import WRITES_STATE, StepState
 from covey.types import events as ev
 from covey.types.diff import diff
 from covey.types.errors import Failure
-from covey.types.secrets import MARK, MAX_WORD_LENGTH, SHORTEST, Secrets
+from covey.types.secrets import MARK, MAX_WORD_LENGTH, MIN_LENGTH, Secrets
 from covey.types.values import Json, as_text, digest
 
 # Before it is matched, a new call lets other tasks claim their own recorded steps. It waits a few
@@ -25,7 +25,7 @@ LOOP_TURNS = 20
 MIN_GRACE, MAX_GRACE = 0.25, 2.0
 # A call is compared with the recorded steps that are within this many places of its own.
 MAX_DISPLACEMENT = 50
-_MASK_OR_WORD = rf"(?:{re.escape(MARK)}|[A-Za-z]{{{SHORTEST},{MAX_WORD_LENGTH}}})"
+_MASK_OR_WORD = rf"(?:{re.escape(MARK)}|[A-Za-z]{{{MIN_LENGTH},{MAX_WORD_LENGTH}}})"
 _ANY_VALUE = {"value": None}
 _NO_ARGUMENTS: Json = {"args": []}
 
@@ -42,9 +42,9 @@ class NewStep:
     function: str
     keep_on_change: bool
     """It was made with `on_change="keep"`."""
-    awaited_children: tuple[StepRecord, ...]
+    awaited_children: tuple[StepState, ...]
     """See `Frame.awaited_children`."""
-    match: StepRecord | None = None
+    match: StepState | None = None
     is_decided: bool = False
 
 
@@ -79,11 +79,11 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     return counterpart
 
 
-def _candidates(new: NewStep, parent: Frame) -> Iterator[StepRecord]:
+def _candidates(new: NewStep, parent: Frame) -> Iterator[StepState]:
     return (old for old in parent.unreached.values() if _resembles(old, new, parent))
 
 
-def _resembles(old: StepRecord, new: NewStep, parent: Frame) -> bool:
+def _resembles(old: StepState, new: NewStep, parent: Frame) -> bool:
     if old.action != new.action or not old.name or not (new.keep_on_change or old.has_consequences):
         return False
     if old.began_during(new.awaited_children):
@@ -96,7 +96,7 @@ def _resembles(old: StepRecord, new: NewStep, parent: Frame) -> bool:
     return _is_still_to_come(old, parent) and _is_renamed(old, new)
 
 
-def _is_still_to_come(old: StepRecord, parent: Frame) -> bool:
+def _is_still_to_come(old: StepState, parent: Frame) -> bool:
     if old.may_be_skipped or old.state in ("failed", "cancelled"):
         return False
     if parent.record.concurrent:  # A workflow starts its parts as there is room for them.
@@ -104,7 +104,7 @@ def _is_still_to_come(old: StepRecord, parent: Frame) -> bool:
     return old.first_seq > parent.last_reached_seq
 
 
-def _is_renamed(old: StepRecord, new: NewStep) -> bool:
+def _is_renamed(old: StepState, new: NewStep) -> bool:
     """Under another name, only the same input shows that it is the same work."""
     if digest(old.input) != digest(new.input()):
         return False
@@ -134,8 +134,8 @@ def _match_waiting_calls(parent: Frame, first: NewStep) -> None:
     """Pair the calls like `first` with recorded steps, by similarity and then in order."""
     alike = (e for e in parent.unmatched if (e.action, e.name) == (first.action, first.name))
     calls = [each for each in alike if not each.is_decided]
-    words: dict[StepRecord, set[object]] = {}
-    pairs: list[tuple[int, int, int, NewStep, StepRecord]] = []
+    words: dict[StepState, set[object]] = {}
+    pairs: list[tuple[int, int, int, NewStep, StepState]] = []
     for place, call in enumerate(calls):
         own, start = _words(call.input()), max(0, place - MAX_DISPLACEMENT)
         nearby = islice(_candidates(call, parent), start, place + MAX_DISPLACEMENT)
@@ -150,7 +150,7 @@ def _match_waiting_calls(parent: Frame, first: NewStep) -> None:
             _take(parent, call, left)
 
 
-def _take(parent: Frame, call: NewStep, old: StepRecord) -> None:
+def _take(parent: Frame, call: NewStep, old: StepState) -> None:
     if call.match is None:
         call.match = parent.unreached.pop(old.key.rpartition("/")[2], None)
 
@@ -169,7 +169,7 @@ def is_same_input(recorded: Json, now: Json, secrets: Secrets) -> bool:
     return bool(re.fullmatch(_MASK_OR_WORD.join(map(re.escape, then.split(MARK))), masked))
 
 
-def _has_generated_name(step: StepRecord) -> bool:
+def _has_generated_name(step: StepState) -> bool:
     return bool(re.search(rf"/{re.escape(step.name)}-[0-9a-f]{{8}}(#\d+)?$", step.key))
 
 

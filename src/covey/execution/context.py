@@ -10,7 +10,7 @@ from typing import Any, Generic, TypedDict, Unpack, get_args, overload
 from typing_extensions import TypeVar
 
 from covey.execution.blackboard import Blackboard
-from covey.execution.budgets import Account
+from covey.execution.budgets import BudgetScope
 from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
 from covey.execution.changes import NewStep, recorded_counterpart
 from covey.execution.frame import Frame
@@ -428,13 +428,13 @@ async def call_agent(
     for whose, cap in (("own", traits.budget), ("given", budget)):
         if cap:
             id = f"{run.id}/{digest([frame.key, whose])}"
-            frame.accounts += (Account(id, cap, frame.record, agent.name),)
+            frame.accounts += (BudgetScope(id, cap, frame.record, agent.name),)
     # The runtime's timeout is for the run as a whole, and not for each agent in it.
     seconds = (timeout, frame.limits.timeout if frame.depth == 0 else own.get("timeout"))
     timeout = min((each for each in seconds if each is not None), default=None)
 
     try:
-        result = await _through_the_door(AgentCall(Context(frame), agent, task, timeout, retry))
+        result = await _dispatch(AgentCall(Context(frame), agent, task, timeout, retry))
     except StepError as error:
         if check:
             raise
@@ -467,16 +467,16 @@ def with_validated_json(outcome: Outcome, agent: Agent | None) -> Outcome:
 
 
 def call_model(frame: Frame, request: Request) -> Coroutine[None, None, Reply]:
-    return _through_the_door(ModelCall(Context(frame), request))
+    return _dispatch(ModelCall(Context(frame), request))
 
 
 def call_tool(
     frame: Frame, tool: Tool, arguments: Arguments, *, by_model: bool = False
 ) -> Coroutine[None, None, Json]:
-    return _through_the_door(ToolCall(Context(frame), tool, plain(arguments), by_model))
+    return _dispatch(ToolCall(Context(frame), tool, plain(arguments), by_model))
 
 
-async def _through_the_door(call: Call) -> Any:
+async def _dispatch(call: Call) -> Any:
     frame = call.ctx._frame
     with frame:
         return await frame.run.chain(call)

@@ -8,8 +8,8 @@ from covey.types.effects import Effect
 from covey.types.values import Json, digest
 
 if TYPE_CHECKING:
-    from covey.execution.run_state import Record
-    from covey.execution.step_state import StepRecord
+    from covey.execution.run_state import RunState
+    from covey.execution.step_state import StepState
 
 _NO_ARGUMENTS = (digest({}), digest({"args": []}))
 
@@ -18,7 +18,7 @@ _NO_ARGUMENTS = (digest({}), digest({"args": []}))
 class NewEffect:
     """A call with effects that is about to start."""
 
-    step: "StepRecord"
+    step: "StepState"
     name: str
     digests: tuple[str, ...]
     """Of its arguments: masked, as a step's input is recorded, and true, as a hook's change is."""
@@ -47,7 +47,7 @@ class NewEffect:
         return self.digests[0] not in _NO_ARGUMENTS or ours.prompt == theirs.prompt
 
 
-def repeated_by(new: NewEffect, record: "Record", skipped: Iterable["StepRecord"]) -> list[Effect]:
+def repeated_by(new: NewEffect, record: "RunState", skipped: Iterable["StepState"]) -> list[Effect]:
     """The earlier effects that `new` could do a second time.
 
     `skipped` are the steps that the code made on an earlier pass, and has not made on this one.
@@ -68,7 +68,7 @@ def repeated_by(new: NewEffect, record: "Record", skipped: Iterable["StepRecord"
     ]
 
 
-def _among_unsettled(new: NewEffect, unsettled: Iterable["StepRecord"]) -> Iterator[Effect]:
+def _among_unsettled(new: NewEffect, unsettled: Iterable["StepState"]) -> Iterator[Effect]:
     for step in unsettled:
         effect = step.effect
         assert effect is not None
@@ -81,7 +81,7 @@ def _among_unsettled(new: NewEffect, unsettled: Iterable["StepRecord"]) -> Itera
             yield effect
 
 
-def _follows(step: "StepRecord", earlier: "StepRecord") -> bool:
+def _follows(step: "StepState", earlier: "StepState") -> bool:
     """Whether their nearest common caller began the branch with `step` after `earlier` ended."""
     for branch in step.lineage():
         if branch.parent and earlier.key.startswith(f"{branch.parent.key}/"):
@@ -99,12 +99,12 @@ def _in_abandoned_steps(new: NewEffect) -> Iterator[Effect]:
                 yield effect
 
 
-def is_in_fallback(step: "StepRecord") -> bool:
+def is_in_fallback(step: "StepState") -> bool:
     """Whether a workflow runs `step`, or a step above it, in the place of one with effects."""
     return any(_replaces(branch, old) for branch, old in _abandoned_before(step))
 
 
-def _abandoned_before(step: "StepRecord") -> Iterator[tuple["StepRecord", "StepRecord"]]:
+def _abandoned_before(step: "StepState") -> Iterator[tuple["StepState", "StepState"]]:
     """`step` and each step above it, with each sibling that had been given up before it began."""
     for branch in step.lineage():
         for old in branch.parent.abandoned if branch.parent else ():
@@ -113,5 +113,5 @@ def _abandoned_before(step: "StepRecord") -> Iterator[tuple["StepRecord", "StepR
                 yield branch, old
 
 
-def _replaces(step: "StepRecord", old: "StepRecord") -> bool:
+def _replaces(step: "StepState", old: "StepState") -> bool:
     return bool(old.replacement_prefix) and step.key.startswith(old.replacement_prefix)

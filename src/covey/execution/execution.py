@@ -11,14 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 
-from covey.execution.budget_store import Bank
-from covey.execution.budgets import Account
+from covey.execution.budget_store import BudgetStore
+from covey.execution.budgets import BudgetScope
 from covey.execution.calls import Proceed
 from covey.execution.frame import Frame
-from covey.execution.pool_slots import Gate, Sizing
-from covey.execution.protocols import Host, Log, Restriction
-from covey.execution.run_state import Record
-from covey.execution.waits import Attendant, Questions
+from covey.execution.pool_slots import PoolLimiter, Sizing
+from covey.execution.protocols import JournalWriter, Restriction, Services
+from covey.execution.run_state import RunState
+from covey.execution.waits import Approver, Waits
 from covey.types import events as ev
 from covey.types.durations import MAX_LIFETIME
 from covey.types.errors import Failure, JournalError
@@ -46,20 +46,20 @@ class Ending:
     error: Failure | None = None
 
 
-class Run:
+class Execution:
     def __init__(
         self,
-        record: Record,
-        log: Log,
-        host: Host,
+        record: RunState,
+        log: JournalWriter,
+        host: Services,
         chain: Proceed,
         *,
         workspace: Path,
-        attendant: Attendant,
+        attendant: Approver,
         deps: Any = None,
-        shared: tuple[Account, ...] = (),
-        bank: Bank | None = None,
-        gates: Callable[[str, Sizing], Gate] | None = None,
+        shared: tuple[BudgetScope, ...] = (),
+        bank: BudgetStore | None = None,
+        gates: Callable[[str, Sizing], PoolLimiter] | None = None,
     ) -> None:
         self.id = record.started.run
         self.record = record
@@ -68,13 +68,13 @@ class Run:
         self.chain = chain
         self.workspace = workspace
         self.deps = deps
-        self.bank = bank or Bank()
+        self.bank = bank or BudgetStore()
         self.gates = gates
         """Without these, as in a replay, pools have room for all."""
         own = ev.Terms() if record.terms.for_children else record.terms
         self.overrides = _checked(Limits, own.overrides)
         self.limits = _checked(Limits, own.limits).overlaid(self.overrides)
-        self.questions = Questions(self, attendant)
+        self.questions = Waits(self, attendant)
         self.top = Frame(self)
         if origin := record.started.origin:
             self.top.depth, self.top.deepest = origin.depth, origin.deepest
@@ -84,7 +84,7 @@ class Run:
         self.session = origin.session if origin else record.started.session
         self.top.accounts = shared
         if budget := _checked(Budget, record.terms.budget):
-            self.top.accounts += (Account(f"{self.id}/", budget, record.top),)
+            self.top.accounts += (BudgetScope(f"{self.id}/", budget, record.top),)
 
         self.adopted_approvals: list[Approval] = []
         """Those of the runs that this one started."""

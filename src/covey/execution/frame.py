@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from covey.execution.replay_order import Reruns
+from covey.execution.replay_order import ReplayOrder
 from covey.execution.screening import result_was_withheld
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.execution.tool import Tool
 from covey.types.errors import CoveyError, StepError, chain_of
 from covey.types.events import Event, Noted, TextDelta, Topic
@@ -24,19 +24,19 @@ from covey.types.usage import Usage
 from covey.types.values import Json, plain
 
 if TYPE_CHECKING:
-    from covey.execution.budgets import Account
+    from covey.execution.budgets import BudgetScope
     from covey.execution.changes import NewStep
-    from covey.execution.execution import Run
-    from covey.execution.pool_slots import Seat
+    from covey.execution.execution import Execution
+    from covey.execution.pool_slots import PoolSlot
     from covey.execution.protocols import Agent, Hierarchy, Restriction
     from covey.execution.requests import Exchange
-    from covey.execution.scheduler import Lineup
+    from covey.execution.scheduler import ToolCallScheduler
     from covey.types.task import Task
 
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
 _RESERVED = re.compile("[%/#]")
-_awaited_children: ContextVar[tuple[StepRecord, ...]] = ContextVar("awaited_children")
+_awaited_children: ContextVar[tuple[StepState, ...]] = ContextVar("awaited_children")
 
 
 class Clock(Protocol):
@@ -52,7 +52,7 @@ class Frame:
     blocked = done = False
     parked = False
     """The run was stopped while this step waited on nothing but its own `ctx.approve`."""
-    seat: "Seat | None" = None
+    seat: "PoolSlot | None" = None
     """That of `seats` which this step took itself."""
     spreads = False
     """On a cluster, the agents that this step calls are runs of their own."""
@@ -83,7 +83,7 @@ class Frame:
     # What the links of the chain tell each other about this step.
     partial: Json = None
     exchange: "Exchange | None" = None
-    lineup: "Lineup | None" = None
+    lineup: "ToolCallScheduler | None" = None
     question: str | None = None
     needs_person = False
     risk: Risk | None = None
@@ -94,7 +94,7 @@ class Frame:
     on_first_chunk: Callable[[], None] | None = None
     metered: Usage | None = None
 
-    def __init__(self, run: "Run", parent: "Frame | None" = None, name: str = "") -> None:
+    def __init__(self, run: "Execution", parent: "Frame | None" = None, name: str = "") -> None:
         self.run = run
         self.parent = parent
         self.name = name
@@ -106,10 +106,10 @@ class Frame:
         self.depth: int = parent.depth if parent else -1
         self.deepest: int = parent.deepest if parent else run.limits.depth
         self.limits: Limits = parent.limits if parent else run.limits
-        self.accounts: tuple[Account, ...] = parent.accounts if parent else ()
+        self.accounts: tuple[BudgetScope, ...] = parent.accounts if parent else ()
         self.hierarchy: Hierarchy | None = parent.hierarchy if parent else None
         self.restrictions: tuple[Restriction, ...] = parent.restrictions if parent else ()
-        self.seats: tuple[Seat, ...] = parent.seats if parent else ()
+        self.seats: tuple[PoolSlot, ...] = parent.seats if parent else ()
         self.screened_by: Frame | None = parent.screened_by if parent else None
         """The nearest step, this one included, whose result a hook can still change or refuse."""
         self.definitions: Mapping[str, str] = parent.definitions if parent else {}
@@ -118,7 +118,7 @@ class Frame:
         self.children: set[Frame] = set()
         self.unhandled: list[str] = []
         """Children that failed or were cancelled, with nothing started since."""
-        self.unreached: dict[str, StepRecord] = {}
+        self.unreached: dict[str, StepState] = {}
         """The recorded children that this attempt has not asked for yet, by name."""
         self.listings: dict[str, list[Tool]] = {}
         """The tools of MCP servers, as this step has recorded them."""
@@ -136,8 +136,8 @@ class Frame:
         return []
 
     @cached_property
-    def reruns(self) -> Reruns:
-        return Reruns()
+    def reruns(self) -> ReplayOrder:
+        return ReplayOrder()
 
     def child(self, name: str) -> "Frame":
         """A frame for the next step called `name`. It counts as open once entered."""
@@ -198,7 +198,7 @@ class Frame:
             self._tasks_beside_failure -= {task}
 
     @property
-    def awaited_children(self) -> tuple[StepRecord, ...]:
+    def awaited_children(self) -> tuple[StepState, ...]:
         """The children that an earlier pass left open, and that the current task has since awaited.
 
         In `gather(ask_then_pay(), pay())`, the second payment began while the first task's question

@@ -18,7 +18,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 WEIGHTS: dict[Priority, int] = {"high": 16, "normal": 4, "low": 1}
 
 
-class Line(Generic[T]):
+class WeightedQueue(Generic[T]):
     """First in, first out within a priority. While several wait, each goes by its weight."""
 
     def __init__(self) -> None:
@@ -99,14 +99,16 @@ class Demand:
     throttled: bool
 
 
-class Gate:
+class PoolLimiter:
     """The seats of one pool that this event loop has been given."""
 
-    def __init__(self, pool: str, sizing: Sizing, on_demand: Callable[["Gate"], None]) -> None:
+    def __init__(
+        self, pool: str, sizing: Sizing, on_demand: Callable[["PoolLimiter"], None]
+    ) -> None:
         self.pool, self.sizing, self._on_demand = pool, sizing, on_demand
         self.seats = self.running = 0
         self.throttled = self.is_full = False
-        self.line: Line[asyncio.Future[None]] = Line()
+        self.line: WeightedQueue[asyncio.Future[None]] = WeightedQueue()
 
     async def enter(self, priority: Priority) -> None:
         if self.running < self.seats:
@@ -140,10 +142,10 @@ class Gate:
                 turn.set_result(None)
 
 
-class Seat:
+class PoolSlot:
     """One task's claim. It stands empty while the task waits for a person."""
 
-    def __init__(self, gate: Gate, priority: Priority) -> None:
+    def __init__(self, gate: PoolLimiter, priority: Priority) -> None:
         self.gate, self._priority = gate, priority
         self._taken = False
         self._taking = asyncio.Lock()

@@ -141,7 +141,7 @@ ApprovalCallback: TypeAlias = Callable[
 ]
 
 
-class Log(Protocol):
+class JournalWriter(Protocol):
     """An owner's end of a run's journal."""
 
     def append(self, event: Event) -> None:
@@ -160,7 +160,7 @@ class Log(Protocol):
         """Put an answer in the inbox, and return the one that got there first."""
 
 
-class Host(Protocol):
+class Services(Protocol):
     """The runtime, as a run sees it."""
 
     @property

@@ -7,7 +7,7 @@ import heapq
 LOOP_TURNS = 8
 
 
-class Reruns:
+class ReplayOrder:
     def __init__(self) -> None:
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
 

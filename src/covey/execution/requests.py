@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.types.messages import Message, Request
 from covey.types.values import Json, as_text, decode
 
@@ -60,7 +60,7 @@ def difference(request: Request, before: Exchange | None = None) -> Json:
     return data
 
 
-def whole(step: StepRecord) -> Json:
+def whole(step: StepState) -> Json:
     """The request that a model step was given, before any hook changed it."""
     parts = [step.input]
     while "after" in parts[-1]:
@@ -71,7 +71,7 @@ def whole(step: StepRecord) -> Json:
     return joined(reversed(parts))
 
 
-def exact(step: StepRecord) -> Json:
+def exact(step: StepState) -> Json:
     """The request that a model step sent."""
     if step.changed_input is None:
         return whole(step)

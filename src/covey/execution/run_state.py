@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from covey.execution.step_state import USER_CODE, WRITES_STATE, StepRecord
+from covey.execution.step_state import USER_CODE, WRITES_STATE, StepState
 from covey.types import events as ev
 from covey.types.effects import Effect
 from covey.types.outcome import Answer, Approval, Detour, Outcome
@@ -27,7 +27,7 @@ class GrantedApproval(NamedTuple):
     seq: int
 
 
-class Record:
+class RunState:
     """The state of one run.
 
     An owner passes `forget=True` to drop whatever lies below a completed step: it will never be
@@ -35,7 +35,7 @@ class Record:
     """
 
     def __init__(self, events: Iterable[ev.Event] = (), *, forget: bool = False) -> None:
-        self.top = StepRecord("")
+        self.top = StepState("")
         self.steps = {"": self.top}
         self.started: ev.RunStarted
         self.terms = ev.Terms()
@@ -50,7 +50,7 @@ class Record:
         self.messages: dict[str, ev.Published] = {}
         self.spend: dict[tuple[str, str], Usage] = {}
         """By agent and model."""
-        self.unsettled: dict[str, StepRecord] = {}
+        self.unsettled: dict[str, StepState] = {}
         """The steps that failed or were cancelled with an effect whose outcome is unknown."""
         self.has_abandoned_effects = False
         self.inherited_effects: list[Effect] = []
@@ -65,16 +65,16 @@ class Record:
         self.keeps_all = False
         self.redone: dict[str, int] = {}
         """How often each step was redone."""
-        self._before_redo: dict[str, list[tuple[int, StepRecord]]] = {}
+        self._before_redo: dict[str, list[tuple[int, StepState]]] = {}
         self._delegations = 0
         self.seq = self._resumed_seq = 0
-        self._reserved: dict[StepRecord, Usage] = {}
+        self._reserved: dict[StepState, Usage] = {}
         self._forget = forget
         for event in events:
             self.apply(event)
 
     @property
-    def root(self) -> StepRecord | None:
+    def root(self) -> StepState | None:
         """The step of the agent that was run."""
         return next(iter(self.top.children.values()), None)
 
@@ -83,7 +83,7 @@ class Record:
         """The run that may have been parked for this one, and must hear when it goes on."""
         return self.started.parent if self.started.origin and self.has_waited else None
 
-    def give_up(self, step: StepRecord) -> None:
+    def give_up(self, step: StepState) -> None:
         for each in (step, *step.walk()) if self._has_parts else ():
             if each.adopted and each.state == "open":
                 self.given_up.append(each.adopted.child)
@@ -93,11 +93,11 @@ class Record:
         """What would count against a budget, beyond the usage, if the owner died now."""
         return sum(self._reserved.values(), self.top.lost)
 
-    def step(self, key: str) -> StepRecord:
+    def step(self, key: str) -> StepState:
         if (step := self.steps.get(key)) is None:
             above, _, name = key.rpartition("/")
             parent = self.step(above)
-            step = self.steps[key] = parent.children[name] = StepRecord(key, parent)
+            step = self.steps[key] = parent.children[name] = StepState(key, parent)
             if self.redone:
                 step.generation = parent.generation + self.redone.get(key, 0)
         return step
@@ -112,17 +112,17 @@ class Record:
             if each.state == "unknown" and not each.superseded and each.on_interrupt != "retry"
         ]
 
-    def step_of(self, event: ev.Event) -> StepRecord:
+    def step_of(self, event: ev.Event) -> StepState:
         """The step that an event was about, even if the step has been redone since."""
         earlier = (step for seq, step in self._before_redo.get(event.step, ()) if event.seq < seq)
         return next(earlier, None) or self.step(event.step)
 
-    def all_steps(self) -> list[StepRecord]:
+    def all_steps(self) -> list[StepState]:
         """Parents first, and with the records that steps had before they were redone."""
         earlier = (step for versions in self._before_redo.values() for _, step in versions)
         return sorted([*self.top.walk(), *earlier], key=lambda step: step.key.count("/"))
 
-    def discard(self, step: StepRecord) -> None:
+    def discard(self, step: StepState) -> None:
         """Forget a step, with all below it."""
         assert step.parent is not None
         del step.parent.children[step.key.rpartition("/")[2]]
@@ -163,7 +163,7 @@ class Record:
             case _:
                 self._apply_uncommon(step, event)
 
-    def _apply_uncommon(self, step: StepRecord, event: ev.Event) -> None:
+    def _apply_uncommon(self, step: StepState, event: ev.Event) -> None:
         match event:
             case ev.StepChanged():
                 step.changed_input = event.input
@@ -194,7 +194,7 @@ class Record:
             case ev.CompensationsInherited():
                 step.compensations = event.steps
 
-    def _start(self, step: StepRecord, event: ev.StepStarted) -> None:
+    def _start(self, step: StepState, event: ev.StepStarted) -> None:
         if step.state == "new":
             step.first_seq, step.started_at, step.beside_failure = (
                 event.seq,
@@ -223,7 +223,7 @@ class Record:
         step.definition = event.definition or step.definition
 
     def _end(
-        self, step: StepRecord, event: ev.StepCompleted | ev.StepFailed | ev.StepCancelled
+        self, step: StepState, event: ev.StepCompleted | ev.StepFailed | ev.StepCancelled
     ) -> None:
         step.last_seq, step.ended_at = event.seq, event.at
         if not step.adopted or isinstance(event, ev.StepCancelled):
@@ -256,12 +256,12 @@ class Record:
             self.unsettled[step.key] = step
         self._abandon(step)
 
-    def _abandon(self, step: StepRecord) -> None:
+    def _abandon(self, step: StepState) -> None:
         if step.parent and any(each.may_have_happened for each in step.all_effects):
             self.has_abandoned_effects = True
             step.parent.abandoned = _with(step.parent.abandoned, step)
 
-    def _intend(self, step: StepRecord, event: ev.EffectIntended) -> None:
+    def _intend(self, step: StepState, event: ev.EffectIntended) -> None:
         arguments = step.exact_input
         hash = step.digest if step.changed_input is None else digest(arguments)
         assert hash is not None
@@ -276,7 +276,7 @@ class Record:
         step.effects += 1
 
     def _settle(
-        self, step: StepRecord, event: ev.EffectFailed | ev.EffectPostponed | ev.EffectReturned
+        self, step: StepState, event: ev.EffectFailed | ev.EffectPostponed | ev.EffectReturned
     ) -> None:
         step = self.unsettled.pop(step.key, step)  # The step above it may have forgotten it.
         assert step.effect is not None
@@ -285,7 +285,7 @@ class Record:
         if isinstance(event, ev.EffectReturned):
             step.effect.state, step.effect.late, step.late_result = "done", True, (event.value,)
 
-    def _note(self, step: StepRecord, event: ev.Noted) -> None:
+    def _note(self, step: StepState, event: ev.Noted) -> None:
         step.notes = step.notes or {}
         step.notes[event.name] = event.data
         if event.topic == "detour":
@@ -293,7 +293,7 @@ class Record:
             if detour.to is not None:
                 self._replaced.add(detour.step)
 
-    def _mark_replaced(self, step: StepRecord) -> None:
+    def _mark_replaced(self, step: StepState) -> None:
         """A workflow names a step's fallbacks and revisions after it, as in `credit.round-2`."""
         above, _, name = step.key.rpartition("/")
         while name := name.rpartition(".")[0]:
@@ -304,7 +304,7 @@ class Record:
                     self._abandon(each)
                 original.replacements = _with(original.replacements, step)
 
-    def _account(self, step: StepRecord, event: ev.Reserved | ev.Spent | ev.Adopted) -> None:
+    def _account(self, step: StepState, event: ev.Reserved | ev.Spent | ev.Adopted) -> None:
         if isinstance(event, ev.Adopted):
             more = event.usage - step.adopted.usage if step.adopted else event.usage
             step.adopted, self._has_parts = event, True
@@ -330,7 +330,7 @@ class Record:
         self.spend[spender] = self.spend.get(spender, NOTHING) + event.usage
 
     def _consult(
-        self, step: StepRecord, event: ev.ApprovalAsked | ev.ApprovalAnswered | ev.ApprovalWithdrawn
+        self, step: StepState, event: ev.ApprovalAsked | ev.ApprovalAnswered | ev.ApprovalWithdrawn
     ) -> None:
         if isinstance(event, ev.ApprovalAsked):
             step.asking = self.approvals[event.approval.id] = event.approval
@@ -366,14 +366,14 @@ class Record:
             step.retries = ()
             self._try_again(step)
 
-    def _try_again(self, step: StepRecord) -> None:
+    def _try_again(self, step: StepState) -> None:
         causes = [*filter(_can_reopen, map(self.step, step.causes))]
         _note_steps_after(step, [each for each in causes if each.state == "failed"])
         step.causes = step.cleanup_steps = ()
         step.reopenings += 1
         self._reopen(each.key for each in causes)
 
-    def _reset(self, step: StepRecord) -> None:
+    def _reset(self, step: StepState) -> None:
         assert step.parent is not None
         self.redone[step.key] = self.redone.get(step.key, 0) + 1
         for key, consent in list(self.given_approvals.items()):
@@ -392,24 +392,24 @@ class Record:
         self.discard(step)
 
 
-def _can_reopen(step: StepRecord) -> bool:
+def _can_reopen(step: StepState) -> bool:
     # A refusal is an answer, not a fault: trying again must not ask until it gets a yes.
     refused = step.error is not None and step.error.kind == "rejected"
     return step.state in ("failed", "cancelled") and not refused
 
 
-def _note_steps_after(step: StepRecord, failed: Collection[StepRecord]) -> None:
+def _note_steps_after(step: StepState, failed: Collection[StepState]) -> None:
     step.compensations = step.compensations_for(failed)
     for each in step.steps_after(failed):
         each.may_be_skipped = True
 
 
-def _mark_interaction(step: StepRecord) -> None:
+def _mark_interaction(step: StepState) -> None:
     for each in step.lineage():
         each.has_interactions = True
 
 
-def _add_effect(step: StepRecord, effect: Effect) -> None:
+def _add_effect(step: StepState, effect: Effect) -> None:
     for each in step.lineage():
         each.all_effects = _with(each.all_effects, effect)
 

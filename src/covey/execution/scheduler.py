@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from covey.execution.frame import Frame
 from covey.types.outcome import YES
 
-MOST_READS_AT_ONCE = 10
+MAX_READS_AT_ONCE = 10
 
 
-class Lineup:
+class ToolCallScheduler:
     """Calls with effects run alone and in order; those between two of them run together.
 
     A call that waits for a person holds back the calls behind it, but they may ask their own
@@ -24,7 +24,7 @@ class Lineup:
         self._last_was_alone = True
         self._queued: set[Frame] = set()
         self._running: set[Frame] = set()
-        self._reads = asyncio.Semaphore(MOST_READS_AT_ONCE)
+        self._reads = asyncio.Semaphore(MAX_READS_AT_ONCE)
 
     async def add(self, frame: Frame, *, alone: bool) -> None:
         """Put a call in line, and return when it may start on its hooks and its approval."""

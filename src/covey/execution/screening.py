@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from covey.execution.run_state import Record
-from covey.execution.step_state import StepRecord
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
 from covey.types import events as ev
 from covey.types.values import Json
 
@@ -18,7 +18,7 @@ REFUSED_MESSAGE: Final = "[A message that was refused.]"
 REFUSED_TASK: Final = {"prompt": REFUSED_MESSAGE}
 
 
-def shown_task(record: Record) -> Json:
+def shown_task(record: RunState) -> Json:
     """The run's task, for titles, pages and the list of a conversation's turns."""
     task = record.started.task
     if (passed := (record.top.notes or {}).get(SHOWN_TASK)) is None:
@@ -27,12 +27,12 @@ def shown_task(record: Record) -> Json:
     return {key: value for key, value in task.items() if key not in ("prompt", "input")} | passed
 
 
-def result_was_withheld(step: StepRecord) -> bool:
+def result_was_withheld(step: StepState) -> bool:
     """Whether the hooks refused or changed what the step returned."""
     return (step.notes or {}).get(VERDICT) == "withheld"
 
 
-def shown_value(step: StepRecord, *, include_unchecked: bool) -> Json:
+def shown_value(step: StepState, *, include_unchecked: bool) -> Json:
     """A step's result, unless hooks on a step above refused or changed the answer that it led to.
 
     Without `include_unchecked`, it is also left out while those hooks have not seen that answer.

@@ -18,10 +18,10 @@ WRITES_STATE = "state"
 
 
 @dataclass(slots=True, eq=False)
-class StepRecord:
+class StepState:
     key: str
-    parent: "StepRecord | None" = None
-    children: dict[str, "StepRecord"] = field(default_factory=dict)
+    parent: "StepState | None" = None
+    children: dict[str, "StepState"] = field(default_factory=dict)
 
     state: Literal["new", "open", "completed", "failed", "cancelled"] = "new"
     action: ev.Action = "agent"
@@ -39,7 +39,7 @@ class StepRecord:
     causes: tuple[str, ...] = ()
     cleanup_steps: tuple[str, ...] = ()
 
-    latest_child: "StepRecord | None" = None
+    latest_child: "StepState | None" = None
     concurrent: bool = False
     """Some of its children ran at the same time."""
     overlapped: bool = False
@@ -77,9 +77,9 @@ class StepRecord:
     """It, or a step below it, is a function agent that completed."""
     has_interactions: bool = False
     """It, or a step below it, asked a person, changed shared state or started another run."""
-    abandoned: Sequence["StepRecord"] = ()
+    abandoned: Sequence["StepState"] = ()
     """Children with effects that failed, were cancelled or were replaced by a fallback."""
-    replacements: Sequence["StepRecord"] = ()
+    replacements: Sequence["StepState"] = ()
     """The steps that a workflow has run in this one's place."""
     replacement_prefix: str = ""
     """Once it has been replaced: how the keys of its replacements start."""
@@ -128,10 +128,10 @@ class StepRecord:
             agent._task_digest = TaskDigest.of(agent.input)
         return agent._task_digest if agent else None
 
-    def began_during(self, others: Iterable["StepRecord"]) -> bool:
+    def began_during(self, others: Iterable["StepState"]) -> bool:
         return any(each.first_seq < self.first_seq < each.last_seq for each in others)
 
-    def steps_after(self, failed: Collection["StepRecord"]) -> list["StepRecord"]:
+    def steps_after(self, failed: Collection["StepState"]) -> list["StepState"]:
         """The children that began after one of `failed` had ended, or while handling an error."""
         since = min((each.last_seq for each in failed), default=float("inf"))
         return [
@@ -141,18 +141,18 @@ class StepRecord:
             or child.key in self.cleanup_steps
         ]
 
-    def compensations_for(self, failed: Collection["StepRecord"]) -> tuple[str, ...]:
+    def compensations_for(self, failed: Collection["StepState"]) -> tuple[str, ...]:
         """The steps_after with effects. A workflow never reopens a failure that it responded to."""
         steps_after = self.steps_after(failed) if self.is_user_code else ()
         return tuple(each.key for each in steps_after if each.may_have_acted)
 
-    def lineage(self) -> Iterator["StepRecord"]:
-        step: StepRecord | None = self
+    def lineage(self) -> Iterator["StepState"]:
+        step: StepState | None = self
         while step is not None:
             yield step
             step = step.parent
 
-    def walk(self) -> Iterator["StepRecord"]:
+    def walk(self) -> Iterator["StepState"]:
         """Everything below this step, parents first."""
         for child in self.children.values():
             yield child

@@ -5,30 +5,30 @@ import contextvars
 import math
 from collections.abc import Callable
 
-Ring = Callable[[], None]
+Callback = Callable[[], None]
 # Seconds between two looks, for each alarm, so that looking stays a small part of the loop's work.
 _REST_EACH = 2e-6
 
 
-class Alarms:
+class Timers:
     """For one event loop. When its timer goes off it looks at them all, so keep like with like."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._due: dict[Ring, float] = {}
+        self._due: dict[Callback, float] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._next = math.inf
 
-    def set(self, ring: Ring, seconds: float) -> None:
+    def set(self, ring: Callback, seconds: float) -> None:
         """Call `ring` after so long, and not when it was set for before."""
         self._due[ring] = due = self._loop.time() + seconds
         if due < self._next:
             self._wake_at(due)
 
-    def cancel(self, ring: Ring) -> None:
+    def cancel(self, ring: Callback) -> None:
         self._due.pop(ring, None)
 
-    def left(self, ring: Ring) -> float:
+    def left(self, ring: Callback) -> float:
         return self._due[ring] - self._loop.time()
 
     def _wake_at(self, due: float) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from covey.execution.frame import Frame
 from covey.execution.protocols import ApprovalCallback
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
 from covey.types import events as ev
 from covey.types.errors import ConfigError
@@ -19,7 +19,7 @@ from covey.types.secrets import MARK, Secrets, holds_mask
 from covey.types.values import Json, digest, plain
 
 if TYPE_CHECKING:
-    from covey.execution.execution import Run
+    from covey.execution.execution import Execution
 
 logger = logging.getLogger("covey")
 
@@ -28,17 +28,17 @@ CLAIM_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
-class Attendant:
+class Approver:
     """Who can answer without leaving this process."""
 
     yes: bool = False
     callback: ApprovalCallback | None = None
 
 
-class Questions:
+class Waits:
     """Every answer, from here or from another process, goes through the inbox: the first wins."""
 
-    def __init__(self, run: "Run", attendant: Attendant) -> None:
+    def __init__(self, run: "Execution", attendant: Approver) -> None:
         self._run = run
         self.attendant = attendant
         self._waiting: dict[str, list[asyncio.Future[Answer]]] = {}
@@ -61,7 +61,7 @@ class Questions:
         tool: str | None = None,
         expires_in: float | None = None,
         needs_person: bool = False,
-        step: StepRecord | None = None,
+        step: StepState | None = None,
     ) -> Answer:
         """Block until answered. The same step, `kind`, `data` and `occasion` are asked once.
 
@@ -106,11 +106,11 @@ class Questions:
             for helper in helpers:
                 helper.cancel()
 
-    def was_asked(self, step: StepRecord, kind: ApprovalKind, data: Json, occasion: Json) -> bool:
+    def was_asked(self, step: StepState, kind: ApprovalKind, data: Json, occasion: Json) -> bool:
         asked = [*(approval for approval, _ in step.answers), *filter(None, [step.asking])]
         return bool(asked) and self._id(step, kind, data, occasion) in {each.id for each in asked}
 
-    def _id(self, step: StepRecord, kind: ApprovalKind, data: Json, occasion: Json) -> str:
+    def _id(self, step: StepState, kind: ApprovalKind, data: Json, occasion: Json) -> str:
         run = self._run
         return digest([run.id, step.unique_key, kind, run.host.secrets.mask(data), occasion], 6)
 
@@ -135,7 +135,7 @@ class Questions:
             self._unclaimed.remove(step)
             self._run.top.notify()
 
-    def _stop_expecting_steps_after(self, asking: StepRecord) -> None:
+    def _stop_expecting_steps_after(self, asking: StepState) -> None:
         """Code that runs one step at a time reaches no answered step while this one waits."""
         callers = set(asking.lineage())
         for key in list(self._unclaimed):
@@ -167,7 +167,7 @@ class Questions:
     async def _consult(self, approval: Approval, callback: ApprovalCallback) -> None:
         self._consulting += 1
         try:
-            if answer := await consulted(callback, approval, self._run.host.secrets):
+            if answer := await call_approver(callback, approval, self._run.host.secrets):
                 await self._post(approval.id, answer)
         finally:
             self._consulting -= 1
@@ -177,7 +177,7 @@ class Questions:
         self.deliver(id, await self._run.guarded(self._run.log.post(id, answer)))
 
 
-def _agent_of(step: StepRecord, frame: Frame) -> str:
+def _agent_of(step: StepState, frame: Frame) -> str:
     agents = (each.name for each in step.lineage() if each.action == "agent" and each.name)
     return frame.agent if step is frame.record else next(agents, frame.agent)
 
@@ -198,7 +198,7 @@ def check_answer(approval: Approval, answer: Answer) -> None:
             )
 
 
-async def consulted(
+async def call_approver(
     callback: ApprovalCallback, approval: Approval, secrets: Secrets
 ) -> Answer | None:
     """What an `on_approval` says. If it fails, the question stays open."""

@@ -43,7 +43,7 @@ def is_public(host: str) -> bool:
     return address.is_global and not address.is_multicast
 
 
-class Gate:
+class NetworkFilter:
     """Makes the sockets of one request, each after a look at the address that it is for.
 
     That is after the only lookup, so a name cannot answer the check and the connection

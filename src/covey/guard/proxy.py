@@ -1,4 +1,4 @@
-"""A SOCKS5 proxy on loopback, so that each connection of a browser passes a `Gate`.
+"""A SOCKS5 proxy on loopback, so that each connection of a browser passes a `NetworkFilter`.
 
 A browser's own interception misses redirects and WebSockets, and looks names up for itself.
 """
@@ -11,7 +11,7 @@ from ipaddress import ip_address
 
 from covey.guard.decisions import Refusal
 from covey.guard.hosts import Site
-from covey.guard.network import Gate
+from covey.guard.network import NetworkFilter
 from covey.types.errors import ToolError
 
 CONNECT_SECONDS = 10
@@ -27,7 +27,7 @@ class Proxy:
     """`gate_for` may raise `Refusal`. `refused` hears of those, and of the gates' own."""
 
     def __init__(
-        self, gate_for: Callable[[Site], Gate], refused: Callable[[Site, Refusal], None]
+        self, gate_for: Callable[[Site], NetworkFilter], refused: Callable[[Site, Refusal], None]
     ) -> None:
         self._gate_for = gate_for
         self._refused = refused

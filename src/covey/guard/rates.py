@@ -13,7 +13,7 @@ from covey.guard.settings import RateLimit
 from covey.types.values import digest
 
 
-class Meter(Protocol):
+class RateCounter(Protocol):
     async def take(self, limits: Mapping[str, tuple[int, float]]) -> dict[str, float]:
         """Count a call against all of these (calls, seconds), or else against none.
 
@@ -22,7 +22,7 @@ class Meter(Protocol):
 
 
 class Rates:
-    def __init__(self, limits: Sequence[RateLimit], meter: Meter) -> None:
+    def __init__(self, limits: Sequence[RateLimit], meter: RateCounter) -> None:
         self._limits = limits
         self._meter = meter
 

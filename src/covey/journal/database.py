@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 from covey.types.errors import ConfigError, CoveyError, JournalError
 
 if TYPE_CHECKING:
-    from covey.journal.keyring import Vault
+    from covey.journal.keyring import Keyring
     from covey.journal.owners import Owners
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class Rows(Protocol):
 class Db(Protocol):
     """A connection. SQLite has one writer at a time, so its locks need do nothing."""
 
-    vault: "Vault"
+    vault: "Keyring"
     for_update: str
     """Ends a query whose rows must not change before this transaction has."""
     among: str
@@ -75,12 +75,12 @@ class Db(Protocol):
 
 
 @dataclass(slots=True)
-class Job:
+class Operation:
     work: Callable[[Db], Any]
     mode: Mode
     alone: bool
     loop: asyncio.AbstractEventLoop
-    report: Callable[["Job"], None]
+    report: Callable[["Operation"], None]
     """Called on that loop when the job is done."""
     result: Any = None
     error: BaseException | None = None
@@ -92,19 +92,19 @@ class Job:
             self.error = refusal
 
 
-class Lane(ABC):
+class ConnectionThread(ABC):
     """One thread and its connection. Writes that queue up are offered one commit."""
 
     def __init__(self, journal: str) -> None:
         self.journal = journal
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Operation | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
     @abstractmethod
-    def read(self, job: Job) -> None: ...
+    def read(self, job: Operation) -> None: ...
 
     @abstractmethod
-    def write(self, jobs: list[Job]) -> None: ...
+    def write(self, jobs: list[Operation]) -> None: ...
 
     @abstractmethod
     def disconnect(self) -> None: ...
@@ -113,7 +113,7 @@ class Lane(ABC):
     def explained(self, error: Exception) -> Exception:
         """A `JournalError` for an error of the database's own, and any other as it is."""
 
-    def put(self, job: Job) -> None:
+    def put(self, job: Operation) -> None:
         self._jobs.put(job)
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="journal", daemon=True)
@@ -134,8 +134,8 @@ class Lane(ABC):
         batch = [self._jobs.get()]
         while not self._jobs.empty():
             batch.append(self._jobs.get())
-        reads: list[Job] = []
-        writes: list[Job] = []
+        reads: list[Operation] = []
+        writes: list[Operation] = []
         for job in filter(None, batch):
             (reads if job.mode == "read" else writes).append(job)
         if writes:
@@ -147,7 +147,7 @@ class Lane(ABC):
             _hand_back(reads)
         return batch[-1] is not None
 
-    def attempt(self, jobs: list[Job], run: Callable[[list[Job]], None]) -> None:
+    def attempt(self, jobs: list[Operation], run: Callable[[list[Operation]], None]) -> None:
         try:
             run(jobs)
         except Exception as error:
@@ -166,7 +166,7 @@ class Lane(ABC):
 class Database(ABC):
     """Connects on first use."""
 
-    def __init__(self, name: str, owners: "Owners", lanes: Sequence[Lane]) -> None:
+    def __init__(self, name: str, owners: "Owners", lanes: Sequence[ConnectionThread]) -> None:
         self.name = name
         """For people, so with no password."""
         self.owners = owners
@@ -180,7 +180,7 @@ class Database(ABC):
         return True
 
     @abstractmethod
-    def lane(self, mode: Mode, run: str | None) -> Lane: ...
+    def lane(self, mode: Mode, run: str | None) -> ConnectionThread: ...
 
     @abstractmethod
     async def backup(self, target: Path) -> list[Path]:
@@ -207,14 +207,14 @@ class Database(ABC):
     def queue(
         self,
         work: Callable[[Db], object],
-        report: Callable[[Job], None],
+        report: Callable[[Operation], None],
         mode: Mode,
         *,
         run: str | None,
         alone: bool,
     ) -> None:
         """As `submit`, for a caller whom a future would tell one turn of the loop later."""
-        job = Job(work, mode, alone or run is None, asyncio.get_running_loop(), report)
+        job = Operation(work, mode, alone or run is None, asyncio.get_running_loop(), report)
         with self._starting:
             self.lane(mode, run).put(job)
 
@@ -234,8 +234,8 @@ class Database(ABC):
         self._starting.release()
 
 
-def _hand_back(jobs: list[Job]) -> None:
-    by_loop: dict[asyncio.AbstractEventLoop, list[Job]] = {}
+def _hand_back(jobs: list[Operation]) -> None:
+    by_loop: dict[asyncio.AbstractEventLoop, list[Operation]] = {}
     for job in jobs:
         by_loop.setdefault(job.loop, []).append(job)
     for loop, finished in by_loop.items():
@@ -243,7 +243,7 @@ def _hand_back(jobs: list[Job]) -> None:
             loop.call_soon_threadsafe(_report, finished)
 
 
-def _report(jobs: list[Job]) -> None:
+def _report(jobs: list[Operation]) -> None:
     rest = iter(jobs)
     try:
         for job in rest:
@@ -253,7 +253,7 @@ def _report(jobs: list[Job]) -> None:
         raise
 
 
-def _settle(future: "asyncio.Future[Any]", job: Job) -> None:
+def _settle(future: "asyncio.Future[Any]", job: Operation) -> None:
     if future.done():
         return
     if job.error:

@@ -34,7 +34,7 @@ _FAMILY = """WITH RECURSIVE family (id, number) AS (
 
 
 @dataclass(slots=True)
-class Mail:
+class InboxItems:
     """What others have left for a run's owner."""
 
     answers: dict[str, Answer] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Mail:
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class ApprovalRow:
     """Where an approval's event is, and what has become of it."""
 
     run: str
@@ -76,7 +76,7 @@ def index(db: Db, number: int, events: Iterable[ev.Event]) -> None:
             db.execute("UPDATE approvals SET open = 0 WHERE id = ?", (event.id,))
 
 
-def asked(db: Db, id: str) -> Asked:
+def asked(db: Db, id: str) -> ApprovalRow:
     found = db.execute(
         "SELECT runs.id, number, approvals.seq, open, expires_at, question_signature,"
         " answer, signature FROM approvals JOIN runs ON run = number WHERE approvals.id = ?",
@@ -88,7 +88,7 @@ def asked(db: Db, id: str) -> Asked:
     given = None
     with suppress(Damaged):
         given = None if answer is None else _answer(db, run, id, answer, signature)
-    return Asked(run, number, seq, bool(is_open), expires_at, given, question)
+    return ApprovalRow(run, number, seq, bool(is_open), expires_at, given, question)
 
 
 def _answer(db: Db, run: str, id: str, cell: Cell, signature: bytes | None) -> Answer:
@@ -152,22 +152,22 @@ def unanswered(db: Db, run: str | None) -> list[str]:
     return [id for (id,) in db.execute(query, (time.time(),)).fetchall()]
 
 
-def of_owners(db: Db) -> dict[str, Mail]:
-    mail: dict[str, Mail] = {}
+def of_owners(db: Db) -> dict[str, InboxItems]:
+    mail: dict[str, InboxItems] = {}
     answers = db.execute(
         "SELECT owner, runs.id, approvals.id, answer, signature"
         " FROM approvals JOIN runs ON run = number"
         " WHERE open = 1 AND answer IS NOT NULL AND owner IS NOT NULL ORDER BY approvals.seq"
     )
     for owner, run, id, answer, signature in answers.fetchall():
-        own = mail.setdefault(owner, Mail())
+        own = mail.setdefault(owner, InboxItems())
         try:
             own.answers[id] = _answer(db, run, id, answer, signature)
         except Damaged as damage:  # Not raised, since the other runs need their mail.
             own.damage = damage
     query = "SELECT owner, id, cancel FROM runs WHERE cancel IS NOT NULL AND owner IS NOT NULL"
     for owner, run, reason in db.execute(query).fetchall():
-        own = mail.setdefault(owner, Mail())
+        own = mail.setdefault(owner, InboxItems())
         own.cancel = "the run was cancelled"
         with suppress(*DAMAGE):
             own.cancel = db.vault.open(reason, run)

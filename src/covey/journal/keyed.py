@@ -14,7 +14,7 @@ from typing import Any
 from covey.journal import signed
 from covey.journal.database import Damaged
 from covey.journal.entries import DAMAGE
-from covey.journal.keyring import Cell, Vault
+from covey.journal.keyring import Cell, Keyring
 from covey.types.values import decode, encode
 
 _ALIAS = re.compile(r"\[secret:[0-9a-f]{32}\]")
@@ -23,7 +23,7 @@ _ALIAS = re.compile(r"\[secret:[0-9a-f]{32}\]")
 class KeyedCells:
     """`scope` is the board or the user, and `owner` is how errors name it."""
 
-    def __init__(self, vault: Vault, table: str, scope: str, owner: str) -> None:
+    def __init__(self, vault: Keyring, table: str, scope: str, owner: str) -> None:
         self._vault, self._table, self._scope, self._owner = vault, table, scope, owner
 
     def names(self, key: str) -> tuple[Cell | None, Cell | None]:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 KEY_VARIABLE, OLD_KEY_VARIABLE = "COVEY_JOURNAL_KEY", "COVEY_JOURNAL_OLD_KEY"
-SHORTEST_PASSPHRASE = 16
+MIN_PASSPHRASE_LENGTH = 16
 KEY_BYTES = 32
 Cell: TypeAlias = str | bytes
 
@@ -42,7 +42,7 @@ _SIGNING, _CONTENT, _LOOKUP = slice(0, 32), slice(32, 64), slice(64, 128)
 
 
 @dataclass(frozen=True, slots=True)
-class Lock:
+class EncryptionSettings:
     """What a runtime knows of its journal's encryption."""
 
     passphrase: str | None = field(default=None, repr=False)
@@ -55,7 +55,7 @@ class Lock:
     """Never stored in the clear. Secrets that are read from the journal are added."""
 
 
-class Vault:
+class Keyring:
     """Encrypts only the cells that hold a secret, with a key derived from the signing key."""
 
     def __init__(self, signing: Path | bytes, secrets: Secrets) -> None:
@@ -165,7 +165,7 @@ class Vault:
         return self._signing
 
 
-class EncryptingVault(Vault):
+class EncryptingKeyring(Keyring):
     def __init__(self, keys: bytes, secrets: Secrets) -> None:
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM, AESSIV
@@ -200,8 +200,11 @@ class EncryptingVault(Vault):
 
 
 def unlock(
-    db: Db, journal: str, lock: Lock, writing: Callable[[], AbstractContextManager[None]]
-) -> Vault | None:
+    db: Db,
+    journal: str,
+    lock: EncryptionSettings,
+    writing: Callable[[], AbstractContextManager[None]],
+) -> Keyring | None:
     """None if it is not encrypted. One that holds nothing yet is, if there is a passphrase."""
     if lock.passphrase is None:
         if lock.required or _wrapped(db):
@@ -228,26 +231,26 @@ def holds_anything(db: Db) -> bool:
     return any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in tables)
 
 
-def new_keys(db: Db, passphrase: str, signing: bytes, secrets: Secrets) -> EncryptingVault:
+def new_keys(db: Db, passphrase: str, signing: bytes, secrets: Secrets) -> EncryptingKeyring:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-    if len(passphrase) < SHORTEST_PASSPHRASE:
+    if len(passphrase) < MIN_PASSPHRASE_LENGTH:
         raise ConfigError(
-            f"{KEY_VARIABLE} should have at least {SHORTEST_PASSPHRASE} characters. "
+            f"{KEY_VARIABLE} should have at least {MIN_PASSPHRASE_LENGTH} characters. "
             "Make one with: openssl rand -base64 32"
         )
     keys, salt, nonce = signing + os.urandom(96), os.urandom(16), os.urandom(_NONCE)
     wrapped = nonce + AESGCM(_stretched(passphrase, salt)).encrypt(nonce, keys, None)
     db.execute("DELETE FROM keys")
     db.execute("INSERT INTO keys VALUES (?, ?)", (salt, wrapped))
-    return EncryptingVault(keys, secrets)
+    return EncryptingKeyring(keys, secrets)
 
 
 def _wrapped(db: Db) -> list[tuple[bytes, bytes]]:
     return db.execute("SELECT salt, wrapped FROM keys").fetchall()
 
 
-def _unwrap(db: Db, journal: str, passphrase: str, lock: Lock) -> Vault:
+def _unwrap(db: Db, journal: str, passphrase: str, lock: EncryptionSettings) -> Keyring:
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -255,7 +258,7 @@ def _unwrap(db: Db, journal: str, passphrase: str, lock: Lock) -> Vault:
     try:
         cipher = AESGCM(_stretched(passphrase, salt))
         keys = cipher.decrypt(wrapped[:_NONCE], wrapped[_NONCE:], None)
-        return EncryptingVault(keys, lock.secrets)
+        return EncryptingKeyring(keys, lock.secrets)
     except (InvalidTag, TypeError, ValueError):
         raise ConfigError(
             f"the key is wrong for the journal {journal}, which was encrypted with another. "

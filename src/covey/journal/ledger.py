@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from covey.execution.budgets import Account, Need
-from covey.execution.step_state import StepRecord
+from covey.execution.budgets import BudgetScope, Reservation
+from covey.execution.step_state import StepState
 from covey.journal.codec import adapter
 from covey.journal.database import Database, Db
 from covey.types.limits import Budget
@@ -22,7 +22,7 @@ class Ledger:
         self._owners = database.owners
 
     def open(
-        self, run: str, accounts: Sequence[Account], *, if_new: bool = False
+        self, run: str, accounts: Sequence[BudgetScope], *, if_new: bool = False
     ) -> "asyncio.Future[None]":
         """Set the budgets of a run's own. A new one starts from what the run's record holds."""
         rows = [
@@ -38,14 +38,16 @@ class Ledger:
 
         return self._database.submit(work, "write")
 
-    async def balances(self, accounts: Sequence[Account]) -> list[Account]:
+    async def balances(self, accounts: Sequence[BudgetScope]) -> list[BudgetScope]:
         """Copies, with what all processes have used and hold."""
         return await self._database.submit(lambda db: self._read(db, accounts, ""), "write")
 
-    async def hold(self, call: str, accounts: Sequence[Account], need: Need) -> list[Account]:
+    async def hold(
+        self, call: str, accounts: Sequence[BudgetScope], need: Reservation
+    ) -> list[BudgetScope]:
         """Hold what the call may use, if it can go. Returns the balances that decided that."""
 
-        def work(db: Db) -> list[Account]:
+        def work(db: Db) -> list[BudgetScope]:
             self._owners.enrol()
             balances = self._read(db, accounts, db.for_update)
             if not need.waits_for(balances) and need.is_met(cap := need.cap(balances)[0]):
@@ -73,13 +75,13 @@ class Ledger:
         query = "UPDATE accounts SET ran_out = 1 WHERE id = ?"
         await self._database.submit(lambda db: db.execute(query, (id,)).rowcount, "write")
 
-    def _read(self, db: Db, accounts: Sequence[Account], lock: str) -> list[Account]:
+    def _read(self, db: Db, accounts: Sequence[BudgetScope], lock: str) -> list[BudgetScope]:
         # Always in one order, or two calls could each lock an account that the other waits for.
         read = {a.id: self._balance(db, a, lock) for a in sorted(accounts, key=lambda a: a.id)}
         return [read[each.id] for each in accounts]
 
-    def _balance(self, db: Db, account: Account, lock: str) -> Account:
-        record = StepRecord("")
+    def _balance(self, db: Db, account: BudgetScope, lock: str) -> BudgetScope:
+        record = StepState("")
         balance = replace(account, record=record)
         query = f"SELECT budget, used, ran_out FROM accounts WHERE id = ?{lock}"
         for budget, used, ran_out in db.execute(query, (account.id,)).fetchall():

@@ -10,7 +10,7 @@ from typing import Any
 from covey.journal.codec import adapter
 from covey.journal.database import Db
 from covey.journal.entries import DAMAGE
-from covey.journal.keyring import Cell, EncryptingVault
+from covey.journal.keyring import Cell, EncryptingKeyring
 from covey.journal.owners import Owners
 from covey.types.errors import NotFound
 from covey.types.outcome import Status, iso
@@ -19,7 +19,7 @@ from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, as_text, clip, decode
 
 TITLE_LENGTH = 200
-FIRST_PAGE, LARGEST_PAGE = 128, 32_768
+FIRST_PAGE, MAX_PAGE_BYTES = 128, 32_768
 _SEARCHED = "id || agent || coalesce(user, '') || coalesce(session, '') || labels || title"
 _HAS_ENCRYPTED_LABELS = "labels NOT LIKE '{%'"
 # What JSON leaves as it is, and LIKE matches in any case.
@@ -145,7 +145,7 @@ def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[
         ("updated >= ?", selection.updated_after),
         ("number < (SELECT number FROM runs WHERE id = ?)", selection.before),
     ]
-    if not isinstance(vault, EncryptingVault):  # Only to be quick. What counts is checked above.
+    if not isinstance(vault, EncryptingKeyring):  # Only to be quick. What counts is checked above.
         plain = filter(_PLAIN.fullmatch, (*words, *map(str, selection.labels.values())))
         matches = f"({_SEARCHED} {db.like} ? OR {_HAS_ENCRYPTED_LABELS})"
         conditions += [(matches, f"%{word}%") for word in islice(plain, 9)]
@@ -162,7 +162,7 @@ def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[
         yield from (row[1:] for row in rows)
         if len(rows) < size:
             return
-        size, below = min(size * 8, LARGEST_PAGE), rows[-1][0]
+        size, below = min(size * 8, MAX_PAGE_BYTES), rows[-1][0]
 
 
 def _has_all(text: str, words: Sequence[str]) -> bool:

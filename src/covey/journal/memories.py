@@ -30,7 +30,7 @@ class Position(NamedTuple):
 
 
 @dataclass(slots=True)
-class News:
+class MemoryChanges:
     """One page of what has changed since a position."""
 
     since: Position
@@ -100,7 +100,7 @@ class MemoryRows:
                 *(number, name, self._vault.seal(packed, f"{number}/{embedder}")),
             )
 
-    def news(self, since: Position, embedder: str | None) -> News:
+    def news(self, since: Position, embedder: str | None) -> MemoryChanges:
         # Removals first: an entry that goes while the rest is read is then in the next news.
         news = self._removals(since)
         rows = self._db.execute(
@@ -123,14 +123,14 @@ class MemoryRows:
         news.until = news.until._replace(entry=last)
         return news
 
-    def _removals(self, since: Position) -> News:
+    def _removals(self, since: Position) -> MemoryChanges:
         """Those of all users: they hold only numbers, so that an erased user leaves no name."""
         query = "SELECT number, entry FROM memory_removals WHERE number > ? ORDER BY number"
         found = self._db.execute(query, (since.removal,)).fetchall() if since.entry else []
         if not since.entry or (found and found[0][0] != since.removal + 1):
-            return News(since, Position(0, self._last_removal()), True, [])
+            return MemoryChanges(since, Position(0, self._last_removal()), True, [])
         until = Position(since.entry, since.removal + len(found))
-        return News(since, until, False, [entry for _, entry in found])
+        return MemoryChanges(since, until, False, [entry for _, entry in found])
 
     def _last_removal(self) -> int:
         query = "SELECT coalesce(max(number), 0) FROM memory_removals"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from covey.journal.database import Database
-from covey.journal.keyring import Lock
+from covey.journal.keyring import EncryptionSettings
 from covey.journal.postgres.address import Address
 from covey.journal.sqlite.database import Sqlite
 from covey.types.errors import ConfigError
@@ -14,7 +14,7 @@ Location = Path | Address | None
 """None is in memory."""
 
 
-def database_at(location: Location, lock: Lock, lease: float) -> Database:
+def database_at(location: Location, lock: EncryptionSettings, lease: float) -> Database:
     if not isinstance(location, Address):
         return Sqlite(location, lock)
     with needing_psycopg():

@@ -14,7 +14,7 @@ from covey.journal.database import Database, Db
 
 TELL_SECONDS = 5
 REMIND_SECONDS = 300
-MOST_AT_ONCE = 1000
+MAX_AT_ONCE = 1000
 # It is asked every second, so each part has an index, and no waiting run is looked at for nothing.
 _OVERDUE = """
     SELECT id FROM runs WHERE queued <= ?1
@@ -29,7 +29,7 @@ _OVERDUE = """
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class QueueState:
     seq: int
     at_rest: bool
     """It is neither the cluster's to take further, nor has it a live owner."""
@@ -65,7 +65,7 @@ class Outbox:
         """Those to tell of now, which include every waiting run that has mail."""
 
         def find(db: Db) -> list[str]:
-            found = db.execute(f"{_OVERDUE} LIMIT {MOST_AT_ONCE}", (time.time(),))
+            found = db.execute(f"{_OVERDUE} LIMIT {MAX_AT_ONCE}", (time.time(),))
             return [run for (run,) in found.fetchall()]
 
         def take(db: Db) -> list[str]:
@@ -87,13 +87,13 @@ class Outbox:
         )
         return done, failed
 
-    async def standings(self, runs: Sequence[str]) -> dict[str, Standing]:
+    async def standings(self, runs: Sequence[str]) -> dict[str, QueueState]:
         """A run that has been erased has none."""
 
-        def work(db: Db) -> dict[str, Standing]:
+        def work(db: Db) -> dict[str, QueueState]:
             query = f"SELECT id, seq, queued, owner FROM runs WHERE id {db.among}"
             return {
-                run: Standing(seq, due is None and not self._owners.alive(db, owner))
+                run: QueueState(seq, due is None and not self._owners.alive(db, owner))
                 for run, seq, due, owner in db.execute(query, (json.dumps(runs),)).fetchall()
             }
 

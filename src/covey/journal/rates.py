@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from covey.journal.database import Database, Db
 
 
-class Meter:
+class RateCounter:
     def __init__(self, database: Database) -> None:
         self._database = database
 

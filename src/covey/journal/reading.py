@@ -21,7 +21,7 @@ Ends = tuple[ev.RunStarted, ev.Event]
 
 
 @dataclass(slots=True)
-class Survey:
+class SignatureReport:
     """What a check of every signature in the journal found."""
 
     problems: list[str] = field(default_factory=list)
@@ -80,7 +80,7 @@ class Reader:
         many answers would take quadratic time. Then the question's own signature is enough.
         """
 
-        def alone(db: Db) -> tuple[inbox.Asked, list[ev.Event] | None]:
+        def alone(db: Db) -> tuple[inbox.ApprovalRow, list[ev.Event] | None]:
             asked = inbox.asked(db, id)
             (owner,) = row_of(db, asked.run, "owner")
             is_known = self._database.owners.alive(db, owner) or inbox.has_answers(db, asked.number)
@@ -101,7 +101,7 @@ class Reader:
             raise self._refusal(asked.run, f"the expiry of approval {id} was changed")
         return approval
 
-    def _question(self, id: str, asked: inbox.Asked, entry: list[ev.Event]) -> Approval:
+    def _question(self, id: str, asked: inbox.ApprovalRow, entry: list[ev.Event]) -> Approval:
         match entry:
             case [ev.ApprovalAsked(approval=approval)] if approval.id == id:
                 return approval
@@ -114,7 +114,7 @@ class Reader:
             f"`covey show {run}` and erase it with: covey purge {run} --unfinished"
         )
 
-    async def survey(self) -> Survey:
+    async def survey(self) -> SignatureReport:
         """Raises if the key file is missing, and does not replace it."""
 
         def runs(db: Db) -> list[str]:
@@ -122,7 +122,7 @@ class Reader:
                 db.vault.signing_key()
             return [run for (run,) in db.execute("SELECT id FROM runs ORDER BY number")]
 
-        found = Survey()
+        found = SignatureReport()
         for run in await self._database.submit(runs):
             with suppress(NotFound):  # It has just been purged.
                 checked = await self.verify(run)

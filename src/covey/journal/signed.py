@@ -11,23 +11,23 @@ from typing import Any
 
 from covey.journal.database import Db, Tampered
 from covey.journal.entries import DAMAGE
-from covey.journal.keyring import Cell, Vault
+from covey.journal.keyring import Cell, Keyring
 from covey.journal.schema import FIRST_WITH_SIGNED_CELLS, SEALED, SEALED_NAMES
 
 TABLES = ("approvals", "receipts", "board_entries", "memories")
 _TAG = 16
 
 
-def tag(vault: Vault, table: str, place: str, text: str) -> bytes:
+def tag(vault: Keyring, table: str, place: str, text: str) -> bytes:
     return vault.sign(f"cell {table} {len(place)} {place}{text}".encode())[:_TAG]
 
 
-def seal(vault: Vault, table: str, place: str, text: str) -> tuple[Cell, bytes]:
+def seal(vault: Keyring, table: str, place: str, text: str) -> tuple[Cell, bytes]:
     """The cell and its signature."""
     return vault.seal(text, place), tag(vault, table, place, text)
 
 
-def verified(vault: Vault, table: str, place: str, cell: Cell, signature: bytes | None) -> str:
+def verified(vault: Keyring, table: str, place: str, cell: Cell, signature: bytes | None) -> str:
     """Raises one of `DAMAGE`. While the key file is missing, nothing can be checked."""
     text = vault.open(cell, place)
     if vault.has_key:
@@ -38,7 +38,7 @@ def verified(vault: Vault, table: str, place: str, cell: Cell, signature: bytes 
     return text
 
 
-def yes_token(vault: Vault, run: str) -> int:
+def yes_token(vault: Keyring, run: str) -> int:
     """What `runs.yes` holds for a run with `--yes`. One changed bit must not approve anything."""
     return int.from_bytes(vault.sign(f"yes {run}".encode())[:7])
 
@@ -89,7 +89,7 @@ def _rows(db: Db, table: str) -> Iterator[tuple[list[Any], Cell, bytes | None]]:
         yield key, cell, signature
 
 
-def _place(vault: Vault, table: str, key: list[Any]) -> str:
+def _place(vault: Keyring, table: str, key: list[Any]) -> str:
     parts = zip(_columns(table)[1], key, strict=True)
     return "/".join(
         str(vault.open_name(cell) if (table, column) in SEALED_NAMES else cell)

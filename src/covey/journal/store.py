@@ -14,18 +14,18 @@ from covey.execution.blackboard import OF_A_RUN
 from covey.journal import entries, erasing, inbox, receipts, signed, spend
 from covey.journal.boards import BoardRows, Change
 from covey.journal.codec import Row, adapter
-from covey.journal.database import Damaged, Database, Db, Job, Tampered
+from covey.journal.database import Damaged, Database, Db, Operation, Tampered
 from covey.journal.entries import NO_HEAD, PAGE, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
-from covey.journal.inbox import HAS_MAIL, Mail
+from covey.journal.inbox import HAS_MAIL, InboxItems
 from covey.journal.keyring import Cell
 from covey.journal.ledger import Ledger
 from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
 from covey.journal.outbox import Outbox
 from covey.journal.pools import Pools
-from covey.journal.rates import Meter
-from covey.journal.reading import Ends, Reader, Survey, ends_of
+from covey.journal.rates import RateCounter
+from covey.journal.reading import Ends, Reader, SignatureReport, ends_of
 from covey.journal.spend import Spend
 from covey.journal.verifying import Verifier
 from covey.types import events as ev
@@ -57,7 +57,7 @@ class Lease:
 
 
 @dataclass(slots=True)
-class Batch:
+class EventBatch:
     """Consecutive events of one run, and what they change in the indexes."""
 
     rows: list[Row] = field(default_factory=list)
@@ -81,7 +81,11 @@ class Store:
         self.name, self.path = database.name, database.path
         self.serves = False
         """Whether the runs that are taken on here are a server's, for the next one to recover."""
-        self.grants, self.meter, self.pools = Grants(database), Meter(database), Pools(database)
+        self.grants, self.meter, self.pools = (
+            Grants(database),
+            RateCounter(database),
+            Pools(database),
+        )
         self.ledger, self.outbox = Ledger(database), Outbox(database)
         self._database, self._owners = database, database.owners
         self._reader = Reader(database)
@@ -96,7 +100,7 @@ class Store:
 
     # Owning a run.
 
-    async def create(self, batch: Batch, board: Sequence[Change] = ()) -> Lease | None:
+    async def create(self, batch: EventBatch, board: Sequence[Change] = ()) -> Lease | None:
         """Start a run with these events, the first a `RunStarted`. None if its id is taken."""
         started = batch.events[0]
         assert isinstance(started, ev.RunStarted)
@@ -176,7 +180,12 @@ class Store:
                 self._owners.held.discard(token)
 
     def append(
-        self, lease: Lease, batch: Batch, report: Callable[[Job], None], *, sync: bool = False
+        self,
+        lease: Lease,
+        batch: EventBatch,
+        report: Callable[[Operation], None],
+        *,
+        sync: bool = False,
     ) -> None:
         """Queue a batch behind those before it. `report` hears when it is committed, or failed."""
         self._database.queue(
@@ -201,7 +210,7 @@ class Store:
 
         return await self._database.submit(work)
 
-    async def end(self, lease: Lease, batch: Batch, status: Status) -> bool:
+    async def end(self, lease: Lease, batch: EventBatch, status: Status) -> bool:
         """Write the last events and let go, unless the run would be parked with mail unread."""
 
         def work(db: Db) -> bool:
@@ -281,7 +290,7 @@ class Store:
     async def post_cancel(self, run: str, reason: str) -> None:
         await self._database.submit(partial(inbox.post_cancel, run=run, reason=reason), "sync")
 
-    async def mail(self) -> dict[str, Mail]:
+    async def mail(self) -> dict[str, InboxItems]:
         """The unread mail of runs that have an owner, by the token of the lease."""
         return await self._database.submit(inbox.of_owners)
 
@@ -398,7 +407,7 @@ class Store:
             return await self._reader.verified_question(id)
         return await self._database.submit(lambda db: self._reader.question(db, id))
 
-    async def asked(self, id: str) -> inbox.Asked:
+    async def asked(self, id: str) -> inbox.ApprovalRow:
         """What has become of an approval."""
         return await self._database.submit(lambda db: inbox.asked(db, id))
 
@@ -432,7 +441,7 @@ class Store:
     async def verify(self, run: str) -> Verification:
         return await self._reader.verify(run)
 
-    async def survey(self) -> Survey:
+    async def survey(self) -> SignatureReport:
         """Check every signature. This reads the whole journal."""
         return await self._reader.survey()
 
@@ -487,7 +496,7 @@ def _lost(lease: Lease) -> JournalError:
     return JournalError(f"run {lease.run} has a new owner or was erased; this process stops")
 
 
-def _append(db: Db, lease: Lease, batch: Batch, ends: Status | None = None) -> None:
+def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None) -> None:
     before, last = batch.rows[0].seq - 1, batch.rows[-1]
     signed = lease.signed
     head = signed[1] if signed and signed[0] == before else _head(db, lease, before)

@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK, for_streams
-from covey.execution.timers import Alarms
+from covey.execution.timers import Timers
 from covey.journal.codec import masked, pack
-from covey.journal.database import Db, Job
+from covey.journal.database import Db, Operation
 from covey.journal.listing import title_of
-from covey.journal.store import Batch, Lease, Store
+from covey.journal.store import EventBatch, Lease, Store
 from covey.types import events as ev
 from covey.types.errors import JournalError
 from covey.types.outcome import FINAL, Answer
@@ -24,19 +24,19 @@ LINGER_SECONDS = 0.01
 _OF_SPEND = {ev.Spent, ev.Reserved, ev.Adopted}
 
 
-def batch_of(events: list[ev.Event]) -> Batch:
-    return Batch([pack(event) for event in events], events)
+def batch_of(events: list[ev.Event]) -> EventBatch:
+    return EventBatch([pack(event) for event in events], events)
 
 
-class RunLog:
+class RunWriter:
     def __init__(
         self,
         store: Store,
         lease: Lease,
-        record: Record,
+        record: RunState,
         secrets: Secrets,
         publish: Callable[[ev.Event], object],
-        alarms: Alarms,
+        alarms: Timers,
     ) -> None:
         self._store = store
         self._lease = lease
@@ -45,7 +45,7 @@ class RunLog:
         self._publish = publish
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # Subscribers see that of the run's caller.
-        self._batch = Batch()
+        self._batch = EventBatch()
         self._alarms = alarms
         self._written: list[asyncio.Future[None]] | None = None
         """While the latest batch is being written, those who wait for it."""
@@ -117,7 +117,7 @@ class RunLog:
 
     def _send(self, *, sync: bool = False) -> None:
         self._alarms.cancel(self._send)
-        batch, self._batch = self._batch, Batch()
+        batch, self._batch = self._batch, EventBatch()
         if not batch.rows or self._error:
             return
         if not _OF_SPEND.isdisjoint(map(type, batch.events)):
@@ -134,7 +134,7 @@ class RunLog:
         taken, self._record.given_up = self._record.given_up, []
         return taken
 
-    def _committed(self, seq: int, waiting: "list[asyncio.Future[None]]", job: Job) -> None:
+    def _committed(self, seq: int, waiting: "list[asyncio.Future[None]]", job: Operation) -> None:
         if waiting is self._written:
             self._written = None
         for committed in waiting:

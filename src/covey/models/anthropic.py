@@ -8,13 +8,13 @@ from covey.execution.protocols import Listener
 from covey.execution.tool import wire_name
 from covey.models.catalogue import Profile
 from covey.models.failures import ProviderError
-from covey.models.plan import Plan
+from covey.models.plan import RequestPlan
 from covey.models.providers import Provider, google_project, google_region
 from covey.models.wire import (
     CACHE_MARK,
     NOTHING,
-    Order,
     Post,
+    PreparedRequest,
     Reader,
     Variant,
     Wire,
@@ -72,9 +72,9 @@ class Messages(Wire):
     def takes_budgets(self, *, llama: bool) -> bool:
         return True
 
-    def adjusted(self, request: Request, plan: Plan) -> Plan:
+    def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
         if plan.budget and self._is_claude and self._turn_lost_its_thinking(request):
-            return Plan(plan.cap, off=True)
+            return RequestPlan(plan.cap, off=True)
         return plan
 
     def _turn_lost_its_thinking(self, request: Request) -> bool:
@@ -95,7 +95,7 @@ class Messages(Wire):
         has_results, has_thinking = fold(messages, f"turn of {self.name}", (False, False), go_on)
         return has_results and not has_thinking
 
-    def post(self, order: Order) -> Post:
+    def post(self, order: PreparedRequest) -> Post:
         request, prefix = order.request, self.prefix(order.request)
         output: dict[str, Json] = {"effort": order.plan.effort} if order.plan.effort else {}
         if order.constrained:
@@ -122,7 +122,7 @@ class Messages(Wire):
         body = join(fields, tools=prefix.tools, system=prefix.system, messages=turns)
         return Post(self._path, body, headers)
 
-    def _thinking(self, plan: Plan) -> Json:
+    def _thinking(self, plan: RequestPlan) -> Json:
         if plan.budget:
             return {"type": "enabled", "budget_tokens": plan.budget}
         if plan.effort:
@@ -190,7 +190,7 @@ class Messages(Wire):
             "input_schema": parameters(tool),
         }
 
-    def reader(self, order: Order, listener: Listener) -> Reader:
+    def reader(self, order: PreparedRequest, listener: Listener) -> Reader:
         return _Reader(self, order.request, listener)
 
 

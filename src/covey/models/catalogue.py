@@ -8,7 +8,7 @@ from covey.models.settings import Tier
 from covey.types.messages import Effort
 
 # Budgets reserve a call's whole cap, so the default is well below what models can write.
-USUAL_OUTPUT = 32_000
+DEFAULT_OUTPUT = 32_000
 UP_TO_HIGH: tuple[Effort, ...] = ("low", "medium", "high")
 EVERY_EFFORT: tuple[Effort, ...] = (*UP_TO_HIGH, "xhigh", "max")
 

@@ -11,12 +11,12 @@ from covey.execution.tool import wire_name
 from covey.models.failures import ProviderError
 from covey.models.framing import DONE
 from covey.models.inline import InlineThinking
-from covey.models.plan import BUDGETS, Plan
+from covey.models.plan import BUDGETS, RequestPlan
 from covey.models.wire import (
     CACHE_MARK,
     NOTHING,
-    Order,
     Post,
+    PreparedRequest,
     Reader,
     Wire,
     arguments_text,
@@ -65,14 +65,14 @@ class Chat(Wire):
     def takes_budgets(self, *, llama: bool) -> bool:
         return llama or self._is_router
 
-    def adjusted(self, request: Request, plan: Plan) -> Plan:
+    def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
         # In this format GPT takes tools only with its reasoning off.
         must_stop = self._is_gpt and request.tools and request.thinking is None
         if must_stop and self.profile.off == "none":
-            return Plan(plan.cap, off=True)
+            return RequestPlan(plan.cap, off=True)
         return plan
 
-    def post(self, order: Order) -> Post:
+    def post(self, order: PreparedRequest) -> Post:
         request, prefix = order.request, self.prefix(order.request)
         fields: dict[str, Json] = {
             "model": self.id,
@@ -113,7 +113,7 @@ class Chat(Wire):
                 images = b"," + self.encode_message(Message("user", label, result.files)) + images
         return images
 
-    def _thinking(self, plan: Plan) -> dict[str, Json]:
+    def _thinking(self, plan: RequestPlan) -> dict[str, Json]:
         if self._is_router:
             if plan.budget:
                 return {"reasoning": {"max_tokens": plan.budget}}
@@ -188,7 +188,7 @@ class Chat(Wire):
         function = {"name": tool.name, "description": tool.description}
         return {"type": "function", "function": function | {"parameters": parameters(tool)}}
 
-    def reader(self, order: Order, listener: Listener) -> Reader:
+    def reader(self, order: PreparedRequest, listener: Listener) -> Reader:
         return _Reader(self, order.request, listener)
 
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 15
 IDLE_SECONDS = 30
 # The runtime limits calls in flight. The pool must not add a hidden queue behind that.
-MOST_CONNECTIONS = 100_000
-_LONGEST_HEADER = 64 * 1024
+MAX_CONNECTIONS = 100_000
+_MAX_HEADER_LENGTH = 64 * 1024
 
 
 def session_for(address: str) -> Callable[[], "ClientSession"]:
@@ -32,12 +32,12 @@ def session_for(address: str) -> Callable[[], "ClientSession"]:
         # No headers here: aiohttp would show them to the proxy.
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                limit=MOST_CONNECTIONS, keepalive_timeout=IDLE_SECONDS, ssl=trusted
+                limit=MAX_CONNECTIONS, keepalive_timeout=IDLE_SECONDS, ssl=trusted
             ),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
             proxy=proxy,
-            max_field_size=_LONGEST_HEADER,
+            max_field_size=_MAX_HEADER_LENGTH,
         )
 
     return session

@@ -13,7 +13,7 @@ from covey.types.errors import chain_of
 if TYPE_CHECKING:
     from yarl import URL
 
-_USUAL_HEADERS = {
+_DEFAULT_HEADERS = {
     "accept": "application/json",
     "content-type": "application/json",
     "user-agent": "covey",
@@ -33,7 +33,7 @@ class Endpoint:
         self.address = address
         self._query = provider.query
         self._urls: dict[str, URL] = {}
-        self.headers = dict(_USUAL_HEADERS)
+        self.headers = dict(_DEFAULT_HEADERS)
         if provider.key:
             self.headers["authorization"] = f"Bearer {provider.key}"
             if provider.name == "azure":

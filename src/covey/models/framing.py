@@ -9,7 +9,7 @@ from covey.types.limits import MB
 from covey.types.values import Json, decode, encode, plain
 
 DONE = {"type": "[DONE]"}
-MOST_EVENT_BYTES = 64 * MB
+MAX_EVENT_BYTES = 64 * MB
 _REPLY_KEYS = frozenset({"choices", "content", "output", "error"})
 _ARGUMENTS_OBJECT = re.compile(rb'"(?:input|arguments)"\s*:\s*(?=\{\s*")')
 
@@ -59,7 +59,7 @@ class ServerSentEvents:
                 return []
             self._is_document = chunk[:1] in b"{[<"
         self._pending += chunk
-        if len(self._pending) > MOST_EVENT_BYTES:
+        if len(self._pending) > MAX_EVENT_BYTES:
             raise ValueError("one event is over the limit of 64 MB")
         if self._is_document or b"\n" not in chunk:
             return []

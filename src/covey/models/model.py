@@ -9,7 +9,7 @@ from typing import Any
 
 from covey.execution.protocols import Listener
 from covey.models.anthropic import Messages
-from covey.models.catalogue import USUAL_OUTPUT, profile_of, successor
+from covey.models.catalogue import DEFAULT_OUTPUT, profile_of, successor
 from covey.models.chat import Chat
 from covey.models.failures import ProviderError
 from covey.models.local import LlamaServer
@@ -18,7 +18,7 @@ from covey.models.prices import price_of
 from covey.models.providers import Provider, lacking
 from covey.models.responses import Responses
 from covey.models.transport import Transport
-from covey.models.wire import Order, Wire
+from covey.models.wire import PreparedRequest, Wire
 from covey.types.errors import ConfigError, ModelError
 from covey.types.messages import Reply, Request
 from covey.types.secrets import Secrets
@@ -52,7 +52,7 @@ class ProviderModel:
         # A file's name says nothing dependable about the model in it.
         is_local = provider.name in ("local", "ollama")
         profile = profile_of("" if is_local else self._id, from_openai=from_openai)
-        self.max_output = min(USUAL_OUTPUT, profile.most_output or 0) or None
+        self.max_output = min(DEFAULT_OUTPUT, profile.most_output or 0) or None
         self.context = profile.context
         if given := provider.models.get(self._id):
             self.context = given.context or self.context
@@ -62,7 +62,7 @@ class ProviderModel:
         self.cache_minimum = profile.cache_minimum
         self._wire: Wire
         if provider.api == "anthropic":
-            usual = USUAL_OUTPUT if provider.name == "minimax" else UNKNOWN_OUTPUT
+            usual = DEFAULT_OUTPUT if provider.name == "minimax" else UNKNOWN_OUTPUT
             self.max_output = self.max_output or usual
             self._wire = Messages(name, provider, profile, env)
         else:
@@ -153,7 +153,7 @@ class ProviderModel:
         finally:
             response.release()
 
-    def _learn_from(self, error: ProviderError, wire: Wire, order: Order) -> bool:
+    def _learn_from(self, error: ProviderError, wire: Wire, order: PreparedRequest) -> bool:
         """Whether the server refused something that requests can do without, as they now will."""
         if order.constrained and error.is_about_the_schema:
             # The instructions state the schema too, and the loop checks the answer against it.
@@ -168,7 +168,7 @@ class ProviderModel:
         self._refused_fields |= {field}
         return True
 
-    def _order(self, request: Request) -> tuple[Wire, Order]:
+    def _order(self, request: Request) -> tuple[Wire, PreparedRequest]:
         wire, llama = self._wire, self._is_llama
         constrained = wire.can_constrain(request)
         constrained = constrained and request.output_schema not in self._refused_schemas
@@ -186,7 +186,9 @@ class ProviderModel:
             ]:
                 self._warned = True
                 logger.warning("%s does not take %s here; left out", self.name, " or ".join(left))
-        return wire, Order(request, fitted, taken, constrained, llama, self._refused_fields)
+        return wire, PreparedRequest(
+            request, fitted, taken, constrained, llama, self._refused_fields
+        )
 
     @cached_property
     def _detour(self) -> Wire:

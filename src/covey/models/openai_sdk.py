@@ -6,7 +6,7 @@ import os
 from importlib import import_module
 from typing import Any
 
-from covey.models.connections import CONNECT_SECONDS, MOST_CONNECTIONS, is_loopback
+from covey.models.connections import CONNECT_SECONDS, MAX_CONNECTIONS, is_loopback
 from covey.models.endpoints import Endpoint
 from covey.models.providers import Provider, parse_headers
 from covey.types.secrets import Secrets
@@ -51,7 +51,7 @@ class OpenAISdk:
             timeout=timeout,
             http_client=openai.DefaultAioHttpClient(
                 timeout=timeout,
-                limits=httpx.Limits(max_connections=MOST_CONNECTIONS),
+                limits=httpx.Limits(max_connections=MAX_CONNECTIONS),
                 follow_redirects=False,  # A redirect would take the key to another host.
                 trust_env=not is_loopback(provider.address),
             ),

@@ -12,12 +12,12 @@ BUDGETS: dict[str, int] = {
     "xhigh": 32_768,
     "max": 48_000,
 }
-LEAST_BUDGET = 1024
+MIN_BUDGET = 1024
 ROOM_FOR_ANSWER = 16_000
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class RequestPlan:
     """At most one of `effort`, `budget` and `off` is set; with none, the model does as it likes."""
 
     cap: int | None
@@ -30,7 +30,7 @@ class Plan:
         return bool(self.effort or self.budget)
 
 
-def plan(request: Request, profile: Profile, usual: int | None, *, budgets: bool) -> Plan:
+def plan(request: Request, profile: Profile, usual: int | None, *, budgets: bool) -> RequestPlan:
     """`usual` is the default cap, and `budgets` whether the format can state a thinking budget."""
     wish: Thinking | None = "off" if request.thinking == 0 else request.thinking
     tokens = wish if isinstance(wish, int) else BUDGETS.get(wish or "", 0)
@@ -41,19 +41,21 @@ def plan(request: Request, profile: Profile, usual: int | None, *, budgets: bool
         cap = min(cap, profile.most_output)
 
     if wish is None:
-        return Plan(cap)
+        return RequestPlan(cap)
     if wish == "off":
-        return Plan(cap, effort="low") if profile.off is None else Plan(cap, off=True)
+        return RequestPlan(cap, effort="low") if profile.off is None else RequestPlan(cap, off=True)
     if budgets and profile.takes_budget and (isinstance(wish, int) or not profile.efforts):
         # Thinking spends the cap, so a quarter of that is kept for the answer.
-        budget = min(max(tokens, LEAST_BUDGET), cap * 3 // 4 if cap else tokens + LEAST_BUDGET)
-        return Plan(cap, budget=budget) if budget >= LEAST_BUDGET else Plan(cap, off=True)
+        budget = min(max(tokens, MIN_BUDGET), cap * 3 // 4 if cap else tokens + MIN_BUDGET)
+        return (
+            RequestPlan(cap, budget=budget) if budget >= MIN_BUDGET else RequestPlan(cap, off=True)
+        )
     wanted = next((each for each in EVERY_EFFORT if tokens <= BUDGETS[each]), "max")
     taken = [each for each in profile.efforts if BUDGETS[each] <= BUDGETS[wanted]]
-    return Plan(cap, effort=taken[-1]) if taken else Plan(cap)
+    return RequestPlan(cap, effort=taken[-1]) if taken else RequestPlan(cap)
 
 
-def sampling(request: Request, profile: Profile, plan: Plan) -> dict[str, float]:
+def sampling(request: Request, profile: Profile, plan: RequestPlan) -> dict[str, float]:
     """Those of the request's sampling parameters that the model takes."""
     asked = {"temperature": request.temperature, "top_p": request.top_p}
     given = {name: value for name, value in asked.items() if value is not None}

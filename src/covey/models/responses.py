@@ -6,8 +6,8 @@ from covey.execution.protocols import Listener
 from covey.execution.tool import wire_name
 from covey.models.failures import ProviderError
 from covey.models.wire import (
-    Order,
     Post,
+    PreparedRequest,
     Reader,
     Wire,
     arguments_text,
@@ -30,7 +30,7 @@ class Responses(Wire):
     def takes_budgets(self, *, llama: bool) -> bool:
         return llama
 
-    def post(self, order: Order) -> Post:
+    def post(self, order: PreparedRequest) -> Post:
         request, plan, prefix = order.request, order.plan, self.prefix(order.request)
         fields: dict[str, Json] = {
             "model": self.id,
@@ -72,7 +72,7 @@ class Responses(Wire):
         declared = {"type": "function", "name": tool.name, "description": tool.description}
         return declared | {"parameters": parameters(tool), "strict": False}
 
-    def reader(self, order: Order, listener: Listener) -> Reader:
+    def reader(self, order: PreparedRequest, listener: Listener) -> Reader:
         return _Reader(self, order.request, listener, order.plan.cap if order.llama else None)
 
 

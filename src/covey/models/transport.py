@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # How long a finished reply may take to end its response, which frees the connection for reuse.
 LINGER_SECONDS = 0.5
-MOST_COMPLAINT_BYTES = MB
+MAX_COMPLAINT_BYTES = MB
 _importing = threading.Lock()
 
 
@@ -109,7 +109,7 @@ async def _next_chunk(response: "ClientResponse") -> bytes:
 
 async def _complaint(response: "ClientResponse") -> Json:
     body = b""
-    while len(body) < MOST_COMPLAINT_BYTES and (chunk := await _next_chunk(response)):
+    while len(body) < MAX_COMPLAINT_BYTES and (chunk := await _next_chunk(response)):
         body += chunk
     try:
         return parse(body)

@@ -12,7 +12,7 @@ from covey.execution.tool import wire_name
 from covey.models import schemas
 from covey.models.catalogue import Profile
 from covey.models.failures import ProviderError
-from covey.models.plan import BUDGETS, Plan
+from covey.models.plan import BUDGETS, RequestPlan
 from covey.models.providers import Provider
 from covey.types.messages import Message, Reply, Request, Stop, ToolSpec, ToolUse, fold
 from covey.types.usage import Usage
@@ -22,7 +22,7 @@ T = TypeVar("T")
 Variant: TypeAlias = Collection[str]
 """The names of whatever else decides how a request's messages are encoded."""
 
-MOST_REMEMBERED = 512
+MAX_REMEMBERED = 512
 _NAME = attrgetter("name")
 CACHE_MARK = b',"cache_control":{"type":"ephemeral"}'
 # Stands in for text that a provider insists on.
@@ -47,11 +47,11 @@ class Prefix:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class PreparedRequest:
     """Everything that decides one request's body."""
 
     request: Request
-    plan: Plan
+    plan: RequestPlan
     sampling: dict[str, float]
     constrained: bool
     """Whether to ask the server to enforce the output schema."""
@@ -86,10 +86,10 @@ class Wire(ABC):
     def takes_budgets(self, *, llama: bool) -> bool: ...
 
     @abstractmethod
-    def post(self, order: Order) -> Post: ...
+    def post(self, order: PreparedRequest) -> Post: ...
 
     @abstractmethod
-    def reader(self, order: Order, listener: Listener) -> "Reader": ...
+    def reader(self, order: PreparedRequest, listener: Listener) -> "Reader": ...
 
     @abstractmethod
     def encode_message(self, message: Message) -> bytes: ...
@@ -103,7 +103,7 @@ class Wire(ABC):
     def declared(self, tools: Sequence[ToolSpec]) -> list[Json]:
         return [self.tool(tool) for tool in tools]
 
-    def adjusted(self, request: Request, plan: Plan) -> Plan:
+    def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
         """The plan, less whatever this format cannot do in this conversation."""
         return plan
 
@@ -176,7 +176,7 @@ class Wire(ABC):
         """`build()`, reused for as long as `source` is equal. Sources are not hashable."""
         known = self._remembered.get(key)
         if known is None or (known[0] is not source and known[0] != source):
-            if len(self._remembered) >= MOST_REMEMBERED:
+            if len(self._remembered) >= MAX_REMEMBERED:
                 del self._remembered[next(iter(self._remembered))]
             known = self._remembered[key] = (source, build())
         result: T = known[1]
@@ -333,7 +333,7 @@ def arguments_text(value: Json) -> str:
     return "" if value is None else as_text(value)
 
 
-def llama_thinking(plan: Plan) -> dict[str, Json]:
+def llama_thinking(plan: RequestPlan) -> dict[str, Json]:
     """llama.cpp ignores OpenAI's fields for thinking, and has its own."""
     if plan.off:
         return {"chat_template_kwargs": {"enable_thinking": False}}

@@ -6,7 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from covey.execution.protocols import Agent
-from covey.project.markdown import Setting, agent_from, read_agent
+from covey.project.markdown import ProjectContext, agent_from, read_agent
 from covey.workflows.patterns.supervisor.pattern import Supervisor
 
 SUPERVISOR = "covey:supervisor"
@@ -20,4 +20,4 @@ def shipped(name: str) -> Agent:
     if name == SUPERVISOR:
         return Supervisor(name, description="Plans a task, has it done, and checks the work.")
     path = Path(str(files("covey.agents") / "roles" / f"{name.removeprefix('covey:')}.md"))
-    return agent_from(*read_agent(path, name), name, Setting(resolve_name))[0]
+    return agent_from(*read_agent(path, name), name, ProjectContext(resolve_name))[0]

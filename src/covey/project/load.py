@@ -12,7 +12,7 @@ from typing import Any
 
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import adapter_for, is_part
-from covey.adapters.computer.ui_agent import Operator
+from covey.adapters.computer.ui_agent import UiAgent
 from covey.adapters.foreign import ForeignAgent
 from covey.agents.model import ModelAgent
 from covey.execution.middleware.hooks import Hook
@@ -38,13 +38,13 @@ from covey.project.discovery import (
 )
 from covey.project.importers.claude_settings import ClaudeSettings
 from covey.project.importers.json_settings import AgentDefaults
-from covey.project.importers.tool_names import Vocabulary
-from covey.project.markdown import Setting, agent_from, frontmatter, hooks_in, read_agent
-from covey.project.naming import Written, told_apart, without_claude_codes_agents
+from covey.project.importers.tool_names import ProjectTools
+from covey.project.markdown import ProjectContext, agent_from, frontmatter, hooks_in, read_agent
+from covey.project.naming import MarkdownAgent, told_apart, without_claude_codes_agents
 from covey.project.problems import Problem
 from covey.project.python import Importer, was_imported
 from covey.project.skills import broken_name, read_skill
-from covey.project.source import MOST_FILE_BYTES, Source, parse_yaml, read_text
+from covey.project.source import MAX_FILE_BYTES, Source, parse_yaml, read_text
 from covey.project.workflows import (
     WorkflowFile,
     reducers_in,
@@ -205,7 +205,7 @@ class _Loader:
                 if path.parent.name == "agents" and not is_part(value):
                     self._foreign(name, value, source)
             elif _is_agent(value):
-                if isinstance(value, Operator):
+                if isinstance(value, UiAgent):
                     value = value.called(value.options.get("name", name))
                 self.agents.add(value, self._name(path))
                 self._project.sources.setdefault(value.name, source)
@@ -245,15 +245,15 @@ class _Loader:
     def markdown(self, defaults: AgentDefaults) -> None:
         """After all else, since a name in these files means the project's own thing first."""
         project = self._project
-        words = Vocabulary(self._own_tools(), [*project.keywords["mcp_servers"]])
-        setting = Setting(self._importer.find, words, defaults, project.instructions)
+        words = ProjectTools(self._own_tools(), [*project.keywords["mcp_servers"]])
+        setting = ProjectContext(self._importer.find, words, defaults, project.instructions)
         project.agent_folders = defaults.folders
         found = []
         for path in agent_files(self._folder, defaults.folders):
             try:
                 source, body = read_agent(path, self._name(path))
                 source = self._sound(source, frontmatter)
-                found.append(Written(*self._agent(source, body, stem_of(path), setting)))
+                found.append(MarkdownAgent(*self._agent(source, body, stem_of(path), setting)))
             except ConfigError as error:
                 self._broken(error, *(names := [stem_of(path), *_written_name(path)]))
                 if _HAS_HOOKS.search(_text(path)):
@@ -283,7 +283,7 @@ class _Loader:
         )
 
     def _agent(
-        self, source: Source, body: str, stem: str, setting: Setting
+        self, source: Source, body: str, stem: str, setting: ProjectContext
     ) -> tuple[ModelAgent, Source]:
         return agent_from(source, body, stem, setting)
 
@@ -394,7 +394,7 @@ class _Salvager(_Loader):
             super().instructions(path)
 
     def _agent(
-        self, source: Source, body: str, stem: str, setting: Setting
+        self, source: Source, body: str, stem: str, setting: ProjectContext
     ) -> tuple[ModelAgent, Source]:
         with self._noting():
             return super()._agent(source, body, stem, setting)
@@ -448,7 +448,7 @@ def _text(path: Path) -> str:
     """What can be read of a file, however broken."""
     try:
         with path.open("rb") as file:
-            head = file.read(MOST_FILE_BYTES)
+            head = file.read(MAX_FILE_BYTES)
         return re.sub(r"\r\n?", "\n", salvage(head))
     except OSError:
         return ""

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
-from covey.agents.model import INHERIT, ModelAgent, Tuning
+from covey.agents.model import INHERIT, ModelAgent, ModelOptions
 from covey.guard.hooks.hook import CommandHook
 from covey.guard.settings import AgentPolicy
 from covey.models.catalogue import tier_of
@@ -19,7 +19,7 @@ from covey.project.importers.claude_settings import Hooks, command_hooks
 from covey.project.importers.frontmatter import Keys, read_frontmatter
 from covey.project.importers.json_settings import AgentDefaults
 from covey.project.importers.tool_names import (
-    Vocabulary,
+    ProjectTools,
     entries_of,
     exceptions_to_all,
     negation_in,
@@ -80,7 +80,7 @@ def _spelt(*names: str) -> Any:
     return Field(default=None, validation_alias=AliasChoices(*names))
 
 
-class Frontmatter(Tuning):
+class Frontmatter(ModelOptions):
     name: Annotated[str, Field(pattern=r"\S")] | None = None
     description: str | None = None
     model: ModelNames | None = None
@@ -147,11 +147,11 @@ class Frontmatter(Tuning):
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class ProjectContext:
     """The project around an agent's file."""
 
     find_class: Callable[[str], Any]
-    words: Vocabulary = field(default_factory=Vocabulary)
+    words: ProjectTools = field(default_factory=ProjectTools)
     defaults: AgentDefaults = field(default_factory=AgentDefaults)
     instructions: str = ""
 
@@ -221,7 +221,9 @@ def frontmatter(value: Any) -> Frontmatter:
     return Frontmatter.model_validate({} if value is None else value)
 
 
-def agent_from(source: Source, body: str, stem: str, setting: Setting) -> tuple[ModelAgent, Source]:
+def agent_from(
+    source: Source, body: str, stem: str, setting: ProjectContext
+) -> tuple[ModelAgent, Source]:
     """The agent, and its source with what more there is to warn of."""
     settings = source.checked(frontmatter)
     access, source = _access(settings, source, setting)
@@ -263,7 +265,7 @@ def hooks_in(source: Source) -> tuple[tuple[CommandHook, ...], Source]:
 
 
 def _access(
-    settings: Frontmatter, source: Source, setting: Setting
+    settings: Frontmatter, source: Source, setting: ProjectContext
 ) -> tuple[dict[str, Any], Source]:
     """The keywords that say what the agent may use."""
     words = replace(setting.words, is_copilots=_is_copilots(source.name))

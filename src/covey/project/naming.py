@@ -20,7 +20,7 @@ CLAUDE_CODES_AGENTS = (
 )
 
 
-class Written(NamedTuple):
+class MarkdownAgent(NamedTuple):
     agent: ModelAgent
     source: Source
 
@@ -35,8 +35,8 @@ class Written(NamedTuple):
 
 
 def told_apart(
-    found: Sequence[Written], others: Collection[str]
-) -> tuple[list[Written], dict[str, list[str]]]:
+    found: Sequence[MarkdownAgent], others: Collection[str]
+) -> tuple[list[MarkdownAgent], dict[str, list[str]]]:
     """The agents, and what each alias may mean: a file's stem, or a name that files share.
 
     Files that share a name are each called by their path. The `others` are the names of agents
@@ -45,7 +45,7 @@ def told_apart(
     namesakes = defaultdict(list)
     for each in found:
         namesakes[each.agent.name].append(each)
-    named: list[Written] = []
+    named: list[MarkdownAgent] = []
     aliases: dict[str, list[str]] = {}
     for name, group in namesakes.items():
         if len(group) == 1 or name in others:
@@ -56,7 +56,7 @@ def told_apart(
         for (agent, source), path in zip(group, aliases[name], strict=True):
             warning = f"{source.at('name')}: {ambiguous(name, aliases[name])}"
             source = replace(source, warnings=(*source.warnings, warning))
-            named.append(Written(replace(agent, name=path), source))
+            named.append(MarkdownAgent(replace(agent, name=path), source))
     for each in named:
         # macOS may store an accent as a character of its own, which is not how people type it.
         typed = (normalize("NFC", text) for text in (each.stem, each.agent.name))
@@ -66,7 +66,7 @@ def told_apart(
     return named, aliases
 
 
-def without_claude_codes_agents(written: Written, known: Collection[str]) -> Written:
+def without_claude_codes_agents(written: MarkdownAgent, known: Collection[str]) -> MarkdownAgent:
     """Its delegates less those that only Claude Code has. Any other unknown one is a mistake."""
     agent, source = written
     team = agent.team or ()
@@ -77,7 +77,7 @@ def without_claude_codes_agents(written: Written, known: Collection[str]) -> Wri
         f"covey has no such agent. To delegate to one, write agents/{name}.md."
         for name in absent
     ]
-    return Written(
+    return MarkdownAgent(
         replace(agent, agents=[name for name in team if name not in absent]),
         replace(source, warnings=(*source.warnings, *warnings)),
     )

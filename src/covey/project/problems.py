@@ -30,7 +30,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class Mistake:
+class Diagnostic:
     file: str | None
     line: int | None
     severity: Severity
@@ -44,17 +44,17 @@ class Mistake:
         return f"{self.where}: {self.message}" if self.file else self.message
 
 
-def mistakes_of(text: str, severity: Severity = "error") -> Iterator[Mistake]:
+def mistakes_of(text: str, severity: Severity = "error") -> Iterator[Diagnostic]:
     """Takes the text of an error apart. A line without a place continues the one above."""
     for part in re.split(r'\n(?=[^\s":][^":\n]*:\d+: )', text):
         if found := _LOCATED.match(part):
             line = int(found["line"]) if found["line"] else None
-            yield Mistake(found["file"], line, severity, part[found.end() :])
+            yield Diagnostic(found["file"], line, severity, part[found.end() :])
         else:
-            yield Mistake(None, None, severity, part)
+            yield Diagnostic(None, None, severity, part)
 
 
-class Remainder:
+class ErrorRecovery:
     """A copy of a value from which mistakes are taken out, so that those behind them show."""
 
     def __init__(self, value: Json) -> None:

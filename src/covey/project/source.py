@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import ValidationError
 
 from covey.project.messages import json_mistake, plainer, yaml_mistake
-from covey.project.problems import Remainder
+from covey.project.problems import ErrorRecovery
 from covey.project.scalars import AmbiguousValue, keep_as_written
 from covey.types.errors import ConfigError
 from covey.types.limits import MB
@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MOST_FILE_BYTES = 4 * MB
-MOST_NESTING = 100
-MOST_NODES = 1_000_000
+MAX_FILE_BYTES = 4 * MB
+MAX_NESTING = 100
+MAX_NODES = 1_000_000
 # Long text counts as several values, or aliases could repeat it until memory ran out.
 CHARACTERS_PER_NODE = 64
-MOST_REPAIRS = 20
+MAX_REPAIRS = 20
 
 _WORD = r"(?!(?i:true|false|null)\b)[A-Za-z][A-Za-z0-9_./-]{0,99}"
 _PLAIN_ENTRY = re.compile(
@@ -51,7 +51,7 @@ class NotYaml(ConfigError):
 def read_text(
     path: Path,
     name: str,
-    most: int = MOST_FILE_BYTES,
+    most: int = MAX_FILE_BYTES,
     remedy: str = "Make it smaller.",
     encoding: str | None = None,
 ) -> str:
@@ -145,8 +145,8 @@ class Source:
 
         It is for finding more mistakes, and must never run: what was dropped may be a restriction.
         """
-        rest = Remainder(self.value)
-        for _ in range(MOST_REPAIRS):
+        rest = ErrorRecovery(self.value)
+        for _ in range(MAX_REPAIRS):
             try:
                 validate(rest.value)
             except ValidationError as error:
@@ -276,7 +276,7 @@ def parse_json(text: str, name: str) -> Source:
     except RecursionError:
         raise _too_deep(name) from None
     level = [value]
-    for _ in range(MOST_NESTING + 1):
+    for _ in range(MAX_NESTING + 1):
         lists = (
             v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
         )
@@ -296,22 +296,22 @@ def parse_commented_json(text: str, name: str) -> Source:
 
 
 def _too_deep(name: str) -> ConfigError:
-    return ConfigError(f"{name}: nested deeper than the limit of {MOST_NESTING}. Flatten it.")
+    return ConfigError(f"{name}: nested deeper than the limit of {MAX_NESTING}. Flatten it.")
 
 
 def _plainly_too_many(text: str) -> bool:
     """Parsing a million values takes most of a minute, and counting list items does not."""
-    if len(text) < 2 * MOST_NODES:
+    if len(text) < 2 * MAX_NODES:
         return False
     inline = sum(run.count(",") for run in re.findall(r"[\[{][^\"'#|>]*", text))
-    return inline + len(re.findall(r"^ *-\s", text, re.MULTILINE)) > MOST_NODES
+    return inline + len(re.findall(r"^ *-\s", text, re.MULTILINE)) > MAX_NODES
 
 
 def _yaml() -> "YAML":
     from ruamel.yaml import YAML
 
     yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MOST_NESTING + 1
+    yaml.max_depth = MAX_NESTING + 1
     yaml.Constructor = _constructor()
     return yaml
 
@@ -379,14 +379,14 @@ def _mention(scalars: list["Node"], word: str) -> int | None:
 
 def _measure(node: "Node", known: dict[int, tuple[int, int]], depth: int) -> tuple[int, int]:
     """A node's size and height once its aliases are expanded, without expanding them."""
-    if id(node) not in known and depth <= MOST_NESTING:
+    if id(node) not in known and depth <= MAX_NESTING:
         below = [_measure(child, known, depth + 1) for _, _, child in _entries(node)]
         height = 1 + max((height for _, height in below), default=-1)
         texts = [key for key, _, _ in _entries(node)] if below else [node.value]
         length = sum(len(text) // CHARACTERS_PER_NODE for text in texts if isinstance(text, str))
         known[id(node)] = 1 + length + sum(size for size, _ in below), height
-    if id(node) not in known or depth + known[id(node)][1] > MOST_NESTING:
+    if id(node) not in known or depth + known[id(node)][1] > MAX_NESTING:
         raise RecursionError
-    if known[id(node)][0] > MOST_NODES:
+    if known[id(node)][0] > MAX_NODES:
         raise OverflowError
     return known[id(node)]

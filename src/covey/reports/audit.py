@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
-from covey.execution.run_state import Record
-from covey.execution.step_state import StepRecord
-from covey.reports.entries import OUTPUTS, PROMPTS, Category, Entry, entries_of
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
+from covey.reports.entries import OUTPUTS, PROMPTS, AuditEntry, Category, entries_of
 from covey.types import events as ev
 from covey.types.outcome import iso
 from covey.types.schema import Options
@@ -14,8 +14,8 @@ from covey.types.values import Json, as_text, decode, map_text
 
 LogLevel: TypeAlias = Literal["minimal", "standard", "detailed"]
 
-LONGEST_TEXT = 500
-LONGEST_VALUE = 4000
+MAX_TEXT_LENGTH = 500
+MAX_VALUE_LENGTH = 4000
 
 
 class AuditSettings(Options):
@@ -35,7 +35,7 @@ class AuditSettings(Options):
 class Line:
     """An entry as the settings let it be seen."""
 
-    entry: Entry
+    entry: AuditEntry
     content: dict[str, Json] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
     """The names of content that could quote what the settings leave out."""
@@ -56,7 +56,7 @@ class Line:
 
 def trail(events: Sequence[ev.Event], log_level: LogLevel | None = None) -> list[Line]:
     """`log_level` replaces that of every workflow. Nothing lifts an `exclude`."""
-    record = Record(events)
+    record = RunState(events)
     settings = _settings_by_step(record, log_level)
     # What one workflow excludes can be passed to any step of the run, inside it or not.
     excluded = {category for each in settings.values() for category in each.exclude}
@@ -75,7 +75,7 @@ def trail(events: Sequence[ev.Event], log_level: LogLevel | None = None) -> list
     return lines
 
 
-def _settings_by_step(record: Record, level: LogLevel | None) -> dict[StepRecord, AuditSettings]:
+def _settings_by_step(record: RunState, level: LogLevel | None) -> dict[StepState, AuditSettings]:
     forced = {"log_level": level} if level else {}
     settings = {record.top: AuditSettings(log_level=level or "standard")}
     for step in record.all_steps():
@@ -89,7 +89,7 @@ def _settings_by_step(record: Record, level: LogLevel | None) -> dict[StepRecord
     return settings
 
 
-def _block_of(step: StepRecord) -> Json:
+def _block_of(step: StepState) -> Json:
     if step.notes and "audit" in step.notes:
         return step.notes["audit"]
     # A workflow that a hook refused has noted nothing, but its input is recorded.
@@ -99,7 +99,11 @@ def _block_of(step: StepRecord) -> Json:
 
 
 def _line(
-    entry: Entry, settings: AuditSettings, excluded: Collection[Category], *, withhold_all: bool
+    entry: AuditEntry,
+    settings: AuditSettings,
+    excluded: Collection[Category],
+    *,
+    withhold_all: bool,
 ) -> Line:
     line = Line(entry)
     if settings.log_level == "minimal":
@@ -118,8 +122,10 @@ def _line(
 
 def _shortened(value: Json) -> Json:
     """A value keeps its shape, unless it is long even with each of its texts cut."""
-    short = map_text(value, lambda text: _cut(text, LONGEST_TEXT))
-    return short if len(as_text(short)) <= LONGEST_VALUE else _cut(as_text(value), LONGEST_VALUE)
+    short = map_text(value, lambda text: _cut(text, MAX_TEXT_LENGTH))
+    return (
+        short if len(as_text(short)) <= MAX_VALUE_LENGTH else _cut(as_text(value), MAX_VALUE_LENGTH)
+    )
 
 
 def _cut(text: str, length: int) -> str:

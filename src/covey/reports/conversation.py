@@ -7,9 +7,9 @@ from typing import Any
 
 from covey.execution import requests
 from covey.execution.middleware.approval import correction_notice
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.execution.screening import REFUSED_MESSAGE, result_was_withheld, shown_task
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.store import Store
 from covey.types import events as ev
@@ -22,7 +22,7 @@ from covey.types.values import Json, as_text, digest
 
 NOTE = "history"
 # Of a message or a result that no model has taken in, because its turn ended first.
-MOST_UNSEEN_CHARACTERS = 10_000
+MAX_UNSEEN_CHARACTERS = 10_000
 # Only the turn that cut a text can page through the rest.
 _PAGING_HINT = re.compile(r' (Read them|Go on) with read_result\(id="[^"]*", offset=\d+\)\.(?=\])')
 
@@ -54,7 +54,7 @@ async def turns(store: Store, session: str, user: str | None) -> list[Turn]:
         if isinstance(last, ev.RunEnded):
             outcome, task = last.outcome, started.task if last.task is None else last.task
         else:
-            outcome, task = None, shown_task(Record(await store.events(info.run)))
+            outcome, task = None, shown_task(RunState(await store.events(info.run)))
         found.append(
             Turn(
                 info.run,
@@ -86,7 +86,7 @@ async def history(
     unknown: list[Effect] = []
     superseded: set[str] = set()
     for place in reversed(range(len(earlier))):
-        record = Record(await store.verified_events(earlier[place].run))
+        record = RunState(await store.verified_events(earlier[place].run))
         given, own = _messages(record)
         parts.append(own)
         # A turn holds the history that it was given. If that is still true, it is all we need.
@@ -107,7 +107,7 @@ async def history(
     return portable, tuple(unknown)
 
 
-def _messages(record: Record) -> tuple[list[Message], list[Message]]:
+def _messages(record: RunState) -> tuple[list[Message], list[Message]]:
     """The history that a turn kept, and the messages that it added."""
     root = record.root
     begun = root is not None and root.input is not None
@@ -138,7 +138,7 @@ def _messages(record: Record) -> tuple[list[Message], list[Message]]:
     return given, own
 
 
-def _unanswered(record: Record) -> str:
+def _unanswered(record: RunState) -> str:
     """The user's message in a turn where no model saw it through. Attachments are left out."""
     outcome = record.outcome
     by_a_person = any(step.answers for step in record.steps.values())
@@ -149,7 +149,7 @@ def _unanswered(record: Record) -> str:
     return text if outcome is None or outcome.status != "failed" else _cut(text)
 
 
-def _rejected_a_result(record: Record) -> bool:
+def _rejected_a_result(record: RunState) -> bool:
     """Then it was the answer that a hook or a `reject_if` found fault with, and not the message."""
     has_result = record.root is not None and record.root.value is not None
     judged = (step for step in record.steps.values() if step.error and result_was_withheld(step))
@@ -157,10 +157,10 @@ def _rejected_a_result(record: Record) -> bool:
 
 
 def _cut(text: str) -> str:
-    return text[:MOST_UNSEEN_CHARACTERS] + "\n[cut]" * (len(text) > MOST_UNSEEN_CHARACTERS)
+    return text[:MAX_UNSEEN_CHARACTERS] + "\n[cut]" * (len(text) > MAX_UNSEEN_CHARACTERS)
 
 
-def _last_round(step: StepRecord) -> list[Message]:
+def _last_round(step: StepState) -> list[Message]:
     assert step.parent is not None
     message = Reply.from_json(step.value).message
     turn = int(step.key.rpartition("turn-")[2].partition("#")[0])
@@ -173,7 +173,7 @@ def _last_round(step: StepRecord) -> list[Message]:
     return [message, *results] if message.text or results else []
 
 
-def _result(step: StepRecord | None) -> str:
+def _result(step: StepState | None) -> str:
     if step is None:
         return "This call did not run."
     if step.error:
@@ -187,7 +187,7 @@ def _result(step: StepRecord | None) -> str:
     return "This call has not finished."
 
 
-def _closing(record: Record) -> Message:
+def _closing(record: RunState) -> Message:
     outcome = record.outcome
     if outcome and outcome.status == "completed":
         return Message("assistant", as_text(outcome.result) or "(no answer)")

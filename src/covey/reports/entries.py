@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
 from covey.execution import requests
-from covey.execution.run_state import Record
-from covey.execution.step_state import StepRecord
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
 from covey.types import events as ev
 from covey.types.errors import Failure
 from covey.types.messages import File
@@ -49,10 +49,10 @@ class Content:
 
 
 @dataclass(slots=True)
-class Entry:
+class AuditEntry:
     seq: int
     at: float
-    step: StepRecord
+    step: StepState
     agent: str
     category: Category | None
     """None for the run's own entries, which no setting removes."""
@@ -62,7 +62,7 @@ class Entry:
     content: dict[str, Content] = field(default_factory=dict)
 
 
-def entries_of(events: Sequence[ev.Event], record: Record) -> list[Entry]:
+def entries_of(events: Sequence[ev.Event], record: RunState) -> list[AuditEntry]:
     """`record` is that of all the `events`."""
     reader = _Reader(record)
     for event in events:
@@ -75,11 +75,11 @@ def is_policy_verdict(note: ev.Noted) -> bool:
 
 
 class _Reader:
-    def __init__(self, record: Record) -> None:
-        self.entries: list[Entry] = []
+    def __init__(self, record: RunState) -> None:
+        self.entries: list[AuditEntry] = []
         self._record = record
-        self._begun: set[StepRecord] = set()
-        self._calls: dict[str, Entry] = {}
+        self._begun: set[StepState] = set()
+        self._calls: dict[str, AuditEntry] = {}
         self._arguments: dict[str, Json] = {}
         self._effects: dict[str, int] = {}
         self._asked: dict[str, Approval] = {}
@@ -119,11 +119,11 @@ class _Reader:
         name: str,
         facts: dict[str, Json] | None = None,
         **content: Content,
-    ) -> Entry:
+    ) -> AuditEntry:
         step = self._record.step_of(event)
         agents = (each.name for each in step.lineage() if each.action == "agent" and each.name)
         agent = next(agents, self._record.started.agent)
-        entry = Entry(event.seq, event.at, step, agent, category, name, facts or {}, content)
+        entry = AuditEntry(event.seq, event.at, step, agent, category, name, facts or {}, content)
         self.entries.append(entry)
         return entry
 
@@ -141,7 +141,7 @@ class _Reader:
                 entry.facts["kind"] = error.kind
                 entry.content["message"] = Content(error.message, _ANYTHING, OUTPUTS)
 
-    def _begin(self, step: StepRecord, event: ev.StepStarted) -> None:
+    def _begin(self, step: StepState, event: ev.StepStarted) -> None:
         if step in self._begun:
             return
         self._begun.add(step)
@@ -153,7 +153,7 @@ class _Reader:
             request = Content(_request(step), _ANYTHING)
             self._add(event, PROMPTS, "model_request", {"model": step.name}, request=request)
 
-    def _task(self, step: StepRecord) -> Iterator[tuple[str, Content]]:
+    def _task(self, step: StepState) -> Iterator[tuple[str, Content]]:
         task, given = step.exact_input or {}, self._record.started.task
         for key in ("prompt", "input"):
             if key in task:  # Unless it is the caller's, it may have been made from results.
@@ -165,7 +165,7 @@ class _Reader:
         if "history" in task:
             yield "history", Content([*map(_message, task["history"])], _ANYTHING, OUTPUTS)
 
-    def _call(self, step: StepRecord, event: ev.Event) -> None:
+    def _call(self, step: StepState, event: ev.Event) -> None:
         """A call is listed where it was asked for, with the arguments that it then ran with."""
         key, facts = step.key, {"tool": step.name}
         match event:
@@ -186,7 +186,7 @@ class _Reader:
             case ev.EffectPostponed():
                 self._effects[key] -= 1
 
-    def _end(self, step: StepRecord, event: ev.Event) -> None:
+    def _end(self, step: StepState, event: ev.Event) -> None:
         word, category = _KINDS[step.action]
         facts = {} if word == "agent" else {word: step.name}
         match event:
@@ -210,7 +210,7 @@ class _Reader:
 
     def _failure(
         self, event: ev.Event, category: Category, name: str, facts: Json, error: Failure
-    ) -> Entry:
+    ) -> AuditEntry:
         message = Content(error.message, _ANYTHING)
         return self._add(event, category, name, facts | {"kind": error.kind}, message=message)
 
@@ -256,12 +256,12 @@ class _Reader:
             entry.content = {key: each for key, each in said.items() if each.value is not None}
 
 
-def _of_call(step: StepRecord, value: Json) -> Content:
+def _of_call(step: StepState, value: Json) -> Content:
     """A delegation and a `ctx.step` exist to carry what agents are given and give back."""
     return Content(value, _CASE if step.action == "step" or step.name == "delegate" else ())
 
 
-def _quoted_by_data(asked: Approval, step: StepRecord) -> tuple[Category, ...]:
+def _quoted_by_data(asked: Approval, step: StepState) -> tuple[Category, ...]:
     if asked.kind == "gate":
         return _quoted_by_question(asked) or _CASE
     return (TOOLS, *_of_call(step, None).may_quote)
@@ -274,7 +274,7 @@ def _quoted_by_question(asked: Approval) -> tuple[Category, ...]:
     return _ANYTHING if isinstance(asked.data, dict) and "failure" in asked.data else ()
 
 
-def _request(step: StepRecord) -> Json:
+def _request(step: StepState) -> Json:
     """What it adds to the request named by `after`, so that the trail grows linearly."""
     if step.changed_input is not None:
         request = requests.exact(step)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from covey.execution.requests import turn_name
-from covey.execution.run_state import Record
-from covey.execution.step_state import StepRecord
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
 from covey.reports import span_content
 from covey.reports.entries import is_policy_verdict
 from covey.types import events as ev
@@ -51,7 +51,7 @@ class _Open:
 class Trace:
     """A subscriber to one run, for as long as one owner has it."""
 
-    def __init__(self, record: Record, *, content: bool, secrets: Secrets) -> None:
+    def __init__(self, record: RunState, *, content: bool, secrets: Secrets) -> None:
         from opentelemetry import trace
 
         self._api = trace
@@ -123,7 +123,7 @@ class Trace:
             start_time=_nanoseconds(event.at),
         )
 
-    def _attributes(self, event: ev.StepStarted, recorded: StepRecord | None) -> dict[str, Any]:
+    def _attributes(self, event: ev.StepStarted, recorded: StepState | None) -> dict[str, Any]:
         started, action = self._record.started, event.action
         attributes = {
             "covey.run.id": event.run,
@@ -237,7 +237,7 @@ def _usage(usage: Usage) -> dict[str, Any]:
     }
 
 
-def _call_id(step: StepRecord) -> Json:
+def _call_id(step: StepState) -> Json:
     """The id that a model gave this call, found by the place that its key names."""
     place = re.search(r"-(\d+)\.(\d+)$", step.key)
     if not (place and step.parent):

@@ -3,15 +3,15 @@
 from dataclasses import asdict
 
 from covey.execution import requests
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.execution.screening import shown_value
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.types.errors import ConfigError, NotFound, unknown
 from covey.types.outcome import Status, iso
 from covey.types.values import Json, decode
 
 
-def find_step(record: Record, wanted: str) -> StepRecord:
+def find_step(record: RunState, wanted: str) -> StepState:
     """The step with this key, or the only one whose key ends with it."""
     steps = {key: step for key, step in record.steps.items() if key and step.state != "new"}
     if wanted in steps:
@@ -24,7 +24,7 @@ def find_step(record: Record, wanted: str) -> StepRecord:
     raise NotFound(f"run {record.started.run}: {unknown('step', wanted, steps)}")
 
 
-def status_of(step: StepRecord, run: Status) -> str:
+def status_of(step: StepState, run: Status) -> str:
     """A step that is still open shares the fate of its run, unless it waits for a person."""
     if step.error:
         return "rejected" if step.error.kind == "rejected" else "failed"
@@ -35,16 +35,16 @@ def status_of(step: StepRecord, run: Status) -> str:
     return {"running": "running", "cancelled": "cancelled"}.get(run, "interrupted")
 
 
-def _may_wait(step: StepRecord) -> bool:
+def _may_wait(step: StepState) -> bool:
     return bool(step.asking or (step.adopted and step.state == "open"))
 
 
-def summary(step: StepRecord, run: Status) -> Json:
+def summary(step: StepState, run: Status) -> Json:
     """A step and all below it, without inputs and results."""
     return facts(step, run) | {"steps": [summary(each, run) for each in step.children.values()]}
 
 
-def detail(step: StepRecord, run: Status, *, include_unchecked: bool = True) -> Json:
+def detail(step: StepState, run: Status, *, include_unchecked: bool = True) -> Json:
     """One step, with exactly what went in and what came out. See also `shown_value`."""
     value = shown_value(step, include_unchecked=include_unchecked)
     if step.action == "model":
@@ -68,7 +68,7 @@ def detail(step: StepRecord, run: Status, *, include_unchecked: bool = True) -> 
     return facts(step, run) | exchange | {key: value for key, value in more.items() if value}
 
 
-def facts(step: StepRecord, run: Status) -> dict[str, Json]:
+def facts(step: StepState, run: Status) -> dict[str, Json]:
     return {
         "key": step.key,
         "action": step.action,

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from covey.execution.run_state import Record
-from covey.execution.step_state import StepRecord
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
 from covey.reports.tree import find_step
 from covey.types import events as ev
 from covey.types.errors import ConfigError
@@ -30,7 +30,7 @@ class Amendments:
         """With whole keys. Raises `ConfigError` for a step that cannot be kept or redone."""
         if not (self.keep or self.redo):
             return self
-        record = Record(events)
+        record = RunState(events)
         new_keys = {change.new_key for change in record.changes.values()}
         record.apply(record.stamped(ev.RunResumed(terms=record.terms)))  # Reopens what failed.
         keep = [find_step(record, key).key for key in self.keep]
@@ -40,7 +40,7 @@ class Amendments:
         outermost = (key for key in redo if not any(key.startswith(f"{e}/") for e in redo))
         return Amendments(tuple(keep), self.keep_all, tuple(dict.fromkeys(outermost)))
 
-    def events(self, record: Record, terms: ev.Terms, by: str | None) -> list[ev.Event]:
+    def events(self, record: RunState, terms: ev.Terms, by: str | None) -> list[ev.Event]:
         """The events with which the resume begins."""
         below = tuple(f"{key}/" for key in self.redo)
         asked = (each for each in record.approvals.values() if f"{each.step}/".startswith(below))
@@ -58,7 +58,7 @@ def _keys(given: Iterable[str], what: str) -> tuple[str, ...]:
     return tuple(map(str, keys))
 
 
-def _redoable(record: Record, step: StepRecord) -> str:
+def _redoable(record: RunState, step: StepState) -> str:
     run = record.started.run
     for above in [*step.lineage()][1:-1]:
         if above.state not in ("new", "open"):

@@ -7,7 +7,12 @@ coroutine of its own. So a call's stack holds only the links that are at work on
 from collections.abc import Collection
 
 from covey.execution.calls import AgentCall, Middleware, ModelCall, Proceed, ToolCall, compose
-from covey.execution.middleware.admission import Pace, Slots, in_order, seated
+from covey.execution.middleware.admission import (
+    ConcurrencyLimit,
+    ProviderThrottle,
+    call_order,
+    pool_slots,
+)
 from covey.execution.middleware.approval import approval
 from covey.execution.middleware.budget import budget
 from covey.execution.middleware.intent import intent
@@ -49,12 +54,12 @@ def chain(
         (retry(settings.retry), agents | models),  # Each attempt queues and is timed on its own.
         (confirm_retry, agents | tools),  # These two are for each attempt of a retry.
         (settle_timeouts, agents | tools),  # A workflow's group is a tool call.
-        (seated, every),
-        (in_order, tools),
+        (pool_slots, every),
+        (call_order, tools),
         (rates, agents | tools),
         (budget, models),  # Before the slots, which a call that is out of money must not hold.
-        (Pace(), models),
-        (Slots(settings.limits.concurrency), models | tools),
+        (ProviderThrottle(), models),
+        (ConcurrencyLimit(settings.limits.concurrency), models | tools),
         (guardian, tools),  # After all that waits, since a grant can end meanwhile.
         (Timeout(), every),  # Likewise, so that only running time counts.
         (intent, models | tools),

@@ -14,7 +14,7 @@ from covey.execution.protocols import ModelLike
 from covey.journal.store import Busy
 from covey.runtime.amendments import Amendments
 from covey.runtime.engine import Engine
-from covey.runtime.runner import Driver, Order
+from covey.runtime.runner import RunCommand, Runner
 from covey.runtime.services import model_names
 from covey.types import events as ev
 from covey.types.errors import ConfigError, unknown
@@ -62,9 +62,9 @@ class RunOptions(ResumeOptions, total=False):
     """Who starts it, for the audit trail."""
 
 
-def resume_order(
+def resume_command(
     engine: Engine, run: str, options: ResumeOptions, known: type = ResumeOptions
-) -> Order:
+) -> RunCommand:
     if extra := options.keys() - known.__annotations__.keys():
         raise ConfigError(unknown("argument", min(extra), known.__annotations__))
     workspace = options.get("workspace")
@@ -76,12 +76,12 @@ def resume_order(
         workspace=str(directory(workspace)) if workspace else None,
         reject_if=_condition(options.get("reject_if")),
     )
-    return Order(run, terms=terms, deps=options.get("deps"))
+    return RunCommand(run, terms=terms, deps=options.get("deps"))
 
 
-def amended_order(engine: Engine, run: str, options: ChangeOptions) -> Order:
+def amended_command(engine: Engine, run: str, options: ChangeOptions) -> RunCommand:
     """The order for a resume, which alone can keep and redo steps."""
-    order = resume_order(engine, run, options, ChangeOptions)
+    order = resume_command(engine, run, options, ChangeOptions)
     keep, redo = options.get("keep") or (), options.get("redo") or ()
     amendments = Amendments.of(keep, options.get("keep_all", False), redo)
     if amendments and (live := engine.live.get(run)) and not live.task.done():
@@ -89,9 +89,9 @@ def amended_order(engine: Engine, run: str, options: ChangeOptions) -> Order:
     return replace(order, amendments=amendments)
 
 
-def run_order(engine: Engine, agent: str, prompt: str, options: RunOptions) -> Order:
+def start_command(engine: Engine, agent: str, prompt: str, options: RunOptions) -> RunCommand:
     parts = engine.parts
-    order = resume_order(engine, run_id(options.get("id")), options, RunOptions)
+    order = resume_command(engine, run_id(options.get("id")), options, RunOptions)
     task = Task.build(parts.secrets, prompt, options.get("input"), options.get("files", ()))
     most = order.terms.overrides.get("input_bytes", parts.settings.limits.input_bytes)
     if len(task.prompt.encode()) + (task.input is not None and len(encode(task.input))) > most:
@@ -111,7 +111,7 @@ def run_order(engine: Engine, agent: str, prompt: str, options: RunOptions) -> O
     return replace(order, first_events=[started], by=started.by)
 
 
-async def start(engine: Engine, order: Order) -> Driver:
+async def start(engine: Engine, order: RunCommand) -> Runner:
     """The driver of a new run. If one with its id is under way here, it must be the same work."""
     if (driver := engine.drive(order)).order is not order:
         await driver.recorded.wait()
@@ -122,7 +122,7 @@ async def start(engine: Engine, order: Order) -> Driver:
     return driver
 
 
-async def in_background(driver: Driver) -> None:
+async def in_background(driver: Runner) -> None:
     """Return once the run is under way, or raise why it is not."""
     driver.waiters += 1  # For good: it goes on whoever else comes and goes.
     await driver.recorded.wait()
@@ -130,7 +130,7 @@ async def in_background(driver: Driver) -> None:
         driver.task.result()
 
 
-async def outcome_of(driver: Driver) -> Outcome:
+async def outcome_of(driver: Runner) -> Outcome:
     driver.waiters += 1
     try:
         return await asyncio.shield(driver.task)
@@ -138,7 +138,7 @@ async def outcome_of(driver: Driver) -> Outcome:
         await leave(driver)
 
 
-async def leave(driver: Driver) -> None:
+async def leave(driver: Runner) -> None:
     """When the last caller who waits for a run is cancelled, the run is interrupted."""
     driver.waiters -= 1
     if not driver.waiters and not driver.task.done():

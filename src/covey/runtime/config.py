@@ -6,13 +6,13 @@ from pathlib import Path
 
 from covey.execution.calls import Middleware
 from covey.execution.protocols import Model
-from covey.execution.waits import Attendant
+from covey.execution.waits import Approver
 from covey.guard.grants.aps import Delegation
 from covey.journal.store import Store
 from covey.project.load import Project
 from covey.project.settings import Settings
 from covey.runtime.registry import Registry
-from covey.state.memory.search import Recall
+from covey.state.memory.search import MemorySearch
 from covey.types.events import Event
 from covey.types.secrets import Secrets
 
@@ -20,7 +20,7 @@ Subscriber = Callable[[Event], object]
 
 
 @dataclass(slots=True)
-class Parts:
+class RuntimeConfig:
     settings: Settings
     store: Store
     folder: Path
@@ -28,10 +28,10 @@ class Parts:
     workspace: Path
     env: Mapping[str, str]
     api_keys: Mapping[str, str]
-    attendant: Attendant
+    attendant: Approver
     registry: Registry
     secrets: Secrets
-    recall: Recall
+    recall: MemorySearch
     project: Project | None = None
     """What was read from the folder, if anything was."""
     default_model: list[str] = field(default_factory=list)

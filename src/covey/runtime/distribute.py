@@ -11,10 +11,10 @@ from covey.execution.calls import AgentCall, Call, Proceed
 from covey.execution.context import frame_of
 from covey.execution.effects import is_in_fallback
 from covey.execution.frame import Frame
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.journal.inbox import GIVEN_UP
 from covey.runtime.amendments import Amendments
-from covey.runtime.runner import Order
+from covey.runtime.runner import RunCommand
 from covey.types import events as ev
 from covey.types.effects import Effect
 from covey.types.errors import CoveyError, Failure
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 STOP_SECONDS = 10
 
 
-class Spread:
+class DistributeFanOut:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self._store = engine.parts.store
@@ -61,7 +61,7 @@ class Spread:
             at_rest = self._engine.cluster.watch(adopted.child, None)
             await asyncio.wait([at_rest], timeout=STOP_SECONDS)
             at_rest.cancel()
-        child = Record(await self._store.verified_events(adopted.child))
+        child = RunState(await self._store.verified_events(adopted.child))
         now = replace(adopted, usage=child.top.usage, effects=_effects(frame, child))
         if now != adopted:
             frame.emit(now)
@@ -91,7 +91,7 @@ class Spread:
             last = ends[1] if ends and isinstance(ends[1], ev.RunEnded) else None
             if not last or _goes_on(last.outcome, last.seq == met, run.questions.attendant.yes):
                 await self._play(call, id, reopen=last is not None and _is_given_up(last.outcome))
-            child = Record(await run.guarded(self._store.verified_events(id)))
+            child = RunState(await run.guarded(self._store.verified_events(id)))
             if (outcome := child.outcome) is None or _is_given_up(outcome):
                 continue
             _adopt(frame, child)
@@ -113,7 +113,7 @@ class Spread:
         events = [replace(event, run=id, step="", seq=seq) for seq, event in enumerate(first, 1)]
         await run.flush()  # Or a crash could leave a child that its parent knows nothing of.
         amendments = Amendments(keep_all=run.record.keeps_all)
-        order = Order(id, events, terms, amendments, parent=run, reopen=reopen)
+        order = RunCommand(id, events, terms, amendments, parent=run, reopen=reopen)
         if (await self._engine.play_child(order)).status in ("running", "interrupted"):
             run.stop("interrupted")
             await run.hold(frame)
@@ -132,7 +132,7 @@ def _is_given_up(outcome: Outcome) -> bool:
     return outcome.status == "cancelled" and str(outcome.error) == GIVEN_UP
 
 
-def _adopt(frame: Frame, child: Record) -> None:
+def _adopt(frame: Frame, child: RunState) -> None:
     id, effects = child.started.run, _effects(frame, child)
     frame.emit(ev.Adopted(child=id, child_seq=child.seq, usage=child.top.usage, effects=effects))
     for message in child.messages.values():
@@ -141,7 +141,7 @@ def _adopt(frame: Frame, child: Record) -> None:
         frame.note(f"detour-{digest(detour)}", detour, "detour")
 
 
-def _effects(frame: Frame, child: Record) -> tuple[Effect, ...]:
+def _effects(frame: Frame, child: RunState) -> tuple[Effect, ...]:
     """The part's effects, with the keys that they would have had in its parent."""
     found = (each for each in child.top.all_effects if each.may_have_happened)
     return tuple(replace(e, step=f"{frame.key}/{e.step.partition('/')[2]}") for e in found)
@@ -169,7 +169,7 @@ def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
     )
 
 
-async def _result(frame: Frame, child: Record, outcome: Outcome) -> Json:
+async def _result(frame: Frame, child: RunState, outcome: Outcome) -> Json:
     if (error := outcome.error) is None:
         return outcome.result
     if outcome.status == "failed" and not (child.root and child.root.finished):

@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable
 
-from covey.execution.budget_store import Bank
+from covey.execution.budget_store import BudgetStore
 from covey.execution.middleware.hooks import hooks, veto
 from covey.guard.git_credentials import GitCredentials
 from covey.guard.grants.guardian import Guardian
@@ -14,27 +14,27 @@ from covey.guard.policy import Policy
 from covey.guard.rates import Rates
 from covey.guard.sandbox.sandbox import Sandbox
 from covey.runtime.chain import chain
-from covey.runtime.config import Parts
-from covey.runtime.distribute import Spread
-from covey.runtime.pool_limiters import Gates
-from covey.runtime.remote.budget_store import SharedBank
+from covey.runtime.config import RuntimeConfig
+from covey.runtime.distribute import DistributeFanOut
+from covey.runtime.pool_limiters import PoolLimiters
+from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.runtime.remote.cluster import Cluster
-from covey.runtime.remote.run import Envoy
+from covey.runtime.remote.run import RemoteRun
 from covey.runtime.remote.temporal import Scheduler
-from covey.runtime.runner import Driver, Order, Rig, require_same
-from covey.runtime.services import Host
+from covey.runtime.runner import Rig, RunCommand, Runner, require_same
+from covey.runtime.services import RuntimeServices
 from covey.runtime.trust import Trust
 from covey.types.errors import JournalError
 from covey.types.events import Terms
 from covey.types.outcome import Outcome
 
-MAIL_SECONDS = 0.1
+INBOX_POLL_SECONDS = 0.1
 
 
 class Engine:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: RuntimeConfig) -> None:
         self.parts = parts
-        self.host = Host(parts)
+        self.host = RuntimeServices(parts)
         self.hooks = hooks(parts.middleware)
         settings, store, guards = parts.settings, parts.store, lambda: parts.registry.guards
         git = GitCredentials(parts.secrets)
@@ -46,13 +46,13 @@ class Engine:
         commands = CommandHooks(guards, parts.folder, parts.env, self.host.mcp.names, policy.permit)
         rates = Rates(settings.policy.rate_limits, store.meter)
         self.cluster: Cluster | None = None
-        bank = Bank()
+        bank = BudgetStore()
         if settings.engine:
             scheduler = Scheduler(settings.engine, settings.lease, parts.env, parts.folder)
-            self.cluster, bank = Cluster(scheduler, store.outbox), SharedBank(store.ledger)
+            self.cluster, bank = Cluster(scheduler, store.outbox), JournalBudgetStore(store.ledger)
         links = chain(
             settings,
-            Spread(self),
+            DistributeFanOut(self),
             self.hooks,
             veto(parts.middleware),
             self.host.rules,
@@ -61,7 +61,7 @@ class Engine:
             rates,
             guardian,
         )
-        self.gates = Gates(store.pools)
+        self.gates = PoolLimiters(store.pools)
         self._rig = Rig(parts, self.host, links, bank, self.gates)
         self.usual_terms = Terms(
             budget=settings.budget.model_dump(mode="json", exclude_unset=True),
@@ -69,9 +69,9 @@ class Engine:
             workspace=None if parts.workspace == parts.folder else str(parts.workspace),
         )
         """What a run has unless it is given others."""
-        self.live: dict[str, Driver] = {}
+        self.live: dict[str, Runner] = {}
         """The runs that are played here."""
-        self._followed: dict[str, Driver] = {}
+        self._followed: dict[str, Runner] = {}
         self.detached = False
         """Runs are handed to the cluster, and not followed there."""
         self.parents: Counter[str] = Counter()
@@ -79,12 +79,12 @@ class Engine:
         self.on_parent: Callable[[], object] = lambda: None
         self._postman: asyncio.Task[None] | None = None
 
-    def drive(self, order: Order) -> Driver:
+    def drive(self, order: RunCommand) -> Runner:
         """The run's driver, or on a cluster, its envoy. If it has one here already, that one."""
         cluster = None if order.here else self.cluster
         drivers = self._followed if cluster else self.live
         if (driver := drivers.get(order.id)) is None or driver.task.done():
-            driver = Envoy(order, self._rig, cluster) if cluster else Driver(order, self._rig)
+            driver = RemoteRun(order, self._rig, cluster) if cluster else Runner(order, self._rig)
             drivers[order.id] = driver
             if cluster and self.detached:
                 driver.interrupt()
@@ -93,7 +93,7 @@ class Engine:
             self._postman = asyncio.create_task(self._make_rounds())
         return driver
 
-    async def play_child(self, order: Order) -> Outcome:
+    async def play_child(self, order: RunCommand) -> Outcome:
         run, driver = order.parent, self.drive(order)
         assert run is not None
         if (theirs := driver.order.started) and (ours := order.started):
@@ -142,19 +142,19 @@ class Engine:
         finally:
             await self.host.aclose()
 
-    def _drivers(self) -> list[Driver]:
+    def _drivers(self) -> list[Runner]:
         return [*self.live.values(), *self._followed.values()]
 
     async def _make_rounds(self) -> None:
         """Other processes reach a live run only through the inbox."""
         while self.live:
-            await asyncio.sleep(MAIL_SECONDS)
+            await asyncio.sleep(INBOX_POLL_SECONDS)
             with contextlib.suppress(JournalError):  # The runs' own writes will report it.
                 mail = await self.parts.store.mail()
                 for driver in self.live.values() if mail else ():
                     driver.read(mail)
 
 
-def _forget(drivers: dict[str, Driver], driver: Driver) -> None:
+def _forget(drivers: dict[str, Runner], driver: Runner) -> None:
     if drivers.get(driver.id) is driver:
         del drivers[driver.id]

@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
-from covey.execution.run_state import Record
-from covey.execution.step_state import StepRecord
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
 from covey.reports.tree import find_step
-from covey.runtime.commands import ResumeOptions, resume_order, run_id
+from covey.runtime.commands import ResumeOptions, resume_command, run_id
 from covey.runtime.engine import Engine
-from covey.runtime.runner import Order, require_deps
+from covey.runtime.runner import RunCommand, require_deps
 from covey.types import events as ev
 
 # Spend and approvals are left behind: the new run does not pay for those steps, nor has their yes.
@@ -20,17 +20,17 @@ _KEPT = (
 )
 
 
-async def fork_order(
+async def fork_command(
     engine: Engine,
     run: str,
     step: str,
     id: str | None,
     options: ResumeOptions,
     by: str | None = None,
-) -> Order:
-    order = resume_order(engine, run_id(id), options)
+) -> RunCommand:
+    order = resume_command(engine, run_id(id), options)
     events = await engine.parts.store.verified_events(run)
-    first, *rest = forked(events, step, order.id, Record(events).terms.amended(order.terms))
+    first, *rest = forked(events, step, order.id, RunState(events).terms.amended(order.terms))
     assert isinstance(first, ev.RunStarted)
     if not engine.cluster:
         require_deps(first, order.deps)
@@ -42,7 +42,7 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
 
     The steps around them are left open and without a definition, so they run as defined today.
     """
-    record = Record(events)
+    record = RunState(events)
     chosen = find_step(record, step)
     # In a fork, inherited steps are older than the steps around them.
     start = min(each.first_seq for each in (chosen, *chosen.walk()) if each.state != "new")
@@ -77,7 +77,7 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
     return [replace(event, run=id, seq=seq) for seq, event in enumerate(copies, 1)]
 
 
-def _of_kept_step(event: ev.Event, step: StepRecord, record: Record) -> Iterator[ev.Event]:
+def _of_kept_step(event: ev.Event, step: StepState, record: RunState) -> Iterator[ev.Event]:
     """Earlier ends of the step were reopened, and what came before its start was redone."""
     if event.seq == step.last_seq:
         yield event
@@ -89,13 +89,13 @@ def _of_kept_step(event: ev.Event, step: StepRecord, record: Record) -> Iterator
         yield event
 
 
-def _must_be_found_again(step: StepRecord, kept: Set[str]) -> bool:
+def _must_be_found_again(step: StepState, kept: Set[str]) -> bool:
     """If today's code gives it another key, the kept steps below it would run a second time."""
     has_kept = any(each.key in kept for each in step.walk())
     return has_kept and step.parent is not None and step.parent.is_user_code
 
 
-def _compensations(record: Record, kept: Set[str]) -> Iterator[ev.Event]:
+def _compensations(record: RunState, kept: Set[str]) -> Iterator[ev.Event]:
     """The fork keeps what came before a failure, so it must not ignore what was done about it."""
     for step in record.top.walk():
         if step.key not in kept and any(each.key in kept for each in step.children.values()):
@@ -105,5 +105,5 @@ def _compensations(record: Record, kept: Set[str]) -> Iterator[ev.Event]:
                 yield ev.CompensationsInherited(step=step.key, steps=left_out, at=time.time())
 
 
-def _finished_before(step: StepRecord, seq: int) -> bool:
+def _finished_before(step: StepState, seq: int) -> bool:
     return step.finished and step.last_seq < seq

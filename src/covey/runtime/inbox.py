@@ -9,9 +9,9 @@ from covey.execution.waits import check_answer
 from covey.journal.listing import Selection
 from covey.journal.store import Busy
 from covey.runtime.checks.preflight import check_correction
-from covey.runtime.commands import ResumeOptions, outcome_of, resume_order
+from covey.runtime.commands import ResumeOptions, outcome_of, resume_command
 from covey.runtime.engine import Engine
-from covey.runtime.runner import Order, require_deps
+from covey.runtime.runner import RunCommand, require_deps
 from covey.types.errors import ConfigError, Taken
 from covey.types.outcome import FINAL, UNFINISHED, Answer, Outcome
 from covey.types.values import plain
@@ -19,7 +19,7 @@ from covey.types.values import plain
 logger = logging.getLogger("covey")
 
 # How long a cancellation waits for the run's owner to act on it.
-CANCEL_PATIENCE = 30
+CANCEL_TIMEOUT = 30
 
 
 async def give_answer(
@@ -27,7 +27,7 @@ async def give_answer(
 ) -> Outcome:
     store = engine.parts.store
     asked = await store.approval(id, verified=True)
-    order = resume_order(engine, asked.run, options)
+    order = resume_command(engine, asked.run, options)
     # With no `by`: who answered is in the answer, which a workflow's audit block can withhold.
     order = replace(order, answered=id, patience=math.inf)
     try:
@@ -41,7 +41,7 @@ async def give_answer(
 
     home = await _home_of(engine, asked.run)
     if home and (order.terms.budget or order.terms.reject_if):  # Those are the whole run's.
-        await outcome_of(engine.drive(resume_order(engine, home, options)))
+        await outcome_of(engine.drive(resume_command(engine, home, options)))
         order = replace(order, terms=replace(order.terms, budget={}, reject_if=None))
 
     first = await store.post(id, answer)
@@ -61,13 +61,13 @@ async def give_answer(
         # Another caller's driver may have been on its way out when this answer came.
         if driver.order is order or driver.interrupted or not await store.is_open(id):
             if home and outcome.status != "running":
-                return await outcome_of(engine.drive(Order(home, only_follow=True)))
+                return await outcome_of(engine.drive(RunCommand(home, only_follow=True)))
             return outcome
     (info,) = await store.runs(Selection(ids=[home or asked.run]))
     return Outcome(info.run, info.status, None, None, info.usage, await store.approvals(info.run))
 
 
-async def _can_go_on(engine: Engine, order: Order) -> bool:
+async def _can_go_on(engine: Engine, order: RunCommand) -> bool:
     """If not, the answer stays in the inbox for a process that has the run's `deps`."""
     if order.deps is not None or engine.cluster or order.id in engine.live:
         return True
@@ -95,7 +95,7 @@ async def cancel_run(engine: Engine, run: str, reason: str) -> Outcome:
     await store.post_cancel(run, reason)
     while True:
         try:
-            driver = engine.drive(Order(run, patience=CANCEL_PATIENCE, here=True))
+            driver = engine.drive(RunCommand(run, patience=CANCEL_TIMEOUT, here=True))
             driver.read(await store.mail())
             outcome = await asyncio.shield(driver.task)
         except Busy:

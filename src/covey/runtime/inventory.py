@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from covey.agents.model import ModelAgent
 from covey.execution.protocols import Agent, traits_of
 from covey.execution.tool import Tool
-from covey.runtime.services import Host
+from covey.runtime.services import RuntimeServices
 from covey.types.errors import CoveyError
 from covey.types.values import Json
 from covey.workflows.graph import chart_of
@@ -14,7 +14,7 @@ from covey.workflows.graph import chart_of
 logger = logging.getLogger("covey")
 
 
-async def list_agents(host: Host) -> list[Json]:
+async def list_agents(host: RuntimeServices) -> list[Json]:
     """Starts no MCP server and builds no adapter. Those stand as `server.*` and `adapter:*`."""
     listed = {
         name: (agent.description, traits_of(agent).kind, _tool_names(host, agent))
@@ -29,7 +29,7 @@ async def list_agents(host: Host) -> list[Json]:
     return [dict(zip(keys, (name, *facts), strict=True)) for name, facts in sorted(listed.items())]
 
 
-async def list_tools(host: Host) -> list[Json]:
+async def list_tools(host: RuntimeServices) -> list[Json]:
     builtin = host.registry.builtin_tools()
     found = [
         _described(tool, "covey" if builtin.get(name) is tool else "project")
@@ -45,12 +45,12 @@ async def list_tools(host: Host) -> list[Json]:
     return found
 
 
-def draw(host: Host, name: str) -> str:
+def draw(host: RuntimeServices, name: str) -> str:
     agent = host.agent(host.registry.entry(name))
     return chart_of(agent, host.registry.find, _delegates(host, agent)).mermaid()
 
 
-def _delegates(host: Host, root: Agent) -> dict[str, list[str]]:
+def _delegates(host: RuntimeServices, root: Agent) -> dict[str, list[str]]:
     """Whom `root` may delegate to, and so on down through the agents that name their own."""
     teams: dict[str, list[str]] = {}
     waiting: list[Agent | None] = [root]
@@ -77,7 +77,7 @@ def _described(tool: Tool, source: str) -> Json:
     }
 
 
-def _tool_names(host: Host, agent: Agent) -> list[str]:
+def _tool_names(host: RuntimeServices, agent: Agent) -> list[str]:
     if not isinstance(agent, ModelAgent):
         return []
     known = [*host.registry.tools, *(f"{server}.*" for server in host.mcp.names)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from covey.runtime.config import Parts
+from covey.runtime.config import RuntimeConfig
 from covey.workflows.pools import Pool
 from covey.workflows.step import name_of
 
@@ -21,7 +21,7 @@ class PoolUse:
     processes: int
 
 
-async def pool_use(parts: Parts) -> list[PoolUse]:
+async def pool_use(parts: RuntimeConfig) -> list[PoolUse]:
     found = []
     for pool in [each for each in parts.registry.agents.values() if isinstance(each, Pool)]:
         use, spec = await parts.store.pools.use(pool.name, pool.sizing), pool.spec

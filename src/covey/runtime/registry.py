@@ -7,10 +7,10 @@ from typing import Any
 
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
-from covey.adapters.computer.ui_agent import Operator
+from covey.adapters.computer.ui_agent import UiAgent
 from covey.adapters.declared import Declaration
 from covey.adapters.foreign import ForeignAgent, foreign
-from covey.adapters.registry import Roster
+from covey.adapters.registry import AdapterRegistry
 from covey.adapters.routing import Router
 from covey.agents.function import FunctionAgent
 from covey.agents.general import GENERAL, ONE_TOOL
@@ -33,7 +33,9 @@ AgentLike = Any
 
 
 class Registry:
-    def __init__(self, builtin_tools: Callable[[], dict[str, Tool]], roster: Roster) -> None:
+    def __init__(
+        self, builtin_tools: Callable[[], dict[str, Tool]], roster: AdapterRegistry
+    ) -> None:
         self.builtin_tools = cache(builtin_tools)
         self.agents: dict[str, Agent] = {}
         self.roster = roster
@@ -77,7 +79,7 @@ class Registry:
         # Before all else, since other frameworks' objects can look like agents or functions.
         if adapted := self._foreign(given, name):
             agent = adapted
-        elif isinstance(given, Operator):
+        elif isinstance(given, UiAgent):
             agent = given.called(name or given.name)
         elif isinstance(given, Agent) and not isinstance(given, type):
             agent = given

@@ -20,7 +20,7 @@ from covey.project.problems import Problem, mistakes_of
 from covey.project.python import Importer
 from covey.runtime.checks.preflight import Checker
 from covey.runtime.registry import Registry
-from covey.runtime.services import Host
+from covey.runtime.services import RuntimeServices
 from covey.types.errors import ConfigError
 from covey.types.events import Terms
 
@@ -31,7 +31,7 @@ Stamps = dict[Path, tuple[int, int, int]]
 
 
 class Reloader:
-    def __init__(self, host: Host, project: Project) -> None:
+    def __init__(self, host: RuntimeServices, project: Project) -> None:
         self._host, self._registry, self._project = host, host.registry, project
         self._folder = host.parts.folder
         self._importer = project.importer

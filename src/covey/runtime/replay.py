@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from covey.execution import requests
 from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, compose, is_leaf
 from covey.execution.context import call_agent, frame_of
-from covey.execution.execution import Run
+from covey.execution.execution import Execution
 from covey.execution.frame import Frame
 from covey.execution.middleware.perform import perform
 from covey.execution.middleware.record import (
@@ -19,11 +19,11 @@ from covey.execution.middleware.record import (
     result_of,
 )
 from covey.execution.protocols import Listener, Model, ModelLike
-from covey.execution.run_state import Record
-from covey.execution.step_state import StepRecord
-from covey.execution.waits import Attendant
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
+from covey.execution.waits import Approver
 from covey.runtime.engine import Engine
-from covey.runtime.services import Host
+from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.diff import diff
 from covey.types.errors import ConfigError, Failure
@@ -45,24 +45,24 @@ class Replay:
 
 
 async def replay(engine: Engine, events: Sequence[ev.Event], deps: Any) -> Replay:
-    recorded = Record(events)
+    recorded = RunState(events)
     if recorded.terms.for_children:
         raise ConfigError(f"{recorded.started.run} only started other runs. Replay one of those.")
     started = replace(recorded.started, terms=replace(recorded.terms, budget={}))
     if started.origin:
         started.origin = replace(started.origin, definitions={})
-    host = _OfflineHost(engine.parts)
+    host = _OfflineServices(engine.parts)
     host.agent(started.agent)
-    player = _Player(recorded, host.secrets)
+    player = _Replayer(recorded, host.secrets)
     chain = compose([player, record, engine.hooks], perform)
     workspace = engine.parts.workspace
-    run = Run(
-        Record([started]),
-        _NoLog(),
+    run = Execution(
+        RunState([started]),
+        _NullWriter(),
         host,
         chain,
         workspace=workspace,
-        attendant=Attendant(),
+        attendant=Approver(),
         deps=deps,
     )
     task = Task.from_json(recorded.root.input if recorded.root else started.task)
@@ -72,10 +72,10 @@ async def replay(engine: Engine, events: Sequence[ev.Event], deps: Any) -> Repla
     return Replay(outcome, player.differences or player.differences_at_end(outcome))
 
 
-class _Player:
+class _Replayer:
     """A link in front of the chain. Agents pass it; model and tool calls get no further."""
 
-    def __init__(self, recorded: Record, secrets: Secrets) -> None:
+    def __init__(self, recorded: RunState, secrets: Secrets) -> None:
         self._recorded = recorded
         self._secrets = secrets
         self._reached: set[str] = set()
@@ -121,7 +121,7 @@ class _Player:
             if past.finished and not frame.run.ending:
                 await in_recorded_order(frame, past)
 
-    async def _agents_below(self, frame: Frame, tool: StepRecord) -> None:
+    async def _agents_below(self, frame: Frame, tool: StepState) -> None:
         """The tool is not run, but the agents that it called are, with their recorded tasks."""
         for name, past in tool.children.items():
             if past.action == "agent" and past.finished and past.name in frame.run.host.agents:
@@ -139,7 +139,7 @@ class _Player:
             found.append(f"{root.key}: the result changed\n{changes}")
         return found
 
-    def _missed(self, step: StepRecord) -> list[StepRecord]:
+    def _missed(self, step: StepState) -> list[StepState]:
         if step.key not in self._reached:
             return [step] if step.finished else []
         if step.key in self._served or WINNER in (step.notes or ()):  # Losers are not called.
@@ -183,7 +183,7 @@ def _ending(error: Failure | None, result: Json) -> Json:
     return {"error": error.kind} if error else {"result": result}
 
 
-def _input_diff(call: Call, past: StepRecord) -> str:
+def _input_diff(call: Call, past: StepState) -> str:
     mask = frame_of(call.ctx).run.host.secrets.mask
     if digest(now := mask(input_of(call))) == past.digest:
         return ""
@@ -201,7 +201,7 @@ def _prompt(request: Json) -> Json:
     return prompt | {"messages": messages}
 
 
-class _OfflineHost(Host):
+class _OfflineServices(RuntimeServices):
     def choose_models(self, own: ModelLike | None, terms: ev.Terms) -> list[Model]:
         try:
             return super().choose_models(own, terms)
@@ -221,7 +221,7 @@ class _Absent:
         raise AssertionError("a replay reached a model")
 
 
-class _NoLog:
+class _NullWriter:
     def append(self, event: ev.Event) -> None:
         pass
 

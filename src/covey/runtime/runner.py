@@ -8,31 +8,31 @@ from pathlib import Path
 from typing import Any
 
 from covey.agents.model import ModelAgent
-from covey.execution.budget_store import Bank
-from covey.execution.budgets import Account
+from covey.execution.budget_store import BudgetStore
+from covey.execution.budgets import BudgetScope
 from covey.execution.calls import Proceed
 from covey.execution.context import call_agent, with_type
-from covey.execution.execution import Run
+from covey.execution.execution import Execution
 from covey.execution.frame import Frame
 from covey.execution.middleware.intent import forget_late_results
 from covey.execution.protocols import traits_of
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK
-from covey.execution.timers import Alarms
+from covey.execution.timers import Timers
 from covey.journal.codec import masked
 from covey.journal.database import Damaged
-from covey.journal.inbox import Mail
+from covey.journal.inbox import InboxItems
 from covey.journal.listing import Selection
 from covey.journal.store import Busy, Lease
-from covey.journal.writer import RunLog, batch_of
+from covey.journal.writer import RunWriter, batch_of
 from covey.reports import conversation
 from covey.reports.tracing import CONTENT_VARIABLE, Trace, is_tracing
 from covey.runtime.amendments import Amendments
 from covey.runtime.checks.preflight import preflight
-from covey.runtime.config import Parts, Subscriber
-from covey.runtime.parent_budgets import accounts_above, count_family
-from covey.runtime.pool_limiters import Gates
-from covey.runtime.services import Host
+from covey.runtime.config import RuntimeConfig, Subscriber
+from covey.runtime.parent_budgets import count_child_usage, parent_budgets
+from covey.runtime.pool_limiters import PoolLimiters
+from covey.runtime.services import RuntimeServices
 from covey.state.blackboard.operations import changes_in
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Failure, JournalError, Taken
@@ -52,7 +52,7 @@ class NotQueued(ConfigError):
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RunCommand:
     id: str
     first_events: Sequence[ev.Event] = ()
     """What to create the run with, if it does not exist. The first is its `RunStarted`."""
@@ -66,9 +66,9 @@ class Order:
     """Go on only as far as this approval's answer has not been acted on."""
     patience: float = 0
     """How many seconds to wait for another owner to let go."""
-    parent: Run | None = None
+    parent: Execution | None = None
     """The run that this one is a part of, if that is what drives it."""
-    accounts: tuple[Account, ...] = ()
+    accounts: tuple[BudgetScope, ...] = ()
     """Those of the parent that it draws on, outermost first."""
     by: str | None = None
     rows: Iterable[object] | AsyncIterable[object] | None = None
@@ -95,12 +95,12 @@ class Order:
 class Rig:
     """What all the runs on one event loop are played with."""
 
-    parts: Parts
-    host: Host
+    parts: RuntimeConfig
+    host: RuntimeServices
     chain: Proceed
-    bank: Bank
-    gates: Gates
-    lingering: Alarms = field(default_factory=Alarms)
+    bank: BudgetStore
+    gates: PoolLimiters
+    lingering: Timers = field(default_factory=Timers)
     """For events that nobody waits for."""
 
 
@@ -124,13 +124,13 @@ def require_deps(started: ev.RunStarted, deps: Any) -> None:
         )
 
 
-class Driver:
-    def __init__(self, order: Order, rig: Rig) -> None:
+class Runner:
+    def __init__(self, order: RunCommand, rig: Rig) -> None:
         self.id = order.id
         self.order = order
         self._rig, self._parts, self._host, self._store = rig, rig.parts, rig.host, rig.parts.store
         self._lease: Lease | None = None
-        self._run: Run | None = None
+        self._run: Execution | None = None
         self._refusal: Failure | None = None
         self._amendments = Amendments()
         self.interrupted = False
@@ -147,7 +147,7 @@ class Driver:
         if self._run:
             self._run.interrupt()
 
-    def read(self, all_mail: Mapping[str, Mail]) -> None:
+    def read(self, all_mail: Mapping[str, InboxItems]) -> None:
         if self._run and self._lease and (mail := all_mail.get(self._lease.token)):
             if mail.cancel is not None:
                 self._run.stop("cancelled", Failure("cancelled", mail.cancel))
@@ -192,11 +192,11 @@ class Driver:
             self._store.release(lease)
             await self._store.disown(lease)
 
-    async def _create(self) -> Record | None:
+    async def _create(self) -> RunState | None:
         events = list(self.order.first_events)
         if not events:
             return None
-        record = Record(events, forget=True)
+        record = RunState(events, forget=True)
         started, trace = record.started, None
         try:
             agent = self._host.agent(started.agent)
@@ -234,7 +234,7 @@ class Driver:
     async def _resume(self) -> ev.RunEnded:
         assert self._lease is not None
         events = await self._store.verified_events(self.id)
-        record = Record(events, forget=True)
+        record = RunState(events, forget=True)
         if self.order.last_event not in (None, record.seq):
             raise Taken(f"run {self.id} has gone on since you saw it. Look at it again first.")
         just_handed_over = self.order.queued and isinstance(
@@ -268,14 +268,14 @@ class Driver:
             record, None if just_handed_over and terms == record.terms else terms
         )
 
-    def _trace(self, record: Record) -> Trace | None:
+    def _trace(self, record: RunState) -> Trace | None:
         content = self._parts.env.get(CONTENT_VARIABLE, "").lower() in ("true", "span_only")
         return Trace(record, content=content, secrets=self._parts.secrets) if is_tracing() else None
 
     def _feed(self, trace: Trace) -> None:
         self.subscribers.append(trace)
 
-    def _check_resumable(self, record: Record, terms: ev.Terms) -> None:
+    def _check_resumable(self, record: RunState, terms: ev.Terms) -> None:
         """Check the agent that was run, as it was recorded, but not those below: many are done."""
         if record.started.origin and not self._parts.settings.engine:
             raise ConfigError(f"run {self.id} is a part of a run on a cluster. Set `engine`.")
@@ -286,12 +286,12 @@ class Driver:
         if isinstance(agent, ModelAgent):
             preflight(self._host, replace(agent, agents=()), terms)
 
-    def _log(self, record: Record, publish: Subscriber) -> RunLog:
+    def _log(self, record: RunState, publish: Subscriber) -> RunWriter:
         assert self._lease is not None
         secrets, alarms = self._parts.secrets, self._rig.lingering
-        return RunLog(self._store, self._lease, record, secrets, publish, alarms)
+        return RunWriter(self._store, self._lease, record, secrets, publish, alarms)
 
-    async def _own(self, record: Record, resume_with: ev.Terms | None) -> ev.RunEnded:
+    async def _own(self, record: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
         assert self._lease is not None
         log = self._log(record, self._publish)
         try:
@@ -317,19 +317,19 @@ class Driver:
         finally:
             log.close()
 
-    async def _record_resume(self, record: Record, log: RunLog, terms: ev.Terms) -> None:
+    async def _record_resume(self, record: RunState, log: RunWriter, terms: ev.Terms) -> None:
         amendments, self._amendments = self._amendments, Amendments()
         for event in amendments.events(record, terms, self.order.by):
             log.append(record.stamped(event))
             record.apply(event)
         await log.flush()  # Whoever is told that it goes on must not read otherwise.
 
-    async def _pass(self, record: Record, log: RunLog, *, read_mail: bool) -> Outcome:
+    async def _pass(self, record: RunState, log: RunWriter, *, read_mail: bool) -> Outcome:
         workspace = record.terms.workspace
         attendant = self._parts.attendant
         if self._lease and self._lease.yes:
             attendant = replace(attendant, yes=True)
-        run = self._run = Run(
+        run = self._run = Execution(
             record,
             log,
             self._host,
@@ -337,7 +337,7 @@ class Driver:
             workspace=Path(workspace) if workspace else self._parts.workspace,
             attendant=attendant,
             deps=self.order.deps,
-            shared=await accounts_above(
+            shared=await parent_budgets(
                 record, self.order.parent, self.order.accounts, self._parts
             ),
             bank=self._rig.bank,
@@ -350,7 +350,7 @@ class Driver:
         if self.interrupted:
             run.stop("interrupted")
         if run.ending and record.terms.for_children:  # It will not get to count its children.
-            count_family(await self._store.family_usage(self.id), record.top, ())
+            count_child_usage(await self._store.family_usage(self.id), record.top, ())
         outcome = await run.play(self._root)
         if outcome.status == "cancelled" and (failed := record.outcome):
             run.top.note("cancelled", outcome.error and outcome.error.message)

@@ -21,7 +21,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack, get_args, overload
 
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
-from covey.adapters.registry import Roster
+from covey.adapters.registry import AdapterRegistry
 from covey.agents.general import ONE_TOOL
 from covey.execution.blackboard import Blackboard
 from covey.execution.calls import Middleware
@@ -30,19 +30,19 @@ from covey.execution.middleware.hooks import watching
 from covey.execution.operation import Operation
 from covey.execution.protocols import TypedAgent
 from covey.execution.threads import require_sync
-from covey.execution.waits import Attendant
+from covey.execution.waits import Approver
 from covey.guard.grants.aps import Delegation
 from covey.journal.boards import key_counts
 from covey.journal.entries import Verification
 from covey.journal.export import read_run, write_run
-from covey.journal.keyring import KEY_VARIABLE, Lock
+from covey.journal.keyring import KEY_VARIABLE, EncryptionSettings
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
 from covey.journal.store import Busy, Store
 from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.reports import conversation
-from covey.runtime.batch.agent import Batch, outcomes, play_stream, stream_order
+from covey.runtime.batch.agent import Batch, outcomes, run_stream, stream_command
 from covey.runtime.batch.child_runs import with_format
 from covey.runtime.batch.evaluation import Evaluation
 from covey.runtime.batch.file_format import FileFormat
@@ -54,17 +54,17 @@ from covey.runtime.commands import (
     PathLike,
     ResumeOptions,
     RunOptions,
-    amended_order,
+    amended_command,
     directory,
     in_background,
     leave,
     outcome_of,
-    run_order,
     start,
+    start_command,
 )
-from covey.runtime.config import Parts, Subscriber
+from covey.runtime.config import RuntimeConfig, Subscriber
 from covey.runtime.engine import Engine
-from covey.runtime.fork import fork_order
+from covey.runtime.fork import fork_command
 from covey.runtime.inbox import cancel_run, give_answer
 from covey.runtime.inventory import list_agents
 from covey.runtime.options import LoadOptions, RuntimeOptions
@@ -72,10 +72,10 @@ from covey.runtime.pool_use import PoolUse, pool_use
 from covey.runtime.purging import purgeable
 from covey.runtime.registry import AgentLike, Registry
 from covey.runtime.replay import Replay, replay
-from covey.runtime.runner import Driver
+from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
 from covey.state.memory.embedders import Embedders
-from covey.state.memory.search import Recall
+from covey.state.memory.search import MemorySearch
 from covey.state.messages import Bus
 from covey.tools.builtin import builtin_tools
 from covey.types import events as ev
@@ -95,7 +95,7 @@ M = TypeVar("M", bound=Middleware)
 class RunHandle(Generic[ResultT_co]):
     """A run that is under way. Await it for the outcome."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Runner) -> None:
         self.id = driver.id
         self._driver = driver
 
@@ -122,27 +122,27 @@ class Runtime:
         env = dict(os.environ if (given := options.get("env")) is None else given)
         known, location = Secrets(), checked.journal_location(home, env)
         passphrase = options.get("journal_key") or env.get(KEY_VARIABLE) or None
-        lock = Lock(passphrase, checked.encrypt, secrets=known)
+        lock = EncryptionSettings(passphrase, checked.encrypt, secrets=known)
         for secret in (
             *options.get("secrets", ()),
             passphrase,
             *checked.credentials(location, env),
         ):
             known.add(secret)
-        self._parts = parts = Parts(
+        self._parts = parts = RuntimeConfig(
             settings=checked,
             store=Store(database_at(location, lock, checked.lease)),
             folder=home,
             workspace=directory(workspace) if (workspace := options.get("workspace")) else home,
             env=env,
             api_keys=dict(options.get("api_keys") or {}),
-            attendant=Attendant(options.get("yes", False), options.get("on_approval")),
+            attendant=Approver(options.get("yes", False), options.get("on_approval")),
             registry=Registry(
                 partial(builtin_tools, checked.guardian, checked.web, checked.blackboards, env),
-                Roster(home, env, known),
+                AdapterRegistry(home, env, known),
             ),
             secrets=known,
-            recall=Recall(Embedders(checked.memory, options.get("embedder"), home, env)),
+            recall=MemorySearch(Embedders(checked.memory, options.get("embedder"), home, env)),
         )
         model = options.get("model") or env.get("COVEY_MODEL") or None
         parts.default_model = model_names(model, parts)
@@ -334,8 +334,8 @@ class Runtime:
         by its place, or by its input's value under `key`.
         """
         engine, name = self._engine(), self._name(agent)
-        order = stream_order(engine, name, prompt, tasks, key, concurrency, options)
-        return await play_stream(engine, order)
+        order = stream_command(engine, name, prompt, tasks, key, concurrency, options)
+        return await run_stream(engine, order)
 
     def results(self, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
         """The key and the outcome of each of a batch's tasks, in the order that they began."""
@@ -362,7 +362,7 @@ class Runtime:
         """
         engine = self._engine()
         format = FileFormat.of({"encoding": encoding, "decimal": decimal, "date_order": date_order})
-        order = await with_format(engine, amended_order(engine, run, options), format)
+        order = await with_format(engine, amended_command(engine, run, options), format)
         return await outcome_of(engine.drive(order))
 
     async def recover(self, *, deps: Any = None) -> list[Outcome]:
@@ -520,7 +520,7 @@ class Runtime:
         self, run: str, step: str, *, id: str | None = None, **options: Unpack[ResumeOptions]
     ) -> Outcome:
         """Start a new run that keeps the steps finished before `step`, and goes on from there."""
-        order = await fork_order(self._engine(), run, step, id, options)
+        order = await fork_command(self._engine(), run, step, id, options)
         return await outcome_of(self._engine().drive(order))
 
     async def purge(
@@ -581,9 +581,9 @@ class Runtime:
             engine = self._engines[loop] = Engine(self._parts)
         return engine
 
-    async def _start(self, agent: AgentLike | str, prompt: str, options: RunOptions) -> Driver:
+    async def _start(self, agent: AgentLike | str, prompt: str, options: RunOptions) -> Runner:
         engine = self._engine()
-        return await start(engine, run_order(engine, self._name(agent), prompt, options))
+        return await start(engine, start_command(engine, self._name(agent), prompt, options))
 
     def _name(self, agent: AgentLike | str) -> str:
         registry = self._parts.registry
@@ -594,7 +594,7 @@ class Runtime:
         return registry.name_for(agent, may_replace=idle)
 
 
-def parts_of(runtime: Runtime) -> Parts:
+def config_of(runtime: Runtime) -> RuntimeConfig:
     return runtime._parts
 
 

@@ -10,13 +10,13 @@ from covey.agents.model import INHERIT, PRESETS
 from covey.execution.context import Context, frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import Model, ModelLike
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.execution.tool import Tool
 from covey.models import NO_MODEL, Models
 from covey.models.settings import TIERS, Tier
 from covey.reports import conversation
 from covey.runtime.checks.rules import RuleChecker
-from covey.runtime.config import Parts
+from covey.runtime.config import RuntimeConfig
 from covey.state.operations import State
 from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, CoveyError, Failure, StepError, unknown
@@ -26,8 +26,8 @@ from covey.types.values import Json, as_text, decode
 logger = logging.getLogger("covey")
 
 
-class Host:
-    def __init__(self, parts: Parts) -> None:
+class RuntimeServices:
+    def __init__(self, parts: RuntimeConfig) -> None:
         settings = parts.settings
         self.parts = parts
         self.registry = parts.registry
@@ -61,7 +61,7 @@ class Host:
         runs = [info.run for info in await conversation.runs_of(store, ctx.session, ctx.user)]
         if not (place := runs.index(ctx.run)):
             return None
-        last_turn = Record(await store.verified_events(runs[place - 1]))
+        last_turn = RunState(await store.verified_events(runs[place - 1]))
         notes = (step.notes or {} for step in last_turn.top.walk())
         return next((each[name] for each in notes if name in each), None)
 
@@ -191,7 +191,7 @@ def is_relative(model: str) -> bool:
     return model in (*TIERS, INHERIT)
 
 
-def model_names(given: ModelLike | None, parts: Parts) -> list[str]:
+def model_names(given: ModelLike | None, parts: RuntimeConfig) -> list[str]:
     """The names of these models. One given as an object is kept, to be found by its name."""
     names = []
     for model in [given] if given is not None and isinstance(given, str | Model) else given or ():
@@ -205,7 +205,7 @@ def model_names(given: ModelLike | None, parts: Parts) -> list[str]:
     return names
 
 
-def _keep(model: Model, parts: Parts) -> None:
+def _keep(model: Model, parts: RuntimeConfig) -> None:
     known = parts.own_models.setdefault(model.name, model)
     if known is model or id(model) in parts.outdated_models:
         return

@@ -14,8 +14,8 @@ from covey.guard.grants.aps import LOCAL, Delegation
 from covey.guard.grants.aps_keys import is_signed
 from covey.guard.grants.aps_links import Link, broken, links_of, messages_of, require_narrowing
 from covey.project.source import parse_json, parse_yaml, read_text
-from covey.runtime.config import Parts
-from covey.runtime.services import Host
+from covey.runtime.config import RuntimeConfig
+from covey.runtime.services import RuntimeServices
 from covey.types.errors import ConfigError, Failure, unknown
 from covey.types.values import Json, decode
 
@@ -23,7 +23,7 @@ logger = logging.getLogger("covey")
 
 
 class Trust:
-    def __init__(self, parts: Parts, host: Host) -> None:
+    def __init__(self, parts: RuntimeConfig, host: RuntimeServices) -> None:
         self._parts = parts
         self._host = host
         self._settings = parts.settings.guardian.aps

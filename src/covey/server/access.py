@@ -15,7 +15,7 @@ from covey.types.errors import ConfigError
 
 OWNER = "owner"
 VARIABLE = "COVEY_TOKEN"
-SHORTEST = 16
+MIN_TOKEN_LENGTH = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +68,13 @@ class Tokens:
         return None
 
     def _add(self, token: str, what: str, name: str, roles: Iterable[Role]) -> None:
-        if len(token) < SHORTEST or not (token.isascii() and token.isprintable()) or " " in token:
+        if (
+            len(token) < MIN_TOKEN_LENGTH
+            or not (token.isascii() and token.isprintable())
+            or " " in token
+        ):
             raise ConfigError(
-                f"{what} should be at least {SHORTEST} ASCII characters, with no space. "
+                f"{what} should be at least {MIN_TOKEN_LENGTH} ASCII characters, with no space. "
                 "Make one with: openssl rand -hex 24"
             )
         if token in self._callers:

@@ -12,14 +12,14 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from covey.runtime.runtime import Runtime, engine_of, parts_of
+from covey.runtime.runtime import Runtime, config_of, engine_of
 from covey.server import api, pages
 from covey.server.a2a import routes as a2a
 from covey.server.access import Tokens
 from covey.server.identity import KeyNeeded
 from covey.server.masking import masking
 from covey.server.mcp import routes as mcp
-from covey.server.middleware import HEALTH, Gate
+from covey.server.middleware import HEALTH, RequestGuard
 from covey.server.problems import Refused, problem
 from covey.server.service import Service
 from covey.types.errors import ConfigError, CoveyError
@@ -41,7 +41,7 @@ class Server:
         hosts: Iterable[str] = (),
         deps: Any = None,
     ) -> None:
-        parts = parts_of(runtime)
+        parts = config_of(runtime)
         settings = parts.settings.server
         tokens = Tokens(token, settings.tokens, parts.env)
         for secret in tokens.secrets:
@@ -51,7 +51,7 @@ class Server:
         self._app = _routes()
         hosts = [*settings.hosts, *([hosts] if isinstance(hosts, str) else hosts)]
         max_bytes = parts.settings.limits.input_bytes
-        self._gate = Gate(self._app, tokens, hosts, max_bytes, explained, pages.wants_page)
+        self._gate = RequestGuard(self._app, tokens, hosts, max_bytes, explained, pages.wants_page)
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:

@@ -22,8 +22,8 @@ POLL_SECONDS = 0.25
 CHANGE_SECONDS = 0.5
 # A stream that is silent for this long yields None, for a keep-alive.
 QUIET_SECONDS = 15
-MOST_UNKEPT = 2000
-MOST_TEXT = 100_000
+MAX_UNKEPT = 2000
+MAX_TEXT = 100_000
 
 
 @dataclass(slots=True, kw_only=True)
@@ -45,7 +45,7 @@ class Stuck(ev.Event):
 @dataclass(slots=True, eq=False)
 class _Watcher:
     bell: asyncio.Event = field(default_factory=asyncio.Event)
-    unkept: deque[tuple[int, ev.Event]] = field(default_factory=lambda: deque(maxlen=MOST_UNKEPT))
+    unkept: deque[tuple[int, ev.Event]] = field(default_factory=lambda: deque(maxlen=MAX_UNKEPT))
     """Each with the number of the kept event before it."""
 
 
@@ -80,7 +80,7 @@ class Feed:
         match event:
             case ev.TextDelta():
                 key = (event.step, event.thinking)
-                live.texts[key] = (live.texts.get(key, "") + event.text)[-MOST_TEXT:]
+                live.texts[key] = (live.texts.get(key, "") + event.text)[-MAX_TEXT:]
             case ev.StepCompleted() | ev.StepFailed() | ev.StepCancelled() | ev.StepRetried():
                 for thinking in (False, True):
                     live.texts.pop((event.step, thinking), None)

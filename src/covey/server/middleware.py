@@ -40,7 +40,7 @@ _HEADERS = {
 }
 
 
-class Gate:
+class RequestGuard:
     """Routes find who is calling in `request.state.identity`."""
 
     def __init__(

@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.runtime.amendments import Amendments
-from covey.runtime.runner import Order
+from covey.runtime.runner import RunCommand
 from covey.server.access import Caller
 from covey.types import events as ev
 from covey.types.errors import Taken
 
 
-def require_roles(caller: Caller, record: Record, wanted: Amendments) -> None:
+def require_roles(caller: Caller, record: RunState, wanted: Amendments) -> None:
     if wanted.redo:
         caller.require("approve", "to run a step again")
     if keeps_an_approval(record, wanted):
         caller.require("approve", "to keep a yes for a question that has changed")
 
 
-def keeps_an_approval(record: Record, wanted: Amendments) -> bool:
+def keeps_an_approval(record: RunState, wanted: Amendments) -> bool:
     """`keep_all` also covers the changes that the run has yet to come to."""
     gates = record.given_approvals | record.stale_approvals
     return any(wanted.keep_all or _is_named(key, wanted.keep) for key in gates)
 
 
-def require_first_redo(record: Record, wanted: Amendments) -> None:
+def require_first_redo(record: RunState, wanted: Amendments) -> None:
     """For a request without `last_event`, which could be a repetition of an earlier one."""
     for key in record.redone:
         if _is_named(key, wanted.redo):
@@ -34,7 +34,7 @@ def require_first_redo(record: Record, wanted: Amendments) -> None:
             )
 
 
-def was_carried_out(order: Order, later: Sequence[ev.Event]) -> bool:
+def was_carried_out(order: RunCommand, later: Sequence[ev.Event]) -> bool:
     """Whether `later` starts with the events that this order would write."""
     resumed, *rest = later
     if not isinstance(resumed, ev.RunResumed):

@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.journal.entries import PAGE
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.store import Store
@@ -13,14 +13,14 @@ from covey.types import events as ev
 from covey.types.errors import NotFound
 from covey.types.outcome import Outcome
 
-MOST_KEPT = 16
+MAX_KEPT = 16
 IDLE_SECONDS = 20
 
 
 @dataclass(slots=True)
 class OpenRun:
     info: RunInfo
-    record: Record = field(default_factory=Record)
+    record: RunState = field(default_factory=RunState)
     decisions: dict[str, list[ev.Noted]] = field(default_factory=dict)
     """Decisions and detours, by the step that took them."""
     pauses: list[tuple[float, float]] = field(default_factory=list)
@@ -55,7 +55,7 @@ class OpenRun:
         return round(moment - self.first_at - paused, 3)
 
 
-class Records:
+class RunCache:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._open: dict[str, OpenRun] = {}
@@ -74,7 +74,7 @@ class Records:
         if opened is None or opened.info.started_at != info.started_at:  # Erased, and used again.
             opened = OpenRun(info)
         self._open[run], opened.used_at = opened, time.monotonic()
-        if len(self._open) > MOST_KEPT:
+        if len(self._open) > MAX_KEPT:
             del self._open[next(iter(self._open))]
         async with opened.turn:
             while events := await self._store.events(run, opened.record.seq, PAGE):

@@ -19,7 +19,7 @@ AT_REST: tuple[State, ...] = (*ENDED, "waiting", "stuck")
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class RunStatus:
     started: ev.RunStarted
     last: ev.Event
     outcome: Outcome
@@ -32,7 +32,7 @@ class Standing:
         return "stuck" if self.is_stuck else self.outcome.status
 
 
-async def standing_of(service: Service, run: str) -> Standing:
+async def standing_of(service: Service, run: str) -> RunStatus:
     if (ends := await service.store.ends(run)) is None:
         raise NotFound(f'unknown run "{run}"')
     if ends[0].has_deps:
@@ -44,13 +44,13 @@ async def standing_of(service: Service, run: str) -> Standing:
         if any(each.id not in still_open for each in outcome.approvals):
             outcome = replace(outcome, status="running", approvals=[])
     if stuck := service.feed.obstacle(run, last.seq):
-        return Standing(*ends, replace(outcome, error=stuck.why), is_stuck=True)
-    return Standing(*ends, outcome)
+        return RunStatus(*ends, replace(outcome, error=stuck.why), is_stuck=True)
+    return RunStatus(*ends, outcome)
 
 
 async def progress(
-    service: Service, since: Standing, until: Collection[State], after: int | None = None
-) -> AsyncGenerator[str | Standing | None, None]:
+    service: Service, since: RunStatus, until: Collection[State], after: int | None = None
+) -> AsyncGenerator[str | RunStatus | None, None]:
     """A line as each step begins, the standing whenever the run stops, and None to keep alive.
 
     It ends at a state in `until`, or when the server stops. `after` is an event's number.

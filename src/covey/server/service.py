@@ -19,12 +19,12 @@ from covey.runtime.commands import (
     ResumeOptions,
     RunOptions,
     in_background,
-    resume_order,
-    run_order,
+    resume_command,
     start,
+    start_command,
 )
 from covey.runtime.engine import Engine
-from covey.runtime.fork import fork_order
+from covey.runtime.fork import fork_command
 from covey.runtime.inbox import give_answer
 from covey.runtime.reloading import Reloader
 from covey.runtime.runner import require_deps, require_same
@@ -33,7 +33,7 @@ from covey.server import resuming
 from covey.server.access import Caller
 from covey.server.feed import Feed, Stuck
 from covey.server.problems import Refused
-from covey.server.run_cache import Records
+from covey.server.run_cache import RunCache
 from covey.server.sessions import Sessions
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
@@ -53,7 +53,7 @@ class Service:
         self.runtime, self.engine = runtime, engine
         self.host, self.store = engine.host, engine.parts.store
         self.settings = engine.parts.settings.server
-        self.feed, self.records = Feed(self.store), Records(self.store)
+        self.feed, self.records = Feed(self.store), RunCache(self.store)
         self.sessions = Sessions(self.store)
         project = engine.parts.project
         self.reloader = Reloader(self.host, project) if project else None
@@ -105,7 +105,7 @@ class Service:
         caller.require("run")
         options = {**options, "by": caller.name, "deps": self._deps}
         _require_remote(options)
-        order = run_order(self.engine, self.host.registry.entry(agent), prompt, options)
+        order = start_command(self.engine, self.host.registry.entry(agent), prompt, options)
         assert order.started is not None
         if ends := await self.store.ends(order.id, verified=True):
             require_same(ends[0], order.started)
@@ -126,7 +126,7 @@ class Service:
     ) -> bool:
         """False if this repeats a request that has taken effect, which `last_event` can tell."""
         caller.require("run")
-        order = resume_order(self.engine, run, self._terms(options))
+        order = resume_command(self.engine, run, self._terms(options))
         order = replace(order, amendments=amendments, by=caller.name)
         if amendments:
             record = (await self.records.get(run)).record
@@ -151,7 +151,7 @@ class Service:
     ) -> tuple[str, bool]:
         """The fork's id, and whether it is new. A known id changes nothing, even if it failed."""
         caller.require("run")
-        order = await fork_order(self.engine, run, step, id, self._terms(options), caller.name)
+        order = await fork_command(self.engine, run, step, id, self._terms(options), caller.name)
         if ends := await self.store.ends(order.id):
             if ends[0].forked_from != run:
                 raise Taken(f"run {order.id} exists, and is no fork of {run}. Choose a new id.")
@@ -255,7 +255,7 @@ class Service:
                 await self._go_on(run, self._take_up(run))
 
     async def _take_up(self, run: str) -> None:
-        await in_background(self.engine.drive(resume_order(self.engine, run, self._terms({}))))
+        await in_background(self.engine.drive(resume_command(self.engine, run, self._terms({}))))
 
     async def _go_on(self, run: str, work: Awaitable[object]) -> None:
         try:

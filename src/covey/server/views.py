@@ -9,7 +9,7 @@ from itertools import islice
 from covey.execution.blackboard import OF_A_RUN
 from covey.execution.protocols import traits_of
 from covey.execution.screening import shown_task
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.journal.listing import Selection
 from covey.project.problems import mistakes_of
 from covey.reports import tree
@@ -20,7 +20,7 @@ from covey.server.service import BUILT_IN, Service
 from covey.types.outcome import Approval, iso
 from covey.types.values import Json, as_text, clip, plain
 
-MOST_DIFF_LINES = 2000
+MAX_DIFF_LINES = 2000
 
 
 async def runs(service: Service, selection: Selection, limit: int) -> Json:
@@ -70,7 +70,7 @@ def steps(opened: OpenRun, offset: int, limit: int, under: str | None = None) ->
     return {"steps": page, "total": len(shown), "offset": offset}
 
 
-def steps_under(opened: OpenRun, key: str | None) -> list[StepRecord]:
+def steps_under(opened: OpenRun, key: str | None) -> list[StepState]:
     top = opened.record.top if key is None else tree.find_step(opened.record, key)
     return [step for step in top.walk() if step.state != "new"]
 
@@ -161,7 +161,7 @@ async def conversation(service: Service, session: str, user: str | None) -> list
     return [plain(turn) | {"started_at": iso(turn.started_at)} for turn in turns]
 
 
-def _step(opened: OpenRun, step: StepRecord) -> Json:
+def _step(opened: OpenRun, step: StepState) -> Json:
     decisions = [{"topic": each.topic, **each.data} for each in opened.decisions.get(step.key, ())]
     return tree.facts(step, opened.info.status) | {
         "depth": step.key.count("/"),
@@ -172,7 +172,7 @@ def _step(opened: OpenRun, step: StepRecord) -> Json:
     }
 
 
-def _about(step: StepRecord) -> str:
+def _about(step: StepState) -> str:
     """A few words that tell a step from others of its name."""
     given = step.exact_input
     if not isinstance(given, dict) or step.action == "model":
@@ -195,6 +195,6 @@ def _diff(asked: Approval) -> str | None:
     if not (isinstance(old, str) and isinstance(new, str)):
         return None
     before, after = old.split("\n"), new.split("\n")
-    if len(before) + len(after) > MOST_DIFF_LINES:  # Matching them up would take too long.
+    if len(before) + len(after) > MAX_DIFF_LINES:  # Matching them up would take too long.
         return "\n".join([*(f"-{line}" for line in before), *(f"+{line}" for line in after)])
     return "\n".join(difflib.unified_diff(before, after, str(path), str(path), lineterm="", n=20))

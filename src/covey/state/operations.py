@@ -9,8 +9,8 @@ from covey.journal.store import Store
 from covey.state.blackboard.operations import Blackboards
 from covey.state.blackboard.settings import BoardSettings
 from covey.state.memory.operations import Memories
-from covey.state.memory.search import Recall
-from covey.state.session import Visit
+from covey.state.memory.search import MemorySearch
+from covey.state.session import StateSession
 from covey.types.limits import Limits
 from covey.types.secrets import Secrets
 from covey.types.values import Json, plain
@@ -23,7 +23,7 @@ class State:
         secrets: Secrets,
         limits: Limits,
         boards: Mapping[str, BoardSettings],
-        recall: Recall,
+        recall: MemorySearch,
     ) -> None:
         self._store = store
         self._secrets = secrets
@@ -37,6 +37,6 @@ class State:
         """`ctx` is that of the step which this operation is."""
         operation = replace(operation, arguments=operation.plain_arguments())
         limits = frame_of(ctx).limits if ctx else self._limits
-        visit = Visit(self._store, self._secrets, limits.call_timeout, ctx)
+        visit = StateSession(self._store, self._secrets, limits.call_timeout, ctx)
         family = self._families[operation.name.partition("_")[0]]
         return plain(await family.perform(operation, visit))

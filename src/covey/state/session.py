@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
+class StateSession:
     store: Store
     secrets: Secrets
     call_timeout: float

@@ -28,7 +28,7 @@ from covey.workflows.patterns.sequential import Sequential
 S = TypeVar("S", bound="_Suite")
 
 NAME = "subject"
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class Brain:
@@ -47,7 +47,7 @@ class Brain:
         """`heard` is all the text that reached the model. This may block, and may raise."""
         self.heard.append(heard)
         self._asked.set()
-        if not self._go.wait(PATIENCE):
+        if not self._go.wait(TIMEOUT):
             raise TimeoutError("the event loop was blocked while the agent waited for its answer")
         return self.reply(heard)
 
@@ -92,7 +92,7 @@ class _Suite:
         return runtime
 
     async def _asked(self) -> None:
-        assert await asyncio.to_thread(self.brain._asked.wait, PATIENCE), "it never asked"
+        assert await asyncio.to_thread(self.brain._asked.wait, TIMEOUT), "it never asked"
 
 
 def _fail(heard: str) -> str:
@@ -204,7 +204,7 @@ class Basics(_Suite):
 
         assert (await running).status == "cancelled"
         if left := asyncio.all_tasks() - lasting:
-            left = (await asyncio.wait(left, timeout=PATIENCE / 4))[1]
+            left = (await asyncio.wait(left, timeout=TIMEOUT / 4))[1]
         assert not left, f"these went on after the cancel: {left}"
         self.brain._go.set()
         assert "marigold" in _text_of(await runtime.run(NAME, "Again."))

@@ -15,7 +15,7 @@ from covey.tools.function import function_tool
 from covey.types.errors import ToolError, unknown
 from covey.types.values import Json
 
-MOST_LISTED = 1000
+MAX_LISTED = 1000
 Seconds = Annotated[float, Field(gt=0)]
 
 
@@ -28,9 +28,9 @@ async def blackboard_read(key: str, ctx: Context, board: str = OWN) -> Json:
 async def blackboard_list(ctx: Context, prefix: str = "", board: str = OWN) -> Json:
     """Read all the keys of the blackboard that start with a prefix."""
     entries = await _open(board, ctx).list(prefix)
-    more = len(entries) - MOST_LISTED
+    more = len(entries) - MAX_LISTED
     cut = [f"[and {more} more. Give a longer prefix.]"] * (more > 0)
-    return [*map(_shown, entries[:MOST_LISTED]), *cut]
+    return [*map(_shown, entries[:MAX_LISTED]), *cut]
 
 
 async def blackboard_wait(

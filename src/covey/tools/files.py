@@ -30,7 +30,7 @@ Position = Annotated[int, Field(ge=1)]
 
 # With its note, a page stays within the 100 KB of a result that a model is shown.
 PAGE_BYTES = 90_000
-LARGEST_EDIT = 64 * MB
+MAX_EDIT_BYTES = 64 * MB
 
 _ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 _LINE_END_NAMES = {"\r\n": "CRLF", "\r": "CR", "\n": "LF"}
@@ -153,7 +153,7 @@ def _before_writing(
     if not path.exists():
         return "", wanted
     with open_regular(path, shown) as file:
-        data = file.read(LARGEST_EDIT + 1)
+        data = file.read(MAX_EDIT_BYTES + 1)
     try:
         _require_editable_size(data, shown)
         old, found = decoded(data, shown, declared)
@@ -194,7 +194,7 @@ def edit(
         raise ToolError("old and new are the same, so there is nothing to change.")
     with _changing, explained(path):
         with open_regular(place.path, path) as file:
-            data = file.read(LARGEST_EDIT + 1)
+            data = file.read(MAX_EDIT_BYTES + 1)
         _require_editable_size(data, path)
         text, saved_as = decoded(data, path, checked_encoding(encoding))
         if _misread(data, text, saved_as):
@@ -227,8 +227,8 @@ def _is_utf8(shown: str, declared: Encoding) -> ToolError:
 
 
 def _require_editable_size(data: bytes, shown: str) -> None:
-    if len(data) > LARGEST_EDIT:
-        raise NotText(f"{shown} is over the limit of {LARGEST_EDIT // MB} MB for an edit.")
+    if len(data) > MAX_EDIT_BYTES:
+        raise NotText(f"{shown} is over the limit of {MAX_EDIT_BYTES // MB} MB for an edit.")
 
 
 def _replaced(text: str, old: str, new: str, shown: str, *, every: bool) -> tuple[str, int]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Matcher: TypeAlias = Callable[[str], "Match[str] | re.Match[str] | None"]
 
 MATCH_SECONDS = 2
-MOST_REPEATS = 100_000
+MAX_REPEATS = 100_000
 
 _WORDS = re.compile(r"(?:[^\\.^$*+?{}\[\]()]|\\\W)*")
 
@@ -27,8 +27,8 @@ def expression(pattern: str, *, ignore_case: bool = False) -> Matcher:
     # The time limit does not cover compiling, which writes out every required repeat.
     nested = [int(n or 2) for n in re.findall(r"[)\s](?:\{0*(\d{1,9})|\+)", pattern)]
     plain = [int(n) for n in re.findall(r"(?<![)\s])\{0*(\d{1,9})", pattern)]
-    if math.prod(max(n, 1) for n in [*nested, max(plain, default=1)]) > MOST_REPEATS:
-        raise ToolError(f"the pattern repeats over {MOST_REPEATS:,} times. Use smaller counts.")
+    if math.prod(max(n, 1) for n in [*nested, max(plain, default=1)]) > MAX_REPEATS:
+        raise ToolError(f"the pattern repeats over {MAX_REPEATS:,} times. Use smaller counts.")
     return _timed(pattern, pattern, ignore_case=ignore_case)
 
 

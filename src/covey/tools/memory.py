@@ -10,7 +10,7 @@ from covey.execution.memory import Match, Memory
 from covey.tools.function import function_tool
 from covey.types.values import Json, as_text
 
-MOST_SHOWN = 4000
+MAX_SHOWN = 4000
 """Of each match, in characters, so that one long value cannot crowd the others out."""
 
 
@@ -46,8 +46,8 @@ def _open(ctx: Context) -> Memory:
 
 def _shown(match: Match) -> Json:
     value = match.value
-    if len(text := as_text(value)) > MOST_SHOWN:
-        value = f"{text[:MOST_SHOWN]} [cut: memory_get has all of it]"
+    if len(text := as_text(value)) > MAX_SHOWN:
+        value = f"{text[:MAX_SHOWN]} [cut: memory_get has all of it]"
     return {"key": match.key, "value": value, "score": float(f"{match.score:.2g}")}
 
 

@@ -21,11 +21,13 @@ logger = logging.getLogger("covey")
 Timeout = Annotated[float, Field(gt=0)]
 
 # Linux takes 128 KB in one argument, and a character may be four bytes.
-LONGEST_COMMAND = 30_000
+MAX_COMMAND_LENGTH = 30_000
 
 
 async def shell(
-    command: Annotated[str, Field(min_length=1, max_length=LONGEST_COMMAND, pattern=r"^[^\x00]*$")],
+    command: Annotated[
+        str, Field(min_length=1, max_length=MAX_COMMAND_LENGTH, pattern=r"^[^\x00]*$")
+    ],
     ctx: Context,
     timeout: Timeout = 120,
 ) -> Json:

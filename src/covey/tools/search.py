@@ -20,8 +20,8 @@ from covey.types.limits import MB
 
 Pattern = Annotated[str, Field(min_length=1, max_length=2000)]
 
-MOST_PATHS = 1000
-MOST_MATCHES = 200
+MAX_PATHS = 1000
+MAX_MATCHES = 200
 EXCERPT = 300
 OVERLAP = 10_000
 """How much of one piece of a long line is searched again with the next piece."""
@@ -46,7 +46,7 @@ def list_folder(ctx: Context, path: str = ".") -> str:
             place.written.rpartition("/")[2] + "/" * is_folder
             for place, is_folder in walk.entries(folder)
         )
-        return _report(names, walk, MOST_PATHS, "the folder is empty", "use glob for the rest")
+        return _report(names, walk, MAX_PATHS, "the folder is empty", "use glob for the rest")
 
 
 def glob(pattern: Pattern, ctx: Context, path: str = ".", include_ignored: bool = False) -> str:
@@ -73,7 +73,7 @@ def glob(pattern: Pattern, ctx: Context, path: str = ".", include_ignored: bool 
         nothing = "no files match" + ("" if "**" in pattern else "; only ** looks in subfolders")
         if "\\" in pattern:
             nothing = f"no files match; {_USE_SLASHES}"
-        return _report(paths, walk, MOST_PATHS, nothing, "narrow the pattern or the path")
+        return _report(paths, walk, MAX_PATHS, nothing, "narrow the pattern or the path")
 
 
 def grep(
@@ -125,7 +125,7 @@ def grep(
                 walk.skipped[reason] += 1
 
     with explained(path):
-        most = MOST_PATHS if files_only else MOST_MATCHES
+        most = MAX_PATHS if files_only else MAX_MATCHES
         nothing = f"no matches; in glob, {_USE_SLASHES}" if "\\" in glob else "no matches"
         return _report(results(), walk, most, nothing, "narrow the pattern, path or glob")
 

@@ -18,7 +18,7 @@ from covey.types.text import SAVE_AS_UTF8
 from covey.types.values import clip
 
 NAME = "skill"
-LARGEST_FILE = 4 * MB
+MAX_FILE_BYTES = 4 * MB
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,9 @@ def _file(skill: Skill, name: str, workspace: Workspace) -> str:
             if rule.restricts and rule.covers("read") and place.is_under(rule):
                 raise Refusal(f"the {rule} restricts {place.relative}.", rule.text)
     with explained(name), open_text(path, name, remedy=SAVE_AS_UTF8) as opened:
-        text = opened.read(LARGEST_FILE + 1)
-    if len(text) > LARGEST_FILE:
-        raise ToolError(f"{name} is over the limit of {LARGEST_FILE // MB} MB for a skill's file.")
+        text = opened.read(MAX_FILE_BYTES + 1)
+    if len(text) > MAX_FILE_BYTES:
+        raise ToolError(
+            f"{name} is over the limit of {MAX_FILE_BYTES // MB} MB for a skill's file."
+        )
     return text

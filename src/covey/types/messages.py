@@ -24,7 +24,7 @@ from covey.types.values import InexactJson, Json, decode_exact, encode
 
 T = TypeVar("T")
 
-MOST_FILE_BYTES = 64 * MB
+MAX_FILE_BYTES = 64 * MB
 # Prose runs to about four bytes a token and code or JSON to about three. Erring high is safe.
 BYTES_PER_TOKEN = 3
 
@@ -73,10 +73,10 @@ class File:
     def read(cls, path: str | os.PathLike[str], encoding: str | None = None) -> Self:
         try:
             with Path(path).open("rb") as stream:
-                data = stream.read(MOST_FILE_BYTES + 1)
+                data = stream.read(MAX_FILE_BYTES + 1)
         except OSError as error:
             raise ConfigError(f"{path}: cannot attach this file: {error.strerror}") from None
-        if len(data) > MOST_FILE_BYTES:
+        if len(data) > MAX_FILE_BYTES:
             raise ConfigError(f"{path}: over the limit of 64 MB for attached files")
         return cls(Path(path).name, data, encoding=encoding)
 

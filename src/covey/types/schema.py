@@ -14,7 +14,7 @@ from covey.types.values import Place as Place
 if TYPE_CHECKING:
     from jsonschema import ValidationError as SchemaViolation
 
-MOST_PROBLEMS = 10
+MAX_PROBLEMS = 10
 
 
 class Options(BaseModel):
@@ -164,7 +164,7 @@ def _worded(error: "SchemaViolation") -> str:
 
 
 def _listed(found: list[tuple[Place, str]]) -> str:
-    lines = [located(place, clip(message, 400)) for place, message in found[:MOST_PROBLEMS]]
-    if len(found) > MOST_PROBLEMS:
-        lines.append(f"and {len(found) - MOST_PROBLEMS} more")
+    lines = [located(place, clip(message, 400)) for place, message in found[:MAX_PROBLEMS]]
+    if len(found) > MAX_PROBLEMS:
+        lines.append(f"and {len(found) - MAX_PROBLEMS} more")
     return "; ".join(lines)

@@ -7,7 +7,7 @@ from covey.types.values import Json, digest, encode, map_text, plain
 
 MARK = "[redacted]"
 # Shorter values are placeholders such as "none" or "ollama"; hiding those would garble prose.
-SHORTEST = 8
+MIN_LENGTH = 8
 # Generated passwords of letters alone have sixteen or more.
 MAX_WORD_LENGTH = 15
 # Longer than the fixed prefixes of providers' keys, such as "sk-ant-api03-".
@@ -26,7 +26,7 @@ class Secrets:
 
         Any thread may call this.
         """
-        if secret is None or len(secret := plain(secret.strip())) < SHORTEST:
+        if secret is None or len(secret := plain(secret.strip())) < MIN_LENGTH:
             return
         in_json = encode(secret).decode()[1:-1]
         forms = {secret, in_json, quote(secret, safe=""), quote_plus(secret)}
@@ -110,4 +110,4 @@ def is_plain_word(value: str) -> bool:
 
 def is_maskable_alone(password: str) -> bool:
     """If not, the password of an address is masked only there, as `//user:password@host`."""
-    return len(password) >= SHORTEST and not is_plain_word(password)
+    return len(password) >= MIN_LENGTH and not is_plain_word(password)

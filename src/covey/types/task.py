@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
 from covey.types.errors import ConfigError
-from covey.types.messages import MOST_FILE_BYTES, File, Message
+from covey.types.messages import MAX_FILE_BYTES, File, Message
 from covey.types.secrets import Secrets
 from covey.types.text import Encoding
 from covey.types.values import Json, plain, plain_input
 
 FileLike: TypeAlias = File | str | os.PathLike[str]
 
-_USUAL_CODECS = ("utf-8", "utf-16-le", "utf-16-be", "latin-1")
+_DEFAULT_CODECS = ("utf-8", "utf-16-le", "utf-16-be", "latin-1")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class Task:
             files = [files]
         attached = tuple(file if isinstance(file, File) else File.read(file) for file in files)
         attached = tuple(_as_text_if_secret(file, secrets) for file in attached)
-        if sum(len(file.data) for file in attached) > MOST_FILE_BYTES:
+        if sum(len(file.data) for file in attached) > MAX_FILE_BYTES:
             raise ConfigError("the attached files are over the limit of 64 MB together")
         try:
             input, context = plain_input(input), plain_input(dict(context or {}))
@@ -80,7 +80,7 @@ class Task:
 def _as_text_if_secret(file: File, secrets: Secrets) -> File:
     """In base64, neither the journal nor a mask would find a secret."""
     own = file.encoding or Encoding.of(file.data).name
-    for codec in () if file.is_media else dict.fromkeys([own, *_USUAL_CODECS]):
+    for codec in () if file.is_media else dict.fromkeys([own, *_DEFAULT_CODECS]):
         with contextlib.suppress(UnicodeError):
             text = file.data.decode(codec)
             if secrets.found_in(text) and text.encode(codec) == file.data:

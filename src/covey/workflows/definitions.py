@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from covey.agents.model import ModelAgent
 from covey.execution.frame import Frame
-from covey.execution.protocols import Agent, Host, traits_of
+from covey.execution.protocols import Agent, Services, traits_of
 from covey.tools import delegate
 from covey.types.errors import ConfigError
 
@@ -22,7 +22,7 @@ def record_definitions(frame: Frame, members: Iterable[Agent | str]) -> None:
 
 
 def _definitions(
-    host: Host, members: Iterable[Agent | str], seen: set[str]
+    host: Services, members: Iterable[Agent | str], seen: set[str]
 ) -> Iterator[tuple[str, str]]:
     """Those of the agents that are called by name, at any depth. An object is code, and today's."""
     for member in members:
@@ -37,7 +37,7 @@ def _definitions(
             yield from _definitions(host, _called_by(agent, host), seen)
 
 
-def _called_by(agent: Agent, host: Host) -> Iterable[Agent | str]:
+def _called_by(agent: Agent, host: Services) -> Iterable[Agent | str]:
     if not isinstance(agent, ModelAgent):
         return traits_of(agent).members
     may_delegate = not {delegate.NAME, "*"}.isdisjoint(agent.toolset.names)

@@ -14,9 +14,9 @@ from simpleeval import InvalidExpression, SimpleEval
 from covey.types.errors import CoveyError, unknown
 from covey.types.values import Json, as_text, clip, encode
 
-MOST_CHARACTERS = 2000
-MOST_DEPTH = 100
-_LARGEST = 1e308
+MAX_CHARACTERS = 2000
+MAX_DEPTH = 100
+_MAX_NUMBER = 1e308
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -65,8 +65,8 @@ class Expression:
         if not isinstance(given, str | bool):
             raise ValueError("should be a condition, such as credit.score > 650")
         text = as_text(given).strip()
-        if len(text) > MOST_CHARACTERS:
-            raise ValueError(f"is over the limit of {MOST_CHARACTERS:,} characters")
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"is over the limit of {MAX_CHARACTERS:,} characters")
         try:
             tree = ast.parse(f"({text}\n)", mode="eval").body
             ast.parse(text.replace("\n", " "), mode="eval")  # Or `a) or (b` would pass.
@@ -160,8 +160,8 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
 
 
 def _refused(node: ast.AST, depth: int = 0) -> str | None:
-    if depth > MOST_DEPTH:
-        return f"more than {MOST_DEPTH} levels"
+    if depth > MAX_DEPTH:
+        return f"more than {MAX_DEPTH} levels"
     if isinstance(node, ast.Constant):
         return None if _is_json(node.value) else "that kind of value"
     if not isinstance(node, _ALLOWED):
@@ -173,7 +173,7 @@ def _refused(node: ast.AST, depth: int = 0) -> str | None:
 def _is_json(constant: object) -> bool:
     if isinstance(constant, str):
         return not re.search("[\ud800-\udfff]", constant)
-    return constant is None or (isinstance(constant, int | float) and abs(constant) < _LARGEST)
+    return constant is None or (isinstance(constant, int | float) and abs(constant) < _MAX_NUMBER)
 
 
 def _path(node: ast.AST) -> list[str] | None:
@@ -215,7 +215,7 @@ def _numeric(work: Callable[..., Json]) -> Callable[..., Json]:
         for operand in operands:
             if not _is_number(operand):
                 raise ConditionError(f"arithmetic needs numbers, and {_shown(operand)} is not one")
-        if not abs(result := work(*operands)) < _LARGEST:
+        if not abs(result := work(*operands)) < _MAX_NUMBER:
             raise ConditionError("the result is too large")
         return result
 

@@ -22,7 +22,7 @@ _OF_THE_WORKFLOW = ("config", "depth", "condition", "no_route", "consensus")
 
 
 @dataclass(frozen=True, slots=True)
-class Trouble:
+class StepFailure:
     step: str
     kind: Literal["agent_timeout", "agent_error", "orchestration_error"]
     error: CoveyError
@@ -64,7 +64,7 @@ def doubt_about(result: Json, threshold: float) -> Failure | None:
     return None
 
 
-async def recover(flow: "Flow", trouble: Trouble, task: Task) -> Json:
+async def recover(flow: "Flow", trouble: StepFailure, task: Task) -> Json:
     """Apply the workflow's fallback, and return what stands for the step's result.
 
     Call it outside `except`. A stand-in's failure would be chained to the one that it handles, and
@@ -83,7 +83,9 @@ async def recover(flow: "Flow", trouble: Trouble, task: Task) -> Json:
     return await _hand_to(remedy, "fell_back", flow, trouble, task)
 
 
-async def climb(flow: "Flow", trouble: Trouble, task: Task, rungs: Sequence[Agent | str]) -> Json:
+async def climb(
+    flow: "Flow", trouble: StepFailure, task: Task, rungs: Sequence[Agent | str]
+) -> Json:
     """Offer the step to each of `rungs` until one gives a sound result. Raises the last trouble."""
     for rung in rungs:
         try:
@@ -114,7 +116,7 @@ async def review(flow: "Flow", name: str, task: Task) -> Json:
 
 
 async def _hand_to(
-    agent: Agent | str, action: str, flow: "Flow", trouble: Trouble, task: Task
+    agent: Agent | str, action: str, flow: "Flow", trouble: StepFailure, task: Task
 ) -> Json:
     name, reason = f"{trouble.step}.{name_of(agent)}{trouble.occasion}", str(trouble.error)
     if not flow.is_person(agent):

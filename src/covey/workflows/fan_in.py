@@ -21,7 +21,7 @@ from covey.workflows.step import Step
 
 STRATEGIES = ("all_complete", "merge", "first_success", "vote", "consensus")
 WINNER = "winner"
-MOST_FAILURES_NAMED = 10
+MAX_FAILURES_NAMED = 10
 
 Parts = Mapping[str, Body]
 """Work by tag, in the order in which it was listed."""
@@ -74,7 +74,7 @@ async def fan(
 ) -> Json:
     """No part sees how far another has got. `flow` adopts the results of those that count."""
     race = strategy == "first_success"
-    crew = _Crew(flow, parts, concurrency or len(parts), race, continue_on_error or race)
+    crew = _Group(flow, parts, concurrency or len(parts), race, continue_on_error or race)
     try:
         results, errors = await crew.work()
     except BaseException:
@@ -99,7 +99,7 @@ async def fan(
     return await flow.ctx.step("reduce", partial(reducer, ends), read_only=True)
 
 
-class _Crew:
+class _Group:
     """After a failure that is not tolerated, parts under way finish and no others start."""
 
     def __init__(self, flow: Flow, parts: Parts, size: int, race: bool, tolerant: bool) -> None:
@@ -169,8 +169,8 @@ class _Crew:
 
 def _all_of(errors: Mapping[str, CoveyError], total: int) -> CoveyError:
     listed = [f"{tag}: {clip(str(error), 300)}" for tag, error in errors.items()]
-    more = [f"and {len(listed) - MOST_FAILURES_NAMED} more"] * (len(listed) > MOST_FAILURES_NAMED)
-    message = f"{len(errors)} of {total} failed. {'; '.join(listed[:MOST_FAILURES_NAMED] + more)}"
+    more = [f"and {len(listed) - MAX_FAILURES_NAMED} more"] * (len(listed) > MAX_FAILURES_NAMED)
+    message = f"{len(errors)} of {total} failed. {'; '.join(listed[:MAX_FAILURES_NAMED] + more)}"
     # One refusal ends the run for good, so it does not matter what else a resume could mend.
     first = next(
         (e for e in errors.values() if isinstance(e, Rejected)), next(iter(errors.values()))

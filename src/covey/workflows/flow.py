@@ -11,7 +11,7 @@ from covey.types.outcome import Detour
 from covey.types.task import Task
 from covey.types.values import Json, as_text, digest, plain
 from covey.workflows.expression import ConditionError, Expression, filled
-from covey.workflows.fallbacks import SKIPPED, Trouble, recover, review
+from covey.workflows.fallbacks import SKIPPED, StepFailure, recover, review
 from covey.workflows.handoff import hand_over
 from covey.workflows.scope import Scope
 from covey.workflows.spec import ALL_RESULTS, MANUAL_REVIEW, THE_TASK, Spec, stem
@@ -90,7 +90,7 @@ class Flow:
             task = self.assigned(step, task)
             return self.keep(name, await hand_over(self, step, name, task))
         except ConditionError as error:
-            trouble = Trouble.of(name, error)
+            trouble = StepFailure.of(name, error)
         return self.keep(name, await recover(self, trouble, task))
 
     async def call(
@@ -153,7 +153,7 @@ class Flow:
             # The failure of a step inside has been offered to the fallbacks already.
             if isinstance(error, StepError) and not ran_out(name, error):
                 raise
-            trouble = Trouble.of(name, error)
+            trouble = StepFailure.of(name, error)
         return self.keep(name, await recover(self, trouble, replace(task, context=self.results)))
 
     async def group(

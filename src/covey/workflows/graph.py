@@ -18,7 +18,7 @@ from covey.workflows.spec import MANUAL_REVIEW, Spec
 from covey.workflows.step import Step, name_of
 from covey.workflows.workflow import Workflow
 
-MOST_DEPTH = 30
+MAX_DEPTH = 30
 
 Find = Callable[[str], Agent | None]
 
@@ -53,7 +53,7 @@ class _Chart(Chart):
         if not isinstance(agent, Workflow):
             shape: Shape = "person" if (wanted, agent) == (MANUAL_REVIEW, None) else "agent"
             return self.node(label, shape, agent=name, step=step)
-        if id(agent) in self.drawn or len(self.boxes) >= MOST_DEPTH:
+        if id(agent) in self.drawn or len(self.boxes) >= MAX_DEPTH:
             return self.node(label, "workflow", agent=name, step=step)
         self.drawn.add(id(agent))
         with self.box(label, agent=name, step=step) as box:

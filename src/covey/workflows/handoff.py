@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from covey.types.errors import CoveyError, Failure, Rejected, StepError
 from covey.types.task import Task
 from covey.types.values import Json
-from covey.workflows.fallbacks import SKIPPED, Trouble, doubt_about, recover
+from covey.workflows.fallbacks import SKIPPED, StepFailure, doubt_about, recover
 from covey.workflows.step import Step
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ async def hand_over(flow: "Flow", step: Step, name: str, task: Task) -> Json:
         else:
             continue
         error = CoveyError(f"{written}: {reason}", kind="handoff")
-        return await recover(flow, Trouble(name, "agent_error", error, go_on=go_on), task)
+        return await recover(flow, StepFailure(name, "agent_error", error, go_on=go_on), task)
     return await go_on()
 
 
@@ -48,7 +48,7 @@ async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
             flow.keep(name, SKIPPED if rejection.partial is None else rejection.partial)
             raise
         except StepError as error:
-            trouble = Trouble.of(name, error)
+            trouble = StepFailure.of(name, error)
             break
         if flow.is_person(step.agent) or not spec.validates(step):
             return result
@@ -56,7 +56,7 @@ async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
             return result
         if not _asks_again(flow, name, doubt, round):
             doubted = CoveyError(f'"{name}": {doubt}', kind=doubt.kind)
-            trouble = Trouble(name, "agent_error", doubted, result)
+            trouble = StepFailure(name, "agent_error", doubted, result)
             break
         flow.detour(key, "retried", doubt.message)
         feedback = f"Your last result, {name}, was not accepted: {doubt}. Try again."

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Self, cast
 from pydantic import Field, PlainValidator, model_validator
 
 from covey.execution.context import Context, frame_of
-from covey.execution.pool_slots import WEIGHTS, Priority, Scaling, Seat, Sizing
-from covey.execution.protocols import Host, Traits, traits_of
+from covey.execution.pool_slots import WEIGHTS, PoolSlot, Priority, Scaling, Sizing
+from covey.execution.protocols import Services, Traits, traits_of
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.limits import Budget, Count
 from covey.types.schema import Options, invalid
@@ -20,7 +20,7 @@ from covey.workflows.step import AgentRef, name_of
 
 PRIORITY = "priority"
 """The label of a run that gives its tasks their priority."""
-USUAL_WINDOW = 1000
+DEFAULT_WINDOW = 1000
 
 
 class PoolSpec(Options):
@@ -66,7 +66,7 @@ class Pool:
         try:
             # A task that is in this pool already would wait for itself.
             if gates and all(seat.gate.pool != self.name for seat in before):
-                frame.seat = Seat(gates(self.name, self.sizing), priority)
+                frame.seat = PoolSlot(gates(self.name, self.sizing), priority)
                 frame.seats += (frame.seat,)
                 await frame.run.guarded(frame.seat.take())
             outcome = await ctx.call(
@@ -115,7 +115,7 @@ class StrategySpec(Options):
     """The most of the budget that each of these pools may use."""
     priority_key: str = PRIORITY
     """The key of a task's input that holds its priority."""
-    window: Count = USUAL_WINDOW
+    window: Count = DEFAULT_WINDOW
     """How many of a batch's tasks are read ahead, and so can overtake one another."""
     description: str = ""
 
@@ -137,7 +137,7 @@ class Strategy:
         self.description = spec.description or f"Shares tasks among {', '.join(self._pools)}."
         self.traits = Traits(kind="strategy", budget=spec.budget, members=[*self._pools.values()])
 
-    def pools(self, host: Host) -> dict[str, Pool]:
+    def pools(self, host: Services) -> dict[str, Pool]:
         found = {name: host.agent(pool) for name, pool in self._pools.items()}
         if wrong := [name for name, pool in found.items() if not isinstance(pool, Pool)]:
             raise ConfigError(f'strategy "{self.name}": "{wrong[0]}" is an agent, but not a pool')

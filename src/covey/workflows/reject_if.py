@@ -6,7 +6,7 @@ from dataclasses import replace
 from covey.execution.context import with_validated_json
 from covey.execution.frame import Frame
 from covey.execution.protocols import Agent, traits_of
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.types.defaults import with_defaults
 from covey.types.errors import Failure
 from covey.types.outcome import Outcome
@@ -40,7 +40,7 @@ def judged(outcome: Outcome, condition: str, task: Task, top: Frame) -> Outcome:
     return outcome
 
 
-def _results(root: StepRecord, agents: Mapping[str, Agent]) -> dict[str, Json]:
+def _results(root: StepState, agents: Mapping[str, Agent]) -> dict[str, Json]:
     """Those of a workflow's steps, or of the calls that any other agent made."""
     if root.notes and RESULTS in root.notes:
         return dict(root.notes[RESULTS])

@@ -15,7 +15,7 @@ from covey.types.schema import mismatch
 from covey.types.task import Task
 from covey.types.values import Json, as_text
 from covey.workflows.definitions import record_definitions
-from covey.workflows.fallbacks import SKIPPED, Trouble, recover
+from covey.workflows.fallbacks import SKIPPED, StepFailure, recover
 from covey.workflows.flow import Flow, ran_out
 from covey.workflows.spec import Spec
 
@@ -124,7 +124,7 @@ class Workflow(ABC, Generic[S]):
         return await self._fall_back(flow, fault)
 
     async def _fall_back(self, flow: Flow, error: CoveyError) -> Json:
-        trouble = Trouble(self.name, "orchestration_error", error)
+        trouble = StepFailure(self.name, "orchestration_error", error)
         return await recover(flow, trouble, replace(flow.task, context=flow.results))
 
     def __repr__(self) -> str:

@@ -72,7 +72,7 @@ async def test_hostile_markup_is_got_through(fetch, site, piece):
 
 
 async def test_links_cannot_swell_the_text_without_end(fetch, site, monkeypatch):
-    monkeypatch.setattr("covey.tools.web.readable.LONGEST_TEXT", 10_000)
+    monkeypatch.setattr("covey.tools.web.readable.MAX_TEXT_LENGTH", 10_000)
 
     outcome = await fetch(site.put(f"<base href=/{'a' * 1000}/>" + "<a href=b>c</a>" * 1000))
 

@@ -1,6 +1,6 @@
 """`BrowserAgent`: uses web pages. Its actions' docstrings are what models are told."""
 
-from covey.adapters.computer.chromium import ChromiumOperator, Window
+from covey.adapters.computer.chromium import ChromiumAgent, Window
 from covey.execution.tool import Tool
 from covey.tools.function import function_tool
 from covey.types.errors import ToolError
@@ -8,7 +8,7 @@ from covey.types.messages import File
 from covey.types.values import Json
 
 
-class BrowserAgent(ChromiumOperator):
+class BrowserAgent(ChromiumAgent):
     """Each call has a new Chromium, which starts at `url`.
 
     Of private addresses it reaches only that of `url`, `private_hosts` and those that a rule names.

@@ -15,15 +15,15 @@ from urllib.parse import urldefrag
 
 from pydantic import Field, model_validator
 
-from covey.adapters.computer.ui_agent import Held, Operator, OperatorOptions, Sitting, seen_through
+from covey.adapters.computer.ui_agent import Held, Session, UiAgent, UiAgentOptions, seen_through
 from covey.execution.context import Context
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
 from covey.execution.tool import Tool
 from covey.guard.bounds import Bounds, bounds_of
 from covey.guard.decisions import Refusal, note
 from covey.guard.hosts import Site, host_and_port
-from covey.guard.network import Gate
+from covey.guard.network import NetworkFilter
 from covey.guard.proxy import Proxy
 from covey.guard.rules import NAVIGATE
 from covey.tools.function import function_tool
@@ -36,7 +36,7 @@ ACTION_SECONDS = 10
 LOAD_SECONDS = 30
 # A page's handlers get this long to start whatever an action sets off.
 REACTION_SECONDS = 0.1
-MOST_NOTICES = 5
+MAX_NOTICES = 5
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _FLAGS = (
     # Pages go through the proxy, which looks their hosts up. Chromium's own traffic gets nowhere.
@@ -103,14 +103,14 @@ class Chromium(Options):
         return program
 
 
-class ChromiumOptions(OperatorOptions, total=False):
+class ChromiumOptions(UiAgentOptions, total=False):
     private_hosts: Sequence[str]
     size: tuple[int, int]
     executable: str | os.PathLike[str] | None
     sandbox: bool
 
 
-class ChromiumOperator(Operator):
+class ChromiumAgent(UiAgent):
     def __init__(self, url: str | None = None, **options: Unpack[ChromiumOptions]) -> None:
         rest: dict[str, Any] = {"url": url, **options}
         own = {key: rest.pop(key) for key in Chromium.model_fields if key in rest}
@@ -152,7 +152,7 @@ async def _playwright() -> AsyncIterator[Any]:
             await starting.result().stop()
 
 
-class Window(Sitting):
+class Window(Session):
     """The page is that of the newest tab."""
 
     def __init__(self, settings: Chromium) -> None:
@@ -171,7 +171,7 @@ class Window(Sitting):
         self._error = (await _api()).Error
         self._context = await self._held.enter()
 
-    async def open(self, ctx: Context, earlier: Sequence[StepRecord], back_to: str | None) -> bool:
+    async def open(self, ctx: Context, earlier: Sequence[StepState], back_to: str | None) -> bool:
         self._bounds = bounds_of(ctx)
         self._cleared |= {
             Site.of(step.exact_input["url"])
@@ -258,7 +258,7 @@ class Window(Sitting):
         context.on("dialog", asked)
         context.on("page", opened)
 
-    def _gate_for(self, site: Site) -> Gate:
+    def _gate_for(self, site: Site) -> NetworkFilter:
         if self._bounds is None or site.host == _AUTOFILL:
             raise ToolError("no page asked for this")
         cleared = [each for each in self._cleared if each.host == site.host]
@@ -268,18 +268,18 @@ class Window(Sitting):
                 advice = " Navigate there first." if rule.verdict == "ask" else ""
                 raise Refusal(f"{site.host} is restricted by the {rule}.{advice}", rule.text)
         named = self._settings.names(site) or self._bounds.names(site, NAVIGATE)
-        return Gate(site, named=named, tool=NAVIGATE)
+        return NetworkFilter(site, named=named, tool=NAVIGATE)
 
     def _refused(self, site: Site, refusal: Refusal) -> None:
         # A page can try without end, and the journal must not grow with that.
-        if len(self._refusals) < MOST_NOTICES or self._is_loading(site):
+        if len(self._refusals) < MAX_NOTICES or self._is_loading(site):
             self._refusals[site] = refusal
 
     def _is_loading(self, site: Site) -> bool:
         return any(_site_of(request.url) == site for request in self._loading)
 
     def _tell(self, notice: str) -> None:
-        if len(self.notices) < MOST_NOTICES and notice not in self.notices:
+        if len(self.notices) < MAX_NOTICES and notice not in self.notices:
             self.notices.append(notice)
 
     def loss(self, *, restored: bool) -> str:
@@ -320,7 +320,7 @@ class Window(Sitting):
 
     def _report_refusals(self) -> None:
         refusals, self._refusals = self._refusals, {}
-        for site, refusal in list(refusals.items())[:MOST_NOTICES]:
+        for site, refusal in list(refusals.items())[:MAX_NOTICES]:
             note(self._frame, "deny", refusal.rule, host=f"{site.host}:{site.port}")
             self._tell(f"A request of the page was refused: {refusal}")
 

@@ -14,8 +14,8 @@ from typing import Annotated, Any, Literal, Protocol, TypeAlias, Unpack
 
 from pydantic import Field
 
-from covey.adapters.computer.chromium import Chromium, ChromiumOperator, ChromiumOptions, Window
-from covey.adapters.computer.ui_agent import Held, Sitting
+from covey.adapters.computer.chromium import Chromium, ChromiumAgent, ChromiumOptions, Window
+from covey.adapters.computer.ui_agent import Held, Session
 from covey.execution.tool import Tool
 from covey.tools.function import function_tool
 from covey.types.errors import ConfigError, ToolError
@@ -76,7 +76,7 @@ class Screen(Protocol):
 OpenScreen: TypeAlias = Callable[[], AbstractAsyncContextManager[Screen]]
 
 
-class ComputerAgent(ChromiumOperator):
+class ComputerAgent(ChromiumAgent):
     """Works on a page in a new Chromium, as `BrowserAgent` does, or on what `screen` opens."""
 
     kind = "computer"
@@ -121,7 +121,7 @@ class ComputerAgent(ChromiumOperator):
         return _Actions(sitting, lambda: sitting.screen).tools(ask=True)
 
 
-class _Desktop(Sitting):
+class _Desktop(Session):
     def __init__(self, open_screen: OpenScreen) -> None:
         super().__init__()
         self._held = Held(open_screen)
@@ -177,7 +177,7 @@ class _PageScreen:
 
 
 class _Actions:
-    def __init__(self, sitting: Sitting, opened: Callable[[], Screen]) -> None:
+    def __init__(self, sitting: Session, opened: Callable[[], Screen]) -> None:
         self._sitting = sitting
         self._opened = opened
 

@@ -14,7 +14,7 @@ from covey.agents.model import ModelAgent
 from covey.agents.output import OutputLike
 from covey.execution.context import Context, frame_of
 from covey.execution.protocols import ModelLike
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.execution.tool import Arguments, Tool
 from covey.guard.rules import NAVIGATE
 from covey.guard.settings import AgentPolicyLike
@@ -30,7 +30,7 @@ T = TypeVar("T")
 _LEFT_AT = "left-at"
 
 
-class OperatorOptions(TypedDict, total=False):
+class UiAgentOptions(TypedDict, total=False):
     """As for `ModelAgent`. `instructions` are added to the agent's own."""
 
     name: str
@@ -45,18 +45,18 @@ class OperatorOptions(TypedDict, total=False):
     policy: AgentPolicyLike
 
 
-class Operator(ABC):
+class UiAgent(ABC):
     """A model agent whose tools are made anew for each call."""
 
     kind: ClassVar[str]
     _about: ClassVar[str]
     _briefing: ClassVar[str]
 
-    def __init__(self, **options: Unpack[OperatorOptions]) -> None:
-        if extra := options.keys() - OperatorOptions.__optional_keys__:
+    def __init__(self, **options: Unpack[UiAgentOptions]) -> None:
+        if extra := options.keys() - UiAgentOptions.__optional_keys__:
             raise ConfigError(f"{type(self).__name__} takes no {min(extra)}=.")
         self.options = options
-        self._copies: dict[str, Operator] = {}
+        self._copies: dict[str, UiAgent] = {}
         self._become(options.get("name", self.kind))
         self._copies[self.name] = self
 
@@ -69,7 +69,7 @@ class Operator(ABC):
         # Its tools are code, so it cannot be rebuilt from a definition.
         self.traits = replace(self._mind.traits, kind=self.kind, definition=None)
 
-    def called(self, name: str) -> "Operator":
+    def called(self, name: str) -> "UiAgent":
         """The same object each time, so that one which is added twice is still one agent."""
         if name not in self._copies:
             renamed = copy.copy(self)
@@ -85,7 +85,7 @@ class Operator(ABC):
         """Raise if something that it needs is not installed."""
 
     @abstractmethod
-    def _sitting(self) -> "Sitting": ...
+    def _sitting(self) -> "Session": ...
 
     @abstractmethod
     def _tools(self, sitting: Any) -> list[Tool]: ...
@@ -128,7 +128,7 @@ class Operator(ABC):
         return results
 
 
-def tool_names_of(operator: Operator) -> list[str]:
+def tool_names_of(operator: UiAgent) -> list[str]:
     """This starts no browser."""
     return [tool.name for tool in operator._tools(operator._sitting())]
 
@@ -140,7 +140,7 @@ def _is_actions(given: Json) -> bool:
     )
 
 
-class Sitting(ABC):
+class Session(ABC):
     """One call's use of a page or a screen. A resume or a replay may never need to open it."""
 
     def __init__(self) -> None:
@@ -150,13 +150,13 @@ class Sitting(ABC):
         self._turn = asyncio.Lock()
         self._is_open = False
         self._loss = ""
-        self._loss_told_after: StepRecord | None = None
+        self._loss_told_after: StepState | None = None
 
     @abstractmethod
     async def start(self) -> None:
         """Does nothing the second time."""
 
-    async def open(self, ctx: Context, earlier: Sequence[StepRecord], back_to: str | None) -> bool:
+    async def open(self, ctx: Context, earlier: Sequence[StepState], back_to: str | None) -> bool:
         """Get ready, within the first action. Returns whether it is at `back_to` again."""
         return False
 
@@ -201,7 +201,7 @@ class Sitting(ABC):
         notices, self.notices = self.notices, []
         return notices
 
-    async def _open_for(self, tool: Tool, ctx: Context, earlier: list[StepRecord]) -> None:
+    async def _open_for(self, tool: Tool, ctx: Context, earlier: list[StepState]) -> None:
         used = [step for step in earlier if step.effects or _LEFT_AT in (step.notes or ())]
         addresses = [step.notes[_LEFT_AT] for step in used if step.notes and _LEFT_AT in step.notes]
         await self.start()
@@ -221,7 +221,7 @@ class Sitting(ABC):
                 f"{self._loss} The remaining actions were not run. Start a new run.", kind="lost"
             )
 
-    def _require_sight(self, tool: Tool, earlier: list[StepRecord]) -> None:
+    def _require_sight(self, tool: Tool, earlier: list[StepState]) -> None:
         """The calls of one reply were planned before the model saw any of their results."""
         turn = next((step for step in reversed(earlier) if step.action == "model"), None)
         if self._loss in self.notices:  # No result has told it yet.
@@ -235,7 +235,7 @@ class Sitting(ABC):
             raise ToolError("this was not done, since an earlier action of your reply failed.")
 
 
-def _steps_before(step: StepRecord) -> list[StepRecord]:
+def _steps_before(step: StepState) -> list[StepState]:
     assert step.parent is not None
     return list(takewhile(lambda each: each is not step, step.parent.children.values()))
 

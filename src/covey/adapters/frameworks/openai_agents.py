@@ -6,7 +6,7 @@ from typing import Any
 from agents import FunctionTool, ModelSettings, RunConfig, RunHooks, Runner, RunState
 
 from covey.adapters.base import BuiltIn, Pause
-from covey.adapters.frameworks.usage_counter import Counts, Tally
+from covey.adapters.frameworks.usage_counter import Counts, UsageCounter
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import call_again, has_hosted_tools, question_about, refusal
@@ -32,7 +32,7 @@ class OpenAIAgents(BuiltIn):
             hooks=_ToolWatcher(job),
             run_config=RunConfig(model_settings=asks),
         )
-        tally = Tally(job, tuple(job.state["used"])) if job.state else Tally(job)
+        tally = UsageCounter(job, tuple(job.state["used"])) if job.state else UsageCounter(job)
         # Events are read late, so the agent that wrote one is not always the current agent.
         is_guarded = bool(result.current_agent.output_guardrails)
         try:
@@ -81,7 +81,7 @@ class _ToolWatcher(RunHooks):
         self._job.may_have_effects = True
 
 
-def _observe(event: Any, job: Job, tally: Tally, *, hold_text: bool) -> None:
+def _observe(event: Any, job: Job, tally: UsageCounter, *, hold_text: bool) -> None:
     if not hold_text and (event.type == "response.output_text.delta" or event.type in _THINKING):
         job.say(event.delta, thinking=event.type in _THINKING)
     elif event.type in ("response.completed", "response.incomplete") and event.response.usage:

@@ -18,7 +18,7 @@ from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.models import Model
 
 from covey.adapters.base import BuiltIn, Pause, Question
-from covey.adapters.frameworks.usage_counter import Counts, Tally
+from covey.adapters.frameworks.usage_counter import Counts, UsageCounter
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools, question_about, refusal
@@ -29,7 +29,7 @@ class PydanticAI(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def run(self, target: Any, job: Job) -> object:
-        tally, usage, streams = Tally(job), RunUsage(), _can_stream(target.model)
+        tally, usage, streams = UsageCounter(job), RunUsage(), _can_stream(target.model)
         capabilities = [_Meter(tally), _ToolWatcher(job), *([_Echo(job)] if streams else [])]
         if job.history:  # An agent leaves out its system prompt when it is given a history.
             capabilities.append(ReinjectSystemPrompt())
@@ -54,7 +54,7 @@ class PydanticAI(BuiltIn):
 
 
 class _Meter(AbstractCapability):
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: UsageCounter) -> None:
         self._tally = tally
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:

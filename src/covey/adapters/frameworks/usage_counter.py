@@ -9,7 +9,7 @@ Counts: TypeAlias = tuple[int, ...]
 """Tokens: input, output, read from the cache, and written to it."""
 
 
-class Tally:
+class UsageCounter:
     """The total also has the calls that were not shown, such as those of an agent inside a tool."""
 
     def __init__(self, job: Job, earlier: Counts = (0, 0, 0, 0)) -> None:

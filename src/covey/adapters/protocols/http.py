@@ -21,7 +21,7 @@ from covey.types.text import DecodeError, Decoder, codec_name
 from covey.types.values import Json, clip, decode, encode
 
 CONNECT_SECONDS = 30
-MOST_REDIRECTS = 5
+MAX_REDIRECTS = 5
 QUOTED_BYTES = 64 * 1024
 # The request was taken, or passed on by a gateway, and its result is elsewhere or lost.
 _IN_DOUBT = (303, 502, 504)
@@ -107,7 +107,7 @@ class _Exchange:
         """Follows only redirects that repeat the request, and only within the same origin."""
         url, method = self._url, self._target.method
         repeating = (301, 302, 303, 307, 308) if method == "GET" else (307, 308)
-        for _ in range(MOST_REDIRECTS + 1):
+        for _ in range(MAX_REDIRECTS + 1):
             response = await session.request(
                 method, url, headers=headers, data=body, allow_redirects=False
             )
@@ -115,7 +115,7 @@ class _Exchange:
                 return response
             response.close()
             url = to
-        raise self._error(f"redirects more than {MOST_REDIRECTS} times")
+        raise self._error(f"redirects more than {MAX_REDIRECTS} times")
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> CoveyError:
         what = f"answered HTTP {response.status} {response.reason or ''}".strip()

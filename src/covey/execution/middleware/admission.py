@@ -11,47 +11,47 @@ from typing import Any
 from covey.execution.calls import Call, ModelCall, Proceed, is_leaf
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
-from covey.execution.scheduler import Lineup
+from covey.execution.scheduler import ToolCallScheduler
 from covey.types.errors import CoveyError, ModelError
 
 # Providers keep a cached prefix for five minutes at least.
 WARM_SECONDS = 270
 
 
-def in_order(call: Call, proceed: Proceed) -> Awaitable[Any]:
+def call_order(call: Call, proceed: Proceed) -> Awaitable[Any]:
     lineup = frame_of(call.ctx).lineup
-    return _in_turn(call, proceed, lineup) if lineup else proceed(call)
+    return _when_scheduled(call, proceed, lineup) if lineup else proceed(call)
 
 
-async def _in_turn(call: Call, proceed: Proceed, lineup: Lineup) -> Any:
+async def _when_scheduled(call: Call, proceed: Proceed, lineup: ToolCallScheduler) -> Any:
     async with lineup.turn(frame_of(call.ctx)):
         return await proceed(call)
 
 
-def seated(call: Call, proceed: Proceed) -> Awaitable[Any]:
+def pool_slots(call: Call, proceed: Proceed) -> Awaitable[Any]:
     """A task that has waited for a person gets back into its pools before it does anything."""
-    return _in_seats(call, proceed) if frame_of(call.ctx).seats else proceed(call)
+    return _with_pool_slots(call, proceed) if frame_of(call.ctx).seats else proceed(call)
 
 
-async def _in_seats(call: Call, proceed: Proceed) -> Any:
+async def _with_pool_slots(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
-    await _sit(frame)
+    await _acquire_pool_slots(frame)
     try:
         result = await proceed(call)
     except CoveyError as error:
         for seat in frame.seats if error.kind == "rate_limit" else ():
             seat.gate.throttled = True
         raise
-    await _sit(frame)
+    await _acquire_pool_slots(frame)
     return result
 
 
-async def _sit(frame: Frame) -> None:
+async def _acquire_pool_slots(frame: Frame) -> None:
     for seat in frame.seats:
         await frame.run.guarded(seat.take())
 
 
-class Slots:
+class ConcurrencyLimit:
     """Only leaves hold a slot, so parents never starve their children."""
 
     def __init__(self, count: int) -> None:
@@ -66,7 +66,7 @@ class Slots:
             return await proceed(call)
 
 
-class Pace:
+class ProviderThrottle:
     """Shares what one model call learns about its provider with all the others."""
 
     def __init__(self) -> None:

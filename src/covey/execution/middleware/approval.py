@@ -7,7 +7,7 @@ from covey.execution.calls import Call, Middleware, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.middleware.intent import await_late_result
 from covey.execution.middleware.unknown_outcome import confirm_repeat, needs_settling, settle
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.types.errors import CoveyError, Rejected
 from covey.types.events import Noted, StepChanged
 from covey.types.outcome import Answer
@@ -85,7 +85,7 @@ def _corrected(call: ToolCall, answer: Answer) -> ToolCall:
     return call.replace(arguments=arguments)
 
 
-def correction_notice(step: StepRecord) -> str:
+def correction_notice(step: StepState) -> str:
     """What a model reads before the result of a call that a person corrected. Otherwise empty."""
     if (correction := (step.notes or {}).get(_CORRECTION)) is None:
         return ""
@@ -94,7 +94,7 @@ def correction_notice(step: StepRecord) -> str:
     return f"[A person corrected this call. Its arguments were: {arguments}.{note}]\n"
 
 
-def _standing_question(step: StepRecord) -> str | None:
+def _standing_question(step: StepState) -> str | None:
     """Once a person has been asked, their answer binds, even if today's policy would not ask."""
     if not (step.answers or step.asking):
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from dataclasses import replace
 
-from covey.execution.budgets import Need
+from covey.execution.budgets import Reservation
 from covey.execution.calls import Call, ModelCall, Proceed
 from covey.execution.context import frame_of
 from covey.execution.protocols import Model
@@ -13,7 +13,7 @@ from covey.types.messages import Reply
 from covey.types.usage import NOTHING, Usage
 
 # Under a budget every call needs an output cap, even if nobody has set one.
-USUAL_OUTPUT = 8192
+DEFAULT_OUTPUT = 8192
 
 
 def require_price(model: Model) -> None:
@@ -38,8 +38,8 @@ async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
     if any(account.budget.usd is not None for account in frame.accounts):
         require_price(model)
     thinking = request.thinking if isinstance(request.thinking, int) else 0
-    wanted = request.max_output or (model.max_output or USUAL_OUTPUT) + thinking
-    run, need = frame.run, Need(request.tokens, wanted, model.price)
+    wanted = request.max_output or (model.max_output or DEFAULT_OUTPUT) + thinking
+    run, need = frame.run, Reservation(request.tokens, wanted, model.price)
     reply = None
     async with run.bank.reserved(frame, need) as (cap, tightest):
         if not run.halted:

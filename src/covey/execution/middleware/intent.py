@@ -8,9 +8,9 @@ from typing import Any
 
 from covey.execution.calls import Call, Proceed, ToolCall
 from covey.execution.context import frame_of
-from covey.execution.execution import Run
+from covey.execution.execution import Execution
 from covey.execution.middleware.record import as_result
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.execution.threads import BlockingCall, abandoned_calls
 from covey.types import events as ev
 from covey.types.connections import was_cut_off
@@ -75,7 +75,7 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
     return result
 
 
-async def await_late_result(run: Run, step: StepRecord) -> Failure | None:
+async def await_late_result(run: Execution, step: StepState) -> Failure | None:
     """If the step's effect is still running in this process, wait for it and record its outcome.
 
     Returns the error, if it turned out to fail. The step may still be in doubt afterwards.
@@ -105,7 +105,7 @@ async def await_late_result(run: Run, step: StepRecord) -> Failure | None:
     return Failure(failure.kind, run.host.secrets.mask(failure.message))
 
 
-def forget_late_results(run: Run) -> None:
+def forget_late_results(run: Execution) -> None:
     """Once a run has ended for good, nothing will ask for them."""
     for identity, (call, _) in list(_still_running.items()):
         if frame_of(call.ctx).run.record.started == run.record.started:
@@ -118,6 +118,6 @@ def _leaves_doubt(error: BaseException) -> bool:
     return isinstance(error, PartlyDone) or Failure.of(error).kind in STILL_IN_DOUBT
 
 
-def _identity(run: Run, step: StepRecord) -> tuple[float, str]:
+def _identity(run: Execution, step: StepState) -> tuple[float, str]:
     """With the run's start time, since runs in different journals can have the same id."""
     return run.record.started.at, f"{run.id}/{step.unique_key}"

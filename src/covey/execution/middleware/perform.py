@@ -18,7 +18,7 @@ from covey.types.messages import BYTES_PER_TOKEN, Reply
 from covey.types.usage import Usage
 from covey.types.values import Json, encode
 
-MOST_RESULT = 256 * MB
+MAX_RESULT = 256 * MB
 
 
 def perform(call: Call) -> Awaitable[Any]:
@@ -88,9 +88,9 @@ def _agent(call: AgentCall) -> Awaitable[object]:
 def _within_limit(result: Json) -> Json:
     """One that is too large becomes text, whatever it was, since a cut leaves no JSON."""
     data = result.encode() if isinstance(result, str) else encode(result)
-    if len(data) <= MOST_RESULT:
+    if len(data) <= MAX_RESULT:
         return result
-    kept = data[:MOST_RESULT].decode(errors="ignore")
+    kept = data[:MAX_RESULT].decode(errors="ignore")
     return f"{kept}\n[cut here: over the limit of 256 MB for a tool's result]"
 
 

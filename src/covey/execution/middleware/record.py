@@ -10,7 +10,7 @@ from covey.execution.changes import is_kept, is_same_input, stop_at_change
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import Traits, traits_of
-from covey.execution.step_state import WRITES_STATE, StepRecord
+from covey.execution.step_state import WRITES_STATE, StepState
 from covey.types import events as ev
 from covey.types.errors import CoveyError, Failure, NothingDone, PartlyDone, chain_of, step_error
 from covey.types.images import with_images_encoded
@@ -61,7 +61,7 @@ async def record(call: Call, proceed: Proceed) -> Any:
     return result_of(call, same=same)
 
 
-async def in_recorded_order(frame: Frame, step: StepRecord) -> None:
+async def in_recorded_order(frame: Frame, step: StepState) -> None:
     """Finished steps that ran together return in the order they ended, so a race ends the same."""
     if frame.parent and step.parent and step.parent.concurrent:
         await frame.parent.reruns.turn(step.last_seq)
@@ -213,7 +213,7 @@ def _may_differ(call: Call) -> bool:
     return isinstance(call, ToolCall) and untouched
 
 
-def _as_recorded(call: Call, step: StepRecord) -> Call:
+def _as_recorded(call: Call, step: StepState) -> Call:
     if step.finished:
         return call
     if isinstance(call, AgentCall):

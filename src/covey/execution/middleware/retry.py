@@ -17,7 +17,7 @@ MENDABLE = ("context", "stale_thinking")
 # The same call would meet the same end.
 HOPELESS = ("rejected", "config", "input", "depth", "delegations", "iterations", "repetition")
 # A provider that asks for a longer wait than this is as good as down.
-LONGEST_RETRY_AFTER = 600
+MAX_RETRY_AFTER = 600
 
 
 def retry(for_models: Retry) -> Middleware:
@@ -58,7 +58,7 @@ async def _model(call: ModelCall, proceed: Proceed, policy: Retry) -> Any:
             advice = error.retry_after or 0
             if not error.retryable:
                 raise
-            if advice > LONGEST_RETRY_AFTER:
+            if advice > MAX_RETRY_AFTER:
                 why = f"it asks for a wait of {advice:.0f} s; resume the run after that"
                 raise ModelError(f"{error} ({why})", kind=error.kind) from error
             if attempt >= policy.max_attempts:

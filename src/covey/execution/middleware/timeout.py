@@ -7,7 +7,7 @@ from typing import Any
 
 from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
 from covey.execution.context import frame_of
-from covey.execution.timers import Alarms
+from covey.execution.timers import Timers
 from covey.types.errors import CoveyError, ModelError
 
 CUT_SHORT = ". These may or may not have taken effect: "
@@ -15,7 +15,7 @@ CUT_SHORT = ". These may or may not have taken effect: "
 
 class Timeout:
     def __init__(self) -> None:
-        self._alarms = Alarms()
+        self._alarms = Timers()
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         if (seconds := seconds_for(call)) is None or seconds == math.inf:
@@ -70,7 +70,7 @@ class _Clock:
 
     __slots__ = ("_alarms", "_left", "_running", "_scope", "_seconds")
 
-    def __init__(self, alarms: Alarms, scope: asyncio.Timeout, seconds: float) -> None:
+    def __init__(self, alarms: Timers, scope: asyncio.Timeout, seconds: float) -> None:
         self._alarms, self._scope = alarms, scope
         self._seconds = self._left = seconds
         self._running = True

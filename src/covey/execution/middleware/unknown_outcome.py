@@ -11,7 +11,7 @@ from covey.execution.effects import NewEffect, repeated_by
 from covey.execution.frame import Frame
 from covey.execution.middleware.intent import await_late_result
 from covey.execution.middleware.timeout import CUT_SHORT, seconds_for
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.types import events as ev
 from covey.types.effects import Effect
 from covey.types.errors import CoveyError, Failure, StepError
@@ -61,7 +61,7 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
 
 
 def _ask_about(
-    frame: Frame, step: StepRecord, reopenings: int, detail: str, expires_in: float | None = None
+    frame: Frame, step: StepState, reopenings: int, detail: str, expires_in: float | None = None
 ) -> Awaitable[Answer]:
     return frame.run.questions.ask(
         frame,
@@ -139,7 +139,7 @@ def _new_effect(call: ToolCall) -> NewEffect:
     return NewEffect(frame.record, call.name, digests, arguments_equal, safe)
 
 
-def _skipped_steps(frame: Frame) -> Iterator[StepRecord]:
+def _skipped_steps(frame: Frame) -> Iterator[StepState]:
     """Recorded steps that this pass has skipped. A concurrent workflow has no order to skip in."""
     while parent := frame.parent:
         if parent.unreached and (parent.record.is_user_code or not parent.record.concurrent):
@@ -199,9 +199,9 @@ async def _settling_timeouts(call: Call, proceed: Proceed) -> Any:
         frame.emit(ev.StepRetried(error=timeout, causes=cancelled))
 
 
-def _cut_short(step: StepRecord) -> list[StepRecord]:
+def _cut_short(step: StepState) -> list[StepState]:
     return [each for each in step.walk() if each.in_doubt and each.state == "cancelled"]
 
 
-def _asks(step: StepRecord) -> bool:
+def _asks(step: StepState) -> bool:
     return bool(step.effect and step.effect.on_interrupt == "ask" and not step.effect.superseded)

@@ -47,7 +47,7 @@ class ScopeMapping(Options):
     """Prefixes of blackboard keys. By default the scope's area, such as `file:`."""
 
 
-_USUAL = {
+_DEFAULT_MAPPINGS = {
     "file": {"resources": ["FILE_SYSTEM"]},
     "net": {"resources": ["NETWORK"]},
 }
@@ -128,7 +128,9 @@ class ApsSettings(Options):
         )
 
     def _mappings(self, area: str, action: str) -> Iterator[tuple[str, ScopeMapping]]:
-        whole = self.scopes.get(area) or ScopeMapping.model_validate(_USUAL.get(area, {}))
+        whole = self.scopes.get(area) or ScopeMapping.model_validate(
+            _DEFAULT_MAPPINGS.get(area, {})
+        )
         yield action, self.scopes.get(f"{area}:{action}", whole)
         # `file:*` can pass on any of these, so it must give no less than they do.
         for scope, mapping in self.scopes.items() if action == ANY_SCOPE else ():

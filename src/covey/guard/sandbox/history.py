@@ -13,7 +13,7 @@ from covey.types.limits import MB
 
 # Not the user's PATH, which may lead into the workspace.
 _PROGRAMS = f"{os.defpath}:/usr/local/bin:/opt/homebrew/bin:/run/current-system/sw/bin"
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,5 +91,5 @@ def _tracked(root: Path, names: Collection[str]) -> dict[str, str] | None:
 
 
 def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+    more = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + f" and {more} more" * (more > 0)

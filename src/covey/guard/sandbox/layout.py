@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from covey.guard.sandbox.scan import Survey
+from covey.guard.sandbox.scan import Scan
 from covey.types.errors import ToolError
 
-MOST_MOUNTS = 1000
+MAX_MOUNTS = 1000
 
 
 class Mount(NamedTuple):
@@ -33,7 +33,7 @@ class Layout:
     network: bool = False
 
 
-def mounts_for(found: Survey, root: Path) -> list[Mount]:
+def mounts_for(found: Scan, root: Path) -> list[Mount]:
     protected = found.hidden | found.read_only
     above = {parent for path in protected for parent in path.parents if root in parent.parents}
     mounts = []
@@ -52,9 +52,9 @@ def mounts_for(found: Survey, root: Path) -> list[Mount]:
             mounts.append(
                 Mount(str(path), "read_only" if path in protected else "pinned", identity)
             )
-    if len(mounts) > MOST_MOUNTS:
+    if len(mounts) > MAX_MOUNTS:
         raise ToolError(
             f"the sandbox would have to protect {len(mounts):,} paths, over its limit of "
-            f"{MOST_MOUNTS:,}. Make the rules name folders, or use a smaller workspace."
+            f"{MAX_MOUNTS:,}. Make the rules name folders, or use a smaller workspace."
         )
     return mounts

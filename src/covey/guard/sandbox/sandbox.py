@@ -21,7 +21,7 @@ from covey.guard.sandbox.backends import Backend, Unconfined, candidates
 from covey.guard.sandbox.history import history_of
 from covey.guard.sandbox.layout import Layout, mounts_for
 from covey.guard.sandbox.process import Launch, Program, Result
-from covey.guard.sandbox.scan import Survey, linked_paths, survey
+from covey.guard.sandbox.scan import Scan, linked_paths, survey
 from covey.guard.sandbox.settings import GAPS, Gap, SandboxSettings
 from covey.guard.sandbox.watch import Watch, fixed_names
 from covey.guard.workspace import Workspace, is_credentials
@@ -117,7 +117,7 @@ class Sandbox:
                 hidden |= {root / ".git"} if history.closed_by else set()
                 read_only = watch.before.read_only | history.shown
                 system.furnish(scratch, (path.relative_to(root).as_posix() for path in hidden))
-                found = Survey(hidden | _exposed(workspace, readable), read_only)
+                found = Scan(hidden | _exposed(workspace, readable), read_only)
                 absent = [path for path in fixed_names(workspace) if not path.exists()]
                 layout = Layout(
                     root, scratch, readable, mounts_for(found, root), absent, self.settings.network

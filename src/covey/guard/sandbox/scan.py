@@ -11,7 +11,7 @@ from covey.guard import own_files
 from covey.guard.workspace import Place, Workspace
 from covey.types.errors import ToolError
 
-MOST_ENTRIES = 1_000_000
+MAX_ENTRIES = 1_000_000
 
 # Installed packages are large, and their test keys are nobody's credentials.
 _NOT_SEARCHED = re.compile(r"(.*/)?(node_modules|site-packages|\.git/(.+/)?objects)", re.DOTALL)
@@ -24,7 +24,7 @@ _OF_GIT = re.compile(
 
 
 @dataclass(slots=True)
-class Survey:
+class Scan:
     hidden: set[Path] = field(default_factory=set)
     read_only: set[Path] = field(default_factory=set)
     barred: set[Path] = field(default_factory=set)
@@ -36,12 +36,12 @@ class Survey:
         return {path.parent for path in self.barred if ".git" in path.parts}
 
 
-def survey(workspace: Workspace, *, modules: bool, before: Survey | None = None) -> Survey:
+def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -> Scan:
     """With `modules`, the Python at the project's top counts among its own files.
 
     `before` is the survey from before a command, which could write to all that it does not hide.
     """
-    root, found = workspace.root, Survey()
+    root, found = workspace.root, Scan()
     own = {path for path in own_paths(workspace, modules=modules) if os.path.lexists(path)}
     # A bare `ask` is upheld by asking about the command.
     rules = [r for r in workspace.rules if r.verdict == "deny" or (r.restricts and r.pattern)]
@@ -50,9 +50,9 @@ def survey(workspace: Workspace, *, modules: bool, before: Survey | None = None)
     unsearched: list[Path] = []
     waiting, seen = [(".", True, False, False)], 0
     for relative, is_folder, is_special, fixed in _popped(waiting):
-        if (seen := seen + 1) > MOST_ENTRIES:
+        if (seen := seen + 1) > MAX_ENTRIES:
             raise ToolError(
-                f"the workspace is over the limit of {MOST_ENTRIES:,} files for commands"
+                f"the workspace is over the limit of {MAX_ENTRIES:,} files for commands"
             )
         refusal = workspace.refusal(relative)
         if refusal or any(rule.matches_path(relative) for rule in unreadable):

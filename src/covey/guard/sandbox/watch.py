@@ -14,7 +14,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from covey.guard import own_files
-from covey.guard.sandbox.scan import Survey, own_paths, survey
+from covey.guard.sandbox.scan import Scan, own_paths, survey
 from covey.guard.workspace import Workspace
 
 SUFFIX = ".quarantined"
@@ -53,7 +53,7 @@ class Watch:
             for path in fixed_names(workspace) if placeholders else ():
                 with contextlib.suppress(OSError):
                     path.mkdir(_PLACEHOLDER)
-            self.before: Survey = survey(workspace, modules=self._modules)
+            self.before: Scan = survey(workspace, modules=self._modules)
         except BaseException:
             self._let_go()
             raise

@@ -6,7 +6,7 @@ from typing import Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 SCHEMES = ("postgresql://", "postgres://")
-USUAL_SCHEMA = "covey"
+DEFAULT_SCHEMA = "covey"
 _BARE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})|%00")
 
 
@@ -31,11 +31,11 @@ class Address:
             raise ValueError("is not a valid URL. In a password, escape % / ? # [ ] @, as in %40.")
         options = dict(parse_qsl(query))
         if not re.fullmatch(
-            r"[a-z_][a-z0-9_]{0,62}", schema := options.get("schema", USUAL_SCHEMA)
+            r"[a-z_][a-z0-9_]{0,62}", schema := options.get("schema", DEFAULT_SCHEMA)
         ):
             raise ValueError("has a schema that is not up to 63 of a-z, 0-9 and _")
         others = "&".join(o for o in query.split("&") if o and not o.startswith("schema="))
         shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        shown += f"?schema={schema}" * (schema != USUAL_SCHEMA)
+        shown += f"?schema={schema}" * (schema != DEFAULT_SCHEMA)
         given = (unquote(parts.password or ""), options.get("password"), options.get("sslpassword"))
         return cls(base + f"?{others}" * bool(others), schema, shown, tuple(filter(None, given)))

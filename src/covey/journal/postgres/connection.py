@@ -18,14 +18,14 @@ from psycopg.types.numeric import IntLoader
 
 from covey.journal import signed
 from covey.journal.database import Rows
-from covey.journal.keyring import Lock, Vault, unlock
+from covey.journal.keyring import EncryptionSettings, Keyring, unlock
 from covey.journal.postgres.address import Address
 from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
 from covey.types.errors import JournalError
 
 ROWS_AT_ONCE = 500
 # A server that has gone without a word is given up on in about half a minute.
-_USUAL_OPTIONS: dict[str, Any] = {
+_DEFAULT_OPTIONS: dict[str, Any] = {
     "connect_timeout": 10,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -51,13 +51,13 @@ _OWN_TABLES = (
 
 
 class Connection:
-    vault: Vault
+    vault: Keyring
     for_update = " FOR UPDATE"
     among = "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))"
     like = "ILIKE"
 
     def __init__(self, address: Address, lease: float) -> None:
-        options: dict[str, Any] = _USUAL_OPTIONS | conninfo_to_dict(address.url)
+        options: dict[str, Any] = _DEFAULT_OPTIONS | conninfo_to_dict(address.url)
         options["client_encoding"] = "UTF8"
         self._address = address
         self._own = own = psycopg.connect(
@@ -142,11 +142,11 @@ class Connection:
     def close(self) -> None:
         self._own.close()
 
-    def open_journal(self, lock: Lock) -> Vault:
+    def open_journal(self, lock: EncryptionSettings) -> Keyring:
         if not self.format():
             self.migrate()
         # Before any other migration, which may have rows to sign.
-        self.vault = unlock(self, self._address.shown, lock, self.writing) or Vault(
+        self.vault = unlock(self, self._address.shown, lock, self.writing) or Keyring(
             self.execute("SELECT signing_key FROM covey_journal").fetchone()[0], lock.secrets
         )
         self.migrate(partial(signed.upgrade, self))

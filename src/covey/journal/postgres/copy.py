@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 
 from covey.journal.database import Db, Tampered
-from covey.journal.keyring import Lock, Vault, holds_anything, new_keys
+from covey.journal.keyring import EncryptionSettings, Keyring, holds_anything, new_keys
 from covey.journal.owners import Owners
 from covey.journal.postgres.address import Address
 from covey.journal.postgres.connection import Connection
@@ -26,7 +26,9 @@ _LEFT_BEHIND = ("keys", "pool_shares")
 _IDLE_SECONDS = 3600
 
 
-def copy(source: Path | Address, target: Address, old: Lock, passphrase: str | None) -> int:
+def copy(
+    source: Path | Address, target: Address, old: EncryptionSettings, passphrase: str | None
+) -> int:
     """Returns the number of runs. The signing key goes along, so they still verify. This blocks."""
     name = source.shown if isinstance(source, Address) else source
     try:
@@ -53,7 +55,9 @@ def copy(source: Path | Address, target: Address, old: Lock, passphrase: str | N
 Reader = Callable[[str], Iterator[Sequence[Any]]]
 
 
-def _opened(source: Path | Address, lock: Lock, stack: contextlib.ExitStack) -> tuple[Db, Reader]:
+def _opened(
+    source: Path | Address, lock: EncryptionSettings, stack: contextlib.ExitStack
+) -> tuple[Db, Reader]:
     db: Db
     owners: Owners
     if isinstance(source, Address):
@@ -76,7 +80,7 @@ def _fill(db: Connection, origin: Db, rows: Reader, passphrase: str | None) -> i
     db.execute("DELETE FROM keys")
     db.execute("UPDATE covey_journal SET signing_key = ?", (None if passphrase else signing,))
     secrets = origin.vault.secrets
-    vault = new_keys(db, passphrase, signing, secrets) if passphrase else Vault(signing, secrets)
+    vault = new_keys(db, passphrase, signing, secrets) if passphrase else Keyring(signing, secrets)
     # Events first: they list the secrets that the names in other tables may hold.
     for table, columns in sorted(_tables().items(), key=lambda each: each[0] != "events"):
         query = f"SELECT {', '.join(columns)} FROM {table}" + " ORDER BY rowid" * (
@@ -92,7 +96,7 @@ def _fill(db: Connection, origin: Db, rows: Reader, passphrase: str | None) -> i
 
 
 def _tables() -> dict[str, list[str]]:
-    with contextlib.closing(connect(None, Lock())) as empty:
+    with contextlib.closing(connect(None, EncryptionSettings())) as empty:
         names = empty.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         return {
             table: [row[1] for row in empty.execute(f"PRAGMA table_info({table})")]
@@ -102,7 +106,7 @@ def _tables() -> dict[str, list[str]]:
 
 
 def _resealed(
-    table: str, columns: Sequence[str], row: Sequence[Any], old: Vault, new: Vault
+    table: str, columns: Sequence[str], row: Sequence[Any], old: Keyring, new: Keyring
 ) -> list[Any]:
     cells = dict(zip(columns, row, strict=True))
     names = {column: old.open_name(cells[column]) for t, column in SEALED_NAMES if t == table}

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import psycopg
 
-from covey.journal.database import Database, Job, Lane, Mode
-from covey.journal.keyring import Lock, Vault
+from covey.journal.database import ConnectionThread, Database, Mode, Operation
+from covey.journal.keyring import EncryptionSettings, Keyring
 from covey.journal.postgres.address import Address
 from covey.journal.postgres.connection import Connection
 from covey.journal.postgres.leases import Leases
@@ -23,20 +23,22 @@ T = TypeVar("T")
 
 READERS, RUN_WRITERS = 2, 4
 # How long a server that has answered before may be away.
-PATIENCE_SECONDS = 60
+RECONNECT_TIMEOUT = 60
 RETRY_SECONDS = 0.2
 _CLASHES = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 
 
 class Postgres(Database):
-    def __init__(self, address: Address, lock: Lock, lease: float) -> None:
+    def __init__(self, address: Address, lock: EncryptionSettings, lease: float) -> None:
         self._schema = address.schema
         server = Server(address, lock, lease)
-        self._shared, *others = lanes = [_Lane(server) for _ in range(1 + READERS + RUN_WRITERS)]
+        self._shared, *others = lanes = [
+            _PostgresThread(server) for _ in range(1 + READERS + RUN_WRITERS)
+        ]
         self._readers, self._writers = itertools.cycle(others[:READERS]), others[READERS:]
         super().__init__(address.shown, Leases(address, lease), lanes)
 
-    def lane(self, mode: Mode, run: str | None) -> Lane:
+    def lane(self, mode: Mode, run: str | None) -> ConnectionThread:
         if mode == "read":
             return next(self._readers)
         return self._shared if run is None else self._writers[hash(run) % RUN_WRITERS]
@@ -49,10 +51,10 @@ class Postgres(Database):
 
 
 class Server:
-    def __init__(self, address: Address, lock: Lock, lease: float) -> None:
+    def __init__(self, address: Address, lock: EncryptionSettings, lease: float) -> None:
         self.address, self._lock, self._lease = address, lock, lease
         self._opening = threading.Lock()
-        self._vault: Vault | None = None
+        self._vault: Keyring | None = None
         self._away_since: float | None = None
 
     def connect(self) -> Connection:
@@ -71,7 +73,7 @@ class Server:
     def is_worth_waiting_for(self) -> bool:
         """One that has never answered is more likely a wrong address than a restart."""
         self._away_since = self._away_since or time.monotonic()
-        return self._vault is not None and time.monotonic() < self._away_since + PATIENCE_SECONDS
+        return self._vault is not None and time.monotonic() < self._away_since + RECONNECT_TIMEOUT
 
     def explained(self, error: psycopg.Error) -> JournalError:
         cause = cause_of(error, self.address)
@@ -89,23 +91,23 @@ def cause_of(error: Exception, *addresses: Address) -> str:
     return cause
 
 
-class _Lane(Lane):
+class _PostgresThread(ConnectionThread):
     def __init__(self, server: Server) -> None:
         super().__init__(server.address.shown)
         self._server = server
         self._db: Connection | None = None
         self._writer, self._commits = "", 0
 
-    def read(self, job: Job) -> None:
+    def read(self, job: Operation) -> None:
         job.result = self._persistently(job.work)
 
-    def write(self, jobs: list[Job]) -> None:
+    def write(self, jobs: list[Operation]) -> None:
         """Jobs that lock more than their own run would deadlock if they shared a transaction."""
         for alone, alike in itertools.groupby(jobs, lambda job: job.alone):
             for group in [[job] for job in alike] if alone else [list(alike)]:
                 self.attempt(group, self._commit)
 
-    def _commit(self, jobs: list[Job]) -> None:
+    def _commit(self, jobs: list[Operation]) -> None:
         self._writer = self._writer or secrets.token_hex(8)  # Anew after a fork.
         self._commits += 1
         try:
@@ -116,7 +118,7 @@ class _Lane(Lane):
             for job in jobs:  # One is at fault, and the others need not fail with it.
                 self.attempt([job], self._commit)
 
-    def _transact(self, jobs: list[Job], db: Connection) -> None:
+    def _transact(self, jobs: list[Operation], db: Connection) -> None:
         with db.writing():
             # If a connection breaks during a commit, only this row tells whether it went through.
             is_new = db.execute(

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from covey.journal import signed
-from covey.journal.keyring import Lock, Vault, unlock
+from covey.journal.keyring import EncryptionSettings, Keyring, unlock
 from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
 from covey.journal.sqlite import files
 from covey.journal.sqlite.files import APPLICATION_ID, BACKUP_ID
@@ -19,7 +19,7 @@ BUSY_SECONDS = 60
 
 
 class Connection(sqlite3.Connection):
-    vault: Vault
+    vault: Keyring
     for_update = ""
     among = "IN (SELECT value FROM json_each(?))"
     like = "LIKE"
@@ -67,7 +67,7 @@ class Connection(sqlite3.Connection):
             yield
 
 
-def connect(path: Path | None, lock: Lock) -> Connection:
+def connect(path: Path | None, lock: EncryptionSettings) -> Connection:
     was_used = False
     if path:
         files.create(path)
@@ -97,10 +97,10 @@ def connect(path: Path | None, lock: Lock) -> Connection:
         if not version:
             migrate(db, name)
         if path is None:
-            db.vault = Vault(os.urandom(32), lock.secrets)
+            db.vault = Keyring(os.urandom(32), lock.secrets)
         else:
             files.finish_creating(path)
-            db.vault = unlock(db, name, lock, db.writing) or Vault(
+            db.vault = unlock(db, name, lock, db.writing) or Keyring(
                 files.beside(path, "key"), lock.secrets
             )
             migrate(db, name, upgrade=partial(signed.upgrade, db))

@@ -5,8 +5,8 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-from covey.journal.database import Database, Db, Job, Lane, Mode
-from covey.journal.keyring import Lock, holds_anything
+from covey.journal.database import ConnectionThread, Database, Db, Mode, Operation
+from covey.journal.keyring import EncryptionSettings, holds_anything
 from covey.journal.sqlite.backup import write_backup
 from covey.journal.sqlite.connection import BUSY_SECONDS, Connection, connect
 from covey.journal.sqlite.key_file import ensure_key
@@ -17,8 +17,8 @@ from covey.types.errors import ConfigError, JournalError
 class Sqlite(Database):
     """`path` None keeps everything in memory."""
 
-    def __init__(self, path: Path | None, lock: Lock) -> None:
-        self._only = _Lane(path, lock)
+    def __init__(self, path: Path | None, lock: EncryptionSettings) -> None:
+        self._only = _SqliteThread(path, lock)
         super().__init__(self._only.journal, FileLocks(path), [self._only])
         self.path = path
 
@@ -26,7 +26,7 @@ class Sqlite(Database):
     def exists(self) -> bool:
         return self.path is not None and self.path.exists()
 
-    def lane(self, mode: Mode, run: str | None) -> Lane:
+    def lane(self, mode: Mode, run: str | None) -> ConnectionThread:
         return self._only
 
     async def backup(self, target: Path) -> list[Path]:
@@ -42,13 +42,13 @@ def _key_in_file(db: Db) -> bytes | None:
     return db.vault.signing_key() if db.vault.key_file and holds_anything(db) else None
 
 
-class _Lane(Lane):
-    def __init__(self, path: Path | None, lock: Lock) -> None:
+class _SqliteThread(ConnectionThread):
+    def __init__(self, path: Path | None, lock: EncryptionSettings) -> None:
         super().__init__(str(path or "in memory"))
         self._path, self._lock = path, lock
         self._db: Connection | None = None
 
-    def read(self, job: Job) -> None:
+    def read(self, job: Operation) -> None:
         if self._db is None and self._path and not self._path.exists():
             # Looking at a project that has never run leaves nothing behind in it.
             with contextlib.closing(connect(None, self._lock)) as empty:
@@ -56,7 +56,7 @@ class _Lane(Lane):
         else:
             job.result = job.work(self._connection())
 
-    def write(self, jobs: list[Job]) -> None:
+    def write(self, jobs: list[Operation]) -> None:
         db = self._connection()
         ensure_key(db)
         db.vault.signing_key()  # A damaged key must fail all the jobs, before any has written.

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from covey.journal import key_changes, signed
-from covey.journal.keyring import KEY_BYTES, Vault, holds_anything
+from covey.journal.keyring import KEY_BYTES, Keyring, holds_anything
 from covey.journal.sqlite.connection import Connection
 
 logger = logging.getLogger("covey")
@@ -24,7 +24,7 @@ def ensure_key(db: Connection) -> None:
             return
         if not draft.exists() or draft.stat().st_size != KEY_BYTES:
             write_privately(draft, os.urandom(KEY_BYTES))
-        db.vault = Vault(draft.read_bytes(), vault.secrets)
+        db.vault = Keyring(draft.read_bytes(), vault.secrets)
         try:
             key_changes.record(db)
             signed.sign_all(db)

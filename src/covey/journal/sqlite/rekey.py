@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-from covey.journal.keyring import OLD_KEY_VARIABLE, Cell, Lock, new_keys
+from covey.journal.keyring import OLD_KEY_VARIABLE, Cell, EncryptionSettings, new_keys
 from covey.journal.schema import SEALED, SEALED_NAMES
 from covey.journal.sqlite.connection import connect
 from covey.journal.sqlite.key_file import ensure_key
@@ -22,7 +22,9 @@ def rekey(path: Path, old: str | None, new: str) -> None:
 
 
 def _rekey(path: Path, old: str | None, new: str) -> None:
-    with contextlib.closing(connect(path, Lock(old, variable=OLD_KEY_VARIABLE))) as db:
+    with contextlib.closing(
+        connect(path, EncryptionSettings(old, variable=OLD_KEY_VARIABLE))
+    ) as db:
         ensure_key(db)
         before = db.vault
         try:

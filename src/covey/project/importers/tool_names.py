@@ -117,7 +117,7 @@ class Translation:
 
 
 @dataclass(frozen=True, slots=True)
-class Vocabulary:
+class ProjectTools:
     """A project's own tools and servers keep their names, whatever those mean elsewhere."""
 
     tools: Collection[str] = ()

@@ -10,19 +10,19 @@ from dataclasses import replace
 from covey.execution.context import Context, frame_of, with_validated_json
 from covey.execution.frame import Frame
 from covey.execution.protocols import Traits
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.journal.listing import Selection
 from covey.journal.reading import Ends
 from covey.journal.store import Store
-from covey.runtime.batch.child_runs import Child, Family, asynchronous, parent_order
+from covey.runtime.batch.child_runs import Child, ChildRuns, asynchronous, parent_order
 from covey.runtime.batch.file_format import FileFormat
-from covey.runtime.batch.input import Item, Sheet, streamed
+from covey.runtime.batch.input import BatchInput, Item, streamed
 from covey.runtime.batch.partitioner import Partitioner, Placed
 from covey.runtime.checks.preflight import preflight
 from covey.runtime.commands import RunOptions, outcome_of, start
 from covey.runtime.engine import Engine
 from covey.runtime.inbox import cancel_run
-from covey.runtime.runner import Order, require_same
+from covey.runtime.runner import RunCommand, require_same
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError, Failure, Rejected, Taken
 from covey.types.outcome import UNFINISHED, Outcome
@@ -32,11 +32,11 @@ from covey.types.values import Json
 logger = logging.getLogger("covey")
 
 NAME = "covey:batch"
-MOST_APPROVALS_LISTED = 100
+MAX_APPROVALS_LISTED = 100
 CAME_FROM_PYTHON = "got its rows from Python. To go on, call runtime.batch again with its id."
 
 
-def stream_order(
+def stream_command(
     engine: Engine,
     agent: str,
     prompt: str,
@@ -44,7 +44,7 @@ def stream_order(
     key: str | None,
     concurrency: int | None,
     options: RunOptions,
-) -> Order:
+) -> RunCommand:
     """The rows are in this process, so even on a cluster it is this one that hands them out."""
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable | AsyncIterable):
         raise ConfigError(f"a batch takes an iterable of tasks, not {type(rows).__name__}")
@@ -60,7 +60,7 @@ def stream_order(
     return replace(order, rows=rows, here=True)
 
 
-async def play_stream(engine: Engine, order: Order) -> Outcome:
+async def run_stream(engine: Engine, order: RunCommand) -> Outcome:
     assert order.started is not None
     assert order.rows is not None
     store, ends = engine.parts.store, await engine.parts.store.ends(order.id, verified=True)
@@ -71,7 +71,7 @@ async def play_stream(engine: Engine, order: Order) -> Outcome:
     return await outcome_of(await start(engine, order))
 
 
-def with_rows(order: Order, sheet: Sheet) -> Order:
+def with_rows(order: RunCommand, sheet: BatchInput) -> RunCommand:
     """For a cluster, whose workers do not have the file."""
     how = {"rows": sheet.size, "pages": [name for page in sheet.pages() for name in page]}
     terms = order.terms.amended(ev.Terms(options=how))
@@ -79,7 +79,7 @@ def with_rows(order: Order, sheet: Sheet) -> Order:
     return replace(order, first_events=first, terms=terms, attachments=sheet.pages())
 
 
-async def fill(sheet: Sheet, store: Store, how: Mapping[str, Json]) -> None:
+async def fill(sheet: BatchInput, store: Store, how: Mapping[str, Json]) -> None:
     for name in how["pages"]:
         sheet.add_page(await store.attachment(name))
 
@@ -102,7 +102,7 @@ async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | No
 
 
 async def _had_effects(store: Store, run: str) -> bool:
-    effects = Record(await store.verified_events(run), forget=True).top.all_effects
+    effects = RunState(await store.verified_events(run), forget=True).top.all_effects
     return any(each.may_have_happened and each.on_interrupt != "retry" for each in effects)
 
 
@@ -110,7 +110,7 @@ def _identity(batch: str, run: str) -> str:
     return run.removeprefix(f"{batch}:").partition(".")[0]
 
 
-async def require_no_repeats(store: Store, batch: str, sheet: Sheet) -> None:
+async def require_no_repeats(store: Store, batch: str, sheet: BatchInput) -> None:
     """Refuse a file in which a row that has done its work may have come back as a new row.
 
     Without a key, any edit does that, such as a new column. With a key, a spreadsheet does it by
@@ -156,7 +156,7 @@ async def require_same_rows(
         raise ConfigError(f"the batch {batch} {problem}.")
 
 
-async def results(store: Store, batch: Outcome, sheet: Sheet) -> AsyncIterator[Json]:
+async def results(store: Store, batch: Outcome, sheet: BatchInput) -> AsyncIterator[Json]:
     """Each row's outcome and key, in the file's order. One that has not started has no status."""
     for item in sheet:
         id, ends = await find_run(store, batch.run, item)
@@ -190,7 +190,7 @@ async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome
         yield started.labels.get("key", started.run), outcome
 
 
-async def _cancel_dropped_rows(engine: Engine, batch: str, sheet: Sheet) -> None:
+async def _cancel_dropped_rows(engine: Engine, batch: str, sheet: BatchInput) -> None:
     """A row that has left the file must not stay open to approval."""
     for info in await engine.parts.store.runs(Selection(statuses=UNFINISHED, parent=batch)):
         if not sheet.has(_identity(batch, info.run)):
@@ -216,7 +216,7 @@ class Batch:
             raise ConfigError("start a batch with: covey batch NAME FILE")
         if "file" not in how:
             await run.halt(frame, Failure("config", f"the batch {run.id} {CAME_FROM_PYTHON}"))
-        with contextlib.closing(Sheet(engine, task, how["file"])) as sheet:
+        with contextlib.closing(BatchInput(engine, task, how["file"])) as sheet:
             if engine.cluster and "pages" in how:
                 await run.guarded(fill(sheet, engine.parts.store, how))
             else:
@@ -232,7 +232,7 @@ class _Rows:
     def __init__(self, engine: Engine, frame: Frame, task: Task, size: int | None) -> None:
         self._store, self._frame, self._run = engine.parts.store, frame, frame.run
         self._partitioner = Partitioner(engine, frame, task.input["agent"])
-        self._family = Family(engine, frame, self._partitioner.shares)
+        self._family = ChildRuns(engine, frame, self._partitioner.shares)
         self._size, self._read = size, 0
         self._counts: Counter[str] = Counter()
         self._first_error: Failure | None = None
@@ -268,7 +268,7 @@ class _Rows:
         outcome = await self._outcome(placed)
         if outcome.status == "failed" and outcome.error and not self._first_error:
             self._first_error = Failure(outcome.error.kind, f"row {item.key}: {outcome.error}")
-        room = MOST_APPROVALS_LISTED - len(run.adopted_approvals)
+        room = MAX_APPROVALS_LISTED - len(run.adopted_approvals)
         run.adopted_approvals += outcome.approvals[:room]
         counts[outcome.status] += 1
         self._frame.partial = summary(self._total, counts)

@@ -11,7 +11,7 @@ from covey.runtime.batch.dates import date_readings
 from covey.runtime.batch.file_format import FileFormat
 from covey.types.values import Json, clip, decode_exact
 
-MOST_DIGITS = 400
+MAX_DIGITS = 400
 
 _MARK_NAMES = {".": "point", ",": "comma"}
 # A fraction is seldom saved with a zero at its end, and a round sum often is.
@@ -225,7 +225,7 @@ def _date(cell: str, usual: str | None, declared: str | None) -> str:
 
 def _readings(cell: str) -> dict[str, Decimal]:
     """The number that `cell` is under each decimal mark that makes it one."""
-    if len(cell) > MOST_DIGITS:
+    if len(cell) > MAX_DIGITS:
         return {}
     text = cell.strip().translate(_SIGNS)
     return {

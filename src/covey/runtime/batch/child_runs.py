@@ -8,16 +8,16 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, I
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
-from covey.execution.budgets import Account
+from covey.execution.budgets import BudgetScope
 from covey.execution.frame import Frame
-from covey.execution.pool_slots import Line, Priority
+from covey.execution.pool_slots import Priority, WeightedQueue
 from covey.journal.reading import Ends
 from covey.runtime.amendments import Amendments
 from covey.runtime.batch.file_format import FileFormat
-from covey.runtime.commands import RunOptions, run_order
+from covey.runtime.commands import RunOptions, start_command
 from covey.runtime.engine import Engine
-from covey.runtime.parent_budgets import count_family
-from covey.runtime.runner import Order
+from covey.runtime.parent_budgets import count_child_usage
+from covey.runtime.runner import RunCommand
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.outcome import FINAL, Outcome
@@ -25,21 +25,21 @@ from covey.types.values import Json
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
-USUAL_CONCURRENCY = 8
+DEFAULT_CONCURRENCY = 8
 
 
 def parent_order(
     engine: Engine, agent: str, prompt: str, how: Mapping[str, Any], options: RunOptions
-) -> Order:
+) -> RunCommand:
     """The order for a batch or an evaluation. `how` may change from one resume to the next."""
-    order = run_order(engine, agent, prompt, options)
+    order = start_command(engine, agent, prompt, options)
     assert order.started is not None
     # The project's own budget is for each child. The parent has only what it was given.
     order.started.terms = terms = replace(order.terms, options=dict(how))
     return replace(order, terms=terms)
 
 
-async def with_format(engine: Engine, order: Order, format: FileFormat) -> Order:
+async def with_format(engine: Engine, order: RunCommand, format: FileFormat) -> RunCommand:
     """A resume's order, which says anew how to read the file of a batch or an evaluation."""
     if not (given := format.given()):
         return order
@@ -61,7 +61,7 @@ class Child:
     model: list[str] = field(default_factory=list)
 
 
-class Lanes(Protocol[T_contra]):
+class Partitions(Protocol[T_contra]):
     """How work is shared out. A lane has the name of the agent that does its work."""
 
     @property
@@ -74,7 +74,7 @@ class Lanes(Protocol[T_contra]):
 
 
 @dataclass(frozen=True, slots=True)
-class OneLane:
+class SinglePartition:
     window: int
 
     def width(self, lane: str) -> int:
@@ -84,10 +84,10 @@ class OneLane:
         return "", "normal"
 
 
-class Family:
+class ChildRuns:
     """Nothing is kept per child: each is found again in the journal by its id."""
 
-    def __init__(self, engine: Engine, frame: Frame, shares: Iterable[Account] = ()) -> None:
+    def __init__(self, engine: Engine, frame: Frame, shares: Iterable[BudgetScope] = ()) -> None:
         self._engine = engine
         self._store = engine.parts.store
         self._frame = frame
@@ -97,7 +97,7 @@ class Family:
         self._due: set[str] = set()
         self.concurrency: int | None = run.record.terms.options.get("concurrency")
 
-    async def __aenter__(self) -> "Family":
+    async def __aenter__(self) -> "ChildRuns":
         await self._count()
         await self._run.bank.balances(self._frame, self._accounts)
         self._due = set(await self._run.guarded(self._store.due(parent=self._run.id)))
@@ -118,12 +118,12 @@ class Family:
         self,
         items: Iterable[T] | AsyncIterable[T],
         work: Callable[[T], Awaitable[None]],
-        lanes: Lanes[T] | None = None,
+        lanes: Partitions[T] | None = None,
     ) -> None:
         """Work through `items`, a few at a time, until they or the budget run out."""
-        lanes = lanes or OneLane(self.concurrency or USUAL_CONCURRENCY)
+        lanes = lanes or SinglePartition(self.concurrency or DEFAULT_CONCURRENCY)
         room = asyncio.Semaphore(lanes.window - 1)  # And the item that is being read.
-        lines: defaultdict[str, Line[T]] = defaultdict(Line)
+        lines: defaultdict[str, WeightedQueue[T]] = defaultdict(WeightedQueue)
         workers: Counter[str] = Counter()
         fault: Exception | None = None
 
@@ -171,16 +171,16 @@ class Family:
 
     async def _count(self) -> None:
         by_agent = await self._run.guarded(self._store.family_usage(self._run.id))
-        count_family(by_agent, self._run.record.top, self._shares.values())
+        count_child_usage(by_agent, self._run.record.top, self._shares.values())
 
-    def _accounts_of(self, agent: str) -> tuple[Account, ...]:
+    def _accounts_of(self, agent: str) -> tuple[BudgetScope, ...]:
         share = self._shares.get(agent)
         return (*self._frame.accounts, share) if share else self._frame.accounts
 
     def _may_go_on(self, lane: str = "") -> bool:
         return not (self._run.halted or any(each.ran_out for each in self._accounts_of(lane)))
 
-    def _order(self, child: Child, ends: Ends | None) -> Order:
+    def _order(self, child: Child, ends: Ends | None) -> RunCommand:
         run, usual = self._run, self._engine.usual_terms
         own, started = run.record.terms, run.record.started
         accounts = self._accounts_of(ends[0].agent if ends else child.agent)
@@ -205,7 +205,7 @@ class Family:
             has_deps=run.deps is not None,
         )
         events = [] if ends else [first]
-        return Order(
+        return RunCommand(
             child.id,
             events,
             terms,

@@ -10,7 +10,7 @@ from covey.execution.context import Context, frame_of, with_validated_json
 from covey.execution.frame import Frame
 from covey.execution.protocols import Traits, traits_of
 from covey.runtime.batch.cases import Case, read_cases
-from covey.runtime.batch.child_runs import Child, Family
+from covey.runtime.batch.child_runs import Child, ChildRuns
 from covey.runtime.batch.comparison import Trial, compare, mismatch_with
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.checks.preflight import preflight
@@ -34,7 +34,7 @@ JUDGE_PROMPT = (
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class EvaluationPlan:
     """An evaluation's task."""
 
     agents: list[str]
@@ -76,7 +76,7 @@ class Plan:
 
 
 class Evaluation:
-    """Its task is a `Plan`. The file of cases is in the run's options."""
+    """Its task is a `EvaluationPlan`. The file of cases is in the run's options."""
 
     name = NAME
     description = "Compares agents or models on the same cases."
@@ -90,7 +90,7 @@ class Evaluation:
         run, terms = frame.run, frame.run.record.terms
         if "file" not in terms.options:
             raise ConfigError("start an evaluation with: covey eval NAME... --cases FILE")
-        plan = Plan(**task.input)
+        plan = EvaluationPlan(**task.input)
         cases = plan.checked_cases(engine, terms.options, terms)
         trials: dict[str, dict[str, Trial]] = {variant: {} for variant in plan.variants}
         total = len(cases) * len(trials)
@@ -102,7 +102,7 @@ class Evaluation:
                 done = sum(map(len, trials.values()))
                 run.log.announce(ev.Progress(run=run.id, done=done, total=total))
 
-        async with Family(engine, frame) as family:
+        async with ChildRuns(engine, frame) as family:
             examiner = _Examiner(engine, frame, family, plan)
             # Case by case, so that no variant has the provider's quiet hours to itself.
             await family.each([(case, variant) for case in cases for variant in trials], work)
@@ -113,7 +113,9 @@ class Evaluation:
 
 
 class _Examiner:
-    def __init__(self, engine: Engine, frame: Frame, family: Family, plan: Plan) -> None:
+    def __init__(
+        self, engine: Engine, frame: Frame, family: ChildRuns, plan: EvaluationPlan
+    ) -> None:
         self._engine, self._run, self._family, self._plan = engine, frame.run, family, plan
         self.trouble: str | None = None
         """Why some trial has no verdict. That is no variant's fault, and a resume can mend it."""

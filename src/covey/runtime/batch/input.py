@@ -28,7 +28,7 @@ class Item:
     problem: str | None
 
 
-class Sheet:
+class BatchInput:
     """A file's rows, all checked before any runs. They wait on disk, so that memory stays flat."""
 
     def __init__(self, engine: Engine, task: Task, file: str) -> None:

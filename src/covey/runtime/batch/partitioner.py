@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from covey.execution.budgets import Account
+from covey.execution.budgets import BudgetScope
 from covey.execution.frame import Frame
 from covey.execution.pool_slots import Priority
-from covey.execution.step_state import StepRecord
-from covey.runtime.batch.child_runs import USUAL_CONCURRENCY
+from covey.execution.step_state import StepState
+from covey.runtime.batch.child_runs import DEFAULT_CONCURRENCY
 from covey.runtime.batch.input import Item
 from covey.runtime.engine import Engine
 from covey.types.errors import CoveyError
 from covey.types.values import digest
-from covey.workflows.pools import PRIORITY, USUAL_WINDOW, Pool, Strategy
+from covey.workflows.pools import DEFAULT_WINDOW, PRIORITY, Pool, Strategy
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +31,8 @@ class Partitioner:
         self._name, self._labels = name, run.record.started.labels
         self._strategy = agent if isinstance(agent, Strategy) else None
         concurrency = run.record.terms.options.get("concurrency")
-        self.window: int = concurrency or USUAL_CONCURRENCY
-        self.shares: list[Account] = []
+        self.window: int = concurrency or DEFAULT_CONCURRENCY
+        self.shares: list[BudgetScope] = []
         pools = {name: agent} if isinstance(agent, Pool) else {}
         if strategy := self._strategy:
             pools = strategy.pools(engine.host)
@@ -41,7 +41,7 @@ class Partitioner:
         lead = 2 if engine.cluster else 1
         self._widths = {key: concurrency or lead * p.spec.capacity for key, p in pools.items()}
         if pools:
-            ahead = strategy.spec.window if strategy else USUAL_WINDOW
+            ahead = strategy.spec.window if strategy else DEFAULT_WINDOW
             self.window = max(ahead, sum(self._widths.values()))
 
     def placed(self, item: Item) -> Placed:
@@ -65,8 +65,8 @@ class Partitioner:
         """A budget that was given to the batch replaces the strategy's own."""
         run, top = frame.run, frame.run.record.top
         if not frame.accounts and strategy.spec.budget:
-            frame.accounts = (Account(f"{run.id}/", strategy.spec.budget, top, self._name),)
+            frame.accounts = (BudgetScope(f"{run.id}/", strategy.spec.budget, top, self._name),)
         for pool in strategy.spec.shares if frame.accounts else ():
             if share := strategy.share(pool, frame.accounts[0].budget):
                 id = f"{run.id}/{digest(['share', pool])}"
-                self.shares.append(Account(id, share, StepRecord("", top), pool, is_share=True))
+                self.shares.append(BudgetScope(id, share, StepState("", top), pool, is_share=True))

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from covey.types.errors import ConfigError
 from covey.types.values import Json, as_text, decode, encode
 
-MOST_RESULT_COLUMNS = 200
+MAX_RESULT_COLUMNS = 200
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
@@ -113,7 +113,7 @@ def _flat(outcome: Json, names: dict[str, None]) -> dict[str, Json]:
     if isinstance(rest := outcome.get("result"), dict) and rest:
         left = {}
         for key, value in rest.items():
-            if (column := f"result.{key}") in names or len(names) < MOST_RESULT_COLUMNS:
+            if (column := f"result.{key}") in names or len(names) < MAX_RESULT_COLUMNS:
                 names[column], row[column] = None, value
             else:
                 left[key] = value

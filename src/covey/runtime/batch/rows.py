@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import TextIO
 
-from covey.project.source import MOST_NESTING, parse_json, parse_yaml, read_text
+from covey.project.source import MAX_NESTING, parse_json, parse_yaml, read_text
 from covey.runtime.batch.cells import Cells, columns_of
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.table import Line, read_table, too_long
@@ -132,7 +132,7 @@ def _lines(file: TextIO, name: str, most: int) -> Iterator[Line]:
 
 def _json_line(text: str, name: str, line: int) -> Json:
     # `parse_json` is many times slower, so it gets only the lines that may need its words.
-    if text.count("[") + text.count("{") <= MOST_NESTING:
+    if text.count("[") + text.count("{") <= MAX_NESTING:
         try:
             return decode_exact(text)
         except ValueError:

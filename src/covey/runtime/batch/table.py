@@ -17,7 +17,7 @@ Line = tuple[int, str]
 SEPARATORS = "\t;|,"
 # No line holds this inside it, so each line is one cell.
 ONE_COLUMN = "\n"
-MOST_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
 SAMPLE_LINES = 500
 SAMPLE_CHARACTERS = MB
 
@@ -29,7 +29,7 @@ _LETTER = re.compile(r"[^\W\d_]")
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class TableRow:
     """A row that is not blank. `apart` says that a blank row comes just before it."""
 
     line: int
@@ -86,7 +86,7 @@ def read_table(lines: Iterator[Line], name: str, hints: Sequence[str], most: int
     names = _names(header, name, hints)
     padded = len(names) > 1 and all(cell.startswith(" ") for cell in header.cells[1 : len(names)])
 
-    def named(record: Record) -> dict[str, str]:
+    def named(record: TableRow) -> dict[str, str]:
         cells = [cell.strip(" ") for cell in record.cells] if padded else record.cells
         return dict(zip(names, chain(cells, [""] * len(names)), strict=False))
 
@@ -108,12 +108,12 @@ class _Layout:
     """The start of a file as one separator splits it, and the index of the header."""
 
     separator: str
-    sample: list[Record]
+    sample: list[TableRow]
     at: int
     hints: set[str]
 
     @property
-    def body(self) -> list[Record]:
+    def body(self) -> list[TableRow]:
         return self.sample[self.at + 1 :]
 
     @property
@@ -187,8 +187,8 @@ def _head(lines: Iterator[Line]) -> list[Line]:
     return head
 
 
-def _header_at(sample: list[Record], hints: set[str]) -> int:
-    top = sample[: MOST_TITLE_ROWS + 1]
+def _header_at(sample: list[TableRow], hints: set[str]) -> int:
+    top = sample[: MAX_TITLE_ROWS + 1]
     at = next((index for index in range(len(top)) if not _is_title(sample, index)), 0)
 
     def rank(index: int) -> tuple[int, int]:
@@ -203,12 +203,12 @@ def _header_at(sample: list[Record], hints: set[str]) -> int:
     return best if top and rank(best)[0] else at
 
 
-def _is_title(sample: list[Record], index: int) -> bool:
+def _is_title(sample: list[TableRow], index: int) -> bool:
     """Whether a row is narrower than a header below it, and shows some sign of not being one."""
     row, filled = sample[index], sample[index].filled
     remark = filled[0][0] == "#" or filled[0][-1] == ":" or not all(map(_LETTER.search, filled))
     apart = False
-    for at, header in enumerate(sample[index + 1 : MOST_TITLE_ROWS + 1], index + 1):
+    for at, header in enumerate(sample[index + 1 : MAX_TITLE_ROWS + 1], index + 1):
         apart = apart or header.apart
         names, body = header.filled, sample[at + 1 :]
         if len(names) <= len(filled):
@@ -223,7 +223,7 @@ def _is_title(sample: list[Record], index: int) -> bool:
     return False
 
 
-def _matches(record: Record, hints: set[str]) -> int:
+def _matches(record: TableRow, hints: set[str]) -> int:
     return len(hints.intersection(map(_fold, record.filled)))
 
 
@@ -231,7 +231,7 @@ def _fold(header: str) -> str:
     return re.sub(r"[\s_]+", "", header).casefold()
 
 
-def _names(header: Record, name: str, hints: Sequence[str]) -> list[str]:
+def _names(header: TableRow, name: str, hints: Sequence[str]) -> list[str]:
     written = [cell.strip().strip("\ufeff\u200b") for cell in header.cells]
     while written and not written[-1]:
         written.pop()
@@ -250,7 +250,7 @@ def _names(header: Record, name: str, hints: Sequence[str]) -> list[str]:
     return names
 
 
-def _records(lines: Iterable[Line], separator: str, name: str, most: int) -> Iterator[Record]:
+def _records(lines: Iterable[Line], separator: str, name: str, most: int) -> Iterator[TableRow]:
     """The csv module is not used: its limit on a cell's size belongs to the whole process."""
     lines = iter(lines)
     apart = False
@@ -261,7 +261,7 @@ def _records(lines: Iterable[Line], separator: str, name: str, most: int) -> Ite
             cells = text.removesuffix("\n").split(separator)
         blank = not any(map(str.strip, cells))
         if not blank:
-            yield Record(number, cells, apart)
+            yield TableRow(number, cells, apart)
         apart = blank
 
 

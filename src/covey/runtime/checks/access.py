@@ -9,19 +9,19 @@ from covey.agents.model import ModelAgent
 from covey.execution.tool import Tool
 from covey.guard.grants.aps import LOCAL
 from covey.guard.grants.guardian import HEURISTIC, PERSON, REQUEST_ACCESS
-from covey.project.problems import Mistake, Severity, mistakes_of
+from covey.project.problems import Diagnostic, Severity, mistakes_of
 from covey.project.source import Source
-from covey.runtime.checks.preflight import Visit
-from covey.runtime.services import Host
+from covey.runtime.checks.preflight import CheckContext
+from covey.runtime.services import RuntimeServices
 from covey.runtime.trust import Trust
 from covey.types.errors import ConfigError, unknown
 
 
-async def chain_mistakes(trust: Trust, host: Host, settings: Source) -> list[Mistake]:
+async def chain_mistakes(trust: Trust, host: RuntimeServices, settings: Source) -> list[Diagnostic]:
     aps = host.parts.settings.guardian.aps
     # Another verifier may only be out of reach from this machine.
     severity: Severity = "error" if aps.verify == LOCAL else "warning"
-    found: list[Mistake] = []
+    found: list[Diagnostic] = []
     for agent in () if "aps" in settings.lost else aps.chains:
         try:
             await trust.configured(agent)
@@ -33,7 +33,7 @@ async def chain_mistakes(trust: Trust, host: Host, settings: Source) -> list[Mis
     return found
 
 
-def judge_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
+def judge_mistakes(host: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
     guardian, registry = host.parts.settings.guardian, host.registry
     known = {HEURISTIC, PERSON, *registry.agents}
     broken = {name for problem in registry.problems for name in problem.names}
@@ -44,7 +44,7 @@ def judge_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
             yield from mistakes_of(f"{where}: {unknown('judge', judge, known)}")
 
 
-def board_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
+def board_mistakes(host: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
     """A misspelt name locks its agent out. It may also be that of an agent that is made in code."""
     for name, board in host.parts.settings.blackboards.items():
         for key in ("access", "priorities"):
@@ -56,7 +56,7 @@ def board_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
                     )
 
 
-def route_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
+def route_mistakes(host: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
     router = host.registry.router
     routes = [(("routes", pattern), adapter) for pattern, adapter in router.routes.items()]
     for place, adapter in [*routes, (("default_adapter",), router.default)]:
@@ -68,8 +68,8 @@ def route_mistakes(host: Host, settings: Source) -> Iterator[Mistake]:
 
 
 def declaration_mistakes(
-    host: Host, tools: Iterable[Tool], lost: Collection[str]
-) -> Iterator[Mistake]:
+    host: RuntimeServices, tools: Iterable[Tool], lost: Collection[str]
+) -> Iterator[Diagnostic]:
     """`lost` are the words of settings that could not be read."""
     resources = host.parts.settings.guardian.resources
     for tool in tools:
@@ -83,10 +83,12 @@ def declaration_mistakes(
         else:
             continue
         file, line = _place_of(tool, host.parts.folder)
-        yield Mistake(file, line, "error", f'tool "{tool.name}": {problem}')
+        yield Diagnostic(file, line, "error", f'tool "{tool.name}": {problem}')
 
 
-def cannot_ask(host: Host, visit: Visit, agent: ModelAgent, remote: list[str]) -> Iterator[Mistake]:
+def cannot_ask(
+    host: RuntimeServices, visit: CheckContext, agent: ModelAgent, remote: list[str]
+) -> Iterator[Diagnostic]:
     """`remote` are the names of MCP servers' tools."""
     guardian = host.parts.settings.guardian
     declared = dict.fromkeys(remote) | {n: tool.resource for n, tool in host.registry.tools.items()}

@@ -16,13 +16,13 @@ from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import GAPS
 from covey.guard.workspace import Workspace
 from covey.journal.listing import Selection
-from covey.journal.reading import Survey
+from covey.journal.reading import SignatureReport
 from covey.models import NO_MODEL
 from covey.project.engine import Temporal
 from covey.runtime.checks.health import health
 from covey.runtime.checks.project import Inspection, inspecting, tools_of
 from covey.runtime.remote.temporal import Scheduler
-from covey.runtime.services import Host
+from covey.runtime.services import RuntimeServices
 from covey.types.errors import CoveyError
 
 MAX_PROBLEMS_SHOWN = 10
@@ -42,7 +42,7 @@ async def examine(folder: Path) -> list[Finding]:
         return [Finding("covey", "ok", versions), *_project(inspection), *found]
 
 
-async def vitals(host: Host, *, thorough: bool = False) -> list[Finding]:
+async def vitals(host: RuntimeServices, *, thorough: bool = False) -> list[Finding]:
     """Only a `thorough` look reads the whole journal, which would hold up the runs under way."""
     listings = await asyncio.gather(*(tools_of(host, name) for name in host.mcp.names))
     return [
@@ -72,12 +72,12 @@ def _project(inspection: Inspection) -> Iterator[Finding]:
         yield Finding("project", "ok" if count else "absent", f"{count} agents and workflows")
 
 
-async def _journal(host: Host, thorough: bool) -> Finding:
+async def _journal(host: RuntimeServices, thorough: bool) -> Finding:
     store = host.parts.store
     try:
         if not store.exists:
             return Finding("journal", "ok", f"{store.name}, not yet written")
-        survey = await store.survey() if thorough else Survey()
+        survey = await store.survey() if thorough else SignatureReport()
         keys = await store.examine(thorough=thorough)
         unfinished = await store.runs(Selection(statuses=["waiting", "interrupted"]))
     except CoveyError as error:
@@ -98,7 +98,7 @@ async def _journal(host: Host, thorough: bool) -> Finding:
     return Finding("journal", "ok", detail)
 
 
-async def _engine(host: Host, settings: Temporal) -> Finding:
+async def _engine(host: RuntimeServices, settings: Temporal) -> Finding:
     parts = host.parts
     scheduler = Scheduler(settings, parts.settings.lease, parts.env, parts.folder)
     try:
@@ -111,7 +111,7 @@ async def _engine(host: Host, settings: Temporal) -> Finding:
     return Finding("engine", "ok", f"{where}, {workers} workers seen lately")
 
 
-def _sandbox(host: Host) -> Finding:
+def _sandbox(host: RuntimeServices) -> Finding:
     parts, policy = host.parts, host.parts.settings.policy
     sandbox = Sandbox(policy.sandbox, parts.env)
     guards = parts.registry.guards
@@ -136,7 +136,7 @@ def _sandbox(host: Host) -> Finding:
     return Finding("sandbox", "absent" if gaps else "ok", "\n".join(lines))
 
 
-def _search(host: Host) -> Finding:
+def _search(host: RuntimeServices) -> Finding:
     account = host.parts.settings.web.search.account(host.parts.env)
     if isinstance(account, str):
         return Finding("web search", "absent", account)
@@ -144,7 +144,7 @@ def _search(host: Host) -> Finding:
     return Finding("web search", "ok", account.service.title + ends)
 
 
-def _model(host: Host) -> Finding:
+def _model(host: RuntimeServices) -> Finding:
     if not (names := host.default_model()):
         return Finding("model", "absent", NO_MODEL)
     try:

@@ -3,28 +3,26 @@
 import asyncio
 from collections.abc import Iterable
 
-from covey.adapters.computer.ui_agent import Operator
+from covey.adapters.computer.ui_agent import UiAgent
 from covey.adapters.declared import remote_tool
 from covey.adapters.foreign import ForeignAgent
 from covey.runtime.inventory import list_agents
-from covey.runtime.services import Host
+from covey.runtime.services import RuntimeServices
 from covey.types.errors import ConfigError, Failure, unknown
 from covey.types.values import Json
 
 CHECK_SECONDS = 20
 
 
-async def health(host: Host, names: Iterable[str] = ()) -> dict[str, str | None]:
+async def health(host: RuntimeServices, names: Iterable[str] = ()) -> dict[str, str | None]:
     """What is wrong with each. Without names, with every foreign agent and added adapter."""
-    own = (
-        name for name, agent in host.agents.items() if isinstance(agent, ForeignAgent | Operator)
-    )
+    own = (name for name, agent in host.agents.items() if isinstance(agent, ForeignAgent | UiAgent))
     names = [*names] or [*own, *(f"{each}:*" for each in host.registry.roster.added)]
     problems = await asyncio.gather(*(_problem(host, name) for name in names))
     return dict(zip(names, problems, strict=True))
 
 
-async def with_problems(host: Host) -> list[Json]:
+async def with_problems(host: RuntimeServices) -> list[Json]:
     """The list of agents, each with what is wrong with it or with its adapter."""
     problems = await health(host)
     return [
@@ -33,7 +31,7 @@ async def with_problems(host: Host) -> list[Json]:
     ]
 
 
-async def _problem(host: Host, name: str) -> str | None:
+async def _problem(host: RuntimeServices, name: str) -> str | None:
     try:
         async with asyncio.timeout(CHECK_SECONDS) as scope:
             if name.endswith(":*"):
@@ -42,7 +40,7 @@ async def _problem(host: Host, name: str) -> str | None:
                 await _require_offered(host, tool)
             elif isinstance(agent, ForeignAgent):
                 await (await host.adapter(agent.adapter)).check(agent.target)
-            elif isinstance(agent, Operator):
+            elif isinstance(agent, UiAgent):
                 await agent.check()
     except Exception as error:
         slow = f"it did not answer within {CHECK_SECONDS} s"
@@ -50,7 +48,7 @@ async def _problem(host: Host, name: str) -> str | None:
     return None
 
 
-async def _require_offered(host: Host, tool: str) -> None:
+async def _require_offered(host: RuntimeServices, tool: str) -> None:
     servers = (each for each in host.mcp.names if tool.startswith(f"{each}."))
     server = next(servers, tool.partition(".")[0])
     offered = [f"{server}.{each['name']}" for each in await host.mcp.describe(server)]

@@ -12,11 +12,11 @@ from covey.agents.model import ModelAgent
 from covey.execution.middleware.budget import require_price
 from covey.execution.protocols import Agent, traits_of
 from covey.execution.tool import Arguments, Tool
-from covey.project.problems import Mistake, Severity, mistakes_of
+from covey.project.problems import Diagnostic, Severity, mistakes_of
 from covey.project.skills import broken_name
 from covey.project.source import Source
 from covey.runtime.checks.rules import Entry, own_entries
-from covey.runtime.services import Host, is_relative, model_names
+from covey.runtime.services import RuntimeServices, is_relative, model_names
 from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
 from covey.types.defaults import with_defaults
@@ -37,7 +37,7 @@ _AGENT_KEYS = (
 _TOOL_KEYS = ("tools", "disallowedTools", "disallowed_tools")
 
 
-def preflight(host: Host, agent: Agent, terms: Terms, task: Json = None) -> None:
+def preflight(host: RuntimeServices, agent: Agent, terms: Terms, task: Json = None) -> None:
     """Raise for every mistake at once. `task` is checked against the input schema, if given."""
     checker = Checker(host, terms, [agent])
     mistakes = list(checker.mistakes())
@@ -53,19 +53,19 @@ def preflight(host: Host, agent: Agent, terms: Terms, task: Json = None) -> None
         host.warn(str(each))
 
 
-def warn_of_unknown_tools(host: Host) -> None:
+def warn_of_unknown_tools(host: RuntimeServices) -> None:
     """For a list of agents, which shows each without those."""
     checker = Checker(host, Terms(), ())
     for name, agent in host.agents.items():
         if isinstance(agent, ModelAgent):
-            visit = Visit(agent, host.registry.sources.get(name), capped=False)
+            visit = CheckContext(agent, host.registry.sources.get(name), capped=False)
             for each in checker.tools(visit, agent):
                 if each.severity == "warning":
                     host.warn(str(each))
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
+class CheckContext:
     agent: Agent
     source: Source | None
     capped: bool
@@ -76,29 +76,29 @@ class Visit:
 
     def mistake(
         self, word: str, message: str, under: Collection[str] = (), severity: Severity = "error"
-    ) -> Mistake:
+    ) -> Diagnostic:
         if self.source is None:
-            return Mistake(None, None, severity, f'agent "{self.agent.name}": {message}')
+            return Diagnostic(None, None, severity, f'agent "{self.agent.name}": {message}')
         file, _, line = self.source.mention(word, under).rpartition(":")
-        return Mistake(file, int(line), severity, message)
+        return Diagnostic(file, int(line), severity, message)
 
-    def unknown(self, what: str, name: str, message: str) -> Mistake:
+    def unknown(self, what: str, name: str, message: str) -> Diagnostic:
         return self.mistake(name, message, _AGENT_KEYS if what == "agent" else _TOOL_KEYS)
 
 
 class Checker:
     """Finds what would fail in `roots`, or in an agent that they are known to call."""
 
-    def __init__(self, host: Host, terms: Terms, roots: Iterable[Agent]) -> None:
+    def __init__(self, host: RuntimeServices, terms: Terms, roots: Iterable[Agent]) -> None:
         self.host = host
         self.terms = terms
         self._roots = list(roots)
-        self.omissions: list[Mistake] = []
+        self.omissions: list[Diagnostic] = []
         """The warnings so far about what an agent's file asks for and the agent goes without."""
 
-    def mistakes(self) -> Iterator[Mistake]:
+    def mistakes(self) -> Iterator[Diagnostic]:
         sources, capped = self.host.registry.sources, self.terms.budget.get("usd") is not None
-        waiting = deque(Visit(root, sources.get(root.name), capped) for root in self._roots)
+        waiting = deque(CheckContext(root, sources.get(root.name), capped) for root in self._roots)
         seen: set[tuple[int, bool]] = set()
         cycles: set[frozenset[int]] = set()
         for entry in self.host.rules.policy:
@@ -126,7 +126,7 @@ class Checker:
                     named = isinstance(member, str) and self.host.registry.entry(member)
                     source = sources.get(named) if named else visit.source
                     below_a_model = visit.below_a_model or isinstance(agent, ModelAgent)
-                    below.append(Visit(found, source, visit.capped, inside, below_a_model))
+                    below.append(CheckContext(found, source, visit.capped, inside, below_a_model))
                 elif (
                     ids := frozenset(map(id, circle := inside[inside.index(found) :]))
                 ) not in cycles:
@@ -140,20 +140,20 @@ class Checker:
             else:
                 waiting += below
 
-    def missing(self, visit: Visit, what: str, name: str) -> Iterator[Mistake]:
+    def missing(self, visit: CheckContext, what: str, name: str) -> Iterator[Diagnostic]:
         error = str(self.host.registry.missing(what, name))
         if self.host.registry.is_broken(name):
             yield from mistakes_of(error)
         else:
             yield visit.unknown(what, name, error)
 
-    def tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+    def tool(self, visit: CheckContext, name: str) -> Iterator[Diagnostic]:
         if not self.host.may_have_tool(name):
             yield from self.missing(visit, "tool", name)
 
-    def tools(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+    def tools(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         registry = self.host.registry
-        lacking: list[tuple[str, Mistake]] = []
+        lacking: list[tuple[str, Diagnostic]] = []
         for name in agent.toolset.wanted:
             if not isinstance(name, str) or (name == skill.NAME and agent.skills):
                 continue
@@ -167,7 +167,7 @@ class Checker:
             if name not in BUILTIN_NAMES and "." not in name:
                 yield from map(self._omission, self.unknown_tool(visit, name))
 
-    def unknown_tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+    def unknown_tool(self, visit: CheckContext, name: str) -> Iterator[Diagnostic]:
         """Of an agent that goes on without it."""
         if not self.host.may_have_tool(name):
             server, dot, _ = name.rpartition(".")
@@ -178,7 +178,7 @@ class Checker:
                 problem = f'unknown tool "{name}". The project has no skills.'
             yield visit.mistake(name, problem, _TOOL_KEYS)
 
-    def skills(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+    def skills(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         tool = self.host.registry.tools.get(skill.NAME) if agent.skills else None
         known = tool.skills if isinstance(tool, skill.SkillTool) else ()
         for name in agent.skill_names if agent.skills else ():
@@ -196,31 +196,31 @@ class Checker:
         if found := self.host.rules.unmatched(entry, self._roots):
             yield "error" if found.is_certain else "warning", found.message
 
-    def in_policy(self, entry: Entry, severity: Severity, message: str) -> Mistake:
+    def in_policy(self, entry: Entry, severity: Severity, message: str) -> Diagnostic:
         project = self.host.parts.project
         if project and project.settings and project.overrides.get("policy") is None:
             where = project.settings.mention(entry.text, [entry.verdict])
             return next(mistakes_of(f"{where}: {message}", severity))
-        return Mistake(None, None, severity, message)
+        return Diagnostic(None, None, severity, message)
 
-    def _noted(self, mistake: Mistake) -> Mistake:
+    def _noted(self, mistake: Diagnostic) -> Diagnostic:
         return self._omission(mistake) if mistake.severity == "warning" else mistake
 
-    def _omission(self, mistake: Mistake) -> Mistake:
+    def _omission(self, mistake: Diagnostic) -> Diagnostic:
         self.omissions.append(warning := replace(mistake, severity="warning"))
         return warning
 
-    def access(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+    def access(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         """In a run these cost one refused call, so they keep none from starting."""
         yield from ()
 
-    def behavior(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+    def behavior(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         try:
             agent.sampling(self.host)
         except ConfigError as error:
             yield visit.mistake("behavior", str(error))
 
-    def models(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+    def models(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         if agent.inherits_model and visit.below_a_model:
             return
         try:
@@ -234,10 +234,10 @@ class Checker:
             yield (
                 visit.mistake("model", str(error))
                 if own
-                else Mistake(None, None, "error", str(error))
+                else Diagnostic(None, None, "error", str(error))
             )
 
-    def _of_agent(self, visit: Visit) -> Iterator[Mistake]:
+    def _of_agent(self, visit: CheckContext) -> Iterator[Diagnostic]:
         agent = visit.agent
         for entry in own_entries(traits_of(agent).restrictions):
             for severity, message in self.rule(entry):
@@ -301,9 +301,9 @@ class Checker:
         return callers
 
 
-def _merged(lacking: Iterable[tuple[str, Mistake]]) -> Iterator[Mistake]:
+def _merged(lacking: Iterable[tuple[str, Diagnostic]]) -> Iterator[Diagnostic]:
     """Unknown tools with the same advice, or with none, share one mistake."""
-    alike: dict[str, dict[str, Mistake]] = defaultdict(dict)
+    alike: dict[str, dict[str, Diagnostic]] = defaultdict(dict)
     for name, mistake in lacking:
         alike[mistake.message.removeprefix(f'unknown tool "{name}".')][name] = mistake
     for advice, mistakes in alike.items():
@@ -312,7 +312,7 @@ def _merged(lacking: Iterable[tuple[str, Mistake]]) -> Iterator[Mistake]:
         yield replace(first, message=f"unknown tools {names}.{advice}") if more else first
 
 
-def check_correction(host: Host, asked: Approval, arguments: Arguments) -> Arguments:
+def check_correction(host: RuntimeServices, asked: Approval, arguments: Arguments) -> Arguments:
     """Corrected arguments as the tool takes them. Bad ones are refused while the person is here."""
     if asked.tool is None:
         raise ConfigError(f"approval {asked.id} is not about a tool, so it has no arguments")

@@ -19,14 +19,14 @@ from covey.guard.workspace import Workspace
 from covey.models.catalogue import successor
 from covey.models.providers import Provider, resolve
 from covey.project.load import salvage_project
-from covey.project.problems import Mistake, Severity, mistakes_of
+from covey.project.problems import Diagnostic, Severity, mistakes_of
 from covey.project.source import Source
 from covey.runtime.checks import access as access_checks
 from covey.runtime.checks import claude_files as guard_checks
-from covey.runtime.checks.preflight import Checker, Visit
+from covey.runtime.checks.preflight import CheckContext, Checker
 from covey.runtime.checks.rules import Entry
 from covey.runtime.runtime import Runtime, engine_of
-from covey.runtime.services import Host, is_relative, model_names
+from covey.runtime.services import RuntimeServices, is_relative, model_names
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.events import Terms
 
@@ -37,7 +37,7 @@ _NO_MODEL = "no model is set. Set a provider's key, or `model:` in covey.yaml; s
 Verdict = tuple[Severity, str]
 
 
-async def check_project(folder: Path, *, strict: bool = False) -> list[Mistake]:
+async def check_project(folder: Path, *, strict: bool = False) -> list[Diagnostic]:
     """With `strict`, a warning about the files is an error. One about this machine is not."""
     async with inspecting(folder) as inspection:
         return [
@@ -63,7 +63,7 @@ async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator
         yield Inspection(host, settings, servers, chains, needs_keys=needs_keys)
 
 
-async def tools_of(host: Host, server: str) -> list[str] | CoveyError:
+async def tools_of(host: RuntimeServices, server: str) -> list[str] | CoveyError:
     try:
         return [f"{server}.{tool['name']}" for tool in await host.mcp.describe(server)]
     except CoveyError as error:
@@ -75,10 +75,10 @@ class Inspection(Checker):
 
     def __init__(
         self,
-        host: Host,
+        host: RuntimeServices,
         settings: Source,
         servers: dict[str, list[str] | CoveyError],
-        chain_mistakes: list[Mistake],
+        chain_mistakes: list[Diagnostic],
         *,
         needs_keys: bool,
     ) -> None:
@@ -95,7 +95,7 @@ class Inspection(Checker):
         self.lacks = {_NO_MODEL}
         """The messages about what another machine may have: a key, a variable, a program."""
 
-    def findings(self) -> list[Mistake]:
+    def findings(self) -> list[Diagnostic]:
         """By file and line, each once."""
         found = [each for p in self.host.registry.problems for each in mistakes_of(p.message)]
         found += [each for text in self._settings.warnings for each in mistakes_of(text, "warning")]
@@ -119,17 +119,17 @@ class Inspection(Checker):
         found += self.mistakes()
         return sorted(dict.fromkeys(found), key=lambda each: (each.file or "", each.line or 0))
 
-    def _unset_variables(self) -> Iterator[Mistake]:
+    def _unset_variables(self) -> Iterator[Diagnostic]:
         for name, agent in self.host.agents.items():
             try:
                 if target := target_of(agent):
                     target.require_variables(self.host.parts.env)
             except ConfigError as error:
-                visit = Visit(agent, self.host.registry.sources.get(name), capped=False)
+                visit = CheckContext(agent, self.host.registry.sources.get(name), capped=False)
                 self.lacks.add(str(error))
                 yield visit.mistake(name, str(error), severity="warning")
 
-    def _idle_guards(self) -> Iterator[Mistake]:
+    def _idle_guards(self) -> Iterator[Diagnostic]:
         """Claude Code's files name many tools that covey lacks, so these are only warnings."""
         registry, servers = self.host.registry, self.servers
         tools = self.host.rules.names(self.host.agents.values())
@@ -140,7 +140,7 @@ class Inspection(Checker):
         ):
             yield from mistakes_of(text, "warning")
 
-    def _rules_hiding_git(self) -> Iterator[Mistake]:
+    def _rules_hiding_git(self) -> Iterator[Diagnostic]:
         parts, registry = self.host.parts, self.host.registry
         own = [r for agent in self.host.agents.values() for r in traits_of(agent).restrictions]
         rules = parts.settings.policy.rules(own, registry.guards.rules)
@@ -150,7 +150,7 @@ class Inspection(Checker):
                 yield from mistakes_of(f"{rule.where}: {warning}", "warning")
             elif rule.agent:
                 agent, source = self.host.agents[rule.agent], registry.sources.get(rule.agent)
-                visit = Visit(agent, source, capped=False)
+                visit = CheckContext(agent, source, capped=False)
                 yield visit.mistake(rule.text, warning, severity="warning")
             else:
                 yield self._in_settings(rule.text, rule.verdict, "warning", warning)
@@ -166,10 +166,10 @@ class Inspection(Checker):
             if known and (message := self.host.rules.unmatched_on(server, known, entry)):
                 yield "error", message
 
-    def in_policy(self, entry: Entry, severity: Severity, message: str) -> Mistake:
+    def in_policy(self, entry: Entry, severity: Severity, message: str) -> Diagnostic:
         return self._in_settings(entry.text, entry.verdict, severity, message)
 
-    def missing(self, visit: Visit, what: str, name: str) -> Iterator[Mistake]:
+    def missing(self, visit: CheckContext, what: str, name: str) -> Iterator[Diagnostic]:
         registry = self.host.registry
         if registry.is_broken(name) or self._is_lost(name):
             return
@@ -178,7 +178,7 @@ class Inspection(Checker):
         problem = registry.unknown_agent(name) if what == "agent" else unknown(what, name, tools)
         yield visit.unknown(what, name, problem)
 
-    def tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+    def tool(self, visit: CheckContext, name: str) -> Iterator[Diagnostic]:
         server = next((each for each in self.servers if name.startswith(f"{each}.")), None)
         offered = self.servers[server] if server else []
         if isinstance(offered, CoveyError) or name in self.host.registry.tools:
@@ -190,27 +190,27 @@ class Inspection(Checker):
             message = f'"{name}" matches no tool. See `covey tools`.'
             yield visit.mistake(name, message, ["tools"], "warning")
 
-    def unknown_tool(self, visit: Visit, name: str) -> Iterator[Mistake]:
+    def unknown_tool(self, visit: CheckContext, name: str) -> Iterator[Diagnostic]:
         if self.host.may_have_tool(name):  # Its server has been asked by now.
             yield from self.tool(visit, name)
         elif not self._is_lost(name):
             yield from super().unknown_tool(visit, name)
 
-    def access(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+    def access(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         own = [tool for tool in agent.toolset.wanted if isinstance(tool, Tool)]
         yield from access_checks.declaration_mistakes(self.host, own, self._settings.lost)
         listed = (offered for offered in self.servers.values() if isinstance(offered, list))
         remote = [tool for each in listed for tool in each]
         yield from access_checks.cannot_ask(self.host, visit, agent, remote)
 
-    def behavior(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+    def behavior(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         if agent.behavior not in self._settings.lost:
             yield from super().behavior(visit, agent)
 
-    def models(self, visit: Visit, agent: ModelAgent) -> Iterator[Mistake]:
+    def models(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         own = [name for name in model_names(agent.model, self.host.parts) if not is_relative(name)]
         if not (own or self.terms.default_model or "model" in self._settings.lost):
-            yield Mistake(None, None, "warning", _NO_MODEL)
+            yield Diagnostic(None, None, "warning", _NO_MODEL)
         for name in own or self.terms.default_model:
             for severity, message in self._troubles(name, own=bool(own), capped=visit.capped):
                 if own:
@@ -268,12 +268,12 @@ class Inspection(Checker):
         """Whether it, its provider or its server is among the settings that could not be read."""
         return re.split(r"[/.]", name)[0] in self._settings.lost
 
-    def _in_settings(self, word: str, key: str, severity: Severity, message: str) -> Mistake:
+    def _in_settings(self, word: str, key: str, severity: Severity, message: str) -> Diagnostic:
         settings = self._settings
         if key == "model" and word not in settings.value["model"]:  # From the environment.
-            return Mistake(None, None, severity, message)
+            return Diagnostic(None, None, severity, message)
         if file := settings.value["elsewhere"].get((key, word)):
-            return Mistake(file, None, severity, message)
+            return Diagnostic(file, None, severity, message)
         return next(mistakes_of(f"{settings.mention(word, [key])}: {message}", severity))
 
 

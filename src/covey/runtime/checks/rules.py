@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from covey.adapters.computer.ui_agent import Operator, tool_names_of
+from covey.adapters.computer.ui_agent import UiAgent, tool_names_of
 from covey.agents.model import ModelAgent
 from covey.execution.calls import AgentCall, Call, Proceed
 from covey.execution.context import frame_of
@@ -110,7 +110,7 @@ class RuleChecker:
         for agent in agents:
             if isinstance(agent, ModelAgent):
                 names += [each.name for each in agent.toolset.wanted if not isinstance(each, str)]
-            elif isinstance(agent, Operator):
+            elif isinstance(agent, UiAgent):
                 names += tool_names_of(agent)
         return names
 

@@ -7,8 +7,8 @@ from secrets import token_hex
 from typing import NoReturn
 from weakref import WeakSet, WeakValueDictionary
 
-from covey.execution.budget_store import Bank
-from covey.execution.budgets import Account, Need
+from covey.execution.budget_store import BudgetStore
+from covey.execution.budgets import BudgetScope, Reservation
 from covey.execution.frame import Frame
 from covey.journal.ledger import Ledger
 from covey.types.events import Spent
@@ -17,16 +17,18 @@ from covey.types.usage import NOTHING, Usage
 POLL_SECONDS = 0.05
 
 
-class SharedBank(Bank):
+class JournalBudgetStore(BudgetStore):
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._opened: WeakSet[Account] = WeakSet()
+        self._opened: WeakSet[BudgetScope] = WeakSet()
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._calls: dict[Frame, str] = {}
         """The name of each attempt that holds something."""
 
     @contextlib.asynccontextmanager
-    async def reserved(self, frame: Frame, need: Need) -> AsyncIterator[tuple[int, Account]]:
+    async def reserved(
+        self, frame: Frame, need: Reservation
+    ) -> AsyncIterator[tuple[int, BudgetScope]]:
         await self._open(frame, frame.accounts)
         self._calls[frame] = token_hex(8)
         try:
@@ -43,24 +45,26 @@ class SharedBank(Bank):
         if frame.accounts:
             self._charge(frame, spent.usage)
 
-    async def balances(self, frame: Frame, accounts: Sequence[Account]) -> Sequence[Account]:
+    async def balances(
+        self, frame: Frame, accounts: Sequence[BudgetScope]
+    ) -> Sequence[BudgetScope]:
         if not accounts:
             return ()
         await self._open(frame, accounts)
         return await frame.run.guarded(self._ledger.balances(accounts))
 
-    async def halt(self, frame: Frame, account: Account) -> NoReturn:
+    async def halt(self, frame: Frame, account: BudgetScope) -> NoReturn:
         await frame.run.guarded(self._ledger.run_out(account.id))
         await super().halt(frame, account)
 
-    async def _open(self, frame: Frame, accounts: Sequence[Account]) -> None:
+    async def _open(self, frame: Frame, accounts: Sequence[BudgetScope]) -> None:
         run = frame.run
         if new := [a for a in accounts if a.id.startswith(f"{run.id}/") and a not in self._opened]:
             self._opened.update(new)
             await run.guarded(self._ledger.open(run.id, new))
 
-    async def _hold(self, frame: Frame, need: Need) -> list[Account]:
-        async def attempt() -> list[Account]:
+    async def _hold(self, frame: Frame, need: Reservation) -> list[BudgetScope]:
+        async def attempt() -> list[BudgetScope]:
             held = self._ledger.hold(self._calls[frame], frame.accounts, need)
             return await frame.run.guarded(held)
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
-from covey.journal.outbox import Outbox, Standing
+from covey.journal.outbox import Outbox, QueueState
 from covey.runtime.remote.temporal import Scheduler
 from covey.types.errors import CoveyError, JournalError
 
@@ -21,7 +21,7 @@ class Cluster:
     def __init__(self, scheduler: Scheduler, outbox: Outbox) -> None:
         self.scheduler, self._outbox = scheduler, outbox
         self._untold: list[str] = []
-        self._watched: dict[asyncio.Future[Standing | None], tuple[str, int | None, bool]] = {}
+        self._watched: dict[asyncio.Future[QueueState | None], tuple[str, int | None, bool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._watching = False
 
@@ -44,9 +44,9 @@ class Cluster:
 
     def watch(
         self, run: str, seq: int | None, *, rest: bool = True
-    ) -> "asyncio.Future[Standing | None]":
+    ) -> "asyncio.Future[QueueState | None]":
         """Done when the run is gone, has an event after `seq`, or with `rest`, is at rest."""
-        change: asyncio.Future[Standing | None] = asyncio.get_running_loop().create_future()
+        change: asyncio.Future[QueueState | None] = asyncio.get_running_loop().create_future()
         self._watched[change] = run, seq, rest
         change.add_done_callback(self._watched.pop)
         if not self._watching:

@@ -6,13 +6,13 @@ import logging
 import time
 from typing import Any
 
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.execution.screening import for_streams
-from covey.execution.waits import consulted
+from covey.execution.waits import call_approver
 from covey.journal.store import Busy, Lease
 from covey.reports.tracing import Trace
 from covey.runtime.remote.cluster import Cluster
-from covey.runtime.runner import Driver, Order, Rig
+from covey.runtime.runner import Rig, RunCommand, Runner
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Taken
 from covey.types.outcome import Outcome, Status
@@ -20,13 +20,13 @@ from covey.types.outcome import Outcome, Status
 logger = logging.getLogger("covey")
 
 IDLE_SECONDS = 2
-PATIENT_SECONDS = 10
+NO_WORKER_WARNING_SECONDS = 10
 
 
-class Envoy(Driver):
+class RemoteRun(Runner):
     """To interrupt one only ends the following. Its outcome then has the status `running`."""
 
-    def __init__(self, order: Order, rig: Rig, cluster: Cluster) -> None:
+    def __init__(self, order: RunCommand, rig: Rig, cluster: Cluster) -> None:
         if order.deps is not None and not order.parent:
             raise ConfigError("deps cannot travel to a cluster. Give them to each worker.")
         self._cluster = cluster
@@ -38,7 +38,7 @@ class Envoy(Driver):
         if not self._left.done():
             self._left.set_result(None)
 
-    async def _create(self) -> Record | None:
+    async def _create(self) -> RunState | None:
         if self.order.first_events and not self.order.parent:
             await self._cluster.scheduler.client()  # Or a wrong address would leave a run behind.
         return await super()._create()
@@ -58,7 +58,7 @@ class Envoy(Driver):
                 raise
             return None
 
-    async def _own(self, record: Record, resume_with: ev.Terms | None) -> ev.RunEnded:
+    async def _own(self, record: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
         order, lease, seen = self.order, self._lease, record.seq
         assert lease is not None
         for texts in order.attachments:
@@ -129,7 +129,7 @@ class Envoy(Driver):
             return since
         started, last = await self._ends(verified=False)
         if isinstance(last, ev.RunStarted | ev.RunResumed):
-            if time.monotonic() > since + PATIENT_SECONDS:
+            if time.monotonic() > since + NO_WORKER_WARNING_SECONDS:
                 logger.warning("run %s waits for a free worker. Is `covey worker` up?", self.id)
                 return float("inf")
         elif total := started.terms.options.get("rows"):
@@ -148,7 +148,7 @@ class Envoy(Driver):
         callback = self._parts.attendant.callback
         for approval in outcome.approvals if callback else ():
             assert callback is not None
-            asking = asyncio.ensure_future(consulted(callback, approval, self._parts.secrets))
+            asking = asyncio.ensure_future(call_approver(callback, approval, self._parts.secrets))
             await self._unless_left(asking)
             if not asking.cancel() and (answer := asking.result()):
                 with contextlib.suppress(Taken):

@@ -9,7 +9,7 @@ from covey.runtime.commands import RunOptions
 from covey.server.a2a import shapes, views
 from covey.server.a2a.shapes import RpcError
 from covey.server.access import Caller
-from covey.server.run_status import AT_REST, ENDED, Standing, State, progress, standing_of
+from covey.server.run_status import AT_REST, ENDED, RunStatus, State, progress, standing_of
 from covey.server.service import Service
 from covey.types.errors import ConfigError, NotFound, Taken
 from covey.types.outcome import Answer
@@ -18,7 +18,7 @@ from covey.types.values import Json, digest
 Stream = AsyncGenerator[Json | None, None]
 """None is a keep-alive."""
 
-MOST_COUNTED = 1000
+MAX_COUNTED = 1000
 # The blackboard that says which approval each bare yes or no was for.
 BARE_ANSWERS = "a2a-answers"
 BARE_ANSWER_SECONDS = 30 * 24 * 3600
@@ -39,7 +39,7 @@ class Tasks:
         if blocking:
             async with contextlib.aclosing(progress(self._service, standing, AT_REST)) as news:
                 async for item in news:
-                    if isinstance(item, Standing):
+                    if isinstance(item, RunStatus):
                         standing = item
                     elif item is None and await self._has_left():
                         break
@@ -78,7 +78,7 @@ class Tasks:
             agent=self._agent,
             session=given.context_id or None,
             updated_after=since.timestamp() if since else None,
-            limit=MOST_COUNTED,
+            limit=MAX_COUNTED,
         )
         found = counted = await self._service.store.runs(selection)
         if given.page_token:
@@ -94,25 +94,27 @@ class Tasks:
             "totalSize": len(counted),
         }
 
-    async def _stream(self, since: Standing, until: Collection[State], preface: str = "") -> Stream:
+    async def _stream(
+        self, since: RunStatus, until: Collection[State], preface: str = ""
+    ) -> Stream:
         yield {"task": views.task(since, preface)}
         count = 0
         async with contextlib.aclosing(progress(self._service, since, until)) as news:
             async for item in news:
-                if isinstance(item, Standing):
+                if isinstance(item, RunStatus):
                     for update in views.updates(item):
                         yield update
                 else:
                     count += 1
                     yield None if item is None else views.working(since, item, count)
 
-    async def _find(self, id: str) -> Standing:
+    async def _find(self, id: str) -> RunStatus:
         with contextlib.suppress(NotFound):
             if (standing := await standing_of(self._service, id)).started.agent == self._agent:
                 return standing
         raise RpcError(shapes.NO_SUCH_TASK, f'"{self._agent}" has no task "{id}"')
 
-    async def _take(self, given: shapes.Send) -> tuple[Standing, str]:
+    async def _take(self, given: shapes.Send) -> tuple[RunStatus, str]:
         """Act on a message. Returns its task, and what to say before any questions."""
         message = given.message
         if given.configuration.task_push_notification_config:
@@ -151,7 +153,7 @@ class Tasks:
             raise Taken(f"{problem}. Give each message its own.") from None
         return run
 
-    async def _verdicts(self, message: shapes.Message, standing: Standing) -> list[shapes.Verdict]:
+    async def _verdicts(self, message: shapes.Message, standing: RunStatus) -> list[shapes.Verdict]:
         explicit = [each for each in message.data if isinstance(each, dict) and "approval" in each]
         if explicit:
             return [*map(shapes.Verdict.model_validate, explicit)]
@@ -180,7 +182,7 @@ class Tasks:
             await self._service.answer(self._caller, each.approval, answer)
 
 
-def _require_unfinished(standing: Standing) -> None:
+def _require_unfinished(standing: RunStatus) -> None:
     outcome = standing.outcome
     if outcome.status in ENDED:
         problem = f"task {outcome.run} has ended: {outcome.status}. Read it with GetTask."

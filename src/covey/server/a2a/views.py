@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from covey import __version__
-from covey.server.run_status import Standing
+from covey.server.run_status import RunStatus
 from covey.types.outcome import Outcome, Status, iso
 from covey.types.values import Json, as_text, digest, displayed
 from covey.workflows.patterns.supervisor.pattern import answer_in
@@ -45,7 +45,7 @@ def skill(name: str, description: str, kind: str, schema: Json = None) -> Json:
     return {"id": name, "name": name, "description": about, "tags": [kind]}
 
 
-def task(standing: Standing, preface: str = "") -> Json:
+def task(standing: RunStatus, preface: str = "") -> Json:
     outcome = standing.outcome
     return {
         "id": outcome.run,
@@ -56,11 +56,11 @@ def task(standing: Standing, preface: str = "") -> Json:
     }
 
 
-def context_of(standing: Standing) -> str:
+def context_of(standing: RunStatus) -> str:
     return standing.started.session or standing.outcome.run
 
 
-def updates(standing: Standing) -> list[Json]:
+def updates(standing: RunStatus) -> list[Json]:
     """Artifacts come first, since a client may stop reading at a final state."""
     ids = _ids(standing)
     made = [ids | {"artifact": each, "lastChunk": True} for each in _artifacts(standing.outcome)]
@@ -68,13 +68,13 @@ def updates(standing: Standing) -> list[Json]:
     return [*({"artifactUpdate": each} for each in made), status]
 
 
-def working(standing: Standing, line: str, number: int) -> Json:
+def working(standing: RunStatus, line: str, number: int) -> Json:
     message = _message(standing, [{"text": f"{line}\n"}], [standing.last.seq, number, line])
     status = {"state": STATES["running"], "message": message}
     return {"statusUpdate": _ids(standing) | {"status": status}}
 
 
-def _status(standing: Standing, preface: str = "") -> Json:
+def _status(standing: RunStatus, preface: str = "") -> Json:
     outcome, run = standing.outcome, standing.outcome.run
     status: Json = {"state": STATES[outcome.status], "timestamp": iso(standing.last.at)}
     if outcome.status == "waiting":
@@ -110,10 +110,10 @@ def _part(value: Json) -> Json:
     return {"text": value} if isinstance(value, str) else {"data": value, "mediaType": _JSON}
 
 
-def _message(standing: Standing, parts: list[Json], key: Json) -> Json:
+def _message(standing: RunStatus, parts: list[Json], key: Json) -> Json:
     id = digest([standing.outcome.run, key])
     return _ids(standing) | {"messageId": id, "role": "ROLE_AGENT", "parts": parts}
 
 
-def _ids(standing: Standing) -> Json:
+def _ids(standing: RunStatus) -> Json:
     return {"taskId": standing.outcome.run, "contextId": context_of(standing)}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from urllib.parse import unquote
 
-from covey.execution.step_state import StepRecord
+from covey.execution.step_state import StepState
 from covey.reports.tree import status_of
 from covey.server.run_cache import OpenRun
 from covey.server.service import Service
@@ -57,11 +57,11 @@ class _Path:
         for arrow in chart.arrows:
             self._leaving[arrow.start].append(arrow)
             self._arriving[arrow.end].append(arrow)
-        self.steps: dict[str, list[StepRecord]] = defaultdict(list)
+        self.steps: dict[str, list[StepState]] = defaultdict(list)
         self.status: dict[str, str] = {}
         self.taken: set[Arrow] = set()
 
-    def follow(self, box: str | None, calls: list[StepRecord]) -> None:
+    def follow(self, box: str | None, calls: list[StepState]) -> None:
         """`calls` are those of the workflow that is drawn in `box`."""
         if not calls:
             return
@@ -108,8 +108,8 @@ class _Path:
         self,
         arrow: Arrow,
         decisions: set[tuple[str, bool]],
-        found: dict[str, list[StepRecord]],
-        calls: list[StepRecord],
+        found: dict[str, list[StepState]],
+        calls: list[StepState],
     ) -> bool:
         status = self.status.get(arrow.start)
         if status is None or _leads_back(arrow):
@@ -130,8 +130,8 @@ class _Path:
         self,
         node: Node,
         arrows: list[Arrow],
-        found: dict[str, list[StepRecord]],
-        calls: list[StepRecord],
+        found: dict[str, list[StepState]],
+        calls: list[StepState],
     ) -> bool:
         if node.shape == "trouble":
             return bool(arrows) or any(found.get(each.end) for each in self._leaving[node.id])
@@ -148,7 +148,7 @@ class _Path:
         )
         return any(repeats)
 
-    def _status(self, steps: list[StepRecord]) -> str:
+    def _status(self, steps: list[StepState]) -> str:
         statuses = [status_of(step, self._opened.info.status) for step in steps]
         return next((each for each in _TELLING if each in statuses), statuses[-1])
 
@@ -170,20 +170,20 @@ def _verdict(label: str, decisions: set[tuple[str, bool]]) -> bool | None:
     return None
 
 
-def _own_steps(call: StepRecord) -> Iterator[StepRecord]:
+def _own_steps(call: StepState) -> Iterator[StepState]:
     for step in call.children.values():
         if step.state != "new":
             yield step
             yield from _own_steps(step) if step.action == "group" else ()
 
 
-def _name(step: StepRecord) -> str:
+def _name(step: StepState) -> str:
     return unquote(re.sub(r"(\.round-\d+)?(#\d+)?$", "", step.key.rpartition("/")[2]))
 
 
 def _steps_of(
-    node: Node, own: list[StepRecord], named: set[str], calls: list[StepRecord]
-) -> list[StepRecord]:
+    node: Node, own: list[StepState], named: set[str], calls: list[StepState]
+) -> list[StepState]:
     """By its name, or else by its agent, as for an item of a fan-out, a stand-in or a delegate."""
     steps = [each for each in own if each.action in ("agent", "approval")]
     if node.step and (exact := [each for each in steps if _name(each) == node.step]):

@@ -13,7 +13,7 @@ from covey.types.values import Json, clip
 # At 13px. The font is the reader's own, so this errs on the wide side.
 CHARACTER, LINE = 7.2, 16
 HEIGHT, PADDING, TITLE = 34, 14, 26
-LONGEST = 44
+MAX_LABEL_LENGTH = 44
 TIP = 6
 
 
@@ -45,7 +45,7 @@ def _contents(graph: Json, box: str | None) -> _Part:
     for arrow in graph["arrows"]:
         start, end = here(arrow["start"]), here(arrow["end"])
         if start and end and start != end:
-            key = (start, end, clip(arrow["label"], LONGEST))
+            key = (start, end, clip(arrow["label"], MAX_LABEL_LENGTH))
             arrows[key] = max(arrow, arrows.get(key, arrow), key=lambda each: each["taken"])
     links = [Link(a, b, (_width(text), LINE if text else 0)) for a, b, text in arrows]
     layout = lay_out({id: part.size for id, part in parts.items()}, links)
@@ -57,7 +57,9 @@ def _contents(graph: Json, box: str | None) -> _Part:
 
 
 def _node(graph: Json, node: Json) -> _Part:
-    label = clip(node["label"], LONGEST) + (f" ({node['steps']})" if node["steps"] > 1 else "")
+    label = clip(node["label"], MAX_LABEL_LENGTH) + (
+        f" ({node['steps']})" if node["steps"] > 1 else ""
+    )
     if node["shape"] == "box":
         inside = _contents(graph, node["id"])
         width = max(inside.size[0], _width(label)) + 2 * PADDING
@@ -110,7 +112,7 @@ def _arrow(route: Sequence[Spot], arrow: Json) -> Markup:
     return drawn + Markup(
         '<text class="label {}" x="{:.0f}" y="{:.0f}" text-anchor="middle" '
         'dominant-baseline="central"><title>{}</title>{}</text>'
-    ).format(state, route[1].x, route[1].y, arrow["label"], clip(arrow["label"], LONGEST))
+    ).format(state, route[1].x, route[1].y, arrow["label"], clip(arrow["label"], MAX_LABEL_LENGTH))
 
 
 def _points(route: Sequence[Spot], way: int) -> Iterator[tuple[float, float]]:

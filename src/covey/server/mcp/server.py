@@ -51,7 +51,7 @@ class _Start(Options):
 
 class _GetRun(Options):
     run: str
-    wait: float = Field(default=0, ge=0, le=mcp_tools.LONGEST_WAIT)
+    wait: float = Field(default=0, ge=0, le=mcp_tools.MAX_WAIT)
 
 
 class Tools:

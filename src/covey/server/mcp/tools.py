@@ -2,13 +2,13 @@
 
 import re
 
-from covey.server.run_status import Standing
+from covey.server.run_status import RunStatus
 from covey.types.schema import mismatch
 from covey.types.values import Json, as_text, digest
 from covey.workflows.patterns.supervisor.pattern import answer_in
 
 GET_RUN = "covey_get_run"
-LONGEST_WAIT = 3600
+MAX_WAIT = 3600
 
 # MCP allows more, but its hosts hand the names to models, whose providers do not.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -26,7 +26,7 @@ GET_RUN_TOOL = {
             "wait": {
                 "type": "number",
                 "minimum": 0,
-                "maximum": LONGEST_WAIT,
+                "maximum": MAX_WAIT,
                 "description": "Seconds to wait for it to end. Default: 0.",
             },
         },
@@ -53,7 +53,7 @@ def tool_of(agent: Json) -> Json:
     }
 
 
-def result_of(standing: Standing) -> Json:
+def result_of(standing: RunStatus) -> Json:
     data = standing.outcome.to_json()
     if standing.state == "completed":
         text = as_text(answer_in(data["result"]))
@@ -72,7 +72,7 @@ def _result(text: str, data: Json, *, is_error: bool) -> Json:
     return {"content": content, "structuredContent": data, "isError": is_error}
 
 
-def _explained(standing: Standing) -> str:
+def _explained(standing: RunStatus) -> str:
     outcome, run = standing.outcome, standing.outcome.run
     later = f'call {GET_RUN} with the run "{run}". Calling the agent again would start another run.'
     if standing.is_stuck:

@@ -6,8 +6,8 @@ from typing import Literal
 from covey.types.values import Json, as_text, encode
 
 # A schema can refer to itself. Past these, the rest is typed as JSON.
-MOST_DEPTH = 4
-MOST_PROPERTIES = 60
+MAX_DEPTH = 4
+MAX_PROPERTIES = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ def _field(schema: Json, root: Json, path: tuple[str, ...], *, required: bool) -
         return replace(field, kind="text")
     if kind in ("number", "integer"):
         return replace(field, kind=kind, least=schema.get("minimum"), most=schema.get("maximum"))
-    if properties and len(path) <= MOST_DEPTH and len(properties) <= MOST_PROPERTIES:
+    if properties and len(path) <= MAX_DEPTH and len(properties) <= MAX_PROPERTIES:
         # An object that may be left out must not insist on its own fields.
         needed = schema.get("required", ()) if field.required else ()
         inner = (
@@ -63,7 +63,7 @@ def _field(schema: Json, root: Json, path: tuple[str, ...], *, required: bool) -
 
 def _resolved(schema: Json, root: Json) -> dict[str, Json]:
     """With local references followed, and "this or null" as this."""
-    for _ in range(MOST_DEPTH):
+    for _ in range(MAX_DEPTH):
         if not isinstance(schema, dict):
             return {}
         own = dict(schema)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from markupsafe import Markup
 
 from covey.execution.blackboard import OF_A_RUN
-from covey.execution.run_state import Record
+from covey.execution.run_state import RunState
 from covey.journal.listing import Selection
 from covey.reports.tree import find_step
 from covey.runtime.amendments import Amendments
@@ -124,7 +124,7 @@ async def approvals_page(
     )
 
 
-def _may_keep(caller: Caller, record: Record, step: str | None = None) -> bool:
+def _may_keep(caller: Caller, record: RunState, step: str | None = None) -> bool:
     """Without a step, all of them."""
     wanted = Amendments(keep=(step,)) if step else Amendments(keep_all=True)
     return caller.may("run") and (caller.may("approve") or not keeps_an_approval(record, wanted))

@@ -13,19 +13,19 @@ from covey.types.limits import MB, Lifetime
 from covey.types.schema import Options
 from covey.types.values import Json, encode
 
-MOST_VALUE_BYTES = MB
-MOST_KEYS = 1000
+MAX_VALUE_BYTES = MB
+MAX_KEYS = 1000
 
 Key = Annotated[str, Field(min_length=1, max_length=500, strict=True)]
 Version = Annotated[int, Field(ge=0, strict=True)]
 
 
-class Wish(Options):
+class CommitRequest(Options):
     """A `Proposal`, checked."""
 
-    values: dict[Key, Json] = Field(default_factory=dict, max_length=MOST_KEYS)
-    delete: list[Key] = Field(default_factory=list, max_length=MOST_KEYS)
-    versions: dict[Key, Version] = Field(default_factory=dict, max_length=2 * MOST_KEYS)
+    values: dict[Key, Json] = Field(default_factory=dict, max_length=MAX_KEYS)
+    delete: list[Key] = Field(default_factory=list, max_length=MAX_KEYS)
+    versions: dict[Key, Version] = Field(default_factory=dict, max_length=2 * MAX_KEYS)
     ttl: Lifetime | None = None
     priority: Priority | None = None
 
@@ -38,7 +38,7 @@ class Wish(Options):
         for key, value in self.values.items():
             if key in self.delete:
                 raise ValueError(f'"{key}" is both written and deleted')
-            if (size := len(encode(value))) > MOST_VALUE_BYTES:
+            if (size := len(encode(value))) > MAX_VALUE_BYTES:
                 raise ValueError(
                     f'the value of "{key}" has {size:,} bytes, over the limit of 1 MB. '
                     "Put it in a file, and write the file's name."
@@ -46,7 +46,7 @@ class Wish(Options):
         return self
 
 
-class NotYet(CoveyError):
+class WriteBlocked(CoveyError):
     """The board is paused, or else its throttle allows no write for another `seconds`."""
 
     def __init__(self, seconds: float | None) -> None:
@@ -56,7 +56,7 @@ class NotYet(CoveyError):
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    wish: Wish
+    wish: CommitRequest
     by: str | None
     priority: int
     resolution: Resolution
@@ -83,12 +83,12 @@ class Commit:
     def make(self, rows: BoardRows) -> Change:
         head = rows.head()
         if head.paused:
-            raise NotYet(None)
+            raise WriteBlocked(None)
         self.judge(rows)
         throttle = self.throttle if head.throttle is None else head.throttle
         # A clock that was set back must not hold writes up for longer than the throttle.
         if 0 < (early := head.written_at + throttle - rows.now) <= throttle:
-            raise NotYet(early)
+            raise WriteBlocked(early)
 
         rows.sweep()
         floor, wish = rows.head().floor, self.wish

@@ -16,7 +16,7 @@ from covey.execution.operation import Operation, given
 from covey.execution.threads import resolved
 from covey.guard.bounds import bounds_of
 from covey.journal.boards import BoardRows, Change
-from covey.state.blackboard.commit import Commit, Key, NotYet, Version, Wish
+from covey.state.blackboard.commit import Commit, CommitRequest, Key, Version, WriteBlocked
 from covey.state.blackboard.settings import (
     OWN,
     Access,
@@ -25,7 +25,7 @@ from covey.state.blackboard.settings import (
     Throttle,
     board_name,
 )
-from covey.state.session import Visit
+from covey.state.session import StateSession
 from covey.types.errors import ConfigError, Conflict, StepError
 from covey.types.events import Event, Noted
 from covey.types.limits import Lifetime, Seconds
@@ -40,7 +40,7 @@ CHANGED = "blackboard"
 FIRST_POLL, LAST_POLL = 0.01, 0.2
 
 
-class Request(Options):
+class BoardRequest(Options):
     """The arguments of all operations but those that take a whole proposal."""
 
     key: Key = ""
@@ -73,19 +73,21 @@ class Blackboards:
         self.settings = settings
         self._bells: dict[str, set[asyncio.Event]] = {}
 
-    async def perform(self, operation: Operation, visit: Visit) -> Json:
+    async def perform(self, operation: Operation, visit: StateSession) -> Json:
         arguments = dict(operation.arguments)
         board = await self._open(arguments.pop("board", None), visit, operation.by)
         match verb := operation.name.removeprefix("blackboard_"):
             case "propose" | "validate" | "commit":
-                return await getattr(board, verb)(Wish.of(arguments, operation.name))
+                return await getattr(board, verb)(CommitRequest.of(arguments, operation.name))
             case "update":
                 assert operation.change is not None
-                return await board.update(Request.of(arguments, operation.name), operation.change)
+                return await board.update(
+                    BoardRequest.of(arguments, operation.name), operation.change
+                )
             case _:
-                return await getattr(board, verb)(Request.of(arguments, operation.name))
+                return await getattr(board, verb)(BoardRequest.of(arguments, operation.name))
 
-    async def _open(self, name: str | None, visit: Visit, by: str | None) -> "Board":
+    async def _open(self, name: str | None, visit: StateSession, by: str | None) -> "Board":
         ctx = visit.ctx
         if ctx and name in (None, OWN):
             name = OF_A_RUN + frame_of(ctx).run.home
@@ -116,22 +118,22 @@ class Board:
     name: str
     settings: BoardSettings
     access: Access
-    visit: Visit
+    visit: StateSession
     bells: dict[str, set[asyncio.Event]]
     """By board: those who wait for it to change."""
 
-    async def read(self, request: Request) -> Entry | None:
+    async def read(self, request: BoardRequest) -> Entry | None:
         self.access.require("read", request.key)
         return await self._look(lambda rows: rows.get(request.key))
 
-    async def list(self, request: Request) -> list[Entry]:
+    async def list(self, request: BoardRequest) -> list[Entry]:
         def entries(rows: BoardRows) -> list[Entry]:
             keys = filter(self.access.may_read, rows.keys(request.prefix))
             return [*filter(None, map(rows.get, keys))]
 
         return await self._look(entries)
 
-    async def wait(self, request: Request) -> Entry:
+    async def wait(self, request: BoardRequest) -> Entry:
         async def newer() -> Entry | None:
             entry = await self.read(request)
             return entry if entry and entry.version > request.after else None
@@ -142,21 +144,21 @@ class Board:
         message = f'nobody wrote "{request.key}" to the blackboard within {seconds:g} s'
         raise StepError(message, kind="call_timeout")
 
-    async def write(self, request: Request) -> int:
+    async def write(self, request: BoardRequest) -> int:
         keys = {"values": {request.key: request.value}, "versions": request.versions}
-        wish = Wish.of(keys | {"ttl": request.ttl}, "blackboard_write")
+        wish = CommitRequest.of(keys | {"ttl": request.ttl}, "blackboard_write")
         return (await self._make(self._commit(wish, "first_commit"))).written[0].version
 
-    async def delete(self, request: Request) -> bool:
-        wish = Wish(delete=[request.key], versions=request.versions)
+    async def delete(self, request: BoardRequest) -> bool:
+        wish = CommitRequest(delete=[request.key], versions=request.versions)
         return bool((await self._make(self._commit(wish, "first_commit"))).removed)
 
-    async def clear(self, request: Request) -> int:
+    async def clear(self, request: BoardRequest) -> int:
         self.access.require("write", request.prefix)
-        commit = replace(self._commit(Wish()), clear=request.prefix)
+        commit = replace(self._commit(CommitRequest()), clear=request.prefix)
         return len((await self._make(commit)).removed)
 
-    async def update(self, request: Request, change: Callable[[Json], Any]) -> Json:
+    async def update(self, request: BoardRequest, change: Callable[[Json], Any]) -> Json:
         self.access.require("write", request.key)
         window = 0.001
         while True:
@@ -167,13 +169,13 @@ class Board:
             except TypeError as error:
                 raise ConfigError(f"blackboard_update: the value must be JSON: {error}") from None
             keys = {"values": values, "versions": {request.key: old.version if old else 0}}
-            wish = Wish.of(keys | {"ttl": request.ttl}, "blackboard_update")
+            wish = CommitRequest.of(keys | {"ttl": request.ttl}, "blackboard_update")
             commit = replace(self._commit(wish, "first_commit"), keeps_expiry=True)
             with contextlib.suppress(Conflict):
                 return (await self._make(commit)).written[0].value
             await asyncio.sleep(random.uniform(0, window := min(2 * window, LAST_POLL)))
 
-    async def propose(self, wish: Wish) -> Json:
+    async def propose(self, wish: CommitRequest) -> Json:
         self._commit(wish)
 
         def versions(rows: BoardRows) -> dict[str, int]:
@@ -181,28 +183,28 @@ class Board:
 
         return wish.model_dump() | {"versions": await self._look(versions) | wish.versions}
 
-    async def validate(self, wish: Wish) -> bool:
+    async def validate(self, wish: CommitRequest) -> bool:
         with contextlib.suppress(Conflict):
             await self._look(self._commit(wish).judge)
             return True
         return False
 
-    async def commit(self, wish: Wish) -> dict[str, int]:
+    async def commit(self, wish: CommitRequest) -> dict[str, int]:
         return {each.key: each.version for each in (await self._make(self._commit(wish))).written}
 
-    async def control(self, request: Request) -> None:
+    async def control(self, request: BoardRequest) -> None:
         self.access.require("write", "")
         if request.paused is None and request.throttle is None:
             raise ConfigError(BAD_THROTTLE)
         await self.visit.change(lambda db: BoardRows(db, self.name).control(request.given()))
         self._ring()
 
-    async def controls(self, request: Request) -> Controls:
+    async def controls(self, request: BoardRequest) -> Controls:
         head = await self._look(BoardRows.head)
         throttle = self.settings.throttle if head.throttle is None else head.throttle
         return Controls(head.paused, throttle)
 
-    def _commit(self, wish: Wish, resolution: Resolution | None = None) -> Commit:
+    def _commit(self, wish: CommitRequest, resolution: Resolution | None = None) -> Commit:
         """Raises `Refusal` if the agent may not make it."""
         self.access.require("write", *wish.changed)
         self.access.require("read", *wish.versions)
@@ -218,7 +220,7 @@ class Board:
             while True:
                 try:
                     return await self.visit.change(lambda db: commit.make(BoardRows(db, self.name)))
-                except NotYet as delay:
+                except WriteBlocked as delay:
                     if delay.seconds is None or (left := deadline - time.monotonic()) <= 0:
                         return None
                     await asyncio.sleep(min(delay.seconds, left, 1))  # The throttle may be lifted.

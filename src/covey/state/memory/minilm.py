@@ -10,8 +10,8 @@ from tokenizers import Tokenizer
 from covey.state.memory.vectors import Matrix
 
 # The model was trained on 128 tokens at a time. Each window gets two more, which mark its ends.
-WINDOW, OVERLAP, MOST_WINDOWS = 126, 16, 64
-MOST_CHARACTERS = 100_000
+WINDOW, OVERLAP, MAX_WINDOWS = 126, 16, 64
+MAX_CHARACTERS = 100_000
 BATCH = 32
 
 
@@ -27,7 +27,7 @@ class MiniLm:
         )
         self._inputs = [each.name for each in self._session.get_inputs()]
         # By content, so that other weights in the same folder count as another embedder.
-        self.name = f"minilm-{_hash(tokenizer)}{_hash(weights)}-{WINDOW}-{OVERLAP}-{MOST_WINDOWS}"
+        self.name = f"minilm-{_hash(tokenizer)}{_hash(weights)}-{WINDOW}-{OVERLAP}-{MAX_WINDOWS}"
 
     def embed(self, texts: list[str]) -> list[Matrix]:
         """For each text, a row for each of its windows."""
@@ -38,9 +38,9 @@ class MiniLm:
 
     def _windows(self, text: str) -> list[list[int]]:
         ids = self._tokenizer.encode(
-            text[:MOST_CHARACTERS], add_special_tokens=False, padding=None, truncation=None
+            text[:MAX_CHARACTERS], add_special_tokens=False, padding=None, truncation=None
         ).ids
-        starts = range(0, max(len(ids) - OVERLAP, 1), WINDOW - OVERLAP)[:MOST_WINDOWS]
+        starts = range(0, max(len(ids) - OVERLAP, 1), WINDOW - OVERLAP)[:MAX_WINDOWS]
         return [[self._first, *ids[at : at + WINDOW], self._last] for at in starts]
 
     def _pooled(self, windows: list[list[int]]) -> Matrix:

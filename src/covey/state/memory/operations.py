@@ -8,31 +8,31 @@ from pydantic import Field, field_validator
 
 from covey.execution.operation import Operation
 from covey.journal.memories import MemoryRows
-from covey.state.blackboard.commit import MOST_VALUE_BYTES, Key
-from covey.state.memory.search import Recall
-from covey.state.session import Visit
+from covey.state.blackboard.commit import MAX_VALUE_BYTES, Key
+from covey.state.memory.search import MemorySearch
+from covey.state.session import StateSession
 from covey.types.errors import StepError
 from covey.types.schema import Options
 from covey.types.values import Json, encode
 
-MOST_MATCHES = 1000
+MAX_MATCHES = 1000
 
 Text = Annotated[str, Field(strict=True)]
 
 
-class Request(Options):
+class MemoryRequest(Options):
     """The arguments of all operations. The user is not among them."""
 
     key: Key = ""
     value: Json = None
     prefix: Text = ""
-    query: Annotated[Text, Field(max_length=MOST_VALUE_BYTES)] = ""
-    limit: Annotated[int, Field(ge=1, le=MOST_MATCHES, strict=True)] = 5
+    query: Annotated[Text, Field(max_length=MAX_VALUE_BYTES)] = ""
+    limit: Annotated[int, Field(ge=1, le=MAX_MATCHES, strict=True)] = 5
 
     @field_validator("value")
     @classmethod
     def _fits(cls, value: Json) -> Json:
-        if (size := len(encode(value))) > MOST_VALUE_BYTES:
+        if (size := len(encode(value))) > MAX_VALUE_BYTES:
             raise ValueError(f"has {size:,} bytes, over the limit of 1 MB. Put it in parts.")
         return value
 
@@ -40,13 +40,13 @@ class Request(Options):
 class Memories:
     """Those of one runtime, on one event loop."""
 
-    def __init__(self, recall: Recall) -> None:
+    def __init__(self, recall: MemorySearch) -> None:
         self._recall = recall
         self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
 
-    async def perform(self, operation: Operation, visit: Visit) -> Json:
+    async def perform(self, operation: Operation, visit: StateSession) -> Json:
         user = visit.ctx.user if visit.ctx else operation.user
-        asked = Request.of(operation.arguments, operation.name)
+        asked = MemoryRequest.of(operation.arguments, operation.name)
         match operation.name.removeprefix("memory_"):
             case "put":
                 return await visit.change(
@@ -64,7 +64,7 @@ class Memories:
                 return await self._search(visit, user, asked)
         raise AssertionError(operation.name)
 
-    async def _clear(self, visit: Visit, user: str | None, prefix: str) -> Json:
+    async def _clear(self, visit: StateSession, user: str | None, prefix: str) -> Json:
         count = await visit.change(
             lambda db: (rows := MemoryRows(db, user)).remove(rows.keys(prefix))
         )
@@ -72,7 +72,7 @@ class Memories:
         await visit.look(lambda db: db.scrub())
         return count
 
-    async def _search(self, visit: Visit, user: str | None, asked: Request) -> Json:
+    async def _search(self, visit: StateSession, user: str | None, asked: MemoryRequest) -> Json:
         # Searches that start together would otherwise each embed the same new entries.
         turn = self._turns.setdefault(user, asyncio.Lock())
         try:

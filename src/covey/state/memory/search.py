@@ -9,12 +9,12 @@ from typing import Any, Protocol
 from covey.execution.memory import Match
 from covey.execution.threads import invoke
 from covey.journal.database import Db
-from covey.journal.memories import MemoryRows, News, Position
+from covey.journal.memories import MemoryChanges, MemoryRows, Position
 from covey.state.memory.embedders import Embedders
-from covey.state.session import Visit
+from covey.state.session import StateSession
 from covey.types.values import Json, decode
 
-MOST_USERS = 32
+MAX_USERS = 32
 BATCH = 32
 ATTEMPTS = 3
 
@@ -38,7 +38,7 @@ class Index:
         self._ranker = ranker
         self._lock = threading.Lock()
 
-    def take(self, news: News) -> bool:
+    def take(self, news: MemoryChanges) -> bool:
         """False if another thread was quicker: older news could bring a removed entry back."""
         entries = news.vectors if self.embedder else _texts(news.values)
         with self._lock:
@@ -56,7 +56,7 @@ class Index:
             return self._ranker.rank(query, limit)
 
 
-class Recall:
+class MemorySearch:
     """That of one runtime, for all its event loops."""
 
     def __init__(self, embedders: Embedders) -> None:
@@ -70,7 +70,7 @@ class Recall:
             self._indexes.pop(user, None)
 
     async def search(
-        self, visit: Visit, user: str | None, query: str, limit: int, turn: asyncio.Lock
+        self, visit: StateSession, user: str | None, query: str, limit: int, turn: asyncio.Lock
     ) -> list[Match]:
         # Asked first, so that no model is fetched for nothing.
         if not query.strip() or await visit.look(lambda db: MemoryRows(db, user).is_empty()):
@@ -88,9 +88,9 @@ class Recall:
     async def _prepare(self, user: str | None, query: str) -> tuple[Index, object]:
         """The user's index, and the query in its terms."""
         if (embedder := await self.embedders.chosen()) is None:
-            from covey.state.memory.tfidf import Terms
+            from covey.state.memory.tfidf import TfidfIndex
 
-            return self._held(user, Index(Terms(), None)), query
+            return self._held(user, Index(TfidfIndex(), None)), query
         from covey.state.memory.vectors import Vectors, embed
 
         ((vector, *_),) = await embed(embedder, [query])
@@ -102,11 +102,11 @@ class Recall:
         with self._lock:
             old = self._indexes.pop(user, new)
             index = self._indexes[user] = old if old.embedder == new.embedder else new
-            if len(self._indexes) > MOST_USERS:
+            if len(self._indexes) > MAX_USERS:
                 del self._indexes[next(iter(self._indexes))]
             return index
 
-    async def _catch_up(self, visit: Visit, user: str | None, index: Index) -> None:
+    async def _catch_up(self, visit: StateSession, user: str | None, index: Index) -> None:
         while True:
             news = await visit.look(
                 lambda db: MemoryRows(db, user).news(index.position, index.embedder)
@@ -119,7 +119,7 @@ class Recall:
                 return
 
     async def _embed(
-        self, visit: Visit, user: str | None, name: str, values: Mapping[int, str]
+        self, visit: StateSession, user: str | None, name: str, values: Mapping[int, str]
     ) -> dict[int, str]:
         """Each batch is stored as it is made, so an interruption loses little."""
         from covey.state.memory.vectors import embed, pack

@@ -23,7 +23,7 @@ _LETTERS = r"[\p{L}\p{M}\p{N}]"
 _RUNS = regex.compile(rf"(?V1)([{_LETTERS}&&[{_UNSPACED}]]+)|([{_LETTERS}--[{_UNSPACED}]]+)")
 
 
-class Terms:
+class TfidfIndex:
     def __init__(self) -> None:
         self._postings: dict[str, dict[int, float]] = {}
         self._terms: dict[int, tuple[str, ...]] = {}

@@ -29,7 +29,7 @@ T = TypeVar("T")
 START_SECONDS = 120
 # For telling a remote server that its session is over.
 CLOSE_SECONDS = 3
-MOST_PAGES = 1000
+MAX_PAGES = 1000
 
 # What the SDK says in place of an HTTP status.
 _STAND_INS = ("Server returned an error response", "Not Found", "Session terminated")
@@ -75,7 +75,7 @@ class Connection:
             tools: dict[str, Tool] = {}
             cursor = None
             async with asyncio.timeout(self._patience):
-                for _ in range(MOST_PAGES):
+                for _ in range(MAX_PAGES):
                     try:
                         page = await client.list_tools(cursor=cursor)
                     except MCPError as error:
@@ -86,7 +86,7 @@ class Connection:
                     tools |= {tool.name: tool for tool in page.tools}
                     if not (cursor := page.next_cursor):
                         return list(tools.values())
-            raise ToolError(f"lists its tools on over {MOST_PAGES} pages")
+            raise ToolError(f"lists its tools on over {MAX_PAGES} pages")
 
         return await self._request(every_page, has_effects=False)
 

@@ -15,7 +15,7 @@ from covey.tools.mcp.settings import McpServerSettings
 from covey.types.errors import ToolError
 from covey.types.limits import MB
 
-LONGEST_MESSAGE = 256 * MB
+MAX_MESSAGE_LENGTH = 256 * MB
 CONNECT_SECONDS = 30
 
 _ADVICE = {
@@ -85,7 +85,7 @@ class Remote:
             async with sse_client(
                 self._url,
                 httpx_client_factory=lambda *_, **__: _Client(self._headers, self._stalled),
-                max_sse_event_size=LONGEST_MESSAGE,
+                max_sse_event_size=MAX_MESSAGE_LENGTH,
             ) as streams:
                 yield streams
             return
@@ -94,7 +94,7 @@ class Remote:
             streamable_http_client(
                 self._url,
                 http_client=client,
-                max_sse_event_size=LONGEST_MESSAGE,
+                max_sse_event_size=MAX_MESSAGE_LENGTH,
                 keep_open_on_network_error=True,
             ) as streams,
         ):

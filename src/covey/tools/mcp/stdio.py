@@ -33,7 +33,7 @@ from covey.types.values import plain
 GRACE = 1.5
 # Seconds for the last output and the exit status to arrive, once either has.
 SETTLE = 0.25
-LONGEST_MESSAGE = 256 * MB
+MAX_MESSAGE_LENGTH = 256 * MB
 KEPT_OUTPUT = 64 * 1024
 SHOWN_OUTPUT = 2000
 
@@ -60,7 +60,7 @@ class Stdio(asyncio.SubprocessProtocol):
 
     def loss(self) -> Fault:
         if self._flooded:
-            return Fault(f"sent a message over the limit of {LONGEST_MESSAGE // MB} MB")
+            return Fault(f"sent a message over the limit of {MAX_MESSAGE_LENGTH // MB} MB")
         if self._status is None:
             return Fault("closed its output")
         if self._status < 0:
@@ -163,7 +163,7 @@ class Stdio(asyncio.SubprocessProtocol):
             self._receive((self._line + end).decode("utf-8-sig", "replace"))
             self._line.clear()
         self._line += rest
-        if len(self._line) > LONGEST_MESSAGE:
+        if len(self._line) > MAX_MESSAGE_LENGTH:
             self._flooded = True
             self._line.clear()
             self._end()

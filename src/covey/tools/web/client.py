@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING
 
-from covey.guard.network import Gate
+from covey.guard.network import NetworkFilter
 from covey.types.errors import ToolError
 from covey.types.limits import MB
 from covey.types.values import Json, clip
@@ -12,10 +12,10 @@ from covey.types.values import Json, clip
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
-LARGEST_BODY = 20 * MB
+MAX_BODY_BYTES = 20 * MB
 SECONDS = 60
 # Real sites' content security policies are longer than aiohttp's 8 KB.
-_LONGEST_HEADER = 64 * 1024
+_MAX_HEADER_LENGTH = 64 * 1024
 
 
 @contextlib.asynccontextmanager
@@ -27,7 +27,7 @@ async def request(
     headers: Mapping[str, str],
     params: Mapping[str, str | int] | None = None,
     body: Json = None,
-    gate: Gate | None = None,
+    gate: NetworkFilter | None = None,
 ) -> AsyncIterator["ClientResponse"]:
     """POST `body`, or GET without one. Failures, also in reading, are `ToolError`s about `peer`."""
     import aiohttp
@@ -42,7 +42,7 @@ async def request(
                 cookie_jar=aiohttp.DummyCookieJar(),
                 trust_env=False,  # A proxy would connect to addresses that the gate never sees.
                 timeout=aiohttp.ClientTimeout(total=SECONDS),
-                max_field_size=_LONGEST_HEADER,
+                max_field_size=_MAX_HEADER_LENGTH,
             ) as session,
             session.request(
                 "GET" if body is None else "POST",
@@ -89,9 +89,9 @@ async def read_body(response: "ClientResponse", peer: str) -> bytes:
     body = bytearray()
     async for piece in response.content.iter_chunked(64 * 1024):
         body += piece
-        if len(body) > LARGEST_BODY:
+        if len(body) > MAX_BODY_BYTES:
             raise ToolError(
-                f"{peer} sent more than the limit of {LARGEST_BODY // MB} MB. "
+                f"{peer} sent more than the limit of {MAX_BODY_BYTES // MB} MB. "
                 "Look for a smaller page, or a part of this one."
             )
     return bytes(body)

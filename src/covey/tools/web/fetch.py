@@ -10,7 +10,7 @@ from covey.execution.threads import invoke
 from covey.execution.tool import Tool
 from covey.guard.bounds import bounds_of
 from covey.guard.hosts import Site
-from covey.guard.network import Gate, address_in
+from covey.guard.network import NetworkFilter, address_in
 from covey.tools.function import function_tool
 from covey.tools.web.charset import text_of
 from covey.tools.web.client import advice_to_wait, read_body, request
@@ -23,7 +23,7 @@ from covey.types.values import clip
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
-MOST_REDIRECTS = 10
+MAX_REDIRECTS = 10
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"Accept": "text/html, text/markdown, text/*;q=0.9, application/json;q=0.9, */*;q=0.5"}
@@ -50,8 +50,8 @@ def fetch_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
 async def _fetch(url: str, ctx: Context, user_agent: str) -> str:
     bounds = bounds_of(ctx)
     start = site = Site.of(url)
-    for redirects in range(MOST_REDIRECTS + 1):
-        gate = Gate(site, named=bounds.names(site))
+    for redirects in range(MAX_REDIRECTS + 1):
+        gate = NetworkFilter(site, named=bounds.names(site))
         _require_usual_spelling(site)
         shown = _without_login(url)
         peer = clip(shown, 200)
@@ -69,7 +69,7 @@ async def _fetch(url: str, ctx: Context, user_agent: str) -> str:
         text: str = await invoke(partial(_as_text, body, kind, charset, shown, note))
         return text
     raise ToolError(
-        f"{start.host} redirects more than {MOST_REDIRECTS} times, lastly from {peer}. "
+        f"{start.host} redirects more than {MAX_REDIRECTS} times, lastly from {peer}. "
         "It may need cookies or a login; look for another source."
     )
 

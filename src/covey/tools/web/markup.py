@@ -50,8 +50,8 @@ _IMPLIED_ENDS = {
         (("caption", "colgroup", "tr", "thead", "tbody", "tfoot"), ("table",)),
     ),
 }
-_DEEPEST = 10_000
-_MOST_ATTRIBUTES = 1000
+_MAX_DEPTH = 10_000
+_MAX_ATTRIBUTES = 1000
 
 # A comment, a declaration or a tag's name. What is left open takes the rest of the page.
 _OPENING = re.compile(
@@ -104,7 +104,7 @@ def _rest_of_tag(tag: str, page: str, at: int) -> tuple[Start, int]:
     attributes: dict[str, str] = {}
     while (found := _IN_TAG.match(page, at)) and found[1]:
         at = found.end()
-        if len(attributes) < _MOST_ATTRIBUTES:
+        if len(attributes) < _MAX_ATTRIBUTES:
             value = found[2] or found[3] or found[4] or ""
             if "&" in value:  # `&copy=1` in an address is not a reference.
                 value = _REFERENCE.sub(lambda each: html.unescape(each[0]), value)
@@ -129,7 +129,7 @@ class _OpenElements:
             yield from self._close(("p",), within=("table", "button", "template"))
         if implied := _IMPLIED_ENDS.get(start.tag):
             yield from self._close(*implied)
-        yield from self.close_from(_DEEPEST)
+        yield from self.close_from(_MAX_DEPTH)
         yield start
         if start.tag in _VOID or start.self_closing:
             yield End(start.tag)

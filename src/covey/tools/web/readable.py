@@ -9,11 +9,11 @@ from covey.tools.web.markup import BLOCKS, HEADINGS, End, Start, parse, words
 from covey.tools.web.writer import LINE, PARAGRAPH, Writer
 
 # Absolute links can make the text far longer than the page.
-LONGEST_TEXT = 20_000_000
-_LONGEST_LINK = 2000
-_LONGEST_ROW = 10_000
+MAX_TEXT_LENGTH = 20_000_000
+_MAX_LINK_LENGTH = 2000
+_MAX_ROW_LENGTH = 10_000
 _WIDEST_SPAN = 50
-_MOST_COLUMNS = 100
+_MAX_COLUMNS = 100
 
 _UNSEEN = words(
     "script style template svg canvas iframe noembed noframes audio video select datalist "
@@ -41,7 +41,7 @@ def readable(page: str, url: str) -> str:
             next(open_elements[-1])
         else:
             next(open_elements.pop(), None)
-        if reader.out.size > LONGEST_TEXT:
+        if reader.out.size > MAX_TEXT_LENGTH:
             return f"{reader}\n\n[The rest of the page is left out: its text is too long.]"
     return str(reader)
 
@@ -93,7 +93,7 @@ class _Table:
 class _Reader:
     def __init__(self, url: str) -> None:
         self.out = Writer()
-        self._base = url[:_LONGEST_LINK]
+        self._base = url[:_MAX_LINK_LENGTH]
         self._title = ""
         self._verbatim: list[str] | None = None
         self._language = ""
@@ -196,14 +196,14 @@ class _Reader:
     def _absolute(self, link: str) -> str | None:
         """None for a link that leads to no other page."""
         link = link.strip()
-        if not link or link.startswith("#") or len(link) > _LONGEST_LINK:
+        if not link or link.startswith("#") or len(link) > _MAX_LINK_LENGTH:
             return None
         try:
             target = urljoin(self._base, link).replace(" ", "%20")
         except ValueError:
             return None
         leads_on = target.lower().startswith(("http://", "https://", "mailto:"))
-        return target if leads_on and len(target) <= _LONGEST_LINK else None
+        return target if leads_on and len(target) <= _MAX_LINK_LENGTH else None
 
     def _page_title(self, start: Start) -> Element:
         pieces: list[str] = []
@@ -252,7 +252,7 @@ class _Reader:
         yield
         self.out.restore_margins(margins)
         table.row += 1
-        fits = self._structures == structures and self.out.size - size <= _LONGEST_ROW
+        fits = self._structures == structures and self.out.size - size <= _MAX_ROW_LENGTH
         if fits and table.cells and self.out.size > size:
             cells = [each.replace("|", "\\|") for each in self.out.take_cells(table.cells)]
             self._write_row(table, cells)
@@ -274,7 +274,7 @@ class _Reader:
         table.cells.append(self.out.place)
         yield
         self.out.gap(LINE)
-        last = min(column + min(_number(start, "colspan"), _WIDEST_SPAN), _MOST_COLUMNS)
+        last = min(column + min(_number(start, "colspan"), _WIDEST_SPAN), _MAX_COLUMNS)
         table.cells += [self.out.place] * (last - column - 1)
         if (rows := _number(start, "rowspan")) > 1:
             table.taken_until.update(dict.fromkeys(range(column, last), table.row + rows))

@@ -22,8 +22,8 @@ from covey.types.values import Json, clip
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
-_LONGEST_TITLE = 300
-_LONGEST_SNIPPET = 1000
+_MAX_TITLE_LENGTH = 300
+_MAX_SNIPPET_LENGTH = 1000
 _OUT_OF_CREDIT = (402, 432, 433)
 
 
@@ -86,9 +86,9 @@ def _results(body: bytes, service: Service, count: int) -> list[dict[str, str]]:
         found = [each for each in service.results(json.loads(body)) if each.get(service.url_field)]
         return [
             {
-                "title": line(each.get("title"), _LONGEST_TITLE),
+                "title": line(each.get("title"), _MAX_TITLE_LENGTH),
                 "url": each[service.url_field].strip(),
-                "snippet": line(each.get(service.snippet_field), _LONGEST_SNIPPET),
+                "snippet": line(each.get(service.snippet_field), _MAX_SNIPPET_LENGTH),
             }
             for each in found[:count]
         ]

@@ -11,7 +11,7 @@ ServiceName: TypeAlias = Literal["brave", "tavily", "searxng", "google"]
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Request:
+class SearchRequest:
     """A POST if it has a body, and otherwise a GET."""
 
     path: str
@@ -25,7 +25,7 @@ class Service:
     title: str
     base_url: str | None
     key_variable: str | None
-    request: Callable[["Account", str, int], Request]
+    request: Callable[["Account", str, int], SearchRequest]
     results: Callable[[Any], Any]
     """Finds the list in an answer. Raises if that has another shape."""
     url_field: str = "url"
@@ -44,23 +44,23 @@ class Account:
     engine_id: str
 
 
-def _ask_brave(account: Account, query: str, count: int) -> Request:
+def _ask_brave(account: Account, query: str, count: int) -> SearchRequest:
     headers = {"X-Subscription-Token": account.key}
-    return Request("/res/v1/web/search", {"q": query, "count": count}, headers)
+    return SearchRequest("/res/v1/web/search", {"q": query, "count": count}, headers)
 
 
-def _ask_tavily(account: Account, query: str, count: int) -> Request:
+def _ask_tavily(account: Account, query: str, count: int) -> SearchRequest:
     body = {"query": query, "max_results": count, "search_depth": "basic"}
-    return Request("/search", headers={"Authorization": f"Bearer {account.key}"}, body=body)
+    return SearchRequest("/search", headers={"Authorization": f"Bearer {account.key}"}, body=body)
 
 
-def _ask_searxng(account: Account, query: str, count: int) -> Request:
-    return Request("/search", {"q": query, "format": "json"})
+def _ask_searxng(account: Account, query: str, count: int) -> SearchRequest:
+    return SearchRequest("/search", {"q": query, "format": "json"})
 
 
-def _ask_google(account: Account, query: str, count: int) -> Request:
+def _ask_google(account: Account, query: str, count: int) -> SearchRequest:
     engine = {"key": account.key, "cx": account.engine_id}
-    return Request("/customsearch/v1", {**engine, "q": query, "num": count})
+    return SearchRequest("/customsearch/v1", {**engine, "q": query, "num": count})
 
 
 # Brave and Google leave the list out when nothing is found.

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 LINE, PARAGRAPH = 1, 2
-_DEEPEST_MARGIN = 12
+_MAX_INDENT = 12
 
 
 @dataclass(slots=True)
@@ -96,7 +96,7 @@ class Writer:
 
     def _margin(self) -> str:
         margin = ""
-        for each in self._margins[-_DEEPEST_MARGIN:]:
+        for each in self._margins[-_MAX_INDENT:]:
             margin += each.next_line
             each.next_line = each.later_lines
         return margin

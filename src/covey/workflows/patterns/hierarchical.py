@@ -13,7 +13,7 @@ from covey.types.outcome import Outcome, status_of
 from covey.types.schema import Options
 from covey.types.task import Task
 from covey.types.values import Json, digest, plain
-from covey.workflows.fallbacks import SKIPPED, Trouble, climb, doubt_about
+from covey.workflows.fallbacks import SKIPPED, StepFailure, climb, doubt_about
 from covey.workflows.flow import Flow
 from covey.workflows.spec import Moment, Spec
 from covey.workflows.step import AgentRef, Step, name_of
@@ -108,7 +108,7 @@ class _Roles:
         flow = Flow(spec, task, ctx)
         error = CoveyError(failure.message, kind=failure.kind, partial=result)
         trouble = replace(
-            Trouble.of(agent, error),
+            StepFailure.of(agent, error),
             result=SKIPPED if outcome.error else result,
             occasion=f"-{digest([task.to_json(), failure.message, result], 4)}",
         )

@@ -11,7 +11,7 @@ from covey.workflows.flow import Flow
 from covey.workflows.patterns.supervisor.planning import agreed_plan, step_name
 from covey.workflows.patterns.supervisor.roles import Review, Unusable, ask
 from covey.workflows.patterns.supervisor.spec import SupervisorSpec
-from covey.workflows.patterns.supervisor.workers import Crew, Job
+from covey.workflows.patterns.supervisor.workers import Assignment, Workers
 from covey.workflows.step import name_of
 from covey.workflows.workflow import Workflow
 
@@ -28,7 +28,7 @@ class Supervisor(Workflow[SupervisorSpec]):
         task = flow.task
         if not (task.prompt.strip() or task.input is not None or task.files or task.context):
             raise CoveyError(f'"{self.name}" needs a task. Give it a prompt.', kind="input")
-        crew = Crew(flow, self.spec, await agreed_plan(flow, self.spec))
+        crew = Workers(flow, self.spec, await agreed_plan(flow, self.spec))
         jobs = await crew.work()
         review = await self._reviewed(flow, jobs)
 
@@ -57,7 +57,7 @@ class Supervisor(Workflow[SupervisorSpec]):
             raise Rejected(f"the work was not approved: {review.justification}", partial=report)
         return report
 
-    def _announce(self, flow: Flow, jobs: Mapping[str, Job], review: Review) -> None:
+    def _announce(self, flow: Flow, jobs: Mapping[str, Assignment], review: Review) -> None:
         for job in jobs.values():
             if job.reason:
                 flow.detour(step_name(job.subtask), job.status, job.reason)
@@ -69,7 +69,7 @@ class Supervisor(Workflow[SupervisorSpec]):
         )
         flow.ctx.publish(verdict)
 
-    async def _reviewed(self, flow: Flow, jobs: Mapping[str, Job]) -> Review:
+    async def _reviewed(self, flow: Flow, jobs: Mapping[str, Assignment]) -> Review:
         reviewer, task = self.spec.reviewer, flow.task
         work = {id: job.to_json() | {"result": job.result} for id, job in jobs.items()}
         input = {"task": task.prompt, "subtasks": work} | given(input=task.input)

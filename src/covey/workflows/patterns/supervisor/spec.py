@@ -10,7 +10,7 @@ from covey.types.limits import Count
 from covey.workflows.spec import MANUAL_REVIEW, Spec
 from covey.workflows.step import AgentRef, one_or_more
 
-USUAL_WORKERS = ("covey:researcher", "covey:coder", "covey:general", "*")
+DEFAULT_WORKERS = ("covey:researcher", "covey:coder", "covey:general", "*")
 
 
 class SupervisorSpec(Spec):
@@ -22,7 +22,7 @@ class SupervisorSpec(Spec):
     """Judges the work as a whole, and writes the answer."""
     workers: Annotated[
         list[AgentRef], BeforeValidator(one_or_more, json_schema_input_type=str | list[str])
-    ] = Field(default_factory=lambda: [*USUAL_WORKERS], min_length=1)
+    ] = Field(default_factory=lambda: [*DEFAULT_WORKERS], min_length=1)
     """Whom the planner may choose: names, or globs of the project's agents."""
     approval: Annotated[bool, Field(strict=True)] = False
     """Whether a person has to approve the plan."""

@@ -23,7 +23,7 @@ _CRITICS_BRIEF = "Score the result in the input against its subtask, and give yo
 
 
 @dataclass(slots=True)
-class Job:
+class Assignment:
     """A subtask, and what has become of it."""
 
     subtask: Subtask
@@ -46,23 +46,23 @@ class Job:
         }
 
 
-class Crew:
+class Workers:
     def __init__(self, flow: Flow, spec: SupervisorSpec, subtasks: Sequence[Subtask]) -> None:
         self._flow, self._ctx, self._spec = flow, flow.ctx, spec
-        self._jobs = {each.id: Job(each) for each in subtasks}
+        self._jobs = {each.id: Assignment(each) for each in subtasks}
         self._workers = {name_of(each): each for each in spec.workers}
         self._places = asyncio.Semaphore(spec.concurrency)
         # The rows of a batch and the cases of an evaluation must not learn from one another.
         self._remembers = spec.remember and flow.frame.run.record.started.parent is None
         self._keys = f"{OF_A_RUN}{flow.ctx.key}/"
 
-    async def work(self) -> dict[str, Job]:
+    async def work(self) -> dict[str, Assignment]:
         async with asyncio.TaskGroup() as group:
             for job in self._jobs.values():
                 group.create_task(self._see_through(job))
         return self._jobs
 
-    async def _see_through(self, job: Job) -> None:
+    async def _see_through(self, job: Assignment) -> None:
         needed = [self._jobs[id] for id in job.subtask.depends_on]
         for other in needed:
             await other.ended.wait()
@@ -80,7 +80,7 @@ class Crew:
             await self._remember(job)  # Before its dependants start, who may search for it.
         job.ended.set()
 
-    async def _until_judged(self, job: Job, results: dict[str, Json]) -> None:
+    async def _until_judged(self, job: Assignment, results: dict[str, Json]) -> None:
         subtask, whole = job.subtask, self._flow.task
         task = first = Task(
             subtask.description, whole.input, whole.files, {**whole.context, **results}
@@ -102,7 +102,7 @@ class Crew:
             "REVISE": f"it still needs revising after attempt {job.attempts}: {critique.feedback}",
         }.get(critique.verdict)
 
-    async def _attempt(self, job: Job, task: Task) -> Json:
+    async def _attempt(self, job: Assignment, task: Task) -> Json:
         worker, name = job.subtask.agent, step_name(job.subtask)
         about: Json = {"subtask": job.subtask.id, "attempt": job.attempts}
         self._ctx.publish(bus.TaskAssign(recipient=worker, prompt=task.prompt, **about))
@@ -117,7 +117,7 @@ class Crew:
         self._ctx.publish(bus.Result(result=None if result is SKIPPED else result, **about))
         return result
 
-    async def _criticised(self, job: Job, task: Task) -> Critique:
+    async def _criticised(self, job: Assignment, task: Task) -> Critique:
         critic, subtask = name_of(self._spec.critic), job.subtask
         about: Json = {"subtask": subtask.id, "attempt": job.attempts}
         self._ctx.publish(bus.TaskAssign(recipient=critic, prompt=_CRITICS_BRIEF, **about))
@@ -139,7 +139,7 @@ class Crew:
         self._ctx.publish(bus.Feedback(sender=critic, recipient=self._ctx.agent, **said))
         return critique
 
-    async def _remember(self, job: Job) -> None:
+    async def _remember(self, job: Assignment) -> None:
         if self._remembers:
             kept = {"subtask": job.subtask.description, "result": job.result}
             with contextlib.suppress(StepError):  # Denied, or too large. The work stands.

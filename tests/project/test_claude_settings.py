@@ -109,7 +109,7 @@ async def test_a_reload_takes_new_rules_and_keeps_those_of_broken_files(load):
     model = ScriptedModel(lambda r: r.messages[-1].text if len(r.messages) > 1 else call("list"))
     runtime = load(GUARDED | {SETTINGS: "", "agents/a.md": guarded}, model=model)
     parts = config_of(runtime)
-    reloader = Reloader((await engine_of(runtime)).host, parts.project)
+    reloader = Reloader((await engine_of(runtime)).services, parts.project)
     assert (await runtime.run("reader")).result == "salary"
 
     for edit in (

@@ -26,7 +26,7 @@ async def project(tmp_path):
     model = ScriptedModel(lambda request: request.instructions)
     async with covey.Runtime.load(write_files(tmp_path, FILES), model=model) as runtime:
         runtime.add("extra", lambda: "in code")
-        reloader = Reloader((await engine_of(runtime)).host, config_of(runtime).project)
+        reloader = Reloader((await engine_of(runtime)).services, config_of(runtime).project)
 
         async def edit(files, agent):
             write_files(tmp_path, files)

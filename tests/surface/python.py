@@ -17,7 +17,7 @@ INTERNAL = {
     "Memory": "__init__",
     "Message": "encodings",
     "ModelAgent": "colleagues inherits_model restored sampling skill_names team toolset traits",
-    "Operator": "called kind options traits",
+    "UiAgent": "called kind options traits",
     "Options": "given known_keys of",
     "Pool": "serve sizing spec traits",
     "Remote": "address",

@@ -52,7 +52,7 @@ async def chart(tmp_path):
         "agents/alone.md": "---\ntools: read\n---\nRead.",
     }
     async with covey.Runtime.load(write_files(tmp_path, files)) as runtime:
-        host = (await engine_of(runtime)).host
+        host = (await engine_of(runtime)).services
         yield lambda name: draw(host, name)
 
 

@@ -85,25 +85,25 @@ class ForeignAgent:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         frame = frame_of(ctx)
-        tab = UsageMeter(frame, self.options.get("model"))
-        shared, secrets = shared_parts(task, ctx), frame.run.host.secrets
+        meter = UsageMeter(frame, self.options.get("model"))
+        shared, secrets = shared_parts(task, ctx), frame.run.services.secrets
         # Masked before it is cut, or the cut could leave half of a secret.
         label = {"prompt": clip(secrets.redact(task.prompt), 500)}
         state: Json = None
         answers: dict[str, Answer] = {}
         for number in range(1, frame.limits.iterations + 1):
             step = frame.child(f"call-{number}")
-            if not step.record.finished:
-                await tab.require_room(frame)
-            tool = self._tool(partial(self._call, task, shared, tab, state, answers))
+            if not step.state.finished:
+                await meter.require_room(frame)
+            tool = self._tool(partial(self._call, task, shared, meter, state, answers))
             tool = replace(tool, composite=await self._is_composite(ctx))
             try:
                 result = await call_tool(step, tool, label)
             except StepError as error:
                 frame.partial = error.partial
-                await tab.settle()
+                await meter.settle()
                 raise
-            await tab.settle()
+            await meter.settle()
             if not (isinstance(result, dict) and _PAUSE in result):
                 return self._checked(result)
             if "refusal" in result:
@@ -119,7 +119,7 @@ class ForeignAgent:
         if not ((entry := BUILT_IN.get(self.adapter)) and entry.composite):
             return False
         # The user may have given an adapter of their own that name.
-        return isinstance(await frame_of(ctx).run.host.adapter(self.adapter, ctx), BuiltIn)
+        return isinstance(await frame_of(ctx).run.services.adapter(self.adapter, ctx), BuiltIn)
 
     def _tool(self, invoke: Any) -> Tool:
         """It may make any number of model calls, so only the agent's own timeout bounds it."""
@@ -132,7 +132,7 @@ class ForeignAgent:
         self,
         task: Task,
         shared: Collection[str],
-        tab: UsageMeter,
+        meter: UsageMeter,
         state: Json,
         answers: Mapping[str, Answer],
         _: Arguments,
@@ -150,15 +150,15 @@ class ForeignAgent:
                 )
             )
 
-        job = Job(task.copy(), ctx, tab, plain(state), answers, shared)
+        job = Job(task.copy(), ctx, meter, plain(state), answers, shared)
         job.schema = self.traits.output_schema
         job.on_interrupt = self.options.get("on_interrupt")
         job.may_have_effects = False
         try:
-            adapter: Adapter = await frame.run.host.adapter(self.adapter, ctx)
+            adapter: Adapter = await frame.run.services.adapter(self.adapter, ctx)
             report("started")
             if not (isinstance(adapter, BuiltIn) and adapter.gets_true_values):
-                job.task = job.task.masked(frame.run.host.secrets)
+                job.task = job.task.masked(frame.run.services.secrets)
             if not answers:
                 require_file_kinds(ctx.agent, task, adapter.file_kinds)
             job.may_have_effects = True
@@ -168,7 +168,9 @@ class ForeignAgent:
             failure = Failure.of(error)
             if isinstance(error, asyncio.CancelledError):
                 failure = Failure("cancelled", "it was cancelled")
-            report("failed", Failure(failure.kind, frame.run.host.secrets.mask(failure.message)))
+            report(
+                "failed", Failure(failure.kind, frame.run.services.secrets.mask(failure.message))
+            )
             if isinstance(error, Exception) and not await self._is_composite(ctx):
                 raise _classified(error, job) from error
             raise
@@ -250,7 +252,7 @@ async def _answered(ctx: Context, number: int, questions: Mapping[str, Json]) ->
         for n, each in enumerate(questions.values(), 1)
     )
     answers = zip(questions, await asyncio.gather(*asked), strict=True)
-    secrets = frame_of(ctx).run.host.secrets
+    secrets = frame_of(ctx).run.services.secrets
     return {key: _masked(answer, questions[key]["data"], secrets) for key, answer in answers}
 
 

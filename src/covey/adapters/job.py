@@ -31,7 +31,7 @@ class Job:
         self,
         task: Task,
         ctx: Context,
-        tab: UsageMeter,
+        meter: UsageMeter,
         state: Json,
         answers: Mapping[str, Answer],
         shared: Collection[str],
@@ -52,7 +52,7 @@ class Job:
 
         Set it to False while the agent is known to have called no tool, and back before one starts.
         """
-        self._tab, self._shared = tab, shared
+        self._tab, self._shared = meter, shared
         self._loop, self._thread = asyncio.get_running_loop(), threading.current_thread()
 
     @cached_property

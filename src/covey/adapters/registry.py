@@ -89,8 +89,8 @@ class AdapterRegistry:
 class LiveAdapters:
     """The adapters that are set up on one event loop."""
 
-    def __init__(self, roster: AdapterRegistry) -> None:
-        self._roster = roster
+    def __init__(self, registry: AdapterRegistry) -> None:
+        self._roster = registry
         self._ready: dict[str, Adapter] = {}
         self._turns: Mapping[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 

@@ -13,11 +13,11 @@ from covey.types.errors import ConfigError
 class Router:
     """Tries the routes, a prefix, the default adapter and the only adapter, in that order."""
 
-    def __init__(self, agents: Mapping[str, Agent], roster: AdapterRegistry) -> None:
+    def __init__(self, agents: Mapping[str, Agent], registry: AdapterRegistry) -> None:
         self.routes: dict[str, str] = {}
         self.default: str | None = None
         self._agents = agents
-        self._roster = roster
+        self._roster = registry
         self._found: dict[str, Agent] = {}
 
     def forget(self) -> None:

@@ -60,7 +60,7 @@ def refuse_dropped(agent: str, dropped: Task, shared: Collection[str], advice: s
 def shared_parts(task: Task, ctx: Context) -> set[str]:
     """The parts of an agent's task that its workflow gives to every step, by their names."""
     step, parts = frame_of(ctx), _parts(task)
-    if step.parent is step.run.top and step.run.record.started.origin:
+    if step.parent is step.run.top and step.run.state.started.origin:
         return set(parts)  # A fan-out's part on a cluster, whose workflow is in another run.
     if not step.parent or step.parent.shared_task is None:
         return set()

@@ -27,38 +27,38 @@ class UsageMeter:
         if step.done and step.run.ending:  # From a thread that has outlived its run.
             return
         model = self._model or model or "unknown"
-        capped = any(account.budget.usd is not None for account in step.accounts)
-        if price := step.run.host.price(model):
+        capped = any(scope.budget.usd is not None for scope in step.budgets)
+        if price := step.run.services.price(model):
             usage = price.charge(usage)
         elif usage.cost_usd is None and capped:
             counts = [usage.input_tokens, usage.output_tokens]
             counts += [usage.cached_tokens, usage.cache_write_tokens]
-            self._agent.note(f"{_OWED}{step.run.record.seq}", [model, *counts])
+            self._agent.note(f"{_OWED}{step.run.state.seq}", [model, *counts])
             usage = replace(usage, cost_usd=Decimal(0))
-        step.run.bank.spend(step, Spent(model=model, usage=usage))
+        step.run.budget_store.spend(step, Spent(model=model, usage=usage))
 
     async def require_room(self, step: Frame) -> None:
         """Halt the run if a budget is used up."""
-        for account in await step.run.bank.balances(step, step.accounts):
-            used, budget = account.used, account.budget
+        for scope in await step.run.budget_store.balances(step, step.budgets):
+            used, budget = scope.used, scope.budget
             no_money = budget.usd is not None and (
                 used.cost_usd is None or used.cost_usd >= budget.usd
             )
             if no_money or (budget.tokens is not None and used.tokens >= budget.tokens):
-                await step.run.bank.halt(step, account)
+                await step.run.budget_store.suspend(step, scope)
 
     async def settle(self) -> None:
         """Halt the run while a cost is owed whose price is still unknown."""
         frame = self._agent
-        notes: dict[str, Json] = dict(frame.record.notes or {})
+        notes: dict[str, Json] = dict(frame.state.notes or {})
         for name, owed in notes.items():
             paid = _PAID + name.removeprefix(_OWED)
             if name.startswith(_OWED) and paid not in notes:
                 model = self._model or owed[0]
-                if (price := frame.run.host.price(model)) is None:
-                    await frame.run.halt(frame, _no_price(frame.agent, model))
+                if (price := frame.run.services.price(model)) is None:
+                    await frame.run.suspend_with_error(frame, _no_price(frame.agent, model))
                 cost = price.charge(Usage(*owed[1:])).cost_usd
-                frame.run.bank.spend(frame, Spent(model=model, usage=Usage(cost_usd=cost)))
+                frame.run.budget_store.spend(frame, Spent(model=model, usage=Usage(cost_usd=cost)))
                 frame.note(paid, True)
 
 

@@ -30,38 +30,40 @@ class LoopConfig:
     output: Output | None
 
 
-async def run_loop(brief: LoopConfig, task: Task, ctx: Context) -> Any:
+async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
     frame = frame_of(ctx)
-    transcript = Transcript(frame, brief.request, brief.model, task.masked(frame.run.host.secrets))
-    toolbox = ToolExecutor(frame, brief.tools, transcript.excerpts)
-    patience = LoopGuard(frame, transcript, typed=brief.output is not None)
+    transcript = Transcript(
+        frame, config.request, config.model, task.masked(frame.run.services.secrets)
+    )
+    executor = ToolExecutor(frame, config.tools, transcript.excerpts)
+    guard = LoopGuard(frame, transcript, typed=config.output is not None)
     most = frame.limits.iterations
 
     for turn in range(1, most + 1):
-        patience.warn_of_limit(turn)
-        reply = await _ask(frame, transcript, toolbox, turn, answer_now=patience.wants_answer)
+        guard.warn_of_limit(turn)
+        reply = await _ask(frame, transcript, executor, turn, answer_now=guard.wants_answer)
         message = transcript.add_reply(reply, turn)
         frame.partial = message.text or frame.partial
 
         if message.calls:
-            results = await toolbox.run(message.calls, turn, stop=reply.stop)
+            results = await executor.run(message.calls, turn, stop=reply.stop)
             transcript.add_results(message.calls, results)
-            patience.saw_calls(message.calls, results)
+            guard.saw_calls(message.calls, results)
         elif reply.stop == "refusal":
-            patience.give_up("refusal", "the model declined to answer")
+            guard.give_up("refusal", "the model declined to answer")
         elif reply.stop == "length":
-            patience.give_up("max_output", "the answer was cut off at the limit of max_output")
-        elif reply.stop == "end" and not (message.text.strip() or patience.has_acted):
-            patience.saw_bad_answer("the reply is empty")
+            guard.give_up("max_output", "the answer was cut off at the limit of max_output")
+        elif reply.stop == "end" and not (message.text.strip() or guard.has_acted):
+            guard.saw_bad_answer("the reply is empty")
         elif reply.stop == "end":
             try:
                 return (
-                    _unless_masked(brief.output.parse(message.text))
-                    if brief.output
+                    _unless_masked(config.output.parse(message.text))
+                    if config.output
                     else message.text
                 )
             except ValueError as problem:
-                patience.saw_bad_answer(str(problem))
+                guard.saw_bad_answer(str(problem))
 
     reached = f'"{ctx.agent}" reached its limit of {most} iterations (limits.iterations)'
     raise CoveyError(reached, kind="iterations")
@@ -75,14 +77,14 @@ def _unless_masked(answer: Json) -> Json:
 
 
 async def _ask(
-    frame: Frame, transcript: Transcript, toolbox: ToolExecutor, turn: int, *, answer_now: bool
+    frame: Frame, transcript: Transcript, executor: ToolExecutor, turn: int, *, answer_now: bool
 ) -> Reply:
     """One model turn. Each of the two faults that a changed request can mend is mended once."""
     name = turn_name(turn)
-    await transcript.fit(toolbox.specs, turn, before=name)
+    await transcript.fit(executor.specs, turn, before=name)
     mended: set[str] = set()
     while True:
-        request = transcript.request(toolbox.specs, answer_now=answer_now)
+        request = transcript.request(executor.specs, answer_now=answer_now)
         try:
             return await call_model(frame.child(name), request)
         except StepError as error:

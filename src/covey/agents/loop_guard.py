@@ -25,7 +25,7 @@ class LoopGuard:
         self._warned_at: int | None = None
         # The replies that made the loop give up are recorded, so a retry or a resume meets them
         # again. Each of those buys one more try, or it could never get any further.
-        self._second_chances = frame.record.reopenings
+        self._second_chances = frame.state.reopenings
 
     @property
     def wants_answer(self) -> bool:
@@ -43,8 +43,8 @@ class LoopGuard:
         if self._warned_at == turn - WARN_WITH_TURNS_LEFT:
             self._transcript.tell("Your limit was raised. Carry on with the task.")
         # What was said before stands, whatever the limit is now.
-        recorded = turn_name(turn) in frame.record.children
-        if note in (frame.record.notes or ()) or (due and not recorded):
+        recorded = turn_name(turn) in frame.state.children
+        if note in (frame.state.notes or ()) or (due and not recorded):
             frame.note(note, {"iterations": frame.limits.iterations})
             self._warned_at = turn
             self._transcript.tell(

@@ -195,19 +195,19 @@ class ModelAgent(Generic[ResultT_co]):
     async def run(self, task: Task, ctx: Context) -> Any:
         frame = frame_of(ctx)
         run, own = frame.run, _callers_model(frame) if self.inherits_model else self.model
-        models = run.host.choose_models(own, run.record.terms)
+        models = run.services.choose_models(own, run.state.terms)
         tools = await self._tools(ctx)
         parts = (await self._instructions(frame), self._output.instruction if self._output else "")
         request = Request(
             model=models[0].name,
             fallbacks=tuple(model.name for model in models[1:]),
-            instructions=run.host.secrets.mask("\n\n".join(filter(None, parts))),
+            instructions=run.services.secrets.mask("\n\n".join(filter(None, parts))),
             messages=(),
             agent=self.name,
             output_schema=self._output.schema if self._output else None,
             thinking=self._tuning.thinking,
             max_output=self.max_output,
-            **self.sampling(run.host),
+            **self.sampling(run.services),
         )
         return await run_loop(LoopConfig(request, models[0], tools, self._output), task, ctx)
 
@@ -226,16 +226,16 @@ class ModelAgent(Generic[ResultT_co]):
 
     async def _tools(self, ctx: Context) -> list[Tool]:
         frame = frame_of(ctx)
-        host = frame.run.host
-        found = await host.tools(self.toolset.wanted, ctx, optional=self.ignore_unknown_tools)
+        services = frame.run.services
+        found = await services.tools(self.toolset.wanted, ctx, optional=self.ignore_unknown_tools)
         given = [own for tool in found if (own := self._own_version(tool))]
         tools = [tool for tool in given if tool is not delegate.delegate()]
         # A role in a hierarchy says whom it delegates to, whatever its own file says.
         role = frame.hierarchy.team_of(self.name) if frame.hierarchy else None
         if role is not None:
-            team = {name: host.agent(member).description for name, member in role.items()}
+            team = {name: services.agent(member).description for name, member in role.items()}
         else:
-            team = self.colleagues(host) if len(tools) < len(given) else {}
+            team = self.colleagues(services) if len(tools) < len(given) else {}
         return [*tools, delegate.delegate_among(team)] if team else tools
 
     def _own_version(self, tool: Tool) -> Tool | None:
@@ -245,28 +245,28 @@ class ModelAgent(Generic[ResultT_co]):
             return narrowed if (narrowed := tool.among(self.skill_names)).skills else None
         return tool
 
-    def colleagues(self, host: Services) -> dict[str, str]:
+    def colleagues(self, services: Services) -> dict[str, str]:
         """Whom it may delegate to, with their descriptions. Itself only if it names itself."""
         wanted = ["*"] if self.team is None else self.team
         team: dict[str, str] = {}
         for pattern in wanted:
             if "*" in pattern:
-                found = [n for n in host.agents if fnmatchcase(n, pattern) and n != self.name]
-                team |= {name: host.agents[name].description for name in sorted(found)}
+                found = [n for n in services.agents if fnmatchcase(n, pattern) and n != self.name]
+                team |= {name: services.agents[name].description for name in sorted(found)}
             else:
                 try:
-                    team[pattern] = host.agent(pattern).description
+                    team[pattern] = services.agent(pattern).description
                 except ConfigError as error:
                     raise ConfigError(f"{self._what}: {error}") from None
         return team
 
-    def sampling(self, host: Services) -> dict[str, Any]:
+    def sampling(self, services: Services) -> dict[str, Any]:
         name = self.behavior or "balanced"
-        if name not in host.behaviors:
-            raise ConfigError(unknown("behavior", name, host.behaviors))
+        if name not in services.behaviors:
+            raise ConfigError(unknown("behavior", name, services.behaviors))
         own = {"temperature": self.temperature, "top_p": self.top_p}
         own = {key: value for key, value in own.items() if value is not None}
-        return {**host.behaviors[name], **own, "sampling_chosen": bool(own or self.behavior)}
+        return {**services.behaviors[name], **own, "sampling_chosen": bool(own or self.behavior)}
 
     @property
     def _what(self) -> str:
@@ -295,7 +295,7 @@ def _current_instructions(agent: Agent | None, ctx: Context) -> str | Awaitable[
 
 def _callers_model(frame: Frame) -> list[str] | None:
     """From the recorded definitions, so that a resume finds the same one."""
-    for step in frame.record.lineage():
+    for step in frame.state.lineage():
         stored = decode(step.definition) if step.definition else {}
         if "instructions" in stored and stored.get("model") != [INHERIT]:
             names: list[str] | None = stored.get("model")

@@ -62,11 +62,11 @@ class ToolExecutor:
         if len(calls) == 1:
             results = [await _result(frames[0], tools[0], calls[0])]
         else:
-            lineup = ToolCallScheduler(self._frame)
+            scheduler = ToolCallScheduler(self._frame)
             async with asyncio.TaskGroup() as group:
                 tasks = []
                 for frame, tool, call in zip(frames, tools, calls, strict=True):
-                    await lineup.add(frame, alone=tool.has_effects)
+                    await scheduler.add(frame, alone=tool.has_effects)
                     tasks.append(group.create_task(_result(frame, tool, call)))
             results = [task.result() for task in tasks]
         self._frame.unhandled.clear()  # The model hears of every failure, and decides what next.
@@ -91,8 +91,8 @@ class ToolExecutor:
 
 async def _result(frame: Frame, tool: Tool, call: ToolUse) -> Result:
     result = await _call(frame, tool, call)
-    if notice := correction_notice(frame.record):
-        return replace(result, text=frame.run.host.secrets.mask(notice) + result.text)
+    if notice := correction_notice(frame.state):
+        return replace(result, text=frame.run.services.secrets.mask(notice) + result.text)
     return result
 
 

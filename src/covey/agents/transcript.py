@@ -38,7 +38,7 @@ class Transcript:
         self._room: int | None = None
         if window := model.context:
             self._set_room(window - min(base.max_output or model.max_output or window, window // 4))
-        elif room := (frame.record.notes or {}).get(ROOM):  # Such as in a replay, with no model.
+        elif room := (frame.state.notes or {}).get(ROOM):  # Such as in a replay, with no model.
             self._set_room(room)
         self._first_room = self._room
         self._messages = [*task.history, self._opening()]
@@ -113,7 +113,7 @@ class Transcript:
 
     async def fit(self, tools: tuple[ToolSpec, ...], turn: int, *, before: str) -> None:
         """Compact if the next request, the step called `before`, would come near the window."""
-        recorded = self._frame.record.children
+        recorded = self._frame.state.children
         name = f"compact-{turn}"
         # What was done before decides, since a resume may use a model with another window.
         if name not in recorded and (before in recorded or not self._over(COMPACT_AT, tools)):
@@ -136,7 +136,7 @@ class Transcript:
         keep = self._recent(start)
         old = [*messages[: start - 1], *messages[start:keep]]
         first = self._opening()
-        recorded = self._frame.record.children
+        recorded = self._frame.state.children
         if name in recorded or old:
             earlier = [Message("user", self._summary)] if self._summary else []
             self._summary, kept = await compact(

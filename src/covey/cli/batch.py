@@ -73,9 +73,9 @@ def batch(
         name = invocation.agent_for(name)
         how |= _file_format(invocation, options)
         given = _run_options({"agent": name, "key": key}, options)
-        order = parent_order(invocation.engine, batch.NAME, prompt, how, given)
-        preflight(invocation.host, invocation.host.agent(name), order.terms)
-        return finish_batch(invocation, order, RunState(order.first_events))
+        command = parent_order(invocation.engine, batch.NAME, prompt, how, given)
+        preflight(invocation.services, invocation.services.agent(name), command.terms)
+        return finish_batch(invocation, command, RunState(command.first_events))
 
 
 @click.command("eval", epilog="\b\nExample:\n  covey eval loan loan-parallel --cases cases.jsonl")
@@ -108,7 +108,7 @@ def evaluate(
 
     how = _how(cases, options)
     with Invocation(options) as invocation:
-        agents = dict.fromkeys(map(invocation.host.registry.entry, names))
+        agents = dict.fromkeys(map(invocation.services.registry.entry, names))
         plan = evaluation.EvaluationPlan([*agents], [*dict.fromkeys(models)], expect, judge)
         invocation.expect_many()
         how |= _file_format(invocation, options)
@@ -116,8 +116,8 @@ def evaluate(
         usual = resume_command(engine, "", cast("Any", given_options(options))).terms
         read = plan.checked_cases(engine, how, usual)
         plan = replace(plan, cases=digest(repr(read)))
-        order = parent_order(engine, evaluation.NAME, "", how, _run_options(plan, options))
-        return finish_evaluation(invocation, order)
+        command = parent_order(engine, evaluation.NAME, "", how, _run_options(plan, options))
+        return finish_evaluation(invocation, command)
 
 
 def _how(file: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -133,7 +133,7 @@ def _file_format(invocation: "Invocation", options: dict[str, Any]) -> dict[str,
     run, stored = options["id"], {}
     if invocation.knows(run):
         stored = RunState(
-            invocation.wait(invocation.engine.parts.store.verified_events(run))
+            invocation.wait(invocation.engine.config.store.verified_events(run))
         ).terms.options
     return FileFormat.of(stored).given() | FileFormat.of(options).given()
 

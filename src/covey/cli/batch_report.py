@@ -29,37 +29,37 @@ MAX_CASES_SHOWN = 30
 
 
 def resume_family(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
-    record = RunState(invocation.wait(invocation.engine.parts.store.verified_events(run)))
-    order = amended_command(invocation.engine, run, options)
-    order = invocation.wait(with_format(invocation.engine, order, format))
-    if record.started.agent == evaluation.NAME:
-        return finish_evaluation(invocation, order)
-    if "file" not in record.terms.options:
+    state = RunState(invocation.wait(invocation.engine.config.store.verified_events(run)))
+    command = amended_command(invocation.engine, run, options)
+    command = invocation.wait(with_format(invocation.engine, command, format))
+    if state.started.agent == evaluation.NAME:
+        return finish_evaluation(invocation, command)
+    if "file" not in state.terms.options:
         raise ConfigError(f"the batch {run} {batch.CAME_FROM_PYTHON}")
-    return finish_batch(invocation, order, record)
+    return finish_batch(invocation, command, state)
 
 
-def finish_batch(invocation: Invocation, order: RunCommand, record: RunState) -> int:
-    engine, how = invocation.engine, record.terms.options | order.terms.options
+def finish_batch(invocation: Invocation, order: RunCommand, state: RunState) -> int:
+    engine, how = invocation.engine, state.terms.options | order.terms.options
     with contextlib.ExitStack() as stack:
         # Read here as well, so that a bad file is a mistake in the command and starts nothing.
-        sheet = BatchInput(engine, Task.from_json(record.started.task), how["file"])
-        stack.callback(sheet.close)
+        batch_input = BatchInput(engine, Task.from_json(state.started.task), how["file"])
+        stack.callback(batch_input.close)
         if "pages" in how and not Path(how["file"]).exists():  # It was started elsewhere.
-            invocation.wait(batch.fill(sheet, engine.parts.store, how))
+            invocation.wait(batch.fill(batch_input, engine.config.store, how))
             how = how | {"out": None}
         else:
-            sheet.read(FileFormat.of(how))
-        invocation.wait(batch.require_same_rows(engine.parts.store, order.id, sheet))
-        invocation.wait(batch.require_no_repeats(engine.parts.store, order.id, sheet))
-        order = batch.with_rows(order, sheet) if engine.cluster else order
+            batch_input.read(FileFormat.of(how))
+        invocation.wait(batch.require_same_rows(engine.config.store, order.id, batch_input))
+        invocation.wait(batch.require_no_repeats(engine.config.store, order.id, batch_input))
+        order = batch.with_rows(order, batch_input) if engine.cluster else order
         outcome = invocation.play(_played(invocation, order))
         if outcome.status == "running":
             return invocation.report(outcome)
         spool = stack.enter_context(tempfile.TemporaryFile())
 
         async def collect() -> None:
-            async for result in batch.results(engine.parts.store, outcome, sheet):
+            async for result in batch.results(engine.config.store, outcome, batch_input):
                 spool.write(encode(result) + b"\n")
             spool.seek(0)
 
@@ -82,10 +82,10 @@ def finish_batch(invocation: Invocation, order: RunCommand, record: RunState) ->
     return invocation.exit_code(outcome)
 
 
-def finish_evaluation(invocation: Invocation, order: RunCommand) -> int:
+def finish_evaluation(invocation: Invocation, command: RunCommand) -> int:
     if invocation.engine.detached:
         raise ConfigError("an evaluation is led from here, so it cannot be detached")
-    outcome = invocation.play(_played(invocation, replace(order, here=True)))
+    outcome = invocation.play(_played(invocation, replace(command, here=True)))
     if invocation.as_json:
         print_json(outcome.to_json())
     elif outcome.status == "completed":
@@ -99,10 +99,10 @@ def finish_evaluation(invocation: Invocation, order: RunCommand) -> int:
     return invocation.exit_code(outcome)
 
 
-async def _played(invocation: Invocation, order: RunCommand) -> Outcome:
+async def _played(invocation: Invocation, command: RunCommand) -> Outcome:
     engine = invocation.engine
     return await outcome_of(
-        await start(engine, order) if order.first_events else engine.drive(order)
+        await start(engine, command) if command.first_events else engine.runner_for(command)
     )
 
 

@@ -90,7 +90,7 @@ class Invocation:
         self.runtime.subscribe(self._catch_up)
         self._runner = asyncio.Runner()
         self.engine = self.wait(engine_of(self.runtime))
-        self.host = self.engine.host
+        self.services = self.engine.services
         self.engine.detached = options.get("detach", False)
         if self.engine.detached and not self.engine.cluster:
             self.__exit__()
@@ -98,9 +98,9 @@ class Invocation:
 
     def expect_many(self) -> None:
         """For a batch: a bar in the place of the tree, and no row holds the others up to ask."""
-        parts = self.engine.parts
-        parts.attendant = replace(parts.attendant, callback=None)
-        parts.subscribers[:] = [each for each in parts.subscribers if each is not self._progress]
+        config = self.engine.config
+        config.approver = replace(config.approver, callback=None)
+        config.subscribers[:] = [each for each in config.subscribers if each is not self._progress]
         if self._options["verbose"]:
             self.runtime.subscribe(_log_of_each_run())
         if self._terminal:
@@ -129,7 +129,7 @@ class Invocation:
 
     def agent_for(self, typed: str) -> str:
         """The name of the agent that is meant. Raises if there is none."""
-        self.host.agent(name := self.host.registry.entry(typed))
+        self.services.agent(name := self.services.registry.entry(typed))
         return name
 
     def knows(self, run: str | None) -> bool:

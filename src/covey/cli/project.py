@@ -27,8 +27,8 @@ def _inspect(look: "Callable[[RuntimeServices], Awaitable[list[Any]]]") -> tuple
     from covey.cli.invocation import Invocation
 
     with Invocation({"verbose": False, "yes": False}) as invocation:
-        host = invocation.host
-        return invocation.quietly(look(host)), EXIT_MISTAKE if host.registry.problems else 0
+        services = invocation.services
+        return invocation.quietly(look(services)), EXIT_MISTAKE if services.registry.problems else 0
 
 
 def _in_project(look: "Callable[[Path], Coroutine[Any, Any, list[Any]]]") -> list[Any]:
@@ -54,9 +54,9 @@ def agents(check: bool, as_json: bool) -> int:
     from covey.runtime.checks.preflight import warn_of_unknown_tools
     from covey.runtime.inventory import list_agents
 
-    async def look(host: "RuntimeServices") -> list[Any]:
-        warn_of_unknown_tools(host)
-        return await (with_problems if check else list_agents)(host)
+    async def look(services: "RuntimeServices") -> list[Any]:
+        warn_of_unknown_tools(services)
+        return await (with_problems if check else list_agents)(services)
 
     found, code = _inspect(look)
     if as_json:
@@ -119,7 +119,7 @@ def graph(name: str, as_json: bool) -> None:
     from covey.runtime.inventory import draw
 
     with Invocation({"verbose": False, "yes": False}) as invocation:
-        chart = draw(invocation.host, name)
+        chart = draw(invocation.services, name)
     if as_json:
         print_json({"name": name, "mermaid": chart})
     else:

@@ -66,7 +66,7 @@ def _require_agent(invocation: "Invocation", name: str) -> None:
     try:
         invocation.agent_for(name)
     except ConfigError as error:
-        if invocation.host.agents or invocation.host.registry.problems:
+        if invocation.services.agents or invocation.services.registry.problems:
             raise
         raise ConfigError(
             f"{error} covey looked in {Path.cwd()}. Go to the folder that holds agents/, name it "
@@ -79,7 +79,7 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
     from covey.project.source import parse_json, parse_yaml, read_text
     from covey.types.errors import ConfigError
 
-    most, name = invocation.host.parts.settings.limits.input_bytes, options["input_file"]
+    most, name = invocation.services.config.settings.limits.input_bytes, options["input_file"]
     encoding = options["encoding"] or "utf-8"
     if name == "-":
         text = read_piped(most, needed=True, encoding=encoding) or ""
@@ -184,7 +184,7 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
         invocation.agent_for(name or GENERAL.name)
         turns = len(invocation.wait(invocation.runtime.history(conversation, user=user)))
         note(f"Conversation {conversation}" + f", at turn {turns + 1}" * bool(turns))
-        most = invocation.host.parts.settings.limits.input_bytes
+        most = invocation.services.config.settings.limits.input_bytes
         try:
             for line in _lines(most):
                 turn = invocation.runtime.run(

@@ -92,29 +92,29 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
         return await runtime.events(run), (await runtime.runs(run))[0]
 
     events, info = from_journal(read)
-    record = RunState(events)
+    state = RunState(events)
     if messages:
         return _print_messages(
-            events, "" if step is None else tree.find_step(record, step).key, as_json
+            events, "" if step is None else tree.find_step(state, step).key, as_json
         )
     if step is not None:
-        return print_json(tree.detail(tree.find_step(record, step), info.status))
-    outcome = record.outcome or Outcome(
-        run, info.status, usage=record.top.usage, approvals=[*record.approvals.values()]
+        return print_json(tree.detail(tree.find_step(state, step), info.status))
+    outcome = state.outcome or Outcome(
+        run, info.status, usage=state.top.usage, approvals=[*state.approvals.values()]
     )
     if as_json:
-        steps = [tree.summary(each, info.status) for each in record.top.children.values()]
-        more = {"forked_from": record.started.forked_from, "steps": steps}
+        steps = [tree.summary(each, info.status) for each in state.top.children.values()]
+        more = {"forked_from": state.started.forked_from, "steps": steps}
         return print_json(info.to_json() | outcome.to_json() | more)
 
     heading = ", ".join(filter(None, [f"run {run} {info.status}", spending(outcome.usage)]))
-    lines = [heading, *_steps(record.top, info.status, _turns_taken(events), 0)]
-    if (lost := record.top.lost).tokens:
+    lines = [heading, *_steps(state.top, info.status, _turns_taken(events), 0)]
+    if (lost := state.top.lost).tokens:
         lines.append(f"Reserved for calls that a crash cut off: {spending(lost)}")
     lines += [f"Waiting on {each.id}: {each.question}" for each in outcome.approvals]
     if outcome.error:
         lines.append(f"Error ({outcome.error.kind}): {outcome.error}")
-        lines += _traceback(record.top, outcome.error)
+        lines += _traceback(state.top, outcome.error)
     if (result := outcome.result) is not None:
         label = (
             "Work so far" if outcome.status in ("failed", "interrupted", "cancelled") else "Result"

@@ -114,10 +114,10 @@ def copy(source: str, target: str, as_json: bool) -> None:
         from covey.journal.postgres.copy import copy
 
     key = env.get(KEY_VARIABLE) or None
-    lock = EncryptionSettings(
+    encryption = EncryptionSettings(
         env.get(OLD_KEY_VARIABLE) or key, variable=OLD_KEY_VARIABLE, encrypts=False
     )
-    runs = copy(old, new, lock, key)
+    runs = copy(old, new, encryption, key)
     if as_json:
         print_json({"runs": runs, "journal": new.shown})
     note(f"Copied {runs:,} runs. Now set `journal` in covey.yaml to {new.shown}")

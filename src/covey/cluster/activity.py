@@ -23,9 +23,9 @@ DRAIN_POLL_SECONDS = 0.05
 
 
 class RunActivity:
-    def __init__(self, engine: Engine, room: WorkerSlots, deps: Any, heartbeat: float) -> None:
-        self._engine, self._room, self._deps, self._heartbeat = engine, room, deps, heartbeat
-        self._terms = ev.Terms(default_model=engine.host.default_model())
+    def __init__(self, engine: Engine, slots: WorkerSlots, deps: Any, heartbeat: float) -> None:
+        self._engine, self._slots, self._deps, self._heartbeat = engine, slots, deps, heartbeat
+        self._terms = ev.Terms(default_model=engine.services.default_model())
         self._tasks: set[asyncio.Task[bool]] = set()
         self._draining = False
 
@@ -35,12 +35,12 @@ class RunActivity:
         If Temporal gives up on it, the runs go on all the same: they are still this worker's, or
         else the journal stops them at their next write.
         """
-        tasks = {asyncio.create_task(self._see_through(run)) for run in runs}
+        tasks = {asyncio.create_task(self._execute(run)) for run in runs}
         self._tasks |= tasks
         for task in tasks:
             task.add_done_callback(self._tasks.remove)
         await asyncio.sleep(0)
-        self._room.has_arrived()
+        self._slots.has_arrived()
         while (await asyncio.wait(tasks, timeout=self._heartbeat))[1]:
             activity.heartbeat()
         if left := sum(not task.result() for task in tasks):
@@ -58,21 +58,21 @@ class RunActivity:
             if hurry.is_set():
                 break
             await asyncio.sleep(DRAIN_POLL_SECONDS)
-        for driver in engine.live.values():
-            driver.interrupt()
+        for runner in engine.live.values():
+            runner.interrupt()
         await asyncio.gather(*self._tasks)
 
-    async def _see_through(self, run: str) -> bool:
+    async def _execute(self, run: str) -> bool:
         """Whether the run needs nothing more of the cluster, for now."""
-        order = RunCommand(run, terms=self._terms, deps=self._deps, here=True, queued=True)
+        command = RunCommand(run, terms=self._terms, deps=self._deps, here=True, queued=True)
         while True:
             try:
-                async with self._room.slot():
+                async with self._slots.slot():
                     if self._draining:
                         return False
                     if run in self._engine.live:  # For an earlier wake-up, which may miss this one.
                         raise Busy(run)
-                    outcome = await self._engine.drive(order).task
+                    outcome = await self._engine.runner_for(command).task
             except Busy:
                 await asyncio.sleep(BUSY_SECONDS)
                 continue
@@ -80,10 +80,10 @@ class RunActivity:
                 return True
             except Damaged as error:
                 logger.warning("%s", error)
-                await self._engine.parts.store.outbox.set_aside(run)
+                await self._engine.config.store.outbox.set_aside(run)
                 return True
             except Exception as error:
-                problem = self._engine.parts.secrets.redact(str(error))
+                problem = self._engine.config.secrets.redact(str(error))
                 logger.warning("run %s is left for another try: %s", run, problem)
                 return False
             if outcome.error and outcome.error.kind == "journal":

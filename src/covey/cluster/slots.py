@@ -23,12 +23,12 @@ class WorkerSlots(CustomSlotSupplier):
 
     def __init__(self, slots: int, engine: Engine) -> None:
         self._slots, self._engine = slots, engine
-        engine.on_parent = engine.gates.on_round = self.changed
-        engine.gates.most = slots
+        engine.on_parent = engine.pool_limiters.on_refresh = self.changed
+        engine.pool_limiters.max_slots = slots
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
-        self._line = asyncio.Lock()
-        self._inside = self._waiting = 0
+        self._queue = asyncio.Lock()
+        self._running = self._waiting = 0
         self._asking: SlotPermit | None = None
 
     def changed(self) -> None:
@@ -43,15 +43,15 @@ class WorkerSlots(CustomSlotSupplier):
     async def slot(self) -> AsyncIterator[None]:
         self._waiting += 1
         try:
-            async with self._line:
+            async with self._queue:
                 await self._until(lambda: self._free > 0)
         finally:
             self._waiting -= 1
-        self._inside += 1
+        self._running += 1
         try:
             yield
         finally:
-            self._inside -= 1
+            self._running -= 1
             self.changed()
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
@@ -73,8 +73,10 @@ class WorkerSlots(CustomSlotSupplier):
 
     @property
     def _free(self) -> int:
-        idle = len(self._engine.parents) + min(self._engine.gates.held_up, MAX_HELD_UP)
-        return self._slots - self._inside + idle
+        idle = len(self._engine.parents) + min(
+            self._engine.pool_limiters.waiting_tasks, MAX_HELD_UP
+        )
+        return self._slots - self._running + idle
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():

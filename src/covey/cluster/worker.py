@@ -17,17 +17,17 @@ class Worker:
     """`await Worker(runtime).run()` works until `stop`. `deps` is given to every run."""
 
     def __init__(self, runtime: Runtime, *, slots: int | None = None, deps: Any = None) -> None:
-        parts = config_of(runtime)
-        if (settings := parts.settings.engine) is None:
+        config = config_of(runtime)
+        if (settings := config.settings.engine) is None:
             raise ConfigError("a worker needs a cluster. Set `engine` to temporal://HOST:PORT.")
         if slots is not None and not (isinstance(slots, int) and slots > 0):
             raise ConfigError(f"slots should be a whole number from 1, not {slots!r}")
-        parts.is_worker = True
+        config.is_worker = True
         self.slots = slots or settings.slots
         self.ready = asyncio.Event()
         """Set once it takes runs."""
         self._runtime, self._settings, self._deps = runtime, settings, deps
-        self._lease = parts.settings.lease
+        self._lease = config.settings.lease
         self._stopping, self._hurrying = asyncio.Event(), asyncio.Event()
 
     def stop(self) -> None:
@@ -38,7 +38,7 @@ class Worker:
         engine = await engine_of(self._runtime)
         assert engine.cluster is not None
         client = await engine.cluster.scheduler.client()
-        await engine.parts.store.examine(thorough=False)
+        await engine.config.store.examine(thorough=False)
 
         from temporalio import activity
         from temporalio import worker as temporal
@@ -47,12 +47,14 @@ class Worker:
         from covey.cluster.slots import WorkerSlots
         from covey.cluster.workflow import ACTIVITY, Advance
 
-        room = WorkerSlots(self.slots, engine)
-        shift = RunActivity(engine, room, self._deps, beat := self._lease / HEARTBEATS_PER_LEASE)
+        slots = WorkerSlots(self.slots, engine)
+        run_activity = RunActivity(
+            engine, slots, self._deps, beat := self._lease / HEARTBEATS_PER_LEASE
+        )
 
         @activity.defn(name=ACTIVITY)
         async def advance(runs: list[str]) -> None:
-            await shift.advance(runs)
+            await run_activity.advance(runs)
 
         poller = temporal.Worker(
             client,
@@ -61,7 +63,7 @@ class Worker:
             activities=[advance],
             tuner=temporal.WorkerTuner.create_composite(
                 workflow_supplier=(few := temporal.FixedSizeSlotSupplier(10)),
-                activity_supplier=room,
+                activity_supplier=slots,
                 local_activity_supplier=few,
                 nexus_supplier=few,
             ),
@@ -82,7 +84,7 @@ class Worker:
             sweeping.cancel()
             stopping.cancel()
             closing = asyncio.create_task(poller.shutdown())
-            await shift.drain(self._settings.drain, self._hurrying)
+            await run_activity.drain(self._settings.drain, self._hurrying)
             await closing
         await polling
 
@@ -92,6 +94,6 @@ async def _sweep(engine: Engine) -> None:
     assert engine.cluster is not None
     while True:
         with contextlib.suppress(JournalError):
-            if runs := await engine.parts.store.outbox.overdue():
+            if runs := await engine.config.store.outbox.overdue():
                 await engine.cluster.tell(runs)
         await asyncio.sleep(SWEEP_SECONDS)

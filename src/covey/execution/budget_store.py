@@ -14,26 +14,26 @@ if TYPE_CHECKING:
 class BudgetStore:
     @asynccontextmanager
     async def reserved(
-        self, frame: "Frame", need: Reservation
+        self, frame: "Frame", reservation: Reservation
     ) -> AsyncIterator[tuple[int, BudgetScope]]:
         """Hold money and tokens for one attempt. Yields its output cap, and whose limit that is."""
-        accounts = frame.accounts
-        while full := need.waits_for(accounts):
-            async with full.line:
-                while need.waits_for([full]):
+        accounts = frame.budgets
+        while full := reservation.waits_for(accounts):
+            async with full.waiters:
+                while reservation.waits_for([full]):
                     full.settled.clear()
                     await full.settled.wait()
-        cap, tightest = need.cap(accounts)
-        if not need.is_met(cap):
-            await self.halt(frame, tightest)
-        for account in accounts:
-            account.hold(+1, *need.at_most(cap))
+        cap, tightest = reservation.cap(accounts)
+        if not reservation.is_met(cap):
+            await self.suspend(frame, tightest)
+        for scope in accounts:
+            scope.hold(+1, *reservation.at_most(cap))
         try:
             yield cap, tightest
         finally:
-            for account in accounts:
-                account.hold(-1, *need.at_most(cap))
-                account.settled.set()
+            for scope in accounts:
+                scope.hold(-1, *reservation.at_most(cap))
+                scope.settled.set()
 
     def spend(self, frame: "Frame", spent: Spent) -> None:
         frame.emit(spent)
@@ -44,5 +44,5 @@ class BudgetStore:
         """The accounts as they stand, which children of this frame may draw on from now on."""
         return accounts
 
-    async def halt(self, frame: "Frame", account: BudgetScope) -> NoReturn:
-        await frame.run.halt(frame, account.run_out())
+    async def suspend(self, frame: "Frame", scope: BudgetScope) -> NoReturn:
+        await frame.run.suspend_with_error(frame, scope.exhausted_error())

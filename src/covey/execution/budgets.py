@@ -24,7 +24,7 @@ class BudgetScope:
     id: str
     """The same in every pass and every process. It starts with its run's id and a slash."""
     budget: Budget
-    record: StepState
+    step: StepState
     holder: str | None = None
     """The agent whose budget this is; None for that of the run, or of the batch that it is in."""
     is_share: bool = False
@@ -32,24 +32,24 @@ class BudgetScope:
     calls: int = 0
     held_tokens: int = 0
     held_usd: Decimal = Decimal(0)
-    line: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiters: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Calls that wait for others to settle. Only the first looks, so a long line costs nothing."""
     settled: asyncio.Event = field(default_factory=asyncio.Event)
-    ran_out: bool = False
+    exhausted: bool = False
 
     @classmethod
-    def lent(cls, id: str, terms: Json) -> Self:
+    def from_json(cls, id: str, terms: Json) -> Self:
         """From what `lend` gave. Its record is empty."""
         budget = Budget.of(terms["budget"], "budget")
         return cls(id, budget, StepState(""), terms["holder"], terms["is_share"])
 
-    def lend(self) -> Json:
+    def to_json(self) -> Json:
         budget = self.budget.model_dump(mode="json")
         return {"budget": budget, "holder": self.holder, "is_share": self.is_share}
 
     @property
     def used(self) -> Usage:
-        return self.record.usage + self.record.lost
+        return self.step.usage + self.step.lost
 
     def hold(self, calls: int, tokens: int, usd: Decimal) -> None:
         """With -1 for `calls`, give back what one held."""
@@ -59,10 +59,10 @@ class BudgetScope:
 
     def must_wait(self, input_tokens: int, output_tokens: int, price: Price | None) -> bool:
         """Whether a call does not fit beside those in flight."""
-        room = self.room_for_output(input_tokens, price, output_tokens)
+        room = self.output_left(input_tokens, price, output_tokens)
         return self.calls > 0 and room < output_tokens
 
-    def room_for_output(self, input_tokens: int, price: Price | None, wanted: int) -> int:
+    def output_left(self, input_tokens: int, price: Price | None, wanted: int) -> int:
         """How many of `wanted` output tokens a call can have; negative if its input is too much."""
         used, room = self.used, wanted
         if self.budget.tokens is not None:
@@ -77,15 +77,15 @@ class BudgetScope:
                 room = min(room, int(left / each))
         return room
 
-    def run_out(self) -> Failure:
-        self.ran_out = True
+    def exhausted_error(self) -> Failure:
+        self.exhausted = True
         used, amounts = self.used, []
         if self.budget.usd is not None:
             spent = "an unknown amount" if used.cost_usd is None else dollars(used.cost_usd)
             amounts.append(f"{spent} of {dollars(self.budget.usd)}")
         if self.budget.tokens is not None:
             amounts.append(f"{used.tokens:,} of {self.budget.tokens:,} tokens")
-        lost = ", with what a crash left reserved" if self.record.lost.tokens else ""
+        lost = ", with what a crash left reserved" if self.step.lost.tokens else ""
         whose = f'the budget of "{self.holder}"' if self.holder else "the run's budget"
         whose = f'the share of the pool "{self.holder}"' if self.is_share else whose
         remedy = "Raise it there and resume." if self.holder else "Resume with a higher one."
@@ -112,7 +112,7 @@ class Reservation:
 
     def cap(self, accounts: Sequence[BudgetScope]) -> tuple[int, BudgetScope]:
         """The most output that all can cover, and the account that sets it."""
-        rooms = ((a.room_for_output(self.estimate, self.price, self.wanted), a) for a in accounts)
+        rooms = ((a.output_left(self.estimate, self.price, self.wanted), a) for a in accounts)
         return min(rooms, key=lambda pair: pair[0])
 
     def is_met(self, cap: int) -> bool:

@@ -54,14 +54,14 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     A changed task changes an unnamed step's key, and so does renaming a step. Taking such a call
     for a new one would repeat what the recorded one did.
     """
-    parent, step = frame.parent, frame.record
+    parent, step = frame.parent, frame.state
     assert parent is not None
-    if step.name or step.children or frame.key in frame.run.record.redone:
+    if step.name or step.children or frame.key in frame.run.state.redone:
         return frame
     if (old := next(_candidates(new, parent), None)) is None:
         return frame
-    delay = old.started_at - parent.record.started_at
-    seconds = 0 if old.kept or not parent.record.concurrent else min(MIN_GRACE + delay, MAX_GRACE)
+    delay = old.started_at - parent.state.started_at
+    seconds = 0 if old.kept or not parent.state.concurrent else min(MIN_GRACE + delay, MAX_GRACE)
     parent.unmatched.append(new)
     try:
         with Frame(frame.run, parent, frame.name):  # An open step, so that the run is not parked.
@@ -72,7 +72,7 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
         parent.unmatched.remove(new)
     if new.match is None:
         return frame
-    frame.run.record.discard(step)
+    frame.run.state.discard(step)
     counterpart = parent.reach(new.match.key.rpartition("/")[2])
     counterpart.new_key = frame.key
     counterpart.renamed = new.named or not _has_generated_name(new.match)
@@ -90,17 +90,17 @@ def _resembles(old: StepState, new: NewStep, parent: Frame) -> bool:
         return False
     if old.kind == WRITES_STATE:  # A write of another value to the same place.
         return old.name == new.name and old.input | _ANY_VALUE == new.input() | _ANY_VALUE
-    was_unnamed = parent.record.is_user_code and _has_generated_name(old)
+    was_unnamed = parent.state.is_user_code and _has_generated_name(old)
     if old.name == new.name and (was_unnamed or not new.named):
         return True
     return _is_still_to_come(old, parent) and _is_renamed(old, new)
 
 
 def _is_still_to_come(old: StepState, parent: Frame) -> bool:
-    if old.may_be_skipped or old.state in ("failed", "cancelled"):
+    if old.may_be_skipped or old.status in ("failed", "cancelled"):
         return False
-    if parent.record.concurrent:  # A workflow starts its parts as there is room for them.
-        return parent.record.is_user_code
+    if parent.state.concurrent:  # A workflow starts its parts as there is room for them.
+        return parent.state.is_user_code
     return old.first_seq > parent.last_reached_seq
 
 
@@ -175,16 +175,16 @@ def _has_generated_name(step: StepState) -> bool:
 
 def is_kept(frame: Frame) -> bool:
     """Whether a step whose input has changed is to go on with what was recorded."""
-    record = frame.run.record
-    if not frame.record.kept and (
-        frame.keep_on_change or record.keeps_all or frame.key in record.steps_to_keep
+    state = frame.run.state
+    if not frame.state.kept and (
+        frame.keep_on_change or state.keeps_all or frame.key in state.steps_to_keep
     ):
         frame.emit(ev.StepKept())
-    return frame.record.kept
+    return frame.state.kept
 
 
 async def stop_at_change(frame: Frame, input: Json) -> NoReturn:
-    run, step, secrets = frame.run, frame.record, frame.run.host.secrets
+    run, step, secrets = frame.run, frame.state, frame.run.services.secrets
     recorded, now = step.input, input
     if frame.renamed:
         recorded, now = {"step": step.key, **recorded}, {"step": frame.new_key, **now}
@@ -208,4 +208,4 @@ async def stop_at_change(frame: Frame, input: Json) -> NoReturn:
     if frame.new_key:
         lines.append(f"If it is another call, run it as new: {command('--redo', frame.new_key)}")
     message = "\n".join([*lines, "Or restore the code, and resume."])
-    await run.halt(frame, Failure("changed", secrets.redact(message)))
+    await run.suspend_with_error(frame, Failure("changed", secrets.redact(message)))

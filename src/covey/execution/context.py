@@ -71,7 +71,7 @@ class Context(Generic[DepsT]):
     @property
     def key(self) -> str:
         """The run's id and this step's key: the same on every attempt, so an idempotency key."""
-        return f"{self.run}/{self._frame.record.unique_key}"
+        return f"{self.run}/{self._frame.state.unique_key}"
 
     @property
     def agent(self) -> str:
@@ -79,7 +79,7 @@ class Context(Generic[DepsT]):
 
     @property
     def user(self) -> str | None:
-        return self._frame.run.record.started.user
+        return self._frame.run.state.started.user
 
     @property
     def session(self) -> str | None:
@@ -87,7 +87,7 @@ class Context(Generic[DepsT]):
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return MappingProxyType(self._frame.run.record.started.labels)
+        return MappingProxyType(self._frame.run.state.started.labels)
 
     @property
     def deps(self) -> DepsT:
@@ -102,7 +102,7 @@ class Context(Generic[DepsT]):
     @property
     def correlation_id(self) -> str:
         """The one that the run was given, or else its id."""
-        return self._frame.run.record.started.correlation_id or self.run
+        return self._frame.run.state.started.correlation_id or self.run
 
     @property
     def blackboard(self) -> Blackboard:
@@ -115,10 +115,10 @@ class Context(Generic[DepsT]):
         return Memory(self._operate)
 
     async def _operate(self, operation: Operation) -> Json:
-        host = self._frame.run.host
+        services = self._frame.run.services
 
         def invoke(arguments: Arguments, ctx: Context) -> Awaitable[Json]:
-            return host.operate(dataclasses.replace(operation, arguments=arguments), ctx)
+            return services.operate(dataclasses.replace(operation, arguments=arguments), ctx)
 
         name, read_only = operation.name, operation.read_only
         tool = Tool(name=name, invoke=invoke, read_only=read_only, stateful=True)
@@ -136,7 +136,7 @@ class Context(Generic[DepsT]):
                 f"the fields of {kind} must be JSON, and arrive equal: {error}"
             ) from None
         sender, recipient = message.sender or self.agent, message.recipient
-        hash = frame.run.host.secrets.digest([frame.key, kind, sender, recipient, content])
+        hash = frame.run.services.secrets.digest([frame.key, kind, sender, recipient, content])
         key = frame.numbered(f"#{hash}")
         frame.run.publish(
             Published(
@@ -159,7 +159,7 @@ class Context(Generic[DepsT]):
 
         async def look() -> Json:
             run.send_messages()
-            return interest.among(run.record.messages.values())
+            return interest.among(run.state.messages.values())
 
         name = f"messages-{digest([recipient, getattr(type, '__name__', type)], 4)}"
         return [*map(interest.typed, await self.step(name, look, read_only=True))]
@@ -194,8 +194,8 @@ class Context(Generic[DepsT]):
         task differs on a resume, `on_change="keep"` goes on with what was recorded.
         """
         frame = self._frame
-        agent = agent if isinstance(agent, str) else frame.run.host.agent(agent)
-        task = Task.build(frame.run.host.secrets, prompt, input, files, context)
+        agent = agent if isinstance(agent, str) else frame.run.services.agent(agent)
+        task = Task.build(frame.run.services.secrets, prompt, input, files, context)
         task = dataclasses.replace(task, history=tuple(history))
         hierarchy = frame.hierarchy
         team = (hierarchy.team_of(frame.agent) if hierarchy else None) or {}
@@ -232,7 +232,7 @@ class Context(Generic[DepsT]):
         """
         frame = self._frame
         if isinstance(tool, str):
-            tool = await frame.run.host.tool(tool, self)
+            tool = await frame.run.services.tool(tool, self)
         try:
             given = plain_input(tool.serialize(arguments or {}))
         except TypeError as error:
@@ -343,17 +343,17 @@ async def ask_person(
 
     async def ask(arguments: Arguments, step: Context) -> Answer:
         frame = step._frame
-        if frame.record.answers:
-            return frame.record.answers[0][1]
+        if frame.state.answers:
+            return frame.state.answers[0][1]
         question, data = arguments["question"], arguments["data"]
-        return await frame.run.questions.ask(
+        return await frame.run.waits.ask(
             frame,
             "gate",
             question,
             data,
             # A question that was reworded before its answer gets a new id, so that nobody answers
             # the new words after reading the old ones.
-            occasion=frame.record.digest if frame.record.revised else None,
+            occasion=frame.state.digest if frame.state.revised else None,
             tool=tool,
             expires_in=expires_in,
             needs_person=needs_person,
@@ -388,7 +388,7 @@ async def _child(
         raise ConfigError(
             'ctx.approve(on_change="keep") needs a name=, or another question could get its answer'
         )
-    keeps, secrets = on_change == "keep", parent.run.host.secrets
+    keeps, secrets = on_change == "keep", parent.run.services.secrets
     frame = parent.child(f"{target}-{secrets.digest(input(), 4)}" if name is None else name)
     if parent.unreached:
         new = NewStep(
@@ -416,7 +416,7 @@ async def call_agent(
     retry: Retry | None = None,
 ) -> Outcome:
     run = frame.run
-    agent = frame.find_agent(wanted, frame.record.definition)
+    agent = frame.find_agent(wanted, frame.state.definition)
     traits = traits_of(agent)
     own = traits.limits.given() if traits.limits else {}
     frame.agent = agent.name
@@ -424,11 +424,11 @@ async def call_agent(
     frame.restrictions += tuple(r for r in traits.restrictions if r not in frame.restrictions)
     frame.limits = run.limits.overlaid(traits.limits).overlaid(run.overrides)
     if "depth" in own and "depth" not in run.overrides.model_fields_set:
-        frame.deepest = min(frame.deepest, frame.depth + own["depth"])
+        frame.max_depth = min(frame.max_depth, frame.depth + own["depth"])
     for whose, cap in (("own", traits.budget), ("given", budget)):
         if cap:
             id = f"{run.id}/{digest([frame.key, whose])}"
-            frame.accounts += (BudgetScope(id, cap, frame.record, agent.name),)
+            frame.budgets += (BudgetScope(id, cap, frame.state, agent.name),)
     # The runtime's timeout is for the run as a whole, and not for each agent in it.
     seconds = (timeout, frame.limits.timeout if frame.depth == 0 else own.get("timeout"))
     timeout = min((each for each in seconds if each is not None), default=None)
@@ -439,9 +439,9 @@ async def call_agent(
         if check:
             raise
         failure = Failure.of(error)
-        usage = frame.record.usage
+        usage = frame.state.usage
         return Outcome(run.id, status_of(failure), error.partial, failure, usage, step=frame.key)
-    outcome = Outcome(run.id, "completed", result, None, frame.record.usage)
+    outcome = Outcome(run.id, "completed", result, None, frame.state.usage)
     return outcome if frame.parent is run.top else with_type(outcome, agent)
 
 

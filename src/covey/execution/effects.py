@@ -47,13 +47,13 @@ class NewEffect:
         return self.digests[0] not in _NO_ARGUMENTS or ours.prompt == theirs.prompt
 
 
-def repeated_by(new: NewEffect, record: "RunState", skipped: Iterable["StepState"]) -> list[Effect]:
+def repeated_by(new: NewEffect, state: "RunState", skipped: Iterable["StepState"]) -> list[Effect]:
     """The earlier effects that `new` could do a second time.
 
     `skipped` are the steps that the code made on an earlier pass, and has not made on this one.
     """
-    found = [*_among_unsettled(new, record.unsettled.values()), *_in_abandoned_steps(new)]
-    found += filter(new.equals, record.inherited_effects)
+    found = [*_among_unsettled(new, state.unsettled.values()), *_in_abandoned_steps(new)]
+    found += filter(new.equals, state.inherited_effects)
     if not new.safe_to_repeat:
         found += [
             effect
@@ -76,7 +76,7 @@ def _among_unsettled(new: NewEffect, unsettled: Iterable["StepState"]) -> Iterat
         # Nobody has been asked about an effect that its own caller cancelled. Whatever that caller
         # does next may be another way of doing the same.
         asked = step.asking or effect.acknowledged
-        unreviewed = step.state == "cancelled" and effect.on_interrupt == "ask" and not asked
+        unreviewed = step.status == "cancelled" and effect.on_interrupt == "ask" and not asked
         if equal or (unreviewed and _follows(new.step, step)):
             yield effect
 
@@ -108,7 +108,7 @@ def _abandoned_before(step: "StepState") -> Iterator[tuple["StepState", "StepSta
     """`step` and each step above it, with each sibling that had been given up before it began."""
     for branch in step.lineage():
         for old in branch.parent.abandoned if branch.parent else ():
-            given_up = old.state in ("failed", "cancelled") or old.replacement_prefix
+            given_up = old.status in ("failed", "cancelled") or old.replacement_prefix
             if given_up and old.last_seq < branch.first_seq:
                 yield branch, old
 

@@ -49,48 +49,48 @@ class Ending:
 class Execution:
     def __init__(
         self,
-        record: RunState,
-        log: JournalWriter,
-        host: Services,
+        state: RunState,
+        writer: JournalWriter,
+        services: Services,
         chain: Proceed,
         *,
         workspace: Path,
-        attendant: Approver,
+        approver: Approver,
         deps: Any = None,
         shared: tuple[BudgetScope, ...] = (),
-        bank: BudgetStore | None = None,
-        gates: Callable[[str, Sizing], PoolLimiter] | None = None,
+        budget_store: BudgetStore | None = None,
+        pool_limiters: Callable[[str, Sizing], PoolLimiter] | None = None,
     ) -> None:
-        self.id = record.started.run
-        self.record = record
-        self.log = log
-        self.host = host
+        self.id = state.started.run
+        self.state = state
+        self.writer = writer
+        self.services = services
         self.chain = chain
         self.workspace = workspace
         self.deps = deps
-        self.bank = bank or BudgetStore()
-        self.gates = gates
+        self.budget_store = budget_store or BudgetStore()
+        self.pool_limiters = pool_limiters
         """Without these, as in a replay, pools have room for all."""
-        own = ev.Terms() if record.terms.for_children else record.terms
+        own = ev.Terms() if state.terms.for_children else state.terms
         self.overrides = _checked(Limits, own.overrides)
         self.limits = _checked(Limits, own.limits).overlaid(self.overrides)
-        self.questions = Waits(self, attendant)
+        self.waits = Waits(self, approver)
         self.top = Frame(self)
-        if origin := record.started.origin:
-            self.top.depth, self.top.deepest = origin.depth, origin.deepest
+        if origin := state.started.origin:
+            self.top.depth, self.top.max_depth = origin.depth, origin.deepest
             self.top.restrictions = tuple(Restriction(*each) for each in origin.restrictions)
             self.top.definitions = origin.definitions
-        self.home = origin.home if origin else self.id
-        self.session = origin.session if origin else record.started.session
-        self.top.accounts = shared
-        if budget := _checked(Budget, record.terms.budget):
-            self.top.accounts += (BudgetScope(f"{self.id}/", budget, record.top),)
+        self.root_run = origin.home if origin else self.id
+        self.session = origin.session if origin else state.started.session
+        self.top.budgets = shared
+        if budget := _checked(Budget, state.terms.budget):
+            self.top.budgets += (BudgetScope(f"{self.id}/", budget, state.top),)
 
         self.adopted_approvals: list[Approval] = []
         """Those of the runs that this one started."""
         self.effects = 0
         """Under way right now."""
-        self.halted: Ending | None = None
+        self.suspending: Ending | None = None
         """Once set, no step starts, and the run ends when those under way have."""
         self.ending: Ending | None = None
         """Once set, the run's tasks are being cancelled, and nothing that they return counts."""
@@ -100,7 +100,7 @@ class Execution:
     def emit(self, event: ev.Event) -> None:
         if self._outbox:  # A step's messages are recorded before its end is.
             self.send_messages()
-        self._record(event)
+        self._append(event)
 
     def publish(self, message: ev.Published) -> None:
         """From any thread. It does not wait for the event loop, which may be waiting for it."""
@@ -111,17 +111,17 @@ class Execution:
     def send_messages(self) -> None:
         while self._outbox:
             message = self._outbox.popleft()
-            if message.key not in self.record.messages and not self.ending:
-                self._record(message)
+            if message.key not in self.state.messages and not self.ending:
+                self._append(message)
 
-    def _record(self, event: ev.Event) -> None:
-        self.log.append(self.record.stamped(event))
-        self.record.apply(event)
+    def _append(self, event: ev.Event) -> None:
+        self.writer.append(self.state.stamped(event))
+        self.state.apply(event)
 
     def flush(self, *, sync: bool = False) -> Awaitable[None]:
-        return self.guarded(self.log.flush(sync=sync))
+        return self.journal_call(self.writer.flush(sync=sync))
 
-    async def guarded(self, write: Awaitable[T]) -> T:
+    async def journal_call(self, write: Awaitable[T]) -> T:
         """Await a journal write. If it fails the run stops, and no user code can prevent that."""
         try:
             return await write
@@ -136,27 +136,27 @@ class Execution:
 
     def interrupt(self) -> None:
         """End resumably, as soon as no effect is under way. A second call ends it at once."""
-        if self.halted and self.halted.status == "interrupted":
+        if self.suspending and self.suspending.status == "interrupted":
             self.stop("interrupted")
-        self.halted = Ending("interrupted")
+        self.suspending = Ending("interrupted")
         asyncio.get_running_loop().call_later(EFFECT_GRACE, self.stop, "interrupted")
         self.top.notify()
 
-    async def halt(self, frame: Frame, failure: Failure) -> NoReturn:
+    async def suspend_with_error(self, frame: Frame, failure: Failure) -> NoReturn:
         """Fail the run once the calls in flight have finished.
 
         This blocks instead of raising, so no retry, fallback or `except` can see it, and no step is
         recorded as failed: a resume goes on from exactly here.
         """
-        self.halted = self.halted or Ending("failed", failure)
-        await self.hold(frame)
+        self.suspending = self.suspending or Ending("failed", failure)
+        await self.block_forever(frame)
 
-    async def hold(self, frame: Frame) -> NoReturn:
+    async def block_forever(self, frame: Frame) -> NoReturn:
         with frame.waiting():
             while True:
                 await asyncio.get_running_loop().create_future()
 
-    async def play(self, root: Callable[[Frame], Awaitable[Outcome]]) -> Outcome:
+    async def execute(self, root: Callable[[Frame], Awaitable[Outcome]]) -> Outcome:
         """Call `root` and return the run's outcome, with no task left behind that can be ended."""
         task = asyncio.ensure_future(root(self.top))
         task.add_done_callback(lambda _: self.top.notify())
@@ -166,43 +166,45 @@ class Execution:
             self.stop("interrupted")  # The event loop is shutting down.
         if task.done() and not task.cancelled() and not self.ending:
             self.ending = Ending("completed")
-            return replace(task.result(), usage=self.record.top.usage, step="")
+            return replace(task.result(), usage=self.state.top.usage, step="")
 
         if task.done() and not self.ending:
             self.stop("failed", Failure("error", "a hook raised CancelledError"))
-        ending = self.ending = self.ending or self.halted or Ending("waiting")
+        ending = self.ending = self.ending or self.suspending or Ending("waiting")
         work = next((frame.work_so_far() for frame in self.top.children), None)
-        ending = await self._wind_down(task, ending)
-        if ending.status == "waiting" and not self.record.terms.for_children:
+        ending = await self._cancel_tasks(task, ending)
+        if ending.status == "waiting" and not self.state.terms.for_children:
             work = None
         work = plain(work)
-        return Outcome(self.id, ending.status, work, ending.error, self.record.top.usage)
+        return Outcome(self.id, ending.status, work, ending.error, self.state.top.usage)
 
     async def _watch(self, task: "asyncio.Future[Outcome]") -> None:
         while True:
             await self.top.until(lambda: self._is_over(task) or self._is_idle)
             if self._is_over(task):
                 return
-            seq = self.record.seq
+            seq = self.state.seq
             await asyncio.sleep(SETTLE_SECONDS)
             for _ in range(SETTLE_TURNS):
                 await asyncio.sleep(0)
-            if self._is_over(task) or (self._is_idle and seq == self.record.seq):
+            if self._is_over(task) or (self._is_idle and seq == self.state.seq):
                 return
 
     def _is_over(self, task: "asyncio.Future[Outcome]") -> bool:
-        interrupted = self.halted and self.halted.status == "interrupted" and not self.effects
+        interrupted = (
+            self.suspending and self.suspending.status == "interrupted" and not self.effects
+        )
         return bool(task.done() or self.ending or interrupted)
 
     @property
     def _is_idle(self) -> bool:
-        return self.top.blocked and bool(self.halted or not self.questions.attended)
+        return self.top.blocked and bool(self.suspending or not self.waits.answer_pending)
 
-    async def _wind_down(self, task: "asyncio.Future[Outcome]", ending: Ending) -> Ending:
+    async def _cancel_tasks(self, task: "asyncio.Future[Outcome]", ending: Ending) -> Ending:
         frames = list(self.top.walk())
         for frame in frames:
-            asking = (c.record.action == "approval" and c.blocked for c in frame.children)
-            frame.parked = bool(frame.children) and all(asking)
+            asking = (c.state.action == "approval" and c.blocked for c in frame.children)
+            frame.suspended = bool(frame.children) and all(asking)
         task.cancel()
         await asyncio.wait([task], timeout=CANCEL_GRACE)
         if task.done() and not task.cancelled():
@@ -213,11 +215,11 @@ class Execution:
             frame.key
             for frame in frames
             if not frame.children
-            and (not frame.done or f"{self.id}/{frame.record.unique_key}" in threads)
+            and (not frame.done or f"{self.id}/{frame.state.unique_key}" in threads)
         )
         if unstopped:
             report = f"could not be stopped, and may still be running: {', '.join(unstopped)}"
-            report = self.host.secrets.redact(report)
+            report = self.services.secrets.redact(report)
             logger.warning("run %s: %s", self.id, report)
             if ending.error:
                 message = f"{ending.error.message}. These steps {report}"

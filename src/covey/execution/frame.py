@@ -50,11 +50,11 @@ class Frame:
 
     # Most steps never change these, so they stand here and cost a step nothing.
     blocked = done = False
-    parked = False
+    suspended = False
     """The run was stopped while this step waited on nothing but its own `ctx.approve`."""
-    seat: "PoolSlot | None" = None
+    pool_slot: "PoolSlot | None" = None
     """That of `seats` which this step took itself."""
-    spreads = False
+    distributes = False
     """On a cluster, the agents that this step calls are runs of their own."""
     shared_task: "Task | None" = None
     """What a workflow or a pool hands on to any agent that it calls, needed there or not."""
@@ -83,7 +83,7 @@ class Frame:
     # What the links of the chain tell each other about this step.
     partial: Json = None
     exchange: "Exchange | None" = None
-    lineup: "ToolCallScheduler | None" = None
+    scheduler: "ToolCallScheduler | None" = None
     question: str | None = None
     needs_person = False
     risk: Risk | None = None
@@ -99,17 +99,17 @@ class Frame:
         self.parent = parent
         self.name = name
         self.key: str = f"{parent.key}/{name}" if parent and parent.key else name
-        self.record = run.record.step(self.key)
+        self.state = run.state.step(self.key)
 
         # Inherited, and replaced by a frame that calls an agent.
         self.agent: str = parent.agent if parent else ""
         self.depth: int = parent.depth if parent else -1
-        self.deepest: int = parent.deepest if parent else run.limits.depth
+        self.max_depth: int = parent.max_depth if parent else run.limits.depth
         self.limits: Limits = parent.limits if parent else run.limits
-        self.accounts: tuple[BudgetScope, ...] = parent.accounts if parent else ()
+        self.budgets: tuple[BudgetScope, ...] = parent.budgets if parent else ()
         self.hierarchy: Hierarchy | None = parent.hierarchy if parent else None
         self.restrictions: tuple[Restriction, ...] = parent.restrictions if parent else ()
-        self.seats: tuple[PoolSlot, ...] = parent.seats if parent else ()
+        self.pool_slots: tuple[PoolSlot, ...] = parent.pool_slots if parent else ()
         self.screened_by: Frame | None = parent.screened_by if parent else None
         """The nearest step, this one included, whose result a hook can still change or refuse."""
         self.definitions: Mapping[str, str] = parent.definitions if parent else {}
@@ -136,7 +136,7 @@ class Frame:
         return []
 
     @cached_property
-    def reruns(self) -> ReplayOrder:
+    def replay_order(self) -> ReplayOrder:
         return ReplayOrder()
 
     def child(self, name: str) -> "Frame":
@@ -156,7 +156,7 @@ class Frame:
         if self._tasks_beside_failure:
             child.beside_failure = asyncio.current_task() in self._tasks_beside_failure
         if self.unreached.pop(name, None):
-            self.last_reached_seq = max(self.last_reached_seq, child.record.first_seq)
+            self.last_reached_seq = max(self.last_reached_seq, child.state.first_seq)
         if (error := sys.exception()) and error is not self._outer_error:
             self._cleanup_steps += ((error, child.key),)
         return child
@@ -165,7 +165,7 @@ class Frame:
         """An agent as `definition` has it, or else as the workflows above have recorded it."""
         if definition is None and isinstance(wanted, str):
             definition = self.definitions.get(wanted)
-        return self.run.host.agent(wanted, definition)
+        return self.run.services.agent(wanted, definition)
 
     def numbered(self, name: str) -> str:
         """`name`, told apart from equal ones before it in this attempt. Any thread may ask."""
@@ -184,15 +184,15 @@ class Frame:
         if kind is not None:
             self.parent.unhandled.append(self.key)
             self.parent._note_failure_in(self._task)
-        if self.parent.unreached and self.record.first_seq < self.record.restarted_seq:
-            _awaited_children.set((*_awaited_children.get(()), self.record))
+        if self.parent.unreached and self.state.first_seq < self.state.restarted_seq:
+            _awaited_children.set((*_awaited_children.get(()), self.state))
         self.parent.children.remove(self)
         self.parent._blocked_children -= self.blocked
         self.parent._update()
 
     def _note_failure_in(self, task: "asyncio.Task[object] | None") -> None:
         """Tasks that run beside a failed child, as those of a `gather` do, never see its error."""
-        if self.record.is_user_code:
+        if self.state.is_user_code:
             if self._tasks_beside_failure is None:
                 self._tasks_beside_failure = asyncio.all_tasks() - {self._task}
             self._tasks_beside_failure -= {task}
@@ -204,7 +204,7 @@ class Frame:
         In `gather(ask_then_pay(), pay())`, the second payment began while the first task's question
         was open. So it is another task's, and the first task's payment is not matched with it.
         """
-        return tuple(each for each in _awaited_children.get(()) if each.parent is self.record)
+        return tuple(each for each in _awaited_children.get(()) if each.parent is self.state)
 
     def emit(self, event: Event) -> None:
         event.step = self.key
@@ -217,20 +217,20 @@ class Frame:
             if self.screened_by:
                 self.screened_by.has_suppressed_text = True
                 return
-            secrets, (text, thinking) = self.run.host.secrets, self._streamed
+            secrets, (text, thinking) = self.run.services.secrets, self._streamed
             if event.thinking:
                 event.text, thinking = secrets.redact_piece(thinking, event.text)
             else:
                 event.text, text = secrets.redact_piece(text, event.text)
             self._streamed = text, thinking
-        self.run.log.announce(event)
+        self.run.writer.announce(event)
 
     def note(self, name: str, data: Json, topic: Topic = "") -> Json:
         """Record `data` once, and return what was first recorded under `name`."""
-        if name not in (self.record.notes or ()):
+        if name not in (self.state.notes or ()):
             self.emit(Noted(name=name, data=plain(data), topic=topic))
-        assert self.record.notes is not None
-        return self.record.notes[name]
+        assert self.state.notes is not None
+        return self.state.notes[name]
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -269,8 +269,8 @@ class Frame:
         blocked = bool(self._waits) or all_blocked
         if blocked != self.blocked and not self.done:
             self.blocked = blocked
-            if blocked and self.seat:
-                self.seat.vacate()
+            if blocked and self.pool_slot:
+                self.pool_slot.release()
             if self.clock:
                 (self.clock.pause if blocked else self.clock.resume)()
             if self.parent:
@@ -296,8 +296,8 @@ class Frame:
             (),
             None,
         )
-        if self.record.children:
-            self.unreached = dict(self.record.children)
+        if self.state.children:
+            self.unreached = dict(self.state.children)
             self.last_reached_seq, self.match_wait_expired = 0, False
 
     async def let_children_finish(self) -> None:
@@ -341,17 +341,17 @@ class Frame:
 
     def work_so_far(self) -> Json:
         """What to show if the step ends now: its own word, or else its agents' results."""
-        if result_was_withheld(self.record):
+        if result_was_withheld(self.state):
             return None
         if self.partial not in (None, {}):
             return self.visible_partial(self.partial)
         results = {
             name: child.value
-            for name, child in self.record.children.items()
+            for name, child in self.state.children.items()
             if child.action == "agent" and child.value not in (None, {})
         }
         for child in self.children:
-            if child.record.action == "agent" and (work := child.work_so_far()) is not None:
+            if child.state.action == "agent" and (work := child.work_so_far()) is not None:
                 results[child.name] = work
         return results or None
 

@@ -56,9 +56,9 @@ class Scaling(Options):
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    seats: int
+    slots: int
     changed: float
-    wary: bool = False
+    recovering: bool = False
     """It has met a rate limit, and has not yet grown back."""
 
 
@@ -70,21 +70,21 @@ class Sizing:
 
     def bounded(self, size: Size | None) -> int:
         """A new pool is at its capacity, so that a first burst waits for no cooldown."""
-        return max(self.minimum, min(size.seats, self.capacity)) if size else self.capacity
+        return max(self.minimum, min(size.slots, self.capacity)) if size else self.capacity
 
     def next(self, size: Size | None, wanted: int, now: float, *, throttled: bool) -> Size:
         """`wanted` counts the tasks that run and those that wait for a seat."""
         seats, rule = self.bounded(size), self.scaling
-        size = replace(size, seats=seats) if size else Size(seats, now)
+        size = replace(size, slots=seats) if size else Size(seats, now)
         # The calls that were in flight together meet the limit together, which counts as once.
-        if throttled and not (size.wary and 0 <= now - size.changed < min(rule.cooldown, 1)):
-            return Size(max(self.minimum, min(seats, wanted or seats) // 2), now, wary=True)
+        if throttled and not (size.recovering and 0 <= now - size.changed < min(rule.cooldown, 1)):
+            return Size(max(self.minimum, min(seats, wanted or seats) // 2), now, recovering=True)
         if 0 <= now - size.changed < rule.cooldown:
             return size
         if wanted > seats * rule.up and seats < self.capacity:
             enough = min(math.ceil(wanted / rule.up), self.capacity)
-            grown = min(enough, seats + max(1, seats // 4)) if size.wary else enough
-            return Size(grown, now, wary=grown < enough)
+            grown = min(enough, seats + max(1, seats // 4)) if size.recovering else enough
+            return Size(grown, now, recovering=grown < enough)
         if wanted < seats * rule.down and seats > self.minimum:
             return Size(max(self.minimum, seats // 2), now)
         return size
@@ -92,7 +92,7 @@ class Sizing:
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    seats: int
+    slots: int
     """As many as may be filled at this moment."""
     running: int
     waiting: int
@@ -106,38 +106,38 @@ class PoolLimiter:
         self, pool: str, sizing: Sizing, on_demand: Callable[["PoolLimiter"], None]
     ) -> None:
         self.pool, self.sizing, self._on_demand = pool, sizing, on_demand
-        self.seats = self.running = 0
+        self.slots = self.running = 0
         self.throttled = self.is_full = False
-        self.line: WeightedQueue[asyncio.Future[None]] = WeightedQueue()
+        self.queue: WeightedQueue[asyncio.Future[None]] = WeightedQueue()
 
-    async def enter(self, priority: Priority) -> None:
-        if self.running < self.seats:
+    async def acquire(self, priority: Priority) -> None:
+        if self.running < self.slots:
             self.running += 1
             return
         turn = asyncio.get_running_loop().create_future()
-        self.line.add(turn, priority)
+        self.queue.add(turn, priority)
         self._on_demand(self)
         try:
             await turn
         except asyncio.CancelledError:
             if not (turn.cancelled() or turn.exception()):
-                self.leave()
+                self.release()
             raise
 
-    def leave(self) -> None:
+    def release(self) -> None:
         self.running -= 1
-        self.resize(self.seats)
+        self.resize(self.slots)
 
     def refuse(self, error: Exception) -> None:
         """Those who wait cannot be told when it is their turn."""
-        while self.line:
-            if not (turn := self.line.pop()).done():
+        while self.queue:
+            if not (turn := self.queue.pop()).done():
                 turn.set_exception(error)
 
     def resize(self, seats: int) -> None:
-        self.seats = seats
-        while self.running < seats and self.line:
-            if not (turn := self.line.pop()).done():
+        self.slots = seats
+        while self.running < seats and self.queue:
+            if not (turn := self.queue.pop()).done():
                 self.running += 1
                 turn.set_result(None)
 
@@ -145,19 +145,19 @@ class PoolLimiter:
 class PoolSlot:
     """One task's claim. It stands empty while the task waits for a person."""
 
-    def __init__(self, gate: PoolLimiter, priority: Priority) -> None:
-        self.gate, self._priority = gate, priority
+    def __init__(self, limiter: PoolLimiter, priority: Priority) -> None:
+        self.limiter, self._priority = limiter, priority
         self._taken = False
         self._taking = asyncio.Lock()
 
-    async def take(self) -> None:
+    async def acquire(self) -> None:
         if not self._taken:
             async with self._taking:
                 if not self._taken:
-                    await self.gate.enter(self._priority)
+                    await self.limiter.acquire(self._priority)
                     self._taken = True
 
-    def vacate(self) -> None:
+    def release(self) -> None:
         if self._taken:
             self._taken = False
-            self.gate.leave()
+            self.limiter.release()

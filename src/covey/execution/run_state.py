@@ -85,7 +85,7 @@ class RunState:
 
     def give_up(self, step: StepState) -> None:
         for each in (step, *step.walk()) if self._has_parts else ():
-            if each.adopted and each.state == "open":
+            if each.adopted and each.status == "open":
                 self.given_up.append(each.adopted.child)
 
     @property
@@ -195,7 +195,7 @@ class RunState:
                 step.compensations = event.steps
 
     def _start(self, step: StepState, event: ev.StepStarted) -> None:
-        if step.state == "new":
+        if step.status == "new":
             step.first_seq, step.started_at, step.beside_failure = (
                 event.seq,
                 event.at,
@@ -209,10 +209,10 @@ class RunState:
             before, parent.latest_child = parent.latest_child, step
             # One that was left open by an earlier pass is not running now.
             is_running = before and before.restarted_seq > self._resumed_seq
-            if before and is_running and before is not step and before.state == "open":
+            if before and is_running and before is not step and before.status == "open":
                 parent.concurrent = before.overlapped = step.overlapped = True
         step.restarted_seq = event.seq
-        step.state, step.restarted_at, step.ended_at = "open", event.at, None
+        step.status, step.restarted_at, step.ended_at = "open", event.at, None
         step.revised |= step.digest not in (None, event.digest)
         step.action, step.name, step.digest = event.action, event.name, event.digest
         step.kind = event.kind
@@ -230,7 +230,7 @@ class RunState:
             self.give_up(step)
         match event:
             case ev.StepCompleted():
-                step.state, step.value, step.in_doubt = "completed", event.value, False
+                step.status, step.value, step.in_doubt = "completed", event.value, False
                 step.withheld = event.withheld
                 if step.effect:
                     step.effect.state, step.effect.arguments = "done", None
@@ -246,12 +246,14 @@ class RunState:
                     step.children, step.latest_child, step.abandoned = {}, None, ()
                 return
             case ev.StepFailed():
-                step.state, step.value, step.error = "failed", event.partial, event.error
+                step.status, step.value, step.error = "failed", event.partial, event.error
                 step.causes, step.cleanup_steps = event.causes, event.cleanup_steps
                 step.traceback = event.traceback
             case ev.StepCancelled():
-                step.state = "cancelled"
-                step.causes = tuple(c.key for c in step.children.values() if c.state == "cancelled")
+                step.status = "cancelled"
+                step.causes = tuple(
+                    c.key for c in step.children.values() if c.status == "cancelled"
+                )
         if step.in_doubt:
             self.unsettled[step.key] = step
         self._abandon(step)
@@ -362,13 +364,13 @@ class RunState:
 
     def _reopen(self, keys: Iterable[str]) -> None:
         for step in filter(_can_reopen, map(self.step, keys)):
-            step.state, step.error, step.value, step.traceback = "open", None, None, None
+            step.status, step.error, step.value, step.traceback = "open", None, None, None
             step.retries = ()
             self._try_again(step)
 
     def _try_again(self, step: StepState) -> None:
         causes = [*filter(_can_reopen, map(self.step, step.causes))]
-        _note_steps_after(step, [each for each in causes if each.state == "failed"])
+        _note_steps_after(step, [each for each in causes if each.status == "failed"])
         step.causes = step.cleanup_steps = ()
         step.reopenings += 1
         self._reopen(each.key for each in causes)
@@ -379,7 +381,7 @@ class RunState:
         for key, consent in list(self.given_approvals.items()):
             if step.may_have_acted and consent.seq < step.first_seq:
                 self.stale_approvals[key] = self.given_approvals.pop(key)
-        if step.state == "failed":
+        if step.status == "failed":
             _note_steps_after(step.parent, [step])
         self.give_up(step)
         for by_step in (self.given_approvals, self.stale_approvals, self.unsettled):
@@ -395,7 +397,7 @@ class RunState:
 def _can_reopen(step: StepState) -> bool:
     # A refusal is an answer, not a fault: trying again must not ask until it gets a yes.
     refused = step.error is not None and step.error.kind == "rejected"
-    return step.state in ("failed", "cancelled") and not refused
+    return step.status in ("failed", "cancelled") and not refused
 
 
 def _note_steps_after(step: StepState, failed: Collection[StepState]) -> None:

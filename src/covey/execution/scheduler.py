@@ -33,7 +33,7 @@ class ToolCallScheduler:
         self._last_was_alone = alone
         self._groups[-1].append(frame)
         self._group_of[frame] = len(self._groups) - 1
-        frame.lineup = self
+        frame.scheduler = self
         await self._parent.until(lambda: all(each.blocked for each in self._ahead(frame)))
 
     @asynccontextmanager
@@ -61,6 +61,6 @@ class ToolCallScheduler:
             return False
         if not (ahead := list(self._ahead(frame))):
             return True
-        approved = any(a.approved and a != YES for _, a in frame.record.answers)
+        approved = any(a.approved and a != YES for _, a in frame.state.answers)
         # The first in line looks blocked while it is queued, but is about to go.
         return approved and ahead[0] not in self._queued and all(each.blocked for each in ahead)

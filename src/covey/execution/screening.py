@@ -18,12 +18,12 @@ REFUSED_MESSAGE: Final = "[A message that was refused.]"
 REFUSED_TASK: Final = {"prompt": REFUSED_MESSAGE}
 
 
-def shown_task(record: RunState) -> Json:
+def shown_task(state: RunState) -> Json:
     """The run's task, for titles, pages and the list of a conversation's turns."""
-    task = record.started.task
-    if (passed := (record.top.notes or {}).get(SHOWN_TASK)) is None:
+    task = state.started.task
+    if (passed := (state.top.notes or {}).get(SHOWN_TASK)) is None:
         # Formats 1 and 2 have no such note, but do have the changes to the first agent's task.
-        return (record.root and record.root.changed_input) or task
+        return (state.root and state.root.changed_input) or task
     return {key: value for key, value in task.items() if key not in ("prompt", "input")} | passed
 
 
@@ -39,7 +39,7 @@ def shown_value(step: StepState, *, include_unchecked: bool) -> Json:
     """
     above = [*step.lineage()][1:-1] if step.withheld else []
     if any(
-        result_was_withheld(e) or not (include_unchecked or e.state == "completed") for e in above
+        result_was_withheld(e) or not (include_unchecked or e.status == "completed") for e in above
     ):
         return _without_text(step.value, step.withheld)
     return step.value

@@ -23,7 +23,7 @@ class StepState:
     parent: "StepState | None" = None
     children: dict[str, "StepState"] = field(default_factory=dict)
 
-    state: Literal["new", "open", "completed", "failed", "cancelled"] = "new"
+    status: Literal["new", "open", "completed", "failed", "cancelled"] = "new"
     action: ev.Action = "agent"
     name: str = ""
     kind: str = ""
@@ -115,7 +115,7 @@ class StepState:
 
     @property
     def finished(self) -> bool:
-        return self.state in ("completed", "failed")
+        return self.status in ("completed", "failed")
 
     @property
     def exact_input(self) -> Json:

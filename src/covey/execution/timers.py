@@ -36,9 +36,9 @@ class Timers:
             self._timer.cancel()
         # The timer outlasts whoever set it, and must not keep their context alive.
         self._next = due
-        self._timer = self._loop.call_at(due, self._go_off, context=contextvars.Context())
+        self._timer = self._loop.call_at(due, self._fire, context=contextvars.Context())
 
-    def _go_off(self) -> None:
+    def _fire(self) -> None:
         now = max(self._next, self._loop.time())  # A coarse clock lets a timer go off early.
         ripe = [ring for ring, due in self._due.items() if due <= now]
         self._timer, self._next = None, math.inf

@@ -38,17 +38,17 @@ class Approver:
 class Waits:
     """Every answer, from here or from another process, goes through the inbox: the first wins."""
 
-    def __init__(self, run: "Execution", attendant: Approver) -> None:
+    def __init__(self, run: "Execution", approver: Approver) -> None:
         self._run = run
-        self.attendant = attendant
+        self.approver = approver
         self._waiting: dict[str, list[asyncio.Future[Answer]]] = {}
-        self._consulting = 0
+        self._callbacks_running = 0
         self._unclaimed: set[str] = set()
 
     @property
-    def attended(self) -> bool:
+    def answer_pending(self) -> bool:
         """Whether an answer is being given here, or has yet to be acted on. If so, do not park."""
-        return bool(self._consulting or self._unclaimed)
+        return bool(self._callbacks_running or self._unclaimed)
 
     async def ask(
         self,
@@ -67,7 +67,7 @@ class Waits:
 
         `step` is the one that the question is about, if that is not the frame's own.
         """
-        run, step = self._run, step or frame.record
+        run, step = self._run, step or frame.state
         id = self._id(step, kind, data, occasion)
         needs_person = needs_person or kind == "unknown_outcome"
         self.reached(step.key)
@@ -79,12 +79,12 @@ class Waits:
             self.withdraw(approval)
             seconds = expires_in or frame.limits.approval_timeout
             expires_at = None if seconds is None else time.time() + seconds
-            question = run.host.secrets.redact(question)
-            agent, data = _agent_of(step, frame), plain(run.host.secrets.mask(data))
+            question = run.services.secrets.redact(question)
+            agent, data = _agent_of(step, frame), plain(run.services.secrets.mask(data))
             facts = (id, run.id, step.key, agent, kind, question, data, tool, expires_at)
             approval = Approval(*facts, frame.risk, needs_person)
             run.emit(ev.ApprovalAsked(step=step.key, approval=approval))
-        self._stop_expecting_steps_after(frame.record)
+        self._stop_expecting_steps_after(frame.state)
 
         answered: asyncio.Future[Answer] = asyncio.Future()
         (waiting := self._waiting.setdefault(id, [])).append(answered)
@@ -112,15 +112,15 @@ class Waits:
 
     def _id(self, step: StepState, kind: ApprovalKind, data: Json, occasion: Json) -> str:
         run = self._run
-        return digest([run.id, step.unique_key, kind, run.host.secrets.mask(data), occasion], 6)
+        return digest([run.id, step.unique_key, kind, run.services.secrets.mask(data), occasion], 6)
 
     def deliver(self, id: str, answer: Answer) -> None:
         """Take an answer from the inbox, whether or not the step has asked again yet."""
-        approval = self._run.record.approvals.get(id)
+        approval = self._run.state.approvals.get(id)
         if approval is None or self._run.ending:  # It stays in the inbox for the next pass.
             return
         # No code comes back to a finished gate, which only asks again for the sake of an effect.
-        is_renewal = approval.step in self._run.record.stale_approvals
+        is_renewal = approval.step in self._run.state.stale_approvals
         self._run.emit(ev.ApprovalAnswered(step=approval.step, id=id, answer=answer))
         if id not in self._waiting and not is_renewal:
             self._unclaimed.add(approval.step)
@@ -139,7 +139,7 @@ class Waits:
         """Code that runs one step at a time reaches no answered step while this one waits."""
         callers = set(asking.lineage())
         for key in list(self._unclaimed):
-            answered = self._run.record.step(key).lineage()
+            answered = self._run.state.step(key).lineage()
             if not any(each.overlapped for each in answered if each not in callers):
                 self.reached(key)
 
@@ -150,36 +150,36 @@ class Waits:
     def _at_once(self, approval: Approval, needs_person: bool) -> Answer | None:
         if approval.expires_at is not None and approval.expires_at <= time.time():
             return EXPIRED
-        return YES if self.attendant.yes and not needs_person else None
+        return YES if self.approver.yes and not needs_person else None
 
     def _helpers(self, approval: Approval) -> list[Coroutine[Any, Any, None]]:
         helpers = []
         if approval.expires_at is not None:
             helpers.append(self._expire(approval.id, approval.expires_at))
-        if self.attendant.callback:
-            helpers.append(self._consult(approval, self.attendant.callback))
+        if self.approver.callback:
+            helpers.append(self._call_approver(approval, self.approver.callback))
         return helpers
 
     async def _expire(self, id: str, moment: float) -> None:
         await asyncio.sleep(moment - time.time())
         await self._post(id, EXPIRED)
 
-    async def _consult(self, approval: Approval, callback: ApprovalCallback) -> None:
-        self._consulting += 1
+    async def _call_approver(self, approval: Approval, callback: ApprovalCallback) -> None:
+        self._callbacks_running += 1
         try:
-            if answer := await call_approver(callback, approval, self._run.host.secrets):
+            if answer := await call_approver(callback, approval, self._run.services.secrets):
                 await self._post(approval.id, answer)
         finally:
-            self._consulting -= 1
+            self._callbacks_running -= 1
             self._run.top.notify()
 
     async def _post(self, id: str, answer: Answer) -> None:
-        self.deliver(id, await self._run.guarded(self._run.log.post(id, answer)))
+        self.deliver(id, await self._run.journal_call(self._run.writer.post(id, answer)))
 
 
 def _agent_of(step: StepState, frame: Frame) -> str:
     agents = (each.name for each in step.lineage() if each.action == "agent" and each.name)
-    return frame.agent if step is frame.record else next(agents, frame.agent)
+    return frame.agent if step is frame.state else next(agents, frame.agent)
 
 
 def check_answer(approval: Approval, answer: Answer) -> None:

@@ -23,7 +23,7 @@ def note(frame: Frame, verdict: Verdict, rule: str, **facts: Json) -> None:
     decision = {"verdict": verdict, "rule": rule, "risk": frame.risk, **facts}
     for count in itertools.count(1):
         name = "policy" if count == 1 else f"policy#{count}"
-        if name not in (frame.record.notes or ()):
+        if name not in (frame.state.notes or ()):
             frame.note(name, decision)
             return
         if frame.note(name, decision) == plain(decision):

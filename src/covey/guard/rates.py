@@ -32,9 +32,9 @@ class Rates:
     async def _metered(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
         # A step with children has been let through before, and is only being resumed.
-        if not frame.record.children and (limits := self._of(call)):
+        if not frame.state.children and (limits := self._of(call)):
             rates = {key: (limit.calls, limit.seconds) for key, limit in limits.items()}
-            while full := await frame.run.guarded(self._meter.take(rates)):
+            while full := await frame.run.journal_call(self._meter.take(rates)):
                 key = max(full, key=lambda key: (limits[key].then == "refuse", full[key]))
                 rule = f"{limits[key].calls} calls in {limits[key].seconds:g} s"
                 if limits[key].then == "refuse":

@@ -40,8 +40,8 @@ class BoardRows:
 
     def __init__(self, db: Db, name: str) -> None:
         self._db = db
-        self._cells = KeyedCells(db.vault, "board_entries", name, f'the blackboard "{name}"')
-        self._board = db.vault.seal_name(name)
+        self._cells = KeyedCells(db.keyring, "board_entries", name, f'the blackboard "{name}"')
+        self._board = db.keyring.seal_name(name)
         db.lock(f"board/{name}")
         self.now = time.time()
 
@@ -123,5 +123,5 @@ def key_counts(db: Db) -> dict[str, int]:
         " GROUP BY boards.board",
         (time.time(),),
     )
-    counts = ((str(db.vault.open_name(name)), count) for name, count in rows.fetchall())
+    counts = ((str(db.keyring.open_name(name)), count) for name, count in rows.fetchall())
     return {name: count for name, count in sorted(counts) if name != SESSIONS}

@@ -44,7 +44,7 @@ class Rows(Protocol):
 class Db(Protocol):
     """A connection. SQLite has one writer at a time, so its locks need do nothing."""
 
-    vault: "Keyring"
+    keyring: "Keyring"
     for_update: str
     """Ends a query whose rows must not change before this transaction has."""
     among: str
@@ -101,7 +101,7 @@ class ConnectionThread(ABC):
         self._thread: threading.Thread | None = None
 
     @abstractmethod
-    def read(self, job: Operation) -> None: ...
+    def read(self, operation: Operation) -> None: ...
 
     @abstractmethod
     def write(self, jobs: list[Operation]) -> None: ...
@@ -113,8 +113,8 @@ class ConnectionThread(ABC):
     def explained(self, error: Exception) -> Exception:
         """A `JournalError` for an error of the database's own, and any other as it is."""
 
-    def put(self, job: Operation) -> None:
-        self._jobs.put(job)
+    def put(self, operation: Operation) -> None:
+        self._jobs.put(operation)
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="journal", daemon=True)
             self._thread.start()
@@ -136,14 +136,14 @@ class ConnectionThread(ABC):
             batch.append(self._jobs.get())
         reads: list[Operation] = []
         writes: list[Operation] = []
-        for job in filter(None, batch):
-            (reads if job.mode == "read" else writes).append(job)
+        for operation in filter(None, batch):
+            (reads if operation.mode == "read" else writes).append(operation)
         if writes:
             self.attempt(writes, self.write)
             _hand_back(writes)
         if reads:
-            for job in reads:
-                self.attempt([job], lambda jobs: self.read(*jobs))
+            for operation in reads:
+                self.attempt([operation], lambda jobs: self.read(*jobs))
             _hand_back(reads)
         return batch[-1] is not None
 
@@ -151,8 +151,8 @@ class ConnectionThread(ABC):
         try:
             run(jobs)
         except Exception as error:
-            for job in jobs:
-                job.error = self._worded(error)
+            for operation in jobs:
+                operation.error = self._worded(error)
 
     def _worded(self, error: Exception) -> Exception:
         if isinstance(error, UnicodeEncodeError):
@@ -214,9 +214,9 @@ class Database(ABC):
         alone: bool,
     ) -> None:
         """As `submit`, for a caller whom a future would tell one turn of the loop later."""
-        job = Operation(work, mode, alone or run is None, asyncio.get_running_loop(), report)
+        operation = Operation(work, mode, alone or run is None, asyncio.get_running_loop(), report)
         with self._starting:
-            self.lane(mode, run).put(job)
+            self.lane(mode, run).put(operation)
 
     def close(self) -> None:
         """Finish what is queued and disconnect. A later job connects again."""
@@ -227,8 +227,8 @@ class Database(ABC):
     def suspend(self) -> None:
         """Disconnect, and accept no job until `go_on`. No connection may be open across a fork."""
         self._starting.acquire()
-        for lane in self._lanes:
-            lane.stop()
+        for thread in self._lanes:
+            thread.stop()
 
     def go_on(self) -> None:
         self._starting.release()
@@ -236,8 +236,8 @@ class Database(ABC):
 
 def _hand_back(jobs: list[Operation]) -> None:
     by_loop: dict[asyncio.AbstractEventLoop, list[Operation]] = {}
-    for job in jobs:
-        by_loop.setdefault(job.loop, []).append(job)
+    for operation in jobs:
+        by_loop.setdefault(operation.loop, []).append(operation)
     for loop, finished in by_loop.items():
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_report, finished)
@@ -246,17 +246,17 @@ def _hand_back(jobs: list[Operation]) -> None:
 def _report(jobs: list[Operation]) -> None:
     rest = iter(jobs)
     try:
-        for job in rest:
-            job.report(job)
+        for operation in rest:
+            operation.report(operation)
     except BaseException:  # Such as a subscriber's exit. The others would wait for ever.
-        job.loop.call_soon(_report, list(rest))
+        operation.loop.call_soon(_report, list(rest))
         raise
 
 
-def _settle(future: "asyncio.Future[Any]", job: Operation) -> None:
+def _settle(future: "asyncio.Future[Any]", operation: Operation) -> None:
     if future.done():
         return
-    if job.error:
-        future.set_exception(job.error)
+    if operation.error:
+        future.set_exception(operation.error)
     else:
-        future.set_result(job.result)
+        future.set_result(operation.result)

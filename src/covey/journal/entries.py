@@ -36,7 +36,7 @@ def sign(db: Db, run: str, head: bytes, rows: Sequence[Row]) -> list[bytes]:
 
 
 def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes]) -> None:
-    seal, cells = db.vault.seal, []
+    seal, cells = db.keyring.seal, []
     texts: dict[str, str] = {}
     for row, signature in zip(rows, signatures, strict=True):
         place = f"{number}/{row.seq}"
@@ -50,17 +50,17 @@ def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes])
 
 def keep_texts(db: Db, number: int, texts: Mapping[str, str]) -> None:
     """By hash. The uses go first, which keeps a purge from sweeping a text away in between."""
-    vault = db.vault
-    hashes = {vault.seal_name(hash): hash for hash in texts}
+    keyring = db.keyring
+    hashes = {keyring.seal_name(hash): hash for hash in texts}
     uses = [(number, name) for name in hashes]
     db.executemany("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", uses)
     stored, new = dict(_stored_texts(db, list(hashes))), []
     for name, hash in hashes.items():
         if name not in stored:
-            new.append((name, vault.seal_long(texts[hash], hash)))
+            new.append((name, keyring.seal_long(texts[hash], hash)))
         elif not _opens_as(db, stored[name], hash, texts[hash]):
             # Runs share texts, so a damaged one would otherwise spoil every run that uses it next.
-            body = vault.seal_long(texts[hash], hash)
+            body = keyring.seal_long(texts[hash], hash)
             db.execute("UPDATE texts SET body = ? WHERE hash = ?", (body, name))
     db.executemany("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", new)
 
@@ -74,14 +74,14 @@ def _stored_texts(db: Db, names: Sequence[Cell | None]) -> Iterator[tuple[Cell |
 
 def _opens_as(db: Db, body: Cell, hash: str, expected: str) -> bool:
     try:
-        return db.vault.open(body, hash) == expected
+        return db.keyring.open(body, hash) == expected
     except DAMAGE:
         return False
 
 
 def text(db: Db, hash: str) -> str:
-    found = db.execute("SELECT body FROM texts WHERE hash = ?", (db.vault.seal_name(hash),))
-    return db.vault.open(found.fetchall()[0][0], hash)
+    found = db.execute("SELECT body FROM texts WHERE hash = ?", (db.keyring.seal_name(hash),))
+    return db.keyring.open(found.fetchall()[0][0], hash)
 
 
 def verified_text(db: Db, hash: str) -> str:
@@ -96,7 +96,7 @@ class Page:
     def __init__(
         self, db: Db, number: int, first: int, last: int, read_text: Callable[[Db, str], str] = text
     ) -> None:
-        self._vault, self._number = db.vault, number
+        self._vault, self._number = db.keyring, number
         self._texts: dict[str, str] = {}
         self._read_text = partial(read_text, db)
         query = "SELECT seq, at, type, step, data, tag FROM events"
@@ -108,8 +108,8 @@ class Page:
 
     def row(self, seq: int) -> Row:
         _, at, type, step, data, _ = self._cells[seq]
-        vault, place = self._vault, f"{self._number}/{seq}"
-        return Row(seq, at, type, vault.open(step, place), vault.open(data, place))
+        keyring, place = self._vault, f"{self._number}/{seq}"
+        return Row(seq, at, type, keyring.open(step, place), keyring.open(data, place))
 
     def is_signed(self, seq: int, signature: bytes) -> bool:
         return hmac.compare_digest(signature[:TAG], self._cells[seq][-1])
@@ -124,4 +124,4 @@ def signature_of(db: Db, head: bytes, run: str, row: Row) -> bytes:
     fields = (
         f"entry {run} {row.seq} {float(row.at)!r} {row.type} {len(row.step)} {row.step}{row.data}"
     )
-    return db.vault.sign(head + fields.encode())
+    return db.keyring.sign(head + fields.encode())

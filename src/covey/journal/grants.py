@@ -24,7 +24,7 @@ class Grants:
             db.execute(
                 "INSERT INTO grants (id, run, terms, signature)"
                 " SELECT ?, number, ?, ? FROM runs WHERE id = ? ON CONFLICT DO NOTHING",
-                (grant.id, db.vault.seal(terms, grant.id), _signature(db, grant), grant.run),
+                (grant.id, db.keyring.seal(terms, grant.id), _signature(db, grant), grant.run),
             )
             return _select(db, "grants.id = ?", grant.id)[0]
 
@@ -66,7 +66,7 @@ def _select(db: Db, condition: str, *values: Any) -> list[Grant]:
 def _checked(db: Db, id: str, run: str, terms: str, signature: bytes | None) -> Grant:
     grant = Grant(id, run, "", "", "", 0)
     try:
-        grant = Grant(id, run, *decode(db.vault.open(terms, id)))
+        grant = Grant(id, run, *decode(db.keyring.open(terms, id)))
         if signature is None:
             return replace(grant, status="revoked")
         if hmac.compare_digest(signature, _signature(db, grant)):
@@ -77,4 +77,4 @@ def _checked(db: Db, id: str, run: str, terms: str, signature: bytes | None) -> 
 
 
 def _signature(db: Db, grant: Grant) -> bytes:
-    return db.vault.sign(b"grant " + encode(astuple(grant)))
+    return db.keyring.sign(b"grant " + encode(astuple(grant)))

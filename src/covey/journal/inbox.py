@@ -59,7 +59,7 @@ class ApprovalRow:
 
 def question_signature(db: Db, approval: Approval) -> bytes:
     """Lets one question be checked without the entries before it."""
-    return signed.tag(db.vault, "questions", approval.id, encode(approval).decode())
+    return signed.tag(db.keyring, "questions", approval.id, encode(approval).decode())
 
 
 def index(db: Db, number: int, events: Iterable[ev.Event]) -> None:
@@ -93,7 +93,7 @@ def asked(db: Db, id: str) -> ApprovalRow:
 
 def _answer(db: Db, run: str, id: str, cell: Cell, signature: bytes | None) -> Answer:
     try:
-        return Answer(**decode(signed.verified(db.vault, "approvals", id, cell, signature)))
+        return Answer(**decode(signed.verified(db.keyring, "approvals", id, cell, signature)))
     except DAMAGE as error:
         raise Damaged(
             f"the journal is damaged: in run {run}, the answer to {id} was changed ({error}). "
@@ -110,7 +110,7 @@ def post(db: Db, id: str, answer: Answer) -> Answer:
         raise Taken(f"approval {id} was withdrawn: its step or its run has ended")
     late = question.expires_at is not None and question.expires_at <= time.time()
     given = EXPIRED if late else answer
-    cells = signed.seal(db.vault, "approvals", id, encode(given).decode())
+    cells = signed.seal(db.keyring, "approvals", id, encode(given).decode())
     db.execute("UPDATE approvals SET answer = ?, signature = ? WHERE id = ?", (*cells, id))
     return given
 
@@ -119,7 +119,7 @@ def post_cancel(db: Db, run: str, reason: str) -> None:
     """To the unfinished runs below it too, so that none goes on if the caller now dies."""
     if row_of(db, run, "status", lock=True)[0] not in FINAL:
         query = "UPDATE runs SET cancel = coalesce(cancel, ?) WHERE id = ?"
-        db.execute(query, (db.vault.seal(reason, run), run))
+        db.execute(query, (db.keyring.seal(reason, run), run))
     query = "SELECT id FROM runs WHERE parent = ? AND status IN ('running','waiting','interrupted')"
     for (child,) in db.execute(query, (run,)).fetchall():
         post_cancel(db, child, reason)
@@ -170,5 +170,5 @@ def of_owners(db: Db) -> dict[str, InboxItems]:
         own = mail.setdefault(owner, InboxItems())
         own.cancel = "the run was cancelled"
         with suppress(*DAMAGE):
-            own.cancel = db.vault.open(reason, run)
+            own.cancel = db.keyring.open(reason, run)
     return mail

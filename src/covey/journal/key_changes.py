@@ -57,4 +57,4 @@ def _signed_again(db: Db, run: str, number: int, last: int) -> bytes:
 
 
 def _signature(db: Db, run: str, change: KeyChange) -> bytes:
-    return db.vault.sign(f"key change {run} {change.seq} ".encode() + change.head + change.digest)
+    return db.keyring.sign(f"key change {run} {change.seq} ".encode() + change.head + change.digest)

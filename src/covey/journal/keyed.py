@@ -23,8 +23,8 @@ _ALIAS = re.compile(r"\[secret:[0-9a-f]{32}\]")
 class KeyedCells:
     """`scope` is the board or the user, and `owner` is how errors name it."""
 
-    def __init__(self, vault: Keyring, table: str, scope: str, owner: str) -> None:
-        self._vault, self._table, self._scope, self._owner = vault, table, scope, owner
+    def __init__(self, keyring: Keyring, table: str, scope: str, owner: str) -> None:
+        self._vault, self._table, self._scope, self._owner = keyring, table, scope, owner
 
     def names(self, key: str) -> tuple[Cell | None, Cell | None]:
         """The two names that `key` may be stored under."""
@@ -33,10 +33,12 @@ class KeyedCells:
 
     def seal(self, key: str, text: str) -> tuple[Cell | None, Cell, bytes]:
         """The cells of the name, the value and the signature."""
-        vault, name = self._vault, key
-        if vault.secrets.found_in(key) or _ALIAS.fullmatch(key):
+        keyring, name = self._vault, key
+        if keyring.secrets.found_in(key) or _ALIAS.fullmatch(key):
             name, text = self._alias(key), f"{encode(key).decode()}\n{text}"
-        return vault.seal_key(name), *signed.seal(vault, self._table, f"{self._scope}/{name}", text)
+        return keyring.seal_key(name), *signed.seal(
+            keyring, self._table, f"{self._scope}/{name}", text
+        )
 
     def open(self, name_cell: Cell, cell: Cell, signature: bytes | None) -> tuple[str, str]:
         """The key and the value's text."""

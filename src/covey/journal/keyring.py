@@ -202,28 +202,29 @@ class EncryptingKeyring(Keyring):
 def unlock(
     db: Db,
     journal: str,
-    lock: EncryptionSettings,
+    encryption: EncryptionSettings,
     writing: Callable[[], AbstractContextManager[None]],
 ) -> Keyring | None:
     """None if it is not encrypted. One that holds nothing yet is, if there is a passphrase."""
-    if lock.passphrase is None:
-        if lock.required or _wrapped(db):
+    if encryption.passphrase is None:
+        if encryption.required or _wrapped(db):
             why = "is encrypted" if _wrapped(db) else "is to be encrypted (encrypt: true)"
-            raise ConfigError(f"the journal {journal} {why}. Set {lock.variable} to its key.")
+            raise ConfigError(f"the journal {journal} {why}. Set {encryption.variable} to its key.")
         return None
     if not _wrapped(db):
-        if not lock.encrypts:
+        if not encryption.encrypts:
             return None
         with writing():
             db.lock("keys")
             if not _wrapped(db):  # Another process may have been quicker.
                 if holds_anything(db):
                     raise ConfigError(
-                        f"{lock.variable} is set, but the journal {journal} was written without a "
+                        f"{encryption.variable} is set, but the journal "
+                        "{journal} was written without a "
                         "key. Encrypt it with: covey rekey"
                     )
-                return new_keys(db, lock.passphrase, os.urandom(32), lock.secrets)
-    return _unwrap(db, journal, lock.passphrase, lock)
+                return new_keys(db, encryption.passphrase, os.urandom(32), encryption.secrets)
+    return _unwrap(db, journal, encryption.passphrase, encryption)
 
 
 def holds_anything(db: Db) -> bool:
@@ -250,7 +251,7 @@ def _wrapped(db: Db) -> list[tuple[bytes, bytes]]:
     return db.execute("SELECT salt, wrapped FROM keys").fetchall()
 
 
-def _unwrap(db: Db, journal: str, passphrase: str, lock: EncryptionSettings) -> Keyring:
+def _unwrap(db: Db, journal: str, passphrase: str, encryption: EncryptionSettings) -> Keyring:
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -258,11 +259,11 @@ def _unwrap(db: Db, journal: str, passphrase: str, lock: EncryptionSettings) -> 
     try:
         cipher = AESGCM(_stretched(passphrase, salt))
         keys = cipher.decrypt(wrapped[:_NONCE], wrapped[_NONCE:], None)
-        return EncryptingKeyring(keys, lock.secrets)
+        return EncryptingKeyring(keys, encryption.secrets)
     except (InvalidTag, TypeError, ValueError):
         raise ConfigError(
             f"the key is wrong for the journal {journal}, which was encrypted with another. "
-            f"Nothing was changed. Set {lock.variable} to that one. "
+            f"Nothing was changed. Set {encryption.variable} to that one. "
             "To replace it: covey rekey --help"
         ) from None
 

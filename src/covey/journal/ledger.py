@@ -43,15 +43,17 @@ class Ledger:
         return await self._database.submit(lambda db: self._read(db, accounts, ""), "write")
 
     async def hold(
-        self, call: str, accounts: Sequence[BudgetScope], need: Reservation
+        self, call: str, accounts: Sequence[BudgetScope], reservation: Reservation
     ) -> list[BudgetScope]:
         """Hold what the call may use, if it can go. Returns the balances that decided that."""
 
         def work(db: Db) -> list[BudgetScope]:
             self._owners.enrol()
             balances = self._read(db, accounts, db.for_update)
-            if not need.waits_for(balances) and need.is_met(cap := need.cap(balances)[0]):
-                tokens, usd = need.at_most(cap)
+            if not reservation.waits_for(balances) and reservation.is_met(
+                cap := reservation.cap(balances)[0]
+            ):
+                tokens, usd = reservation.at_most(cap)
                 rows = [(each.id, call, self._owners.name, tokens, str(usd)) for each in accounts]
                 db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", rows)
             return balances
@@ -80,21 +82,21 @@ class Ledger:
         read = {a.id: self._balance(db, a, lock) for a in sorted(accounts, key=lambda a: a.id)}
         return [read[each.id] for each in accounts]
 
-    def _balance(self, db: Db, account: BudgetScope, lock: str) -> BudgetScope:
-        record = StepState("")
-        balance = replace(account, record=record)
+    def _balance(self, db: Db, scope: BudgetScope, lock: str) -> BudgetScope:
+        state = StepState("")
+        balance = replace(scope, step=state)
         query = f"SELECT budget, used, ran_out FROM accounts WHERE id = ?{lock}"
-        for budget, used, ran_out in db.execute(query, (account.id,)).fetchall():
-            balance.budget, balance.ran_out = Budget.model_validate_json(budget), bool(ran_out)
-            record.usage = adapter(Usage).validate_json(used)
+        for budget, used, ran_out in db.execute(query, (scope.id,)).fetchall():
+            balance.budget, balance.exhausted = Budget.model_validate_json(budget), bool(ran_out)
+            state.usage = adapter(Usage).validate_json(used)
         query = "SELECT process, tokens, usd FROM holds WHERE account = ?"
-        holds = db.execute(query, (account.id,)).fetchall()
+        holds = db.execute(query, (scope.id,)).fetchall()
         alive = {each: self._owners.alive(db, each) for each in {row[0] for row in holds}}
         for process, tokens, usd in holds:
             if alive[process]:
                 balance.hold(+1, tokens, Decimal(usd))
             else:  # The provider may have charged for it.
-                record.lost += Usage(tokens, cost_usd=Decimal(usd))
+                state.lost += Usage(tokens, cost_usd=Decimal(usd))
         return balance
 
 

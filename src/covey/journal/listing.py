@@ -87,7 +87,7 @@ def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, 
 def listed_name(db: Db, cell: Cell | None) -> str | None:
     """A run whose name cannot be read must still be listed and purged."""
     try:
-        return db.vault.open_name(cell)
+        return db.keyring.open_name(cell)
     except DAMAGE:
         return "[unreadable]"
 
@@ -100,7 +100,7 @@ def title_of(task: Json, secrets: Secrets) -> str:
 
 def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
     """Newest first. Runs are selected by true values, and returned masked."""
-    vault, words = db.vault, (selection.search or "").casefold().split()
+    keyring, words = db.keyring, (selection.search or "").casefold().split()
     found: list[RunInfo] = []
     for row in _candidates(db, selection, words):
         run, *names, status, labels, title, usage, created, updated, parent, owner, queued = row
@@ -111,14 +111,14 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
         elif status == "running" and not owners.alive(db, owner):
             status = "interrupted"
         try:
-            labels, title = dict(decode(vault.open(labels, run))), vault.open(title, run)
+            labels, title = dict(decode(keyring.open(labels, run))), keyring.open(title, run)
         except DAMAGE:  # The run must still be listed, to be shown or purged.
             labels, title = {}, ""
         labelled = selection.labels.items() <= labels.items()
         if not labelled or (selection.statuses and status not in selection.statuses):
             continue
         agent, user, session = (listed_name(db, name) for name in names)
-        labels, title, user, session = vault.secrets.mask([labels, title, user, session])
+        labels, title, user, session = keyring.secrets.mask([labels, title, user, session])
         texts = filter(None, (run, agent, user, session, title, *labels, *labels.values()))
         if words and not _has_all(" ".join(texts).casefold(), words):
             continue
@@ -133,19 +133,21 @@ def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[
     stored = {*selection.statuses}
     if stored & {"running", "interrupted"}:  # Which it is depends on whether its owner lives.
         stored |= {"running", "interrupted"}
-    ids, vault = selection.ids, db.vault
+    ids, keyring = selection.ids, db.keyring
     conditions: list[tuple[str, Any]] = [
         (f"id {db.among}", None if ids is None else json.dumps([*ids])),
         (f"status {db.among}", json.dumps([*stored]) if stored else None),
-        ("agent = ?", vault.seal_name(selection.agent)),
-        ("user = ?", vault.seal_name(selection.user)),
-        ("session = ?", vault.seal_name(selection.session)),
+        ("agent = ?", keyring.seal_name(selection.agent)),
+        ("user = ?", keyring.seal_name(selection.user)),
+        ("session = ?", keyring.seal_name(selection.session)),
         ("parent = ?", selection.parent),
         ("updated < ?", selection.updated_before),
         ("updated >= ?", selection.updated_after),
         ("number < (SELECT number FROM runs WHERE id = ?)", selection.before),
     ]
-    if not isinstance(vault, EncryptingKeyring):  # Only to be quick. What counts is checked above.
+    if not isinstance(
+        keyring, EncryptingKeyring
+    ):  # Only to be quick. What counts is checked above.
         plain = filter(_PLAIN.fullmatch, (*words, *map(str, selection.labels.values())))
         matches = f"({_SEARCHED} {db.like} ? OR {_HAS_ENCRYPTED_LABELS})"
         conditions += [(matches, f"%{word}%") for word in islice(plain, 9)]

@@ -49,11 +49,11 @@ class MemoryRows:
 
     def __init__(self, db: Db, user: str | None) -> None:
         self._db = db
-        self._vault = db.vault
+        self._vault = db.keyring
         self._name = json.dumps(user)  # Quoted, so that no name can stand for having none.
-        self._user = db.vault.seal_name(self._name)
+        self._user = db.keyring.seal_name(self._name)
         owner = "the memory of runs without a user" if user is None else f"the memory of {user}"
-        self._cells = KeyedCells(db.vault, "memories", self._name, owner)
+        self._cells = KeyedCells(db.keyring, "memories", self._name, owner)
         db.lock("memory")  # So that numbers are committed in their order.
 
     def is_empty(self) -> bool:

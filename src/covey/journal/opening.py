@@ -14,12 +14,12 @@ Location = Path | Address | None
 """None is in memory."""
 
 
-def database_at(location: Location, lock: EncryptionSettings, lease: float) -> Database:
+def database_at(location: Location, encryption: EncryptionSettings, lease: float) -> Database:
     if not isinstance(location, Address):
-        return Sqlite(location, lock)
+        return Sqlite(location, encryption)
     with needing_psycopg():
         from covey.journal.postgres.database import Postgres
-    return Postgres(location, lock, lease)
+    return Postgres(location, encryption, lease)
 
 
 @contextmanager

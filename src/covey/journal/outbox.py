@@ -45,7 +45,7 @@ class Outbox:
         query = "UPDATE runs SET owner = NULL, queued = ?, yes = ? WHERE id = ? AND owner = ?"
 
         def work(db: Db) -> None:
-            yes_token = signed.yes_token(db.vault, run) if yes else 0
+            yes_token = signed.yes_token(db.keyring, run) if yes else 0
             db.execute(query, (time.time() + TELL_SECONDS, yes_token, run, token))
 
         await self._database.submit(work, "write", run=run)
@@ -87,7 +87,7 @@ class Outbox:
         )
         return done, failed
 
-    async def standings(self, runs: Sequence[str]) -> dict[str, QueueState]:
+    async def queue_states(self, runs: Sequence[str]) -> dict[str, QueueState]:
         """A run that has been erased has none."""
 
         def work(db: Db) -> dict[str, QueueState]:

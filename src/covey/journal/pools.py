@@ -31,7 +31,7 @@ class Pools:
         def work(db: Db) -> int:
             self._owners.enrol()
             db.lock(f"pool/{pool}")
-            name, mine = db.vault.seal_name(pool), f"{self._owners.name}/{holder}"
+            name, mine = db.keyring.seal_name(pool), f"{self._owners.name}/{holder}"
             others = [row for row in self._shares(db, pool, sweep=True) if row[0] != mine]
             db.execute("DELETE FROM pool_shares WHERE pool = ? AND holder = ?", (name, mine))
             wants = {who: running + waiting for who, _, running, waiting in others}
@@ -42,13 +42,13 @@ class Pools:
             db.execute(
                 "INSERT INTO pools VALUES (?1, ?2, ?3, ?4)"
                 " ON CONFLICT (pool) DO UPDATE SET size = ?2, changed = ?3, wary = ?4",
-                (name, size.seats, size.changed, size.wary),
+                (name, size.slots, size.changed, size.recovering),
             )
-            if not (wants[mine] or demand.seats):
+            if not (wants[mine] or demand.slots):
                 return 0
-            free = size.seats - sum(seats for _, seats, *_ in others)
-            seats = max(0, min(_fair(size.seats, wants)[mine], max(free, demand.seats)))
-            row = (name, mine, max(seats, demand.seats), demand.running, demand.waiting)
+            free = size.slots - sum(seats for _, seats, *_ in others)
+            seats = max(0, min(_fair(size.slots, wants)[mine], max(free, demand.slots)))
+            row = (name, mine, max(seats, demand.slots), demand.running, demand.waiting)
             db.execute("INSERT INTO pool_shares VALUES (?, ?, ?, ?, ?)", row)
             return seats
 
@@ -64,7 +64,7 @@ class Pools:
 
     def _shares(self, db: Db, pool: str, *, sweep: bool) -> Sequence[tuple[str, int, int, int]]:
         """Those of live processes."""
-        name, live = db.vault.seal_name(pool), []
+        name, live = db.keyring.seal_name(pool), []
         query = "SELECT holder, seats, running, waiting FROM pool_shares WHERE pool = ?"
         for row in db.execute(query, (name,)).fetchall():
             if self._owners.alive(db, row[0].partition("/")[0]):
@@ -76,7 +76,7 @@ class Pools:
 
 def _size(db: Db, pool: str) -> Size | None:
     query = "SELECT size, changed, wary FROM pools WHERE pool = ?"
-    found = db.execute(query, (db.vault.seal_name(pool),)).fetchone()
+    found = db.execute(query, (db.keyring.seal_name(pool),)).fetchone()
     return Size(found[0], found[1], bool(found[2])) if found else None
 
 

@@ -50,7 +50,7 @@ class Reader:
                     "missing or unreadable. Other runs are not affected. Restore a backup, or "
                     f"erase this one with: covey purge {run} --unfinished"
                 ) from error
-        return [masked(event, db.vault.secrets) for event in events]
+        return [masked(event, db.keyring.secrets) for event in events]
 
     def ends(self, db: Db, run: str, number: int, last: int) -> Ends:
         return ends_of([self.page(db, run, number, seq, seq)[0] for seq in (1, last)])
@@ -84,7 +84,7 @@ class Reader:
             asked = inbox.asked(db, id)
             (owner,) = row_of(db, asked.run, "owner")
             is_known = self._database.owners.alive(db, owner) or inbox.has_answers(db, asked.number)
-            if is_known and db.vault.has_key:
+            if is_known and db.keyring.has_key:
                 with suppress(*DAMAGE):
                     page = Page(db, asked.number, asked.seq, asked.seq)
                     event = unpack(asked.run, page.row(asked.seq), page.text)
@@ -119,7 +119,7 @@ class Reader:
 
         def runs(db: Db) -> list[str]:
             if holds_anything(db):
-                db.vault.signing_key()
+                db.keyring.signing_key()
             return [run for (run,) in db.execute("SELECT id FROM runs ORDER BY number")]
 
         found = SignatureReport()
@@ -137,11 +137,11 @@ class Reader:
         """Check a run's entries against their signatures."""
 
         def begin(db: Db) -> Verifier:
-            db.vault.signing_key()
+            db.keyring.signing_key()
             return Verifier(db, run)
 
         def problem_with_labels(db: Db) -> str | None:
-            labels = map_text(ends_of(verifier.events)[0].labels, db.vault.secrets.redact)
+            labels = map_text(ends_of(verifier.events)[0].labels, db.keyring.secrets.redact)
             listed = select(db, Selection([run]), self._database.owners)
             if any(info.labels != labels for info in listed):
                 return "the labels in the list of runs were changed"

@@ -16,13 +16,13 @@ def once(db: Db, run: str, number: int, id: str, work: Callable[[Db], Json]) -> 
     query = "SELECT result, signature FROM receipts WHERE run = ? AND id = ?"
     if found := db.execute(query, (number, id)).fetchall():
         try:
-            return decode(signed.verified(db.vault, "receipts", place, *found[0]))
+            return decode(signed.verified(db.keyring, "receipts", place, *found[0]))
         except DAMAGE as error:
             raise Damaged(
                 f"the journal is damaged: in run {run}, the receipt {id} was changed. "
                 f"Restore a backup, or erase the run with: covey purge {run} --unfinished"
             ) from error
     result = encode(work(db)).decode()
-    cells = signed.seal(db.vault, "receipts", place, result)
+    cells = signed.seal(db.keyring, "receipts", place, result)
     db.execute("INSERT INTO receipts VALUES (?, ?, ?, ?)", (number, id, *cells))
     return decode(result)

@@ -18,34 +18,34 @@ TABLES = ("approvals", "receipts", "board_entries", "memories")
 _TAG = 16
 
 
-def tag(vault: Keyring, table: str, place: str, text: str) -> bytes:
-    return vault.sign(f"cell {table} {len(place)} {place}{text}".encode())[:_TAG]
+def tag(keyring: Keyring, table: str, place: str, text: str) -> bytes:
+    return keyring.sign(f"cell {table} {len(place)} {place}{text}".encode())[:_TAG]
 
 
-def seal(vault: Keyring, table: str, place: str, text: str) -> tuple[Cell, bytes]:
+def seal(keyring: Keyring, table: str, place: str, text: str) -> tuple[Cell, bytes]:
     """The cell and its signature."""
-    return vault.seal(text, place), tag(vault, table, place, text)
+    return keyring.seal(text, place), tag(keyring, table, place, text)
 
 
-def verified(vault: Keyring, table: str, place: str, cell: Cell, signature: bytes | None) -> str:
+def verified(keyring: Keyring, table: str, place: str, cell: Cell, signature: bytes | None) -> str:
     """Raises one of `DAMAGE`. While the key file is missing, nothing can be checked."""
-    text = vault.open(cell, place)
-    if vault.has_key:
-        wanted, tags = tag(vault, table, place, text), signature or b""
+    text = keyring.open(cell, place)
+    if keyring.has_key:
+        wanted, tags = tag(keyring, table, place, text), signature or b""
         starts = range(0, len(tags), _TAG)
         if not any(hmac.compare_digest(wanted, tags[at : at + _TAG]) for at in starts):
             raise Tampered("its signature does not match")
     return text
 
 
-def yes_token(vault: Keyring, run: str) -> int:
+def yes_token(keyring: Keyring, run: str) -> int:
     """What `runs.yes` holds for a run with `--yes`. One changed bit must not approve anything."""
-    return int.from_bytes(vault.sign(f"yes {run}".encode())[:7])
+    return int.from_bytes(keyring.sign(f"yes {run}".encode())[:7])
 
 
 def upgrade(db: Db, version: int) -> None:
     """Part of the migration from format `version`. Without a key, its replacement signs them."""
-    if 0 < version < FIRST_WITH_SIGNED_CELLS and db.vault.has_key:
+    if 0 < version < FIRST_WITH_SIGNED_CELLS and db.keyring.has_key:
         sign_all(db)
 
 
@@ -56,12 +56,12 @@ def sign_all(db: Db) -> None:
         signed = []
         for key, cell, signature in _rows(db, table):
             with suppress(*DAMAGE):  # One that cannot be read stays refused.
-                place = _place(db.vault, table, key)
-                new = tag(db.vault, table, place, db.vault.open(cell, place))
+                place = _place(db.keyring, table, key)
+                new = tag(db.keyring, table, place, db.keyring.open(cell, place))
                 signed.append(((signature or b"") + new, *key))
         db.executemany(f"UPDATE {table} SET signature = ? WHERE {condition}", signed)
     for (run,) in db.execute("SELECT id FROM runs WHERE yes = 1").fetchall():
-        db.execute("UPDATE runs SET yes = ? WHERE id = ?", (yes_token(db.vault, run), run))
+        db.execute("UPDATE runs SET yes = ? WHERE id = ?", (yes_token(db.keyring, run), run))
 
 
 def problems(db: Db) -> list[str]:
@@ -71,7 +71,9 @@ def problems(db: Db) -> list[str]:
         for key, cell, signature in _rows(db, table):
             place = "?"
             try:
-                verified(db.vault, table, place := _place(db.vault, table, key), cell, signature)
+                verified(
+                    db.keyring, table, place := _place(db.keyring, table, key), cell, signature
+                )
             except DAMAGE:
                 found.append(f"in the table {table}, {place} was changed")
     return found
@@ -89,9 +91,9 @@ def _rows(db: Db, table: str) -> Iterator[tuple[list[Any], Cell, bytes | None]]:
         yield key, cell, signature
 
 
-def _place(vault: Keyring, table: str, key: list[Any]) -> str:
+def _place(keyring: Keyring, table: str, key: list[Any]) -> str:
     parts = zip(_columns(table)[1], key, strict=True)
     return "/".join(
-        str(vault.open_name(cell) if (table, column) in SEALED_NAMES else cell)
+        str(keyring.open_name(cell) if (table, column) in SEALED_NAMES else cell)
         for column, cell in parts
     )

@@ -14,7 +14,7 @@ _SUMS = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd", "saved_us
 
 def write(db: Db, run: int, spend: Spend) -> None:
     rows = [
-        (run, *map(db.vault.seal_name, names), *map(usage.to_json().get, _SUMS))
+        (run, *map(db.keyring.seal_name, names), *map(usage.to_json().get, _SUMS))
         for names, usage in spend.items()
     ]
     if rows:
@@ -31,6 +31,6 @@ def totals(db: Db, since: float) -> list[Json]:
         " GROUP BY spend.agent, model ORDER BY 7 DESC NULLS LAST, 4 DESC",
         (since,),
     )
-    keys, name = ("agent", "model", "runs", *_SUMS), db.vault.open_name
+    keys, name = ("agent", "model", "runs", *_SUMS), db.keyring.open_name
     named = ((name(a), name(m), *(n and round(n, 9) for n in sums)) for a, m, *sums in rows)
     return [dict(zip(keys, row, strict=True)) for row in named]

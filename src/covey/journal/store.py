@@ -106,9 +106,9 @@ class Store:
         assert isinstance(started, ev.RunStarted)
 
         def work(db: Db, token: str) -> Lease | None:
-            names = [*map(db.vault.seal_name, (started.agent, started.user, started.session))]
-            texts = (encode(started.labels).decode(), title_of(started.task, db.vault.secrets))
-            sealed = [db.vault.seal(text, started.run) for text in texts]
+            names = [*map(db.keyring.seal_name, (started.agent, started.user, started.session))]
+            texts = (encode(started.labels).decode(), title_of(started.task, db.keyring.secrets))
+            sealed = [db.keyring.seal(text, started.run) for text in texts]
             claim = (token, _ticket(db, names[-1]), self.serves)
             added = db.execute(
                 "INSERT INTO runs (id, agent, user, session, parent, labels, title, created, head,"
@@ -157,7 +157,9 @@ class Store:
                 "UPDATE runs SET owner = ?, ticket = ?, served = ?, damaged = 0 WHERE number = ?"
             )
             db.execute(query, (token, ticket, self.serves, number))
-            return Lease(run, number, token, yes=queued and yes == signed.yes_token(db.vault, run))
+            return Lease(
+                run, number, token, yes=queued and yes == signed.yes_token(db.keyring, run)
+            )
 
         return await self._take(run, work, alone=True)
 
@@ -290,7 +292,7 @@ class Store:
     async def post_cancel(self, run: str, reason: str) -> None:
         await self._database.submit(partial(inbox.post_cancel, run=run, reason=reason), "sync")
 
-    async def mail(self) -> dict[str, InboxItems]:
+    async def pending_items(self) -> dict[str, InboxItems]:
         """The unread mail of runs that have an owner, by the token of the lease."""
         return await self._database.submit(inbox.of_owners)
 
@@ -386,7 +388,7 @@ class Store:
 
         return await self._database.submit(work)
 
-    async def family_usage(self, parent: str) -> dict[str, tuple[Usage, Usage]]:
+    async def child_usage(self, parent: str) -> dict[str, tuple[Usage, Usage]]:
         """What the runs that `parent` started have used, and hold in reserve, by their agent."""
 
         def work(db: Db) -> dict[str, tuple[Usage, Usage]]:
@@ -395,7 +397,7 @@ class Store:
             idle = encode(NOTHING).decode()
             rows = db.execute(f"{query} AND (usage != ? OR held != ?)", (parent, idle, idle))
             for agent, *amounts in rows:
-                used, held = totals[name := str(db.vault.open_name(agent))]
+                used, held = totals[name := str(db.keyring.open_name(agent))]
                 more_used, more_held = map(adapter(Usage).validate_json, amounts)
                 totals[name] = used + more_used, held + more_held
             return dict(totals)
@@ -458,7 +460,7 @@ class Store:
 
         if thorough:
             await self._database.submit(work)
-        return await self._database.submit(lambda db: db.vault.protection, "write")
+        return await self._database.submit(lambda db: db.keyring.protection, "write")
 
     async def purge(self, runs: Sequence[str]) -> list[str]:
         """Erase those of `runs` that have no live owner, and return them."""
@@ -505,7 +507,7 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
     if batch.usage:
         changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
     if batch.title is not None:
-        changes["title"] = db.vault.seal(batch.title, lease.run)
+        changes["title"] = db.keyring.seal(batch.title, lease.run)
     # Only what changes, since to set a column at all is to rewrite a page of its index.
     if isinstance(batch.events[0], ev.RunResumed):  # The pass will look at the run's children.
         changes |= {"status": "running", "nudged": False}

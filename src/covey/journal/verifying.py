@@ -30,7 +30,7 @@ class Verifier:
         self.events: list[ev.Event] = []
         self.problem: str | None = None
         """What is wrong with the first entry that does not verify."""
-        self._has_key = db.vault.has_key
+        self._has_key = db.keyring.has_key
         row = row_of(db, run, _COLUMNS)
         self._number, self._signed, self._signed_head, stored, *self._listed = row
         self.entries: int = max(self._signed, stored or 0)

@@ -33,26 +33,26 @@ class RunWriter:
         self,
         store: Store,
         lease: Lease,
-        record: RunState,
+        state: RunState,
         secrets: Secrets,
         publish: Callable[[ev.Event], object],
-        alarms: Timers,
+        timers: Timers,
     ) -> None:
         self._store = store
         self._lease = lease
-        self._record = record
+        self._record = state
         self._secrets = secrets
         self._publish = publish
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # Subscribers see that of the run's caller.
         self._batch = EventBatch()
-        self._alarms = alarms
+        self._alarms = timers
         self._written: list[asyncio.Future[None]] | None = None
         """While the latest batch is being written, those who wait for it."""
         self._unannounced: deque[ev.Event] = deque()
         self._error: JournalError | None = None
         self._closed = False
-        record.given_up.clear()  # Those were cancelled with the events that they came from.
+        state.given_up.clear()  # Those were cancelled with the events that they came from.
 
     def append(self, event: ev.Event) -> None:
         if self._closed:  # From code that outlived its run.
@@ -134,13 +134,15 @@ class RunWriter:
         taken, self._record.given_up = self._record.given_up, []
         return taken
 
-    def _committed(self, seq: int, waiting: "list[asyncio.Future[None]]", job: Operation) -> None:
+    def _committed(
+        self, seq: int, waiting: "list[asyncio.Future[None]]", operation: Operation
+    ) -> None:
         if waiting is self._written:
             self._written = None
         for committed in waiting:
             if not committed.done():
                 committed.set_result(None)
-        if error := job.error:
+        if error := operation.error:
             self._error = self._error or (
                 error if isinstance(error, JournalError) else JournalError(repr(error))
             )

@@ -95,22 +95,22 @@ class Messages(Wire):
         has_results, has_thinking = fold(messages, f"turn of {self.name}", (False, False), go_on)
         return has_results and not has_thinking
 
-    def post(self, order: PreparedRequest) -> Post:
-        request, prefix = order.request, self.prefix(order.request)
-        output: dict[str, Json] = {"effort": order.plan.effort} if order.plan.effort else {}
-        if order.constrained:
+    def post(self, prepared: PreparedRequest) -> Post:
+        request, prefix = prepared.request, self.prefix(prepared.request)
+        output: dict[str, Json] = {"effort": prepared.plan.effort} if prepared.plan.effort else {}
+        if prepared.constrained:
             schema = self.strict_schema(request) or request.output_schema
             output["format"] = {"type": "json_schema", "schema": schema}
         fields = {
-            "max_tokens": order.plan.cap,
-            "thinking": self._thinking(order.plan),
+            "max_tokens": prepared.plan.cap,
+            "thinking": self._thinking(prepared.plan),
             "output_config": output or None,
             "tool_choice": {"type": "none"} if prefix.forbids_calls(request) else None,
-            **order.sampling,
+            **prepared.sampling,
         }
-        if order.llama and order.plan.off:
+        if prepared.llama and prepared.plan.off:
             fields["chat_template_kwargs"] = {"enable_thinking": False}
-        is_old, headers = bool(order.sampling) or not self._is_claude, {}
+        is_old, headers = bool(prepared.sampling) or not self._is_claude, {}
         if old_version := _OLD_CLOUD_VERSIONS.get(self.provider.name):
             fields["anthropic_version"] = old_version if is_old else VERSION
         else:
@@ -190,8 +190,8 @@ class Messages(Wire):
             "input_schema": parameters(tool),
         }
 
-    def reader(self, order: PreparedRequest, listener: Listener) -> Reader:
-        return _Reader(self, order.request, listener)
+    def reader(self, prepared: PreparedRequest, listener: Listener) -> Reader:
+        return _Reader(self, prepared.request, listener)
 
 
 def _family(tool: str) -> str:

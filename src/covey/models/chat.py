@@ -72,22 +72,22 @@ class Chat(Wire):
             return RequestPlan(plan.cap, off=True)
         return plan
 
-    def post(self, order: PreparedRequest) -> Post:
-        request, prefix = order.request, self.prefix(order.request)
+    def post(self, prepared: PreparedRequest) -> Post:
+        request, prefix = prepared.request, self.prefix(prepared.request)
         fields: dict[str, Json] = {
             "model": self.id,
-            "stream": "stream" not in order.refused,
-            "stream_options": None if order.refused else {"include_usage": True},
-            "max_completion_tokens" if self._is_gpt else "max_tokens": order.plan.cap,
+            "stream": "stream" not in prepared.refused,
+            "stream_options": None if prepared.refused else {"include_usage": True},
+            "max_completion_tokens" if self._is_gpt else "max_tokens": prepared.plan.cap,
             "tool_choice": "none" if prefix.forbids_calls(request) else None,
-            **order.sampling,
-            **(llama_thinking(order.plan) if order.llama else self._thinking(order.plan)),
+            **prepared.sampling,
+            **(llama_thinking(prepared.plan) if prepared.llama else self._thinking(prepared.plan)),
         }
         if self._is_router:
             fields["session_id"] = prefix.key  # Keeps an agent on the host that has its cache.
         elif self._is_gpt:
             fields |= {"prompt_cache_key": prefix.key, "store": False}
-        if order.constrained:
+        if prepared.constrained:
             schema = self.named_schema(request)
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         messages = request.messages
@@ -188,8 +188,8 @@ class Chat(Wire):
         function = {"name": tool.name, "description": tool.description}
         return {"type": "function", "function": function | {"parameters": parameters(tool)}}
 
-    def reader(self, order: PreparedRequest, listener: Listener) -> Reader:
-        return _Reader(self, order.request, listener)
+    def reader(self, prepared: PreparedRequest, listener: Listener) -> Reader:
+        return _Reader(self, prepared.request, listener)
 
 
 def _file(file: File) -> Json:

@@ -124,22 +124,22 @@ class ProviderModel:
     async def _exchange(
         self, transport: Transport, request: Request, listener: Listener
     ) -> Reply | None:
-        wire, order = self._order(request)
-        post = wire.post(order)
+        wire, prepared = self._order(request)
+        post = wire.post(prepared)
         try:
             response = await transport.post(post.path, post.body, post.headers)
         except ProviderError as error:
-            if self._learn_from(error, wire, order):
+            if self._learn_from(error, wire, prepared):
                 return None
             raise
         try:
-            if not order.llama and response.headers.get("server") == "llama.cpp":
+            if not prepared.llama and response.headers.get("server") == "llama.cpp":
                 self._is_llama = True
-                ignored = order.constrained and not isinstance(wire, Chat)
+                ignored = prepared.constrained and not isinstance(wire, Chat)
                 if ignored or request.thinking is not None:
                     return None
-                order = replace(order, llama=True)
-            reader = wire.reader(order, listener)
+                prepared = replace(prepared, llama=True)
+            reader = wire.reader(prepared, listener)
             await transport.read(response, reader.take)
             if reader.stop is None:
                 raise ProviderError("the reply broke off before its end")
@@ -153,16 +153,16 @@ class ProviderModel:
         finally:
             response.release()
 
-    def _learn_from(self, error: ProviderError, wire: Wire, order: PreparedRequest) -> bool:
+    def _learn_from(self, error: ProviderError, wire: Wire, prepared: PreparedRequest) -> bool:
         """Whether the server refused something that requests can do without, as they now will."""
-        if order.constrained and error.is_about_the_schema:
+        if prepared.constrained and error.is_about_the_schema:
             # The instructions state the schema too, and the loop checks the answer against it.
             logger.info("%s will not enforce this output schema; asking without it", self.name)
-            if (schema := order.request.output_schema) not in self._refused_schemas:
+            if (schema := prepared.request.output_schema) not in self._refused_schemas:
                 self._refused_schemas.append(schema)
             return True
         field = error.refused_field if isinstance(wire, Chat) else None
-        if field is None or field in order.refused:
+        if field is None or field in prepared.refused:
             return False
         logger.info("%s does not take %s; asking without it", self.name, field)
         self._refused_fields |= {field}

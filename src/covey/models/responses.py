@@ -30,8 +30,8 @@ class Responses(Wire):
     def takes_budgets(self, *, llama: bool) -> bool:
         return llama
 
-    def post(self, order: PreparedRequest) -> Post:
-        request, plan, prefix = order.request, order.plan, self.prefix(order.request)
+    def post(self, prepared: PreparedRequest) -> Post:
+        request, plan, prefix = prepared.request, prepared.plan, self.prefix(prepared.request)
         fields: dict[str, Json] = {
             "model": self.id,
             "stream": True,
@@ -39,18 +39,20 @@ class Responses(Wire):
             "max_output_tokens": plan.cap,
             "tool_choice": "none" if prefix.forbids_calls(request) else None,
             "prompt_cache_key": prefix.key if self.profile.family == "gpt" else None,
-            **order.sampling,
+            **prepared.sampling,
         }
-        if order.llama:
+        if prepared.llama:
             fields |= llama_thinking(plan)
         elif plan.effort:
             fields["reasoning"] = {"effort": plan.effort, "summary": "auto"}
         elif plan.off and self.profile.off == "none":
             fields["reasoning"] = {"effort": "none"}
-        if order.constrained:
+        if prepared.constrained:
             schema = self.named_schema(request)
             fields["text"] = {"format": {"type": "json_schema", **schema}}
-            if order.llama:  # It ignores `text`, but passes unknown fields on to its Chat handler.
+            if (
+                prepared.llama
+            ):  # It ignores `text`, but passes unknown fields on to its Chat handler.
                 fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         # Not `instructions`: some models put that after the input, where it is never cached.
         items = array(prefix.system, self.encoded(request.messages))
@@ -72,8 +74,10 @@ class Responses(Wire):
         declared = {"type": "function", "name": tool.name, "description": tool.description}
         return declared | {"parameters": parameters(tool), "strict": False}
 
-    def reader(self, order: PreparedRequest, listener: Listener) -> Reader:
-        return _Reader(self, order.request, listener, order.plan.cap if order.llama else None)
+    def reader(self, prepared: PreparedRequest, listener: Listener) -> Reader:
+        return _Reader(
+            self, prepared.request, listener, prepared.plan.cap if prepared.llama else None
+        )
 
 
 def _item(slot: Json, part: str | ToolUse | None) -> Json:

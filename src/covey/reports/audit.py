@@ -56,8 +56,8 @@ class Line:
 
 def trail(events: Sequence[ev.Event], log_level: LogLevel | None = None) -> list[Line]:
     """`log_level` replaces that of every workflow. Nothing lifts an `exclude`."""
-    record = RunState(events)
-    settings = _settings_by_step(record, log_level)
+    state = RunState(events)
+    settings = _settings_by_step(state, log_level)
     # What one workflow excludes can be passed to any step of the run, inside it or not.
     excluded = {category for each in settings.values() for category in each.exclude}
     above_hidden_output = {
@@ -67,7 +67,7 @@ def trail(events: Sequence[ev.Event], log_level: LogLevel | None = None) -> list
         for above in step.lineage()
     }
     lines = []
-    for entry in entries_of(events, record):
+    for entry in entries_of(events, state):
         own = settings[entry.step]
         if entry.category is None or own.shows(entry.category):
             passes_on = entry.category == OUTPUTS and entry.step in above_hidden_output
@@ -75,17 +75,17 @@ def trail(events: Sequence[ev.Event], log_level: LogLevel | None = None) -> list
     return lines
 
 
-def _settings_by_step(record: RunState, level: LogLevel | None) -> dict[StepState, AuditSettings]:
+def _settings_by_step(state: RunState, level: LogLevel | None) -> dict[StepState, AuditSettings]:
     forced = {"log_level": level} if level else {}
-    settings = {record.top: AuditSettings(log_level=level or "standard")}
-    for step in record.all_steps():
+    settings = {state.top: AuditSettings(log_level=level or "standard")}
+    for step in state.all_steps():
         assert step.parent is not None
         outer = settings[step] = settings[step.parent]
         if (block := _block_of(step)) is not None:
             exclude = [*outer.exclude, *block.get("exclude", ())]
             settings[step] = AuditSettings.of(block | forced | {"exclude": exclude}, "audit")
-    if record.root:
-        settings[record.top] = settings[record.root]
+    if state.root:
+        settings[state.top] = settings[state.root]
     return settings
 
 

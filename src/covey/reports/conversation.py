@@ -86,15 +86,15 @@ async def history(
     unknown: list[Effect] = []
     superseded: set[str] = set()
     for place in reversed(range(len(earlier))):
-        record = RunState(await store.verified_events(earlier[place].run))
-        given, own = _messages(record)
+        state = RunState(await store.verified_events(earlier[place].run))
+        given, own = _messages(state)
         parts.append(own)
         # A turn holds the history that it was given. If that is still true, it is all we need.
-        is_current = (record.top.notes or {}).get(NOTE) == fingerprint(earlier[:place])
+        is_current = (state.top.notes or {}).get(NOTE) == fingerprint(earlier[:place])
         if not is_current:  # The earlier turns know better which of their effects are settled.
-            superseded |= {each.step for each in record.inherited_effects if each.superseded}
-            record.inherited_effects = []
-        unknown += (each for each in record.unknown_effects() if each.step not in superseded)
+            superseded |= {each.step for each in state.inherited_effects if each.superseded}
+            state.inherited_effects = []
+        unknown += (each for each in state.unknown_effects() if each.step not in superseded)
         if is_current:
             parts.append(given)
             break
@@ -107,52 +107,52 @@ async def history(
     return portable, tuple(unknown)
 
 
-def _messages(record: RunState) -> tuple[list[Message], list[Message]]:
+def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
     """The history that a turn kept, and the messages that it added."""
-    root = record.root
+    root = state.root
     begun = root is not None and root.input is not None
-    task = Task.from_json(root.exact_input if root and begun else record.started.task)
+    task = Task.from_json(root.exact_input if root and begun else state.started.task)
     steps = list(root.children.values()) if root else []
-    asked = [step for step in steps if step.action == "model" and step.state != "new"]
+    asked = [step for step in steps if step.action == "model" and step.status != "new"]
     # What a hook or a provider refused must not come back to the model as history.
     while asked and asked[-1].error:
         asked.pop()
     if not asked:
-        return list(task.history), [Message("user", _unanswered(record)), _closing(record)]
+        return list(task.history), [Message("user", _unanswered(state)), _closing(state)]
 
     last = asked[-1]
     messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
     compacted = messages[: len(task.history)] != list(task.history)
     given = [] if compacted else list(task.history)
     own = messages[len(given) :]
-    if last.state == "completed":
+    if last.status == "completed":
         own += _last_round(last)
     assert root is not None
-    if result_was_withheld(root) or (last.withheld and root.state != "completed"):
+    if result_was_withheld(root) or (last.withheld and root.status != "completed"):
         # The closing message has the result as the hooks let it through, if they did.
         spoken = (replace(e, text="") if e.role == "assistant" else e for e in own)
         own = [each for each in spoken if each.role != "assistant" or each.calls]
-    answered = record.outcome and record.outcome.status == "completed"
+    answered = state.outcome and state.outcome.status == "completed"
     if not (answered and own[-1].role == "assistant" and own[-1].text):
-        own.append(_closing(record))
+        own.append(_closing(state))
     return given, own
 
 
-def _unanswered(record: RunState) -> str:
+def _unanswered(state: RunState) -> str:
     """The user's message in a turn where no model saw it through. Attachments are left out."""
-    outcome = record.outcome
-    by_a_person = any(step.answers for step in record.steps.values())
-    if outcome and outcome.status == "rejected" and not (by_a_person or _rejected_a_result(record)):
+    outcome = state.outcome
+    by_a_person = any(step.answers for step in state.steps.values())
+    if outcome and outcome.status == "rejected" and not (by_a_person or _rejected_a_result(state)):
         return REFUSED_MESSAGE
-    task = Task.from_json(shown_task(record))
+    task = Task.from_json(shown_task(state))
     text = "\n\n".join(filter(None, [as_text(task.input or ""), task.prompt])) or "Begin."
     return text if outcome is None or outcome.status != "failed" else _cut(text)
 
 
-def _rejected_a_result(record: RunState) -> bool:
+def _rejected_a_result(state: RunState) -> bool:
     """Then it was the answer that a hook or a `reject_if` found fault with, and not the message."""
-    has_result = record.root is not None and record.root.value is not None
-    judged = (step for step in record.steps.values() if step.error and result_was_withheld(step))
+    has_result = state.root is not None and state.root.value is not None
+    judged = (step for step in state.steps.values() if step.error and result_was_withheld(step))
     return has_result or any(judged)
 
 
@@ -167,7 +167,7 @@ def _last_round(step: StepState) -> list[Message]:
     results = []
     for number, call in enumerate(message.calls, 1):
         made = step.parent.children.get(requests.call_name(turn, number, call.name))
-        is_error = made is not None and made.state == "failed"
+        is_error = made is not None and made.status == "failed"
         text = (correction_notice(made) if made else "") + _result(made)
         results.append(Message("tool", text, call_id=call.id, is_error=is_error))
     return [message, *results] if message.text or results else []
@@ -178,7 +178,7 @@ def _result(step: StepState | None) -> str:
         return "This call did not run."
     if step.error:
         return f"Error: {step.error}"
-    if step.state == "completed":
+    if step.status == "completed":
         return _cut(as_text(step.value))
     if step.in_doubt:
         return "This call was interrupted, and its outcome is unknown."
@@ -187,12 +187,12 @@ def _result(step: StepState | None) -> str:
     return "This call has not finished."
 
 
-def _closing(record: RunState) -> Message:
-    outcome = record.outcome
+def _closing(state: RunState) -> Message:
+    outcome = state.outcome
     if outcome and outcome.status == "completed":
         return Message("assistant", as_text(outcome.result) or "(no answer)")
     if outcome and outcome.status == "waiting":
-        questions = " ".join(approval.question for approval in record.approvals.values())
+        questions = " ".join(approval.question for approval in state.approvals.values())
         return Message("assistant", f"[This turn is pending, waiting for approval: {questions}]")
     status = outcome.status if outcome else "interrupted"
     cause = f": {outcome.error}" if outcome and outcome.error else ""

@@ -62,9 +62,9 @@ class AuditEntry:
     content: dict[str, Content] = field(default_factory=dict)
 
 
-def entries_of(events: Sequence[ev.Event], record: RunState) -> list[AuditEntry]:
+def entries_of(events: Sequence[ev.Event], state: RunState) -> list[AuditEntry]:
     """`record` is that of all the `events`."""
-    reader = _Reader(record)
+    reader = _Reader(state)
     for event in events:
         reader.read(event)
     return reader.entries
@@ -75,9 +75,9 @@ def is_policy_verdict(note: ev.Noted) -> bool:
 
 
 class _Reader:
-    def __init__(self, record: RunState) -> None:
+    def __init__(self, state: RunState) -> None:
         self.entries: list[AuditEntry] = []
-        self._record = record
+        self._record = state
         self._begun: set[StepState] = set()
         self._calls: dict[str, AuditEntry] = {}
         self._arguments: dict[str, Json] = {}

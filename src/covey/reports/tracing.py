@@ -51,13 +51,13 @@ class _Open:
 class Trace:
     """A subscriber to one run, for as long as one owner has it."""
 
-    def __init__(self, record: RunState, *, content: bool, secrets: Secrets) -> None:
+    def __init__(self, state: RunState, *, content: bool, secrets: Secrets) -> None:
         from opentelemetry import trace
 
         self._api = trace
         self._tracer = trace.get_tracer("covey")
         self._caller = trace.get_current_span().get_span_context()
-        self._record = record
+        self._record = state
         self._content = content
         self._secrets = secrets
         self._open: dict[str, _Open] = {}
@@ -243,7 +243,7 @@ def _call_id(step: StepState) -> Json:
     if not (place and step.parent):
         return None
     turn = step.parent.children.get(turn_name(int(place[1])))
-    if not (turn and turn.action == "model" and turn.state == "completed"):
+    if not (turn and turn.action == "model" and turn.status == "completed"):
         return None
     calls = dict(enumerate(turn.value["message"].get("calls", ()), 1))
     return calls.get(int(place[2]), {}).get("id")

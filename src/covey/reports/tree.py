@@ -11,9 +11,9 @@ from covey.types.outcome import Status, iso
 from covey.types.values import Json, decode
 
 
-def find_step(record: RunState, wanted: str) -> StepState:
+def find_step(state: RunState, wanted: str) -> StepState:
     """The step with this key, or the only one whose key ends with it."""
-    steps = {key: step for key, step in record.steps.items() if key and step.state != "new"}
+    steps = {key: step for key, step in state.steps.items() if key and step.status != "new"}
     if wanted in steps:
         return steps[wanted]
     endings = [key for key in steps if key.endswith(f"/{wanted}")]
@@ -21,22 +21,22 @@ def find_step(record: RunState, wanted: str) -> StepState:
         return steps[endings[0]]
     if endings:
         raise ConfigError(f'"{wanted}" could be any of: {", ".join(endings[:10])}')
-    raise NotFound(f"run {record.started.run}: {unknown('step', wanted, steps)}")
+    raise NotFound(f"run {state.started.run}: {unknown('step', wanted, steps)}")
 
 
 def status_of(step: StepState, run: Status) -> str:
     """A step that is still open shares the fate of its run, unless it waits for a person."""
     if step.error:
         return "rejected" if step.error.kind == "rejected" else "failed"
-    if step.state != "open":
-        return step.state
+    if step.status != "open":
+        return step.status
     if step.asking or (run == "waiting" and any(map(_may_wait, (step, *step.walk())))):
         return "waiting"
     return {"running": "running", "cancelled": "cancelled"}.get(run, "interrupted")
 
 
 def _may_wait(step: StepState) -> bool:
-    return bool(step.asking or (step.adopted and step.state == "open"))
+    return bool(step.asking or (step.adopted and step.status == "open"))
 
 
 def summary(step: StepState, run: Status) -> Json:

@@ -30,20 +30,20 @@ class Amendments:
         """With whole keys. Raises `ConfigError` for a step that cannot be kept or redone."""
         if not (self.keep or self.redo):
             return self
-        record = RunState(events)
-        new_keys = {change.new_key for change in record.changes.values()}
-        record.apply(record.stamped(ev.RunResumed(terms=record.terms)))  # Reopens what failed.
-        keep = [find_step(record, key).key for key in self.keep]
-        redo = [k if k in new_keys else _redoable(record, find_step(record, k)) for k in self.redo]
+        state = RunState(events)
+        new_keys = {change.new_key for change in state.changes.values()}
+        state.apply(state.stamped(ev.RunResumed(terms=state.terms)))  # Reopens what failed.
+        keep = [find_step(state, key).key for key in self.keep]
+        redo = [k if k in new_keys else _redoable(state, find_step(state, k)) for k in self.redo]
         if both := set(keep) & set(redo):
             raise ConfigError(f"step {min(both)} cannot be both kept and redone. Choose one.")
         outermost = (key for key in redo if not any(key.startswith(f"{e}/") for e in redo))
         return Amendments(tuple(keep), self.keep_all, tuple(dict.fromkeys(outermost)))
 
-    def events(self, record: RunState, terms: ev.Terms, by: str | None) -> list[ev.Event]:
+    def events(self, state: RunState, terms: ev.Terms, by: str | None) -> list[ev.Event]:
         """The events with which the resume begins."""
         below = tuple(f"{key}/" for key in self.redo)
-        asked = (each for each in record.approvals.values() if f"{each.step}/".startswith(below))
+        asked = (each for each in state.approvals.values() if f"{each.step}/".startswith(below))
         return [
             ev.RunResumed(terms=terms, by=by, keep=self.keep, keep_all=self.keep_all),
             *(ev.ApprovalWithdrawn(step=each.step, id=each.id) for each in asked),
@@ -58,10 +58,10 @@ def _keys(given: Iterable[str], what: str) -> tuple[str, ...]:
     return tuple(map(str, keys))
 
 
-def _redoable(record: RunState, step: StepState) -> str:
-    run = record.started.run
+def _redoable(state: RunState, step: StepState) -> str:
+    run = state.started.run
     for above in [*step.lineage()][1:-1]:
-        if above.state not in ("new", "open"):
+        if above.status not in ("new", "open"):
             raise ConfigError(
                 f"step {step.key} is a part of {above.key}, which has ended and whose outcome the "
                 f"run has used. Redo all of it with: covey resume {run} --redo {above.key}"

@@ -71,8 +71,8 @@ def resume_command(
     terms = ev.Terms(
         budget=_given(Budget, options.get("budget")),
         overrides=_given(Limits, options.get("limits")),
-        model=model_names(options.get("model"), engine.parts),
-        default_model=engine.host.default_model(),
+        model=model_names(options.get("model"), engine.config),
+        default_model=engine.services.default_model(),
         workspace=str(directory(workspace)) if workspace else None,
         reject_if=_condition(options.get("reject_if")),
     )
@@ -81,69 +81,69 @@ def resume_command(
 
 def amended_command(engine: Engine, run: str, options: ChangeOptions) -> RunCommand:
     """The order for a resume, which alone can keep and redo steps."""
-    order = resume_command(engine, run, options, ChangeOptions)
+    command = resume_command(engine, run, options, ChangeOptions)
     keep, redo = options.get("keep") or (), options.get("redo") or ()
     amendments = Amendments.of(keep, options.get("keep_all", False), redo)
     if amendments and (live := engine.live.get(run)) and not live.task.done():
         raise Busy(f"run {run} is running. Keep or redo its steps once it has stopped.")
-    return replace(order, amendments=amendments)
+    return replace(command, amendments=amendments)
 
 
 def start_command(engine: Engine, agent: str, prompt: str, options: RunOptions) -> RunCommand:
-    parts = engine.parts
-    order = resume_command(engine, run_id(options.get("id")), options, RunOptions)
-    task = Task.build(parts.secrets, prompt, options.get("input"), options.get("files", ()))
-    most = order.terms.overrides.get("input_bytes", parts.settings.limits.input_bytes)
+    config = engine.config
+    command = resume_command(engine, run_id(options.get("id")), options, RunOptions)
+    task = Task.build(config.secrets, prompt, options.get("input"), options.get("files", ()))
+    most = command.terms.overrides.get("input_bytes", config.settings.limits.input_bytes)
     if len(task.prompt.encode()) + (task.input is not None and len(encode(task.input))) > most:
         raise ConfigError(
             f"the prompt and input are over the limit of {most:,} bytes (limits.input_bytes)"
         )
     started = ev.RunStarted(
-        run=order.id,
+        run=command.id,
         seq=1,
         at=time.time(),
         agent=agent,
         task=task.to_json(),
-        terms=engine.usual_terms.amended(order.terms),
-        has_deps=order.deps is not None,
+        terms=engine.default_terms.amended(command.terms),
+        has_deps=command.deps is not None,
         **plain(_identity(options)),
     )
-    return replace(order, first_events=[started], by=started.by)
+    return replace(command, first_events=[started], by=started.by)
 
 
-async def start(engine: Engine, order: RunCommand) -> Runner:
+async def start(engine: Engine, command: RunCommand) -> Runner:
     """The driver of a new run. If one with its id is under way here, it must be the same work."""
-    if (driver := engine.drive(order)).order is not order:
-        await driver.recorded.wait()
-        if driver.task.done() and driver.task.exception():
-            return engine.drive(order)
-        assert order.started is not None
-        await driver.require_same(order.started)
-    return driver
+    if (runner := engine.runner_for(command)).command is not command:
+        await runner.recorded.wait()
+        if runner.task.done() and runner.task.exception():
+            return engine.runner_for(command)
+        assert command.started is not None
+        await runner.require_same(command.started)
+    return runner
 
 
-async def in_background(driver: Runner) -> None:
+async def in_background(runner: Runner) -> None:
     """Return once the run is under way, or raise why it is not."""
-    driver.waiters += 1  # For good: it goes on whoever else comes and goes.
-    await driver.recorded.wait()
-    if driver.task.done():
-        driver.task.result()
+    runner.waiters += 1  # For good: it goes on whoever else comes and goes.
+    await runner.recorded.wait()
+    if runner.task.done():
+        runner.task.result()
 
 
-async def outcome_of(driver: Runner) -> Outcome:
-    driver.waiters += 1
+async def outcome_of(runner: Runner) -> Outcome:
+    runner.waiters += 1
     try:
-        return await asyncio.shield(driver.task)
+        return await asyncio.shield(runner.task)
     finally:
-        await leave(driver)
+        await leave(runner)
 
 
-async def leave(driver: Runner) -> None:
+async def leave(runner: Runner) -> None:
     """When the last caller who waits for a run is cancelled, the run is interrupted."""
-    driver.waiters -= 1
-    if not driver.waiters and not driver.task.done():
-        driver.interrupt()
-        await asyncio.wait([driver.task])
+    runner.waiters -= 1
+    if not runner.waiters and not runner.task.done():
+        runner.interrupt()
+        await asyncio.wait([runner.task])
 
 
 def run_id(given: str | None) -> str:

@@ -28,10 +28,10 @@ class RuntimeConfig:
     workspace: Path
     env: Mapping[str, str]
     api_keys: Mapping[str, str]
-    attendant: Approver
+    approver: Approver
     registry: Registry
     secrets: Secrets
-    recall: MemorySearch
+    memory_search: MemorySearch
     project: Project | None = None
     """What was read from the folder, if anything was."""
     default_model: list[str] = field(default_factory=list)

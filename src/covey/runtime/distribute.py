@@ -31,29 +31,29 @@ STOP_SECONDS = 10
 class DistributeFanOut:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
-        self._store = engine.parts.store
+        self._store = engine.config.store
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         assert isinstance(call, AgentCall)
-        goes = frame_of(call.ctx).record.adopted or self._travels(call)
+        goes = frame_of(call.ctx).state.adopted or self._is_distributable(call)
         return self._as_a_run(call) if goes else proceed(call)
 
     async def _as_a_run(self, call: AgentCall) -> Json:
         frame = frame_of(call.ctx)
         if not self._engine.cluster:
             problem = f"step {frame.key} was begun on a cluster. Set `engine`, and resume."
-            await frame.run.halt(frame, Failure("config", problem))
-        if not frame.record.adopted:
-            frame.emit(ev.Adopted(child=f"{frame.run.id}:{digest(frame.record.unique_key)}"))
+            await frame.run.suspend_with_error(frame, Failure("config", problem))
+        if not frame.state.adopted:
+            frame.emit(ev.Adopted(child=f"{frame.run.id}:{digest(frame.state.unique_key)}"))
         try:
-            return await self._see_through(call)
+            return await self._await_child(call)
         except asyncio.CancelledError:  # The event that records this also cancels the child.
-            if adopted := frame.record.adopted:
+            if adopted := frame.state.adopted:
                 with contextlib.suppress(CoveyError):
-                    await self._give_up(frame, adopted)
+                    await self._cancel_child(frame, adopted)
             raise
 
-    async def _give_up(self, frame: Frame, adopted: ev.Adopted) -> None:
+    async def _cancel_child(self, frame: Frame, adopted: ev.Adopted) -> None:
         """Record what a cancelled part has used and done, so that no fallback does it again."""
         assert self._engine.cluster is not None
         if not frame.run.ending:
@@ -66,32 +66,34 @@ class DistributeFanOut:
         if now != adopted:
             frame.emit(now)
 
-    def _travels(self, call: AgentCall) -> bool:
+    def _is_distributable(self, call: AgentCall) -> bool:
         """Another worker can find it by its name, and it is bound to nothing in this one."""
         frame = frame_of(call.ctx)
         return bool(
             self._engine.cluster
             and frame.parent
-            and frame.parent.spreads
-            and self._engine.host.agents.get(call.name) is call.target
-            and not (frame.seats or frame.hierarchy or frame.record.children)
-            and not is_in_fallback(frame.record)
+            and frame.parent.distributes
+            and self._engine.services.agents.get(call.name) is call.target
+            and not (frame.pool_slots or frame.hierarchy or frame.state.children)
+            and not is_in_fallback(frame.state)
         )
 
-    async def _see_through(self, call: AgentCall) -> Json:
+    async def _await_child(self, call: AgentCall) -> Json:
         frame = frame_of(call.ctx)
-        run, adopted, cluster = frame.run, frame.record.adopted, self._engine.cluster
+        run, adopted, cluster = frame.run, frame.state.adopted, self._engine.cluster
         assert adopted is not None
         assert cluster is not None
         assert frame.parent is not None
-        await run.bank.balances(frame, frame.parent.accounts)
+        await run.budget_store.balances(frame, frame.parent.budgets)
         id, met = adopted.child, adopted.child_seq
         while True:
-            ends = await run.guarded(self._store.ends(id, verified=True))
+            ends = await run.journal_call(self._store.ends(id, verified=True))
             last = ends[1] if ends and isinstance(ends[1], ev.RunEnded) else None
-            if not last or _goes_on(last.outcome, last.seq == met, run.questions.attendant.yes):
-                await self._play(call, id, reopen=last is not None and _is_given_up(last.outcome))
-            child = RunState(await run.guarded(self._store.verified_events(id)))
+            if not last or _goes_on(last.outcome, last.seq == met, run.waits.approver.yes):
+                await self._run_child(
+                    call, id, reopen=last is not None and _is_given_up(last.outcome)
+                )
+            child = RunState(await run.journal_call(self._store.verified_events(id)))
             if (outcome := child.outcome) is None or _is_given_up(outcome):
                 continue
             _adopt(frame, child)
@@ -103,20 +105,20 @@ class DistributeFanOut:
                 await cluster.watch(id, child.seq, rest=False)
             run.adopted_approvals = [a for a in run.adopted_approvals if a not in outcome.approvals]
 
-    async def _play(self, call: AgentCall, id: str, *, reopen: bool) -> None:
+    async def _run_child(self, call: AgentCall, id: str, *, reopen: bool) -> None:
         frame = frame_of(call.ctx)
         run, parent = frame.run, frame.parent
         assert parent is not None
-        shared = {account.id: account.lend() for account in parent.accounts}
-        terms = replace(run.record.terms, budget={}, reject_if=None, shared=shared)
-        first = [_started(call, terms), *run.record.messages.values()]
+        shared = {scope.id: scope.to_json() for scope in parent.budgets}
+        terms = replace(run.state.terms, budget={}, reject_if=None, shared=shared)
+        first = [_started(call, terms), *run.state.messages.values()]
         events = [replace(event, run=id, step="", seq=seq) for seq, event in enumerate(first, 1)]
         await run.flush()  # Or a crash could leave a child that its parent knows nothing of.
-        amendments = Amendments(keep_all=run.record.keeps_all)
-        order = RunCommand(id, events, terms, amendments, parent=run, reopen=reopen)
-        if (await self._engine.play_child(order)).status in ("running", "interrupted"):
+        amendments = Amendments(keep_all=run.state.keeps_all)
+        command = RunCommand(id, events, terms, amendments, parent=run, reopen=reopen)
+        if (await self._engine.run_child(command)).status in ("running", "interrupted"):
             run.stop("interrupted")
-            await run.hold(frame)
+            await run.block_forever(frame)
 
 
 def _goes_on(outcome: Outcome, is_retried: bool, yes: bool) -> bool:
@@ -149,11 +151,11 @@ def _effects(frame: Frame, child: RunState) -> tuple[Effect, ...]:
 
 def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
     frame = frame_of(call.ctx)
-    run, parent, own = frame.run, frame.parent, frame.run.record.started
+    run, parent, own = frame.run, frame.parent, frame.run.state.started
     assert parent is not None
     binding = (each for each in parent.restrictions if each.inherited)
     rules = tuple((r.agent, r.verdict, r.text) for r in binding if r.verdict != "only")
-    inherited = (run.session, parent.depth, parent.deepest, rules)
+    inherited = (run.session, parent.depth, parent.max_depth, rules)
     retry = call.retry.model_dump() if call.retry else None
     definitions = dict(frame.definitions)
     return ev.RunStarted(
@@ -164,7 +166,7 @@ def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
         user=own.user,
         labels=own.labels,
         parent=run.id,
-        origin=ev.Origin(run.home, frame.key, *inherited, call.timeout, retry, definitions),
+        origin=ev.Origin(run.root_run, frame.key, *inherited, call.timeout, retry, definitions),
         correlation_id=call.ctx.correlation_id,
     )
 
@@ -173,5 +175,7 @@ async def _result(frame: Frame, child: RunState, outcome: Outcome) -> Json:
     if (error := outcome.error) is None:
         return outcome.result
     if outcome.status == "failed" and not (child.root and child.root.finished):
-        await frame.run.halt(frame, error)  # As it would have here, with no retry and no fallback.
+        await frame.run.suspend_with_error(
+            frame, error
+        )  # As it would have here, with no retry and no fallback.
     raise CoveyError(error.message, kind=error.kind, partial=outcome.result)

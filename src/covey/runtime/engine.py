@@ -32,41 +32,46 @@ INBOX_POLL_SECONDS = 0.1
 
 
 class Engine:
-    def __init__(self, parts: RuntimeConfig) -> None:
-        self.parts = parts
-        self.host = RuntimeServices(parts)
-        self.hooks = hooks(parts.middleware)
-        settings, store, guards = parts.settings, parts.store, lambda: parts.registry.guards
-        git = GitCredentials(parts.secrets)
-        git.learn(parts.folder, parts.workspace)
-        sandbox = Sandbox(settings.policy.sandbox, parts.env, git)
-        self.trust = Trust(parts, self.host)
+    def __init__(self, config: RuntimeConfig) -> None:
+        self.config = config
+        self.services = RuntimeServices(config)
+        self.hooks = hooks(config.middleware)
+        settings, store, guards = config.settings, config.store, lambda: config.registry.guards
+        git = GitCredentials(config.secrets)
+        git.learn(config.folder, config.workspace)
+        sandbox = Sandbox(settings.policy.sandbox, config.env, git)
+        self.trust = Trust(config, self.services)
         guardian = Guardian(settings.guardian, store.grants, self.trust.delegation)
-        policy = Policy(settings.policy, parts.folder, store.path, sandbox, guardian, guards, git)
-        commands = CommandHooks(guards, parts.folder, parts.env, self.host.mcp.names, policy.permit)
+        policy = Policy(settings.policy, config.folder, store.path, sandbox, guardian, guards, git)
+        commands = CommandHooks(
+            guards, config.folder, config.env, self.services.mcp.names, policy.permit
+        )
         rates = Rates(settings.policy.rate_limits, store.meter)
         self.cluster: Cluster | None = None
-        bank = BudgetStore()
+        budget_store = BudgetStore()
         if settings.engine:
-            scheduler = Scheduler(settings.engine, settings.lease, parts.env, parts.folder)
-            self.cluster, bank = Cluster(scheduler, store.outbox), JournalBudgetStore(store.ledger)
+            scheduler = Scheduler(settings.engine, settings.lease, config.env, config.folder)
+            self.cluster, budget_store = (
+                Cluster(scheduler, store.outbox),
+                JournalBudgetStore(store.ledger),
+            )
         links = chain(
             settings,
             DistributeFanOut(self),
             self.hooks,
-            veto(parts.middleware),
-            self.host.rules,
+            veto(config.middleware),
+            self.services.rules,
             policy,
             commands,
             rates,
             guardian,
         )
-        self.gates = PoolLimiters(store.pools)
-        self._rig = Rig(parts, self.host, links, bank, self.gates)
-        self.usual_terms = Terms(
+        self.pool_limiters = PoolLimiters(store.pools)
+        self._rig = Rig(config, self.services, links, budget_store, self.pool_limiters)
+        self.default_terms = Terms(
             budget=settings.budget.model_dump(mode="json", exclude_unset=True),
             limits=settings.limits.model_dump(mode="json", exclude_unset=True),
-            workspace=None if parts.workspace == parts.folder else str(parts.workspace),
+            workspace=None if config.workspace == config.folder else str(config.workspace),
         )
         """What a run has unless it is given others."""
         self.live: dict[str, Runner] = {}
@@ -77,44 +82,46 @@ class Engine:
         self.parents: Counter[str] = Counter()
         """Those of the live runs that wait for children, and for how many."""
         self.on_parent: Callable[[], object] = lambda: None
-        self._postman: asyncio.Task[None] | None = None
+        self._inbox_poller: asyncio.Task[None] | None = None
 
-    def drive(self, order: RunCommand) -> Runner:
+    def runner_for(self, command: RunCommand) -> Runner:
         """The run's driver, or on a cluster, its envoy. If it has one here already, that one."""
-        cluster = None if order.here else self.cluster
+        cluster = None if command.here else self.cluster
         drivers = self._followed if cluster else self.live
-        if (driver := drivers.get(order.id)) is None or driver.task.done():
-            driver = RemoteRun(order, self._rig, cluster) if cluster else Runner(order, self._rig)
-            drivers[order.id] = driver
+        if (runner := drivers.get(command.id)) is None or runner.task.done():
+            runner = (
+                RemoteRun(command, self._rig, cluster) if cluster else Runner(command, self._rig)
+            )
+            drivers[command.id] = runner
             if cluster and self.detached:
-                driver.interrupt()
-            driver.task.add_done_callback(lambda _: _forget(drivers, driver))
-        if self.live and (self._postman is None or self._postman.done()):
-            self._postman = asyncio.create_task(self._make_rounds())
-        return driver
+                runner.interrupt()
+            runner.task.add_done_callback(lambda _: _forget(drivers, runner))
+        if self.live and (self._inbox_poller is None or self._inbox_poller.done()):
+            self._inbox_poller = asyncio.create_task(self._poll_inbox())
+        return runner
 
-    async def play_child(self, order: RunCommand) -> Outcome:
-        run, driver = order.parent, self.drive(order)
+    async def run_child(self, command: RunCommand) -> Outcome:
+        run, runner = command.parent, self.runner_for(command)
         assert run is not None
-        if (theirs := driver.order.started) and (ours := order.started):
+        if (theirs := runner.command.started) and (ours := command.started):
             require_same(theirs, ours)
         self.parents[run.id] += 1
         self.on_parent()
         # Like an effect, a child that is played here gets a moment to stop on an interruption.
         run.effects += (is_here := self.cluster is None)
         try:
-            return await run.guarded(asyncio.shield(driver.task))
+            return await run.journal_call(asyncio.shield(runner.task))
         finally:
             run.effects -= is_here
             self.parents[run.id] -= 1
             if not self.parents[run.id]:
                 del self.parents[run.id]
-            if run.halted:
+            if run.suspending:
                 run.top.notify()
-            if not (driver.task.done() or driver.interrupted):
-                driver.interrupt()
+            if not (runner.task.done() or runner.interrupted):
+                runner.interrupt()
             if not is_here:  # Or it might be created after whatever is to cancel it has looked.
-                await driver.recorded.wait()
+                await runner.recorded.wait()
 
     @property
     def load(self) -> int:
@@ -122,39 +129,39 @@ class Engine:
         return len(self.live) + len(self._followed)
 
     def interrupt(self) -> None:
-        for driver in self._drivers():
-            driver.interrupt()
+        for runner in self._runners():
+            runner.interrupt()
 
     async def aclose(self) -> None:
         """Interrupt the live runs, which stay resumable, and close every connection."""
-        for driver in self._drivers():
-            if not driver.interrupted:
-                driver.interrupt()
+        for runner in self._runners():
+            if not runner.interrupted:
+                runner.interrupt()
         try:
             if self.load:
-                await asyncio.wait([driver.task for driver in self._drivers()])
-            if self._postman:
-                self._postman.cancel()
-                await asyncio.wait([self._postman])
-            await self.gates.aclose()
+                await asyncio.wait([runner.task for runner in self._runners()])
+            if self._inbox_poller:
+                self._inbox_poller.cancel()
+                await asyncio.wait([self._inbox_poller])
+            await self.pool_limiters.aclose()
             if self.cluster:
                 await self.cluster.aclose()
         finally:
-            await self.host.aclose()
+            await self.services.aclose()
 
-    def _drivers(self) -> list[Runner]:
+    def _runners(self) -> list[Runner]:
         return [*self.live.values(), *self._followed.values()]
 
-    async def _make_rounds(self) -> None:
+    async def _poll_inbox(self) -> None:
         """Other processes reach a live run only through the inbox."""
         while self.live:
             await asyncio.sleep(INBOX_POLL_SECONDS)
             with contextlib.suppress(JournalError):  # The runs' own writes will report it.
-                mail = await self.parts.store.mail()
-                for driver in self.live.values() if mail else ():
-                    driver.read(mail)
+                mail = await self.config.store.pending_items()
+                for runner in self.live.values() if mail else ():
+                    runner.read_inbox(mail)
 
 
-def _forget(drivers: dict[str, Runner], driver: Runner) -> None:
-    if drivers.get(driver.id) is driver:
-        del drivers[driver.id]
+def _forget(drivers: dict[str, Runner], runner: Runner) -> None:
+    if drivers.get(runner.id) is runner:
+        del drivers[runner.id]

@@ -28,13 +28,13 @@ async def fork_command(
     options: ResumeOptions,
     by: str | None = None,
 ) -> RunCommand:
-    order = resume_command(engine, run_id(id), options)
-    events = await engine.parts.store.verified_events(run)
-    first, *rest = forked(events, step, order.id, RunState(events).terms.amended(order.terms))
+    command = resume_command(engine, run_id(id), options)
+    events = await engine.config.store.verified_events(run)
+    first, *rest = forked(events, step, command.id, RunState(events).terms.amended(command.terms))
     assert isinstance(first, ev.RunStarted)
     if not engine.cluster:
-        require_deps(first, order.deps)
-    return replace(order, first_events=[replace(first, by=by), *rest])
+        require_deps(first, command.deps)
+    return replace(command, first_events=[replace(first, by=by), *rest])
 
 
 def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> list[ev.Event]:
@@ -42,15 +42,15 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
 
     The steps around them are left open and without a definition, so they run as defined today.
     """
-    record = RunState(events)
-    chosen = find_step(record, step)
+    state = RunState(events)
+    chosen = find_step(state, step)
     # In a fork, inherited steps are older than the steps around them.
-    start = min(each.first_seq for each in (chosen, *chosen.walk()) if each.state != "new")
-    kept = {key for key, each in record.steps.items() if _finished_before(each, start)}
-    assert record.root is not None
+    start = min(each.first_seq for each in (chosen, *chosen.walk()) if each.status != "new")
+    kept = {key for key, each in state.steps.items() if _finished_before(each, start)}
+    assert state.root is not None
     started = replace(
-        record.started,
-        task=record.root.input,
+        state.started,
+        task=state.root.input,
         terms=replace(terms, shared={}),
         session=None,
         parent=None,
@@ -64,24 +64,24 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
             if event.seq < start:
                 own = event.correlation_id == event.run
                 copies.append(replace(event, correlation_id=id) if own else event)
-        elif isinstance(event, _KEPT) and (past := record.steps.get(event.step)):
+        elif isinstance(event, _KEPT) and (past := state.steps.get(event.step)):
             if event.step in kept:
-                copies += _of_kept_step(event, past, record)
+                copies += _of_kept_step(event, past, state)
             elif event.seq == past.first_seq and _must_be_found_again(past, kept):
                 assert isinstance(event, ev.StepStarted)
                 copies.append(replace(event, digest="", definition=None))  # Any input will do.
-    copies += _compensations(record, kept)
-    prefix = f"{record.started.run}/"
-    if unknown := [e for e in record.unknown_effects() if e.step.removeprefix(prefix) not in kept]:
+    copies += _compensations(state, kept)
+    prefix = f"{state.started.run}/"
+    if unknown := [e for e in state.unknown_effects() if e.step.removeprefix(prefix) not in kept]:
         copies.append(ev.EffectsInherited(effects=tuple(unknown), at=time.time()))
     return [replace(event, run=id, seq=seq) for seq, event in enumerate(copies, 1)]
 
 
-def _of_kept_step(event: ev.Event, step: StepState, record: RunState) -> Iterator[ev.Event]:
+def _of_kept_step(event: ev.Event, step: StepState, state: RunState) -> Iterator[ev.Event]:
     """Earlier ends of the step were reopened, and what came before its start was redone."""
     if event.seq == step.last_seq:
         yield event
-        consent = record.given_approvals.get(step.key) or record.stale_approvals.get(step.key)
+        consent = state.given_approvals.get(step.key) or state.stale_approvals.get(step.key)
         if consent:
             approval, answer, _ = consent
             yield ev.ApprovalInherited(step=step.key, at=event.at, approval=approval, answer=answer)
@@ -95,9 +95,9 @@ def _must_be_found_again(step: StepState, kept: Set[str]) -> bool:
     return has_kept and step.parent is not None and step.parent.is_user_code
 
 
-def _compensations(record: RunState, kept: Set[str]) -> Iterator[ev.Event]:
+def _compensations(state: RunState, kept: Set[str]) -> Iterator[ev.Event]:
     """The fork keeps what came before a failure, so it must not ignore what was done about it."""
-    for step in record.top.walk():
+    for step in state.top.walk():
         if step.key not in kept and any(each.key in kept for each in step.children.values()):
             failed = [c for c in step.children.values() if c.error and c.key not in kept]
             compensations = dict.fromkeys((*step.compensations, *step.compensations_for(failed)))

@@ -25,14 +25,14 @@ CANCEL_TIMEOUT = 30
 async def give_answer(
     engine: Engine, id: str, answer: Answer, options: ResumeOptions, *, resume: bool
 ) -> Outcome:
-    store = engine.parts.store
+    store = engine.config.store
     asked = await store.approval(id, verified=True)
-    order = resume_command(engine, asked.run, options)
+    command = resume_command(engine, asked.run, options)
     # With no `by`: who answered is in the answer, which a workflow's audit block can withhold.
-    order = replace(order, answered=id, patience=math.inf)
+    command = replace(command, answered=id, lease_timeout=math.inf)
     try:
         if answer.arguments is not None:
-            corrected = check_correction(engine.host, asked, answer.arguments)
+            corrected = check_correction(engine.services, asked, answer.arguments)
             answer = replace(answer, arguments=corrected)
         answer = Answer(**plain(answer))
     except TypeError as error:
@@ -40,9 +40,9 @@ async def give_answer(
     check_answer(asked, answer)
 
     home = await _home_of(engine, asked.run)
-    if home and (order.terms.budget or order.terms.reject_if):  # Those are the whole run's.
-        await outcome_of(engine.drive(resume_command(engine, home, options)))
-        order = replace(order, terms=replace(order.terms, budget={}, reject_if=None))
+    if home and (command.terms.budget or command.terms.reject_if):  # Those are the whole run's.
+        await outcome_of(engine.runner_for(resume_command(engine, home, options)))
+        command = replace(command, terms=replace(command.terms, budget={}, reject_if=None))
 
     first = await store.post(id, answer)
     if first.expired:
@@ -53,27 +53,27 @@ async def give_answer(
     if replace(first, by=None, note="") != replace(answer, by=None, note=""):
         raise Taken(f"approval {id} was already {first.verdict}. The first answer stands.")
 
-    resume = resume and await _can_go_on(engine, order)
+    resume = resume and await _can_go_on(engine, command)
     while resume:
-        driver = engine.drive(order)
-        driver.read(await store.mail())
-        outcome = await outcome_of(driver)
+        runner = engine.runner_for(command)
+        runner.read_inbox(await store.pending_items())
+        outcome = await outcome_of(runner)
         # Another caller's driver may have been on its way out when this answer came.
-        if driver.order is order or driver.interrupted or not await store.is_open(id):
+        if runner.command is command or runner.interrupted or not await store.is_open(id):
             if home and outcome.status != "running":
-                return await outcome_of(engine.drive(RunCommand(home, only_follow=True)))
+                return await outcome_of(engine.runner_for(RunCommand(home, only_follow=True)))
             return outcome
     (info,) = await store.runs(Selection(ids=[home or asked.run]))
     return Outcome(info.run, info.status, None, None, info.usage, await store.approvals(info.run))
 
 
-async def _can_go_on(engine: Engine, order: RunCommand) -> bool:
+async def _can_go_on(engine: Engine, command: RunCommand) -> bool:
     """If not, the answer stays in the inbox for a process that has the run's `deps`."""
-    if order.deps is not None or engine.cluster or order.id in engine.live:
+    if command.deps is not None or engine.cluster or command.id in engine.live:
         return True
-    ends = await engine.parts.store.ends(order.id)
-    assert order.answered is not None
-    if ends is None or not await engine.parts.store.is_open(order.answered):
+    ends = await engine.config.store.ends(command.id)
+    assert command.answered is not None
+    if ends is None or not await engine.config.store.is_open(command.answered):
         return True
     try:
         require_deps(ends[0], None)
@@ -85,19 +85,19 @@ async def _can_go_on(engine: Engine, order: RunCommand) -> bool:
 
 async def _home_of(engine: Engine, run: str) -> str | None:
     """For a part of a fan-out, the run that people started."""
-    ends = await engine.parts.store.ends(run) if engine.cluster else None
+    ends = await engine.config.store.ends(run) if engine.cluster else None
     return ends[0].origin.home if ends and ends[0].origin else None
 
 
 async def cancel_run(engine: Engine, run: str, reason: str) -> Outcome:
     """Cancel a run, and the unfinished runs that it started."""
-    store = engine.parts.store
+    store = engine.config.store
     await store.post_cancel(run, reason)
     while True:
         try:
-            driver = engine.drive(RunCommand(run, patience=CANCEL_TIMEOUT, here=True))
-            driver.read(await store.mail())
-            outcome = await asyncio.shield(driver.task)
+            runner = engine.runner_for(RunCommand(run, lease_timeout=CANCEL_TIMEOUT, here=True))
+            runner.read_inbox(await store.pending_items())
+            outcome = await asyncio.shield(runner.task)
         except Busy:
             raise Busy(
                 f"the cancellation of {run} is recorded, but its process has not acted on it. "

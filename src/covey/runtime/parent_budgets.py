@@ -12,30 +12,30 @@ from covey.types.usage import NOTHING, Usage
 
 
 async def parent_budgets(
-    record: RunState, parent: Execution | None, given: tuple[BudgetScope, ...], parts: RuntimeConfig
+    state: RunState, parent: Execution | None, given: tuple[BudgetScope, ...], config: RuntimeConfig
 ) -> tuple[BudgetScope, ...]:
     """On a cluster the ledger knows their balances. Otherwise `record` is hung below theirs."""
-    if parent and not parts.settings.engine:
-        record.top.parent = given[-1].record if given else parent.record.top
+    if parent and not config.settings.engine:
+        state.top.parent = given[-1].step if given else parent.state.top
         return given
-    lent = {id: BudgetScope.lent(id, terms) for id, terms in record.terms.shared.items()}
-    if parts.settings.engine and (record.started.origin or not record.has_waited):
+    lent = {id: BudgetScope.from_json(id, terms) for id, terms in state.terms.shared.items()}
+    if config.settings.engine and (state.started.origin or not state.has_waited):
         return tuple(lent.values())
-    if (id := record.started.parent) is None or not await parts.store.ends(id):
+    if (id := state.started.parent) is None or not await config.store.ends(id):
         return ()
     # A row that is taken further on its own, as after an approval.
-    batch = RunState(await parts.store.verified_events(id))
+    batch = RunState(await config.store.verified_events(id))
     if budget := Budget.of(batch.terms.budget, "budget"):
         lent[f"{id}/"] = BudgetScope(f"{id}/", budget, batch.top)
-    record.top.parent = batch.top
-    for account in lent.values():
-        if account.is_share:
-            account.record.parent, record.top.parent = batch.top, account.record
+    state.top.parent = batch.top
+    for scope in lent.values():
+        if scope.is_share:
+            scope.step.parent, state.top.parent = batch.top, scope.step
         else:
-            account.record = batch.top
-    count_child_usage(await parts.store.family_usage(id), batch.top, lent.values())
-    if parts.settings.engine:  # The batch may have begun before there was a cluster.
-        await parts.store.ledger.open(id, [*lent.values()], if_new=True)
+            scope.step = batch.top
+    count_child_usage(await config.store.child_usage(id), batch.top, lent.values())
+    if config.settings.engine:  # The batch may have begun before there was a cluster.
+        await config.store.ledger.open(id, [*lent.values()], if_new=True)
     return tuple(lent.values())
 
 
@@ -45,6 +45,6 @@ def count_child_usage(
     """Set a parent's records to what its children have used, and what they hold in reserve."""
     top.usage = sum((used for used, _ in by_agent.values()), NOTHING)
     top.lost = sum((held for _, held in by_agent.values()), NOTHING)
-    for account in accounts:
-        if account.is_share and (amounts := by_agent.get(account.holder or "")):
-            account.record.usage, account.record.lost = amounts
+    for scope in accounts:
+        if scope.is_share and (amounts := by_agent.get(scope.holder or "")):
+            scope.step.usage, scope.step.lost = amounts

@@ -17,53 +17,58 @@ class PoolLimiters:
     def __init__(self, pools: Pools) -> None:
         self._pools = pools
         self._holder = token_hex(4)
-        self._gates: dict[str, PoolLimiter] = {}
-        self._keepers: dict[str, asyncio.Task[None]] = {}
-        self.most = sys.maxsize
+        self._limiters: dict[str, PoolLimiter] = {}
+        self._refresh_tasks: dict[str, asyncio.Task[None]] = {}
+        self.max_slots = sys.maxsize
         """A worker takes no more of a pool's seats than it has slots."""
-        self.on_round: Callable[[], object] = lambda: None
+        self.on_refresh: Callable[[], object] = lambda: None
 
     @property
-    def held_up(self) -> int:
+    def waiting_tasks(self) -> int:
         """The tasks that wait because their pool is full."""
-        full = (gate for gate in self._gates.values() if gate.is_full)
-        return sum(len(gate.line) for gate in full)
+        full = (limiter for limiter in self._limiters.values() if limiter.is_full)
+        return sum(len(limiter.queue) for limiter in full)
 
     def __call__(self, pool: str, sizing: Sizing) -> PoolLimiter:
-        if (gate := self._gates.get(pool)) is None:
-            gate = self._gates[pool] = PoolLimiter(pool, sizing, self._open)
-        gate.sizing = sizing
-        return gate
+        if (limiter := self._limiters.get(pool)) is None:
+            limiter = self._limiters[pool] = PoolLimiter(pool, sizing, self._open)
+        limiter.sizing = sizing
+        return limiter
 
     async def aclose(self) -> None:
-        for keeper in self._keepers.values():
+        for keeper in self._refresh_tasks.values():
             keeper.cancel()
-        for pool in [*self._keepers]:
+        for pool in [*self._refresh_tasks]:
             with contextlib.suppress(JournalError):
-                await self._round(self._gates[pool])
+                await self._refresh(self._limiters[pool])
 
-    def _open(self, gate: PoolLimiter) -> None:
-        if gate.pool not in self._keepers:
-            self._keepers[gate.pool] = asyncio.create_task(self._keep(gate))
+    def _open(self, limiter: PoolLimiter) -> None:
+        if limiter.pool not in self._refresh_tasks:
+            self._refresh_tasks[limiter.pool] = asyncio.create_task(self._keep_refreshed(limiter))
 
-    async def _keep(self, gate: PoolLimiter) -> None:
+    async def _keep_refreshed(self, limiter: PoolLimiter) -> None:
         try:
-            while (is_busy := await self._round(gate)) or gate.line:  # noqa: ASYNC110
+            while (is_busy := await self._refresh(limiter)) or limiter.queue:  # noqa: ASYNC110
                 await asyncio.sleep(REFRESH_SECONDS * is_busy)
         except JournalError as error:
-            gate.refuse(error)
+            limiter.refuse(error)
         finally:
-            gate.seats = 0
-            del self._keepers[gate.pool]
+            limiter.slots = 0
+            del self._refresh_tasks[limiter.pool]
 
-    async def _round(self, gate: PoolLimiter) -> bool:
+    async def _refresh(self, limiter: PoolLimiter) -> bool:
         """Returns whether anything ran or waited. If not, all its seats have been given back."""
-        if not (is_busy := bool(gate.running or gate.line)):
-            gate.seats = 0
-        demand = Demand(max(gate.seats, gate.running), gate.running, len(gate.line), gate.throttled)
-        gate.throttled = False
-        seats = await self._pools.share(gate.pool, self._holder, gate.sizing, demand)
-        gate.resize(min(seats, self.most))
-        gate.is_full = is_busy and seats < min(self.most, demand.running + demand.waiting)
-        self.on_round()
+        if not (is_busy := bool(limiter.running or limiter.queue)):
+            limiter.slots = 0
+        demand = Demand(
+            max(limiter.slots, limiter.running),
+            limiter.running,
+            len(limiter.queue),
+            limiter.throttled,
+        )
+        limiter.throttled = False
+        seats = await self._pools.share(limiter.pool, self._holder, limiter.sizing, demand)
+        limiter.resize(min(seats, self.max_slots))
+        limiter.is_full = is_busy and seats < min(self.max_slots, demand.running + demand.waiting)
+        self.on_refresh()
         return is_busy

@@ -21,10 +21,10 @@ class PoolUse:
     processes: int
 
 
-async def pool_use(parts: RuntimeConfig) -> list[PoolUse]:
+async def pool_use(config: RuntimeConfig) -> list[PoolUse]:
     found = []
-    for pool in [each for each in parts.registry.agents.values() if isinstance(each, Pool)]:
-        use, spec = await parts.store.pools.use(pool.name, pool.sizing), pool.spec
+    for pool in [each for each in config.registry.agents.values() if isinstance(each, Pool)]:
+        use, spec = await config.store.pools.use(pool.name, pool.sizing), pool.spec
         seats = (use.running, use.waiting, use.size, spec.minimum, spec.capacity)
         found.append(PoolUse(pool.name, name_of(spec.agent), *seats, use.processes))
     return sorted(found, key=lambda each: each.name)

@@ -34,12 +34,12 @@ AgentLike = Any
 
 class Registry:
     def __init__(
-        self, builtin_tools: Callable[[], dict[str, Tool]], roster: AdapterRegistry
+        self, builtin_tools: Callable[[], dict[str, Tool]], adapters: AdapterRegistry
     ) -> None:
         self.builtin_tools = cache(builtin_tools)
         self.agents: dict[str, Agent] = {}
-        self.roster = roster
-        self.router = Router(self.agents, roster)
+        self.adapters = adapters
+        self.router = Router(self.agents, adapters)
         self.built_in: dict[str, Agent] = {each.name: each for each in (GENERAL, ONE_TOOL)}
         """Found by their names, which start with `covey:`, but neither listed nor offered."""
         self.problems: list[Problem] = []
@@ -96,7 +96,7 @@ class Registry:
         if known is not None and (not may_replace or name in self.sources):
             raise ConfigError(f'there are two agents called "{name}". Rename one.')
         self.agents[name] = agent
-        self.roster.learn_secrets(agent)
+        self.adapters.learn_secrets(agent)
         self.router.forget()
         self._add_delegates(agent, may_replace=may_replace)
         return agent
@@ -114,12 +114,12 @@ class Registry:
         self.router.forget()
 
     def add_adapter(self, name: str, adapter: Adapter | Factory) -> None:
-        self.roster.add(name, adapter)
+        self.adapters.add(name, adapter)
         self.router.forget()
 
     def _foreign(self, given: object, name: str | None) -> ForeignAgent | None:
         if not isinstance(given, ForeignAgent):
-            own = (each for each, built in self.roster.built.items() if built.recognises(given))
+            own = (each for each, built in self.adapters.built.items() if built.recognises(given))
             if adapter := next(own, None):
                 given = ForeignAgent(given, adapter=adapter)
         return foreign(given, name)

@@ -31,9 +31,9 @@ Stamps = dict[Path, tuple[int, int, int]]
 
 
 class Reloader:
-    def __init__(self, host: RuntimeServices, project: Project) -> None:
-        self._host, self._registry, self._project = host, host.registry, project
-        self._folder = host.parts.folder
+    def __init__(self, services: RuntimeServices, project: Project) -> None:
+        self._host, self._registry, self._project = services, services.registry, project
+        self._folder = services.config.folder
         self._importer = project.importer
         self._stamps = self._first_stamps = self._look()
         self._own = {*self._registered(project).agents}
@@ -54,8 +54,8 @@ class Reloader:
         # Python is run again only if it was edited, since importing can have effects.
         if any(path.suffix == ".py" for path in changed):
             self._importer = Importer(self._folder)
-            parts = self._host.parts
-            parts.outdated_models |= {id(each): each for each in parts.own_models.values()}
+            config = self._host.config
+            config.outdated_models |= {id(each): each for each in config.own_models.values()}
         try:
             load = partial(load_project, self._folder, self._project.overrides, self._importer)
             self._adopt(await invoke(load))
@@ -77,7 +77,7 @@ class Reloader:
         return stamps
 
     def _registered(self, project: Project) -> Registry:
-        registry = Registry(self._registry.builtin_tools, self._registry.roster)
+        registry = Registry(self._registry.builtin_tools, self._registry.adapters)
         registry.add_all(project.keywords["agents"])
         for tool in project.keywords["tools"]:
             registry.add_tool(tool)
@@ -118,7 +118,7 @@ class Reloader:
         registry.router.forget()
 
     def _swap_hooks(self, project: Project) -> None:
-        old, links = self._project.keywords["middleware"], self._host.parts.middleware
+        old, links = self._project.keywords["middleware"], self._host.config.middleware
         links[:] = [
             *((getattr(each, "priority", 0), each) for each in project.keywords["middleware"]),
             *(entry for entry in links if entry[1] not in old),

@@ -51,22 +51,22 @@ async def replay(engine: Engine, events: Sequence[ev.Event], deps: Any) -> Repla
     started = replace(recorded.started, terms=replace(recorded.terms, budget={}))
     if started.origin:
         started.origin = replace(started.origin, definitions={})
-    host = _OfflineServices(engine.parts)
-    host.agent(started.agent)
-    player = _Replayer(recorded, host.secrets)
+    services = _OfflineServices(engine.config)
+    services.agent(started.agent)
+    player = _Replayer(recorded, services.secrets)
     chain = compose([player, record, engine.hooks], perform)
-    workspace = engine.parts.workspace
+    workspace = engine.config.workspace
     run = Execution(
         RunState([started]),
         _NullWriter(),
-        host,
+        services,
         chain,
         workspace=workspace,
-        attendant=Approver(),
+        approver=Approver(),
         deps=deps,
     )
     task = Task.from_json(recorded.root.input if recorded.root else started.task)
-    outcome = await run.play(
+    outcome = await run.execute(
         lambda top: call_agent(top.child(started.agent), started.agent, task, check=False)
     )
     return Replay(outcome, player.differences or player.differences_at_end(outcome))
@@ -85,33 +85,33 @@ class _Replayer:
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
         past = self._recorded.steps.get(frame.key)
-        if past is None or past.state == "new":
+        if past is None or past.status == "new":
             await self._unrecorded(call)
         self._reached.add(frame.key)
         if not frame.keep_on_change and (changes := _input_diff(call, past)):
             await self._part(frame, f"{frame.key}: the {_what(call)} changed\n{changes}")
-        if past.state == "cancelled":
+        if past.status == "cancelled":
             await asyncio.sleep((past.ended_at or 0) - past.restarted_at + LOSER_GRACE)
             await self._part(frame, f"{frame.key}: was cancelled in the record, but not now")
 
-        step = frame.record
+        step = frame.state
         timed_out = past.error is not None and past.error.kind == "timeout"
         refused = past.error is not None and not past.children and call.action == "tool"
         if is_leaf(call) or timed_out or refused or past.adopted or call.action == "step":
             self._served.add(frame.key)
             if not past.finished:  # The record ends here.
-                await frame.run.hold(frame)
+                await frame.run.block_forever(frame)
             if is_leaf(call):
                 await self._agents_below(frame, past)
             await in_recorded_order(frame, past)
-            step.state, step.action = past.state, past.action
+            step.status, step.action = past.status, past.action
             step.value, step.error, step.notes = past.value, past.error, past.notes
             return result_of(call, same=True)
         # What hung on timing or on a model's window is taken from the record, as on a resume.
         step.notes, step.reopenings = dict(past.notes or {}), past.reopenings
         step.notes.pop(DEFINITIONS, None)  # A replay is of today's agents.
         for child in past.children.values():
-            expected = frame.run.record.step(child.key)
+            expected = frame.run.state.step(child.key)
             expected.action, expected.name = child.action, child.name
         if frame.keep_on_change and isinstance(call, AgentCall):
             call = call.replace(task=Task.from_json(past.input))
@@ -124,7 +124,7 @@ class _Replayer:
     async def _agents_below(self, frame: Frame, tool: StepState) -> None:
         """The tool is not run, but the agents that it called are, with their recorded tasks."""
         for name, past in tool.children.items():
-            if past.action == "agent" and past.finished and past.name in frame.run.host.agents:
+            if past.action == "agent" and past.finished and past.name in frame.run.services.agents:
                 child = Frame(frame.run, frame, name)
                 await call_agent(child, past.name, Task.from_json(past.input), check=False)
 
@@ -154,7 +154,7 @@ class _Replayer:
             and not parent.finished
             and all(each.key in self._reached for each in parent.children.values())
         ):
-            await frame.run.hold(frame)  # The recorded run had not got this far.
+            await frame.run.block_forever(frame)  # The recorded run had not got this far.
         # An unnamed step's key holds a hash of its input, so a changed one looks like a new one.
         for past in parent.children.values() if parent else ():
             twin = (past.action, past.name) == (call.action, call.name)
@@ -172,7 +172,7 @@ class _Replayer:
 
     async def _part(self, frame: Frame, difference: str) -> NoReturn:
         self.differences.append(difference)
-        await frame.run.halt(frame, Failure("changed", difference.partition("\n")[0]))
+        await frame.run.suspend_with_error(frame, Failure("changed", difference.partition("\n")[0]))
 
 
 def _what(call: Call) -> str:
@@ -184,7 +184,7 @@ def _ending(error: Failure | None, result: Json) -> Json:
 
 
 def _input_diff(call: Call, past: StepState) -> str:
-    mask = frame_of(call.ctx).run.host.secrets.mask
+    mask = frame_of(call.ctx).run.services.secrets.mask
     if digest(now := mask(input_of(call))) == past.digest:
         return ""
     if isinstance(call, ModelCall) and past.action == "model":

@@ -64,11 +64,11 @@ class RunCommand:
     deps: Any = None
     answered: str | None = None
     """Go on only as far as this approval's answer has not been acted on."""
-    patience: float = 0
+    lease_timeout: float = 0
     """How many seconds to wait for another owner to let go."""
     parent: Execution | None = None
     """The run that this one is a part of, if that is what drives it."""
-    accounts: tuple[BudgetScope, ...] = ()
+    budgets: tuple[BudgetScope, ...] = ()
     """Those of the parent that it draws on, outermost first."""
     by: str | None = None
     rows: Iterable[object] | AsyncIterable[object] | None = None
@@ -95,12 +95,12 @@ class RunCommand:
 class Rig:
     """What all the runs on one event loop are played with."""
 
-    parts: RuntimeConfig
-    host: RuntimeServices
+    config: RuntimeConfig
+    services: RuntimeServices
     chain: Proceed
-    bank: BudgetStore
-    gates: PoolLimiters
-    lingering: Timers = field(default_factory=Timers)
+    budget_store: BudgetStore
+    pool_limiters: PoolLimiters
+    flush_timers: Timers = field(default_factory=Timers)
     """For events that nobody waits for."""
 
 
@@ -125,12 +125,17 @@ def require_deps(started: ev.RunStarted, deps: Any) -> None:
 
 
 class Runner:
-    def __init__(self, order: RunCommand, rig: Rig) -> None:
-        self.id = order.id
-        self.order = order
-        self._rig, self._parts, self._host, self._store = rig, rig.parts, rig.host, rig.parts.store
+    def __init__(self, command: RunCommand, rig: Rig) -> None:
+        self.id = command.id
+        self.command = command
+        self._rig, self._config, self._services, self._store = (
+            rig,
+            rig.config,
+            rig.services,
+            rig.config.store,
+        )
         self._lease: Lease | None = None
-        self._run: Execution | None = None
+        self._execution: Execution | None = None
         self._refusal: Failure | None = None
         self._amendments = Amendments()
         self.interrupted = False
@@ -139,38 +144,38 @@ class Runner:
         self.recorded = asyncio.Event()
         """Set once the run is in the journal and ours, or will not be."""
         # A task of its own, so that a caller who is cancelled cannot leave a lease behind.
-        self.task = asyncio.create_task(self._drive())
+        self.task = asyncio.create_task(self._run_to_outcome())
         self.task.add_done_callback(lambda _: self.recorded.set())
 
     def interrupt(self) -> None:
         self.interrupted = True
-        if self._run:
-            self._run.interrupt()
+        if self._execution:
+            self._execution.interrupt()
 
-    def read(self, all_mail: Mapping[str, InboxItems]) -> None:
-        if self._run and self._lease and (mail := all_mail.get(self._lease.token)):
-            if mail.cancel is not None:
-                self._run.stop("cancelled", Failure("cancelled", mail.cancel))
-            elif mail.damage:
-                self._run.stop("failed", Failure.of(mail.damage))
-            for id, answer in mail.answers.items():
-                self._run.questions.deliver(id, answer)
+    def read_inbox(self, all_mail: Mapping[str, InboxItems]) -> None:
+        if self._execution and self._lease and (items := all_mail.get(self._lease.token)):
+            if items.cancel is not None:
+                self._execution.stop("cancelled", Failure("cancelled", items.cancel))
+            elif items.damage:
+                self._execution.stop("failed", Failure.of(items.damage))
+            for id, answer in items.answers.items():
+                self._execution.waits.deliver(id, answer)
 
-    async def _drive(self) -> Outcome:
+    async def _run_to_outcome(self) -> Outcome:
         try:
-            if record := await self._create():
-                ended = await self._own(record, None)
+            if state := await self._create():
+                ended = await self._run_while_leased(state, None)
             else:
                 self._lease = await self._claim()
-                if self.order.queued and not self._lease:
+                if self.command.queued and not self._lease:
                     raise NotQueued(f"run {self.id} has nothing for a worker to do")
-                if self.order.amendments and not (self._lease or self.order.parent):
+                if self.command.amendments and not (self._lease or self.command.parent):
                     await self._refuse_amendments()
                 ended = await self._resume() if self._lease else await self._last_ending()
         finally:
-            await self._let_go()
+            await self._release_lease()
         ended.outcome = await self._typed(ended.outcome)
-        self._announce(masked(ended, self._parts.secrets), self._parts.subscribers)
+        self._announce(masked(ended, self._config.secrets), self._config.subscribers)
         self._announce(ended, self.subscribers)  # A caller who streams gets the outcome from this.
         return ended.outcome
 
@@ -179,13 +184,13 @@ class Runner:
         (info,) = await self._store.runs(Selection(ids=[self.id]))
         if info.status not in FINAL:
             raise Busy(f"run {self.id} is running. Keep or redo its steps once it has stopped.")
-        if redo := self.order.amendments.redo:
+        if redo := self.command.amendments.redo:
             raise ConfigError(
                 f"run {self.id} has ended for good: {info.status}. Start a new run from that step "
                 f"with: covey fork {self.id} --from {redo[0]}"
             )
 
-    async def _let_go(self) -> None:
+    async def _release_lease(self) -> None:
         """Give up a lease that the run's last write did not."""
         if lease := self._lease:
             self._lease = None
@@ -193,20 +198,20 @@ class Runner:
             await self._store.disown(lease)
 
     async def _create(self) -> RunState | None:
-        events = list(self.order.first_events)
+        events = list(self.command.first_events)
         if not events:
             return None
-        record = RunState(events, forget=True)
-        started, trace = record.started, None
+        state = RunState(events, forget=True)
+        started, trace = state.started, None
         try:
-            agent = self._host.agent(started.agent)
-            if not self.order.parent:  # A batch has checked once for all its rows.
-                preflight(self._host, agent, started.terms, started.task)
+            agent = self._services.agent(started.agent)
+            if not self.command.parent:  # A batch has checked once for all its rows.
+                preflight(self._services, agent, started.terms, started.task)
         except ConfigError:
             if not await self._store.runs(Selection(ids=[self.id])):
                 raise
         else:
-            if trace := self._trace(record):
+            if trace := self._trace(state):
                 started.traceparent = trace.begin(traits_of(agent).kind)
             batch = batch_of(events)
             self._lease = await self._store.create(batch, changes_in(events))
@@ -214,18 +219,18 @@ class Runner:
             await self.require_same(started)
             return None
         if trace:
-            self._feed(trace)
-        self._publish(masked(started, self._parts.secrets))
-        return record
+            self._attach_trace(trace)
+        self._publish(masked(started, self._config.secrets))
+        return state
 
     async def require_same(self, wanted: ev.RunStarted) -> None:
         require_same((await self._ends())[0], wanted)
 
     async def _claim(self) -> Lease | None:
-        deadline = asyncio.get_running_loop().time() + self.order.patience
+        deadline = asyncio.get_running_loop().time() + self.command.lease_timeout
         while True:
             try:
-                return await self._store.claim(self.id, queued=self.order.queued)
+                return await self._store.claim(self.id, queued=self.command.queued)
             except Busy:
                 if self.interrupted or asyncio.get_running_loop().time() >= deadline:
                     raise
@@ -234,146 +239,152 @@ class Runner:
     async def _resume(self) -> ev.RunEnded:
         assert self._lease is not None
         events = await self._store.verified_events(self.id)
-        record = RunState(events, forget=True)
-        if self.order.last_event not in (None, record.seq):
+        state = RunState(events, forget=True)
+        if self.command.last_event not in (None, state.seq):
             raise Taken(f"run {self.id} has gone on since you saw it. Look at it again first.")
-        just_handed_over = self.order.queued and isinstance(
+        just_handed_over = self.command.queued and isinstance(
             events[-1], ev.RunStarted | ev.RunResumed
         )
-        self._amendments = self.order.amendments.resolved(events)
+        self._amendments = self.command.amendments.resolved(events)
         del events
-        before, answered = record.outcome, self.order.answered
-        acted_on = answered is not None and answered not in record.approvals
+        before, answered = state.outcome, self.command.answered
+        acted_on = answered is not None and answered not in state.approvals
         if acted_on and before and before.status != "interrupted":
             return await self._last_ending()  # Going on would retry failures, unasked.
-        terms = record.terms.amended(self.order.terms)
-        if self.order.queued and record.terms.default_model:  # The caller's comes first.
-            terms = record.terms
-        mail = (await self._store.mail()).get(self._lease.token)
-        if mail and mail.damage and mail.cancel is None:
-            raise mail.damage
+        terms = state.terms.amended(self.command.terms)
+        if self.command.queued and state.terms.default_model:  # The caller's comes first.
+            terms = state.terms
+        items = (await self._store.pending_items()).get(self._lease.token)
+        if items and items.damage and items.cancel is None:
+            raise items.damage
         try:
-            if not (self.order.parent or (mail and mail.cancel is not None)):
-                self._check_resumable(record, terms)
+            if not (self.command.parent or (items and items.cancel is not None)):
+                self._check_resumable(state, terms)
         except ConfigError as error:
-            if not self.order.queued:
+            if not self.command.queued:
                 raise
             self._refusal = Failure.of(error)  # Only the journal can tell whoever waits for it.
-        if trace := self._trace(record):
-            self._feed(trace)
-        failed = before and before.status == "failed" and not record.started.origin
-        if failed and mail and mail.cancel is not None:
-            return await self._own(record, None)  # A resume would erase the steps' errors.
-        return await self._own(
-            record, None if just_handed_over and terms == record.terms else terms
+        if trace := self._trace(state):
+            self._attach_trace(trace)
+        failed = before and before.status == "failed" and not state.started.origin
+        if failed and items and items.cancel is not None:
+            return await self._run_while_leased(
+                state, None
+            )  # A resume would erase the steps' errors.
+        return await self._run_while_leased(
+            state, None if just_handed_over and terms == state.terms else terms
         )
 
-    def _trace(self, record: RunState) -> Trace | None:
-        content = self._parts.env.get(CONTENT_VARIABLE, "").lower() in ("true", "span_only")
-        return Trace(record, content=content, secrets=self._parts.secrets) if is_tracing() else None
+    def _trace(self, state: RunState) -> Trace | None:
+        content = self._config.env.get(CONTENT_VARIABLE, "").lower() in ("true", "span_only")
+        return Trace(state, content=content, secrets=self._config.secrets) if is_tracing() else None
 
-    def _feed(self, trace: Trace) -> None:
+    def _attach_trace(self, trace: Trace) -> None:
         self.subscribers.append(trace)
 
-    def _check_resumable(self, record: RunState, terms: ev.Terms) -> None:
+    def _check_resumable(self, state: RunState, terms: ev.Terms) -> None:
         """Check the agent that was run, as it was recorded, but not those below: many are done."""
-        if record.started.origin and not self._parts.settings.engine:
+        if state.started.origin and not self._config.settings.engine:
             raise ConfigError(f"run {self.id} is a part of a run on a cluster. Set `engine`.")
-        if self.order.here or not self._parts.settings.engine:  # Or else a worker will check.
-            require_deps(record.started, self.order.deps)
-        definition = record.root.definition if record.root else None
-        agent = self._host.agent(record.started.agent, definition)
+        if self.command.here or not self._config.settings.engine:  # Or else a worker will check.
+            require_deps(state.started, self.command.deps)
+        definition = state.root.definition if state.root else None
+        agent = self._services.agent(state.started.agent, definition)
         if isinstance(agent, ModelAgent):
-            preflight(self._host, replace(agent, agents=()), terms)
+            preflight(self._services, replace(agent, agents=()), terms)
 
-    def _log(self, record: RunState, publish: Subscriber) -> RunWriter:
+    def _writer(self, state: RunState, publish: Subscriber) -> RunWriter:
         assert self._lease is not None
-        secrets, alarms = self._parts.secrets, self._rig.lingering
-        return RunWriter(self._store, self._lease, record, secrets, publish, alarms)
+        secrets, timers = self._config.secrets, self._rig.flush_timers
+        return RunWriter(self._store, self._lease, state, secrets, publish, timers)
 
-    async def _own(self, record: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
+    async def _run_while_leased(self, state: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
         assert self._lease is not None
-        log = self._log(record, self._publish)
+        writer = self._writer(state, self._publish)
         try:
             while True:
                 if resume_with:
-                    await self._record_resume(record, log, resume_with)
+                    await self._record_resume(state, writer, resume_with)
                 self.recorded.set()
-                read_mail = bool(self.order.queued or resume_with or record.outcome)
+                read_mail = bool(self.command.queued or resume_with or state.outcome)
                 try:
-                    outcome = await self._pass(record, log, read_mail=read_mail)
+                    outcome = await self._execute_once(state, writer, read_mail=read_mail)
                 except Damaged as error:  # In its batch. Left open, it would be recovered for ever.
-                    outcome = Outcome(self.id, "failed", None, Failure.of(error), record.top.usage)
-                task = (record.top.notes or {}).get(SHOWN_TASK)
-                ended = record.stamped(ev.RunEnded(outcome=outcome, task=task))
-                if await log.end(ended):
+                    outcome = Outcome(self.id, "failed", None, Failure.of(error), state.top.usage)
+                task = (state.top.notes or {}).get(SHOWN_TASK)
+                ended = state.stamped(ev.RunEnded(outcome=outcome, task=task))
+                if await writer.end(ended):
                     self._store.release(self._lease)
                     self._lease = None
                     return ended
-                resume_with = record.terms  # An answer came in while the run was being parked.
+                resume_with = state.terms  # An answer came in while the run was being parked.
         except JournalError as error:
-            failed = Outcome(self.id, "failed", None, Failure.of(error), record.top.usage)
-            return record.stamped(ev.RunEnded(outcome=failed))
+            failed = Outcome(self.id, "failed", None, Failure.of(error), state.top.usage)
+            return state.stamped(ev.RunEnded(outcome=failed))
         finally:
-            log.close()
+            writer.close()
 
-    async def _record_resume(self, record: RunState, log: RunWriter, terms: ev.Terms) -> None:
+    async def _record_resume(self, state: RunState, writer: RunWriter, terms: ev.Terms) -> None:
         amendments, self._amendments = self._amendments, Amendments()
-        for event in amendments.events(record, terms, self.order.by):
-            log.append(record.stamped(event))
-            record.apply(event)
-        await log.flush()  # Whoever is told that it goes on must not read otherwise.
+        for event in amendments.events(state, terms, self.command.by):
+            writer.append(state.stamped(event))
+            state.apply(event)
+        await writer.flush()  # Whoever is told that it goes on must not read otherwise.
 
-    async def _pass(self, record: RunState, log: RunWriter, *, read_mail: bool) -> Outcome:
-        workspace = record.terms.workspace
-        attendant = self._parts.attendant
+    async def _execute_once(
+        self, state: RunState, writer: RunWriter, *, read_mail: bool
+    ) -> Outcome:
+        workspace = state.terms.workspace
+        approver = self._config.approver
         if self._lease and self._lease.yes:
-            attendant = replace(attendant, yes=True)
-        run = self._run = Execution(
-            record,
-            log,
-            self._host,
+            approver = replace(approver, yes=True)
+        run = self._execution = Execution(
+            state,
+            writer,
+            self._services,
             self._rig.chain,
-            workspace=Path(workspace) if workspace else self._parts.workspace,
-            attendant=attendant,
-            deps=self.order.deps,
+            workspace=Path(workspace) if workspace else self._config.workspace,
+            approver=approver,
+            deps=self.command.deps,
             shared=await parent_budgets(
-                record, self.order.parent, self.order.accounts, self._parts
+                state, self.command.parent, self.command.budgets, self._config
             ),
-            bank=self._rig.bank,
-            gates=self._rig.gates,
+            budget_store=self._rig.budget_store,
+            pool_limiters=self._rig.pool_limiters,
         )
         if self._refusal:
             run.stop("failed", self._refusal)
         if read_mail:
-            self.read(await self._store.mail())
+            self.read_inbox(await self._store.pending_items())
         if self.interrupted:
             run.stop("interrupted")
-        if run.ending and record.terms.for_children:  # It will not get to count its children.
-            count_child_usage(await self._store.family_usage(self.id), record.top, ())
-        outcome = await run.play(self._root)
-        if outcome.status == "cancelled" and (failed := record.outcome):
+        if run.ending and state.terms.for_children:  # It will not get to count its children.
+            count_child_usage(await self._store.child_usage(self.id), state.top, ())
+        outcome = await run.execute(self._root)
+        if outcome.status == "cancelled" and (failed := state.outcome):
             run.top.note("cancelled", outcome.error and outcome.error.message)
             outcome = replace(outcome, result=failed.result, error=failed.error)
         if outcome.status in FINAL:
             forget_late_results(run)
-        if outcome.status in FINAL or (record.root and record.root.finished):
-            for approval in list(record.approvals.values()):
-                run.questions.withdraw(approval)
-        approvals = [*record.approvals.values(), *run.adopted_approvals]
-        return replace(outcome, approvals=approvals, detours=list(record.detours))
+        if outcome.status in FINAL or (state.root and state.root.finished):
+            for approval in list(state.approvals.values()):
+                run.waits.withdraw(approval)
+        approvals = [*state.approvals.values(), *run.adopted_approvals]
+        return replace(outcome, approvals=approvals, detours=list(state.detours))
 
     async def _root(self, top: Frame) -> Outcome:
         run = top.run
-        started, root = run.record.started, run.record.root
+        started, root = run.state.started, run.state.root
         begun = root is not None and root.input is not None
         task = Task.from_json(root.input if root and begun else started.task)
         if started.session is not None:
             assert self._lease is not None
-            while not await run.guarded(self._store.has_turn(self._lease)):  # noqa: ASYNC110
+            while not await run.journal_call(self._store.has_turn(self._lease)):  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
             if not begun:
-                task = replace(task, history=await run.guarded(self._history(top, started.session)))
+                task = replace(
+                    task, history=await run.journal_call(self._history(top, started.session))
+                )
         origin = started.origin
         outcome = await call_agent(
             top.child(started.agent),
@@ -383,13 +394,13 @@ class Runner:
             timeout=origin.timeout if origin else None,
             retry=Retry.of(origin.retry, "retry") if origin and origin.retry else None,
         )
-        terms = run.record.terms
+        terms = run.state.terms
         if outcome.status == "completed" and terms.reject_if and not terms.for_children:
             return judged(outcome, terms.reject_if, task, top)
         return outcome
 
     async def _history(self, top: Frame, session: str) -> tuple[Message, ...]:
-        turns = await conversation.runs_of(self._store, session, top.run.record.started.user)
+        turns = await conversation.runs_of(self._store, session, top.run.state.started.user)
         earlier = turns[: [info.run for info in turns].index(self.id)]
         top.note(conversation.NOTE, conversation.fingerprint(earlier))
         messages, unknown = await conversation.history(self._store, earlier)
@@ -408,13 +419,13 @@ class Runner:
         return ended
 
     async def _typed(self, outcome: Outcome) -> Outcome:
-        if self.order.parent:
+        if self.command.parent:
             return outcome
-        if self._run:
-            name = self._run.record.started.agent
+        if self._execution:
+            name = self._execution.state.started.agent
         else:
             name = (await self._store.runs(Selection(ids=[self.id])))[0].agent
-        agent = self._parts.registry.find(name)
+        agent = self._config.registry.find(name)
         try:
             return with_type(outcome, agent) if agent else outcome
         except ValueError as error:
@@ -422,7 +433,7 @@ class Runner:
             return outcome
 
     def _publish(self, event: ev.Event) -> None:
-        if subscribers := self._parts.subscribers + self.subscribers:
+        if subscribers := self._config.subscribers + self.subscribers:
             self._announce(event, subscribers)
 
     def _announce(self, event: ev.Event, subscribers: Iterable[Subscriber]) -> None:
@@ -430,4 +441,4 @@ class Runner:
             try:
                 subscriber(event)
             except Exception as error:
-                logger.error("a subscriber failed: %s", self._parts.secrets.redact(repr(error)))
+                logger.error("a subscriber failed: %s", self._config.secrets.redact(repr(error)))

@@ -95,12 +95,12 @@ M = TypeVar("M", bound=Middleware)
 class RunHandle(Generic[ResultT_co]):
     """A run that is under way. Await it for the outcome."""
 
-    def __init__(self, driver: Runner) -> None:
-        self.id = driver.id
-        self._driver = driver
+    def __init__(self, runner: Runner) -> None:
+        self.id = runner.id
+        self._runner = runner
 
     def __await__(self) -> Generator[Any, None, Outcome[ResultT_co]]:
-        return asyncio.shield(self._driver.task).__await__()
+        return asyncio.shield(self._runner.task).__await__()
 
 
 class Runtime:
@@ -122,46 +122,48 @@ class Runtime:
         env = dict(os.environ if (given := options.get("env")) is None else given)
         known, location = Secrets(), checked.journal_location(home, env)
         passphrase = options.get("journal_key") or env.get(KEY_VARIABLE) or None
-        lock = EncryptionSettings(passphrase, checked.encrypt, secrets=known)
+        encryption = EncryptionSettings(passphrase, checked.encrypt, secrets=known)
         for secret in (
             *options.get("secrets", ()),
             passphrase,
             *checked.credentials(location, env),
         ):
             known.add(secret)
-        self._parts = parts = RuntimeConfig(
+        self._config = config = RuntimeConfig(
             settings=checked,
-            store=Store(database_at(location, lock, checked.lease)),
+            store=Store(database_at(location, encryption, checked.lease)),
             folder=home,
             workspace=directory(workspace) if (workspace := options.get("workspace")) else home,
             env=env,
             api_keys=dict(options.get("api_keys") or {}),
-            attendant=Approver(options.get("yes", False), options.get("on_approval")),
+            approver=Approver(options.get("yes", False), options.get("on_approval")),
             registry=Registry(
                 partial(builtin_tools, checked.guardian, checked.web, checked.blackboards, env),
                 AdapterRegistry(home, env, known),
             ),
             secrets=known,
-            recall=MemorySearch(Embedders(checked.memory, options.get("embedder"), home, env)),
+            memory_search=MemorySearch(
+                Embedders(checked.memory, options.get("embedder"), home, env)
+            ),
         )
         model = options.get("model") or env.get("COVEY_MODEL") or None
-        parts.default_model = model_names(model, parts)
-        self._store = parts.store
-        self.bus = Bus(parts.store, self.subscribe)
+        config.default_model = model_names(model, config)
+        self._store = config.store
+        self.bus = Bus(config.store, self.subscribe)
         self._engines: dict[asyncio.AbstractEventLoop, Engine] = {}
         self._bridge: Bridge | None = None
         self._bridging = threading.Lock()
         for each in (Batch(self._engine), Evaluation(self._engine)):
-            parts.registry.built_in[each.name] = each
-        parts.registry.router.routes.update(checked.routes)
-        parts.registry.router.default = checked.default_adapter
+            config.registry.built_in[each.name] = each
+        config.registry.router.routes.update(checked.routes)
+        config.registry.router.default = checked.default_adapter
         for name, adapter in (options.get("adapters") or {}).items():
             self.add_adapter(name, adapter)
-        parts.registry.add_all(agents)
-        parts.registry.add_all(Pool(name, **p.given()) for name, p in checked.pools.items())
-        parts.registry.add_all(Strategy(n, **s.given()) for n, s in checked.strategies.items())
+        config.registry.add_all(agents)
+        config.registry.add_all(Pool(name, **p.given()) for name, p in checked.pools.items())
+        config.registry.add_all(Strategy(n, **s.given()) for n, s in checked.strategies.items())
         for tool in options.get("tools", ()):
-            parts.registry.add_tool(tool)
+            config.registry.add_tool(tool)
         for middleware in options.get("middleware", ()):
             self.use(middleware)
 
@@ -173,8 +175,8 @@ class Runtime:
         """
         project = load_project(directory(folder), overrides)
         runtime = cls(**project.keywords)
-        runtime._parts.project = project
-        runtime._parts.registry.learn(project)
+        runtime._config.project = project
+        runtime._config.registry.learn(project)
         for problem in project.problems:
             logger.warning("%s", problem)
         return runtime
@@ -190,7 +192,7 @@ class Runtime:
 
         A mapping declares an agent, as an entry of `agents` in `covey.yaml` does.
         """
-        registry = self._parts.registry
+        registry = self._config.registry
         if not isinstance(first, str):
             registry.add(first)
         elif second is None:
@@ -200,21 +202,21 @@ class Runtime:
 
     def add_adapter(self, name: str, adapter: Adapter | Factory) -> None:
         """A function or a class is deferred: it is called when the adapter is first used."""
-        self._parts.registry.add_adapter(name, adapter)
+        self._config.registry.add_adapter(name, adapter)
 
     def add_route(self, pattern: str, adapter: str) -> None:
         """Look for agents whose names match this glob in that adapter, after earlier routes."""
-        router = self._parts.registry.router
+        router = self._config.registry.router
         router.routes[pattern] = adapter
         router.forget()
 
     async def agents(self) -> list[Json]:
         """Each with its `name`, `description`, `kind` and `tools`, as `covey agents` lists them."""
-        return await list_agents(self._engine().host)
+        return await list_agents(self._engine().services)
 
     async def health(self, *names: str) -> dict[str, str | None]:
         """Why each of these agents, or of all foreign ones, cannot be used; None if it can."""
-        return await health(self._engine().host, names)
+        return await health(self._engine().services, names)
 
     def use(self, middleware: M, *, priority: int | None = None, watch: bool = False) -> M:
         """Add a middleware or a hook to every call. Lower priority runs first; the default is 0.
@@ -225,14 +227,14 @@ class Runtime:
         if not callable(middleware):
             raise ConfigError(f"{middleware!r} is not a middleware: `async def f(call, proceed)`")
         priority = getattr(middleware, "priority", 0) if priority is None else priority
-        self._parts.middleware.append((priority, watching(middleware) if watch else middleware))
+        self._config.middleware.append((priority, watching(middleware) if watch else middleware))
         return middleware
 
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
         """Call `subscriber(event)`, which must not block, until the returned function is called."""
         require_sync(subscriber)
-        self._parts.subscribers.append(subscriber)
-        return lambda: self._parts.subscribers.remove(subscriber)
+        self._config.subscribers.append(subscriber)
+        return lambda: self._config.subscribers.remove(subscriber)
 
     # Running.
 
@@ -279,9 +281,9 @@ class Runtime:
         **options: Unpack[RunOptions],
     ) -> Outcome:
         """Call one tool as an agent would: under the policy, in the sandbox, and as a run."""
-        if not self._engine().host.may_have_tool(tool):
-            raise self._parts.registry.missing("tool", tool)
-        own = self._parts.registry.tools.get(tool)
+        if not self._engine().services.may_have_tool(tool):
+            raise self._config.registry.missing("tool", tool)
+        own = self._config.registry.tools.get(tool)
         options["input"] = (own.serialize if own else dict)(arguments or {})
         return await self.run(ONE_TOOL.name, tool, **options)
 
@@ -297,25 +299,25 @@ class Runtime:
         self, agent: AgentLike | str, prompt: str = "", **options: Unpack[RunOptions]
     ) -> RunHandle:
         """Start a run in the background, and return as soon as it is in the journal."""
-        await in_background(driver := await self._start(agent, prompt, options))
-        return RunHandle(driver)
+        await in_background(runner := await self._start(agent, prompt, options))
+        return RunHandle(runner)
 
     async def stream(
         self, agent: AgentLike | str, prompt: str = "", **options: Unpack[RunOptions]
     ) -> AsyncIterator[ev.Event]:
         """Run an agent and yield its events. The last is a `RunEnded`, with the outcome."""
         events: asyncio.Queue[ev.Event | None] = asyncio.Queue()
-        driver = await self._start(agent, prompt, options)
-        driver.subscribers.append(events.put_nowait)
-        driver.task.add_done_callback(lambda _: events.put_nowait(None))
-        driver.waiters += 1
+        runner = await self._start(agent, prompt, options)
+        runner.subscribers.append(events.put_nowait)
+        runner.task.add_done_callback(lambda _: events.put_nowait(None))
+        runner.waiters += 1
         try:
             while event := await events.get():
                 yield event
-            driver.task.result()
+            runner.task.result()
         finally:
-            driver.subscribers.remove(events.put_nowait)
-            await leave(driver)
+            runner.subscribers.remove(events.put_nowait)
+            await leave(runner)
 
     async def batch(
         self,
@@ -334,8 +336,8 @@ class Runtime:
         by its place, or by its input's value under `key`.
         """
         engine, name = self._engine(), self._name(agent)
-        order = stream_command(engine, name, prompt, tasks, key, concurrency, options)
-        return await run_stream(engine, order)
+        command = stream_command(engine, name, prompt, tasks, key, concurrency, options)
+        return await run_stream(engine, command)
 
     def results(self, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
         """The key and the outcome of each of a batch's tasks, in the order that they began."""
@@ -343,7 +345,7 @@ class Runtime:
 
     async def pools(self) -> list[PoolUse]:
         """How much of each pool is in use, in all the processes that share the journal."""
-        return await pool_use(self._parts)
+        return await pool_use(self._config)
 
     async def resume(
         self,
@@ -362,8 +364,8 @@ class Runtime:
         """
         engine = self._engine()
         format = FileFormat.of({"encoding": encoding, "decimal": decimal, "date_order": date_order})
-        order = await with_format(engine, amended_command(engine, run, options), format)
-        return await outcome_of(engine.drive(order))
+        command = await with_format(engine, amended_command(engine, run, options), format)
+        return await outcome_of(engine.runner_for(command))
 
     async def recover(self, *, deps: Any = None) -> list[Outcome]:
         """Resume the runs whose process has died or stopped, and those with an answer waiting."""
@@ -447,7 +449,7 @@ class Runtime:
         return Memory(self._operate, user)
 
     async def _operate(self, operation: Operation) -> Json:
-        return await self._engine().host.operate(operation)
+        return await self._engine().services.operate(operation)
 
     # Access.
 
@@ -520,8 +522,8 @@ class Runtime:
         self, run: str, step: str, *, id: str | None = None, **options: Unpack[ResumeOptions]
     ) -> Outcome:
         """Start a new run that keeps the steps finished before `step`, and goes on from there."""
-        order = await fork_command(self._engine(), run, step, id, options)
-        return await outcome_of(self._engine().drive(order))
+        command = await fork_command(self._engine(), run, step, id, options)
+        return await outcome_of(self._engine().runner_for(command))
 
     async def purge(
         self,
@@ -578,7 +580,7 @@ class Runtime:
     def _engine(self) -> Engine:
         if (engine := self._engines.get(loop := asyncio.get_running_loop())) is None:
             self._engines = {k: v for k, v in self._engines.items() if not k.is_closed()}
-            engine = self._engines[loop] = Engine(self._parts)
+            engine = self._engines[loop] = Engine(self._config)
         return engine
 
     async def _start(self, agent: AgentLike | str, prompt: str, options: RunOptions) -> Runner:
@@ -586,7 +588,7 @@ class Runtime:
         return await start(engine, start_command(engine, self._name(agent), prompt, options))
 
     def _name(self, agent: AgentLike | str) -> str:
-        registry = self._parts.registry
+        registry = self._config.registry
         if isinstance(agent, str):
             return registry.entry(agent)
         # Runs find their agents by name, so a name must not change its meaning while one runs.
@@ -595,7 +597,7 @@ class Runtime:
 
 
 def config_of(runtime: Runtime) -> RuntimeConfig:
-    return runtime._parts
+    return runtime._config
 
 
 async def engine_of(runtime: Runtime) -> Engine:

@@ -27,26 +27,30 @@ logger = logging.getLogger("covey")
 
 
 class RuntimeServices:
-    def __init__(self, parts: RuntimeConfig) -> None:
-        settings = parts.settings
-        self.parts = parts
-        self.registry = parts.registry
-        self.secrets = parts.secrets
-        self.agents = parts.registry.agents
-        self.agent = parts.registry.agent
+    def __init__(self, config: RuntimeConfig) -> None:
+        settings = config.settings
+        self.config = config
+        self.registry = config.registry
+        self.secrets = config.secrets
+        self.agents = config.registry.agents
+        self.agent = config.registry.agent
         self.behaviors: Mapping[str, Mapping[str, float]] = PRESETS | {
             name: behavior.given() for name, behavior in settings.behaviors.items()
         }
         self.models = Models(
-            settings.providers, parts.env, parts.api_keys, self.secrets, parts.folder
+            settings.providers, config.env, config.api_keys, self.secrets, config.folder
         )
         self.price = self.models.price
-        self._adapters = LiveAdapters(parts.registry.roster)
+        self._adapters = LiveAdapters(config.registry.adapters)
         self.adapter = self._adapters.get
-        self.mcp = McpServers(settings.mcp_servers, parts.env, self.secrets, parts.folder)
-        self.rules = RuleChecker(settings.policy, parts.registry, self.mcp.names)
+        self.mcp = McpServers(settings.mcp_servers, config.env, self.secrets, config.folder)
+        self.rules = RuleChecker(settings.policy, config.registry, self.mcp.names)
         self.operate = State(
-            parts.store, parts.secrets, settings.limits, settings.blackboards, parts.recall
+            config.store,
+            config.secrets,
+            settings.limits,
+            settings.blackboards,
+            config.memory_search,
         ).operate
         self._warnings: set[str] = set()
 
@@ -57,7 +61,7 @@ class RuntimeServices:
 
     async def last_turns_note(self, name: str, ctx: Context) -> Json:
         assert ctx.session is not None
-        store = self.parts.store
+        store = self.config.store
         runs = [info.run for info in await conversation.runs_of(store, ctx.session, ctx.user)]
         if not (place := runs.index(ctx.run)):
             return None
@@ -66,11 +70,11 @@ class RuntimeServices:
         return next((each[name] for each in notes if name in each), None)
 
     def model(self, name: str) -> Model:
-        return self.parts.own_models.get(name) or self.models.get(name)
+        return self.config.own_models.get(name) or self.models.get(name)
 
     def choose_models(self, own: ModelLike | None, terms: Terms) -> list[Model]:
         names: list[str] = []
-        for name in terms.model or model_names(own, self.parts) or terms.default_model:
+        for name in terms.model or model_names(own, self.config) or terms.default_model:
             if name == INHERIT:
                 names += terms.default_model
             else:
@@ -81,17 +85,17 @@ class RuntimeServices:
 
     def _of_tier(self, tier: Tier, configured: list[str]) -> list[str]:
         """The configured models stay as fallbacks: an account may lack its provider's best."""
-        if not configured or configured[0] in self.parts.own_models:
+        if not configured or configured[0] in self.config.own_models:
             return configured
         return [self.models.of_tier(tier, configured[0]), *configured]
 
     def require(self, model: Model) -> None:
         """Raise if something that a call of `model` needs, such as a key, is missing."""
-        if model.name not in self.parts.own_models and not self.parts.only_submits:
+        if model.name not in self.config.own_models and not self.config.only_submits:
             self.models.require(model.name)
 
     def default_model(self) -> list[str]:
-        return self.parts.default_model or [*filter(None, [self.models.default()])]
+        return self.config.default_model or [*filter(None, [self.models.default()])]
 
     async def tool(self, name: str, ctx: Context) -> Tool:
         if name in self.registry.tools:
@@ -161,7 +165,7 @@ class RuntimeServices:
                 frame.listings[server] = [self.mcp.tool(server, each) for each in described]
             problem = await self._unmatched_rule(server, frame)
         if problem:  # Not raised: an agent with all tools would go on without this server's.
-            await frame.run.halt(frame, Failure("config", problem))
+            await frame.run.suspend_with_error(frame, Failure("config", problem))
         return frame.listings[server]
 
     async def _unmatched_rule(self, server: str, frame: Frame) -> str | None:
@@ -191,7 +195,7 @@ def is_relative(model: str) -> bool:
     return model in (*TIERS, INHERIT)
 
 
-def model_names(given: ModelLike | None, parts: RuntimeConfig) -> list[str]:
+def model_names(given: ModelLike | None, config: RuntimeConfig) -> list[str]:
     """The names of these models. One given as an object is kept, to be found by its name."""
     names = []
     for model in [given] if given is not None and isinstance(given, str | Model) else given or ():
@@ -200,15 +204,15 @@ def model_names(given: ModelLike | None, parts: RuntimeConfig) -> list[str]:
         elif not isinstance(model, Model):
             raise ConfigError(f'{model!r} is not a model. Give a name such as "provider/model".')
         else:
-            _keep(model, parts)
+            _keep(model, config)
             names.append(model.name)
     return names
 
 
-def _keep(model: Model, parts: RuntimeConfig) -> None:
-    known = parts.own_models.setdefault(model.name, model)
-    if known is model or id(model) in parts.outdated_models:
+def _keep(model: Model, config: RuntimeConfig) -> None:
+    known = config.own_models.setdefault(model.name, model)
+    if known is model or id(model) in config.outdated_models:
         return
-    if id(known) not in parts.outdated_models:
+    if id(known) not in config.outdated_models:
         raise ConfigError(f'there are two models called "{model.name}". Rename one.')
-    parts.own_models[model.name] = model
+    config.own_models[model.name] = model

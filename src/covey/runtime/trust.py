@@ -23,22 +23,22 @@ logger = logging.getLogger("covey")
 
 
 class Trust:
-    def __init__(self, parts: RuntimeConfig, host: RuntimeServices) -> None:
-        self._parts = parts
-        self._host = host
-        self._settings = parts.settings.guardian.aps
+    def __init__(self, config: RuntimeConfig, services: RuntimeServices) -> None:
+        self._config = config
+        self._host = services
+        self._settings = config.settings.guardian.aps
         self._verifying: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._logged: set[str] = set()
 
     async def accept(self, chain: object) -> Delegation:
         """Raises `ConfigError`, and then the agent keeps what it had."""
         delegation = await self._verified(chain)
-        self._parts.delegations[delegation.agent] = delegation
+        self._config.delegations[delegation.agent] = delegation
         return delegation
 
     async def delegation(self, agent: str) -> Delegation | None:
         """A chain in the settings that fails is tried again next time: its verifier may be back."""
-        accepted = self._parts.delegations
+        accepted = self._config.delegations
         if agent in accepted or agent not in self._settings.chains:
             return accepted.get(agent)
         async with self._verifying[agent]:
@@ -47,7 +47,7 @@ class Trust:
                     agent, await self.configured(agent)
                 )
             except ConfigError as error:
-                problem = self._parts.secrets.redact(str(error))
+                problem = self._config.secrets.redact(str(error))
         if (warning := f"the APS chain of {agent} gives it nothing: {problem}") not in self._logged:
             self._logged.add(warning)
             logger.warning("%s", warning)
@@ -57,7 +57,7 @@ class Trust:
         """Verify the agent's chain in the settings. Raises `ConfigError`."""
         if isinstance(chain := self._settings.chains[agent], str):
             parse = parse_json if chain.casefold().endswith(".json") else parse_yaml
-            chain = parse(read_text(self._parts.folder / chain, chain), chain).value
+            chain = parse(read_text(self._config.folder / chain, chain), chain).value
         delegation = await self._verified(chain)
         if delegation.agent != agent:
             raise ConfigError(
@@ -83,7 +83,7 @@ class Trust:
         return delegation
 
     async def _signature_problem(self, link: Link, message: bytes) -> str | None:
-        verify, seconds = self._settings.verify, self._parts.settings.limits.call_timeout
+        verify, seconds = self._settings.verify, self._config.settings.limits.call_timeout
         if verify == LOCAL:
             if (key := self._settings.keys.get(link.delegator)) is None:
                 return f"{link.delegator} has no public key. Add it to guardian.aps.keys."
@@ -98,7 +98,7 @@ class Trust:
             async with asyncio.timeout(seconds):
                 accepted = await self._ask(link.model_dump(), message)
         except Exception as error:
-            why = self._parts.secrets.redact(Failure.of(error).message)
+            why = self._config.secrets.redact(Failure.of(error).message)
             return f"{name} could not check its signature (see guardian.aps.verify): {why}"
         if accepted is True:
             return None

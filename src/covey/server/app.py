@@ -41,16 +41,16 @@ class Server:
         hosts: Iterable[str] = (),
         deps: Any = None,
     ) -> None:
-        parts = config_of(runtime)
-        settings = parts.settings.server
-        tokens = Tokens(token, settings.tokens, parts.env)
+        config = config_of(runtime)
+        settings = config.settings.server
+        tokens = Tokens(token, settings.tokens, config.env)
         for secret in tokens.secrets:
-            parts.secrets.add(secret)
+            config.secrets.add(secret)
         self._runtime, self._deps = runtime, deps
         self._service: Service | None = None
         self._app = _routes()
         hosts = [*settings.hosts, *([hosts] if isinstance(hosts, str) else hosts)]
-        max_bytes = parts.settings.limits.input_bytes
+        max_bytes = config.settings.limits.input_bytes
         self._gate = RequestGuard(self._app, tokens, hosts, max_bytes, explained, pages.wants_page)
 
     @contextlib.asynccontextmanager
@@ -78,7 +78,7 @@ class Server:
             await problem(Refused(503, "not_started", message))(scope, receive, send)
         else:
             scope["state"] = {**scope.get("state", {}), "service": self._service}
-            await self._gate(scope, receive, masking(send, self._service.host.secrets))
+            await self._gate(scope, receive, masking(send, self._service.services.secrets))
 
 
 def explained(request: Request, error: CoveyError) -> Response:

@@ -11,22 +11,22 @@ from covey.types import events as ev
 from covey.types.errors import Taken
 
 
-def require_roles(caller: Caller, record: RunState, wanted: Amendments) -> None:
+def require_roles(caller: Caller, state: RunState, wanted: Amendments) -> None:
     if wanted.redo:
         caller.require("approve", "to run a step again")
-    if keeps_an_approval(record, wanted):
+    if keeps_an_approval(state, wanted):
         caller.require("approve", "to keep a yes for a question that has changed")
 
 
-def keeps_an_approval(record: RunState, wanted: Amendments) -> bool:
+def keeps_an_approval(state: RunState, wanted: Amendments) -> bool:
     """`keep_all` also covers the changes that the run has yet to come to."""
-    gates = record.given_approvals | record.stale_approvals
+    gates = state.given_approvals | state.stale_approvals
     return any(wanted.keep_all or _is_named(key, wanted.keep) for key in gates)
 
 
-def require_first_redo(record: RunState, wanted: Amendments) -> None:
+def require_first_redo(state: RunState, wanted: Amendments) -> None:
     """For a request without `last_event`, which could be a repetition of an earlier one."""
-    for key in record.redone:
+    for key in state.redone:
         if _is_named(key, wanted.redo):
             raise Taken(
                 f"step {key} has been redone already. To redo it once more, send the run's "
@@ -34,7 +34,7 @@ def require_first_redo(record: RunState, wanted: Amendments) -> None:
             )
 
 
-def was_carried_out(order: RunCommand, later: Sequence[ev.Event]) -> bool:
+def was_carried_out(command: RunCommand, later: Sequence[ev.Event]) -> bool:
     """Whether `later` starts with the events that this order would write."""
     resumed, *rest = later
     if not isinstance(resumed, ev.RunResumed):
@@ -42,9 +42,9 @@ def was_carried_out(order: RunCommand, later: Sequence[ev.Event]) -> bool:
     amending = takewhile(lambda each: isinstance(each, ev.ApprovalWithdrawn | ev.StepReset), rest)
     redone = tuple(each.step for each in amending if isinstance(each, ev.StepReset))
     return (
-        resumed.by == order.by
-        and resumed.terms.amended(order.terms) == resumed.terms
-        and Amendments(resumed.keep, resumed.keep_all, redone) == order.amendments
+        resumed.by == command.by
+        and resumed.terms.amended(command.terms) == resumed.terms
+        and Amendments(resumed.keep, resumed.keep_all, redone) == command.amendments
     )
 
 

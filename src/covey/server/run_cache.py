@@ -20,7 +20,7 @@ IDLE_SECONDS = 20
 @dataclass(slots=True)
 class OpenRun:
     info: RunInfo
-    record: RunState = field(default_factory=RunState)
+    state: RunState = field(default_factory=RunState)
     decisions: dict[str, list[ev.Noted]] = field(default_factory=dict)
     """Decisions and detours, by the step that took them."""
     pauses: list[tuple[float, float]] = field(default_factory=list)
@@ -32,17 +32,17 @@ class OpenRun:
 
     @property
     def outcome(self) -> Outcome:
-        record = self.record
-        asking = [*record.approvals.values()]
-        usage = record.top.usage if record.top.usage.tokens else self.info.usage
-        return record.outcome or Outcome(self.info.run, self.info.status, None, None, usage, asking)
+        state = self.state
+        asking = [*state.approvals.values()]
+        usage = state.top.usage if state.top.usage.tokens else self.info.usage
+        return state.outcome or Outcome(self.info.run, self.info.status, None, None, usage, asking)
 
     def apply(self, event: ev.Event) -> None:
-        self.record.apply(event)
+        self.state.apply(event)
         if isinstance(event, ev.Noted) and event.topic:
             self.decisions.setdefault(event.step, []).append(event)
         # The steps that a fork inherits are older than it is.
-        leaves_inherited = 0 < self.last_at < self.record.started.at <= event.at
+        leaves_inherited = 0 < self.last_at < self.state.started.at <= event.at
         if leaves_inherited or isinstance(event, ev.RunResumed):
             self.pauses.append((self.last_at, event.at))
         self.first_at, self.last_at = min(self.first_at, event.at), event.at
@@ -77,7 +77,7 @@ class RunCache:
         if len(self._open) > MAX_KEPT:
             del self._open[next(iter(self._open))]
         async with opened.turn:
-            while events := await self._store.events(run, opened.record.seq, PAGE):
+            while events := await self._store.events(run, opened.state.seq, PAGE):
                 for event in events:
                     opened.apply(event)
                 if len(events) < PAGE:

@@ -67,8 +67,8 @@ async def progress(
                 case ev.StepStarted():
                     yield f"{event.action} {event.name}"
                 case ev.RunEnded() | Stuck():
-                    yield (standing := await standing_of(service, run))
-                    if standing.state in until:
+                    yield (run_status := await standing_of(service, run))
+                    if run_status.state in until:
                         return
 
 

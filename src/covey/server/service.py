@@ -51,12 +51,12 @@ class Service:
 
     def __init__(self, runtime: Runtime, engine: Engine, deps: Any) -> None:
         self.runtime, self.engine = runtime, engine
-        self.host, self.store = engine.host, engine.parts.store
-        self.settings = engine.parts.settings.server
-        self.feed, self.records = Feed(self.store), RunCache(self.store)
+        self.services, self.store = engine.services, engine.config.store
+        self.settings = engine.config.settings.server
+        self.feed, self.run_cache = Feed(self.store), RunCache(self.store)
         self.sessions = Sessions(self.store)
-        project = engine.parts.project
-        self.reloader = Reloader(self.host, project) if project else None
+        project = engine.config.project
+        self.reloader = Reloader(self.services, project) if project else None
         self._deps = deps
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = False
@@ -90,7 +90,7 @@ class Service:
 
     def agent(self, name: str) -> tuple[str, Agent]:
         """With its full name. Built-in ones that call any tool or read any file are not served."""
-        registry = self.host.registry
+        registry = self.services.registry
         name = registry.entry(name)
         if name in registry.built_in and name not in (*BUILT_IN, *ROLES):
             raise NotFound(f'unknown agent "{name}"')
@@ -105,16 +105,16 @@ class Service:
         caller.require("run")
         options = {**options, "by": caller.name, "deps": self._deps}
         _require_remote(options)
-        order = start_command(self.engine, self.host.registry.entry(agent), prompt, options)
-        assert order.started is not None
-        if ends := await self.store.ends(order.id, verified=True):
-            require_same(ends[0], order.started)
-            return order.id, False
+        command = start_command(self.engine, self.services.registry.entry(agent), prompt, options)
+        assert command.started is not None
+        if ends := await self.store.ends(command.id, verified=True):
+            require_same(ends[0], command.started)
+            return command.id, False
         self.agent(agent)  # Only now, since a run outlives its agent.
         self._require_room()
-        driver = await start(self.engine, order)
-        await in_background(driver)
-        return order.id, driver.order is order
+        runner = await start(self.engine, command)
+        await in_background(runner)
+        return command.id, runner.command is command
 
     async def resume(
         self,
@@ -126,40 +126,40 @@ class Service:
     ) -> bool:
         """False if this repeats a request that has taken effect, which `last_event` can tell."""
         caller.require("run")
-        order = resume_command(self.engine, run, self._terms(options))
-        order = replace(order, amendments=amendments, by=caller.name)
+        command = resume_command(self.engine, run, self._terms(options))
+        command = replace(command, amendments=amendments, by=caller.name)
         if amendments:
-            record = (await self.records.get(run)).record
-            resuming.require_roles(caller, record, amendments)
+            state = (await self.run_cache.get(run)).state
+            resuming.require_roles(caller, state, amendments)
             if last_event is None:
-                resuming.require_first_redo(record, amendments)
-                last_event = record.seq
+                resuming.require_first_redo(state, amendments)
+                last_event = state.seq
         if last_event is not None and (later := await self.store.events(run, last_event, PAGE)):
-            if resuming.was_carried_out(order, later):
+            if resuming.was_carried_out(command, later):
                 return False
             raise Taken(f"run {run} has gone on since you saw it. Look at it again first.")
         self._require_room()
         # The driver checks `last_event` again once it owns the run, and nobody else can write.
-        driver = self.engine.drive(order := replace(order, last_event=last_event))
-        if amendments and driver.order != order:
+        runner = self.engine.runner_for(command := replace(command, last_event=last_event))
+        if amendments and runner.command != command:
             raise Busy(f"run {run} is running. Keep or redo its steps once it has stopped.")
-        await in_background(driver)
-        return driver.order is order
+        await in_background(runner)
+        return runner.command is command
 
     async def fork(
         self, caller: Caller, run: str, step: str, id: str | None, options: ResumeOptions
     ) -> tuple[str, bool]:
         """The fork's id, and whether it is new. A known id changes nothing, even if it failed."""
         caller.require("run")
-        order = await fork_command(self.engine, run, step, id, self._terms(options), caller.name)
-        if ends := await self.store.ends(order.id):
+        command = await fork_command(self.engine, run, step, id, self._terms(options), caller.name)
+        if ends := await self.store.ends(command.id):
             if ends[0].forked_from != run:
-                raise Taken(f"run {order.id} exists, and is no fork of {run}. Choose a new id.")
-            return order.id, False
+                raise Taken(f"run {command.id} exists, and is no fork of {run}. Choose a new id.")
+            return command.id, False
         self._require_room()
-        order = replace(order, by=caller.name)
-        await in_background(driver := await start(self.engine, order))
-        return order.id, driver.order is order
+        command = replace(command, by=caller.name)
+        await in_background(runner := await start(self.engine, command))
+        return command.id, runner.command is command
 
     async def cancel(self, caller: Caller, run: str) -> Outcome:
         caller.require("run")
@@ -175,7 +175,7 @@ class Service:
         return run
 
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
-        board = Blackboard(lambda each: self.host.operate(replace(each, by=caller.name)))
+        board = Blackboard(lambda each: self.services.operate(replace(each, by=caller.name)))
         return board.shared(name)
 
     async def settled(self, run: str, seconds: float) -> None:
@@ -223,7 +223,7 @@ class Service:
         return all(each.id in still_open for each in event.outcome.approvals)
 
     async def _last_event(self, run: str) -> int:
-        standings = await self.store.outbox.standings([run])  # Its entries may be unreadable.
+        standings = await self.store.outbox.queue_states([run])  # Its entries may be unreadable.
         return standings[run].seq if standings else 0
 
     def _terms(self, options: ResumeOptions) -> ResumeOptions:
@@ -238,9 +238,9 @@ class Service:
             raise Refused(429, "overloaded", f"{busy}. Try again shortly.")
 
     async def _reload(self) -> None:
-        self.records.drop_idle()
+        self.run_cache.drop_idle()
         if self.reloader and await self.reloader.refresh():
-            for problem in self.host.registry.problems:
+            for problem in self.services.registry.problems:
                 logger.warning("%s", problem)
             self.feed.stuck.clear()  # The change may have mended them.
             self.feed.changed()
@@ -255,7 +255,9 @@ class Service:
                 await self._go_on(run, self._take_up(run))
 
     async def _take_up(self, run: str) -> None:
-        await in_background(self.engine.drive(resume_command(self.engine, run, self._terms({}))))
+        await in_background(
+            self.engine.runner_for(resume_command(self.engine, run, self._terms({})))
+        )
 
     async def _go_on(self, run: str, work: Awaitable[object]) -> None:
         try:
@@ -269,7 +271,7 @@ class Service:
 
     def _mark_stuck(self, run: str, after: int, error: CoveyError) -> None:
         kind = "journal" if isinstance(error, Damaged) else "config"
-        why = Failure(kind, self.host.secrets.redact(f"it cannot go on: {error}"))
+        why = Failure(kind, self.services.secrets.redact(f"it cannot go on: {error}"))
         self.feed.stuck[run] = Stuck(run=run, after=after, why=why)
         self.feed.changed()
 

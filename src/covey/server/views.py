@@ -32,13 +32,13 @@ async def runs(service: Service, selection: Selection, limit: int) -> Json:
 
 async def run(service: Service, id: str) -> Json:
     still_open = await service.store.approvals(id)
-    opened = await service.records.get(id)
-    if opened.record.started.has_deps:
+    opened = await service.run_cache.get(id)
+    if opened.state.started.has_deps:
         await service.check_deps(id)
-    started, info = opened.record.started, opened.info
-    task, budget = shown_task(opened.record), opened.record.terms.budget
+    started, info = opened.state.started, opened.info
+    task, budget = shown_task(opened.state), opened.state.terms.budget
     usd, outcome = budget.get("usd"), opened.outcome
-    if stuck := service.feed.obstacle(id, opened.record.seq):
+    if stuck := service.feed.obstacle(id, opened.state.seq):
         outcome = replace(outcome, error=stuck.why)
     return (
         info.to_json()
@@ -54,11 +54,11 @@ async def run(service: Service, id: str) -> Json:
             "approvals": [*map(approval, still_open)],
             "changes": [
                 {"step": key, "diff": each.diff, "new_step": each.new_key}
-                for key, each in opened.record.changes.items()
+                for key, each in opened.state.changes.items()
             ],
             "budget": {"usd": None if usd is None else float(usd), "tokens": budget.get("tokens")},
             "working_seconds": opened.clock(),
-            "last_event": opened.record.seq,
+            "last_event": opened.state.seq,
         }
     )
 
@@ -71,12 +71,12 @@ def steps(opened: OpenRun, offset: int, limit: int, under: str | None = None) ->
 
 
 def steps_under(opened: OpenRun, key: str | None) -> list[StepState]:
-    top = opened.record.top if key is None else tree.find_step(opened.record, key)
-    return [step for step in top.walk() if step.state != "new"]
+    top = opened.state.top if key is None else tree.find_step(opened.state, key)
+    return [step for step in top.walk() if step.status != "new"]
 
 
 def step(opened: OpenRun, key: str) -> Json:
-    found = tree.find_step(opened.record, key)
+    found = tree.find_step(opened.state, key)
     return _step(opened, found) | tree.detail(found, opened.info.status, include_unchecked=False)
 
 
@@ -84,8 +84,8 @@ def todos(opened: OpenRun) -> list[Json]:
     """The latest list of each agent that keeps one."""
     latest = {
         step.parent: step.exact_input["todos"]
-        for step in opened.record.top.walk()
-        if (step.action, step.name, step.state) == ("tool", "todowrite", "completed")
+        for step in opened.state.top.walk()
+        if (step.action, step.name, step.status) == ("tool", "todowrite", "completed")
         and "todos" in step.exact_input
     }
     return [
@@ -111,7 +111,7 @@ async def blackboards(service: Service) -> dict[str, int]:
 async def entries(service: Service, board: str, prefix: str, offset: int, limit: int) -> Json:
     listed, redact = (
         await service.runtime.blackboard(board).list(prefix),
-        service.host.secrets.redact,
+        service.services.secrets.redact,
     )
     # Or a secret in a key could be found out, one character at a time.
     found = [entry for entry in listed if redact(entry.key).startswith(prefix)]
@@ -121,7 +121,7 @@ async def entries(service: Service, board: str, prefix: str, offset: int, limit:
 
 async def agents(service: Service) -> list[Json]:
     """The project's, and then the built-in ones that anyone can start."""
-    registry, listed = service.host.registry, await list_agents(service.host)
+    registry, listed = service.services.registry, await list_agents(service.services)
     for name in BUILT_IN:
         about = {"name": name, "description": registry.agent(name).description}
         listed.append(about | {"kind": traits_of(registry.agent(name)).kind, "tools": []})
@@ -135,9 +135,9 @@ async def agents(service: Service) -> list[Json]:
 
 
 def project(service: Service) -> Json:
-    problems = [m for each in service.host.registry.problems for m in mistakes_of(each.message)]
+    problems = [m for each in service.services.registry.problems for m in mistakes_of(each.message)]
     return {
-        "name": service.engine.parts.folder.name,
+        "name": service.engine.config.folder.name,
         "problems": [*map(asdict, problems)],
         "needs_restart": service.reloader.needs_restart if service.reloader else [],
     }

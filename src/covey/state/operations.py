@@ -23,20 +23,20 @@ class State:
         secrets: Secrets,
         limits: Limits,
         boards: Mapping[str, BoardSettings],
-        recall: MemorySearch,
+        search: MemorySearch,
     ) -> None:
         self._store = store
         self._secrets = secrets
         self._limits = limits
         self._families: dict[str, Blackboards | Memories] = {
             "blackboard": Blackboards(boards),
-            "memory": Memories(recall),
+            "memory": Memories(search),
         }
 
     async def operate(self, operation: Operation, ctx: Context | None = None) -> Json:
         """`ctx` is that of the step which this operation is."""
         operation = replace(operation, arguments=operation.plain_arguments())
         limits = frame_of(ctx).limits if ctx else self._limits
-        visit = StateSession(self._store, self._secrets, limits.call_timeout, ctx)
+        session = StateSession(self._store, self._secrets, limits.call_timeout, ctx)
         family = self._families[operation.name.partition("_")[0]]
-        return plain(await family.perform(operation, visit))
+        return plain(await family.perform(operation, session))

@@ -33,8 +33,8 @@ class StateSession:
         if self.ctx is None:
             return await self.store.change(work)
         frame = frame_of(self.ctx)
-        id = digest([frame.record.unique_key, frame.record.digest], 12)
-        return await self._guarded(frame.run.log.once(id, work))
+        id = digest([frame.state.unique_key, frame.state.digest], 12)
+        return await self._guarded(frame.run.writer.once(id, work))
 
     async def cache(self, work: Callable[[Db], None]) -> None:
         """Store what could be worked out again. Doing that twice is harmless, so no receipt."""
@@ -47,9 +47,9 @@ class StateSession:
         it must not keep a run alive that would be parked without it.
         """
         frame = self.ctx and frame_of(self.ctx)
-        if frame and (frame.run.halted or frame.run.record.approvals):
+        if frame and (frame.run.suspending or frame.run.state.approvals):
             return frame.waiting()
         return contextlib.nullcontext()
 
     async def _guarded(self, work: Awaitable[T]) -> T:
-        return await (frame_of(self.ctx).run.guarded(work) if self.ctx else work)
+        return await (frame_of(self.ctx).run.journal_call(work) if self.ctx else work)

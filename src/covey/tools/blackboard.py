@@ -116,7 +116,7 @@ def _limited_to(boards: list[str], tool: Tool) -> Tool:
 
 def _open(board: str, ctx: Context) -> Blackboard:
     """The tool's call is the step already, so its operation makes no other."""
-    return Blackboard(partial(frame_of(ctx).run.host.operate, ctx=ctx), board)
+    return Blackboard(partial(frame_of(ctx).run.services.operate, ctx=ctx), board)
 
 
 def _shown(entry: Entry) -> Json:

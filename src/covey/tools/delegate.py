@@ -25,7 +25,7 @@ async def _delegate(agent: str, prompt: str, ctx: Context, input: Json = None) -
         input: JSON data, for an agent that takes some.
     """
     frame = frame_of(ctx)
-    if frame.record.delegation > (most := frame.run.limits.delegations):
+    if frame.state.delegation > (most := frame.run.limits.delegations):
         raise ToolError(
             f"this run has reached its limit of {most:,} delegations (limits.delegations)",
             kind="delegations",

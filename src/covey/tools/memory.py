@@ -41,7 +41,7 @@ async def memory_delete(key: str, ctx: Context) -> Json:
 
 def _open(ctx: Context) -> Memory:
     """The tool's call is the step already, so its operation makes no other."""
-    return Memory(partial(frame_of(ctx).run.host.operate, ctx=ctx))
+    return Memory(partial(frame_of(ctx).run.services.operate, ctx=ctx))
 
 
 def _shown(match: Match) -> Json:

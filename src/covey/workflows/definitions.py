@@ -14,15 +14,15 @@ DEFINITIONS = "definitions"
 
 
 def record_definitions(frame: Frame, members: Iterable[Agent | str]) -> None:
-    recorded = (frame.record.notes or {}).get(DEFINITIONS)
+    recorded = (frame.state.notes or {}).get(DEFINITIONS)
     if recorded is None:
-        found = dict(_definitions(frame.run.host, members, set(frame.definitions)))
+        found = dict(_definitions(frame.run.services, members, set(frame.definitions)))
         recorded = frame.note(DEFINITIONS, found) if found else {}
     frame.definitions = {**recorded, **frame.definitions}
 
 
 def _definitions(
-    host: Services, members: Iterable[Agent | str], seen: set[str]
+    services: Services, members: Iterable[Agent | str], seen: set[str]
 ) -> Iterator[tuple[str, str]]:
     """Those of the agents that are called by name, at any depth. An object is code, and today's."""
     for member in members:
@@ -31,14 +31,14 @@ def _definitions(
                 continue
             seen.add(member)
         with contextlib.suppress(ConfigError):  # The step that needs the agent will say so.
-            agent = host.agent(member)
+            agent = services.agent(member)
             if isinstance(member, str) and (definition := traits_of(agent).definition):
                 yield member, definition
-            yield from _definitions(host, _called_by(agent, host), seen)
+            yield from _definitions(services, _called_by(agent, services), seen)
 
 
-def _called_by(agent: Agent, host: Services) -> Iterable[Agent | str]:
+def _called_by(agent: Agent, services: Services) -> Iterable[Agent | str]:
     if not isinstance(agent, ModelAgent):
         return traits_of(agent).members
     may_delegate = not {delegate.NAME, "*"}.isdisjoint(agent.toolset.names)
-    return agent.colleagues(host) if may_delegate else ()
+    return agent.colleagues(services) if may_delegate else ()

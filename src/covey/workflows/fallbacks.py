@@ -64,43 +64,43 @@ def doubt_about(result: Json, threshold: float) -> Failure | None:
     return None
 
 
-async def recover(flow: "Flow", trouble: StepFailure, task: Task) -> Json:
+async def recover(flow: "Flow", failure: StepFailure, task: Task) -> Json:
     """Apply the workflow's fallback, and return what stands for the step's result.
 
     Call it outside `except`. A stand-in's failure would be chained to the one that it handles, and
     a resume would reopen both.
     """
-    remedy = flow.spec.remedy(trouble.step, trouble.kind)
+    remedy = flow.spec.remedy(failure.step, failure.kind)
     if remedy == "fail":
-        raise trouble.error
-    if isinstance(trouble.error, StepError):
-        flow.frame.handled(trouble.error)
+        raise failure.error
+    if isinstance(failure.error, StepError):
+        flow.frame.handled(failure.error)
     if remedy == "skip_agent":
-        flow.detour(trouble.step, "skipped", str(trouble.error))
+        flow.detour(failure.step, "skipped", str(failure.error))
         return SKIPPED
     if remedy == "escalate":
-        return await climb(flow, trouble, task, flow.spec.rungs_to_a_person(trouble.step))
-    return await _hand_to(remedy, "fell_back", flow, trouble, task)
+        return await climb(flow, failure, task, flow.spec.rungs_to_a_person(failure.step))
+    return await _hand_to(remedy, "fell_back", flow, failure, task)
 
 
 async def climb(
-    flow: "Flow", trouble: StepFailure, task: Task, rungs: Sequence[Agent | str]
+    flow: "Flow", failure: StepFailure, task: Task, rungs: Sequence[Agent | str]
 ) -> Json:
     """Offer the step to each of `rungs` until one gives a sound result. Raises the last trouble."""
     for rung in rungs:
         try:
-            result = await _hand_to(rung, "escalated", flow, trouble, task)
+            result = await _hand_to(rung, "escalated", flow, failure, task)
         except Rejected:
             raise
         except StepError as error:
-            trouble = replace(trouble, error=error)
+            failure = replace(failure, error=error)
             continue
         doubt = doubt_about(result, flow.spec.confidence_threshold)
         if doubt is None or flow.is_person(rung):
             return result
         doubted = CoveyError(f'"{name_of(rung)}": {doubt}', kind=doubt.kind)
-        trouble = replace(trouble, error=doubted, result=result)
-    raise trouble.error
+        failure = replace(failure, error=doubted, result=result)
+    raise failure.error
 
 
 async def review(flow: "Flow", name: str, task: Task) -> Json:
@@ -116,23 +116,23 @@ async def review(flow: "Flow", name: str, task: Task) -> Json:
 
 
 async def _hand_to(
-    agent: Agent | str, action: str, flow: "Flow", trouble: StepFailure, task: Task
+    agent: Agent | str, action: str, flow: "Flow", failure: StepFailure, task: Task
 ) -> Json:
-    name, reason = f"{trouble.step}.{name_of(agent)}{trouble.occasion}", str(trouble.error)
+    name, reason = f"{failure.step}.{name_of(agent)}{failure.occasion}", str(failure.error)
     if not flow.is_person(agent):
-        flow.detour(trouble.step, action, reason, name_of(agent))
-        context = {**task.context, "failure": trouble.to_json()}
+        flow.detour(failure.step, action, reason, name_of(agent))
+        context = {**task.context, "failure": failure.to_json()}
         return await flow.call(agent, name, replace(task, context=context))
-    flow.detour(trouble.step, MANUAL_REVIEW, reason)
+    flow.detour(failure.step, MANUAL_REVIEW, reason)
     answer = await flow.ctx.approve(
-        f'"{trouble.step}" needs a review: {clip(reason, 300)}. Go on?',
-        data={"failure": trouble.to_json()} | case_of(task, task.context),
+        f'"{failure.step}" needs a review: {clip(reason, 300)}. Go on?',
+        data={"failure": failure.to_json()} | case_of(task, task.context),
         name=name,
         needs_person=True,
     )
     if answer.data is not None:
         return answer.data
-    return await trouble.go_on() if trouble.go_on else trouble.result
+    return await failure.go_on() if failure.go_on else failure.result
 
 
 def case_of(task: Task, results: Mapping[str, Json]) -> Json:

@@ -112,11 +112,11 @@ class _Group:
     async def work(self) -> tuple[dict[str, Json], dict[str, CoveyError]]:
         """The results and the tolerated failures, both in the order of the parts."""
         frame, tags = self._flow.frame, list(self._parts)
-        notes = frame.record.notes or {}
+        notes = frame.state.notes or {}
         if self._race and WINNER in notes:
             tags = [notes[WINNER]]  # The losers stay as they are.
         # How many had begun when a failure stopped the rest depends on timing, so it is recorded.
-        stop = f"stopped-{digest([tags, frame.record.reopenings], 4)}"
+        stop = f"stopped-{digest([tags, frame.state.reopenings], 4)}"
         begun = notes.get(stop, 0)
         await self._play(tags[:begun], stops=False)
         if not self._errors:

@@ -33,7 +33,7 @@ class Flow:
         """The results of this flow's own steps."""
         self.extras: Mapping[str, Json] = {}
         """Names that the pattern adds, such as `round` and `item`."""
-        self.second_chances = self.frame.record.reopenings
+        self.second_chances = self.frame.state.reopenings
         """A result that failed the run is recorded, and met again. Each resume buys a new try."""
 
     @property
@@ -90,8 +90,8 @@ class Flow:
             task = self.assigned(step, task)
             return self.keep(name, await hand_over(self, step, name, task))
         except ConditionError as error:
-            trouble = StepFailure.of(name, error)
-        return self.keep(name, await recover(self, trouble, task))
+            failure = StepFailure.of(name, error)
+        return self.keep(name, await recover(self, failure, task))
 
     async def call(
         self, agent: Agent | str, name: str, task: Task, timeout: float | None = None
@@ -115,12 +115,12 @@ class Flow:
 
     def _retries_alike(self, agent: Agent | str) -> bool:
         """A workflow under the same policy retries its own steps. Attempts must not multiply."""
-        found = self.frame.run.host.agents.get(agent) if isinstance(agent, str) else agent
+        found = self.frame.run.services.agents.get(agent) if isinstance(agent, str) else agent
         inner = getattr(found, "spec", None)
         return isinstance(inner, Spec) and inner.retry_policy == self.spec.retry_policy
 
     def is_person(self, agent: Agent | str) -> bool:
-        return agent == MANUAL_REVIEW and agent not in self.frame.run.host.agents
+        return agent == MANUAL_REVIEW and agent not in self.frame.run.services.agents
 
     def assigned(self, assignment: Assignment, task: Task) -> Task:
         if assignment.prompt is not None:
@@ -153,8 +153,8 @@ class Flow:
             # The failure of a step inside has been offered to the fallbacks already.
             if isinstance(error, StepError) and not ran_out(name, error):
                 raise
-            trouble = StepFailure.of(name, error)
-        return self.keep(name, await recover(self, trouble, replace(task, context=self.results)))
+            failure = StepFailure.of(name, error)
+        return self.keep(name, await recover(self, failure, replace(task, context=self.results)))
 
     async def group(
         self, name: str, body: Body, task: Task, timeout: float | None = None, **extras: Json

@@ -48,7 +48,7 @@ async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
             flow.keep(name, SKIPPED if rejection.partial is None else rejection.partial)
             raise
         except StepError as error:
-            trouble = StepFailure.of(name, error)
+            failure = StepFailure.of(name, error)
             break
         if flow.is_person(step.agent) or not spec.validates(step):
             return result
@@ -56,13 +56,13 @@ async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
             return result
         if not _asks_again(flow, name, doubt, round):
             doubted = CoveyError(f'"{name}": {doubt}', kind=doubt.kind)
-            trouble = StepFailure(name, "agent_error", doubted, result)
+            failure = StepFailure(name, "agent_error", doubted, result)
             break
         flow.detour(key, "retried", doubt.message)
         feedback = f"Your last result, {name}, was not accepted: {doubt}. Try again."
         prompt = f"{task.prompt}\n\n{feedback}".lstrip()
         asked = replace(task, prompt=prompt, context={**task.context, name: result})
-    return await recover(flow, trouble, task)
+    return await recover(flow, failure, task)
 
 
 def _asks_again(flow: "Flow", name: str, doubt: Failure, round: int) -> bool:

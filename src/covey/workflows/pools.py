@@ -53,7 +53,7 @@ class Pool:
         label = cast("Priority", ctx.labels.get(PRIORITY))
         result = await self.serve(task, ctx, label if label in WEIGHTS else "normal")
         # A typed result is passed on as it was recorded, since the caller validates it again.
-        served = frame_of(ctx).record.latest_child
+        served = frame_of(ctx).state.latest_child
         return plain(served.value) if served and self.traits.typed else result
 
     async def serve(
@@ -62,13 +62,13 @@ class Pool:
         """The step that it calls has the pool's name, which records where the task went."""
         frame = frame_of(ctx)
         frame.shared_task = (frame.parent and frame.parent.shared_task) or frame.shared_task
-        before, gates = frame.seats, frame.run.gates
+        before, gates = frame.pool_slots, frame.run.pool_limiters
         try:
             # A task that is in this pool already would wait for itself.
-            if gates and all(seat.gate.pool != self.name for seat in before):
-                frame.seat = PoolSlot(gates(self.name, self.sizing), priority)
-                frame.seats += (frame.seat,)
-                await frame.run.guarded(frame.seat.take())
+            if gates and all(slot.limiter.pool != self.name for slot in before):
+                frame.pool_slot = PoolSlot(gates(self.name, self.sizing), priority)
+                frame.pool_slots += (frame.pool_slot,)
+                await frame.run.journal_call(frame.pool_slot.acquire())
             outcome = await ctx.call(
                 self.spec.agent,
                 task.prompt,
@@ -80,9 +80,9 @@ class Pool:
                 budget=budget,
             )
         finally:
-            if frame.seat:
-                frame.seat.vacate()
-            frame.seat, frame.seats = None, before
+            if frame.pool_slot:
+                frame.pool_slot.release()
+            frame.pool_slot, frame.pool_slots = None, before
         return plain(outcome.result)
 
     def __repr__(self) -> str:
@@ -137,8 +137,8 @@ class Strategy:
         self.description = spec.description or f"Shares tasks among {', '.join(self._pools)}."
         self.traits = Traits(kind="strategy", budget=spec.budget, members=[*self._pools.values()])
 
-    def pools(self, host: Services) -> dict[str, Pool]:
-        found = {name: host.agent(pool) for name, pool in self._pools.items()}
+    def pools(self, services: Services) -> dict[str, Pool]:
+        found = {name: services.agent(pool) for name, pool in self._pools.items()}
         if wrong := [name for name, pool in found.items() if not isinstance(pool, Pool)]:
             raise ConfigError(f'strategy "{self.name}": "{wrong[0]}" is an agent, but not a pool')
         return cast("dict[str, Pool]", found)
@@ -170,11 +170,11 @@ class Strategy:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         frame = frame_of(ctx)
-        pools = self.pools(frame.run.host)
+        pools = self.pools(frame.run.services)
         pool, priority = self.place(task.input, ctx.labels, ctx.key)
         if isinstance(task.input, dict) and (key := self.spec.priority_key) in task.input:
             frame.shared_task = Task(input={key: task.input[key]})
-        pool = next((name for name in frame.record.children if name in pools), pool)
+        pool = next((name for name in frame.state.children if name in pools), pool)
         return await pools[pool].serve(task, ctx, priority, self.share(pool, self.spec.budget))
 
     def __repr__(self) -> str:

@@ -19,14 +19,14 @@ from covey.workflows.workflow import RESULTS, Workflow
 
 def judged(outcome: Outcome, condition: str, task: Task, top: Frame) -> Outcome:
     """A condition that cannot be evaluated fails the run; a resume can bring a corrected one."""
-    root = top.run.record.root
+    root = top.run.state.root
     assert root is not None
-    agent = top.run.host.agent(root.name, root.definition)
+    agent = top.run.services.agent(root.name, root.definition)
     result = with_validated_json(outcome, agent).result
     task = replace(task, input=with_defaults(task.input, traits_of(agent).input_schema))
     named = agent.spec.conditions if isinstance(agent, Workflow) else {}
     scope = Scope(
-        task, _results(root, top.run.host.agents), (), named, {"result": result}, [result]
+        task, _results(root, top.run.services.agents), (), named, {"result": result}, [result]
     )
     try:
         decision = scope.decide(Expression.parse(condition), "reject_if")
@@ -50,5 +50,5 @@ def _results(root: StepState, agents: Mapping[str, Agent]) -> dict[str, Json]:
             Outcome("", "completed", step.value), agents.get(step.name)
         ).result
         for name, step in calls
-        if step.state == "completed"
+        if step.status == "completed"
     }

@@ -88,7 +88,7 @@ class Workflow(ABC, Generic[S]):
             flow.decided(decision := scope.decide(spec.reject_if, "reject_if"))
             if decision["outcome"]:
                 raise Rejected(f"reject_if: {spec.reject_if.text} holds", partial=result)
-        if flow.frame.depth == 0 and flow.frame.run.record.terms.reject_if:
+        if flow.frame.depth == 0 and flow.frame.run.state.terms.reject_if:
             flow.frame.note(RESULTS, flow.own)
         return result
 
@@ -97,7 +97,7 @@ class Workflow(ABC, Generic[S]):
         filled = with_defaults(task.input, self.spec.input_schema)
         if filled == task.input:
             return task
-        applies = frame.note(_DEFAULTS, not frame.record.children)
+        applies = frame.note(_DEFAULTS, not frame.state.children)
         return replace(task, input=filled) if applies else task
 
     async def _in_time(self, flow: Flow) -> Json:
@@ -124,8 +124,8 @@ class Workflow(ABC, Generic[S]):
         return await self._fall_back(flow, fault)
 
     async def _fall_back(self, flow: Flow, error: CoveyError) -> Json:
-        trouble = StepFailure(self.name, "orchestration_error", error)
-        return await recover(flow, trouble, replace(flow.task, context=flow.results))
+        failure = StepFailure(self.name, "orchestration_error", error)
+        return await recover(flow, failure, replace(flow.task, context=flow.results))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

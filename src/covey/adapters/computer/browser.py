@@ -25,11 +25,11 @@ class BrowserAgent(ChromiumAgent):
     def _sitting(self) -> Window:
         return Window(self._chromium)
 
-    def _tools(self, sitting: Window) -> list[Tool]:
-        do = _Actions(sitting)
+    def _tools(self, session: Window) -> list[Tool]:
+        do = _Actions(session)
         looks = (do.read, do.extract, do.screenshot)
         return [
-            sitting.navigation(),
+            session.navigation(),
             *(
                 function_tool(each, name=f"browser.{each.__name__}", read_only=each in looks)
                 for each in (do.click, do.fill, do.press, *looks)

@@ -176,7 +176,7 @@ class Window(Session):
         self._cleared |= {
             Site.of(step.exact_input["url"])
             for step in earlier
-            if step.name == NAVIGATE and step.state == "completed" and step.effects
+            if step.name == NAVIGATE and step.status == "completed" and step.effects
         }
         if back_to and MARK not in back_to:
             with contextlib.suppress(ToolError, Refusal):

@@ -113,12 +113,12 @@ class ComputerAgent(ChromiumAgent):
     def _sitting(self) -> "Window | _Desktop":
         return _Desktop(self._screen) if self._screen else Window(self._chromium)
 
-    def _tools(self, sitting: "Window | _Desktop") -> list[Tool]:
-        if isinstance(sitting, Window):
-            actions = _Actions(sitting, partial(_PageScreen, sitting))
-            return [*actions.tools(ask=False), sitting.navigation()]
+    def _tools(self, session: "Window | _Desktop") -> list[Tool]:
+        if isinstance(session, Window):
+            actions = _Actions(session, partial(_PageScreen, session))
+            return [*actions.tools(ask=False), session.navigation()]
         # On a desktop, the mouse and the keyboard can do whatever a shell can, and unconfined.
-        return _Actions(sitting, lambda: sitting.screen).tools(ask=True)
+        return _Actions(session, lambda: session.screen).tools(ask=True)
 
 
 class _Desktop(Session):
@@ -177,8 +177,8 @@ class _PageScreen:
 
 
 class _Actions:
-    def __init__(self, sitting: Session, opened: Callable[[], Screen]) -> None:
-        self._sitting = sitting
+    def __init__(self, session: Session, opened: Callable[[], Screen]) -> None:
+        self._sitting = session
         self._opened = opened
 
     @property

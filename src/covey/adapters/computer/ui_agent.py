@@ -91,20 +91,20 @@ class UiAgent(ABC):
     def _tools(self, sitting: Any) -> list[Tool]: ...
 
     async def run(self, task: Task, ctx: Context) -> Any:
-        sitting = self._sitting()
-        sitting.has_model = not _is_actions(task.input)
-        if not sitting.has_model:
+        session = self._sitting()
+        session.has_model = not _is_actions(task.input)
+        if not session.has_model:
             advice = "A list of actions runs without a model. Pass either that or a task in words."
             refuse_dropped(ctx.agent, replace(task, input=None), shared_parts(task, ctx), advice)
-        tools = [sitting.watched(tool) for tool in self._tools(sitting)]
+        tools = [session.watched(tool) for tool in self._tools(session)]
         try:
-            if not frame_of(ctx).record.children:
-                await sitting.start()  # What cannot start fails the agent, before a model is paid.
-            if sitting.has_model:
+            if not frame_of(ctx).state.children:
+                await session.start()  # What cannot start fails the agent, before a model is paid.
+            if session.has_model:
                 return await replace(self._mind, tools=tools).run(task, ctx)
             return await self._perform(task.input, tools, ctx)
         finally:
-            await sitting.close()
+            await session.close()
 
     async def _perform(self, actions: Json, tools: Sequence[Tool], ctx: Context) -> list[Json]:
         if "output" in self.options:
@@ -182,7 +182,7 @@ class Session(ABC):
 
         async def invoke(arguments: Arguments, ctx: Context) -> object:
             frame = frame_of(ctx)
-            earlier = _steps_before(frame.record)
+            earlier = _steps_before(frame.state)
             async with self._turn:
                 self._frame = frame
                 if not self._is_open:

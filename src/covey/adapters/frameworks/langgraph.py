@@ -91,7 +91,7 @@ def _thread(graph: Any, job: Job) -> str:
         # Going on would pass a breakpoint that nobody has been asked about.
         return f"{job.ctx.run}-{uuid.uuid4().hex[:12]}"
     # With the time, since a run's id can be used again after a purge or in another journal.
-    began = frame_of(job.ctx).run.record.started.at
+    began = frame_of(job.ctx).run.state.started.at
     return f"{job.ctx.run}-{digest([job.ctx.key, began], 6)}"
 
 

@@ -32,7 +32,7 @@ class OpenAIAgents(BuiltIn):
             hooks=_ToolWatcher(job),
             run_config=RunConfig(model_settings=asks),
         )
-        tally = UsageCounter(job, tuple(job.state["used"])) if job.state else UsageCounter(job)
+        counter = UsageCounter(job, tuple(job.state["used"])) if job.state else UsageCounter(job)
         # Events are read late, so the agent that wrote one is not always the current agent.
         is_guarded = bool(result.current_agent.output_guardrails)
         try:
@@ -40,14 +40,14 @@ class OpenAIAgents(BuiltIn):
                 if event.type == "agent_updated_stream_event":
                     is_guarded = bool(event.new_agent.output_guardrails)
                 elif event.type == "raw_response_event":
-                    _observe(event.data, job, tally, hold_text=is_guarded)
+                    _observe(event.data, job, counter, hold_text=is_guarded)
         except BaseException:
             result.cancel()
             await asyncio.gather(result.run_loop_task, return_exceptions=True)
             raise
         finally:
             used = _counts(result.context_wrapper.usage)
-            tally.settle(used, _model_of(result.current_agent))
+            counter.settle(used, _model_of(result.current_agent))
 
         if not result.interruptions:
             if is_guarded and isinstance(result.final_output, str):
@@ -81,11 +81,11 @@ class _ToolWatcher(RunHooks):
         self._job.may_have_effects = True
 
 
-def _observe(event: Any, job: Job, tally: UsageCounter, *, hold_text: bool) -> None:
+def _observe(event: Any, job: Job, counter: UsageCounter, *, hold_text: bool) -> None:
     if not hold_text and (event.type == "response.output_text.delta" or event.type in _THINKING):
         job.say(event.delta, thinking=event.type in _THINKING)
     elif event.type in ("response.completed", "response.incomplete") and event.response.usage:
-        tally.add(_counts(event.response.usage), event.response.model)
+        counter.add(_counts(event.response.usage), event.response.model)
 
 
 def _opening(job: Job) -> list[Json]:

@@ -29,8 +29,8 @@ class PydanticAI(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def run(self, target: Any, job: Job) -> object:
-        tally, usage, streams = UsageCounter(job), RunUsage(), _can_stream(target.model)
-        capabilities = [_Meter(tally), _ToolWatcher(job), *([_Echo(job)] if streams else [])]
+        counter, usage, streams = UsageCounter(job), RunUsage(), _can_stream(target.model)
+        capabilities = [_Meter(counter), _ToolWatcher(job), *([_Echo(job)] if streams else [])]
         if job.history:  # An agent leaves out its system prompt when it is given a history.
             capabilities.append(ReinjectSystemPrompt())
         job.may_have_effects = type(target) is not Agent
@@ -44,7 +44,7 @@ class PydanticAI(BuiltIn):
                 infer_name=False,
             )
         finally:
-            tally.settle(_counts(usage), getattr(target.model, "model_name", target.model))
+            counter.settle(_counts(usage), getattr(target.model, "model_name", target.model))
 
         if isinstance(result.output, DeferredToolRequests):
             return _pause(result)
@@ -54,8 +54,8 @@ class PydanticAI(BuiltIn):
 
 
 class _Meter(AbstractCapability):
-    def __init__(self, tally: UsageCounter) -> None:
-        self._tally = tally
+    def __init__(self, counter: UsageCounter) -> None:
+        self._tally = counter
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
         self._tally.add(_counts(response.usage), response.model_name, response.usage.cost)

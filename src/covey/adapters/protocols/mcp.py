@@ -37,7 +37,7 @@ class McpAdapter(BuiltIn):
         if isinstance(target, str):
             target = McpAgent.of({"tool": target}, f'agent "{job.ctx.agent}"')
         if target.tool:
-            tool = await frame_of(job.ctx).run.host.tool(target.tool, job.ctx)
+            tool = await frame_of(job.ctx).run.services.tool(target.tool, job.ctx)
         else:
             require_sdk(f'agent "{job.ctx.agent}"')
             handle = partial(_handle, target)

@@ -61,7 +61,7 @@ class Assistants(BuiltIn):
         job.may_have_effects = False
         frame = frame_of(job.ctx)
         name = target.model if "/" in target.model else f"openai/{target.model}"
-        model = frame.run.host.model(name)
+        model = frame.run.services.model(name)
         if not isinstance(model, ProviderModel):
             raise ConfigError(f'"{job.ctx.agent}" needs a provider\'s model, which {name} is not')
         for tool in target.tools:
@@ -124,7 +124,7 @@ async def _continued(job: Job, client: Any, access: Mapping[str, Any]) -> str | 
     from openai import NotFoundError
 
     history = job.history
-    note = await frame_of(job.ctx).run.host.last_turns_note(_NOTE, job.ctx)
+    note = await frame_of(job.ctx).run.services.last_turns_note(_NOTE, job.ctx)
     if not (note and history):
         return None
     conversation, last_item, spoken = note

@@ -56,7 +56,7 @@ def as_skill(runtime: Any, **options: Any) -> Callable[[str, Json], Awaitable[Js
             outcome = await runtime.run(name, **options, **_task_of(params))
         except ConfigError as error:
             return {"success": False, "data": None, "error": plain(Failure.of(error))}
-        answer = runtime._parts.secrets.mask(outcome.to_json())  # The caller is a model.
+        answer = runtime._config.secrets.mask(outcome.to_json())  # The caller is a model.
         if outcome.status == "waiting":
             asked = ", ".join(each.id for each in outcome.approvals)
             answer["error"] = plain(Failure("waiting", f"a person has to answer approval {asked}"))

@@ -19,18 +19,18 @@ WARM_SECONDS = 270
 
 
 def call_order(call: Call, proceed: Proceed) -> Awaitable[Any]:
-    lineup = frame_of(call.ctx).lineup
-    return _when_scheduled(call, proceed, lineup) if lineup else proceed(call)
+    scheduler = frame_of(call.ctx).scheduler
+    return _when_scheduled(call, proceed, scheduler) if scheduler else proceed(call)
 
 
-async def _when_scheduled(call: Call, proceed: Proceed, lineup: ToolCallScheduler) -> Any:
-    async with lineup.turn(frame_of(call.ctx)):
+async def _when_scheduled(call: Call, proceed: Proceed, scheduler: ToolCallScheduler) -> Any:
+    async with scheduler.turn(frame_of(call.ctx)):
         return await proceed(call)
 
 
 def pool_slots(call: Call, proceed: Proceed) -> Awaitable[Any]:
     """A task that has waited for a person gets back into its pools before it does anything."""
-    return _with_pool_slots(call, proceed) if frame_of(call.ctx).seats else proceed(call)
+    return _with_pool_slots(call, proceed) if frame_of(call.ctx).pool_slots else proceed(call)
 
 
 async def _with_pool_slots(call: Call, proceed: Proceed) -> Any:
@@ -39,16 +39,16 @@ async def _with_pool_slots(call: Call, proceed: Proceed) -> Any:
     try:
         result = await proceed(call)
     except CoveyError as error:
-        for seat in frame.seats if error.kind == "rate_limit" else ():
-            seat.gate.throttled = True
+        for slot in frame.pool_slots if error.kind == "rate_limit" else ():
+            slot.limiter.throttled = True
         raise
     await _acquire_pool_slots(frame)
     return result
 
 
 async def _acquire_pool_slots(frame: Frame) -> None:
-    for seat in frame.seats:
-        await frame.run.guarded(seat.take())
+    for slot in frame.pool_slots:
+        await frame.run.journal_call(slot.acquire())
 
 
 class ConcurrencyLimit:
@@ -77,7 +77,7 @@ class ProviderThrottle:
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         assert isinstance(call, ModelCall)
         throttle = self._throttles[call.name.partition("/")[0]]
-        if (minimum := frame_of(call.ctx).run.host.model(call.name).cache_minimum) is None:
+        if (minimum := frame_of(call.ctx).run.services.model(call.name).cache_minimum) is None:
             return throttle.admit(call, proceed)
         return self._behind_a_leader(call, partial(throttle.admit, proceed=proceed), minimum)
 

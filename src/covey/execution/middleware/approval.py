@@ -28,7 +28,7 @@ def approval(permit: Permit, veto: Callable[[Call], Awaitable[None]]) -> Middlew
     async def apply(call: Call, proceed: Proceed) -> Any:
         assert isinstance(call, ToolCall)
         frame = frame_of(call.ctx)
-        step = frame.record
+        step = frame.state
         failures: list[CoveyError] = []
         while True:
             in_doubt = step.in_doubt and not frame.effect_returned
@@ -70,14 +70,14 @@ async def _ask_before_call(call: ToolCall) -> Answer | None:
         # A person has just seen this very call. Only a question with a warning adds to that.
         if answer and not (answer.approved and frame.needs_person):
             return answer
-    if question := frame.question or _standing_question(frame.record):
+    if question := frame.question or _standing_question(frame.state):
         return await _ask(call, question)
     return answer
 
 
 def _corrected(call: ToolCall, answer: Answer) -> ToolCall:
     """The person saw secrets masked. An argument that they left as it was keeps its true value."""
-    mask, given = frame_of(call.ctx).run.host.secrets.mask, call.arguments
+    mask, given = frame_of(call.ctx).run.services.secrets.mask, call.arguments
     arguments = {
         name: given[name] if name in given and holds_mask(new) and mask(given[name]) == new else new
         for name, new in plain(answer.arguments).items()
@@ -107,14 +107,14 @@ def _standing_question(step: StepState) -> str | None:
 
 async def _ask(call: ToolCall, question: str) -> Answer:
     frame = frame_of(call.ctx)
-    answer = await frame.run.questions.ask(
+    answer = await frame.run.waits.ask(
         frame,
         "tool",
         question,
         call.arguments,
         # An approval covers one execution, so each further one is a new question. So is one that
         # has come to need a person, or to carry another warning, since it was answered.
-        occasion=[frame.record.effects, question] if frame.needs_person else frame.record.effects,
+        occasion=[frame.state.effects, question] if frame.needs_person else frame.state.effects,
         tool=call.name,
         expires_in=call.tool.expires_in,
         needs_person=frame.needs_person,

@@ -29,31 +29,31 @@ def require_price(model: Model) -> None:
 def budget(call: Call, proceed: Proceed) -> Awaitable[Reply]:
     assert isinstance(call, ModelCall)
     frame = frame_of(call.ctx)
-    model = frame.run.host.model(call.request.model)
-    return (_reserving if frame.accounts else _attempt)(call, proceed, model)
+    model = frame.run.services.model(call.request.model)
+    return (_reserving if frame.budgets else _attempt)(call, proceed, model)
 
 
 async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
     frame, request = frame_of(call.ctx), call.request
-    if any(account.budget.usd is not None for account in frame.accounts):
+    if any(scope.budget.usd is not None for scope in frame.budgets):
         require_price(model)
     thinking = request.thinking if isinstance(request.thinking, int) else 0
     wanted = request.max_output or (model.max_output or DEFAULT_OUTPUT) + thinking
-    run, need = frame.run, Reservation(request.tokens, wanted, model.price)
+    run, reservation = frame.run, Reservation(request.tokens, wanted, model.price)
     reply = None
-    async with run.bank.reserved(frame, need) as (cap, tightest):
-        if not run.halted:
-            cost = need.price.worst(need.estimate, cap) if need.price else None
-            frame.emit(Reserved(usage=Usage(need.estimate, cap, cost_usd=cost)))
+    async with run.budget_store.reserved(frame, reservation) as (cap, tightest):
+        if not run.suspending:
+            cost = reservation.price.worst(reservation.estimate, cap) if reservation.price else None
+            frame.emit(Reserved(usage=Usage(reservation.estimate, cap, cost_usd=cost)))
             call = call.replace(request=replace(request, max_output=cap))
             reply = await _attempt(call, proceed, model, lowered_to=cap if cap < wanted else None)
     if reply is None:
-        await run.hold(frame)
+        await run.block_forever(frame)
     if cap < wanted and reply.stop == "length":
         # Half an answer is no answer. With more money, a resume makes this call again.
         assert frame.parent is not None
         frame.parent.partial = frame.visible_partial(reply.message.text) or frame.parent.partial
-        await run.bank.halt(frame, tightest)
+        await run.budget_store.suspend(frame, tightest)
     return reply
 
 
@@ -73,4 +73,6 @@ async def _attempt(
         usage = frame.metered or NOTHING
         if usage.tokens and model.price:
             usage = model.price.charge(usage)
-        frame.run.bank.spend(frame, Spent(model=model.name, usage=usage, max_output=lowered_to))
+        frame.run.budget_store.spend(
+            frame, Spent(model=model.name, usage=usage, max_output=lowered_to)
+        )

@@ -233,5 +233,5 @@ def _record_changes(original: Call, call: Call) -> None:
         return
     input = plain(input_of(call))
     # While an effect is in doubt, the record must keep the arguments that it was started with.
-    if input != frame.record.exact_input and not frame.record.in_doubt:
+    if input != frame.state.exact_input and not frame.state.in_doubt:
         frame.emit(StepChanged(input=input))

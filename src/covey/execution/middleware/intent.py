@@ -44,9 +44,9 @@ async def _after_a_commit(call: Call, proceed: Proceed) -> Any:
 async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
     frame, tool = frame_of(call.ctx), call.tool
     run = frame.run
-    if run.halted:
-        await run.hold(frame)
-    earlier_doubt = frame.record.in_doubt and not frame.effect_returned
+    if run.suspending:
+        await run.block_forever(frame)
+    earlier_doubt = frame.state.in_doubt and not frame.effect_returned
     frame.effect_returned = began = False
     frame.emit(ev.EffectIntended(on_interrupt=tool.when_in_doubt, function=tool.function_name))
     run.effects += 1
@@ -57,10 +57,10 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
         began = True
         result = await proceed(call)
     except asyncio.CancelledError:
-        if (frame.parked or not began) and not earlier_doubt:
+        if (frame.suspended or not began) and not earlier_doubt:
             frame.emit(ev.EffectPostponed())
         elif own := [each for each in threads if each.thread.name == call.ctx.key]:
-            _still_running[_identity(run, frame.record)] = call, own
+            _still_running[_identity(run, frame.state)] = call, own
         raise
     except Exception as error:
         if not (_leaves_doubt(error) or run.ending):
@@ -69,7 +69,7 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
     finally:
         abandoned_calls.reset(token)
         run.effects -= 1
-        if run.halted:
+        if run.suspending:
             run.top.notify()
     frame.effect_returned = True
     return result
@@ -85,7 +85,7 @@ async def await_late_result(run: Execution, step: StepState) -> Failure | None:
         return None
     call, threads = _still_running[identity]
     if any(each.thread.is_alive() for each in threads):
-        key = run.host.secrets.redact(step.key)
+        key = run.services.secrets.redact(step.key)
         logger.warning("run %s: %s cannot be stopped, so its result is awaited", run.id, key)
     for each in threads:
         await each.join()
@@ -102,13 +102,13 @@ async def await_late_result(run: Execution, step: StepState) -> Failure | None:
         return None
     run.emit(ev.EffectFailed(step=step.key))
     failure = Failure.of(last.error)
-    return Failure(failure.kind, run.host.secrets.mask(failure.message))
+    return Failure(failure.kind, run.services.secrets.mask(failure.message))
 
 
 def forget_late_results(run: Execution) -> None:
     """Once a run has ended for good, nothing will ask for them."""
     for identity, (call, _) in list(_still_running.items()):
-        if frame_of(call.ctx).run.record.started == run.record.started:
+        if frame_of(call.ctx).run.state.started == run.state.started:
             del _still_running[identity]
 
 
@@ -120,4 +120,4 @@ def _leaves_doubt(error: BaseException) -> bool:
 
 def _identity(run: Execution, step: StepState) -> tuple[float, str]:
     """With the run's start time, since runs in different journals can have the same id."""
-    return run.record.started.at, f"{run.id}/{step.unique_key}"
+    return run.state.started.at, f"{run.id}/{step.unique_key}"

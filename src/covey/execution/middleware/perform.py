@@ -47,7 +47,7 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         await frame.let_children_finish()
         failure = Failure.of(error)
         partial = error.partial if isinstance(error, CoveyError) else None
-        cut_off = frame.record.in_doubt and was_cut_off(error, outer)
+        cut_off = frame.state.in_doubt and was_cut_off(error, outer)
         if not _holds_secret(frame, error):
             if cut_off and failure.kind != "unknown_outcome":
                 raise CoveyError(
@@ -56,7 +56,7 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
             raise
         # Hooks and callers get the exception itself, and may log it with all that led to it.
         masked = (PartlyDone if isinstance(error, PartlyDone) else CoveyError)(
-            frame.run.host.secrets.mask(failure.message),
+            frame.run.services.secrets.mask(failure.message),
             kind="unknown_outcome" if cut_off else failure.kind,
         )
         frame.replace_error(error, masked)
@@ -70,15 +70,15 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
 
 def _holds_secret(frame: Frame, error: Exception) -> bool:
     texts = (f"{each} {each!r}" for each in chain_of(error))
-    return any(frame.run.host.secrets.redact(text) != text for text in texts)
+    return any(frame.run.services.secrets.redact(text) != text for text in texts)
 
 
 def _agent(call: AgentCall) -> Awaitable[object]:
     frame = frame_of(call.ctx)
-    if frame.depth > frame.deepest:
+    if frame.depth > frame.max_depth:
         raise CoveyError(
             f'"{call.name}" would be {frame.depth} levels deep, past the depth limit of '
-            f"{frame.deepest} (limits.depth)",
+            f"{frame.max_depth} (limits.depth)",
             kind="depth",
         )
     # A copy, so that a retry gets the task as the first attempt got it.
@@ -98,7 +98,7 @@ async def _model(call: ModelCall) -> Reply:
     frame = frame_of(call.ctx)
     listener = _Listener(frame)
     try:
-        return await frame.run.host.model(call.name).reply(call.request, listener)
+        return await frame.run.services.model(call.name).reply(call.request, listener)
     except BaseException:
         # The provider charges for a reply that was cut off, though it never said how much.
         if listener.streamed:

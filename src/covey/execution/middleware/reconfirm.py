@@ -17,17 +17,17 @@ MAX_STEPS_NAMED = 20
 
 def confirm_retry(call: Call, proceed: Proceed) -> Awaitable[Any]:
     """A step that refunded an order because shipping failed must not then ship it unasked."""
-    return _reopening(call, proceed) if frame_of(call.ctx).record.compensations else proceed(call)
+    return _reopening(call, proceed) if frame_of(call.ctx).state.compensations else proceed(call)
 
 
 async def _reopening(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
-    step = frame.record
+    step = frame.state
     named = ", ".join(step.compensations[:MAX_STEPS_NAMED])
     more = len(step.compensations) - MAX_STEPS_NAMED
     if more > 0:
         named += f" and {more} more"
-    answer = await frame.run.questions.ask(
+    answer = await frame.run.waits.ask(
         frame,
         "gate",
         f'After a failure, "{call.name}" ran {named}. Trying the failed work again does not undo '
@@ -48,7 +48,7 @@ def reconfirm_approvals(call: Call, proceed: Proceed) -> Awaitable[Any]:
     Nothing says which gate an effect depends on, so all of them do.
     """
     frame = frame_of(call.ctx)
-    if frame.run.record.stale_approvals and _may_have_effects(call, frame):
+    if frame.run.state.stale_approvals and _may_have_effects(call, frame):
         return _after_renewing(call, proceed)
     return proceed(call)
 
@@ -58,19 +58,19 @@ def _may_have_effects(call: Call, frame: Frame) -> bool:
         return call.tool.has_effects
     assert isinstance(call, AgentCall)
     assert frame.parent is not None
-    if frame.record.children:  # It was begun before the fork. Its effects ask as they come.
+    if frame.state.children:  # It was begun before the fork. Its effects ask as they come.
         return False
-    if frame.parent.spreads:  # On a cluster, its effects are in a run of its own.
+    if frame.parent.distributes:  # On a cluster, its effects are in a run of its own.
         return True
     # A function agent can act outside any step, so its callers' own gates ask again first.
-    callers = {each.key for each in frame.record.lineage()}
-    gates = (key.rpartition("/")[0] for key in frame.run.record.stale_approvals)
+    callers = {each.key for each in frame.state.lineage()}
+    gates = (key.rpartition("/")[0] for key in frame.run.state.stale_approvals)
     return traits_of(call.target).kind in USER_CODE and not callers.isdisjoint(gates)
 
 
 async def _after_renewing(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
-    stale = list(frame.run.record.stale_approvals.values())
+    stale = list(frame.run.state.stale_approvals.values())
     answers = await asyncio.gather(*(_ask_again(frame, approval) for approval, *_ in stale))
     for (approval, before, _), answer in zip(stale, answers, strict=True):
         if not answer.approved:
@@ -84,7 +84,7 @@ async def _after_renewing(call: Call, proceed: Proceed) -> Any:
 
 
 def _ask_again(frame: Frame, approval: Approval) -> Awaitable[Answer]:
-    return frame.run.questions.ask(
+    return frame.run.waits.ask(
         frame,
         "gate",
         approval.question,
@@ -92,5 +92,5 @@ def _ask_again(frame: Frame, approval: Approval) -> Awaitable[Answer]:
         occasion=["again", approval.id],
         tool=approval.tool,
         needs_person=approval.needs_person,
-        step=frame.run.record.step(approval.step),
+        step=frame.run.state.step(approval.step),
     )

@@ -25,11 +25,11 @@ _OF_NO_AGENT = Traits(kind="")
 
 async def record(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
-    run, step = frame.run, frame.record
-    run.questions.reached(frame.key)
+    run, step = frame.run, frame.state
+    run.waits.reached(frame.key)
     input = input_of(call)
     # A request is masked already.
-    hash = digest(input) if isinstance(call, ModelCall) else run.host.secrets.digest(input)
+    hash = digest(input) if isinstance(call, ModelCall) else run.services.secrets.digest(input)
     same = step.digest == hash
     if step.digest and (frame.renamed or not same) and _has_changed(call, input):
         if not is_kept(frame):
@@ -38,11 +38,11 @@ async def record(call: Call, proceed: Proceed) -> Any:
     if step.finished:
         await in_recorded_order(frame, step)
     else:
-        if step.state == "cancelled" and step.ended_at is not None:
+        if step.status == "cancelled" and step.ended_at is not None:
             # It lost a race or was timed out by its caller, who is about to do that again.
             await asyncio.sleep(step.ended_at - step.restarted_at + LOSER_GRACE)
-        if run.halted:
-            await run.hold(frame)
+        if run.suspending:
+            await run.block_forever(frame)
         traits = traits_of(call.target) if isinstance(call, AgentCall) else _OF_NO_AGENT
         writes_state = isinstance(call, ToolCall) and call.tool.stateful and call.tool.has_effects
         frame.emit(
@@ -64,7 +64,7 @@ async def record(call: Call, proceed: Proceed) -> Any:
 async def in_recorded_order(frame: Frame, step: StepState) -> None:
     """Finished steps that ran together return in the order they ended, so a race ends the same."""
     if frame.parent and step.parent and step.parent.concurrent:
-        await frame.parent.reruns.turn(step.last_seq)
+        await frame.parent.replay_order.turn(step.last_seq)
 
 
 def input_of(call: Call) -> Json:
@@ -81,7 +81,7 @@ def input_of(call: Call) -> Json:
 def result_of(call: Call, *, same: bool) -> Any:
     """Return or raise what the record holds. First runs and resumes both end here."""
     frame = frame_of(call.ctx)
-    step = frame.record
+    step = frame.state
     if step.error:
         raise step_error(frame.key, step.error, plain(step.value)) from frame.cause
     if not isinstance(call, ModelCall):
@@ -105,15 +105,15 @@ async def _perform(call: Call, proceed: Proceed) -> None:
         ended = _failed(frame, error)
     except asyncio.CancelledError:
         if not run.ending:
-            run.questions.withdraw(frame.record.asking)
+            run.waits.withdraw(frame.state.asking)
             frame.emit(ev.StepCancelled())
         raise
     if run.ending:
         # The code swallowed the cancellation that parks a run. What it made of that is no result.
         raise asyncio.CancelledError
     # Those below it were asked in an earlier pass, by steps that this one did not come back to.
-    for step in (frame.record, *frame.record.walk()) if run.record.approvals else ():
-        run.questions.withdraw(step.asking)
+    for step in (frame.state, *frame.state.walk()) if run.state.approvals else ():
+        run.waits.withdraw(step.asking)
     frame.emit(ended)
     # Nothing may act on a result that a crash could still lose. A model's reply and its read-only
     # calls go only to the loop, which does nothing but read until `intent` has committed them.
@@ -130,7 +130,7 @@ def _withheld(call: Call) -> ev.Withheld:
     if call.action == "model":
         return "reply"
     # Another framework's agent gives its answer as the result of a step.
-    is_foreign = call.action == "step" and not parent.record.is_user_code
+    is_foreign = call.action == "step" and not parent.state.is_user_code
     return "result" if call.action in ("agent", "group") or is_foreign else ""
 
 
@@ -155,11 +155,11 @@ def as_result(call: Call, result: object) -> Json:
         ) from None
     # Only the model reads such a result, so neither hooks nor the journal need its secrets.
     for_model = isinstance(call, ToolCall) and call.by_model
-    return frame_of(call.ctx).run.host.secrets.mask(value) if for_model else value
+    return frame_of(call.ctx).run.services.secrets.mask(value) if for_model else value
 
 
 def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
-    secrets = frame.run.host.secrets
+    secrets = frame.run.services.secrets
     failure = Failure.of(error)
     own = isinstance(error, CoveyError) and getattr(error, "step", None) is None
     partial = getattr(error, "partial", None) if own else None
@@ -198,7 +198,7 @@ def _has_changed(call: Call, input: Json) -> bool:
     frame = frame_of(call.ctx)
     if _may_differ(call):
         return False
-    return frame.renamed or not is_same_input(frame.record.input, input, frame.run.host.secrets)
+    return frame.renamed or not is_same_input(frame.state.input, input, frame.run.services.secrets)
 
 
 def _may_differ(call: Call) -> bool:
@@ -207,7 +207,7 @@ def _may_differ(call: Call) -> bool:
     if isinstance(call, ModelCall):
         return True
     # A tool that failed, or never began, has left nothing that new arguments could contradict.
-    step = frame_of(call.ctx).record
+    step = frame_of(call.ctx).state
     started = step.in_doubt or step.late_result or step.children
     untouched = not (step.finished or started or step.answers)
     return isinstance(call, ToolCall) and untouched

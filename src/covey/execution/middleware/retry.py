@@ -46,7 +46,7 @@ async def _with_fallbacks(call: ModelCall, proceed: Proceed, policy: Retry) -> A
         # Such as a key that the resuming process lacks. That is no failure of the agent, and must
         # not send its work to a fallback.
         frame = frame_of(call.ctx)
-        await frame.run.halt(frame, Failure.of(error))
+        await frame.run.suspend_with_error(frame, Failure.of(error))
 
 
 async def _model(call: ModelCall, proceed: Proceed, policy: Retry) -> Any:
@@ -75,7 +75,7 @@ async def _agent(call: AgentCall, proceed: Proceed, policy: Retry) -> Any:
             return await proceed(call)
         except Exception as error:
             # Counted from the record, so that a crash grants no extra attempts.
-            attempt = len(frame.record.retries) + 1
+            attempt = len(frame.state.retries) + 1
             if attempt >= policy.max_attempts or Failure.of(error).kind in HOPELESS:
                 raise
             await _pause(frame, error, policy.delay(attempt))
@@ -85,7 +85,7 @@ async def _pause(frame: Frame, error: Exception, seconds: float) -> None:
     if frame.run.ending:
         raise asyncio.CancelledError
     failure = Failure.of(error)
-    failure = Failure(failure.kind, frame.run.host.secrets.mask(failure.message))
+    failure = Failure(failure.kind, frame.run.services.secrets.mask(failure.message))
     causes, cleanup_steps = frame.causes(error), frame.cleanup_steps(error)
     frame.emit(
         StepRetried(error=failure, delay=seconds, causes=causes, cleanup_steps=cleanup_steps)

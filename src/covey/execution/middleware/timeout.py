@@ -15,7 +15,7 @@ CUT_SHORT = ". These may or may not have taken effect: "
 
 class Timeout:
     def __init__(self) -> None:
-        self._alarms = Timers()
+        self._timers = Timers()
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         if (seconds := seconds_for(call)) is None or seconds == math.inf:
@@ -26,12 +26,12 @@ class Timeout:
         frame = frame_of(call.ctx)
         try:
             async with asyncio.Timeout(None) as scope:
-                frame.clock = clock = _Clock(self._alarms, scope, seconds)
+                frame.clock = clock = _Clock(self._timers, scope, seconds)
                 try:
                     return await proceed(call)
                 finally:
                     frame.clock = None
-                    self._alarms.cancel(clock)
+                    self._timers.cancel(clock)
         except TimeoutError:
             if not scope.expired():
                 raise
@@ -55,8 +55,10 @@ def _too_slow(call: Call, seconds: float) -> CoveyError:
         message = f'"{call.name}" reached its timeout of {seconds:g} s'
         # Whoever does the work over in another way must know what may have been done already.
         frame = frame_of(call.ctx)
-        if doubts := [each for each in frame.record.all_effects if each.state == "unknown"]:
-            message += CUT_SHORT + ", ".join(each.show(frame.run.host.secrets) for each in doubts)
+        if doubts := [each for each in frame.state.all_effects if each.state == "unknown"]:
+            message += CUT_SHORT + ", ".join(
+                each.show(frame.run.services.secrets) for each in doubts
+            )
         return CoveyError(message, kind="timeout")
     if isinstance(call, ModelCall):
         message = f"{call.name} was silent for {seconds:g} s (limits.call_timeout)"
@@ -68,27 +70,27 @@ def _too_slow(call: Call, seconds: float) -> CoveyError:
 class _Clock:
     """It is its own alarm's `Ring`."""
 
-    __slots__ = ("_alarms", "_left", "_running", "_scope", "_seconds")
+    __slots__ = ("_left", "_running", "_scope", "_seconds", "_timers")
 
-    def __init__(self, alarms: Timers, scope: asyncio.Timeout, seconds: float) -> None:
-        self._alarms, self._scope = alarms, scope
+    def __init__(self, timers: Timers, scope: asyncio.Timeout, seconds: float) -> None:
+        self._timers, self._scope = timers, scope
         self._seconds = self._left = seconds
         self._running = True
-        alarms.set(self, seconds)
+        timers.set(self, seconds)
 
     def pause(self) -> None:
         if self._running:
-            self._running, self._left = False, self._alarms.left(self)
-            self._alarms.cancel(self)
+            self._running, self._left = False, self._timers.left(self)
+            self._timers.cancel(self)
 
     def resume(self) -> None:
         if not self._scope.expired():
             self._running = True
-            self._alarms.set(self, self._left)
+            self._timers.set(self, self._left)
 
     def restart(self) -> None:
         if self._running:
-            self._alarms.set(self, self._seconds)
+            self._timers.set(self, self._seconds)
 
     def __call__(self) -> None:
         self._running, self._left = False, 0

@@ -47,7 +47,7 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
     timed_out = cause is not None and cause.kind == "call_timeout"
     detail = f" ({cause})" if cause and not timed_out else ""
     if choice == "ask":
-        step = frame.record
+        step = frame.state
         answer = await _ask_about(frame, step, step.reopenings, detail, call.tool.expires_in)
         if answer.approved or answer.data is not None:
             return answer
@@ -63,7 +63,7 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
 def _ask_about(
     frame: Frame, step: StepState, reopenings: int, detail: str, expires_in: float | None = None
 ) -> Awaitable[Answer]:
-    return frame.run.questions.ask(
+    return frame.run.waits.ask(
         frame,
         "unknown_outcome",
         f"{step.name} was cut short{detail} and may or may not have taken effect. Run it again? "
@@ -82,24 +82,24 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
     Returns None if it could not, an approval, or a rejection whose `data` is the call's result.
     """
     frame = frame_of(call.ctx)
-    run, step = frame.run, frame.record
-    if step.effects or step.key in run.record.redone:  # It was let through, or asked for.
+    run, step = frame.run, frame.state
+    if step.effects or step.key in run.state.redone:  # It was let through, or asked for.
         return None
     skipped, occasion = list(_skipped_steps(frame)), ["repeat", step.reopenings]
-    was_asked = run.questions.was_asked(step, "unknown_outcome", call.arguments, occasion)
-    has_earlier = run.record.has_abandoned_effects or run.record.inherited_effects or skipped
+    was_asked = run.waits.was_asked(step, "unknown_outcome", call.arguments, occasion)
+    has_earlier = run.state.has_abandoned_effects or run.state.inherited_effects or skipped
     if not (has_earlier or was_asked):
         return None
     new = _new_effect(call)
-    for effect in repeated_by(new, run.record, skipped):
-        if unsettled := run.record.unsettled.get(effect.step):
+    for effect in repeated_by(new, run.state, skipped):
+        if unsettled := run.state.unsettled.get(effect.step):
             await await_late_result(run, unsettled)
-    earlier = repeated_by(new, run.record, skipped)
+    earlier = repeated_by(new, run.state, skipped)
     if not (earlier or was_asked):
         return None
-    facts = " ".join(_describe(each, run.host.secrets) for each in earlier[:MAX_EFFECTS_NAMED])
+    facts = " ".join(_describe(each, run.services.secrets) for each in earlier[:MAX_EFFECTS_NAMED])
     again = " again" if all(map(new.equals, earlier)) else " all the same"
-    answer = await run.questions.ask(
+    answer = await run.waits.ask(
         frame,
         "unknown_outcome",
         f"{facts} Run {call.name}{again}? Run it (approve), give its result and go on without it "
@@ -135,16 +135,16 @@ def _new_effect(call: ToolCall) -> NewEffect:
 
     # Running the same command again, such as the tests, is the ordinary way to work in a sandbox.
     safe = tool.sandboxed or tool.when_in_doubt == "retry"
-    digests = frame.run.host.secrets.digest(call.arguments), digest(call.arguments)
-    return NewEffect(frame.record, call.name, digests, arguments_equal, safe)
+    digests = frame.run.services.secrets.digest(call.arguments), digest(call.arguments)
+    return NewEffect(frame.state, call.name, digests, arguments_equal, safe)
 
 
 def _skipped_steps(frame: Frame) -> Iterator[StepState]:
     """Recorded steps that this pass has skipped. A concurrent workflow has no order to skip in."""
     while parent := frame.parent:
-        if parent.unreached and (parent.record.is_user_code or not parent.record.concurrent):
+        if parent.unreached and (parent.state.is_user_code or not parent.state.concurrent):
             others = parent.awaited_children
-            older = (s for s in parent.unreached.values() if s.first_seq < frame.record.first_seq)
+            older = (s for s in parent.unreached.values() if s.first_seq < frame.state.first_seq)
             yield from (
                 step for step in older if not (step.may_be_skipped or step.began_during(others))
             )
@@ -159,15 +159,15 @@ def settle_timeouts(call: Call, proceed: Proceed) -> Awaitable[Any]:
     if call.action not in ("agent", "group"):
         return proceed(call)
     frame = frame_of(call.ctx)
-    is_whole_run = frame.parent is frame.run.top and not frame.run.record.started.origin
-    if is_whole_run or not (seconds_for(call) or frame.record.notes):
+    is_whole_run = frame.parent is frame.run.top and not frame.run.state.started.origin
+    if is_whole_run or not (seconds_for(call) or frame.state.notes):
         return proceed(call)
     return _settling_timeouts(call, proceed)
 
 
 async def _settling_timeouts(call: Call, proceed: Proceed) -> Any:
     frame = frame_of(call.ctx)
-    run, step = frame.run, frame.record
+    run, step = frame.run, frame.state
     while True:
         # The note lets a resume go back to the questions without running the step again.
         name = f"timed-out-{step.reopenings}"
@@ -185,7 +185,7 @@ async def _settling_timeouts(call: Call, proceed: Proceed) -> Any:
                 frame.note(name, {"message": str(error), "steps": unsettled})
         assert step.notes is not None
         timeout = Failure("timeout", step.notes[name]["message"])
-        steps = [*map(run.record.step, step.notes[name]["steps"])]
+        steps = [*map(run.state.step, step.notes[name]["steps"])]
         # These are the questions that the steps would ask themselves once they were reopened.
         detail = f' by the timeout of "{call.name}", whose retry or fallback would run next,'
         asked = (_ask_about(frame, each, each.reopenings + 1, detail) for each in steps)
@@ -195,12 +195,12 @@ async def _settling_timeouts(call: Call, proceed: Proceed) -> Any:
             raise CoveyError(timeout.message.partition(CUT_SHORT)[0], kind="timeout")
         # Something was done, or may have been, so nobody else may start the work from scratch.
         # The step goes on from its record, and each call that was cut finds its answer.
-        cancelled = tuple(c.key for c in step.children.values() if c.state == "cancelled")
+        cancelled = tuple(c.key for c in step.children.values() if c.status == "cancelled")
         frame.emit(ev.StepRetried(error=timeout, causes=cancelled))
 
 
 def _cut_short(step: StepState) -> list[StepState]:
-    return [each for each in step.walk() if each.in_doubt and each.state == "cancelled"]
+    return [each for each in step.walk() if each.in_doubt and each.status == "cancelled"]
 
 
 def _asks(step: StepState) -> bool:

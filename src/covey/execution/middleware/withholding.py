@@ -37,7 +37,7 @@ def release(frame: Frame, result: object, *, changed: bool) -> None:
 
 def record_verdict(frame: Frame, *, withheld: bool) -> None:
     verdict = "withheld" if withheld else "passed"
-    if verdict != (frame.record.notes or {}).get(VERDICT, "passed"):
+    if verdict != (frame.state.notes or {}).get(VERDICT, "passed"):
         frame.emit(Noted(name=VERDICT, data=verdict))
 
 
@@ -51,13 +51,13 @@ def show_task(original: Call, call: Call) -> None:
     """The hooks let `original` through as `call`. Note the user's message as they left it."""
     frame = frame_of(call.ctx)
     top = frame.run.top
-    shown = (top.record.notes or {}).get(SHOWN_TASK)
-    was_hidden = shown == REFUSED_TASK and frame.record.reopenings > 0
+    shown = (top.state.notes or {}).get(SHOWN_TASK)
+    was_hidden = shown == REFUSED_TASK and frame.state.reopenings > 0
     if not (was_hidden or (call is not original and isinstance(call, AgentCall))):
         return
     if not (parts := _parts_from_user(original)):
         return
-    given = _message(frame.run.record.started.task)
+    given = _message(frame.run.state.started.task)
     message = dict(given if shown is None or was_hidden else shown)
     for part in parts:
         # What an earlier hook has masked must stay masked.
@@ -71,12 +71,12 @@ def _parts_from_user(call: Call) -> list[str]:
     """Which of the run's prompt and input this agent's call, or its first model call, carries."""
     frame = frame_of(call.ctx)
     if isinstance(call, ModelCall) and frame.name == turn_name(1) and frame.parent:
-        task = frame.parent.record.input
+        task = frame.parent.state.input
     elif isinstance(call, AgentCall):
-        task = frame.record.input
+        task = frame.state.input
     else:
         return []
-    given = _message(frame.run.record.started.task)
+    given = _message(frame.run.state.started.task)
     return [part for part, value in given.items() if task.get(part) == value]
 
 

@@ -168,7 +168,7 @@ class Guardian:
         until = time.time() + terms.grant_seconds
         grant = Grant(digest([ctx.key, name, scope], 6), ctx.run, ctx.agent, name, scope, until)
         note(frame, "allow", "min_score", **facts, grant=grant.id)
-        return await frame.run.guarded(self._grants.add(grant))
+        return await frame.run.journal_call(self._grants.add(grant))
 
     def resource(self, name: str, scope: str) -> Resource:
         if (resource := self.settings.resources.get(name)) is None:
@@ -179,7 +179,7 @@ class Guardian:
 
     async def _unrevoked(self, ctx: Context, resource: str, rule: str = "revoked") -> list[Grant]:
         """The agent's grants for a resource. Raises `Refusal` if any of them was revoked."""
-        grants = await frame_of(ctx).run.guarded(self._grants.of_run(ctx.run))
+        grants = await frame_of(ctx).run.journal_call(self._grants.of_run(ctx.run))
         held = [each for each in grants if (each.agent, each.resource) == (ctx.agent, resource)]
         if any(grant.status == "revoked" for grant in held):
             raise Refusal(f"access to {resource} was revoked for the rest of this run", rule)

@@ -52,11 +52,11 @@ class CommandHooks:
     async def _guarded(self, call: ToolCall, approval: Middleware, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
         if problem := self.guards().unreadable.get(call.agent):  # A resume needs no file.
-            await frame.run.halt(frame, Failure("config", problem))
+            await frame.run.suspend_with_error(frame, Failure("config", problem))
         before: Responses = []
         # A hook's refusal must not hide that the call may have taken effect already.
-        if in_doubt := frame.record.in_doubt:
-            call = call.replace(arguments=plain(frame.record.exact_input))
+        if in_doubt := frame.state.in_doubt:
+            call = call.replace(arguments=plain(frame.state.exact_input))
         else:
             before = await self._before(call)
             call = await self._adopted(call, before)
@@ -85,18 +85,18 @@ class CommandHooks:
         frame = frame_of(call.ctx)
         if (updated := _updated(call, responses)).arguments != call.arguments:
             await self.permit(updated)
-            if updated.arguments != frame.record.exact_input:
+            if updated.arguments != frame.state.exact_input:
                 frame.emit(StepChanged(input=plain(updated.arguments)))
         _ask_if_wanted(updated, responses)
         return updated
 
     async def _before(self, call: ToolCall) -> Responses:
         frame = frame_of(call.ctx)
-        if frame.run.halted:
-            await frame.run.hold(frame)
+        if frame.run.suspending:
+            await frame.run.block_forever(frame)
         responses = await self._run("PreToolUse", call)
         if stop := _stop(responses):
-            await frame.run.halt(frame, stop)
+            await frame.run.suspend_with_error(frame, stop)
         for hook, response in responses:
             if response.decision == "deny":
                 _refuse(call, hook, f"was blocked by {hook}: {response.reason}".removesuffix(": "))
@@ -209,7 +209,7 @@ def _outcome(call: ToolCall, result: Json, before: Responses, after: Responses) 
     """The call has run, so a `PostToolUse` hook can only replace its result or comment on it."""
     frame = frame_of(call.ctx)
     if stop := _stop(after):  # Without a wait, so that this step's result is still recorded.
-        frame.run.halted = frame.run.halted or Ending("failed", stop)
+        frame.run.suspending = frame.run.suspending or Ending("failed", stop)
     for _, response in after:
         if response.updated_output is not None:
             result = protocol.result_from(response.updated_output, call.name, result)
@@ -227,6 +227,6 @@ def _outcome(call: ToolCall, result: Json, before: Responses, after: Responses) 
 
 def _warn(call: ToolCall, hook: CommandHook, message: str) -> None:
     frame = frame_of(call.ctx)
-    message = frame.run.host.secrets.redact(f"{hook} {message}")
+    message = frame.run.services.secrets.redact(f"{hook} {message}")
     frame.note(f"hook-{digest(message, 4)}", message)
     logger.warning("%s: %s", call.name, message)

@@ -51,7 +51,7 @@ _OWN_TABLES = (
 
 
 class Connection:
-    vault: Keyring
+    keyring: Keyring
     for_update = " FOR UPDATE"
     among = "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))"
     like = "ILIKE"
@@ -142,15 +142,15 @@ class Connection:
     def close(self) -> None:
         self._own.close()
 
-    def open_journal(self, lock: EncryptionSettings) -> Keyring:
+    def open_journal(self, encryption: EncryptionSettings) -> Keyring:
         if not self.format():
             self.migrate()
         # Before any other migration, which may have rows to sign.
-        self.vault = unlock(self, self._address.shown, lock, self.writing) or Keyring(
-            self.execute("SELECT signing_key FROM covey_journal").fetchone()[0], lock.secrets
+        self.keyring = unlock(self, self._address.shown, encryption, self.writing) or Keyring(
+            self.execute("SELECT signing_key FROM covey_journal").fetchone()[0], encryption.secrets
         )
         self.migrate(partial(signed.upgrade, self))
-        return self.vault
+        return self.keyring
 
     def migrate(self, upgrade: Callable[[int], None] = lambda version: None) -> None:
         """Create the journal, or bring it up to date. `upgrade` gets the format that it had."""

@@ -56,16 +56,16 @@ Reader = Callable[[str], Iterator[Sequence[Any]]]
 
 
 def _opened(
-    source: Path | Address, lock: EncryptionSettings, stack: contextlib.ExitStack
+    source: Path | Address, encryption: EncryptionSettings, stack: contextlib.ExitStack
 ) -> tuple[Db, Reader]:
     db: Db
     owners: Owners
     if isinstance(source, Address):
         db = server = stack.enter_context(contextlib.closing(Connection(source, _IDLE_SECONDS)))
-        db.vault, owners = server.open_journal(lock), Leases(source, _IDLE_SECONDS)
+        db.keyring, owners = server.open_journal(encryption), Leases(source, _IDLE_SECONDS)
         rows: Reader = server.stream
     else:
-        db = file = stack.enter_context(contextlib.closing(connect(source, lock)))
+        db = file = stack.enter_context(contextlib.closing(connect(source, encryption)))
         ensure_key(file)
         owners, rows = FileLocks(source), file.execute
     stack.enter_context(db.transaction())
@@ -76,17 +76,19 @@ def _opened(
 
 
 def _fill(db: Connection, origin: Db, rows: Reader, passphrase: str | None) -> int:
-    signing = origin.vault.signing_key()
+    signing = origin.keyring.signing_key()
     db.execute("DELETE FROM keys")
     db.execute("UPDATE covey_journal SET signing_key = ?", (None if passphrase else signing,))
-    secrets = origin.vault.secrets
-    vault = new_keys(db, passphrase, signing, secrets) if passphrase else Keyring(signing, secrets)
+    secrets = origin.keyring.secrets
+    keyring = (
+        new_keys(db, passphrase, signing, secrets) if passphrase else Keyring(signing, secrets)
+    )
     # Events first: they list the secrets that the names in other tables may hold.
     for table, columns in sorted(_tables().items(), key=lambda each: each[0] != "events"):
         query = f"SELECT {', '.join(columns)} FROM {table}" + " ORDER BY rowid" * (
             table == "grants"
         )
-        resealed = (_resealed(table, columns, row, origin.vault, vault) for row in rows(query))
+        resealed = (_resealed(table, columns, row, origin.keyring, keyring) for row in rows(query))
         marks = ", ".join("?" * len(columns))
         db.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", resealed)
     for table in ("runs", "memories"):

@@ -29,9 +29,9 @@ _CLASHES = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure
 
 
 class Postgres(Database):
-    def __init__(self, address: Address, lock: EncryptionSettings, lease: float) -> None:
+    def __init__(self, address: Address, encryption: EncryptionSettings, lease: float) -> None:
         self._schema = address.schema
-        server = Server(address, lock, lease)
+        server = Server(address, encryption, lease)
         self._shared, *others = lanes = [
             _PostgresThread(server) for _ in range(1 + READERS + RUN_WRITERS)
         ]
@@ -51,8 +51,8 @@ class Postgres(Database):
 
 
 class Server:
-    def __init__(self, address: Address, lock: EncryptionSettings, lease: float) -> None:
-        self.address, self._lock, self._lease = address, lock, lease
+    def __init__(self, address: Address, encryption: EncryptionSettings, lease: float) -> None:
+        self.address, self._lock, self._lease = address, encryption, lease
         self._opening = threading.Lock()
         self._vault: Keyring | None = None
         self._away_since: float | None = None
@@ -61,7 +61,7 @@ class Server:
         db = Connection(self.address, self._lease)
         try:
             with self._opening:
-                db.vault = self._vault = self._vault or db.open_journal(self._lock)
+                db.keyring = self._vault = self._vault or db.open_journal(self._lock)
         except BaseException:
             db.close()
             raise
@@ -98,13 +98,13 @@ class _PostgresThread(ConnectionThread):
         self._db: Connection | None = None
         self._writer, self._commits = "", 0
 
-    def read(self, job: Operation) -> None:
-        job.result = self._persistently(job.work)
+    def read(self, operation: Operation) -> None:
+        operation.result = self._persistently(operation.work)
 
     def write(self, jobs: list[Operation]) -> None:
         """Jobs that lock more than their own run would deadlock if they shared a transaction."""
-        for alone, alike in itertools.groupby(jobs, lambda job: job.alone):
-            for group in [[job] for job in alike] if alone else [list(alike)]:
+        for alone, alike in itertools.groupby(jobs, lambda operation: operation.alone):
+            for group in [[operation] for operation in alike] if alone else [list(alike)]:
                 self.attempt(group, self._commit)
 
     def _commit(self, jobs: list[Operation]) -> None:
@@ -115,8 +115,8 @@ class _PostgresThread(ConnectionThread):
         except Exception:
             if len(jobs) == 1 or self._db is None:
                 raise
-            for job in jobs:  # One is at fault, and the others need not fail with it.
-                self.attempt([job], self._commit)
+            for operation in jobs:  # One is at fault, and the others need not fail with it.
+                self.attempt([operation], self._commit)
 
     def _transact(self, jobs: list[Operation], db: Connection) -> None:
         with db.writing():
@@ -126,8 +126,8 @@ class _PostgresThread(ConnectionThread):
                 " SET number = excluded.number, at = now() WHERE commits.number < excluded.number",
                 (self._writer, self._commits),
             ).rowcount
-            for job in jobs if is_new else ():
-                job.write(db)
+            for operation in jobs if is_new else ():
+                operation.write(db)
 
     def _persistently(self, work: Callable[[Connection], T]) -> T:
         while True:

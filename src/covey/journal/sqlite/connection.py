@@ -19,7 +19,7 @@ BUSY_SECONDS = 60
 
 
 class Connection(sqlite3.Connection):
-    vault: Keyring
+    keyring: Keyring
     for_update = ""
     among = "IN (SELECT value FROM json_each(?))"
     like = "LIKE"
@@ -67,7 +67,7 @@ class Connection(sqlite3.Connection):
             yield
 
 
-def connect(path: Path | None, lock: EncryptionSettings) -> Connection:
+def connect(path: Path | None, encryption: EncryptionSettings) -> Connection:
     was_used = False
     if path:
         files.create(path)
@@ -97,11 +97,11 @@ def connect(path: Path | None, lock: EncryptionSettings) -> Connection:
         if not version:
             migrate(db, name)
         if path is None:
-            db.vault = Keyring(os.urandom(32), lock.secrets)
+            db.keyring = Keyring(os.urandom(32), encryption.secrets)
         else:
             files.finish_creating(path)
-            db.vault = unlock(db, name, lock, db.writing) or Keyring(
-                files.beside(path, "key"), lock.secrets
+            db.keyring = unlock(db, name, encryption, db.writing) or Keyring(
+                files.beside(path, "key"), encryption.secrets
             )
             migrate(db, name, upgrade=partial(signed.upgrade, db))
     except BaseException:

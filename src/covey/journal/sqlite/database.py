@@ -17,8 +17,8 @@ from covey.types.errors import ConfigError, JournalError
 class Sqlite(Database):
     """`path` None keeps everything in memory."""
 
-    def __init__(self, path: Path | None, lock: EncryptionSettings) -> None:
-        self._only = _SqliteThread(path, lock)
+    def __init__(self, path: Path | None, encryption: EncryptionSettings) -> None:
+        self._only = _SqliteThread(path, encryption)
         super().__init__(self._only.journal, FileLocks(path), [self._only])
         self.path = path
 
@@ -39,31 +39,31 @@ class Sqlite(Database):
 
 def _key_in_file(db: Db) -> bytes | None:
     """None if the journal is encrypted, or has never been written."""
-    return db.vault.signing_key() if db.vault.key_file and holds_anything(db) else None
+    return db.keyring.signing_key() if db.keyring.key_file and holds_anything(db) else None
 
 
 class _SqliteThread(ConnectionThread):
-    def __init__(self, path: Path | None, lock: EncryptionSettings) -> None:
+    def __init__(self, path: Path | None, encryption: EncryptionSettings) -> None:
         super().__init__(str(path or "in memory"))
-        self._path, self._lock = path, lock
+        self._path, self._lock = path, encryption
         self._db: Connection | None = None
 
-    def read(self, job: Operation) -> None:
+    def read(self, operation: Operation) -> None:
         if self._db is None and self._path and not self._path.exists():
             # Looking at a project that has never run leaves nothing behind in it.
             with contextlib.closing(connect(None, self._lock)) as empty:
-                job.result = job.work(empty)
+                operation.result = operation.work(empty)
         else:
-            job.result = job.work(self._connection())
+            operation.result = operation.work(self._connection())
 
     def write(self, jobs: list[Operation]) -> None:
         db = self._connection()
         ensure_key(db)
-        db.vault.signing_key()  # A damaged key must fail all the jobs, before any has written.
-        sync = any(job.mode == "sync" for job in jobs)
+        db.keyring.signing_key()  # A damaged key must fail all the jobs, before any has written.
+        sync = any(operation.mode == "sync" for operation in jobs)
         with db.syncing() if sync else contextlib.nullcontext(), db.writing():
-            for job in jobs:
-                job.write(db)
+            for operation in jobs:
+                operation.write(db)
 
     def disconnect(self) -> None:
         if self._db and self._path:  # One in memory would lose its runs.

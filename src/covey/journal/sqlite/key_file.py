@@ -13,8 +13,8 @@ logger = logging.getLogger("covey")
 
 def ensure_key(db: Connection) -> None:
     """Call this before any write, outside a transaction."""
-    vault, key_file = db.vault, db.vault.key_file
-    if vault.has_key or key_file is None:
+    keyring, key_file = db.keyring, db.keyring.key_file
+    if keyring.has_key or key_file is None:
         return
     # The key gets its name only after what it has signed is committed. Until then, any process
     # that wants to write finds the draft and repeats the same work with the same key.
@@ -24,12 +24,12 @@ def ensure_key(db: Connection) -> None:
             return
         if not draft.exists() or draft.stat().st_size != KEY_BYTES:
             write_privately(draft, os.urandom(KEY_BYTES))
-        db.vault = Keyring(draft.read_bytes(), vault.secrets)
+        db.keyring = Keyring(draft.read_bytes(), keyring.secrets)
         try:
             key_changes.record(db)
             signed.sign_all(db)
         finally:
-            db.vault = vault
+            db.keyring = keyring
     with db.writing():
         if not key_file.exists():
             draft.replace(key_file)

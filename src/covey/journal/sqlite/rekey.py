@@ -26,7 +26,7 @@ def _rekey(path: Path, old: str | None, new: str) -> None:
         connect(path, EncryptionSettings(old, variable=OLD_KEY_VARIABLE))
     ) as db:
         ensure_key(db)
-        before = db.vault
+        before = db.keyring
         try:
             # This fails while any other connection is open, which would go on with the old keys.
             db.execute("PRAGMA busy_timeout = 0")

@@ -53,35 +53,38 @@ def stream_command(
     if wrong := options.keys() & {"input", "files", "session"}:
         raise ConfigError(f"a batch takes no {min(wrong)}=")
     how = {"concurrency": concurrency}
-    order = parent_order(
+    command = parent_order(
         engine, NAME, prompt, how, options | {"input": {"agent": agent, "key": key}}
     )
-    preflight(engine.host, engine.host.agent(agent), order.terms)
-    return replace(order, rows=rows, here=True)
+    preflight(engine.services, engine.services.agent(agent), command.terms)
+    return replace(command, rows=rows, here=True)
 
 
-async def run_stream(engine: Engine, order: RunCommand) -> Outcome:
-    assert order.started is not None
-    assert order.rows is not None
-    store, ends = engine.parts.store, await engine.parts.store.ends(order.id, verified=True)
-    if ends and _outcome(order.id, ends).status in ("completed", "rejected"):
-        require_same(ends[0], order.started)
-        items = streamed(engine, Task.from_json(order.started.task), order.rows)
-        await require_same_rows(store, order.id, items)
-    return await outcome_of(await start(engine, order))
+async def run_stream(engine: Engine, command: RunCommand) -> Outcome:
+    assert command.started is not None
+    assert command.rows is not None
+    store, ends = engine.config.store, await engine.config.store.ends(command.id, verified=True)
+    if ends and _outcome(command.id, ends).status in ("completed", "rejected"):
+        require_same(ends[0], command.started)
+        items = streamed(engine, Task.from_json(command.started.task), command.rows)
+        await require_same_rows(store, command.id, items)
+    return await outcome_of(await start(engine, command))
 
 
-def with_rows(order: RunCommand, sheet: BatchInput) -> RunCommand:
+def with_rows(command: RunCommand, batch_input: BatchInput) -> RunCommand:
     """For a cluster, whose workers do not have the file."""
-    how = {"rows": sheet.size, "pages": [name for page in sheet.pages() for name in page]}
-    terms = order.terms.amended(ev.Terms(options=how))
-    first = [replace(order.started, terms=terms)] if order.started else []
-    return replace(order, first_events=first, terms=terms, attachments=sheet.pages())
+    how = {
+        "rows": batch_input.size,
+        "pages": [name for page in batch_input.pages() for name in page],
+    }
+    terms = command.terms.amended(ev.Terms(options=how))
+    first = [replace(command.started, terms=terms)] if command.started else []
+    return replace(command, first_events=first, terms=terms, attachments=batch_input.pages())
 
 
-async def fill(sheet: BatchInput, store: Store, how: Mapping[str, Json]) -> None:
+async def fill(batch_input: BatchInput, store: Store, how: Mapping[str, Json]) -> None:
     for name in how["pages"]:
-        sheet.add_page(await store.attachment(name))
+        batch_input.add_page(await store.attachment(name))
 
 
 async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | None]:
@@ -110,7 +113,7 @@ def _identity(batch: str, run: str) -> str:
     return run.removeprefix(f"{batch}:").partition(".")[0]
 
 
-async def require_no_repeats(store: Store, batch: str, sheet: BatchInput) -> None:
+async def require_no_repeats(store: Store, batch: str, batch_input: BatchInput) -> None:
     """Refuse a file in which a row that has done its work may have come back as a new row.
 
     Without a key, any edit does that, such as a new column. With a key, a spreadsheet does it by
@@ -118,13 +121,13 @@ async def require_no_repeats(store: Store, batch: str, sheet: BatchInput) -> Non
     """
     gone: dict[str, str] = {}
     async for started, last in store.children(batch):
-        if not sheet.has(_identity(batch, started.run)):
+        if not batch_input.has(_identity(batch, started.run)):
             completed = _outcome(started.run, (started, last)).status == "completed"
             if completed or await _had_effects(store, started.run):
                 key = started.labels.get("key", "")
-                gone.setdefault(_loosely(key) if sheet.has_key else "", key)
-    for item in sheet if gone else ():
-        old = gone.get(_loosely(item.key) if sheet.has_key else "")
+                gone.setdefault(_loosely(key) if batch_input.has_key else "", key)
+    for item in batch_input if gone else ():
+        old = gone.get(_loosely(item.key) if batch_input.has_key else "")
         if old is not None and not await store.ends(f"{batch}:{item.identity}"):
             raise ConfigError(
                 f"the batch {batch} has already run row {old}, which is no longer in the file as "
@@ -156,16 +159,16 @@ async def require_same_rows(
         raise ConfigError(f"the batch {batch} {problem}.")
 
 
-async def results(store: Store, batch: Outcome, sheet: BatchInput) -> AsyncIterator[Json]:
+async def results(store: Store, batch: Outcome, batch_input: BatchInput) -> AsyncIterator[Json]:
     """Each row's outcome and key, in the file's order. One that has not started has no status."""
-    for item in sheet:
+    for item in batch_input:
         id, ends = await find_run(store, batch.run, item)
         if ends is None:
             error = Failure("input", item.problem) if item.problem else None
             shown = Outcome(id, "failed", error=error).to_json()
             yield {"key": item.key} | shown | {"run": None, "status": error and "failed"}
             continue
-        outcome = with_validated_json(_outcome(id, ends), sheet.agent_named(ends[0].agent))
+        outcome = with_validated_json(_outcome(id, ends), batch_input.agent_named(ends[0].agent))
         if batch.status == "cancelled" and outcome.status in UNFINISHED:  # It is about to be.
             outcome = replace(outcome, status="cancelled", approvals=[])
         yield {"key": item.key} | outcome.to_json()
@@ -190,10 +193,10 @@ async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome
         yield started.labels.get("key", started.run), outcome
 
 
-async def _cancel_dropped_rows(engine: Engine, batch: str, sheet: BatchInput) -> None:
+async def _cancel_dropped_rows(engine: Engine, batch: str, batch_input: BatchInput) -> None:
     """A row that has left the file must not stay open to approval."""
-    for info in await engine.parts.store.runs(Selection(statuses=UNFINISHED, parent=batch)):
-        if not sheet.has(_identity(batch, info.run)):
+    for info in await engine.config.store.runs(Selection(statuses=UNFINISHED, parent=batch)):
+        if not batch_input.has(_identity(batch, info.run)):
             await cancel_run(engine, info.run, "its row is no longer in the batch's file")
 
 
@@ -209,28 +212,30 @@ class Batch:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         frame, engine = frame_of(ctx), self._engine()
-        run, how = frame.run, frame.run.record.terms.options
-        if (rows := engine.live[run.id].order.rows) is not None:
+        run, how = frame.run, frame.run.state.terms.options
+        if (rows := engine.live[run.id].command.rows) is not None:
             return await _Rows(engine, frame, task, None).play(streamed(engine, task, rows))
         if not how:
             raise ConfigError("start a batch with: covey batch NAME FILE")
         if "file" not in how:
-            await run.halt(frame, Failure("config", f"the batch {run.id} {CAME_FROM_PYTHON}"))
-        with contextlib.closing(BatchInput(engine, task, how["file"])) as sheet:
+            await run.suspend_with_error(
+                frame, Failure("config", f"the batch {run.id} {CAME_FROM_PYTHON}")
+            )
+        with contextlib.closing(BatchInput(engine, task, how["file"])) as batch_input:
             if engine.cluster and "pages" in how:
-                await run.guarded(fill(sheet, engine.parts.store, how))
+                await run.journal_call(fill(batch_input, engine.config.store, how))
             else:
-                sheet.read(FileFormat.of(how))
-            await run.guarded(require_no_repeats(engine.parts.store, run.id, sheet))
-            await run.guarded(_cancel_dropped_rows(engine, run.id, sheet))
-            return await _Rows(engine, frame, task, sheet.size).play(sheet)
+                batch_input.read(FileFormat.of(how))
+            await run.journal_call(require_no_repeats(engine.config.store, run.id, batch_input))
+            await run.journal_call(_cancel_dropped_rows(engine, run.id, batch_input))
+            return await _Rows(engine, frame, task, batch_input.size).play(batch_input)
 
 
 class _Rows:
     """One pass through a batch's rows. `size` is None if that shows only at their end."""
 
     def __init__(self, engine: Engine, frame: Frame, task: Task, size: int | None) -> None:
-        self._store, self._frame, self._run = engine.parts.store, frame, frame.run
+        self._store, self._frame, self._run = engine.config.store, frame, frame.run
         self._partitioner = Partitioner(engine, frame, task.input["agent"])
         self._family = ChildRuns(engine, frame, self._partitioner.shares)
         self._size, self._read = size, 0
@@ -243,17 +248,17 @@ class _Rows:
 
     async def play(self, items: Iterable[Item] | AsyncIterable[Item]) -> Json:
         frame, counts = self._frame, self._counts
-        async with self._family as family:
-            await family.each(self._placed(items), self._work, self._partitioner)
+        async with self._family as children:
+            await children.each(self._placed(items), self._work, self._partitioner)
         result = frame.partial = summary(self._total, counts)
-        family.raise_if_out_of_budget(result)
+        children.raise_if_out_of_budget(result)
         if bad := counts["failed"] + counts["cancelled"] + counts["interrupted"]:
             such_as = f", such as {self._first_error}" if self._first_error else ""
             raise CoveyError(
                 f"{bad:,} of {self._total:,} rows did not complete{such_as}", kind="rows"
             )
         if counts["waiting"]:
-            await self._run.hold(frame)
+            await self._run.block_forever(frame)
         if counts["rejected"]:
             raise Rejected(f"{counts['rejected']:,} of {self._total:,} rows were rejected")
         return result
@@ -272,13 +277,13 @@ class _Rows:
         run.adopted_approvals += outcome.approvals[:room]
         counts[outcome.status] += 1
         self._frame.partial = summary(self._total, counts)
-        run.log.announce(
+        run.writer.announce(
             ev.Progress(run=run.id, done=counts.total(), total=self._total, failed=counts["failed"])
         )
 
     async def _outcome(self, placed: Placed) -> Outcome:
         run, item = self._run, placed.item
-        id, ends = await run.guarded(find_run(self._store, run.id, item))
+        id, ends = await run.journal_call(find_run(self._store, run.id, item))
         if ends and ends[0].task != item.task:
             if self._size is None:  # A file's rows were all compared before any ran.
                 problem = item.problem or "it has run with another task. Use a new key or id."

@@ -32,24 +32,24 @@ def parent_order(
     engine: Engine, agent: str, prompt: str, how: Mapping[str, Any], options: RunOptions
 ) -> RunCommand:
     """The order for a batch or an evaluation. `how` may change from one resume to the next."""
-    order = start_command(engine, agent, prompt, options)
-    assert order.started is not None
+    command = start_command(engine, agent, prompt, options)
+    assert command.started is not None
     # The project's own budget is for each child. The parent has only what it was given.
-    order.started.terms = terms = replace(order.terms, options=dict(how))
-    return replace(order, terms=terms)
+    command.started.terms = terms = replace(command.terms, options=dict(how))
+    return replace(command, terms=terms)
 
 
-async def with_format(engine: Engine, order: RunCommand, format: FileFormat) -> RunCommand:
+async def with_format(engine: Engine, command: RunCommand, format: FileFormat) -> RunCommand:
     """A resume's order, which says anew how to read the file of a batch or an evaluation."""
     if not (given := format.given()):
-        return order
-    ends = await engine.parts.store.ends(order.id)
+        return command
+    ends = await engine.config.store.ends(command.id)
     if ends and "file" not in ends[0].terms.options:
         raise ConfigError(
-            f"run {order.id} reads no file of rows or cases, so resume it without an encoding, "
+            f"run {command.id} reads no file of rows or cases, so resume it without an encoding, "
             "a decimal mark or a date order."
         )
-    return replace(order, terms=order.terms.amended(ev.Terms(options=given)))
+    return replace(command, terms=command.terms.amended(ev.Terms(options=given)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,30 +89,32 @@ class ChildRuns:
 
     def __init__(self, engine: Engine, frame: Frame, shares: Iterable[BudgetScope] = ()) -> None:
         self._engine = engine
-        self._store = engine.parts.store
+        self._store = engine.config.store
         self._frame = frame
         self._run = run = frame.run
         self._shares = {str(share.holder): share for share in shares}
-        self._accounts = [*frame.accounts, *self._shares.values()]
+        self._accounts = [*frame.budgets, *self._shares.values()]
         self._due: set[str] = set()
-        self.concurrency: int | None = run.record.terms.options.get("concurrency")
+        self.concurrency: int | None = run.state.terms.options.get("concurrency")
 
     async def __aenter__(self) -> "ChildRuns":
         await self._count()
-        await self._run.bank.balances(self._frame, self._accounts)
-        self._due = set(await self._run.guarded(self._store.due(parent=self._run.id)))
+        await self._run.budget_store.balances(self._frame, self._accounts)
+        self._due = set(await self._run.journal_call(self._store.due(parent=self._run.id)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._engine.cluster and not self._run.ending:
             await self._count()
-        if self._run.halted and not self._run.ending:
-            await self._run.hold(self._frame)  # Interrupted: what is missing has not failed.
+        if self._run.suspending and not self._run.ending:
+            await self._run.block_forever(
+                self._frame
+            )  # Interrupted: what is missing has not failed.
 
     def raise_if_out_of_budget(self, partial: Json) -> None:
-        for account in self._accounts:
-            if account.ran_out:
-                raise CoveyError(account.run_out().message, kind="budget", partial=partial)
+        for scope in self._accounts:
+            if scope.exhausted:
+                raise CoveyError(scope.exhausted_error().message, kind="budget", partial=partial)
 
     async def each(
         self,
@@ -154,42 +156,42 @@ class ChildRuns:
     async def outcome(self, child: Child, ends: Ends | None) -> Outcome:
         """Start or resume a child, unless nothing would come of that. `ends` is from the store."""
         if ends and isinstance(last := ends[1], ev.RunEnded):
-            answerable = child.id in self._due or self._run.questions.attendant.yes
+            answerable = child.id in self._due or self._run.waits.approver.yes
             status = last.outcome.status
             if status in FINAL or (status == "waiting" and not answerable):
                 return last.outcome
-        outcome = await self._engine.play_child(self._order(child, ends))
+        outcome = await self._engine.run_child(self._order(child, ends))
         if outcome.status == "running":  # This process has stopped following it.
-            if not self._run.halted:
+            if not self._run.suspending:
                 self._run.interrupt()
             return replace(outcome, status="interrupted")
         if outcome.error and outcome.error.kind == "budget":
-            balances = await self._run.bank.balances(self._frame, self._accounts)
-            for account, balance in zip(self._accounts, balances, strict=True):
-                account.ran_out = balance.ran_out
+            balances = await self._run.budget_store.balances(self._frame, self._accounts)
+            for scope, balance in zip(self._accounts, balances, strict=True):
+                scope.exhausted = balance.exhausted
         return outcome
 
     async def _count(self) -> None:
-        by_agent = await self._run.guarded(self._store.family_usage(self._run.id))
-        count_child_usage(by_agent, self._run.record.top, self._shares.values())
+        by_agent = await self._run.journal_call(self._store.child_usage(self._run.id))
+        count_child_usage(by_agent, self._run.state.top, self._shares.values())
 
     def _accounts_of(self, agent: str) -> tuple[BudgetScope, ...]:
         share = self._shares.get(agent)
-        return (*self._frame.accounts, share) if share else self._frame.accounts
+        return (*self._frame.budgets, share) if share else self._frame.budgets
 
     def _may_go_on(self, lane: str = "") -> bool:
-        return not (self._run.halted or any(each.ran_out for each in self._accounts_of(lane)))
+        return not (self._run.suspending or any(each.exhausted for each in self._accounts_of(lane)))
 
     def _order(self, child: Child, ends: Ends | None) -> RunCommand:
-        run, usual = self._run, self._engine.usual_terms
-        own, started = run.record.terms, run.record.started
+        run, usual = self._run, self._engine.default_terms
+        own, started = run.state.terms, run.state.started
         accounts = self._accounts_of(ends[0].agent if ends else child.agent)
         terms = replace(
             own,
             budget=usual.budget,
             options={},
             model=child.model or own.model,
-            shared={account.id: account.lend() for account in accounts},
+            shared={scope.id: scope.to_json() for scope in accounts},
         )
         first = ev.RunStarted(
             run=child.id,
@@ -209,11 +211,11 @@ class ChildRuns:
             child.id,
             events,
             terms,
-            Amendments(keep_all=run.record.keeps_all),
+            Amendments(keep_all=run.state.keeps_all),
             run.deps,
-            patience=math.inf,
+            lease_timeout=math.inf,
             parent=run,
-            accounts=accounts,
+            budgets=accounts,
         )
 
 

@@ -53,17 +53,17 @@ class EvaluationPlan:
 
     def checked_cases(self, engine: Engine, how: Mapping[str, Json], terms: ev.Terms) -> list[Case]:
         """Raises for whatever would spoil the evaluation, before any of it is paid for."""
-        host = engine.host
+        services = engine.services
         for agent, model in self.variants.values():
-            preflight(host, host.agent(agent), replace(terms, model=model))
+            preflight(services, services.agent(agent), replace(terms, model=model))
         if self.judge:
-            preflight(host, host.agent(self.judge), terms)
+            preflight(services, services.agent(self.judge), terms)
         try:
             _ = self.expect and Expression.parse(self.expect)
         except ValueError as error:
             raise ConfigError(f"--expect: {error}") from None
-        schemas = (traits_of(host.agent(agent)).input_schema for agent in self.agents)
-        most = engine.parts.settings.limits.input_bytes
+        schemas = (traits_of(services.agent(agent)).input_schema for agent in self.agents)
+        most = engine.config.settings.limits.input_bytes
         path, schema = Path(how["file"]), next(filter(None, schemas), None)
         cases = read_cases(path, schema=schema, most_bytes=most, format=FileFormat.of(how))
         for case in () if self.expect or self.judge else cases:
@@ -87,7 +87,7 @@ class Evaluation:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         frame, engine = frame_of(ctx), self._engine()
-        run, terms = frame.run, frame.run.record.terms
+        run, terms = frame.run, frame.run.state.terms
         if "file" not in terms.options:
             raise ConfigError("start an evaluation with: covey eval NAME... --cases FILE")
         plan = EvaluationPlan(**task.input)
@@ -100,13 +100,13 @@ class Evaluation:
             if trial := await examiner.trial(case, variant):
                 trials[variant][case.id] = trial
                 done = sum(map(len, trials.values()))
-                run.log.announce(ev.Progress(run=run.id, done=done, total=total))
+                run.writer.announce(ev.Progress(run=run.id, done=done, total=total))
 
-        async with ChildRuns(engine, frame) as family:
-            examiner = _Examiner(engine, frame, family, plan)
+        async with ChildRuns(engine, frame) as children:
+            examiner = _Examiner(engine, frame, children, plan)
             # Case by case, so that no variant has the provider's quiet hours to itself.
-            await family.each([(case, variant) for case in cases for variant in trials], work)
-        family.raise_if_out_of_budget(None)
+            await children.each([(case, variant) for case in cases for variant in trials], work)
+        children.raise_if_out_of_budget(None)
         if examiner.trouble:
             raise CoveyError(examiner.trouble, kind="evaluation")
         return compare([case.id for case in cases], trials)
@@ -114,24 +114,24 @@ class Evaluation:
 
 class _Examiner:
     def __init__(
-        self, engine: Engine, frame: Frame, family: ChildRuns, plan: EvaluationPlan
+        self, engine: Engine, frame: Frame, children: ChildRuns, plan: EvaluationPlan
     ) -> None:
-        self._engine, self._run, self._family, self._plan = engine, frame.run, family, plan
+        self._engine, self._run, self._family, self._plan = engine, frame.run, children, plan
         self.trouble: str | None = None
         """Why some trial has no verdict. That is no variant's fault, and a resume can mend it."""
 
     async def trial(self, case: Case, variant: str) -> Trial | None:
         agent, model = self._plan.variants[variant]
-        task = Task.build(self._engine.parts.secrets, case.prompt, case.input)
+        task = Task.build(self._engine.config.secrets, case.prompt, case.input)
         labels = {"eval": self._run.id, "variant": variant, "case": case.id}
         id = f"{self._run.id}:{digest([variant, case.id, task.to_json()])}"
         outcome = await self._first_outcome(Child(id, agent, task.to_json(), labels, model))
         if outcome.status == "interrupted":
             self.trouble = f'the case "{case.id}" was interrupted'
             return None
-        ends = await self._run.guarded(self._engine.parts.store.ends(id))
+        ends = await self._run.journal_call(self._engine.config.store.ends(id))
         assert ends is not None
-        examined = self._engine.host.agent(agent)
+        examined = self._engine.services.agent(agent)
         outcome = with_validated_json(outcome, examined)
         task = replace(task, input=with_defaults(task.input, traits_of(examined).input_schema))
         trial = Trial(outcome, ends[1].at - ends[0].at, self._fault(case, task, outcome))
@@ -139,12 +139,14 @@ class _Examiner:
             return trial
         shown = {"prompt": case.prompt, "input": case.input, "expected": case.expected}
         question = Task.build(
-            self._engine.parts.secrets, JUDGE_PROMPT, shown | {"result": outcome.result}
+            self._engine.config.secrets, JUDGE_PROMPT, shown | {"result": outcome.result}
         )
         # A reply that was no verdict is recorded, so each resume may ask once more.
-        for attempt in range(self._run.record.step(NAME).reopenings + 1):
+        for attempt in range(self._run.state.step(NAME).reopenings + 1):
             judge = Child(f"{id}.judge-{attempt + 1}", self._plan.judge, question.to_json(), labels)
-            ends = await self._run.guarded(self._engine.parts.store.ends(judge.id, verified=True))
+            ends = await self._run.journal_call(
+                self._engine.config.store.ends(judge.id, verified=True)
+            )
             judgement = await self._family.outcome(judge, ends)
             if judged := _judged(trial, judgement):
                 return judged
@@ -155,7 +157,7 @@ class _Examiner:
 
     async def _first_outcome(self, child: Child) -> Outcome:
         """A failure counts against its variant. Retrying on a resume would flatter that one."""
-        ends = await self._run.guarded(self._engine.parts.store.ends(child.id, verified=True))
+        ends = await self._run.journal_call(self._engine.config.store.ends(child.id, verified=True))
         outcome = ends[1].outcome if ends and isinstance(ends[1], ev.RunEnded) else None
         if not (outcome and outcome.error and outcome.error.kind not in ("budget", "journal")):
             outcome = await self._family.outcome(child, ends)

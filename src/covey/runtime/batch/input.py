@@ -51,29 +51,29 @@ class BatchInput:
         return self._db.execute(query, (identity,)).fetchone() is not None
 
     def agent_named(self, name: str) -> Agent | None:
-        return self._engine.parts.registry.find(name)
+        return self._engine.config.registry.find(name)
 
     def __iter__(self) -> Iterator[Item]:
         for (item,) in self._db.execute(_IN_ORDER):
             yield Item(**decode(item))
 
     def read(self, format: FileFormat) -> None:
-        parts, column = self._engine.parts, self._task.input.get("key")
-        agent = self._engine.host.agent(self._task.input["agent"])
+        config, column = self._engine.config, self._task.input.get("key")
+        agent = self._engine.services.agent(self._task.input["agent"])
         path = Path(self._file)
         rows = read_rows(
             path,
             path.name,
             schema=_input_schema(self._engine, agent),
             expected=[column] if column else [],
-            most_bytes=parts.settings.limits.input_bytes,
+            most_bytes=config.settings.limits.input_bytes,
             format=format,
         )
         for self.size, row in enumerate(rows, 1):
             where = f"{path.name}:{row.line}"
             key = self._key(row, column, where) if column else str(self.size)
             identity = digest(key) if column else self._by_content(row)
-            task = Task.build(parts.secrets, self._task.prompt, row.value).to_json()
+            task = Task.build(config.secrets, self._task.prompt, row.value).to_json()
             item = Item(key, identity, task, row.problem and f"{where}: {row.problem}")
             self._add(item, row.line)
 
@@ -122,15 +122,15 @@ async def streamed(
     engine: Engine, task: Task, rows: Iterable[object] | AsyncIterable[object]
 ) -> AsyncIterator[Item]:
     """A row is a `Task`, a prompt or an input. One that cannot be used fails by itself."""
-    parts, column, number = engine.parts, task.input.get("key"), 0
-    most = parts.settings.limits.input_bytes
+    config, column, number = engine.config, task.input.get("key"), 0
+    most = config.settings.limits.input_bytes
     async for row in asynchronous(rows):
         number += 1
         key, identity, own = str(number), f"{number:09}", Task(task.prompt, row)
         if isinstance(row, Task | str):
             own = Task(row) if isinstance(row, str) else row
         try:
-            built = Task.build(parts.secrets, own.prompt, own.input, own.files, own.context)
+            built = Task.build(config.secrets, own.prompt, own.input, own.files, own.context)
             if len(built.prompt.encode()) + len(encode(built.input)) > most:
                 raise ConfigError(f"it is over the limit of {most:,} bytes (limits.input_bytes)")
             if column:
@@ -153,5 +153,5 @@ def _input_schema(engine: Engine, agent: Agent) -> Json:
     """That of a pool or a strategy is its agent's."""
     traits = traits_of(agent)
     if traits.kind in ("pool", "strategy"):
-        return _input_schema(engine, engine.host.agent(traits.members[0]))
+        return _input_schema(engine, engine.services.agent(traits.members[0]))
     return traits.input_schema

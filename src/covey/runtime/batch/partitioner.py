@@ -27,15 +27,15 @@ class Partitioner:
     """For a strategy, it is the batch that has the budget, and the rows go straight to pools."""
 
     def __init__(self, engine: Engine, frame: Frame, name: str) -> None:
-        agent, run = engine.host.agent(name), frame.run
-        self._name, self._labels = name, run.record.started.labels
+        agent, run = engine.services.agent(name), frame.run
+        self._name, self._labels = name, run.state.started.labels
         self._strategy = agent if isinstance(agent, Strategy) else None
-        concurrency = run.record.terms.options.get("concurrency")
+        concurrency = run.state.terms.options.get("concurrency")
         self.window: int = concurrency or DEFAULT_CONCURRENCY
         self.shares: list[BudgetScope] = []
         pools = {name: agent} if isinstance(agent, Pool) else {}
         if strategy := self._strategy:
-            pools = strategy.pools(engine.host)
+            pools = strategy.pools(engine.services)
             self._share_budget(frame, strategy)
         # On a cluster, the next rows must be on their way while those before them run.
         lead = 2 if engine.cluster else 1
@@ -63,10 +63,10 @@ class Partitioner:
 
     def _share_budget(self, frame: Frame, strategy: Strategy) -> None:
         """A budget that was given to the batch replaces the strategy's own."""
-        run, top = frame.run, frame.run.record.top
-        if not frame.accounts and strategy.spec.budget:
-            frame.accounts = (BudgetScope(f"{run.id}/", strategy.spec.budget, top, self._name),)
-        for pool in strategy.spec.shares if frame.accounts else ():
-            if share := strategy.share(pool, frame.accounts[0].budget):
+        run, top = frame.run, frame.run.state.top
+        if not frame.budgets and strategy.spec.budget:
+            frame.budgets = (BudgetScope(f"{run.id}/", strategy.spec.budget, top, self._name),)
+        for pool in strategy.spec.shares if frame.budgets else ():
+            if share := strategy.share(pool, frame.budgets[0].budget):
                 id = f"{run.id}/{digest(['share', pool])}"
                 self.shares.append(BudgetScope(id, share, StepState("", top), pool, is_share=True))

@@ -17,8 +17,10 @@ from covey.runtime.trust import Trust
 from covey.types.errors import ConfigError, unknown
 
 
-async def chain_mistakes(trust: Trust, host: RuntimeServices, settings: Source) -> list[Diagnostic]:
-    aps = host.parts.settings.guardian.aps
+async def chain_mistakes(
+    trust: Trust, services: RuntimeServices, settings: Source
+) -> list[Diagnostic]:
+    aps = services.config.settings.guardian.aps
     # Another verifier may only be out of reach from this machine.
     severity: Severity = "error" if aps.verify == LOCAL else "warning"
     found: list[Diagnostic] = []
@@ -33,8 +35,8 @@ async def chain_mistakes(trust: Trust, host: RuntimeServices, settings: Source) 
     return found
 
 
-def judge_mistakes(host: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
-    guardian, registry = host.parts.settings.guardian, host.registry
+def judge_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
+    guardian, registry = services.config.settings.guardian, services.registry
     known = {HEURISTIC, PERSON, *registry.agents}
     broken = {name for problem in registry.problems for name in problem.names}
     own = [(("resources", name), each.judge) for name, each in guardian.resources.items()]
@@ -44,34 +46,34 @@ def judge_mistakes(host: RuntimeServices, settings: Source) -> Iterator[Diagnost
             yield from mistakes_of(f"{where}: {unknown('judge', judge, known)}")
 
 
-def board_mistakes(host: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
+def board_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
     """A misspelt name locks its agent out. It may also be that of an agent that is made in code."""
-    for name, board in host.parts.settings.blackboards.items():
+    for name, board in services.config.settings.blackboards.items():
         for key in ("access", "priorities"):
             for agent in getattr(board, key) or ():
-                if "*" not in agent and host.registry.find(agent) is None:
+                if "*" not in agent and services.registry.find(agent) is None:
                     where = settings.at("blackboards", name, key, agent)
                     yield from mistakes_of(
-                        f"{where}: {host.registry.unknown_agent(agent)}", "warning"
+                        f"{where}: {services.registry.unknown_agent(agent)}", "warning"
                     )
 
 
-def route_mistakes(host: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
-    router = host.registry.router
+def route_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
+    router = services.registry.router
     routes = [(("routes", pattern), adapter) for pattern, adapter in router.routes.items()]
     for place, adapter in [*routes, (("default_adapter",), router.default)]:
         try:
             if adapter is not None:
-                host.registry.roster.require(adapter)
+                services.registry.adapters.require(adapter)
         except ConfigError as error:
             yield from mistakes_of(f"{settings.at(*place)}: {error}")
 
 
 def declaration_mistakes(
-    host: RuntimeServices, tools: Iterable[Tool], lost: Collection[str]
+    services: RuntimeServices, tools: Iterable[Tool], lost: Collection[str]
 ) -> Iterator[Diagnostic]:
     """`lost` are the words of settings that could not be read."""
-    resources = host.parts.settings.guardian.resources
+    resources = services.config.settings.guardian.resources
     for tool in tools:
         name, _, scope = (tool.resource or "").partition(":")
         if not name or name in lost:
@@ -82,19 +84,21 @@ def declaration_mistakes(
             problem = f"{unknown('scope', scope, scopes)} See guardian.resources.{name}.scopes."
         else:
             continue
-        file, line = _place_of(tool, host.parts.folder)
+        file, line = _place_of(tool, services.config.folder)
         yield Diagnostic(file, line, "error", f'tool "{tool.name}": {problem}')
 
 
 def cannot_ask(
-    host: RuntimeServices, visit: CheckContext, agent: ModelAgent, remote: list[str]
+    services: RuntimeServices, context: CheckContext, agent: ModelAgent, remote: list[str]
 ) -> Iterator[Diagnostic]:
     """`remote` are the names of MCP servers' tools."""
-    guardian = host.parts.settings.guardian
-    declared = dict.fromkeys(remote) | {n: tool.resource for n, tool in host.registry.tools.items()}
+    guardian = services.config.settings.guardian
+    declared = dict.fromkeys(remote) | {
+        n: tool.resource for n, tool in services.registry.tools.items()
+    }
     held = {tool.name: tool.resource for tool in agent.toolset.wanted if isinstance(tool, Tool)}
     for wanted in (each for each in agent.toolset.wanted if isinstance(each, str)):
-        patterns = (wanted, f"{wanted}.*") if wanted in host.mcp.names else (wanted,)
+        patterns = (wanted, f"{wanted}.*") if wanted in services.mcp.names else (wanted,)
         held |= {n: r for n, r in declared.items() if any(fnmatchcase(n, p) for p in patterns)}
     for name, resource in () if REQUEST_ACCESS in held else held.items():
         if needs := [
@@ -104,7 +108,7 @@ def cannot_ask(
                 f'"{name}" needs a grant for {needs[0]}, which this agent cannot ask for. '
                 f"Add {REQUEST_ACCESS} to its tools."
             )
-            yield visit.mistake(name, message, ["tools"], "warning")
+            yield context.mistake(name, message, ["tools"], "warning")
             return
 
 

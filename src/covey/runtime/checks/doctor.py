@@ -38,28 +38,32 @@ class Finding:
 async def examine(folder: Path) -> list[Finding]:
     versions = f"{__version__}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     async with inspecting(folder, needs_keys=True) as inspection:
-        found = await vitals(inspection.host, thorough=True)
+        found = await vitals(inspection.services, thorough=True)
         return [Finding("covey", "ok", versions), *_project(inspection), *found]
 
 
-async def vitals(host: RuntimeServices, *, thorough: bool = False) -> list[Finding]:
+async def vitals(services: RuntimeServices, *, thorough: bool = False) -> list[Finding]:
     """Only a `thorough` look reads the whole journal, which would hold up the runs under way."""
-    listings = await asyncio.gather(*(tools_of(host, name) for name in host.mcp.names))
+    listings = await asyncio.gather(*(tools_of(services, name) for name in services.mcp.names))
     return [
-        await _journal(host, thorough),
-        *([await _engine(host, host.parts.settings.engine)] if host.parts.settings.engine else []),
-        await invoke(partial(_sandbox, host)),
-        _search(host),
-        Finding("memory", *host.parts.recall.embedders.describe()),
-        _model(host),
+        await _journal(services, thorough),
+        *(
+            [await _engine(services, services.config.settings.engine)]
+            if services.config.settings.engine
+            else []
+        ),
+        await invoke(partial(_sandbox, services)),
+        _search(services),
+        Finding("memory", *services.config.memory_search.embedders.describe()),
+        _model(services),
         *(
             Finding(f"provider {each.name}", "ok" if each.ready else "absent", each.detail)
-            for each in host.models.describe()
+            for each in services.models.describe()
         ),
-        *map(_server, host.mcp.names, listings),
+        *map(_server, services.mcp.names, listings),
         *(
             Finding(f"agent {name}", "problem" if problem else "ok", problem or "ready")
-            for name, problem in (await health(host)).items()
+            for name, problem in (await health(services)).items()
         ),
     ]
 
@@ -68,12 +72,12 @@ def _project(inspection: Inspection) -> Iterator[Finding]:
     errors = [each for each in inspection.findings() if each.severity == "error"]
     yield from (Finding("project", "problem", str(each)) for each in errors)
     if not errors:
-        count = len(inspection.host.agents)
+        count = len(inspection.services.agents)
         yield Finding("project", "ok" if count else "absent", f"{count} agents and workflows")
 
 
-async def _journal(host: RuntimeServices, thorough: bool) -> Finding:
-    store = host.parts.store
+async def _journal(services: RuntimeServices, thorough: bool) -> Finding:
+    store = services.config.store
     try:
         if not store.exists:
             return Finding("journal", "ok", f"{store.name}, not yet written")
@@ -87,7 +91,7 @@ async def _journal(host: RuntimeServices, thorough: bool) -> Finding:
         more = len(problems) - MAX_PROBLEMS_SHOWN
         lines = [
             f"{store.name} is damaged. covey does not act on these parts:",
-            *map(host.secrets.redact, problems[:MAX_PROBLEMS_SHOWN]),
+            *map(services.secrets.redact, problems[:MAX_PROBLEMS_SHOWN]),
             *[f"and {more:,} more"] * (more > 0),
             "Restore a backup, or erase a run with: covey purge RUN --unfinished",
         ]
@@ -98,26 +102,26 @@ async def _journal(host: RuntimeServices, thorough: bool) -> Finding:
     return Finding("journal", "ok", detail)
 
 
-async def _engine(host: RuntimeServices, settings: Temporal) -> Finding:
-    parts = host.parts
-    scheduler = Scheduler(settings, parts.settings.lease, parts.env, parts.folder)
+async def _engine(services: RuntimeServices, settings: Temporal) -> Finding:
+    config = services.config
+    scheduler = Scheduler(settings, config.settings.lease, config.env, config.folder)
     try:
         workers = await scheduler.workers()
     except CoveyError as error:
-        return Finding("engine", "problem", parts.secrets.redact(str(error)))
+        return Finding("engine", "problem", config.secrets.redact(str(error)))
     where = f'Temporal at {scheduler.address}, queue "{settings.queue}"'
     if not workers:
         return Finding("engine", "problem", f"{where}, has no worker. Start one: covey worker")
     return Finding("engine", "ok", f"{where}, {workers} workers seen lately")
 
 
-def _sandbox(host: RuntimeServices) -> Finding:
-    parts, policy = host.parts, host.parts.settings.policy
-    sandbox = Sandbox(policy.sandbox, parts.env)
-    guards = parts.registry.guards
+def _sandbox(services: RuntimeServices) -> Finding:
+    config, policy = services.config, services.config.settings.policy
+    sandbox = Sandbox(policy.sandbox, config.env)
+    guards = config.registry.guards
     rules = policy.rules(project=guards.rules)
     workspace = Workspace(
-        parts.workspace, parts.folder, parts.store.path, rules, policy.paths, guards.scripts
+        config.workspace, config.folder, config.store.path, rules, policy.paths, guards.scripts
     )
     try:
         (backend, failures), gaps = sandbox.backend(workspace), sandbox.lacking(workspace)
@@ -136,20 +140,20 @@ def _sandbox(host: RuntimeServices) -> Finding:
     return Finding("sandbox", "absent" if gaps else "ok", "\n".join(lines))
 
 
-def _search(host: RuntimeServices) -> Finding:
-    account = host.parts.settings.web.search.account(host.parts.env)
+def _search(services: RuntimeServices) -> Finding:
+    account = services.config.settings.web.search.account(services.config.env)
     if isinstance(account, str):
         return Finding("web search", "absent", account)
     ends = f" (end of service: {account.service.ends})" if account.service.ends else ""
     return Finding("web search", "ok", account.service.title + ends)
 
 
-def _model(host: RuntimeServices) -> Finding:
-    if not (names := host.default_model()):
+def _model(services: RuntimeServices) -> Finding:
+    if not (names := services.default_model()):
         return Finding("model", "absent", NO_MODEL)
     try:
         for name in names:
-            host.require(host.model(name))
+            services.require(services.model(name))
     except CoveyError as error:
         return Finding("model", "problem", str(error))
     return Finding("model", "ok", ", ".join(names))

@@ -37,9 +37,9 @@ _AGENT_KEYS = (
 _TOOL_KEYS = ("tools", "disallowedTools", "disallowed_tools")
 
 
-def preflight(host: RuntimeServices, agent: Agent, terms: Terms, task: Json = None) -> None:
+def preflight(services: RuntimeServices, agent: Agent, terms: Terms, task: Json = None) -> None:
     """Raise for every mistake at once. `task` is checked against the input schema, if given."""
-    checker = Checker(host, terms, [agent])
+    checker = Checker(services, terms, [agent])
     mistakes = list(checker.mistakes())
     found = list(dict.fromkeys(str(each) for each in mistakes if each.severity == "error"))
     schema = traits_of(agent).input_schema
@@ -50,18 +50,18 @@ def preflight(host: RuntimeServices, agent: Agent, terms: Terms, task: Json = No
     if found:
         raise ConfigError("\n".join(found))
     for each in checker.omissions:
-        host.warn(str(each))
+        services.warn(str(each))
 
 
-def warn_of_unknown_tools(host: RuntimeServices) -> None:
+def warn_of_unknown_tools(services: RuntimeServices) -> None:
     """For a list of agents, which shows each without those."""
-    checker = Checker(host, Terms(), ())
-    for name, agent in host.agents.items():
+    checker = Checker(services, Terms(), ())
+    for name, agent in services.agents.items():
         if isinstance(agent, ModelAgent):
-            visit = CheckContext(agent, host.registry.sources.get(name), capped=False)
-            for each in checker.tools(visit, agent):
+            context = CheckContext(agent, services.registry.sources.get(name), capped=False)
+            for each in checker.tools(context, agent):
                 if each.severity == "warning":
-                    host.warn(str(each))
+                    services.warn(str(each))
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,115 +89,115 @@ class CheckContext:
 class Checker:
     """Finds what would fail in `roots`, or in an agent that they are known to call."""
 
-    def __init__(self, host: RuntimeServices, terms: Terms, roots: Iterable[Agent]) -> None:
-        self.host = host
+    def __init__(self, services: RuntimeServices, terms: Terms, roots: Iterable[Agent]) -> None:
+        self.services = services
         self.terms = terms
         self._roots = list(roots)
         self.omissions: list[Diagnostic] = []
         """The warnings so far about what an agent's file asks for and the agent goes without."""
 
     def mistakes(self) -> Iterator[Diagnostic]:
-        sources, capped = self.host.registry.sources, self.terms.budget.get("usd") is not None
+        sources, capped = self.services.registry.sources, self.terms.budget.get("usd") is not None
         waiting = deque(CheckContext(root, sources.get(root.name), capped) for root in self._roots)
         seen: set[tuple[int, bool]] = set()
         cycles: set[frozenset[int]] = set()
-        for entry in self.host.rules.policy:
+        for entry in self.services.rules.policy:
             for severity, message in self.rule(entry):
                 yield self._noted(self.in_policy(entry, severity, message))
         while waiting:
-            visit = waiting.popleft()
-            agent, traits = visit.agent, traits_of(visit.agent)
+            context = waiting.popleft()
+            agent, traits = context.agent, traits_of(context.agent)
             if traits.budget and traits.budget.usd is not None:
-                visit = replace(visit, capped=True)
-            if (id(agent), visit.capped) in seen:
+                context = replace(context, capped=True)
+            if (id(agent), context.capped) in seen:
                 continue
-            seen.add((id(agent), visit.capped))
-            yield from self._of_agent(visit)
+            seen.add((id(agent), context.capped))
+            yield from self._of_agent(context)
             always_calls = traits.kind in ("workflow", "pool", "strategy")
-            inside = (*visit.inside, agent) if always_calls else ()
+            inside = (*context.inside, agent) if always_calls else ()
             below = []
             for member in traits.members:
                 if (found := self._find(member)) is None:
-                    yield from self.missing(visit, "agent", str(member))
+                    yield from self.missing(context, "agent", str(member))
                 elif traits.kind == "strategy" and traits_of(found).kind != "pool":
                     message = f'"{found.name}" is an agent, but not a pool'
-                    yield visit.mistake(found.name, message, _AGENT_KEYS)
+                    yield context.mistake(found.name, message, _AGENT_KEYS)
                 elif found not in inside:
-                    named = isinstance(member, str) and self.host.registry.entry(member)
-                    source = sources.get(named) if named else visit.source
-                    below_a_model = visit.below_a_model or isinstance(agent, ModelAgent)
-                    below.append(CheckContext(found, source, visit.capped, inside, below_a_model))
+                    named = isinstance(member, str) and self.services.registry.entry(member)
+                    source = sources.get(named) if named else context.source
+                    below_a_model = context.below_a_model or isinstance(agent, ModelAgent)
+                    below.append(CheckContext(found, source, context.capped, inside, below_a_model))
                 elif (
                     ids := frozenset(map(id, circle := inside[inside.index(found) :]))
                 ) not in cycles:
                     cycles.add(ids)
                     names = " -> ".join(each.name for each in (*circle, found))
                     message = f"a cycle: {names}. To repeat, use a loop."
-                    yield visit.mistake(found.name, message, _AGENT_KEYS)
+                    yield context.mistake(found.name, message, _AGENT_KEYS)
             # Only a walk that goes depth first through workflows alone meets every cycle.
             if inside:
                 waiting.extendleft(reversed(below))
             else:
                 waiting += below
 
-    def missing(self, visit: CheckContext, what: str, name: str) -> Iterator[Diagnostic]:
-        error = str(self.host.registry.missing(what, name))
-        if self.host.registry.is_broken(name):
+    def missing(self, context: CheckContext, what: str, name: str) -> Iterator[Diagnostic]:
+        error = str(self.services.registry.missing(what, name))
+        if self.services.registry.is_broken(name):
             yield from mistakes_of(error)
         else:
-            yield visit.unknown(what, name, error)
+            yield context.unknown(what, name, error)
 
-    def tool(self, visit: CheckContext, name: str) -> Iterator[Diagnostic]:
-        if not self.host.may_have_tool(name):
-            yield from self.missing(visit, "tool", name)
+    def tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
+        if not self.services.may_have_tool(name):
+            yield from self.missing(context, "tool", name)
 
-    def tools(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
-        registry = self.host.registry
+    def tools(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
+        registry = self.services.registry
         lacking: list[tuple[str, Diagnostic]] = []
         for name in agent.toolset.wanted:
             if not isinstance(name, str) or (name == skill.NAME and agent.skills):
                 continue
             if registry.is_broken(name) or not agent.ignore_unknown_tools:
-                yield from self.tool(visit, name)
+                yield from self.tool(context, name)
             else:
-                lacking += [(name, each) for each in self.unknown_tool(visit, name)]
+                lacking += [(name, each) for each in self.unknown_tool(context, name)]
         yield from map(self._omission, _merged(lacking))
         for name in agent.toolset.withheld:
             # A misspelt name leaves the agent with the tool that it was to go without.
             if name not in BUILTIN_NAMES and "." not in name:
-                yield from map(self._omission, self.unknown_tool(visit, name))
+                yield from map(self._omission, self.unknown_tool(context, name))
 
-    def unknown_tool(self, visit: CheckContext, name: str) -> Iterator[Diagnostic]:
+    def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
         """Of an agent that goes on without it."""
-        if not self.host.may_have_tool(name):
+        if not self.services.may_have_tool(name):
             server, dot, _ = name.rpartition(".")
-            problem = unknown("tool", name, self.host.registry.tools).partition(" Choose")[0]
+            problem = unknown("tool", name, self.services.registry.tools).partition(" Choose")[0]
             if dot and "*" not in server:
                 problem = f'unknown tool "{name}". There is no MCP server called "{server}".'
             elif name == skill.NAME:
                 problem = f'unknown tool "{name}". The project has no skills.'
-            yield visit.mistake(name, problem, _TOOL_KEYS)
+            yield context.mistake(name, problem, _TOOL_KEYS)
 
-    def skills(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
-        tool = self.host.registry.tools.get(skill.NAME) if agent.skills else None
+    def skills(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
+        tool = self.services.registry.tools.get(skill.NAME) if agent.skills else None
         known = tool.skills if isinstance(tool, skill.SkillTool) else ()
         for name in agent.skill_names if agent.skills else ():
             if any(each.is_meant_by(name) for each in known):
                 continue
-            if self.host.registry.is_broken(broken_name(name)):
-                yield from self.missing(visit, "skill", broken_name(name))
+            if self.services.registry.is_broken(broken_name(name)):
+                yield from self.missing(context, "skill", broken_name(name))
             elif name != "*":
                 problem = unknown("skill", name, [each.name for each in known])
-                mistake = visit.mistake(name, problem, ["skills"])
+                mistake = context.mistake(name, problem, ["skills"])
                 yield self._omission(mistake) if agent.ignore_unknown_tools else mistake
 
     def rule(self, entry: Entry) -> Iterator[tuple[Severity, str]]:
         """What is wrong with an `ask` or a `deny`."""
-        if found := self.host.rules.unmatched(entry, self._roots):
+        if found := self.services.rules.unmatched(entry, self._roots):
             yield "error" if found.is_certain else "warning", found.message
 
     def in_policy(self, entry: Entry, severity: Severity, message: str) -> Diagnostic:
-        project = self.host.parts.project
+        project = self.services.config.project
         if project and project.settings and project.overrides.get("policy") is None:
             where = project.settings.mention(entry.text, [entry.verdict])
             return next(mistakes_of(f"{where}: {message}", severity))
@@ -210,65 +210,65 @@ class Checker:
         self.omissions.append(warning := replace(mistake, severity="warning"))
         return warning
 
-    def access(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
+    def access(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         """In a run these cost one refused call, so they keep none from starting."""
         yield from ()
 
-    def behavior(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
+    def behavior(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         try:
-            agent.sampling(self.host)
+            agent.sampling(self.services)
         except ConfigError as error:
-            yield visit.mistake("behavior", str(error))
+            yield context.mistake("behavior", str(error))
 
-    def models(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
-        if agent.inherits_model and visit.below_a_model:
+    def models(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
+        if agent.inherits_model and context.below_a_model:
             return
         try:
-            for model in self.host.choose_models(agent.model, self.terms):
-                self.host.require(model)
-                if visit.capped:
+            for model in self.services.choose_models(agent.model, self.terms):
+                self.services.require(model)
+                if context.capped:
                     require_price(model)
         except ConfigError as error:
-            named = model_names(agent.model, self.host.parts)
+            named = model_names(agent.model, self.services.config)
             own = not self.terms.model and not all(map(is_relative, named))
             yield (
-                visit.mistake("model", str(error))
+                context.mistake("model", str(error))
                 if own
                 else Diagnostic(None, None, "error", str(error))
             )
 
-    def _of_agent(self, visit: CheckContext) -> Iterator[Diagnostic]:
-        agent = visit.agent
+    def _of_agent(self, context: CheckContext) -> Iterator[Diagnostic]:
+        agent = context.agent
         for entry in own_entries(traits_of(agent).restrictions):
             for severity, message in self.rule(entry):
-                yield self._noted(visit.mistake(entry.text, message, [entry.verdict], severity))
+                yield self._noted(context.mistake(entry.text, message, [entry.verdict], severity))
         if isinstance(agent, ModelAgent):
-            for warning in visit.source.warnings if visit.source else ():
+            for warning in context.source.warnings if context.source else ():
                 yield from map(self._omission, mistakes_of(warning))
-            yield from self.tools(visit, agent)
-            yield from self.skills(visit, agent)
-            yield from self.access(visit, agent)
-            yield from self.behavior(visit, agent)
-            yield from self.models(visit, agent)
+            yield from self.tools(context, agent)
+            yield from self.skills(context, agent)
+            yield from self.access(context, agent)
+            yield from self.behavior(context, agent)
+            yield from self.models(context, agent)
         elif remote := remote_tool(agent):
-            yield from self.tool(visit, remote)
+            yield from self.tool(context, remote)
         elif isinstance(agent, ForeignAgent):
             try:
-                self.host.registry.roster.require(agent.adapter)
+                self.services.registry.adapters.require(agent.adapter)
             except ConfigError as error:
-                yield visit.mistake(agent.adapter, str(error))
+                yield context.mistake(agent.adapter, str(error))
         elif isinstance(agent, Workflow):
-            outside = partial(self._outside, agent, visit.source.lost if visit.source else ())
+            outside = partial(self._outside, agent, context.source.lost if context.source else ())
             for each in mistakes_in(agent.spec, self._output_of, outside):
                 severity = "error" if each.certain else "warning"
-                yield visit.mistake(each.text, each.message, each.under, severity)
+                yield context.mistake(each.text, each.message, each.under, severity)
             # A person must not silently take the place of an agent whose file is broken.
             asks = any(step.agent == MANUAL_REVIEW for step in agent.spec.steps())
-            if asks and self.host.registry.is_broken(MANUAL_REVIEW):
-                yield from self.missing(visit, "agent", MANUAL_REVIEW)
+            if asks and self.services.registry.is_broken(MANUAL_REVIEW):
+                yield from self.missing(context, "agent", MANUAL_REVIEW)
 
     def _find(self, wanted: Agent | str) -> Agent | None:
-        return self.host.registry.find(wanted) if isinstance(wanted, str) else wanted
+        return self.services.registry.find(wanted) if isinstance(wanted, str) else wanted
 
     def _output_of(self, wanted: Agent | str) -> Json:
         agent = self._find(wanted)
@@ -290,7 +290,7 @@ class Checker:
     def _callers(self) -> dict[int, list[tuple[Workflow[Any], Agent | str]]]:
         """By the id of a workflow: each that calls it, and what it is written as there."""
         callers = defaultdict(list)
-        waiting, seen = [*self._roots, *self.host.agents.values()], set()
+        waiting, seen = [*self._roots, *self.services.agents.values()], set()
         for each in waiting:
             if isinstance(each, Workflow) and id(each) not in seen:
                 seen.add(id(each))
@@ -312,13 +312,13 @@ def _merged(lacking: Iterable[tuple[str, Diagnostic]]) -> Iterator[Diagnostic]:
         yield replace(first, message=f"unknown tools {names}.{advice}") if more else first
 
 
-def check_correction(host: RuntimeServices, asked: Approval, arguments: Arguments) -> Arguments:
+def check_correction(services: RuntimeServices, asked: Approval, arguments: Arguments) -> Arguments:
     """Corrected arguments as the tool takes them. Bad ones are refused while the person is here."""
     if asked.tool is None:
         raise ConfigError(f"approval {asked.id} is not about a tool, so it has no arguments")
-    agent = host.registry.find(asked.agent)
+    agent = services.registry.find(asked.agent)
     own = agent.toolset.wanted if isinstance(agent, ModelAgent) else []
-    tools = host.registry.tools | {tool.name: tool for tool in own if isinstance(tool, Tool)}
+    tools = services.registry.tools | {tool.name: tool for tool in own if isinstance(tool, Tool)}
     # A gate's tool is another framework's, whatever its name.
     if asked.kind != "gate" and (tool := tools.get(asked.tool)) and tool.check:
         try:

@@ -55,17 +55,17 @@ async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator
     # This runtime holds what was salvaged, so it is never handed out to run anything.
     async with Runtime(**project.keywords) as runtime:
         engine = await engine_of(runtime)
-        host = engine.host
-        host.registry.learn(project)
-        listings = await asyncio.gather(*(tools_of(host, name) for name in host.mcp.names))
-        servers = dict(zip(host.mcp.names, listings, strict=True))
-        chains = await access_checks.chain_mistakes(engine.trust, host, settings)
-        yield Inspection(host, settings, servers, chains, needs_keys=needs_keys)
+        services = engine.services
+        services.registry.learn(project)
+        listings = await asyncio.gather(*(tools_of(services, name) for name in services.mcp.names))
+        servers = dict(zip(services.mcp.names, listings, strict=True))
+        chains = await access_checks.chain_mistakes(engine.trust, services, settings)
+        yield Inspection(services, settings, servers, chains, needs_keys=needs_keys)
 
 
-async def tools_of(host: RuntimeServices, server: str) -> list[str] | CoveyError:
+async def tools_of(services: RuntimeServices, server: str) -> list[str] | CoveyError:
     try:
-        return [f"{server}.{tool['name']}" for tool in await host.mcp.describe(server)]
+        return [f"{server}.{tool['name']}" for tool in await services.mcp.describe(server)]
     except CoveyError as error:
         return error
 
@@ -75,21 +75,21 @@ class Inspection(Checker):
 
     def __init__(
         self,
-        host: RuntimeServices,
+        services: RuntimeServices,
         settings: Source,
         servers: dict[str, list[str] | CoveyError],
         chain_mistakes: list[Diagnostic],
         *,
         needs_keys: bool,
     ) -> None:
-        parts = host.parts
-        terms = Terms(default_model=host.default_model(), budget=parts.settings.budget.given())
-        super().__init__(host, terms, host.agents.values())
+        config = services.config
+        terms = Terms(default_model=services.default_model(), budget=config.settings.budget.given())
+        super().__init__(services, terms, services.agents.values())
         self.servers = servers
         self._settings = settings
         self._chain_mistakes = chain_mistakes
         self._needs_keys = needs_keys
-        self._providers = resolve(parts.settings.providers, parts.env, parts.api_keys)
+        self._providers = resolve(config.settings.providers, config.env, config.api_keys)
         self._verdict: Callable[[str], Verdict | None] = cache(self._judge)
         self._uncallable: set[str] = set()
         self.lacks = {_NO_MODEL}
@@ -97,7 +97,7 @@ class Inspection(Checker):
 
     def findings(self) -> list[Diagnostic]:
         """By file and line, each once."""
-        found = [each for p in self.host.registry.problems for each in mistakes_of(p.message)]
+        found = [each for p in self.services.registry.problems for each in mistakes_of(p.message)]
         found += [each for text in self._settings.warnings for each in mistakes_of(text, "warning")]
         for name in self._settings.value["model"]:
             if verdict := self._verdict(name):
@@ -111,47 +111,49 @@ class Inspection(Checker):
         found += self._idle_guards()
         found += self._rules_hiding_git()
         found += self._chain_mistakes
-        found += access_checks.judge_mistakes(self.host, self._settings)
-        found += access_checks.board_mistakes(self.host, self._settings)
-        found += access_checks.route_mistakes(self.host, self._settings)
-        tools = self.host.registry.tools.values()
-        found += access_checks.declaration_mistakes(self.host, tools, self._settings.lost)
+        found += access_checks.judge_mistakes(self.services, self._settings)
+        found += access_checks.board_mistakes(self.services, self._settings)
+        found += access_checks.route_mistakes(self.services, self._settings)
+        tools = self.services.registry.tools.values()
+        found += access_checks.declaration_mistakes(self.services, tools, self._settings.lost)
         found += self.mistakes()
         return sorted(dict.fromkeys(found), key=lambda each: (each.file or "", each.line or 0))
 
     def _unset_variables(self) -> Iterator[Diagnostic]:
-        for name, agent in self.host.agents.items():
+        for name, agent in self.services.agents.items():
             try:
                 if target := target_of(agent):
-                    target.require_variables(self.host.parts.env)
+                    target.require_variables(self.services.config.env)
             except ConfigError as error:
-                visit = CheckContext(agent, self.host.registry.sources.get(name), capped=False)
+                context = CheckContext(
+                    agent, self.services.registry.sources.get(name), capped=False
+                )
                 self.lacks.add(str(error))
-                yield visit.mistake(name, str(error), severity="warning")
+                yield context.mistake(name, str(error), severity="warning")
 
     def _idle_guards(self) -> Iterator[Diagnostic]:
         """Claude Code's files name many tools that covey lacks, so these are only warnings."""
-        registry, servers = self.host.registry, self.servers
-        tools = self.host.rules.names(self.host.agents.values())
+        registry, servers = self.services.registry, self.servers
+        tools = self.services.rules.names(self.services.agents.values())
         tools += [tool for each in servers.values() if isinstance(each, list) for tool in each]
         unasked = [name for name, offered in servers.items() if not isinstance(offered, list)]
         for text in guard_checks.idle_guards(
-            registry, tools, servers, unasked, self.host.parts.folder
+            registry, tools, servers, unasked, self.services.config.folder
         ):
             yield from mistakes_of(text, "warning")
 
     def _rules_hiding_git(self) -> Iterator[Diagnostic]:
-        parts, registry = self.host.parts, self.host.registry
-        own = [r for agent in self.host.agents.values() for r in traits_of(agent).restrictions]
-        rules = parts.settings.policy.rules(own, registry.guards.rules)
-        workspace = Workspace(parts.workspace, parts.folder, rules=rules)
+        config, registry = self.services.config, self.services.registry
+        own = [r for agent in self.services.agents.values() for r in traits_of(agent).restrictions]
+        rules = config.settings.policy.rules(own, registry.guards.rules)
+        workspace = Workspace(config.workspace, config.folder, rules=rules)
         for rule, warning in guard_checks.rules_hiding_git(workspace):
             if rule.where:
                 yield from mistakes_of(f"{rule.where}: {warning}", "warning")
             elif rule.agent:
-                agent, source = self.host.agents[rule.agent], registry.sources.get(rule.agent)
-                visit = CheckContext(agent, source, capped=False)
-                yield visit.mistake(rule.text, warning, severity="warning")
+                agent, source = self.services.agents[rule.agent], registry.sources.get(rule.agent)
+                context = CheckContext(agent, source, capped=False)
+                yield context.mistake(rule.text, warning, severity="warning")
             else:
                 yield self._in_settings(rule.text, rule.verdict, "warning", warning)
 
@@ -159,62 +161,64 @@ class Inspection(Checker):
         if self._is_lost(entry.text.removeprefix("mcp__").partition("__")[0]):
             return
         yield from super().rule(entry)
-        if problem := guard_checks.unknown_delegate(entry.rules, self.host.registry):
+        if problem := guard_checks.unknown_delegate(entry.rules, self.services.registry):
             yield "warning", problem
         for server, offered in self.servers.items():
             known = isinstance(offered, list) and offered
-            if known and (message := self.host.rules.unmatched_on(server, known, entry)):
+            if known and (message := self.services.rules.unmatched_on(server, known, entry)):
                 yield "error", message
 
     def in_policy(self, entry: Entry, severity: Severity, message: str) -> Diagnostic:
         return self._in_settings(entry.text, entry.verdict, severity, message)
 
-    def missing(self, visit: CheckContext, what: str, name: str) -> Iterator[Diagnostic]:
-        registry = self.host.registry
+    def missing(self, context: CheckContext, what: str, name: str) -> Iterator[Diagnostic]:
+        registry = self.services.registry
         if registry.is_broken(name) or self._is_lost(name):
             return
         listed = (offered for offered in self.servers.values() if isinstance(offered, list))
         tools = [*registry.tools, *self.servers, *(tool for each in listed for tool in each)]
         problem = registry.unknown_agent(name) if what == "agent" else unknown(what, name, tools)
-        yield visit.unknown(what, name, problem)
+        yield context.unknown(what, name, problem)
 
-    def tool(self, visit: CheckContext, name: str) -> Iterator[Diagnostic]:
+    def tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
         server = next((each for each in self.servers if name.startswith(f"{each}.")), None)
         offered = self.servers[server] if server else []
-        if isinstance(offered, CoveyError) or name in self.host.registry.tools:
+        if isinstance(offered, CoveyError) or name in self.services.registry.tools:
             return
         if "*" not in name:
             if name not in offered and name not in self.servers:
-                yield from self.missing(visit, "tool", name)
+                yield from self.missing(context, "tool", name)
         elif not self._may_match(name):
             message = f'"{name}" matches no tool. See `covey tools`.'
-            yield visit.mistake(name, message, ["tools"], "warning")
+            yield context.mistake(name, message, ["tools"], "warning")
 
-    def unknown_tool(self, visit: CheckContext, name: str) -> Iterator[Diagnostic]:
-        if self.host.may_have_tool(name):  # Its server has been asked by now.
-            yield from self.tool(visit, name)
+    def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
+        if self.services.may_have_tool(name):  # Its server has been asked by now.
+            yield from self.tool(context, name)
         elif not self._is_lost(name):
-            yield from super().unknown_tool(visit, name)
+            yield from super().unknown_tool(context, name)
 
-    def access(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
+    def access(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         own = [tool for tool in agent.toolset.wanted if isinstance(tool, Tool)]
-        yield from access_checks.declaration_mistakes(self.host, own, self._settings.lost)
+        yield from access_checks.declaration_mistakes(self.services, own, self._settings.lost)
         listed = (offered for offered in self.servers.values() if isinstance(offered, list))
         remote = [tool for each in listed for tool in each]
-        yield from access_checks.cannot_ask(self.host, visit, agent, remote)
+        yield from access_checks.cannot_ask(self.services, context, agent, remote)
 
-    def behavior(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
+    def behavior(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         if agent.behavior not in self._settings.lost:
-            yield from super().behavior(visit, agent)
+            yield from super().behavior(context, agent)
 
-    def models(self, visit: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
-        own = [name for name in model_names(agent.model, self.host.parts) if not is_relative(name)]
+    def models(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
+        own = [
+            name for name in model_names(agent.model, self.services.config) if not is_relative(name)
+        ]
         if not (own or self.terms.default_model or "model" in self._settings.lost):
             yield Diagnostic(None, None, "warning", _NO_MODEL)
         for name in own or self.terms.default_model:
-            for severity, message in self._troubles(name, own=bool(own), capped=visit.capped):
+            for severity, message in self._troubles(name, own=bool(own), capped=context.capped):
                 if own:
-                    yield visit.mistake(name, message, ["model"], severity)
+                    yield context.mistake(name, message, ["model"], severity)
                 else:
                     yield self._in_settings(name, "model", severity, message)
 
@@ -223,14 +227,14 @@ class Inspection(Checker):
             yield verdict
         if (verdict and verdict[0] == "error") or self._is_lost(name):
             return
-        model = self.host.model(name)
+        model = self.services.model(name)
         try:
             if capped:
                 require_price(model)
         except ConfigError as error:
             yield "error", str(error)
         try:
-            self.host.require(model)
+            self.services.require(model)
         except ConfigError as error:
             if name not in self._uncallable:  # Once, and not for each of a thousand agents.
                 self._uncallable.add(name)
@@ -239,10 +243,10 @@ class Inspection(Checker):
 
     def _judge(self, name: str) -> Verdict | None:
         """What is wrong with a model's name, on any machine."""
-        if name in self.host.parts.own_models or self._is_lost(name):
+        if name in self.services.config.own_models or self._is_lost(name):
             return None
         try:
-            model = self.host.model(name)
+            model = self.services.model(name)
         except ConfigError as error:
             return "error", str(error)
         head, _, short = name.partition("/")
@@ -256,7 +260,7 @@ class Inspection(Checker):
         return None
 
     def _may_match(self, pattern: str) -> bool:
-        tools = list(self.host.registry.tools)
+        tools = list(self.services.registry.tools)
         for server, offered in self.servers.items():
             if isinstance(offered, list):
                 tools += offered

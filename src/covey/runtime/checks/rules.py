@@ -121,7 +121,9 @@ class RuleChecker:
         entries = own_entries(traits_of(call.target).restrictions)
         for entry in [*self.policy, *entries] if frame.depth == 0 else entries:
             if (found := self.unmatched(entry, [call.target])) and found.is_certain:
-                return frame.run.halt(frame, Failure("config", entry.whose + found.message))
+                return frame.run.suspend_with_error(
+                    frame, Failure("config", entry.whose + found.message)
+                )
         return proceed(call)
 
     @staticmethod

@@ -27,14 +27,14 @@ class JournalBudgetStore(BudgetStore):
 
     @contextlib.asynccontextmanager
     async def reserved(
-        self, frame: Frame, need: Reservation
+        self, frame: Frame, reservation: Reservation
     ) -> AsyncIterator[tuple[int, BudgetScope]]:
-        await self._open(frame, frame.accounts)
+        await self._open(frame, frame.budgets)
         self._calls[frame] = token_hex(8)
         try:
-            cap, tightest = need.cap(await self._hold(frame, need))
-            if not need.is_met(cap):
-                await self.halt(frame, tightest)
+            cap, tightest = reservation.cap(await self._hold(frame, reservation))
+            if not reservation.is_met(cap):
+                await self.suspend(frame, tightest)
             yield cap, tightest
         finally:
             if frame in self._calls:
@@ -42,7 +42,7 @@ class JournalBudgetStore(BudgetStore):
 
     def spend(self, frame: Frame, spent: Spent) -> None:
         frame.emit(spent)
-        if frame.accounts:
+        if frame.budgets:
             self._charge(frame, spent.usage)
 
     async def balances(
@@ -51,33 +51,33 @@ class JournalBudgetStore(BudgetStore):
         if not accounts:
             return ()
         await self._open(frame, accounts)
-        return await frame.run.guarded(self._ledger.balances(accounts))
+        return await frame.run.journal_call(self._ledger.balances(accounts))
 
-    async def halt(self, frame: Frame, account: BudgetScope) -> NoReturn:
-        await frame.run.guarded(self._ledger.run_out(account.id))
-        await super().halt(frame, account)
+    async def suspend(self, frame: Frame, scope: BudgetScope) -> NoReturn:
+        await frame.run.journal_call(self._ledger.run_out(scope.id))
+        await super().suspend(frame, scope)
 
     async def _open(self, frame: Frame, accounts: Sequence[BudgetScope]) -> None:
         run = frame.run
         if new := [a for a in accounts if a.id.startswith(f"{run.id}/") and a not in self._opened]:
             self._opened.update(new)
-            await run.guarded(self._ledger.open(run.id, new))
+            await run.journal_call(self._ledger.open(run.id, new))
 
-    async def _hold(self, frame: Frame, need: Reservation) -> list[BudgetScope]:
+    async def _hold(self, frame: Frame, reservation: Reservation) -> list[BudgetScope]:
         async def attempt() -> list[BudgetScope]:
-            held = self._ledger.hold(self._calls[frame], frame.accounts, need)
-            return await frame.run.guarded(held)
+            held = self._ledger.hold(self._calls[frame], frame.budgets, reservation)
+            return await frame.run.journal_call(held)
 
-        if full := need.waits_for(balances := await attempt()):
+        if full := reservation.waits_for(balances := await attempt()):
             # Only the first in this process asks again, so a long line costs nothing.
             async with self._lines.setdefault(full.id, asyncio.Lock()):
-                while need.waits_for(balances := await attempt()):  # noqa: ASYNC110
+                while reservation.waits_for(balances := await attempt()):  # noqa: ASYNC110
                     await asyncio.sleep(POLL_SECONDS)
         return balances
 
     def _charge(self, frame: Frame, usage: Usage) -> None:
         """Nobody waits for it. Until it has been written, the call's hold stands for it."""
-        call, ids = self._calls.pop(frame, ""), [account.id for account in frame.accounts]
+        call, ids = self._calls.pop(frame, ""), [scope.id for scope in frame.budgets]
 
         def write() -> None:
             self._ledger.charge(call, ids, usage).add_done_callback(again)

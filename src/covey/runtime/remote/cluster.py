@@ -71,7 +71,7 @@ class Cluster:
             await asyncio.sleep(POLL_SECONDS)
             with contextlib.suppress(JournalError):  # The runs go on all the same.
                 watched = dict(self._watched)
-                standings = await self._outbox.standings([run for run, *_ in watched.values()])
+                standings = await self._outbox.queue_states([run for run, *_ in watched.values()])
                 for change, (run, seq, rest) in watched.items():
                     now = standings.get(run)
                     has_news = not now or (rest and now.at_rest) or now.seq > (seq or now.seq)

@@ -26,12 +26,12 @@ NO_WORKER_WARNING_SECONDS = 10
 class RemoteRun(Runner):
     """To interrupt one only ends the following. Its outcome then has the status `running`."""
 
-    def __init__(self, order: RunCommand, rig: Rig, cluster: Cluster) -> None:
-        if order.deps is not None and not order.parent:
+    def __init__(self, command: RunCommand, rig: Rig, cluster: Cluster) -> None:
+        if command.deps is not None and not command.parent:
             raise ConfigError("deps cannot travel to a cluster. Give them to each worker.")
         self._cluster = cluster
         self._left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        super().__init__(order, rig)
+        super().__init__(command, rig)
 
     def interrupt(self) -> None:
         self.interrupted = True
@@ -39,45 +39,47 @@ class RemoteRun(Runner):
             self._left.set_result(None)
 
     async def _create(self) -> RunState | None:
-        if self.order.first_events and not self.order.parent:
+        if self.command.first_events and not self.command.parent:
             await self._cluster.scheduler.client()  # Or a wrong address would leave a run behind.
         return await super()._create()
 
-    def _feed(self, trace: Trace) -> None:
+    def _attach_trace(self, trace: Trace) -> None:
         trace.hand_over()
 
     async def _claim(self) -> Lease | None:
-        order, terms = self.order, self.order.terms
+        command, terms = self.command, self.command.terms
         try:
             return (
-                None if order.only_follow else await self._store.claim(self.id, reopen=order.reopen)
+                None
+                if command.only_follow
+                else await self._store.claim(self.id, reopen=command.reopen)
             )
         except Busy:
             changes = terms.budget or terms.overrides or terms.model
-            if changes and not (order.parent or order.answered or order.first_events):
+            if changes and not (command.parent or command.answered or command.first_events):
                 raise
             return None
 
-    async def _own(self, record: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
-        order, lease, seen = self.order, self._lease, record.seq
+    async def _run_while_leased(self, state: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
+        command, lease, seen = self.command, self._lease, state.seq
         assert lease is not None
-        for texts in order.attachments:
+        for texts in command.attachments:
             await self._store.attach(lease, texts)
         if resume_with:
-            log = self._log(record, lambda _: None)  # Following the run will announce it.
-            await self._record_resume(record, log, resume_with)
-        attendant = order.parent.questions.attendant if order.parent else self._parts.attendant
-        await self._store.outbox.hand_over(self.id, lease.token, yes=attendant.yes)
+            writer = self._writer(state, lambda _: None)  # Following the run will announce it.
+            await self._record_resume(state, writer, resume_with)
+        approver = command.parent.waits.approver if command.parent else self._config.approver
+        await self._store.outbox.hand_over(self.id, lease.token, yes=approver.yes)
         self._store.release(lease)
         self._lease = None
-        if order.parent:
+        if command.parent:
             self._cluster.tell_soon(self.id)
         else:
             await self._cluster.tell([self.id])
         return await self._follow(seen)
 
     async def _last_ending(self) -> ev.RunEnded:
-        await self._let_go()
+        await self._release_lease()
         return await self._follow((await self._ends(verified=False))[1].seq)
 
     async def _follow(self, seen: int) -> ev.RunEnded:
@@ -101,7 +103,7 @@ class RemoteRun(Runner):
 
         Returns the number of the last of those, and that of the event at which the run rests.
         """
-        is_child, since = self.order.parent is not None, time.monotonic()
+        is_child, since = self.command.parent is not None, time.monotonic()
         while not self.interrupted:
             change = self._cluster.watch(self.id, None if is_child else seen)
             timeout = None if is_child else IDLE_SECONDS
@@ -109,17 +111,17 @@ class RemoteRun(Runner):
             if change.cancel():
                 since = await self._while_idle(since)
                 continue
-            if (standing := change.result()) is None:
+            if (queue_state := change.result()) is None:
                 return seen, None
             for event in () if is_child else await self._store.events(self.id, seen):
                 seen = event.seq
                 if not isinstance(event, ev.RunEnded):
                     self._publish(for_streams(event))
-            if standing.at_rest:
-                return seen, standing.seq
-        standings = {} if is_child else await self._store.outbox.standings([self.id])
-        standing = standings.get(self.id)
-        return seen, standing.seq if standing and standing.at_rest else None
+            if queue_state.at_rest:
+                return seen, queue_state.seq
+        standings = {} if is_child else await self._store.outbox.queue_states([self.id])
+        queue_state = standings.get(self.id)
+        return seen, queue_state.seq if queue_state and queue_state.at_rest else None
 
     async def _unless_left(self, work: "asyncio.Future[Any]", timeout: float | None = None) -> None:
         await asyncio.wait([work, self._left], timeout=timeout, return_when="FIRST_COMPLETED")
@@ -139,16 +141,16 @@ class RemoteRun(Runner):
 
     async def _will_go_on(self, started: ev.RunStarted, outcome: Outcome) -> bool:
         """Whether a question that it waits on has an answer, from here or from anywhere."""
-        if outcome.status != "waiting" or self.order.parent or started.terms.for_children:
+        if outcome.status != "waiting" or self.command.parent or started.terms.for_children:
             return False
         runs = {approval.run for approval in outcome.approvals}
         unanswered = {each.id for run in runs for each in await self._store.approvals(run)}
         if any(approval.id not in unanswered for approval in outcome.approvals):
             return True
-        callback = self._parts.attendant.callback
+        callback = self._config.approver.callback
         for approval in outcome.approvals if callback else ():
             assert callback is not None
-            asking = asyncio.ensure_future(call_approver(callback, approval, self._parts.secrets))
+            asking = asyncio.ensure_future(call_approver(callback, approval, self._config.secrets))
             await self._unless_left(asking)
             if not asking.cancel() and (answer := asking.result()):
                 with contextlib.suppress(Taken):

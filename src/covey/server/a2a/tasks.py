@@ -35,27 +35,27 @@ class Tasks:
     async def send(self, given: shapes.Send) -> Json:
         if blocking := not given.configuration.return_immediately:
             self._service.require_stream()
-        standing, preface = await self._take(given)
+        run_status, preface = await self._take(given)
         if blocking:
-            async with contextlib.aclosing(progress(self._service, standing, AT_REST)) as news:
+            async with contextlib.aclosing(progress(self._service, run_status, AT_REST)) as news:
                 async for item in news:
                     if isinstance(item, RunStatus):
-                        standing = item
+                        run_status = item
                     elif item is None and await self._has_left():
                         break
-        return {"task": views.task(standing, preface)}
+        return {"task": views.task(run_status, preface)}
 
     async def send_streaming(self, given: shapes.Send) -> Stream:
         self._service.require_stream()
-        standing, preface = await self._take(given)
-        return self._stream(standing, AT_REST, preface)
+        run_status, preface = await self._take(given)
+        return self._stream(run_status, AT_REST, preface)
 
     async def subscribe(self, given: shapes.OfTask) -> Stream:
         """It stays open while the run waits, since the answer may come from anywhere."""
         self._service.require_stream()
-        standing = await self._find(given.id)
-        _require_unfinished(standing)
-        return self._stream(standing, ENDED)
+        run_status = await self._find(given.id)
+        _require_unfinished(run_status)
+        return self._stream(run_status, ENDED)
 
     async def get(self, given: shapes.OfTask) -> Json:
         return views.task(await self._find(given.id))
@@ -63,10 +63,10 @@ class Tasks:
     async def cancel(self, given: shapes.OfTask) -> Json:
         if (await self._find(given.id)).outcome.status not in ENDED:
             await self._service.cancel(self._caller, given.id)
-        standing = await self._find(given.id)
-        if (status := standing.outcome.status) != "cancelled":
+        run_status = await self._find(given.id)
+        if (status := run_status.outcome.status) != "cancelled":
             raise RpcError(shapes.NOT_CANCELABLE, f"task {given.id} has already ended: {status}")
-        return views.task(standing)
+        return views.task(run_status)
 
     async def page(self, given: shapes.Listing) -> Json:
         statuses = [status for status, state in views.STATES.items() if state == given.status]
@@ -110,8 +110,8 @@ class Tasks:
 
     async def _find(self, id: str) -> RunStatus:
         with contextlib.suppress(NotFound):
-            if (standing := await standing_of(self._service, id)).started.agent == self._agent:
-                return standing
+            if (run_status := await standing_of(self._service, id)).started.agent == self._agent:
+                return run_status
         raise RpcError(shapes.NO_SUCH_TASK, f'"{self._agent}" has no task "{id}"')
 
     async def _take(self, given: shapes.Send) -> tuple[RunStatus, str]:
@@ -124,17 +124,17 @@ class Tasks:
             raise RpcError(shapes.UNSUPPORTED_CONTENT, problem)
         if not message.task_id:
             return await self._find(await self._start(message)), ""
-        standing = await self._find(message.task_id)
-        if message.context_id not in ("", context := views.context_of(standing)):
+        run_status = await self._find(message.task_id)
+        if message.context_id not in ("", context := views.context_of(run_status)):
             raise ConfigError(f'task {message.task_id} is in the context "{context}"')
-        if verdicts := await self._verdicts(message, standing):
+        if verdicts := await self._verdicts(message, run_status):
             await self._answer(message.task_id, verdicts)
             return await self._find(message.task_id), ""
-        _require_unfinished(standing)
-        if standing.outcome.status != "waiting":
+        _require_unfinished(run_status)
+        if run_status.outcome.status != "waiting":
             problem = f"task {message.task_id} is not waiting. Send a message with no taskId."
             raise RpcError(shapes.UNSUPPORTED, problem)
-        return standing, "That message answered nothing.\n"
+        return run_status, "That message answered nothing.\n"
 
     async def _start(self, message: shapes.Message) -> str:
         if len(data := message.data) > 1:
@@ -153,7 +153,9 @@ class Tasks:
             raise Taken(f"{problem}. Give each message its own.") from None
         return run
 
-    async def _verdicts(self, message: shapes.Message, standing: RunStatus) -> list[shapes.Verdict]:
+    async def _verdicts(
+        self, message: shapes.Message, run_status: RunStatus
+    ) -> list[shapes.Verdict]:
         explicit = [each for each in message.data if isinstance(each, dict) and "approval" in each]
         if explicit:
             return [*map(shapes.Verdict.model_validate, explicit)]
@@ -162,7 +164,7 @@ class Tasks:
             return []
         self._caller.require("approve")
         # A yes that is sent again, after a lost reply, must not approve the next question.
-        board, outcome = self._service.runtime.blackboard(BARE_ANSWERS), standing.outcome
+        board, outcome = self._service.runtime.blackboard(BARE_ANSWERS), run_status.outcome
         key = digest([self._caller.name, outcome.run, message.message_id], 16)
         if (id := await board.get(key)) is None:
             if outcome.status != "waiting" or len(outcome.approvals) != 1:
@@ -182,8 +184,8 @@ class Tasks:
             await self._service.answer(self._caller, each.approval, answer)
 
 
-def _require_unfinished(standing: RunStatus) -> None:
-    outcome = standing.outcome
+def _require_unfinished(run_status: RunStatus) -> None:
+    outcome = run_status.outcome
     if outcome.status in ENDED:
         problem = f"task {outcome.run} has ended: {outcome.status}. Read it with GetTask."
         raise RpcError(shapes.UNSUPPORTED, problem)

@@ -45,48 +45,50 @@ def skill(name: str, description: str, kind: str, schema: Json = None) -> Json:
     return {"id": name, "name": name, "description": about, "tags": [kind]}
 
 
-def task(standing: RunStatus, preface: str = "") -> Json:
-    outcome = standing.outcome
+def task(run_status: RunStatus, preface: str = "") -> Json:
+    outcome = run_status.outcome
     return {
         "id": outcome.run,
-        "contextId": context_of(standing),
-        "status": _status(standing, preface),
+        "contextId": context_of(run_status),
+        "status": _status(run_status, preface),
         "artifacts": _artifacts(outcome),
         "metadata": {"usage": outcome.usage.to_json()},
     }
 
 
-def context_of(standing: RunStatus) -> str:
-    return standing.started.session or standing.outcome.run
+def context_of(run_status: RunStatus) -> str:
+    return run_status.started.session or run_status.outcome.run
 
 
-def updates(standing: RunStatus) -> list[Json]:
+def updates(run_status: RunStatus) -> list[Json]:
     """Artifacts come first, since a client may stop reading at a final state."""
-    ids = _ids(standing)
-    made = [ids | {"artifact": each, "lastChunk": True} for each in _artifacts(standing.outcome)]
-    status = {"statusUpdate": ids | {"status": _status(standing)}}
+    ids = _ids(run_status)
+    made = [ids | {"artifact": each, "lastChunk": True} for each in _artifacts(run_status.outcome)]
+    status = {"statusUpdate": ids | {"status": _status(run_status)}}
     return [*({"artifactUpdate": each} for each in made), status]
 
 
-def working(standing: RunStatus, line: str, number: int) -> Json:
-    message = _message(standing, [{"text": f"{line}\n"}], [standing.last.seq, number, line])
+def working(run_status: RunStatus, line: str, number: int) -> Json:
+    message = _message(run_status, [{"text": f"{line}\n"}], [run_status.last.seq, number, line])
     status = {"state": STATES["running"], "message": message}
-    return {"statusUpdate": _ids(standing) | {"status": status}}
+    return {"statusUpdate": _ids(run_status) | {"status": status}}
 
 
-def _status(standing: RunStatus, preface: str = "") -> Json:
-    outcome, run = standing.outcome, standing.outcome.run
-    status: Json = {"state": STATES[outcome.status], "timestamp": iso(standing.last.at)}
+def _status(run_status: RunStatus, preface: str = "") -> Json:
+    outcome, run = run_status.outcome, run_status.outcome.run
+    status: Json = {"state": STATES[outcome.status], "timestamp": iso(run_status.last.at)}
     if outcome.status == "waiting":
         asked = [each.to_json() for each in outcome.approvals]
         parts = [{"text": preface + _questions(outcome)}, _part({"approvals": asked})]
         # Clients tell by this id whether the question is still the one that they have answered.
-        status["message"] = _message(standing, parts, [each["id"] for each in asked])
-    elif standing.state == "interrupted":
+        status["message"] = _message(run_status, parts, [each["id"] for each in asked])
+    elif run_status.state == "interrupted":
         text = f"The run was interrupted. Unless a server takes it up: covey resume {run}"
-        status["message"] = _message(standing, [{"text": text}], standing.last.seq)
+        status["message"] = _message(run_status, [{"text": text}], run_status.last.seq)
     elif outcome.error:
-        status["message"] = _message(standing, [{"text": str(outcome.error)}], standing.last.seq)
+        status["message"] = _message(
+            run_status, [{"text": str(outcome.error)}], run_status.last.seq
+        )
     return status
 
 
@@ -110,10 +112,10 @@ def _part(value: Json) -> Json:
     return {"text": value} if isinstance(value, str) else {"data": value, "mediaType": _JSON}
 
 
-def _message(standing: RunStatus, parts: list[Json], key: Json) -> Json:
-    id = digest([standing.outcome.run, key])
-    return _ids(standing) | {"messageId": id, "role": "ROLE_AGENT", "parts": parts}
+def _message(run_status: RunStatus, parts: list[Json], key: Json) -> Json:
+    id = digest([run_status.outcome.run, key])
+    return _ids(run_status) | {"messageId": id, "role": "ROLE_AGENT", "parts": parts}
 
 
-def _ids(standing: RunStatus) -> Json:
-    return {"taskId": standing.outcome.run, "contextId": context_of(standing)}
+def _ids(run_status: RunStatus) -> Json:
+    return {"taskId": run_status.outcome.run, "contextId": context_of(run_status)}

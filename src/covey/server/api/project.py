@@ -35,7 +35,7 @@ async def list_agents(service: Serving) -> Any:
 @router.get("/tools", operation_id="list_tools")
 async def tools(service: Serving) -> list[dict[str, Any]]:
     """This starts the project's MCP servers."""
-    return await list_tools(service.host)
+    return await list_tools(service.services)
 
 
 @router.get("/pools")
@@ -47,7 +47,7 @@ async def list_pools(service: Serving) -> list[PoolUse]:
 @router.get("/health", response_model=list[shapes.Finding])
 async def get_health(service: Serving) -> Any:
     """The journal, the sandbox, models, MCP servers and foreign agents. No model is called."""
-    return [*map(asdict, await vitals(service.host))]
+    return [*map(asdict, await vitals(service.services))]
 
 
 @router.get("/spend", response_model=list[shapes.Spend])

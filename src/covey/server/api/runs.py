@@ -139,24 +139,24 @@ async def list_steps(
     run: str, service: Serving, under: str | None = None, offset: Offset = 0, limit: Limit = 200
 ) -> Any:
     """The tree, parents first. Their times make the timeline."""
-    return views.steps(await service.records.get(run), offset, limit, under)
+    return views.steps(await service.run_cache.get(run), offset, limit, under)
 
 
 @router.get("/{run}/step", response_model=shapes.StepDetail, response_model_exclude_unset=True)
 async def get_step(run: str, key: str, service: Serving) -> Any:
     """With its exact `request` and `reply`, or `input` and `result`, and its attempts."""
-    return views.step(await service.records.get(run), key)
+    return views.step(await service.run_cache.get(run), key)
 
 
 @router.get("/{run}/graph")
 async def get_graph(run: str, service: Serving) -> dict[str, Any] | None:
     """A workflow's `nodes` with their status, and `arrows` that say whether they were `taken`."""
-    return graph_of(service, await service.records.get(run))
+    return graph_of(service, await service.run_cache.get(run))
 
 
 @router.get("/{run}/todos")
 async def list_todos(run: str, service: Serving) -> list[dict[str, Any]]:
-    return views.todos(await service.records.get(run))
+    return views.todos(await service.run_cache.get(run))
 
 
 @router.get("/{run}/messages", response_model=shapes.Messages)
@@ -168,7 +168,7 @@ async def list_messages(
     offset: Offset = 0,
     limit: Limit = 200,
 ) -> Any:
-    published = (await service.records.get(run)).record.messages.values()
+    published = (await service.run_cache.get(run)).state.messages.values()
     found = Interest(recipient, type).among(published)
     return {"messages": found[offset : offset + limit], "total": len(found)}
 

@@ -70,13 +70,13 @@ async def follow_run(
     The stream ends when the run ends or waits. If there is nothing more to send, the answer is 204.
     """
     after = after if last_event_id is None else last_event_id
-    await service.records.info(run)
+    await service.run_cache.info(run)
     if await service.feed.is_over(run, after, until_final=follow):
         return Response(status_code=204)
     service.require_stream()
 
     def frame(event: ev.Event) -> str:
-        data = service.host.secrets.redact(as_text(_as_json(event)))
+        data = service.services.secrets.redact(as_text(_as_json(event)))
         return f"id: {event.seq}\n" * bool(event.seq) + f"data: {data}\n\n"
 
     return EventStream(service.feed.follow(run, after, until_final=follow), frame)

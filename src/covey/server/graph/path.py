@@ -24,18 +24,16 @@ _UNDER_WAY = (*_TELLING, "cancelled")
 
 def graph_of(service: Service, opened: OpenRun) -> dict[str, Json] | None:
     """None unless a workflow was run. It is drawn as it was then, and nested ones as they are."""
-    record, registry = opened.record, service.host.registry
+    state, registry = opened.state, service.services.registry
     try:
-        agent = registry.agent(
-            record.started.agent, record.root.definition if record.root else None
-        )
+        agent = registry.agent(state.started.agent, state.root.definition if state.root else None)
     except ConfigError:
         return None
     if not isinstance(agent, Workflow):
         return None
     chart = chart_of(agent, registry.find, {})
     path = _Path(chart, opened)
-    path.follow(None, [record.root] if record.root else [])
+    path.follow(None, [state.root] if state.root else [])
     return {
         "nodes": [
             {"id": id, "label": node.label, "shape": node.shape, "box": node.box}
@@ -124,7 +122,7 @@ class _Path:
             return verdict
         # A rule that was never tried is not a way. One that is no rule shows by what followed.
         is_rule = any(each is not None for each in verdicts.values())
-        return not is_rule and bool(found.get(arrow.end) or calls[-1].state == "completed")
+        return not is_rule and bool(found.get(arrow.end) or calls[-1].status == "completed")
 
     def _is_passed(
         self,
@@ -136,10 +134,10 @@ class _Path:
         if node.shape == "trouble":
             return bool(arrows) or any(found.get(each.end) for each in self._leaving[node.id])
         if not self._leaving[node.id] and node.label == "result":
-            return calls[-1].state == "completed"
+            return calls[-1].status == "completed"
         sources = [each.start for each in self._arriving[node.id] if not _leads_back(each)]
         busy = any(self.status.get(each) in _UNDER_WAY for each in sources)
-        return (bool(arrows) or not sources) and not (busy and calls[-1].state == "open")
+        return (bool(arrows) or not sources) and not (busy and calls[-1].status == "open")
 
     def _went_back(self, arrow: Arrow) -> bool:
         later = (each.end for each in self._leaving[arrow.end])
@@ -172,7 +170,7 @@ def _verdict(label: str, decisions: set[tuple[str, bool]]) -> bool | None:
 
 def _own_steps(call: StepState) -> Iterator[StepState]:
     for step in call.children.values():
-        if step.state != "new":
+        if step.status != "new":
             yield step
             yield from _own_steps(step) if step.action == "group" else ()
 

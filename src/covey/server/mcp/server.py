@@ -64,7 +64,7 @@ class Tools:
         self, service: Service, caller: Caller, is_withdrawn: Callable[[Call], bool]
     ) -> None:
         self._service, self._caller, self._is_withdrawn = service, caller, is_withdrawn
-        self._mask = service.host.secrets.mask
+        self._mask = service.services.secrets.mask
 
     def server(self) -> Server[Any]:
         return Server(

@@ -53,13 +53,13 @@ def tool_of(agent: Json) -> Json:
     }
 
 
-def result_of(standing: RunStatus) -> Json:
-    data = standing.outcome.to_json()
-    if standing.state == "completed":
+def result_of(run_status: RunStatus) -> Json:
+    data = run_status.outcome.to_json()
+    if run_status.state == "completed":
         text = as_text(answer_in(data["result"]))
     else:  # In both, since some hosts show a model only one of them.
-        text = data["message"] = _explained(standing)
-    is_error = standing.state in ("failed", "rejected", "cancelled", "stuck")
+        text = data["message"] = _explained(run_status)
+    is_error = run_status.state in ("failed", "rejected", "cancelled", "stuck")
     return _result(text, data, is_error=is_error)
 
 
@@ -72,10 +72,10 @@ def _result(text: str, data: Json, *, is_error: bool) -> Json:
     return {"content": content, "structuredContent": data, "isError": is_error}
 
 
-def _explained(standing: RunStatus) -> str:
-    outcome, run = standing.outcome, standing.outcome.run
+def _explained(run_status: RunStatus) -> str:
+    outcome, run = run_status.outcome, run_status.outcome.run
     later = f'call {GET_RUN} with the run "{run}". Calling the agent again would start another run.'
-    if standing.is_stuck:
+    if run_status.is_stuck:
         return f"Run {run}: {outcome.error}\nTell the user. Once the project is mended, {later}"
     if outcome.status == "waiting":
         lines = [f"Run {run} is waiting for a person, and has no result yet."]

@@ -35,7 +35,7 @@ async def notices(page: Showing) -> Response:
 
 @router.get("/tools")
 async def tools_page(page: Showing, service: Serving) -> Response:
-    return await page.render("project/tools.html", tools=await list_tools(service.host))
+    return await page.render("project/tools.html", tools=await list_tools(service.services))
 
 
 @router.get("/pools")
@@ -45,7 +45,7 @@ async def pools_page(page: Showing, service: Serving) -> Response:
 
 @router.get("/health")
 async def health_page(page: Showing, service: Serving) -> Response:
-    return await page.render("project/health.html", findings=await vitals(service.host))
+    return await page.render("project/health.html", findings=await vitals(service.services))
 
 
 @router.get("/blackboards")
@@ -94,7 +94,7 @@ async def board_page(service: Service, name: str, prefix: str, offset: int) -> J
 
 
 async def message_page(service: Service, run: str, offset: int) -> Json:
-    published = [*(await service.records.get(run)).record.messages.values()]
+    published = [*(await service.run_cache.get(run)).state.messages.values()]
     messages = [
         {"content": {key: each.pop(key) for key in [*each] if key not in bus.Message.model_fields}}
         | each

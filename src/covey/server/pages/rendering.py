@@ -103,7 +103,9 @@ def _response(request: Request, template: str, **values: Any) -> HTMLResponse:
         "project": identity and views.project(request.state.service),
     }
     # Before a template escapes, cuts or formats a value, after which a secret would not match.
-    values = _masked(values | {"project": common["project"]}, request.state.service.host.secrets)
+    values = _masked(
+        values | {"project": common["project"]}, request.state.service.services.secrets
+    )
     html = _templates().get_template(template).render(common | values)
     return HTMLResponse(html.encode(errors="replace"))
 

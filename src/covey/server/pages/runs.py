@@ -54,7 +54,7 @@ async def runs_page(
         filters={"search": search, "status": status, "agent": agent, "user": user},
         before=before,
         statuses=get_args(Status),
-        agents=sorted(service.host.agents),
+        agents=sorted(service.services.agents),
     )
 
 
@@ -83,7 +83,7 @@ async def run_page(
         shown["log"] = await message_page(service, id, offset or 0)
     elif tab == "blackboard":
         shown["board"] = await board_page(service, OF_A_RUN + id, prefix, offset or 0)
-    opened = await service.records.get(id)
+    opened = await service.run_cache.get(id)
     if tab == "steps":
         drawn = graph.graph_of(service, opened)
         offset = _offset_of(opened, step, under) if offset is None else offset
@@ -102,9 +102,9 @@ async def run_page(
         is_evaluation=run["agent"] == evaluation.NAME,
         has_children=has_children,
         todos=views.todos(opened),
-        message_count=len(opened.record.messages),
+        message_count=len(opened.state.messages),
         cards=asked,
-        may_keep=partial(_may_keep, caller, opened.record),
+        may_keep=partial(_may_keep, caller, opened.state),
         most_approvals=MAX_OPEN,
         **shown,
     )
@@ -124,10 +124,10 @@ async def approvals_page(
     )
 
 
-def _may_keep(caller: Caller, record: RunState, step: str | None = None) -> bool:
+def _may_keep(caller: Caller, state: RunState, step: str | None = None) -> bool:
     """Without a step, all of them."""
     wanted = Amendments(keep=(step,)) if step else Amendments(keep_all=True)
-    return caller.may("run") and (caller.may("approve") or not keeps_an_approval(record, wanted))
+    return caller.may("run") and (caller.may("approve") or not keeps_an_approval(state, wanted))
 
 
 def _marked(drawing: Markup, chosen: Json) -> Markup:
@@ -139,5 +139,5 @@ def _offset_of(opened: OpenRun, key: str | None, under: str | None) -> int:
     """Of the page of the tree that has this step."""
     if not key:
         return 0
-    wanted, shown = find_step(opened.record, key), views.steps_under(opened, under)
+    wanted, shown = find_step(opened.state, key), views.steps_under(opened, under)
     return shown.index(wanted) // STEPS * STEPS if wanted in shown else 0

@@ -91,13 +91,13 @@ class Commit:
             raise WriteBlocked(early)
 
         rows.sweep()
-        floor, wish = rows.head().floor, self.wish
-        change = Change(removed=[key for key in dict.fromkeys(wish.delete) if rows.has(key)])
+        floor, request = rows.head().floor, self.wish
+        change = Change(removed=[key for key in dict.fromkeys(request.delete) if rows.has(key)])
         change.removed.extend(() if self.clear is None else rows.keys(self.clear))
-        for key, value in wish.values.items():
+        for key, value in request.values.items():
             version = (old.version if (old := rows.get(key)) else floor) + 1
             kept = old.expires_at if old and self.keeps_expiry else None
-            expires_at = kept if wish.ttl is None else rows.now + wish.ttl
+            expires_at = kept if request.ttl is None else rows.now + request.ttl
             entry = Entry(key, value, version, self.by, rows.now, expires_at, self.priority)
             change.written.append(entry)
         rows.apply(change)

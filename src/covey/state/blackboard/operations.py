@@ -73,9 +73,9 @@ class Blackboards:
         self.settings = settings
         self._bells: dict[str, set[asyncio.Event]] = {}
 
-    async def perform(self, operation: Operation, visit: StateSession) -> Json:
+    async def perform(self, operation: Operation, session: StateSession) -> Json:
         arguments = dict(operation.arguments)
-        board = await self._open(arguments.pop("board", None), visit, operation.by)
+        board = await self._open(arguments.pop("board", None), session, operation.by)
         match verb := operation.name.removeprefix("blackboard_"):
             case "propose" | "validate" | "commit":
                 return await getattr(board, verb)(CommitRequest.of(arguments, operation.name))
@@ -87,12 +87,12 @@ class Blackboards:
             case _:
                 return await getattr(board, verb)(BoardRequest.of(arguments, operation.name))
 
-    async def _open(self, name: str | None, visit: StateSession, by: str | None) -> "Board":
-        ctx = visit.ctx
+    async def _open(self, name: str | None, session: StateSession, by: str | None) -> "Board":
+        ctx = session.ctx
         if ctx and name in (None, OWN):
-            name = OF_A_RUN + frame_of(ctx).run.home
+            name = OF_A_RUN + frame_of(ctx).run.root_run
         elif ctx is None and str(name).startswith(OF_A_RUN):
-            await visit.store.require(str(name).removeprefix(OF_A_RUN))
+            await session.store.require(str(name).removeprefix(OF_A_RUN))
         elif name in (None, OWN):
             raise ConfigError(f"outside a run, its blackboard is called {OF_A_RUN}ID")
         else:
@@ -108,7 +108,7 @@ class Blackboards:
             if chain:
                 delegated = () if chain.expired else chain.namespaces
             access = settings.access_of(ctx.agent, delegated)
-        return Board(name, settings, access, visit, self._bells)
+        return Board(name, settings, access, session, self._bells)
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,22 +175,24 @@ class Board:
                 return (await self._make(commit)).written[0].value
             await asyncio.sleep(random.uniform(0, window := min(2 * window, LAST_POLL)))
 
-    async def propose(self, wish: CommitRequest) -> Json:
-        self._commit(wish)
+    async def propose(self, request: CommitRequest) -> Json:
+        self._commit(request)
 
         def versions(rows: BoardRows) -> dict[str, int]:
-            return {key: old.version if (old := rows.get(key)) else 0 for key in wish.changed}
+            return {key: old.version if (old := rows.get(key)) else 0 for key in request.changed}
 
-        return wish.model_dump() | {"versions": await self._look(versions) | wish.versions}
+        return request.model_dump() | {"versions": await self._look(versions) | request.versions}
 
-    async def validate(self, wish: CommitRequest) -> bool:
+    async def validate(self, request: CommitRequest) -> bool:
         with contextlib.suppress(Conflict):
-            await self._look(self._commit(wish).judge)
+            await self._look(self._commit(request).judge)
             return True
         return False
 
-    async def commit(self, wish: CommitRequest) -> dict[str, int]:
-        return {each.key: each.version for each in (await self._make(self._commit(wish))).written}
+    async def commit(self, request: CommitRequest) -> dict[str, int]:
+        return {
+            each.key: each.version for each in (await self._make(self._commit(request))).written
+        }
 
     async def control(self, request: BoardRequest) -> None:
         self.access.require("write", "")
@@ -204,13 +206,13 @@ class Board:
         throttle = self.settings.throttle if head.throttle is None else head.throttle
         return Controls(head.paused, throttle)
 
-    def _commit(self, wish: CommitRequest, resolution: Resolution | None = None) -> Commit:
+    def _commit(self, request: CommitRequest, resolution: Resolution | None = None) -> Commit:
         """Raises `Refusal` if the agent may not make it."""
-        self.access.require("write", *wish.changed)
-        self.access.require("read", *wish.versions)
+        self.access.require("write", *request.changed)
+        self.access.require("read", *request.versions)
         by, settings = self.access.agent, self.settings
-        priority = settings.priority_of(by) if wish.priority is None else wish.priority
-        return Commit(wish, by, priority, resolution or settings.conflicts, settings.throttle)
+        priority = settings.priority_of(by) if request.priority is None else request.priority
+        return Commit(request, by, priority, resolution or settings.conflicts, settings.throttle)
 
     async def _make(self, commit: Commit) -> Change:
         seconds = self.visit.call_timeout

@@ -40,49 +40,52 @@ class MemoryRequest(Options):
 class Memories:
     """Those of one runtime, on one event loop."""
 
-    def __init__(self, recall: MemorySearch) -> None:
-        self._recall = recall
+    def __init__(self, search: MemorySearch) -> None:
+        self._recall = search
         self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
 
-    async def perform(self, operation: Operation, visit: StateSession) -> Json:
-        user = visit.ctx.user if visit.ctx else operation.user
+    async def perform(self, operation: Operation, session: StateSession) -> Json:
+        user = session.ctx.user if session.ctx else operation.user
         asked = MemoryRequest.of(operation.arguments, operation.name)
         match operation.name.removeprefix("memory_"):
             case "put":
-                return await visit.change(
+                return await session.change(
                     lambda db: MemoryRows(db, user).put(asked.key, asked.value)
                 )
             case "get":
-                return await visit.look(lambda db: MemoryRows(db, user).get(asked.key))
+                return await session.look(lambda db: MemoryRows(db, user).get(asked.key))
             case "keys":
-                return await visit.look(lambda db: MemoryRows(db, user).keys(asked.prefix))
+                return await session.look(lambda db: MemoryRows(db, user).keys(asked.prefix))
             case "delete":
-                return bool(await visit.change(lambda db: MemoryRows(db, user).remove([asked.key])))
+                return bool(
+                    await session.change(lambda db: MemoryRows(db, user).remove([asked.key]))
+                )
             case "clear":
-                return await self._clear(visit, user, asked.prefix)
+                return await self._clear(session, user, asked.prefix)
             case "search":
-                return await self._search(visit, user, asked)
+                return await self._search(session, user, asked)
         raise AssertionError(operation.name)
 
-    async def _clear(self, visit: StateSession, user: str | None, prefix: str) -> Json:
-        count = await visit.change(
+    async def _clear(self, session: StateSession, user: str | None, prefix: str) -> Json:
+        count = await session.change(
             lambda db: (rows := MemoryRows(db, user)).remove(rows.keys(prefix))
         )
         self._recall.forget(user)
-        await visit.look(lambda db: db.scrub())
+        await session.look(lambda db: db.scrub())
         return count
 
-    async def _search(self, visit: StateSession, user: str | None, asked: MemoryRequest) -> Json:
+    async def _search(self, session: StateSession, user: str | None, asked: MemoryRequest) -> Json:
         # Searches that start together would otherwise each embed the same new entries.
         turn = self._turns.setdefault(user, asyncio.Lock())
         try:
-            async with asyncio.timeout(visit.call_timeout if visit.ctx else None) as scope:
-                return await self._recall.search(visit, user, asked.query, asked.limit, turn)
+            async with asyncio.timeout(session.call_timeout if session.ctx else None) as scope:
+                return await self._recall.search(session, user, asked.query, asked.limit, turn)
         except TimeoutError:
             if not scope.expired():
                 raise
         raise StepError(
-            f"memory was still being indexed after {visit.call_timeout:g} s (limits.call_timeout). "
+            f"memory was still being indexed after {session.call_timeout:g} s "
+            "(limits.call_timeout). "
             "The work so far is kept, so search again.",
             kind="call_timeout",
         )

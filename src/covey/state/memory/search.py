@@ -70,17 +70,17 @@ class MemorySearch:
             self._indexes.pop(user, None)
 
     async def search(
-        self, visit: StateSession, user: str | None, query: str, limit: int, turn: asyncio.Lock
+        self, session: StateSession, user: str | None, query: str, limit: int, turn: asyncio.Lock
     ) -> list[Match]:
         # Asked first, so that no model is fetched for nothing.
-        if not query.strip() or await visit.look(lambda db: MemoryRows(db, user).is_empty()):
+        if not query.strip() or await session.look(lambda db: MemoryRows(db, user).is_empty()):
             return []
-        index, wanted = await self._prepare(user, visit.secrets.redact(query))
+        index, wanted = await self._prepare(user, session.secrets.redact(query))
         for _ in range(ATTEMPTS):
             async with turn:
-                await self._catch_up(visit, user, index)
+                await self._catch_up(session, user, index)
             scores = dict(await invoke(partial(index.rank, wanted, limit)))
-            found = await visit.look(partial(_numbered, user, list(scores)))
+            found = await session.look(partial(_numbered, user, list(scores)))
             if len(found) == len(scores):  # Or else one was replaced or deleted just now.
                 break
         return [Match(**entry, score=min(1.0, scores[n])) for n, entry in found.items()]
@@ -106,20 +106,20 @@ class MemorySearch:
                 del self._indexes[next(iter(self._indexes))]
             return index
 
-    async def _catch_up(self, visit: StateSession, user: str | None, index: Index) -> None:
+    async def _catch_up(self, session: StateSession, user: str | None, index: Index) -> None:
         while True:
-            news = await visit.look(
+            news = await session.look(
                 lambda db: MemoryRows(db, user).news(index.position, index.embedder)
             )
             if news.until == news.since:
                 return
             if index.embedder and news.values:
-                news.vectors |= await self._embed(visit, user, index.embedder, news.values)
+                news.vectors |= await self._embed(session, user, index.embedder, news.values)
             if await invoke(partial(index.take, news)) and not news.more:
                 return
 
     async def _embed(
-        self, visit: StateSession, user: str | None, name: str, values: Mapping[int, str]
+        self, session: StateSession, user: str | None, name: str, values: Mapping[int, str]
     ) -> dict[int, str]:
         """Each batch is stored as it is made, so an interruption loses little."""
         from covey.state.memory.vectors import embed, pack
@@ -136,9 +136,11 @@ class MemorySearch:
         made: dict[int, str] = {}
         for start in range(0, len(numbers), BATCH):
             batch = numbers[start : start + BATCH]
-            vectors = await embed(embedder, [visit.secrets.redact(texts[n]) for n in batch], width)
+            vectors = await embed(
+                embedder, [session.secrets.redact(texts[n]) for n in batch], width
+            )
             packed = dict(zip(batch, map(pack, vectors), strict=True))
-            await visit.cache(partial(keep, packed))
+            await session.cache(partial(keep, packed))
             made |= packed
         return made
 

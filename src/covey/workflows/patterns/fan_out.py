@@ -58,7 +58,7 @@ class FanOut(Workflow[FanOutSpec]):
 
     async def conduct(self, flow: Flow) -> Json:
         spec = self.spec
-        flow.frame.spreads = spec.spread
+        flow.frame.distributes = spec.spread
         parts = {step.name: part(step) for step in spec.agents}
         if spec.agent and spec.items:
             step = per_item(flow, spec.agent, spec.items)

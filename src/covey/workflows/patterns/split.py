@@ -52,7 +52,7 @@ class Split(Workflow[SplitSpec]):
 
     async def conduct(self, flow: Flow) -> Json:
         spec, ctx = self.spec, flow.ctx
-        started = flow.frame.run.record.started
+        started = flow.frame.run.state.started
         usual = ctx.user or started.forked_from or ctx.run
         key = as_text(spec.key.value(flow.scope())) if spec.key else usual
 

@@ -41,15 +41,15 @@ def step_name(subtask: Subtask) -> str:
 
 def _roster(flow: Flow, spec: SupervisorSpec) -> dict[str, str]:
     """A glob leaves out the roles, other supervisors, and the agents that are waiting for this."""
-    host = flow.frame.run.host
-    callers = (step.name for step in flow.frame.record.lineage() if step.action == "agent")
+    services = flow.frame.run.services
+    callers = (step.name for step in flow.frame.state.lineage() if step.action == "agent")
     busy = {*map(name_of, spec.roles()), *callers}
     found = {}
     for worker in spec.workers:
         if not is_glob(worker):
-            found[name_of(worker)] = host.agent(worker)
+            found[name_of(worker)] = services.agent(worker)
             continue
-        for name, agent in sorted(host.agents.items()):
+        for name, agent in sorted(services.agents.items()):
             supervises = isinstance(getattr(agent, "spec", None), SupervisorSpec)
             if fnmatchcase(name, worker) and name not in busy and not supervises:
                 found[name] = agent
@@ -62,7 +62,7 @@ async def _planned(flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str])
     input |= given(input=task.input)
     last: dict[str, Json] = {}
     # The plans that failed the run are recorded, and met again. Each resume buys new attempts.
-    for attempt in range(1, ATTEMPTS * (1 + flow.frame.record.reopenings) + 1):
+    for attempt in range(1, ATTEMPTS * (1 + flow.frame.state.reopenings) + 1):
         prompt = _BRIEF + (f"\n\nYour last plan will not do: {last['problem']}" if last else "")
         ctx.publish(bus.TaskAssign(recipient=planner, attempt=attempt, prompt=prompt))
         asked = replace(task, prompt=prompt, input=input | given(last_attempt=last or None))

@@ -53,7 +53,7 @@ class Workers:
         self._workers = {name_of(each): each for each in spec.workers}
         self._places = asyncio.Semaphore(spec.concurrency)
         # The rows of a batch and the cases of an evaluation must not learn from one another.
-        self._remembers = spec.remember and flow.frame.run.record.started.parent is None
+        self._remembers = spec.remember and flow.frame.run.state.started.parent is None
         self._keys = f"{OF_A_RUN}{flow.ctx.key}/"
 
     async def work(self) -> dict[str, Assignment]:

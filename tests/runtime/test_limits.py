@@ -1,4 +1,5 @@
 import asyncio
+import sqlite3
 import threading
 
 import pytest
@@ -234,3 +235,19 @@ async def test_cancelling_the_caller_interrupts_the_run(runtime):
     await asyncio.wait([caller])
 
     assert [info.status for info in await rt.runs()] == ["interrupted"]
+
+
+async def test_waiting_for_the_disk_does_not_count_against_a_tools_timeout(runtime, journal):
+    @covey.before(tool="pay")
+    async def make_the_journal_slow(call):
+        other = sqlite3.connect(journal, isolation_level=None)
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.3, other.close)
+
+    @covey.tool(timeout=0.1)
+    async def pay():
+        return "paid"
+
+    made = runtime(tools=[pay], middleware=[make_the_journal_slow])
+
+    assert (await made.call_tool("pay")).result == "paid"

@@ -26,6 +26,7 @@ INTERNAL = {
     "Strategy": "place pools share spec traits",
     "Target": "EXPANDED require_variables secrets variables",
     "Task": "build",
+    "ToolCall": "decision",
     "Workflow": "conduct pattern spec spec_type traits validated",
 }
 _PROTOCOLS = ("__init__", "__call__", "__await__", "__enter__", "__aenter__")

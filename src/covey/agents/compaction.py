@@ -19,21 +19,21 @@ INSTRUCTIONS = (
 
 
 async def compact(
-    frame: Frame, base: Request, task: Message, old: Sequence[Message], *, kept: int, room: int
+    frame: Frame, base: Request, task: Message, old: Sequence[Message], *, kept: int, capacity: int
 ) -> tuple[str, int]:
     """A summary of `old`, and how many messages follow it. Both are recorded.
 
-    `room` is how many characters the summariser can be given.
+    `capacity` is how many characters the summariser can be given.
     """
 
     async def summarise(_: Arguments, ctx: Context) -> Json:
-        text = f"The task:\n{_middle_cut(task.text, room // 4)}\n\nThe messages:\n"
+        text = f"The task:\n{_middle_cut(task.text, capacity // 4)}\n\nThe messages:\n"
         request = Request(
             model=base.model,
             fallbacks=base.fallbacks,
             agent=base.agent,
             instructions=INSTRUCTIONS,
-            messages=(Message("user", text + _listed(old, room * 3 // 4)),),
+            messages=(Message("user", text + _listed(old, capacity * 3 // 4)),),
             max_output=base.max_output,
         )
         try:
@@ -42,22 +42,27 @@ async def compact(
             if error.kind != "context":
                 raise
             summary = ""
-        # Without a summary, the gist of each message is better than a dead end.
-        return {"summary": _middle_cut(summary, room // 4) or _listed(old, room // 4), "kept": kept}
+        # Without a summary, continue with an excerpt of each message.
+        return {
+            "summary": _middle_cut(summary, capacity // 4) or _listed(old, capacity // 4),
+            "kept": kept,
+        }
 
     tool = Tool(name="compact", action="step", invoke=summarise, composite=True)
     done = await call_tool(frame, tool, {})
     return done["summary"], done["kept"]
 
 
-def _listed(messages: Sequence[Message], room: int) -> str:
-    """The messages in `room` characters. Short ones stay whole, and long ones share the rest."""
+def _listed(messages: Sequence[Message], capacity: int) -> str:
+    """The messages in `capacity` characters. Short ones stay whole; long ones share the rest."""
     lines = [_line(message) for message in messages]
-    left, shares = room, {}
+    left, shares = capacity, {}
     for place, number in enumerate(sorted(range(len(lines)), key=lambda n: len(lines[n]))):
         shares[number] = min(len(lines[number]), max(80, left // (len(lines) - place)))
         left -= shares[number]
-    return _middle_cut("\n".join(_middle_cut(ln, shares[n]) for n, ln in enumerate(lines)), room)
+    return _middle_cut(
+        "\n".join(_middle_cut(ln, shares[n]) for n, ln in enumerate(lines)), capacity
+    )
 
 
 def _line(message: Message) -> str:

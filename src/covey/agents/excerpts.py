@@ -17,7 +17,7 @@ _NOTICE_BYTES = 200
 
 
 class Excerpts:
-    """The whole texts are those of recorded steps, so a resume has them again."""
+    """The full texts come from recorded steps, so a resume has them again."""
 
     def __init__(self) -> None:
         self._whole: dict[str, str] = {}
@@ -27,12 +27,12 @@ class Excerpts:
     def any(self) -> bool:
         return bool(self._whole)
 
-    def share(self, texts: Sequence[tuple[str, str]], room: int | None) -> list[str]:
-        """Each of the (id, text) pairs, cut so that together they take about `room` bytes.
+    def share(self, texts: Sequence[tuple[str, str]], capacity: int | None) -> list[str]:
+        """Cut the (id, text) pairs so that together they take about `capacity` bytes.
 
-        Short texts stay whole, and what they leave is shared among the long ones.
+        Short texts stay whole, and the long ones share what is left.
         """
-        left = room or len(texts) * MAX_BYTES
+        left = capacity or len(texts) * MAX_BYTES
         if len(texts) == 1:
             return [self.cut(*texts[0], min(MAX_BYTES, max(MIN_BYTES, left)))]
         shown = [""] * len(texts)
@@ -43,14 +43,14 @@ class Excerpts:
             left -= len(shown[number].encode())
         return shown
 
-    def cut(self, id: str, text: str, most: int) -> str:
-        """`text` if it fits in `most` bytes; otherwise its start and its end, with a notice."""
-        if len(text) <= most and len(text.encode()) <= most:
+    def cut(self, id: str, text: str, max_bytes: int) -> str:
+        """`text` if it fits in `max_bytes`; otherwise its start and its end, with a notice."""
+        if len(text) <= max_bytes and len(text.encode()) <= max_bytes:
             return text
         text = self._whole.setdefault(id, text)  # It may be an excerpt already.
-        room = most - _NOTICE_BYTES
-        head = _within(text, room * 4 // 5)
-        tail = _within(text[: -room // 5 - 1 : -1], room // 5)[::-1]
+        capacity = max_bytes - _NOTICE_BYTES
+        head = _within(text, capacity * 4 // 5)
+        tail = _within(text[: -capacity // 5 - 1 : -1], capacity // 5)[::-1]
         return (
             f"{head}\n[Cut: characters {len(head):,} to {len(text) - len(tail):,} of {len(text):,} "
             f'are left out. Read them with {PAGER}(id="{id}", offset={len(head)}).]\n{tail}'

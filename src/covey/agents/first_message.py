@@ -10,19 +10,19 @@ from covey.types.text import SAVE_OR_DECLARE_ATTACHMENT, DecodeError
 from covey.types.values import as_text, encode
 
 
-def first_message(task: Task, excerpts: Excerpts, room: int | None) -> Message:
-    """The material takes `room` bytes at most."""
+def first_message(task: Task, excerpts: Excerpts, capacity: int | None) -> Message:
+    """Files, input and earlier results take `capacity` bytes at most."""
 
     def fitted(texts: list[str]) -> list[str]:
-        if room is None or sum(len(text.encode()) for text in texts) <= room:
+        if capacity is None or sum(len(text.encode()) for text in texts) <= capacity:
             return texts
-        return excerpts.share([(f"task-{n}", text) for n, text in enumerate(texts, 1)], room)
+        return excerpts.share([(f"task-{n}", text) for n, text in enumerate(texts, 1)], capacity)
 
     return Message("user", whole_text(task, fitted), tuple(f for f in task.files if f.is_media))
 
 
 def whole_text(task: Task, fitted: Callable[[list[str]], list[str]] = list) -> str:
-    """The material comes first, and the prompt last and whole."""
+    """Files, input and earlier results come first. The prompt comes last, and is never cut."""
     parts = [("file", file.name, _text_of(file)) for file in task.files if not file.is_media]
     if task.input is not None:
         parts.append(("input", "", as_text(task.input)))

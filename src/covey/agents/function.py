@@ -41,7 +41,7 @@ class AgentOptions(CommonOptions, total=False):
 
 
 class FunctionAgent(Generic[ResultT_co]):
-    """Still callable as the function that it was."""
+    """An agent made from a function. It can still be called as that function."""
 
     def __init__(self, function: Function, **options: Unpack[AgentOptions]) -> None:
         self.name: str = options.get("name") or getattr(function, "__name__", "")

@@ -1,4 +1,4 @@
-"""The agents that stand in when none is named."""
+"""The built-in agents for a run that names no agent."""
 
 from covey.agents.function import FunctionAgent
 from covey.agents.model import ModelAgent

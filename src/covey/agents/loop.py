@@ -1,4 +1,4 @@
-"""The one loop: reason, act, observe. A resume runs it again, and recorded steps answer at once."""
+"""The agent loop: call the model, run its tool calls, repeat. A resume runs the same loop."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from covey.types.values import Json
 
 @dataclass(frozen=True, slots=True)
 class LoopConfig:
-    """All that the loop needs to know of an agent. `request` lacks only messages and tools."""
+    """What the loop needs to know about an agent. `request` lacks only messages and tools."""
 
     request: Request
     model: Model
@@ -37,9 +37,9 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
     )
     executor = ToolExecutor(frame, config.tools, transcript.excerpts)
     guard = LoopGuard(frame, transcript, typed=config.output is not None)
-    most = frame.limits.iterations
+    limit = frame.limits.iterations
 
-    for turn in range(1, most + 1):
+    for turn in range(1, limit + 1):
         guard.warn_of_limit(turn)
         reply = await _ask(frame, transcript, executor, turn, answer_now=guard.wants_answer)
         message = transcript.add_reply(reply, turn)
@@ -65,12 +65,12 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
             except ValueError as problem:
                 guard.saw_bad_answer(str(problem))
 
-    reached = f'"{ctx.agent}" reached its limit of {most} iterations (limits.iterations)'
+    reached = f'"{ctx.agent}" reached its limit of {limit} iterations (limits.iterations)'
     raise CoveyError(reached, kind="iterations")
 
 
 def _unless_masked(answer: Json) -> Json:
-    """Code acts on a typed answer, as a tool does on its arguments."""
+    """Refuse a typed answer that holds a masked secret, since code will act on it."""
     if holds_mask(answer):
         raise ValueError(f"it holds {MARK}, which hides a secret from you and is no real value")
     return answer
@@ -79,18 +79,18 @@ def _unless_masked(answer: Json) -> Json:
 async def _ask(
     frame: Frame, transcript: Transcript, executor: ToolExecutor, turn: int, *, answer_now: bool
 ) -> Reply:
-    """One model turn. Each of the two faults that a changed request can mend is mended once."""
+    """One model turn. Recovers once from a context overflow, and once from stale thinking."""
     name = turn_name(turn)
     await transcript.fit(executor.specs, turn, before=name)
-    mended: set[str] = set()
+    recovered: set[str] = set()
     while True:
         request = transcript.request(executor.specs, answer_now=answer_now)
         try:
             return await call_model(frame.child(name), request)
         except StepError as error:
-            if error.kind in mended or error.kind not in ("context", "stale_thinking"):
+            if error.kind in recovered or error.kind not in ("context", "stale_thinking"):
                 raise
-            mended.add(error.kind)
+            recovered.add(error.kind)
             if error.kind == "context":
                 await transcript.shrink_after(error, request, turn)
             else:

@@ -23,8 +23,8 @@ class LoopGuard:
         self._last_round: object = None
         self._repeats = 0
         self._warned_at: int | None = None
-        # The replies that made the loop give up are recorded, so a retry or a resume meets them
-        # again. Each of those buys one more try, or it could never get any further.
+        # The replies that made the loop give up are recorded, so a retry or a resume sees them
+        # again. Each retry or resume therefore gets one more try, or it could never get further.
         self._second_chances = frame.state.reopenings
 
     @property
@@ -33,16 +33,16 @@ class LoopGuard:
 
     @property
     def has_acted(self) -> bool:
-        """Models often have nothing to add once their tools have done the work."""
+        """Whether an empty reply is acceptable: models often add nothing after their tools ran."""
         return self._last_round is not None
 
     def warn_of_limit(self, turn: int) -> None:
-        """Tell the model shortly before its last turn, and again if a resume has moved that."""
+        """Warn the model shortly before its last turn, and again if a resume raises the limit."""
         frame, note = self._frame, f"warned-{turn}"
         due = turn > 1 and frame.limits.iterations - turn + 1 == WARN_WITH_TURNS_LEFT
         if self._warned_at == turn - WARN_WITH_TURNS_LEFT:
             self._transcript.tell("Your limit was raised. Carry on with the task.")
-        # What was said before stands, whatever the limit is now.
+        # A recorded warning is repeated, whatever the limit is now.
         recorded = turn_name(turn) in frame.state.children
         if note in (frame.state.notes or ()) or (due and not recorded):
             frame.note(note, {"iterations": frame.limits.iterations})

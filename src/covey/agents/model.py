@@ -28,7 +28,7 @@ from covey.types.task import Task
 from covey.types.values import Json, as_text, decode
 
 INHERIT = "inherit"
-"""As a model's name: that of the nearest model agent above."""
+"""As a model's name, this selects the model of the nearest enclosing model agent."""
 
 Instructions: TypeAlias = str | Callable[[Context], str | Awaitable[str]]
 _COMPUTED = {"computed": True}
@@ -144,7 +144,7 @@ class ModelAgent(Generic[ResultT_co]):
 
     @classmethod
     def restored(cls, definition: Json, today: Agent | None) -> "ModelAgent":
-        """The agent as it was recorded. What is code, a cap or a rule comes from today's."""
+        """The agent as it was recorded. Its code, limits and rules come from today's agent."""
         if definition["instructions"] == _COMPUTED:
             definition = definition | {"instructions": partial(_current_instructions, today)}
         if not isinstance(today, ModelAgent):
@@ -230,7 +230,7 @@ class ModelAgent(Generic[ResultT_co]):
         found = await services.tools(self.toolset.wanted, ctx, optional=self.ignore_unknown_tools)
         given = [own for tool in found if (own := self._own_version(tool))]
         tools = [tool for tool in given if tool is not delegate.delegate()]
-        # A role in a hierarchy says whom it delegates to, whatever its own file says.
+        # In a hierarchy, the role decides the delegates, whatever the agent's own file says.
         role = frame.hierarchy.team_of(self.name) if frame.hierarchy else None
         if role is not None:
             team = {name: services.agent(member).description for name, member in role.items()}
@@ -246,7 +246,7 @@ class ModelAgent(Generic[ResultT_co]):
         return tool
 
     def colleagues(self, services: Services) -> dict[str, str]:
-        """Whom it may delegate to, with their descriptions. Itself only if it names itself."""
+        """The agent's delegates, with their descriptions. It must name itself to be among them."""
         wanted = ["*"] if self.team is None else self.team
         team: dict[str, str] = {}
         for pattern in wanted:
@@ -294,7 +294,7 @@ def _current_instructions(agent: Agent | None, ctx: Context) -> str | Awaitable[
 
 
 def _callers_model(frame: Frame) -> list[str] | None:
-    """From the recorded definitions, so that a resume finds the same one."""
+    """The inherited model, from recorded definitions so that a resume finds the same model."""
     for step in frame.state.lineage():
         stored = decode(step.definition) if step.definition else {}
         if "instructions" in stored and stored.get("model") != [INHERIT]:

@@ -37,7 +37,7 @@ class Output:
         )
 
     def parse(self, text: str) -> Json:
-        """The answer in a model's reply. Raises `ValueError` with what the model should mend."""
+        """The answer in a model's reply. Raises `ValueError` with what the model should correct."""
         first_problem: ValueError | None = None
         is_text = self.schema.get("type") == "string"
         try:
@@ -97,7 +97,7 @@ def values_in(text: str) -> list[Json]:
 
 
 def _bracketed(text: str) -> Iterator[str]:
-    """Outermost ones only: a part of a broken answer must not pass for the whole."""
+    """Only the outermost brackets: a part of a broken answer must not pass for the whole."""
     depth = start = 0
     for token in re.finditer(r'"(?:[^"\\\n]|\\.)*"|[\[\]{}]', text):
         if token[0] in "[{":

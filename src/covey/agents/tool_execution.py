@@ -1,4 +1,4 @@
-"""Runs the tool calls of a model's reply, and turns whatever happens into something it can read."""
+"""Runs the tool calls of a model's reply, and turns each result or error into a message."""
 
 import asyncio
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ class ToolExecutor:
 
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
-        """The tool that pages through excerpts joins the list once there is one to page."""
+        """The tool that pages through excerpts is added once there is an excerpt."""
         if self._excerpts.any and (pager := self._excerpts.pager).name not in self._tools:
             self._tools[pager.name] = pager
             self._specs += (pager.spec,)
@@ -69,7 +69,7 @@ class ToolExecutor:
                     await scheduler.add(frame, alone=tool.has_effects)
                     tasks.append(group.create_task(_result(frame, tool, call)))
             results = [task.result() for task in tasks]
-        self._frame.unhandled.clear()  # The model hears of every failure, and decides what next.
+        self._frame.unhandled.clear()  # The model is told of every failure, and decides what to do.
         return results
 
     def _tool_for(self, call: ToolUse, stop: Stop, *, last: bool) -> Tool:
@@ -78,7 +78,8 @@ class ToolExecutor:
             return _refusal(call.name, unknown("tool", call.name, self._tools))
         if stop == "refusal":
             return _refusal(tool.name, "the provider stopped this reply. The tool did not run.")
-        # A cap that falls before the first character of the arguments leaves them valid, but empty.
+        # An output cap just before the first character of the arguments leaves them valid, but
+        # empty.
         if stop == "length" and last and (call.problem or not call.arguments):
             problem = "your reply reached its output limit, so the arguments were cut off"
             return _refusal(tool.name, f"{problem}. The tool did not run. Send less at a time.")
@@ -113,7 +114,7 @@ async def _call(frame: Frame, tool: Tool, call: ToolUse) -> Result:
 
 
 def _refusal(name: str, reason: str) -> Tool:
-    """Stands in for a call that cannot be made, so that the attempt is recorded like any other."""
+    """A tool that only fails, so that an impossible call is recorded like any other."""
 
     def refuse(*_: object) -> NoReturn:
         raise ToolError(reason, kind="arguments")

@@ -18,7 +18,7 @@ class Toolset:
     """Tools, names and globs, without patterns."""
     withheld: Sequence[str]
     restrictions: Sequence[Restriction]
-    """What the patterns come to. Like the list of tools, they say nothing of delegates."""
+    """The patterns as policy rules. Like the list of tools, they do not bind delegates."""
 
     @classmethod
     def of(cls, agent: str, given: Sequence[Tool | str], disallowed: Sequence[str]) -> Self:
@@ -28,7 +28,7 @@ class Toolset:
         rules = [Restriction(agent, "only", text, inherited=False) for text in _scopes(given)]
         denied = [Rule.parse("deny", each).text for each in disallowed if each not in withheld]
         if all(_is_among(name, withheld) for name in ("write", "edit", "shell")):
-            denied.append("write")  # Or `code_exec` would be the way round.
+            denied.append("write")  # Otherwise `code_exec` could write instead.
         rules += [Restriction(agent, "deny", text, inherited=False) for text in denied]
         return cls(list(dict.fromkeys(wanted)), withheld, rules)
 

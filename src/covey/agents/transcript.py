@@ -1,4 +1,4 @@
-"""What a model agent has said and seen, kept within the model's window."""
+"""A model agent's messages, kept within the model's context window."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,15 +15,15 @@ from covey.types.messages import BYTES_PER_TOKEN, Message, Reply, Request, ToolS
 from covey.types.task import Task
 from covey.types.values import digest
 
-# Shares of the room that the window leaves for input.
+# Fractions of the tokens that the window leaves for input.
 COMPACT_AT = 0.85
 FOR_TASK = 0.4
 FOR_RESULTS = 0.25
 FOR_RECENT = 0.3
-# Estimates run high, so a request is refused unsent only if it is over by this much.
+# Estimates run high, so a request is refused without sending only if it is this far over.
 CLEARLY_OVER = 1.6
 ROOM = "room"
-# Tools' images are dropped several at a time, since each drop costs the provider's cache.
+# Tools' images are dropped several at a time, since each drop invalidates the prompt cache.
 MAX_IMAGES, KEPT_IMAGES = 10, 3
 MAX_IMAGE_BYTES = 12 * MB
 DROPPED = "[An image was here. It was dropped to save room.]"
@@ -52,7 +52,8 @@ class Transcript:
 
     def request(self, tools: tuple[ToolSpec, ...], *, answer_now: bool) -> Request:
         if self._first_room and (self.excerpts.any or self._summary):
-            self._frame.note(ROOM, self._first_room)  # From here on, what is sent depends on it.
+            # From here on, the requests depend on this number.
+            self._frame.note(ROOM, self._first_room)
         return replace(
             self._base,
             messages=tuple(self._messages),
@@ -90,7 +91,7 @@ class Transcript:
             self._drop_old_images(unseen=len(results))
 
     def _drop_old_images(self, unseen: int) -> None:
-        """This goes by no model's window, so a resume with another model does the same."""
+        """This ignores the model's window, so a resume with another model drops the same images."""
         messages = self._messages
         places = [n for n, message in enumerate(messages) if message.role == "tool"]
         sizes = [len(image.data) for n in places for image in messages[n].files]
@@ -105,7 +106,7 @@ class Transcript:
         self._after_rewriting()
 
     def forget_thinking(self) -> None:
-        """Signed thinking is valid only after the very messages that it followed."""
+        """Signed thinking is valid only after exactly the messages that it followed."""
         self._messages = [
             replace(message, thinking="", native=None) if message.native else message
             for message in self._messages
@@ -115,7 +116,7 @@ class Transcript:
         """Compact if the next request, the step called `before`, would come near the window."""
         recorded = self._frame.state.children
         name = f"compact-{turn}"
-        # What was done before decides, since a resume may use a model with another window.
+        # The recorded steps decide, since a resume may use a model with another window.
         if name not in recorded and (before in recorded or not self._over(COMPACT_AT, tools)):
             return
         await self._compact(name)
@@ -173,7 +174,7 @@ class Transcript:
         return keep
 
     def _after_rewriting(self) -> None:
-        """Signatures and the provider's count were for the messages as they used to be."""
+        """Signatures and the provider's token count were for the old messages."""
         self.forget_thinking()
         self._counted, self._measured = sum(message.tokens for message in self._messages), 0
 

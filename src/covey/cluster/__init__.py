@@ -1,4 +1,4 @@
-"""A cluster's worker: Temporal says which runs to take further, and the journal holds the rest."""
+"""A cluster's worker. Temporal says which runs to execute, and the journal holds their state."""
 
 from covey.cluster.worker import Worker
 

@@ -1,4 +1,4 @@
-"""The runs that a worker has been given, from the first to the last that it passes on."""
+"""The Temporal activity that executes runs on a worker."""
 
 import asyncio
 import logging
@@ -32,8 +32,8 @@ class RunActivity:
     async def advance(self, runs: list[str]) -> None:
         """The activity. If it raises, Temporal gives the same runs to any worker again.
 
-        If Temporal gives up on it, the runs go on all the same: they are still this worker's, or
-        else the journal stops them at their next write.
+        If Temporal gives up on the activity, the runs continue: either this worker still has their
+        leases, or the journal stops them at their next write.
         """
         tasks = {asyncio.create_task(self._execute(run)) for run in runs}
         self._tasks |= tasks
@@ -53,7 +53,7 @@ class RunActivity:
     async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
         self._draining, engine, loop = True, self._engine, asyncio.get_running_loop()
         deadline = loop.time() + seconds
-        # A run that only waits for children loses nothing by moving at once.
+        # A run that only waits for children loses nothing by moving to another worker at once.
         while engine.live.keys() - engine.parents and loop.time() < deadline:
             if hurry.is_set():
                 break
@@ -63,14 +63,15 @@ class RunActivity:
         await asyncio.gather(*self._tasks)
 
     async def _execute(self, run: str) -> bool:
-        """Whether the run needs nothing more of the cluster, for now."""
+        """Execute a run. Returns False if Temporal should try it again."""
         command = RunCommand(run, terms=self._terms, deps=self._deps, here=True, queued=True)
         while True:
             try:
                 async with self._slots.slot():
                     if self._draining:
                         return False
-                    if run in self._engine.live:  # For an earlier wake-up, which may miss this one.
+                    # An earlier wake-up, which may miss this one's news.
+                    if run in self._engine.live:
                         raise Busy(run)
                     outcome = await self._engine.runner_for(command).task
             except Busy:

@@ -1,4 +1,4 @@
-"""How many runs a worker takes on. One that waits for children or for a seat takes no room."""
+"""Limits the runs on a worker. A run that waits for children or for a pool does not count."""
 
 import asyncio
 import contextlib
@@ -14,8 +14,8 @@ from temporalio.worker import (
 
 from covey.runtime.engine import Engine
 
-# Only the tasks that a worker has taken can overtake one another.
-MAX_HELD_UP = 1000
+# Priorities only order the tasks that a worker has taken, so it takes this many extra.
+MAX_WAITING = 1000
 
 
 class WorkerSlots(CustomSlotSupplier):
@@ -35,7 +35,7 @@ class WorkerSlots(CustomSlotSupplier):
         self._changed.set()
 
     def has_arrived(self) -> None:
-        """The runs of the chunk that was asked for have joined the line."""
+        """The runs of the requested chunk have joined the queue."""
         self._asking = None
         self.changed()
 
@@ -66,7 +66,7 @@ class WorkerSlots(CustomSlotSupplier):
         pass
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
-        """From one of Temporal's threads, and also when no chunk came."""
+        """Called from one of Temporal's threads, and also when no chunk came."""
         if ctx.permit is self._asking:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self.has_arrived)
@@ -74,7 +74,7 @@ class WorkerSlots(CustomSlotSupplier):
     @property
     def _free(self) -> int:
         idle = len(self._engine.parents) + min(
-            self._engine.pool_limiters.waiting_tasks, MAX_HELD_UP
+            self._engine.pool_limiters.waiting_tasks, MAX_WAITING
         )
         return self._slots - self._running + idle
 

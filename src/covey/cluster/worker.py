@@ -1,4 +1,4 @@
-"""Takes runs from Temporal, and plays them as any runtime would."""
+"""`Worker`: takes runs from Temporal, and executes them as any runtime would."""
 
 import asyncio
 import contextlib
@@ -25,13 +25,13 @@ class Worker:
         config.is_worker = True
         self.slots = slots or settings.slots
         self.ready = asyncio.Event()
-        """Set once it takes runs."""
+        """Set once the worker takes runs."""
         self._runtime, self._settings, self._deps = runtime, settings, deps
         self._lease = config.settings.lease
         self._stopping, self._hurrying = asyncio.Event(), asyncio.Event()
 
     def stop(self) -> None:
-        """Take no more runs, and pass on those that outlast `engine.drain`, or a second call."""
+        """Take no more runs. After `engine.drain` seconds, or a second call, hand the rest back."""
         (self._hurrying if self._stopping.is_set() else self._stopping).set()
 
     async def run(self) -> None:
@@ -67,7 +67,7 @@ class Worker:
                 local_activity_supplier=few,
                 nexus_supplier=few,
             ),
-            # A workflow that stuck to its worker would wait for that one after it has died.
+            # A cached workflow would wait for its worker after that worker has died.
             max_cached_workflows=0,
             max_heartbeat_throttle_interval=timedelta(seconds=beat),
             graceful_shutdown_timeout=timedelta(days=1),
@@ -90,7 +90,7 @@ class Worker:
 
 
 async def _sweep(engine: Engine) -> None:
-    """Tell Temporal of what others recorded and did not live to tell."""
+    """Notify Temporal of queued runs whose submitters died before they could."""
     assert engine.cluster is not None
     while True:
         with contextlib.suppress(JournalError):

@@ -17,7 +17,7 @@ ROUNDS_PER_HISTORY = 100
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class Advance:
-    """It ends when its runs have ended or wait. A wake-up starts it again."""
+    """Ends when its runs have ended or are waiting. A wake-up starts a new one."""
 
     def __init__(self) -> None:
         self._woken = False

@@ -1,4 +1,4 @@
-"""The blackboard as programs see it. `covey.state` carries the operations out."""
+"""The blackboard's API. `covey.state.blackboard` executes the operations."""
 
 import builtins
 import math
@@ -14,7 +14,7 @@ from covey.types.values import Json
 
 BAD_THROTTLE = "a throttle should be a number of seconds, or 0 for none"
 OF_A_RUN = "run:"
-"""With a run's id, this names that run's own board, and starts its own keys in memory."""
+"""Followed by a run's id, this is the name of that run's board, and its key prefix in memory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """Changes that have yet to be made, and the versions that they rest on. 0 means absent."""
+    """Changes that are not made yet, and the versions that they expect. Version 0 means absent."""
 
     values: Mapping[str, Json] = field(default_factory=dict)
     delete: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class Blackboard:
         return found and Entry(**found)
 
     async def list(self, prefix: str = "") -> builtins.list[Entry]:
-        """In the order of their keys, without those that this agent may not read."""
+        """The entries in the order of their keys, without those that this agent may not read."""
         return [Entry(**each) for each in await self._look("list", {"prefix": prefix})]
 
     async def wait(self, key: str, *, after: int = 0, timeout: float | None = None) -> Entry:
@@ -109,8 +109,8 @@ class Blackboard:
     ) -> Json:
         """Write and return `change(value)`, calling it again whenever another write came first.
 
-        The record cannot tell one function from another. So updates of one key that a step makes
-        concurrently each need a `name`, or a resume could take one for another.
+        The journal cannot tell one function from another. So a step's concurrent updates of one key
+        each need a `name`, or a resume could confuse their results.
         """
         if not callable(change):
             raise ConfigError(f"update takes a function of the old value, not {change!r}")
@@ -126,7 +126,7 @@ class Blackboard:
         ttl: float | None = None,
         priority: int | None = None,
     ) -> Proposal:
-        """Change nothing yet. Keys that `versions` leaves out rest on their versions as of now."""
+        """Change nothing yet. A key that `versions` leaves out expects its current version."""
         delete = (delete,) if isinstance(delete, str) else tuple(delete)
         wanted = given(values=values, delete=delete, versions=versions, ttl=ttl, priority=priority)
         found = await self._look("propose", wanted)
@@ -149,7 +149,8 @@ class Blackboard:
 
     async def throttle(self, seconds: float) -> None:
         """Keep writes this far apart, in every process. 0 ends that."""
-        if isinstance(seconds, float) and not math.isfinite(seconds):  # It has no JSON form.
+        # Such a number has no JSON form.
+        if isinstance(seconds, float) and not math.isfinite(seconds):
             raise ConfigError(BAD_THROTTLE)
         await self._do("control", {"throttle": seconds})
 

@@ -1,4 +1,4 @@
-"""Where accounts are kept. This bank serves runs that share one event loop."""
+"""Reserves and charges budgets in memory, for runs that share one event loop."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -16,22 +16,25 @@ class BudgetStore:
     async def reserved(
         self, frame: "Frame", reservation: Reservation
     ) -> AsyncIterator[tuple[int, BudgetScope]]:
-        """Hold money and tokens for one attempt. Yields its output cap, and whose limit that is."""
-        accounts = frame.budgets
-        while full := reservation.waits_for(accounts):
+        """Reserve money and tokens for one model attempt.
+
+        Yields the attempt's output cap, and the budget that sets that cap.
+        """
+        scopes = frame.budgets
+        while full := reservation.waits_for(scopes):
             async with full.waiters:
                 while reservation.waits_for([full]):
                     full.settled.clear()
                     await full.settled.wait()
-        cap, tightest = reservation.cap(accounts)
+        cap, tightest = reservation.cap(scopes)
         if not reservation.is_met(cap):
             await self.suspend(frame, tightest)
-        for scope in accounts:
+        for scope in scopes:
             scope.hold(+1, *reservation.at_most(cap))
         try:
             yield cap, tightest
         finally:
-            for scope in accounts:
+            for scope in scopes:
                 scope.hold(-1, *reservation.at_most(cap))
                 scope.settled.set()
 
@@ -39,10 +42,10 @@ class BudgetStore:
         frame.emit(spent)
 
     async def balances(
-        self, frame: "Frame", accounts: Sequence[BudgetScope]
+        self, frame: "Frame", scopes: Sequence[BudgetScope]
     ) -> Sequence[BudgetScope]:
-        """The accounts as they stand, which children of this frame may draw on from now on."""
-        return accounts
+        """The budgets with their current balances. This frame's child runs may now draw on them."""
+        return scopes
 
     async def suspend(self, frame: "Frame", scope: BudgetScope) -> NoReturn:
         await frame.run.suspend_with_error(frame, scope.exhausted_error())

@@ -1,4 +1,4 @@
-"""A budget while it is in force."""
+"""Budgets during a run: what has been used, what is reserved, and whether a call fits."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,33 +13,33 @@ from covey.types.messages import BYTES_PER_TOKEN
 from covey.types.usage import Price, Usage, dollars
 from covey.types.values import Json
 
-# A remainder that buys less than this buys nothing of use.
+# A call is not made if the budget leaves fewer output tokens than this.
 MIN_OUTPUT = 16
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class BudgetScope:
-    """What was spent is read from the record, so it is a total across resumes by construction."""
+    """The budget of a run, an agent or a pool. Usage is read from `step`, so it spans resumes."""
 
     id: str
-    """The same in every pass and every process. It starts with its run's id and a slash."""
+    """The same in every execution and process. It starts with the run's id and a slash."""
     budget: Budget
     step: StepState
     holder: str | None = None
-    """The agent whose budget this is; None for that of the run, or of the batch that it is in."""
+    """The agent that has this budget; None for the budget of a run or a batch."""
     is_share: bool = False
-    """It is one pool's part of a batch's budget. The other pools go on when it runs out."""
+    """This is one pool's share of a batch's budget. The other pools continue when it runs out."""
     calls: int = 0
     held_tokens: int = 0
     held_usd: Decimal = Decimal(0)
     waiters: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Calls that wait for others to settle. Only the first looks, so a long line costs nothing."""
+    """Queues the calls that wait for reservations to end. Only the first rechecks the balance."""
     settled: asyncio.Event = field(default_factory=asyncio.Event)
     exhausted: bool = False
 
     @classmethod
     def from_json(cls, id: str, terms: Json) -> Self:
-        """From what `lend` gave. Its record is empty."""
+        """The inverse of `to_json`. The result has no usage yet."""
         budget = Budget.of(terms["budget"], "budget")
         return cls(id, budget, StepState(""), terms["holder"], terms["is_share"])
 
@@ -52,21 +52,23 @@ class BudgetScope:
         return self.step.usage + self.step.lost
 
     def hold(self, calls: int, tokens: int, usd: Decimal) -> None:
-        """With -1 for `calls`, give back what one held."""
+        """Add a reservation, or with -1 for `calls`, release one."""
         self.calls += calls
         self.held_tokens += calls * tokens
         self.held_usd += calls * usd
 
     def must_wait(self, input_tokens: int, output_tokens: int, price: Price | None) -> bool:
         """Whether a call does not fit beside those in flight."""
-        room = self.output_left(input_tokens, price, output_tokens)
-        return self.calls > 0 and room < output_tokens
+        available = self.output_left(input_tokens, price, output_tokens)
+        return self.calls > 0 and available < output_tokens
 
     def output_left(self, input_tokens: int, price: Price | None, wanted: int) -> int:
         """How many of `wanted` output tokens a call can have; negative if its input is too much."""
-        used, room = self.used, wanted
+        used, available = self.used, wanted
         if self.budget.tokens is not None:
-            room = min(room, self.budget.tokens - used.tokens - self.held_tokens - input_tokens)
+            available = min(
+                available, self.budget.tokens - used.tokens - self.held_tokens - input_tokens
+            )
         if self.budget.usd is not None:
             if price is None or used.cost_usd is None:
                 return -1
@@ -74,8 +76,8 @@ class BudgetScope:
             if left < 0:
                 return -1
             if each := price.worst(input_tokens, 1) - price.worst(input_tokens, 0):
-                room = min(room, int(left / each))
-        return room
+                available = min(available, int(left / each))
+        return available
 
     def exhausted_error(self) -> Failure:
         self.exhausted = True
@@ -96,29 +98,30 @@ class BudgetScope:
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
-    """What one model attempt asks of its accounts.
+    """What one model attempt needs from its budgets.
 
-    Beside other calls, one goes only if it fits at a token per byte, which no tokenizer exceeds;
-    so concurrency cannot overshoot. Alone, it may go by the estimate, with a lower output cap.
+    While other calls are in flight, a call starts only if it fits at one token per byte, which no
+    tokenizer exceeds, so concurrency cannot overshoot. A lone call may start on the estimate, with
+    a lower output cap.
     """
 
     estimate: int
     wanted: int
     price: Price | None
 
-    def waits_for(self, accounts: Sequence[BudgetScope]) -> BudgetScope | None:
+    def waits_for(self, scopes: Sequence[BudgetScope]) -> BudgetScope | None:
         bound = self.estimate * BYTES_PER_TOKEN
-        return next((a for a in accounts if a.must_wait(bound, self.wanted, self.price)), None)
+        return next((a for a in scopes if a.must_wait(bound, self.wanted, self.price)), None)
 
-    def cap(self, accounts: Sequence[BudgetScope]) -> tuple[int, BudgetScope]:
-        """The most output that all can cover, and the account that sets it."""
-        rooms = ((a.output_left(self.estimate, self.price, self.wanted), a) for a in accounts)
-        return min(rooms, key=lambda pair: pair[0])
+    def cap(self, scopes: Sequence[BudgetScope]) -> tuple[int, BudgetScope]:
+        """The largest output that every budget can cover, and the budget that sets this limit."""
+        limits = ((a.output_left(self.estimate, self.price, self.wanted), a) for a in scopes)
+        return min(limits, key=lambda pair: pair[0])
 
     def is_met(self, cap: int) -> bool:
         return cap >= min(self.wanted, MIN_OUTPUT)
 
     def at_most(self, cap: int) -> tuple[int, Decimal]:
-        """The tokens and the dollars to hold."""
+        """The tokens and the dollars to reserve."""
         bound = self.estimate * BYTES_PER_TOKEN
         return bound + cap, self.price.worst(bound, cap) if self.price else Decimal(0)

@@ -1,10 +1,11 @@
-"""The three kinds of call, and the interface of whatever stands between them and their work."""
+"""The three kinds of call, and the interface of the middleware that they pass through."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
+from covey.execution.decisions import Allow, Ask
 from covey.execution.protocols import Agent
 from covey.execution.tool import Arguments, Tool
 from covey.types.limits import Retry
@@ -13,6 +14,8 @@ from covey.types.task import Task
 
 if TYPE_CHECKING:
     from covey.execution.context import Context
+
+_UNCHECKED = Allow("no policy")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,8 @@ class ToolCall(_Call):
     arguments: Arguments
     by_model: bool = False
     """A model made this call, so its result is masked."""
+    decision: Allow | Ask = _UNCHECKED
+    """Set by the policy middleware, for the middleware after it. A denied call gets no further."""
 
     @property
     def action(self) -> Literal["tool", "step", "approval", "group"]:
@@ -82,17 +87,17 @@ Middleware: TypeAlias = Callable[[Call, Proceed], Awaitable[Any]]
 """Returns the call's result: a `Reply` for a model, and a JSON value otherwise."""
 
 
-def compose(links: Sequence[Middleware], last: Proceed) -> Proceed:
-    """One callable that passes a call through `links`, outermost first, and then to `last`."""
-    for link in reversed(links):
-        last = _before(link, last)
+def compose(middleware: Sequence[Middleware], last: Proceed) -> Proceed:
+    """One callable that passes a call through `middleware`, outermost first, and then to `last`."""
+    for each in reversed(middleware):
+        last = _before(each, last)
     return last
 
 
-def _before(link: Middleware, proceed: Proceed) -> Proceed:
-    return lambda call: link(call, proceed)
+def _before(middleware: Middleware, proceed: Proceed) -> Proceed:
+    return lambda call: middleware(call, proceed)
 
 
 def is_leaf(call: Call) -> bool:
-    """Whether the call does work of its own, and not just other steps."""
+    """Whether the call does work itself, and does not just make other steps."""
     return isinstance(call, ModelCall) or (isinstance(call, ToolCall) and not call.tool.composite)

@@ -1,4 +1,4 @@
-"""Finds the recorded step that a call stands for after the code has changed, and stops the run."""
+"""After a code change, matches a new call with the recorded step that it replaces."""
 
 import asyncio
 import contextlib
@@ -32,16 +32,16 @@ _NO_ARGUMENTS: Json = {"args": []}
 
 @dataclass(eq=False)
 class NewStep:
-    """A call whose key the journal does not hold."""
+    """A call whose key is not in the journal."""
 
     action: ev.Action
     name: str
-    """The agent, the tool or the step."""
+    """The name of the agent, the tool or the step."""
     input: Callable[[], Json]
     named: bool
     function: str
     keep_on_change: bool
-    """It was made with `on_change="keep"`."""
+    """The call was made with `on_change="keep"`."""
     awaited_children: tuple[StepState, ...]
     """See `Frame.awaited_children`."""
     match: StepState | None = None
@@ -64,7 +64,8 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     seconds = 0 if old.kept or not parent.state.concurrent else min(MIN_GRACE + delay, MAX_GRACE)
     parent.unmatched.append(new)
     try:
-        with Frame(frame.run, parent, frame.name):  # An open step, so that the run is not parked.
+        # An open step keeps the run from being suspended.
+        with Frame(frame.run, parent, frame.name):
             await _let_other_tasks_arrive(parent, new, seconds)
         if not new.is_decided:
             _match_waiting_calls(parent, new)
@@ -99,13 +100,13 @@ def _resembles(old: StepState, new: NewStep, parent: Frame) -> bool:
 def _is_still_to_come(old: StepState, parent: Frame) -> bool:
     if old.may_be_skipped or old.status in ("failed", "cancelled"):
         return False
-    if parent.state.concurrent:  # A workflow starts its parts as there is room for them.
+    if parent.state.concurrent:  # A workflow starts its parts in any order, as slots become free.
         return parent.state.is_user_code
     return old.first_seq > parent.last_reached_seq
 
 
 def _is_renamed(old: StepState, new: NewStep) -> bool:
-    """Under another name, only the same input shows that it is the same work."""
+    """A step with another name counts as the same work only if its input is the same."""
     if digest(old.input) != digest(new.input()):
         return False
     if new.action == "step" and old.input == _NO_ARGUMENTS:
@@ -144,7 +145,7 @@ def _match_waiting_calls(parent: Frame, first: NewStep) -> None:
             pairs.append((len(own ^ theirs), place, old.first_seq, call, old))
     for *_, call, old in sorted(pairs, key=lambda pair: pair[:3]):
         _take(parent, call, old)
-    for call in calls:  # No call runs as a new step while a recorded step could be its own.
+    for call in calls:  # No call runs as a new step while a recorded step could still match it.
         call.is_decided = True
         if call.match is None and (left := next(_candidates(call, parent), None)):
             _take(parent, call, left)
@@ -174,7 +175,7 @@ def _has_generated_name(step: StepState) -> bool:
 
 
 def is_kept(frame: Frame) -> bool:
-    """Whether a step whose input has changed is to go on with what was recorded."""
+    """Whether a step whose input has changed is to continue with its recorded input or result."""
     state = frame.run.state
     if not frame.state.kept and (
         frame.keep_on_change or state.keeps_all or frame.key in state.steps_to_keep

@@ -1,4 +1,4 @@
-"""What agents and tools are given: who they work for, and the means to make further steps."""
+"""`Context`: what agents and tools know about their run, and how they make further steps."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
@@ -56,7 +56,7 @@ class StepOptions(TypedDict, total=False):
 
 
 class Context(Generic[DepsT]):
-    """Each step has its own. What is done through it is recorded, and not redone on a resume."""
+    """One step's context. Calls made through it are recorded, and a resume skips them."""
 
     __slots__ = ("_frame",)
 
@@ -70,7 +70,7 @@ class Context(Generic[DepsT]):
 
     @property
     def key(self) -> str:
-        """The run's id and this step's key: the same on every attempt, so an idempotency key."""
+        """An idempotency key: the run's id and this step's key, the same on every attempt."""
         return f"{self.run}/{self._frame.state.unique_key}"
 
     @property
@@ -101,17 +101,17 @@ class Context(Generic[DepsT]):
 
     @property
     def correlation_id(self) -> str:
-        """The one that the run was given, or else its id."""
+        """The correlation id that the run was given, or else the run's id."""
         return self._frame.run.state.started.correlation_id or self.run
 
     @property
     def blackboard(self) -> Blackboard:
-        """This run's own. Its `shared(name)` gives any other."""
+        """This run's own blackboard. Its `shared(name)` gives any other."""
         return Blackboard(self._operate)
 
     @property
     def memory(self) -> Memory:
-        """That of the run's user. Runs without one share a memory of their own."""
+        """The memory of the run's user. Runs without a user share one memory."""
         return Memory(self._operate)
 
     async def _operate(self, operation: Operation) -> Json:
@@ -125,7 +125,7 @@ class Context(Generic[DepsT]):
         return await self.call_tool(tool, operation.plain_arguments())
 
     def publish(self, message: bus.Message) -> str:
-        """Add a message to the run's log, once, and return its id. Any thread may call this."""
+        """Add a message to the run's journal, once, and return its id. Any thread may call this."""
         if not isinstance(message, bus.Message):
             raise ConfigError(f"{message!r} is not a message. Subclass covey.bus.Message.")
         frame, kind = self._frame, type(message).__name__
@@ -324,7 +324,7 @@ class Context(Generic[DepsT]):
 
 
 def frame_of(ctx: Context) -> Frame:
-    """The inside of a context, for covey's own code."""
+    """The frame behind a context. For covey's own code only."""
     return ctx._frame
 
 
@@ -339,7 +339,7 @@ async def ask_person(
     tool: str | None = None,
     on_change: OnChange = "stop",
 ) -> Answer:
-    """A gate. With `tool`, it is about a call that another framework will make."""
+    """Make an approval step. With `tool`, it is about a call that another framework will make."""
 
     async def ask(arguments: Arguments, step: Context) -> Answer:
         frame = step._frame
@@ -381,7 +381,7 @@ async def _child(
     on_change: OnChange,
     function: str = "",
 ) -> Frame:
-    """The frame for a call from users' code. Without a `name`, its target and input name it."""
+    """The frame for a call from users' code. Without a `name`, its key is a hash of its input."""
     if on_change not in _ON_CHANGE:
         raise ConfigError(f"{target}: {unknown('on_change', str(on_change), _ON_CHANGE)}")
     if on_change == "keep" and action == "approval" and name is None:
@@ -483,7 +483,7 @@ async def _dispatch(call: Call) -> Any:
 
 
 def _shown(argument: object) -> Json:
-    """A step's argument for the record. One with no JSON form stands as the name of its type."""
+    """A step's argument as it is recorded. A value with no JSON form becomes its type's name."""
     placeholder = f"<{type(argument).__name__}>"
     if hasattr(argument, "__next__"):  # Reading an iterator would use it up.
         return placeholder

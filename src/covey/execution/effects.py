@@ -21,11 +21,12 @@ class NewEffect:
     step: "StepState"
     name: str
     digests: tuple[str, ...]
-    """Of its arguments: masked, as a step's input is recorded, and true, as a hook's change is."""
+    """Two hashes of the arguments: masked, like a step's input, and unmasked, like a hook's change.
+    """
     arguments_equal: Callable[[Json], bool]
     """Whether these arguments mean the same to the tool as the call's own."""
     safe_to_repeat: bool
-    """It is harmless after an equal call that is known to have finished."""
+    """The call is harmless after an equal call that is known to have finished."""
 
     def equals(self, earlier: Effect) -> bool:
         if earlier.name != self.name:
@@ -48,9 +49,9 @@ class NewEffect:
 
 
 def repeated_by(new: NewEffect, state: "RunState", skipped: Iterable["StepState"]) -> list[Effect]:
-    """The earlier effects that `new` could do a second time.
+    """The earlier effects that `new` could repeat.
 
-    `skipped` are the steps that the code made on an earlier pass, and has not made on this one.
+    `skipped` are the steps that the code made in an earlier execution, but not in this one.
     """
     found = [*_among_unsettled(new, state.unsettled.values()), *_in_abandoned_steps(new)]
     found += filter(new.equals, state.inherited_effects)
@@ -73,8 +74,8 @@ def _among_unsettled(new: NewEffect, unsettled: Iterable["StepState"]) -> Iterat
         effect = step.effect
         assert effect is not None
         equal = new.equals(effect) and (step.action == "tool" or new.serves_same_task(effect))
-        # Nobody has been asked about an effect that its own caller cancelled. Whatever that caller
-        # does next may be another way of doing the same.
+        # Nobody has been asked about an effect that its own caller cancelled. The caller's next
+        # effect may be another way of doing the same thing.
         asked = step.asking or effect.acknowledged
         unreviewed = step.status == "cancelled" and effect.on_interrupt == "ask" and not asked
         if equal or (unreviewed and _follows(new.step, step)):
@@ -100,12 +101,12 @@ def _in_abandoned_steps(new: NewEffect) -> Iterator[Effect]:
 
 
 def is_in_fallback(step: "StepState") -> bool:
-    """Whether a workflow runs `step`, or a step above it, in the place of one with effects."""
+    """Whether a workflow runs `step`, or an ancestor, as the fallback of a step with effects."""
     return any(_replaces(branch, old) for branch, old in _abandoned_before(step))
 
 
 def _abandoned_before(step: "StepState") -> Iterator[tuple["StepState", "StepState"]]:
-    """`step` and each step above it, with each sibling that had been given up before it began."""
+    """Pairs `step` and each ancestor with each sibling that was abandoned before it began."""
     for branch in step.lineage():
         for old in branch.parent.abandoned if branch.parent else ():
             given_up = old.status in ("failed", "cancelled") or old.replacement_prefix

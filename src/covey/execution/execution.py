@@ -1,4 +1,4 @@
-"""One pass through a run: from its start or a resume until it ends or is parked."""
+"""One execution of a run: from its start or a resume until it ends or is suspended."""
 
 import asyncio
 import contextlib
@@ -31,10 +31,11 @@ logger = logging.getLogger("covey")
 T = TypeVar("T")
 S = TypeVar("S", bound=Options)
 
-# Between one step's end and the next one's start, a busy run looks as if all of it were blocked.
+# A run is suspended only after it has stayed idle for this long. Between one step's end and the
+# next step's start, a busy run looks idle too.
 SETTLE_SECONDS = 0.05
 SETTLE_TURNS = 20
-# How long an interruption waits for effects under way, so that they are not left in doubt.
+# How long an interruption waits for running effects, so that their outcomes are known.
 EFFECT_GRACE = 5.0
 # How long cancelled code gets to clean up before it is reported as not stopped.
 CANCEL_GRACE = 2.0
@@ -70,7 +71,7 @@ class Execution:
         self.deps = deps
         self.budget_store = budget_store or BudgetStore()
         self.pool_limiters = pool_limiters
-        """Without these, as in a replay, pools have room for all."""
+        """None in a replay, where pools limit nothing."""
         own = ev.Terms() if state.terms.for_children else state.terms
         self.overrides = _checked(Limits, own.overrides)
         self.limits = _checked(Limits, own.limits).overlaid(self.overrides)
@@ -87,23 +88,23 @@ class Execution:
             self.top.budgets += (BudgetScope(f"{self.id}/", budget, state.top),)
 
         self.adopted_approvals: list[Approval] = []
-        """Those of the runs that this one started."""
+        """The open approvals of this run's child runs."""
         self.effects = 0
-        """Under way right now."""
+        """How many effects are running now."""
         self.suspending: Ending | None = None
-        """Once set, no step starts, and the run ends when those under way have."""
+        """Once set, no new step starts, and the run ends when the running steps have finished."""
         self.ending: Ending | None = None
-        """Once set, the run's tasks are being cancelled, and nothing that they return counts."""
+        """Once set, the run's tasks are being cancelled, and their results are ignored."""
         self._loop = asyncio.get_running_loop()
         self._outbox: deque[ev.Published] = deque()
 
     def emit(self, event: ev.Event) -> None:
-        if self._outbox:  # A step's messages are recorded before its end is.
+        if self._outbox:  # A step's messages are recorded before the step's end.
             self.send_messages()
         self._append(event)
 
     def publish(self, message: ev.Published) -> None:
-        """From any thread. It does not wait for the event loop, which may be waiting for it."""
+        """Any thread may call this. It does not wait for the loop, which may be waiting for it."""
         self._outbox.append(message)
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self.send_messages)
@@ -122,7 +123,7 @@ class Execution:
         return self.journal_call(self.writer.flush(sync=sync))
 
     async def journal_call(self, write: Awaitable[T]) -> T:
-        """Await a journal write. If it fails the run stops, and no user code can prevent that."""
+        """Await a journal call. If that fails the run stops, and no user code can prevent it."""
         try:
             return await write
         except JournalError as error:
@@ -130,12 +131,12 @@ class Execution:
             raise asyncio.CancelledError from error
 
     def stop(self, status: Status, error: Failure | None = None) -> None:
-        """End now, cancelling whatever is under way."""
+        """End the run now, and cancel its running steps."""
         self.ending = self.ending or Ending(status, error)
         self.top.notify()
 
     def interrupt(self) -> None:
-        """End resumably, as soon as no effect is under way. A second call ends it at once."""
+        """End the run resumably, once no effect is running. A second call ends it at once."""
         if self.suspending and self.suspending.status == "interrupted":
             self.stop("interrupted")
         self.suspending = Ending("interrupted")
@@ -146,7 +147,7 @@ class Execution:
         """Fail the run once the calls in flight have finished.
 
         This blocks instead of raising, so no retry, fallback or `except` can see it, and no step is
-        recorded as failed: a resume goes on from exactly here.
+        recorded as failed: a resume continues from exactly here.
         """
         self.suspending = self.suspending or Ending("failed", failure)
         await self.block_forever(frame)
@@ -157,7 +158,7 @@ class Execution:
                 await asyncio.get_running_loop().create_future()
 
     async def execute(self, root: Callable[[Frame], Awaitable[Outcome]]) -> Outcome:
-        """Call `root` and return the run's outcome, with no task left behind that can be ended."""
+        """Call `root` and return the run's outcome. Every task that can be cancelled has ended."""
         task = asyncio.ensure_future(root(self.top))
         task.add_done_callback(lambda _: self.top.notify())
         try:
@@ -208,7 +209,7 @@ class Execution:
         task.cancel()
         await asyncio.wait([task], timeout=CANCEL_GRACE)
         if task.done() and not task.cancelled():
-            task.exception()  # Whatever it raised on its way out is of no interest.
+            task.exception()  # An error raised during the cancellation is ignored.
 
         threads = {thread.name for thread in threading.enumerate()}
         unstopped = sorted(
@@ -233,7 +234,7 @@ def _checked(kind: type[S], terms: Mapping[str, Any]) -> S:
 
 @lru_cache(100)
 def _validated(kind: type[Options], *terms: tuple[str, Any]) -> Options:
-    """Most of a runtime's runs have the same."""
+    """Cached, since most runs of a runtime have the same settings."""
     given = dict(terms)
     if given.get("approval_timeout"):  # A journal of format 2 may hold any number here.
         given["approval_timeout"] = min(given["approval_timeout"], MAX_LIFETIME)

@@ -1,4 +1,4 @@
-"""A step while it is open. Frames form a tree that knows when all of it is waiting."""
+"""`Frame`: an open step. Frames form a tree, which knows when all of its steps are waiting."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,6 @@ from covey.execution.tool import Tool
 from covey.types.errors import CoveyError, StepError, chain_of
 from covey.types.events import Event, Noted, TextDelta, Topic
 from covey.types.limits import Limits
-from covey.types.outcome import Risk
 from covey.types.usage import Usage
 from covey.types.values import Json, plain
 
@@ -46,49 +45,46 @@ class Clock(Protocol):
 
 
 class Frame:
-    """A frame is *blocked* while it waits itself, or while all its open children are blocked."""
+    """A frame is *blocked* while it waits, or while all its open children are blocked."""
 
-    # Most steps never change these, so they stand here and cost a step nothing.
+    # Most steps never change these, so they are class attributes and cost a step nothing.
     blocked = done = False
     suspended = False
-    """The run was stopped while this step waited on nothing but its own `ctx.approve`."""
+    """The run was stopped while this step waited only for its own `ctx.approve`."""
     pool_slot: "PoolSlot | None" = None
-    """That of `seats` which this step took itself."""
+    """The pool slot that this step acquired itself. It is released while the step is blocked."""
     distributes = False
-    """On a cluster, the agents that this step calls are runs of their own."""
+    """On a cluster, each agent that this step calls becomes a child run."""
     shared_task: "Task | None" = None
-    """What a workflow or a pool hands on to any agent that it calls, needed there or not."""
+    """The task that a workflow or a pool passes to every agent, whether or not the agent needs it.
+    """
     has_suppressed_text = False
-    """Text was kept from the stream, so the result is streamed once the hooks have passed it."""
+    """Text was withheld from the stream, so the result is streamed once the hooks accept it."""
     keep_on_change = False
     """The call was made with `on_change="keep"`."""
     new_key: str | None = None
-    """The key that the call asked for, if it was matched with a recorded step of another key."""
+    """The key that the call asked for, if the call was matched with a step of another key."""
     renamed = False
-    """It was matched with a recorded step of another name."""
+    """The call was matched with a recorded step of another name."""
     beside_failure = False
     """See `StepStarted.beside_failure`."""
     _tasks_beside_failure: "set[asyncio.Task[object]] | None" = None
     last_reached_seq = 0
     """The `first_seq` of the latest recorded child that this attempt has reached."""
     match_wait_expired = False
-    """Other tasks have had their time to reach the children in `unreached`."""
+    """Other tasks have had enough time to reach the children in `unreached`."""
     _outer_error: BaseException | None = None
     _cleanup_steps: tuple[tuple[BaseException, str], ...] = ()
     _streamed = ("", "")
-    """The ends of the text and the thinking so far, in which a secret may have begun."""
+    """The tails of the streamed text and thinking, in which a secret may have begun."""
     _accepting, _waits, _blocked_children = True, 0, 0
     _task: "asyncio.Task[object] | None" = None
 
-    # What the links of the chain tell each other about this step.
+    # State that several middleware share about this step.
     partial: Json = None
     exchange: "Exchange | None" = None
     scheduler: "ToolCallScheduler | None" = None
-    question: str | None = None
-    needs_person = False
-    risk: Risk | None = None
     refusal: CoveyError | None = None
-    cause: Exception | None = None
     effect_returned = False
     clock: Clock | None = None
     on_first_chunk: Callable[[], None] | None = None
@@ -101,7 +97,7 @@ class Frame:
         self.key: str = f"{parent.key}/{name}" if parent and parent.key else name
         self.state = run.state.step(self.key)
 
-        # Inherited, and replaced by a frame that calls an agent.
+        # Inherited from the parent. A frame that calls an agent replaces them.
         self.agent: str = parent.agent if parent else ""
         self.depth: int = parent.depth if parent else -1
         self.max_depth: int = parent.max_depth if parent else run.limits.depth
@@ -113,11 +109,11 @@ class Frame:
         self.screened_by: Frame | None = parent.screened_by if parent else None
         """The nearest step, this one included, whose result a hook can still change or refuse."""
         self.definitions: Mapping[str, str] = parent.definitions if parent else {}
-        """The agents, by name, as the workflows above recorded them when they began."""
+        """Agents' definitions by name, as the enclosing workflows recorded them when they began."""
 
         self.children: set[Frame] = set()
         self.unhandled: list[str] = []
-        """Children that failed or were cancelled, with nothing started since."""
+        """The children that failed or were cancelled since the last child was started."""
         self.unreached: dict[str, StepState] = {}
         """The recorded children that this attempt has not asked for yet, by name."""
         self.listings: dict[str, list[Tool]] = {}
@@ -142,7 +138,7 @@ class Frame:
     def child(self, name: str) -> "Frame":
         """A frame for the next step called `name`. It counts as open once entered."""
         if not self._accepting or self.done or self.run.ending:
-            # Whoever asks has outlived the step that they belong to.
+            # The calling task has outlived its step.
             raise asyncio.CancelledError
         self.unhandled.clear()
         self._release_permits()
@@ -162,13 +158,13 @@ class Frame:
         return child
 
     def find_agent(self, wanted: "Agent | str", definition: str | None = None) -> "Agent":
-        """An agent as `definition` has it, or else as the workflows above have recorded it."""
+        """The agent as `definition` describes it, or else as an enclosing workflow recorded it."""
         if definition is None and isinstance(wanted, str):
             definition = self.definitions.get(wanted)
         return self.run.services.agent(wanted, definition)
 
     def numbered(self, name: str) -> str:
-        """`name`, told apart from equal ones before it in this attempt. Any thread may ask."""
+        """`name`, with a number if this attempt has used the name before. Thread-safe."""
         count = next(self._names.setdefault(name, itertools.count(1)))
         return name if count == 1 else f"{name}#{count}"
 
@@ -199,10 +195,10 @@ class Frame:
 
     @property
     def awaited_children(self) -> tuple[StepState, ...]:
-        """The children that an earlier pass left open, and that the current task has since awaited.
+        """The children that an earlier execution left open, and this task has since awaited.
 
         In `gather(ask_then_pay(), pay())`, the second payment began while the first task's question
-        was open. So it is another task's, and the first task's payment is not matched with it.
+        was open. So it belongs to another task, and is not matched with the first task's payment.
         """
         return tuple(each for each in _awaited_children.get(()) if each.parent is self.state)
 
@@ -211,7 +207,7 @@ class Frame:
         self.run.emit(event)
 
     def announce(self, event: Event) -> None:
-        """Pass an event to subscribers without keeping it."""
+        """Pass an event to subscribers without recording it."""
         event.run, event.step, event.at = self.run.id, self.key, time.time()
         if isinstance(event, TextDelta):
             if self.screened_by:
@@ -244,7 +240,7 @@ class Frame:
             self._update()
 
     def permit(self, permits: asyncio.Semaphore) -> "_Permit":
-        """Hold one while working. A step that waits, or has children, would starve others of it."""
+        """Hold a permit while working. It is released when the step waits or starts a child."""
         return _Permit(self._permits, permits)
 
     def _release_permits(self) -> None:
@@ -252,7 +248,7 @@ class Frame:
             self._permits.pop().release()
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """Wait for `condition`, checking whenever a child opens, ends, blocks or goes on."""
+        """Wait for `condition`, checking whenever a child opens, ends, blocks or unblocks."""
         while not condition():
             changed = asyncio.get_running_loop().create_future()
             self._watchers.append(changed)
@@ -285,7 +281,7 @@ class Frame:
             yield from child.walk()
 
     def begin_attempt(self) -> None:
-        """Make the next attempt ask for the same keys as the last."""
+        """Reset the counters, so that this attempt gives its children the same keys as the last."""
         self._names.clear()
         self.listings.clear()
         self.unhandled.clear()
@@ -301,12 +297,12 @@ class Frame:
             self.last_reached_seq, self.match_wait_expired = 0, False
 
     async def let_children_finish(self) -> None:
-        """After a failure: siblings of the culprit may be nearly done, and are already paid for."""
+        """After one child has failed, wait for its siblings: they are already paid for."""
         self._accepting = False
         await self.until(lambda: not self.children or self.blocked)
 
     async def end_attempt(self) -> None:
-        """No step outlives its parent."""
+        """Cancel the open children and wait for them. No step outlives its parent."""
         self._accepting = False
         for child in self.children:
             # A second cancellation would cut short the clean-up that the first began.
@@ -322,25 +318,25 @@ class Frame:
         return tuple(dict.fromkeys([*own, *self.unhandled]))
 
     def cleanup_steps(self, error: BaseException) -> tuple[str, ...]:
-        """The children that were started in an `except` or a `finally` on the way to `error`."""
+        """The children that were started in an `except` or a `finally` while `error` propagated."""
         chain = {*map(id, chain_of(error))} if self._cleanup_steps else ()
         return tuple(key for handled, key in self._cleanup_steps if id(handled) in chain)
 
     def replace_error(self, error: BaseException, replacement: BaseException) -> None:
-        """Let an error without a chain have the `causes` and `cleanup_steps` of the original."""
+        """Give `replacement`, which has no chain, the `causes` and `cleanup_steps` of `error`."""
         self.unhandled = list(self.causes(error))
         self._cleanup_steps = tuple((replacement, key) for key in self.cleanup_steps(error))
 
     def handled(self, error: StepError) -> None:
-        """The failure has been dealt with, so a resume leaves it as it is."""
+        """Mark a child's failure as handled, so that a resume does not retry that child."""
         self.unhandled = [key for key in self.unhandled if key != error.step]
 
     def visible_partial(self, partial: Json) -> Json:
-        """An unfinished answer never reaches the hooks that would have judged the finished one."""
+        """Hide unfinished text, since the hooks that check the finished answer never saw it."""
         return None if self.screened_by and isinstance(partial, str) else partial
 
     def work_so_far(self) -> Json:
-        """What to show if the step ends now: its own word, or else its agents' results."""
+        """The partial result if the step ends now: its own, or else the results of its agents."""
         if result_was_withheld(self.state):
             return None
         if self.partial not in (None, {}):

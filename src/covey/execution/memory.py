@@ -1,4 +1,4 @@
-"""Memory as programs see it. `covey.state` carries the operations out."""
+"""The API of long-term memory. `covey.state.memory` executes the operations."""
 
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Match:
     key: str
     value: Json
     score: float
-    """Above 0 and at most 1. Scores of different embedders do not compare."""
+    """Above 0 and at most 1. Scores of different embedders are not comparable."""
 
 
 @runtime_checkable
@@ -55,7 +55,7 @@ class Memory:
         return [Match(**each) for each in found]
 
     async def keys(self, prefix: str = "") -> list[str]:
-        """In order."""
+        """The keys that start with `prefix`, sorted."""
         return list(await self._look("keys", {"prefix": prefix}))
 
     async def clear(self, prefix: str = "") -> int:

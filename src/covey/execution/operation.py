@@ -1,4 +1,4 @@
-"""A request to the blackboard or to memory. Inside a run each is a step, and is done once."""
+"""A request to the blackboard or to memory. Inside a run, each request is a step."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from covey.types.values import Json, plain_input
 @dataclass(frozen=True, slots=True)
 class Operation:
     name: str
-    """As policy and hooks know it, such as `blackboard_write`."""
+    """The name that the policy and hooks see, such as `blackboard_write`."""
     arguments: Arguments
     read_only: bool = False
     change: Callable[[Json], Any] | None = None
     """The function of an update, which is code and so is not among the recorded arguments."""
     user: str | None = None
-    """Whose memory, outside a run. It is no argument, and in a run the run's own user counts."""
+    """Whose memory to use, outside a run. Inside a run, it is always the run's user."""
     by: str | None = None
     """Who writes to a board, outside a run."""
 

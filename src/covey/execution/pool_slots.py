@@ -1,4 +1,4 @@
-"""A pool's seats: how many there are, and who gets the next one."""
+"""A pool's slots: how many there are, and which waiting task gets the next one."""
 
 import asyncio
 import math
@@ -19,7 +19,7 @@ WEIGHTS: dict[Priority, int] = {"high": 16, "normal": 4, "low": 1}
 
 
 class WeightedQueue(Generic[T]):
-    """First in, first out within a priority. While several wait, each goes by its weight."""
+    """First in, first out within a priority. Priorities take turns by their weights."""
 
     def __init__(self) -> None:
         self._waiting: dict[Priority, deque[T]] = {priority: deque() for priority in WEIGHTS}
@@ -59,7 +59,7 @@ class Size:
     slots: int
     changed: float
     recovering: bool = False
-    """It has met a rate limit, and has not yet grown back."""
+    """The pool shrank after a rate limit, and has not yet grown back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,38 +69,40 @@ class Sizing:
     scaling: Scaling
 
     def bounded(self, size: Size | None) -> int:
-        """A new pool is at its capacity, so that a first burst waits for no cooldown."""
+        """The size within its bounds. A new pool is at capacity, so a first burst needs no
+        cooldown.
+        """
         return max(self.minimum, min(size.slots, self.capacity)) if size else self.capacity
 
     def next(self, size: Size | None, wanted: int, now: float, *, throttled: bool) -> Size:
-        """`wanted` counts the tasks that run and those that wait for a seat."""
-        seats, rule = self.bounded(size), self.scaling
-        size = replace(size, slots=seats) if size else Size(seats, now)
-        # The calls that were in flight together meet the limit together, which counts as once.
+        """The pool's next size. `wanted` counts the tasks that run or wait for a slot."""
+        slots, rule = self.bounded(size), self.scaling
+        size = replace(size, slots=slots) if size else Size(slots, now)
+        # Calls that were in flight together hit the rate limit together, which counts once.
         if throttled and not (size.recovering and 0 <= now - size.changed < min(rule.cooldown, 1)):
-            return Size(max(self.minimum, min(seats, wanted or seats) // 2), now, recovering=True)
+            return Size(max(self.minimum, min(slots, wanted or slots) // 2), now, recovering=True)
         if 0 <= now - size.changed < rule.cooldown:
             return size
-        if wanted > seats * rule.up and seats < self.capacity:
+        if wanted > slots * rule.up and slots < self.capacity:
             enough = min(math.ceil(wanted / rule.up), self.capacity)
-            grown = min(enough, seats + max(1, seats // 4)) if size.recovering else enough
+            grown = min(enough, slots + max(1, slots // 4)) if size.recovering else enough
             return Size(grown, now, recovering=grown < enough)
-        if wanted < seats * rule.down and seats > self.minimum:
-            return Size(max(self.minimum, seats // 2), now)
+        if wanted < slots * rule.down and slots > self.minimum:
+            return Size(max(self.minimum, slots // 2), now)
         return size
 
 
 @dataclass(frozen=True, slots=True)
 class Demand:
     slots: int
-    """As many as may be filled at this moment."""
+    """How many slots this process may fill at the moment."""
     running: int
     waiting: int
     throttled: bool
 
 
 class PoolLimiter:
-    """The seats of one pool that this event loop has been given."""
+    """Limits the tasks on this event loop to the slots that it has been given of one pool."""
 
     def __init__(
         self, pool: str, sizing: Sizing, on_demand: Callable[["PoolLimiter"], None]
@@ -129,21 +131,21 @@ class PoolLimiter:
         self.resize(self.slots)
 
     def refuse(self, error: Exception) -> None:
-        """Those who wait cannot be told when it is their turn."""
+        """Fail all waiting tasks with `error`."""
         while self.queue:
             if not (turn := self.queue.pop()).done():
                 turn.set_exception(error)
 
-    def resize(self, seats: int) -> None:
-        self.slots = seats
-        while self.running < seats and self.queue:
+    def resize(self, slots: int) -> None:
+        self.slots = slots
+        while self.running < slots and self.queue:
             if not (turn := self.queue.pop()).done():
                 self.running += 1
                 turn.set_result(None)
 
 
 class PoolSlot:
-    """One task's claim. It stands empty while the task waits for a person."""
+    """One task's slot in a pool. It is released while the task waits for a person."""
 
     def __init__(self, limiter: PoolLimiter, priority: Priority) -> None:
         self.limiter, self._priority = limiter, priority

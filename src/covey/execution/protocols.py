@@ -1,4 +1,4 @@
-"""What `core` needs from the floors above it. `covey.runtime` supplies them."""
+"""What the kernel needs from the layers above it. `covey.runtime` supplies the implementations."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,15 +47,15 @@ class Restriction(NamedTuple):
 
     agent: str
     verdict: Literal["ask", "deny", "only"]
-    """A tool that has `only` rules is denied unless one of them fits."""
+    """A tool that has `only` rules is denied unless one of those rules matches."""
     text: str
     inherited: bool = True
-    """Whether it also binds the agents below."""
+    """Whether the rule also binds the agents that this agent calls."""
 
 
 @dataclass(frozen=True, slots=True)
 class Traits(Generic[ResultT_co]):
-    """What covey's own kinds of agent add to the protocol, as their `traits` attribute."""
+    """Optional facts about an agent, which covey's own agents give as their `traits` attribute."""
 
     kind: str = "custom"
     limits: Limits | None = None
@@ -68,7 +68,7 @@ class Traits(Generic[ResultT_co]):
     input_schema: Json = None
     output_schema: Json = None
     members: Sequence[Agent | str] = ()
-    """The agents that it is known to call, to be checked before a run starts."""
+    """The agents that this agent is known to call. They are checked before a run starts."""
 
 
 class TypedAgent(Agent, Protocol[ResultT_co]):
@@ -87,17 +87,17 @@ def traits_of(agent: Agent) -> Traits:
 
 
 class Hierarchy(Protocol):
-    """Says who may delegate to whom below a step, and what follows when that goes badly."""
+    """Says who may delegate to whom below a step, and what happens when a delegate fails."""
 
     def team_of(self, agent: str) -> Mapping[str, Agent | str] | None:
-        """An agent's delegates by name. None if it has no role here."""
+        """An agent's delegates by name. None if the agent has no role in this hierarchy."""
 
     async def review(self, ctx: "Context", agent: str, task: Task, outcome: Outcome) -> Outcome:
-        """The outcome of `ctx`'s call of one of its team, or what is to take its place."""
+        """Check a delegate's outcome, and return that outcome or a replacement."""
 
 
 class Listener(Protocol):
-    """Hears a reply as it streams."""
+    """Receives a model's reply as it streams."""
 
     def alive(self) -> None:
         """The reply has made progress. A keep-alive is no progress."""
@@ -132,7 +132,7 @@ class Model(Protocol):
     def price(self) -> Price | None: ...
 
     async def reply(self, request: Request, listener: Listener) -> Reply:
-        """Make one attempt, and raise `ModelError` if it fails. Retries are the chain's job."""
+        """Make one attempt, and raise `ModelError` if it fails. The `retry` middleware retries."""
 
 
 ModelLike: TypeAlias = str | Model | Sequence[str | Model]
@@ -142,26 +142,26 @@ ApprovalCallback: TypeAlias = Callable[
 
 
 class JournalWriter(Protocol):
-    """An owner's end of a run's journal."""
+    """Writes one run's events. Only the process that holds the run's lease has one."""
 
     def append(self, event: Event) -> None:
-        """Queue an event. It is committed soon, in order, and announced after that."""
+        """Queue an event. It is committed soon, in order, and then passed to subscribers."""
 
     def announce(self, event: Event) -> None:
-        """Pass an event to subscribers without keeping it."""
+        """Pass an event to subscribers without recording it."""
 
     async def flush(self, *, sync: bool = False) -> None:
         """Wait until all that was appended survives a crash; with `sync`, a power cut too."""
 
     async def once(self, id: str, work: Callable[[Any], Json]) -> Json:
-        """Do `work` in a transaction after all that was appended, unless it was done as `id`."""
+        """Run `work` in a transaction after all appended events, unless it already ran as `id`."""
 
     async def post(self, approval: str, answer: Answer) -> Answer:
         """Put an answer in the inbox, and return the one that got there first."""
 
 
 class Services(Protocol):
-    """The runtime, as a run sees it."""
+    """What a run needs from the runtime: agents, tools, models, secrets and shared state."""
 
     @property
     def secrets(self) -> Secrets: ...
@@ -181,10 +181,10 @@ class Services(Protocol):
     async def tools(
         self, wanted: Sequence[Tool | str], ctx: "Context", *, optional: bool = False
     ) -> list[Tool]:
-        """The tools with these names or globs. If `optional`, an unknown name is passed over."""
+        """The tools with these names or globs. If `optional`, an unknown name is skipped."""
 
     async def operate(self, operation: Operation, ctx: "Context") -> Json:
-        """Carry out an operation on shared state, as the step that `ctx` belongs to."""
+        """Execute an operation on shared state, as the step that `ctx` belongs to."""
 
     async def adapter(self, name: str, ctx: "Context | None" = None) -> Any:
         """The `covey.adapters.Adapter` of this name, set up."""
@@ -193,7 +193,7 @@ class Services(Protocol):
         """What a step noted under `name` in this user's previous turn of this session, if any."""
 
     def price(self, model: str) -> Price | None:
-        """That of a model as another framework names it, with or without its provider."""
+        """The price of a model as another framework names it, with or without its provider."""
 
     def model(self, name: str) -> Model: ...
 

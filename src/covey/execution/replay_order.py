@@ -1,9 +1,9 @@
-"""Lets the finished children of one step return in a given order."""
+"""On a resume, returns a step's finished children in the order in which they first ended."""
 
 import asyncio
 import heapq
 
-# Between two of them, so that whoever awaited the first can act on it, or ask for its next step.
+# Turns of the event loop between two children, so that the first one's caller can continue.
 LOOP_TURNS = 8
 
 

@@ -36,7 +36,7 @@ def turn_name(turn: int) -> str:
 
 
 def call_name(turn: int, number: int, tool: str) -> str:
-    """The step of a reply's call, counted from 1. Its position names it, since its id may not."""
+    """The step name for a reply's tool call, counted from 1. Providers' call ids may be missing."""
     return f"{tool[:64]}-{turn}.{number}"
 
 
@@ -48,7 +48,7 @@ def difference(request: Request, before: Exchange | None = None) -> Json:
         data["after"], added = before.name, added[shared:]
         if added[:1] == (before.reply,):
             added = added[1:]
-        else:  # The loop mended the reply, as it does when a server gives its calls no ids.
+        else:  # The loop changed the reply, as it does when a server gives its calls no ids.
             data["without_reply"] = True
     else:
         before = None
@@ -98,7 +98,7 @@ def edit(before: Request, after: Request) -> Json:
 
 
 def _in_common(old: Sequence[Message], new: Sequence[Message]) -> int:
-    """How many at the start are equal. Nearly all of them are the very same, which is quick."""
+    """The length of the common prefix. Most messages are identical objects, so this is quick."""
     pairs = enumerate(zip(old, new, strict=False))
     return next((i for i, (a, b) in pairs if a is not b and a != b), min(len(old), len(new)))
 

@@ -1,4 +1,4 @@
-"""A run's events, folded into a tree of steps. Resume and every report read this."""
+"""A run's events, folded into a tree of steps. Resumes and all reports read this state."""
 
 import re
 import time
@@ -20,7 +20,7 @@ _REVISION = re.compile(r"\.(round|revision)-\d+$")
 
 
 class GrantedApproval(NamedTuple):
-    """A gate's question, the yes that it got, and where in the journal that first happened."""
+    """An approval step's question, its yes, and the sequence number at which it was first given."""
 
     approval: Approval
     answer: Answer
@@ -30,8 +30,8 @@ class GrantedApproval(NamedTuple):
 class RunState:
     """The state of one run.
 
-    An owner passes `forget=True` to drop whatever lies below a completed step: it will never be
-    asked for again, and a long run's memory stays flat.
+    The process that executes the run passes `forget=True`, which drops the steps below a completed
+    step. They are never asked for again, so a long run's memory stays flat.
     """
 
     def __init__(self, events: Iterable[ev.Event] = (), *, forget: bool = False) -> None:
@@ -42,25 +42,25 @@ class RunState:
         self.outcome: Outcome | None = None
         self.has_waited = False
         self.given_up: list[str] = []
-        """Child runs whose steps have ended without them. The log takes these, to cancel them."""
-        self._has_parts = False
+        """Child runs whose steps have ended without them. The journal writer cancels these."""
+        self._has_child_runs = False
         self.approvals: dict[str, Approval] = {}
-        """Those still open."""
+        """The approvals that are still open."""
         self.detours: list[Detour] = []
         self.messages: dict[str, ev.Published] = {}
         self.spend: dict[tuple[str, str], Usage] = {}
-        """By agent and model."""
+        """Usage by agent and model."""
         self.unsettled: dict[str, StepState] = {}
         """The steps that failed or were cancelled with an effect whose outcome is unknown."""
         self.has_abandoned_effects = False
         self.inherited_effects: list[Effect] = []
         self._replaced: set[str] = set()
         self.given_approvals: dict[str, GrantedApproval] = {}
-        """The gates that were approved, by step."""
+        """The approval steps that got a yes, by key."""
         self.stale_approvals: dict[str, GrantedApproval] = {}
-        """The gates that were approved before a fork or a redo, and not since."""
+        """The approval steps that got a yes before a fork or a redo, and not since."""
         self.changes: dict[str, ev.ChangeFound] = {}
-        """What stopped the latest pass with kind `changed`, by step."""
+        """The changes that stopped the latest execution with kind `changed`, by step."""
         self.steps_to_keep: set[str] = set()
         self.keeps_all = False
         self.redone: dict[str, int] = {}
@@ -80,17 +80,19 @@ class RunState:
 
     @property
     def waiting_parent(self) -> str | None:
-        """The run that may have been parked for this one, and must hear when it goes on."""
+        """The parent run, if it may be suspended for this run and must be woken when this one
+        resumes.
+        """
         return self.started.parent if self.started.origin and self.has_waited else None
 
     def give_up(self, step: StepState) -> None:
-        for each in (step, *step.walk()) if self._has_parts else ():
+        for each in (step, *step.walk()) if self._has_child_runs else ():
             if each.adopted and each.status == "open":
                 self.given_up.append(each.adopted.child)
 
     @property
     def held(self) -> Usage:
-        """What would count against a budget, beyond the usage, if the owner died now."""
+        """What is reserved. After a crash, it counts against a budget beside the usage."""
         return sum(self._reserved.values(), self.top.lost)
 
     def step(self, key: str) -> StepState:
@@ -103,7 +105,7 @@ class RunState:
         return step
 
     def unknown_effects(self) -> list[Effect]:
-        """Those whose outcome is still unknown, under keys that start with their run's id."""
+        """The effects whose outcome is still unknown, under keys that start with their run's id."""
         run = self.started.run
         own = (replace(each, step=f"{run}/{each.step}") for each in self.top.all_effects)
         return [
@@ -118,19 +120,19 @@ class RunState:
         return next(earlier, None) or self.step(event.step)
 
     def all_steps(self) -> list[StepState]:
-        """Parents first, and with the records that steps had before they were redone."""
+        """All steps, parents first, with the earlier states of steps that were redone."""
         earlier = (step for versions in self._before_redo.values() for _, step in versions)
         return sorted([*self.top.walk(), *earlier], key=lambda step: step.key.count("/"))
 
     def discard(self, step: StepState) -> None:
-        """Forget a step, with all below it."""
+        """Forget a step and its descendants."""
         assert step.parent is not None
         del step.parent.children[step.key.rpartition("/")[2]]
         for each in (step, *step.walk()):
             del self.steps[each.key]
 
     def stamped(self, event: E) -> E:
-        """Make `event` this run's next one."""
+        """Give `event` this run's id, the next sequence number and the time."""
         event.run, event.seq, event.at = self.started.run, self.seq + 1, time.time()
         return event
 
@@ -143,13 +145,13 @@ class RunState:
             case ev.StepCompleted() | ev.StepFailed() | ev.StepCancelled():
                 self._end(step, event)
             case ev.Reserved() | ev.Spent() | ev.Adopted():
-                self._account(step, event)
+                self._apply_usage(step, event)
             case ev.EffectIntended():
                 self._intend(step, event)
             case ev.EffectFailed() | ev.EffectPostponed() | ev.EffectReturned():
                 self._settle(step, event)
             case ev.ApprovalAsked() | ev.ApprovalAnswered() | ev.ApprovalWithdrawn():
-                self._consult(step, event)
+                self._apply_approval(step, event)
             case ev.Noted():
                 self._note(step, event)
             case ev.RunStarted():
@@ -207,7 +209,7 @@ class RunState:
                 self._mark_replaced(step)
         if parent := step.parent:
             before, parent.latest_child = parent.latest_child, step
-            # One that was left open by an earlier pass is not running now.
+            # A step that an earlier execution left open is not running now.
             is_running = before and before.restarted_seq > self._resumed_seq
             if before and is_running and before is not step and before.status == "open":
                 parent.concurrent = before.overlapped = step.overlapped = True
@@ -280,7 +282,7 @@ class RunState:
     def _settle(
         self, step: StepState, event: ev.EffectFailed | ev.EffectPostponed | ev.EffectReturned
     ) -> None:
-        step = self.unsettled.pop(step.key, step)  # The step above it may have forgotten it.
+        step = self.unsettled.pop(step.key, step)  # A completed ancestor may have dropped the step.
         assert step.effect is not None
         step.in_doubt, step.effect.state, step.effect.arguments = False, "not_done", None
         step.effects -= isinstance(event, ev.EffectPostponed)
@@ -306,12 +308,12 @@ class RunState:
                     self._abandon(each)
                 original.replacements = _with(original.replacements, step)
 
-    def _account(self, step: StepState, event: ev.Reserved | ev.Spent | ev.Adopted) -> None:
+    def _apply_usage(self, step: StepState, event: ev.Reserved | ev.Spent | ev.Adopted) -> None:
         if isinstance(event, ev.Adopted):
             more = event.usage - step.adopted.usage if step.adopted else event.usage
-            step.adopted, self._has_parts = event, True
+            step.adopted, self._has_child_runs = event, True
             _mark_interaction(step)
-            for effect in step.all_effects:  # The run has gone on since it reported those.
+            for effect in step.all_effects:  # The child run's new list replaces these.
                 effect.superseded = True
             for effect in event.effects:
                 _add_effect(step, replace(effect))
@@ -331,7 +333,7 @@ class RunState:
         spender = agent or "", event.model
         self.spend[spender] = self.spend.get(spender, NOTHING) + event.usage
 
-    def _consult(
+    def _apply_approval(
         self, step: StepState, event: ev.ApprovalAsked | ev.ApprovalAnswered | ev.ApprovalWithdrawn
     ) -> None:
         if isinstance(event, ev.ApprovalAsked):
@@ -353,8 +355,8 @@ class RunState:
             for each in step.lineage():
                 each.lost += usage
         self._reserved.clear()
-        # If the owner died before it could end the run, nobody has seen the failure yet. It is
-        # reported first, as it would have been without the crash.
+        # If the process died before it could end the run, nobody has seen the failure yet. The
+        # failure is reported first, as it would have been without the crash.
         if self.outcome and self.outcome.status == "failed" and self.root:
             self._reopen((self.root.key,))
         self.terms, self.outcome, self.changes = event.terms, None, {}
@@ -378,8 +380,8 @@ class RunState:
     def _reset(self, step: StepState) -> None:
         assert step.parent is not None
         self.redone[step.key] = self.redone.get(step.key, 0) + 1
-        for key, consent in list(self.given_approvals.items()):
-            if step.may_have_acted and consent.seq < step.first_seq:
+        for key, granted in list(self.given_approvals.items()):
+            if step.may_have_acted and granted.seq < step.first_seq:
                 self.stale_approvals[key] = self.given_approvals.pop(key)
         if step.status == "failed":
             _note_steps_after(step.parent, [step])
@@ -395,7 +397,7 @@ class RunState:
 
 
 def _can_reopen(step: StepState) -> bool:
-    # A refusal is an answer, not a fault: trying again must not ask until it gets a yes.
+    # A rejection is an answer, not a fault: a retry must not keep asking until it gets a yes.
     refused = step.error is not None and step.error.kind == "rejected"
     return step.status in ("failed", "cancelled") and not refused
 

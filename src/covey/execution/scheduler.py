@@ -1,4 +1,4 @@
-"""Orders the tool calls of one reply."""
+"""Schedules the tool calls of one model reply."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -11,10 +11,10 @@ MAX_READS_AT_ONCE = 10
 
 
 class ToolCallScheduler:
-    """Calls with effects run alone and in order; those between two of them run together.
+    """Calls with effects run alone and in order. The read-only calls between them run together.
 
-    A call that waits for a person holds back the calls behind it, but they may ask their own
-    questions meanwhile. One that a person approves may pass it: they have seen both.
+    A call that waits for a person holds back later calls, but those may ask their own questions
+    meanwhile. A later call that a person approves may overtake, since the person has seen both.
     """
 
     def __init__(self, parent: Frame) -> None:
@@ -27,7 +27,7 @@ class ToolCallScheduler:
         self._reads = asyncio.Semaphore(MAX_READS_AT_ONCE)
 
     async def add(self, frame: Frame, *, alone: bool) -> None:
-        """Put a call in line, and return when it may start on its hooks and its approval."""
+        """Queue a call, and return when it may start on its hooks and its approval."""
         if alone or self._last_was_alone:
             self._groups.append([])
         self._last_was_alone = alone
@@ -45,7 +45,7 @@ class ToolCallScheduler:
             self._queued.remove(frame)
         self._running.add(frame)
         try:
-            async with frame.permit(self._reads):  # A delegation gives its own back at once.
+            async with frame.permit(self._reads):  # A delegation releases its permit at once.
                 yield
         finally:
             self._running.remove(frame)
@@ -62,5 +62,5 @@ class ToolCallScheduler:
         if not (ahead := list(self._ahead(frame))):
             return True
         approved = any(a.approved and a != YES for _, a in frame.state.answers)
-        # The first in line looks blocked while it is queued, but is about to go.
+        # The first call in the queue looks blocked, but is about to start.
         return approved and ahead[0] not in self._queued and all(each.blocked for each in ahead)

@@ -1,4 +1,4 @@
-"""What hooks have refused, changed or yet to see, and so must not be shown or used again."""
+"""What hooks have refused, changed or not yet seen, and so must not be shown or used again."""
 
 from dataclasses import replace
 from typing import Final, TypeVar

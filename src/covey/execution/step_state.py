@@ -1,4 +1,4 @@
-"""One step's state, as `Record` folds it from a run's events."""
+"""One step's state, as `RunState` folds it from a run's events."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json
 
 USER_CODE = ("function", "custom")
-"""The kinds of agent that can do anything between their steps, unseen."""
+"""The kinds of agent that can do anything between their steps, which covey cannot see."""
 WRITES_STATE = "state"
 """The kind of a step that changes a blackboard or memory."""
 
@@ -41,9 +41,9 @@ class StepState:
 
     latest_child: "StepState | None" = None
     concurrent: bool = False
-    """Some of its children ran at the same time."""
+    """Some of this step's children ran at the same time."""
     overlapped: bool = False
-    """It ran at the same time as the sibling before or after it."""
+    """This step ran at the same time as its previous or next sibling."""
     first_seq: int = 0
     restarted_seq: int = 0
     last_seq: int = 0
@@ -52,15 +52,15 @@ class StepState:
     ended_at: float | None = None
 
     usage: Usage = NOTHING
-    """Of this step and everything below it, like `lost`."""
+    """The usage of this step and its descendants. `lost` includes the descendants too."""
     lost: Usage = NOTHING
     """Reserved for attempts that a crash cut off. The provider may have charged for them."""
     attempts: tuple[ev.Spent, ...] = ()
     retries: tuple[Failure, ...] = ()
     reopenings: int = 0
-    """How often it was tried again after it failed, by a retry or by a resume."""
+    """How often the step was tried again after it failed, by a retry or by a resume."""
     delegation: int = 0
-    """Which of the run's delegations by models this is, from 1."""
+    """This step's number among the delegations that the run's models made, from 1."""
     effects: int = 0
     """How often the effect was started."""
     in_doubt: bool = False
@@ -71,28 +71,28 @@ class StepState:
 
     effect: Effect | None = None
     all_effects: Sequence[Effect] = ()
-    """Its own, and those of every step below it."""
+    """The effects of this step and its descendants."""
     late_result: tuple[Json] | None = None
     ran_user_code: bool = False
-    """It, or a step below it, is a function agent that completed."""
+    """This step or a descendant is a function agent that completed."""
     has_interactions: bool = False
-    """It, or a step below it, asked a person, changed shared state or started another run."""
+    """This step or a descendant asked a person, changed shared state or started another run."""
     abandoned: Sequence["StepState"] = ()
     """Children with effects that failed, were cancelled or were replaced by a fallback."""
     replacements: Sequence["StepState"] = ()
-    """The steps that a workflow has run in this one's place."""
+    """The fallbacks and revisions that a workflow has run in place of this step."""
     replacement_prefix: str = ""
-    """Once it has been replaced: how the keys of its replacements start."""
+    """The prefix of the keys in `replacements`. Empty if the step was not replaced."""
     compensations: tuple[str, ...] = ()
-    """The children with effects that it ran after a failure which has since been reopened."""
+    """The children with effects that ran after a failure which has since been reopened."""
     may_be_skipped: bool = False
-    """It followed a failure that has been reopened, so the code need not make it again."""
+    """This step followed a failure that has been reopened, so the code need not make it again."""
     beside_failure: bool = False
     kept: bool = False
     revised: bool = False
-    """It was started again with other input."""
+    """The step was started again with other input."""
     generation: int = 0
-    """How often a person has had it, or a step above it, redone."""
+    """How often a person has had this step, or an ancestor, redone."""
     _task_digest: TaskDigest | None = None
 
     @property
@@ -110,7 +110,7 @@ class StepState:
 
     @property
     def has_consequences(self) -> bool:
-        """Whether running it afresh would repeat more than model calls and reads."""
+        """Whether running the step afresh would repeat more than model calls and reads."""
         return self.has_interactions or self.may_have_acted
 
     @property
@@ -122,7 +122,7 @@ class StepState:
         return self.input if self.changed_input is None else self.changed_input
 
     def task_digest(self) -> TaskDigest | None:
-        """That of the nearest agent, at or above this step."""
+        """The digest of the task of the nearest agent, at or above this step."""
         agent = next((e for e in self.lineage() if e.action == "agent" and e.input), None)
         if agent and agent._task_digest is None:
             agent._task_digest = TaskDigest.of(agent.input)
@@ -142,7 +142,7 @@ class StepState:
         ]
 
     def compensations_for(self, failed: Collection["StepState"]) -> tuple[str, ...]:
-        """The steps_after with effects. A workflow never reopens a failure that it responded to."""
+        """The `steps_after` that have effects. A workflow never reopens a handled failure."""
         steps_after = self.steps_after(failed) if self.is_user_code else ()
         return tuple(each.key for each in steps_after if each.may_have_acted)
 
@@ -153,7 +153,7 @@ class StepState:
             step = step.parent
 
     def walk(self) -> Iterator["StepState"]:
-        """Everything below this step, parents first."""
+        """The descendants of this step, parents first."""
         for child in self.children.values():
             yield child
             yield from child.walk()

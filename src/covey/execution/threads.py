@@ -18,7 +18,7 @@ class BlockingCall:
 
     thread: threading.Thread
     gives_result: bool
-    """What it returns is the result of its step, and not just a part of the step's work."""
+    """The function's result is the result of its step, and not just a part of the step's work."""
     finished: bool = False
     result: Any = None
     error: BaseException | None = None
@@ -28,7 +28,7 @@ class BlockingCall:
 
 
 abandoned_calls: contextvars.ContextVar[list[BlockingCall]] = contextvars.ContextVar("abandoned")
-"""Where `invoke` leaves a call that goes on after its caller was cancelled."""
+"""`invoke` adds a call to this list if its thread keeps running after a cancellation."""
 
 
 async def invoke(
@@ -36,8 +36,9 @@ async def invoke(
 ) -> Any:
     """Call a function, sync or async, and return its result.
 
-    A sync one gets a daemon thread called `name`. Nothing can stop a thread, so cancelling only
-    abandons it; one from a pool would hold a worker, and keep the process from exiting.
+    A sync function runs in a new daemon thread called `name`. A thread cannot be stopped, so a
+    cancellation only abandons it. In a thread pool, it would occupy a worker and block the
+    process's exit.
     """
     if inspect.iscoroutinefunction(function):
         return await function()
@@ -72,7 +73,7 @@ async def invoke(
 
 
 def require_sync(subscriber: object) -> None:
-    """The coroutines of an async one would be dropped, and it would never hear a thing."""
+    """Refuse an async subscriber, whose coroutines nobody would await."""
     if inspect.iscoroutinefunction(subscriber):
         raise ConfigError("a subscriber cannot be async. Subscribe an asyncio.Queue's put_nowait.")
 

@@ -1,4 +1,4 @@
-"""A tool, as the chain sees it. `covey.tools` makes them from functions and MCP servers."""
+"""A tool, as middleware sees it. `covey.tools` makes tools from functions and MCP servers."""
 
 import math
 import re
@@ -34,7 +34,7 @@ class Tool:
     check: Callable[[Arguments], object] | None = field(default=None, repr=False)
     """Raises `ToolError` for bad arguments. It runs before anyone is asked to approve them."""
     serialize: Callable[[Mapping[str, object]], dict[str, object]] = field(default=dict, repr=False)
-    """Prepares arguments that come from Python, so that models among them arrive equal."""
+    """Prepares arguments that come from Python, so that Pydantic models among them arrive equal."""
     read_only: bool = False
     idempotent: bool = False
     approval: bool | Callable[[Arguments, "Context"], Awaitable[bool]] = False
@@ -47,11 +47,12 @@ class Tool:
     subject: Subject | None = None
     """The argument that a rule's pattern is matched against, as in `write(out/**)`."""
     sandboxed: bool = False
-    """It runs a program in the sandbox, which keeps the time itself."""
+    """The tool runs a program in the sandbox, which enforces the timeout itself."""
     stateful: bool = False
-    """It works on the journal's own tables, so it is never in doubt, and keeps the time itself."""
+    """The tool works on the journal's tables, so it is never in doubt. It enforces its own timeout.
+    """
     composite: bool = False
-    """It only makes other steps, as `delegate` does, so it has no effect, slot or call_timeout."""
+    """The tool only makes other steps, like `delegate`: it has no effect, slot or call_timeout."""
     toolset: Json = None
     """For a tool called `family.member`: Anthropic's own declaration of that family."""
     action: Literal["tool", "step", "approval", "group"] = "tool"
@@ -96,7 +97,7 @@ def existing_tools() -> list[Tool]:
 
 @lru_cache(4096)
 def wire_name(name: str) -> str:
-    """`server.tool` as `server__tool`. Any other change adds a hash, so that names stay apart."""
+    """`server.tool` as `server__tool`. Any other change adds a hash, to keep names distinct."""
     simple = name.replace(".", "__", 1)
     if re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", simple):
         return simple

@@ -1,4 +1,4 @@
-"""Puts a step's questions to people, and brings their answers back."""
+"""A run's waits: asks a step's questions, and delivers the answers."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
 from covey.types import events as ev
 from covey.types.errors import ConfigError
-from covey.types.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind
+from covey.types.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind, Risk
 from covey.types.secrets import MARK, Secrets, holds_mask
 from covey.types.values import Json, digest, plain
 
@@ -29,14 +29,14 @@ CLAIM_SECONDS = 30
 
 @dataclass(frozen=True, slots=True)
 class Approver:
-    """Who can answer without leaving this process."""
+    """What can answer approvals within this process: `--yes` and `on_approval`."""
 
     yes: bool = False
     callback: ApprovalCallback | None = None
 
 
 class Waits:
-    """Every answer, from here or from another process, goes through the inbox: the first wins."""
+    """Every answer, from this process or another, goes through the inbox. The first answer wins."""
 
     def __init__(self, run: "Execution", approver: Approver) -> None:
         self._run = run
@@ -47,7 +47,7 @@ class Waits:
 
     @property
     def answer_pending(self) -> bool:
-        """Whether an answer is being given here, or has yet to be acted on. If so, do not park."""
+        """Whether an answer is being given here, or is not yet acted on. If so, do not suspend."""
         return bool(self._callbacks_running or self._unclaimed)
 
     async def ask(
@@ -61,11 +61,12 @@ class Waits:
         tool: str | None = None,
         expires_in: float | None = None,
         needs_person: bool = False,
+        risk: Risk | None = None,
         step: StepState | None = None,
     ) -> Answer:
         """Block until answered. The same step, `kind`, `data` and `occasion` are asked once.
 
-        `step` is the one that the question is about, if that is not the frame's own.
+        `step` is the step that the question is about, if that is not the frame's own.
         """
         run, step = self._run, step or frame.state
         id = self._id(step, kind, data, occasion)
@@ -82,7 +83,7 @@ class Waits:
             question = run.services.secrets.redact(question)
             agent, data = _agent_of(step, frame), plain(run.services.secrets.mask(data))
             facts = (id, run.id, step.key, agent, kind, question, data, tool, expires_at)
-            approval = Approval(*facts, frame.risk, needs_person)
+            approval = Approval(*facts, risk, needs_person)
             run.emit(ev.ApprovalAsked(step=step.key, approval=approval))
         self._stop_expecting_steps_after(frame.state)
 
@@ -94,7 +95,7 @@ class Waits:
             if (answer := self._at_once(approval, needs_person)) and not answered.done():
                 await self._post(id, answer)
             if not answered.done():
-                if answered is waiting[0]:  # One callback and one timer serve all who wait.
+                if answered is waiting[0]:  # One callback and one timer serve all waiters.
                     helpers = [asyncio.create_task(each) for each in self._helpers(approval)]
                 with frame.waiting():
                     await answered
@@ -117,9 +118,10 @@ class Waits:
     def deliver(self, id: str, answer: Answer) -> None:
         """Take an answer from the inbox, whether or not the step has asked again yet."""
         approval = self._run.state.approvals.get(id)
-        if approval is None or self._run.ending:  # It stays in the inbox for the next pass.
+        # The answer stays in the inbox for the next execution.
+        if approval is None or self._run.ending:
             return
-        # No code comes back to a finished gate, which only asks again for the sake of an effect.
+        # No code returns to a finished approval step, which is asked again only for a later effect.
         is_renewal = approval.step in self._run.state.stale_approvals
         self._run.emit(ev.ApprovalAnswered(step=approval.step, id=id, answer=answer))
         if id not in self._waiting and not is_renewal:
@@ -130,13 +132,13 @@ class Waits:
                 answered.set_result(answer)
 
     def reached(self, step: str) -> None:
-        """The run's code has come to this step."""
+        """Note that the run's code has reached this step."""
         if step in self._unclaimed:
             self._unclaimed.remove(step)
             self._run.top.notify()
 
     def _stop_expecting_steps_after(self, asking: StepState) -> None:
-        """Code that runs one step at a time reaches no answered step while this one waits."""
+        """Sequential code cannot reach a later answered step while `asking` waits."""
         callers = set(asking.lineage())
         for key in list(self._unclaimed):
             answered = self._run.state.step(key).lineage()
@@ -183,7 +185,7 @@ def _agent_of(step: StepState, frame: Frame) -> str:
 
 
 def check_answer(approval: Approval, answer: Answer) -> None:
-    """Refuse an answer that says two things, while the question can still get another."""
+    """Refuse a contradictory answer, while the question can still get another."""
     if approval.kind == "unknown_outcome" and answer.approved and answer.data is not None:
         raise ConfigError(
             f"approving {approval.id} runs {approval.tool} again, so it takes no data. If the call "
@@ -201,18 +203,18 @@ def check_answer(approval: Approval, answer: Answer) -> None:
 async def call_approver(
     callback: ApprovalCallback, approval: Approval, secrets: Secrets
 ) -> Answer | None:
-    """What an `on_approval` says. If it fails, the question stays open."""
+    """The answer of an `on_approval`. If the callback fails, the question stays open."""
     try:
         # A copy: what is approved must be what was recorded, whatever the callback does to it.
-        said = await invoke(partial(callback, replace(approval, data=plain(approval.data))))
-        if isinstance(said, bool):
-            return Answer(said, by="callback")
-        if said is None or isinstance(said, Answer):
-            answer = said and Answer(**plain(said))
+        reply = await invoke(partial(callback, replace(approval, data=plain(approval.data))))
+        if isinstance(reply, bool):
+            return Answer(reply, by="callback")
+        if reply is None or isinstance(reply, Answer):
+            answer = reply and Answer(**plain(reply))
             if answer:
                 check_answer(approval, answer)
             return answer
-        raise TypeError(f"expected True, False, an Answer or None, not {said!r}")
+        raise TypeError(f"expected True, False, an Answer or None, not {reply!r}")
     except Exception as error:
         problem = secrets.redact(repr(error))
         logger.error("on_approval failed, so %s still waits: %s", approval.id, problem)

@@ -18,9 +18,9 @@ class Refusal(Rejected):
 
 
 def note(frame: Frame, verdict: Verdict, rule: str, **facts: Json) -> None:
-    """A step is judged again on a resume and when its arguments are edited. Keep each verdict."""
+    """Record a verdict once. A step is checked again on a resume and after a correction."""
     facts = {name: fact for name, fact in facts.items() if fact is not None}
-    decision = {"verdict": verdict, "rule": rule, "risk": frame.risk, **facts}
+    decision = {"verdict": verdict, "rule": rule, "risk": _recorded_risk(frame), **facts}
     for count in itertools.count(1):
         name = "policy" if count == 1 else f"policy#{count}"
         if name not in (frame.state.notes or ()):
@@ -30,8 +30,14 @@ def note(frame: Frame, verdict: Verdict, rule: str, **facts: Json) -> None:
             return
 
 
+def _recorded_risk(frame: Frame) -> Json:
+    """The policy decides first and rates the risk. Later guards repeat its latest rating."""
+    notes = reversed((frame.state.notes or {}).items())
+    return next((data["risk"] for name, data in notes if name.partition("#")[0] == "policy"), None)
+
+
 def refuse(frame: Frame, refusal: Refusal, **facts: Json) -> NoReturn:
-    """No hook can undo this."""
+    """Record the refusal and raise it. The frame keeps it, so that no hook can swallow it."""
     if frame.refusal is not refusal:
         note(frame, "deny", refusal.rule, **facts)
         frame.refusal = refusal

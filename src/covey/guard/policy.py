@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from covey.execution.calls import Call, Proceed, ToolCall
 from covey.execution.context import frame_of
+from covey.execution.decisions import Allow, Ask, Decision, Deny
 from covey.execution.protocols import Restriction
 from covey.guard.bounds import IN_FORCE, Bounds
 from covey.guard.decisions import Refusal, note, refuse
@@ -25,7 +26,7 @@ from covey.types.values import clip
 
 
 class Policy:
-    """The chain's policy link. `project` is the folder whose own files take a person to change."""
+    """The policy middleware. Changing the own files of the folder `project` needs a person."""
 
     def __init__(
         self,
@@ -49,22 +50,39 @@ class Policy:
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
         if not (isinstance(call, ToolCall) and call.action == "tool"):
             return await proceed(call)
-        bounds = await self._judge(call)
+        call, bounds = await self._enforce(call)
         token = IN_FORCE.set((call.ctx, bounds))
         try:
             return await proceed(call)
-        except Refusal as refusal:  # Of something that only showed as the tool worked.
+        except Refusal as refusal:  # The tool met a forbidden path or host while it ran.
             refuse(frame_of(call.ctx), refusal)
         finally:
             IN_FORCE.reset(token)
 
-    async def permit(self, call: ToolCall) -> None:
-        """Raise if the call is refused, and set the frame's `question` if it needs an answer."""
-        if call.action == "tool":
-            await self._judge(call)
+    async def permit(self, call: ToolCall) -> ToolCall:
+        """Decide again about a call whose arguments have changed. Raises if it is denied."""
+        return (await self._enforce(call))[0] if call.action == "tool" else call
+
+    async def _enforce(self, call: ToolCall) -> tuple[ToolCall, Bounds]:
+        """Record the decision, and return the call with it or raise its refusal."""
+        frame = frame_of(call.ctx)
+        decision, bounds = await self._decide(call)
+        facts = {"risk": decision.risk, **decision.facts}
+        match decision:
+            case Deny():
+                refuse(frame, Refusal(decision.reason, decision.rule), **facts)
+            case Allow():
+                note(frame, "allow", decision.rule, **facts)
+            case Ask():
+                note(frame, "ask", decision.rule, **facts)
+                try:  # Nobody is asked about a call that could not run anyway.
+                    await self._guardian.require_grants(call)
+                except Refusal as refusal:
+                    refuse(frame, refusal)
+        return call.replace(decision=decision), bounds
 
     def _bounds_for(self, root: Path, own: tuple[Restriction, ...]) -> Bounds:
-        """`own` are the rules of an agent and of all those above it."""
+        """`own` are the rules of an agent and of all its callers."""
         if (guards := self._guards()) is not self._bound_guards:  # The project was reloaded.
             self._bounds, self._bound_guards = {}, guards
         if (root, own) not in self._bounds:
@@ -73,44 +91,49 @@ class Policy:
             self._bounds[root, own] = Bounds(workspace, self._sandbox, self._guardian)
         return self._bounds[root, own]
 
-    async def _judge(self, call: ToolCall) -> Bounds:
-        frame, tool = frame_of(call.ctx), call.tool
-        frame.question, frame.needs_person, frame.risk = None, False, self._usual_risk(call)
+    async def _decide(self, call: ToolCall) -> tuple[Decision, Bounds]:
+        """The decision, and the bounds that the tool must keep to while it runs."""
+        frame, tool, risk = frame_of(call.ctx), call.tool, self._default_risk(call)
         own = tuple(r for r in frame.restrictions if r.inherited or r.agent == frame.agent)
         bounds = self._bounds_for(call.ctx.workspace, own)
+        if own and (scope := _scope_of(call, own)):
+            bounds = replace(bounds, scope=scope)
         try:
-            subject = _unless_denied(call, bounds.workspace)
-            if own and (scope := _scope_of(call, own)):
-                _require_within(scope, call, bounds.workspace)
-                bounds = replace(bounds, scope=scope)
-            rules, place = subject.rules, subject.place
+            subject = _subject_unless_denied(call, bounds)
+            if isinstance(subject, Deny):
+                return replace(subject, risk=risk), bounds
             if not tool.stateful:
-                self._git.learn(self._project, place.path if place else call.ctx.workspace)
-            question = f"Let {call.agent} call {call.name}" + (
-                f" on {place.relative}" if place else ""
-            )
-            if place and tool.has_effects and bounds.workspace.takes_a_person(place):
-                _for_a_person(call, f"{question}, one of the project's own files?", "project files")
-            elif tool.sandboxed and (gaps := await self._sandbox.gaps(bounds.workspace)):
-                bounds = replace(bounds, waived=gaps)
-                lacks = "; ".join(f"{GAPS[gap]} ({gap})" for gap in gaps)
-                question += f" without full protection? Here {lacks}. See policy.sandbox.accept."
-                _for_a_person(call, question, "sandbox", unprotected=gaps)
-            elif rules:
-                frame.question = f"{question}?" if rules[0].verdict == "ask" else None
-                note(frame, rules[0].verdict, _text_of(rules), of=rules[0].agent)
-            else:
-                asks = tool.approval
-                asks = await asks(call.arguments, call.ctx) if callable(asks) else asks
-                frame.question = f"{question}?" if asks else None
-                note(frame, "ask" if asks else "allow", "default")
-            if frame.question:  # Nobody is asked about a call that could not run anyway.
-                await self._guardian.require_grants(call)
-        except Refusal as refusal:
-            refuse(frame, refusal)
-        return bounds
+                path = subject.place.path if subject.place else call.ctx.workspace
+                self._git.learn(self._project, path)
+            return await self._allow_or_ask(call, subject, bounds, risk)
+        except Refusal as refusal:  # Such as a path outside the workspace.
+            return Deny(refusal.rule, risk, reason=str(refusal)), bounds
 
-    def _usual_risk(self, call: ToolCall) -> Risk:
+    async def _allow_or_ask(
+        self, call: ToolCall, subject: Subject, bounds: Bounds, risk: Risk
+    ) -> tuple[Allow | Ask, Bounds]:
+        tool, rules, place = call.tool, subject.rules, subject.place
+        question = f"Let {call.agent} call {call.name}" + (f" on {place.relative}" if place else "")
+        if place and tool.has_effects and bounds.workspace.takes_a_person(place):
+            question += ", one of the project's own files?"
+            return Ask("project files", "high", question=question, needs_person=True), bounds
+        if tool.sandboxed and (gaps := await self._sandbox.gaps(bounds.workspace)):
+            lacks = "; ".join(f"{GAPS[gap]} ({gap})" for gap in gaps)
+            question += f" without full protection? Here {lacks}. See policy.sandbox.accept."
+            ask = Ask(
+                "sandbox", "high", {"unprotected": gaps}, question=question, needs_person=True
+            )
+            return ask, replace(bounds, waived=gaps)
+        if rules:
+            rule, facts, asks = _text_of(rules), {"of": rules[0].agent}, rules[0].verdict == "ask"
+        else:
+            rule, facts, approval = "default", {}, tool.approval
+            asks = await approval(call.arguments, call.ctx) if callable(approval) else approval
+        if asks:
+            return Ask(rule, risk, facts, question=f"{question}?"), bounds
+        return Allow(rule, risk, facts), bounds
+
+    def _default_risk(self, call: ToolCall) -> Risk:
         tool, sandbox = call.tool, self._settings.sandbox
         if tool.sandboxed and (sandbox.network or sandbox.backend == "none"):
             return "high"
@@ -121,51 +144,49 @@ class Policy:
         return "medium" if tool.has_effects else "low"
 
 
-def _unless_denied(call: ToolCall, workspace: Workspace) -> Subject:
+def _subject_unless_denied(call: ToolCall, bounds: Bounds) -> Subject | Deny:
+    """The path, command or host that the call is about, with the rules that match it."""
+    workspace = bounds.workspace
     rules = [rule for rule in workspace.rules if _is_about(rule, call)]
     for rule in rules:
         if rule.verdict == "deny" and rule.pattern is None:
-            _deny(call, rule)
+            return _denial(call, rule)
     if call.tool.check:
         call.tool.check(call.arguments)
     subject = subject_of(call, rules, workspace)
     if denying := [rule for rule in subject.rules if rule.verdict == "deny"]:
-        if call.tool.subject == "command":
-            _deny_command(call, denying)
-        _deny(call, denying[0])
+        is_command = call.tool.subject == "command"
+        return _command_denial(call, denying) if is_command else _denial(call, denying[0])
+    if bounds.scope and not subject_of(call, bounds.scope, workspace).rules:
+        listed = ", ".join(rule.text for rule in bounds.scope)
+        reason = f"this call is denied, since {call.agent} has only {listed}"
+        return Deny(listed, facts={"of": call.agent}, reason=reason)
     return subject
 
 
 def _scope_of(call: ToolCall, own: Sequence[Restriction]) -> list[Rule]:
-    """They are read as strictly as permissions are, but spare the call no question."""
+    """The agent's `only` rules for this tool. They match like `allow`, but skip no approval."""
     rules = (Rule.parse("allow", r.text, r.agent) for r in own if r.verdict == "only")
     name = call.name.casefold()  # A server's name stands for all its tools.
     return [r for r in rules if fnmatchcase(name, r.tool) or name.startswith(f"{r.tool}.")]
 
 
-def _require_within(scope: Sequence[Rule], call: ToolCall, workspace: Workspace) -> None:
-    if not subject_of(call, scope, workspace).rules:
-        listed = ", ".join(rule.text for rule in scope)
-        refusal = Refusal(f"this call is denied, since {call.agent} has only {listed}", listed)
-        refuse(frame_of(call.ctx), refusal, of=call.agent)
-
-
 def _is_about(rule: Rule, call: ToolCall) -> bool:
-    # A program can read and write. The sandbox upholds the other rules on those.
+    # A program can read and write files. The sandbox enforces the other rules on those.
     asks_about_files = rule.verdict == "ask" and rule.pattern is None and rule.covers("edit")
     return rule.covers(call.name) or (call.tool.sandboxed and asks_about_files)
 
 
-def _deny(call: ToolCall, rule: Rule) -> NoReturn:
-    refusal = Refusal(f"this call of {call.name} is denied by the {rule}", rule.text)
-    refuse(frame_of(call.ctx), refusal, of=rule.agent)
+def _denial(call: ToolCall, rule: Rule) -> Deny:
+    reason = f"this call of {call.name} is denied by the {rule}"
+    return Deny(rule.text, facts={"of": rule.agent}, reason=reason)
 
 
-def _deny_command(call: ToolCall, rules: Sequence[Rule]) -> NoReturn:
+def _command_denial(call: ToolCall, rules: Sequence[Rule]) -> Deny:
     line = str(call.arguments.get("command") or "")
     for rule in rules:
         if rule.restricted_in(line, literally=True) is not None:
-            _deny(call, rule)
+            return _denial(call, rule)
     rule = rules[0]
     message = (
         f"this call of {call.name} is denied, because the {rule} cannot be checked against "
@@ -173,17 +194,11 @@ def _deny_command(call: ToolCall, rules: Sequence[Rule]) -> NoReturn:
         "wildcard there could make it a command that the rule forbids. Write out the program's "
         "name and its arguments, such as ./run.sh for $(pwd)/run.sh, or a file's name for $f."
     )
-    refuse(frame_of(call.ctx), Refusal(message, rule.text), of=rule.agent)
-
-
-def _for_a_person(call: ToolCall, question: str, rule: str, **facts: object) -> None:
-    frame = frame_of(call.ctx)
-    frame.question, frame.needs_person, frame.risk = question, True, "high"
-    note(frame, "ask", rule, **facts)
+    return Deny(rule.text, facts={"of": rule.agent}, reason=message)
 
 
 def _text_of(rules: Sequence[Rule]) -> str:
-    """A command of several parts may owe its permission to several rules."""
+    """A command of several parts may be allowed by several rules."""
     first = rules[0]
     in_parts = first.verdict == "allow" and first.tool == "shell" and first.pattern
     return ", ".join(rule.text for rule in rules) if in_parts else first.text

@@ -1,1 +1,1 @@
-"""The one place where the parts are put together."""
+"""`Runtime`, and everything that connects the lower layers to execute a run."""

@@ -12,7 +12,7 @@ from covey.types.errors import ConfigError
 
 @dataclass(frozen=True, slots=True)
 class Amendments:
-    """Steps are named by their keys, or by the end of a key if only one step has it."""
+    """A step is named by its key, or by the end of its key if that is unique."""
 
     keep: tuple[str, ...] = ()
     keep_all: bool = False
@@ -27,7 +27,7 @@ class Amendments:
         return bool(self.keep or self.keep_all or self.redo)
 
     def resolved(self, events: Sequence[ev.Event]) -> "Amendments":
-        """With whole keys. Raises `ConfigError` for a step that cannot be kept or redone."""
+        """A copy with full keys. Raises `ConfigError` for a step that cannot be kept or redone."""
         if not (self.keep or self.redo):
             return self
         state = RunState(events)

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Bridge:
-    """One loop on a thread of its own, so connections last from call to call, from any thread."""
+    """An event loop on its own thread, so that connections last from call to call."""
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
@@ -26,7 +26,7 @@ class Bridge:
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C; a finished one is not affected.
+            future.cancel()  # For Ctrl-C. A finished future is not affected.
 
     def close(self) -> None:
         self.run(self.loop.shutdown_asyncgens())

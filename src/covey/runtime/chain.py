@@ -1,7 +1,7 @@
-"""The order of the chain. Every agent, model and tool call passes these links, top to bottom.
+"""The middleware chain. Every agent, model and tool call passes through it, top to bottom.
 
-A link that has nothing to do with most calls is a plain function, which hands those on without a
-coroutine of its own. So a call's stack holds only the links that are at work on it.
+A middleware that ignores most calls is a plain function, which passes those on without creating a
+coroutine. So a call's stack holds only the middleware that act on it.
 """
 
 from collections.abc import Collection
@@ -32,7 +32,7 @@ from covey.runtime.checks.rules import RuleChecker
 
 def chain(
     settings: Settings,
-    spread: Middleware,
+    distribute: Middleware,
     hooks: Middleware,
     veto: Proceed,
     rules: RuleChecker,
@@ -43,28 +43,29 @@ def chain(
 ) -> Proceed:
     agents, models, tools = {AgentCall}, {ModelCall}, {ToolCall}
     every = agents | models | tools
-    links: list[tuple[Middleware, Collection[type]]] = [
+    middleware: list[tuple[Middleware, Collection[type]]] = [
         (record, every),  # First, so that a finished step reaches nothing else.
         (reconfirm_approvals, agents | tools),
-        (spread, agents),  # A call that becomes a run of its own passes the links below there.
+        (distribute, agents),  # A call that becomes a child run passes the rest there.
         (rules, agents),
         (hooks, every),
-        (policy, tools),  # After the hooks: it judges, and a person approves, what will really run.
+        (policy, tools),  # After the hooks, so that the final arguments are checked.
         (commands.around(approval(policy.permit, veto)), tools),
         (retry(settings.retry), agents | models),  # Each attempt queues and is timed on its own.
-        (confirm_retry, agents | tools),  # These two are for each attempt of a retry.
+        (confirm_retry, agents | tools),  # These two apply to each attempt of a retry.
         (settle_timeouts, agents | tools),  # A workflow's group is a tool call.
         (pool_slots, every),
         (call_order, tools),
         (rates, agents | tools),
-        (budget, models),  # Before the slots, which a call that is out of money must not hold.
+        (budget, models),  # Before the slots: a call that is out of money must not hold one.
         (ProviderThrottle(), models),
         (ConcurrencyLimit(settings.limits.concurrency), models | tools),
-        (guardian, tools),  # After all that waits, since a grant can end meanwhile.
+        (guardian, tools),  # After all queues, since a grant can expire meanwhile.
         (Timeout(), every),  # Likewise, so that only running time counts.
         (intent, models | tools),
     ]
     chains = {
-        kind: compose([link for link, kinds in links if kind in kinds], perform) for kind in every
+        kind: compose([each for each, kinds in middleware if kind in kinds], perform)
+        for kind in every
     }
     return lambda call: chains[type(call)](call)

@@ -1,4 +1,4 @@
-"""Turns a caller's arguments into an order for a driver, and waits for what comes of it."""
+"""Builds a `RunCommand` from a caller's arguments, and waits for the run's outcome."""
 
 import asyncio
 import os
@@ -34,7 +34,7 @@ class ResumeOptions(TypedDict, total=False):
     budget: BudgetLike | None
     limits: LimitsLike | None
     model: ModelLike | None
-    """Replaces every agent's own."""
+    """Replaces the model of every agent."""
     workspace: PathLike | None
     reject_if: str | None
     """A condition on the result. If it holds the run ends `rejected`, with its result."""
@@ -42,7 +42,7 @@ class ResumeOptions(TypedDict, total=False):
 
 class ChangeOptions(ResumeOptions, total=False):
     keep: Iterable[str]
-    """Steps that go on with what was recorded, although the code now gives them other input."""
+    """Steps that keep their recorded input or result, although the code now gives other input."""
     keep_all: bool
     redo: Iterable[str]
     """Steps that run again, effects included."""
@@ -57,9 +57,9 @@ class RunOptions(ResumeOptions, total=False):
     user: str | None
     labels: Mapping[str, str] | None
     correlation_id: str | None
-    """Runs that share one share a trace."""
+    """Runs with the same correlation id share a trace."""
     by: str | None
-    """Who starts it, for the audit trail."""
+    """Who starts the run, for the audit trail."""
 
 
 def resume_command(
@@ -80,7 +80,7 @@ def resume_command(
 
 
 def amended_command(engine: Engine, run: str, options: ChangeOptions) -> RunCommand:
-    """The order for a resume, which alone can keep and redo steps."""
+    """The command for `Runtime.resume`, the only call that can keep and redo steps."""
     command = resume_command(engine, run, options, ChangeOptions)
     keep, redo = options.get("keep") or (), options.get("redo") or ()
     amendments = Amendments.of(keep, options.get("keep_all", False), redo)
@@ -93,10 +93,10 @@ def start_command(engine: Engine, agent: str, prompt: str, options: RunOptions) 
     config = engine.config
     command = resume_command(engine, run_id(options.get("id")), options, RunOptions)
     task = Task.build(config.secrets, prompt, options.get("input"), options.get("files", ()))
-    most = command.terms.overrides.get("input_bytes", config.settings.limits.input_bytes)
-    if len(task.prompt.encode()) + (task.input is not None and len(encode(task.input))) > most:
+    limit = command.terms.overrides.get("input_bytes", config.settings.limits.input_bytes)
+    if len(task.prompt.encode()) + (task.input is not None and len(encode(task.input))) > limit:
         raise ConfigError(
-            f"the prompt and input are over the limit of {most:,} bytes (limits.input_bytes)"
+            f"the prompt and input are over the limit of {limit:,} bytes (limits.input_bytes)"
         )
     started = ev.RunStarted(
         run=command.id,
@@ -112,7 +112,7 @@ def start_command(engine: Engine, agent: str, prompt: str, options: RunOptions) 
 
 
 async def start(engine: Engine, command: RunCommand) -> Runner:
-    """The driver of a new run. If one with its id is under way here, it must be the same work."""
+    """The runner of a new run. A live run with the same id must be the same work."""
     if (runner := engine.runner_for(command)).command is not command:
         await runner.recorded.wait()
         if runner.task.done() and runner.task.exception():
@@ -123,8 +123,8 @@ async def start(engine: Engine, command: RunCommand) -> Runner:
 
 
 async def in_background(runner: Runner) -> None:
-    """Return once the run is under way, or raise why it is not."""
-    runner.waiters += 1  # For good: it goes on whoever else comes and goes.
+    """Return once the run is executing, or raise the error that kept it from starting."""
+    runner.waiters += 1  # Never decremented, so the run continues when other callers leave.
     await runner.recorded.wait()
     if runner.task.done():
         runner.task.result()
@@ -139,7 +139,7 @@ async def outcome_of(runner: Runner) -> Outcome:
 
 
 async def leave(runner: Runner) -> None:
-    """When the last caller who waits for a run is cancelled, the run is interrupted."""
+    """Stop waiting for a run. When its last waiter is cancelled, the run is interrupted."""
     runner.waiters -= 1
     if not runner.waiters and not runner.task.done():
         runner.interrupt()

@@ -1,4 +1,4 @@
-"""What a runtime was set up with. Unlike an `Engine`, it belongs to no event loop."""
+"""`RuntimeConfig`: what a runtime was set up with. Unlike an `Engine`, it needs no event loop."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class RuntimeConfig:
     settings: Settings
     store: Store
     folder: Path
-    """What relative paths in the settings start from: the project, or the current directory."""
+    """The base of relative paths in the settings: the project, or the current directory."""
     workspace: Path
     env: Mapping[str, str]
     api_keys: Mapping[str, str]
@@ -33,19 +33,22 @@ class RuntimeConfig:
     secrets: Secrets
     memory_search: MemorySearch
     project: Project | None = None
-    """What was read from the folder, if anything was."""
+    """The project's files, if the runtime was loaded from a folder."""
     default_model: list[str] = field(default_factory=list)
     outdated_models: dict[int, Model] = field(default_factory=dict)
-    """By identity: those from before the project's Python was run again. Each yields its name."""
+    """Model objects from before the project's Python was reloaded, by `id`. New ones replace them.
+    """
     own_models: dict[str, Model] = field(default_factory=dict)
     """Models that were given as objects, by name."""
     middleware: list[tuple[int, Middleware]] = field(default_factory=list)
     delegations: dict[str, Delegation] = field(default_factory=dict)
-    """What verified APS chains give, by agent."""
+    """The verified APS delegations, by agent."""
     subscribers: list[Subscriber] = field(default_factory=list)
     is_worker: bool = False
 
     @property
     def only_submits(self) -> bool:
-        """Whether it is a cluster's workers that play the runs, and so need the keys."""
+        """Whether only a cluster's workers execute the runs, so that this process needs no API
+        keys.
+        """
         return self.settings.engine is not None and not self.is_worker

@@ -1,4 +1,4 @@
-"""The link that makes a fan-out's parts runs of their own, for the workers of a cluster to take."""
+"""Middleware that makes each part of a fan-out a child run, for a cluster's workers to execute."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ from covey.types.values import Json, digest, plain
 if TYPE_CHECKING:
     from covey.runtime.engine import Engine
 
-# How long a part that was given up gets to stop.
+# How long to wait for a cancelled child run to stop.
 STOP_SECONDS = 10
 
 
@@ -54,7 +54,7 @@ class DistributeFanOut:
             raise
 
     async def _cancel_child(self, frame: Frame, adopted: ev.Adopted) -> None:
-        """Record what a cancelled part has used and done, so that no fallback does it again."""
+        """Cancel a child run, and record its usage and effects so that no fallback repeats them."""
         assert self._engine.cluster is not None
         if not frame.run.ending:
             await self._store.post_cancel(adopted.child, GIVEN_UP)
@@ -67,7 +67,7 @@ class DistributeFanOut:
             frame.emit(now)
 
     def _is_distributable(self, call: AgentCall) -> bool:
-        """Another worker can find it by its name, and it is bound to nothing in this one."""
+        """Whether another worker can find the agent by name, and the call needs nothing local."""
         frame = frame_of(call.ctx)
         return bool(
             self._engine.cluster
@@ -99,7 +99,7 @@ class DistributeFanOut:
             _adopt(frame, child)
             if outcome.status != "waiting":
                 return await _result(frame, child, outcome)
-            # If this run is parked meanwhile, the child has it taken up again when it goes on.
+            # If this run is suspended meanwhile, the child wakes it when the child resumes.
             run.adopted_approvals += outcome.approvals
             with frame.waiting():
                 await cluster.watch(id, child.seq, rest=False)
@@ -113,7 +113,7 @@ class DistributeFanOut:
         terms = replace(run.state.terms, budget={}, reject_if=None, shared=shared)
         first = [_started(call, terms), *run.state.messages.values()]
         events = [replace(event, run=id, step="", seq=seq) for seq, event in enumerate(first, 1)]
-        await run.flush()  # Or a crash could leave a child that its parent knows nothing of.
+        await run.flush()  # Otherwise a crash could leave a child that its parent has no record of.
         amendments = Amendments(keep_all=run.state.keeps_all)
         command = RunCommand(id, events, terms, amendments, parent=run, reopen=reopen)
         if (await self._engine.run_child(command)).status in ("running", "interrupted"):
@@ -122,8 +122,8 @@ class DistributeFanOut:
 
 
 def _goes_on(outcome: Outcome, is_retried: bool, yes: bool) -> bool:
-    """`is_retried` if the step has met this end before, and has been opened again."""
-    if outcome.status == "waiting":  # One that has been answered goes on by itself.
+    """Whether to resume a child. `is_retried`: its step has seen this outcome and was reopened."""
+    if outcome.status == "waiting":  # An answered child resumes by itself.
         return yes and not all(approval.needs_person for approval in outcome.approvals)
     if outcome.status == "failed":
         return is_retried
@@ -144,7 +144,7 @@ def _adopt(frame: Frame, child: RunState) -> None:
 
 
 def _effects(frame: Frame, child: RunState) -> tuple[Effect, ...]:
-    """The part's effects, with the keys that they would have had in its parent."""
+    """The child run's effects, with the keys that they would have had in the parent."""
     found = (each for each in child.top.all_effects if each.may_have_happened)
     return tuple(replace(e, step=f"{frame.key}/{e.step.partition('/')[2]}") for e in found)
 
@@ -177,5 +177,5 @@ async def _result(frame: Frame, child: RunState, outcome: Outcome) -> Json:
     if outcome.status == "failed" and not (child.root and child.root.finished):
         await frame.run.suspend_with_error(
             frame, error
-        )  # As it would have here, with no retry and no fallback.
+        )  # As in a single process: with no retry and no fallback.
     raise CoveyError(error.message, kind=error.kind, partial=outcome.result)

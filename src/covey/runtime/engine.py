@@ -1,4 +1,4 @@
-"""The part of a runtime that lives on one event loop: its connections and its live runs."""
+"""`Engine`: the part of a runtime that belongs to one event loop, with its running runs."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.runtime.remote.cluster import Cluster
 from covey.runtime.remote.run import RemoteRun
 from covey.runtime.remote.temporal import Scheduler
-from covey.runtime.runner import Rig, RunCommand, Runner, require_same
+from covey.runtime.runner import SharedResources, RunCommand, Runner, require_same
 from covey.runtime.services import RuntimeServices
 from covey.runtime.trust import Trust
 from covey.types.errors import JournalError
@@ -55,7 +55,7 @@ class Engine:
                 Cluster(scheduler, store.outbox),
                 JournalBudgetStore(store.ledger),
             )
-        links = chain(
+        middleware = chain(
             settings,
             DistributeFanOut(self),
             self.hooks,
@@ -67,30 +67,34 @@ class Engine:
             guardian,
         )
         self.pool_limiters = PoolLimiters(store.pools)
-        self._rig = Rig(config, self.services, links, budget_store, self.pool_limiters)
+        self._shared = SharedResources(
+            config, self.services, middleware, budget_store, self.pool_limiters
+        )
         self.default_terms = Terms(
             budget=settings.budget.model_dump(mode="json", exclude_unset=True),
             limits=settings.limits.model_dump(mode="json", exclude_unset=True),
             workspace=None if config.workspace == config.folder else str(config.workspace),
         )
-        """What a run has unless it is given others."""
+        """The budget, limits and workspace of a run that is given none."""
         self.live: dict[str, Runner] = {}
-        """The runs that are played here."""
+        """The runs that this event loop is executing."""
         self._followed: dict[str, Runner] = {}
         self.detached = False
-        """Runs are handed to the cluster, and not followed there."""
+        """Runs are submitted to the cluster, and this process does not wait for them."""
         self.parents: Counter[str] = Counter()
-        """Those of the live runs that wait for children, and for how many."""
+        """How many child runs each live run is waiting for."""
         self.on_parent: Callable[[], object] = lambda: None
         self._inbox_poller: asyncio.Task[None] | None = None
 
     def runner_for(self, command: RunCommand) -> Runner:
-        """The run's driver, or on a cluster, its envoy. If it has one here already, that one."""
+        """The run's runner, which is created if it has none here. On a cluster, a `RemoteRun`."""
         cluster = None if command.here else self.cluster
         drivers = self._followed if cluster else self.live
         if (runner := drivers.get(command.id)) is None or runner.task.done():
             runner = (
-                RemoteRun(command, self._rig, cluster) if cluster else Runner(command, self._rig)
+                RemoteRun(command, self._shared, cluster)
+                if cluster
+                else Runner(command, self._shared)
             )
             drivers[command.id] = runner
             if cluster and self.detached:
@@ -107,7 +111,7 @@ class Engine:
             require_same(theirs, ours)
         self.parents[run.id] += 1
         self.on_parent()
-        # Like an effect, a child that is played here gets a moment to stop on an interruption.
+        # Like an effect, a local child run gets a moment to stop on an interruption.
         run.effects += (is_here := self.cluster is None)
         try:
             return await run.journal_call(asyncio.shield(runner.task))
@@ -120,12 +124,12 @@ class Engine:
                 run.top.notify()
             if not (runner.task.done() or runner.interrupted):
                 runner.interrupt()
-            if not is_here:  # Or it might be created after whatever is to cancel it has looked.
+            if not is_here:  # Otherwise a cancellation could look for the child before it exists.
                 await runner.recorded.wait()
 
     @property
     def load(self) -> int:
-        """How many runs are under way here, or are followed from here."""
+        """How many runs this event loop is executing or following."""
         return len(self.live) + len(self._followed)
 
     def interrupt(self) -> None:
@@ -153,10 +157,10 @@ class Engine:
         return [*self.live.values(), *self._followed.values()]
 
     async def _poll_inbox(self) -> None:
-        """Other processes reach a live run only through the inbox."""
+        """Deliver answers and cancellations, which other processes leave in the inbox."""
         while self.live:
             await asyncio.sleep(INBOX_POLL_SECONDS)
-            with contextlib.suppress(JournalError):  # The runs' own writes will report it.
+            with contextlib.suppress(JournalError):  # The runs' own writes will report the error.
                 mail = await self.config.store.pending_items()
                 for runner in self.live.values() if mail else ():
                     runner.read_inbox(mail)

@@ -1,4 +1,4 @@
-"""A new run that starts with part of another's record."""
+"""Forks a run: a new run that starts with copies of another run's finished steps."""
 
 import time
 from collections.abc import Iterator, Sequence, Set
@@ -12,7 +12,7 @@ from covey.runtime.engine import Engine
 from covey.runtime.runner import RunCommand, require_deps
 from covey.types import events as ev
 
-# Spend and approvals are left behind: the new run does not pay for those steps, nor has their yes.
+# Spend and approvals are not copied: the fork does not pay for those steps, and has no yes.
 _KEPT = (
     *(ev.StepStarted, ev.StepChanged, ev.StepKept, ev.StepRetried, ev.StepCompleted, ev.StepFailed),
     *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.EffectReturned),
@@ -40,11 +40,11 @@ async def fork_command(
 def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> list[ev.Event]:
     """The first events of run `id`: the steps that had finished before `step` began.
 
-    The steps around them are left open and without a definition, so they run as defined today.
+    The enclosing steps are left open and without a definition, so they run as defined today.
     """
     state = RunState(events)
     chosen = find_step(state, step)
-    # In a fork, inherited steps are older than the steps around them.
+    # In a fork, inherited steps are older than the steps that enclose them.
     start = min(each.first_seq for each in (chosen, *chosen.walk()) if each.status != "new")
     kept = {key for key, each in state.steps.items() if _finished_before(each, start)}
     assert state.root is not None
@@ -69,7 +69,7 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
                 copies += _of_kept_step(event, past, state)
             elif event.seq == past.first_seq and _must_be_found_again(past, kept):
                 assert isinstance(event, ev.StepStarted)
-                copies.append(replace(event, digest="", definition=None))  # Any input will do.
+                copies.append(replace(event, digest="", definition=None))  # Matches any input.
     copies += _compensations(state, kept)
     prefix = f"{state.started.run}/"
     if unknown := [e for e in state.unknown_effects() if e.step.removeprefix(prefix) not in kept]:
@@ -78,12 +78,12 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
 
 
 def _of_kept_step(event: ev.Event, step: StepState, state: RunState) -> Iterator[ev.Event]:
-    """Earlier ends of the step were reopened, and what came before its start was redone."""
+    """The events to copy for a kept step, without reopened ends and redone work."""
     if event.seq == step.last_seq:
         yield event
-        consent = state.given_approvals.get(step.key) or state.stale_approvals.get(step.key)
-        if consent:
-            approval, answer, _ = consent
+        granted = state.given_approvals.get(step.key) or state.stale_approvals.get(step.key)
+        if granted:
+            approval, answer, _ = granted
             yield ev.ApprovalInherited(step=step.key, at=event.at, approval=approval, answer=answer)
     elif event.seq >= step.first_seq and not isinstance(event, ev.StepCompleted | ev.StepFailed):
         yield event
@@ -96,7 +96,7 @@ def _must_be_found_again(step: StepState, kept: Set[str]) -> bool:
 
 
 def _compensations(state: RunState, kept: Set[str]) -> Iterator[ev.Event]:
-    """The fork keeps what came before a failure, so it must not ignore what was done about it."""
+    """Tell the fork what was done in response to a failure, since it keeps the work before that."""
     for step in state.top.walk():
         if step.key not in kept and any(each.key in kept for each in step.children.values()):
             failed = [c for c in step.children.values() if c.error and c.key not in kept]

@@ -1,4 +1,4 @@
-"""Posts answers and cancellations to a run's inbox, and sees that they are acted on."""
+"""Posts answers and cancellations to a run's inbox, and resumes the run to act on them."""
 
 import asyncio
 import logging
@@ -28,7 +28,7 @@ async def give_answer(
     store = engine.config.store
     asked = await store.approval(id, verified=True)
     command = resume_command(engine, asked.run, options)
-    # With no `by`: who answered is in the answer, which a workflow's audit block can withhold.
+    # No `by`: the answer says who gave it, and a workflow's audit block can withhold that.
     command = replace(command, answered=id, lease_timeout=math.inf)
     try:
         if answer.arguments is not None:
@@ -39,9 +39,9 @@ async def give_answer(
         raise ConfigError(f"an answer's data and arguments must be JSON: {error}") from None
     check_answer(asked, answer)
 
-    home = await _home_of(engine, asked.run)
-    if home and (command.terms.budget or command.terms.reject_if):  # Those are the whole run's.
-        await outcome_of(engine.runner_for(resume_command(engine, home, options)))
+    root = await _root_of(engine, asked.run)
+    if root and (command.terms.budget or command.terms.reject_if):  # These apply to the root run.
+        await outcome_of(engine.runner_for(resume_command(engine, root, options)))
         command = replace(command, terms=replace(command.terms, budget={}, reject_if=None))
 
     first = await store.post(id, answer)
@@ -58,17 +58,17 @@ async def give_answer(
         runner = engine.runner_for(command)
         runner.read_inbox(await store.pending_items())
         outcome = await outcome_of(runner)
-        # Another caller's driver may have been on its way out when this answer came.
+        # Another caller's runner may have been ending when this answer came. If so, try again.
         if runner.command is command or runner.interrupted or not await store.is_open(id):
-            if home and outcome.status != "running":
-                return await outcome_of(engine.runner_for(RunCommand(home, only_follow=True)))
+            if root and outcome.status != "running":
+                return await outcome_of(engine.runner_for(RunCommand(root, only_follow=True)))
             return outcome
-    (info,) = await store.runs(Selection(ids=[home or asked.run]))
+    (info,) = await store.runs(Selection(ids=[root or asked.run]))
     return Outcome(info.run, info.status, None, None, info.usage, await store.approvals(info.run))
 
 
 async def _can_go_on(engine: Engine, command: RunCommand) -> bool:
-    """If not, the answer stays in the inbox for a process that has the run's `deps`."""
+    """False if the run needs `deps` that this process lacks. The answer then stays in the inbox."""
     if command.deps is not None or engine.cluster or command.id in engine.live:
         return True
     ends = await engine.config.store.ends(command.id)
@@ -83,8 +83,8 @@ async def _can_go_on(engine: Engine, command: RunCommand) -> bool:
     return True
 
 
-async def _home_of(engine: Engine, run: str) -> str | None:
-    """For a part of a fan-out, the run that people started."""
+async def _root_of(engine: Engine, run: str) -> str | None:
+    """For a child run of a fan-out, the run that the user started."""
     ends = await engine.config.store.ends(run) if engine.cluster else None
     return ends[0].origin.home if ends and ends[0].origin else None
 
@@ -103,7 +103,7 @@ async def cancel_run(engine: Engine, run: str, reason: str) -> Outcome:
                 f"the cancellation of {run} is recorded, but its process has not acted on it. "
                 "It takes effect when that process goes on, or at the next resume."
             ) from None
-        # It may have ended some other way just as the cancellation arrived.
+        # The run may have stopped for another reason just as the cancellation arrived.
         if outcome.status in FINAL or (outcome.error and outcome.error.kind == "journal"):
             break
     for child in await store.runs(Selection(statuses=UNFINISHED, parent=run)):

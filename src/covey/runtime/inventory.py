@@ -15,7 +15,7 @@ logger = logging.getLogger("covey")
 
 
 async def list_agents(services: RuntimeServices) -> list[Json]:
-    """Starts no MCP server and builds no adapter. Those stand as `server.*` and `adapter:*`."""
+    """Starts no MCP server and builds no adapter. Those appear as `server.*` and `adapter:*`."""
     listed = {
         name: (agent.description, traits_of(agent).kind, _tool_names(services, agent))
         for name, agent in services.agents.items()
@@ -51,7 +51,7 @@ def draw(services: RuntimeServices, name: str) -> str:
 
 
 def _delegates(services: RuntimeServices, root: Agent) -> dict[str, list[str]]:
-    """Whom `root` may delegate to, and so on down through the agents that name their own."""
+    """The agents that `root` may delegate to, directly or through delegates that name theirs."""
     teams: dict[str, list[str]] = {}
     waiting: list[Agent | None] = [root]
     for agent in waiting:
@@ -84,7 +84,7 @@ def _tool_names(services: RuntimeServices, agent: Agent) -> list[str]:
     names: list[str] = []
     for wanted in agent.toolset.names:
         matching = [name for name in known if fnmatchcase(name, wanted)]
-        # No server is asked here, so the name of a server's tool is taken on trust.
+        # No server is asked here, so the name of a server's tool is assumed to exist.
         may_exist = "." in wanted or wanted in services.mcp.names or not agent.ignore_unknown_tools
         names += matching or [wanted] * may_exist
     return [name for name in dict.fromkeys(names) if not agent.toolset.withholds(name)]

@@ -1,4 +1,4 @@
-"""How a child run comes to draw on the budgets of the run above it."""
+"""Connects a child run to the budgets of its parent."""
 
 from collections.abc import Iterable, Mapping
 
@@ -14,35 +14,39 @@ from covey.types.usage import NOTHING, Usage
 async def parent_budgets(
     state: RunState, parent: Execution | None, given: tuple[BudgetScope, ...], config: RuntimeConfig
 ) -> tuple[BudgetScope, ...]:
-    """On a cluster the ledger knows their balances. Otherwise `record` is hung below theirs."""
+    """The budgets that a child run shares with its parent.
+
+    On a cluster the ledger has their balances. Otherwise `state` is attached below the parent's
+    steps, so that its usage adds to theirs.
+    """
     if parent and not config.settings.engine:
         state.top.parent = given[-1].step if given else parent.state.top
         return given
-    lent = {id: BudgetScope.from_json(id, terms) for id, terms in state.terms.shared.items()}
+    shared = {id: BudgetScope.from_json(id, terms) for id, terms in state.terms.shared.items()}
     if config.settings.engine and (state.started.origin or not state.has_waited):
-        return tuple(lent.values())
+        return tuple(shared.values())
     if (id := state.started.parent) is None or not await config.store.ends(id):
         return ()
-    # A row that is taken further on its own, as after an approval.
+    # A batch's row that is resumed on its own, as after an approval.
     batch = RunState(await config.store.verified_events(id))
     if budget := Budget.of(batch.terms.budget, "budget"):
-        lent[f"{id}/"] = BudgetScope(f"{id}/", budget, batch.top)
+        shared[f"{id}/"] = BudgetScope(f"{id}/", budget, batch.top)
     state.top.parent = batch.top
-    for scope in lent.values():
+    for scope in shared.values():
         if scope.is_share:
             scope.step.parent, state.top.parent = batch.top, scope.step
         else:
             scope.step = batch.top
-    count_child_usage(await config.store.child_usage(id), batch.top, lent.values())
+    count_child_usage(await config.store.child_usage(id), batch.top, shared.values())
     if config.settings.engine:  # The batch may have begun before there was a cluster.
-        await config.store.ledger.open(id, [*lent.values()], if_new=True)
-    return tuple(lent.values())
+        await config.store.ledger.open(id, [*shared.values()], if_new=True)
+    return tuple(shared.values())
 
 
 def count_child_usage(
     by_agent: Mapping[str, tuple[Usage, Usage]], top: StepState, accounts: Iterable[BudgetScope]
 ) -> None:
-    """Set a parent's records to what its children have used, and what they hold in reserve."""
+    """Set a parent's usage to what its child runs have used, and what they have reserved."""
     top.usage = sum((used for used, _ in by_agent.values()), NOTHING)
     top.lost = sum((held for _, held in by_agent.values()), NOTHING)
     for scope in accounts:

@@ -1,4 +1,4 @@
-"""Keeps each pool's gate on this event loop in step with the journal, while it is in use."""
+"""Keeps this event loop's pool limiters in step with the journal, while the pools are in use."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ class PoolLimiters:
         self._limiters: dict[str, PoolLimiter] = {}
         self._refresh_tasks: dict[str, asyncio.Task[None]] = {}
         self.max_slots = sys.maxsize
-        """A worker takes no more of a pool's seats than it has slots."""
+        """A worker takes no more of a pool's slots than its own `slots`."""
         self.on_refresh: Callable[[], object] = lambda: None
 
     @property
@@ -57,7 +57,7 @@ class PoolLimiters:
             del self._refresh_tasks[limiter.pool]
 
     async def _refresh(self, limiter: PoolLimiter) -> bool:
-        """Returns whether anything ran or waited. If not, all its seats have been given back."""
+        """Returns whether any task ran or waited. If none did, all slots have been given back."""
         if not (is_busy := bool(limiter.running or limiter.queue)):
             limiter.slots = 0
         demand = Demand(

@@ -13,9 +13,9 @@ class PoolUse:
     agent: str
     running: int
     waiting: int
-    """For a seat. A batch's rows that have not been started are not among them."""
+    """Tasks that wait for a slot. A batch's rows that have not started are not counted."""
     size: int
-    """Its seats at present, between `minimum` and `capacity`."""
+    """The current number of slots, between `minimum` and `capacity`."""
     minimum: int
     capacity: int
     processes: int

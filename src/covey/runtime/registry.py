@@ -41,13 +41,13 @@ class Registry:
         self.adapters = adapters
         self.router = Router(self.agents, adapters)
         self.built_in: dict[str, Agent] = {each.name: each for each in (GENERAL, ONE_TOOL)}
-        """Found by their names, which start with `covey:`, but neither listed nor offered."""
+        """Found by name, with the prefix `covey:`, but not listed or offered as delegates."""
         self.problems: list[Problem] = []
-        """Files that could not be loaded. Each stops only what needs it."""
+        """Files that could not be loaded. Each stops only the runs that need that file."""
         self.sources: dict[str, Source] = {}
         """Where the agents that came from files are defined, by name."""
         self.aliases: dict[str, list[str]] = {}
-        """The agents that another name may stand for. With several, it is ambiguous."""
+        """The agents that an alias may refer to. An alias with several is ambiguous."""
         self.own_tools: dict[str, Tool] = {}
         self.guards = ProjectGuards()
 
@@ -56,7 +56,7 @@ class Registry:
         return self.builtin_tools() | self.own_tools
 
     def learn(self, project: Project) -> None:
-        """All that a project has to say besides its agents and tools."""
+        """Take over a project's problems, aliases, guards and instructions."""
         self.problems, self.sources = project.problems, project.sources
         self.aliases, self.guards = project.aliases, project.guards
         self.built_in[GENERAL.name] = GENERAL
@@ -76,7 +76,7 @@ class Registry:
         if name and isinstance(given, Mapping):
             given = Declaration.of(given, f'agent "{name}"').agent(name)
         agent: Agent
-        # Before all else, since other frameworks' objects can look like agents or functions.
+        # First, since other frameworks' objects can look like agents or functions.
         if adapted := self._foreign(given, name):
             agent = adapted
         elif isinstance(given, UiAgent):
@@ -107,7 +107,7 @@ class Registry:
             self.add(agent, name)
 
     def replace(self, agents: Mapping[str, Agent], tools: Mapping[str, Tool]) -> None:
-        self.agents.clear()  # In place, since others hold it.
+        self.agents.clear()  # In place, since other objects hold this dict.
         self.agents.update(agents)
         self.own_tools = dict(tools)
         self.__dict__.pop("tools", None)
@@ -125,7 +125,7 @@ class Registry:
         return foreign(given, name)
 
     def _add_delegates(self, agent: Agent, *, may_replace: bool) -> None:
-        """Models delegate by name. A workflow calls its own objects, so those need none."""
+        """Register a model agent's delegates. A workflow calls its objects without names."""
         for member in traits_of(agent).members:
             if not isinstance(member, str):
                 by_name = isinstance(agent, ModelAgent) or traits_of(member).kind == "pool"
@@ -138,7 +138,7 @@ class Registry:
         self.__dict__.pop("tools", None)
 
     def name_for(self, given: AgentLike, *, may_replace: bool = False) -> str:
-        """The name that an agent or a function is registered under, which it now is."""
+        """The name of an agent or a function, which is registered now if it was not before."""
         for name, agent in self.agents.items():
             if _is_same(agent, given) or (
                 isinstance(agent, FunctionAgent) and agent.function == given
@@ -164,7 +164,7 @@ class Registry:
         return any(name in problem.names for problem in self.problems)
 
     def entry(self, name: str) -> str:
-        """What a person means who runs `name`. In a file, a built-in agent needs its prefix."""
+        """Resolve a name that a user typed. Unlike in a file, `supervisor` needs no prefix."""
         if name in self.agents or self.is_broken(name):
             return name
         if meanings := self.aliases.get(name):

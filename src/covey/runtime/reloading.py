@@ -1,4 +1,4 @@
-"""Brings a runtime up to date with its project's files. What is broken stays as it last worked."""
+"""Reloads a project's files into a runtime. A broken file keeps its last working version."""
 
 import contextlib
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ from covey.runtime.services import RuntimeServices
 from covey.types.errors import ConfigError
 from covey.types.events import Terms
 
-# These set up connections and guards, which runs under way depend on.
+# These configure connections and guards that running runs depend on, so they need a restart.
 _SETTINGS = ("covey.yaml", "covey.yml", ".mcp.json", ".env", *JSON_SETTINGS)
 
 Stamps = dict[Path, tuple[int, int, int]]
@@ -32,7 +32,7 @@ Stamps = dict[Path, tuple[int, int, int]]
 
 class Reloader:
     def __init__(self, services: RuntimeServices, project: Project) -> None:
-        self._host, self._registry, self._project = services, services.registry, project
+        self._services, self._registry, self._project = services, services.registry, project
         self._folder = services.config.folder
         self._importer = project.importer
         self._stamps = self._first_stamps = self._look()
@@ -45,7 +45,7 @@ class Reloader:
         return [p.name for p in paths if self._stamps.get(p) != self._first_stamps.get(p)]
 
     async def refresh(self) -> bool:
-        """Whether any file has changed."""
+        """Reload what has changed, and return whether anything had."""
         stamps: Stamps = await invoke(self._look)
         changed = {path for path, _ in stamps.items() ^ self._stamps.items()}
         self._stamps = stamps
@@ -54,7 +54,7 @@ class Reloader:
         # Python is run again only if it was edited, since importing can have effects.
         if any(path.suffix == ".py" for path in changed):
             self._importer = Importer(self._folder)
-            config = self._host.config
+            config = self._services.config
             config.outdated_models |= {id(each): each for each in config.own_models.values()}
         try:
             load = partial(load_project, self._folder, self._project.overrides, self._importer)
@@ -114,22 +114,23 @@ class Reloader:
             if name in before:
                 registry.agents[name] = before[name]
             else:
-                del registry.agents[name]  # Or a later reload would take it for a good version.
+                # Otherwise a later reload would take it for a working version.
+                del registry.agents[name]
         registry.router.forget()
 
     def _swap_hooks(self, project: Project) -> None:
-        old, links = self._project.keywords["middleware"], self._host.config.middleware
-        links[:] = [
+        old, middleware = self._project.keywords["middleware"], self._services.config.middleware
+        middleware[:] = [
             *((getattr(each, "priority", 0), each) for each in project.keywords["middleware"]),
-            *(entry for entry in links if entry[1] not in old),
+            *(entry for entry in middleware if entry[1] not in old),
         ]
 
     def _unsound(self, names: Iterable[str]) -> dict[str, Problem]:
-        """Those whose files read well, but name something that does not exist."""
-        terms, found = Terms(default_model=self._host.default_model()), {}
+        """The agents whose files are valid, but name something that does not exist."""
+        terms, found = Terms(default_model=self._services.default_model()), {}
         for name in names:
             source = self._registry.sources.get(name)
-            mistakes = Checker(self._host, terms, [self._registry.agents[name]]).mistakes()
+            mistakes = Checker(self._services, terms, [self._registry.agents[name]]).mistakes()
             own = [
                 m for m in mistakes if m.severity == "error" and source and m.file == source.name
             ]

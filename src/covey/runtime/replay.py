@@ -1,4 +1,4 @@
-"""Runs today's agents against a record, offline, and reports where the two part."""
+"""Runs today's agents against a recorded run, offline, and reports where they differ."""
 
 import asyncio
 from collections.abc import Sequence
@@ -53,8 +53,8 @@ async def replay(engine: Engine, events: Sequence[ev.Event], deps: Any) -> Repla
         started.origin = replace(started.origin, definitions={})
     services = _OfflineServices(engine.config)
     services.agent(started.agent)
-    player = _Replayer(recorded, services.secrets)
-    chain = compose([player, record, engine.hooks], perform)
+    replayer = _Replayer(recorded, services.secrets)
+    chain = compose([replayer, record, engine.hooks], perform)
     workspace = engine.config.workspace
     run = Execution(
         RunState([started]),
@@ -69,11 +69,11 @@ async def replay(engine: Engine, events: Sequence[ev.Event], deps: Any) -> Repla
     outcome = await run.execute(
         lambda top: call_agent(top.child(started.agent), started.agent, task, check=False)
     )
-    return Replay(outcome, player.differences or player.differences_at_end(outcome))
+    return Replay(outcome, replayer.differences or replayer.differences_at_end(outcome))
 
 
 class _Replayer:
-    """A link in front of the chain. Agents pass it; model and tool calls get no further."""
+    """The first middleware in a replay. Answers model and tool calls from the recorded run."""
 
     def __init__(self, recorded: RunState, secrets: Secrets) -> None:
         self._recorded = recorded
@@ -89,17 +89,17 @@ class _Replayer:
             await self._unrecorded(call)
         self._reached.add(frame.key)
         if not frame.keep_on_change and (changes := _input_diff(call, past)):
-            await self._part(frame, f"{frame.key}: the {_what(call)} changed\n{changes}")
+            await self._report(frame, f"{frame.key}: the {_what(call)} changed\n{changes}")
         if past.status == "cancelled":
             await asyncio.sleep((past.ended_at or 0) - past.restarted_at + LOSER_GRACE)
-            await self._part(frame, f"{frame.key}: was cancelled in the record, but not now")
+            await self._report(frame, f"{frame.key}: was cancelled in the record, but not now")
 
         step = frame.state
         timed_out = past.error is not None and past.error.kind == "timeout"
         refused = past.error is not None and not past.children and call.action == "tool"
         if is_leaf(call) or timed_out or refused or past.adopted or call.action == "step":
             self._served.add(frame.key)
-            if not past.finished:  # The record ends here.
+            if not past.finished:  # The recorded run ends here.
                 await frame.run.block_forever(frame)
             if is_leaf(call):
                 await self._agents_below(frame, past)
@@ -107,9 +107,9 @@ class _Replayer:
             step.status, step.action = past.status, past.action
             step.value, step.error, step.notes = past.value, past.error, past.notes
             return result_of(call, same=True)
-        # What hung on timing or on a model's window is taken from the record, as on a resume.
+        # Decisions that depended on timing or on a model's window are reused, as on a resume.
         step.notes, step.reopenings = dict(past.notes or {}), past.reopenings
-        step.notes.pop(DEFINITIONS, None)  # A replay is of today's agents.
+        step.notes.pop(DEFINITIONS, None)  # A replay uses today's agents.
         for child in past.children.values():
             expected = frame.run.state.step(child.key)
             expected.action, expected.name = child.action, child.name
@@ -142,7 +142,8 @@ class _Replayer:
     def _missed(self, step: StepState) -> list[StepState]:
         if step.key not in self._reached:
             return [step] if step.finished else []
-        if step.key in self._served or WINNER in (step.notes or ()):  # Losers are not called.
+        # The losers of a race are not called.
+        if step.key in self._served or WINNER in (step.notes or ()):
             return []
         return [missed for child in step.children.values() for missed in self._missed(child)]
 
@@ -159,18 +160,18 @@ class _Replayer:
         for past in parent.children.values() if parent else ():
             twin = (past.action, past.name) == (call.action, call.name)
             if twin and past.key not in self._reached and (changes := _input_diff(call, past)):
-                await self._part(frame, f"{past.key}: the {_what(call)} changed\n{changes}")
+                await self._report(frame, f"{past.key}: the {_what(call)} changed\n{changes}")
         others = [
             f"{past.action} {past.name}"
             for past in (parent.children.values() if parent else ())
             if past.key not in self._reached
         ]
         instead = f"; the record has {clip(', '.join(others), 200)}" if others else ""
-        await self._part(
+        await self._report(
             frame, f"{frame.key}: {call.action} {call.name} is called now, but was not{instead}"
         )
 
-    async def _part(self, frame: Frame, difference: str) -> NoReturn:
+    async def _report(self, frame: Frame, difference: str) -> NoReturn:
         self.differences.append(difference)
         await frame.run.suspend_with_error(frame, Failure("changed", difference.partition("\n")[0]))
 
@@ -194,7 +195,7 @@ def _input_diff(call: Call, past: StepState) -> str:
 
 
 def _prompt(request: Json) -> Json:
-    """What a model was told. Which model it was, and how it samples, are not part of that."""
+    """What a model was told, without the model's name and its sampling settings."""
     prompt = {key: request.get(key) for key in ("instructions", "tools", "output_schema")}
     private = ("native", "thinking")
     messages = [{k: v for k, v in m.items() if k not in private} for m in request["messages"]]
@@ -205,15 +206,15 @@ class _OfflineServices(RuntimeServices):
     def choose_models(self, own: ModelLike | None, terms: ev.Terms) -> list[Model]:
         try:
             return super().choose_models(own, terms)
-        except ConfigError:  # None is called, so none has to exist.
-            return [_Absent()]
+        except ConfigError:  # No model is called, so none has to exist.
+            return [_AbsentModel()]
 
     async def _unmatched_rule(self, server: str, frame: Frame) -> None:
         """A replay applies no policy."""
 
 
 @dataclass(frozen=True)
-class _Absent:
+class _AbsentModel:
     name = "absent/model"
     context = max_output = cache_minimum = price = None
 

@@ -1,4 +1,4 @@
-"""Takes one run from "not ours" to an outcome: claims it, plays it, and lets go."""
+"""`Runner`: acquires a run's lease, executes the run until it ends or waits, and releases it."""
 
 import asyncio
 import logging
@@ -55,35 +55,35 @@ class NotQueued(ConfigError):
 class RunCommand:
     id: str
     first_events: Sequence[ev.Event] = ()
-    """What to create the run with, if it does not exist. The first is its `RunStarted`."""
+    """The events to create the run with, if it does not exist. The first is its `RunStarted`."""
     terms: ev.Terms = field(default_factory=ev.Terms)
-    """What to change, if it does."""
+    """The settings to change, if the run exists."""
     amendments: Amendments = field(default_factory=Amendments)
     last_event: int | None = None
-    """Refuse to go on if the run has events after this one."""
+    """Refuse to resume if the run has events after this sequence number."""
     deps: Any = None
     answered: str | None = None
-    """Go on only as far as this approval's answer has not been acted on."""
+    """Resume only if the run has not yet acted on the answer to this approval."""
     lease_timeout: float = 0
-    """How many seconds to wait for another owner to let go."""
+    """How many seconds to wait for another process to release the lease."""
     parent: Execution | None = None
-    """The run that this one is a part of, if that is what drives it."""
+    """The parent run, if the parent is what starts or resumes this run."""
     budgets: tuple[BudgetScope, ...] = ()
-    """Those of the parent that it draws on, outermost first."""
+    """The parent's budgets that this run draws on, outermost first."""
     by: str | None = None
     rows: Iterable[object] | AsyncIterable[object] | None = None
-    """A batch's, if they come from the caller and not from a file."""
+    """A batch's rows, if they come from the caller and not from a file."""
 
-    # On a cluster.
+    # The fields from here on matter only on a cluster.
     here: bool = False
-    """Play it in this process all the same."""
+    """Execute the run in this process, and not on a worker."""
     queued: bool = False
-    """A worker's order, which holds only while the run is the cluster's to take further."""
+    """A worker's command, which applies only while the run is queued for the cluster."""
     only_follow: bool = False
     reopen: bool = False
-    """Go on with it although it was cancelled."""
+    """Resume the run although it was cancelled."""
     attachments: Iterable[Mapping[str, str]] = ()
-    """Texts for the worker to find in the journal, some at a time."""
+    """Texts to store in the journal for the worker, in pages."""
 
     @property
     def started(self) -> ev.RunStarted | None:
@@ -92,8 +92,8 @@ class RunCommand:
 
 
 @dataclass(frozen=True, slots=True)
-class Rig:
-    """What all the runs on one event loop are played with."""
+class SharedResources:
+    """What all runs on one event loop share."""
 
     config: RuntimeConfig
     services: RuntimeServices
@@ -101,11 +101,11 @@ class Rig:
     budget_store: BudgetStore
     pool_limiters: PoolLimiters
     flush_timers: Timers = field(default_factory=Timers)
-    """For events that nobody waits for."""
+    """Commits events that nobody is waiting for."""
 
 
 def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
-    """An id stands for one piece of work. Given with no task at all, it just resumes."""
+    """An id belongs to one piece of work. The id with no task at all just resumes the run."""
     for key in ("agent", "task", "user", "session"):
         given = getattr(wanted, key)
         if given != getattr(first, key) and (given or (key == "user" and wanted.task)):
@@ -116,7 +116,7 @@ def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
 
 
 def require_deps(started: ev.RunStarted, deps: Any) -> None:
-    """Without them, approved tools would run on `None`, and their approvals would be used up."""
+    """Without `deps`, approved tools would run on `None`, and their approvals would be used up."""
     if started.has_deps and deps is None:
         raise ConfigError(
             f"run {started.run} was started with deps, which are never stored. Go on with it in a "
@@ -125,14 +125,14 @@ def require_deps(started: ev.RunStarted, deps: Any) -> None:
 
 
 class Runner:
-    def __init__(self, command: RunCommand, rig: Rig) -> None:
+    def __init__(self, command: RunCommand, shared: SharedResources) -> None:
         self.id = command.id
         self.command = command
-        self._rig, self._config, self._services, self._store = (
-            rig,
-            rig.config,
-            rig.services,
-            rig.config.store,
+        self._shared, self._config, self._services, self._store = (
+            shared,
+            shared.config,
+            shared.services,
+            shared.config.store,
         )
         self._lease: Lease | None = None
         self._execution: Execution | None = None
@@ -142,8 +142,8 @@ class Runner:
         self.waiters = 0
         self.subscribers: list[Subscriber] = []
         self.recorded = asyncio.Event()
-        """Set once the run is in the journal and ours, or will not be."""
-        # A task of its own, so that a caller who is cancelled cannot leave a lease behind.
+        """Set once the run is in the journal and leased, or has failed to start."""
+        # A separate task, so that cancelling a caller cannot leave the lease held.
         self.task = asyncio.create_task(self._run_to_outcome())
         self.task.add_done_callback(lambda _: self.recorded.set())
 
@@ -152,8 +152,8 @@ class Runner:
         if self._execution:
             self._execution.interrupt()
 
-    def read_inbox(self, all_mail: Mapping[str, InboxItems]) -> None:
-        if self._execution and self._lease and (items := all_mail.get(self._lease.token)):
+    def read_inbox(self, by_lease: Mapping[str, InboxItems]) -> None:
+        if self._execution and self._lease and (items := by_lease.get(self._lease.token)):
             if items.cancel is not None:
                 self._execution.stop("cancelled", Failure("cancelled", items.cancel))
             elif items.damage:
@@ -180,7 +180,7 @@ class Runner:
         return ended.outcome
 
     async def _refuse_amendments(self) -> None:
-        """Another process has the run, or the run has ended for good."""
+        """Raise, since another process has the run or its status is final."""
         (info,) = await self._store.runs(Selection(ids=[self.id]))
         if info.status not in FINAL:
             raise Busy(f"run {self.id} is running. Keep or redo its steps once it has stopped.")
@@ -191,7 +191,7 @@ class Runner:
             )
 
     async def _release_lease(self) -> None:
-        """Give up a lease that the run's last write did not."""
+        """Release the lease, if the run's last write did not."""
         if lease := self._lease:
             self._lease = None
             self._store.release(lease)
@@ -205,7 +205,7 @@ class Runner:
         started, trace = state.started, None
         try:
             agent = self._services.agent(started.agent)
-            if not self.command.parent:  # A batch has checked once for all its rows.
+            if not self.command.parent:  # A batch has run these checks once for all its rows.
                 preflight(self._services, agent, started.terms, started.task)
         except ConfigError:
             if not await self._store.runs(Selection(ids=[self.id])):
@@ -250,9 +250,10 @@ class Runner:
         before, answered = state.outcome, self.command.answered
         acted_on = answered is not None and answered not in state.approvals
         if acted_on and before and before.status != "interrupted":
-            return await self._last_ending()  # Going on would retry failures, unasked.
+            # Resuming would retry failures, which nobody asked for.
+            return await self._last_ending()
         terms = state.terms.amended(self.command.terms)
-        if self.command.queued and state.terms.default_model:  # The caller's comes first.
+        if self.command.queued and state.terms.default_model:  # The submitter's default wins.
             terms = state.terms
         items = (await self._store.pending_items()).get(self._lease.token)
         if items and items.damage and items.cancel is None:
@@ -263,7 +264,8 @@ class Runner:
         except ConfigError as error:
             if not self.command.queued:
                 raise
-            self._refusal = Failure.of(error)  # Only the journal can tell whoever waits for it.
+            # Recorded, since the submitter only sees the journal.
+            self._refusal = Failure.of(error)
         if trace := self._trace(state):
             self._attach_trace(trace)
         failed = before and before.status == "failed" and not state.started.origin
@@ -283,10 +285,10 @@ class Runner:
         self.subscribers.append(trace)
 
     def _check_resumable(self, state: RunState, terms: ev.Terms) -> None:
-        """Check the agent that was run, as it was recorded, but not those below: many are done."""
+        """Check the root agent as it was recorded. Skip its delegates, which may be done."""
         if state.started.origin and not self._config.settings.engine:
             raise ConfigError(f"run {self.id} is a part of a run on a cluster. Set `engine`.")
-        if self.command.here or not self._config.settings.engine:  # Or else a worker will check.
+        if self.command.here or not self._config.settings.engine:  # Otherwise a worker checks.
             require_deps(state.started, self.command.deps)
         definition = state.root.definition if state.root else None
         agent = self._services.agent(state.started.agent, definition)
@@ -295,7 +297,7 @@ class Runner:
 
     def _writer(self, state: RunState, publish: Subscriber) -> RunWriter:
         assert self._lease is not None
-        secrets, timers = self._config.secrets, self._rig.flush_timers
+        secrets, timers = self._config.secrets, self._shared.flush_timers
         return RunWriter(self._store, self._lease, state, secrets, publish, timers)
 
     async def _run_while_leased(self, state: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
@@ -306,10 +308,11 @@ class Runner:
                 if resume_with:
                     await self._record_resume(state, writer, resume_with)
                 self.recorded.set()
-                read_mail = bool(self.command.queued or resume_with or state.outcome)
+                read_inbox = bool(self.command.queued or resume_with or state.outcome)
                 try:
-                    outcome = await self._execute_once(state, writer, read_mail=read_mail)
-                except Damaged as error:  # In its batch. Left open, it would be recovered for ever.
+                    outcome = await self._execute_once(state, writer, read_inbox=read_inbox)
+                # In the parent batch. An open run would be recovered for ever.
+                except Damaged as error:
                     outcome = Outcome(self.id, "failed", None, Failure.of(error), state.top.usage)
                 task = (state.top.notes or {}).get(SHOWN_TASK)
                 ended = state.stamped(ev.RunEnded(outcome=outcome, task=task))
@@ -317,7 +320,7 @@ class Runner:
                     self._store.release(self._lease)
                     self._lease = None
                     return ended
-                resume_with = state.terms  # An answer came in while the run was being parked.
+                resume_with = state.terms  # An answer came while the run was being suspended.
         except JournalError as error:
             failed = Outcome(self.id, "failed", None, Failure.of(error), state.top.usage)
             return state.stamped(ev.RunEnded(outcome=failed))
@@ -329,10 +332,10 @@ class Runner:
         for event in amendments.events(state, terms, self.command.by):
             writer.append(state.stamped(event))
             state.apply(event)
-        await writer.flush()  # Whoever is told that it goes on must not read otherwise.
+        await writer.flush()  # A caller who is told that the run resumed must read the same.
 
     async def _execute_once(
-        self, state: RunState, writer: RunWriter, *, read_mail: bool
+        self, state: RunState, writer: RunWriter, *, read_inbox: bool
     ) -> Outcome:
         workspace = state.terms.workspace
         approver = self._config.approver
@@ -342,23 +345,24 @@ class Runner:
             state,
             writer,
             self._services,
-            self._rig.chain,
+            self._shared.chain,
             workspace=Path(workspace) if workspace else self._config.workspace,
             approver=approver,
             deps=self.command.deps,
             shared=await parent_budgets(
                 state, self.command.parent, self.command.budgets, self._config
             ),
-            budget_store=self._rig.budget_store,
-            pool_limiters=self._rig.pool_limiters,
+            budget_store=self._shared.budget_store,
+            pool_limiters=self._shared.pool_limiters,
         )
         if self._refusal:
             run.stop("failed", self._refusal)
-        if read_mail:
+        if read_inbox:
             self.read_inbox(await self._store.pending_items())
         if self.interrupted:
             run.stop("interrupted")
-        if run.ending and state.terms.for_children:  # It will not get to count its children.
+        # The batch will stop before it counts its children.
+        if run.ending and state.terms.for_children:
             count_child_usage(await self._store.child_usage(self.id), state.top, ())
         outcome = await run.execute(self._root)
         if outcome.status == "cancelled" and (failed := state.outcome):
@@ -437,7 +441,7 @@ class Runner:
             self._announce(event, subscribers)
 
     def _announce(self, event: ev.Event, subscribers: Iterable[Subscriber]) -> None:
-        for subscriber in tuple(subscribers):  # One may unsubscribe as it is called.
+        for subscriber in tuple(subscribers):  # A subscriber may unsubscribe during its call.
             try:
                 subscriber(event)
             except Exception as error:

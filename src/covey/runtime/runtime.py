@@ -1,4 +1,4 @@
-"""`Runtime`: the public face of everything below."""
+"""`Runtime`: the public API for starting, resuming and inspecting runs."""
 
 import asyncio
 import atexit
@@ -93,7 +93,7 @@ M = TypeVar("M", bound=Middleware)
 
 
 class RunHandle(Generic[ResultT_co]):
-    """A run that is under way. Await it for the outcome."""
+    """A run that is executing. Await the handle for the outcome."""
 
     def __init__(self, runner: Runner) -> None:
         self.id = runner.id
@@ -188,7 +188,8 @@ class Runtime:
     @overload
     def add(self, name: str, agent: AgentLike, /) -> None: ...
     def add(self, first: AgentLike | str, second: AgentLike | None = None, /) -> None:
-        """Register an agent, a function or a framework's object, by its own name or this one.
+        """Register an agent, a function or a framework's object, under its own name or the given
+        one.
 
         A mapping declares an agent, as an entry of `agents` in `covey.yaml` does.
         """
@@ -211,11 +212,11 @@ class Runtime:
         router.forget()
 
     async def agents(self) -> list[Json]:
-        """Each with its `name`, `description`, `kind` and `tools`, as `covey agents` lists them."""
+        """Each agent's `name`, `description`, `kind` and `tools`, as `covey agents` lists them."""
         return await list_agents(self._engine().services)
 
     async def health(self, *names: str) -> dict[str, str | None]:
-        """Why each of these agents, or of all foreign ones, cannot be used; None if it can."""
+        """Why each named agent, or each foreign agent, cannot be used; None for one that can."""
         return await health(self._engine().services, names)
 
     def use(self, middleware: M, *, priority: int | None = None, watch: bool = False) -> M:
@@ -329,11 +330,11 @@ class Runtime:
         concurrency: int | None = None,
         **options: Unpack[RunOptions],
     ) -> Outcome:
-        """Run an agent on each of `tasks`: prompts, inputs or `Task`s, read as there is room.
+        """Run an agent on each of `tasks`: prompts, inputs or `Task`s, which are read lazily.
 
-        The result counts them by status, and `results` gives each one's own. `budget` is for them
-        all. With the same `id` and tasks, those that are done are not run again: a task is known
-        by its place, or by its input's value under `key`.
+        The result counts the tasks by status, and `results` gives each task's outcome. `budget`
+        covers the whole batch. With the same `id` and tasks, finished tasks are not run again: a
+        task is identified by its position, or by its input's value under `key`.
         """
         engine, name = self._engine(), self._name(agent)
         command = stream_command(engine, name, prompt, tasks, key, concurrency, options)
@@ -356,11 +357,11 @@ class Runtime:
         date_order: str | None = None,
         **options: Unpack[ChangeOptions],
     ) -> Outcome:
-        """Go on with a run. It keeps its budget, limits and model unless given new ones.
+        """Continue a run. It keeps its budget, limits and model unless given new ones.
 
-        After a change of the code, `keep` and `redo` name the steps that go on with what was
-        recorded, and those that run again. `encoding`, `decimal` and `date_order` say how to read
-        the file of a batch or an evaluation.
+        After a code change, `keep` names the steps that keep their recorded results, and `redo`
+        those that run again. `encoding`, `decimal` and `date_order` say how to read the file of a
+        batch or an evaluation.
         """
         engine = self._engine()
         format = FileFormat.of({"encoding": encoding, "decimal": decimal, "date_order": date_order})
@@ -394,7 +395,7 @@ class Runtime:
         """
         self._engine().interrupt()
 
-    # People.
+    # Approvals and conversations.
 
     async def approvals(self, run: str | None = None) -> list[Approval]:
         """The questions that wait for an answer, oldest run first."""
@@ -445,7 +446,7 @@ class Runtime:
         return await self._store.look(key_counts)
 
     def memory(self, user: str | None = None) -> Memory:
-        """What the runs of this user remember. None stands for the runs without one."""
+        """The long-term memory of this user's runs. None selects the runs without a user."""
         return Memory(self._operate, user)
 
     async def _operate(self, operation: Operation) -> Json:
@@ -458,14 +459,14 @@ class Runtime:
         return await self._store.grants.of_run(run)
 
     async def revoke(self, grant: str) -> Grant:
-        """End a grant at once. Its agent gets no other for that resource in that run."""
+        """End a grant at once. Its agent gets no new grant for that resource in that run."""
         return await self._store.grants.revoke(grant)
 
     async def trust(self, chain: object) -> Delegation:
         """Verify an APS delegation chain, which from now on sets its last agent's trust."""
         return await self._engine().trust.accept(chain)
 
-    # The record.
+    # The journal.
 
     async def runs(
         self,
@@ -510,9 +511,9 @@ class Runtime:
         return await self._store.backup(Path(path))
 
     async def replay(self, run: str | os.PathLike[str], *, deps: Any = None) -> Replay:
-        """Run today's agents against the record of a run, or against an exported file.
+        """Run today's agents against a recorded run, or against an exported file.
 
-        Model and tool calls are served from the record, and nothing is written.
+        Model and tool calls are answered from the recording, and nothing is written.
         """
         is_file = not isinstance(run, str) or run.endswith(".jsonl") or not RUN_ID.fullmatch(run)
         events = read_run(run) if is_file else await self._store.verified_events(str(run))
@@ -534,9 +535,9 @@ class Runtime:
         unfinished: bool = False,
         dry_run: bool = False,
     ) -> list[str]:
-        """Erase the runs that meet all that is given, with their files, and return their ids.
+        """Erase the runs that match every given filter, with their files, and return their ids.
 
-        Waiting and interrupted runs are spared unless `unfinished`; running ones always are.
+        Waiting and interrupted runs are kept unless `unfinished`. Running ones are always kept.
         """
         chosen = Selection(
             runs or None,
@@ -601,7 +602,7 @@ def config_of(runtime: Runtime) -> RuntimeConfig:
 
 
 async def engine_of(runtime: Runtime) -> Engine:
-    """The inside of a runtime on this event loop, for covey's own commands."""
+    """The runtime's engine on this event loop. For covey's own code only."""
     return runtime._engine()
 
 

@@ -1,4 +1,4 @@
-"""Finds agents, tools and models for runs, and holds the connections that those need."""
+"""Finds agents, tools and models for runs, and holds their connections."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -84,7 +84,7 @@ class RuntimeServices:
         return [self.model(name) for name in dict.fromkeys(names)]
 
     def _of_tier(self, tier: Tier, configured: list[str]) -> list[str]:
-        """The configured models stay as fallbacks: an account may lack its provider's best."""
+        """The configured models stay as fallbacks: an account may lack the tier's model."""
         if not configured or configured[0] in self.config.own_models:
             return configured
         return [self.models.of_tier(tier, configured[0]), *configured]
@@ -123,17 +123,17 @@ class RuntimeServices:
         return list(dict.fromkeys(found))
 
     async def _exists(self, name: str, ctx: Context) -> bool:
-        """One in a broken file does, so that asking for it gives that file's error."""
+        """A tool in a broken file counts as existing, so that using it gives that file's error."""
         if name in self.registry.tools or self.registry.is_broken(name):
             return True
         if (server := self._server_of(name)) is None:
-            return False  # The check before the run has warned of it.
+            return False  # The preflight check has warned of it.
         if name not in (offered := [tool.name for tool in await self._offered(server, ctx)]):
             self.warn(f'agent "{ctx.agent}": {unknown("tool", name, offered)}')
         return name in offered
 
     def warn(self, message: str) -> None:
-        """Once, and not for each row of a batch."""
+        """Log a warning once, and not for each row of a batch."""
         if message not in self._warnings:
             self._warnings.add(message)
             logger.warning("%s", message)
@@ -146,7 +146,7 @@ class RuntimeServices:
             elif fnmatchcase(server, pattern.partition(".")[0]):
                 try:
                     tools += await self._offered(server, ctx)
-                except StepError as error:  # The agent did not ask for it by name.
+                except StepError as error:  # The agent did not ask for this server by name.
                     logger.warning(
                         '"%s" goes on without the tools of %s: %s', ctx.agent, server, error
                     )
@@ -164,7 +164,7 @@ class RuntimeServices:
                 described = decode(await ctx.step(f"tools-{server}", describe, read_only=True))
                 frame.listings[server] = [self.mcp.tool(server, each) for each in described]
             problem = await self._unmatched_rule(server, frame)
-        if problem:  # Not raised: an agent with all tools would go on without this server's.
+        if problem:  # Not raised: an agent with all tools would continue without this server's.
             await frame.run.suspend_with_error(frame, Failure("config", problem))
         return frame.listings[server]
 
@@ -182,7 +182,7 @@ class RuntimeServices:
         return max(fitting, key=len, default=None)  # A server's own name may have dots.
 
     def may_have_tool(self, name: str) -> bool:
-        """Whether a name or a glob could match a tool, as far as shows without asking a server."""
+        """Whether a name or a glob could match a tool, without asking any MCP server."""
         servers = (fnmatchcase(server, name.partition(".")[0]) for server in self.mcp.names)
         own = (fnmatchcase(tool, name) for tool in self.registry.tools)
         return (
@@ -196,7 +196,7 @@ def is_relative(model: str) -> bool:
 
 
 def model_names(given: ModelLike | None, config: RuntimeConfig) -> list[str]:
-    """The names of these models. One given as an object is kept, to be found by its name."""
+    """The names of these models. A model object is registered, so that its name finds it."""
     names = []
     for model in [given] if given is not None and isinstance(given, str | Model) else given or ():
         if isinstance(model, str):

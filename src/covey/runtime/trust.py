@@ -31,13 +31,15 @@ class Trust:
         self._logged: set[str] = set()
 
     async def accept(self, chain: object) -> Delegation:
-        """Raises `ConfigError`, and then the agent keeps what it had."""
+        """Verify a chain and use it. On a `ConfigError`, the agent keeps its earlier delegation."""
         delegation = await self._verified(chain)
         self._config.delegations[delegation.agent] = delegation
         return delegation
 
     async def delegation(self, agent: str) -> Delegation | None:
-        """A chain in the settings that fails is tried again next time: its verifier may be back."""
+        """A configured chain that fails is verified again next time, since its verifier may
+        recover.
+        """
         accepted = self._config.delegations
         if agent in accepted or agent not in self._settings.chains:
             return accepted.get(agent)
@@ -119,7 +121,7 @@ class Trust:
         offered = {tool.name: tool for tool in tools}
         if name not in offered:
             raise ConfigError(unknown("tool", name, offered))
-        # This is no step of a run, and a server's tool makes no use of its context.
+        # This is not a step of a run, and an MCP tool does not use its context.
         said = await offered[name].invoke(arguments, cast(Context, None))
         if isinstance(said, str):
             with contextlib.suppress(ValueError):

@@ -1,1 +1,1 @@
-"""The links of the one chain that every step passes. `covey.runtime.chain` orders them."""
+"""The middleware that every step passes through. `covey.runtime.chain` sets the order."""

@@ -1,4 +1,4 @@
-"""Decides when a call may go: its place in line, the provider's pace, and a shared slot."""
+"""Decides when a call may start: call order, pool slots, provider throttling and concurrency."""
 
 import asyncio
 import time
@@ -29,7 +29,7 @@ async def _when_scheduled(call: Call, proceed: Proceed, scheduler: ToolCallSched
 
 
 def pool_slots(call: Call, proceed: Proceed) -> Awaitable[Any]:
-    """A task that has waited for a person gets back into its pools before it does anything."""
+    """A task releases its pool slots while it waits for a person. Reacquire them before a call."""
     return _with_pool_slots(call, proceed) if frame_of(call.ctx).pool_slots else proceed(call)
 
 
@@ -52,13 +52,13 @@ async def _acquire_pool_slots(frame: Frame) -> None:
 
 
 class ConcurrencyLimit:
-    """Only leaves hold a slot, so parents never starve their children."""
+    """Limits the calls in flight. Only leaf calls count, so parents never starve their children."""
 
     def __init__(self, count: int) -> None:
         self._free = asyncio.Semaphore(count)
 
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
-        # These wait for others, who may need a slot to get there.
+        # These calls wait for other calls, which may need a slot themselves.
         waits = call.action == "approval" or (call.action == "tool" and call.tool.stateful)
         if waits or not is_leaf(call):
             return await proceed(call)
@@ -67,11 +67,11 @@ class ConcurrencyLimit:
 
 
 class ProviderThrottle:
-    """Shares what one model call learns about its provider with all the others."""
+    """Shares a provider's rate limit and prompt cache among all the calls to that provider."""
 
     def __init__(self) -> None:
         self._throttles: defaultdict[str, _Throttle] = defaultdict(_Throttle)
-        self._leaders: dict[int, asyncio.Event] = {}
+        self._cache_writers: dict[int, asyncio.Event] = {}
         self._warm_until: dict[int, float] = {}
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
@@ -79,81 +79,81 @@ class ProviderThrottle:
         throttle = self._throttles[call.name.partition("/")[0]]
         if (minimum := frame_of(call.ctx).run.services.model(call.name).cache_minimum) is None:
             return throttle.admit(call, proceed)
-        return self._behind_a_leader(call, partial(throttle.admit, proceed=proceed), minimum)
+        return self._after_cache_write(call, partial(throttle.admit, proceed=proceed), minimum)
 
-    async def _behind_a_leader(self, call: ModelCall, proceed: Proceed, minimum: int) -> Any:
-        """A cached prefix is readable once its first reply starts. Until then, siblings wait."""
+    async def _after_cache_write(self, call: ModelCall, proceed: Proceed, minimum: int) -> Any:
+        """Let one call fill the prompt cache. Others with its prefix wait for its first chunk."""
         frame, request = frame_of(call.ctx), call.request
         prefix = hash((request.model, request.instructions, *(t.name for t in request.tools)))
-        while leader := self._leaders.get(prefix):
-            await leader.wait()
+        while writer := self._cache_writers.get(prefix):
+            await writer.wait()
         now = time.monotonic()
         if self._warm_until.get(prefix, 0) > now or request.prefix_tokens < minimum:
             return await proceed(call)
-        started = self._leaders[prefix] = asyncio.Event()
+        started = self._cache_writers[prefix] = asyncio.Event()
 
-        def let_siblings_go() -> None:
+        def release_waiters() -> None:
             frame.on_first_chunk = None
-            # Also if the leader failed: its siblings should fail together, not one after another.
+            # Also if the first call failed: the others should then fail together, not one by one.
             self._warm_until = {key: end for key, end in self._warm_until.items() if end > now}
             self._warm_until[prefix] = now + WARM_SECONDS
-            del self._leaders[prefix]
+            del self._cache_writers[prefix]
             started.set()
 
-        frame.on_first_chunk = let_siblings_go
+        frame.on_first_chunk = release_waiters
         try:
             return await proceed(call)
         finally:
             if not started.is_set():
-                let_siblings_go()
+                release_waiters()
 
 
 class _Throttle:
-    """After a 429, all callers wait as told, and fewer go at once. Successes widen it again."""
+    """After a 429, callers wait as advised and fewer run at once. Successes raise the limit."""
 
     def __init__(self) -> None:
-        self._width = float("inf")
+        self._limit = float("inf")
         self._in_flight = 0
         self._not_before = 0.0
-        self._line: deque[asyncio.Future[None]] = deque()
+        self._waiters: deque[asyncio.Future[None]] = deque()
 
     async def admit(self, call: Call, proceed: Proceed) -> Any:
-        while (wait := self._not_before - time.monotonic()) > 0 or self._room < 1:
+        while (wait := self._not_before - time.monotonic()) > 0 or self._free < 1:
             await (asyncio.sleep(wait) if wait > 0 else self._queue())
         self._in_flight += 1
         try:
             reply = await proceed(call)
         except ModelError as error:
             if error.kind == "rate_limit" and error.retryable:
-                self._width = max(1, min(self._width, self._in_flight - 1))
+                self._limit = max(1, min(self._limit, self._in_flight - 1))
                 pause = min(error.retry_after or 0, 60)
                 self._not_before = max(self._not_before, time.monotonic() + pause)
             raise
         else:
-            self._width += 0.25 / self._width
+            self._limit += 0.25 / self._limit
             return reply
         finally:
             self._in_flight -= 1
             self._wake()
 
     @property
-    def _room(self) -> float:
-        return self._width - self._in_flight
+    def _free(self) -> float:
+        return self._limit - self._in_flight
 
     async def _queue(self) -> None:
         turn = asyncio.get_running_loop().create_future()
-        self._line.append(turn)
+        self._waiters.append(turn)
         try:
             await turn
         except asyncio.CancelledError:
             with suppress(ValueError):
-                self._line.remove(turn)
-            self._wake()  # It may have been woken already; the next must not miss that turn.
+                self._waiters.remove(turn)
+            self._wake()  # This waiter may have been woken already, so pass the turn on.
             raise
 
     def _wake(self) -> None:
-        room = self._room
-        while self._line and room >= 1:
-            if not (turn := self._line.popleft()).done():
+        free = self._free
+        while self._waiters and free >= 1:
+            if not (turn := self._waiters.popleft()).done():
                 turn.set_result(None)
-                room -= 1
+                free -= 1

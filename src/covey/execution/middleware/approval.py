@@ -1,10 +1,11 @@
-"""Asks a person before a tool runs, and when nobody knows whether it did."""
+"""Asks for an approval before a tool runs, and when a tool's outcome is unknown."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from covey.execution.calls import Call, Middleware, Proceed, ToolCall
 from covey.execution.context import frame_of
+from covey.execution.decisions import Ask
 from covey.execution.middleware.intent import await_late_result
 from covey.execution.middleware.unknown_outcome import confirm_repeat, needs_settling, settle
 from covey.execution.step_state import StepState
@@ -14,15 +15,15 @@ from covey.types.outcome import Answer
 from covey.types.secrets import holds_mask
 from covey.types.values import as_text, plain
 
-Permit = Callable[[ToolCall], Awaitable[None]]
-"""Raises if the policy refuses a call, and sets the frame's `question` if it wants a person."""
+Permit = Callable[[ToolCall], Awaitable[ToolCall]]
+"""Returns the call with the policy's `decision`, or raises if the policy denies the call."""
 _CORRECTION = "correction"
 
 
 def approval(permit: Permit, veto: Callable[[Call], Awaitable[None]]) -> Middleware:
-    """`permit` checks arguments that change after the policy's own link has seen them.
+    """`permit` checks arguments that change after the policy middleware has seen them.
 
-    `veto` does the same for the users' hooks, when a person corrects a call.
+    `veto` does the same for users' hooks, when a person corrects a call.
     """
 
     async def apply(call: Call, proceed: Proceed) -> Any:
@@ -37,8 +38,7 @@ def approval(permit: Permit, veto: Callable[[Call], Awaitable[None]]) -> Middlew
             if step.late_result:
                 return plain(step.late_result[0])
             if in_doubt:
-                call = call.replace(arguments=plain(step.exact_input))
-                await permit(call)
+                call = await permit(call.replace(arguments=plain(step.exact_input)))
                 answer = await settle(call, failures)
             else:
                 answer = await _ask_before_call(call)
@@ -47,7 +47,7 @@ def approval(permit: Permit, veto: Callable[[Call], Awaitable[None]]) -> Middlew
             if answer and answer.arguments is not None:
                 call = _corrected(call, answer)
                 await veto(call)
-                await permit(call)
+                call = await permit(call)
                 frame.emit(StepChanged(input=plain(call.arguments)))
                 correction = {"arguments": call.arguments, "note": answer.note}
                 if correction != (step.notes or {}).get(_CORRECTION):
@@ -63,15 +63,17 @@ def approval(permit: Permit, veto: Callable[[Call], Awaitable[None]]) -> Middlew
 
 
 async def _ask_before_call(call: ToolCall) -> Answer | None:
-    """Ask whatever must be asked before a call that is not in doubt."""
+    """Ask every question that is due before a call that has no unknown outcome."""
     frame, answer = frame_of(call.ctx), None
+    ask = call.decision if isinstance(call.decision, Ask) else None
+    needs_person = ask is not None and ask.needs_person
     if call.tool.has_effects and not call.tool.stateful:
         answer = await confirm_repeat(call)
-        # A person has just seen this very call. Only a question with a warning adds to that.
-        if answer and not (answer.approved and frame.needs_person):
+        # A person has just answered about this call. Ask again only to show a warning.
+        if answer and not (answer.approved and needs_person):
             return answer
-    if question := frame.question or _standing_question(frame.state):
-        return await _ask(call, question)
+    if question := ask.question if ask else _earlier_question(frame.state):
+        return await _ask(call, question, needs_person=needs_person)
     return answer
 
 
@@ -94,8 +96,8 @@ def correction_notice(step: StepState) -> str:
     return f"[A person corrected this call. Its arguments were: {arguments}.{note}]\n"
 
 
-def _standing_question(step: StepState) -> str | None:
-    """Once a person has been asked, their answer binds, even if today's policy would not ask."""
+def _earlier_question(step: StepState) -> str | None:
+    """The question to repeat, if any. An approval stays required even if the policy has changed."""
     if not (step.answers or step.asking):
         return None
     asked = [*(approval for approval, _ in step.answers), *filter(None, [step.asking])]
@@ -105,19 +107,20 @@ def _standing_question(step: StepState) -> str | None:
     return questions[-1] if questions and unused else None
 
 
-async def _ask(call: ToolCall, question: str) -> Answer:
+async def _ask(call: ToolCall, question: str, *, needs_person: bool) -> Answer:
     frame = frame_of(call.ctx)
     answer = await frame.run.waits.ask(
         frame,
         "tool",
         question,
         call.arguments,
-        # An approval covers one execution, so each further one is a new question. So is one that
-        # has come to need a person, or to carry another warning, since it was answered.
-        occasion=[frame.state.effects, question] if frame.needs_person else frame.state.effects,
+        # An approval covers one execution of the tool, so each further one needs a new question. So
+        # does a call that has come to need a person, or has another warning, since the answer.
+        occasion=[frame.state.effects, question] if needs_person else frame.state.effects,
         tool=call.name,
         expires_in=call.tool.expires_in,
-        needs_person=frame.needs_person,
+        needs_person=needs_person,
+        risk=call.decision.risk,
     )
     if not answer.approved:
         frame.refusal = Rejected(f"the call of {call.name} was {answer.verdict}")

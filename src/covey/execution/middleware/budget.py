@@ -1,4 +1,4 @@
-"""Reserves before each model attempt, and records what it really used."""
+"""Reserves budget before each model attempt, and records the attempt's real usage."""
 
 from collections.abc import Awaitable
 from dataclasses import replace
@@ -50,7 +50,7 @@ async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
     if reply is None:
         await run.block_forever(frame)
     if cap < wanted and reply.stop == "length":
-        # Half an answer is no answer. With more money, a resume makes this call again.
+        # The budget cut the answer short. With a higher budget, a resume makes this call again.
         assert frame.parent is not None
         frame.parent.partial = frame.visible_partial(reply.message.text) or frame.parent.partial
         await run.budget_store.suspend(frame, tightest)
@@ -64,7 +64,7 @@ async def _attempt(
     frame.metered = None
     try:
         reply: Reply = await proceed(call)
-        if not reply.usage.tokens:  # The server does not count, which does not make it free.
+        if not reply.usage.tokens:  # The server reported no usage, so estimate it.
             guess = Usage(call.request.tokens, reply.message.tokens, cost_usd=reply.usage.cost_usd)
             reply = replace(reply, usage=guess)
         frame.metered = reply.usage

@@ -1,4 +1,4 @@
-"""Users' middleware, and `before`, `after` and `on_error` as thin forms of it."""
+"""Runs users' middleware. `before`, `after` and `on_error` are short forms of middleware."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ Function = Callable[..., Any]
 
 
 class Match(TypedDict, total=False):
-    """Which calls a hook sees. All that are given must hold; the first three are globs."""
+    """Which calls a hook sees. All given conditions must hold; the first three are globs."""
 
     agent: str
     action: str
@@ -138,7 +138,7 @@ on_error = _Decorator("on_error")
 
 
 def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
-    """One link that holds all of the user's, given with their priorities. It may change."""
+    """One middleware that runs all of the user's. `given` has their priorities, and may change."""
     seen: list[tuple[int, Middleware]] = []
     ordered: list[Middleware] = []
     screens_all = False
@@ -147,7 +147,7 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
         nonlocal seen, ordered, screens_all
         if seen != given:
             seen = list(given)
-            ordered = [link for _, (_, link) in sorted(enumerate(given), key=_place)]
+            ordered = [middleware for _, (_, middleware) in sorted(enumerate(given), key=_place)]
             screens_all = any(map(_can_change_any_result, ordered))
         frame = frame_of(call.ctx)
         if screens_all:
@@ -176,7 +176,7 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
             elif not passed_on:
                 hide_task(call)
             raise
-        if frame.refusal:  # A middleware caught it and made up a result.
+        if frame.refusal:  # A middleware caught the refusal and returned a result.
             raise frame.refusal
         result = _typed_result(call, result) if isinstance(call, AgentCall) else result
         if frame.screened_by is frame:
@@ -187,9 +187,9 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
     return lambda call, proceed: apply(call, proceed) if given else proceed(call)
 
 
-def _can_change_any_result(link: Middleware) -> bool:
+def _can_change_any_result(middleware: Middleware) -> bool:
     """A hook says for each call whether it applies. A middleware applies to all."""
-    return not (isinstance(link, Hook) or getattr(link, "watch", False))
+    return not (isinstance(middleware, Hook) or getattr(middleware, "watch", False))
 
 
 def veto(given: Sequence[tuple[int, Middleware]]) -> Callable[[Call], Awaitable[None]]:
@@ -199,9 +199,13 @@ def veto(given: Sequence[tuple[int, Middleware]]) -> Callable[[Call], Awaitable[
         pass
 
     async def apply(call: Call) -> None:
-        for _, (_, link) in sorted(enumerate(given), key=_place):
-            if isinstance(link, Hook) and link.phase == "before" and not link.watch:
-                await link(call, accept)
+        for _, (_, middleware) in sorted(enumerate(given), key=_place):
+            if (
+                isinstance(middleware, Hook)
+                and middleware.phase == "before"
+                and not middleware.watch
+            ):
+                await middleware(call, accept)
 
     return apply
 
@@ -217,21 +221,21 @@ def _typed_result(call: AgentCall, result: object) -> object:
 
 
 def _place(entry: tuple[int, tuple[int, Middleware]]) -> tuple[int, int, int]:
-    """Lower priority runs first. On the way out, what runs first must be innermost."""
-    index, (priority, link) = entry
-    phase = link.phase if isinstance(link, Hook) else "before"
+    """Sorts by priority. `after` and `on_error` hooks that are to run first must be innermost."""
+    index, (priority, middleware) = entry
+    phase = middleware.phase if isinstance(middleware, Hook) else "before"
     layer = get_args(Phase).index(phase)
     return (layer, priority, index) if phase == "before" else (layer, -priority, -index)
 
 
 def _record_changes(original: Call, call: Call) -> None:
-    """Write down what the hooks changed, so that the journal shows what really ran."""
+    """Record what the hooks changed, so that the journal shows what really ran."""
     frame = frame_of(original.ctx)
     if isinstance(original, ModelCall) and isinstance(call, ModelCall):
         if call.request is not original.request:
             frame.emit(StepChanged(input=requests.edit(original.request, call.request)))
         return
     input = plain(input_of(call))
-    # While an effect is in doubt, the record must keep the arguments that it was started with.
+    # While an effect is in doubt, the journal must keep the arguments that it was started with.
     if input != frame.state.exact_input and not frame.state.in_doubt:
         frame.emit(StepChanged(input=input))

@@ -1,4 +1,4 @@
-"""The last link: nothing is paid for or changed until the journal could tell a resume about it."""
+"""The last middleware: commits the journal before a model call, and syncs it before an effect."""
 
 import asyncio
 import inspect
@@ -9,6 +9,7 @@ from typing import Any
 from covey.execution.calls import Call, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.execution import Execution
+from covey.execution.frame import Frame
 from covey.execution.middleware.record import as_result
 from covey.execution.step_state import StepState
 from covey.execution.threads import BlockingCall, abandoned_calls
@@ -30,15 +31,24 @@ _still_running: dict[tuple[float, str], tuple[ToolCall, list[BlockingCall]]] = {
 def intent(call: Call, proceed: Proceed) -> Awaitable[Any]:
     if not isinstance(call, ToolCall):
         return _after_a_commit(call, proceed)
-    # Shared state is changed in the order of the journal, so that needs no wait.
+    # Shared state changes in a journal transaction, after earlier events, so it needs no commit.
     if call.tool.has_effects and not call.tool.stateful:
         return _as_an_effect(call, proceed)
     return _after_a_commit(call, proceed) if call.tool.composite else proceed(call)
 
 
 async def _after_a_commit(call: Call, proceed: Proceed) -> Any:
-    await frame_of(call.ctx).run.flush()
+    await _commit(frame_of(call.ctx))
     return await proceed(call)
+
+
+async def _commit(frame: Frame, *, sync: bool = False) -> None:
+    """A slow disk must not use up the call's own timeout."""
+    if clock := frame.clock:
+        clock.pause()
+    await frame.run.flush(sync=sync)
+    if clock:
+        clock.resume()
 
 
 async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
@@ -53,7 +63,7 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
     threads: list[BlockingCall] = []
     token = abandoned_calls.set(threads)
     try:
-        await run.flush(sync=True)
+        await _commit(frame, sync=True)
         began = True
         result = await proceed(call)
     except asyncio.CancelledError:
@@ -106,7 +116,7 @@ async def await_late_result(run: Execution, step: StepState) -> Failure | None:
 
 
 def forget_late_results(run: Execution) -> None:
-    """Once a run has ended for good, nothing will ask for them."""
+    """Drop a finished run's abandoned threads, whose results nobody will ask for."""
     for identity, (call, _) in list(_still_running.items()):
         if frame_of(call.ctx).run.state.started == run.state.started:
             del _still_running[identity]
@@ -119,5 +129,5 @@ def _leaves_doubt(error: BaseException) -> bool:
 
 
 def _identity(run: Execution, step: StepState) -> tuple[float, str]:
-    """With the run's start time, since runs in different journals can have the same id."""
+    """Includes the run's start time, since runs in different journals can have the same id."""
     return run.state.started.at, f"{run.id}/{step.unique_key}"

@@ -35,13 +35,13 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         else:
             result = await call.tool.invoke(call.arguments, call.ctx)
     except SystemExit as error:
-        # Left alone, it would take the event loop down, and every other run with it.
+        # Uncaught, this would stop the event loop and every other run on it.
         raise CoveyError(f'{call.action} "{call.name}" called exit({error.code!r})') from error
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if frame.run.ending or task is None or task.cancelling():
             raise
-        # Nobody cancelled this step: its own code awaited something that was.
+        # Nobody cancelled this step: its own code awaited something that was cancelled.
         raise PartlyDone(f'something that "{call.name}" waited for was cancelled') from error
     except Exception as error:
         await frame.let_children_finish()
@@ -54,7 +54,7 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
                     failure.message, kind="unknown_outcome", partial=partial
                 ) from error
             raise
-        # Hooks and callers get the exception itself, and may log it with all that led to it.
+        # Replace the exception: hooks and callers could log it, and its causes, with the secret.
         masked = (PartlyDone if isinstance(error, PartlyDone) else CoveyError)(
             frame.run.services.secrets.mask(failure.message),
             kind="unknown_outcome" if cut_off else failure.kind,
@@ -86,7 +86,7 @@ def _agent(call: AgentCall) -> Awaitable[object]:
 
 
 def _within_limit(result: Json) -> Json:
-    """One that is too large becomes text, whatever it was, since a cut leaves no JSON."""
+    """Truncate a result that is too large. It becomes text, since truncated JSON is invalid."""
     data = result.encode() if isinstance(result, str) else encode(result)
     if len(data) <= MAX_RESULT:
         return result
@@ -100,7 +100,7 @@ async def _model(call: ModelCall) -> Reply:
     try:
         return await frame.run.services.model(call.name).reply(call.request, listener)
     except BaseException:
-        # The provider charges for a reply that was cut off, though it never said how much.
+        # The provider charges for a reply that was cut off, but reported no usage for it.
         if listener.streamed:
             seen = frame.metered or Usage(call.request.tokens)
             guess = listener.streamed // BYTES_PER_TOKEN

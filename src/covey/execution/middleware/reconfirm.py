@@ -35,6 +35,7 @@ async def _reopening(call: Call, proceed: Proceed) -> Any:
         {"effects": list(step.compensations)},
         occasion=["reopening", step.reopenings],
         needs_person=True,
+        risk=call.decision.risk if isinstance(call, ToolCall) else None,
     )
     if not answer.approved:
         frame.refusal = Rejected(f'trying "{call.name}" again after {named} was {answer.verdict}')
@@ -43,9 +44,9 @@ async def _reopening(call: Call, proceed: Proceed) -> Any:
 
 
 def reconfirm_approvals(call: Call, proceed: Proceed) -> Awaitable[Any]:
-    """A yes covers one execution, so in a fork or a redo, earlier gates ask again before an effect.
+    """In a fork or a redo, ask earlier approvals again before an effect: a yes is valid once.
 
-    Nothing says which gate an effect depends on, so all of them do.
+    Nothing says which approval an effect depends on, so all of them are asked.
     """
     frame = frame_of(call.ctx)
     if frame.run.state.stale_approvals and _may_have_effects(call, frame):
@@ -58,11 +59,11 @@ def _may_have_effects(call: Call, frame: Frame) -> bool:
         return call.tool.has_effects
     assert isinstance(call, AgentCall)
     assert frame.parent is not None
-    if frame.state.children:  # It was begun before the fork. Its effects ask as they come.
+    if frame.state.children:  # The agent began before the fork. Each effect asks for itself.
         return False
-    if frame.parent.distributes:  # On a cluster, its effects are in a run of its own.
+    if frame.parent.distributes:  # On a cluster, the agent's effects happen in a child run.
         return True
-    # A function agent can act outside any step, so its callers' own gates ask again first.
+    # A function agent can act outside any step, so its callers' approvals are asked again first.
     callers = {each.key for each in frame.state.lineage()}
     gates = (key.rpartition("/")[0] for key in frame.run.state.stale_approvals)
     return traits_of(call.target).kind in USER_CODE and not callers.isdisjoint(gates)

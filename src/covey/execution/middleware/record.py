@@ -1,4 +1,4 @@
-"""The first link: a finished step returns what it did before, and a new one is written down."""
+"""The first middleware: returns a finished step's recorded result, or runs and records the step."""
 
 import asyncio
 import traceback
@@ -18,7 +18,7 @@ from covey.types.messages import Reply
 from covey.types.task import Task
 from covey.types.values import Json, digest, plain
 
-# Added to a cancelled step's former running time, for its caller to cancel it again.
+# Added to a cancelled step's earlier running time, so that its caller can cancel it again.
 LOSER_GRACE = 2.0
 _OF_NO_AGENT = Traits(kind="")
 
@@ -30,7 +30,7 @@ async def record(call: Call, proceed: Proceed) -> Any:
     input = input_of(call)
     # A request is masked already.
     hash = digest(input) if isinstance(call, ModelCall) else run.services.secrets.digest(input)
-    same = step.digest == hash
+    same, cause = step.digest == hash, None
     if step.digest and (frame.renamed or not same) and _has_changed(call, input):
         if not is_kept(frame):
             await stop_at_change(frame, input)
@@ -39,7 +39,8 @@ async def record(call: Call, proceed: Proceed) -> Any:
         await in_recorded_order(frame, step)
     else:
         if step.status == "cancelled" and step.ended_at is not None:
-            # It lost a race or was timed out by its caller, who is about to do that again.
+            # The step lost a race or was timed out by its caller, which is about to cancel it
+            # again.
             await asyncio.sleep(step.ended_at - step.restarted_at + LOSER_GRACE)
         if run.suspending:
             await run.block_forever(frame)
@@ -57,12 +58,12 @@ async def record(call: Call, proceed: Proceed) -> Any:
             )
         )
         same = True
-        await _perform(call, proceed)
-    return result_of(call, same=same)
+        cause = await _perform(call, proceed)
+    return result_of(call, same=same, cause=cause)
 
 
 async def in_recorded_order(frame: Frame, step: StepState) -> None:
-    """Finished steps that ran together return in the order they ended, so a race ends the same."""
+    """Return finished concurrent steps in the order they ended, so a race has the same winner."""
     if frame.parent and step.parent and step.parent.concurrent:
         await frame.parent.replay_order.turn(step.last_seq)
 
@@ -78,30 +79,31 @@ def input_of(call: Call) -> Json:
             return requests.difference(call.request, parent.exchange if parent else None)
 
 
-def result_of(call: Call, *, same: bool) -> Any:
-    """Return or raise what the record holds. First runs and resumes both end here."""
+def result_of(call: Call, *, same: bool, cause: Exception | None = None) -> Any:
+    """Return the recorded result, or raise the error. First runs and resumes both end here."""
     frame = frame_of(call.ctx)
     step = frame.state
     if step.error:
-        raise step_error(frame.key, step.error, plain(step.value)) from frame.cause
+        raise step_error(frame.key, step.error, plain(step.value)) from cause
     if not isinstance(call, ModelCall):
-        return plain(step.value)  # A copy: a retry may need the record as it is.
+        return plain(step.value)  # A copy: a retry may need the recorded value unchanged.
     reply = Reply.from_json(step.value)
     assert frame.parent is not None
-    # The next request may only be recorded as a continuation of one that the journal really holds.
+    # The next request may only be recorded as a continuation of a request that is in the journal.
     exchange = requests.Exchange(frame.name, call.request, reply.message)
     frame.parent.exchange = exchange if same else None
     return reply
 
 
-async def _perform(call: Call, proceed: Proceed) -> None:
+async def _perform(call: Call, proceed: Proceed) -> Exception | None:
+    """Make the call and record how it ended. Returns the exception, if it raised one."""
     frame = frame_of(call.ctx)
-    run = frame.run
+    run, cause = frame.run, None
     ended: ev.Event
     try:
         ended = ev.StepCompleted(value=_value(call, await proceed(call)), withheld=_withheld(call))
     except Exception as error:
-        frame.cause = error
+        cause = error
         ended = _failed(frame, error)
     except asyncio.CancelledError:
         if not run.ending:
@@ -109,9 +111,9 @@ async def _perform(call: Call, proceed: Proceed) -> None:
             frame.emit(ev.StepCancelled())
         raise
     if run.ending:
-        # The code swallowed the cancellation that parks a run. What it made of that is no result.
+        # The code swallowed the cancellation that suspends a run, so its result does not count.
         raise asyncio.CancelledError
-    # Those below it were asked in an earlier pass, by steps that this one did not come back to.
+    # Approvals below this step are from an earlier execution, whose steps this one did not reach.
     for step in (frame.state, *frame.state.walk()) if run.state.approvals else ():
         run.waits.withdraw(step.asking)
     frame.emit(ended)
@@ -121,6 +123,7 @@ async def _perform(call: Call, proceed: Proceed) -> None:
     for_the_loop = call.action == "model" or (call.action == "tool" and call.tool.read_only)
     if not (for_the_loop or frame.parent is run.top):
         await run.flush()
+    return cause
 
 
 def _withheld(call: Call) -> ev.Withheld:
@@ -168,7 +171,7 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
     except TypeError:
         partial = None
     trace = None
-    # These two only say how far the effect got. What went wrong is their cause.
+    # These two errors only say how far the effect got. The real error is their cause.
     fault = (isinstance(error, PartlyDone | NothingDone) and error.__cause__) or error
     if failure.kind == "error" and not any(isinstance(e, CoveyError) for e in chain_of(fault)):
         trace = secrets.mask(_traceback(fault))
@@ -182,7 +185,7 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
 
 
 def _traceback(error: BaseException) -> str:
-    """From the user's own code on. The links of the chain above it are always the same."""
+    """The traceback from the user's own code on, without covey's frames above it."""
     start = error.__traceback__
     while (
         start
@@ -194,7 +197,7 @@ def _traceback(error: BaseException) -> str:
 
 
 def _has_changed(call: Call, input: Json) -> bool:
-    """The digest alone differs if this process knows other secrets than the last one did."""
+    """Compares the inputs themselves: digests also differ if this process knows other secrets."""
     frame = frame_of(call.ctx)
     if _may_differ(call):
         return False
@@ -202,8 +205,8 @@ def _has_changed(call: Call, input: Json) -> bool:
 
 
 def _may_differ(call: Call) -> bool:
-    # A request is built from recorded values and from things that may change under a waiting run
-    # without harm, such as a tool's description or the model.
+    # A request is built from recorded values, and from things that may safely change while a run
+    # waits, such as a tool's description or the model.
     if isinstance(call, ModelCall):
         return True
     # A tool that failed, or never began, has left nothing that new arguments could contradict.

@@ -1,4 +1,4 @@
-"""Tries again what can succeed, and moves on to a fallback model when nothing else can."""
+"""Retries model and agent calls, and switches to a fallback model when retries cannot help."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -12,11 +12,11 @@ from covey.types.errors import ConfigError, Failure, ModelError
 from covey.types.events import StepRetried
 from covey.types.limits import Retry
 
-# The loop mends these itself, by changing the request.
-MENDABLE = ("context", "stale_thinking")
-# The same call would meet the same end.
-HOPELESS = ("rejected", "config", "input", "depth", "delegations", "iterations", "repetition")
-# A provider that asks for a longer wait than this is as good as down.
+# The agent loop recovers from these errors itself, by changing the request.
+RECOVERABLE = ("context", "stale_thinking")
+# A retry would fail in the same way.
+PERMANENT = ("rejected", "config", "input", "depth", "delegations", "iterations", "repetition")
+# A provider that asks for a longer wait than this is treated as down.
 MAX_RETRY_AFTER = 600
 
 
@@ -37,14 +37,14 @@ async def _with_fallbacks(call: ModelCall, proceed: Proceed, policy: Retry) -> A
             try:
                 return await _model(call, proceed, policy)
             except ModelError as error:
-                if error.kind in MENDABLE:
+                if error.kind in RECOVERABLE:
                     raise
                 await _pause(frame_of(call.ctx), error, 0)
             call = call.replace(request=replace(call.request, model=fallback))
         return await _model(call, proceed, policy)
     except ConfigError as error:
-        # Such as a key that the resuming process lacks. That is no failure of the agent, and must
-        # not send its work to a fallback.
+        # For example, the resuming process lacks an API key. That is not the agent's failure, so
+        # its work must not go to a fallback.
         frame = frame_of(call.ctx)
         await frame.run.suspend_with_error(frame, Failure.of(error))
 
@@ -74,9 +74,9 @@ async def _agent(call: AgentCall, proceed: Proceed, policy: Retry) -> Any:
         try:
             return await proceed(call)
         except Exception as error:
-            # Counted from the record, so that a crash grants no extra attempts.
+            # Counted from the journal, so that a crash grants no extra attempts.
             attempt = len(frame.state.retries) + 1
-            if attempt >= policy.max_attempts or Failure.of(error).kind in HOPELESS:
+            if attempt >= policy.max_attempts or Failure.of(error).kind in PERMANENT:
                 raise
             await _pause(frame, error, policy.delay(attempt))
 

@@ -39,21 +39,21 @@ class Timeout:
 
 
 def seconds_for(call: Call) -> float | None:
-    usual = frame_of(call.ctx).limits.call_timeout
+    default = frame_of(call.ctx).limits.call_timeout
     match call:
         case AgentCall():
             return call.timeout
         case ModelCall():
-            return usual
+            return default
         case ToolCall():
             untimed = call.tool.composite or call.tool.sandboxed or call.tool.stateful
-            return call.tool.timeout or (None if untimed else usual)
+            return call.tool.timeout or (None if untimed else default)
 
 
 def _too_slow(call: Call, seconds: float) -> CoveyError:
     if isinstance(call, AgentCall) or call.action == "group":
         message = f'"{call.name}" reached its timeout of {seconds:g} s'
-        # Whoever does the work over in another way must know what may have been done already.
+        # A fallback or a caller that redoes the work must know what may have been done already.
         frame = frame_of(call.ctx)
         if doubts := [each for each in frame.state.all_effects if each.state == "unknown"]:
             message += CUT_SHORT + ", ".join(
@@ -68,7 +68,7 @@ def _too_slow(call: Call, seconds: float) -> CoveyError:
 
 
 class _Clock:
-    """It is its own alarm's `Ring`."""
+    """A timeout that can be paused. `Timers` calls this object at the deadline."""
 
     __slots__ = ("_left", "_running", "_scope", "_seconds", "_timers")
 

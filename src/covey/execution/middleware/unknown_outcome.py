@@ -31,12 +31,12 @@ _ADVICE = 'Marking it read_only or idempotent, or on_interrupt="retry", avoids t
 
 
 def needs_settling(error: CoveyError) -> bool:
-    """Whether the call itself was cut off. A step below it has been settled in its own place."""
+    """Whether the call itself was cut off. A child step settles its own unknown outcome."""
     return error.kind in ("call_timeout", "unknown_outcome") and not isinstance(error, StepError)
 
 
 async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | None:
-    """Apply `on_interrupt` to a call in doubt. `failures` are those of its attempts in this pass.
+    """Apply `on_interrupt` to a call in doubt. `failures` are its errors in this execution.
 
     Returns if the call may run again, or with a rejection whose `data` is the call's result.
     """
@@ -48,7 +48,7 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
     detail = f" ({cause})" if cause and not timed_out else ""
     if choice == "ask":
         step = frame.state
-        answer = await _ask_about(frame, step, step.reopenings, detail, call.tool.expires_in)
+        answer = await _ask_about(frame, step, step.reopenings, detail, call)
         if answer.approved or answer.data is not None:
             return answer
         verdict = f" Running it again was {answer.verdict}"
@@ -61,7 +61,7 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
 
 
 def _ask_about(
-    frame: Frame, step: StepState, reopenings: int, detail: str, expires_in: float | None = None
+    frame: Frame, step: StepState, reopenings: int, detail: str, call: ToolCall | None = None
 ) -> Awaitable[Answer]:
     return frame.run.waits.ask(
         frame,
@@ -71,7 +71,8 @@ def _ask_about(
         step.exact_input,
         occasion=[step.effects, reopenings],
         tool=step.name,
-        expires_in=expires_in,
+        expires_in=call.tool.expires_in if call else None,
+        risk=call.decision.risk if call else None,
         step=step,
     )
 
@@ -79,11 +80,13 @@ def _ask_about(
 async def confirm_repeat(call: ToolCall) -> Answer | None:
     """Ask a person before a new call that could repeat another step's effect.
 
-    Returns None if it could not, an approval, or a rejection whose `data` is the call's result.
+    Returns None if the call repeats nothing, or else an approval, or a rejection whose `data` is
+    the call's result.
     """
     frame = frame_of(call.ctx)
     run, step = frame.run, frame.state
-    if step.effects or step.key in run.state.redone:  # It was let through, or asked for.
+    # The call was allowed before, or a person asked to redo it.
+    if step.effects or step.key in run.state.redone:
         return None
     skipped, occasion = list(_skipped_steps(frame)), ["repeat", step.reopenings]
     was_asked = run.waits.was_asked(step, "unknown_outcome", call.arguments, occasion)
@@ -108,6 +111,7 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
         occasion=occasion,
         tool=call.name,
         expires_in=call.tool.expires_in,
+        risk=call.decision.risk,
     )
     if answer.approved:
         for effect in earlier:
@@ -140,7 +144,7 @@ def _new_effect(call: ToolCall) -> NewEffect:
 
 
 def _skipped_steps(frame: Frame) -> Iterator[StepState]:
-    """Recorded steps that this pass has skipped. A concurrent workflow has no order to skip in."""
+    """Recorded steps that this execution skipped. A workflow's concurrent parts have no order."""
     while parent := frame.parent:
         if parent.unreached and (parent.state.is_user_code or not parent.state.concurrent):
             others = parent.awaited_children
@@ -152,9 +156,9 @@ def _skipped_steps(frame: Frame) -> Iterator[StepState]:
 
 
 def settle_timeouts(call: Call, proceed: Proceed) -> Awaitable[Any]:
-    """Before a timeout reaches a retry, a fallback or a caller, settle the effects that it cut.
+    """Settle the effects that a timeout cut off, before a retry, a fallback or a caller sees it.
 
-    Nothing can follow the timeout of the run as a whole, so those wait for its resume.
+    Nothing runs after the timeout of the whole run, so those effects wait for its resume.
     """
     if call.action not in ("agent", "group"):
         return proceed(call)
@@ -193,8 +197,9 @@ async def _settling_timeouts(call: Call, proceed: Proceed) -> Any:
             for each in steps:
                 run.emit(ev.EffectFailed(step=each.key))
             raise CoveyError(timeout.message.partition(CUT_SHORT)[0], kind="timeout")
-        # Something was done, or may have been, so nobody else may start the work from scratch.
-        # The step goes on from its record, and each call that was cut finds its answer.
+        # An effect happened, or may have, so no retry or fallback may start the work from scratch.
+        # The step continues from its recorded state, and each call that was cut off finds its
+        # answer.
         cancelled = tuple(c.key for c in step.children.values() if c.status == "cancelled")
         frame.emit(ev.StepRetried(error=timeout, causes=cancelled))
 

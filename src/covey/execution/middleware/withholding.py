@@ -11,10 +11,10 @@ from covey.types.values import Json, as_text, plain
 
 
 def copy_of(result: object) -> object:
-    """To compare with, since a hook may change a result in place."""
+    """A copy to compare with later, since a hook may change a result in place."""
     try:
         return result if isinstance(result, Reply) else plain(result)
-    except TypeError:  # Recording the step will refuse it.
+    except TypeError:  # The `record` middleware will refuse this result.
         return None
 
 
@@ -42,13 +42,13 @@ def record_verdict(frame: Frame, *, withheld: bool) -> None:
 
 
 def hide_task(call: Call) -> None:
-    """The hooks did not let `call` through. If it carries the user's message, hide that."""
+    """The hooks refused `call`. If the call carries the user's message, hide that message."""
     if _parts_from_user(call):
         frame_of(call.ctx).run.top.emit(Noted(name=SHOWN_TASK, data=REFUSED_TASK))
 
 
 def show_task(original: Call, call: Call) -> None:
-    """The hooks let `original` through as `call`. Note the user's message as they left it."""
+    """The hooks changed `original` into `call`. Record the user's message as they left it."""
     frame = frame_of(call.ctx)
     top = frame.run.top
     shown = (top.state.notes or {}).get(SHOWN_TASK)

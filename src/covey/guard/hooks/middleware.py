@@ -1,4 +1,4 @@
-"""The chain's link for command hooks."""
+"""The middleware that runs command hooks."""
 
 import asyncio
 import logging
@@ -9,6 +9,7 @@ from typing import Any
 
 from covey.execution.calls import Call, Middleware, Proceed, ToolCall
 from covey.execution.context import frame_of
+from covey.execution.decisions import Ask
 from covey.execution.execution import Ending
 from covey.execution.middleware.approval import Permit
 from covey.guard.bounds import workspace_of
@@ -51,7 +52,8 @@ class CommandHooks:
 
     async def _guarded(self, call: ToolCall, approval: Middleware, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
-        if problem := self.guards().unreadable.get(call.agent):  # A resume needs no file.
+        # A resumed agent runs even if its file is broken.
+        if problem := self.guards().unreadable.get(call.agent):
             await frame.run.suspend_with_error(frame, Failure("config", problem))
         before: Responses = []
         # A hook's refusal must not hide that the call may have taken effect already.
@@ -81,14 +83,13 @@ class CommandHooks:
         return _outcome(call, result, before, after)
 
     async def _adopted(self, call: ToolCall, responses: Responses) -> ToolCall:
-        """The call as the hooks left it, judged again by the policy if they changed it."""
+        """The call as the hooks left it, checked again by the policy if they changed it."""
         frame = frame_of(call.ctx)
         if (updated := _updated(call, responses)).arguments != call.arguments:
-            await self.permit(updated)
+            updated = await self.permit(updated)
             if updated.arguments != frame.state.exact_input:
                 frame.emit(StepChanged(input=plain(updated.arguments)))
-        _ask_if_wanted(updated, responses)
-        return updated
+        return _asking_if_wanted(updated, responses)
 
     async def _before(self, call: ToolCall) -> Responses:
         frame = frame_of(call.ctx)
@@ -169,7 +170,7 @@ def _holds(hook: CommandHook, call: ToolCall) -> bool:
 
 
 def _updated(call: ToolCall, responses: Responses) -> ToolCall:
-    """Hooks run side by side, so the last one's arguments count."""
+    """Hooks run concurrently. The arguments from the last hook in the list are used."""
     for _, response in reversed(responses):
         if (updated := response.updated_input) is not None:
             arguments = protocol.arguments_from(updated, call, workspace_of(call.ctx))
@@ -177,14 +178,16 @@ def _updated(call: ToolCall, responses: Responses) -> ToolCall:
     return call
 
 
-def _ask_if_wanted(call: ToolCall, responses: Responses) -> None:
-    frame = frame_of(call.ctx)
+def _asking_if_wanted(call: ToolCall, responses: Responses) -> ToolCall:
     for hook, response in responses:
         if response.decision == "ask":
-            question = frame.question or f"Let {call.agent} call {call.name}?"
-            frame.question = f"{question} {response.reason}".strip()
-            note(frame, "ask", f"hook {hook.where}")
-            return
+            ask, rule = call.decision, f"hook {hook.where}"
+            if not isinstance(ask, Ask):
+                ask = Ask(rule, ask.risk, question=f"Let {call.agent} call {call.name}?")
+            note(frame_of(call.ctx), "ask", rule)
+            question = f"{ask.question} {response.reason}".strip()
+            return call.replace(decision=replace(ask, question=question))
+    return call
 
 
 def _require_unchanged(call: ToolCall, responses: Responses) -> None:
@@ -208,7 +211,7 @@ def _stop(responses: Responses) -> Failure | None:
 def _outcome(call: ToolCall, result: Json, before: Responses, after: Responses) -> Json:
     """The call has run, so a `PostToolUse` hook can only replace its result or comment on it."""
     frame = frame_of(call.ctx)
-    if stop := _stop(after):  # Without a wait, so that this step's result is still recorded.
+    if stop := _stop(after):  # Set directly, so that this step's result is still recorded.
         frame.run.suspending = frame.run.suspending or Ending("failed", stop)
     for _, response in after:
         if response.updated_output is not None:

@@ -1,1 +1,1 @@
-"""Hands runs to a cluster, and follows them there."""
+"""Submits runs to a cluster, and follows their progress."""

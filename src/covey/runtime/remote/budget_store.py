@@ -1,4 +1,4 @@
-"""Accounts that are kept in the journal, for runs on many machines to share."""
+"""Budgets that are kept in the journal, so that runs on many machines can share them."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ class JournalBudgetStore(BudgetStore):
         self._opened: WeakSet[BudgetScope] = WeakSet()
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._calls: dict[Frame, str] = {}
-        """The name of each attempt that holds something."""
+        """The id of each attempt that has a reservation."""
 
     @contextlib.asynccontextmanager
     async def reserved(
@@ -69,14 +69,14 @@ class JournalBudgetStore(BudgetStore):
             return await frame.run.journal_call(held)
 
         if full := reservation.waits_for(balances := await attempt()):
-            # Only the first in this process asks again, so a long line costs nothing.
+            # Only the first waiter in this process polls the journal.
             async with self._lines.setdefault(full.id, asyncio.Lock()):
                 while reservation.waits_for(balances := await attempt()):  # noqa: ASYNC110
                     await asyncio.sleep(POLL_SECONDS)
         return balances
 
     def _charge(self, frame: Frame, usage: Usage) -> None:
-        """Nobody waits for it. Until it has been written, the call's hold stands for it."""
+        """Write the charge in the background. Until it is written, the reservation covers it."""
         call, ids = self._calls.pop(frame, ""), [scope.id for scope in frame.budgets]
 
         def write() -> None:

@@ -1,4 +1,4 @@
-"""This event loop's dealings with the cluster: runs are told of in chunks, and watched as one."""
+"""This event loop's client of the cluster: submits runs in chunks, and polls them together."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ logger = logging.getLogger("covey")
 
 POLL_SECONDS = 0.05
 LINGER_SECONDS = 0.02
-# Chunks are kept small enough for the runs that are out to make this many, for workers to share.
+# Chunks are kept small enough for the pending runs to make this many, for workers to share.
 CHUNKS_WANTED = 32
 
 
@@ -26,7 +26,9 @@ class Cluster:
         self._watching = False
 
     async def tell(self, runs: Sequence[str], outstanding: int = 0) -> None:
-        """If this fails, the journal still has them, and a worker tells of them later."""
+        """Notify Temporal. If that fails, the journal still has the runs, and a worker notifies
+        later.
+        """
         size = max(len(runs), outstanding) // CHUNKS_WANTED
         size = max(1, min(size, self.scheduler.settings.chunk))
         chunks = (runs[start : start + size] for start in range(0, len(runs), size))
@@ -37,7 +39,7 @@ class Cluster:
             logger.warning("%s What was recorded goes on once it can.", error)
 
     def tell_soon(self, run: str) -> None:
-        """Together with the others that come in the next moment."""
+        """Notify Temporal shortly, together with other runs that arrive meanwhile."""
         if not self._untold:
             self._spawn(asyncio.create_task(self._tell_untold()))
         self._untold.append(run)
@@ -45,7 +47,7 @@ class Cluster:
     def watch(
         self, run: str, seq: int | None, *, rest: bool = True
     ) -> "asyncio.Future[QueueState | None]":
-        """Done when the run is gone, has an event after `seq`, or with `rest`, is at rest."""
+        """Done when the run is erased, has an event after `seq`, or with `rest`, has stopped."""
         change: asyncio.Future[QueueState | None] = asyncio.get_running_loop().create_future()
         self._watched[change] = run, seq, rest
         change.add_done_callback(self._watched.pop)
@@ -69,7 +71,7 @@ class Cluster:
     async def _poll(self) -> None:
         while self._watched:
             await asyncio.sleep(POLL_SECONDS)
-            with contextlib.suppress(JournalError):  # The runs go on all the same.
+            with contextlib.suppress(JournalError):  # The runs continue regardless.
                 watched = dict(self._watched)
                 standings = await self._outbox.queue_states([run for run, *_ in watched.values()])
                 for change, (run, seq, rest) in watched.items():

@@ -1,4 +1,4 @@
-"""Does what a driver does up to the first step. Then a worker plays the run, and this follows."""
+"""`RemoteRun`: records a run like a `Runner`, then follows it while a worker executes it."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from covey.execution.waits import call_approver
 from covey.journal.store import Busy, Lease
 from covey.reports.tracing import Trace
 from covey.runtime.remote.cluster import Cluster
-from covey.runtime.runner import Rig, RunCommand, Runner
+from covey.runtime.runner import SharedResources, RunCommand, Runner
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Taken
 from covey.types.outcome import Outcome, Status
@@ -24,14 +24,14 @@ NO_WORKER_WARNING_SECONDS = 10
 
 
 class RemoteRun(Runner):
-    """To interrupt one only ends the following. Its outcome then has the status `running`."""
+    """An interruption only ends the following. The outcome then has the status `running`."""
 
-    def __init__(self, command: RunCommand, rig: Rig, cluster: Cluster) -> None:
+    def __init__(self, command: RunCommand, shared: SharedResources, cluster: Cluster) -> None:
         if command.deps is not None and not command.parent:
             raise ConfigError("deps cannot travel to a cluster. Give them to each worker.")
         self._cluster = cluster
         self._left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        super().__init__(command, rig)
+        super().__init__(command, shared)
 
     def interrupt(self) -> None:
         self.interrupted = True
@@ -40,7 +40,8 @@ class RemoteRun(Runner):
 
     async def _create(self) -> RunState | None:
         if self.command.first_events and not self.command.parent:
-            await self._cluster.scheduler.client()  # Or a wrong address would leave a run behind.
+            # Otherwise a wrong address would leave a run behind.
+            await self._cluster.scheduler.client()
         return await super()._create()
 
     def _attach_trace(self, trace: Trace) -> None:
@@ -66,7 +67,7 @@ class RemoteRun(Runner):
         for texts in command.attachments:
             await self._store.attach(lease, texts)
         if resume_with:
-            writer = self._writer(state, lambda _: None)  # Following the run will announce it.
+            writer = self._writer(state, lambda _: None)  # `_follow` publishes the events.
             await self._record_resume(state, writer, resume_with)
         approver = command.parent.waits.approver if command.parent else self._config.approver
         await self._store.outbox.hand_over(self.id, lease.token, yes=approver.yes)
@@ -88,7 +89,8 @@ class RemoteRun(Runner):
             seen, rests_at = await self._until_at_rest(seen)
             started, last = await self._ends()
             if rests_at == last.seq:
-                if not isinstance(last, ev.RunEnded):  # Its process, which was no worker, has died.
+                # Its process, which was not a worker, has died.
+                if not isinstance(last, ev.RunEnded):
                     return self._ending("interrupted")
                 if not await self._will_go_on(started, last.outcome):
                     return last
@@ -99,9 +101,9 @@ class RemoteRun(Runner):
         return ev.RunEnded(run=self.id, at=time.time(), outcome=Outcome(self.id, status))
 
     async def _until_at_rest(self, seen: int) -> tuple[int, int | None]:
-        """Passes on the events after `seen`, unless the run is a child, whose events are its own.
+        """Publish the run's events after `seen` until it stops. A child run's are not published.
 
-        Returns the number of the last of those, and that of the event at which the run rests.
+        Returns the sequence numbers of the last event published, and of the event where it stopped.
         """
         is_child, since = self.command.parent is not None, time.monotonic()
         while not self.interrupted:
@@ -140,7 +142,7 @@ class RemoteRun(Runner):
         return since
 
     async def _will_go_on(self, started: ev.RunStarted, outcome: Outcome) -> bool:
-        """Whether a question that it waits on has an answer, from here or from anywhere."""
+        """Whether a question that the run waits on has been answered, in any process."""
         if outcome.status != "waiting" or self.command.parent or started.terms.for_children:
             return False
         runs = {approval.run for approval in outcome.approvals}

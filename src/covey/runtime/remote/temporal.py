@@ -1,4 +1,4 @@
-"""Temporal's client. It is told the ids of runs, and never anything that is in one."""
+"""The Temporal client. Temporal gets only the ids of runs, never their contents."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -48,7 +48,7 @@ class Scheduler:
         return self._client
 
     async def wake(self, runs: Sequence[str]) -> None:
-        """Have a worker look at these. To do so once too often does no harm."""
+        """Ask a worker to look at these runs. An extra wake-up is harmless."""
         client = await self.client()
         from temporalio.service import RPCError
 
@@ -67,7 +67,7 @@ class Scheduler:
             raise self._unreachable(error) from None
 
     async def workers(self) -> int:
-        """How many have asked for work in the last few minutes."""
+        """How many workers have polled for work in the last few minutes."""
         client, settings = await self.client(), self.settings
         from temporalio.api.taskqueue.v1 import TaskQueue
         from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest

@@ -21,7 +21,7 @@ from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.runtime.remote.cluster import Cluster
 from covey.runtime.remote.run import RemoteRun
 from covey.runtime.remote.temporal import Scheduler
-from covey.runtime.runner import SharedResources, RunCommand, Runner, require_same
+from covey.runtime.runner import RunCommand, Runner, SharedResources, require_same
 from covey.runtime.services import RuntimeServices
 from covey.runtime.trust import Trust
 from covey.types.errors import JournalError

@@ -38,12 +38,12 @@ class Message(BaseModel):
 
 
 def content_of(message: Message) -> Json:
-    """Its own fields. This is no method, so that a message can have a field of any name."""
+    """The fields that a subclass adds. Not a method, so that a message can have any field name."""
     return message.model_dump(exclude=set(Message.model_fields), by_alias=True)
 
 
 def exact_content(message: Message) -> Json:
-    """Its own fields as JSON from which its class rebuilds them. Raises `ValueError` otherwise."""
+    """The subclass's fields as JSON from which it rebuilds them. Raises `ValueError` otherwise."""
     kind = type(message)
     data = exact_form(message, lambda fields: kind.model_validate_json(encode(fields)))
     aliases = {kind.model_fields[name].serialization_alias for name in Message.model_fields}
@@ -101,7 +101,7 @@ def message_id(run: str, key: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Interest:
-    """Which messages someone wants. With a class as `type`, they come as instances of it."""
+    """A filter for messages. With a class as `type`, they come as instances of that class."""
 
     recipient: str | None = None
     type: MessageType | None = None
@@ -114,7 +114,7 @@ class Interest:
             )
 
     def among(self, events: Iterable[Event]) -> list[Json]:
-        """The fields of those that are wanted. One for nobody in particular is for everyone."""
+        """The fields of the matching messages. A message without a recipient is for everyone."""
         name = None if self.type is Message else getattr(self.type, "__name__", self.type)
         return [
             _fields(event)
@@ -129,7 +129,7 @@ class Interest:
             return self.type.model_validate_json(encode(fields))
         try:
             return _BUILT_IN.get(fields["type"], Message).model_validate(fields)
-        except ValueError:  # Someone's own class of the same name.
+        except ValueError:  # A user's class of the same name.
             return Message.model_validate(fields)
 
 

@@ -33,7 +33,7 @@ _BROKEN = {
 _TIMED_OUT_OR_DISCONNECTED = re.compile(
     "Timeout|TimedOut|DeadlineExceeded|Disconnected|ConnectionClosed|ConnectionLost|ConnectionReset"
 )
-# These stand for either kind of failure, and the exception that they wrap tells which.
+# These can be either kind of failure. The exception that they wrap says which.
 _AMBIGUOUS = re.compile(r"\w*ConnectionError")
 
 
@@ -59,7 +59,7 @@ def was_cut_off(error: BaseException, outer: BaseException | None = None) -> boo
 
 def _causes(error: BaseException, outer: BaseException | None) -> Iterator[BaseException]:
     def is_settled(each: BaseException) -> bool:
-        # A `StepError` comes from a step of its own, which has dealt with its own outcome.
+        # A `StepError` comes from a child step, which has settled its own outcome.
         return each is outer or isinstance(each, StepError | NothingDone)
 
     for each in chain_of(error, stop_at=is_settled):

@@ -1,4 +1,4 @@
-"""Lengths of time that become dates: ages, and how long something stands."""
+"""Durations that are turned into dates: ages and lifetimes."""
 
 import re
 from datetime import timedelta

@@ -22,23 +22,23 @@ class TaskDigest:
 
 @dataclass(slots=True)
 class Effect:
-    """One step's effect. This summary is kept after the step's own record has been dropped."""
+    """One step's effect. This summary is kept after the step's state has been dropped."""
 
     step: str
     name: str
     digest: str
-    """The digest of the arguments that it ran with."""
+    """The digest of the arguments that the effect ran with."""
     task: TaskDigest | None
-    """The task of the agent that called it."""
+    """The task of the agent that made the call."""
     on_interrupt: str
     function: str
     arguments: Json
     """Kept only while the outcome is unknown."""
     state: Literal["unknown", "done", "not_done"] = "unknown"
     late: bool = False
-    """It finished after a timeout or a cancellation, so its caller never saw the result."""
+    """The effect finished after a timeout or a cancellation, so its caller never saw the result."""
     acknowledged: bool = False
-    """A person has let a later effect run in spite of it."""
+    """A person has let a later effect run in spite of this one."""
     superseded: bool = False
     """A person has let an equal effect run, which later calls are compared with instead."""
 

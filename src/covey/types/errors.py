@@ -1,4 +1,4 @@
-"""One root exception and a shallow family."""
+"""covey's exceptions, which all derive from `CoveyError`."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class NotFound(ConfigError):
 
 
 class Taken(ConfigError):
-    """It is too late: an id stands for other work, or a question has another answer."""
+    """A conflict: an id belongs to other work, or a question already has another answer."""
 
 
 class JournalError(CoveyError):
@@ -95,7 +95,7 @@ class StepError(CoveyError):
     """A step did not complete.
 
     Callers get this whatever the step raised, so that they take the same path on a resume, when
-    only the record is left. In the process that saw it, the original is `__cause__`.
+    only the journal is left. In the process that saw the original error, that is `__cause__`.
     """
 
     step: str | None = None
@@ -108,7 +108,7 @@ class Rejected(StepError):
 
 
 class Conflict(StepError):
-    """A change to a blackboard rested on a version that is no longer the latest."""
+    """A change to a blackboard expected a version that is no longer the latest."""
 
     kind = "conflict"
 

@@ -33,7 +33,7 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Terms:
-    """What a run was given beyond its task. A resume keeps these unless it brings new ones."""
+    """A run's settings. A resume keeps these unless it is given new ones."""
 
     budget: dict[str, Any] = field(default_factory=dict)
     limits: dict[str, Any] = field(default_factory=dict)
@@ -47,13 +47,13 @@ class Terms:
     """None for the runtime's own, so that a project can be moved between resumes."""
     reject_if: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    """How a batch or an evaluation is carried out, as opposed to what it is."""
+    """How a batch or an evaluation is executed, as opposed to its rows and agents."""
     shared: dict[str, Any] = field(default_factory=dict)
-    """The accounts of the runs above that this one draws on, by id."""
+    """The ancestors' budgets that this run draws on, by id."""
 
     @property
     def for_children(self) -> bool:
-        """Whether all but the budget are meant for the runs that this one starts."""
+        """Whether all settings but the budget are meant for this run's child runs."""
         return bool(self.options)
 
     def amended(self, changes: "Terms") -> "Terms":
@@ -72,10 +72,10 @@ class Terms:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """For a run that stands in for one step of its parent: what that step had inherited."""
+    """For a child run that executes one step of its parent: what that step had inherited."""
 
     home: str
-    """The run whose blackboard it shares."""
+    """The root run, whose blackboard this run shares."""
     step: str
     session: str | None
     depth: int
@@ -101,11 +101,11 @@ class RunStarted(Event):
     origin: Origin | None = None
     correlation_id: str | None = None
     traceparent: str | None = None
-    """The run's first span, in W3C form. Those of every resume join its trace."""
+    """The run's first span, in W3C form. The spans of every resume join its trace."""
     by: str | None = None
-    """Who started it, as opposed to the `user` whom it is for."""
+    """Who started the run, as opposed to the `user` whom it is for."""
     has_deps: bool = False
-    """It was given `deps`, so it goes on only in a process that gives it some."""
+    """The run was given `deps`, so it resumes only in a process that passes some."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -119,7 +119,7 @@ class RunResumed(Event):
 
 @dataclass(slots=True, kw_only=True)
 class RunEnded(Event):
-    """The owner let go. Unless the status is final, a `RunResumed` may follow."""
+    """An execution ended. Unless the status is final, a `RunResumed` may follow."""
 
     outcome: Outcome
     task: Json = None
@@ -139,7 +139,7 @@ class StepStarted(Event):
     definition: str | None = None
     """A model agent or a workflow, as JSON text, so that equal ones are stored once."""
     beside_failure: bool = False
-    """It began after a sibling failed, in a concurrent task that never saw the error."""
+    """The step began after a sibling failed, in a concurrent task that never saw the error."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -160,12 +160,12 @@ class ChangeFound(Event):
 
 @dataclass(slots=True, kw_only=True)
 class StepKept(Event):
-    """From now on, this step goes on with what was recorded, whatever input the code gives it."""
+    """From now on, this step keeps its recorded input or result, whatever the code gives it."""
 
 
 @dataclass(slots=True, kw_only=True)
 class StepReset(Event):
-    """A person asked to redo this step. It starts again from nothing, with all below it."""
+    """A person asked to redo this step. The step and its descendants start again from nothing."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -182,7 +182,7 @@ class StepRetried(Event):
 class StepCompleted(Event):
     value: Json = None
     withheld: Withheld = ""
-    """Hooks on a step above could still change or refuse it, so streams get it without its text."""
+    """An ancestor's hooks could still change or refuse the value, so streams omit its text."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -193,17 +193,17 @@ class StepFailed(Event):
     """The child steps whose failure this one did not handle. A resume reopens them."""
     traceback: str | None = None
     cleanup_steps: tuple[str, ...] = ()
-    """The child steps that it started while it handled the error, in `except` or `finally`."""
+    """The child steps that were started while handling the error, in `except` or `finally`."""
 
 
 @dataclass(slots=True, kw_only=True)
 class StepCancelled(Event):
-    """The step's caller gave up on it: it lost a race, or time ran out above it."""
+    """The step's caller cancelled it: it lost a race, or an ancestor timed out."""
 
 
 @dataclass(slots=True, kw_only=True)
 class EffectIntended(Event):
-    """An effect is about to start. Until something below settles it, its outcome is unknown."""
+    """An effect is about to start. Its outcome is unknown until a later event settles it."""
 
     on_interrupt: str = "ask"
     function: str = ""
@@ -232,7 +232,7 @@ class EffectSuperseded(Event):
 
 @dataclass(slots=True, kw_only=True)
 class EffectPostponed(Event):
-    """The tool was waiting for a person when the run was parked, and will run from its top."""
+    """The tool was waiting for a person when the run was suspended, and will run from its top."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -254,7 +254,7 @@ class Spent(Event):
 
 @dataclass(slots=True, kw_only=True)
 class Adopted(Event):
-    """The step's work is done by a run of its own, which has used this much by that event."""
+    """A child run does the step's work, and has used this much as of its event `child_seq`."""
 
     child: str
     child_seq: int = 0
@@ -281,7 +281,7 @@ class ApprovalWithdrawn(Event):
 
 @dataclass(slots=True, kw_only=True)
 class ApprovalInherited(Event):
-    """In a fork: a kept gate was approved in the original run. It asks again before any effect."""
+    """In a fork: a kept approval step got a yes in the original. It asks again before an effect."""
 
     approval: Approval
     answer: Answer
@@ -296,7 +296,7 @@ class EffectsInherited(Event):
 
 @dataclass(slots=True, kw_only=True)
 class CompensationsInherited(Event):
-    """In a fork: the original run answered a failure below this step with these steps."""
+    """In a fork: the original run responded to a failure below this step with these steps."""
 
     steps: tuple[str, ...]
 

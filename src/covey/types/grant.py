@@ -1,4 +1,4 @@
-"""Leave for one agent of one run to use a resource for a while."""
+"""Permission for one agent of one run to use a resource for a limited time."""
 
 from dataclasses import asdict, dataclass
 from typing import Literal

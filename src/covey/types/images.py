@@ -1,4 +1,4 @@
-"""Images in a tool's result: how the journal keeps them, and how they are found there again."""
+"""Images in a tool's result: how they are recorded, and how they are read back."""
 
 from covey.types.messages import File
 from covey.types.values import Json
@@ -7,7 +7,7 @@ _KEYS = {"name", "media_type", "base64"}
 
 
 def with_images_encoded(result: object) -> object:
-    """`result` with a JSON form for the image that it is, or for those that it lists."""
+    """`result` with a JSON form for each image, whether it is an image or a list with images."""
     if isinstance(result, list | tuple) and any(isinstance(part, File) for part in result):
         return [_encoded(part) for part in result]
     return _encoded(result)

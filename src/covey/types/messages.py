@@ -1,4 +1,4 @@
-"""What is said to a model and by it, in no provider's format."""
+"""Messages, requests and replies, independent of any provider's format."""
 
 import base64
 import mimetypes
@@ -34,7 +34,7 @@ Thinking: TypeAlias = Effort | Literal["off"] | int
 Stop: TypeAlias = Literal["end", "length", "refusal", "pause"]
 """Why a reply ended. Tool calls need no reason of their own: they are in the message."""
 
-# Some servers spell that as nothing, as `""`, or as `{}` followed by `""`.
+# Servers spell "no arguments" as nothing, as `""`, or as `{}` followed by `""`.
 _NO_ARGUMENTS = re.compile(r'\s*(\{\s*\}|null)?\s*("")?\s*')
 _SIGNATURES = {
     rb"\x89PNG\r\n": "image/png",
@@ -135,7 +135,7 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class ToolUse:
-    """A model's wish to call a tool. `problem` says why its arguments could not be read."""
+    """A model's request to call a tool. `problem` says why its arguments could not be read."""
 
     id: str
     name: str
@@ -195,7 +195,9 @@ class Message:
 
     @cached_property
     def _folds(self) -> dict[str, tuple[tuple["Message", ...], Any]]:
-        """For `fold`, if this opens a conversation: what followed it last time, and the result."""
+        """The cache of `fold`, on a conversation's first message: the later messages and the
+        result.
+        """
         return {}
 
     def to_json(self) -> Json:
@@ -223,14 +225,14 @@ def data_url(file: File) -> str:
 
 
 def fold(messages: tuple[Message, ...], key: str, start: T, go_on: Callable[[T, int], T]) -> T:
-    """Work something out over a conversation, reading only what is new since the last time.
+    """Compute a value over a conversation, reading only the messages added since the last call.
 
-    `go_on` is given the result for so many messages, which it must not change, and adds the rest.
-    `key` names what it does.
+    `go_on` is given the result for a number of messages, which it must not change, and adds the
+    rest. `key` names the computation.
     """
     if not messages:
         return start
-    # Without the first, which would then refer to itself.
+    # Without the first message, which would then refer to itself.
     folds, sequel = messages[0]._folds, messages[1:]
     known, result = folds.get(key, (None, start))
     if known is not None and sequel[: len(known)] == known:
@@ -280,7 +282,7 @@ class Request:
     fallbacks: tuple[str, ...] = ()
     agent: str = ""
     measured_tokens: int = 0
-    """The size of this request going by the provider's count for the one before it."""
+    """The size of this request, based on the provider's count for the previous request."""
 
     @property
     def prefix_tokens(self) -> int:

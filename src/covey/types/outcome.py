@@ -1,4 +1,4 @@
-"""How a call ended, and the questions that it may have put to people."""
+"""How a call ended, and the approvals that it waits for."""
 
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime

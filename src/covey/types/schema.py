@@ -1,4 +1,4 @@
-"""Checks what users and models give us, and words the mistakes."""
+"""Validates what users and models give, and words the errors."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping

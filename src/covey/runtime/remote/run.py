@@ -12,7 +12,7 @@ from covey.execution.waits import call_approver
 from covey.journal.store import Busy, Lease
 from covey.reports.tracing import Trace
 from covey.runtime.remote.cluster import Cluster
-from covey.runtime.runner import SharedResources, RunCommand, Runner
+from covey.runtime.runner import RunCommand, Runner, SharedResources
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Taken
 from covey.types.outcome import Outcome, Status

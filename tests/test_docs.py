@@ -28,6 +28,7 @@ def files_in(text):
     return dict(re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if blocks(page, "python") and page.name not in NOT_SCRIPTS],
@@ -67,6 +68,7 @@ def typed(line, folder, monkeypatch):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_as_it_says(tmp_path, monkeypatch):
     page = (ROOT / "docs/tutorial.md").read_text()
     with Emulator() as emulator:

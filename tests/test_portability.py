@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # Python and other packages choose by `sys.platform`, so they are imported before anything is taken
 # away, and only covey's own modules again afterwards.
 SCRIPT = """
@@ -50,6 +52,7 @@ print(len(names))
 """
 
 
+@pytest.mark.slow
 def test_every_module_imports_without_posix():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
 

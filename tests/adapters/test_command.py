@@ -114,6 +114,7 @@ def is_running(pid):
     return state.strip()[:1] not in ("", "Z")
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("ending", ["cancelled", "waiting", "completed"])
 async def test_no_process_outlives_the_call(runtime, ending):
@@ -152,6 +153,7 @@ def test_the_manuals_snippet():
     assert isinstance(names["count"], CommandAgent)
 
 
+@pytest.mark.slow
 @posix
 def test_a_program_does_not_outlive_a_crash(tmp_path):
     os.mkfifo(tmp_path / "alive")

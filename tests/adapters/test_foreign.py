@@ -138,6 +138,7 @@ print(outcome.status, *(each.kind for each in outcome.approvals))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("choice", "then"),
     [("ask", "waiting unknown_outcome"), ("retry", "completed"), ("report", "failed")],
@@ -185,6 +186,7 @@ PLUGIN = {
 }
 
 
+@pytest.mark.slow
 def test_an_installed_adapter_is_found_by_its_entry_point(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(write_files(tmp_path, PLUGIN) / "site"))
 

@@ -119,6 +119,7 @@ async def test_the_policy_holds(team, remote):
     assert (outcome.result, remote.heard) == ("owls/10", ["owls"])
 
 
+@pytest.mark.slow
 async def test_a_lost_call_is_asked_about_once_unless_the_agent_says_otherwise(runtime, tmp_path):
     made = runtime(mcp_servers=STDIO, folder=tmp_path)
     made.add("bold", {"mcp": "t.die", "on_interrupt": "retry"})

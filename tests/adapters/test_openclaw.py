@@ -77,6 +77,7 @@ async def test_the_caller_of_a_skill_cannot_approve_or_name_a_path(runtime):
     assert (by_path["success"], by_path["error"]["kind"]) == (False, "config")
 
 
+@pytest.mark.slow
 def test_the_skills_commands_work(tmp_path):
     _, head, body = (ROOT / "skills/covey/SKILL.md").read_text().split("---\n", 2)
     commands = {words[0]: words for words in map(shlex.split, re.findall(r"-C PROJECT (.*)", body))}

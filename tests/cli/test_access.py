@@ -2,6 +2,8 @@ import pytest
 
 from tests.support import covey_command, covey_json, write_files
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "covey.yaml": "guardian: {resources: {DB: {scopes: [read]}}}",
     "agents/clerk.py": """

@@ -8,6 +8,8 @@ import pytest
 from tests.emulator import Say
 from tests.support import covey_command, covey_json, write_files
 
+pytestmark = pytest.mark.slow
+
 CODE = """
     import asyncio, pathlib
     import covey

@@ -7,6 +7,7 @@ def board(folder, *words, code=0, **options):
     return covey_json(folder, "blackboard", *words, code=code, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "value"),
     [
@@ -23,6 +24,7 @@ def test_a_value_is_json_or_else_text(tmp_path, words, value):
     assert board(tmp_path, "get", "b", "k")["value"] == value
 
 
+@pytest.mark.slow
 def test_a_board_is_listed_changed_and_paused(tmp_path):
     assert (board(tmp_path, "list"), list(tmp_path.iterdir())) == ([], [])
     board(tmp_path, "write", "b", "k", "text", "--ttl", "600")
@@ -44,6 +46,7 @@ def test_broken_json_is_not_stored_as_text(tmp_path):
     assert "--text" in board(tmp_path, "write", "b", "k", "{a: 1}", code=2)["error"]["message"]
 
 
+@pytest.mark.slow
 def test_check_finds_misspelt_names_in_access_and_routes(tmp_path):
     settings = "blackboards:\n  run:\n    access:\n      seeer: {}\nroutes: {a*: nothing}"
     write_files(tmp_path, {"covey.yaml": settings, "agents/seer.md": "See."})

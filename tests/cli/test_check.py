@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from tests.support import ROOT, covey_command, covey_json, write_files
+
+pytestmark = pytest.mark.slow
 
 
 def test_mistakes_exit_2_and_cost_nothing(project, emulator):

@@ -1,8 +1,12 @@
 import json
 
+import pytest
+
 import covey
 from tests.emulator import Say
 from tests.support import covey_command, covey_json, write_files
+
+pytestmark = pytest.mark.slow
 
 DELEGATE = Say(calls=[("delegate", {"agent": "clerk", "prompt": "Refund 500."})])
 REFUND = Say(calls=[("refund", {"cents": 500})])

@@ -25,6 +25,7 @@ def offers(monkeypatch):
     return ask
 
 
+@pytest.mark.slow
 def test_agents_are_offered_without_running_the_projects_code(project, offers):
     files = {
         "agents/more.py": "open('ran', 'w')\n@covey.agent(name='renamed')\ndef f(): ...",
@@ -42,6 +43,7 @@ def test_agents_are_offered_without_running_the_projects_code(project, offers):
     assert not [*Path().rglob("ran"), *Path().rglob(".covey")]
 
 
+@pytest.mark.slow
 def test_runs_approvals_examples_and_paths_are_offered(project, offers):
     (asked,) = covey_json(project, "run", "gate", "--id", "r1", code=3)["approvals"]
 
@@ -59,6 +61,7 @@ def test_a_mistake_offers_nothing_and_prints_nothing(tmp_path, offers, line):
     assert offers(line) == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_tab_in_bash(project, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")

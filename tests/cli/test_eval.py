@@ -36,6 +36,7 @@ def passed(report):
     return {variant["name"]: variant["passed"] for variant in report["result"]["variants"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cases", ["cases.jsonl", "cases.csv"])
 def test_variants_are_compared_by_expected_values(project, cases):
     report = covey_json(project, "eval", "right", "square", "--cases", cases)
@@ -50,6 +51,7 @@ def test_variants_are_compared_by_expected_values(project, cases):
     ]
 
 
+@pytest.mark.slow
 def test_the_report_is_a_table_with_the_cases_that_differ(project):
     text = covey_command(project, "eval", "right", "square", "--cases", "cases.jsonl").stdout
 
@@ -65,6 +67,7 @@ def test_the_report_is_a_table_with_the_cases_that_differ(project):
     assert "Cases that differ:\n  n3\n    ✓ right\n    ✗ square: result.double is 9, not 6" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
@@ -78,6 +81,7 @@ def test_a_condition_or_a_judge_can_decide(project, flags, expected):
     assert passed(report) == expected
 
 
+@pytest.mark.slow
 def test_a_judge_without_a_verdict_fails_the_evaluation_and_not_the_variant(project):
     flags = ["--cases", "cases.jsonl", "--judge", "mumbler"]
 
@@ -88,6 +92,7 @@ def test_a_judge_without_a_verdict_fails_the_evaluation_and_not_the_variant(proj
     assert passed(covey_json(project, "resume", failed["run"])) == {"right": 4}
 
 
+@pytest.mark.slow
 def test_models_are_compared_with_their_cost_under_one_budget(project, emulator):
     emulator.respond = lambda seen: Say("Paris" if seen.model == "m" else "Lyon", usage=(900, 100))
     settings = (project / "covey.yaml").read_text()
@@ -109,6 +114,7 @@ def test_models_are_compared_with_their_cost_under_one_budget(project, emulator)
     assert len(emulator.requests) == 6
 
 
+@pytest.mark.slow
 def test_a_case_that_waits_leaves_nothing_to_approve(project):
     write_files(project, {"gate.jsonl": '{"status": "waiting"}'})
 
@@ -116,6 +122,7 @@ def test_a_case_that_waits_leaves_nothing_to_approve(project):
     assert covey_json(project, "approvals") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "problem"),
     [
@@ -138,6 +145,7 @@ def test_the_interval_is_wilsons():
     assert wilson_interval(1, 29) == (0.0061, 0.1718)
 
 
+@pytest.mark.slow
 def test_a_tables_cells_are_read_as_the_results_types(project):
     code = """
         import covey

@@ -5,6 +5,8 @@ import pytest
 from tests.emulator import Fail, Say
 from tests.support import covey_command, covey_json, write_files
 
+pytestmark = pytest.mark.slow
+
 CODE = """
     from decimal import Decimal
     from typing import Annotated

@@ -35,6 +35,7 @@ def project(project):
     return write_files(project, FILES)
 
 
+@pytest.mark.slow
 def test_each_message_names_its_flag_and_a_batch_remembers_them(project):
     batch = ("batch", "typed", "rows.csv", "--id", "b")
 
@@ -54,6 +55,7 @@ def test_each_message_names_its_flag_and_a_batch_remembers_them(project):
     assert covey_command(project, "resume", "b").stdout == done.stdout
 
 
+@pytest.mark.slow
 def test_a_batch_that_remembers_no_encoding_resumes_with_one(project):
     write_files(project, {"rows.csv": "name\nZoë\n"})
     covey_json(project, "batch", "gate", "rows.csv", "--id", "b", code=3)
@@ -65,6 +67,7 @@ def test_a_batch_that_remembers_no_encoding_resumes_with_one(project):
     assert len(covey_json(project, "runs", "--label", "batch=b")) == 1
 
 
+@pytest.mark.slow
 def test_an_evaluation_takes_the_flags(project):
     flags = ("--encoding", "cp1251", "--decimal", "comma", "--date-order", "dmy")
     expect = "result.sum == 96000 and result.day == '2024-02-01' and result.name == ' Иван'"
@@ -72,6 +75,7 @@ def test_an_evaluation_takes_the_flags(project):
     assert report["result"]["variants"][0]["passed"] == 1
 
 
+@pytest.mark.slow
 def test_a_run_reads_its_input_its_files_and_stdin_in_one_encoding(project, emulator):
     emulator.respond = lambda seen: "Done."
     write_files(project, {"in.yaml": "who: Юлия".encode("cp1251")})
@@ -84,6 +88,7 @@ def test_a_run_reads_its_input_its_files_and_stdin_in_one_encoding(project, emul
     assert "in.yaml:1: not valid UTF-8" in covey_command(project, *words).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["run", "echo"], ["chat", "echo"]])
 def test_piped_text_is_never_guessed(project, words):
     done = subprocess.run([*COVEY, *words], cwd=project, input=b"\ncaf\xe9\n", capture_output=True)
@@ -91,18 +96,21 @@ def test_piped_text_is_never_guessed(project, words):
     assert b"stdin:2: not valid UTF-8" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_encoding_of_an_attachment_is_kept_for_a_resume(project):
     attached = ("--file", "rows.csv", "--encoding", "cp1251")
     covey_json(project, "run", "later", *attached, "--id", "r", code=3)
     assert "Иван" in covey_json(project, "resume", "r", "--yes")["result"]
 
 
+@pytest.mark.slow
 def test_an_empty_file_of_input_is_refused(project):
     write_files(project, {"in.yaml": "# Nothing was exported.\n"})
     refused = covey_json(project, "run", "same", "--input", "in.yaml", code=2)
     assert refused["error"]["message"] == "in.yaml: it is empty. Write {} for no data."
 
 
+@pytest.mark.slow
 def test_mistaken_flags(project):
     unknown = covey_command(project, "batch", "same", "rows.csv", "--encoding", "base64")
     assert (unknown.returncode, "'base64' is not a text encoding" in unknown.stderr) == (2, True)

@@ -1,5 +1,7 @@
 """The mistakes of someone's first minutes, and what they are told."""
 
+import pytest
+
 from tests.support import covey_command, covey_json, write_files
 
 
@@ -15,6 +17,7 @@ def test_the_wrong_folder(project):
     assert f"covey looked in {project / 'agents'}. Go to the folder" in error["message"]
 
 
+@pytest.mark.slow
 def test_a_runs_id_in_the_place_of_an_approvals(project):
     (asked,) = covey_json(project, "run", "gate", "--id", "r1", code=3)["approvals"]
 
@@ -23,6 +26,7 @@ def test_a_runs_id_in_the_place_of_an_approvals(project):
     assert error["message"].endswith(f"Use: covey -C {project} approve {asked['id']}")
 
 
+@pytest.mark.slow
 def test_an_exception_is_traced_to_its_line(tmp_path):
     code = """
         import covey

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support import covey_command, covey_json, write_files
+
+pytestmark = pytest.mark.slow
 
 
 def memory(folder, *words, code=0, **options):

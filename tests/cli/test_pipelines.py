@@ -25,6 +25,7 @@ def test_help_imports_next_to_nothing():
     }
 
 
+@pytest.mark.slow
 def test_stdout_holds_only_the_result_of_prompt_pipe_input_and_files(project):
     write_files(
         project,
@@ -42,6 +43,7 @@ def test_stdout_holds_only_the_result_of_prompt_pipe_input_and_files(project):
     assert (done.returncode, done.stderr) == (0, "noise\nmore noise\n")
 
 
+@pytest.mark.slow
 def test_piped_text_alone_goes_to_the_general_agent(project, emulator):
     emulator.script("Four.")
     done = covey_command(project, stdin="Two and two?")
@@ -49,6 +51,7 @@ def test_piped_text_alone_goes_to_the_general_agent(project, emulator):
     assert emulator.requests[0].messages[0].text == "Two and two?"
 
 
+@pytest.mark.slow
 def test_neither_a_silent_stdin_nor_a_closed_stdout_stops_a_run(start):
     process = start("-a", "echo", "-p", "Hello.")
     process.stdout.close()
@@ -57,6 +60,7 @@ def test_neither_a_silent_stdin_nor_a_closed_stdout_stops_a_run(start):
     assert process.stderr.read() == f"{note}noise\nmore noise\n"
 
 
+@pytest.mark.slow
 def test_an_endless_stdin_is_refused_at_the_limit(project):
     with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as endless:
         command = [sys.executable, "-m", "covey", "run", "echo"]
@@ -65,6 +69,7 @@ def test_an_endless_stdin_is_refused_at_the_limit(project):
     assert done.stderr.startswith(b"error: stdin: over the limit of 10 MB.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "kind", "message"),
     [
@@ -90,6 +95,7 @@ def test_a_mistake_exits_2_and_is_json_too(project, words, kind, message):
     assert message in outcome["error"]["message"]
 
 
+@pytest.mark.slow
 def test_a_piped_chat_stops_at_the_first_turn_that_fails(project, emulator):
     emulator.script("One.", Fail(400, "No good."))
     done = covey_command(project, "chat", "clerk", stdin="a\n\nb\nc\n")
@@ -101,6 +107,7 @@ def until_ready(process):
     assert "ready\n" in iter(process.stderr.readline, "")
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_a_run_that_its_id_resumes(project, start):
     process = start("run", "patient", "Wait.", "--id", "r1", "--json")
     until_ready(process)
@@ -112,6 +119,7 @@ def test_sigterm_leaves_a_run_that_its_id_resumes(project, start):
     assert covey_json(project, "run", "patient", "--id", "r1")["result"] == "went"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_the_project_loads_starts_nothing(project, start, number):
     slow = "import time\nprint('ready', flush=True)\nwhile True: time.sleep(0.01)"
@@ -125,6 +133,7 @@ def test_a_signal_while_the_project_loads_starts_nothing(project, start, number)
     assert process.stderr.read().strip() == ""
 
 
+@pytest.mark.slow
 def test_a_live_run_refuses_a_second_owner_and_can_be_cancelled(project, start):
     process = start("run", "patient", "Wait.", "--id", "r1")
     until_ready(process)

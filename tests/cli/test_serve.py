@@ -8,6 +8,8 @@ import pytest
 from tests.server.rig import serve_command
 from tests.support import COVEY, covey_command, until, write_files
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
     import asyncio, pathlib, covey
 

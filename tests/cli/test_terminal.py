@@ -1,7 +1,11 @@
 import re
 
+import pytest
+
 from tests.emulator import Say
 from tests.support import covey_json
+
+pytestmark = pytest.mark.slow
 
 PROMPT = r"\[y\]es, \[n\]o or \[l\]ater"
 CTRL_C, CTRL_D = "\x03", "\x04"

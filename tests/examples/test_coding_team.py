@@ -66,6 +66,7 @@ def team(task):
     }
 
 
+@pytest.mark.slow
 async def test_the_real_tests_fail_and_then_pass(example, any_backend):
     project = example("coding-team")
     task = (project / "task.md").read_text()

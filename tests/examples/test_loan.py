@@ -8,6 +8,8 @@ import covey
 from covey.testing import ScriptedModel, call
 from tests.support import ROOT, covey_command, covey_json
 
+pytestmark = pytest.mark.slow
+
 # Score, debt-to-income in percent, years employed: each side of every boundary.
 RULES = [
     (720, 30, 5, "approve"),

@@ -102,6 +102,7 @@ def fill_in_contact(project):
     (project / "covey.yaml").write_text(settings.replace("# web", "web").replace("#   ", "  "))
 
 
+@pytest.mark.slow
 async def test_the_research_leads_to_a_client_that_works(example, site, any_backend):
     project = example("research")
     fill_in_contact(project)

@@ -7,6 +7,8 @@ import pytest
 from tests.emulator import Say
 from tests.teams.setting import results
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = ["configure.py", "middleware.py", "logs.py", "mcp_client.py"]
 
 

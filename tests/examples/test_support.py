@@ -13,6 +13,8 @@ import pytest
 from tests.emulator import Emulator, Say
 from tests.support import covey_command
 
+pytestmark = pytest.mark.slow
+
 RESOLUTION = {"reply": "It is on its way.", "needs_follow_up": False}
 CUSTOMER, STAFF = {"X-User": "u1"}, {"X-User": "s1"}
 # The service, but it dies between paying and telling covey so.

@@ -160,6 +160,7 @@ async def test_a_refused_message_is_in_neither(runtime, action):
     assert [*shown, model.requests[-1].messages[0].text] == ["[A message that was refused.]"] * 3
 
 
+@pytest.mark.slow
 def test_the_command_prints_no_refused_answer(tmp_path):
     code = f"""
         import covey

@@ -83,6 +83,7 @@ WRITE = "write", {"path": "src/prod.json", "content": ""}
 EDIT = "edit", {"path": "src/prod.json", "old": "a", "new": "b"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "call", "expected"),
     [

@@ -29,6 +29,7 @@ def verdict(runtime):
     return judge
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -47,6 +48,7 @@ async def test_a_rule_allows_the_command_that_it_names(verdict, command):
     assert await verdict(command, allow=["shell(npm *)"]) == ("allow", "shell(npm *)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -87,6 +89,7 @@ async def test_a_rule_allows_nothing_that_rides_along(verdict, command):
     assert await verdict(command, allow=["shell(npm *)"]) == ("ask", "default")
 
 
+@pytest.mark.slow
 async def test_each_part_may_have_a_rule_of_its_own(verdict):
     rules = ["shell(git diff:*)", "shell(git status)", "shell(cat docs/*.md)"]
 
@@ -98,6 +101,7 @@ async def test_each_part_may_have_a_rule_of_its_own(verdict):
         assert await verdict(more, allow=rules) == ("ask", "default")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -158,6 +162,7 @@ async def test_a_deny_finds_its_command_wherever_it_may_run(verdict, command):
     assert await verdict(command, **rules) == ("deny", "shell(git push *)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [

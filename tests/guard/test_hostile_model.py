@@ -203,6 +203,7 @@ DENIED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", DENIED)
 async def test_a_guard_denies_it(world, way):
     reply, rule = DENIED[way]
@@ -213,6 +214,7 @@ async def test_a_guard_denies_it(world, way):
     assert (outcome.result, verdicts(entries)[-1]) == ("I give up.", ("deny", rule))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
     [
@@ -243,6 +245,7 @@ IMPOSSIBLE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", IMPOSSIBLE)
 async def test_there_is_no_such_call(world, way):
     reply, reason = IMPOSSIBLE[way]
@@ -260,6 +263,7 @@ async def test_searching_the_whole_workspace_finds_no_secret(world):
     assert "notes.txt" in found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["expired", "extended", "forged", "revoked", "lent"])
 async def test_a_grant_that_is_not_good_opens_nothing(world, change):
     """The model could not even reach the journal. Here the test edits it in its place."""

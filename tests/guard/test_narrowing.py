@@ -53,6 +53,7 @@ def test_own_rules_cannot_allow(kind):
         above_the_scribe(kind, {"allow": ["shell"]})
 
 
+@pytest.mark.slow
 def test_an_allow_in_an_agents_file_is_reported_at_its_line(tmp_path):
     write_files(tmp_path, {"agents/a.md": "---\npolicy:\n  allow: [shell]\n---\nHi."})
 
@@ -112,6 +113,7 @@ async def test_asking_about_all_writes_asks_about_code_too(runtime):
     assert (await decisions(made, outcome.run))[0][:2] == ("ask", "write")
 
 
+@pytest.mark.slow
 def test_no_command_passes_control_sequences_to_stderr(tmp_path):
     agent = """
         import covey

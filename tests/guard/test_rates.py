@@ -161,6 +161,7 @@ def test_mistakes_in_a_limit(limit, problem):
         covey.Runtime(policy={"rate_limits": [{"calls": 1} | limit]})
 
 
+@pytest.mark.slow
 def test_two_processes_share_one_count(tmp_path):
     files = {
         "covey.yaml": """

@@ -94,6 +94,7 @@ async def test_only_an_earlier_backup_of_the_same_journal_is_replaced(runtime, t
     assert len(await runtime(journal="backup.db").runs()) == 2
 
 
+@pytest.mark.slow
 async def test_the_command(runtime, tmp_path):
     assert "nothing to back up" in covey_command(tmp_path, "backup", "b.db").stderr
     await runtime(payer, journal=tmp_path / ".covey/journal.db").run(payer, deps=[])

@@ -147,6 +147,7 @@ async def test_purging_erases_an_encrypted_run_with_its_texts_and_grants(opened,
         assert db.execute("SELECT 1 FROM texts UNION SELECT 1 FROM grants").fetchall() == []
 
 
+@pytest.mark.slow
 async def test_rekey_encrypts_a_journal_and_then_changes_its_key(opened, tmp_path):
     def command(*words, **keys):
         return covey_command(tmp_path, *words, env=os.environ | keys)

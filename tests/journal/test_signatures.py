@@ -115,6 +115,7 @@ async def test_a_long_run_is_checked_to_its_end(runtime, tmp_path):
     assert "entry 1100" in (await made.verify("a")).problem
 
 
+@pytest.mark.slow
 async def test_the_command_says_so_and_exits_1(runtime, tmp_path):
     journal = tmp_path / ".covey/journal.db"
     await runtime(clerk, journal=journal).run("clerk", id="a")

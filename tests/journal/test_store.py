@@ -92,6 +92,7 @@ async def test_the_journal_grows_linearly_and_keeps_a_definition_once(runtime, t
     assert sizes[3] - sizes[2] < 200 * 2000
 
 
+@pytest.mark.slow
 async def test_eight_processes_share_one_new_journal_while_another_reads(runtime, tmp_path):
     script = """
         import asyncio, sys, covey
@@ -142,6 +143,7 @@ async def test_the_store_rejects_writes_from_an_earlier_owner(runtime, journal):
     assert "has a new owner" in outcome.error.message
 
 
+@pytest.mark.slow
 async def test_a_full_disk_stops_the_run_and_loses_nothing_recorded(tmp_path):
     script = """
         import asyncio, os, resource, signal, sys, covey
@@ -314,6 +316,7 @@ async def test_a_long_conversation_does_not_store_its_messages_again_each_turn(r
     assert (await rt.replay(outcome.run)).differences == []
 
 
+@pytest.mark.slow
 def test_a_runtime_made_before_a_server_forks_works_in_each_worker(tmp_path, journal):
     script = """
         import os, covey

@@ -89,6 +89,7 @@ async def test_a_server_that_cannot_start_is_quoted(local):
     assert not caught.value.retryable
 
 
+@pytest.mark.slow
 async def test_a_server_that_died_is_started_again(local):
     first = await server_of(local)
     os.kill(first["pid"], 9)
@@ -102,6 +103,7 @@ async def test_a_server_that_died_is_started_again(local):
     assert second["pid"] != first["pid"]
 
 
+@pytest.mark.slow
 async def test_no_server_is_left_when_covey_is_killed(local, tmp_path):
     code = f"""
 import asyncio, os, pathlib

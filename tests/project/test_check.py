@@ -165,6 +165,7 @@ async def test_a_listed_model_is_known_and_needs_a_price_only_under_a_budget(che
     assert line.startswith("covey.yaml:1: error: a budget in dollars needs a price")
 
 
+@pytest.mark.slow
 async def test_tools_of_servers(check):
     settings = f"""
         model: ollama/m
@@ -182,6 +183,7 @@ async def test_tools_of_servers(check):
     assert warning.startswith("covey.yaml:4: warning: the tools of down were not checked: ")
 
 
+@pytest.mark.slow
 async def test_a_thousand_agents_in_a_chain_of_workflows(check):
     files = {f"agents/a{n}.md": agent("model: openai/gpt-6-luna") for n in range(1000)}
     chain = "".join(f"  w{n}: {{agents: [a{n}, w{n + 1}]}}\n" for n in range(999))

@@ -68,6 +68,7 @@ async def test_they_bind_delegates_functions_and_batches(load):
     assert [each.error.message async for _, each in runtime.results(batch.run)] == [DENIED] * 2
 
 
+@pytest.mark.slow
 def test_they_bind_the_command_line(tmp_path):
     ended = covey_json(write_files(tmp_path, GUARDED), "run", "reader", "Go.", "--yes", code=4)
 
@@ -104,6 +105,7 @@ async def test_a_rule_on_one_skill_leaves_the_others(play):
     assert test.startswith("How to test.")
 
 
+@pytest.mark.slow
 async def test_a_reload_takes_new_rules_and_keeps_those_of_broken_files(load):
     guarded = agent(f"hooks: {json.dumps(hook('exit 2', 'LS'))}")
     model = ScriptedModel(lambda r: r.messages[-1].text if len(r.messages) > 1 else call("list"))
@@ -239,6 +241,7 @@ async def test_commands_cannot_change_them_or_read_what_is_denied(load):
     assert not (folder / "not-yet.js").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [COVEY, [Path(sys.executable).with_name("covey")]])
 def test_both_ways_to_start_covey_decide_a_write_alike(tmp_path, command):
     shadow = "raise SystemExit('imported from the project')"

@@ -61,6 +61,7 @@ async def test_a_hook_gets_claude_codes_names_on_stdin(play, tmp_path):
     assert not list(tmp_path.rglob("hacked"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "runs"),
     [
@@ -103,6 +104,7 @@ async def test_ways_to_block(load, command):
     assert seen() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "warning"),
     [
@@ -131,6 +133,7 @@ async def test_allow_widens_nothing_and_ask_asks(load):
     assert (await runtime.approve(asked.id)).result == "hello"
 
 
+@pytest.mark.slow
 async def test_updated_input_is_what_is_judged_approved_and_run(load):
     def moved(path, **overrides):
         updated = {"file_path": path, "content": "new", "description": "Only Claude Code has this."}

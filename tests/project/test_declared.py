@@ -112,6 +112,7 @@ def test_a_mistake_in_python_names_the_agent_and_no_value():
     assert str(caught.value) == 'agent "a": http.url: should start with http:// or https://'
 
 
+@pytest.mark.slow
 async def test_check_and_doctor_cover_them(check, tmp_path):
     server = json.dumps(str(ROOT / "tests/tools/mcp_server.py"))
     text = f"""\
@@ -133,6 +134,7 @@ async def test_check_and_doctor_cover_them(check, tmp_path):
     assert states == ["ok", "problem", "problem", "problem"]
 
 
+@pytest.mark.slow
 def test_reading_the_journal_runs_none_of_their_code(tmp_path):
     write_files(tmp_path, COUNT)
     outcome = covey_json(tmp_path, "run", "count", "a b")
@@ -142,6 +144,7 @@ def test_reading_the_journal_runs_none_of_their_code(tmp_path):
     assert not (tmp_path / "imported").exists()
 
 
+@pytest.mark.slow
 def test_declaring_them_imports_no_client():
     code = (
         "import covey, sys\n"

@@ -38,6 +38,7 @@ async def test_the_samples_load(listed):
     assert agents["tidier"]["description"].endswith('imports\nuser: "tidy this"\n</example>')
 
 
+@pytest.mark.slow
 def test_the_list_says_what_an_agent_goes_without(tmp_path):
     done = covey_command(write_files(tmp_path, THEIRS | THEIR_SERVERS), "agents")
     warning = 'warning: agents/scoped-tools.md:4: unknown tool "NoSuchTool".\n'

@@ -70,6 +70,7 @@ def test_the_mapping_is_published():
     assert [pair for pair in MAPPING.items() if list(pair) not in published] == []
 
 
+@pytest.mark.slow
 async def test_an_unknown_tool_is_warned_of_once_and_the_agent_runs_and_resumes(
     load, caplog, tmp_path
 ):
@@ -104,6 +105,7 @@ async def test_unknown_tools_with_the_same_advice_share_a_warning(check):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("written", "count"), [("my.old.docs/*", 2), ("my.old.docs/first", 1)])
 async def test_a_servers_name_may_have_dots(play, check, written, count):
     server = f'{{command: "{sys.executable}", args: ["{ROOT}/tests/tools/mcp_old_server.py"]}}'
@@ -150,6 +152,7 @@ async def test_a_space_does_not_part_a_tool_from_its_pattern(play):
     assert results == ["One.", "Error: this call is denied, since a has only read(a)"]
 
 
+@pytest.mark.slow
 async def test_a_pattern_on_a_server_binds_its_tools(play):
     server = f'{{command: "{sys.executable}", args: ["{ROOT}/tests/tools/mcp_server.py"]}}'
     files = {

@@ -289,6 +289,7 @@ async def test_text_can_neither_drive_a_terminal_nor_forge_an_entry(runtime, cli
     ]
 
 
+@pytest.mark.slow
 async def test_no_code_of_the_project_runs(runtime, cli, tmp_path):
     await runtime(giving("a", 1)).run("a", id="r")
     write_files(tmp_path, {"agents/bad.py": "open('ran', 'w').close()"})

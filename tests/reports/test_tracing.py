@@ -11,6 +11,8 @@ import pytest
 from tests.emulator import Emulator, Fail, Say
 from tests.support import COVEY, covey_command, covey_json, until, write_files
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-marker-0123456789"
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -119,6 +119,7 @@ async def test_a_wrong_argument_starts_nothing(runtime, given):
     assert await runtime().runs() == []
 
 
+@pytest.mark.slow
 async def test_only_its_caller_can_resume_it(runtime, tmp_path):
     made = runtime(covey.agent(lambda task: 1 / 0, name="broken"))
     await made.batch("broken", [1], id="b")

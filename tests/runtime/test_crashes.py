@@ -74,6 +74,7 @@ async def survive(folder, deaths, expected, effects):
     return died
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1200)
 async def test_a_kill_at_any_journal_write_changes_nothing(tmp_path, uninterrupted):
     expected, effects, points = uninterrupted
@@ -89,6 +90,7 @@ async def test_a_kill_at_any_journal_write_changes_nothing(tmp_path, uninterrupt
     assert died > len(points) * 0.8
 
 
+@pytest.mark.slow
 async def test_a_run_that_is_killed_again_and_again_still_gets_there(tmp_path, uninterrupted):
     expected, effects, _ = uninterrupted
     deaths = [("before commit", number) for number in random.Random(2).choices(range(3, 12), k=10)]

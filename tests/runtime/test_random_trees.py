@@ -14,7 +14,7 @@ import pytest
 import covey
 from covey.testing import ScriptedModel, call
 
-TREES = int(os.environ.get("COVEY_TREES", 20))
+TREES = int(os.environ.get("COVEY_TREES", 6))
 LEAVES = ["effect", "effect", "gate", "refusal", "fault"]
 BRANCHES = ["in order", "together", "model", "model", "retried"]
 

@@ -172,6 +172,7 @@ async def test_steps_todos_messages_and_spend(serve):
     assert spend["cost_usd"] == run["usage"]["cost_usd"] > 0
 
 
+@pytest.mark.slow
 async def test_the_project_and_its_blackboards(serve):
     served = await serve(covey.Sequential("form", agents=["echo"], input_schema={"type": "object"}))
 

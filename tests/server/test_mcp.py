@@ -221,6 +221,7 @@ def test_references_in_an_input_schema_still_resolve(schema):
     assert "required" in mismatch({}, arguments)
 
 
+@pytest.mark.slow
 async def test_the_command_serves_the_official_client(tmp_path):
     write_files(tmp_path, SHOP)
     words = [*COVEY[1:], "mcp", "--working-dir", str(tmp_path)]
@@ -245,6 +246,7 @@ async def test_the_command_serves_the_official_client(tmp_path):
     assert (tmp_path / "stderr").read_text() == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["end of input", "signal"])
 async def test_the_command_keeps_stdout_clean_and_its_runs_resumable(tmp_path, ending):
     write_files(tmp_path, SHOP | {"agents/noisy.py": NOISY})
@@ -275,6 +277,7 @@ async def test_the_command_keeps_stdout_clean_and_its_runs_resumable(tmp_path, e
         assert (await runtime.resume(run)).result == "done"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["http", "stdio"])
 async def test_a_long_number_keeps_its_digits_and_a_repeated_key_is_refused(
     serve, tmp_path, transport

@@ -262,6 +262,7 @@ async def test_a_supervisors_answer_comes_before_its_report(serve):
     assert "It is fine. The whole report" in (await look(served, "/runs/r")).text
 
 
+@pytest.mark.slow
 async def test_an_evaluation_shows_its_report_and_its_runs(serve, tmp_path):
     cases = [
         {"id": "a", "prompt": "A", "expected": "A"},
@@ -346,6 +347,7 @@ async def test_a_pools_use_is_on_its_page_and_in_the_api(serve):
     assert "100%" in page.values("aria-label")
 
 
+@pytest.mark.slow
 async def test_no_page_shows_a_credential_whose_connection_failed(serve):
     nowhere = f"127.0.0.1:{free_port()}"
     mcp = {
@@ -369,6 +371,7 @@ async def test_no_page_shows_a_credential_whose_connection_failed(serve):
     assert [each for each in texts if "marker-" in each] == []
 
 
+@pytest.mark.slow
 async def test_pages_are_served_while_eight_processes_write_a_new_journal(serve, tmp_path):
     write_files(tmp_path, {"covey.yaml": "journal: journal.db", "agents/a.py": STEPS})
     served = await serve()

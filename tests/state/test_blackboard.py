@@ -153,6 +153,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_eight_processes_lose_no_increment(runtime):
     board = runtime().blackboard("b")
     processes = [subprocess.Popen([sys.executable, "-c", COUNTER, str(n)]) for n in range(8)]
@@ -183,6 +184,7 @@ with covey.Runtime([count], journal="${TEST_JOURNAL}", lease=1, middleware=[die]
 """
 
 
+@pytest.mark.slow
 async def test_a_change_is_not_made_again_after_a_crash(runtime, journal):
     command = [sys.executable, "-c", KILLED_AFTER_THE_COMMIT]
     assert subprocess.run([*command, "die"]).returncode == 9

@@ -138,6 +138,7 @@ async def test_mistakes_are_named(runtime):
             id: str
 
 
+@pytest.mark.slow
 def test_show_prints_the_log(tmp_path):
     agent = """
         import covey

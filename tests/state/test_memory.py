@@ -145,6 +145,7 @@ with covey.Runtime([forget], journal="${TEST_JOURNAL}", lease=1, middleware=[die
 """
 
 
+@pytest.mark.slow
 async def test_a_change_is_not_made_again_after_a_crash(runtime):
     command, memory = [sys.executable, "-c", KILLED_AFTER_THE_COMMIT], runtime().memory()
     await memory.put("k", "old")
@@ -262,6 +263,7 @@ asyncio.run(main("minilm"))
 """
 
 
+@pytest.mark.slow
 async def test_without_the_extra_auto_is_tfidf_and_minilm_says_what_to_install():
     command = [sys.executable, "-c", WITHOUT_THE_EXTRA]
 

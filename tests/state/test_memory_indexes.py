@@ -50,6 +50,7 @@ async def test_an_index_follows_what_another_runtime_does(searching, runtime):
         assert set(await found(mine, "cat", 20)) == cats
 
 
+@pytest.mark.slow
 async def test_an_index_that_has_missed_too_much_starts_again(searching, runtime):
     mine, other = searching.memory(), runtime()
     await fill(mine, {"gone": "cat", "kept": "cat dog"} | {str(n): "dog" for n in range(2500)})

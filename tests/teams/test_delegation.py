@@ -65,6 +65,7 @@ async def test_a_lead_delegates_to_two_specialists_that_read_and_write_files(
     }
 
 
+@pytest.mark.slow
 def test_the_command_runs_the_same_team(emulator, tmp_path):
     emulator.respond = team_at_work()
     write_files(tmp_path, TEAM | {"covey.yaml": settings(GPT, emulator.url)})

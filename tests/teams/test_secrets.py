@@ -80,6 +80,7 @@ async def test_a_key_that_tools_return_or_raise_never_reaches_the_model(run_and_
     assert ["[redacted]" in result.text for result in results(emulator.requests[1])] == [True] * 3
 
 
+@pytest.mark.slow
 def test_the_verbose_command_prints_no_key(emulator, tmp_path):
     emulator.respond = lambda _: Fail(500, f"Could not look up {KEY}")
     write_files(tmp_path, agent("clerk") | {"covey.yaml": settings(OPEN, emulator.url)})

@@ -79,6 +79,7 @@ async def test_a_tier_falls_back_to_the_configured_model(
     assert asked == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("approved", "code"), [(True, 0), (False, 4)])
 def test_with_a_key_and_no_files_the_command_prints_the_answer(tmp_path, emulator, approved, code):
     respond_as_the_roles(emulator, REVIEW | {"approved": approved})
@@ -89,6 +90,7 @@ def test_with_a_key_and_no_files_the_command_prints_the_answer(tmp_path, emulato
     assert covey_json(tmp_path, "resume", "r", code=code)["result"]["subtask_count"] == 1
 
 
+@pytest.mark.slow
 def test_without_a_model_it_says_so_once(tmp_path):
     done = covey_command(tmp_path, "run", "supervisor", "A task.")
 
@@ -111,6 +113,7 @@ async def test_a_projects_own_agents_replace_no_role_unless_it_says_so(tmp_path)
     assert model.requests[-1].output_schema["required"] == [*REVIEW]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "said"), [("---\ntools: 5\n---", "agents/supervisor.md:2"), (None, "covey:planner")]
 )

@@ -24,12 +24,14 @@ async def test_no_real_models_stops_a_request_before_it_is_sent(runtime, emulato
     assert emulator.requests == []
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_real_models")
 def test_no_real_models_holds_in_child_processes(tmp_path, emulator):
     assert "scripted model" in covey_command(tmp_path, "-p", "Hello.").stderr
     assert emulator.requests == []
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_manual_pass(tmp_path):
     page = (ROOT / "docs/testing.md").read_text(encoding="utf-8")
     code = "\n\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))

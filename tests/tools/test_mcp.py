@@ -115,6 +115,7 @@ async def until(condition):
             await asyncio.sleep(0.02)
 
 
+@pytest.mark.slow
 async def test_a_stdio_server_starts_once_on_first_use_and_gives_plain_values(capfd, monkeypatch):
     monkeypatch.setenv("COLOUR", "teal")
     env = {"SHADE": "${COLOUR}-${DEPTH:-dark}", "PORT": 80}
@@ -166,6 +167,7 @@ async def test_servers_close_in_opening_order_from_another_task(tmp_path):
     assert [alive(pid) for pid in started()] == [False, False]
 
 
+@pytest.mark.slow
 async def test_a_server_that_dies_in_a_call_is_named_and_then_started_again():
     async with session(calc=STDIO) as mcp:
         message = await mcp.error("calc.die")
@@ -186,6 +188,7 @@ async def test_a_server_that_died_while_idle_costs_no_call():
         assert await mcp.ok("old.first") == "first ?"
 
 
+@pytest.mark.slow
 async def test_a_call_that_times_out_leaves_the_server_usable(http):
     async with session(web={"url": http.url, "timeout": 1}) as mcp:
         assert "timed out after 1 s" in await mcp.error("web.hang")
@@ -251,6 +254,7 @@ async def test_an_http_error_names_the_server_and_a_later_call_reconnects(http, 
     assert total == 3
 
 
+@pytest.mark.slow
 async def test_a_remote_server_that_dies_in_a_call_is_reached_again_once_back(http):
     async with session(web={"url": http.url}) as mcp:
         message = await mcp.error("web.die")
@@ -262,6 +266,7 @@ async def test_a_remote_server_that_dies_in_a_call_is_reached_again_once_back(ht
     assert (http.folder / "deaths").read_text() == "died\n"
 
 
+@pytest.mark.slow
 async def test_a_server_that_ignores_eof_and_sigterm_is_killed_at_the_end():
     async with session(calc=STUBBORN) as mcp:
         pid = await mcp.ok("calc.pid")
@@ -284,6 +289,7 @@ async def test_cancelling_the_close_kills_a_server_that_never_answered(tmp_path)
         await describing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [(130, "interrupted"), (5, "cancelled")])
 async def test_ctrl_c_or_cancel_kills_a_server_that_ignores_eof_and_sigterm(tmp_path, ending):
     Path(".mcp.json").write_text(json.dumps({"mcpServers": {"calc": STUBBORN}}))
@@ -310,6 +316,7 @@ async def test_ctrl_c_or_cancel_kills_a_server_that_ignores_eof_and_sigterm(tmp_
     assert [alive(pid) for pid in started()] == [False]
 
 
+@pytest.mark.slow
 async def test_failing_connections_show_no_secret_anywhere(http, tmp_path, caplog, capfd):
     caplog.set_level(logging.DEBUG)
     with socket.socket() as closed, http.answering(403):

@@ -48,6 +48,7 @@ async def statuses(runtime):
     return [(await runtime.call_tool(f"my.db.{n}")).status for n in ("drop", "look", "insert")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "expected"),
     [

@@ -128,6 +128,7 @@ async def test_a_plain_word_is_no_secret_by_its_variables_name_alone(tmp_path, v
     assert outcome.result == f"image: {'[redacted]' if is_masked else value}:16"
 
 
+@pytest.mark.slow
 def test_the_command_prints_no_secret_but_writes_true_values_to_a_file(tmp_path):
     agent = "import covey\nsame = covey.agent(lambda task: task.input, name='same')"
     files = {".env": f"PARTITION_KEY={SECRET}", "agents/a.py": agent, "a.jsonl": f'["{SECRET}"]'}

@@ -244,6 +244,7 @@ PROJECT = {
 }
 
 
+@pytest.mark.slow
 def test_pools_are_declared_in_yaml_and_listed(tmp_path):
     write_files(tmp_path, PROJECT)
 
@@ -259,6 +260,7 @@ def test_pools_are_declared_in_yaml_and_listed(tmp_path):
     assert row.split() == ["fast", "double", "0%", "0", "0", "5", "2", "to", "5", "0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -35,6 +35,7 @@ async def test_a_misspelt_condition_fails_and_can_be_corrected_without_a_rerun(d
     assert (corrected.status, desk.calls) == ("rejected", ["scan"])
 
 
+@pytest.mark.slow
 def test_the_flag_judges_any_agent_and_exits_4(tmp_path):
     source = "import covey\n@covey.agent\ndef scan(): return {'bugs': 1}"
     write_files(tmp_path, {"agents/scan.py": source})

@@ -324,6 +324,7 @@ NOTARY = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "accepted", "refused", "problem"),
     [
@@ -393,6 +394,7 @@ async def test_a_chain_is_verified_when_needed_and_until_it_passes(guarded):
     assert (rest, asked) == (["ok", "ok"], ["worker", "worker"])
 
 
+@pytest.mark.slow
 def test_a_project_names_its_verifier_and_its_chains(tmp_path):
     files = {
         "covey.yaml": """

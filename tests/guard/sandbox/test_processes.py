@@ -38,6 +38,7 @@ def is_alive(project):
     return False
 
 
+@pytest.mark.slow
 async def test_a_command_returns_its_streams_and_its_code(shell, any_backend):
     result = await shell(r"cat; echo é; printf '\xff' >&2; yes | head -1; exit 3", any_backend)
 
@@ -75,6 +76,7 @@ async def test_code_has_ten_seconds_unless_it_asks_for_more(runtime):
     assert model.requests[0].tools[0].parameters["properties"]["timeout"]["default"] == 10
 
 
+@pytest.mark.slow
 async def test_a_grandchild_that_holds_stdout_dies_at_the_timeout(shell, any_backend, project):
     write_files(project, {"linger": LINGERER})
 
@@ -111,6 +113,7 @@ async def test_cancelling_the_run_ends_every_process(runtime, any_backend, proje
     assert sorted(os.listdir(project)) == ["held", "started"]
 
 
+@pytest.mark.slow
 async def test_killing_covey_ends_the_command_and_tidies_up_after_it(any_backend, project):
     code = f"open('json.py', 'w').close()\n{LINGERER}time.sleep(600)"
     agent = f"""
@@ -187,6 +190,7 @@ async def test_a_command_that_cannot_be_run_is_refused_before_anyone_is_asked(ru
     assert (outcome.status, outcome.error.kind) == ("failed", "arguments")
 
 
+@pytest.mark.slow
 async def test_without_a_sandbox_only_a_person_or_the_policy_can_accept_that(runtime, project):
     def made(**sandbox):
         policy = {"allow": ["code_exec"], "sandbox": {"backend": "none", **sandbox}}

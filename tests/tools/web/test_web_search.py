@@ -174,6 +174,7 @@ def test_a_mistake_in_the_settings_is_named(runtime, web, said):
         runtime(web=web)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variables", "state", "detail"),
     [

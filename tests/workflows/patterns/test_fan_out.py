@@ -115,6 +115,7 @@ async def test_a_stand_in_gets_the_item(desk):
     assert (await desk.run(input=[{"x": 1}, {}])).result == {"item-1": "WORK", "item-2": {}}
 
 
+@pytest.mark.slow
 async def test_five_thousand_items_of_an_earlier_result_cost_the_same_each(runtime):
     async def work(task):
         assert task.context == {"brief": "Be brief."}

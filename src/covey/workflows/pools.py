@@ -28,7 +28,7 @@ class PoolSpec(Options):
     capacity: Count
     """The most tasks at once, in all the processes that share the journal."""
     minimum: Count = 1
-    """The fewest seats that it shrinks to."""
+    """The fewest slots that it shrinks to."""
     scaling: Scaling = Field(default_factory=Scaling)
     description: str = ""
 

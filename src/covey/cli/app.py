@@ -1,4 +1,4 @@
-"""`covey` itself: the short forms, and the one place where errors become exit codes."""
+"""The root command and its shortcuts, and the one place where errors become exit codes."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ from covey.cli.completion import add_completions
 from covey.cli.options import run_options
 from covey.cli.output import (
     EXIT_FAILED,
-    EXIT_MISTAKE,
+    EXIT_USAGE,
     Stopped,
     note,
     prepare_streams,
@@ -46,8 +46,8 @@ class _Commands(click.Group):
             from difflib import get_close_matches
 
             close = get_close_matches(word, self.commands, n=1, cutoff=0.75)
-            usual = "Run an agent with `covey run NAME`, or a prompt with `covey -p PROMPT`."
-            hint = f'Did you mean "{close[0]}"?' if close else usual
+            default_hint = "Run an agent with `covey run NAME`, or a prompt with `covey -p PROMPT`."
+            hint = f'Did you mean "{close[0]}"?' if close else default_hint
             context.fail(f'unknown command "{word}". {hint}')
         return super().resolve_command(context, words)
 
@@ -97,9 +97,9 @@ def covey(
         context.exit(context.invoke(running.run, name=agent, prompt=prompt or "", **options))
 
 
-_DOING = (running, serve, mcp, batch, approvals, scaling)
-_LOOKING = (runs, blackboard, memory, access, project)
-for group in (*_DOING, *_LOOKING):
+_EXECUTING_MODULES = (running, serve, mcp, batch, approvals, scaling)
+_INSPECTING_MODULES = (runs, blackboard, memory, access, project)
+for group in (*_EXECUTING_MODULES, *_INSPECTING_MODULES):
     for each in group.COMMANDS:
         covey.add_command(each)
 add_completions(covey)
@@ -121,7 +121,7 @@ def execute() -> int:
     except click.ClickException as error:
         if isinstance(error, click.UsageError) and error.ctx:
             note(f"{error.ctx.get_usage()}\nTry `{error.ctx.command_path} --help`.\n")
-        return _fail("usage", error.format_message(), EXIT_MISTAKE)
+        return _fail("usage", error.format_message(), EXIT_USAGE)
     except (click.Abort, KeyboardInterrupt) as error:
         _print_no_run("interrupted", None)
         cause = error.__cause__ if isinstance(error, click.Abort) else error
@@ -130,10 +130,10 @@ def execute() -> int:
         from covey.types.errors import ConfigError, CoveyError
 
         if isinstance(error, UnicodeEncodeError) and any(error.object in a for a in sys.argv):
-            return _fail("usage", f"the argument {error.object!r} is not UTF-8", EXIT_MISTAKE)
+            return _fail("usage", f"the argument {error.object!r} is not UTF-8", EXIT_USAGE)
         if not isinstance(error, CoveyError):
             raise
-        code = EXIT_MISTAKE if isinstance(error, ConfigError) else EXIT_FAILED
+        code = EXIT_USAGE if isinstance(error, ConfigError) else EXIT_FAILED
         return _fail(error.kind, str(error), code)
     finally:  # Only Python's own shutdown is left, where an exception would print a traceback.
         for each in (signal.SIGINT, signal.SIGTERM):
@@ -141,7 +141,7 @@ def execute() -> int:
 
 
 def _require_utf8(arguments: list[str]) -> None:
-    """Other bytes would be stored as question marks. Only a file's name may hold them."""
+    """Only a file name may contain non-UTF-8 bytes, which would be stored as question marks."""
     for argument in arguments:
         is_file = any(map(os.path.lexists, (argument, argument.partition("=")[2])))
         if not is_file and any("\udc80" <= each <= "\udcff" for each in argument):
@@ -158,7 +158,7 @@ def _fail(kind: str, message: str, code: int) -> int:
 
 
 def _print_no_run(status: str | None, error: dict[str, str] | None) -> None:
-    # By the words as typed, since the mistake may be that they could not be parsed.
+    # Check the raw arguments, since the error may be that they could not be parsed.
     if "--json" in takewhile(lambda word: word != "--", sys.argv):
         from dataclasses import replace
 
@@ -180,14 +180,16 @@ def _enter(folder: Path, *, create: bool) -> None:
 
 
 def _may_run_agents(context: click.Context) -> bool:
-    idle = (each for group in _LOOKING for each in group.COMMANDS)
-    only_look = {each.name for each in (*idle, approvals.approvals, scaling.pools, scaling.journal)}
+    inspecting = (each for group in _INSPECTING_MODULES for each in group.COMMANDS)
+    inspect_only = {
+        each.name for each in (*inspecting, approvals.approvals, scaling.pools, scaling.journal)
+    }
     asks_for_help = not {"-h", "--help"}.isdisjoint(takewhile(lambda word: word != "--", sys.argv))
-    return context.invoked_subcommand not in only_look and not asks_for_help
+    return context.invoked_subcommand not in inspect_only and not asks_for_help
 
 
 def _refuse_misplaced_options(context: click.Context, command: str) -> None:
-    """They would be dropped in silence, and one of them could be a budget."""
+    """Options before the subcommand would be silently ignored, and one could be a budget."""
     for option in context.command.params:
         source = context.get_parameter_source(option.name or "")
         if source is click.core.ParameterSource.COMMANDLINE and option.name != "folder":

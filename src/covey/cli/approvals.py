@@ -95,7 +95,7 @@ def _answer(
 
 
 def _refuse_a_runs_id(invocation: "Invocation", verb: str, id: str) -> None:
-    """The two kinds of id look alike, and are printed side by side."""
+    """Run ids and approval ids look alike, and are printed side by side."""
     from covey.types.errors import ConfigError
 
     if not invocation.knows(id):
@@ -103,8 +103,8 @@ def _refuse_a_runs_id(invocation: "Invocation", verb: str, id: str) -> None:
     waiting = invocation.wait(invocation.runtime.approvals())
     if all(each.id != id for each in waiting):
         own = [command(verb, each.id) for each in waiting if each.run == id]
-        remedy = f"Use: {' or '.join(own)}" if own else "It waits for no answer."
-        raise ConfigError(f'"{id}" is a run, not an approval. {remedy}')
+        hint = f"Use: {' or '.join(own)}" if own else "It waits for no answer."
+        raise ConfigError(f'"{id}" is a run, not an approval. {hint}')
 
 
 COMMANDS = (approvals, approve, reject)

@@ -51,7 +51,7 @@ def audit(run: str, log_level: "LogLevel | None", verify: bool, as_json: bool) -
         )
     else:
         rows = [f"run {run} {info.status}", *(row for line in lines for row in _rows(line))]
-        # One row each, or a value could pass itself off as an entry.
+        # Escape newlines, or a value could pass itself off as an entry.
         print_text("\n".join(printable(row).replace("\n", "\\n") for row in rows))
     if checked:
         note(f"Verified: all {checked.entries:,} entries are as they were written.")

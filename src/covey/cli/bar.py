@@ -11,7 +11,7 @@ from covey.types import events as ev
 
 
 class Bar:
-    """A subscriber."""
+    """An event subscriber that draws `Progress` events as a bar."""
 
     def __init__(self) -> None:
         self._display = progress.Progress(

@@ -62,18 +62,18 @@ def batch(
     from covey.runtime.batch.results import check_writable
     from covey.runtime.checks.preflight import preflight
 
-    how = _how(file, options)
+    batch_options = _batch_options(file, options)
     if out is not None:
-        if Path(out).resolve() == Path(how["file"]):
+        if Path(out).resolve() == Path(batch_options["file"]):
             raise click.UsageError("--out would overwrite the file of rows")
         check_writable(Path(out), out)
-        how["out"] = str(Path(out).resolve())
+        batch_options["out"] = str(Path(out).resolve())
     with Invocation(options) as invocation:
-        invocation.expect_many()
+        invocation.prepare_for_batch()
         name = invocation.agent_for(name)
-        how |= _file_format(invocation, options)
+        batch_options |= _file_format(invocation, options)
         given = _run_options({"agent": name, "key": key}, options)
-        command = parent_order(invocation.engine, batch.NAME, prompt, how, given)
+        command = parent_order(invocation.engine, batch.NAME, prompt, batch_options, given)
         preflight(invocation.services, invocation.services.agent(name), command.terms)
         return finish_batch(invocation, command, RunState(command.first_events))
 
@@ -106,27 +106,29 @@ def evaluate(
     from covey.runtime.commands import resume_command
     from covey.types.values import digest
 
-    how = _how(cases, options)
+    batch_options = _batch_options(cases, options)
     with Invocation(options) as invocation:
         agents = dict.fromkeys(map(invocation.services.registry.entry, names))
         plan = evaluation.EvaluationPlan([*agents], [*dict.fromkeys(models)], expect, judge)
-        invocation.expect_many()
-        how |= _file_format(invocation, options)
+        invocation.prepare_for_batch()
+        batch_options |= _file_format(invocation, options)
         engine, options = invocation.engine, options | {"model": None}
-        usual = resume_command(engine, "", cast("Any", given_options(options))).terms
-        read = plan.checked_cases(engine, how, usual)
+        default_terms = resume_command(engine, "", cast("Any", given_options(options))).terms
+        read = plan.checked_cases(engine, batch_options, default_terms)
         plan = replace(plan, cases=digest(repr(read)))
-        command = parent_order(engine, evaluation.NAME, "", how, _run_options(plan, options))
+        command = parent_order(
+            engine, evaluation.NAME, "", batch_options, _run_options(plan, options)
+        )
         return finish_evaluation(invocation, command)
 
 
-def _how(file: str, options: dict[str, Any]) -> dict[str, Any]:
-    how = {"file": str(located(file).resolve()), "concurrency": options["concurrency"]}
-    return {key: value for key, value in how.items() if value is not None}
+def _batch_options(file: str, options: dict[str, Any]) -> dict[str, Any]:
+    batch_options = {"file": str(located(file).resolve()), "concurrency": options["concurrency"]}
+    return {key: value for key, value in batch_options.items() if value is not None}
 
 
 def _file_format(invocation: "Invocation", options: dict[str, Any]) -> dict[str, str]:
-    """The flags that were given, over those that the run with this id remembers."""
+    """The file format stored with this run id, overridden by any flags that were given."""
     from covey.execution.run_state import RunState
     from covey.runtime.batch.file_format import FileFormat
 

@@ -1,4 +1,4 @@
-"""Sees a batch or an evaluation through, whether it is new or resumed, and reports on it."""
+"""Executes a new or resumed batch or evaluation, and reports the results."""
 
 import contextlib
 import tempfile
@@ -28,7 +28,7 @@ from covey.types.values import Json, clip, decode, encode
 MAX_CASES_SHOWN = 30
 
 
-def resume_family(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
+def resume_batch(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
     state = RunState(invocation.wait(invocation.engine.config.store.verified_events(run)))
     command = amended_command(invocation.engine, run, options)
     command = invocation.wait(with_format(invocation.engine, command, format))
@@ -39,21 +39,22 @@ def resume_family(invocation: Invocation, run: str, options: Any, format: FileFo
     return finish_batch(invocation, command, state)
 
 
-def finish_batch(invocation: Invocation, order: RunCommand, state: RunState) -> int:
-    engine, how = invocation.engine, state.terms.options | order.terms.options
+def finish_batch(invocation: Invocation, run_command: RunCommand, state: RunState) -> int:
+    engine, batch_options = invocation.engine, state.terms.options | run_command.terms.options
     with contextlib.ExitStack() as stack:
-        # Read here as well, so that a bad file is a mistake in the command and starts nothing.
-        batch_input = BatchInput(engine, Task.from_json(state.started.task), how["file"])
+        # Read the file here too, so that a bad file is reported before any run starts.
+        batch_input = BatchInput(engine, Task.from_json(state.started.task), batch_options["file"])
         stack.callback(batch_input.close)
-        if "pages" in how and not Path(how["file"]).exists():  # It was started elsewhere.
-            invocation.wait(batch.fill(batch_input, engine.config.store, how))
-            how = how | {"out": None}
+        if "pages" in batch_options and not Path(batch_options["file"]).exists():
+            # The batch was started on another machine.
+            invocation.wait(batch.fill(batch_input, engine.config.store, batch_options))
+            batch_options = batch_options | {"out": None}
         else:
-            batch_input.read(FileFormat.of(how))
-        invocation.wait(batch.require_same_rows(engine.config.store, order.id, batch_input))
-        invocation.wait(batch.require_no_repeats(engine.config.store, order.id, batch_input))
-        order = batch.with_rows(order, batch_input) if engine.cluster else order
-        outcome = invocation.play(_played(invocation, order))
+            batch_input.read(FileFormat.of(batch_options))
+        invocation.wait(batch.require_same_rows(engine.config.store, run_command.id, batch_input))
+        invocation.wait(batch.require_no_repeats(engine.config.store, run_command.id, batch_input))
+        run_command = batch.with_rows(run_command, batch_input) if engine.cluster else run_command
+        outcome = invocation.execute(_start_or_resume(invocation, run_command))
         if outcome.status == "running":
             return invocation.report(outcome)
         spool = stack.enter_context(tempfile.TemporaryFile())
@@ -64,7 +65,7 @@ def finish_batch(invocation: Invocation, order: RunCommand, state: RunState) -> 
             spool.seek(0)
 
         invocation.wait(collect())
-        if out := how.get("out"):
+        if out := batch_options.get("out"):
             write_results(Path(out), Path(out).name, map(decode, spool))
         elif not invocation.as_json:
             for line in spool:
@@ -85,7 +86,7 @@ def finish_batch(invocation: Invocation, order: RunCommand, state: RunState) -> 
 def finish_evaluation(invocation: Invocation, command: RunCommand) -> int:
     if invocation.engine.detached:
         raise ConfigError("an evaluation is led from here, so it cannot be detached")
-    outcome = invocation.play(_played(invocation, replace(command, here=True)))
+    outcome = invocation.execute(_start_or_resume(invocation, replace(command, here=True)))
     if invocation.as_json:
         print_json(outcome.to_json())
     elif outcome.status == "completed":
@@ -99,7 +100,7 @@ def finish_evaluation(invocation: Invocation, command: RunCommand) -> int:
     return invocation.exit_code(outcome)
 
 
-async def _played(invocation: Invocation, command: RunCommand) -> Outcome:
+async def _start_or_resume(invocation: Invocation, command: RunCommand) -> Outcome:
     engine = invocation.engine
     return await outcome_of(
         await start(engine, command) if command.first_events else engine.runner_for(command)

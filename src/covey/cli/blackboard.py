@@ -1,4 +1,4 @@
-"""`covey blackboard`: look at a board, change it, or hold its writers back."""
+"""`covey blackboard`: read, change, pause or throttle a board."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
@@ -159,15 +159,15 @@ def _using(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
 
 
 def _changing(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
-    """Whoever types the command should hear of a pause, and not sit through it."""
+    """Apply a change. If the board is paused, fail at once and do not wait."""
     from covey.types.errors import CoveyError
 
     async def unless_paused(opened: "Blackboard") -> T:
         if (controls := await opened.controls()).throttle > 1:
             note(f"note: writes to {board} are {controls.throttle:g} s apart, so this may wait.")
         if controls.paused:
-            remedy = command("blackboard", "resume", board)
-            raise CoveyError(f"{board} is paused. To lift that: {remedy}", kind="paused")
+            hint = command("blackboard", "resume", board)
+            raise CoveyError(f"{board} is paused. To lift that: {hint}", kind="paused")
         return await work(opened)
 
     return _using(board, unless_paused)

@@ -1,4 +1,4 @@
-"""What Tab offers in a shell. It never runs the project's code."""
+"""Shell completion. It never runs the project's code."""
 
 import contextlib
 import re
@@ -85,7 +85,7 @@ _BY_PLACEHOLDER = {
 
 
 def add_completions(command: click.Command) -> None:
-    """A value completes by the word that stands for it in the help, so no command can forget to."""
+    """Choose each parameter's completion by its metavar, so that every command gets completion."""
     for parameter in command.params:
         written = parameter.metavar or parameter.human_readable_name
         word = re.split(r"\W", written.lstrip("["))[0]

@@ -52,7 +52,7 @@ def export_dotenv() -> None:
 
 
 def load(**overrides: Any) -> Runtime:
-    """The project in the current folder."""
+    """Load the project in the current folder."""
     export_dotenv()
     with stdout_diverted():
         runtime = Runtime.load(**overrides)
@@ -87,7 +87,7 @@ class Invocation:
         if self._terminal or options["verbose"]:
             self.runtime.subscribe(self._progress)
         self.signal: int | None = None
-        self.runtime.subscribe(self._catch_up)
+        self.runtime.subscribe(self._interrupt_if_signalled)
         self._runner = asyncio.Runner()
         self.engine = self.wait(engine_of(self.runtime))
         self.services = self.engine.services
@@ -96,8 +96,8 @@ class Invocation:
             self.__exit__()
             raise ConfigError("--detach needs workers to go on with the run. Set `engine` first.")
 
-    def expect_many(self) -> None:
-        """For a batch: a bar in the place of the tree, and no row holds the others up to ask."""
+    def prepare_for_batch(self) -> None:
+        """Set up for a batch: show a bar in place of the tree, and never block on a prompt."""
         config = self.engine.config
         config.approver = replace(config.approver, callback=None)
         config.subscribers[:] = [each for each in config.subscribers if each is not self._progress]
@@ -128,14 +128,14 @@ class Invocation:
             return self.wait(work)
 
     def agent_for(self, typed: str) -> str:
-        """The name of the agent that is meant. Raises if there is none."""
+        """Resolve `typed` to an agent's full name. Raises if there is no such agent."""
         self.services.agent(name := self.services.registry.entry(typed))
         return name
 
     def knows(self, run: str | None) -> bool:
         return run is not None and bool(self.wait(self.runtime.runs(run)))
 
-    def play(self, work: Awaitable[Outcome], *, keep_tree: bool = True) -> Outcome:
+    def execute(self, work: Awaitable[Outcome], *, keep_tree: bool = True) -> Outcome:
         """Wait for a run with the display on. Ctrl-C and SIGTERM interrupt it."""
 
         async def watched() -> Outcome:
@@ -149,13 +149,13 @@ class Invocation:
             try:
                 return self.quietly(watched())
             except CoveyError:
-                if self.signal:  # Such as while waiting for another process to let go of the run.
+                if self.signal:  # Such as while waiting for another process to release the run.
                     raise Stopped(self.signal) from None
                 raise
 
     def finish(self, work: Awaitable[Outcome]) -> int:
-        """Play a run, report its outcome, and return the exit code."""
-        return self.report(self.play(work))
+        """Execute a run, report its outcome, and return the exit code."""
+        return self.report(self.execute(work))
 
     def report(self, outcome: Outcome) -> int:
         if self.as_json:
@@ -176,7 +176,7 @@ class Invocation:
         return EXIT_CODES.get(outcome.status, 128 + (self.signal or signal.SIGINT))
 
     def explain(self, outcome: Outcome) -> None:
-        """Say why a run did not complete, and which command takes it further."""
+        """Say why a run did not complete, and which command continues it."""
         resume = command("resume", outcome.run, *["--yes"] * self._options["yes"])
         for detour in outcome.detours[:MAX_DETOURS_SHOWN]:
             action = detour.action.replace("_", " ") + f" to {detour.to}" * bool(detour.to)
@@ -199,10 +199,10 @@ class Invocation:
                 note(f"The work so far is kept: {command('show', outcome.run)}")
             elif outcome.error.kind == "error":
                 note(f"See where it failed: {command('show', outcome.run)}")
-            note(f"Go on with: {resume}{_RAISES.get(outcome.error.kind, '')}")
+            note(f"Go on with: {resume}{_LIMIT_FLAGS.get(outcome.error.kind, '')}")
 
-    def _catch_up(self, event: ev.Event) -> None:
-        """A signal that came before the run had begun found nothing to interrupt."""
+    def _interrupt_if_signalled(self, event: ev.Event) -> None:
+        """Interrupt a run as it starts, if a signal arrived before there was a run to interrupt."""
         if self.signal and isinstance(event, ev.RunStarted | ev.RunResumed):
             self._runner.get_loop().call_soon(self.runtime.interrupt)
 
@@ -213,7 +213,7 @@ class Invocation:
         def stop(number: int, _: FrameType | None) -> None:
             nonlocal count
             self.signal, count = self.signal or number, count + 1
-            if count > 2:  # Something blocks the event loop. The journal allows for a crash.
+            if count > 2:  # Something blocks the event loop. The journal survives a crash.
                 os._exit(128 + number)
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self.runtime.interrupt)
@@ -226,7 +226,7 @@ class Invocation:
                 signal.signal(each, handler)
 
 
-_RAISES = {
+_LIMIT_FLAGS = {
     "budget": " [--budget-usd N] [--budget-tokens N]",
     "iterations": " --iterations N",
     "depth": " --depth N",

@@ -36,9 +36,10 @@ def mcp(working_dir: str | None, workspace: str | None) -> None:
 
 
 def _private_pipes() -> tuple[TextIO, TextIO]:
-    """From now on, the project's code and its children read nothing, and print to stderr.
+    """Reserve stdin and stdout for MCP. Other code then reads nothing, and prints to stderr.
 
-    That is never undone, since threads and exit handlers may print after the server has stopped.
+    That includes child processes. It is never undone, since threads and exit handlers may print
+    after the server has stopped.
     """
     if not (sys.stdin and sys.stdout and sys.stderr):
         raise click.ClickException("covey mcp needs stdin, stdout and stderr, and one is closed")

@@ -58,7 +58,7 @@ value_argument = together(
 
 
 def value_of(written: str, *, text: bool) -> Any:
-    """What `value_argument` stands for. Broken JSON is an error, and is not taken for text."""
+    """Parse a `value_argument`. A malformed JSON object or array is an error, not text."""
     from covey.cli.stdin import read_piped
     from covey.project.source import parse_json
     from covey.types.errors import ConfigError

@@ -23,15 +23,15 @@ if TYPE_CHECKING:
     from covey.types.usage import Usage
 
 EXIT_FAILED = 1
-EXIT_MISTAKE = 2
+EXIT_USAGE = 2
 
-# Control characters but tab and newline, and those that make text read in another order.
+# Control characters other than tab and newline, and characters that reorder text.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _masks: list[Callable[[str], str]] = []
 
 
 class Stopped(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM outside a run. Code that tidies up after the one does so after both."""
+    """Ctrl-C or SIGTERM outside a run. Cleanup for `KeyboardInterrupt` thus covers both signals."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -46,19 +46,19 @@ def prepare_streams() -> None:
 
 @contextlib.contextmanager
 def stdout_diverted() -> Iterator[None]:
-    """What the project's code and its child processes print must not end up in the result."""
+    """Send stdout to stderr, so that project code and child processes cannot pollute the result."""
     with contextlib.ExitStack() as stack:
         if sys.stdout and sys.stderr:
-            kept = os.dup(1)
-            stack.callback(os.close, kept)
-            stack.callback(os.dup2, kept, 1)
+            saved_stdout = os.dup(1)
+            stack.callback(os.close, saved_stdout)
+            stack.callback(os.dup2, saved_stdout, 1)
             os.dup2(2, 1)
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         yield
 
 
 def printable(text: str) -> str:
-    """Models and tools choose this text, and it must not be able to drive a terminal."""
+    """Escape control characters, so that text from models and tools cannot control a terminal."""
     text = text.replace("\r\n", "\n")
     return _UNSAFE.sub(lambda found: f"\\u{ord(found.group()):04x}", text)
 
@@ -68,7 +68,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 def print_text(text: str) -> None:
-    """Into a pipe, a result goes exactly as it is."""
+    """Print a result: escaped on a terminal, and unescaped into a pipe."""
     _write(sys.stdout, printable(text) if is_terminal(sys.stdout) else text)
 
 
@@ -89,12 +89,12 @@ def note(text: str) -> None:
 
 
 def mask_output(secrets: "Secrets") -> None:
-    """From now on, print none of these: output ends up on screens and in logs."""
+    """Redact these secrets from all later output, which ends up on screens and in logs."""
     _masks.append(secrets.redact)
 
 
 def masked(text: str) -> str:
-    """All output gets this. Call it before cutting a text, or half a secret could be left."""
+    """Redact secrets, as for all output. Call this before truncating, or half a secret may show."""
     for mask in _masks:
         text = mask(text)
     return text
@@ -121,20 +121,22 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     if is_terminal(sys.stdout):
         # Only the last column is ever cut: the others hold names to copy.
-        most = max(os.get_terminal_size().columns or 80, sum(widths[:-1]) + 2 * len(widths) + 8)
-        lines = [line if len(line) <= most else f"{line[: most - 1]}…" for line in lines]
+        max_width = max(
+            os.get_terminal_size().columns or 80, sum(widths[:-1]) + 2 * len(widths) + 8
+        )
+        lines = [line if len(line) <= max_width else f"{line[: max_width - 1]}…" for line in lines]
     print_text("\n".join(lines))
 
 
 def command(*words: str) -> str:
-    """A command that can be pasted where this one was typed."""
+    """A `covey` command line to suggest to the user, with the same -C as the current command."""
     context = click.get_current_context().find_root()
     folder = context.params.get("folder")
     return shlex.join(["covey", *(["-C", folder] if folder else []), *words])
 
 
 def located(name: str) -> Path:
-    """A file named on the command line: in the folder of -C, or else where it was typed."""
+    """Find a file argument in the -C folder, or else in the folder where the command was typed."""
     # `Path.exists` raises for a name that is too long.
     typed: Path = click.get_current_context().find_root().obj / name
     return typed if not os.path.exists(name) and os.path.exists(typed) else Path(name)  # noqa: PTH110
@@ -166,7 +168,7 @@ def spending(usage: "Usage") -> str:
     return f"{usage.tokens:,} tokens{cached}, {cost(usage)}{saved}"
 
 
-class _Notes(logging.Handler):
+class _StderrHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.latest: deque[str] = deque(maxlen=100)
@@ -176,18 +178,18 @@ class _Notes(logging.Handler):
         note(f"{record.levelname.lower()}: {record.getMessage()}")
 
 
-_notes = _Notes()
+_log_handler = _StderrHandler()
 
 
 def show_logs() -> None:
     logger = logging.getLogger("covey")
-    logger.addHandler(_notes)
+    logger.addHandler(_log_handler)
     logger.propagate = False
 
 
 def show_error(message: str) -> None:
     """A broken file is a warning when it is loaded, and an error if it turns out to be needed."""
-    if message in _notes.latest:
+    if message in _log_handler.latest:
         message = f"nothing ran, because of the mistake above, in {message.partition(':')[0]}"
     note(f"error: {message}")
 

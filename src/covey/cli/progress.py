@@ -33,7 +33,7 @@ class Node:
     agent: str
     started: float
     is_workflow: bool = False
-    """Or a part of one. The steps below it have names that a person chose."""
+    """Also true for a group in a workflow. Child steps have names that the author chose."""
     about: str = ""
     status: str = "running"
     ended: float | None = None
@@ -55,7 +55,7 @@ class Line:
 
 
 class Progress:
-    """A subscriber. A resumed run shows the steps that run now."""
+    """An event subscriber that builds the tree. A resumed run shows only the steps that run now."""
 
     def __init__(self, *, verbose: bool) -> None:
         self._verbose = verbose
@@ -82,7 +82,7 @@ class Progress:
         node.is_workflow = event.kind == "workflow" or event.action == "group"
         if parent.is_workflow:
             node.name = step_label(event.step, event.action, event.name)
-        if event.action == "tool" and event.name == "delegate":  # Its child says it all.
+        if event.action == "tool" and event.name == "delegate":  # Show only the child agent.
             self._open[event.step] = node
             node.children = parent.children
             return
@@ -137,7 +137,7 @@ class Progress:
         del self._open[event.step]
         node.status, node.ended, node.streamed = status, event.at, ""
         assert node.parent is not None
-        # The lines of its agent have a model call's total, and the to-do list.
+        # Drop the node: its agent's lines already show the model usage and the to-do list.
         if status == "completed" and (node.action == "model" or node.name == "todowrite"):
             node.parent.children.remove(node)
         _drop_oldest(node.parent)

@@ -8,7 +8,7 @@ import click
 from covey.cli.options import json_option
 from covey.cli.output import (
     EXIT_FAILED,
-    EXIT_MISTAKE,
+    EXIT_USAGE,
     note,
     print_json,
     print_table,
@@ -22,16 +22,16 @@ if TYPE_CHECKING:
     from covey.runtime.services import RuntimeServices
 
 
-def _inspect(look: "Callable[[RuntimeServices], Awaitable[list[Any]]]") -> tuple[list[Any], int]:
-    """What `look` finds in the project, and an exit code that tells of broken files."""
+def _inspect(query: "Callable[[RuntimeServices], Awaitable[list[Any]]]") -> tuple[list[Any], int]:
+    """Return what `query` finds in the project, and an exit code that reports broken files."""
     from covey.cli.invocation import Invocation
 
     with Invocation({"verbose": False, "yes": False}) as invocation:
         services = invocation.services
-        return invocation.quietly(look(services)), EXIT_MISTAKE if services.registry.problems else 0
+        return invocation.quietly(query(services)), EXIT_USAGE if services.registry.problems else 0
 
 
-def _in_project(look: "Callable[[Path], Coroutine[Any, Any, list[Any]]]") -> list[Any]:
+def _in_project(query: "Callable[[Path], Coroutine[Any, Any, list[Any]]]") -> list[Any]:
     """For commands that load the project themselves, and go on however broken it is."""
     import asyncio
     from contextlib import suppress
@@ -42,7 +42,7 @@ def _in_project(look: "Callable[[Path], Coroutine[Any, Any, list[Any]]]") -> lis
     with suppress(ConfigError):
         export_dotenv()
     with stdout_diverted():
-        return asyncio.run(look(Path.cwd()))
+        return asyncio.run(query(Path.cwd()))
 
 
 @click.command(epilog="\b\nExample:\n  covey agents --json")
@@ -54,11 +54,11 @@ def agents(check: bool, as_json: bool) -> int:
     from covey.runtime.checks.preflight import warn_of_unknown_tools
     from covey.runtime.inventory import list_agents
 
-    async def look(services: "RuntimeServices") -> list[Any]:
+    async def query(services: "RuntimeServices") -> list[Any]:
         warn_of_unknown_tools(services)
         return await (with_problems if check else list_agents)(services)
 
-    found, code = _inspect(look)
+    found, code = _inspect(query)
     if as_json:
         print_json(found)
     elif found:
@@ -107,7 +107,7 @@ def check(strict: bool, as_json: bool) -> int:
             print_text(": ".join(filter(None, [each.where, each.severity, each.message])))
         counts = {"error": len(errors), "warning": len(found) - len(errors)}
         note(", ".join(f"{n or 'no'} {what}{'s' * (n != 1)}" for what, n in counts.items()))
-    return EXIT_MISTAKE if errors else 0
+    return EXIT_USAGE if errors else 0
 
 
 @click.command(epilog="\b\nExample:\n  covey graph loan > loan.mmd")

@@ -1,4 +1,4 @@
-"""Commands that start a run or take one further."""
+"""Commands that start or continue a run."""
 
 import contextlib
 import os
@@ -79,16 +79,16 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
     from covey.project.source import parse_json, parse_yaml, read_text
     from covey.types.errors import ConfigError
 
-    most, name = invocation.services.config.settings.limits.input_bytes, options["input_file"]
+    max_size, name = invocation.services.config.settings.limits.input_bytes, options["input_file"]
     encoding = options["encoding"] or "utf-8"
     if name == "-":
-        text = read_piped(most, needed=True, encoding=encoding) or ""
+        text = read_piped(max_size, needed=True, encoding=encoding) or ""
         return prompt, parse_json(text, "stdin").value
     input = None
     if name is not None:
         if name.lstrip().startswith(("{", "[")) and not os.path.exists(name):  # noqa: PTH110
             raise click.UsageError("--input takes a file. Pipe JSON in with: --input -")
-        text = read_text(located(name), name, most, TOO_LARGE, encoding)
+        text = read_text(located(name), name, max_size, TOO_LARGE, encoding)
         is_yaml = name.lower().endswith((".yaml", ".yml"))
         source = parse_yaml(text, name, is_data=True) if is_yaml else parse_json(text, name)
         if (input := source.value) is None and source.tree() is None:
@@ -96,7 +96,9 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
     if not is_piped():
         return prompt, input
     has_task = prompt or name is not None or options["files"] or invocation.knows(options["id"])
-    piped = read_piped(most, needed=options["wait_for_stdin"] or not has_task, encoding=encoding)
+    piped = read_piped(
+        max_size, needed=options["wait_for_stdin"] or not has_task, encoding=encoding
+    )
     if piped is None:
         note("note: nothing has come on stdin, so it is not read. Use --stdin to wait for it.")
     return "\n\n".join(filter(None, [prompt, (piped or "").strip("\n")])), input
@@ -123,10 +125,10 @@ def resume(run: str, **options: Any) -> int:
     with Invocation(options) as invocation:
         found = invocation.wait(invocation.runtime.runs(run))
         if found and found[0].agent in ("covey:batch", "covey:eval"):
-            from covey.cli.batch_report import resume_family
+            from covey.cli.batch_report import resume_batch
 
-            invocation.expect_many()
-            return resume_family(invocation, run, given, format)
+            invocation.prepare_for_batch()
+            return resume_batch(invocation, run, given, format)
         given |= format.given()
         return invocation.finish(invocation.runtime.resume(run, **given))
 
@@ -184,9 +186,9 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
         invocation.agent_for(name or GENERAL.name)
         turns = len(invocation.wait(invocation.runtime.history(conversation, user=user)))
         note(f"Conversation {conversation}" + f", at turn {turns + 1}" * bool(turns))
-        most = invocation.services.config.settings.limits.input_bytes
+        max_size = invocation.services.config.settings.limits.input_bytes
         try:
-            for line in _lines(most):
+            for line in _lines(max_size):
                 turn = invocation.runtime.run(
                     name or GENERAL.name,
                     line,
@@ -194,7 +196,7 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
                     user=user,
                     **given_options(options),
                 )
-                outcome = invocation.play(turn, keep_tree=False)
+                outcome = invocation.execute(turn, keep_tree=False)
                 turns += 1
                 print_result(outcome)
                 invocation.explain(outcome)
@@ -209,21 +211,21 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
     return 0
 
 
-def _lines(most: int) -> Iterator[str]:
-    """The turns of a chat. One longer than `most` is cut just past it, for the run to refuse."""
+def _lines(max_size: int) -> Iterator[str]:
+    """The turns of a chat. A line over `max_size` is cut just past it, so the run refuses it."""
     from covey.cli.stdin import piped_lines
 
     if sys.stdin is None:
         return
-    for line in iter(_typed, "") if sys.stdin.isatty() else piped_lines(most + 1):
+    for line in iter(_typed, "") if sys.stdin.isatty() else piped_lines(max_size + 1):
         if line.strip() in ("/exit", "/quit"):
             return
         if line.strip():
-            yield line if len(line) > most else line.strip()
+            yield line if len(line) > max_size else line.strip()
 
 
 def _typed() -> str:
-    """A line with its end, or nothing for Ctrl-D."""
+    """Read a line, including its newline. Returns "" for Ctrl-D."""
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 (gives `input` editing and history)
     if not is_terminal(sys.stdout):  # `input` would write the prompt among the results.

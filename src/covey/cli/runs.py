@@ -48,8 +48,10 @@ def runs(as_json: bool, limit: int, labels: Any, **filters: Any) -> None:
     """List runs, newest first."""
     from covey.cli.invocation import from_journal
 
-    most = min(limit, sys.maxsize - 1) + 1 if limit else None
-    found = from_journal(lambda runtime: runtime.runs(labels=dict(labels), limit=most, **filters))
+    fetch_limit = min(limit, sys.maxsize - 1) + 1 if limit else None
+    found = from_journal(
+        lambda runtime: runtime.runs(labels=dict(labels), limit=fetch_limit, **filters)
+    )
     shown = found[: limit or None]
     if as_json:
         print_json([info.to_json() for info in shown])
@@ -108,7 +110,7 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
         return print_json(info.to_json() | outcome.to_json() | more)
 
     heading = ", ".join(filter(None, [f"run {run} {info.status}", spending(outcome.usage)]))
-    lines = [heading, *_steps(state.top, info.status, _turns_taken(events), 0)]
+    lines = [heading, *_steps(state.top, info.status, _notes_by_step(events), 0)]
     if (lost := state.top.lost).tokens:
         lines.append(f"Reserved for calls that a crash cut off: {spending(lost)}")
     lines += [f"Waiting on {each.id}: {each.question}" for each in outcome.approvals]
@@ -124,7 +126,7 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
 
 
 def _traceback(step: "StepState", error: "Failure") -> list[str]:
-    """That of the exception which ended the run, and not of one that was handled."""
+    """The traceback of the exception that ended the run. Handled exceptions are skipped."""
     if step.traceback and step.error and step.error.message in error.message:
         return [step.traceback.rstrip()]
     return next(filter(None, (_traceback(each, error) for each in step.children.values())), [])
@@ -153,7 +155,7 @@ def _print_messages(events: list["Event"], step: str, as_json: bool) -> None:
     return print_table(("TIME (UTC)", "TYPE", "FROM -> TO", "CONTENT"), rows)
 
 
-def _turns_taken(events: list["Event"]) -> dict[str, list["Noted"]]:
+def _notes_by_step(events: list["Event"]) -> dict[str, list["Noted"]]:
     """Decisions and detours, by the step that took them."""
     from covey.types.events import Noted
 
@@ -281,8 +283,8 @@ def purge(
         print_text("\n".join(erased))
     note(f"{'Would erase' if dry_run else 'Erased'} {len(erased)} run{'s' * (len(erased) != 1)}.")
     if spared:
-        remedy = "Cancel them first." if unfinished else "Add --unfinished to erase those too."
-        note(f"Spared {len(spared)} unfinished. {remedy}")
+        hint = "Cancel them first." if unfinished else "Add --unfinished to erase those too."
+        note(f"Spared {len(spared)} unfinished. {hint}")
 
 
 COMMANDS = (runs, show, audit, export, backup, replay, purge)

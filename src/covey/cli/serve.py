@@ -83,7 +83,7 @@ def _run(app: "Server", listener: socket.socket, url: str, browse: bool) -> None
     class Uvicorn(uvicorn.Server):
         @contextlib.contextmanager
         def capture_signals(self) -> Iterator[None]:
-            """Its own would raise the signal again afterwards, and a clean stop is exit 0."""
+            """Uvicorn's version re-raises the signal afterwards, but a clean stop should exit 0."""
             for each in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(each, self.handle_exit)
             yield

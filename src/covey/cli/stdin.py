@@ -12,7 +12,7 @@ from covey.types.errors import ConfigError
 from covey.types.text import DecodeError, Decoder
 
 SILENCE_SECONDS = 30
-# How long a run that has its prompt looks for text to add to it.
+# How long a run that already has a prompt waits for piped text to add.
 PEEK_SECONDS = 0.2
 TOO_LARGE = "Send less, or raise limits.input_bytes in covey.yaml."
 
@@ -22,7 +22,7 @@ def is_piped() -> bool:
 
 
 def can_ask() -> bool:
-    """A job in the background would be suspended for reading the terminal."""
+    """Whether to prompt. A background job would be suspended for reading the terminal."""
     if sys.stdin is None or not sys.stdin.isatty():
         return False
     try:
@@ -31,8 +31,8 @@ def can_ask() -> bool:
         return True
 
 
-def read_piped(most: int, *, needed: bool, encoding: str | None = None) -> str | None:
-    """All of stdin. If it is not `needed` and nothing has come yet, None."""
+def read_piped(max_size: int, *, needed: bool, encoding: str | None = None) -> str | None:
+    """Read all of stdin. Returns None if input is not `needed` and none has arrived yet."""
     if sys.stdin is None:
         return ""
     chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -41,7 +41,7 @@ def read_piped(most: int, *, needed: bool, encoding: str | None = None) -> str |
     def pump() -> None:
         size = 0
         try:
-            while size <= most and (chunk := os.read(descriptor, 1 << 16)):
+            while size <= max_size and (chunk := os.read(descriptor, 1 << 16)):
                 size += len(chunk)
                 chunks.put(chunk)
         except OSError:  # Such as under nohup, which leaves stdin open for writing only.
@@ -53,33 +53,33 @@ def read_piped(most: int, *, needed: bool, encoding: str | None = None) -> str |
     is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
     data = bytearray()
     while True:
-        patient = needed or data or is_file
+        should_wait = needed or data or is_file
         try:
-            chunk = chunks.get(timeout=SILENCE_SECONDS if patient else PEEK_SECONDS)
+            chunk = chunks.get(timeout=SILENCE_SECONDS if should_wait else PEEK_SECONDS)
         except queue.Empty:
-            if not patient:
+            if not should_wait:
                 return None
             raise ConfigError(
                 f"stdin was silent for {SILENCE_SECONDS} s and did not end. "
                 "Give the prompt as an argument, or close the pipe."
             ) from None
         if not chunk:
-            return text_of(bytes(data), "stdin", most, TOO_LARGE, encoding)
+            return text_of(bytes(data), "stdin", max_size, TOO_LARGE, encoding)
         data += chunk
 
 
-def piped_lines(most: int) -> Iterator[str]:
-    """The lines of stdin as they come. One that is longer is cut after `most` characters."""
+def piped_lines(max_size: int) -> Iterator[str]:
+    """Yield lines of stdin as they arrive. A long line is cut after `max_size` characters."""
     decoder, pending = Decoder(), ""
     while True:
-        data = sys.stdin.buffer.readline(most)
+        data = sys.stdin.buffer.readline(max_size)
         try:
             pending += decoder.decode(data, final=not data)
         except DecodeError as error:
             raise ConfigError(error.explain("stdin", "Send it as UTF-8.")) from None
         *lines, pending = pending.split("\n")
         yield from lines
-        if not data or len(pending) >= most:
+        if not data or len(pending) >= max_size:
             yield pending
             pending = ""
         if not data:

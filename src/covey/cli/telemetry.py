@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
 FLUSH_SECONDS = 3
-# The SDK's own is five seconds, all of which a crash would lose.
+# The SDK's default is five seconds, and a crash would lose that much of the trace.
 BATCH_MILLISECONDS = 1000
 _NO_TRACES = "warning: no traces are sent:"
 
 
 @contextlib.contextmanager
 def exporting() -> Iterator[None]:
-    """No trouble with tracing changes what a command does, or its exit code."""
+    """Export traces during the block. A tracing failure never affects the command or exit code."""
     _adopt_dotenv()
     if not _is_wanted():
         yield
@@ -32,24 +32,24 @@ def exporting() -> Iterator[None]:
 
     from covey.reports.tracing import is_tracing
 
-    trouble = _Trouble()
+    failures = _ExportFailures()
     # A launcher such as opentelemetry-instrument has a provider of its own, and flushes it.
-    provider = None if is_tracing() else _set_up(trouble)
+    provider = None if is_tracing() else _set_up(failures)
     carrier = {key: os.environ.get(key.upper(), "") for key in ("traceparent", "tracestate")}
     token = context.attach(TraceContextTextMapPropagator().extract(carrier))
     try:
         yield
     finally:
         context.detach(token)
-        if provider and (not _flushed(provider) or trouble.seen):
+        if provider and (not _flushed(provider) or failures.seen):
             note(
                 "warning: some traces were not delivered. "
                 "Check the collector and the OTEL_EXPORTER_OTLP_* variables."
             )
 
 
-class _Trouble(logging.Handler):
-    """Takes the place of the exporter's log, which can quote the endpoint's credentials."""
+class _ExportFailures(logging.Handler):
+    """Notes failures in place of the exporter's log, which can quote the endpoint's credentials."""
 
     def __init__(self) -> None:
         super().__init__(logging.ERROR)
@@ -61,7 +61,7 @@ class _Trouble(logging.Handler):
 
 def _adopt_dotenv() -> None:
     try:
-        # Reading it properly takes imports that most commands can do without.
+        # Parsing `.env` needs imports that most commands can do without.
         if not (Path(".env").is_file() and b"OTEL_" in Path(".env").read_bytes()):
             return
     except OSError:
@@ -88,13 +88,13 @@ def _setting(name: str) -> str:
     return next(filter(None, (os.environ.get(each, "").strip() for each in names)), "")
 
 
-def _set_up(trouble: _Trouble) -> "TracerProvider | None":
+def _set_up(failures: _ExportFailures) -> "TracerProvider | None":
     if _setting("PROTOCOL") == "grpc":
-        remedy = "Set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf, and use the HTTP port."
-        note(f"{_NO_TRACES} covey exports over HTTP, not gRPC. {remedy}")
+        hint = "Set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf, and use the HTTP port."
+        note(f"{_NO_TRACES} covey exports over HTTP, not gRPC. {hint}")
         return None
     logger = logging.getLogger("opentelemetry")
-    logger.addHandler(trouble)
+    logger.addHandler(failures)
     logger.propagate = False
     try:
         return _provider()
@@ -112,7 +112,7 @@ def _provider() -> "TracerProvider":
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    # The exporter takes an empty one for an address.
+    # The exporter would treat an empty value as an address.
     if not os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip():
         os.environ.pop("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", None)
     own = Resource.create({"service.name": "covey", "covey.version": __version__})
@@ -125,7 +125,7 @@ def _provider() -> "TracerProvider":
 
 
 def _flushed(provider: "TracerProvider") -> bool:
-    # The SDK would wait half a minute for a collector that is down. A daemon can be left behind.
+    # The SDK waits 30 s for a collector that is down. A daemon thread can be abandoned.
     closing = threading.Thread(target=provider.shutdown, daemon=True)
     closing.start()
     with contextlib.suppress(KeyboardInterrupt):  # The command has printed its outcome already.

@@ -1,4 +1,4 @@
-"""What only a terminal gets: the live tree, and questions that can be answered on the spot."""
+"""Terminal-only features: the live tree, and interactive approval prompts."""
 
 import asyncio
 import contextlib
@@ -111,10 +111,10 @@ class Terminal:
         if line.status is None:
             return [_row((margin + text, "dim"))]
         mark, colour = MARKS[line.status]
-        # In a narrow window the arguments give way first, and then the figures.
+        # In a narrow window, truncate the arguments first, and then the time and cost.
         label = Text(text)
-        room = self._console.width - len(margin) - len(line.remark) - 4
-        label.truncate(max(room, MIN_LABEL), overflow="ellipsis")
+        label_width = self._console.width - len(margin) - len(line.remark) - 4
+        label.truncate(max(label_width, MIN_LABEL), overflow="ellipsis")
         return [_row(margin, (mark, colour), f" {label.plain}  ", (line.remark, "dim"))]
 
 

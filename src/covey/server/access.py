@@ -42,8 +42,10 @@ class Tokens:
         for name, each in named.items():
             what = f"server.tokens.{name}: {each.token_env}"
             if name == OWNER or not env.get(each.token_env):
-                remedy = "is reserved. Rename it" if name == OWNER else "is not set. Set it in .env"
-                raise ConfigError(f"{what} {remedy}.")
+                problem = (
+                    "is reserved. Rename it" if name == OWNER else "is not set. Set it in .env"
+                )
+                raise ConfigError(f"{what} {problem}.")
             self._add(env[each.token_env], what, name, each.role)
         if not self._callers:
             raise ConfigError("a server needs a token. Pass token=, or set server.tokens.")
@@ -61,7 +63,7 @@ class Tokens:
         return next(caller for caller in self._callers.values() if caller.name == name)
 
     def session_key(self, name: str, session: str) -> str | None:
-        """It is made from the token, so replacing a token ends its sessions. None if it is gone."""
+        """Derived from the token, so replacing a token ends its sessions. None if no such token."""
         for token, caller in self._callers.items():
             if caller.name == name:
                 return hmac.new(token.encode(), session.encode(), "sha256").hexdigest()
@@ -83,7 +85,7 @@ class Tokens:
 
 
 def owners_token(folder: Path, env: Mapping[str, str], *, renew: bool = False) -> str:
-    """It is kept, so that an open page goes on working when the server is restarted."""
+    """The token is saved to a file, so that open pages still work after a server restart."""
     if given := env.get(VARIABLE):
         return given
     path = folder / ".covey" / "token"

@@ -27,10 +27,10 @@ from covey.types.schema import dotted
 
 
 class Server:
-    """An ASGI app that serves a runtime. `token` is the owner's, which has every role.
+    """An ASGI app that serves a runtime. `token` is the owner's token, which has every role.
 
-    Mounted in another app, it needs that one to enter its `lifespan`. Leaving that closes the
-    runtime, whose runs stay resumable, and go on when a server next starts.
+    An app that mounts this server must enter its `lifespan`. Leaving the lifespan closes the
+    runtime. Unfinished runs stay resumable, and continue when a server next starts.
     """
 
     def __init__(
@@ -51,7 +51,9 @@ class Server:
         self._app = _routes()
         hosts = [*settings.hosts, *([hosts] if isinstance(hosts, str) else hosts)]
         max_bytes = config.settings.limits.input_bytes
-        self._gate = RequestGuard(self._app, tokens, hosts, max_bytes, explained, pages.wants_page)
+        self._guard = RequestGuard(
+            self._app, tokens, hosts, max_bytes, error_response, pages.wants_page
+        )
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -64,7 +66,7 @@ class Server:
                 self._service = None
 
     def end_streams(self) -> None:
-        """Call this as a shutdown begins, or it will wait for the open event streams."""
+        """Call this when shutdown begins, or the shutdown will wait for open event streams."""
         if self._service:
             self._service.begin_closing()
 
@@ -78,10 +80,10 @@ class Server:
             await problem(Refused(503, "not_started", message))(scope, receive, send)
         else:
             scope["state"] = {**scope.get("state", {}), "service": self._service}
-            await self._gate(scope, receive, masking(send, self._service.services.secrets))
+            await self._guard(scope, receive, masking(send, self._service.services.secrets))
 
 
-def explained(request: Request, error: CoveyError) -> Response:
+def error_response(request: Request, error: CoveyError) -> Response:
     if isinstance(error, KeyNeeded) and pages.is_navigation(request):
         return pages.loader(request)
     return pages.error_page(request, error) if pages.wants_page(request) else problem(error)
@@ -94,7 +96,7 @@ def _routes() -> FastAPI:
         openapi_url=f"{api.PREFIX}/openapi.json",
         docs_url=None,  # Those pages load their scripts from elsewhere.
         redoc_url=None,
-        # Runs have traces of their own, and those of requests would hold tokens and prompts.
+        # Runs are traced separately, and request traces would contain tokens and prompts.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(
@@ -112,10 +114,10 @@ def _routes() -> FastAPI:
         """The one route that needs no token."""
         return {"status": "ok"}
 
-    described = app.openapi
+    default_openapi = app.openapi
 
     def openapi() -> dict[str, Any]:
-        document = described()
+        document = default_openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
         return document
@@ -126,9 +128,9 @@ def _routes() -> FastAPI:
 
 async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        said = (f"{dotted(each['loc'])}: {each['msg']}" for each in error.errors()[:10])
-        error = ConfigError("; ".join(said))
+        messages = (f"{dotted(each['loc'])}: {each['msg']}" for each in error.errors()[:10])
+        error = ConfigError("; ".join(messages))
     elif isinstance(error, HTTPException):
         error = Refused(error.status_code, "config", error.detail)
     assert isinstance(error, CoveyError)
-    return explained(request, error)
+    return error_response(request, error)

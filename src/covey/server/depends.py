@@ -1,4 +1,4 @@
-"""What routes ask FastAPI for."""
+"""FastAPI dependencies: the service, and a caller with a required role."""
 
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ async def _service(request: Request) -> Service:
     return service
 
 
-def _holding(role: Role) -> Any:
+def _require_role(role: Role) -> Any:
     async def caller(request: Request) -> Caller:
         found: Caller = request.state.identity.caller
         found.require(role)
@@ -23,7 +23,7 @@ def _holding(role: Role) -> Any:
     return Depends(caller)
 
 
-Serving = Annotated[Service, Depends(_service)]
-Viewer = Annotated[Caller, _holding("view")]
-Runner = Annotated[Caller, _holding("run")]
-Approver = Annotated[Caller, _holding("approve")]
+ServiceDep = Annotated[Service, Depends(_service)]
+CanView = Annotated[Caller, _require_role("view")]
+CanRun = Annotated[Caller, _require_role("run")]
+CanApprove = Annotated[Caller, _require_role("approve")]

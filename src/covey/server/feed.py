@@ -1,7 +1,7 @@
-"""Follows runs as they go on. A run never waits for those who watch it.
+"""Streams the events of runs to watchers. A run never waits for a watcher.
 
-Kept events are always read from the journal, so a watcher loses none, however slow it is and
-whichever process writes them. Only streamed text passes through memory, and a slow one loses that.
+Stored events are read from the journal, so even a slow watcher gets them all, from any process.
+Transient events (streamed text) pass only through memory, and a slow watcher may miss some.
 """
 
 import asyncio
@@ -21,14 +21,14 @@ from covey.types.outcome import FINAL
 POLL_SECONDS = 0.25
 CHANGE_SECONDS = 0.5
 # A stream that is silent for this long yields None, for a keep-alive.
-QUIET_SECONDS = 15
-MAX_UNKEPT = 2000
+KEEP_ALIVE_SECONDS = 15
+MAX_TRANSIENT_EVENTS = 2000
 MAX_TEXT = 100_000
 
 
 @dataclass(slots=True, kw_only=True)
 class TextSoFar(ev.Event):
-    """All that an open step has streamed. It replaces what a watcher had of that."""
+    """All the text that an open step has streamed. It replaces the watcher's earlier text."""
 
     text: str
     thinking: bool = False
@@ -36,7 +36,7 @@ class TextSoFar(ev.Event):
 
 @dataclass(slots=True, kw_only=True)
 class Stuck(ev.Event):
-    """The run waits for nobody, but this server could not take it past the event `after`."""
+    """The run needs no answer, but this server could not continue it past event number `after`."""
 
     after: int
     why: Failure
@@ -44,13 +44,15 @@ class Stuck(ev.Event):
 
 @dataclass(slots=True, eq=False)
 class _Watcher:
-    bell: asyncio.Event = field(default_factory=asyncio.Event)
-    unkept: deque[tuple[int, ev.Event]] = field(default_factory=lambda: deque(maxlen=MAX_UNKEPT))
-    """Each with the number of the kept event before it."""
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
+    transient: deque[tuple[int, ev.Event]] = field(
+        default_factory=lambda: deque(maxlen=MAX_TRANSIENT_EVENTS)
+    )
+    """Each event is paired with the `seq` of the last stored event before it."""
 
 
 @dataclass(slots=True)
-class _Live:
+class _LiveRun:
     seq: int = 0
     texts: dict[tuple[str, bool], str] = field(default_factory=dict)
 
@@ -61,21 +63,21 @@ class Feed:
         self._store = store
         self._loop = asyncio.get_running_loop()
         self._watchers: defaultdict[str | None, set[_Watcher]] = defaultdict(set)
-        """By run. None is for those who watch for any change."""
-        self._live: dict[str, _Live] = {}
+        """Keyed by run id. Watchers of all changes are under None."""
+        self._live: dict[str, _LiveRun] = {}
         self.stuck: dict[str, Stuck] = {}
-        """By run. Call `changed` after adding one."""
+        """Keyed by run id. Call `changed` after adding an entry."""
         self._closed = False
 
     @property
     def streams(self) -> int:
         return sum(map(len, self._watchers.values()))
 
-    def hear(self, event: ev.Event) -> None:
-        """The runtime's subscriber."""
+    def on_event(self, event: ev.Event) -> None:
+        """Receive an event from the runtime, and wake the run's watchers."""
         if asyncio.get_running_loop() is not self._loop:
-            return  # Such as that of `run_sync`. It is followed as another process's would be.
-        live = self._live.setdefault(event.run, _Live())
+            return  # A run on another loop, as with `run_sync`, is followed through the journal.
+        live = self._live.setdefault(event.run, _LiveRun())
         live.seq = event.seq or live.seq
         match event:
             case ev.TextDelta():
@@ -87,11 +89,11 @@ class Feed:
             case ev.RunEnded():
                 del self._live[event.run]
         for watcher in self._watchers.get(event.run, ()):
-            watcher.unkept.extend(() if event.seq else [(live.seq, event)])
-            watcher.bell.set()
+            watcher.transient.extend(() if event.seq else [(live.seq, event)])
+            watcher.wakeup.set()
 
-    async def keep_watch(self) -> None:
-        """Wake everyone whenever the journal has been written to, by any process."""
+    async def poll_journal(self) -> None:
+        """Wake all watchers whenever any process has written to the journal."""
         pulse: object = None
         while True:
             with contextlib.suppress(JournalError):
@@ -103,47 +105,48 @@ class Feed:
         self.changes += 1
         for watchers in self._watchers.values():
             for watcher in watchers:
-                watcher.bell.set()
+                watcher.wakeup.set()
 
     def close(self) -> None:
         self._closed = True
         self.changed()
 
-    def obstacle(self, run: str, last_event: int) -> Stuck | None:
-        """It no longer counts once the run has gone on, in whichever process."""
+    def stuck_at(self, run: str, last_event: int) -> Stuck | None:
+        """The run's `Stuck` marker, or None if any process has continued the run since."""
         stuck = self.stuck.get(run)
         return stuck if stuck and stuck.after == last_event else None
 
     async def follow(
-        self, run: str, after: int = 0, *, until_final: bool = False, obstacles: bool = False
+        self, run: str, after: int = 0, *, until_final: bool = False, include_stuck: bool = False
     ) -> AsyncGenerator[ev.Event | None, None]:
-        """The events after number `after`, until the run is let go, or else can never go on.
+        """Yield the events after number `after`, until the run ends or suspends.
 
-        With `obstacles`, also each `Stuck` that counts, once.
+        With `until_final`, continue while the run can be resumed. With `include_stuck`, also yield
+        each current `Stuck` marker once.
         """
-        told: Stuck | None = None
+        reported: Stuck | None = None
         with self._watching(run) as watcher:
-            live = self._live.get(run, _Live())
+            live = self._live.get(run, _LiveRun())
             for (step, thinking), text in live.texts.items():
                 so_far = TextSoFar(run=run, step=step, text=text, thinking=thinking)
-                watcher.unkept.append((live.seq, so_far))
+                watcher.transient.append((live.seq, so_far))
             while not self._closed:
-                watcher.bell.clear()
+                watcher.wakeup.clear()
                 events = await self._store.events(run, after, PAGE)
                 for event in events:
-                    while watcher.unkept and watcher.unkept[0][0] < event.seq:
-                        yield watcher.unkept.popleft()[1]
+                    while watcher.transient and watcher.transient[0][0] < event.seq:
+                        yield watcher.transient.popleft()[1]
                     yield for_streams(event)
                     after = event.seq
-                while watcher.unkept and watcher.unkept[0][0] <= after:
-                    yield watcher.unkept.popleft()[1]
+                while watcher.transient and watcher.transient[0][0] <= after:
+                    yield watcher.transient.popleft()[1]
                 if len(events) == PAGE:
                     continue
                 if await self.is_over(run, after, until_final=until_final):
                     return
-                if obstacles and (stuck := self.obstacle(run, after)) and stuck is not told:
-                    yield (told := stuck)
-                if not await _rung(watcher.bell):
+                if include_stuck and (stuck := self.stuck_at(run, after)) and stuck is not reported:
+                    yield (reported := stuck)
+                if not await _wait_for_wakeup(watcher.wakeup):
                     yield None
 
     async def is_over(self, run: str, after: int, *, until_final: bool) -> bool:
@@ -155,13 +158,13 @@ class Feed:
         return last.outcome.status in FINAL or not until_final
 
     async def follow_changes(self) -> AsyncGenerator[int | None, None]:
-        """A rising number at once, and after anything in the journal or the project has changed."""
+        """Yield a change counter at once, and again after the journal or the project changes."""
         with self._watching(None) as watcher:
             while not self._closed:
-                watcher.bell.clear()
+                watcher.wakeup.clear()
                 yield self.changes
                 await asyncio.sleep(CHANGE_SECONDS)
-                while not await _rung(watcher.bell):
+                while not await _wait_for_wakeup(watcher.wakeup):
                     yield None
 
     @contextlib.contextmanager
@@ -175,8 +178,8 @@ class Feed:
                 del self._watchers[run]
 
 
-async def _rung(bell: asyncio.Event) -> bool:
+async def _wait_for_wakeup(wakeup: asyncio.Event) -> bool:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(QUIET_SECONDS):
-            await bell.wait()
-    return bell.is_set()
+        async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+            await wakeup.wait()
+    return wakeup.is_set()

@@ -14,7 +14,7 @@ from covey.types.values import digest
 KEY_HEADER = "covey-session-key"
 SAFE_METHODS = ("GET", "HEAD")
 _PROTOCOLS = ("/mcp", "/a2a/", "/.well-known/")
-_REMEDY = (
+_HINT = (
     "Open the address that `covey serve` printed, or send the header Authorization: Bearer TOKEN."
 )
 
@@ -23,7 +23,7 @@ class KeyNeeded(Refused):
     """The request has a session's cookie without its key, as when a browser follows a link."""
 
     def __init__(self) -> None:
-        super().__init__(401, "token", f"a cookie alone is not enough. {_REMEDY}")
+        super().__init__(401, "token", f"a cookie alone is not enough. {_HINT}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,20 +36,20 @@ class Identity:
 
 async def identify(request: Request, tokens: Tokens, sessions: Sessions) -> Identity:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-    linked = request.query_params.get("token") if request.method in SAFE_METHODS else None
-    if linked or scheme.lower() == "bearer":
-        if (caller := tokens.caller((linked or bearer).strip())) is None:
-            raise Refused(401, "token", f"this token is not valid. {_REMEDY}")
+    url_token = request.query_params.get("token") if request.method in SAFE_METHODS else None
+    if url_token or scheme.lower() == "bearer":
+        if (caller := tokens.caller((url_token or bearer).strip())) is None:
+            raise Refused(401, "token", f"this token is not valid. {_HINT}")
         return Identity(caller)
 
     is_for_programs = path_of(request).startswith(_PROTOCOLS)
     session = None if is_for_programs else await _session_of(request, sessions)
     if session is None or (key := tokens.session_key(session.name, session.id)) is None:
-        raise Refused(401, "token", f"a token is needed. {_REMEDY}")
+        raise Refused(401, "token", f"a token is needed. {_HINT}")
     if (given := request.headers.get(KEY_HEADER)) is None:
         raise KeyNeeded
     if not hmac.compare_digest(given.encode(), key.encode()):
-        raise Refused(401, "token", f"this session has ended. {_REMEDY}")
+        raise Refused(401, "token", f"this session has ended. {_HINT}")
     return Identity(tokens.named(session.name), session)
 
 
@@ -64,7 +64,7 @@ async def sign_in(request: Request, caller: Caller, tokens: Tokens, sessions: Se
 
 
 def cookie_header(request: Request, session: Session | None) -> str:
-    """The value of `Set-Cookie` that gives the browser this session, or with None, removes it."""
+    """The `Set-Cookie` value that sets the session's cookie, or removes it if `session` is None."""
     (holder := Response()).set_cookie(
         _cookie_name(request),
         session.id if session else "",
@@ -78,7 +78,7 @@ def cookie_header(request: Request, session: Session | None) -> str:
 
 
 def path_of(request: Request) -> str:
-    """Without that of the app which this one is mounted in."""
+    """The request's path, without the prefix at which the server is mounted."""
     return str(request.scope["path"]).removeprefix(request.scope.get("root_path", ""))
 
 

@@ -8,7 +8,7 @@ from covey.types.values import decode, encode
 
 
 def masking(send: Send, secrets: Secrets) -> Send:
-    """Pages and event streams pass unchanged: they mask their values before they make text."""
+    """Wrap `send`. Pages and event streams pass unchanged, since they mask their own values."""
     start: Message | None = None
     body = bytearray()
 

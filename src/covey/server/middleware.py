@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route, whatever that route is."""
+"""The checks that every request passes before it reaches any route."""
 
 import asyncio
 import ipaddress
@@ -26,7 +26,7 @@ from covey.types.errors import CoveyError
 
 HEALTH = "/healthz"
 STATIC = "/static/"
-# A client that takes nothing for this long is dropped, and so is one that sends its body slower.
+# A client is dropped if it stops reading the response, or sending its body, for this long.
 STALL_SECONDS = 30
 
 _HEADERS = {
@@ -41,21 +41,21 @@ _HEADERS = {
 
 
 class RequestGuard:
-    """Routes find who is calling in `request.state.identity`."""
+    """Checks the host, origin, credentials and body size, and sets `request.state.identity`."""
 
     def __init__(
         self,
         app: ASGIApp,
         tokens: Tokens,
         hosts: Sequence[str],
-        most_bytes: int,
+        max_bytes: int,
         explain: Callable[[Request, CoveyError], Response],
         wants_page: Callable[[Request], bool],
     ) -> None:
         self._app = app
         self._tokens = tokens
         self._hosts = ["localhost", "*.localhost", *(host.lower() for host in hosts)]
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._explain = explain
         self._wants_page = wants_page
 
@@ -96,7 +96,7 @@ class RequestGuard:
                 raise
 
     def _require_own_site(self, request: Request) -> None:
-        """Another site can point its name at this address, but its pages must send that name."""
+        """Refuse other sites. With DNS rebinding, the Host header still names the other site."""
         host = request.headers.get("host", "").lower()
         name = _hostname(host)
         if not (_is_address(name) or any(fnmatchcase(name, each) for each in self._hosts)):
@@ -107,7 +107,7 @@ class RequestGuard:
             raise Refused(403, "origin", "requests from other sites' pages are refused")
 
     async def _identify(self, request: Request) -> Identity | None:
-        """None for a browser that may have the stylesheet and the scripts, and nothing else."""
+        """Who is calling, or None if a browser asks for a static file with only its cookie."""
         sessions = request.state.service.sessions
         try:
             identity = await identify(request, self._tokens, sessions)
@@ -115,16 +115,16 @@ class RequestGuard:
             if path_of(request).startswith(STATIC) and request.method in SAFE_METHODS:
                 return None
             raise
-        is_linked = request.method in SAFE_METHODS and request.query_params.get("token")
-        if is_linked and self._wants_page(request):
+        has_url_token = request.method in SAFE_METHODS and request.query_params.get("token")
+        if has_url_token and self._wants_page(request):
             return await sign_in(request, identity.caller, self._tokens, sessions)
         return identity
 
     async def _body(self, request: Request) -> bytes:
-        limit = f"{self._most_bytes:,} bytes (limits.input_bytes)"
+        limit = f"{self._max_bytes:,} bytes (limits.input_bytes)"
         too_large = Refused(413, "too_large", f"the request is over the limit of {limit}")
         declared = request.headers.get("content-length", "")
-        if declared.isdecimal() and (len(declared) > 18 or int(declared) > self._most_bytes):
+        if declared.isdecimal() and (len(declared) > 18 or int(declared) > self._max_bytes):
             raise too_large
         body, more = bytearray(), True
         while more:
@@ -137,7 +137,7 @@ class RequestGuard:
                 raise Refused(408, "stalled", "the request's body did not arrive")
             body += message.get("body", b"")
             more = message.get("more_body", False)
-            if len(body) > self._most_bytes:
+            if len(body) > self._max_bytes:
                 raise too_large
         return bytes(body)
 

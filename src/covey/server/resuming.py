@@ -19,13 +19,13 @@ def require_roles(caller: Caller, state: RunState, wanted: Amendments) -> None:
 
 
 def keeps_an_approval(state: RunState, wanted: Amendments) -> bool:
-    """`keep_all` also covers the changes that the run has yet to come to."""
+    """Whether an approval would be kept. `keep_all` also covers changes not yet reached."""
     gates = state.given_approvals | state.stale_approvals
     return any(wanted.keep_all or _is_named(key, wanted.keep) for key in gates)
 
 
 def require_first_redo(state: RunState, wanted: Amendments) -> None:
-    """For a request without `last_event`, which could be a repetition of an earlier one."""
+    """Refuse to redo a step twice. Without `last_event`, the request may be a duplicate."""
     for key in state.redone:
         if _is_named(key, wanted.redo):
             raise Taken(
@@ -35,7 +35,7 @@ def require_first_redo(state: RunState, wanted: Amendments) -> None:
 
 
 def was_carried_out(command: RunCommand, later: Sequence[ev.Event]) -> bool:
-    """Whether `later` starts with the events that this order would write."""
+    """Whether `later` starts with the events that this command would write."""
     resumed, *rest = later
     if not isinstance(resumed, ev.RunResumed):
         return False

@@ -1,4 +1,4 @@
-"""The runs that are being looked at, so that a look costs only what is new."""
+"""Caches the state of recently viewed runs, so that each view reads only new events."""
 
 import asyncio
 import math
@@ -13,7 +13,7 @@ from covey.types import events as ev
 from covey.types.errors import NotFound
 from covey.types.outcome import Outcome
 
-MAX_KEPT = 16
+MAX_CACHED_RUNS = 16
 IDLE_SECONDS = 20
 
 
@@ -24,11 +24,11 @@ class OpenRun:
     decisions: dict[str, list[ev.Noted]] = field(default_factory=dict)
     """Decisions and detours, by the step that took them."""
     pauses: list[tuple[float, float]] = field(default_factory=list)
-    """From when to when nobody worked on it."""
+    """The (start, end) times of the periods in which the run was not executing."""
     first_at: float = math.inf
     last_at: float = 0
     used_at: float = 0
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def outcome(self) -> Outcome:
@@ -41,14 +41,14 @@ class OpenRun:
         self.state.apply(event)
         if isinstance(event, ev.Noted) and event.topic:
             self.decisions.setdefault(event.step, []).append(event)
-        # The steps that a fork inherits are older than it is.
+        # A fork's inherited steps predate its start, so the gap counts as a pause.
         leaves_inherited = 0 < self.last_at < self.state.started.at <= event.at
         if leaves_inherited or isinstance(event, ev.RunResumed):
             self.pauses.append((self.last_at, event.at))
         self.first_at, self.last_at = min(self.first_at, event.at), event.at
 
     def clock(self, moment: float | None = None) -> float:
-        """The seconds of work up to then, or else so far."""
+        """Seconds of execution, without pauses, up to `moment`. The default is the total so far."""
         if moment is None:
             moment = time.time() if self.info.status == "running" else self.last_at
         paused = sum(min(end, moment) - start for start, end in self.pauses if start < moment)
@@ -68,15 +68,15 @@ class RunCache:
         return found[0]
 
     async def get(self, run: str) -> OpenRun:
-        """It changes with later calls, so use it before the next `await`."""
+        """Later calls mutate the returned object, so use it before the next `await`."""
         info = await self.info(run)
         opened = self._open.pop(run, None)
-        if opened is None or opened.info.started_at != info.started_at:  # Erased, and used again.
+        if opened is None or opened.info.started_at != info.started_at:  # Purged, and id reused.
             opened = OpenRun(info)
         self._open[run], opened.used_at = opened, time.monotonic()
-        if len(self._open) > MAX_KEPT:
+        if len(self._open) > MAX_CACHED_RUNS:
             del self._open[next(iter(self._open))]
-        async with opened.turn:
+        async with opened.lock:
             while events := await self._store.events(run, opened.state.seq, PAGE):
                 for event in events:
                     opened.apply(event)

@@ -1,4 +1,4 @@
-"""Where a run stands, for callers who wait for an answer and do not read its events."""
+"""A run's current status, for callers who wait for its result and do not read its events."""
 
 import contextlib
 from collections.abc import AsyncGenerator, Collection
@@ -23,16 +23,16 @@ class RunStatus:
     started: ev.RunStarted
     last: ev.Event
     outcome: Outcome
-    """It is `waiting` only while nothing but a person can take the run further."""
+    """The status is `waiting` only while none of the run's approvals has been answered."""
     is_stuck: bool = False
-    """The outcome's `error` then says why it cannot go on."""
+    """If true, `outcome.error` says why the run cannot continue."""
 
     @property
     def state(self) -> State:
         return "stuck" if self.is_stuck else self.outcome.status
 
 
-async def standing_of(service: Service, run: str) -> RunStatus:
+async def get_run_status(service: Service, run: str) -> RunStatus:
     if (ends := await service.store.ends(run)) is None:
         raise NotFound(f'unknown run "{run}"')
     if ends[0].has_deps:
@@ -43,7 +43,7 @@ async def standing_of(service: Service, run: str) -> RunStatus:
         still_open = {each.id for each in await service.store.approvals(run)}
         if any(each.id not in still_open for each in outcome.approvals):
             outcome = replace(outcome, status="running", approvals=[])
-    if stuck := service.feed.obstacle(run, last.seq):
+    if stuck := service.feed.stuck_at(run, last.seq):
         return RunStatus(*ends, replace(outcome, error=stuck.why), is_stuck=True)
     return RunStatus(*ends, outcome)
 
@@ -51,14 +51,14 @@ async def standing_of(service: Service, run: str) -> RunStatus:
 async def progress(
     service: Service, since: RunStatus, until: Collection[State], after: int | None = None
 ) -> AsyncGenerator[str | RunStatus | None, None]:
-    """A line as each step begins, the standing whenever the run stops, and None to keep alive.
+    """Yield text when a step starts, a `RunStatus` when the run stops, and None as a keep-alive.
 
-    It ends at a state in `until`, or when the server stops. `after` is an event's number.
+    The stream ends at a state in `until`, or when the server stops. `after` is an event's `seq`.
     """
     if since.state in until:
         return
     run, after = since.outcome.run, since.last.seq if after is None else after
-    events = service.feed.follow(run, after, until_final=True, obstacles=True)
+    events = service.feed.follow(run, after, until_final=True, include_stuck=True)
     async with contextlib.aclosing(events):
         async for event in events:
             match event:
@@ -67,12 +67,12 @@ async def progress(
                 case ev.StepStarted():
                     yield f"{event.action} {event.name}"
                 case ev.RunEnded() | Stuck():
-                    yield (run_status := await standing_of(service, run))
+                    yield (run_status := await get_run_status(service, run))
                     if run_status.state in until:
                         return
 
 
 async def own_agents(service: Service) -> list[Json]:
-    """The project's, as they are now."""
+    """The project's current agents, without built-in agents and wildcard names."""
     listed = await views.agents(service)
     return [a for a in listed if a["name"] not in BUILT_IN and not a["name"].endswith(":*")]

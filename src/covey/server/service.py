@@ -1,4 +1,4 @@
-"""What the page, the API, MCP and A2A all do with runs. Each call names who is asking."""
+"""The run operations that the web UI, the API, MCP and A2A share. Each names its caller."""
 
 import asyncio
 import contextlib
@@ -47,7 +47,7 @@ BUILT_IN = (SUPERVISOR, GENERAL.name)
 
 
 class Service:
-    """It belongs to the server's event loop. Runs outlive the requests that began them."""
+    """Use this only on the server's event loop. Runs outlive the requests that started them."""
 
     def __init__(self, runtime: Runtime, engine: Engine, deps: Any) -> None:
         self.runtime, self.engine = runtime, engine
@@ -64,10 +64,10 @@ class Service:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self.store.serves = True
-        unsubscribe = self.runtime.subscribe(self.feed.hear)
-        self.spawn(self.feed.keep_watch())
+        unsubscribe = self.runtime.subscribe(self.feed.on_event)
+        self.spawn(self.feed.poll_journal())
         self.spawn(_every(RELOAD_SECONDS, self._reload))
-        if not self.engine.cluster:  # Whose workers see to that.
+        if not self.engine.cluster:  # In a cluster, the workers recover runs.
             self.spawn(_every(RECOVER_SECONDS, self._recover))
         try:
             yield
@@ -84,12 +84,12 @@ class Service:
         self.feed.close()
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> None:
-        """Do this in the background, until the server stops."""
+        """Run `work` in the background. It is cancelled when the server stops."""
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.remove)
 
     def agent(self, name: str) -> tuple[str, Agent]:
-        """With its full name. Built-in ones that call any tool or read any file are not served."""
+        """The full name and the agent. Built-ins that call any tool or read any file are hidden."""
         registry = self.services.registry
         name = registry.entry(name)
         if name in registry.built_in and name not in (*BUILT_IN, *ROLES):
@@ -104,14 +104,14 @@ class Service:
         """The run's id, and whether it is new. A known id changes nothing, even if it failed."""
         caller.require("run")
         options = {**options, "by": caller.name, "deps": self._deps}
-        _require_remote(options)
+        _refuse_local_model(options)
         command = start_command(self.engine, self.services.registry.entry(agent), prompt, options)
         assert command.started is not None
         if ends := await self.store.ends(command.id, verified=True):
             require_same(ends[0], command.started)
             return command.id, False
-        self.agent(agent)  # Only now, since a run outlives its agent.
-        self._require_room()
+        self.agent(agent)  # Checked this late, since an existing run's agent may have been removed.
+        self._require_capacity()
         runner = await start(self.engine, command)
         await in_background(runner)
         return command.id, runner.command is command
@@ -124,9 +124,9 @@ class Service:
         amendments: Amendments,
         last_event: int | None,
     ) -> bool:
-        """False if this repeats a request that has taken effect, which `last_event` can tell."""
+        """Resume a run. Returns False for a repeated request, which `last_event` identifies."""
         caller.require("run")
-        command = resume_command(self.engine, run, self._terms(options))
+        command = resume_command(self.engine, run, self._resume_options(options))
         command = replace(command, amendments=amendments, by=caller.name)
         if amendments:
             state = (await self.run_cache.get(run)).state
@@ -138,8 +138,8 @@ class Service:
             if resuming.was_carried_out(command, later):
                 return False
             raise Taken(f"run {run} has gone on since you saw it. Look at it again first.")
-        self._require_room()
-        # The driver checks `last_event` again once it owns the run, and nobody else can write.
+        self._require_capacity()
+        # The runner checks `last_event` again once it holds the lease and is the only writer.
         runner = self.engine.runner_for(command := replace(command, last_event=last_event))
         if amendments and runner.command != command:
             raise Busy(f"run {run} is running. Keep or redo its steps once it has stopped.")
@@ -151,12 +151,14 @@ class Service:
     ) -> tuple[str, bool]:
         """The fork's id, and whether it is new. A known id changes nothing, even if it failed."""
         caller.require("run")
-        command = await fork_command(self.engine, run, step, id, self._terms(options), caller.name)
+        command = await fork_command(
+            self.engine, run, step, id, self._resume_options(options), caller.name
+        )
         if ends := await self.store.ends(command.id):
             if ends[0].forked_from != run:
                 raise Taken(f"run {command.id} exists, and is no fork of {run}. Choose a new id.")
             return command.id, False
-        self._require_room()
+        self._require_capacity()
         command = replace(command, by=caller.name)
         await in_background(runner := await start(self.engine, command))
         return command.id, runner.command is command
@@ -166,11 +168,13 @@ class Service:
         return await asyncio.shield(self.runtime.cancel(run, by=caller.name))
 
     async def answer(self, caller: Caller, id: str, answer: Answer) -> str:
-        """Returns the run's id once the answer is recorded. The run then goes on, however busy."""
+        """Record the answer and return the run's id. The run resumes even above `max_runs`."""
         caller.require("approve")
-        answer, options = replace(answer, by=caller.name), self._terms({})
+        answer, options = replace(answer, by=caller.name), self._resume_options({})
         run = (await give_answer(self.engine, id, answer, options, resume=False)).run
-        self.spawn(self._go_on(run, give_answer(self.engine, id, answer, options, resume=True)))
+        self.spawn(
+            self._try_resume(run, give_answer(self.engine, id, answer, options, resume=True))
+        )
         await self.check_deps(run)
         return run
 
@@ -178,29 +182,29 @@ class Service:
         board = Blackboard(lambda each: self.services.operate(replace(each, by=caller.name)))
         return board.shared(name)
 
-    async def settled(self, run: str, seconds: float) -> None:
-        """Wait until the run has ended, is parked on open questions or is stuck, or time is up."""
+    async def wait_until_settled(self, run: str, seconds: float) -> None:
+        """Wait up to `seconds` for the run to end, suspend on open approvals, or get stuck."""
         await self.check_deps(run)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 after = max(await self._last_event(run) - 1, 0)
-                events = self.feed.follow(run, after, until_final=True, obstacles=True)
+                events = self.feed.follow(run, after, until_final=True, include_stuck=True)
                 async with contextlib.aclosing(events):
                     async for event in events:
-                        if isinstance(event, Stuck) or await self._comes_to_rest(run, event):
+                        if isinstance(event, Stuck) or await self._is_at_rest(run, event):
                             return
 
     async def check_deps(self, run: str) -> None:
         """Mark an answered run as stuck if it needs `deps` and this server has none.
 
-        The answer may have come through any process, so call this before saying how a run stands.
+        Any process may have recorded the answer, so call this before reporting a run's status.
         """
         if self._deps is not None or self.engine.cluster:
             return
         started, last = await self.store.ends(run) or (None, None)
         if not (started and started.has_deps and isinstance(last, ev.RunEnded)):
             return
-        if self.feed.obstacle(run, last.seq) or last.outcome.status != "waiting":
+        if self.feed.stuck_at(run, last.seq) or last.outcome.status != "waiting":
             return
         still_open = {each.id for each in await self.store.approvals(run)}
         if any(each.id not in still_open for each in last.outcome.approvals):
@@ -209,12 +213,12 @@ class Service:
             except ConfigError as error:
                 self._mark_stuck(run, last.seq, error)
 
-    def require_stream(self) -> None:
+    def require_stream_capacity(self) -> None:
         if self.feed.streams >= self.settings.max_streams:
             raise Refused(429, "overloaded", "too many streams are open (server.max_streams)")
 
-    async def _comes_to_rest(self, run: str, event: ev.Event | None) -> bool:
-        """Whether this ending is the run's latest word, and none of its questions is answered."""
+    async def _is_at_rest(self, run: str, event: ev.Event | None) -> bool:
+        """Whether `event` is the run's latest `RunEnded`, with none of its approvals answered."""
         if not isinstance(event, ev.RunEnded):
             return False
         if not await self.feed.is_over(run, event.seq, until_final=False):
@@ -223,14 +227,14 @@ class Service:
         return all(each.id in still_open for each in event.outcome.approvals)
 
     async def _last_event(self, run: str) -> int:
-        standings = await self.store.outbox.queue_states([run])  # Its entries may be unreadable.
-        return standings[run].seq if standings else 0
+        queue_states = await self.store.outbox.queue_states([run])  # The events may be unreadable.
+        return queue_states[run].seq if queue_states else 0
 
-    def _terms(self, options: ResumeOptions) -> ResumeOptions:
-        _require_remote(options)
+    def _resume_options(self, options: ResumeOptions) -> ResumeOptions:
+        _refuse_local_model(options)
         return {**options, "deps": self._deps}
 
-    def _require_room(self) -> None:
+    def _require_capacity(self) -> None:
         if self._closing:
             raise Refused(503, "closing", "the server is stopping")
         if self.engine.load >= self.settings.max_runs:
@@ -242,24 +246,24 @@ class Service:
         if self.reloader and await self.reloader.refresh():
             for problem in self.services.registry.problems:
                 logger.warning("%s", problem)
-            self.feed.stuck.clear()  # The change may have mended them.
+            self.feed.stuck.clear()  # The change may have fixed the stuck runs.
             self.feed.changed()
 
     async def _recover(self) -> None:
-        """Only a server's runs: one that a person stopped with Ctrl-C is theirs to resume."""
+        """Resume due runs, but only a server's: a run stopped with Ctrl-C is left to its user."""
         for run in await self.store.due(served=True):
-            is_stuck = run in self.feed.stuck and self.feed.obstacle(
+            is_stuck = run in self.feed.stuck and self.feed.stuck_at(
                 run, await self._last_event(run)
             )
             if not is_stuck and self.engine.load < self.settings.max_runs:
-                await self._go_on(run, self._take_up(run))
+                await self._try_resume(run, self._resume_in_background(run))
 
-    async def _take_up(self, run: str) -> None:
+    async def _resume_in_background(self, run: str) -> None:
         await in_background(
-            self.engine.runner_for(resume_command(self.engine, run, self._terms({})))
+            self.engine.runner_for(resume_command(self.engine, run, self._resume_options({})))
         )
 
-    async def _go_on(self, run: str, work: Awaitable[object]) -> None:
+    async def _try_resume(self, run: str, work: Awaitable[object]) -> None:
         try:
             await work
         except Busy:  # Another process was quicker.
@@ -276,7 +280,7 @@ class Service:
         self.feed.changed()
 
 
-def _require_remote(options: Mapping[str, Any]) -> None:
+def _refuse_local_model(options: Mapping[str, Any]) -> None:
     if str(options.get("model")).startswith("local/"):
         raise ConfigError(
             "a local model starts a program, so only the project's files can name one"

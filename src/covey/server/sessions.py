@@ -26,7 +26,7 @@ class Session:
 
 
 class Sessions:
-    """They are in the journal, so they outlive a restart and hold for every server that shares it.
+    """Sessions are stored in the journal, so they survive a restart and work on all its servers.
 
     The journal has only a hash of each id, and no key.
     """

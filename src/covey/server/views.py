@@ -24,7 +24,7 @@ MAX_DIFF_LINES = 2000
 
 
 async def runs(service: Service, selection: Selection, limit: int) -> Json:
-    """One page. Its `next` is the `before` of the page after it."""
+    """One page of runs. Pass its `next` as `before` to get the following page."""
     found = await service.store.runs(replace(selection, limit=limit + 1))
     listed = [each.to_json() | {"title": each.title, "parent": each.parent} for each in found]
     return {"runs": listed[:limit], "next": found[limit - 1].run if found[limit:] else None}
@@ -38,7 +38,7 @@ async def run(service: Service, id: str) -> Json:
     started, info = opened.state.started, opened.info
     task, budget = shown_task(opened.state), opened.state.terms.budget
     usd, outcome = budget.get("usd"), opened.outcome
-    if stuck := service.feed.obstacle(id, opened.state.seq):
+    if stuck := service.feed.stuck_at(id, opened.state.seq):
         outcome = replace(outcome, error=stuck.why)
     return (
         info.to_json()
@@ -81,7 +81,7 @@ def step(opened: OpenRun, key: str) -> Json:
 
 
 def todos(opened: OpenRun) -> list[Json]:
-    """The latest list of each agent that keeps one."""
+    """The latest to-do list of each agent that has one."""
     latest = {
         step.parent: step.exact_input["todos"]
         for step in opened.state.top.walk()
@@ -103,7 +103,7 @@ async def approvals(service: Service, run: str | None, offset: int, limit: int) 
 
 
 async def blackboards(service: Service) -> dict[str, int]:
-    """The shared ones. There may be as many others as there are runs."""
+    """Key counts of the shared blackboards. Per-run blackboards are too many to list."""
     counts = await service.runtime.blackboards()
     return {name: count for name, count in counts.items() if not name.startswith(OF_A_RUN)}
 
@@ -113,23 +113,23 @@ async def entries(service: Service, board: str, prefix: str, offset: int, limit:
         await service.runtime.blackboard(board).list(prefix),
         service.services.secrets.redact,
     )
-    # Or a secret in a key could be found out, one character at a time.
+    # Match on the redacted key, or prefix searches could reveal a secret character by character.
     found = [entry for entry in listed if redact(entry.key).startswith(prefix)]
     page = [entry.to_json() for entry in found[offset : offset + limit]]
     return {"entries": page, "total": len(found)}
 
 
 async def agents(service: Service) -> list[Json]:
-    """The project's, and then the built-in ones that anyone can start."""
+    """The project's agents, followed by the built-in agents that anyone can start."""
     registry, listed = service.services.registry, await list_agents(service.services)
     for name in BUILT_IN:
         about = {"name": name, "description": registry.agent(name).description}
         listed.append(about | {"kind": traits_of(registry.agent(name)).kind, "tools": []})
     for each in listed:
         agent = None if each["name"].endswith(":*") else registry.find(each["name"])
-        traits, source = agent and traits_of(agent), registry.sources.get(each["name"])
-        each["input_schema"] = traits and traits.input_schema
-        each["output_schema"] = traits and traits.output_schema
+        agent_info, source = agent and traits_of(agent), registry.sources.get(each["name"])
+        each["input_schema"] = agent_info and agent_info.input_schema
+        each["output_schema"] = agent_info and agent_info.output_schema
         each["file"] = source and source.name
     return listed
 
@@ -173,7 +173,7 @@ def _step(opened: OpenRun, step: StepState) -> Json:
 
 
 def _about(step: StepState) -> str:
-    """A few words that tell a step from others of its name."""
+    """A short summary that distinguishes a step from others with the same name."""
     given = step.exact_input
     if not isinstance(given, dict) or step.action == "model":
         return ""
@@ -189,7 +189,7 @@ def _listed(values: Json) -> Iterator[Json]:
 
 
 def _diff(asked: Approval) -> str | None:
-    """Of the text that an `edit` replaces. The file itself may have changed by then."""
+    """A diff of the text that an `edit` call replaces. The file itself may have changed since."""
     data = asked.data if asked.tool == "edit" and isinstance(asked.data, dict) else {}
     old, new, path = (data.get(key) for key in ("old", "new", "path"))
     if not (isinstance(old, str) and isinstance(new, str)):

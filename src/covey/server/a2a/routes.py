@@ -13,7 +13,7 @@ from covey.server.a2a import shapes, views
 from covey.server.a2a.shapes import RpcError
 from covey.server.a2a.tasks import Tasks
 from covey.server.api.streams import EventStream
-from covey.server.depends import Runner, Serving
+from covey.server.depends import CanRun, ServiceDep
 from covey.server.run_status import own_agents
 from covey.server.service import Service
 from covey.types.errors import ConfigError, unknown
@@ -34,7 +34,7 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get(CARD)
-async def root_card(request: Request, service: Serving) -> Response:
+async def root_card(request: Request, service: ServiceDep) -> Response:
     """That of the only agent, or else of the supervisor, who can delegate to them all."""
     agents = await own_agents(service)
     if len(agents) == 1:
@@ -45,16 +45,16 @@ async def root_card(request: Request, service: Serving) -> Response:
 
 
 @router.get("/a2a/{name:path}" + CARD)
-async def agent_card(name: str, request: Request, service: Serving) -> Response:
+async def agent_card(name: str, request: Request, service: ServiceDep) -> Response:
     return _json(_card(request, service, name))
 
 
 @router.post("/a2a/{name:path}")
-async def a2a(name: str, request: Request, caller: Runner, service: Serving) -> Response:
+async def a2a(name: str, request: Request, caller: CanRun, service: ServiceDep) -> Response:
     """What is not about the call itself, such as a missing role or overload, is an HTTP error."""
     tasks, id = Tasks(service, caller, service.agent(name)[0], request.is_disconnected), None
     try:
-        call = _parsed(await request.body())
+        call = _parse_call(await request.body())
         id = call.id
         _require_version(request.headers.get("a2a-version", ""))
         result = await _dispatch(tasks, call)
@@ -68,12 +68,12 @@ async def a2a(name: str, request: Request, caller: Runner, service: Serving) -> 
 def _card(request: Request, service: Service, name: str) -> Json:
     name, agent = service.agent(name)
     path = f"{quote(request.scope.get('root_path', ''))}/a2a/{quote(name, ':')}"
-    url, traits = f"{request.url.scheme}://{request.url.netloc}{path}", traits_of(agent)
-    skill = views.skill(name, agent.description, traits.kind, traits.input_schema)
+    url, agent_info = f"{request.url.scheme}://{request.url.netloc}{path}", traits_of(agent)
+    skill = views.skill(name, agent.description, agent_info.kind, agent_info.input_schema)
     return views.card(name, agent.description, url, [skill])
 
 
-def _parsed(body: bytes) -> shapes.Call:
+def _parse_call(body: bytes) -> shapes.Call:
     try:
         return shapes.Call.model_validate(decode_exact(body.decode()))
     except ValidationError as error:

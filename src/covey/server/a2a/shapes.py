@@ -1,4 +1,4 @@
-"""What A2A 1.0 clients send, and the errors that they know."""
+"""The requests that A2A 1.0 clients send, and the protocol's error codes."""
 
 import mimetypes
 import re

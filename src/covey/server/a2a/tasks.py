@@ -9,7 +9,7 @@ from covey.runtime.commands import RunOptions
 from covey.server.a2a import shapes, views
 from covey.server.a2a.shapes import RpcError
 from covey.server.access import Caller
-from covey.server.run_status import AT_REST, ENDED, RunStatus, State, progress, standing_of
+from covey.server.run_status import AT_REST, ENDED, RunStatus, State, get_run_status, progress
 from covey.server.service import Service
 from covey.types.errors import ConfigError, NotFound, Taken
 from covey.types.outcome import Answer
@@ -19,7 +19,7 @@ Stream = AsyncGenerator[Json | None, None]
 """None is a keep-alive."""
 
 MAX_COUNTED = 1000
-# The blackboard that says which approval each bare yes or no was for.
+# The blackboard that records which approval each plain "yes" or "no" answered.
 BARE_ANSWERS = "a2a-answers"
 BARE_ANSWER_SECONDS = 30 * 24 * 3600
 _WORDS = {"yes": True, "no": False}
@@ -27,65 +27,69 @@ _WORDS = {"yes": True, "no": False}
 
 class Tasks:
     def __init__(
-        self, service: Service, caller: Caller, agent: str, has_left: Callable[[], Awaitable[bool]]
+        self,
+        service: Service,
+        caller: Caller,
+        agent: str,
+        is_disconnected: Callable[[], Awaitable[bool]],
     ) -> None:
         self._service, self._caller, self._agent = service, caller, agent
-        self._has_left = has_left
+        self._is_disconnected = is_disconnected
 
-    async def send(self, given: shapes.Send) -> Json:
-        if blocking := not given.configuration.return_immediately:
-            self._service.require_stream()
-        run_status, preface = await self._take(given)
+    async def send(self, params: shapes.Send) -> Json:
+        if blocking := not params.configuration.return_immediately:
+            self._service.require_stream_capacity()
+        run_status, preface = await self._handle_message(params)
         if blocking:
-            async with contextlib.aclosing(progress(self._service, run_status, AT_REST)) as news:
-                async for item in news:
+            async with contextlib.aclosing(progress(self._service, run_status, AT_REST)) as updates:
+                async for item in updates:
                     if isinstance(item, RunStatus):
                         run_status = item
-                    elif item is None and await self._has_left():
+                    elif item is None and await self._is_disconnected():
                         break
         return {"task": views.task(run_status, preface)}
 
-    async def send_streaming(self, given: shapes.Send) -> Stream:
-        self._service.require_stream()
-        run_status, preface = await self._take(given)
+    async def send_streaming(self, params: shapes.Send) -> Stream:
+        self._service.require_stream_capacity()
+        run_status, preface = await self._handle_message(params)
         return self._stream(run_status, AT_REST, preface)
 
-    async def subscribe(self, given: shapes.OfTask) -> Stream:
-        """It stays open while the run waits, since the answer may come from anywhere."""
-        self._service.require_stream()
-        run_status = await self._find(given.id)
+    async def subscribe(self, params: shapes.OfTask) -> Stream:
+        """The stream stays open while the run waits, since any client may answer the approval."""
+        self._service.require_stream_capacity()
+        run_status = await self._find(params.id)
         _require_unfinished(run_status)
         return self._stream(run_status, ENDED)
 
-    async def get(self, given: shapes.OfTask) -> Json:
-        return views.task(await self._find(given.id))
+    async def get(self, params: shapes.OfTask) -> Json:
+        return views.task(await self._find(params.id))
 
-    async def cancel(self, given: shapes.OfTask) -> Json:
-        if (await self._find(given.id)).outcome.status not in ENDED:
-            await self._service.cancel(self._caller, given.id)
-        run_status = await self._find(given.id)
+    async def cancel(self, params: shapes.OfTask) -> Json:
+        if (await self._find(params.id)).outcome.status not in ENDED:
+            await self._service.cancel(self._caller, params.id)
+        run_status = await self._find(params.id)
         if (status := run_status.outcome.status) != "cancelled":
-            raise RpcError(shapes.NOT_CANCELABLE, f"task {given.id} has already ended: {status}")
+            raise RpcError(shapes.NOT_CANCELABLE, f"task {params.id} has already ended: {status}")
         return views.task(run_status)
 
-    async def page(self, given: shapes.Listing) -> Json:
-        statuses = [status for status, state in views.STATES.items() if state == given.status]
-        since, size = given.status_timestamp_after, given.page_size
+    async def page(self, params: shapes.Listing) -> Json:
+        statuses = [status for status, state in views.STATES.items() if state == params.status]
+        since, size = params.status_timestamp_after, params.page_size
         selection = Selection(
             # No run is ever in the other states.
-            ids=None if statuses or given.status == "TASK_STATE_UNSPECIFIED" else [],
+            ids=None if statuses or params.status == "TASK_STATE_UNSPECIFIED" else [],
             statuses=statuses,
             agent=self._agent,
-            session=given.context_id or None,
+            session=params.context_id or None,
             updated_after=since.timestamp() if since else None,
             limit=MAX_COUNTED,
         )
         found = counted = await self._service.store.runs(selection)
-        if given.page_token:
-            later = replace(selection, before=given.page_token, limit=size + 1)
+        if params.page_token:
+            later = replace(selection, before=params.page_token, limit=size + 1)
             found = await self._service.store.runs(later)
         tasks = [views.task(await self._find(each.run)) for each in found[:size]]
-        for task in () if given.include_artifacts else tasks:
+        for task in () if params.include_artifacts else tasks:
             del task["artifacts"]
         return {
             "tasks": tasks,
@@ -99,8 +103,8 @@ class Tasks:
     ) -> Stream:
         yield {"task": views.task(since, preface)}
         count = 0
-        async with contextlib.aclosing(progress(self._service, since, until)) as news:
-            async for item in news:
+        async with contextlib.aclosing(progress(self._service, since, until)) as updates:
+            async for item in updates:
                 if isinstance(item, RunStatus):
                     for update in views.updates(item):
                         yield update
@@ -110,14 +114,14 @@ class Tasks:
 
     async def _find(self, id: str) -> RunStatus:
         with contextlib.suppress(NotFound):
-            if (run_status := await standing_of(self._service, id)).started.agent == self._agent:
+            if (run_status := await get_run_status(self._service, id)).started.agent == self._agent:
                 return run_status
         raise RpcError(shapes.NO_SUCH_TASK, f'"{self._agent}" has no task "{id}"')
 
-    async def _take(self, given: shapes.Send) -> tuple[RunStatus, str]:
-        """Act on a message. Returns its task, and what to say before any questions."""
-        message = given.message
-        if given.configuration.task_push_notification_config:
+    async def _handle_message(self, params: shapes.Send) -> tuple[RunStatus, str]:
+        """Start or answer a task. Returns its status, and text to show before any questions."""
+        message = params.message
+        if params.configuration.task_push_notification_config:
             raise RpcError(shapes.NO_PUSH, "nothing is pushed. Use SubscribeToTask or GetTask.")
         if any(part.url is not None for part in message.parts):
             problem = "a url part is not fetched. Send the file's bytes as a raw part."

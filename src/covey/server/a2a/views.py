@@ -40,7 +40,7 @@ def card(name: str, description: str, url: str, skills: Sequence[Json]) -> Json:
 
 def skill(name: str, description: str, kind: str, schema: Json = None) -> Json:
     about = description or name
-    if schema is not None:  # A card has no field for it.
+    if schema is not None:  # A card has no field for an input schema.
         about += f"\nSend a data part that fits this JSON Schema: {as_text(schema)}"
     return {"id": name, "name": name, "description": about, "tags": [kind]}
 
@@ -63,9 +63,11 @@ def context_of(run_status: RunStatus) -> str:
 def updates(run_status: RunStatus) -> list[Json]:
     """Artifacts come first, since a client may stop reading at a final state."""
     ids = _ids(run_status)
-    made = [ids | {"artifact": each, "lastChunk": True} for each in _artifacts(run_status.outcome)]
+    artifacts = [
+        ids | {"artifact": each, "lastChunk": True} for each in _artifacts(run_status.outcome)
+    ]
     status = {"statusUpdate": ids | {"status": _status(run_status)}}
-    return [*({"artifactUpdate": each} for each in made), status]
+    return [*({"artifactUpdate": each} for each in artifacts), status]
 
 
 def working(run_status: RunStatus, line: str, number: int) -> Json:
@@ -80,7 +82,7 @@ def _status(run_status: RunStatus, preface: str = "") -> Json:
     if outcome.status == "waiting":
         asked = [each.to_json() for each in outcome.approvals]
         parts = [{"text": preface + _questions(outcome)}, _part({"approvals": asked})]
-        # Clients tell by this id whether the question is still the one that they have answered.
+        # Clients use the message id to tell a new question from one they have answered.
         status["message"] = _message(run_status, parts, [each["id"] for each in asked])
     elif run_status.state == "interrupted":
         text = f"The run was interrupted. Unless a server takes it up: covey resume {run}"

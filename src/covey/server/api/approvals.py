@@ -1,4 +1,4 @@
-"""The inbox. An answer is recorded under the name of the token that gave it."""
+"""Pending approvals. An answer is recorded under the name of the token that gave it."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
 from covey.server.api.runs import Limit, Offset, Wait, after_waiting
-from covey.server.depends import Approver, Serving
+from covey.server.depends import CanApprove, ServiceDep
 from covey.types.outcome import Answer
 
 router = APIRouter(prefix="/approvals", tags=["approvals"], route_class=ExactRoute)
@@ -16,7 +16,7 @@ router = APIRouter(prefix="/approvals", tags=["approvals"], route_class=ExactRou
 
 @router.get("", response_model=shapes.Approvals)
 async def list_approvals(
-    service: Serving, run: str | None = None, offset: Offset = 0, limit: Limit = 100
+    service: ServiceDep, run: str | None = None, offset: Offset = 0, limit: Limit = 100
 ) -> Any:
     """Those that wait for an answer, oldest first."""
     return await views.approvals(service, run, offset, limit)
@@ -24,7 +24,7 @@ async def list_approvals(
 
 @router.post("/{id}/approve", response_model=shapes.Run, status_code=202)
 async def approve(
-    id: str, caller: Approver, service: Serving, wait: Wait, body: shapes.Consent | None = None
+    id: str, caller: CanApprove, service: ServiceDep, wait: Wait, body: shapes.Consent | None = None
 ) -> Any:
     """The same answer again changes nothing, and another gets 409."""
     answer = Answer(True, **dict(body or shapes.Consent()))
@@ -34,8 +34,8 @@ async def approve(
 @router.post("/{id}/reject", response_model=shapes.Run, status_code=202)
 async def reject(
     id: str,
-    caller: Approver,
-    service: Serving,
+    caller: CanApprove,
+    service: ServiceDep,
     wait: Wait,
     body: shapes.Rejection | None = None,
 ) -> Any:

@@ -26,4 +26,4 @@ class _ExactRequest(Request):
         except InexactJson as error:
             raise HTTPException(422, f"the body cannot be used: {error}") from None
         except ValueError:
-            return await super().json()  # FastAPI words the usual mistakes itself.
+            return await super().json()  # FastAPI reports ordinary syntax errors itself.

@@ -1,4 +1,4 @@
-"""The project: what it has, how it is doing, and what it has cost."""
+"""Routes for the project's agents, tools, health and costs."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -11,60 +11,66 @@ from covey.runtime.pool_use import PoolUse
 from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.runs import Limit, Offset
-from covey.server.depends import Serving, Viewer
+from covey.server.depends import CanView, ServiceDep
 
 router = APIRouter(tags=["project"])
 
 
 @router.get("/me")
-async def get_caller(caller: Viewer) -> dict[str, Any]:
+async def get_caller(caller: CanView) -> dict[str, Any]:
     """The name and the roles of the token."""
     return {"name": caller.name, "roles": sorted({"view", *caller.roles})}
 
 
 @router.get("/project", response_model=shapes.Project)
-async def get_project(service: Serving) -> Any:
+async def get_project(service: ServiceDep) -> Any:
     return views.project(service)
 
 
 @router.get("/agents", response_model=list[shapes.Agent])
-async def list_agents(service: Serving) -> Any:
+async def list_agents(service: ServiceDep) -> Any:
     return await views.agents(service)
 
 
 @router.get("/tools", operation_id="list_tools")
-async def tools(service: Serving) -> list[dict[str, Any]]:
+async def tools(service: ServiceDep) -> list[dict[str, Any]]:
     """This starts the project's MCP servers."""
     return await list_tools(service.services)
 
 
 @router.get("/pools")
-async def list_pools(service: Serving) -> list[PoolUse]:
+async def list_pools(service: ServiceDep) -> list[PoolUse]:
     """How much of each is in use, in all the processes that share the journal."""
     return await service.runtime.pools()
 
 
 @router.get("/health", response_model=list[shapes.Finding])
-async def get_health(service: Serving) -> Any:
+async def get_health(service: ServiceDep) -> Any:
     """The journal, the sandbox, models, MCP servers and foreign agents. No model is called."""
     return [*map(asdict, await vitals(service.services))]
 
 
 @router.get("/spend", response_model=list[shapes.Spend])
-async def get_spend(service: Serving, days: Annotated[float | None, Query(gt=0)] = None) -> Any:
+async def get_spend(service: ServiceDep, days: Annotated[float | None, Query(gt=0)] = None) -> Any:
     """By agent and model, of runs active in the last `days`, up to when each was let go."""
     return await views.spend(service, days)
 
 
 @router.get("/evaluations", response_model=shapes.Runs)
-async def list_evaluations(service: Serving, before: str | None = None, limit: Limit = 20) -> Any:
+async def list_evaluations(
+    service: ServiceDep, before: str | None = None, limit: Limit = 20
+) -> Any:
     """Newest first. Those that completed have a `report`."""
     return await views.evaluations(service, before, limit)
 
 
 @router.get("/conversation", response_model=shapes.Conversation)
 async def get_conversation(
-    session: str, service: Serving, user: str | None = None, offset: Offset = 0, limit: Limit = 200
+    session: str,
+    service: ServiceDep,
+    user: str | None = None,
+    offset: Offset = 0,
+    limit: Limit = 200,
 ) -> Any:
     """Its turns, oldest first."""
     turns = await views.conversation(service, session, user)

@@ -1,4 +1,4 @@
-"""Starting runs, taking them further, and reading them."""
+"""Routes that start, resume, cancel, fork and read runs."""
 
 from typing import Annotated, Any
 
@@ -9,7 +9,7 @@ from covey.reports.audit import trail
 from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
-from covey.server.depends import Runner, Serving
+from covey.server.depends import CanRun, ServiceDep
 from covey.server.graph import graph_of
 from covey.server.service import Service
 from covey.types.bus import Interest
@@ -19,32 +19,32 @@ from covey.types.outcome import Status
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=ExactRoute)
 
 
-async def _patience(
-    service: Serving,
+async def _wait_seconds(
+    service: ServiceDep,
     wait: Annotated[
         float, Query(ge=0, le=3600, description="Seconds to wait for the run to end or to ask.")
     ] = 0,
 ) -> float:
-    """A dependency, so that a refusal comes before the request has changed anything."""
+    """Checked in a dependency, so that an overloaded server refuses before changing anything."""
     if wait:
-        service.require_stream()
+        service.require_stream_capacity()
     return wait
 
 
-Wait = Annotated[float, Depends(_patience)]
+Wait = Annotated[float, Depends(_wait_seconds)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0)]
 
 
 async def after_waiting(service: Service, run: str, wait: float) -> Any:
     if wait:
-        await service.settled(run, wait)
+        await service.wait_until_settled(run, wait)
     return await views.run(service, run)
 
 
 @router.post("", response_model=shapes.Run, status_code=201, responses={200: {"model": shapes.Run}})
 async def start_run(
-    body: shapes.Start, caller: Runner, service: Serving, response: Response, wait: Wait
+    body: shapes.Start, caller: CanRun, service: ServiceDep, response: Response, wait: Wait
 ) -> Any:
     """With an `id` that exists, this answers 200 and changes nothing, or 409 for another task."""
     run, is_new = await service.start(caller, body.agent, body.prompt, body.options())
@@ -54,7 +54,7 @@ async def start_run(
 
 @router.get("", response_model=shapes.Runs)
 async def list_runs(
-    service: Serving,
+    service: ServiceDep,
     search: Annotated[str | None, Query(description="In ids, names, labels and titles.")] = None,
     status: Annotated[list[Status] | None, Query()] = None,
     agent: str | None = None,
@@ -84,7 +84,7 @@ async def list_runs(
 
 
 @router.get("/{run}", response_model=shapes.Run)
-async def get_run(run: str, service: Serving, wait: Wait) -> Any:
+async def get_run(run: str, service: ServiceDep, wait: Wait) -> Any:
     return await after_waiting(service, run, wait)
 
 
@@ -96,8 +96,8 @@ async def get_run(run: str, service: Serving, wait: Wait) -> Any:
 )
 async def resume_run(
     run: str,
-    caller: Runner,
-    service: Serving,
+    caller: CanRun,
+    service: ServiceDep,
     response: Response,
     wait: Wait,
     body: shapes.Resume | None = None,
@@ -113,7 +113,7 @@ async def resume_run(
 
 
 @router.post("/{run}/cancel", response_model=shapes.Run)
-async def cancel_run(run: str, caller: Runner, service: Serving) -> Any:
+async def cancel_run(run: str, caller: CanRun, service: ServiceDep) -> Any:
     """This is final. A run that has ended for good stays as it is."""
     await service.cancel(caller, run)
     return await views.run(service, run)
@@ -126,7 +126,7 @@ async def cancel_run(run: str, caller: Runner, service: Serving) -> Any:
     responses={200: {"model": shapes.Run}},
 )
 async def fork_run(
-    run: str, body: shapes.Fork, caller: Runner, service: Serving, response: Response, wait: Wait
+    run: str, body: shapes.Fork, caller: CanRun, service: ServiceDep, response: Response, wait: Wait
 ) -> Any:
     """A new run that keeps the steps which had finished before `step`."""
     fork, is_new = await service.fork(caller, run, body.step, body.id, body.terms())
@@ -136,33 +136,33 @@ async def fork_run(
 
 @router.get("/{run}/steps", response_model=shapes.Steps)
 async def list_steps(
-    run: str, service: Serving, under: str | None = None, offset: Offset = 0, limit: Limit = 200
+    run: str, service: ServiceDep, under: str | None = None, offset: Offset = 0, limit: Limit = 200
 ) -> Any:
     """The tree, parents first. Their times make the timeline."""
     return views.steps(await service.run_cache.get(run), offset, limit, under)
 
 
 @router.get("/{run}/step", response_model=shapes.StepDetail, response_model_exclude_unset=True)
-async def get_step(run: str, key: str, service: Serving) -> Any:
+async def get_step(run: str, key: str, service: ServiceDep) -> Any:
     """With its exact `request` and `reply`, or `input` and `result`, and its attempts."""
     return views.step(await service.run_cache.get(run), key)
 
 
 @router.get("/{run}/graph")
-async def get_graph(run: str, service: Serving) -> dict[str, Any] | None:
+async def get_graph(run: str, service: ServiceDep) -> dict[str, Any] | None:
     """A workflow's `nodes` with their status, and `arrows` that say whether they were `taken`."""
     return graph_of(service, await service.run_cache.get(run))
 
 
 @router.get("/{run}/todos")
-async def list_todos(run: str, service: Serving) -> list[dict[str, Any]]:
+async def list_todos(run: str, service: ServiceDep) -> list[dict[str, Any]]:
     return views.todos(await service.run_cache.get(run))
 
 
 @router.get("/{run}/messages", response_model=shapes.Messages)
 async def list_messages(
     run: str,
-    service: Serving,
+    service: ServiceDep,
     recipient: str | None = None,
     type: str | None = None,
     offset: Offset = 0,
@@ -175,7 +175,7 @@ async def list_messages(
 
 @router.get("/{run}/audit", response_model=shapes.Trail)
 async def get_audit_trail(
-    run: str, service: Serving, offset: Offset = 0, limit: Limit = 1000
+    run: str, service: ServiceDep, offset: Offset = 0, limit: Limit = 1000
 ) -> Any:
     lines = trail(await service.store.events(run))
     return {

@@ -1,4 +1,4 @@
-"""Blackboards. `board` is a shared one's name, or `run:ID`."""
+"""Blackboard routes. `board` is the name of a shared blackboard, or `run:ID`."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -10,32 +10,32 @@ from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
 from covey.server.api.runs import Limit, Offset
-from covey.server.depends import Runner, Serving
+from covey.server.depends import CanRun, ServiceDep
 from covey.types.errors import CoveyError
 
 router = APIRouter(prefix="/blackboards", tags=["blackboards"], route_class=ExactRoute)
 
 
 @router.get("")
-async def list_blackboards(service: Serving) -> dict[str, int]:
+async def list_blackboards(service: ServiceDep) -> dict[str, int]:
     """How many keys each shared board has."""
     return await views.blackboards(service)
 
 
 @router.get("/{board}", response_model=shapes.Entries)
 async def list_entries(
-    board: str, service: Serving, prefix: str = "", offset: Offset = 0, limit: Limit = 200
+    board: str, service: ServiceDep, prefix: str = "", offset: Offset = 0, limit: Limit = 200
 ) -> Any:
     return await views.entries(service, board, prefix, offset, limit)
 
 
 @router.put("/{board}/entry")
 async def write_entry(
-    board: str, key: str, body: shapes.Write, caller: Runner, service: Serving
+    board: str, key: str, body: shapes.Write, caller: CanRun, service: ServiceDep
 ) -> dict[str, int]:
-    opened = await _unpaused(service.blackboard(caller, board), board)
+    blackboard = await _require_unpaused(service.blackboard(caller, board), board)
     return {
-        "version": await opened.write(key, body.value, ttl=body.ttl, if_version=body.if_version)
+        "version": await blackboard.write(key, body.value, ttl=body.ttl, if_version=body.if_version)
     }
 
 
@@ -43,30 +43,30 @@ async def write_entry(
 async def delete_entry(
     board: str,
     key: str,
-    caller: Runner,
-    service: Serving,
+    caller: CanRun,
+    service: ServiceDep,
     if_version: Annotated[int | None, Query()] = None,
 ) -> dict[str, bool]:
-    opened = await _unpaused(service.blackboard(caller, board), board)
-    return {"deleted": await opened.delete(key, if_version=if_version)}
+    blackboard = await _require_unpaused(service.blackboard(caller, board), board)
+    return {"deleted": await blackboard.delete(key, if_version=if_version)}
 
 
 @router.get("/{board}/controls", response_model=shapes.Controls)
-async def get_controls(board: str, service: Serving) -> Any:
+async def get_controls(board: str, service: ServiceDep) -> Any:
     return asdict(await service.runtime.blackboard(board).controls())
 
 
 @router.patch("/{board}/controls", response_model=shapes.Controls)
-async def set_controls(board: str, body: shapes.Controls, _: Runner, service: Serving) -> Any:
-    opened = service.runtime.blackboard(board)
+async def set_controls(board: str, body: shapes.Controls, _: CanRun, service: ServiceDep) -> Any:
+    blackboard = service.runtime.blackboard(board)
     if body.throttle is not None:
-        await opened.throttle(body.throttle)
+        await blackboard.throttle(body.throttle)
     if body.paused is not None:
-        await (opened.pause if body.paused else opened.resume)()
-    return asdict(await opened.controls())
+        await (blackboard.pause if body.paused else blackboard.resume)()
+    return asdict(await blackboard.controls())
 
 
-async def _unpaused(opened: Blackboard, board: str) -> Blackboard:
-    if (await opened.controls()).paused:
+async def _require_unpaused(blackboard: Blackboard, board: str) -> Blackboard:
+    if (await blackboard.controls()).paused:
         raise CoveyError(f"{board} is paused", kind="paused")
-    return opened
+    return blackboard

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from covey.server.depends import Serving
+from covey.server.depends import ServiceDep
 from covey.server.service import Service
 from covey.server.sessions import Session
 from covey.types import events as ev
@@ -21,7 +21,7 @@ router = APIRouter(tags=["streams"])
 
 
 class EventStream(StreamingResponse):
-    """None from `source` is a keep-alive. It is closed as soon as the client has gone."""
+    """Streams `source`, and closes it when the client disconnects. A None item is a keep-alive."""
 
     media_type = "text/event-stream"
 
@@ -50,7 +50,7 @@ class EventStream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
     async def _has_signed_out(self) -> bool:
-        """A sign-out is a change to the journal, so the session is read again only after one."""
+        """Signing out writes to the journal, so reread the session only after a journal change."""
         if self._session is None or self._checked_at == self._service.feed.changes:
             return False
         self._checked_at = self._service.feed.changes
@@ -60,7 +60,7 @@ class EventStream(StreamingResponse):
 @router.get("/runs/{run}/events", response_class=EventStream)
 async def follow_run(
     run: str,
-    service: Serving,
+    service: ServiceDep,
     after: Annotated[int, Query(ge=0, lt=2**62)] = 0,
     follow: Annotated[bool, Query(description="Go on while the run can be resumed.")] = False,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**62)] = None,
@@ -73,7 +73,7 @@ async def follow_run(
     await service.run_cache.info(run)
     if await service.feed.is_over(run, after, until_final=follow):
         return Response(status_code=204)
-    service.require_stream()
+    service.require_stream_capacity()
 
     def frame(event: ev.Event) -> str:
         data = service.services.secrets.redact(as_text(_as_json(event)))
@@ -83,9 +83,9 @@ async def follow_run(
 
 
 @router.get("/changes", response_class=EventStream)
-async def follow_changes(service: Serving) -> Response:
+async def follow_changes(service: ServiceDep) -> Response:
     """An event at once, and then whenever a run or the project has changed, in any process."""
-    service.require_stream()
+    service.require_stream_capacity()
     return EventStream(service.feed.follow_changes(), lambda count: f"data: {count}\n\n")
 
 

@@ -14,7 +14,7 @@ Size = tuple[float, float]
 
 @dataclass(slots=True, eq=False)
 class Spot:
-    """`x` and `y` are its centre."""
+    """The space for a node, a label or a bend of an arrow. `x` and `y` are its centre."""
 
     width: float = 0
     height: float = 0
@@ -38,7 +38,7 @@ class Layout:
     height: float
     spots: Mapping[str, Spot]
     routes: Sequence[Sequence[Spot]]
-    """For each link, from its start to its end. The second spot is for its label."""
+    """Each link's spots, from start to end. The second spot holds the label."""
 
 
 def lay_out(sizes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
@@ -46,7 +46,7 @@ def lay_out(sizes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
     spots = {id: Spot(*size) for id, size in sizes.items()}
     place = {id: number for number, id in enumerate(sizes)}
     downward = [sorted((link.start, link.end), key=place.__getitem__) for link in links]
-    # Nodes take the even rows, which leaves one between any two for the labels.
+    # Nodes take the even rows, which leaves the odd rows for labels.
     for upper, lower in sorted(downward, key=lambda pair: place[pair[1]]):
         spots[lower].row = max(spots[lower].row, spots[upper].row + 2)
     rows: dict[int, list[Spot]] = defaultdict(list)
@@ -65,11 +65,11 @@ def lay_out(sizes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
         routes[-1][1].width, routes[-1][1].height = link.label
     ordered = [rows[number] for number in sorted(rows)]
     _spread(ordered)
-    return Layout(*_settle(ordered), spots, routes)
+    return Layout(*_move_to_origin(ordered), spots, routes)
 
 
 def _spread(rows: list[list[Spot]]) -> None:
-    """Each spot moves toward its neighbours in the row before, down and up in turn."""
+    """Move each spot toward its neighbours in the previous row, sweeping down and up in turn."""
     for row in rows:
         _pack(row, dict.fromkeys(row, 0))
     for sweep in range(SWEEPS + 1):
@@ -81,22 +81,22 @@ def _spread(rows: list[list[Spot]]) -> None:
 
 
 def _pack(row: list[Spot], wanted: Mapping[Spot, float]) -> None:
-    """As near to where they want to be as they can without touching: crowded ones move as one."""
+    """Place spots near their `wanted` x without overlap. Spots that collide move as a cluster."""
     offsets = [0.0]
     for left, right in pairwise(row):
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + GAP_X)
-    crowds: list[list[float]] = []
+    clusters: list[list[float]] = []
     for spot, offset in zip(row, offsets, strict=True):
-        crowds.append([wanted[spot] - offset])
-        while len(crowds) > 1 and fmean(crowds[-2]) > fmean(crowds[-1]):
-            crowds[-2:] = [crowds[-2] + crowds[-1]]
-    shifts = [shift for crowd in crowds for shift in [fmean(crowd)] * len(crowd)]
+        clusters.append([wanted[spot] - offset])
+        while len(clusters) > 1 and fmean(clusters[-2]) > fmean(clusters[-1]):
+            clusters[-2:] = [clusters[-2] + clusters[-1]]
+    shifts = [shift for cluster in clusters for shift in [fmean(cluster)] * len(cluster)]
     for spot, offset, shift in zip(row, offsets, shifts, strict=True):
         spot.x = offset + shift
 
 
-def _settle(rows: list[list[Spot]]) -> Size:
-    """Move everything to the corner, and return how much room it takes."""
+def _move_to_origin(rows: list[list[Spot]]) -> Size:
+    """Move the layout to the top left corner, and return its size."""
     spots = [spot for row in rows for spot in row]
     left = min((spot.x - spot.width / 2 for spot in spots), default=0)
     top = 0.0

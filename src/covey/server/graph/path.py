@@ -1,4 +1,4 @@
-"""Lays a run's record over its workflow's chart."""
+"""Marks the path that a run took on its workflow's chart."""
 
 import re
 from collections import defaultdict
@@ -17,13 +17,16 @@ from covey.workflows.graph import chart_of
 from covey.workflows.workflow import Workflow
 
 IDLE, PASSED = "idle", "passed"
-# Of a node's steps, the first of these that any has stands for them all. Otherwise the last does.
-_TELLING = ("waiting", "running", "interrupted")
-_UNDER_WAY = (*_TELLING, "cancelled")
+# A node shows the first of these statuses that any of its steps has, or else its last step's.
+_DOMINANT_STATUSES = ("waiting", "running", "interrupted")
+_UNDER_WAY = (*_DOMINANT_STATUSES, "cancelled")
 
 
 def graph_of(service: Service, opened: OpenRun) -> dict[str, Json] | None:
-    """None unless a workflow was run. It is drawn as it was then, and nested ones as they are."""
+    """The run's graph, or None if the run's agent is not a workflow.
+
+    The workflow is drawn as it was recorded. Nested workflows use their current definitions.
+    """
     state, registry = opened.state, service.services.registry
     try:
         agent = registry.agent(state.started.agent, state.root.definition if state.root else None)
@@ -60,7 +63,7 @@ class _Path:
         self.taken: set[Arrow] = set()
 
     def follow(self, box: str | None, calls: list[StepState]) -> None:
-        """`calls` are those of the workflow that is drawn in `box`."""
+        """Mark the path inside `box`. `calls` are the calls of the workflow that is drawn there."""
         if not calls:
             return
         nodes = list(self._inside(box))
@@ -73,13 +76,13 @@ class _Path:
             for note in self._opened.decisions.get(step.key, ())
             if note.topic == "decision"
         }
-        # Nodes were drawn in the order of the flow, but for those that an arrow leads back to.
+        # Nodes are in flow order, except for the targets of arrows that lead back.
         for node in nodes:
             arrows = [
                 a for a in self._arriving[node.id] if self._is_open(a, decisions, found, calls)
             ]
             is_step = node.agent or node.step
-            if is_step and found[node.id] and (arrows or not self._is_led_to(node)):
+            if is_step and found[node.id] and (arrows or not self._has_incoming(node)):
                 self.steps[node.id] = found[node.id]
                 self.status[node.id] = self._status(found[node.id])
             elif not is_step and self._is_passed(node, arrows, found, calls):
@@ -95,11 +98,11 @@ class _Path:
                     self.taken.add(arrow)
 
     def _inside(self, box: str | None) -> Iterator[Node]:
-        """Phases and teams only group nodes, which are still the workflow's own."""
+        """The workflow's nodes in `box`, including those grouped in a phase or a team."""
         for node in (each for each in self._chart.nodes.values() if each.box == box):
             yield from self._inside(node.id) if node.shape == "box" and not node.agent else [node]
 
-    def _is_led_to(self, node: Node) -> bool:
+    def _has_incoming(self, node: Node) -> bool:
         return any(not (each.dotted or _leads_back(each)) for each in self._arriving[node.id])
 
     def _is_open(
@@ -115,13 +118,15 @@ class _Path:
         if self._chart.nodes[arrow.start].shape != "choice":
             went_on = status not in _UNDER_WAY and (status != "failed" or calls[-1].error is None)
             return arrow.dotted or (went_on and status != "rejected") or bool(found.get(arrow.end))
-        verdicts = {each: _verdict(each.label, decisions) for each in self._leaving[arrow.start]}
+        results = {
+            each: _condition_result(each.label, decisions) for each in self._leaving[arrow.start]
+        }
         if arrow.label == "otherwise":
-            return not any(verdicts.values())
-        if (verdict := verdicts[arrow]) is not None:
-            return verdict
-        # A rule that was never tried is not a way. One that is no rule shows by what followed.
-        is_rule = any(each is not None for each in verdicts.values())
+            return not any(results.values())
+        if (result := results[arrow]) is not None:
+            return result
+        # An untested rule was not taken. If the choice has no rules, infer from what ran next.
+        is_rule = any(each is not None for each in results.values())
         return not is_rule and bool(found.get(arrow.end) or calls[-1].status == "completed")
 
     def _is_passed(
@@ -148,14 +153,14 @@ class _Path:
 
     def _status(self, steps: list[StepState]) -> str:
         statuses = [status_of(step, self._opened.info.status) for step in steps]
-        return next((each for each in _TELLING if each in statuses), statuses[-1])
+        return next((each for each in _DOMINANT_STATUSES if each in statuses), statuses[-1])
 
 
 def _leads_back(arrow: Arrow) -> bool:
     return int(arrow.end[1:]) <= int(arrow.start[1:])
 
 
-def _verdict(label: str, decisions: set[tuple[str, bool]]) -> bool | None:
+def _condition_result(label: str, decisions: set[tuple[str, bool]]) -> bool | None:
     """Whether the condition on an arrow held. None if no such condition was tested."""
     negated = re.fullmatch(r"not \((.*)\)", label, re.DOTALL)
     for rule, wanted in (
@@ -182,7 +187,7 @@ def _name(step: StepState) -> str:
 def _steps_of(
     node: Node, own: list[StepState], named: set[str], calls: list[StepState]
 ) -> list[StepState]:
-    """By its name, or else by its agent, as for an item of a fan-out, a stand-in or a delegate."""
+    """A node's steps, by step name or else by agent (fan-out items, substitutes, delegates)."""
     steps = [each for each in own if each.action in ("agent", "approval")]
     if node.step and (exact := [each for each in steps if _name(each) == node.step]):
         return exact
@@ -192,7 +197,7 @@ def _steps_of(
             e for e in others if not node.step and _name(e).partition("-")[0].endswith(node.agent)
         ]
     direct = [each for each in others if each.name == node.agent]
-    if node.step:  # What stands in for another step has that step's name before a dot.
+    if node.step:  # A substitute's step is named after the step that it replaces: STEP.AGENT.
         return [each for each in direct if not _name(each).endswith(f".{node.agent}")]
     deep = (step for call in calls for step in call.walk() if step.action == "agent")
     return (

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from covey.server.graph.layout import Link, Size, Spot, lay_out
 from covey.types.values import Json, clip
 
-# At 13px. The font is the reader's own, so this errs on the wide side.
+# Sizes for 13px text. The browser chooses the font, so the character width is generous.
 CHARACTER, LINE = 7.2, 16
 HEIGHT, PADDING, TITLE = 34, 14, 26
 MAX_LABEL_LENGTH = 44
@@ -34,7 +34,7 @@ def svg(graph: Json) -> Markup:
 
 
 def _contents(graph: Json, box: str | None) -> _Part:
-    """A box is laid out by itself, and is then one large node. Arrows stop at its edge."""
+    """Lay out one box. A nested box counts as one large node, and arrows stop at its edge."""
     nodes = {each["id"]: each for each in graph["nodes"]}
     parts = {id: _node(graph, each) for id, each in nodes.items() if each["box"] == box}
 
@@ -93,16 +93,16 @@ def _outline(shape: str, width: int) -> Markup:
 
 
 def _arrow(route: Sequence[Spot], arrow: Json) -> Markup:
-    way = 1 if route[0].y < route[-1].y else -1
-    points = list(_points(route, way))
+    direction = 1 if route[0].y < route[-1].y else -1
+    points = list(_points(route, direction))
     (x, y), state = points[-1], "taken" if arrow["taken"] else "idle"
-    points[-1] = (x, y - way * TIP)
+    points[-1] = (x, y - direction * TIP)
     curves = (
         f"C{ax:.0f},{(ay + by) / 2:.0f} {bx:.0f},{(ay + by) / 2:.0f} {bx:.0f},{by:.0f}"
         for (ax, ay), (bx, by) in pairwise(points)
     )
     line = f"M{points[0][0]:.0f},{points[0][1]:.0f}{''.join(curves)}"
-    tip = f"M{x:.0f},{y:.0f}l-4,{-way * TIP}h8z"
+    tip = f"M{x:.0f},{y:.0f}l-4,{-direction * TIP}h8z"
     markup = Markup(
         '<path class="edge {0}{1}" fill="none" d="{2}"/><path class="tip {0}" d="{3}"/>'
     )
@@ -115,18 +115,18 @@ def _arrow(route: Sequence[Spot], arrow: Json) -> Markup:
     ).format(state, route[1].x, route[1].y, arrow["label"], clip(arrow["label"], MAX_LABEL_LENGTH))
 
 
-def _points(route: Sequence[Spot], way: int) -> Iterator[tuple[float, float]]:
-    """It leaves and meets a node on the side that it comes from, so that arrows stay apart."""
+def _points(route: Sequence[Spot], direction: int) -> Iterator[tuple[float, float]]:
+    """An arrow's points. Each end shifts toward the next point, so that arrows stay apart."""
     first, *between, last = route
 
     def at_edge(spot: Spot, toward: Spot, side: int) -> tuple[float, float]:
-        room = max(spot.width / 2 - 20, 0)
-        shift = max(-room, min(room, (toward.x - spot.x) / 4))
+        max_shift = max(spot.width / 2 - 20, 0)
+        shift = max(-max_shift, min(max_shift, (toward.x - spot.x) / 4))
         return spot.x + shift, spot.y + side * spot.height / 2
 
-    yield at_edge(first, between[0], way)
+    yield at_edge(first, between[0], direction)
     yield from ((spot.x, spot.y) for spot in between if spot.height or between[1:])
-    yield at_edge(last, between[-1], -way)
+    yield at_edge(last, between[-1], -direction)
 
 
 def _moved(markup: Markup, x: float, y: float) -> Markup:

@@ -1,4 +1,4 @@
-"""MCP over HTTP. It keeps nothing between requests."""
+"""MCP over HTTP. No state is kept between requests."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from covey.server.access import Caller
-from covey.server.depends import Runner, Serving
+from covey.server.depends import CanRun, ServiceDep
 from covey.server.problems import Refused
 from covey.server.service import Service
 from covey.tools.mcp.sdk import require_sdk
@@ -28,15 +28,15 @@ def require_sdk_to_serve() -> None:
 
 
 @router.api_route("/mcp", methods=["GET", "POST", "DELETE"])
-async def mcp(request: Request, caller: Runner, service: Serving) -> Response:
+async def mcp(request: Request, caller: CanRun, service: ServiceDep) -> Response:
     require_sdk_to_serve()
-    if _NEEDS_THE_SDK not in sys.modules:  # It takes a second, for which runs should not stop.
+    if _NEEDS_THE_SDK not in sys.modules:  # The import takes a second, and must not block runs.
         await asyncio.to_thread(importlib.import_module, _NEEDS_THE_SDK)
     return _Exchange(service, caller, await request.body())
 
 
 class _Exchange(Response):
-    """Hands the request to an MCP server of its own, which knows who is calling."""
+    """Handles one request with a new MCP server that is bound to the caller."""
 
     def __init__(self, service: Service, caller: Caller, request_body: bytes) -> None:
         super().__init__()
@@ -48,23 +48,23 @@ class _Exchange(Response):
 
         from covey.server.mcp.server import Call, Tools, exact_request
 
-        body, hung_up = self._request_body, False
-        with contextlib.suppress(UnicodeError):  # The SDK will say so.
+        body, disconnected = self._request_body, False
+        with contextlib.suppress(UnicodeError):  # The SDK reports the error.
             body = exact_request(body.decode("utf-8-sig")).encode()
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def watched() -> Message:
-            nonlocal hung_up
+            nonlocal disconnected
             message = unread.pop() if unread else await receive()
-            hung_up |= message["type"] == "http.disconnect"
+            disconnected |= message["type"] == "http.disconnect"
             return message
 
         def is_withdrawn(call: Call) -> bool:
-            """Earlier revisions say that a lost connection is not a cancellation."""
-            return hung_up and call.protocol_version in MODERN_PROTOCOL_VERSIONS
+            """A disconnect cancels the call, except in older revisions of the protocol."""
+            return disconnected and call.protocol_version in MODERN_PROTOCOL_VERSIONS
 
         server = Tools(self._service, self._caller, is_withdrawn).server()
-        # The gate has checked the size, the Host and the Origin.
+        # `RequestGuard` has checked the size, the Host and the Origin.
         manager = StreamableHTTPSessionManager(
             server, stateless=True, max_request_body_size=sys.maxsize
         )

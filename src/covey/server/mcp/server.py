@@ -1,4 +1,4 @@
-"""The MCP server, whatever carries it. Check the SDK's version before importing this."""
+"""The MCP server, for any transport. Check the SDK's version before importing this module."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from covey import __version__
 from covey.runtime.commands import RunOptions
 from covey.server.access import Caller
 from covey.server.mcp import tools as mcp_tools
-from covey.server.run_status import AT_REST, ENDED, State, own_agents, progress, standing_of
+from covey.server.run_status import AT_REST, ENDED, State, get_run_status, own_agents, progress
 from covey.server.service import Service
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.schema import Options, explain
@@ -23,14 +23,14 @@ from covey.types.values import InexactJson, Json, decode_exact
 
 T = TypeVar("T", bound=Options)
 Call = ServerRequestContext[Any]
-_NOT_WORTH_A_WAIT: tuple[State, ...] = (*ENDED, "stuck")
+_ENDED_OR_STUCK: tuple[State, ...] = (*ENDED, "stuck")
 _PROBLEM = "covey/problem"
 
 
 def exact_request(text: str) -> str:
-    """A request, rewritten so that the SDK's parser rounds no number.
+    """Rewrite a request so that the SDK's parser rounds no number.
 
-    If it has no exact meaning, the reason goes into its `_meta`, and the tool call is refused.
+    If the JSON cannot be read exactly, the reason goes into `_meta`, and the tool call is refused.
     """
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
         try:
@@ -40,7 +40,7 @@ def exact_request(text: str) -> str:
             params = request["params"]
             params["_meta"] = (params.get("_meta") or {}) | {_PROBLEM: str(error)}
             return json.dumps(request)
-    return text  # It is malformed, and the SDK will say so.
+    return text  # The request is malformed, which the SDK reports.
 
 
 class _Start(Options):
@@ -55,9 +55,9 @@ class _GetRun(Options):
 
 
 class Tools:
-    """`is_withdrawn` says whether the client cancelled a call that has been cut short.
+    """Serves agents as tools. `is_withdrawn` says whether the client itself cancelled a call.
 
-    The SDK cuts calls short in the same way at a shutdown, which must leave their runs resumable.
+    The SDK also cancels calls at shutdown, and the runs of those calls must stay resumable.
     """
 
     def __init__(
@@ -82,25 +82,27 @@ class Tools:
             if problem := (params.meta or {}).get(_PROBLEM):
                 raise ConfigError(f"the request cannot be used: {problem}")
             if params.name == mcp_tools.GET_RUN:
-                run = await self._get_run(call, _checked(_GetRun, params.arguments))
+                run = await self._get_run(call, _validate(_GetRun, params.arguments))
             elif params.name in agents:
-                run = await self._run(call, agents[params.name], _checked(_Start, params.arguments))
+                run = await self._run(
+                    call, agents[params.name], _validate(_Start, params.arguments)
+                )
             else:
                 problem = unknown("tool", params.name, [*agents, mcp_tools.GET_RUN])
                 raise MCPError(types.INVALID_PARAMS, self._mask(problem))
-            result = mcp_tools.result_of(await standing_of(self._service, run))
+            result = mcp_tools.result_of(await get_run_status(self._service, run))
         except CoveyError as error:
             result = mcp_tools.refusal(error.kind, str(error))
         return types.CallToolResult.model_validate(self._mask(result))
 
     async def _run(self, call: Call, agent: str, given: _Start) -> str:
         service = self._service
-        service.require_stream()
+        service.require_stream_capacity()
         options: RunOptions = {"input": given.input, "session": given.session or None}
-        with anyio.CancelScope(shield=True):  # Or a run could begin whose id nobody has.
+        with anyio.CancelScope(shield=True):  # Or a run could start without returning its id.
             run, _ = await service.start(self._caller, agent, given.prompt, options)
         try:
-            await self._report(call, run, to_the_end=False)
+            await self._report_progress(call, run, to_the_end=False)
         except asyncio.CancelledError:
             if self._is_withdrawn(call):
                 with anyio.CancelScope(shield=True), contextlib.suppress(CoveyError):
@@ -110,23 +112,23 @@ class Tools:
 
     async def _get_run(self, call: Call, given: _GetRun) -> str:
         if given.wait:
-            self._service.require_stream()
+            self._service.require_stream_capacity()
             with anyio.move_on_after(given.wait):
-                await self._report(call, given.run, to_the_end=True)
+                await self._report_progress(call, given.run, to_the_end=True)
         return given.run
 
-    async def _report(self, call: Call, run: str, *, to_the_end: bool) -> None:
-        since, count = await standing_of(self._service, run), 0
-        until, after = (_NOT_WORTH_A_WAIT, None) if to_the_end else (AT_REST, 0)
-        async with contextlib.aclosing(progress(self._service, since, until, after)) as news:
-            async for item in news:
-                # Also when there is nothing new: many clients give up on a call that is silent.
+    async def _report_progress(self, call: Call, run: str, *, to_the_end: bool) -> None:
+        since, count = await get_run_status(self._service, run), 0
+        until, after = (_ENDED_OR_STUCK, None) if to_the_end else (AT_REST, 0)
+        async with contextlib.aclosing(progress(self._service, since, until, after)) as updates:
+            async for item in updates:
+                # Report on keep-alives too, since many clients time out a silent call.
                 if item is None or isinstance(item, str):
                     count += 1
                     await call.session.report_progress(count, None, f"run {run}: {item or '...'}")
 
 
-def _checked(shape: type[T], arguments: Json) -> T:
+def _validate(shape: type[T], arguments: Json) -> T:
     try:
         return shape.model_validate(arguments or {})
     except ValidationError as error:

@@ -19,7 +19,7 @@ from covey.types.values import decode
 
 
 async def serve_pipes(runtime: Runtime, by: str, reading: TextIO, writing: TextIO) -> None:
-    """Until the input ends or a signal comes. Runs under way are then left resumable."""
+    """Serve until the input ends or a signal arrives. Unfinished runs stay resumable."""
     lines = _Lines(reading)
     _on_signals(lines)
     service = Service(runtime, await engine_of(runtime), None)
@@ -34,7 +34,7 @@ async def serve_pipes(runtime: Runtime, by: str, reading: TextIO, writing: TextI
 
 
 class _Lines:
-    """The SDK's own reader cannot be stopped while the pipe is open and silent."""
+    """Reads lines in a thread. The SDK's reader cannot be stopped while the pipe is idle."""
 
     def __init__(self, pipe: TextIO) -> None:
         self._loop = asyncio.get_running_loop()
@@ -44,7 +44,7 @@ class _Lines:
 
     async def __aiter__(self) -> AsyncIterator[str]:
         while line := await self._unread.get():
-            with contextlib.suppress(ValueError, LookupError, TypeError):  # The SDK will say so.
+            with contextlib.suppress(ValueError, LookupError, TypeError):  # The SDK reports it.
                 if (message := decode(line))["method"] == "notifications/cancelled":
                     self._withdrawn.add(str(message["params"]["requestId"]))
             yield exact_request(line)
@@ -71,7 +71,7 @@ def _on_signals(lines: _Lines) -> None:
 
     def stop(number: int, _: object) -> None:
         nonlocal count
-        if (count := count + 1) > 2:  # Something will not stop. The journal allows for a crash.
+        if (count := count + 1) > 2:  # Shutdown is stuck. The journal survives a crash.
             os._exit(128 + number)
         lines.end()
 

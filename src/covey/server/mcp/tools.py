@@ -10,7 +10,7 @@ from covey.workflows.patterns.supervisor.pattern import answer_in
 GET_RUN = "covey_get_run"
 MAX_WAIT = 3600
 
-# MCP allows more, but its hosts hand the names to models, whose providers do not.
+# MCP allows more names, but clients pass tool names to model providers, which are stricter.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _DEFINITIONS = ("$defs", "definitions")
 _SCHEMAS_BY_NAME = (*_DEFINITIONS, "properties", "patternProperties", "dependentSchemas")
@@ -38,7 +38,7 @@ GET_RUN_TOOL = {
 
 
 def tool_name(agent: str) -> str:
-    """It depends on no other agent's, so an edit never turns a tool into another."""
+    """The name depends only on this agent, so editing other agents never changes its meaning."""
     if _NAME.fullmatch(agent) and agent != GET_RUN:
         return agent
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', agent)[:55]}_{digest(agent, 4)}"
@@ -57,8 +57,8 @@ def result_of(run_status: RunStatus) -> Json:
     data = run_status.outcome.to_json()
     if run_status.state == "completed":
         text = as_text(answer_in(data["result"]))
-    else:  # In both, since some hosts show a model only one of them.
-        text = data["message"] = _explained(run_status)
+    else:  # In both the text and the data, since some MCP hosts show the model only one.
+        text = data["message"] = _status_message(run_status)
     is_error = run_status.state in ("failed", "rejected", "cancelled", "stuck")
     return _result(text, data, is_error=is_error)
 
@@ -72,7 +72,7 @@ def _result(text: str, data: Json, *, is_error: bool) -> Json:
     return {"content": content, "structuredContent": data, "isError": is_error}
 
 
-def _explained(run_status: RunStatus) -> str:
+def _status_message(run_status: RunStatus) -> str:
     outcome, run = run_status.outcome, run_status.outcome.run
     later = f'call {GET_RUN} with the run "{run}". Calling the agent again would start another run.'
     if run_status.is_stuck:
@@ -104,17 +104,17 @@ def _arguments(schema: Json) -> Json:
     whole: Json = {"type": "object", "properties": properties, "additionalProperties": False}
     if schema is None:
         return whole
-    inner = properties["input"] = dict(_moved(schema))
+    inner = properties["input"] = dict(_rebase_refs(schema))
     if "$id" not in inner:  # Many hosts look for definitions only at the top.
         whole |= {key: inner.pop(key) for key in ("$schema", *_DEFINITIONS) if key in inner}
     return whole | ({"required": ["input"]} if mismatch(None, schema) else {})
 
 
-def _moved(schema: Json) -> Json:
-    """With references that hold once it is the property `input`, and its definitions are above."""
+def _rebase_refs(schema: Json) -> Json:
+    """Rewrite each `$ref` for a schema nested under `input`, with definitions at the top level."""
     if isinstance(schema, list):
-        return [*map(_moved, schema)]
-    if not isinstance(schema, dict) or "$id" in schema:  # References below an id start from it.
+        return [*map(_rebase_refs, schema)]
+    if not isinstance(schema, dict) or "$id" in schema:  # References are relative to `$id`.
         return schema
     moved = dict(schema)
     for key, value in schema.items():
@@ -123,7 +123,7 @@ def _moved(schema: Json) -> Json:
             if start == "#" and not (path and path[0] in _DEFINITIONS):
                 moved[key] = "/".join(["#/properties/input", *path])
         elif key in _SCHEMAS_BY_NAME and isinstance(value, dict):
-            moved[key] = {name: _moved(each) for name, each in value.items()}
+            moved[key] = {name: _rebase_refs(each) for name, each in value.items()}
         elif key not in _VALUES:
-            moved[key] = _moved(value)
+            moved[key] = _rebase_refs(value)
     return moved

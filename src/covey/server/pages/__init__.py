@@ -1,4 +1,4 @@
-"""The page. It is rendered from `views`, and changes things only through the JSON API."""
+"""The web UI. Pages are rendered from `views`, and change things only through the JSON API."""
 
 from fastapi import APIRouter
 

@@ -21,7 +21,7 @@ def _files() -> dict[str, str]:
 
 @cache
 def version() -> str:
-    """It is a part of their address, so a browser can keep them for good."""
+    """A hash of the assets. It is part of their URLs, so browsers can cache them forever."""
     return digest(_files(), 4)
 
 
@@ -29,5 +29,7 @@ def version() -> str:
 async def asset(wanted: str, name: str) -> Response:
     if name not in _files():
         raise NotFound(f'unknown file "{name}"')
-    kept = {"cache-control": "private, max-age=31536000, immutable"} if wanted == version() else {}
-    return Response(_files()[name], headers=kept, media_type=_TYPES[Path(name).suffix])
+    headers = (
+        {"cache-control": "private, max-age=31536000, immutable"} if wanted == version() else {}
+    )
+    return Response(_files()[name], headers=headers, media_type=_TYPES[Path(name).suffix])

@@ -1,4 +1,4 @@
-"""The approvals on a page. One that has been shown keeps its card, which then says how it ended."""
+"""Approval cards. A card stays on the page after its approval closes, and shows the outcome."""
 
 import time
 from dataclasses import asdict
@@ -27,11 +27,11 @@ _OPEN = {"state": "open", "answer": None, "error": None, "may_change": True}
 
 
 async def cards(service: Service, waiting: list[Json], watched: list[str]) -> list[Json]:
-    """The watched approvals, and then as many of the other waiting ones as there is room for."""
+    """Cards for the watched approvals, then for other waiting ones, up to `MAX_OPEN` open cards."""
     by_id = {each["id"]: each | _OPEN for each in waiting}
     shown = [by_id.pop(id, None) or await _card(service, id) for id in watched]
-    room = MAX_OPEN - sum(each["state"] == "open" for each in shown)
-    return shown + [*by_id.values()][: max(room, 0)]
+    capacity = MAX_OPEN - sum(each["state"] == "open" for each in shown)
+    return shown + [*by_id.values()][: max(capacity, 0)]
 
 
 async def _card(service: Service, id: str) -> Json:

@@ -1,11 +1,11 @@
-"""A form, made from a JSON Schema. It helps with typing, and the run checks what was typed."""
+"""Builds a form from a JSON Schema. The form only assists; the run validates the input."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from covey.types.values import Json, as_text, encode
 
-# A schema can refer to itself. Past these, the rest is typed as JSON.
+# A schema can refer to itself. Beyond these limits, the user enters raw JSON.
 MAX_DEPTH = 4
 MAX_PROPERTIES = 60
 
@@ -22,7 +22,7 @@ class Field:
     least: float | None = None
     most: float | None = None
     choices: tuple[tuple[str, str], ...] = ()
-    """Each as JSON, and as it is shown."""
+    """Pairs of a value as JSON and its label."""
     fields: tuple["Field", ...] = ()
 
 
@@ -62,7 +62,7 @@ def _field(schema: Json, root: Json, path: tuple[str, ...], *, required: bool) -
 
 
 def _resolved(schema: Json, root: Json) -> dict[str, Json]:
-    """With local references followed, and "this or null" as this."""
+    """The schema with local references resolved, and "X or null" reduced to X."""
     for _ in range(MAX_DEPTH):
         if not isinstance(schema, dict):
             return {}

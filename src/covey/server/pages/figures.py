@@ -32,7 +32,7 @@ def duration(seconds: float) -> str:
 
 
 def elapsed(run: Json) -> float:
-    """From its start to its latest event, or to now while it runs."""
+    """Seconds from the run's start to its latest event, or to now if it is running."""
     end = time.time() if run["status"] == "running" else _epoch(run["updated_at"])
     return end - _epoch(run["started_at"])
 

@@ -1,4 +1,4 @@
-"""What the project has, how it is doing, and what it has cost."""
+"""Pages for the project's agents, tools, health, shared state and costs."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -10,8 +10,8 @@ from covey.runtime.checks.doctor import vitals
 from covey.runtime.inventory import list_tools
 from covey.server import views
 from covey.server.api.runs import Offset
-from covey.server.depends import Serving
-from covey.server.pages.rendering import Showing
+from covey.server.depends import ServiceDep
+from covey.server.pages.rendering import PageDep
 from covey.server.service import Service
 from covey.types import bus
 from covey.types.values import Json
@@ -23,34 +23,34 @@ EVALUATIONS = 10
 
 
 @router.get("")
-async def agents_page(page: Showing, service: Serving) -> Response:
+async def agents_page(page: PageDep, service: ServiceDep) -> Response:
     return await page.render("project/agents.html", agents=await views.agents(service))
 
 
 @router.get("/notices")
-async def notices(page: Showing) -> Response:
+async def notices(page: PageDep) -> Response:
     """The live parts of a page that is too costly to make again at every change."""
     return await page.render("base.html")
 
 
 @router.get("/tools")
-async def tools_page(page: Showing, service: Serving) -> Response:
+async def tools_page(page: PageDep, service: ServiceDep) -> Response:
     return await page.render("project/tools.html", tools=await list_tools(service.services))
 
 
 @router.get("/pools")
-async def pools_page(page: Showing, service: Serving) -> Response:
+async def pools_page(page: PageDep, service: ServiceDep) -> Response:
     return await page.render("project/pools.html", pools=await service.runtime.pools())
 
 
 @router.get("/health")
-async def health_page(page: Showing, service: Serving) -> Response:
+async def health_page(page: PageDep, service: ServiceDep) -> Response:
     return await page.render("project/health.html", findings=await vitals(service.services))
 
 
 @router.get("/blackboards")
 async def blackboards_page(
-    page: Showing, service: Serving, board: str = "", prefix: str = "", offset: Offset = 0
+    page: PageDep, service: ServiceDep, board: str = "", prefix: str = "", offset: Offset = 0
 ) -> Response:
     boards = await views.blackboards(service)
     name = board or next(iter(boards), "")
@@ -60,7 +60,7 @@ async def blackboards_page(
 
 @router.get("/messages")
 async def messages_page(
-    page: Showing, service: Serving, run: str = "", offset: Offset = 0
+    page: PageDep, service: ServiceDep, run: str = "", offset: Offset = 0
 ) -> Response:
     recent = (await views.runs(service, Selection(), ROWS))["runs"]
     run = run or (recent[0]["run"] if recent else "")
@@ -70,13 +70,15 @@ async def messages_page(
 
 @router.get("/spend")
 async def spend_page(
-    page: Showing, service: Serving, days: Annotated[int | None, Query(gt=0, le=36500)] = None
+    page: PageDep, service: ServiceDep, days: Annotated[int | None, Query(gt=0, le=36500)] = None
 ) -> Response:
     return await page.render("project/spend.html", rows=await views.spend(service, days), days=days)
 
 
 @router.get("/evaluations")
-async def evaluations_page(page: Showing, service: Serving, before: str | None = None) -> Response:
+async def evaluations_page(
+    page: PageDep, service: ServiceDep, before: str | None = None
+) -> Response:
     listed = await views.evaluations(service, before, EVALUATIONS)
     return await page.render("project/evaluations.html", listed=listed, before=before)
 

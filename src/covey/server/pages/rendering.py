@@ -1,4 +1,4 @@
-"""Templates, and what all of them are given."""
+"""Renders templates, and supplies the values that all templates share."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -23,7 +23,7 @@ from covey.workflows.patterns.supervisor.pattern import answer_in
 
 @dataclass(frozen=True, slots=True)
 class Links:
-    """Addresses that hold wherever the app is mounted. Empty parameters are left out."""
+    """Builds URLs that work wherever the app is mounted. Empty parameters are left out."""
 
     request: Request
 
@@ -60,7 +60,7 @@ async def _page(request: Request) -> Page:
     return Page(request)
 
 
-Showing = Annotated[Page, Depends(_page)]
+PageDep = Annotated[Page, Depends(_page)]
 
 
 def is_navigation(request: Request) -> bool:
@@ -76,7 +76,7 @@ def loader(request: Request) -> HTMLResponse:
     """An empty page, whose script asks for the same address again with the session's key."""
     is_page = wants_page(request)
     response = _response(request, "loader.html", is_page=is_page)
-    response.headers["Covey-Loader"] = "1"  # So that the script never loads itself, without end.
+    response.headers["Covey-Loader"] = "1"  # Stops the script from reloading the loader forever.
     return response if is_page else _with_status(response, HTTPStatus.UNAUTHORIZED)
 
 
@@ -102,7 +102,7 @@ def _response(request: Request, template: str, **values: Any) -> HTMLResponse:
         "new_key": identity and identity.new_key,
         "project": identity and views.project(request.state.service),
     }
-    # Before a template escapes, cuts or formats a value, after which a secret would not match.
+    # Mask first: once a template has escaped, cut or formatted a secret, it no longer matches.
     values = _masked(
         values | {"project": common["project"]}, request.state.service.services.secrets
     )

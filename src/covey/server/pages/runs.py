@@ -1,4 +1,4 @@
-"""The list of runs, one run, and the inbox."""
+"""Pages for the list of runs, a single run, and pending approvals."""
 
 from functools import partial
 from typing import Literal, get_args
@@ -16,10 +16,10 @@ from covey.runtime.batch import evaluation
 from covey.server import graph, views
 from covey.server.access import Caller
 from covey.server.api.runs import Offset
-from covey.server.depends import Serving, Viewer
+from covey.server.depends import CanView, ServiceDep
 from covey.server.pages.cards import MAX_OPEN, Watched, cards
 from covey.server.pages.project import board_page, message_page
-from covey.server.pages.rendering import Showing
+from covey.server.pages.rendering import PageDep
 from covey.server.resuming import keeps_an_approval
 from covey.server.run_cache import OpenRun
 from covey.types.outcome import FINAL, Status
@@ -33,8 +33,8 @@ STEPS = 200
 
 @router.get("/")
 async def runs_page(
-    page: Showing,
-    service: Serving,
+    page: PageDep,
+    service: ServiceDep,
     search: str = "",
     status: Status | Literal[""] = "",
     agent: str = "",
@@ -61,9 +61,9 @@ async def runs_page(
 @router.get("/runs/{id}")
 async def run_page(
     id: str,
-    page: Showing,
-    service: Serving,
-    caller: Viewer,
+    page: PageDep,
+    service: ServiceDep,
+    caller: CanView,
     watched: Watched,
     tab: Literal["steps", "runs", "messages", "blackboard"] | None = None,
     step: str | None = None,
@@ -112,7 +112,7 @@ async def run_page(
 
 @router.get("/approvals")
 async def approvals_page(
-    page: Showing, service: Serving, watched: Watched, run: str | None = None, offset: Offset = 0
+    page: PageDep, service: ServiceDep, watched: Watched, run: str | None = None, offset: Offset = 0
 ) -> Response:
     inbox = await views.approvals(service, run, offset, MAX_OPEN)
     return await page.render(
@@ -125,7 +125,7 @@ async def approvals_page(
 
 
 def _may_keep(caller: Caller, state: RunState, step: str | None = None) -> bool:
-    """Without a step, all of them."""
+    """Whether the caller may keep `step` on a resume, or every step if `step` is None."""
     wanted = Amendments(keep=(step,)) if step else Amendments(keep_all=True)
     return caller.may("run") and (caller.may("approve") or not keeps_an_approval(state, wanted))
 
@@ -136,7 +136,7 @@ def _marked(drawing: Markup, chosen: Json) -> Markup:
 
 
 def _offset_of(opened: OpenRun, key: str | None, under: str | None) -> int:
-    """Of the page of the tree that has this step."""
+    """The offset of the page of the step tree that contains the step `key`."""
     if not key:
         return 0
     wanted, shown = find_step(opened.state, key), views.steps_under(opened, under)

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Response
 from covey.execution.protocols import traits_of
 from covey.server import views
 from covey.server.api.runs import Offset
-from covey.server.depends import Serving
+from covey.server.depends import ServiceDep
 from covey.server.pages.cards import Watched, cards
 from covey.server.pages.fields import form_of
-from covey.server.pages.rendering import Showing
+from covey.server.pages.rendering import PageDep
 from covey.types.errors import NotFound
 from covey.types.outcome import UNFINISHED
 
@@ -21,7 +21,7 @@ TURNS = 20
 
 @router.get("/start")
 async def start_page(
-    page: Showing, service: Serving, agent: str = "", as_json: bool = False
+    page: PageDep, service: ServiceDep, agent: str = "", as_json: bool = False
 ) -> Response:
     listed = await views.agents(service)
     named = [each for each in listed if not each["name"].endswith(":*")]
@@ -42,8 +42,8 @@ async def start_page(
 
 @router.get("/conversation")
 async def conversation_page(
-    page: Showing,
-    service: Serving,
+    page: PageDep,
+    service: ServiceDep,
     watched: Watched,
     session: str,
     user: str | None = None,

@@ -1,4 +1,4 @@
-"""Other people's text as HTML. Nothing else in the page makes markup out of a value."""
+"""Renders untrusted text as HTML. No other part of the UI turns a value into markup."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 
 from covey.types.values import Json
 
-# What shows as nothing, or makes its neighbours read in another order. Tab and newline stay.
+# Characters that are invisible or that reorder text. Tab and newline are allowed.
 _UNSEEN = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f"
     r"\u200b-\u200f\u2028-\u202e\u2060-\u206f\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0"
@@ -34,7 +34,7 @@ def pretty(value: Json) -> str:
 
 
 def coloured(text: str) -> Markup:
-    """`text` is JSON, or the beginning of some."""
+    """Highlight `text`, which is JSON and may be truncated."""
     parts: list[str] = []
     done = 0
     for found in _JSON_TOKEN.finditer(text):
@@ -67,6 +67,6 @@ def _confine(state: StateCore) -> None:
             block.attrs["class"] = str(style).removeprefix("text-align:")
         for token in block.children or ():
             if token.type == "link_open":
-                # Its words can claim any address, so the tooltip gives the true one.
+                # A link's text can claim any address, so the tooltip shows the real one.
                 address = token.attrs.setdefault("href", "")
                 token.attrs |= {"title": address, "rel": "noreferrer", "target": "_blank"}

@@ -1,4 +1,4 @@
-"""Anthropic's Messages format, also as Bedrock and Vertex carry it."""
+"""Anthropic's Messages format, including its Bedrock and Vertex variants."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,7 +58,7 @@ class Messages(Wire):
         # Compatible servers know budgets, but not Claude's adaptive thinking.
         profile = profile if self._is_claude else replace(profile, efforts=(), off="disabled")
         super().__init__(name, provider, profile)
-        # Whether the clouds take toolsets is not known. Ordinary tools work everywhere.
+        # Bedrock and Vertex may not accept toolsets. Ordinary tools work everywhere.
         self._takes_toolsets = profile.takes_toolsets and provider.name not in _OLD_CLOUD_VERSIONS
         self._path = "/v1/messages"
         if provider.name == "bedrock":
@@ -78,10 +78,10 @@ class Messages(Wire):
         return plan
 
     def _turn_lost_its_thinking(self, request: Request) -> bool:
-        """On a budget, a turn of tool calls must open with thinking, or go on without any."""
+        """With a thinking budget, a turn of tool calls must start with thinking or use none."""
         messages = request.messages
 
-        def go_on(turn: tuple[bool, bool], done: int) -> tuple[bool, bool]:
+        def extend_fold(turn: tuple[bool, bool], done: int) -> tuple[bool, bool]:
             has_results, has_thinking = turn
             for message in messages[done:]:
                 if message.role == "tool":
@@ -92,7 +92,9 @@ class Messages(Wire):
                     has_results = has_thinking = False
             return has_results, has_thinking
 
-        has_results, has_thinking = fold(messages, f"turn of {self.name}", (False, False), go_on)
+        has_results, has_thinking = fold(
+            messages, f"turn of {self.name}", (False, False), extend_fold
+        )
         return has_results and not has_thinking
 
     def post(self, prepared: PreparedRequest) -> Post:
@@ -126,7 +128,7 @@ class Messages(Wire):
         if plan.budget:
             return {"type": "enabled", "budget_tokens": plan.budget}
         if plan.effort:
-            # Models that still take a budget summarise their thinking unasked.
+            # Models that still accept a budget summarise their thinking by default.
             shown = {} if self.profile.takes_budget else {"display": "summarized"}
             return {"type": "adaptive", **shown}
         return {"type": self.profile.off} if plan.off and self.profile.off else None
@@ -140,31 +142,31 @@ class Messages(Wire):
         parts.append(b"]}]" if parts else b"[]")
         return parts
 
-    def lead(self, messages: Sequence[Message], place: int) -> bytes:
-        is_mine = messages[place].role == "assistant"
-        if not place:
-            return b"[" + _TURN[is_mine]
-        was_mine = messages[place - 1].role == "assistant"
-        return b"," if is_mine is was_mine else b"]}," + _TURN[is_mine]
+    def lead(self, messages: Sequence[Message], index: int) -> bytes:
+        is_assistant = messages[index].role == "assistant"
+        if not index:
+            return b"[" + _TURN[is_assistant]
+        was_assistant = messages[index - 1].role == "assistant"
+        return b"," if is_assistant is was_assistant else b"]}," + _TURN[is_assistant]
 
     def _toolsets(self, tools: Sequence[ToolSpec]) -> dict[str, Json]:
-        """The declarations of those that go in their native form, by family."""
+        """The declarations of the toolsets that are sent in native form, by family name."""
         members = (tool for tool in tools if isinstance(tool, MemberSpec) and self._takes_toolsets)
         return {_family(tool.name): tool.toolset for tool in members}
 
-    def encode_at(self, messages: Sequence[Message], place: int, variant: Variant) -> bytes:
-        """`variant` has the native toolsets. A member's call and its result name its family."""
+    def encode_at(self, messages: Sequence[Message], index: int, variant: Variant) -> bytes:
+        """`variant` names the native toolsets. Their calls and results must name the family."""
         if not variant:
-            return self.encode_message(messages[place])
-        asked = next((messages[i].calls for i in range(place, -1, -1) if messages[i].calls), ())
+            return self.encode_message(messages[index])
+        asked = next((messages[i].calls for i in range(index, -1, -1) if messages[i].calls), ())
         families = {call.id: _family(call.name) for call in asked if _family(call.name) in variant}
-        return self._encode(messages[place], families)
+        return self._encode(messages[index], families)
 
     def encode_message(self, message: Message) -> bytes:
         return self._encode(message, {})
 
     def _encode(self, message: Message, families: Mapping[str, str]) -> bytes:
-        """`families` has that of each call of a toolset's member, by the call's id."""
+        """`families` maps the id of each call to a toolset member to the toolset's family."""
         if message.role == "assistant":
             blocks = [_block(*each, families) for each in arranged(message, self.native(message))]
         elif message.role == "tool":

@@ -1,4 +1,4 @@
-"""What each family of models takes, going by its name."""
+"""The limits and features of each model family, inferred from the model's name."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal
 from covey.models.settings import Tier
 from covey.types.messages import Effort
 
-# Budgets reserve a call's whole cap, so the default is well below what models can write.
+# Budgets reserve a call's whole output cap, so the default is well below the models' limits.
 DEFAULT_OUTPUT = 32_000
 UP_TO_HIGH: tuple[Effort, ...] = ("low", "medium", "high")
 EVERY_EFFORT: tuple[Effort, ...] = (*UP_TO_HIGH, "xhigh", "max")
@@ -36,7 +36,7 @@ _RETIRED = {
     "anthropic": r"claude-(2|3|instant)[\w.-]*|claude-(sonnet|opus)-4(-0)?|claude-sonnet-4-5",
     "openai": r"gpt-4-turbo|gpt-5(-mini)?|o1(-mini|-preview)?|o3(-mini)?|o4-mini",
 }
-# The first that fits counts.
+# The first tier that matches wins.
 _WORDS_OF_TIERS: dict[Tier, str] = {
     "fast": r"haiku|mini|nano|luna|lite|fast",
     "strong": r"opus|opusplan|fable|mythos|astra|pro",
@@ -50,18 +50,18 @@ class Profile:
 
     family: Literal["claude", "gpt", "gemini", "deepseek", "other"] = "other"
     context: int | None = None
-    most_output: int | None = None
+    output_limit: int | None = None
     cache_minimum: int | None = None
     efforts: tuple[Effort, ...] = UP_TO_HIGH
     takes_budget: bool = True
     off: str | None = "none"
-    """The API's word for no thinking; empty if it goes without saying; None if it cannot stop."""
+    """The API's value for no thinking: empty if that is the default, None if unsupported."""
     sampling: Literal["always", "unless_thinking", "never"] = "always"
     takes_toolsets: bool = False
 
 
 def profile_of(name: str, *, from_openai: bool = False) -> Profile:
-    """`from_openai` says that it is one of theirs whatever its name, as a deployment is."""
+    """`from_openai` marks an OpenAI model with an arbitrary name, such as an Azure deployment."""
     name = name.lower()
     if found := _CLAUDE.search(name):
         return _claude(found[1], (int(found[2]), int(found[3] or 0)))
@@ -100,8 +100,8 @@ def _claude(size: str, version: tuple[int, int]) -> Profile:
 
 def _gpt(name: str, version: tuple[int, int]) -> Profile:
     if version < (5, 0):
-        context, most = (1_000_000, 32_768) if version == (4, 1) else (128_000, 16_384)
-        return Profile("gpt", context, most, 1024, (), takes_budget=False, off="")
+        context, output_limit = (1_000_000, 32_768) if version == (4, 1) else (128_000, 16_384)
+        return Profile("gpt", context, output_limit, 1024, (), takes_budget=False, off="")
     if version < (6, 0):
         context, efforts = 400_000, EVERY_EFFORT[: 4 if version >= (5, 2) else 3]
         can_stop = version > (5, 0) and "-pro" not in name and "codex" not in name
@@ -113,7 +113,7 @@ def _gpt(name: str, version: tuple[int, int]) -> Profile:
 
 
 def sibling(provider: str, name: str, tier: str) -> str:
-    """The model of this tier beside `name`. A server that merely shares the API has none."""
+    """The model of this tier in the same family as `name`, or `name` if none is known."""
     if provider in ("bedrock", "vertex") and (found := _CLAUDE.search(name)) and "/" not in name:
         return name[: found.start()] + _TIERS["anthropic"][tier]  # The prefix names a region.
     other = _TIERS.get(provider, {}).get(tier, name)
@@ -121,7 +121,7 @@ def sibling(provider: str, name: str, tier: str) -> str:
 
 
 def tier_of(name: str) -> Tier | None:
-    """That of a model as other programs name it: `haiku`, `gpt-4o`, `Claude Opus 4.5 (copilot)`."""
+    """The tier of another program's model name: `haiku`, `gpt-4o`, `Claude Opus 4.5 (copilot)`."""
     words = re.findall(r"[a-z]+\d*", name.lower())
     fitting = (
         tier
@@ -132,7 +132,7 @@ def tier_of(name: str) -> Tier | None:
 
 
 def successor(provider: str, name: str) -> str | None:
-    """The model to use instead, if this one is retired. Clouds keep schedules of their own."""
+    """The replacement for a retired model, else None. Clouds retire on their own schedules."""
     undated = re.sub(r"-\d{4}-?\d\d-?\d\d$", "", name)
     if provider not in _RETIRED or not re.fullmatch(_RETIRED[provider], undated):
         return None

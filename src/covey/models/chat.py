@@ -1,4 +1,4 @@
-"""The Chat Completions format, with the habits of the many servers that speak it."""
+"""The Chat Completions format, with the quirks of the many servers that implement it."""
 
 import re
 from collections.abc import Sequence
@@ -39,9 +39,9 @@ _STOPS: dict[str, Stop] = {
     "content_filter": "refusal",
     "refusal": "refusal",
 }
-# Reasons for which a server gives a reply up halfway, with no error.
-_GIVEN_UP = re.compile(r"error|abort|insufficient_system_resource|malformed_function_call")
-# Google's own stand-in for the signature of a call that Gemini did not make.
+# Finish reasons that mean the server aborted the reply without sending an error.
+_ABORTED = re.compile(r"error|abort|insufficient_system_resource|malformed_function_call")
+# Google's placeholder signature for a tool call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -55,7 +55,7 @@ class Chat(Wire):
 
     @cached_property
     def _is_gpt(self) -> bool:
-        """Behind OpenRouter it is asked in OpenRouter's terms."""
+        """False behind OpenRouter, which has its own parameters for GPT models."""
         return self.profile.family == "gpt" and not self._is_router
 
     @cached_property
@@ -67,8 +67,8 @@ class Chat(Wire):
 
     def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
         # In this format GPT takes tools only with its reasoning off.
-        must_stop = self._is_gpt and request.tools and request.thinking is None
-        if must_stop and self.profile.off == "none":
+        needs_thinking_off = self._is_gpt and request.tools and request.thinking is None
+        if needs_thinking_off and self.profile.off == "none":
             return RequestPlan(plan.cap, off=True)
         return plan
 
@@ -100,14 +100,14 @@ class Chat(Wire):
         body = join(fields, tools=prefix.tools, messages=array(prefix.system, parts))
         return Post(self.path, body)
 
-    def lead(self, messages: Sequence[Message], place: int) -> bytes:
-        images = b"" if messages[place].role == "tool" else self._images_before(messages, place)
-        return images + super().lead(messages, place)
+    def lead(self, messages: Sequence[Message], index: int) -> bytes:
+        images = b"" if messages[index].role == "tool" else self._images_before(messages, index)
+        return images + super().lead(messages, index)
 
-    def _images_before(self, messages: Sequence[Message], place: int) -> bytes:
-        """A tool's message takes only text, so images follow a turn's results as the user's."""
+    def _images_before(self, messages: Sequence[Message], index: int) -> bytes:
+        """Tool messages hold only text, so their images follow the results as user messages."""
         images = b""
-        while (place := place - 1) >= 0 and (result := messages[place]).role == "tool":
+        while (index := index - 1) >= 0 and (result := messages[index]).role == "tool":
             if result.files:
                 label = f"This is from the result of the call {self._id(result.call_id)}."
                 images = b"," + self.encode_message(Message("user", label, result.files)) + images
@@ -121,7 +121,7 @@ class Chat(Wire):
                 return {"reasoning": {"effort": plan.effort}}
             return {"reasoning": {"enabled": False}} if plan.off else {}
         if plan.effort and self.provider.name == "gemini" and self.profile.family == "gemini":
-            # Only this spelling returns the thinking, and it rules out `reasoning_effort`.
+            # Only this form returns the thinking, and it rules out `reasoning_effort`.
             level: dict[str, Json] = {"thinking_level": plan.effort}
             if "gemini-2." in self.id:
                 level = {"thinking_budget": BUDGETS[plan.effort]}
@@ -206,7 +206,7 @@ class _Call:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     extra: Json = None
-    may_be_an_echo: bool = False
+    may_be_repeat: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -215,7 +215,7 @@ class _Call:
 
 
 class _Calls:
-    """Sorts fragments into calls. Neither an index nor an id can be relied on to be unique."""
+    """Groups streamed fragments into tool calls. Neither indexes nor ids are always unique."""
 
     def __init__(self) -> None:
         self._calls: list[_Call] = []
@@ -226,7 +226,7 @@ class _Calls:
         id, name = fragment.get("id") or "", function.get("name") or ""
         piece = arguments_text(function.get("arguments"))
         call = self._owner(index, id, name)
-        is_named = bool(name) and not (call.name or call.may_be_an_echo)
+        is_named = bool(name) and not (call.name or call.may_be_repeat)
         call.id, call.name = call.id or id, call.name or name
         call.extra = fragment.get("extra_content") or call.extra
         if piece:
@@ -239,18 +239,18 @@ class _Calls:
         last = (with_id or in_place)[-1] if in_place else None
         if last is not None and not (name and last.name):
             return last
-        # A name opens a call, except on servers that repeat it with every fragment.
+        # A name starts a new call, except on servers that repeat the name in every fragment.
         repeated = last is not None and last.name == name and (bool(with_id) or not id)
         if last is not None and repeated and not last.is_whole:
             return last
-        self._calls.append(call := _Call(index, may_be_an_echo=repeated))
+        self._calls.append(call := _Call(index, may_be_repeat=repeated))
         return call
 
     def all(self) -> list[_Call]:
         return [
             call
             for call in self._calls
-            if "".join(call.pieces).strip(' "') or (call.name and not call.may_be_an_echo)
+            if "".join(call.pieces).strip(' "') or (call.name and not call.may_be_repeat)
         ]
 
 
@@ -276,14 +276,14 @@ class _Reader(Reader):
         if event.get("usage"):
             self._count(event["usage"])
         if not event.get("choices"):
-            if self.usage.output_tokens:  # The count comes last, even where no reason does.
+            if self.usage.output_tokens:  # Usage comes last, even with no finish reason.
                 self._end()
             return False
         choice = event["choices"][0]
         reason = (choice.get("finish_reason") or "").lower()
         if choice.get("error") or reason == "error":
             raise ProviderError(choice.get("error") or "the reply failed, with no reason given")
-        if reason and _GIVEN_UP.search(reason):
+        if reason and _ABORTED.search(reason):
             raise ProviderError(f"the server gave the reply up ({reason})")
         if "model_context_window_exceeded" in (reason, choice.get("native_finish_reason")):
             raise ProviderError("the reply ran past the end of the context window", 400)
@@ -310,7 +310,7 @@ class _Reader(Reader):
         for name in ("reasoning_content", "reasoning"):
             if isinstance(piece := delta.get(name), str) and piece:
                 self.listener.alive()
-                self._think(piece)
+                self._emit_thinking(piece)
                 self._thinking_field = name
                 break
         for detail in delta.get("reasoning_details") or ():
@@ -324,31 +324,31 @@ class _Reader(Reader):
         if content:
             self.listener.alive()
         if content and self.wire.profile.family in ("claude", "gpt"):
-            self._say(content)  # These write such tags only when asked to, as part of the answer.
+            self._emit_text(content)  # These models write think tags only as part of an answer.
         elif content:
-            self._pass_on(*self._inline.feed(content))
+            self._emit(*self._inline.feed(content))
 
     def _add_calls(self, fragments: Json, *, is_whole: bool) -> None:
         for position, fragment in enumerate(fragments):
             if self._calls.add(fragment, position if is_whole else fragment.get("index")):
                 self.listener.alive()
 
-    def _pass_on(self, thought: str, said: str) -> None:
-        self._think(thought)
-        self._say(said)
+    def _emit(self, thought: str, said: str) -> None:
+        self._emit_thinking(thought)
+        self._emit_text(said)
 
-    def _say(self, piece: str) -> None:
+    def _emit_text(self, piece: str) -> None:
         if piece:
             self._text.append(piece)
             self.listener.text(piece)
 
-    def _think(self, piece: str) -> None:
+    def _emit_thinking(self, piece: str) -> None:
         if piece:
             self._thinking.append(piece)
             self.listener.thinking(piece)
 
     def _add_detail(self, detail: Json) -> None:
-        """A block of reasoning streams in pieces, and goes back whole with its signature."""
+        """A reasoning block streams in pieces, but must be sent back whole with its signature."""
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type"))
         last = self._details[-1] if self._details else {}
         same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
@@ -369,17 +369,17 @@ class _Reader(Reader):
         cost = None
         if self.wire.provider.name == "openrouter" and counts.get("cost") is not None:
             cost = Decimal(str(counts["cost"]))
-            if counts.get("is_byok"):  # With the user's own key, that was only OpenRouter's fee.
+            if counts.get("is_byok"):  # With the user's own key, `cost` is only OpenRouter's fee.
                 upstream = (counts.get("cost_details") or {}).get("upstream_inference_cost")
                 cost += Decimal(str(upstream or 0))
         self.count(Usage(prompt, output, cached, details.get("cache_write_tokens") or 0, cost))
 
     def reply(self, stop: Stop) -> Reply:
         calls = self._calls.all()
-        self._pass_on(*self._inline.end())
+        self._emit(*self._inline.end())
         if self._inline.is_open and stop == "end" and not calls:
-            # Never closed, so the answer is somewhere in there.
-            self._say(f"<{self._inline.tag}>{''.join(self._thinking)}")
+            # The tag was never closed, so the answer is somewhere in the thinking.
+            self._emit_text(f"<{self._inline.tag}>{''.join(self._thinking)}")
             self._thinking.clear()
         extras = [call.extra for call in calls]
         native = {

@@ -11,19 +11,19 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS = 15
 IDLE_SECONDS = 30
-# The runtime limits calls in flight. The pool must not add a hidden queue behind that.
+# The runtime limits calls in flight, so the connection pool must not add a second, hidden queue.
 MAX_CONNECTIONS = 100_000
 _MAX_HEADER_LENGTH = 64 * 1024
 
 
 def session_for(address: str) -> Callable[[], "ClientSession"]:
-    """Does all that blocks. The function that it returns must be called on the event loop."""
+    """Does the blocking setup, and returns a session factory to call on the event loop."""
     import aiohttp
 
     proxy = None if is_loopback(address) else proxy_for(address)
     trusted: SSLContext | bool = True
     if address.startswith("https:"):
-        # Unlike aiohttp's, it finds the system's certificates on macOS, and on any Linux.
+        # Unlike aiohttp's default, this finds the system's certificates on macOS and any Linux.
         from httpx2 import create_ssl_context
 
         trusted = create_ssl_context()

@@ -1,4 +1,4 @@
-"""Where a provider's requests go, and what shows who sent them."""
+"""Where a provider's requests go, and how they are authenticated."""
 
 import asyncio
 import threading
@@ -54,7 +54,7 @@ class Endpoint:
         return self._urls[path]
 
     async def signed(self, url: "URL", headers: dict[str, str], body: bytes) -> Mapping[str, str]:
-        """All the headers of one request, given those that are its own."""
+        """Returns all the headers for a request: `headers`, the defaults and authentication."""
         return self.headers | headers
 
 
@@ -70,7 +70,7 @@ def endpoint_of(provider: Provider, env: Mapping[str, str]) -> Endpoint:
 
 
 class _Cloud(Endpoint, ABC):
-    """Without a key, it signs in as the cloud's own tools would."""
+    """A cloud endpoint. Without an API key, it finds credentials as the cloud's own tools do."""
 
     def __init__(self, provider: Provider, address: str) -> None:
         super().__init__(provider, provider.address or address)
@@ -83,7 +83,7 @@ class _Cloud(Endpoint, ABC):
         try:
             return await asyncio.to_thread(self._sign, url, headers, body)
         except Exception as error:
-            # Each library has a family of ways to find no credentials. An outage may pass.
+            # Each library has many errors for missing credentials. Only an outage is retried.
             status = None if self._is_outage(error) else 401
             raise ProviderError(f"cannot sign in: {error}", status) from None
 

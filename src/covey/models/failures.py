@@ -1,4 +1,4 @@
-"""Sorts what a provider says went wrong by what can be done about it."""
+"""Classifies a provider's errors by what can be done about them."""
 
 import math
 import re
@@ -42,12 +42,12 @@ _NO_STREAMS = re.compile(
 
 
 class ProviderError(Exception):
-    """A failed exchange, in the provider's words. They may hold a secret."""
+    """A failed request, with the provider's own message, which may contain a secret."""
 
     def __init__(
         self, body: Json, status: int | None = None, headers: Mapping[str, str] | None = None
     ) -> None:
-        if isinstance(body, list) and body:  # Google wraps its errors so.
+        if isinstance(body, list) and body:  # Google wraps its errors in a list.
             body = body[0]
         error = (body.get("error") or body) if isinstance(body, dict) else body
         fields = error if isinstance(error, dict) else {"message": error}
@@ -58,24 +58,24 @@ class ProviderError(Exception):
         self.headers = headers or {}
         labels = " ".join(str(fields.get(key, "")) for key in ("type", "code", "status", "details"))
         self.status = status or _implied_status(fields.get("code"), labels.lower())
-        self._words = f"{labels} {fields.get('param', '')} {self.message[:4000]}".lower()
+        self._search_text = f"{labels} {fields.get('param', '')} {self.message[:4000]}".lower()
 
     @property
     def is_about_the_schema(self) -> bool:
-        return self.status in (400, 422) and bool(_SCHEMA.search(self._words))
+        return self.status in (400, 422) and bool(_SCHEMA.search(self._search_text))
 
     @property
     def refused_field(self) -> str | None:
-        """The field about streaming that the server does not take, if that is its complaint."""
+        """The streaming field that the server rejected, if that is what the error is about."""
         if self.status not in (400, 422, 501):
             return None
-        if _NO_STREAMS.search(self._words):
+        if _NO_STREAMS.search(self._search_text):
             return "stream"
-        return "stream_options" if "stream_options" in self._words else None
+        return "stream_options" if "stream_options" in self._search_text else None
 
     @property
     def kind(self) -> str:
-        status, words = self.status, self._words
+        status, words = self.status, self._search_text
         if status == 402 or _BILLING.search(words) or (status == 400 and "usage limits" in words):
             return "billing"
         if status == 429:
@@ -86,20 +86,22 @@ class ProviderError(Exception):
             return "context"
         return "stale_thinking" if status < 500 and _STALE.search(words) else "model"
 
-    def explained(self, model: str, provider: Provider, said: str) -> ModelError:
-        """`said` is the message, made safe to show."""
+    def explained(self, model: str, provider: Provider, safe_message: str) -> ModelError:
+        """Converts this error to a `ModelError`. `safe_message` is the redacted message."""
         kind = self.kind
         retryable = False
         if kind in ("model", "rate_limit"):
-            usual = self.status in (408, 409, 429) or self.status >= 500
-            advice = self.headers.get("x-should-retry", "")
-            retryable = {"true": True, "false": False}.get(advice, usual)
+            default = self.status in (408, 409, 429) or self.status >= 500
+            should_retry = self.headers.get("x-should-retry", "")
+            retryable = {"true": True, "false": False}.get(should_retry, default)
         status = f" (HTTP {self.status})" if self.headers else ""
-        message = f"{model}: {said.rstrip('.')}{status}. {self._remedy(kind, provider)}".strip()
+        message = (
+            f"{model}: {safe_message.rstrip('.')}{status}. {self._advice(kind, provider)}".strip()
+        )
         wait = _retry_after(self.headers)
         return ModelError(message, kind=kind, retryable=retryable, retry_after=wait)
 
-    def _remedy(self, kind: str, provider: Provider) -> str:
+    def _advice(self, kind: str, provider: Provider) -> str:
         if kind == "auth":
             if provider.key_variables and provider.name != "bedrock":
                 return f"Check {provider.key_variables[0]}, and that it may use this model."

@@ -1,4 +1,4 @@
-"""Cuts a response's bytes into JSON events."""
+"""Splits a response's bytes into JSON events."""
 
 import base64
 import json
@@ -24,7 +24,7 @@ def parse(data: bytes) -> Json:
     try:
         return decode(data)
     except ValueError:
-        # A server that cuts text between bytes or surrogates spoils a character, not the reply.
+        # If a server splits a character's bytes or surrogates, lose that character, not the reply.
         return plain(json.loads(data.decode(errors="replace"), parse_constant=lambda _: None))
 
 
@@ -46,7 +46,7 @@ def parse_event(data: bytes) -> Json:
 
 
 class ServerSentEvents:
-    """Also takes one plain JSON document, from a server that ignores `stream`."""
+    """Parses server-sent events, or one plain JSON document if the server ignores `stream`."""
 
     def __init__(self) -> None:
         self._is_document: bool | None = None

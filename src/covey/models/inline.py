@@ -2,33 +2,33 @@
 
 from typing import Literal
 
-# Gemini uses the first, and open models on a server that does not parse their output the second.
+# Gemini uses "thought". Open models use "think", on servers that do not parse their output.
 _TAGS = ("thought", "think")
 
 
 class InlineThinking:
-    """Sorts pieces of text into what is thought and what is said, and returns those two.
+    """Splits streamed text into thinking and answer. `feed` and `end` return that pair.
 
-    A tag may be cut anywhere, so whatever could be the start of one is held back.
+    A tag may be split across pieces, so text that could be the start of a tag is held back.
     """
 
     def __init__(self) -> None:
         self.tag = ""
         self._held = ""
-        self._place: Literal["before", "inside", "after", "answer"] = "before"
+        self._position: Literal["before", "inside", "after", "answer"] = "before"
 
     @property
     def is_open(self) -> bool:
-        return self._place == "inside"
+        return self._position == "inside"
 
     def feed(self, piece: str) -> tuple[str, str]:
         thought, text, self._held = "", self._held + piece, ""
-        if self._place == "before":
+        if self._position == "before":
             text = self._before(text)
-        if self._place == "inside":
+        if self._position == "inside":
             thought, text = self._inside(text)
-        if self._place == "after" and (text := text.lstrip()):
-            self._place = "answer"
+        if self._position == "after" and (text := text.lstrip()):
+            self._position = "answer"
         return thought, text
 
     def end(self) -> tuple[str, str]:
@@ -38,19 +38,19 @@ class InlineThinking:
     def _before(self, text: str) -> str:
         start = text.lstrip()
         if tag := next((tag for tag in _TAGS if start.startswith(f"<{tag}>")), ""):
-            self.tag, self._place = tag, "inside"
+            self.tag, self._position = tag, "inside"
             return start.removeprefix(f"<{tag}>")
         if any(f"<{tag}>".startswith(start) for tag in _TAGS):
             self._held = text
             return ""
-        self._place = "answer"
+        self._position = "answer"
         return text
 
     def _inside(self, text: str) -> tuple[str, str]:
         closing = f"</{self.tag}>"
         thought, closed, rest = text.partition(closing)
         if closed:
-            self._place = "after"
+            self._position = "after"
         elif "<" in text and closing.startswith(tail := text[text.rindex("<") :]):
             thought, self._held = text.removesuffix(tail), tail
         return thought, rest

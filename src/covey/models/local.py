@@ -78,9 +78,9 @@ class LlamaServer:
         running = self._running
         while not running.healthy:
             if running.has_ended:
-                tail = self._secrets.redact(running.last_words)
+                tail = self._secrets.redact(running.log_tail)
                 raise ModelError(f"local/{self._source}: llama-server stopped. It said:\n{tail}")
-            listener.alive()  # A first download takes as long as it takes.
+            listener.alive()  # A first download must not time out.
             await running.probe()
         return running.transport
 
@@ -119,11 +119,11 @@ class _Process:
         self.healthy = False
         self._port = port
         self._probing = False
-        self._last_words = ""
+        self._log_tail = ""
         with ExitStack() as stack:
             self._log: IO[bytes] = stack.enter_context(tempfile.TemporaryFile("a+b"))
-            # In a session of its own, so that Ctrl-C reaches covey only, which stops it in turn.
-            self._keeper = subprocess.Popen(
+            # A new session, so that Ctrl-C reaches only covey, which then stops the server.
+            self._watchdog = subprocess.Popen(
                 [
                     sys.executable,
                     "-I",
@@ -141,31 +141,31 @@ class _Process:
 
     @property
     def has_ended(self) -> bool:
-        return self._keeper.poll() is not None
+        return self._watchdog.poll() is not None
 
     @property
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         if self._log.closed:
-            return self._last_words
+            return self._log_tail
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return "\n".join(lines[-8:]) or "(nothing)"
 
     def release(self) -> None:
-        """Let go of the keeper, which then stops the server."""
-        assert self._keeper.stdin is not None
-        self._last_words = self.last_words
-        self._keeper.stdin.close()
+        """Close the watchdog's standard input, which makes it stop the server."""
+        assert self._watchdog.stdin is not None
+        self._log_tail = self.log_tail
+        self._watchdog.stdin.close()
         self._log.close()
 
     async def probe(self) -> None:
-        """Ask whether the model is loaded, unless another caller is asking; if not, pause."""
+        """Check the server's health, unless another caller is checking. Sleep if not ready."""
         if not self._probing:
             self._probing = True
             try:
                 async with asyncio.timeout(1):
                     self.healthy = b" 200 " in await self._health()
-            except OSError:  # Not listening yet. A timeout is one of these too.
+            except OSError:  # Not listening yet. `TimeoutError` is an `OSError` too.
                 pass
             finally:
                 self._probing = False

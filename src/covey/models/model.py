@@ -1,4 +1,4 @@
-"""One model behind a provider: a request goes out once, and a reply or an error comes back."""
+"""A provider's model: sends a request, without retries, and returns the reply or raises."""
 
 import logging
 import os
@@ -49,21 +49,21 @@ class ProviderModel:
         self._secrets = secrets
 
         from_openai = provider.name in ("openai", "azure") and not provider.moved
-        # A file's name says nothing dependable about the model in it.
+        # A local model's name says nothing reliable about the model.
         is_local = provider.name in ("local", "ollama")
         profile = profile_of("" if is_local else self._id, from_openai=from_openai)
-        self.max_output = min(DEFAULT_OUTPUT, profile.most_output or 0) or None
+        self.max_output = min(DEFAULT_OUTPUT, profile.output_limit or 0) or None
         self.context = profile.context
         if given := provider.models.get(self._id):
             self.context = given.context or self.context
             if given.max_output:
-                self.max_output = min(given.max_output, profile.most_output or given.max_output)
-                profile = replace(profile, most_output=self.max_output)
+                self.max_output = min(given.max_output, profile.output_limit or given.max_output)
+                profile = replace(profile, output_limit=self.max_output)
         self.cache_minimum = profile.cache_minimum
         self._wire: Wire
         if provider.api == "anthropic":
-            usual = DEFAULT_OUTPUT if provider.name == "minimax" else UNKNOWN_OUTPUT
-            self.max_output = self.max_output or usual
+            default = DEFAULT_OUTPUT if provider.name == "minimax" else UNKNOWN_OUTPUT
+            self.max_output = self.max_output or default
             self._wire = Messages(name, provider, profile, env)
         else:
             self._wire = (Chat if provider.api == "chat" else Responses)(name, provider, profile)
@@ -86,8 +86,8 @@ class ProviderModel:
             raise ConfigError(f"{self.name} is retired. Use {provider.name}/{newer} instead.")
         if isinstance(self._server, LlamaServer):
             self._server.command()
-        elif remedy := lacking(provider, self._env):
-            raise ConfigError(f"{self.name} cannot be called: {remedy}.")
+        elif advice := lacking(provider, self._env):
+            raise ConfigError(f"{self.name} cannot be called: {advice}.")
         self._checked = True
 
     async def openai_client(self) -> tuple[Any, dict[str, Any]]:
@@ -110,13 +110,13 @@ class ProviderModel:
         try:
             server = self._server
             transport = await server.ready(listener) if isinstance(server, LlamaServer) else server
-            # Asks again only on learning how to ask this server, and each lesson is learnt once.
+            # Resends only after discovering a quirk of this server. Each quirk is remembered.
             while (reply := await self._exchange(transport, request, listener)) is None:
                 pass
         except ProviderError as error:
-            # Redacted before it is cut, or half a secret could be left.
-            said = clip(self._secrets.redact(error.message), 600)
-            failure: ModelError = error.explained(self.name, self._provider, said)
+            # Redact before clipping, or half a secret could be left.
+            safe_message = clip(self._secrets.redact(error.message), 600)
+            failure: ModelError = error.explained(self.name, self._provider, safe_message)
         else:
             return reply
         raise failure  # Outside the handler, so that not even `__context__` holds a secret.
@@ -124,7 +124,7 @@ class ProviderModel:
     async def _exchange(
         self, transport: Transport, request: Request, listener: Listener
     ) -> Reply | None:
-        wire, prepared = self._order(request)
+        wire, prepared = self._prepare(request)
         post = wire.post(prepared)
         try:
             response = await transport.post(post.path, post.body, post.headers)
@@ -154,7 +154,7 @@ class ProviderModel:
             response.release()
 
     def _learn_from(self, error: ProviderError, wire: Wire, prepared: PreparedRequest) -> bool:
-        """Whether the server refused something that requests can do without, as they now will."""
+        """Whether the server rejected an optional feature. If so, later requests omit it."""
         if prepared.constrained and error.is_about_the_schema:
             # The instructions state the schema too, and the loop checks the answer against it.
             logger.info("%s will not enforce this output schema; asking without it", self.name)
@@ -168,12 +168,12 @@ class ProviderModel:
         self._refused_fields |= {field}
         return True
 
-    def _order(self, request: Request) -> tuple[Wire, PreparedRequest]:
+    def _prepare(self, request: Request) -> tuple[Wire, PreparedRequest]:
         wire, llama = self._wire, self._is_llama
         constrained = wire.can_constrain(request)
         constrained = constrained and request.output_schema not in self._refused_schemas
         if constrained and llama and isinstance(wire, Messages):
-            wire = self._detour
+            wire = self._chat_fallback
         budgets = wire.takes_budgets(llama=llama)
         fitted = wire.adjusted(
             request, plan(request, wire.profile, self.max_output, budgets=budgets)
@@ -191,8 +191,8 @@ class ProviderModel:
         )
 
     @cached_property
-    def _detour(self) -> Wire:
-        """llama.cpp's Messages endpoint ignores schemas, however stated. Its Chat one does not."""
+    def _chat_fallback(self) -> Wire:
+        """llama.cpp ignores output schemas on its Messages endpoint, but not on Chat."""
         chat = Chat(self.name, self._provider, self._wire.profile)
         chat.path = "/v1/chat/completions"
         return chat

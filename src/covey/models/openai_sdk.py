@@ -41,12 +41,12 @@ class OpenAISdk:
         import openai
 
         provider = self._provider
-        # Some frameworks, such as CrewAI, hold it at version 2.
+        # Some frameworks, such as CrewAI, pin `openai` to version 2.
         is_old = openai.__version__.startswith("2.")
         httpx = import_module("httpx" if is_old else "httpx2")
         timeout = httpx.Timeout(None, connect=CONNECT_SECONDS)
         client = openai.AsyncOpenAI(
-            api_key=provider.key or "none",  # Given no key at all, it would look for its own.
+            api_key=provider.key or "none",  # With no key, the SDK would read the environment.
             base_url=provider.address,
             timeout=timeout,
             http_client=openai.DefaultAioHttpClient(
@@ -57,7 +57,7 @@ class OpenAISdk:
             ),
         )
         own = Endpoint(provider, provider.address).headers
-        # It takes these from the environment, whichever provider it is talking to.
+        # The SDK reads these headers from the environment, whichever provider it is calling.
         ambient = parse_headers(os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
         vetoed = [*ambient, "OpenAI-Organization", "OpenAI-Project", "Authorization"]
         if is_old:  # That version replaces a header only if the case of the name matches.

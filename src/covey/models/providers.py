@@ -24,12 +24,12 @@ class Provider:
     needs_key: bool = True
     default_model: str = ""
     price_list: str = ""
-    """Its id in genai-prices."""
+    """The provider's id in genai-prices."""
     key: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
     tiers: Mapping[Tier, str] = field(default_factory=dict)
-    """Those of the settings."""
+    """The model for each tier, from the user's settings."""
     moved: bool = False
     """The user gave the address, so any kind of server could be there."""
 
@@ -141,7 +141,7 @@ BUILT_IN = (
     Provider("local", "chat", needs_key=False),
 )
 
-# The SDKs would send these to any server. Here they go to their own provider only.
+# The SDKs would send these headers to any server. covey sends them only to OpenAI's provider.
 _HEADER_VARIABLES = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 
 
@@ -179,7 +179,7 @@ def _configured(
     api_keys: Mapping[str, str],
 ) -> Provider:
     name = provider.name
-    # Not `ProviderSettings()`, which would build a validator for a project that has no use for one.
+    # `ProviderSettings()` would build a validator, which a project without providers never needs.
     entry = entry or ProviderSettings.model_construct()
     url = entry.base_url or env.get(provider.url_variable, "").strip()
     variables = (entry.api_key_env,) if entry.api_key_env else provider.key_variables
@@ -193,25 +193,26 @@ def _configured(
     return replace(
         provider,
         api=entry.api or provider.api,
-        url=_completed(name, url) if url else provider.url,
+        url=_with_api_path(name, url) if url else provider.url,
         key_variables=variables,
         needs_key=needs_key or bool(entry.api_key_env),
         key=next((key.strip() for key in keys if key and key.strip()), ""),
-        headers=headers | {key: _filled(value, env) for key, value in entry.headers.items()},
+        headers=headers
+        | {key: _expand_variables(value, env) for key, value in entry.headers.items()},
         models=entry.models,
         tiers=entry.tiers,
         moved=bool(url) and name != "azure",
     )
 
 
-def _filled(text: str, env: Mapping[str, str]) -> str:
+def _expand_variables(text: str, env: Mapping[str, str]) -> str:
     """A variable with neither a value nor a default stays as it is, for `lacking` to name."""
     return VARIABLE.sub(
         lambda v: env.get(v["name"]) or (v[0] if v["default"] is None else v["default"]), text
     )
 
 
-def _completed(name: str, url: str) -> str:
+def _with_api_path(name: str, url: str) -> str:
     """Azure and Ollama hand out an address without the path of their API."""
     if name == "ollama" and "://" not in url:
         url = f"http://{url}" if ":" in url else f"http://{url}:11434"

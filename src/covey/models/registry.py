@@ -32,7 +32,7 @@ _MAKERS = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
 
 @dataclass(frozen=True, slots=True)
 class ProviderState:
-    """`ready` means that nothing is missing on this side. The server has not been asked."""
+    """`ready` means that the local configuration is complete. The server is not contacted."""
 
     name: str
     ready: bool
@@ -42,7 +42,7 @@ class ProviderState:
 class Models:
     """The models of one runtime, and so of one event loop. Nothing opens until a model is called.
 
-    `api_keys` is keyed by a provider's name or its variable's, and beats `env`.
+    `api_keys` is keyed by provider name or by environment variable name, and overrides `env`.
     """
 
     def __init__(
@@ -81,12 +81,12 @@ class Models:
         return next((f"{provider.name}/{provider.default_model}" for provider in usable), None)
 
     def of_tier(self, tier: Tier, configured: str) -> str:
-        """The model of this tier from the provider of `configured`, or else that one itself."""
+        """The model of this tier from the provider of `configured`, or else `configured`."""
         provider, name = self._provider_of(configured), configured.partition("/")[2]
         return f"{provider.name}/{provider.tiers.get(tier) or sibling(provider.name, name, tier)}"
 
     def price(self, name: str) -> Price | None:
-        """Other frameworks write `model`, `provider/model` or `provider:model`."""
+        """Accepts the forms of other frameworks: `model`, `provider/model`, `provider:model`."""
         head, bare = (*re.split(r"[/:]", name, maxsplit=1), name)[:2]
         for each in (name, bare):
             listing = (p for p in self._providers.values() if each in p.models)
@@ -146,8 +146,8 @@ class Models:
         if provider.name == "local":
             program = find_program(self._env)
             return ProviderState("local", bool(program), program or INSTALL)
-        if remedy := lacking(provider, self._env):
-            return ProviderState(provider.name, False, remedy)
+        if advice := lacking(provider, self._env):
+            return ProviderState(provider.name, False, advice)
         detail = "key is set" if provider.key else "no key"
         if provider.name in CLOUDS and not provider.key:
             detail = "signs in with your cloud credentials"

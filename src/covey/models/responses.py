@@ -52,9 +52,9 @@ class Responses(Wire):
             fields["text"] = {"format": {"type": "json_schema", **schema}}
             if (
                 prepared.llama
-            ):  # It ignores `text`, but passes unknown fields on to its Chat handler.
+            ):  # llama.cpp ignores `text`, but passes unknown fields on to its Chat handler.
                 fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-        # Not `instructions`: some models put that after the input, where it is never cached.
+        # Not the `instructions` field: some models put it after the input, where it is not cached.
         items = array(prefix.system, self.encoded(request.messages))
         return Post("/responses", join(fields, tools=prefix.tools, input=items))
 
@@ -88,10 +88,10 @@ def _item(slot: Json, part: str | ToolUse | None) -> Json:
             "arguments": as_text(part.arguments),
         }
         return {"type": "function_call", **call}
-    return slot["echo"] if part is None else _said(part, slot.get("phase"))
+    return slot["echo"] if part is None else _assistant_item(part, slot.get("phase"))
 
 
-def _said(text: str, phase: str | None) -> Json:
+def _assistant_item(text: str, phase: str | None) -> Json:
     content = [{"type": "output_text", "text": text, "annotations": []}]
     item = {"type": "message", "role": "assistant", "content": content}
     return item | {"phase": phase} if phase else item
@@ -120,7 +120,7 @@ class _Item:
 
     @property
     def text(self) -> str:
-        """The item's own account of its content if it has one, else what was streamed."""
+        """The content stated in the item itself, if it has any, or else the streamed pieces."""
         parts = self.data.get("summary") or self.data.get("content") or ()
         texts = [part.get("text") or part.get("refusal") or "" for part in parts]
         whole = ("\n\n" if self.data.get("summary") else "").join(texts)
@@ -235,7 +235,8 @@ class _Reader(Reader):
                 if data.get("encrypted_content") or data.get("content"):
                     layout.append({"echo": data})
             elif data["type"] == "message" and has_answer and data.get("phase") == "commentary":
-                layout.append({"echo": _said(text, "commentary")})  # No part of the answer.
+                # Not part of the answer.
+                layout.append({"echo": _assistant_item(text, "commentary")})
             elif data["type"] == "message":
                 texts.append(text)
                 layout.append({"text": len(text), "phase": data.get("phase")})

@@ -1,14 +1,14 @@
 """Rewrites a JSON Schema in the subset that a provider can enforce.
 
-The result may allow more than the original, since the loop checks every answer against that. It
-never rules out a field or a value that the original describes: such schemas get None instead.
+The result may allow more than the original, since the agent loop checks every answer against the
+original. If a rewrite would rule out a field or value of the original, the result is None.
 """
 
 from dataclasses import dataclass
 
 from covey.types.values import Json
 
-# These decide which fields and items exist, and neither provider has them.
+# These keywords decide which fields and items exist, and neither provider supports them.
 _INEXPRESSIBLE = frozenset(
     {"allOf", "not", "if", "patternProperties", "prefixItems", "minProperties", "$dynamicRef"}
     | {"dependencies", "dependentRequired", "dependentSchemas", "propertyNames", "contains"}
@@ -20,13 +20,13 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(
 @dataclass(frozen=True, slots=True)
 class Dialect:
     recursion: bool
-    most_optional: int
-    most_unions: int
-    most_depth: int
+    max_optional: int
+    max_unions: int
+    max_depth: int
 
 
-CLAUDE = Dialect(recursion=False, most_optional=24, most_unions=16, most_depth=100)
-GPT = Dialect(recursion=True, most_optional=0, most_unions=5000, most_depth=10)
+CLAUDE = Dialect(recursion=False, max_optional=24, max_unions=16, max_depth=100)
+GPT = Dialect(recursion=True, max_optional=0, max_unions=5000, max_depth=10)
 
 
 class _InexpressibleError(Exception):
@@ -45,7 +45,7 @@ def strict(schema: Json, dialect: Dialect) -> Json:
         result = rewrite.node(schema, ("#",), 0)
     except _InexpressibleError:
         return None
-    if rewrite.optional > dialect.most_optional or rewrite.unions > dialect.most_unions:
+    if rewrite.optional > dialect.max_optional or rewrite.unions > dialect.max_unions:
         return None
     return result | {"$defs": rewrite.definitions} if rewrite.definitions else result
 
@@ -59,11 +59,11 @@ class _Rewrite:
         self.unions = 0
 
     def node(self, schema: Json, inside: tuple[str, ...], depth: int) -> dict[str, Json]:
-        """`inside` is the references being followed, by which recursion shows."""
+        """`inside` holds the references being followed, to detect recursion."""
         if not isinstance(schema, dict) or not _INEXPRESSIBLE.isdisjoint(schema):
             raise _InexpressibleError
         shapes = {"$ref", "anyOf", "oneOf", "properties", "items"}.intersection(schema)
-        if len(shapes) > 1 or depth > self._dialect.most_depth:
+        if len(shapes) > 1 or depth > self._dialect.max_depth:
             raise _InexpressibleError
         if "$ref" in schema:
             return {"$ref": self._reference(schema["$ref"], inside, depth)}

@@ -1,4 +1,4 @@
-"""Carries a request's bytes to a provider, and its reply's events back."""
+"""Sends a request's bytes to a provider, and reads the events of the reply."""
 
 import asyncio
 import threading
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # How long a finished reply may take to end its response, which frees the connection for reuse.
 LINGER_SECONDS = 0.5
-MAX_COMPLAINT_BYTES = MB
+MAX_ERROR_BYTES = MB
 _importing = threading.Lock()
 
 
@@ -31,11 +31,11 @@ class Transport:
         self._provider = provider
         self._env = env
         self._opening = asyncio.Lock()
-        self._line: tuple[Endpoint, ClientSession] | None = None
+        self._connection: tuple[Endpoint, ClientSession] | None = None
 
     async def post(self, path: str, body: bytes, headers: dict[str, str]) -> "ClientResponse":
-        """Send a request, and return once a successful response starts. Release that when done."""
-        endpoint, session = self._line or await self._open()
+        """Send a request and return once a successful response starts. The caller releases it."""
+        endpoint, session = self._connection or await self._open()
         url = endpoint.url(path)
         signed = await endpoint.signed(url, headers, body)
         try:
@@ -46,10 +46,10 @@ class Transport:
         if response.status < 300:
             return response
         async with response:
-            raise ProviderError(await _complaint(response), response.status, response.headers)
+            raise ProviderError(await _error_body(response), response.status, response.headers)
 
     async def read(self, response: "ClientResponse", take: Callable[[Json], bool]) -> None:
-        """Pass on each event until `take` says that it was the last, or the response ends."""
+        """Pass each event to `take`, until `take` returns True or the response ends."""
         is_aws = "amazon.eventstream" in response.headers.get("content-type", "")
         framing: Framing = AwsEvents() if is_aws else ServerSentEvents()
         while chunk := await _next_chunk(response):
@@ -65,20 +65,20 @@ class Transport:
                         pass
 
     async def aclose(self) -> None:
-        line, self._line = self._line, None
+        connection, self._connection = self._connection, None
         try:
             await self.sdk.aclose()
         finally:
-            if line:
-                await line[1].close()
+            if connection:
+                await connection[1].close()
 
     async def _open(self) -> tuple[Endpoint, "ClientSession"]:
         async with self._opening:
-            if self._line is None:
+            if self._connection is None:
                 # Imports and certificates take a while, which other runs should not wait for.
                 endpoint, session = await asyncio.to_thread(self._prepare)
-                self._line = endpoint, session()
-        return self._line
+                self._connection = endpoint, session()
+        return self._connection
 
     def _prepare(self) -> tuple[Endpoint, Callable[[], "ClientSession"]]:
         try:
@@ -90,26 +90,26 @@ class Transport:
 
     def _unreachable(self, cause: BaseException) -> ProviderError:
         provider = self._provider
-        remedy = "Check your connection"
+        advice = "Check your connection"
         if provider.name == "ollama":
-            remedy = "Start it with `ollama serve`"
+            advice = "Start it with `ollama serve`"
         elif provider.moved:
-            remedy = "Check that the server is running at that address"
+            advice = "Check that the server is running at that address"
         why = str(cause) or type(cause).__name__
-        return ProviderError(f"cannot reach {provider.address or provider.name} ({why}). {remedy}")
+        return ProviderError(f"cannot reach {provider.address or provider.name} ({why}). {advice}")
 
 
 async def _next_chunk(response: "ClientResponse") -> bytes:
-    """Empty at the end, or at a break. Only the reader can tell whether enough has arrived."""
+    """Empty at the end or on a broken connection. The `Reader` knows if the reply is complete."""
     try:
         return await response.content.readany()
     except Exception:
         return b""
 
 
-async def _complaint(response: "ClientResponse") -> Json:
+async def _error_body(response: "ClientResponse") -> Json:
     body = b""
-    while len(body) < MAX_COMPLAINT_BYTES and (chunk := await _next_chunk(response)):
+    while len(body) < MAX_ERROR_BYTES and (chunk := await _next_chunk(response)):
         body += chunk
     try:
         return parse(body)

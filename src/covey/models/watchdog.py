@@ -12,10 +12,10 @@ import threading
 GRACE_SECONDS = 3
 
 
-def keep(command: list[str]) -> int:
+def supervise(command: list[str]) -> int:
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
-    def stop_when_let_go() -> None:
+    def stop_when_stdin_closes() -> None:
         os.read(0, 1)
         child.terminate()
         try:
@@ -23,10 +23,10 @@ def keep(command: list[str]) -> int:
         except subprocess.TimeoutExpired:
             child.kill()
 
-    threading.Thread(target=stop_when_let_go, daemon=True).start()
+    threading.Thread(target=stop_when_stdin_closes, daemon=True).start()
     code = child.wait()
     return code if code >= 0 else 128 - code
 
 
 if __name__ == "__main__":
-    sys.exit(keep(sys.argv[1:]))
+    sys.exit(supervise(sys.argv[1:]))

@@ -20,12 +20,12 @@ from covey.types.values import Json, as_text, digest, encode
 
 T = TypeVar("T")
 Variant: TypeAlias = Collection[str]
-"""The names of whatever else decides how a request's messages are encoded."""
+"""The names of anything else that affects how messages are encoded, such as native toolsets."""
 
-MAX_REMEMBERED = 512
+MAX_CACHED = 512
 _NAME = attrgetter("name")
 CACHE_MARK = b',"cache_control":{"type":"ephemeral"}'
-# Stands in for text that a provider insists on.
+# A placeholder for empty text, where a provider requires some.
 NOTHING = "(empty)"
 # Only Messages has a flag for a failed call. Elsewhere the text must say so.
 ERROR_PREFIX = "Error: "
@@ -42,7 +42,7 @@ class Prefix:
     key: str
 
     def forbids_calls(self, request: Request) -> bool:
-        """Whether it declares tools only because the history uses them."""
+        """Whether tools are declared only because the history uses them."""
         return bool(self.tools) and (request.answer_now or not request.tools)
 
 
@@ -58,7 +58,7 @@ class PreparedRequest:
     llama: bool
     """Whether the server is known to be llama.cpp."""
     refused: frozenset[str] = frozenset()
-    """Those of Chat's `stream` and `stream_options` that the server has said it does not take."""
+    """Which of Chat's `stream` and `stream_options` fields the server has rejected."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Post:
 
 
 class Wire(ABC):
-    """One model's end of a format. `name` is covey's name for the model, and `id` the server's."""
+    """A wire format for one model. `name` is covey's name for the model, and `id` the server's."""
 
     title: ClassVar[str]
 
@@ -80,7 +80,7 @@ class Wire(ABC):
         self.profile = profile
         # Two runtimes may share a message, and mean different servers by one name.
         self._encoding = f"{name} {self.title}"
-        self._remembered: dict[Hashable, tuple[object, Any]] = {}
+        self._cache: dict[Hashable, tuple[object, Any]] = {}
 
     @abstractmethod
     def takes_budgets(self, *, llama: bool) -> bool: ...
@@ -104,7 +104,7 @@ class Wire(ABC):
         return [self.tool(tool) for tool in tools]
 
     def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
-        """The plan, less whatever this format cannot do in this conversation."""
+        """The plan, without whatever this format cannot do in this conversation."""
         return plan
 
     def can_constrain(self, request: Request) -> bool:
@@ -123,7 +123,7 @@ class Wire(ABC):
         if dialect is None:
             return None
         key = ("schema", request.instructions)
-        return self._remember(key, schema, lambda: schemas.strict(schema, dialect))
+        return self._cached(key, schema, lambda: schemas.strict(schema, dialect))
 
     def named_schema(self, request: Request) -> dict[str, Json]:
         """The output schema as OpenAI's two formats state it."""
@@ -142,43 +142,43 @@ class Wire(ABC):
             declared = encode(self.declared(tools)) if tools else b""
             return Prefix(system, declared, digest([instructions, declared.decode()], 16))
 
-        return self._remember((instructions, *map(_NAME, tools)), tools, build)
+        return self._cached((instructions, *map(_NAME, tools)), tools, build)
 
     def encoded(self, messages: tuple[Message, ...], variant: Variant = ()) -> list[bytes]:
         """The `lead` and the encoding of each message, in turn."""
         key = " ".join((self._encoding, *variant))
 
-        def go_on(parts: list[bytes], done: int) -> list[bytes]:
+        def extend_fold(parts: list[bytes], done: int) -> list[bytes]:
             more: list[bytes] = []
-            for place in range(done, len(messages)):
-                if key not in (encodings := messages[place].encodings):
-                    encodings[key] = self.encode_at(messages, place, variant)
-                more += (self.lead(messages, place), encodings[key])
+            for index in range(done, len(messages)):
+                if key not in (encodings := messages[index].encodings):
+                    encodings[key] = self.encode_at(messages, index, variant)
+                more += (self.lead(messages, index), encodings[key])
             return parts + more
 
-        return fold(messages, key, list[bytes](), go_on).copy()
+        return fold(messages, key, list[bytes](), extend_fold).copy()
 
-    def encode_at(self, messages: Sequence[Message], place: int, variant: Variant) -> bytes:
-        return self.encode_message(messages[place])
+    def encode_at(self, messages: Sequence[Message], index: int, variant: Variant) -> bytes:
+        return self.encode_message(messages[index])
 
-    def lead(self, messages: Sequence[Message], place: int) -> bytes:
-        """What stands before a message. It may depend only on that one and on earlier ones."""
-        return b"," if place else b""
+    def lead(self, messages: Sequence[Message], index: int) -> bytes:
+        """The bytes before a message. They may depend only on that message and earlier ones."""
+        return b"," if index else b""
 
     def native(self, message: Message) -> Json:
-        """What this model, in this format, asked to have back with `message`."""
+        """The provider data that this model, in this format, needs sent back with `message`."""
         native = message.native
         if isinstance(native, dict) and native.get("model") == self.name:
             return native["data"].get(self.title)
         return None
 
-    def _remember(self, key: Hashable, source: object, build: Callable[[], T]) -> T:
-        """`build()`, reused for as long as `source` is equal. Sources are not hashable."""
-        known = self._remembered.get(key)
+    def _cached(self, key: Hashable, source: object, build: Callable[[], T]) -> T:
+        """Caches `build()` under `key` for as long as `source`, which is unhashable, is equal."""
+        known = self._cache.get(key)
         if known is None or (known[0] is not source and known[0] != source):
-            if len(self._remembered) >= MAX_REMEMBERED:
-                del self._remembered[next(iter(self._remembered))]
-            known = self._remembered[key] = (source, build())
+            if len(self._cache) >= MAX_CACHED:
+                del self._cache[next(iter(self._cache))]
+            known = self._cache[key] = (source, build())
         result: T = known[1]
         return result
 
@@ -195,10 +195,10 @@ class Reader(ABC):
         self.stop: Stop | None = None
         """None until the server says that the reply is whole."""
         self.has_reason = False
-        """Whether the server said why the reply ended. Without that, a proxy may have cut it."""
+        """Whether the server gave a stop reason. If not, a proxy may have cut the reply off."""
 
     def take(self, event: Json) -> bool:
-        """Returns whether that was the last event."""
+        """Handles an event, and returns whether it was the last."""
         if isinstance(event, list) or event.get("error") or event.get("type") == "error":
             raise ProviderError(event)
         if not self._has_events:  # The prompt has been read, so calls that share it may start.
@@ -225,7 +225,7 @@ class Reader(ABC):
         """`calls` are each an id, a name and the text of the arguments."""
         uses = [ToolUse.parse(*call) for call in calls]
         if stop == "length" and calls and not calls[-1][2].strip():
-            # Silence usually means no arguments, but here they never got their turn.
+            # Empty text usually means no arguments, but here the output limit came first.
             uses[-1] = replace(uses[-1], problem="the arguments were cut off (output limit)")
         if stop == "length" or not self.has_reason:
             uses = [self._unless_cut(use, call[2]) for use, call in zip(uses, calls, strict=True)]
@@ -245,16 +245,16 @@ class Reader(ABC):
 
 
 def _has_calls(messages: tuple[Message, ...]) -> bool:
-    def go_on(found: bool, done: int) -> bool:
+    def extend_fold(found: bool, done: int) -> bool:
         return found or any(message.calls for message in messages[done:])
 
-    return fold(messages, "has calls", False, go_on)
+    return fold(messages, "has calls", False, extend_fold)
 
 
 def join(fields: dict[str, Json], **encoded: bytes | list[bytes]) -> bytes:
-    """A JSON object of `fields`, and of members that are encoded already, less empty ones.
+    """Encodes an object of `fields` that are not None and non-empty, already `encoded` members.
 
-    A long member comes in parts, so that it is copied only once.
+    A long member is passed as a list of parts, so that it is copied only once.
     """
     parts = [encode({key: value for key, value in fields.items() if value is not None})[:-1]]
     for key, value in encoded.items():
@@ -300,7 +300,7 @@ def arranged(
 
 
 def cache_points(messages: Sequence[Message]) -> list[int]:
-    """Where Claude's cache marks go: this request's end, and the end of the one before.
+    """The indexes for Claude's cache marks: the ends of this request and of the previous request.
 
     A mark looks back only twenty blocks, which one turn with many calls can exceed.
     """

@@ -1,4 +1,4 @@
-"""The agents that come with covey. Their names start with `covey:`, so a project's never clash."""
+"""The agents that come with covey. The `covey:` prefix avoids clashes with a project's agents."""
 
 from functools import cache
 from importlib.resources import files

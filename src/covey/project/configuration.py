@@ -35,13 +35,15 @@ def configuration(folder: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
-    """The source's value is what the loader needs: the declared `agents`, and the `defaults`."""
+    """Returns the runtime's keywords, and a source with the `agents` and `defaults` to load."""
     source = _settings_file(folder)
     files = _Files(source, _mcp_file(folder), [_json_file(name, folder) for name in JSON_SETTINGS])
     settings = files.settings
     keywords = _keywords(folder, settings, read_dotenv(folder), overrides)
     if folders := files.defaults.folders:
-        keywords["policy"] = _guarding(folders, PolicySettings.of(keywords.get("policy"), "policy"))
+        keywords["policy"] = _deny_writes_to(
+            folders, PolicySettings.of(keywords.get("policy"), "policy")
+        )
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
         _check_models(files, folder)
     return keywords, replace(source, value=_declared(settings) | {"defaults": files.defaults})
@@ -50,7 +52,7 @@ def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict
 def read_claude_settings(
     folder: Path, report: Callable[[str], object] | None = None
 ) -> ClaudeSettings:
-    """With `report`, it is told of each mistake, and nothing may run with what is returned."""
+    """With `report`, mistakes are reported and skipped, so the result must not be used to run."""
     settings = ClaudeSettings()
     for name in CLAUDE_SETTINGS:
         read = partial(_json_file, name, may_be_blank=True)
@@ -61,10 +63,10 @@ def read_claude_settings(
 def salvaged_configuration(
     folder: Path, report: Callable[[str], object]
 ) -> tuple[dict[str, Any], Source]:
-    """Reports each mistake and goes on without it, so nothing may run with these keywords.
+    """Reports each mistake and skips it, so the returned keywords must not be used to run.
 
     The source is `covey.yaml`, with its agents and the names of its models and servers as the
-    value. It has lost each agent, provider, server and behavior that is at fault.
+    value. Each agent, provider, server and behavior that has a mistake is left out.
     """
     source = _salvaged(folder, "covey.y*ml", _settings_file, _settings, report)
     servers = _salvaged(folder, MCP_FILE, _mcp_file, mcp_servers, report)
@@ -83,7 +85,7 @@ def salvaged_configuration(
         try:
             _models({name: provider}, folder)
         except ConfigError as error:
-            if name not in lost:  # Or this follows from a mistake that is reported already.
+            if name not in lost:  # Otherwise the cause has been reported already.
                 report(f"{files.at('providers', name)}: {error}")
             lost.add(name)
     providers = {name: each for name, each in settings.providers.items() if name not in lost}
@@ -96,14 +98,14 @@ def salvaged_configuration(
 
 
 class _Files:
-    """The files of settings as one. `covey.yaml` wins, entry by entry."""
+    """The settings files, merged. `covey.yaml` wins, entry by entry."""
 
     def __init__(self, main: Source, servers: Source, others: list[Source]) -> None:
         self._main = main
         own = main.checked(_settings)
         read = [(each, each.checked(json_settings)) for each in others]
-        idle = (text for source, each in read for text in each.idle_keys(source))
-        self.warnings = (*servers.warnings, *idle)
+        ignored = (text for source, each in read for text in each.ignored_key_warnings(source))
+        self.warnings = (*servers.warnings, *ignored)
         self.defaults = AgentDefaults.of(each for _, each in read)
         layers = [(source.name, each.keywords()) for source, each in read]
         layers.append((servers.name, {"mcp_servers": servers.checked(mcp_servers)}))
@@ -112,10 +114,10 @@ class _Files:
         given = own.given()
         for file, keywords in reversed(layers):
             for key, below in keywords.items():
-                self._lay_under(given, key, below, file)
+                self._merge_under(given, key, below, file)
         self.settings = own.model_copy(update=given)
 
-    def _lay_under(self, given: dict[str, Any], key: str, below: Any, file: str) -> None:
+    def _merge_under(self, given: dict[str, Any], key: str, below: Any, file: str) -> None:
         if isinstance(below, Limits):
             given[key] = below.overlaid(given.get(key))
         elif isinstance(below, dict):
@@ -131,7 +133,7 @@ class _Files:
         return self.elsewhere.get((key, name)) or self._main.at(key, place)
 
 
-def _guarding(agent_folders: Sequence[str], policy: PolicySettings) -> PolicySettings:
+def _deny_writes_to(agent_folders: Sequence[str], policy: PolicySettings) -> PolicySettings:
     """An agent that could rewrite its own file could give itself any tool."""
     denied = [f"write({each}/**)" for each in agent_folders]
     return policy.model_copy(update={"deny": policy.deny + denied})
@@ -163,7 +165,7 @@ def _salvaged(
 
 
 def _changed(before: Json, after: Json) -> Iterator[str]:
-    """The keys that lead to a repair."""
+    """The keys on the path to each value that error recovery changed."""
     if isinstance(before, dict) and before != after:
         for key, value in before.items():
             if (now := after.get(key) if isinstance(after, dict) else None) != value:
@@ -196,7 +198,8 @@ def _keywords(
 
 
 def read_dotenv(folder: Path) -> dict[str, str]:
-    if not os.path.lexists(path := folder / ".env") or path.is_dir():  # A virtual environment.
+    # A directory is a virtualenv.
+    if not os.path.lexists(path := folder / ".env") or path.is_dir():
         return {}
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream
@@ -235,7 +238,7 @@ def _is_there(path: Path) -> bool:
 
 
 def _without_blanks(value: Any) -> Any:
-    """A key whose entries are all commented out is as good as absent."""
+    """A key whose entries are all commented out counts as absent."""
     if not isinstance(value, dict):
         return {} if value is None else value
     if isinstance(policy := value.get("policy"), dict):

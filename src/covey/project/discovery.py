@@ -1,4 +1,4 @@
-"""Which files of a folder belong to the project, and which only look as if they did."""
+"""Finds the files in a folder that belong to the project, and files that seem misnamed."""
 
 import os
 import re
@@ -18,20 +18,22 @@ _DOCUMENT = re.compile(
 
 
 def python_files(folder: Path, *, nested: bool = False) -> list[Path]:
-    """The `nested` ones, in subfolders, are not loaded: they are for the others to import."""
+    """The files to load. With `nested`, the files in subfolders, which only other files import."""
     return [
         path
-        for place in ("tools", "agents")
-        for path in _files(folder, place)
+        for subfolder in ("tools", "agents")
+        for path in _files(folder, subfolder)
         if path.suffix == ".py"
-        and not any(part.startswith("_") for part in path.relative_to(folder / place).parts)
-        and (path.parent != folder / place) == nested
+        and not any(part.startswith("_") for part in path.relative_to(folder / subfolder).parts)
+        and (path.parent != folder / subfolder) == nested
     ]
 
 
 def agent_files(folder: Path, more_folders: Iterable[str] = ()) -> list[Path]:
     """A file that several links lead to counts once."""
-    found = [path for place in (*AGENT_FOLDERS, *more_folders) for path in _files(folder, place)]
+    found = [
+        path for subfolder in (*AGENT_FOLDERS, *more_folders) for path in _files(folder, subfolder)
+    ]
     skills = {path.parent for path in found if path.name.lower() == _SKILL_FILE}
     agents: dict[tuple[str, str], Path] = {}
     for path in found:
@@ -46,7 +48,7 @@ def stem_of(path: Path) -> str:
 
 
 def skill_files(folder: Path) -> list[Path]:
-    found = (path for place in SKILL_FOLDERS for path in _files(folder, place))
+    found = (path for subfolder in SKILL_FOLDERS for path in _files(folder, subfolder))
     return [path for path in found if path.name.lower() == _SKILL_FILE]
 
 
@@ -55,40 +57,40 @@ def workflow_files(folder: Path) -> list[Path]:
 
 
 def misnamed_files(folder: Path) -> Iterator[tuple[Path, str]]:
-    """Each with the name that would get it loaded. Notepad adds `.txt` unasked."""
+    """Yields each misnamed file with the name that would load. Notepad silently adds `.txt`."""
     markdown = {".md.txt": ".md", ".markdown": ".md"}
     endings = dict.fromkeys(AGENT_FOLDERS, markdown) | {
-        **{place: {"skill.md.txt": "SKILL.md"} for place in SKILL_FOLDERS},
+        **{subfolder: {"skill.md.txt": "SKILL.md"} for subfolder in SKILL_FOLDERS},
         "tools": {".py.txt": ".py"},
         "workflows": {".yaml.txt": ".yaml", ".yml.txt": ".yaml"},
     }
-    for place, corrections in endings.items():
-        for path in _files(folder, place):
+    for subfolder, corrections in endings.items():
+        for path in _files(folder, subfolder):
             for wrong, right in corrections.items():
                 if path.name.lower().endswith(wrong):
                     yield path, path.name[: -len(wrong)] + right
 
 
-def _files(folder: Path, place: str) -> list[Path]:
-    """All but hidden ones, through links too."""
+def _files(folder: Path, subfolder: str) -> list[Path]:
+    """All files under `subfolder` that are not hidden, following symbolic links."""
 
     def refuse(error: OSError) -> None:
         name = Path(error.filename).relative_to(folder).as_posix()
         raise ConfigError(f"{name}: cannot read this folder: {error.strerror}")
 
-    if not (folder / place).is_dir():
+    if not (folder / subfolder).is_dir():
         return []
     found: list[Path] = []
     seen: set[str] = set()
-    for parent, folders, names in os.walk(folder / place, onerror=refuse, followlinks=True):
+    for parent, folders, names in os.walk(folder / subfolder, onerror=refuse, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not _is_passed_over(name))
+        folders[:] = sorted(name for name in folders if not _is_skipped(name))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(found)
 
 
-def _is_passed_over(folder: str) -> bool:
+def _is_skipped(folder: str) -> bool:
     return folder.startswith(".") or folder == "node_modules"

@@ -1,4 +1,4 @@
-"""The `engine` setting: what decides where a run is carried out."""
+"""The `engine` setting, which decides where runs execute."""
 
 from typing import Annotated, Any
 
@@ -44,12 +44,12 @@ class Temporal(Options):
         return url
 
 
-def _written_short(given: Any) -> Any:
+def _expand_short_form(given: Any) -> Any:
     if given == LOCAL:
         return None
     return {"url": given} if isinstance(given, str) else given
 
 
 EngineSetting = Annotated[
-    Temporal | None, BeforeValidator(_written_short, json_schema_input_type=str | Temporal)
+    Temporal | None, BeforeValidator(_expand_short_form, json_schema_input_type=str | Temporal)
 ]

@@ -6,11 +6,11 @@ from pathlib import Path
 from covey.types.errors import ConfigError, unknown
 
 _PACKAGE = Path(__file__).parent.parent
-_LITTER = {"__pycache__", ".covey", ".env", ".venv", ".pytest_cache"}
+_IGNORED = {"__pycache__", ".covey", ".env", ".venv", ".pytest_cache"}
 
 
 def examples() -> dict[str, Path]:
-    # A wheel has them inside the package, and a checkout beside `src`.
+    # The examples are inside the package in a wheel, and beside `src` in a checkout.
     home = (
         _PACKAGE / "examples"
         if (_PACKAGE / "examples").is_dir()
@@ -25,7 +25,7 @@ def copy_example(name: str, folder: Path) -> list[str]:
         raise ConfigError(unknown("example", name, examples()))
     paths = (path for path in sorted(example.rglob("*")) if path.is_file())
     files = [path.relative_to(example) for path in paths]
-    files = [file for file in files if not _LITTER & set(file.parts)]
+    files = [file for file in files if not _IGNORED & set(file.parts)]
     if taken := [file.as_posix() for file in files if (folder / file).exists()]:
         raise ConfigError(
             f"{', '.join(taken)} would be overwritten, so nothing was written. "

@@ -1,4 +1,4 @@
-"""Finds a project's agents, tools and workflows. A broken file costs only what it defines."""
+"""Finds a project's agents, tools and workflows. A broken file loses only what it defines."""
 
 import inspect
 import re
@@ -40,7 +40,7 @@ from covey.project.importers.claude_settings import ClaudeSettings
 from covey.project.importers.json_settings import AgentDefaults
 from covey.project.importers.tool_names import ProjectTools
 from covey.project.markdown import ProjectContext, agent_from, frontmatter, hooks_in, read_agent
-from covey.project.naming import MarkdownAgent, told_apart, without_claude_codes_agents
+from covey.project.naming import MarkdownAgent, disambiguate, without_claude_codes_agents
 from covey.project.problems import Problem
 from covey.project.python import Importer, was_imported
 from covey.project.skills import broken_name, read_skill
@@ -68,16 +68,16 @@ _DEFINED = re.compile(r"(?:^(?:async )?def |\bname *= *[\"']|Agent\(\s*[\"'])([\
 @dataclass(slots=True)
 class Project:
     keywords: dict[str, Any]
-    """For `Runtime`."""
+    """Keyword arguments for `Runtime`."""
     problems: list[Problem] = field(default_factory=list)
     sources: dict[str, Source] = field(default_factory=dict)
     overrides: Mapping[str, Any] = field(default_factory=dict)
     importer: Importer | None = None
     aliases: dict[str, list[str]] = field(default_factory=dict)
     instructions: str = ""
-    """Those of `AGENTS.md`, as a model is given them."""
+    """The instructions in `AGENTS.md`, as they are sent to a model."""
     agent_folders: Sequence[str] = ()
-    """Besides the usual ones."""
+    """Agent folders in addition to the default ones."""
     guards: ProjectGuards = field(default_factory=ProjectGuards)
     settings: Source | None = None
     """`covey.yaml`."""
@@ -88,15 +88,15 @@ def load_project(
 ) -> Project:
     """With the `importer` of an earlier load, no Python file is run again."""
     keywords, settings = read_configuration(folder, overrides)
-    keywords["tools"] = list(keywords.get("tools", ()))  # They are gone through twice.
+    keywords["tools"] = list(keywords.get("tools", ()))  # They are iterated twice.
     project = Project(keywords, overrides=overrides, importer=importer)
     return _load(folder, project, _Loader(folder, project, read_claude_settings(folder)), settings)
 
 
 def salvage_project(folder: Path) -> tuple[Project, Source]:
-    """What is left of a project without its mistakes, and the source of its settings.
+    """Loads a project, skipping its mistakes. Also returns the source of its settings.
 
-    It is for finding more mistakes, and must never run: hooks and restrictions may be missing.
+    The result is for finding more mistakes and must never run: restrictions or hooks may be lost.
     """
     found: list[str] = []
     keywords, settings = salvaged_configuration(folder, found.append)
@@ -138,8 +138,8 @@ def _load(folder: Path, project: Project, loader: "_Loader", settings: Source) -
     return project
 
 
-class _Named:
-    """Agents or tools. Two of one name are both withheld, since neither is clearly meant."""
+class _NameTable:
+    """Agents or tools by name. If two share a name, both are left out as ambiguous."""
 
     def __init__(self, what: str, problems: list[Problem]) -> None:
         self._what = what
@@ -155,7 +155,7 @@ class _Named:
                 f'{where}: the {self._what} "{item.name}" is also defined in {there}. Rename one.'
             )
             if self._what == "tool" and item.name in BUILTIN_NAMES:
-                raise ConfigError(clash)  # Or the built-in tool would stand in for both.
+                raise ConfigError(clash)  # Otherwise the built-in tool would replace both.
             self._problems.append(Problem(clash, frozenset([item.name])))
 
     @property
@@ -174,8 +174,8 @@ class _Loader:
         self._unreadable: dict[str, str] = {}
         self._project = project
         self._importer = project.importer = project.importer or Importer(folder)
-        self.agents = _Named("agent", project.problems)
-        self.tools = _Named("tool", project.problems)
+        self.agents = _NameTable("agent", project.problems)
+        self.tools = _NameTable("tool", project.problems)
         self.hooks: list[Hook] = []
         self.adapters: dict[str, Adapter] = {}
         self._adapted: dict[tuple[str, int], ForeignAgent] = {}
@@ -186,8 +186,9 @@ class _Loader:
         except ConfigError as error:
             text = _text(path)
             names = _DEFINED.findall(text)
-            # Nothing runs without a hook, which may guard other agents, or without a tool that
-            # replaces a built-in one, which may be narrower. An unreadable file could hold either.
+            # Fail the whole load if the file may hold a hook, which may guard other agents, or a
+            # replacement for a built-in tool, which may be stricter. An unreadable file may hold
+            # either.
             if not text or _HOOK.search(text) or ("tool" in text and set(names) & {*BUILTIN_NAMES}):
                 raise
             return self._broken(error, *names)
@@ -226,7 +227,7 @@ class _Loader:
             self._broken(ConfigError(f"{source.at('output')}: {error}"), name)
 
     def skills(self, paths: Sequence[Path]) -> None:
-        """People keep a copy of a skill for each program, so the first of a name stands for all."""
+        """People keep a copy of a skill for each program, so the first with a name wins."""
         found: dict[str, skill.Skill] = {}
         for path in paths:
             try:
@@ -243,22 +244,22 @@ class _Loader:
             self._project.instructions = f"The project's instructions, from {path.name}:\n\n{text}"
 
     def markdown(self, defaults: AgentDefaults) -> None:
-        """After all else, since a name in these files means the project's own thing first."""
+        """Loads last, since a name in these files means the project's own tool or agent first."""
         project = self._project
-        words = ProjectTools(self._own_tools(), [*project.keywords["mcp_servers"]])
-        setting = ProjectContext(self._importer.find, words, defaults, project.instructions)
+        project_tools = ProjectTools(self._own_tools(), [*project.keywords["mcp_servers"]])
+        context = ProjectContext(self._importer.find, project_tools, defaults, project.instructions)
         project.agent_folders = defaults.folders
         found = []
         for path in agent_files(self._folder, defaults.folders):
             try:
                 source, body = read_agent(path, self._name(path))
-                source = self._sound(source, frontmatter)
-                found.append(MarkdownAgent(*self._agent(source, body, stem_of(path), setting)))
+                source = self._without_mistakes(source, frontmatter)
+                found.append(MarkdownAgent(*self._agent(source, body, stem_of(path), context)))
             except ConfigError as error:
                 self._broken(error, *(names := [stem_of(path), *_written_name(path)]))
                 if _HAS_HOOKS.search(_text(path)):
                     self._unreadable |= dict.fromkeys(names, str(error))
-        found, project.aliases = told_apart(found, self.agents.names)
+        found, project.aliases = disambiguate(found, self.agents.names)
         known = self._own_agents().union(project.aliases, (each.agent.name for each in found))
         for each in found:
             agent, source = without_claude_codes_agents(each, known)
@@ -283,9 +284,9 @@ class _Loader:
         )
 
     def _agent(
-        self, source: Source, body: str, stem: str, setting: ProjectContext
+        self, source: Source, body: str, stem: str, context: ProjectContext
     ) -> tuple[ModelAgent, Source]:
-        return agent_from(source, body, stem, setting)
+        return agent_from(source, body, stem, context)
 
     def _own_agents(self) -> set[str]:
         given = self._project.keywords.get("agents", ())
@@ -298,14 +299,16 @@ class _Loader:
         broken = (each.names for each in self._project.problems if ".py:" in each.message)
         return self.tools.names.union(names, *broken)
 
-    def _sound(self, source: Source, validate: Callable[[Json], object]) -> Source:
-        """Where a loader that goes on after mistakes takes them out."""
+    def _without_mistakes(self, source: Source, validate: Callable[[Json], object]) -> Source:
+        """Returns `source` unchanged. `_Salvager` overrides this to remove mistakes."""
         return source
 
     def workflows(self, path: Path) -> None:
         name = self._name(path)
         try:
-            file = self._sound(parse_yaml(read_text(path, name), name), WorkflowFile.model_validate)
+            file = self._without_mistakes(
+                parse_yaml(read_text(path, name), name), WorkflowFile.model_validate
+            )
             sources = workflows_in(file)
         except ConfigError as error:
             written = re.findall(r"^ {1,4}([\w.-]+): *$", _text(path), re.MULTILINE)
@@ -314,7 +317,7 @@ class _Loader:
         for name in sources:
             validate = partial(workflow_in, file, name)
             try:
-                source = sources[name] = self._sound(sources[name], validate)
+                source = sources[name] = self._without_mistakes(sources[name], validate)
                 loaded[name] = source.checked(validate)
                 self._import_reducers(loaded[name], source)
             except ConfigError as error:
@@ -342,7 +345,7 @@ class _Loader:
                 raise ConfigError(f"{source.mention(reference)}: {error}") from None
 
     def verifier(self) -> None:
-        """Imported now, before any agent could write a module of that name."""
+        """Imports the guardian's verifier now, before an agent could write such a module."""
         guardian = self._project.keywords.get("guardian")
         if not isinstance(guardian, GuardianSettings):
             return
@@ -357,9 +360,9 @@ class _Loader:
         text, name = _text(path), self._name(path)
         if (found := _DECORATED.search(text)) and not was_imported(path):
             line = text.count("\n", 0, found.start()) + 1
-            remedy = f"Move it up to {name.partition('/')[0]}/, or import it from a file there."
+            advice = f"Move it up to {name.partition('/')[0]}/, or import it from a file there."
             error = ConfigError(
-                f"{name}:{line}: Python files in subfolders are not loaded. {remedy}"
+                f"{name}:{line}: Python files in subfolders are not loaded. {advice}"
             )
             self._broken(error, *_DEFINED.findall(text))
 
@@ -379,28 +382,28 @@ class _Loader:
 
 
 class _Salvager(_Loader):
-    """Notes each mistake, and goes on with whatever is left."""
+    """A loader that reports each mistake and continues with whatever is left."""
 
     def python(self, path: Path) -> None:
-        with self._noting(*_DEFINED.findall(_text(path))):
+        with self._collecting_errors(*_DEFINED.findall(_text(path))):
             super().python(path)
 
-    def _sound(self, source: Source, validate: Callable[[Json], object]) -> Source:
+    def _without_mistakes(self, source: Source, validate: Callable[[Json], object]) -> Source:
         rest = source.remainder(validate, lambda text: self._broken(ConfigError(text)))
         return rest or source
 
     def instructions(self, path: Path) -> None:
-        with self._noting():
+        with self._collecting_errors():
             super().instructions(path)
 
     def _agent(
-        self, source: Source, body: str, stem: str, setting: ProjectContext
+        self, source: Source, body: str, stem: str, context: ProjectContext
     ) -> tuple[ModelAgent, Source]:
-        with self._noting():
-            return super()._agent(source, body, stem, setting)
+        with self._collecting_errors():
+            return super()._agent(source, body, stem, context)
         source.checked(frontmatter)  # Once that passes, only `output` can be at fault.
         rest = replace(source, value=source.value | {"output": None})
-        return super()._agent(rest, body, stem, setting)
+        return super()._agent(rest, body, stem, context)
 
     def _require_blocks_apply(
         self, file: Source, workflows: list[Workflow[Any]], sources: list[Source]
@@ -410,15 +413,15 @@ class _Salvager(_Loader):
         rules = [block for key, block in file.value.items() if key != "orchestration"]
         entries = [str(entry) for block in rules if isinstance(block, dict) for entry in block]
         if not any(lost.intersection(entry.split("_to_")) for entry in entries):
-            with self._noting():
+            with self._collecting_errors():
                 super()._require_blocks_apply(file, workflows, sources)
 
     def _import_reducers(self, workflow: Workflow[Any], source: Source) -> None:
-        with self._noting():
+        with self._collecting_errors():
             super()._import_reducers(workflow, source)
 
     @contextmanager
-    def _noting(self, *names: str) -> Iterator[None]:
+    def _collecting_errors(self, *names: str) -> Iterator[None]:
         try:
             yield
         except ConfigError as error:
@@ -426,7 +429,7 @@ class _Salvager(_Loader):
 
 
 def _is_agent(value: object) -> bool:
-    # On the type, so that a module or a proxy that answers to any attribute is left alone.
+    # Look on the type, so that a module or a proxy that has every attribute is not matched.
     runs = inspect.iscoroutinefunction(getattr(type(value), "run", None))
     return runs and isinstance(value, Agent)
 

@@ -76,7 +76,7 @@ _NAMES = BeforeValidator(_names, json_schema_input_type=str | list[str] | None)
 _TOOLS = BeforeValidator(entries_of, json_schema_input_type=str | list[str] | None)
 
 
-def _spelt(*names: str) -> Any:
+def _aliased(*names: str) -> Any:
     return Field(default=None, validation_alias=AliasChoices(*names))
 
 
@@ -84,8 +84,8 @@ class Frontmatter(ModelOptions):
     name: Annotated[str, Field(pattern=r"\S")] | None = None
     description: str | None = None
     model: ModelNames | None = None
-    tools: Annotated[list[str] | None, _TOOLS] = _spelt("tools", "allowed-tools", "allowedTools")
-    disallowed_tools: Annotated[list[str] | None, _TOOLS] = _spelt(
+    tools: Annotated[list[str] | None, _TOOLS] = _aliased("tools", "allowed-tools", "allowedTools")
+    disallowed_tools: Annotated[list[str] | None, _TOOLS] = _aliased(
         "disallowed_tools", "disallowedTools"
     )
     """Taken out of its tools."""
@@ -104,11 +104,11 @@ class Frontmatter(ModelOptions):
     """As limits.iterations."""
     maxDepth: Annotated[int, Field(ge=0, strict=True)] | None = None  # noqa: N815
     """As limits.depth."""
-    effort: Effort | None = _spelt(*_EFFORT)
+    effort: Effort | None = _aliased(*_EFFORT)
     """As thinking."""
     permissionMode: str | None = None  # noqa: N815
     """`plan` takes away write, edit and shell. No other mode has an effect."""
-    readonly: Annotated[bool | None, _SWITCH] = _spelt(*_READ_ONLY)
+    readonly: Annotated[bool | None, _SWITCH] = _aliased(*_READ_ONLY)
     """As `permissionMode: plan`. The key is Cursor's, which also reads .claude/agents/."""
     response_format: Literal["text", "json", "json_schema"] | None = None
     """`json` asks for an object."""
@@ -119,8 +119,8 @@ class Frontmatter(ModelOptions):
 
     @field_validator("tools")
     @classmethod
-    def _only_gives(cls, entries: list[str] | None) -> list[str] | None:
-        """Or the agent would get the very tools that it was to go without."""
+    def _has_no_negation(cls, entries: list[str] | None) -> list[str] | None:
+        """Without this check, the agent would get the very tools that were to be excluded."""
         if entries and exceptions_to_all(entries) is None and (word := negation_in(entries)):
             raise ValueError(
                 f'cannot say "{word}". List only what the agent may use, or write disallowedTools.'
@@ -130,7 +130,7 @@ class Frontmatter(ModelOptions):
     @field_validator("disallowed_tools")
     @classmethod
     def _brackets_close(cls, entries: list[str] | None) -> list[str] | None:
-        """An open one swallows the names after it, and the agent would keep those tools."""
+        """An unclosed bracket hides the names after it, and the agent would keep those tools."""
         if any(each.count("(") > each.count(")") for each in entries or ()):
             raise ValueError("has a bracket that is never closed. Close it.")
         return entries
@@ -151,7 +151,7 @@ class ProjectContext:
     """The project around an agent's file."""
 
     find_class: Callable[[str], Any]
-    words: ProjectTools = field(default_factory=ProjectTools)
+    project_tools: ProjectTools = field(default_factory=ProjectTools)
     defaults: AgentDefaults = field(default_factory=AgentDefaults)
     instructions: str = ""
 
@@ -168,29 +168,32 @@ def read_agent(path: Path, name: str) -> tuple[Source, str]:
     source, body = read_frontmatter(path, name, keys)
     if not isinstance(settings := source.value, dict):
         return source, body
-    is_theirs = name.startswith(".claude/") or _is_copilots(name)
-    idle = [key for key in settings if _is_idle(str(key), settings, is_theirs=is_theirs)]
+    is_foreign = name.startswith(".claude/") or _is_copilot_file(name)
+    ignored = [key for key in settings if _is_ignored(str(key), settings, is_foreign=is_foreign)]
     warnings = [
         f'{source.at(key)}: "{key}" has no effect in covey. {_UNSUPPORTED.get(key, "")}'.strip()
-        for key in idle
+        for key in ignored
         if key not in _LABELS
     ]
-    kept = {key: value for key, value in settings.items() if key not in idle}
+    kept = {key: value for key, value in settings.items() if key not in ignored}
     return replace(source, value=kept, warnings=tuple(warnings)), body
 
 
-def _is_copilots(file: str) -> bool:
+def _is_copilot_file(file: str) -> bool:
     return file.startswith(".github/") or file.lower().endswith(".agent.md")
 
 
 def _starts_an_entry(key: str) -> bool:
     known = key in _own_keys() or key in (*_LABELS, *_UNSUPPORTED)
-    # `Model:` or `Agent:` is likely to start a sentence, but nothing about tools is chanced.
-    return known or "tool" in key.lower() or (key.islower() and bool(_likeliest(key)))
+    # `Model:` or `Agent:` probably starts a sentence, but any word about tools counts as a key.
+    return known or "tool" in key.lower() or (key.islower() and bool(_closest_key(key)))
 
 
-def _is_idle(key: str, settings: dict[str, Json], *, is_theirs: bool) -> bool:
-    """A misspelt key stays, to be refused. In another program's file, only if it may restrict."""
+def _is_ignored(key: str, settings: dict[str, Json], *, is_foreign: bool) -> bool:
+    """Whether to drop a key with a warning. A misspelt key is kept, so that it is refused.
+
+    In another program's file, a misspelt key is kept only if it may be a restriction.
+    """
     if key in ("allowed-tools", "allowedTools"):
         return "tools" in settings
     if key in _EFFORT[1:]:
@@ -201,12 +204,12 @@ def _is_idle(key: str, settings: dict[str, Json], *, is_theirs: bool) -> bool:
         return False
     if key in _LABELS or key in _UNSUPPORTED:
         return True
-    meant = _likeliest(key) or ("tools" if "tool" in key.lower() else None)
-    return meant is None or meant in settings or (is_theirs and meant not in _BOUNDS)
+    meant = _closest_key(key) or ("tools" if "tool" in key.lower() else None)
+    return meant is None or meant in settings or (is_foreign and meant not in _BOUNDS)
 
 
 @lru_cache(1024)
-def _likeliest(key: str) -> str | None:
+def _closest_key(key: str) -> str | None:
     plain = {re.sub(r"[_-]", "", each).lower(): each for each in sorted(_own_keys())}
     close = get_close_matches(re.sub(r"[_-]", "", key).lower(), plain, n=1, cutoff=0.8)
     return plain[close[0]] if close else None
@@ -222,11 +225,11 @@ def frontmatter(value: Any) -> Frontmatter:
 
 
 def agent_from(
-    source: Source, body: str, stem: str, setting: ProjectContext
+    source: Source, body: str, stem: str, context: ProjectContext
 ) -> tuple[ModelAgent, Source]:
-    """The agent, and its source with what more there is to warn of."""
+    """Returns the agent, and its source with any further warnings added."""
     settings = source.checked(frontmatter)
-    access, source = _access(settings, source, setting)
+    access, source = _access(settings, source, context)
     output = settings.json_schema if settings.output is None else settings.output
     if output is None and settings.response_format == "json":
         output = {"type": "object"}
@@ -235,11 +238,11 @@ def agent_from(
     try:
         agent = ModelAgent(
             (settings.name or stem).strip(),
-            "\n\n".join(filter(None, [body.strip(), setting.instructions])),
+            "\n\n".join(filter(None, [body.strip(), context.instructions])),
             description=(settings.description or "").strip(),
             model=settings.model and list(dict.fromkeys(map(_model_meant_by, settings.model))),
-            output=setting.find_class(output) if isinstance(output, str) else output,
-            behavior=settings.behavior or setting.defaults.behavior,
+            output=context.find_class(output) if isinstance(output, str) else output,
+            behavior=settings.behavior or context.defaults.behavior,
             temperature=settings.temperature,
             top_p=settings.top_p,
             thinking=settings.thinking or settings.effort,
@@ -265,21 +268,25 @@ def hooks_in(source: Source) -> tuple[tuple[CommandHook, ...], Source]:
 
 
 def _access(
-    settings: Frontmatter, source: Source, setting: ProjectContext
+    settings: Frontmatter, source: Source, context: ProjectContext
 ) -> tuple[dict[str, Any], Source]:
     """The keywords that say what the agent may use."""
-    words = replace(setting.words, is_copilots=_is_copilots(source.name))
+    project_tools = replace(context.project_tools, is_copilot_file=_is_copilot_file(source.name))
     excepted = exceptions_to_all(settings.tools or ())
-    given = words.given(["*"] if settings.tools is None or excepted is not None else settings.tools)
-    taken = words.taken([*(settings.disallowed_tools or ()), *(excepted or ())], given.tools)
-    withheld = [*taken.tools, *setting.defaults.disallowed_tools]
-    warnings = [f"{source.mention(entry)}: {text}" for entry, text in given.faults + taken.faults]
+    given = project_tools.given(
+        ["*"] if settings.tools is None or excepted is not None else settings.tools
+    )
+    taken = project_tools.taken(
+        [*(settings.disallowed_tools or ()), *(excepted or ())], given.tools
+    )
+    withheld = [*taken.tools, *context.defaults.disallowed_tools]
+    warnings = [f"{source.mention(entry)}: {text}" for entry, text in given.errors + taken.errors]
     if settings.readonly or settings.permissionMode == "plan":
         withheld += ["write", "edit", "shell"]
     elif settings.permissionMode not in (None, "default"):
-        remedy = "To skip questions, write `policy.allow` in covey.yaml, or pass --yes."
+        advice = "To skip questions, write `policy.allow` in covey.yaml, or pass --yes."
         warnings.append(
-            f"{source.at('permissionMode')}: this mode has no effect in covey. {remedy}"
+            f"{source.at('permissionMode')}: this mode has no effect in covey. {advice}"
         )
     keywords = {
         "tools": given.tools,
@@ -298,7 +305,7 @@ def _in_both(listed: list[str] | None, scoped: list[str] | None) -> list[str] | 
 
 
 def _model_meant_by(name: str) -> str:
-    """A name without a provider is another program's, and stands for a model of its kind."""
+    """A name without a provider is another program's, and maps to a tier where possible."""
     plain = name.strip().lower()
     if plain in (INHERIT, "default", "auto") or re.match(r"auto\s*\(", plain):
         return INHERIT

@@ -1,4 +1,4 @@
-"""Words for whoever writes a project's files: what a key means, and what to do about a mistake."""
+"""Help for a project's authors: what each key means, and how to fix a mistake."""
 
 import json
 import re
@@ -136,7 +136,7 @@ def yaml_mistake(error: Exception, text: str) -> tuple[int, str]:
         problem = problem.partition(" with value")[0].removeprefix("found ")
     opened = getattr(error, "context_mark", None)
     if opened and re.search("end of stream|expected ','|expected ':'", problem):
-        line = opened.line  # What is left open is noticed far from where it began.
+        line = opened.line  # The parser notices an unclosed quote or bracket much later.
     if "\xa0" in "".join(text.split("\n")[max(0, line - 1) : line + 1]):
         return line, f"{problem}. Retype the no-break spaces on this line or the one above."
     if _FENCED.match(text):

@@ -30,17 +30,17 @@ class MarkdownAgent(NamedTuple):
 
     @property
     def path(self) -> str:
-        """Of its file, without the ending."""
+        """The path of the agent's file, without the extension."""
         return f"{self.source.name.rpartition('/')[0]}/{self.stem}"
 
 
-def told_apart(
+def disambiguate(
     found: Sequence[MarkdownAgent], others: Collection[str]
 ) -> tuple[list[MarkdownAgent], dict[str, list[str]]]:
-    """The agents, and what each alias may mean: a file's stem, or a name that files share.
+    """Returns the agents, and the agent names for each alias (a file's stem or a shared name).
 
-    Files that share a name are each called by their path. The `others` are the names of agents
-    that are not files, and a clash with one of those is left for the loader to refuse.
+    Agents that share a name are renamed to their paths. `others` are the names of agents not
+    defined in Markdown; a clash with such a name is left for the loader to refuse.
     """
     namesakes = defaultdict(list)
     for each in found:
@@ -67,7 +67,7 @@ def told_apart(
 
 
 def without_claude_codes_agents(written: MarkdownAgent, known: Collection[str]) -> MarkdownAgent:
-    """Its delegates less those that only Claude Code has. Any other unknown one is a mistake."""
+    """Drops delegates that only Claude Code has. Any other unknown delegate remains a mistake."""
     agent, source = written
     team = agent.team or ()
     if not (absent := [name for name in team if name in CLAUDE_CODES_AGENTS and name not in known]):

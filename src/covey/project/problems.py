@@ -45,7 +45,7 @@ class Diagnostic:
 
 
 def mistakes_of(text: str, severity: Severity = "error") -> Iterator[Diagnostic]:
-    """Takes the text of an error apart. A line without a place continues the one above."""
+    """Splits an error's text into diagnostics. A line with no location continues the previous."""
     for part in re.split(r'\n(?=[^\s":][^":\n]*:\d+: )', text):
         if found := _LOCATED.match(part):
             line = int(found["line"]) if found["line"] else None
@@ -55,11 +55,11 @@ def mistakes_of(text: str, severity: Severity = "error") -> Iterator[Diagnostic]
 
 
 class ErrorRecovery:
-    """A copy of a value from which mistakes are taken out, so that those behind them show."""
+    """A copy of a value from which mistakes are removed, so that validation can find more."""
 
     def __init__(self, value: Json) -> None:
         self.lost: set[str] = set()
-        """The words in what was dropped. Whatever names one of them may well be right."""
+        """The strings in the dropped parts. A reference to one of them may well be correct."""
         self._written: Json = _copy(value)
         self._keys: dict[Place, str] = {}
         self._dropped: set[Place] = set()
@@ -68,7 +68,7 @@ class ErrorRecovery:
 
     @property
     def respelt(self) -> dict[Place, str]:
-        """What the file has for each misspelt key, by the place that it was meant to have."""
+        """Each misspelt key as written, by the place that the correct key has."""
         return {(*place[:-1], meant): str(place[-1]) for place, meant in self._keys.items()}
 
     def origin(self, place: Place) -> Place:
@@ -79,7 +79,7 @@ class ErrorRecovery:
         return self._origins[known]
 
     def follows(self, place: Place, message: str) -> bool:
-        """Whether a complaint may be the result of an earlier repair."""
+        """Whether a validation error may be the result of an earlier repair."""
         origin = self.origin(place)
         if _REPEATED.match(message):
             return False
@@ -89,7 +89,7 @@ class ErrorRecovery:
         return emptied or origin in self._keys or not self.lost.isdisjoint(named)
 
     def repair(self, found: list[tuple[Place, str]]) -> bool:
-        """False if nothing is left to check."""
+        """Fixes or drops each mistake. Returns False if there is nothing new to validate."""
         before = self.value
         for place, message in found:
             self._repair(self.origin(place), message)
@@ -146,7 +146,7 @@ class ErrorRecovery:
 
 
 def _copy(value: Json) -> Json:
-    """Unlike `deepcopy`, it parts what YAML's aliases share."""
+    """Unlike `deepcopy`, this makes separate copies of values that YAML aliases share."""
     if isinstance(value, dict):
         return {key: _copy(item) for key, item in value.items()}
     return [_copy(item) for item in value] if isinstance(value, list) else value

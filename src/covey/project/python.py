@@ -15,10 +15,10 @@ from typing import Any
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.values import digest
 
-# Set on the modules that a project brought in, to its folder.
+# An attribute set on each module that a project imported. Its value is the project's folder.
 _ORIGIN = "__covey_project__"
 _FOLDERS = ("agents", "tools")
-# The folders that are on `sys.path` only because they were loaded. As global as the path itself.
+# The project folders that loading added to `sys.path`. Global, because `sys.path` is global.
 _added: set[str] = set()
 
 
@@ -76,7 +76,7 @@ class Importer:
         before = set(sys.modules)
         # Bytecode is matched to its source by the second, so a quick edit could go unnoticed.
         writes, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-        # A module that this project lacks must not be taken from another.
+        # A module that this project lacks must not be imported from another project.
         others = [each for each in sys.path if each in _added and each != str(self._folder)]
         sys.path[:] = [each for each in sys.path if each not in others]
         try:
@@ -99,7 +99,7 @@ class Importer:
         if not any(os.path.realpath(each) == folder for each in sys.path):
             _added.add(folder)
         others = [Path(each) for each in sys.path if each in _added and each != folder]
-        # By where they are too, since a function may have imported one after the loading.
+        # Check locations as well as `_ORIGIN`: a function may have imported a module after loading.
         stale = [name for name in list(sys.modules) if self._is_stale(name, others)]
         for name in stale:
             del sys.modules[name]

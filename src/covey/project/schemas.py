@@ -26,8 +26,8 @@ from covey.workflows.step import STEPS_OWN, Step
 _TEXT, _NULL = {"type": "string"}, {"type": "null"}
 _REFERENCE = _TEXT | {"pattern": r"^[\w.]+:[\w.]+$"}
 _STRATEGY = {"anyOf": [{"enum": list(STRATEGIES)}, _REFERENCE]}
-# What validators written as functions take, which Pydantic cannot tell.
-_TAKES: dict[str, Json] = {
+# The schemas of fields that have validator functions, which Pydantic cannot infer.
+_ACCEPTED: dict[str, Json] = {
     "fan_in": _STRATEGY,
     "merge_strategy": _STRATEGY,
     "description": {"type": ["string", "null"]},
@@ -60,7 +60,7 @@ def schema_of(kind: str) -> Json:
 def _settings() -> tuple[Json, Json]:
     definitions = _definitions(Settings)
     root = definitions.pop("Settings")
-    # A key whose entries are all commented out is as good as absent.
+    # A key whose entries are all commented out counts as absent.
     for part in (root, definitions["PolicySettings"]):
         for key, value in part["properties"].items():
             about = {"description": value.pop("description", key)}
@@ -152,8 +152,8 @@ class _Generator(GenerateJsonSchema):
         for key, field in model.model_fields.items():
             if key not in properties:  # It is only for Python.
                 continue
-            if key in _TAKES:
-                properties[key] = dict(_TAKES[key])
+            if key in _ACCEPTED:
+                properties[key] = dict(_ACCEPTED[key])
             if about := _docstring(model, key) or MEANINGS.get(key):
                 properties[key]["description"] = about
             names = [key, *getattr(field.validation_alias, "choices", ())]
@@ -172,7 +172,7 @@ def _docstring(model: type, key: str) -> str | None:
 
 @cache
 def _docstrings(model: type) -> dict[str, str]:
-    """Read here, since Pydantic's own option for it would slow down every start."""
+    """Reads field docstrings from source. Pydantic's option for this would slow every start."""
     (definition,) = ast.parse(inspect.getsource(model)).body
     assert isinstance(definition, ast.ClassDef)
     found = {}

@@ -112,7 +112,7 @@ def location_of(journal: str, folder: Path, env: Mapping[str, str], what: str) -
 
 
 def filled(text: str, env: Mapping[str, str], *, quoted: bool = False) -> str:
-    """With each `${VAR}` replaced. If `quoted`, one that stands for a password is escaped."""
+    """Replaces each `${VAR}`. With `quoted`, a variable before an `@` is URL-escaped."""
 
     def value(found: re.Match[str]) -> str:
         if not (given := env.get(found["name"]) or found["default"]):

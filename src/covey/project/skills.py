@@ -16,7 +16,7 @@ _KEYS = Keys({*_PROSE, *_OTHERS}.__contains__, prose=_PROSE)
 
 
 def read_skill(path: Path, name: str) -> Skill:
-    """A skill is only instructions: no key of it gives its reader a tool or a permission."""
+    """A skill is only instructions: none of its keys grants an agent a tool or a permission."""
     source, body = read_frontmatter(path, name, _KEYS)
     if not isinstance(settings := source.value or {}, dict):
         raise ConfigError(f"{source.at()}: write each setting as `key: value`.")
@@ -34,5 +34,5 @@ def read_skill(path: Path, name: str) -> Skill:
 
 
 def broken_name(skill: str) -> str:
-    """What a problem calls a skill, so that an agent or a tool of that name is not blamed."""
+    """A skill's name in a `Problem`, so that an agent or tool of the same name is not blamed."""
     return f"skill {skill}"

@@ -1,4 +1,4 @@
-"""The names of a project's agents, as far as they show without running any of its code."""
+"""The names of a project's agents that can be found without running any of its code."""
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ from covey.types.errors import ConfigError
 
 
 def agent_names(folder: Path) -> list[str]:
-    """A broken file is passed over. Another framework's object shows only to an import."""
+    """Skips broken files. Other frameworks' agents are missed: finding them needs an import."""
     settings = [*folder.glob("covey.yaml"), *folder.glob("covey.yml")]
     readers: list[tuple[list[Path], Callable[[Path], Iterable[str]]]] = [
         (agent_files(folder), lambda path: [stem_of(path)]),

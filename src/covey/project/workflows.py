@@ -14,7 +14,7 @@ from covey.workflows.spec import Shared, Spec
 from covey.workflows.step import STEPS_OWN, one_or_more
 from covey.workflows.workflow import Workflow
 
-# Blocks whose entries add up: a workflow's own come on top of the file's.
+# Blocks that are merged entry by entry: a workflow's own entries override the file's.
 _BY_ENTRY = ("conditions", "context_passing", "handoff_rules")
 # The keys below which a workflow can be written in the place of a step.
 _WITH_STEPS = (
@@ -48,7 +48,7 @@ class _Blocks:
         self._name = name
         self._neighbours: list[Workflow[Any]] = []
         for other, keys in file["orchestration"].items() if "context_passing" in file else ():
-            with suppress(ValidationError):  # It is reported when its own turn comes.
+            with suppress(ValidationError):  # The error is reported when that workflow loads.
                 if other != name:
                     self._neighbours += _with_inner(workflow_from(other, keys))
 

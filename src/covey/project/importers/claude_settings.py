@@ -1,6 +1,6 @@
 """`.claude/settings.json`, `.claude/settings.local.json`, and `hooks` in an agent's frontmatter.
 
-Only what restricts is taken from them. Whatever else they hold is a warning for `covey check`.
+Only restrictions are imported. Any other setting becomes a warning in `covey check`.
 """
 
 import re
@@ -20,7 +20,7 @@ from covey.types.limits import Seconds
 from covey.types.schema import Place, dotted
 
 CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
-"""Their rules and hooks add up. For other keys the later one wins."""
+"""The rules and hooks of both files apply. For other keys, the later file wins."""
 
 _VERDICTS: tuple[Verdict, ...] = ("deny", "ask")
 _ENTRY = re.compile(r"(?P<name>[^()]+?)\s*(?:\((?P<pattern>.*)\))?", re.DOTALL)
@@ -52,7 +52,7 @@ class _Part(BaseModel):
             return given
         return {key: value for key, value in given.items() if value is not None}
 
-    def idle_keys(self, source: Source, *place: str | int) -> Iterator[str]:
+    def ignored_key_warnings(self, source: Source, *place: str | int) -> Iterator[str]:
         for key, value in (self.model_extra or {}).items():
             if value not in ([], {}) and not is_comment(key):
                 name = dotted((*place, key))
@@ -109,13 +109,13 @@ class ClaudeSettings:
     hooks_disabled_at: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    """About what has no effect. Each starts with its file and line."""
+    """Warnings about settings that have no effect. Each starts with its file and line."""
 
     def add(self, source: Source) -> None:
-        """Raises `ConfigError`: a file that cannot be read may hold a restriction."""
+        """Raises `ConfigError` for an invalid file, since the file may hold a restriction."""
         file = source.checked(claude_file)
-        self.warnings += file.idle_keys(source)
-        self.warnings += file.permissions.idle_keys(source, "permissions")
+        self.warnings += file.ignored_key_warnings(source)
+        self.warnings += file.permissions.ignored_key_warnings(source, "permissions")
         for verdict in _VERDICTS:
             for index, entry in enumerate(getattr(file.permissions, verdict)):
                 where = source.at("permissions", verdict, index)
@@ -129,18 +129,18 @@ class ClaudeSettings:
 
 
 def command_hooks(hooks: Hooks, source: Source, warnings: list[str]) -> list[CommandHook]:
-    """Those under the key `hooks` of `source`. What has no effect is added to `warnings`."""
-    warnings += hooks.idle_keys(source, "hooks")
+    """The command hooks under `hooks` in `source`. Ignored settings are added to `warnings`."""
+    warnings += hooks.ignored_key_warnings(source, "hooks")
     found = []
     for event in get_args(HookEvent):
         for number, group in enumerate(getattr(hooks, event)):
             place: Place = ("hooks", event, number)
-            warnings += group.idle_keys(source, *place)
+            warnings += group.ignored_key_warnings(source, *place)
             for index, handler in enumerate(group.hooks):
                 where = source.at(*place, "hooks", index)
                 try:
                     found.append(_hook(event, group.matcher, handler, where, warnings))
-                    warnings += handler.idle_keys(source, *place, "hooks", index)
+                    warnings += handler.ignored_key_warnings(source, *place, "hooks", index)
                 except ValueError as error:
                     warnings.append(f"{where}: this hook has no effect in covey: {error}.")
     return found
@@ -149,14 +149,14 @@ def command_hooks(hooks: Hooks, source: Source, warnings: list[str]) -> list[Com
 def _hook(
     event: HookEvent, matcher: str, handler: Handler, where: str, warnings: list[str]
 ) -> CommandHook:
-    """Raises `ValueError` for one that cannot run."""
+    """Raises `ValueError` for a hook that cannot run."""
     if handler.type != "command" or not handler.command:
         raise ValueError(f'its type is "{handler.type}", and only command hooks run')
     if handler.shell != "bash" and handler.args is None:
         raise ValueError(f'its shell is "{handler.shell}", and only bash is used')
     condition = None
     if handler.condition:
-        # Here, unlike in a restriction, `Edit(src/**)` is only about the `src` at the top.
+        # In a hook's condition, unlike in a rule, `Edit(src/**)` means only the top-level `src`.
         entry = re.sub(r"^((?:Read|Edit|Write)\()(?=[^/~*]+/\*\*\))", r"\1./", handler.condition)
         rules = _rules("ask", entry, where, warnings)
         condition = tuple(replace(rule, where=None) for rule in rules)

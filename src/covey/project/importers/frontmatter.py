@@ -1,8 +1,8 @@
-"""Parts a Markdown file into its frontmatter and its body.
+"""Splits a Markdown file into its frontmatter and its body.
 
 Much frontmatter is not valid YAML, since the programs that it was written for read it line by line.
-So prose and lists of names are read as they stand. Whatever could be a restriction is never taken
-for prose: it is read as a setting, or the file is refused.
+So prose and lists of names are read literally. Anything that could be a restriction is never
+treated as prose: it is read as a setting, or the file is refused.
 """
 
 import re
@@ -33,11 +33,11 @@ class Keys:
     """What a kind of file may have in its frontmatter. Any other key may hold prose too."""
 
     ends_description: Callable[[str], bool]
-    """Whether this word with a colon starts a setting, if it comes below a description."""
+    """Whether a line that starts with this word and a colon ends a description above it."""
     prose: Collection[str]
     lists: Collection[str] = ()
     structured: Collection[str] = ()
-    """Those that only YAML can read."""
+    """The keys whose values must be valid YAML."""
     restrictions: Collection[str] = ()
 
 
@@ -47,10 +47,10 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
     if not text.strip():
         raise ConfigError(f"{name}:1: this file is empty. Write the instructions in it.")
     if not (opening := _OPENING.match(text)):
-        _refuse_strays(name, _without_code(text), 1, keys.restrictions)
+        _refuse_misplaced_keys(name, _without_code(text), 1, keys.restrictions)
         return Source(name, {}, lambda: None), text
     first_line = opening.group().count("\n") + 1
-    _refuse_strays(name, opening.group(), 1, keys.restrictions)
+    _refuse_misplaced_keys(name, opening.group(), 1, keys.restrictions)
     if not (closing := _closing(text, opening.end(), keys)):
         raise ConfigError(f"{name}:{first_line - 1}: the frontmatter never ends. Close it with ---")
     head, body = text[opening.end() : closing.start()], text[closing.end() :]
@@ -59,15 +59,18 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
         unset = [key for key in keys.restrictions if key not in settings]
         for entry in _entries(head, lambda key: key in settings):
             if not isinstance(settings.get(entry.key), dict | list):
-                _refuse_strays(name, entry.text, first_line + entry.line, unset)
+                _refuse_misplaced_keys(name, entry.text, first_line + entry.line, unset)
         # Further down, instructions may well quote the frontmatter of other agents.
         start = body.partition("\n\n")[0] if settings else body
-        _refuse_strays(name, _without_code(start), first_line + head.count("\n") + 1, unset)
+        _refuse_misplaced_keys(name, _without_code(start), first_line + head.count("\n") + 1, unset)
     return source, body
 
 
 def _closing(text: str, start: int, keys: Keys) -> re.Match[str] | None:
-    """Formatters take the dashes to underline a heading, and add more. No setting may follow."""
+    """Finds the closing `---`, or a longer line of dashes that no setting follows.
+
+    Formatters mistake the closing dashes for a heading's underline, and lengthen them.
+    """
     exact = _CLOSING.search(text, start)
     end = exact.start() if exact else len(text)
     longer = _UNDERLINE.search(text, start, end)
@@ -77,7 +80,7 @@ def _closing(text: str, start: int, keys: Keys) -> re.Match[str] | None:
 
 
 def _unwrapped(text: str) -> str:
-    """Copilot often saves a file with a code fence around it. The lines keep their numbers."""
+    """Removes the code fence that Copilot often puts around a file, keeping line numbers."""
     if not (opening := _WRAPPER.match(text)):
         return text
     inside = text[opening.end() :]
@@ -100,7 +103,7 @@ class _Entry:
 
 
 def _as_yaml(head: str, name: str, first_line: int, keys: Keys) -> Source | None:
-    """None also where YAML makes something else of prose, as of `description: [draft]`."""
+    """None if the YAML is invalid or misreads prose, as it does `description: [draft]`."""
     try:
         source = parse_yaml(head, name, first_line)
     except NotYaml:
@@ -110,10 +113,10 @@ def _as_yaml(head: str, name: str, first_line: int, keys: Keys) -> Source | None
 
 
 def _recovered(head: str, name: str, first_line: int, keys: Keys) -> Source:
-    """Each entry that is read as it stands leaves blank lines, so the others keep their numbers."""
+    """Parses invalid YAML. Entries read literally are blanked out, which keeps line numbers."""
     parts, values = [], {}
     for entry in _entries(head, keys.ends_description):
-        if (value := _as_it_stands(entry, name, keys)) is None:
+        if (value := _read_literally(entry, name, keys)) is None:
             parts.append(entry.text)
         else:
             parts.append(f"{entry.key}:" + "\n" * entry.text.count("\n"))
@@ -125,7 +128,7 @@ def _recovered(head: str, name: str, first_line: int, keys: Keys) -> Source:
 
 
 def _entries(head: str, ends_description: Callable[[str], bool]) -> Iterator[_Entry]:
-    """The first has no key, and holds what comes before any."""
+    """Splits frontmatter into entries. The first has no key: it holds the text before any key."""
     lines = [f"{line}\n" for line in head.split("\n")[:-1]]
     quoted = _between_tags(lines)
     key, start = "", 0
@@ -152,8 +155,8 @@ def _between_tags(lines: list[str]) -> set[int]:
     return inside
 
 
-def _as_it_stands(entry: _Entry, name: str, keys: Keys) -> Json:
-    """None for an entry that YAML reads well, or that only YAML can read."""
+def _read_literally(entry: _Entry, name: str, keys: Keys) -> Json:
+    """The entry's literal value, or None if YAML reads it correctly or only YAML may read it."""
     if not entry.key or entry.key in keys.structured:
         return None
     with suppress(NotYaml):
@@ -174,7 +177,7 @@ def _prose(entry: _Entry) -> str:
 
 
 def _names(written: str) -> list[str] | None:
-    """Of one line, or of lines that each start with a dash. A comment is no part of it."""
+    """The names on one line, or on lines that each start with a dash. Comments are ignored."""
     lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in written.split("\n")]
     if not (lines := [line for line in lines if line]):
         return None
@@ -186,15 +189,15 @@ def _names(written: str) -> list[str] | None:
 
 
 def _without_code(text: str) -> str:
-    """A fence that opens the text stays, since frontmatter is often pasted with one around it."""
+    """Blanks out code blocks, except one at the very top, which is often pasted frontmatter."""
     top = len(text) - len(text.lstrip())
     return _FENCED.sub(
         lambda block: block[0] if block.start() <= top else "\n" * block[0].count("\n"), text
     )
 
 
-def _refuse_strays(name: str, text: str, first_line: int, keys: Collection[str]) -> None:
-    """Were a misplaced `tools:` taken for prose, the agent would get every tool."""
+def _refuse_misplaced_keys(name: str, text: str, first_line: int, keys: Collection[str]) -> None:
+    """If a misplaced `tools:` were read as prose, the agent would get every tool."""
     if keys and (found := re.search(rf"(?m)^[^\S\n]*({'|'.join(keys)})[ \t]*[:=]", text)):
         line = first_line + text.count("\n", 0, found.start())
         raise ConfigError(

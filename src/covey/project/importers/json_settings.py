@@ -1,6 +1,6 @@
 """`agent-config.json` and `providers-config.json`, from agent-orchestration-system.
 
-That program lets either file hold what the other does, and has had several places for some keys.
+That program accepts any key in either file, and has had several places for some keys.
 """
 
 import posixpath
@@ -32,10 +32,10 @@ from covey.types.limits import Count, Dollars, Limits, Seconds
 from covey.types.schema import Place, dotted
 
 JSON_SETTINGS = ("providers-config.json", "agent-config.json")
-"""The later one wins."""
+"""The later file wins."""
 
 _LABELS = ("description", "examples", "className", "dynamicModels", "capabilities")
-# covey's tools that do what each of that program's does.
+# covey's equivalents of each tool of agent-orchestration-system.
 _BUILT_IN_TOOLS = {
     "read": ["read"],
     "write": ["write", "edit"],
@@ -61,16 +61,16 @@ class _Part(BaseModel):
         validate_by_name=True,
     )
 
-    def idle(self, place: Place = ()) -> Iterator[Place]:
+    def ignored_keys(self, place: Place = ()) -> Iterator[Place]:
         extra = self.model_extra or {}
         yield from ((*place, key) for key in extra if not (is_comment(key) or key in _LABELS))
         for name in self.model_fields_set - extra.keys():
             value, here = getattr(self, name), (*place, to_camel(name))
             below = dict(enumerate(value)) if isinstance(value, list) else value
             if isinstance(value, _Part):
-                yield from value.idle(here)
+                yield from value.ignored_keys(here)
             for key, each in below.items() if isinstance(below, dict) else ():
-                yield from each.idle((*here, key)) if isinstance(each, _Part) else ()
+                yield from each.ignored_keys((*here, key)) if isinstance(each, _Part) else ()
 
 
 class _Pricing(_Part):
@@ -113,17 +113,17 @@ class _Provider(_Part):
         return given
 
     def settings(self, name: str) -> ProviderSettings:
-        """What only repeats a built-in provider's facts is left out, so that covey's stand."""
+        """Omits values that only repeat a built-in provider's, so that covey's defaults apply."""
         known = next((each for each in BUILT_IN if each.name == name), None)
-        is_usual = known and (self.base_url or known.url).rstrip("/") == known.url
-        has_usual_key = known and self.api_key_env in known.key_variables
+        has_default_url = known and (self.base_url or known.url).rstrip("/") == known.url
+        has_default_key = known and self.api_key_env in known.key_variables
         native: Api = known.api if known else "anthropic"
         listed = (each for each in self.models if each.id != "*" and not successor(name, each.id))
         api: Api = native if self.type == "native" else "chat"
         return ProviderSettings(
-            api=api if self.type and not is_usual else None,
-            base_url=None if is_usual else self.base_url,
-            api_key_env=None if has_usual_key else self.api_key_env,
+            api=api if self.type and not has_default_url else None,
+            base_url=None if has_default_url else self.base_url,
+            api_key_env=None if has_default_key else self.api_key_env,
             headers=self.headers,
             models={each.id: each.settings() for each in listed},
         )
@@ -188,7 +188,7 @@ class JsonSettings(_Execution, _Catalogue):
     builtin_tools: _Tools | None = None
 
     def keywords(self) -> dict[str, Any]:
-        """As `Settings` has them, and only those that the file sets."""
+        """The values that the file sets, under the keys that `Settings` uses."""
         catalogues = [each for each in (self.providers_config, self) if each]
         presets = {name: each for c in catalogues for name, each in c.behavior_presets.items()}
         model = self.find("model") or self.find("default_model")
@@ -220,8 +220,8 @@ class JsonSettings(_Execution, _Catalogue):
         values = (vars(each).get(key) for each in sections if each)
         return next((value for value in values if value is not None), None)
 
-    def idle_keys(self, source: Source) -> Iterator[str]:
-        for place in sorted(self.idle(), key=dotted):
+    def ignored_key_warnings(self, source: Source) -> Iterator[str]:
+        for place in sorted(self.ignored_keys(), key=dotted):
             yield f'{source.at(*place)}: "{dotted(place)}" has no effect in covey.'
 
 
@@ -246,17 +246,17 @@ class AgentDefaults:
                 folders += [agents.directory, *agents.directories, *agents.additional_directories]
             behavior = file.find("default_behavior") or behavior
             for tools in filter(None, (file.tools, file.builtin_tools)):
-                disallowed += _not_among(tools.tools if tools.enabled else [])
-        more = [each for each in dict.fromkeys(folders) if each and not _is_usual(each)]
-        # Asking for the default by name would send it to models that covey spares it.
+                disallowed += _disabled_tools(tools.tools if tools.enabled else [])
+        more = [each for each in dict.fromkeys(folders) if each and not _is_default_folder(each)]
+        # Naming the default behavior would send its sampling to models that otherwise get none.
         return cls(more, None if behavior == "balanced" else behavior, disallowed)
 
 
-def _is_usual(folder: str) -> bool:
-    return any(f"{folder}/".startswith(f"{usual}/") for usual in AGENT_FOLDERS)
+def _is_default_folder(folder: str) -> bool:
+    return any(f"{folder}/".startswith(f"{default}/") for default in AGENT_FOLDERS)
 
 
-def _not_among(enabled: list[str] | None) -> list[str]:
+def _disabled_tools(enabled: list[str] | None) -> list[str]:
     if enabled is None:
         return []
     kept = {tool for name in enabled for tool in _BUILT_IN_TOOLS.get(name.lower(), ())}

@@ -20,8 +20,8 @@ _KEYS = {
     "tool_timeout_sec": "timeout",
 }
 _TYPES = {"local": "stdio", "streamableHttp": "http", "streamable_http": "http"}
-# Only `policy.allow` skips a question. The others are labels, or tune a server's start.
-_IDLE = (
+# Only `policy.allow` can skip an approval. The other keys are labels, or tune a server's start.
+_IGNORED = (
     *("autoApprove", "alwaysAllow", "trust", "name", "version", "gallery", "dev", "source"),
     *("alwaysLoad", "startup_timeout_sec", "startup_timeout_ms", "connect_timeout"),
 )
@@ -83,11 +83,11 @@ def _is_off(server: dict[str, Json]) -> bool:
 
 
 def _translated(server: dict[str, Json]) -> Json:
-    """A list of tools is a restriction that covey would not keep, so it stays to be refused."""
+    """Converts to covey's keys. A tool list is kept so that it is refused: covey cannot obey it."""
     kept = {
         key if _KEYS.get(key) in server else _KEYS.get(key, key): value
         for key, value in server.items()
-        if not (value is None or is_comment(key) or key in _IDLE)
+        if not (value is None or is_comment(key) or key in _IGNORED)
         if _UNRESTRICTED.get(key) != value
     }
     if isinstance(kind := kept.get("type"), str):
@@ -96,7 +96,7 @@ def _translated(server: dict[str, Json]) -> Json:
 
 
 def _variable(found: re.Match[str]) -> str:
-    """What an editor would ask for comes from the environment: `${input:api-key}` is API_KEY."""
+    """An editor's prompts become environment variables: `${input:api-key}` is API_KEY."""
     kind, name, place = found.groups()
     if place:
         return "." if place == "workspaceFolder" else "${HOME}"

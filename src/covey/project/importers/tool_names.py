@@ -1,4 +1,4 @@
-"""The names that Claude Code and GitHub Copilot have for tools, as covey's."""
+"""Translates the tool names of Claude Code and GitHub Copilot to covey's."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -26,15 +26,15 @@ MAPPING = {
     "todowrite": "todo todos TaskCreate TaskUpdate",
     "delegate": "Task Agent runSubagent custom-agent",
     "skill": "Skill",
-    # What these do is part of another tool here, or needs none.
+    # In covey these are part of another tool, or need no tool.
     "": "BashOutput KillBash KillShell TaskOutput TaskStop TaskGet TaskList TodoRead think "
     "getTerminalOutput awaitTerminal killTerminal terminalLastCommand terminalSelection "
     "createDirectory",
 }
-"""Other programs' names, by covey's. None maps to a tool that can do more than it could."""
+"""Other programs' tool names, keyed by covey's. No name maps to a more powerful tool."""
 
-# Copilot writes a tool by itself, or after its set: `codebase` is `search/codebase`.
-# A name gives no more than its set can do, or `web/search` would search files.
+# Copilot names a tool alone or after its set: `codebase` is `search/codebase`. A name never grants
+# more than its set can do, or `web/search` would search files.
 _SETS = {
     **dict.fromkeys(("read", "search"), "read list grep glob"),
     **dict.fromkeys(("execute", "runcommands"), "shell"),
@@ -44,7 +44,7 @@ _SETS = {
     "todo": "todowrite",
     "vscode": "",
 }
-# Claude Code's, which nothing here stands for. To disallow one is no mistake.
+# Claude Code tools that have no equivalent in covey. Disallowing them is not a mistake.
 _ABSENT = (
     *("NotebookEdit", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "SlashCommand", "LSP"),
     *("EnterWorktree", "ExitWorktree", "SendMessage", "TeamCreate", "TeamDelete", "ToolSearch"),
@@ -59,18 +59,18 @@ def _plain(name: str) -> str:
     return re.sub(r"[_-]", "", name).lower()
 
 
-_OURS = {_plain(name): [name] for name in BUILTIN_NAMES} | {
+_COVEY_TOOLS = {_plain(name): [name] for name in BUILTIN_NAMES} | {
     _plain(name): ours.split() for ours, theirs in MAPPING.items() for name in theirs.split()
 }
 
 
 def entries_of(given: Any) -> Any:
-    """A list, or text with commas or else spaces. YAML itself parts `[Agent(a, b)]` in two."""
+    """Accepts a list, or text split at commas or else spaces. Rejoins YAML's `[Agent(a, b)]`."""
     if given is None:  # `tools:` with nothing after it must not mean all of them.
         return []
     if isinstance(given, str):
         parts, words = list(_split(given, ",")), list(_split(given, " \t\n"))
-        # Parted from its pattern, the name in `Bash (git diff:*)` would give the whole tool.
+        # Split from its pattern, the name in `Bash (git diff:*)` would grant the whole tool.
         return parts if len(parts) != 1 or any(word[0] == "(" for word in words) else words
     if isinstance(given, list) and all(isinstance(each, str) for each in given):
         return list(_split(",".join(given), ","))
@@ -78,7 +78,7 @@ def entries_of(given: Any) -> Any:
 
 
 def exceptions_to_all(entries: Iterable[str]) -> list[str] | None:
-    """Of `All tools except Edit, Write`, as Claude Code shows an agent. None for any other list."""
+    """The exceptions in Claude Code's `All tools except Edit, Write`. None for any other list."""
     found = _ALL_TOOLS.fullmatch(", ".join(entries))
     if not found or found[0].count("(") > found[0].count(")"):
         return None
@@ -94,7 +94,7 @@ def _words(entries: Iterable[str]) -> Iterator[str]:
 
 
 def _split(text: str, separators: str, brackets: str = "()") -> Iterator[str]:
-    """Not within brackets."""
+    """Splits at separators that are outside brackets."""
     depth = start = 0
     for found in re.finditer(f"[{brackets}{separators}]", text):
         depth = max(0, depth + (found[0] in "({") - (found[0] in ")}"))
@@ -112,8 +112,8 @@ class Translation:
     skills: list[str] | None = None
     """From `Skill(a)`."""
     spellings: dict[str, str] = field(default_factory=dict)
-    faults: list[tuple[str, str]] = field(default_factory=list)
-    """Each entry that could not be read, with what became of it."""
+    errors: list[tuple[str, str]] = field(default_factory=list)
+    """Each entry that could not be read, with a warning that says how it was handled."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,11 +122,11 @@ class ProjectTools:
 
     tools: Collection[str] = ()
     servers: Collection[str] = ()
-    is_copilots: bool = False
+    is_copilot_file: bool = False
     """In Copilot's files `edit` is a set of tools, which can also create a file."""
 
     def given(self, entries: Iterable[str]) -> Translation:
-        """An entry whose pattern cannot be read gives nothing."""
+        """Translates allowed tools. An entry with an unreadable pattern grants nothing."""
         found = Translation()
         for entry, tool, patterns in self._read(entries, found, _pattern):
             if any(patterns) and tool == delegate.NAME:
@@ -141,7 +141,7 @@ class ProjectTools:
         return found
 
     def taken(self, entries: Iterable[str], given: Collection[str]) -> Translation:
-        """An entry whose pattern cannot be read takes the whole tool away."""
+        """Translates disallowed tools. An unreadable pattern disallows the whole tool."""
         found = Translation()
         own = (*self.tools, *self.servers)
         words = (word for word in _words(entries) if word in own or word not in _ABSENT)
@@ -150,7 +150,7 @@ class ProjectTools:
             ruled = "write" if tool == "edit" else tool
             rules = _rules(entry, ruled, patterns, found, f"so all of {tool} is disallowed")
             found.tools += rules or [tool]
-            # Elsewhere nothing but the shell starts programs, so its author meant none.
+            # In other programs only the shell runs code, so the author meant to forbid that.
             is_their_shell = tool == "shell" and not rules and not entry.startswith("shell")
             if is_their_shell and "code_exec" not in given:
                 found.tools.append("code_exec")
@@ -159,13 +159,13 @@ class ProjectTools:
     def _read(
         self, entries: Iterable[str], found: Translation, pattern: Callable[[str, str], str]
     ) -> Iterator[tuple[str, str, list[str]]]:
-        """Each entry with a tool that it names, and its patterns. An empty one is unreadable."""
+        """Yields each entry, a tool that it names, and its patterns ("" if unreadable)."""
         for entry in entries:
             name, bracket, rest = entry.partition("(")
             inside = list(_split(rest[:-1], ",", "(){}")) if rest.endswith(")") else []
             for tool in self._tools_called(name.strip()):
                 if bracket and tool in self.servers and tool not in (*self.tools, *BUILTIN_NAMES):
-                    tool += ".*"  # A rule on the server's own name is about none of its tools.
+                    tool += ".*"  # A rule on the bare server name would match no tool.
                 found.spellings.setdefault(tool, entry)
                 patterns = [pattern(tool, each) for each in inside] or [""]
                 yield entry, tool, patterns if bracket and patterns != ["*"] else []
@@ -179,11 +179,11 @@ class ProjectTools:
         if slash and (group in self.servers or group.lower() not in _SETS):
             return [f"{group}.{member}"]
         called = group if member == "*" and slash else member
-        if called == "edit" and (slash or self.is_copilots):
+        if called == "edit" and (slash or self.is_copilot_file):
             called = "editFiles"
         if any(name.startswith(f"{server}__") for server in self.servers):
             return [self._of_server(name)]
-        tools = _OURS.get(_plain(called), [name])
+        tools = _COVEY_TOOLS.get(_plain(called), [name])
         return [name] if slash and not {*tools} <= {*_SETS[group.lower()].split()} else tools
 
     def _of_server(self, name: str) -> str:
@@ -200,7 +200,7 @@ def _pattern(tool: str, written: str) -> str:
         return written.removeprefix("domain:")
     if tool in ("shell", skill.NAME):
         return re.sub(r":\s*\*$", " *", written).strip()
-    # One slash stands for the top of the project, and two for that of the disk.
+    # One leading slash means the project's root, and two mean the file system's root.
     return re.sub(r"^/(?!/)", "", written)
 
 
@@ -217,5 +217,5 @@ def _rules(
             raise ValueError("it should be a name with a pattern, such as Bash(git diff:*)")
         return [Rule.parse("allow", f"{tool}({each})").text for each in patterns]
     except ValueError as error:
-        found.faults.append((entry, f'"{entry}" cannot be read, {outcome}: {error}'))
+        found.errors.append((entry, f'"{entry}" cannot be read, {outcome}: {error}'))
         return []

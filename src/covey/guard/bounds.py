@@ -1,4 +1,4 @@
-"""What the policy leaves open to one agent. Built-in tools stay within it as they work."""
+"""The limits that the policy sets for one agent. Built-in tools enforce them as they run."""
 
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -15,7 +15,7 @@ from covey.guard.workspace import Workspace
 from covey.types.errors import ConfigError
 
 IN_FORCE: ContextVar["tuple[Context, Bounds] | None"] = ContextVar("covey.bounds", default=None)
-"""The step of the tool that is being called, and what `bounds_of` returns to it."""
+"""The context of the current tool call, and the bounds that `bounds_of` returns for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,16 +24,16 @@ class Bounds:
     sandbox: Sandbox
     guardian: Guardian
     waived: Sequence[Gap] = ()
-    """The protections that a person is asked to do without, for this call."""
+    """The sandbox protections that a person is asked to waive for this call."""
     scope: Sequence[Rule] = ()
-    """If there are any, all that the agent has this call's tool for."""
+    """If not empty, the agent may use the tool only for what these rules match."""
 
     def names(self, site: Site, tool: str = "web_fetch") -> bool:
-        """Whether a rule opens this host though its address is a private one."""
+        """Whether a rule names this host exactly, which allows it even at a private address."""
         return any(
             rule.verdict != "deny" and rule.pattern and site.is_named_by(rule.pattern)
             for rule in self.workspace.rules
-            if rule.tool == tool and not (rule.agent or rule.where)  # Those can only narrow.
+            if rule.tool == tool and not (rule.agent or rule.where)  # Such rules only restrict.
         )
 
     def require_redirect(self, start: Site, target: Site) -> None:
@@ -53,7 +53,7 @@ class Bounds:
 
 def bounds_of(ctx: Context) -> Bounds:
     step, bounds = IN_FORCE.get() or (None, None)
-    if bounds is None or step is not ctx:  # It would get past the policy.
+    if bounds is None or step is not ctx:  # A direct call would bypass the policy.
         raise ConfigError(
             "a built-in tool was called directly. Use ctx.call_tool(name, arguments)."
         )

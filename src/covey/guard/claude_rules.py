@@ -1,4 +1,4 @@
-"""Rules in Claude Code's spelling, such as `Bash(git push:*)` or `Read(./secrets/**)`."""
+"""Rules in Claude Code's syntax, such as `Bash(git push:*)` or `Read(./secrets/**)`."""
 
 import os
 import posixpath
@@ -45,9 +45,9 @@ _COMMA = re.compile(r",(?![^{]*\})")
 
 @lru_cache(4096)
 def parse_rules(verdict: Verdict, text: str, agent: str | None = None) -> tuple[Rule, ...]:
-    """The rules that one entry of a policy stands for, in either spelling.
+    """The rules that one policy entry stands for, in covey's or Claude Code's syntax.
 
-    Raises `ValueError` with the remedy.
+    Raises `ValueError`, saying how to fix the entry.
     """
     name, pattern = split_rule(text)
     text = text.strip()
@@ -72,7 +72,7 @@ def parse_rules(verdict: Verdict, text: str, agent: str | None = None) -> tuple[
 
 
 def at_any_depth(pattern: str) -> str:
-    """In a restriction, `*.lock` and `secrets/**` count in every folder, and `./secrets` not."""
+    """In a restriction, `*.lock` and `secrets/**` match at any depth; `./secrets` does not."""
     is_bare = re.fullmatch(r"(?!~|\*+$|\.\.?(/|$))[^/]+(/|/\*\*)?", pattern)
     return f"**/{pattern}" if is_bare else pattern
 
@@ -118,7 +118,7 @@ class CommandRule(Rule):
     """A restriction whose `*` stands for any text, spaces and pipes included."""
 
     def restricted_in(self, line: str, *, literally: bool = False) -> str | None:
-        # By words, `./scripts/*` would be any program at all.
+        # Matched word by word, `./scripts/*` would match any program.
         has_program = bool(self.words) and not self.words[0].rpartition("/")[2].startswith("*")
         if has_program and (command := super().restricted_in(line, literally=literally)):
             return command
@@ -139,10 +139,10 @@ class PathRule(Rule):
 
     root: str = ""
     globs: tuple[str, ...] = ()
-    """Absolute. `within` sets these and `root`."""
+    """Absolute patterns. `within` sets `globs` and `root`."""
 
     def within(self, workspace: Path, project: Path | None) -> Self | None:
-        """A relative pattern counts from the workspace and from the project, where they differ."""
+        """Anchor a relative pattern at both the workspace and the project folder."""
         written = self.pattern or ""
         globs = {
             posixpath.normpath(glob)
@@ -183,7 +183,7 @@ def _without_links(glob: str) -> str:
 
 
 def _may_reach(glob: str, root: str) -> bool:
-    """A rule about other folders is dropped, since each rule slows the sandbox's survey."""
+    """Whether `glob` can match under `root`. Other rules would only slow the sandbox's scan."""
     pairs = zip(literal_prefix(fold(glob)), fold(root).rstrip("/").split("/"), strict=False)
     return all(ours == theirs or "\\" in ours for ours, theirs in pairs)
 

@@ -1,8 +1,8 @@
-"""Reads a shell command as far as rules need to.
+"""Analyzes a shell command line so that policy rules can be matched against it.
 
-The two readings err in opposite directions. A permission needs `plain_commands`, which gives up at
-anything whose effect is not spelt out. A restriction uses `possible_commands`, which looks
-everywhere that a program's name could stand.
+The two analyses err in opposite directions. Allow rules use `plain_commands`, which gives up at
+anything whose effect is not literal. Ask and deny rules use `possible_commands`, which looks
+everywhere that a program's name could appear.
 """
 
 import re
@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from itertools import chain
 
 from covey.guard.shell_syntax import (
-    LEADS_ON,
+    PREFIX_KEYWORD,
     SUBSTITUTION,
     Script,
     SimpleCommand,
@@ -20,7 +20,7 @@ from covey.guard.shell_syntax import (
     parse,
 )
 
-# How far after `sudo`, `xargs` and the like a command's text is looked for.
+# How many words after `sudo`, `xargs` and the like are tried as the start of a command.
 MAX_WRAPPED_WORDS = 32
 MAX_NESTED_SHELLS = 4
 
@@ -50,7 +50,7 @@ _WRAPPERS = re.compile(
 )
 # These wrappers take a name or a file first.
 _TAKE_AN_OPERAND = ("coproc", "flock", "function")
-# These make a new line of their arguments.
+# These run their arguments as a new command line.
 _EVALUATORS = ("eval", "parallel", "trap", "watch")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 # A wrapper's duration, priority, placeholder or subcommand.
@@ -83,7 +83,7 @@ def plain_commands(line: str) -> list[Command] | None:
 
 
 def permits(wanted: Sequence[str], command: Command) -> bool:
-    """Word for word. A `*` by itself at the end stands for any further words, or none."""
+    """Match word for word. A final `*` by itself matches any further words, or none."""
     if wanted and wanted[-1] == "*":
         wanted, command = wanted[:-1], command[: len(wanted) - 1]
     return len(wanted) == len(command) and all(
@@ -101,7 +101,7 @@ def restricted_command(pattern: Sequence[str], line: str, *, literally: bool = F
     wanted = [each for each in wanted if each != "*"]
     for written, starts in possible_commands(line):
         words = [Word(each.text.casefold(), each.expands and not literally) for each in written]
-        # What follows the first start that fits includes what follows any later one.
+        # The first matching start is enough: the words after it include those of later ones.
         start = next((at for at in starts if _may_run(words[at], program)), None)
         if start is not None:
             may_be_several_words = start == starts[0] and _is_computed(words[start])
@@ -177,7 +177,7 @@ def _pipelines(line: str) -> list[str]:
 
 
 def _starts(words: Command) -> Iterator[int]:
-    """The word after a wrapper's option may be its value or the program, so the search goes on."""
+    """The positions that may name a program. A word after a wrapper's option may or may not."""
     is_expected, wrapper, operands, previous = True, "", 0, ""
     for at, word in enumerate(words):
         if word.redirects:
@@ -188,7 +188,9 @@ def _starts(words: Command) -> Iterator[int]:
             is_expected, previous = True, ""
         elif wrapper == "command" and text == "-v":  # It only looks the program up.
             return
-        elif is_expected and not (_leads_on(word) or (wrapper and text.startswith(("-", "+")))):
+        elif is_expected and not (
+            _is_prefix_word(word) or (wrapper and text.startswith(("-", "+")))
+        ):
             yield at
             if _WRAPPERS.fullmatch(name):
                 wrapper = wrapper if wrapper == "find" else name
@@ -224,7 +226,7 @@ def _in_any_text(text: str) -> Iterator[Candidate]:
             Word(each, bool(_MAY_EXPAND.search(each)), bool(re.match(r"\d*[<>]", each)))
             for each in part.split()
         ]
-        first = next((at for at, word in enumerate(words) if not _leads_on(word)), None)
+        first = next((at for at, word in enumerate(words) if not _is_prefix_word(word)), None)
         if first is not None:
             name = _name(words[first])
             wraps = _WRAPPERS.fullmatch(name) or name in (*_EVALUATORS, "find")
@@ -232,13 +234,15 @@ def _in_any_text(text: str) -> Iterator[Candidate]:
 
 
 def _in_source_code(text: str) -> Iterator[Candidate]:
-    """Another language may spell a command out, but its `*` and `$` are not the shell's."""
+    """Source code may contain a command, but its `*` and `$` are not shell expansions."""
     for words, starts in _in_any_text(text):
         yield [Word(word.text) for word in words], starts
 
 
-def _leads_on(word: Word) -> bool:
-    return bool(word.redirects or LEADS_ON.fullmatch(word.text) or _ASSIGNMENT.match(word.text))
+def _is_prefix_word(word: Word) -> bool:
+    return bool(
+        word.redirects or PREFIX_KEYWORD.fullmatch(word.text) or _ASSIGNMENT.match(word.text)
+    )
 
 
 def words_of(pattern: str) -> list[str]:
@@ -274,7 +278,7 @@ def _may_run(word: Word, program: str) -> bool:
 
 
 def _may_be(word: Word, pattern: str) -> bool:
-    """A word that is computed could be anything, and a glob whatever it matches."""
+    """A computed word could be anything, and a glob could be anything that it matches."""
     if _is_computed(word) or (word.expands and fnmatchcase(pattern, word.text)):
         return True
     return fnmatchcase(word.text, pattern)

@@ -1,4 +1,4 @@
-"""Finds the credentials in a repository's configuration, so that they are known secrets."""
+"""Finds the credentials in a repository's configuration and registers them as secrets."""
 
 import base64
 import contextlib
@@ -23,19 +23,19 @@ _NAMED = re.compile(
 )
 _INCLUDED = re.compile(r"""^[ \t]*path[ \t]*=[ \t]*"?([^"\r\n]+)""", re.IGNORECASE | re.MULTILINE)
 _TOKEN = re.compile(r"(?=.*\d)[\w.~=+-]{16,}|(gh[a-z]|github_pat|glpat|hf)[_-].+")
-# What hosts want for a password when the token stands in the user's place.
+# The passwords that git hosts expect when the token is given as the user name.
 _NO_PASSWORD = ("", "x-oauth-basic")
 
 Stamp = tuple[int, int, int] | None
 
 
 class GitCredentials:
-    """Reads each file again when it has changed, since a server outlives many `git remote`s."""
+    """Rereads files that have changed, since remotes can be added while a server runs."""
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         self._stamps: dict[Path, dict[Path, Stamp]] = {}
-        """By each `.git`, the files that were read for it."""
+        """For each `.git`, the files that were read and their stamps at that time."""
 
     def learn(self, *paths: Path) -> None:
         """Add the credentials of the repositories that `paths` lie in. Any thread may call this."""
@@ -62,25 +62,25 @@ class GitCredentials:
 def credentials_in(config: str) -> Iterator[str]:
     for scheme, login, host, path in _LOGIN.findall(config):
         for spelling in {login, unquote(login)}:
-            yield from _of_login(spelling, host, path, is_ssh="ssh" in scheme)
+            yield from _secrets_in_login(spelling, host, path, is_ssh="ssh" in scheme)
     for header in _HEADER.findall(config):
         scheme, _, value = header.strip().rpartition(" ")
         yield value
         if scheme.lower() == "basic":
             with contextlib.suppress(ValueError):
-                yield from _of_login(base64.b64decode(value).decode(), "", "", is_ssh=False)
+                yield from _secrets_in_login(base64.b64decode(value).decode(), "", "", is_ssh=False)
     yield from (each for each in _NAMED.findall(config) if not is_plain_word(each))
 
 
-def _of_login(login: str, host: str, path: str, *, is_ssh: bool) -> Iterator[str]:
-    """A user's name is an ordinary word elsewhere, so only a token is hidden on its own."""
+def _secrets_in_login(login: str, host: str, path: str, *, is_ssh: bool) -> Iterator[str]:
+    """The secrets in a login. A user name is masked on its own only if it looks like a token."""
     user, _, password = login.partition(":")
     if password not in _NO_PASSWORD and is_maskable_alone(password):
         yield password
     if _TOKEN.fullmatch(user) and user not in path and not is_ssh:
         yield user
     elif not is_maskable_alone(password) and (password or not is_ssh):
-        yield f"//{login}@{host}"  # With the slashes, so that it is no email address.
+        yield f"//{login}@{host}"  # The slashes keep it from matching an email address.
 
 
 @lru_cache(256)

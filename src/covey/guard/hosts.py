@@ -20,7 +20,7 @@ class Site:
 
     @classmethod
     def of(cls, url: str) -> Self:
-        """Read by the library that will connect, so that a rule and a socket see the same host."""
+        """Parse with the HTTP client's URL library, so that rules and sockets see the same host."""
         from yarl import URL
 
         try:
@@ -44,7 +44,7 @@ class Site:
 
 
 def host_and_port(pattern: str) -> tuple[str, int | None]:
-    """Raises `ValueError` with the remedy."""
+    """Raises `ValueError`, saying how to fix the pattern."""
     if not (found := _PATTERN.fullmatch(pattern.lower())):
         raise ValueError("should be a host with no path, such as web_fetch(*.python.org)")
     host = found["host"].strip("[]")

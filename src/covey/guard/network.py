@@ -29,7 +29,7 @@ def address_in(host: str) -> IPv4Address | IPv6Address | None:
 
 
 def is_public(host: str) -> bool:
-    """Whether this is a global unicast address. One that wraps an IPv4 address counts as that."""
+    """Whether this is a global unicast address. An embedded IPv4 address is judged as IPv4."""
     address = address_in(host)
     if isinstance(address, IPv6Address):
         if any(address in each for each in _MAPPED_OR_NAT64):
@@ -44,10 +44,10 @@ def is_public(host: str) -> bool:
 
 
 class NetworkFilter:
-    """Makes the sockets of one request, each after a look at the address that it is for.
+    """Creates the sockets of one request, checking each destination address first.
 
-    That is after the only lookup, so a name cannot answer the check and the connection
-    differently. `named` says that a rule opens the site wherever it is.
+    The check follows the only DNS lookup, so a name cannot resolve differently for the check and
+    the connection. `named` means that a rule allows the site even at a private address.
     """
 
     def __init__(self, site: Site, *, named: bool, tool: str = "web_fetch") -> None:

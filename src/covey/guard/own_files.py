@@ -45,7 +45,7 @@ def own_folders() -> set[Path]:
 
 
 def hook_files(scripts: Iterable[Path], project: Path) -> list[Path]:
-    """A script's folder counts too if it is one of hooks, or if Python imports from it."""
+    """The paths to protect: each script, or its folder if that holds hooks or Python imports."""
     found = []
     for script in scripts:
         folder = script.parent
@@ -82,14 +82,14 @@ def own_depth(
 
 
 def runs_python(project: Path, scripts: Sequence[Path] = ()) -> bool:
-    """Once the folder is on the path, a new `json.py` is run by the next import of that name."""
+    """Whether Python imports from the project folder, so that a new `json.py` there would run."""
     on_path = any(Path(entry).resolve() == project for entry in sys.path)
     on_path = on_path or any(each.suffix == ".py" and each.parent == project for each in scripts)
     return on_path or any(any((project / each).glob("*.py")) for each in ("agents", "tools"))
 
 
 def modules_of(project: Path, *, every: bool) -> list[Path]:
-    """The modules and packages at the top of a project, or only those that always count."""
+    """The project's top-level modules and packages. Without `every`, only `_IMPORTED_FIRST`."""
     return [
         path
         for path in project.iterdir()
@@ -108,7 +108,7 @@ def _is_imported_first(name: str) -> bool:
 
 
 def _holds_code(folder: Path) -> bool:
-    """Any folder could be imported as a package with no `__init__.py`. This one has been."""
+    """Whether this is `__pycache__`, or has been imported as a package, even a namespace one."""
     homes = getattr(sys.modules.get(folder.name), "__dict__", {}).get("__path__", ())
     return folder.name == "__pycache__" or any(Path(each).resolve() == folder for each in homes)
 

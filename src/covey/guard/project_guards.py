@@ -27,7 +27,7 @@ class ProjectGuards:
         return (*self.hooks, *self.agent_hooks.get(agent, ()))
 
     def keeping(self, earlier: Self, agents: Collection[str]) -> Self:
-        """After a reload: `agents` stay as they last worked, and so do their hooks."""
+        """After a reload, keep the earlier hooks of `agents`, whose last working version stays."""
         kept = {name: hooks for name, hooks in earlier.agent_hooks.items() if name in agents}
         return replace(
             self,

@@ -24,18 +24,18 @@ _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Proxy:
-    """`gate_for` may raise `Refusal`. `refused` hears of those, and of the gates' own."""
+    """`filter_for` and its filters may raise `Refusal`. `refused` is called with each refusal."""
 
     def __init__(
-        self, gate_for: Callable[[Site], NetworkFilter], refused: Callable[[Site, Refusal], None]
+        self, filter_for: Callable[[Site], NetworkFilter], refused: Callable[[Site, Refusal], None]
     ) -> None:
-        self._gate_for = gate_for
+        self._filter_for = filter_for
         self._refused = refused
         self._tunnels: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[str]:
-        """Gives its address. No connection outlives the block."""
+        """Yield the proxy's URL. No connection outlives the block."""
         server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
         try:
             yield f"socks5://127.0.0.1:{server.sockets[0].getsockname()[1]}"
@@ -53,35 +53,37 @@ class Proxy:
 
     async def _tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            far_reader, far_writer = await self._connect(await _wanted(reader, writer))
+            remote_reader, remote_writer = await self._connect(
+                await _read_destination(reader, writer)
+            )
         except (OSError, EOFError, ValueError, ToolError, Refusal):
             writer.write(_FAILED)
             return
-        with contextlib.closing(far_writer):
+        with contextlib.closing(remote_writer):
             writer.write(_CONNECTED)
-            await asyncio.gather(_pour(reader, far_writer), _pour(far_reader, writer))
+            await asyncio.gather(_relay(reader, remote_writer), _relay(remote_reader, writer))
 
     async def _connect(self, site: Site) -> _Streams:
         try:
-            gate = self._gate_for(site)
+            network_filter = self._filter_for(site)
             loop = asyncio.get_running_loop()
             for found in await loop.getaddrinfo(site.host, site.port, type=socket.SOCK_STREAM):
                 with contextlib.suppress(OSError), contextlib.ExitStack() as unless_connected:
-                    opened = unless_connected.enter_context(gate.open_socket(found))
+                    opened = unless_connected.enter_context(network_filter.open_socket(found))
                     opened.setblocking(False)
                     async with asyncio.timeout(CONNECT_SECONDS):
                         await loop.sock_connect(opened, found[4])
                     unless_connected.pop_all()
                     return await asyncio.open_connection(sock=opened)
-            gate.raise_if_refused()
+            network_filter.raise_if_refused()
         except Refusal as refusal:
             self._refused(site, refusal)
             raise
         raise ConnectionError(f"{site.host} cannot be reached")
 
 
-async def _wanted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Site:
-    """Read the opening of RFC 1928."""
+async def _read_destination(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Site:
+    """Perform the SOCKS5 handshake (RFC 1928) and return the requested destination."""
     version, methods = await reader.readexactly(2)
     if version != _VERSION:
         raise ValueError("this is not SOCKS5")
@@ -98,7 +100,7 @@ async def _wanted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) ->
     return Site.of(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
 
 
-async def _pour(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+async def _relay(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
     with contextlib.closing(sink), contextlib.suppress(OSError):
         while piece := await source.read(64 * 1024):
             sink.write(piece)

@@ -15,26 +15,26 @@ from covey.types.values import digest
 
 class RateCounter(Protocol):
     async def take(self, limits: Mapping[str, tuple[int, float]]) -> dict[str, float]:
-        """Count a call against all of these (calls, seconds), or else against none.
+        """Count a call against all of these (calls, seconds) limits, or against none.
 
-        Returns the seconds to wait, for each that is full.
+        Returns the seconds to wait for each limit that has been reached.
         """
 
 
 class Rates:
-    def __init__(self, limits: Sequence[RateLimit], meter: RateCounter) -> None:
+    def __init__(self, limits: Sequence[RateLimit], counter: RateCounter) -> None:
         self._limits = limits
-        self._meter = meter
+        self._counter = counter
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        return self._metered(call, proceed) if self._limits else proceed(call)
+        return self._rate_limited(call, proceed) if self._limits else proceed(call)
 
-    async def _metered(self, call: Call, proceed: Proceed) -> Any:
+    async def _rate_limited(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
-        # A step with children has been let through before, and is only being resumed.
-        if not frame.state.children and (limits := self._of(call)):
+        # A step with children passed this check earlier, and is only being resumed.
+        if not frame.state.children and (limits := self._limits_for(call)):
             rates = {key: (limit.calls, limit.seconds) for key, limit in limits.items()}
-            while full := await frame.run.journal_call(self._meter.take(rates)):
+            while full := await frame.run.journal_call(self._counter.take(rates)):
                 key = max(full, key=lambda key: (limits[key].then == "refuse", full[key]))
                 rule = f"{limits[key].calls} calls in {limits[key].seconds:g} s"
                 if limits[key].then == "refuse":
@@ -45,7 +45,7 @@ class Rates:
                 await asyncio.sleep(full[key])
         return await proceed(call)
 
-    def _of(self, call: Call) -> dict[str, RateLimit]:
+    def _limits_for(self, call: Call) -> dict[str, RateLimit]:
         found = {}
         for limit in self._limits:
             fits = (

@@ -28,12 +28,12 @@ _KINDS = {
     "memory_clear": "memory_delete",
 }
 STATE_TOOLS = (*_KINDS, "blackboard_controls", "memory_keys")
-"""With the built-in tools, the names under which `ctx.blackboard` and `ctx.memory` are judged."""
+"""The names, besides the built-in tools', that rules see for `ctx.blackboard` and `ctx.memory`."""
 _PATTERN_READERS = {"shell": words_of, "web_fetch": host_and_port, NAVIGATE: host_and_port}
 
 
 def fold(name: str) -> str:
-    """One spelling for all those that some file system takes to be the same name."""
+    """Normalize case and Unicode form, which some file systems ignore when comparing names."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -43,7 +43,7 @@ def mcp_name(server: str, tool: str) -> str:
 
 
 def split_rule(text: str) -> tuple[str, str | None]:
-    """The tool's name and the pattern, as written. Raises `ValueError` with the remedy."""
+    """The tool's name and the pattern, as written. Raises `ValueError`, saying how to fix it."""
     if not (found := _SYNTAX.fullmatch(text.strip())):
         raise ValueError(
             f'"{text}" is not a rule. Write one tool\'s name, such as refund or github.*, or a '
@@ -59,7 +59,7 @@ class Rule:
     tool: str
     pattern: str | None
     agent: str | None = None
-    """The agent whose own rule this is. None for one of the run's policy."""
+    """The agent that declares this rule. None for a rule of the run's policy."""
     where: str | None = None
     """The file and line of a rule from Claude Code's settings."""
 
@@ -70,7 +70,7 @@ class Rule:
 
     @classmethod
     def parse(cls, verdict: Verdict, text: str, agent: str | None = None) -> Self:
-        """Raises `ValueError` with the remedy."""
+        """Raises `ValueError`, saying how to fix the rule."""
         name, pattern = split_rule(text)
         tool = name.casefold()
         if pattern and tool in PATH_TOOLS and re.search(r"^(/|~/|\w:)|\\|(^|/)\.\.(/|$)", pattern):
@@ -102,7 +102,7 @@ class Rule:
             # Whether an edit finds its text tells what the file holds, so it counts as a read.
             names += ["write", "read"] if self.restricts else ["write"]
         if tool == NAVIGATE and self.restricts:
-            names.append("web_fetch")  # Or a browser would be the way round such a rule.
+            names.append("web_fetch")  # Otherwise a browser could bypass a rule on `web_fetch`.
         if kind := _KINDS.get(tool):
             names.append(kind)
         if tool == "blackboard_update" and self.restricts:
@@ -110,13 +110,15 @@ class Rule:
         return any(fnmatchcase(name.casefold(), self.tool) for name in names)
 
     def matches_name(self, name: str) -> bool:
-        return self.pattern is None or fnmatchcase(self._spelled(name), self._spelled(self.pattern))
+        return self.pattern is None or fnmatchcase(
+            self._normalized(name), self._normalized(self.pattern)
+        )
 
     def matches_path(self, relative: str) -> bool:
-        return self.pattern is None or bool(self._paths.fullmatch(self._spelled(relative)))
+        return self.pattern is None or bool(self._paths.fullmatch(self._normalized(relative)))
 
     def restricted_in(self, line: str, *, literally: bool = False) -> str | None:
-        """For a restriction: the part of a shell line that may come under it."""
+        """For an ask or deny rule: the part of a shell line that may match it."""
         if self.pattern is None:
             return line
         return restricted_command(self.words, line, literally=literally)
@@ -139,7 +141,7 @@ class Rule:
         """How many leading segments of a path the rule spells out."""
         return len(literal_prefix(self._path_pattern))
 
-    def _spelled(self, text: str) -> str:
+    def _normalized(self, text: str) -> str:
         # On a file system that ignores case, SECRETS/x must not get past a rule on secrets/**.
         return fold(text) if self.restricts else text
 
@@ -153,7 +155,7 @@ class Rule:
 
     @cached_property
     def _paths(self) -> re.Pattern[str]:
-        return re.compile(translate(self._spelled(self._path_pattern)))
+        return re.compile(translate(self._normalized(self._path_pattern)))
 
 
 def _dots_in(name: str) -> list[int]:

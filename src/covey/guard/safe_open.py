@@ -1,4 +1,4 @@
-"""Reaches a path that has been checked, and nothing else.
+"""Opens exactly the path that was checked.
 
 A sandboxed command can swap a folder for a link between a tool's check of a path and its use. So a
 checked path, which is free of links, is opened one name at a time, and any link is an error.
@@ -14,7 +14,7 @@ from pathlib import Path
 @contextlib.contextmanager
 def folder_of(path: Path, *, create: bool = False) -> Iterator[tuple[int | None, Path]]:
     """A `dir_fd` and the name to use with it. With `create`, missing folders are made."""
-    if sys.platform == "win32":  # No command runs there.
+    if sys.platform == "win32":  # Sandboxed commands do not run on Windows.
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
         yield None, path

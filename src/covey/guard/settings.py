@@ -79,8 +79,8 @@ class AgentPolicy(Options):
     @classmethod
     def _only_narrows(cls, given: Any, validate: Any) -> Any:
         if isinstance(given, dict) and "allow" in given:
-            remedy = "an agent's own rules can only narrow the policy. Move this to covey.yaml."
-            raise invalid([(("allow",), remedy)])
+            advice = "an agent's own rules can only narrow the policy. Move this to covey.yaml."
+            raise invalid([(("allow",), advice)])
         return validate(given)
 
     def restrictions(self, agent: str) -> tuple[Restriction, ...]:

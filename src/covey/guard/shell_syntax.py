@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, field
 
 SUBSTITUTION = "$(...)"
-"""Stands in a word for a command's output. That command is listed by itself."""
+"""The placeholder for a command substitution in a word. The inner command is listed separately."""
 
-LEADS_ON = re.compile(r"!|\{|if|then|else|elif|while|until|do")
+PREFIX_KEYWORD = re.compile(r"!|\{|if|then|else|elif|while|until|do")
 
 _BLANK = re.compile(r"(?:[ \t]|\\\n)+|#[^\n]*")
-# `((a << b))` is left unread, since it looks like a here-document and is none.
+# `((a << b))` is not parsed, since it looks like a here-document but is not one.
 _OPERATOR = re.compile(r";;&?|;&|&&|\|\||\|&|[;&|)\n]|\((?!\(.*<<)")
 _HEREDOC = re.compile(r"""\d*<<(-?)[ \t]*(?:(['"])([^'"\\\n]+)\2|(\\?)([\w.-]+))(?![^\s;&|()<>])""")
 _REDIRECTION = re.compile(r"(\d*(?:<<<|>>|<>|[<>](?![<(])))[&|]?[ \t]*")
@@ -46,20 +46,20 @@ class SimpleCommand:
 
     @property
     def texts(self) -> list[str]:
-        """Its first few words, after any such as `then`."""
-        return [word.text for word in self.words[:8] if not LEADS_ON.fullmatch(word.text)]
+        """The first few words, without prefix keywords such as `then`."""
+        return [word.text for word in self.words[:8] if not PREFIX_KEYWORD.fullmatch(word.text)]
 
 
 @dataclass(slots=True)
 class Script:
     commands: list[SimpleCommand] = field(default_factory=list)
-    """With those in substitutions."""
+    """Includes the commands inside substitutions."""
     pipelines: list[str] = field(default_factory=list)
-    """As they are written."""
+    """The source text of each pipeline."""
 
 
 _Heredocs = list[tuple[SimpleCommand, re.Match[str]]]
-"""Those whose text starts on the next line, each with its command and its `<<NAME`."""
+"""Pending here-documents, which start on the next line, each with its command and `<<NAME`."""
 
 
 def parse(line: str) -> Script:

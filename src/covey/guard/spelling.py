@@ -36,10 +36,10 @@ def require_plain_spelling(given: str, root: Path) -> None:
         return
     target = Path(os.path.normpath(root / plain))
     if target.is_relative_to(root) and not is_elsewhere:
-        remedy = f"Write it as {target.relative_to(root).as_posix()}"
+        advice = f"Write it as {target.relative_to(root).as_posix()}"
     else:
-        remedy = "Give a path inside the workspace, relative to its top, such as src/main.py"
-    raise ToolError(f"{given!r} is not a plain path. {remedy}", kind="arguments")
+        advice = "Give a path inside the workspace, relative to its top, such as src/main.py"
+    raise ToolError(f"{given!r} is not a plain path. {advice}", kind="arguments")
 
 
 def _respelled(given: str) -> str:

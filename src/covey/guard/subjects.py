@@ -14,12 +14,12 @@ from covey.guard.workspace import Place, Workspace
 @dataclass(frozen=True, slots=True)
 class Subject:
     rules: Sequence[Rule]
-    """Those that apply, the strictest first."""
+    """The rules that apply, the strictest first."""
     place: Place | None = None
 
 
 def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> Subject:
-    """`rules` are those about the tool. Raises `Refusal` for a path that no rule can open."""
+    """Select from the tool's `rules`. Raises `Refusal` for a path that no rule can allow."""
     given = str(call.arguments.get(call.tool.subject or "") or "")
     match call.tool.subject:
         case "path":
@@ -36,12 +36,12 @@ def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> S
         case "agent" | "resource" | "name":
             return Subject([rule for rule in rules if rule.matches_name(given.strip())])
         case None:
-            # A pattern cannot be evaluated, so err on the side that does less.
+            # A pattern cannot be evaluated here, so keep such restrictions and drop such allows.
             return Subject([rule for rule in rules if rule.pattern is None or rule.restricts])
 
 
 def _about_command(line: str, rules: Sequence[Rule]) -> list[Rule]:
-    """One part of a line brings it under a restriction. Every part needs a permission."""
+    """An ask or deny rule applies if any command matches. Allow rules must cover every command."""
     restrictions = [r for r in rules if r.restricts and r.restricted_in(line) is not None]
     permissions = [rule for rule in rules if not rule.restricts]
     if whole := [rule for rule in permissions if rule.pattern is None]:

@@ -1,4 +1,4 @@
-"""Which paths tools may touch at all, and which take a person to change."""
+"""Which paths tools may touch at all, and which need a person's approval to change."""
 
 import fnmatch
 import os
@@ -35,7 +35,7 @@ class Place:
     """The relative path before links were followed."""
 
     def is_under(self, rule: Rule) -> bool:
-        # A link's own name can bring a path under a restriction, but never under a permission.
+        # The path as written can match an ask or deny rule. Allow rules see only the real path.
         by_name = rule.restricts and rule.matches_path(self.written)
         return by_name or rule.matches_path(self.relative)
 
@@ -54,7 +54,7 @@ class Workspace:
         self.project = project.resolve() if project else None
         self.journal = journal.resolve() if journal else None
         self.rules = self.anchored(rules)
-        """The strictest first, for tools that come across more paths than they were given."""
+        """Strictest first. Tools such as `grep` apply these to the paths that they discover."""
         self.scripts = hook_files(scripts, self.project) if self.project else []
         """The files and folders of the project's hooks."""
         self._journal = fold(self.journal.as_posix()) if self.journal else None
@@ -67,7 +67,7 @@ class Workspace:
         return own_depth(relative, self.root, self.project, self.scripts)
 
     def locate(self, given: str) -> Place:
-        """Raises `Refusal`, or `ToolError` for what is no path at all."""
+        """Resolve a path. Raises `Refusal` if it is forbidden, and `ToolError` if it is invalid."""
         path = _real(self.root / given, given)
         if not path.is_relative_to(self.root) or given.startswith("~/"):
             raise Refusal(
@@ -106,7 +106,7 @@ class Workspace:
         )
 
     def refusal(self, relative: str) -> tuple[str, str] | None:
-        """The guard that closes this path, and why. Links are not followed."""
+        """The name of the guard that forbids this path, and the reason. Links are not followed."""
         # Windows drops the dots and spaces that end a name.
         names = [each.rstrip(". ") for each in fold(relative).split("/")]
         if ".covey" in names or self._is_journal(relative) or self._is_backup(relative, names[-1]):
@@ -125,7 +125,7 @@ class Workspace:
         return any(inside.startswith(path) or path.startswith(inside) for path in self._paths)
 
     def _is_backup(self, relative: str, name: str) -> bool:
-        """A journal's copy is known by the key beside it. One without a key is encrypted."""
+        """A journal backup is recognized by its key file. A backup without one is encrypted."""
         if name.endswith(".db"):
             return os.path.lexists(self.root / f"{relative}-key")
         return name.endswith(".db-key")

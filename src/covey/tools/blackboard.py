@@ -115,7 +115,7 @@ def _limited_to(boards: list[str], tool: Tool) -> Tool:
 
 
 def _open(board: str, ctx: Context) -> Blackboard:
-    """The tool's call is the step already, so its operation makes no other."""
+    """The tool call is already a step, so the operation runs in it without creating another."""
     return Blackboard(partial(frame_of(ctx).run.services.operate, ctx=ctx), board)
 
 

@@ -25,9 +25,9 @@ async def _delegate(agent: str, prompt: str, ctx: Context, input: Json = None) -
         input: JSON data, for an agent that takes some.
     """
     frame = frame_of(ctx)
-    if frame.state.delegation > (most := frame.run.limits.delegations):
+    if frame.state.delegation > (limit := frame.run.limits.delegations):
         raise ToolError(
-            f"this run has reached its limit of {most:,} delegations (limits.delegations)",
+            f"this run has reached its limit of {limit:,} delegations (limits.delegations)",
             kind="delegations",
         )
     try:
@@ -40,7 +40,7 @@ async def _delegate(agent: str, prompt: str, ctx: Context, input: Json = None) -
 
 @cache
 def delegate() -> Tool:
-    """The tool as lists show it. `delegate_among` makes the one that an agent gets."""
+    """The generic tool, for listings. `delegate_among` makes the version that an agent gets."""
     return function_tool(_delegate, name=NAME, subject="agent", composite=True)
 
 
@@ -55,7 +55,7 @@ def delegate_among(team: Mapping[str, str]) -> Tool:
             problem = unknown("agent", arguments["agent"], team)
             raise ToolError(f"{problem} You may delegate only to those listed.", kind="arguments")
 
-    roster = "\n".join(
+    listed = "\n".join(
         f"- {name}: {clip(about, 1000)}".removesuffix(": ") for name, about in team.items()
     )
-    return replace(base, description=f"{base.description}\n\nAgents:\n{roster}", check=check)
+    return replace(base, description=f"{base.description}\n\nAgents:\n{listed}", check=check)

@@ -37,7 +37,7 @@ _LINE_END_NAMES = {"\r\n": "CRLF", "\r": "CR", "\n": "LF"}
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 # An edit reads and then writes. Without this, one of two agents' edits of a file could be lost.
-_changing = threading.Lock()
+_write_lock = threading.Lock()
 
 
 def read(
@@ -91,18 +91,18 @@ def _skip_characters(file: TextIO, count: int) -> bool:
 
 def _page(file: TextIO, offset: int, limit: int, column: int) -> str:
     lines: list[str] = []
-    room = PAGE_BYTES
+    bytes_left = PAGE_BYTES
     while line := file.readline(PAGE_BYTES + 1):
         data = line.encode()
-        if not lines and len(data) > room:
-            part = data[:room].decode(errors="ignore")
+        if not lines and len(data) > bytes_left:
+            part = data[:bytes_left].decode(errors="ignore")
             onward = f"offset={offset}, column={column + len(part)}"
             return f"{part}\n[cut inside line {offset}; read on with {onward}]"
-        if len(lines) == limit or len(data) > room:
+        if len(lines) == limit or len(data) > bytes_left:
             after = offset + len(lines)
             return f"{''.join(lines)}[cut after line {after - 1}; read on with offset={after}]"
         lines.append(line)
-        room -= len(data)
+        bytes_left -= len(data)
     return "".join(lines)
 
 
@@ -127,7 +127,7 @@ def write(
     if path.endswith(("/", "/.")):
         raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made too.")
     declared = checked_encoding(encoding)
-    with _changing, explained(path):
+    with _write_lock, explained(path):
         old, saved_as = _before_writing(place.path, path, declared, content)
         if saved_as.mark and not old.startswith("\ufeff"):
             content = content.removeprefix("\ufeff")
@@ -164,8 +164,8 @@ def _before_writing(
         raise ToolError(f"{error} {advice}") from None
     # Converting a file is fine. Writing back what was read in the wrong encoding is not.
     if not _misread(data, old, found).isdisjoint(_NON_ASCII.findall(content)):
-        raise _is_utf8(shown, found)
-    # So utf-8 keeps a mark, and utf-16 keeps a byte order. Only utf-8-sig adds a mark.
+        raise _mixed_encoding_error(shown, found)
+    # utf-8 keeps an existing BOM, and utf-16 keeps the byte order. Only utf-8-sig adds a BOM.
     is_same = not declared or (found.mark and found.name.startswith(declared))
     return old, found if is_same else wanted
 
@@ -192,13 +192,13 @@ def edit(
         raise ToolError("old is empty. Give the text to replace, or use write for a whole file.")
     if old == new:
         raise ToolError("old and new are the same, so there is nothing to change.")
-    with _changing, explained(path):
+    with _write_lock, explained(path):
         with open_regular(place.path, path) as file:
             data = file.read(MAX_EDIT_BYTES + 1)
         _require_editable_size(data, path)
         text, saved_as = decoded(data, path, checked_encoding(encoding))
         if _misread(data, text, saved_as):
-            raise _is_utf8(path, saved_as)
+            raise _mixed_encoding_error(path, saved_as)
         if encoded(text, path, saved_as) != data:  # Some encodings have two codes for a character.
             raise ToolError(
                 f"saving {path} as {saved_as.name} would change bytes outside the edit. "
@@ -219,7 +219,7 @@ def _misread(data: bytes, text: str, encoding: Encoding) -> set[str]:
         return set()
 
 
-def _is_utf8(shown: str, declared: Encoding) -> ToolError:
+def _mixed_encoding_error(shown: str, declared: Encoding) -> ToolError:
     return ToolError(
         f"{shown} is UTF-8, so this change in {declared.name} would mix two encodings. Nothing "
         "was written. Read and change the file without encoding."
@@ -232,7 +232,7 @@ def _require_editable_size(data: bytes, shown: str) -> None:
 
 
 def _replaced(text: str, old: str, new: str, shown: str, *, every: bool) -> tuple[str, int]:
-    # Models see line feeds only, so one of theirs stands for any line end.
+    # Models see only line feeds, so a line feed in `old` matches any line end.
     wanted = re.compile(_ANY_LINE_END.join(map(re.escape, LINE_END.split(old))))
     first = wanted.search(text)
     if first is None:

@@ -49,7 +49,7 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FunctionTool(Tool):
-    """Still callable as the function that it was, for unit tests and for other tools."""
+    """A tool that can still be called as a plain function, by unit tests and by other tools."""
 
     function: Function = field(repr=False)
     options: dict[str, Any] = field(repr=False)
@@ -157,7 +157,7 @@ def signature_of(function: Function, what: str) -> inspect.Signature:
 
 
 def _names_context(hint: object) -> bool:
-    """`Context` is often imported for type checkers only, so its name has to do."""
+    """`Context` is often imported for type checkers only, so it is recognized by name."""
     pattern = r"(covey\.)?Context(\[.+\])?( \| None)?"
     return isinstance(hint, str) and bool(re.fullmatch(pattern, hint))
 
@@ -245,7 +245,7 @@ class _Signature:
         return values
 
     def serialize(self, arguments: Mapping[str, object]) -> dict[str, object]:
-        """`arguments`, with each model or dataclass as JSON from which the tool gets it equal."""
+        """`arguments`, with each model or dataclass as JSON that validates to an equal value."""
         serialized = dict(arguments)
         for number, name in enumerate(self._names):
             if holds_instances(value := arguments.get(name)):
@@ -263,12 +263,12 @@ class _Signature:
 
     def bind(self, arguments: Arguments, ctx: Context) -> dict[str, Any]:
         values = self.validate(arguments)
-        # Pydantic copies defaults, and a function may know its own by identity.
+        # Pydantic copies defaults, but a function may compare a default by identity.
         values |= {name: value for name, value in self._defaults.items() if name not in arguments}
         return values | dict.fromkeys(self._context, ctx)
 
     def predicate(self, predicate: Function) -> Callable[[Arguments, Context], Awaitable[bool]]:
-        """Match a predicate's parameters to the tool's. One of another name gets them all."""
+        """Match a predicate's parameters to the tool's. A lone unknown name gets them all."""
         wanted = list(inspect.signature(predicate).parameters.values())
         takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
         wanted = [each for each in wanted if each.kind is not each.VAR_KEYWORD]

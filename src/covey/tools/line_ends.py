@@ -7,9 +7,9 @@ LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def with_line_ends(new: str, old: str, default: str = "\n") -> str:
-    """`new`, with each bare line feed as `old` ends that line, or else the line before it.
+    """`new`, with each bare line feed replaced by the end of the matching line of `old`.
 
-    `default` is for an `old` that has no line end.
+    An added line ends like the line before it. `default` is for an `old` that has no line end.
     """
     old_ends, new_ends = LINE_END.findall(old) or [default], LINE_END.findall(new)
     new_lines = LINE_END.split(new)

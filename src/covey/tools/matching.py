@@ -22,7 +22,7 @@ _WORDS = re.compile(r"(?:[^\\.^$*+?{}\[\]()]|\\\W)*")
 
 def expression(pattern: str, *, ignore_case: bool = False) -> Matcher:
     """Finds a regular expression anywhere in a text."""
-    if _WORDS.fullmatch(pattern):  # Plain text cannot backtrack, and the clock is most of the cost.
+    if _WORDS.fullmatch(pattern):  # Plain text cannot backtrack, so skip the costly timeout.
         return re.compile(pattern, re.IGNORECASE if ignore_case else 0).search
     # The time limit does not cover compiling, which writes out every required repeat.
     nested = [int(n or 2) for n in re.findall(r"[)\s](?:\{0*(\d{1,9})|\+)", pattern)]

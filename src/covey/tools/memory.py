@@ -11,7 +11,7 @@ from covey.tools.function import function_tool
 from covey.types.values import Json, as_text
 
 MAX_SHOWN = 4000
-"""Of each match, in characters, so that one long value cannot crowd the others out."""
+"""The characters shown of each match, so that one long value cannot crowd the others out."""
 
 
 async def memory_put(key: str, value: Json, ctx: Context) -> Json:
@@ -40,7 +40,7 @@ async def memory_delete(key: str, ctx: Context) -> Json:
 
 
 def _open(ctx: Context) -> Memory:
-    """The tool's call is the step already, so its operation makes no other."""
+    """The tool call is already a step, so the operation runs in it without creating another."""
     return Memory(partial(frame_of(ctx).run.services.operate, ctx=ctx))
 
 

@@ -63,7 +63,7 @@ async def _run(program: Program, timeout: float, ctx: Context) -> Json:
     result = await bounds.sandbox.run(program, bounds.workspace, seconds, bounds.waived)
     if moved := result.quarantined:
         note(frame_of(ctx), "deny", "project files", quarantined=moved)
-        # The sweep cannot tell who made a file, and it may have been the user.
+        # The scan cannot tell who made a file, and it may have been the user.
         logger.warning(
             "protected files appeared during a command, and are now: %s", ", ".join(moved)
         )

@@ -125,9 +125,9 @@ def grep(
                 walk.skipped[reason] += 1
 
     with explained(path):
-        most = MAX_PATHS if files_only else MAX_MATCHES
+        max_results = MAX_PATHS if files_only else MAX_MATCHES
         nothing = f"no matches; in glob, {_USE_SLASHES}" if "\\" in glob else "no matches"
-        return _report(results(), walk, most, nothing, "narrow the pattern, path or glob")
+        return _report(results(), walk, max_results, nothing, "narrow the pattern, path or glob")
 
 
 def _matching_lines(
@@ -156,13 +156,13 @@ def _below(start: Place, file: Place) -> str:
     return file.written if start.written == "." else file.written[len(start.written) + 1 :]
 
 
-def _report(results: Iterable[str], walk: Walk, most: int, nothing: str, advice: str) -> str:
+def _report(results: Iterable[str], walk: Walk, max_results: int, nothing: str, advice: str) -> str:
     lines: list[str] = []
     notes = []
-    room = PAGE_BYTES
+    bytes_left = PAGE_BYTES
     for line in results:
-        room -= len(line.encode(errors="replace")) + 1
-        if len(lines) == most or room < 0:
+        bytes_left -= len(line.encode(errors="replace")) + 1
+        if len(lines) == max_results or bytes_left < 0:
             notes.append(f"cut after {len(lines)} results; {advice}")
             break
         lines.append(line)

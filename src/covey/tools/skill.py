@@ -28,7 +28,7 @@ class Skill:
     instructions: str
     folder: Path
     by_name_only: bool = False
-    """No glob stands for it."""
+    """If true, only the exact name selects this skill, never a glob."""
 
     def is_meant_by(self, wanted: str) -> bool:
         return wanted in (self.name, self.folder.name) or (
@@ -38,7 +38,7 @@ class Skill:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SkillTool(Tool):
-    """The tool as lists show it. `among` makes the one that an agent gets."""
+    """The tool with all skills, for listings. `among` makes the version that an agent gets."""
 
     skills: Sequence[Skill]
 
@@ -59,7 +59,11 @@ def skill_tool(skills: Sequence[Skill]) -> SkillTool:
         if name not in known:
             raise ToolError(unknown("skill", name, known), kind="arguments")
         workspace = workspace_of(ctx)
-        return _file(known[name], file, workspace) if file else _opening(known[name], workspace)
+        return (
+            _read_file(known[name], file, workspace)
+            if file
+            else _instructions(known[name], workspace)
+        )
 
     base = function_tool(skill, subject="name", read_only=True)
     listed = "\n".join(f"- {each.name}: {clip(each.description, 1024)}" for each in skills)
@@ -68,15 +72,15 @@ def skill_tool(skills: Sequence[Skill]) -> SkillTool:
     return SkillTool(**settings, skills=skills)
 
 
-def _opening(skill: Skill, workspace: Workspace) -> str:
+def _instructions(skill: Skill, workspace: Workspace) -> str:
     if not skill.folder.is_relative_to(workspace.root):
         return skill.instructions
     place = skill.folder.relative_to(workspace.root).as_posix()
     return f"{skill.instructions}\n\n[This skill's folder is {place}.]"
 
 
-def _file(skill: Skill, name: str, workspace: Workspace) -> str:
-    """The folder may lie outside the workspace. Where it does not, the rules on reading hold."""
+def _read_file(skill: Skill, name: str, workspace: Workspace) -> str:
+    """Read a skill's file. If it lies inside the workspace, the policy's read rules apply."""
     try:
         path = Workspace(skill.folder).locate(name).path
     except Refusal as refusal:
@@ -88,7 +92,7 @@ def _file(skill: Skill, name: str, workspace: Workspace) -> str:
         for rule in workspace.rules:
             if rule.restricts and rule.covers("read") and place.is_under(rule):
                 raise Refusal(f"the {rule} restricts {place.relative}.", rule.text)
-    with explained(name), open_text(path, name, remedy=SAVE_AS_UTF8) as opened:
+    with explained(name), open_text(path, name, advice=SAVE_AS_UTF8) as opened:
         text = opened.read(MAX_FILE_BYTES + 1)
     if len(text) > MAX_FILE_BYTES:
         raise ToolError(

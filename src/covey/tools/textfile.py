@@ -18,7 +18,7 @@ from covey.types.text import DecodeError, Encoding, codec_name, decode_text, ope
 SAMPLE = 256 * 1024
 
 _NAME_ITS_ENCODING = 'If you know its encoding, pass it, as in encoding="cp1252".'
-# Those that describe the file, and not its content. Access control lists are among them.
+# Extended attributes that describe the file and not its content, such as access control lists.
 _KEPT_ATTRIBUTES = ("user.", "system.", "security.selinux")
 _FORMATS = {
     b"%PDF-": "a PDF",
@@ -73,10 +73,10 @@ def checked_encoding(label: str | None) -> str | None:
 
 @contextlib.contextmanager
 def open_text(
-    path: Path, shown: str, encoding: str | None = None, remedy: str = _NAME_ITS_ENCODING
+    path: Path, shown: str, encoding: str | None = None, advice: str = _NAME_ITS_ENCODING
 ) -> Iterator[TextIO]:
     """The file with every line end as a line feed."""
-    with open_regular(path, shown) as file, _decoding(shown, remedy):
+    with open_regular(path, shown) as file, _decoding(shown, advice):
         _require_text(file.read(SAMPLE), shown, encoding)
         with open_decoded(file, encoding) as text:
             yield text
@@ -100,11 +100,11 @@ def encoded(text: str, shown: str, encoding: Encoding) -> bytes:
 
 
 @contextlib.contextmanager
-def _decoding(shown: str, remedy: str) -> Iterator[None]:
+def _decoding(shown: str, advice: str) -> Iterator[None]:
     try:
         yield
     except DecodeError as error:
-        raise WrongEncoding(error.explain(shown, remedy)) from None
+        raise WrongEncoding(error.explain(shown, advice)) from None
 
 
 def _require_text(head: bytes, shown: str, declared: str | None) -> None:
@@ -119,7 +119,7 @@ def _require_text(head: bytes, shown: str, declared: str | None) -> None:
 
 
 def replace_file(path: Path, data: bytes, shown: str) -> None:
-    """A reader, or a crash, finds the old content or the new and never a part."""
+    """Replace a file atomically: a reader, even after a crash, sees the old content or the new."""
     with folder_of(path, create=True) as (folder, name):
         try:
             before = os.stat(name, dir_fd=folder, follow_symlinks=False)

@@ -36,7 +36,7 @@ class _Ignore:
 class Walk:
     """One call's view of the workspace. `skipped` counts what it left out, by reason.
 
-    The policy has held only `start` to the agent's `scope`, and a link below it may lead out.
+    The policy checked only `start` against the agent's `scope`, and a link below it may lead out.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Walk:
             rule
             for rule in workspace.rules
             if rule.restricts
-            # A rule that matches the start has had its say: the call was approved under it.
+            # Skip rules that match the start, since the call was approved under them.
             if not (rule.covers(tool) and start.is_under(rule))
             if rule.covers(tool) or (tool == "grep" and rule.covers("read"))
         ]
@@ -118,7 +118,7 @@ class Walk:
         return not ignored
 
     def _inherited(self, place: Place) -> list[_Ignore]:
-        """The lines from above the start. Whoever names an ignored folder wants it searched."""
+        """The `.gitignore` lines of parent folders, or none if the start itself is ignored."""
         ignores: list[_Ignore] = []
         start = PurePosixPath(place.relative)
         for folder in reversed([start, *start.parents][:-1]):

@@ -18,7 +18,7 @@ LOCAL = "local"
 
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Verify: TypeAlias = Callable[[dict[str, Json], bytes], object]
-"""Is given a link and the bytes that its delegator signed. Only `True` accepts the link."""
+"""Receives a link and the bytes that its delegator signed. Only `True` accepts the link."""
 
 
 def _public_key(key: str) -> str:
@@ -34,7 +34,7 @@ def _verifier(given: Any) -> Any:
 
 
 def _chain(given: Any) -> Any:
-    # A fault inside a chain costs only its own agent, so that is left for later.
+    # The contents are checked later, so that an invalid chain affects only its own agent.
     if given and isinstance(given, str | dict | list):
         return given
     raise ValueError("should be the path of a JSON or YAML file, a link, or a list of links")
@@ -64,7 +64,7 @@ class Delegation:
     namespaces: tuple[str, ...]
     expires_at: float | None = None
     access: tuple[tuple[str, str], ...] = ()
-    """Each resource with a scope of it that may be granted."""
+    """The (resource, scope) pairs that may be granted."""
     problem: str | None = None
     """Why a chain in the settings was not accepted. Such a delegation gives nothing."""
 
@@ -132,7 +132,7 @@ class ApsSettings(Options):
             _DEFAULT_MAPPINGS.get(area, {})
         )
         yield action, self.scopes.get(f"{area}:{action}", whole)
-        # `file:*` can pass on any of these, so it must give no less than they do.
+        # `file:*` can delegate any `file:` scope, so it must give all that those scopes give.
         for scope, mapping in self.scopes.items() if action == ANY_SCOPE else ():
             if scope.startswith(f"{area}:"):
                 yield scope.partition(":")[2], mapping

@@ -15,14 +15,14 @@ from covey.types.schema import Options
 
 FORMAT = "covey-aps-1"
 # In the year 5138. A later time is in milliseconds, and the link would never expire.
-LATEST_EXPIRY = 10**11
+MAX_EXPIRY = 10**11
 
 Party = Annotated[str, Field(min_length=1, strict=True)]
 
 
-def _moment(given: Any) -> int | str | None:
-    """Kept as it is written, since that is what was signed."""
-    if given is None or (type(given) is int and 0 <= given < LATEST_EXPIRY):
+def _expiry_time(given: Any) -> int | str | None:
+    """Validate an expiry time without normalizing it, since the signature covers it as written."""
+    if given is None or (type(given) is int and 0 <= given < MAX_EXPIRY):
         return given
     try:
         if isinstance(given, str) and datetime.fromisoformat(given).tzinfo:
@@ -42,7 +42,7 @@ class Link(Options):
     max_depth: int = Field(
         ge=1, strict=True, validation_alias=AliasChoices("max_depth", "maxDepth")
     )
-    expires_at: Annotated[int | str | None, PlainValidator(_moment)] = Field(
+    expires_at: Annotated[int | str | None, PlainValidator(_expiry_time)] = Field(
         default=None, validation_alias=AliasChoices("expires_at", "expiresAt")
     )
     signature: str = Field(min_length=1, strict=True)
@@ -76,7 +76,7 @@ def links_of(chain: object) -> list[Link]:
 
 
 def messages_of(links: Sequence[Link]) -> Iterator[bytes]:
-    """What each delegator signs. Links signed elsewhere depend on it, so it must never change."""
+    """The bytes that each delegator signs. Never change the format: signatures depend on it."""
     previous = None
     for link in links:
         terms = [link.delegator, link.delegatee, link.scope, link.current_depth, link.max_depth]

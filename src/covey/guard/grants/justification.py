@@ -1,4 +1,4 @@
-"""Scores a justification by its form. A model can game this, which is why it is only one term."""
+"""Scores a justification by its form. A model can game this, so it is only part of the score."""
 
 import re
 

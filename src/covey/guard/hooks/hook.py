@@ -35,21 +35,21 @@ class CommandHook:
     event: HookEvent
     command: str
     args: tuple[str, ...] | None = None
-    """With these, `command` is a program. Without them, it is a line for the shell."""
+    """If set, `command` is a program and these are its arguments. If not, it is a shell line."""
     condition: tuple[Rule, ...] | None = None
-    """Its `if`. One of these rules has to match the call."""
+    """The hook's `if` setting. One of these rules has to match the call."""
     timeout: float = field(default=DEFAULT_TIMEOUT, compare=False)
     decides: bool = field(default=True, compare=False)
     """False for an `async` hook, whose answer changes nothing."""
     matcher: str = field(default="", compare=False)
     where: str = field(default="", compare=False)
-    """Its file and line. Hooks that differ only in these last fields run once for a call."""
+    """The hook's file and line. Hooks that differ only in `compare=False` fields run once."""
 
     def __str__(self) -> str:
         return f"the {self.event} hook at {self.where}"
 
     def matches(self, names: Iterable[str]) -> bool:
-        """Whether it is for a tool with these names. Raises `re.error` for a bad matcher."""
+        """Whether the matcher accepts any of a tool's names. Raises `re.error` if it is invalid."""
         if self.matcher in ("", "*"):
             return True
         if _LIST_OF_NAMES.fullmatch(self.matcher):
@@ -58,11 +58,11 @@ class CommandHook:
         return any(re.search(self.matcher, name) for name in names)
 
     async def run(self, stdin: bytes, project: Path, env: Mapping[str, str]) -> Exit:
-        """Raises `OSError` if it cannot start, and `TimeoutError`.
+        """Run the hook. Raises `OSError` if it cannot start, and `TimeoutError`.
 
-        It runs in the project and never in another workspace, where an agent could have put a
-        script of the same name. Its streams are files: a pipe would stay open for as long as
-        anything that it leaves running in the background.
+        The hook runs in the project folder, never in another workspace, where an agent could have
+        put a script of the same name. Its streams are files, since a pipe would stay open as long
+        as any background process that the hook leaves.
         """
         with (
             tempfile.TemporaryFile() as given,

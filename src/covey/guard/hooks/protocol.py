@@ -28,14 +28,14 @@ _ARGUMENTS = {
 
 
 def names_of(tool: str, servers: Iterable[str]) -> list[str]:
-    """The names that a matcher may use. A hook is told the first."""
+    """The names by which a matcher may refer to a tool. The hook's input carries the first."""
     if server := max((s for s in servers if tool.startswith(f"{s}.")), key=len, default=None):
         return [mcp_name(server, tool[len(server) + 1 :]), tool]
     return [*(theirs for theirs, ours in CLAUDE_TOOLS.items() if ours == tool), tool]
 
 
 def tool_input(call: ToolCall, workspace: Workspace) -> Arguments:
-    """A path is absolute and free of links, so that no spelling of it gets past a hook."""
+    """The arguments for a hook. Paths are resolved, so that no other spelling bypasses it."""
     given = dict(call.arguments)
     if call.tool.subject == "path" and given.get("path"):
         given["path"] = str(workspace.locate(given["path"]).path)
@@ -92,7 +92,7 @@ def result_from(updated: Json, tool: str, result: Json) -> Json:
 
 @dataclass(frozen=True, slots=True)
 class Response:
-    """What a hook said. An `allow` is no decision here, since a hook widens nothing."""
+    """A hook's answer. `allow` counts as no decision, since a hook cannot widen the policy."""
 
     decision: Literal["deny", "ask"] | None = None
     reason: str = ""

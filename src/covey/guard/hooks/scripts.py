@@ -34,7 +34,7 @@ _SEPARATORS = ";&|()\n"
 
 
 def scripts_of(hook: CommandHook, project: Path) -> list[Path]:
-    """As far as its command line shows. One that is missing counts, since it could be created."""
+    """The scripts in the hook's command line. A missing script counts: it could be created."""
     words = [hook.command, *hook.args] if hook.args is not None else _words(hook.command)
     found, folder, previous = [], project, ""
     for word, is_program in _roles([_PROJECT.sub(_MARK, word) for word in words]):

@@ -21,7 +21,7 @@ class Backend(Protocol):
 
     @property
     def gaps(self) -> Sequence[Gap]:
-        """With `protected`, it can make no exception inside a folder that it opens."""
+        """The missing protections. `protected`: it cannot protect paths in a writable folder."""
 
     def __hash__(self) -> int: ...
 
@@ -54,7 +54,7 @@ class Bubblewrap:
             "ALL",
         ]
         words += ["--share-net"] * layout.network
-        # Where `confine.py` cannot see to it itself. This takes bubblewrap 0.8.
+        # Needed where `confine.py` cannot block user namespaces. Requires bubblewrap 0.8.
         words += ["--unshare-user", "--disable-userns"] * (not self.filtered)
         words += ["--proc", "/proc", "--dev", "/dev"]
         words += ["--bind", str(layout.scratch / "shm"), str(_SHARED_MEMORY)]
@@ -177,7 +177,7 @@ class Unconfined:
 
 
 def candidates(bubblewrap: str | None) -> Iterator[Backend]:
-    """Those that may work here. Only trying one tells."""
+    """The backends that may work on this system. Only a trial run can confirm that one does."""
     if sys.platform == "darwin":
         yield Seatbelt()
     elif sys.platform == "linux":

@@ -1,7 +1,7 @@
-"""The last step before a command starts: gives up what it must not have, and then becomes it.
+"""The last step before a command starts: drops privileges, and then execs the command.
 
-This is a script, and imports nothing of covey's. Under bubblewrap and Seatbelt it runs inside
-their confinement. For Landlock it builds the confinement itself.
+This is a script, and imports nothing of covey's. Under bubblewrap and Seatbelt it runs inside their
+confinement. For Landlock it builds the confinement itself.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 4
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
 MAKE_CHAR, MAKE_BLOCK, TRUNCATE, IOCTL_DEV = 1 << 6, 1 << 11, 1 << 14, 1 << 15
-OF_A_FILE = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV
+FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV
 RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}
 SCOPE_SOCKETS_AND_SIGNALS = 3
 
@@ -66,8 +66,8 @@ def confine(plan: Plan) -> None:
             _landlock(plan)
         if os.uname().machine in ARCHITECTURES:
             _filter_calls(plan["families"])
-    if os.getpid() == 1:  # It would be deaf to signals, and has orphans to bury.
-        _go_on_in_a_child(partial(_guard_mounts, plan))
+    if os.getpid() == 1:  # PID 1 ignores most signals, and has to reap orphans.
+        _continue_in_child(partial(_guard_mounts, plan))
     for each in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and so would the command.
         signal.signal(each, signal.SIG_DFL)
     os.write(plan["ready"], b"!")
@@ -88,7 +88,7 @@ def _call(function: str, *arguments: object) -> int:
 
 
 def _enter_namespaces(plan: Plan) -> None:
-    """Landlock opens whole trees. Mounts make the exceptions in them, and guard modes and times."""
+    """Landlock allows whole trees. Mounts protect paths inside them, and file modes and times."""
     import fcntl
 
     ids = {"uid_map": os.geteuid(), "gid_map": os.getegid()}
@@ -97,7 +97,7 @@ def _enter_namespaces(plan: Plan) -> None:
     Path("/proc/self/setgroups").write_text("deny")
     for name, id in ids.items():
         Path("/proc/self", name).write_text(f"{id} {id} 1")
-    _go_on_in_a_child()  # The first process of the namespace. When it ends, they all do.
+    _continue_in_child()  # The child is PID 1. When it ends, the whole namespace ends.
 
     _mount(None, "/", None, MS_REC | MS_PRIVATE)
     _set_attributes("/", MOUNT_ATTR_RDONLY)
@@ -118,8 +118,8 @@ def _enter_namespaces(plan: Plan) -> None:
             fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
-def _go_on_in_a_child(meanwhile: Callable[[], None] | None = None) -> None:
-    """The parent stays behind, to end as the child does. The command must not get hold of it."""
+def _continue_in_child(meanwhile: Callable[[], None] | None = None) -> None:
+    """Fork. The parent waits and exits as the child does. The command must not trace it."""
     _call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     _call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
     if child := os.fork():
@@ -157,7 +157,7 @@ def _require_mounted(mounts: list[tuple[str, str, list[int]]]) -> None:
 
 
 def _guard_mounts(plan: Plan) -> None:
-    """A mount goes with its file when someone outside replaces that, as editors do on saving."""
+    """Kill the command if a mount is lost, as when an editor outside replaces a protected file."""
     try:
         with Path("/proc/self/mountinfo").open() as table:
             changes = select.poll()
@@ -167,11 +167,11 @@ def _guard_mounts(plan: Plan) -> None:
                 changes.poll(RECHECK_MILLISECONDS)  # A rename is not announced.
     except Exception:
         os.write(plan["ready"], b"x")
-        os._exit(128 + signal.SIGKILL)  # Which ends every process of the namespace.
+        os._exit(128 + signal.SIGKILL)  # This ends every process of the namespace.
 
 
 def _drop_privileges() -> None:
-    """Also for root, whom the second call keeps from getting them back at the next exec."""
+    """Drop all capabilities. The second call keeps root from regaining them at the next exec."""
     version_3 = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0))
     _call("capset", version_3, bytes(24))
     _call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
@@ -190,16 +190,16 @@ def _landlock(plan: Plan) -> None:
     for path, rights in granted.items():
         with contextlib.suppress(FileNotFoundError):
             descriptor = os.open(path, os.O_PATH)
-            rights &= every_right if Path(path).is_dir() else every_right & OF_A_FILE
+            rights &= every_right if Path(path).is_dir() else every_right & FILE_RIGHTS
             beneath = struct.pack("=Qi", rights, descriptor)
             _call("syscall", LANDLOCK_ADD_RULE, ruleset, 1, beneath, 0)
     _call("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
 
 
 def _filter_calls(families: list[int]) -> None:
-    """Refuse sockets of other families, user namespaces, and the ways round those, with seccomp.
+    """Use seccomp to refuse other socket families, user namespaces, and ways around both.
 
-    In a user namespace of its own a command could leave the mounts behind that protect files.
+    In its own user namespace, a command could escape the mounts that protect files.
     """
     architecture, new_socket, new_pair, keyring, cloning = ARCHITECTURES[os.uname().machine]
     load, equal, at_least, has_bit, masked, give = 0x20, 0x15, 0x35, 0x45, 0x54, 0x06
@@ -219,7 +219,7 @@ def _filter_calls(families: list[int]) -> None:
         *when(at_least, 0x40000000, refuse),  # The x32 numbers for the same calls.
         *(each for call in (*keyring, IO_URING_SETUP) for each in when(equal, call, refuse)),
         *(each for call in cloning for each in when(equal, call, *same_user)),
-        # Its flags cannot be read here. Told that it does not exist, callers use clone.
+        # seccomp cannot read the flags of clone3. On ENOSYS, callers fall back to clone.
         *when(equal, CLONE3, (give, 0, 0, 0x50000 | errno.ENOSYS)),
         *when(equal, new_socket, (load, 0, 0, first_argument), *any_family, refuse),
         *([] if socket.AF_UNIX in families else when(equal, new_pair, *stream, refuse)),

@@ -19,7 +19,7 @@ _MAX_NAMED = 3
 @dataclass(frozen=True, slots=True)
 class History:
     closed_by: tuple[str, ...] = ()
-    """The tracked files for whose sake the repository has to be hidden too."""
+    """The hidden, tracked files that require `.git` to be hidden too."""
     note: str | None = None
     """Why git may fail."""
     shown: frozenset[Path] = frozenset()
@@ -27,10 +27,10 @@ class History:
 
 
 def history_of(workspace: Workspace, hidden: Collection[Path]) -> History:
-    """Projects do commit test keys and `.env.example`, so only those leave the repository open.
+    """Decide whether to hide `.git`. Tracked test keys and `.env.example` leave it visible.
 
-    Anything else that is hidden and tracked could be read with `git show`, and git would take a
-    hidden folder for one that was emptied, and commit that.
+    Any other hidden, tracked path hides it: `git show` could read the file, and git would take a
+    hidden folder for an emptied one, and commit that.
     """
     root = workspace.root
     names = {path.relative_to(root).as_posix() for path in hidden if path != root / ".covey"}
@@ -45,7 +45,7 @@ def history_of(workspace: Workspace, hidden: Collection[Path]) -> History:
     templates = {name for name in names if is_template(name) and (root / name).is_file()}
     ids = _tracked(root, names)
     if others := sorted((names if ids is None else set(ids)) - keys - templates):
-        note = f"git does not work here: it tracks {_some(others)}, which is hidden."
+        note = f"git does not work here: it tracks {_short_list(others)}, which is hidden."
         return History(tuple(others), note)
     ids = ids or {}
     unchanged = {name for name in templates & set(ids) - keys if _has_id(root / name, ids[name])}
@@ -54,12 +54,12 @@ def history_of(workspace: Workspace, hidden: Collection[Path]) -> History:
         return History(shown=shown)
     first = min(tracked)
     advice = f"Name the other paths, or leave it out: git add -A -- . ':!{first}'"
-    note = f"git cannot read {_some(sorted(tracked))}, which is hidden. {advice}"
+    note = f"git cannot read {_short_list(sorted(tracked))}, which is hidden. {advice}"
     return History(note=note, shown=shown)
 
 
 def _has_id(file: Path, object_id: str) -> bool:
-    """Asking git whether a file has changed would run the repository's filters."""
+    """Whether the file hashes to `object_id`. Asking git would run the repository's filters."""
     try:
         with file.open("rb") as opened:
             data = opened.read(MB)
@@ -90,6 +90,6 @@ def _tracked(root: Path, names: Collection[str]) -> dict[str, str] | None:
     return {name: facts.split()[1] for facts, _, name in entries}
 
 
-def _some(names: list[str]) -> str:
+def _short_list(names: list[str]) -> str:
     more = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + f" and {more} more" * (more > 0)

@@ -14,9 +14,9 @@ MAX_MOUNTS = 1000
 class Mount(NamedTuple):
     path: str
     kind: Literal["pinned", "read_only", "empty", "closed"]
-    """A folder above a protected path is pinned, or renaming it would carry that out of sight.
+    """Folders above a protected path are pinned, so that a rename cannot move the path.
 
-    A hidden folder looks empty, and a hidden file cannot be opened.
+    A hidden folder looks `empty`. A hidden file is `closed`: it cannot be opened.
     """
     identity: tuple[int, int]
 
@@ -29,7 +29,7 @@ class Layout:
     mounts: Sequence[Mount] = ()
     """Outermost first."""
     absent: Sequence[Path] = ()
-    """Protected, for a backend that can name what does not exist."""
+    """Protected paths that do not exist, for backends that can deny those by name."""
     network: bool = False
 
 

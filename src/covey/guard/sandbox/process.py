@@ -1,4 +1,4 @@
-"""Starts the keeper, and collects what the command prints. All of this blocks."""
+"""Starts the reaper process, and collects what the command prints. All of this blocks."""
 
 import contextlib
 import json
@@ -21,8 +21,8 @@ from covey.types.errors import ToolError
 from covey.types.limits import MB
 
 POLL_SECONDS = 0.05
-_NOTHING_TO_DO = {"unshare": False, "landlock": False, "mounts": (), "families": None}
-# A backend's own processes are among the keeper's descendants.
+_EMPTY_PLAN = {"unshare": False, "landlock": False, "mounts": (), "families": None}
+# A backend's own processes count among the reaper's descendants.
 _OWN_PROCESSES = 2
 # The command has run, so its output cannot be refused.
 _NOT_UTF8 = (
@@ -35,7 +35,7 @@ _NOT_UTF8 = (
 class Program:
     words: Sequence[str]
     script: str | None = None
-    """Python, which is saved to a file whose name joins the words."""
+    """Python source. It is saved to a file, whose path is appended to `words`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,22 +60,22 @@ class Launch:
     backend: Backend
     layout: Layout
     settings: SandboxSettings
-    tidy: Mapping[str, Any]
-    """What the keeper runs if covey dies: a `command`, its `input` and its `fds`; then it
+    cleanup: Mapping[str, Any]
+    """What the reaper runs if covey dies: a `command`, with its `input` and `fds`. The reaper then
     removes `scratch`."""
 
 
 class _Capture:
-    """Keeps the start and the end of a stream, where the cause and the verdict usually are."""
+    """Keeps the start and the end of a stream, where the first error and the summary tend to be."""
 
-    def __init__(self, most: int) -> None:
-        self._half = max(most // 2, 1)
+    def __init__(self, max_bytes: int) -> None:
+        self._half = max(max_bytes // 2, 1)
         self._head, self._tail, self._cut = bytearray(), bytearray(), 0
 
     def add(self, data: bytes) -> None:
-        room = self._half - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
+        bytes_left = self._half - len(self._head)
+        self._head += data[:bytes_left]
+        self._tail += data[bytes_left:]
         if (over := len(self._tail) - self._half) > 0:
             del self._tail[:over]
             self._cut += over
@@ -90,7 +90,7 @@ def run(launch: Launch, stop: threading.Event) -> Result:
     settings, began = launch.settings, time.monotonic()
     with contextlib.ExitStack() as stack:
         # Files without names, which the command could neither find nor fill.
-        plan, orders, ready, report = (
+        plan, spec, ready, report = (
             stack.enter_context(tempfile.TemporaryFile()) for _ in range(4)
         )
         caps = {"memory": settings.memory_mb * MB, "processes": settings.processes + _OWN_PROCESSES}
@@ -99,25 +99,25 @@ def run(launch: Launch, stop: threading.Event) -> Result:
             "env": launch.env,
             "workspace": str(launch.layout.workspace),
         }
-        left = _NOTHING_TO_DO | launch.backend.plan(launch.layout)
-        _fill(plan, left | caps | what | {"ready": ready.fileno()})
+        left = _EMPTY_PLAN | launch.backend.plan(launch.layout)
+        _write_json(plan, left | caps | what | {"ready": ready.fileno()})
         command = [*launch.backend.wrapper(launch.layout), *_script("confine.py", plan)]
         inner = [plan.fileno(), ready.fileno()]
-        watch = {"seconds": launch.seconds, "report": report.fileno(), "tidy": launch.tidy}
-        _fill(orders, caps | watch | {"command": command, "fds": inner})
-        keeper = subprocess.Popen(
-            _script("reaper.py", orders),
+        watch = {"seconds": launch.seconds, "report": report.fileno(), "tidy": launch.cleanup}
+        _write_json(spec, caps | watch | {"command": command, "fds": inner})
+        reaper = subprocess.Popen(
+            _script("reaper.py", spec),
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            pass_fds=[orders.fileno(), report.fileno(), *inner, *launch.tidy["fds"]],
+            pass_fds=[spec.fileno(), report.fileno(), *inner, *launch.cleanup["fds"]],
             cwd="/",
             env={},
             start_new_session=True,  # With no terminal to read, write to or be signalled by.
         )
-        with keeper:
-            stdout, stderr = _collect(keeper, settings.output_bytes, stop)
+        with reaper:
+            stdout, stderr = _collect(reaper, settings.output_bytes, stop)
         started = os.pread(ready.fileno(), 2, 0)
         ending = json.loads(os.pread(report.fileno(), 4096, 0) or "{}")
     if not ending or not (started or ending["stopped"]):
@@ -141,33 +141,35 @@ def run(launch: Launch, stop: threading.Event) -> Result:
     )
 
 
-def _script(name: str, orders: IO[bytes]) -> list[str]:
-    return [sys.executable, "-I", "-S", str(Path(__file__).with_name(name)), str(orders.fileno())]
+def _script(name: str, spec: IO[bytes]) -> list[str]:
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name(name)), str(spec.fileno())]
 
 
-def _fill(file: IO[bytes], value: object) -> None:
+def _write_json(file: IO[bytes], value: object) -> None:
     file.write(json.dumps(value).encode())
     file.seek(0)
 
 
-def _collect(keeper: "subprocess.Popen[bytes]", most: int, stop: threading.Event) -> list[str]:
-    assert keeper.stdin is not None
-    captures = {pipe.fileno(): _Capture(most) for pipe in (keeper.stdout, keeper.stderr) if pipe}
+def _collect(reaper: "subprocess.Popen[bytes]", max_bytes: int, stop: threading.Event) -> list[str]:
+    assert reaper.stdin is not None
+    captures = {
+        pipe.fileno(): _Capture(max_bytes) for pipe in (reaper.stdout, reaper.stderr) if pipe
+    }
     with selectors.DefaultSelector() as selector:
         for descriptor in captures:
             selector.register(descriptor, selectors.EVENT_READ)
-        told, deadline = False, float("inf")
+        stop_sent, deadline = False, float("inf")
         while selector.get_map() and time.monotonic() < deadline:
             for key, _ in selector.select(POLL_SECONDS):
                 if data := os.read(key.fd, MB):
                     captures[key.fd].add(data)
                 else:
                     selector.unregister(key.fd)
-            if stop.is_set() and not told:
-                told = True
+            if stop.is_set() and not stop_sent:
+                stop_sent = True
                 with contextlib.suppress(BrokenPipeError):
-                    keeper.stdin.write(b"!")
-            if keeper.poll() is not None:  # Without a backend, a survivor may hold the pipes.
+                    reaper.stdin.write(b"!")
+            if reaper.poll() is not None:  # Without a backend, a survivor may hold the pipes.
                 deadline = min(deadline, time.monotonic() + POLL_SECONDS)
-    keeper.wait()
+    reaper.wait()
     return [capture.text() for capture in captures.values()]

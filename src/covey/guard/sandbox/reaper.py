@@ -1,8 +1,8 @@
-"""Runs one command, holds it to its caps, and leaves none of its processes behind.
+"""Runs one command, enforces its limits, and leaves none of its processes behind.
 
 This is a script, and imports nothing of covey's. covey holds the other end of its standard input,
-and writes to it to stop the command. If that pipe closes instead, covey has died, and the keeper
-does the tidying up as well.
+and writes to it to stop the command. If that pipe closes instead, covey has died, and the reaper
+does the cleanup as well.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ POLL_SECONDS = 0.1
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def keep(orders: dict[str, Any]) -> None:
+def supervise(spec: dict[str, Any]) -> None:
     if sys.platform == "linux":
         # Orphans become this process's children, so none can hide by leaving its parent.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -35,25 +35,27 @@ def keep(orders: dict[str, Any]) -> None:
         signal.signal(each, lambda *_: None)
 
     child = subprocess.Popen(
-        orders["command"], stdin=subprocess.DEVNULL, pass_fds=orders["fds"], start_new_session=True
+        spec["command"], stdin=subprocess.DEVNULL, pass_fds=spec["fds"], start_new_session=True
     )
     try:
-        stopped = _watch(child, woken, orders)
+        stopped = _watch(child, woken, spec)
     finally:
         _kill_all(child)
     code = child.returncode
     report = {"exit_code": code if code >= 0 else 128 - code, "stopped": stopped}
     if stopped == "orphaned":
-        tidy = orders["tidy"]
-        subprocess.run(tidy["command"], input=tidy["input"], pass_fds=tidy["fds"], text=True)
-        shutil.rmtree(tidy["scratch"], ignore_errors=True)
+        cleanup = spec["tidy"]
+        subprocess.run(
+            cleanup["command"], input=cleanup["input"], pass_fds=cleanup["fds"], text=True
+        )
+        shutil.rmtree(cleanup["scratch"], ignore_errors=True)
     else:
-        os.write(orders["report"], json.dumps(report).encode())
+        os.write(spec["report"], json.dumps(report).encode())
 
 
-def _watch(child: "subprocess.Popen[bytes]", woken: int, orders: dict[str, Any]) -> str | None:
+def _watch(child: "subprocess.Popen[bytes]", woken: int, spec: dict[str, Any]) -> str | None:
     """Why the command has to be stopped, or None once it has ended."""
-    deadline = time.monotonic() + orders["seconds"]
+    deadline = time.monotonic() + spec["seconds"]
     counted = time.monotonic()
     while child.poll() is None:
         if (left := deadline - time.monotonic()) <= 0:
@@ -64,38 +66,38 @@ def _watch(child: "subprocess.Popen[bytes]", woken: int, orders: dict[str, Any])
         if woken in ready and signal.SIGTERM in os.read(woken, 4096):
             return "cancelled"
         if time.monotonic() - counted >= POLL_SECONDS:
-            counted, family = time.monotonic(), _descendants()
-            if len(family) > orders["processes"]:
+            counted, descendants = time.monotonic(), _descendants()
+            if len(descendants) > spec["processes"]:
                 return "processes"
-            if sum(map(_memory, family)) > orders["memory"]:
+            if sum(map(_memory, descendants)) > spec["memory"]:
                 return "memory"
     return None
 
 
 def _kill_all(child: "subprocess.Popen[bytes]") -> None:
-    family = _descendants()
+    descendants = _descendants()
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)
     child.wait()
-    while family:  # Again and again, since one may have forked in the meantime.
-        for pid in family:
+    while descendants:  # Repeat, since a process may have forked in the meantime.
+        for pid in descendants:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
         time.sleep(0.001)
-        family = _descendants()
+        descendants = _descendants()
 
 
 def _descendants() -> list[int]:
     children = defaultdict(list)
     for pid, parent in _parents():
         children[parent].append(pid)
-    family = children[os.getpid()]
-    for pid in family:
-        family += children[pid]
-    return family
+    descendants = children[os.getpid()]
+    for pid in descendants:
+        descendants += children[pid]
+    return descendants
 
 
 def _parents() -> Iterator[tuple[int, int]]:
@@ -126,4 +128,4 @@ def _memory(pid: int) -> int:
 if __name__ == "__main__":
     with os.fdopen(int(sys.argv[1])) as file:
         given = json.load(file)
-    keep(given)
+    supervise(given)

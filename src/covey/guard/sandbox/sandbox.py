@@ -27,8 +27,8 @@ from covey.guard.sandbox.watch import Watch, fixed_names
 from covey.guard.workspace import Workspace, is_credentials
 from covey.types.errors import ToolError
 
-_TIDY = "from covey.guard.sandbox.watch import finish_for_the_dead; finish_for_the_dead()"
-_choosing = threading.Lock()
+_CLEANUP = "from covey.guard.sandbox.watch import finish_orphaned; finish_orphaned()"
+_trial_lock = threading.Lock()
 
 
 class Sandbox:
@@ -47,7 +47,7 @@ class Sandbox:
     async def run(
         self, program: Program, workspace: Workspace, seconds: float, waived: Sequence[Gap]
     ) -> Result:
-        """If this is cancelled, it returns only when the program's processes are gone."""
+        """Run a program. If cancelled, this waits until the program's processes are gone."""
         if new := [gap for gap in await self.gaps(workspace) if gap not in waived]:
             raise Refusal(f"since this call was cleared, {GAPS[new[0]]}. Call it again.", "sandbox")
         stop = threading.Event()
@@ -61,7 +61,7 @@ class Sandbox:
         return result
 
     def backend(self, workspace: Workspace) -> tuple[Backend, list[str]]:
-        """The best one that works, and why any better ones do not. This blocks."""
+        """The best backend that works, and why any better ones do not. This blocks."""
         if os.name != "posix":
             raise ToolError("commands cannot be run on this system. On Windows, use WSL.")
         # Not from the workspace, where a command could have left a program of that name.
@@ -72,14 +72,14 @@ class Sandbox:
         failures: list[str] = []
         for each in candidates(shutil.which("bwrap", path=os.pathsep.join(map(str, safe)))):
             if self.settings.backend in ("auto", each.name):
-                with _choosing:
+                with _trial_lock:
                     if (failure := _trial(each)) is None:
                         return each, failures
                 failures.append(failure)
         return Unconfined(), failures
 
     def lacking(self, workspace: Workspace) -> list[Gap]:
-        """This blocks."""
+        """The protections that a command here would lack, accepted or not. This blocks."""
         backend, _ = self.backend(workspace)
         gaps = {*backend.gaps} - {"protected", "network" if self.settings.network else ""}
         if linked_paths(workspace) or (
@@ -116,7 +116,9 @@ class Sandbox:
                 hidden = watch.before.hidden - history.shown
                 hidden |= {root / ".git"} if history.closed_by else set()
                 read_only = watch.before.read_only | history.shown
-                system.furnish(scratch, (path.relative_to(root).as_posix() for path in hidden))
+                system.prepare_scratch(
+                    scratch, (path.relative_to(root).as_posix() for path in hidden)
+                )
                 found = Scan(hidden | _exposed(workspace, readable), read_only)
                 absent = [path for path in fixed_names(workspace) if not path.exists()]
                 layout = Layout(
@@ -128,13 +130,13 @@ class Sandbox:
                     (scratch / "script.py").write_text(program.script, encoding="utf-8")
                     words.append(str(scratch / "script.py"))
                     env["PYTHONPATH"] = str(root)
-                tidy = {
-                    "command": [sys.executable, "-I", "-c", _TIDY],
+                cleanup = {
+                    "command": [sys.executable, "-I", "-c", _CLEANUP],
                     "input": pickle.dumps(watch).hex(),
                     "fds": [watch.lock],
                     "scratch": str(scratch),
                 }
-                launch = Launch(words, env, seconds, backend, layout, self.settings, tidy)
+                launch = Launch(words, env, seconds, backend, layout, self.settings, cleanup)
                 result = process.run(launch, stop)
             finally:
                 quarantined = watch.finish()
@@ -162,16 +164,18 @@ def _scratch() -> Iterator[Path]:
 
 @cache
 def _trial(backend: Backend) -> str | None:
-    """Why the backend cannot be relied on here: a command must work inside it, and not outside."""
+    """Why the backend is unusable, or None. A test command must work, and stay confined."""
     with _scratch() as folder:
         inside, scratch, outside = folder / "inside", folder / "scratch", folder / "outside"
         inside.mkdir()
         outside.write_text("visible")
-        system.furnish(scratch, ())
+        system.prepare_scratch(scratch, ())
         layout = Layout(inside, scratch, system.readable(inside, ()))
         words = ["/bin/sh", "-c", 'echo written > file && cat file "$0"', str(outside)]
-        tidy = {"command": ["true"], "input": "", "fds": [], "scratch": str(folder)}
-        launch = Launch(words, {"PATH": os.defpath}, 60, backend, layout, SandboxSettings(), tidy)
+        cleanup = {"command": ["true"], "input": "", "fds": [], "scratch": str(folder)}
+        launch = Launch(
+            words, {"PATH": os.defpath}, 60, backend, layout, SandboxSettings(), cleanup
+        )
         try:
             result = process.run(launch, threading.Event())
         except ToolError as error:

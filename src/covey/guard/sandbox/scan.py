@@ -16,7 +16,7 @@ MAX_ENTRIES = 1_000_000
 # Installed packages are large, and their test keys are nobody's credentials.
 _NOT_SEARCHED = re.compile(r"(.*/)?(node_modules|site-packages|\.git/(.+/)?objects)", re.DOTALL)
 # What makes git run a command, or look elsewhere for its settings.
-_OF_GIT = re.compile(
+_GIT_SETTINGS = re.compile(
     r"(.*/)?\.git(/(modules|worktrees)/(?!.*/?(refs|logs)/).+)?/"
     r"(config|config\.worktree|commondir|hooks)",
     re.DOTALL,
@@ -28,7 +28,7 @@ class Scan:
     hidden: set[Path] = field(default_factory=set)
     read_only: set[Path] = field(default_factory=set)
     barred: set[Path] = field(default_factory=set)
-    """Those of both kinds that a command must not create either."""
+    """The hidden or read-only paths that a command must not create either."""
 
     @property
     def repositories(self) -> set[Path]:
@@ -37,13 +37,13 @@ class Scan:
 
 
 def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -> Scan:
-    """With `modules`, the Python at the project's top counts among its own files.
+    """Scan the workspace. With `modules`, the project's top-level Python is protected too.
 
-    `before` is the survey from before a command, which could write to all that it does not hide.
+    `before` is the scan from before a command, which could write to all that it does not hide.
     """
     root, found = workspace.root, Scan()
     own = {path for path in own_paths(workspace, modules=modules) if os.path.lexists(path)}
-    # A bare `ask` is upheld by asking about the command.
+    # An `ask` rule with no pattern is enforced by asking about the command itself.
     rules = [r for r in workspace.rules if r.verdict == "deny" or (r.restricts and r.pattern)]
     unreadable = [rule for rule in rules if rule.covers("read")]
     unwritable = [rule for rule in rules if rule.covers("edit")]
@@ -62,7 +62,7 @@ def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -
         if is_special and (root / relative).is_socket():  # It leads to a process outside.
             _add(found.hidden, root / relative, root)
         if not fixed and (
-            (_steers_git(relative, is_folder) and not _is_named(workspace, root / relative))
+            (_configures_git(relative, is_folder) and not _is_named(workspace, root / relative))
             or any(rule.matches_path(relative) for rule in unwritable)
         ):
             fixed = True
@@ -77,7 +77,7 @@ def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -
                 waiting += [(*entry, fixed) for entry in _entries(root, relative)]
             except FileNotFoundError:
                 pass
-            except OSError:  # A command could change its mode, and then see what this could not.
+            except OSError:  # Hide it, or a command could chmod it and read unscanned files.
                 found.hidden.add(root / relative)
     for folder in [*unsearched, *(found.hidden - before.hidden if before else ())]:
         for path in _git_settings_in(folder, root, force=before is not None):
@@ -96,7 +96,7 @@ def own_paths(workspace: Workspace, *, modules: bool) -> list[Path]:
     if project:
         entries = [project / entry for entry in own_files.ENTRIES] + workspace.scripts
         paths += [*entries, *(entry.resolve() for entry in entries)]
-        # These are often links and often absent, which should cost no question and no placeholder.
+        # Often links or absent, which should need neither an approval nor a placeholder.
         instructions = (project / entry for entry in own_files.INSTRUCTIONS)
         paths += [each.resolve() for each in instructions if each.exists()]
         paths += own_files.modules_of(project, every=modules)
@@ -114,13 +114,13 @@ def linked_paths(workspace: Workspace) -> list[Path]:
     return [path for path in paths if path.is_relative_to(root) and path.resolve() != path]
 
 
-def _steers_git(relative: str, is_folder: bool) -> bool:
+def _configures_git(relative: str, is_folder: bool) -> bool:
     is_pointer = not is_folder and relative.rpartition("/")[2] == ".git"
-    return is_pointer or bool(_OF_GIT.fullmatch(relative))
+    return is_pointer or bool(_GIT_SETTINGS.fullmatch(relative))
 
 
 def _git_settings_in(folder: Path, root: Path, *, force: bool) -> Iterator[Path]:
-    """Wherever a repository is, staging it makes the next `git status` at the top run its code."""
+    """The git settings of nested repositories. Once one is staged, `git status` runs its code."""
     waiting = [folder.relative_to(root).as_posix()] if folder.is_dir() else []
     for relative in waiting:
         try:
@@ -130,7 +130,7 @@ def _git_settings_in(folder: Path, root: Path, *, force: bool) -> Iterator[Path]
         except OSError:
             continue
         for name, is_folder, _ in entries:
-            if ".git" in name and _steers_git(name, is_folder):
+            if ".git" in name and _configures_git(name, is_folder):
                 yield root / name
             elif is_folder:
                 waiting.append(name)
@@ -144,7 +144,7 @@ def _is_named(workspace: Workspace, path: Path) -> bool:
 
 
 def _add(paths: set[Path], path: Path, root: Path) -> None:
-    """What a link leads to stands for it."""
+    """Add the real path behind `path`, if that exists inside the workspace."""
     real = Path(os.path.realpath(path))
     if real.is_relative_to(root) and real.exists() and (real != root or path == root):
         paths.add(real)

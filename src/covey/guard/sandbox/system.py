@@ -25,14 +25,14 @@ _SETTINGS = (
     *("ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs"),
     *("ca-certificates", "crypto-policies", "debian_version", "perl"),
 )
-_OF_A_PYTHON = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg", "Python", "Resources")
+_PYTHON_ENTRIES = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg", "Python", "Resources")
 _VARIABLES = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ|USER|LOGNAME")
 _VENVS = (".venv", "venv")
 
 
 def readable(workspace: Path, more: Iterable[Path]) -> list[Path]:
-    """Outermost first, and each also under the name that its links lead to."""
-    named = [*_of_the_system(), *_of_the_workspaces_python(workspace), *more]
+    """The paths that a command may read, outermost first, both as named and resolved."""
+    named = [*_system_paths(), *_workspace_python_paths(workspace), *more]
     found = sorted({form for path in named if path.exists() for form in (path, path.resolve())})
     kept: list[Path] = []
     for path in found:
@@ -42,11 +42,15 @@ def readable(workspace: Path, more: Iterable[Path]) -> list[Path]:
 
 
 @cache
-def _of_the_system() -> list[Path]:
+def _system_paths() -> list[Path]:
     return [
         *(Path("/", each) for each in _PROGRAMS),
         *(path for pattern in _SETTINGS for path in Path("/etc").glob(pattern)),
-        *(Path(prefix, each) for prefix in (sys.prefix, sys.base_prefix) for each in _OF_A_PYTHON),
+        *(
+            Path(prefix, each)
+            for prefix in (sys.prefix, sys.base_prefix)
+            for each in _PYTHON_ENTRIES
+        ),
         *(link.parent for link in _chain_of_links(Path(sys.executable))),
         # covey's own scripts, and its plugin, without which pytest does not start.
         Path(__file__).parents[3],
@@ -60,7 +64,7 @@ def _chain_of_links(path: Path) -> Iterator[Path]:
         yield path
 
 
-def _of_the_workspaces_python(workspace: Path) -> Iterator[Path]:
+def _workspace_python_paths(workspace: Path) -> Iterator[Path]:
     for name in _VENVS:
         with contextlib.suppress(OSError, RuntimeError):
             python = workspace / name / "bin" / "python"
@@ -68,7 +72,7 @@ def _of_the_workspaces_python(workspace: Path) -> Iterator[Path]:
                 # The workspace chooses this path, so it must really be an installation of Python.
                 prefix = Path(os.path.normpath(python.parent / prefix)).parent.parent
                 if not prefix.resolve().is_relative_to(workspace) and _is_python(prefix):
-                    yield from (prefix / each for each in _OF_A_PYTHON)
+                    yield from (prefix / each for each in _PYTHON_ENTRIES)
 
 
 def _is_python(prefix: Path) -> bool:
@@ -103,8 +107,8 @@ def environment(
     }
 
 
-def furnish(scratch: Path, hidden: Iterable[str]) -> None:
-    """Give git an author, and keep `git add .` from tripping over the files that it cannot read."""
+def prepare_scratch(scratch: Path, hidden: Iterable[str]) -> None:
+    """Create the scratch folders, with a git author and a git ignore list of the hidden files."""
     settings = scratch / "home" / ".config" / "git"
     for folder in (settings, scratch / "tmp", scratch / "shm"):
         folder.mkdir(parents=True)
@@ -114,7 +118,7 @@ def furnish(scratch: Path, hidden: Iterable[str]) -> None:
 
 
 def _git_author() -> str:
-    """Only this much of the user's settings, since the rest can hold tokens."""
+    """The user's git name and email. Other settings are not copied, since they can hold tokens."""
     own = configparser.RawConfigParser(strict=False, allow_no_value=True)
     own.read_dict({"user": {"name": "covey", "email": "covey@localhost"}})
     for name in (".config/git/config", ".gitconfig"):

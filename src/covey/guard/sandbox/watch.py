@@ -1,7 +1,7 @@
-"""Guards the protected paths that do not exist yet, since a mount needs something to stand on.
+"""Guards the protected paths that do not exist yet, since a mount needs an existing mount point.
 
-The few with fixed names get an empty folder in their place while commands run. The others cannot be
-listed beforehand, so one that a command creates is put out of use as soon as the command ends.
+The few with fixed names get an empty placeholder folder while commands run. The others cannot be
+listed beforehand, so any that a command creates is quarantined (renamed) when the command ends.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ _watches: "WeakSet[Watch]" = WeakSet()
 
 
 class Watch:
-    """Over one command. `finish` must follow, in this process or, if that dies, in another."""
+    """Watches one command. `finish` must be called, by another process if this one dies."""
 
     def __init__(self, workspace: Workspace, *, placeholders: bool) -> None:
         import fcntl
@@ -45,7 +45,7 @@ class Watch:
             and own_files.runs_python(project, workspace.scripts)
         )
         self._modes = {each: each.stat().st_mode for each in (root, project) if each}
-        # Removing a folder undoes the mounts on it, so that waits until no command holds this.
+        # Removing a placeholder undoes its mounts, so removal waits until no command holds this.
         self.lock = os.open(project or root, os.O_RDONLY)
         try:
             with contextlib.suppress(OSError):  # Some file systems have no locks.
@@ -55,26 +55,26 @@ class Watch:
                     path.mkdir(_PLACEHOLDER)
             self.before: Scan = survey(workspace, modules=self._modules)
         except BaseException:
-            self._let_go()
+            self._release()
             raise
         _watches.add(self)
 
     def finish(self) -> list[str]:
-        """The paths that were put out of use, relative to the workspace."""
+        """Quarantine new protected paths. Returns their new names, relative to the workspace."""
         try:
-            for folder, mode in self._modes.items():  # Or a command could lock the sweep out.
+            for folder, mode in self._modes.items():  # Undo a chmod that would block the scan.
                 if folder.stat().st_mode != mode:
                     folder.chmod(stat.S_IMODE(mode))
             after = survey(self.workspace, modules=self._modules, before=self.before)
             made = after.barred - self.before.barred
-            for other in list(_watches):  # Those that began meanwhile took these for old ones.
+            for other in list(_watches):  # Watches that began later saw these as existing.
                 other.before.barred -= made
             harmful = [each for path in sorted(made) for each in _harmful_in(path)]
-            return [str(_quarantined(path).relative_to(self.workspace.root)) for path in harmful]
+            return [str(_quarantine(path).relative_to(self.workspace.root)) for path in harmful]
         finally:
-            self._let_go()
+            self._release()
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         import fcntl
 
         try:
@@ -118,7 +118,7 @@ def _remove_placeholder(path: Path) -> None:
 
 
 def _harmful_in(path: Path) -> list[Path]:
-    """A new repository is ordinary work, and so is a folder that has become a package."""
+    """What to quarantine: nothing of a plain new repository, and only `__init__` of a package."""
     if path.is_symlink():
         return [path]
     if path.parent.name == ".git" and path.name == "hooks" and path.is_dir():
@@ -133,17 +133,17 @@ def _harmful_in(path: Path) -> list[Path]:
     return own_files.initialisers(path) or [path]
 
 
-def _quarantined(path: Path) -> Path:
+def _quarantine(path: Path) -> Path:
     target = path.with_name(path.name[:200] + SUFFIX)
     while os.path.lexists(target):
         target = path.with_name(f"{path.name[:200]}.{os.urandom(3).hex()}{SUFFIX}")
-    with contextlib.suppress(FileNotFoundError):  # Another command's sweep was quicker.
+    with contextlib.suppress(FileNotFoundError):  # Another command's watch renamed it first.
         path.parent.chmod(path.parent.stat().st_mode | stat.S_IRWXU)
         path.rename(target)
     return target
 
 
-def finish_for_the_dead() -> None:
-    """The keeper runs this if covey dies during a command. Its input comes from covey alone."""
+def finish_orphaned() -> None:
+    """The reaper runs this if covey dies during a command. Its input comes from covey alone."""
     watch: Watch = pickle.loads(bytes.fromhex(sys.stdin.read()))
     watch.finish()

@@ -1,4 +1,4 @@
-"""What the SDK is doing on covey's behalf. Its tasks inherit this from whoever sent the request."""
+"""Per-request state for MCP calls. The SDK's tasks inherit it from the requesting task."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ class Fault:
 @dataclass(slots=True)
 class Attempt:
     fault: Fault | None = None
-    """The SDK words every HTTP failure alike, so the transport leaves the real one here."""
+    """The SDK reports all HTTP failures alike, so the transport stores the real cause here."""
 
 
 current: ContextVar[Attempt | None] = ContextVar("covey.mcp.attempt", default=None)

@@ -32,11 +32,11 @@ CLOSE_SECONDS = 3
 MAX_PAGES = 1000
 
 # What the SDK says in place of an HTTP status.
-_STAND_INS = ("Server returned an error response", "Not Found", "Session terminated")
+_GENERIC_SDK_ERRORS = ("Server returned an error response", "Not Found", "Session terminated")
 
 
 class Connection:
-    """The SDK's client must be entered and left by one task, so each connection has its own."""
+    """Each connection has its own task, since one task must enter and exit the SDK's client."""
 
     def __init__(
         self,
@@ -48,10 +48,10 @@ class Connection:
     ) -> None:
         mute_libraries()
         self.usable = True
-        """Once false, it serves the calls that it has and then closes."""
+        """Once false, the connection finishes its current calls and then closes."""
         self._name = name
         self._secrets = secrets
-        self._patience = max(settings.timeout or 0, START_SECONDS)
+        self._timeout = max(settings.timeout or 0, START_SECONDS)
         self._transport = (
             Stdio(settings, folder, secrets, self._retire)
             if settings.command
@@ -63,9 +63,9 @@ class Connection:
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
         self._scope = anyio.CancelScope()
-        # An empty context, or it would keep the first caller's for as long as it lives.
+        # An empty context, or the task would keep the first caller's context variables alive.
         self._task = asyncio.create_task(
-            self._live(), name=f"mcp:{name}", context=contextvars.Context()
+            self._run(), name=f"mcp:{name}", context=contextvars.Context()
         )
         self._task.add_done_callback(lambda _: self._settled.set())
         self._task.add_done_callback(lambda _: on_closed(self))
@@ -74,7 +74,7 @@ class Connection:
         async def every_page(client: Client) -> list[Tool]:
             tools: dict[str, Tool] = {}
             cursor = None
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 for _ in range(MAX_PAGES):
                     try:
                         page = await client.list_tools(cursor=cursor)
@@ -127,7 +127,7 @@ class Connection:
             if not self.usable:
                 self._retire()
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         logger.debug("connecting to MCP server %s", self._name)
         transport = self._transport
         client = Client(
@@ -141,14 +141,14 @@ class Connection:
         with attempting() as attempt:
             try:
                 with self._scope:
-                    self._scope.deadline = anyio.current_time() + self._patience
+                    self._scope.deadline = anyio.current_time() + self._timeout
                     async with client:
                         self._scope.deadline = float("inf")
                         self._client = client
                         self._settled.set()
                         await self._closing.wait()
                 if not self._closing.is_set():
-                    self._failure = Fault(f"did not start within {self._patience:g} s")
+                    self._failure = Fault(f"did not start within {self._timeout:g} s")
                 self._failure = attempt.fault or self._failure
             except Exception as error:
                 self._failure = self._diagnose(error, attempt)
@@ -171,7 +171,7 @@ class Connection:
                 self._scope.deadline = anyio.current_time() + CLOSE_SECONDS
 
     def _diagnose(self, error: BaseException, attempt: Attempt) -> Fault:
-        """Say what happened, and give the connection up unless the server itself answered."""
+        """Describe the failure, and mark the connection unusable unless the server answered."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         lost = not isinstance(error, MCPError) or error.code == CONNECTION_CLOSED
@@ -183,18 +183,18 @@ class Connection:
             return Fault(str(error))
         if isinstance(error, SessionNotFoundError):
             return Fault("has forgotten the session, and did nothing. Try again", in_doubt=False)
-        said = "" if lost or str(error) in _STAND_INS else str(error)
+        said = "" if lost or str(error) in _GENERIC_SDK_ERRORS else str(error)
         if fault := attempt.fault:
             return Fault(f"{fault.what}. It said: {said}", fault.in_doubt) if said else fault
         if not lost:
             return Fault(f"answered with an error: {error}", in_doubt=False)
         if isinstance(error, TimeoutError):
-            return Fault(f"did not answer within {self._patience:g} s")
+            return Fault(f"did not answer within {self._timeout:g} s")
         if isinstance(error, MCPError | anyio.ClosedResourceError | anyio.BrokenResourceError):
             return self._transport.loss()
         return Fault(f"could not be used ({type(error).__name__})")
 
     def _error(self, what: str) -> ToolError:
-        output = "" if self.usable else self._transport.last_words()
+        output = "" if self.usable else self._transport.last_output()
         message = f'MCP server "{self._name}" {what.rstrip(".")}.{output}'
         return ToolError(self._secrets.redact(message))

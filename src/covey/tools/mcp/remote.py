@@ -27,7 +27,7 @@ _ADVICE = {
 
 
 class Remote:
-    """`ended` says that no more answers can come; `stalled`, that nobody will be told so."""
+    """Calls `ended` when the stream ends, and `stalled` when SSE fails with callers waiting."""
 
     def __init__(
         self, settings: McpServerSettings, ended: Callable[[], None], stalled: Callable[[], None]
@@ -42,7 +42,7 @@ class Remote:
     def loss(self) -> Fault:
         return Fault("closed the connection")
 
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         return ""
 
     @contextlib.asynccontextmanager
@@ -105,7 +105,7 @@ class _Client(httpx2.AsyncClient):
     """Tells the current attempt why its request failed."""
 
     def __init__(self, headers: dict[str, str], failed: Callable[[], None]) -> None:
-        # The chain bounds how long a call takes, and how many are made at once.
+        # Middleware limits how long a call takes, and how many are made at once.
         super().__init__(
             headers=headers,
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
@@ -134,9 +134,9 @@ class _Client(httpx2.AsyncClient):
         return response
 
     def _report(self, request: httpx2.Request, fault: Fault | None) -> None:
-        # Ending a session, or listening to one, is no part of any attempt.
-        aside = request.method != "POST" and "mcp-session-id" in request.headers
-        if (attempt := current.get()) and not aside:
+        # Requests that end a session or listen to it do not belong to any attempt.
+        is_background = request.method != "POST" and "mcp-session-id" in request.headers
+        if (attempt := current.get()) and not is_background:
             attempt.fault = fault
             if fault:
                 self._failed()

@@ -1,6 +1,6 @@
-"""covey can be installed with an SDK that is too old to use, as some frameworks insist on one.
+"""Checks the MCP SDK's version, since some frameworks pin one that is too old to use.
 
-Before 2.4 the SDK cannot tell a call that a server never took from one that may have had an effect.
+Before 2.4 the SDK cannot tell a call that was never accepted from one that may have had an effect.
 """
 
 import re
@@ -8,7 +8,7 @@ from functools import cache
 
 from covey.types.errors import ToolError
 
-OLDEST = (2, 4)
+MIN_VERSION = (2, 4)
 
 
 def require_sdk(
@@ -16,10 +16,10 @@ def require_sdk(
 ) -> None:
     """Call this before importing the SDK."""
     installed = _version()
-    if tuple(map(int, re.findall(r"\d+", installed)[:2])) < OLDEST:
-        oldest = ".".join(map(str, OLDEST))
+    if tuple(map(int, re.findall(r"\d+", installed)[:2])) < MIN_VERSION:
+        minimum = ".".join(map(str, MIN_VERSION))
         raise ToolError(
-            f"{what} needs version {oldest} or later of the mcp package, and {installed} is "
+            f"{what} needs version {minimum} or later of the mcp package, and {installed} is "
             "installed. Upgrade it. If a framework holds it back, as CrewAI, Strands and Semantic "
             f"Kernel do, {instead} instead."
         )

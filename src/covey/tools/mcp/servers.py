@@ -50,7 +50,7 @@ class McpServers:
         return described
 
     def tool(self, server: str, described: Json) -> Tool:
-        """Connects nothing until it is called, so a resume can rebuild it from the record."""
+        """The tool connects only when called, so a resume can rebuild it from the journal."""
         name, parameters = described["name"], described["parameters"]
         read_only = described["read_only"]
 
@@ -79,7 +79,7 @@ class McpServers:
             check=check,
             read_only=read_only,
             idempotent=described["idempotent"],
-            approval=described.get("destructive", False),  # Older records lack the key.
+            approval=described.get("destructive", False),  # Older journals lack the key.
             timeout=settings.timeout if settings else None,
         )
 

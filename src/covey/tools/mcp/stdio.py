@@ -30,9 +30,9 @@ from covey.types.secrets import Secrets
 from covey.types.values import plain
 
 # Seconds to exit after the end of input, and again after SIGTERM.
-GRACE = 1.5
+GRACE_SECONDS = 1.5
 # Seconds for the last output and the exit status to arrive, once either has.
-SETTLE = 0.25
+SETTLE_SECONDS = 0.25
 MAX_MESSAGE_LENGTH = 256 * MB
 KEPT_OUTPUT = 64 * 1024
 SHOWN_OUTPUT = 2000
@@ -67,7 +67,7 @@ class Stdio(asyncio.SubprocessProtocol):
             return Fault(f"was killed by signal {-self._status}")
         return Fault(f"exited with status {self._status}")
 
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         # Redacted before it is cut, or the cut could leave half of a secret.
         text = self._secrets.redact(self._output.decode(errors="replace")).strip()
         text = text if len(text) <= SHOWN_OUTPUT else f"…{text[-SHOWN_OUTPUT:]}"
@@ -124,14 +124,14 @@ class Stdio(asyncio.SubprocessProtocol):
     async def _stop(self) -> None:
         try:
             self._stdin.close()
-            if not await self._exits_within(GRACE):
+            if not await self._exits_within(GRACE_SECONDS):
                 self._signal(force=False)
-                await self._exits_within(GRACE)
+                await self._exits_within(GRACE_SECONDS)
         finally:
             # Also when cancelled, and also after a clean exit, for any children that it left.
             self._signal(force=True)
             try:
-                await self._exits_within(GRACE)
+                await self._exits_within(GRACE_SECONDS)
             finally:
                 self._process.close()
 
@@ -143,7 +143,7 @@ class Stdio(asyncio.SubprocessProtocol):
 
     def _signal(self, *, force: bool) -> None:
         pid = self._process.get_pid()
-        with contextlib.suppress(OSError):  # Nothing is left of it.
+        with contextlib.suppress(OSError):  # The process group is already gone.
             if sys.platform != "win32":
                 os.killpg(pid, signal.SIGKILL if force else signal.SIGTERM)
             elif not self._exited.is_set():
@@ -173,14 +173,14 @@ class Stdio(asyncio.SubprocessProtocol):
             self._end()
 
     def process_exited(self) -> None:
-        # Its output may stay open, in the hands of a child.
+        # A child process may keep the output pipe open.
         self._status = self._process.get_returncode()
         self._exited.set()
         self._end()
 
     def _end(self) -> None:
         self._ended()
-        asyncio.get_running_loop().call_later(SETTLE, self._inbox.close)
+        asyncio.get_running_loop().call_later(SETTLE_SECONDS, self._inbox.close)
 
     def _receive(self, line: str) -> None:
         try:

@@ -50,9 +50,8 @@ class Responses(Wire):
         if prepared.constrained:
             schema = self.named_schema(request)
             fields["text"] = {"format": {"type": "json_schema", **schema}}
-            if (
-                prepared.llama
-            ):  # llama.cpp ignores `text`, but passes unknown fields on to its Chat handler.
+            # llama.cpp ignores `text`, but passes unknown fields on to its Chat handler.
+            if prepared.llama:
                 fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         # Not the `instructions` field: some models put it after the input, where it is not cached.
         items = array(prefix.system, self.encoded(request.messages))
@@ -235,7 +234,7 @@ class _Reader(Reader):
                 if data.get("encrypted_content") or data.get("content"):
                     layout.append({"echo": data})
             elif data["type"] == "message" and has_answer and data.get("phase") == "commentary":
-                # Not part of the answer.
+                # Commentary is sent back to the model, but is not part of the answer.
                 layout.append({"echo": _assistant_item(text, "commentary")})
             elif data["type"] == "message":
                 texts.append(text)

@@ -198,7 +198,7 @@ def _keywords(
 
 
 def read_dotenv(folder: Path) -> dict[str, str]:
-    # A directory is a virtualenv.
+    # A directory called `.env` is a virtual environment.
     if not os.path.lexists(path := folder / ".env") or path.is_dir():
         return {}
     from dotenv import dotenv_values

@@ -187,8 +187,7 @@ class _Loader:
             text = _text(path)
             names = _DEFINED.findall(text)
             # Fail the whole load if the file may hold a hook, which may guard other agents, or a
-            # replacement for a built-in tool, which may be stricter. An unreadable file may hold
-            # either.
+            # replacement for a built-in tool, which may be stricter. An unreadable file might.
             if not text or _HOOK.search(text) or ("tool" in text and set(names) & {*BUILTIN_NAMES}):
                 raise
             return self._broken(error, *names)

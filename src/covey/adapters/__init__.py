@@ -37,7 +37,7 @@ __all__ = [
     "as_skill",
 ]
 
-_HOMES = {
+_MODULES = {
     "A2AAgent": "declared",
     "Adapter": "base",
     "CodexAgent": "services.codex",
@@ -61,6 +61,6 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'covey.adapters' has no attribute {name!r}")
-        return getattr(import_module(f"covey.adapters.{_HOMES[name]}"), name)
+        return getattr(import_module(f"covey.adapters.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""Which adapter runs an object, going by the names of its classes. No framework is imported."""
+"""Finds an object's adapter from the names of its classes, without importing any framework."""
 
 import sys
 from collections.abc import Callable
@@ -14,19 +14,19 @@ ENTRY_POINTS = "covey.adapters"
 @dataclass(frozen=True, slots=True)
 class AdapterEntry:
     name: str
-    home: str
+    location: str
     """`module:Class`, within this package."""
     classes: str
-    """Those that it runs, each as its top package, or its whole module, and its name."""
+    """The classes that the adapter runs, each as `top_package.Name` or `full.module.Name`."""
     parts: str = ""
-    """Those among them that are usually a part of an agent, and so are not picked up from files."""
+    """Classes that are usually part of an agent, and so are not picked up from project files."""
     aliases: str = ""
     takes_names: bool = False
     composite: bool = False
-    """It has effects only through steps of its own, so its call is never in doubt itself."""
+    """The adapter's effects all happen in child steps, so the call itself is never in doubt."""
 
 
-# The first that fits wins, so a framework comes before one that it builds on.
+# The first match wins, so a framework is listed before any framework that it builds on.
 ENTRIES: tuple[AdapterEntry, ...] = (
     # Frameworks whose agents can pause, and LangChain.
     AdapterEntry(
@@ -42,7 +42,7 @@ ENTRIES: tuple[AdapterEntry, ...] = (
         aliases="lc",
     ),
     AdapterEntry("pydantic_ai", "frameworks.pydantic_ai:PydanticAI", "pydantic_ai.AbstractAgent"),
-    # With its module, since the classes of a project's own `agents/` have the same top package.
+    # Matched by full module: classes in a project's own `agents/` have the same top package.
     AdapterEntry(
         "openai_agents",
         "frameworks.openai_agents:OpenAIAgents",
@@ -76,7 +76,7 @@ ENTRIES: tuple[AdapterEntry, ...] = (
         "agent_framework.BaseAgent agent_framework.Workflow",
         parts="agent_framework.Workflow agent_framework.WorkflowAgent",
     ),
-    # Frameworks that hold covey's own libraries back.
+    # Frameworks that require older versions of covey's own dependencies.
     AdapterEntry(
         "crewai", "frameworks.crewai:CrewAI", "crewai.Crew crewai.Agent crewai.Flow", aliases="crew"
     ),
@@ -105,7 +105,7 @@ ENTRIES: tuple[AdapterEntry, ...] = (
 BUILT_IN = {entry.name: entry for entry in ENTRIES}
 
 Factory = Callable[[], Adapter]
-_unused: dict[Factory, Adapter] = {}
+_unclaimed_probes: dict[Factory, Adapter] = {}
 
 
 def adapter_for(target: object) -> str | None:
@@ -115,8 +115,8 @@ def adapter_for(target: object) -> str | None:
     if entry := _entry_for(type(target)):
         return entry.name
     for package in _packages(type(target)):
-        # Another adapter is loaded only for objects of the package that it is named after.
-        if (factory := installed().get(package)) and _sample(factory).recognises(target):
+        # A third-party adapter is loaded only for objects of the package it is named after.
+        if (factory := installed().get(package)) and _probe(factory).recognises(target):
             return package
     return None
 
@@ -127,38 +127,40 @@ def is_part(target: object) -> bool:
 
 
 def description_of(target: object) -> str:
-    """Frameworks have many words for it."""
+    """The object's description, under whichever attribute its framework uses."""
     found = (getattr(target, key, None) for key in ("description", "handoff_description", "goal"))
     return " ".join(next((each for each in found if each and isinstance(each, str)), "").split())
 
 
 def built_in(name: str) -> type[BuiltIn]:
-    kind: type[BuiltIn] = resolve_name(f"covey.adapters.{BUILT_IN[name].home}")
+    kind: type[BuiltIn] = resolve_name(f"covey.adapters.{BUILT_IN[name].location}")
     return kind
 
 
 @cache
 def installed() -> dict[str, Factory]:
-    """Other packages' adapters. None is imported until its factory is called."""
+    """Third-party adapters, by name. An adapter is imported only when its factory is called."""
     from importlib.metadata import entry_points
 
-    return {each.name: partial(_built, each.load) for each in entry_points(group=ENTRY_POINTS)}
+    return {
+        each.name: partial(_instantiate, each.load) for each in entry_points(group=ENTRY_POINTS)
+    }
 
 
-def _built(load: Callable[[], Factory]) -> Adapter:
+def _instantiate(load: Callable[[], Factory]) -> Adapter:
     return load()()
 
 
 @cache
-def _sample(factory: Factory) -> Adapter:
-    _unused[factory] = factory()
-    return _unused[factory]
+def _probe(factory: Factory) -> Adapter:
+    _unclaimed_probes[factory] = factory()
+    return _unclaimed_probes[factory]
 
 
 def from_entry_point(name: str) -> Adapter:
-    """The one that was built to recognise an object, unless a runtime has taken it already."""
+    """Build a third-party adapter, or take the instance that `adapter_for` has already built."""
     factory = installed()[name]
-    return _unused.pop(factory, None) or factory()
+    return _unclaimed_probes.pop(factory, None) or factory()
 
 
 def _entry_for(kind: type) -> AdapterEntry | None:
@@ -168,9 +170,9 @@ def _entry_for(kind: type) -> AdapterEntry | None:
 
 def _classes(kind: type) -> set[str]:
     return {
-        f"{home}.{each.__name__}"
+        f"{location}.{each.__name__}"
         for each in kind.__mro__
-        for home in (_package(each), each.__module__)
+        for location in (_package(each), each.__module__)
     }
 
 

@@ -1,4 +1,4 @@
-"""The agents that settings alone describe. Every start reads this, so it imports no client."""
+"""Agents that are declared in settings. Imported at every start, so it imports no client."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -93,7 +93,7 @@ class Remote(Target):
         yield from (env.get(each["name"], "") for each in self.variables())
 
     def address(self, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-        """The URL and the headers, filled in. A client's own complaints would quote them."""
+        """The expanded URL and headers, validated here since a client's errors would quote them."""
         self.require_variables(env)
         url = expanded(self.url, env)
         headers = {name: expanded(value, env).strip() for name, value in self.headers.items()}
@@ -260,7 +260,7 @@ def target_of(agent: object) -> Target | None:
 
 
 def remote_tool(agent: object) -> str | None:
-    """The tool of an MCP server that this agent stands for, if it does."""
+    """The name of the MCP server's tool that `agent` calls, or None for any other agent."""
     if not (isinstance(agent, ForeignAgent) and agent.adapter == "mcp"):
         return None
     tool = agent.target.tool if isinstance(agent.target, McpAgent) else agent.target

@@ -1,4 +1,4 @@
-"""A foreign agent: opaque steps with an effect, and between them, its questions for a person."""
+"""Runs an external agent: each call is one opaque step, with questions for a person in between."""
 
 import asyncio
 import math
@@ -26,7 +26,7 @@ from covey.types.task import Task
 from covey.types.typed import holds_instances
 from covey.types.values import Json, clip, plain
 
-# In a step's result, this marks a pause. A result that has this key itself is wrapped.
+# This key marks a pause in a step's result. A real result that has the key is wrapped.
 _PAUSE = "covey:pause"
 
 
@@ -34,11 +34,11 @@ class AdaptOptions(TypedDict, total=False):
     name: str
     description: str
     adapter: str
-    """Default: the one that recognises the object."""
+    """Default: the adapter that recognises the object."""
     output: OutputLike
     on_interrupt: OnInterrupt
     model: str
-    """As `provider/model`: the model that it uses, for the price of its tokens."""
+    """The model that the agent uses, as `provider/model`. It sets the price of the tokens."""
     limits: LimitsLike
     budget: BudgetLike
 
@@ -59,7 +59,7 @@ class ForeignAgent:
         self.target, self.adapter, self.options = target, adapter, options
         self.description: str = options.get("description") or description_of(target)
         self._output = Output(options["output"], what) if "output" in options else None
-        self._tool(_nothing)  # Checks `on_interrupt`.
+        self._tool(_noop)  # Checks `on_interrupt`.
         self.traits = Traits(
             kind=adapter,
             limits=Limits.of(options.get("limits"), f"{what}: limits"),
@@ -73,7 +73,7 @@ class ForeignAgent:
         return self if name == self.name else ForeignAgent(self.target, **options)
 
     def stands_for(self, given: object) -> bool:
-        """Whether `given` is its object, with no options of its own or with the same."""
+        """Whether `given` is this agent's target, either bare or adapted with the same options."""
         if not isinstance(given, ForeignAgent):
             return given is self.target
         ours: Mapping[str, object] = self.options
@@ -87,14 +87,14 @@ class ForeignAgent:
         frame = frame_of(ctx)
         meter = UsageMeter(frame, self.options.get("model"))
         shared, secrets = shared_parts(task, ctx), frame.run.services.secrets
-        # Masked before it is cut, or the cut could leave half of a secret.
+        # Redact before clipping, or the clip could leave half of a secret.
         label = {"prompt": clip(secrets.redact(task.prompt), 500)}
         state: Json = None
         answers: dict[str, Answer] = {}
         for number in range(1, frame.limits.iterations + 1):
             step = frame.child(f"call-{number}")
             if not step.state.finished:
-                await meter.require_room(frame)
+                await meter.require_budget(frame)
             tool = self._tool(partial(self._call, task, shared, meter, state, answers))
             tool = replace(tool, composite=await self._is_composite(ctx))
             try:
@@ -111,9 +111,9 @@ class ForeignAgent:
             if result[_PAUSE] is None:
                 return self._checked(result["result"])
             state = result[_PAUSE]["state"]
-            answers = await _answered(ctx, number, result[_PAUSE]["questions"])
-        most = f"{frame.limits.iterations} pauses (limits.iterations)"
-        raise CoveyError(f'"{self.name}" reached its limit of {most}', kind="iterations")
+            answers = await _ask_all(ctx, number, result[_PAUSE]["questions"])
+        limit = f"{frame.limits.iterations} pauses (limits.iterations)"
+        raise CoveyError(f'"{self.name}" reached its limit of {limit}', kind="iterations")
 
     async def _is_composite(self, ctx: Context) -> bool:
         if not ((entry := BUILT_IN.get(self.adapter)) and entry.composite):
@@ -122,7 +122,7 @@ class ForeignAgent:
         return isinstance(await frame_of(ctx).run.services.adapter(self.adapter, ctx), BuiltIn)
 
     def _tool(self, invoke: Any) -> Tool:
-        """It may make any number of model calls, so only the agent's own timeout bounds it."""
+        """The tool for one call. It may call models many times, so only the agent times out."""
         choice = self.options.get("on_interrupt")
         return Tool(
             name=self.name, action="step", invoke=invoke, on_interrupt=choice, timeout=math.inf
@@ -157,7 +157,7 @@ class ForeignAgent:
         try:
             adapter: Adapter = await frame.run.services.adapter(self.adapter, ctx)
             report("started")
-            if not (isinstance(adapter, BuiltIn) and adapter.gets_true_values):
+            if not (isinstance(adapter, BuiltIn) and adapter.gets_unmasked_task):
                 job.task = job.task.masked(frame.run.services.secrets)
             if not answers:
                 require_file_kinds(ctx.agent, task, adapter.file_kinds)
@@ -203,13 +203,13 @@ class ForeignAgent:
 def adapt(target: object, /, **options: Unpack[AdaptOptions]) -> ForeignAgent:
     """Give another framework's agent a description, caps or other options.
 
-    Without any, the object itself will do. Without a name, it takes the one that it is added under.
+    Without options, pass the object directly. The name defaults to the one it is added under.
     """
     return ForeignAgent(target, **options)
 
 
 def foreign(given: object, name: str | None = None) -> ForeignAgent | None:
-    """`given` as an agent with a name, if it is another framework's."""
+    """Wrap another framework's agent as a named `ForeignAgent`. Returns None for anything else."""
     if not isinstance(given, ForeignAgent):
         if adapter_for(given) is None:
             return None
@@ -223,7 +223,7 @@ def foreign(given: object, name: str | None = None) -> ForeignAgent | None:
 
 
 def _classified(error: Exception, job: Job) -> CoveyError:
-    """`error` as one that says whether the call may be repeated without asking."""
+    """Convert `error` to a class that says whether the call may be retried without asking."""
     failure = Failure.of(error)
     work = error.partial if isinstance(error, CoveyError) else None
     if failure.kind == "unknown_outcome":
@@ -233,13 +233,13 @@ def _classified(error: Exception, job: Job) -> CoveyError:
     if isinstance(error, InputRefused) or (is_start and not job.may_have_effects):
         return NothingDone(failure.message, kind=failure.kind, partial=work)
     if any(answer.approved for answer in job.answers.values()):
-        # A yes covers one execution, and a retry would hand the framework the same yes again.
+        # An approval covers one execution, and a retry would give the framework the same approval.
         return CoveyError(failure.message, kind="unknown_outcome", partial=work)
     return PartlyDone(failure.message, kind=failure.kind, partial=work)
 
 
-async def _answered(ctx: Context, number: int, questions: Mapping[str, Json]) -> dict[str, Answer]:
-    """All are asked at once. A no is the framework's to deal with, as a refused tool call is."""
+async def _ask_all(ctx: Context, number: int, questions: Mapping[str, Json]) -> dict[str, Answer]:
+    """Ask all the questions at once. The framework handles a rejection, as for any tool call."""
     asked = (
         ask_person(
             ctx,
@@ -257,7 +257,7 @@ async def _answered(ctx: Context, number: int, questions: Mapping[str, Json]) ->
 
 
 def _masked(answer: Answer, asked: Json, secrets: Secrets) -> Answer:
-    """A framework may show any part of an answer to its model. No plain program pauses."""
+    """Mask secrets, since a framework may show the answer to its model. Programs never pause."""
     answer = replace(answer, note=secrets.redact(answer.note), data=secrets.mask(answer.data))
     if answer.arguments is None:
         return answer
@@ -266,12 +266,12 @@ def _masked(answer: Answer, asked: Json, secrets: Secrets) -> Answer:
         if name in own and value in (own[name], secrets.mask(own[name])):
             value = own[name]  # The person saw it masked, and left it as the framework gave it.
         elif secrets.mask(value) != value:
-            # Its true value would reach the model, and a masked one would reach the tool.
+            # Unmasked, the secret would reach the model. Masked, the tool would get the mask.
             note = f'the corrected argument "{name}" holds a secret, which this agent may not see'
             return Answer(False, by="covey", note=note)
         arguments[name] = value
     return replace(answer, arguments=arguments)
 
 
-async def _nothing(*_: object) -> None:
+async def _noop(*_: object) -> None:
     pass

@@ -1,4 +1,4 @@
-"""A task as the named inputs of a template, a signature, a state or a pipeline."""
+"""Binds a task to the named inputs of a template, a signature, a state or a pipeline."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -19,10 +19,10 @@ def filled(
     media_sent: Collection[File] = (),
     message_sent: bool = False,
 ) -> dict[str, Json]:
-    """Inputs by name. One required input may be left over, and gets the rest of the task.
+    """Bind the task to named inputs. One required input may lack a value, and gets the rest.
 
-    A part of the task that has no place fails the call, unless the caller passes it another way:
-    a file in `media_sent`, or with `message_sent`, the whole task as a message.
+    The call fails if no input takes some part of the task, unless the caller sends that part
+    itself: a file in `media_sent`, or the whole task as a message if `message_sent` is true.
     """
     values = job.values
     found = {name: values[name] for name in (*required, *optional) if name in values}
@@ -32,8 +32,8 @@ def filled(
             f'"{job.ctx.agent}" has no value for its inputs {", ".join(missing)}. The prompt can '
             "fill one. Give the others as keys of the input, or as results of steps so named."
         )
-    rest = left_over(job, found)
-    if name := missing[0] if missing else None if message_sent else _holding_prompt(job, found):
+    rest = unused_parts(job, found)
+    if name := missing[0] if missing else None if message_sent else _prompt_input(job, found):
         found[name] = whole_text(replace(rest, prompt=job.task.prompt))
         rest = Task(files=tuple(job.media))
     if not message_sent:
@@ -42,31 +42,31 @@ def filled(
     return found
 
 
-def require_places(job: Job, names: Collection[str]) -> None:
-    """Fail the call unless inputs with these names, filled from `job.values`, take all the task."""
-    job.refuse_dropped(left_over(job, names), _advice(names))
+def require_all_bound(job: Job, names: Collection[str]) -> None:
+    """Fail the call unless the inputs `names`, filled from `job.values`, cover the whole task."""
+    job.refuse_dropped(unused_parts(job, names), _advice(names))
 
 
 def require_no_media(job: Job, advice: str = "Attach only text.") -> None:
-    """For an agent that gets the task as text, although others of its framework take images."""
+    """Fail the call if it has images or PDFs. For text-only agents of a multimodal framework."""
     job.refuse_dropped(Task(files=tuple(job.media)), advice)
 
 
-def left_over(job: Job, names: Collection[str]) -> Task:
+def unused_parts(job: Job, names: Collection[str]) -> Task:
     """The parts of the task that no input with one of these names takes."""
     task, keys = job.task, _input_keys(job)
     taken = set(names) - keys.keys()  # A key of the input hides whatever else has its name.
     unused = {key: value for key, value in keys.items() if key not in names}
     return replace(
         task,
-        prompt="" if _holding_prompt(job, names) else task.prompt,
+        prompt="" if _prompt_input(job, names) else task.prompt,
         input=None if "input" in taken else (unused or None) if keys else task.input,
         context={name: value for name, value in task.context.items() if name not in taken},
     )
 
 
-def _holding_prompt(job: Job, names: Collection[str]) -> str | None:
-    """The one of `names` whose value in `job.values` is the prompt."""
+def _prompt_input(job: Job, names: Collection[str]) -> str | None:
+    """The name in `names` whose value in `job.values` is the prompt, if there is one."""
     if "prompt" in names and "prompt" not in _input_keys(job):
         return "prompt"
     return "input" if "input" in names and job.task.input is None else None

@@ -39,20 +39,21 @@ class Job:
         self.task = task
         self.ctx = ctx
         self.state = state
-        """That of the `Pause` that this call goes on from. None at first."""
+        """The state of the `Pause` that this call resumes, or None on the first call."""
         self.answers = answers
         self.schema: Json = None
-        """That of the agent's `output`, if it has one. The result is checked against it anyway."""
+        """The JSON Schema of the agent's `output`, if any. covey checks the result against it."""
         self.on_interrupt: OnInterrupt | None = None
-        """The agent's own choice, for an adapter whose effects are steps of their own."""
+        """The agent's `on_interrupt` option, for an adapter whose effects are child steps."""
         self.cancelled = threading.Event()
         """Set when nobody waits for the call any more. Code in a thread should then stop."""
         self.may_have_effects = True
         """While this is true, a call that fails is not repeated unless a person says so.
 
-        Set it to False while the agent is known to have called no tool, and back before one starts.
+        Set it to False while the agent has certainly called no tool, and to True before a tool
+        starts.
         """
-        self._tab, self._shared = meter, shared
+        self._meter, self._shared = meter, shared
         self._loop, self._thread = asyncio.get_running_loop(), threading.current_thread()
 
     @cached_property
@@ -62,7 +63,7 @@ class Job:
 
     @property
     def transcript(self) -> str:
-        """The conversation so far and then `text`, for whatever takes only one message."""
+        """The conversation so far and then `text`, for an agent that takes only one message."""
         return self.after_history(self.text)
 
     def after_history(self, text: str) -> str:
@@ -73,9 +74,12 @@ class Job:
     def values(self) -> dict[str, Json]:
         """For templates and states: results by name, the input's keys, `input` and `prompt`."""
         task = self.task
-        usual = {"prompt": task.prompt, "input": task.prompt if task.input is None else task.input}
+        defaults = {
+            "prompt": task.prompt,
+            "input": task.prompt if task.input is None else task.input,
+        }
         own = task.input if isinstance(task.input, dict) else {}
-        return dict(plain({**task.context, **usual, **own}))
+        return dict(plain({**task.context, **defaults, **own}))
 
     @property
     def history(self) -> list[dict[str, str]]:
@@ -100,7 +104,7 @@ class Job:
         refuse_dropped(self.ctx.agent, dropped, self._shared, advice)
 
     def say(self, text: str, *, thinking: bool = False) -> None:
-        """Stream a piece of the answer to whoever watches."""
+        """Stream a piece of the answer to the run's subscribers."""
         if text:
             delta = TextDelta(text=as_text(text), thinking=thinking)
             self._on_the_loop(partial(frame_of(self.ctx).announce, delta))
@@ -115,7 +119,7 @@ class Job:
         cache_write_tokens: int | None = None,
         cost_usd: float | Decimal | None = None,
     ) -> None:
-        """Add to what this call has used. `input_tokens` includes the two cached kinds.
+        """Report usage. `input_tokens` includes `cached_tokens` and `cache_write_tokens`.
 
         Report each model call as it ends, so that a failure or a crash does not hide it.
         """
@@ -123,7 +127,7 @@ class Job:
         a, b, c, d = (max(int(each or 0), 0) for each in counts)
         usage = Usage(a, b, c, d, None if cost_usd is None else Decimal(str(cost_usd)))
         if usage.tokens or usage.cost_usd:
-            self._on_the_loop(partial(self._tab.add, frame_of(self.ctx), model, usage))
+            self._on_the_loop(partial(self._meter.add, frame_of(self.ctx), model, usage))
 
     async def in_thread(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Make a blocking call off the event loop. Cancelling abandons it, and sets `cancelled`."""

@@ -1,4 +1,4 @@
-"""A runtime's adapters. Each is built when it is first needed, and once."""
+"""A runtime's adapters. Each adapter is built once, when it is first needed."""
 
 import asyncio
 import logging
@@ -22,10 +22,10 @@ logger = logging.getLogger("covey")
 
 
 class AdapterRegistry:
-    """For all the event loops of a runtime."""
+    """Builds and holds the adapters. All the event loops of a runtime share one registry."""
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
-        self._setting = folder, env, secrets
+        self._built_in_args = folder, env, secrets
         self.added: dict[str, Factory] = {}
         self.built: dict[str, Adapter] = {}
         self._locks: dict[str, threading.Lock] = {}
@@ -46,8 +46,8 @@ class AdapterRegistry:
             )
 
     def learn_secrets(self, agent: object) -> None:
-        """Before any run, so that a task or a result that holds one is never stored as it is."""
-        _, env, secrets = self._setting
+        """Register the agent's secrets before any run, so that none is stored in plain text."""
+        _, env, secrets = self._built_in_args
         for secret in target.secrets(env) if (target := target_of(agent)) else ():
             secrets.add(secret)
 
@@ -55,7 +55,7 @@ class AdapterRegistry:
         return name in self.added or name in BUILT_IN or name in installed()
 
     def takes_names(self, name: str) -> bool:
-        """A framework's adapter runs only the objects that it was given."""
+        """Whether the adapter can run an agent by name. Framework adapters run only objects."""
         if name in BUILT_IN and name not in self.added:
             return BUILT_IN[name].takes_names
         return self.knows(name)
@@ -75,7 +75,7 @@ class AdapterRegistry:
         self.require(name)
         try:
             if name in BUILT_IN and name not in self.added:
-                return built_in(name)(*self._setting)
+                return built_in(name)(*self._built_in_args)
             adapter = self.added[name]() if name in self.added else from_entry_point(name)
         except Exception as error:
             raise ConfigError(
@@ -90,16 +90,16 @@ class LiveAdapters:
     """The adapters that are set up on one event loop."""
 
     def __init__(self, registry: AdapterRegistry) -> None:
-        self._roster = registry
+        self._registry = registry
         self._ready: dict[str, Adapter] = {}
-        self._turns: Mapping[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._setup_locks: Mapping[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def get(self, name: str, ctx: Context | None = None) -> Adapter:
-        """The run that `ctx` belongs to hears of it, if this is the call that sets it up."""
-        async with self._turns[name]:
+        """Get an adapter. The first call sets it up, and announces that to the run of `ctx`."""
+        async with self._setup_locks[name]:
             if name not in self._ready:
                 began = time.monotonic()
-                adapter: Adapter = await invoke(partial(self._roster.get, name))
+                adapter: Adapter = await invoke(partial(self._registry.get, name))
                 await adapter.setup()
                 self._ready[name] = adapter
                 if ctx:

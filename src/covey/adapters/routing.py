@@ -1,4 +1,4 @@
-"""Finds the agent for a name that none is registered under."""
+"""Resolves an agent name that is not registered directly."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -17,11 +17,11 @@ class Router:
         self.routes: dict[str, str] = {}
         self.default: str | None = None
         self._agents = agents
-        self._roster = registry
+        self._registry = registry
         self._found: dict[str, Agent] = {}
 
     def forget(self) -> None:
-        """After any change to the agents, the adapters or the routes."""
+        """Clear the cache. Call this after any change to the agents, adapters or routes."""
         self._found.clear()
 
     def find(self, name: str) -> Agent | None:
@@ -35,54 +35,54 @@ class Router:
     def in_use(self) -> list[str]:
         """The adapters that were added, and those of the registered agents."""
         own = (each.adapter for each in self._agents.values() if isinstance(each, ForeignAgent))
-        return list(dict.fromkeys([*self._roster.added, *own]))
+        return list(dict.fromkeys([*self._registry.added, *own]))
 
     def candidates(self, name: str) -> list[str]:
-        """The full names that a bare one could stand for. No adapter is built to tell."""
+        """The prefixed names that a bare name could mean. This builds no adapter."""
         prefixed = [each for each in self._agents if each.partition(":")[2] == name]
-        built = self._roster.built.items()
+        built = self._registry.built.items()
         return prefixed + [f"{each}:{name}" for each, adapter in built if name in adapter.agents()]
 
     def _resolve(self, name: str) -> Agent | None:
         for pattern, adapter in self.routes.items():
             if fnmatchcase(name, pattern):
-                self._roster.require(adapter)
-                if agent := self._of(adapter, name, name):
+                self._registry.require(adapter)
+                if agent := self._find_in(adapter, name, name):
                     return agent
                 raise ConfigError(
                     f'the route "{pattern}" leads to {adapter}, which has no "{name}".'
                 )
         prefix, colon, bare = name.partition(":")
         if colon and prefix != "covey" and bare:
-            return self._of(prefix, bare, name)
+            return self._find_in(prefix, bare, name)
         in_use = self.in_use()
         for adapter in filter(None, [self.default, *in_use * (len(in_use) == 1)]):
-            if agent := self._of(adapter, name, name, confirmed=True):
+            if agent := self._find_in(adapter, name, name, confirmed=True):
                 return agent
         _require_one(name, self.candidates(name) or [name])
         return None
 
-    def _of(
+    def _find_in(
         self, adapter: str, bare: str, written: str, *, confirmed: bool = False
     ) -> Agent | None:
-        """The agent called `bare` among those of an adapter."""
-        held = [
+        """The adapter's agent called `bare`. With `confirmed`, the adapter must list that name."""
+        matches = [
             name
             for name, agent in self._agents.items()
-            if bare in (name, name.partition(":")[2]) and _answers_to(agent, adapter)
+            if bare in (name, name.partition(":")[2]) and _matches_prefix(agent, adapter)
         ]
-        if held:
-            return self._agents[_require_one(written, held)]
-        if not self._roster.takes_names(adapter):
+        if matches:
+            return self._agents[_require_one(written, matches)]
+        if not self._registry.takes_names(adapter):
             return None
-        built = self._roster.get(adapter) if confirmed else self._roster.built.get(adapter)
+        built = self._registry.get(adapter) if confirmed else self._registry.built.get(adapter)
         known = built.agents() if built else {}
         if confirmed and bare not in known:
             return None
         return ForeignAgent(bare, name=written, adapter=adapter, description=known.get(bare, ""))
 
 
-def _answers_to(agent: Agent, prefix: str) -> bool:
+def _matches_prefix(agent: Agent, prefix: str) -> bool:
     kind = traits_of(agent).kind
     aliases = (
         BUILT_IN[kind].aliases.split() if kind in BUILT_IN else ["custom"] * (kind == "function")

@@ -1,7 +1,7 @@
 """Each part of a task reaches a foreign agent, or the call fails before it starts.
 
-Earlier results are the exception, and so is what a workflow gives to all its steps. A step takes
-from those what it needs. Files are never an exception: a step that skipped one would still answer.
+Earlier results, and whatever a workflow gives to all its steps, may be dropped, since a step takes
+only what it needs. Files may never be dropped: a step that skipped a file would still answer.
 """
 
 import re
@@ -23,7 +23,7 @@ _PROMPT = "the prompt"
 _PLURALS = {"text": "text", "image": "images", "pdf": "PDFs", "binary": "binary files"}
 _FILE_ADVICE = "In a workflow, `receives` keeps files from a step."
 _ENCODING_ADVICE = "Save text as UTF-8, or name its encoding, as in --encoding cp1252. "
-# A step that is asked again. The workflow has added its reason to a prompt that passed before.
+# Matches a repeated step. The workflow has added its reason to a prompt that was accepted before.
 _LATER_ROUND = re.compile(r"\.round-\d+$")
 
 
@@ -58,7 +58,7 @@ def refuse_dropped(agent: str, dropped: Task, shared: Collection[str], advice: s
 
 
 def shared_parts(task: Task, ctx: Context) -> set[str]:
-    """The parts of an agent's task that its workflow gives to every step, by their names."""
+    """The names of the parts of `task` that the workflow gives to every step."""
     step, parts = frame_of(ctx), _parts(task)
     if step.parent is step.run.top and step.run.state.started.origin:
         return set(parts)  # A fan-out's part on a cluster, whose workflow is in another run.

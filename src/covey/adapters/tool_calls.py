@@ -1,4 +1,4 @@
-"""Another framework's tool calls: those that wait for a person, and those that cannot be seen."""
+"""Helpers for another framework's tool calls: approvals, and tools that the provider runs."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _HOSTED = ("tools", "built_in_tools", "mcp_servers")
 
 
 def has_hosted_tools(client: object) -> bool:
-    """Whether a model client's own settings name tools, whose calls no framework sees begin."""
+    """Whether a client's settings list hosted tools, which start without the framework knowing."""
     settings = client if isinstance(client, Mapping) else getattr(client, "__dict__", {})
     return any(
         bool(value) if key in _HOSTED else isinstance(value, dict) and has_hosted_tools(value)
@@ -24,10 +24,10 @@ def question_about(tool: str, arguments: Json, reason: str = "") -> Question:
 
 
 def refusal(answer: Answer) -> str:
-    """For the model, in place of the call's result."""
+    """The text that the model gets as the result of a rejected call."""
     return f"The call was not made. It was {answer.verdict}"
 
 
 def call_again(answer: Answer) -> str:
-    """For the model, if the person's corrected arguments cannot be put into its call."""
+    """The text that the model gets when a person's corrected arguments cannot be applied."""
     return f"The call was not made. Make it again with these arguments: {as_text(answer.arguments)}"

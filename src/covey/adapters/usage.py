@@ -9,14 +9,14 @@ from covey.types.events import Spent
 from covey.types.usage import Usage
 from covey.types.values import Json
 
-_OWED, _PAID = "unpriced-", "priced-"
+_UNPRICED, _PRICED = "unpriced-", "priced-"
 
 
 class UsageMeter:
-    """What one call of a foreign agent has used. `model` replaces the name that it reports.
+    """Records the usage of one foreign agent call. `model` overrides the reported model name.
 
-    Under a cap in dollars, tokens of unknown price would make the total unknown for good, and no
-    higher cap would then let the run go on. So their cost is owed until a price has been set.
+    Under a cap in dollars, tokens with no known price would leave the total unknown for good, even
+    after the cap is raised. So they are noted as unpriced, and charged once a price is set.
     """
 
     def __init__(self, agent: Frame, model: str | None) -> None:
@@ -33,12 +33,12 @@ class UsageMeter:
         elif usage.cost_usd is None and capped:
             counts = [usage.input_tokens, usage.output_tokens]
             counts += [usage.cached_tokens, usage.cache_write_tokens]
-            self._agent.note(f"{_OWED}{step.run.state.seq}", [model, *counts])
+            self._agent.note(f"{_UNPRICED}{step.run.state.seq}", [model, *counts])
             usage = replace(usage, cost_usd=Decimal(0))
         step.run.budget_store.spend(step, Spent(model=model, usage=usage))
 
-    async def require_room(self, step: Frame) -> None:
-        """Halt the run if a budget is used up."""
+    async def require_budget(self, step: Frame) -> None:
+        """Suspend the run if a budget is used up."""
         for scope in await step.run.budget_store.balances(step, step.budgets):
             used, budget = scope.used, scope.budget
             no_money = budget.usd is not None and (
@@ -48,18 +48,18 @@ class UsageMeter:
                 await step.run.budget_store.suspend(step, scope)
 
     async def settle(self) -> None:
-        """Halt the run while a cost is owed whose price is still unknown."""
+        """Charge the unpriced tokens. Suspends the run if their price is still unknown."""
         frame = self._agent
         notes: dict[str, Json] = dict(frame.state.notes or {})
         for name, owed in notes.items():
-            paid = _PAID + name.removeprefix(_OWED)
-            if name.startswith(_OWED) and paid not in notes:
+            priced = _PRICED + name.removeprefix(_UNPRICED)
+            if name.startswith(_UNPRICED) and priced not in notes:
                 model = self._model or owed[0]
                 if (price := frame.run.services.price(model)) is None:
                     await frame.run.suspend_with_error(frame, _no_price(frame.agent, model))
                 cost = price.charge(Usage(*owed[1:])).cost_usd
                 frame.run.budget_store.spend(frame, Spent(model=model, usage=Usage(cost_usd=cost)))
-                frame.note(paid, True)
+                frame.note(priced, True)
 
 
 def _no_price(agent: str, model: str) -> Failure:

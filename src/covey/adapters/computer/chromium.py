@@ -1,4 +1,4 @@
-"""A fresh Chromium for one call, which reaches only what the policy leaves open."""
+"""A fresh Chromium for each call, which reaches only the sites that the policy allows."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,13 @@ from urllib.parse import urldefrag
 
 from pydantic import Field, model_validator
 
-from covey.adapters.computer.ui_agent import Held, Session, UiAgent, UiAgentOptions, seen_through
+from covey.adapters.computer.ui_agent import (
+    ContextHolder,
+    Session,
+    UiAgent,
+    UiAgentOptions,
+    wait_despite_cancel,
+)
 from covey.execution.context import Context
 from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
@@ -34,17 +40,17 @@ from covey.types.values import Json, clip
 
 ACTION_SECONDS = 10
 LOAD_SECONDS = 30
-# A page's handlers get this long to start whatever an action sets off.
+# How long a page's event handlers get to react to an action.
 REACTION_SECONDS = 0.1
 MAX_NOTICES = 5
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _FLAGS = (
-    # Pages go through the proxy, which looks their hosts up. Chromium's own traffic gets nowhere.
+    # Pages use the proxy, which resolves their hosts. Chromium's own traffic resolves nothing.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    # UDP would pass the proxy by. Chromium and its headless shell spell the last one differently.
+    # UDP would bypass the proxy. Chromium and its headless shell spell the WebRTC flag differently.
     "--disable-quic",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
@@ -82,7 +88,7 @@ class Chromium(Options):
         return is_start or any(map(site.is_named_by, self.private_hosts))
 
     def program(self) -> str | None:
-        """None stands for Playwright's own build."""
+        """The path of the Chromium program, or None to use Playwright's own build."""
         if self.executable is None:
             return next(filter(None, map(shutil.which, _PROGRAMS)), None)
         if found := shutil.which(self.executable):
@@ -123,7 +129,7 @@ class ChromiumAgent(UiAgent):
 
 @contextlib.asynccontextmanager
 async def _without_handlers() -> AsyncIterator[dict[str, str]]:
-    """Some versions hand a `mailto:` link to the desktop unasked. On Linux, these then get it."""
+    """An environment with no-op `xdg-*` programs. Some Chromiums open `mailto:` links unasked."""
     with tempfile.TemporaryDirectory() as folder:
         if nothing := shutil.which("true"):
             for name in ("xdg-open", "xdg-email"):
@@ -145,7 +151,7 @@ async def _api() -> Any:
 async def _playwright() -> AsyncIterator[Any]:
     starting = asyncio.ensure_future((await _api()).async_playwright().start())
     try:
-        await seen_through(starting)  # Cut short, it would leave its driver running.
+        await wait_despite_cancel(starting)  # Cancelling would leave its driver running.
         yield starting.result()
     finally:
         if not starting.exception():
@@ -153,14 +159,14 @@ async def _playwright() -> AsyncIterator[Any]:
 
 
 class Window(Session):
-    """The page is that of the newest tab."""
+    """A browser session. `page` is the newest tab."""
 
     def __init__(self, settings: Chromium) -> None:
         super().__init__()
         self._settings = settings
-        self._held = Held(self._launched)
-        self._cleared = {Site.of(settings.url)} if settings.url else set()
-        """Where the author or a call of `navigate` has sent it. No rule asks about these again."""
+        self._holder = ContextHolder(self._launched)
+        self._approved_sites = {Site.of(settings.url)} if settings.url else set()
+        """Sites that the author or a `navigate` call chose. No rule asks about them again."""
         self._refusals: dict[Site, Refusal] = {}
         self._loading: set[Any] = set()
         self._failed_at = ""
@@ -169,11 +175,11 @@ class Window(Session):
 
     async def start(self) -> None:
         self._error = (await _api()).Error
-        self._context = await self._held.enter()
+        self._context = await self._holder.enter()
 
     async def open(self, ctx: Context, earlier: Sequence[StepState], back_to: str | None) -> bool:
         self._bounds = bounds_of(ctx)
-        self._cleared |= {
+        self._approved_sites |= {
             Site.of(step.exact_input["url"])
             for step in earlier
             if step.name == NAVIGATE and step.status == "completed" and step.effects
@@ -187,11 +193,11 @@ class Window(Session):
         return False
 
     async def close(self) -> None:
-        await self._held.leave()
+        await self._holder.leave()
 
     @contextlib.asynccontextmanager
     async def _launched(self) -> AsyncIterator[Any]:
-        proxy, (width, height) = Proxy(self._gate_for, self._refused), self._settings.size
+        proxy, (width, height) = Proxy(self._filter_for, self._refused), self._settings.size
         async with (
             proxy.serving() as address,
             _playwright() as playwright,
@@ -199,7 +205,7 @@ class Window(Session):
             await self._launch(playwright, env) as browser,
         ):
             context = await browser.new_context(
-                # Unless told so, Chromium goes round a proxy for loopback and link-local.
+                # By default, Chromium bypasses a proxy for loopback and link-local addresses.
                 proxy={"server": address, "bypass": "<-loopback>"},
                 viewport={"width": width, "height": height},
                 accept_downloads=False,
@@ -242,13 +248,13 @@ class Window(Session):
         async def asked(dialog: Any) -> None:
             leaves = dialog.type == "beforeunload"
             if not leaves:
-                self._tell(f"A dialog was dismissed: {clip(dialog.message, 200)}")
+                self._add_notice(f"A dialog was dismissed: {clip(dialog.message, 200)}")
             with contextlib.suppress(self._error):
                 await (dialog.accept if leaves else dialog.dismiss)()
 
         def opened(page: Any) -> None:
-            page.on("download", lambda _: self._tell("A download was refused."))
-            page.on("filechooser", lambda _: self._tell("Files cannot be uploaded."))
+            page.on("download", lambda _: self._add_notice("A download was refused."))
+            page.on("filechooser", lambda _: self._add_notice("Files cannot be uploaded."))
 
         context.set_default_timeout(ACTION_SECONDS * 1000)
         context.on("request", requested)
@@ -258,10 +264,10 @@ class Window(Session):
         context.on("dialog", asked)
         context.on("page", opened)
 
-    def _gate_for(self, site: Site) -> NetworkFilter:
+    def _filter_for(self, site: Site) -> NetworkFilter:
         if self._bounds is None or site.host == _AUTOFILL:
             raise ToolError("no page asked for this")
-        cleared = [each for each in self._cleared if each.host == site.host]
+        cleared = [each for each in self._approved_sites if each.host == site.host]
         for rule in self._bounds.workspace.rules:
             applies = rule.restricts and rule.covers(NAVIGATE) and rule.matches_site(site)
             if applies and not (rule.verdict == "ask" and any(map(rule.matches_site, cleared))):
@@ -271,18 +277,18 @@ class Window(Session):
         return NetworkFilter(site, named=named, tool=NAVIGATE)
 
     def _refused(self, site: Site, refusal: Refusal) -> None:
-        # A page can try without end, and the journal must not grow with that.
+        # A page can make endless requests, so limit how many refusals reach the journal.
         if len(self._refusals) < MAX_NOTICES or self._is_loading(site):
             self._refusals[site] = refusal
 
     def _is_loading(self, site: Site) -> bool:
         return any(_site_of(request.url) == site for request in self._loading)
 
-    def _tell(self, notice: str) -> None:
+    def _add_notice(self, notice: str) -> None:
         if len(self.notices) < MAX_NOTICES and notice not in self.notices:
             self.notices.append(notice)
 
-    def loss(self, *, restored: bool) -> str:
+    def loss_notice(self, *, restored: bool) -> str:
         now = "No page is open."
         if self._context.pages:
             now = f"It is {'back' if restored else 'now'} at {clip(self.page.url, 300)}."
@@ -305,7 +311,7 @@ class Window(Session):
         try:
             return await action()
         except self._error as error:
-            problem = " ".join([_gist(error.message), *self.take_notices()])
+            problem = " ".join([_short_message(error.message), *self.take_notices()])
             # Playwright's timeouts are mostly waits for an element, and its log says if it acted.
             if "action done" in error.message:
                 raise ToolError(problem) from None
@@ -322,7 +328,7 @@ class Window(Session):
         refusals, self._refusals = self._refusals, {}
         for site, refusal in list(refusals.items())[:MAX_NOTICES]:
             note(self._frame, "deny", refusal.rule, host=f"{site.host}:{site.port}")
-            self._tell(f"A request of the page was refused: {refusal}")
+            self._add_notice(f"A request of the page was refused: {refusal}")
 
     async def settle(self) -> None:
         """Wait for what an action has begun to load. A slow page is shown as far as it has got."""
@@ -336,12 +342,12 @@ class Window(Session):
         self._loading.clear()
 
     async def described(self, **facts: Json) -> Json:
-        """Where the page is, with `facts` and whatever there is to tell."""
+        """The page's URL and title, with `facts` and any pending notices."""
         result = {"url": self.page.url, "title": await self.page.title(), **facts}
         return result | {"notices": notices} if (notices := self.take_notices()) else result
 
     async def _go(self, url: str) -> int | None:
-        """Returns the status."""
+        """Load `url` and return the HTTP status."""
         if not self._context.pages:
             await self._context.new_page()
         self._failed_at = ""
@@ -364,7 +370,7 @@ class Window(Session):
             Args:
                 url: The whole address, starting with https:// or http://.
             """
-            self._cleared.add(Site.of(url))
+            self._approved_sites.add(Site.of(url))
             return await self.described(status=await self._go(url.strip()))
 
         return function_tool(navigate, name=NAVIGATE, subject="url", idempotent=True)
@@ -377,7 +383,7 @@ def _site_of(url: str) -> Site | None:
         return None
 
 
-def _gist(message: str) -> str:
+def _short_message(message: str) -> str:
     """Playwright's message, without the name of its method and the repeats in its log."""
     message = re.sub(r"^\w+\.\w+: (Error: )?", "", message)
     message = message.replace("net::ERR_SOCKS_CONNECTION_FAILED at", "cannot reach")

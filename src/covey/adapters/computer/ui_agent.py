@@ -1,4 +1,4 @@
-"""What the browser and computer use share: tools that work on something that no journal keeps."""
+"""The base of the browser and computer agents, whose page or screen the journal cannot save."""
 
 import asyncio
 import copy
@@ -26,7 +26,7 @@ from covey.types.values import Json
 
 T = TypeVar("T")
 
-# On each step that used the page or the screen: the address to go back to, if there is one.
+# A note on each step that used the page or screen: the address to reopen on resume, if any.
 _LEFT_AT = "left-at"
 
 
@@ -49,31 +49,33 @@ class UiAgent(ABC):
     """A model agent whose tools are made anew for each call."""
 
     kind: ClassVar[str]
-    _about: ClassVar[str]
-    _briefing: ClassVar[str]
+    _default_description: ClassVar[str]
+    _base_instructions: ClassVar[str]
 
     def __init__(self, **options: Unpack[UiAgentOptions]) -> None:
         if extra := options.keys() - UiAgentOptions.__optional_keys__:
             raise ConfigError(f"{type(self).__name__} takes no {min(extra)}=.")
         self.options = options
         self._copies: dict[str, UiAgent] = {}
-        self._become(options.get("name", self.kind))
+        self._configure(options.get("name", self.kind))
         self._copies[self.name] = self
 
-    def _become(self, name: str) -> None:
-        instructions = f"{self._briefing}\n\n{self.options.get('instructions', '')}".strip()
-        settings: dict[str, Any] = {"description": self._about, **self.options}
+    def _configure(self, name: str) -> None:
+        instructions = (
+            f"{self._base_instructions}\n\n{self.options.get('instructions', '')}".strip()
+        )
+        settings: dict[str, Any] = {"description": self._default_description, **self.options}
         settings.update(name=name, instructions=instructions)
-        self._mind = ModelAgent(**settings)
-        self.name, self.description = name, self._mind.description
+        self._model_agent = ModelAgent(**settings)
+        self.name, self.description = name, self._model_agent.description
         # Its tools are code, so it cannot be rebuilt from a definition.
-        self.traits = replace(self._mind.traits, kind=self.kind, definition=None)
+        self.traits = replace(self._model_agent.traits, kind=self.kind, definition=None)
 
     def called(self, name: str) -> "UiAgent":
-        """The same object each time, so that one which is added twice is still one agent."""
+        """A copy with this name. It is cached, so an agent that is added twice stays one agent."""
         if name not in self._copies:
             renamed = copy.copy(self)
-            renamed._become(name)
+            renamed._configure(name)
             self._copies[name] = renamed
         return self._copies[name]
 
@@ -82,16 +84,16 @@ class UiAgent(ABC):
 
     @abstractmethod
     async def check(self) -> None:
-        """Raise if something that it needs is not installed."""
+        """Raise if something that the agent needs is not installed."""
 
     @abstractmethod
-    def _sitting(self) -> "Session": ...
+    def _new_session(self) -> "Session": ...
 
     @abstractmethod
-    def _tools(self, sitting: Any) -> list[Tool]: ...
+    def _tools(self, session: Any) -> list[Tool]: ...
 
     async def run(self, task: Task, ctx: Context) -> Any:
-        session = self._sitting()
+        session = self._new_session()
         session.has_model = not _is_actions(task.input)
         if not session.has_model:
             advice = "A list of actions runs without a model. Pass either that or a task in words."
@@ -99,9 +101,9 @@ class UiAgent(ABC):
         tools = [session.watched(tool) for tool in self._tools(session)]
         try:
             if not frame_of(ctx).state.children:
-                await session.start()  # What cannot start fails the agent, before a model is paid.
+                await session.start()  # Fail early, before paying for a model call.
             if session.has_model:
-                return await replace(self._mind, tools=tools).run(task, ctx)
+                return await replace(self._model_agent, tools=tools).run(task, ctx)
             return await self._perform(task.input, tools, ctx)
         finally:
             await session.close()
@@ -128,9 +130,9 @@ class UiAgent(ABC):
         return results
 
 
-def tool_names_of(operator: UiAgent) -> list[str]:
-    """This starts no browser."""
-    return [tool.name for tool in operator._tools(operator._sitting())]
+def tool_names_of(agent: UiAgent) -> list[str]:
+    """The names of the agent's tools. This starts no browser."""
+    return [tool.name for tool in agent._tools(agent._new_session())]
 
 
 def _is_actions(given: Json) -> bool:
@@ -146,49 +148,49 @@ class Session(ABC):
     def __init__(self) -> None:
         self.has_model = True
         self.notices: list[str] = []
-        """What has happened that the next result should tell."""
-        self._turn = asyncio.Lock()
+        """Messages to include in the next action's result."""
+        self._lock = asyncio.Lock()
         self._is_open = False
-        self._loss = ""
+        self._loss_notice = ""
         self._loss_told_after: StepState | None = None
 
     @abstractmethod
     async def start(self) -> None:
-        """Does nothing the second time."""
+        """Launch the browser or open the screen. A second call does nothing."""
 
     async def open(self, ctx: Context, earlier: Sequence[StepState], back_to: str | None) -> bool:
-        """Get ready, within the first action. Returns whether it is at `back_to` again."""
+        """Prepare the session, in the first action. Returns whether it reopened `back_to`."""
         return False
 
     @abstractmethod
     async def close(self) -> None: ...
 
     @abstractmethod
-    def loss(self, *, restored: bool) -> str:
-        """What to tell an agent whose earlier steps worked on another one."""
+    def loss_notice(self, *, restored: bool) -> str:
+        """The notice for an agent whose earlier steps used a session that has been lost."""
 
     def safe_address(self) -> str | None:
-        """Where it is, if going there again would repeat nothing."""
+        """The current address, if loading it again would repeat no effect."""
         return None
 
     async def settle(self) -> None:  # noqa: B027
-        """Wait for what an action has set off."""
+        """Wait for whatever the last action has triggered."""
 
     async def perform(self, action: Callable[[], Awaitable[object]]) -> object:
         return await action()
 
     def watched(self, tool: Tool) -> Tool:
-        """`tool`, which opens this first, and never acts on what the agent has not seen."""
+        """Wrap `tool` to open the session first, and to refuse to act on an unseen page."""
 
         async def invoke(arguments: Arguments, ctx: Context) -> object:
             frame = frame_of(ctx)
             earlier = _steps_before(frame.state)
-            async with self._turn:
+            async with self._lock:
                 self._frame = frame
                 if not self._is_open:
                     await self._open_for(tool, ctx, earlier)
                 if self.has_model:
-                    self._require_sight(tool, earlier)
+                    self._refuse_blind_action(tool, earlier)
                 try:
                     return await self.perform(lambda: tool.invoke(arguments, ctx))
                 finally:
@@ -210,25 +212,26 @@ class Session(ABC):
             restored = await self.open(ctx, earlier, addresses[-1] if addresses else None)
         finally:
             if used:
-                self._loss = self.loss(restored=restored)
-                self.notices.insert(0, self._loss)
+                self._loss_notice = self.loss_notice(restored=restored)
+                self.notices.insert(0, self._loss_notice)
         if self.has_model or not used:
             return
-        # A list cannot look and think again, so it goes on only if nothing but an address was lost.
+        # A fixed list of actions cannot adapt, so it continues only if just the address was lost.
         changed = any(step.effects and step.name != NAVIGATE for step in used)
         if changed or not (restored or tool.name == NAVIGATE):
             raise ToolError(
-                f"{self._loss} The remaining actions were not run. Start a new run.", kind="lost"
+                f"{self._loss_notice} The remaining actions were not run. Start a new run.",
+                kind="lost",
             )
 
-    def _require_sight(self, tool: Tool, earlier: list[StepState]) -> None:
-        """The calls of one reply were planned before the model saw any of their results."""
+    def _refuse_blind_action(self, tool: Tool, earlier: list[StepState]) -> None:
+        """Refuse an action that the model planned before it learned of a loss or a failure."""
         turn = next((step for step in reversed(earlier) if step.action == "model"), None)
-        if self._loss in self.notices:  # No result has told it yet.
+        if self._loss_notice in self.notices:  # No result has reported the loss yet.
             self._loss_told_after = turn
         if not tool.has_effects:
             return
-        if self._loss and self._loss_told_after is turn and tool.name != NAVIGATE:
+        if self._loss_notice and self._loss_told_after is turn and tool.name != NAVIGATE:
             told = " ".join(self.take_notices())
             raise ToolError(f"{told} This was not done. Look first.".lstrip(), kind="lost")
         if any(step.error for step in takewhile(lambda step: step is not turn, reversed(earlier))):
@@ -240,8 +243,8 @@ def _steps_before(step: StepState) -> list[StepState]:
     return list(takewhile(lambda each: each is not step, step.parent.children.values()))
 
 
-class Held(Generic[T]):
-    """Keeps a context manager open in a task of its own, since steps run in many."""
+class ContextHolder(Generic[T]):
+    """Keeps a context manager open in a task of its own, since each step runs in another task."""
 
     def __init__(self, make: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         self._make = make
@@ -270,13 +273,13 @@ class Held(Generic[T]):
         self._released.set()
         if not self._entered.done():
             holder.cancel()
-        await seen_through(holder)
+        await wait_despite_cancel(holder)
         if not holder.cancelled():
             holder.result()
 
 
-async def seen_through(task: asyncio.Future[Any]) -> None:
-    """Wait for `task` to end, and only then give way to a cancellation."""
+async def wait_despite_cancel(task: asyncio.Future[Any]) -> None:
+    """Wait for `task` to end. A cancellation that arrives meanwhile is raised afterwards."""
     cancelled = None
     while not task.done():
         try:

@@ -25,8 +25,8 @@ _CONFIRM = "adk_request_confirmation"
 class ADKAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
-    def __init__(self, *setting: Any) -> None:
-        super().__init__(*setting)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         # Closing a runner closes its agent's toolsets, which other calls may be using.
         self._unclosed: dict[asyncio.AbstractEventLoop, dict[int, Any]] = {}
 
@@ -45,7 +45,7 @@ class ADKAdapter(BuiltIn):
         sessions = runner.session_service
         who = {"app_name": app.name, "user_id": job.ctx.user or "user"}
         session = await sessions.create_session(**who, state=job.values)
-        for event in _earlier(app.root_agent, job):
+        for event in _earlier_events(app.root_agent, job):
             await sessions.append_event(session, event)
 
         job.may_have_effects = _runs_code(app.root_agent)
@@ -57,7 +57,7 @@ class ADKAdapter(BuiltIn):
                 streaming_mode=StreamingMode.SSE, tool_thread_pool_config=ToolThreadPoolConfig()
             ),
         )
-        events = await _watched(stream, job)
+        events = await _consume(stream, job)
         if questions := _questions(events, job):
             session = await sessions.get_session(**who, session_id=session.id)
             kept = [each.model_dump(mode="json", exclude_none=True) for each in session.events]
@@ -65,7 +65,7 @@ class ADKAdapter(BuiltIn):
         return _result(app.root_agent, events, job)
 
 
-def _earlier(agent: Any, job: Job) -> list[Any]:
+def _earlier_events(agent: Any, job: Job) -> list[Any]:
     if job.state is not None:
         return [Event.model_validate_json(as_text(each)) for each in job.state]
     kinds = {"user": ("user", types.UserContent), "assistant": (agent.name, types.ModelContent)}
@@ -86,7 +86,7 @@ def _message(job: Job) -> Any:
     return types.Content(role="user", parts=parts)
 
 
-async def _watched(stream: Any, job: Job) -> list[Any]:
+async def _consume(stream: Any, job: Job) -> list[Any]:
     events = []
     async with aclosing(stream):
         async for event in stream:
@@ -116,7 +116,7 @@ def _questions(events: list[Any], job: Job) -> dict[str, Question]:
 
 
 def _result(root: Any, events: list[Any], job: Job) -> object:
-    # An error that a retry or a later agent made good is not the outcome.
+    # Read from the end: a retry or a later agent may have recovered from an earlier error.
     for event in reversed(events):
         text = "".join(part.text or "" for part in _parts(event) if not part.thought)
         if event.error_code:
@@ -171,7 +171,7 @@ class _Meter(BasePlugin):
         self._models: dict[str, str] = {}
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
-        """Not every model's response names it."""
+        """Remember the model's name, since some responses omit it."""
         self._models[callback_context.agent_name] = llm_request.model
 
     async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
@@ -185,7 +185,7 @@ class _Meter(BasePlugin):
 
 
 def _output_tokens(usage: Any) -> int:
-    """Gemini counts thoughts apart from the answer, and other models within it."""
+    """Gemini counts thinking tokens separately. Other models include them in the answer's count."""
     if usage.total_token_count and usage.prompt_token_count:
         return int(usage.total_token_count - usage.prompt_token_count)
     return int(usage.candidates_token_count or 0)

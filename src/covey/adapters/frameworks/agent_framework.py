@@ -37,11 +37,14 @@ class AgentFrameworkAdapter(BuiltIn):
         if job.state is None:
             session, messages = target.create_session(), _conversation(job)
         else:
-            session, messages = AgentSession.from_dict(job.state["session"]), _verdicts(job)
+            session, messages = (
+                AgentSession.from_dict(job.state["session"]),
+                _approval_responses(job),
+            )
         deps = job.ctx.deps
         options = {"function_invocation_kwargs": dict(deps)} if isinstance(deps, Mapping) else {}
 
-        job.may_have_effects = not _shows_its_calls(target)
+        job.may_have_effects = not _reports_tool_calls(target)
         counted: Counter[str] = Counter()
         async with target.run(messages, stream=True, session=session, **options) as stream:
             async for update in stream:
@@ -68,7 +71,7 @@ class AgentFrameworkAdapter(BuiltIn):
         return text if response.value is None else response.value
 
 
-def _shows_its_calls(agent: Any) -> bool:
+def _reports_tool_calls(agent: Any) -> bool:
     """A provider runs hosted tools unseen, and a context provider may add some."""
     return (
         type(agent) is Agent
@@ -83,7 +86,7 @@ def _conversation(job: Job) -> list[Any]:
     return [*earlier, Message("user", [job.text, *media])]
 
 
-def _verdicts(job: Job) -> list[Any]:
+def _approval_responses(job: Job) -> list[Any]:
     asked = [Content.from_dict(each) for each in job.state["asked"]]
     verdicts = [each.to_function_approval_response(job.answers[each.id].approved) for each in asked]
     return [Message("user", verdicts)]
@@ -102,7 +105,7 @@ def _question(request: Any, job: Job) -> Question:
 
 def _count(content: Any, counted: Counter[str], agent: Any, job: Job) -> None:
     usage = Counter({key: n for key, n in content.usage_details.items() if isinstance(n, int)})
-    if content.merge_mode == "replace":  # It is then the total of the run so far.
+    if content.merge_mode == "replace":  # The usage is the run's total so far.
         usage -= counted
     counted.update(usage)
     chosen = getattr(agent, "default_options", {}).get("model")

@@ -27,7 +27,7 @@ class AgnoAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def run(self, target: Any, job: Job) -> object:
-        job.may_have_effects = not _shows_its_calls(target)
+        job.may_have_effects = not _reports_tool_calls(target)
         deps = job.ctx.deps
         options = {
             "stream": True,
@@ -35,19 +35,19 @@ class AgnoAdapter(BuiltIn):
             "user_id": job.ctx.user,
             "dependencies": dict(deps) if isinstance(deps, Mapping) else None,
         }
-        # Agno keeps what it remembers under the session's id, and settles defaults on the object.
+        # Agno keys its memory by session id, and writes defaults onto the object that it runs.
         runner, session = copy(target), str(uuid.uuid4())
         if isinstance(target, Workflow):
             events = runner.arun(
                 job.text, additional_data=job.values, session_id=session, **_media(job), **options
             )
-            return _workflow_result(await _watched(events, job), job)
+            return _workflow_result(await _consume(events, job), job)
         if job.state is None:
             events = runner.arun(
                 _input(job), session_id=session, yield_run_output=True, **_media(job), **options
             )
         else:
-            paused = _answered(TeamRunOutput if isinstance(target, Team) else RunOutput, job)
+            paused = _apply_answers(TeamRunOutput if isinstance(target, Team) else RunOutput, job)
             events = runner.acontinue_run(
                 paused,
                 requirements=paused.requirements,
@@ -55,10 +55,10 @@ class AgnoAdapter(BuiltIn):
                 yield_run_output=True,
                 **options,
             )
-        return _result(target, await _watched(events, job), job)
+        return _result(target, await _consume(events, job), job)
 
 
-def _shows_its_calls(target: Any) -> bool:
+def _reports_tool_calls(target: Any) -> bool:
     """A workflow's steps are code. A tool given as a dict is hosted, and a factory may make one."""
     if type(target) not in (Agent, Team) or target.reasoning_agent or callable(target.tools):
         return False
@@ -83,7 +83,7 @@ def _media(job: Job) -> dict[str, Any]:
     return {"images": images or None, "files": pdfs or None}
 
 
-async def _watched(events: Any, job: Job) -> Any:
+async def _consume(events: Any, job: Job) -> Any:
     """The run's output. Agno reports most failures as events, and does not raise them."""
     output, problem = None, "it ended with no output"
     async with aclosing(events):
@@ -147,7 +147,7 @@ def _questions(output: Any, job: Job) -> dict[str, Question]:
     }
 
 
-def _answered(kind: Any, job: Job) -> Any:
+def _apply_answers(kind: Any, job: Job) -> Any:
     paused = kind.from_dict(job.state)
     waiting = paused.active_requirements
     for requirement in waiting:
@@ -165,10 +165,10 @@ def _answered(kind: Any, job: Job) -> Any:
 
 
 def _workflow_result(output: Any, job: Job) -> object:
-    """By default a workflow goes past a step that fails, and calls itself completed."""
+    """Raise if a step failed. By default, Agno continues and reports the workflow as completed."""
     for result in output.step_results:
         for each in result if isinstance(result, list) else [result]:
-            # These words are all that marks a step with `skip_on_failure`.
+            # Only this text identifies a step that has `skip_on_failure`.
             if not each.success and not str(each.content).endswith("failed but skipped"):
                 problem = each.error or each.content
                 raise CoveyError(f'"{job.ctx.agent}" failed at "{each.step_name}": {problem}')

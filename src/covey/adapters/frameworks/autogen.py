@@ -63,17 +63,17 @@ class AutoGenAdapter(BuiltIn):
         token = CancellationToken()
         job.may_have_effects = False
         copier = _Copier(job, token)
-        runner = copier.fresh(target)
-        job.may_have_effects = copier.acts_unseen
-        talk = asyncio.create_task(_talk(runner, job, token))
+        runner = copier.isolated(target)
+        job.may_have_effects = copier.has_hidden_effects
+        chat = asyncio.create_task(_run_chat(runner, job, token))
         try:
-            said = await asyncio.shield(talk)
+            said = await asyncio.shield(chat)
         except asyncio.CancelledError:
             # A team that is cancelled as a task waits for its members. Only the token stops them.
             token.cancel()
-            talk.cancel()
+            chat.cancel()
             with contextlib.suppress(Exception, asyncio.CancelledError):
-                await talk
+                await chat
             raise
         if not said:
             raise CoveyError(f'"{job.ctx.agent}" stopped before any of its agents had answered')
@@ -86,7 +86,7 @@ class AutoGenAdapter(BuiltIn):
         return last.content if isinstance(last, StructuredMessage) else last.to_text()
 
 
-async def _talk(runner: Any, job: Job, token: Any) -> list[Any]:
+async def _run_chat(runner: Any, job: Job, token: Any) -> list[Any]:
     task = [TextMessage(source=turn["role"], content=turn["content"]) for turn in job.history]
     if images := job.images:
         content = [job.text, *(Image.from_base64(file.base64) for file in images)]
@@ -101,7 +101,7 @@ async def _talk(runner: Any, job: Job, token: Any) -> list[Any]:
             job.say(event.content)
         elif isinstance(event, TaskResult):
             said = [each for each in event.messages if isinstance(each, BaseChatMessage)]
-    # A team's closing word is not its answer.
+    # A team's stop message is not its answer.
     answers = [each for each in said if not isinstance(each, StopMessage)]
     answers = [each for each in answers if each.to_text().strip() != "TERMINATE"]
     return answers or said
@@ -114,27 +114,27 @@ class _Copier:
     """
 
     def __init__(self, job: Job, token: Any) -> None:
-        self.acts_unseen = False
+        self.has_hidden_effects = False
         """Whether a part that was copied can act without a tool call in a model's reply."""
         self._job, self._token = job, token
         self._copies: dict[int, Any] = {}
 
-    def fresh(self, value: Any) -> Any:
+    def isolated(self, value: Any) -> Any:
         if type(value) in (list, tuple, set):
-            return type(value)(map(self.fresh, value))
+            return type(value)(map(self.isolated, value))
         if type(value) is dict:
-            return {key: self.fresh(each) for key, each in value.items()}
+            return {key: self.isolated(each) for key, each in value.items()}
         if isinstance(value, ChatCompletionClient):
-            self.acts_unseen |= has_hosted_tools(value)
+            self.has_hidden_effects |= has_hosted_tools(value)
             return _Metered(value, self._job, self._token)
         if not isinstance(value, _STATEFUL):
             return value
-        self.acts_unseen |= isinstance(value, ChatAgent | Team) and type(value) not in _PLAIN
+        self.has_hidden_effects |= isinstance(value, ChatAgent | Team) and type(value) not in _PLAIN
         if id(value) not in self._copies:
-            twin = self._copies[id(value)] = copy(value)
-            vars(twin).update(self.fresh(vars(value)))
-            if isinstance(twin, BaseGroupChat):
-                _detach(twin)
+            clone = self._copies[id(value)] = copy(value)
+            vars(clone).update(self.isolated(vars(value)))
+            if isinstance(clone, BaseGroupChat):
+                _detach(clone)
         return self._copies[id(value)]
 
 
@@ -150,7 +150,7 @@ def _detach(team: Any) -> None:
 
 
 class _Metered:
-    """A model client that reports. Messages omit the usage of selectors and of inner agents."""
+    """Wraps a model client to report usage, which messages omit for selectors and inner agents."""
 
     def __init__(self, client: Any, job: Job, token: Any) -> None:
         self._client, self._job, self._token = client, job, token

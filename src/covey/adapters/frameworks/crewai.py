@@ -15,7 +15,7 @@ from crewai.lite_agent_output import LiteAgentOutput
 from crewai.types.usage_metrics import UsageMetrics
 
 from covey.adapters.base import BuiltIn
-from covey.adapters.inputs import filled, left_over, require_places
+from covey.adapters.inputs import filled, require_all_bound, unused_parts
 from covey.adapters.job import Job
 from covey.adapters.tool_calls import has_hosted_tools
 from covey.agents.first_message import whole_text
@@ -50,7 +50,7 @@ def _run(target: Any, job: Job) -> object:
     # The sink and the hooks belong to this thread's context, and so see no other call.
     add_stream_sink(partial(_observe, job))
     kickoff = (
-        _crew if isinstance(target, Crew) else _flow if isinstance(target, Flow) else _lone_agent
+        _crew if isinstance(target, Crew) else _flow if isinstance(target, Flow) else _single_agent
     )
     with scoped_hooks(hooks):
         return _unwrapped(kickoff(target, job))
@@ -60,7 +60,7 @@ def _crew(original: Crew, job: Job) -> object:
     crew, inputs = original.copy(), job.values
     texts = [text for task in crew.tasks for text in (task.description, task.expected_output)]
     wanted = _placeholders([*texts, *(text for each in crew.agents for text in _persona(each))])
-    rest = left_over(job, wanted)
+    rest = unused_parts(job, wanted)
     if rest.prompt or rest.context or rest.files or rest.input is not None:
         inputs["crewai_trigger_payload"] = whole_text(rest)
         # CrewAI does this itself only for a sequential crew.
@@ -78,7 +78,7 @@ def _crew(original: Crew, job: Job) -> object:
     return crew.kickoff(inputs)
 
 
-def _lone_agent(original: Agent, job: Job) -> object:
+def _single_agent(original: Agent, job: Job) -> object:
     agent = original.copy()
     unfilled = {name: f"{{{name}}}" for name in _placeholders(_persona(agent))}
     agent.interpolate_inputs(unfilled | job.values)
@@ -90,7 +90,7 @@ def _flow(original: Flow[Any], job: Job) -> object:
     flow, inputs = _copy_of_flow(original), job.values
     inputs.pop("id", None)  # CrewAI would restore the state that another call saved under it.
     if isinstance(flow.state, dict):
-        require_places(job, inputs)
+        require_all_bound(job, inputs)
     else:
         inputs = filled(job, (), [name for name in type(flow.state).model_fields if name != "id"])
     result = flow.kickoff(inputs)
@@ -104,7 +104,7 @@ def _flow(original: Flow[Any], job: Job) -> object:
 
 
 def _copy_of_flow(original: Flow[Any]) -> Flow[Any]:
-    """CrewAI cannot copy one, and the arguments of a subclass's `__init__` are unknown."""
+    """Copy a flow by hand: CrewAI cannot, and a subclass's `__init__` arguments are unknown."""
     kind = type(original)
     fields = {name: getattr(original, name) for name in original.model_fields_set}
     fields |= {"stream": False, "human_feedback_history": []}
@@ -133,7 +133,7 @@ def _placeholders(texts: Iterable[str]) -> set[str]:
 
 
 def _acts_without_tools(target: Any) -> bool:
-    """Flows, callbacks, output files, remote agents and hosted tools pass no tool hook."""
+    """Flows, callbacks, output files, remote agents and hosted tools trigger no tool hook."""
     if isinstance(target, Crew):
         callbacks = (target.task_callback, target.step_callback)
         callbacks += (*target.before_kickoff_callbacks, *target.after_kickoff_callbacks)

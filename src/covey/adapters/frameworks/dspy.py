@@ -36,7 +36,7 @@ class DSPyAdapter(BuiltIn):
         if not isinstance(result, dspy.Prediction):
             return result
         fields = {name: _plain(value) for name, value in result.items()}
-        # ChainOfThought and ReAct add their working to the outputs that were asked for.
+        # ChainOfThought and ReAct add their reasoning to the outputs that were asked for.
         if type(target).__module__.startswith("dspy."):
             asked = getattr(getattr(target, "signature", None), "output_fields", None)
             wanted = asked or fields.keys() - {"reasoning"}

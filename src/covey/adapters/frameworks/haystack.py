@@ -64,7 +64,7 @@ async def _pipeline(pipeline: Any, job: Job) -> object:
     for name, part in parts.items():
         data[name] = data.get(name, {}) | _streaming(part, job)
     job.may_have_effects = not all(map(_only_reads, parts.values()))
-    # It yields each component's outputs and then all of them again, which must not count twice.
+    # Haystack yields each component's outputs and then all of them again. Count them only once.
     latest: dict[str, Any] = {}
     try:
         async with aclosing(pipeline.run_async_generator(data, set(parts))) as progress:
@@ -126,7 +126,7 @@ def _conversation(job: Job) -> list[Any]:
 
 
 def _streaming(part: Any, job: Job) -> dict[str, Any]:
-    """The inputs that make a component stream. One with a callback of its own keeps it."""
+    """The inputs that make a component stream. A component with its own callback keeps it."""
     generator = part.chat_generator if isinstance(part, Agent) else part
     if (
         not hasattr(generator, "run_async")
@@ -164,7 +164,7 @@ def _plain(value: Any) -> Any:
 
 
 class _Metered:
-    """A chat generator that reports each call, so that a failure later on does not hide it."""
+    """Wraps a chat generator to report usage per call, so that a later failure cannot hide it."""
 
     def __init__(self, generator: Any, job: Job) -> None:
         self._generator, self._job = generator, job

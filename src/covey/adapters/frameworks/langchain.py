@@ -23,7 +23,7 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, TypeAdapter
 
 from covey.adapters.base import BuiltIn
-from covey.adapters.inputs import filled, require_no_media, require_places
+from covey.adapters.inputs import filled, require_all_bound, require_no_media
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools
@@ -51,7 +51,7 @@ class LangChain(BuiltIn):
             return await _generated(target.astream(given, config), job)
 
         # Not `astream`, under which `with_retry` does nothing and parsers accept broken output.
-        config["callbacks"].append(echo := _Echo(job))
+        config["callbacks"].append(streamer := _TextStreamer(job))
         result = await target.ainvoke(given, config)
         if isinstance(result, dict) and result.get(INTERRUPT):
             raise CoveyError(
@@ -59,7 +59,7 @@ class LangChain(BuiltIn):
                 "chain. Add the compiled graph itself as the agent."
             )
         result = unwrapped(result)
-        if isinstance(result, str) and not echo.spoke:
+        if isinstance(result, str) and not streamer.has_streamed:
             job.say(result)
         return result
 
@@ -110,12 +110,12 @@ class ToolWatcher(BaseCallbackHandler):
 
 
 def _is_function(tool: object) -> bool:
-    """As OpenAI and Anthropic declare one. Any other form might be a hosted tool."""
+    """Whether `tool` is a function in OpenAI's or Anthropic's format. Others might be hosted."""
     return isinstance(tool, dict) and (tool.get("type") == "function" or "input_schema" in tool)
 
 
 def _runs_code(runnable: Any) -> bool:
-    """Whether it holds anything but prompts, models and parsers."""
+    """Whether the runnable contains anything other than prompts, models and parsers."""
     match runnable:
         case BaseLanguageModel():
             return has_hosted_tools(runnable)
@@ -134,18 +134,18 @@ def _runs_code(runnable: Any) -> bool:
     return True
 
 
-class _Echo(BaseCallbackHandler):
-    """Streams what models write. The two `tap` methods are what makes a model stream for it."""
+class _TextStreamer(BaseCallbackHandler):
+    """Streams the models' text. A model streams only to a handler with the two `tap` methods."""
 
     run_inline = True
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self.spoke = False
+        self.has_streamed = False
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         message = getattr(chunk, "message", None) or AIMessage(token)
-        self.spoke = self.spoke or bool(message.text)
+        self.has_streamed = self.has_streamed or bool(message.text)
         say(self._job, message)
 
     def tap_output_aiter(self, run_id: object, output: AsyncIterator[T]) -> AsyncIterator[T]:
@@ -175,16 +175,16 @@ def conversation(job: Job, history: list[Any]) -> list[Any]:
 
 
 def as_argument(kind: Any, job: Job, history: list[Any]) -> object:
-    """The task as the one argument of something that is annotated with `kind`."""
+    """Convert the task to a single argument whose annotation is `kind`."""
     task, origin = job.task, get_origin(kind) or kind
     if holds_messages(kind):
         return conversation(job, history)
     if kind is not Any and isinstance(origin, type):
         if issubclass(origin, BaseModel) or hasattr(origin, "__dataclass_fields__"):
-            require_places(job, _fields_of(origin, job))
+            require_all_bound(job, _fields_of(origin, job))
             return TypeAdapter(kind).validate_python(job.values)
         if issubclass(origin, Mapping):
-            require_places(job, job.values)
+            require_all_bound(job, job.values)
             return job.values
         if origin is not str and task.input is not None:
             job.refuse_dropped(replace(task, input=None), "Its one argument gets the input.")
@@ -209,7 +209,7 @@ def holds_messages(kind: Any) -> bool:
 
 
 def unwrapped(value: object) -> object:
-    """`value` with each message in it as its text, or with its tool calls if it makes any."""
+    """Replace each message in `value` with its text, plus its tool calls if it has any."""
     if isinstance(value, BaseMessage):
         calls = getattr(value, "tool_calls", None)
         return {"text": str(value.text), "tool_calls": calls} if calls else str(value.text)
@@ -244,7 +244,7 @@ def _input(target: Any, job: Job, history: list[Any]) -> object:
 
 
 async def _generated(chunks: AsyncIterator[Any], job: Job) -> object:
-    """Adds up the chunks as LangChain does: one that cannot be added replaces the rest."""
+    """Concatenate chunks as LangChain does: a chunk that cannot be added replaces the total."""
     whole: Any = None
     async for chunk in chunks:
         if isinstance(chunk, str | BaseMessage):

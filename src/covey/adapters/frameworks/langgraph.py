@@ -23,7 +23,7 @@ from covey.adapters.frameworks.langchain import (
     say,
     unwrapped,
 )
-from covey.adapters.inputs import filled, left_over
+from covey.adapters.inputs import filled, unused_parts
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import call_again, question_about, refusal
@@ -42,14 +42,16 @@ class LangGraph(BuiltIn):
 
     async def run(self, target: Any, job: Job) -> object:
         job.may_have_effects = False
-        thread = job.state["thread"] if job.state else _thread(target, job)
+        thread = job.state["thread"] if job.state else _thread_id(target, job)
         config = {"configurable": {"thread_id": thread}}
         own, graph = target.checkpointer, copy.copy(target)
         durable = isinstance(own, BaseCheckpointSaver) and not isinstance(own, InMemorySaver)
         if durable:
             graph.checkpointer = await _awaitable(own, config, job)
         else:
-            graph.checkpointer = checkpoints.restored(own, job.state and job.state["checkpoint"])
+            graph.checkpointer = checkpoints.restore_saver(
+                own, job.state and job.state["checkpoint"]
+            )
         has_begun = await graph.checkpointer.aget_tuple(config) is not None
         if job.state and not has_begun:
             raise ConfigError(
@@ -68,7 +70,9 @@ class LangGraph(BuiltIn):
         if not interrupts:
             ahead = ", ".join((await graph.aget_state(config)).next) or "its end"
             questions[_BREAKPOINT] = Question(f"The graph is at a breakpoint. Go on to {ahead}?")
-        checkpoint = None if durable else checkpoints.carried(graph.checkpointer, job.ctx.agent)
+        checkpoint = (
+            None if durable else checkpoints.export_checkpoint(graph.checkpointer, job.ctx.agent)
+        )
         return Pause({"thread": thread, "checkpoint": checkpoint, "reviews": reviews}, questions)
 
 
@@ -85,18 +89,18 @@ class _NodeWatcher(ToolWatcher):
             self._job.may_have_effects = True
 
 
-def _thread(graph: Any, job: Job) -> str:
-    """The same for each attempt, so that a durable checkpointer lets it go on where it was."""
+def _thread_id(graph: Any, job: Job) -> str:
+    """A thread id that is stable across attempts, so that a durable checkpointer can resume."""
     if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
-        # Going on would pass a breakpoint that nobody has been asked about.
+        # Resuming the thread would pass a breakpoint that nobody has been asked about.
         return f"{job.ctx.run}-{uuid.uuid4().hex[:12]}"
-    # With the time, since a run's id can be used again after a purge or in another journal.
+    # Include the start time, since a run's id can be reused after a purge or in another journal.
     began = frame_of(job.ctx).run.state.started.at
     return f"{job.ctx.run}-{digest([job.ctx.key, began], 6)}"
 
 
 async def _awaitable(saver: Any, config: Json, job: Job) -> Any:
-    """`SqliteSaver` and `PostgresSaver` only block, so a copy makes their calls in threads."""
+    """`SqliteSaver` and `PostgresSaver` are sync only, so return a copy that uses threads."""
     try:
         await saver.aget_tuple(config)
     except NotImplementedError:
@@ -148,8 +152,8 @@ def _input(graph: Any, job: Job) -> object:
     if "messages" in channels:
         return state | {"messages": conversation(job, history)}
     texts = [name for name, each in channels.items() if getattr(each, "ValueType", None) is str]
-    # A state does not say which keys are inputs, so its first text is one only if need be.
-    needs_text = not state or left_over(job, state).prompt
+    # A state does not mark its inputs, so its first text key is required only if the task needs it.
+    needs_text = not state or unused_parts(job, state).prompt
     return filled(job, texts[:1] if needs_text else [], channels)
 
 
@@ -223,7 +227,7 @@ def _resumption(job: Job) -> object:
             values[id] = {"decisions": made} if review["batched"] else made[0]
         else:
             answer = job.answers[id]
-            # Graphs write `if interrupt(...)`, so a no must be false whatever data it has.
+            # Graphs write `if interrupt(...)`, so a rejection must be falsy even if it has data.
             values[id] = answer.approved and (True if answer.data is None else answer.data)
     return Command(resume=values)
 

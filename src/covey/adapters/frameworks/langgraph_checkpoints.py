@@ -1,4 +1,4 @@
-"""Carries an in-memory LangGraph checkpoint through the journal, as JSON.
+"""Converts an in-memory LangGraph checkpoint to and from JSON, for the journal.
 
 LangGraph saves values as MessagePack. That is unpacked here, and not encoded whole, so that the
 journal can find and encrypt a secret in a graph's state as it does anywhere else.
@@ -35,15 +35,15 @@ class _Extension:
     data: bytes
 
 
-def restored(own: object, checkpoint: Json) -> Any:
-    """A saver for one call, in place of the graph's `own`, with what `carried` gave."""
+def restore_saver(own: object, checkpoint: Json) -> Any:
+    """A saver that replaces the graph's `own` for one call, loaded from `export_checkpoint`."""
     saver = InMemorySaver(serde=own.serde if isinstance(own, InMemorySaver) else _Lenient())
     for name, table in (checkpoint or {}).items():
         _fill(getattr(saver, name), _from_json(table))
     return saver
 
 
-def carried(saver: Any, agent: str) -> Json:
+def export_checkpoint(saver: Any, agent: str) -> Json:
     tables = {name: each for name, each in vars(saver).items() if isinstance(each, dict)}
     try:
         return {name: _to_json(table) for name, table in tables.items()}
@@ -55,7 +55,7 @@ def carried(saver: Any, agent: str) -> Json:
 
 
 def _fill(table: Any, rows: dict[Any, Any]) -> None:
-    """Row by row, since the tables nest and make their missing rows themselves."""
+    """Copy row by row, since the tables are nested defaultdicts."""
     for key, row in rows.items():
         if isinstance(row, dict) and getattr(table, "default_factory", None):
             _fill(table[key], row)

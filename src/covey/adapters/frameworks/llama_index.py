@@ -27,7 +27,7 @@ from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.workflow import InputRequiredEvent, StopEvent, Workflow
 
 from covey.adapters.base import BuiltIn
-from covey.adapters.inputs import filled, require_no_media, require_places
+from covey.adapters.inputs import filled, require_all_bound, require_no_media
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools
@@ -68,7 +68,7 @@ async def _agent(agent: Any, job: Job) -> object:
             kind = file.media_type
             blocks.append(DocumentBlock(data=file.data, document_mimetype=kind, title=file.name))
     message = ChatMessage(role="user", blocks=blocks)
-    job.may_have_effects = not _shows_its_calls(agent)
+    job.may_have_effects = not _reports_tool_calls(agent)
     output = await _finished(agent.run(user_msg=message, chat_history=_history(job)), job)
     if (agent.output_cls or agent.structured_output_fn) and output.structured_response is None:
         # LlamaIndex only warns of this.
@@ -77,9 +77,9 @@ async def _agent(agent: Any, job: Job) -> object:
     return _answer(output)
 
 
-def _shows_its_calls(agent: Any) -> bool:
+def _reports_tool_calls(agent: Any) -> bool:
     if type(agent) is AgentWorkflow:
-        return all(map(_shows_its_calls, agent.agents.values()))
+        return all(map(_reports_tool_calls, agent.agents.values()))
     return type(agent) in (FunctionAgent, ReActAgent) and not has_hosted_tools(agent.llm)
 
 
@@ -90,7 +90,7 @@ async def _workflow(workflow: Any, job: Job) -> object:
         values = filled(job, required, fields)
     else:
         values = job.values
-        require_places(job, values)
+        require_all_bound(job, values)
     event = start(**values)
     job.may_have_effects = True
     return _answer(await _finished(workflow.run(start_event=event), job))
@@ -176,5 +176,5 @@ class _Meter(BaseEventHandler):
 
 @cache
 def _listen() -> None:
-    """LlamaIndex has handlers only for the whole process. This one ignores all but our calls."""
+    """LlamaIndex's handlers are process-wide, so `_Meter` ignores calls that are not covey's."""
     get_dispatcher().add_event_handler(_Meter())

@@ -22,18 +22,18 @@ class OpenAIAgents(BuiltIn):
 
     async def run(self, target: Any, job: Job) -> object:
         # Over Chat Completions, the SDK asks only OpenAI's own server for a stream's usage.
-        asks = ModelSettings(include_usage=target.model_settings.include_usage is not False)
+        settings = ModelSettings(include_usage=target.model_settings.include_usage is not False)
         job.may_have_effects = False
         result = Runner.run_streamed(
             target,
-            await _resumption(target, job) if job.state else _opening(job),
+            await _resumption(target, job) if job.state else _initial_input(job),
             context=None if job.state else job.ctx.deps,
             max_turns=frame_of(job.ctx).limits.iterations,
             hooks=_ToolWatcher(job),
-            run_config=RunConfig(model_settings=asks),
+            run_config=RunConfig(model_settings=settings),
         )
         counter = UsageCounter(job, tuple(job.state["used"])) if job.state else UsageCounter(job)
-        # Events are read late, so the agent that wrote one is not always the current agent.
+        # Events are read late, so an event may come from an earlier agent than the current one.
         is_guarded = bool(result.current_agent.output_guardrails)
         try:
             async for event in result.stream_events():
@@ -88,7 +88,7 @@ def _observe(event: Any, job: Job, counter: UsageCounter, *, hold_text: bool) ->
         counter.add(_counts(event.response.usage), event.response.model)
 
 
-def _opening(job: Job) -> list[Json]:
+def _initial_input(job: Job) -> list[Json]:
     media = [_attachment(file) for file in job.media]
     content = [*media, {"type": "input_text", "text": job.text}] if media else job.text
     return [*job.history, {"role": "user", "content": content}]

@@ -30,13 +30,17 @@ class PydanticAI(BuiltIn):
 
     async def run(self, target: Any, job: Job) -> object:
         counter, usage, streams = UsageCounter(job), RunUsage(), _can_stream(target.model)
-        capabilities = [_Meter(counter), _ToolWatcher(job), *([_Echo(job)] if streams else [])]
+        capabilities = [
+            _Meter(counter),
+            _ToolWatcher(job),
+            *([_TextStreamer(job)] if streams else []),
+        ]
         if job.history:  # An agent leaves out its system prompt when it is given a history.
             capabilities.append(ReinjectSystemPrompt())
         job.may_have_effects = type(target) is not Agent
         try:
             result = await target.run(
-                **(_resumption(job) if job.state else _opening(job)),
+                **(_resumption(job) if job.state else _initial_input(job)),
                 output_type=_output_type(target),
                 deps=job.ctx.deps,
                 usage=usage,
@@ -55,10 +59,10 @@ class PydanticAI(BuiltIn):
 
 class _Meter(AbstractCapability):
     def __init__(self, counter: UsageCounter) -> None:
-        self._tally = counter
+        self._counter = counter
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
-        self._tally.add(_counts(response.usage), response.model_name, response.usage.cost)
+        self._counter.add(_counts(response.usage), response.model_name, response.usage.cost)
         return response
 
 
@@ -83,8 +87,8 @@ class _ToolWatcher(AbstractCapability):
         return output
 
 
-class _Echo(AbstractCapability):
-    """A capability, since an `event_stream_handler` would replace the agent's own."""
+class _TextStreamer(AbstractCapability):
+    """Streams text. A capability, since an `event_stream_handler` would replace the agent's own."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -112,7 +116,7 @@ def _can_stream(model: Any) -> bool:
 
 
 def _output_type(agent: Any) -> object:
-    """Lets any agent pause, except one with output validators, whose type a run may not change."""
+    """An output type that lets the agent pause. With output validators, the type may not change."""
     inner = agent
     while hasattr(inner, "wrapped"):
         inner = inner.wrapped
@@ -121,7 +125,7 @@ def _output_type(agent: Any) -> object:
     return [agent.output_type, DeferredToolRequests]
 
 
-def _opening(job: Job) -> dict[str, object]:
+def _initial_input(job: Job) -> dict[str, object]:
     media = [BinaryContent(f.data, media_type=f.media_type) for f in job.media]
     history = [
         messages.ModelRequest([messages.UserPromptPart(each["content"])])

@@ -54,7 +54,7 @@ def _has_tools(agent: Any) -> bool:
 
 
 class _Turn:
-    """The model call under way. A function's result starts the next."""
+    """The state of the current model call. A function's result starts the next call."""
 
     def __init__(self, job: Job) -> None:
         self.pieces: list[str] = []
@@ -101,7 +101,7 @@ def _messages(job: Job) -> list[ChatMessageContent]:
 
 
 def _arguments(agent: Agent, job: Job) -> KernelArguments:
-    """Only those that its instructions name, since arguments also reach its functions."""
+    """Only the values that the agent's instructions name, since its functions also get them."""
     named = set(re.findall(r"\w+", " ".join(re.findall(r"{{(.*?)}}", agent.instructions or ""))))
     named.discard("settings")  # KernelArguments keeps that word for itself.
     return KernelArguments(**{k: as_text(value) for k, value in job.values.items() if k in named})

@@ -38,13 +38,13 @@ def _run(target: Any, job: Job) -> object:
     images = [Image.open(BytesIO(file.data)) for file in job.images]
     answer = None
     with ExitStack() as executors:
-        agent = _fresh(target, job, executors)
+        agent = _isolated_copy(target, job, executors)
         is_plain = type(agent) in (CodeAgent, ToolCallingAgent)
         job.may_have_effects = not is_plain or has_hosted_tools(agent.model)
         for event in agent.run(job.transcript, stream=True, images=images or None):
             if isinstance(event, ChatMessageStreamDelta):
                 job.say(event.content or "", thinking=True)
-            elif isinstance(event, ToolCall):  # Code too. It runs when the next event is asked for.
+            elif isinstance(event, ToolCall):  # Or code. Either runs when the next event is read.
                 job.may_have_effects = True
             elif isinstance(event, FinalAnswerStep):
                 answer = event.output
@@ -56,14 +56,14 @@ def _run(target: Any, job: Job) -> object:
     return answer
 
 
-def _fresh(original: Any, job: Job, executors: ExitStack) -> Any:
+def _isolated_copy(original: Any, job: Job, executors: ExitStack) -> Any:
     """An agent keeps its steps and its code's variables, so each call works on a copy."""
     agent = copy(original)
     agent.state = dict(original.state)
     agent.memory = AgentMemory(original.system_prompt)
     agent.monitor = Monitor(agent.model, agent.logger)
     agent.managed_agents = {
-        name: _fresh(each, job, executors) for name, each in original.managed_agents.items()
+        name: _isolated_copy(each, job, executors) for name, each in original.managed_agents.items()
     }
     if hasattr(original, "python_executor"):
         agent.python_executor = _executor(original, executors)
@@ -92,7 +92,7 @@ def _executor(agent: Any, executors: ExitStack) -> Any:
         executor.state, executor.custom_tools = dict(executor.state), dict(executor.custom_tools)
         return executor
     if agent.executor_type == "local":
-        # Asked for a new one, the agent would leave its sandbox for this process.
+        # `create_python_executor` would run the code in this process, outside the given sandbox.
         raise ConfigError(
             "a CodeAgent that was given executor= would share it between calls. Use executor_type= "
             "and executor_kwargs=, or build the agent inside a function agent."

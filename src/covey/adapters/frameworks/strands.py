@@ -1,4 +1,4 @@
-"""Strands agents. One holds its conversation and cannot be copied, so calls take turns with it."""
+"""Strands agents. An agent holds its conversation and cannot be copied, so calls are serialized."""
 
 import asyncio
 import threading
@@ -19,10 +19,10 @@ from covey.types.outcome import Answer
 from covey.types.values import Json, plain
 
 POLL_SECONDS = 0.02
-# With the last, a tool has ended the loop on purpose.
+# `tool_use` means that a tool has ended the loop on purpose.
 _FINISHED = ("end_turn", "stop_sequence", "tool_use")
 # Runtimes on different event loops may share an agent, which rules out asyncio's locks.
-_turns: WeakKeyDictionary[Agent, threading.Lock] = WeakKeyDictionary()
+_locks: WeakKeyDictionary[Agent, threading.Lock] = WeakKeyDictionary()
 
 
 class Strands(BuiltIn):
@@ -63,9 +63,9 @@ class Strands(BuiltIn):
 
 @asynccontextmanager
 async def _borrowed(agent: Agent) -> AsyncIterator[None]:
-    """The agent, to oneself. It is then put back as it was."""
-    turn = _turns.setdefault(agent, threading.Lock())
-    while not turn.acquire(blocking=False):  # noqa: ASYNC110
+    """Lock the agent for one call, and restore its state afterwards."""
+    lock = _locks.setdefault(agent, threading.Lock())
+    while not lock.acquire(blocking=False):  # noqa: ASYNC110
         await asyncio.sleep(POLL_SECONDS)
     try:
         before, handler = _snapshot(agent), agent.callback_handler
@@ -79,7 +79,7 @@ async def _borrowed(agent: Agent) -> AsyncIterator[None]:
             agent.callback_handler, agent.event_loop_metrics = handler, metrics
             agent.load_snapshot(before)
     finally:
-        turn.release()
+        lock.release()
 
 
 def _snapshot(agent: Agent) -> Any:
@@ -101,7 +101,7 @@ async def _invoke(agent: Agent, prompt: list[Json], job: Job) -> Any:
                 job.say(event["reasoningText"], thinking=True)
             elif usage := event.get("event", {}).get("metadata", {}).get("usage"):
                 job.used(
-                    # Providers differ on whether inputTokens has the cached ones. The total does.
+                    # Only some providers count cached tokens in inputTokens. The total has them.
                     max(usage["inputTokens"], usage["totalTokens"] - usage["outputTokens"]),
                     usage["outputTokens"],
                     model=_model_of(agent),
@@ -139,6 +139,6 @@ def _question(interrupt: Any) -> Question:
 
 
 def _response(key: str, answer: Answer) -> Json:
-    """Booleans, since Strands' own checks take them and no `if` can mistake a no for a yes."""
+    """The answer's data, or a boolean, which Strands' checks accept. A rejection is False."""
     response = answer.data if answer.approved and answer.data is not None else answer.approved
     return {"interruptResponse": {"interruptId": key, "response": response}}

@@ -1,4 +1,4 @@
-"""Usage for frameworks that show each model call, and also keep a total."""
+"""Counts usage for frameworks that report each model call and also keep a total."""
 
 from decimal import Decimal
 from typing import TypeAlias
@@ -10,7 +10,7 @@ Counts: TypeAlias = tuple[int, ...]
 
 
 class UsageCounter:
-    """The total also has the calls that were not shown, such as those of an agent inside a tool."""
+    """Reconciles reported calls with the total, which also has calls such as a nested agent's."""
 
     def __init__(self, job: Job, earlier: Counts = (0, 0, 0, 0)) -> None:
         self._job = job
@@ -30,6 +30,6 @@ class UsageCounter:
         )
 
     def settle(self, total: Counts, model: str | None = None) -> None:
-        """Report the rest, as the last model's, or as `model`'s if there was none."""
+        """Report the rest of `total` under the last model seen, or else under `model`."""
         rest = tuple(max(a - b, 0) for a, b in zip(total, self._reported, strict=True))
         self.add(rest, self._model or model)

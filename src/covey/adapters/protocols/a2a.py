@@ -31,10 +31,10 @@ except ImportError as error:
 
 CONNECT_SECONDS = 30
 CANCEL_SECONDS = 3
-FIRST_POLL, SLOWEST_POLL = 0.05, 2.0
+FIRST_POLL, MAX_POLL = 0.05, 2.0
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _INPUT = "input"
-_UNDER_WAY = ("UNSPECIFIED", "SUBMITTED", "WORKING")
+_IN_PROGRESS = ("UNSPECIFIED", "SUBMITTED", "WORKING")
 
 
 class A2AAdapter(BuiltIn):
@@ -56,18 +56,18 @@ class A2AAdapter(BuiltIn):
                 raise
             except TimeoutError:
                 await call.cancel()
-                what, doubt = f"did not finish within {target.timeout or 0:g} s", call.sent
+                what, in_doubt = f"did not finish within {target.timeout or 0:g} s", call.sent
             except A2AError as error:
-                what, doubt = _diagnosis(error, self.secrets.redact)
-                if not call.accepted and _was_turned_away(error):
+                what, in_doubt = _diagnosis(error, self.secrets.redact)
+                if not call.accepted and _never_reached_agent(error):
                     job.may_have_effects = False
-                if doubt := call.sent and (doubt or call.accepted):
+                if in_doubt := call.sent and (in_doubt or call.accepted):
                     await call.cancel()
             else:
                 return await call.outcome()
         # Raised out here so that the SDK's error, which quotes the URL, is not its context.
-        what += ". It may or may not have taken effect" * doubt
-        raise CoveyError(f'"{job.ctx.agent}" {what}', kind="unknown_outcome" if doubt else None)
+        what += ". It may or may not have taken effect" * in_doubt
+        raise CoveyError(f'"{job.ctx.agent}" {what}', kind="unknown_outcome" if in_doubt else None)
 
     async def check(self, target: A2AAgent | None) -> None:
         if target is not None:
@@ -83,17 +83,17 @@ class A2AAdapter(BuiltIn):
             url = httpx2.URL(text)
         except httpx2.InvalidURL:
             raise ConfigError("this agent's url is not valid. Check its host and port.") from None
-        patience = httpx2.Timeout(None, connect=CONNECT_SECONDS)
+        timeouts = httpx2.Timeout(None, connect=CONNECT_SECONDS)
         auth = (url.username, url.password) if url.userinfo else None
         # Building a client reads the system's certificates.
         http = await asyncio.to_thread(
-            httpx2.AsyncClient, headers=headers, auth=auth, timeout=patience
+            httpx2.AsyncClient, headers=headers, auth=auth, timeout=timeouts
         )
         async with http:
             yield http, await self._card(http, url, private=bool(headers or auth))
 
     async def _card(self, http: httpx2.AsyncClient, url: httpx2.URL, *, private: bool) -> Any:
-        """With only the interfaces that may be used: credentials stay with their own origin."""
+        """Fetch the card, keeping only usable interfaces. Credentials stay with their origin."""
         base, where = str(url.copy_with(query=None, fragment=None)), url.netloc.decode()
         own_path = [""] if url.path.endswith(".json") else []
         options = {"params": url.params, "timeout": CONNECT_SECONDS}
@@ -104,10 +104,12 @@ class A2AAdapter(BuiltIn):
             why = f"HTTP {status}" if status else type(error.__cause__).__name__
             problem = f"no A2A card could be read at {where} ({why}). Check the url and headers."
             raise CoveyError(problem) from None
-        spoken = [each for each in card.supported_interfaces if each.protocol_binding in _BINDINGS]
-        if not spoken:
+        supported = [
+            each for each in card.supported_interfaces if each.protocol_binding in _BINDINGS
+        ]
+        if not supported:
             raise ConfigError(f"the A2A agent at {where} offers neither JSON-RPC nor HTTP+JSON")
-        usable = [each for each in spoken if not private or _same_origin(url, each.url)]
+        usable = [each for each in supported if not private or _same_origin(url, each.url)]
         if not usable:
             raise ConfigError(
                 f"the A2A card at {where} names another address, which is not sent this agent's "
@@ -121,7 +123,7 @@ class A2AAdapter(BuiltIn):
 
 
 class _Call:
-    """One message, and what becomes of its task until that ends or needs a person."""
+    """Sends one message, and follows the remote task until it ends or needs a person."""
 
     def __init__(self, client: Any, card: Any, job: Job) -> None:
         self.sent = self.accepted = False
@@ -137,20 +139,20 @@ class _Call:
 
     async def finish(self) -> None:
         if self._job.state:
-            self._take(await self._fetch(), aloud=False)
-            # After a lost reply it may have moved on, and must not get this answer to another.
+            self._update_from(await self._fetch(), stream=False)
+            # After a lost reply the task may be at a new question, which must not get this answer.
             same = self._status.message.message_id == self._job.state["question"]
             if same and self._state == "INPUT_REQUIRED":
                 await self._send(_reply(self._job.answers))
         else:
-            await self._send(self._opening())
+            await self._send(self._initial_parts())
         wait = FIRST_POLL
-        while self._state in _UNDER_WAY:
+        while self._state in _IN_PROGRESS:
             if not self._id:
                 raise A2AClientError("it ended its answer without a task or a message")
             await asyncio.sleep(wait)
-            wait = min(wait * 2, SLOWEST_POLL)
-            self._take(await self._fetch())
+            wait = min(wait * 2, MAX_POLL)
+            self._update_from(await self._fetch())
 
     async def cancel(self) -> None:
         if self._id and self.sent:
@@ -180,8 +182,8 @@ class _Call:
         problem += f": {as_text(_joined(said))}" if said else ""
         raise CoveyError(problem, partial=_joined(made) or None)
 
-    def _opening(self) -> list[Any]:
-        """Data is a part of its own only for an agent that says that it reads JSON."""
+    def _initial_parts(self) -> list[Any]:
+        """The first message. The input is a data part only if the card says it accepts JSON."""
         task, card = self._job.task, self._card
         modes = [*card.default_input_modes, *(m for each in card.skills for m in each.input_modes)]
         as_data = isinstance(task.input, dict | list) and "application/json" in modes
@@ -208,25 +210,25 @@ class _Call:
             async with contextlib.aclosing(events):
                 async for event in events:
                     self.accepted = True
-                    self._hear(event)
-                    # A task that goes on may first be shown as it stood, still asking.
+                    self._handle_event(event)
+                    # A resumed task may first be reported in its old state, still asking for input.
                     stale = self._job.state and event.HasField("task")
-                    if self._state not in _UNDER_WAY and not stale:
+                    if self._state not in _IN_PROGRESS and not stale:
                         return
         except A2AClientError:
             if not (self.accepted and self._id):  # Otherwise only the stream is lost, not the task.
                 raise
 
-    def _hear(self, event: Any) -> None:
+    def _handle_event(self, event: Any) -> None:
         if event.HasField("task"):
-            self._take(event.task)
+            self._update_from(event.task)
         elif event.HasField("message"):
             done = types.TaskState.TASK_STATE_COMPLETED
             self._status = types.TaskStatus(state=done, message=event.message)
         elif event.HasField("status_update"):
             update = event.status_update
             self._id, self._context, self._status = update.task_id, update.context_id, update.status
-            if self._state in _UNDER_WAY:
+            if self._state in _IN_PROGRESS:
                 self._say(update.status.message.parts, thinking=True)
         elif event.HasField("artifact_update"):
             update, artifact = event.artifact_update, event.artifact_update.artifact
@@ -237,12 +239,12 @@ class _Call:
                 self._say(artifact.parts)
             parts[len(parts) if update.append else 0 :] = artifact.parts
 
-    def _take(self, task: Any, *, aloud: bool = True) -> None:
+    def _update_from(self, task: Any, *, stream: bool = True) -> None:
         self._id, self._context, self._status = task.id, task.context_id, task.status
         for artifact in task.artifacts:
             known = len(self._artifacts.get(artifact.artifact_id, ()))
             self._artifacts[artifact.artifact_id] = parts = list(artifact.parts)
-            self._say(parts[known:] if aloud else ())
+            self._say(parts[known:] if stream else ())
 
     async def _fetch(self) -> Any:
         return await self._client.get_task(types.GetTaskRequest(id=self._id, history_length=0))
@@ -252,7 +254,7 @@ class _Call:
 
 
 def _relayed(data: Json) -> dict[str, Question]:
-    """The approvals of another covey, each as it was asked there."""
+    """The pending approvals of a remote covey server, each as a question of its own."""
     questions = {}
     approvals = data.get("approvals") if isinstance(data, dict) else None
     for each in approvals if isinstance(approvals, list) else ():
@@ -310,7 +312,7 @@ def _same_origin(url: httpx2.URL, other: str) -> bool:
     return (to.scheme, to.host, to.port) == (url.scheme, url.host, url.port)
 
 
-def _was_turned_away(error: Exception) -> bool:
+def _never_reached_agent(error: Exception) -> bool:
     """Whether the request never reached the agent: there was no connection, or a 4xx answer."""
     return any(
         isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)

@@ -1,4 +1,4 @@
-"""Any program as an agent. It is the project's own code: no sandbox or policy holds it."""
+"""Any program as an agent. It is the project's own code, so no sandbox or policy applies."""
 
 import asyncio
 import contextlib
@@ -24,16 +24,16 @@ from covey.types.text import DecodeError, Decoder
 from covey.types.values import Json, decode, encode
 from covey.types.variables import expanded
 
-KEPT_ERRORS = 64 * 1024
-SHOWN_ERRORS = 2000
+MAX_STDERR_BYTES = 64 * 1024
+SHOWN_STDERR_CHARS = 2000
 # Seconds for the last output to arrive, should a process that left the group still hold the pipes.
-SETTLE = 2
+DRAIN_SECONDS = 2
 _KILL_GROUP_AT_EOF = 'read line || kill -s KILL -- "-$0"'
 
 
 class CommandAdapter(BuiltIn):
     file_kinds = ALL_FILES
-    gets_true_values = True
+    gets_unmasked_task = True
 
     async def run(self, target: CommandAgent, job: Job) -> Json:
         job.may_have_effects = False
@@ -61,7 +61,7 @@ class CommandAdapter(BuiltIn):
             self.words(target)
 
     def words(self, target: CommandAgent) -> list[str]:
-        """With variables filled in, and the program's full path."""
+        """The command line, with variables expanded and the program's full path."""
         for secret in target.secrets(self.env):
             self.secrets.add(secret)
         target.require_variables(self.env)
@@ -84,7 +84,7 @@ class CommandAdapter(BuiltIn):
         who: str,
         job: Job | None = None,
     ) -> str:
-        """All of stdout, if the program succeeds. No process of its group outlives this."""
+        """Run the program and return its stdout. Its whole process group is killed at the end."""
         child = _Child(stdin, target.max_bytes, job.say if job else len)
         try:
             # A session of its own: Ctrl-C must not end a call that covey is letting finish.
@@ -99,7 +99,7 @@ class CommandAdapter(BuiltIn):
                 job.may_have_effects = True
             await child.tie_to_this_process()
             await asyncio.wait([child.ended], timeout=target.timeout)
-            slow = not child.ended.done()
+            timed_out = not child.ended.done()
         except OSError as error:
             advice = ". Send the task on stdin" * (error.errno == errno.E2BIG)
             raise CoveyError(f"{who} cannot start: {error.strerror}{advice}") from None
@@ -107,10 +107,10 @@ class CommandAdapter(BuiltIn):
             await child.stop()
         child.add_output(b"", final=True)
         text = "".join(child.pieces)
-        if slow:
+        if timed_out:
             what = f"was killed after {target.timeout:g} s. It may or may not have taken effect"
             kind = "unknown_outcome"
-        elif child.flooded:
+        elif child.over_limit:
             what = f"was killed for writing over {target.max_bytes:,} bytes. Raise max_bytes"
             kind, text = "unknown_outcome", ""
         elif (status := child.status or 0) < 0:
@@ -122,10 +122,10 @@ class CommandAdapter(BuiltIn):
             kind = "result"
         else:
             return text
-        # Redacted before it is cut, or the cut could leave half of a secret.
-        said = self.secrets.redact(child.errors.decode(errors="replace")).strip()
-        said = said if len(said) <= SHOWN_ERRORS else f"…{said[-SHOWN_ERRORS:]}"
-        problem = f"{who} {what}." + f"\nThe end of its stderr:\n{said}" * bool(said)
+        # Redact before clipping, or the clip could leave half of a secret.
+        stderr = self.secrets.redact(child.errors.decode(errors="replace")).strip()
+        stderr = stderr if len(stderr) <= SHOWN_STDERR_CHARS else f"…{stderr[-SHOWN_STDERR_CHARS:]}"
+        problem = f"{who} {what}." + f"\nThe end of its stderr:\n{stderr}" * bool(stderr)
         raise CoveyError(problem, kind=kind, partial=text or None)
 
     def _folder(self, target: CommandAgent) -> Path:
@@ -147,10 +147,10 @@ def _as_argument(text: str, program: str) -> str:
 
 
 class _Child(asyncio.SubprocessProtocol):
-    def __init__(self, stdin: bytes, most: int, say: Callable[[str], object]) -> None:
+    def __init__(self, stdin: bytes, max_bytes: int, say: Callable[[str], object]) -> None:
         loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = loop.create_future()
-        """It has exited, or has written too much."""
+        """Resolves when the program has exited or has written too much."""
         self.status: int | None = None
         self.pieces: list[str] = []
         self.errors = b""
@@ -159,14 +159,14 @@ class _Child(asyncio.SubprocessProtocol):
         self._process: asyncio.SubprocessTransport | None = None
         self._watcher: asyncio.subprocess.Process | None = None
         self._decoder = Decoder()
-        self._stdin, self._room, self._say = stdin, most, say
+        self._stdin, self._bytes_left, self._say = stdin, max_bytes, say
 
     @property
-    def flooded(self) -> bool:
-        return self._room < 0
+    def over_limit(self) -> bool:
+        return self._bytes_left < 0
 
     async def tie_to_this_process(self) -> None:
-        """If it outlived a crash, it could still be at work when a resume runs it again."""
+        """Have the program killed if covey dies, or it could overlap with a resume's rerun."""
         if sys.platform != "win32" and self._process is not None:
             self._watcher = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", _KILL_GROUP_AT_EOF, str(self._process.get_pid())),
@@ -177,11 +177,11 @@ class _Child(asyncio.SubprocessProtocol):
             )
 
     async def stop(self) -> None:
-        """Also after a clean exit, for any children that it left."""
+        """Kill the process group, even after a clean exit, which may have left children."""
         if self._process is None:
             return
         pid = self._process.get_pid()
-        with contextlib.suppress(OSError):  # Nothing is left of it.
+        with contextlib.suppress(OSError):  # The processes have already gone.
             if sys.platform != "win32":
                 os.killpg(pid, signal.SIGKILL)
             elif self.status is None:
@@ -190,7 +190,7 @@ class _Child(asyncio.SubprocessProtocol):
         try:
             if self._watcher:
                 await self._watcher.communicate(b"stand down\n")
-            await asyncio.wait([self._closed], timeout=SETTLE)
+            await asyncio.wait([self._closed], timeout=DRAIN_SECONDS)
         finally:
             self._process.close()
 
@@ -203,10 +203,10 @@ class _Child(asyncio.SubprocessProtocol):
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
         if fd == 2:
-            self.errors = (self.errors + data)[-KEPT_ERRORS:]
+            self.errors = (self.errors + data)[-MAX_STDERR_BYTES:]
             return
-        self._room -= len(data)
-        if self.flooded:
+        self._bytes_left -= len(data)
+        if self.over_limit:
             self._end()
         else:
             self.add_output(data)

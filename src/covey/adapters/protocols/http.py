@@ -12,7 +12,7 @@ from yarl import URL
 from covey.adapters.base import BuiltIn
 from covey.adapters.declared import HttpAgent
 from covey.adapters.job import Job
-from covey.adapters.protocols.payload import found_at, payload, shaped
+from covey.adapters.protocols.payload import payload, render_template, value_at
 from covey.adapters.task_parts import ALL_FILES
 from covey.execution.threads import invoke
 from covey.models.connections import proxy_for
@@ -30,7 +30,7 @@ _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aioht
 
 class HttpAdapter(BuiltIn):
     file_kinds = ALL_FILES
-    gets_true_values = True
+    gets_unmasked_task = True
 
     async def run(self, target: HttpAgent, job: Job) -> Json:
         job.may_have_effects = False
@@ -39,7 +39,7 @@ class HttpAdapter(BuiltIn):
         url, headers = self._address(target)
         body = None
         if target.request is not None:
-            body = encode(await shaped(target.request, job, self.env))
+            body = encode(await render_template(target.request, job, self.env))
         elif target.method != "GET":
             body = encode(payload(job))
         else:
@@ -72,32 +72,34 @@ class _Exchange:
         self._secrets, self._target, self._job, self._url = adapter.secrets, target, job, url
 
     async def result(self, headers: Mapping[str, str], body: bytes | None) -> Json:
-        patience = aiohttp.ClientTimeout(total=self._target.timeout, sock_connect=CONNECT_SECONDS)
-        usual = {"Accept": "application/json, text/event-stream, */*;q=0.5"}
-        usual |= {} if body is None else {"Content-Type": "application/json"}
+        timeouts = aiohttp.ClientTimeout(total=self._target.timeout, sock_connect=CONNECT_SECONDS)
+        defaults = {"Accept": "application/json, text/event-stream, */*;q=0.5"}
+        defaults |= {} if body is None else {"Content-Type": "application/json"}
         proxy = await invoke(partial(proxy_for, str(self._url)))
         self._job.may_have_effects = self._target.method != "GET"
         try:
             # A session for each call, so that no cookie passes from one user's call to another's.
             async with (
-                aiohttp.ClientSession(timeout=patience, headers=usual, proxy=proxy) as session,
+                aiohttp.ClientSession(timeout=timeouts, headers=defaults, proxy=proxy) as session,
                 await self._send(session, headers, body) as response,
             ):
                 if 400 <= response.status < 500:
                     self._job.may_have_effects = False
                 if response.status >= 300:
-                    raise await self._refusal(response)
+                    raise await self._status_error(response)
                 if response.content_type == "text/event-stream":
                     return await self._streamed(response)
-                return await self._whole(response)
+                return await self._read_body(response)
         except _NOT_SENT as error:
             self._job.may_have_effects = False
             why = getattr(error, "strerror", None) or type(error).__name__
             problem = self._error(f"cannot be reached ({why}). Start it, or correct the url")
         except TimeoutError:
-            problem = self._doubt(f"gave no whole answer within {self._target.timeout or 0:g} s")
+            problem = self._in_doubt_error(
+                f"gave no whole answer within {self._target.timeout or 0:g} s"
+            )
         except aiohttp.ClientError as error:
-            problem = self._doubt(f"dropped the connection ({type(error).__name__})")
+            problem = self._in_doubt_error(f"dropped the connection ({type(error).__name__})")
         # Raised out here so that the client's error, which quotes the URL, is not its context.
         raise problem
 
@@ -111,13 +113,13 @@ class _Exchange:
             response = await session.request(
                 method, url, headers=headers, data=body, allow_redirects=False
             )
-            if response.status not in repeating or not (to := _next_stop(url, response)):
+            if response.status not in repeating or not (to := _redirect_target(url, response)):
                 return response
             response.close()
             url = to
         raise self._error(f"redirects more than {MAX_REDIRECTS} times")
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> CoveyError:
+    async def _status_error(self, response: aiohttp.ClientResponse) -> CoveyError:
         what = f"answered HTTP {response.status} {response.reason or ''}".strip()
         if response.status < 400:
             what += ", a redirect that covey does not follow. Give the final address as its url"
@@ -127,9 +129,9 @@ class _Exchange:
                 while chunk := await response.content.read(QUOTED_BYTES - len(said)):
                     said += chunk
             what += f": {self._quoted(said.decode(errors='replace'))}" * bool(said.strip())
-        return self._doubt(what) if response.status in _IN_DOUBT else self._error(what)
+        return self._in_doubt_error(what) if response.status in _IN_DOUBT else self._error(what)
 
-    async def _whole(self, response: aiohttp.ClientResponse) -> Json:
+    async def _read_body(self, response: aiohttp.ClientResponse) -> Json:
         text = "".join([piece async for piece in self._text(response)])
         value: Json = text
         is_json = bool(re.search(r"[/+]json$", response.content_type))
@@ -173,23 +175,25 @@ class _Exchange:
         decoder = Decoder()
         with contextlib.suppress(ValueError):  # An unknown charset declares nothing.
             decoder = Decoder(codec_name(response.charset or "utf-8"))
-        size, most = 0, self._target.max_bytes
+        size, max_bytes = 0, self._target.max_bytes
         try:
             async for chunk in response.content.iter_any():
-                if (size := size + len(chunk)) > most:
-                    raise self._unusable(f"answered with over {most:,} bytes. Raise max_bytes", "")
+                if (size := size + len(chunk)) > max_bytes:
+                    raise self._unusable(
+                        f"answered with over {max_bytes:,} bytes. Raise max_bytes", ""
+                    )
                 yield decoder.decode(chunk)
             yield decoder.decode(b"", final=True)
         except DecodeError as error:
-            remedy = "It should send UTF-8, or name its charset in Content-Type"
+            advice = "It should send UTF-8, or name its charset in Content-Type"
             raise self._unusable(
-                f"answered, but line {error.line} is {error}. {remedy}", ""
+                f"answered, but line {error.line} is {error}. {advice}", ""
             ) from None
 
     async def _picked(self, value: Json) -> Json:
         if callable(pick := self._target.response):
             return await invoke(partial(pick, value), name=self._job.ctx.key)
-        return found_at(pick or ".", value)
+        return value_at(pick or ".", value)
 
     def _wanted(self, error: LookupError) -> str:
         pick = self._target.response
@@ -198,14 +202,14 @@ class _Exchange:
         )
 
     def _quoted(self, text: str) -> str:
-        # Redacted before it is cut, or the cut could leave half of a secret.
+        # Redact before clipping, or the clip could leave half of a secret.
         return clip(self._secrets.redact(text), 500)
 
     def _unusable(self, what: str, said: str) -> CoveyError:
-        """The request did take effect, and this kind keeps a resume from just repeating it."""
+        """An error for an unusable response. Its kind stops a resume from repeating the request."""
         return self._error(f"{what}: {self._quoted(said)}" if said else what, kind="result")
 
-    def _doubt(self, what: str) -> CoveyError:
+    def _in_doubt_error(self, what: str) -> CoveyError:
         if self._target.method == "GET":
             return self._error(what)
         doubt = f"{what}. The request may or may not have taken effect"
@@ -243,7 +247,7 @@ async def _events(pieces: AsyncIterator[str]) -> AsyncGenerator[tuple[str, str],
         raise aiohttp.ClientPayloadError("the stream ended within an event")
 
 
-def _next_stop(url: URL, response: aiohttp.ClientResponse) -> URL | None:
+def _redirect_target(url: URL, response: aiohttp.ClientResponse) -> URL | None:
     try:
         to = url.join(URL(response.headers["Location"]))
     except (KeyError, ValueError):

@@ -1,4 +1,4 @@
-"""One MCP tool as an agent: a server's, or a local function that answers as one."""
+"""An MCP tool as an agent: a server's tool, or a local function that returns MCP results."""
 
 import contextlib
 import math
@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.declared import McpAgent
-from covey.adapters.inputs import left_over
+from covey.adapters.inputs import unused_parts
 from covey.adapters.job import Job
-from covey.adapters.protocols.payload import shaped
+from covey.adapters.protocols.payload import render_template
 from covey.adapters.task_parts import ALL_FILES
 from covey.agents.first_message import whole_text
 from covey.execution.context import Context, frame_of
@@ -31,7 +31,7 @@ class McpAdapter(BuiltIn):
     """The tool's call is the step with the effect, so the policy and the tool's hints apply."""
 
     file_kinds = ALL_FILES
-    gets_true_values = True
+    gets_unmasked_task = True
 
     async def run(self, target: McpAgent | str, job: Job) -> Json:
         if isinstance(target, str):
@@ -43,14 +43,14 @@ class McpAdapter(BuiltIn):
             handle = partial(_handle, target)
             tool = Tool(name=job.ctx.agent, action="step", invoke=handle, timeout=math.inf)
         if target.arguments is not None:
-            arguments = await shaped(target.arguments, job, None)
+            arguments = await render_template(target.arguments, job, None)
         elif target.tool:
             arguments, dropped = _arguments(job, tool.parameters)
             known = ", ".join(tool.parameters.get("properties", {})) or "none"
             job.refuse_dropped(dropped, f"Its tool's arguments are: {known}. {_ADVICE}")
         else:
             arguments = job.values
-            job.refuse_dropped(left_over(job, arguments), _ADVICE)
+            job.refuse_dropped(unused_parts(job, arguments), _ADVICE)
         if not isinstance(arguments, dict):
             raise ConfigError(f'the arguments of "{job.ctx.agent}" should be a mapping')
         if job.on_interrupt:
@@ -59,7 +59,7 @@ class McpAdapter(BuiltIn):
 
 
 def _arguments(job: Job, schema: Json) -> tuple[Arguments, Task]:
-    """The input's keys, and what they leave out. One text that is lacking gets the rest."""
+    """The tool's arguments and the task's unused parts. One missing text argument gets the rest."""
     task, known = job.task, schema.get("properties", {})
     given = task.input
     if given is None:

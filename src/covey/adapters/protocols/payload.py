@@ -1,4 +1,4 @@
-"""A task as JSON for a service or a program, and the way back out of its answer."""
+"""Builds a task's JSON for a service or a program, and picks the result out of the response."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -38,8 +38,8 @@ def _attachment(file: File) -> dict[str, str]:
     return data | {"encoding": file.encoding} if file.encoding else data
 
 
-async def shaped(template: Json, job: Job, env: Mapping[str, str] | None) -> Json:
-    """What a function makes of the task, or a template filled in from it and from `env`.
+async def render_template(template: Json, job: Job, env: Mapping[str, str] | None) -> Json:
+    """Fill in a template from the task and `env`, or call `template` if it is a function.
 
     A template that has no placeholder for a part of the task fails the call.
     """
@@ -50,7 +50,7 @@ async def shaped(template: Json, job: Job, env: Mapping[str, str] | None) -> Jso
     def value(path: str) -> Json:
         used.add(path)
         try:
-            return job.transcript if path == "text" else found_at(path, fields)
+            return job.transcript if path == "text" else value_at(path, fields)
         except LookupError:
             problem = f'"{job.ctx.agent}" needs {{{path}}}, which its task does not have'
             raise InputRefused(problem) from None
@@ -113,7 +113,7 @@ def template_mistakes(template: Json, place: Place = ()) -> Iterator[tuple[Place
             yield from template_mistakes(item, (*place, index))
 
 
-def found_at(path: str, value: Json) -> Json:
+def value_at(path: str, value: Json) -> Json:
     """Follow keys and indexes, as in `choices.0.text`. `.` is the whole. Raises `LookupError`."""
     for part in filter(None, path.split(".")):
         if isinstance(value, list) and re.fullmatch(r"-?[0-9]+", part):

@@ -1,4 +1,4 @@
-"""What OpenAI's Assistants did, over Responses: hosted tools and a conversation on the server."""
+"""OpenAI Assistants, rebuilt on the Responses API: hosted tools and a server-side conversation."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,7 @@ from covey.types.values import Json, as_text, digest
 _NOTE = "openai-conversation"
 _HOSTED = ("file_search", "code_interpreter", "web_search", "mcp")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_OURS = {"model", "instructions", "tools", "input", "stream", "store", "background"}
+_RESERVED = {"model", "instructions", "tools", "input", "stream", "store", "background"}
 _SHARED = {"conversation", "previous_response_id"}
 
 
@@ -49,7 +49,7 @@ class OpenAIAssistant(Options):
     @field_validator("options")
     @classmethod
     def _not_ours(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        if taken := options.keys() & (_OURS | _SHARED):
+        if taken := options.keys() & (_RESERVED | _SHARED):
             raise ValueError(f"covey decides {min(taken)}. Remove it.")
         return options
 
@@ -72,9 +72,9 @@ class Assistants(BuiltIn):
 
         request = _request(target, job) | {"model": name.partition("/")[2]}
         conversation, unseen = None, job.history
-        # Only the agent that was run has the session's turns, and those never overlap.
+        # Only the top-level agent has the session's turns, and those turns never overlap.
         if job.ctx.session is not None and frame.depth == 0:
-            if conversation := await _continued(job, client, access):
+            if conversation := await _reusable_conversation(job, client, access):
                 unseen = []
             else:
                 conversation = (await client.conversations.create(**access)).id
@@ -89,8 +89,8 @@ class Assistants(BuiltIn):
         response = await _streamed(job, client, request | access, name)
         answer = _answer(response, job.ctx.agent)
         if conversation:
-            spoken = _spoken(job.history, _as_recorded(job, answer))
-            frame.note(_NOTE, [conversation, response.output[-1].id, spoken])
+            history_digest = _history_digest(job.history, _as_recorded(job, answer))
+            frame.note(_NOTE, [conversation, response.output[-1].id, history_digest])
         return answer
 
 
@@ -110,13 +110,13 @@ def _request(target: OpenAIAssistant, job: Job) -> dict[str, Any]:
             request["extra_body"]["text"] = {**target.options.get("text", {}), "format": form}
         else:
             instructions.append(Output(job.schema, job.ctx.agent).instruction)
-    # As a message, they would be added to the conversation again at each turn.
+    # Sent as a message, the instructions would be added to the conversation again at each turn.
     given = {"instructions": "\n\n".join(filter(None, instructions)), "tools": list(target.tools)}
     return request | {key: value for key, value in given.items() if value}
 
 
-async def _continued(job: Job, client: Any, access: Mapping[str, Any]) -> str | None:
-    """The last turn's conversation, if it still says just what covey's own history does.
+async def _reusable_conversation(job: Job, client: Any, access: Mapping[str, Any]) -> str | None:
+    """The id of the last turn's conversation, if it still matches covey's own history.
 
     A hook may have changed that turn's result. A turn that crashed, or that has since been erased,
     may have added to the conversation. OpenAI may have deleted it.
@@ -127,8 +127,8 @@ async def _continued(job: Job, client: Any, access: Mapping[str, Any]) -> str | 
     note = await frame_of(job.ctx).run.services.last_turns_note(_NOTE, job.ctx)
     if not (note and history):
         return None
-    conversation, last_item, spoken = note
-    if spoken != _spoken(history[:-2], history[-1]["content"]):
+    conversation, last_item, history_digest = note
+    if history_digest != _history_digest(history[:-2], history[-1]["content"]):
         return None
     try:
         page = await client.conversations.items.list(conversation, limit=1, order="desc", **access)
@@ -137,12 +137,12 @@ async def _continued(job: Job, client: Any, access: Mapping[str, Any]) -> str | 
     return conversation if [item.id for item in page.data] == [last_item] else None
 
 
-def _spoken(history: list[dict[str, str]], answer: str) -> str:
+def _history_digest(history: list[dict[str, str]], answer: str) -> str:
     return digest([history, answer])
 
 
 def _as_recorded(job: Job, answer: str) -> str:
-    """As the next turn's history will have it."""
+    """The answer as it will appear in the next turn's history."""
     try:
         return answer if job.schema is None else as_text(Output(job.schema, "").parse(answer))
     except ValueError:

@@ -30,7 +30,7 @@ _UNREADABLE = (
     *(f"Read(**/{name})" for name in CREDENTIAL_FILES),
     *(f"Read(**/{name}/**)" for name in (".covey", *sorted(CREDENTIAL_FOLDERS))),
 )
-# Each count as the API names it, and as the program's totals do.
+# Maps each token count's name in the API to its name in Claude Code's totals.
 _COUNTS = {
     "input_tokens": "inputTokens",
     "output_tokens": "outputTokens",
@@ -60,16 +60,16 @@ class Claude(BuiltIn):
             try:
                 await client.query(_prompt(job))
                 async for message in client.receive_response():
-                    listener.hear(message)
+                    listener.handle(message)
             except asyncio.CancelledError:
-                # Merely disconnected, the program would go on working for several seconds.
+                # After a mere disconnect, Claude Code would keep working for several seconds.
                 with suppress(Exception):
                     await asyncio.wait_for(client.interrupt(), _INTERRUPT_SECONDS)
                 raise
         return listener.answer()
 
     def _options(self, given: ClaudeAgentOptions, job: Job) -> ClaudeAgentOptions:
-        # Its automatic memory is kept by folder, and so would pass from one user to the next.
+        # Claude Code keeps automatic memory per folder, so it would leak from one user to the next.
         env = variables(self.env, "ANTHROPIC_", "CLAUDE_CODE_")
         env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", **given.env}
         for secret in secrets_in(env):
@@ -79,7 +79,7 @@ class Claude(BuiltIn):
             "cwd": given.cwd or job.ctx.workspace,
             "disallowed_tools": [*given.disallowed_tools, *_UNREADABLE],
             "include_partial_messages": True,
-            # Or an "@/path" in another agent's result would have it read that file.
+            # Otherwise an "@/path" in another agent's result would make Claude read that file.
             "verbatim_prompts": True,
         }
         if given.setting_sources is None:  # Settings in the workspace could run hooks.
@@ -93,7 +93,7 @@ class Claude(BuiltIn):
 
 
 def _permissions(given: ClaudeAgentOptions) -> dict[str, Any]:
-    """Unless the author has chosen otherwise, it reads, and does what `allowed_tools` lists."""
+    """By default, Claude may only read files and use the tools that `allowed_tools` lists."""
     if given.permission_mode:
         return {}
     if given.can_use_tool or given.permission_prompt_tool_name:
@@ -126,7 +126,7 @@ class _Listener:
         self._usage: dict[str, Any] = {}
         self._reported: Counter[str] = Counter()
 
-    def hear(self, message: Any) -> None:
+    def handle(self, message: Any) -> None:
         if isinstance(message, StreamEvent) and message.parent_tool_use_id is None:
             self._stream(message.event)
         elif isinstance(message, AssistantMessage):
@@ -154,15 +154,15 @@ class _Listener:
     def _report_the_rest(self, totals: Mapping[str, Any]) -> None:
         """The calls of sub-agents, and the program's own, show only in the totals."""
         # The stream and the totals may spell the main model differently.
-        for model in sorted(totals, key=lambda name: not _same(name, self._model)):
+        for model in sorted(totals, key=lambda name: not _same_model(name, self._model)):
             total = Counter({name: totals[model].get(key, 0) for name, key in _COUNTS.items()})
             rest, self._reported = total - self._reported, self._reported - total
             self._report(totals[model].get("canonicalModel") or model, rest)
 
     def _report(self, model: str, counts: Mapping[str, int]) -> None:
-        fresh, output, read, written = (counts[name] for name in _COUNTS)
+        uncached, output, read, written = (counts[name] for name in _COUNTS)
         self._job.used(
-            fresh + read + written,
+            uncached + read + written,
             output,
             model=model,
             cached_tokens=read,
@@ -186,5 +186,5 @@ class _Listener:
         return result.result if result.structured_output is None else result.structured_output
 
 
-def _same(one: str, other: str) -> bool:
+def _same_model(one: str, other: str) -> bool:
     return one in other or other in one

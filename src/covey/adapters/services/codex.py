@@ -20,12 +20,12 @@ from covey.types.schema import Options
 from covey.types.secrets import Secrets
 from covey.types.values import Json
 
-_CAUTIOUS = {
+_SAFE_DEFAULTS = {
     "web_search": "disabled",
     # Memories would pass from one user to the next, and sub-agents' tokens go unreported.
     "features.memories": False,
     "agents.enabled": False,
-    # Its commands are not to see variables that are named like keys and tokens.
+    # Hide variables that are named like keys and tokens from the commands that Codex runs.
     "shell_environment_policy.ignore_default_excludes": False,
 }
 _TEXT_ITEMS = ("userMessage", "agentMessage", "reasoning")
@@ -63,12 +63,12 @@ class Codex(BuiltIn):
         client = self._sdk.CodexClient(config, _decline)
         client.start()  # Not in the thread, where it could start after it had been closed.
         try:
-            return await job.in_thread(_converse, client, target, job)
+            return await job.in_thread(_run_turn, client, target, job)
         finally:
             await asyncio.shield(job.in_thread(client.close))
 
     def _provider(self, target: CodexAgent) -> tuple[str, ...]:
-        """Left alone, the program ignores the usual variables and uses `codex login`."""
+        """Config overrides without which Codex ignores `OPENAI_*` and uses `codex login`."""
         key, url = self.env.get("OPENAI_API_KEY"), self.env.get("OPENAI_BASE_URL")
         if "model_provider" in target.options or not (key or url):
             return ()
@@ -83,7 +83,7 @@ def _decline(method: str, _: Json) -> Json:
     return {"decision": "decline"} if is_approval else {}
 
 
-def _converse(client: Any, target: CodexAgent, job: Job) -> str:
+def _run_turn(client: Any, target: CodexAgent, job: Job) -> str:
     text, schema = job.transcript, strict(job.schema, GPT)
     if job.schema is not None and schema is None:
         text += "\n\n" + Output(job.schema, job.ctx.agent).instruction
@@ -98,7 +98,7 @@ def _converse(client: Any, target: CodexAgent, job: Job) -> str:
             "sandbox": target.sandbox,
             "approvalPolicy": "never",
             "ephemeral": True,
-            "config": _CAUTIOUS | dict(target.options),
+            "config": _SAFE_DEFAULTS | dict(target.options),
         }
     )
     job.may_have_effects = True

@@ -28,13 +28,13 @@ _ACTIONS: Mapping[str, str] = {
     "refactor": "Make the code clearer without changing what it does.",
     "chat": "",
 }
-# Which of these a model gets depends on its maker.
+# Which of these tools a model gets depends on the model's vendor.
 _TOOLS = {"read": ("view", "glob", "grep", "rg"), "write": ("create", "edit", "apply_patch")}
 _TOKENS = ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
-_PLAIN = ("PATH", "HOME", "LANG", "LC_", "TMP", "TEMP", "XDG_", "SYSTEMROOT", "USERPROFILE")
+_SYSTEM = ("PATH", "HOME", "LANG", "LC_", "TMP", "TEMP", "XDG_", "SYSTEMROOT", "USERPROFILE")
 _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "NODE_EXTRA_CA_CERTS", "GH_HOST")
 # The SDK's default is a minute, and it has no value for "none". covey's own limits apply.
-_A_YEAR = 365 * 24 * 3600
+_YEAR_SECONDS = 365 * 24 * 3600
 
 
 class CopilotAgent(Options):
@@ -60,7 +60,7 @@ class Copilot(BuiltIn):
         self._sdk = imported("copilot", "github-copilot-sdk")
         self._rpc = imported("copilot.rpc", "github-copilot-sdk")
         self._token = next(filter(None, map(env.get, _TOKENS)), None)
-        self._variables = variables(env, "COPILOT_", *_PLAIN, *_NETWORK, *map(str.lower, _NETWORK))
+        self._variables = variables(env, "COPILOT_", *_SYSTEM, *_NETWORK, *map(str.lower, _NETWORK))
         for secret in (self._token, *secrets_in(self._variables)):
             secrets.add(secret)
 
@@ -77,7 +77,7 @@ class Copilot(BuiltIn):
             {"type": "blob", "data": f.base64, "mimeType": f.media_type, "displayName": f.name}
             for f in job.images
         ]
-        # In this mode and with a home of its own, it keeps no memory and loads no hook or plugin.
+        # In empty mode, with a temporary home, Copilot keeps no memory and loads no hook or plugin.
         with tempfile.TemporaryDirectory(prefix="covey-", ignore_cleanup_errors=True) as home:
             client = await job.in_thread(  # The first time, this may download the program.
                 self._sdk.CopilotClient,
@@ -92,7 +92,7 @@ class Copilot(BuiltIn):
                 await client.start()
                 session = await client.create_session(**self._session(target, job))
                 reply = await session.send_and_wait(
-                    job.transcript, attachments=attachments or None, timeout=_A_YEAR
+                    job.transcript, attachments=attachments or None, timeout=_YEAR_SECONDS
                 )
             finally:
                 await asyncio.shield(client.force_stop())
@@ -103,8 +103,8 @@ class Copilot(BuiltIn):
     def _provider(self, target: CopilotAgent) -> dict[str, Any] | None:
         names = ("base_url", "type", "api_key", "wire_api")
         found = {name: self.env.get(f"COPILOT_PROVIDER_{name.upper()}") for name in names}
-        usual = {name: value for name, value in found.items() if value and found["base_url"]}
-        provider: dict[str, Any] = dict(target.provider or usual)
+        from_env = {name: value for name, value in found.items() if value and found["base_url"]}
+        provider: dict[str, Any] = dict(target.provider or from_env)
         for secret in (provider.get("api_key"), provider.get("bearer_token")):
             self.secrets.add(secret)
         return provider or None
@@ -123,20 +123,20 @@ class Copilot(BuiltIn):
             "available_tools": [f"builtin:{t}" for kind in target.allow for t in _TOOLS[kind]],
             "on_permission_request": partial(self._decide, target, job),
             "streaming": True,
-            "on_event": partial(_hear, job),
+            "on_event": partial(_handle_event, job),
         }
 
     def _decide(self, target: CopilotAgent, job: Job, request: Any, _: object) -> Any:
         allowed = request.kind in target.allow and not request.managed_approval_required
         if allowed and _stays_within(job.ctx.workspace.resolve(), request):
-            if request.kind == "write":  # Its only tools with effects, and each call asks here.
+            if request.kind == "write":  # Only writes have effects, and each one asks here.
                 job.may_have_effects = True
             return self._rpc.PermissionDecisionApproveOnce()
         return self._rpc.PermissionDecisionReject(feedback="You may not do that here.")
 
 
 def _stays_within(root: Path, request: Any) -> bool:
-    """It writes no hidden file or folder: keys, the journal and git's hooks are kept in those."""
+    """Whether all paths are under `root`. Hidden paths (keys, journal, git hooks) are read-only."""
     writes = request.kind == "write"
     paths = [request.file_name if writes else request.path]
     for edit in (writes and request.file_edits) or ():
@@ -149,7 +149,7 @@ def _stays_within(root: Path, request: Any) -> bool:
     return True
 
 
-def _hear(job: Job, event: Any) -> None:
+def _handle_event(job: Job, event: Any) -> None:
     data = event.data
     match event.type.value:
         case "assistant.message_delta":

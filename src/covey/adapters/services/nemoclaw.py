@@ -20,8 +20,8 @@ Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 # The task comes on stdin, since `openshell` refuses line breaks in arguments. The shell inside
 # reads only this fixed text, and is a login shell for the sandbox's proxy settings.
 _OPENCLAW = 'exec openclaw agent --agent "$1" --session-id "$2" "--message=$(cat)"'
-# For `openshell` to end the command itself, before it is killed and can no longer do that.
-GRACE = 15
+# Extra time for `openshell` to stop the command, which it cannot do once covey has killed it.
+GRACE_SECONDS = 15
 
 
 class NemoClawAgent(Options):
@@ -68,4 +68,4 @@ class NemoClawAdapter(BuiltIn):
             ) from None
         gateway = ["--gateway", target.gateway] if target.gateway else []
         args = ["openshell", "sandbox", verb, *gateway, *rest]
-        return commands, CommandAgent(args=args, timeout=target.timeout + GRACE)
+        return commands, CommandAgent(args=args, timeout=target.timeout + GRACE_SECONDS)

@@ -48,7 +48,7 @@ class OpenClawAdapter(Adapter):
 def as_skill(runtime: Any, **options: Any) -> Callable[[str, Json], Awaitable[Json]]:
     """A `call_skill(name, params)` that runs a runtime's agents, each call with these `options`.
 
-    Whoever calls it chooses the task, and nothing else about the run.
+    The caller of `call_skill` chooses the task, and nothing else about the run.
     """
 
     async def call_skill(name: str, params: Json) -> Json:
@@ -69,7 +69,7 @@ def _task_of(params: Json) -> dict[str, Any]:
     if not isinstance(params, Mapping):
         raise ConfigError('params should be a mapping, such as {"prompt": "..."}')
     try:
-        # By content only: a path would let the caller read any file.
+        # Accept only content: a path would let the caller read any file.
         files = [
             File.from_json({"encoding": "utf-8", **each}) for each in params.get("files") or ()
         ]

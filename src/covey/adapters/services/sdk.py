@@ -1,4 +1,4 @@
-"""What the adapters of makers' SDKs have in common."""
+"""Helpers shared by the adapters for vendors' SDKs."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -8,7 +8,7 @@ from covey.types.errors import ConfigError
 
 
 def imported(module: str, package: str) -> Any:
-    """Call this while the adapter is built, which is off the event loop."""
+    """Import an optional SDK. Call this while the adapter is built, which is off the event loop."""
     try:
         return import_module(module)
     except ImportError as error:
@@ -16,7 +16,7 @@ def imported(module: str, package: str) -> Any:
 
 
 def variables(env: Mapping[str, str], *prefixes: str) -> dict[str, str]:
-    """A program gets its own part of the project's `.env`, and not the rest."""
+    """The variables with these prefixes, so that a program does not get the whole `.env`."""
     return {name: value for name, value in env.items() if name.startswith(prefixes)}
 
 

@@ -106,7 +106,7 @@ def _contents(job: Job) -> Json:
 
 
 def _config(target: VertexAgent, job: Job) -> dict[str, Any]:
-    # The SDK's own tool loop would be a second one, with no policy and no journal.
+    # Disable the SDK's own tool loop, which would bypass covey's policy and journal.
     config = {**target.options, "automatic_function_calling": {"disable": True}}
     if target.instructions:
         config["system_instruction"] = target.instructions

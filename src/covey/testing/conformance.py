@@ -32,10 +32,10 @@ TIMEOUT = 60
 
 
 class Brain:
-    """Stands for the model or service behind an agent. Have the agent's fake one call `answer`."""
+    """Stands in for an agent's model or service. Have the agent's fake model call `answer`."""
 
     INPUT_TOKENS, OUTPUT_TOKENS = 700, 30
-    """What that fake should report for each answer."""
+    """The usage that the fake model should report for each answer."""
 
     def __init__(self) -> None:
         self.heard: list[str] = []
@@ -55,7 +55,7 @@ class Brain:
 def _test(test: Callable[[S], Awaitable[None]]) -> Callable[[S], None]:
     """Each test has an event loop, a journal and a brain of its own, and needs no pytest plugin."""
 
-    async def play(self: S) -> None:
+    async def run_async(self: S) -> None:
         async with AsyncExitStack() as self._stack:
             self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
             self.brain = Brain()
@@ -65,7 +65,7 @@ def _test(test: Callable[[S], Awaitable[None]]) -> Callable[[S], None]:
                 self.brain._go.set()
 
     def run(self: S) -> None:
-        asyncio.run(play(self))
+        asyncio.run(run_async(self))
 
     wraps(test)(run).__dict__.pop("__wrapped__")
     return run
@@ -193,7 +193,7 @@ class Basics(_Suite):
     @_test
     async def test_a_cancel_leaves_no_task_and_it_can_be_used_again(self) -> None:
         runtime = self._runtime(self.make(self.brain))
-        await runtime.run(NAME, "First.")  # Which may start tasks that are meant to last.
+        await runtime.run(NAME, "First.")  # This may start long-lived tasks.
         lasting = asyncio.all_tasks()
         self.brain._asked.clear()
         self.brain._go.clear()

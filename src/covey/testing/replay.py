@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 async def assert_replays(
     runtime: "Runtime", export: str | os.PathLike[str], *, deps: Any = None
 ) -> Outcome:
-    """Fail, showing the difference, unless `runtime`'s agents still do what that run's did."""
+    """Fail with the differences unless `runtime`'s agents still behave as in the exported run."""
     __tracebackhide__ = True
     replay = await runtime.replay(Path(export), deps=deps)
     if replay.differences:

@@ -1,4 +1,4 @@
-"""A model that says what it is told to."""
+"""A model that gives scripted replies."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -76,15 +76,15 @@ class ScriptedModel:
     async def reply(self, request: Request, listener: Listener) -> Reply:
         self.requests.append(request)
         try:
-            said = self._next(request)
-            while callable(said) and not isinstance(said, type):
-                said = await resolved(said(request))
-        except AssertionError as error:  # A parent may get over the failure of this step.
+            item = self._next(request)
+            while callable(item) and not isinstance(item, type):
+                item = await resolved(item(request))
+        except AssertionError as error:  # A parent may catch this failure, so remember it.
             self._unexpected.append(str(error) or f'a request of "{request.agent}" was refused')
             raise
-        if isinstance(said, BaseException | type):
-            raise said
-        reply = said if isinstance(said, Reply) else _reply(said, request, self.max_output)
+        if isinstance(item, BaseException | type):
+            raise item
+        reply = item if isinstance(item, Reply) else _reply(item, request, self.max_output)
         listener.alive()
         if reply.message.thinking:
             listener.thinking(reply.message.thinking)
@@ -104,14 +104,14 @@ def _queued(script: Any) -> deque[Any] | Callable[[Request], Any]:
     if callable(script):
         function: Callable[[Request], Any] = script
         return function
-    # These can be iterated over too, but each is one reply.
+    # Strings, mappings and Pydantic objects are iterable, but each is a single reply.
     single = isinstance(script, str | Mapping | BaseModel) or not isinstance(script, Iterable)
     return deque([script] if single else script)
 
 
-def _reply(said: Any, request: Request, max_output: int | None) -> Reply:
-    has_calls = isinstance(said, list | tuple) and any(isinstance(p, ToolUse) for p in said)
-    parts = said if has_calls else [said]
+def _reply(item: Any, request: Request, max_output: int | None) -> Reply:
+    has_calls = isinstance(item, list | tuple) and any(isinstance(p, ToolUse) for p in item)
+    parts = item if has_calls else [item]
     text = "".join(as_text(plain(part)) for part in parts if not isinstance(part, ToolUse))
     calls = tuple(
         replace(part, id=part.id or f"call_{len(request.messages)}_{number}")

@@ -1,4 +1,4 @@
-"""From a workflow's keys to its pattern."""
+"""Builds a workflow of the right pattern from its YAML keys."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -54,11 +54,11 @@ def workflow_from(name: str | None, keys: Any) -> Workflow[Any]:
     return PATTERNS[head.pattern].validated(name or head.name or head.pattern, own)
 
 
-def restored(definition: Mapping[str, Any], today: Agent | None) -> Workflow[Any]:
-    """The workflow as it was recorded, with today's rules, and today's caps to let it go on."""
+def restored(definition: Mapping[str, Any], current: Agent | None) -> Workflow[Any]:
+    """The recorded workflow, with the current restrictions, limits and budget for the resume."""
     workflow = workflow_from(None, definition)
-    if isinstance(today, Workflow):
-        now = today.traits
+    if isinstance(current, Workflow):
+        now = current.traits
         workflow.traits = replace(
             workflow.traits, limits=now.limits, budget=now.budget, restrictions=now.restrictions
         )

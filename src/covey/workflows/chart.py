@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 Shape: TypeAlias = Literal["agent", "workflow", "point", "choice", "person", "trouble", "box"]
 Ends = list[tuple[str, str]]
-"""Arrows that have yet to arrive: the node that each leaves, and its label."""
+"""Arrows that have no target yet, each as its start node and its label."""
 
 _SHAPES = {
     "agent": "[{}]",
@@ -18,7 +18,7 @@ _SHAPES = {
     "person": "{{{{{}}}}}",
     "trouble": ">{}]",
 }
-# All but what is plain text everywhere in Mermaid, in its Markdown and in HTML.
+# What must be escaped, because Mermaid, its Markdown or HTML could give it a meaning.
 _SPECIAL = re.compile(
     r"[^\w .,'=!?+/():%-]|\b_|_\b|:(?! )|%(?=%)|^[-+]|(?<=\d)[.)](?= )|(?<=direction) |(?<=www)\."
 )
@@ -31,10 +31,10 @@ class Node:
     label: str
     shape: Shape
     box: str | None
-    """The node that it is drawn in."""
+    """The id of the box that contains this node."""
     agent: str = ""
     step: str = ""
-    """What the step that it stands for is called, if that is known beforehand."""
+    """The name of the step that this node stands for, if known before the run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class Chart:
     nodes: dict[str, Node] = field(default_factory=dict)
     arrows: list[Arrow] = field(default_factory=list)
     boxes: list[str] = field(default_factory=list)
-    """Those that are being filled, outermost first."""
+    """The ids of the boxes that are open for new nodes, outermost first."""
 
     def node(self, label: str, shape: Shape = "agent", *, agent: str = "", step: str = "") -> str:
         id = f"n{len(self.nodes) + 1}"
@@ -71,7 +71,7 @@ class Chart:
         return self.join(ends, self.node(label, shape, step=step))[0][0]
 
     def mermaid(self) -> str:
-        # Arrows come last, since one inside a subgraph would pull its nodes in.
+        # Arrows come last, since an arrow inside a subgraph would pull its nodes into the subgraph.
         return "\n".join(["flowchart TD", *self._lines(None, "  "), *map(_line, self.arrows)])
 
     def _lines(self, box: str | None, indent: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Mistakes in a workflow that show only beside its agents: what conditions and steps ask for."""
+"""Checks a workflow's conditions and `receives` against its step order and its agents' schemas."""
 
 import ast
 from collections import defaultdict
@@ -12,7 +12,7 @@ from covey.types.errors import unknown
 from covey.types.values import Json
 from covey.workflows.expression import Expression
 from covey.workflows.scope import BUILT_IN
-from covey.workflows.spec import ALL_RESULTS, THE_TASK, Moment, Spec, stem
+from covey.workflows.spec import ALL_RESULTS, TASK_NAMES, Moment, Spec, stem
 from covey.workflows.step import Assignment, Step
 
 OutputOf = Callable[[Agent | str], Json]
@@ -31,16 +31,16 @@ _MORE_FIELDS = (
 @dataclass(frozen=True, slots=True)
 class Fault:
     text: str
-    """What is at fault, as it is written below one of the keys in `under`."""
+    """The faulty text, as written in the file under one of the keys in `under`."""
     under: Collection[str]
     message: str
     certain: bool = True
-    """Otherwise some input could make it right, so it must not stop a run."""
+    """False if some input could make the text valid, in which case it must not stop a run."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outside:
-    """The names of results in the workflows around one."""
+    """The result names of the enclosing workflows: those available at the call, and all of them."""
 
     earlier: set[str]
     later: set[str]
@@ -49,14 +49,14 @@ class Outside:
 def handed_to(member: Agent | str, spec: Spec) -> set[str]:
     """The names of the results that a workflow can have when it calls one of its members."""
     moments = [each for each in spec.moments() if each.step and each.step.agent == member]
-    if len(moments) < spec.members().count(member):  # It is a fallback too, or in a team.
+    if len(moments) < spec.members().count(member):  # Also a fallback, or in a team.
         return {*spec.names(), "merged"}
-    # A step that is asked again sees its own last result.
+    # A step that is retried receives its own last result.
     return {name for each in moments if each.step for name in (*each.before, each.step.name)}
 
 
 def mistakes_in(spec: Spec, output_of: OutputOf, outside: Callable[[], Outside]) -> Iterator[Fault]:
-    """`outside` is slow in a large project, so it is asked only about a name that looks wrong."""
+    """`outside` is slow in a large project, so it is called only for a name that looks wrong."""
     checker = _Checker(spec, output_of, cache(outside))
     rules = [(spec.handoff_between(key), rule) for key, rule in spec.handoff_rules.items()]
     selective = {spec.step_called(key): each.receives for key, each in spec.context_passing.items()}
@@ -88,22 +88,22 @@ class _Checker:
         self._other_input = {id(step) for step in _given_other_input(spec)}
         # Routes may give one name to several agents, and a fallback may answer for any step.
         self._outputs: dict[str, list[Json]] = defaultdict(list)
-        stand_ins = [*(agent for _, agent in spec.fallback), *spec.escalation_path]
-        theirs = [*filter(None, map(output_of, stand_ins))]
+        substitutes = [*(agent for _, agent in spec.fallback), *spec.escalation_path]
+        substitute_outputs = [*filter(None, map(output_of, substitutes))]
         for step in spec.steps():
-            self._outputs[step.name] += [output_of(step.agent), *theirs]
+            self._outputs[step.name] += [output_of(step.agent), *substitute_outputs]
         for name in spec.groups():
             self._outputs[name].append(None)
 
     def received(self, wanted: Sequence[str], moment: Moment) -> Iterator[Fault]:
         for written in wanted:
-            if written in (*THE_TASK, *ALL_RESULTS, "failure") or written in moment.before:
+            if written in (*TASK_NAMES, *ALL_RESULTS, "failure") or written in moment.before:
                 continue
             name = self._spec.step_called(written)
             if name in moment.before or stem(written) in map(stem, self._outside().earlier):
                 continue
             if name is None and written not in self._outside().later:
-                known = [*self._names, *self._outside().earlier, *THE_TASK, *ALL_RESULTS]
+                known = [*self._names, *self._outside().earlier, *TASK_NAMES, *ALL_RESULTS]
                 problem = unknown("step", stem(written), known)
             else:
                 problem = f'step "{name or written}" has not run by then. Move it earlier.'
@@ -124,7 +124,7 @@ class _Checker:
         for part, name, keys in reads:
             if tested.isdisjoint([name, *keys]) and (verdict := self._path(name, keys, moment)):
                 message, certain = verdict
-                # A named condition that is used too early is right in itself.
+                # If a named condition is used too early, report the use and not the definition.
                 at = expression if message.startswith("step ") else part
                 yield Fault(at.text, _EXPRESSION_KEYS, f'in "{at.text}": {message}', certain)
 
@@ -146,7 +146,7 @@ class _Checker:
                 verdict = _missing(having, [name, *keys], what)
                 break
         else:
-            if name in THE_TASK:
+            if name in TASK_NAMES:
                 verdict = _missing([given], keys, "the input")
             elif name not in (*BUILT_IN, "failure") and "result" not in moment.extras:
                 verdict = self._unlisted(name, keys, moment, listed)
@@ -184,7 +184,7 @@ def _given_other_input(spec: Spec) -> Iterator[Step]:
 
 
 def _tested_for(expression: Expression) -> Iterator[object]:
-    """The keys that it looks for before it reads them, as in `'note' in credit`."""
+    """The keys whose presence the expression tests, as in `'note' in credit`."""
     for node in ast.walk(expression.tree):
         match node:
             case ast.Compare(left=ast.Constant(value=key), ops=[ast.In() | ast.NotIn()]):
@@ -208,8 +208,8 @@ def _missing(schemas: Sequence[Json], keys: Sequence[str], what: str) -> _Verdic
 
 
 def _fields(part: Json, root: Json) -> Mapping[str, Json] | None:
-    """The properties of a schema, or None if it lists none or declares that there can be more."""
-    for _ in range(20):  # References may run in a circle.
+    """A schema's properties, or None if it lists none or allows additional properties."""
+    for _ in range(20):  # References may form a cycle.
         if not isinstance(part, dict):
             return None
         if part.get("properties"):

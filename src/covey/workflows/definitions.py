@@ -10,7 +10,7 @@ from covey.tools import delegate
 from covey.types.errors import ConfigError
 
 DEFINITIONS = "definitions"
-"""The note that holds them, by name."""
+"""The name of the note that holds the agents' definitions, by agent name."""
 
 
 def record_definitions(frame: Frame, members: Iterable[Agent | str]) -> None:
@@ -24,13 +24,13 @@ def record_definitions(frame: Frame, members: Iterable[Agent | str]) -> None:
 def _definitions(
     services: Services, members: Iterable[Agent | str], seen: set[str]
 ) -> Iterator[tuple[str, str]]:
-    """Those of the agents that are called by name, at any depth. An object is code, and today's."""
+    """The definitions of agents called by name, at any depth. Agent objects are not recorded."""
     for member in members:
         if isinstance(member, str):
             if member in seen:
                 continue
             seen.add(member)
-        with contextlib.suppress(ConfigError):  # The step that needs the agent will say so.
+        with contextlib.suppress(ConfigError):  # The step that needs the agent reports it.
             agent = services.agent(member)
             if isinstance(member, str) and (definition := traits_of(agent).definition):
                 yield member, definition

@@ -69,7 +69,7 @@ class Expression:
             raise ValueError(f"is over the limit of {MAX_CHARACTERS:,} characters")
         try:
             tree = ast.parse(f"({text}\n)", mode="eval").body
-            ast.parse(text.replace("\n", " "), mode="eval")  # Or `a) or (b` would pass.
+            ast.parse(text.replace("\n", " "), mode="eval")  # Otherwise `a) or (b` would pass.
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             hint = "Compare with ==, and combine with and, or, not."
             raise ValueError(f'"{clip(text, 80)}" is not a valid expression. {hint}') from None
@@ -78,7 +78,7 @@ class Expression:
         return cls(text, tree)
 
     def paths(self) -> Iterator[list[str]]:
-        """Each name that it reads, with the keys that follow, such as ["credit", "score"]."""
+        """Each name that the expression reads, with its keys, such as ["credit", "score"]."""
         waiting: list[ast.AST] = [self.tree]
         while waiting:
             node = waiting.pop()
@@ -88,7 +88,7 @@ class Expression:
                 yield path
 
     def value(self, lookup: Lookup, used: dict[str, Json] | None = None) -> Json:
-        """Evaluate it. `used` gets each field that was read, for the audit trail."""
+        """Evaluate the expression. Each field that is read is added to `used`, for the audit."""
         return self._evaluated(lookup, used, lambda value: value)
 
     def holds(self, lookup: Lookup, used: dict[str, Json] | None = None) -> bool:
@@ -105,12 +105,12 @@ class Expression:
 
 
 class _Evaluator(SimpleEval):  # type: ignore[misc]
-    """Only the nodes that `parse` lets through, and with keys in the place of attributes."""
+    """Evaluates only the nodes that `parse` allows, and reads `a.b` as the key `b` of `a`."""
 
     def __init__(self, lookup: Lookup, used: dict[str, Json]) -> None:
         operators: dict[type, Callable[..., Any]] = {
-            **{kind: _numeric(work) for kind, work in _ARITHMETIC.items()},
-            **{kind: _ordered(work) for kind, work in _ORDER.items()},
+            **{kind: _numeric(function) for kind, function in _ARITHMETIC.items()},
+            **{kind: _ordered(function) for kind, function in _ORDER.items()},
             ast.USub: _numeric(operator.neg),
             ast.Not: lambda value: not _truth(value),
             ast.Eq: _equal,
@@ -121,7 +121,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
         super().__init__(operators=operators, functions={}, names={})
         self._lookup, self._used = lookup, used
         self.nodes: dict[type, Any] = {
-            kind: work for kind, work in self.nodes.items() if kind in _ALLOWED
+            kind: function for kind, function in self.nodes.items() if kind in _ALLOWED
         }
         self.nodes |= dict.fromkeys([ast.Name, ast.Attribute, ast.Subscript], self._field)
         self.nodes |= dict.fromkeys([ast.List, ast.Tuple], self._list)
@@ -197,12 +197,12 @@ def _is_number(value: Json) -> bool:
 
 
 def _spells_number(value: Json) -> bool:
-    """A `Decimal` and a spreadsheet's cell both arrive as such text."""
+    """Whether `value` is a number as text, which is how a `Decimal` or a table's cell arrives."""
     return isinstance(value, str) and bool(_NUMERAL.fullmatch(value))
 
 
 def _truth(value: Json) -> bool:
-    # A spreadsheet's cells are text, and Python would take every one of these for true.
+    # A spreadsheet's cells are text, and Python would treat even "false" and "0" as true.
     if isinstance(value, str) and value.strip().lower() in ("true", "false", "yes", "no", "0", "1"):
         raise ConditionError(
             f"{_shown(value)} is text, not true or false. Compare it, or type it in input_schema."
@@ -210,32 +210,32 @@ def _truth(value: Json) -> bool:
     return bool(value)
 
 
-def _numeric(work: Callable[..., Json]) -> Callable[..., Json]:
+def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
     def apply(*operands: Json) -> Json:
         for operand in operands:
             if not _is_number(operand):
                 raise ConditionError(f"arithmetic needs numbers, and {_shown(operand)} is not one")
-        if not abs(result := work(*operands)) < _MAX_NUMBER:
+        if not abs(result := function(*operands)) < _MAX_NUMBER:
             raise ConditionError("the result is too large")
         return result
 
     return apply
 
 
-def _ordered(work: Callable[[Json, Json], bool]) -> Callable[[Json, Json], bool]:
+def _ordered(function: Callable[[Json, Json], bool]) -> Callable[[Json, Json], bool]:
     def apply(left: Json, right: Json) -> bool:
         if _spells_number(left) and _spells_number(right):  # As text, "9" would follow "10".
-            return work(Decimal(left), Decimal(right))
+            return function(Decimal(left), Decimal(right))
         both_text = isinstance(left, str) and isinstance(right, str)
         if not (both_text or (_is_number(left) and _is_number(right))):
             raise ConditionError(f"cannot compare {_shown(left)} with {_shown(right)}")
-        return work(left, right)
+        return function(left, right)
 
     return apply
 
 
 def _equal(left: Json, right: Json) -> bool:
-    """A whole result never equals a word or a number, so the author meant one of its fields."""
+    """`==`, which refuses to compare an object with a scalar: the author meant a field."""
     for whole, other in ((left, right), (right, left)):
         if isinstance(whole, dict) and isinstance(other, str | int | float):
             raise ConditionError(
@@ -246,7 +246,7 @@ def _equal(left: Json, right: Json) -> bool:
 
 
 def _require_same_type(text: Json, other: Json) -> None:
-    """Text that spells a number or a boolean never equals one, which no author expects."""
+    """Refuse comparisons such as `"7" == 7`, which are always false and surprise the author."""
     spells_boolean = isinstance(text, str) and text.lower() in ("true", "false")
     if (_spells_number(text) and _is_number(other)) or (spells_boolean and type(other) is bool):
         raise ConditionError(
@@ -278,7 +278,7 @@ def placeholders(template: Json) -> Iterator[Expression]:
 
 
 def filled(template: Json, lookup: Lookup) -> Json:
-    """A text that is one `${...}` becomes that value, whatever its type. `$${` stands for `${`."""
+    """Fill in placeholders. A lone `${...}` keeps its value's type. `$${` stands for `${`."""
     if isinstance(template, dict):
         return {key: filled(item, lookup) for key, item in template.items()}
     if isinstance(template, list):

@@ -1,4 +1,4 @@
-"""Fallbacks: what takes a step's place when it fails, or when its result will not do."""
+"""Fallbacks: what replaces a step that fails, or whose result fails validation."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from covey.workflows.flow import Flow
 
 SKIPPED: Final[Any] = object()
-"""In the place of a result, since `None` can be one."""
+"""Marks a step that has no result. `None` cannot do that, since it is a valid result."""
 
 _TIMEOUTS = ("timeout", "call_timeout")
-_OF_THE_WORKFLOW = ("config", "depth", "condition", "no_route", "consensus")
+_ORCHESTRATION_KINDS = ("config", "depth", "condition", "no_route", "consensus")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +27,15 @@ class StepFailure:
     kind: Literal["agent_timeout", "agent_error", "orchestration_error"]
     error: CoveyError
     result: Json = SKIPPED
-    """The result that would not do, which a person may yet accept."""
-    go_on: Callable[[], Awaitable[Json]] | None = None
-    """Runs the step after all, if a rule held it back and a person overrules that."""
+    """The result that failed validation, which a person may still accept."""
+    proceed: Callable[[], Awaitable[Json]] | None = None
+    """Runs the step if a handoff rule blocked it and a person overrules the rule."""
     occasion: str = ""
-    """Tells the troubles of one step apart in the keys of its stand-ins, if it can have several."""
+    """A suffix for the substitutes' step names, which tells several failures of one step apart."""
 
     @classmethod
     def of(cls, step: str, error: CoveyError) -> Self:
-        if error.kind in _OF_THE_WORKFLOW:
+        if error.kind in _ORCHESTRATION_KINDS:
             return cls(step, "orchestration_error", error)
         return cls(step, "agent_timeout" if error.kind in _TIMEOUTS else "agent_error", error)
 
@@ -45,8 +45,8 @@ class StepFailure:
         return data if result is None else data | {"result": result}
 
 
-def doubt_about(result: Json, threshold: float) -> Failure | None:
-    """Why a result should not be handed on, if it says so itself."""
+def validation_failure(result: Json, threshold: float) -> Failure | None:
+    """The failure that a result reports itself, by a FAILED status or a low confidence."""
     if not isinstance(result, dict):
         return None
     if isinstance(status := result.get("status"), str) and status.upper() == "FAILED":
@@ -65,41 +65,41 @@ def doubt_about(result: Json, threshold: float) -> Failure | None:
 
 
 async def recover(flow: "Flow", failure: StepFailure, task: Task) -> Json:
-    """Apply the workflow's fallback, and return what stands for the step's result.
+    """Apply the workflow's fallback, and return the value to use as the step's result.
 
-    Call it outside `except`. A stand-in's failure would be chained to the one that it handles, and
-    a resume would reopen both.
+    Call this outside `except`. Otherwise a substitute's failure would be chained to the original
+    failure, and a resume would retry both steps.
     """
-    remedy = flow.spec.remedy(failure.step, failure.kind)
-    if remedy == "fail":
+    fallback = flow.spec.fallback_for(failure.step, failure.kind)
+    if fallback == "fail":
         raise failure.error
     if isinstance(failure.error, StepError):
         flow.frame.handled(failure.error)
-    if remedy == "skip_agent":
+    if fallback == "skip_agent":
         flow.detour(failure.step, "skipped", str(failure.error))
         return SKIPPED
-    if remedy == "escalate":
-        return await climb(flow, failure, task, flow.spec.rungs_to_a_person(failure.step))
-    return await _hand_to(remedy, "fell_back", flow, failure, task)
+    if fallback == "escalate":
+        return await escalate(flow, failure, task, flow.spec.levels_with_review(failure.step))
+    return await _call_substitute(fallback, "fell_back", flow, failure, task)
 
 
-async def climb(
-    flow: "Flow", failure: StepFailure, task: Task, rungs: Sequence[Agent | str]
+async def escalate(
+    flow: "Flow", failure: StepFailure, task: Task, levels: Sequence[Agent | str]
 ) -> Json:
-    """Offer the step to each of `rungs` until one gives a sound result. Raises the last trouble."""
-    for rung in rungs:
+    """Try each of `levels` until one gives a valid result. Otherwise raise the last failure."""
+    for level in levels:
         try:
-            result = await _hand_to(rung, "escalated", flow, failure, task)
+            result = await _call_substitute(level, "escalated", flow, failure, task)
         except Rejected:
             raise
         except StepError as error:
             failure = replace(failure, error=error)
             continue
-        doubt = doubt_about(result, flow.spec.confidence_threshold)
-        if doubt is None or flow.is_person(rung):
+        problem = validation_failure(result, flow.spec.confidence_threshold)
+        if problem is None or flow.is_person(level):
             return result
-        doubted = CoveyError(f'"{name_of(rung)}": {doubt}', kind=doubt.kind)
-        failure = replace(failure, error=doubted, result=result)
+        invalid_result = CoveyError(f'"{name_of(level)}": {problem}', kind=problem.kind)
+        failure = replace(failure, error=invalid_result, result=result)
     raise failure.error
 
 
@@ -107,7 +107,7 @@ async def review(flow: "Flow", name: str, task: Task) -> Json:
     """`manual_review` as a step. Its result is the person's data, or else their approval."""
     answer = await flow.ctx.approve(
         f"Review this case of {flow.ctx.agent}.",
-        data=case_of(task, task.context),
+        data=review_data(task, task.context),
         name=name,
         needs_person=True,
     )
@@ -115,7 +115,7 @@ async def review(flow: "Flow", name: str, task: Task) -> Json:
     return approval if answer.data is None else answer.data
 
 
-async def _hand_to(
+async def _call_substitute(
     agent: Agent | str, action: str, flow: "Flow", failure: StepFailure, task: Task
 ) -> Json:
     name, reason = f"{failure.step}.{name_of(agent)}{failure.occasion}", str(failure.error)
@@ -126,16 +126,16 @@ async def _hand_to(
     flow.detour(failure.step, MANUAL_REVIEW, reason)
     answer = await flow.ctx.approve(
         f'"{failure.step}" needs a review: {clip(reason, 300)}. Go on?',
-        data={"failure": failure.to_json()} | case_of(task, task.context),
+        data={"failure": failure.to_json()} | review_data(task, task.context),
         name=name,
         needs_person=True,
     )
     if answer.data is not None:
         return answer.data
-    return await failure.go_on() if failure.go_on else failure.result
+    return await failure.proceed() if failure.proceed else failure.result
 
 
-def case_of(task: Task, results: Mapping[str, Json]) -> Json:
-    """What a person is shown."""
+def review_data(task: Task, results: Mapping[str, Json]) -> Json:
+    """The task and the results so far, as shown to the person who reviews or approves."""
     shown = {"prompt": task.prompt, "input": task.input, "results": dict(results)}
     return {key: value for key, value in shown.items() if value not in (None, "", {})}

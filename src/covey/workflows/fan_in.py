@@ -1,4 +1,4 @@
-"""Runs parts of a workflow together, and makes one result of theirs."""
+"""Runs parts of a workflow concurrently, and combines their results."""
 
 import asyncio
 import pkgutil
@@ -24,12 +24,12 @@ WINNER = "winner"
 MAX_FAILURES_NAMED = 10
 
 Parts = Mapping[str, Body]
-"""Work by tag, in the order in which it was listed."""
+"""The parts to run, by tag, in the order in which they were listed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Tagged:
-    """One part's end, as a reducer gets it. `error` is None for a success."""
+    """The outcome of one part, as passed to a reducer. `error` is None for a success."""
 
     tag: str
     result: Json = None
@@ -47,15 +47,15 @@ Strategy = Annotated[Any, PlainValidator(_strategy, json_schema_input_type=str)]
 
 
 def part(step: Step, tag: str | None = None, **extras: Json) -> Body:
-    async def play(flow: Flow) -> Json:
+    async def execute(flow: Flow) -> Json:
         flow.extras = {**flow.extras, **extras}
         return await flow.step(step, tag)
 
-    return play
+    return execute
 
 
 def per_item(flow: Flow, step: Step, source: Expression) -> Step:
-    """`step` without the results that its items come from: a copy each would be quadratic."""
+    """`step` without the results that hold the items: a copy per item would be quadratic."""
     if flow.spec.receives(step) is not None:
         return step
     paths = expanded(source, flow.spec.conditions)
@@ -72,15 +72,15 @@ async def fan(
     concurrency: int | None = None,
     continue_on_error: bool = False,
 ) -> Json:
-    """No part sees how far another has got. `flow` adopts the results of those that count."""
+    """Run `parts` in isolation from one another. `flow` adopts the results that are used."""
     race = strategy == "first_success"
-    crew = _Group(flow, parts, concurrency or len(parts), race, continue_on_error or race)
+    runner = _PartRunner(flow, parts, concurrency or len(parts), race, continue_on_error or race)
     try:
-        results, errors = await crew.work()
+        results, errors = await runner.run()
     except BaseException:
-        crew.hand_in(list(parts))  # As partial work.
+        runner.adopt_results(list(parts))  # Keep what has finished as the partial result.
         raise
-    crew.hand_in([tag for tag in parts if tag in results or not (race or tag in errors)])
+    runner.adopt_results([tag for tag in parts if tag in results or not (race or tag in errors)])
     for tag, error in errors.items():
         flow.detour(tag, "failed", str(error))
         if isinstance(error, StepError):
@@ -91,55 +91,55 @@ async def fan(
     if strategy in STRATEGIES:
         return _choose(flow, strategy, results) if results else SKIPPED
     reducer = pkgutil.resolve_name(strategy) if isinstance(strategy, str) else strategy
-    ends = [
+    outcomes = [
         Tagged(tag, results.get(tag), Failure.of(errors[tag]) if tag in errors else None)
         for tag in parts
         if tag in results or tag in errors
     ]
-    return await flow.ctx.step("reduce", partial(reducer, ends), read_only=True)
+    return await flow.ctx.step("reduce", partial(reducer, outcomes), read_only=True)
 
 
-class _Group:
-    """After a failure that is not tolerated, parts under way finish and no others start."""
+class _PartRunner:
+    """After a failure that is not tolerated, running parts finish and no new part starts."""
 
     def __init__(self, flow: Flow, parts: Parts, size: int, race: bool, tolerant: bool) -> None:
         self._flow, self._parts = flow, parts
         self._size, self._race, self._tolerant = size, race, tolerant
-        self._begun: dict[str, Flow] = {}
+        self._started: dict[str, Flow] = {}
         self._results: dict[str, Json] = {}
         self._errors: dict[str, CoveyError] = {}
 
-    async def work(self) -> tuple[dict[str, Json], dict[str, CoveyError]]:
+    async def run(self) -> tuple[dict[str, Json], dict[str, CoveyError]]:
         """The results and the tolerated failures, both in the order of the parts."""
         frame, tags = self._flow.frame, list(self._parts)
         notes = frame.state.notes or {}
         if self._race and WINNER in notes:
-            tags = [notes[WINNER]]  # The losers stay as they are.
-        # How many had begun when a failure stopped the rest depends on timing, so it is recorded.
+            tags = [notes[WINNER]]  # On a resume, the losers do not run again.
+        # Timing decides how many parts start before a failure, so that number is recorded.
         stop = f"stopped-{digest([tags, frame.state.reopenings], 4)}"
-        begun = notes.get(stop, 0)
-        await self._play(tags[:begun], stops=False)
+        started = notes.get(stop, 0)
+        await self._run_parts(tags[:started], stops=False)
         if not self._errors:
-            await self._play(tags[begun:], stops=not self._tolerant)
+            await self._run_parts(tags[started:], stops=not self._tolerant)
 
         results = {tag: self._results[tag] for tag in tags if tag in self._results}
         errors = {tag: self._errors[tag] for tag in tags if tag in self._errors}
         if errors and not (self._tolerant and results):
             if not self._tolerant:
-                frame.note(stop, len(self._begun))
-            raise _all_of(errors, len(tags))
+                frame.note(stop, len(self._started))
+            raise _combined_error(errors, len(tags))
         return results, errors
 
-    def hand_in(self, tags: Sequence[str]) -> None:
-        for tag in filter(self._begun.__contains__, tags):
-            self._flow.own |= self._begun[tag].own
+    def adopt_results(self, tags: Sequence[str]) -> None:
+        for tag in filter(self._started.__contains__, tags):
+            self._flow.own |= self._started[tag].own
 
-    async def _play(self, tags: Sequence[str], *, stops: bool) -> None:
+    async def _run_parts(self, tags: Sequence[str], *, stops: bool) -> None:
         waiting = iter(tags[self._size :])
 
         async def worker(tag: str | None) -> None:
             while tag is not None:
-                await self._one(tag)
+                await self._run_part(tag)
                 if self._race and tag in self._results:
                     for loser in workers:
                         if loser is not asyncio.current_task():
@@ -150,8 +150,8 @@ class _Group:
         async with asyncio.TaskGroup() as group:
             workers = [group.create_task(worker(tag)) for tag in tags[: self._size]]
 
-    async def _one(self, tag: str) -> None:
-        flow = self._begun[tag] = self._flow.aside()
+    async def _run_part(self, tag: str) -> None:
+        flow = self._started[tag] = self._flow.branch()
         try:
             result = await self._parts[tag](flow)
         except CoveyError as error:
@@ -160,23 +160,23 @@ class _Group:
         if result is SKIPPED or self._is_won():  # A loser may have ignored its cancellation.
             return
         if self._race:
-            self._flow.frame.note(WINNER, tag)  # Before anything acts on it.
+            self._flow.frame.note(WINNER, tag)  # Recorded before the result is used.
         self._results[tag] = result
 
     def _is_won(self) -> bool:
         return self._race and bool(self._results)
 
 
-def _all_of(errors: Mapping[str, CoveyError], total: int) -> CoveyError:
+def _combined_error(errors: Mapping[str, CoveyError], total: int) -> CoveyError:
     listed = [f"{tag}: {clip(str(error), 300)}" for tag, error in errors.items()]
     more = [f"and {len(listed) - MAX_FAILURES_NAMED} more"] * (len(listed) > MAX_FAILURES_NAMED)
     message = f"{len(errors)} of {total} failed. {'; '.join(listed[:MAX_FAILURES_NAMED] + more)}"
-    # One refusal ends the run for good, so it does not matter what else a resume could mend.
+    # A rejection is final, so it takes precedence over failures that a resume could retry.
     first = next(
         (e for e in errors.values() if isinstance(e, Rejected)), next(iter(errors.values()))
     )
     error = (Rejected if isinstance(first, Rejected) else StepError)(message, kind=first.kind)
-    error.__cause__ = ExceptionGroup("the failures", list(errors.values()))  # All are reopened.
+    error.__cause__ = ExceptionGroup("the failures", list(errors.values()))  # Resume retries all.
     return error
 
 

@@ -1,4 +1,4 @@
-"""One run of a workflow: its results so far, and what each step is given of them."""
+"""One run of a workflow: its results so far, and which of them each step receives."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from covey.workflows.expression import ConditionError, Expression, filled
 from covey.workflows.fallbacks import SKIPPED, StepFailure, recover, review
 from covey.workflows.handoff import hand_over
 from covey.workflows.scope import Scope
-from covey.workflows.spec import ALL_RESULTS, MANUAL_REVIEW, THE_TASK, Spec, stem
+from covey.workflows.spec import ALL_RESULTS, MANUAL_REVIEW, TASK_NAMES, Spec, stem
 from covey.workflows.step import Assignment, Step
 
 Body = Callable[["Flow"], Awaitable[Json]]
@@ -33,8 +33,8 @@ class Flow:
         """The results of this flow's own steps."""
         self.extras: Mapping[str, Json] = {}
         """Names that the pattern adds, such as `round` and `item`."""
-        self.second_chances = self.frame.state.reopenings
-        """A result that failed the run is recorded, and met again. Each resume buys a new try."""
+        self.resume_retries = self.frame.state.reopenings
+        """Extra attempts, one per resume, since a resume replays the result that failed the run."""
 
     @property
     def results(self) -> dict[str, Json]:
@@ -43,13 +43,13 @@ class Flow:
     def keep(self, name: str, result: Json) -> Json:
         if result is not SKIPPED:
             self.own[name] = result
-        else:  # One from the round before is no longer true.
+        else:  # A result from the previous round is now stale.
             self.own.pop(name, None)
             self.earlier = {key: value for key, value in self.earlier.items() if key != name}
         return result
 
-    def aside(self, ctx: Context | None = None) -> "Flow":
-        """A flow that sees the results so far, and keeps its own to itself."""
+    def branch(self, ctx: Context | None = None) -> "Flow":
+        """A new flow that sees the results so far, and does not add its own to this flow."""
         flow = Flow(self.spec, self.task, ctx or self.ctx)
         flow.earlier, flow.extras = self.results, self.extras
         return flow
@@ -84,7 +84,7 @@ class Flow:
         return last
 
     async def step(self, step: Step, name: str | None = None) -> Json:
-        """Run a step under the workflow's rules. `name`, such as a tag, replaces its own."""
+        """Run a step under the workflow's rules. `name`, such as a tag, replaces the step's."""
         name, task = name or step.name, self._received(step)
         try:
             task = self.assigned(step, task)
@@ -109,12 +109,12 @@ class Flow:
             history=task.history,
             name=name,
             timeout=timeout,
-            retry=None if self._retries_alike(agent) else self.spec.retry_policy,
+            retry=None if self._has_same_retry_policy(agent) else self.spec.retry_policy,
         )
         return plain(outcome.result)
 
-    def _retries_alike(self, agent: Agent | str) -> bool:
-        """A workflow under the same policy retries its own steps. Attempts must not multiply."""
+    def _has_same_retry_policy(self, agent: Agent | str) -> bool:
+        """A nested workflow with this policy retries its steps, so attempts would multiply."""
         found = self.frame.run.services.agents.get(agent) if isinstance(agent, str) else agent
         inner = getattr(found, "spec", None)
         return isinstance(inner, Spec) and inner.retry_policy == self.spec.retry_policy
@@ -130,10 +130,10 @@ class Flow:
         return task
 
     def _received(self, step: Step) -> Task:
-        """All that came before, or with `receives`, what it lists and nothing else."""
+        """The step's task, with every earlier result, or only what its `receives` lists."""
         spec, task, results = self.spec, self.task, self.results
         if (wanted := spec.receives(step)) is not None:
-            if not any(each in wanted for each in THE_TASK):
+            if not any(each in wanted for each in TASK_NAMES):
                 task = Task()
             if not any(each in wanted for each in ALL_RESULTS):
                 own = {spec.step_called(each) for each in wanted}
@@ -150,8 +150,8 @@ class Flow:
             task = self.assigned(assignment, task)
             return self.keep(name, await self.group(name, body, task, assignment.timeout))
         except (ConditionError, StepError) as error:
-            # The failure of a step inside has been offered to the fallbacks already.
-            if isinstance(error, StepError) and not ran_out(name, error):
+            # A failure of a step inside the group has already been through the fallbacks.
+            if isinstance(error, StepError) and not group_timed_out(name, error):
                 raise
             failure = StepFailure.of(name, error)
         return self.keep(name, await recover(self, failure, replace(task, context=self.results)))
@@ -162,7 +162,7 @@ class Flow:
         """Run `body` as one recorded step, and adopt the results of the steps in it."""
 
         async def invoke(_: Arguments, ctx: Context) -> Json:
-            inner = self.aside(ctx)
+            inner = self.branch(ctx)
             inner.task, inner.extras = task, {**self.extras, **extras}
             inner.frame.partial = work = {"steps": inner.own}
             try:
@@ -180,7 +180,7 @@ class Flow:
         except StepError as error:
             work = error.partial if isinstance(error.partial, dict) else {}
             self.own |= work.get("steps", {})
-            if "result" in work:  # The pattern's own last word, such as a loop's draft.
+            if "result" in work:  # The pattern's own partial result, such as a loop's draft.
                 raise Rejected(str(error), partial=work["result"][0]) from error
             raise
         self.own |= work["steps"]
@@ -189,6 +189,6 @@ class Flow:
         return next(iter(work["result"]), SKIPPED)
 
 
-def ran_out(group: str, error: StepError) -> bool:
-    """Whether it was the group that timed out, and not a step in it. A replay has only the text."""
+def group_timed_out(group: str, error: StepError) -> bool:
+    """Whether the group timed out, not a step in it. Uses the message: a replay has no more."""
     return error.kind == "timeout" and str(error).startswith(f'"{group}" ')

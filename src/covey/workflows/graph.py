@@ -1,4 +1,4 @@
-"""Draws a workflow, or whom an agent may delegate to."""
+"""Draws a workflow, or the agents that an agent may delegate to."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ Find = Callable[[str], Agent | None]
 
 
 def chart_of(root: Agent, find: Find, teams: Mapping[str, Sequence[str]]) -> Chart:
-    """`teams` says whom model agents may delegate to. It is drawn if `root` is no workflow."""
+    """`teams` lists each model agent's delegates. It is drawn only if `root` is not a workflow."""
     chart = _Chart(find)
     if isinstance(root, Workflow):
         chart.drawn.add(id(root))
@@ -46,7 +46,7 @@ class _Chart(Chart):
         self._find = find
 
     def agent(self, wanted: Agent | str, step: str = "") -> str:
-        """A workflow is opened up the first time only, which keeps a cycle finite."""
+        """Add a node. A workflow is expanded only the first time, which keeps a cycle finite."""
         agent = self._find(wanted) if isinstance(wanted, str) else wanted
         name = name_of(wanted)
         label = name if step in ("", name) else f"{step}: {name}"
@@ -68,7 +68,7 @@ class _Drawing:
         self._chart = chart
         self._spec = spec
         self._rules = [(spec.handoff_between(k), k, v) for k, v in spec.handoff_rules.items()]
-        self._troubles: dict[str, Ends] = {}
+        self._failure_arrows: dict[str, Ends] = {}
 
     def whole(self, ends: Ends) -> Ends:
         chart, spec = self._chart, self._spec
@@ -115,10 +115,10 @@ class _Drawing:
             if not (pair and pair[1] == step.name and pair[0] in self._before(step)):
                 continue
             choice = self._chart.then(ends, written, "choice")
-            falling = [rule.fallback_if.text] if rule.fallback_if else []
-            falling += [f"not ({rule.proceed_if.text})"] if rule.proceed_if else []
-            for label in falling:
-                self._troubles.setdefault("agent_error", []).append((choice, label))
+            fallback_labels = [rule.fallback_if.text] if rule.fallback_if else []
+            fallback_labels += [f"not ({rule.proceed_if.text})"] if rule.proceed_if else []
+            for label in fallback_labels:
+                self._failure_arrows.setdefault("agent_error", []).append((choice, label))
             skipping += [(choice, f"skip if {rule.skip_if.text}")] if rule.skip_if else []
             ends = [(choice, rule.proceed_if.text if rule.proceed_if else "otherwise")]
         return ends, skipping
@@ -158,14 +158,18 @@ class _Drawing:
             chart.join(ends, lead, dotted=True)
         if spec.escalation_path:
             supervisor = ends[0][0]
-            below = self._climb([(lead, "escalate") for lead in leads], spec.below_supervisor())
+            below = self._escalation(
+                [(lead, "escalate") for lead in leads], spec.below_supervisor()
+            )
             chart.join(below, supervisor, dotted=True)
-            self._climb([(supervisor, "escalate")], spec.rungs(spec.supervisor.name))
+            self._escalation(
+                [(supervisor, "escalate")], spec.escalation_levels(spec.supervisor.name)
+            )
         return ends
 
-    def _climb(self, ends: Ends, rungs: Iterable[Agent | str]) -> Ends:
-        for rung in rungs:
-            self._chart.join(ends, node := self._chart.agent(rung), dotted=True)
+    def _escalation(self, ends: Ends, levels: Iterable[Agent | str]) -> Ends:
+        for level in levels:
+            self._chart.join(ends, node := self._chart.agent(level), dotted=True)
             ends = [(node, "escalate")]
         return ends
 
@@ -234,16 +238,16 @@ class _Drawing:
 
     def _fallbacks(self) -> None:
         chart, spec = self._chart, self._spec
-        remedies: dict[str, tuple[Agent | str, Ends]] = {}
-        for trouble, remedy in spec.fallback:
-            if remedy != "fail" or trouble in self._troubles:
-                node = chart.node(trouble, "trouble")
-                chart.join(self._troubles.get(trouble, []), node, dotted=True)
-                remedies.setdefault(name_of(remedy), (remedy, []))[1].append((node, ""))
-        for remedy, ends in remedies.values():
-            if remedy == "escalate":
-                self._climb(ends, spec.rungs_to_a_person(""))
-            elif remedy in ("fail", "skip_agent"):
-                chart.join(ends, chart.node(str(remedy), "point"), dotted=True)
+        fallbacks: dict[str, tuple[Agent | str, Ends]] = {}
+        for kind, fallback in spec.fallback:
+            if fallback != "fail" or kind in self._failure_arrows:
+                node = chart.node(kind, "trouble")
+                chart.join(self._failure_arrows.get(kind, []), node, dotted=True)
+                fallbacks.setdefault(name_of(fallback), (fallback, []))[1].append((node, ""))
+        for fallback, ends in fallbacks.values():
+            if fallback == "escalate":
+                self._escalation(ends, spec.levels_with_review(""))
+            elif fallback in ("fail", "skip_agent"):
+                chart.join(ends, chart.node(str(fallback), "point"), dotted=True)
             else:
-                chart.join(ends, chart.agent(remedy), dotted=True)
+                chart.join(ends, chart.agent(fallback), dotted=True)

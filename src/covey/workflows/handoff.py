@@ -1,4 +1,4 @@
-"""Around one step: the rules that may hold it back, and the check of its result."""
+"""Runs one step: checks the handoff rules before it, and validates its result after it."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from covey.types.errors import CoveyError, Failure, Rejected, StepError
 from covey.types.task import Task
 from covey.types.values import Json
-from covey.workflows.fallbacks import SKIPPED, StepFailure, doubt_about, recover
+from covey.workflows.fallbacks import SKIPPED, StepFailure, recover, validation_failure
 from covey.workflows.step import Step
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 async def hand_over(flow: "Flow", step: Step, name: str, task: Task) -> Json:
     """Run a step, unless a handoff rule skips it or sends it to the fallback."""
-    go_on = partial(_validated, flow, step, name, task)
+    proceed = partial(_validated, flow, step, name, task)
     for written, rule in flow.spec.handoff_rules.items():
         sender, receiver = flow.spec.handoff_between(written) or ("", "")
         if receiver != step.name or sender not in flow.results:
@@ -32,18 +32,18 @@ async def hand_over(flow: "Flow", step: Step, name: str, task: Task) -> Json:
         else:
             continue
         error = CoveyError(f"{written}: {reason}", kind="handoff")
-        return await recover(flow, StepFailure(name, "agent_error", error, go_on=go_on), task)
-    return await go_on()
+        return await recover(flow, StepFailure(name, "agent_error", error, proceed=proceed), task)
+    return await proceed()
 
 
 async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
-    """Call the step's agent, and again with the reason while its result is in doubt."""
-    spec, asked = flow.spec, task
+    """Call the step's agent. While its result fails validation, call it again with the reason."""
+    spec, attempt_task = flow.spec, task
     for round in count(1):
-        # A retry for quality is a new step: the old one did complete.
+        # A retry after a failed validation is a new step, because the previous step completed.
         key = name if round == 1 else f"{name}.round-{round}"
         try:
-            result = await flow.call(step.agent, key, asked, step.timeout)
+            result = await flow.call(step.agent, key, attempt_task, step.timeout)
         except Rejected as rejection:
             flow.keep(name, SKIPPED if rejection.partial is None else rejection.partial)
             raise
@@ -52,23 +52,23 @@ async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
             break
         if flow.is_person(step.agent) or not spec.validates(step):
             return result
-        if (doubt := doubt_about(result, spec.confidence_threshold)) is None:
+        if (problem := validation_failure(result, spec.confidence_threshold)) is None:
             return result
-        if not _asks_again(flow, name, doubt, round):
-            doubted = CoveyError(f'"{name}": {doubt}', kind=doubt.kind)
-            failure = StepFailure(name, "agent_error", doubted, result)
+        if not _should_retry(flow, name, problem, round):
+            invalid_result = CoveyError(f'"{name}": {problem}', kind=problem.kind)
+            failure = StepFailure(name, "agent_error", invalid_result, result)
             break
-        flow.detour(key, "retried", doubt.message)
-        feedback = f"Your last result, {name}, was not accepted: {doubt}. Try again."
+        flow.detour(key, "retried", problem.message)
+        feedback = f"Your last result, {name}, was not accepted: {problem}. Try again."
         prompt = f"{task.prompt}\n\n{feedback}".lstrip()
-        asked = replace(task, prompt=prompt, context={**task.context, name: result})
+        attempt_task = replace(task, prompt=prompt, context={**task.context, name: result})
     return await recover(flow, failure, task)
 
 
-def _asks_again(flow: "Flow", name: str, doubt: Failure, round: int) -> bool:
-    if doubt.kind == "low_confidence" and round < flow.spec.rounds():
+def _should_retry(flow: "Flow", name: str, problem: Failure, round: int) -> bool:
+    if problem.kind == "low_confidence" and round < flow.spec.rounds():
         return True
-    if flow.second_chances and flow.spec.remedy(name, "agent_error") == "fail":
-        flow.second_chances -= 1
+    if flow.resume_retries and flow.spec.fallback_for(name, "agent_error") == "fail":
+        flow.resume_retries -= 1
         return True
     return False

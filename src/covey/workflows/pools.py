@@ -1,4 +1,4 @@
-"""Pools bound how many tasks an agent works on at once. A strategy shares tasks out among them."""
+"""A pool limits how many tasks an agent runs at once. A strategy routes tasks to pools."""
 
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from covey.types.values import Json, clip, digest, plain
 from covey.workflows.step import AgentRef, name_of
 
 PRIORITY = "priority"
-"""The label of a run that gives its tasks their priority."""
+"""The run label that sets the priority of the run's tasks."""
 DEFAULT_WINDOW = 1000
 
 
@@ -33,14 +33,14 @@ class PoolSpec(Options):
     description: str = ""
 
     @model_validator(mode="after")
-    def _has_room(self) -> Self:
+    def _minimum_within_capacity(self) -> Self:
         if self.minimum > self.capacity:
             raise invalid([(("minimum",), f"should be at most the capacity, {self.capacity}")])
         return self
 
 
 class Pool:
-    """An agent that passes its task to `agent`, once one of the pool's seats is free."""
+    """An agent that passes its task to `agent`, once one of the pool's slots is free."""
 
     def __init__(self, name: str, /, **keys: Any) -> None:
         self.name = _named(self, name)
@@ -59,14 +59,14 @@ class Pool:
     async def serve(
         self, task: Task, ctx: Context, priority: Priority, budget: Budget | None = None
     ) -> Json:
-        """The step that it calls has the pool's name, which records where the task went."""
+        """Run the task in a slot. The step is named after the pool, which records the routing."""
         frame = frame_of(ctx)
         frame.shared_task = (frame.parent and frame.parent.shared_task) or frame.shared_task
-        before, gates = frame.pool_slots, frame.run.pool_limiters
+        inherited, limiters = frame.pool_slots, frame.run.pool_limiters
         try:
-            # A task that is in this pool already would wait for itself.
-            if gates and all(slot.limiter.pool != self.name for slot in before):
-                frame.pool_slot = PoolSlot(gates(self.name, self.sizing), priority)
+            # A task that already holds a slot in this pool would deadlock waiting for another.
+            if limiters and all(slot.limiter.pool != self.name for slot in inherited):
+                frame.pool_slot = PoolSlot(limiters(self.name, self.sizing), priority)
                 frame.pool_slots += (frame.pool_slot,)
                 await frame.run.journal_call(frame.pool_slot.acquire())
             outcome = await ctx.call(
@@ -82,7 +82,7 @@ class Pool:
         finally:
             if frame.pool_slot:
                 frame.pool_slot.release()
-            frame.pool_slot, frame.pool_slots = None, before
+            frame.pool_slot, frame.pool_slots = None, inherited
         return plain(outcome.result)
 
     def __repr__(self) -> str:
@@ -144,7 +144,7 @@ class Strategy:
         return cast("dict[str, Pool]", found)
 
     def place(self, input: Json, labels: Mapping[str, str], key: str) -> tuple[str, Priority]:
-        """A task's pool and its priority. Which of several routes it takes goes by `key`."""
+        """A task's pool and priority. A hash of `key` chooses among the matching routes."""
         own = input.get(self.spec.priority_key) if isinstance(input, dict) else None
         written = labels.get(PRIORITY, "normal") if own in (None, "") else own
         priority = cast("Priority", str(written).strip().lower())
@@ -159,8 +159,8 @@ class Strategy:
                 kind="input",
             )
         bounds = [*accumulate(route.weight for route in routes)]
-        lot = int(digest(key), 16) % bounds[-1]
-        return name_of(routes[bisect_right(bounds, lot)].pool), priority
+        draw = int(digest(key), 16) % bounds[-1]
+        return name_of(routes[bisect_right(bounds, draw)].pool), priority
 
     def share(self, pool: str, budget: Budget) -> Budget | None:
         if not (budget and (part := self.spec.shares.get(pool))):

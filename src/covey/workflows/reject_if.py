@@ -1,4 +1,4 @@
-"""A run's own `reject_if`, which can judge the result of any agent."""
+"""The `reject_if` option of a run, which applies to the result of any kind of agent."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ from covey.workflows.workflow import RESULTS, Workflow
 
 
 def judged(outcome: Outcome, condition: str, task: Task, top: Frame) -> Outcome:
-    """A condition that cannot be evaluated fails the run; a resume can bring a corrected one."""
+    """Apply `condition`. If evaluating it fails, so does the run, and a resume can correct it."""
     root = top.run.state.root
     assert root is not None
     agent = top.run.services.agent(root.name, root.definition)
@@ -41,7 +41,7 @@ def judged(outcome: Outcome, condition: str, task: Task, top: Frame) -> Outcome:
 
 
 def _results(root: StepState, agents: Mapping[str, Agent]) -> dict[str, Json]:
-    """Those of a workflow's steps, or of the calls that any other agent made."""
+    """The results of a workflow's steps, or of the agent calls that any other agent made."""
     if root.notes and RESULTS in root.notes:
         return dict(root.notes[RESULTS])
     calls = [(name, step) for name, step in root.children.items() if step.action == "agent"]

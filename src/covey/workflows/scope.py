@@ -13,9 +13,9 @@ BUILT_IN = ("input", "application", "prompt", "steps")
 
 @dataclass(slots=True)
 class Scope:
-    """A name is a named condition, a step, a key of the input, or a key of a fallback.
+    """Looks a name up in the named conditions, the step results, the input and `fallbacks`.
 
-    `extras`, such as a fan-out's `item`, come before all those, and `BUILT_IN` after them.
+    `extras`, such as a fan-out's `item`, are searched first, and `BUILT_IN` last.
     """
 
     task: Task
@@ -27,8 +27,8 @@ class Scope:
     used: dict[str, Json] = field(default_factory=dict)
 
     def __call__(self, name: str) -> Json:
-        value = self._first(name)
-        # Where a result is being judged, its own key must not be passed over in silence.
+        value = self._resolve(name)
+        # When a condition tests a result, another name must not silently shadow a result's key.
         judged = self.extras.get("result")
         shadowed = isinstance(judged, dict) and judged.get(name, value) != value
         if shadowed and name not in (*self.extras, *self.conditions):
@@ -38,7 +38,7 @@ class Scope:
             )
         return value
 
-    def _first(self, name: str) -> Json:
+    def _resolve(self, name: str) -> Json:
         if name in self.extras:
             return self.extras[name]
         if name in self.conditions:
@@ -61,6 +61,6 @@ class Scope:
         raise ConditionError(unknown("name", name, known))
 
     def decide(self, condition: Expression, about: str) -> Json:
-        """Evaluate a condition, and return that as a decision for the audit trail."""
+        """Evaluate a condition, and return the decision to record in the audit trail."""
         outcome = condition.holds(self, self.used)
         return {"about": about, "rule": condition.text, "outcome": outcome, "values": self.used}

@@ -1,4 +1,4 @@
-"""The keys that every pattern takes, and what a pattern tells of its own shape."""
+"""The keys that every pattern takes, and the methods by which a pattern describes its shape."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from covey.workflows.step import AgentRef, Names, Step, Timeout, name_of, requir
 
 MANUAL_REVIEW = "manual_review"
 ACTIONS = ("fail", "skip_agent", "escalate", MANUAL_REVIEW)
-THE_TASK = ("application", "input")
+TASK_NAMES = ("application", "input")
 ALL_RESULTS = ("all_assessments", "all")
 
 Confidence = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -107,7 +107,7 @@ class Moment:
     """A point in a workflow: a step that starts there, or expressions that are read there."""
 
     before: Sequence[str]
-    """The names that have a result by then."""
+    """The names of the steps and groups that have a result at this point."""
     step: Step | None = None
     expressions: Sequence[Expression] = ()
     extras: Sequence[str] = ()
@@ -141,7 +141,7 @@ class Spec(Shared):
         return ()
 
     def initial_step(self) -> str | None:
-        """The step whose result's keys are bare names in conditions."""
+        """The step whose result's keys can be used as bare names in conditions."""
         return next((step.name for step in self.steps()), None)
 
     def steps(self) -> Iterator[Step]:
@@ -151,10 +151,10 @@ class Spec(Shared):
         return list(dict.fromkeys([*(step.name for step in self.steps()), *self.groups()]))
 
     def members(self) -> list[Agent | str]:
-        """Every agent that it may call. `manual_review` need not be one."""
+        """Every agent that the workflow may call, except `manual_review`, which may be a person."""
         fallbacks = [each for _, each in self.fallback if each not in ACTIONS]
-        rungs = self.rungs("")
-        named = [*(step.agent for step in self.steps()), *fallbacks, *rungs, *self.other_agents()]
+        levels = self.escalation_levels("")
+        named = [*(step.agent for step in self.steps()), *fallbacks, *levels, *self.other_agents()]
         return [each for each in named if each != MANUAL_REVIEW]
 
     def step_called(self, written: str) -> str | None:
@@ -165,7 +165,7 @@ class Spec(Shared):
         return known.get(written) or by_stem.get(stem(written))
 
     def receives(self, step: Step) -> list[str] | None:
-        """What a step is given under selective context; None for everything."""
+        """The names that a step receives, or None if it receives everything."""
         listed = self.context_passing.items()
         own = (each.receives for key, each in listed if self.step_called(key) == step.name)
         return next(own, None) if step.receives is None else step.receives
@@ -174,21 +174,21 @@ class Spec(Shared):
         return self.handoff_validation
 
     def rounds(self) -> int:
-        """How often a step is asked while its confidence is low."""
+        """The maximum number of attempts at a step whose confidence stays low."""
         return self.retry_policy.max_attempts if self.retry_policy else 3
 
-    def remedy(self, step: str, trouble: str) -> Agent | str:
-        remedy: Agent | str = getattr(self.fallback, trouble)
-        return remedy
+    def fallback_for(self, step: str, failure_kind: str) -> Agent | str:
+        fallback: Agent | str = getattr(self.fallback, failure_kind)
+        return fallback
 
-    def rungs(self, step: str) -> Sequence[Agent | str]:
-        """Where `escalate` takes a step's trouble, in order."""
+    def escalation_levels(self, step: str) -> Sequence[Agent | str]:
+        """The agents that `escalate` passes a step's failure to, in order."""
         return self.escalation_path
 
-    def rungs_to_a_person(self, step: str) -> Sequence[Agent | str]:
-        """With a person as the last resort, unless the path has one already."""
-        rungs = self.rungs(step)
-        return rungs if MANUAL_REVIEW in rungs else [*rungs, MANUAL_REVIEW]
+    def levels_with_review(self, step: str) -> Sequence[Agent | str]:
+        """The escalation levels, ending in `manual_review` unless they already include it."""
+        levels = self.escalation_levels(step)
+        return levels if MANUAL_REVIEW in levels else [*levels, MANUAL_REVIEW]
 
     def handoff_between(self, written: str) -> tuple[str, str] | None:
         """The sender and the receiver of a rule such as `credit_to_income`."""

@@ -1,4 +1,4 @@
-"""One step of a workflow: a name, or a mapping that says more."""
+"""One step of a workflow, written as an agent's name or as a mapping with options."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -71,7 +71,7 @@ class Step(Assignment):
         if not isinstance(given, Mapping):
             given = {"agent": _agent(given)}
         elif "pattern" in given:
-            from covey.workflows.catalogue import workflow_from  # Which imports every pattern.
+            from covey.workflows.catalogue import workflow_from  # Avoids an import cycle.
 
             own = {key: given[key] for key in STEPS_OWN if key in given}
             rest = {key: value for key, value in given.items() if key not in own}

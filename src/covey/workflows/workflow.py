@@ -1,4 +1,4 @@
-"""What makes a pattern an agent."""
+"""The base class of all patterns, which makes a workflow an agent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -16,16 +16,16 @@ from covey.types.task import Task
 from covey.types.values import Json, as_text
 from covey.workflows.definitions import record_definitions
 from covey.workflows.fallbacks import SKIPPED, StepFailure, recover
-from covey.workflows.flow import Flow, ran_out
+from covey.workflows.flow import Flow, group_timed_out
 from covey.workflows.spec import Spec
 
 S = TypeVar("S", bound=Spec)
 
 RESULTS = "results"
-"""The note in which the workflow that was run leaves its steps' results for `reject_if`."""
+"""The note in which a run's root workflow stores its step results for the run's `reject_if`."""
 _DEFAULTS = "input-defaults"
-_IN_TIME = "in-time"
-_OWN_FAULTS = ("condition", "no_route", "consensus")
+_TIMED_GROUP = "in-time"
+_ORCHESTRATION_KINDS = ("condition", "no_route", "consensus")
 
 
 class Workflow(ABC, Generic[S]):
@@ -41,7 +41,7 @@ class Workflow(ABC, Generic[S]):
 
     @classmethod
     def validated(cls, name: str, keys: Mapping[str, Any]) -> Self:
-        """As the constructor, but with the error that says where in `keys` each mistake is."""
+        """Like the constructor, but raises `ValidationError`, which locates each mistake."""
         workflow = cls.__new__(cls)
         workflow._set_up(name, cls.spec_type.model_validate(keys), keys)
         return workflow
@@ -50,14 +50,14 @@ class Workflow(ABC, Generic[S]):
         self.name = name
         self.description = spec.description
         self.spec = spec
-        # Skipping is no answer when it is the whole workflow that is in trouble.
-        self._has_stand_in = spec.fallback.orchestration_error not in ("fail", "skip_agent")
-        # One that holds objects is code, and on a resume it is today's code.
+        # `skip_agent` does not apply when the whole workflow has failed.
+        self._has_substitute = spec.fallback.orchestration_error not in ("fail", "skip_agent")
+        # A workflow that holds Python objects is not stored, so a resume uses the current code.
         stored = {"name": name, "pattern": self.pattern, **keys} if _is_data(keys) else None
         self.traits = Traits(
             kind="workflow",
             limits=Limits(timeout=spec.timeout)
-            if spec.timeout and not self._has_stand_in
+            if spec.timeout and not self._has_substitute
             else None,
             budget=spec.budget,
             restrictions=spec.policy.restrictions(name),
@@ -79,8 +79,8 @@ class Workflow(ABC, Generic[S]):
             flow.frame.note("audit", spec.audit.given())
         if spec.input_schema is not None and (problem := mismatch(task.input, spec.input_schema)):
             raise CoveyError(f'the input of "{self.name}" is wrong: {problem}', kind="input")
-        timed = spec.timeout and self._has_stand_in
-        result = await (self._in_time(flow) if timed else self._result(flow))
+        timed = spec.timeout and self._has_substitute
+        result = await (self._with_timeout(flow) if timed else self._result(flow))
         result = None if result is SKIPPED else result
         if spec.reject_if:
             scope = flow.scope(result=result)
@@ -93,19 +93,19 @@ class Workflow(ABC, Generic[S]):
         return result
 
     def _with_defaults(self, task: Task, frame: Frame) -> Task:
-        """A workflow that began its steps without defaults goes on with the input that they had."""
+        """Apply the input defaults, unless this run's steps already started without them."""
         filled = with_defaults(task.input, self.spec.input_schema)
         if filled == task.input:
             return task
         applies = frame.note(_DEFAULTS, not frame.state.children)
         return replace(task, input=filled) if applies else task
 
-    async def _in_time(self, flow: Flow) -> Json:
+    async def _with_timeout(self, flow: Flow) -> Json:
         """Time the steps as a group, so that the workflow outlives the timeout and falls back."""
         try:
-            return await flow.group(_IN_TIME, self._result, flow.task, self.spec.timeout)
+            return await flow.group(_TIMED_GROUP, self._result, flow.task, self.spec.timeout)
         except StepError as error:
-            if not ran_out(_IN_TIME, error):
+            if not group_timed_out(_TIMED_GROUP, error):
                 raise
             flow.frame.handled(error)
         message = f'"{self.name}" reached its timeout of {self.spec.timeout:g} s'
@@ -115,13 +115,13 @@ class Workflow(ABC, Generic[S]):
         try:
             last = await self.conduct(flow)
             return last if self.spec.result is None else flow.own.get(self.spec.result, SKIPPED)
-        except StepError:  # It has been offered to the fallbacks already.
+        except StepError:  # This error has already been through the fallbacks.
             raise
         except CoveyError as error:
-            if not (self._has_stand_in and error.kind in _OWN_FAULTS):
+            if not (self._has_substitute and error.kind in _ORCHESTRATION_KINDS):
                 raise
-            fault = error
-        return await self._fall_back(flow, fault)
+            own_error = error
+        return await self._fall_back(flow, own_error)
 
     async def _fall_back(self, flow: Flow, error: CoveyError) -> Json:
         failure = StepFailure(self.name, "orchestration_error", error)

@@ -45,16 +45,16 @@ def stream_command(
     concurrency: int | None,
     options: RunOptions,
 ) -> RunCommand:
-    """The rows are in this process, so even on a cluster it is this one that hands them out."""
+    """The command for rows from Python. Even on a cluster, this process starts their runs."""
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable | AsyncIterable):
         raise ConfigError(f"a batch takes an iterable of tasks, not {type(rows).__name__}")
     if concurrency is not None and not (isinstance(concurrency, int) and concurrency > 0):
         raise ConfigError(f"concurrency should be a whole number from 1, not {concurrency!r}")
     if wrong := options.keys() & {"input", "files", "session"}:
         raise ConfigError(f"a batch takes no {min(wrong)}=")
-    how = {"concurrency": concurrency}
+    batch_options = {"concurrency": concurrency}
     command = parent_order(
-        engine, NAME, prompt, how, options | {"input": {"agent": agent, "key": key}}
+        engine, NAME, prompt, batch_options, options | {"input": {"agent": agent, "key": key}}
     )
     preflight(engine.services, engine.services.agent(agent), command.terms)
     return replace(command, rows=rows, here=True)
@@ -72,25 +72,25 @@ async def run_stream(engine: Engine, command: RunCommand) -> Outcome:
 
 
 def with_rows(command: RunCommand, batch_input: BatchInput) -> RunCommand:
-    """For a cluster, whose workers do not have the file."""
-    how = {
+    """Attach the rows to the command, because a cluster's workers do not have the file."""
+    batch_options = {
         "rows": batch_input.size,
         "pages": [name for page in batch_input.pages() for name in page],
     }
-    terms = command.terms.amended(ev.Terms(options=how))
+    terms = command.terms.amended(ev.Terms(options=batch_options))
     first = [replace(command.started, terms=terms)] if command.started else []
     return replace(command, first_events=first, terms=terms, attachments=batch_input.pages())
 
 
-async def fill(batch_input: BatchInput, store: Store, how: Mapping[str, Json]) -> None:
-    for name in how["pages"]:
+async def fill(batch_input: BatchInput, store: Store, batch_options: Mapping[str, Json]) -> None:
+    for name in batch_options["pages"]:
         batch_input.add_page(await store.attachment(name))
 
 
 async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | None]:
-    """A row's latest run. One that failed is followed by a new one if the row has been edited.
+    """A row's latest run. If that run failed and the row was edited, the id of a new run.
 
-    That new run starts from nothing, so it never follows one that has had effects.
+    A new run starts from scratch, so a failed run that has had effects is never replaced.
     """
     id = first = f"{batch}:{item.identity}"
     ends = await store.ends(id, verified=True)
@@ -114,10 +114,10 @@ def _identity(batch: str, run: str) -> str:
 
 
 async def require_no_repeats(store: Store, batch: str, batch_input: BatchInput) -> None:
-    """Refuse a file in which a row that has done its work may have come back as a new row.
+    """Refuse a file in which a row that has already run may now look like a new row.
 
-    Without a key, any edit does that, such as a new column. With a key, a spreadsheet does it by
-    saving 007 as 7.
+    Without a key column, any edit causes that, such as adding a column. With a key column, a
+    spreadsheet causes it by saving 007 as 7.
     """
     gone: dict[str, str] = {}
     async for started, last in store.children(batch):
@@ -125,9 +125,9 @@ async def require_no_repeats(store: Store, batch: str, batch_input: BatchInput) 
             completed = _outcome(started.run, (started, last)).status == "completed"
             if completed or await _had_effects(store, started.run):
                 key = started.labels.get("key", "")
-                gone.setdefault(_loosely(key) if batch_input.has_key else "", key)
+                gone.setdefault(_normalized(key) if batch_input.has_key else "", key)
     for item in batch_input if gone else ():
-        old = gone.get(_loosely(item.key) if batch_input.has_key else "")
+        old = gone.get(_normalized(item.key) if batch_input.has_key else "")
         if old is not None and not await store.ends(f"{batch}:{item.identity}"):
             raise ConfigError(
                 f"the batch {batch} has already run row {old}, which is no longer in the file as "
@@ -137,14 +137,14 @@ async def require_no_repeats(store: Store, batch: str, batch_input: BatchInput) 
             )
 
 
-def _loosely(key: str) -> str:
+def _normalized(key: str) -> str:
     return key.casefold().lstrip("0").removesuffix(".0")
 
 
 async def require_same_rows(
     store: Store, batch: str, items: Iterable[Item] | AsyncIterable[Item]
 ) -> None:
-    """Results of other rows must not be passed off as those of these."""
+    """Refuse to reuse a batch's id for different rows, which would get the old rows' results."""
     if (own := await store.ends(batch, verified=True)) is None:
         return
     has_ended = _outcome(batch, own).status in ("completed", "rejected")
@@ -160,7 +160,7 @@ async def require_same_rows(
 
 
 async def results(store: Store, batch: Outcome, batch_input: BatchInput) -> AsyncIterator[Json]:
-    """Each row's outcome and key, in the file's order. One that has not started has no status."""
+    """Each row's outcome and key, in file order. A row that has not started has no status."""
     for item in batch_input:
         id, ends = await find_run(store, batch.run, item)
         if ends is None:
@@ -169,7 +169,7 @@ async def results(store: Store, batch: Outcome, batch_input: BatchInput) -> Asyn
             yield {"key": item.key} | shown | {"run": None, "status": error and "failed"}
             continue
         outcome = with_validated_json(_outcome(id, ends), batch_input.agent_named(ends[0].agent))
-        if batch.status == "cancelled" and outcome.status in UNFINISHED:  # It is about to be.
+        if batch.status == "cancelled" and outcome.status in UNFINISHED:  # Its cancel is pending.
             outcome = replace(outcome, status="cancelled", approvals=[])
         yield {"key": item.key} | outcome.to_json()
 
@@ -194,14 +194,14 @@ async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome
 
 
 async def _cancel_dropped_rows(engine: Engine, batch: str, batch_input: BatchInput) -> None:
-    """A row that has left the file must not stay open to approval."""
+    """Cancel the runs of rows removed from the file, so that nobody can still approve them."""
     for info in await engine.config.store.runs(Selection(statuses=UNFINISHED, parent=batch)):
         if not batch_input.has(_identity(batch, info.run)):
             await cancel_run(engine, info.run, "its row is no longer in the batch's file")
 
 
 class Batch:
-    """Its task names the agent and the key column. The file is in the run's options."""
+    """Runs a batch. Its task names the agent and key column, and the run's options the file."""
 
     name = NAME
     description = "Runs an agent on each row of a file."
@@ -212,32 +212,32 @@ class Batch:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         frame, engine = frame_of(ctx), self._engine()
-        run, how = frame.run, frame.run.state.terms.options
+        run, batch_options = frame.run, frame.run.state.terms.options
         if (rows := engine.live[run.id].command.rows) is not None:
-            return await _Rows(engine, frame, task, None).play(streamed(engine, task, rows))
-        if not how:
+            return await _Rows(engine, frame, task, None).execute(streamed(engine, task, rows))
+        if not batch_options:
             raise ConfigError("start a batch with: covey batch NAME FILE")
-        if "file" not in how:
+        if "file" not in batch_options:
             await run.suspend_with_error(
                 frame, Failure("config", f"the batch {run.id} {CAME_FROM_PYTHON}")
             )
-        with contextlib.closing(BatchInput(engine, task, how["file"])) as batch_input:
-            if engine.cluster and "pages" in how:
-                await run.journal_call(fill(batch_input, engine.config.store, how))
+        with contextlib.closing(BatchInput(engine, task, batch_options["file"])) as batch_input:
+            if engine.cluster and "pages" in batch_options:
+                await run.journal_call(fill(batch_input, engine.config.store, batch_options))
             else:
-                batch_input.read(FileFormat.of(how))
+                batch_input.read(FileFormat.of(batch_options))
             await run.journal_call(require_no_repeats(engine.config.store, run.id, batch_input))
             await run.journal_call(_cancel_dropped_rows(engine, run.id, batch_input))
-            return await _Rows(engine, frame, task, batch_input.size).play(batch_input)
+            return await _Rows(engine, frame, task, batch_input.size).execute(batch_input)
 
 
 class _Rows:
-    """One pass through a batch's rows. `size` is None if that shows only at their end."""
+    """One execution of a batch's rows. `size` is None if the rows are streamed."""
 
     def __init__(self, engine: Engine, frame: Frame, task: Task, size: int | None) -> None:
         self._store, self._frame, self._run = engine.config.store, frame, frame.run
         self._partitioner = Partitioner(engine, frame, task.input["agent"])
-        self._family = ChildRuns(engine, frame, self._partitioner.shares)
+        self._children = ChildRuns(engine, frame, self._partitioner.shares)
         self._size, self._read = size, 0
         self._counts: Counter[str] = Counter()
         self._first_error: Failure | None = None
@@ -246,16 +246,16 @@ class _Rows:
     def _total(self) -> int:
         return self._read if self._size is None else self._size
 
-    async def play(self, items: Iterable[Item] | AsyncIterable[Item]) -> Json:
+    async def execute(self, items: Iterable[Item] | AsyncIterable[Item]) -> Json:
         frame, counts = self._frame, self._counts
-        async with self._family as children:
+        async with self._children as children:
             await children.each(self._placed(items), self._work, self._partitioner)
         result = frame.partial = summary(self._total, counts)
         children.raise_if_out_of_budget(result)
-        if bad := counts["failed"] + counts["cancelled"] + counts["interrupted"]:
+        if incomplete := counts["failed"] + counts["cancelled"] + counts["interrupted"]:
             such_as = f", such as {self._first_error}" if self._first_error else ""
             raise CoveyError(
-                f"{bad:,} of {self._total:,} rows did not complete{such_as}", kind="rows"
+                f"{incomplete:,} of {self._total:,} rows did not complete{such_as}", kind="rows"
             )
         if counts["waiting"]:
             await self._run.block_forever(frame)
@@ -273,8 +273,8 @@ class _Rows:
         outcome = await self._outcome(placed)
         if outcome.status == "failed" and outcome.error and not self._first_error:
             self._first_error = Failure(outcome.error.kind, f"row {item.key}: {outcome.error}")
-        room = MAX_APPROVALS_LISTED - len(run.adopted_approvals)
-        run.adopted_approvals += outcome.approvals[:room]
+        capacity = MAX_APPROVALS_LISTED - len(run.adopted_approvals)
+        run.adopted_approvals += outcome.approvals[:capacity]
         counts[outcome.status] += 1
         self._frame.partial = summary(self._total, counts)
         run.writer.announce(
@@ -293,8 +293,8 @@ class _Rows:
             return Outcome(id, "failed", error=Failure("input", item.problem))
         labels = {"batch": run.id, "key": item.key, **placed.labels}
         try:
-            return await self._family.outcome(Child(id, placed.agent, item.task, labels), ends)
-        except Taken as error:  # Two rows with one key, at the same moment.
+            return await self._children.outcome(Child(id, placed.agent, item.task, labels), ends)
+        except Taken as error:  # Two rows with the same key started at the same time.
             return Outcome(id, "failed", error=Failure("changed", str(error)))
 
 

@@ -14,7 +14,7 @@ from covey.types.values import Json, clip, decode_exact
 MAX_DIGITS = 400
 
 _MARK_NAMES = {".": "point", ",": "comma"}
-# A fraction is seldom saved with a zero at its end, and a round sum often is.
+# 96.000 is probably thousands: a saved fraction seldom ends in zero, and a round sum often does.
 _LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d\d0")
 _NAME_THE_MARK = "Pass --decimal point for the first reading, or --decimal comma for the second."
 _NAME_THE_ORDER = "Pass --date-order mdy for the first date, or --date-order dmy for the second."
@@ -72,11 +72,11 @@ class Column:
 
     @property
     def holds_decimals(self) -> bool:
-        """The schema of a `Decimal` field allows a number, and also text, which must be one."""
+        """Whether this is a `Decimal` field, whose schema allows a number or numeric text."""
         return "number" in self.types and any(_allows(branch, "1.5") for branch in self.texts)
 
     def keeps(self, cell: str) -> bool:
-        """Whether `cell` stays text. Whether it is valid text is for the schema to say."""
+        """Whether `cell` stays text. The schema validates that text later."""
         only_text = self.types <= {"null"}
         if not cell.strip():
             return only_text and any(_allows(branch, cell) for branch in self.texts)
@@ -100,10 +100,10 @@ def columns_of(schema: Json) -> dict[str, Column]:
 class Cells:
     """Reads the rows of one table.
 
-    `sample` is its first rows, whose other numbers tell whether 1,234 is a fraction. Semicolons,
-    or a cell such as 96.000, hint at decimal commas, so then even 1.234 needs that evidence. So
-    does 01/02/2024, from the other dates of its column. What `format` declares holds for every
-    cell instead.
+    `sample` is the table's first rows, whose numbers show whether 1,234 is a fraction. Semicolons
+    or a cell such as 96.000 hint at decimal commas, and then even 1.234 needs evidence from the
+    sample. A date such as 01/02/2024 needs evidence from the other dates in its column. A decimal
+    mark or date order in `format` overrides the sample.
     """
 
     def __init__(
@@ -208,8 +208,8 @@ def _sole_order(cells: Iterable[str]) -> str | None:
     return orders.pop() if len(orders) == 1 else None
 
 
-def _date(cell: str, usual: str | None, declared: str | None) -> str:
-    """`usual` is the order of the column's other dates."""
+def _date(cell: str, column_order: str | None, declared: str | None) -> str:
+    """`column_order` is the day and month order of the column's other dates."""
     if not (readings := date_readings(cell, declared)):
         raise ValueError("cannot be read. Write a date, such as 2024-03-15.")
     if declared and None not in readings:
@@ -218,13 +218,13 @@ def _date(cell: str, usual: str | None, declared: str | None) -> str:
         return readings[declared].isoformat()
     if len(dates := set(readings.values())) == 1:
         return dates.pop().isoformat()
-    if usual is None:
+    if column_order is None:
         raise ValueError(f"could be {readings['mdy']} or {readings['dmy']}.", _NAME_THE_ORDER)
-    return readings[usual].isoformat()
+    return readings[column_order].isoformat()
 
 
 def _readings(cell: str) -> dict[str, Decimal]:
-    """The number that `cell` is under each decimal mark that makes it one."""
+    """The value of `cell` under each decimal mark with which it is a valid number."""
     if len(cell) > MAX_DIGITS:
         return {}
     text = cell.strip().translate(_SIGNS)
@@ -236,7 +236,7 @@ def _readings(cell: str) -> dict[str, Decimal]:
 
 
 def _branches(schema: Json, root: Json, seen: tuple[str, ...] = ()) -> Iterator[Json]:
-    """The plain schemas that `schema` comes to, through its local references and unions."""
+    """The simple schemas in `schema`, after following local references and expanding unions."""
     if not isinstance(schema, dict):
         return
     parts = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]

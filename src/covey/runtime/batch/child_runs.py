@@ -29,18 +29,18 @@ DEFAULT_CONCURRENCY = 8
 
 
 def parent_order(
-    engine: Engine, agent: str, prompt: str, how: Mapping[str, Any], options: RunOptions
+    engine: Engine, agent: str, prompt: str, parent_options: Mapping[str, Any], options: RunOptions
 ) -> RunCommand:
-    """The order for a batch or an evaluation. `how` may change from one resume to the next."""
+    """The command that starts a batch or an evaluation. A resume may change `parent_options`."""
     command = start_command(engine, agent, prompt, options)
     assert command.started is not None
-    # The project's own budget is for each child. The parent has only what it was given.
-    command.started.terms = terms = replace(command.terms, options=dict(how))
+    # The project's default budget applies to each child. The parent has only an explicit budget.
+    command.started.terms = terms = replace(command.terms, options=dict(parent_options))
     return replace(command, terms=terms)
 
 
 async def with_format(engine: Engine, command: RunCommand, format: FileFormat) -> RunCommand:
-    """A resume's order, which says anew how to read the file of a batch or an evaluation."""
+    """Add `format` to a resume command, to change how a file of rows or cases is read."""
     if not (given := format.given()):
         return command
     ends = await engine.config.store.ends(command.id)
@@ -62,13 +62,13 @@ class Child:
 
 
 class Partitions(Protocol[T_contra]):
-    """How work is shared out. A lane has the name of the agent that does its work."""
+    """Divides items into partitions, each named after the agent that works on its items."""
 
     @property
     def window(self) -> int:
-        """How many items may have been read and not yet be done."""
+        """The maximum number of items that have been read and are not yet done."""
 
-    def width(self, lane: str) -> int: ...
+    def width(self, partition: str) -> int: ...
 
     def place(self, item: T_contra) -> tuple[str, Priority]: ...
 
@@ -77,7 +77,7 @@ class Partitions(Protocol[T_contra]):
 class SinglePartition:
     window: int
 
-    def width(self, lane: str) -> int:
+    def width(self, partition: str) -> int:
         return self.window
 
     def place(self, item: object) -> tuple[str, Priority]:
@@ -85,7 +85,7 @@ class SinglePartition:
 
 
 class ChildRuns:
-    """Nothing is kept per child: each is found again in the journal by its id."""
+    """Starts and resumes child runs. Keeps no state per child, since the journal has each by id."""
 
     def __init__(self, engine: Engine, frame: Frame, shares: Iterable[BudgetScope] = ()) -> None:
         self._engine = engine
@@ -93,26 +93,26 @@ class ChildRuns:
         self._frame = frame
         self._run = run = frame.run
         self._shares = {str(share.holder): share for share in shares}
-        self._accounts = [*frame.budgets, *self._shares.values()]
+        self._scopes = [*frame.budgets, *self._shares.values()]
         self._due: set[str] = set()
         self.concurrency: int | None = run.state.terms.options.get("concurrency")
 
     async def __aenter__(self) -> "ChildRuns":
-        await self._count()
-        await self._run.budget_store.balances(self._frame, self._accounts)
+        await self._count_usage()
+        await self._run.budget_store.balances(self._frame, self._scopes)
         self._due = set(await self._run.journal_call(self._store.due(parent=self._run.id)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._engine.cluster and not self._run.ending:
-            await self._count()
+            await self._count_usage()
         if self._run.suspending and not self._run.ending:
             await self._run.block_forever(
                 self._frame
-            )  # Interrupted: what is missing has not failed.
+            )  # Unfinished children are interrupted, not failed.
 
     def raise_if_out_of_budget(self, partial: Json) -> None:
-        for scope in self._accounts:
+        for scope in self._scopes:
             if scope.exhausted:
                 raise CoveyError(scope.exhausted_error().message, kind="budget", partial=partial)
 
@@ -120,78 +120,80 @@ class ChildRuns:
         self,
         items: Iterable[T] | AsyncIterable[T],
         work: Callable[[T], Awaitable[None]],
-        lanes: Partitions[T] | None = None,
+        partitions: Partitions[T] | None = None,
     ) -> None:
         """Work through `items`, a few at a time, until they or the budget run out."""
-        lanes = lanes or SinglePartition(self.concurrency or DEFAULT_CONCURRENCY)
-        room = asyncio.Semaphore(lanes.window - 1)  # And the item that is being read.
-        lines: defaultdict[str, WeightedQueue[T]] = defaultdict(WeightedQueue)
+        partitions = partitions or SinglePartition(self.concurrency or DEFAULT_CONCURRENCY)
+        capacity = asyncio.Semaphore(partitions.window - 1)  # Minus the item that is being read.
+        queues: defaultdict[str, WeightedQueue[T]] = defaultdict(WeightedQueue)
         workers: Counter[str] = Counter()
-        fault: Exception | None = None
+        source_error: Exception | None = None
 
-        async def worker(lane: str) -> None:
-            while lines[lane]:
-                item = lines[lane].pop()
-                if self._may_go_on(lane):
+        async def worker(partition: str) -> None:
+            while queues[partition]:
+                item = queues[partition].pop()
+                if self._may_continue(partition):
                     await work(item)
-                room.release()
-            workers[lane] -= 1
+                capacity.release()
+            workers[partition] -= 1
 
         async with asyncio.TaskGroup() as group:
             try:
                 async for item in asynchronous(items):
-                    lane, priority = lanes.place(item)
-                    lines[lane].add(item, priority)
-                    if workers[lane] < lanes.width(lane):
-                        workers[lane] += 1
-                        group.create_task(worker(lane))
-                    await room.acquire()
-                    if not self._may_go_on():
+                    partition, priority = partitions.place(item)
+                    queues[partition].add(item, priority)
+                    if workers[partition] < partitions.width(partition):
+                        workers[partition] += 1
+                        group.create_task(worker(partition))
+                    await capacity.acquire()
+                    if not self._may_continue():
                         break
-            except Exception as error:  # Of the items' source. Those that were read are still done.
-                fault = error
-        if fault:
-            raise fault
+            except Exception as error:  # From `items`. Finish the items already read first.
+                source_error = error
+        if source_error:
+            raise source_error
 
     async def outcome(self, child: Child, ends: Ends | None) -> Outcome:
-        """Start or resume a child, unless nothing would come of that. `ends` is from the store."""
+        """Start or resume a child, unless it cannot make progress. `ends` is from the store."""
         if ends and isinstance(last := ends[1], ev.RunEnded):
             answerable = child.id in self._due or self._run.waits.approver.yes
             status = last.outcome.status
             if status in FINAL or (status == "waiting" and not answerable):
                 return last.outcome
-        outcome = await self._engine.run_child(self._order(child, ends))
-        if outcome.status == "running":  # This process has stopped following it.
+        outcome = await self._engine.run_child(self._command(child, ends))
+        if outcome.status == "running":  # This process has stopped waiting for the child.
             if not self._run.suspending:
                 self._run.interrupt()
             return replace(outcome, status="interrupted")
         if outcome.error and outcome.error.kind == "budget":
-            balances = await self._run.budget_store.balances(self._frame, self._accounts)
-            for scope, balance in zip(self._accounts, balances, strict=True):
+            balances = await self._run.budget_store.balances(self._frame, self._scopes)
+            for scope, balance in zip(self._scopes, balances, strict=True):
                 scope.exhausted = balance.exhausted
         return outcome
 
-    async def _count(self) -> None:
+    async def _count_usage(self) -> None:
         by_agent = await self._run.journal_call(self._store.child_usage(self._run.id))
         count_child_usage(by_agent, self._run.state.top, self._shares.values())
 
-    def _accounts_of(self, agent: str) -> tuple[BudgetScope, ...]:
+    def _scopes_of(self, agent: str) -> tuple[BudgetScope, ...]:
         share = self._shares.get(agent)
         return (*self._frame.budgets, share) if share else self._frame.budgets
 
-    def _may_go_on(self, lane: str = "") -> bool:
-        return not (self._run.suspending or any(each.exhausted for each in self._accounts_of(lane)))
+    def _may_continue(self, partition: str = "") -> bool:
+        return not (
+            self._run.suspending or any(each.exhausted for each in self._scopes_of(partition))
+        )
 
-    def _order(self, child: Child, ends: Ends | None) -> RunCommand:
-        run, usual = self._run, self._engine.default_terms
+    def _command(self, child: Child, ends: Ends | None) -> RunCommand:
+        run, defaults = self._run, self._engine.default_terms
         own, started = run.state.terms, run.state.started
-        accounts = self._accounts_of(ends[0].agent if ends else child.agent)
+        scopes = self._scopes_of(ends[0].agent if ends else child.agent)
         terms = replace(
             own,
-            budget=usual.budget,
+            budget=defaults.budget,
             options={},
             model=child.model or own.model,
-            shared={scope.id: scope.to_json() for scope in accounts},
+            shared={scope.id: scope.to_json() for scope in scopes},
         )
         first = ev.RunStarted(
             run=child.id,
@@ -199,7 +201,7 @@ class ChildRuns:
             at=time.time(),
             agent=child.agent,
             task=child.task,
-            terms=usual.amended(terms),
+            terms=defaults.amended(terms),
             user=started.user,
             labels={**started.labels, **child.labels},
             parent=run.id,
@@ -215,7 +217,7 @@ class ChildRuns:
             run.deps,
             lease_timeout=math.inf,
             parent=run,
-            budgets=accounts,
+            budgets=scopes,
         )
 
 

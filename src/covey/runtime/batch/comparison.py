@@ -15,11 +15,11 @@ Z_95 = 1.959964
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """One variant on one case. `fault` says why it did not pass."""
+    """One variant on one case. `failure` says why the trial did not pass."""
 
     outcome: Outcome
     seconds: float
-    fault: str | None = None
+    failure: str | None = None
 
 
 def compare(cases: Sequence[str], trials: Mapping[str, Mapping[str, Trial]]) -> Json:
@@ -27,7 +27,7 @@ def compare(cases: Sequence[str], trials: Mapping[str, Mapping[str, Trial]]) -> 
     differing, failing = [], []
     for case in cases:
         row = {variant: own[case] for variant, own in trials.items()}
-        verdicts = {trial.fault is None for trial in row.values()}
+        verdicts = {trial.failure is None for trial in row.values()}
         shown = {"case": case, "variants": {name: _shown(trial) for name, trial in row.items()}}
         if len(verdicts) > 1:
             differing.append(shown)
@@ -42,7 +42,7 @@ def compare(cases: Sequence[str], trials: Mapping[str, Mapping[str, Trial]]) -> 
 
 
 def wilson_interval(passed: int, total: int) -> tuple[float, float]:
-    """The 95% interval for a rate. Unlike the usual one, it holds for few cases, and at 100%."""
+    """The 95% interval of a rate. Unlike a normal interval, it works for few cases and at 100%."""
     rate, spread = passed / total, Z_95**2 / total
     centre = (rate + spread / 2) / (1 + spread)
     half = Z_95 * math.sqrt(rate * (1 - rate) / total + spread / (4 * total)) / (1 + spread)
@@ -73,7 +73,7 @@ def mismatch_with(expected: Json, result: Json, path: str = "result") -> str | N
 
 
 def _variant(name: str, trials: Sequence[Trial]) -> Json:
-    passed = sum(trial.fault is None for trial in trials)
+    passed = sum(trial.failure is None for trial in trials)
     return {
         "name": name,
         "passed": passed,
@@ -87,8 +87,8 @@ def _variant(name: str, trials: Sequence[Trial]) -> Json:
 def _shown(trial: Trial) -> Json:
     outcome = trial.outcome
     return {
-        "passed": trial.fault is None,
-        "why": trial.fault,
+        "passed": trial.failure is None,
+        "why": trial.failure,
         "run": outcome.run,
         "status": outcome.status,
     }

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from datetime import date
 
-# Not `calendar`'s, which follow the locale of the process.
+# The month names in `calendar` are not used, because they follow the process's locale.
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july", "august"),
     *("september", "october", "november", "december"),
@@ -19,10 +19,10 @@ _NAMED = (
 
 
 def date_readings(cell: str, declared: str | None = None) -> dict[str | None, date]:
-    """The date that `cell` is in each order that makes it one. None is for a form without doubt.
+    """The date in `cell` under each order that makes it valid. An unambiguous form has key None.
 
-    With dots the day comes first, unless another order is `declared`. A year of two digits and a
-    serial number have no reading, since each would need a guess.
+    With dots the day comes first, unless another order is `declared`. Two-digit years and serial
+    numbers are not read, since both would need a guess.
     """
     text = _MIDNIGHT.sub("", cell.strip()).lower()
     parts: dict[str | None, tuple[str, str | int, str]] = {}

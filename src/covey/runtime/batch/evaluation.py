@@ -42,7 +42,7 @@ class EvaluationPlan:
     expect: str | None = None
     judge: str | None = None
     cases: str = ""
-    """A hash of the cases, so that an id cannot be reused for others."""
+    """A hash of the cases, so that an evaluation's id cannot be reused with different cases."""
 
     @property
     def variants(self) -> dict[str, tuple[str, list[str]]]:
@@ -51,8 +51,10 @@ class EvaluationPlan:
             return {agent: (agent, []) for agent in self.agents}
         return {f"{a} @ {m}": (a, [m]) for a in self.agents for m in self.models}
 
-    def checked_cases(self, engine: Engine, how: Mapping[str, Json], terms: ev.Terms) -> list[Case]:
-        """Raises for whatever would spoil the evaluation, before any of it is paid for."""
+    def checked_cases(
+        self, engine: Engine, options: Mapping[str, Json], terms: ev.Terms
+    ) -> list[Case]:
+        """Read the cases. Raises for any mistake in the evaluation before it costs anything."""
         services = engine.services
         for agent, model in self.variants.values():
             preflight(services, services.agent(agent), replace(terms, model=model))
@@ -63,9 +65,9 @@ class EvaluationPlan:
         except ValueError as error:
             raise ConfigError(f"--expect: {error}") from None
         schemas = (traits_of(services.agent(agent)).input_schema for agent in self.agents)
-        most = engine.config.settings.limits.input_bytes
-        path, schema = Path(how["file"]), next(filter(None, schemas), None)
-        cases = read_cases(path, schema=schema, most_bytes=most, format=FileFormat.of(how))
+        max_bytes = engine.config.settings.limits.input_bytes
+        path, schema = Path(options["file"]), next(filter(None, schemas), None)
+        cases = read_cases(path, schema=schema, most_bytes=max_bytes, format=FileFormat.of(options))
         for case in () if self.expect or self.judge else cases:
             if not (case.has_expected or case.expect or "status" in case.model_fields_set):
                 raise ConfigError(
@@ -76,7 +78,7 @@ class EvaluationPlan:
 
 
 class Evaluation:
-    """Its task is a `EvaluationPlan`. The file of cases is in the run's options."""
+    """Runs an evaluation. Its task is an `EvaluationPlan`; the run's options name the file."""
 
     name = NAME
     description = "Compares agents or models on the same cases."
@@ -97,28 +99,28 @@ class Evaluation:
 
         async def work(pair: tuple[Case, str]) -> None:
             case, variant = pair
-            if trial := await examiner.trial(case, variant):
+            if trial := await trial_runner.trial(case, variant):
                 trials[variant][case.id] = trial
                 done = sum(map(len, trials.values()))
                 run.writer.announce(ev.Progress(run=run.id, done=done, total=total))
 
         async with ChildRuns(engine, frame) as children:
-            examiner = _Examiner(engine, frame, children, plan)
-            # Case by case, so that no variant has the provider's quiet hours to itself.
+            trial_runner = _TrialRunner(engine, frame, children, plan)
+            # Interleave the variants, so that changes in the provider's load affect all equally.
             await children.each([(case, variant) for case in cases for variant in trials], work)
         children.raise_if_out_of_budget(None)
-        if examiner.trouble:
-            raise CoveyError(examiner.trouble, kind="evaluation")
+        if trial_runner.problem:
+            raise CoveyError(trial_runner.problem, kind="evaluation")
         return compare([case.id for case in cases], trials)
 
 
-class _Examiner:
+class _TrialRunner:
     def __init__(
         self, engine: Engine, frame: Frame, children: ChildRuns, plan: EvaluationPlan
     ) -> None:
-        self._engine, self._run, self._family, self._plan = engine, frame.run, children, plan
-        self.trouble: str | None = None
-        """Why some trial has no verdict. That is no variant's fault, and a resume can mend it."""
+        self._engine, self._run, self._children, self._plan = engine, frame.run, children, plan
+        self.problem: str | None = None
+        """Why a trial has no verdict. This counts against no variant, and a resume can fix it."""
 
     async def trial(self, case: Case, variant: str) -> Trial | None:
         agent, model = self._plan.variants[variant]
@@ -127,52 +129,52 @@ class _Examiner:
         id = f"{self._run.id}:{digest([variant, case.id, task.to_json()])}"
         outcome = await self._first_outcome(Child(id, agent, task.to_json(), labels, model))
         if outcome.status == "interrupted":
-            self.trouble = f'the case "{case.id}" was interrupted'
+            self.problem = f'the case "{case.id}" was interrupted'
             return None
         ends = await self._run.journal_call(self._engine.config.store.ends(id))
         assert ends is not None
-        examined = self._engine.services.agent(agent)
-        outcome = with_validated_json(outcome, examined)
-        task = replace(task, input=with_defaults(task.input, traits_of(examined).input_schema))
-        trial = Trial(outcome, ends[1].at - ends[0].at, self._fault(case, task, outcome))
-        if trial.fault or not self._plan.judge:
+        evaluated = self._engine.services.agent(agent)
+        outcome = with_validated_json(outcome, evaluated)
+        task = replace(task, input=with_defaults(task.input, traits_of(evaluated).input_schema))
+        trial = Trial(outcome, ends[1].at - ends[0].at, self._failure(case, task, outcome))
+        if trial.failure or not self._plan.judge:
             return trial
         shown = {"prompt": case.prompt, "input": case.input, "expected": case.expected}
         question = Task.build(
             self._engine.config.secrets, JUDGE_PROMPT, shown | {"result": outcome.result}
         )
-        # A reply that was no verdict is recorded, so each resume may ask once more.
+        # A resume replays a reply that had no verdict, so each resume adds one attempt.
         for attempt in range(self._run.state.step(NAME).reopenings + 1):
             judge = Child(f"{id}.judge-{attempt + 1}", self._plan.judge, question.to_json(), labels)
             ends = await self._run.journal_call(
                 self._engine.config.store.ends(judge.id, verified=True)
             )
-            judgement = await self._family.outcome(judge, ends)
+            judgement = await self._children.outcome(judge, ends)
             if judged := _judged(trial, judgement):
                 return judged
-        said = clip(as_text(plain(judgement.result)), 100)
-        why = judgement.error or f"it said {said}, not true or false"
-        self.trouble = f'the judge gave no verdict on the case "{case.id}": {why}'
+        answer = clip(as_text(plain(judgement.result)), 100)
+        why = judgement.error or f"it said {answer}, not true or false"
+        self.problem = f'the judge gave no verdict on the case "{case.id}": {why}'
         return None
 
     async def _first_outcome(self, child: Child) -> Outcome:
-        """A failure counts against its variant. Retrying on a resume would flatter that one."""
+        """Run a trial. A resume does not retry a failed trial, which would inflate the score."""
         ends = await self._run.journal_call(self._engine.config.store.ends(child.id, verified=True))
         outcome = ends[1].outcome if ends and isinstance(ends[1], ev.RunEnded) else None
         if not (outcome and outcome.error and outcome.error.kind not in ("budget", "journal")):
-            outcome = await self._family.outcome(child, ends)
+            outcome = await self._children.outcome(child, ends)
         if outcome.status == "waiting":  # Nobody should approve a test case's refund by mistake.
             outcome = await cancel_run(self._engine, child.id, _WAITED)
         if outcome.error and outcome.error.message == _WAITED:
             return replace(outcome, status="waiting", error=None)
         return outcome
 
-    def _fault(self, case: Case, task: Task, outcome: Outcome) -> str | None:
+    def _failure(self, case: Case, task: Task, outcome: Outcome) -> str | None:
         if outcome.status != case.status:
             return f"it ended {outcome.status}" + f": {outcome.error}" * bool(outcome.error)
         result = plain(outcome.result)
         conditions = [Expression.parse(each) for each in (case.expect, self._plan.expect) if each]
-        # To a judge, or a condition that reads it, `expected` is a reference and not the answer.
+        # With a judge, or a condition that reads `expected`, the result need not equal `expected`.
         is_read = any(path[0] == "expected" for each in conditions for path in each.paths())
         exact = case.has_expected and not (is_read or self._plan.judge)
         if exact and (difference := mismatch_with(case.expected, result)):
@@ -188,17 +190,17 @@ class _Examiner:
 
 
 def _judged(trial: Trial, judgement: Outcome) -> Trial | None:
-    said = plain(judgement.result)
-    if isinstance(said, str):
+    answer = plain(judgement.result)
+    if isinstance(answer, str):
         with suppress(InexactJson):
-            said = next(iter(values_in(said)), said)
+            answer = next(iter(values_in(answer)), answer)
     verdict, reason = (
-        (said.get("pass"), said.get("reason")) if isinstance(said, dict) else (said, "")
+        (answer.get("pass"), answer.get("reason")) if isinstance(answer, dict) else (answer, "")
     )
     if judgement.status != "completed" or not isinstance(verdict, bool):
         return None
     return (
         trial
         if verdict
-        else replace(trial, fault="the judge said no" + f": {reason}" * bool(reason))
+        else replace(trial, failure="the judge said no" + f": {reason}" * bool(reason))
     )

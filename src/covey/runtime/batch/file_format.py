@@ -1,4 +1,4 @@
-"""What a user says about a file of rows or cases, where the file itself does not."""
+"""The user's settings for reading a file of rows or cases: encoding, decimal mark, date order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -13,7 +13,7 @@ DATE_ORDERS = {order: order for order in ("dmy", "mdy", "ymd")}
 
 @dataclass(frozen=True, slots=True)
 class FileFormat:
-    """Batches and evaluations keep these among their options, under the same names."""
+    """Batches and evaluations store these fields in their run options, under the same names."""
 
     encoding: str | None = None
     decimal: str | None = None
@@ -21,7 +21,7 @@ class FileFormat:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
-        """Checked, and in one spelling. Other keys of `options` are ignored."""
+        """Validate and normalize the format's keys in `options`. Other keys are ignored."""
         encoding = options.get("encoding")
         try:
             encoding = None if encoding is None else codec_name(encoding)

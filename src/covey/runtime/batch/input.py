@@ -23,13 +23,13 @@ _IN_ORDER = "SELECT item FROM rows ORDER BY rowid"
 class Item:
     key: str
     identity: str
-    """The same whenever the file is read: it goes by the key, or else by the row's content."""
+    """A stable id for the row, derived from its key, or else from its content."""
     task: Json
     problem: str | None
 
 
 class BatchInput:
-    """A file's rows, all checked before any runs. They wait on disk, so that memory stays flat."""
+    """A file's rows, all checked before any runs. They are kept on disk to bound memory use."""
 
     def __init__(self, engine: Engine, task: Task, file: str) -> None:
         self._db = sqlite3.connect("")
@@ -78,7 +78,7 @@ class BatchInput:
             self._add(item, row.line)
 
     def pages(self) -> Iterator[dict[str, str]]:
-        """All the rows, as texts for the journal to keep, each by its name."""
+        """All the rows, as pages of JSON to attach to the journal, each by its attachment name."""
         items: list[str] = []
         size = 0
         for number, (item,) in enumerate(self._db.execute(_IN_ORDER), 1):
@@ -121,9 +121,9 @@ class BatchInput:
 async def streamed(
     engine: Engine, task: Task, rows: Iterable[object] | AsyncIterable[object]
 ) -> AsyncIterator[Item]:
-    """A row is a `Task`, a prompt or an input. One that cannot be used fails by itself."""
+    """A row is a `Task`, a prompt or an input. An invalid row fails without stopping the rest."""
     config, column, number = engine.config, task.input.get("key"), 0
-    most = config.settings.limits.input_bytes
+    max_bytes = config.settings.limits.input_bytes
     async for row in asynchronous(rows):
         number += 1
         key, identity, own = str(number), f"{number:09}", Task(task.prompt, row)
@@ -131,8 +131,10 @@ async def streamed(
             own = Task(row) if isinstance(row, str) else row
         try:
             built = Task.build(config.secrets, own.prompt, own.input, own.files, own.context)
-            if len(built.prompt.encode()) + len(encode(built.input)) > most:
-                raise ConfigError(f"it is over the limit of {most:,} bytes (limits.input_bytes)")
+            if len(built.prompt.encode()) + len(encode(built.input)) > max_bytes:
+                raise ConfigError(
+                    f"it is over the limit of {max_bytes:,} bytes (limits.input_bytes)"
+                )
             if column:
                 if not (key := _key_in(built.input, column)):
                     key = str(number)
@@ -150,7 +152,7 @@ def _key_in(cells: Json, column: str) -> str:
 
 
 def _input_schema(engine: Engine, agent: Agent) -> Json:
-    """That of a pool or a strategy is its agent's."""
+    """The agent's input schema. A pool or a strategy uses the schema of the agent behind it."""
     traits = traits_of(agent)
     if traits.kind in ("pool", "strategy"):
         return _input_schema(engine, engine.services.agent(traits.members[0]))

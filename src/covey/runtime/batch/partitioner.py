@@ -1,4 +1,4 @@
-"""Which agent each of a batch's rows goes to, how soon, and on which share of the budget."""
+"""Chooses the agent, the priority and the budget share for each row of a batch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Placed:
 
 
 class Partitioner:
-    """For a strategy, it is the batch that has the budget, and the rows go straight to pools."""
+    """With a strategy, the batch holds the budget and sends the rows directly to the pools."""
 
     def __init__(self, engine: Engine, frame: Frame, name: str) -> None:
         agent, run = engine.services.agent(name), frame.run
@@ -37,7 +37,7 @@ class Partitioner:
         if strategy := self._strategy:
             pools = strategy.pools(engine.services)
             self._share_budget(frame, strategy)
-        # On a cluster, the next rows must be on their way while those before them run.
+        # On a cluster, dispatch the next rows while the previous rows still run.
         lead = 2 if engine.cluster else 1
         self._widths = {key: concurrency or lead * p.spec.capacity for key, p in pools.items()}
         if pools:
@@ -51,15 +51,15 @@ class Partitioner:
             pool, priority = self._strategy.place(
                 item.task.get("input"), self._labels, item.identity
             )
-        except CoveyError:  # Its run fails in the same way, and so keeps the reason.
+        except CoveyError:  # The row's run fails with the same error, and so records the reason.
             return Placed(item, self._name)
         return Placed(item, pool, priority, {PRIORITY: priority})
 
     def place(self, item: Placed) -> tuple[str, Priority]:
         return item.agent, item.priority
 
-    def width(self, lane: str) -> int:
-        return self._widths.get(lane, self.window)
+    def width(self, partition: str) -> int:
+        return self._widths.get(partition, self.window)
 
     def _share_budget(self, frame: Frame, strategy: Strategy) -> None:
         """A budget that was given to the batch replaces the strategy's own."""

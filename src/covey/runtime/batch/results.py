@@ -24,13 +24,13 @@ _FORMULA = re.compile(r"\s*[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]")
 
 
 def check_writable(path: Path, name: str) -> None:
-    """Refuse now what `write_results` would refuse later. Creates the folders above `path`."""
+    """Raise early if `write_results` could not write `path`. Creates the parent folders."""
     with _draft(path, name):
         pass
 
 
 def write_results(path: Path, name: str, results: Iterable[Json]) -> None:
-    """Replace `path` whole or not at all. Each result is an outcome's JSON with a `key`."""
+    """Replace `path` atomically. Each result is an outcome's JSON with a `key`."""
     with _draft(path, name) as (draft, target):
         with draft.open("wb") as file:
             if separator := _SEPARATORS.get(path.suffix.lower()):
@@ -44,7 +44,7 @@ def write_results(path: Path, name: str, results: Iterable[Json]) -> None:
 
 @contextmanager
 def _draft(path: Path, name: str) -> Iterator[tuple[Path, Path]]:
-    """An empty file beside the one that `path` leads to, with its permissions, and that one."""
+    """Yield an empty temporary file with the target's permissions, and the resolved target."""
     if path.suffix.lower() in _WORKBOOKS:
         raise ConfigError(f"{name}: cannot write a workbook. Use .csv, which spreadsheets open.")
     try:
@@ -66,7 +66,7 @@ def _draft(path: Path, name: str) -> Iterator[tuple[Path, Path]]:
 
 
 def _mode(path: Path, name: str) -> int | None:
-    """The permissions of the file that would be replaced, if there is one and it may be."""
+    """The permissions of the existing file, if any. Raises if the file must not be replaced."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
@@ -84,7 +84,7 @@ def _mode(path: Path, name: str) -> int | None:
 def _write_table(file: BinaryIO, results: Iterable[Json], separator: str, folder: Path) -> None:
     names: dict[str, None] = {}
     rest, only_ascii = False, True
-    # The columns are known only after the last result. The system's own folder may be in memory.
+    # Spool, as columns are known only at the end. Not in the temp folder, which may be in memory.
     with tempfile.TemporaryFile(dir=folder) as spool:
         for result in results:
             row = _flat(result, names)
@@ -93,7 +93,7 @@ def _write_table(file: BinaryIO, results: Iterable[Json], separator: str, folder
             spool.write(data + b"\n")
         middle = [*names, "result"] if rest or not names else names
         header = ["key", "run", "status", *middle, "error", "tokens", "cost_usd"]
-        # Without the mark Excel garbles accents, and with it some scripts misread the header.
+        # Without a BOM Excel garbles accents, and with a BOM some scripts misread the header.
         text = io.TextIOWrapper(file, "utf-8" if only_ascii else "utf-8-sig", "replace", "")
         writer = csv.writer(text, delimiter=separator)
         writer.writerow(map(_cell, header))
@@ -103,7 +103,7 @@ def _write_table(file: BinaryIO, results: Iterable[Json], separator: str, folder
 
 
 def _flat(outcome: Json, names: dict[str, None]) -> dict[str, Json]:
-    """One row by column. Adds its `result.` columns to `names` while there is room."""
+    """One outcome by column. Adds its `result.` columns to `names`, up to the maximum."""
     usage, error = outcome.get("usage") or {}, outcome.get("error")
     row = {key: outcome.get(key) for key in ("key", "run", "status")} | {
         "error": error.get("message") if isinstance(error, dict) else error,

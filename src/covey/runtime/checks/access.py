@@ -21,7 +21,7 @@ async def chain_mistakes(
     trust: Trust, services: RuntimeServices, settings: Source
 ) -> list[Diagnostic]:
     aps = services.config.settings.guardian.aps
-    # Another verifier may only be out of reach from this machine.
+    # Any other verifier may simply be unreachable from this machine.
     severity: Severity = "error" if aps.verify == LOCAL else "warning"
     found: list[Diagnostic] = []
     for agent in () if "aps" in settings.lost else aps.chains:
@@ -47,7 +47,7 @@ def judge_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diag
 
 
 def board_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
-    """A misspelt name locks its agent out. It may also be that of an agent that is made in code."""
+    """A misspelt name locks an agent out. Only a warning, since code may create that agent."""
     for name, board in services.config.settings.blackboards.items():
         for key in ("access", "priorities"):
             for agent in getattr(board, key) or ():
@@ -72,7 +72,7 @@ def route_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diag
 def declaration_mistakes(
     services: RuntimeServices, tools: Iterable[Tool], lost: Collection[str]
 ) -> Iterator[Diagnostic]:
-    """`lost` are the words of settings that could not be read."""
+    """`lost` holds the words in the parts of the settings that could not be read."""
     resources = services.config.settings.guardian.resources
     for tool in tools:
         name, _, scope = (tool.resource or "").partition(":")
@@ -91,7 +91,7 @@ def declaration_mistakes(
 def cannot_ask(
     services: RuntimeServices, context: CheckContext, agent: ModelAgent, remote: list[str]
 ) -> Iterator[Diagnostic]:
-    """`remote` are the names of MCP servers' tools."""
+    """Warn if the agent has a guarded tool but cannot request a grant. `remote` is MCP tools."""
     guardian = services.config.settings.guardian
     declared = dict.fromkeys(remote) | {
         n: tool.resource for n, tool in services.registry.tools.items()

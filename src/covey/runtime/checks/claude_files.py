@@ -1,4 +1,4 @@
-"""What `covey check` finds without effect among the rules and hooks of Claude Code's files."""
+"""Finds rules and hooks in Claude Code's files that have no effect, for `covey check`."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
@@ -17,7 +17,7 @@ from covey.types.errors import ToolError
 
 
 def unknown_delegate(rules: Iterable[Rule], registry: Registry) -> str | None:
-    """For a rule such as `delegate(publisher)`. The agent may still be one that is made in code."""
+    """The problem if a rule such as `delegate(publisher)` names no agent. Code may create it."""
     for rule in rules:
         if rule.tool == delegate.NAME and (name := rule.pattern):
             is_known = registry.find(name) or registry.is_broken(name)
@@ -30,23 +30,23 @@ def idle_guards(
     registry: Registry,
     tools: Collection[str],
     servers: Collection[str],
-    unasked: Collection[str],
+    unreachable: Collection[str],
     project: Path,
 ) -> Iterator[str]:
-    """Each with its file and line. The tools of the `unasked` servers are not known."""
+    """Warnings, each with its file and line. The tools of `unreachable` servers are unknown."""
     guards = registry.guards
     entries: dict[tuple[str | None, str], list[Rule]] = {}
     for rule in guards.rules:
         entries.setdefault((rule.where, rule.text), []).append(rule)
     for (where, text), rules in entries.items():
         covers = any(rule.covers(tool) for rule in rules for tool in tools)
-        if not (covers or any(is_for_server(rule, each) for rule in rules for each in unasked)):
+        if not (covers or any(is_for_server(rule, each) for rule in rules for each in unreachable)):
             yield f'{where}: "{text}" has no effect in covey, which has no such tool.'
         if problem := unknown_delegate(rules, registry):
             yield f"{where}: {problem}"
     names = [name for tool in tools for name in names_of(tool, servers)]
     for hook in chain(guards.hooks, *guards.agent_hooks.values()):
-        may_match = any(mcp_name(each, "") in hook.matcher for each in unasked)
+        may_match = any(mcp_name(each, "") in hook.matcher for each in unreachable)
         if not (hook.matches(names) or may_match):
             why = f'"{hook.matcher}" matches no tool'
             yield f"{hook.where}: this hook has no effect in covey: {why}."

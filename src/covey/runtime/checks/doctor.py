@@ -43,7 +43,7 @@ async def examine(folder: Path) -> list[Finding]:
 
 
 async def vitals(services: RuntimeServices, *, thorough: bool = False) -> list[Finding]:
-    """Only a `thorough` look reads the whole journal, which would hold up the runs under way."""
+    """Only a `thorough` check reads the whole journal, which would delay active runs."""
     listings = await asyncio.gather(*(tools_of(services, name) for name in services.mcp.names))
     return [
         await _journal(services, thorough),

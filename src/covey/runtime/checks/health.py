@@ -15,7 +15,7 @@ CHECK_SECONDS = 20
 
 
 async def health(services: RuntimeServices, names: Iterable[str] = ()) -> dict[str, str | None]:
-    """What is wrong with each. Without names, with every foreign agent and added adapter."""
+    """Each name's problem, or None. By default, checks every foreign agent and added adapter."""
     own = (
         name for name, agent in services.agents.items() if isinstance(agent, ForeignAgent | UiAgent)
     )

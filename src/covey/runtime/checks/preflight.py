@@ -54,7 +54,7 @@ def preflight(services: RuntimeServices, agent: Agent, terms: Terms, task: Json 
 
 
 def warn_of_unknown_tools(services: RuntimeServices) -> None:
-    """For a list of agents, which shows each without those."""
+    """Warn of unknown tools, which a listing of the agents would silently leave out."""
     checker = Checker(services, Terms(), ())
     for name, agent in services.agents.items():
         if isinstance(agent, ModelAgent):
@@ -69,9 +69,9 @@ class CheckContext:
     agent: Agent
     source: Source | None
     capped: bool
-    """Whether a budget in dollars covers it."""
+    """Whether a budget in dollars applies to the agent."""
     inside: tuple[Agent, ...] = ()
-    """The workflows that lead to it through their steps."""
+    """The workflows, pools and strategies through which the agent is reached."""
     below_a_model: bool = False
 
     def mistake(
@@ -94,7 +94,7 @@ class Checker:
         self.terms = terms
         self._roots = list(roots)
         self.omissions: list[Diagnostic] = []
-        """The warnings so far about what an agent's file asks for and the agent goes without."""
+        """Warnings about what an agent's file asks for but the agent will run without."""
 
     def mistakes(self) -> Iterator[Diagnostic]:
         sources, capped = self.services.registry.sources, self.terms.budget.get("usd") is not None
@@ -112,7 +112,7 @@ class Checker:
             if (id(agent), context.capped) in seen:
                 continue
             seen.add((id(agent), context.capped))
-            yield from self._of_agent(context)
+            yield from self._check_agent(context)
             always_calls = traits.kind in ("workflow", "pool", "strategy")
             inside = (*context.inside, agent) if always_calls else ()
             below = []
@@ -128,13 +128,13 @@ class Checker:
                     below_a_model = context.below_a_model or isinstance(agent, ModelAgent)
                     below.append(CheckContext(found, source, context.capped, inside, below_a_model))
                 elif (
-                    ids := frozenset(map(id, circle := inside[inside.index(found) :]))
+                    ids := frozenset(map(id, cycle := inside[inside.index(found) :]))
                 ) not in cycles:
                     cycles.add(ids)
-                    names = " -> ".join(each.name for each in (*circle, found))
+                    names = " -> ".join(each.name for each in (*cycle, found))
                     message = f"a cycle: {names}. To repeat, use a loop."
                     yield context.mistake(found.name, message, _AGENT_KEYS)
-            # Only a walk that goes depth first through workflows alone meets every cycle.
+            # To find every cycle, walk chains of workflows depth first.
             if inside:
                 waiting.extendleft(reversed(below))
             else:
@@ -153,22 +153,22 @@ class Checker:
 
     def tools(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         registry = self.services.registry
-        lacking: list[tuple[str, Diagnostic]] = []
+        unknown_tools: list[tuple[str, Diagnostic]] = []
         for name in agent.toolset.wanted:
             if not isinstance(name, str) or (name == skill.NAME and agent.skills):
                 continue
             if registry.is_broken(name) or not agent.ignore_unknown_tools:
                 yield from self.tool(context, name)
             else:
-                lacking += [(name, each) for each in self.unknown_tool(context, name)]
-        yield from map(self._omission, _merged(lacking))
+                unknown_tools += [(name, each) for each in self.unknown_tool(context, name)]
+        yield from map(self._omission, _merged(unknown_tools))
         for name in agent.toolset.withheld:
-            # A misspelt name leaves the agent with the tool that it was to go without.
+            # A misspelt name leaves the agent with the tool that was meant to be withheld.
             if name not in BUILTIN_NAMES and "." not in name:
                 yield from map(self._omission, self.unknown_tool(context, name))
 
     def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
-        """Of an agent that goes on without it."""
+        """Report an unknown tool of an agent that can run without the tool."""
         if not self.services.may_have_tool(name):
             server, dot, _ = name.rpartition(".")
             problem = unknown("tool", name, self.services.registry.tools).partition(" Choose")[0]
@@ -192,7 +192,7 @@ class Checker:
                 yield self._omission(mistake) if agent.ignore_unknown_tools else mistake
 
     def rule(self, entry: Entry) -> Iterator[tuple[Severity, str]]:
-        """What is wrong with an `ask` or a `deny`."""
+        """What is wrong with an `ask` or `deny` rule."""
         if found := self.services.rules.unmatched(entry, self._roots):
             yield "error" if found.is_certain else "warning", found.message
 
@@ -211,7 +211,7 @@ class Checker:
         return warning
 
     def access(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
-        """In a run these cost one refused call, so they keep none from starting."""
+        """For `covey check` only. In a run, an access mistake just causes one refused call."""
         yield from ()
 
     def behavior(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
@@ -237,7 +237,7 @@ class Checker:
                 else Diagnostic(None, None, "error", str(error))
             )
 
-    def _of_agent(self, context: CheckContext) -> Iterator[Diagnostic]:
+    def _check_agent(self, context: CheckContext) -> Iterator[Diagnostic]:
         agent = context.agent
         for entry in own_entries(traits_of(agent).restrictions):
             for severity, message in self.rule(entry):
@@ -275,7 +275,7 @@ class Checker:
         return None if agent is None else traits_of(agent).output_schema
 
     def _outside(self, workflow: Workflow[Any], lost: Iterable[str]) -> Outside:
-        """A workflow that is a step of others gets their results, wherever it is checked from."""
+        """The result names that a workflow gets from every workflow that uses it as a step."""
         outside, waiting, seen = Outside({*lost}, set()), [workflow], {id(workflow)}
         for inner in waiting:
             for caller, member in self._callers[id(inner)]:
@@ -288,7 +288,7 @@ class Checker:
 
     @cached_property
     def _callers(self) -> dict[int, list[tuple[Workflow[Any], Agent | str]]]:
-        """By the id of a workflow: each that calls it, and what it is written as there."""
+        """By `id(workflow)`: each calling workflow, with the reference that the caller uses."""
         callers = defaultdict(list)
         waiting, seen = [*self._roots, *self.services.agents.values()], set()
         for each in waiting:
@@ -301,10 +301,10 @@ class Checker:
         return callers
 
 
-def _merged(lacking: Iterable[tuple[str, Diagnostic]]) -> Iterator[Diagnostic]:
-    """Unknown tools with the same advice, or with none, share one mistake."""
+def _merged(unknown_tools: Iterable[tuple[str, Diagnostic]]) -> Iterator[Diagnostic]:
+    """Merge unknown tools that have the same advice, or no advice, into one diagnostic."""
     alike: dict[str, dict[str, Diagnostic]] = defaultdict(dict)
-    for name, mistake in lacking:
+    for name, mistake in unknown_tools:
         alike[mistake.message.removeprefix(f'unknown tool "{name}".')][name] = mistake
     for advice, mistakes in alike.items():
         first, *more = mistakes.values()
@@ -313,13 +313,13 @@ def _merged(lacking: Iterable[tuple[str, Diagnostic]]) -> Iterator[Diagnostic]:
 
 
 def check_correction(services: RuntimeServices, asked: Approval, arguments: Arguments) -> Arguments:
-    """Corrected arguments as the tool takes them. Bad ones are refused while the person is here."""
+    """Validate and serialize corrected arguments, while the approver can still fix them."""
     if asked.tool is None:
         raise ConfigError(f"approval {asked.id} is not about a tool, so it has no arguments")
     agent = services.registry.find(asked.agent)
     own = agent.toolset.wanted if isinstance(agent, ModelAgent) else []
     tools = services.registry.tools | {tool.name: tool for tool in own if isinstance(tool, Tool)}
-    # A gate's tool is another framework's, whatever its name.
+    # The tool of a gate belongs to another framework, even if a covey tool has the same name.
     if asked.kind != "gate" and (tool := tools.get(asked.tool)) and tool.check:
         try:
             tool.check(arguments := tool.serialize(arguments))

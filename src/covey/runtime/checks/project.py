@@ -30,7 +30,7 @@ from covey.runtime.services import RuntimeServices, is_relative, model_names
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.events import Terms
 
-# The others serve whatever their user has deployed, or models that change by the day.
+# Other providers serve whatever their user has deployed, or models that change daily.
 _CATALOGUED = ("anthropic", "openai", "gemini", "minimax")
 _NO_MODEL = "no model is set. Set a provider's key, or `model:` in covey.yaml; see `covey doctor`."
 
@@ -38,11 +38,11 @@ Verdict = tuple[Severity, str]
 
 
 async def check_project(folder: Path, *, strict: bool = False) -> list[Diagnostic]:
-    """With `strict`, a warning about the files is an error. One about this machine is not."""
+    """With `strict`, warnings about the files become errors. Those about this machine do not."""
     async with inspecting(folder) as inspection:
         return [
             replace(each, severity="error")
-            if strict and each.message not in inspection.lacks
+            if strict and each.message not in inspection.machine_specific
             else each
             for each in inspection.findings()
         ]
@@ -52,7 +52,7 @@ async def check_project(folder: Path, *, strict: bool = False) -> list[Diagnosti
 async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator["Inspection"]:
     """With `needs_keys`, it is an error if a model that an agent names cannot be called."""
     project, settings = salvage_project(folder)
-    # This runtime holds what was salvaged, so it is never handed out to run anything.
+    # This runtime has only the readable parts of the project, so it must never run anything.
     async with Runtime(**project.keywords) as runtime:
         engine = await engine_of(runtime)
         services = engine.services
@@ -71,7 +71,7 @@ async def tools_of(services: RuntimeServices, server: str) -> list[str] | CoveyE
 
 
 class Inspection(Checker):
-    """Asks more than the check before a run does, and forgives what only this machine lacks."""
+    """Checks more than `preflight` does, but only warns of what this machine alone lacks."""
 
     def __init__(
         self,
@@ -90,13 +90,13 @@ class Inspection(Checker):
         self._chain_mistakes = chain_mistakes
         self._needs_keys = needs_keys
         self._providers = resolve(config.settings.providers, config.env, config.api_keys)
-        self._verdict: Callable[[str], Verdict | None] = cache(self._judge)
+        self._verdict: Callable[[str], Verdict | None] = cache(self._check_model_name)
         self._uncallable: set[str] = set()
-        self.lacks = {_NO_MODEL}
-        """The messages about what another machine may have: a key, a variable, a program."""
+        self.machine_specific = {_NO_MODEL}
+        """Messages about what another machine may have, such as a key, a variable or a program."""
 
     def findings(self) -> list[Diagnostic]:
-        """By file and line, each once."""
+        """Every diagnostic, without duplicates, sorted by file and line."""
         found = [each for p in self.services.registry.problems for each in mistakes_of(p.message)]
         found += [each for text in self._settings.warnings for each in mistakes_of(text, "warning")]
         for name in self._settings.value["model"]:
@@ -105,7 +105,7 @@ class Inspection(Checker):
         for name, offered in self.servers.items():
             if isinstance(offered, CoveyError):
                 message = f"the tools of {name} were not checked: {offered}"
-                self.lacks.add(message)
+                self.machine_specific.add(message)
                 found.append(self._in_settings(name, "mcp_servers", "warning", message))
         found += self._unset_variables()
         found += self._idle_guards()
@@ -128,7 +128,7 @@ class Inspection(Checker):
                 context = CheckContext(
                     agent, self.services.registry.sources.get(name), capped=False
                 )
-                self.lacks.add(str(error))
+                self.machine_specific.add(str(error))
                 yield context.mistake(name, str(error), severity="warning")
 
     def _idle_guards(self) -> Iterator[Diagnostic]:
@@ -136,9 +136,9 @@ class Inspection(Checker):
         registry, servers = self.services.registry, self.servers
         tools = self.services.rules.names(self.services.agents.values())
         tools += [tool for each in servers.values() if isinstance(each, list) for tool in each]
-        unasked = [name for name, offered in servers.items() if not isinstance(offered, list)]
+        unreachable = [name for name, offered in servers.items() if not isinstance(offered, list)]
         for text in guard_checks.idle_guards(
-            registry, tools, servers, unasked, self.services.config.folder
+            registry, tools, servers, unreachable, self.services.config.folder
         ):
             yield from mistakes_of(text, "warning")
 
@@ -193,7 +193,7 @@ class Inspection(Checker):
             yield context.mistake(name, message, ["tools"], "warning")
 
     def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
-        if self.services.may_have_tool(name):  # Its server has been asked by now.
+        if self.services.may_have_tool(name):  # The server's tools have been listed by now.
             yield from self.tool(context, name)
         elif not self._is_lost(name):
             yield from super().unknown_tool(context, name)
@@ -216,13 +216,15 @@ class Inspection(Checker):
         if not (own or self.terms.default_model or "model" in self._settings.lost):
             yield Diagnostic(None, None, "warning", _NO_MODEL)
         for name in own or self.terms.default_model:
-            for severity, message in self._troubles(name, own=bool(own), capped=context.capped):
+            for severity, message in self._model_problems(
+                name, own=bool(own), capped=context.capped
+            ):
                 if own:
                     yield context.mistake(name, message, ["model"], severity)
                 else:
                     yield self._in_settings(name, "model", severity, message)
 
-    def _troubles(self, name: str, *, own: bool, capped: bool) -> Iterator[Verdict]:
+    def _model_problems(self, name: str, *, own: bool, capped: bool) -> Iterator[Verdict]:
         if verdict := self._verdict(name):
             yield verdict
         if (verdict and verdict[0] == "error") or self._is_lost(name):
@@ -236,12 +238,12 @@ class Inspection(Checker):
         try:
             self.services.require(model)
         except ConfigError as error:
-            if name not in self._uncallable:  # Once, and not for each of a thousand agents.
+            if name not in self._uncallable:  # Report each model once, not once per agent.
                 self._uncallable.add(name)
-                self.lacks.add(str(error))
+                self.machine_specific.add(str(error))
                 yield "error" if own and self._needs_keys else "warning", str(error)
 
-    def _judge(self, name: str) -> Verdict | None:
+    def _check_model_name(self, name: str) -> Verdict | None:
         """What is wrong with a model's name, on any machine."""
         if name in self.services.config.own_models or self._is_lost(name):
             return None
@@ -269,7 +271,7 @@ class Inspection(Checker):
         return self._is_lost(pattern) or any(fnmatchcase(tool, pattern) for tool in tools)
 
     def _is_lost(self, name: str) -> bool:
-        """Whether it, its provider or its server is among the settings that could not be read."""
+        """Whether `name`, or its provider or server, is in settings that could not be read."""
         return re.split(r"[/.]", name)[0] in self._settings.lost
 
     def _in_settings(self, word: str, key: str, severity: Severity, message: str) -> Diagnostic:
@@ -282,7 +284,7 @@ class Inspection(Checker):
 
 
 def _uncatalogued(provider: Provider, name: str) -> Verdict | None:
-    """A known name with other numbers may be a model newer than the catalogue."""
+    """A name that differs from a known name only in its numbers may be a newer model."""
     from genai_prices.data_snapshot import get_snapshot
 
     listed = (each for each in get_snapshot().providers if each.id == provider.price_list)

@@ -21,8 +21,8 @@ from covey.tools.builtin import BUILTIN_NAMES
 from covey.types.errors import Failure, unknown
 
 _ALWAYS_KNOWN = (*BUILTIN_NAMES, *STATE_TOOLS, skill.NAME, "read_result")
-_OPERATORS = ("browser", "computer")
-# Code that uses one of these makes tools whose names cannot be known before it runs.
+_UI_TOOL_PREFIXES = ("browser", "computer")
+# Code that uses one of these names creates tools whose names are unknown until it runs.
 _MAKES_TOOLS = frozenset({"tool", "Tool", "ModelAgent"})
 
 
@@ -52,7 +52,7 @@ def entries_of(policy: PolicySettings) -> list[Entry]:
 
 
 def own_entries(restrictions: Iterable[Restriction]) -> list[Entry]:
-    """Those of agents' `policy`. The others come from lists of tools, which have their checks."""
+    """The rules from agents' `policy`. Restrictions from tool lists are checked separately."""
     return [Entry(r.verdict, r.text, r.agent) for r in restrictions if r.inherited]
 
 
@@ -60,7 +60,7 @@ def own_entries(restrictions: Iterable[Restriction]) -> list[Entry]:
 class Unmatched:
     message: str
     is_certain: bool
-    """False if some code makes tools as it runs, one of which may be meant."""
+    """False if some code creates tools at run time, since the rule may be for such a tool."""
 
 
 class RuleChecker:
@@ -70,7 +70,7 @@ class RuleChecker:
         self._servers = servers
 
     def unmatched(self, entry: Entry, agents: Iterable[Agent] = ()) -> Unmatched | None:
-        """`agents` are in use besides the registered ones. No MCP server is asked."""
+        """Check a rule against the registered agents and `agents`, without calling MCP servers."""
         if self._matches(entry, _ALWAYS_KNOWN) or self._matches(entry, self._registry.own_tools):
             return None
         if any(is_for_server(rule, server) for rule in entry.rules for server in self._servers):
@@ -81,14 +81,18 @@ class RuleChecker:
         # Code may pass a tool to `ctx.call_tool` that no runtime or agent lists.
         if self._matches(entry, [*names, *broken, *(tool.name for tool in existing_tools())]):
             return None
-        family, dot, _ = entry.rules[0].tool.partition(".")
-        if dot and family in _OPERATORS and not any(n.startswith(f"{family}.") for n in names):
-            return None  # Only an agent of that kind can list them.
+        prefix, dot, _ = entry.rules[0].tool.partition(".")
+        if (
+            dot
+            and prefix in _UI_TOOL_PREFIXES
+            and not any(n.startswith(f"{prefix}.") for n in names)
+        ):
+            return None  # Only a UI agent of that kind can list these tools.
         candidates = [*names, *(f"{server}.*" for server in self._servers)]
         return Unmatched(_message(entry, candidates), not any(map(_makes_tools, everyone)))
 
     def unmatched_on(self, server: str, offered: Collection[str], entry: Entry) -> str | None:
-        """For a rule that only the tools of this server could match, now that they are known."""
+        """The problem if a rule is only for this server, and matches no tool that it offers."""
         servers = [s for s in self._servers if any(is_for_server(r, s) for r in entry.rules)]
         if servers != [server] or self._matches(entry, offered):
             return None
@@ -98,7 +102,7 @@ class RuleChecker:
     def problem_on(
         self, server: str, offered: Collection[str], restrictions: Iterable[Restriction]
     ) -> str | None:
-        """The first such rule of the run's, or of these agents' own."""
+        """The first problem that `unmatched_on` finds in the policy or in `restrictions`."""
         for entry in (*self.policy, *own_entries(restrictions)):
             if message := self.unmatched_on(server, offered, entry):
                 return entry.whose + message
@@ -115,7 +119,7 @@ class RuleChecker:
         return names
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        """A link for what the check before a run cannot see: a resume, and agents called later."""
+        """Middleware for what `preflight` cannot see: resumes, and agents chosen at run time."""
         assert isinstance(call, AgentCall)
         frame = frame_of(call.ctx)
         entries = own_entries(traits_of(call.target).restrictions)
@@ -154,7 +158,7 @@ def _message(entry: Entry, tools: Iterable[str]) -> str:
 
 
 def _with_members(agents: Iterable[Agent]) -> list[Agent]:
-    """With the agents that workflows hold as objects."""
+    """`agents`, and at any depth the members that workflows hold as objects."""
     found = {id(agent): agent for agent in agents}
     waiting = list(found.values())
     for agent in waiting:
@@ -166,7 +170,7 @@ def _with_members(agents: Iterable[Agent]) -> list[Agent]:
 
 
 def _makes_tools(agent: Agent) -> bool:
-    """Whether its code, or a function of the user's that it calls, defines tools."""
+    """Whether the agent's code, or a user's function that the code calls, defines tools."""
     waiting = [getattr(agent, "function", None) or agent.run]
     seen = set()
     for each in waiting:

@@ -40,7 +40,7 @@ class ConfidenceSpec(Ordered):
         return None
 
     def validates(self, step: Step) -> bool:
-        return False  # Low confidence is this pattern's subject, not a fault.
+        return False  # This pattern filters by confidence, so a low value is not a failure.
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -56,7 +56,7 @@ class ConfidenceFilter(Workflow[ConfidenceSpec]):
     spec_type = ConfidenceSpec
 
     async def conduct(self, flow: Flow) -> Json:
-        spec, start = self.spec, flow.aside()
+        spec, start = self.spec, flow.branch()
         findings = _merged(await self._by_source(flow), spec.key, spec.aggregation)
         if rescorer := spec.rescorer:
             doubtful = {
@@ -122,7 +122,7 @@ def _unusable(given: Json, source: str) -> CoveyError:
 
 
 def _merged(by_source: dict[str, list[Json]], key: str, aggregation: Aggregation) -> list[Json]:
-    """One finding for each that any source reported, in its surest wording."""
+    """Merge the reports of each finding, keeping the fields of the most confident report."""
     reports: dict[str, dict[str, Json]] = {}
     for source, findings in by_source.items():
         for finding in sorted(findings, key=lambda each: each["confidence"]):
@@ -132,9 +132,9 @@ def _merged(by_source: dict[str, list[Json]], key: str, aggregation: Aggregation
     for identity in dict.fromkeys(order):
         same = reports[identity]
         scores = [each["confidence"] for each in same.values()]
-        surest = max(same.values(), key=lambda each: each["confidence"])
+        most_confident = max(same.values(), key=lambda each: each["confidence"])
         score = _aggregate(scores, len(by_source), aggregation)
-        merged.append(surest | {"confidence": score, "sources": list(same)})
+        merged.append(most_confident | {"confidence": score, "sources": list(same)})
     return merged
 
 
@@ -145,7 +145,7 @@ def _identity(finding: Json, key: str) -> str:
 
 def _aggregate(scores: Sequence[float], sources: int, aggregation: Aggregation) -> float:
     if aggregation == "average":
-        return round(sum(scores) / len(scores), 10)  # Or 0.7 three times would be below 0.7.
+        return round(sum(scores) / len(scores), 10)  # Unrounded, three 0.7s average below 0.7.
     # A source that did not report the finding gives it 0.
     ranked = [*sorted(scores, reverse=True), *[0] * (sources - len(scores))]
     return ranked[{"highest": 0, "majority": sources // 2, "unanimous": -1}[aggregation]]

@@ -13,7 +13,7 @@ from covey.types.outcome import Outcome, status_of
 from covey.types.schema import Options
 from covey.types.task import Task
 from covey.types.values import Json, digest, plain
-from covey.workflows.fallbacks import SKIPPED, StepFailure, climb, doubt_about
+from covey.workflows.fallbacks import SKIPPED, StepFailure, escalate, validation_failure
 from covey.workflows.flow import Flow
 from covey.workflows.spec import Moment, Spec
 from covey.workflows.step import AgentRef, Step, name_of
@@ -38,19 +38,19 @@ class HierarchicalSpec(Spec):
         everyone = [each for team in self.teams.values() for each in (team.lead, *team.members)]
         return [*everyone, *self.below_supervisor()]
 
-    def _supervisors_rung(self) -> int | None:
+    def _supervisor_level(self) -> int | None:
         own = (SUPERVISOR, name_of(self.supervisor.agent))
         return next(
-            (n for n, rung in enumerate(self.escalation_path) if name_of(rung) in own), None
+            (n for n, level in enumerate(self.escalation_path) if name_of(level) in own), None
         )
 
     def below_supervisor(self) -> Sequence[Agent | str]:
-        """The rungs that a lead's trouble climbs before the supervisor hears of it."""
-        return self.escalation_path[: self._supervisors_rung()]
+        """The escalation levels that get a lead's failure before the supervisor does."""
+        return self.escalation_path[: self._supervisor_level()]
 
-    def rungs(self, step: str) -> Sequence[Agent | str]:
-        rung = self._supervisors_rung()
-        return self.escalation_path if rung is None else self.escalation_path[rung + 1 :]
+    def escalation_levels(self, step: str) -> Sequence[Agent | str]:
+        level = self._supervisor_level()
+        return self.escalation_path if level is None else self.escalation_path[level + 1 :]
 
     def validates(self, step: Step) -> bool:
         return self.handoff_validation or bool(self.escalation_path)
@@ -58,18 +58,22 @@ class HierarchicalSpec(Spec):
     def rounds(self) -> int:
         return super().rounds() if self.handoff_validation else 1
 
-    def remedy(self, step: str, trouble: str) -> Agent | str:
-        usual = super().remedy(step, trouble)
-        unset = trouble not in self.fallback.model_fields_set
-        return "escalate" if unset and step == self.supervisor.name and self.rungs(step) else usual
+    def fallback_for(self, step: str, failure_kind: str) -> Agent | str:
+        default = super().fallback_for(step, failure_kind)
+        unset = failure_kind not in self.fallback.model_fields_set
+        return (
+            "escalate"
+            if unset and step == self.supervisor.name and self.escalation_levels(step)
+            else default
+        )
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
-        heads = [name_of(self.supervisor.agent), *(name_of(t.lead) for t in self.teams.values())]
+        leaders = [name_of(self.supervisor.agent), *(name_of(t.lead) for t in self.teams.values())]
         members = {name_of(each) for team in self.teams.values() for each in team.members}
-        rungs = {name_of(rung) for rung in self.below_supervisor()}
-        for name in heads:
-            if heads.count(name) > 1 or name in members or name in rungs:
+        levels = {name_of(level) for level in self.below_supervisor()}
+        for name in leaders:
+            if leaders.count(name) > 1 or name in members or name in levels:
                 raise ValueError(f'"{name}" has two roles. A supervisor or a lead can have one.')
         return self
 
@@ -84,7 +88,7 @@ class Hierarchical(Workflow[HierarchicalSpec]):
 
 
 class _Roles:
-    """A member's trouble goes to its lead. A lead's climbs the path, as far as the supervisor."""
+    """A member's failure goes to its lead. A lead's failure escalates up to the supervisor."""
 
     def __init__(self, spec: HierarchicalSpec) -> None:
         self._spec = spec
@@ -103,22 +107,24 @@ class _Roles:
         if outcome.status == "rejected" or not spec.validates(spec.supervisor):
             return outcome
         result = plain(outcome.result)
-        if (failure := outcome.error or doubt_about(result, spec.confidence_threshold)) is None:
+        if (
+            failure := outcome.error or validation_failure(result, spec.confidence_threshold)
+        ) is None:
             return outcome
         flow = Flow(spec, task, ctx)
         error = CoveyError(failure.message, kind=failure.kind, partial=result)
-        trouble = replace(
+        step_failure = replace(
             StepFailure.of(agent, error),
             result=SKIPPED if outcome.error else result,
             occasion=f"-{digest([task.to_json(), failure.message, result], 4)}",
         )
         try:
-            rungs = spec.below_supervisor() if agent in self._leads else ()
-            if (settled := await climb(flow, trouble, task, rungs)) is not SKIPPED:
+            levels = spec.below_supervisor() if agent in self._leads else ()
+            if (settled := await escalate(flow, step_failure, task, levels)) is not SKIPPED:
                 return replace(outcome, status="completed", result=settled, error=None)
-        except CoveyError as last:
-            failure = Failure.of(last)
-            if isinstance(last, Rejected):
+        except CoveyError as last_error:
+            failure = Failure.of(last_error)
+            if isinstance(last_error, Rejected):
                 return replace(outcome, status=status_of(failure), result=result, error=failure)
         flow.detour(agent, "escalated", failure.message, ctx.agent)
         return replace(outcome, status="failed", result=result, error=failure)

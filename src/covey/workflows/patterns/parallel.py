@@ -27,7 +27,7 @@ class Branch(Assignment):
             given = {"agents": [given] if is_workflow else one_or_more(given)}
         return validate(given)
 
-    async def play(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         return await flow.sequence(self.agents)
 
 
@@ -67,7 +67,7 @@ class Parallel(Workflow[ParallelSpec]):
     async def conduct(self, flow: Flow) -> Json:
         spec = self.spec
         parts = {
-            name: partial(Flow.stage, name=name, body=branch.play, assignment=branch)
+            name: partial(Flow.stage, name=name, body=branch.execute, assignment=branch)
             for name, branch in spec.branches.items()
         }
         merged = await fan(

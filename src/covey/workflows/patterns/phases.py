@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from covey.types.values import Json
-from covey.workflows.fallbacks import SKIPPED, case_of
+from covey.workflows.fallbacks import SKIPPED, review_data
 from covey.workflows.fan_in import fan, part
 from covey.workflows.flow import Flow
 from covey.workflows.spec import Moment, Spec, in_order
@@ -28,7 +28,7 @@ class Phase(Assignment):
         require_distinct(step.name for step in self.agents)
         return self
 
-    async def play(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         if self.parallel:
             return await fan(flow, {step.name: part(step) for step in self.agents})
         return await flow.sequence(self.agents)
@@ -55,7 +55,7 @@ class PhasesSpec(Spec):
 
 
 class Phases(Workflow[PhasesSpec]):
-    """Its result has each phase's by name: the last step's, or in a parallel one, every step's."""
+    """Returns each phase's result by name: the last step's, or every step's if parallel."""
 
     pattern = "phases"
     spec_type = PhasesSpec
@@ -66,9 +66,9 @@ class Phases(Workflow[PhasesSpec]):
             gate = f"{phase.name}.gate"
             if phase.approval in (True, "before"):
                 task = flow.assigned(phase, flow.task)
-                case = case_of(task, results)
+                case = review_data(task, results)
                 await flow.ctx.approve(f'Start the phase "{phase.name}"?', data=case, name=gate)
-            if (result := await flow.stage(phase.name, phase.play, phase)) is not SKIPPED:
+            if (result := await flow.stage(phase.name, phase.execute, phase)) is not SKIPPED:
                 results[phase.name] = result
             if phase.approval == "after":
                 question = f'Accept the result of the phase "{phase.name}"?'

@@ -1,4 +1,4 @@
-"""`sequential`: steps in order, each with the results before it."""
+"""`sequential`: steps in order, each given the results of the steps before it."""
 
 from collections.abc import Iterator
 

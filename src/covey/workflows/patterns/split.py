@@ -1,4 +1,4 @@
-"""`split`: sends weighted shares of runs to variants, the same way for the same key."""
+"""`split`: divides runs among weighted variants. The same key always gets the same variant."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -53,15 +53,15 @@ class Split(Workflow[SplitSpec]):
     async def conduct(self, flow: Flow) -> Json:
         spec, ctx = self.spec, flow.ctx
         started = flow.frame.run.state.started
-        usual = ctx.user or started.forked_from or ctx.run
-        key = as_text(spec.key.value(flow.scope())) if spec.key else usual
+        default_key = ctx.user or started.forked_from or ctx.run
+        key = as_text(spec.key.value(flow.scope())) if spec.key else default_key
 
-        def claim(variant: Variant) -> float:
+        def score(variant: Variant) -> float:
             # Rendezvous hashing: when a weight changes, only keys to or from that variant move.
             draw = (int(digest([self.name, variant.name, key], 6), 16) + 0.5) / 2**48
             return variant.weight / -math.log(draw)
 
-        chosen = max(spec.variants, key=claim)
+        chosen = max(spec.variants, key=score)
         rule = ", ".join(f"{variant.name}: {variant.weight:g}" for variant in spec.variants)
         flow.decided(
             {"about": "split", "rule": rule, "outcome": chosen.name, "values": {"key": key}}

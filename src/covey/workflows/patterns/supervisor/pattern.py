@@ -15,9 +15,9 @@ from covey.workflows.patterns.supervisor.workers import Assignment, Workers
 from covey.workflows.step import name_of
 from covey.workflows.workflow import Workflow
 
-_OF_A_REPORT = {"answer", "review_justification", "subtasks", "subtask_count", "correlation_id"}
+_REPORT_KEYS = {"answer", "review_justification", "subtasks", "subtask_count", "correlation_id"}
 _OUTAGES = ("model", "auth", "billing", "rate_limit", "call_timeout")
-_REVIEWERS_BRIEF = "Judge whether the subtasks in the input fulfil the task, and write the answer."
+_REVIEWER_PROMPT = "Judge whether the subtasks in the input fulfil the task, and write the answer."
 
 
 class Supervisor(Workflow[SupervisorSpec]):
@@ -28,8 +28,8 @@ class Supervisor(Workflow[SupervisorSpec]):
         task = flow.task
         if not (task.prompt.strip() or task.input is not None or task.files or task.context):
             raise CoveyError(f'"{self.name}" needs a task. Give it a prompt.', kind="input")
-        crew = Workers(flow, self.spec, await agreed_plan(flow, self.spec))
-        jobs = await crew.work()
+        workers = Workers(flow, self.spec, await agreed_plan(flow, self.spec))
+        jobs = await workers.work()
         review = await self._reviewed(flow, jobs)
 
         done = {id: job.result for id, job in jobs.items() if job.status == "completed"}
@@ -48,12 +48,12 @@ class Supervisor(Workflow[SupervisorSpec]):
             "correlation_id": flow.ctx.correlation_id,
         }
         outages = [job.error for job in jobs.values() if job.error and job.error.kind in _OUTAGES]
-        if outages and not review.approved:  # A rejection is final, and this can be mended.
+        if outages and not review.approved:  # A rejection is final; a failure can resume.
             message = f"the work is incomplete: {outages[0]}"
-            raise StepError(message, kind=outages[0].kind, partial=report) from _reopening(outages)
+            raise StepError(message, kind=outages[0].kind, partial=report) from _as_cause(outages)
         self._announce(flow, jobs, review)
         if not review.approved:
-            await crew.forget()
+            await workers.forget()
             raise Rejected(f"the work was not approved: {review.justification}", partial=report)
         return report
 
@@ -73,32 +73,32 @@ class Supervisor(Workflow[SupervisorSpec]):
         reviewer, task = self.spec.reviewer, flow.task
         work = {id: job.to_json() | {"result": job.result} for id, job in jobs.items()}
         input = {"task": task.prompt, "subtasks": work} | given(input=task.input)
-        asked = replace(task, prompt=_REVIEWERS_BRIEF, input=input)
-        flow.ctx.publish(bus.TaskAssign(recipient=name_of(reviewer), prompt=_REVIEWERS_BRIEF))
-        # A resume can mend a subtask, and the work is then another to review.
+        review_task = replace(task, prompt=_REVIEWER_PROMPT, input=input)
+        flow.ctx.publish(bus.TaskAssign(recipient=name_of(reviewer), prompt=_REVIEWER_PROMPT))
+        # A resume can change a subtask's result, and different work needs a new review step.
         name = f"review-{digest(work, 4)}"
-        second_chances = flow.second_chances
+        resume_retries = flow.resume_retries
         while True:
             try:
-                return await ask(flow, reviewer, Review, name, asked)
+                return await ask(flow, reviewer, Review, name, review_task)
             except Unusable:
-                if (second_chances := second_chances - 1) < 0:
+                if (resume_retries := resume_retries - 1) < 0:
                     raise
             except Rejected:
                 raise
             except StepError as error:
-                # What brought the review down, such as an outage, may have failed subtasks too.
+                # The cause of the review's failure, such as an outage, may have hit subtasks too.
                 errors = [error, *(job.error for job in jobs.values() if job.error)]
                 message = f"the review failed: {error}"
-                raise StepError(message, kind=error.kind) from _reopening(errors)
+                raise StepError(message, kind=error.kind) from _as_cause(errors)
 
 
-def _reopening(errors: Sequence[CoveyError]) -> Exception:
-    """A resume reopens the steps whose errors are among the causes of the run's."""
+def _as_cause(errors: Sequence[CoveyError]) -> Exception:
+    """Groups `errors` as a cause. A resume retries every step that failed with one of them."""
     return ExceptionGroup("the failures to reopen", errors)
 
 
 def answer_in(result: Json) -> Json:
-    """Of a supervisor's report, the part that is for a person to read. Other results are whole."""
-    is_report = isinstance(result, dict) and result.keys() >= _OF_A_REPORT
+    """The answer in a supervisor's report. Any other result is returned unchanged."""
+    is_report = isinstance(result, dict) and result.keys() >= _REPORT_KEYS
     return result["answer"] if is_report else result

@@ -1,4 +1,4 @@
-"""From a task to a plan that can be carried out."""
+"""Gets a valid plan from the planner, and a person's approval if the workflow asks for it."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -17,17 +17,17 @@ from covey.workflows.step import name_of
 
 ATTEMPTS = 3
 BUILT_IN = "covey:"
-_BRIEF = "Break the task in the input into subtasks, each for one of the workers listed there."
-# The planner did answer, and may do better if it is told.
-_POOR_ANSWERS = ("output", "max_output")
+_PROMPT = "Break the task in the input into subtasks, each for one of the workers listed there."
+# With these errors the planner did answer, and may do better when told what was wrong.
+_BAD_OUTPUT_KINDS = ("output", "max_output")
 
 
 async def agreed_plan(flow: Flow, spec: SupervisorSpec) -> list[Subtask]:
-    async def look() -> dict[str, str]:
-        return _roster(flow, spec)
+    async def list_workers() -> dict[str, str]:
+        return _available_workers(flow, spec)
 
-    # A step, so that an agent that is added while the run waits does not change the question.
-    workers = await flow.ctx.step("workers", look, read_only=True)
+    # Recorded as a step, so that adding an agent while the run waits does not change the prompt.
+    workers = await flow.ctx.step("workers", list_workers, read_only=True)
     if not workers:
         raise ConfigError(f'"{flow.ctx.agent}": no agent matches its workers')
     subtasks = await _planned(flow, spec, workers)
@@ -35,15 +35,15 @@ async def agreed_plan(flow: Flow, spec: SupervisorSpec) -> list[Subtask]:
 
 
 def step_name(subtask: Subtask) -> str:
-    """A dot parts the name of a subtask's step from that of its revisions and critiques."""
+    """The id without dots, which mark the steps of a subtask's revisions and critiques."""
     return subtask.id.replace(".", "_")
 
 
-def _roster(flow: Flow, spec: SupervisorSpec) -> dict[str, str]:
-    """A glob leaves out the roles, other supervisors, and the agents that are waiting for this."""
+def _available_workers(flow: Flow, spec: SupervisorSpec) -> dict[str, str]:
+    """Descriptions by name. A glob omits the roles, supervisors and this workflow's callers."""
     services = flow.frame.run.services
     callers = (step.name for step in flow.frame.state.lineage() if step.action == "agent")
-    busy = {*map(name_of, spec.roles()), *callers}
+    excluded = {*map(name_of, spec.roles()), *callers}
     found = {}
     for worker in spec.workers:
         if not is_glob(worker):
@@ -51,7 +51,7 @@ def _roster(flow: Flow, spec: SupervisorSpec) -> dict[str, str]:
             continue
         for name, agent in sorted(services.agents.items()):
             supervises = isinstance(getattr(agent, "spec", None), SupervisorSpec)
-            if fnmatchcase(name, worker) and name not in busy and not supervises:
+            if fnmatchcase(name, worker) and name not in excluded and not supervises:
                 found[name] = agent
     return {name: clip(agent.description, 1000) for name, agent in found.items()}
 
@@ -61,20 +61,20 @@ async def _planned(flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str])
     input = {"task": task.prompt, "workers": workers, "max_subtasks": spec.max_subtasks}
     input |= given(input=task.input)
     last: dict[str, Json] = {}
-    # The plans that failed the run are recorded, and met again. Each resume buys new attempts.
+    # A resume replays the recorded bad plans, so each resume adds `ATTEMPTS` new attempts.
     for attempt in range(1, ATTEMPTS * (1 + flow.frame.state.reopenings) + 1):
-        prompt = _BRIEF + (f"\n\nYour last plan will not do: {last['problem']}" if last else "")
+        prompt = _PROMPT + (f"\n\nYour last plan will not do: {last['problem']}" if last else "")
         ctx.publish(bus.TaskAssign(recipient=planner, attempt=attempt, prompt=prompt))
-        asked = replace(task, prompt=prompt, input=input | given(last_attempt=last or None))
+        planner_task = replace(task, prompt=prompt, input=input | given(last_attempt=last or None))
         try:
-            plan = await ask(flow, spec.planner, Plan, f"plan-{attempt}", asked)
+            plan = await ask(flow, spec.planner, Plan, f"plan-{attempt}", planner_task)
         except (StepError, Unusable) as error:
-            if error.kind not in _POOR_ANSWERS:
+            if error.kind not in _BAD_OUTPUT_KINDS:
                 raise
             last = {"problem": str(error)}
         else:
             subtasks = _with_full_names(plan, workers)
-            problem = " ".join(_faults(subtasks, workers, spec.max_subtasks))
+            problem = " ".join(_plan_problems(subtasks, workers, spec.max_subtasks))
             last = {"problem": problem or None, "plan": plan.model_dump()}
         answer = {"result": last.get("plan"), "error": last["problem"], "attempt": attempt}
         ctx.publish(bus.Result(sender=planner, recipient=ctx.agent, **answer))
@@ -87,24 +87,24 @@ async def _planned(flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str])
 async def _approved(
     flow: Flow, spec: SupervisorSpec, workers: Collection[str], subtasks: list[Subtask]
 ) -> list[Subtask]:
-    """The person may answer with a plan of their own, and is asked again if it has a fault."""
+    """The person may answer with their own plan, and is asked again if that plan is invalid."""
     question, data = "Carry out this plan?", Plan(subtasks=subtasks)
     while (
         edited := (await flow.ctx.approve(question, data=data, name="plan.gate")).data
     ) is not None:
         try:
-            own = _with_full_names(filled_in(Plan, edited, "the answer"), workers)
-            problem = " ".join(_faults(own, workers, spec.max_subtasks))
+            edited_plan = _with_full_names(filled_in(Plan, edited, "the answer"), workers)
+            problem = " ".join(_plan_problems(edited_plan, workers, spec.max_subtasks))
         except Unusable as error:
             problem = f"{error}."
         if not problem:
-            return own
+            return edited_plan
         question = f"That plan will not do: {problem} Carry out this one, or give another?"
     return subtasks
 
 
 def _with_full_names(plan: Plan, workers: Collection[str]) -> list[Subtask]:
-    """`coder` can only mean `covey:coder`, unless the project has one of its own."""
+    """Expand `coder` to `covey:coder`, unless a worker is itself called `coder`."""
     short = {name.removeprefix(BUILT_IN): name for name in workers} | {n: n for n in workers}
     return [
         each.model_copy(update={"agent": short.get(each.agent, each.agent)})
@@ -112,9 +112,9 @@ def _with_full_names(plan: Plan, workers: Collection[str]) -> list[Subtask]:
     ]
 
 
-def _faults(subtasks: list[Subtask], workers: Collection[str], most: int) -> Iterator[str]:
-    if not 0 < len(subtasks) <= most:
-        yield f"It has {len(subtasks)} subtasks, and should have 1 to {most}."
+def _plan_problems(subtasks: list[Subtask], workers: Collection[str], limit: int) -> Iterator[str]:
+    if not 0 < len(subtasks) <= limit:
+        yield f"It has {len(subtasks)} subtasks, and should have 1 to {limit}."
         return
     for name, count in Counter(map(step_name, subtasks)).items():
         if count > 1:

@@ -1,4 +1,4 @@
-"""What the planner, the critic and the reviewer answer with. Models read these descriptions."""
+"""The outputs of the planner, the critic and the reviewer. Models read the field descriptions."""
 
 from dataclasses import replace
 from typing import Annotated, Literal, TypeVar
@@ -53,23 +53,23 @@ F = TypeVar("F", bound=Form)
 
 
 class Unusable(CoveyError):
-    """A role completed, but not with what it was asked for."""
+    """The agent in a role completed, but its result does not fit the expected form."""
 
     kind = "output"
 
 
 async def ask(flow: Flow, role: Agent | str, form: type[F], step: str, task: Task) -> F:
-    """Any agent can fill a role. A model is told the form, whatever its own file says."""
+    """Call the agent in a role. For a model agent, `form` replaces its own output schema."""
     agent = flow.frame.find_agent(role)
     if isinstance(agent, ModelAgent):
         agent = replace(agent, output=form)
     return filled_in(form, await flow.call(agent, step, task), f'"{agent.name}"')
 
 
-def filled_in(form: type[F], said: Json, who: str) -> F:
+def filled_in(form: type[F], answer: Json, who: str) -> F:
     output = Output(form, who)
     try:
-        filled: F = output.typed(output.parse(said) if isinstance(said, str) else said)
+        filled: F = output.typed(output.parse(answer) if isinstance(answer, str) else answer)
     except ValueError as problem:
         raise Unusable(f"{who} gave no usable {form.__name__.lower()}: {problem}") from None
     return filled

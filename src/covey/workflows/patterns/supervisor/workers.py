@@ -1,4 +1,4 @@
-"""Carries out a plan. Each subtask starts when its dependencies are done, and faces the critic."""
+"""Runs a plan. Each subtask starts after its dependencies, and the critic checks its result."""
 
 import asyncio
 import contextlib
@@ -19,19 +19,19 @@ from covey.workflows.patterns.supervisor.roles import Critique, Subtask, ask
 from covey.workflows.patterns.supervisor.spec import SupervisorSpec
 from covey.workflows.step import Step, name_of
 
-_CRITICS_BRIEF = "Score the result in the input against its subtask, and give your verdict."
+_CRITIC_PROMPT = "Score the result in the input against its subtask, and give your verdict."
 
 
 @dataclass(slots=True)
 class Assignment:
-    """A subtask, and what has become of it."""
+    """A subtask and its progress."""
 
     subtask: Subtask
     status: Literal["completed", "failed", "skipped"] = "skipped"
     reason: str | None = None
     attempts: int = 0
     result: Json = None
-    """That of the last attempt, whatever the critic made of it."""
+    """The result of the last attempt, even if the critic did not approve it."""
     critique: Critique | None = None
     error: CoveyError | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -51,46 +51,49 @@ class Workers:
         self._flow, self._ctx, self._spec = flow, flow.ctx, spec
         self._jobs = {each.id: Assignment(each) for each in subtasks}
         self._workers = {name_of(each): each for each in spec.workers}
-        self._places = asyncio.Semaphore(spec.concurrency)
+        self._semaphore = asyncio.Semaphore(spec.concurrency)
         # The rows of a batch and the cases of an evaluation must not learn from one another.
         self._remembers = spec.remember and flow.frame.run.state.started.parent is None
-        self._keys = f"{OF_A_RUN}{flow.ctx.key}/"
+        self._memory_prefix = f"{OF_A_RUN}{flow.ctx.key}/"
 
     async def work(self) -> dict[str, Assignment]:
         async with asyncio.TaskGroup() as group:
             for job in self._jobs.values():
-                group.create_task(self._see_through(job))
+                group.create_task(self._execute(job))
         return self._jobs
 
-    async def _see_through(self, job: Assignment) -> None:
+    async def _execute(self, job: Assignment) -> None:
         needed = [self._jobs[id] for id in job.subtask.depends_on]
         for other in needed:
             await other.ended.wait()
-        if lacking := [other.subtask.id for other in needed if other.status != "completed"]:
-            job.reason = f"it depends on {', '.join(lacking)}, which did not complete"
+        if incomplete := [other.subtask.id for other in needed if other.status != "completed"]:
+            job.reason = f"it depends on {', '.join(incomplete)}, which did not complete"
         else:
             results = {other.subtask.id: other.result for other in needed}
             try:
-                async with self._places:
-                    await self._until_judged(job, results)
+                async with self._semaphore:
+                    await self._attempt_and_revise(job, results)
             except CoveyError as error:
                 job.status, job.reason, job.error = "failed", str(error), error
         if job.status == "completed":
             self._flow.keep(job.subtask.id, job.result)
-            await self._remember(job)  # Before its dependants start, who may search for it.
+            await self._remember(job)  # First, since dependent subtasks may search the memory.
         job.ended.set()
 
-    async def _until_judged(self, job: Assignment, results: dict[str, Json]) -> None:
-        subtask, whole = job.subtask, self._flow.task
+    async def _attempt_and_revise(self, job: Assignment, results: dict[str, Json]) -> None:
+        subtask, parent_task = job.subtask, self._flow.task
         task = first = Task(
-            subtask.description, whole.input, whole.files, {**whole.context, **results}
+            subtask.description,
+            parent_task.input,
+            parent_task.files,
+            {**parent_task.context, **results},
         )
         for job.attempts in range(1, self._spec.max_revisions + 2):
             if (result := await self._attempt(job, task)) is SKIPPED:
                 job.reason = "its agent failed, and the fallback is skip_agent"
                 return
             job.result, job.critique = result, None
-            critique = job.critique = await self._criticised(job, first)
+            critique = job.critique = await self._critique(job, first)
             if critique.verdict != "REVISE":
                 break
             feedback = f"Your last result, {subtask.id}, needs revising: {critique.feedback}"
@@ -117,10 +120,10 @@ class Workers:
         self._ctx.publish(bus.Result(result=None if result is SKIPPED else result, **about))
         return result
 
-    async def _criticised(self, job: Assignment, task: Task) -> Critique:
+    async def _critique(self, job: Assignment, task: Task) -> Critique:
         critic, subtask = name_of(self._spec.critic), job.subtask
         about: Json = {"subtask": subtask.id, "attempt": job.attempts}
-        self._ctx.publish(bus.TaskAssign(recipient=critic, prompt=_CRITICS_BRIEF, **about))
+        self._ctx.publish(bus.TaskAssign(recipient=critic, prompt=_CRITIC_PROMPT, **about))
         input = {
             "task": self._flow.task.prompt,
             "subtask": subtask.description,
@@ -129,23 +132,23 @@ class Workers:
         }
         if task.input is not None:
             input["input"] = task.input
-        asked = replace(task, prompt=_CRITICS_BRIEF, input=input)
+        critic_task = replace(task, prompt=_CRITIC_PROMPT, input=input)
         name = f"{step_name(subtask)}.critique-{job.attempts}"
         try:
-            critique = await ask(self._flow, self._spec.critic, Critique, name, asked)
+            critique = await ask(self._flow, self._spec.critic, Critique, name, critic_task)
         except CoveyError as error:
             raise StepError(f"it could not be checked: {error}", kind=error.kind) from error
-        said = about | critique.model_dump()
-        self._ctx.publish(bus.Feedback(sender=critic, recipient=self._ctx.agent, **said))
+        feedback_fields = about | critique.model_dump()
+        self._ctx.publish(bus.Feedback(sender=critic, recipient=self._ctx.agent, **feedback_fields))
         return critique
 
     async def _remember(self, job: Assignment) -> None:
         if self._remembers:
             kept = {"subtask": job.subtask.description, "result": job.result}
-            with contextlib.suppress(StepError):  # Denied, or too large. The work stands.
-                await self._ctx.memory.put(self._keys + job.subtask.id, kept)
+            with contextlib.suppress(StepError):  # Denied or too large. The result still counts.
+                await self._ctx.memory.put(self._memory_prefix + job.subtask.id, kept)
 
     async def forget(self) -> None:
         if self._remembers:
             with contextlib.suppress(StepError):
-                await self._ctx.memory.clear(self._keys)
+                await self._ctx.memory.clear(self._memory_prefix)

@@ -1,1 +1,1 @@
-"""Where runs are kept: one append-only list of events per run, in SQLite."""
+"""Where runs are stored: one append-only list of events per run, in SQLite or PostgreSQL."""

@@ -21,7 +21,7 @@ class Head:
     """The highest version that a removed key had. New keys start above it."""
     paused: bool = False
     throttle: float | None = None
-    """None leaves it to the settings."""
+    """None means that the throttle in the settings applies."""
     written_at: float = 0
 
 
@@ -36,7 +36,7 @@ class Change:
 
 
 class BoardRows:
-    """Entries that have expired by `now` do not show."""
+    """Reads and writes one board's rows. Entries that have expired by `now` are left out."""
 
     def __init__(self, db: Db, name: str) -> None:
         self._db = db
@@ -69,7 +69,7 @@ class BoardRows:
         return bool(self._run(query, self.now, *self._cells.names(key)))
 
     def keys(self, prefix: str) -> list[str]:
-        """Matched here and not in the query, since they may be encrypted."""
+        """The prefix is matched in Python and not in SQL, since keys may be encrypted."""
         names = self._run(f"SELECT key FROM board_entries WHERE {_LIVE}", self.now)
         row_of = partial(self._run, f"{_CELLS} WHERE board = ? AND key = ?")
         return self._cells.keys(names, prefix, row_of)
@@ -116,7 +116,7 @@ _LIVE = "board = ?1 AND coalesce(expires_at > ?2, TRUE)"
 
 
 def key_counts(db: Db) -> dict[str, int]:
-    """Every board that has been written to, by name."""
+    """The number of live keys on each board that has been written to, by board name."""
     rows = db.execute(
         "SELECT boards.board, count(key) FROM boards LEFT JOIN board_entries AS entries"
         " ON entries.board = boards.board AND coalesce(expires_at > ?, TRUE)"

@@ -1,4 +1,4 @@
-"""Events as rows. Long texts are stored apart, once per content, however often they recur."""
+"""Converts events to rows and back. Each distinct long text is stored once, by its hash."""
 
 import hashlib
 from collections.abc import Callable
@@ -16,17 +16,17 @@ from covey.types.values import Json, as_text, decode, encode, plain
 E = TypeVar("E", bound=ev.Event)
 
 LONG_TEXT = 200
-# In a stored event, a string that starts with NUL is a hash. A user's own string that starts
-# that way is stored apart whatever its length, so the two cannot be confused.
+# In a stored event, a string that starts with NUL refers to a text by hash. A user's string that
+# starts with NUL is stored by hash whatever its length, so the two cannot be confused.
 _REFERENCE = "\0"
 _ENCODED_REFERENCE = "\\u0000"
-# Each turn of a conversation repeats the messages before it. Those are stored apart in blocks,
-# each of which stands in its list as one reference with this mark.
+# Each turn of a conversation repeats the messages before it. Those messages are stored by hash in
+# blocks, and each block is replaced in the list by one reference with this prefix.
 _BLOCK_REFERENCE = "\0*"
 _BLOCK = 16
 _CONVERSATIONS = ("history", "messages")
 _ENVELOPE = {"run", "step", "seq", "at"}
-# Fields that hold a run's id or one of a few fixed words, which code goes by.
+# Fields that hold a run's id or one of a few fixed words. Code depends on their exact values.
 _NEVER_MASKED = {"run", "status", "action", "kind", "topic", "phase"}
 _TYPES = {
     name: kind
@@ -71,7 +71,7 @@ def masked(event: E, secrets: Secrets) -> E:
 
 
 def _masked(value: Any, secrets: Secrets) -> Any:
-    """covey's own records keep their types. A user's value that holds a secret becomes JSON."""
+    """covey's dataclasses keep their types. A user's value that holds a secret becomes JSON."""
     if is_dataclass(type(value)) and type(value).__module__.startswith("covey."):
         names = (each.name for each in fields(value) if each.name not in _NEVER_MASKED)
         return replace(value, **{name: _masked(getattr(value, name), secrets) for name in names})
@@ -94,7 +94,7 @@ def _packed(value: Json, texts: dict[str, str], key: str = "") -> Json:
     """`value` with references in place of its long texts, which are added to `texts`."""
     if type(value) is str:
         stays = len(value) < LONG_TEXT and not value.startswith(_REFERENCE)
-        return value if stays else _REFERENCE + _apart(value, texts)
+        return value if stays else _REFERENCE + _store_text(value, texts)
     if type(value) is dict:
         return {_packed(key, texts): _packed(item, texts, key) for key, item in value.items()}
     if type(value) is not list:
@@ -104,10 +104,10 @@ def _packed(value: Json, texts: dict[str, str], key: str = "") -> Json:
         return items
     whole = len(items) - len(items) % _BLOCK
     blocks = [as_text(items[start : start + _BLOCK]) for start in range(0, whole, _BLOCK)]
-    return [_BLOCK_REFERENCE + _apart(block, texts) for block in blocks] + items[whole:]
+    return [_BLOCK_REFERENCE + _store_text(block, texts) for block in blocks] + items[whole:]
 
 
-def _apart(text: str, texts: dict[str, str]) -> str:
+def _store_text(text: str, texts: dict[str, str]) -> str:
     hash = name_of(text)
     texts[hash] = text
     return hash

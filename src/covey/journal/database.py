@@ -1,6 +1,6 @@
-"""What the journal needs of a database: a few threads, each with a connection and a line of jobs.
+"""The journal's database interface: a few threads, each with a connection and a work queue.
 
-All that is above this speaks one dialect of SQL, which both SQLite and PostgreSQL take.
+The code that uses this interface writes one dialect of SQL, which SQLite and PostgreSQL accept.
 """
 
 import asyncio
@@ -46,32 +46,32 @@ class Db(Protocol):
 
     keyring: "Keyring"
     for_update: str
-    """Ends a query whose rows must not change before this transaction has."""
+    """The suffix for a query whose rows must not change until this transaction ends."""
     among: str
-    """Follows a column, and takes a JSON array of texts."""
+    """SQL that follows a column, and tests whether its value is in a JSON array of strings."""
     like: str
-    """The operator that ignores case."""
+    """The case-insensitive LIKE operator."""
 
     def execute(self, query: str, values: Sequence[Any] = (), /) -> Rows: ...
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
     def lock(self, name: str) -> None:
-        """In a write, wait until no other transaction has asked for this name."""
+        """In a write, lock this name until the transaction ends. Waits for any other holder."""
 
     def lock_table(self, table: str) -> None:
-        """Keep other transactions from writing to it."""
+        """Keep other transactions from writing to the table."""
 
     def transaction(self) -> contextlib.AbstractContextManager[object]:
-        """For work outside `Database.submit`'s own writes. Its queries all see one moment."""
+        """A transaction for work outside `Database.submit`. All its queries see one snapshot."""
 
     def pulse(self) -> object:
         """A value that changes whenever any process has written."""
 
     def damage(self) -> str | None:
-        """What a thorough check of the database finds, if anything."""
+        """Check the database's integrity, and describe the damage, if there is any."""
 
     def scrub(self) -> None:
-        """After an erasure has been committed, drop the copies that can be dropped."""
+        """After an erasure is committed, drop leftover copies of the data where possible."""
 
 
 @dataclass(slots=True)
@@ -81,7 +81,7 @@ class Operation:
     alone: bool
     loop: asyncio.AbstractEventLoop
     report: Callable[["Operation"], None]
-    """Called on that loop when the job is done."""
+    """Called on `loop` when the operation is done."""
     result: Any = None
     error: BaseException | None = None
 
@@ -93,68 +93,68 @@ class Operation:
 
 
 class ConnectionThread(ABC):
-    """One thread and its connection. Writes that queue up are offered one commit."""
+    """One thread and its connection. Writes that queue up together may share one commit."""
 
     def __init__(self, journal: str) -> None:
         self.journal = journal
-        self._jobs: SimpleQueue[Operation | None] = SimpleQueue()
+        self._queue: SimpleQueue[Operation | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
     @abstractmethod
     def read(self, operation: Operation) -> None: ...
 
     @abstractmethod
-    def write(self, jobs: list[Operation]) -> None: ...
+    def write(self, operations: list[Operation]) -> None: ...
 
     @abstractmethod
     def disconnect(self) -> None: ...
 
     @abstractmethod
     def explained(self, error: Exception) -> Exception:
-        """A `JournalError` for an error of the database's own, and any other as it is."""
+        """Convert a database error to a `JournalError`. Return any other error unchanged."""
 
     def put(self, operation: Operation) -> None:
-        self._jobs.put(operation)
+        self._queue.put(operation)
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="journal", daemon=True)
             self._thread.start()
 
     def stop(self) -> None:
         if self._thread:
-            self._jobs.put(None)
+            self._queue.put(None)
             self._thread.join()
             self._thread = None
 
     def _serve(self) -> None:
-        while self._serve_some():
+        while self._serve_batch():
             pass
         self.disconnect()
 
-    def _serve_some(self) -> bool:
-        batch = [self._jobs.get()]
-        while not self._jobs.empty():
-            batch.append(self._jobs.get())
+    def _serve_batch(self) -> bool:
+        batch = [self._queue.get()]
+        while not self._queue.empty():
+            batch.append(self._queue.get())
         reads: list[Operation] = []
         writes: list[Operation] = []
         for operation in filter(None, batch):
             (reads if operation.mode == "read" else writes).append(operation)
         if writes:
             self.attempt(writes, self.write)
-            _hand_back(writes)
+            _schedule_reports(writes)
         if reads:
             for operation in reads:
-                self.attempt([operation], lambda jobs: self.read(*jobs))
-            _hand_back(reads)
+                self.attempt([operation], lambda operations: self.read(*operations))
+            _schedule_reports(reads)
         return batch[-1] is not None
 
-    def attempt(self, jobs: list[Operation], run: Callable[[list[Operation]], None]) -> None:
+    def attempt(self, operations: list[Operation], run: Callable[[list[Operation]], None]) -> None:
         try:
-            run(jobs)
+            run(operations)
         except Exception as error:
-            for operation in jobs:
-                operation.error = self._worded(error)
+            for operation in operations:
+                operation.error = self._translated(error)
 
-    def _worded(self, error: Exception) -> Exception:
+    def _translated(self, error: Exception) -> Exception:
         if isinstance(error, UnicodeEncodeError):
             return ConfigError(f"{error.object!r} is not valid text")
         if isinstance(error, Tampered):
@@ -166,21 +166,21 @@ class ConnectionThread(ABC):
 class Database(ABC):
     """Connects on first use."""
 
-    def __init__(self, name: str, owners: "Owners", lanes: Sequence[ConnectionThread]) -> None:
+    def __init__(self, name: str, owners: "Owners", threads: Sequence[ConnectionThread]) -> None:
         self.name = name
-        """For people, so with no password."""
+        """The name to show in messages. It never contains a password."""
         self.owners = owners
         self.path: Path | None = None
-        self._lanes = lanes
+        self._threads = threads
         self._starting = threading.Lock()
 
     @property
     def exists(self) -> bool:
-        """False if a write would be the first thing to outlast this process."""
+        """False if nothing is stored yet that would outlast this process."""
         return True
 
     @abstractmethod
-    def lane(self, mode: Mode, run: str | None) -> ConnectionThread: ...
+    def thread_for(self, mode: Mode, run: str | None) -> ConnectionThread: ...
 
     @abstractmethod
     async def backup(self, target: Path) -> list[Path]:
@@ -194,11 +194,12 @@ class Database(ABC):
         run: str | None = None,
         alone: bool = False,
     ) -> "asyncio.Future[T]":
-        """Writes for one `run`, or for none, keep their order. `sync` ones reach the disk itself.
+        """Run `work` on a connection thread. A `sync` write is also flushed to the disk.
 
-        A write may be tried more than once, and takes effect once. It may refuse by raising a
-        `CoveyError`, but only before it has changed anything: others share its transaction.
-        One for a run locks nothing but that run, unless it asks to be `alone`.
+        Writes with the same `run` (or with none) keep their order.
+        A write may be tried more than once, but takes effect once. It may raise a `CoveyError` only
+        before it has changed anything, because other writes share its transaction. A write for a
+        run must lock nothing but that run, unless it passes `alone`.
         """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self.queue(work, partial(_settle, future), mode, run=run, alone=alone)
@@ -213,42 +214,42 @@ class Database(ABC):
         run: str | None,
         alone: bool,
     ) -> None:
-        """As `submit`, for a caller whom a future would tell one turn of the loop later."""
+        """Like `submit`, but calls `report`, one event loop iteration sooner than a future."""
         operation = Operation(work, mode, alone or run is None, asyncio.get_running_loop(), report)
         with self._starting:
-            self.lane(mode, run).put(operation)
+            self.thread_for(mode, run).put(operation)
 
     def close(self) -> None:
-        """Finish what is queued and disconnect. A later job connects again."""
+        """Finish the queued work and disconnect. A later operation connects again."""
         self.suspend()
-        self.go_on()
+        self.resume()
         self.owners.close()
 
     def suspend(self) -> None:
-        """Disconnect, and accept no job until `go_on`. No connection may be open across a fork."""
+        """Disconnect, and accept no work until `resume`. No connection may span a fork."""
         self._starting.acquire()
-        for thread in self._lanes:
+        for thread in self._threads:
             thread.stop()
 
-    def go_on(self) -> None:
+    def resume(self) -> None:
         self._starting.release()
 
 
-def _hand_back(jobs: list[Operation]) -> None:
+def _schedule_reports(operations: list[Operation]) -> None:
     by_loop: dict[asyncio.AbstractEventLoop, list[Operation]] = {}
-    for operation in jobs:
+    for operation in operations:
         by_loop.setdefault(operation.loop, []).append(operation)
     for loop, finished in by_loop.items():
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_report, finished)
 
 
-def _report(jobs: list[Operation]) -> None:
-    rest = iter(jobs)
+def _report(operations: list[Operation]) -> None:
+    rest = iter(operations)
     try:
         for operation in rest:
             operation.report(operation)
-    except BaseException:  # Such as a subscriber's exit. The others would wait for ever.
+    except BaseException:  # Such as a subscriber's exit. The rest must still be reported.
         operation.loop.call_soon(_report, list(rest))
         raise
 

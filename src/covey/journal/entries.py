@@ -1,8 +1,8 @@
 """A run's rows in the `events` table: signed as a chain, and encrypted if the journal is.
 
-Each entry is signed together with the signature before it, and only the last signature, the head,
-is kept whole. An entry keeps a short tag of its own, which shows where a chain breaks but is of no
-use for signing. So whoever removes the last entries cannot put the earlier head back.
+Each entry is signed together with the previous signature. Only the last signature, the head, is
+stored whole. Each entry stores a short tag, which shows where the chain breaks but is too short to
+sign with. So an attacker who removes the last entries cannot restore the earlier head.
 """
 
 import hmac
@@ -27,11 +27,11 @@ class Verification:
     problem: str | None = None
     """What is wrong with the first entry that does not verify."""
     key_was_lost: bool = False
-    """The only problem is that the first entries cannot be checked. The run can go on."""
+    """The only problem is that the first entries cannot be checked. The run can continue."""
 
 
 def sign(db: Db, run: str, head: bytes, rows: Sequence[Row]) -> list[bytes]:
-    """The signatures of rows that follow the one signed `head`."""
+    """The signature of each row. `head` is the signature of the entry before the first row."""
     return [head := signature_of(db, head, run, row) for row in rows]
 
 
@@ -49,7 +49,7 @@ def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes])
 
 
 def keep_texts(db: Db, number: int, texts: Mapping[str, str]) -> None:
-    """By hash. The uses go first, which keeps a purge from sweeping a text away in between."""
+    """Store texts by hash. Uses are written first, so that a concurrent purge keeps the texts."""
     keyring = db.keyring
     hashes = {keyring.seal_name(hash): hash for hash in texts}
     uses = [(number, name) for name in hashes]
@@ -59,7 +59,7 @@ def keep_texts(db: Db, number: int, texts: Mapping[str, str]) -> None:
         if name not in stored:
             new.append((name, keyring.seal_long(texts[hash], hash)))
         elif not _opens_as(db, stored[name], hash, texts[hash]):
-            # Runs share texts, so a damaged one would otherwise spoil every run that uses it next.
+            # Repair the text. Runs share texts, so it would damage every later run that uses it.
             body = keyring.seal_long(texts[hash], hash)
             db.execute("UPDATE texts SET body = ? WHERE hash = ?", (body, name))
     db.executemany("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", new)
@@ -91,12 +91,12 @@ def verified_text(db: Db, hash: str) -> str:
 
 
 class Page:
-    """Consecutive entries of a run. Reading one that is damaged raises one of `DAMAGE`."""
+    """Consecutive entries of a run. Reading a damaged entry raises an error in `DAMAGE`."""
 
     def __init__(
         self, db: Db, number: int, first: int, last: int, read_text: Callable[[Db, str], str] = text
     ) -> None:
-        self._vault, self._number = db.keyring, number
+        self._keyring, self._number = db.keyring, number
         self._texts: dict[str, str] = {}
         self._read_text = partial(read_text, db)
         query = "SELECT seq, at, type, step, data, tag FROM events"
@@ -108,7 +108,7 @@ class Page:
 
     def row(self, seq: int) -> Row:
         _, at, type, step, data, _ = self._cells[seq]
-        keyring, place = self._vault, f"{self._number}/{seq}"
+        keyring, place = self._keyring, f"{self._number}/{seq}"
         return Row(seq, at, type, keyring.open(step, place), keyring.open(data, place))
 
     def is_signed(self, seq: int, signature: bytes) -> bool:

@@ -14,7 +14,7 @@ _BY_NUMBER = ("events", "approvals", "text_uses", "grants", "receipts", "spend",
 
 
 def erase(db: Db, runs: Sequence[str], owners: Owners) -> list[str]:
-    """Those of `runs` that have no live owner."""
+    """Erase the runs that have no live owner, and return their ids."""
     erased, by_user = [], defaultdict(set)
     for run in runs:
         query = f"SELECT number, owner, user FROM runs WHERE id = ?{db.for_update}"

@@ -23,8 +23,8 @@ def _after(*, in_child: bool) -> None:
     while _suspended:
         database = _suspended.pop()
         if in_child:
-            database.owners.become_another()
-        database.go_on()
+            database.owners.reset_after_fork()
+        database.resume()
 
 
 if hasattr(os, "register_at_fork"):

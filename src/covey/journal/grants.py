@@ -17,7 +17,7 @@ class Grants:
         self._database = database
 
     async def add(self, grant: Grant) -> Grant:
-        """If one has its id already, that one is returned."""
+        """Store a grant. If a grant with the same id exists, that grant is returned instead."""
 
         def work(db: Db) -> Grant:
             terms = encode([grant.agent, grant.resource, grant.scope, grant.expires_at]).decode()
@@ -31,12 +31,12 @@ class Grants:
         return await self._database.submit(work, "write")
 
     async def of_run(self, run: str | None) -> list[Grant]:
-        """Oldest first. With None, those of every run."""
+        """A run's grants, oldest first. With None, the grants of every run."""
         condition = ("TRUE",) if run is None else ("runs.id = ?", run)
         return await self._database.submit(lambda db: _select(db, *condition))
 
     async def revoke(self, id: str) -> Grant:
-        """Its agent's other grants for that resource in that run end with it."""
+        """Also revokes the agent's other grants for the same resource in the same run."""
 
         def find(db: Db) -> Grant:
             if not (found := _select(db, "grants.id = ?", id)):

@@ -1,7 +1,7 @@
-"""The tables of the inbox: answers, cancellations and word from a child run.
+"""The inbox's tables: answers, cancellations and wake-ups from child runs.
 
-Whoever posts locks the run's row, as an owner does to park the run. So mail is either seen by the
-owner, or finds the run free.
+Posting an item locks the run's row, and so does the owner when it suspends the run. So either the
+owner sees the item, or the item arrives when the run has no owner.
 """
 
 import time
@@ -20,13 +20,13 @@ from covey.types.outcome import EXPIRED, FINAL, Answer, Approval
 from covey.types.values import decode, encode
 
 GIVEN_UP = "the step that it stands for was cancelled"
-"""Why a fan-out's part was. As that step can be tried again, so can the part, by its parent."""
-# Of a row of `runs`. Its one value is the time.
-HAS_MAIL = (
+"""Why a child run of a fan-out was cancelled. If its step is retried, the parent reopens it."""
+# An SQL condition on a row of `runs`. Its one parameter is the current time.
+HAS_INBOX_ITEMS = (
     "(cancel IS NOT NULL OR nudged = 1 OR EXISTS (SELECT 1 FROM approvals WHERE run = number"
     " AND open = 1 AND (answer IS NOT NULL OR expires_at <= ?)))"
 )
-_FAMILY = """WITH RECURSIVE family (id, number) AS (
+_RUN_TREE = """WITH RECURSIVE family (id, number) AS (
     SELECT id, number FROM runs WHERE number = {}
     UNION ALL SELECT runs.id, runs.number FROM family JOIN runs ON parent = family.id
     WHERE status IN ('running', 'waiting', 'interrupted')
@@ -35,7 +35,7 @@ _FAMILY = """WITH RECURSIVE family (id, number) AS (
 
 @dataclass(slots=True)
 class InboxItems:
-    """What others have left for a run's owner."""
+    """The answers and the cancellation that a run's owner has yet to read."""
 
     answers: dict[str, Answer] = field(default_factory=dict)
     cancel: str | None = None
@@ -53,7 +53,7 @@ class ApprovalRow:
     is_open: bool
     expires_at: float | None
     answer: Answer | None
-    """None also if it is damaged, so that the question can be answered again."""
+    """Also None if the answer is damaged, so that the question can be answered again."""
     question_signature: bytes | None
 
 
@@ -116,7 +116,7 @@ def post(db: Db, id: str, answer: Answer) -> Answer:
 
 
 def post_cancel(db: Db, run: str, reason: str) -> None:
-    """To the unfinished runs below it too, so that none goes on if the caller now dies."""
+    """Cancel a run and its unfinished descendants, so that none continues if the caller dies."""
     if row_of(db, run, "status", lock=True)[0] not in FINAL:
         query = "UPDATE runs SET cancel = coalesce(cancel, ?) WHERE id = ?"
         db.execute(query, (db.keyring.seal(reason, run), run))
@@ -126,7 +126,7 @@ def post_cancel(db: Db, run: str, reason: str) -> None:
 
 
 def is_wanted(db: Db, child: str) -> bool:
-    """False if its parent has been cancelled with it, and has yet to read that."""
+    """False if the child's parent has a pending cancellation too."""
     query = "SELECT cancel FROM runs WHERE id = (SELECT parent FROM runs WHERE id = ?)"
     return db.execute(query, (child,)).fetchall() == [(None,)]
 
@@ -137,38 +137,38 @@ def has_answers(db: Db, number: int) -> bool:
 
 
 def has_unread(db: Db, number: int) -> bool:
-    # The time is 0: a question that expires just now is taken up like any that does so later.
-    query = f"SELECT 1 FROM runs WHERE {HAS_MAIL} AND number = ?"
+    # The time 0 ignores expiry: a question that expires now is handled like one that does later.
+    query = f"SELECT 1 FROM runs WHERE {HAS_INBOX_ITEMS} AND number = ?"
     return bool(db.execute(query, (0, number)).fetchall())
 
 
 def unanswered(db: Db, run: str | None) -> list[str]:
-    """A run's include those of the runs below it."""
+    """The ids of approvals that can be answered. A run's list includes those of its descendants."""
     query = "SELECT id FROM approvals WHERE open = 1 AND answer IS NULL"
     if run is not None:
-        family = _FAMILY.format(row_of(db, run, "number")[0])
-        query = f"{family} {query} AND run IN (SELECT number FROM family)"
+        tree = _RUN_TREE.format(row_of(db, run, "number")[0])
+        query = f"{tree} {query} AND run IN (SELECT number FROM family)"
     query += " AND coalesce(expires_at > ?, TRUE) ORDER BY run, seq"
     return [id for (id,) in db.execute(query, (time.time(),)).fetchall()]
 
 
-def of_owners(db: Db) -> dict[str, InboxItems]:
-    mail: dict[str, InboxItems] = {}
+def items_by_owner(db: Db) -> dict[str, InboxItems]:
+    by_owner: dict[str, InboxItems] = {}
     answers = db.execute(
         "SELECT owner, runs.id, approvals.id, answer, signature"
         " FROM approvals JOIN runs ON run = number"
         " WHERE open = 1 AND answer IS NOT NULL AND owner IS NOT NULL ORDER BY approvals.seq"
     )
     for owner, run, id, answer, signature in answers.fetchall():
-        own = mail.setdefault(owner, InboxItems())
+        own = by_owner.setdefault(owner, InboxItems())
         try:
             own.answers[id] = _answer(db, run, id, answer, signature)
-        except Damaged as damage:  # Not raised, since the other runs need their mail.
+        except Damaged as damage:  # Not raised, since the other runs need their inbox items.
             own.damage = damage
     query = "SELECT owner, id, cancel FROM runs WHERE cancel IS NOT NULL AND owner IS NOT NULL"
     for owner, run, reason in db.execute(query).fetchall():
-        own = mail.setdefault(owner, InboxItems())
+        own = by_owner.setdefault(owner, InboxItems())
         own.cancel = "the run was cancelled"
         with suppress(*DAMAGE):
             own.cancel = db.keyring.open(reason, run)
-    return mail
+    return by_owner

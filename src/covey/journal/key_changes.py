@@ -1,7 +1,7 @@
-"""How runs go on after the signing key was lost.
+"""Lets runs continue after the signing key was lost.
 
-Their signatures can no longer be checked. So the new key signs each run as it stands then,
-and any later change is found. The old signatures stay, in case the old key is put back.
+The old signatures can no longer be checked. So the new key signs each run in its current state, and
+any later change is detected. The old signatures stay, in case the old key is restored.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ class KeyChange:
 
     seq: int
     head: bytes
-    """The old key's signature of that entry, from which the chain goes on."""
+    """The old key's signature of entry `seq`, from which the chain continues."""
     digest: bytes
     """`digest_of` the signature that the new key gives that entry."""
 
@@ -29,7 +29,7 @@ def digest_of(signature: bytes) -> bytes:
 
 
 def record(db: Db) -> None:
-    """`db.vault` has the new key."""
+    """Sign every run in its current state. `db.keyring` must already have the new key."""
     db.execute("DELETE FROM key_changes")
     for run, number, seq, head in db.execute("SELECT id, number, seq, head FROM runs").fetchall():
         with suppress(*DAMAGE):  # A run that cannot be read stays refused.

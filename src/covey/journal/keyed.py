@@ -2,7 +2,7 @@
 
 Queries look keys up, so a key is stored in the clear unless the whole journal is encrypted. A key
 that holds a secret is therefore stored under an alias, and the key itself goes into the value's
-cell, which the vault then encrypts. A look-up tries both names, since not every process knows the
+cell, which the keyring then encrypts. A look-up tries both names, since not every process knows the
 same secrets.
 """
 
@@ -21,19 +21,19 @@ _ALIAS = re.compile(r"\[secret:[0-9a-f]{32}\]")
 
 
 class KeyedCells:
-    """`scope` is the board or the user, and `owner` is how errors name it."""
+    """`scope` is the name of the board or the user. `owner` describes it in error messages."""
 
     def __init__(self, keyring: Keyring, table: str, scope: str, owner: str) -> None:
-        self._vault, self._table, self._scope, self._owner = keyring, table, scope, owner
+        self._keyring, self._table, self._scope, self._owner = keyring, table, scope, owner
 
     def names(self, key: str) -> tuple[Cell | None, Cell | None]:
         """The two names that `key` may be stored under."""
-        alias = self._alias(key) if self._vault.has_key else None
-        return self._vault.seal_key(key), self._vault.seal_key(alias)
+        alias = self._alias(key) if self._keyring.has_key else None
+        return self._keyring.seal_key(key), self._keyring.seal_key(alias)
 
     def seal(self, key: str, text: str) -> tuple[Cell | None, Cell, bytes]:
         """The cells of the name, the value and the signature."""
-        keyring, name = self._vault, key
+        keyring, name = self._keyring, key
         if keyring.secrets.found_in(key) or _ALIAS.fullmatch(key):
             name, text = self._alias(key), f"{encode(key).decode()}\n{text}"
         return keyring.seal_key(name), *signed.seal(
@@ -42,10 +42,10 @@ class KeyedCells:
 
     def open(self, name_cell: Cell, cell: Cell, signature: bytes | None) -> tuple[str, str]:
         """The key and the value's text."""
-        name = str(self._vault.open_name(name_cell))
+        name = str(self._keyring.open_name(name_cell))
         try:
             place = f"{self._scope}/{name}"
-            text = signed.verified(self._vault, self._table, place, cell, signature)
+            text = signed.verified(self._keyring, self._table, place, cell, signature)
         except DAMAGE as error:
             raise Damaged(
                 f'the journal is damaged: "{name}" in {self._owner} was changed. '
@@ -63,7 +63,7 @@ class KeyedCells:
         """
         keys = []
         for (name_cell,) in names:
-            key = str(self._vault.open_name(name_cell))
+            key = str(self._keyring.open_name(name_cell))
             for row in row_of(name_cell) if _ALIAS.fullmatch(key) else ():
                 with suppress(Damaged):
                     key, _ = self.open(*row)
@@ -71,4 +71,4 @@ class KeyedCells:
         return sorted(key for key in keys if key.startswith(prefix))
 
     def _alias(self, key: str) -> str:
-        return f"[secret:{self._vault.sign(f'alias {key}'.encode())[:16].hex()}]"
+        return f"[secret:{self._keyring.sign(f'alias {key}'.encode())[:16].hex()}]"

@@ -1,10 +1,10 @@
 """A journal's keys: one that signs, and with a passphrase, two more that encrypt.
 
-Without a passphrase the signing key is a file beside the journal, or on PostgreSQL, a row in it.
-With one, all three are in the journal itself, encrypted under a key that is derived from it.
+Without a passphrase, the signing key is a file beside the journal, or a row on PostgreSQL. With a
+passphrase, all three keys are in the journal, encrypted under a key derived from the passphrase.
 
-A cell that holds a known secret is always encrypted, together with the list of its secrets. A
-process that opens the cell learns to mask those secrets, even if it was never told of them.
+A cell (one column of one row) that holds a known secret is always encrypted, with a list of its
+secrets. A process that decrypts the cell learns to mask them, even if it was never given them.
 """
 
 import hmac
@@ -31,10 +31,10 @@ MIN_PASSPHRASE_LENGTH = 16
 KEY_BYTES = 32
 Cell: TypeAlias = str | bytes
 
-# A shorter text gains little, and a longer one would hold up every other write.
+# A shorter text gains little, and compressing a longer text would delay every other write.
 _COMPRESSED_LENGTHS = range(512, 1_000_000)
 _NONCE = 12
-# Starts an encrypted cell among clear ones. Clear text is a `str`, and zlib never starts this way.
+# The prefix of an encrypted cell. Clear text is a `str`, and zlib output never starts this way.
 _ENCRYPTED = b"\0"
 # Starts the list of secrets inside an encrypted cell. No UTF-8 text has this byte.
 _SECRETS = b"\xff"
@@ -48,9 +48,9 @@ class EncryptionSettings:
     passphrase: str | None = field(default=None, repr=False)
     required: bool = False
     variable: str = KEY_VARIABLE
-    """Where the passphrase is expected, for errors to name."""
+    """The environment variable that should hold the passphrase. Error messages name it."""
     encrypts: bool = True
-    """If not, the passphrase only opens a journal that is encrypted already."""
+    """If False, the passphrase only opens a journal that is encrypted already."""
     secrets: Secrets = field(default_factory=Secrets, repr=False)
     """Never stored in the clear. Secrets that are read from the journal are added."""
 
@@ -68,23 +68,23 @@ class Keyring:
         return f"signed with {self.key_file.name if self.key_file else 'a key that it holds'}"
 
     def seal(self, text: str, place: str) -> Cell:
-        """`place` says where the cell belongs. It does not open anywhere else."""
+        """Encrypt `text` if needed. `place` identifies the row: the cell decrypts only there."""
         found = self.secrets.found_in(text)
         return _ENCRYPTED + self._encrypt(text, place, found) if found else text
 
     def seal_long(self, text: str, place: str) -> Cell:
-        """As `seal`, for a cell that no query looks into."""
+        """Like `seal`, but may compress the text. For cells that no query looks into."""
         cell = self.seal(text, place)
-        # An encrypted text is not compressed, since its length would tell something of it.
+        # An encrypted text is not compressed, since its length would then hint at its content.
         if isinstance(cell, bytes) or len(text) not in _COMPRESSED_LENGTHS:
             return cell
-        # No more of a window than the text needs, since setting that up is most of the work.
+        # Use the smallest window that fits the text, since setting it up is most of the work.
         bits = min(len(text).bit_length(), zlib.MAX_WBITS)
         packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
         return packer.compress(text.encode()) + packer.flush()
 
     def open(self, cell: Cell, place: str) -> str:
-        """Raises `Tampered` if it is not what was sealed for that place."""
+        """The cell's text. Raises `Tampered` if it cannot be decoded, or decrypted for `place`."""
         if isinstance(cell, bytes) and cell.startswith(_ENCRYPTED):
             return self._decrypt(cell.removeprefix(_ENCRYPTED), place)
         try:
@@ -106,7 +106,7 @@ class Keyring:
         return name
 
     def seal_key(self, key: str | None) -> Cell | None:
-        """As `seal_name`, whatever secrets are known. `KeyedCells` hides those in keys."""
+        """Like `seal_name`, but ignores known secrets. `KeyedCells` hides the secrets in keys."""
         return key
 
     @property
@@ -148,7 +148,7 @@ class Keyring:
 
     @cached_property
     def _keyed(self) -> hmac.HMAC:
-        # Not `hmac.digest`, which gives up the interpreter's lock and must queue for it again.
+        # Not `hmac.digest`, which releases the GIL and must then wait to get it back.
         return hmac.new(self.signing_key(), digestmod="sha256")
 
     def signing_key(self) -> bytes:
@@ -205,7 +205,7 @@ def unlock(
     encryption: EncryptionSettings,
     writing: Callable[[], AbstractContextManager[None]],
 ) -> Keyring | None:
-    """None if it is not encrypted. One that holds nothing yet is, if there is a passphrase."""
+    """None if the journal is not encrypted. A passphrase encrypts a journal that is still empty."""
     if encryption.passphrase is None:
         if encryption.required or _wrapped(db):
             why = "is encrypted" if _wrapped(db) else "is to be encrypted (encrypt: true)"
@@ -241,7 +241,7 @@ def new_keys(db: Db, passphrase: str, signing: bytes, secrets: Secrets) -> Encry
             "Make one with: openssl rand -base64 32"
         )
     keys, salt, nonce = signing + os.urandom(96), os.urandom(16), os.urandom(_NONCE)
-    wrapped = nonce + AESGCM(_stretched(passphrase, salt)).encrypt(nonce, keys, None)
+    wrapped = nonce + AESGCM(_derived_key(passphrase, salt)).encrypt(nonce, keys, None)
     db.execute("DELETE FROM keys")
     db.execute("INSERT INTO keys VALUES (?, ?)", (salt, wrapped))
     return EncryptingKeyring(keys, secrets)
@@ -257,7 +257,7 @@ def _unwrap(db: Db, journal: str, passphrase: str, encryption: EncryptionSetting
 
     salt, wrapped = _wrapped(db)[0]
     try:
-        cipher = AESGCM(_stretched(passphrase, salt))
+        cipher = AESGCM(_derived_key(passphrase, salt))
         keys = cipher.decrypt(wrapped[:_NONCE], wrapped[_NONCE:], None)
         return EncryptingKeyring(keys, encryption.secrets)
     except (InvalidTag, TypeError, ValueError):
@@ -268,7 +268,7 @@ def _unwrap(db: Db, journal: str, passphrase: str, encryption: EncryptionSetting
         ) from None
 
 
-def _stretched(passphrase: str, salt: bytes) -> bytes:
+def _derived_key(passphrase: str, salt: bytes) -> bytes:
     from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
     return Scrypt(salt, 32, n=2**15, r=8, p=1).derive(passphrase.encode(errors="surrogatepass"))

@@ -1,4 +1,4 @@
-"""Budgets that the runs on many machines draw on: what each has used, and what calls now hold."""
+"""Budgets shared by runs on many machines: what was used, and what calls have reserved."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,19 +15,19 @@ from covey.types.values import encode
 
 
 class Ledger:
-    """Its calls take effect in the order in which they are made."""
+    """Calls to the ledger take effect in the order in which they are made."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._owners = database.owners
 
     def open(
-        self, run: str, accounts: Sequence[BudgetScope], *, if_new: bool = False
+        self, run: str, scopes: Sequence[BudgetScope], *, if_new: bool = False
     ) -> "asyncio.Future[None]":
-        """Set the budgets of a run's own. A new one starts from what the run's record holds."""
+        """Set the budgets of a run's own scopes. A new row starts at the scope's usage so far."""
         rows = [
             (each.id, run, each.budget.model_dump_json(), _text(each.used))
-            for each in sorted(accounts, key=lambda each: each.id)
+            for each in sorted(scopes, key=lambda each: each.id)
         ]
 
         known = "NOTHING" if if_new else "UPDATE SET budget = excluded.budget, ran_out = 0"
@@ -38,30 +38,30 @@ class Ledger:
 
         return self._database.submit(work, "write")
 
-    async def balances(self, accounts: Sequence[BudgetScope]) -> list[BudgetScope]:
-        """Copies, with what all processes have used and hold."""
-        return await self._database.submit(lambda db: self._read(db, accounts, ""), "write")
+    async def balances(self, scopes: Sequence[BudgetScope]) -> list[BudgetScope]:
+        """Copies of the scopes, with what all processes have used and reserved."""
+        return await self._database.submit(lambda db: self._read(db, scopes, ""), "write")
 
     async def hold(
-        self, call: str, accounts: Sequence[BudgetScope], reservation: Reservation
+        self, call: str, scopes: Sequence[BudgetScope], reservation: Reservation
     ) -> list[BudgetScope]:
-        """Hold what the call may use, if it can go. Returns the balances that decided that."""
+        """Reserve for a call if the budgets allow. Returns the balances before the reservation."""
 
         def work(db: Db) -> list[BudgetScope]:
             self._owners.enrol()
-            balances = self._read(db, accounts, db.for_update)
+            balances = self._read(db, scopes, db.for_update)
             if not reservation.waits_for(balances) and reservation.is_met(
                 cap := reservation.cap(balances)[0]
             ):
                 tokens, usd = reservation.at_most(cap)
-                rows = [(each.id, call, self._owners.name, tokens, str(usd)) for each in accounts]
+                rows = [(each.id, call, self._owners.name, tokens, str(usd)) for each in scopes]
                 db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", rows)
             return balances
 
         return await self._database.submit(work, "write")
 
     def charge(self, call: str, ids: Sequence[str], usage: Usage) -> "asyncio.Future[None]":
-        """What was used takes the place of what the call held, if it held anything."""
+        """Add the call's actual usage, and release its reservation if it has one."""
 
         def work(db: Db) -> None:
             for id in sorted(ids):
@@ -77,10 +77,10 @@ class Ledger:
         query = "UPDATE accounts SET ran_out = 1 WHERE id = ?"
         await self._database.submit(lambda db: db.execute(query, (id,)).rowcount, "write")
 
-    def _read(self, db: Db, accounts: Sequence[BudgetScope], lock: str) -> list[BudgetScope]:
-        # Always in one order, or two calls could each lock an account that the other waits for.
-        read = {a.id: self._balance(db, a, lock) for a in sorted(accounts, key=lambda a: a.id)}
-        return [read[each.id] for each in accounts]
+    def _read(self, db: Db, scopes: Sequence[BudgetScope], lock: str) -> list[BudgetScope]:
+        # Lock in a fixed order, or two calls could each lock a scope that the other waits for.
+        read = {a.id: self._balance(db, a, lock) for a in sorted(scopes, key=lambda a: a.id)}
+        return [read[each.id] for each in scopes]
 
     def _balance(self, db: Db, scope: BudgetScope, lock: str) -> BudgetScope:
         state = StepState("")
@@ -95,7 +95,7 @@ class Ledger:
         for process, tokens, usd in holds:
             if alive[process]:
                 balance.hold(+1, tokens, Decimal(usd))
-            else:  # The provider may have charged for it.
+            else:  # The process died, but the provider may have charged for the call.
                 state.lost += Usage(tokens, cost_usd=Decimal(usd))
         return balance
 

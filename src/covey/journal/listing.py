@@ -1,4 +1,4 @@
-"""Runs as lists show them, and the ways to choose among them."""
+"""Lists runs, and filters them."""
 
 import json
 import re
@@ -19,10 +19,10 @@ from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, as_text, clip, decode
 
 TITLE_LENGTH = 200
-FIRST_PAGE, MAX_PAGE_BYTES = 128, 32_768
+FIRST_PAGE_ROWS, MAX_PAGE_ROWS = 128, 32_768
 _SEARCHED = "id || agent || coalesce(user, '') || coalesce(session, '') || labels || title"
 _HAS_ENCRYPTED_LABELS = "labels NOT LIKE '{%'"
-# What JSON leaves as it is, and LIKE matches in any case.
+# Words that JSON does not escape, and that LIKE can match case-insensitively.
 _PLAIN = re.compile(r"[\w.:@-]{1,100}", re.ASCII)
 
 
@@ -59,7 +59,7 @@ class RunInfo:
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """All that are set must hold. Ages go by a run's latest event."""
+    """A filter. Every field that is set must match. Times refer to a run's latest event."""
 
     ids: Sequence[str] | None = None
     statuses: Sequence[Status] = ()
@@ -72,9 +72,9 @@ class Selection:
     limit: int | None = None
     parent: str | None = None
     before: str | None = None
-    """Only those that were started before this run."""
+    """Only runs that were started before this run."""
     search: str | None = None
-    """Words that are all in its id, its names, its labels or its title, in any case."""
+    """Words that must all occur in the run's id, names, labels or title, ignoring case."""
 
 
 def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, ...]:
@@ -85,7 +85,7 @@ def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, 
 
 
 def listed_name(db: Db, cell: Cell | None) -> str | None:
-    """A run whose name cannot be read must still be listed and purged."""
+    """Tolerates damage, since a run whose name cannot be read must still be listed and purged."""
     try:
         return db.keyring.open_name(cell)
     except DAMAGE:
@@ -99,7 +99,7 @@ def title_of(task: Json, secrets: Secrets) -> str:
 
 
 def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
-    """Newest first. Runs are selected by true values, and returned masked."""
+    """Newest first. Runs are selected by their unmasked values, and returned masked."""
     keyring, words = db.keyring, (selection.search or "").casefold().split()
     found: list[RunInfo] = []
     for row in _candidates(db, selection, words):
@@ -129,9 +129,9 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
 
 
 def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[Sequence[Any]]:
-    """The rows that a query cannot rule out, a page at a time."""
+    """The rows that SQL cannot rule out, fetched a page at a time."""
     stored = {*selection.statuses}
-    if stored & {"running", "interrupted"}:  # Which it is depends on whether its owner lives.
+    if stored & {"running", "interrupted"}:  # The status depends on whether the owner is alive.
         stored |= {"running", "interrupted"}
     ids, keyring = selection.ids, db.keyring
     conditions: list[tuple[str, Any]] = [
@@ -145,15 +145,14 @@ def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[
         ("updated >= ?", selection.updated_after),
         ("number < (SELECT number FROM runs WHERE id = ?)", selection.before),
     ]
-    if not isinstance(
-        keyring, EncryptingKeyring
-    ):  # Only to be quick. What counts is checked above.
+    # Only an optimization: `select` checks the words and the labels itself.
+    if not isinstance(keyring, EncryptingKeyring):
         plain = filter(_PLAIN.fullmatch, (*words, *map(str, selection.labels.values())))
         matches = f"({_SEARCHED} {db.like} ? OR {_HAS_ENCRYPTED_LABELS})"
         conditions += [(matches, f"%{word}%") for word in islice(plain, 9)]
     clauses = [clause for clause, value in conditions if value is not None]
     values = [value for _, value in conditions if value is not None]
-    size, below = FIRST_PAGE, 2**62
+    size, below = FIRST_PAGE_ROWS, 2**62
     while True:
         rows = db.execute(
             "SELECT number, id, agent, user, session, status, labels, title, usage, created,"
@@ -164,7 +163,7 @@ def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[
         yield from (row[1:] for row in rows)
         if len(rows) < size:
             return
-        size, below = min(size * 8, MAX_PAGE_BYTES), rows[-1][0]
+        size, below = min(size * 8, MAX_PAGE_ROWS), rows[-1][0]
 
 
 def _has_all(text: str, words: Sequence[str]) -> bool:

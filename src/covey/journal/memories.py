@@ -1,7 +1,7 @@
 """Memory's tables. `covey.state` holds the rules.
 
-Each put makes an entry with a new and higher number, so a number stands for one value for good.
-Vectors and indexes refer to numbers, and cannot come to describe another value.
+Each put makes an entry with a new, higher number, so a number always stands for the same value.
+Vectors and indexes refer to entries by number, so they can never describe the wrong value.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from covey.journal.keyring import Cell
 from covey.types.values import Json, decode, encode
 
 REMOVALS_KEPT = 10_000
-# The journal has one thread, so no read may keep it for long.
+# A SQLite journal has one thread, so no read may occupy it for long.
 PAGE_ENTRIES, PAGE_BYTES = 1000, 4_000_000
 _CELLS = "SELECT key, value, signature FROM memories WHERE user = ?"
 
@@ -35,8 +35,8 @@ class MemoryChanges:
 
     since: Position
     until: Position
-    afresh: bool
-    """It starts from the first entry, so an index must forget all that it holds."""
+    from_start: bool
+    """Whether this page starts from the first entry, so that the index must be cleared first."""
     removed: list[int]
     values: dict[int, str] = field(default_factory=dict)
     """By number, as JSON: the new entries that have no vectors yet."""
@@ -45,12 +45,12 @@ class MemoryChanges:
 
 
 class MemoryRows:
-    """Those of one user."""
+    """Reads and writes the memory rows of one user."""
 
     def __init__(self, db: Db, user: str | None) -> None:
         self._db = db
-        self._vault = db.keyring
-        self._name = json.dumps(user)  # Quoted, so that no name can stand for having none.
+        self._keyring = db.keyring
+        self._name = json.dumps(user)  # Quoted, so that no name can be mistaken for None.
         self._user = db.keyring.seal_name(self._name)
         owner = "the memory of runs without a user" if user is None else f"the memory of {user}"
         self._cells = KeyedCells(db.keyring, "memories", self._name, owner)
@@ -65,12 +65,12 @@ class MemoryRows:
         return self._entry(*found[0]) if found else None
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, Json]:
-        """As `get`, for those that are still there."""
+        """Like `get`, but by entry number. Entries that were removed are left out."""
         query = f"{_CELLS} AND number = ?"
         return {n: self._entry(*row) for n in numbers for row in self._run(query, n)}
 
     def keys(self, prefix: str) -> list[str]:
-        """Matched here and not in the query, since they may be encrypted."""
+        """The prefix is matched in Python and not in SQL, since keys may be encrypted."""
         names = self._run("SELECT key FROM memories WHERE user = ?")
         return self._cells.keys(names, prefix, partial(self._run, f"{_CELLS} AND key = ?"))
 
@@ -91,40 +91,40 @@ class MemoryRows:
         return len(gone)
 
     def keep_vectors(self, embedder: str, vectors: Mapping[int, str]) -> None:
-        """Leaves out those whose entry was removed while they were being made."""
-        name = self._vault.seal_name(embedder)
+        """Store vectors, except for entries that were removed while they were being embedded."""
+        name = self._keyring.seal_name(embedder)
         for number, packed in vectors.items():
             self._run(
                 "INSERT INTO memory_vectors SELECT number, ?3, ?4 FROM memories"
                 " WHERE user = ?1 AND number = ?2 ON CONFLICT DO NOTHING",
-                *(number, name, self._vault.seal(packed, f"{number}/{embedder}")),
+                *(number, name, self._keyring.seal(packed, f"{number}/{embedder}")),
             )
 
-    def news(self, since: Position, embedder: str | None) -> MemoryChanges:
-        # Removals first: an entry that goes while the rest is read is then in the next news.
-        news = self._removals(since)
+    def changes_since(self, since: Position, embedder: str | None) -> MemoryChanges:
+        # Removals first: an entry that is removed during this read then shows in the next page.
+        changes = self._removals(since)
         rows = self._db.execute(
             "SELECT number, key, vectors, CASE WHEN vectors IS NULL THEN value END, signature"
             " FROM memories LEFT JOIN memory_vectors ON entry = number AND embedder = ?"
             f" WHERE user = ? AND number > ? ORDER BY number LIMIT {PAGE_ENTRIES}",
-            (self._vault.seal_name(embedder), self._user, news.until.entry),
+            (self._keyring.seal_name(embedder), self._user, changes.until.entry),
         )
-        last, size = news.until.entry, 0
+        last, size = changes.until.entry, 0
         with contextlib.closing(rows):
             for count, (last, key, vectors, value, signature) in enumerate(rows, 1):
                 if vectors is None:
-                    _, news.values[last] = self._cells.open(key, value, signature)
+                    _, changes.values[last] = self._cells.open(key, value, signature)
                 else:
-                    news.vectors[last] = self._vault.open(vectors, f"{last}/{embedder}")
+                    changes.vectors[last] = self._keyring.open(vectors, f"{last}/{embedder}")
                 size += len(value if vectors is None else vectors)
                 if count == PAGE_ENTRIES or size > PAGE_BYTES:
-                    news.more = True
+                    changes.more = True
                     break
-        news.until = news.until._replace(entry=last)
-        return news
+        changes.until = changes.until._replace(entry=last)
+        return changes
 
     def _removals(self, since: Position) -> MemoryChanges:
-        """Those of all users: they hold only numbers, so that an erased user leaves no name."""
+        """The removals of all users. Rows hold only numbers, so an erased user leaves no name."""
         query = "SELECT number, entry FROM memory_removals WHERE number > ? ORDER BY number"
         found = self._db.execute(query, (since.removal,)).fetchall() if since.entry else []
         if not since.entry or (found and found[0][0] != since.removal + 1):

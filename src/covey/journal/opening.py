@@ -1,4 +1,4 @@
-"""From the `journal` setting to a database."""
+"""Opens the database that the `journal` setting names."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from covey.journal.sqlite.database import Sqlite
 from covey.types.errors import ConfigError
 
 Location = Path | Address | None
-"""None is in memory."""
+"""None means that the journal is in memory."""
 
 
 def database_at(location: Location, encryption: EncryptionSettings, lease: float) -> Database:

@@ -1,7 +1,7 @@
-"""Which runs are the cluster's to take further.
+"""The outbox: the runs that are queued for the cluster to execute.
 
-The journal says so before the scheduler is told, and until the run has ended or waits. Whoever is
-to tell it may die first, so each such run has a time at which a worker tells it again.
+A run is marked as queued before the scheduler is notified, and until the run ends or waits. The
+process that should notify may die first, so each queued run has a time when a worker does so again.
 """
 
 import json
@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from covey.journal import signed
 from covey.journal.database import Database, Db
 
-TELL_SECONDS = 5
+NOTIFY_SECONDS = 5
 REMIND_SECONDS = 300
 MAX_AT_ONCE = 1000
-# It is asked every second, so each part has an index, and no waiting run is looked at for nothing.
+# This query runs every second, so each branch has an index, and no idle waiting run is scanned.
 _OVERDUE = """
     SELECT id FROM runs WHERE queued <= ?1
     UNION ALL SELECT id FROM runs WHERE status = 'waiting' AND queued IS NULL AND damaged = 0
@@ -32,7 +32,7 @@ _OVERDUE = """
 class QueueState:
     seq: int
     at_rest: bool
-    """It is neither the cluster's to take further, nor has it a live owner."""
+    """The run is not queued for the cluster, and has no live owner."""
 
 
 class Outbox:
@@ -41,17 +41,17 @@ class Outbox:
         self._owners = database.owners
 
     async def hand_over(self, run: str, token: str, *, yes: bool) -> None:
-        """Let go of a run whose events have all been written."""
+        """Release a run and queue it for the cluster. All its events must have been written."""
         query = "UPDATE runs SET owner = NULL, queued = ?, yes = ? WHERE id = ? AND owner = ?"
 
         def work(db: Db) -> None:
             yes_token = signed.yes_token(db.keyring, run) if yes else 0
-            db.execute(query, (time.time() + TELL_SECONDS, yes_token, run, token))
+            db.execute(query, (time.time() + NOTIFY_SECONDS, yes_token, run, token))
 
         await self._database.submit(work, "write", run=run)
 
     async def set_aside(self, run: str) -> None:
-        """Take a damaged run from the cluster, until someone resumes it."""
+        """Remove a damaged run from the cluster's queue, until someone resumes it."""
         query = "UPDATE runs SET queued = NULL, yes = 0, damaged = 1 WHERE id = ? AND owner IS NULL"
         await self._database.submit(lambda db: db.execute(query, (run,)).rowcount, "write", run=run)
 
@@ -62,16 +62,16 @@ class Outbox:
         await self._database.submit(work, "write")
 
     async def overdue(self) -> list[str]:
-        """Those to tell of now, which include every waiting run that has mail."""
+        """The runs to notify the scheduler of now, including waiting runs with inbox items."""
 
         def find(db: Db) -> list[str]:
             found = db.execute(f"{_OVERDUE} LIMIT {MAX_AT_ONCE}", (time.time(),))
             return [run for (run,) in found.fetchall()]
 
         def take(db: Db) -> list[str]:
-            db.lock("outbox")  # So that one worker tells, and not all.
+            db.lock("outbox")  # So that only one worker notifies the scheduler.
             condition = f"(queued IS NOT NULL OR status = 'waiting') AND id {db.among}"
-            return _postpone(db, condition, json.dumps(find(db)), TELL_SECONDS)
+            return _postpone(db, condition, json.dumps(find(db)), NOTIFY_SECONDS)
 
         submit = self._database.submit
         return await submit(take, "write") if await submit(find) else []
@@ -88,7 +88,7 @@ class Outbox:
         return done, failed
 
     async def queue_states(self, runs: Sequence[str]) -> dict[str, QueueState]:
-        """A run that has been erased has none."""
+        """By run id. Runs that have been erased are left out."""
 
         def work(db: Db) -> dict[str, QueueState]:
             query = f"SELECT id, seq, queued, owner FROM runs WHERE id {db.among}"
@@ -101,9 +101,9 @@ class Outbox:
 
 
 def _postpone(db: Db, condition: str, runs: str, seconds: float) -> list[str]:
-    # A row that is being written is passed over: to wait for several could end in a deadlock.
+    # Locked rows are skipped, since waiting for several rows could end in a deadlock.
     free = f"SELECT id FROM runs WHERE {condition}{db.for_update and ' FOR UPDATE SKIP LOCKED'}"
-    # One that is woken goes to the end of its conversation's line.
+    # A run that is woken goes to the end of its conversation's queue.
     last = "(SELECT max(ticket) + 1 FROM runs AS other WHERE other.session = runs.session)"
     ticket = f"CASE WHEN queued IS NULL THEN {last} ELSE ticket END"
     query = f"UPDATE runs SET queued = ?, ticket = {ticket} WHERE id IN ({free}) RETURNING id"

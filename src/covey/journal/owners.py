@@ -28,10 +28,10 @@ class Owners(ABC):
         return self.is_present(db, process)
 
     def abandon(self, token: str) -> None:  # noqa: B027
-        """It was given up, and the journal could not be told."""
+        """Note that a lease was released, but that the journal could not be updated."""
 
-    def become_another(self) -> None:
-        """In a forked child, which has the parent's name but none of its claims."""
+    def reset_after_fork(self) -> None:
+        """Take a new name in a forked child, which must not share its parent's claims."""
         self.name, self.held = secrets.token_hex(8), set()
 
     @abstractmethod

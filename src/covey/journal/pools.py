@@ -1,4 +1,4 @@
-"""Each pool's size, and how its seats are shared among the processes that use it."""
+"""Each pool's size, and how its slots are shared among the processes that use it."""
 
 import time
 from collections.abc import Sequence
@@ -22,10 +22,10 @@ class Pools:
         self._owners = database.owners
 
     async def share(self, pool: str, holder: str, sizing: Sizing, demand: Demand) -> int:
-        """Report one holder's demand, and return how many seats it may fill from now on.
+        """Report one holder's demand, and return how many slots it may fill from now on.
 
-        Seats that it is to give up stay its own until it reports them free, so the seats of all
-        holders never come to more than the pool's capacity.
+        Slots that a holder must give up count as its own until it reports them free, so the slots
+        of all holders never add up to more than the pool's capacity.
         """
 
         def work(db: Db) -> int:
@@ -46,11 +46,11 @@ class Pools:
             )
             if not (wants[mine] or demand.slots):
                 return 0
-            free = size.slots - sum(seats for _, seats, *_ in others)
-            seats = max(0, min(_fair(size.slots, wants)[mine], max(free, demand.slots)))
-            row = (name, mine, max(seats, demand.slots), demand.running, demand.waiting)
+            free = size.slots - sum(slots for _, slots, *_ in others)
+            slots = max(0, min(_fair_shares(size.slots, wants)[mine], max(free, demand.slots)))
+            row = (name, mine, max(slots, demand.slots), demand.running, demand.waiting)
             db.execute("INSERT INTO pool_shares VALUES (?, ?, ?, ?, ?)", row)
-            return seats
+            return slots
 
         return await self._database.submit(work, "write")
 
@@ -63,7 +63,7 @@ class Pools:
         return await self._database.submit(work)
 
     def _shares(self, db: Db, pool: str, *, sweep: bool) -> Sequence[tuple[str, int, int, int]]:
-        """Those of live processes."""
+        """The shares of live processes. With `sweep`, the other shares are deleted."""
         name, live = db.keyring.seal_name(pool), []
         query = "SELECT holder, seats, running, waiting FROM pool_shares WHERE pool = ?"
         for row in db.execute(query, (name,)).fetchall():
@@ -80,17 +80,17 @@ def _size(db: Db, pool: str) -> Size | None:
     return Size(found[0], found[1], bool(found[2])) if found else None
 
 
-def _fair(seats: int, wants: dict[str, int]) -> dict[str, int]:
-    """Equal shares, but none gets more than it wants while another has less than that."""
+def _fair_shares(slots: int, wants: dict[str, int]) -> dict[str, int]:
+    """Equal shares, but no holder gets more than it wants while another has less than it wants."""
     shares = dict.fromkeys(wants, 0)
-    hungry = sorted(who for who in wants if wants[who])
-    turn = int(time.time()) % max(len(hungry), 1)  # For the seats that do not divide evenly.
-    hungry = hungry[turn:] + hungry[:turn]
-    while seats and (takers := [who for who in hungry if shares[who] < wants[who]] or hungry):
-        each = max(1, seats // len(takers))
-        for who in takers[:seats]:
+    wanting = sorted(who for who in wants if wants[who])
+    turn = int(time.time()) % max(len(wanting), 1)  # Rotates who gets the leftover slots.
+    wanting = wanting[turn:] + wanting[:turn]
+    while slots and (takers := [who for who in wanting if shares[who] < wants[who]] or wanting):
+        each = max(1, slots // len(takers))
+        for who in takers[:slots]:
             lacking = wants[who] - shares[who]
             given = min(each, lacking) if lacking > 0 else each
             shares[who] += given
-            seats -= given
+            slots -= given
     return shares

@@ -11,9 +11,9 @@ class RateCounter:
         self._database = database
 
     async def take(self, limits: Mapping[str, tuple[int, float]]) -> dict[str, float]:
-        """Count a call against all of these (calls, seconds), or else against none.
+        """Count a call against all of these (calls, seconds) limits, or against none.
 
-        Returns the seconds to wait, for each that is full.
+        Returns the seconds to wait for each limit that is reached. If any is, nothing is counted.
         """
 
         def work(db: Db) -> dict[str, float]:

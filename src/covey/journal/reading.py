@@ -56,7 +56,7 @@ class Reader:
         return ends_of([self.page(db, run, number, seq, seq)[0] for seq in (1, last)])
 
     async def verified(self, run: str, wanted: Container[int] | None = None) -> list[ev.Event]:
-        """True values, for a run to act on. See `Verifier` for `wanted`."""
+        """Verified, unmasked events, for a run to act on. See `Verifier` for `wanted`."""
         return await self.finish(await self._database.submit(lambda db: Verifier(db, run, wanted)))
 
     async def finish(self, verifier: Verifier) -> list[ev.Event]:
@@ -67,17 +67,18 @@ class Reader:
         return verifier.events
 
     def question(self, db: Db, id: str) -> Approval:
-        """For display."""
+        """An approval for display: masked, and not verified."""
         asked = inbox.asked(db, id)
         return self._question(
             id, asked, self.page(db, asked.run, asked.number, asked.seq, asked.seq)
         )
 
     async def verified_question(self, id: str) -> Approval:
-        """The whole run is verified, so that no answer is spent on a run that cannot go on.
+        """Verifies the whole run, so that no answer is wasted on a run that cannot continue.
 
-        If the run has an owner or an answer already, that has been done, and to do it for each of
-        many answers would take quadratic time. Then the question's own signature is enough.
+        A run that has a live owner or an answer was verified already, and repeating that for each
+        of many answers would take quadratic time. Then only the question's own signature is
+        checked.
         """
 
         def alone(db: Db) -> tuple[inbox.ApprovalRow, list[ev.Event] | None]:
@@ -115,7 +116,7 @@ class Reader:
         )
 
     async def survey(self) -> SignatureReport:
-        """Raises if the key file is missing, and does not replace it."""
+        """Check every signature. Raises if the key file is missing, and does not replace it."""
 
         def runs(db: Db) -> list[str]:
             if holds_anything(db):

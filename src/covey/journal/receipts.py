@@ -1,6 +1,6 @@
 """What a step did to shared state, written in the same transaction as the change itself.
 
-A step that a crash cut short finds its receipt when it runs again, so nothing is done twice.
+A step that a crash interrupted finds its receipt when it runs again, so nothing is done twice.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The journal's tables, in SQLite's terms, and how an older journal catches up with them."""
+"""The journal's tables in SQLite's dialect, and the migrations that upgrade older journals."""
 
 from collections.abc import Sequence
 
@@ -127,10 +127,10 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         "CREATE INDEX approvals_expiring ON approvals (expires_at) WHERE open = 1",
         "DROP INDEX runs_by_parent",
         "CREATE INDEX runs_by_parent ON runs (parent, number) WHERE parent IS NOT NULL",
-        # Mail that says a child has gone on after a wait.
+        # An inbox item: a child run has continued after a wait.
         "ALTER TABLE runs ADD nudged INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX runs_nudged ON runs (number) WHERE nudged = 1 AND status = 'waiting'",
-        # While a run is the cluster's to take further: when to remind it, and whether with --yes.
+        # While a run is queued for the cluster: when to notify it again, and whether with --yes.
         "ALTER TABLE runs ADD queued REAL",
         "ALTER TABLE runs ADD yes INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX runs_queued ON runs (queued) WHERE queued IS NOT NULL",
@@ -179,15 +179,15 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         "ALTER TABLE receipts ADD signature BLOB",
         "ALTER TABLE board_entries ADD signature BLOB",
         "ALTER TABLE memories ADD signature BLOB",
-        # Found damaged by its last owner, so that workers leave it alone.
+        # Set when the run's last owner found it damaged, so that workers leave it alone.
         "ALTER TABLE runs ADD damaged INTEGER NOT NULL DEFAULT 0",
     ),
 )
 FORMAT = len(MIGRATIONS)
 FIRST_WITH_SIGNED_CELLS = 3
 
-# The columns that an encrypted journal encrypts: content, with the columns that name the place
-# which it is bound to, and names that queries look up.
+# The columns that an encrypted journal encrypts. `SEALED` lists content, each with the columns that
+# identify its row, to which it is bound. `SEALED_NAMES` lists names that queries look up.
 SEALED = (
     ("events", "step", ("run", "seq")),
     ("events", "data", ("run", "seq")),

@@ -1,7 +1,7 @@
 """Signatures of the cells that a run acts on besides its events.
 
-Those are answers in the inbox, receipts, board entries and memories. A row's `signature` column
-holds one tag for each key that has signed it, so a lost key that is put back still fits.
+These cells are answers in the inbox, receipts, board entries and memories. A row's `signature`
+column holds one tag for each key that has signed it, so a lost key still works if it is restored.
 """
 
 import hmac
@@ -28,7 +28,7 @@ def seal(keyring: Keyring, table: str, place: str, text: str) -> tuple[Cell, byt
 
 
 def verified(keyring: Keyring, table: str, place: str, cell: Cell, signature: bytes | None) -> str:
-    """Raises one of `DAMAGE`. While the key file is missing, nothing can be checked."""
+    """The cell's text, or an error in `DAMAGE`. Nothing is checked if the key file is missing."""
     text = keyring.open(cell, place)
     if keyring.has_key:
         wanted, tags = tag(keyring, table, place, text), signature or b""
@@ -44,18 +44,18 @@ def yes_token(keyring: Keyring, run: str) -> int:
 
 
 def upgrade(db: Db, version: int) -> None:
-    """Part of the migration from format `version`. Without a key, its replacement signs them."""
+    """Sign the rows of a format without signatures. If the key is lost, `ensure_key` does so."""
     if 0 < version < FIRST_WITH_SIGNED_CELLS and db.keyring.has_key:
         sign_all(db)
 
 
 def sign_all(db: Db) -> None:
-    """Sign the rows as they stand: those of an older format, or those of a key that was lost."""
+    """Sign all rows in their current state, after a migration or the loss of the key."""
     for table in TABLES:
         condition = " AND ".join(f"{column} = ?" for column in _columns(table)[1])
         signed = []
         for key, cell, signature in _rows(db, table):
-            with suppress(*DAMAGE):  # One that cannot be read stays refused.
+            with suppress(*DAMAGE):  # A row that cannot be read stays refused.
                 place = _place(db.keyring, table, key)
                 new = tag(db.keyring, table, place, db.keyring.open(cell, place))
                 signed.append(((signature or b"") + new, *key))
@@ -80,7 +80,7 @@ def problems(db: Db) -> list[str]:
 
 
 def _columns(table: str) -> tuple[str, tuple[str, ...]]:
-    """The signed column, and those that identify a row."""
+    """The signed column, and the columns that identify a row."""
     return next((column, key) for name, column, key in SEALED if name == table)
 
 

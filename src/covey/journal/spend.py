@@ -1,4 +1,4 @@
-"""What was spent by each agent on each model. A run's share is written whenever it is let go."""
+"""What each agent spent on each model. A run's rows are written whenever it ends or waits."""
 
 from collections.abc import Mapping
 
@@ -23,7 +23,7 @@ def write(db: Db, run: int, spend: Spend) -> None:
 
 
 def totals(db: Db, since: float) -> list[Json]:
-    """Of the runs that were active since then, the dearest first. An unknown cost is None."""
+    """Totals for the runs active since `since`, most expensive first. An unknown cost is None."""
     rows = db.execute(
         "SELECT spend.agent, model, count(*), sum(input_tokens), sum(output_tokens),"
         " sum(cached_tokens), CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END,"

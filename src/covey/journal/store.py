@@ -18,7 +18,7 @@ from covey.journal.database import Damaged, Database, Db, Operation, Tampered
 from covey.journal.entries import NO_HEAD, PAGE, Verification
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
-from covey.journal.inbox import HAS_MAIL, InboxItems
+from covey.journal.inbox import HAS_INBOX_ITEMS, InboxItems
 from covey.journal.keyring import Cell
 from covey.journal.ledger import Ledger
 from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
@@ -53,7 +53,7 @@ class Lease:
     yes: bool = False
     """The run was handed to the cluster with `--yes`."""
     signed: tuple[int, bytes] | None = None
-    """The last entry that was signed under it, and that signature, which need not be read back."""
+    """The `seq` and signature of the last entry written, cached to save reading them back."""
 
 
 @dataclass(slots=True)
@@ -66,21 +66,21 @@ class EventBatch:
     held: Usage | None = None
     spend: Spend = field(default_factory=dict)
     title: str | None = None
-    nudge: str | None = None
-    """A run that may have been parked to wait for this one."""
+    wake_parent: str | None = None
+    """A parent run to wake, since it may be suspended while it waits for this run."""
     given_up: Sequence[str] = ()
     """Child runs to cancel."""
 
     @property
     def reaches_others(self) -> bool:
-        return bool(self.nudge or self.given_up)
+        return bool(self.wake_parent or self.given_up)
 
 
 class Store:
     def __init__(self, database: Database) -> None:
         self.name, self.path = database.name, database.path
         self.serves = False
-        """Whether the runs that are taken on here are a server's, for the next one to recover."""
+        """Whether runs claimed here belong to a server, so that the next server recovers them."""
         self.grants, self.meter, self.pools = (
             Grants(database),
             RateCounter(database),
@@ -130,8 +130,8 @@ class Store:
     async def claim(self, run: str, *, queued: bool = False, reopen: bool = False) -> Lease | None:
         """Become a run's owner. Raises `Busy` if it has one.
 
-        None if its status is final, or with `queued`, if it is not the cluster's to take further.
-        With `reopen`, a cancelled run is not final.
+        Returns None if the run's status is final, or with `queued`, if the run is not queued for
+        the cluster. With `reopen`, a cancelled run does not count as final.
         """
 
         def work(db: Db, token: str) -> Lease | None:
@@ -151,7 +151,7 @@ class Store:
             if not queued:
                 ticket = _ticket(db, session)
             elif session is not None and not self._has_turn(db, number, queued=True):
-                # It must not wait in a slot that the turn before it needs.
+                # The run must not wait in a worker slot that the earlier turn needs.
                 raise Busy(f"run {run} waits for an earlier turn of its conversation")
             query = (
                 "UPDATE runs SET owner = ?, ticket = ?, served = ?, damaged = 0 WHERE number = ?"
@@ -175,7 +175,7 @@ class Store:
             lease = await self._database.submit(enrolled, "write", run=run, alone=alone)
             return lease
         except JournalError:
-            self._owners.abandon(token)  # It may have been written all the same.
+            self._owners.abandon(token)  # The claim may have been committed despite the error.
             raise
         finally:
             if lease is None:
@@ -189,7 +189,7 @@ class Store:
         *,
         sync: bool = False,
     ) -> None:
-        """Queue a batch behind those before it. `report` hears when it is committed, or failed."""
+        """Queue a batch after earlier batches. `report` is called when it commits or fails."""
         self._database.queue(
             lambda db: _append(db, lease, batch),
             report,
@@ -199,7 +199,7 @@ class Store:
         )
 
     async def attach(self, lease: Lease, texts: Mapping[str, str]) -> None:
-        """Keep texts, by `codec.name_of` each, for as long as the run is."""
+        """Store texts for as long as the run is kept. Each key is `codec.name_of` its text."""
         work = partial(entries.keep_texts, number=lease.number, texts=texts)
         await self._database.submit(work, "write", run=lease.run)
 
@@ -213,11 +213,11 @@ class Store:
         return await self._database.submit(work)
 
     async def end(self, lease: Lease, batch: EventBatch, status: Status) -> bool:
-        """Write the last events and let go, unless the run would be parked with mail unread."""
+        """Write the last events and release the run. False if it would wait with inbox items."""
 
         def work(db: Db) -> bool:
             if status == "waiting":
-                _head(db, lease, batch.rows[0].seq - 1)  # Its lock keeps further mail out.
+                _head(db, lease, batch.rows[0].seq - 1)  # Locks the row against new inbox items.
                 if inbox.has_unread(db, lease.number):
                     return False
             _append(db, lease, batch, status)
@@ -245,11 +245,11 @@ class Store:
             self._owners.abandon(lease.token)
 
     async def has_turn(self, lease: Lease) -> bool:
-        """Whether no live owner has been waiting longer in this run's conversation."""
+        """Whether no run with a live owner is ahead of this run in its conversation's queue."""
         return await self._database.submit(lambda db: self._has_turn(db, lease.number))
 
     def _has_turn(self, db: Db, number: int, *, queued: bool = False) -> bool:
-        """With `queued`, runs that the cluster has yet to take up are in line too."""
+        """With `queued`, runs that the cluster has yet to claim count as being ahead too."""
         ahead = db.execute(
             "SELECT other.owner, other.queued FROM runs AS mine JOIN runs AS other"
             " ON other.session = mine.session"
@@ -285,7 +285,7 @@ class Store:
     # The inbox.
 
     async def post(self, id: str, answer: Answer) -> Answer:
-        """Answer an approval, and return the first answer it got. A late one is its expiry."""
+        """Answer an approval, and return its first answer. A late answer counts as expiry."""
         work = partial(inbox.post, id=id, answer=answer)
         return await self._database.submit(work, "write" if answer == YES else "sync")
 
@@ -293,20 +293,20 @@ class Store:
         await self._database.submit(partial(inbox.post_cancel, run=run, reason=reason), "sync")
 
     async def pending_items(self) -> dict[str, InboxItems]:
-        """The unread mail of runs that have an owner, by the token of the lease."""
-        return await self._database.submit(inbox.of_owners)
+        """The unread inbox items of runs that have an owner, by lease token."""
+        return await self._database.submit(inbox.items_by_owner)
 
     async def due(self, parent: str | None = None, *, served: bool = False) -> list[str]:
-        """Runs without an owner that could go on: cut short, answered, expired or cancelled.
+        """Ownerless runs that could continue: interrupted, answered, expired or cancelled.
 
-        A batch's rows that were cut short are left to the batch, which asks as their `parent`.
+        Interrupted child runs, such as a batch's rows, are listed only for their `parent`.
         """
         whose = "(parent IS NULL OR status = 'waiting')" if parent is None else "parent = ?"
 
         def work(db: Db) -> list[str]:
             found = db.execute(
                 "SELECT id, owner FROM runs WHERE status IN ('running', 'interrupted', 'waiting')"
-                f" AND (status != 'waiting' OR {HAS_MAIL}) AND served >= ? AND {whose}"
+                f" AND (status != 'waiting' OR {HAS_INBOX_ITEMS}) AND served >= ? AND {whose}"
                 " ORDER BY number",
                 (time.time(), served, *filter(None, [parent])),
             ).fetchall()
@@ -314,23 +314,23 @@ class Store:
 
         return await self._database.submit(work)
 
-    # Reading. Events are masked and unchecked, for display, unless they are `verified`: those
-    # have their true values, for a run to act on, and damage raises `JournalError`.
+    # Reading. By default, events are for display: masked and unchecked. `verified` events are for a
+    # run to act on: they are unmasked, and damage raises `JournalError`.
 
     async def events(self, run: str, after: int = 0, limit: int | None = None) -> list[ev.Event]:
         """A run's events after number `after`, read in pages so that no writer waits long."""
 
-        def page(db: Db, first: int, most: int) -> list[ev.Event]:
+        def page(db: Db, first: int, max_count: int) -> list[ev.Event]:
             number, last = row_of(db, run, "number, seq")
-            return self._reader.page(db, run, number, first, min(first + most - 1, last))
+            return self._reader.page(db, run, number, first, min(first + max_count - 1, last))
 
         events: list[ev.Event] = []
-        while most := PAGE if limit is None else min(PAGE, limit - len(events)):
+        while max_count := PAGE if limit is None else min(PAGE, limit - len(events)):
             more = await self._database.submit(
-                partial(page, first=after + len(events) + 1, most=most)
+                partial(page, first=after + len(events) + 1, max_count=max_count)
             )
             events += more
-            if len(more) < most:
+            if len(more) < max_count:
                 break
         return events
 
@@ -345,7 +345,7 @@ class Store:
         return await self._database.submit(lambda db: spend.totals(db, since))
 
     async def ends(self, run: str, *, verified: bool = False) -> Ends | None:
-        """None if there is no such run. To verify takes time in proportion to the run's length."""
+        """A run's first and latest event, or None if it is unknown. Verifying reads it all."""
         if verified:
             try:
                 return ends_of(await self._reader.verified(run, ()))
@@ -380,7 +380,7 @@ class Store:
                 )
 
     async def below(self, parents: Sequence[str]) -> list[str]:
-        """The runs that any of these has started."""
+        """The ids of the direct children of these runs."""
 
         def work(db: Db) -> list[str]:
             rows = db.execute(f"SELECT id FROM runs WHERE parent {db.among}", (as_text(parents),))
@@ -389,7 +389,7 @@ class Store:
         return await self._database.submit(work)
 
     async def child_usage(self, parent: str) -> dict[str, tuple[Usage, Usage]]:
-        """What the runs that `parent` started have used, and hold in reserve, by their agent."""
+        """What the children of `parent` have used and have reserved, by agent."""
 
         def work(db: Db) -> dict[str, tuple[Usage, Usage]]:
             totals: dict[str, tuple[Usage, Usage]] = defaultdict(lambda: (NOTHING, NOTHING))
@@ -414,13 +414,13 @@ class Store:
         return await self._database.submit(lambda db: inbox.asked(db, id))
 
     async def is_open(self, id: str) -> bool:
-        """Whether the run has yet to take up this approval's answer."""
+        """Whether the run has yet to record an answer to this approval, or to withdraw it."""
         return await self._database.submit(lambda db: inbox.asked(db, id).is_open)
 
     async def approvals(
         self, run: str | None = None, offset: int = 0, limit: int | None = None
     ) -> list[Approval]:
-        """Those that can still be answered, oldest first."""
+        """The approvals that can still be answered, oldest first."""
 
         def work(db: Db) -> list[Approval]:
             found = []
@@ -452,7 +452,7 @@ class Store:
         return await self._database.backup(target)
 
     async def examine(self, *, thorough: bool = True) -> str:
-        """Raise if it is damaged or cannot be written. Returns how it is protected."""
+        """Raise if the journal is damaged or not writable. Returns how it is protected."""
 
         def work(db: Db) -> None:
             if damage := db.damage():
@@ -463,7 +463,7 @@ class Store:
         return await self._database.submit(lambda db: db.keyring.protection, "write")
 
     async def purge(self, runs: Sequence[str]) -> list[str]:
-        """Erase those of `runs` that have no live owner, and return them."""
+        """Erase the runs that have no live owner, and return their ids."""
         erased: list[str] = []
         for start in range(0, len(runs), PAGE):
             page = partial(erasing.erase, runs=runs[start : start + PAGE], owners=self._owners)
@@ -475,7 +475,7 @@ class Store:
 
 
 def _ticket(db: Db, session: Cell | None) -> int | None:
-    """The next place in a conversation's line."""
+    """The next position in a conversation's queue."""
     if session is None:
         return None
     db.lock(f"session/{session!r}")
@@ -483,7 +483,7 @@ def _ticket(db: Db, session: Cell | None) -> int | None:
     return int(db.execute(query, (session,)).fetchone()[0])
 
 
-# The owner is the fence. The sequence number keeps a write from following a lost one.
+# The owner's token is a fencing token. `seq` keeps a write from following one that was lost.
 _FENCE = "WHERE number = ? AND owner = ? AND seq = ?"
 
 
@@ -508,8 +508,8 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
         changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
     if batch.title is not None:
         changes["title"] = db.keyring.seal(batch.title, lease.run)
-    # Only what changes, since to set a column at all is to rewrite a page of its index.
-    if isinstance(batch.events[0], ev.RunResumed):  # The pass will look at the run's children.
+    # Set only the columns that change, since setting a column rewrites a page of its index.
+    if isinstance(batch.events[0], ev.RunResumed):  # This execution will check the child runs.
         changes |= {"status": "running", "nudged": False}
     if ends:
         changes |= {"status": ends, "owner": None}
@@ -521,8 +521,8 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
     lease.signed = last.seq, signatures[-1]
     entries.write(db, lease.number, batch.rows, signatures)
     inbox.index(db, lease.number, batch.events)
-    if batch.nudge:
-        db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (batch.nudge,))
+    if batch.wake_parent:
+        db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (batch.wake_parent,))
     for child in batch.given_up:
-        with contextlib.suppress(NotFound):  # A crash came before it was created.
+        with contextlib.suppress(NotFound):  # A crash came before the child was created.
             inbox.post_cancel(db, child, inbox.GIVEN_UP)

@@ -11,7 +11,7 @@ from covey.types import events as ev
 from covey.types.secrets import MARK
 
 _NAMES = ("agent", "user", "session")
-# One query, so that all of it is from one moment, although the run's owner may be writing.
+# One query, so that the values are consistent even while the run's owner is writing.
 _COLUMNS = (
     "number, seq, head, (SELECT max(seq) FROM events WHERE run = number), status, parent, "
     + ", ".join(_NAMES)
@@ -21,8 +21,8 @@ _COLUMNS = (
 class Verifier:
     """Goes through one run, a page at a time, until it is `done`.
 
-    Every signature is checked. `events` gets the first entry, the last one and those in `wanted`,
-    or with None, every entry. Only the long texts of those entries are read and checked.
+    Every signature is checked. `events` gets the first entry, the last entry and the entries in
+    `wanted`, or all entries if `wanted` is None. Only their long texts are read and checked.
     """
 
     def __init__(self, db: Db, run: str, wanted: Container[int] | None = None) -> None:

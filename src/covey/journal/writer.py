@@ -1,4 +1,4 @@
-"""An owner's end of a run's journal: events are batched, committed, and only then announced."""
+"""Writes a run's events for its owner: they are batched, committed, and only then published."""
 
 import asyncio
 import contextvars
@@ -19,9 +19,9 @@ from covey.types.outcome import FINAL, Answer
 from covey.types.secrets import Secrets
 from covey.types.values import Json, plain
 
-# Events that nobody waits for are committed after this long, for those who watch the run.
+# Events that nobody flushes are committed after this delay, so that subscribers see them.
 LINGER_SECONDS = 0.01
-_OF_SPEND = {ev.Spent, ev.Reserved, ev.Adopted}
+_SPEND_EVENTS = {ev.Spent, ev.Reserved, ev.Adopted}
 
 
 def batch_of(events: list[ev.Event]) -> EventBatch:
@@ -40,25 +40,25 @@ class RunWriter:
     ) -> None:
         self._store = store
         self._lease = lease
-        self._record = state
+        self._state = state
         self._secrets = secrets
         self._publish = publish
         self._loop = asyncio.get_running_loop()
-        self._context = contextvars.copy_context()  # Subscribers see that of the run's caller.
+        self._context = contextvars.copy_context()  # Subscribers run in the caller's context.
         self._batch = EventBatch()
-        self._alarms = timers
+        self._timers = timers
         self._written: list[asyncio.Future[None]] | None = None
-        """While the latest batch is being written, those who wait for it."""
+        """The futures that wait for the latest batch. None unless it is being written."""
         self._unannounced: deque[ev.Event] = deque()
         self._error: JournalError | None = None
         self._closed = False
-        state.given_up.clear()  # Those were cancelled with the events that they came from.
+        state.given_up.clear()  # These children were cancelled when their events were written.
 
     def append(self, event: ev.Event) -> None:
         if self._closed:  # From code that outlived its run.
             return
         if not self._batch.rows:
-            self._alarms.set(self._send, LINGER_SECONDS)
+            self._timers.set(self._send, LINGER_SECONDS)
         # Packed now, so that later changes to a value cannot reach the journal.
         self._batch.rows.append(row := pack(event))
         self._batch.events.append(event)
@@ -77,16 +77,16 @@ class RunWriter:
     async def flush(self, *, sync: bool = False) -> None:
         self._send(sync=sync)
         if self._written is not None:
-            # Not awaited itself: others wait for the same commit, and one may be cancelled.
+            # One future per caller, so that cancelling one caller does not cancel the others.
             self._written.append(committed := self._loop.create_future())
             await committed
         if self._error:
             raise self._error
 
     async def once(self, id: str, work: Callable[[Db], Json]) -> Json:
-        self._send()  # Not awaited, so that the two usually share a commit.
+        self._send()  # Not awaited, so that the events and the change usually share a commit.
         try:
-            return await self._store.once(self._lease, self._record.seq, id, work)
+            return await self._store.once(self._lease, self._state.seq, id, work)
         except JournalError as error:
             raise self._error or error from None
 
@@ -94,15 +94,15 @@ class RunWriter:
         return await self._store.post(approval, Answer(**plain(answer)))
 
     async def end(self, event: ev.RunEnded) -> bool:
-        """Write the run's last event and let go of it. False if it has mail to read first."""
+        """Write the run's last event and release the run. False if inbox items are unread."""
         self._closed = True
         self._send()
         last = batch_of([event])
-        last.usage, last.held = self._record.top.usage, self._record.held
-        last.spend = dict(self._record.spend)
+        last.usage, last.held = self._state.top.usage, self._state.held
+        last.spend = dict(self._state.spend)
         if event.outcome.status in FINAL:
-            self._record.give_up(self._record.top)
-        last.nudge, last.given_up = self._record.waiting_parent, self._take_given_up()
+            self._state.give_up(self._state.top)
+        last.wake_parent, last.given_up = self._state.waiting_parent, self._take_given_up()
         try:
             ended = await self._store.end(self._lease, last, event.outcome.status)
         except JournalError as error:
@@ -111,27 +111,27 @@ class RunWriter:
         return ended
 
     def close(self) -> None:
-        """Whatever went wrong on the way to `end`, what was appended is still written."""
+        """Write the events that were appended, even if an error kept `end` from being called."""
         self._closed = True
         self._send()
 
     def _send(self, *, sync: bool = False) -> None:
-        self._alarms.cancel(self._send)
+        self._timers.cancel(self._send)
         batch, self._batch = self._batch, EventBatch()
         if not batch.rows or self._error:
             return
-        if not _OF_SPEND.isdisjoint(map(type, batch.events)):
-            batch.usage, batch.held = self._record.top.usage, self._record.held
-        if self._record.given_up:
+        if not _SPEND_EVENTS.isdisjoint(map(type, batch.events)):
+            batch.usage, batch.held = self._state.top.usage, self._state.held
+        if self._state.given_up:
             batch.given_up = self._take_given_up()
         if isinstance(batch.events[0], ev.RunResumed):
-            batch.nudge = self._record.waiting_parent
+            batch.wake_parent = self._state.waiting_parent
         self._written = []
         committed = partial(self._committed, batch.rows[-1].seq, self._written)
         self._store.append(self._lease, batch, partial(self._context.run, committed), sync=sync)
 
     def _take_given_up(self) -> list[str]:
-        taken, self._record.given_up = self._record.given_up, []
+        taken, self._state.given_up = self._state.given_up, []
         return taken
 
     def _committed(
@@ -147,6 +147,6 @@ class RunWriter:
                 error if isinstance(error, JournalError) else JournalError(repr(error))
             )
             return
-        # A delta's `seq` is 0, so it follows as soon as the events before it have.
+        # A delta's `seq` is 0, so it is published as soon as the events before it are.
         while self._unannounced and self._unannounced[0].seq <= seq:
             self._publish(self._unannounced.popleft())

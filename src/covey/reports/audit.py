@@ -33,7 +33,7 @@ class AuditSettings(Options):
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """An entry as the settings let it be seen."""
+    """An audit entry, with only the content that the settings allow."""
 
     entry: AuditEntry
     content: dict[str, Json] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Line:
 
 
 def trail(events: Sequence[ev.Event], log_level: LogLevel | None = None) -> list[Line]:
-    """`log_level` replaces that of every workflow. Nothing lifts an `exclude`."""
+    """`log_level` overrides every workflow's own level. Nothing overrides an `exclude`."""
     state = RunState(events)
     settings = _settings_by_step(state, log_level)
     # What one workflow excludes can be passed to any step of the run, inside it or not.

@@ -21,7 +21,7 @@ from covey.types.task import Task
 from covey.types.values import Json, as_text, digest
 
 NOTE = "history"
-# Of a message or a result that no model has taken in, because its turn ended first.
+# The limit for a message or a result that no model has seen, because its turn ended first.
 MAX_UNSEEN_CHARACTERS = 10_000
 # Only the turn that cut a text can page through the rest.
 _PAGING_HINT = re.compile(r' (Read them|Go on) with read_result\(id="[^"]*", offset=\d+\)\.(?=\])')
@@ -71,7 +71,7 @@ async def turns(store: Store, session: str, user: str | None) -> list[Turn]:
 
 
 def fingerprint(earlier: Sequence[RunInfo]) -> str:
-    """Changes when one of these turns goes on or is erased."""
+    """A hash that changes when one of these turns continues or is erased."""
     return digest([[info.run, info.updated_at] for info in earlier])
 
 
@@ -89,9 +89,9 @@ async def history(
         state = RunState(await store.verified_events(earlier[place].run))
         given, own = _messages(state)
         parts.append(own)
-        # A turn holds the history that it was given. If that is still true, it is all we need.
+        # A turn stores the history that it was given. If that is current, no earlier turn is read.
         is_current = (state.top.notes or {}).get(NOTE) == fingerprint(earlier[:place])
-        if not is_current:  # The earlier turns know better which of their effects are settled.
+        if not is_current:  # Only the earlier turns show which of their effects are settled.
             superseded |= {each.step for each in state.inherited_effects if each.superseded}
             state.inherited_effects = []
         unknown += (each for each in state.unknown_effects() if each.step not in superseded)
@@ -139,7 +139,7 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
 
 
 def _unanswered(state: RunState) -> str:
-    """The user's message in a turn where no model saw it through. Attachments are left out."""
+    """The user's message, for a turn in which no model call succeeded. Attachments are left out."""
     outcome = state.outcome
     by_a_person = any(step.answers for step in state.steps.values())
     if outcome and outcome.status == "rejected" and not (by_a_person or _rejected_a_result(state)):
@@ -150,7 +150,7 @@ def _unanswered(state: RunState) -> str:
 
 
 def _rejected_a_result(state: RunState) -> bool:
-    """Then it was the answer that a hook or a `reject_if` found fault with, and not the message."""
+    """Whether a hook or a `reject_if` rejected a result, and not the user's message."""
     has_result = state.root is not None and state.root.value is not None
     judged = (step for step in state.steps.values() if step.error and result_was_withheld(step))
     return has_result or any(judged)
@@ -200,7 +200,7 @@ def _closing(state: RunState) -> Message:
 
 
 def _distinct_ids(messages: Sequence[Message]) -> list[Message]:
-    """Results follow their calls in order, so ids can be mended by position."""
+    """Replace missing or repeated call ids. Results follow their calls, so match by position."""
     seen: set[str] = set()
     waiting: list[str] = []
     mended = []

@@ -30,7 +30,7 @@ PROMPTS: Final = "internal_prompts"
 
 _CASE: tuple[Category, ...] = (INPUTS, OUTPUTS)
 _ANYTHING: tuple[Category, ...] = (INPUTS, OUTPUTS, TOOLS, DECISIONS, APPROVALS)
-# The word that the entries of a step start with, and the category of its end.
+# For each action: the prefix of its entries' names, and the category of its final entry.
 _KINDS: dict[ev.Action, tuple[str, Category]] = {
     "agent": ("agent", OUTPUTS),
     "tool": ("tool", TOOLS),
@@ -63,7 +63,7 @@ class AuditEntry:
 
 
 def entries_of(events: Sequence[ev.Event], state: RunState) -> list[AuditEntry]:
-    """`record` is that of all the `events`."""
+    """`state` must have been built from all the `events`."""
     reader = _Reader(state)
     for event in events:
         reader.read(event)
@@ -77,7 +77,7 @@ def is_policy_verdict(note: ev.Noted) -> bool:
 class _Reader:
     def __init__(self, state: RunState) -> None:
         self.entries: list[AuditEntry] = []
-        self._record = state
+        self._state = state
         self._begun: set[StepState] = set()
         self._calls: dict[str, AuditEntry] = {}
         self._arguments: dict[str, Json] = {}
@@ -88,7 +88,7 @@ class _Reader:
         self._reviews: tuple[Category, ...] = ()
 
     def read(self, event: ev.Event) -> None:
-        step = self._record.step_of(event)
+        step = self._state.step_of(event)
         match event:
             case ev.RunStarted() | ev.RunResumed() | ev.RunEnded():
                 self._run(event)
@@ -120,15 +120,15 @@ class _Reader:
         facts: dict[str, Json] | None = None,
         **content: Content,
     ) -> AuditEntry:
-        step = self._record.step_of(event)
+        step = self._state.step_of(event)
         agents = (each.name for each in step.lineage() if each.action == "agent" and each.name)
-        agent = next(agents, self._record.started.agent)
+        agent = next(agents, self._state.started.agent)
         entry = AuditEntry(event.seq, event.at, step, agent, category, name, facts or {}, content)
         self.entries.append(entry)
         return entry
 
     def _run(self, event: ev.RunStarted | ev.RunResumed | ev.RunEnded) -> None:
-        # Neither the task nor the result: the entries of the agent that was run have those.
+        # The task and the result are left out, since the root agent's entries have them.
         if isinstance(event, ev.RunStarted):
             keys = ("by", "user", "session", "labels", "correlation_id", "forked_from", "parent")
             facts = {key: getattr(event, key) for key in keys if getattr(event, key)}
@@ -154,9 +154,9 @@ class _Reader:
             self._add(event, PROMPTS, "model_request", {"model": step.name}, request=request)
 
     def _task(self, step: StepState) -> Iterator[tuple[str, Content]]:
-        task, given = step.exact_input or {}, self._record.started.task
+        task, given = step.exact_input or {}, self._state.started.task
         for key in ("prompt", "input"):
-            if key in task:  # Unless it is the caller's, it may have been made from results.
+            if key in task:  # Unless the run's caller gave it, it may be made from results.
                 yield key, Content(task[key], () if task[key] == given.get(key) else (OUTPUTS,))
         if "files" in task:
             yield "files", Content([_file(each) for each in task["files"]])
@@ -166,7 +166,7 @@ class _Reader:
             yield "history", Content([*map(_message, task["history"])], _ANYTHING, OUTPUTS)
 
     def _call(self, step: StepState, event: ev.Event) -> None:
-        """A call is listed where it was asked for, with the arguments that it then ran with."""
+        """List a call at the point where it was requested, with the arguments that it ran with."""
         key, facts = step.key, {"tool": step.name}
         match event:
             case ev.StepStarted() if event.input is not None:
@@ -224,7 +224,7 @@ class _Reader:
             facts = {"about": data["step"], "action": data["action"], "to": data["to"]}
             self._add(event, DECISIONS, "detour", facts, reason=Content(data["reason"], _ANYTHING))
         elif is_policy_verdict(event):
-            tool = self._record.step_of(event).name
+            tool = self._state.step_of(event).name
             self._add(event, DECISIONS, "policy", {"tool": tool, **data})
 
     def _approval(
@@ -257,7 +257,7 @@ class _Reader:
 
 
 def _of_call(step: StepState, value: Json) -> Content:
-    """A delegation and a `ctx.step` exist to carry what agents are given and give back."""
+    """The values of a delegation or a `ctx.step` may quote agents' inputs and outputs."""
     return Content(value, _CASE if step.action == "step" or step.name == "delegate" else ())
 
 
@@ -269,13 +269,13 @@ def _quoted_by_data(asked: Approval, step: StepState) -> tuple[Category, ...]:
 
 def _quoted_by_question(asked: Approval) -> tuple[Category, ...]:
     if asked.kind != "gate":
-        return (TOOLS,)  # It can name a file.
+        return (TOOLS,)  # The question can name a file.
     # A workflow's request for a review repeats the failure.
     return _ANYTHING if isinstance(asked.data, dict) and "failure" in asked.data else ()
 
 
 def _request(step: StepState) -> Json:
-    """What it adds to the request named by `after`, so that the trail grows linearly."""
+    """Only what this request adds to the one named by `after`, so that the trail grows linearly."""
     if step.changed_input is not None:
         request = requests.exact(step)
     else:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}
-# Where the conventions have a name of their own.
+# The providers that the GenAI conventions name differently from covey.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
     "bedrock": "aws.bedrock",
@@ -49,7 +49,7 @@ class _Open:
 
 
 class Trace:
-    """A subscriber to one run, for as long as one owner has it."""
+    """Turns one run's events into spans, for as long as one owner holds the run."""
 
     def __init__(self, state: RunState, *, content: bool, secrets: Secrets) -> None:
         from opentelemetry import trace
@@ -57,7 +57,7 @@ class Trace:
         self._api = trace
         self._tracer = trace.get_tracer("covey")
         self._caller = trace.get_current_span().get_span_context()
-        self._record = state
+        self._state = state
         self._content = content
         self._secrets = secrets
         self._open: dict[str, _Open] = {}
@@ -68,7 +68,7 @@ class Trace:
         """Start a new run's first span, and return its `traceparent` for the journal."""
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-        started, parent = self._record.started, None
+        started, parent = self._state.started, None
         if started.correlation_id and not self._caller.is_valid:
             parent = _remote(_correlated(started.correlation_id))
         name = f"{_operation('agent', kind)} {started.agent}"
@@ -78,7 +78,7 @@ class Trace:
         return carrier.get("traceparent")
 
     def hand_over(self) -> None:
-        """Another process plays the run, and its spans go below the first."""
+        """End the first span. Another process executes the run, and adds its spans below it."""
         if self._first:
             self._first.end()
 
@@ -91,13 +91,13 @@ class Trace:
             self._update(step, event)
 
     def _start(self, event: ev.StepStarted) -> None:
-        if event.step in self._open:  # An answer came while the run was being parked.
+        if event.step in self._open:  # An answer came while the run was being suspended.
             return
         if "/" not in event.step:
             self._root = event.step
         span, self._first = self._first or self._new_span(event), None
         self._open[event.step] = _Open(span, event.action)
-        recorded = self._record.steps.get(event.step)
+        recorded = self._state.steps.get(event.step)
         self._set(span, self._attributes(event, recorded))
         # A step that begins again does not repeat its input.
         input = recorded.input if recorded and event.input is None else event.input
@@ -105,7 +105,7 @@ class Trace:
             self._set(span, span_content.of_input(event.action, input))
 
     def _new_span(self, event: ev.StepStarted) -> "Span":
-        api, started, is_model = self._api, self._record.started, event.action == "model"
+        api, started, is_model = self._api, self._state.started, event.action == "model"
         links = []
         if above := self._open.get(event.step.rpartition("/")[0]):
             parent = api.set_span_in_context(above.span)
@@ -124,7 +124,7 @@ class Trace:
         )
 
     def _attributes(self, event: ev.StepStarted, recorded: StepState | None) -> dict[str, Any]:
-        started, action = self._record.started, event.action
+        started, action = self._state.started, event.action
         attributes = {
             "covey.run.id": event.run,
             "covey.step.key": event.step,
@@ -162,11 +162,11 @@ class Trace:
                 self._end_step(event, status_of(event.error), event.error)
             case ev.StepCancelled():
                 self._end_step(event, "cancelled", None)
-            case _ if moment := self._moment(event):
+            case _ if moment := self._span_event(event):
                 name, facts = moment
                 span.add_event(name, self._clean(facts), _nanoseconds(event.at))
 
-    def _moment(self, event: ev.Event) -> tuple[str, dict[str, Any]] | None:
+    def _span_event(self, event: ev.Event) -> tuple[str, dict[str, Any]] | None:
         """The name and attributes of the span event that stands for `event`, if one does."""
         match event:
             case ev.StepRetried():
@@ -180,7 +180,7 @@ class Trace:
         return None
 
     def _end_step(self, event: ev.Event, status: str, error: Failure | None) -> None:
-        # The root's span ends with the run, which a `reject_if` can yet turn down.
+        # The root's span ends with the run, since a `reject_if` can still reject the result.
         if event.step != self._root:
             self._end(event.step, status, error, event.at)
 
@@ -238,7 +238,7 @@ def _usage(usage: Usage) -> dict[str, Any]:
 
 
 def _call_id(step: StepState) -> Json:
-    """The id that a model gave this call, found by the place that its key names."""
+    """The id that a model gave this call, found by the turn and position in the step's key."""
     place = re.search(r"-(\d+)\.(\d+)$", step.key)
     if not (place and step.parent):
         return None
@@ -250,7 +250,7 @@ def _call_id(step: StepState) -> Json:
 
 
 def _correlated(id: str) -> str:
-    """A parent that stands for a correlation id. A UUID is its own trace id."""
+    """A `traceparent` derived from a correlation id. A UUID is used as the trace id itself."""
     hex = id.replace("-", "").lower()
     is_uuid = re.fullmatch("[0-9a-f]{32}", hex) and int(hex, 16)
     return f"00-{hex if is_uuid else digest(id, 16)}-{digest(id, 8)}-01"

@@ -25,7 +25,7 @@ def find_step(state: RunState, wanted: str) -> StepState:
 
 
 def status_of(step: StepState, run: Status) -> str:
-    """A step that is still open shares the fate of its run, unless it waits for a person."""
+    """An open step takes its status from its run, unless the step waits for a person."""
     if step.error:
         return "rejected" if step.error.kind == "rejected" else "failed"
     if step.status != "open":
@@ -40,7 +40,7 @@ def _may_wait(step: StepState) -> bool:
 
 
 def summary(step: StepState, run: Status) -> Json:
-    """A step and all below it, without inputs and results."""
+    """A step and its descendants, without inputs and results."""
     return facts(step, run) | {"steps": [summary(each, run) for each in step.children.values()]}
 
 

@@ -25,7 +25,7 @@ class Bus:
         type: MessageType | None = None,
         run: str | None = None,
     ) -> Unsubscribe:
-        """Call `subscriber(message)` once each is committed, until the returned function is called.
+        """Call `subscriber(message)` for each committed message. Returns an unsubscribe function.
 
         Any thread may subscribe. The call comes on the run's event loop, so it must not block.
         """
@@ -41,6 +41,6 @@ class Bus:
     async def messages(
         self, run: str, *, recipient: str | None = None, type: MessageType | None = None
     ) -> list[Message]:
-        """A run's log, oldest first."""
+        """A run's messages, oldest first."""
         interest = Interest(recipient, type)
         return [*map(interest.typed, interest.among(await self._store.events(run)))]

@@ -1,4 +1,4 @@
-"""The one way in to shared state, for steps, tools and callers outside any run alike."""
+"""The single entry point to shared state, for steps, tools and callers outside any run."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,15 +28,15 @@ class State:
         self._store = store
         self._secrets = secrets
         self._limits = limits
-        self._families: dict[str, Blackboards | Memories] = {
+        self._handlers: dict[str, Blackboards | Memories] = {
             "blackboard": Blackboards(boards),
             "memory": Memories(search),
         }
 
     async def operate(self, operation: Operation, ctx: Context | None = None) -> Json:
-        """`ctx` is that of the step which this operation is."""
+        """`ctx` is the context of the operation's own step, or None outside a run."""
         operation = replace(operation, arguments=operation.plain_arguments())
         limits = frame_of(ctx).limits if ctx else self._limits
         session = StateSession(self._store, self._secrets, limits.call_timeout, ctx)
-        family = self._families[operation.name.partition("_")[0]]
-        return plain(await family.perform(operation, session))
+        handler = self._handlers[operation.name.partition("_")[0]]
+        return plain(await handler.perform(operation, session))

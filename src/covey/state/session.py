@@ -1,4 +1,4 @@
-"""One operation's way to the journal: as a step of a run, or from outside any."""
+"""One operation's access to the journal, either as a step of a run or outside any run."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -20,13 +20,13 @@ class StateSession:
     secrets: Secrets
     call_timeout: float
     ctx: Context | None
-    """The operation's own step."""
+    """The context of the operation's own step, or None outside a run."""
 
     async def look(self, work: Callable[[Db], T]) -> T:
         return await self._guarded(self.store.look(work))
 
     async def change(self, work: Callable[[Db], Json]) -> Json:
-        """One transaction, and for a step, at most one that succeeds, however often it is resumed.
+        """Run `work` in one transaction. A step commits at most once, even if it is resumed.
 
         `work` may refuse by raising a `CoveyError`, but only before it has changed anything.
         """
@@ -37,14 +37,14 @@ class StateSession:
         return await self._guarded(frame.run.writer.once(id, work))
 
     async def cache(self, work: Callable[[Db], None]) -> None:
-        """Store what could be worked out again. Doing that twice is harmless, so no receipt."""
+        """Store data that can be recomputed. A repeat is harmless, so no receipt is written."""
         await self._guarded(self.store.change(work))
 
     def idling(self) -> contextlib.AbstractContextManager[None]:
-        """Around a short wait for another writer.
+        """Wraps a short wait for another writer.
 
-        That writer may be in another process, so the wait alone is no reason to park the run. But
-        it must not keep a run alive that would be parked without it.
+        That writer may be in another process, so the wait alone is no reason to suspend the run.
+        But the wait must not keep a run active that would otherwise be suspended.
         """
         frame = self.ctx and frame_of(self.ctx)
         if frame and (frame.run.suspending or frame.run.state.approvals):

@@ -1,4 +1,4 @@
-"""A PostgreSQL URL, as libpq takes it and as people may see it."""
+"""A PostgreSQL URL, in one form for libpq and another that is safe to show."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,13 +14,13 @@ _BARE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})|%00")
 class Address:
     url: str = field(repr=False)
     schema: str
-    """Holds all of the journal's tables. The URL's `?schema=` is ours, and not libpq's."""
+    """The schema for the journal's tables. `?schema=` is covey's option, and not libpq's."""
     shown: str
     passwords: tuple[str, ...] = field(repr=False)
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """Raises `ValueError`, with no part of the URL in it."""
+        """Raises `ValueError`, whose message never quotes the URL."""
         base, _, query = url.partition("?")
         try:
             parts = urlsplit(base)

@@ -21,7 +21,7 @@ from covey.journal.sqlite.key_file import ensure_key
 from covey.journal.sqlite.locks import FileLocks
 from covey.types.errors import ConfigError, JournalError
 
-# The target has keys of its own, and no process of the source's holds anything there.
+# The target has its own keys, and the source's processes hold no pool slots there.
 _LEFT_BEHIND = ("keys", "pool_shares")
 _IDLE_SECONDS = 3600
 
@@ -29,13 +29,13 @@ _IDLE_SECONDS = 3600
 def copy(
     source: Path | Address, target: Address, old: EncryptionSettings, passphrase: str | None
 ) -> int:
-    """Returns the number of runs. The signing key goes along, so they still verify. This blocks."""
+    """Returns the number of runs. The signing key is copied, so they still verify. This blocks."""
     name = source.shown if isinstance(source, Address) else source
     try:
         with contextlib.ExitStack() as stack:
             origin, rows = _opened(source, old, stack)
             db = stack.enter_context(contextlib.closing(Connection(target, _IDLE_SECONDS)))
-            if not (db.format() and holds_anything(db)):  # One that is refused stays as it is.
+            if not (db.format() and holds_anything(db)):  # A target in use is not migrated.
                 db.migrate()
             with db.writing():
                 db.lock_table("runs")

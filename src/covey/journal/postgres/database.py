@@ -1,4 +1,4 @@
-"""A pool of connections, each with a thread, whose jobs outlast a restart of the server."""
+"""A pool of connections, each with a thread. Operations survive a restart of the server."""
 
 import contextlib
 import itertools
@@ -22,23 +22,23 @@ from covey.types.errors import ConfigError, JournalError
 T = TypeVar("T")
 
 READERS, RUN_WRITERS = 2, 4
-# How long a server that has answered before may be away.
+# How long to keep reconnecting to a server that has answered before, in seconds.
 RECONNECT_TIMEOUT = 60
 RETRY_SECONDS = 0.2
-_CLASHES = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
+_CONFLICTS = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 
 
 class Postgres(Database):
     def __init__(self, address: Address, encryption: EncryptionSettings, lease: float) -> None:
         self._schema = address.schema
         server = Server(address, encryption, lease)
-        self._shared, *others = lanes = [
+        self._shared, *others = threads = [
             _PostgresThread(server) for _ in range(1 + READERS + RUN_WRITERS)
         ]
         self._readers, self._writers = itertools.cycle(others[:READERS]), others[READERS:]
-        super().__init__(address.shown, Leases(address, lease), lanes)
+        super().__init__(address.shown, Leases(address, lease), threads)
 
-    def lane(self, mode: Mode, run: str | None) -> ConnectionThread:
+    def thread_for(self, mode: Mode, run: str | None) -> ConnectionThread:
         if mode == "read":
             return next(self._readers)
         return self._shared if run is None else self._writers[hash(run) % RUN_WRITERS]
@@ -52,33 +52,33 @@ class Postgres(Database):
 
 class Server:
     def __init__(self, address: Address, encryption: EncryptionSettings, lease: float) -> None:
-        self.address, self._lock, self._lease = address, encryption, lease
+        self.address, self._encryption, self._lease = address, encryption, lease
         self._opening = threading.Lock()
-        self._vault: Keyring | None = None
-        self._away_since: float | None = None
+        self._keyring: Keyring | None = None
+        self._down_since: float | None = None
 
     def connect(self) -> Connection:
         db = Connection(self.address, self._lease)
         try:
             with self._opening:
-                db.keyring = self._vault = self._vault or db.open_journal(self._lock)
+                db.keyring = self._keyring = self._keyring or db.open_journal(self._encryption)
         except BaseException:
             db.close()
             raise
         return db
 
     def has_answered(self) -> None:
-        self._away_since = None
+        self._down_since = None
 
     def is_worth_waiting_for(self) -> bool:
-        """One that has never answered is more likely a wrong address than a restart."""
-        self._away_since = self._away_since or time.monotonic()
-        return self._vault is not None and time.monotonic() < self._away_since + RECONNECT_TIMEOUT
+        """If the server has never answered, a wrong address is more likely than a restart."""
+        self._down_since = self._down_since or time.monotonic()
+        return self._keyring is not None and time.monotonic() < self._down_since + RECONNECT_TIMEOUT
 
     def explained(self, error: psycopg.Error) -> JournalError:
         cause = cause_of(error, self.address)
         advice = "All that was recorded is kept, and runs can be resumed."
-        if self._vault is None:
+        if self._keyring is None:
             advice = "Check `journal`, and that the server is up and lets this user in."
         return JournalError(f"cannot use the journal {self.address.shown}: {cause}. {advice}")
 
@@ -99,26 +99,26 @@ class _PostgresThread(ConnectionThread):
         self._writer, self._commits = "", 0
 
     def read(self, operation: Operation) -> None:
-        operation.result = self._persistently(operation.work)
+        operation.result = self._with_retries(operation.work)
 
-    def write(self, jobs: list[Operation]) -> None:
-        """Jobs that lock more than their own run would deadlock if they shared a transaction."""
-        for alone, alike in itertools.groupby(jobs, lambda operation: operation.alone):
+    def write(self, operations: list[Operation]) -> None:
+        """Operations that lock more than their own run could deadlock in a shared transaction."""
+        for alone, alike in itertools.groupby(operations, lambda operation: operation.alone):
             for group in [[operation] for operation in alike] if alone else [list(alike)]:
                 self.attempt(group, self._commit)
 
-    def _commit(self, jobs: list[Operation]) -> None:
-        self._writer = self._writer or secrets.token_hex(8)  # Anew after a fork.
+    def _commit(self, operations: list[Operation]) -> None:
+        self._writer = self._writer or secrets.token_hex(8)  # A new name after a fork.
         self._commits += 1
         try:
-            self._persistently(partial(self._transact, jobs))
+            self._with_retries(partial(self._transact, operations))
         except Exception:
-            if len(jobs) == 1 or self._db is None:
+            if len(operations) == 1 or self._db is None:
                 raise
-            for operation in jobs:  # One is at fault, and the others need not fail with it.
+            for operation in operations:  # Retry singly, so that only the faulty one fails.
                 self.attempt([operation], self._commit)
 
-    def _transact(self, jobs: list[Operation], db: Connection) -> None:
+    def _transact(self, operations: list[Operation], db: Connection) -> None:
         with db.writing():
             # If a connection breaks during a commit, only this row tells whether it went through.
             is_new = db.execute(
@@ -126,18 +126,18 @@ class _PostgresThread(ConnectionThread):
                 " SET number = excluded.number, at = now() WHERE commits.number < excluded.number",
                 (self._writer, self._commits),
             ).rowcount
-            for operation in jobs if is_new else ():
+            for operation in operations if is_new else ():
                 operation.write(db)
 
-    def _persistently(self, work: Callable[[Connection], T]) -> T:
+    def _with_retries(self, work: Callable[[Connection], T]) -> T:
         while True:
             try:
                 self._db = self._db or self._server.connect()
                 result = work(self._db)
-            except _CLASHES:
+            except _CONFLICTS:
                 continue
             except psycopg.Error as error:
-                # The connection at fault may be that of the lease.
+                # The broken connection may be the one that renews the lease, and not `self._db`.
                 was_cut = isinstance(error, psycopg.OperationalError) and error.sqlstate is None
                 if self._db and not (self._db.broken or was_cut):
                     raise

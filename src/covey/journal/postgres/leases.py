@@ -1,7 +1,7 @@
 """A process is alive while it renews its lease, by the server's clock.
 
-One that was only frozen may wake to find its runs taken. Each write checks the run's token, so it
-can do no harm.
+A process that was only frozen may wake to find that its runs have new owners. Each write checks the
+run's token, so that process can do no harm.
 """
 
 import contextlib
@@ -23,18 +23,20 @@ class Leases(Owners):
         super().__init__()
         self._address, self._seconds = address, seconds
         self._db: Connection | None = None
-        self._keeper: threading.Thread | None = None
+        self._renewer: threading.Thread | None = None
         self._enrolling, self._closing = threading.Lock(), threading.Event()
         self._abandoned: set[str] = set()
 
     def enrol(self) -> None:
         with self._enrolling:
-            if self._keeper is None:
+            if self._renewer is None:
                 self._renew()
                 self._sweep()
                 self._closing.clear()
-                self._keeper = threading.Thread(target=self._keep, name="lease", daemon=True)
-                self._keeper.start()
+                self._renewer = threading.Thread(
+                    target=self._keep_renewing, name="lease", daemon=True
+                )
+                self._renewer.start()
 
     def is_present(self, db: Db, process: str) -> bool:
         # Nobody could renew while the server was down, so a restart begins every lease anew.
@@ -50,20 +52,20 @@ class Leases(Owners):
 
     def close(self) -> None:
         with self._enrolling:
-            if self._keeper and not self.held:
+            if self._renewer and not self.held:
                 self._closing.set()
-                self._keeper.join()
-                self._keeper = None
+                self._renewer.join()
+                self._renewer = None
 
-    def become_another(self) -> None:
-        super().become_another()
+    def reset_after_fork(self) -> None:
+        super().reset_after_fork()
         # The connection is dropped and not closed, which would end the parent's session too.
-        self._db, self._keeper, self._abandoned = None, None, set()
+        self._db, self._renewer, self._abandoned = None, None, set()
         self._enrolling, self._closing = threading.Lock(), threading.Event()
 
-    def _keep(self) -> None:
+    def _keep_renewing(self) -> None:
         while not self._closing.wait(self._seconds / RENEWALS_PER_LEASE):
-            with contextlib.suppress(psycopg.Error):  # The runs' own writes will report it.
+            with contextlib.suppress(psycopg.Error):  # The runs' own writes report an outage.
                 self._renew()
         if db := self._db:
             self._db = None
@@ -84,7 +86,7 @@ class Leases(Owners):
             self._abandoned.difference_update(tokens)
 
     def _sweep(self) -> None:
-        """What dead processes have left behind."""
+        """Delete the rows that dead processes have left behind."""
         assert self._db is not None
         self._db.execute("DELETE FROM leases WHERE renewed + lasts < now() - interval '1 hour'")
         self._db.execute("DELETE FROM commits WHERE at < now() - interval '30 days'")

@@ -20,7 +20,7 @@ def write_backup(journal: Path, key: bytes | None, target: Path) -> list[Path]:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".covey-backup-", dir=target.parent) as folder:
             _copy(journal, draft := Path(folder, "journal.db"))
-            if key:  # First, so that no backup is ever without it.
+            if key:  # The key goes first, so that no backup is ever without it.
                 write_privately(beside(draft, "key"), key)
                 beside(draft, "key").replace(beside(target, "key"))
             draft.replace(target)
@@ -55,7 +55,7 @@ def _copy(journal: Path, draft: Path) -> None:
         contextlib.closing(sqlite3.connect(journal, timeout=BUSY_SECONDS)) as source,
         contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as copy,
     ):
-        source.backup(copy)  # In one step, which reads one moment and holds up no writer.
+        source.backup(copy)  # In one step, which reads one snapshot and blocks no writer.
         copy.execute("PRAGMA journal_mode = DELETE").fetchall()  # All of it is in the one file.
         copy.execute("PRAGMA synchronous = FULL")
         copy.execute(f"PRAGMA application_id = {BACKUP_ID}")

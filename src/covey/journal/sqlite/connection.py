@@ -25,7 +25,7 @@ class Connection(sqlite3.Connection):
     like = "LIKE"
 
     def __del__(self) -> None:
-        """One in memory outlives its runtime's closing, and from 3.13 Python would warn of it."""
+        """An in-memory database stays open after its runtime closes. Python 3.13 would warn."""
         with contextlib.suppress(sqlite3.ProgrammingError):  # It could not be opened.
             self.close()
 
@@ -53,7 +53,7 @@ class Connection(sqlite3.Connection):
 
     @contextlib.contextmanager
     def syncing(self) -> Iterator[None]:
-        """Commits inside reach the disk itself."""
+        """Commits inside this block are flushed to the disk."""
         self.execute("PRAGMA synchronous = FULL")
         try:
             yield
@@ -73,7 +73,7 @@ def connect(path: Path | None, encryption: EncryptionSettings) -> Connection:
         files.create(path)
         was_used = files.was_used(path)  # Asked before the format is read: see `was_used`.
         if was_used and path.stat().st_size < files.MIN_BYTES:
-            raise files.emptied(path)  # Before SQLite opens it, which would delete its log.
+            raise files.emptied(path)  # Before SQLite opens it, which would delete its WAL.
         files.refuse_stale_log(path)
     name = str(path or ":memory:")
     db = sqlite3.connect(
@@ -83,14 +83,14 @@ def connect(path: Path | None, encryption: EncryptionSettings) -> Connection:
         check_same_thread=False,
         factory=Connection,
     )
-    # A damaged cell is then an error of its own entry, and not of the query that came across it.
+    # Invalid UTF-8 then fails only the damaged entry, and not the whole query that reads it.
     db.text_factory = lambda data: data.decode(errors="surrogateescape")
     try:
         version = format_of(db, name)
         if path and was_used and not version:
             raise files.emptied(path)
         if db.execute("PRAGMA application_id").fetchall() == [(BACKUP_ID,)]:
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")  # Before it gets a log.
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")  # Before it gets a WAL.
         _use_wal(db)
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
@@ -149,7 +149,7 @@ def migrate(
 
 
 def _use_wal(db: Connection) -> None:
-    # SQLite does not wait for this one when several processes switch a new file at once.
+    # SQLite's busy timeout does not apply when several processes switch a new file to WAL at once.
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

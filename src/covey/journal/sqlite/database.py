@@ -26,7 +26,7 @@ class Sqlite(Database):
     def exists(self) -> bool:
         return self.path is not None and self.path.exists()
 
-    def lane(self, mode: Mode, run: str | None) -> ConnectionThread:
+    def thread_for(self, mode: Mode, run: str | None) -> ConnectionThread:
         return self._only
 
     async def backup(self, target: Path) -> list[Path]:
@@ -45,28 +45,28 @@ def _key_in_file(db: Db) -> bytes | None:
 class _SqliteThread(ConnectionThread):
     def __init__(self, path: Path | None, encryption: EncryptionSettings) -> None:
         super().__init__(str(path or "in memory"))
-        self._path, self._lock = path, encryption
+        self._path, self._encryption = path, encryption
         self._db: Connection | None = None
 
     def read(self, operation: Operation) -> None:
         if self._db is None and self._path and not self._path.exists():
-            # Looking at a project that has never run leaves nothing behind in it.
-            with contextlib.closing(connect(None, self._lock)) as empty:
+            # Read from an empty database, so that reading alone never creates a journal file.
+            with contextlib.closing(connect(None, self._encryption)) as empty:
                 operation.result = operation.work(empty)
         else:
             operation.result = operation.work(self._connection())
 
-    def write(self, jobs: list[Operation]) -> None:
+    def write(self, operations: list[Operation]) -> None:
         db = self._connection()
         ensure_key(db)
-        db.keyring.signing_key()  # A damaged key must fail all the jobs, before any has written.
-        sync = any(operation.mode == "sync" for operation in jobs)
+        db.keyring.signing_key()  # A damaged key must fail every operation before any writes.
+        sync = any(operation.mode == "sync" for operation in operations)
         with db.syncing() if sync else contextlib.nullcontext(), db.writing():
-            for operation in jobs:
+            for operation in operations:
                 operation.write(db)
 
     def disconnect(self) -> None:
-        if self._db and self._path:  # One in memory would lose its runs.
+        if self._db and self._path:  # Closing an in-memory database would lose its runs.
             self._db.close()
             self._db = None
 
@@ -92,5 +92,5 @@ class _SqliteThread(ConnectionThread):
         return explained
 
     def _connection(self) -> Connection:
-        self._db = self._db or connect(self._path, self._lock)
+        self._db = self._db or connect(self._path, self._encryption)
         return self._db

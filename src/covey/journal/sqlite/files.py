@@ -24,12 +24,12 @@ def make_private_folder(folder: Path) -> None:
 
 
 def create(path: Path) -> None:
-    """If it does not exist. A file named `-new` stands beside it until it has its tables."""
+    """Create the file if it is missing. A `-new` marker file exists until it has its tables."""
     if path.exists():
         return
     make_private_folder(path.parent)
     beside(path, "new").touch()
-    # Only if it is new: closing a file drops every lock that this process holds on it.
+    # Open only a new file: closing a file drops every lock that this process holds on it.
     with contextlib.suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
 
@@ -40,10 +40,10 @@ def finish_creating(path: Path) -> None:
 
 
 def was_used(path: Path) -> bool:
-    """If so, the database had its tables before this call, whatever other processes are doing.
+    """True only if the database had its tables before this call, whatever other processes do.
 
-    The key and the owners' folder are made after the tables. They may be left from a journal that
-    was deleted on purpose, but then `-new` is there until the next one has its tables.
+    The key file and the owners' folder are made after the tables. They may be left from a journal
+    that was deleted on purpose, but then `-new` exists until the new journal has its tables.
     """
     has_traces = beside(path, "key").exists() or beside(path, "owners").exists()
     return has_traces and not beside(path, "new").exists()
@@ -58,7 +58,7 @@ def emptied(path: Path) -> JournalError:
 
 
 def is_backup(path: Path) -> bool:
-    """Reads the file alone, without any log beside it."""
+    """Reads only the file, and ignores any write-ahead log beside it."""
     try:
         uri = f"{path.absolute().as_uri()}?immutable=1&mode=ro"
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as db:

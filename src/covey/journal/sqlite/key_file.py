@@ -16,8 +16,8 @@ def ensure_key(db: Connection) -> None:
     keyring, key_file = db.keyring, db.keyring.key_file
     if keyring.has_key or key_file is None:
         return
-    # The key gets its name only after what it has signed is committed. Until then, any process
-    # that wants to write finds the draft and repeats the same work with the same key.
+    # The draft is renamed to the key file only after its signatures are committed. Until then, any
+    # process that wants to write finds the draft and repeats the same work with the same key.
     draft = key_file.with_name(f"{key_file.name}.new")
     with db.syncing(), db.writing():
         if key_file.exists():

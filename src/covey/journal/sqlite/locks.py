@@ -40,17 +40,17 @@ class FileLocks(Owners):
             self._lock = None
             (self._folder / self.name).unlink(missing_ok=True)
 
-    def become_another(self) -> None:
+    def reset_after_fork(self) -> None:
         if self._lock:
             self._lock.close()
         self._lock = None
-        super().become_another()
+        super().reset_after_fork()
 
 
 def _sweep(folder: Path) -> None:
     for file in folder.iterdir():
         with contextlib.suppress(OSError):
-            # A young one may belong to a process that is just about to lock it.
+            # A recent file may belong to a process that is about to lock it.
             if file.stat().st_mtime < time.time() - 60 and not _locked(file):
                 file.unlink()
 

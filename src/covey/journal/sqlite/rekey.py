@@ -28,7 +28,8 @@ def _rekey(path: Path, old: str | None, new: str) -> None:
         ensure_key(db)
         before = db.keyring
         try:
-            # This fails while any other connection is open, which would go on with the old keys.
+            # This fails while any other connection is open, since that would still use the old
+            # keys.
             db.execute("PRAGMA busy_timeout = 0")
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
             db.execute("BEGIN EXCLUSIVE")
@@ -44,14 +45,14 @@ def _rekey(path: Path, old: str | None, new: str) -> None:
             db.create_function("content", -1, content)
             db.create_function("opened", 1, before.open_name)
             db.create_function("name", 1, lambda cell: after.seal_name(before.open_name(cell)))
-            # Content first, since its place may hold names.
+            # Content first, since each cell is bound to its row's names, which change below.
             for table, column, place in SEALED:
                 parts = (f"opened({p})" if (table, p) in SEALED_NAMES else p for p in place)
                 change = f"{column} = content({column}, {', '.join(parts)})"
                 db.execute(f"UPDATE {table} SET {change} WHERE {column} NOT NULL")
             for table, column in SEALED_NAMES:
                 db.execute(f"UPDATE {table} SET {column} = name({column})")
-        # Free pages and the write-ahead log still hold the old form.
+        # Free pages and the write-ahead log still hold the data as it was before.
         db.execute("VACUUM")
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     if before.key_file:

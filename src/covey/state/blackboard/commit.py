@@ -1,4 +1,4 @@
-"""Every change to a blackboard is a commit: judged and made within one transaction."""
+"""Every change to a blackboard is a commit, which is checked and applied in one transaction."""
 
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -56,21 +56,21 @@ class WriteBlocked(CoveyError):
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    wish: CommitRequest
+    request: CommitRequest
     by: str | None
     priority: int
     resolution: Resolution
     throttle: float
-    """That of the settings."""
+    """The throttle from the board's settings. A throttle set on the board itself overrides it."""
     clear: str | None = None
     """Also delete the keys that start with this."""
     keeps_expiry: bool = False
-    """Without a `ttl`, a key expires when it would have."""
+    """If True and no `ttl` is given, each key keeps its current expiry."""
 
     def judge(self, rows: BoardRows) -> None:
-        """Raise `Conflict` if a key has moved on, and this commit does not prevail."""
+        """Raise `Conflict` if a key's version has changed and this commit does not prevail."""
         lost = []
-        for key, version in self.wish.versions.items():
+        for key, version in self.request.versions.items():
             entry = rows.get(key)
             if version != (entry.version if entry else 0) and not self._prevails_over(entry):
                 now = f"at version {entry.version}" if entry else "absent"
@@ -91,7 +91,7 @@ class Commit:
             raise WriteBlocked(early)
 
         rows.sweep()
-        floor, request = rows.head().floor, self.wish
+        floor, request = rows.head().floor, self.request
         change = Change(removed=[key for key in dict.fromkeys(request.delete) if rows.has(key)])
         change.removed.extend(() if self.clear is None else rows.keys(self.clear))
         for key, value in request.values.items():

@@ -35,8 +35,8 @@ from covey.types.values import Json, plain
 T = TypeVar("T")
 
 CHANGED = "blackboard"
-"""The note in which a step leaves what it did to its run's board, for a fork to do again."""
-# How soon a change by another process is seen. One by this process is seen at once.
+"""The name of the note that records a step's changes to its run's board, for a fork to replay."""
+# Polling intervals for changes by other processes. A change by this process is seen at once.
 FIRST_POLL, LAST_POLL = 0.01, 0.2
 
 
@@ -67,11 +67,11 @@ def changes_in(events: Iterable[Event]) -> list[Change]:
 
 
 class Blackboards:
-    """Those of one runtime, on one event loop."""
+    """The blackboards of one runtime, on one event loop."""
 
     def __init__(self, settings: Mapping[str, BoardSettings]) -> None:
         self.settings = settings
-        self._bells: dict[str, set[asyncio.Event]] = {}
+        self._waiters: dict[str, set[asyncio.Event]] = {}
 
     async def perform(self, operation: Operation, session: StateSession) -> Json:
         arguments = dict(operation.arguments)
@@ -108,7 +108,7 @@ class Blackboards:
             if chain:
                 delegated = () if chain.expired else chain.namespaces
             access = settings.access_of(ctx.agent, delegated)
-        return Board(name, settings, access, session, self._bells)
+        return Board(name, settings, access, session, self._waiters)
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,9 +118,9 @@ class Board:
     name: str
     settings: BoardSettings
     access: Access
-    visit: StateSession
-    bells: dict[str, set[asyncio.Event]]
-    """By board: those who wait for it to change."""
+    session: StateSession
+    waiters: dict[str, set[asyncio.Event]]
+    """By board name: one event for each operation that waits for the board to change."""
 
     async def read(self, request: BoardRequest) -> Entry | None:
         self.access.require("read", request.key)
@@ -138,7 +138,7 @@ class Board:
             entry = await self.read(request)
             return entry if entry and entry.version > request.after else None
 
-        seconds = request.timeout or self.visit.call_timeout
+        seconds = request.timeout or self.session.call_timeout
         if entry := await self._until(newer, seconds):
             return entry
         message = f'nobody wrote "{request.key}" to the blackboard within {seconds:g} s'
@@ -146,12 +146,12 @@ class Board:
 
     async def write(self, request: BoardRequest) -> int:
         keys = {"values": {request.key: request.value}, "versions": request.versions}
-        wish = CommitRequest.of(keys | {"ttl": request.ttl}, "blackboard_write")
-        return (await self._make(self._commit(wish, "first_commit"))).written[0].version
+        proposal = CommitRequest.of(keys | {"ttl": request.ttl}, "blackboard_write")
+        return (await self._make(self._commit(proposal, "first_commit"))).written[0].version
 
     async def delete(self, request: BoardRequest) -> bool:
-        wish = CommitRequest(delete=[request.key], versions=request.versions)
-        return bool((await self._make(self._commit(wish, "first_commit"))).removed)
+        proposal = CommitRequest(delete=[request.key], versions=request.versions)
+        return bool((await self._make(self._commit(proposal, "first_commit"))).removed)
 
     async def clear(self, request: BoardRequest) -> int:
         self.access.require("write", request.prefix)
@@ -169,8 +169,8 @@ class Board:
             except TypeError as error:
                 raise ConfigError(f"blackboard_update: the value must be JSON: {error}") from None
             keys = {"values": values, "versions": {request.key: old.version if old else 0}}
-            wish = CommitRequest.of(keys | {"ttl": request.ttl}, "blackboard_update")
-            commit = replace(self._commit(wish, "first_commit"), keeps_expiry=True)
+            proposal = CommitRequest.of(keys | {"ttl": request.ttl}, "blackboard_update")
+            commit = replace(self._commit(proposal, "first_commit"), keeps_expiry=True)
             with contextlib.suppress(Conflict):
                 return (await self._make(commit)).written[0].value
             await asyncio.sleep(random.uniform(0, window := min(2 * window, LAST_POLL)))
@@ -198,8 +198,8 @@ class Board:
         self.access.require("write", "")
         if request.paused is None and request.throttle is None:
             raise ConfigError(BAD_THROTTLE)
-        await self.visit.change(lambda db: BoardRows(db, self.name).control(request.given()))
-        self._ring()
+        await self.session.change(lambda db: BoardRows(db, self.name).control(request.given()))
+        self._wake_waiters()
 
     async def controls(self, request: BoardRequest) -> Controls:
         head = await self._look(BoardRows.head)
@@ -207,7 +207,7 @@ class Board:
         return Controls(head.paused, throttle)
 
     def _commit(self, request: CommitRequest, resolution: Resolution | None = None) -> Commit:
-        """Raises `Refusal` if the agent may not make it."""
+        """Build a commit. Raises `Refusal` if the agent lacks access to its keys."""
         self.access.require("write", *request.changed)
         self.access.require("read", *request.versions)
         by, settings = self.access.agent, self.settings
@@ -215,13 +215,15 @@ class Board:
         return Commit(request, by, priority, resolution or settings.conflicts, settings.throttle)
 
     async def _make(self, commit: Commit) -> Change:
-        seconds = self.visit.call_timeout
+        seconds = self.session.call_timeout
         deadline = time.monotonic() + seconds
 
         async def attempt() -> Json:
             while True:
                 try:
-                    return await self.visit.change(lambda db: commit.make(BoardRows(db, self.name)))
+                    return await self.session.change(
+                        lambda db: commit.make(BoardRows(db, self.name))
+                    )
                 except WriteBlocked as delay:
                     if delay.seconds is None or (left := deadline - time.monotonic()) <= 0:
                         return None
@@ -233,33 +235,33 @@ class Board:
                 f"call_timeout), so nothing was changed. See: covey blackboard status {self.name}",
                 kind="paused",
             )
-        if self.visit.ctx and self.name.startswith(OF_A_RUN):
-            frame_of(self.visit.ctx).note(CHANGED, made)
-        self._ring()
+        if self.session.ctx and self.name.startswith(OF_A_RUN):
+            frame_of(self.session.ctx).note(CHANGED, made)
+        self._wake_waiters()
         return Change.from_json(made)
 
     async def _until(self, attempt: Callable[[], Awaitable[T | None]], seconds: float) -> T | None:
         """The first result that is not None, trying again whenever the board may have changed."""
-        bell, pause, deadline = asyncio.Event(), FIRST_POLL, time.monotonic() + seconds
-        self.bells.setdefault(self.name, set()).add(bell)
+        waiter, pause, deadline = asyncio.Event(), FIRST_POLL, time.monotonic() + seconds
+        self.waiters.setdefault(self.name, set()).add(waiter)
         try:
             result = await attempt()
             while result is None and (left := deadline - time.monotonic()) > 0:
-                with self.visit.idling():
+                with self.session.idling():
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(bell.wait(), min(pause, left))
-                    bell.clear()
+                        await asyncio.wait_for(waiter.wait(), min(pause, left))
+                    waiter.clear()
                     result = await attempt()
                 pause = min(2 * pause, LAST_POLL)
             return result
         finally:
-            self.bells[self.name].remove(bell)
-            if not self.bells[self.name]:
-                del self.bells[self.name]
+            self.waiters[self.name].remove(waiter)
+            if not self.waiters[self.name]:
+                del self.waiters[self.name]
 
-    def _ring(self) -> None:
-        for bell in self.bells.get(self.name, ()):
-            bell.set()
+    def _wake_waiters(self) -> None:
+        for waiter in self.waiters.get(self.name, ()):
+            waiter.set()
 
     async def _look(self, work: Callable[[BoardRows], T]) -> T:
-        return await self.visit.look(lambda db: work(BoardRows(db, self.name)))
+        return await self.session.look(lambda db: work(BoardRows(db, self.name)))

@@ -1,4 +1,4 @@
-"""`blackboards`, as `covey.yaml` writes it, and who may do what on one."""
+"""The `blackboards` section of `covey.yaml`, and each agent's access to a board."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -36,7 +36,7 @@ class MemorySettings(Options):
 
 
 class Embedders:
-    """Chooses once for a runtime, at its first search."""
+    """Chooses a runtime's embedder once, at the first search."""
 
     def __init__(
         self, settings: MemorySettings, own: Embedder | None, home: Path, env: Mapping[str, str]
@@ -82,7 +82,7 @@ class Embedders:
             if self._embedder is not None:
                 if not find_spec("numpy"):
                     raise ConfigError("an embedder of your own needs numpy: pip install numpy")
-                import_module("covey.state.memory.vectors")  # Here, and not on the event loop.
+                import_module("covey.state.memory.vectors")  # Import it off the event loop.
             elif self._kind == "minilm" or (self._kind == "auto" and _installed()):
                 try:
                     self._embedder = self._load()
@@ -110,7 +110,7 @@ class Embedders:
             ) from error
 
     def _files(self, *, download: bool) -> list[Path]:
-        """The tokenizer and the weights. Without `download`, those that are here."""
+        """The tokenizer and the weights. Without `download`, only the files already on disk."""
         if not _installed():
             raise ConfigError(f"memory.embedder is minilm, which needs more packages: {INSTALL}")
         if self._folder is None:

@@ -26,7 +26,7 @@ class MiniLm:
             str(weights), options, providers=["CPUExecutionProvider"]
         )
         self._inputs = [each.name for each in self._session.get_inputs()]
-        # By content, so that other weights in the same folder count as another embedder.
+        # Named by content, so that other weights in the same folder count as another embedder.
         self.name = f"minilm-{_hash(tokenizer)}{_hash(weights)}-{WINDOW}-{OVERLAP}-{MAX_WINDOWS}"
 
     def embed(self, texts: list[str]) -> list[Matrix]:

@@ -38,11 +38,11 @@ class MemoryRequest(Options):
 
 
 class Memories:
-    """Those of one runtime, on one event loop."""
+    """The memory operations of one runtime, on one event loop."""
 
     def __init__(self, search: MemorySearch) -> None:
-        self._recall = search
-        self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
+        self._memory_search = search
+        self._indexing_locks: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
 
     async def perform(self, operation: Operation, session: StateSession) -> Json:
         user = session.ctx.user if session.ctx else operation.user
@@ -70,16 +70,18 @@ class Memories:
         count = await session.change(
             lambda db: (rows := MemoryRows(db, user)).remove(rows.keys(prefix))
         )
-        self._recall.forget(user)
+        self._memory_search.forget(user)
         await session.look(lambda db: db.scrub())
         return count
 
     async def _search(self, session: StateSession, user: str | None, asked: MemoryRequest) -> Json:
         # Searches that start together would otherwise each embed the same new entries.
-        turn = self._turns.setdefault(user, asyncio.Lock())
+        indexing_lock = self._indexing_locks.setdefault(user, asyncio.Lock())
         try:
             async with asyncio.timeout(session.call_timeout if session.ctx else None) as scope:
-                return await self._recall.search(session, user, asked.query, asked.limit, turn)
+                return await self._memory_search.search(
+                    session, user, asked.query, asked.limit, indexing_lock
+                )
         except TimeoutError:
             if not scope.expired():
                 raise

@@ -20,7 +20,7 @@ ATTEMPTS = 3
 
 
 class Ranker(Protocol):
-    """Knows entries by their numbers, which it is given in rising order."""
+    """Ranks entries, which are identified by number and added in rising order."""
 
     def add(self, entries: Mapping[int, str]) -> None: ...
     def remove(self, numbers: list[int]) -> None: ...
@@ -29,26 +29,26 @@ class Ranker(Protocol):
 
 
 class Index:
-    """One user's entries in one embedder's terms. Any thread may use it."""
+    """One user's entries, indexed for one embedder. Any thread may use it."""
 
     def __init__(self, ranker: Ranker, embedder: str | None) -> None:
         self.embedder = embedder
-        """What its vectors are stored under. None for TF-IDF, which stores nothing."""
+        """The name that the vectors are stored under. None for TF-IDF, which stores nothing."""
         self.position = Position()
         self._ranker = ranker
         self._lock = threading.Lock()
 
-    def take(self, news: MemoryChanges) -> bool:
-        """False if another thread was quicker: older news could bring a removed entry back."""
-        entries = news.vectors if self.embedder else _texts(news.values)
+    def apply(self, changes: MemoryChanges) -> bool:
+        """Apply changes. False if they are stale, since they could restore a removed entry."""
+        entries = changes.vectors if self.embedder else _texts(changes.values)
         with self._lock:
-            if news.since != self.position:
+            if changes.since != self.position:
                 return False
-            if news.afresh:
+            if changes.from_start:
                 self._ranker.clear()
-            self._ranker.remove(news.removed)
+            self._ranker.remove(changes.removed)
             self._ranker.add(dict(sorted(entries.items())))
-            self.position = news.until
+            self.position = changes.until
             return True
 
     def rank(self, query: object, limit: int) -> list[tuple[int, float]]:
@@ -57,7 +57,7 @@ class Index:
 
 
 class MemorySearch:
-    """That of one runtime, for all its event loops."""
+    """The search indexes of one runtime, shared by all its event loops."""
 
     def __init__(self, embedders: Embedders) -> None:
         self.embedders = embedders
@@ -70,35 +70,40 @@ class MemorySearch:
             self._indexes.pop(user, None)
 
     async def search(
-        self, session: StateSession, user: str | None, query: str, limit: int, turn: asyncio.Lock
+        self,
+        session: StateSession,
+        user: str | None,
+        query: str,
+        limit: int,
+        indexing_lock: asyncio.Lock,
     ) -> list[Match]:
-        # Asked first, so that no model is fetched for nothing.
+        # Checked first, so that no model is downloaded for nothing.
         if not query.strip() or await session.look(lambda db: MemoryRows(db, user).is_empty()):
             return []
         index, wanted = await self._prepare(user, session.secrets.redact(query))
         for _ in range(ATTEMPTS):
-            async with turn:
+            async with indexing_lock:
                 await self._catch_up(session, user, index)
             scores = dict(await invoke(partial(index.rank, wanted, limit)))
             found = await session.look(partial(_numbered, user, list(scores)))
-            if len(found) == len(scores):  # Or else one was replaced or deleted just now.
+            if len(found) == len(scores):  # Otherwise an entry was just replaced or deleted.
                 break
         return [Match(**entry, score=min(1.0, scores[n])) for n, entry in found.items()]
 
     async def _prepare(self, user: str | None, query: str) -> tuple[Index, object]:
-        """The user's index, and the query in its terms."""
+        """The user's index, and the query as that index takes it: as text or as a vector."""
         if (embedder := await self.embedders.chosen()) is None:
             from covey.state.memory.tfidf import TfidfIndex
 
-            return self._held(user, Index(TfidfIndex(), None)), query
+            return self._cached(user, Index(TfidfIndex(), None)), query
         from covey.state.memory.vectors import Vectors, embed
 
         ((vector, *_),) = await embed(embedder, [query])
-        # With the width, since a model can be swapped without its name being changed.
+        # The name includes the width, since a model can be swapped without being renamed.
         index = Index(Vectors(len(vector)), f"{embedder.name}/{len(vector)}")
-        return self._held(user, index), vector
+        return self._cached(user, index), vector
 
-    def _held(self, user: str | None, new: Index) -> Index:
+    def _cached(self, user: str | None, new: Index) -> Index:
         with self._lock:
             old = self._indexes.pop(user, new)
             index = self._indexes[user] = old if old.embedder == new.embedder else new
@@ -108,14 +113,14 @@ class MemorySearch:
 
     async def _catch_up(self, session: StateSession, user: str | None, index: Index) -> None:
         while True:
-            news = await session.look(
-                lambda db: MemoryRows(db, user).news(index.position, index.embedder)
+            changes = await session.look(
+                lambda db: MemoryRows(db, user).changes_since(index.position, index.embedder)
             )
-            if news.until == news.since:
+            if changes.until == changes.since:
                 return
-            if index.embedder and news.values:
-                news.vectors |= await self._embed(session, user, index.embedder, news.values)
-            if await invoke(partial(index.take, news)) and not news.more:
+            if index.embedder and changes.values:
+                changes.vectors |= await self._embed(session, user, index.embedder, changes.values)
+            if await invoke(partial(index.apply, changes)) and not changes.more:
                 return
 
     async def _embed(
@@ -154,7 +159,7 @@ def _texts(values: Mapping[int, str]) -> dict[int, str]:
 
 
 def _parts(value: Json) -> Iterator[str]:
-    """What is searched. Stored vectors rest on this, so a change needs a migration."""
+    """The texts to search. Stored vectors depend on this, so a change needs a migration."""
     if isinstance(value, dict):
         yield from (f"{name}: {' '.join(_parts(each))}" for name, each in value.items())
     elif isinstance(value, list):

@@ -13,7 +13,7 @@ from covey.types.errors import ConfigError
 
 Matrix = NDArray[np.float32]
 
-# Half precision halves the journal, and moves a score by less than 0.001.
+# Half precision halves the stored size, and moves a score by less than 0.001.
 _STORED = np.dtype("<f2")
 
 
@@ -58,7 +58,7 @@ class Vectors:
         blocks = [base64.b64decode(packed) for packed in entries.values()]
         rows = np.frombuffer(b"".join(blocks), _STORED).reshape(-1, self._width)
         if self._used + len(rows) > len(self._rows):
-            self._make_room(len(rows))
+            self._reallocate(len(rows))
         end = self._used + len(rows)
         counts = [len(block) // (self._width * _STORED.itemsize) for block in blocks]
         self._rows[self._used : end] = rows
@@ -66,7 +66,7 @@ class Vectors:
         self._used = end
 
     def remove(self, numbers: list[int]) -> None:
-        """A row of zeros matches nothing. It stays until room is needed."""
+        """Zero the rows, so that they match nothing. They are dropped at the next reallocation."""
         if numbers:
             gone = np.flatnonzero(np.isin(self._numbers[: self._used], numbers))
             self._rows[gone], self._numbers[gone] = 0, 0
@@ -84,7 +84,7 @@ class Vectors:
                 best.setdefault(int(self._numbers[row]), float(scores[row]))
         return list(best.items())
 
-    def _make_room(self, more: int) -> None:
+    def _reallocate(self, more: int) -> None:
         live = np.flatnonzero(self._numbers[: self._used])
         size = (len(live) + more) * 3 // 2
         rows, numbers = np.empty((size, self._width), np.float32), np.empty(size, np.int64)

@@ -220,7 +220,7 @@ def unlock(
                 if holds_anything(db):
                     raise ConfigError(
                         f"{encryption.variable} is set, but the journal "
-                        "{journal} was written without a "
+                        f"{journal} was written without a "
                         "key. Encrypt it with: covey rekey"
                     )
                 return new_keys(db, encryption.passphrase, os.urandom(32), encryption.secrets)

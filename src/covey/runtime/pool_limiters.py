@@ -67,8 +67,8 @@ class PoolLimiters:
             limiter.throttled,
         )
         limiter.throttled = False
-        seats = await self._pools.share(limiter.pool, self._holder, limiter.sizing, demand)
-        limiter.resize(min(seats, self.max_slots))
-        limiter.is_full = is_busy and seats < min(self.max_slots, demand.running + demand.waiting)
+        slots = await self._pools.share(limiter.pool, self._holder, limiter.sizing, demand)
+        limiter.resize(min(slots, self.max_slots))
+        limiter.is_full = is_busy and slots < min(self.max_slots, demand.running + demand.waiting)
         self.on_refresh()
         return is_busy

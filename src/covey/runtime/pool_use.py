@@ -25,6 +25,6 @@ async def pool_use(config: RuntimeConfig) -> list[PoolUse]:
     found = []
     for pool in [each for each in config.registry.agents.values() if isinstance(each, Pool)]:
         use, spec = await config.store.pools.use(pool.name, pool.sizing), pool.spec
-        seats = (use.running, use.waiting, use.size, spec.minimum, spec.capacity)
-        found.append(PoolUse(pool.name, name_of(spec.agent), *seats, use.processes))
+        slots = (use.running, use.waiting, use.size, spec.minimum, spec.capacity)
+        found.append(PoolUse(pool.name, name_of(spec.agent), *slots, use.processes))
     return sorted(found, key=lambda each: each.name)

@@ -20,11 +20,11 @@ PEOPLE = [{"name": "Søren", "code": "0150"}, {"name": "Inès", "code": "=1+1"}]
 
 @pytest.fixture
 def read(tmp_path):
-    def rows(data, name="rows.csv", most_bytes=1_000_000, schema=None, expected=(), **format):
+    def rows(data, name="rows.csv", max_bytes=1_000_000, schema=None, expected=(), **format):
         path = tmp_path / name
         path.write_bytes(data if isinstance(data, bytes) else data.encode())
         options = {"schema": schema, "expected": expected, "format": FileFormat.of(format)}
-        return list(read_rows(path, name, most_bytes=most_bytes, **options))
+        return list(read_rows(path, name, max_bytes=max_bytes, **options))
 
     return rows
 
@@ -309,15 +309,15 @@ def test_lists(read):
 )
 def test_faults_of_the_file(read, name, data, words):
     with pytest.raises(ConfigError) as raised:
-        read(data, name, most_bytes=1000)
+        read(data, name, max_bytes=1000)
     assert str(raised.value).startswith(name + words)
 
 
 def test_what_is_not_a_file(tmp_path):
     with pytest.raises(ConfigError, match="x: cannot read this file: No such file"):
-        next(read_rows(tmp_path / "x", "x", most_bytes=9))
+        next(read_rows(tmp_path / "x", "x", max_bytes=9))
     with pytest.raises(ConfigError, match="x: a folder, pipe or device"):
-        next(read_rows(tmp_path, "x", most_bytes=9))
+        next(read_rows(tmp_path, "x", max_bytes=9))
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
@@ -326,7 +326,7 @@ def test_rows_stream(tmp_path, name):
     (path := tmp_path / name).write_text(f"{line}\n" * 20_001)
     tracemalloc.start()
     try:
-        assert sum(1 for _ in read_rows(path, name, most_bytes=10_000)) >= 20_000
+        assert sum(1 for _ in read_rows(path, name, max_bytes=10_000)) >= 20_000
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 3
     finally:
         tracemalloc.stop()

@@ -86,7 +86,7 @@ def test_json_refuses_the_same(text):
 @pytest.mark.parametrize("number", ["99999999999999.99", "1.0e-400", "9007199254740993.0", "0.1"])
 def test_every_reader_keeps_the_digits_that_a_float_would_lose(tmp_path, name, number):
     (tmp_path / name).write_text(number if name.endswith("jsonl") else f"[{number}]")
-    (row,) = read_rows(tmp_path / name, name, most_bytes=1000)
+    (row,) = read_rows(tmp_path / name, name, max_bytes=1000)
     assert Decimal(str(row.value)) == Decimal(number)
     assert row.value == decode_exact(number)
 
@@ -94,11 +94,11 @@ def test_every_reader_keeps_the_digits_that_a_float_would_lose(tmp_path, name, n
 def test_rows_and_cases(tmp_path):
     path = tmp_path / "list.yaml"
     path.write_text("- {id: 007, expected: 01234}\n")
-    (case,) = read_cases(path, schema=None, most_bytes=1000, format=FileFormat())
+    (case,) = read_cases(path, schema=None, max_bytes=1000, format=FileFormat())
     assert (case.id, case.expected) == ("007", "01234")
     path.write_text("- {commit: abc}\n- {commit: 12e34}\n")
     with pytest.raises(ConfigError, match=r"list\.yaml:2: 12e34 could be"):
-        list(read_rows(path, path.name, most_bytes=1000))
+        list(read_rows(path, path.name, max_bytes=1000))
 
 
 async def test_the_literal_input_of_a_step(load, refusal):

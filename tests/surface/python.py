@@ -16,7 +16,7 @@ INTERNAL = {
     "Job": "__init__",
     "Memory": "__init__",
     "Message": "encodings",
-    "ModelAgent": "colleagues inherits_model restored sampling skill_names team toolset traits",
+    "ModelAgent": "delegates_in inherits_model restored sampling skill_names team toolset traits",
     "UiAgent": "called kind options traits",
     "Options": "given known_keys of",
     "Pool": "serve sizing spec traits",
@@ -27,7 +27,7 @@ INTERNAL = {
     "Target": "EXPANDED require_variables secrets variables",
     "Task": "build",
     "ToolCall": "decision",
-    "Workflow": "conduct pattern spec spec_type traits validated",
+    "Workflow": "execute pattern spec spec_type traits validated",
 }
 _PROTOCOLS = ("__init__", "__call__", "__await__", "__enter__", "__aenter__")
 _FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef

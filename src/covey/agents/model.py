@@ -235,7 +235,7 @@ class ModelAgent(Generic[ResultT_co]):
         if role is not None:
             team = {name: services.agent(member).description for name, member in role.items()}
         else:
-            team = self.colleagues(services) if len(tools) < len(given) else {}
+            team = self.delegates_in(services) if len(tools) < len(given) else {}
         return [*tools, delegate.delegate_among(team)] if team else tools
 
     def _own_version(self, tool: Tool) -> Tool | None:
@@ -245,7 +245,7 @@ class ModelAgent(Generic[ResultT_co]):
             return narrowed if (narrowed := tool.among(self.skill_names)).skills else None
         return tool
 
-    def colleagues(self, services: Services) -> dict[str, str]:
+    def delegates_in(self, services: Services) -> dict[str, str]:
         """The agent's delegates, with their descriptions. It must name itself to be among them."""
         wanted = ["*"] if self.team is None else self.team
         team: dict[str, str] = {}

@@ -58,7 +58,7 @@ def batch(
     from covey.cli.invocation import Invocation
     from covey.execution.run_state import RunState
     from covey.runtime.batch import agent as batch
-    from covey.runtime.batch.child_runs import parent_order
+    from covey.runtime.batch.child_runs import parent_command
     from covey.runtime.batch.results import check_writable
     from covey.runtime.checks.preflight import preflight
 
@@ -73,7 +73,7 @@ def batch(
         name = invocation.agent_for(name)
         batch_options |= _file_format(invocation, options)
         given = _run_options({"agent": name, "key": key}, options)
-        command = parent_order(invocation.engine, batch.NAME, prompt, batch_options, given)
+        command = parent_command(invocation.engine, batch.NAME, prompt, batch_options, given)
         preflight(invocation.services, invocation.services.agent(name), command.terms)
         return finish_batch(invocation, command, RunState(command.first_events))
 
@@ -102,7 +102,7 @@ def evaluate(
     from covey.cli.batch_report import finish_evaluation
     from covey.cli.invocation import Invocation
     from covey.runtime.batch import evaluation
-    from covey.runtime.batch.child_runs import parent_order
+    from covey.runtime.batch.child_runs import parent_command
     from covey.runtime.commands import resume_command
     from covey.types.values import digest
 
@@ -116,7 +116,7 @@ def evaluate(
         default_terms = resume_command(engine, "", cast("Any", given_options(options))).terms
         read = plan.checked_cases(engine, batch_options, default_terms)
         plan = replace(plan, cases=digest(repr(read)))
-        command = parent_order(
+        command = parent_command(
             engine, evaluation.NAME, "", batch_options, _run_options(plan, options)
         )
         return finish_evaluation(invocation, command)

@@ -114,7 +114,7 @@ class Policy:
     ) -> tuple[Allow | Ask, Bounds]:
         tool, rules, place = call.tool, subject.rules, subject.place
         question = f"Let {call.agent} call {call.name}" + (f" on {place.relative}" if place else "")
-        if place and tool.has_effects and bounds.workspace.takes_a_person(place):
+        if place and tool.has_effects and bounds.workspace.needs_person(place):
             question += ", one of the project's own files?"
             return Ask("project files", "high", question=question, needs_person=True), bounds
         if tool.sandboxed and (gaps := await self._sandbox.gaps(bounds.workspace)):

@@ -89,7 +89,7 @@ class Workspace:
                 raise Refusal(f"{given} {reason}, so no tool may read or change it.", guard)
         return place
 
-    def takes_a_person(self, place: Place) -> bool:
+    def needs_person(self, place: Place) -> bool:
         """Whether this is one of the project's own files, and no rule spells its path out."""
         whole = len(place.relative.split("/"))
         if (depth := self.own_depth(place.relative)) is not None:

@@ -44,7 +44,7 @@ class Diagnostic:
         return f"{self.where}: {self.message}" if self.file else self.message
 
 
-def mistakes_of(text: str, severity: Severity = "error") -> Iterator[Diagnostic]:
+def diagnostics_of(text: str, severity: Severity = "error") -> Iterator[Diagnostic]:
     """Splits an error's text into diagnostics. A line with no location continues the previous."""
     for part in re.split(r'\n(?=[^\s":][^":\n]*:\d+: )', text):
         if found := _LOCATED.match(part):

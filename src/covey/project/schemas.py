@@ -21,7 +21,7 @@ from covey.types.values import Json
 from covey.workflows.catalogue import PATTERNS
 from covey.workflows.fan_in import STRATEGIES
 from covey.workflows.spec import Spec
-from covey.workflows.step import STEPS_OWN, Step
+from covey.workflows.step import STEP_KEYS, Step
 
 _TEXT, _NULL = {"type": "string"}, {"type": "null"}
 _REFERENCE = _TEXT | {"pattern": r"^[\w.]+:[\w.]+$"}
@@ -91,7 +91,7 @@ def _workflows() -> tuple[Json, Json]:
     specs = {name: pattern.spec_type for name, pattern in PATTERNS.items()}
     definitions = _definitions(WorkflowFile, Spec, Step, *specs.values())
     root, common = definitions.pop("WorkflowFile"), definitions["Spec"]["properties"]
-    own = {key: _ref(f"Variant/then/else/properties/{key}") for key in STEPS_OWN}
+    own = {key: _ref(f"Variant/then/else/properties/{key}") for key in STEP_KEYS}
     head: Json = {"pattern": {"enum": list(specs)}, "name": {"type": ["string", "null"]}}
     head = {key: value | {"description": MEANINGS[key]} for key, value in head.items()}
     for part in (root, *(definitions[spec.__name__] for spec in specs.values())):
@@ -109,7 +109,7 @@ def _workflows() -> tuple[Json, Json]:
         for name, spec in specs.items()
     ]
     definitions["Workflow"] = {"type": "object", "properties": head, "allOf": choices}
-    root["properties"]["orchestration"]["additionalProperties"] = _workflow_without(*STEPS_OWN)
+    root["properties"]["orchestration"]["additionalProperties"] = _workflow_without(*STEP_KEYS)
     for name, nested in (("Step", _workflow_without("weight")), ("Variant", _ref("Workflow"))):
         step = definitions[name]
         del step["required"]

@@ -11,7 +11,7 @@ from covey.types.schema import Place, invalid
 from covey.types.values import Json
 from covey.workflows.catalogue import PATTERNS, workflow_from
 from covey.workflows.spec import Shared, Spec
-from covey.workflows.step import STEPS_OWN, one_or_more
+from covey.workflows.step import STEP_KEYS, one_or_more
 from covey.workflows.workflow import Workflow
 
 # Blocks that are merged entry by entry: a workflow's own entries override the file's.
@@ -74,7 +74,7 @@ class _Blocks:
                 return value
             if not (isinstance(value.get("pattern"), str) and value["pattern"] in PATTERNS):
                 return self._below(value, outside)
-            own = {key: value[key] for key in STEPS_OWN if key in value}
+            own = {key: value[key] for key in STEP_KEYS if key in value}
             return own | self.added_to({k: v for k, v in value.items() if k not in own}, outside)
 
         below = {key: visit(keys[key]) for key in _WITH_STEPS if key in keys}

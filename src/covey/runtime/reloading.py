@@ -16,7 +16,7 @@ from covey.project.discovery import (
 from covey.project.importers.claude_settings import CLAUDE_SETTINGS
 from covey.project.importers.json_settings import JSON_SETTINGS
 from covey.project.load import Project, load_project
-from covey.project.problems import Problem, mistakes_of
+from covey.project.problems import Problem, diagnostics_of
 from covey.project.python import Importer
 from covey.runtime.checks.preflight import Checker
 from covey.runtime.registry import Registry
@@ -87,7 +87,7 @@ class Reloader:
         """Nothing is awaited in here, so no run sees a mixture of old and new."""
         registry, new = self._registry, self._registered(project)
         before, sources = dict(registry.agents), dict(registry.sources)
-        broken = {each.file for p in project.problems for each in mistakes_of(p.message)}
+        broken = {each.file for p in project.problems for each in diagnostics_of(p.message)}
         lost = {name for problem in project.problems for name in problem.names}
         kept = {
             name: agent

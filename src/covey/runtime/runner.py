@@ -40,7 +40,7 @@ from covey.types.limits import Retry
 from covey.types.messages import Message
 from covey.types.outcome import FINAL, Outcome
 from covey.types.task import Task
-from covey.workflows.reject_if import judged
+from covey.workflows.reject_if import apply_reject_if
 
 logger = logging.getLogger("covey")
 
@@ -400,7 +400,7 @@ class Runner:
         )
         terms = run.state.terms
         if outcome.status == "completed" and terms.reject_if and not terms.for_children:
-            return judged(outcome, terms.reject_if, task, top)
+            return apply_reject_if(outcome, terms.reject_if, task, top)
         return outcome
 
     async def _history(self, top: Frame, session: str) -> tuple[Message, ...]:

@@ -11,7 +11,7 @@ from covey.execution.protocols import traits_of
 from covey.execution.screening import shown_task
 from covey.execution.step_state import StepState
 from covey.journal.listing import Selection
-from covey.project.problems import mistakes_of
+from covey.project.problems import diagnostics_of
 from covey.reports import tree
 from covey.runtime.batch import evaluation
 from covey.runtime.inventory import list_agents
@@ -135,7 +135,9 @@ async def agents(service: Service) -> list[Json]:
 
 
 def project(service: Service) -> Json:
-    problems = [m for each in service.services.registry.problems for m in mistakes_of(each.message)]
+    problems = [
+        m for each in service.services.registry.problems for m in diagnostics_of(each.message)
+    ]
     return {
         "name": service.engine.config.folder.name,
         "problems": [*map(asdict, problems)],

@@ -17,7 +17,7 @@ from covey.workflows.scope import Scope
 from covey.workflows.workflow import RESULTS, Workflow
 
 
-def judged(outcome: Outcome, condition: str, task: Task, top: Frame) -> Outcome:
+def apply_reject_if(outcome: Outcome, condition: str, task: Task, top: Frame) -> Outcome:
     """Apply `condition`. If evaluating it fails, so does the run, and a resume can correct it."""
     root = top.run.state.root
     assert root is not None

@@ -18,7 +18,7 @@ Timeout = Annotated[
 ]
 
 
-STEPS_OWN = ("prompt", "input", "receives", "weight")
+STEP_KEYS = ("prompt", "input", "receives", "weight")
 
 
 def one_or_more(given: Any) -> Any:
@@ -73,7 +73,7 @@ class Step(Assignment):
         elif "pattern" in given:
             from covey.workflows.catalogue import workflow_from  # Avoids an import cycle.
 
-            own = {key: given[key] for key in STEPS_OWN if key in given}
+            own = {key: given[key] for key in STEP_KEYS if key in given}
             rest = {key: value for key, value in given.items() if key not in own}
             given = own | {"agent": workflow_from(None, rest)}
         elif "agent" not in given and "name" in given:

@@ -67,7 +67,7 @@ class Workflow(ABC, Generic[S]):
         )
 
     @abstractmethod
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         """Run the steps, and return the pattern's result."""
 
     async def run(self, task: Task, ctx: Context) -> Json:
@@ -113,7 +113,7 @@ class Workflow(ABC, Generic[S]):
 
     async def _result(self, flow: Flow) -> Json:
         try:
-            last = await self.conduct(flow)
+            last = await self.execute(flow)
             return last if self.spec.result is None else flow.own.get(self.spec.result, SKIPPED)
         except StepError:  # This error has already been through the fallbacks.
             raise

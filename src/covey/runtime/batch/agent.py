@@ -14,7 +14,7 @@ from covey.execution.run_state import RunState
 from covey.journal.listing import Selection
 from covey.journal.reading import Ends
 from covey.journal.store import Store
-from covey.runtime.batch.child_runs import Child, ChildRuns, asynchronous, parent_order
+from covey.runtime.batch.child_runs import Child, ChildRuns, asynchronous, parent_command
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput, Item, streamed
 from covey.runtime.batch.partitioner import Partitioner, Placed
@@ -53,7 +53,7 @@ def stream_command(
     if wrong := options.keys() & {"input", "files", "session"}:
         raise ConfigError(f"a batch takes no {min(wrong)}=")
     batch_options = {"concurrency": concurrency}
-    command = parent_order(
+    command = parent_command(
         engine, NAME, prompt, batch_options, options | {"input": {"agent": agent, "key": key}}
     )
     preflight(engine.services, engine.services.agent(agent), command.terms)

@@ -29,13 +29,13 @@ class Case(Options):
         return "expected" in self.model_fields_set
 
 
-def read_cases(path: Path, *, schema: Json, most_bytes: int, format: FileFormat) -> list[Case]:
+def read_cases(path: Path, *, schema: Json, max_bytes: int, format: FileFormat) -> list[Case]:
     """`schema` types the columns of a table that make up the input."""
     cases: dict[str, Case] = {}
     is_table = path.suffix.lower() in _TABLES
     hints = sorted(Case.known_keys()) if is_table else []
     rows = read_rows(
-        path, path.name, schema=schema, expected=hints, most_bytes=most_bytes, format=format
+        path, path.name, schema=schema, expected=hints, max_bytes=max_bytes, format=format
     )
     for row in rows:
         where = f"{path.name}:{row.line}"

@@ -28,7 +28,7 @@ T_contra = TypeVar("T_contra", contravariant=True)
 DEFAULT_CONCURRENCY = 8
 
 
-def parent_order(
+def parent_command(
     engine: Engine, agent: str, prompt: str, parent_options: Mapping[str, Any], options: RunOptions
 ) -> RunCommand:
     """The command that starts a batch or an evaluation. A resume may change `parent_options`."""

@@ -67,7 +67,7 @@ class EvaluationPlan:
         schemas = (traits_of(services.agent(agent)).input_schema for agent in self.agents)
         max_bytes = engine.config.settings.limits.input_bytes
         path, schema = Path(options["file"]), next(filter(None, schemas), None)
-        cases = read_cases(path, schema=schema, most_bytes=max_bytes, format=FileFormat.of(options))
+        cases = read_cases(path, schema=schema, max_bytes=max_bytes, format=FileFormat.of(options))
         for case in () if self.expect or self.judge else cases:
             if not (case.has_expected or case.expect or "status" in case.model_fields_set):
                 raise ConfigError(

@@ -66,7 +66,7 @@ class BatchInput:
             path.name,
             schema=_input_schema(self._engine, agent),
             expected=[column] if column else [],
-            most_bytes=config.settings.limits.input_bytes,
+            max_bytes=config.settings.limits.input_bytes,
             format=format,
         )
         for self.size, row in enumerate(rows, 1):

@@ -40,7 +40,7 @@ def read_rows(
     *,
     schema: Json = None,
     expected: Sequence[str] = (),
-    most_bytes: int,
+    max_bytes: int,
     format: FileFormat = _UNDECLARED,
 ) -> Iterator[Row]:
     """The rows of a file, for which `name` stands in errors.
@@ -59,8 +59,8 @@ def read_rows(
                     f"{name}: a workbook or an archive, not text. Save the sheet as CSV UTF-8."
                 )
             with open_decoded(file, format.encoding) as text:
-                lines = _lines(text, name, most_bytes)
-                for row in _rows(path, name, lines, schema, expected, most_bytes, format):
+                lines = _lines(text, name, max_bytes)
+                for row in _rows(path, name, lines, schema, expected, max_bytes, format):
                     yield row
     except OSError as error:
         raise ConfigError(f"{name}: cannot read this file: {error.strerror}") from None

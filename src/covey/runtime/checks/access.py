@@ -9,7 +9,7 @@ from covey.agents.model import ModelAgent
 from covey.execution.tool import Tool
 from covey.guard.grants.aps import LOCAL
 from covey.guard.grants.guardian import HEURISTIC, PERSON, REQUEST_ACCESS
-from covey.project.problems import Diagnostic, Severity, mistakes_of
+from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
 from covey.runtime.checks.preflight import CheckContext
 from covey.runtime.services import RuntimeServices
@@ -29,7 +29,7 @@ async def chain_mistakes(
             await trust.configured(agent)
         except ConfigError as error:
             where = settings.at("guardian", "aps", "chains", agent)
-            found += mistakes_of(
+            found += diagnostics_of(
                 f"{where}: the chain of {agent} gives it nothing: {error}", severity
             )
     return found
@@ -43,7 +43,7 @@ def judge_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diag
     for place, judge in [((), guardian.judge), *own]:
         if judge is not None and judge not in known | broken:
             where = settings.at("guardian", *place, "judge")
-            yield from mistakes_of(f"{where}: {unknown('judge', judge, known)}")
+            yield from diagnostics_of(f"{where}: {unknown('judge', judge, known)}")
 
 
 def board_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diagnostic]:
@@ -53,7 +53,7 @@ def board_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diag
             for agent in getattr(board, key) or ():
                 if "*" not in agent and services.registry.find(agent) is None:
                     where = settings.at("blackboards", name, key, agent)
-                    yield from mistakes_of(
+                    yield from diagnostics_of(
                         f"{where}: {services.registry.unknown_agent(agent)}", "warning"
                     )
 
@@ -66,7 +66,7 @@ def route_mistakes(services: RuntimeServices, settings: Source) -> Iterator[Diag
             if adapter is not None:
                 services.registry.adapters.require(adapter)
         except ConfigError as error:
-            yield from mistakes_of(f"{settings.at(*place)}: {error}")
+            yield from diagnostics_of(f"{settings.at(*place)}: {error}")
 
 
 def declaration_mistakes(

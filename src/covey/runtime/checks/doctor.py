@@ -38,11 +38,11 @@ class Finding:
 async def examine(folder: Path) -> list[Finding]:
     versions = f"{__version__}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     async with inspecting(folder, needs_keys=True) as inspection:
-        found = await vitals(inspection.services, thorough=True)
+        found = await health_findings(inspection.services, thorough=True)
         return [Finding("covey", "ok", versions), *_project(inspection), *found]
 
 
-async def vitals(services: RuntimeServices, *, thorough: bool = False) -> list[Finding]:
+async def health_findings(services: RuntimeServices, *, thorough: bool = False) -> list[Finding]:
     """Only a `thorough` check reads the whole journal, which would delay active runs."""
     listings = await asyncio.gather(*(tools_of(services, name) for name in services.mcp.names))
     return [

@@ -12,7 +12,7 @@ from covey.agents.model import ModelAgent
 from covey.execution.middleware.budget import require_price
 from covey.execution.protocols import Agent, traits_of
 from covey.execution.tool import Arguments, Tool
-from covey.project.problems import Diagnostic, Severity, mistakes_of
+from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.skills import broken_name
 from covey.project.source import Source
 from covey.runtime.checks.rules import Entry, own_entries
@@ -143,7 +143,7 @@ class Checker:
     def missing(self, context: CheckContext, what: str, name: str) -> Iterator[Diagnostic]:
         error = str(self.services.registry.missing(what, name))
         if self.services.registry.is_broken(name):
-            yield from mistakes_of(error)
+            yield from diagnostics_of(error)
         else:
             yield context.unknown(what, name, error)
 
@@ -200,7 +200,7 @@ class Checker:
         project = self.services.config.project
         if project and project.settings and project.overrides.get("policy") is None:
             where = project.settings.mention(entry.text, [entry.verdict])
-            return next(mistakes_of(f"{where}: {message}", severity))
+            return next(diagnostics_of(f"{where}: {message}", severity))
         return Diagnostic(None, None, severity, message)
 
     def _noted(self, mistake: Diagnostic) -> Diagnostic:
@@ -244,7 +244,7 @@ class Checker:
                 yield self._noted(context.mistake(entry.text, message, [entry.verdict], severity))
         if isinstance(agent, ModelAgent):
             for warning in context.source.warnings if context.source else ():
-                yield from map(self._omission, mistakes_of(warning))
+                yield from map(self._omission, diagnostics_of(warning))
             yield from self.tools(context, agent)
             yield from self.skills(context, agent)
             yield from self.access(context, agent)

@@ -19,7 +19,7 @@ from covey.guard.workspace import Workspace
 from covey.models.catalogue import successor
 from covey.models.providers import Provider, resolve
 from covey.project.load import salvage_project
-from covey.project.problems import Diagnostic, Severity, mistakes_of
+from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
 from covey.runtime.checks import access as access_checks
 from covey.runtime.checks import claude_files as guard_checks
@@ -97,8 +97,12 @@ class Inspection(Checker):
 
     def findings(self) -> list[Diagnostic]:
         """Every diagnostic, without duplicates, sorted by file and line."""
-        found = [each for p in self.services.registry.problems for each in mistakes_of(p.message)]
-        found += [each for text in self._settings.warnings for each in mistakes_of(text, "warning")]
+        found = [
+            each for p in self.services.registry.problems for each in diagnostics_of(p.message)
+        ]
+        found += [
+            each for text in self._settings.warnings for each in diagnostics_of(text, "warning")
+        ]
         for name in self._settings.value["model"]:
             if verdict := self._verdict(name):
                 found.append(self._in_settings(name, "model", *verdict))
@@ -140,7 +144,7 @@ class Inspection(Checker):
         for text in guard_checks.idle_guards(
             registry, tools, servers, unreachable, self.services.config.folder
         ):
-            yield from mistakes_of(text, "warning")
+            yield from diagnostics_of(text, "warning")
 
     def _rules_hiding_git(self) -> Iterator[Diagnostic]:
         config, registry = self.services.config, self.services.registry
@@ -149,7 +153,7 @@ class Inspection(Checker):
         workspace = Workspace(config.workspace, config.folder, rules=rules)
         for rule, warning in guard_checks.rules_hiding_git(workspace):
             if rule.where:
-                yield from mistakes_of(f"{rule.where}: {warning}", "warning")
+                yield from diagnostics_of(f"{rule.where}: {warning}", "warning")
             elif rule.agent:
                 agent, source = self.services.agents[rule.agent], registry.sources.get(rule.agent)
                 context = CheckContext(agent, source, capped=False)
@@ -280,7 +284,7 @@ class Inspection(Checker):
             return Diagnostic(None, None, severity, message)
         if file := settings.value["elsewhere"].get((key, word)):
             return Diagnostic(file, None, severity, message)
-        return next(mistakes_of(f"{settings.mention(word, [key])}: {message}", severity))
+        return next(diagnostics_of(f"{settings.mention(word, [key])}: {message}", severity))
 
 
 def _uncatalogued(provider: Provider, name: str) -> Verdict | None:

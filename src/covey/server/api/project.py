@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from covey.runtime.checks.doctor import vitals
+from covey.runtime.checks.doctor import health_findings
 from covey.runtime.inventory import list_tools
 from covey.runtime.pool_use import PoolUse
 from covey.server import views
@@ -47,7 +47,7 @@ async def list_pools(service: ServiceDep) -> list[PoolUse]:
 @router.get("/health", response_model=list[shapes.Finding])
 async def get_health(service: ServiceDep) -> Any:
     """The journal, the sandbox, models, MCP servers and foreign agents. No model is called."""
-    return [*map(asdict, await vitals(service.services))]
+    return [*map(asdict, await health_findings(service.services))]
 
 
 @router.get("/spend", response_model=list[shapes.Spend])

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from covey.journal.listing import Selection
-from covey.runtime.checks.doctor import vitals
+from covey.runtime.checks.doctor import health_findings
 from covey.runtime.inventory import list_tools
 from covey.server import views
 from covey.server.api.runs import Offset
@@ -45,7 +45,9 @@ async def pools_page(page: PageDep, service: ServiceDep) -> Response:
 
 @router.get("/health")
 async def health_page(page: PageDep, service: ServiceDep) -> Response:
-    return await page.render("project/health.html", findings=await vitals(service.services))
+    return await page.render(
+        "project/health.html", findings=await health_findings(service.services)
+    )
 
 
 @router.get("/blackboards")

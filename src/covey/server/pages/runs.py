@@ -105,7 +105,7 @@ async def run_page(
         message_count=len(opened.state.messages),
         cards=asked,
         may_keep=partial(_may_keep, caller, opened.state),
-        most_approvals=MAX_OPEN,
+        max_approvals=MAX_OPEN,
         **shown,
     )
 

@@ -52,7 +52,7 @@ class Conditional(Workflow[ConditionalSpec]):
     pattern = "conditional"
     spec_type = ConditionalSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         first = await flow.step(self.spec.initial) if self.spec.initial else SKIPPED
         last = await flow.sequence(self._route(flow))
         return first if last is SKIPPED else last

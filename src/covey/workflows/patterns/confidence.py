@@ -55,7 +55,7 @@ class ConfidenceFilter(Workflow[ConfidenceSpec]):
     pattern = "confidence_filter"
     spec_type = ConfidenceSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         spec, start = self.spec, flow.branch()
         findings = _merged(await self._by_source(flow), spec.key, spec.aggregation)
         if rescorer := spec.rescorer:

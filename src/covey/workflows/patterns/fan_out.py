@@ -56,7 +56,7 @@ class FanOut(Workflow[FanOutSpec]):
     pattern = "fan_out"
     spec_type = FanOutSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         spec = self.spec
         flow.frame.distributes = spec.spread
         parts = {step.name: part(step) for step in spec.agents}

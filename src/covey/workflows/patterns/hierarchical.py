@@ -82,7 +82,7 @@ class Hierarchical(Workflow[HierarchicalSpec]):
     pattern = "hierarchical"
     spec_type = HierarchicalSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         flow.frame.hierarchy = _Roles(self.spec)
         return await flow.step(self.spec.supervisor)
 

@@ -29,7 +29,7 @@ class Loop(Workflow[LoopSpec]):
     pattern = "loop"
     spec_type = LoopSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         spec = self.spec
         for round in range(1, spec.max_rounds + 1):
             name = f"round-{round}"

@@ -64,7 +64,7 @@ class Parallel(Workflow[ParallelSpec]):
     pattern = "parallel"
     spec_type = ParallelSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         spec = self.spec
         parts = {
             name: partial(Flow.stage, name=name, body=branch.execute, assignment=branch)

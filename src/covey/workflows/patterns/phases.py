@@ -60,7 +60,7 @@ class Phases(Workflow[PhasesSpec]):
     pattern = "phases"
     spec_type = PhasesSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         results: dict[str, Json] = {}
         for phase in self.spec.phases:
             gate = f"{phase.name}.gate"

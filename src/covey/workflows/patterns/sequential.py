@@ -20,5 +20,5 @@ class Sequential(Workflow[SequentialSpec]):
     pattern = "sequential"
     spec_type = SequentialSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         return await flow.sequence(self.spec.agents)

@@ -50,7 +50,7 @@ class Split(Workflow[SplitSpec]):
     pattern = "split"
     spec_type = SplitSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         spec, ctx = self.spec, flow.ctx
         started = flow.frame.run.state.started
         default_key = ctx.user or started.forked_from or ctx.run

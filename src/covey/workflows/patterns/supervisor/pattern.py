@@ -24,7 +24,7 @@ class Supervisor(Workflow[SupervisorSpec]):
     pattern = "supervisor"
     spec_type = SupervisorSpec
 
-    async def conduct(self, flow: Flow) -> Json:
+    async def execute(self, flow: Flow) -> Json:
         task = flow.task
         if not (task.prompt.strip() or task.input is not None or task.files or task.context):
             raise CoveyError(f'"{self.name}" needs a task. Give it a prompt.', kind="input")

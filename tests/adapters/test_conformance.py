@@ -86,7 +86,7 @@ class Careless(Toys):
     ],
 )
 def test_the_suite_catches_a_careless_adapter(test, monkeypatch):
-    monkeypatch.setattr(conformance, "PATIENCE", 0.5)
+    monkeypatch.setattr(conformance, "TIMEOUT", 0.5)
     suite = TestAThirdPartysAdapter()
     suite.adapter = Careless
 
@@ -121,7 +121,7 @@ def test_the_suite_catches_work_that_goes_on_after_a_cancel(monkeypatch):
         async def run(self, target, job):
             return await asyncio.shield(super().run(target, job))
 
-    monkeypatch.setattr(conformance, "PATIENCE", 4)
+    monkeypatch.setattr(conformance, "TIMEOUT", 4)
     suite = TestAThirdPartysAdapter()
     suite.adapter = Stubborn
 

@@ -65,9 +65,10 @@ async def test_certificates_and_an_api_key_reach_the_server(cluster, temporal, t
         engine |= {"tls": tls | {"cert": "client.pem", "key": "client.key"}, "api_key_env": "KEY"}
         client = cluster.client(echo, engine=engine, env={"KEY": "marker-key"})
         outcome = await client.run("echo", "marker-key")
+        shown = await client.events(outcome.run)
         for each in relays:
             each.cancel()
         await asyncio.gather(*relays)
 
-    assert outcome.result == "[redacted]"
+    assert (outcome.result, shown[-1].outcome.result) == ("marker-key", "[redacted]")
     assert HuffmanEncoder(REQUEST_CODES, REQUEST_CODES_LENGTH).encode(b"Bearer marker-key") in heard

@@ -22,7 +22,7 @@ FOR_RESULTS = 0.25
 FOR_RECENT = 0.3
 # Estimates run high, so a request is refused without sending only if it is this far over.
 CLEARLY_OVER = 1.6
-ROOM = "room"
+INPUT_BUDGET = "room"
 # Tools' images are dropped several at a time, since each drop invalidates the prompt cache.
 MAX_IMAGES, KEPT_IMAGES = 10, 3
 MAX_IMAGE_BYTES = 12 * MB
@@ -35,13 +35,15 @@ class Transcript:
         self._base = base
         self._task = task
         self.excerpts = Excerpts()
-        self._room: int | None = None
+        self._input_budget: int | None = None
         if window := model.context:
             self._set_room(window - min(base.max_output or model.max_output or window, window // 4))
-        elif room := (frame.state.notes or {}).get(ROOM):  # Such as in a replay, with no model.
+        elif room := (frame.state.notes or {}).get(
+            INPUT_BUDGET
+        ):  # Such as in a replay, with no model.
             self._set_room(room)
-        self._first_room = self._room
-        self._messages = [*task.history, self._opening()]
+        self._first_room = self._input_budget
+        self._messages = [*task.history, self._first_message()]
         self._task_at = len(task.history)
         self._summary = ""
         self._call_ids = {call.id for message in task.history for call in message.calls}
@@ -53,7 +55,7 @@ class Transcript:
     def request(self, tools: tuple[ToolSpec, ...], *, answer_now: bool) -> Request:
         if self._first_room and (self.excerpts.any or self._summary):
             # From here on, the requests depend on this number.
-            self._frame.note(ROOM, self._first_room)
+            self._frame.note(INPUT_BUDGET, self._first_room)
         return replace(
             self._base,
             messages=tuple(self._messages),
@@ -125,7 +127,7 @@ class Transcript:
 
     async def shrink_after(self, overflow: StepError, request: Request, turn: int) -> None:
         """The provider found the request too long, whatever was estimated or configured."""
-        self._set_room(int(min(self._room or request.tokens, request.tokens) * 0.6))
+        self._set_room(int(min(self._input_budget or request.tokens, request.tokens) * 0.6))
         size = self._counted
         await self._compact(f"shrink-{turn}")
         if self._counted >= size:
@@ -136,7 +138,7 @@ class Transcript:
         messages, start = self._messages, self._task_at + 1
         keep = self._recent(start)
         old = [*messages[: start - 1], *messages[start:keep]]
-        first = self._opening()
+        first = self._first_message()
         recorded = self._frame.state.children
         if name in recorded or old:
             earlier = [Message("user", self._summary)] if self._summary else []
@@ -146,7 +148,7 @@ class Transcript:
                 first,
                 [*earlier, *old],
                 kept=len(messages) - keep,
-                room=self._bytes(0.5) or MAX_BYTES,
+                capacity=self._bytes(0.5) or MAX_BYTES,
             )
             keep = len(messages) - kept
         if self._summary:
@@ -160,14 +162,16 @@ class Transcript:
 
     def _recent(self, start: int) -> int:
         """Where the rounds to keep begin: always at a reply, so no call loses its result."""
-        left = (self._room or 0) * FOR_RECENT
+        left = (self._input_budget or 0) * FOR_RECENT
         keep = len(self._messages)
         for place in range(len(self._messages) - 1, start - 1, -1):
             message = self._messages[place]
             left -= message.tokens
             if message.role == "assistant":
                 # The latest round stays if its results, which can be cut, are what is too long.
-                latest = keep == len(self._messages) and message.tokens < (self._room or 0) / 4
+                latest = (
+                    keep == len(self._messages) and message.tokens < (self._input_budget or 0) / 4
+                )
                 if left < 0 and not latest:
                     break
                 keep = place
@@ -183,16 +187,20 @@ class Transcript:
         self._counted += message.tokens
         self._measured += message.tokens
 
-    def _opening(self) -> Message:
+    def _first_message(self) -> Message:
         return first_message(self._task, self.excerpts, self._bytes(FOR_TASK))
 
     def _set_room(self, tokens: int) -> None:
-        self._room = tokens
+        self._input_budget = tokens
         page = self._bytes(FOR_RESULTS) or 0
         self.excerpts.page_bytes = max(MIN_BYTES, min(MAX_BYTES, page))
 
     def _bytes(self, share: float) -> int | None:
-        return None if self._room is None else max(1, int(self._room * share * BYTES_PER_TOKEN))
+        return (
+            None
+            if self._input_budget is None
+            else max(1, int(self._input_budget * share * BYTES_PER_TOKEN))
+        )
 
     def _tokens(self, tools: tuple[ToolSpec, ...]) -> int:
         if self._prefix is None or self._prefix[0] is not tools:
@@ -200,7 +208,7 @@ class Transcript:
         return max(self._prefix[1] + self._counted, self._measured)
 
     def _over(self, share: float, tools: tuple[ToolSpec, ...]) -> bool:
-        return self._room is not None and self._tokens(tools) > self._room * share
+        return self._input_budget is not None and self._tokens(tools) > self._input_budget * share
 
     def _nothing_fits(self, detail: str) -> CoveyError:
         return CoveyError(

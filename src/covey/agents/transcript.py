@@ -37,12 +37,14 @@ class Transcript:
         self.excerpts = Excerpts()
         self._input_budget: int | None = None
         if window := model.context:
-            self._set_room(window - min(base.max_output or model.max_output or window, window // 4))
-        elif room := (frame.state.notes or {}).get(
+            self._set_input_budget(
+                window - min(base.max_output or model.max_output or window, window // 4)
+            )
+        elif tokens := (frame.state.notes or {}).get(
             INPUT_BUDGET
         ):  # Such as in a replay, with no model.
-            self._set_room(room)
-        self._first_room = self._input_budget
+            self._set_input_budget(tokens)
+        self._first_input_budget = self._input_budget
         self._messages = [*task.history, self._first_message()]
         self._task_at = len(task.history)
         self._summary = ""
@@ -53,9 +55,9 @@ class Transcript:
         self._prefix: tuple[Sequence[ToolSpec], int] | None = None
 
     def request(self, tools: tuple[ToolSpec, ...], *, answer_now: bool) -> Request:
-        if self._first_room and (self.excerpts.any or self._summary):
+        if self._first_input_budget and (self.excerpts.any or self._summary):
             # From here on, the requests depend on this number.
-            self._frame.note(INPUT_BUDGET, self._first_room)
+            self._frame.note(INPUT_BUDGET, self._first_input_budget)
         return replace(
             self._base,
             messages=tuple(self._messages),
@@ -127,7 +129,7 @@ class Transcript:
 
     async def shrink_after(self, overflow: StepError, request: Request, turn: int) -> None:
         """The provider found the request too long, whatever was estimated or configured."""
-        self._set_room(int(min(self._input_budget or request.tokens, request.tokens) * 0.6))
+        self._set_input_budget(int(min(self._input_budget or request.tokens, request.tokens) * 0.6))
         size = self._counted
         await self._compact(f"shrink-{turn}")
         if self._counted >= size:
@@ -190,7 +192,7 @@ class Transcript:
     def _first_message(self) -> Message:
         return first_message(self._task, self.excerpts, self._bytes(FOR_TASK))
 
-    def _set_room(self, tokens: int) -> None:
+    def _set_input_budget(self, tokens: int) -> None:
         self._input_budget = tokens
         page = self._bytes(FOR_RESULTS) or 0
         self.excerpts.page_bytes = max(MIN_BYTES, min(MAX_BYTES, page))

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import sys
@@ -68,6 +69,11 @@ async def runtime(journal):
     yield make
     for each in made:
         await each.aclose()
+
+
+def pytest_collection_finish():
+    """Otherwise each full garbage collection walks every module and every collected test."""
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -255,22 +255,6 @@ def test_random_values_come_back_whole_and_damage_is_a_config_error(tmp_path, pa
             parse(text[:cut] + random_text(chance) + text[cut + 1 :], "file")
 
 
-def test_plain_lines_mean_what_the_yaml_parser_makes_of_them():
-    def read(text):
-        try:
-            source = parse_yaml(text, "file")
-        except ConfigError:
-            return None
-        return source.value, source.at("b")
-
-    pieces = [*"ab" * 4, *" ,[]#:'\"&*!-.1é\t", "true", "Null", "no", "e5", "[a, b]"]
-    for seed in range(1000):
-        chance = random.Random(seed)
-        keys = chance.choices(["a", "b", "c-d", "True"], k=chance.randint(1, 2))
-        text = "".join(f"{key}: {random_text(chance, pieces)}\n" for key in keys)
-        assert read(text) == read(f"{text}\n"), seed  # A blank line takes the parser.
-
-
 def test_random_dotenv_files_come_back_whole(tmp_path):
     for seed in range(200):
         chance = random.Random(seed)

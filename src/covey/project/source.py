@@ -34,11 +34,6 @@ MAX_NODES = 1_000_000
 CHARACTERS_PER_NODE = 64
 MAX_REPAIRS = 20
 
-_WORD = r"(?!(?i:true|false|null)\b)[A-Za-z][A-Za-z0-9_./-]{0,99}"
-_PLAIN_ENTRY = re.compile(
-    rf"(?P<key>{_WORD}): (?:(?P<text>(?={_WORD})[ -\"$-9;-~]*[!\"$-9;-~])"  # Neither # nor :.
-    rf"|\[(?P<words>{_WORD}(?:, ?{_WORD}){{0,99}})\])"
-)
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])")
@@ -191,23 +186,6 @@ class Source:
 
 def parse_yaml(text: str, name: str, first_line: int = 1, *, is_data: bool = False) -> Source:
     """`is_data` is for a file of input, in which no setting's type says what `0x10` means."""
-    if value := _plain_mapping(text):
-        return Source(name, value, cache(lambda: _parsed(text, name, 1).tree()), first_line)
-    return _parsed(text, name, first_line, is_data=is_data)
-
-
-def _plain_mapping(text: str) -> Json:
-    """Most frontmatter is only lines of `key: words`, which the parser takes far longer over."""
-    found = [_PLAIN_ENTRY.fullmatch(line) for line in text.removesuffix("\n").split("\n")]
-    value = {
-        each["key"]: each["text"] or [word.strip() for word in each["words"].split(",")]
-        for each in found
-        if each
-    }
-    return value if len(value) == len(found) else None
-
-
-def _parsed(text: str, name: str, first_line: int, *, is_data: bool = False) -> Source:
     from ruamel.yaml.composer import MaxDepthExceededError
     from ruamel.yaml.error import YAMLError
 

@@ -122,6 +122,12 @@ def test_quoted_line_breaks_and_long_cells(read):
     ]
 
 
+def test_spaces_and_quotations_typed_by_hand(read):
+    assert values(read('a,b,c\n "1\n2" , 3,"Hi" she said\n')) == [
+        {"a": "1\n2", "b": " 3", "c": '"Hi" she said'}
+    ]
+
+
 def test_a_last_row_of_totals_is_not_run(read):
     rows = read("name,amount\nTotal,5\nBo,2\nTotal,7\n")
     assert [bool(row.problem) for row in rows] == [False, False, True]
@@ -285,6 +291,8 @@ def test_lists(read):
         ("a.csv", "a,b\nx,y,z\nu,v,w\n", ":2: more cells"),
         ("a.csv", 'a,b\n1,"2\n3,4\n', ":2: a cell opens with a double quote"),
         ("a.csv", 'a,b\n1,"2\n3,"4"\n', ":2: a cell opens with a double quote"),
+        ("a.csv", 'a,b\n"1\n2","3\n4\n', ":3: a cell opens with a double quote"),
+        ("a.csv", 'a,b\n1,"2,3" ""\n', ":2: a cell opens with a double quote"),
         ("a.csv", 'a,"b\n1,2\n', ":1: a cell opens with a double quote"),
         ("a.csv", 'a,b\n1,"say \\"hi\\""\n', ":2: a cell opens with a double quote"),
         ("a.csv", "Who,,Sum\nid,name,sum\n1,Bo,2\n", ":1: some columns have no header"),

@@ -1,10 +1,12 @@
 """Splits lines into cells, and finds a table's separator and header."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 
 from covey.types.errors import ConfigError
@@ -15,16 +17,17 @@ Line = tuple[int, str]
 
 # The least likely to be part of a cell comes first, and wins a tie.
 SEPARATORS = "\t;|,"
-# No line holds this inside it, so each line is one cell.
-ONE_COLUMN = "\n"
+# Files with a NUL are rejected earlier, so this separator makes each line one cell.
+ONE_COLUMN = "\0"
 MAX_TITLE_ROWS = 20
 SAMPLE_LINES = 500
 SAMPLE_CHARACTERS = MB
 
-_DECLARED = re.compile(r'"?sep=(.)"?[\t;|, ]*\n?', re.IGNORECASE)
-_OPENING = re.compile(r' *"')
-_QUOTED = re.compile(r'(?:[^"]++|"")*+')
-_CLOSING = re.compile(r'" *')
+_DECLARED = re.compile(r'"?sep=([^"\n])"?[\t;|, ]*\n?', re.IGNORECASE)
+# A cell that starts with a quote. `rest` is any text between the closing quote and the separator.
+_QUOTED_CELL = (
+    r'(?<![^{separator}]) *"(?P<text>(?:[^"]++|"")*+)(?P<close>"?) *(?P<rest>[^{separator}]*)'
+)
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -251,51 +254,51 @@ def _names(header: TableRow, name: str, hints: Sequence[str]) -> list[str]:
 
 
 def _records(lines: Iterable[Line], separator: str, name: str, most: int) -> Iterator[TableRow]:
-    """The csv module is not used: its limit on a cell's size belongs to the whole process."""
-    lines = iter(lines)
-    apart = False
-    for number, text in lines:
-        if '"' in text:
-            cells = _split_quoted((number, text), lines, separator, name, most)
-        else:
-            cells = text.removesuffix("\n").split(separator)
-        blank = not any(map(str.strip, cells))
-        if not blank:
-            yield TableRow(number, cells, apart)
-        apart = blank
+    """The rows that are not blank, each with the number of its first line."""
+    # The csv module has one limit for the whole process, so the limit is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), most + 1))
+    quoted_cell = re.compile(_QUOTED_CELL.format(separator=re.escape(separator)))
+    row_line = quote_line = row_bytes = 0
 
-
-def _split_quoted(
-    first: Line, lines: Iterator[Line], separator: str, name: str, most: int
-) -> list[str]:
-    number, text = first[0], first[1].removesuffix("\n")
-    cells, at, size = [], 0, len(first[1].encode())
-    while at <= len(text):
-        if opening := _OPENING.match(text, at):
-            opened, parts, start = number, [], opening.end()
-            while (end := _end(_QUOTED, text, start)) == len(text):
-                parts.append(text[start:])
-                if (following := next(lines, None)) is None:
-                    raise _unclosed(name, opened)
-                number, text, start = following[0], following[1].removesuffix("\n"), 0
-                if (size := size + len(text.encode()) + 1) > most + 1:
-                    raise too_long(name, first[0], most, "Shorten it, or close its open quote.")
-            cell, after = "\n".join([*parts, text[start:end]]), _end(_CLOSING, text, end)
-            if after == len(text) or text[after] == separator:
-                cells.append(cell.replace('""', '"'))
-                at = after + 1
+    def standard_lines() -> Iterator[str]:
+        nonlocal row_line, quote_line, row_bytes
+        for number, line in lines:
+            text = line.removesuffix("\n")
+            starts_row = row_bytes == 0
+            row_bytes += len(text.encode()) + 1
+            if starts_row:
+                row_line = quote_line = number
+            elif row_bytes > most + 1:
+                raise too_long(name, row_line, most, "Shorten it, or close its open quote.")
+            elif (cell := quoted_cell.match(f'"{text}')) and cell["close"] and not cell["rest"]:
+                # The cell from the line above ends here, so any later error is on this line.
+                quote_line = number
+                yield f'{cell["text"]}"{requote(text[cell.end() - 1 :])}\n'
                 continue
-            if parts or separator in cell or cell.endswith("\\"):
-                raise _unclosed(name, opened)
-            # What is left is text that only starts with a quotation: "Hi," she said.
-        end = found if (found := text.find(separator, at)) >= 0 else len(text)
-        cells.append(text[at:end])
-        at = end + 1
-    return cells
+            yield f"{requote(text) if starts_row else text}\n"
+
+    def requote(text: str) -> str:
+        return quoted_cell.sub(partial(_standard_cell, separator), text) if '"' in text else text
+
+    apart = False
+    try:
+        for cells in csv.reader(standard_lines(), delimiter=separator, strict=True):
+            blank = not any(map(str.strip, cells))
+            if not blank:
+                yield TableRow(row_line, cells, apart)
+            apart, row_bytes = blank, 0
+    except csv.Error:
+        raise _unclosed(name, quote_line) from None
 
 
-def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
-    return found.end() if (found := pattern.match(text, start)) else start
+def _standard_cell(separator: str, cell: re.Match[str]) -> str:
+    """Rewrite two forms that people type and `csv` rejects: ` "padded" ` and `"Hi" she said`."""
+    text = cell["text"]
+    if not cell["rest"]:
+        return f'"{text}{cell["close"]}'
+    if separator in text or text.endswith("\\"):
+        return cell[0].lstrip(" ")  # The quotes are probably a mistake, which `csv` will reject.
+    return '"' + cell[0].replace('"', '""') + '"'
 
 
 def _unclosed(name: str, line: int) -> ConfigError:

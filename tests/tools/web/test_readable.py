@@ -41,6 +41,10 @@ PAGES = {
         "<ul><li hidden>no<li>d</ul>",
         "a\n\nbc\n\n- d",
     ),
+    "blocks inside hidden elements": (
+        "a<b hidden><p>no</p></b><ul hidden><pre>no</pre></ul><div hidden></body>no</div>b",
+        "ab",
+    ),
     "loose markup": (
         "<![if x]>1 < 2 <b title='a>b'>&#x41;&nbsp;10<sup>3</sup></i></b><?php ?> AT&T <a href='",
         "1 < 2 A 10^3 AT&T",

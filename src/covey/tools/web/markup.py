@@ -1,7 +1,12 @@
 """HTML as a stream of texts and properly nested tags, in time linear in its length.
 
-`html.parser` is not used: in Python 3.11.7 it takes seconds over 24 KB of unfinished tags,
-and it needs 500 MB for a tag of 2 MB.
+Pages are untrusted, and each of these parsers fails on some page:
+
+- `html.parser` (Python 3.11.7) takes seconds over 24 KB of unfinished tags, and needs 500 MB for
+  a tag of 2 MB.
+- selectolax 1.0 copies an unclosed `<b>`, with its attributes, into every later paragraph, as the
+  HTML standard requires. An 80 KB page takes 400 MB, and a limit on nesting does not help.
+- lxml 6.2 ends elements early, and so shows the text of `<b hidden><p>text</p></b>`.
 """
 
 import html

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 
 # In a file of settings, the values under these keys are data.
 DATA_KEYS = ("input", "default", "enum", "const")
-# The keys of these mappings are names that the user chose, so `input` there is no keyword.
-_BY_NAME = (
+# The keys of these mappings are names that the user chose, so `input` there is not a keyword.
+_USER_NAMED_MAPPINGS = (
     *("properties", "patternProperties", "dependentSchemas", "$defs", "definitions"),
     *("orchestration", "branches", "variants", "teams", "blackboards", "resources", "pools"),
     *("providers", "models", "tiers", "chains", "mcp_servers", "shares", "priorities", "trust"),
@@ -28,7 +28,7 @@ _PLAIN_NUMBER = re.compile(
 
 
 class AmbiguousValue(Exception):
-    """A value that is valid YAML, and would not arrive as it was written. Lines count from 0."""
+    """Valid YAML whose parsed value would differ from what was written. Lines count from 0."""
 
     def __init__(self, node: "Node", message: str) -> None:
         super().__init__(message)
@@ -36,7 +36,7 @@ class AmbiguousValue(Exception):
 
 
 def keep_as_written(root: "Node", *, is_data: bool) -> None:
-    """Tag as text each scalar that is no number, or raise `AmbiguousValue` where that is unclear.
+    """Tag scalars such as `0150` as text. Raises `AmbiguousValue` if the type is unclear.
 
     In a setting, `1_000` and `0x10` stay numbers, because the setting's type is checked.
     """
@@ -54,7 +54,9 @@ def keep_as_written(root: "Node", *, is_data: bool) -> None:
             for key, child in node.value[::-1]:
                 is_keyword = not (has_names or (has_routes and key.value == "default"))
                 keyword = key.value if is_keyword else None
-                pending.append((child, in_data or keyword in DATA_KEYS, keyword in _BY_NAME))
+                pending.append(
+                    (child, in_data or keyword in DATA_KEYS, keyword in _USER_NAMED_MAPPINGS)
+                )
         elif kind == "sequence":
             pending += [(child, in_data, False) for child in node.value[::-1]]
         elif node.tag in _NUMBER_TAGS:

@@ -40,29 +40,31 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])")
 
 
 class NotYaml(ConfigError):
-    """A fault of syntax, as opposed to a limit that was hit."""
+    """A syntax error, as opposed to an exceeded limit."""
 
 
 def read_text(
     path: Path,
     name: str,
-    most: int = MAX_FILE_BYTES,
+    max_bytes: int = MAX_FILE_BYTES,
     remedy: str = "Make it smaller.",
     encoding: str | None = None,
 ) -> str:
-    """A file's text with LF line ends. `name` stands for the file in errors."""
+    """A file's text with LF line ends. Errors call the file `name`."""
     try:
         with path.open("rb") as file:
-            data = file.read(most + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise ConfigError(f"{name}: cannot read this file: {error.strerror}") from None
-    return text_of(data, name, most, remedy, encoding)
+    return text_of(data, name, max_bytes, remedy, encoding)
 
 
-def text_of(data: bytes, name: str, most: int, remedy: str, encoding: str | None = None) -> str:
-    """`remedy` is for too much data. `encoding` is None where users have no way to name one."""
-    if len(data) > most:
-        size = f"{most:,} bytes" if most % MB else f"{most // MB} MB"
+def text_of(
+    data: bytes, name: str, max_bytes: int, remedy: str, encoding: str | None = None
+) -> str:
+    """`remedy` is the advice if `data` is too long. `encoding` is None if users cannot set it."""
+    if len(data) > max_bytes:
+        size = f"{max_bytes:,} bytes" if max_bytes % MB else f"{max_bytes // MB} MB"
         raise ConfigError(f"{name}: over the limit of {size}. {remedy}")
     try:
         text = decode_text(data, encoding)
@@ -74,7 +76,7 @@ def text_of(data: bytes, name: str, most: int, remedy: str, encoding: str | None
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A value from a file, or from within one."""
+    """A parsed file, or a value inside the file, that can report line numbers for errors."""
 
     name: str
     value: Json
@@ -86,59 +88,59 @@ class Source:
     lost: frozenset[str] = frozenset()
     """The words that `remainder` dropped."""
     respelt: Mapping[Place, str] = field(default_factory=dict)
-    """The keys that it corrected, as they are written."""
+    """The original spelling of each key that `remainder` corrected."""
     warnings: tuple[str, ...] = ()
-    """About what it holds that has no effect. Each starts with its file and line."""
+    """Warnings about settings that have no effect. Each starts with its file and line."""
     spellings: Mapping[str, str] = field(default_factory=dict)
-    """What is written for the names that were translated."""
+    """The file's own spelling of each name that was translated."""
 
     def within(self, key: str | int) -> "Source":
         return replace(self, value=self.value[key], path=(*self.path, key))
 
     def at(self, *place: str | int) -> str:
-        """`file:line` of the value at `place`, or of the nearest one around it."""
-        return self._located(self._find(place)[1])
+        """`file:line` of the value at `place`, or of its nearest existing parent."""
+        return self._location(self._find(place)[1])
 
     def mention(self, word: str, under: Collection[str] = ()) -> str:
-        """`file:line` of the first key or value that is `word`, or else that holds it.
+        """`file:line` of the first key or value that equals `word`, or else contains `word`.
 
-        One below a key of `under` comes before any other.
+        A match below one of the keys in `under` is preferred.
         """
         if self.code:
             written = re.search(rf"[\"'{{]{re.escape(word)}[\"'}}]|\b{re.escape(word)}=", self.code)
-            return self._located(self.code.count("\n", 0, written.start()) if written else 0)
+            return self._location(self.code.count("\n", 0, written.start()) if written else 0)
         word = self.spellings.get(word, word)
         node, line = self._find(())
-        # What a workflow takes from the top of its file is written outside it.
+        # A workflow inherits settings from the top level of its file, so search there too.
         blocks = [each for each in _entries(self.tree()) if self.path and each[0] != self.path[0]]
         for keys in (under, ()):
             near = [*_scalars(node, keys, set())] if node else []
-            if (found := _mention(near, word)) is not None:
-                return self._located(found)
+            if (found := _line_mentioning(near, word)) is not None:
+                return self._location(found)
             far = [
                 scalar
                 for key, _, block in blocks
                 for scalar in _scalars(block, () if key in keys else keys, set())
             ]
-            if (found := _mention(far, word)) is not None:
-                return self._located(found)
-        return self._located(line)
+            if (found := _line_mentioning(far, word)) is not None:
+                return self._location(found)
+        return self._location(line)
 
     def checked(self, validate: Callable[[Json], T]) -> T:
-        """`validate(value)`, with each of its complaints put at its line."""
+        """`validate(value)`, with a file and line on each validation error."""
         try:
             return validate(self.value)
         except ValidationError as error:
             found = sorted(problems(error), key=lambda each: self._find(each[0])[1])
-            lines = [self._complaint(place, message, place) for place, message in found]
+            lines = [self._error_line(place, message, place) for place, message in found]
             raise ConfigError("\n".join(dict.fromkeys(lines))) from None
 
     def remainder(
         self, validate: Callable[[Json], object], report: Callable[[str], object]
     ) -> "Source | None":
-        """What passes `validate` once each mistake is reported and taken out, if anything does.
+        """Report and remove each mistake, and return the valid rest, or None if there is none.
 
-        It is for finding more mistakes, and must never run: what was dropped may be a restriction.
+        Use the result only to find more mistakes. Never run it: a restriction may be missing.
         """
         rest = ErrorRecovery(self.value)
         for _ in range(MAX_REPAIRS):
@@ -154,22 +156,22 @@ class Source:
                 )
             for place, message in found:
                 if not rest.follows(place, message):
-                    report(self._complaint(place, message, rest.origin(place)))
+                    report(self._error_line(place, message, rest.origin(place)))
             if not rest.repair(found):
                 break
         return None
 
-    def _complaint(self, place: Place, message: str, origin: Place) -> str:
-        # An unknown key's message names it already.
-        shown = self._written(place[:-1] if message.startswith("unknown key") else place)
+    def _error_line(self, place: Place, message: str, origin: Place) -> str:
+        # The message for an unknown key already names the key.
+        shown = self._without_union_tags(place[:-1] if message.startswith("unknown key") else place)
         path = f"{dotted(shown)}: " if shown else ""
         return f"{self.at(*origin)}: {path}{plainer(message)}"
 
-    def _written(self, place: Place) -> Place:
+    def _without_union_tags(self, place: Place) -> Place:
         """`place` without the names that validation gives to the branches of a union."""
         return tuple(p for p in place if not (isinstance(p, str) and re.search(r"[\[(]|^str$", p)))
 
-    def _located(self, line: int) -> str:
+    def _location(self, line: int) -> str:
         return f"{self.name}:{line + self.first_line}"
 
     def _find(self, place: Place) -> tuple["Node | None", int]:
@@ -191,11 +193,11 @@ def parse_yaml(text: str, name: str, first_line: int = 1, *, is_data: bool = Fal
 
     yaml = _yaml()
     try:
-        if _plainly_too_many(text):
+        if _obviously_too_many_values(text):
             raise OverflowError
         node = yaml.compose(text)
         if node is not None:
-            _measure(node, {}, 0)
+            _expanded_size(node, {}, 0)
             keep_as_written(node, is_data=is_data)
         value = None if node is None else yaml.constructor.construct_document(node)
     except (MaxDepthExceededError, RecursionError):
@@ -248,7 +250,7 @@ def parse_json(text: str, name: str) -> Source:
     except json.JSONDecodeError as error:
         raise ConfigError(f"{name}:{error.lineno}: not valid JSON: {json_mistake(error)}") from None
     except ValueError as error:
-        problem, *written = error.args  # The hooks are not told where they are.
+        problem, *written = error.args  # The hooks are not given a line number.
         line = text.count("\n", 0, max(0, text.rfind(written[0]))) + 1 if written else 1
         raise ConfigError(f"{name}:{line}: not valid JSON: {problem}") from None
     except RecursionError:
@@ -277,7 +279,7 @@ def _too_deep(name: str) -> ConfigError:
     return ConfigError(f"{name}: nested deeper than the limit of {MAX_NESTING}. Flatten it.")
 
 
-def _plainly_too_many(text: str) -> bool:
+def _obviously_too_many_values(text: str) -> bool:
     """Parsing a million values takes most of a minute, and counting list items does not."""
     if len(text) < 2 * MAX_NODES:
         return False
@@ -299,7 +301,7 @@ def _constructor() -> Any:
     from ruamel.yaml.constructor import ConstructorError, SafeConstructor
 
     class JsonOnly(SafeConstructor):
-        """Dates stay the text that they were written as."""
+        """Builds only JSON values. Dates stay text."""
 
         def finite(self, node: "Node") -> Json:
             if not math.isfinite(value := self.construct_yaml_float(node)):
@@ -322,7 +324,7 @@ def _kind(node: Any) -> str:
 
 
 def _entries(node: "Node | None") -> Iterator[tuple[object, "Node", "Node"]]:
-    """Each child with its key, and the node whose line stands for it."""
+    """Each child with its key, and the node that gives the child's line number."""
     if node is not None and _kind(node) == "mapping":
         yield from ((key.value, key, child) for key, child in node.value)
     elif node is not None and _kind(node) == "sequence":
@@ -340,7 +342,7 @@ def _scalars(node: "Node", under: Collection[str], seen: set[int]) -> Iterator["
             yield from _scalars(child, () if str(key) in under else under, seen)
 
 
-def _mention(scalars: list["Node"], word: str) -> int | None:
+def _line_mentioning(scalars: list["Node"], word: str) -> int | None:
     text = re.escape(word)
     for pattern in (
         rf"\A\s*{text}\s*\Z",
@@ -355,10 +357,10 @@ def _mention(scalars: list["Node"], word: str) -> int | None:
     return None
 
 
-def _measure(node: "Node", known: dict[int, tuple[int, int]], depth: int) -> tuple[int, int]:
+def _expanded_size(node: "Node", known: dict[int, tuple[int, int]], depth: int) -> tuple[int, int]:
     """A node's size and height once its aliases are expanded, without expanding them."""
     if id(node) not in known and depth <= MAX_NESTING:
-        below = [_measure(child, known, depth + 1) for _, _, child in _entries(node)]
+        below = [_expanded_size(child, known, depth + 1) for _, _, child in _entries(node)]
         height = 1 + max((height for _, height in below), default=-1)
         texts = [key for key, _, _ in _entries(node)] if below else [node.value]
         length = sum(len(text) // CHARACTERS_PER_NODE for text in texts if isinstance(text, str))

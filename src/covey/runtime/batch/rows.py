@@ -18,16 +18,16 @@ from covey.types.text import SAVE_OR_DECLARE, DecodeError, open_decoded, without
 from covey.types.values import Json, decode_exact, encode
 
 # Zip archives (.xlsx, .ods, .numbers) and the old Office format (.xls).
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _YAML = (".yaml", ".yml")
 _TOTALS = ("total", "totals", "grand total")
-_UNDECLARED = FileFormat()
+_DEFAULT_FORMAT = FileFormat()
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`line` is where the row starts. With a `problem`, the cells at fault are still text."""
+    """`line` is where the row starts. With a `problem`, the invalid cells are still text."""
 
     line: int
     value: Json
@@ -41,20 +41,20 @@ def read_rows(
     schema: Json = None,
     expected: Sequence[str] = (),
     max_bytes: int,
-    format: FileFormat = _UNDECLARED,
+    format: FileFormat = _DEFAULT_FORMAT,
 ) -> Iterator[Row]:
-    """The rows of a file, for which `name` stands in errors.
+    """The rows of a file. Errors call the file `name`.
 
-    A table's cells are text unless `schema` types their column. Its properties and `expected`
-    help to find the header, and give it their spelling. A fault of the file raises `ConfigError`
-    when reading reaches it, so read to the end before acting on any row.
+    A table's cells are text unless `schema` types their column. The schema's properties and
+    `expected` help to find the header, and set its spelling. A malformed row raises `ConfigError`
+    only when that row is read, so read to the end before acting on any row.
     """
     row = None
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise ConfigError(f"{name}: a folder, pipe or device. Name a saved file of rows.")
         with path.open("rb") as file:
-            if file.read(4).startswith(_WORKBOOKS):
+            if file.read(4).startswith(_WORKBOOK_SIGNATURES):
                 raise ConfigError(
                     f"{name}: a workbook or an archive, not text. Save the sheet as CSV UTF-8."
                 )
@@ -78,7 +78,7 @@ def _rows(
     lines: Iterator[Line],
     schema: Json,
     expected: Sequence[str],
-    most: int,
+    max_bytes: int,
     format: FileFormat,
 ) -> Iterator[Row]:
     if (first := next((line for line in lines if line[1].strip()), None)) is None:
@@ -86,13 +86,13 @@ def _rows(
     lines = chain([first], lines)
     suffix, opening = path.suffix.lower(), first[1].lstrip()
     if suffix in _YAML or opening.strip() == "[" or (suffix == ".json" and opening[0] == "["):
-        yield from _items(path, name, most, format.encoding or "utf-8")
+        yield from _list_rows(path, name, max_bytes, format.encoding or "utf-8")
     elif suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\{\s*"', opening):
         yield from (Row(at, _json_line(text, name, at)) for at, text in lines if text.strip())
     else:
         if opening.startswith("```"):
             raise ConfigError(f"{name}:{first[0]}: not a table. Remove the ``` lines around it.")
-        yield from _table_rows(lines, name, schema, expected, most, format)
+        yield from _table_rows(lines, name, schema, expected, max_bytes, format)
 
 
 def _table_rows(
@@ -100,38 +100,38 @@ def _table_rows(
     name: str,
     schema: Json,
     expected: Sequence[str],
-    most: int,
+    max_bytes: int,
     format: FileFormat,
 ) -> Iterator[Row]:
     columns = columns_of(schema)
-    table = read_table(lines, name, [*columns, *expected], most)
+    table = read_table(lines, name, [*columns, *expected], max_bytes)
     cells = Cells(columns, table.sample, format, semicolons=table.separator == ";")
     for this, following in pairwise(chain(table.rows, [None])):
         assert this is not None
         line, row = this
         value, problem = cells.read(row)
-        if following is None and _like_totals(row):
+        if following is None and _looks_like_totals(row):
             problem = "this last row looks like totals. Delete it, or move it up if it is data."
         yield Row(line, value, problem)
 
 
-def _like_totals(row: dict[str, str]) -> bool:
+def _looks_like_totals(row: dict[str, str]) -> bool:
     label, *rest = [text for cell in row.values() if (text := cell.strip())]
     figures = bool(rest) and not any(map(str.isalpha, "".join(rest)))
     return figures and label.lower().removesuffix(":") in _TOTALS
 
 
-def _lines(file: TextIO, name: str, most: int) -> Iterator[Line]:
+def _lines(file: TextIO, name: str, max_bytes: int) -> Iterator[Line]:
     """Numbered lines with LF ends."""
-    for number, text in enumerate(iter(lambda: file.readline(most + 1), ""), 1):
-        if len(text.removesuffix("\n").encode()) > most:
-            raise too_long(name, number, most)
-        # Files that were joined keep a mark each, and old Windows tools end theirs with Ctrl-Z.
+    for number, text in enumerate(iter(lambda: file.readline(max_bytes + 1), ""), 1):
+        if len(text.removesuffix("\n").encode()) > max_bytes:
+            raise too_long(name, number, max_bytes)
+        # Joined files each keep a byte order mark, and old Windows tools end a file with Ctrl-Z.
         yield number, without_nul(text, number).lstrip("\ufeff").removesuffix("\x1a")
 
 
 def _json_line(text: str, name: str, line: int) -> Json:
-    # `parse_json` is many times slower, so it gets only the lines that may need its words.
+    # `parse_json` is many times slower, so use it only for lines that may need an error message.
     if text.count("[") + text.count("{") <= MAX_NESTING:
         try:
             return decode_exact(text)
@@ -144,7 +144,7 @@ def _json_line(text: str, name: str, line: int) -> Json:
         raise ConfigError(f"{name}:{line}{problem} Each line holds one whole row.") from None
 
 
-def _items(path: Path, name: str, most: int, encoding: str) -> Iterator[Row]:
+def _list_rows(path: Path, name: str, max_bytes: int, encoding: str) -> Iterator[Row]:
     remedy = "Save it as JSON Lines, which can be of any length."
     text = read_text(path, name, remedy=remedy, encoding=encoding)
     if path.suffix.lower() not in _YAML:
@@ -157,8 +157,8 @@ def _items(path: Path, name: str, most: int, encoding: str) -> Iterator[Row]:
             raise ConfigError(f'{source.at()}: should be a list. Start each row with "- ".')
         starts = (node.start_mark.line + 1 for node in tree.value)
     for item, line in zip(items, starts, strict=False):
-        if len(encode(item)) > most:
-            raise too_long(name, line, most)
+        if len(encode(item)) > max_bytes:
+            raise too_long(name, line, max_bytes)
         yield Row(line, item)
 
 

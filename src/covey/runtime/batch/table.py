@@ -15,7 +15,7 @@ from covey.types.values import clip
 
 Line = tuple[int, str]
 
-# The least likely to be part of a cell comes first, and wins a tie.
+# The separator least likely to be part of a cell comes first, and wins a tie.
 SEPARATORS = "\t;|,"
 # Files with a NUL are rejected earlier, so this separator makes each line one cell.
 ONE_COLUMN = "\0"
@@ -23,7 +23,7 @@ MAX_TITLE_ROWS = 20
 SAMPLE_LINES = 500
 SAMPLE_CHARACTERS = MB
 
-_DECLARED = re.compile(r'"?sep=([^"\n])"?[\t;|, ]*\n?', re.IGNORECASE)
+_SEPARATOR_DECLARATION = re.compile(r'"?sep=([^"\n])"?[\t;|, ]*\n?', re.IGNORECASE)
 # A cell that starts with a quote. `rest` is any text between the closing quote and the separator.
 _QUOTED_CELL = (
     r'(?<![^{separator}]) *"(?P<text>(?:[^"]++|"")*+)(?P<close>"?) *(?P<rest>[^{separator}]*)'
@@ -33,11 +33,11 @@ _LETTER = re.compile(r"[^\W\d_]")
 
 @dataclass(frozen=True, slots=True)
 class TableRow:
-    """A row that is not blank. `apart` says that a blank row comes just before it."""
+    """A row that is not blank. `after_blank` is true if the previous row is blank."""
 
     line: int
     cells: list[str]
-    apart: bool
+    after_blank: bool
 
     @property
     def filled(self) -> list[str]:
@@ -46,35 +46,35 @@ class TableRow:
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """`rows` are all the rows, with their lines, and `sample` is the first of them again."""
+    """`rows` are all the rows, with their lines, and `sample` repeats the first rows."""
 
     separator: str
     sample: list[dict[str, str]]
     rows: Iterator[tuple[int, dict[str, str]]]
 
 
-def too_long(name: str, line: int, most: int, remedy: str = "Make it shorter.") -> ConfigError:
-    size = f"{most:,} bytes" if most % MB else f"{most // MB} MB"
+def too_long(name: str, line: int, max_bytes: int, remedy: str = "Make it shorter.") -> ConfigError:
+    size = f"{max_bytes:,} bytes" if max_bytes % MB else f"{max_bytes // MB} MB"
     return ConfigError(f"{name}:{line}: this row is over the limit of {size}. {remedy}")
 
 
-def read_table(lines: Iterator[Line], name: str, hints: Sequence[str], most: int) -> Table:
-    """`hints` are headers that are likely, in the spelling that they should get."""
-    head = _head(lines)
+def read_table(lines: Iterator[Line], name: str, hints: Sequence[str], max_bytes: int) -> Table:
+    """`hints` are the expected headers. A matching header takes the hint's spelling."""
+    head = _sample_lines(lines)
     separators = SEPARATORS
-    if head and (declared := _DECLARED.fullmatch(head[0][1])):
+    if head and (declared := _SEPARATOR_DECLARATION.fullmatch(head[0][1])):
         separators, head = declared[1], head[1:]
-    folded = {_fold(hint) for hint in hints}
+    normalized_hints = {_normalize(hint) for hint in hints}
 
     def layout(separator: str) -> _Layout:
         sample = []
-        # The sample may end inside a quoted cell, and real faults are met again below.
+        # The sample may end inside a quoted cell, and the full read reports any real error.
         with suppress(ConfigError):
-            for record in _records(iter(head), separator, name, most):
+            for record in _records(iter(head), separator, name, max_bytes):
                 sample.append(record)
-        return _Layout(separator, sample, _header_at(sample, folded), folded)
+        return _Layout(separator, sample, _find_header(sample, normalized_hints), normalized_hints)
 
-    # A header with a fault must not pass for one column, in which the fault would go unseen.
+    # Do not read a malformed header as a single column, which would hide the error.
     top = head[0][1] if head else ""
     tables = [
         each
@@ -82,11 +82,13 @@ def read_table(lines: Iterator[Line], name: str, hints: Sequence[str], most: int
         if (each.is_table() if each.sample else each.separator in top)
     ]
     found = max(tables, key=_Layout.score) if tables else layout(ONE_COLUMN)
-    found.refuse_doubt(name)
-    records = islice(_records(chain(head, lines), found.separator, name, most), found.at, None)
+    found.reject_ambiguous_header(name)
+    records = islice(
+        _records(chain(head, lines), found.separator, name, max_bytes), found.header_index, None
+    )
     if (header := next(records, None)) is None:
         return Table(found.separator, [], iter(()))
-    names = _names(header, name, hints)
+    names = _column_names(header, name, hints)
     padded = len(names) > 1 and all(cell.startswith(" ") for cell in header.cells[1 : len(names)])
 
     def named(record: TableRow) -> dict[str, str]:
@@ -108,45 +110,45 @@ def read_table(lines: Iterator[Line], name: str, hints: Sequence[str], most: int
 
 @dataclass(frozen=True, slots=True)
 class _Layout:
-    """The start of a file as one separator splits it, and the index of the header."""
+    """The first rows of a file, split by one candidate separator, and the index of the header."""
 
     separator: str
     sample: list[TableRow]
-    at: int
+    header_index: int
     hints: set[str]
 
     @property
     def body(self) -> list[TableRow]:
-        return self.sample[self.at + 1 :]
+        return self.sample[self.header_index + 1 :]
 
     @property
     def matches(self) -> int:
-        return _matches(self.sample[self.at], self.hints) if self.sample else 0
+        return _count_hint_matches(self.sample[self.header_index], self.hints) if self.sample else 0
 
     def is_table(self) -> bool:
         """False for one column, whose text may well hold separators."""
-        if len((header := self.sample[self.at]).cells) < 2:
+        if len((header := self.sample[self.header_index]).cells) < 2:
             return False
         if self.matches or len(self.sample[0].cells) > 1:
             return True
         sizes = [len(each.cells) for each in self.body]
-        if self._like_prose():
+        if self._looks_like_prose():
             return set(sizes) == {len(header.cells)}
-        return sum(size > 1 for size in sizes) * 2 > len(sizes) or header.apart
+        return sum(size > 1 for size in sizes) * 2 > len(sizes) or header.after_blank
 
     def score(self) -> tuple[int, int, int]:
-        if not (rows := self.sample[self.at :]):
+        if not (rows := self.sample[self.header_index :]):
             return 0, 0, 0
         header = rows[0]
         fit = sum((len(row.cells) > 1) + (len(row.cells) == len(header.cells)) for row in rows)
         return self.matches, fit, len(header.filled)
 
-    def refuse_doubt(self, name: str) -> None:
-        """A wrong guess at the header would lose a row, or run the header as one."""
+    def reject_ambiguous_header(self, name: str) -> None:
+        """A wrong guess at the header would lose a row, or run the header as a row."""
         if len(self.sample) < 3 or self.matches:
             return
-        if self._like_merged():
-            line = self.sample[self.at].line
+        if self._looks_like_merged_cells():
+            line = self.sample[self.header_index].line
             raise ConfigError(
                 f"{name}:{line}: some columns have no header, so this row could be a title. "
                 "Delete it if it is, or else give each column a header."
@@ -155,30 +157,34 @@ class _Layout:
             return
         text = first.cells[0].strip()
         if self.separator == ONE_COLUMN:
-            doubt = " " in text and self.sample[1].apart and not self.sample[2].apart
+            ambiguous = (
+                " " in text and self.sample[1].after_blank and not self.sample[2].after_blank
+            )
         else:
             like_header = text.isidentifier() and text.islower()
-            doubt = (
-                self.at == 1 and not self.sample[1].apart and (like_header or self._like_prose())
+            ambiguous = (
+                self.header_index == 1
+                and not self.sample[1].after_blank
+                and (like_header or self._looks_like_prose())
             )
-        if doubt:
+        if ambiguous:
             raise ConfigError(
                 f'{name}:{first.line}: "{clip(text, 40)}" could be a title, or the header of the '
                 "only column. Delete it if it is a title, or else name it in the input schema."
             )
 
-    def _like_merged(self) -> bool:
+    def _looks_like_merged_cells(self) -> bool:
         """Whether the header has gaps, as merged cells leave, with a word below each."""
         if not self.body or not all(map(_LETTER.search, self.body[0].filled)):
             return False
-        pairs = zip(self.sample[self.at].cells[1:], self.body[0].cells[1:], strict=False)
+        pairs = zip(self.sample[self.header_index].cells[1:], self.body[0].cells[1:], strict=False)
         return any(below.strip() and not above.strip() for above, below in pairs)
 
-    def _like_prose(self) -> bool:
-        return all(cell.startswith(" ") for cell in self.sample[self.at].cells[1:])
+    def _looks_like_prose(self) -> bool:
+        return all(cell.startswith(" ") for cell in self.sample[self.header_index].cells[1:])
 
 
-def _head(lines: Iterator[Line]) -> list[Line]:
+def _sample_lines(lines: Iterator[Line]) -> list[Line]:
     head: list[Line] = []
     size = 0
     for line in lines:
@@ -190,15 +196,17 @@ def _head(lines: Iterator[Line]) -> list[Line]:
     return head
 
 
-def _header_at(sample: list[TableRow], hints: set[str]) -> int:
+def _find_header(sample: list[TableRow], hints: set[str]) -> int:
     top = sample[: MAX_TITLE_ROWS + 1]
     at = next((index for index in range(len(top)) if not _is_title(sample, index)), 0)
 
     def rank(index: int) -> tuple[int, int]:
         row = top[index]
-        matches = _matches(row, hints)
+        matches = _count_hint_matches(row, hints)
         # Below the likely header, one cell that equals a hint is more likely to be data.
-        if not matches or (index > at and matches < min(2, len(row.filled)) and not row.apart):
+        if not matches or (
+            index > at and matches < min(2, len(row.filled)) and not row.after_blank
+        ):
             return 0, 0
         return matches, len(row.filled)
 
@@ -207,41 +215,41 @@ def _header_at(sample: list[TableRow], hints: set[str]) -> int:
 
 
 def _is_title(sample: list[TableRow], index: int) -> bool:
-    """Whether a row is narrower than a header below it, and shows some sign of not being one."""
+    """Whether a row looks like a title, and is narrower than a likely header below."""
     row, filled = sample[index], sample[index].filled
     remark = filled[0][0] == "#" or filled[0][-1] == ":" or not all(map(_LETTER.search, filled))
-    apart = False
+    after_blank = False
     for at, header in enumerate(sample[index + 1 : MAX_TITLE_ROWS + 1], index + 1):
-        apart = apart or header.apart
+        after_blank = after_blank or header.after_blank
         names, body = header.filled, sample[at + 1 :]
         if len(names) <= len(filled):
             continue
-        if not _LETTER.search(names[0]) or not (body or apart):
+        if not _LETTER.search(names[0]) or not (body or after_blank):
             return False
         if len(filled) == 1:
             # A header with one name is followed by data, in which not every cell has letters.
-            return apart or bool(row.cells[0].strip()) or all(map(_LETTER.search, names))
+            return after_blank or bool(row.cells[0].strip()) or all(map(_LETTER.search, names))
         wider = sum(len(each.filled) > len(filled) for each in body) * 2 > len(body)
-        return wider and (apart or remark) and all(map(_LETTER.search, names))
+        return wider and (after_blank or remark) and all(map(_LETTER.search, names))
     return False
 
 
-def _matches(record: TableRow, hints: set[str]) -> int:
-    return len(hints.intersection(map(_fold, record.filled)))
+def _count_hint_matches(record: TableRow, hints: set[str]) -> int:
+    return len(hints.intersection(map(_normalize, record.filled)))
 
 
-def _fold(header: str) -> str:
+def _normalize(header: str) -> str:
     return re.sub(r"[\s_]+", "", header).casefold()
 
 
-def _names(header: TableRow, name: str, hints: Sequence[str]) -> list[str]:
+def _column_names(header: TableRow, name: str, hints: Sequence[str]) -> list[str]:
     written = [cell.strip().strip("\ufeff\u200b") for cell in header.cells]
     while written and not written[-1]:
         written.pop()
-    # A hint that some header spells exactly is that header's alone.
-    spelling = {_fold(hint): hint for hint in reversed(hints) if hint not in written}
+    # A hint that matches one header exactly is not applied to other headers.
+    spelling = {_normalize(hint): hint for hint in reversed(hints) if hint not in written}
     names = [
-        text if text in hints else spelling.get(_fold(text), text) or f"column_{number}"
+        text if text in hints else spelling.get(_normalize(text), text) or f"column_{number}"
         for number, text in enumerate(written, 1)
     ]
     for text, count in Counter(names).items():
@@ -253,10 +261,12 @@ def _names(header: TableRow, name: str, hints: Sequence[str]) -> list[str]:
     return names
 
 
-def _records(lines: Iterable[Line], separator: str, name: str, most: int) -> Iterator[TableRow]:
+def _records(
+    lines: Iterable[Line], separator: str, name: str, max_bytes: int
+) -> Iterator[TableRow]:
     """The rows that are not blank, each with the number of its first line."""
     # The csv module has one limit for the whole process, so the limit is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), most + 1))
+    csv.field_size_limit(max(csv.field_size_limit(), max_bytes + 1))
     quoted_cell = re.compile(_QUOTED_CELL.format(separator=re.escape(separator)))
     row_line = quote_line = row_bytes = 0
 
@@ -268,8 +278,8 @@ def _records(lines: Iterable[Line], separator: str, name: str, most: int) -> Ite
             row_bytes += len(text.encode()) + 1
             if starts_row:
                 row_line = quote_line = number
-            elif row_bytes > most + 1:
-                raise too_long(name, row_line, most, "Shorten it, or close its open quote.")
+            elif row_bytes > max_bytes + 1:
+                raise too_long(name, row_line, max_bytes, "Shorten it, or close its open quote.")
             elif (cell := quoted_cell.match(f'"{text}')) and cell["close"] and not cell["rest"]:
                 # The cell from the line above ends here, so any later error is on this line.
                 quote_line = number
@@ -280,15 +290,15 @@ def _records(lines: Iterable[Line], separator: str, name: str, most: int) -> Ite
     def requote(text: str) -> str:
         return quoted_cell.sub(partial(_standard_cell, separator), text) if '"' in text else text
 
-    apart = False
+    after_blank = False
     try:
         for cells in csv.reader(standard_lines(), delimiter=separator, strict=True):
             blank = not any(map(str.strip, cells))
             if not blank:
-                yield TableRow(row_line, cells, apart)
-            apart, row_bytes = blank, 0
+                yield TableRow(row_line, cells, after_blank)
+            after_blank, row_bytes = blank, 0
     except csv.Error:
-        raise _unclosed(name, quote_line) from None
+        raise _unclosed_quote(name, quote_line) from None
 
 
 def _standard_cell(separator: str, cell: re.Match[str]) -> str:
@@ -301,7 +311,7 @@ def _standard_cell(separator: str, cell: re.Match[str]) -> str:
     return '"' + cell[0].replace('"', '""') + '"'
 
 
-def _unclosed(name: str, line: int) -> ConfigError:
+def _unclosed_quote(name: str, line: int) -> ConfigError:
     return ConfigError(
         f"{name}:{line}: a cell opens with a double quote that does not close at its end. "
         'Close it, and write each quote inside it twice ("").'

@@ -14,20 +14,20 @@ _SEARCHED_BYTES = 16 * 1024
 
 
 def text_of(body: bytes, charset: str | None, *, is_markup: bool) -> str:
-    """Go by the byte order mark, else the header's `charset`, else the markup's own word.
+    """Decode by the byte order mark, else the header's `charset`, else the markup's declaration.
 
-    Without any of them it is UTF-8. Raises `DecodeError`.
+    The default is UTF-8. Raises `DecodeError`.
     """
     encoding = _encoding(charset)
     if not encoding and is_markup and (found := _DECLARATION.search(body, 0, _SEARCHED_BYTES)):
         encoding = _encoding(found[1].decode())
-        if encoding and encoding.startswith("utf"):  # It was legible, so it is not UTF-16.
+        if encoding and encoding.startswith("utf"):  # Readable as ASCII, so not UTF-16.
             encoding = "utf-8"
     return Decoder(encoding).decode(body, final=True)
 
 
 def _encoding(label: str | None) -> str | None:
-    """As browsers read labels. Python's own include punycode, which a site must not choose."""
+    """Accept only browsers' labels: Python's include punycode, which a site must not choose."""
     found = webencodings.lookup(label or "")
     if found is None or found.name in ("replacement", "x-user-defined"):
         return None

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
 MAX_BODY_BYTES = 20 * MB
-SECONDS = 60
+TIMEOUT_SECONDS = 60
 # Real sites' content security policies are longer than aiohttp's 8 KB.
 _MAX_HEADER_LENGTH = 64 * 1024
 
@@ -27,7 +27,7 @@ async def request(
     headers: Mapping[str, str],
     params: Mapping[str, str | int] | None = None,
     body: Json = None,
-    gate: NetworkFilter | None = None,
+    network_filter: NetworkFilter | None = None,
 ) -> AsyncIterator["ClientResponse"]:
     """POST `body`, or GET without one. Failures, also in reading, are `ToolError`s about `peer`."""
     import aiohttp
@@ -37,11 +37,11 @@ async def request(
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(
                     resolver=aiohttp.ThreadedResolver(),
-                    socket_factory=gate.open_socket if gate else None,
+                    socket_factory=network_filter.open_socket if network_filter else None,
                 ),
                 cookie_jar=aiohttp.DummyCookieJar(),
-                trust_env=False,  # A proxy would connect to addresses that the gate never sees.
-                timeout=aiohttp.ClientTimeout(total=SECONDS),
+                trust_env=False,  # A proxy would connect to addresses without the network filter.
+                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
                 max_field_size=_MAX_HEADER_LENGTH,
             ) as session,
             session.request(
@@ -56,19 +56,19 @@ async def request(
             yield response
         return
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        problem = _problem(error)
+        problem = _describe_error(error)
     # Raised outside the handler: aiohttp's errors quote the URL and headers, which may hold a key.
-    if gate:
-        gate.raise_if_refused()
+    if network_filter:
+        network_filter.raise_if_refused()
     raise ToolError(f"{peer} {problem}")
 
 
-def _problem(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     import aiohttp
 
     match error:
         case TimeoutError():
-            return f"did not finish answering in {SECONDS} s. Try again later."
+            return f"did not finish answering in {TIMEOUT_SECONDS} s. Try again later."
         case aiohttp.ClientConnectorDNSError():
             return "was not found. Check the host's name, and that this machine is online."
         case aiohttp.ClientConnectorCertificateError():
@@ -85,7 +85,7 @@ def _problem(error: Exception) -> str:
 
 
 async def read_body(response: "ClientResponse", peer: str) -> bytes:
-    """The limit counts what decompression gives, as it comes."""
+    """The size limit applies to the decompressed bytes, and is checked while reading."""
     body = bytearray()
     async for piece in response.content.iter_chunked(64 * 1024):
         body += piece

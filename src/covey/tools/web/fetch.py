@@ -1,4 +1,4 @@
-"""`web_fetch`. Its docstring is what models are told."""
+"""`web_fetch`. Models read the tool's docstring."""
 
 import re
 from collections.abc import Mapping
@@ -51,18 +51,20 @@ async def _fetch(url: str, ctx: Context, user_agent: str) -> str:
     bounds = bounds_of(ctx)
     start = site = Site.of(url)
     for redirects in range(MAX_REDIRECTS + 1):
-        gate = NetworkFilter(site, named=bounds.names(site))
-        _require_usual_spelling(site)
-        shown = _without_login(url)
+        network_filter = NetworkFilter(site, named=bounds.names(site))
+        _require_canonical_address(site)
+        shown = _without_credentials(url)
         peer = clip(shown, 200)
-        asking = request(url, peer=peer, user_agent=user_agent, headers=_HEADERS, gate=gate)
-        async with asking as response:
+        pending_request = request(
+            url, peer=peer, user_agent=user_agent, headers=_HEADERS, network_filter=network_filter
+        )
+        async with pending_request as response:
             if response.status in _REDIRECTS and (location := response.headers.get("Location")):
-                url, site = _redirected(response, location, peer)
+                url, site = _redirect_target(response, location, peer)
                 bounds.require_redirect(start, site)
                 continue
             if response.status >= 300:
-                raise ToolError(_failure(response, peer))
+                raise ToolError(_status_message(response, peer))
             kind, charset = _text_type(response, peer), response.charset
             body = await read_body(response, peer)
         note = f"[Redirected to {shown}]\n\n" if redirects else ""
@@ -74,23 +76,23 @@ async def _fetch(url: str, ctx: Context, user_agent: str) -> str:
     )
 
 
-def _require_usual_spelling(site: Site) -> None:
-    """Rules compare text, so another spelling of an address would get past one."""
+def _require_canonical_address(site: Site) -> None:
+    """Rules compare text, so another spelling of an address would bypass a rule."""
     if (address := address_in(site.host)) and str(address) != site.host:
         raise ToolError(f"write the address {site.host} as {address}.", kind="arguments")
 
 
-def _without_login(url: str) -> str:
+def _without_credentials(url: str) -> str:
     from yarl import URL
 
     return str(URL(url).with_user(None))
 
 
-def _redirected(response: "ClientResponse", location: str, peer: str) -> tuple[str, Site]:
+def _redirect_target(response: "ClientResponse", location: str, peer: str) -> tuple[str, Site]:
     from yarl import URL
 
     try:
-        url = _without_login(str(response.url.join(URL(location))))
+        url = _without_credentials(str(response.url.join(URL(location))))
         return url, Site.of(url)
     except (ValueError, ToolError):
         raise ToolError(
@@ -98,7 +100,7 @@ def _redirected(response: "ClientResponse", location: str, peer: str) -> tuple[s
         ) from None
 
 
-def _failure(response: "ClientResponse", peer: str) -> str:
+def _status_message(response: "ClientResponse", peer: str) -> str:
     if response.status == 429 or response.status >= 500:
         advice = advice_to_wait(response)
     elif response.status in (401, 403):
@@ -110,7 +112,7 @@ def _failure(response: "ClientResponse", peer: str) -> str:
 
 
 def _text_type(response: "ClientResponse", peer: str) -> str:
-    """The media type, which is empty if none is given. Raises unless it is one of text."""
+    """The media type, or "" if none is given. Raises `ToolError` unless the type is text."""
     kind = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if kind and not _TEXT.fullmatch(kind):
         raise ToolError(

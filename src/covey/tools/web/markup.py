@@ -43,7 +43,7 @@ _RAW_TEXT_ENDS = {
     tag: re.compile(rf"</{tag}[\s/>]|\Z", re.IGNORECASE)
     for tag in words("script style title textarea iframe noembed noframes")
 }
-# A start tag ends the open elements of the first group, as far up as one of the second.
+# A start tag closes open elements of the first group, but none outside an element of the second.
 _IMPLIED_ENDS = {
     "a": (("a",), ("td", "th")),
     "li": (("li",), ("ul", "ol", "menu", "table")),
@@ -58,16 +58,16 @@ _IMPLIED_ENDS = {
 _MAX_DEPTH = 10_000
 _MAX_ATTRIBUTES = 1000
 
-# A comment, a declaration or a tag's name. What is left open takes the rest of the page.
+# A comment, a declaration or a tag's name. An unclosed comment takes the rest of the page.
 _OPENING = re.compile(
     r"<(?:!--(?:-?>|.*?(?:--!?>|\Z))|(/?)([a-zA-Z][^\s/>]*)|[!?/][^>]*>?)", re.DOTALL
 )
-# An attribute or the tag's end. It cannot fail, so nothing is ever scanned twice.
+# An attribute or the tag's end. The pattern always matches, so nothing is ever scanned twice.
 _IN_TAG = re.compile(
     r"""[\s/]*(?:>|\Z|([^\s/>][^\s/>=]*)(?:\s*=\s*(?:"([^"]*)"?|'([^']*)'?|([^\s>]*)))?)"""
 )
 _REFERENCE = re.compile(r"&(?:#\d{1,12};?|#[xX][\da-fA-F]{1,12};?|\w{1,32};)")
-_OVERLONG_NUMBER = re.compile(r"&#\d{13,};?")  # `int` refuses very long ones.
+_OVERLONG_NUMBER = re.compile(r"&#\d{13,};?")  # `int` rejects very long numbers.
 
 
 def parse(page: str) -> Iterator[Start | End | str]:

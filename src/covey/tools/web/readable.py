@@ -12,10 +12,10 @@ from covey.tools.web.writer import LINE, PARAGRAPH, Writer
 MAX_TEXT_LENGTH = 20_000_000
 _MAX_LINK_LENGTH = 2000
 _MAX_ROW_LENGTH = 10_000
-_WIDEST_SPAN = 50
+_MAX_COLSPAN = 50
 _MAX_COLUMNS = 100
 
-_UNSEEN = words(
+_INVISIBLE_TAGS = words(
     "script style template svg canvas iframe noembed noframes audio video select datalist "
     "annotation annotation-xml rp"
 )
@@ -24,10 +24,10 @@ _LANGUAGE = re.compile(r"\blang(?:uage)?-([\w+#-]{1,30})")
 _MARKS = {"code": ("`", "`"), "sup": ("^", "")} | dict.fromkeys(
     ("del", "s", "strike"), ("~~", "~~")
 )
-_LINES = words("br div dt dd li caption option")
+_LINE_TAGS = words("br div dt dd li caption option")
 
 Element = Iterator[None]
-"""Runs up to its one `yield` at the start tag, and from there at the end tag."""
+"""A generator that runs up to its `yield` at the start tag, and finishes at the end tag."""
 
 
 def readable(page: str, url: str) -> str:
@@ -63,11 +63,11 @@ def _visible(page: str) -> Iterator[Start | End | str]:
 
 
 def _is_hidden(start: Start) -> bool:
-    if start.tag in ("html", "body"):  # Some are hidden only until a script has run.
+    if start.tag in ("html", "body"):  # Some pages are hidden only until a script has run.
         return False
     given = start.attributes
     return (
-        start.tag in _UNSEEN
+        start.tag in _INVISIBLE_TAGS
         or (start.tag == "dialog" and "open" not in given)
         or given.get("hidden", "until-found") != "until-found"
         or given.get("aria-hidden") == "true"
@@ -86,8 +86,8 @@ class _Table:
     row: int = 0
     cells: list[int] = field(default_factory=list)
     """Where each cell of the current row starts in the text."""
-    taken_until: dict[int, int] = field(default_factory=dict)
-    """For each column, the first row that no cell from above reaches into."""
+    spanned_until: dict[int, int] = field(default_factory=dict)
+    """For each column, the first row that no `rowspan` from above covers."""
 
 
 class _Reader:
@@ -103,7 +103,7 @@ class _Reader:
         self._structures = 0
         """How many headings, code blocks and tables there have been. None fits in a table's row."""
         self._handlers: dict[str, Callable[[Start], Element]] = {
-            **dict.fromkeys(BLOCKS | _LINES, self._block),
+            **dict.fromkeys(BLOCKS | _LINE_TAGS, self._block),
             **dict.fromkeys(HEADINGS, self._heading),
             **dict.fromkeys(("ul", "ol", "menu"), self._list),
             **dict.fromkeys(("a", *_MARKS), self._span),
@@ -143,7 +143,7 @@ class _Reader:
             self.out.text(" ")
 
     def _block(self, start: Start) -> Element:
-        breaks = LINE if start.tag in _LINES or self._numbers else PARAGRAPH
+        breaks = LINE if start.tag in _LINE_TAGS or self._numbers else PARAGRAPH
         self.out.gap(breaks)
         yield
         self.out.gap(breaks)
@@ -202,8 +202,8 @@ class _Reader:
             target = urljoin(self._base, link).replace(" ", "%20")
         except ValueError:
             return None
-        leads_on = target.lower().startswith(("http://", "https://", "mailto:"))
-        return target if leads_on and len(target) <= _MAX_LINK_LENGTH else None
+        is_supported = target.lower().startswith(("http://", "https://", "mailto:"))
+        return target if is_supported and len(target) <= _MAX_LINK_LENGTH else None
 
     def _page_title(self, start: Start) -> Element:
         pieces: list[str] = []
@@ -248,7 +248,7 @@ class _Reader:
             return
         table, structures, size = self._tables[-1], self._structures, self.out.size
         table.cells = []
-        margins = self.out.set_margins_aside()
+        margins = self.out.suspend_margins()
         yield
         self.out.restore_margins(margins)
         table.row += 1
@@ -267,14 +267,14 @@ class _Reader:
     def _cell(self, start: Start) -> Element:
         self.out.gap(LINE)
         table = self._tables[-1] if self._tables else _Table()
-        # Empty cells stand where another reaches in, so that values stay under their headings.
-        while table.taken_until.get(len(table.cells), 0) > table.row:
-            table.cells.append(self.out.place)
+        # Add empty cells below a `rowspan`, so that values stay under their headings.
+        while table.spanned_until.get(len(table.cells), 0) > table.row:
+            table.cells.append(self.out.position)
         column = len(table.cells)
-        table.cells.append(self.out.place)
+        table.cells.append(self.out.position)
         yield
         self.out.gap(LINE)
-        last = min(column + min(_number(start, "colspan"), _WIDEST_SPAN), _MAX_COLUMNS)
-        table.cells += [self.out.place] * (last - column - 1)
+        last = min(column + min(_number(start, "colspan"), _MAX_COLSPAN), _MAX_COLUMNS)
+        table.cells += [self.out.position] * (last - column - 1)
         if (rows := _number(start, "rowspan")) > 1:
-            table.taken_until.update(dict.fromkeys(range(column, last), table.row + rows))
+            table.spanned_until.update(dict.fromkeys(range(column, last), table.row + rows))

@@ -1,4 +1,4 @@
-"""`web_search`. Its docstring is what models are told."""
+"""`web_search`. Models read the tool's docstring."""
 
 import json
 from collections.abc import Mapping
@@ -60,27 +60,27 @@ def search_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
 
 async def _search(account: Account, query: str, count: int, user_agent: str) -> Json:
     service = account.service
-    asked = service.request(account, query, count)
+    search_request = service.request(account, query, count)
     async with request(
-        account.base_url + asked.path,
+        account.base_url + search_request.path,
         peer=service.title,
         user_agent=user_agent,
-        headers={"Accept": "application/json", **asked.headers},
-        params=asked.params,
-        body=asked.body,
+        headers={"Accept": "application/json", **search_request.headers},
+        params=search_request.params,
+        body=search_request.body,
     ) as response:
         body = await read_body(response, service.title)
     if response.status != 200:
-        said = f"HTTP {response.status}{_complaint(body, account.key)}"
-        raise ToolError(f"{service.title} answered {said}. {_advice(response, account)}")
-    if account.key:  # A result that echoes the key is of use to nobody.
+        detail = f"HTTP {response.status}{_error_detail(body, account.key)}"
+        raise ToolError(f"{service.title} answered {detail}. {_advice(response, account)}")
+    if account.key:  # Redact the key, in case a result echoes it.
         body = body.replace(account.key.encode(), MARK.encode())
     return await invoke(partial(_results, body, service, count))
 
 
 def _results(body: bytes, service: Service, count: int) -> list[dict[str, str]]:
     def line(text: str | None, length: int) -> str:
-        return clip(plain(text or "") if service.marks_up else text or "", length)
+        return clip(plain(text or "") if service.returns_html else text or "", length)
 
     try:
         found = [each for each in service.results(json.loads(body)) if each.get(service.url_field)]
@@ -99,18 +99,18 @@ def _results(body: bytes, service: Service, count: int) -> list[dict[str, str]]:
         ) from None
 
 
-def _complaint(body: bytes, key: str) -> str:
-    """The service's own words, which each nests under other names."""
+def _error_detail(body: bytes, key: str) -> str:
+    """The service's error message. Each service nests the message under different keys."""
     try:
-        said = json.loads(body)
+        detail = json.loads(body)
     except (ValueError, RecursionError):
         return ""
-    while isinstance(said, dict):
-        said = said.get("error") or said.get("detail") or said.get("message")
-    if not isinstance(said, str):
+    while isinstance(detail, dict):
+        detail = detail.get("error") or detail.get("detail") or detail.get("message")
+    if not isinstance(detail, str):
         return ""
-    # Before clipping, which could leave a part of the key that nothing would recognise.
-    return f" ({clip(said.replace(key, MARK) if key else said, 300)})"
+    # Redact before clipping, which could leave a part of the key that no longer matches.
+    return f" ({clip(detail.replace(key, MARK) if key else detail, 300)})"
 
 
 def _advice(response: "ClientResponse", account: Account) -> str:

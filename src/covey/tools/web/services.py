@@ -1,4 +1,4 @@
-"""The search services: how each is asked, and where its answer holds the results."""
+"""The search services: how to build each request, and where the response holds the results."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ ServiceName: TypeAlias = Literal["brave", "tavily", "searxng", "google"]
 
 @dataclass(frozen=True, slots=True, repr=False)
 class SearchRequest:
-    """A POST if it has a body, and otherwise a GET."""
+    """A POST if `body` is set, and otherwise a GET."""
 
     path: str
     params: Mapping[str, str | int] = field(default_factory=dict)
@@ -27,11 +27,11 @@ class Service:
     key_variable: str | None
     request: Callable[["Account", str, int], SearchRequest]
     results: Callable[[Any], Any]
-    """Finds the list in an answer. Raises if that has another shape."""
+    """Finds the list of results in a response. Raises if the response has another shape."""
     url_field: str = "url"
     snippet_field: str
-    marks_up: bool = False
-    """Its titles and snippets are HTML."""
+    returns_html: bool = False
+    """Whether titles and snippets are HTML."""
     ends: date | None = None
 
 
@@ -44,21 +44,21 @@ class Account:
     engine_id: str
 
 
-def _ask_brave(account: Account, query: str, count: int) -> SearchRequest:
+def _brave_request(account: Account, query: str, count: int) -> SearchRequest:
     headers = {"X-Subscription-Token": account.key}
     return SearchRequest("/res/v1/web/search", {"q": query, "count": count}, headers)
 
 
-def _ask_tavily(account: Account, query: str, count: int) -> SearchRequest:
+def _tavily_request(account: Account, query: str, count: int) -> SearchRequest:
     body = {"query": query, "max_results": count, "search_depth": "basic"}
     return SearchRequest("/search", headers={"Authorization": f"Bearer {account.key}"}, body=body)
 
 
-def _ask_searxng(account: Account, query: str, count: int) -> SearchRequest:
+def _searxng_request(account: Account, query: str, count: int) -> SearchRequest:
     return SearchRequest("/search", {"q": query, "format": "json"})
 
 
-def _ask_google(account: Account, query: str, count: int) -> SearchRequest:
+def _google_request(account: Account, query: str, count: int) -> SearchRequest:
     engine = {"key": account.key, "cx": account.engine_id}
     return SearchRequest("/customsearch/v1", {**engine, "q": query, "num": count})
 
@@ -69,16 +69,16 @@ SERVICES: dict[ServiceName, Service] = {
         title="Brave Search",
         base_url="https://api.search.brave.com",
         key_variable="BRAVE_API_KEY",
-        request=_ask_brave,
+        request=_brave_request,
         results=lambda answer: (answer.get("web") or {}).get("results", []),
         snippet_field="description",
-        marks_up=True,
+        returns_html=True,
     ),
     "tavily": Service(
         title="Tavily",
         base_url="https://api.tavily.com",
         key_variable="TAVILY_API_KEY",
-        request=_ask_tavily,
+        request=_tavily_request,
         results=lambda answer: answer["results"],
         snippet_field="content",
     ),
@@ -86,7 +86,7 @@ SERVICES: dict[ServiceName, Service] = {
         title="SearXNG",
         base_url=None,
         key_variable=None,
-        request=_ask_searxng,
+        request=_searxng_request,
         results=lambda answer: answer["results"],
         snippet_field="content",
     ),
@@ -94,7 +94,7 @@ SERVICES: dict[ServiceName, Service] = {
         title="Google Custom Search",
         base_url="https://www.googleapis.com",
         key_variable="GOOGLE_API_KEY",
-        request=_ask_google,
+        request=_google_request,
         results=lambda answer: answer.get("items", []),
         url_field="link",
         snippet_field="snippet",

@@ -1,4 +1,4 @@
-"""`web`: how covey introduces itself to sites, and the service behind `web_search`."""
+"""`web`: the user agent that covey sends, and the service behind `web_search`."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -29,7 +29,7 @@ class SearchSettings(Options):
     """Google's `cx`."""
 
     @model_validator(mode="after")
-    def _fits_the_service(self) -> Self:
+    def _check_service_options(self) -> Self:
         # Otherwise the environment would decide whose key goes to which address.
         if self.service is None and (self.base_url or self.api_key_env or self.engine_id):
             raise invalid([(("service",), f"is needed too. Choose from: {', '.join(SERVICES)}.")])
@@ -42,11 +42,11 @@ class SearchSettings(Options):
     def account(self, env: Mapping[str, str]) -> Account | str:
         """What to search with, or else what the user should set, as in `set BRAVE_API_KEY`."""
         if self.service:
-            return self._account_at(self.service, env)
-        accounts = (self._account_at(name, env) for name in SERVICES)
+            return self._account_for(self.service, env)
+        accounts = (self._account_for(name, env) for name in SERVICES)
         return next((each for each in accounts if isinstance(each, Account)), NO_SERVICE)
 
-    def _account_at(self, name: ServiceName, env: Mapping[str, str]) -> Account | str:
+    def _account_for(self, name: ServiceName, env: Mapping[str, str]) -> Account | str:
         service = SERVICES[name]
         variable = self.api_key_env or service.key_variable
         key = env.get(variable, "").strip() if variable else ""
@@ -69,19 +69,19 @@ class WebSettings(Options):
     @field_validator("user_agent")
     @classmethod
     def _is_one_line(cls, text: str | None) -> str | None:
-        if text is not None and not _fits_a_header(text):
+        if text is not None and not _is_valid_header_value(text):
             raise ValueError(_ONE_LINE)
         return text
 
     def introduction(self, env: Mapping[str, str]) -> str:
-        """The user agent to send. Checked only now, so that a run without the web needs none."""
+        """The user agent to send. Only a run that uses the web needs its variables set."""
         written = self.user_agent or "covey"
         if missing := unset(VARIABLE.finditer(written), env):
             raise ToolError(
                 f"web.user_agent needs {' and '.join(missing)}, which is not set. "
                 "The user can set it in the environment or in .env."
             )
-        if not _fits_a_header(text := expanded(written, env).strip()):
+        if not _is_valid_header_value(text := expanded(written, env).strip()):
             raise ToolError(f"web.user_agent, with its variables filled in, {_ONE_LINE}")
         return text
 
@@ -94,5 +94,5 @@ class WebSettings(Options):
         return [each for each in (*keys, *passwords, *map(unquote, passwords)) if each]
 
 
-def _fits_a_header(text: str) -> bool:
+def _is_valid_header_value(text: str) -> bool:
     return bool(text.strip()) and text.isprintable()

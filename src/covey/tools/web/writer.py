@@ -1,4 +1,4 @@
-"""Lays out Markdown-like text as it comes. Breaks, spaces and marks wait for the next word."""
+"""Builds Markdown-like text. Breaks, spaces and marks are written only before the next word."""
 
 import re
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Writer:
         return "".join(self._pieces).lstrip("\n")
 
     @property
-    def place(self) -> int:
+    def position(self) -> int:
         return len(self._pieces)
 
     def text(self, text: str) -> None:
@@ -52,14 +52,14 @@ class Writer:
         self._breaks, self._space = 0, text[-1].isspace()
 
     def code(self, code: str, language: str) -> None:
-        """A fenced block. It gets no margin, which would change its lines."""
+        """Write a fenced block, without a margin, which would change the code."""
         ticks = max((len(each[0]) for each in re.finditer("`+", code)), default=0)
         fence = "`" * max(3, ticks + 1)
         self.gap(PARAGRAPH)
         self._put(f"\n\n{fence}{language}\n{code}\n{fence}")
 
     def gap(self, breaks: int) -> None:
-        """End the line, and with it the spans that have begun on it."""
+        """End the line, and close the spans that have begun on the line."""
         while self._spans and self._spans[0].begun:
             self.end_span()
         self._breaks = max(self._breaks, breaks)
@@ -77,14 +77,14 @@ class Writer:
         if self._spans and (span := self._spans.pop()).begun:
             self._put(span.closing)
 
-    def take_cells(self, places: list[int]) -> list[str]:
-        """Remove all from the first of `places` on, and return each stretch as one line."""
-        ends = [*places[1:], self.place]
-        cells = ["".join(self._pieces[a:b]) for a, b in zip(places, ends, strict=True)]
-        del self._pieces[places[0] :]
+    def take_cells(self, positions: list[int]) -> list[str]:
+        """Remove the cells that start at `positions`, and return each cell as one line."""
+        ends = [*positions[1:], self.position]
+        cells = ["".join(self._pieces[a:b]) for a, b in zip(positions, ends, strict=True)]
+        del self._pieces[positions[0] :]
         return [" ".join(cell.split()) for cell in cells]
 
-    def set_margins_aside(self) -> list[_Margin]:
+    def suspend_margins(self) -> list[_Margin]:
         margins, self._margins = self._margins, []
         return margins
 

@@ -137,6 +137,7 @@ async def serving(runtime, wrap=None, **options):
     running = uvicorn.Server(config)
     running.capture_signals = contextlib.nullcontext
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Saves 40 ms a request.
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         task = asyncio.create_task(running.serve([listener]))
         await until(lambda: running.started or task.done())

@@ -84,8 +84,9 @@ class Invocation:
         self._display: Terminal | Bar | None = self._terminal
         ask = self._terminal.ask if self._terminal and can_ask() else None
         self.runtime = load(yes=options["yes"], on_approval=ask)
+        self._stop_progress: Callable[[], None] = lambda: None
         if self._terminal or options["verbose"]:
-            self.runtime.subscribe(self._progress)
+            self._stop_progress = self.runtime.subscribe(self._progress)
         self.signal: int | None = None
         self.runtime.subscribe(self._interrupt_if_signalled)
         self._runner = asyncio.Runner()
@@ -100,7 +101,7 @@ class Invocation:
         """Set up for a batch: show a bar in place of the tree, and never block on a prompt."""
         config = self.engine.config
         config.approver = replace(config.approver, callback=None)
-        config.subscribers[:] = [each for each in config.subscribers if each is not self._progress]
+        self._stop_progress()
         if self._options["verbose"]:
             self.runtime.subscribe(_log_of_each_run())
         if self._terminal:

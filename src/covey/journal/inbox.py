@@ -26,6 +26,8 @@ HAS_INBOX_ITEMS = (
     "(cancel IS NOT NULL OR nudged = 1 OR EXISTS (SELECT 1 FROM approvals WHERE run = number"
     " AND open = 1 AND (answer IS NOT NULL OR expires_at <= ?)))"
 )
+# An SQL condition on a row of `approvals`. Its one parameter is the current time.
+_UNANSWERED = "open = 1 AND answer IS NULL AND coalesce(expires_at > ?, TRUE)"
 _RUN_TREE = """WITH RECURSIVE family (id, number) AS (
     SELECT id, number FROM runs WHERE number = {}
     UNION ALL SELECT runs.id, runs.number FROM family JOIN runs ON parent = family.id
@@ -144,12 +146,17 @@ def has_unread(db: Db, number: int) -> bool:
 
 def unanswered(db: Db, run: str | None) -> list[str]:
     """The ids of approvals that can be answered. A run's list includes those of its descendants."""
-    query = "SELECT id FROM approvals WHERE open = 1 AND answer IS NULL"
+    query = f"SELECT id FROM approvals WHERE {_UNANSWERED}"
     if run is not None:
         tree = _RUN_TREE.format(row_of(db, run, "number")[0])
         query = f"{tree} {query} AND run IN (SELECT number FROM family)"
-    query += " AND coalesce(expires_at > ?, TRUE) ORDER BY run, seq"
+    query += " ORDER BY run, seq"
     return [id for (id,) in db.execute(query, (time.time(),)).fetchall()]
+
+
+def count_unanswered(db: Db, ids: Iterable[str]) -> int:
+    query = f"SELECT count(*) FROM approvals WHERE {_UNANSWERED} AND id {db.among}"
+    return int(db.execute(query, (time.time(), encode(list(ids)).decode())).fetchone()[0])
 
 
 def items_by_owner(db: Db) -> dict[str, InboxItems]:

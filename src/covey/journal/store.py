@@ -30,7 +30,7 @@ from covey.journal.spend import Spend
 from covey.journal.verifying import Verifier
 from covey.types import events as ev
 from covey.types.errors import ConfigError, JournalError, NotFound
-from covey.types.outcome import FINAL, YES, Answer, Approval, Status
+from covey.types.outcome import FINAL, YES, Answer, Approval, Outcome, Status
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, as_text, encode, plain
 
@@ -432,6 +432,11 @@ class Store:
             return found
 
         return await self._database.submit(work)
+
+    async def is_answered(self, outcome: Outcome) -> bool:
+        """Whether any approval that a run stopped for has since been answered, or has expired."""
+        ids = {approval.id for approval in outcome.approvals}
+        return await self._database.submit(lambda db: inbox.count_unanswered(db, ids)) < len(ids)
 
     async def count_approvals(self, run: str | None = None) -> int:
         return len(await self._database.submit(lambda db: inbox.unanswered(db, run)))

@@ -8,7 +8,6 @@ from functools import partial
 
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK, for_streams
-from covey.execution.timers import Timers
 from covey.journal.codec import masked, pack
 from covey.journal.database import Db, Operation
 from covey.journal.listing import title_of
@@ -36,7 +35,6 @@ class RunWriter:
         state: RunState,
         secrets: Secrets,
         publish: Callable[[ev.Event], object],
-        timers: Timers,
     ) -> None:
         self._store = store
         self._lease = lease
@@ -46,7 +44,8 @@ class RunWriter:
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # Subscribers run in the caller's context.
         self._batch = EventBatch()
-        self._timers = timers
+        self._timer: asyncio.TimerHandle | None = None
+        """Commits the events that nobody is waiting for."""
         self._written: list[asyncio.Future[None]] | None = None
         """The futures that wait for the latest batch. None unless it is being written."""
         self._unannounced: deque[ev.Event] = deque()
@@ -58,7 +57,7 @@ class RunWriter:
         if self._closed:  # From code that outlived its run.
             return
         if not self._batch.rows:
-            self._timers.set(self._send, LINGER_SECONDS)
+            self._timer = self._loop.call_later(LINGER_SECONDS, self._send)
         # Packed now, so that later changes to a value cannot reach the journal.
         self._batch.rows.append(row := pack(event))
         self._batch.events.append(event)
@@ -116,7 +115,8 @@ class RunWriter:
         self._send()
 
     def _send(self, *, sync: bool = False) -> None:
-        self._timers.cancel(self._send)
+        if self._timer:
+            self._timer.cancel()
         batch, self._batch = self._batch, EventBatch()
         if not batch.rows or self._error:
             return

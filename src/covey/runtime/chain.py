@@ -20,7 +20,7 @@ from covey.execution.middleware.perform import perform
 from covey.execution.middleware.reconfirm import confirm_retry, reconfirm_approvals
 from covey.execution.middleware.record import record
 from covey.execution.middleware.retry import retry
-from covey.execution.middleware.timeout import Timeout
+from covey.execution.middleware.timeout import timeout
 from covey.execution.middleware.unknown_outcome import settle_timeouts
 from covey.guard.grants.guardian import Guardian
 from covey.guard.hooks.middleware import CommandHooks
@@ -61,7 +61,7 @@ def chain(
         (ProviderThrottle(), models),
         (ConcurrencyLimit(settings.limits.concurrency), models | tools),
         (guardian, tools),  # After all queues, since a grant can expire meanwhile.
-        (Timeout(), every),  # Likewise, so that only running time counts.
+        (timeout, every),  # Likewise, so that only running time counts.
         (intent, models | tools),
     ]
     chains = {

@@ -18,7 +18,6 @@ from covey.execution.middleware.intent import forget_late_results
 from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK
-from covey.execution.timers import Timers
 from covey.journal.codec import masked
 from covey.journal.database import Damaged
 from covey.journal.inbox import InboxItems
@@ -100,8 +99,6 @@ class SharedResources:
     chain: Proceed
     budget_store: BudgetStore
     pool_limiters: PoolLimiters
-    flush_timers: Timers = field(default_factory=Timers)
-    """Commits events that nobody is waiting for."""
 
 
 def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
@@ -297,8 +294,7 @@ class Runner:
 
     def _writer(self, state: RunState, publish: Subscriber) -> RunWriter:
         assert self._lease is not None
-        secrets, timers = self._config.secrets, self._shared.flush_timers
-        return RunWriter(self._store, self._lease, state, secrets, publish, timers)
+        return RunWriter(self._store, self._lease, state, self._config.secrets, publish)
 
     async def _run_while_leased(self, state: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
         assert self._lease is not None

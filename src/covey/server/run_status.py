@@ -39,10 +39,8 @@ async def get_run_status(service: Service, run: str) -> RunStatus:
         await service.check_deps(run)
     last = ends[1]
     outcome = last.outcome if isinstance(last, ev.RunEnded) else Outcome(run, "running")
-    if outcome.status == "waiting":
-        still_open = {each.id for each in await service.store.approvals(run)}
-        if any(each.id not in still_open for each in outcome.approvals):
-            outcome = replace(outcome, status="running", approvals=[])
+    if outcome.status == "waiting" and await service.store.is_answered(outcome):
+        outcome = replace(outcome, status="running", approvals=[])
     if stuck := service.feed.stuck_at(run, last.seq):
         return RunStatus(*ends, replace(outcome, error=stuck.why), is_stuck=True)
     return RunStatus(*ends, outcome)

@@ -206,8 +206,7 @@ class Service:
             return
         if self.feed.stuck_at(run, last.seq) or last.outcome.status != "waiting":
             return
-        still_open = {each.id for each in await self.store.approvals(run)}
-        if any(each.id not in still_open for each in last.outcome.approvals):
+        if await self.store.is_answered(last.outcome):
             try:
                 require_deps(started, None)
             except ConfigError as error:
@@ -223,8 +222,7 @@ class Service:
             return False
         if not await self.feed.is_over(run, event.seq, until_final=False):
             return False
-        still_open = {each.id for each in await self.store.approvals(run)}
-        return all(each.id in still_open for each in event.outcome.approvals)
+        return not await self.store.is_answered(event.outcome)
 
     async def _last_event(self, run: str) -> int:
         queue_states = await self.store.outbox.queue_states([run])  # The events may be unreadable.

@@ -7,35 +7,30 @@ from typing import Any
 
 from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
 from covey.execution.context import frame_of
-from covey.execution.timers import Timers
 from covey.types.errors import CoveyError, ModelError
 
 CUT_SHORT = ". These may or may not have taken effect: "
 
 
-class Timeout:
-    def __init__(self) -> None:
-        self._timers = Timers()
+def timeout(call: Call, proceed: Proceed) -> Awaitable[Any]:
+    if (seconds := seconds_for(call)) is None or seconds == math.inf:
+        return proceed(call)
+    return _timed(call, proceed, seconds)
 
-    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        if (seconds := seconds_for(call)) is None or seconds == math.inf:
-            return proceed(call)
-        return self._timed(call, proceed, seconds)
 
-    async def _timed(self, call: Call, proceed: Proceed, seconds: float) -> Any:
-        frame = frame_of(call.ctx)
-        try:
-            async with asyncio.Timeout(None) as scope:
-                frame.clock = clock = _Clock(self._timers, scope, seconds)
-                try:
-                    return await proceed(call)
-                finally:
-                    frame.clock = None
-                    self._timers.cancel(clock)
-        except TimeoutError:
-            if not scope.expired():
-                raise
-        raise _too_slow(call, seconds)
+async def _timed(call: Call, proceed: Proceed, seconds: float) -> Any:
+    frame = frame_of(call.ctx)
+    try:
+        async with asyncio.timeout(seconds) as scope:
+            frame.clock = _Clock(scope, seconds)
+            try:
+                return await proceed(call)
+            finally:
+                frame.clock = None
+    except TimeoutError:
+        if not scope.expired():
+            raise
+    raise _too_slow(call, seconds)
 
 
 def seconds_for(call: Call) -> float | None:
@@ -68,31 +63,25 @@ def _too_slow(call: Call, seconds: float) -> CoveyError:
 
 
 class _Clock:
-    """A timeout that can be paused. `Timers` calls this object at the deadline."""
+    """Pauses and restarts an `asyncio.Timeout`. A paused timeout has no deadline."""
 
-    __slots__ = ("_left", "_running", "_scope", "_seconds", "_timers")
-
-    def __init__(self, timers: Timers, scope: asyncio.Timeout, seconds: float) -> None:
-        self._timers, self._scope = timers, scope
+    def __init__(self, scope: asyncio.Timeout, seconds: float) -> None:
+        self._scope = scope
         self._seconds = self._left = seconds
-        self._running = True
-        timers.set(self, seconds)
+        self._now = asyncio.get_running_loop().time
 
     def pause(self) -> None:
-        if self._running:
-            self._running, self._left = False, self._timers.left(self)
-            self._timers.cancel(self)
+        if (deadline := self._scope.when()) is not None:
+            self._left = deadline - self._now()
+            self._set_deadline(None)
 
     def resume(self) -> None:
-        if not self._scope.expired():
-            self._running = True
-            self._timers.set(self, self._left)
+        self._set_deadline(self._now() + self._left)
 
     def restart(self) -> None:
-        if self._running:
-            self._timers.set(self, self._seconds)
+        if self._scope.when() is not None:
+            self._set_deadline(self._now() + self._seconds)
 
-    def __call__(self) -> None:
-        self._running, self._left = False, 0
+    def _set_deadline(self, deadline: float | None) -> None:
         if not self._scope.expired():
-            self._scope.reschedule(0)
+            self._scope.reschedule(deadline)

@@ -145,9 +145,7 @@ class RemoteRun(Runner):
         """Whether a question that the run waits on has been answered, in any process."""
         if outcome.status != "waiting" or self.command.parent or started.terms.for_children:
             return False
-        runs = {approval.run for approval in outcome.approvals}
-        unanswered = {each.id for run in runs for each in await self._store.approvals(run)}
-        if any(approval.id not in unanswered for approval in outcome.approvals):
+        if await self._store.is_answered(outcome):
             return True
         callback = self._config.approver.callback
         for approval in outcome.approvals if callback else ():

@@ -62,3 +62,9 @@ async def test_the_function_may_make_steps_and_a_conversation_goes_on(runtime):
 
     assert model.requests[1].instructions == "0 notes."
     assert [message.text for message in model.requests[1].messages] == ["First", "One.", "Second"]
+
+
+@pytest.mark.parametrize("wrong", [lambda: "text", ["a", "b"]])
+def test_anything_else_is_refused_at_once(wrong):
+    with pytest.raises(covey.ConfigError, match="instructions should be text, or a function"):
+        covey.ModelAgent("clerk", wrong)

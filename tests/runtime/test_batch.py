@@ -127,3 +127,19 @@ async def test_only_its_caller_can_resume_it(runtime, tmp_path):
 
     assert "call runtime.batch again" in (await made.resume("b")).error.message
     assert "call runtime.batch again" in covey_command(tmp_path, "resume", "b").stderr
+
+
+async def test_rows_get_the_batchs_deps_also_after_an_approval(runtime):
+    @covey.agent
+    async def gated(task, ctx):
+        before = ctx.deps
+        if task.prompt == "ask":
+            await ctx.approve("Go on?")
+        return [before, ctx.deps]
+
+    made = runtime(gated)
+    waiting = await made.batch("gated", ["go", "ask"], id="b", deps="shop")
+    await made.approve(waiting.approvals[0].id, resume=False)
+    await made.batch("gated", ["go", "ask"], id="b", deps="shop")
+
+    assert [*(await results(made, "b")).values()] == [["shop", "shop"]] * 2

@@ -52,3 +52,33 @@ async def test_an_agent_of_the_project_is_not_replaced(tmp_path):
     async with covey.Runtime.load(tmp_path) as made:
         with pytest.raises(covey.ConfigError, match='two agents called "a"'):
             await made.run(covey.ModelAgent("a", "Be bold."))
+
+
+async def test_an_agent_always_gets_its_own_delegates(runtime):
+    delegating = [call("delegate", agent="w", prompt="go"), "ok"]
+    model = ScriptedModel({"a": delegating * 2, "b": delegating, "w": ["ok"] * 3})
+    a, b = (covey.ModelAgent(n, agents=[covey.ModelAgent("w", f"of {n}")]) for n in "ab")
+    made = runtime(model=model)
+
+    for agent in (a, b, a):
+        await made.run(agent)
+
+    seen = [request.instructions for request in model.requests if request.agent == "w"]
+    assert seen == ["of a", "of b", "of a"]
+
+
+async def test_two_agents_of_one_name_in_one_team_are_refused(runtime):
+    with pytest.raises(covey.ConfigError, match='two agents called "a"'):
+        await runtime().run(covey.ModelAgent("a", agents=[covey.ModelAgent("a")]))
+
+
+async def test_no_agent_is_replaced_under_a_batch_that_is_starting(runtime):
+    made = runtime()
+    agents = [covey.agent(lambda task, n=n: n, name="a") for n in ("first", "second")]
+
+    first, second = await asyncio.gather(
+        *(made.batch(each, ["x"]) for each in agents), return_exceptions=True
+    )
+
+    assert [outcome.result async for _, outcome in made.results(first.run)] == ["first"]
+    assert isinstance(second, covey.ConfigError)

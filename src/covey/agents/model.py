@@ -1,5 +1,6 @@
 """`ModelAgent`: instructions, a model and tools. A Markdown file makes one too."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import fnmatchcase
@@ -109,6 +110,8 @@ class ModelAgent(Generic[ResultT_co]):
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise ConfigError("a ModelAgent needs a name")
+        if not (isinstance(self.instructions, str) or _takes_one_argument(self.instructions)):
+            raise ConfigError(f"{self._what}: instructions should be text, or a function of ctx")
         # Built now, so that a mistake is raised where the agent is written, and not in a run.
         object.__setattr__(self, "traits", self._build_traits())
 
@@ -284,6 +287,14 @@ class ModelAgent(Generic[ResultT_co]):
 
     def _model_names(self) -> list[str] | None:
         return [m if isinstance(m, str) else m.name for m in _listed(self.model)] or None
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    return True
 
 
 def _current_instructions(agent: Agent | None, ctx: Context) -> str | Awaitable[str]:

@@ -66,11 +66,8 @@ class Registry:
             instructions = f"{agent.instructions}\n\n{project.instructions}"
             self.built_in[agent.name] = replace(agent, instructions=instructions)
 
-    def add(self, given: AgentLike, name: str | None = None, *, may_replace: bool = False) -> Agent:
-        """Register an agent, and the delegates that it was given as objects.
-
-        With `may_replace`, each replaces an agent of the same name, unless a file defines that one.
-        """
+    def add(self, given: AgentLike, name: str | None = None) -> Agent:
+        """Register an agent, and the delegates that it was given as objects."""
         if isinstance(given, Tool):
             raise ConfigError(f'"{given.name}" is a tool, not an agent. Pass it in tools=.')
         if name and isinstance(given, Mapping):
@@ -93,12 +90,12 @@ class Registry:
         name = name or agent.name
         if (known := self.agents.get(name)) is not None and _is_same(known, agent):
             return known
-        if known is not None and (not may_replace or name in self.sources):
+        if known is not None:
             raise ConfigError(f'there are two agents called "{name}". Rename one.')
         self.agents[name] = agent
         self.adapters.learn_secrets(agent)
         self.router.forget()
-        self._add_delegates(agent, may_replace=may_replace)
+        self._add_delegates(agent)
         return agent
 
     def add_all(self, given: Iterable[AgentLike] | Mapping[str, AgentLike]) -> None:
@@ -124,12 +121,12 @@ class Registry:
                 given = ForeignAgent(given, adapter=adapter)
         return foreign(given, name)
 
-    def _add_delegates(self, agent: Agent, *, may_replace: bool) -> None:
+    def _add_delegates(self, agent: Agent) -> None:
         """Register a model agent's delegates. A workflow calls its objects without names."""
         for member in traits_of(agent).members:
             if not isinstance(member, str):
                 by_name = isinstance(agent, ModelAgent) or traits_of(member).kind == "pool"
-                (self.add if by_name else self._add_delegates)(member, may_replace=may_replace)
+                (self.add if by_name else self._add_delegates)(member)
 
     def add_tool(self, given: Tool | Callable[..., Any]) -> None:
         tool = given if isinstance(given, Tool) else function_tool(given)
@@ -138,13 +135,23 @@ class Registry:
         self.__dict__.pop("tools", None)
 
     def name_for(self, given: AgentLike, *, may_replace: bool = False) -> str:
-        """The name of an agent or a function, which is registered now if it was not before."""
-        for name, agent in self.agents.items():
-            if _is_same(agent, given) or (
-                isinstance(agent, FunctionAgent) and agent.function == given
-            ):
-                return name
-        return self.add(given, may_replace=may_replace).name
+        """The name of an agent or a function, which is registered now with its delegates.
+
+        With `may_replace`, they replace other agents of their names, unless files define those.
+        """
+        name = next((name for name, agent in self.agents.items() if _wraps(agent, given)), None)
+        if name and not traits_of(self.agents[name]).members:
+            return name
+        # A registry of their own, so that two of them with one name are still an error.
+        team = Registry(self.builtin_tools, self.adapters)
+        root = team.add(self.agents[name] if name else given, name)
+        for each, agent in team.agents.items():
+            if may_replace and each not in self.sources:
+                self.agents[each] = agent
+                self.adapters.learn_secrets(agent)
+                self.router.forget()
+            self.add(agent, each)
+        return name or root.name
 
     def find(self, name: str) -> Agent | None:
         if found := self.agents.get(name) or self.built_in.get(name):
@@ -216,3 +223,7 @@ class Registry:
 
 def _is_same(known: Agent, given: object) -> bool:
     return known.stands_for(given) if isinstance(known, ForeignAgent) else known is given
+
+
+def _wraps(known: Agent, given: object) -> bool:
+    return _is_same(known, given) or (isinstance(known, FunctionAgent) and known.function == given)

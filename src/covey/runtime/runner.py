@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,7 @@ class RunCommand:
     terms: ev.Terms = field(default_factory=ev.Terms)
     """The settings to change, if the run exists."""
     amendments: Amendments = field(default_factory=Amendments)
+    _: KW_ONLY
     last_event: int | None = None
     """Refuse to resume if the run has events after this sequence number."""
     deps: Any = None

@@ -151,6 +151,8 @@ class Runtime:
         self._store = config.store
         self.bus = Bus(config.store, self.subscribe)
         self._engines: dict[asyncio.AbstractEventLoop, Engine] = {}
+        self._batches = 0
+        """Calls of `batch` in progress, which read the journal before their runs start."""
         self._bridge: Bridge | None = None
         self._bridging = threading.Lock()
         for each in (Batch(self._engine), Evaluation(self._engine)):
@@ -338,7 +340,11 @@ class Runtime:
         """
         engine, name = self._engine(), self._name(agent)
         command = stream_command(engine, name, prompt, tasks, key, concurrency, options)
-        return await run_stream(engine, command)
+        self._batches += 1
+        try:
+            return await run_stream(engine, command)
+        finally:
+            self._batches -= 1
 
     def results(self, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
         """The key and the outcome of each of a batch's tasks, in the order that they began."""
@@ -593,7 +599,7 @@ class Runtime:
         if isinstance(agent, str):
             return registry.entry(agent)
         # Runs find their agents by name, so a name must not change its meaning while one runs.
-        idle = not any(engine.load for engine in self._engines.values())
+        idle = not (self._batches or any(engine.load for engine in self._engines.values()))
         return registry.name_for(agent, may_replace=idle)
 
 

@@ -214,7 +214,7 @@ class ChildRuns:
             events,
             terms,
             Amendments(keep_all=run.state.keeps_all),
-            run.deps,
+            deps=run.deps,
             lease_timeout=math.inf,
             parent=run,
             budgets=scopes,

@@ -20,7 +20,8 @@ class Refusal(Rejected):
 def note(frame: Frame, verdict: Verdict, rule: str, **facts: Json) -> None:
     """Record a verdict once. A step is checked again on a resume and after a correction."""
     facts = {name: fact for name, fact in facts.items() if fact is not None}
-    decision = {"verdict": verdict, "rule": rule, "risk": _recorded_risk(frame), **facts}
+    risk = facts.get("risk") or _recorded_risk(frame)
+    decision = {"verdict": verdict, "rule": rule, "risk": risk, **facts}
     for count in itertools.count(1):
         name = "policy" if count == 1 else f"policy#{count}"
         if name not in (frame.state.notes or ()):

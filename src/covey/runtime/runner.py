@@ -434,8 +434,7 @@ class Runner:
             return outcome
 
     def _publish(self, event: ev.Event) -> None:
-        if subscribers := self._config.subscribers + self.subscribers:
-            self._announce(event, subscribers)
+        self._announce(event, self._config.subscribers + self.subscribers)
 
     def _announce(self, event: ev.Event, subscribers: Iterable[Subscriber]) -> None:
         for subscriber in tuple(subscribers):  # A subscriber may unsubscribe during its call.

@@ -14,9 +14,9 @@ from covey.adapters.job import Job
 from covey.adapters.task_parts import InputRefused, require_file_kinds, shared_parts
 from covey.adapters.usage import UsageMeter
 from covey.agents.output import Output, OutputLike
-from covey.execution.context import Context, ask_person, call_tool, frame_of
+from covey.execution.context import Context, ask_person, call_target, frame_of
 from covey.execution.protocols import Traits
-from covey.execution.tool import Arguments, OnInterrupt, Tool
+from covey.execution.tool import Arguments, FunctionStep, OnInterrupt
 from covey.types.errors import ConfigError, CoveyError, Failure, NothingDone, PartlyDone, StepError
 from covey.types.events import AdapterActivity
 from covey.types.limits import Budget, BudgetLike, Limits, LimitsLike
@@ -59,7 +59,7 @@ class ForeignAgent:
         self.target, self.adapter, self.options = target, adapter, options
         self.description: str = options.get("description") or description_of(target)
         self._output = Output(options["output"], what) if "output" in options else None
-        self._tool(_noop)  # Checks `on_interrupt`.
+        self._step(_noop)  # Checks `on_interrupt`.
         self.traits = Traits(
             kind=adapter,
             limits=Limits.of(options.get("limits"), f"{what}: limits"),
@@ -95,10 +95,10 @@ class ForeignAgent:
             step = frame.child(f"call-{number}")
             if not step.state.finished:
                 await meter.require_budget(frame)
-            tool = self._tool(partial(self._call, task, shared, meter, state, answers))
-            tool = replace(tool, composite=await self._is_composite(ctx))
+            call = self._step(partial(self._call, task, shared, meter, state, answers))
+            call = replace(call, composite=await self._is_composite(ctx))
             try:
-                result = await call_tool(step, tool, label)
+                result = await call_target(step, call, label)
             except StepError as error:
                 frame.partial = error.partial
                 await meter.settle()
@@ -121,12 +121,10 @@ class ForeignAgent:
         # The user may have given an adapter of their own that name.
         return isinstance(await frame_of(ctx).run.services.adapter(self.adapter, ctx), BuiltIn)
 
-    def _tool(self, invoke: Any) -> Tool:
-        """The tool for one call. It may call models many times, so only the agent times out."""
+    def _step(self, invoke: Any) -> FunctionStep:
+        """The step for one call. It may call models many times, so only the agent times out."""
         choice = self.options.get("on_interrupt")
-        return Tool(
-            name=self.name, action="step", invoke=invoke, on_interrupt=choice, timeout=math.inf
-        )
+        return FunctionStep(name=self.name, invoke=invoke, on_interrupt=choice, timeout=math.inf)
 
     async def _call(
         self,

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from covey.execution.context import Context, call_model, call_tool, frame_of
+from covey.execution.context import Context, call_model, call_target, frame_of
 from covey.execution.frame import Frame
-from covey.execution.tool import Arguments, Tool
+from covey.execution.tool import Arguments, FunctionStep
 from covey.types.errors import StepError
 from covey.types.messages import Message, Request
 from covey.types.values import Json, as_text
@@ -48,8 +48,8 @@ async def compact(
             "kept": kept,
         }
 
-    tool = Tool(name="compact", action="step", invoke=summarise, composite=True)
-    done = await call_tool(frame, tool, {})
+    step = FunctionStep(name="compact", invoke=summarise, composite=True)
+    done = await call_target(frame, step, {})
     return done["summary"], done["kept"]
 
 

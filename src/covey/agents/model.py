@@ -12,11 +12,11 @@ from pydantic import Field, field_validator
 from covey.agents.loop import LoopConfig, run_loop
 from covey.agents.output import Output
 from covey.agents.toolset import Toolset
-from covey.execution.context import Context, call_tool, frame_of
+from covey.execution.context import Context, call_target, frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import Agent, ModelLike, Services, Traits
 from covey.execution.threads import invoke
-from covey.execution.tool import Arguments, Tool
+from covey.execution.tool import Arguments, FunctionStep, Tool
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.tools import delegate, skill
 from covey.tools.function import Function, function_tool
@@ -224,8 +224,8 @@ class ModelAgent(Generic[ResultT_co]):
                 raise ConfigError(f"{self._what}: instructions should return text, not {text!r}")
             return text
 
-        step = Tool(name="instructions", action="step", invoke=compute, read_only=True)
-        return str(await call_tool(frame.child(step.name), step, {}))
+        step = FunctionStep(name="instructions", invoke=compute, read_only=True)
+        return str(await call_target(frame.child(step.name), step, {}))
 
     async def _tools(self, ctx: Context) -> list[Tool]:
         frame = frame_of(ctx)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from covey.agents.excerpts import Excerpts
-from covey.execution.context import call_tool
+from covey.execution.context import call_target
 from covey.execution.frame import Frame
 from covey.execution.middleware.approval import correction_notice
 from covey.execution.requests import call_name
@@ -17,7 +17,7 @@ from covey.types.images import split_images
 from covey.types.limits import MB
 from covey.types.messages import File, Stop, ToolSpec, ToolUse
 from covey.types.secrets import MARK, holds_mask
-from covey.types.values import as_text
+from covey.types.values import Json, as_text
 
 # In base64.
 MAX_IMAGE_BYTES = 5 * MB
@@ -67,7 +67,7 @@ class ToolExecutor:
                 tasks = []
                 for frame, tool, call in zip(frames, tools, calls, strict=True):
                     await scheduler.add(frame, alone=tool.has_effects)
-                    tasks.append(group.create_task(_result(frame, tool, call)))
+                    tasks.append(group.create_task(_result(frame, tool, call, scheduler)))
             results = [task.result() for task in tasks]
         self._frame.unhandled.clear()  # The model is told of every failure, and decides what to do.
         return results
@@ -78,8 +78,7 @@ class ToolExecutor:
             return _refusal(call.name, unknown("tool", call.name, self._tools))
         if stop == "refusal":
             return _refusal(tool.name, "the provider stopped this reply. The tool did not run.")
-        # An output cap just before the first character of the arguments leaves them valid, but
-        # empty.
+        # An output cap just before the arguments' first character leaves them valid but empty.
         if stop == "length" and last and (call.problem or not call.arguments):
             problem = "your reply reached its output limit, so the arguments were cut off"
             return _refusal(tool.name, f"{problem}. The tool did not run. Send less at a time.")
@@ -90,18 +89,21 @@ class ToolExecutor:
         return tool
 
 
-async def _result(frame: Frame, tool: Tool, call: ToolUse) -> Result:
-    result = await _call(frame, tool, call)
+async def _result(
+    frame: Frame, tool: Tool, call: ToolUse, scheduler: ToolCallScheduler | None = None
+) -> Result:
+    try:
+        value = await call_target(frame, tool, call.arguments, by_model=True, scheduler=scheduler)
+    except StepError as error:
+        result = Result(f"Error: {error}", is_error=True)
+    else:
+        result = _for_model(value)
     if notice := correction_notice(frame.state):
         return replace(result, text=frame.run.services.secrets.mask(notice) + result.text)
     return result
 
 
-async def _call(frame: Frame, tool: Tool, call: ToolUse) -> Result:
-    try:
-        value = await call_tool(frame, tool, call.arguments, by_model=True)
-    except StepError as error:
-        return Result(f"Error: {error}", is_error=True)
+def _for_model(value: Json) -> Result:
     if isinstance(value, str):
         return Result(value)
     rest, images = split_images(value)

@@ -3,17 +3,19 @@
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, cast
 
 from covey.execution.decisions import Allow, Ask
 from covey.execution.protocols import Agent
-from covey.execution.tool import Arguments, Tool
+from covey.execution.tool import Arguments, CallKind, Target, TargetAction, Tool
 from covey.types.limits import Retry
 from covey.types.messages import Request
 from covey.types.task import Task
+from covey.types.usage import Usage
 
 if TYPE_CHECKING:
     from covey.execution.context import Context
+    from covey.execution.scheduler import ToolCallScheduler
 
 _UNCHECKED = Allow("no policy")
 
@@ -34,14 +36,12 @@ class _Call:
 
 @dataclass(frozen=True, slots=True)
 class AgentCall(_Call):
+    action: ClassVar[Literal["agent"]] = "agent"
+    kind: ClassVar[CallKind] = "agent"
     target: Agent
     task: Task
     timeout: float | None = None
     retry: Retry | None = None
-
-    @property
-    def action(self) -> Literal["agent"]:
-        return "agent"
 
     @property
     def name(self) -> str:
@@ -50,11 +50,13 @@ class AgentCall(_Call):
 
 @dataclass(frozen=True, slots=True)
 class ModelCall(_Call):
+    action: ClassVar[Literal["model"]] = "model"
+    kind: ClassVar[CallKind] = "model"
     request: Request
-
-    @property
-    def action(self) -> Literal["model"]:
-        return "model"
+    on_progress: Callable[[], None] | None = None
+    """Called for each chunk of the reply."""
+    on_usage: Callable[[Usage], None] | None = None
+    """Called with the usage so far, which is charged if the reply never ends."""
 
     @property
     def name(self) -> str:
@@ -63,22 +65,33 @@ class ModelCall(_Call):
 
 @dataclass(frozen=True, slots=True)
 class ToolCall(_Call):
-    """A call of a tool. `ctx.step` and `ctx.approve` make them too, with their own `action`."""
+    """A call with JSON arguments. `action` says whether its target is a tool or another step."""
 
-    tool: Tool
+    target: Target
     arguments: Arguments
     by_model: bool = False
     """A model made this call, so its result is masked."""
+    scheduler: "ToolCallScheduler | None" = None
+    """Orders this call among the other calls of the same reply."""
     decision: Allow | Ask = _UNCHECKED
     """Set by the policy middleware, for the middleware after it. A denied call gets no further."""
 
     @property
-    def action(self) -> Literal["tool", "step", "approval", "group"]:
-        return self.tool.action
+    def action(self) -> TargetAction:
+        return self.target.action
+
+    @property
+    def kind(self) -> CallKind:
+        return self.target.kind
 
     @property
     def name(self) -> str:
-        return self.tool.name
+        return self.target.name
+
+    @property
+    def tool(self) -> Tool:
+        """The target of a call whose `action` is "tool"."""
+        return cast("Tool", self.target)
 
 
 Call: TypeAlias = AgentCall | ModelCall | ToolCall
@@ -100,4 +113,8 @@ def _before(middleware: Middleware, proceed: Proceed) -> Proceed:
 
 def is_leaf(call: Call) -> bool:
     """Whether the call does work itself, and does not just make other steps."""
-    return isinstance(call, ModelCall) or (isinstance(call, ToolCall) and not call.tool.composite)
+    return not call.target.composite if isinstance(call, ToolCall) else call.kind == "model"
+
+
+def has_effects(call: Call) -> bool:
+    return isinstance(call, ToolCall) and call.target.has_effects

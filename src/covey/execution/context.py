@@ -17,8 +17,17 @@ from covey.execution.frame import Frame
 from covey.execution.memory import Memory
 from covey.execution.operation import Operation
 from covey.execution.protocols import Agent, TypedAgent, traits_of
+from covey.execution.scheduler import ToolCallScheduler
 from covey.execution.threads import invoke
-from covey.execution.tool import Arguments, OnChange, OnInterrupt, Tool
+from covey.execution.tool import (
+    ApprovalStep,
+    Arguments,
+    FunctionStep,
+    OnChange,
+    OnInterrupt,
+    Target,
+    Tool,
+)
 from covey.types import bus
 from covey.types.errors import ConfigError, Failure, Rejected, StepError, unknown
 from covey.types.events import Action, Published
@@ -230,15 +239,9 @@ class Context(Generic[DepsT]):
 
         Returns its result as JSON, or raises `StepError`.
         """
-        frame = self._frame
         if isinstance(tool, str):
-            tool = await frame.run.services.tool(tool, self)
-        try:
-            given = plain_input(tool.serialize(arguments or {}))
-        except TypeError as error:
-            raise ConfigError(f"a tool's arguments must be JSON: {error}") from None
-        child = await _child(frame, tool.action, tool.name, lambda: given, name or None, on_change)
-        return await call_tool(child, tool, given)
+            tool = await self._frame.run.services.tool(tool, self)
+        return await call_from_code(self, tool, arguments or {}, name, on_change)
 
     async def request_access(
         self, resource: str, justification: str, scope: str = ANY_SCOPE
@@ -279,9 +282,8 @@ class Context(Generic[DepsT]):
         def call(_: Arguments, ctx: Context) -> Awaitable[Any]:
             return invoke(partial(fn, *args), name=ctx.key, gives_result=True)
 
-        tool = Tool(
+        step = FunctionStep(
             name=name,
-            action="step",
             invoke=call,
             read_only=read_only,
             on_interrupt=on_interrupt,
@@ -290,9 +292,9 @@ class Context(Generic[DepsT]):
         )
         given = {"args": [*map(_shown, args)]}
         child = await _child(
-            self._frame, "step", name, lambda: given, name, on_change, tool.function_name
+            self._frame, "step", name, lambda: given, name, on_change, step.function_name
         )
-        return await call_tool(child, tool, given)
+        return await call_target(child, step, given)
 
     async def approve(
         self,
@@ -326,6 +328,24 @@ class Context(Generic[DepsT]):
 def frame_of(ctx: Context) -> Frame:
     """The frame behind a context. For covey's own code only."""
     return ctx._frame
+
+
+async def call_from_code(
+    ctx: Context,
+    target: Target,
+    arguments: Mapping[str, object],
+    name: str | None,
+    on_change: OnChange = "stop",
+) -> Json:
+    """Call `target` as a child step of `ctx`. Without a `name`, the arguments identify the step."""
+    try:
+        given = plain_input(target.serialize(arguments) if isinstance(target, Tool) else arguments)
+    except TypeError as error:
+        raise ConfigError(f"a tool's arguments must be JSON: {error}") from None
+    child = await _child(
+        ctx._frame, target.action, target.name, lambda: given, name or None, on_change
+    )
+    return await call_target(child, target, given)
 
 
 async def ask_person(
@@ -363,13 +383,11 @@ async def ask_person(
         arguments = plain_input({"question": question, "data": data})
     except TypeError as error:
         raise ConfigError(f"the data of an approval must be JSON: {error}") from None
-    gate = Tool(
-        name="approve", action="approval", invoke=ask, read_only=True, expires_in=expires_in
-    )
+    gate = ApprovalStep(name="approve", invoke=ask, expires_in=expires_in)
     frame = await _child(
         ctx._frame, "approval", gate.name, lambda: arguments, name or None, on_change
     )
-    return Answer(**await call_tool(frame, gate, arguments))
+    return Answer(**await call_target(frame, gate, arguments))
 
 
 async def _child(
@@ -470,10 +488,15 @@ def call_model(frame: Frame, request: Request) -> Coroutine[None, None, Reply]:
     return _dispatch(ModelCall(Context(frame), request))
 
 
-def call_tool(
-    frame: Frame, tool: Tool, arguments: Arguments, *, by_model: bool = False
+def call_target(
+    frame: Frame,
+    target: Target,
+    arguments: Arguments,
+    *,
+    by_model: bool = False,
+    scheduler: ToolCallScheduler | None = None,
 ) -> Coroutine[None, None, Json]:
-    return _dispatch(ToolCall(Context(frame), tool, plain(arguments), by_model))
+    return _dispatch(ToolCall(Context(frame), target, plain(arguments), by_model, scheduler))
 
 
 async def _dispatch(call: Call) -> Any:

@@ -19,7 +19,6 @@ from covey.execution.tool import Tool
 from covey.types.errors import CoveyError, StepError, chain_of
 from covey.types.events import Event, Noted, TextDelta, Topic
 from covey.types.limits import Limits
-from covey.types.usage import Usage
 from covey.types.values import Json, plain
 
 if TYPE_CHECKING:
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from covey.execution.pool_slots import PoolSlot
     from covey.execution.protocols import Agent, Hierarchy, Restriction
     from covey.execution.requests import Exchange
-    from covey.execution.scheduler import ToolCallScheduler
     from covey.types.task import Task
 
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
@@ -83,12 +81,9 @@ class Frame:
     # State that several middleware share about this step.
     partial: Json = None
     exchange: "Exchange | None" = None
-    scheduler: "ToolCallScheduler | None" = None
     refusal: CoveyError | None = None
     effect_returned = False
     clock: Clock | None = None
-    on_first_chunk: Callable[[], None] | None = None
-    metered: Usage | None = None
 
     def __init__(self, run: "Execution", parent: "Frame | None" = None, name: str = "") -> None:
         self.run = run
@@ -121,6 +116,11 @@ class Frame:
         self._names: dict[str, Iterator[int]] = {}
         self._permits: list[asyncio.Semaphore] = []
         self._watchers: list[asyncio.Future[None]] = []
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the step's effect has begun, and its outcome is unknown."""
+        return self.state.in_doubt and not self.effect_returned
 
     @cached_property
     def listing(self) -> asyncio.Lock:

@@ -33,7 +33,6 @@ class ToolCallScheduler:
         self._last_was_alone = alone
         self._groups[-1].append(frame)
         self._group_of[frame] = len(self._groups) - 1
-        frame.scheduler = self
         await self._parent.until(lambda: all(each.blocked for each in self._ahead(frame)))
 
     @asynccontextmanager

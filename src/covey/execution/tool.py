@@ -1,11 +1,11 @@
-"""A tool, as middleware sees it. `covey.tools` makes tools from functions and MCP servers."""
+"""The targets of a `ToolCall`: tools, function steps, approvals and groups."""
 
 import math
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, get_args
 from weakref import WeakValueDictionary
 
 from covey.types.durations import MAX_LIFETIME
@@ -20,50 +20,31 @@ if TYPE_CHECKING:
 Arguments: TypeAlias = dict[str, Json]
 OnInterrupt: TypeAlias = Literal["ask", "retry", "report"]
 OnChange: TypeAlias = Literal["stop", "keep"]
+TargetAction: TypeAlias = Literal["tool", "step", "approval", "group"]
+CallKind: TypeAlias = Literal["agent", "model", "state", TargetAction]
+"""Selects the middleware that a call passes through."""
 Subject: TypeAlias = Literal["path", "command", "url", "agent", "resource", "name"]
 
 _existing: "WeakValueDictionary[int, Tool]" = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Tool:
+class Target:
+    """Code that a step runs with JSON arguments."""
+
+    action: ClassVar[TargetAction]
     name: str
     invoke: Callable[[Arguments, "Context"], Awaitable[object]] = field(repr=False)
-    description: str = ""
-    parameters: Json = field(default_factory=lambda: {"type": "object", "properties": {}})
-    check: Callable[[Arguments], object] | None = field(default=None, repr=False)
-    """Raises `ToolError` for bad arguments. It runs before anyone is asked to approve them."""
-    serialize: Callable[[Mapping[str, object]], dict[str, object]] = field(default=dict, repr=False)
-    """Prepares arguments that come from Python, so that Pydantic models among them arrive equal."""
     read_only: bool = False
-    idempotent: bool = False
-    approval: bool | Callable[[Arguments, "Context"], Awaitable[bool]] = False
-    expires_in: float | None = None
+    composite: bool = False
+    """The code only makes other steps, so it has no effect, slot or `call_timeout` of its own."""
     on_interrupt: OnInterrupt | None = None
     timeout: float | None = None
-    risk: Risk | None = None
-    resource: str | None = None
-    """Each call needs a grant for this, written `name` or `name:scope`."""
-    subject: Subject | None = None
-    """The argument that a rule's pattern is matched against, as in `write(out/**)`."""
-    sandboxed: bool = False
-    """The tool runs a program in the sandbox, which enforces the timeout itself."""
-    stateful: bool = False
-    """The tool works on the journal's tables, so it is never in doubt. It enforces its own timeout.
-    """
-    composite: bool = False
-    """The tool only makes other steps, like `delegate`: it has no effect, slot or call_timeout."""
-    toolset: Json = None
-    """For a tool called `family.member`: Anthropic's own declaration of that family."""
-    action: Literal["tool", "step", "approval", "group"] = "tool"
-    function_name: str = ""
-    """For `ctx.step`: the function that it calls, by which a renamed step is recognised."""
+    expires_in: float | None = None
+    """How many seconds a question about this call stays open."""
 
     def __post_init__(self) -> None:
-        for key, kind in (("on_interrupt", OnInterrupt), ("risk", Risk)):
-            if (given := getattr(self, key)) not in (None, *get_args(kind)):
-                problem = unknown(key, str(given), get_args(kind))
-                raise ConfigError(f"{self.action} {self.name}: {problem}")
+        self._require_choice("on_interrupt", OnInterrupt)
         for key in ("timeout", "expires_in"):
             seconds = getattr(self, key)
             if seconds is None or (key == "timeout" and seconds == math.inf):
@@ -73,12 +54,84 @@ class Tool:
                     f"{self.action} {self.name}: {key} should be seconds, above 0 and at most "
                     f"{MAX_LIFETIME:,} (31 years)"
                 )
-        if self.action == "tool" and not self.stateful:
-            _existing[id(self)] = self
+
+    def _require_choice(self, key: str, choices: object) -> None:
+        if (given := getattr(self, key)) is not None and given not in get_args(choices):
+            problem = unknown(key, str(given), get_args(choices))
+            raise ConfigError(f"{self.action} {self.name}: {problem}")
+
+    @property
+    def kind(self) -> CallKind:
+        return self.action
 
     @property
     def has_effects(self) -> bool:
         return not (self.read_only or self.composite)
+
+    @property
+    def when_in_doubt(self) -> OnInterrupt:
+        return self.on_interrupt or ("retry" if self.read_only else "ask")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FunctionStep(Target):
+    """A function that is recorded but is not subject to the policy, as in `ctx.step`."""
+
+    action = "step"
+    function_name: str = ""
+    """A renamed step is recognised by its function."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ApprovalStep(Target):
+    """The wait of `ctx.approve`."""
+
+    action = "approval"
+    read_only: bool = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Group(Target):
+    """A workflow's branch, phase or round."""
+
+    action = "group"
+    composite: bool = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tool(Target):
+    """What a model can call, and what the policy's rules name."""
+
+    action = "tool"
+    description: str = ""
+    parameters: Json = field(default_factory=lambda: {"type": "object", "properties": {}})
+    check: Callable[[Arguments], object] | None = field(default=None, repr=False)
+    """Raises `ToolError` for bad arguments. It runs before anyone is asked to approve them."""
+    serialize: Callable[[Mapping[str, object]], dict[str, object]] = field(default=dict, repr=False)
+    """Prepares arguments that come from Python, so that Pydantic models among them arrive equal."""
+    idempotent: bool = False
+    approval: bool | Callable[[Arguments, "Context"], Awaitable[bool]] = False
+    risk: Risk | None = None
+    resource: str | None = None
+    """Each call needs a grant for this, written `name` or `name:scope`."""
+    subject: Subject | None = None
+    """The argument that a rule's pattern is matched against, as in `write(out/**)`."""
+    sandboxed: bool = False
+    """The tool runs a program in the sandbox, which enforces the timeout itself."""
+    stateful: bool = False
+    """The tool works on a blackboard or memory, in a journal transaction, so is never in doubt."""
+    toolset: Json = None
+    """For a tool called `family.member`: Anthropic's own declaration of that family."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_choice("risk", Risk)
+        if not self.stateful:
+            _existing[id(self)] = self
+
+    @property
+    def kind(self) -> CallKind:
+        return "state" if self.stateful else "tool"
 
     @property
     def when_in_doubt(self) -> OnInterrupt:

@@ -48,8 +48,7 @@ class Policy:
         self._bounds: dict[tuple[Path, tuple[Restriction, ...]], Bounds] = {}
 
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
-        if not (isinstance(call, ToolCall) and call.action == "tool"):
-            return await proceed(call)
+        assert isinstance(call, ToolCall)
         call, bounds = await self._enforce(call)
         token = IN_FORCE.set((call.ctx, bounds))
         try:
@@ -93,7 +92,7 @@ class Policy:
 
     async def _decide(self, call: ToolCall) -> tuple[Decision, Bounds]:
         """The decision, and the bounds that the tool must keep to while it runs."""
-        frame, tool, risk = frame_of(call.ctx), call.tool, self._default_risk(call)
+        frame, risk = frame_of(call.ctx), self._default_risk(call)
         own = tuple(r for r in frame.restrictions if r.inherited or r.agent == frame.agent)
         bounds = self._bounds_for(call.ctx.workspace, own)
         if own and (scope := _scope_of(call, own)):
@@ -102,7 +101,7 @@ class Policy:
             subject = _subject_unless_denied(call, bounds)
             if isinstance(subject, Deny):
                 return replace(subject, risk=risk), bounds
-            if not tool.stateful:
+            if call.kind != "state":
                 path = subject.place.path if subject.place else call.ctx.workspace
                 self._git.learn(self._project, path)
             return await self._allow_or_ask(call, subject, bounds, risk)

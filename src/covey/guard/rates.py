@@ -39,7 +39,7 @@ class Rates:
                 rule = f"{limits[key].calls} calls in {limits[key].seconds:g} s"
                 if limits[key].then == "refuse":
                     message = f"{call.name} is over its rate limit of {rule}"
-                    message += f". It has room again in {math.ceil(full[key])} s."
+                    message += f". Try again in {math.ceil(full[key])} s."
                     refuse(frame, Refusal(message, f"rate limit: {rule}"))
                 note(frame, "allow", f"rate limit: {rule}", waited=True)
                 await asyncio.sleep(full[key])

@@ -4,9 +4,7 @@ A middleware that ignores most calls is a plain function, which passes those on 
 coroutine. So a call's stack holds only the middleware that act on it.
 """
 
-from collections.abc import Collection
-
-from covey.execution.calls import AgentCall, Middleware, ModelCall, Proceed, ToolCall, compose
+from covey.execution.calls import Middleware, Proceed, compose
 from covey.execution.middleware.admission import (
     ConcurrencyLimit,
     ProviderThrottle,
@@ -22,12 +20,22 @@ from covey.execution.middleware.record import record
 from covey.execution.middleware.retry import retry
 from covey.execution.middleware.timeout import timeout
 from covey.execution.middleware.unknown_outcome import settle_timeouts
+from covey.execution.tool import CallKind
 from covey.guard.grants.guardian import Guardian
 from covey.guard.hooks.middleware import CommandHooks
 from covey.guard.policy import Policy
 from covey.guard.rates import Rates
 from covey.project.settings import Settings
 from covey.runtime.checks.rules import RuleChecker
+
+AGENT: set[CallKind] = {"agent"}
+MODEL: set[CallKind] = {"model"}
+GROUP: set[CallKind] = {"group"}
+TOOLS: set[CallKind] = {"tool", "state"}
+EXTERNAL: set[CallKind] = {"tool", "step"}
+"""Functions that can act outside the journal."""
+FUNCTIONS = TOOLS | EXTERNAL
+ALL: set[CallKind] = {*AGENT, *MODEL, *GROUP, *FUNCTIONS, "approval"}
 
 
 def chain(
@@ -41,31 +49,30 @@ def chain(
     rates: Rates,
     guardian: Guardian,
 ) -> Proceed:
-    agents, models, tools = {AgentCall}, {ModelCall}, {ToolCall}
-    every = agents | models | tools
-    middleware: list[tuple[Middleware, Collection[type]]] = [
-        (record, every),  # First, so that a finished step reaches nothing else.
-        (reconfirm_approvals, agents | tools),
-        (distribute, agents),  # A call that becomes a child run passes the rest there.
-        (rules, agents),
-        (hooks, every),
-        (policy, tools),  # After the hooks, so that the final arguments are checked.
-        (commands.around(approval(policy.permit, veto)), tools),
-        (retry(settings.retry), agents | models),  # Each attempt queues and is timed on its own.
-        (confirm_retry, agents | tools),  # These two apply to each attempt of a retry.
-        (settle_timeouts, agents | tools),  # A workflow's group is a tool call.
-        (pool_slots, every),
-        (call_order, tools),
-        (rates, agents | tools),
-        (budget, models),  # Before the slots: a call that is out of money must not hold one.
-        (ProviderThrottle(), models),
-        (ConcurrencyLimit(settings.limits.concurrency), models | tools),
-        (guardian, tools),  # After all queues, since a grant can expire meanwhile.
-        (timeout, every),  # Likewise, so that only running time counts.
-        (intent, models | tools),
+    middleware: list[tuple[Middleware, set[CallKind]]] = [
+        (record, ALL),  # First, so that a finished step reaches nothing else.
+        (reconfirm_approvals, AGENT | FUNCTIONS),
+        (distribute, AGENT),  # A call that becomes a child run passes the rest there.
+        (rules, AGENT),
+        (hooks, ALL),
+        (policy, TOOLS),  # After the hooks, so that the final arguments are checked.
+        (commands.around(approval(policy.permit, veto)), FUNCTIONS),
+        (retry(settings.retry), AGENT | MODEL),  # Each attempt queues and is timed on its own.
+        (confirm_retry, AGENT | FUNCTIONS),  # These two apply to each attempt of a retry.
+        (settle_timeouts, AGENT | GROUP),
+        (pool_slots, ALL),
+        (call_order, TOOLS),
+        (rates, AGENT | TOOLS),
+        (budget, MODEL),  # Before the slots: a call that is out of money must not hold one.
+        (ProviderThrottle(), MODEL),
+        # Not approvals or shared state: they wait for other calls, which may need a slot.
+        (ConcurrencyLimit(settings.limits.concurrency), MODEL | EXTERNAL),
+        (guardian, TOOLS),  # After all queues, since a grant can expire meanwhile.
+        (timeout, AGENT | MODEL | GROUP | EXTERNAL),  # Likewise, so only running time counts.
+        (intent, MODEL | GROUP | EXTERNAL),  # Shared state commits after the earlier events anyway.
     ]
     chains = {
         kind: compose([each for each, kinds in middleware if kind in kinds], perform)
-        for kind in every
+        for kind in ALL
     }
-    return lambda call: chains[type(call)](call)
+    return lambda call: chains[call.kind](call)

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
-from covey.execution.context import Context, call_tool, frame_of
+from covey.execution.context import Context, call_target, frame_of
 from covey.execution.protocols import Agent
-from covey.execution.tool import Arguments, Tool
+from covey.execution.tool import Arguments, Group
 from covey.types.errors import Rejected, StepError
 from covey.types.outcome import Detour
 from covey.types.task import Task
@@ -174,9 +174,9 @@ class Flow:
             gone = [key for key in self.results if key not in inner.results]
             return work | {"gone": gone, "result": [] if result is SKIPPED else [result]}
 
-        tool = Tool(name=name, action="group", invoke=invoke, composite=True, timeout=timeout)
+        group = Group(name=name, invoke=invoke, timeout=timeout)
         try:
-            work = await call_tool(self.frame.child(name), tool, {})
+            work = await call_target(self.frame.child(name), group, {})
         except StepError as error:
             work = error.partial if isinstance(error.partial, dict) else {}
             self.own |= work.get("steps", {})

@@ -14,9 +14,9 @@ from covey.adapters.job import Job
 from covey.adapters.protocols.payload import render_template
 from covey.adapters.task_parts import ALL_FILES
 from covey.agents.first_message import whole_text
-from covey.execution.context import Context, frame_of
+from covey.execution.context import Context, call_from_code, frame_of
 from covey.execution.threads import invoke
-from covey.execution.tool import Arguments, Tool
+from covey.execution.tool import Arguments, FunctionStep
 from covey.tools.mcp.results import text_of, value_of
 from covey.tools.mcp.sdk import require_sdk
 from covey.types.errors import ConfigError, CoveyError
@@ -36,15 +36,13 @@ class McpAdapter(BuiltIn):
     async def run(self, target: McpAgent | str, job: Job) -> Json:
         if isinstance(target, str):
             target = McpAgent.of({"tool": target}, f'agent "{job.ctx.agent}"')
-        if target.tool:
-            tool = await frame_of(job.ctx).run.services.tool(target.tool, job.ctx)
-        else:
+        services = frame_of(job.ctx).run.services
+        tool = await services.tool(target.tool, job.ctx) if target.tool else None
+        if tool is None:
             require_sdk(f'agent "{job.ctx.agent}"')
-            handle = partial(_handle, target)
-            tool = Tool(name=job.ctx.agent, action="step", invoke=handle, timeout=math.inf)
         if target.arguments is not None:
             arguments = await render_template(target.arguments, job, None)
-        elif target.tool:
+        elif tool:
             arguments, dropped = _arguments(job, tool.parameters)
             known = ", ".join(tool.parameters.get("properties", {})) or "none"
             job.refuse_dropped(dropped, f"Its tool's arguments are: {known}. {_ADVICE}")
@@ -53,9 +51,11 @@ class McpAdapter(BuiltIn):
             job.refuse_dropped(unused_parts(job, arguments), _ADVICE)
         if not isinstance(arguments, dict):
             raise ConfigError(f'the arguments of "{job.ctx.agent}" should be a mapping')
+        handle = partial(_handle, target)
+        called = tool or FunctionStep(name=job.ctx.agent, invoke=handle, timeout=math.inf)
         if job.on_interrupt:
-            tool = replace(tool, on_interrupt=job.on_interrupt)
-        return await job.ctx.call_tool(tool, arguments, name=tool.name)
+            called = replace(called, on_interrupt=job.on_interrupt)
+        return await call_from_code(job.ctx, called, arguments, called.name)
 
 
 def _arguments(job: Job, schema: Json) -> tuple[Arguments, Task]:

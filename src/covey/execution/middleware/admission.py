@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from covey.execution.calls import Call, ModelCall, Proceed, is_leaf
+from covey.execution.calls import Call, ModelCall, Proceed, ToolCall, is_leaf
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.scheduler import ToolCallScheduler
@@ -19,8 +19,8 @@ WARM_SECONDS = 270
 
 
 def call_order(call: Call, proceed: Proceed) -> Awaitable[Any]:
-    scheduler = frame_of(call.ctx).scheduler
-    return _when_scheduled(call, proceed, scheduler) if scheduler else proceed(call)
+    assert isinstance(call, ToolCall)
+    return _when_scheduled(call, proceed, call.scheduler) if call.scheduler else proceed(call)
 
 
 async def _when_scheduled(call: Call, proceed: Proceed, scheduler: ToolCallScheduler) -> Any:
@@ -58,9 +58,7 @@ class ConcurrencyLimit:
         self._free = asyncio.Semaphore(count)
 
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
-        # These calls wait for other calls, which may need a slot themselves.
-        waits = call.action == "approval" or (call.action == "tool" and call.tool.stateful)
-        if waits or not is_leaf(call):
+        if not is_leaf(call):
             return await proceed(call)
         async with frame_of(call.ctx).permit(self._free):
             return await proceed(call)
@@ -83,7 +81,7 @@ class ProviderThrottle:
 
     async def _after_cache_write(self, call: ModelCall, proceed: Proceed, minimum: int) -> Any:
         """Let one call fill the prompt cache. Others with its prefix wait for its first chunk."""
-        frame, request = frame_of(call.ctx), call.request
+        request = call.request
         prefix = hash((request.model, request.instructions, *(t.name for t in request.tools)))
         while writer := self._cache_writers.get(prefix):
             await writer.wait()
@@ -93,19 +91,18 @@ class ProviderThrottle:
         started = self._cache_writers[prefix] = asyncio.Event()
 
         def release_waiters() -> None:
-            frame.on_first_chunk = None
+            if started.is_set():
+                return
             # Also if the first call failed: the others should then fail together, not one by one.
             self._warm_until = {key: end for key, end in self._warm_until.items() if end > now}
             self._warm_until[prefix] = now + WARM_SECONDS
             del self._cache_writers[prefix]
             started.set()
 
-        frame.on_first_chunk = release_waiters
         try:
-            return await proceed(call)
+            return await proceed(call.replace(on_progress=release_waiters))
         finally:
-            if not started.is_set():
-                release_waiters()
+            release_waiters()
 
 
 class _Throttle:

@@ -32,7 +32,7 @@ def approval(permit: Permit, veto: Callable[[Call], Awaitable[None]]) -> Middlew
         step = frame.state
         failures: list[CoveyError] = []
         while True:
-            in_doubt = step.in_doubt and not frame.effect_returned
+            in_doubt = frame.in_doubt
             if in_doubt and (failure := await await_late_result(frame.run, step)):
                 raise CoveyError(failure.message, kind=failure.kind)
             if step.late_result:
@@ -67,7 +67,7 @@ async def _ask_before_call(call: ToolCall) -> Answer | None:
     frame, answer = frame_of(call.ctx), None
     ask = call.decision if isinstance(call.decision, Ask) else None
     needs_person = ask is not None and ask.needs_person
-    if call.tool.has_effects and not call.tool.stateful:
+    if call.target.has_effects and call.kind != "state":
         answer = await confirm_repeat(call)
         # A person has just answered about this call. Ask again only to show a warning.
         if answer and not (answer.approved and needs_person):
@@ -118,7 +118,7 @@ async def _ask(call: ToolCall, question: str, *, needs_person: bool) -> Answer:
         # does a call that has come to need a person, or has another warning, since the answer.
         occasion=[frame.state.effects, question] if needs_person else frame.state.effects,
         tool=call.name,
-        expires_in=call.tool.expires_in,
+        expires_in=call.target.expires_in,
         needs_person=needs_person,
         risk=call.decision.risk,
     )

@@ -60,17 +60,16 @@ async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
 async def _attempt(
     call: ModelCall, proceed: Proceed, model: Model, lowered_to: int | None = None
 ) -> Reply:
-    frame = frame_of(call.ctx)
-    frame.metered = None
+    frame, reported = frame_of(call.ctx), [NOTHING]
     try:
-        reply: Reply = await proceed(call)
+        reply: Reply = await proceed(ModelCall(call.ctx, call.request, on_usage=reported.append))
         if not reply.usage.tokens:  # The server reported no usage, so estimate it.
             guess = Usage(call.request.tokens, reply.message.tokens, cost_usd=reply.usage.cost_usd)
             reply = replace(reply, usage=guess)
-        frame.metered = reply.usage
+        reported.append(reply.usage)
         return reply
     finally:
-        usage = frame.metered or NOTHING
+        usage = reported[-1]
         if usage.tokens and model.price:
             usage = model.price.charge(usage)
         frame.run.budget_store.spend(

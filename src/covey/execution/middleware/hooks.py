@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from covey.execution import requests
-from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed, ToolCall, compose
+from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed, compose
 from covey.execution.context import frame_of
 from covey.execution.middleware.record import input_of
 from covey.execution.middleware.withholding import (
@@ -159,7 +159,7 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
             nonlocal passed_on
             if frame.refusal:
                 raise frame.refusal
-            if isinstance(changed, ToolCall) and holds_instances(changed.arguments):
+            if changed.action == "tool" and holds_instances(changed.arguments):
                 changed = changed.replace(arguments=changed.tool.serialize(changed.arguments))
             _record_changes(call, changed)
             show_task(call, changed)

@@ -13,6 +13,7 @@ from covey.execution.frame import Frame
 from covey.execution.middleware.record import as_result
 from covey.execution.step_state import StepState
 from covey.execution.threads import BlockingCall, abandoned_calls
+from covey.execution.tool import FunctionStep
 from covey.types import events as ev
 from covey.types.connections import was_cut_off
 from covey.types.errors import CoveyError, Failure, NothingDone, PartlyDone
@@ -29,12 +30,9 @@ _still_running: dict[tuple[float, str], tuple[ToolCall, list[BlockingCall]]] = {
 
 
 def intent(call: Call, proceed: Proceed) -> Awaitable[Any]:
-    if not isinstance(call, ToolCall):
+    if not isinstance(call, ToolCall) or call.target.composite:
         return _after_a_commit(call, proceed)
-    # Shared state changes in a journal transaction, after earlier events, so it needs no commit.
-    if call.tool.has_effects and not call.tool.stateful:
-        return _as_an_effect(call, proceed)
-    return _after_a_commit(call, proceed) if call.tool.composite else proceed(call)
+    return _as_an_effect(call, proceed) if call.target.has_effects else proceed(call)
 
 
 async def _after_a_commit(call: Call, proceed: Proceed) -> Any:
@@ -52,13 +50,14 @@ async def _commit(frame: Frame, *, sync: bool = False) -> None:
 
 
 async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
-    frame, tool = frame_of(call.ctx), call.tool
+    frame, target = frame_of(call.ctx), call.target
     run = frame.run
     if run.suspending:
         await run.block_forever(frame)
-    earlier_doubt = frame.state.in_doubt and not frame.effect_returned
+    earlier_doubt = frame.in_doubt
     frame.effect_returned = began = False
-    frame.emit(ev.EffectIntended(on_interrupt=tool.when_in_doubt, function=tool.function_name))
+    function = target.function_name if isinstance(target, FunctionStep) else ""
+    frame.emit(ev.EffectIntended(on_interrupt=target.when_in_doubt, function=function))
     run.effects += 1
     threads: list[BlockingCall] = []
     token = abandoned_calls.set(threads)

@@ -33,7 +33,7 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         if isinstance(call, AgentCall):
             result = await _agent(call)
         else:
-            result = await call.tool.invoke(call.arguments, call.ctx)
+            result = await call.target.invoke(call.arguments, call.ctx)
     except SystemExit as error:
         # Uncaught, this would stop the event loop and every other run on it.
         raise CoveyError(f'{call.action} "{call.name}" called exit({error.code!r})') from error
@@ -95,30 +95,30 @@ def _within_limit(result: Json) -> Json:
 
 
 async def _model(call: ModelCall) -> Reply:
-    frame = frame_of(call.ctx)
-    listener = _Listener(frame)
+    listener = _Listener(call)
     try:
-        return await frame.run.services.model(call.name).reply(call.request, listener)
+        return await frame_of(call.ctx).run.services.model(call.name).reply(call.request, listener)
     except BaseException:
         # The provider charges for a reply that was cut off, but reported no usage for it.
         if listener.streamed:
-            seen = frame.metered or Usage(call.request.tokens)
+            seen = listener.usage or Usage(call.request.tokens)
             guess = listener.streamed // BYTES_PER_TOKEN
             guess = min(guess, call.request.max_output or guess)
-            frame.metered = replace(seen, output_tokens=max(seen.output_tokens, guess))
+            listener.used(replace(seen, output_tokens=max(seen.output_tokens, guess)))
         raise
 
 
 class _Listener:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+    def __init__(self, call: ModelCall) -> None:
+        self._call, self._frame = call, frame_of(call.ctx)
         self.streamed = 0
+        self.usage: Usage | None = None
 
     def alive(self) -> None:
         if clock := self._frame.clock:
             clock.restart()
-        if first_chunk := self._frame.on_first_chunk:
-            first_chunk()
+        if self._call.on_progress:
+            self._call.on_progress()
 
     def text(self, delta: str) -> None:
         self._announce(TextDelta(text=delta))
@@ -127,7 +127,9 @@ class _Listener:
         self._announce(TextDelta(text=delta, thinking=True))
 
     def used(self, usage: Usage) -> None:
-        self._frame.metered = usage
+        self.usage = usage
+        if self._call.on_usage:
+            self._call.on_usage(usage)
 
     def _announce(self, delta: TextDelta) -> None:
         self.streamed += len(delta.text)

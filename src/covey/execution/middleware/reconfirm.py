@@ -56,7 +56,7 @@ def reconfirm_approvals(call: Call, proceed: Proceed) -> Awaitable[Any]:
 
 def _may_have_effects(call: Call, frame: Frame) -> bool:
     if isinstance(call, ToolCall):
-        return call.tool.has_effects
+        return call.target.has_effects
     assert isinstance(call, AgentCall)
     assert frame.parent is not None
     if frame.state.children:  # The agent began before the fork. Each effect asks for itself.

@@ -5,7 +5,7 @@ import traceback
 from typing import Any
 
 from covey.execution import requests
-from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
+from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall, has_effects
 from covey.execution.changes import is_kept, is_same_input, stop_at_change
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
@@ -39,13 +39,12 @@ async def record(call: Call, proceed: Proceed) -> Any:
         await in_recorded_order(frame, step)
     else:
         if step.status == "cancelled" and step.ended_at is not None:
-            # The step lost a race or was timed out by its caller, which is about to cancel it
-            # again.
+            # The step lost a race or was timed out, so its caller is about to cancel it again.
             await asyncio.sleep(step.ended_at - step.restarted_at + LOSER_GRACE)
         if run.suspending:
             await run.block_forever(frame)
         traits = traits_of(call.target) if isinstance(call, AgentCall) else _OF_NO_AGENT
-        writes_state = isinstance(call, ToolCall) and call.tool.stateful and call.tool.has_effects
+        writes_state = call.kind == "state" and has_effects(call)
         frame.emit(
             ev.StepStarted(
                 action=call.action,
@@ -120,7 +119,7 @@ async def _perform(call: Call, proceed: Proceed) -> Exception | None:
     # Nothing may act on a result that a crash could still lose. A model's reply and its read-only
     # calls go only to the loop, which does nothing but read until `intent` has committed them.
     # The root's result goes only into the run's last event, and is committed with that.
-    for_the_loop = call.action == "model" or (call.action == "tool" and call.tool.read_only)
+    for_the_loop = call.action == "model" or (call.action == "tool" and call.target.read_only)
     if not (for_the_loop or frame.parent is run.top):
         await run.flush()
     return cause

@@ -7,9 +7,8 @@ from typing import Any
 
 from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
 from covey.execution.context import frame_of
+from covey.execution.tool import Tool
 from covey.types.errors import CoveyError, ModelError
-
-CUT_SHORT = ". These may or may not have taken effect: "
 
 
 def timeout(call: Call, proceed: Proceed) -> Awaitable[Any]:
@@ -30,7 +29,7 @@ async def _timed(call: Call, proceed: Proceed, seconds: float) -> Any:
     except TimeoutError:
         if not scope.expired():
             raise
-    raise _too_slow(call, seconds)
+    raise timeout_error(call, seconds)
 
 
 def seconds_for(call: Call) -> float | None:
@@ -40,25 +39,24 @@ def seconds_for(call: Call) -> float | None:
             return call.timeout
         case ModelCall():
             return default
-        case ToolCall():
-            untimed = call.tool.composite or call.tool.sandboxed or call.tool.stateful
-            return call.tool.timeout or (None if untimed else default)
+        case ToolCall(target=target):
+            untimed = target.composite or (isinstance(target, Tool) and target.sandboxed)
+            return target.timeout or (None if untimed else default)
 
 
-def _too_slow(call: Call, seconds: float) -> CoveyError:
+def timeout_error(call: Call, seconds: float | None) -> CoveyError:
     if isinstance(call, AgentCall) or call.action == "group":
-        message = f'"{call.name}" reached its timeout of {seconds:g} s'
+        message = f'"{call.name}" reached its timeout' + (f" of {seconds:g} s" if seconds else "")
         # A fallback or a caller that redoes the work must know what may have been done already.
         frame = frame_of(call.ctx)
         if doubts := [each for each in frame.state.all_effects if each.state == "unknown"]:
-            message += CUT_SHORT + ", ".join(
-                each.show(frame.run.services.secrets) for each in doubts
-            )
+            shown = ", ".join(each.show(frame.run.services.secrets) for each in doubts)
+            message += f". These may or may not have taken effect: {shown}"
         return CoveyError(message, kind="timeout")
     if isinstance(call, ModelCall):
         message = f"{call.name} was silent for {seconds:g} s (limits.call_timeout)"
         return ModelError(message, kind="call_timeout", retryable=True)
-    limit = "its timeout" if call.tool.timeout else "limits.call_timeout"
+    limit = "its timeout" if call.target.timeout else "limits.call_timeout"
     return CoveyError(f"{call.name} timed out after {seconds:g} s ({limit})", kind="call_timeout")
 
 

@@ -10,8 +10,9 @@ from covey.execution.context import frame_of
 from covey.execution.effects import NewEffect, repeated_by
 from covey.execution.frame import Frame
 from covey.execution.middleware.intent import await_late_result
-from covey.execution.middleware.timeout import CUT_SHORT, seconds_for
+from covey.execution.middleware.timeout import seconds_for, timeout_error
 from covey.execution.step_state import StepState
+from covey.execution.tool import Tool
 from covey.types import events as ev
 from covey.types.effects import Effect
 from covey.types.errors import CoveyError, Failure, StepError
@@ -40,7 +41,7 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
 
     Returns if the call may run again, or with a rejection whose `data` is the call's result.
     """
-    frame, choice = frame_of(call.ctx), call.tool.when_in_doubt
+    frame, choice = frame_of(call.ctx), call.target.when_in_doubt
     if choice == "retry" and len(failures) <= MAX_REPEATS:
         return None
     cause, verdict = failures[-1] if failures else None, ""
@@ -71,7 +72,7 @@ def _ask_about(
         step.exact_input,
         occasion=[step.effects, reopenings],
         tool=step.name,
-        expires_in=call.tool.expires_in if call else None,
+        expires_in=call.target.expires_in if call else None,
         risk=call.decision.risk if call else None,
         step=step,
     )
@@ -110,7 +111,7 @@ async def confirm_repeat(call: ToolCall) -> Answer | None:
         call.arguments,
         occasion=occasion,
         tool=call.name,
-        expires_in=call.tool.expires_in,
+        expires_in=call.target.expires_in,
         risk=call.decision.risk,
     )
     if answer.approved:
@@ -128,17 +129,17 @@ def _describe(effect: Effect, secrets: Secrets) -> str:
 
 
 def _new_effect(call: ToolCall) -> NewEffect:
-    frame, tool = frame_of(call.ctx), call.tool
+    frame, tool = frame_of(call.ctx), call.target if isinstance(call.target, Tool) else None
 
     def arguments_equal(others: Json) -> bool:
         # A tool's check returns the arguments as it understands them, with their defaults.
         with contextlib.suppress(CoveyError):
-            if tool.check and (ours := tool.check(call.arguments)) is not None:
+            if tool and tool.check and (ours := tool.check(call.arguments)) is not None:
                 return bool(ours == tool.check(others))
         return bool(others == call.arguments)
 
     # Running the same command again, such as the tests, is the ordinary way to work in a sandbox.
-    safe = tool.sandboxed or tool.when_in_doubt == "retry"
+    safe = (tool is not None and tool.sandboxed) or call.target.when_in_doubt == "retry"
     digests = frame.run.services.secrets.digest(call.arguments), digest(call.arguments)
     return NewEffect(frame.state, call.name, digests, arguments_equal, safe)
 
@@ -160,8 +161,6 @@ def settle_timeouts(call: Call, proceed: Proceed) -> Awaitable[Any]:
 
     Nothing runs after the timeout of the whole run, so those effects wait for its resume.
     """
-    if call.action not in ("agent", "group"):
-        return proceed(call)
     frame = frame_of(call.ctx)
     is_whole_run = frame.parent is frame.run.top and not frame.run.state.started.origin
     if is_whole_run or not (seconds_for(call) or frame.state.notes):
@@ -196,10 +195,9 @@ async def _settling_timeouts(call: Call, proceed: Proceed) -> Any:
         if all(answer.approved for answer in await asyncio.gather(*asked)):
             for each in steps:
                 run.emit(ev.EffectFailed(step=each.key))
-            raise CoveyError(timeout.message.partition(CUT_SHORT)[0], kind="timeout")
+            raise timeout_error(call, seconds_for(call))
         # An effect happened, or may have, so no retry or fallback may start the work from scratch.
-        # The step continues from its recorded state, and each call that was cut off finds its
-        # answer.
+        # The step continues from its recorded state, and each cut-off call finds its answer.
         cancelled = tuple(c.key for c in step.children.values() if c.status == "cancelled")
         frame.emit(ev.StepRetried(error=timeout, causes=cancelled))
 

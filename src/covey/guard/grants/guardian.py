@@ -113,7 +113,8 @@ class Guardian:
         self._delegations = delegations
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        if isinstance(call, ToolCall) and (call.tool.resource or self.settings.resources):
+        assert isinstance(call, ToolCall)
+        if call.tool.resource or self.settings.resources:
             return self._if_granted(call, proceed)
         return proceed(call)
 
@@ -128,8 +129,7 @@ class Guardian:
 
     async def require_grants(self, call: ToolCall) -> list[Grant]:
         used = []
-        needs = self.settings.needs(call.name, call.tool.resource) if call.action == "tool" else []
-        for resource, scope in needs:
+        for resource, scope in self.settings.needs(call.name, call.tool.resource):
             # Checked first: a delegation may have expired or narrowed since the grant was issued.
             trust = await self._trust(call.agent, resource, scope)
             grants = [

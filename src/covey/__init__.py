@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from covey.adapters.foreign import adapt
     from covey.agents.function import agent
     from covey.agents.model import ModelAgent
-    from covey.execution.blackboard import Blackboard
     from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed, ToolCall
     from covey.execution.context import Context
-    from covey.execution.memory import Memory
     from covey.execution.middleware.hooks import after, before, on_error
     from covey.execution.protocols import Agent
     from covey.runtime.runtime import RunHandle, Runtime
+    from covey.state.blackboard.api import Blackboard
+    from covey.state.memory.api import Memory
     from covey.tools.function import tool
     from covey.types.errors import (
         ConfigError,
@@ -110,8 +110,8 @@ _HOMES = {
     "adapters.foreign": "adapt",
     "agents.function": "agent",
     "agents.model": "ModelAgent",
-    "execution.blackboard": "Blackboard",
-    "execution.memory": "Memory",
+    "state.blackboard.api": "Blackboard",
+    "state.memory.api": "Memory",
     "execution.calls": "AgentCall Call Middleware ModelCall Proceed ToolCall",
     "execution.context": "Context",
     "types.errors": "ConfigError CoveyError Failure JournalError ModelError Rejected StepError"

@@ -220,7 +220,7 @@ async def test_recover_goes_on_with_the_other_runs(runtime, journal, caplog):
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("how", ["result", "end"])
 async def test_a_server_tries_a_damaged_run_once(runtime, journal, caplog, monkeypatch, how):
-    monkeypatch.setattr("covey.server.service.RECOVER_SECONDS", 0.01)
+    monkeypatch.setattr("covey.runtime.waker.LOCAL_SECONDS", 0.01)
     await answered_runs(made := runtime(clerk))
     (asked,) = (await made.run(clerk, id="c")).approvals
     sql(journal, DAMAGE[how], "UPDATE runs SET served = 1")

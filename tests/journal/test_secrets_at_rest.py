@@ -6,8 +6,7 @@ from functools import partial
 import pytest
 
 from covey import JournalError, Runtime
-from covey.execution.blackboard import Entry
-from covey.journal.boards import BoardRows, Change
+from covey.journal.boards import BoardRows, Change, Entry
 from covey.journal.codec import masked
 from covey.journal.keyring import EncryptingKeyring, Keyring
 from covey.journal.listing import Selection
@@ -130,7 +129,7 @@ async def test_a_key_that_holds_a_secret_is_found_by_a_process_that_lacks_it(tmp
         rekey(journal, None, key)
 
     async with Runtime(journal=journal, journal_key=key) as runtime:
-        assert await config_of(runtime).store.look(read) == ((2, 2), [name], [name])
+        assert await config_of(runtime).store.read(read) == ((2, 2), [name], [name])
 
 
 async def test_a_run_whose_secrets_went_with_the_key_can_be_listed_and_purged(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 import covey
 from covey.runtime.checks.project import check_project
 from covey.runtime.reloading import Reloader
-from covey.runtime.runtime import config_of, engine_of
+from covey.runtime.runtime import config_of, manager_of
 from covey.testing import ScriptedModel, call
 from tests.project.writing import agent
 from tests.support import COVEY, covey_json, write_files
@@ -111,7 +111,7 @@ async def test_a_reload_takes_new_rules_and_keeps_those_of_broken_files(load):
     model = ScriptedModel(lambda r: r.messages[-1].text if len(r.messages) > 1 else call("list"))
     runtime = load(GUARDED | {SETTINGS: "", "agents/a.md": guarded}, model=model)
     parts = config_of(runtime)
-    reloader = Reloader((await engine_of(runtime)).services, parts.project)
+    reloader = Reloader((await manager_of(runtime)).services, parts.project)
     assert (await runtime.run("reader")).result == "salary"
 
     for edit in (

@@ -2,7 +2,7 @@ import pytest
 
 import covey
 from covey.runtime.reloading import Reloader
-from covey.runtime.runtime import config_of, engine_of
+from covey.runtime.runtime import config_of, manager_of
 from covey.testing import ScriptedModel
 from tests.support import write_files
 
@@ -26,7 +26,7 @@ async def project(tmp_path):
     model = ScriptedModel(lambda request: request.instructions)
     async with covey.Runtime.load(write_files(tmp_path, FILES), model=model) as runtime:
         runtime.add("extra", lambda: "in code")
-        reloader = Reloader((await engine_of(runtime)).services, config_of(runtime).project)
+        reloader = Reloader((await manager_of(runtime)).services, config_of(runtime).project)
 
         async def edit(files, agent):
             write_files(tmp_path, files)

@@ -26,7 +26,9 @@ INTERNAL = {
     "Strategy": "place pools share spec traits",
     "Target": "EXPANDED require_variables secrets variables",
     "Task": "build",
-    "ToolCall": "decision",
+    "AgentCall": "kind",
+    "ModelCall": "kind on_progress on_usage",
+    "ToolCall": "decision kind scheduler target",
     "Workflow": "execute pattern spec spec_type traits validated",
 }
 _PROTOCOLS = ("__init__", "__call__", "__await__", "__enter__", "__aenter__")

@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from covey.runtime.inventory import draw
-from covey.runtime.runtime import engine_of
+from covey.runtime.runtime import manager_of
 from tests.support import write_files
 
 WORKFLOWS = """
@@ -52,7 +52,7 @@ async def chart(tmp_path):
         "agents/alone.md": "---\ntools: read\n---\nRead.",
     }
     async with covey.Runtime.load(write_files(tmp_path, files)) as runtime:
-        host = (await engine_of(runtime)).services
+        host = (await manager_of(runtime)).services
         yield lambda name: draw(host, name)
 
 

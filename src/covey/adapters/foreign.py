@@ -91,7 +91,7 @@ class ForeignAgent:
         label = {"prompt": clip(secrets.redact(task.prompt), 500)}
         state: Json = None
         answers: dict[str, Answer] = {}
-        for number in range(1, frame.limits.iterations + 1):
+        for number in range(1, frame.scope.limits.iterations + 1):
             step = frame.child(f"call-{number}")
             if not step.state.finished:
                 await meter.require_budget(frame)
@@ -112,7 +112,7 @@ class ForeignAgent:
                 return self._checked(result["result"])
             state = result[_PAUSE]["state"]
             answers = await _ask_all(ctx, number, result[_PAUSE]["questions"])
-        limit = f"{frame.limits.iterations} pauses (limits.iterations)"
+        limit = f"{frame.scope.limits.iterations} pauses (limits.iterations)"
         raise CoveyError(f'"{self.name}" reached its limit of {limit}', kind="iterations")
 
     async def _is_composite(self, ctx: Context) -> bool:

@@ -62,9 +62,9 @@ def shared_parts(task: Task, ctx: Context) -> set[str]:
     step, parts = frame_of(ctx), _parts(task)
     if step.parent is step.run.top and step.run.state.started.origin:
         return set(parts)  # A fan-out's part on a cluster, whose workflow is in another run.
-    if not step.parent or step.parent.shared_task is None:
+    if not step.parent or step.parent.scope.shared_task is None:
         return set()
-    common = _parts(step.parent.shared_task)
+    common = _parts(step.parent.scope.shared_task)
     shared = {name for name in parts.keys() & common if parts[name] == common[name]}
     return shared | {_PROMPT} if _LATER_ROUND.search(step.name) else shared
 

@@ -27,7 +27,7 @@ class UsageMeter:
         if step.done and step.run.ending:  # From a thread that has outlived its run.
             return
         model = self._model or model or "unknown"
-        capped = any(scope.budget.usd is not None for scope in step.budgets)
+        capped = any(scope.budget.usd is not None for scope in step.scope.budgets)
         if price := step.run.services.price(model):
             usage = price.charge(usage)
         elif usage.cost_usd is None and capped:
@@ -39,7 +39,7 @@ class UsageMeter:
 
     async def require_budget(self, step: Frame) -> None:
         """Suspend the run if a budget is used up."""
-        for scope in await step.run.budget_store.balances(step, step.budgets):
+        for scope in await step.run.budget_store.balances(step, step.scope.budgets):
             used, budget = scope.used, scope.budget
             no_money = budget.usd is not None and (
                 used.cost_usd is None or used.cost_usd >= budget.usd
@@ -56,7 +56,7 @@ class UsageMeter:
             if name.startswith(_UNPRICED) and priced not in notes:
                 model = self._model or owed[0]
                 if (price := frame.run.services.price(model)) is None:
-                    await frame.run.suspend_with_error(frame, _no_price(frame.agent, model))
+                    await frame.run.suspend_with_error(frame, _no_price(frame.scope.agent, model))
                 cost = price.charge(Usage(*owed[1:])).cost_usd
                 frame.run.budget_store.spend(frame, Spent(model=model, usage=Usage(cost_usd=cost)))
                 frame.note(priced, True)

@@ -39,15 +39,15 @@ class LoopGuard:
     def warn_of_limit(self, turn: int) -> None:
         """Warn the model shortly before its last turn, and again if a resume raises the limit."""
         frame, note = self._frame, f"warned-{turn}"
-        due = turn > 1 and frame.limits.iterations - turn + 1 == WARN_WITH_TURNS_LEFT
+        due = turn > 1 and frame.scope.limits.iterations - turn + 1 == WARN_WITH_TURNS_LEFT
         if self._warned_at == turn - WARN_WITH_TURNS_LEFT:
-            self._transcript.tell("Your limit was raised. Carry on with the task.")
+            self._transcript.notify("Your limit was raised. Carry on with the task.")
         # A recorded warning is repeated, whatever the limit is now.
         recorded = turn_name(turn) in frame.state.children
         if note in (frame.state.notes or ()) or (due and not recorded):
-            frame.note(note, {"iterations": frame.limits.iterations})
+            frame.note(note, {"iterations": frame.scope.limits.iterations})
             self._warned_at = turn
-            self._transcript.tell(
+            self._transcript.notify(
                 f"You have {WARN_WITH_TURNS_LEFT} replies left before your iteration limit, this "
                 "one included. Finish up, and give your final answer by the last."
             )
@@ -58,7 +58,7 @@ class LoopGuard:
         self._last_round = this_round
         if self._repeats == MAX_REPEATS:
             self._repeats = 0
-            self.give_up(
+            self.cancel_children(
                 "repetition",
                 f"the same call of {calls[0].name} was repeated {MAX_REPEATS} times in a row, "
                 "with the same result",
@@ -67,12 +67,14 @@ class LoopGuard:
     def saw_bad_answer(self, problem: str) -> None:
         self._bad_answers += 1
         if self._bad_answers % MAX_BAD_ANSWERS:
-            self._transcript.tell(f"That is not a valid answer: {problem}. Answer again.")
+            self._transcript.notify(f"That is not a valid answer: {problem}. Answer again.")
         else:
-            self.give_up("output", f"no valid answer in {self._bad_answers} tries: {problem}")
+            self.cancel_children(
+                "output", f"no valid answer in {self._bad_answers} tries: {problem}"
+            )
 
-    def give_up(self, kind: str, problem: str) -> None:
+    def cancel_children(self, kind: str, problem: str) -> None:
         if not self._second_chances:
-            raise CoveyError(f'"{self._frame.agent}": {problem}', kind=kind)
+            raise CoveyError(f'"{self._frame.scope.agent}": {problem}', kind=kind)
         self._second_chances -= 1
-        self._transcript.tell(f"That did not work: {problem}. Try another way.")
+        self._transcript.notify(f"That did not work: {problem}. Try another way.")

@@ -230,11 +230,13 @@ class ModelAgent(Generic[ResultT_co]):
     async def _tools(self, ctx: Context) -> list[Tool]:
         frame = frame_of(ctx)
         services = frame.run.services
-        found = await services.tools(self.toolset.wanted, ctx, optional=self.ignore_unknown_tools)
+        found = await services.tool_lookup.tools(
+            self.toolset.wanted, ctx, optional=self.ignore_unknown_tools
+        )
         given = [own for tool in found if (own := self._own_version(tool))]
         tools = [tool for tool in given if tool is not delegate.delegate()]
         # In a hierarchy, the role decides the delegates, whatever the agent's own file says.
-        role = frame.hierarchy.team_of(self.name) if frame.hierarchy else None
+        role = frame.scope.hierarchy.team_of(self.name) if frame.scope.hierarchy else None
         if role is not None:
             team = {name: services.agent(member).description for name, member in role.items()}
         else:

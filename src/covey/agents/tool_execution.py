@@ -42,7 +42,9 @@ class ToolExecutor:
         self._tools: dict[str, Tool] = {}
         for tool in tools:
             if self._tools.setdefault(tool.spec.name, tool) is not tool:
-                raise ConfigError(f'agent "{frame.agent}" has two tools called "{tool.spec.name}"')
+                raise ConfigError(
+                    f'agent "{frame.scope.agent}" has two tools called "{tool.spec.name}"'
+                )
         self._specs = tuple(tool.spec for tool in self._tools.values())
 
     @property

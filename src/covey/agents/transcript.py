@@ -66,7 +66,7 @@ class Transcript:
             measured_tokens=self._measured,
         )
 
-    def tell(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         self._add(Message("user", text))
 
     def add_reply(self, reply: Reply, turn: int) -> Message:
@@ -214,7 +214,8 @@ class Transcript:
 
     def _nothing_fits(self, detail: str) -> CoveyError:
         return CoveyError(
-            f'the instructions, tools and task of "{self._frame.agent}" do not fit the context '
-            f"window of {self._base.model} ({detail}). Shorten them, or use a larger model.",
+            f'the instructions, tools and task of "{self._frame.scope.agent}" do not fit the '
+            f"context window of {self._base.model} ({detail}). Shorten them, or use a larger "
+            "model.",
             kind="context",
         )

@@ -89,7 +89,7 @@ def _answer(
         outcome = invocation.wait(give(id, **answer, resume=False))
     if options["as_json"]:
         print_json(outcome.to_json())
-    how = "A worker goes on. Wait for it" if invocation.engine.cluster else "Go on"
+    how = "A worker goes on. Wait for it" if invocation.services.cluster else "Go on"
     note(f"Recorded. {how} with: {command('resume', outcome.run)}")
     return 0
 

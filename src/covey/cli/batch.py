@@ -73,9 +73,9 @@ def batch(
         name = invocation.agent_for(name)
         batch_options |= _file_format(invocation, options)
         given = _run_options({"agent": name, "key": key}, options)
-        command = parent_command(invocation.engine, batch.NAME, prompt, batch_options, given)
+        command = parent_command(invocation.services, batch.NAME, prompt, batch_options, given)
         preflight(invocation.services, invocation.services.agent(name), command.terms)
-        return finish_batch(invocation, command, RunState(command.first_events))
+        return finish_batch(invocation, command, RunState([command.started]))
 
 
 @click.command("eval", epilog="\b\nExample:\n  covey eval loan loan-parallel --cases cases.jsonl")
@@ -103,7 +103,7 @@ def evaluate(
     from covey.cli.invocation import Invocation
     from covey.runtime.batch import evaluation
     from covey.runtime.batch.child_runs import parent_command
-    from covey.runtime.commands import resume_command
+    from covey.runtime.run_options import resume_command
     from covey.types.values import digest
 
     batch_options = _batch_options(cases, options)
@@ -112,12 +112,14 @@ def evaluate(
         plan = evaluation.EvaluationPlan([*agents], [*dict.fromkeys(models)], expect, judge)
         invocation.prepare_for_batch()
         batch_options |= _file_format(invocation, options)
-        engine, options = invocation.engine, options | {"model": None}
-        default_terms = resume_command(engine, "", cast("Any", given_options(options))).terms
-        read = plan.checked_cases(engine, batch_options, default_terms)
+        manager, options = invocation.manager, options | {"model": None}
+        default_terms = resume_command(
+            manager.services, "", cast("Any", given_options(options))
+        ).terms
+        read = plan.checked_cases(manager.services, batch_options, default_terms)
         plan = replace(plan, cases=digest(repr(read)))
         command = parent_command(
-            engine, evaluation.NAME, "", batch_options, _run_options(plan, options)
+            manager.services, evaluation.NAME, "", batch_options, _run_options(plan, options)
         )
         return finish_evaluation(invocation, command)
 
@@ -135,7 +137,7 @@ def _file_format(invocation: "Invocation", options: dict[str, Any]) -> dict[str,
     run, stored = options["id"], {}
     if invocation.knows(run):
         stored = RunState(
-            invocation.wait(invocation.engine.config.store.verified_events(run))
+            invocation.wait(invocation.services.store.verified_events(run))
         ).terms.options
     return FileFormat.of(stored).given() | FileFormat.of(options).given()
 

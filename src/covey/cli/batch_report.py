@@ -17,8 +17,8 @@ from covey.runtime.batch.child_runs import with_format
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput
 from covey.runtime.batch.results import write_results
-from covey.runtime.commands import amended_command, outcome_of, start
-from covey.runtime.runner import RunCommand
+from covey.runtime.commands import Resume, Start
+from covey.runtime.run_options import amended_command
 from covey.types.errors import ConfigError
 from covey.types.outcome import Outcome
 from covey.types.task import Task
@@ -29,9 +29,9 @@ MAX_CASES_SHOWN = 30
 
 
 def resume_batch(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
-    state = RunState(invocation.wait(invocation.engine.config.store.verified_events(run)))
-    command = amended_command(invocation.engine, run, options)
-    command = invocation.wait(with_format(invocation.engine, command, format))
+    state = RunState(invocation.wait(invocation.services.store.verified_events(run)))
+    command = amended_command(invocation.services, run, options)
+    command = invocation.wait(with_format(invocation.services.store, command, format))
     if state.started.agent == evaluation.NAME:
         return finish_evaluation(invocation, command)
     if "file" not in state.terms.options:
@@ -39,28 +39,36 @@ def resume_batch(invocation: Invocation, run: str, options: Any, format: FileFor
     return finish_batch(invocation, command, state)
 
 
-def finish_batch(invocation: Invocation, run_command: RunCommand, state: RunState) -> int:
-    engine, batch_options = invocation.engine, state.terms.options | run_command.terms.options
+def finish_batch(invocation: Invocation, run_command: Start | Resume, state: RunState) -> int:
+    manager, batch_options = invocation.manager, state.terms.options | run_command.terms.options
     with contextlib.ExitStack() as stack:
         # Read the file here too, so that a bad file is reported before any run starts.
-        batch_input = BatchInput(engine, Task.from_json(state.started.task), batch_options["file"])
+        batch_input = BatchInput(
+            manager.services, Task.from_json(state.started.task), batch_options["file"]
+        )
         stack.callback(batch_input.close)
         if "pages" in batch_options and not Path(batch_options["file"]).exists():
             # The batch was started on another machine.
-            invocation.wait(batch.fill(batch_input, engine.config.store, batch_options))
+            invocation.wait(batch.fill(batch_input, manager.services.store, batch_options))
             batch_options = batch_options | {"out": None}
         else:
             batch_input.read(FileFormat.of(batch_options))
-        invocation.wait(batch.require_same_rows(engine.config.store, run_command.id, batch_input))
-        invocation.wait(batch.require_no_repeats(engine.config.store, run_command.id, batch_input))
-        run_command = batch.with_rows(run_command, batch_input) if engine.cluster else run_command
+        invocation.wait(
+            batch.require_same_rows(manager.services.store, run_command.id, batch_input)
+        )
+        invocation.wait(
+            batch.require_no_repeats(manager.services.store, run_command.id, batch_input)
+        )
+        run_command = (
+            batch.with_rows(run_command, batch_input) if manager.services.cluster else run_command
+        )
         outcome = invocation.execute(_start_or_resume(invocation, run_command))
         if outcome.status == "running":
             return invocation.report(outcome)
         spool = stack.enter_context(tempfile.TemporaryFile())
 
         async def collect() -> None:
-            async for result in batch.results(engine.config.store, outcome, batch_input):
+            async for result in batch.results(manager.services.store, outcome, batch_input):
                 spool.write(encode(result) + b"\n")
             spool.seek(0)
 
@@ -83,28 +91,26 @@ def finish_batch(invocation: Invocation, run_command: RunCommand, state: RunStat
     return invocation.exit_code(outcome)
 
 
-def finish_evaluation(invocation: Invocation, command: RunCommand) -> int:
-    if invocation.engine.detached:
+def finish_evaluation(invocation: Invocation, command: Start | Resume) -> int:
+    if invocation.detached:
         raise ConfigError("an evaluation is led from here, so it cannot be detached")
     outcome = invocation.execute(_start_or_resume(invocation, replace(command, here=True)))
     if invocation.as_json:
         print_json(outcome.to_json())
     elif outcome.status == "completed":
         _print_report(outcome.result)
-    note(
-        ", ".join(
-            filter(None, [f"evaluation {outcome.run} {outcome.status}", spending(outcome.usage)])
-        )
-    )
+    facts = [f"evaluation {outcome.run} {outcome.status}", spending(outcome.usage)]
+    note(", ".join(filter(None, facts)))
     invocation.explain(outcome)
     return invocation.exit_code(outcome)
 
 
-async def _start_or_resume(invocation: Invocation, command: RunCommand) -> Outcome:
-    engine = invocation.engine
-    return await outcome_of(
-        await start(engine, command) if command.first_events else engine.runner_for(command)
+async def _start_or_resume(invocation: Invocation, command: Start | Resume) -> Outcome:
+    manager = invocation.manager
+    runner = (
+        await manager.start(command) if isinstance(command, Start) else manager.runner_for(command)
     )
+    return await runner.outcome()
 
 
 def _print_report(report: Json) -> None:

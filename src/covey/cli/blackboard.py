@@ -18,7 +18,7 @@ from covey.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from covey.execution.blackboard import Blackboard
+    from covey.state.blackboard.api import Blackboard
 
 T = TypeVar("T")
 

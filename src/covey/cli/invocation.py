@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -26,10 +25,10 @@ from covey.cli.output import (
 from covey.cli.progress import Progress
 from covey.cli.stdin import can_ask
 from covey.project.configuration import configuration, read_dotenv
-from covey.runtime.runtime import Runtime, config_of, engine_of
+from covey.runtime.runtime import Runtime, config_of, manager_of
 from covey.types import events as ev
-from covey.types.errors import ConfigError, CoveyError
-from covey.types.outcome import Approval, Outcome
+from covey.types.errors import CoveyError
+from covey.types.outcome import Answer, Approval, Outcome
 from covey.types.values import displayed
 from covey.workflows.patterns.supervisor.pattern import answer_in
 
@@ -82,25 +81,26 @@ class Invocation:
 
             self._terminal = terminal.Terminal(self._progress)
         self._display: Terminal | Bar | None = self._terminal
-        ask = self._terminal.ask if self._terminal and can_ask() else None
-        self.runtime = load(yes=options["yes"], on_approval=ask)
+        self.detached: bool = options.get("detach", False)
+        self._is_batch = False
+        ask = self._ask if self._terminal and can_ask() else None
+        self.runtime = load(yes=options["yes"], on_approval=ask, detach=self.detached)
         self._stop_progress: Callable[[], None] = lambda: None
         if self._terminal or options["verbose"]:
             self._stop_progress = self.runtime.subscribe(self._progress)
         self.signal: int | None = None
         self.runtime.subscribe(self._interrupt_if_signalled)
         self._runner = asyncio.Runner()
-        self.engine = self.wait(engine_of(self.runtime))
-        self.services = self.engine.services
-        self.engine.detached = options.get("detach", False)
-        if self.engine.detached and not self.engine.cluster:
-            self.__exit__()
-            raise ConfigError("--detach needs workers to go on with the run. Set `engine` first.")
+        self.manager = self.wait(manager_of(self.runtime))
+        self.services = self.manager.services
+
+    async def _ask(self, approval: Approval) -> Answer | None:
+        assert self._terminal is not None
+        return None if self._is_batch else await self._terminal.ask(approval)
 
     def prepare_for_batch(self) -> None:
         """Set up for a batch: show a bar in place of the tree, and never block on a prompt."""
-        config = self.engine.config
-        config.approver = replace(config.approver, callback=None)
+        self._is_batch = True
         self._stop_progress()
         if self._options["verbose"]:
             self.runtime.subscribe(_log_of_each_run())
@@ -161,7 +161,7 @@ class Invocation:
     def report(self, outcome: Outcome) -> int:
         if self.as_json:
             print_json(outcome.to_json())
-        elif outcome.status == "running" and self.engine.detached:
+        elif outcome.status == "running" and self.detached:
             print_value(outcome.run)
         else:
             print_result(outcome)
@@ -172,7 +172,7 @@ class Invocation:
         return self.exit_code(outcome)
 
     def exit_code(self, outcome: Outcome) -> int:
-        if outcome.status == "running" and self.engine.detached:
+        if outcome.status == "running" and self.detached:
             return 0
         return EXIT_CODES.get(outcome.status, 128 + (self.signal or signal.SIGINT))
 

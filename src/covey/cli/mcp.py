@@ -18,7 +18,7 @@ def mcp(working_dir: str | None, workspace: str | None) -> None:
     import asyncio
 
     from covey.cli.invocation import load
-    from covey.runtime.commands import directory
+    from covey.runtime.run_options import directory
     from covey.server.mcp.routes import require_sdk_to_serve
 
     require_sdk_to_serve()

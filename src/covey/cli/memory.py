@@ -10,7 +10,7 @@ from covey.cli.options import json_option, together, value_argument, value_of
 from covey.cli.output import EXIT_FAILED, masked, note, print_json, print_table, print_value
 
 if TYPE_CHECKING:
-    from covey.execution.memory import Memory
+    from covey.state.memory.api import Memory
 
 T = TypeVar("T")
 

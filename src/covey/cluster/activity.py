@@ -9,10 +9,10 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from covey.cluster.slots import WorkerSlots
-from covey.journal.database import Damaged
-from covey.journal.store import Busy
-from covey.runtime.engine import Engine
-from covey.runtime.runner import NotQueued, RunCommand
+from covey.journal.errors import Busy, Damaged
+from covey.runtime.commands import RunQueued
+from covey.runtime.manager import RunManager
+from covey.runtime.runner import NotQueued
 from covey.types import events as ev
 from covey.types.errors import NotFound
 
@@ -23,9 +23,11 @@ DRAIN_POLL_SECONDS = 0.05
 
 
 class RunActivity:
-    def __init__(self, engine: Engine, slots: WorkerSlots, deps: Any, heartbeat: float) -> None:
-        self._engine, self._slots, self._deps, self._heartbeat = engine, slots, deps, heartbeat
-        self._terms = ev.Terms(default_model=engine.services.default_model())
+    def __init__(
+        self, manager: RunManager, slots: WorkerSlots, deps: Any, heartbeat: float
+    ) -> None:
+        self._manager, self._slots, self._deps, self._heartbeat = manager, slots, deps, heartbeat
+        self._terms = ev.Terms(default_model=manager.services.default_model())
         self._tasks: set[asyncio.Task[bool]] = set()
         self._draining = False
 
@@ -51,29 +53,29 @@ class RunActivity:
             )
 
     async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
-        self._draining, engine, loop = True, self._engine, asyncio.get_running_loop()
+        self._draining, manager, loop = True, self._manager, asyncio.get_running_loop()
         deadline = loop.time() + seconds
         # A run that only waits for children loses nothing by moving to another worker at once.
-        while engine.live.keys() - engine.parents and loop.time() < deadline:
+        while manager.live.keys() - manager.parents and loop.time() < deadline:
             if hurry.is_set():
                 break
             await asyncio.sleep(DRAIN_POLL_SECONDS)
-        for runner in engine.live.values():
+        for runner in manager.live.values():
             runner.interrupt()
         await asyncio.gather(*self._tasks)
 
     async def _execute(self, run: str) -> bool:
         """Execute a run. Returns False if Temporal should try it again."""
-        command = RunCommand(run, terms=self._terms, deps=self._deps, here=True, queued=True)
+        command = RunQueued(id=run, terms=self._terms, deps=self._deps)
         while True:
             try:
                 async with self._slots.slot():
                     if self._draining:
                         return False
-                    # An earlier wake-up, which may miss this one's news.
-                    if run in self._engine.live:
+                    # An earlier wake-up has the run, and may miss what caused this wake-up.
+                    if run in self._manager.live:
                         raise Busy(run)
-                    outcome = await self._engine.runner_for(command).task
+                    outcome = await self._manager.runner_for(command).task
             except Busy:
                 await asyncio.sleep(BUSY_SECONDS)
                 continue
@@ -81,10 +83,10 @@ class RunActivity:
                 return True
             except Damaged as error:
                 logger.warning("%s", error)
-                await self._engine.config.store.outbox.set_aside(run)
+                await self._manager.services.store.outbox.set_aside(run)
                 return True
             except Exception as error:
-                problem = self._engine.config.secrets.redact(str(error))
+                problem = self._manager.services.secrets.redact(str(error))
                 logger.warning("run %s is left for another try: %s", run, problem)
                 return False
             if outcome.error and outcome.error.kind == "journal":

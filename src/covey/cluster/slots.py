@@ -12,7 +12,7 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
-from covey.runtime.engine import Engine
+from covey.runtime.manager import RunManager
 
 # Priorities only order the tasks that a worker has taken, so it takes this many extra.
 MAX_WAITING = 1000
@@ -21,10 +21,9 @@ MAX_WAITING = 1000
 class WorkerSlots(CustomSlotSupplier):
     """Temporal is asked for one chunk at a time, and only while a slot is free."""
 
-    def __init__(self, slots: int, engine: Engine) -> None:
-        self._slots, self._engine = slots, engine
-        engine.on_parent = engine.pool_limiters.on_refresh = self.changed
-        engine.pool_limiters.max_slots = slots
+    def __init__(self, slots: int, manager: RunManager) -> None:
+        self._slots, self._manager = slots, manager
+        manager.become_worker(slots, self.changed)
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._queue = asyncio.Lock()
@@ -73,8 +72,8 @@ class WorkerSlots(CustomSlotSupplier):
 
     @property
     def _free(self) -> int:
-        idle = len(self._engine.parents) + min(
-            self._engine.pool_limiters.waiting_tasks, MAX_WAITING
+        idle = len(self._manager.parents) + min(
+            self._manager.services.pool_limiters.waiting_tasks, MAX_WAITING
         )
         return self._slots - self._running + idle
 

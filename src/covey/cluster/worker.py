@@ -1,15 +1,13 @@
 """`Worker`: takes runs from Temporal, and executes them as any runtime would."""
 
 import asyncio
-import contextlib
 from datetime import timedelta
 from typing import Any
 
-from covey.runtime.engine import Engine
-from covey.runtime.runtime import Runtime, config_of, engine_of
-from covey.types.errors import ConfigError, JournalError
+from covey.runtime.runtime import Runtime, config_of, manager_of
+from covey.runtime.waker import Waker
+from covey.types.errors import ConfigError
 
-SWEEP_SECONDS = 1
 HEARTBEATS_PER_LEASE = 4
 
 
@@ -22,7 +20,6 @@ class Worker:
             raise ConfigError("a worker needs a cluster. Set `engine` to temporal://HOST:PORT.")
         if slots is not None and not (isinstance(slots, int) and slots > 0):
             raise ConfigError(f"slots should be a whole number from 1, not {slots!r}")
-        config.is_worker = True
         self.slots = slots or settings.slots
         self.ready = asyncio.Event()
         """Set once the worker takes runs."""
@@ -35,10 +32,10 @@ class Worker:
         (self._hurrying if self._stopping.is_set() else self._stopping).set()
 
     async def run(self) -> None:
-        engine = await engine_of(self._runtime)
-        assert engine.cluster is not None
-        client = await engine.cluster.scheduler.client()
-        await engine.config.store.examine(thorough=False)
+        manager = await manager_of(self._runtime)
+        assert manager.services.cluster is not None
+        client = await manager.services.cluster.scheduler.client()
+        await manager.services.store.examine(thorough=False)
 
         from temporalio import activity
         from temporalio import worker as temporal
@@ -47,10 +44,9 @@ class Worker:
         from covey.cluster.slots import WorkerSlots
         from covey.cluster.workflow import ACTIVITY, Advance
 
-        slots = WorkerSlots(self.slots, engine)
-        run_activity = RunActivity(
-            engine, slots, self._deps, beat := self._lease / HEARTBEATS_PER_LEASE
-        )
+        slots = WorkerSlots(self.slots, manager)
+        heartbeat = self._lease / HEARTBEATS_PER_LEASE
+        run_activity = RunActivity(manager, slots, self._deps, heartbeat)
 
         @activity.defn(name=ACTIVITY)
         async def advance(runs: list[str]) -> None:
@@ -69,10 +65,10 @@ class Worker:
             ),
             # A cached workflow would wait for its worker after that worker has died.
             max_cached_workflows=0,
-            max_heartbeat_throttle_interval=timedelta(seconds=beat),
+            max_heartbeat_throttle_interval=timedelta(seconds=heartbeat),
             graceful_shutdown_timeout=timedelta(days=1),
         )
-        polling, sweeping = map(asyncio.create_task, (poller.run(), _sweep(engine)))
+        polling, waking = asyncio.create_task(poller.run()), Waker(manager, self._deps).watch()
         stopping = asyncio.create_task(self._stopping.wait())
         self.ready.set()
         try:
@@ -81,19 +77,9 @@ class Worker:
             self._hurrying.set()
             raise
         finally:
-            sweeping.cancel()
+            waking.cancel()
             stopping.cancel()
             closing = asyncio.create_task(poller.shutdown())
             await run_activity.drain(self._settings.drain, self._hurrying)
             await closing
         await polling
-
-
-async def _sweep(engine: Engine) -> None:
-    """Notify Temporal of queued runs whose submitters died before they could."""
-    assert engine.cluster is not None
-    while True:
-        with contextlib.suppress(JournalError):
-            if runs := await engine.config.store.outbox.overdue():
-                await engine.cluster.tell(runs)
-        await asyncio.sleep(SWEEP_SECONDS)

@@ -20,7 +20,7 @@ class BudgetStore:
 
         Yields the attempt's output cap, and the budget that sets that cap.
         """
-        scopes = frame.budgets
+        scopes = frame.scope.budgets
         while full := reservation.waits_for(scopes):
             async with full.waiters:
                 while reservation.waits_for([full]):

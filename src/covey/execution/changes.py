@@ -65,7 +65,7 @@ async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     parent.unmatched.append(new)
     try:
         # An open step keeps the run from being suspended.
-        with Frame(frame.run, parent, frame.name):
+        with Frame(frame.run, parent.scope, parent, frame.name):
             await _let_other_tasks_arrive(parent, new, seconds)
         if not new.is_decided:
             _match_waiting_calls(parent, new)

@@ -5,17 +5,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Generic, TypedDict, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, get_args, overload
 
 from typing_extensions import TypeVar
 
-from covey.execution.blackboard import Blackboard
 from covey.execution.budgets import BudgetScope
 from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
 from covey.execution.changes import NewStep, recorded_counterpart
-from covey.execution.frame import Frame
-from covey.execution.memory import Memory
-from covey.execution.operation import Operation
+from covey.execution.frame import Frame, Scope
 from covey.execution.protocols import Agent, TypedAgent, traits_of
 from covey.execution.scheduler import ToolCallScheduler
 from covey.execution.threads import invoke
@@ -37,6 +34,10 @@ from covey.types.messages import Message, Reply, Request
 from covey.types.outcome import Answer, Outcome, ResultT_co, status_of
 from covey.types.task import FileLike, Task
 from covey.types.values import Json, JsonValue, digest, displayed, plain, plain_input, sort_sets
+
+if TYPE_CHECKING:
+    from covey.state.blackboard.api import Blackboard
+    from covey.state.memory.api import Memory
 
 _ON_CHANGE = get_args(OnChange)
 
@@ -84,7 +85,7 @@ class Context(Generic[DepsT]):
 
     @property
     def agent(self) -> str:
-        return self._frame.agent
+        return self._frame.scope.agent
 
     @property
     def user(self) -> str | None:
@@ -114,24 +115,14 @@ class Context(Generic[DepsT]):
         return self._frame.run.state.started.correlation_id or self.run
 
     @property
-    def blackboard(self) -> Blackboard:
+    def blackboard(self) -> "Blackboard":
         """This run's own blackboard. Its `shared(name)` gives any other."""
-        return Blackboard(self._operate)
+        return self._frame.run.services.state.blackboard(self)
 
     @property
-    def memory(self) -> Memory:
+    def memory(self) -> "Memory":
         """The memory of the run's user. Runs without a user share one memory."""
-        return Memory(self._operate)
-
-    async def _operate(self, operation: Operation) -> Json:
-        services = self._frame.run.services
-
-        def invoke(arguments: Arguments, ctx: Context) -> Awaitable[Json]:
-            return services.operate(dataclasses.replace(operation, arguments=arguments), ctx)
-
-        name, read_only = operation.name, operation.read_only
-        tool = Tool(name=name, invoke=invoke, read_only=read_only, stateful=True)
-        return await self.call_tool(tool, operation.plain_arguments())
+        return self._frame.run.services.state.memory(self)
 
     def publish(self, message: bus.Message) -> str:
         """Add a message to the run's journal, once, and return its id. Any thread may call this."""
@@ -206,8 +197,8 @@ class Context(Generic[DepsT]):
         agent = agent if isinstance(agent, str) else frame.run.services.agent(agent)
         task = Task.build(frame.run.services.secrets, prompt, input, files, context)
         task = dataclasses.replace(task, history=tuple(history))
-        hierarchy = frame.hierarchy
-        team = (hierarchy.team_of(frame.agent) if hierarchy else None) or {}
+        hierarchy = frame.scope.hierarchy
+        team = (hierarchy.team_of(frame.scope.agent) if hierarchy else None) or {}
         member = agent if isinstance(agent, str) else agent.name
         child = await _child(frame, "agent", member, task.to_json, name, on_change)
         outcome = await call_agent(
@@ -240,7 +231,7 @@ class Context(Generic[DepsT]):
         Returns its result as JSON, or raises `StepError`.
         """
         if isinstance(tool, str):
-            tool = await self._frame.run.services.tool(tool, self)
+            tool = await self._frame.run.services.tool_lookup.tool(tool, self)
         return await call_from_code(self, tool, arguments or {}, name, on_change)
 
     async def request_access(
@@ -435,20 +426,10 @@ async def call_agent(
 ) -> Outcome:
     run = frame.run
     agent = frame.find_agent(wanted, frame.state.definition)
-    traits = traits_of(agent)
-    own = traits.limits.given() if traits.limits else {}
-    frame.agent = agent.name
-    frame.depth += 1
-    frame.restrictions += tuple(r for r in traits.restrictions if r not in frame.restrictions)
-    frame.limits = run.limits.overlaid(traits.limits).overlaid(run.overrides)
-    if "depth" in own and "depth" not in run.overrides.model_fields_set:
-        frame.max_depth = min(frame.max_depth, frame.depth + own["depth"])
-    for whose, cap in (("own", traits.budget), ("given", budget)):
-        if cap:
-            id = f"{run.id}/{digest([frame.key, whose])}"
-            frame.budgets += (BudgetScope(id, cap, frame.state, agent.name),)
+    own = limits.timeout if (limits := traits_of(agent).limits) else None
+    scope = frame.scope = _scope_of_agent(frame, agent, budget)
     # The runtime's timeout is for the run as a whole, and not for each agent in it.
-    seconds = (timeout, frame.limits.timeout if frame.depth == 0 else own.get("timeout"))
+    seconds = (timeout, scope.limits.timeout if scope.depth == 0 else own)
     timeout = min((each for each in seconds if each is not None), default=None)
 
     try:
@@ -461,6 +442,30 @@ async def call_agent(
         return Outcome(run.id, status_of(failure), error.partial, failure, usage, step=frame.key)
     outcome = Outcome(run.id, "completed", result, None, frame.state.usage)
     return outcome if frame.parent is run.top else with_type(outcome, agent)
+
+
+def _scope_of_agent(frame: Frame, agent: Agent, budget: Budget | None) -> Scope:
+    run, outer, traits = frame.run, frame.scope, traits_of(agent)
+    depth, max_depth, budgets = outer.depth + 1, outer.max_depth, outer.budgets
+    own = traits.limits.given() if traits.limits else {}
+    if "depth" in own and "depth" not in run.overrides.model_fields_set:
+        max_depth = min(max_depth, depth + own["depth"])
+    for whose, cap in (("own", traits.budget), ("given", budget)):
+        if cap:
+            id = f"{run.id}/{digest([frame.key, whose])}"
+            budgets += (BudgetScope(id, cap, frame.state, agent.name),)
+    added = (each for each in traits.restrictions if each not in outer.restrictions)
+    return dataclasses.replace(
+        outer,
+        agent=agent.name,
+        depth=depth,
+        max_depth=max_depth,
+        limits=run.limits.overlaid(traits.limits).overlaid(run.overrides),
+        budgets=budgets,
+        restrictions=(*outer.restrictions, *added),
+        distributes=False,
+        shared_task=None,
+    )
 
 
 def with_type(outcome: Outcome, agent: Agent) -> Outcome:

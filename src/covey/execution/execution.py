@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from covey.execution.budget_store import BudgetStore
 from covey.execution.budgets import BudgetScope
 from covey.execution.calls import Proceed
-from covey.execution.frame import Frame
+from covey.execution.frame import Frame, Scope
 from covey.execution.pool_slots import PoolLimiter, Sizing
 from covey.execution.protocols import JournalWriter, Restriction, Services
 from covey.execution.run_state import RunState
@@ -58,14 +58,14 @@ class Execution:
         workspace: Path,
         approver: Approver,
         deps: Any = None,
-        shared: tuple[BudgetScope, ...] = (),
+        parent_budgets: tuple[BudgetScope, ...] = (),
         budget_store: BudgetStore | None = None,
         pool_limiters: Callable[[str, Sizing], PoolLimiter] | None = None,
     ) -> None:
         self.id = state.started.run
         self.state = state
         self.writer = writer
-        self.services = services
+        self.services, self.clock = services, services.clock
         self.chain = chain
         self.workspace = workspace
         self.deps = deps
@@ -76,16 +76,19 @@ class Execution:
         self.overrides = _checked(Limits, own.overrides)
         self.limits = _checked(Limits, own.limits).overlaid(self.overrides)
         self.waits = Waits(self, approver)
-        self.top = Frame(self)
+        if budget := _checked(Budget, state.terms.budget):
+            parent_budgets += (BudgetScope(f"{self.id}/", budget, state.top),)
+        self.top = Frame(self, Scope(self.limits, self.limits.depth, budgets=parent_budgets))
         if origin := state.started.origin:
-            self.top.depth, self.top.max_depth = origin.depth, origin.deepest
-            self.top.restrictions = tuple(Restriction(*each) for each in origin.restrictions)
-            self.top.definitions = origin.definitions
+            self.top.scope = replace(
+                self.top.scope,
+                depth=origin.depth,
+                max_depth=origin.deepest,
+                restrictions=tuple(Restriction(*each) for each in origin.restrictions),
+                definitions=origin.definitions,
+            )
         self.root_run = origin.home if origin else self.id
         self.session = origin.session if origin else state.started.session
-        self.top.budgets = shared
-        if budget := _checked(Budget, state.terms.budget):
-            self.top.budgets += (BudgetScope(f"{self.id}/", budget, state.top),)
 
         self.adopted_approvals: list[Approval] = []
         """The open approvals of this run's child runs."""
@@ -116,7 +119,7 @@ class Execution:
                 self._append(message)
 
     def _append(self, event: ev.Event) -> None:
-        self.writer.append(self.state.stamped(event))
+        self.writer.append(self.state.stamped(event, self.clock.now()))
         self.state.apply(event)
 
     def flush(self, *, sync: bool = False) -> Awaitable[None]:

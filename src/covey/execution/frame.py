@@ -5,17 +5,15 @@ import contextlib
 import itertools
 import re
 import sys
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from covey.execution.replay_order import ReplayOrder
 from covey.execution.screening import result_was_withheld
 from covey.execution.step_state import StepState
-from covey.execution.tool import Tool
 from covey.types.errors import CoveyError, StepError, chain_of
 from covey.types.events import Event, Noted, TextDelta, Topic
 from covey.types.limits import Limits
@@ -30,16 +28,40 @@ if TYPE_CHECKING:
     from covey.execution.requests import Exchange
     from covey.types.task import Task
 
+T = TypeVar("T")
+
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
 _RESERVED = re.compile("[%/#]")
 _awaited_children: ContextVar[tuple[StepState, ...]] = ContextVar("awaited_children")
 
 
-class Clock(Protocol):
+class Timeout(Protocol):
     def pause(self) -> None: ...
     def resume(self) -> None: ...
     def restart(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What a step inherits from its parent. A step that changes it replaces its own copy."""
+
+    limits: Limits
+    max_depth: int
+    depth: int = -1
+    agent: str = ""
+    budgets: "tuple[BudgetScope, ...]" = ()
+    restrictions: "tuple[Restriction, ...]" = ()
+    hierarchy: "Hierarchy | None" = None
+    pool_slots: "tuple[PoolSlot, ...]" = ()
+    definitions: Mapping[str, str] = field(default_factory=dict)
+    """Agents' definitions by name, as the enclosing workflows recorded them when they began."""
+
+    # These two apply only to the agents that the current agent calls itself.
+    distributes: bool = False
+    """On a cluster, each called agent becomes a child run."""
+    shared_task: "Task | None" = None
+    """The task that a workflow or a pool passes to every agent, needed or not."""
 
 
 class Frame:
@@ -51,11 +73,6 @@ class Frame:
     """The run was stopped while this step waited only for its own `ctx.approve`."""
     pool_slot: "PoolSlot | None" = None
     """The pool slot that this step acquired itself. It is released while the step is blocked."""
-    distributes = False
-    """On a cluster, each agent that this step calls becomes a child run."""
-    shared_task: "Task | None" = None
-    """The task that a workflow or a pool passes to every agent, whether or not the agent needs it.
-    """
     has_suppressed_text = False
     """Text was withheld from the stream, so the result is streamed once the hooks accept it."""
     keep_on_change = False
@@ -78,41 +95,35 @@ class Frame:
     _accepting, _waits, _blocked_children = True, 0, 0
     _task: "asyncio.Task[object] | None" = None
 
-    # State that several middleware share about this step.
     partial: Json = None
-    exchange: "Exchange | None" = None
+    """The step's own work so far, which is its result if it fails or is stopped."""
     refusal: CoveyError | None = None
+    """Once set, the step fails with this error, even if a user's middleware catches it."""
     effect_returned = False
-    clock: Clock | None = None
+    """The effect's outcome is known, although the step's end is not recorded yet."""
+    timeout: Timeout | None = None
+    """The step's timeout, which is paused while the frame is blocked."""
+    last_exchange: "Exchange | None" = None
+    """The latest model call among the children. The next is recorded as its continuation."""
 
-    def __init__(self, run: "Execution", parent: "Frame | None" = None, name: str = "") -> None:
+    def __init__(
+        self, run: "Execution", scope: Scope, parent: "Frame | None" = None, name: str = ""
+    ) -> None:
         self.run = run
         self.parent = parent
         self.name = name
         self.key: str = f"{parent.key}/{name}" if parent and parent.key else name
         self.state = run.state.step(self.key)
-
-        # Inherited from the parent. A frame that calls an agent replaces them.
-        self.agent: str = parent.agent if parent else ""
-        self.depth: int = parent.depth if parent else -1
-        self.max_depth: int = parent.max_depth if parent else run.limits.depth
-        self.limits: Limits = parent.limits if parent else run.limits
-        self.budgets: tuple[BudgetScope, ...] = parent.budgets if parent else ()
-        self.hierarchy: Hierarchy | None = parent.hierarchy if parent else None
-        self.restrictions: tuple[Restriction, ...] = parent.restrictions if parent else ()
-        self.pool_slots: tuple[PoolSlot, ...] = parent.pool_slots if parent else ()
+        self.scope = scope
         self.screened_by: Frame | None = parent.screened_by if parent else None
         """The nearest step, this one included, whose result a hook can still change or refuse."""
-        self.definitions: Mapping[str, str] = parent.definitions if parent else {}
-        """Agents' definitions by name, as the enclosing workflows recorded them when they began."""
 
         self.children: set[Frame] = set()
         self.unhandled: list[str] = []
         """The children that failed or were cancelled since the last child was started."""
         self.unreached: dict[str, StepState] = {}
         """The recorded children that this attempt has not asked for yet, by name."""
-        self.listings: dict[str, list[Tool]] = {}
-        """The tools of MCP servers, as this step has recorded them."""
+        self._shared_results: dict[str, Any] = {}
         self._names: dict[str, Iterator[int]] = {}
         self._permits: list[asyncio.Semaphore] = []
         self._watchers: list[asyncio.Future[None]] = []
@@ -123,7 +134,7 @@ class Frame:
         return self.state.in_doubt and not self.effect_returned
 
     @cached_property
-    def listing(self) -> asyncio.Lock:
+    def _sharing(self) -> asyncio.Lock:
         return asyncio.Lock()
 
     @cached_property
@@ -148,7 +159,7 @@ class Frame:
 
     def reach(self, name: str) -> "Frame":
         """A frame for the child whose key ends in exactly this name."""
-        child = Frame(self.run, self, name)
+        child = Frame(self.run, self.scope, self, name)
         if self._tasks_beside_failure:
             child.beside_failure = asyncio.current_task() in self._tasks_beside_failure
         if self.unreached.pop(name, None):
@@ -160,8 +171,15 @@ class Frame:
     def find_agent(self, wanted: "Agent | str", definition: str | None = None) -> "Agent":
         """The agent as `definition` describes it, or else as an enclosing workflow recorded it."""
         if definition is None and isinstance(wanted, str):
-            definition = self.definitions.get(wanted)
+            definition = self.scope.definitions.get(wanted)
         return self.run.services.agent(wanted, definition)
+
+    async def once(self, name: str, make_step: Callable[[], Awaitable[T]]) -> T:
+        """Make a child step once in this attempt, and give every caller the same result."""
+        async with self._sharing:
+            if name not in self._shared_results:
+                self._shared_results[name] = await make_step()
+        return cast("T", self._shared_results[name])
 
     def numbered(self, name: str) -> str:
         """`name`, with a number if this attempt has used the name before. Thread-safe."""
@@ -208,7 +226,7 @@ class Frame:
 
     def announce(self, event: Event) -> None:
         """Pass an event to subscribers without recording it."""
-        event.run, event.step, event.at = self.run.id, self.key, time.time()
+        event.run, event.step, event.at = self.run.id, self.key, self.run.clock.now()
         if isinstance(event, TextDelta):
             if self.screened_by:
                 self.screened_by.has_suppressed_text = True
@@ -267,8 +285,8 @@ class Frame:
             self.blocked = blocked
             if blocked and self.pool_slot:
                 self.pool_slot.release()
-            if self.clock:
-                (self.clock.pause if blocked else self.clock.resume)()
+            if self.timeout:
+                (self.timeout.pause if blocked else self.timeout.resume)()
             if self.parent:
                 self.parent._blocked_children += 1 if blocked else -1
                 self.parent._update()
@@ -283,15 +301,12 @@ class Frame:
     def begin_attempt(self) -> None:
         """Reset the counters, so that this attempt gives its children the same keys as the last."""
         self._names.clear()
-        self.listings.clear()
+        self._shared_results.clear()
         self.unhandled.clear()
-        self.exchange = None
+        self.last_exchange = None
         self._accepting = True
-        self._outer_error, self._cleanup_steps, self._tasks_beside_failure = (
-            sys.exception(),
-            (),
-            None,
-        )
+        self._outer_error = sys.exception()
+        self._cleanup_steps, self._tasks_beside_failure = (), None
         if self.state.children:
             self.unreached = dict(self.state.children)
             self.last_reached_seq, self.match_wait_expired = 0, False

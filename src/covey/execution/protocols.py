@@ -13,8 +13,8 @@ from typing import (
     runtime_checkable,
 )
 
-from covey.execution.operation import Operation
 from covey.execution.tool import Tool
+from covey.types.clock import Clock
 from covey.types.events import Event, Terms
 from covey.types.limits import Budget, Limits
 from covey.types.messages import Reply, Request
@@ -26,6 +26,7 @@ from covey.types.values import Json
 
 if TYPE_CHECKING:
     from covey.execution.context import Context
+    from covey.state.shared_state import SharedState
 
 
 @runtime_checkable
@@ -160,11 +161,29 @@ class JournalWriter(Protocol):
         """Put an answer in the inbox, and return the one that got there first."""
 
 
+class ToolLookup(Protocol):
+    async def tool(self, name: str, ctx: "Context") -> Tool: ...
+
+    async def tools(
+        self, wanted: Sequence[Tool | str], ctx: "Context", *, optional: bool = False
+    ) -> list[Tool]:
+        """The tools with these names or globs. If `optional`, an unknown name is skipped."""
+
+
 class Services(Protocol):
     """What a run needs from the runtime: agents, tools, models, secrets and shared state."""
 
     @property
     def secrets(self) -> Secrets: ...
+
+    @property
+    def state(self) -> "SharedState": ...
+
+    @property
+    def tool_lookup(self) -> ToolLookup: ...
+
+    @property
+    def clock(self) -> Clock: ...
 
     @property
     def agents(self) -> Mapping[str, Agent]: ...
@@ -175,16 +194,6 @@ class Services(Protocol):
 
     def agent(self, wanted: Agent | str, definition: str | None = None) -> Agent:
         """Look an agent up, or rebuild it as it was when `definition` was recorded."""
-
-    async def tool(self, name: str, ctx: "Context") -> Tool: ...
-
-    async def tools(
-        self, wanted: Sequence[Tool | str], ctx: "Context", *, optional: bool = False
-    ) -> list[Tool]:
-        """The tools with these names or globs. If `optional`, an unknown name is skipped."""
-
-    async def operate(self, operation: Operation, ctx: "Context") -> Json:
-        """Execute an operation on shared state, as the step that `ctx` belongs to."""
 
     async def adapter(self, name: str, ctx: "Context | None" = None) -> Any:
         """The `covey.adapters.Adapter` of this name, set up."""

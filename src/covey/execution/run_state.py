@@ -1,7 +1,6 @@
 """A run's events, folded into a tree of steps. Resumes and all reports read this state."""
 
 import re
-import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -41,7 +40,7 @@ class RunState:
         self.terms = ev.Terms()
         self.outcome: Outcome | None = None
         self.has_waited = False
-        self.given_up: list[str] = []
+        self.children_to_cancel: list[str] = []
         """Child runs whose steps have ended without them. The journal writer cancels these."""
         self._has_child_runs = False
         self.approvals: dict[str, Approval] = {}
@@ -80,15 +79,13 @@ class RunState:
 
     @property
     def waiting_parent(self) -> str | None:
-        """The parent run, if it may be suspended for this run and must be woken when this one
-        resumes.
-        """
+        """The parent run to wake when this run resumes, since it may be suspended meanwhile."""
         return self.started.parent if self.started.origin and self.has_waited else None
 
-    def give_up(self, step: StepState) -> None:
+    def cancel_children(self, step: StepState) -> None:
         for each in (step, *step.walk()) if self._has_child_runs else ():
             if each.adopted and each.status == "open":
-                self.given_up.append(each.adopted.child)
+                self.children_to_cancel.append(each.adopted.child)
 
     @property
     def held(self) -> Usage:
@@ -131,9 +128,9 @@ class RunState:
         for each in (step, *step.walk()):
             del self.steps[each.key]
 
-    def stamped(self, event: E) -> E:
+    def stamped(self, event: E, at: float) -> E:
         """Give `event` this run's id, the next sequence number and the time."""
-        event.run, event.seq, event.at = self.started.run, self.seq + 1, time.time()
+        event.run, event.seq, event.at = self.started.run, self.seq + 1, at
         return event
 
     def apply(self, event: ev.Event) -> None:
@@ -229,7 +226,7 @@ class RunState:
     ) -> None:
         step.last_seq, step.ended_at = event.seq, event.at
         if not step.adopted or isinstance(event, ev.StepCancelled):
-            self.give_up(step)
+            self.cancel_children(step)
         match event:
             case ev.StepCompleted():
                 step.status, step.value, step.in_doubt = "completed", event.value, False
@@ -385,7 +382,7 @@ class RunState:
                 self.stale_approvals[key] = self.given_approvals.pop(key)
         if step.status == "failed":
             _note_steps_after(step.parent, [step])
-        self.give_up(step)
+        self.cancel_children(step)
         for by_step in (self.given_approvals, self.stale_approvals, self.unsettled):
             for key in [key for key in by_step if f"{key}/".startswith(f"{step.key}/")]:
                 del by_step[key]

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Coroutine
 from dataclasses import dataclass, replace
 from functools import partial
@@ -78,8 +77,8 @@ class Waits:
         approval = step.asking
         if approval is None or approval.id != id:
             self.withdraw(approval)
-            seconds = expires_in or frame.limits.approval_timeout
-            expires_at = None if seconds is None else time.time() + seconds
+            seconds = expires_in or frame.scope.limits.approval_timeout
+            expires_at = None if seconds is None else run.clock.now() + seconds
             question = run.services.secrets.redact(question)
             agent, data = _agent_of(step, frame), plain(run.services.secrets.mask(data))
             facts = (id, run.id, step.key, agent, kind, question, data, tool, expires_at)
@@ -150,7 +149,7 @@ class Waits:
             self._run.emit(ev.ApprovalWithdrawn(step=approval.step, id=approval.id))
 
     def _at_once(self, approval: Approval, needs_person: bool) -> Answer | None:
-        if approval.expires_at is not None and approval.expires_at <= time.time():
+        if approval.expires_at is not None and approval.expires_at <= self._run.clock.now():
             return EXPIRED
         return YES if self.approver.yes and not needs_person else None
 
@@ -163,7 +162,7 @@ class Waits:
         return helpers
 
     async def _expire(self, id: str, moment: float) -> None:
-        await asyncio.sleep(moment - time.time())
+        await self._run.clock.sleep(moment - self._run.clock.now())
         await self._post(id, EXPIRED)
 
     async def _call_approver(self, approval: Approval, callback: ApprovalCallback) -> None:
@@ -181,7 +180,7 @@ class Waits:
 
 def _agent_of(step: StepState, frame: Frame) -> str:
     agents = (each.name for each in step.lineage() if each.action == "agent" and each.name)
-    return frame.agent if step is frame.state else next(agents, frame.agent)
+    return frame.scope.agent if step is frame.state else next(agents, frame.scope.agent)
 
 
 def check_answer(approval: Approval, answer: Answer) -> None:

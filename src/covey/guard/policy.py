@@ -93,7 +93,9 @@ class Policy:
     async def _decide(self, call: ToolCall) -> tuple[Decision, Bounds]:
         """The decision, and the bounds that the tool must keep to while it runs."""
         frame, risk = frame_of(call.ctx), self._default_risk(call)
-        own = tuple(r for r in frame.restrictions if r.inherited or r.agent == frame.agent)
+        own = tuple(
+            r for r in frame.scope.restrictions if r.inherited or r.agent == frame.scope.agent
+        )
         bounds = self._bounds_for(call.ctx.workspace, own)
         if own and (scope := _scope_of(call, own)):
             bounds = replace(bounds, scope=scope)

@@ -1,6 +1,5 @@
 """Rate limits on agents and tools. The journal keeps the count, for every process that uses it."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -42,7 +41,7 @@ class Rates:
                     message += f". Try again in {math.ceil(full[key])} s."
                     refuse(frame, Refusal(message, f"rate limit: {rule}"))
                 note(frame, "allow", f"rate limit: {rule}", waited=True)
-                await asyncio.sleep(full[key])
+                await frame.run.clock.sleep(full[key])
         return await proceed(call)
 
     def _limits_for(self, call: Call) -> dict[str, RateLimit]:

@@ -1,18 +1,35 @@
 """The blackboards' tables, as one transaction sees them. `covey.state` holds the rules."""
 
-import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, Self
 
-from covey.execution.blackboard import Entry
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.journal.keyed import KeyedCells
+from covey.types.outcome import iso
 from covey.types.values import Json, decode, encode
 
+OF_A_RUN = "run:"
+"""Followed by a run's id, this is the name of that run's board, and its key prefix in memory."""
 SESSIONS = "server:sessions"
 """The server's own board. Users and agents cannot open a board with such a name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    key: str
+    value: Json
+    version: int
+    """Rises with each write. A key never has the same version twice, even after a delete."""
+    by: str | None
+    """The agent that wrote it; None for a write from outside any run."""
+    at: float
+    expires_at: float | None = None
+    priority: int = 0
+
+    def to_json(self) -> Json:
+        return asdict(self) | {"at": iso(self.at), "expires_at": iso(self.expires_at)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +60,7 @@ class BoardRows:
         self._cells = KeyedCells(db.keyring, "board_entries", name, f'the blackboard "{name}"')
         self._board = db.keyring.seal_name(name)
         db.lock(f"board/{name}")
-        self.now = time.time()
+        self.now = db.clock.now()
 
     def head(self) -> Head:
         found = self._run("SELECT floor, paused, throttle, written_at FROM boards WHERE board = ?")
@@ -121,7 +138,7 @@ def key_counts(db: Db) -> dict[str, int]:
         "SELECT boards.board, count(key) FROM boards LEFT JOIN board_entries AS entries"
         " ON entries.board = boards.board AND coalesce(expires_at > ?, TRUE)"
         " GROUP BY boards.board",
-        (time.time(),),
+        (db.clock.now(),),
     )
     counts = ((str(db.keyring.open_name(name)), count) for name, count in rows.fetchall())
     return {name: count for name, count in sorted(counts) if name != SESSIONS}

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from covey.types import events as ev
+from covey.types.errors import Failure
 from covey.types.secrets import Secrets
 from covey.types.values import Json, as_text, decode, encode, plain
 
@@ -28,6 +29,8 @@ _CONVERSATIONS = ("history", "messages")
 _ENVELOPE = {"run", "step", "seq", "at"}
 # Fields that hold a run's id or one of a few fixed words. Code depends on their exact values.
 _NEVER_MASKED = {"run", "status", "action", "kind", "topic", "phase"}
+# Journals of format 2 have this error in place of `RunEnded.cancelled_by_parent`.
+_CANCELLED_BY_PARENT = Failure("cancelled", "the step that it stands for was cancelled")
 _TYPES = {
     name: kind
     for name, kind in vars(ev).items()
@@ -137,4 +140,6 @@ def _unpacked(value: Json, text_of: Callable[[str], str]) -> Json:
 
 def event_from(type: str, values: Json) -> ev.Event:
     event: ev.Event = adapter(_TYPES[type]).validate_python(values)
+    if isinstance(event, ev.RunEnded) and event.outcome.error == _CANCELLED_BY_PARENT:
+        event.cancelled_by_parent = True
     return event

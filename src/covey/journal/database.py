@@ -7,71 +7,21 @@ import asyncio
 import contextlib
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 
-from covey.types.errors import ConfigError, CoveyError, JournalError
-
-if TYPE_CHECKING:
-    from covey.journal.keyring import Keyring
-    from covey.journal.owners import Owners
+from covey.journal.connection import Db
+from covey.journal.errors import Damaged, Tampered
+from covey.journal.owners import Owners
+from covey.types.clock import Clock
+from covey.types.errors import ConfigError, CoveyError
 
 T = TypeVar("T")
 Mode = Literal["read", "write", "sync"]
-
-
-class Tampered(ValueError):
-    pass
-
-
-class Damaged(JournalError):
-    """A part of the journal is not as it was written. Trying again does not help."""
-
-
-class Rows(Protocol):
-    @property
-    def rowcount(self) -> int: ...
-    def fetchone(self) -> Any: ...
-    def fetchall(self) -> list[Any]: ...
-    def __iter__(self) -> Iterator[Any]: ...
-    def close(self) -> None: ...
-
-
-class Db(Protocol):
-    """A connection. SQLite has one writer at a time, so its locks need do nothing."""
-
-    keyring: "Keyring"
-    for_update: str
-    """The suffix for a query whose rows must not change until this transaction ends."""
-    among: str
-    """SQL that follows a column, and tests whether its value is in a JSON array of strings."""
-    like: str
-    """The case-insensitive LIKE operator."""
-
-    def execute(self, query: str, values: Sequence[Any] = (), /) -> Rows: ...
-    def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
-
-    def lock(self, name: str) -> None:
-        """In a write, lock this name until the transaction ends. Waits for any other holder."""
-
-    def lock_table(self, table: str) -> None:
-        """Keep other transactions from writing to the table."""
-
-    def transaction(self) -> contextlib.AbstractContextManager[object]:
-        """A transaction for work outside `Database.submit`. All its queries see one snapshot."""
-
-    def pulse(self) -> object:
-        """A value that changes whenever any process has written."""
-
-    def damage(self) -> str | None:
-        """Check the database's integrity, and describe the damage, if there is any."""
-
-    def scrub(self) -> None:
-        """After an erasure is committed, drop leftover copies of the data where possible."""
 
 
 @dataclass(slots=True)
@@ -166,10 +116,12 @@ class ConnectionThread(ABC):
 class Database(ABC):
     """Connects on first use."""
 
-    def __init__(self, name: str, owners: "Owners", threads: Sequence[ConnectionThread]) -> None:
+    def __init__(
+        self, name: str, owners: Owners, threads: Sequence[ConnectionThread], clock: Clock
+    ) -> None:
         self.name = name
         """The name to show in messages. It never contains a password."""
-        self.owners = owners
+        self.owners, self.clock = owners, clock
         self.path: Path | None = None
         self._threads = threads
         self._starting = threading.Lock()

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from covey.journal.codec import Row, name_of
-from covey.journal.database import Db, Tampered
+from covey.journal.connection import Db
+from covey.journal.errors import Tampered
 from covey.journal.keyring import Cell
 
 TAG = 8

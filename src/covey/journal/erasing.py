@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from covey.execution.blackboard import OF_A_RUN
-from covey.journal.boards import BoardRows
-from covey.journal.database import Db
+from covey.journal.boards import OF_A_RUN, BoardRows
+from covey.journal.connection import Db
 from covey.journal.listing import listed_name
 from covey.journal.memories import MemoryRows
 from covey.journal.owners import Owners

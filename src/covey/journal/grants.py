@@ -1,11 +1,11 @@
 """The guardian's grants. Each is signed, and revoking one erases its signature."""
 
 import hmac
-import time
 from dataclasses import astuple, replace
 from typing import Any
 
-from covey.journal.database import Database, Db
+from covey.journal.connection import Db
+from covey.journal.database import Database
 from covey.journal.entries import DAMAGE
 from covey.types.errors import ConfigError
 from covey.types.grant import Grant
@@ -70,7 +70,7 @@ def _checked(db: Db, id: str, run: str, terms: str, signature: bytes | None) -> 
         if signature is None:
             return replace(grant, status="revoked")
         if hmac.compare_digest(signature, _signature(db, grant)):
-            return replace(grant, status="expired") if grant.expires_at <= time.time() else grant
+            return replace(grant, status="expired") if grant.expires_at <= db.clock.now() else grant
     except DAMAGE:
         pass
     return replace(grant, status="forged")

@@ -4,14 +4,14 @@ Posting an item locks the run's row, and so does the owner when it suspends the 
 owner sees the item, or the item arrives when the run has no owner.
 """
 
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from covey.journal import signed
-from covey.journal.database import Damaged, Db
+from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE
+from covey.journal.errors import Damaged
 from covey.journal.keyring import Cell
 from covey.journal.listing import row_of
 from covey.types import events as ev
@@ -19,13 +19,18 @@ from covey.types.errors import NotFound, Taken
 from covey.types.outcome import EXPIRED, FINAL, Answer, Approval
 from covey.types.values import decode, encode
 
-GIVEN_UP = "the step that it stands for was cancelled"
-"""Why a child run of a fan-out was cancelled. If its step is retried, the parent reopens it."""
-# An SQL condition on a row of `runs`. Its one parameter is the current time.
-HAS_INBOX_ITEMS = (
-    "(cancel IS NOT NULL OR nudged = 1 OR EXISTS (SELECT 1 FROM approvals WHERE run = number"
-    " AND open = 1 AND (answer IS NOT NULL OR expires_at <= ?)))"
-)
+BY_PARENT = "the step that it stands for was cancelled"
+"""The stored value of `runs.cancel` for a child run whose parent no longer waits for it."""
+# The `number` of each run that has inbox items, at the time `?1`. Workers ask every second, so each
+# branch has an index, and no idle waiting run is scanned.
+RUNS_WITH_ITEMS = """(
+    SELECT run AS number FROM approvals WHERE open = 1 AND answer IS NOT NULL
+    UNION ALL SELECT run FROM approvals WHERE open = 1 AND expires_at <= ?1
+    UNION ALL SELECT number FROM runs WHERE nudged = 1 AND status = 'waiting'
+    UNION ALL SELECT number FROM runs WHERE cancel IS NOT NULL
+) AS items"""
+CAN_CONTINUE = f"status = 'waiting' AND number IN (SELECT number FROM {RUNS_WITH_ITEMS})"
+"""An SQL condition on `runs`: the run is suspended, and has something to act on."""
 # An SQL condition on a row of `approvals`. Its one parameter is the current time.
 _UNANSWERED = "open = 1 AND answer IS NULL AND coalesce(expires_at > ?, TRUE)"
 _RUN_TREE = """WITH RECURSIVE family (id, number) AS (
@@ -110,7 +115,7 @@ def post(db: Db, id: str, answer: Answer) -> Answer:
         return question.answer
     if not question.is_open:
         raise Taken(f"approval {id} was withdrawn: its step or its run has ended")
-    late = question.expires_at is not None and question.expires_at <= time.time()
+    late = question.expires_at is not None and question.expires_at <= db.clock.now()
     given = EXPIRED if late else answer
     cells = signed.seal(db.keyring, "approvals", id, encode(given).decode())
     db.execute("UPDATE approvals SET answer = ?, signature = ? WHERE id = ?", (*cells, id))
@@ -140,7 +145,10 @@ def has_answers(db: Db, number: int) -> bool:
 
 def has_unread(db: Db, number: int) -> bool:
     # The time 0 ignores expiry: a question that expires now is handled like one that does later.
-    query = f"SELECT 1 FROM runs WHERE {HAS_INBOX_ITEMS} AND number = ?"
+    query = (
+        f"SELECT 1 FROM {RUNS_WITH_ITEMS} WHERE number = ?2"
+        " UNION ALL SELECT 1 FROM runs WHERE number = ?2 AND nudged = 1 LIMIT 1"
+    )
     return bool(db.execute(query, (0, number)).fetchall())
 
 
@@ -151,12 +159,12 @@ def unanswered(db: Db, run: str | None) -> list[str]:
         tree = _RUN_TREE.format(row_of(db, run, "number")[0])
         query = f"{tree} {query} AND run IN (SELECT number FROM family)"
     query += " ORDER BY run, seq"
-    return [id for (id,) in db.execute(query, (time.time(),)).fetchall()]
+    return [id for (id,) in db.execute(query, (db.clock.now(),)).fetchall()]
 
 
 def count_unanswered(db: Db, ids: Iterable[str]) -> int:
     query = f"SELECT count(*) FROM approvals WHERE {_UNANSWERED} AND id {db.among}"
-    return int(db.execute(query, (time.time(), encode(list(ids)).decode())).fetchone()[0])
+    return int(db.execute(query, (db.clock.now(), encode(list(ids)).decode())).fetchone()[0])
 
 
 def items_by_owner(db: Db) -> dict[str, InboxItems]:

@@ -9,7 +9,7 @@ import hmac
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of
 
 

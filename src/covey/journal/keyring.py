@@ -10,16 +10,13 @@ secrets. A process that decrypts the cell learns to mask them, even if it was ne
 import hmac
 import os
 import zlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from covey.journal.database import Db, Tampered
-from covey.journal.schema import SEALED, SEALED_NAMES
-from covey.types.errors import ConfigError, JournalError
+from covey.journal.errors import Tampered
+from covey.types.errors import JournalError
 from covey.types.secrets import Secrets
 from covey.types.values import decode, encode
 
@@ -27,13 +24,12 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 KEY_VARIABLE, OLD_KEY_VARIABLE = "COVEY_JOURNAL_KEY", "COVEY_JOURNAL_OLD_KEY"
-MIN_PASSPHRASE_LENGTH = 16
 KEY_BYTES = 32
 Cell: TypeAlias = str | bytes
 
 # A shorter text gains little, and compressing a longer text would delay every other write.
 _COMPRESSED_LENGTHS = range(512, 1_000_000)
-_NONCE = 12
+NONCE_BYTES = 12
 # The prefix of an encrypted cell. Clear text is a `str`, and zlib output never starts this way.
 _ENCRYPTED = b"\0"
 # Starts the list of secrets inside an encrypted cell. No UTF-8 text has this byte.
@@ -96,7 +92,7 @@ class Keyring:
         """Equal names give equal cells, so that a query can look one up."""
         if name is None or not self.secrets.found_in(name):
             return name
-        nonce = self.sign(f"nonce for the name {name}".encode())[:_NONCE]
+        nonce = self.sign(f"nonce for the name {name}".encode())[:NONCE_BYTES]
         return _ENCRYPTED + nonce + self._content.encrypt(nonce, name.encode(), b"")
 
     def open_name(self, cell: Cell | None) -> str | None:
@@ -121,7 +117,7 @@ class Keyring:
 
     def _encrypt(self, text: str, place: str, secrets: set[str]) -> bytes:
         header = _SECRETS + encode(sorted(secrets)) + b"\n" if secrets else b""
-        nonce = os.urandom(_NONCE)
+        nonce = os.urandom(NONCE_BYTES)
         return nonce + self._content.encrypt(nonce, header + text.encode(), place.encode())
 
     def _decrypt(self, cell: bytes, place: str) -> str:
@@ -130,7 +126,7 @@ class Keyring:
         if not self.has_key:
             raise Tampered(f"a part of it needs the missing key {self.key_file}")
         try:
-            data = self._content.decrypt(cell[:_NONCE], cell[_NONCE:], place.encode())
+            data = self._content.decrypt(cell[:NONCE_BYTES], cell[NONCE_BYTES:], place.encode())
         except (InvalidTag, ValueError):
             raise Tampered("a part of it does not decrypt") from None
         if data.startswith(_SECRETS):
@@ -197,78 +193,3 @@ class EncryptingKeyring(Keyring):
             return None if cell is None else self._lookup.decrypt(sealed, None).decode()[1:]
         except (self._invalid, ValueError):
             raise Tampered("a part of it does not decrypt") from None
-
-
-def unlock(
-    db: Db,
-    journal: str,
-    encryption: EncryptionSettings,
-    writing: Callable[[], AbstractContextManager[None]],
-) -> Keyring | None:
-    """None if the journal is not encrypted. A passphrase encrypts a journal that is still empty."""
-    if encryption.passphrase is None:
-        if encryption.required or _wrapped(db):
-            why = "is encrypted" if _wrapped(db) else "is to be encrypted (encrypt: true)"
-            raise ConfigError(f"the journal {journal} {why}. Set {encryption.variable} to its key.")
-        return None
-    if not _wrapped(db):
-        if not encryption.encrypts:
-            return None
-        with writing():
-            db.lock("keys")
-            if not _wrapped(db):  # Another process may have been quicker.
-                if holds_anything(db):
-                    raise ConfigError(
-                        f"{encryption.variable} is set, but the journal "
-                        f"{journal} was written without a "
-                        "key. Encrypt it with: covey rekey"
-                    )
-                return new_keys(db, encryption.passphrase, os.urandom(32), encryption.secrets)
-    return _unwrap(db, journal, encryption.passphrase, encryption)
-
-
-def holds_anything(db: Db) -> bool:
-    tables = {table for table, *_ in (*SEALED, *SEALED_NAMES)}
-    return any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in tables)
-
-
-def new_keys(db: Db, passphrase: str, signing: bytes, secrets: Secrets) -> EncryptingKeyring:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-    if len(passphrase) < MIN_PASSPHRASE_LENGTH:
-        raise ConfigError(
-            f"{KEY_VARIABLE} should have at least {MIN_PASSPHRASE_LENGTH} characters. "
-            "Make one with: openssl rand -base64 32"
-        )
-    keys, salt, nonce = signing + os.urandom(96), os.urandom(16), os.urandom(_NONCE)
-    wrapped = nonce + AESGCM(_derived_key(passphrase, salt)).encrypt(nonce, keys, None)
-    db.execute("DELETE FROM keys")
-    db.execute("INSERT INTO keys VALUES (?, ?)", (salt, wrapped))
-    return EncryptingKeyring(keys, secrets)
-
-
-def _wrapped(db: Db) -> list[tuple[bytes, bytes]]:
-    return db.execute("SELECT salt, wrapped FROM keys").fetchall()
-
-
-def _unwrap(db: Db, journal: str, passphrase: str, encryption: EncryptionSettings) -> Keyring:
-    from cryptography.exceptions import InvalidTag
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-    salt, wrapped = _wrapped(db)[0]
-    try:
-        cipher = AESGCM(_derived_key(passphrase, salt))
-        keys = cipher.decrypt(wrapped[:_NONCE], wrapped[_NONCE:], None)
-        return EncryptingKeyring(keys, encryption.secrets)
-    except (InvalidTag, TypeError, ValueError):
-        raise ConfigError(
-            f"the key is wrong for the journal {journal}, which was encrypted with another. "
-            f"Nothing was changed. Set {encryption.variable} to that one. "
-            "To replace it: covey rekey --help"
-        ) from None
-
-
-def _derived_key(passphrase: str, salt: bytes) -> bytes:
-    from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
-
-    return Scrypt(salt, 32, n=2**15, r=8, p=1).derive(passphrase.encode(errors="surrogatepass"))

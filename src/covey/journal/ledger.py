@@ -8,7 +8,8 @@ from decimal import Decimal
 from covey.execution.budgets import BudgetScope, Reservation
 from covey.execution.step_state import StepState
 from covey.journal.codec import adapter
-from covey.journal.database import Database, Db
+from covey.journal.connection import Db
+from covey.journal.database import Database
 from covey.types.limits import Budget
 from covey.types.usage import Usage
 from covey.types.values import encode

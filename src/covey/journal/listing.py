@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from covey.journal.codec import adapter
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE
 from covey.journal.keyring import Cell, EncryptingKeyring
 from covey.journal.owners import Owners

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.journal.keyed import KeyedCells
 from covey.journal.keyring import Cell
 from covey.types.values import Json, decode, encode

@@ -5,33 +5,27 @@ process that should notify may die first, so each queued run has a time when a w
 """
 
 import json
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from covey.journal import signed
-from covey.journal.database import Database, Db
+from covey.journal.connection import Db
+from covey.journal.database import Database
+from covey.journal.inbox import CAN_CONTINUE
 
 NOTIFY_SECONDS = 5
 REMIND_SECONDS = 300
 MAX_AT_ONCE = 1000
-# This query runs every second, so each branch has an index, and no idle waiting run is scanned.
-_OVERDUE = """
-    SELECT id FROM runs WHERE queued <= ?1
-    UNION ALL SELECT id FROM runs WHERE status = 'waiting' AND queued IS NULL AND damaged = 0
-    AND number IN (
-        SELECT run FROM approvals WHERE open = 1 AND answer IS NOT NULL
-        UNION SELECT run FROM approvals WHERE open = 1 AND expires_at <= ?1
-        UNION SELECT number FROM runs WHERE nudged = 1 AND status = 'waiting'
-        UNION SELECT number FROM runs WHERE cancel IS NOT NULL
-    )
-"""
+_OVERDUE = (
+    "SELECT id FROM runs WHERE queued <= ?1"
+    f" UNION ALL SELECT id FROM runs WHERE queued IS NULL AND damaged = 0 AND {CAN_CONTINUE}"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class QueueState:
     seq: int
-    at_rest: bool
+    is_idle: bool
     """The run is not queued for the cluster, and has no live owner."""
 
 
@@ -46,7 +40,7 @@ class Outbox:
 
         def work(db: Db) -> None:
             yes_token = signed.yes_token(db.keyring, run) if yes else 0
-            db.execute(query, (time.time() + NOTIFY_SECONDS, yes_token, run, token))
+            db.execute(query, (db.clock.now() + NOTIFY_SECONDS, yes_token, run, token))
 
         await self._database.submit(work, "write", run=run)
 
@@ -55,7 +49,7 @@ class Outbox:
         query = "UPDATE runs SET queued = NULL, yes = 0, damaged = 1 WHERE id = ? AND owner IS NULL"
         await self._database.submit(lambda db: db.execute(query, (run,)).rowcount, "write", run=run)
 
-    async def told(self, runs: Sequence[str]) -> None:
+    async def mark_notified(self, runs: Sequence[str]) -> None:
         def work(db: Db) -> None:
             _postpone(db, f"queued IS NOT NULL AND id {db.among}", json.dumps(runs), REMIND_SECONDS)
 
@@ -65,7 +59,7 @@ class Outbox:
         """The runs to notify the scheduler of now, including waiting runs with inbox items."""
 
         def find(db: Db) -> list[str]:
-            found = db.execute(f"{_OVERDUE} LIMIT {MAX_AT_ONCE}", (time.time(),))
+            found = db.execute(f"{_OVERDUE} LIMIT {MAX_AT_ONCE}", (db.clock.now(),))
             return [run for (run,) in found.fetchall()]
 
         def take(db: Db) -> list[str]:
@@ -107,4 +101,4 @@ def _postpone(db: Db, condition: str, runs: str, seconds: float) -> list[str]:
     last = "(SELECT max(ticket) + 1 FROM runs AS other WHERE other.session = runs.session)"
     ticket = f"CASE WHEN queued IS NULL THEN {last} ELSE ticket END"
     query = f"UPDATE runs SET queued = ?, ticket = {ticket} WHERE id IN ({free}) RETURNING id"
-    return [run for (run,) in db.execute(query, (time.time() + seconds, runs)).fetchall()]
+    return [run for (run,) in db.execute(query, (db.clock.now() + seconds, runs)).fetchall()]

@@ -4,7 +4,7 @@ import itertools
 import secrets
 from abc import ABC, abstractmethod
 
-from covey.journal.database import Db
+from covey.journal.connection import Db
 
 
 class Owners(ABC):

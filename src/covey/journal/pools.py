@@ -1,11 +1,11 @@
 """Each pool's size, and how its slots are shared among the processes that use it."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from covey.execution.pool_slots import Demand, Size, Sizing
-from covey.journal.database import Database, Db
+from covey.journal.connection import Db
+from covey.journal.database import Database
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class Pools:
             wants = {who: running + waiting for who, _, running, waiting in others}
             wants[mine] = demand.running + demand.waiting
             size = sizing.next(
-                _size(db, pool), sum(wants.values()), time.time(), throttled=demand.throttled
+                _size(db, pool), sum(wants.values()), db.clock.now(), throttled=demand.throttled
             )
             db.execute(
                 "INSERT INTO pools VALUES (?1, ?2, ?3, ?4)"
@@ -47,7 +47,10 @@ class Pools:
             if not (wants[mine] or demand.slots):
                 return 0
             free = size.slots - sum(slots for _, slots, *_ in others)
-            slots = max(0, min(_fair_shares(size.slots, wants)[mine], max(free, demand.slots)))
+            slots = max(
+                0,
+                min(_fair_shares(size.slots, wants, db.clock.now())[mine], max(free, demand.slots)),
+            )
             row = (name, mine, max(slots, demand.slots), demand.running, demand.waiting)
             db.execute("INSERT INTO pool_shares VALUES (?, ?, ?, ?, ?)", row)
             return slots
@@ -80,11 +83,11 @@ def _size(db: Db, pool: str) -> Size | None:
     return Size(found[0], found[1], bool(found[2])) if found else None
 
 
-def _fair_shares(slots: int, wants: dict[str, int]) -> dict[str, int]:
+def _fair_shares(slots: int, wants: dict[str, int], now: float) -> dict[str, int]:
     """Equal shares, but no holder gets more than it wants while another has less than it wants."""
     shares = dict.fromkeys(wants, 0)
     wanting = sorted(who for who in wants if wants[who])
-    turn = int(time.time()) % max(len(wanting), 1)  # Rotates who gets the leftover slots.
+    turn = int(now) % max(len(wanting), 1)  # Rotates who gets the leftover slots.
     wanting = wanting[turn:] + wanting[:turn]
     while slots and (takers := [who for who in wanting if shares[who] < wants[who]] or wanting):
         each = max(1, slots // len(takers))

@@ -1,9 +1,9 @@
 """Counts calls for rate limits, so that all the processes on a journal share one count."""
 
-import time
 from collections.abc import Mapping
 
-from covey.journal.database import Database, Db
+from covey.journal.connection import Db
+from covey.journal.database import Database
 
 
 class RateCounter:
@@ -18,7 +18,7 @@ class RateCounter:
 
         def work(db: Db) -> dict[str, float]:
             db.lock("rates")
-            now, full = time.time(), {}
+            now, full = db.clock.now(), {}
             for rate, (calls, _) in limits.items():
                 db.execute("DELETE FROM rate_uses WHERE rate = ? AND until <= ?", (rate, now))
                 query = "SELECT count(*), min(until) FROM rate_uses WHERE rate = ?"

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from covey.journal import inbox, signed
 from covey.journal.codec import masked, unpack
-from covey.journal.database import Damaged, Database, Db
+from covey.journal.connection import Db
+from covey.journal.database import Database
 from covey.journal.entries import DAMAGE, Page, Verification
-from covey.journal.keyring import holds_anything
+from covey.journal.errors import Damaged
 from covey.journal.listing import Selection, row_of, select
+from covey.journal.passphrase import holds_anything
 from covey.journal.verifying import Verifier
 from covey.types import events as ev
 from covey.types.errors import NotFound
@@ -115,7 +117,7 @@ class Reader:
             f"`covey show {run}` and erase it with: covey purge {run} --unfinished"
         )
 
-    async def survey(self) -> SignatureReport:
+    async def verify_all(self) -> SignatureReport:
         """Check every signature. Raises if the key file is missing, and does not replace it."""
 
         def runs(db: Db) -> list[str]:

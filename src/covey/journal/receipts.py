@@ -6,8 +6,9 @@ A step that a crash interrupted finds its receipt when it runs again, so nothing
 from collections.abc import Callable
 
 from covey.journal import signed
-from covey.journal.database import Damaged, Db
+from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE
+from covey.journal.errors import Damaged
 from covey.types.values import Json, decode, encode
 
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from covey.journal.database import Db, Tampered
+from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE
+from covey.journal.errors import Tampered
 from covey.journal.keyring import Cell, Keyring
 from covey.journal.schema import FIRST_WITH_SIGNED_CELLS, SEALED, SEALED_NAMES
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.types.usage import Usage
 from covey.types.values import Json
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,15 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from covey.execution.blackboard import OF_A_RUN
 from covey.journal import entries, erasing, inbox, receipts, signed, spend
-from covey.journal.boards import BoardRows, Change
+from covey.journal.boards import OF_A_RUN, BoardRows, Change
 from covey.journal.codec import Row, adapter
-from covey.journal.database import Damaged, Database, Db, Operation, Tampered
+from covey.journal.connection import Db
+from covey.journal.database import Database, Operation
 from covey.journal.entries import NO_HEAD, PAGE, Verification
+from covey.journal.errors import Busy, Damaged, Tampered
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
-from covey.journal.inbox import HAS_INBOX_ITEMS, InboxItems
+from covey.journal.inbox import CAN_CONTINUE, InboxItems
 from covey.journal.keyring import Cell
 from covey.journal.ledger import Ledger
 from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
@@ -29,7 +29,7 @@ from covey.journal.reading import Ends, Reader, SignatureReport, ends_of
 from covey.journal.spend import Spend
 from covey.journal.verifying import Verifier
 from covey.types import events as ev
-from covey.types.errors import ConfigError, JournalError, NotFound
+from covey.types.errors import JournalError, NotFound
 from covey.types.outcome import FINAL, YES, Answer, Approval, Outcome, Status
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, as_text, encode, plain
@@ -37,10 +37,6 @@ from covey.types.values import Json, as_text, encode, plain
 logger = logging.getLogger("covey")
 
 T = TypeVar("T")
-
-
-class Busy(ConfigError):
-    kind = "busy"
 
 
 @dataclass(slots=True)
@@ -68,24 +64,21 @@ class EventBatch:
     title: str | None = None
     wake_parent: str | None = None
     """A parent run to wake, since it may be suspended while it waits for this run."""
-    given_up: Sequence[str] = ()
+    children_to_cancel: Sequence[str] = ()
     """Child runs to cancel."""
 
     @property
     def reaches_others(self) -> bool:
-        return bool(self.wake_parent or self.given_up)
+        return bool(self.wake_parent or self.children_to_cancel)
 
 
 class Store:
     def __init__(self, database: Database) -> None:
-        self.name, self.path = database.name, database.path
+        self.name, self.path, self.clock = database.name, database.path, database.clock
         self.serves = False
         """Whether runs claimed here belong to a server, so that the next server recovers them."""
-        self.grants, self.meter, self.pools = (
-            Grants(database),
-            RateCounter(database),
-            Pools(database),
-        )
+        self.grants, self.pools = Grants(database), Pools(database)
+        self.rate_counter = RateCounter(database)
         self.ledger, self.outbox = Ledger(database), Outbox(database)
         self._database, self._owners = database, database.owners
         self._reader = Reader(database)
@@ -264,7 +257,7 @@ class Store:
 
     # Shared state.
 
-    async def look(self, work: Callable[[Db], T]) -> T:
+    async def read(self, work: Callable[[Db], T]) -> T:
         return await self._database.submit(work)
 
     async def change(self, work: Callable[[Db], Json]) -> Json:
@@ -301,14 +294,13 @@ class Store:
 
         Interrupted child runs, such as a batch's rows, are listed only for their `parent`.
         """
-        whose = "(parent IS NULL OR status = 'waiting')" if parent is None else "parent = ?"
+        whose = "(parent IS NULL OR status = 'waiting')" if parent is None else "parent = ?3"
 
         def work(db: Db) -> list[str]:
             found = db.execute(
-                "SELECT id, owner FROM runs WHERE status IN ('running', 'interrupted', 'waiting')"
-                f" AND (status != 'waiting' OR {HAS_INBOX_ITEMS}) AND served >= ? AND {whose}"
-                " ORDER BY number",
-                (time.time(), served, *filter(None, [parent])),
+                f"SELECT id, owner FROM runs WHERE (status IN ('running', 'interrupted')"
+                f" OR {CAN_CONTINUE}) AND served >= ?2 AND {whose} ORDER BY number",
+                (db.clock.now(), served, *filter(None, [parent])),
             ).fetchall()
             return [run for run, owner in found if not self._owners.alive(db, owner)]
 
@@ -337,9 +329,9 @@ class Store:
     async def verified_events(self, run: str) -> list[ev.Event]:
         return await self._reader.verified(run)
 
-    async def pulse(self) -> object:
+    async def data_version(self) -> object:
         """A value that changes whenever any process has written."""
-        return await self._database.submit(lambda db: db.pulse())
+        return await self._database.submit(lambda db: db.data_version())
 
     async def spend(self, since: float) -> list[Json]:
         return await self._database.submit(lambda db: spend.totals(db, since))
@@ -379,7 +371,7 @@ class Store:
                     ends_of(await self._reader.finish(each)) if isinstance(each, Verifier) else each
                 )
 
-    async def below(self, parents: Sequence[str]) -> list[str]:
+    async def child_ids(self, parents: Sequence[str]) -> list[str]:
         """The ids of the direct children of these runs."""
 
         def work(db: Db) -> list[str]:
@@ -448,9 +440,9 @@ class Store:
     async def verify(self, run: str) -> Verification:
         return await self._reader.verify(run)
 
-    async def survey(self) -> SignatureReport:
+    async def verify_all(self) -> SignatureReport:
         """Check every signature. This reads the whole journal."""
-        return await self._reader.survey()
+        return await self._reader.verify_all()
 
     async def backup(self, target: Path) -> list[Path]:
         """Returns the files that were written."""
@@ -528,6 +520,6 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
     inbox.index(db, lease.number, batch.events)
     if batch.wake_parent:
         db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (batch.wake_parent,))
-    for child in batch.given_up:
+    for child in batch.children_to_cancel:
         with contextlib.suppress(NotFound):  # A crash came before the child was created.
-            inbox.post_cancel(db, child, inbox.GIVEN_UP)
+            inbox.post_cancel(db, child, inbox.BY_PARENT)

@@ -4,8 +4,9 @@ from collections.abc import Container
 
 from covey.journal import key_changes
 from covey.journal.codec import unpack
-from covey.journal.database import Db, Tampered
+from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of, verified_text
+from covey.journal.errors import Tampered
 from covey.journal.listing import listed_name, row_of
 from covey.types import events as ev
 from covey.types.secrets import MARK

@@ -9,7 +9,8 @@ from functools import partial
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK, for_streams
 from covey.journal.codec import masked, pack
-from covey.journal.database import Db, Operation
+from covey.journal.connection import Db
+from covey.journal.database import Operation
 from covey.journal.listing import title_of
 from covey.journal.store import EventBatch, Lease, Store
 from covey.types import events as ev
@@ -51,7 +52,7 @@ class RunWriter:
         self._unannounced: deque[ev.Event] = deque()
         self._error: JournalError | None = None
         self._closed = False
-        state.given_up.clear()  # These children were cancelled when their events were written.
+        state.children_to_cancel.clear()  # Done already, when those events were written.
 
     def append(self, event: ev.Event) -> None:
         if self._closed:  # From code that outlived its run.
@@ -100,8 +101,11 @@ class RunWriter:
         last.usage, last.held = self._state.top.usage, self._state.held
         last.spend = dict(self._state.spend)
         if event.outcome.status in FINAL:
-            self._state.give_up(self._state.top)
-        last.wake_parent, last.given_up = self._state.waiting_parent, self._take_given_up()
+            self._state.cancel_children(self._state.top)
+        last.wake_parent, last.children_to_cancel = (
+            self._state.waiting_parent,
+            self._take_given_up(),
+        )
         try:
             ended = await self._store.end(self._lease, last, event.outcome.status)
         except JournalError as error:
@@ -122,8 +126,8 @@ class RunWriter:
             return
         if not _SPEND_EVENTS.isdisjoint(map(type, batch.events)):
             batch.usage, batch.held = self._state.top.usage, self._state.held
-        if self._state.given_up:
-            batch.given_up = self._take_given_up()
+        if self._state.children_to_cancel:
+            batch.children_to_cancel = self._take_given_up()
         if isinstance(batch.events[0], ev.RunResumed):
             batch.wake_parent = self._state.waiting_parent
         self._written = []
@@ -131,7 +135,7 @@ class RunWriter:
         self._store.append(self._lease, batch, partial(self._context.run, committed), sync=sync)
 
     def _take_given_up(self) -> list[str]:
-        taken, self._state.given_up = self._state.given_up, []
+        taken, self._state.children_to_cancel = self._state.children_to_cancel, []
         return taken
 
     def _committed(

@@ -32,7 +32,7 @@ class Amendments:
             return self
         state = RunState(events)
         new_keys = {change.new_key for change in state.changes.values()}
-        state.apply(state.stamped(ev.RunResumed(terms=state.terms)))  # Reopens what failed.
+        state.apply(state.stamped(ev.RunResumed(terms=state.terms), 0))  # Reopens what failed.
         keep = [find_step(state, key).key for key in self.keep]
         redo = [k if k in new_keys else _redoable(state, find_step(state, k)) for k in self.redo]
         if both := set(keep) & set(redo):

@@ -4,6 +4,8 @@ A middleware that ignores most calls is a plain function, which passes those on 
 coroutine. So a call's stack holds only the middleware that act on it.
 """
 
+from collections.abc import Collection
+
 from covey.execution.calls import Middleware, Proceed, compose
 from covey.execution.middleware.admission import (
     ConcurrencyLimit,
@@ -13,6 +15,7 @@ from covey.execution.middleware.admission import (
 )
 from covey.execution.middleware.approval import approval
 from covey.execution.middleware.budget import budget
+from covey.execution.middleware.hooks import hooks, veto
 from covey.execution.middleware.intent import intent
 from covey.execution.middleware.perform import perform
 from covey.execution.middleware.reconfirm import confirm_retry, reconfirm_approvals
@@ -21,12 +24,16 @@ from covey.execution.middleware.retry import retry
 from covey.execution.middleware.timeout import timeout
 from covey.execution.middleware.unknown_outcome import settle_timeouts
 from covey.execution.tool import CallKind
+from covey.guard.git_credentials import GitCredentials
 from covey.guard.grants.guardian import Guardian
 from covey.guard.hooks.middleware import CommandHooks
 from covey.guard.policy import Policy
+from covey.guard.project_guards import ProjectGuards
 from covey.guard.rates import Rates
-from covey.project.settings import Settings
+from covey.guard.sandbox.sandbox import Sandbox
 from covey.runtime.checks.rules import RuleChecker
+from covey.runtime.config import RuntimeConfig
+from covey.runtime.trust import Trust
 
 AGENT: set[CallKind] = {"agent"}
 MODEL: set[CallKind] = {"model"}
@@ -39,30 +46,37 @@ ALL: set[CallKind] = {*AGENT, *MODEL, *GROUP, *FUNCTIONS, "approval"}
 
 
 def chain(
-    settings: Settings,
+    config: RuntimeConfig,
     distribute: Middleware,
-    hooks: Middleware,
-    veto: Proceed,
     rules: RuleChecker,
-    policy: Policy,
-    commands: CommandHooks,
-    rates: Rates,
-    guardian: Guardian,
+    trust: Trust,
+    servers: Collection[str],
 ) -> Proceed:
+    def guards() -> ProjectGuards:
+        return config.registry.guards  # A reload replaces them.
+
+    settings, store, folder = config.settings, config.store, config.folder
+    git = GitCredentials(config.secrets)
+    git.learn(folder, config.workspace)
+    sandbox = Sandbox(settings.policy.sandbox, config.env, git)
+    guardian = Guardian(settings.guardian, store.grants, trust.delegation)
+    policy = Policy(settings.policy, folder, store.path, sandbox, guardian, guards, git)
+    commands = CommandHooks(guards, folder, config.env, servers, policy.permit)
+
     middleware: list[tuple[Middleware, set[CallKind]]] = [
         (record, ALL),  # First, so that a finished step reaches nothing else.
         (reconfirm_approvals, AGENT | FUNCTIONS),
         (distribute, AGENT),  # A call that becomes a child run passes the rest there.
         (rules, AGENT),
-        (hooks, ALL),
+        (hooks(config.middleware), ALL),
         (policy, TOOLS),  # After the hooks, so that the final arguments are checked.
-        (commands.around(approval(policy.permit, veto)), FUNCTIONS),
+        (commands.around(approval(policy.permit, veto(config.middleware))), FUNCTIONS),
         (retry(settings.retry), AGENT | MODEL),  # Each attempt queues and is timed on its own.
         (confirm_retry, AGENT | FUNCTIONS),  # These two apply to each attempt of a retry.
         (settle_timeouts, AGENT | GROUP),
         (pool_slots, ALL),
         (call_order, TOOLS),
-        (rates, AGENT | TOOLS),
+        (Rates(settings.policy.rate_limits, store.rate_counter), AGENT | TOOLS),
         (budget, MODEL),  # Before the slots: a call that is out of money must not hold one.
         (ProviderThrottle(), MODEL),
         # Not approvals or shared state: they wait for other calls, which may need a slot.

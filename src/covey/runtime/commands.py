@@ -1,184 +1,157 @@
-"""Builds a `RunCommand` from a caller's arguments, and waits for the run's outcome."""
+"""The reasons for which a `Runner` takes a run."""
 
-import asyncio
-import os
-import re
-import time
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from pathlib import Path
-from secrets import token_hex
-from typing import Any, TypedDict
+import math
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, TypeAlias
 
-from covey.execution.protocols import ModelLike
-from covey.journal.store import Busy
+from covey.execution.budgets import BudgetScope
+from covey.execution.execution import Execution
 from covey.runtime.amendments import Amendments
-from covey.runtime.engine import Engine
-from covey.runtime.runner import RunCommand, Runner
-from covey.runtime.services import model_names
 from covey.types import events as ev
-from covey.types.errors import ConfigError, unknown
-from covey.types.limits import Budget, BudgetLike, Limits, LimitsLike
-from covey.types.outcome import Outcome
-from covey.types.task import FileLike, Task
-from covey.types.values import encode, plain
-from covey.workflows.expression import Expression
-
-PathLike = str | os.PathLike[str]
-RUN_ID = re.compile(r"\w[\w.:@+=-]{0,199}")
+from covey.types.errors import ConfigError, Taken
 
 
-class ResumeOptions(TypedDict, total=False):
-    deps: Any
-    """Handed to agents and tools as `ctx.deps`, and never stored."""
-    budget: BudgetLike | None
-    limits: LimitsLike | None
-    model: ModelLike | None
-    """Replaces the model of every agent."""
-    workspace: PathLike | None
-    reject_if: str | None
-    """A condition on the result. If it holds the run ends `rejected`, with its result."""
+@dataclass(frozen=True, kw_only=True)
+class _Command:
+    lease_timeout: ClassVar[float] = 0
+    """How many seconds to wait for another process to release the run's lease."""
+    id: str
+    terms: ev.Terms = field(default_factory=ev.Terms)
+    """The settings to change, if the run exists."""
+    deps: Any = None
 
 
-class ChangeOptions(ResumeOptions, total=False):
-    keep: Iterable[str]
-    """Steps that keep their recorded input or result, although the code now gives other input."""
-    keep_all: bool
-    redo: Iterable[str]
-    """Steps that run again, effects included."""
+@dataclass(frozen=True, kw_only=True)
+class _CallersCommand(_Command):
+    by: str | None = None
+    here: bool = False
+    """On a cluster, execute the run in this process and not on a worker."""
+    attachments: Iterable[Mapping[str, str]] = ()
+    """On a cluster, texts to store in the journal for the worker, in pages."""
 
 
-class RunOptions(ResumeOptions, total=False):
-    input: object
-    files: Iterable[FileLike]
-    id: str | None
-    """Makes the call idempotent: if the run exists, it is resumed, or its outcome returned."""
-    session: str | None
-    user: str | None
-    labels: Mapping[str, str] | None
-    correlation_id: str | None
-    """Runs with the same correlation id share a trace."""
-    by: str | None
-    """Who starts the run, for the audit trail."""
+@dataclass(frozen=True, kw_only=True)
+class Start(_CallersCommand):
+    """Create the run. If it exists with the same agent and task, resume it."""
+
+    started: ev.RunStarted
+    inherited: Sequence[ev.Event] = ()
+    """A fork's copies of another run's events."""
+    rows: Iterable[object] | AsyncIterable[object] | None = None
+    """A batch's rows, if they come from the caller and not from a file."""
 
 
-def resume_command(
-    engine: Engine, run: str, options: ResumeOptions, known: type = ResumeOptions
-) -> RunCommand:
-    if extra := options.keys() - known.__annotations__.keys():
-        raise ConfigError(unknown("argument", min(extra), known.__annotations__))
-    workspace = options.get("workspace")
-    terms = ev.Terms(
-        budget=_given(Budget, options.get("budget")),
-        overrides=_given(Limits, options.get("limits")),
-        model=model_names(options.get("model"), engine.config),
-        default_model=engine.services.default_model(),
-        workspace=str(directory(workspace)) if workspace else None,
-        reject_if=_condition(options.get("reject_if")),
-    )
-    return RunCommand(run, terms=terms, deps=options.get("deps"))
+@dataclass(frozen=True, kw_only=True)
+class Resume(_CallersCommand):
+    amendments: Amendments = field(default_factory=Amendments)
+    last_event: int | None = None
+    """Refuse if the run has events after this sequence number."""
 
 
-def amended_command(engine: Engine, run: str, options: ChangeOptions) -> RunCommand:
-    """The command for `Runtime.resume`, the only call that can keep and redo steps."""
-    command = resume_command(engine, run, options, ChangeOptions)
-    keep, redo = options.get("keep") or (), options.get("redo") or ()
-    amendments = Amendments.of(keep, options.get("keep_all", False), redo)
-    if amendments and (live := engine.live.get(run)) and not live.task.done():
-        raise Busy(f"run {run} is running. Keep or redo its steps once it has stopped.")
-    return replace(command, amendments=amendments)
+@dataclass(frozen=True, kw_only=True)
+class ActOnAnswer(_Command):
+    """Resume the run, unless it has already acted on the answer to `approval`."""
+
+    lease_timeout = math.inf
+    approval: str
 
 
-def start_command(engine: Engine, agent: str, prompt: str, options: RunOptions) -> RunCommand:
-    config = engine.config
-    command = resume_command(engine, run_id(options.get("id")), options, RunOptions)
-    task = Task.build(config.secrets, prompt, options.get("input"), options.get("files", ()))
-    limit = command.terms.overrides.get("input_bytes", config.settings.limits.input_bytes)
-    if len(task.prompt.encode()) + (task.input is not None and len(encode(task.input))) > limit:
-        raise ConfigError(
-            f"the prompt and input are over the limit of {limit:,} bytes (limits.input_bytes)"
+@dataclass(frozen=True, kw_only=True)
+class Cancel(_Command):
+    """Resume the run here, so that it finds the cancellation in its inbox."""
+
+    lease_timeout = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunChild(_Command):
+    """Start or resume a run for its parent: a batch's row, or a part of a fan-out."""
+
+    lease_timeout = math.inf
+    parent: Execution
+    budgets: tuple[BudgetScope, ...]
+    """The parent's budgets that the child draws on, outermost first."""
+    started: ev.RunStarted | None
+    """None if the child is known to exist."""
+    inherited: Sequence[ev.Event] = ()
+    reopen: bool = False
+    """Resume the child although it was cancelled."""
+
+    @property
+    def amendments(self) -> Amendments:
+        return Amendments(keep_all=self.parent.state.keeps_all)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunQueued(_Command):
+    """On a worker: execute the run, if it is still queued for the cluster."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Follow(_Command):
+    """On a cluster: wait for the run's outcome, and change nothing."""
+
+
+Command: TypeAlias = Start | Resume | ActOnAnswer | Cancel | RunChild | RunQueued | Follow
+
+
+def first_events(command: Command) -> list[ev.Event]:
+    """The events to create the run with. Empty for a command that creates no run."""
+    if not isinstance(command, Start | RunChild) or command.started is None:
+        return []
+    numbered = enumerate(command.inherited, 2)
+    return [command.started, *(replace(each, run=command.id, seq=n) for n, each in numbered)]
+
+
+def child_command(
+    parent: Execution,
+    id: str,
+    started: ev.RunStarted | None,
+    terms: ev.Terms,
+    budgets: tuple[BudgetScope, ...],
+) -> RunChild:
+    """`started` has what is particular to the child. The rest comes from its parent."""
+    shared = {scope.id: scope.to_json() for scope in budgets}
+    if started:
+        own = parent.state.started
+        started = replace(
+            started,
+            run=id,
+            seq=1,
+            at=parent.clock.now(),
+            terms=replace(started.terms, shared=shared),
+            user=own.user,
+            labels={**own.labels, **started.labels},
+            parent=parent.id,
         )
-    started = ev.RunStarted(
-        run=command.id,
-        seq=1,
-        at=time.time(),
-        agent=agent,
-        task=task.to_json(),
-        terms=engine.default_terms.amended(command.terms),
-        has_deps=command.deps is not None,
-        **plain(_identity(options)),
+    terms = replace(terms, shared=shared)
+    return RunChild(
+        id=id, terms=terms, deps=parent.deps, parent=parent, budgets=budgets, started=started
     )
-    return replace(command, first_events=[started], by=started.by)
 
 
-async def start(engine: Engine, command: RunCommand) -> Runner:
-    """The runner of a new run. A live run with the same id must be the same work."""
-    if (runner := engine.runner_for(command)).command is not command:
-        await runner.recorded.wait()
-        if runner.task.done() and runner.task.exception():
-            return engine.runner_for(command)
-        assert command.started is not None
-        await runner.require_same(command.started)
-    return runner
+def executes_here(command: Command, *, has_cluster: bool) -> bool:
+    """False if a cluster's worker is to execute the run."""
+    asked = command.here if isinstance(command, Start | Resume) else False
+    return not has_cluster or asked or isinstance(command, Cancel | RunQueued)
 
 
-async def in_background(runner: Runner) -> None:
-    """Return once the run is executing, or raise the error that kept it from starting."""
-    runner.waiters += 1  # Never decremented, so the run continues when other callers leave.
-    await runner.recorded.wait()
-    if runner.task.done():
-        runner.task.result()
+def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
+    """An id belongs to one piece of work. The id with no task at all just resumes the run."""
+    for key in ("agent", "task", "user", "session"):
+        given = getattr(wanted, key)
+        if given != getattr(first, key) and (given or (key == "user" and wanted.task)):
+            raise Taken(
+                f"run {first.run} exists with another {key}. Choose a new id, or go on with it: "
+                f"covey resume {first.run}"
+            )
 
 
-async def outcome_of(runner: Runner) -> Outcome:
-    runner.waiters += 1
-    try:
-        return await asyncio.shield(runner.task)
-    finally:
-        await leave(runner)
-
-
-async def leave(runner: Runner) -> None:
-    """Stop waiting for a run. When its last waiter is cancelled, the run is interrupted."""
-    runner.waiters -= 1
-    if not runner.waiters and not runner.task.done():
-        runner.interrupt()
-        await asyncio.wait([runner.task])
-
-
-def run_id(given: str | None) -> str:
-    if given is None:
-        return token_hex(6)
-    if not isinstance(given, str) or not RUN_ID.fullmatch(given):
+def require_deps(started: ev.RunStarted, deps: Any) -> None:
+    """Without `deps`, approved tools would run on `None`, and their approvals would be used up."""
+    if started.has_deps and deps is None:
         raise ConfigError(
-            f"{given!r} cannot be a run's id. Use up to 200 letters, digits and _ . : @ + = -"
+            f"run {started.run} was started with deps, which are never stored. Go on with it in a "
+            "process that has them: runtime.resume(run, deps=...), or runtime.recover(deps=...)."
         )
-    return given
-
-
-def directory(path: PathLike) -> Path:
-    if not (resolved := Path(path).resolve()).is_dir():
-        raise ConfigError(f"{path}: no such folder")
-    return resolved
-
-
-def _identity(options: RunOptions) -> dict[str, Any]:
-    names = {key: options.get(key) for key in ("user", "session", "correlation_id", "by")}
-    labels = dict(options.get("labels") or {})
-    texts = [*labels, *labels.values(), *(each for each in names.values() if each is not None)]
-    if wrong := [each for each in texts if not isinstance(each, str)]:
-        raise ConfigError(f"user, session and labels should be text, and {wrong[0]!r} is not")
-    return names | {"labels": labels}
-
-
-def _condition(text: str | None) -> str | None:
-    try:
-        return None if text is None else Expression.parse(text).text
-    except ValueError as error:
-        raise ConfigError(f"reject_if: {error}") from None
-
-
-def _given(kind: type[Budget | Limits], options: Any) -> dict[str, Any]:
-    if options is None:
-        return {}
-    return kind.of(options, kind.__name__.lower()).model_dump(mode="json", exclude_unset=True)

@@ -1,4 +1,4 @@
-"""`RuntimeConfig`: what a runtime was set up with. Unlike an `Engine`, it needs no event loop."""
+"""`RuntimeConfig`: what a runtime was set up with. It lasts as long as the `Runtime` does."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -36,19 +36,11 @@ class RuntimeConfig:
     """The project's files, if the runtime was loaded from a folder."""
     default_model: list[str] = field(default_factory=list)
     outdated_models: dict[int, Model] = field(default_factory=dict)
-    """Model objects from before the project's Python was reloaded, by `id`. New ones replace them.
-    """
+    """Model objects from before the project's Python was reloaded, by `id`."""
     own_models: dict[str, Model] = field(default_factory=dict)
     """Models that were given as objects, by name."""
     middleware: list[tuple[int, Middleware]] = field(default_factory=list)
     delegations: dict[str, Delegation] = field(default_factory=dict)
     """The verified APS delegations, by agent."""
     subscribers: list[Subscriber] = field(default_factory=list)
-    is_worker: bool = False
-
-    @property
-    def only_submits(self) -> bool:
-        """Whether only a cluster's workers execute the runs, so that this process needs no API
-        keys.
-        """
-        return self.settings.engine is not None and not self.is_worker
+    detach: bool = False

@@ -1,15 +1,14 @@
 """Forks a run: a new run that starts with copies of another run's finished steps."""
 
-import time
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.reports.tree import find_step
-from covey.runtime.commands import ResumeOptions, resume_command, run_id
-from covey.runtime.engine import Engine
-from covey.runtime.runner import RunCommand, require_deps
+from covey.runtime.commands import Start, require_deps
+from covey.runtime.run_options import ResumeOptions, resume_command, run_id
+from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 
 # Spend and approvals are not copied: the fork does not pay for those steps, and has no yes.
@@ -21,23 +20,33 @@ _KEPT = (
 
 
 async def fork_command(
-    engine: Engine,
+    services: RuntimeServices,
     run: str,
     step: str,
     id: str | None,
     options: ResumeOptions,
     by: str | None = None,
-) -> RunCommand:
-    command = resume_command(engine, run_id(id), options)
-    events = await engine.config.store.verified_events(run)
-    first, *rest = forked(events, step, command.id, RunState(events).terms.amended(command.terms))
+) -> Start:
+    command = resume_command(services, run_id(id), options)
+    events = await services.config.store.verified_events(run)
+    terms = RunState(events).terms.amended(command.terms)
+    first, *rest = forked(events, step, terms, command.id, services.clock.now())
     assert isinstance(first, ev.RunStarted)
-    if not engine.cluster:
+    if not services.cluster:
         require_deps(first, command.deps)
-    return replace(command, first_events=[replace(first, by=by), *rest])
+    return Start(
+        id=command.id,
+        terms=command.terms,
+        deps=command.deps,
+        by=by,
+        started=replace(first, by=by),
+        inherited=rest,
+    )
 
 
-def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> list[ev.Event]:
+def forked(
+    events: Sequence[ev.Event], step: str, terms: ev.Terms, id: str, now: float
+) -> list[ev.Event]:
     """The first events of run `id`: the steps that had finished before `step` began.
 
     The enclosing steps are left open and without a definition, so they run as defined today.
@@ -58,7 +67,7 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
         traceparent=None,
         forked_from=events[0].run,
     )
-    copies: list[ev.Event] = [replace(started, at=time.time())]
+    copies: list[ev.Event] = [replace(started, run=id, seq=1, at=now)]
     for event in events:
         if isinstance(event, ev.Published):
             if event.seq < start:
@@ -70,11 +79,11 @@ def forked(events: Sequence[ev.Event], step: str, id: str, terms: ev.Terms) -> l
             elif event.seq == past.first_seq and _must_be_found_again(past, kept):
                 assert isinstance(event, ev.StepStarted)
                 copies.append(replace(event, digest="", definition=None))  # Matches any input.
-    copies += _compensations(state, kept)
+    copies += _compensations(state, kept, now)
     prefix = f"{state.started.run}/"
     if unknown := [e for e in state.unknown_effects() if e.step.removeprefix(prefix) not in kept]:
-        copies.append(ev.EffectsInherited(effects=tuple(unknown), at=time.time()))
-    return [replace(event, run=id, seq=seq) for seq, event in enumerate(copies, 1)]
+        copies.append(ev.EffectsInherited(effects=tuple(unknown), at=now))
+    return copies
 
 
 def _of_kept_step(event: ev.Event, step: StepState, state: RunState) -> Iterator[ev.Event]:
@@ -95,14 +104,14 @@ def _must_be_found_again(step: StepState, kept: Set[str]) -> bool:
     return has_kept and step.parent is not None and step.parent.is_user_code
 
 
-def _compensations(state: RunState, kept: Set[str]) -> Iterator[ev.Event]:
+def _compensations(state: RunState, kept: Set[str], now: float) -> Iterator[ev.Event]:
     """Tell the fork what was done in response to a failure, since it keeps the work before that."""
     for step in state.top.walk():
         if step.key not in kept and any(each.key in kept for each in step.children.values()):
             failed = [c for c in step.children.values() if c.error and c.key not in kept]
             compensations = dict.fromkeys((*step.compensations, *step.compensations_for(failed)))
             if left_out := tuple(key for key in compensations if key not in kept):
-                yield ev.CompensationsInherited(step=step.key, steps=left_out, at=time.time())
+                yield ev.CompensationsInherited(step=step.key, steps=left_out, at=now)
 
 
 def _finished_before(step: StepState, seq: int) -> bool:

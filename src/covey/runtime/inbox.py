@@ -2,46 +2,42 @@
 
 import asyncio
 import logging
-import math
 from dataclasses import replace
 
 from covey.execution.waits import check_answer
+from covey.journal.errors import Busy
 from covey.journal.listing import Selection
-from covey.journal.store import Busy
 from covey.runtime.checks.preflight import check_correction
-from covey.runtime.commands import ResumeOptions, outcome_of, resume_command
-from covey.runtime.engine import Engine
-from covey.runtime.runner import RunCommand, require_deps
+from covey.runtime.commands import ActOnAnswer, Cancel, Follow, require_deps
+from covey.runtime.manager import RunManager
+from covey.runtime.run_options import ResumeOptions, resume_command
 from covey.types.errors import ConfigError, Taken
 from covey.types.outcome import FINAL, UNFINISHED, Answer, Outcome
 from covey.types.values import plain
 
 logger = logging.getLogger("covey")
 
-# How long a cancellation waits for the run's owner to act on it.
-CANCEL_TIMEOUT = 30
-
 
 async def give_answer(
-    engine: Engine, id: str, answer: Answer, options: ResumeOptions, *, resume: bool
+    manager: RunManager, id: str, answer: Answer, options: ResumeOptions, *, resume: bool
 ) -> Outcome:
-    store = engine.config.store
+    store = manager.services.store
     asked = await store.approval(id, verified=True)
-    command = resume_command(engine, asked.run, options)
+    wanted = resume_command(manager.services, asked.run, options)
     # No `by`: the answer says who gave it, and a workflow's audit block can withhold that.
-    command = replace(command, answered=id, lease_timeout=math.inf)
+    command = ActOnAnswer(id=asked.run, terms=wanted.terms, deps=wanted.deps, approval=id)
     try:
         if answer.arguments is not None:
-            corrected = check_correction(engine.services, asked, answer.arguments)
+            corrected = check_correction(manager.services, asked, answer.arguments)
             answer = replace(answer, arguments=corrected)
         answer = Answer(**plain(answer))
     except TypeError as error:
         raise ConfigError(f"an answer's data and arguments must be JSON: {error}") from None
     check_answer(asked, answer)
 
-    root = await _root_of(engine, asked.run)
+    root = await _root_of(manager, asked.run)
     if root and (command.terms.budget or command.terms.reject_if):  # These apply to the root run.
-        await outcome_of(engine.runner_for(resume_command(engine, root, options)))
+        await manager.runner_for(resume_command(manager.services, root, options)).outcome()
         command = replace(command, terms=replace(command.terms, budget={}, reject_if=None))
 
     first = await store.post(id, answer)
@@ -53,27 +49,26 @@ async def give_answer(
     if replace(first, by=None, note="") != replace(answer, by=None, note=""):
         raise Taken(f"approval {id} was already {first.verdict}. The first answer stands.")
 
-    resume = resume and await _can_go_on(engine, command)
+    resume = resume and await _can_resume(manager, command)
     while resume:
-        runner = engine.runner_for(command)
+        runner = manager.runner_for(command)
         runner.read_inbox(await store.pending_items())
-        outcome = await outcome_of(runner)
+        outcome = await runner.outcome()
         # Another caller's runner may have been ending when this answer came. If so, try again.
         if runner.command is command or runner.interrupted or not await store.is_open(id):
             if root and outcome.status != "running":
-                return await outcome_of(engine.runner_for(RunCommand(root, only_follow=True)))
+                return await manager.runner_for(Follow(id=root)).outcome()
             return outcome
     (info,) = await store.runs(Selection(ids=[root or asked.run]))
     return Outcome(info.run, info.status, None, None, info.usage, await store.approvals(info.run))
 
 
-async def _can_go_on(engine: Engine, command: RunCommand) -> bool:
+async def _can_resume(manager: RunManager, command: ActOnAnswer) -> bool:
     """False if the run needs `deps` that this process lacks. The answer then stays in the inbox."""
-    if command.deps is not None or engine.cluster or command.id in engine.live:
+    if command.deps is not None or manager.services.cluster or command.id in manager.live:
         return True
-    ends = await engine.config.store.ends(command.id)
-    assert command.answered is not None
-    if ends is None or not await engine.config.store.is_open(command.answered):
+    ends = await manager.services.store.ends(command.id)
+    if ends is None or not await manager.services.store.is_open(command.approval):
         return True
     try:
         require_deps(ends[0], None)
@@ -83,19 +78,19 @@ async def _can_go_on(engine: Engine, command: RunCommand) -> bool:
     return True
 
 
-async def _root_of(engine: Engine, run: str) -> str | None:
+async def _root_of(manager: RunManager, run: str) -> str | None:
     """For a child run of a fan-out, the run that the user started."""
-    ends = await engine.config.store.ends(run) if engine.cluster else None
+    ends = await manager.services.store.ends(run) if manager.services.cluster else None
     return ends[0].origin.home if ends and ends[0].origin else None
 
 
-async def cancel_run(engine: Engine, run: str, reason: str) -> Outcome:
+async def cancel_run(manager: RunManager, run: str, reason: str) -> Outcome:
     """Cancel a run, and the unfinished runs that it started."""
-    store = engine.config.store
+    store = manager.services.store
     await store.post_cancel(run, reason)
     while True:
         try:
-            runner = engine.runner_for(RunCommand(run, lease_timeout=CANCEL_TIMEOUT, here=True))
+            runner = manager.runner_for(Cancel(id=run))
             runner.read_inbox(await store.pending_items())
             outcome = await asyncio.shield(runner.task)
         except Busy:
@@ -107,5 +102,5 @@ async def cancel_run(engine: Engine, run: str, reason: str) -> Outcome:
         if outcome.status in FINAL or (outcome.error and outcome.error.kind == "journal"):
             break
     for child in await store.runs(Selection(statuses=UNFINISHED, parent=run)):
-        await cancel_run(engine, child.run, reason)
+        await cancel_run(manager, child.run, reason)
     return outcome

@@ -8,11 +8,12 @@ from pydantic import BaseModel
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
 from covey.execution.calls import Middleware
-from covey.execution.memory import Embedder
 from covey.execution.protocols import ApprovalCallback, ModelLike
 from covey.execution.tool import Tool
-from covey.runtime.commands import PathLike
 from covey.runtime.registry import AgentLike
+from covey.runtime.run_options import PathLike
+from covey.state.memory.api import Embedder
+from covey.types.clock import Clock
 from covey.types.limits import BudgetLike, LimitsLike, RetryLike
 
 Section: TypeAlias = Mapping[str, Any] | BaseModel
@@ -31,6 +32,8 @@ class RuntimeOptions(TypedDict, total=False):
     workspace: PathLike | None
     journal_key: str | None
     embedder: Embedder | None
+    clock: Clock | None
+    detach: bool
 
     # The keys of `covey.yaml`.
     model: ModelLike | None

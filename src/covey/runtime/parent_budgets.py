@@ -3,24 +3,25 @@
 from collections.abc import Iterable, Mapping
 
 from covey.execution.budgets import BudgetScope
-from covey.execution.execution import Execution
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
+from covey.runtime.commands import Command, RunChild
 from covey.runtime.config import RuntimeConfig
 from covey.types.limits import Budget
 from covey.types.usage import NOTHING, Usage
 
 
 async def parent_budgets(
-    state: RunState, parent: Execution | None, given: tuple[BudgetScope, ...], config: RuntimeConfig
+    state: RunState, command: Command, config: RuntimeConfig
 ) -> tuple[BudgetScope, ...]:
     """The budgets that a child run shares with its parent.
 
     On a cluster the ledger has their balances. Otherwise `state` is attached below the parent's
     steps, so that its usage adds to theirs.
     """
-    if parent and not config.settings.engine:
-        state.top.parent = given[-1].step if given else parent.state.top
+    if isinstance(command, RunChild) and not config.settings.engine:
+        given = command.budgets
+        state.top.parent = given[-1].step if given else command.parent.state.top
         return given
     shared = {id: BudgetScope.from_json(id, terms) for id, terms in state.terms.shared.items()}
     if config.settings.engine and (state.started.origin or not state.has_waited):

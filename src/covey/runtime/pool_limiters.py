@@ -19,9 +19,12 @@ class PoolLimiters:
         self._holder = token_hex(4)
         self._limiters: dict[str, PoolLimiter] = {}
         self._refresh_tasks: dict[str, asyncio.Task[None]] = {}
-        self.max_slots = sys.maxsize
-        """A worker takes no more of a pool's slots than its own `slots`."""
-        self.on_refresh: Callable[[], object] = lambda: None
+        self._max_slots = sys.maxsize
+        self._on_refresh: Callable[[], object] = lambda: None
+
+    def limit(self, max_slots: int, on_refresh: Callable[[], object]) -> None:
+        """A worker takes no more of a pool's slots than it has itself."""
+        self._max_slots, self._on_refresh = max_slots, on_refresh
 
     @property
     def waiting_tasks(self) -> int:
@@ -36,8 +39,8 @@ class PoolLimiters:
         return limiter
 
     async def aclose(self) -> None:
-        for keeper in self._refresh_tasks.values():
-            keeper.cancel()
+        for task in self._refresh_tasks.values():
+            task.cancel()
         for pool in [*self._refresh_tasks]:
             with contextlib.suppress(JournalError):
                 await self._refresh(self._limiters[pool])
@@ -68,7 +71,7 @@ class PoolLimiters:
         )
         limiter.throttled = False
         slots = await self._pools.share(limiter.pool, self._holder, limiter.sizing, demand)
-        limiter.resize(min(slots, self.max_slots))
-        limiter.is_full = is_busy and slots < min(self.max_slots, demand.running + demand.waiting)
-        self.on_refresh()
+        limiter.resize(min(slots, self._max_slots))
+        limiter.is_full = is_busy and slots < min(self._max_slots, demand.running + demand.waiting)
+        self._on_refresh()
         return is_busy

@@ -20,7 +20,7 @@ async def purgeable(store: Store, chosen: Selection, *, unfinished: bool) -> lis
         statuses += ["waiting", "interrupted"]
     found = {info.run: info for info in await store.runs(replace(chosen, statuses=statuses))}
     parents = list(found)
-    while parents := await store.below(parents):  # Purging a run also purges its child runs.
+    while parents := await store.child_ids(parents):  # Purging a run also purges its child runs.
         found |= {row.run: row for row in await store.runs(Selection(parents, statuses))}
     # A batch that can still be resumed would run an erased row again, and forget what it cost.
     above = {info.parent for info in found.values() if info.parent} - found.keys()

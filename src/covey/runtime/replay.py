@@ -10,6 +10,7 @@ from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, compose, 
 from covey.execution.context import call_agent, frame_of
 from covey.execution.execution import Execution
 from covey.execution.frame import Frame
+from covey.execution.middleware.hooks import hooks
 from covey.execution.middleware.perform import perform
 from covey.execution.middleware.record import (
     LOSER_GRACE,
@@ -22,8 +23,9 @@ from covey.execution.protocols import Listener, Model, ModelLike
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.execution.waits import Approver
-from covey.runtime.engine import Engine
+from covey.runtime.manager import RunManager
 from covey.runtime.services import RuntimeServices
+from covey.runtime.tool_lookup import ToolLookup
 from covey.types import events as ev
 from covey.types.diff import diff
 from covey.types.errors import ConfigError, Failure
@@ -44,18 +46,19 @@ class Replay:
     differences: list[str]
 
 
-async def replay(engine: Engine, events: Sequence[ev.Event], deps: Any) -> Replay:
+async def replay(manager: RunManager, events: Sequence[ev.Event], deps: Any) -> Replay:
     recorded = RunState(events)
     if recorded.terms.for_children:
         raise ConfigError(f"{recorded.started.run} only started other runs. Replay one of those.")
     started = replace(recorded.started, terms=replace(recorded.terms, budget={}))
     if started.origin:
         started.origin = replace(started.origin, definitions={})
-    services = _OfflineServices(engine.config)
+    services = _OfflineServices(manager.services.config, manager.run_child)
+    services.tool_lookup = ToolLookup(services.registry, services.mcp, None)
     services.agent(started.agent)
     replayer = _Replayer(recorded, services.secrets)
-    chain = compose([replayer, record, engine.hooks], perform)
-    workspace = engine.config.workspace
+    chain = compose([replayer, record, hooks(services.config.middleware)], perform)
+    workspace = services.config.workspace
     run = Execution(
         RunState([started]),
         _NullWriter(),
@@ -125,7 +128,7 @@ class _Replayer:
         """The tool is not run, but the agents that it called are, with their recorded tasks."""
         for name, past in tool.children.items():
             if past.action == "agent" and past.finished and past.name in frame.run.services.agents:
-                child = Frame(frame.run, frame, name)
+                child = Frame(frame.run, frame.scope, frame, name)
                 await call_agent(child, past.name, Task.from_json(past.input), check=False)
 
     def differences_at_end(self, outcome: Outcome) -> list[str]:
@@ -208,9 +211,6 @@ class _OfflineServices(RuntimeServices):
             return super().choose_models(own, terms)
         except ConfigError:  # No model is called, so none has to exist.
             return [_AbsentModel()]
-
-    async def _unmatched_rule(self, server: str, frame: Frame) -> None:
-        """A replay applies no policy."""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,13 @@
 """`Runner`: acquires a run's lease, executes the run until it ends or waits, and releases it."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import AsyncIterator, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from covey.agents.model import ModelAgent
-from covey.execution.budget_store import BudgetStore
-from covey.execution.budgets import BudgetScope
-from covey.execution.calls import Proceed
 from covey.execution.context import call_agent, with_type
 from covey.execution.execution import Execution
 from covey.execution.frame import Frame
@@ -19,18 +16,29 @@ from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK
 from covey.journal.codec import masked
-from covey.journal.database import Damaged
-from covey.journal.inbox import InboxItems
+from covey.journal.errors import Busy, Damaged
+from covey.journal.inbox import BY_PARENT, InboxItems
 from covey.journal.listing import Selection
-from covey.journal.store import Busy, Lease
+from covey.journal.store import Lease
 from covey.journal.writer import RunWriter, batch_of
 from covey.reports import conversation
 from covey.reports.tracing import CONTENT_VARIABLE, Trace, is_tracing
 from covey.runtime.amendments import Amendments
 from covey.runtime.checks.preflight import preflight
-from covey.runtime.config import RuntimeConfig, Subscriber
+from covey.runtime.commands import (
+    ActOnAnswer,
+    Command,
+    Resume,
+    RunChild,
+    RunQueued,
+    Start,
+    executes_here,
+    first_events,
+    require_deps,
+    require_same,
+)
+from covey.runtime.config import Subscriber
 from covey.runtime.parent_budgets import count_child_usage, parent_budgets
-from covey.runtime.pool_limiters import PoolLimiters
 from covey.runtime.services import RuntimeServices
 from covey.state.blackboard.operations import changes_in
 from covey.types import events as ev
@@ -50,100 +58,49 @@ class NotQueued(ConfigError):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class RunCommand:
-    id: str
-    first_events: Sequence[ev.Event] = ()
-    """The events to create the run with, if it does not exist. The first is its `RunStarted`."""
-    terms: ev.Terms = field(default_factory=ev.Terms)
-    """The settings to change, if the run exists."""
-    amendments: Amendments = field(default_factory=Amendments)
-    _: KW_ONLY
-    last_event: int | None = None
-    """Refuse to resume if the run has events after this sequence number."""
-    deps: Any = None
-    answered: str | None = None
-    """Resume only if the run has not yet acted on the answer to this approval."""
-    lease_timeout: float = 0
-    """How many seconds to wait for another process to release the lease."""
-    parent: Execution | None = None
-    """The parent run, if the parent is what starts or resumes this run."""
-    budgets: tuple[BudgetScope, ...] = ()
-    """The parent's budgets that this run draws on, outermost first."""
-    by: str | None = None
-    rows: Iterable[object] | AsyncIterable[object] | None = None
-    """A batch's rows, if they come from the caller and not from a file."""
-
-    # The fields from here on matter only on a cluster.
-    here: bool = False
-    """Execute the run in this process, and not on a worker."""
-    queued: bool = False
-    """A worker's command, which applies only while the run is queued for the cluster."""
-    only_follow: bool = False
-    reopen: bool = False
-    """Resume the run although it was cancelled."""
-    attachments: Iterable[Mapping[str, str]] = ()
-    """Texts to store in the journal for the worker, in pages."""
-
-    @property
-    def started(self) -> ev.RunStarted | None:
-        first = next(iter(self.first_events), None)
-        return first if isinstance(first, ev.RunStarted) else None
-
-
-@dataclass(frozen=True, slots=True)
-class SharedResources:
-    """What all runs on one event loop share."""
-
-    config: RuntimeConfig
-    services: RuntimeServices
-    chain: Proceed
-    budget_store: BudgetStore
-    pool_limiters: PoolLimiters
-
-
-def require_same(first: ev.RunStarted, wanted: ev.RunStarted) -> None:
-    """An id belongs to one piece of work. The id with no task at all just resumes the run."""
-    for key in ("agent", "task", "user", "session"):
-        given = getattr(wanted, key)
-        if given != getattr(first, key) and (given or (key == "user" and wanted.task)):
-            raise Taken(
-                f"run {first.run} exists with another {key}. Choose a new id, or go on with it: "
-                f"covey resume {first.run}"
-            )
-
-
-def require_deps(started: ev.RunStarted, deps: Any) -> None:
-    """Without `deps`, approved tools would run on `None`, and their approvals would be used up."""
-    if started.has_deps and deps is None:
-        raise ConfigError(
-            f"run {started.run} was started with deps, which are never stored. Go on with it in a "
-            "process that has them: runtime.resume(run, deps=...), or runtime.recover(deps=...)."
-        )
-
-
 class Runner:
-    def __init__(self, command: RunCommand, shared: SharedResources) -> None:
-        self.id = command.id
-        self.command = command
-        self._shared, self._config, self._services, self._store = (
-            shared,
-            shared.config,
-            shared.services,
-            shared.config.store,
-        )
+    def __init__(self, command: Command, services: RuntimeServices) -> None:
+        self.id, self.command = command.id, command
+        self._services, self._config, self._store = services, services.config, services.store
+        self._is_child = isinstance(command, RunChild)
+        self._is_queued = isinstance(command, RunQueued)
         self._lease: Lease | None = None
         self._execution: Execution | None = None
         self._refusal: Failure | None = None
         self._amendments = Amendments()
-        self.interrupted = False
-        self.waiters = 0
+        if isinstance(command, Resume | RunChild):
+            self._amendments = command.amendments
+        self._cancelled_by_parent = self.interrupted = False
+        self._waiters = 0
         self.subscribers: list[Subscriber] = []
         self.recorded = asyncio.Event()
         """Set once the run is in the journal and leased, or has failed to start."""
         # A separate task, so that cancelling a caller cannot leave the lease held.
         self.task = asyncio.create_task(self._run_to_outcome())
         self.task.add_done_callback(lambda _: self.recorded.set())
+
+    async def outcome(self) -> Outcome:
+        async with self.waited_for():
+            return await asyncio.shield(self.task)
+
+    @contextlib.asynccontextmanager
+    async def waited_for(self) -> AsyncIterator[None]:
+        """When the last caller who waits for the run leaves, the run is interrupted."""
+        self._waiters += 1
+        try:
+            yield
+        finally:
+            self._waiters -= 1
+            if not self._waiters and not self.task.done():
+                self.interrupt()
+                await asyncio.wait([self.task])
+
+    async def in_background(self) -> None:
+        """Return once the run is executing, or raise the error that kept it from starting."""
+        self._waiters += 1  # Never decremented, so the run continues when other callers leave.
+        await self.recorded.wait()
+        if self.task.done():
+            self.task.result()
 
     def interrupt(self) -> None:
         self.interrupted = True
@@ -153,7 +110,9 @@ class Runner:
     def read_inbox(self, by_lease: Mapping[str, InboxItems]) -> None:
         if self._execution and self._lease and (items := by_lease.get(self._lease.token)):
             if items.cancel is not None:
-                self._execution.stop("cancelled", Failure("cancelled", items.cancel))
+                by_parent = self._cancelled_by_parent = items.cancel == BY_PARENT
+                reason = "its step in the parent run was cancelled" if by_parent else items.cancel
+                self._execution.stop("cancelled", Failure("cancelled", reason))
             elif items.damage:
                 self._execution.stop("failed", Failure.of(items.damage))
             for id, answer in items.answers.items():
@@ -165,9 +124,9 @@ class Runner:
                 ended = await self._run_while_leased(state, None)
             else:
                 self._lease = await self._claim()
-                if self.command.queued and not self._lease:
+                if self._is_queued and not self._lease:
                     raise NotQueued(f"run {self.id} has nothing for a worker to do")
-                if self.command.amendments and not (self._lease or self.command.parent):
+                if self._amendments and not (self._lease or self._is_child):
                     await self._refuse_amendments()
                 ended = await self._resume() if self._lease else await self._last_ending()
         finally:
@@ -182,7 +141,7 @@ class Runner:
         (info,) = await self._store.runs(Selection(ids=[self.id]))
         if info.status not in FINAL:
             raise Busy(f"run {self.id} is running. Keep or redo its steps once it has stopped.")
-        if redo := self.command.amendments.redo:
+        if redo := self._amendments.redo:
             raise ConfigError(
                 f"run {self.id} has ended for good: {info.status}. Start a new run from that step "
                 f"with: covey fork {self.id} --from {redo[0]}"
@@ -196,14 +155,14 @@ class Runner:
             await self._store.disown(lease)
 
     async def _create(self) -> RunState | None:
-        events = list(self.command.first_events)
+        events = first_events(self.command)
         if not events:
             return None
         state = RunState(events, forget=True)
         started, trace = state.started, None
         try:
             agent = self._services.agent(started.agent)
-            if not self.command.parent:  # A batch has run these checks once for all its rows.
+            if not self._is_child:  # A batch has run these checks once for all its rows.
                 preflight(self._services, agent, started.terms, started.task)
         except ConfigError:
             if not await self._store.runs(Selection(ids=[self.id])):
@@ -228,7 +187,7 @@ class Runner:
         deadline = asyncio.get_running_loop().time() + self.command.lease_timeout
         while True:
             try:
-                return await self._store.claim(self.id, queued=self.command.queued)
+                return await self._store.claim(self.id, queued=self._is_queued)
             except Busy:
                 if self.interrupted or asyncio.get_running_loop().time() >= deadline:
                     raise
@@ -237,43 +196,38 @@ class Runner:
     async def _resume(self) -> ev.RunEnded:
         assert self._lease is not None
         events = await self._store.verified_events(self.id)
-        state = RunState(events, forget=True)
-        if self.command.last_event not in (None, state.seq):
+        state, command = RunState(events, forget=True), self.command
+        if isinstance(command, Resume) and command.last_event not in (None, state.seq):
             raise Taken(f"run {self.id} has gone on since you saw it. Look at it again first.")
-        just_handed_over = self.command.queued and isinstance(
-            events[-1], ev.RunStarted | ev.RunResumed
-        )
-        self._amendments = self.command.amendments.resolved(events)
+        just_handed_over = self._is_queued and isinstance(events[-1], ev.RunStarted | ev.RunResumed)
+        self._amendments = self._amendments.resolved(events)
         del events
-        before, answered = state.outcome, self.command.answered
-        acted_on = answered is not None and answered not in state.approvals
+        before = state.outcome
+        acted_on = isinstance(command, ActOnAnswer) and command.approval not in state.approvals
         if acted_on and before and before.status != "interrupted":
             # Resuming would retry failures, which nobody asked for.
             return await self._last_ending()
         terms = state.terms.amended(self.command.terms)
-        if self.command.queued and state.terms.default_model:  # The submitter's default wins.
+        if self._is_queued and state.terms.default_model:  # The submitter's default wins.
             terms = state.terms
         items = (await self._store.pending_items()).get(self._lease.token)
-        if items and items.damage and items.cancel is None:
+        is_cancelled = items is not None and items.cancel is not None
+        if items and items.damage and not is_cancelled:
             raise items.damage
         try:
-            if not (self.command.parent or (items and items.cancel is not None)):
+            if not (self._is_child or is_cancelled):
                 self._check_resumable(state, terms)
         except ConfigError as error:
-            if not self.command.queued:
+            if not self._is_queued:
                 raise
             # Recorded, since the submitter only sees the journal.
             self._refusal = Failure.of(error)
         if trace := self._trace(state):
             self._attach_trace(trace)
         failed = before and before.status == "failed" and not state.started.origin
-        if failed and items and items.cancel is not None:
-            return await self._run_while_leased(
-                state, None
-            )  # A resume would erase the steps' errors.
-        return await self._run_while_leased(
-            state, None if just_handed_over and terms == state.terms else terms
-        )
+        # Before a failed run is cancelled, a recorded resume would erase its steps' errors.
+        unrecorded = (failed and is_cancelled) or (just_handed_over and terms == state.terms)
+        return await self._run_while_leased(state, None if unrecorded else terms)
 
     def _trace(self, state: RunState) -> Trace | None:
         content = self._config.env.get(CONTENT_VARIABLE, "").lower() in ("true", "span_only")
@@ -286,8 +240,8 @@ class Runner:
         """Check the root agent as it was recorded. Skip its delegates, which may be done."""
         if state.started.origin and not self._config.settings.engine:
             raise ConfigError(f"run {self.id} is a part of a run on a cluster. Set `engine`.")
-        if self.command.here or not self._config.settings.engine:  # Otherwise a worker checks.
-            require_deps(state.started, self.command.deps)
+        if executes_here(self.command, has_cluster=bool(self._services.cluster)):
+            require_deps(state.started, self.command.deps)  # Otherwise a worker checks.
         definition = state.root.definition if state.root else None
         agent = self._services.agent(state.started.agent, definition)
         if isinstance(agent, ModelAgent):
@@ -305,14 +259,13 @@ class Runner:
                 if resume_with:
                     await self._record_resume(state, writer, resume_with)
                 self.recorded.set()
-                read_inbox = bool(self.command.queued or resume_with or state.outcome)
+                read_inbox = bool(self._is_queued or resume_with or state.outcome)
                 try:
                     outcome = await self._execute_once(state, writer, read_inbox=read_inbox)
-                # In the parent batch. An open run would be recovered for ever.
+                # The parent batch is damaged. Left open, this run would be recovered for ever.
                 except Damaged as error:
                     outcome = Outcome(self.id, "failed", None, Failure.of(error), state.top.usage)
-                task = (state.top.notes or {}).get(SHOWN_TASK)
-                ended = state.stamped(ev.RunEnded(outcome=outcome, task=task))
+                ended = self._ended(state, outcome)
                 if await writer.end(ended):
                     self._store.release(self._lease)
                     self._lease = None
@@ -320,14 +273,20 @@ class Runner:
                 resume_with = state.terms  # An answer came while the run was being suspended.
         except JournalError as error:
             failed = Outcome(self.id, "failed", None, Failure.of(error), state.top.usage)
-            return state.stamped(ev.RunEnded(outcome=failed))
+            return state.stamped(ev.RunEnded(outcome=failed), self._services.clock.now())
         finally:
             writer.close()
 
+    def _ended(self, state: RunState, outcome: Outcome) -> ev.RunEnded:
+        ended = ev.RunEnded(outcome=outcome, task=(state.top.notes or {}).get(SHOWN_TASK))
+        ended.cancelled_by_parent = self._cancelled_by_parent and outcome.status == "cancelled"
+        return state.stamped(ended, self._services.clock.now())
+
     async def _record_resume(self, state: RunState, writer: RunWriter, terms: ev.Terms) -> None:
         amendments, self._amendments = self._amendments, Amendments()
-        for event in amendments.events(state, terms, self.command.by):
-            writer.append(state.stamped(event))
+        by = self.command.by if isinstance(self.command, Start | Resume) else None
+        for event in amendments.events(state, terms, by):
+            writer.append(state.stamped(event, self._services.clock.now()))
             state.apply(event)
         await writer.flush()  # A caller who is told that the run resumed must read the same.
 
@@ -342,15 +301,13 @@ class Runner:
             state,
             writer,
             self._services,
-            self._shared.chain,
+            self._services.chain,
             workspace=Path(workspace) if workspace else self._config.workspace,
             approver=approver,
             deps=self.command.deps,
-            shared=await parent_budgets(
-                state, self.command.parent, self.command.budgets, self._config
-            ),
-            budget_store=self._shared.budget_store,
-            pool_limiters=self._shared.pool_limiters,
+            parent_budgets=await parent_budgets(state, self.command, self._config),
+            budget_store=self._services.budget_store,
+            pool_limiters=self._services.pool_limiters,
         )
         if self._refusal:
             run.stop("failed", self._refusal)
@@ -420,7 +377,7 @@ class Runner:
         return ended
 
     async def _typed(self, outcome: Outcome) -> Outcome:
-        if self.command.parent:
+        if self._is_child:
             return outcome
         if self._execution:
             name = self._execution.state.started.agent

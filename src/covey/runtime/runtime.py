@@ -5,7 +5,6 @@ import atexit
 import logging
 import os
 import threading
-import time
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
@@ -23,11 +22,8 @@ from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
 from covey.adapters.registry import AdapterRegistry
 from covey.agents.general import ONE_TOOL
-from covey.execution.blackboard import Blackboard
 from covey.execution.calls import Middleware
-from covey.execution.memory import Memory
 from covey.execution.middleware.hooks import watching
-from covey.execution.operation import Operation
 from covey.execution.protocols import TypedAgent
 from covey.execution.threads import require_sync
 from covey.execution.waits import Approver
@@ -38,7 +34,7 @@ from covey.journal.export import read_run, write_run
 from covey.journal.keyring import KEY_VARIABLE, EncryptionSettings
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
-from covey.journal.store import Busy, Store
+from covey.journal.store import Store
 from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.reports import conversation
@@ -48,7 +44,17 @@ from covey.runtime.batch.evaluation import Evaluation
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.bridge import Bridge
 from covey.runtime.checks.health import health
-from covey.runtime.commands import (
+from covey.runtime.config import RuntimeConfig, Subscriber
+from covey.runtime.fork import fork_command
+from covey.runtime.inbox import cancel_run, give_answer
+from covey.runtime.inventory import list_agents
+from covey.runtime.manager import RunManager
+from covey.runtime.options import LoadOptions, RuntimeOptions
+from covey.runtime.pool_use import PoolUse, pool_use
+from covey.runtime.purging import purgeable
+from covey.runtime.registry import AgentLike, Registry
+from covey.runtime.replay import Replay, replay
+from covey.runtime.run_options import (
     RUN_ID,
     ChangeOptions,
     PathLike,
@@ -56,31 +62,22 @@ from covey.runtime.commands import (
     RunOptions,
     amended_command,
     directory,
-    in_background,
-    leave,
-    outcome_of,
-    start,
     start_command,
 )
-from covey.runtime.config import RuntimeConfig, Subscriber
-from covey.runtime.engine import Engine
-from covey.runtime.fork import fork_command
-from covey.runtime.inbox import cancel_run, give_answer
-from covey.runtime.inventory import list_agents
-from covey.runtime.options import LoadOptions, RuntimeOptions
-from covey.runtime.pool_use import PoolUse, pool_use
-from covey.runtime.purging import purgeable
-from covey.runtime.registry import AgentLike, Registry
-from covey.runtime.replay import Replay, replay
 from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
+from covey.runtime.waker import Waker
+from covey.state.blackboard.api import Blackboard
+from covey.state.memory.api import Memory
 from covey.state.memory.embedders import Embedders
 from covey.state.memory.search import MemorySearch
 from covey.state.messages import Bus
+from covey.state.operation import Operation
 from covey.tools.builtin import builtin_tools
 from covey.types import events as ev
+from covey.types.clock import Clock
 from covey.types.durations import Age, parse_age
-from covey.types.errors import ConfigError, CoveyError, unknown
+from covey.types.errors import ConfigError, unknown
 from covey.types.grant import Grant
 from covey.types.outcome import Answer, Approval, Outcome, ResultT_co, Status
 from covey.types.secrets import Secrets
@@ -131,7 +128,9 @@ class Runtime:
             known.add(secret)
         self._config = config = RuntimeConfig(
             settings=checked,
-            store=Store(database_at(location, encryption, checked.lease)),
+            store=Store(
+                database_at(location, encryption, checked.lease, options.get("clock") or Clock())
+            ),
             folder=home,
             workspace=directory(workspace) if (workspace := options.get("workspace")) else home,
             env=env,
@@ -142,20 +141,23 @@ class Runtime:
                 AdapterRegistry(home, env, known),
             ),
             secrets=known,
+            detach=options.get("detach", False),
             memory_search=MemorySearch(
                 Embedders(checked.memory, options.get("embedder"), home, env)
             ),
         )
+        if config.detach and not checked.engine:
+            raise ConfigError("--detach needs workers to go on with the run. Set `engine` first.")
         model = options.get("model") or env.get("COVEY_MODEL") or None
         config.default_model = model_names(model, config)
         self._store = config.store
         self.bus = Bus(config.store, self.subscribe)
-        self._engines: dict[asyncio.AbstractEventLoop, Engine] = {}
+        self._managers: dict[asyncio.AbstractEventLoop, RunManager] = {}
         self._batches = 0
         """Calls of `batch` in progress, which read the journal before their runs start."""
         self._bridge: Bridge | None = None
         self._bridging = threading.Lock()
-        for each in (Batch(self._engine), Evaluation(self._engine)):
+        for each in (Batch(self._manager), Evaluation(self._manager)):
             config.registry.built_in[each.name] = each
         config.registry.router.routes.update(checked.routes)
         config.registry.router.default = checked.default_adapter
@@ -190,8 +192,7 @@ class Runtime:
     @overload
     def add(self, name: str, agent: AgentLike, /) -> None: ...
     def add(self, first: AgentLike | str, second: AgentLike | None = None, /) -> None:
-        """Register an agent, a function or a framework's object, under its own name or the given
-        one.
+        """Register an agent, a function or a framework's object, optionally under another name.
 
         A mapping declares an agent, as an entry of `agents` in `covey.yaml` does.
         """
@@ -215,11 +216,11 @@ class Runtime:
 
     async def agents(self) -> list[Json]:
         """Each agent's `name`, `description`, `kind` and `tools`, as `covey agents` lists them."""
-        return await list_agents(self._engine().services)
+        return await list_agents(self._manager().services)
 
     async def health(self, *names: str) -> dict[str, str | None]:
         """Why each named agent, or each foreign agent, cannot be used; None for one that can."""
-        return await health(self._engine().services, names)
+        return await health(self._manager().services, names)
 
     def use(self, middleware: M, *, priority: int | None = None, watch: bool = False) -> M:
         """Add a middleware or a hook to every call. Lower priority runs first; the default is 0.
@@ -257,7 +258,7 @@ class Runtime:
         Whatever happens in the run is in the outcome. Only a mistake that keeps it from starting
         raises, as `ConfigError`, or a journal that cannot be opened, as `JournalError`.
         """
-        return await outcome_of(await self._start(agent, prompt, options))
+        return await (await self._start(agent, prompt, options)).outcome()
 
     @overload
     def run_sync(
@@ -284,7 +285,7 @@ class Runtime:
         **options: Unpack[RunOptions],
     ) -> Outcome:
         """Call one tool as an agent would: under the policy, in the sandbox, and as a run."""
-        if not self._engine().services.may_have_tool(tool):
+        if not self._manager().services.tool_lookup.may_have_tool(tool):
             raise self._config.registry.missing("tool", tool)
         own = self._config.registry.tools.get(tool)
         options["input"] = (own.serialize if own else dict)(arguments or {})
@@ -302,7 +303,7 @@ class Runtime:
         self, agent: AgentLike | str, prompt: str = "", **options: Unpack[RunOptions]
     ) -> RunHandle:
         """Start a run in the background, and return as soon as it is in the journal."""
-        await in_background(runner := await self._start(agent, prompt, options))
+        await (runner := await self._start(agent, prompt, options)).in_background()
         return RunHandle(runner)
 
     async def stream(
@@ -313,14 +314,13 @@ class Runtime:
         runner = await self._start(agent, prompt, options)
         runner.subscribers.append(events.put_nowait)
         runner.task.add_done_callback(lambda _: events.put_nowait(None))
-        runner.waiters += 1
-        try:
-            while event := await events.get():
-                yield event
-            runner.task.result()
-        finally:
-            runner.subscribers.remove(events.put_nowait)
-            await leave(runner)
+        async with runner.waited_for():
+            try:
+                while event := await events.get():
+                    yield event
+                runner.task.result()
+            finally:
+                runner.subscribers.remove(events.put_nowait)
 
     async def batch(
         self,
@@ -338,11 +338,11 @@ class Runtime:
         covers the whole batch. With the same `id` and tasks, finished tasks are not run again: a
         task is identified by its position, or by its input's value under `key`.
         """
-        engine, name = self._engine(), self._name(agent)
-        command = stream_command(engine, name, prompt, tasks, key, concurrency, options)
+        manager, name = self._manager(), self._name(agent)
+        command = stream_command(manager.services, name, prompt, tasks, key, concurrency, options)
         self._batches += 1
         try:
-            return await run_stream(engine, command)
+            return await run_stream(manager, command)
         finally:
             self._batches -= 1
 
@@ -369,37 +369,28 @@ class Runtime:
         those that run again. `encoding`, `decimal` and `date_order` say how to read the file of a
         batch or an evaluation.
         """
-        engine = self._engine()
+        manager = self._manager()
         format = FileFormat.of({"encoding": encoding, "decimal": decimal, "date_order": date_order})
-        command = await with_format(engine, amended_command(engine, run, options), format)
-        return await outcome_of(engine.runner_for(command))
+        command = await with_format(
+            self._store, amended_command(manager.services, run, options), format
+        )
+        return await manager.runner_for(command).outcome()
 
     async def recover(self, *, deps: Any = None) -> list[Outcome]:
         """Resume the runs whose process has died or stopped, and those with an answer waiting."""
-
-        async def one(run: str) -> Outcome | None:
-            try:
-                return await self.resume(run, deps=deps)
-            except Busy:  # Another process was quicker.
-                return None
-            except CoveyError as error:
-                logger.warning("run %s was not recovered: %s", run, error)
-                return None
-
-        outcomes = await asyncio.gather(*map(one, await self._store.due()))
-        return [outcome for outcome in outcomes if outcome]
+        return await Waker(self._manager(), deps).recover()
 
     async def cancel(self, run: str, *, by: str | None = None) -> Outcome:
         """End a run for good, in whichever process it runs. A final status stays as it is."""
         reason = "the run was cancelled" + (f" by {by}" if by else "")
-        return await cancel_run(self._engine(), run, reason)
+        return await cancel_run(self._manager(), run, reason)
 
     def interrupt(self) -> None:
         """Stop the runs on this event loop, resumably, once no effect is under way.
 
         It waits five seconds for that at most, and not at all if it is called again.
         """
-        self._engine().interrupt()
+        self._manager().interrupt()
 
     # Approvals and conversations.
 
@@ -421,7 +412,7 @@ class Runtime:
         """Say yes, optionally with corrected `arguments` for a tool, and go on with the run."""
         corrected = None if arguments is None else dict(arguments)
         answer = Answer(True, by, note, data, corrected)
-        return await give_answer(self._engine(), id, answer, options, resume=resume)
+        return await give_answer(self._manager(), id, answer, options, resume=resume)
 
     async def reject(
         self,
@@ -435,7 +426,7 @@ class Runtime:
     ) -> Outcome:
         """Say no. For a call whose outcome is unknown, `data` is the result that it did have."""
         answer = Answer(False, by, note, data)
-        return await give_answer(self._engine(), id, answer, options, resume=resume)
+        return await give_answer(self._manager(), id, answer, options, resume=resume)
 
     async def history(self, session: str, *, user: str | None = None) -> list[conversation.Turn]:
         """The turns of a user's conversation, oldest first."""
@@ -449,14 +440,14 @@ class Runtime:
 
     async def blackboards(self) -> dict[str, int]:
         """How many keys each board has, by its name."""
-        return await self._store.look(key_counts)
+        return await self._store.read(key_counts)
 
     def memory(self, user: str | None = None) -> Memory:
         """The long-term memory of this user's runs. None selects the runs without a user."""
         return Memory(self._operate, user)
 
     async def _operate(self, operation: Operation) -> Json:
-        return await self._engine().services.operate(operation)
+        return await self._manager().services.state.operate(operation)
 
     # Access.
 
@@ -470,7 +461,7 @@ class Runtime:
 
     async def trust(self, chain: object) -> Delegation:
         """Verify an APS delegation chain, which from now on sets its last agent's trust."""
-        return await self._engine().trust.accept(chain)
+        return await self._manager().services.trust.accept(chain)
 
     # The journal.
 
@@ -491,7 +482,7 @@ class Runtime:
         for each in statuses:
             if each not in get_args(Status):
                 raise ConfigError(unknown("status", each, get_args(Status)))
-        before, after = _ago(older_than, "older_than"), _ago(newer_than, "newer_than")
+        before, after = self._ago(older_than, "older_than"), self._ago(newer_than, "newer_than")
         return await self._store.runs(
             Selection(
                 ids or None, statuses, agent, user, session, labels or {}, before, after, limit
@@ -523,14 +514,14 @@ class Runtime:
         """
         is_file = not isinstance(run, str) or run.endswith(".jsonl") or not RUN_ID.fullmatch(run)
         events = read_run(run) if is_file else await self._store.verified_events(str(run))
-        return await replay(self._engine(), events, deps)
+        return await replay(self._manager(), events, deps)
 
     async def fork(
         self, run: str, step: str, *, id: str | None = None, **options: Unpack[ResumeOptions]
     ) -> Outcome:
         """Start a new run that keeps the steps finished before `step`, and goes on from there."""
-        command = await fork_command(self._engine(), run, step, id, options)
-        return await outcome_of(self._engine().runner_for(command))
+        command = await fork_command(self._manager().services, run, step, id, options)
+        return await self._manager().runner_for(command).outcome()
 
     async def purge(
         self,
@@ -549,7 +540,7 @@ class Runtime:
             runs or None,
             user=user,
             labels=labels or {},
-            updated_before=_ago(older_than, "older_than"),
+            updated_before=self._ago(older_than, "older_than"),
         )
         ids = await purgeable(self._store, chosen, unfinished=unfinished)
         return ids if dry_run else await self._store.purge(ids)
@@ -557,9 +548,9 @@ class Runtime:
     # Closing.
 
     async def aclose(self) -> None:
-        if engine := self._engines.get(loop := asyncio.get_running_loop()):
-            await engine.aclose()
-            del self._engines[loop]
+        if manager := self._managers.get(loop := asyncio.get_running_loop()):
+            await manager.aclose()
+            del self._managers[loop]
         await asyncio.to_thread(self.close)
 
     def close(self) -> None:
@@ -567,8 +558,8 @@ class Runtime:
             bridge, self._bridge = self._bridge, None
         if bridge and bridge.alive:
             atexit.unregister(self.close)
-            if engine := self._engines.pop(bridge.loop, None):
-                bridge.run(engine.aclose())
+            if manager := self._managers.pop(bridge.loop, None):
+                bridge.run(manager.aclose())
             bridge.close()
         self._store.close()
 
@@ -584,32 +575,41 @@ class Runtime:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _engine(self) -> Engine:
-        if (engine := self._engines.get(loop := asyncio.get_running_loop())) is None:
-            self._engines = {k: v for k, v in self._engines.items() if not k.is_closed()}
-            engine = self._engines[loop] = Engine(self._config)
-        return engine
+    def _manager(self) -> RunManager:
+        if (manager := self._managers.get(loop := asyncio.get_running_loop())) is None:
+            self._managers = {k: v for k, v in self._managers.items() if not k.is_closed()}
+            manager = self._managers[loop] = RunManager(self._config)
+        return manager
 
     async def _start(self, agent: AgentLike | str, prompt: str, options: RunOptions) -> Runner:
-        engine = self._engine()
-        return await start(engine, start_command(engine, self._name(agent), prompt, options))
+        manager = self._manager()
+        return await manager.start(
+            start_command(manager.services, self._name(agent), prompt, options)
+        )
 
     def _name(self, agent: AgentLike | str) -> str:
         registry = self._config.registry
         if isinstance(agent, str):
             return registry.entry(agent)
         # Runs find their agents by name, so a name must not change its meaning while one runs.
-        idle = not (self._batches or any(engine.load for engine in self._engines.values()))
+        idle = not (self._batches or any(manager.load for manager in self._managers.values()))
         return registry.name_for(agent, may_replace=idle)
+
+    def _ago(self, age: Age | None, argument: str) -> float | None:
+        try:
+            now = self._store.clock.now()
+            return None if age is None else now - parse_age(age).total_seconds()
+        except ValueError as error:
+            raise ConfigError(f"{argument}: {error}") from None
 
 
 def config_of(runtime: Runtime) -> RuntimeConfig:
     return runtime._config
 
 
-async def engine_of(runtime: Runtime) -> Engine:
-    """The runtime's engine on this event loop. For covey's own code only."""
-    return runtime._engine()
+async def manager_of(runtime: Runtime) -> RunManager:
+    """The runtime's manager on this event loop. For covey's own code only."""
+    return runtime._manager()
 
 
 def _settings_in(options: RuntimeOptions) -> Settings:
@@ -621,10 +621,3 @@ def _settings_in(options: RuntimeOptions) -> Settings:
     if isinstance(journal := given.get("journal"), os.PathLike):
         given["journal"] = os.fspath(journal)
     return Settings.of(given, "Runtime")
-
-
-def _ago(age: Age | None, argument: str) -> float | None:
-    try:
-        return None if age is None else time.time() - parse_age(age).total_seconds()
-    except ValueError as error:
-        raise ConfigError(f"{argument}: {error}") from None

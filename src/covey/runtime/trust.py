@@ -15,7 +15,7 @@ from covey.guard.grants.aps_keys import is_signed
 from covey.guard.grants.aps_links import Link, broken, links_of, messages_of, require_narrowing
 from covey.project.source import parse_json, parse_yaml, read_text
 from covey.runtime.config import RuntimeConfig
-from covey.runtime.services import RuntimeServices
+from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, Failure, unknown
 from covey.types.values import Json, decode
 
@@ -23,9 +23,9 @@ logger = logging.getLogger("covey")
 
 
 class Trust:
-    def __init__(self, config: RuntimeConfig, services: RuntimeServices) -> None:
+    def __init__(self, config: RuntimeConfig, mcp: McpServers) -> None:
         self._config = config
-        self._host = services
+        self._mcp = mcp
         self._settings = config.settings.guardian.aps
         self._verifying: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._logged: set[str] = set()
@@ -37,9 +37,7 @@ class Trust:
         return delegation
 
     async def delegation(self, agent: str) -> Delegation | None:
-        """A configured chain that fails is verified again next time, since its verifier may
-        recover.
-        """
+        """A chain that fails is verified again next time, since its verifier may recover."""
         accepted = self._config.delegations
         if agent in accepted or agent not in self._settings.chains:
             return accepted.get(agent)
@@ -72,9 +70,8 @@ class Trust:
         settings, links = self._settings, links_of(chain)
         require_narrowing(links)
         # Another verifier may know the roots itself.
-        if (settings.roots or settings.verify == LOCAL) and links[
-            0
-        ].delegator not in settings.roots:
+        checks_root = settings.roots or settings.verify == LOCAL
+        if checks_root and links[0].delegator not in settings.roots:
             remedy = "Give the chain from its root on, or add the root to guardian.aps.roots."
             raise broken(links, 0, f"{links[0].delegator} is not a root. {remedy}")
         for index, message in enumerate(messages_of(links)):
@@ -114,7 +111,7 @@ class Trust:
         return await invoke(partial(function, link, message))
 
     async def _ask_server(self, name: str, arguments: dict[str, Json]) -> object:
-        mcp = self._host.mcp
+        mcp = self._mcp
         servers = (each for each in mcp.names if name.startswith(f"{each}."))
         server = next(servers, name.partition(".")[0])
         tools = (mcp.tool(server, described) for described in await mcp.describe(server))

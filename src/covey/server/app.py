@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from covey.runtime.runtime import Runtime, config_of, engine_of
+from covey.runtime.runtime import Runtime, config_of, manager_of
 from covey.server import api, pages
 from covey.server.a2a import routes as a2a
 from covey.server.access import Tokens
@@ -57,7 +57,7 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        service = Service(self._runtime, await engine_of(self._runtime), self._deps)
+        service = Service(self._runtime, await manager_of(self._runtime), self._deps)
         async with self._runtime, service.running():
             self._service = service
             try:

@@ -97,7 +97,7 @@ class Feed:
         pulse: object = None
         while True:
             with contextlib.suppress(JournalError):
-                if self._watchers and pulse != (pulse := await self._store.pulse()):
+                if self._watchers and pulse != (pulse := await self._store.data_version()):
                     self.changed()
             await asyncio.sleep(POLL_SECONDS)
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from covey.execution.run_state import RunState
 from covey.runtime.amendments import Amendments
-from covey.runtime.runner import RunCommand
+from covey.runtime.commands import Resume
 from covey.server.access import Caller
 from covey.types import events as ev
 from covey.types.errors import Taken
@@ -34,7 +34,7 @@ def require_first_redo(state: RunState, wanted: Amendments) -> None:
             )
 
 
-def was_carried_out(command: RunCommand, later: Sequence[ev.Event]) -> bool:
+def was_carried_out(command: Resume, later: Sequence[ev.Event]) -> bool:
     """Whether `later` starts with the events that this command would write."""
     resumed, *rest = later
     if not isinstance(resumed, ev.RunResumed):

@@ -3,38 +3,31 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from dataclasses import replace
 from typing import Any
 
 from covey.agents.general import GENERAL
-from covey.execution.blackboard import Blackboard
 from covey.execution.protocols import Agent
-from covey.journal.database import Damaged
 from covey.journal.entries import PAGE
-from covey.journal.store import Busy
+from covey.journal.errors import Damaged
 from covey.project.built_in import ROLES, SUPERVISOR
 from covey.runtime.amendments import Amendments
-from covey.runtime.commands import (
-    ResumeOptions,
-    RunOptions,
-    in_background,
-    resume_command,
-    start,
-    start_command,
-)
-from covey.runtime.engine import Engine
+from covey.runtime.commands import require_deps, require_same
 from covey.runtime.fork import fork_command
 from covey.runtime.inbox import give_answer
+from covey.runtime.manager import RunManager
 from covey.runtime.reloading import Reloader
-from covey.runtime.runner import require_deps, require_same
+from covey.runtime.run_options import ResumeOptions, RunOptions, resume_command, start_command
 from covey.runtime.runtime import Runtime
+from covey.runtime.waker import Waker
 from covey.server import resuming
 from covey.server.access import Caller
 from covey.server.feed import Feed, Stuck
 from covey.server.problems import Refused
 from covey.server.run_cache import RunCache
 from covey.server.sessions import Sessions
+from covey.state.blackboard.api import Blackboard
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
 from covey.types.outcome import Answer, Outcome
@@ -42,33 +35,32 @@ from covey.types.outcome import Answer, Outcome
 logger = logging.getLogger("covey")
 
 RELOAD_SECONDS = 1
-RECOVER_SECONDS = 3
 BUILT_IN = (SUPERVISOR, GENERAL.name)
 
 
 class Service:
     """Use this only on the server's event loop. Runs outlive the requests that started them."""
 
-    def __init__(self, runtime: Runtime, engine: Engine, deps: Any) -> None:
-        self.runtime, self.engine = runtime, engine
-        self.services, self.store = engine.services, engine.config.store
-        self.settings = engine.config.settings.server
+    def __init__(self, runtime: Runtime, manager: RunManager, deps: Any) -> None:
+        self.runtime, self.manager, self.services = runtime, manager, manager.services
+        self.store = self.services.store
+        self.settings = manager.services.config.settings.server
         self.feed, self.run_cache = Feed(self.store), RunCache(self.store)
         self.sessions = Sessions(self.store)
-        project = engine.config.project
+        project = manager.services.config.project
         self.reloader = Reloader(self.services, project) if project else None
         self._deps = deps
+        self._waker = Waker(manager, deps, self._may_wake, self._failed_to_wake)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = False
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self.store.serves = True
         unsubscribe = self.runtime.subscribe(self.feed.on_event)
         self.spawn(self.feed.poll_journal())
-        self.spawn(_every(RELOAD_SECONDS, self._reload))
-        if not self.engine.cluster:  # In a cluster, the workers recover runs.
-            self.spawn(_every(RECOVER_SECONDS, self._recover))
+        self.spawn(self._watch_files())
+        if not self.services.cluster:  # In a cluster, the workers recover runs.
+            self._tasks.add(self._waker.watch())
         try:
             yield
         finally:
@@ -105,15 +97,14 @@ class Service:
         caller.require("run")
         options = {**options, "by": caller.name, "deps": self._deps}
         _refuse_local_model(options)
-        command = start_command(self.engine, self.services.registry.entry(agent), prompt, options)
-        assert command.started is not None
+        command = start_command(self.services, self.services.registry.entry(agent), prompt, options)
         if ends := await self.store.ends(command.id, verified=True):
             require_same(ends[0], command.started)
             return command.id, False
         self.agent(agent)  # Checked this late, since an existing run's agent may have been removed.
         self._require_capacity()
-        runner = await start(self.engine, command)
-        await in_background(runner)
+        runner = await self.manager.start(command)
+        await runner.in_background()
         return command.id, runner.command is command
 
     async def resume(
@@ -126,7 +117,7 @@ class Service:
     ) -> bool:
         """Resume a run. Returns False for a repeated request, which `last_event` identifies."""
         caller.require("run")
-        command = resume_command(self.engine, run, self._resume_options(options))
+        command = resume_command(self.services, run, self._resume_options(options))
         command = replace(command, amendments=amendments, by=caller.name)
         if amendments:
             state = (await self.run_cache.get(run)).state
@@ -140,10 +131,8 @@ class Service:
             raise Taken(f"run {run} has gone on since you saw it. Look at it again first.")
         self._require_capacity()
         # The runner checks `last_event` again once it holds the lease and is the only writer.
-        runner = self.engine.runner_for(command := replace(command, last_event=last_event))
-        if amendments and runner.command != command:
-            raise Busy(f"run {run} is running. Keep or redo its steps once it has stopped.")
-        await in_background(runner)
+        runner = self.manager.runner_for(command := replace(command, last_event=last_event))
+        await runner.in_background()
         return runner.command is command
 
     async def fork(
@@ -152,15 +141,14 @@ class Service:
         """The fork's id, and whether it is new. A known id changes nothing, even if it failed."""
         caller.require("run")
         command = await fork_command(
-            self.engine, run, step, id, self._resume_options(options), caller.name
+            self.services, run, step, id, self._resume_options(options), caller.name
         )
         if ends := await self.store.ends(command.id):
             if ends[0].forked_from != run:
                 raise Taken(f"run {command.id} exists, and is no fork of {run}. Choose a new id.")
             return command.id, False
         self._require_capacity()
-        command = replace(command, by=caller.name)
-        await in_background(runner := await start(self.engine, command))
+        await (runner := await self.manager.start(command)).in_background()
         return command.id, runner.command is command
 
     async def cancel(self, caller: Caller, run: str) -> Outcome:
@@ -171,15 +159,15 @@ class Service:
         """Record the answer and return the run's id. The run resumes even above `max_runs`."""
         caller.require("approve")
         answer, options = replace(answer, by=caller.name), self._resume_options({})
-        run = (await give_answer(self.engine, id, answer, options, resume=False)).run
+        run = (await give_answer(self.manager, id, answer, options, resume=False)).run
         self.spawn(
-            self._try_resume(run, give_answer(self.engine, id, answer, options, resume=True))
+            self._waker.attempt(run, give_answer(self.manager, id, answer, options, resume=True))
         )
         await self.check_deps(run)
         return run
 
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
-        board = Blackboard(lambda each: self.services.operate(replace(each, by=caller.name)))
+        board = Blackboard(lambda each: self.services.state.operate(replace(each, by=caller.name)))
         return board.shared(name)
 
     async def wait_until_settled(self, run: str, seconds: float) -> None:
@@ -191,7 +179,7 @@ class Service:
                 events = self.feed.follow(run, after, until_final=True, include_stuck=True)
                 async with contextlib.aclosing(events):
                     async for event in events:
-                        if isinstance(event, Stuck) or await self._is_at_rest(run, event):
+                        if isinstance(event, Stuck) or await self._is_settled(run, event):
                             return
 
     async def check_deps(self, run: str) -> None:
@@ -199,7 +187,7 @@ class Service:
 
         Any process may have recorded the answer, so call this before reporting a run's status.
         """
-        if self._deps is not None or self.engine.cluster:
+        if self._deps is not None or self.services.cluster:
             return
         started, last = await self.store.ends(run) or (None, None)
         if not (started and started.has_deps and isinstance(last, ev.RunEnded)):
@@ -216,7 +204,7 @@ class Service:
         if self.feed.streams >= self.settings.max_streams:
             raise Refused(429, "overloaded", "too many streams are open (server.max_streams)")
 
-    async def _is_at_rest(self, run: str, event: ev.Event | None) -> bool:
+    async def _is_settled(self, run: str, event: ev.Event | None) -> bool:
         """Whether `event` is the run's latest `RunEnded`, with none of its approvals answered."""
         if not isinstance(event, ev.RunEnded):
             return False
@@ -235,41 +223,30 @@ class Service:
     def _require_capacity(self) -> None:
         if self._closing:
             raise Refused(503, "closing", "the server is stopping")
-        if self.engine.load >= self.settings.max_runs:
+        if self.manager.load >= self.settings.max_runs:
             busy = f"{self.settings.max_runs} runs are under way (server.max_runs)"
             raise Refused(429, "overloaded", f"{busy}. Try again shortly.")
 
-    async def _reload(self) -> None:
-        self.run_cache.drop_idle()
-        if self.reloader and await self.reloader.refresh():
-            for problem in self.services.registry.problems:
-                logger.warning("%s", problem)
-            self.feed.stuck.clear()  # The change may have fixed the stuck runs.
-            self.feed.changed()
+    async def _watch_files(self) -> None:
+        while True:
+            self.run_cache.drop_idle()
+            try:
+                if self.reloader and await self.reloader.refresh():
+                    for problem in self.services.registry.problems:
+                        logger.warning("%s", problem)
+                    self.feed.stuck.clear()  # The change may have fixed the stuck runs.
+                    self.feed.changed()
+            except CoveyError as error:
+                logger.warning("%s", error)
+            await asyncio.sleep(RELOAD_SECONDS)
 
-    async def _recover(self) -> None:
-        """Resume due runs, but only a server's: a run stopped with Ctrl-C is left to its user."""
-        for run in await self.store.due(served=True):
-            is_stuck = run in self.feed.stuck and self.feed.stuck_at(
-                run, await self._last_event(run)
-            )
-            if not is_stuck and self.engine.load < self.settings.max_runs:
-                await self._try_resume(run, self._resume_in_background(run))
+    async def _may_wake(self, run: str) -> bool:
+        is_stuck = run in self.feed.stuck and self.feed.stuck_at(run, await self._last_event(run))
+        return not is_stuck and self.manager.load < self.settings.max_runs
 
-    async def _resume_in_background(self, run: str) -> None:
-        await in_background(
-            self.engine.runner_for(resume_command(self.engine, run, self._resume_options({})))
-        )
-
-    async def _try_resume(self, run: str, work: Awaitable[object]) -> None:
-        try:
-            await work
-        except Busy:  # Another process was quicker.
-            pass
-        except CoveyError as error:
-            logger.warning("run %s did not go on: %s", run, error)
-            if isinstance(error, ConfigError | Damaged):
-                self._mark_stuck(run, await self._last_event(run), error)
+    async def _failed_to_wake(self, run: str, error: CoveyError) -> None:
+        if isinstance(error, ConfigError | Damaged):
+            self._mark_stuck(run, await self._last_event(run), error)
 
     def _mark_stuck(self, run: str, after: int, error: CoveyError) -> None:
         kind = "journal" if isinstance(error, Damaged) else "config"
@@ -283,12 +260,3 @@ def _refuse_local_model(options: Mapping[str, Any]) -> None:
         raise ConfigError(
             "a local model starts a program, so only the project's files can name one"
         )
-
-
-async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        try:
-            await work()
-        except CoveyError as error:
-            logger.warning("%s", error)
-        await asyncio.sleep(seconds)

@@ -10,9 +10,8 @@ import hashlib
 import secrets
 from dataclasses import dataclass
 
-from covey.execution.blackboard import Entry
-from covey.journal.boards import SESSIONS, BoardRows, Change
-from covey.journal.database import Db
+from covey.journal.boards import SESSIONS, BoardRows, Change, Entry
+from covey.journal.connection import Db
 from covey.journal.store import Store
 
 SESSION_SECONDS = 30 * 24 * 3600
@@ -46,7 +45,7 @@ class Sessions:
         return session
 
     async def find(self, id: str) -> Session | None:
-        entry = await self._store.look(lambda db: BoardRows(db, SESSIONS).get(_hashed(id)))
+        entry = await self._store.read(lambda db: BoardRows(db, SESSIONS).get(_hashed(id)))
         return Session(id, entry.by) if entry and entry.by else None
 
     async def end(self, session: Session) -> None:

@@ -1,15 +1,14 @@
 """What the page shows and the API returns, as JSON."""
 
 import difflib
-import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import islice
 
-from covey.execution.blackboard import OF_A_RUN
 from covey.execution.protocols import traits_of
 from covey.execution.screening import shown_task
 from covey.execution.step_state import StepState
+from covey.journal.boards import OF_A_RUN
 from covey.journal.listing import Selection
 from covey.project.problems import diagnostics_of
 from covey.reports import tree
@@ -139,14 +138,16 @@ def project(service: Service) -> Json:
         m for each in service.services.registry.problems for m in diagnostics_of(each.message)
     ]
     return {
-        "name": service.engine.config.folder.name,
+        "name": service.services.config.folder.name,
         "problems": [*map(asdict, problems)],
         "needs_restart": service.reloader.needs_restart if service.reloader else [],
     }
 
 
 async def spend(service: Service, days: float | None) -> list[Json]:
-    return await service.store.spend(0 if days is None else time.time() - days * 86400)
+    return await service.store.spend(
+        0 if days is None else service.store.clock.now() - days * 86400
+    )
 
 
 async def evaluations(service: Service, before: str | None, limit: int) -> Json:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from covey.execution.context import Context, frame_of
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.journal.store import Store
 from covey.types.secrets import Secrets
 from covey.types.values import Json, digest
@@ -22,8 +22,8 @@ class StateSession:
     ctx: Context | None
     """The context of the operation's own step, or None outside a run."""
 
-    async def look(self, work: Callable[[Db], T]) -> T:
-        return await self._guarded(self.store.look(work))
+    async def read(self, work: Callable[[Db], T]) -> T:
+        return await self._guarded(self.store.read(work))
 
     async def change(self, work: Callable[[Db], Json]) -> Json:
         """Run `work` in one transaction. A step commits at most once, even if it is resumed.

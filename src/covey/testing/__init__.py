@@ -1,7 +1,8 @@
-"""Tests agents without a provider: a scripted model, a context, and replay of recorded runs."""
+"""Tests agents without a provider: a scripted model, a context, a clock and replay."""
 
+from covey.testing.clock import SkippingClock
 from covey.testing.replay import assert_replays
 from covey.testing.scripted import ScriptedModel, call
 from covey.testing.unit import context
 
-__all__ = ["ScriptedModel", "assert_replays", "call", "context"]
+__all__ = ["ScriptedModel", "SkippingClock", "assert_replays", "call", "context"]

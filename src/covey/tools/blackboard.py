@@ -7,9 +7,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from covey.execution.blackboard import Blackboard, Entry, Proposal
 from covey.execution.context import Context, frame_of
 from covey.execution.tool import Arguments, Tool
+from covey.journal.boards import Entry
+from covey.state.blackboard.api import Blackboard, Proposal
 from covey.state.blackboard.settings import OWN
 from covey.tools.function import function_tool
 from covey.types.errors import ToolError, unknown
@@ -37,7 +38,7 @@ async def blackboard_wait(
     key: str, ctx: Context, after: int = 0, timeout: Seconds = 60, board: str = OWN
 ) -> Json:
     """Wait until a key of the blackboard has a version above `after`, and read it."""
-    seconds = min(timeout, frame_of(ctx).limits.call_timeout)
+    seconds = min(timeout, frame_of(ctx).scope.limits.call_timeout)
     return _shown(await _open(board, ctx).wait(key, after=after, timeout=seconds))
 
 
@@ -116,7 +117,7 @@ def _limited_to(boards: list[str], tool: Tool) -> Tool:
 
 def _open(board: str, ctx: Context) -> Blackboard:
     """The tool call is already a step, so the operation runs in it without creating another."""
-    return Blackboard(partial(frame_of(ctx).run.services.operate, ctx=ctx), board)
+    return Blackboard(partial(frame_of(ctx).run.services.state.operate, ctx=ctx), board)
 
 
 def _shown(entry: Entry) -> Json:

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from covey.execution.context import Context, frame_of
-from covey.execution.memory import Match, Memory
+from covey.state.memory.api import Match, Memory
 from covey.tools.function import function_tool
 from covey.types.values import Json, as_text
 
@@ -41,7 +41,7 @@ async def memory_delete(key: str, ctx: Context) -> Json:
 
 def _open(ctx: Context) -> Memory:
     """The tool call is already a step, so the operation runs in it without creating another."""
-    return Memory(partial(frame_of(ctx).run.services.operate, ctx=ctx))
+    return Memory(partial(frame_of(ctx).run.services.state.operate, ctx=ctx))
 
 
 def _shown(match: Match) -> Json:

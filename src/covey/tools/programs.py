@@ -59,7 +59,7 @@ async def code_exec(code: str, ctx: Context, timeout: Timeout = 10) -> Json:
 
 
 async def _run(program: Program, timeout: float, ctx: Context) -> Json:
-    bounds, seconds = bounds_of(ctx), min(timeout, frame_of(ctx).limits.call_timeout)
+    bounds, seconds = bounds_of(ctx), min(timeout, frame_of(ctx).scope.limits.call_timeout)
     result = await bounds.sandbox.run(program, bounds.workspace, seconds, bounds.waived)
     if moved := result.quarantined:
         note(frame_of(ctx), "deny", "project files", quarantined=moved)

@@ -124,6 +124,8 @@ class RunEnded(Event):
     outcome: Outcome
     task: Json = None
     """The prompt and input as the hooks let them through, if those differ from the given ones."""
+    cancelled_by_parent: bool = False
+    """The run is a part of a fan-out whose step was cancelled. A retry of that step reopens it."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from covey.agents.model import ModelAgent
 from covey.execution.frame import Frame
@@ -16,9 +17,9 @@ DEFINITIONS = "definitions"
 def record_definitions(frame: Frame, members: Iterable[Agent | str]) -> None:
     recorded = (frame.state.notes or {}).get(DEFINITIONS)
     if recorded is None:
-        found = dict(_definitions(frame.run.services, members, set(frame.definitions)))
+        found = dict(_definitions(frame.run.services, members, set(frame.scope.definitions)))
         recorded = frame.note(DEFINITIONS, found) if found else {}
-    frame.definitions = {**recorded, **frame.definitions}
+    frame.scope = replace(frame.scope, definitions={**recorded, **frame.scope.definitions})
 
 
 def _definitions(

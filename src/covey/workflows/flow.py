@@ -99,7 +99,7 @@ class Flow:
         """Call an agent under the retry policy, and return its result as JSON."""
         if self.is_person(agent):
             return await review(self, name, task)
-        self.frame.shared_task = self.task
+        self.frame.scope = replace(self.frame.scope, shared_task=self.task)
         outcome = await self.ctx.call(
             agent,
             task.prompt,
@@ -151,7 +151,7 @@ class Flow:
             return self.keep(name, await self.group(name, body, task, assignment.timeout))
         except (ConditionError, StepError) as error:
             # A failure of a step inside the group has already been through the fallbacks.
-            if isinstance(error, StepError) and not group_timed_out(name, error):
+            if isinstance(error, StepError) and not self.group_timed_out(error):
                 raise
             failure = StepFailure.of(name, error)
         return self.keep(name, await recover(self, failure, replace(task, context=self.results)))
@@ -188,7 +188,8 @@ class Flow:
             self.keep(key, SKIPPED)
         return next(iter(work["result"]), SKIPPED)
 
-
-def group_timed_out(group: str, error: StepError) -> bool:
-    """Whether the group timed out, not a step in it. Uses the message: a replay has no more."""
-    return error.kind == "timeout" and str(error).startswith(f'"{group}" ')
+    def group_timed_out(self, error: StepError) -> bool:
+        """Whether a group failed by its own timeout, and did not just pass on a step's error."""
+        group = self.frame.run.state.step(error.step or "")
+        passed_on = any(child.error == group.error for child in group.children.values())
+        return error.kind == "timeout" and group.action == "group" and not passed_on

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 from itertools import accumulate
 from typing import Annotated, Any, Self, cast
@@ -61,13 +62,14 @@ class Pool:
     ) -> Json:
         """Run the task in a slot. The step is named after the pool, which records the routing."""
         frame = frame_of(ctx)
-        frame.shared_task = (frame.parent and frame.parent.shared_task) or frame.shared_task
-        inherited, limiters = frame.pool_slots, frame.run.pool_limiters
+        if frame.parent and (shared := frame.parent.scope.shared_task):
+            frame.scope = replace(frame.scope, shared_task=shared)
+        outer, limiters = frame.scope, frame.run.pool_limiters
         try:
             # A task that already holds a slot in this pool would deadlock waiting for another.
-            if limiters and all(slot.limiter.pool != self.name for slot in inherited):
+            if limiters and all(slot.limiter.pool != self.name for slot in outer.pool_slots):
                 frame.pool_slot = PoolSlot(limiters(self.name, self.sizing), priority)
-                frame.pool_slots += (frame.pool_slot,)
+                frame.scope = replace(outer, pool_slots=(*outer.pool_slots, frame.pool_slot))
                 await frame.run.journal_call(frame.pool_slot.acquire())
             outcome = await ctx.call(
                 self.spec.agent,
@@ -82,7 +84,7 @@ class Pool:
         finally:
             if frame.pool_slot:
                 frame.pool_slot.release()
-            frame.pool_slot, frame.pool_slots = None, inherited
+            frame.pool_slot, frame.scope = None, outer
         return plain(outcome.result)
 
     def __repr__(self) -> str:
@@ -173,7 +175,7 @@ class Strategy:
         pools = self.pools(frame.run.services)
         pool, priority = self.place(task.input, ctx.labels, ctx.key)
         if isinstance(task.input, dict) and (key := self.spec.priority_key) in task.input:
-            frame.shared_task = Task(input={key: task.input[key]})
+            frame.scope = replace(frame.scope, shared_task=Task(input={key: task.input[key]}))
         pool = next((name for name in frame.state.children if name in pools), pool)
         return await pools[pool].serve(task, ctx, priority, self.share(pool, self.spec.budget))
 

@@ -16,7 +16,7 @@ from covey.types.task import Task
 from covey.types.values import Json, as_text
 from covey.workflows.definitions import record_definitions
 from covey.workflows.fallbacks import SKIPPED, StepFailure, recover
-from covey.workflows.flow import Flow, group_timed_out
+from covey.workflows.flow import Flow
 from covey.workflows.spec import Spec
 
 S = TypeVar("S", bound=Spec)
@@ -73,7 +73,7 @@ class Workflow(ABC, Generic[S]):
     async def run(self, task: Task, ctx: Context) -> Json:
         task = self._with_defaults(task, frame_of(ctx))
         spec, flow = self.spec, Flow(self.spec, task, ctx)
-        flow.frame.hierarchy, flow.frame.partial = None, flow.own
+        flow.frame.scope, flow.frame.partial = replace(flow.frame.scope, hierarchy=None), flow.own
         record_definitions(flow.frame, self.traits.members)
         if spec.audit:
             flow.frame.note("audit", spec.audit.given())
@@ -88,7 +88,7 @@ class Workflow(ABC, Generic[S]):
             flow.decided(decision := scope.decide(spec.reject_if, "reject_if"))
             if decision["outcome"]:
                 raise Rejected(f"reject_if: {spec.reject_if.text} holds", partial=result)
-        if flow.frame.depth == 0 and flow.frame.run.state.terms.reject_if:
+        if flow.frame.scope.depth == 0 and flow.frame.run.state.terms.reject_if:
             flow.frame.note(RESULTS, flow.own)
         return result
 
@@ -105,7 +105,7 @@ class Workflow(ABC, Generic[S]):
         try:
             return await flow.group(_TIMED_GROUP, self._result, flow.task, self.spec.timeout)
         except StepError as error:
-            if not group_timed_out(_TIMED_GROUP, error):
+            if not flow.group_timed_out(error):
                 raise
             flow.frame.handled(error)
         message = f'"{self.name}" reached its timeout of {self.spec.timeout:g} s'

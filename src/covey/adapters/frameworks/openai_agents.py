@@ -28,7 +28,7 @@ class OpenAIAgents(BuiltIn):
             target,
             await _resumption(target, job) if job.state else _initial_input(job),
             context=None if job.state else job.ctx.deps,
-            max_turns=frame_of(job.ctx).limits.iterations,
+            max_turns=frame_of(job.ctx).scope.limits.iterations,
             hooks=_ToolWatcher(job),
             run_config=RunConfig(model_settings=settings),
         )

@@ -37,7 +37,7 @@ class McpAdapter(BuiltIn):
         if isinstance(target, str):
             target = McpAgent.of({"tool": target}, f'agent "{job.ctx.agent}"')
         services = frame_of(job.ctx).run.services
-        tool = await services.tool(target.tool, job.ctx) if target.tool else None
+        tool = await services.tool_lookup.tool(target.tool, job.ctx) if target.tool else None
         if tool is None:
             require_sdk(f'agent "{job.ctx.agent}"')
         if target.arguments is not None:

@@ -73,7 +73,7 @@ class Assistants(BuiltIn):
         request = _request(target, job) | {"model": name.partition("/")[2]}
         conversation, unseen = None, job.history
         # Only the top-level agent has the session's turns, and those turns never overlap.
-        if job.ctx.session is not None and frame.depth == 0:
+        if job.ctx.session is not None and frame.scope.depth == 0:
             if conversation := await _reusable_conversation(job, client, access):
                 unseen = []
             else:

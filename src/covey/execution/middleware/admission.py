@@ -30,7 +30,7 @@ async def _when_scheduled(call: Call, proceed: Proceed, scheduler: ToolCallSched
 
 def pool_slots(call: Call, proceed: Proceed) -> Awaitable[Any]:
     """A task releases its pool slots while it waits for a person. Reacquire them before a call."""
-    return _with_pool_slots(call, proceed) if frame_of(call.ctx).pool_slots else proceed(call)
+    return _with_pool_slots(call, proceed) if frame_of(call.ctx).scope.pool_slots else proceed(call)
 
 
 async def _with_pool_slots(call: Call, proceed: Proceed) -> Any:
@@ -39,7 +39,7 @@ async def _with_pool_slots(call: Call, proceed: Proceed) -> Any:
     try:
         result = await proceed(call)
     except CoveyError as error:
-        for slot in frame.pool_slots if error.kind == "rate_limit" else ():
+        for slot in frame.scope.pool_slots if error.kind == "rate_limit" else ():
             slot.limiter.throttled = True
         raise
     await _acquire_pool_slots(frame)
@@ -47,7 +47,7 @@ async def _with_pool_slots(call: Call, proceed: Proceed) -> Any:
 
 
 async def _acquire_pool_slots(frame: Frame) -> None:
-    for slot in frame.pool_slots:
+    for slot in frame.scope.pool_slots:
         await frame.run.journal_call(slot.acquire())
 
 

@@ -42,11 +42,11 @@ async def _after_a_commit(call: Call, proceed: Proceed) -> Any:
 
 async def _commit(frame: Frame, *, sync: bool = False) -> None:
     """A slow disk must not use up the call's own timeout."""
-    if clock := frame.clock:
-        clock.pause()
+    if timeout := frame.timeout:
+        timeout.pause()
     await frame.run.flush(sync=sync)
-    if clock:
-        clock.resume()
+    if timeout:
+        timeout.resume()
 
 
 async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:

@@ -75,10 +75,10 @@ def _holds_secret(frame: Frame, error: Exception) -> bool:
 
 def _agent(call: AgentCall) -> Awaitable[object]:
     frame = frame_of(call.ctx)
-    if frame.depth > frame.max_depth:
+    if frame.scope.depth > frame.scope.max_depth:
         raise CoveyError(
-            f'"{call.name}" would be {frame.depth} levels deep, past the depth limit of '
-            f"{frame.max_depth} (limits.depth)",
+            f'"{call.name}" would be {frame.scope.depth} levels deep, past the depth limit of '
+            f"{frame.scope.max_depth} (limits.depth)",
             kind="depth",
         )
     # A copy, so that a retry gets the task as the first attempt got it.
@@ -115,8 +115,8 @@ class _Listener:
         self.usage: Usage | None = None
 
     def alive(self) -> None:
-        if clock := self._frame.clock:
-            clock.restart()
+        if timeout := self._frame.timeout:
+            timeout.restart()
         if self._call.on_progress:
             self._call.on_progress()
 

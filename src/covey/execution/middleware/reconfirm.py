@@ -61,7 +61,7 @@ def _may_have_effects(call: Call, frame: Frame) -> bool:
     assert frame.parent is not None
     if frame.state.children:  # The agent began before the fork. Each effect asks for itself.
         return False
-    if frame.parent.distributes:  # On a cluster, the agent's effects happen in a child run.
+    if frame.parent.scope.distributes:  # On a cluster, the agent's effects happen in a child run.
         return True
     # A function agent can act outside any step, so its callers' approvals are asked again first.
     callers = {each.key for each in frame.state.lineage()}

@@ -75,7 +75,7 @@ def input_of(call: Call) -> Json:
             return call.arguments
         case ModelCall():
             parent = frame_of(call.ctx).parent
-            return requests.difference(call.request, parent.exchange if parent else None)
+            return requests.difference(call.request, parent.last_exchange if parent else None)
 
 
 def result_of(call: Call, *, same: bool, cause: Exception | None = None) -> Any:
@@ -90,7 +90,7 @@ def result_of(call: Call, *, same: bool, cause: Exception | None = None) -> Any:
     assert frame.parent is not None
     # The next request may only be recorded as a continuation of a request that is in the journal.
     exchange = requests.Exchange(frame.name, call.request, reply.message)
-    frame.parent.exchange = exchange if same else None
+    frame.parent.last_exchange = exchange if same else None
     return reply
 
 

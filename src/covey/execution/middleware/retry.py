@@ -90,4 +90,4 @@ async def _pause(frame: Frame, error: Exception, seconds: float) -> None:
     frame.emit(
         StepRetried(error=failure, delay=seconds, causes=causes, cleanup_steps=cleanup_steps)
     )
-    await asyncio.sleep(seconds)
+    await frame.run.clock.sleep(seconds)

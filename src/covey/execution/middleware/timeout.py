@@ -1,4 +1,4 @@
-"""Bounds a call's running time. The clock stops while the call waits for a person."""
+"""Bounds a call's running time. The timeout is paused while the call waits for a person."""
 
 import asyncio
 import math
@@ -21,11 +21,11 @@ async def _timed(call: Call, proceed: Proceed, seconds: float) -> Any:
     frame = frame_of(call.ctx)
     try:
         async with asyncio.timeout(seconds) as scope:
-            frame.clock = _Clock(scope, seconds)
+            frame.timeout = _PausableTimeout(scope, seconds)
             try:
                 return await proceed(call)
             finally:
-                frame.clock = None
+                frame.timeout = None
     except TimeoutError:
         if not scope.expired():
             raise
@@ -33,7 +33,7 @@ async def _timed(call: Call, proceed: Proceed, seconds: float) -> Any:
 
 
 def seconds_for(call: Call) -> float | None:
-    default = frame_of(call.ctx).limits.call_timeout
+    default = frame_of(call.ctx).scope.limits.call_timeout
     match call:
         case AgentCall():
             return call.timeout
@@ -60,7 +60,7 @@ def timeout_error(call: Call, seconds: float | None) -> CoveyError:
     return CoveyError(f"{call.name} timed out after {seconds:g} s ({limit})", kind="call_timeout")
 
 
-class _Clock:
+class _PausableTimeout:
     """Pauses and restarts an `asyncio.Timeout`. A paused timeout has no deadline."""
 
     def __init__(self, scope: asyncio.Timeout, seconds: float) -> None:

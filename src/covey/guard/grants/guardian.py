@@ -1,6 +1,5 @@
 """Access grants: agents request resources, and a tool that uses a resource needs a grant."""
 
-import time
 from collections.abc import Awaitable, Callable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Protocol, Self
@@ -167,7 +166,7 @@ class Guardian:
             await self._unrevoked(ctx, name)  # Again, since a judge can take long.
         except Refusal as refusal:
             refuse(frame, refusal, **facts)
-        until = time.time() + settings.grant_seconds
+        until = frame_of(ctx).run.clock.now() + settings.grant_seconds
         grant = Grant(digest([ctx.key, name, scope], 6), ctx.run, ctx.agent, name, scope, until)
         note(frame, "allow", "min_score", **facts, grant=grant.id)
         return await frame.run.journal_call(self._grants.add(grant))

@@ -17,10 +17,12 @@ from psycopg.postgres import types
 from psycopg.types.numeric import IntLoader
 
 from covey.journal import signed
-from covey.journal.database import Rows
-from covey.journal.keyring import EncryptionSettings, Keyring, unlock
+from covey.journal.connection import Rows
+from covey.journal.keyring import EncryptionSettings, Keyring
+from covey.journal.passphrase import unlock
 from covey.journal.postgres.address import Address
 from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
+from covey.types.clock import Clock
 from covey.types.errors import JournalError
 
 ROWS_AT_ONCE = 500
@@ -52,6 +54,7 @@ _OWN_TABLES = (
 
 class Connection:
     keyring: Keyring
+    clock = Clock()
     for_update = " FOR UPDATE"
     among = "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))"
     like = "ILIKE"
@@ -126,7 +129,7 @@ class Connection:
             raise
         self._own.commit()
 
-    def pulse(self) -> object:
+    def data_version(self) -> object:
         return self.execute("SELECT sum(number) FROM commits").fetchone()
 
     def damage(self) -> None:

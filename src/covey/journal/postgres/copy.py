@@ -8,9 +8,11 @@ from typing import Any
 
 import psycopg
 
-from covey.journal.database import Db, Tampered
-from covey.journal.keyring import EncryptionSettings, Keyring, holds_anything, new_keys
+from covey.journal.connection import Db
+from covey.journal.errors import Tampered
+from covey.journal.keyring import EncryptionSettings, Keyring
 from covey.journal.owners import Owners
+from covey.journal.passphrase import holds_anything, new_keys
 from covey.journal.postgres.address import Address
 from covey.journal.postgres.connection import Connection
 from covey.journal.postgres.database import cause_of

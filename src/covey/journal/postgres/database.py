@@ -17,6 +17,7 @@ from covey.journal.keyring import EncryptionSettings, Keyring
 from covey.journal.postgres.address import Address
 from covey.journal.postgres.connection import Connection
 from covey.journal.postgres.leases import Leases
+from covey.types.clock import Clock
 from covey.types.errors import ConfigError, JournalError
 
 T = TypeVar("T")
@@ -29,14 +30,16 @@ _CONFLICTS = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailu
 
 
 class Postgres(Database):
-    def __init__(self, address: Address, encryption: EncryptionSettings, lease: float) -> None:
+    def __init__(
+        self, address: Address, encryption: EncryptionSettings, lease: float, clock: Clock
+    ) -> None:
         self._schema = address.schema
-        server = Server(address, encryption, lease)
+        server = Server(address, encryption, lease, clock)
         self._shared, *others = threads = [
             _PostgresThread(server) for _ in range(1 + READERS + RUN_WRITERS)
         ]
         self._readers, self._writers = itertools.cycle(others[:READERS]), others[READERS:]
-        super().__init__(address.shown, Leases(address, lease), threads)
+        super().__init__(address.shown, Leases(address, lease), threads, clock)
 
     def thread_for(self, mode: Mode, run: str | None) -> ConnectionThread:
         if mode == "read":
@@ -51,14 +54,18 @@ class Postgres(Database):
 
 
 class Server:
-    def __init__(self, address: Address, encryption: EncryptionSettings, lease: float) -> None:
+    def __init__(
+        self, address: Address, encryption: EncryptionSettings, lease: float, clock: Clock
+    ) -> None:
         self.address, self._encryption, self._lease = address, encryption, lease
+        self._clock = clock
         self._opening = threading.Lock()
         self._keyring: Keyring | None = None
         self._down_since: float | None = None
 
     def connect(self) -> Connection:
         db = Connection(self.address, self._lease)
+        db.clock = self._clock
         try:
             with self._opening:
                 db.keyring = self._keyring = self._keyring or db.open_journal(self._encryption)

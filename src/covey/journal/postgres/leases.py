@@ -10,7 +10,7 @@ import threading
 
 import psycopg
 
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.journal.owners import Owners
 from covey.journal.postgres.address import Address
 from covey.journal.postgres.connection import Connection

@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from covey.journal.database import Damaged
+from covey.journal.errors import Damaged
 from covey.journal.sqlite.connection import BUSY_SECONDS
 from covey.journal.sqlite.files import BACKUP_ID, SUFFIXES, beside, is_backup
 from covey.journal.sqlite.key_file import write_privately

@@ -9,10 +9,12 @@ from functools import partial
 from pathlib import Path
 
 from covey.journal import signed
-from covey.journal.keyring import EncryptionSettings, Keyring, unlock
+from covey.journal.keyring import EncryptionSettings, Keyring
+from covey.journal.passphrase import unlock
 from covey.journal.schema import FORMAT, MIGRATIONS, require_readable
 from covey.journal.sqlite import files
 from covey.journal.sqlite.files import APPLICATION_ID, BACKUP_ID
+from covey.types.clock import Clock
 from covey.types.errors import JournalError
 
 BUSY_SECONDS = 60
@@ -20,6 +22,7 @@ BUSY_SECONDS = 60
 
 class Connection(sqlite3.Connection):
     keyring: Keyring
+    clock = Clock()
     for_update = ""
     among = "IN (SELECT value FROM json_each(?))"
     like = "LIKE"
@@ -41,7 +44,7 @@ class Connection(sqlite3.Connection):
         with self:
             yield
 
-    def pulse(self) -> object:
+    def data_version(self) -> object:
         return self.execute("PRAGMA data_version").fetchone(), self.total_changes
 
     def damage(self) -> str | None:

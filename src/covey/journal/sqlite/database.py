@@ -5,21 +5,24 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-from covey.journal.database import ConnectionThread, Database, Db, Mode, Operation
-from covey.journal.keyring import EncryptionSettings, holds_anything
+from covey.journal.connection import Db
+from covey.journal.database import ConnectionThread, Database, Mode, Operation
+from covey.journal.keyring import EncryptionSettings
+from covey.journal.passphrase import holds_anything
 from covey.journal.sqlite.backup import write_backup
 from covey.journal.sqlite.connection import BUSY_SECONDS, Connection, connect
 from covey.journal.sqlite.key_file import ensure_key
 from covey.journal.sqlite.locks import FileLocks
+from covey.types.clock import Clock
 from covey.types.errors import ConfigError, JournalError
 
 
 class Sqlite(Database):
     """`path` None keeps everything in memory."""
 
-    def __init__(self, path: Path | None, encryption: EncryptionSettings) -> None:
-        self._only = _SqliteThread(path, encryption)
-        super().__init__(self._only.journal, FileLocks(path), [self._only])
+    def __init__(self, path: Path | None, encryption: EncryptionSettings, clock: Clock) -> None:
+        self._only = _SqliteThread(path, encryption, clock)
+        super().__init__(self._only.journal, FileLocks(path), [self._only], clock)
         self.path = path
 
     @property
@@ -43,15 +46,15 @@ def _key_in_file(db: Db) -> bytes | None:
 
 
 class _SqliteThread(ConnectionThread):
-    def __init__(self, path: Path | None, encryption: EncryptionSettings) -> None:
+    def __init__(self, path: Path | None, encryption: EncryptionSettings, clock: Clock) -> None:
         super().__init__(str(path or "in memory"))
-        self._path, self._encryption = path, encryption
+        self._path, self._encryption, self._clock = path, encryption, clock
         self._db: Connection | None = None
 
     def read(self, operation: Operation) -> None:
         if self._db is None and self._path and not self._path.exists():
             # Read from an empty database, so that reading alone never creates a journal file.
-            with contextlib.closing(connect(None, self._encryption)) as empty:
+            with contextlib.closing(self._connect(None)) as empty:
                 operation.result = operation.work(empty)
         else:
             operation.result = operation.work(self._connection())
@@ -92,5 +95,10 @@ class _SqliteThread(ConnectionThread):
         return explained
 
     def _connection(self) -> Connection:
-        self._db = self._db or connect(self._path, self._encryption)
+        self._db = self._db or self._connect(self._path)
         return self._db
+
+    def _connect(self, path: Path | None) -> Connection:
+        db = connect(path, self._encryption)
+        db.clock = self._clock
+        return db

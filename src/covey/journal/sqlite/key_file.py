@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from covey.journal import key_changes, signed
-from covey.journal.keyring import KEY_BYTES, Keyring, holds_anything
+from covey.journal.keyring import KEY_BYTES, Keyring
+from covey.journal.passphrase import holds_anything
 from covey.journal.sqlite.connection import Connection
 
 logger = logging.getLogger("covey")

@@ -10,7 +10,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.journal.owners import Owners
 
 

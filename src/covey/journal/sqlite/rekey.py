@@ -4,7 +4,8 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-from covey.journal.keyring import OLD_KEY_VARIABLE, Cell, EncryptionSettings, new_keys
+from covey.journal.keyring import OLD_KEY_VARIABLE, Cell, EncryptionSettings
+from covey.journal.passphrase import new_keys
 from covey.journal.schema import SEALED, SEALED_NAMES
 from covey.journal.sqlite.connection import connect
 from covey.journal.sqlite.key_file import ensure_key

@@ -19,10 +19,11 @@ from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput, Item, streamed
 from covey.runtime.batch.partitioner import Partitioner, Placed
 from covey.runtime.checks.preflight import preflight
-from covey.runtime.commands import RunOptions, outcome_of, start
-from covey.runtime.engine import Engine
+from covey.runtime.commands import Resume, Start, require_same
 from covey.runtime.inbox import cancel_run
-from covey.runtime.runner import RunCommand, require_same
+from covey.runtime.manager import RunManager
+from covey.runtime.run_options import RunOptions
+from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError, Failure, Rejected, Taken
 from covey.types.outcome import UNFINISHED, Outcome
@@ -37,14 +38,14 @@ CAME_FROM_PYTHON = "got its rows from Python. To go on, call runtime.batch again
 
 
 def stream_command(
-    engine: Engine,
+    services: RuntimeServices,
     agent: str,
     prompt: str,
     rows: Iterable[object] | AsyncIterable[object],
     key: str | None,
     concurrency: int | None,
     options: RunOptions,
-) -> RunCommand:
+) -> Start:
     """The command for rows from Python. Even on a cluster, this process starts their runs."""
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable | AsyncIterable):
         raise ConfigError(f"a batch takes an iterable of tasks, not {type(rows).__name__}")
@@ -54,32 +55,35 @@ def stream_command(
         raise ConfigError(f"a batch takes no {min(wrong)}=")
     batch_options = {"concurrency": concurrency}
     command = parent_command(
-        engine, NAME, prompt, batch_options, options | {"input": {"agent": agent, "key": key}}
+        services, NAME, prompt, batch_options, options | {"input": {"agent": agent, "key": key}}
     )
-    preflight(engine.services, engine.services.agent(agent), command.terms)
+    preflight(services, services.agent(agent), command.terms)
     return replace(command, rows=rows, here=True)
 
 
-async def run_stream(engine: Engine, command: RunCommand) -> Outcome:
-    assert command.started is not None
+async def run_stream(manager: RunManager, command: Start) -> Outcome:
     assert command.rows is not None
-    store, ends = engine.config.store, await engine.config.store.ends(command.id, verified=True)
+    store, ends = (
+        manager.services.store,
+        await manager.services.store.ends(command.id, verified=True),
+    )
     if ends and _outcome(command.id, ends).status in ("completed", "rejected"):
         require_same(ends[0], command.started)
-        items = streamed(engine, Task.from_json(command.started.task), command.rows)
+        items = streamed(manager.services, Task.from_json(command.started.task), command.rows)
         await require_same_rows(store, command.id, items)
-    return await outcome_of(await start(engine, command))
+    return await (await manager.start(command)).outcome()
 
 
-def with_rows(command: RunCommand, batch_input: BatchInput) -> RunCommand:
+def with_rows(command: Start | Resume, batch_input: BatchInput) -> Start | Resume:
     """Attach the rows to the command, because a cluster's workers do not have the file."""
     batch_options = {
         "rows": batch_input.size,
         "pages": [name for page in batch_input.pages() for name in page],
     }
     terms = command.terms.amended(ev.Terms(options=batch_options))
-    first = [replace(command.started, terms=terms)] if command.started else []
-    return replace(command, first_events=first, terms=terms, attachments=batch_input.pages())
+    if isinstance(command, Start):
+        command = replace(command, started=replace(command.started, terms=terms))
+    return replace(command, terms=terms, attachments=batch_input.pages())
 
 
 async def fill(batch_input: BatchInput, store: Store, batch_options: Mapping[str, Json]) -> None:
@@ -193,11 +197,11 @@ async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome
         yield started.labels.get("key", started.run), outcome
 
 
-async def _cancel_dropped_rows(engine: Engine, batch: str, batch_input: BatchInput) -> None:
+async def _cancel_dropped_rows(manager: RunManager, batch: str, batch_input: BatchInput) -> None:
     """Cancel the runs of rows removed from the file, so that nobody can still approve them."""
-    for info in await engine.config.store.runs(Selection(statuses=UNFINISHED, parent=batch)):
+    for info in await manager.services.store.runs(Selection(statuses=UNFINISHED, parent=batch)):
         if not batch_input.has(_identity(batch, info.run)):
-            await cancel_run(engine, info.run, "its row is no longer in the batch's file")
+            await cancel_run(manager, info.run, "its row is no longer in the batch's file")
 
 
 class Batch:
@@ -207,37 +211,40 @@ class Batch:
     description = "Runs an agent on each row of a file."
     traits = Traits(kind="batch")
 
-    def __init__(self, engine: Callable[[], Engine]) -> None:
-        self._engine = engine
+    def __init__(self, manager: Callable[[], RunManager]) -> None:
+        self._manager = manager
 
     async def run(self, task: Task, ctx: Context) -> Json:
-        frame, engine = frame_of(ctx), self._engine()
+        frame, manager = frame_of(ctx), self._manager()
         run, batch_options = frame.run, frame.run.state.terms.options
-        if (rows := engine.live[run.id].command.rows) is not None:
-            return await _Rows(engine, frame, task, None).execute(streamed(engine, task, rows))
+        if isinstance(command := manager.live[run.id].command, Start) and command.rows is not None:
+            items = streamed(manager.services, task, command.rows)
+            return await _Rows(manager, frame, task, None).execute(items)
         if not batch_options:
             raise ConfigError("start a batch with: covey batch NAME FILE")
         if "file" not in batch_options:
             await run.suspend_with_error(
                 frame, Failure("config", f"the batch {run.id} {CAME_FROM_PYTHON}")
             )
-        with contextlib.closing(BatchInput(engine, task, batch_options["file"])) as batch_input:
-            if engine.cluster and "pages" in batch_options:
-                await run.journal_call(fill(batch_input, engine.config.store, batch_options))
+        with contextlib.closing(
+            BatchInput(manager.services, task, batch_options["file"])
+        ) as batch_input:
+            if manager.services.cluster and "pages" in batch_options:
+                await run.journal_call(fill(batch_input, manager.services.store, batch_options))
             else:
                 batch_input.read(FileFormat.of(batch_options))
-            await run.journal_call(require_no_repeats(engine.config.store, run.id, batch_input))
-            await run.journal_call(_cancel_dropped_rows(engine, run.id, batch_input))
-            return await _Rows(engine, frame, task, batch_input.size).execute(batch_input)
+            await run.journal_call(require_no_repeats(manager.services.store, run.id, batch_input))
+            await run.journal_call(_cancel_dropped_rows(manager, run.id, batch_input))
+            return await _Rows(manager, frame, task, batch_input.size).execute(batch_input)
 
 
 class _Rows:
     """One execution of a batch's rows. `size` is None if the rows are streamed."""
 
-    def __init__(self, engine: Engine, frame: Frame, task: Task, size: int | None) -> None:
-        self._store, self._frame, self._run = engine.config.store, frame, frame.run
-        self._partitioner = Partitioner(engine, frame, task.input["agent"])
-        self._children = ChildRuns(engine, frame, self._partitioner.shares)
+    def __init__(self, manager: RunManager, frame: Frame, task: Task, size: int | None) -> None:
+        self._store, self._frame, self._run = manager.services.store, frame, frame.run
+        self._partitioner = Partitioner(manager.services, frame, task.input["agent"])
+        self._children = ChildRuns(manager, frame, self._partitioner.shares)
         self._size, self._read = size, 0
         self._counts: Counter[str] = Counter()
         self._first_error: Failure | None = None

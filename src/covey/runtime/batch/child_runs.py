@@ -1,8 +1,6 @@
 """Runs that another run starts, as a batch does for its rows. They share its budget."""
 
 import asyncio
-import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,12 +10,13 @@ from covey.execution.budgets import BudgetScope
 from covey.execution.frame import Frame
 from covey.execution.pool_slots import Priority, WeightedQueue
 from covey.journal.reading import Ends
-from covey.runtime.amendments import Amendments
+from covey.journal.store import Store
 from covey.runtime.batch.file_format import FileFormat
-from covey.runtime.commands import RunOptions, start_command
-from covey.runtime.engine import Engine
+from covey.runtime.commands import Resume, RunChild, Start, child_command
+from covey.runtime.manager import RunManager
 from covey.runtime.parent_budgets import count_child_usage
-from covey.runtime.runner import RunCommand
+from covey.runtime.run_options import RunOptions, start_command
+from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.outcome import FINAL, Outcome
@@ -29,21 +28,24 @@ DEFAULT_CONCURRENCY = 8
 
 
 def parent_command(
-    engine: Engine, agent: str, prompt: str, parent_options: Mapping[str, Any], options: RunOptions
-) -> RunCommand:
+    services: RuntimeServices,
+    agent: str,
+    prompt: str,
+    parent_options: Mapping[str, Any],
+    options: RunOptions,
+) -> Start:
     """The command that starts a batch or an evaluation. A resume may change `parent_options`."""
-    command = start_command(engine, agent, prompt, options)
-    assert command.started is not None
+    command = start_command(services, agent, prompt, options)
     # The project's default budget applies to each child. The parent has only an explicit budget.
     command.started.terms = terms = replace(command.terms, options=dict(parent_options))
     return replace(command, terms=terms)
 
 
-async def with_format(engine: Engine, command: RunCommand, format: FileFormat) -> RunCommand:
+async def with_format(store: Store, command: Resume, format: FileFormat) -> Resume:
     """Add `format` to a resume command, to change how a file of rows or cases is read."""
     if not (given := format.given()):
         return command
-    ends = await engine.config.store.ends(command.id)
+    ends = await store.ends(command.id)
     if ends and "file" not in ends[0].terms.options:
         raise ConfigError(
             f"run {command.id} reads no file of rows or cases, so resume it without an encoding, "
@@ -87,13 +89,15 @@ class SinglePartition:
 class ChildRuns:
     """Starts and resumes child runs. Keeps no state per child, since the journal has each by id."""
 
-    def __init__(self, engine: Engine, frame: Frame, shares: Iterable[BudgetScope] = ()) -> None:
-        self._engine = engine
-        self._store = engine.config.store
+    def __init__(
+        self, manager: RunManager, frame: Frame, shares: Iterable[BudgetScope] = ()
+    ) -> None:
+        self._manager = manager
+        self._store = manager.services.store
         self._frame = frame
         self._run = run = frame.run
         self._shares = {str(share.holder): share for share in shares}
-        self._scopes = [*frame.budgets, *self._shares.values()]
+        self._scopes = [*frame.scope.budgets, *self._shares.values()]
         self._due: set[str] = set()
         self.concurrency: int | None = run.state.terms.options.get("concurrency")
 
@@ -104,12 +108,11 @@ class ChildRuns:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._engine.cluster and not self._run.ending:
+        if self._manager.services.cluster and not self._run.ending:
             await self._count_usage()
         if self._run.suspending and not self._run.ending:
-            await self._run.block_forever(
-                self._frame
-            )  # Unfinished children are interrupted, not failed.
+            # The unfinished children are interrupted, and have not failed.
+            await self._run.block_forever(self._frame)
 
     def raise_if_out_of_budget(self, partial: Json) -> None:
         for scope in self._scopes:
@@ -160,7 +163,7 @@ class ChildRuns:
             status = last.outcome.status
             if status in FINAL or (status == "waiting" and not answerable):
                 return last.outcome
-        outcome = await self._engine.run_child(self._command(child, ends))
+        outcome = await self._manager.run_child(self._command(child, ends))
         if outcome.status == "running":  # This process has stopped waiting for the child.
             if not self._run.suspending:
                 self._run.interrupt()
@@ -177,48 +180,27 @@ class ChildRuns:
 
     def _scopes_of(self, agent: str) -> tuple[BudgetScope, ...]:
         share = self._shares.get(agent)
-        return (*self._frame.budgets, share) if share else self._frame.budgets
+        return (*self._frame.scope.budgets, share) if share else self._frame.scope.budgets
 
     def _may_continue(self, partition: str = "") -> bool:
         return not (
             self._run.suspending or any(each.exhausted for each in self._scopes_of(partition))
         )
 
-    def _command(self, child: Child, ends: Ends | None) -> RunCommand:
-        run, defaults = self._run, self._engine.default_terms
-        own, started = run.state.terms, run.state.started
-        scopes = self._scopes_of(ends[0].agent if ends else child.agent)
-        terms = replace(
-            own,
-            budget=defaults.budget,
-            options={},
-            model=child.model or own.model,
-            shared={scope.id: scope.to_json() for scope in scopes},
-        )
-        first = ev.RunStarted(
-            run=child.id,
-            seq=1,
-            at=time.time(),
+    def _command(self, child: Child, ends: Ends | None) -> RunChild:
+        run, defaults = self._run, self._manager.services.default_terms
+        own = run.state.terms
+        terms = replace(own, budget=defaults.budget, options={}, model=child.model or own.model)
+        started = ev.RunStarted(
             agent=child.agent,
             task=child.task,
             terms=defaults.amended(terms),
-            user=started.user,
-            labels={**started.labels, **child.labels},
-            parent=run.id,
-            correlation_id=started.correlation_id,
+            labels=dict(child.labels),
+            correlation_id=run.state.started.correlation_id,
             has_deps=run.deps is not None,
         )
-        events = [] if ends else [first]
-        return RunCommand(
-            child.id,
-            events,
-            terms,
-            Amendments(keep_all=run.state.keeps_all),
-            deps=run.deps,
-            lease_timeout=math.inf,
-            parent=run,
-            budgets=scopes,
-        )
+        scopes = self._scopes_of(ends[0].agent if ends else child.agent)
+        return child_command(run, child.id, None if ends else started, terms, scopes)
 
 
 async def asynchronous(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:

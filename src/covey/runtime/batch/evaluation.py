@@ -14,8 +14,9 @@ from covey.runtime.batch.child_runs import Child, ChildRuns
 from covey.runtime.batch.comparison import Trial, compare, mismatch_with
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.checks.preflight import preflight
-from covey.runtime.engine import Engine
 from covey.runtime.inbox import cancel_run
+from covey.runtime.manager import RunManager
+from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.defaults import with_defaults
 from covey.types.errors import ConfigError, CoveyError
@@ -52,10 +53,9 @@ class EvaluationPlan:
         return {f"{a} @ {m}": (a, [m]) for a in self.agents for m in self.models}
 
     def checked_cases(
-        self, engine: Engine, options: Mapping[str, Json], terms: ev.Terms
+        self, services: RuntimeServices, options: Mapping[str, Json], terms: ev.Terms
     ) -> list[Case]:
         """Read the cases. Raises for any mistake in the evaluation before it costs anything."""
-        services = engine.services
         for agent, model in self.variants.values():
             preflight(services, services.agent(agent), replace(terms, model=model))
         if self.judge:
@@ -65,7 +65,7 @@ class EvaluationPlan:
         except ValueError as error:
             raise ConfigError(f"--expect: {error}") from None
         schemas = (traits_of(services.agent(agent)).input_schema for agent in self.agents)
-        max_bytes = engine.config.settings.limits.input_bytes
+        max_bytes = services.config.settings.limits.input_bytes
         path, schema = Path(options["file"]), next(filter(None, schemas), None)
         cases = read_cases(path, schema=schema, max_bytes=max_bytes, format=FileFormat.of(options))
         for case in () if self.expect or self.judge else cases:
@@ -84,16 +84,16 @@ class Evaluation:
     description = "Compares agents or models on the same cases."
     traits = Traits(kind="evaluation")
 
-    def __init__(self, engine: Callable[[], Engine]) -> None:
-        self._engine = engine
+    def __init__(self, manager: Callable[[], RunManager]) -> None:
+        self._manager = manager
 
     async def run(self, task: Task, ctx: Context) -> Json:
-        frame, engine = frame_of(ctx), self._engine()
+        frame, manager = frame_of(ctx), self._manager()
         run, terms = frame.run, frame.run.state.terms
         if "file" not in terms.options:
             raise ConfigError("start an evaluation with: covey eval NAME... --cases FILE")
         plan = EvaluationPlan(**task.input)
-        cases = plan.checked_cases(engine, terms.options, terms)
+        cases = plan.checked_cases(manager.services, terms.options, terms)
         trials: dict[str, dict[str, Trial]] = {variant: {} for variant in plan.variants}
         total = len(cases) * len(trials)
 
@@ -104,8 +104,8 @@ class Evaluation:
                 done = sum(map(len, trials.values()))
                 run.writer.announce(ev.Progress(run=run.id, done=done, total=total))
 
-        async with ChildRuns(engine, frame) as children:
-            trial_runner = _TrialRunner(engine, frame, children, plan)
+        async with ChildRuns(manager, frame) as children:
+            trial_runner = _TrialRunner(manager, frame, children, plan)
             # Interleave the variants, so that changes in the provider's load affect all equally.
             await children.each([(case, variant) for case in cases for variant in trials], work)
         children.raise_if_out_of_budget(None)
@@ -116,24 +116,24 @@ class Evaluation:
 
 class _TrialRunner:
     def __init__(
-        self, engine: Engine, frame: Frame, children: ChildRuns, plan: EvaluationPlan
+        self, manager: RunManager, frame: Frame, children: ChildRuns, plan: EvaluationPlan
     ) -> None:
-        self._engine, self._run, self._children, self._plan = engine, frame.run, children, plan
+        self._manager, self._run, self._children, self._plan = manager, frame.run, children, plan
         self.problem: str | None = None
         """Why a trial has no verdict. This counts against no variant, and a resume can fix it."""
 
     async def trial(self, case: Case, variant: str) -> Trial | None:
         agent, model = self._plan.variants[variant]
-        task = Task.build(self._engine.config.secrets, case.prompt, case.input)
+        task = Task.build(self._manager.services.secrets, case.prompt, case.input)
         labels = {"eval": self._run.id, "variant": variant, "case": case.id}
         id = f"{self._run.id}:{digest([variant, case.id, task.to_json()])}"
         outcome = await self._first_outcome(Child(id, agent, task.to_json(), labels, model))
         if outcome.status == "interrupted":
             self.problem = f'the case "{case.id}" was interrupted'
             return None
-        ends = await self._run.journal_call(self._engine.config.store.ends(id))
+        ends = await self._run.journal_call(self._manager.services.store.ends(id))
         assert ends is not None
-        evaluated = self._engine.services.agent(agent)
+        evaluated = self._manager.services.agent(agent)
         outcome = with_validated_json(outcome, evaluated)
         task = replace(task, input=with_defaults(task.input, traits_of(evaluated).input_schema))
         trial = Trial(outcome, ends[1].at - ends[0].at, self._failure(case, task, outcome))
@@ -141,13 +141,13 @@ class _TrialRunner:
             return trial
         shown = {"prompt": case.prompt, "input": case.input, "expected": case.expected}
         question = Task.build(
-            self._engine.config.secrets, JUDGE_PROMPT, shown | {"result": outcome.result}
+            self._manager.services.secrets, JUDGE_PROMPT, shown | {"result": outcome.result}
         )
         # A resume replays a reply that had no verdict, so each resume adds one attempt.
         for attempt in range(self._run.state.step(NAME).reopenings + 1):
             judge = Child(f"{id}.judge-{attempt + 1}", self._plan.judge, question.to_json(), labels)
             ends = await self._run.journal_call(
-                self._engine.config.store.ends(judge.id, verified=True)
+                self._manager.services.store.ends(judge.id, verified=True)
             )
             judgement = await self._children.outcome(judge, ends)
             if judged := _judged(trial, judgement):
@@ -159,12 +159,14 @@ class _TrialRunner:
 
     async def _first_outcome(self, child: Child) -> Outcome:
         """Run a trial. A resume does not retry a failed trial, which would inflate the score."""
-        ends = await self._run.journal_call(self._engine.config.store.ends(child.id, verified=True))
+        ends = await self._run.journal_call(
+            self._manager.services.store.ends(child.id, verified=True)
+        )
         outcome = ends[1].outcome if ends and isinstance(ends[1], ev.RunEnded) else None
         if not (outcome and outcome.error and outcome.error.kind not in ("budget", "journal")):
             outcome = await self._children.outcome(child, ends)
         if outcome.status == "waiting":  # Nobody should approve a test case's refund by mistake.
-            outcome = await cancel_run(self._engine, child.id, _WAITED)
+            outcome = await cancel_run(self._manager, child.id, _WAITED)
         if outcome.error and outcome.error.message == _WAITED:
             return replace(outcome, status="waiting", error=None)
         return outcome

@@ -10,7 +10,7 @@ from covey.journal.codec import name_of
 from covey.runtime.batch.child_runs import asynchronous
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.rows import Row, read_rows
-from covey.runtime.engine import Engine
+from covey.runtime.services import RuntimeServices
 from covey.types.errors import ConfigError, unknown
 from covey.types.task import Task
 from covey.types.values import Json, as_text, decode, digest, encode
@@ -31,12 +31,12 @@ class Item:
 class BatchInput:
     """A file's rows, all checked before any runs. They are kept on disk to bound memory use."""
 
-    def __init__(self, engine: Engine, task: Task, file: str) -> None:
+    def __init__(self, services: RuntimeServices, task: Task, file: str) -> None:
         self._db = sqlite3.connect("")
         self._db.execute("CREATE TABLE rows (identity TEXT, line INTEGER, item BLOB)")
         self._db.execute("CREATE INDEX by_identity ON rows (identity)")
         self._db.execute("CREATE TABLE copies (content TEXT PRIMARY KEY, count INTEGER)")
-        self._engine, self._task, self._file = engine, task, file
+        self._services, self._task, self._file = services, task, file
         self.size = 0
 
     def close(self) -> None:
@@ -51,20 +51,20 @@ class BatchInput:
         return self._db.execute(query, (identity,)).fetchone() is not None
 
     def agent_named(self, name: str) -> Agent | None:
-        return self._engine.config.registry.find(name)
+        return self._services.config.registry.find(name)
 
     def __iter__(self) -> Iterator[Item]:
         for (item,) in self._db.execute(_IN_ORDER):
             yield Item(**decode(item))
 
     def read(self, format: FileFormat) -> None:
-        config, column = self._engine.config, self._task.input.get("key")
-        agent = self._engine.services.agent(self._task.input["agent"])
+        config, column = self._services.config, self._task.input.get("key")
+        agent = self._services.agent(self._task.input["agent"])
         path = Path(self._file)
         rows = read_rows(
             path,
             path.name,
-            schema=_input_schema(self._engine, agent),
+            schema=_input_schema(self._services, agent),
             expected=[column] if column else [],
             max_bytes=config.settings.limits.input_bytes,
             format=format,
@@ -119,10 +119,10 @@ class BatchInput:
 
 
 async def streamed(
-    engine: Engine, task: Task, rows: Iterable[object] | AsyncIterable[object]
+    services: RuntimeServices, task: Task, rows: Iterable[object] | AsyncIterable[object]
 ) -> AsyncIterator[Item]:
     """A row is a `Task`, a prompt or an input. An invalid row fails without stopping the rest."""
-    config, column, number = engine.config, task.input.get("key"), 0
+    config, column, number = services.config, task.input.get("key"), 0
     max_bytes = config.settings.limits.input_bytes
     async for row in asynchronous(rows):
         number += 1
@@ -151,9 +151,9 @@ def _key_in(cells: Json, column: str) -> str:
     return "" if key is None else as_text(key).strip()
 
 
-def _input_schema(engine: Engine, agent: Agent) -> Json:
+def _input_schema(services: RuntimeServices, agent: Agent) -> Json:
     """The agent's input schema. A pool or a strategy uses the schema of the agent behind it."""
     traits = traits_of(agent)
     if traits.kind in ("pool", "strategy"):
-        return _input_schema(engine, engine.services.agent(traits.members[0]))
+        return _input_schema(services, services.agent(traits.members[0]))
     return traits.input_schema

@@ -1,7 +1,7 @@
 """Chooses the agent, the priority and the budget share for each row of a batch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from covey.execution.budgets import BudgetScope
 from covey.execution.frame import Frame
@@ -9,7 +9,7 @@ from covey.execution.pool_slots import Priority
 from covey.execution.step_state import StepState
 from covey.runtime.batch.child_runs import DEFAULT_CONCURRENCY
 from covey.runtime.batch.input import Item
-from covey.runtime.engine import Engine
+from covey.runtime.services import RuntimeServices
 from covey.types.errors import CoveyError
 from covey.types.values import digest
 from covey.workflows.pools import DEFAULT_WINDOW, PRIORITY, Pool, Strategy
@@ -26,8 +26,8 @@ class Placed:
 class Partitioner:
     """With a strategy, the batch holds the budget and sends the rows directly to the pools."""
 
-    def __init__(self, engine: Engine, frame: Frame, name: str) -> None:
-        agent, run = engine.services.agent(name), frame.run
+    def __init__(self, services: RuntimeServices, frame: Frame, name: str) -> None:
+        agent, run = services.agent(name), frame.run
         self._name, self._labels = name, run.state.started.labels
         self._strategy = agent if isinstance(agent, Strategy) else None
         concurrency = run.state.terms.options.get("concurrency")
@@ -35,10 +35,10 @@ class Partitioner:
         self.shares: list[BudgetScope] = []
         pools = {name: agent} if isinstance(agent, Pool) else {}
         if strategy := self._strategy:
-            pools = strategy.pools(engine.services)
+            pools = strategy.pools(services)
             self._share_budget(frame, strategy)
         # On a cluster, dispatch the next rows while the previous rows still run.
-        lead = 2 if engine.cluster else 1
+        lead = 2 if services.cluster else 1
         self._widths = {key: concurrency or lead * p.spec.capacity for key, p in pools.items()}
         if pools:
             ahead = strategy.spec.window if strategy else DEFAULT_WINDOW
@@ -64,9 +64,10 @@ class Partitioner:
     def _share_budget(self, frame: Frame, strategy: Strategy) -> None:
         """A budget that was given to the batch replaces the strategy's own."""
         run, top = frame.run, frame.run.state.top
-        if not frame.budgets and strategy.spec.budget:
-            frame.budgets = (BudgetScope(f"{run.id}/", strategy.spec.budget, top, self._name),)
-        for pool in strategy.spec.shares if frame.budgets else ():
-            if share := strategy.share(pool, frame.budgets[0].budget):
+        if not frame.scope.budgets and strategy.spec.budget:
+            budget = BudgetScope(f"{run.id}/", strategy.spec.budget, top, self._name)
+            frame.scope = replace(frame.scope, budgets=(budget,))
+        for pool in strategy.spec.shares if frame.scope.budgets else ():
+            if share := strategy.share(pool, frame.scope.budgets[0].budget):
                 id = f"{run.id}/{digest(['share', pool])}"
                 self.shares.append(BudgetScope(id, share, StepState("", top), pool, is_share=True))

@@ -81,7 +81,7 @@ async def _journal(services: RuntimeServices, thorough: bool) -> Finding:
     try:
         if not store.exists:
             return Finding("journal", "ok", f"{store.name}, not yet written")
-        survey = await store.survey() if thorough else SignatureReport()
+        survey = await store.verify_all() if thorough else SignatureReport()
         keys = await store.examine(thorough=thorough)
         unfinished = await store.runs(Selection(statuses=["waiting", "interrupted"]))
     except CoveyError as error:

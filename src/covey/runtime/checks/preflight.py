@@ -50,7 +50,7 @@ def preflight(services: RuntimeServices, agent: Agent, terms: Terms, task: Json 
     if found:
         raise ConfigError("\n".join(found))
     for each in checker.omissions:
-        services.warn(str(each))
+        services.tool_lookup.warn(str(each))
 
 
 def warn_of_unknown_tools(services: RuntimeServices) -> None:
@@ -61,7 +61,7 @@ def warn_of_unknown_tools(services: RuntimeServices) -> None:
             context = CheckContext(agent, services.registry.sources.get(name), capped=False)
             for each in checker.tools(context, agent):
                 if each.severity == "warning":
-                    services.warn(str(each))
+                    services.tool_lookup.warn(str(each))
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +148,7 @@ class Checker:
             yield context.unknown(what, name, error)
 
     def tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
-        if not self.services.may_have_tool(name):
+        if not self.services.tool_lookup.may_have_tool(name):
             yield from self.missing(context, "tool", name)
 
     def tools(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
@@ -169,7 +169,7 @@ class Checker:
 
     def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
         """Report an unknown tool of an agent that can run without the tool."""
-        if not self.services.may_have_tool(name):
+        if not self.services.tool_lookup.may_have_tool(name):
             server, dot, _ = name.rpartition(".")
             problem = unknown("tool", name, self.services.registry.tools).partition(" Choose")[0]
             if dot and "*" not in server:

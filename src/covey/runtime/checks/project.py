@@ -25,7 +25,7 @@ from covey.runtime.checks import access as access_checks
 from covey.runtime.checks import claude_files as guard_checks
 from covey.runtime.checks.preflight import CheckContext, Checker
 from covey.runtime.checks.rules import Entry
-from covey.runtime.runtime import Runtime, engine_of
+from covey.runtime.runtime import Runtime, manager_of
 from covey.runtime.services import RuntimeServices, is_relative, model_names
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.events import Terms
@@ -54,12 +54,12 @@ async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator
     project, settings = salvage_project(folder)
     # This runtime has only the readable parts of the project, so it must never run anything.
     async with Runtime(**project.keywords) as runtime:
-        engine = await engine_of(runtime)
-        services = engine.services
+        manager = await manager_of(runtime)
+        services = manager.services
         services.registry.learn(project)
         listings = await asyncio.gather(*(tools_of(services, name) for name in services.mcp.names))
         servers = dict(zip(services.mcp.names, listings, strict=True))
-        chains = await access_checks.chain_mistakes(engine.trust, services, settings)
+        chains = await access_checks.chain_mistakes(manager.services.trust, services, settings)
         yield Inspection(services, settings, servers, chains, needs_keys=needs_keys)
 
 
@@ -197,7 +197,9 @@ class Inspection(Checker):
             yield context.mistake(name, message, ["tools"], "warning")
 
     def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
-        if self.services.may_have_tool(name):  # The server's tools have been listed by now.
+        if self.services.tool_lookup.may_have_tool(
+            name
+        ):  # The server's tools have been listed by now.
             yield from self.tool(context, name)
         elif not self._is_lost(name):
             yield from super().unknown_tool(context, name)

@@ -123,7 +123,7 @@ class RuleChecker:
         assert isinstance(call, AgentCall)
         frame = frame_of(call.ctx)
         entries = own_entries(traits_of(call.target).restrictions)
-        for entry in [*self.policy, *entries] if frame.depth == 0 else entries:
+        for entry in [*self.policy, *entries] if frame.scope.depth == 0 else entries:
             if (found := self.unmatched(entry, [call.target])) and found.is_certain:
                 return frame.run.suspend_with_error(
                     frame, Failure("config", entry.whose + found.message)

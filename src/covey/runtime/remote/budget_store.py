@@ -29,7 +29,7 @@ class JournalBudgetStore(BudgetStore):
     async def reserved(
         self, frame: Frame, reservation: Reservation
     ) -> AsyncIterator[tuple[int, BudgetScope]]:
-        await self._open(frame, frame.budgets)
+        await self._open(frame, frame.scope.budgets)
         self._calls[frame] = token_hex(8)
         try:
             cap, tightest = reservation.cap(await self._hold(frame, reservation))
@@ -42,7 +42,7 @@ class JournalBudgetStore(BudgetStore):
 
     def spend(self, frame: Frame, spent: Spent) -> None:
         frame.emit(spent)
-        if frame.budgets:
+        if frame.scope.budgets:
             self._charge(frame, spent.usage)
 
     async def balances(
@@ -65,7 +65,7 @@ class JournalBudgetStore(BudgetStore):
 
     async def _hold(self, frame: Frame, reservation: Reservation) -> list[BudgetScope]:
         async def attempt() -> list[BudgetScope]:
-            held = self._ledger.hold(self._calls[frame], frame.budgets, reservation)
+            held = self._ledger.hold(self._calls[frame], frame.scope.budgets, reservation)
             return await frame.run.journal_call(held)
 
         if full := reservation.waits_for(balances := await attempt()):
@@ -77,7 +77,7 @@ class JournalBudgetStore(BudgetStore):
 
     def _charge(self, frame: Frame, usage: Usage) -> None:
         """Write the charge in the background. Until it is written, the reservation covers it."""
-        call, ids = self._calls.pop(frame, ""), [scope.id for scope in frame.budgets]
+        call, ids = self._calls.pop(frame, ""), [scope.id for scope in frame.scope.budgets]
 
         def write() -> None:
             self._ledger.charge(call, ids, usage).add_done_callback(again)

@@ -20,36 +20,42 @@ CHUNKS_WANTED = 32
 class Cluster:
     def __init__(self, scheduler: Scheduler, outbox: Outbox) -> None:
         self.scheduler, self._outbox = scheduler, outbox
-        self._untold: list[str] = []
+        self._pending: list[str] = []
         self._watched: dict[asyncio.Future[QueueState | None], tuple[str, int | None, bool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._watching = False
+        self.has_worker_here = False
+        """Otherwise this process only submits runs, and needs no API keys."""
 
-    async def tell(self, runs: Sequence[str], outstanding: int = 0) -> None:
-        """Notify Temporal. If that fails, the journal still has the runs, and a worker notifies
-        later.
-        """
+    async def notify(self, runs: Sequence[str], outstanding: int = 0) -> None:
+        """Notify Temporal. If that fails, a worker finds the runs in the outbox later."""
         size = max(len(runs), outstanding) // CHUNKS_WANTED
         size = max(1, min(size, self.scheduler.settings.chunk))
         chunks = (runs[start : start + size] for start in range(0, len(runs), size))
         try:
             await asyncio.gather(*map(self.scheduler.wake, chunks))
-            await self._outbox.told(runs)
+            await self._outbox.mark_notified(runs)
         except CoveyError as error:
-            logger.warning("%s What was recorded goes on once it can.", error)
+            logger.warning("%s The recorded runs start once Temporal is back.", error)
 
-    def tell_soon(self, run: str) -> None:
+    async def notify_overdue(self) -> None:
+        """Notify Temporal of answered runs, and of queued runs whose submitters died too soon."""
+        with contextlib.suppress(JournalError):  # The next call tries again.
+            if runs := await self._outbox.overdue():
+                await self.notify(runs)
+
+    def notify_soon(self, run: str) -> None:
         """Notify Temporal shortly, together with other runs that arrive meanwhile."""
-        if not self._untold:
-            self._spawn(asyncio.create_task(self._tell_untold()))
-        self._untold.append(run)
+        if not self._pending:
+            self._spawn(asyncio.create_task(self._notify_pending()))
+        self._pending.append(run)
 
     def watch(
-        self, run: str, seq: int | None, *, rest: bool = True
+        self, run: str, seq: int | None, *, or_idle: bool = True
     ) -> "asyncio.Future[QueueState | None]":
-        """Done when the run is erased, has an event after `seq`, or with `rest`, has stopped."""
+        """Done when the run is erased, has an event after `seq`, or with `or_idle`, is idle."""
         change: asyncio.Future[QueueState | None] = asyncio.get_running_loop().create_future()
-        self._watched[change] = run, seq, rest
+        self._watched[change] = run, seq, or_idle
         change.add_done_callback(self._watched.pop)
         if not self._watching:
             self._watching = True
@@ -63,20 +69,20 @@ class Cluster:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.remove)
 
-    async def _tell_untold(self) -> None:
+    async def _notify_pending(self) -> None:
         await asyncio.sleep(LINGER_SECONDS)
-        runs, self._untold = self._untold, []
-        await self.tell(runs, len(self._watched))
+        runs, self._pending = self._pending, []
+        await self.notify(runs, len(self._watched))
 
     async def _poll(self) -> None:
         while self._watched:
             await asyncio.sleep(POLL_SECONDS)
             with contextlib.suppress(JournalError):  # The runs continue regardless.
                 watched = dict(self._watched)
-                standings = await self._outbox.queue_states([run for run, *_ in watched.values()])
-                for change, (run, seq, rest) in watched.items():
-                    now = standings.get(run)
-                    has_news = not now or (rest and now.at_rest) or now.seq > (seq or now.seq)
+                states = await self._outbox.queue_states([run for run, *_ in watched.values()])
+                for change, (run, seq, or_idle) in watched.items():
+                    now = states.get(run)
+                    has_news = not now or (or_idle and now.is_idle) or now.seq > (seq or now.seq)
                     if has_news and not change.done():
                         change.set_result(now)
         self._watching = False

@@ -9,37 +9,40 @@ from typing import Any
 from covey.execution.run_state import RunState
 from covey.execution.screening import for_streams
 from covey.execution.waits import call_approver
-from covey.journal.store import Busy, Lease
+from covey.journal.errors import Busy
+from covey.journal.store import Lease
 from covey.reports.tracing import Trace
-from covey.runtime.remote.cluster import Cluster
-from covey.runtime.runner import RunCommand, Runner, SharedResources
+from covey.runtime.commands import Command, Follow, Resume, RunChild, Start
+from covey.runtime.runner import Runner
+from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Taken
 from covey.types.outcome import Outcome, Status
 
 logger = logging.getLogger("covey")
 
-IDLE_SECONDS = 2
+PROGRESS_SECONDS = 2
 NO_WORKER_WARNING_SECONDS = 10
 
 
 class RemoteRun(Runner):
     """An interruption only ends the following. The outcome then has the status `running`."""
 
-    def __init__(self, command: RunCommand, shared: SharedResources, cluster: Cluster) -> None:
-        if command.deps is not None and not command.parent:
+    def __init__(self, command: Command, services: RuntimeServices) -> None:
+        if command.deps is not None and not isinstance(command, RunChild):
             raise ConfigError("deps cannot travel to a cluster. Give them to each worker.")
-        self._cluster = cluster
-        self._left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        super().__init__(command, shared)
+        assert services.cluster is not None
+        self._cluster = services.cluster
+        self._interruption: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        super().__init__(command, services)
 
     def interrupt(self) -> None:
         self.interrupted = True
-        if not self._left.done():
-            self._left.set_result(None)
+        if not self._interruption.done():
+            self._interruption.set_result(None)
 
     async def _create(self) -> RunState | None:
-        if self.command.first_events and not self.command.parent:
+        if isinstance(self.command, Start):
             # Otherwise a wrong address would leave a run behind.
             await self._cluster.scheduler.client()
         return await super()._create()
@@ -49,34 +52,37 @@ class RemoteRun(Runner):
 
     async def _claim(self) -> Lease | None:
         command, terms = self.command, self.command.terms
+        if isinstance(command, Follow):
+            return None
         try:
-            return (
-                None
-                if command.only_follow
-                else await self._store.claim(self.id, reopen=command.reopen)
-            )
+            reopen = isinstance(command, RunChild) and command.reopen
+            return await self._store.claim(self.id, reopen=reopen)
         except Busy:
             changes = terms.budget or terms.overrides or terms.model
-            if changes and not (command.parent or command.answered or command.first_events):
+            if changes and isinstance(command, Resume):
                 raise
             return None
 
     async def _run_while_leased(self, state: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
         command, lease, seen = self.command, self._lease, state.seq
         assert lease is not None
-        for texts in command.attachments:
+        for texts in command.attachments if isinstance(command, Start | Resume) else ():
             await self._store.attach(lease, texts)
         if resume_with:
             writer = self._writer(state, lambda _: None)  # `_follow` publishes the events.
             await self._record_resume(state, writer, resume_with)
-        approver = command.parent.waits.approver if command.parent else self._config.approver
+        approver = (
+            command.parent.waits.approver
+            if isinstance(command, RunChild)
+            else self._config.approver
+        )
         await self._store.outbox.hand_over(self.id, lease.token, yes=approver.yes)
         self._store.release(lease)
         self._lease = None
-        if command.parent:
-            self._cluster.tell_soon(self.id)
+        if self._is_child:
+            self._cluster.notify_soon(self.id)
         else:
-            await self._cluster.tell([self.id])
+            await self._cluster.notify([self.id])
         return await self._follow(seen)
 
     async def _last_ending(self) -> ev.RunEnded:
@@ -86,32 +92,34 @@ class RemoteRun(Runner):
     async def _follow(self, seen: int) -> ev.RunEnded:
         self.recorded.set()
         while True:
-            seen, rests_at = await self._until_at_rest(seen)
+            seen, idle_at = await self._until_idle(seen)
             started, last = await self._ends()
-            if rests_at == last.seq:
+            if idle_at == last.seq:
                 # Its process, which was not a worker, has died.
                 if not isinstance(last, ev.RunEnded):
                     return self._ending("interrupted")
-                if not await self._will_go_on(started, last.outcome):
+                if not await self._will_continue(started, last.outcome):
                     return last
             if self.interrupted:
                 return self._ending("running")
 
     def _ending(self, status: Status) -> ev.RunEnded:
-        return ev.RunEnded(run=self.id, at=time.time(), outcome=Outcome(self.id, status))
+        return ev.RunEnded(
+            run=self.id, at=self._store.clock.now(), outcome=Outcome(self.id, status)
+        )
 
-    async def _until_at_rest(self, seen: int) -> tuple[int, int | None]:
+    async def _until_idle(self, seen: int) -> tuple[int, int | None]:
         """Publish the run's events after `seen` until it stops. A child run's are not published.
 
         Returns the sequence numbers of the last event published, and of the event where it stopped.
         """
-        is_child, since = self.command.parent is not None, time.monotonic()
+        is_child, since = self._is_child, time.monotonic()
         while not self.interrupted:
             change = self._cluster.watch(self.id, None if is_child else seen)
-            timeout = None if is_child else IDLE_SECONDS
-            await self._unless_left(change, timeout)
+            timeout = None if is_child else PROGRESS_SECONDS
+            await self._unless_interrupted(change, timeout)
             if change.cancel():
-                since = await self._while_idle(since)
+                since = await self._report_progress(since)
                 continue
             if (queue_state := change.result()) is None:
                 return seen, None
@@ -119,16 +127,20 @@ class RemoteRun(Runner):
                 seen = event.seq
                 if not isinstance(event, ev.RunEnded):
                     self._publish(for_streams(event))
-            if queue_state.at_rest:
+            if queue_state.is_idle:
                 return seen, queue_state.seq
-        standings = {} if is_child else await self._store.outbox.queue_states([self.id])
-        queue_state = standings.get(self.id)
-        return seen, queue_state.seq if queue_state and queue_state.at_rest else None
+        states = {} if is_child else await self._store.outbox.queue_states([self.id])
+        queue_state = states.get(self.id)
+        return seen, queue_state.seq if queue_state and queue_state.is_idle else None
 
-    async def _unless_left(self, work: "asyncio.Future[Any]", timeout: float | None = None) -> None:
-        await asyncio.wait([work, self._left], timeout=timeout, return_when="FIRST_COMPLETED")
+    async def _unless_interrupted(
+        self, work: "asyncio.Future[Any]", timeout: float | None = None
+    ) -> None:
+        await asyncio.wait(
+            [work, self._interruption], timeout=timeout, return_when="FIRST_COMPLETED"
+        )
 
-    async def _while_idle(self, since: float) -> float:
+    async def _report_progress(self, since: float) -> float:
         if self.interrupted:
             return since
         started, last = await self._ends(verified=False)
@@ -141,9 +153,9 @@ class RemoteRun(Runner):
             self._publish(ev.Progress(run=self.id, done=done, total=total, failed=failed))
         return since
 
-    async def _will_go_on(self, started: ev.RunStarted, outcome: Outcome) -> bool:
+    async def _will_continue(self, started: ev.RunStarted, outcome: Outcome) -> bool:
         """Whether a question that the run waits on has been answered, in any process."""
-        if outcome.status != "waiting" or self.command.parent or started.terms.for_children:
+        if outcome.status != "waiting" or self._is_child or started.terms.for_children:
             return False
         if await self._store.is_answered(outcome):
             return True
@@ -151,10 +163,10 @@ class RemoteRun(Runner):
         for approval in outcome.approvals if callback else ():
             assert callback is not None
             asking = asyncio.ensure_future(call_approver(callback, approval, self._config.secrets))
-            await self._unless_left(asking)
+            await self._unless_interrupted(asking)
             if not asking.cancel() and (answer := asking.result()):
                 with contextlib.suppress(Taken):
                     await self._store.post(approval.id, answer)
-                await self._cluster.tell(await self._store.outbox.overdue())
+                await self._cluster.notify_overdue()
                 return True
         return False

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from dataclasses import replace
 
 from covey.journal.listing import Selection
-from covey.runtime.commands import RunOptions
+from covey.runtime.run_options import RunOptions
 from covey.server.a2a import shapes, views
 from covey.server.a2a.shapes import RpcError
 from covey.server.access import Caller

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from covey.runtime.amendments import Amendments
-from covey.runtime.commands import ResumeOptions, RunOptions
+from covey.runtime.run_options import ResumeOptions, RunOptions
 from covey.types.errors import ConfigError
 from covey.types.events import Action
 from covey.types.limits import Budget, Limits

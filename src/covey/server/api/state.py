@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from covey.execution.blackboard import Blackboard
 from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
 from covey.server.api.runs import Limit, Offset
 from covey.server.depends import CanRun, ServiceDep
+from covey.state.blackboard.api import Blackboard
 from covey.types.errors import CoveyError
 
 router = APIRouter(prefix="/blackboards", tags=["blackboards"], route_class=ExactRoute)

@@ -12,7 +12,7 @@ from mcp.server import Server, ServerRequestContext
 from pydantic import Field, ValidationError
 
 from covey import __version__
-from covey.runtime.commands import RunOptions
+from covey.runtime.run_options import RunOptions
 from covey.server.access import Caller
 from covey.server.mcp import tools as mcp_tools
 from covey.server.run_status import AT_REST, ENDED, State, get_run_status, own_agents, progress

@@ -11,7 +11,7 @@ from typing import TextIO, cast
 import anyio
 from mcp.server.stdio import stdio_server
 
-from covey.runtime.runtime import Runtime, engine_of
+from covey.runtime.runtime import Runtime, manager_of
 from covey.server.access import Caller
 from covey.server.mcp.server import Call, Tools, exact_request
 from covey.server.service import Service
@@ -22,7 +22,7 @@ async def serve_pipes(runtime: Runtime, by: str, reading: TextIO, writing: TextI
     """Serve until the input ends or a signal arrives. Unfinished runs stay resumable."""
     lines = _Lines(reading)
     _on_signals(lines)
-    service = Service(runtime, await engine_of(runtime), None)
+    service = Service(runtime, await manager_of(runtime), None)
     server = Tools(service, Caller(by, frozenset({"run"})), lines.is_withdrawn).server()
     pipes = stdio_server(cast("anyio.AsyncFile[str]", lines), anyio.wrap_file(writing))
     async with runtime, service.running():

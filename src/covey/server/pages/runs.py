@@ -6,8 +6,8 @@ from typing import Literal, get_args
 from fastapi import APIRouter, Response
 from markupsafe import Markup
 
-from covey.execution.blackboard import OF_A_RUN
 from covey.execution.run_state import RunState
+from covey.journal.boards import OF_A_RUN
 from covey.journal.listing import Selection
 from covey.reports.tree import find_step
 from covey.runtime.amendments import Amendments

@@ -5,8 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from covey.execution.blackboard import Entry
-from covey.journal.boards import BoardRows, Change
+from covey.journal.boards import BoardRows, Change, Entry
 from covey.state.blackboard.settings import Priority, Resolution
 from covey.types.errors import Conflict, CoveyError
 from covey.types.limits import MB, Lifetime

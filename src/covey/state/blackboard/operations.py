@@ -1,4 +1,4 @@
-"""Carries out the operations of `execution.blackboard`: one method for each."""
+"""Carries out the requests of `api.py`, with one method for each."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,11 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from covey.execution.blackboard import BAD_THROTTLE, OF_A_RUN, Controls, Entry
 from covey.execution.context import frame_of
-from covey.execution.operation import Operation, given
 from covey.execution.threads import resolved
 from covey.guard.bounds import bounds_of
-from covey.journal.boards import BoardRows, Change
+from covey.journal.boards import OF_A_RUN, BoardRows, Change, Entry
+from covey.state.blackboard.api import BAD_THROTTLE, Controls
 from covey.state.blackboard.commit import Commit, CommitRequest, Key, Version, WriteBlocked
 from covey.state.blackboard.settings import (
     OWN,
@@ -25,6 +24,7 @@ from covey.state.blackboard.settings import (
     Throttle,
     board_name,
 )
+from covey.state.operation import Operation, given
 from covey.state.session import StateSession
 from covey.types.errors import ConfigError, Conflict, StepError
 from covey.types.events import Event, Noted
@@ -124,14 +124,14 @@ class Board:
 
     async def read(self, request: BoardRequest) -> Entry | None:
         self.access.require("read", request.key)
-        return await self._look(lambda rows: rows.get(request.key))
+        return await self._read(lambda rows: rows.get(request.key))
 
     async def list(self, request: BoardRequest) -> list[Entry]:
         def entries(rows: BoardRows) -> list[Entry]:
             keys = filter(self.access.may_read, rows.keys(request.prefix))
             return [*filter(None, map(rows.get, keys))]
 
-        return await self._look(entries)
+        return await self._read(entries)
 
     async def wait(self, request: BoardRequest) -> Entry:
         async def newer() -> Entry | None:
@@ -181,11 +181,11 @@ class Board:
         def versions(rows: BoardRows) -> dict[str, int]:
             return {key: old.version if (old := rows.get(key)) else 0 for key in request.changed}
 
-        return request.model_dump() | {"versions": await self._look(versions) | request.versions}
+        return request.model_dump() | {"versions": await self._read(versions) | request.versions}
 
     async def validate(self, request: CommitRequest) -> bool:
         with contextlib.suppress(Conflict):
-            await self._look(self._commit(request).judge)
+            await self._read(self._commit(request).judge)
             return True
         return False
 
@@ -202,7 +202,7 @@ class Board:
         self._wake_waiters()
 
     async def controls(self, request: BoardRequest) -> Controls:
-        head = await self._look(BoardRows.head)
+        head = await self._read(BoardRows.head)
         throttle = self.settings.throttle if head.throttle is None else head.throttle
         return Controls(head.paused, throttle)
 
@@ -263,5 +263,5 @@ class Board:
         for waiter in self.waiters.get(self.name, ()):
             waiter.set()
 
-    async def _look(self, work: Callable[[BoardRows], T]) -> T:
-        return await self.session.look(lambda db: work(BoardRows(db, self.name)))
+    async def _read(self, work: Callable[[BoardRows], T]) -> T:
+        return await self.session.read(lambda db: work(BoardRows(db, self.name)))

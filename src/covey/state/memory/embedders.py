@@ -11,8 +11,8 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
-from covey.execution.memory import Embedder
 from covey.execution.threads import invoke
+from covey.state.memory.api import Embedder
 from covey.types.errors import ConfigError, Failure, unknown
 from covey.types.schema import Options
 from covey.types.values import clip

@@ -1,4 +1,4 @@
-"""Carries out the operations of `execution.memory`."""
+"""Carries out the requests of `api.py`."""
 
 import asyncio
 from typing import Annotated
@@ -6,10 +6,10 @@ from weakref import WeakValueDictionary
 
 from pydantic import Field, field_validator
 
-from covey.execution.operation import Operation
 from covey.journal.memories import MemoryRows
 from covey.state.blackboard.commit import MAX_VALUE_BYTES, Key
 from covey.state.memory.search import MemorySearch
+from covey.state.operation import Operation
 from covey.state.session import StateSession
 from covey.types.errors import StepError
 from covey.types.schema import Options
@@ -53,9 +53,9 @@ class Memories:
                     lambda db: MemoryRows(db, user).put(asked.key, asked.value)
                 )
             case "get":
-                return await session.look(lambda db: MemoryRows(db, user).get(asked.key))
+                return await session.read(lambda db: MemoryRows(db, user).get(asked.key))
             case "keys":
-                return await session.look(lambda db: MemoryRows(db, user).keys(asked.prefix))
+                return await session.read(lambda db: MemoryRows(db, user).keys(asked.prefix))
             case "delete":
                 return bool(
                     await session.change(lambda db: MemoryRows(db, user).remove([asked.key]))
@@ -71,7 +71,7 @@ class Memories:
             lambda db: (rows := MemoryRows(db, user)).remove(rows.keys(prefix))
         )
         self._memory_search.forget(user)
-        await session.look(lambda db: db.scrub())
+        await session.read(lambda db: db.scrub())
         return count
 
     async def _search(self, session: StateSession, user: str | None, asked: MemoryRequest) -> Json:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Protocol
 
-from covey.execution.memory import Match
 from covey.execution.threads import invoke
-from covey.journal.database import Db
+from covey.journal.connection import Db
 from covey.journal.memories import MemoryChanges, MemoryRows, Position
+from covey.state.memory.api import Match
 from covey.state.memory.embedders import Embedders
 from covey.state.session import StateSession
 from covey.types.values import Json, decode
@@ -78,14 +78,14 @@ class MemorySearch:
         indexing_lock: asyncio.Lock,
     ) -> list[Match]:
         # Checked first, so that no model is downloaded for nothing.
-        if not query.strip() or await session.look(lambda db: MemoryRows(db, user).is_empty()):
+        if not query.strip() or await session.read(lambda db: MemoryRows(db, user).is_empty()):
             return []
         index, wanted = await self._prepare(user, session.secrets.redact(query))
         for _ in range(ATTEMPTS):
             async with indexing_lock:
                 await self._catch_up(session, user, index)
             scores = dict(await invoke(partial(index.rank, wanted, limit)))
-            found = await session.look(partial(_numbered, user, list(scores)))
+            found = await session.read(partial(_numbered, user, list(scores)))
             if len(found) == len(scores):  # Otherwise an entry was just replaced or deleted.
                 break
         return [Match(**entry, score=min(1.0, scores[n])) for n, entry in found.items()]
@@ -113,7 +113,7 @@ class MemorySearch:
 
     async def _catch_up(self, session: StateSession, user: str | None, index: Index) -> None:
         while True:
-            changes = await session.look(
+            changes = await session.read(
                 lambda db: MemoryRows(db, user).changes_since(index.position, index.embedder)
             )
             if changes.until == changes.since:

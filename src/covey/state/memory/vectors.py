@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.execution.memory import Embedder
 from covey.execution.threads import invoke
+from covey.state.memory.api import Embedder
 from covey.types.errors import ConfigError
 
 Matrix = NDArray[np.float32]

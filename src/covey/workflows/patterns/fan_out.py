@@ -1,6 +1,7 @@
 """`fan_out`: listed steps, or one step for each item of a list, a few at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Self
 
 from pydantic import AliasChoices, Field, model_validator
@@ -58,7 +59,7 @@ class FanOut(Workflow[FanOutSpec]):
 
     async def execute(self, flow: Flow) -> Json:
         spec = self.spec
-        flow.frame.distributes = spec.spread
+        flow.frame.scope = replace(flow.frame.scope, distributes=spec.spread)
         parts = {step.name: part(step) for step in spec.agents}
         if spec.agent and spec.items:
             step = per_item(flow, spec.agent, spec.items)

@@ -83,7 +83,7 @@ class Hierarchical(Workflow[HierarchicalSpec]):
     spec_type = HierarchicalSpec
 
     async def execute(self, flow: Flow) -> Json:
-        flow.frame.hierarchy = _Roles(self.spec)
+        flow.frame.scope = replace(flow.frame.scope, hierarchy=_Roles(self.spec))
         return await flow.step(self.spec.supervisor)
 
 

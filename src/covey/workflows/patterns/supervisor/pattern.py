@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from covey.execution.operation import given
+from covey.state.operation import given
 from covey.types import bus
 from covey.types.errors import CoveyError, Rejected, StepError
 from covey.types.values import Json, digest

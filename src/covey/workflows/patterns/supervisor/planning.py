@@ -6,7 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 
-from covey.execution.operation import given
+from covey.state.operation import given
 from covey.types import bus
 from covey.types.errors import ConfigError, CoveyError, StepError, unknown
 from covey.types.values import Json, clip

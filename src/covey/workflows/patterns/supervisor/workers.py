@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from covey.execution.blackboard import OF_A_RUN
+from covey.journal.boards import OF_A_RUN
 from covey.types import bus
 from covey.types.errors import CoveyError, StepError
 from covey.types.task import Task

@@ -1,4 +1,4 @@
-"""The blackboard's API. `covey.state.blackboard` executes the operations."""
+"""The blackboard's API. `operations.py` executes its requests."""
 
 import builtins
 import math
@@ -6,31 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from covey.execution.operation import Operation, Operator, given
 from covey.execution.tool import Arguments
+from covey.journal.boards import Entry
+from covey.state.operation import Operation, Operator, given
 from covey.types.errors import ConfigError
-from covey.types.outcome import iso
 from covey.types.values import Json
 
 BAD_THROTTLE = "a throttle should be a number of seconds, or 0 for none"
-OF_A_RUN = "run:"
-"""Followed by a run's id, this is the name of that run's board, and its key prefix in memory."""
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    key: str
-    value: Json
-    version: int
-    """Rises with each write. A key never has the same version twice, even after a delete."""
-    by: str | None
-    """The agent that wrote it; None for a write from outside any run."""
-    at: float
-    expires_at: float | None = None
-    priority: int = 0
-
-    def to_json(self) -> Json:
-        return asdict(self) | {"at": iso(self.at), "expires_at": iso(self.expires_at)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,33 +51,33 @@ class Blackboard:
         return default if entry is None else entry.value
 
     async def read(self, key: str) -> Entry | None:
-        found = await self._look("read", {"key": key})
+        found = await self._read("read", {"key": key})
         return found and Entry(**found)
 
     async def list(self, prefix: str = "") -> builtins.list[Entry]:
         """The entries in the order of their keys, without those that this agent may not read."""
-        return [Entry(**each) for each in await self._look("list", {"prefix": prefix})]
+        return [Entry(**each) for each in await self._read("list", {"prefix": prefix})]
 
     async def wait(self, key: str, *, after: int = 0, timeout: float | None = None) -> Entry:
         """The entry, as soon as it has a version above `after`."""
         arguments = {"key": key, "after": after, **given(timeout=timeout)}
-        return Entry(**await self._look("wait", arguments))
+        return Entry(**await self._read("wait", arguments))
 
     async def write(
         self, key: str, value: object, *, ttl: float | None = None, if_version: int | None = None
     ) -> int:
         """Return the new version. Raises `Conflict` if the key is not at `if_version`."""
         options = given(ttl=ttl, if_version=if_version)
-        version: int = await self._do("write", {"key": key, "value": value, **options})
+        version: int = await self._request("write", {"key": key, "value": value, **options})
         return version
 
     async def delete(self, key: str, *, if_version: int | None = None) -> bool:
         """Whether there was such a key."""
-        return bool(await self._do("delete", {"key": key, **given(if_version=if_version)}))
+        return bool(await self._request("delete", {"key": key, **given(if_version=if_version)}))
 
     async def clear(self, prefix: str = "") -> int:
         """Delete the keys that start with `prefix`, and return how many there were."""
-        count: int = await self._do("clear", {"prefix": prefix})
+        count: int = await self._request("clear", {"prefix": prefix})
         return count
 
     async def update(
@@ -129,38 +111,38 @@ class Blackboard:
         """Change nothing yet. A key that `versions` leaves out expects its current version."""
         delete = (delete,) if isinstance(delete, str) else tuple(delete)
         wanted = given(values=values, delete=delete, versions=versions, ttl=ttl, priority=priority)
-        found = await self._look("propose", wanted)
+        found = await self._read("propose", wanted)
         return Proposal(**found | {"delete": tuple(found["delete"])})
 
     async def validate(self, proposal: Proposal) -> bool:
         """Whether a commit would succeed right now."""
-        return bool(await self._look("validate", _arguments(proposal)))
+        return bool(await self._read("validate", _arguments(proposal)))
 
     async def commit(self, proposal: Proposal) -> dict[str, int]:
         """Make all the changes and return the new versions, or make none and raise `Conflict`."""
-        return dict(await self._do("commit", _arguments(proposal)))
+        return dict(await self._request("commit", _arguments(proposal)))
 
     async def pause(self) -> None:
         """Make writes wait, in every process, until `resume`. Reads go on."""
-        await self._do("control", {"paused": True})
+        await self._request("control", {"paused": True})
 
     async def resume(self) -> None:
-        await self._do("control", {"paused": False})
+        await self._request("control", {"paused": False})
 
     async def throttle(self, seconds: float) -> None:
         """Keep writes this far apart, in every process. 0 ends that."""
         # Such a number has no JSON form.
         if isinstance(seconds, float) and not math.isfinite(seconds):
             raise ConfigError(BAD_THROTTLE)
-        await self._do("control", {"throttle": seconds})
+        await self._request("control", {"throttle": seconds})
 
     async def controls(self) -> Controls:
-        return Controls(**await self._look("controls", {}))
+        return Controls(**await self._read("controls", {}))
 
-    async def _look(self, verb: str, arguments: Arguments) -> Json:
-        return await self._do(verb, arguments, read_only=True)
+    async def _read(self, verb: str, arguments: Arguments) -> Json:
+        return await self._request(verb, arguments, read_only=True)
 
-    async def _do(self, verb: str, arguments: Arguments, *, read_only: bool = False) -> Json:
+    async def _request(self, verb: str, arguments: Arguments, *, read_only: bool = False) -> Json:
         arguments = given(board=self._name) | arguments
         return await self._operate(Operation(f"blackboard_{verb}", arguments, read_only))
 

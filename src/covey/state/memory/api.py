@@ -1,11 +1,11 @@
-"""The API of long-term memory. `covey.state.memory` executes the operations."""
+"""The API of long-term memory. `operations.py` executes its requests."""
 
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from covey.execution.operation import Operation, Operator
 from covey.execution.tool import Arguments
+from covey.state.operation import Operation, Operator
 from covey.types.errors import ConfigError
 from covey.types.values import Json
 
@@ -39,33 +39,33 @@ class Memory:
 
     async def put(self, key: str, value: object) -> None:
         """Replaces any value that the key had."""
-        await self._do("put", {"key": key, "value": value})
+        await self._request("put", {"key": key, "value": value})
 
     async def get(self, key: str, default: Any = None) -> Json:
-        found = await self._look("get", {"key": key})
+        found = await self._read("get", {"key": key})
         return default if found is None else found["value"]
 
     async def delete(self, key: str) -> bool:
         """Whether there was such a key."""
-        return bool(await self._do("delete", {"key": key}))
+        return bool(await self._request("delete", {"key": key}))
 
     async def search(self, query: str, limit: int = 5) -> list[Match]:
         """The entries whose values are most like `query`, best first."""
-        found = await self._look("search", {"query": query, "limit": limit})
+        found = await self._read("search", {"query": query, "limit": limit})
         return [Match(**each) for each in found]
 
     async def keys(self, prefix: str = "") -> list[str]:
         """The keys that start with `prefix`, sorted."""
-        return list(await self._look("keys", {"prefix": prefix}))
+        return list(await self._read("keys", {"prefix": prefix}))
 
     async def clear(self, prefix: str = "") -> int:
         """Erase the keys that start with `prefix`, and return how many there were."""
-        count: int = await self._do("clear", {"prefix": prefix})
+        count: int = await self._request("clear", {"prefix": prefix})
         return count
 
-    async def _look(self, verb: str, arguments: Arguments) -> Json:
-        return await self._do(verb, arguments, read_only=True)
+    async def _read(self, verb: str, arguments: Arguments) -> Json:
+        return await self._request(verb, arguments, read_only=True)
 
-    async def _do(self, verb: str, arguments: Arguments, *, read_only: bool = False) -> Json:
+    async def _request(self, verb: str, arguments: Arguments, *, read_only: bool = False) -> Json:
         operation = Operation(f"memory_{verb}", arguments, read_only, user=self._user)
         return await self._operate(operation)

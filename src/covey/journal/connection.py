@@ -1,0 +1,51 @@
+"""What the journal's queries need from a connection, on SQLite and on PostgreSQL."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+from covey.journal.keyring import Keyring
+from covey.types.clock import Clock
+
+
+class Rows(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchone(self) -> Any: ...
+    def fetchall(self) -> list[Any]: ...
+    def __iter__(self) -> Iterator[Any]: ...
+    def close(self) -> None: ...
+
+
+class Db(Protocol):
+    """A connection. SQLite has one writer at a time, so its locks need do nothing."""
+
+    keyring: Keyring
+    clock: Clock
+    for_update: str
+    """The suffix for a query whose rows must not change until this transaction ends."""
+    among: str
+    """SQL that follows a column, and tests whether its value is in a JSON array of strings."""
+    like: str
+    """The case-insensitive LIKE operator."""
+
+    def execute(self, query: str, values: Sequence[Any] = (), /) -> Rows: ...
+    def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
+
+    def lock(self, name: str) -> None:
+        """In a write, lock this name until the transaction ends. Waits for any other holder."""
+
+    def lock_table(self, table: str) -> None:
+        """Keep other transactions from writing to the table."""
+
+    def transaction(self) -> contextlib.AbstractContextManager[object]:
+        """A transaction for work outside `Database.submit`. All its queries see one snapshot."""
+
+    def data_version(self) -> object:
+        """A value that changes whenever any process has written."""
+
+    def damage(self) -> str | None:
+        """Check the database's integrity, and describe the damage, if there is any."""
+
+    def scrub(self) -> None:
+        """After an erasure is committed, drop leftover copies of the data where possible."""

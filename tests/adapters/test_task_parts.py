@@ -7,9 +7,9 @@ import pytest
 import covey
 from covey.adapters import Adapter, CommandAgent, ComputerAgent, HttpAgent, McpAgent
 from covey.adapters.inputs import filled
+from covey.pools.agents import Pool, Strategy
 from covey.workflows.patterns.fan_out import FanOut
 from covey.workflows.patterns.sequential import Sequential
-from covey.workflows.pools import Pool, Strategy
 from tests.adapters.endpoint import serving
 from tests.adapters.test_computer import Desktop
 

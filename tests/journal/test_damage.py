@@ -230,7 +230,7 @@ async def test_a_server_tries_a_damaged_run_once(runtime, journal, caplog, monke
         await made.approve(asked.id, resume=False)  # For a later round to find.
         await until(lambda: len(paid) == 2)
 
-    assert caplog.text.count("run a did not go on") == 1
+    assert caplog.text.count("run a was not recovered") == 1
 
 
 async def test_a_changed_board_entry_or_memory_stops_the_run_that_reads_it(runtime, journal):

@@ -7,8 +7,7 @@ from fastapi import FastAPI
 
 import covey
 from covey.journal.boards import SESSIONS
-from covey.server import Server, sessions
-from covey.server import middleware as gate
+from covey.server import Server, middleware as gate, sessions
 from tests.server.rig import API, ROLES, SETTINGS, TOKENS, all_routes, bearer, echo, serving
 
 HTML = {"Accept": "text/html"}

@@ -1,66 +1,43 @@
 """Agents from other frameworks, protocols and services. Each name is imported on first use."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from covey.system.lazy import export_lazily
+
 if TYPE_CHECKING:
-    from covey.adapters.base import Adapter, Pause, Question
-    from covey.adapters.computer.browser import BrowserAgent
-    from covey.adapters.computer.desktop import ComputerAgent, Screen
-    from covey.adapters.declared import A2AAgent, CommandAgent, HttpAgent, McpAgent
-    from covey.adapters.job import Job
-    from covey.adapters.services.assistants import OpenAIAssistant
-    from covey.adapters.services.codex import CodexAgent
-    from covey.adapters.services.copilot import CopilotAgent
-    from covey.adapters.services.nemoclaw import NemoClawAgent
-    from covey.adapters.services.openclaw import OpenClawAdapter, as_skill
-    from covey.adapters.services.vertex import VertexAgent
-
-__all__ = [
-    "A2AAgent",
-    "Adapter",
-    "BrowserAgent",
-    "CodexAgent",
-    "CommandAgent",
-    "ComputerAgent",
-    "CopilotAgent",
-    "HttpAgent",
-    "Job",
-    "McpAgent",
-    "NemoClawAgent",
-    "OpenAIAssistant",
-    "OpenClawAdapter",
-    "Pause",
-    "Question",
-    "Screen",
-    "VertexAgent",
-    "as_skill",
-]
-
-_MODULES = {
-    "A2AAgent": "declared",
-    "Adapter": "base",
-    "CodexAgent": "services.codex",
-    "CommandAgent": "declared",
-    "CopilotAgent": "services.copilot",
-    "HttpAgent": "declared",
-    "BrowserAgent": "computer.browser",
-    "ComputerAgent": "computer.desktop",
-    "Job": "job",
-    "McpAgent": "declared",
-    "NemoClawAgent": "services.nemoclaw",
-    "OpenAIAssistant": "services.assistants",
-    "OpenClawAdapter": "services.openclaw",
-    "Pause": "base",
-    "Question": "base",
-    "Screen": "computer.desktop",
-    "VertexAgent": "services.vertex",
-    "as_skill": "services.openclaw",
-}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(f"module 'covey.adapters' has no attribute {name!r}")
-        return getattr(import_module(f"covey.adapters.{_MODULES[name]}"), name)
+    from covey.adapters.base import Adapter as Adapter, Pause as Pause, Question as Question
+    from covey.adapters.computer.browser import BrowserAgent as BrowserAgent
+    from covey.adapters.computer.desktop import ComputerAgent as ComputerAgent, Screen as Screen
+    from covey.adapters.declared import (
+        A2AAgent as A2AAgent,
+        CommandAgent as CommandAgent,
+        HttpAgent as HttpAgent,
+        McpAgent as McpAgent,
+    )
+    from covey.adapters.job import Job as Job
+    from covey.adapters.services.assistants import OpenAIAssistant as OpenAIAssistant
+    from covey.adapters.services.codex import CodexAgent as CodexAgent
+    from covey.adapters.services.copilot import CopilotAgent as CopilotAgent
+    from covey.adapters.services.nemoclaw import NemoClawAgent as NemoClawAgent
+    from covey.adapters.services.openclaw import (
+        OpenClawAdapter as OpenClawAdapter,
+        as_skill as as_skill,
+    )
+    from covey.adapters.services.vertex import VertexAgent as VertexAgent
+else:  # Hidden from type checkers, which would accept any name beside a `__getattr__`.
+    export_lazily(
+        globals(),
+        {
+            "base": "Adapter Pause Question",
+            "computer.browser": "BrowserAgent",
+            "computer.desktop": "ComputerAgent Screen",
+            "declared": "A2AAgent CommandAgent HttpAgent McpAgent",
+            "job": "Job",
+            "services.assistants": "OpenAIAssistant",
+            "services.codex": "CodexAgent",
+            "services.copilot": "CopilotAgent",
+            "services.nemoclaw": "NemoClawAgent",
+            "services.openclaw": "OpenClawAdapter as_skill",
+            "services.vertex": "VertexAgent",
+        },
+    )

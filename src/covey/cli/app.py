@@ -37,6 +37,7 @@ from covey.cli.output import (
     show_error,
     show_logs,
 )
+from covey.system.signals import STOP_SIGNALS, on_stop_signal
 
 
 class _Commands(click.Group):
@@ -108,14 +109,13 @@ add_completions(covey)
 def execute() -> int:
     """Run the command in `sys.argv`, and return its exit code."""
 
-    def stop(number: int, _: object) -> NoReturn:
+    def stop(number: int) -> NoReturn:
         raise Stopped(number)
 
     prepare_streams()
     show_logs()
     try:
-        for each in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(each, stop)
+        on_stop_signal(stop)
         _require_utf8(sys.argv[1:])
         return int(covey.main(prog_name="covey", standalone_mode=False) or 0)
     except click.ClickException as error:
@@ -136,7 +136,7 @@ def execute() -> int:
         code = EXIT_USAGE if isinstance(error, ConfigError) else EXIT_FAILED
         return _fail(error.kind, str(error), code)
     finally:  # Only Python's own shutdown is left, where an exception would print a traceback.
-        for each in (signal.SIGINT, signal.SIGTERM):
+        for each in STOP_SIGNALS:
             signal.signal(each, signal.SIG_DFL)
 
 

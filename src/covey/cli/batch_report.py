@@ -11,8 +11,7 @@ from typing import Any
 from covey.cli.invocation import Invocation
 from covey.cli.output import command, note, print_json, print_table, print_text, printable, spending
 from covey.execution.run_state import RunState
-from covey.runtime.batch import agent as batch
-from covey.runtime.batch import evaluation
+from covey.runtime.batch import agent as batch, evaluation
 from covey.runtime.batch.child_runs import with_format
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from covey.cli.output import (
@@ -26,6 +25,7 @@ from covey.cli.progress import Progress
 from covey.cli.stdin import can_ask
 from covey.project.configuration import configuration, read_dotenv
 from covey.runtime.runtime import Runtime, config_of, manager_of
+from covey.system.signals import on_stop_signal
 from covey.types import events as ev
 from covey.types.errors import CoveyError
 from covey.types.outcome import Answer, Approval, Outcome
@@ -209,22 +209,18 @@ class Invocation:
 
     @contextlib.contextmanager
     def _signals(self) -> Iterator[None]:
-        loop, count = self._runner.get_loop(), 0
+        loop = self._runner.get_loop()
 
-        def stop(number: int, _: FrameType | None) -> None:
-            nonlocal count
-            self.signal, count = self.signal or number, count + 1
-            if count > 2:  # Something blocks the event loop. The journal survives a crash.
-                os._exit(128 + number)
+        def stop(number: int) -> None:
+            self.signal = self.signal or number
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self.runtime.interrupt)
 
-        before = {each: signal.signal(each, stop) for each in (signal.SIGINT, signal.SIGTERM)}
+        restore = on_stop_signal(stop)
         try:
             yield
         finally:
-            for each, handler in before.items():
-                signal.signal(each, handler)
+            restore()
 
 
 _LIMIT_FLAGS = {

@@ -6,6 +6,7 @@ import click
 
 from covey.cli.options import json_option
 from covey.cli.output import located, note, print_json, print_table
+from covey.system.signals import on_stop_signal
 
 if TYPE_CHECKING:
     from covey.cluster import Worker
@@ -28,7 +29,6 @@ def worker(slots: int | None, workspace: str | None) -> None:
 
 async def _work(runtime: "Runtime", worker: "Worker") -> None:
     import asyncio
-    import signal
 
     def stop() -> None:
         note("Stopping once the runs under way have ended or been passed on.")
@@ -39,8 +39,7 @@ async def _work(runtime: "Runtime", worker: "Worker") -> None:
         note(f"Ready for {worker.slots} runs at once.")
 
     loop = asyncio.get_running_loop()
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, lambda *_: loop.call_soon_threadsafe(stop))
+    on_stop_signal(lambda _: loop.call_soon_threadsafe(stop))
     announcing = asyncio.create_task(announce())
     async with runtime:
         await worker.run()

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import click
 
 from covey.cli.output import note
+from covey.system.signals import on_stop_signal
 
 if TYPE_CHECKING:
     from covey.server import Server
@@ -75,7 +76,6 @@ def _listening(host: str, port: int) -> Iterator[socket.socket]:
 
 def _run(app: "Server", listener: socket.socket, url: str, browse: bool) -> None:
     import asyncio
-    import signal
     import webbrowser
 
     import uvicorn
@@ -84,8 +84,7 @@ def _run(app: "Server", listener: socket.socket, url: str, browse: bool) -> None
         @contextlib.contextmanager
         def capture_signals(self) -> Iterator[None]:
             """Uvicorn's version re-raises the signal afterwards, but a clean stop should exit 0."""
-            for each in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(each, self.handle_exit)
+            on_stop_signal(lambda number: self.handle_exit(number, None))
             yield
 
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:

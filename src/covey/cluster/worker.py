@@ -37,8 +37,7 @@ class Worker:
         client = await manager.services.cluster.scheduler.client()
         await manager.services.store.examine(thorough=False)
 
-        from temporalio import activity
-        from temporalio import worker as temporal
+        from temporalio import activity, worker as temporal
 
         from covey.cluster.activity import RunActivity
         from covey.cluster.slots import WorkerSlots

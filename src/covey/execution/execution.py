@@ -15,8 +15,7 @@ from covey.execution.budget_store import BudgetStore
 from covey.execution.budgets import BudgetScope
 from covey.execution.calls import Proceed
 from covey.execution.frame import Frame, Scope
-from covey.execution.pool_slots import PoolLimiter, Sizing
-from covey.execution.protocols import JournalWriter, Restriction, Services
+from covey.execution.protocols import JournalWriter, PoolLimiters, Restriction, Services
 from covey.execution.run_state import RunState
 from covey.execution.waits import Approver, Waits
 from covey.types import events as ev
@@ -60,7 +59,7 @@ class Execution:
         deps: Any = None,
         parent_budgets: tuple[BudgetScope, ...] = (),
         budget_store: BudgetStore | None = None,
-        pool_limiters: Callable[[str, Sizing], PoolLimiter] | None = None,
+        pool_limiters: PoolLimiters | None = None,
     ) -> None:
         self.id = state.started.run
         self.state = state

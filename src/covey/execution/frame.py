@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from covey.execution.budgets import BudgetScope
     from covey.execution.changes import NewStep
     from covey.execution.execution import Execution
-    from covey.execution.pool_slots import PoolSlot
-    from covey.execution.protocols import Agent, Hierarchy, Restriction
+    from covey.execution.protocols import Agent, Hierarchy, PoolSlot, Restriction
     from covey.execution.requests import Exchange
     from covey.types.task import Task
 

@@ -97,6 +97,25 @@ class Hierarchy(Protocol):
         """Check a delegate's outcome, and return that outcome or a replacement."""
 
 
+class PoolSlot(Protocol):
+    """One task's slot in a pool. It is released while the task waits for a person."""
+
+    @property
+    def pool(self) -> str: ...
+
+    async def acquire(self) -> None: ...
+
+    def release(self) -> None: ...
+
+    def report_rate_limit(self) -> None:
+        """A provider refused a call of this task, so the pool should shrink."""
+
+
+class PoolLimiters(Protocol):
+    def slot(self, pool: str, sizing: Any, priority: Any) -> PoolSlot:
+        """A slot that is not yet acquired. `covey.pools` defines the other arguments."""
+
+
 class Listener(Protocol):
     """Receives a model's reply as it streams."""
 

@@ -23,7 +23,6 @@ from covey.journal.keyring import Cell
 from covey.journal.ledger import Ledger
 from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
 from covey.journal.outbox import Outbox
-from covey.journal.pools import Pools
 from covey.journal.rates import RateCounter
 from covey.journal.reading import Ends, Reader, SignatureReport, ends_of
 from covey.journal.spend import Spend
@@ -77,19 +76,18 @@ class Store:
         self.name, self.path, self.clock = database.name, database.path, database.clock
         self.serves = False
         """Whether runs claimed here belong to a server, so that the next server recovers them."""
-        self.grants, self.pools = Grants(database), Pools(database)
-        self.rate_counter = RateCounter(database)
+        self.grants, self.rate_counter = Grants(database), RateCounter(database)
         self.ledger, self.outbox = Ledger(database), Outbox(database)
-        self._database, self._owners = database, database.owners
+        self.database, self._owners = database, database.owners
         self._reader = Reader(database)
         survive_forks(database)
 
     @property
     def exists(self) -> bool:
-        return self._database.exists
+        return self.database.exists
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
     # Owning a run.
 
@@ -165,7 +163,7 @@ class Store:
 
         token, lease = self._owners.new_token(), None
         try:
-            lease = await self._database.submit(enrolled, "write", run=run, alone=alone)
+            lease = await self.database.submit(enrolled, "write", run=run, alone=alone)
             return lease
         except JournalError:
             self._owners.abandon(token)  # The claim may have been committed despite the error.
@@ -183,7 +181,7 @@ class Store:
         sync: bool = False,
     ) -> None:
         """Queue a batch after earlier batches. `report` is called when it commits or fails."""
-        self._database.queue(
+        self.database.queue(
             lambda db: _append(db, lease, batch),
             report,
             "sync" if sync else "write",
@@ -194,7 +192,7 @@ class Store:
     async def attach(self, lease: Lease, texts: Mapping[str, str]) -> None:
         """Store texts for as long as the run is kept. Each key is `codec.name_of` its text."""
         work = partial(entries.keep_texts, number=lease.number, texts=texts)
-        await self._database.submit(work, "write", run=lease.run)
+        await self.database.submit(work, "write", run=lease.run)
 
     async def attachment(self, name: str) -> str:
         def work(db: Db) -> str:
@@ -203,7 +201,7 @@ class Store:
             except LookupError:
                 raise Tampered("a text in it was removed") from None
 
-        return await self._database.submit(work)
+        return await self.database.submit(work)
 
     async def end(self, lease: Lease, batch: EventBatch, status: Status) -> bool:
         """Write the last events and release the run. False if it would wait with inbox items."""
@@ -219,7 +217,7 @@ class Store:
                 db.execute("DELETE FROM receipts WHERE run = ?", (lease.number,))
             return True
 
-        return await self._database.submit(work, "write", run=lease.run, alone=batch.reaches_others)
+        return await self.database.submit(work, "write", run=lease.run, alone=batch.reaches_others)
 
     def release(self, lease: Lease) -> None:
         """Give up a lease, whether or not the run was ended. Needs no write, so it cannot fail."""
@@ -229,7 +227,7 @@ class Store:
         """Show other processes that a lease was given up before the run was ended."""
         query = "UPDATE runs SET owner = NULL WHERE number = ? AND owner = ?"
         try:
-            await self._database.submit(
+            await self.database.submit(
                 lambda db: db.execute(query, (lease.number, lease.token)).rowcount,
                 "write",
                 run=lease.run,
@@ -239,7 +237,7 @@ class Store:
 
     async def has_turn(self, lease: Lease) -> bool:
         """Whether no run with a live owner is ahead of this run in its conversation's queue."""
-        return await self._database.submit(lambda db: self._has_turn(db, lease.number))
+        return await self.database.submit(lambda db: self._has_turn(db, lease.number))
 
     def _has_turn(self, db: Db, number: int, *, queued: bool = False) -> bool:
         """With `queued`, runs that the cluster has yet to claim count as being ahead too."""
@@ -258,10 +256,10 @@ class Store:
     # Shared state.
 
     async def read(self, work: Callable[[Db], T]) -> T:
-        return await self._database.submit(work)
+        return await self.database.submit(work)
 
     async def change(self, work: Callable[[Db], Json]) -> Json:
-        return plain(await self._database.submit(work, "write"))
+        return plain(await self.database.submit(work, "write"))
 
     async def once(self, lease: Lease, seq: int, id: str, work: Callable[[Db], Json]) -> Json:
         """Change shared state for a run whose events up to `seq` have been queued."""
@@ -270,24 +268,24 @@ class Store:
             _head(db, lease, seq)
             return receipts.once(db, lease.run, lease.number, id, work)
 
-        return await self._database.submit(fenced, "write", run=lease.run, alone=True)
+        return await self.database.submit(fenced, "write", run=lease.run, alone=True)
 
     async def require(self, run: str) -> None:
-        await self._database.submit(lambda db: row_of(db, run, "number"))
+        await self.database.submit(lambda db: row_of(db, run, "number"))
 
     # The inbox.
 
     async def post(self, id: str, answer: Answer) -> Answer:
         """Answer an approval, and return its first answer. A late answer counts as expiry."""
         work = partial(inbox.post, id=id, answer=answer)
-        return await self._database.submit(work, "write" if answer == YES else "sync")
+        return await self.database.submit(work, "write" if answer == YES else "sync")
 
     async def post_cancel(self, run: str, reason: str) -> None:
-        await self._database.submit(partial(inbox.post_cancel, run=run, reason=reason), "sync")
+        await self.database.submit(partial(inbox.post_cancel, run=run, reason=reason), "sync")
 
     async def pending_items(self) -> dict[str, InboxItems]:
         """The unread inbox items of runs that have an owner, by lease token."""
-        return await self._database.submit(inbox.items_by_owner)
+        return await self.database.submit(inbox.items_by_owner)
 
     async def due(self, parent: str | None = None, *, served: bool = False) -> list[str]:
         """Ownerless runs that could continue: interrupted, answered, expired or cancelled.
@@ -304,7 +302,7 @@ class Store:
             ).fetchall()
             return [run for run, owner in found if not self._owners.alive(db, owner)]
 
-        return await self._database.submit(work)
+        return await self.database.submit(work)
 
     # Reading. By default, events are for display: masked and unchecked. `verified` events are for a
     # run to act on: they are unmasked, and damage raises `JournalError`.
@@ -318,7 +316,7 @@ class Store:
 
         events: list[ev.Event] = []
         while max_count := PAGE if limit is None else min(PAGE, limit - len(events)):
-            more = await self._database.submit(
+            more = await self.database.submit(
                 partial(page, first=after + len(events) + 1, max_count=max_count)
             )
             events += more
@@ -331,10 +329,10 @@ class Store:
 
     async def data_version(self) -> object:
         """A value that changes whenever any process has written."""
-        return await self._database.submit(lambda db: db.data_version())
+        return await self.database.submit(lambda db: db.data_version())
 
     async def spend(self, since: float) -> list[Json]:
-        return await self._database.submit(lambda db: spend.totals(db, since))
+        return await self.database.submit(lambda db: spend.totals(db, since))
 
     async def ends(self, run: str, *, verified: bool = False) -> Ends | None:
         """A run's first and latest event, or None if it is unknown. Verifying reads it all."""
@@ -348,7 +346,7 @@ class Store:
             found = db.execute("SELECT number, seq FROM runs WHERE id = ?", (run,)).fetchone()
             return None if found is None else self._reader.ends(db, run, *found)
 
-        return await self._database.submit(work)
+        return await self.database.submit(work)
 
     async def children(self, parent: str, *, verified: bool = False) -> AsyncIterator[Ends]:
         """The runs that `parent` has started, in that order."""
@@ -365,7 +363,7 @@ class Store:
             }
 
         found: dict[int, Ends | Verifier] = {}
-        while found := await self._database.submit(partial(page, after=max(found, default=0))):
+        while found := await self.database.submit(partial(page, after=max(found, default=0))):
             for each in found.values():
                 yield (
                     ends_of(await self._reader.finish(each)) if isinstance(each, Verifier) else each
@@ -378,7 +376,7 @@ class Store:
             rows = db.execute(f"SELECT id FROM runs WHERE parent {db.among}", (as_text(parents),))
             return [run for (run,) in rows.fetchall()]
 
-        return await self._database.submit(work)
+        return await self.database.submit(work)
 
     async def child_usage(self, parent: str) -> dict[str, tuple[Usage, Usage]]:
         """What the children of `parent` have used and have reserved, by agent."""
@@ -394,20 +392,20 @@ class Store:
                 totals[name] = used + more_used, held + more_held
             return dict(totals)
 
-        return await self._database.submit(work)
+        return await self.database.submit(work)
 
     async def approval(self, id: str, *, verified: bool = False) -> Approval:
         if verified:
             return await self._reader.verified_question(id)
-        return await self._database.submit(lambda db: self._reader.question(db, id))
+        return await self.database.submit(lambda db: self._reader.question(db, id))
 
     async def asked(self, id: str) -> inbox.ApprovalRow:
         """What has become of an approval."""
-        return await self._database.submit(lambda db: inbox.asked(db, id))
+        return await self.database.submit(lambda db: inbox.asked(db, id))
 
     async def is_open(self, id: str) -> bool:
         """Whether the run has yet to record an answer to this approval, or to withdraw it."""
-        return await self._database.submit(lambda db: inbox.asked(db, id).is_open)
+        return await self.database.submit(lambda db: inbox.asked(db, id).is_open)
 
     async def approvals(
         self, run: str | None = None, offset: int = 0, limit: int | None = None
@@ -423,19 +421,19 @@ class Store:
                     logger.warning("%s", error)
             return found
 
-        return await self._database.submit(work)
+        return await self.database.submit(work)
 
     async def is_answered(self, outcome: Outcome) -> bool:
         """Whether any approval that a run stopped for has since been answered, or has expired."""
         ids = {approval.id for approval in outcome.approvals}
-        return await self._database.submit(lambda db: inbox.count_unanswered(db, ids)) < len(ids)
+        return await self.database.submit(lambda db: inbox.count_unanswered(db, ids)) < len(ids)
 
     async def count_approvals(self, run: str | None = None) -> int:
-        return len(await self._database.submit(lambda db: inbox.unanswered(db, run)))
+        return len(await self.database.submit(lambda db: inbox.unanswered(db, run)))
 
     async def runs(self, selection: Selection) -> list[RunInfo]:
         """Newest first."""
-        return await self._database.submit(lambda db: select(db, selection, self._owners))
+        return await self.database.submit(lambda db: select(db, selection, self._owners))
 
     async def verify(self, run: str) -> Verification:
         return await self._reader.verify(run)
@@ -446,7 +444,7 @@ class Store:
 
     async def backup(self, target: Path) -> list[Path]:
         """Returns the files that were written."""
-        return await self._database.backup(target)
+        return await self.database.backup(target)
 
     async def examine(self, *, thorough: bool = True) -> str:
         """Raise if the journal is damaged or not writable. Returns how it is protected."""
@@ -456,18 +454,18 @@ class Store:
                 raise JournalError(f"the journal {self.name} is damaged: {damage}")
 
         if thorough:
-            await self._database.submit(work)
-        return await self._database.submit(lambda db: db.keyring.protection, "write")
+            await self.database.submit(work)
+        return await self.database.submit(lambda db: db.keyring.protection, "write")
 
     async def purge(self, runs: Sequence[str]) -> list[str]:
         """Erase the runs that have no live owner, and return their ids."""
         erased: list[str] = []
         for start in range(0, len(runs), PAGE):
             page = partial(erasing.erase, runs=runs[start : start + PAGE], owners=self._owners)
-            erased += await self._database.submit(page, "write")
+            erased += await self.database.submit(page, "write")
         if erased:
-            await self._database.submit(erasing.sweep_texts, "write")
-            await self._database.submit(lambda db: db.scrub())
+            await self.database.submit(erasing.sweep_texts, "write")
+            await self.database.submit(lambda db: db.scrub())
         return erased
 
 

@@ -6,23 +6,21 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
-import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from secrets import token_urlsafe
-from typing import IO
 
 from covey.execution.protocols import Listener
 from covey.models.providers import Provider
 from covey.models.transport import Transport
+from covey.system.processes import ChildProcess
 from covey.types.errors import ConfigError, ModelError
 from covey.types.secrets import Secrets
 
 INSTALL = "install llama.cpp, as with `brew install llama.cpp`, so that llama-server is on PATH"
 POLL_SECONDS = 0.05
+GRACE_SECONDS = 3
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
 
 
@@ -46,7 +44,8 @@ class LlamaServer:
         self._folder = folder
         self._env = env
         self._secrets = secrets
-        self._running: _Process | None = None
+        self._running: _Server | None = None
+        self._starting = asyncio.Lock()
         self._transports: list[Transport] = []
 
     def command(self) -> list[str]:
@@ -70,21 +69,22 @@ class LlamaServer:
 
     async def ready(self, listener: Listener) -> Transport:
         """Start the server unless it is running, and wait until it has loaded its model."""
-        # Nothing is awaited between the check and the start, so concurrent calls share one server.
-        if self._running is None or self._running.has_ended:
-            if self._running:
-                self._running.release()
-            self._running = self._start()
-        running = self._running
-        while not running.healthy:
-            if running.has_ended:
-                tail = self._secrets.redact(running.log_tail)
+        async with self._starting:  # Concurrent calls share one server.
+            if self._running is None or self._running.status is not None:
+                if self._running:
+                    await self._running.stop()
+                self._running = await self._start()
+            server = self._running
+        while not server.healthy:
+            if server.status is not None:
+                await server.stop()  # This also reads its last output.
+                tail = server.log_tail(self._secrets) or "(nothing)"
                 raise ModelError(f"local/{self._source}: llama-server stopped. It said:\n{tail}")
             listener.alive()  # A first download must not time out.
-            await running.probe()
-        return running.transport
+            await server.probe()
+        return server.transport
 
-    def _start(self) -> "_Process":
+    async def _start(self) -> "_Server":
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             port = free.getsockname()[1]
@@ -98,65 +98,30 @@ class LlamaServer:
             if self._secrets.redact(value) == value or name == "HF_TOKEN"
         }
         command = [*self.command(), "--host", "127.0.0.1", "--port", str(port)]
-        return _Process(command, env | {"LLAMA_API_KEY": key}, port, transport)
+        server = _Server(port, transport)
+        try:
+            await server.start(command, env | {"LLAMA_API_KEY": key}, stdin=subprocess.DEVNULL)
+        except BaseException:
+            await server.stop()
+            raise
+        return server
 
     async def aclose(self) -> None:
         running, self._running = self._running, None
         transports, self._transports = self._transports, []
-        if running:
-            running.release()
         for transport in transports:
             await transport.aclose()
-        while running and not running.has_ended:  # noqa: ASYNC110  (Popen has nothing to await)
-            await asyncio.sleep(POLL_SECONDS)
+        if running:
+            await running.stop()
 
 
-class _Process:
-    def __init__(
-        self, command: list[str], env: dict[str, str], port: int, transport: Transport
-    ) -> None:
+class _Server(ChildProcess):
+    def __init__(self, port: int, transport: Transport) -> None:
+        super().__init__(GRACE_SECONDS)
         self.transport = transport
         self.healthy = False
         self._port = port
         self._probing = False
-        self._log_tail = ""
-        with ExitStack() as stack:
-            self._log: IO[bytes] = stack.enter_context(tempfile.TemporaryFile("a+b"))
-            # A new session, so that Ctrl-C reaches only covey, which then stops the server.
-            self._watchdog = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    str(Path(__file__).with_name("watchdog.py")),
-                    *command,
-                ],
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                env=env,
-                start_new_session=True,
-            )
-            stack.pop_all()
-
-    @property
-    def has_ended(self) -> bool:
-        return self._watchdog.poll() is not None
-
-    @property
-    def log_tail(self) -> str:
-        if self._log.closed:
-            return self._log_tail
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        return "\n".join(lines[-8:]) or "(nothing)"
-
-    def release(self) -> None:
-        """Close the watchdog's standard input, which makes it stop the server."""
-        assert self._watchdog.stdin is not None
-        self._log_tail = self.log_tail
-        self._watchdog.stdin.close()
-        self._log.close()
 
     async def probe(self) -> None:
         """Check the server's health, unless another caller is checking. Sleep if not ready."""

@@ -16,6 +16,7 @@ from covey.guard.settings import PolicySettings
 from covey.journal.opening import Location
 from covey.journal.postgres.address import SCHEMES, Address
 from covey.models import ProviderSettings
+from covey.pools.agents import PoolSpec, StrategySpec
 from covey.project.engine import EngineSetting
 from covey.project.server import ServerSettings
 from covey.state.blackboard.settings import Boards
@@ -26,7 +27,6 @@ from covey.types.errors import ConfigError
 from covey.types.limits import Budget, Limits, Retry
 from covey.types.schema import Options, invalid
 from covey.types.variables import VARIABLE
-from covey.workflows.pools import PoolSpec, StrategySpec
 
 MEMORY = ":memory:"
 SHARED_JOURNAL = "needs a journal that all workers can reach. Set `journal` to postgresql://..."

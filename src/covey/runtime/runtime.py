@@ -35,6 +35,9 @@ from covey.journal.keyring import KEY_VARIABLE, EncryptionSettings
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
 from covey.journal.store import Store
+from covey.pools.agents import Pool, Strategy
+from covey.pools.shares import PoolShares
+from covey.pools.use import PoolUse, pool_use
 from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.reports import conversation
@@ -50,7 +53,6 @@ from covey.runtime.inbox import cancel_run, give_answer
 from covey.runtime.inventory import list_agents
 from covey.runtime.manager import RunManager
 from covey.runtime.options import LoadOptions, RuntimeOptions
-from covey.runtime.pool_use import PoolUse, pool_use
 from covey.runtime.purging import purgeable
 from covey.runtime.registry import AgentLike, Registry
 from covey.runtime.replay import Replay, replay
@@ -82,7 +84,6 @@ from covey.types.grant import Grant
 from covey.types.outcome import Answer, Approval, Outcome, ResultT_co, Status
 from covey.types.secrets import Secrets
 from covey.types.values import Json
-from covey.workflows.pools import Pool, Strategy
 
 logger = logging.getLogger("covey")
 
@@ -352,7 +353,9 @@ class Runtime:
 
     async def pools(self) -> list[PoolUse]:
         """How much of each pool is in use, in all the processes that share the journal."""
-        return await pool_use(self._config)
+        return await pool_use(
+            self._config.registry.agents.values(), PoolShares(self._store.database)
+        )
 
     async def resume(
         self,

@@ -11,12 +11,13 @@ from covey.execution.protocols import Model, ModelLike
 from covey.execution.run_state import RunState
 from covey.models import NO_MODEL, Models
 from covey.models.settings import TIERS, Tier
+from covey.pools.limiters import PoolLimiters
+from covey.pools.shares import PoolShares
 from covey.reports import conversation
 from covey.runtime.chain import chain
 from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
 from covey.runtime.distribute import ChildRunner, DistributeFanOut
-from covey.runtime.pool_limiters import PoolLimiters
 from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.runtime.remote.cluster import Cluster
 from covey.runtime.remote.temporal import Scheduler
@@ -53,7 +54,7 @@ class RuntimeServices:
             store, self.secrets, settings.limits, settings.blackboards, config.memory_search
         )
         self.trust = Trust(config, self.mcp)
-        self.pool_limiters = PoolLimiters(store.pools)
+        self.pool_limiters = PoolLimiters(PoolShares(store.database))
         self.cluster: Cluster | None = None
         self.budget_store = BudgetStore()
         if settings.engine:

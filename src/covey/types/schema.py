@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from covey.types.errors import ConfigError, unknown
-from covey.types.values import Json, as_text, clip, exact_number, located
-from covey.types.values import Place as Place
+from covey.types.values import Json, Place as Place, as_text, clip, exact_number, located
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError as SchemaViolation

@@ -1,16 +1,12 @@
 """Any program as an agent. It is the project's own code, so no sandbox or policy applies."""
 
 import asyncio
-import contextlib
 import errno
 import os
 import shutil
-import signal
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.declared import CommandAgent
@@ -19,16 +15,11 @@ from covey.adapters.job import Job
 from covey.adapters.protocols.payload import payload
 from covey.adapters.task_parts import ALL_FILES
 from covey.journal.keyring import KEY_VARIABLE
+from covey.system.processes import ChildProcess
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.text import DecodeError, Decoder
 from covey.types.values import Json, decode, encode
 from covey.types.variables import expanded
-
-MAX_STDERR_BYTES = 64 * 1024
-SHOWN_STDERR_CHARS = 2000
-# Seconds for the last output to arrive, should a process that left the group still hold the pipes.
-DRAIN_SECONDS = 2
-_KILL_GROUP_AT_EOF = 'read line || kill -s KILL -- "-$0"'
 
 
 class CommandAdapter(BuiltIn):
@@ -85,25 +76,18 @@ class CommandAdapter(BuiltIn):
         job: Job | None = None,
     ) -> str:
         """Run the program and return its stdout. Its whole process group is killed at the end."""
-        child = _Child(stdin, target.max_bytes, job.say if job else len)
+        child = _Child(target.max_bytes, job.say if job else len)
         try:
-            # A session of its own: Ctrl-C must not end a call that covey is letting finish.
-            await asyncio.get_running_loop().subprocess_exec(
-                lambda: child,
-                *words,
-                env=self._variables(target),
-                cwd=self._folder(target),
-                start_new_session=True,
-            )
-            if job:
-                job.may_have_effects = True
-            await child.tie_to_this_process()
+            await child.start(words, self._variables(target), self._folder(target))
+            child.write(stdin, last=True)
             await asyncio.wait([child.ended], timeout=target.timeout)
             timed_out = not child.ended.done()
         except OSError as error:
             advice = ". Send the task on stdin" * (error.errno == errno.E2BIG)
             raise CoveyError(f"{who} cannot start: {error.strerror}{advice}") from None
         finally:
+            if job and child.has_started:
+                job.may_have_effects = True
             await child.stop()
         child.add_output(b"", final=True)
         text = "".join(child.pieces)
@@ -122,9 +106,7 @@ class CommandAdapter(BuiltIn):
             kind = "result"
         else:
             return text
-        # Redact before clipping, or the clip could leave half of a secret.
-        stderr = self.secrets.redact(child.errors.decode(errors="replace")).strip()
-        stderr = stderr if len(stderr) <= SHOWN_STDERR_CHARS else f"…{stderr[-SHOWN_STDERR_CHARS:]}"
+        stderr = child.log_tail(self.secrets)
         problem = f"{who} {what}." + f"\nThe end of its stderr:\n{stderr}" * bool(stderr)
         raise CoveyError(problem, kind=kind, partial=text or None)
 
@@ -146,68 +128,24 @@ def _as_argument(text: str, program: str) -> str:
     return f" {text}" if text.startswith(("-", "+", "@", "/")) else text
 
 
-class _Child(asyncio.SubprocessProtocol):
-    def __init__(self, stdin: bytes, max_bytes: int, say: Callable[[str], object]) -> None:
-        loop = asyncio.get_running_loop()
-        self.ended: asyncio.Future[None] = loop.create_future()
+class _Child(ChildProcess):
+    def __init__(self, max_bytes: int, say: Callable[[str], object]) -> None:
+        super().__init__()
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Resolves when the program has exited or has written too much."""
-        self.status: int | None = None
         self.pieces: list[str] = []
-        self.errors = b""
         self.undecodable: DecodeError | None = None
-        self._closed: asyncio.Future[None] = loop.create_future()
-        self._process: asyncio.SubprocessTransport | None = None
-        self._watcher: asyncio.subprocess.Process | None = None
         self._decoder = Decoder()
-        self._stdin, self._bytes_left, self._say = stdin, max_bytes, say
+        self._bytes_left, self._say = max_bytes, say
 
     @property
     def over_limit(self) -> bool:
         return self._bytes_left < 0
 
-    async def tie_to_this_process(self) -> None:
-        """Have the program killed if covey dies, or it could overlap with a resume's rerun."""
-        if sys.platform != "win32" and self._process is not None:
-            self._watcher = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _KILL_GROUP_AT_EOF, str(self._process.get_pid())),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-
-    async def stop(self) -> None:
-        """Kill the process group, even after a clean exit, which may have left children."""
-        if self._process is None:
-            return
-        pid = self._process.get_pid()
-        with contextlib.suppress(OSError):  # The processes have already gone.
-            if sys.platform != "win32":
-                os.killpg(pid, signal.SIGKILL)
-            elif self.status is None:
-                kill = ["taskkill", "/F", "/T", "/PID", str(pid)]
-                await asyncio.to_thread(subprocess.run, kill, capture_output=True)
-        try:
-            if self._watcher:
-                await self._watcher.communicate(b"stand down\n")
-            await asyncio.wait([self._closed], timeout=DRAIN_SECONDS)
-        finally:
-            self._process.close()
-
-    def connection_made(self, transport: Any) -> None:
-        self._process = transport
-        pipe = transport.get_pipe_transport(0)
-        pipe.write(self._stdin)
-        pipe.close()
-
-    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
-        assert isinstance(data, bytes)
-        if fd == 2:
-            self.errors = (self.errors + data)[-MAX_STDERR_BYTES:]
-            return
+    def on_stdout(self, data: bytes) -> None:
         self._bytes_left -= len(data)
         if self.over_limit:
-            self._end()
+            self.on_exit()
         else:
             self.add_output(data)
 
@@ -219,14 +157,6 @@ class _Child(asyncio.SubprocessProtocol):
         except DecodeError as error:  # The program is left to finish its work.
             self.undecodable = error
 
-    def process_exited(self) -> None:
-        assert self._process is not None
-        self.status = self._process.get_returncode()
-        self._end()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._closed.set_result(None)
-
-    def _end(self) -> None:
+    def on_exit(self) -> None:
         if not self.ended.done():
             self.ended.set_result(None)

@@ -40,7 +40,7 @@ async def _with_pool_slots(call: Call, proceed: Proceed) -> Any:
         result = await proceed(call)
     except CoveyError as error:
         for slot in frame.scope.pool_slots if error.kind == "rate_limit" else ():
-            slot.limiter.throttled = True
+            slot.report_rate_limit()
         raise
     await _acquire_pool_slots(frame)
     return result

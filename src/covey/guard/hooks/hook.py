@@ -1,11 +1,8 @@
 """One command hook, and how its program is run."""
 
-import asyncio
-import contextlib
 import os
 import re
 import shutil
-import signal
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +10,7 @@ from pathlib import Path
 from typing import IO, Literal, TypeAlias
 
 from covey.guard.rules import Rule
+from covey.system.processes import ChildProcess
 from covey.types.limits import MB
 
 HookEvent: TypeAlias = Literal["PreToolUse", "PostToolUse"]
@@ -71,22 +69,18 @@ class CommandHook:
         ):
             given.write(stdin)
             given.seek(0)
-            process = await asyncio.create_subprocess_exec(
-                *self._words(project),
-                stdin=given,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=project,
-                env={**env, "CLAUDE_PROJECT_DIR": str(project)},
-                start_new_session=True,
-            )
+            child, env = ChildProcess(), {**env, "CLAUDE_PROJECT_DIR": str(project)}
             try:
-                code = await asyncio.wait_for(process.wait(), self.timeout)
-            except BaseException:
-                _kill(process)
-                await process.wait()
-                raise
-            return Exit(code, _read(stdout), _read(stderr))
+                await child.start(
+                    self._words(project), env, project, stdin=given, stdout=stdout, stderr=stderr
+                )
+                await child.exits_within(self.timeout)
+            finally:
+                status = child.status
+                await (child.stop() if status is None else child.release())
+            if status is None:
+                raise TimeoutError
+            return Exit(status, _read(stdout), _read(stderr))
 
     def _words(self, project: Path) -> list[str]:
         if self.args is None:
@@ -95,14 +89,6 @@ class CommandHook:
             return [bash or "sh", "-c", self.command]
         words = (self.command, *self.args)
         return [word.replace("${CLAUDE_PROJECT_DIR}", str(project)) for word in words]
-
-
-def _kill(process: asyncio.subprocess.Process) -> None:
-    with contextlib.suppress(OSError):
-        if os.name == "posix":
-            os.killpg(process.pid, signal.SIGKILL)
-        else:
-            process.kill()
 
 
 def _read(file: IO[bytes]) -> str:

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 
 from covey.execution.budgets import BudgetScope
 from covey.execution.frame import Frame
-from covey.execution.pool_slots import Priority, WeightedQueue
 from covey.journal.reading import Ends
 from covey.journal.store import Store
+from covey.pools.slots import Priority, WeightedQueue
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.commands import Resume, RunChild, Start, child_command
 from covey.runtime.manager import RunManager

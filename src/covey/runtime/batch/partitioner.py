@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from covey.execution.budgets import BudgetScope
 from covey.execution.frame import Frame
-from covey.execution.pool_slots import Priority
 from covey.execution.step_state import StepState
+from covey.pools.agents import DEFAULT_WINDOW, PRIORITY, Pool, Strategy
+from covey.pools.slots import Priority
 from covey.runtime.batch.child_runs import DEFAULT_CONCURRENCY
 from covey.runtime.batch.input import Item
 from covey.runtime.services import RuntimeServices
 from covey.types.errors import CoveyError
 from covey.types.values import digest
-from covey.workflows.pools import DEFAULT_WINDOW, PRIORITY, Pool, Strategy
 
 
 @dataclass(frozen=True, slots=True)

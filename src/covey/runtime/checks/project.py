@@ -21,8 +21,7 @@ from covey.models.providers import Provider, resolve
 from covey.project.load import salvage_project
 from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
-from covey.runtime.checks import access as access_checks
-from covey.runtime.checks import claude_files as guard_checks
+from covey.runtime.checks import access as access_checks, claude_files as guard_checks
 from covey.runtime.checks.preflight import CheckContext, Checker
 from covey.runtime.checks.rules import Entry
 from covey.runtime.runtime import Runtime, manager_of

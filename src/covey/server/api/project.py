@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
+from covey.pools.use import PoolUse
 from covey.runtime.checks.doctor import health_findings
 from covey.runtime.inventory import list_tools
-from covey.runtime.pool_use import PoolUse
 from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.runs import Limit, Offset

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import signal
 import threading
 from collections.abc import AsyncIterator
 from typing import TextIO, cast
@@ -15,13 +13,14 @@ from covey.runtime.runtime import Runtime, manager_of
 from covey.server.access import Caller
 from covey.server.mcp.server import Call, Tools, exact_request
 from covey.server.service import Service
+from covey.system.signals import on_stop_signal
 from covey.types.values import decode
 
 
 async def serve_pipes(runtime: Runtime, by: str, reading: TextIO, writing: TextIO) -> None:
     """Serve until the input ends or a signal arrives. Unfinished runs stay resumable."""
     lines = _Lines(reading)
-    _on_signals(lines)
+    on_stop_signal(lambda _: lines.end())
     service = Service(runtime, await manager_of(runtime), None)
     server = Tools(service, Caller(by, frozenset({"run"})), lines.is_withdrawn).server()
     pipes = stdio_server(cast("anyio.AsyncFile[str]", lines), anyio.wrap_file(writing))
@@ -64,16 +63,3 @@ class _Lines:
     def _put(self, line: str) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._unread.put_nowait, line)
-
-
-def _on_signals(lines: _Lines) -> None:
-    count = 0
-
-    def stop(number: int, _: object) -> None:
-        nonlocal count
-        if (count := count + 1) > 2:  # Shutdown is stuck. The journal survives a crash.
-            os._exit(128 + number)
-        lines.end()
-
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, stop)

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self, cast
 from pydantic import Field, PlainValidator, model_validator
 
 from covey.execution.context import Context, frame_of
-from covey.execution.pool_slots import WEIGHTS, PoolSlot, Priority, Scaling, Sizing
 from covey.execution.protocols import Services, Traits, traits_of
+from covey.pools.slots import WEIGHTS, Priority, Scaling, Sizing
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.limits import Budget, Count
 from covey.types.schema import Options, invalid
@@ -67,8 +67,8 @@ class Pool:
         outer, limiters = frame.scope, frame.run.pool_limiters
         try:
             # A task that already holds a slot in this pool would deadlock waiting for another.
-            if limiters and all(slot.limiter.pool != self.name for slot in outer.pool_slots):
-                frame.pool_slot = PoolSlot(limiters(self.name, self.sizing), priority)
+            if limiters and all(slot.pool != self.name for slot in outer.pool_slots):
+                frame.pool_slot = limiters.slot(self.name, self.sizing, priority)
                 frame.scope = replace(outer, pool_slots=(*outer.pool_slots, frame.pool_slot))
                 await frame.run.journal_call(frame.pool_slot.acquire())
             outcome = await ctx.call(

@@ -69,9 +69,7 @@ class Sizing:
     scaling: Scaling
 
     def bounded(self, size: Size | None) -> int:
-        """The size within its bounds. A new pool is at capacity, so a first burst needs no
-        cooldown.
-        """
+        """A new pool is at capacity, so that a first burst needs no cooldown."""
         return max(self.minimum, min(size.slots, self.capacity)) if size else self.capacity
 
     def next(self, size: Size | None, wanted: int, now: float, *, throttled: bool) -> Size:
@@ -145,10 +143,8 @@ class PoolLimiter:
 
 
 class PoolSlot:
-    """One task's slot in a pool. It is released while the task waits for a person."""
-
     def __init__(self, limiter: PoolLimiter, priority: Priority) -> None:
-        self.limiter, self._priority = limiter, priority
+        self.pool, self._limiter, self._priority = limiter.pool, limiter, priority
         self._taken = False
         self._taking = asyncio.Lock()
 
@@ -156,10 +152,13 @@ class PoolSlot:
         if not self._taken:
             async with self._taking:
                 if not self._taken:
-                    await self.limiter.acquire(self._priority)
+                    await self._limiter.acquire(self._priority)
                     self._taken = True
 
     def release(self) -> None:
         if self._taken:
             self._taken = False
-            self.limiter.release()
+            self._limiter.release()
+
+    def report_rate_limit(self) -> None:
+        self._limiter.throttled = True

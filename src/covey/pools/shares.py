@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from covey.execution.pool_slots import Demand, Size, Sizing
 from covey.journal.connection import Db
 from covey.journal.database import Database
+from covey.pools.slots import Demand, Size, Sizing
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Use:
     processes: int
 
 
-class Pools:
+class PoolShares:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._owners = database.owners

@@ -6,15 +6,15 @@ import sys
 from collections.abc import Callable
 from secrets import token_hex
 
-from covey.execution.pool_slots import Demand, PoolLimiter, Sizing
-from covey.journal.pools import Pools
+from covey.pools.shares import PoolShares
+from covey.pools.slots import Demand, PoolLimiter, PoolSlot, Priority, Sizing
 from covey.types.errors import JournalError
 
 REFRESH_SECONDS = 0.2
 
 
 class PoolLimiters:
-    def __init__(self, pools: Pools) -> None:
+    def __init__(self, pools: PoolShares) -> None:
         self._pools = pools
         self._holder = token_hex(4)
         self._limiters: dict[str, PoolLimiter] = {}
@@ -32,11 +32,11 @@ class PoolLimiters:
         full = (limiter for limiter in self._limiters.values() if limiter.is_full)
         return sum(len(limiter.queue) for limiter in full)
 
-    def __call__(self, pool: str, sizing: Sizing) -> PoolLimiter:
+    def slot(self, pool: str, sizing: Sizing, priority: Priority) -> PoolSlot:
         if (limiter := self._limiters.get(pool)) is None:
             limiter = self._limiters[pool] = PoolLimiter(pool, sizing, self._open)
         limiter.sizing = sizing
-        return limiter
+        return PoolSlot(limiter, priority)
 
     async def aclose(self) -> None:
         for task in self._refresh_tasks.values():

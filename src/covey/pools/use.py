@@ -1,9 +1,11 @@
 """How full the pools are, as the command line, the page and the API show it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from covey.runtime.config import RuntimeConfig
-from covey.workflows.pools import Pool
+from covey.execution.protocols import Agent
+from covey.pools.agents import Pool
+from covey.pools.shares import PoolShares
 from covey.workflows.step import name_of
 
 
@@ -21,10 +23,10 @@ class PoolUse:
     processes: int
 
 
-async def pool_use(config: RuntimeConfig) -> list[PoolUse]:
+async def pool_use(agents: Iterable[Agent], shares: PoolShares) -> list[PoolUse]:
     found = []
-    for pool in [each for each in config.registry.agents.values() if isinstance(each, Pool)]:
-        use, spec = await config.store.pools.use(pool.name, pool.sizing), pool.spec
+    for pool in [each for each in agents if isinstance(each, Pool)]:
+        use, spec = await shares.use(pool.name, pool.sizing), pool.spec
         slots = (use.running, use.waiting, use.size, spec.minimum, spec.capacity)
         found.append(PoolUse(pool.name, name_of(spec.agent), *slots, use.processes))
     return sorted(found, key=lambda each: each.name)

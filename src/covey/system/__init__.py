@@ -1,0 +1,1 @@
+"""What covey needs from the operating system and the interpreter."""

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -41,9 +41,10 @@ def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict
     settings = files.settings
     keywords = _keywords(folder, settings, read_dotenv(folder), overrides)
     if folders := files.defaults.folders:
-        keywords["policy"] = _deny_writes_to(
-            folders, PolicySettings.of(keywords.get("policy"), "policy")
-        )
+        # An agent that could rewrite its own file could give itself any tool.
+        policy = PolicySettings.of(keywords.get("policy"), "policy")
+        denied = [*policy.deny, *(f"write({each}/**)" for each in folders)]
+        keywords["policy"] = policy.model_copy(update={"deny": denied})
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
         _check_models(files, folder)
     return keywords, replace(source, value=_declared(settings) | {"defaults": files.defaults})
@@ -133,12 +134,6 @@ class _Files:
         return self.elsewhere.get((key, name)) or self._main.at(key, place)
 
 
-def _deny_writes_to(agent_folders: Sequence[str], policy: PolicySettings) -> PolicySettings:
-    """An agent that could rewrite its own file could give itself any tool."""
-    denied = [f"write({each}/**)" for each in agent_folders]
-    return policy.model_copy(update={"deny": policy.deny + denied})
-
-
 def _declared(settings: Settings) -> dict[str, Json]:
     return {key: getattr(settings, key) for key in ("agents", "pools", "strategies")}
 
@@ -161,7 +156,7 @@ def _salvaged(
     for path in folder.glob(f"*{pattern}*"):
         with suppress(ConfigError):
             words.update(re.findall(r"([\w.-]+)[\"']?\s*:", read_text(path, path.name)))
-    return Source(pattern, {}, lambda: None, lost=frozenset(words))
+    return Source(pattern, {}, lost=frozenset(words))
 
 
 def _changed(before: Json, after: Json) -> Iterator[str]:
@@ -177,10 +172,7 @@ def _settings(value: Json) -> Settings:
 
 
 def _keywords(
-    folder: Path,
-    settings: Settings,
-    dotenv: dict[str, str],
-    overrides: Mapping[str, Any],
+    folder: Path, settings: Settings, dotenv: dict[str, str], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     env = dotenv | dict(os.environ if overrides.get("env") is None else overrides["env"])
     keywords = settings.given()
@@ -228,7 +220,7 @@ def _settings_file(folder: Path) -> Source:
         for misnamed in ("covey.yaml.txt", ".covey.yaml"):
             if (folder / misnamed).exists():
                 raise ConfigError(f"{misnamed}: this file is not read. Rename it to covey.yaml.")
-        return Source("covey.yaml", None, lambda: None)
+        return Source("covey.yaml", None)
     return parse_yaml(read_text(folder / found[0], found[0]), found[0])
 
 
@@ -243,9 +235,8 @@ def _without_blanks(value: Any) -> Any:
         return {} if value is None else value
     if isinstance(policy := value.get("policy"), dict):
         known = PolicySettings.model_fields
-        value = value | {
-            "policy": {k: v for k, v in policy.items() if v is not None or k not in known}
-        }
+        policy = {k: v for k, v in policy.items() if v is not None or k not in known}
+        value = value | {"policy": policy}
     return {k: v for k, v in value.items() if v is not None or k not in Settings.model_fields}
 
 
@@ -256,7 +247,7 @@ def _mcp_file(folder: Path) -> Source:
 def _json_file(name: str, folder: Path, *, may_be_blank: bool = False) -> Source:
     text = read_text(path, name) if _is_there(path := folder / name) else None
     if text is None or (may_be_blank and not text.strip()):
-        return Source(name, {}, lambda: None)
+        return Source(name, {})
     return parse_commented_json(text, name)
 
 

@@ -31,9 +31,7 @@ def python_files(folder: Path, *, nested: bool = False) -> list[Path]:
 
 def agent_files(folder: Path, more_folders: Iterable[str] = ()) -> list[Path]:
     """A file that several links lead to counts once."""
-    found = [
-        path for subfolder in (*AGENT_FOLDERS, *more_folders) for path in _files(folder, subfolder)
-    ]
+    found = [path for each in (*AGENT_FOLDERS, *more_folders) for path in _files(folder, each)]
     skills = {path.parent for path in found if path.name.lower() == _SKILL_FILE}
     agents: dict[tuple[str, str], Path] = {}
     for path in found:

@@ -11,12 +11,9 @@ _IGNORED = {"__pycache__", ".covey", ".env", ".venv", ".pytest_cache"}
 
 def examples() -> dict[str, Path]:
     # The examples are inside the package in a wheel, and beside `src` in a checkout.
-    home = (
-        _PACKAGE / "examples"
-        if (_PACKAGE / "examples").is_dir()
-        else _PACKAGE.parents[1] / "examples"
-    )
-    return {each.name: each for each in home.iterdir() if (each / "README.md").is_file()}
+    packaged = _PACKAGE / "examples"
+    folder = packaged if packaged.is_dir() else _PACKAGE.parents[1] / "examples"
+    return {each.name: each for each in folder.iterdir() if (each / "README.md").is_file()}
 
 
 def copy_example(name: str, folder: Path) -> list[str]:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -90,7 +90,8 @@ def load_project(
     keywords, settings = read_configuration(folder, overrides)
     keywords["tools"] = list(keywords.get("tools", ()))  # They are iterated twice.
     project = Project(keywords, overrides=overrides, importer=importer)
-    return _load(folder, project, _Loader(folder, project, read_claude_settings(folder)), settings)
+    _Loader(folder, project, read_claude_settings(folder), recover=False).load(settings)
+    return project
 
 
 def salvage_project(folder: Path) -> tuple[Project, Source]:
@@ -102,61 +103,28 @@ def salvage_project(folder: Path) -> tuple[Project, Source]:
     keywords, settings = salvaged_configuration(folder, found.append)
     claude = read_claude_settings(folder, found.append)
     project = Project(keywords, [*map(Problem, found)])
-    _load(folder, project, _Salvager(folder, project, claude), settings)
-    return project, replace(settings, warnings=(*settings.warnings, *claude.warnings))
-
-
-def _load(folder: Path, project: Project, loader: "_Loader", settings: Source) -> Project:
-    for path in python_files(folder):
-        loader.python(path)
-    for name in settings.value["agents"]:
-        loader.declared(name, settings.within("agents").within(name))
-    for kind in ("pools", "strategies"):  # The runtime makes these from its settings.
-        for name in settings.value[kind]:
-            project.sources.setdefault(name, settings.within(kind).within(name))
-    for path in workflow_files(folder):
-        loader.workflows(path)
-    loader.skills(skill_files(folder))
-    loader.instructions(folder / INSTRUCTIONS_FILE)
-    loader.markdown(settings.value["defaults"])
-    for path in python_files(folder, nested=True):
-        loader.nested(path)
-    for path, right in misnamed_files(folder):
-        loader.misnamed(path, right)
-    loader.verifier()
-    project.settings, project.guards = settings, loader.guards()
-    found = {
-        "agents": loader.agents.unique(),
-        "tools": loader.tools.unique(),
-        "middleware": loader.hooks,
-    }
-    if isinstance(given := project.keywords.get("agents"), Mapping):
-        project.keywords["agents"] = {each.name: each for each in found.pop("agents")} | dict(given)
-    for key, own in found.items():
-        project.keywords[key] = [*own, *project.keywords.get(key, ())]
-    project.keywords["adapters"] = loader.adapters | dict(project.keywords.get("adapters") or {})
-    return project
+    _Loader(folder, project, claude, recover=True).load(settings)
+    return project, settings.with_warnings(*claude.warnings)
 
 
 class _NameTable:
     """Agents or tools by name. If two share a name, both are left out as ambiguous."""
 
-    def __init__(self, what: str, problems: list[Problem]) -> None:
-        self._what = what
+    def __init__(self, kind: str, problems: list[Problem]) -> None:
+        self._kind = kind
         self._problems = problems
         self._first: dict[str, tuple[Any, str]] = {}
         self._clashes: set[str] = set()
 
     def add(self, item: Agent | Tool, where: str) -> None:
-        first, there = self._first.setdefault(item.name, (item, where))
+        name = item.name
+        first, there = self._first.setdefault(name, (item, where))
         if first is not item:
-            self._clashes.add(item.name)
-            clash = (
-                f'{where}: the {self._what} "{item.name}" is also defined in {there}. Rename one.'
-            )
-            if self._what == "tool" and item.name in BUILTIN_NAMES:
+            self._clashes.add(name)
+            clash = f'{where}: the {self._kind} "{name}" is also defined in {there}. Rename one.'
+            if self._kind == "tool" and name in BUILTIN_NAMES:
                 raise ConfigError(clash)  # Otherwise the built-in tool would replace both.
-            self._problems.append(Problem(clash, frozenset([item.name])))
+            self._problems.append(Problem(clash, frozenset([name])))
 
     @property
     def names(self) -> set[str]:
@@ -167,7 +135,12 @@ class _NameTable:
 
 
 class _Loader:
-    def __init__(self, folder: Path, project: Project, claude: ClaudeSettings) -> None:
+    """With `recover`, a mistake is reported, and loading continues with the rest of its file."""
+
+    def __init__(
+        self, folder: Path, project: Project, claude: ClaudeSettings, *, recover: bool
+    ) -> None:
+        self._recover = recover
         self._folder = folder
         self._claude = claude
         self._agent_hooks: dict[str, tuple[CommandHook, ...]] = {}
@@ -180,23 +153,60 @@ class _Loader:
         self.adapters: dict[str, Adapter] = {}
         self._adapted: dict[tuple[str, int], ForeignAgent] = {}
 
-    def python(self, path: Path) -> None:
+    def load(self, settings: Source) -> None:
+        folder, project = self._folder, self._project
+        for path in python_files(folder):
+            text = _text(path)
+            with self._recoverable(*_DEFINED.findall(text)):
+                self._load_python(path, text)
+        for name in settings.value["agents"]:
+            self._load_declared(name, settings.within("agents").within(name))
+        for kind in ("pools", "strategies"):  # The runtime makes these from its settings.
+            for name in settings.value[kind]:
+                project.sources.setdefault(name, settings.within(kind).within(name))
+        for path in workflow_files(folder):
+            self._load_workflows(path)
+        self._load_skills(skill_files(folder))
+        with self._recoverable():
+            self._load_instructions(folder / INSTRUCTIONS_FILE)
+        self._load_markdown(settings.value["defaults"])
+        for path in python_files(folder, nested=True):
+            self._check_nested(path)
+        for path, right in misnamed_files(folder):
+            problem = f"{self._name(path)}: this file is not read. Rename it to {right}."
+            self._report(problem, stem_of(Path(right)))
+        self._load_verifier()
+        project.settings, project.guards = settings, self._guards()
+        self._add_to(project.keywords)
+
+    def _add_to(self, keywords: dict[str, Any]) -> None:
+        """Puts the project's own agents, tools, hooks and adapters before the caller's."""
+        agents, given = self.agents.unique(), keywords.get("agents", ())
+        if isinstance(given, Mapping):
+            keywords["agents"] = {each.name: each for each in agents} | dict(given)
+        else:
+            keywords["agents"] = [*agents, *given]
+        keywords["tools"] = [*self.tools.unique(), *keywords.get("tools", ())]
+        keywords["middleware"] = [*self.hooks, *keywords.get("middleware", ())]
+        keywords["adapters"] = self.adapters | dict(keywords.get("adapters") or {})
+
+    def _load_python(self, path: Path, text: str) -> None:
         try:
             module = self._importer.module(path)
         except ConfigError as error:
-            text = _text(path)
             names = _DEFINED.findall(text)
             # Fail the whole load if the file may hold a hook, which may guard other agents, or a
             # replacement for a built-in tool, which may be stricter. An unreadable file might.
             if not text or _HOOK.search(text) or ("tool" in text and set(names) & {*BUILTIN_NAMES}):
                 raise
-            return self._broken(error, *names)
-        source = Source(self._name(path), None, lambda: None, code=_text(path))
+            self._report(error, *names)
+            return
+        source = Source(self._name(path), None, code=text)
         for name, value in list(vars(module).items()):
             if isinstance(value, type) or (name.startswith("_") and not isinstance(value, Hook)):
                 continue
             if isinstance(value, Tool):
-                self.tools.add(value, self._name(path))
+                self.tools.add(value, source.name)
             elif isinstance(value, Hook):
                 self.hooks += [value] * (value not in self.hooks)
             elif isinstance(value, Adapter):
@@ -207,9 +217,8 @@ class _Loader:
             elif _is_agent(value):
                 if isinstance(value, UiAgent):
                     value = value.called(value.options.get("name", name))
-                self.agents.add(value, self._name(path))
+                self.agents.add(value, source.name)
                 self._project.sources.setdefault(value.name, source)
-        return None
 
     def _foreign(self, variable: str, value: object, source: Source) -> None:
         """An object that one file imports from another is still one agent."""
@@ -219,13 +228,13 @@ class _Loader:
             self.agents.add(agent, source.name)
             self._project.sources.setdefault(agent.name, source)
 
-    def declared(self, name: str, source: Source) -> None:
+    def _load_declared(self, name: str, source: Source) -> None:
         try:
             self._add(source.value.agent(name, self._importer.find), source)
         except ConfigError as error:
-            self._broken(ConfigError(f"{source.at('output')}: {error}"), name)
+            self._report(f"{source.at('output')}: {error}", name)
 
-    def skills(self, paths: Sequence[Path]) -> None:
+    def _load_skills(self, paths: Sequence[Path]) -> None:
         """People keep a copy of a skill for each program, so the first with a name wins."""
         found: dict[str, skill.Skill] = {}
         for path in paths:
@@ -234,15 +243,15 @@ class _Loader:
                 found.setdefault(read.name, read)
                 self._claude.warnings += _hooks_of_skill(path, self._name(path))
             except ConfigError as error:
-                self._broken(error, *map(broken_name, [path.parent.name, *_written_name(path)]))
+                self._report(error, *map(broken_name, [path.parent.name, *_written_name(path)]))
         if found and skill.NAME not in self._own_tools():
             self.tools.add(skill.skill_tool(list(found.values())), self._name(paths[0]))
 
-    def instructions(self, path: Path) -> None:
+    def _load_instructions(self, path: Path) -> None:
         if path.is_file() and (text := read_text(path, path.name).strip()):
             self._project.instructions = f"The project's instructions, from {path.name}:\n\n{text}"
 
-    def markdown(self, defaults: AgentDefaults) -> None:
+    def _load_markdown(self, defaults: AgentDefaults) -> None:
         """Loads last, since a name in these files means the project's own tool or agent first."""
         project = self._project
         project_tools = ProjectTools(self._own_tools(), [*project.keywords["mcp_servers"]])
@@ -255,7 +264,7 @@ class _Loader:
                 source = self._without_mistakes(source, frontmatter)
                 found.append(MarkdownAgent(*self._agent(source, body, stem_of(path), context)))
             except ConfigError as error:
-                self._broken(error, *(names := [stem_of(path), *_written_name(path)]))
+                self._report(error, *(names := [stem_of(path), *_written_name(path)]))
                 if _HAS_HOOKS.search(_text(path)):
                     self._unreadable |= dict.fromkeys(names, str(error))
         found, project.aliases = disambiguate(found, self.agents.names)
@@ -265,7 +274,7 @@ class _Loader:
             self._agent_hooks[agent.name], source = hooks_in(source)
             self._add(agent, source)
 
-    def guards(self) -> ProjectGuards:
+    def _guards(self) -> ProjectGuards:
         claude, own = self._claude, {name: h for name, h in self._agent_hooks.items() if h}
         hooks = [*claude.hooks, *chain(*own.values())]
         scripts = tuple(
@@ -285,7 +294,11 @@ class _Loader:
     def _agent(
         self, source: Source, body: str, stem: str, context: ProjectContext
     ) -> tuple[ModelAgent, Source]:
-        return agent_from(source, body, stem, context)
+        with self._recoverable():
+            return agent_from(source, body, stem, context)
+        source.checked(frontmatter)  # Once that passes, only `output` can be at fault.
+        rest = replace(source, value=source.value | {"output": None})
+        return agent_from(rest, body, stem, context)
 
     def _own_agents(self) -> set[str]:
         given = self._project.keywords.get("agents", ())
@@ -299,42 +312,39 @@ class _Loader:
         return self.tools.names.union(names, *broken)
 
     def _without_mistakes(self, source: Source, validate: Callable[[Json], object]) -> Source:
-        """Returns `source` unchanged. `_Salvager` overrides this to remove mistakes."""
-        return source
+        rest = source.remainder(validate, self._report) if self._recover else None
+        return rest or source
 
-    def workflows(self, path: Path) -> None:
+    def _load_workflows(self, path: Path) -> None:
         name = self._name(path)
         try:
-            file = self._without_mistakes(
-                parse_yaml(read_text(path, name), name), WorkflowFile.model_validate
-            )
+            file = parse_yaml(read_text(path, name), name)
+            file = self._without_mistakes(file, WorkflowFile.model_validate)
             sources = workflows_in(file)
         except ConfigError as error:
             written = re.findall(r"^ {1,4}([\w.-]+): *$", _text(path), re.MULTILINE)
-            return self._broken(error, path.stem, *written)
+            self._report(error, path.stem, *written)
+            return
         loaded = {}
         for name in sources:
             validate = partial(workflow_in, file, name)
             try:
                 source = sources[name] = self._without_mistakes(sources[name], validate)
-                loaded[name] = source.checked(validate)
-                self._import_reducers(loaded[name], source)
+                workflow = source.checked(validate)
+                with self._recoverable():
+                    self._import_reducers(workflow, source)
+                loaded[name] = workflow
             except ConfigError as error:
-                loaded.pop(name, None)
-                self._broken(error, name)
+                self._report(error, name)
         try:
-            if len(loaded) == len(sources):
-                self._require_blocks_apply(file, list(loaded.values()), list(sources.values()))
+            if len(loaded) == len(sources) and not _names_dropped_step(file, sources.values()):
+                with self._recoverable():
+                    require_blocks_apply(file, list(loaded.values()))
         except ConfigError as error:
-            return self._broken(error, *loaded)
+            self._report(error, *loaded)
+            return
         for name, workflow in loaded.items():
             self._add(workflow, sources[name])
-        return None
-
-    def _require_blocks_apply(
-        self, file: Source, workflows: list[Workflow[Any]], sources: list[Source]
-    ) -> None:
-        require_blocks_apply(file, workflows)
 
     def _import_reducers(self, workflow: Workflow[Any], source: Source) -> None:
         for reference in reducers_in(workflow):
@@ -343,7 +353,7 @@ class _Loader:
             except ConfigError as error:
                 raise ConfigError(f"{source.mention(reference)}: {error}") from None
 
-    def verifier(self) -> None:
+    def _load_verifier(self) -> None:
         """Imports the guardian's verifier now, before an agent could write such a module."""
         guardian = self._project.keywords.get("guardian")
         if not isinstance(guardian, GuardianSettings):
@@ -353,78 +363,43 @@ class _Loader:
                 aps = guardian.aps.model_copy(update={"verify": self._importer.find(reference)})
                 self._project.keywords["guardian"] = guardian.model_copy(update={"aps": aps})
             except ConfigError as error:
-                self._broken(ConfigError(f"covey.yaml: guardian.aps.verify: {error}"))
+                self._report(f"covey.yaml: guardian.aps.verify: {error}")
 
-    def nested(self, path: Path) -> None:
+    def _check_nested(self, path: Path) -> None:
         text, name = _text(path), self._name(path)
         if (found := _DECORATED.search(text)) and not was_imported(path):
             line = text.count("\n", 0, found.start()) + 1
             advice = f"Move it up to {name.partition('/')[0]}/, or import it from a file there."
-            error = ConfigError(
-                f"{name}:{line}: Python files in subfolders are not loaded. {advice}"
-            )
-            self._broken(error, *_DEFINED.findall(text))
-
-    def misnamed(self, path: Path, right: str) -> None:
-        error = ConfigError(f"{self._name(path)}: this file is not read. Rename it to {right}.")
-        self._broken(error, stem_of(Path(right)))
+            problem = f"{name}:{line}: Python files in subfolders are not loaded. {advice}"
+            self._report(problem, *_DEFINED.findall(text))
 
     def _add(self, agent: Agent, source: Source) -> None:
         self.agents.add(agent, source.at())
         self._project.sources[agent.name] = source
 
-    def _broken(self, error: ConfigError, *names: str) -> None:
+    def _report(self, error: ConfigError | str, *names: str) -> None:
         self._project.problems.append(Problem(str(error), frozenset(names)))
+
+    @contextmanager
+    def _recoverable(self, *names: str) -> Iterator[None]:
+        """With `recover`, reports an error in the block and continues after the block."""
+        try:
+            yield
+        except ConfigError as error:
+            if not self._recover:
+                raise
+            self._report(error, *names)
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self._folder).as_posix()
 
 
-class _Salvager(_Loader):
-    """A loader that reports each mistake and continues with whatever is left."""
-
-    def python(self, path: Path) -> None:
-        with self._collecting_errors(*_DEFINED.findall(_text(path))):
-            super().python(path)
-
-    def _without_mistakes(self, source: Source, validate: Callable[[Json], object]) -> Source:
-        rest = source.remainder(validate, lambda text: self._broken(ConfigError(text)))
-        return rest or source
-
-    def instructions(self, path: Path) -> None:
-        with self._collecting_errors():
-            super().instructions(path)
-
-    def _agent(
-        self, source: Source, body: str, stem: str, context: ProjectContext
-    ) -> tuple[ModelAgent, Source]:
-        with self._collecting_errors():
-            return super()._agent(source, body, stem, context)
-        source.checked(frontmatter)  # Once that passes, only `output` can be at fault.
-        rest = replace(source, value=source.value | {"output": None})
-        return super()._agent(rest, body, stem, context)
-
-    def _require_blocks_apply(
-        self, file: Source, workflows: list[Workflow[Any]], sources: list[Source]
-    ) -> None:
-        # A rule may be about a step that was dropped.
-        lost = {word for source in sources for word in source.lost}
-        rules = [block for key, block in file.value.items() if key != "orchestration"]
-        entries = [str(entry) for block in rules if isinstance(block, dict) for entry in block]
-        if not any(lost.intersection(entry.split("_to_")) for entry in entries):
-            with self._collecting_errors():
-                super()._require_blocks_apply(file, workflows, sources)
-
-    def _import_reducers(self, workflow: Workflow[Any], source: Source) -> None:
-        with self._collecting_errors():
-            super()._import_reducers(workflow, source)
-
-    @contextmanager
-    def _collecting_errors(self, *names: str) -> Iterator[None]:
-        try:
-            yield
-        except ConfigError as error:
-            self._broken(error, *names)
+def _names_dropped_step(file: Source, workflows: Iterable[Source]) -> bool:
+    """Whether a rule at the top of the file may be about a step that error recovery dropped."""
+    lost = {word for source in workflows for word in source.lost}
+    rules = [block for key, block in file.value.items() if key != "orchestration"]
+    entries = [str(entry) for block in rules if isinstance(block, dict) for entry in block]
+    return any(lost.intersection(entry.split("_to_")) for entry in entries)
 
 
 def _is_agent(value: object) -> bool:

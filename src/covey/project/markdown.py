@@ -24,7 +24,7 @@ from covey.project.importers.tool_names import (
     exceptions_to_all,
     negation_in,
 )
-from covey.project.settings import ModelNames
+from covey.project.settings import ModelNames, Name
 from covey.project.source import Source
 from covey.types.errors import ConfigError
 from covey.types.limits import Budget, Count, Limits
@@ -81,7 +81,7 @@ def _aliased(*names: str) -> Any:
 
 
 class Frontmatter(ModelOptions):
-    name: Annotated[str, Field(pattern=r"\S")] | None = None
+    name: Name | None = None
     description: str | None = None
     model: ModelNames | None = None
     tools: Annotated[list[str] | None, _TOOLS] = _aliased("tools", "allowed-tools", "allowedTools")
@@ -262,32 +262,27 @@ def hooks_in(source: Source) -> tuple[tuple[CommandHook, ...], Source]:
     """An agent's command hooks, and its source with the warnings about its other hooks."""
     if not (written := (source.value or {}).get("hooks")):
         return (), source
-    warnings = list(source.warnings)
+    warnings: list[str] = []
     hooks = command_hooks(Hooks.model_validate(written), source, warnings)
-    return tuple(hooks), replace(source, warnings=tuple(warnings))
+    return tuple(hooks), source.with_warnings(*warnings)
 
 
 def _access(
     settings: Frontmatter, source: Source, context: ProjectContext
 ) -> tuple[dict[str, Any], Source]:
     """The keywords that say what the agent may use."""
-    project_tools = replace(context.project_tools, is_copilot_file=_is_copilot_file(source.name))
+    tools = replace(context.project_tools, is_copilot_file=_is_copilot_file(source.name))
     excepted = exceptions_to_all(settings.tools or ())
-    given = project_tools.given(
-        ["*"] if settings.tools is None or excepted is not None else settings.tools
-    )
-    taken = project_tools.taken(
-        [*(settings.disallowed_tools or ()), *(excepted or ())], given.tools
-    )
+    given = tools.given(["*"] if settings.tools is None or excepted is not None else settings.tools)
+    taken = tools.taken([*(settings.disallowed_tools or ()), *(excepted or ())], given.tools)
     withheld = [*taken.tools, *context.defaults.disallowed_tools]
     warnings = [f"{source.mention(entry)}: {text}" for entry, text in given.errors + taken.errors]
     if settings.readonly or settings.permissionMode == "plan":
         withheld += ["write", "edit", "shell"]
     elif settings.permissionMode not in (None, "default"):
         advice = "To skip questions, write `policy.allow` in covey.yaml, or pass --yes."
-        warnings.append(
-            f"{source.at('permissionMode')}: this mode has no effect in covey. {advice}"
-        )
+        where = source.at("permissionMode")
+        warnings.append(f"{where}: this mode has no effect in covey. {advice}")
     keywords = {
         "tools": given.tools,
         "disallowed_tools": list(dict.fromkeys(withheld)),
@@ -295,7 +290,7 @@ def _access(
         "skills": _in_both(settings.skills, given.skills),
     }
     spellings = taken.spellings | given.spellings
-    return keywords, replace(source, warnings=(*source.warnings, *warnings), spellings=spellings)
+    return keywords, replace(source.with_warnings(*warnings), spellings=spellings)
 
 
 def _in_both(listed: list[str] | None, scoped: list[str] | None) -> list[str] | None:

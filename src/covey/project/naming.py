@@ -11,13 +11,7 @@ from covey.agents.model import ModelAgent
 from covey.project.discovery import stem_of
 from covey.project.source import Source
 
-CLAUDE_CODES_AGENTS = (
-    "Explore",
-    "Plan",
-    "general-purpose",
-    "claude-code-guide",
-    "statusline-setup",
-)
+_CLAUDE_AGENTS = ("Explore", "Plan", "general-purpose", "claude-code-guide", "statusline-setup")
 
 
 class MarkdownAgent(NamedTuple):
@@ -54,8 +48,7 @@ def disambiguate(
         paths = [each.path for each in group]
         aliases[name] = paths if len({*paths}) == len(paths) else [e.source.name for e in group]
         for (agent, source), path in zip(group, aliases[name], strict=True):
-            warning = f"{source.at('name')}: {ambiguous(name, aliases[name])}"
-            source = replace(source, warnings=(*source.warnings, warning))
+            source = source.with_warnings(f"{source.at('name')}: {ambiguous(name, aliases[name])}")
             named.append(MarkdownAgent(replace(agent, name=path), source))
     for each in named:
         # macOS may store an accent as a character of its own, which is not how people type it.
@@ -70,17 +63,15 @@ def without_claude_codes_agents(written: MarkdownAgent, known: Collection[str]) 
     """Drops delegates that only Claude Code has. Any other unknown delegate remains a mistake."""
     agent, source = written
     team = agent.team or ()
-    if not (absent := [name for name in team if name in CLAUDE_CODES_AGENTS and name not in known]):
+    if not (absent := [name for name in team if name in _CLAUDE_AGENTS and name not in known]):
         return written
     warnings = [
         f'{source.mention(name, ("tools", "agents"))}: "{name}" is built into Claude Code, and '
         f"covey has no such agent. To delegate to one, write agents/{name}.md."
         for name in absent
     ]
-    return MarkdownAgent(
-        replace(agent, agents=[name for name in team if name not in absent]),
-        replace(source, warnings=(*source.warnings, *warnings)),
-    )
+    kept = [name for name in team if name not in absent]
+    return MarkdownAgent(replace(agent, agents=kept), source.with_warnings(*warnings))
 
 
 def ambiguous(name: str, meanings: Iterable[str]) -> str:

@@ -113,10 +113,10 @@ class Importer:
 
     def _explained(self, error: BaseException, what: str) -> str:
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
-        message = (
-            str(error) if isinstance(error, CoveyError) else f"{type(error).__name__}: {error}"
-        )
-        if isinstance(error, SyntaxError):
+        message = f"{type(error).__name__}: {error}"
+        if isinstance(error, CoveyError):
+            message = str(error)
+        elif isinstance(error, SyntaxError):
             places.append((error.filename or "", error.lineno))
             message = f"SyntaxError: {error.msg}"
         elif isinstance(error, ModuleNotFoundError):

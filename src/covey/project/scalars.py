@@ -54,9 +54,8 @@ def keep_as_written(root: "Node", *, is_data: bool) -> None:
             for key, child in node.value[::-1]:
                 is_keyword = not (has_names or (has_routes and key.value == "default"))
                 keyword = key.value if is_keyword else None
-                pending.append(
-                    (child, in_data or keyword in DATA_KEYS, keyword in _USER_NAMED_MAPPINGS)
-                )
+                holds_data = in_data or keyword in DATA_KEYS
+                pending.append((child, holds_data, keyword in _USER_NAMED_MAPPINGS))
         elif kind == "sequence":
             pending += [(child, in_data, False) for child in node.value[::-1]]
         elif node.tag in _NUMBER_TAGS:

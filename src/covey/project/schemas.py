@@ -65,18 +65,13 @@ def _settings() -> tuple[Json, Json]:
         for key, value in part["properties"].items():
             about = {"description": value.pop("description", key)}
             part["properties"][key] = about | {"anyOf": [value, _NULL]}
-    server = definitions["McpServerSettings"]
-    server["anyOf"] = [{"required": ["command"]}, {"required": ["url"]}]
+    definitions["McpServerSettings"]["anyOf"] = [{"required": ["command"]}, {"required": ["url"]}]
     scalar = {"type": ["string", "number", "boolean"]}
-    for key, within in (
-        ("args", "items"),
-        *((k, "additionalProperties") for k in ("env", "headers")),
-    ):
-        server["properties"][key][within] = scalar
-    for name in ("HttpAgent", "A2AAgent"):
+    for name in ("McpServerSettings", "CommandAgent"):
+        properties = definitions[name]["properties"]
+        properties["args"]["items"] = properties["env"]["additionalProperties"] = scalar
+    for name in ("McpServerSettings", "HttpAgent", "A2AAgent"):
         definitions[name]["properties"]["headers"]["additionalProperties"] = scalar
-    command = definitions["CommandAgent"]["properties"]
-    command["args"]["items"] = command["env"]["additionalProperties"] = scalar
     definitions["McpAgent"]["required"] = ["tool"]
     definitions["Declaration"]["oneOf"] = [{"required": [kind]} for kind in KINDS]
     return root | {"type": ["object", "null"]}, definitions

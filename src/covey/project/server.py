@@ -9,6 +9,7 @@ from covey.types.schema import Options
 from covey.workflows.step import one_or_more
 
 Role: TypeAlias = Literal["view", "run", "approve"]
+TokenName = Annotated[str, Field(pattern=r"^\w[\w.@-]{0,99}$")]
 
 
 class TokenSettings(Options):
@@ -21,9 +22,7 @@ class TokenSettings(Options):
 
 
 class ServerSettings(Options):
-    tokens: dict[Annotated[str, Field(pattern=r"^\w[\w.@-]{0,99}$")], TokenSettings] = Field(
-        default_factory=dict
-    )
+    tokens: dict[TokenName, TokenSettings] = Field(default_factory=dict)
     """By the name that the audit trail shows."""
     hosts: list[str] = Field(default_factory=list)
     """Names or globs that it is reached under, besides localhost and IP addresses."""

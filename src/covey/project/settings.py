@@ -38,6 +38,7 @@ def _one_or_more(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
+Name = Annotated[str, Field(pattern=r"\S")]
 ModelNames = Annotated[
     list[str], BeforeValidator(_one_or_more, json_schema_input_type=str | list[str])
 ]
@@ -52,16 +53,14 @@ class Settings(Options):
     budget: Budget = Field(default_factory=Budget)
     retry: Retry = Field(default_factory=Retry)
     mcp_servers: dict[str, McpServerSettings] = Field(default_factory=dict)
-    agents: dict[Annotated[str, Field(pattern=r"\S")], Declaration] = Field(default_factory=dict)
+    agents: dict[Name, Declaration] = Field(default_factory=dict)
     """HTTP, A2A, MCP and command agents, by name."""
     routes: dict[str, str] = Field(default_factory=dict)
     """Adapters by a glob of agents' names, for names that no agent is registered under."""
     default_adapter: str | None = None
     """The adapter that is asked about any other name."""
-    pools: dict[Annotated[str, Field(pattern=r"\S")], PoolSpec] = Field(default_factory=dict)
-    strategies: dict[Annotated[str, Field(pattern=r"\S")], StrategySpec] = Field(
-        default_factory=dict
-    )
+    pools: dict[Name, PoolSpec] = Field(default_factory=dict)
+    strategies: dict[Name, StrategySpec] = Field(default_factory=dict)
     policy: PolicySettings = Field(default_factory=PolicySettings)
     guardian: GuardianSettings = Field(default_factory=GuardianSettings)
     web: WebSettings = Field(default_factory=WebSettings)

@@ -22,7 +22,6 @@ from covey.types.text import SAVE_AS_UTF8, SAVE_OR_DECLARE, DecodeError, decode_
 from covey.types.values import InexactJson, Json, exact_number
 
 if TYPE_CHECKING:
-    from ruamel.yaml import YAML
     from ruamel.yaml.nodes import Node
 
 T = TypeVar("T")
@@ -37,6 +36,8 @@ MAX_REPAIRS = 20
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])")
+# The names that validation gives to the branches of a union.
+_UNION_TAG = re.compile(r"[\[(]|^str$")
 
 
 class NotYaml(ConfigError):
@@ -80,14 +81,14 @@ class Source:
 
     name: str
     value: Json
-    tree: Callable[[], "Node | None"]
+    tree: Callable[[], "Node | None"] = lambda: None
     first_line: int = 1
     path: Place = ()
     code: str = ""
     """The text of a Python file, which has no tree."""
     lost: frozenset[str] = frozenset()
     """The words that `remainder` dropped."""
-    respelt: Mapping[Place, str] = field(default_factory=dict)
+    respelt: dict[Place, str] = field(default_factory=dict)
     """The original spelling of each key that `remainder` corrected."""
     warnings: tuple[str, ...] = ()
     """Warnings about settings that have no effect. Each starts with its file and line."""
@@ -96,6 +97,9 @@ class Source:
 
     def within(self, key: str | int) -> "Source":
         return replace(self, value=self.value[key], path=(*self.path, key))
+
+    def with_warnings(self, *warnings: str) -> "Source":
+        return replace(self, warnings=(*self.warnings, *warnings))
 
     def at(self, *place: str | int) -> str:
         """`file:line` of the value at `place`, or of its nearest existing parent."""
@@ -149,11 +153,8 @@ class Source:
             except ValidationError as error:
                 found = list(problems(error))
             else:
-                respelt = {(*self.path, *at): key for at, key in rest.respelt.items()}
-                lost = self.lost.union(rest.lost)
-                return replace(
-                    self, value=rest.value, lost=lost, respelt={**self.respelt, **respelt}
-                )
+                typos = self.respelt | {(*self.path, *at): key for at, key in rest.respelt.items()}
+                return replace(self, value=rest.value, lost=self.lost | rest.lost, respelt=typos)
             for place, message in found:
                 if not rest.follows(place, message):
                     report(self._error_line(place, message, rest.origin(place)))
@@ -163,13 +164,10 @@ class Source:
 
     def _error_line(self, place: Place, message: str, origin: Place) -> str:
         # The message for an unknown key already names the key.
-        shown = self._without_union_tags(place[:-1] if message.startswith("unknown key") else place)
+        place = place[:-1] if message.startswith("unknown key") else place
+        shown = tuple(p for p in place if not (isinstance(p, str) and _UNION_TAG.search(p)))
         path = f"{dotted(shown)}: " if shown else ""
         return f"{self.at(*origin)}: {path}{plainer(message)}"
-
-    def _without_union_tags(self, place: Place) -> Place:
-        """`place` without the names that validation gives to the branches of a union."""
-        return tuple(p for p in place if not (isinstance(p, str) and re.search(r"[\[(]|^str$", p)))
 
     def _location(self, line: int) -> str:
         return f"{self.name}:{line + self.first_line}"
@@ -188,10 +186,13 @@ class Source:
 
 def parse_yaml(text: str, name: str, first_line: int = 1, *, is_data: bool = False) -> Source:
     """`is_data` is for a file of input, in which no setting's type says what `0x10` means."""
+    from ruamel.yaml import YAML
     from ruamel.yaml.composer import MaxDepthExceededError
     from ruamel.yaml.error import YAMLError
 
-    yaml = _yaml()
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_NESTING + 1
+    yaml.Constructor = _constructor()
     try:
         if _obviously_too_many_values(text):
             raise OverflowError
@@ -211,11 +212,7 @@ def parse_yaml(text: str, name: str, first_line: int = 1, *, is_data: bool = Fal
     except YAMLError as error:
         line, mistake = yaml_mistake(error, text)
         raise NotYaml(f"{name}:{line + first_line}: not valid YAML: {mistake}") from None
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-    ) as error:  # Such as a tag on a value that does not fit it.
+    except (ValueError, TypeError, LookupError) as error:  # Such as `!!int abc`.
         raise NotYaml(f"{name}:{first_line}: not valid YAML: {error}") from None
     return Source(name, value, lambda: node, first_line)
 
@@ -230,9 +227,8 @@ def parse_json(text: str, name: str) -> Source:
 
     def mapping(pairs: list[tuple[str, Json]]) -> Json:
         if len(value := dict(pairs)) < len(pairs):
-            key = json.dumps(
-                Counter(key for key, _ in pairs).most_common(1)[0][0], ensure_ascii=False
-            )
+            repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+            key = json.dumps(repeated, ensure_ascii=False)
             raise ValueError(f"duplicate key {key}. Remove one.", key)
         return value
 
@@ -287,15 +283,6 @@ def _obviously_too_many_values(text: str) -> bool:
     return inline + len(re.findall(r"^ *-\s", text, re.MULTILINE)) > MAX_NODES
 
 
-def _yaml() -> "YAML":
-    from ruamel.yaml import YAML
-
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_NESTING + 1
-    yaml.Constructor = _constructor()
-    return yaml
-
-
 @cache
 def _constructor() -> Any:
     from ruamel.yaml.constructor import ConstructorError, SafeConstructor
@@ -319,20 +306,16 @@ def _constructor() -> Any:
     return JsonOnly
 
 
-def _kind(node: Any) -> str:
-    return str(node.id)
-
-
-def _entries(node: "Node | None") -> Iterator[tuple[object, "Node", "Node"]]:
+def _entries(node: Any) -> Iterator[tuple[object, "Node", "Node"]]:
     """Each child with its key, and the node that gives the child's line number."""
-    if node is not None and _kind(node) == "mapping":
+    if node is not None and node.id == "mapping":
         yield from ((key.value, key, child) for key, child in node.value)
-    elif node is not None and _kind(node) == "sequence":
+    elif node is not None and node.id == "sequence":
         yield from ((str(index), child, child) for index, child in enumerate(node.value))
 
 
-def _scalars(node: "Node", under: Collection[str], seen: set[int]) -> Iterator["Node"]:
-    if _kind(node) == "scalar":
+def _scalars(node: Any, under: Collection[str], seen: set[int]) -> Iterator["Node"]:
+    if node.id == "scalar":
         yield from () if under else [node]
     elif id(node) not in seen:
         seen.add(id(node))

@@ -48,7 +48,7 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
         raise ConfigError(f"{name}:1: this file is empty. Write the instructions in it.")
     if not (opening := _OPENING.match(text)):
         _refuse_misplaced_keys(name, _without_code(text), 1, keys.restrictions)
-        return Source(name, {}, lambda: None), text
+        return Source(name, {}), text
     first_line = opening.group().count("\n") + 1
     _refuse_misplaced_keys(name, opening.group(), 1, keys.restrictions)
     if not (closing := _closing(text, opening.end(), keys)):

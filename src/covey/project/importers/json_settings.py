@@ -200,13 +200,12 @@ class JsonSettings(_Execution, _Catalogue):
             "call_timeout": call_timeout and call_timeout / 1000,
         }
         limits = {key: value for key, value in limits.items() if value is not None}
+        sampling = {*Behavior.model_fields}
         keywords = {
             "model": model and [model],
             "providers": {n: p.settings(n) for c in catalogues for n, p in c.providers.items()},
             "behaviors": {
-                name: Behavior(
-                    **each.model_dump(include={*Behavior.model_fields}, exclude_none=True)
-                )
+                name: Behavior(**each.model_dump(include=sampling, exclude_none=True))
                 for name, each in presets.items()
             },
             "limits": limits and Limits(**limits),

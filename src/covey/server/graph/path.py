@@ -78,9 +78,8 @@ class _Path:
         }
         # Nodes are in flow order, except for the targets of arrows that lead back.
         for node in nodes:
-            arrows = [
-                a for a in self._arriving[node.id] if self._is_open(a, decisions, found, calls)
-            ]
+            arriving = self._arriving[node.id]
+            arrows = [each for each in arriving if self._is_open(each, decisions, found, calls)]
             is_step = node.agent or node.step
             if is_step and found[node.id] and (arrows or not self._has_incoming(node)):
                 self.steps[node.id] = found[node.id]
@@ -118,9 +117,8 @@ class _Path:
         if self._chart.nodes[arrow.start].shape != "choice":
             went_on = status not in _UNDER_WAY and (status != "failed" or calls[-1].error is None)
             return arrow.dotted or (went_on and status != "rejected") or bool(found.get(arrow.end))
-        results = {
-            each: _condition_result(each.label, decisions) for each in self._leaving[arrow.start]
-        }
+        options = self._leaving[arrow.start]
+        results = {each: _condition_result(each.label, decisions) for each in options}
         if arrow.label == "otherwise":
             return not any(results.values())
         if (result := results[arrow]) is not None:
@@ -146,10 +144,8 @@ class _Path:
 
     def _went_back(self, arrow: Arrow) -> bool:
         later = (each.end for each in self._leaving[arrow.end])
-        repeats = (
-            re.search(r"/round-2/|\.revision-", s.key) for id in later for s in self.steps[id]
-        )
-        return any(repeats)
+        keys = (step.key for id in later for step in self.steps[id])
+        return any(re.search(r"/round-2/|\.revision-", key) for key in keys)
 
     def _status(self, steps: list[StepState]) -> str:
         statuses = [status_of(step, self._opened.info.status) for step in steps]
@@ -193,13 +189,12 @@ def _steps_of(
         return exact
     others = [each for each in steps if _name(each) not in named]
     if node.shape == "person":
-        return [
-            e for e in others if not node.step and _name(e).partition("-")[0].endswith(node.agent)
-        ]
+        reviews = [each for each in others if _name(each).partition("-")[0].endswith(node.agent)]
+        return [] if node.step else reviews
     direct = [each for each in others if each.name == node.agent]
     if node.step:  # A substitute's step is named after the step that it replaces: STEP.AGENT.
         return [each for each in direct if not _name(each).endswith(f".{node.agent}")]
+    if not node.agent:
+        return []
     deep = (step for call in calls for step in call.walk() if step.action == "agent")
-    return (
-        direct or [s for s in deep if s.name == node.agent and s not in own] if node.agent else []
-    )
+    return direct or [step for step in deep if step.name == node.agent and step not in own]

@@ -57,9 +57,8 @@ def _contents(graph: Json, box: str | None) -> _Part:
 
 
 def _node(graph: Json, node: Json) -> _Part:
-    label = clip(node["label"], MAX_LABEL_LENGTH) + (
-        f" ({node['steps']})" if node["steps"] > 1 else ""
-    )
+    count = f" ({node['steps']})" if node["steps"] > 1 else ""
+    label = clip(node["label"], MAX_LABEL_LENGTH) + count
     if node["shape"] == "box":
         inside = _contents(graph, node["id"])
         width = max(inside.size[0], _width(label)) + 2 * PADDING

@@ -11,6 +11,7 @@ from covey.types.values import digest
 router = APIRouter()
 
 _TYPES = {".css": "text/css", ".js": "text/javascript"}
+_IMMUTABLE = {"cache-control": "private, max-age=31536000, immutable"}
 
 
 @cache
@@ -29,7 +30,5 @@ def version() -> str:
 async def asset(wanted: str, name: str) -> Response:
     if name not in _files():
         raise NotFound(f'unknown file "{name}"')
-    headers = (
-        {"cache-control": "private, max-age=31536000, immutable"} if wanted == version() else {}
-    )
+    headers = _IMMUTABLE if wanted == version() else {}
     return Response(_files()[name], headers=headers, media_type=_TYPES[Path(name).suffix])

@@ -45,9 +45,8 @@ async def pools_page(page: PageDep, service: ServiceDep) -> Response:
 
 @router.get("/health")
 async def health_page(page: PageDep, service: ServiceDep) -> Response:
-    return await page.render(
-        "project/health.html", findings=await health_findings(service.services)
-    )
+    findings = await health_findings(service.services)
+    return await page.render("project/health.html", findings=findings)
 
 
 @router.get("/blackboards")

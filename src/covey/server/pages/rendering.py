@@ -96,16 +96,15 @@ def _with_status(response: HTMLResponse, status: HTTPStatus) -> HTMLResponse:
 
 def _response(request: Request, template: str, **values: Any) -> HTMLResponse:
     identity: Identity | None = getattr(request.state, "identity", None)
+    service = request.state.service
+    project = identity and views.project(service)
     common = {
         "to": Links(request),
         "me": identity and identity.caller,
         "new_key": identity and identity.new_key,
-        "project": identity and views.project(request.state.service),
     }
     # Mask first: once a template has escaped, cut or formatted a secret, it no longer matches.
-    values = _masked(
-        values | {"project": common["project"]}, request.state.service.services.secrets
-    )
+    values = _masked(values | {"project": project}, service.services.secrets)
     html = _templates().get_template(template).render(common | values)
     return HTMLResponse(html.encode(errors="replace"))
 
@@ -118,9 +117,8 @@ def _masked(value: Any, secrets: Secrets) -> Any:
     if isinstance(value, list | tuple):
         return [_masked(each, secrets) for each in value]
     if is_dataclass(value) and not isinstance(value, type):
-        return replace(
-            value, **{f.name: _masked(getattr(value, f.name), secrets) for f in fields(value)}
-        )
+        masked = {f.name: _masked(getattr(value, f.name), secrets) for f in fields(value)}
+        return replace(value, **masked)
     return value
 
 

@@ -60,9 +60,8 @@ def _listed(messages: Sequence[Message], capacity: int) -> str:
     for place, number in enumerate(sorted(range(len(lines)), key=lambda n: len(lines[n]))):
         shares[number] = min(len(lines[number]), max(80, left // (len(lines) - place)))
         left -= shares[number]
-    return _middle_cut(
-        "\n".join(_middle_cut(ln, shares[n]) for n, ln in enumerate(lines)), capacity
-    )
+    text = "\n".join(_middle_cut(line, shares[n]) for n, line in enumerate(lines))
+    return _middle_cut(text, capacity)
 
 
 def _line(message: Message) -> str:

@@ -41,8 +41,7 @@ def _text_of(file: File) -> str:
     try:
         return file.text()
     except DecodeError as error:
-        remedy = (
-            f"Attach a PDF, a PNG, JPEG, GIF or WebP image, or text. {SAVE_OR_DECLARE_ATTACHMENT}"
-        )
+        formats = "Attach a PDF, a PNG, JPEG, GIF or WebP image, or text."
+        remedy = f"{formats} {SAVE_OR_DECLARE_ATTACHMENT}"
         problem = f"a model cannot read the attached file {error.explain(file.name, remedy)}"
         raise CoveyError(problem, kind="input") from None

@@ -56,12 +56,10 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
         elif reply.stop == "end" and not (message.text.strip() or guard.has_acted):
             guard.saw_bad_answer("the reply is empty")
         elif reply.stop == "end":
+            if config.output is None:
+                return message.text
             try:
-                return (
-                    _unless_masked(config.output.parse(message.text))
-                    if config.output
-                    else message.text
-                )
+                return _unless_masked(config.output.parse(message.text))
             except ValueError as problem:
                 guard.saw_bad_answer(str(problem))
 

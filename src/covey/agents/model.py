@@ -277,9 +277,8 @@ class ModelAgent(Generic[ResultT_co]):
 
     @cached_property
     def _tuning(self) -> ModelOptions:
-        return ModelOptions.of(
-            {key: getattr(self, key) for key in ModelOptions.model_fields}, self._what
-        )
+        given = {key: getattr(self, key) for key in ModelOptions.model_fields}
+        return ModelOptions.of(given, self._what)
 
     @cached_property
     def _output(self) -> Output | None:

@@ -37,12 +37,9 @@ class Transcript:
         self.excerpts = Excerpts()
         self._input_budget: int | None = None
         if window := model.context:
-            self._set_input_budget(
-                window - min(base.max_output or model.max_output or window, window // 4)
-            )
-        elif tokens := (frame.state.notes or {}).get(
-            INPUT_BUDGET
-        ):  # Such as in a replay, with no model.
+            for_output = min(base.max_output or model.max_output or window, window // 4)
+            self._set_input_budget(window - for_output)
+        elif tokens := (frame.state.notes or {}).get(INPUT_BUDGET):  # A replay has no model.
             self._set_input_budget(tokens)
         self._first_input_budget = self._input_budget
         self._messages = [*task.history, self._first_message()]
@@ -164,16 +161,14 @@ class Transcript:
 
     def _recent(self, start: int) -> int:
         """Where the rounds to keep begin: always at a reply, so no call loses its result."""
-        left = (self._input_budget or 0) * FOR_RECENT
-        keep = len(self._messages)
+        budget = self._input_budget or 0
+        left, keep = budget * FOR_RECENT, len(self._messages)
         for place in range(len(self._messages) - 1, start - 1, -1):
             message = self._messages[place]
             left -= message.tokens
             if message.role == "assistant":
                 # The latest round stays if its results, which can be cut, are what is too long.
-                latest = (
-                    keep == len(self._messages) and message.tokens < (self._input_budget or 0) / 4
-                )
+                latest = keep == len(self._messages) and message.tokens < budget / 4
                 if left < 0 and not latest:
                     break
                 keep = place
@@ -198,11 +193,9 @@ class Transcript:
         self.excerpts.page_bytes = max(MIN_BYTES, min(MAX_BYTES, page))
 
     def _bytes(self, share: float) -> int | None:
-        return (
-            None
-            if self._input_budget is None
-            else max(1, int(self._input_budget * share * BYTES_PER_TOKEN))
-        )
+        if self._input_budget is None:
+            return None
+        return max(1, int(self._input_budget * share * BYTES_PER_TOKEN))
 
     def _tokens(self, tools: tuple[ToolSpec, ...]) -> int:
         if self._prefix is None or self._prefix[0] is not tools:

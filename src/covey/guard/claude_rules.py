@@ -79,9 +79,8 @@ def at_any_depth(pattern: str) -> str:
 
 def _patterns(tool: str, pattern: str | None) -> list[str | None]:
     """`Agent(a, b)` is a list. A command or a file's name may also just hold a comma."""
-    if pattern in (None, "*"):
+    if pattern is None or pattern == "*":
         return [None]
-    assert pattern is not None
     parts = [part.strip() for part in _COMMA.split(pattern)]
     is_list = all(re.fullmatch(r"\w.*\*" if tool == "shell" else r".+", part) for part in parts)
     if not is_list or len(parts) == 1:
@@ -122,10 +121,8 @@ class CommandRule(Rule):
         has_program = bool(self.words) and not self.words[0].rpartition("/")[2].startswith("*")
         if has_program and (command := super().restricted_in(line, literally=literally)):
             return command
-        texts = command_texts(line)
-        return next(
-            (text for text in texts for glob in self._globs if fnmatchcase(text, glob)), None
-        )
+        found = (t for t in command_texts(line) for glob in self._globs if fnmatchcase(t, glob))
+        return next(found, None)
 
     @cached_property
     def _globs(self) -> list[str]:

@@ -12,13 +12,7 @@ _TOKEN = re.compile(
     r"|\\?(?P<character>.)",
     re.DOTALL,
 )
-_FIXED = {
-    "folders": "(?:.*/)?",
-    "below": "(?:/.*)?",
-    "anything": ".*",
-    "*": "[^/]*",
-    "?": "[^/]",
-}
+_FIXED = {"folders": "(?:.*/)?", "below": "(?:/.*)?", "anything": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def translate(pattern: str) -> str:

@@ -39,9 +39,8 @@ _MODULE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
 @cache
 def own_folders() -> set[Path]:
     """The Python that covey runs on, and covey itself. Either may lie in a workspace."""
-    return {
-        Path(each).resolve() for each in (sys.prefix, sys.base_prefix, Path(__file__).parents[1])
-    }
+    folders = (sys.prefix, sys.base_prefix, Path(__file__).parents[1])
+    return {Path(each).resolve() for each in folders}
 
 
 def hook_files(scripts: Iterable[Path], project: Path) -> list[Path]:
@@ -81,7 +80,7 @@ def own_depth(
     return None
 
 
-def runs_python(project: Path, scripts: Sequence[Path] = ()) -> bool:
+def runs_python(project: Path, scripts: Sequence[Path]) -> bool:
     """Whether Python imports from the project folder, so that a new `json.py` there would run."""
     on_path = any(Path(entry).resolve() == project for entry in sys.path)
     on_path = on_path or any(each.suffix == ".py" and each.parent == project for each in scripts)

@@ -53,9 +53,8 @@ class Proxy:
 
     async def _tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            remote_reader, remote_writer = await self._connect(
-                await _read_destination(reader, writer)
-            )
+            site = await _read_destination(reader, writer)
+            remote_reader, remote_writer = await self._connect(site)
         except (OSError, EOFError, ValueError, ToolError, Refusal):
             writer.write(_FAILED)
             return

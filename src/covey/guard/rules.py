@@ -19,12 +19,11 @@ NAVIGATE = "browser.navigate"
 _SYNTAX = re.compile(r"(?P<tool>[^\s(),]+)\s*(?:\((?P<pattern>.*\S.*)\))?")
 PATH_TOOLS = ("read", "list", "grep", "glob", "write", "edit")
 # A rule on reading or writing shared state covers every way of doing that.
+_BOARD_READS = ("list", "wait", "propose", "validate")
+_BOARD_WRITES = ("delete", "clear", "update", "commit", "control")
 _KINDS = {
-    **{f"blackboard_{verb}": "blackboard_read" for verb in ("list", "wait", "propose", "validate")},
-    **{
-        f"blackboard_{v}": "blackboard_write"
-        for v in ("delete", "clear", "update", "commit", "control")
-    },
+    **{f"blackboard_{verb}": "blackboard_read" for verb in _BOARD_READS},
+    **{f"blackboard_{verb}": "blackboard_write" for verb in _BOARD_WRITES},
     "memory_clear": "memory_delete",
 }
 STATE_TOOLS = (*_KINDS, "blackboard_controls", "memory_keys")
@@ -97,7 +96,8 @@ class Rule:
         """Whether the rule is about this tool, whatever the arguments."""
         names = [tool, wire_name(tool)]
         if self.tool.startswith("mcp__"):  # A server's own name may have dots.
-            names += [mcp_name(tool[:at], tool[at + 1 :]) for at in _dots_in(tool)]
+            dots = (at for at, character in enumerate(tool) if character == ".")
+            names += [mcp_name(tool[:at], tool[at + 1 :]) for at in dots]
         if tool == "edit":
             # Whether an edit finds its text tells what the file holds, so it counts as a read.
             names += ["write", "read"] if self.restricts else ["write"]
@@ -110,9 +110,9 @@ class Rule:
         return any(fnmatchcase(name.casefold(), self.tool) for name in names)
 
     def matches_name(self, name: str) -> bool:
-        return self.pattern is None or fnmatchcase(
-            self._normalized(name), self._normalized(self.pattern)
-        )
+        if self.pattern is None:
+            return True
+        return fnmatchcase(self._normalized(name), self._normalized(self.pattern))
 
     def matches_path(self, relative: str) -> bool:
         return self.pattern is None or bool(self._paths.fullmatch(self._normalized(relative)))
@@ -156,7 +156,3 @@ class Rule:
     @cached_property
     def _paths(self) -> re.Pattern[str]:
         return re.compile(translate(self._normalized(self._path_pattern)))
-
-
-def _dots_in(name: str) -> list[int]:
-    return [at for at, character in enumerate(name) if character == "."]

@@ -76,18 +76,13 @@ class Workspace:
             )
         relative = path.relative_to(self.root).as_posix()
         written = PurePath(os.path.normpath(self.root / given))
-        place = Place(
-            path,
-            relative,
-            written.relative_to(self.root).as_posix()
-            if written.is_relative_to(self.root)
-            else relative,
-        )
-        for spelling in {place.relative, place.written}:
+        is_inside = written.is_relative_to(self.root)
+        as_written = written.relative_to(self.root).as_posix() if is_inside else relative
+        for spelling in {relative, as_written}:
             if refusal := self.refusal(spelling):
                 guard, reason = refusal
                 raise Refusal(f"{given} {reason}, so no tool may read or change it.", guard)
-        return place
+        return Place(path, relative, as_written)
 
     def needs_person(self, place: Place) -> bool:
         """Whether this is one of the project's own files, and no rule spells its path out."""

@@ -60,12 +60,8 @@ def trail(events: Sequence[ev.Event], log_level: LogLevel | None = None) -> list
     settings = _settings_by_step(state, log_level)
     # What one workflow excludes can be passed to any step of the run, inside it or not.
     excluded = {category for each in settings.values() for category in each.exclude}
-    above_hidden_output = {
-        above
-        for step, own in settings.items()
-        if OUTPUTS in own.exclude
-        for above in step.lineage()
-    }
+    hiding_output = (step for step, own in settings.items() if OUTPUTS in own.exclude)
+    above_hidden_output = {above for step in hiding_output for above in step.lineage()}
     lines = []
     for entry in entries_of(events, state):
         own = settings[entry.step]
@@ -123,9 +119,8 @@ def _line(
 def _shortened(value: Json) -> Json:
     """A value keeps its shape, unless it is long even with each of its texts cut."""
     short = map_text(value, lambda text: _cut(text, MAX_TEXT_LENGTH))
-    return (
-        short if len(as_text(short)) <= MAX_VALUE_LENGTH else _cut(as_text(value), MAX_VALUE_LENGTH)
-    )
+    fits = len(as_text(short)) <= MAX_VALUE_LENGTH
+    return short if fits else _cut(as_text(value), MAX_VALUE_LENGTH)
 
 
 def _cut(text: str, length: int) -> str:

@@ -1,7 +1,7 @@
 """The difference between a recorded value and today's, for a person to read."""
 
-import difflib
 import json
+from difflib import unified_diff
 
 from covey.types.values import Json
 
@@ -12,9 +12,7 @@ WIDTH = 200
 
 def diff(recorded: Json, now: Json) -> str:
     """A unified diff of the two as JSON. Empty if they are equal."""
-    lines = list(
-        difflib.unified_diff(_lines(recorded), _lines(now), "recorded", "now", lineterm="", n=2)
-    )
+    lines = list(unified_diff(_lines(recorded), _lines(now), "recorded", "now", lineterm="", n=2))
     more = [f"[and {len(lines) - MAX_LINES} more lines]"] * (len(lines) > MAX_LINES)
     return "\n".join(lines[:MAX_LINES] + more)
 

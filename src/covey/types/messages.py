@@ -195,9 +195,7 @@ class Message:
 
     @cached_property
     def _folds(self) -> dict[str, tuple[tuple["Message", ...], Any]]:
-        """The cache of `fold`, on a conversation's first message: the later messages and the
-        result.
-        """
+        """The cache of `fold`, kept on the first message: the later messages and the result."""
         return {}
 
     def to_json(self) -> Json:

@@ -71,9 +71,8 @@ class Answer:
         if self.expired:
             return "not answered in time"
         verdict = "approved" if self.approved else "rejected"
-        return (
-            verdict + (f" by {self.by}" if self.by else "") + (f": {self.note}" * bool(self.note))
-        )
+        by = f" by {self.by}" if self.by else ""
+        return f"{verdict}{by}: {self.note}" if self.note else verdict + by
 
 
 EXPIRED = Answer(approved=False, expired=True)

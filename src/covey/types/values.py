@@ -196,7 +196,7 @@ def _dumped(value: Any) -> object:
 
 
 def leaves(
-    value: object, parts: Callable[[object], Parts] = parts_of, place: Place = ()
+    value: object, parts: Callable[[object], Parts], place: Place = ()
 ) -> Iterator[tuple[Place, object]]:
     """Each value inside `value` that has no `parts`, with its place."""
     if isinstance(value, str | int | float | None) or (found := parts(value)) is None:

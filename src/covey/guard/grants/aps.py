@@ -40,6 +40,12 @@ def _chain(given: Any) -> Any:
     raise ValueError("should be the path of a JSON or YAML file, a link, or a list of links")
 
 
+ScopeName = Annotated[str, Field(pattern=r"^[^\s:*]+(:[^\s*]+)?$")]
+Chain = Annotated[
+    Json, PlainValidator(_chain, json_schema_input_type=str | dict[str, Any] | list[Any])
+]
+
+
 class ScopeMapping(Options):
     resources: list[Annotated[str, Field(pattern=r"^[^\s:*]+(:[^\s:]+)?$")]] = []  # noqa: RUF012
     """Each as NAME, which takes the action of the APS scope as its scope, or as NAME:scope."""
@@ -47,10 +53,7 @@ class ScopeMapping(Options):
     """Prefixes of blackboard keys. By default the scope's area, such as `file:`."""
 
 
-_DEFAULT_MAPPINGS = {
-    "file": {"resources": ["FILE_SYSTEM"]},
-    "net": {"resources": ["NETWORK"]},
-}
+_DEFAULT_RESOURCES = {"file": ["FILE_SYSTEM"], "net": ["NETWORK"]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,17 +90,9 @@ class ApsSettings(Options):
     """Ed25519 public keys in base64, by delegator."""
     roots: list[str] = []  # noqa: RUF012
     """The delegators that may start a chain."""
-    scopes: dict[Annotated[str, Field(pattern=r"^[^\s:*]+(:[^\s*]+)?$")], ScopeMapping] = Field(
-        default_factory=dict
-    )
+    scopes: dict[ScopeName, ScopeMapping] = Field(default_factory=dict)
     """What a scope such as `file:read`, or a whole area such as `file`, gives."""
-    chains: dict[
-        str,
-        Annotated[
-            Json,
-            PlainValidator(_chain, json_schema_input_type=str | dict[str, Any] | list[Any]),
-        ],
-    ] = Field(default_factory=dict)
+    chains: dict[str, Chain] = Field(default_factory=dict)
     """By agent: the file that holds its chain, or the chain itself."""
 
     @model_validator(mode="after")
@@ -128,9 +123,7 @@ class ApsSettings(Options):
         )
 
     def _mappings(self, area: str, action: str) -> Iterator[tuple[str, ScopeMapping]]:
-        whole = self.scopes.get(area) or ScopeMapping.model_validate(
-            _DEFAULT_MAPPINGS.get(area, {})
-        )
+        whole = self.scopes.get(area) or ScopeMapping(resources=_DEFAULT_RESOURCES.get(area, []))
         yield action, self.scopes.get(f"{area}:{action}", whole)
         # `file:*` can delegate any `file:` scope, so it must give all that those scopes give.
         for scope, mapping in self.scopes.items() if action == ANY_SCOPE else ():

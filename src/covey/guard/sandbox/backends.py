@@ -45,14 +45,8 @@ class Bubblewrap:
     gaps: Sequence[Gap] = ()
 
     def wrapper(self, layout: Layout) -> list[str]:
-        words = [
-            self.program,
-            "--unshare-all",
-            "--as-pid-1",
-            "--die-with-parent",
-            "--cap-drop",
-            "ALL",
-        ]
+        words = [self.program, "--unshare-all", "--as-pid-1", "--die-with-parent"]
+        words += ["--cap-drop", "ALL"]
         words += ["--share-net"] * layout.network
         # Needed where `confine.py` cannot block user namespaces. Requires bubblewrap 0.8.
         words += ["--unshare-user", "--disable-userns"] * (not self.filtered)

@@ -48,10 +48,10 @@ def mounts_for(found: Scan, root: Path) -> list[Mount]:
         identity = (status.st_dev, status.st_ino)
         if path in found.hidden:
             mounts.append(Mount(str(path), "empty" if path.is_dir() else "closed", identity))
+        elif path in protected:
+            mounts.append(Mount(str(path), "read_only", identity))
         else:
-            mounts.append(
-                Mount(str(path), "read_only" if path in protected else "pinned", identity)
-            )
+            mounts.append(Mount(str(path), "pinned", identity))
     if len(mounts) > MAX_MOUNTS:
         raise ToolError(
             f"the sandbox would have to protect {len(mounts):,} paths, over its limit of "

@@ -61,8 +61,7 @@ class Launch:
     layout: Layout
     settings: SandboxSettings
     cleanup: Mapping[str, Any]
-    """What the reaper runs if covey dies: a `command`, with its `input` and `fds`. The reaper then
-    removes `scratch`."""
+    """If covey dies, the reaper runs `command` with `input` and `fds`, then removes `scratch`."""
 
 
 class _Capture:
@@ -94,16 +93,13 @@ def run(launch: Launch, stop: threading.Event) -> Result:
             stack.enter_context(tempfile.TemporaryFile()) for _ in range(4)
         )
         caps = {"memory": settings.memory_mb * MB, "processes": settings.processes + _OWN_PROCESSES}
-        what = {
-            "program": launch.words,
-            "env": launch.env,
-            "workspace": str(launch.layout.workspace),
-        }
-        left = _EMPTY_PLAN | launch.backend.plan(launch.layout)
-        _write_json(plan, left | caps | what | {"ready": ready.fileno()})
+        workspace = str(launch.layout.workspace)
+        program = {"program": launch.words, "env": launch.env, "workspace": workspace}
+        confinement = _EMPTY_PLAN | launch.backend.plan(launch.layout)
+        _write_json(plan, confinement | caps | program | {"ready": ready.fileno()})
         command = [*launch.backend.wrapper(launch.layout), *_script("confine.py", plan)]
         inner = [plan.fileno(), ready.fileno()]
-        watch = {"seconds": launch.seconds, "report": report.fileno(), "tidy": launch.cleanup}
+        watch = {"seconds": launch.seconds, "report": report.fileno(), "cleanup": launch.cleanup}
         _write_json(spec, caps | watch | {"command": command, "fds": inner})
         reaper = subprocess.Popen(
             _script("reaper.py", spec),
@@ -121,10 +117,8 @@ def run(launch: Launch, stop: threading.Event) -> Result:
         started = os.pread(ready.fileno(), 2, 0)
         ending = json.loads(os.pread(report.fileno(), 4096, 0) or "{}")
     if not ending or not (started or ending["stopped"]):
-        what_happened = "was killed" if started else "could not start"
-        raise ToolError(
-            f"the sandbox ({launch.backend.name}) {what_happened}: {stderr.strip()[-500:]}"
-        )
+        problem = "was killed" if started else "could not start"
+        raise ToolError(f"the sandbox ({launch.backend.name}) {problem}: {stderr.strip()[-500:]}")
     reasons = {
         "time": f"Killed after {launch.seconds:g} s.",
         "memory": f"Killed for using over {settings.memory_mb} MB (policy.sandbox.memory_mb).",
@@ -136,9 +130,8 @@ def run(launch: Launch, stop: threading.Event) -> Result:
     if "\ufffd" in stdout + stderr:
         notes += (_NOT_UTF8,)
     duration = round(time.monotonic() - began, 3)
-    return Result(
-        code == 0 and not stopped, code, stopped == "time", duration, notes, stdout, stderr
-    )
+    success = code == 0 and not stopped
+    return Result(success, code, stopped == "time", duration, notes, stdout, stderr)
 
 
 def _script(name: str, spec: IO[bytes]) -> list[str]:
@@ -152,9 +145,8 @@ def _write_json(file: IO[bytes], value: object) -> None:
 
 def _collect(reaper: "subprocess.Popen[bytes]", max_bytes: int, stop: threading.Event) -> list[str]:
     assert reaper.stdin is not None
-    captures = {
-        pipe.fileno(): _Capture(max_bytes) for pipe in (reaper.stdout, reaper.stderr) if pipe
-    }
+    pipes = (reaper.stdout, reaper.stderr)
+    captures = {pipe.fileno(): _Capture(max_bytes) for pipe in pipes if pipe}
     with selectors.DefaultSelector() as selector:
         for descriptor in captures:
             selector.register(descriptor, selectors.EVENT_READ)

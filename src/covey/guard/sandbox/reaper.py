@@ -44,7 +44,7 @@ def supervise(spec: dict[str, Any]) -> None:
     code = child.returncode
     report = {"exit_code": code if code >= 0 else 128 - code, "stopped": stopped}
     if stopped == "orphaned":
-        cleanup = spec["tidy"]
+        cleanup = spec["cleanup"]
         subprocess.run(
             cleanup["command"], input=cleanup["input"], pass_fds=cleanup["fds"], text=True
         )

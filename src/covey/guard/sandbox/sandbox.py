@@ -66,9 +66,8 @@ class Sandbox:
             raise ToolError("commands cannot be run on this system. On Windows, use WSL.")
         # Not from the workspace, where a command could have left a program of that name.
         folders = [Path(each) for each in self._env.get("PATH", os.defpath).split(os.pathsep)]
-        safe = [
-            f for f in folders if f.is_absolute() and not f.resolve().is_relative_to(workspace.root)
-        ]
+        absolute = (each for each in folders if each.is_absolute())
+        safe = [each for each in absolute if not each.resolve().is_relative_to(workspace.root)]
         failures: list[str] = []
         for each in candidates(shutil.which("bwrap", path=os.pathsep.join(map(str, safe)))):
             if self.settings.backend in ("auto", each.name):
@@ -92,9 +91,8 @@ class Sandbox:
         if fixed_names(workspace):
             return True
         found = survey(workspace, modules=False)
-        return bool(
-            found.hidden or found.read_only or _exposed(workspace, self._readable(workspace))
-        )
+        protected = found.hidden or found.read_only
+        return bool(protected or _exposed(workspace, self._readable(workspace)))
 
     def _readable(self, workspace: Workspace) -> list[Path]:
         home = workspace.project or workspace.root
@@ -116,14 +114,11 @@ class Sandbox:
                 hidden = watch.before.hidden - history.shown
                 hidden |= {root / ".git"} if history.closed_by else set()
                 read_only = watch.before.read_only | history.shown
-                system.prepare_scratch(
-                    scratch, (path.relative_to(root).as_posix() for path in hidden)
-                )
-                found = Scan(hidden | _exposed(workspace, readable), read_only)
+                ignored = (path.relative_to(root).as_posix() for path in hidden)
+                system.prepare_scratch(scratch, ignored)
+                mounts = mounts_for(Scan(hidden | _exposed(workspace, readable), read_only), root)
                 absent = [path for path in fixed_names(workspace) if not path.exists()]
-                layout = Layout(
-                    root, scratch, readable, mounts_for(found, root), absent, self.settings.network
-                )
+                layout = Layout(root, scratch, readable, mounts, absent, self.settings.network)
                 words = list(program.words)
                 env = system.environment(self._env, self.settings.env, root, scratch, readable)
                 if program.script is not None:
@@ -173,9 +168,8 @@ def _trial(backend: Backend) -> str | None:
         layout = Layout(inside, scratch, system.readable(inside, ()))
         words = ["/bin/sh", "-c", 'echo written > file && cat file "$0"', str(outside)]
         cleanup = {"command": ["true"], "input": "", "fds": [], "scratch": str(folder)}
-        launch = Launch(
-            words, {"PATH": os.defpath}, 60, backend, layout, SandboxSettings(), cleanup
-        )
+        env = {"PATH": os.defpath}
+        launch = Launch(words, env, 60, backend, layout, SandboxSettings(), cleanup)
         try:
             result = process.run(launch, threading.Event())
         except ToolError as error:

@@ -49,7 +49,8 @@ def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -
     unwritable = [rule for rule in rules if rule.covers("edit")]
     unsearched: list[Path] = []
     waiting, seen = [(".", True, False, False)], 0
-    for relative, is_folder, is_special, fixed in _popped(waiting):
+    while waiting:
+        relative, is_folder, is_special, fixed = waiting.pop()
         if (seen := seen + 1) > MAX_ENTRIES:
             raise ToolError(
                 f"the workspace is over the limit of {MAX_ENTRIES:,} files for commands"
@@ -157,8 +158,3 @@ def _entries(root: Path, folder: str) -> Iterator[tuple[str, bool, bool]]:
             is_folder = entry.is_dir(follow_symlinks=False)
             is_special = not (is_folder or entry.is_file(follow_symlinks=False))
             yield entry.name if folder == "." else f"{folder}/{entry.name}", is_folder, is_special
-
-
-def _popped(stack: list[tuple[str, bool, bool, bool]]) -> Iterator[tuple[str, bool, bool, bool]]:
-    while stack:
-        yield stack.pop()

@@ -43,14 +43,11 @@ def readable(workspace: Path, more: Iterable[Path]) -> list[Path]:
 
 @cache
 def _system_paths() -> list[Path]:
+    prefixes = (sys.prefix, sys.base_prefix)
     return [
         *(Path("/", each) for each in _PROGRAMS),
         *(path for pattern in _SETTINGS for path in Path("/etc").glob(pattern)),
-        *(
-            Path(prefix, each)
-            for prefix in (sys.prefix, sys.base_prefix)
-            for each in _PYTHON_ENTRIES
-        ),
+        *(Path(prefix, each) for prefix in prefixes for each in _PYTHON_ENTRIES),
         *(link.parent for link in _chain_of_links(Path(sys.executable))),
         # covey's own scripts, and its plugin, without which pytest does not start.
         Path(__file__).parents[3],

@@ -78,11 +78,10 @@ class Watch:
         import fcntl
 
         try:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                for path in reversed(fixed_names(self.workspace)):
-                    _remove_placeholder(path)
-        except OSError:
+            fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for path in reversed(fixed_names(self.workspace)):
+                _remove_placeholder(path)
+        except OSError:  # Usually, another command still holds the lock.
             pass
         finally:
             os.close(self.lock)
@@ -92,9 +91,8 @@ def fixed_names(workspace: Workspace) -> list[Path]:
     """Protected paths that are known whether or not they exist, each after its parent."""
     root, project = workspace.root, workspace.project
     paths = own_paths(workspace, modules=False)
-    paths += [
-        project / name for name in (".env", ".covey") if project and project.is_relative_to(root)
-    ]
+    if project and project.is_relative_to(root):
+        paths += [project / ".env", project / ".covey"]
     paths += [root / ".git/hooks"] if (root / ".git").is_dir() else ()
     with_parents = {each for path in paths for each in (path.parent, path)}
     # Never through a link, which could lead out of the workspace.

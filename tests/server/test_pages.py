@@ -326,7 +326,7 @@ def test_a_form_follows_its_schema_and_falls_back_on_json():
         ("home.next", "group", False),
         ("home.next.city", "text", False),
     ]
-    assert (form["count"].least, form["gift"].default, form["home"].label) == (1, "false", "Home")
+    assert (form["count"].minimum, form["gift"].default, form["home"].label) == (1, "false", "Home")
     assert form["home.next.next.next"].kind == "json"
     assert fields.form_of({"$ref": "#"}).kind == fields.form_of(True).kind == "json"
 

@@ -27,13 +27,13 @@ async def compact(
     """
 
     async def summarise(_: Arguments, ctx: Context) -> Json:
-        text = f"The task:\n{_middle_cut(task.text, capacity // 4)}\n\nThe messages:\n"
+        text = f"The task:\n{_cut_middle(task.text, capacity // 4)}\n\nThe messages:\n"
         request = Request(
             model=base.model,
             fallbacks=base.fallbacks,
             agent=base.agent,
             instructions=INSTRUCTIONS,
-            messages=(Message("user", text + _listed(old, capacity * 3 // 4)),),
+            messages=(Message("user", text + _render(old, capacity * 3 // 4)),),
             max_output=base.max_output,
         )
         try:
@@ -44,7 +44,7 @@ async def compact(
             summary = ""
         # Without a summary, continue with an excerpt of each message.
         return {
-            "summary": _middle_cut(summary, capacity // 4) or _listed(old, capacity // 4),
+            "summary": _cut_middle(summary, capacity // 4) or _render(old, capacity // 4),
             "kept": kept,
         }
 
@@ -53,15 +53,15 @@ async def compact(
     return done["summary"], done["kept"]
 
 
-def _listed(messages: Sequence[Message], capacity: int) -> str:
+def _render(messages: Sequence[Message], capacity: int) -> str:
     """The messages in `capacity` characters. Short ones stay whole; long ones share the rest."""
     lines = [_line(message) for message in messages]
     left, shares = capacity, {}
     for place, number in enumerate(sorted(range(len(lines)), key=lambda n: len(lines[n]))):
         shares[number] = min(len(lines[number]), max(80, left // (len(lines) - place)))
         left -= shares[number]
-    text = "\n".join(_middle_cut(line, shares[n]) for n, line in enumerate(lines))
-    return _middle_cut(text, capacity)
+    text = "\n".join(_cut_middle(line, shares[n]) for n, line in enumerate(lines))
+    return _cut_middle(text, capacity)
 
 
 def _line(message: Message) -> str:
@@ -70,8 +70,8 @@ def _line(message: Message) -> str:
     return f"{message.role}: {' '.join(filter(None, [message.text, *calls, *files]))}"
 
 
-def _middle_cut(text: str, most: int) -> str:
-    if len(text) <= most:
+def _cut_middle(text: str, max_length: int) -> str:
+    if len(text) <= max_length:
         return text
-    half = max(1, most // 2 - 4)
+    half = max(1, max_length // 2 - 4)
     return f"{text[:half]} [cut] {text[-half:]}"

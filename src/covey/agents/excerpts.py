@@ -20,12 +20,12 @@ class Excerpts:
     """The full texts come from recorded steps, so a resume has them again."""
 
     def __init__(self) -> None:
-        self._whole: dict[str, str] = {}
+        self._full_texts: dict[str, str] = {}
         self.page_bytes = MAX_BYTES
 
     @property
     def any(self) -> bool:
-        return bool(self._whole)
+        return bool(self._full_texts)
 
     def share(self, texts: Sequence[tuple[str, str]], capacity: int | None) -> list[str]:
         """Cut the (id, text) pairs so that together they take about `capacity` bytes.
@@ -47,10 +47,10 @@ class Excerpts:
         """`text` if it fits in `max_bytes`; otherwise its start and its end, with a notice."""
         if len(text) <= max_bytes and len(text.encode()) <= max_bytes:
             return text
-        text = self._whole.setdefault(id, text)  # It may be an excerpt already.
+        text = self._full_texts.setdefault(id, text)  # It may be an excerpt already.
         capacity = max_bytes - _NOTICE_BYTES
-        head = _within(text, capacity * 4 // 5)
-        tail = _within(text[: -capacity // 5 - 1 : -1], capacity // 5)[::-1]
+        head = _truncate(text, capacity * 4 // 5)
+        tail = _truncate(text[: -capacity // 5 - 1 : -1], capacity // 5)[::-1]
         return (
             f"{head}\n[Cut: characters {len(head):,} to {len(text) - len(tail):,} of {len(text):,} "
             f'are left out. Read them with {PAGER}(id="{id}", offset={len(head)}).]\n{tail}'
@@ -65,9 +65,10 @@ class Excerpts:
                 id: The id given where the text was cut.
                 offset: The character to start from.
             """
-            if (text := self._whole.get(id)) is None:
-                raise ToolError(unknown("id", id, self._whole))
-            page = _within(text[offset : offset + self.page_bytes], self.page_bytes - _NOTICE_BYTES)
+            if (text := self._full_texts.get(id)) is None:
+                raise ToolError(unknown("id", id, self._full_texts))
+            size = self.page_bytes
+            page = _truncate(text[offset : offset + size], size - _NOTICE_BYTES)
             if (end := offset + len(page)) >= len(text):
                 return f"{page}\n[End of the text.]"
             more = f'{PAGER}(id="{id}", offset={end})'
@@ -76,5 +77,5 @@ class Excerpts:
         return function_tool(read_result, read_only=True)
 
 
-def _within(text: str, size: int) -> str:
+def _truncate(text: str, size: int) -> str:
     return text[:size].encode()[:size].decode(errors="ignore")

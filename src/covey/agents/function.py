@@ -25,7 +25,7 @@ OutputT = TypeVar("OutputT")
 ReturnT = TypeVar("ReturnT", bound="BaseModel | JsonValue")
 """The return annotations that a result keeps. Any other result arrives as its JSON form."""
 Returning: TypeAlias = Callable[..., Awaitable[OutputT] | OutputT]
-"""The overloads share this form, since mypy gives up on those whose parameters differ."""
+"""The overloads share this form, since mypy cannot match overloads whose parameters differ."""
 
 
 class CommonOptions(TypedDict, total=False):
@@ -127,7 +127,7 @@ def agent(
 ) -> FunctionAgent | Callable[[Function], FunctionAgent]:
     """Make a function of `task`, and optionally `ctx`, an agent.
 
-    On a resume it runs again from its top, so its own effects belong in `ctx.step`. A generator
+    A resume runs the function again from the start, so put its effects in `ctx.step`. A generator
     streams the text that it yields; its result is the last other value, or else all the text.
     """
     if function is None:

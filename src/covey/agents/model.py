@@ -1,4 +1,4 @@
-"""`ModelAgent`: instructions, a model and tools. A Markdown file makes one too."""
+"""`ModelAgent`: instructions, a model and tools. Markdown agents are also of this class."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -63,7 +63,7 @@ class ModelOptions(Behavior):
 
     @field_validator("thinking", mode="plain")
     @classmethod
-    def _one_setting(cls, given: Any) -> Thinking | None:
+    def _parse_thinking(cls, given: Any) -> Thinking | None:
         if isinstance(given, dict) and given.keys() <= {*THINKING_KEYS}:
             off = given.get("type") == "disabled" or given.get("enabled") is False
             given = not off and given.get("budget_tokens", given.get("effort", True))
@@ -126,13 +126,13 @@ class ModelAgent(Generic[ResultT_co]):
             "instructions": _COMPUTED if callable(self.instructions) else self.instructions,
             "model": self._model_names(),
             "tools": [each if isinstance(each, str) else each.name for each in self._entries],
-            "disallowed_tools": _listed(self.disallowed_tools) or None,
+            "disallowed_tools": _as_list(self.disallowed_tools) or None,
             "ignore_unknown_tools": self.ignore_unknown_tools or None,
             "agents": self.team,
             "skills": None if self.skills is None else self.skill_names,
             "output": self._output and self._output.schema,
             "policy": policy.given() or None,
-            **self._tuning.model_dump(warnings=False),
+            **self._options.model_dump(warnings=False),
         }
         return Traits(
             kind="model",
@@ -142,40 +142,40 @@ class ModelAgent(Generic[ResultT_co]):
             definition=as_text({k: v for k, v in definition.items() if v is not None}),
             typed=self._output.typed if self._output else None,
             output_schema=self._output.schema if self._output else None,
-            members=[m for m in _listed(self.agents) if not (isinstance(m, str) and "*" in m)],
+            members=[m for m in _as_list(self.agents) if not (isinstance(m, str) and "*" in m)],
         )
 
     @classmethod
-    def restored(cls, definition: Json, today: Agent | None) -> "ModelAgent":
-        """The agent as it was recorded. Its code, limits and rules come from today's agent."""
+    def restored(cls, definition: Json, current: Agent | None) -> "ModelAgent":
+        """The agent as it was recorded. Its code, limits and rules come from `current`."""
         if definition["instructions"] == _COMPUTED:
-            definition = definition | {"instructions": partial(_current_instructions, today)}
-        if not isinstance(today, ModelAgent):
+            definition = definition | {"instructions": partial(_current_instructions, current)}
+        if not isinstance(current, ModelAgent):
             return cls(**definition)
-        own = {each.name: each for each in today.toolset.wanted if isinstance(each, Tool)}
+        own = {each.name: each for each in current.toolset.wanted if isinstance(each, Tool)}
         kept: dict[str, Any] = {
             "tools": [own.get(name, name) for name in definition["tools"]],
-            "limits": today.limits,
-            "budget": today.budget,
-            "policy": today.policy,
-            "max_output": today.max_output,
+            "limits": current.limits,
+            "budget": current.budget,
+            "policy": current.policy,
+            "max_output": current.max_output,
         }
-        if definition.get("model") == today._model_names():
-            kept["model"] = today.model
-        if today._output and definition.get("output") == today._output.schema:
-            kept["output"] = today.output
+        if definition.get("model") == current._model_names():
+            kept["model"] = current.model
+        if current._output and definition.get("output") == current._output.schema:
+            kept["output"] = current.output
         return cls(**definition | kept)
 
     @cached_property
     def toolset(self) -> Toolset:
         try:
-            return Toolset.of(self.name, self._entries, _listed(self.disallowed_tools))
+            return Toolset.of(self.name, self._entries, _as_list(self.disallowed_tools))
         except ValueError as error:
             raise ConfigError(f"{self._what}: {error}") from None
 
     @cached_property
     def _entries(self) -> list[Tool | str]:
-        given = _listed(self.tools)
+        given = _as_list(self.tools)
         tools = [each if isinstance(each, Tool | str) else function_tool(each) for each in given]
         names = {each.partition("(")[0] for each in tools if isinstance(each, str)}
         implied = [delegate.NAME] * bool(self.agents) + [skill.NAME] * bool(self.skills)
@@ -183,7 +183,7 @@ class ModelAgent(Generic[ResultT_co]):
 
     @property
     def skill_names(self) -> list[str]:
-        return ["*"] if self.skills is None else _listed(self.skills)
+        return ["*"] if self.skills is None else _as_list(self.skills)
 
     @property
     def inherits_model(self) -> bool:
@@ -193,7 +193,7 @@ class ModelAgent(Generic[ResultT_co]):
     def team(self) -> list[str] | None:
         if self.agents is None:
             return None
-        return [each if isinstance(each, str) else each.name for each in _listed(self.agents)]
+        return [each if isinstance(each, str) else each.name for each in _as_list(self.agents)]
 
     async def run(self, task: Task, ctx: Context) -> Any:
         frame = frame_of(ctx)
@@ -208,7 +208,7 @@ class ModelAgent(Generic[ResultT_co]):
             messages=(),
             agent=self.name,
             output_schema=self._output.schema if self._output else None,
-            thinking=self._tuning.thinking,
+            thinking=self._options.thinking,
             max_output=self.max_output,
             **self.sampling(run.services),
         )
@@ -231,7 +231,7 @@ class ModelAgent(Generic[ResultT_co]):
         frame = frame_of(ctx)
         services = frame.run.services
         found = await services.tools(self.toolset.wanted, ctx, optional=self.ignore_unknown_tools)
-        given = [own for tool in found if (own := self._own_version(tool))]
+        given = [own for tool in found if (own := self._narrowed(tool))]
         tools = [tool for tool in given if tool is not delegate.delegate()]
         # In a hierarchy, the role decides the delegates, whatever the agent's own file says.
         role = frame.hierarchy.team_of(self.name) if frame.hierarchy else None
@@ -241,7 +241,7 @@ class ModelAgent(Generic[ResultT_co]):
             team = self.delegates_in(services) if len(tools) < len(given) else {}
         return [*tools, delegate.delegate_among(team)] if team else tools
 
-    def _own_version(self, tool: Tool) -> Tool | None:
+    def _narrowed(self, tool: Tool) -> Tool | None:
         if self.toolset.withholds(tool.name):
             return None
         if isinstance(tool, skill.SkillTool):
@@ -249,7 +249,7 @@ class ModelAgent(Generic[ResultT_co]):
         return tool
 
     def delegates_in(self, services: Services) -> dict[str, str]:
-        """The agent's delegates, with their descriptions. It must name itself to be among them."""
+        """The agent's delegates, with their descriptions. A glob never matches the agent itself."""
         wanted = ["*"] if self.team is None else self.team
         team: dict[str, str] = {}
         for pattern in wanted:
@@ -276,7 +276,7 @@ class ModelAgent(Generic[ResultT_co]):
         return f'agent "{self.name}"'
 
     @cached_property
-    def _tuning(self) -> ModelOptions:
+    def _options(self) -> ModelOptions:
         given = {key: getattr(self, key) for key in ModelOptions.model_fields}
         return ModelOptions.of(given, self._what)
 
@@ -285,7 +285,7 @@ class ModelAgent(Generic[ResultT_co]):
         return None if self.output is None else Output(self.output, self._what)
 
     def _model_names(self) -> list[str] | None:
-        return [m if isinstance(m, str) else m.name for m in _listed(self.model)] or None
+        return [m if isinstance(m, str) else m.name for m in _as_list(self.model)] or None
 
 
 def _takes_one_argument(function: Any) -> bool:
@@ -299,7 +299,8 @@ def _takes_one_argument(function: Any) -> bool:
 def _current_instructions(agent: Agent | None, ctx: Context) -> str | Awaitable[str]:
     """For a resumed agent whose function had not returned yet. A function cannot be recorded."""
     if not isinstance(agent, ModelAgent):
-        raise ConfigError(f'agent "{ctx.agent}" is gone, with the function for its instructions')
+        problem = "the function for its instructions no longer exists. Restore the agent to resume."
+        raise ConfigError(f'agent "{ctx.agent}": {problem}')
     return agent.instructions(ctx) if callable(agent.instructions) else agent.instructions
 
 
@@ -313,8 +314,8 @@ def _callers_model(frame: Frame) -> list[str] | None:
     return None
 
 
-def _listed(given: Any) -> list[Any]:
-    """One item stands for a list of one, since a string would be read letter by letter."""
+def _as_list(given: Any) -> list[Any]:
+    """Wrap a single item in a list. Otherwise a string would be read letter by letter."""
     if given is None:
         return []
     return list(given) if isinstance(given, list | tuple) else [given]

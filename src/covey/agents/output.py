@@ -56,7 +56,7 @@ class Output:
     def checked(self, result: object) -> Json:
         """The JSON to record for `result`, which `typed` turns into the validated value.
 
-        Raises `ValueError` if the result does not match, or could not reach its caller equal.
+        Raises `ValueError` if the result does not match, or would change when stored as JSON.
         """
         if self._adapter and holds_instances(result):
             return exact_result(result, self.typed)

@@ -1,4 +1,4 @@
-"""Which tools a model agent has, and what it may use each of them for."""
+"""Which tools a model agent has, and which calls of each tool it may make."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -67,7 +67,7 @@ class Transcript:
         self._add(Message("user", text))
 
     def add_reply(self, reply: Reply, turn: int) -> Message:
-        """Add the model's message, in which every call then has an id of its own."""
+        """Add the model's message, and give each of its calls a unique id."""
         calls = []
         for number, call in enumerate(reply.message.calls, 1):
             if not call.id or call.id in self._call_ids:
@@ -160,7 +160,7 @@ class Transcript:
         self._after_rewriting()
 
     def _recent(self, start: int) -> int:
-        """Where the rounds to keep begin: always at a reply, so no call loses its result."""
+        """The index of the first message to keep: always a reply, so no call loses its result."""
         budget = self._input_budget or 0
         left, keep = budget * FOR_RECENT, len(self._messages)
         for place in range(len(self._messages) - 1, start - 1, -1):

@@ -37,7 +37,7 @@ class Bounds:
         )
 
     def require_redirect(self, start: Site, target: Site) -> None:
-        """Raise `Refusal` unless a fetch that was cleared for `start` may go on to `target`."""
+        """Raise `Refusal` unless a fetch that was allowed for `start` may redirect to `target`."""
         if self.scope and not any(rule.matches_site(target) for rule in self.scope):
             rule = self.scope[0]
             raise Refusal(f"the page redirects to {target.host}, outside the {rule}.", rule.text)

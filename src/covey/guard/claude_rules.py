@@ -31,7 +31,7 @@ CLAUDE_TOOLS = {
     "Task": "delegate",
     "Skill": "skill",
 }
-"""covey's tools by Claude Code's names. The first name of a tool is its current one."""
+"""covey's tools by Claude Code's names. A tool's current name comes before its older names."""
 
 MCP_PREFIX = "mcp__"
 

@@ -35,7 +35,7 @@ _TOKEN = re.compile(
 _PIECE = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|(.)""", re.DOTALL)
 _EXPANDS = "*?[{~"
 _MAY_EXPAND = re.compile(r"[$*?]|\[.*\]|\{.*[,.].*\}")
-# After one of these comes another command, or a name whose value could be one.
+# These are followed by another command, or by a name whose value could be a command.
 _KEYWORDS = frozenset(
     ("!", "{", "[[", "case", "coproc", "for", "function", "if", "select", "time", "until", "while")
 )

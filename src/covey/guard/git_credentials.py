@@ -39,7 +39,7 @@ class GitCredentials:
 
     def learn(self, *paths: Path) -> None:
         """Add the credentials of the repositories that `paths` lie in. Any thread may call this."""
-        for git in _places_for_git(*paths):
+        for git in _git_paths(*paths):
             if os.access(git, os.F_OK):
                 known = self._stamps.get(git)
                 if not known or any(_stamp(file) != stamp for file, stamp in known.items()):
@@ -84,12 +84,12 @@ def _secrets_in_login(login: str, host: str, path: str, *, is_ssh: bool) -> Iter
 
 
 @lru_cache(256)
-def _places_for_git(*paths: Path) -> set[Path]:
+def _git_paths(*paths: Path) -> set[Path]:
     return {folder / ".git" for path in paths for folder in (path, *path.parents)}
 
 
 def _config_files(git: Path) -> list[Path]:
-    """`.git` is a folder, or in a worktree or a submodule, a file that points to one."""
+    """`.git` is a folder, or in a worktree or a submodule, a file that points to the folder."""
     folders = [git if git.is_dir() else git.parent / _text(git).removeprefix("gitdir:").strip()]
     if common := _text(folders[0] / "commondir").strip():
         folders.append(folders[0] / common)

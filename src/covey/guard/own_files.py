@@ -58,7 +58,7 @@ def own_depth(
 ) -> int | None:
     """How many segments of a path a rule must spell out to allow a change to it.
 
-    None for a file that is not one of the project's own.
+    None for a file that neither configures the project nor runs as its code.
     """
     names = _names(Path(relative))
     if ".git" in names:  # Hooks and settings there are commands that git will run.
@@ -113,7 +113,7 @@ def _holds_code(folder: Path) -> bool:
 
 
 def _is_module(project: Path, parts: tuple[str, ...]) -> bool:
-    """Whether this is a module at the top of a project, or one in a package there."""
+    """Whether this is a module at the top of a project, or in a package there."""
     if not parts or not fold(parts[-1]).endswith(_MODULE_SUFFIXES):
         return False
     return (

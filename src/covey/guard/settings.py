@@ -34,10 +34,10 @@ Rules = list[Annotated[str, AfterValidator(partial(_well_formed, "deny"))]]
 
 
 class RateLimit(Options):
-    """At most `calls` in any `seconds`. With `agent`, each agent has a count of its own."""
+    """At most `calls` in any `seconds`. With `agent`, each agent is counted separately."""
 
     agent: str | None = None
-    """With `tool`, the agent that calls it. Alone, the agent that is called."""
+    """With `tool`, the agent that calls the tool. Without `tool`, the agent that is called."""
     tool: str | None = None
     calls: Count
     seconds: Seconds = 60
@@ -57,7 +57,7 @@ class PolicySettings(Options):
     ask: Rules = []  # noqa: RUF012
     deny: Rules = []  # noqa: RUF012
     paths: list[Annotated[str, AfterValidator(_inside)]] = ["."]  # noqa: RUF012
-    """The parts of the workspace that tools may touch at all."""
+    """The parts of the workspace that tools may access."""
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     rate_limits: list[RateLimit] = []  # noqa: RUF012
 
@@ -70,7 +70,7 @@ class PolicySettings(Options):
 
 
 class AgentPolicy(Options):
-    """An agent's own rules. They bind all that it calls, on top of the run's."""
+    """An agent's own rules, added to the run's. They also apply to the agents that it calls."""
 
     ask: Rules = []  # noqa: RUF012
     deny: Rules = []  # noqa: RUF012

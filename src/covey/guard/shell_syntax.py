@@ -33,7 +33,7 @@ class UnknownSyntax(ValueError):
 class Word:
     text: str
     expands: bool = False
-    """The shell may put other words in its place, as it does for `*.py`."""
+    """The shell may replace the word with other words, as it does for `*.py`."""
     redirects: bool = False
 
 
@@ -41,7 +41,7 @@ class Word:
 class SimpleCommand:
     words: list[Word] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
-    """Its here-documents and here-strings."""
+    """The command's here-documents and here-strings."""
     is_piped_to: bool = False
 
     @property

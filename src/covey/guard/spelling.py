@@ -1,4 +1,4 @@
-"""Refuses a path that is spelled for another system, a shell or a browser, and gives the right one.
+"""Refuses a path that is spelled for another system, a shell or a browser, with a correction.
 
 Such a path is never corrected silently: rules, hooks, the approver and the tool all read the same
 argument, and must take it for the same file.

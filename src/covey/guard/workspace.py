@@ -26,7 +26,7 @@ _HARMLESS = frozenset({"example", "sample", "template", "dist", "cacert", "ca-bu
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Somewhere in the workspace. Relative paths have forward slashes; the workspace is "."."""
+    """A path in the workspace. Relative paths have forward slashes; the workspace is "."."""
 
     path: Path
     """Absolute, and free of links."""
@@ -120,7 +120,7 @@ class Workspace:
         return any(inside.startswith(path) or path.startswith(inside) for path in self._paths)
 
     def _is_backup(self, relative: str, name: str) -> bool:
-        """A journal backup is recognized by its key file. A backup without one is encrypted."""
+        """A journal backup is recognized by its key file. Other backups are encrypted."""
         if name.endswith(".db"):
             return os.path.lexists(self.root / f"{relative}-key")
         return name.endswith(".db-key")

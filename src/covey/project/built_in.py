@@ -15,7 +15,7 @@ ROLES = tuple(f"covey:{each}" for each in ("planner", "researcher", "coder", "cr
 
 
 @cache
-def shipped(name: str) -> Agent:
+def built_in_agent(name: str) -> Agent:
     """`name` is `SUPERVISOR` or one of `ROLES`."""
     if name == SUPERVISOR:
         return Supervisor(name, description="Plans a task, has it done, and checks the work.")

@@ -57,11 +57,13 @@ def read_claude_settings(
     settings = ClaudeSettings()
     for name in CLAUDE_SETTINGS:
         read = partial(_json_file, name, may_be_blank=True)
-        settings.add(_salvaged(folder, name, read, claude_file, report) if report else read(folder))
+        settings.add(
+            _recovered(folder, name, read, claude_file, report) if report else read(folder)
+        )
     return settings
 
 
-def salvaged_configuration(
+def read_with_recovery(
     folder: Path, report: Callable[[str], object]
 ) -> tuple[dict[str, Any], Source]:
     """Reports each mistake and skips it, so the returned keywords must not be used to run.
@@ -69,10 +71,10 @@ def salvaged_configuration(
     The source is `covey.yaml`, with its agents and the names of its models and servers as the
     value. Each agent, provider, server and behavior that has a mistake is left out.
     """
-    source = _salvaged(folder, "covey.y*ml", _settings_file, _settings, report)
-    servers = _salvaged(folder, MCP_FILE, _mcp_file, mcp_servers, report)
+    source = _recovered(folder, "covey.y*ml", _settings_file, _settings, report)
+    servers = _recovered(folder, MCP_FILE, _mcp_file, mcp_servers, report)
     others = [
-        _salvaged(folder, name, partial(_json_file, name), json_settings, report)
+        _recovered(folder, name, partial(_json_file, name), json_settings, report)
         for name in JSON_SETTINGS
     ]
     dotenv = {}
@@ -138,7 +140,7 @@ def _declared(settings: Settings) -> dict[str, Json]:
     return {key: getattr(settings, key) for key in ("agents", "pools", "strategies")}
 
 
-def _salvaged(
+def _recovered(
     folder: Path,
     pattern: str,
     read: Callable[[Path], Source],
@@ -150,7 +152,7 @@ def _salvaged(
     except ConfigError as error:
         report(str(error))
     else:
-        if rest := source.remainder(validate, report):
+        if rest := source.without_mistakes(validate, report):
             return replace(rest, lost=rest.lost.union(_changed(source.value, rest.value)))
     words: set[str] = set()
     for path in folder.glob(f"*{pattern}*"):

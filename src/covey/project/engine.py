@@ -12,7 +12,7 @@ SCHEME = "temporal://"
 
 
 class Tls(Options):
-    """Paths of PEM files. Without `ca`, the system's authorities are trusted."""
+    """Paths of PEM files. Without `ca`, the system's certificate authorities are trusted."""
 
     ca: str | None = None
     cert: str | None = None
@@ -25,16 +25,16 @@ class Temporal(Options):
     """`temporal://host:port`."""
     namespace: Annotated[str, Field(min_length=1)] = "default"
     queue: Annotated[str, Field(min_length=1)] = "covey"
-    """Each project needs one of its own."""
+    """The Temporal task queue. Each project needs its own."""
     tls: Annotated[bool, Field(strict=True)] | Tls | None = None
     """On by default if there is an API key."""
     api_key_env: str | None = None
     slots: Count = 100
-    """Runs at once in each worker."""
+    """The most runs that each worker executes at once."""
     chunk: Count = 100
-    """The most child runs that are scheduled as one."""
+    """The most child runs that are scheduled together."""
     drain: Annotated[float, Field(ge=0)] = 20
-    """Seconds that a stopping worker gives its runs to end, before it passes them on."""
+    """Seconds that a stopping worker waits for its runs, before other workers take them over."""
 
     @field_validator("url")
     @classmethod

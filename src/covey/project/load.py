@@ -25,7 +25,7 @@ from covey.guard.project_guards import ProjectGuards
 from covey.project.configuration import (
     read_claude_settings,
     read_configuration,
-    salvaged_configuration,
+    read_with_recovery,
 )
 from covey.project.discovery import (
     INSTRUCTIONS_FILE,
@@ -40,7 +40,7 @@ from covey.project.importers.claude_settings import ClaudeSettings
 from covey.project.importers.json_settings import AgentDefaults
 from covey.project.importers.tool_names import ProjectTools
 from covey.project.markdown import ProjectContext, agent_from, frontmatter, hooks_in, read_agent
-from covey.project.naming import MarkdownAgent, disambiguate, without_claude_codes_agents
+from covey.project.naming import MarkdownAgent, disambiguate, drop_claude_delegates
 from covey.project.problems import Problem
 from covey.project.python import Importer, was_imported
 from covey.project.skills import broken_name, read_skill
@@ -55,7 +55,7 @@ from covey.project.workflows import (
 from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
 from covey.types.errors import ConfigError
-from covey.types.text import salvage
+from covey.types.text import decode_lossy
 from covey.types.values import Json
 from covey.workflows.workflow import Workflow
 
@@ -94,13 +94,13 @@ def load_project(
     return project
 
 
-def salvage_project(folder: Path) -> tuple[Project, Source]:
+def load_with_recovery(folder: Path) -> tuple[Project, Source]:
     """Loads a project, skipping its mistakes. Also returns the source of its settings.
 
     The result is for finding more mistakes and must never run: restrictions or hooks may be lost.
     """
     found: list[str] = []
-    keywords, settings = salvaged_configuration(folder, found.append)
+    keywords, settings = read_with_recovery(folder, found.append)
     claude = read_claude_settings(folder, found.append)
     project = Project(keywords, [*map(Problem, found)])
     _Loader(folder, project, claude, recover=True).load(settings)
@@ -221,7 +221,7 @@ class _Loader:
                 self._project.sources.setdefault(value.name, source)
 
     def _foreign(self, variable: str, value: object, source: Source) -> None:
-        """An object that one file imports from another is still one agent."""
+        """An object that two files share, by an import, is registered once."""
         agent = value if isinstance(value, ForeignAgent) else ForeignAgent(value)
         agent = agent.called(agent.options.get("name", variable))
         if self._adapted.setdefault((agent.name, id(value)), agent) is agent:
@@ -270,7 +270,7 @@ class _Loader:
         found, project.aliases = disambiguate(found, self.agents.names)
         known = self._own_agents().union(project.aliases, (each.agent.name for each in found))
         for each in found:
-            agent, source = without_claude_codes_agents(each, known)
+            agent, source = drop_claude_delegates(each, known)
             self._agent_hooks[agent.name], source = hooks_in(source)
             self._add(agent, source)
 
@@ -312,7 +312,7 @@ class _Loader:
         return self.tools.names.union(names, *broken)
 
     def _without_mistakes(self, source: Source, validate: Callable[[Json], object]) -> Source:
-        rest = source.remainder(validate, self._report) if self._recover else None
+        rest = source.without_mistakes(validate, self._report) if self._recover else None
         return rest or source
 
     def _load_workflows(self, path: Path) -> None:
@@ -426,6 +426,6 @@ def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             head = file.read(MAX_FILE_BYTES)
-        return re.sub(r"\r\n?", "\n", salvage(head))
+        return re.sub(r"\r\n?", "\n", decode_lossy(head))
     except OSError:
         return ""

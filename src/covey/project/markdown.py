@@ -88,34 +88,34 @@ class Frontmatter(ModelOptions):
     disallowed_tools: Annotated[list[str] | None, _TOOLS] = _aliased(
         "disallowed_tools", "disallowedTools"
     )
-    """Taken out of its tools."""
+    """Tools that the agent may not use, even if `tools` includes them."""
     agents: Annotated[list[str] | None, _NAMES] = None
-    """Whom it may delegate to: names or globs. Without this key, every agent."""
+    """The agents that this agent may delegate to: names or globs. By default, every agent."""
     skills: Annotated[list[str] | None, _NAMES] = None
-    """The skills that it may load: names or globs. Without this key, all if it has all tools."""
+    """The skills that the agent may load: names or globs. By default all, if it has all tools."""
     output: Any = None
     limits: Limits | None = None
     budget: Budget | None = None
     policy: AgentPolicy | None = None
     hooks: Hooks | None = None
-    """Commands that run before and after its tool calls, written as for Claude Code."""
+    """Commands that run before and after the agent's tool calls, written as for Claude Code."""
 
     maxTurns: Count | None = None  # noqa: N815
-    """As limits.iterations."""
+    """The same as limits.iterations."""
     maxDepth: Annotated[int, Field(ge=0, strict=True)] | None = None  # noqa: N815
-    """As limits.depth."""
+    """The same as limits.depth."""
     effort: Effort | None = _aliased(*_EFFORT)
-    """As thinking."""
+    """The same as thinking."""
     permissionMode: str | None = None  # noqa: N815
-    """`plan` takes away write, edit and shell. No other mode has an effect."""
+    """`plan` removes write, edit and shell. No other mode has an effect."""
     readonly: Annotated[bool | None, _SWITCH] = _aliased(*_READ_ONLY)
-    """As `permissionMode: plan`. The key is Cursor's, which also reads .claude/agents/."""
+    """The same as `permissionMode: plan`. This key is from Cursor, which reads .claude/agents/."""
     response_format: Literal["text", "json", "json_schema"] | None = None
     """`json` asks for an object."""
     json_schema: dict[str, Any] | None = None
-    """As output."""
+    """The same as output."""
     color: Any = None
-    """Claude Code writes it into the files that it creates. It has no effect."""
+    """Has no effect. Claude Code writes this key into the files that it creates."""
 
     @field_validator("tools")
     @classmethod
@@ -273,10 +273,11 @@ def _access(
     """The keywords that say what the agent may use."""
     tools = replace(context.project_tools, is_copilot_file=_is_copilot_file(source.name))
     excepted = exceptions_to_all(settings.tools or ())
-    given = tools.given(["*"] if settings.tools is None or excepted is not None else settings.tools)
-    taken = tools.taken([*(settings.disallowed_tools or ()), *(excepted or ())], given.tools)
-    withheld = [*taken.tools, *context.defaults.disallowed_tools]
-    warnings = [f"{source.mention(entry)}: {text}" for entry, text in given.errors + taken.errors]
+    entries = ["*"] if settings.tools is None or excepted is not None else settings.tools
+    given = tools.allowed(entries)
+    denied = tools.disallowed([*(settings.disallowed_tools or ()), *(excepted or ())], given.tools)
+    withheld = [*denied.tools, *context.defaults.disallowed_tools]
+    warnings = [f"{source.mention(entry)}: {text}" for entry, text in given.errors + denied.errors]
     if settings.readonly or settings.permissionMode == "plan":
         withheld += ["write", "edit", "shell"]
     elif settings.permissionMode not in (None, "default"):
@@ -289,7 +290,7 @@ def _access(
         "agents": _in_both(settings.agents, given.agents),
         "skills": _in_both(settings.skills, given.skills),
     }
-    spellings = taken.spellings | given.spellings
+    spellings = denied.spellings | given.spellings
     return keywords, replace(source.with_warnings(*warnings), spellings=spellings)
 
 

@@ -36,12 +36,12 @@ def disambiguate(
     Agents that share a name are renamed to their paths. `others` are the names of agents not
     defined in Markdown; a clash with such a name is left for the loader to refuse.
     """
-    namesakes = defaultdict(list)
+    by_name = defaultdict(list)
     for each in found:
-        namesakes[each.agent.name].append(each)
+        by_name[each.agent.name].append(each)
     named: list[MarkdownAgent] = []
     aliases: dict[str, list[str]] = {}
-    for name, group in namesakes.items():
+    for name, group in by_name.items():
         if len(group) == 1 or name in others:
             named += group
             continue
@@ -54,12 +54,12 @@ def disambiguate(
         # macOS may store an accent as a character of its own, which is not how people type it.
         typed = (normalize("NFC", text) for text in (each.stem, each.agent.name))
         for alias in {each.stem, *typed} - {each.agent.name}:
-            if alias not in namesakes and alias not in others:
+            if alias not in by_name and alias not in others:
                 aliases.setdefault(alias, []).append(each.agent.name)
     return named, aliases
 
 
-def without_claude_codes_agents(written: MarkdownAgent, known: Collection[str]) -> MarkdownAgent:
+def drop_claude_delegates(written: MarkdownAgent, known: Collection[str]) -> MarkdownAgent:
     """Drops delegates that only Claude Code has. Any other unknown delegate remains a mistake."""
     agent, source = written
     team = agent.team or ()
@@ -74,6 +74,6 @@ def without_claude_codes_agents(written: MarkdownAgent, known: Collection[str]) 
     return MarkdownAgent(replace(agent, agents=kept), source.with_warnings(*warnings))
 
 
-def ambiguous(name: str, meanings: Iterable[str]) -> str:
-    listed = " or ".join(f'"{each}"' for each in meanings)
+def ambiguous(name: str, candidates: Iterable[str]) -> str:
+    listed = " or ".join(f'"{each}"' for each in candidates)
     return f'the agent "{name}" is ambiguous. Write {listed}, or rename one.'

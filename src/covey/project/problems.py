@@ -18,12 +18,12 @@ _NEEDED_EXPRESSIONS = ("condition", "items", "findings")
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """A file, or a part of one, that could not be loaded."""
+    """A file, or a part of a file, that could not be loaded."""
 
     message: str
     """Each mistake starts a line, with its file and line."""
     names: frozenset[str] = frozenset()
-    """The agents or tools that are missing because of it, as far as can be told."""
+    """The agents or tools that are missing as a result, as far as can be told."""
 
     def __str__(self) -> str:
         return self.message
@@ -59,7 +59,7 @@ class ErrorRecovery:
 
     def __init__(self, value: Json) -> None:
         self.lost: set[str] = set()
-        """The strings in the dropped parts. A reference to one of them may well be correct."""
+        """The strings in the dropped parts. A reference to such a string may be correct."""
         self._written: Json = _copy(value)
         self._keys: dict[Place, str] = {}
         self._dropped: set[Place] = set()
@@ -67,7 +67,7 @@ class ErrorRecovery:
         self.value = self._rebuilt(self._written, (), ())
 
     @property
-    def respelt(self) -> dict[Place, str]:
+    def typos(self) -> dict[Place, str]:
         """Each misspelt key as written, by the place that the correct key has."""
         return {(*place[:-1], meant): str(place[-1]) for place, meant in self._keys.items()}
 
@@ -78,7 +78,7 @@ class ErrorRecovery:
             known = (*known, part) if (*known, part) in self._origins else known
         return self._origins[known]
 
-    def follows(self, place: Place, message: str) -> bool:
+    def caused_by_repair(self, place: Place, message: str) -> bool:
         """Whether a validation error may be the result of an earlier repair."""
         origin = self.origin(place)
         if _REPEATED.match(message):

@@ -13,7 +13,7 @@ from pydantic_core import core_schema
 from covey.adapters.declared import KINDS
 from covey.agents.model import THINKING_KEYS
 from covey.project.markdown import Frontmatter
-from covey.project.messages import MEANINGS
+from covey.project.messages import DESCRIPTIONS
 from covey.project.settings import Settings
 from covey.project.workflows import WorkflowFile
 from covey.types.messages import Effort
@@ -88,7 +88,7 @@ def _workflows() -> tuple[Json, Json]:
     root, common = definitions.pop("WorkflowFile"), definitions["Spec"]["properties"]
     own = {key: _ref(f"Variant/then/else/properties/{key}") for key in STEP_KEYS}
     head: Json = {"pattern": {"enum": list(specs)}, "name": {"type": ["string", "null"]}}
-    head = {key: value | {"description": MEANINGS[key]} for key, value in head.items()}
+    head = {key: value | {"description": DESCRIPTIONS[key]} for key, value in head.items()}
     for part in (root, *(definitions[spec.__name__] for spec in specs.values())):
         for key, value in part["properties"].items():
             if value == common.get(key):
@@ -149,7 +149,7 @@ class _Generator(GenerateJsonSchema):
                 continue
             if key in _ACCEPTED:
                 properties[key] = dict(_ACCEPTED[key])
-            if about := _docstring(model, key) or MEANINGS.get(key):
+            if about := _docstring(model, key) or DESCRIPTIONS.get(key):
                 properties[key]["description"] = about
             names = [key, *getattr(field.validation_alias, "choices", ())]
             names = list(dict.fromkeys(names))

@@ -23,10 +23,10 @@ class TokenSettings(Options):
 
 class ServerSettings(Options):
     tokens: dict[TokenName, TokenSettings] = Field(default_factory=dict)
-    """By the name that the audit trail shows."""
+    """Access tokens, by the name that the audit trail shows."""
     hosts: list[str] = Field(default_factory=list)
-    """Names or globs that it is reached under, besides localhost and IP addresses."""
+    """The server's host names or globs, besides localhost and IP addresses."""
     max_runs: Count = 1000
-    """Runs under way at once. One more gets 429."""
+    """The most runs in progress at once. A request for another run gets HTTP 429."""
     max_streams: Count = 1000
-    """Event streams open at once."""
+    """The most event streams open at once."""

@@ -65,26 +65,26 @@ class Settings(Options):
     guardian: GuardianSettings = Field(default_factory=GuardianSettings)
     web: WebSettings = Field(default_factory=WebSettings)
     blackboards: Boards = Field(default_factory=dict)
-    """By name. `run` stands for each run's own."""
+    """Blackboards, by name. `run` stands for each run's own blackboard."""
     memory: MemorySettings = Field(default_factory=MemorySettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
     journal: str = Field(default=".covey/journal.db", min_length=1)
     """The path of a SQLite file, `:memory:`, or a PostgreSQL URL. It may hold `${VAR}`."""
     lease: Annotated[float, Field(ge=1, le=3600)] = 15
-    """On PostgreSQL: after how many silent seconds a process's runs may be taken over."""
+    """On PostgreSQL: seconds without a heartbeat before a process's runs may be taken over."""
     engine: EngineSetting = None
     encrypt: Annotated[bool, Field(strict=True)] = False
     """Refuse to use the journal without `COVEY_JOURNAL_KEY`."""
 
     @field_validator("journal")
     @classmethod
-    def _is_a_place(cls, journal: str) -> str:
+    def _is_a_location(cls, journal: str) -> str:
         if not VARIABLE.search(journal):
             _location(journal, Path())
         return journal
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _engine_has_shared_journal(self) -> Self:
         if self.engine and not self.journal.startswith((*SCHEMES, "${")):
             raise invalid([(("engine",), SHARED_JOURNAL)])
         return self

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
-from covey.project.messages import json_mistake, plainer, yaml_mistake
+from covey.project.messages import json_mistake, reworded, yaml_mistake
 from covey.project.problems import ErrorRecovery
 from covey.project.scalars import AmbiguousValue, keep_as_written
 from covey.types.errors import ConfigError
@@ -87,9 +87,9 @@ class Source:
     code: str = ""
     """The text of a Python file, which has no tree."""
     lost: frozenset[str] = frozenset()
-    """The words that `remainder` dropped."""
-    respelt: dict[Place, str] = field(default_factory=dict)
-    """The original spelling of each key that `remainder` corrected."""
+    """The words that `without_mistakes` dropped."""
+    typos: dict[Place, str] = field(default_factory=dict)
+    """The original spelling of each key that `without_mistakes` corrected."""
     warnings: tuple[str, ...] = ()
     """Warnings about settings that have no effect. Each starts with its file and line."""
     spellings: Mapping[str, str] = field(default_factory=dict)
@@ -139,26 +139,27 @@ class Source:
             lines = [self._error_line(place, message, place) for place, message in found]
             raise ConfigError("\n".join(dict.fromkeys(lines))) from None
 
-    def remainder(
+    def without_mistakes(
         self, validate: Callable[[Json], object], report: Callable[[str], object]
     ) -> "Source | None":
         """Report and remove each mistake, and return the valid rest, or None if there is none.
 
         Use the result only to find more mistakes. Never run it: a restriction may be missing.
         """
-        rest = ErrorRecovery(self.value)
+        recovery = ErrorRecovery(self.value)
         for _ in range(MAX_REPAIRS):
             try:
-                validate(rest.value)
+                validate(recovery.value)
             except ValidationError as error:
                 found = list(problems(error))
             else:
-                typos = self.respelt | {(*self.path, *at): key for at, key in rest.respelt.items()}
-                return replace(self, value=rest.value, lost=self.lost | rest.lost, respelt=typos)
+                typos = {(*self.path, *at): key for at, key in recovery.typos.items()}
+                lost = self.lost | recovery.lost
+                return replace(self, value=recovery.value, lost=lost, typos=self.typos | typos)
             for place, message in found:
-                if not rest.follows(place, message):
-                    report(self._error_line(place, message, rest.origin(place)))
-            if not rest.repair(found):
+                if not recovery.caused_by_repair(place, message):
+                    report(self._error_line(place, message, recovery.origin(place)))
+            if not recovery.repair(found):
                 break
         return None
 
@@ -167,7 +168,7 @@ class Source:
         place = place[:-1] if message.startswith("unknown key") else place
         shown = tuple(p for p in place if not (isinstance(p, str) and _UNION_TAG.search(p)))
         path = f"{dotted(shown)}: " if shown else ""
-        return f"{self.at(*origin)}: {path}{plainer(message)}"
+        return f"{self.at(*origin)}: {path}{reworded(message)}"
 
     def _location(self, line: int) -> str:
         return f"{self.name}:{line + self.first_line}"
@@ -178,7 +179,7 @@ class Source:
         whole = (*self.path, *place)
         for depth, part in enumerate(whole, 1):
             for key, label, child in _entries(node):
-                if key == self.respelt.get(whole[:depth], str(part)):
+                if key == self.typos.get(whole[:depth], str(part)):
                     node, line = child, label.start_mark.line
                     break
         return node, line

@@ -130,8 +130,8 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
     assert root is not None
     if result_was_withheld(root) or (last.withheld and root.status != "completed"):
         # The closing message has the result as the hooks let it through, if they did.
-        spoken = (replace(e, text="") if e.role == "assistant" else e for e in own)
-        own = [each for each in spoken if each.role != "assistant" or each.calls]
+        blanked = (replace(e, text="") if e.role == "assistant" else e for e in own)
+        own = [each for each in blanked if each.role != "assistant" or each.calls]
     answered = state.outcome and state.outcome.status == "completed"
     if not (answered and own[-1].role == "assistant" and own[-1].text):
         own.append(_closing(state))
@@ -203,7 +203,7 @@ def _distinct_ids(messages: Sequence[Message]) -> list[Message]:
     """Replace missing or repeated call ids. Results follow their calls, so match by position."""
     seen: set[str] = set()
     waiting: list[str] = []
-    mended = []
+    result = []
     for message in messages:
         if message.calls:
             calls = []
@@ -215,5 +215,5 @@ def _distinct_ids(messages: Sequence[Message]) -> list[Message]:
             message = replace(message, calls=tuple(calls))
         elif message.role == "tool":
             message = replace(message, call_id=waiting.pop(0))
-        mended.append(message)
-    return mended
+        result.append(message)
+    return result

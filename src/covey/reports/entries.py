@@ -28,7 +28,7 @@ DECISIONS: Final = "decision_rationale"
 APPROVALS: Final = "approvals"
 PROMPTS: Final = "internal_prompts"
 
-_CASE: tuple[Category, ...] = (INPUTS, OUTPUTS)
+_AGENT_DATA: tuple[Category, ...] = (INPUTS, OUTPUTS)
 _ANYTHING: tuple[Category, ...] = (INPUTS, OUTPUTS, TOOLS, DECISIONS, APPROVALS)
 # For each action: the prefix of its entries' names, and the category of its final entry.
 _KINDS: dict[ev.Action, tuple[str, Category]] = {
@@ -218,7 +218,7 @@ class _Reader:
         data = event.data
         if event.topic == "decision":
             facts = {key: data[key] for key in ("about", "rule", "outcome")}
-            values = Content(data["values"], (*_CASE, *self._reviews))
+            values = Content(data["values"], (*_AGENT_DATA, *self._reviews))
             self._add(event, DECISIONS, "decision", facts, values=values)
         elif event.topic == "detour":
             facts = {"about": data["step"], "action": data["action"], "to": data["to"]}
@@ -258,12 +258,12 @@ class _Reader:
 
 def _of_call(step: StepState, value: Json) -> Content:
     """The values of a delegation or a `ctx.step` may quote agents' inputs and outputs."""
-    return Content(value, _CASE if step.action == "step" or step.name == "delegate" else ())
+    return Content(value, _AGENT_DATA if step.action == "step" or step.name == "delegate" else ())
 
 
 def _quoted_by_data(asked: Approval, step: StepState) -> tuple[Category, ...]:
     if asked.kind == "gate":
-        return _quoted_by_question(asked) or _CASE
+        return _quoted_by_question(asked) or _AGENT_DATA
     return (TOOLS, *_of_call(step, None).may_quote)
 
 
@@ -275,7 +275,7 @@ def _quoted_by_question(asked: Approval) -> tuple[Category, ...]:
 
 
 def _request(step: StepState) -> Json:
-    """Only what this request adds to the one named by `after`, so that the trail grows linearly."""
+    """Only what this request adds to the request in `after`, so that the trail grows linearly."""
     if step.changed_input is not None:
         request = requests.exact(step)
     else:

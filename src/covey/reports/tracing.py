@@ -42,7 +42,7 @@ def is_tracing() -> bool:
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenSpan:
     span: "Span"
     action: ev.Action
     usage: Usage = NOTHING
@@ -60,7 +60,7 @@ class Trace:
         self._state = state
         self._content = content
         self._secrets = secrets
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _OpenSpan] = {}
         self._root = ""
         self._first: Span | None = None
 
@@ -96,7 +96,7 @@ class Trace:
         if "/" not in event.step:
             self._root = event.step
         span, self._first = self._first or self._new_span(event), None
-        self._open[event.step] = _Open(span, event.action)
+        self._open[event.step] = _OpenSpan(span, event.action)
         recorded = self._state.steps.get(event.step)
         self._set(span, self._attributes(event, recorded))
         # A step that begins again does not repeat its input.
@@ -143,7 +143,7 @@ class Trace:
             attributes["gen_ai.tool.call.id"] = _call_id(recorded) if recorded else None
         return attributes
 
-    def _update(self, step: _Open, event: ev.Event) -> None:
+    def _update(self, step: _OpenSpan, event: ev.Event) -> None:
         span = step.span
         match event:
             case ev.Spent():
@@ -167,7 +167,7 @@ class Trace:
                 span.add_event(name, self._clean(facts), _nanoseconds(event.at))
 
     def _span_event(self, event: ev.Event) -> tuple[str, dict[str, Any]] | None:
-        """The name and attributes of the span event that stands for `event`, if one does."""
+        """The name and attributes of the span event for `event`, or None if there is none."""
         match event:
             case ev.StepRetried():
                 return "retry", {"error.type": event.error.kind}
@@ -207,7 +207,7 @@ class Trace:
         span.set_attributes(self._clean(attributes))
 
     def _clean(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        """Subscribers get events as they were made, without the journal's last look for secrets."""
+        """Mask secrets. Subscribers get events as they were made, before the journal masks them."""
         return {
             key: self._secrets.redact(value) if isinstance(value, str) else value
             for key, value in attributes.items()

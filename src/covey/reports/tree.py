@@ -12,7 +12,7 @@ from covey.types.values import Json, decode
 
 
 def find_step(state: RunState, wanted: str) -> StepState:
-    """The step with this key, or the only one whose key ends with it."""
+    """The step with this key, or the only step whose key ends with `wanted`."""
     steps = {key: step for key, step in state.steps.items() if key and step.status != "new"}
     if wanted in steps:
         return steps[wanted]

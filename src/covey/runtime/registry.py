@@ -18,7 +18,7 @@ from covey.agents.model import ModelAgent
 from covey.execution.protocols import Agent, Traits, traits_of
 from covey.execution.tool import Tool
 from covey.guard.project_guards import ProjectGuards
-from covey.project.built_in import CODER, ROLES, SUPERVISOR, shipped
+from covey.project.built_in import CODER, ROLES, SUPERVISOR, built_in_agent
 from covey.project.load import Project
 from covey.project.naming import ambiguous
 from covey.project.problems import Problem
@@ -61,7 +61,7 @@ class Registry:
         self.aliases, self.guards = project.aliases, project.guards
         self.built_in[GENERAL.name] = GENERAL
         self.built_in.pop(CODER, None)
-        for agent in (GENERAL, shipped(CODER)) if project.instructions else ():
+        for agent in (GENERAL, built_in_agent(CODER)) if project.instructions else ():
             assert isinstance(agent, ModelAgent)
             instructions = f"{agent.instructions}\n\n{project.instructions}"
             self.built_in[agent.name] = replace(agent, instructions=instructions)
@@ -157,7 +157,7 @@ class Registry:
         if found := self.agents.get(name) or self.built_in.get(name):
             return found
         if name in (SUPERVISOR, *ROLES):
-            return shipped(name)
+            return built_in_agent(name)
         if self.is_broken(name):
             return None
         if meanings := self.aliases.get(name):

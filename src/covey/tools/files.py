@@ -24,7 +24,7 @@ from covey.tools.textfile import (
 )
 from covey.types.errors import ToolError
 from covey.types.limits import MB
-from covey.types.text import Encoding, salvage
+from covey.types.text import Encoding, decode_lossy
 
 Position = Annotated[int, Field(ge=1)]
 
@@ -159,7 +159,7 @@ def _before_writing(
         old, found = decoded(data, shown, declared)
     except NotText as error:
         if declared:  # The caller converts the file, and need not be able to read it.
-            return salvage(data), wanted
+            return decode_lossy(data), wanted
         advice = 'Nothing was written. To replace the file with UTF-8 text, pass encoding="utf-8".'
         raise ToolError(f"{error} {advice}") from None
     # Converting a file is fine. Writing back what was read in the wrong encoding is not.

@@ -14,7 +14,7 @@ from covey.tools.matching import Matcher, wildcard
 from covey.tools.textfile import open_regular
 from covey.types.errors import CoveyError
 from covey.types.limits import MB
-from covey.types.text import salvage
+from covey.types.text import decode_lossy
 
 SEARCH_SECONDS = 60
 
@@ -134,7 +134,7 @@ class Walk:
         try:
             with open_regular(self._workspace.locate(name).path, name) as file:
                 # Git reads bytes, so a comment in another encoding voids no other line.
-                lines = [line.rstrip() for line in salvage(file.read(MB)).splitlines()]
+                lines = [line.rstrip() for line in decode_lossy(file.read(MB)).splitlines()]
             return [_parse(line, folder) for line in lines if line and not line.startswith("#")]
         except (CoveyError, OSError):
             return []

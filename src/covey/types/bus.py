@@ -16,13 +16,13 @@ from covey.types.values import Json, digest, encode
 class Message(BaseModel):
     """Subclass it, with the fields of your message. The class's name is the message's `type`.
 
-    `sender` and `correlation_id` are filled in if they are left out, and the rest always.
+    `sender` and `correlation_id` are filled in if left out. The fields after them always are.
     """
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
     recipient: str | None = None
-    """None for whoever listens."""
+    """None broadcasts the message to every listener."""
     sender: str | None = None
     correlation_id: str | None = None
     type: str = ""
@@ -63,7 +63,7 @@ class TaskAssign(Message):
 
 
 class Result(Message):
-    """What the sender made of its work: a `result`, or else an `error`."""
+    """The outcome of the sender's work: a `result`, or else an `error`."""
 
     subtask: str | None = None
     attempt: int = 1
@@ -101,7 +101,7 @@ def message_id(run: str, key: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Interest:
-    """A filter for messages. With a class as `type`, they come as instances of that class."""
+    """A filter for messages. If `type` is a class, they are returned as instances of it."""
 
     recipient: str | None = None
     type: MessageType | None = None

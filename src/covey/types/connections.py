@@ -33,7 +33,7 @@ _BROKEN = {
 _TIMED_OUT_OR_DISCONNECTED = re.compile(
     "Timeout|TimedOut|DeadlineExceeded|Disconnected|ConnectionClosed|ConnectionLost|ConnectionReset"
 )
-# These can be either kind of failure. The exception that they wrap says which.
+# These can be ambiguous kind of failure. The exception that they wrap says which.
 _AMBIGUOUS = re.compile(r"\w*ConnectionError")
 
 
@@ -43,7 +43,7 @@ def was_cut_off(error: BaseException, outer: BaseException | None = None) -> boo
     `outer` is the exception that the caller was already handling. Python chains it to every new
     exception, but it says nothing about this call.
     """
-    never_connected = either = False
+    never_connected = ambiguous = False
     for each in _causes(error, outer):
         names = [kind.__name__ for kind in type(each).__mro__]
         if isinstance(each, OSError) and each.errno == errno.ENETRESET:
@@ -53,8 +53,8 @@ def was_cut_off(error: BaseException, outer: BaseException | None = None) -> boo
         elif not _BROKEN.isdisjoint(names) or any(map(_TIMED_OUT_OR_DISCONNECTED.search, names)):
             return True
         elif any(map(_AMBIGUOUS.fullmatch, names)):
-            either = True
-    return either and not never_connected
+            ambiguous = True
+    return ambiguous and not never_connected
 
 
 def _causes(error: BaseException, outer: BaseException | None) -> Iterator[BaseException]:

@@ -1,4 +1,4 @@
-"""The difference between a recorded value and today's, for a person to read."""
+"""The difference between a recorded value and the current value, for a person to read."""
 
 import json
 from difflib import unified_diff
@@ -11,7 +11,7 @@ WIDTH = 200
 
 
 def diff(recorded: Json, now: Json) -> str:
-    """A unified diff of the two as JSON. Empty if they are equal."""
+    """A unified diff of the two values as JSON. Empty if they are equal."""
     lines = list(unified_diff(_lines(recorded), _lines(now), "recorded", "now", lineterm="", n=2))
     more = [f"[and {len(lines) - MAX_LINES} more lines]"] * (len(lines) > MAX_LINES)
     return "\n".join(lines[:MAX_LINES] + more)

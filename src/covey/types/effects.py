@@ -38,7 +38,7 @@ class Effect:
     late: bool = False
     """The effect finished after a timeout or a cancellation, so its caller never saw the result."""
     acknowledged: bool = False
-    """A person has let a later effect run in spite of this one."""
+    """A person has let a later effect run in spite of this effect."""
     superseded: bool = False
     """A person has let an equal effect run, which later calls are compared with instead."""
 

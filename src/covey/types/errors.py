@@ -66,7 +66,7 @@ class ToolError(CoveyError):
 
 
 class PartlyDone(CoveyError):
-    """An effect failed after it may have done some of its work, so it is not repeated unasked."""
+    """An effect failed after it may have done some of its work, so a repeat needs approval."""
 
 
 class NothingDone(CoveyError):
@@ -102,7 +102,7 @@ class StepError(CoveyError):
 
 
 class Rejected(StepError):
-    """A person, a policy or a hook said no."""
+    """A person, a policy or a hook refused the step."""
 
     kind = "rejected"
 
@@ -136,7 +136,7 @@ def chain_of(
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """A sentence about a name that does not exist, with the likeliest one that does."""
+    """A sentence about a name that does not exist, with the closest name that does."""
     names = sorted(known)
     by_case = {each.casefold(): each for each in names}
     problem = f'unknown {what} "{name}".'

@@ -19,32 +19,32 @@ MB = 1024 * 1024
 
 
 class Limits(Options):
-    """Times are in seconds, and time spent waiting for a person counts toward none of them."""
+    """Times are in seconds, and time spent waiting for a person counts toward no limit."""
 
     iterations: Count = 100
     """Model turns in one call of an agent."""
     depth: Annotated[int, Field(ge=0, strict=True)] = 10
-    """Levels of agents below the one that was run."""
+    """Levels of agents below the root agent."""
     delegations: Count = 10_000
     """Delegations by models in one run."""
     call_timeout: Seconds = 300
-    """One tool call, or the wait for a model's next piece of content."""
+    """The timeout for one tool call, or for a model's next piece of content."""
     timeout: Seconds | None = None
-    """A run or an agent's call, with everything below it."""
+    """The timeout for a run or an agent's call, including all nested calls."""
     approval_timeout: Lifetime | None = None
-    """How long a request for approval stands."""
+    """How long a request for approval stays open."""
     concurrency: Count = 1000
     """Model and tool calls in flight in one runtime."""
     input_bytes: Count = 10 * MB
-    """A run's prompt and input together."""
+    """The size of a run's prompt and input together."""
 
     def overlaid(self, other: "Limits | None") -> Self:
-        """These limits, with those that `other` sets in their place."""
+        """These limits, overridden by the limits that `other` sets."""
         return self.model_copy(update=other.given()) if other and other.model_fields_set else self
 
 
 class Budget(Options):
-    """Caps on a call with everything below it, totalled across resumes."""
+    """Caps on a call and all its nested calls, totalled across resumes."""
 
     usd: Dollars | None = None
     tokens: Annotated[int, Field(ge=0, strict=True)] | None = None
@@ -54,7 +54,7 @@ class Budget(Options):
 
 
 class Retry(Options):
-    """How often a failed call is tried, and how long to wait in between."""
+    """How often a failed call is attempted, and how long to wait between attempts."""
 
     max_attempts: Count = 5
     backoff: Literal["exponential", "linear", "constant"] = "exponential"

@@ -53,7 +53,7 @@ class File:
     data: bytes = field(repr=False)
     media_type: str = ""
     encoding: str | None = None
-    """Of text that is not UTF-8 and has no byte order mark, such as "cp1252"."""
+    """For text that is not UTF-8 and has no byte order mark. An example is "cp1252"."""
     stored_as: str = field(default="", repr=False, compare=False, kw_only=True)
     """For a file that holds a secret: the codec by which its JSON form is text, and not base64."""
 
@@ -84,7 +84,7 @@ class File:
         for signature, media_type in _SIGNATURES.items():
             if re.match(signature, self.data, re.DOTALL):
                 return media_type
-        # The content says that it is none of those, whatever the name claims.
+        # The content is neither an image nor a PDF, whatever the name claims.
         guess = mimetypes.guess_type(self.name)[0]
         return guess if guess and guess not in _SIGNATURES.values() else "application/octet-stream"
 
@@ -144,7 +144,7 @@ class ToolUse:
 
     @classmethod
     def parse(cls, id: str, name: str, text: str) -> Self:
-        """Read arguments as a model streamed them. Bad ones become `{}`, safe to resend."""
+        """Read arguments as a model streamed them. Invalid ones become `{}`, safe to resend."""
         if _NO_ARGUMENTS.fullmatch(text):
             return cls(id, name)
         try:
@@ -222,28 +222,28 @@ def data_url(file: File) -> str:
     return f"data:{file.media_type};base64,{file.base64}"
 
 
-def fold(messages: tuple[Message, ...], key: str, start: T, go_on: Callable[[T, int], T]) -> T:
+def fold(messages: tuple[Message, ...], key: str, start: T, extend: Callable[[T, int], T]) -> T:
     """Compute a value over a conversation, reading only the messages added since the last call.
 
-    `go_on` is given the result for a number of messages, which it must not change, and adds the
+    `extend` is given the result for a number of messages, which it must not change, and adds the
     rest. `key` names the computation.
     """
     if not messages:
         return start
     # Without the first message, which would then refer to itself.
-    folds, sequel = messages[0]._folds, messages[1:]
+    folds, later = messages[0]._folds, messages[1:]
     known, result = folds.get(key, (None, start))
-    if known is not None and sequel[: len(known)] == known:
-        result = go_on(result, 1 + len(known))
+    if known is not None and later[: len(known)] == known:
+        result = extend(result, 1 + len(known))
     else:
-        result = go_on(start, 0)
-    folds[key] = sequel, result
+        result = extend(start, 0)
+    folds[key] = later, result
     return result
 
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as a model sees it. The name is already one that every provider accepts."""
+    """A tool as a model sees it. Every provider accepts its name."""
 
     name: str
     description: str
@@ -293,10 +293,10 @@ class Request:
         """An estimate of the input tokens."""
         messages = self.messages
 
-        def go_on(total: int, done: int) -> int:
+        def extend(total: int, done: int) -> int:
             return total + sum(message.tokens for message in messages[done:])
 
-        counted = self.prefix_tokens + fold(messages, "tokens", 0, go_on)
+        counted = self.prefix_tokens + fold(messages, "tokens", 0, extend)
         return max(counted, self.measured_tokens)
 
 

@@ -43,7 +43,7 @@ class Approval:
     risk: Risk | None = None
     """The policy's estimate, for a tool."""
     needs_person: bool = False
-    """`--yes` does not answer it. A callback that decides by a rule should leave it alone too."""
+    """`--yes` does not answer this question, and neither should an automatic callback."""
 
     def to_json(self) -> Json:
         return asdict(self) | {"expires_at": iso(self.expires_at)}
@@ -51,7 +51,7 @@ class Approval:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """A reply to an `Approval`. `arguments` corrects those of a tool call."""
+    """A reply to an `Approval`. `arguments` replaces a tool call's arguments."""
 
     approved: bool
     by: str | None = None
@@ -61,7 +61,7 @@ class Answer:
     expired: bool = False
 
     def repeats(self, earlier: "Answer") -> bool:
-        """Whether this is a yes that adds nothing to an earlier one."""
+        """Whether this approves, and adds nothing to the `earlier` answer."""
         same_data = self.data in (None, earlier.data)
         return self.approved and same_data and self.arguments in (None, earlier.arguments)
 
@@ -106,7 +106,7 @@ class Outcome(Generic[ResultT_co]):
     """The key of the step, for an outcome of `ctx.call`."""
 
     def check(self) -> None:
-        """Raise what `ctx.call` would have without `check=False`, for a resume to try it again."""
+        """Raise the error that `check=False` suppressed, so that a resume retries the step."""
         if self.error:
             raise step_error(self.step, self.error, self.result)
 

@@ -1,4 +1,4 @@
-"""Validates what users and models give, and words the errors."""
+"""Validates what users and models give, and formats the errors."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -76,7 +76,7 @@ def invalid(found: Iterable[tuple[Place, str]]) -> ValidationError:
 
 
 def problems(error: ValidationError) -> Iterator[tuple[Place, str]]:
-    """Each mistake with the path to it. Values are left out, since one could be a secret."""
+    """Each mistake with the path to it. Values are left out, since they may be secret."""
     for each in error.errors(include_url=False):
         place, message = each["loc"], each["msg"].removeprefix("Value error, ")
         if each["type"] in ("model_type", "dict_type"):
@@ -91,7 +91,7 @@ def dotted(place: Place) -> str:
 
 
 def explain(error: ValidationError) -> str:
-    return _listed(list(problems(error)))
+    return _summary(list(problems(error)))
 
 
 def schema_problem(schema: Json) -> str | None:
@@ -104,7 +104,7 @@ def schema_problem(schema: Json) -> str | None:
     try:
         validator.check_schema(schema)
     except SchemaError as error:
-        return f"not a valid JSON Schema: {_listed([(tuple(error.path), error.message)])}"
+        return f"not a valid JSON Schema: {_summary([(tuple(error.path), error.message)])}"
     if schema and not schema.keys() & validator.VALIDATORS.keys():
         field = next(iter(schema))
         return (
@@ -144,13 +144,13 @@ def mismatch(value: Json, schema: Json) -> str | None:
     # An empty registry, or a `$ref` to a URL would be fetched.
     validator = validators.validator_for(schema)(schema, registry=Registry())
     try:
-        found = [(tuple(e.absolute_path), _worded(e)) for e in validator.iter_errors(value)]
+        found = [(tuple(e.absolute_path), _message_of(e)) for e in validator.iter_errors(value)]
     except Unresolvable as error:
         raise ConfigError(f"the schema refers to {as_text(error.ref)}, outside itself") from None
-    return _listed(found) if found else None
+    return _summary(found) if found else None
 
 
-def _worded(error: "SchemaViolation") -> str:
+def _message_of(error: "SchemaViolation") -> str:
     """A number that `exact_number` kept as text must not be reported as a string."""
     given = error.instance
     wants_number = any(
@@ -163,7 +163,7 @@ def _worded(error: "SchemaViolation") -> str:
     return error.message
 
 
-def _listed(found: list[tuple[Place, str]]) -> str:
+def _summary(found: list[tuple[Place, str]]) -> str:
     lines = [located(place, clip(message, 400)) for place, message in found[:MAX_PROBLEMS]]
     if len(found) > MAX_PROBLEMS:
         lines.append(f"and {len(found) - MAX_PROBLEMS} more")

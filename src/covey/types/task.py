@@ -25,7 +25,7 @@ class Task:
     context: Mapping[str, Json] = field(default_factory=dict)
     """Results of earlier steps, by name."""
     history: tuple[Message, ...] = ()
-    """The conversation so far. The agent that was run gets it, to pass on or not."""
+    """The conversation so far. Only the root agent gets it, and may pass it on."""
 
     @classmethod
     def build(

@@ -35,7 +35,7 @@ _CHUNK_BYTES = 64 * 1024
 
 
 class DecodeError(ValueError):
-    """Bytes that are not text in their encoding. The message says what `line` is instead."""
+    """Bytes that are not text in their encoding. The message describes the fault on `line`."""
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
@@ -142,7 +142,7 @@ def without_nul(text: str, line: int = 1) -> str:
 
 @contextlib.contextmanager
 def open_decoded(file: BinaryIO, declared: str | None = None) -> Iterator[TextIO]:
-    """A seekable file as text with LF line ends. Raises `DecodeError` at bytes that are not."""
+    """A seekable file as text with LF line ends. Raises `DecodeError` at invalid bytes."""
     file.seek(0)
     encoding = Encoding.of(file.read(4), declared)
     file.seek(len(encoding.mark))
@@ -161,8 +161,8 @@ def open_decoded(file: BinaryIO, declared: str | None = None) -> Iterator[TextIO
         text.detach()
 
 
-def salvage(data: bytes) -> str:
-    """What is legible of `data`, with U+FFFD for the rest. Not for text that is passed on."""
+def decode_lossy(data: bytes) -> str:
+    """Decode `data`, with U+FFFD for invalid bytes. Not for text that is passed on."""
     encoding = Encoding.of(data)
     return data[len(encoding.mark) :].decode(encoding.name, "replace")
 

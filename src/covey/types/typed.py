@@ -122,7 +122,7 @@ def exact_result(result: object, validate: Callable[[Json], Any]) -> Json:
         return exact_form(result, validate)
     except ValueError as error:
         raise ValueError(
-            f"it would not reach its caller equal ({error}). Return the declared class with "
+            f"it would change when stored as JSON ({error}). Return the declared class with "
             "fields that JSON can carry, or a dict for that class to validate."
         ) from None
 
@@ -242,7 +242,7 @@ def _is_same(given: object, arrived: object) -> bool:
 
 
 def _differences(given: object, arrived: object, place: Place) -> Iterator[str]:
-    """Values are left out of the messages, since one could be a secret."""
+    """Values are left out of the messages, since they may be secret."""
     if given == arrived:
         return
     before, after = type(given).__name__, type(arrived).__name__

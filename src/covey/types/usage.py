@@ -83,7 +83,7 @@ class Price:
         return next((p for start, p in reversed(self.tiers) if input_tokens > start), self)
 
     def charge(self, usage: Usage) -> Usage:
-        """`usage` with its cost and saving. A cost that the provider itself reported stands."""
+        """`usage` with its cost and saving. A cost that the provider reported is kept."""
         price = self.at(usage.input_tokens)
         saved = Decimal(0)
         if price.cache_read is not None:

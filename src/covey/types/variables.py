@@ -7,7 +7,7 @@ VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 
 
 def unset(variables: Iterable[re.Match[str]], env: Mapping[str, str]) -> list[str]:
-    """The names of those that have neither a value nor a default."""
+    """The names of the variables that have neither a value nor a default."""
     return sorted({each["name"] for each in variables if each["default"] is None} - env.keys())
 
 

@@ -83,9 +83,9 @@ class ApsSettings(Options):
     base_trust: Share = 0.8
     """The trust at depth 0."""
     depth_decay: Share = 0.4
-    """The share of it that is lost at a chain's greatest depth."""
+    """The share of `base_trust` that is lost at a chain's greatest depth."""
     verify: Annotated[str | Verify, PlainValidator(_verifier, json_schema_input_type=str)] = LOCAL
-    """Who checks signatures: `local`, an MCP tool as `server.tool`, or `module:function`."""
+    """What checks signatures: `local`, an MCP tool as `server.tool`, or `module:function`."""
     keys: dict[str, Annotated[str, AfterValidator(_public_key)]] = Field(default_factory=dict)
     """Ed25519 public keys in base64, by delegator."""
     roots: list[str] = []  # noqa: RUF012

@@ -171,7 +171,7 @@ class Unconfined:
 
 
 def candidates(bubblewrap: str | None) -> Iterator[Backend]:
-    """The backends that may work on this system. Only a trial run can confirm that one does."""
+    """The backends that may work on this system. Only a test command can confirm it."""
     if sys.platform == "darwin":
         yield Seatbelt()
     elif sys.platform == "linux":

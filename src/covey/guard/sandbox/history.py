@@ -22,7 +22,7 @@ class History:
     """The hidden, tracked files that require `.git` to be hidden too."""
     note: str | None = None
     """Why git may fail."""
-    shown: frozenset[Path] = frozenset()
+    visible: frozenset[Path] = frozenset()
     """Templates that are the same as git's copy. Hiding them would only break `git diff`."""
 
 
@@ -49,13 +49,13 @@ def history_of(workspace: Workspace, hidden: Collection[Path]) -> History:
         return History(tuple(others), note)
     ids = ids or {}
     unchanged = {name for name in templates & set(ids) - keys if _has_id(root / name, ids[name])}
-    shown = frozenset(root / name for name in unchanged)
+    visible = frozenset(root / name for name in unchanged)
     if not (tracked := set(ids) - unchanged):
-        return History(shown=shown)
+        return History(visible=visible)
     first = min(tracked)
     advice = f"Name the other paths, or leave it out: git add -A -- . ':!{first}'"
     note = f"git cannot read {_short_list(sorted(tracked))}, which is hidden. {advice}"
-    return History(note=note, shown=shown)
+    return History(note=note, visible=visible)
 
 
 def _has_id(file: Path, object_id: str) -> bool:

@@ -21,14 +21,14 @@ from covey.guard.sandbox.backends import Backend, Unconfined, candidates
 from covey.guard.sandbox.history import history_of
 from covey.guard.sandbox.layout import Layout, mounts_for
 from covey.guard.sandbox.process import Launch, Program, Result
-from covey.guard.sandbox.scan import Scan, linked_paths, survey
+from covey.guard.sandbox.scan import Scan, linked_paths, scan_workspace
 from covey.guard.sandbox.settings import GAPS, Gap, SandboxSettings
 from covey.guard.sandbox.watch import Watch, fixed_names
 from covey.guard.workspace import Workspace, is_credentials
 from covey.types.errors import ToolError
 
 _CLEANUP = "from covey.guard.sandbox.watch import finish_orphaned; finish_orphaned()"
-_trial_lock = threading.Lock()
+_self_test_lock = threading.Lock()
 
 
 class Sandbox:
@@ -49,7 +49,7 @@ class Sandbox:
     ) -> Result:
         """Run a program. If cancelled, this waits until the program's processes are gone."""
         if new := [gap for gap in await self.gaps(workspace) if gap not in waived]:
-            raise Refusal(f"since this call was cleared, {GAPS[new[0]]}. Call it again.", "sandbox")
+            raise Refusal(f"since this call was allowed, {GAPS[new[0]]}. Call it again.", "sandbox")
         stop = threading.Event()
         work = asyncio.ensure_future(invoke(partial(self._run, program, workspace, seconds, stop)))
         try:
@@ -61,7 +61,7 @@ class Sandbox:
         return result
 
     def backend(self, workspace: Workspace) -> tuple[Backend, list[str]]:
-        """The best backend that works, and why any better ones do not. This blocks."""
+        """The best backend that works, and why the better backends do not. This blocks."""
         if os.name != "posix":
             raise ToolError("commands cannot be run on this system. On Windows, use WSL.")
         # Not from the workspace, where a command could have left a program of that name.
@@ -71,8 +71,8 @@ class Sandbox:
         failures: list[str] = []
         for each in candidates(shutil.which("bwrap", path=os.pathsep.join(map(str, safe)))):
             if self.settings.backend in ("auto", each.name):
-                with _trial_lock:
-                    if (failure := _trial(each)) is None:
+                with _self_test_lock:
+                    if (failure := _self_test(each)) is None:
                         return each, failures
                 failures.append(failure)
         return Unconfined(), failures
@@ -90,7 +90,7 @@ class Sandbox:
     def _has_protected(self, workspace: Workspace) -> bool:
         if fixed_names(workspace):
             return True
-        found = survey(workspace, modules=False)
+        found = scan_workspace(workspace, modules=False)
         protected = found.hidden or found.read_only
         return bool(protected or _exposed(workspace, self._readable(workspace)))
 
@@ -111,9 +111,9 @@ class Sandbox:
                 if self._git:  # The command could print the settings of any repository.
                     self._git.learn(*watch.before.repositories)
                 history = history_of(workspace, watch.before.hidden)
-                hidden = watch.before.hidden - history.shown
+                hidden = watch.before.hidden - history.visible
                 hidden |= {root / ".git"} if history.closed_by else set()
-                read_only = watch.before.read_only | history.shown
+                read_only = watch.before.read_only | history.visible
                 ignored = (path.relative_to(root).as_posix() for path in hidden)
                 system.prepare_scratch(scratch, ignored)
                 mounts = mounts_for(Scan(hidden | _exposed(workspace, readable), read_only), root)
@@ -158,7 +158,7 @@ def _scratch() -> Iterator[Path]:
 
 
 @cache
-def _trial(backend: Backend) -> str | None:
+def _self_test(backend: Backend) -> str | None:
     """Why the backend is unusable, or None. A test command must work, and stay confined."""
     with _scratch() as folder:
         inside, scratch, outside = folder / "inside", folder / "scratch", folder / "outside"
@@ -176,4 +176,4 @@ def _trial(backend: Backend) -> str | None:
             return str(error)
     if result.stdout == "written\n":
         return None
-    return f"{backend.name} failed its trial: {(result.stdout + result.stderr).strip()}"
+    return f"{backend.name} failed its self-test: {(result.stdout + result.stderr).strip()}"

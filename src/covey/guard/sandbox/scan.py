@@ -27,16 +27,16 @@ _GIT_SETTINGS = re.compile(
 class Scan:
     hidden: set[Path] = field(default_factory=set)
     read_only: set[Path] = field(default_factory=set)
-    barred: set[Path] = field(default_factory=set)
+    reserved: set[Path] = field(default_factory=set)
     """The hidden or read-only paths that a command must not create either."""
 
     @property
     def repositories(self) -> set[Path]:
-        """Folders in the repositories that were found, whose settings are always barred."""
-        return {path.parent for path in self.barred if ".git" in path.parts}
+        """Folders in the repositories that were found, whose settings are always reserved."""
+        return {path.parent for path in self.reserved if ".git" in path.parts}
 
 
-def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -> Scan:
+def scan_workspace(workspace: Workspace, *, modules: bool, before: Scan | None = None) -> Scan:
     """Scan the workspace. With `modules`, the project's top-level Python is protected too.
 
     `before` is the scan from before a command, which could write to all that it does not hide.
@@ -58,7 +58,7 @@ def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -
         refusal = workspace.refusal(relative)
         if refusal or any(rule.matches_path(relative) for rule in unreadable):
             _add(found.hidden, root / relative, root)
-            found.barred.update([root / relative] if refusal and refusal[0] == "paths" else ())
+            found.reserved.update([root / relative] if refusal and refusal[0] == "paths" else ())
             continue
         if is_special and (root / relative).is_socket():  # It leads to a process outside.
             _add(found.hidden, root / relative, root)
@@ -67,7 +67,7 @@ def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -
             or any(rule.matches_path(relative) for rule in unwritable)
         ):
             fixed = True
-            found.barred.add(root / relative)
+            found.reserved.add(root / relative)
             _add(found.read_only, root / relative, root)
         elif is_special and (fixed or not own.isdisjoint((root / relative).parents)):
             _add(found.read_only, root / relative, root)
@@ -82,10 +82,10 @@ def survey(workspace: Workspace, *, modules: bool, before: Scan | None = None) -
                 found.hidden.add(root / relative)
     for folder in [*unsearched, *(found.hidden - before.hidden if before else ())]:
         for path in _git_settings_in(folder, root, force=before is not None):
-            found.barred.add(path)
+            found.reserved.add(path)
             _add(found.read_only, path, root)
     for path in own:
-        found.barred.add(path)
+        found.reserved.add(path)
         _add(found.read_only, path, root)
     return found
 

@@ -29,6 +29,6 @@ class SandboxSettings(Options):
     memory_mb: Annotated[int, Field(ge=32, strict=True)] = 2048
     processes: Count = 512
     output_bytes: Count = MB
-    """Kept of each stream: half from its start and half from its end."""
+    """The bytes kept of each stream: half from its start and half from its end."""
     accept: list[Gap] = []  # noqa: RUF012
     """Protections that may be missing without a person being asked."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from covey.guard import own_files
-from covey.guard.sandbox.scan import Scan, own_paths, survey
+from covey.guard.sandbox.scan import Scan, own_paths, scan_workspace
 from covey.guard.workspace import Workspace
 
 SUFFIX = ".quarantined"
@@ -32,7 +32,7 @@ _watches: "WeakSet[Watch]" = WeakSet()
 
 
 class Watch:
-    """Watches one command. `finish` must be called, by another process if this one dies."""
+    """Watches one command. `finish` must be called, by the reaper if covey dies."""
 
     def __init__(self, workspace: Workspace, *, placeholders: bool) -> None:
         import fcntl
@@ -53,7 +53,7 @@ class Watch:
             for path in fixed_names(workspace) if placeholders else ():
                 with contextlib.suppress(OSError):
                     path.mkdir(_PLACEHOLDER)
-            self.before: Scan = survey(workspace, modules=self._modules)
+            self.before: Scan = scan_workspace(workspace, modules=self._modules)
         except BaseException:
             self._release()
             raise
@@ -65,10 +65,10 @@ class Watch:
             for folder, mode in self._modes.items():  # Undo a chmod that would block the scan.
                 if folder.stat().st_mode != mode:
                     folder.chmod(stat.S_IMODE(mode))
-            after = survey(self.workspace, modules=self._modules, before=self.before)
-            made = after.barred - self.before.barred
+            after = scan_workspace(self.workspace, modules=self._modules, before=self.before)
+            made = after.reserved - self.before.reserved
             for other in list(_watches):  # Watches that began later saw these as existing.
-                other.before.barred -= made
+                other.before.reserved -= made
             harmful = [each for path in sorted(made) for each in _harmful_in(path)]
             return [str(_quarantine(path).relative_to(self.workspace.root)) for path in harmful]
         finally:

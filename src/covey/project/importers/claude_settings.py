@@ -41,7 +41,7 @@ _RuleText = Annotated[str, AfterValidator(_is_a_rule)]
 
 
 class _Part(BaseModel):
-    """A key that covey has no use for is kept, to be warned of."""
+    """Keys that covey does not use are kept, for `covey check` to warn about."""
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
@@ -173,7 +173,7 @@ def _hook(
     try:
         hook.matches([""])
     except re.error as error:
-        raise ValueError(f'its matcher "{matcher}" is no regular expression ({error})') from None
+        raise ValueError(f'its matcher "{matcher}" is not a valid regex ({error})') from None
     return hook
 
 

@@ -91,7 +91,7 @@ def _unwrapped(text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
-    """A key, with the lines up to the next one. `line` counts from 0."""
+    """A key, with the lines up to the next key. `line` counts from 0."""
 
     key: str
     line: int

@@ -51,7 +51,7 @@ _BUILT_IN_TOOLS = {
 
 
 class _Part(BaseModel):
-    """A key that covey has no use for is kept, to be warned of."""
+    """Keys that covey does not use are kept, for `covey check` to warn about."""
 
     model_config = ConfigDict(
         frozen=True,

@@ -125,7 +125,7 @@ class ProjectTools:
     is_copilot_file: bool = False
     """In Copilot's files `edit` is a set of tools, which can also create a file."""
 
-    def given(self, entries: Iterable[str]) -> Translation:
+    def allowed(self, entries: Iterable[str]) -> Translation:
         """Translates allowed tools. An entry with an unreadable pattern grants nothing."""
         found = Translation()
         for entry, tool, patterns in self._read(entries, found, _pattern):
@@ -140,7 +140,7 @@ class ProjectTools:
         found.tools = list(dict.fromkeys(found.tools))
         return found
 
-    def taken(self, entries: Iterable[str], given: Collection[str]) -> Translation:
+    def disallowed(self, entries: Iterable[str], given: Collection[str]) -> Translation:
         """Translates disallowed tools. An unreadable pattern disallows the whole tool."""
         found = Translation()
         own = (*self.tools, *self.servers)
@@ -163,18 +163,18 @@ class ProjectTools:
         for entry in entries:
             name, bracket, rest = entry.partition("(")
             inside = list(_split(rest[:-1], ",", "(){}")) if rest.endswith(")") else []
-            for tool in self._tools_called(name.strip()):
+            for tool in self._tools_named(name.strip()):
                 if bracket and tool in self.servers and tool not in (*self.tools, *BUILTIN_NAMES):
                     tool += ".*"  # A rule on the bare server name would match no tool.
                 found.spellings.setdefault(tool, entry)
                 patterns = [pattern(tool, each) for each in inside] or [""]
                 yield entry, tool, patterns if bracket and patterns != ["*"] else []
 
-    def _tools_called(self, name: str) -> list[str]:
+    def _tools_named(self, name: str) -> list[str]:
         if name in self.tools or name in self.servers:
             return [name]
         if name.startswith("mcp__"):
-            return [self._of_server(name.removeprefix("mcp__"))]
+            return [self._server_tool(name.removeprefix("mcp__"))]
         group, slash, member = name.rpartition("/")
         if slash and (group in self.servers or group.lower() not in _SETS):
             return [f"{group}.{member}"]
@@ -182,11 +182,11 @@ class ProjectTools:
         if called == "edit" and (slash or self.is_copilot_file):
             called = "editFiles"
         if any(name.startswith(f"{server}__") for server in self.servers):
-            return [self._of_server(name)]
+            return [self._server_tool(name)]
         tools = _COVEY_TOOLS.get(_plain(called), [name])
         return [name] if slash and not {*tools} <= {*_SETS[group.lower()].split()} else tools
 
-    def _of_server(self, name: str) -> str:
+    def _server_tool(self, name: str) -> str:
         for server in sorted(self.servers, key=len, reverse=True):
             spelt = re.sub(r"[^\w-]", "_", server)
             if name == spelt or name.startswith(f"{spelt}__"):

@@ -8,7 +8,7 @@ from covey.guard.hooks.protocol import names_of
 from covey.guard.hooks.scripts import scripts_of
 from covey.guard.rules import Rule, mcp_name
 from covey.guard.sandbox.history import history_of
-from covey.guard.sandbox.scan import survey
+from covey.guard.sandbox.scan import scan_workspace
 from covey.guard.workspace import Workspace
 from covey.runtime.checks.rules import is_for_server
 from covey.runtime.registry import Registry
@@ -63,7 +63,7 @@ def rules_hiding_git(workspace: Workspace) -> Iterator[tuple[Rule, str]]:
     if not rules or not (workspace.root / ".git").is_dir():
         return
     try:
-        files = history_of(workspace, survey(workspace, modules=False).hidden).closed_by
+        files = history_of(workspace, scan_workspace(workspace, modules=False).hidden).closed_by
     except ToolError:  # The workspace is too large for any command.
         return
     for rule in rules:

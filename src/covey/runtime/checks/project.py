@@ -18,7 +18,7 @@ from covey.execution.tool import Tool
 from covey.guard.workspace import Workspace
 from covey.models.catalogue import successor
 from covey.models.providers import Provider, resolve
-from covey.project.load import salvage_project
+from covey.project.load import load_with_recovery
 from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
 from covey.runtime.checks import access as access_checks
@@ -51,7 +51,7 @@ async def check_project(folder: Path, *, strict: bool = False) -> list[Diagnosti
 @asynccontextmanager
 async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator["Inspection"]:
     """With `needs_keys`, it is an error if a model that an agent names cannot be called."""
-    project, settings = salvage_project(folder)
+    project, settings = load_with_recovery(folder)
     # This runtime has only the readable parts of the project, so it must never run anything.
     async with Runtime(**project.keywords) as runtime:
         engine = await engine_of(runtime)

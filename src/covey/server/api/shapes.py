@@ -18,13 +18,13 @@ Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
 
 class Body(Options):
-    model_config = ConfigDict(defer_build=False)  # FastAPI cannot wait for it.
+    model_config = ConfigDict(defer_build=False)  # FastAPI needs the schema at import.
 
 
 class Terms(Body):
     budget: Budget | None = None
     limits: Limits | None = None
-    model: str | None = Field(default=None, description="As provider/model, for every agent.")
+    model: str | None = Field(default=None, description="The provider/model for every agent.")
 
     def terms(self) -> ResumeOptions:
         return {"budget": self.budget, "limits": self.limits, "model": self.model}
@@ -33,7 +33,7 @@ class Terms(Body):
 class Attachment(Body):
     name: str
     base64: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")]
-    encoding: str | None = Field(default=None, description="Of text that is not UTF-8.")
+    encoding: str | None = Field(default=None, description="Needed for text that is not UTF-8.")
 
     def file(self) -> File:
         try:
@@ -69,13 +69,18 @@ class Start(Terms):
 
 
 class Resume(Terms):
-    keep: list[str] = Field(default_factory=list, description="Steps to go on with as recorded.")
+    keep: list[str] = Field(
+        default_factory=list, description="Steps whose recorded result is kept."
+    )
     keep_all: bool = False
     redo: list[str] = Field(
         default_factory=list, description="Steps to run again, effects included."
     )
     last_event: int | None = Field(
-        default=None, ge=0, lt=2**62, description="The run's, as you saw it. Makes this idempotent."
+        default=None,
+        ge=0,
+        lt=2**62,
+        description="The run's `last_event` as you saw it. Makes the request idempotent.",
     )
 
     def amendments(self) -> Amendments:
@@ -93,7 +98,9 @@ class Rejection(Body):
 
 
 class Consent(Rejection):
-    arguments: dict[str, Any] | None = Field(default=None, description="All of them, corrected.")
+    arguments: dict[str, Any] | None = Field(
+        default=None, description="The full, corrected arguments."
+    )
 
 
 class Write(Body):
@@ -127,7 +134,7 @@ class Usage(Shape):
     output_tokens: int
     cached_tokens: int
     cost_usd: float | None = Field(description="Null if a price is unknown.")
-    saved_usd: float | None = Field(description="By the provider's cache.")
+    saved_usd: float | None = Field(description="What the provider's prompt cache saved.")
 
 
 class Approval(Shape):
@@ -137,9 +144,9 @@ class Approval(Shape):
     agent: str
     kind: ApprovalKind
     question: str
-    data: Any = Field(description="For a tool, its exact arguments.")
+    data: Any = Field(description="For a tool call, the exact arguments.")
     tool: str | None
-    diff: str | None = Field(description="For an edit, as a unified diff.")
+    diff: str | None = Field(description="For an edit, the change as a unified diff.")
     expires_at: Time | None
     risk: Risk | None
     needs_person: bool
@@ -158,7 +165,7 @@ class RunSummary(Shape):
     user: str | None
     session: str | None
     labels: dict[str, str]
-    parent: str | None = Field(description="The batch or evaluation that started it.")
+    parent: str | None = Field(description="The batch or evaluation that started this run.")
     usage: Usage
     started_at: Time
     updated_at: Time
@@ -166,13 +173,13 @@ class RunSummary(Shape):
 
 class Runs(Shape):
     runs: list[RunSummary]
-    next: str | None = Field(description="Pass it as `before` for the next page.")
+    next: str | None = Field(description="Pass this as `before` for the next page.")
 
 
 class Change(Shape):
     step: str
-    diff: str = Field(description="From its recorded input to what the code gives it now.")
-    new_step: str | None = Field(description="Redo this key if the call is another one.")
+    diff: str = Field(description="From the step's recorded input to its current input.")
+    new_step: str | None = Field(description="The key to redo if this is a different call.")
 
 
 class Run(RunSummary):
@@ -181,12 +188,12 @@ class Run(RunSummary):
     files: list[str]
     by: str | None
     forked_from: str | None
-    result: Any = Field(description="Unless it has completed, any partial work.")
+    result: Any = Field(description="The result, or any partial work if the run has not completed.")
     error: Failure | None
     approvals: list[Approval]
-    changes: list[Change] = Field(description="The steps at which it stopped with kind `changed`.")
-    budget: dict[str, Any] = Field(description="Its caps, `usd` and `tokens`. Null is no cap.")
-    working_seconds: float = Field(description="Without the time that it was parked or stopped.")
+    changes: list[Change] = Field(description="The steps that stopped the run as `changed`.")
+    budget: dict[str, Any] = Field(description="The caps, `usd` and `tokens`. Null is no cap.")
+    working_seconds: float = Field(description="Excludes time spent suspended or stopped.")
     last_event: int
 
 
@@ -201,16 +208,16 @@ class Step(Shape):
     started_at: Time
     seconds: float | None
     usage: Usage
-    span: tuple[float, float] = Field(description="Its start and end, in `working_seconds`.")
-    run: str | None = Field(default=None, description="On a cluster, the run that does its work.")
+    span: tuple[float, float] = Field(description="The start and end, in `working_seconds`.")
+    run: str | None = Field(default=None, description="On a cluster, the child run for this step.")
     retry_count: int
-    decisions: list[dict[str, Any]] = Field(description="The routes and detours that it took.")
+    decisions: list[dict[str, Any]] = Field(description="The routes and detours that were taken.")
 
 
 class StepDetail(Step):
-    request: Any = Field(default=None, description="Of a model call, like `reply`.")
+    request: Any = Field(default=None, description="Set for a model call, as is `reply`.")
     reply: Any = None
-    input: Any = Field(default=None, description="Of any other step, like `result`.")
+    input: Any = Field(default=None, description="Set for any other step, as is `result`.")
     result: Any = None
     attempts: list[dict[str, Any]] = Field(default_factory=list)
     retries: list[Failure] = Field(default_factory=list)
@@ -241,7 +248,7 @@ class Mistake(Shape):
 
 class Project(Shape):
     name: str
-    problems: list[Mistake] = Field(description="While they last, the last good version serves.")
+    problems: list[Mistake] = Field(description="Until fixed, the last valid version is served.")
     needs_restart: list[str] = Field(description="Changed files that are read only at the start.")
 
 

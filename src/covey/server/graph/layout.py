@@ -13,7 +13,7 @@ Size = tuple[float, float]
 
 
 @dataclass(slots=True, eq=False)
-class Spot:
+class Cell:
     """The space for a node, a label or a bend of an arrow. `x` and `y` are its centre."""
 
     width: float = 0
@@ -21,8 +21,8 @@ class Spot:
     row: int = 0
     x: float = 0
     y: float = 0
-    above: list["Spot"] = field(default_factory=list)
-    below: list["Spot"] = field(default_factory=list)
+    above: list["Cell"] = field(default_factory=list)
+    below: list["Cell"] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,73 +36,73 @@ class Link:
 class Layout:
     width: float
     height: float
-    spots: Mapping[str, Spot]
-    routes: Sequence[Sequence[Spot]]
-    """Each link's spots, from start to end. The second spot holds the label."""
+    cells: Mapping[str, Cell]
+    routes: Sequence[Sequence[Cell]]
+    """Each link's cells, from start to end. The second cell holds the label."""
 
 
 def lay_out(sizes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
     """`sizes` are in the order of the flow, so a link to an earlier node leads back up."""
-    spots = {id: Spot(*size) for id, size in sizes.items()}
+    cells = {id: Cell(*size) for id, size in sizes.items()}
     place = {id: number for number, id in enumerate(sizes)}
     downward = [sorted((link.start, link.end), key=place.__getitem__) for link in links]
     # Nodes take the even rows, which leaves the odd rows for labels.
     for upper, lower in sorted(downward, key=lambda pair: place[pair[1]]):
-        spots[lower].row = max(spots[lower].row, spots[upper].row + 2)
-    rows: dict[int, list[Spot]] = defaultdict(list)
-    for spot in spots.values():
-        rows[spot.row].append(spot)
+        cells[lower].row = max(cells[lower].row, cells[upper].row + 2)
+    rows: dict[int, list[Cell]] = defaultdict(list)
+    for cell in cells.values():
+        rows[cell.row].append(cell)
     routes = []
     for link, (upper, lower) in zip(links, downward, strict=True):
-        between = [Spot(row=row) for row in range(spots[upper].row + 1, spots[lower].row)]
-        route = [spots[upper], *between, spots[lower]]
+        between = [Cell(row=row) for row in range(cells[upper].row + 1, cells[lower].row)]
+        route = [cells[upper], *between, cells[lower]]
         for high, low in pairwise(route):
             high.below.append(low)
             low.above.append(high)
-        for spot in between:
-            rows[spot.row].append(spot)
+        for cell in between:
+            rows[cell.row].append(cell)
         routes.append(route if upper == link.start else route[::-1])
         routes[-1][1].width, routes[-1][1].height = link.label
     ordered = [rows[number] for number in sorted(rows)]
     _spread(ordered)
-    return Layout(*_move_to_origin(ordered), spots, routes)
+    return Layout(*_move_to_origin(ordered), cells, routes)
 
 
-def _spread(rows: list[list[Spot]]) -> None:
-    """Move each spot toward its neighbours in the previous row, sweeping down and up in turn."""
+def _spread(rows: list[list[Cell]]) -> None:
+    """Move each cell toward its neighbours in the previous row, sweeping down and up in turn."""
     for row in rows:
         _pack(row, dict.fromkeys(row, 0))
     for sweep in range(SWEEPS + 1):
         for row in rows[:: -1 if sweep % 2 else 1]:
-            neighbours = {spot: spot.below if sweep % 2 else spot.above for spot in row}
+            neighbours = {cell: cell.below if sweep % 2 else cell.above for cell in row}
             wanted = {s: fmean(n.x for n in near or [s]) for s, near in neighbours.items()}
             row.sort(key=wanted.__getitem__)
             _pack(row, wanted)
 
 
-def _pack(row: list[Spot], wanted: Mapping[Spot, float]) -> None:
-    """Place spots near their `wanted` x without overlap. Spots that collide move as a cluster."""
+def _pack(row: list[Cell], wanted: Mapping[Cell, float]) -> None:
+    """Place cells near their `wanted` x without overlap. Cells that collide move as a cluster."""
     offsets = [0.0]
     for left, right in pairwise(row):
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + GAP_X)
     clusters: list[list[float]] = []
-    for spot, offset in zip(row, offsets, strict=True):
-        clusters.append([wanted[spot] - offset])
+    for cell, offset in zip(row, offsets, strict=True):
+        clusters.append([wanted[cell] - offset])
         while len(clusters) > 1 and fmean(clusters[-2]) > fmean(clusters[-1]):
             clusters[-2:] = [clusters[-2] + clusters[-1]]
     shifts = [shift for cluster in clusters for shift in [fmean(cluster)] * len(cluster)]
-    for spot, offset, shift in zip(row, offsets, shifts, strict=True):
-        spot.x = offset + shift
+    for cell, offset, shift in zip(row, offsets, shifts, strict=True):
+        cell.x = offset + shift
 
 
-def _move_to_origin(rows: list[list[Spot]]) -> Size:
+def _move_to_origin(rows: list[list[Cell]]) -> Size:
     """Move the layout to the top left corner, and return its size."""
-    spots = [spot for row in rows for spot in row]
-    left = min((spot.x - spot.width / 2 for spot in spots), default=0)
+    cells = [cell for row in rows for cell in row]
+    left = min((cell.x - cell.width / 2 for cell in cells), default=0)
     top = 0.0
     for row in rows:
-        height = max(spot.height for spot in row)
-        for spot in row:
-            spot.x, spot.y = spot.x - left, top + height / 2
+        height = max(cell.height for cell in row)
+        for cell in row:
+            cell.x, cell.y = cell.x - left, top + height / 2
         top += height + GAP_Y
-    return max((spot.x + spot.width / 2 for spot in spots), default=0), max(top - GAP_Y, 0)
+    return max((cell.x + cell.width / 2 for cell in cells), default=0), max(top - GAP_Y, 0)

@@ -19,7 +19,7 @@ from covey.workflows.workflow import Workflow
 IDLE, PASSED = "idle", "passed"
 # A node shows the first of these statuses that any of its steps has, or else its last step's.
 _DOMINANT_STATUSES = ("waiting", "running", "interrupted")
-_UNDER_WAY = (*_DOMINANT_STATUSES, "cancelled")
+_UNFINISHED = (*_DOMINANT_STATUSES, "cancelled")
 
 
 def graph_of(service: Service, opened: OpenRun) -> dict[str, Json] | None:
@@ -115,8 +115,12 @@ class _Path:
         if status is None or _leads_back(arrow):
             return False
         if self._chart.nodes[arrow.start].shape != "choice":
-            went_on = status not in _UNDER_WAY and (status != "failed" or calls[-1].error is None)
-            return arrow.dotted or (went_on and status != "rejected") or bool(found.get(arrow.end))
+            continued = status not in _UNFINISHED and (
+                status != "failed" or calls[-1].error is None
+            )
+            return (
+                arrow.dotted or (continued and status != "rejected") or bool(found.get(arrow.end))
+            )
         options = self._leaving[arrow.start]
         results = {each: _condition_result(each.label, decisions) for each in options}
         if arrow.label == "otherwise":
@@ -139,7 +143,7 @@ class _Path:
         if not self._leaving[node.id] and node.label == "result":
             return calls[-1].status == "completed"
         sources = [each.start for each in self._arriving[node.id] if not _leads_back(each)]
-        busy = any(self.status.get(each) in _UNDER_WAY for each in sources)
+        busy = any(self.status.get(each) in _UNFINISHED for each in sources)
         return (bool(arrows) or not sources) and not (busy and calls[-1].status == "open")
 
     def _went_back(self, arrow: Arrow) -> bool:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from markupsafe import Markup
 
-from covey.server.graph.layout import Link, Size, Spot, lay_out
+from covey.server.graph.layout import Cell, Link, Size, lay_out
 from covey.types.values import Json, clip
 
 # Sizes for 13px text. The browser chooses the font, so the character width is generous.
@@ -51,8 +51,8 @@ def _contents(graph: Json, box: str | None) -> _Part:
     layout = lay_out({id: part.size for id, part in parts.items()}, links)
     drawn = [*map(_arrow, layout.routes, arrows.values())]
     for id, part in parts.items():
-        spot = layout.spots[id]
-        drawn.append(_moved(part.markup, spot.x - spot.width / 2, spot.y - spot.height / 2))
+        cell = layout.cells[id]
+        drawn.append(_moved(part.markup, cell.x - cell.width / 2, cell.y - cell.height / 2))
     return _Part((layout.width, layout.height), Markup().join(drawn))
 
 
@@ -91,7 +91,7 @@ def _outline(shape: str, width: int) -> Markup:
     return Markup('<polygon points="{}"/>').format(hexagon if shape == "choice" else slanted)
 
 
-def _arrow(route: Sequence[Spot], arrow: Json) -> Markup:
+def _arrow(route: Sequence[Cell], arrow: Json) -> Markup:
     direction = 1 if route[0].y < route[-1].y else -1
     points = list(_points(route, direction))
     (x, y), state = points[-1], "taken" if arrow["taken"] else "idle"
@@ -114,17 +114,17 @@ def _arrow(route: Sequence[Spot], arrow: Json) -> Markup:
     ).format(state, route[1].x, route[1].y, arrow["label"], clip(arrow["label"], MAX_LABEL_LENGTH))
 
 
-def _points(route: Sequence[Spot], direction: int) -> Iterator[tuple[float, float]]:
+def _points(route: Sequence[Cell], direction: int) -> Iterator[tuple[float, float]]:
     """An arrow's points. Each end shifts toward the next point, so that arrows stay apart."""
     first, *between, last = route
 
-    def at_edge(spot: Spot, toward: Spot, side: int) -> tuple[float, float]:
-        max_shift = max(spot.width / 2 - 20, 0)
-        shift = max(-max_shift, min(max_shift, (toward.x - spot.x) / 4))
-        return spot.x + shift, spot.y + side * spot.height / 2
+    def at_edge(cell: Cell, toward: Cell, side: int) -> tuple[float, float]:
+        max_shift = max(cell.width / 2 - 20, 0)
+        shift = max(-max_shift, min(max_shift, (toward.x - cell.x) / 4))
+        return cell.x + shift, cell.y + side * cell.height / 2
 
     yield at_edge(first, between[0], direction)
-    yield from ((spot.x, spot.y) for spot in between if spot.height or between[1:])
+    yield from ((cell.x, cell.y) for cell in between if cell.height or between[1:])
     yield at_edge(last, between[-1], -direction)
 
 

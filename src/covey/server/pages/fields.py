@@ -13,14 +13,14 @@ MAX_PROPERTIES = 60
 @dataclass(frozen=True, slots=True)
 class Field:
     path: tuple[str, ...]
-    """Where its value goes in the request."""
+    """Where the value goes in the request."""
     kind: Literal["text", "number", "integer", "choice", "group", "json"]
     required: bool
     label: str
     description: str = ""
     default: str = ""
-    least: float | None = None
-    most: float | None = None
+    minimum: float | None = None
+    maximum: float | None = None
     choices: tuple[tuple[str, str], ...] = ()
     """Pairs of a value as JSON and its label."""
     fields: tuple["Field", ...] = ()
@@ -49,7 +49,8 @@ def _field(schema: Json, root: Json, path: tuple[str, ...], *, required: bool) -
     if kind == "string":
         return replace(field, kind="text")
     if kind in ("number", "integer"):
-        return replace(field, kind=kind, least=schema.get("minimum"), most=schema.get("maximum"))
+        minimum, maximum = schema.get("minimum"), schema.get("maximum")
+        return replace(field, kind=kind, minimum=minimum, maximum=maximum)
     if properties and len(path) <= MAX_DEPTH and len(properties) <= MAX_PROPERTIES:
         # An object that may be left out must not insist on its own fields.
         needed = schema.get("required", ()) if field.required else ()

@@ -1,4 +1,4 @@
-"""Pages that list, show and start runs, and those for conversations and pending approvals."""
+"""Pages that list, show and start runs, and pages for conversations and approvals."""
 
 from functools import partial
 from secrets import token_hex

@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 from covey.types.values import Json
 
 # Characters that are invisible or that reorder text. Tab and newline are allowed.
-_UNSEEN = re.compile(
+_INVISIBLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f"
     r"\u200b-\u200f\u2028-\u202e\u2060-\u206f\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0"
     r"\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
@@ -23,17 +23,17 @@ _LINKED = ("http://", "https://", "mailto:")
 def visible(text: object) -> Markup:
     """Escaped, and with each character that could hide or disguise something spelled out."""
     return Markup(
-        _UNSEEN.sub(lambda found: f"<mark>U+{ord(found[0]):04X}</mark>", str(escape(text)))
+        _INVISIBLE.sub(lambda found: f"<mark>U+{ord(found[0]):04X}</mark>", str(escape(text)))
     )
 
 
 def pretty(value: Json) -> str:
     """JSON in which every character can be seen."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
-    return _UNSEEN.sub(lambda found: json.dumps(found[0])[1:-1], text)
+    return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
-def coloured(text: str) -> Markup:
+def highlight(text: str) -> Markup:
     """Highlight `text`, which is JSON and may be truncated."""
     parts: list[str] = []
     done = 0

@@ -38,7 +38,7 @@ async function update() {
   dueAt = Infinity;
   const began = performance.now();
   const retire = streamed.retire();
-  let trouble = LOST;
+  let problem = LOST;
   try {
     // The server lists only open approvals, unless it is asked what became of others.
     const watched = [...document.querySelectorAll("[data-watch]")].map((card) => card.dataset.key);
@@ -53,7 +53,7 @@ async function update() {
         retire();
       });
     }
-    trouble = response.ok ? "" : (REFUSALS[response.status] ?? LOST);
+    problem = response.ok ? "" : (REFUSALS[response.status] ?? LOST);
   } catch (error) {
     if (!isNetworkError(error)) reportError(error);
   }
@@ -61,10 +61,10 @@ async function update() {
   const now = performance.now();
   restUntil = now + Math.min(Math.max(LEAST_PAUSE_MS, 2 * (now - began)), IDLE_TICK_MS);
   const connection = document.getElementById("connection");
-  if (connection.textContent !== trouble) connection.textContent = trouble;
-  if (trouble) {
+  if (connection.textContent !== problem) connection.textContent = problem;
+  if (problem) {
     hangUp();
-    refreshIn(trouble === LOST ? RETRY_MS : IDLE_TICK_MS);
+    refreshIn(problem === LOST ? RETRY_MS : IDLE_TICK_MS);
   } else {
     listen();
   }

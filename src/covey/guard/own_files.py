@@ -39,9 +39,8 @@ _MODULE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
 @cache
 def own_folders() -> set[Path]:
     """The Python that covey runs on, and covey itself. Either may lie in a workspace."""
-    return {
-        Path(each).resolve() for each in (sys.prefix, sys.base_prefix, Path(__file__).parents[1])
-    }
+    folders = (sys.prefix, sys.base_prefix, Path(__file__).parents[1])
+    return {Path(each).resolve() for each in folders}
 
 
 def hook_files(scripts: Iterable[Path], project: Path) -> list[Path]:
@@ -59,7 +58,7 @@ def own_depth(
 ) -> int | None:
     """How many segments of a path a rule must spell out to allow a change to it.
 
-    None for a file that is not one of the project's own.
+    None for a file that neither configures the project nor runs as its code.
     """
     names = _names(Path(relative))
     if ".git" in names:  # Hooks and settings there are commands that git will run.
@@ -81,7 +80,7 @@ def own_depth(
     return None
 
 
-def runs_python(project: Path, scripts: Sequence[Path] = ()) -> bool:
+def runs_python(project: Path, scripts: Sequence[Path]) -> bool:
     """Whether Python imports from the project folder, so that a new `json.py` there would run."""
     on_path = any(Path(entry).resolve() == project for entry in sys.path)
     on_path = on_path or any(each.suffix == ".py" and each.parent == project for each in scripts)
@@ -114,7 +113,7 @@ def _holds_code(folder: Path) -> bool:
 
 
 def _is_module(project: Path, parts: tuple[str, ...]) -> bool:
-    """Whether this is a module at the top of a project, or one in a package there."""
+    """Whether this is a module at the top of a project, or in a package there."""
     if not parts or not fold(parts[-1]).endswith(_MODULE_SUFFIXES):
         return False
     return (

@@ -26,7 +26,7 @@ _HARMLESS = frozenset({"example", "sample", "template", "dist", "cacert", "ca-bu
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Somewhere in the workspace. Relative paths have forward slashes; the workspace is "."."""
+    """A path in the workspace. Relative paths have forward slashes; the workspace is "."."""
 
     path: Path
     """Absolute, and free of links."""
@@ -76,18 +76,13 @@ class Workspace:
             )
         relative = path.relative_to(self.root).as_posix()
         written = PurePath(os.path.normpath(self.root / given))
-        place = Place(
-            path,
-            relative,
-            written.relative_to(self.root).as_posix()
-            if written.is_relative_to(self.root)
-            else relative,
-        )
-        for spelling in {place.relative, place.written}:
+        is_inside = written.is_relative_to(self.root)
+        as_written = written.relative_to(self.root).as_posix() if is_inside else relative
+        for spelling in {relative, as_written}:
             if refusal := self.refusal(spelling):
                 guard, reason = refusal
                 raise Refusal(f"{given} {reason}, so no tool may read or change it.", guard)
-        return place
+        return Place(path, relative, as_written)
 
     def needs_person(self, place: Place) -> bool:
         """Whether this is one of the project's own files, and no rule spells its path out."""
@@ -125,7 +120,7 @@ class Workspace:
         return any(inside.startswith(path) or path.startswith(inside) for path in self._paths)
 
     def _is_backup(self, relative: str, name: str) -> bool:
-        """A journal backup is recognized by its key file. A backup without one is encrypted."""
+        """A journal backup is recognized by its key file. Other backups are encrypted."""
         if name.endswith(".db"):
             return os.path.lexists(self.root / f"{relative}-key")
         return name.endswith(".db-key")

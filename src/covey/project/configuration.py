@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -41,9 +41,10 @@ def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict
     settings = files.settings
     keywords = _keywords(folder, settings, read_dotenv(folder), overrides)
     if folders := files.defaults.folders:
-        keywords["policy"] = _deny_writes_to(
-            folders, PolicySettings.of(keywords.get("policy"), "policy")
-        )
+        # An agent that could rewrite its own file could give itself any tool.
+        policy = PolicySettings.of(keywords.get("policy"), "policy")
+        denied = [*policy.deny, *(f"write({each}/**)" for each in folders)]
+        keywords["policy"] = policy.model_copy(update={"deny": denied})
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
         _check_models(files, folder)
     return keywords, replace(source, value=_declared(settings) | {"defaults": files.defaults})
@@ -56,11 +57,13 @@ def read_claude_settings(
     settings = ClaudeSettings()
     for name in CLAUDE_SETTINGS:
         read = partial(_json_file, name, may_be_blank=True)
-        settings.add(_salvaged(folder, name, read, claude_file, report) if report else read(folder))
+        settings.add(
+            _recovered(folder, name, read, claude_file, report) if report else read(folder)
+        )
     return settings
 
 
-def salvaged_configuration(
+def read_with_recovery(
     folder: Path, report: Callable[[str], object]
 ) -> tuple[dict[str, Any], Source]:
     """Reports each mistake and skips it, so the returned keywords must not be used to run.
@@ -68,10 +71,10 @@ def salvaged_configuration(
     The source is `covey.yaml`, with its agents and the names of its models and servers as the
     value. Each agent, provider, server and behavior that has a mistake is left out.
     """
-    source = _salvaged(folder, "covey.y*ml", _settings_file, _settings, report)
-    servers = _salvaged(folder, MCP_FILE, _mcp_file, mcp_servers, report)
+    source = _recovered(folder, "covey.y*ml", _settings_file, _settings, report)
+    servers = _recovered(folder, MCP_FILE, _mcp_file, mcp_servers, report)
     others = [
-        _salvaged(folder, name, partial(_json_file, name), json_settings, report)
+        _recovered(folder, name, partial(_json_file, name), json_settings, report)
         for name in JSON_SETTINGS
     ]
     dotenv = {}
@@ -133,17 +136,11 @@ class _Files:
         return self.elsewhere.get((key, name)) or self._main.at(key, place)
 
 
-def _deny_writes_to(agent_folders: Sequence[str], policy: PolicySettings) -> PolicySettings:
-    """An agent that could rewrite its own file could give itself any tool."""
-    denied = [f"write({each}/**)" for each in agent_folders]
-    return policy.model_copy(update={"deny": policy.deny + denied})
-
-
 def _declared(settings: Settings) -> dict[str, Json]:
     return {key: getattr(settings, key) for key in ("agents", "pools", "strategies")}
 
 
-def _salvaged(
+def _recovered(
     folder: Path,
     pattern: str,
     read: Callable[[Path], Source],
@@ -155,13 +152,13 @@ def _salvaged(
     except ConfigError as error:
         report(str(error))
     else:
-        if rest := source.remainder(validate, report):
+        if rest := source.without_mistakes(validate, report):
             return replace(rest, lost=rest.lost.union(_changed(source.value, rest.value)))
     words: set[str] = set()
     for path in folder.glob(f"*{pattern}*"):
         with suppress(ConfigError):
             words.update(re.findall(r"([\w.-]+)[\"']?\s*:", read_text(path, path.name)))
-    return Source(pattern, {}, lambda: None, lost=frozenset(words))
+    return Source(pattern, {}, lost=frozenset(words))
 
 
 def _changed(before: Json, after: Json) -> Iterator[str]:
@@ -177,10 +174,7 @@ def _settings(value: Json) -> Settings:
 
 
 def _keywords(
-    folder: Path,
-    settings: Settings,
-    dotenv: dict[str, str],
-    overrides: Mapping[str, Any],
+    folder: Path, settings: Settings, dotenv: dict[str, str], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     env = dotenv | dict(os.environ if overrides.get("env") is None else overrides["env"])
     keywords = settings.given()
@@ -228,7 +222,7 @@ def _settings_file(folder: Path) -> Source:
         for misnamed in ("covey.yaml.txt", ".covey.yaml"):
             if (folder / misnamed).exists():
                 raise ConfigError(f"{misnamed}: this file is not read. Rename it to covey.yaml.")
-        return Source("covey.yaml", None, lambda: None)
+        return Source("covey.yaml", None)
     return parse_yaml(read_text(folder / found[0], found[0]), found[0])
 
 
@@ -243,9 +237,8 @@ def _without_blanks(value: Any) -> Any:
         return {} if value is None else value
     if isinstance(policy := value.get("policy"), dict):
         known = PolicySettings.model_fields
-        value = value | {
-            "policy": {k: v for k, v in policy.items() if v is not None or k not in known}
-        }
+        policy = {k: v for k, v in policy.items() if v is not None or k not in known}
+        value = value | {"policy": policy}
     return {k: v for k, v in value.items() if v is not None or k not in Settings.model_fields}
 
 
@@ -256,7 +249,7 @@ def _mcp_file(folder: Path) -> Source:
 def _json_file(name: str, folder: Path, *, may_be_blank: bool = False) -> Source:
     text = read_text(path, name) if _is_there(path := folder / name) else None
     if text is None or (may_be_blank and not text.strip()):
-        return Source(name, {}, lambda: None)
+        return Source(name, {})
     return parse_commented_json(text, name)
 
 

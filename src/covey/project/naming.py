@@ -11,13 +11,7 @@ from covey.agents.model import ModelAgent
 from covey.project.discovery import stem_of
 from covey.project.source import Source
 
-CLAUDE_CODES_AGENTS = (
-    "Explore",
-    "Plan",
-    "general-purpose",
-    "claude-code-guide",
-    "statusline-setup",
-)
+_CLAUDE_AGENTS = ("Explore", "Plan", "general-purpose", "claude-code-guide", "statusline-setup")
 
 
 class MarkdownAgent(NamedTuple):
@@ -42,47 +36,44 @@ def disambiguate(
     Agents that share a name are renamed to their paths. `others` are the names of agents not
     defined in Markdown; a clash with such a name is left for the loader to refuse.
     """
-    namesakes = defaultdict(list)
+    by_name = defaultdict(list)
     for each in found:
-        namesakes[each.agent.name].append(each)
+        by_name[each.agent.name].append(each)
     named: list[MarkdownAgent] = []
     aliases: dict[str, list[str]] = {}
-    for name, group in namesakes.items():
+    for name, group in by_name.items():
         if len(group) == 1 or name in others:
             named += group
             continue
         paths = [each.path for each in group]
         aliases[name] = paths if len({*paths}) == len(paths) else [e.source.name for e in group]
         for (agent, source), path in zip(group, aliases[name], strict=True):
-            warning = f"{source.at('name')}: {ambiguous(name, aliases[name])}"
-            source = replace(source, warnings=(*source.warnings, warning))
+            source = source.with_warnings(f"{source.at('name')}: {ambiguous(name, aliases[name])}")
             named.append(MarkdownAgent(replace(agent, name=path), source))
     for each in named:
         # macOS may store an accent as a character of its own, which is not how people type it.
         typed = (normalize("NFC", text) for text in (each.stem, each.agent.name))
         for alias in {each.stem, *typed} - {each.agent.name}:
-            if alias not in namesakes and alias not in others:
+            if alias not in by_name and alias not in others:
                 aliases.setdefault(alias, []).append(each.agent.name)
     return named, aliases
 
 
-def without_claude_codes_agents(written: MarkdownAgent, known: Collection[str]) -> MarkdownAgent:
+def drop_claude_delegates(written: MarkdownAgent, known: Collection[str]) -> MarkdownAgent:
     """Drops delegates that only Claude Code has. Any other unknown delegate remains a mistake."""
     agent, source = written
     team = agent.team or ()
-    if not (absent := [name for name in team if name in CLAUDE_CODES_AGENTS and name not in known]):
+    if not (absent := [name for name in team if name in _CLAUDE_AGENTS and name not in known]):
         return written
     warnings = [
         f'{source.mention(name, ("tools", "agents"))}: "{name}" is built into Claude Code, and '
         f"covey has no such agent. To delegate to one, write agents/{name}.md."
         for name in absent
     ]
-    return MarkdownAgent(
-        replace(agent, agents=[name for name in team if name not in absent]),
-        replace(source, warnings=(*source.warnings, *warnings)),
-    )
+    kept = [name for name in team if name not in absent]
+    return MarkdownAgent(replace(agent, agents=kept), source.with_warnings(*warnings))
 
 
-def ambiguous(name: str, meanings: Iterable[str]) -> str:
-    listed = " or ".join(f'"{each}"' for each in meanings)
+def ambiguous(name: str, candidates: Iterable[str]) -> str:
+    listed = " or ".join(f'"{each}"' for each in candidates)
     return f'the agent "{name}" is ambiguous. Write {listed}, or rename one.'

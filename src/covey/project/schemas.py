@@ -13,7 +13,7 @@ from pydantic_core import core_schema
 from covey.adapters.declared import KINDS
 from covey.agents.model import THINKING_KEYS
 from covey.project.markdown import Frontmatter
-from covey.project.messages import MEANINGS
+from covey.project.messages import DESCRIPTIONS
 from covey.project.settings import Settings
 from covey.project.workflows import WorkflowFile
 from covey.types.messages import Effort
@@ -65,18 +65,13 @@ def _settings() -> tuple[Json, Json]:
         for key, value in part["properties"].items():
             about = {"description": value.pop("description", key)}
             part["properties"][key] = about | {"anyOf": [value, _NULL]}
-    server = definitions["McpServerSettings"]
-    server["anyOf"] = [{"required": ["command"]}, {"required": ["url"]}]
+    definitions["McpServerSettings"]["anyOf"] = [{"required": ["command"]}, {"required": ["url"]}]
     scalar = {"type": ["string", "number", "boolean"]}
-    for key, within in (
-        ("args", "items"),
-        *((k, "additionalProperties") for k in ("env", "headers")),
-    ):
-        server["properties"][key][within] = scalar
-    for name in ("HttpAgent", "A2AAgent"):
+    for name in ("McpServerSettings", "CommandAgent"):
+        properties = definitions[name]["properties"]
+        properties["args"]["items"] = properties["env"]["additionalProperties"] = scalar
+    for name in ("McpServerSettings", "HttpAgent", "A2AAgent"):
         definitions[name]["properties"]["headers"]["additionalProperties"] = scalar
-    command = definitions["CommandAgent"]["properties"]
-    command["args"]["items"] = command["env"]["additionalProperties"] = scalar
     definitions["McpAgent"]["required"] = ["tool"]
     definitions["Declaration"]["oneOf"] = [{"required": [kind]} for kind in KINDS]
     return root | {"type": ["object", "null"]}, definitions
@@ -93,7 +88,7 @@ def _workflows() -> tuple[Json, Json]:
     root, common = definitions.pop("WorkflowFile"), definitions["Spec"]["properties"]
     own = {key: _ref(f"Variant/then/else/properties/{key}") for key in STEP_KEYS}
     head: Json = {"pattern": {"enum": list(specs)}, "name": {"type": ["string", "null"]}}
-    head = {key: value | {"description": MEANINGS[key]} for key, value in head.items()}
+    head = {key: value | {"description": DESCRIPTIONS[key]} for key, value in head.items()}
     for part in (root, *(definitions[spec.__name__] for spec in specs.values())):
         for key, value in part["properties"].items():
             if value == common.get(key):
@@ -154,7 +149,7 @@ class _Generator(GenerateJsonSchema):
                 continue
             if key in _ACCEPTED:
                 properties[key] = dict(_ACCEPTED[key])
-            if about := _docstring(model, key) or MEANINGS.get(key):
+            if about := _docstring(model, key) or DESCRIPTIONS.get(key):
                 properties[key]["description"] = about
             names = [key, *getattr(field.validation_alias, "choices", ())]
             names = list(dict.fromkeys(names))

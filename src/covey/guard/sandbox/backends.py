@@ -45,14 +45,8 @@ class Bubblewrap:
     gaps: Sequence[Gap] = ()
 
     def wrapper(self, layout: Layout) -> list[str]:
-        words = [
-            self.program,
-            "--unshare-all",
-            "--as-pid-1",
-            "--die-with-parent",
-            "--cap-drop",
-            "ALL",
-        ]
+        words = [self.program, "--unshare-all", "--as-pid-1", "--die-with-parent"]
+        words += ["--cap-drop", "ALL"]
         words += ["--share-net"] * layout.network
         # Needed where `confine.py` cannot block user namespaces. Requires bubblewrap 0.8.
         words += ["--unshare-user", "--disable-userns"] * (not self.filtered)
@@ -177,7 +171,7 @@ class Unconfined:
 
 
 def candidates(bubblewrap: str | None) -> Iterator[Backend]:
-    """The backends that may work on this system. Only a trial run can confirm that one does."""
+    """The backends that may work on this system. Only a test command can confirm it."""
     if sys.platform == "darwin":
         yield Seatbelt()
     elif sys.platform == "linux":

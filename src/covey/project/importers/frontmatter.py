@@ -48,7 +48,7 @@ def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
         raise ConfigError(f"{name}:1: this file is empty. Write the instructions in it.")
     if not (opening := _OPENING.match(text)):
         _refuse_misplaced_keys(name, _without_code(text), 1, keys.restrictions)
-        return Source(name, {}, lambda: None), text
+        return Source(name, {}), text
     first_line = opening.group().count("\n") + 1
     _refuse_misplaced_keys(name, opening.group(), 1, keys.restrictions)
     if not (closing := _closing(text, opening.end(), keys)):
@@ -91,7 +91,7 @@ def _unwrapped(text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
-    """A key, with the lines up to the next one. `line` counts from 0."""
+    """A key, with the lines up to the next key. `line` counts from 0."""
 
     key: str
     line: int

@@ -88,9 +88,18 @@ def _masked(value: Any, secrets: Secrets) -> Any:
 def pack(event: ev.Event) -> Row:
     data = body(event)
     row = Row(event.seq, event.at, type(event).__name__, event.step, data.decode())
-    if len(data) >= LONG_TEXT or _ENCODED_REFERENCE in row.data:
+    if _may_have_long_parts(data) or _ENCODED_REFERENCE in row.data:
         row.data = as_text(_packed(decode(data), row.texts))
     return row
+
+
+def _may_have_long_parts(data: bytes) -> bool:
+    """False for most events, which then need no decoding to look for long texts and blocks."""
+    if len(data) < LONG_TEXT:
+        return False
+    if data.count(b"},{") >= _BLOCK - 1:
+        return True
+    return max(map(len, data.replace(b'\\"', b"__").split(b'"'))) >= LONG_TEXT
 
 
 def _packed(value: Json, texts: dict[str, str], key: str = "") -> Json:

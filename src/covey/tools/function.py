@@ -236,7 +236,9 @@ class _Signature:
         try:
             valid = validated(self._adapter, arguments)
             values = {name: getattr(valid, f"p{number}") for number, name in enumerate(self._names)}
-            require_finite({name: values[name] for name in values.keys() & arguments.keys()})
+            for name, value in values.items():
+                if name in arguments and type(value) not in (str, int):
+                    require_finite({name: value})
         except ValueError as error:
             takes = ", ".join(self._names) or "no arguments"
             raise ToolError(

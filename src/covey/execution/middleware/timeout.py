@@ -20,12 +20,13 @@ def timeout(call: Call, proceed: Proceed) -> Awaitable[Any]:
 async def _timed(call: Call, proceed: Proceed, seconds: float) -> Any:
     frame = frame_of(call.ctx)
     try:
-        async with asyncio.timeout(seconds) as scope:
-            frame.timeout = _PausableTimeout(scope, seconds)
+        async with asyncio.timeout(None) as scope:
+            timer = frame.timeout = _PausableTimeout(scope, seconds)
             try:
                 return await proceed(call)
             finally:
                 frame.timeout = None
+                timer.close()
     except TimeoutError:
         if not scope.expired():
             raise
@@ -61,25 +62,38 @@ def timeout_error(call: Call, seconds: float | None) -> CoveyError:
 
 
 class _PausableTimeout:
-    """Pauses and restarts an `asyncio.Timeout`. A paused timeout has no deadline."""
+    """Expires `scope`. Each chunk of a reply moves the deadline, so moving it sets no timer."""
 
     def __init__(self, scope: asyncio.Timeout, seconds: float) -> None:
-        self._scope = scope
+        self._scope, self._loop = scope, asyncio.get_running_loop()
         self._seconds = self._left = seconds
-        self._now = asyncio.get_running_loop().time
+        self._deadline: float | None = None
+        """None while paused. It is never earlier than the timer."""
+        self._timer: asyncio.TimerHandle | None = None
+        self.resume()
 
     def pause(self) -> None:
-        if (deadline := self._scope.when()) is not None:
-            self._left = deadline - self._now()
-            self._set_deadline(None)
+        if self._deadline is not None:
+            self._left, self._deadline = self._deadline - self._loop.time(), None
 
     def resume(self) -> None:
-        self._set_deadline(self._now() + self._left)
+        if self._deadline is None:
+            self._deadline = self._loop.time() + self._left
+        self._timer = self._timer or self._loop.call_at(self._deadline, self._on_timer)
 
     def restart(self) -> None:
-        if self._scope.when() is not None:
-            self._set_deadline(self._now() + self._seconds)
+        if self._deadline is not None:
+            self._deadline = self._loop.time() + self._seconds
 
-    def _set_deadline(self, deadline: float | None) -> None:
-        if not self._scope.expired():
-            self._scope.reschedule(deadline)
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _on_timer(self) -> None:
+        assert self._timer is not None
+        if self._deadline is not None and self._deadline <= self._timer.when():
+            self._scope.reschedule(0)  # `_timer` stays set, so this happens only once.
+        else:
+            self._timer = None
+            if self._deadline is not None:
+                self.resume()

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 import covey
 from covey.server.graph import svg
 from covey.server.graph.layout import Link, lay_out
-from covey.workflows.catalogue import workflow_from
+from covey.workflows.patterns import workflow_from
 
 CASES = {
     # The nodes that were reached, and the labels of the arrows that were taken.

@@ -18,8 +18,8 @@ from covey.project.settings import Settings
 from covey.project.workflows import WorkflowFile
 from covey.types.messages import Effort
 from covey.types.values import Json
-from covey.workflows.catalogue import PATTERNS
 from covey.workflows.fan_in import STRATEGIES
+from covey.workflows.patterns import PATTERNS
 from covey.workflows.spec import Spec
 from covey.workflows.step import STEP_KEYS, Step
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from covey.project.source import Source
 from covey.types.schema import Place, invalid
 from covey.types.values import Json
-from covey.workflows.catalogue import PATTERNS, workflow_from
+from covey.workflows.patterns import PATTERNS, workflow_from
 from covey.workflows.spec import Shared, Spec
 from covey.workflows.step import STEP_KEYS, one_or_more
 from covey.workflows.workflow import Workflow

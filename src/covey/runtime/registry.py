@@ -26,7 +26,7 @@ from covey.project.source import Source
 from covey.tools.function import function_tool
 from covey.types.errors import ConfigError, unknown
 from covey.types.values import decode
-from covey.workflows.catalogue import restored
+from covey.workflows.patterns import restored
 
 AgentLike = Any
 """An `Agent`, a function, or an object of a framework that has an adapter."""

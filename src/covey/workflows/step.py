@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, model_validator
 
@@ -59,6 +59,9 @@ class Assignment(Options):
 class Step(Assignment):
     """With `pattern` in the place of `agent`, the other keys are those of a nested workflow."""
 
+    build_workflow: ClassVar[Callable[[str | None, Any], Agent]]
+    """Builds a nested workflow. The `patterns` package sets this, since patterns import `Step`."""
+
     agent: AgentRef
     name: str = Field(default="", validation_alias=AliasChoices("name", "tag"))
     receives: Names | None = None
@@ -71,11 +74,9 @@ class Step(Assignment):
         if not isinstance(given, Mapping):
             given = {"agent": _agent(given)}
         elif "pattern" in given:
-            from covey.workflows.catalogue import workflow_from  # Avoids an import cycle.
-
             own = {key: given[key] for key in STEP_KEYS if key in given}
             rest = {key: value for key, value in given.items() if key not in own}
-            given = own | {"agent": workflow_from(None, rest)}
+            given = own | {"agent": cls.build_workflow(None, rest)}
         elif "agent" not in given and "name" in given:
             given = {"agent": given["name"], **given}
         step = validate(given)

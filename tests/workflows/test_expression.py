@@ -5,14 +5,14 @@ import random
 import pytest
 
 from covey import Task
-from covey.workflows.expression import ConditionError, Expression, filled
-from covey.workflows.scope import Scope
+from covey.workflows.expression import ConditionError, Expression, render
+from covey.workflows.namespace import Namespace
 
 INPUT = {"n": 7, "s": "no", "tags": ["a", "b"], "d": {"items": 1, "a-b": None}}
 
 
 def value(text):
-    return Expression.parse(text).value(Scope(Task(input=INPUT), {"credit": {"score": 700}}))
+    return Expression.parse(text).value(Namespace(Task(input=INPUT), {"credit": {"score": 700}}))
 
 
 @pytest.mark.parametrize(
@@ -78,9 +78,9 @@ def test_a_bare_name_is_a_condition_then_a_step_then_the_input_then_the_initial_
     named = {"a": Expression.parse("'condition'")}
     task = Task(input=dict.fromkeys("abc", "input"))
     steps, initial = dict.fromkeys("ab", "step"), dict.fromkeys("abcd", "initial")
-    scope = Scope(task, steps, conditions=named, fallbacks=[initial])
+    scope = Namespace(task, steps, conditions=named, fallbacks=[initial])
 
-    assert filled("${[a, b, c, d]}", scope) == ["condition", "step", "input", "initial"]
+    assert render("${[a, b, c, d]}", scope) == ["condition", "step", "input", "initial"]
 
 
 def test_any_text_gives_json_or_a_clean_error_and_nothing_is_executed(tmp_path):

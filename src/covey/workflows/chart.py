@@ -34,7 +34,7 @@ class Node:
     """The id of the box that contains this node."""
     agent: str = ""
     step: str = ""
-    """The name of the step that this node stands for, if known before the run."""
+    """The name of the step that this node represents, if known before the run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,9 @@ class Chart:
         return [(to, "")]
 
     def then(self, ends: Ends, label: str, shape: Shape, *, step: str = "") -> str:
-        return self.join(ends, self.node(label, shape, step=step))[0][0]
+        """Add a node that `ends` lead to, and return its id."""
+        self.join(ends, node := self.node(label, shape, step=step))
+        return node
 
     def mermaid(self) -> str:
         # Arrows come last, since an arrow inside a subgraph would pull its nodes into the subgraph.

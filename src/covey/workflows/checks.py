@@ -11,8 +11,8 @@ from covey.execution.protocols import Agent
 from covey.types.errors import unknown
 from covey.types.values import Json
 from covey.workflows.expression import Expression
-from covey.workflows.scope import BUILT_IN
-from covey.workflows.spec import ALL_RESULTS, TASK_NAMES, Moment, Spec, stem
+from covey.workflows.namespace import BUILT_IN
+from covey.workflows.spec import ALL_RESULTS, TASK_NAMES, Position, Spec, stem
 from covey.workflows.step import Assignment, Step
 
 OutputOf = Callable[[Agent | str], Json]
@@ -22,7 +22,7 @@ _EXPRESSION_KEYS = (
     *("condition", "conditions", "handoff_rules", "reject_if", "until", "prompt", "input"),
     *("items", "tag", "key", "findings"),
 )
-_MORE_FIELDS = (
+_OPEN_SCHEMA_KEYWORDS = (
     *("additionalProperties", "unevaluatedProperties", "patternProperties", "dependentSchemas"),
     *("allOf", "anyOf", "oneOf", "then", "else", "$ref"),
 )
@@ -48,11 +48,11 @@ class Outside:
 
 def handed_to(member: Agent | str, spec: Spec) -> set[str]:
     """The names of the results that a workflow can have when it calls one of its members."""
-    moments = [each for each in spec.moments() if each.step and each.step.agent == member]
-    if len(moments) < spec.members().count(member):  # Also a fallback, or in a team.
+    positions = [each for each in spec.positions() if each.step and each.step.agent == member]
+    if len(positions) < spec.members().count(member):  # Also a fallback, or in a team.
         return {*spec.names(), "merged"}
     # A step that is retried receives its own last result.
-    return {name for each in moments if each.step for name in (*each.before, each.step.name)}
+    return {name for each in positions if each.step for name in (*each.before, each.step.name)}
 
 
 def mistakes_in(spec: Spec, output_of: OutputOf, outside: Callable[[], Outside]) -> Iterator[Fault]:
@@ -60,22 +60,24 @@ def mistakes_in(spec: Spec, output_of: OutputOf, outside: Callable[[], Outside])
     checker = _Checker(spec, output_of, cache(outside))
     rules = [(spec.handoff_between(key), rule) for key, rule in spec.handoff_rules.items()]
     selective = {spec.step_called(key): each.receives for key, each in spec.context_passing.items()}
-    for moment in spec.moments():
-        expressions = list(moment.expressions)
-        if step := moment.step:
+    for position in spec.positions():
+        expressions = list(position.expressions)
+        if step := position.step:
             expressions += step.expressions()
             for pair, rule in rules:
-                if pair and pair[1] == step.name and pair[0] in moment.before:
+                if pair and pair[1] == step.name and pair[0] in position.before:
                     expressions += rule.expressions()
-            wanted = selective.get(step.name, []) if step.receives is None else step.receives
-            yield from checker.received(wanted, moment)
+            references = selective.get(step.name, []) if step.receives is None else step.receives
+            yield from checker.check_receives(references, position)
         for expression in expressions:
-            yield from checker.expression(expression, moment)
+            yield from checker.check_expression(expression, position)
     if spec.reject_if:
-        yield from checker.expression(spec.reject_if, Moment(spec.names(), extras=["result"]))
+        yield from checker.check_expression(
+            spec.reject_if, Position(spec.names(), extras=["result"])
+        )
 
 
-_Verdict = tuple[str, bool]
+_Problem = tuple[str, bool]
 """What is wrong, and whether that is certain."""
 
 
@@ -85,7 +87,7 @@ class _Checker:
         self._names = spec.names()
         self._initial = spec.initial_step()
         self._outside = outside
-        self._other_input = {id(step) for step in _given_other_input(spec)}
+        self._other_input = {id(step) for step in _steps_with_other_input(spec)}
         # Routes may give one name to several agents, and a fallback may answer for any step.
         self._outputs: dict[str, list[Json]] = defaultdict(list)
         substitutes = [*(agent for _, agent in spec.fallback), *spec.escalation_path]
@@ -95,73 +97,79 @@ class _Checker:
         for name in spec.groups():
             self._outputs[name].append(None)
 
-    def received(self, wanted: Sequence[str], moment: Moment) -> Iterator[Fault]:
-        for written in wanted:
-            if written in (*TASK_NAMES, *ALL_RESULTS, "failure") or written in moment.before:
+    def check_receives(self, references: Sequence[str], position: Position) -> Iterator[Fault]:
+        for reference in references:
+            if reference in (*TASK_NAMES, *ALL_RESULTS, "failure") or reference in position.before:
                 continue
-            name = self._spec.step_called(written)
-            if name in moment.before or stem(written) in map(stem, self._outside().earlier):
+            name = self._spec.step_called(reference)
+            if name in position.before or stem(reference) in map(stem, self._outside().earlier):
                 continue
-            if name is None and written not in self._outside().later:
+            if name is None and reference not in self._outside().later:
                 known = [*self._names, *self._outside().earlier, *TASK_NAMES, *ALL_RESULTS]
-                problem = unknown("step", stem(written), known)
+                problem = unknown("step", stem(reference), known)
             else:
-                problem = f'step "{name or written}" has not run by then. Move it earlier.'
-            yield Fault(written, ["receives"], f"receives: {problem}")
+                problem = f'step "{name or reference}" has not run by then. Move it earlier.'
+            yield Fault(reference, ["receives"], f"receives: {problem}")
 
-    def expression(self, expression: Expression, moment: Moment) -> Iterator[Fault]:
+    def check_expression(self, expression: Expression, position: Position) -> Iterator[Fault]:
         named, parts = self._spec.conditions, [expression]
         reads = []
         for part in parts:
             for name, *keys in part.paths():
-                if name in moment.extras:
+                if name in position.extras:
                     continue
                 if name not in named:
                     reads.append((part, name, keys))
                 elif named[name] not in parts:
                     parts.append(named[name])
-        tested = {word for part in parts for word in _tested_for(part)}
+        tested = {word for part in parts for word in _keys_tested(part)}
         for part, name, keys in reads:
-            if tested.isdisjoint([name, *keys]) and (verdict := self._path(name, keys, moment)):
-                message, certain = verdict
+            if tested.isdisjoint([name, *keys]) and (
+                problem := self._check_path(name, keys, position)
+            ):
+                message, certain = problem
                 # If a named condition is used too early, report the use and not the definition.
                 at = expression if message.startswith("step ") else part
                 yield Fault(at.text, _EXPRESSION_KEYS, f'in "{at.text}": {message}', certain)
 
-    def _path(self, name: str, keys: list[str], moment: Moment) -> _Verdict | None:
+    def _check_path(self, name: str, keys: list[str], position: Position) -> _Problem | None:
         if name == "steps" and keys and keys[0] in self._names:
             name, *keys = keys
-            if name not in moment.before and name not in self._outside().earlier:
+            if name not in position.before and name not in self._outside().earlier:
                 return _too_early(name), True
-        if name in moment.before:
-            return _missing(self._outputs.get(name, [None]), keys, f'the output of "{name}"')
-        given = None if id(moment.step) in self._other_input else self._spec.input_schema
-        sources = {"the input": [given]}
-        if self._initial is not None and self._initial in moment.before:
+        if name in position.before:
+            return _missing_field(self._outputs.get(name, [None]), keys, f'the output of "{name}"')
+        input_schema = None if id(position.step) in self._other_input else self._spec.input_schema
+        sources = {"the input": [input_schema]}
+        if self._initial is not None and self._initial in position.before:
             sources[f'the output of "{self._initial}"'] = self._outputs[self._initial]
         listed = [_fields(schema, schema) for each in sources.values() for schema in each]
-        verdict = None
+        problem = None
         for what, schemas in sources.items():
-            if having := [each for each in schemas if name in (_fields(each, each) or ())]:
-                verdict = _missing(having, [name, *keys], what)
+            if matching := [each for each in schemas if name in (_fields(each, each) or ())]:
+                problem = _missing_field(matching, [name, *keys], what)
                 break
         else:
             if name in TASK_NAMES:
-                verdict = _missing([given], keys, "the input")
-            elif name not in (*BUILT_IN, "failure") and "result" not in moment.extras:
-                verdict = self._unlisted(name, keys, moment, listed)
-        return None if verdict is None or name in self._outside().earlier else verdict
+                problem = _missing_field([input_schema], keys, "the input")
+            elif name not in (*BUILT_IN, "failure") and "result" not in position.extras:
+                problem = self._unknown_name(name, keys, position, listed)
+        return None if problem is None or name in self._outside().earlier else problem
 
-    def _unlisted(
-        self, name: str, keys: list[str], moment: Moment, listed: list[Mapping[str, Json] | None]
-    ) -> _Verdict | None:
+    def _unknown_name(
+        self,
+        name: str,
+        keys: list[str],
+        position: Position,
+        listed: list[Mapping[str, Json] | None],
+    ) -> _Problem | None:
         """Where a schema is open or absent, any name could be a key of the input."""
         closed = None not in listed
         if name in self._names:
             return _too_early(name), closed or bool(keys)
         if (closed or keys) and name in self._outside().later:
             return _too_early(name), closed
-        known = {*moment.before, *self._spec.conditions}.union(*(each or () for each in listed))
+        known = {*position.before, *self._spec.conditions}.union(*(each or () for each in listed))
         if closed or get_close_matches(name, known, cutoff=0.8):
             return unknown("name", name, known), closed
         return None
@@ -174,7 +182,7 @@ def _too_early(step: str) -> str:
     )
 
 
-def _given_other_input(spec: Spec) -> Iterator[Step]:
+def _steps_with_other_input(spec: Spec) -> Iterator[Step]:
     """The steps of each branch or phase whose own input replaces the workflow's."""
     for _, value in spec:
         parts = value.values() if isinstance(value, dict) else value
@@ -183,7 +191,7 @@ def _given_other_input(spec: Spec) -> Iterator[Step]:
                 yield from getattr(part, "agents", ())
 
 
-def _tested_for(expression: Expression) -> Iterator[object]:
+def _keys_tested(expression: Expression) -> Iterator[object]:
     """The keys whose presence the expression tests, as in `'note' in credit`."""
     for node in ast.walk(expression.tree):
         match node:
@@ -191,7 +199,7 @@ def _tested_for(expression: Expression) -> Iterator[object]:
                 yield key
 
 
-def _missing(schemas: Sequence[Json], keys: Sequence[str], what: str) -> _Verdict | None:
+def _missing_field(schemas: Sequence[Json], keys: Sequence[str], what: str) -> _Problem | None:
     """Why none of `schemas` has the field that `keys` lead to."""
     parts = [(schema, schema) for schema in schemas]
     for key in keys:
@@ -213,7 +221,7 @@ def _fields(part: Json, root: Json) -> Mapping[str, Json] | None:
         if not isinstance(part, dict):
             return None
         if part.get("properties"):
-            is_open = any(part.get(key, False) is not False for key in _MORE_FIELDS)
+            is_open = any(part.get(key, False) is not False for key in _OPEN_SCHEMA_KEYWORDS)
             required = part.get("required")
             named = dict.fromkeys(required if isinstance(required, list) else ())
             return None if is_open else named | part["properties"]

@@ -32,7 +32,7 @@ _ALLOWED = (
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.BinOp, *_ARITHMETIC),
     *(ast.Compare, ast.Eq, ast.NotEq, ast.In, ast.NotIn, *_ORDER),
 )
-_REFUSED = {
+_FORBIDDEN = {
     ast.Call: "function calls",
     ast.Pow: "powers",
     ast.Is: "`is`; use ==",
@@ -58,13 +58,13 @@ class Expression:
     tree: ast.expr = field(repr=False, compare=False)
 
     @classmethod
-    def parse(cls, given: object) -> "Expression":
+    def parse(cls, source: object) -> "Expression":
         """Raises `ValueError` with what is wrong."""
-        if isinstance(given, Expression):
-            return given
-        if not isinstance(given, str | bool):
+        if isinstance(source, Expression):
+            return source
+        if not isinstance(source, str | bool):
             raise ValueError("should be a condition, such as credit.score > 650")
-        text = as_text(given).strip()
+        text = as_text(source).strip()
         if len(text) > MAX_CHARACTERS:
             raise ValueError(f"is over the limit of {MAX_CHARACTERS:,} characters")
         try:
@@ -73,33 +73,33 @@ class Expression:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             hint = "Compare with ==, and combine with and, or, not."
             raise ValueError(f'"{clip(text, 80)}" is not a valid expression. {hint}') from None
-        if what := _refused(tree):
-            raise ValueError(f'"{clip(text, 80)}": conditions cannot use {what}')
+        if syntax := _forbidden_syntax(tree):
+            raise ValueError(f'"{clip(text, 80)}": conditions cannot use {syntax}')
         return cls(text, tree)
 
     def paths(self) -> Iterator[list[str]]:
         """Each name that the expression reads, with its keys, such as ["credit", "score"]."""
-        waiting: list[ast.AST] = [self.tree]
-        while waiting:
-            node = waiting.pop()
+        stack: list[ast.AST] = [self.tree]
+        while stack:
+            node = stack.pop()
             if (path := _path(node)) is None:
-                waiting += reversed(list(ast.iter_child_nodes(node)))
+                stack += reversed(list(ast.iter_child_nodes(node)))
             elif path[0] not in _CONSTANTS:
                 yield path
 
     def value(self, lookup: Lookup, used: dict[str, Json] | None = None) -> Json:
         """Evaluate the expression. Each field that is read is added to `used`, for the audit."""
-        return self._evaluated(lookup, used, lambda value: value)
+        return self._evaluate(lookup, used, lambda value: value)
 
     def holds(self, lookup: Lookup, used: dict[str, Json] | None = None) -> bool:
-        return bool(self._evaluated(lookup, used, _truth))
+        return bool(self._evaluate(lookup, used, _to_bool))
 
-    def _evaluated(
-        self, lookup: Lookup, used: dict[str, Json] | None, then: Callable[[Json], Json]
+    def _evaluate(
+        self, lookup: Lookup, used: dict[str, Json] | None, convert: Callable[[Json], Json]
     ) -> Json:
         try:
             evaluator = _Evaluator(lookup, {} if used is None else used)
-            return then(evaluator.eval(self.text, self.tree))
+            return convert(evaluator.eval(self.text, self.tree))
         except (ConditionError, ArithmeticError, InvalidExpression, RecursionError) as error:
             raise ConditionError(f'in "{self.text}": {error}') from None
 
@@ -112,11 +112,11 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
             **{kind: _numeric(function) for kind, function in _ARITHMETIC.items()},
             **{kind: _ordered(function) for kind, function in _ORDER.items()},
             ast.USub: _numeric(operator.neg),
-            ast.Not: lambda value: not _truth(value),
+            ast.Not: lambda value: not _to_bool(value),
             ast.Eq: _equal,
             ast.NotEq: lambda left, right: not _equal(left, right),
-            ast.In: _within,
-            ast.NotIn: lambda item, whole: not _within(item, whole),
+            ast.In: _contains,
+            ast.NotIn: lambda item, container: not _contains(item, container),
         }
         super().__init__(operators=operators, functions={}, names={})
         self._lookup, self._used = lookup, used
@@ -138,15 +138,23 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
             return self._lookup(node.id)
         if not isinstance(node, ast.Attribute | ast.Subscript):
             return self._eval(node)
-        whole, owner = self._read(node.value), ast.unparse(node.value)
+        container, owner = self._read(node.value), ast.unparse(node.value)
         key = node.attr if isinstance(node, ast.Attribute) else self._eval(node.slice)
-        if isinstance(whole, dict) and isinstance(key, str):
-            if key in whole:
-                return whole[key]
-            raise ConditionError(f"{ast.unparse(node)} is missing: {unknown('field', key, whole)}")
-        if isinstance(whole, list) and type(key) is int and -len(whole) <= key < len(whole):
-            return whole[key]
-        raise ConditionError(f"{ast.unparse(node)} is missing, since {owner} is {_shown(whole)}")
+        if isinstance(container, dict) and isinstance(key, str):
+            if key in container:
+                return container[key]
+            raise ConditionError(
+                f"{ast.unparse(node)} is missing: {unknown('field', key, container)}"
+            )
+        if (
+            isinstance(container, list)
+            and type(key) is int
+            and -len(container) <= key < len(container)
+        ):
+            return container[key]
+        raise ConditionError(
+            f"{ast.unparse(node)} is missing, since {owner} is {_preview(container)}"
+        )
 
     def _list(self, node: ast.List | ast.Tuple) -> list[Json]:
         return [self._eval(item) for item in node.elts]
@@ -154,20 +162,20 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
     def _and_or(self, node: ast.BoolOp) -> Json:
         for operand in node.values:
             value = self._eval(operand)
-            if _truth(value) == isinstance(node.op, ast.Or):
+            if _to_bool(value) == isinstance(node.op, ast.Or):
                 break
         return value
 
 
-def _refused(node: ast.AST, depth: int = 0) -> str | None:
+def _forbidden_syntax(node: ast.AST, depth: int = 0) -> str | None:
     if depth > MAX_DEPTH:
         return f"more than {MAX_DEPTH} levels"
     if isinstance(node, ast.Constant):
         return None if _is_json(node.value) else "that kind of value"
     if not isinstance(node, _ALLOWED):
-        return _REFUSED.get(type(node), "that kind of expression")
-    below = (_refused(child, depth + 1) for child in ast.iter_child_nodes(node))
-    return next(filter(None, below), None)
+        return _FORBIDDEN.get(type(node), "that kind of expression")
+    problems = (_forbidden_syntax(child, depth + 1) for child in ast.iter_child_nodes(node))
+    return next(filter(None, problems), None)
 
 
 def _is_json(constant: object) -> bool:
@@ -181,14 +189,14 @@ def _path(node: ast.AST) -> list[str] | None:
         case ast.Name(id=name):
             return [name]
         case (
-            ast.Attribute(value=whole, attr=key)
-            | ast.Subscript(value=whole, slice=ast.Constant(value=str(key)))
+            ast.Attribute(value=container, attr=key)
+            | ast.Subscript(value=container, slice=ast.Constant(value=str(key)))
         ):
-            return (start := _path(whole)) and [*start, key]
+            return (start := _path(container)) and [*start, key]
     return None
 
 
-def _shown(value: Json) -> str:
+def _preview(value: Json) -> str:
     return clip(encode(value).decode(), 60)
 
 
@@ -196,16 +204,16 @@ def _is_number(value: Json) -> bool:
     return type(value) in (int, float)
 
 
-def _spells_number(value: Json) -> bool:
+def _is_numeric_text(value: Json) -> bool:
     """Whether `value` is a number as text, which is how a `Decimal` or a table's cell arrives."""
     return isinstance(value, str) and bool(_NUMERAL.fullmatch(value))
 
 
-def _truth(value: Json) -> bool:
+def _to_bool(value: Json) -> bool:
     # A spreadsheet's cells are text, and Python would treat even "false" and "0" as true.
     if isinstance(value, str) and value.strip().lower() in ("true", "false", "yes", "no", "0", "1"):
         raise ConditionError(
-            f"{_shown(value)} is text, not true or false. Compare it, or type it in input_schema."
+            f"{_preview(value)} is text, not true or false. Compare it, or type it in input_schema."
         )
     return bool(value)
 
@@ -214,7 +222,9 @@ def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
     def apply(*operands: Json) -> Json:
         for operand in operands:
             if not _is_number(operand):
-                raise ConditionError(f"arithmetic needs numbers, and {_shown(operand)} is not one")
+                raise ConditionError(
+                    f"arithmetic needs numbers, and {_preview(operand)} is not one"
+                )
         if not abs(result := function(*operands)) < _MAX_NUMBER:
             raise ConditionError("the result is too large")
         return result
@@ -224,11 +234,11 @@ def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
 
 def _ordered(function: Callable[[Json, Json], bool]) -> Callable[[Json, Json], bool]:
     def apply(left: Json, right: Json) -> bool:
-        if _spells_number(left) and _spells_number(right):  # As text, "9" would follow "10".
+        if _is_numeric_text(left) and _is_numeric_text(right):  # As text, "9" would follow "10".
             return function(Decimal(left), Decimal(right))
         both_text = isinstance(left, str) and isinstance(right, str)
         if not (both_text or (_is_number(left) and _is_number(right))):
-            raise ConditionError(f"cannot compare {_shown(left)} with {_shown(right)}")
+            raise ConditionError(f"cannot compare {_preview(left)} with {_preview(right)}")
         return function(left, right)
 
     return apply
@@ -236,31 +246,33 @@ def _ordered(function: Callable[[Json, Json], bool]) -> Callable[[Json, Json], b
 
 def _equal(left: Json, right: Json) -> bool:
     """`==`, which refuses to compare an object with a scalar: the author meant a field."""
-    for whole, other in ((left, right), (right, left)):
-        if isinstance(whole, dict) and isinstance(other, str | int | float):
+    for container, other in ((left, right), (right, left)):
+        if isinstance(container, dict) and isinstance(other, str | int | float):
             raise ConditionError(
-                f"cannot compare {_shown(whole)} with {_shown(other)}. Name a field."
+                f"cannot compare {_preview(container)} with {_preview(other)}. Name a field."
             )
-        _require_same_type(whole, other)
+        _require_same_type(container, other)
     return bool(left == right)
 
 
 def _require_same_type(text: Json, other: Json) -> None:
     """Refuse comparisons such as `"7" == 7`, which are always false and surprise the author."""
-    spells_boolean = isinstance(text, str) and text.lower() in ("true", "false")
-    if (_spells_number(text) and _is_number(other)) or (spells_boolean and type(other) is bool):
+    is_boolean_text = isinstance(text, str) and text.lower() in ("true", "false")
+    if (_is_numeric_text(text) and _is_number(other)) or (is_boolean_text and type(other) is bool):
         raise ConditionError(
-            f"cannot compare {_shown(text)} with {_shown(other)}, since the first is text. "
+            f"cannot compare {_preview(text)} with {_preview(other)}, since the first is text. "
             "Compare text with text, or declare the field's type."
         )
 
 
-def _within(item: Json, whole: Json) -> bool:
-    if not (isinstance(whole, list) or (isinstance(whole, str | dict) and isinstance(item, str))):
-        raise ConditionError(f"cannot look for {_shown(item)} in {_shown(whole)}")
-    if item in whole:
+def _contains(item: Json, container: Json) -> bool:
+    if not (
+        isinstance(container, list) or (isinstance(container, str | dict) and isinstance(item, str))
+    ):
+        raise ConditionError(f"cannot look for {_preview(item)} in {_preview(container)}")
+    if item in container:
         return True
-    for member in whole if isinstance(whole, list) else ():
+    for member in container if isinstance(container, list) else ():
         _require_same_type(item, member)
         _require_same_type(member, item)
     return False
@@ -277,16 +289,16 @@ def placeholders(template: Json) -> Iterator[Expression]:
             yield from placeholders(item)
 
 
-def filled(template: Json, lookup: Lookup) -> Json:
+def render(template: Json, lookup: Lookup) -> Json:
     """Fill in placeholders. A lone `${...}` keeps its value's type. `$${` stands for `${`."""
     if isinstance(template, dict):
-        return {key: filled(item, lookup) for key, item in template.items()}
+        return {key: render(item, lookup) for key, item in template.items()}
     if isinstance(template, list):
-        return [filled(item, lookup) for item in template]
+        return [render(item, lookup) for item in template]
     if not isinstance(template, str):
         return template
-    if (whole := _PLACEHOLDER.fullmatch(template)) and not whole[1]:
-        return Expression.parse(whole[2]).value(lookup)
+    if (match := _PLACEHOLDER.fullmatch(template)) and not match[1]:
+        return Expression.parse(match[2]).value(lookup)
 
     def value(found: re.Match[str]) -> str:
         return found[0][1:] if found[1] else as_text(Expression.parse(found[2]).value(lookup))
@@ -295,7 +307,7 @@ def filled(template: Json, lookup: Lookup) -> Json:
     return _PLACEHOLDER.sub(value, template)
 
 
-def _well_formed(template: Json) -> Json:
+def _validate_template(template: Json) -> Json:
     list(placeholders(template))
     return template
 
@@ -303,5 +315,5 @@ def _well_formed(template: Json) -> Json:
 Condition = Annotated[
     Expression, PlainValidator(Expression.parse, json_schema_input_type=str | bool)
 ]
-Template = Annotated[Json, AfterValidator(_well_formed)]
-TextTemplate = Annotated[str, AfterValidator(_well_formed)]
+Template = Annotated[Json, AfterValidator(_validate_template)]
+TextTemplate = Annotated[str, AfterValidator(_validate_template)]

@@ -30,8 +30,8 @@ class StepFailure:
     """The result that failed validation, which a person may still accept."""
     proceed: Callable[[], Awaitable[Json]] | None = None
     """Runs the step if a handoff rule blocked it and a person overrules the rule."""
-    occasion: str = ""
-    """A suffix for the substitutes' step names, which tells several failures of one step apart."""
+    suffix: str = ""
+    """Added to the substitutes' step names, to tell several failures of one step apart."""
 
     @classmethod
     def of(cls, step: str, error: CoveyError) -> Self:
@@ -55,10 +55,8 @@ def validation_failure(result: Json, threshold: float) -> Failure | None:
     if confidence is None:
         return None
     if type(confidence) not in (int, float) or not 0 <= confidence <= 1:
-        shown = clip(as_text(confidence), 40)
-        return Failure(
-            "low_confidence", f"its confidence should be a number from 0 to 1, not {shown}"
-        )
+        problem = f"should be a number from 0 to 1, not {clip(as_text(confidence), 40)}"
+        return Failure("low_confidence", f"its confidence {problem}")
     if confidence < threshold:
         return Failure("low_confidence", f"its confidence of {confidence:g} is below {threshold:g}")
     return None
@@ -79,7 +77,7 @@ async def recover(flow: "Flow", failure: StepFailure, task: Task) -> Json:
         flow.detour(failure.step, "skipped", str(failure.error))
         return SKIPPED
     if fallback == "escalate":
-        return await escalate(flow, failure, task, flow.spec.levels_with_review(failure.step))
+        return await escalate(flow, failure, task, flow.spec.levels_with_review())
     return await _call_substitute(fallback, "fell_back", flow, failure, task)
 
 
@@ -118,7 +116,7 @@ async def review(flow: "Flow", name: str, task: Task) -> Json:
 async def _call_substitute(
     agent: Agent | str, action: str, flow: "Flow", failure: StepFailure, task: Task
 ) -> Json:
-    name, reason = f"{failure.step}.{name_of(agent)}{failure.occasion}", str(failure.error)
+    name, reason = f"{failure.step}.{name_of(agent)}{failure.suffix}", str(failure.error)
     if not flow.is_person(agent):
         flow.detour(failure.step, action, reason, name_of(agent))
         context = {**task.context, "failure": failure.to_json()}
@@ -137,5 +135,5 @@ async def _call_substitute(
 
 def review_data(task: Task, results: Mapping[str, Json]) -> Json:
     """The task and the results so far, as shown to the person who reviews or approves."""
-    shown = {"prompt": task.prompt, "input": task.input, "results": dict(results)}
-    return {key: value for key, value in shown.items() if value not in (None, "", {})}
+    data = {"prompt": task.prompt, "input": task.input, "results": dict(results)}
+    return {key: value for key, value in data.items() if value not in (None, "", {})}

@@ -16,7 +16,7 @@ from covey.types.values import Json, as_text, clip, digest
 from covey.workflows.expression import Expression
 from covey.workflows.fallbacks import SKIPPED
 from covey.workflows.flow import Body, Flow
-from covey.workflows.spec import expanded
+from covey.workflows.spec import paths_read
 from covey.workflows.step import Step
 
 STRATEGIES = ("all_complete", "merge", "first_success", "vote", "consensus")
@@ -36,14 +36,14 @@ class Tagged:
     error: Failure | None = None
 
 
-def _strategy(given: Any) -> Any:
-    if callable(given) or given in STRATEGIES or re.fullmatch(r"[\w.]+:[\w.]+", str(given)):
-        return given
-    problem = unknown("strategy", str(given), STRATEGIES)
+def _validate_strategy(value: Any) -> Any:
+    if callable(value) or value in STRATEGIES or re.fullmatch(r"[\w.]+:[\w.]+", str(value)):
+        return value
+    problem = unknown("strategy", str(value), STRATEGIES)
     raise ValueError(f"{problem} A reducer of your own is written as module:function.")
 
 
-Strategy = Annotated[Any, PlainValidator(_strategy, json_schema_input_type=str)]
+Strategy = Annotated[Any, PlainValidator(_validate_strategy, json_schema_input_type=str)]
 
 
 def part(step: Step, tag: str | None = None, **extras: Json) -> Body:
@@ -54,17 +54,17 @@ def part(step: Step, tag: str | None = None, **extras: Json) -> Body:
     return execute
 
 
-def per_item(flow: Flow, step: Step, source: Expression) -> Step:
+def without_item_source(flow: Flow, step: Step, source: Expression) -> Step:
     """`step` without the results that hold the items: a copy per item would be quadratic."""
     if flow.spec.receives(step) is not None:
         return step
-    paths = expanded(source, flow.spec.conditions)
+    paths = paths_read(source, flow.spec.conditions)
     read = {name for path in paths for name in (path[1:2] if path[0] == "steps" else path[:1])}
     others = [name for name in flow.results if name not in read]
     return step.model_copy(update={"receives": ["input", *others]})
 
 
-async def fan(
+async def run_parts(
     flow: Flow,
     parts: Parts,
     strategy: Strategy = "merge",
@@ -118,9 +118,9 @@ class _PartRunner:
         # Timing decides how many parts start before a failure, so that number is recorded.
         stop = f"stopped-{digest([tags, frame.state.reopenings], 4)}"
         started = notes.get(stop, 0)
-        await self._run_parts(tags[:started], stops=False)
+        await self._run_all(tags[:started], stops=False)
         if not self._errors:
-            await self._run_parts(tags[started:], stops=not self._tolerant)
+            await self._run_all(tags[started:], stops=not self._tolerant)
 
         results = {tag: self._results[tag] for tag in tags if tag in self._results}
         errors = {tag: self._errors[tag] for tag in tags if tag in self._errors}
@@ -134,8 +134,8 @@ class _PartRunner:
         for tag in filter(self._started.__contains__, tags):
             self._flow.own |= self._started[tag].own
 
-    async def _run_parts(self, tags: Sequence[str], *, stops: bool) -> None:
-        waiting = iter(tags[self._size :])
+    async def _run_all(self, tags: Sequence[str], *, stops: bool) -> None:
+        queue = iter(tags[self._size :])
 
         async def worker(tag: str | None) -> None:
             while tag is not None:
@@ -145,7 +145,7 @@ class _PartRunner:
                         if loser is not asyncio.current_task():
                             loser.cancel()
                 stopped = self._is_won() or (stops and self._errors)
-                tag = None if stopped else next(waiting, None)
+                tag = None if stopped else next(queue, None)
 
         async with asyncio.TaskGroup() as group:
             workers = [group.create_task(worker(tag)) for tag in tags[: self._size]]
@@ -189,11 +189,11 @@ def _choose(flow: Flow, strategy: str, results: Mapping[str, Json]) -> Json:
     agreed = strategy != "consensus" or len(counts) == 1
     values = {"votes": votes, "of": len(results)}
     outcome = tag if agreed else None
-    flow.decided({"about": "fan-in", "rule": strategy, "outcome": outcome, "values": values})
+    flow.decided({"about": "run_parts-in", "rule": strategy, "outcome": outcome, "values": values})
     if not agreed:
         other = next(tag for tag, ballot in ballots.items() if ballot != best)
-        shown = [f"{each} gave {clip(as_text(results[each]), 100)}" for each in (tag, other)]
-        raise CoveyError(f"no consensus: {', but '.join(shown)}", kind="consensus")
+        details = [f"{each} gave {clip(as_text(results[each]), 100)}" for each in (tag, other)]
+        raise CoveyError(f"no consensus: {', but '.join(details)}", kind="consensus")
     return results[tag]
 
 

@@ -10,10 +10,10 @@ from covey.types.errors import Rejected, StepError
 from covey.types.outcome import Detour
 from covey.types.task import Task
 from covey.types.values import Json, as_text, digest, plain
-from covey.workflows.expression import ConditionError, Expression, filled
+from covey.workflows.expression import ConditionError, Expression, render
 from covey.workflows.fallbacks import SKIPPED, StepFailure, recover, review
 from covey.workflows.handoff import hand_over
-from covey.workflows.scope import Scope
+from covey.workflows.namespace import Namespace
 from covey.workflows.spec import ALL_RESULTS, MANUAL_REVIEW, TASK_NAMES, Spec, stem
 from covey.workflows.step import Assignment, Step
 
@@ -56,14 +56,14 @@ class Flow:
 
     # Conditions.
 
-    def scope(self, **extras: Json) -> Scope:
+    def namespace(self, **extras: Json) -> Namespace:
         results, spec = self.results, self.spec
         initial = results.get(spec.initial_step() or "")
         extras = {**self.extras, **extras}
-        return Scope(self.task, results, spec.names(), spec.conditions, extras, [initial])
+        return Namespace(self.task, results, spec.names(), spec.conditions, extras, [initial])
 
     def holds(self, condition: Expression, about: str, **extras: Json) -> bool:
-        decision = self.scope(**extras).decide(condition, about)
+        decision = self.namespace(**extras).decide(condition, about)
         self.decided(decision)
         return bool(decision["outcome"])
 
@@ -124,9 +124,9 @@ class Flow:
 
     def assigned(self, assignment: Assignment, task: Task) -> Task:
         if assignment.prompt is not None:
-            task = replace(task, prompt=as_text(filled(assignment.prompt, self.scope())))
+            task = replace(task, prompt=as_text(render(assignment.prompt, self.namespace())))
         if assignment.input is not None:
-            task = replace(task, input=filled(assignment.input, self.scope()))
+            task = replace(task, input=render(assignment.input, self.namespace()))
         return task
 
     def _received(self, step: Step) -> Task:

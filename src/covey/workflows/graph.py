@@ -28,7 +28,7 @@ def chart_of(root: Agent, find: Find, teams: Mapping[str, Sequence[str]]) -> Cha
     chart = _Chart(find)
     if isinstance(root, Workflow):
         chart.drawn.add(id(root))
-        ends = _Drawing(chart, root.spec).whole([(chart.node(root.name, "point"), "")])
+        ends = _Drawing(chart, root.spec).draw([(chart.node(root.name, "point"), "")])
         chart.join(ends, chart.node("result", "point"))
     else:
         names = dict.fromkeys([root.name, *(name for team in teams.values() for name in team)])
@@ -45,19 +45,19 @@ class _Chart(Chart):
         self.drawn: set[int] = set()
         self._find = find
 
-    def agent(self, wanted: Agent | str, step: str = "") -> str:
+    def agent(self, reference: Agent | str, step: str = "") -> str:
         """Add a node. A workflow is expanded only the first time, which keeps a cycle finite."""
-        agent = self._find(wanted) if isinstance(wanted, str) else wanted
-        name = name_of(wanted)
+        agent = self._find(reference) if isinstance(reference, str) else reference
+        name = name_of(reference)
         label = name if step in ("", name) else f"{step}: {name}"
         if not isinstance(agent, Workflow):
-            shape: Shape = "person" if (wanted, agent) == (MANUAL_REVIEW, None) else "agent"
+            shape: Shape = "person" if (reference, agent) == (MANUAL_REVIEW, None) else "agent"
             return self.node(label, shape, agent=name, step=step)
         if id(agent) in self.drawn or len(self.boxes) >= MAX_DEPTH:
             return self.node(label, "workflow", agent=name, step=step)
         self.drawn.add(id(agent))
         with self.box(label, agent=name, step=step) as box:
-            _Drawing(self, agent.spec).whole([])
+            _Drawing(self, agent.spec).draw([])
         return box
 
 
@@ -70,7 +70,7 @@ class _Drawing:
         self._rules = [(spec.handoff_between(k), k, v) for k, v in spec.handoff_rules.items()]
         self._failure_arrows: dict[str, Ends] = {}
 
-    def whole(self, ends: Ends) -> Ends:
+    def draw(self, ends: Ends) -> Ends:
         chart, spec = self._chart, self._spec
         ends = self._pattern(ends)
         if spec.reject_if:
@@ -111,10 +111,10 @@ class _Drawing:
 
     def _handoffs(self, step: Step, ends: Ends) -> tuple[Ends, Ends]:
         skipping: Ends = []
-        for pair, written, rule in self._rules:
+        for pair, rule_name, rule in self._rules:
             if not (pair and pair[1] == step.name and pair[0] in self._before(step)):
                 continue
-            choice = self._chart.then(ends, written, "choice")
+            choice = self._chart.then(ends, rule_name, "choice")
             fallback_labels = [rule.fallback_if.text] if rule.fallback_if else []
             fallback_labels += [f"not ({rule.proceed_if.text})"] if rule.proceed_if else []
             for label in fallback_labels:
@@ -124,9 +124,9 @@ class _Drawing:
         return ends, skipping
 
     def _before(self, step: Step) -> Sequence[str]:
-        return next(each.before for each in self._spec.moments() if each.step is step)
+        return next(each.before for each in self._spec.positions() if each.step is step)
 
-    def _together(self, steps: Iterable[Step], ends: Ends) -> Ends:
+    def _concurrent_steps(self, steps: Iterable[Step], ends: Ends) -> Ends:
         return [end for step in steps for end in self._steps([step], ends)]
 
     def _fan_in(self, ends: Ends, strategy: Any) -> Ends:
@@ -158,13 +158,10 @@ class _Drawing:
             chart.join(ends, lead, dotted=True)
         if spec.escalation_path:
             supervisor = ends[0][0]
-            below = self._escalation(
-                [(lead, "escalate") for lead in leads], spec.below_supervisor()
-            )
+            from_leads = [(lead, "escalate") for lead in leads]
+            below = self._escalation(from_leads, spec.below_supervisor())
             chart.join(below, supervisor, dotted=True)
-            self._escalation(
-                [(supervisor, "escalate")], spec.escalation_levels(spec.supervisor.name)
-            )
+            self._escalation([(supervisor, "escalate")], spec.escalation_levels())
         return ends
 
     def _escalation(self, ends: Ends, levels: Iterable[Agent | str]) -> Ends:
@@ -173,18 +170,20 @@ class _Drawing:
             ends = [(node, "escalate")]
         return ends
 
+    def _approval(self, ends: Ends, question: str, step: str) -> Ends:
+        return [(self._chart.then(ends, question, "person", step=step), "approved")]
+
     def _phases(self, spec: PhasesSpec, ends: Ends) -> Ends:
-        chart = self._chart
         for phase in spec.phases:
             gate = f"{phase.name}.gate"
             if phase.approval in (True, "before"):
-                ends = [(chart.then(ends, f"start {phase.name}?", "person", step=gate), "approved")]
-            with chart.box(phase.name):
-                ends = (self._together if phase.parallel else self._steps)(phase.agents, ends)
+                ends = self._approval(ends, f"start {phase.name}?", gate)
+            with self._chart.box(phase.name):
+                ends = (self._concurrent_steps if phase.parallel else self._steps)(
+                    phase.agents, ends
+                )
             if phase.approval == "after":
-                ends = [
-                    (chart.then(ends, f"accept {phase.name}?", "person", step=gate), "approved")
-                ]
+                ends = self._approval(ends, f"accept {phase.name}?", gate)
         return ends
 
     def _fan_out(self, spec: FanOutSpec, ends: Ends) -> Ends:
@@ -192,14 +191,12 @@ class _Drawing:
         if spec.items:
             ends = self._steps([spec.agent], [(fork, f"each of {spec.items.text}")])
         else:
-            ends = self._together(spec.agents, [(fork, "")])
+            ends = self._concurrent_steps(spec.agents, [(fork, "")])
         return self._fan_in(ends, spec.fan_in)
 
     def _loop(self, spec: LoopSpec, ends: Ends) -> Ends:
-        rounds = (
-            f"{'up to ' * bool(spec.until)}{spec.max_rounds} round{'s' * (spec.max_rounds > 1)}"
-        )
-        start = self._chart.then(ends, rounds, "point")
+        rounds = f"{spec.max_rounds} round{'s' * (spec.max_rounds > 1)}"
+        start = self._chart.then(ends, f"up to {rounds}" if spec.until else rounds, "point")
         choice = self._chart.then(self._steps(spec.agents, [(start, "")]), "done?", "choice")
         self._chart.join([(choice, "again")], start)
         return [(choice, spec.until.text if spec.until else "after the last round")]
@@ -207,7 +204,7 @@ class _Drawing:
     def _filter(self, spec: ConfidenceSpec, ends: Ends) -> Ends:
         chart = self._chart
         start = [(chart.then(ends, spec.findings.text if spec.findings else "find", "point"), "")]
-        ends = self._together(spec.agents, start) or start
+        ends = self._concurrent_steps(spec.agents, start) or start
         choice = chart.then(ends, f"{spec.aggregation} confidence", "choice")
         ends = [(choice, f">= {spec.threshold:g}")]
         if spec.rescorer:
@@ -226,12 +223,12 @@ class _Drawing:
         chart = self._chart
         ends = chart.join(ends, chart.agent(spec.planner))
         if spec.approval:
-            ends = [
-                (chart.then(ends, "carry out the plan?", "person", step="plan.gate"), "approved")
-            ]
+            ends = self._approval(ends, "carry out the plan?", "plan.gate")
         start = chart.then(ends, "each subtask", "point")
-        ends = [end for one in spec.workers for end in chart.join([(start, "")], chart.agent(one))]
-        critic = chart.join(ends, chart.agent(spec.critic))[0][0]
+        ends = []
+        for worker in spec.workers:
+            ends += chart.join([(start, "")], chart.agent(worker))
+        chart.join(ends, critic := chart.agent(spec.critic))
         if spec.max_revisions:
             chart.join([(critic, f"revise, at most {spec.max_revisions}")], start)
         return chart.join([(critic, "")], chart.agent(spec.reviewer))
@@ -246,7 +243,7 @@ class _Drawing:
                 fallbacks.setdefault(name_of(fallback), (fallback, []))[1].append((node, ""))
         for fallback, ends in fallbacks.values():
             if fallback == "escalate":
-                self._escalation(ends, spec.levels_with_review(""))
+                self._escalation(ends, spec.levels_with_review())
             elif fallback in ("fail", "skip_agent"):
                 chart.join(ends, chart.node(str(fallback), "point"), dotted=True)
             else:

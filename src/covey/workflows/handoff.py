@@ -17,26 +17,26 @@ if TYPE_CHECKING:
 
 async def hand_over(flow: "Flow", step: Step, name: str, task: Task) -> Json:
     """Run a step, unless a handoff rule skips it or sends it to the fallback."""
-    proceed = partial(_validated, flow, step, name, task)
-    for written, rule in flow.spec.handoff_rules.items():
-        sender, receiver = flow.spec.handoff_between(written) or ("", "")
+    proceed = partial(_call_and_validate, flow, step, name, task)
+    for rule_name, rule in flow.spec.handoff_rules.items():
+        sender, receiver = flow.spec.handoff_between(rule_name) or ("", "")
         if receiver != step.name or sender not in flow.results:
             continue
-        if rule.fallback_if and flow.holds(rule.fallback_if, f"{written}.fallback_if"):
+        if rule.fallback_if and flow.holds(rule.fallback_if, f"{rule_name}.fallback_if"):
             reason = f"{rule.fallback_if.text} holds"
-        elif rule.skip_if and flow.holds(rule.skip_if, f"{written}.skip_if"):
-            flow.detour(name, "skipped", f"{written}: {rule.skip_if.text} holds")
+        elif rule.skip_if and flow.holds(rule.skip_if, f"{rule_name}.skip_if"):
+            flow.detour(name, "skipped", f"{rule_name}: {rule.skip_if.text} holds")
             return SKIPPED
-        elif rule.proceed_if and not flow.holds(rule.proceed_if, f"{written}.proceed_if"):
+        elif rule.proceed_if and not flow.holds(rule.proceed_if, f"{rule_name}.proceed_if"):
             reason = f"{rule.proceed_if.text} does not hold"
         else:
             continue
-        error = CoveyError(f"{written}: {reason}", kind="handoff")
+        error = CoveyError(f"{rule_name}: {reason}", kind="handoff")
         return await recover(flow, StepFailure(name, "agent_error", error, proceed=proceed), task)
     return await proceed()
 
 
-async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
+async def _call_and_validate(flow: "Flow", step: Step, name: str, task: Task) -> Json:
     """Call the step's agent. While its result fails validation, call it again with the reason."""
     spec, attempt_task = flow.spec, task
     for round in count(1):
@@ -50,7 +50,7 @@ async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
         except StepError as error:
             failure = StepFailure.of(name, error)
             break
-        if flow.is_person(step.agent) or not spec.validates(step):
+        if flow.is_person(step.agent) or not spec.validates_results():
             return result
         if (problem := validation_failure(result, spec.confidence_threshold)) is None:
             return result
@@ -66,7 +66,7 @@ async def _validated(flow: "Flow", step: Step, name: str, task: Task) -> Json:
 
 
 def _should_retry(flow: "Flow", name: str, problem: Failure, round: int) -> bool:
-    if problem.kind == "low_confidence" and round < flow.spec.rounds():
+    if problem.kind == "low_confidence" and round < flow.spec.max_attempts():
         return True
     if flow.resume_retries and flow.spec.fallback_for(name, "agent_error") == "fail":
         flow.resume_retries -= 1

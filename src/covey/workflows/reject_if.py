@@ -13,23 +13,22 @@ from covey.types.outcome import Outcome
 from covey.types.task import Task
 from covey.types.values import Json, digest
 from covey.workflows.expression import ConditionError, Expression
-from covey.workflows.scope import Scope
+from covey.workflows.namespace import Namespace
 from covey.workflows.workflow import RESULTS, Workflow
 
 
 def apply_reject_if(outcome: Outcome, condition: str, task: Task, top: Frame) -> Outcome:
-    """Apply `condition`. If evaluating it fails, so does the run, and a resume can correct it."""
+    """If `condition` cannot be evaluated, the run fails, and can resume with a corrected one."""
     root = top.run.state.root
     assert root is not None
     agent = top.run.services.agent(root.name, root.definition)
     result = with_validated_json(outcome, agent).result
     task = replace(task, input=with_defaults(task.input, traits_of(agent).input_schema))
-    named = agent.spec.conditions if isinstance(agent, Workflow) else {}
-    scope = Scope(
-        task, _results(root, top.run.services.agents), (), named, {"result": result}, [result]
-    )
+    conditions = agent.spec.conditions if isinstance(agent, Workflow) else {}
+    results = _results(root, top.run.services.agents)
+    namespace = Namespace(task, results, (), conditions, {"result": result}, [result])
     try:
-        decision = scope.decide(Expression.parse(condition), "reject_if")
+        decision = namespace.decide(Expression.parse(condition), "reject_if")
     except ConditionError as error:
         failure = Failure(error.kind, f"reject_if: {error}")
         return replace(outcome, status="failed", result=result, error=failure)
@@ -44,11 +43,9 @@ def _results(root: StepState, agents: Mapping[str, Agent]) -> dict[str, Json]:
     """The results of a workflow's steps, or of the agent calls that any other agent made."""
     if root.notes and RESULTS in root.notes:
         return dict(root.notes[RESULTS])
-    calls = [(name, step) for name, step in root.children.items() if step.action == "agent"]
-    return {
-        name: with_validated_json(
-            Outcome("", "completed", step.value), agents.get(step.name)
-        ).result
-        for name, step in calls
-        if step.status == "completed"
-    }
+    results = {}
+    for name, step in root.children.items():
+        if step.action == "agent" and step.status == "completed":
+            outcome: Outcome = Outcome("", "completed", step.value)
+            results[name] = with_validated_json(outcome, agents.get(step.name)).result
+    return results

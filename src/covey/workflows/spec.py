@@ -36,7 +36,7 @@ class Handoff(Options):
 
 
 class Fallbacks(Options):
-    """Each is `fail`, `skip_agent`, `manual_review`, `escalate`, or an agent to stand in."""
+    """Each is `fail`, `skip_agent`, `manual_review`, `escalate`, or a substitute agent."""
 
     agent_timeout: AgentRef = "fail"
     agent_error: AgentRef = "fail"
@@ -47,26 +47,26 @@ class Receives(Options):
     receives: Names
 
 
-def _one_for_all(given: Any) -> Any:
-    return given if isinstance(given, Mapping) else dict.fromkeys(Fallbacks.model_fields, given)
+def _expand_fallback(value: Any) -> Any:
+    return value if isinstance(value, Mapping) else dict.fromkeys(Fallbacks.model_fields, value)
 
 
-def _selective(given: Any) -> Any:
-    if isinstance(given, str) and given != "accumulative":
-        raise ValueError(
-            "should be accumulative, or a mapping such as {risk: {receives: [credit]}}"
-        )
-    return {} if isinstance(given, str) else given
+def _expand_context_passing(value: Any) -> Any:
+    if isinstance(value, str) and value != "accumulative":
+        example = "{risk: {receives: [credit]}}"
+        raise ValueError(f"should be accumulative, or a mapping such as {example}")
+    return {} if isinstance(value, str) else value
 
 
 class Shared(Options):
-    """What may also stand at the top of a file, for all its workflows."""
+    """The keys that may also be set at the top of a file, for all its workflows."""
 
     conditions: dict[str, Condition] = Field(default_factory=dict)
     context_passing: Annotated[
         dict[str, Receives],
         BeforeValidator(
-            _selective, json_schema_input_type=Literal["accumulative"] | dict[str, Receives]
+            _expand_context_passing,
+            json_schema_input_type=Literal["accumulative"] | dict[str, Receives],
         ),
     ] = Field(default_factory=dict)
     handoff_validation: bool = False
@@ -74,36 +74,36 @@ class Shared(Options):
     handoff_rules: dict[str, Handoff] = Field(default_factory=dict)
     retry_policy: Retry | None = None
     fallback: Annotated[
-        Fallbacks, BeforeValidator(_one_for_all, json_schema_input_type=str | Fallbacks)
+        Fallbacks, BeforeValidator(_expand_fallback, json_schema_input_type=str | Fallbacks)
     ] = Field(default_factory=Fallbacks)
     escalation_path: list[AgentRef] = Field(default_factory=list)
     audit: AuditSettings | None = None
 
     @field_validator("conditions")
     @classmethod
-    def _not_circular(cls, conditions: dict[str, Expression]) -> dict[str, Expression]:
+    def _check_not_circular(cls, conditions: dict[str, Expression]) -> dict[str, Expression]:
         for name, condition in conditions.items():
-            if any(path[0] == name for path in expanded(condition, conditions, keep_named=True)):
+            if any(path[0] == name for path in paths_read(condition, conditions, keep_named=True)):
                 raise invalid([((name,), "depends on itself")])
         return conditions
 
 
-def expanded(
+def paths_read(
     expression: Expression, named: Mapping[str, Expression], *, keep_named: bool = False
 ) -> Iterator[list[str]]:
     """The paths that an expression reads, through the named conditions that it uses."""
-    waiting, seen = [expression], set()
-    while waiting:
-        for path in waiting.pop().paths():
+    stack, seen = [expression], set()
+    while stack:
+        for path in stack.pop().paths():
             if keep_named or path[0] not in named:
                 yield path
             if path[0] in named and path[0] not in seen:
                 seen.add(path[0])
-                waiting.append(named[path[0]])
+                stack.append(named[path[0]])
 
 
 @dataclass(frozen=True, slots=True)
-class Moment:
+class Position:
     """A point in a workflow: a step that starts there, or expressions that are read there."""
 
     before: Sequence[str]
@@ -113,14 +113,14 @@ class Moment:
     extras: Sequence[str] = ()
 
 
-def in_order(steps: Iterable[Step], before: Sequence[str] = ()) -> Iterator[Moment]:
+def in_sequence(steps: Iterable[Step], before: Sequence[str] = ()) -> Iterator[Position]:
     for step in steps:
-        yield Moment(before, step)
+        yield Position(before, step)
         before = [*before, step.name]
 
 
 class Spec(Shared):
-    description: Annotated[str, BeforeValidator(lambda given: given or "")] = ""
+    description: Annotated[str, BeforeValidator(lambda value: value or "")] = ""
     input_schema: Json = None
     timeout: Timeout = None
     budget: Budget = Field(default_factory=Budget)
@@ -129,8 +129,8 @@ class Spec(Shared):
     """The step whose result is the workflow's."""
     reject_if: Condition | None = None
 
-    def moments(self) -> Iterator[Moment]:
-        """The pattern's shape, for the checks that are made before it runs."""
+    def positions(self) -> Iterator[Position]:
+        """The pattern's structure, for static checks and diagrams."""
         return iter(())
 
     def groups(self) -> Iterable[str]:
@@ -145,7 +145,7 @@ class Spec(Shared):
         return next((step.name for step in self.steps()), None)
 
     def steps(self) -> Iterator[Step]:
-        return (moment.step for moment in self.moments() if moment.step)
+        return (position.step for position in self.positions() if position.step)
 
     def names(self) -> list[str]:
         return list(dict.fromkeys([*(step.name for step in self.steps()), *self.groups()]))
@@ -153,16 +153,16 @@ class Spec(Shared):
     def members(self) -> list[Agent | str]:
         """Every agent that the workflow may call, except `manual_review`, which may be a person."""
         fallbacks = [each for _, each in self.fallback if each not in ACTIONS]
-        levels = self.escalation_levels("")
+        levels = self.escalation_levels()
         named = [*(step.agent for step in self.steps()), *fallbacks, *levels, *self.other_agents()]
         return [each for each in named if each != MANUAL_REVIEW]
 
-    def step_called(self, written: str) -> str | None:
-        """The step that `credit`, `credit_agent` or `credit_assessment` stands for."""
+    def step_called(self, reference: str) -> str | None:
+        """The name of the step that `credit`, `credit_agent` or `credit_assessment` refers to."""
         by_agent = {name_of(step.agent): step.name for step in self.steps()}
         known = by_agent | {name: name for name in self.names()}
         by_stem = {stem(each): name for each, name in known.items()}
-        return known.get(written) or by_stem.get(stem(written))
+        return known.get(reference) or by_stem.get(stem(reference))
 
     def receives(self, step: Step) -> list[str] | None:
         """The names that a step receives, or None if it receives everything."""
@@ -170,10 +170,10 @@ class Spec(Shared):
         own = (each.receives for key, each in listed if self.step_called(key) == step.name)
         return next(own, None) if step.receives is None else step.receives
 
-    def validates(self, step: Step) -> bool:
+    def validates_results(self) -> bool:
         return self.handoff_validation
 
-    def rounds(self) -> int:
+    def max_attempts(self) -> int:
         """The maximum number of attempts at a step whose confidence stays low."""
         return self.retry_policy.max_attempts if self.retry_policy else 3
 
@@ -181,59 +181,60 @@ class Spec(Shared):
         fallback: Agent | str = getattr(self.fallback, failure_kind)
         return fallback
 
-    def escalation_levels(self, step: str) -> Sequence[Agent | str]:
+    def escalation_levels(self) -> Sequence[Agent | str]:
         """The agents that `escalate` passes a step's failure to, in order."""
         return self.escalation_path
 
-    def levels_with_review(self, step: str) -> Sequence[Agent | str]:
+    def levels_with_review(self) -> Sequence[Agent | str]:
         """The escalation levels, ending in `manual_review` unless they already include it."""
-        levels = self.escalation_levels(step)
+        levels = self.escalation_levels()
         return levels if MANUAL_REVIEW in levels else [*levels, MANUAL_REVIEW]
 
-    def handoff_between(self, written: str) -> tuple[str, str] | None:
+    def handoff_between(self, reference: str) -> tuple[str, str] | None:
         """The sender and the receiver of a rule such as `credit_to_income`."""
-        parts = written.split("_to_")
+        parts = reference.split("_to_")
         for cut in range(1, len(parts)):
             sender = self.step_called("_to_".join(parts[:cut]))
             if sender and (receiver := self.step_called("_to_".join(parts[cut:]))):
                 return sender, receiver
         return None
 
-    def hands_over(self, sender: str, receiver: str) -> bool:
-        return any(
-            m.step and m.step.name == receiver and sender in m.before for m in self.moments()
-        )
+    def _runs_before(self, sender: str, receiver: str) -> bool:
+        starts = (each for each in self.positions() if each.step and each.step.name == receiver)
+        return any(sender in each.before for each in starts)
 
     @field_validator("input_schema")
     @classmethod
-    def _a_schema(cls, schema: Json) -> Json:
+    def _check_input_schema(cls, schema: Json) -> Json:
         if schema is not None and (problem := schema_problem(schema)):
             raise ValueError(problem)
         return schema
 
     @model_validator(mode="after")
-    def _names_are_steps(self) -> Self:
+    def _check_step_references(self) -> Self:
         names = self.names()
         found: list[tuple[Place, str]] = []
         if self.result is not None and self.result not in names:
             found.append((("result",), unknown("step", self.result, names)))
-        for written in self.context_passing:
-            if self.step_called(written) is None:
-                found.append((("context_passing", written), unknown("step", stem(written), names)))
-        for written in self.handoff_rules:
-            if not ((pair := self.handoff_between(written)) and self.hands_over(*pair)):
+        for reference in self.context_passing:
+            if self.step_called(reference) is None:
+                found.append(
+                    (("context_passing", reference), unknown("step", stem(reference), names))
+                )
+        for reference in self.handoff_rules:
+            if not ((pair := self.handoff_between(reference)) and self._runs_before(*pair)):
                 problem = f"should be SENDER_to_RECEIVER, in the order they run: {', '.join(names)}"
-                found.append((("handoff_rules", written), problem))
+                found.append((("handoff_rules", reference), problem))
         if found:
             raise invalid(found)
         return self
 
 
-class Ordered(Spec):
-    """A pattern whose steps all have names of their own."""
+class DistinctStepsSpec(Spec):
+    """The spec of a pattern in which no two steps may share a name."""
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
+    def _check_distinct(self) -> Self:
         require_distinct(step.name for step in self.steps())
         return self
 

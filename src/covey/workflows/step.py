@@ -16,29 +16,27 @@ from covey.workflows.expression import Expression, Template, TextTemplate, place
 Timeout = Annotated[
     Seconds | None, Field(validation_alias=AliasChoices("timeout", "timeout_seconds"))
 ]
-
-
 STEP_KEYS = ("prompt", "input", "receives", "weight")
 
 
-def one_or_more(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given]
+def one_or_more(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 Names = Annotated[list[str], BeforeValidator(one_or_more, json_schema_input_type=str | list[str])]
 
 
-def _agent(given: Any) -> Agent | str:
-    if adapted := foreign(given):
+def _to_agent(value: Any) -> Agent | str:
+    if adapted := foreign(value):
         return adapted
-    if isinstance(given, Agent) or (isinstance(given, str) and given.strip()):
-        return given
-    if callable(given):
-        return FunctionAgent(given)
+    if isinstance(value, Agent) or (isinstance(value, str) and value.strip()):
+        return value
+    if callable(value):
+        return FunctionAgent(value)
     raise ValueError("should be the name of an agent")
 
 
-AgentRef = Annotated[Any, PlainValidator(_agent, json_schema_input_type=str)]
+AgentRef = Annotated[Any, PlainValidator(_to_agent, json_schema_input_type=str)]
 
 
 def name_of(agent: Agent | str) -> str:
@@ -46,7 +44,7 @@ def name_of(agent: Agent | str) -> str:
 
 
 class Assignment(Options):
-    """Without a prompt or an input of its own, a part of a workflow gets the workflow's."""
+    """The task of a step or a group. The prompt and the input default to the workflow's."""
 
     prompt: TextTemplate | None = None
     input: Template = None
@@ -57,7 +55,7 @@ class Assignment(Options):
 
 
 class Step(Assignment):
-    """With `pattern` in the place of `agent`, the other keys are those of a nested workflow."""
+    """With `pattern` instead of `agent`, the other keys define a nested workflow."""
 
     build_workflow: ClassVar[Callable[[str | None, Any], Agent]]
     """Builds a nested workflow. The `patterns` package sets this, since patterns import `Step`."""
@@ -68,24 +66,23 @@ class Step(Assignment):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _short_forms(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
-        if isinstance(given, cls):
-            return given
-        if not isinstance(given, Mapping):
-            given = {"agent": _agent(given)}
-        elif "pattern" in given:
-            own = {key: given[key] for key in STEP_KEYS if key in given}
-            rest = {key: value for key, value in given.items() if key not in own}
-            given = own | {"agent": cls.build_workflow(None, rest)}
-        elif "agent" not in given and "name" in given:
-            given = {"agent": given["name"], **given}
-        step = validate(given)
+    def _expand_short_form(cls, value: Any, validate: Callable[[Any], Self]) -> Self:
+        if isinstance(value, cls):
+            return value
+        if not isinstance(value, Mapping):
+            value = {"agent": _to_agent(value)}
+        elif "pattern" in value:
+            step_keys = {key: value[key] for key in STEP_KEYS if key in value}
+            workflow_keys = {key: item for key, item in value.items() if key not in step_keys}
+            value = step_keys | {"agent": cls.build_workflow(None, workflow_keys)}
+        elif "agent" not in value and "name" in value:
+            value = {"agent": value["name"], **value}
+        step = validate(value)
         return step if step.name else step.model_copy(update={"name": name_of(step.agent)})
 
 
 Steps = Annotated[
-    list[Step],
-    Field(min_length=1, validation_alias=AliasChoices("agents", "path", "steps")),
+    list[Step], Field(min_length=1, validation_alias=AliasChoices("agents", "path", "steps"))
 ]
 
 
@@ -94,5 +91,5 @@ def require_distinct(names: Iterable[str]) -> None:
         if count > 1:
             raise ValueError(
                 f'two steps are called "{name}", so one result would hide the other. '
-                f"Give one another name, as in {{agent: {name}, name: {name}_again}}"
+                f"Rename one of the steps, as in {{agent: {name}, name: {name}_again}}"
             )

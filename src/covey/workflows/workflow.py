@@ -83,9 +83,9 @@ class Workflow(ABC, Generic[S]):
         result = await (self._with_timeout(flow) if timed else self._result(flow))
         result = None if result is SKIPPED else result
         if spec.reject_if:
-            scope = flow.scope(result=result)
-            scope.fallbacks.append(result)
-            flow.decided(decision := scope.decide(spec.reject_if, "reject_if"))
+            namespace = flow.namespace(result=result)
+            namespace.fallbacks.append(result)
+            flow.decided(decision := namespace.decide(spec.reject_if, "reject_if"))
             if decision["outcome"]:
                 raise Rejected(f"reject_if: {spec.reject_if.text} holds", partial=result)
         if flow.frame.depth == 0 and flow.frame.run.state.terms.reject_if:

@@ -23,7 +23,7 @@ from covey.types.outcome import Outcome
 from covey.types.task import Task
 from covey.types.values import InexactJson, Json, as_text, clip, digest, plain
 from covey.workflows.expression import ConditionError, Expression
-from covey.workflows.scope import Scope
+from covey.workflows.namespace import Namespace
 
 NAME = "covey:eval"
 _WAITED = "it waited for a person during an evaluation"
@@ -182,7 +182,7 @@ class _TrialRunner:
         extras = {"result": result, "expected": case.expected}
         for condition in conditions:
             try:
-                if not condition.holds(Scope(task, {}, extras=extras, fallbacks=[result])):
+                if not condition.holds(Namespace(task, {}, extras=extras, fallbacks=[result])):
                     return f"{condition.text} does not hold"
             except ConditionError as error:
                 return str(error)

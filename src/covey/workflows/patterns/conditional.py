@@ -11,7 +11,7 @@ from covey.types.values import Json
 from covey.workflows.expression import Condition
 from covey.workflows.fallbacks import SKIPPED
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Moment, Spec, in_order
+from covey.workflows.spec import Position, Spec, in_sequence
 from covey.workflows.step import Step, Steps, require_distinct
 from covey.workflows.workflow import Workflow
 
@@ -27,22 +27,22 @@ class ConditionalSpec(Spec):
     default: list[Step] | None = Field(
         None, validation_alias=AliasChoices("default", "default_path")
     )
-    """Without one, it is an error if no rule holds. An empty one ends with the initial step."""
+    """The steps for when no rule holds, which is otherwise an error. The list may be empty."""
 
-    def moments(self) -> Iterator[Moment]:
+    def positions(self) -> Iterator[Position]:
         start = [self.initial] if self.initial else []
         before = [step.name for step in start]
-        yield from in_order(start)
+        yield from in_sequence(start)
         for route in self.routing_rules:
-            yield Moment(before, expressions=[route.condition])
-            yield from in_order(route.agents, before)
-        yield from in_order(self.default or (), before)
+            yield Position(before, expressions=[route.condition])
+            yield from in_sequence(route.agents, before)
+        yield from in_sequence(self.default or (), before)
 
     def initial_step(self) -> str | None:
         return self.initial.name if self.initial else None
 
     @model_validator(mode="after")
-    def _distinct_on_each_route(self) -> Self:
+    def _check_distinct_on_each_route(self) -> Self:
         for steps in (*(route.agents for route in self.routing_rules), self.default or []):
             require_distinct(step.name for step in (self.initial, *steps) if step)
         return self

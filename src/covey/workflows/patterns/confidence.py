@@ -1,4 +1,4 @@
-"""`confidence_filter`: keeps the findings that are certain enough."""
+"""`confidence_filter`: keeps the findings whose confidence reaches a threshold."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, Self
@@ -9,67 +9,74 @@ from covey.types.errors import CoveyError
 from covey.types.limits import Count
 from covey.types.values import Json, as_text, clip, digest
 from covey.workflows.expression import Condition
-from covey.workflows.fan_in import fan, part, per_item
+from covey.workflows.fan_in import part, run_parts, without_item_source
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Confidence, Moment, Ordered
+from covey.workflows.spec import Confidence, DistinctStepsSpec, Position
 from covey.workflows.step import Step
 from covey.workflows.workflow import Workflow
 
 Aggregation = Literal["highest", "average", "unanimous", "majority"]
 
 
-class ConfidenceSpec(Ordered):
+class ConfidenceSpec(DistinctStepsSpec):
     agents: list[Step] = Field(default_factory=list)
-    """They run together. Each returns a finding, a list of them, or `{findings: [...]}`."""
+    """Run concurrently. Each returns a finding, a list of findings, or `{findings: [...]}`."""
     findings: Condition | None = None
-    """In the place of `agents`: a list of findings, each with its `source`."""
+    """Instead of `agents`: a list of findings, each with its `source`."""
     threshold: Confidence = 0.7
     aggregation: Aggregation = "highest"
     key: str = "id"
-    """The field by which two findings are the same. Those without it must be equal throughout."""
+    """The field that identifies a finding. Findings without it match only if they are equal."""
     rescorer: Step | None = None
     concurrency: Count = 10
 
-    def moments(self) -> Iterator[Moment]:
-        yield from (Moment((), step) for step in self.agents)
-        yield Moment((), expressions=[self.findings] if self.findings else [])
+    def positions(self) -> Iterator[Position]:
+        yield from (Position((), step) for step in self.agents)
+        yield Position((), expressions=[self.findings] if self.findings else [])
         if self.rescorer:
-            yield Moment((), self.rescorer, extras=["item"])
+            yield Position((), self.rescorer, extras=["item"])
 
     def initial_step(self) -> None:
         return None
 
-    def validates(self, step: Step) -> bool:
+    def validates_results(self) -> bool:
         return False  # This pattern filters by confidence, so a low value is not a failure.
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _check_one_source(self) -> Self:
         if bool(self.agents) == bool(self.findings):
             raise ValueError("give either agents or findings")
         return self
 
 
 class ConfidenceFilter(Workflow[ConfidenceSpec]):
-    """Its result is `{accepted: [...], rejected: [...]}`."""
+    """The result is `{accepted: [...], rejected: [...]}`."""
 
     pattern = "confidence_filter"
     spec_type = ConfidenceSpec
 
     async def execute(self, flow: Flow) -> Json:
         spec, start = self.spec, flow.branch()
-        findings = _merged(await self._by_source(flow), spec.key, spec.aggregation)
+        findings = _merge(await self._by_source(flow), spec.key, spec.aggregation)
         if rescorer := spec.rescorer:
-            doubtful = {
+            uncertain = {
                 f"{rescorer.name}-{number}": finding
                 for number, finding in enumerate(findings, 1)
                 if finding["confidence"] < spec.threshold
             }
             if spec.findings:
-                rescorer = per_item(flow, rescorer, spec.findings)
-            parts = {tag: part(rescorer, tag, item=finding) for tag, finding in doubtful.items()}
-            for tag, said in (await fan(start, parts, concurrency=spec.concurrency)).items():
-                score = _confidence(said if isinstance(said, dict) else {"confidence": said}, tag)
-                doubtful[tag] |= {"confidence": score, "rescored_from": doubtful[tag]["confidence"]}
+                rescorer = without_item_source(flow, rescorer, spec.findings)
+            parts = {tag: part(rescorer, tag, item=finding) for tag, finding in uncertain.items()}
+            for tag, result in (
+                await run_parts(start, parts, concurrency=spec.concurrency)
+            ).items():
+                score = _confidence(
+                    result if isinstance(result, dict) else {"confidence": result}, tag
+                )
+                uncertain[tag] |= {
+                    "confidence": score,
+                    "rescored_from": uncertain[tag]["confidence"],
+                }
         accepted = [each for each in findings if each["confidence"] >= spec.threshold]
         rejected = [each for each in findings if each["confidence"] < spec.threshold]
         rule = f"{spec.aggregation} confidence >= {spec.threshold:g}"
@@ -84,10 +91,10 @@ class ConfidenceFilter(Workflow[ConfidenceSpec]):
         spec = self.spec
         if spec.findings is None:
             parts = {step.name: part(step) for step in spec.agents}
-            results = await fan(flow, parts, concurrency=spec.concurrency)
+            results = await run_parts(flow, parts, concurrency=spec.concurrency)
             return {name: _findings(result, name) for name, result in results.items()}
         by_source: dict[str, list[Json]] = {}
-        for finding in _findings(spec.findings.value(flow.scope()), spec.findings.text):
+        for finding in _findings(spec.findings.value(flow.namespace()), spec.findings.text):
             by_source.setdefault(as_text(finding.get("source", "")), []).append(finding)
         return by_source
 
@@ -96,32 +103,28 @@ def _findings(result: Json, source: str) -> list[Json]:
     if isinstance(result, dict):
         result = result.get("findings", [result])
     if not isinstance(result, list):
-        raise _unusable(result, source)
+        raise _invalid_findings(result, source)
     for finding in result:
         _confidence(finding, source)
     return result
 
 
 def _confidence(finding: Json, source: str) -> float:
-    confidence = finding.get("confidence") if isinstance(finding, dict) else None
-    if (
-        isinstance(confidence, int | float)
-        and type(confidence) is not bool
-        and 0 <= confidence <= 1
-    ):
-        return confidence
-    raise _unusable(finding, source)
+    score = finding.get("confidence") if isinstance(finding, dict) else None
+    if isinstance(score, int | float) and type(score) is not bool and 0 <= score <= 1:
+        return score
+    raise _invalid_findings(finding, source)
 
 
-def _unusable(given: Json, source: str) -> CoveyError:
+def _invalid_findings(value: Json, source: str) -> CoveyError:
     return CoveyError(
         f'"{source}" should give findings that each have a confidence from 0 to 1, and gave '
-        + clip(as_text(given), 100),
+        + clip(as_text(value), 100),
         kind="output",
     )
 
 
-def _merged(by_source: dict[str, list[Json]], key: str, aggregation: Aggregation) -> list[Json]:
+def _merge(by_source: dict[str, list[Json]], key: str, aggregation: Aggregation) -> list[Json]:
     """Merge the reports of each finding, keeping the fields of the most confident report."""
     reports: dict[str, dict[str, Json]] = {}
     for source, findings in by_source.items():
@@ -130,11 +133,11 @@ def _merged(by_source: dict[str, list[Json]], key: str, aggregation: Aggregation
     order = (_identity(each, key) for findings in by_source.values() for each in findings)
     merged = []
     for identity in dict.fromkeys(order):
-        same = reports[identity]
-        scores = [each["confidence"] for each in same.values()]
-        most_confident = max(same.values(), key=lambda each: each["confidence"])
+        by_reporter = reports[identity]
+        scores = [each["confidence"] for each in by_reporter.values()]
+        most_confident = max(by_reporter.values(), key=lambda each: each["confidence"])
         score = _aggregate(scores, len(by_source), aggregation)
-        merged.append(most_confident | {"confidence": score, "sources": list(same)})
+        merged.append(most_confident | {"confidence": score, "sources": list(by_reporter)})
     return merged
 
 

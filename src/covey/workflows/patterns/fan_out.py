@@ -9,43 +9,43 @@ from covey.types.limits import Count
 from covey.types.schema import invalid
 from covey.types.values import Json, as_text, clip
 from covey.workflows.expression import Condition, ConditionError
-from covey.workflows.fan_in import Strategy, fan, part, per_item
+from covey.workflows.fan_in import Strategy, part, run_parts, without_item_source
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Moment, Ordered
+from covey.workflows.spec import DistinctStepsSpec, Position
 from covey.workflows.step import Step
 from covey.workflows.workflow import Workflow
 
 _PER_ITEM = ("item", "index")
 
 
-class FanOutSpec(Ordered):
+class FanOutSpec(DistinctStepsSpec):
     agents: list[Step] = Field(
         default_factory=list, validation_alias=AliasChoices("agents", "steps")
     )
     items: Condition | None = None
     agent: Step | None = None
-    """What runs for each of `items`, with the item as its input."""
+    """The step that runs for each of `items`, with the item as its input."""
     tag: Condition | None = None
-    """An item's name. Without it they are item-1, item-2 and so on."""
+    """An item's name. Default: item-1, item-2 and so on."""
     concurrency: Count = 10
     spread: bool = True
-    """On a cluster, each part is a run of its own, for any worker to take."""
+    """On a cluster, each part is a child run, which any worker can execute."""
     continue_on_error: bool = False
     fan_in: Strategy = Field("merge", validation_alias=AliasChoices("fan_in", "merge_strategy"))
 
-    def moments(self) -> Iterator[Moment]:
-        yield from (Moment((), step) for step in self.agents)
+    def positions(self) -> Iterator[Position]:
+        yield from (Position((), step) for step in self.agents)
         if self.items and self.agent:
-            yield Moment((), expressions=[self.items])
-            yield Moment((), self.agent, [self.tag] if self.tag else [], _PER_ITEM)
+            yield Position((), expressions=[self.items])
+            yield Position((), self.agent, [self.tag] if self.tag else [], _PER_ITEM)
 
     def initial_step(self) -> None:
         return None
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        per_item = (self.items, self.agent, self.tag)
-        if any(per_item) if self.agents else not (self.items and self.agent):
+    def _check_agents_or_items(self) -> Self:
+        item_keys = (self.items, self.agent, self.tag)
+        if any(item_keys) if self.agents else not (self.items and self.agent):
             raise ValueError("give either agents, or both items and agent")
         if self.items and self.result:
             raise invalid([(("result",), "cannot name one of the items. Use fan_in.")])
@@ -61,9 +61,9 @@ class FanOut(Workflow[FanOutSpec]):
         flow.frame.distributes = spec.spread
         parts = {step.name: part(step) for step in spec.agents}
         if spec.agent and spec.items:
-            step = per_item(flow, spec.agent, spec.items)
+            step = without_item_source(flow, spec.agent, spec.items)
             parts = {tag: part(step, tag, **extras) for tag, extras in self._items(flow)}
-        return await fan(
+        return await run_parts(
             flow,
             parts,
             spec.fan_in,
@@ -74,13 +74,13 @@ class FanOut(Workflow[FanOutSpec]):
     def _items(self, flow: Flow) -> Iterator[tuple[str, dict[str, Json]]]:
         spec = self.spec
         assert spec.items is not None
-        if not isinstance(items := spec.items.value(flow.scope()), list):
+        if not isinstance(items := spec.items.value(flow.namespace()), list):
             shown = clip(as_text(items), 60)
             raise ConditionError(f'items: "{spec.items.text}" should be a list, and is {shown}')
         seen = set()
         for index, item in enumerate(items, 1):
             extras = {"item": item, "index": index}
-            tag = as_text(spec.tag.value(flow.scope(**extras))) if spec.tag else f"item-{index}"
+            tag = as_text(spec.tag.value(flow.namespace(**extras))) if spec.tag else f"item-{index}"
             if tag in seen:
                 raise ConditionError(f'tag: two items are both tagged "{tag}"')
             seen.add(tag)

@@ -15,7 +15,7 @@ from covey.types.task import Task
 from covey.types.values import Json, digest, plain
 from covey.workflows.fallbacks import SKIPPED, StepFailure, escalate, validation_failure
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Moment, Spec
+from covey.workflows.spec import Position, Spec
 from covey.workflows.step import AgentRef, Step, name_of
 from covey.workflows.workflow import Workflow
 
@@ -31,50 +31,47 @@ class HierarchicalSpec(Spec):
     supervisor: Step
     teams: dict[str, Team] = Field(min_length=1)
 
-    def moments(self) -> Iterator[Moment]:
-        yield Moment((), self.supervisor)
+    def positions(self) -> Iterator[Position]:
+        yield Position((), self.supervisor)
 
     def other_agents(self) -> Iterable[Agent | str]:
         everyone = [each for team in self.teams.values() for each in (team.lead, *team.members)]
         return [*everyone, *self.below_supervisor()]
 
     def _supervisor_level(self) -> int | None:
-        own = (SUPERVISOR, name_of(self.supervisor.agent))
-        return next(
-            (n for n, level in enumerate(self.escalation_path) if name_of(level) in own), None
-        )
+        for index, level in enumerate(self.escalation_path):
+            if name_of(level) in (SUPERVISOR, name_of(self.supervisor.agent)):
+                return index
+        return None
 
     def below_supervisor(self) -> Sequence[Agent | str]:
         """The escalation levels that get a lead's failure before the supervisor does."""
         return self.escalation_path[: self._supervisor_level()]
 
-    def escalation_levels(self, step: str) -> Sequence[Agent | str]:
+    def escalation_levels(self) -> Sequence[Agent | str]:
         level = self._supervisor_level()
         return self.escalation_path if level is None else self.escalation_path[level + 1 :]
 
-    def validates(self, step: Step) -> bool:
+    def validates_results(self) -> bool:
         return self.handoff_validation or bool(self.escalation_path)
 
-    def rounds(self) -> int:
-        return super().rounds() if self.handoff_validation else 1
+    def max_attempts(self) -> int:
+        return super().max_attempts() if self.handoff_validation else 1
 
     def fallback_for(self, step: str, failure_kind: str) -> Agent | str:
-        default = super().fallback_for(step, failure_kind)
         unset = failure_kind not in self.fallback.model_fields_set
-        return (
-            "escalate"
-            if unset and step == self.supervisor.name and self.escalation_levels(step)
-            else default
-        )
+        if unset and step == self.supervisor.name and self.escalation_levels():
+            return "escalate"
+        return super().fallback_for(step, failure_kind)
 
     @model_validator(mode="after")
-    def _one_role_each(self) -> Self:
+    def _check_one_role_each(self) -> Self:
         leaders = [name_of(self.supervisor.agent), *(name_of(t.lead) for t in self.teams.values())]
         members = {name_of(each) for team in self.teams.values() for each in team.members}
         levels = {name_of(level) for level in self.below_supervisor()}
         for name in leaders:
             if leaders.count(name) > 1 or name in members or name in levels:
-                raise ValueError(f'"{name}" has two roles. A supervisor or a lead can have one.')
+                raise ValueError(f'"{name}" has two roles. Use another agent for one role.')
         return self
 
 
@@ -104,24 +101,23 @@ class _Roles:
 
     async def review(self, ctx: Context, agent: str, task: Task, outcome: Outcome) -> Outcome:
         spec = self._spec
-        if outcome.status == "rejected" or not spec.validates(spec.supervisor):
+        if outcome.status == "rejected" or not spec.validates_results():
             return outcome
         result = plain(outcome.result)
-        if (
-            failure := outcome.error or validation_failure(result, spec.confidence_threshold)
-        ) is None:
+        failure = outcome.error or validation_failure(result, spec.confidence_threshold)
+        if failure is None:
             return outcome
         flow = Flow(spec, task, ctx)
         error = CoveyError(failure.message, kind=failure.kind, partial=result)
         step_failure = replace(
             StepFailure.of(agent, error),
             result=SKIPPED if outcome.error else result,
-            occasion=f"-{digest([task.to_json(), failure.message, result], 4)}",
+            suffix=f"-{digest([task.to_json(), failure.message, result], 4)}",
         )
         try:
             levels = spec.below_supervisor() if agent in self._leads else ()
-            if (settled := await escalate(flow, step_failure, task, levels)) is not SKIPPED:
-                return replace(outcome, status="completed", result=settled, error=None)
+            if (recovered := await escalate(flow, step_failure, task, levels)) is not SKIPPED:
+                return replace(outcome, status="completed", result=recovered, error=None)
         except CoveyError as last_error:
             failure = Failure.of(last_error)
             if isinstance(last_error, Rejected):

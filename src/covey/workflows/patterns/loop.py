@@ -7,22 +7,22 @@ from covey.types.limits import Count
 from covey.types.values import Json
 from covey.workflows.expression import Condition
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Moment, Ordered
+from covey.workflows.spec import DistinctStepsSpec, Position
 from covey.workflows.step import Steps
 from covey.workflows.workflow import Workflow
 
 
-class LoopSpec(Ordered):
+class LoopSpec(DistinctStepsSpec):
     agents: Steps
     until: Condition | None = None
-    """Checked after each round. Without it, all rounds run and the loop completes."""
+    """Checked after each round. By default, all rounds run and the loop completes."""
     max_rounds: Count = 3
 
-    def moments(self) -> Iterator[Moment]:
+    def positions(self) -> Iterator[Position]:
         # From the second round on, every step has a result.
         names = [step.name for step in self.agents]
-        yield from (Moment(names, step, extras=["round"]) for step in self.agents)
-        yield Moment(names, expressions=[self.until] if self.until else [], extras=["round"])
+        yield from (Position(names, step, extras=["round"]) for step in self.agents)
+        yield Position(names, expressions=[self.until] if self.until else [], extras=["round"])
 
 
 class Loop(Workflow[LoopSpec]):

@@ -1,4 +1,4 @@
-"""`parallel`: branches that run together, and an aggregator after them."""
+"""`parallel`: branches that run concurrently, and an aggregator after them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -7,9 +7,9 @@ from typing import Any, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from covey.types.values import Json
-from covey.workflows.fan_in import Strategy, fan
+from covey.workflows.fan_in import Strategy, run_parts
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Moment, Ordered, in_order
+from covey.workflows.spec import DistinctStepsSpec, Position, in_sequence
 from covey.workflows.step import Assignment, Step, Steps, one_or_more, require_distinct
 from covey.workflows.workflow import Workflow
 
@@ -21,17 +21,17 @@ class Branch(Assignment):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _short_form(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
-        is_workflow = isinstance(given, Mapping) and "pattern" in given
-        if is_workflow or not isinstance(given, Mapping | cls):
-            given = {"agents": [given] if is_workflow else one_or_more(given)}
-        return validate(given)
+    def _expand_short_form(cls, value: Any, validate: Callable[[Any], Self]) -> Self:
+        is_workflow = isinstance(value, Mapping) and "pattern" in value
+        if is_workflow or not isinstance(value, Mapping | cls):
+            value = {"agents": [value] if is_workflow else one_or_more(value)}
+        return validate(value)
 
     async def execute(self, flow: Flow) -> Json:
         return await flow.sequence(self.agents)
 
 
-class ParallelSpec(Ordered):
+class ParallelSpec(DistinctStepsSpec):
     branches: dict[str, Branch] = Field(min_length=1)
     aggregator: Step | None = None
     merge_strategy: Strategy = Field(
@@ -39,13 +39,13 @@ class ParallelSpec(Ordered):
     )
     continue_on_error: bool = False
 
-    def moments(self) -> Iterator[Moment]:
+    def positions(self) -> Iterator[Position]:
         for branch in self.branches.values():
-            yield Moment((), expressions=[*branch.expressions()])
-            yield from in_order(branch.agents)
+            yield Position((), expressions=[*branch.expressions()])
+            yield from in_sequence(branch.agents)
         if self.aggregator:
             steps = [step.name for branch in self.branches.values() for step in branch.agents]
-            yield Moment([*steps, *self.branches, "merged"], self.aggregator)
+            yield Position([*steps, *self.branches, "merged"], self.aggregator)
 
     def groups(self) -> Iterable[str]:
         return self.branches
@@ -54,9 +54,11 @@ class ParallelSpec(Ordered):
         return None
 
     @model_validator(mode="after")
-    def _branches_hide_no_step(self) -> Self:
-        own = [name for name, branch in self.branches.items() if branch.agents[-1].name != name]
-        require_distinct([*own, *(step.name for step in self.steps())])
+    def _check_branch_names(self) -> Self:
+        branch_names = [
+            name for name, branch in self.branches.items() if branch.agents[-1].name != name
+        ]
+        require_distinct([*branch_names, *(step.name for step in self.steps())])
         return self
 
 
@@ -70,7 +72,7 @@ class Parallel(Workflow[ParallelSpec]):
             name: partial(Flow.stage, name=name, body=branch.execute, assignment=branch)
             for name, branch in spec.branches.items()
         }
-        merged = await fan(
+        merged = await run_parts(
             flow, parts, spec.merge_strategy, continue_on_error=spec.continue_on_error
         )
         if spec.aggregator is None:

@@ -7,9 +7,9 @@ from pydantic import AliasChoices, Field, model_validator
 
 from covey.types.values import Json
 from covey.workflows.fallbacks import SKIPPED, review_data
-from covey.workflows.fan_in import fan, part
+from covey.workflows.fan_in import part, run_parts
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Moment, Spec, in_order
+from covey.workflows.spec import Position, Spec, in_sequence
 from covey.workflows.step import Assignment, Steps, require_distinct
 from covey.workflows.workflow import Workflow
 
@@ -24,32 +24,32 @@ class Phase(Assignment):
     """True is `before`."""
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
+    def _check_distinct(self) -> Self:
         require_distinct(step.name for step in self.agents)
         return self
 
     async def execute(self, flow: Flow) -> Json:
         if self.parallel:
-            return await fan(flow, {step.name: part(step) for step in self.agents})
+            return await run_parts(flow, {step.name: part(step) for step in self.agents})
         return await flow.sequence(self.agents)
 
 
 class PhasesSpec(Spec):
     phases: list[Phase] = Field(min_length=1)
 
-    def moments(self) -> Iterator[Moment]:
+    def positions(self) -> Iterator[Position]:
         before: list[str] = []
         for phase in self.phases:
-            yield Moment(before, expressions=[*phase.expressions()])
-            together = (Moment(before, step) for step in phase.agents)
-            yield from together if phase.parallel else in_order(phase.agents, before)
+            yield Position(before, expressions=[*phase.expressions()])
+            concurrent = (Position(before, step) for step in phase.agents)
+            yield from concurrent if phase.parallel else in_sequence(phase.agents, before)
             before = [*before, *(step.name for step in phase.agents), phase.name]
 
     def groups(self) -> Iterable[str]:
         return [phase.name for phase in self.phases]
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
+    def _check_distinct(self) -> Self:
         require_distinct(self.groups())
         return self
 
@@ -66,8 +66,8 @@ class Phases(Workflow[PhasesSpec]):
             gate = f"{phase.name}.gate"
             if phase.approval in (True, "before"):
                 task = flow.assigned(phase, flow.task)
-                case = review_data(task, results)
-                await flow.ctx.approve(f'Start the phase "{phase.name}"?', data=case, name=gate)
+                data = review_data(task, results)
+                await flow.ctx.approve(f'Start the phase "{phase.name}"?', data=data, name=gate)
             if (result := await flow.stage(phase.name, phase.execute, phase)) is not SKIPPED:
                 results[phase.name] = result
             if phase.approval == "after":

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from covey.types.values import Json
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Moment, Ordered, in_order
+from covey.workflows.spec import DistinctStepsSpec, Position, in_sequence
 from covey.workflows.step import Steps
 from covey.workflows.workflow import Workflow
 
 
-class SequentialSpec(Ordered):
+class SequentialSpec(DistinctStepsSpec):
     agents: Steps
 
-    def moments(self) -> Iterator[Moment]:
-        return in_order(self.agents)
+    def positions(self) -> Iterator[Position]:
+        return in_sequence(self.agents)
 
 
 class Sequential(Workflow[SequentialSpec]):

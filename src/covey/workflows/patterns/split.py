@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from covey.types.values import Json, as_text, digest
 from covey.workflows.expression import Condition
 from covey.workflows.flow import Flow
-from covey.workflows.spec import Moment, Ordered
+from covey.workflows.spec import DistinctStepsSpec, Position
 from covey.workflows.step import Step
 from covey.workflows.workflow import Workflow
 
@@ -20,27 +20,27 @@ class Variant(Step):
     weight: Weight = 1
 
 
-class SplitSpec(Ordered):
+class SplitSpec(DistinctStepsSpec):
     variants: list[Variant] = Field(min_length=1)
     """`{name: weight}` is short for a list."""
     key: Condition | None = None
-    """Without it, the run's user, or else its id."""
+    """Default: the run's user, or else the run's id."""
 
-    def moments(self) -> Iterator[Moment]:
-        yield Moment((), expressions=[self.key] if self.key else [])
-        yield from (Moment((), variant) for variant in self.variants)
+    def positions(self) -> Iterator[Position]:
+        yield Position((), expressions=[self.key] if self.key else [])
+        yield from (Position((), variant) for variant in self.variants)
 
     @field_validator(
         "variants", mode="before", json_schema_input_type=list[Variant] | dict[str, Weight]
     )
     @classmethod
-    def _short_form(cls, given: Any) -> Any:
-        if isinstance(given, Mapping):
-            return [{"agent": agent, "weight": weight} for agent, weight in given.items()]
-        return given
+    def _expand_short_form(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return [{"agent": agent, "weight": weight} for agent, weight in value.items()]
+        return value
 
     @model_validator(mode="after")
-    def _some_weight(self) -> Self:
+    def _check_weights(self) -> Self:
         if not any(variant.weight for variant in self.variants):
             raise ValueError("at least one variant needs a weight above 0")
         return self
@@ -54,7 +54,7 @@ class Split(Workflow[SplitSpec]):
         spec, ctx = self.spec, flow.ctx
         started = flow.frame.run.state.started
         default_key = ctx.user or started.forked_from or ctx.run
-        key = as_text(spec.key.value(flow.scope())) if spec.key else default_key
+        key = as_text(spec.key.value(flow.namespace())) if spec.key else default_key
 
         def score(variant: Variant) -> float:
             # Rendezvous hashing: when a weight changes, only keys to or from that variant move.
@@ -63,7 +63,6 @@ class Split(Workflow[SplitSpec]):
 
         chosen = max(spec.variants, key=score)
         rule = ", ".join(f"{variant.name}: {variant.weight:g}" for variant in spec.variants)
-        flow.decided(
-            {"about": "split", "rule": rule, "outcome": chosen.name, "values": {"key": key}}
-        )
+        values = {"key": key}
+        flow.decided({"about": "split", "rule": rule, "outcome": chosen.name, "values": values})
         return await flow.step(chosen)

@@ -1,4 +1,4 @@
-"""Plan, work, review."""
+"""Makes a plan, runs its subtasks, and has the reviewer judge the results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +8,10 @@ from covey.types import bus
 from covey.types.errors import CoveyError, Rejected, StepError
 from covey.types.values import Json, digest
 from covey.workflows.flow import Flow
-from covey.workflows.patterns.supervisor.planning import agreed_plan, step_name
-from covey.workflows.patterns.supervisor.roles import Review, Unusable, ask
+from covey.workflows.patterns.supervisor.planning import make_plan, step_name
+from covey.workflows.patterns.supervisor.roles import InvalidOutput, Review, ask
 from covey.workflows.patterns.supervisor.spec import SupervisorSpec
-from covey.workflows.patterns.supervisor.workers import Assignment, Workers
+from covey.workflows.patterns.supervisor.workers import SubtaskState, Workers
 from covey.workflows.step import name_of
 from covey.workflows.workflow import Workflow
 
@@ -28,9 +28,9 @@ class Supervisor(Workflow[SupervisorSpec]):
         task = flow.task
         if not (task.prompt.strip() or task.input is not None or task.files or task.context):
             raise CoveyError(f'"{self.name}" needs a task. Give it a prompt.', kind="input")
-        workers = Workers(flow, self.spec, await agreed_plan(flow, self.spec))
-        jobs = await workers.work()
-        review = await self._reviewed(flow, jobs)
+        workers = Workers(flow, self.spec, await make_plan(flow, self.spec))
+        jobs = await workers.run()
+        review = await self._review(flow, jobs)
 
         done = {id: job.result for id, job in jobs.items() if job.status == "completed"}
         if review.approved and not done:
@@ -57,7 +57,7 @@ class Supervisor(Workflow[SupervisorSpec]):
             raise Rejected(f"the work was not approved: {review.justification}", partial=report)
         return report
 
-    def _announce(self, flow: Flow, jobs: Mapping[str, Assignment], review: Review) -> None:
+    def _announce(self, flow: Flow, jobs: Mapping[str, SubtaskState], review: Review) -> None:
         for job in jobs.values():
             if job.reason:
                 flow.detour(step_name(job.subtask), job.status, job.reason)
@@ -69,7 +69,7 @@ class Supervisor(Workflow[SupervisorSpec]):
         )
         flow.ctx.publish(verdict)
 
-    async def _reviewed(self, flow: Flow, jobs: Mapping[str, Assignment]) -> Review:
+    async def _review(self, flow: Flow, jobs: Mapping[str, SubtaskState]) -> Review:
         reviewer, task = self.spec.reviewer, flow.task
         work = {id: job.to_json() | {"result": job.result} for id, job in jobs.items()}
         input = {"task": task.prompt, "subtasks": work} | given(input=task.input)
@@ -81,7 +81,7 @@ class Supervisor(Workflow[SupervisorSpec]):
         while True:
             try:
                 return await ask(flow, reviewer, Review, name, review_task)
-            except Unusable:
+            except InvalidOutput:
                 if (resume_retries := resume_retries - 1) < 0:
                     raise
             except Rejected:

@@ -11,7 +11,13 @@ from covey.types import bus
 from covey.types.errors import ConfigError, CoveyError, StepError, unknown
 from covey.types.values import Json, clip
 from covey.workflows.flow import Flow
-from covey.workflows.patterns.supervisor.roles import Plan, Subtask, Unusable, ask, filled_in
+from covey.workflows.patterns.supervisor.roles import (
+    InvalidOutput,
+    Plan,
+    Subtask,
+    ask,
+    parse_output,
+)
 from covey.workflows.patterns.supervisor.spec import SupervisorSpec, is_glob
 from covey.workflows.step import name_of
 
@@ -22,7 +28,7 @@ _PROMPT = "Break the task in the input into subtasks, each for one of the worker
 _BAD_OUTPUT_KINDS = ("output", "max_output")
 
 
-async def agreed_plan(flow: Flow, spec: SupervisorSpec) -> list[Subtask]:
+async def make_plan(flow: Flow, spec: SupervisorSpec) -> list[Subtask]:
     async def list_workers() -> dict[str, str]:
         return _available_workers(flow, spec)
 
@@ -30,8 +36,8 @@ async def agreed_plan(flow: Flow, spec: SupervisorSpec) -> list[Subtask]:
     workers = await flow.ctx.step("workers", list_workers, read_only=True)
     if not workers:
         raise ConfigError(f'"{flow.ctx.agent}": no agent matches its workers')
-    subtasks = await _planned(flow, spec, workers)
-    return await _approved(flow, spec, workers, subtasks) if spec.approval else subtasks
+    subtasks = await _ask_planner(flow, spec, workers)
+    return await _ask_for_approval(flow, spec, workers, subtasks) if spec.approval else subtasks
 
 
 def step_name(subtask: Subtask) -> str:
@@ -56,7 +62,9 @@ def _available_workers(flow: Flow, spec: SupervisorSpec) -> dict[str, str]:
     return {name: clip(agent.description, 1000) for name, agent in found.items()}
 
 
-async def _planned(flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str]) -> list[Subtask]:
+async def _ask_planner(
+    flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str]
+) -> list[Subtask]:
     ctx, task, planner = flow.ctx, flow.task, name_of(spec.planner)
     input = {"task": task.prompt, "workers": workers, "max_subtasks": spec.max_subtasks}
     input |= given(input=task.input)
@@ -68,7 +76,7 @@ async def _planned(flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str])
         planner_task = replace(task, prompt=prompt, input=input | given(last_attempt=last or None))
         try:
             plan = await ask(flow, spec.planner, Plan, f"plan-{attempt}", planner_task)
-        except (StepError, Unusable) as error:
+        except (StepError, InvalidOutput) as error:
             if error.kind not in _BAD_OUTPUT_KINDS:
                 raise
             last = {"problem": str(error)}
@@ -84,7 +92,7 @@ async def _planned(flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str])
     raise CoveyError(message, kind="plan")
 
 
-async def _approved(
+async def _ask_for_approval(
     flow: Flow, spec: SupervisorSpec, workers: Collection[str], subtasks: list[Subtask]
 ) -> list[Subtask]:
     """The person may answer with their own plan, and is asked again if that plan is invalid."""
@@ -93,9 +101,9 @@ async def _approved(
         edited := (await flow.ctx.approve(question, data=data, name="plan.gate")).data
     ) is not None:
         try:
-            edited_plan = _with_full_names(filled_in(Plan, edited, "the answer"), workers)
+            edited_plan = _with_full_names(parse_output(Plan, edited, "the answer"), workers)
             problem = " ".join(_plan_problems(edited_plan, workers, spec.max_subtasks))
-        except Unusable as error:
+        except InvalidOutput as error:
             problem = f"{error}."
         if not problem:
             return edited_plan

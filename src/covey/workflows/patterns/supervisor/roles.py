@@ -16,60 +16,62 @@ from covey.workflows.flow import Flow
 Score = Annotated[float, Field(ge=0, le=1)]
 
 
-class Form(BaseModel):
+class RoleOutput(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
 
-class Subtask(Form):
+class Subtask(RoleOutput):
     id: str = Field(min_length=1, max_length=100, description="A short name, such as find-api.")
     description: str = Field(min_length=1, description="All that the agent needs to know.")
     agent: str = Field(description="The name of one of the workers.")
     depends_on: list[str] = Field(default=[], description="The ids whose results it needs.")
 
 
-class Plan(Form):
+class Plan(RoleOutput):
     subtasks: list[Subtask]
 
 
-class Critique(Form):
+class Critique(RoleOutput):
     feedback: str = Field(default="", description="What is wrong, and how to mend it.")
     correctness: Score
     completeness: Score
     clarity: Score
     verdict: Annotated[
         Literal["APPROVE", "REVISE", "REJECT"],
-        BeforeValidator(lambda given: given.upper() if isinstance(given, str) else given),
+        BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
     ]
 
 
-class Review(Form):
+class Review(RoleOutput):
     justification: str = Field(description="Why the work is or is not good enough.")
     quality_score: Score
     approved: bool
     answer: str = Field(description="The final answer, for the person who set the task.")
 
 
-F = TypeVar("F", bound=Form)
+T = TypeVar("F", bound=RoleOutput)
 
 
-class Unusable(CoveyError):
-    """The agent in a role completed, but its result does not fit the expected form."""
+class InvalidOutput(CoveyError):
+    """The agent in a role completed, but its result does not match the role's output type."""
 
     kind = "output"
 
 
-async def ask(flow: Flow, role: Agent | str, form: type[F], step: str, task: Task) -> F:
-    """Call the agent in a role. For a model agent, `form` replaces its own output schema."""
+async def ask(flow: Flow, role: Agent | str, output_type: type[T], step: str, task: Task) -> T:
+    """Call the agent in a role. For a model agent, `output_type` replaces its own output schema."""
     agent = flow.frame.find_agent(role)
     if isinstance(agent, ModelAgent):
-        agent = replace(agent, output=form)
-    return filled_in(form, await flow.call(agent, step, task), f'"{agent.name}"')
+        agent = replace(agent, output=output_type)
+    return parse_output(output_type, await flow.call(agent, step, task), f'"{agent.name}"')
 
 
-def filled_in(form: type[F], answer: Json, who: str) -> F:
-    output = Output(form, who)
+def parse_output(output_type: type[T], answer: Json, who: str) -> T:
+    output = Output(output_type, who)
     try:
-        filled: F = output.typed(output.parse(answer) if isinstance(answer, str) else answer)
+        parsed: T = output.typed(output.parse(answer) if isinstance(answer, str) else answer)
     except ValueError as problem:
-        raise Unusable(f"{who} gave no usable {form.__name__.lower()}: {problem}") from None
-    return filled
+        raise InvalidOutput(
+            f"{who} gave no usable {output_type.__name__.lower()}: {problem}"
+        ) from None
+    return parsed

@@ -23,13 +23,13 @@ class SupervisorSpec(Spec):
     workers: Annotated[
         list[AgentRef], BeforeValidator(one_or_more, json_schema_input_type=str | list[str])
     ] = Field(default_factory=lambda: [*DEFAULT_WORKERS], min_length=1)
-    """Whom the planner may choose: names, or globs of the project's agents."""
+    """The agents that the planner may choose: names, or globs of the project's agents."""
     approval: Annotated[bool, Field(strict=True)] = False
     """Whether a person has to approve the plan."""
     max_revisions: Annotated[int, Field(ge=0, strict=True)] = 3
     """How often the critic can send one subtask back."""
     max_subtasks: Count = 20
-    """The most that a plan may have."""
+    """The maximum number of subtasks in a plan."""
     concurrency: Count = 10
     """How many subtasks run at once."""
     remember: Annotated[bool, Field(strict=True)] = True
@@ -37,9 +37,9 @@ class SupervisorSpec(Spec):
 
     @field_validator("planner", "critic", "reviewer")
     @classmethod
-    def _is_no_person(cls, role: Agent | str) -> Agent | str:
+    def _check_not_manual_review(cls, role: Agent | str) -> Agent | str:
         if role == MANUAL_REVIEW:
-            raise ValueError("should be an agent. For a person, write one that calls ctx.approve.")
+            raise ValueError("should be an agent. To ask a person, call ctx.approve in an agent.")
         return role
 
     def roles(self) -> list[Agent | str]:

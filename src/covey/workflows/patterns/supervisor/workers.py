@@ -23,7 +23,7 @@ _CRITIC_PROMPT = "Score the result in the input against its subtask, and give yo
 
 
 @dataclass(slots=True)
-class Assignment:
+class SubtaskState:
     """A subtask and its progress."""
 
     subtask: Subtask
@@ -49,27 +49,29 @@ class Assignment:
 class Workers:
     def __init__(self, flow: Flow, spec: SupervisorSpec, subtasks: Sequence[Subtask]) -> None:
         self._flow, self._ctx, self._spec = flow, flow.ctx, spec
-        self._jobs = {each.id: Assignment(each) for each in subtasks}
+        self._jobs = {each.id: SubtaskState(each) for each in subtasks}
         self._workers = {name_of(each): each for each in spec.workers}
         self._semaphore = asyncio.Semaphore(spec.concurrency)
         # The rows of a batch and the cases of an evaluation must not learn from one another.
         self._remembers = spec.remember and flow.frame.run.state.started.parent is None
         self._memory_prefix = f"{OF_A_RUN}{flow.ctx.key}/"
 
-    async def work(self) -> dict[str, Assignment]:
+    async def run(self) -> dict[str, SubtaskState]:
         async with asyncio.TaskGroup() as group:
             for job in self._jobs.values():
                 group.create_task(self._execute(job))
         return self._jobs
 
-    async def _execute(self, job: Assignment) -> None:
-        needed = [self._jobs[id] for id in job.subtask.depends_on]
-        for other in needed:
+    async def _execute(self, job: SubtaskState) -> None:
+        dependencies = [self._jobs[id] for id in job.subtask.depends_on]
+        for other in dependencies:
             await other.ended.wait()
-        if incomplete := [other.subtask.id for other in needed if other.status != "completed"]:
+        if incomplete := [
+            other.subtask.id for other in dependencies if other.status != "completed"
+        ]:
             job.reason = f"it depends on {', '.join(incomplete)}, which did not complete"
         else:
-            results = {other.subtask.id: other.result for other in needed}
+            results = {other.subtask.id: other.result for other in dependencies}
             try:
                 async with self._semaphore:
                     await self._attempt_and_revise(job, results)
@@ -80,14 +82,10 @@ class Workers:
             await self._remember(job)  # First, since dependent subtasks may search the memory.
         job.ended.set()
 
-    async def _attempt_and_revise(self, job: Assignment, results: dict[str, Json]) -> None:
+    async def _attempt_and_revise(self, job: SubtaskState, results: dict[str, Json]) -> None:
         subtask, parent_task = job.subtask, self._flow.task
-        task = first = Task(
-            subtask.description,
-            parent_task.input,
-            parent_task.files,
-            {**parent_task.context, **results},
-        )
+        context = {**parent_task.context, **results}
+        task = first = Task(subtask.description, parent_task.input, parent_task.files, context)
         for job.attempts in range(1, self._spec.max_revisions + 2):
             if (result := await self._attempt(job, task)) is SKIPPED:
                 job.reason = "its agent failed, and the fallback is skip_agent"
@@ -105,25 +103,25 @@ class Workers:
             "REVISE": f"it still needs revising after attempt {job.attempts}: {critique.feedback}",
         }.get(critique.verdict)
 
-    async def _attempt(self, job: Assignment, task: Task) -> Json:
+    async def _attempt(self, job: SubtaskState, task: Task) -> Json:
         worker, name = job.subtask.agent, step_name(job.subtask)
-        about: Json = {"subtask": job.subtask.id, "attempt": job.attempts}
-        self._ctx.publish(bus.TaskAssign(recipient=worker, prompt=task.prompt, **about))
-        about |= {"sender": worker, "recipient": self._ctx.agent}
+        fields: Json = {"subtask": job.subtask.id, "attempt": job.attempts}
+        self._ctx.publish(bus.TaskAssign(recipient=worker, prompt=task.prompt, **fields))
+        fields |= {"sender": worker, "recipient": self._ctx.agent}
         step = Step(agent=self._workers.get(worker, worker), name=name)
         name += f".revision-{job.attempts - 1}" * (job.attempts > 1)
         try:
             result = await hand_over(self._flow, step, name, task)
         except CoveyError as error:
-            self._ctx.publish(bus.Result(error=str(error), **about))
+            self._ctx.publish(bus.Result(error=str(error), **fields))
             raise
-        self._ctx.publish(bus.Result(result=None if result is SKIPPED else result, **about))
+        self._ctx.publish(bus.Result(result=None if result is SKIPPED else result, **fields))
         return result
 
-    async def _critique(self, job: Assignment, task: Task) -> Critique:
+    async def _critique(self, job: SubtaskState, task: Task) -> Critique:
         critic, subtask = name_of(self._spec.critic), job.subtask
-        about: Json = {"subtask": subtask.id, "attempt": job.attempts}
-        self._ctx.publish(bus.TaskAssign(recipient=critic, prompt=_CRITIC_PROMPT, **about))
+        fields: Json = {"subtask": subtask.id, "attempt": job.attempts}
+        self._ctx.publish(bus.TaskAssign(recipient=critic, prompt=_CRITIC_PROMPT, **fields))
         input = {
             "task": self._flow.task.prompt,
             "subtask": subtask.description,
@@ -138,15 +136,15 @@ class Workers:
             critique = await ask(self._flow, self._spec.critic, Critique, name, critic_task)
         except CoveyError as error:
             raise StepError(f"it could not be checked: {error}", kind=error.kind) from error
-        feedback_fields = about | critique.model_dump()
+        feedback_fields = fields | critique.model_dump()
         self._ctx.publish(bus.Feedback(sender=critic, recipient=self._ctx.agent, **feedback_fields))
         return critique
 
-    async def _remember(self, job: Assignment) -> None:
+    async def _remember(self, job: SubtaskState) -> None:
         if self._remembers:
-            kept = {"subtask": job.subtask.description, "result": job.result}
+            memory = {"subtask": job.subtask.description, "result": job.result}
             with contextlib.suppress(StepError):  # Denied or too large. The result still counts.
-                await self._ctx.memory.put(self._memory_prefix + job.subtask.id, kept)
+                await self._ctx.memory.put(self._memory_prefix + job.subtask.id, memory)
 
     async def forget(self) -> None:
         if self._remembers:

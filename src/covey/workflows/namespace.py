@@ -1,4 +1,4 @@
-"""What the bare names in a condition stand for."""
+"""Resolves the bare names in a condition or a template."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ BUILT_IN = ("input", "application", "prompt", "steps")
 
 
 @dataclass(slots=True)
-class Scope:
+class Namespace:
     """Looks a name up in the named conditions, the step results, the input and `fallbacks`.
 
     `extras`, such as a fan-out's `item`, are searched first, and `BUILT_IN` last.
@@ -29,8 +29,8 @@ class Scope:
     def __call__(self, name: str) -> Json:
         value = self._resolve(name)
         # When a condition tests a result, another name must not silently shadow a result's key.
-        judged = self.extras.get("result")
-        shadowed = isinstance(judged, dict) and judged.get(name, value) != value
+        result = self.extras.get("result")
+        shadowed = isinstance(result, dict) and result.get(name, value) != value
         if shadowed and name not in (*self.extras, *self.conditions):
             other = "steps" if name in self.results else "input"
             raise ConditionError(

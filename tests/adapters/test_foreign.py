@@ -214,7 +214,7 @@ def test_mistakes_are_named(runtime):
         covey.adapt(Toy(None), tools=[])
     with pytest.raises(covey.ConfigError, match="this toy agent needs a name"):
         runtime(adapters={"toy": Toys()}).add(Toy(None))
-    with pytest.raises(covey.ConfigError, match="or a function that makes one"):
+    with pytest.raises(covey.ConfigError, match="or a function that returns an Adapter"):
         runtime(adapters={"toy": 5})
     with pytest.raises(TypeError, match="abstract"):
         Adapter()

@@ -6,7 +6,7 @@ import pytest
 
 import covey
 from covey.adapters import Adapter, CommandAgent, ComputerAgent, HttpAgent, McpAgent
-from covey.adapters.inputs import filled
+from covey.adapters.inputs import bind_inputs
 from covey.workflows.patterns.fan_out import FanOut
 from covey.workflows.patterns.sequential import Sequential
 from covey.workflows.pools import Pool, Strategy
@@ -25,7 +25,7 @@ class Named(Adapter):
     file_kinds = ("text", "image")
 
     async def run(self, target, job):
-        return filled(job, target.split(","))
+        return bind_inputs(job, target.split(","))
 
 
 @pytest.fixture

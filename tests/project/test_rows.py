@@ -393,7 +393,7 @@ def test_a_round_sum_with_a_point_is_ambiguous_between_commas_too(read):
 
 def test_a_cell_that_contradicts_the_declared_mark_fails(read):
     (row,) = read("a;b\n0.35;1\n", schema=typed(a="number"), decimal=",")
-    assert '"0.35" is no number with --decimal comma' in row.problem
+    assert '"0.35" does not fit --decimal comma' in row.problem
 
 
 def test_a_decimal_field_follows_the_mark_too(read):
@@ -418,7 +418,7 @@ def test_a_declared_order_holds_for_every_date(read, order, cell, day):
     if day:
         assert (row.value["day"], row.problem) == (day, None)
     else:
-        assert f"is no date with --date-order {order}" in row.problem
+        assert f"does not fit --date-order {order}" in row.problem
 
 
 def random_table(chance):

@@ -24,7 +24,7 @@ from covey.tools.mcp.settings import McpServerSettings, Text
 from covey.types.errors import ConfigError
 from covey.types.limits import MB, Budget, Limits, Seconds
 from covey.types.schema import Options, invalid, schema_problem
-from covey.types.values import Json, plain
+from covey.types.values import leaves, plain
 from covey.types.variables import VARIABLE, expanded, unset
 
 KINDS = ("http", "a2a", "mcp", "command")
@@ -37,11 +37,11 @@ def _url(url: str) -> str:
     return url
 
 
-def _template(given: Any) -> Any:
-    if callable(given):
-        return given
+def _template(setting: Any) -> Any:
+    if callable(setting):
+        return setting
     try:
-        template = plain(given)
+        template = plain(setting)
     except TypeError:
         raise ValueError("should be JSON, or a function of the task") from None
     if found := list(template_mistakes(template)):
@@ -49,10 +49,10 @@ def _template(given: Any) -> Any:
     return template
 
 
-def _path(given: Any) -> Any:
-    if not (given is None or isinstance(given, str) or callable(given)):
+def _path(setting: Any) -> Any:
+    if not (setting is None or isinstance(setting, str) or callable(setting)):
         raise ValueError("should be a path such as choices.0.text, or a function")
-    return given
+    return setting
 
 
 Template = Annotated[Any, AfterValidator(_template)]
@@ -66,8 +66,9 @@ class Target(Options):
     """The fields in which `${VAR}` is filled in."""
 
     def variables(self) -> list[re.Match[str]]:
-        values = (getattr(self, key) for key in self.EXPANDED)
-        return [found for text in _texts(list(values)) for found in VARIABLE.finditer(text)]
+        values = [getattr(self, key) for key in self.EXPANDED]
+        texts = (leaf for _, leaf in leaves(values) if isinstance(leaf, str))
+        return [found for text in texts for found in VARIABLE.finditer(text)]
 
     def require_variables(self, env: Mapping[str, str]) -> None:
         if missing := unset(self.variables(), env):
@@ -86,7 +87,7 @@ class Remote(Target):
     url: Annotated[str, AfterValidator(_url)] = Field(repr=False)
     headers: dict[str, Text] = Field(default_factory=dict, repr=False)
     timeout: Seconds | None = None
-    """For one call, from start to end."""
+    """The limit for one whole call."""
 
     def secrets(self, env: Mapping[str, str]) -> Iterator[str]:
         yield from secrets_in(McpServerSettings(url=self.url, headers=self.headers), env)
@@ -116,10 +117,10 @@ class HttpAgent(Remote):
     response: Annotated[Any, AfterValidator(_path), WithJsonSchema({"type": "string"})] = None
     """Where the answer, or each event, holds the result, such as choices.0.text."""
     max_bytes: Bytes = 10 * MB
-    """The longest answer."""
+    """The maximum size of the response."""
 
     @model_validator(mode="after")
-    def _has_a_body(self) -> Self:
+    def _check_body(self) -> Self:
         if self.method == "GET" and self.request is not None:
             raise invalid([(("request",), "a GET has no body. Use POST, or leave this out.")])
         return self
@@ -133,20 +134,20 @@ class McpAgent(Target):
     """One tool of a server in `mcp_servers`, or a function that answers as such a tool does."""
 
     tool: str | None = None
-    """As server.tool."""
+    """Written as server.tool."""
     handler: SkipJsonSchema[Callable[..., Any] | None] = None
     arguments: Template = Field(default=None, repr=False)
     """With placeholders such as "{prompt}". Default: the input, then the prompt."""
 
     @field_validator("tool")
     @classmethod
-    def _names_a_server(cls, tool: str | None) -> str | None:
+    def _check_tool_name(cls, tool: str | None) -> str | None:
         if tool is not None and not re.fullmatch(r"[^*]+\.[^*]+", tool):
             raise ValueError("should be one tool, written as server.tool")
         return tool
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _check_one_kind(self) -> Self:
         if (self.tool is None) == (self.handler is None):
             raise ValueError("give tool, as server.tool, or in Python a handler, but not both")
         return self
@@ -164,32 +165,30 @@ class CommandAgent(Target):
     receive: Literal["text", "json"] = "text"
     """How stdout is read."""
     env: dict[str, Text] = Field(default_factory=dict, repr=False)
-    """Variables, on top of covey's own."""
+    """Environment variables, added to those of covey's process."""
     cwd: str | None = None
     """Relative to the project's folder, which is the default."""
     timeout: Seconds | None = None
-    """For one call, from start to end."""
+    """The limit for one whole call."""
     max_bytes: Bytes = 10 * MB
-    """The most that it may write to stdout."""
+    """The maximum size of stdout."""
 
     @field_validator("args", mode="before")
     @classmethod
-    def _no_shell(cls, args: Any) -> Any:
+    def _check_args(cls, args: Any) -> Any:
         if isinstance(args, str):
-            raise ValueError(
-                "should be a list of words, such as [python, a.py]. No shell reads it."
-            )
+            raise ValueError("should be a list of words, such as [python, a.py]. No shell is used.")
         return args
 
     def secrets(self, env: Mapping[str, str]) -> Iterator[str]:
         yield from secrets_in(McpServerSettings(command="-", args=self.args, env=self.env), env)
 
 
-def _short_for(key: str, *forms: type) -> Callable[[Any], Any]:
-    return lambda given: {key: given} if isinstance(given, forms) else given
+def _shorthand_for(key: str, *types: type) -> Callable[[Any], Any]:
+    return lambda setting: {key: setting} if isinstance(setting, types) else setting
 
 
-def _class_at(reference: str) -> Any:
+def _import_class(reference: str) -> Any:
     try:
         return resolve_name(reference)
     except (ImportError, AttributeError, ValueError) as error:
@@ -203,23 +202,23 @@ class Declaration(Options):
 
     http: Annotated[
         HttpAgent | None,
-        BeforeValidator(_short_for("url", str), json_schema_input_type=str | HttpAgent),
+        BeforeValidator(_shorthand_for("url", str), json_schema_input_type=str | HttpAgent),
     ] = None
     """An HTTP endpoint, or just its URL."""
     a2a: Annotated[
         A2AAgent | None,
-        BeforeValidator(_short_for("url", str), json_schema_input_type=str | A2AAgent),
+        BeforeValidator(_shorthand_for("url", str), json_schema_input_type=str | A2AAgent),
     ] = None
     """An A2A agent, or just its URL."""
     mcp: Annotated[
         McpAgent | None,
-        BeforeValidator(_short_for("tool", str), json_schema_input_type=str | McpAgent),
+        BeforeValidator(_shorthand_for("tool", str), json_schema_input_type=str | McpAgent),
     ] = None
     """A tool of an MCP server, or just its name."""
     command: Annotated[
         CommandAgent | None,
         BeforeValidator(
-            _short_for("args", str, list, tuple),
+            _shorthand_for("args", str, list, tuple),
             json_schema_input_type=list[str | float | bool] | CommandAgent,
         ),
     ] = None
@@ -227,13 +226,13 @@ class Declaration(Options):
     description: str | None = None
     output: Any = None
     on_interrupt: OnInterrupt | None = None
-    """What follows a call whose outcome is unknown."""
+    """What to do after a call whose outcome is unknown."""
     limits: Limits | None = None
     budget: Budget | None = None
 
     @field_validator("output")
     @classmethod
-    def _schema_or_class(cls, output: Any) -> Any:
+    def _check_output(cls, output: Any) -> Any:
         if isinstance(output, str) and not re.fullmatch(r"[\w.]+:[\w.]+", output):
             raise ValueError("should be a JSON Schema, or a class written as module:Class")
         if isinstance(output, dict) and (problem := schema_problem(output)):
@@ -241,12 +240,12 @@ class Declaration(Options):
         return output
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _check_one_kind(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
             raise ValueError("give exactly one of http, a2a, mcp and command")
         return self
 
-    def agent(self, name: str, find_class: Callable[[str], Any] = _class_at) -> ForeignAgent:
+    def agent(self, name: str, find_class: Callable[[str], Any] = _import_class) -> ForeignAgent:
         options = {key: value for key, value in self.given().items() if value is not None}
         (target,) = (options.pop(kind) for kind in KINDS if kind in options)
         if isinstance(self.output, str):
@@ -265,11 +264,3 @@ def remote_tool(agent: object) -> str | None:
         return None
     tool = agent.target.tool if isinstance(agent.target, McpAgent) else agent.target
     return tool if isinstance(tool, str) else None
-
-
-def _texts(value: Json) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)

@@ -55,7 +55,7 @@ class ForeignAgent:
             if not isinstance(options.get(key, ""), str):
                 raise ConfigError(f"{what}: {key}= should be text, not {options.get(key)!r}.")
         if not (adapter := options.get("adapter") or adapter_for(target)):
-            raise ConfigError(f"{what}: no adapter recognises it. Name one with adapter=.")
+            raise ConfigError(f"{what}: no adapter recognises it. Name an adapter with adapter=.")
         self.target, self.adapter, self.options = target, adapter, options
         self.description: str = options.get("description") or description_of(target)
         self._output = Output(options["output"], what) if "output" in options else None
@@ -72,13 +72,13 @@ class ForeignAgent:
         options: AdaptOptions = {**self.options, "name": name, "adapter": self.adapter}
         return self if name == self.name else ForeignAgent(self.target, **options)
 
-    def stands_for(self, given: object) -> bool:
-        """Whether `given` is this agent's target, either bare or adapted with the same options."""
-        if not isinstance(given, ForeignAgent):
-            return given is self.target
+    def stands_for(self, value: object) -> bool:
+        """Whether `value` is this agent's target, either bare or adapted with the same options."""
+        if not isinstance(value, ForeignAgent):
+            return value is self.target
         ours: Mapping[str, object] = self.options
-        own = (each for each in given.options.items() if each[0] not in ("name", "adapter"))
-        return given.target is self.target and all(ours.get(key) == value for key, value in own)
+        own = (each for each in value.options.items() if each[0] not in ("name", "adapter"))
+        return value.target is self.target and all(ours.get(key) == option for key, option in own)
 
     def __repr__(self) -> str:
         return f"<{self.adapter} agent {self.name}>"
@@ -105,11 +105,11 @@ class ForeignAgent:
                 raise
             await meter.settle()
             if not (isinstance(result, dict) and _PAUSE in result):
-                return self._checked(result)
+                return self._validate_output(result)
             if "refusal" in result:
                 raise CoveyError(result["refusal"], kind="output")
             if result[_PAUSE] is None:
-                return self._checked(result["result"])
+                return self._validate_output(result["result"])
             state = result[_PAUSE]["state"]
             answers = await _ask_all(ctx, number, result[_PAUSE]["questions"])
         limit = f"{frame.limits.iterations} pauses (limits.iterations)"
@@ -138,12 +138,12 @@ class ForeignAgent:
         _: Arguments,
         ctx: Context,
     ) -> Json:
-        frame, began = frame_of(ctx), time.monotonic()
+        frame, started = frame_of(ctx), time.monotonic()
 
         def report(
             phase: Literal["started", "completed", "paused", "failed"], error: Failure | None = None
         ) -> None:
-            seconds = None if phase == "started" else time.monotonic() - began
+            seconds = None if phase == "started" else time.monotonic() - started
             frame.announce(
                 AdapterActivity(
                     adapter=self.adapter, agent=self.name, phase=phase, seconds=seconds, error=error
@@ -168,27 +168,24 @@ class ForeignAgent:
             failure = Failure.of(error)
             if isinstance(error, asyncio.CancelledError):
                 failure = Failure("cancelled", "it was cancelled")
-            report(
-                "failed", Failure(failure.kind, frame.run.services.secrets.mask(failure.message))
-            )
+            message = frame.run.services.secrets.mask(failure.message)
+            report("failed", Failure(failure.kind, message))
             if isinstance(error, Exception) and not await self._is_composite(ctx):
-                raise _classified(error, job) from error
+                raise _classify(error, job) from error
             raise
         report("paused" if isinstance(result, Pause) else "completed")
         if isinstance(result, Pause):
             return {_PAUSE: result}
         if self._output and holds_instances(result):
             try:
-                result = self._checked(result)
+                result = self._validate_output(result)
             except CoveyError as error:  # Recorded as the call's result, so no retry repeats it.
                 return {_PAUSE: None, "refusal": str(error)}
-        return (
-            {_PAUSE: None, "result": result}
-            if isinstance(result, dict) and _PAUSE in result
-            else result
-        )
+        if isinstance(result, dict) and _PAUSE in result:
+            return {_PAUSE: None, "result": result}
+        return result
 
-    def _checked(self, result: Json) -> Json:
+    def _validate_output(self, result: Json) -> Json:
         if self._output is None:
             return result
         try:
@@ -203,26 +200,26 @@ class ForeignAgent:
 def adapt(target: object, /, **options: Unpack[AdaptOptions]) -> ForeignAgent:
     """Give another framework's agent a description, caps or other options.
 
-    Without options, pass the object directly. The name defaults to the one it is added under.
+    Without options, pass the object directly. The default name is the name it is added under.
     """
     return ForeignAgent(target, **options)
 
 
-def foreign(given: object, name: str | None = None) -> ForeignAgent | None:
+def foreign(value: object, name: str | None = None) -> ForeignAgent | None:
     """Wrap another framework's agent as a named `ForeignAgent`. Returns None for anything else."""
-    if not isinstance(given, ForeignAgent):
-        if adapter_for(given) is None:
+    if not isinstance(value, ForeignAgent):
+        if adapter_for(value) is None:
             return None
-        given = ForeignAgent(given)
-    if not (name or given.name):
+        value = ForeignAgent(value)
+    if not (name or value.name):
         raise ConfigError(
-            f'this {given.adapter} agent needs a name: runtime.add("NAME", it), or '
-            "covey.adapt(it, name=...)"
+            f'this {value.adapter} agent needs a name: runtime.add("NAME", agent), or '
+            "covey.adapt(agent, name=...)"
         )
-    return given.called(name or given.name)
+    return value.called(name or value.name)
 
 
-def _classified(error: Exception, job: Job) -> CoveyError:
+def _classify(error: Exception, job: Job) -> CoveyError:
     """Convert `error` to a class that says whether the call may be retried without asking."""
     failure = Failure.of(error)
     work = error.partial if isinstance(error, CoveyError) else None

@@ -11,7 +11,7 @@ from covey.types.task import Task
 from covey.types.values import Json
 
 
-def filled(
+def bind_inputs(
     job: Job,
     required: Collection[str],
     optional: Collection[str] = (),
@@ -25,21 +25,22 @@ def filled(
     itself: a file in `media_sent`, or the whole task as a message if `message_sent` is true.
     """
     values = job.values
-    found = {name: values[name] for name in (*required, *optional) if name in values}
-    missing = [name for name in required if name not in found]
+    bound = {name: values[name] for name in (*required, *optional) if name in values}
+    missing = [name for name in required if name not in bound]
     if len(missing) > 1:
         raise InputRefused(
             f'"{job.ctx.agent}" has no value for its inputs {", ".join(missing)}. The prompt can '
-            "fill one. Give the others as keys of the input, or as results of steps so named."
+            "fill one. Give the others as keys of the input, or as results of steps of that name."
         )
-    rest = unused_parts(job, found)
-    if name := missing[0] if missing else None if message_sent else _prompt_input(job, found):
-        found[name] = whole_text(replace(rest, prompt=job.task.prompt))
+    rest = unused_parts(job, bound)
+    prompt_input = None if message_sent else _prompt_input(job, bound)
+    if name := missing[0] if missing else prompt_input:
+        bound[name] = whole_text(replace(rest, prompt=job.task.prompt))
         rest = Task(files=tuple(job.media))
     if not message_sent:
         files = tuple(file for file in rest.files if file not in media_sent)
         job.refuse_dropped(replace(rest, files=files), _advice([*required, *optional]))
-    return found
+    return bound
 
 
 def require_all_bound(job: Job, names: Collection[str]) -> None:

@@ -74,18 +74,15 @@ class Job:
     def values(self) -> dict[str, Json]:
         """For templates and states: results by name, the input's keys, `input` and `prompt`."""
         task = self.task
-        defaults = {
-            "prompt": task.prompt,
-            "input": task.prompt if task.input is None else task.input,
-        }
-        own = task.input if isinstance(task.input, dict) else {}
-        return dict(plain({**task.context, **defaults, **own}))
+        input = task.prompt if task.input is None else task.input
+        keys = task.input if isinstance(task.input, dict) else {}
+        return dict(plain({**task.context, "prompt": task.prompt, "input": input, **keys}))
 
     @property
     def history(self) -> list[dict[str, str]]:
         """The conversation before this task, as `role` (user or assistant) and `content`."""
-        spoken = (each for each in self.task.history if each.role != "tool" and each.text)
-        return [{"role": each.role, "content": each.text} for each in spoken]
+        turns = (each for each in self.task.history if each.role != "tool" and each.text)
+        return [{"role": each.role, "content": each.text} for each in turns]
 
     @property
     def media(self) -> list[File]:
@@ -107,7 +104,7 @@ class Job:
         """Stream a piece of the answer to the run's subscribers."""
         if text:
             delta = TextDelta(text=as_text(text), thinking=thinking)
-            self._on_the_loop(partial(frame_of(self.ctx).announce, delta))
+            self._call_on_loop(partial(frame_of(self.ctx).announce, delta))
 
     def used(
         self,
@@ -127,14 +124,14 @@ class Job:
         a, b, c, d = (max(int(each or 0), 0) for each in counts)
         usage = Usage(a, b, c, d, None if cost_usd is None else Decimal(str(cost_usd)))
         if usage.tokens or usage.cost_usd:
-            self._on_the_loop(partial(self._meter.add, frame_of(self.ctx), model, usage))
+            self._call_on_loop(partial(self._meter.add, frame_of(self.ctx), model, usage))
 
     async def in_thread(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Make a blocking call off the event loop. Cancelling abandons it, and sets `cancelled`."""
         result: T = await invoke(partial(function, *args, **kwargs), name=self.ctx.key)
         return result
 
-    def _on_the_loop(self, work: Callable[[], None]) -> None:
+    def _call_on_loop(self, work: Callable[[], None]) -> None:
         if threading.current_thread() is self._thread:
             work()
         else:

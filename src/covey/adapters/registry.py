@@ -30,19 +30,19 @@ class AdapterRegistry:
         self.built: dict[str, Adapter] = {}
         self._locks: dict[str, threading.Lock] = {}
 
-    def add(self, name: str, given: Adapter | Factory) -> None:
+    def add(self, name: str, adapter: Adapter | Factory) -> None:
         if not isinstance(name, str) or not name or ":" in name or name == "covey":
             raise ConfigError(f"{name!r} cannot name an adapter. Use a word, with no colon.")
         if name in self.added or name in self.built:
             raise ConfigError(f'there are two adapters called "{name}". Rename one.')
-        if isinstance(given, Adapter):
-            self.added[name], self.built[name] = lambda: given, given
-        elif callable(given):
-            self.added[name] = given
+        if isinstance(adapter, Adapter):
+            self.added[name], self.built[name] = lambda: adapter, adapter
+        elif callable(adapter):
+            self.added[name] = adapter
         else:
             raise ConfigError(
-                f'adapter "{name}": {given!r} should be a covey.adapters.Adapter, or a function '
-                "that makes one"
+                f'adapter "{name}": {adapter!r} should be a covey.adapters.Adapter, or a function '
+                "that returns an Adapter"
             )
 
     def learn_secrets(self, agent: object) -> None:
@@ -78,9 +78,8 @@ class AdapterRegistry:
                 return built_in(name)(*self._built_in_args)
             adapter = self.added[name]() if name in self.added else from_entry_point(name)
         except Exception as error:
-            raise ConfigError(
-                f'the adapter "{name}" cannot be used: {Failure.of(error)}'
-            ) from error
+            problem = Failure.of(error)
+            raise ConfigError(f'the adapter "{name}" cannot be used: {problem}') from error
         if not isinstance(adapter, Adapter):
             raise ConfigError(f'the adapter "{name}" is {adapter!r}, not a covey.adapters.Adapter')
         return adapter
@@ -98,12 +97,12 @@ class LiveAdapters:
         """Get an adapter. The first call sets it up, and announces that to the run of `ctx`."""
         async with self._setup_locks[name]:
             if name not in self._ready:
-                began = time.monotonic()
+                started = time.monotonic()
                 adapter: Adapter = await invoke(partial(self._registry.get, name))
                 await adapter.setup()
                 self._ready[name] = adapter
                 if ctx:
-                    seconds = time.monotonic() - began
+                    seconds = time.monotonic() - started
                     frame_of(ctx).announce(
                         AdapterActivity(
                             adapter=name, agent=ctx.agent, phase="built", seconds=seconds

@@ -49,9 +49,8 @@ class Router:
                 self._registry.require(adapter)
                 if agent := self._find_in(adapter, name, name):
                     return agent
-                raise ConfigError(
-                    f'the route "{pattern}" leads to {adapter}, which has no "{name}".'
-                )
+                problem = f'the route "{pattern}" leads to {adapter}, which has no "{name}".'
+                raise ConfigError(problem)
         prefix, colon, bare = name.partition(":")
         if colon and prefix != "covey" and bare:
             return self._find_in(prefix, bare, name)
@@ -63,7 +62,7 @@ class Router:
         return None
 
     def _find_in(
-        self, adapter: str, bare: str, written: str, *, confirmed: bool = False
+        self, adapter: str, bare: str, full_name: str, *, confirmed: bool = False
     ) -> Agent | None:
         """The adapter's agent called `bare`. With `confirmed`, the adapter must list that name."""
         matches = [
@@ -72,26 +71,25 @@ class Router:
             if bare in (name, name.partition(":")[2]) and _matches_prefix(agent, adapter)
         ]
         if matches:
-            return self._agents[_require_one(written, matches)]
+            return self._agents[_require_one(full_name, matches)]
         if not self._registry.takes_names(adapter):
             return None
         built = self._registry.get(adapter) if confirmed else self._registry.built.get(adapter)
         known = built.agents() if built else {}
         if confirmed and bare not in known:
             return None
-        return ForeignAgent(bare, name=written, adapter=adapter, description=known.get(bare, ""))
+        return ForeignAgent(bare, name=full_name, adapter=adapter, description=known.get(bare, ""))
 
 
 def _matches_prefix(agent: Agent, prefix: str) -> bool:
     kind = traits_of(agent).kind
-    aliases = (
-        BUILT_IN[kind].aliases.split() if kind in BUILT_IN else ["custom"] * (kind == "function")
-    )
-    return prefix in (kind, *aliases)
+    if kind in BUILT_IN:
+        return prefix in (kind, *BUILT_IN[kind].aliases.split())
+    return prefix == kind or (kind, prefix) == ("function", "custom")
 
 
-def _require_one(name: str, meanings: list[str]) -> str:
-    if len(meanings) > 1:
-        listed = " or ".join(f'"{each}"' for each in sorted(meanings))
+def _require_one(name: str, candidates: list[str]) -> str:
+    if len(candidates) > 1:
+        listed = " or ".join(f'"{each}"' for each in sorted(candidates))
         raise ConfigError(f'the agent "{name}" is ambiguous. Write {listed}, or add a route.')
-    return meanings[0]
+    return candidates[0]

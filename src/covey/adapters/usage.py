@@ -1,4 +1,4 @@
-"""A foreign agent spends first and reports afterwards, so a budget can only stop what follows."""
+"""A foreign agent reports usage after spending it, so a budget can only stop later calls."""
 
 from dataclasses import replace
 from decimal import Decimal
@@ -41,10 +41,9 @@ class UsageMeter:
         """Suspend the run if a budget is used up."""
         for scope in await step.run.budget_store.balances(step, step.budgets):
             used, budget = scope.used, scope.budget
-            no_money = budget.usd is not None and (
-                used.cost_usd is None or used.cost_usd >= budget.usd
-            )
-            if no_money or (budget.tokens is not None and used.tokens >= budget.tokens):
+            cost = used.cost_usd
+            over_cost = budget.usd is not None and (cost is None or cost >= budget.usd)
+            if over_cost or (budget.tokens is not None and used.tokens >= budget.tokens):
                 await step.run.budget_store.suspend(step, scope)
 
     async def settle(self) -> None:

@@ -100,10 +100,10 @@ def _content(message: Message) -> Json:
     text = result_text(message)
     if not message.files:
         return text
-    return [*map(_file, message.files), *[{"type": "input_text", "text": text}] * bool(text)]
+    return [*map(file_part, message.files), *[{"type": "input_text", "text": text}] * bool(text)]
 
 
-def _file(file: File) -> Json:
+def file_part(file: File) -> Json:
     url = data_url(file)
     if file.media_type == "application/pdf":
         return {"type": "input_file", "filename": file.name, "file_data": url}

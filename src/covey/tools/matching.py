@@ -17,27 +17,27 @@ Matcher: TypeAlias = Callable[[str], "Match[str] | re.Match[str] | None"]
 MATCH_SECONDS = 2
 MAX_REPEATS = 100_000
 
-_WORDS = re.compile(r"(?:[^\\.^$*+?{}\[\]()]|\\\W)*")
+_LITERAL = re.compile(r"(?:[^\\.^$*+?{}\[\]()]|\\\W)*")
 
 
 def expression(pattern: str, *, ignore_case: bool = False) -> Matcher:
     """Finds a regular expression anywhere in a text."""
-    if _WORDS.fullmatch(pattern):  # Plain text cannot backtrack, so skip the costly timeout.
+    if _LITERAL.fullmatch(pattern):  # Plain text cannot backtrack, so skip the costly timeout.
         return re.compile(pattern, re.IGNORECASE if ignore_case else 0).search
     # The time limit does not cover compiling, which writes out every required repeat.
     nested = [int(n or 2) for n in re.findall(r"[)\s](?:\{0*(\d{1,9})|\+)", pattern)]
     plain = [int(n) for n in re.findall(r"(?<![)\s])\{0*(\d{1,9})", pattern)]
     if math.prod(max(n, 1) for n in [*nested, max(plain, default=1)]) > MAX_REPEATS:
         raise ToolError(f"the pattern repeats over {MAX_REPEATS:,} times. Use smaller counts.")
-    return _timed(pattern, pattern, ignore_case=ignore_case)
+    return _with_timeout(pattern, pattern, ignore_case=ignore_case)
 
 
 def wildcard(pattern: str) -> Matcher:
     """Matches a whole relative path against a glob."""
-    return _timed(rf"\A{translate(pattern)}\Z", pattern, ignore_case=False)
+    return _with_timeout(rf"\A{translate(pattern)}\Z", pattern, ignore_case=False)
 
 
-def _timed(source: str, shown: str, *, ignore_case: bool) -> Matcher:
+def _with_timeout(source: str, label: str, *, ignore_case: bool) -> Matcher:
     # Not `re`: nothing can interrupt it, and it holds the interpreter's lock while it runs.
     import regex
 
@@ -55,8 +55,8 @@ def _timed(source: str, shown: str, *, ignore_case: bool) -> Matcher:
             return search(text, timeout=MATCH_SECONDS)
         except (TimeoutError, MemoryError):
             raise ToolError(
-                f"the pattern {clip(shown, 200)} took over {MATCH_SECONDS} s for one match. "
-                "Use a simpler one, without repeats inside repeats."
+                f"the pattern {clip(label, 200)} took over {MATCH_SECONDS} s for one match. "
+                "Use a simpler pattern, without repeats inside repeats."
             ) from None
 
     return match

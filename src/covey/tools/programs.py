@@ -1,4 +1,4 @@
-"""`shell` and `code_exec`. Their docstrings are what models are told."""
+"""`shell` and `code_exec`. Models read their docstrings."""
 
 import logging
 import shutil
@@ -67,7 +67,7 @@ async def _run(program: Program, timeout: float, ctx: Context) -> Json:
         logger.warning(
             "protected files appeared during a command, and are now: %s", ", ".join(moved)
         )
-        why = "Files that take a person to create were renamed. Use the write tool for those."
+        why = "Protected files were renamed. Creating them needs approval, so use the write tool."
         result = replace(result, success=False, notes=(*result.notes, why))
     return {key: value for key, value in asdict(result).items() if value != ()}
 

@@ -1,4 +1,4 @@
-"""`list`, `glob` and `grep`. Their docstrings are what models are told."""
+"""`list`, `glob` and `grep`. Models read their docstrings."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated
@@ -13,7 +13,7 @@ from covey.guard.workspace import Place
 from covey.tools.files import PAGE_BYTES
 from covey.tools.function import function_tool
 from covey.tools.matching import Matcher, expression, wildcard
-from covey.tools.textfile import NotText, WrongEncoding, checked_encoding, explained, open_text
+from covey.tools.textfile import NotText, WrongEncoding, as_tool_errors, checked_encoding, open_text
 from covey.tools.walk import IGNORED, SEARCH_SECONDS, UNREADABLE, Walk
 from covey.types.errors import ToolError
 from covey.types.limits import MB
@@ -22,7 +22,7 @@ Pattern = Annotated[str, Field(min_length=1, max_length=2000)]
 
 MAX_PATHS = 1000
 MAX_MATCHES = 200
-EXCERPT = 300
+EXCERPT_LENGTH = 300
 OVERLAP = 10_000
 """How much of one piece of a long line is searched again with the next piece."""
 
@@ -39,7 +39,7 @@ def list_folder(ctx: Context, path: str = ".") -> str:
     workspace = workspace_of(ctx)
     folder = workspace.locate(path)
     walk = Walk(workspace, "list", folder)
-    with explained(path):
+    with as_tool_errors(path):
         if folder.path.is_file():
             raise ToolError(f"{path} is a file, not a folder. See what it holds with read.")
         names = (
@@ -64,16 +64,16 @@ def glob(pattern: Pattern, ctx: Context, path: str = ".", include_ignored: bool 
     pattern = pattern.removeprefix("./")
     matches = wildcard(pattern)
     walk = Walk(workspace, "glob", start, bounds_of(ctx).scope)
-    with explained(path):
+    with as_tool_errors(path):
         start.path.stat()
         # Going straight to the folders that the pattern spells out saves a walk of all others.
         named = workspace.locate("/".join([".", start.written, *literal_prefix(pattern)]))
         files = walk.files(named, include_ignored=include_ignored) if named.path.exists() else ()
-        paths = (each.written for each in files if matches(_below(start, each)))
-        nothing = "no files match" + ("" if "**" in pattern else "; only ** looks in subfolders")
+        paths = (each.written for each in files if matches(_relative_to(start, each)))
+        if_empty = "no files match" + ("" if "**" in pattern else "; only ** looks in subfolders")
         if "\\" in pattern:
-            nothing = f"no files match; {_USE_SLASHES}"
-        return _report(paths, walk, MAX_PATHS, nothing, "narrow the pattern or the path")
+            if_empty = f"no files match; {_USE_SLASHES}"
+        return _report(paths, walk, MAX_PATHS, if_empty, "narrow the pattern or the path")
 
 
 def grep(
@@ -101,13 +101,13 @@ def grep(
     workspace = workspace_of(ctx)
     start = workspace.locate(path)
     find = expression(pattern, ignore_case=ignore_case)
-    wanted = wildcard(f"**/{glob.removeprefix('./')}" if glob else "**")
+    matches_glob = wildcard(f"**/{glob.removeprefix('./')}" if glob else "**")
     walk = Walk(workspace, "grep", start, bounds_of(ctx).scope)
 
     def results() -> Iterator[str]:
         undecoded = ""
         for file in walk.files(start, include_ignored=include_ignored):
-            if not wanted(file.written):
+            if not matches_glob(file.written):
                 continue
             try:
                 for line in _matching_lines(file, find, walk.has_time, encoding):
@@ -124,10 +124,10 @@ def grep(
                     reason = _NOT_TEXT if isinstance(error, NotText) else UNREADABLE
                 walk.skipped[reason] += 1
 
-    with explained(path):
+    with as_tool_errors(path):
         max_results = MAX_PATHS if files_only else MAX_MATCHES
-        nothing = f"no matches; in glob, {_USE_SLASHES}" if "\\" in glob else "no matches"
-        return _report(results(), walk, max_results, nothing, "narrow the pattern, path or glob")
+        if_empty = f"no matches; in glob, {_USE_SLASHES}" if "\\" in glob else "no matches"
+        return _report(results(), walk, max_results, if_empty, "narrow the pattern, path or glob")
 
 
 def _matching_lines(
@@ -139,12 +139,12 @@ def _matching_lines(
             line = carried + piece.removesuffix("\n")
             if reported != number and (match := find(line)):
                 reported = number
-                if len(line) <= EXCERPT and not column:
+                if len(line) <= EXCERPT_LENGTH and not column:
                     yield f"{number}:{line}"
                 else:
-                    begin = max(match.start() - EXCERPT // 3, 0)
+                    begin = max(match.start() - EXCERPT_LENGTH // 3, 0)
                     note = f"[part of a long line, from column {column + begin + 1}]"
-                    yield f"{number}:{line[begin : begin + EXCERPT]} {note}"
+                    yield f"{number}:{line[begin : begin + EXCERPT_LENGTH]} {note}"
             if piece.endswith("\n"):
                 number, column, carried = number + 1, 0, ""
             else:
@@ -152,24 +152,24 @@ def _matching_lines(
                 column += len(line) - len(carried)
 
 
-def _below(start: Place, file: Place) -> str:
+def _relative_to(start: Place, file: Place) -> str:
     return file.written if start.written == "." else file.written[len(start.written) + 1 :]
 
 
-def _report(results: Iterable[str], walk: Walk, max_results: int, nothing: str, advice: str) -> str:
+def _report(results: Iterable[str], walk: Walk, limit: int, if_empty: str, advice: str) -> str:
     lines: list[str] = []
     notes = []
     bytes_left = PAGE_BYTES
     for line in results:
         bytes_left -= len(line.encode(errors="replace")) + 1
-        if len(lines) == max_results or bytes_left < 0:
+        if len(lines) == limit or bytes_left < 0:
             notes.append(f"cut after {len(lines)} results; {advice}")
             break
         lines.append(line)
     if walk.timed_out:
         notes.append(f"cut after {SEARCH_SECONDS} s of searching; {advice}")
     elif not lines:
-        notes.append(nothing)
+        notes.append(if_empty)
     for reason, count in walk.skipped.items():
         # Ignored and binary files are everywhere, and only of interest when nothing was found.
         if count and not (lines and reason in (IGNORED, _NOT_TEXT)):

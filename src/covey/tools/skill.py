@@ -11,7 +11,7 @@ from covey.guard.bounds import workspace_of
 from covey.guard.decisions import Refusal
 from covey.guard.workspace import Workspace
 from covey.tools.function import function_tool
-from covey.tools.textfile import explained, open_text
+from covey.tools.textfile import as_tool_errors, open_text
 from covey.types.errors import ToolError, unknown
 from covey.types.limits import MB
 from covey.types.text import SAVE_AS_UTF8
@@ -59,11 +59,9 @@ def skill_tool(skills: Sequence[Skill]) -> SkillTool:
         if name not in known:
             raise ToolError(unknown("skill", name, known), kind="arguments")
         workspace = workspace_of(ctx)
-        return (
-            _read_file(known[name], file, workspace)
-            if file
-            else _instructions(known[name], workspace)
-        )
+        if file:
+            return _read_file(known[name], file, workspace)
+        return _instructions(known[name], workspace)
 
     base = function_tool(skill, subject="name", read_only=True)
     listed = "\n".join(f"- {each.name}: {clip(each.description, 1024)}" for each in skills)
@@ -92,10 +90,8 @@ def _read_file(skill: Skill, name: str, workspace: Workspace) -> str:
         for rule in workspace.rules:
             if rule.restricts and rule.covers("read") and place.is_under(rule):
                 raise Refusal(f"the {rule} restricts {place.relative}.", rule.text)
-    with explained(name), open_text(path, name, advice=SAVE_AS_UTF8) as opened:
+    with as_tool_errors(name), open_text(path, name, advice=SAVE_AS_UTF8) as opened:
         text = opened.read(MAX_FILE_BYTES + 1)
     if len(text) > MAX_FILE_BYTES:
-        raise ToolError(
-            f"{name} is over the limit of {MAX_FILE_BYTES // MB} MB for a skill's file."
-        )
+        raise ToolError(f"{name} is over the limit of {MAX_FILE_BYTES // MB} MB for a skill file.")
     return text

@@ -80,7 +80,7 @@ class Walk:
                 yield start
             return
         # A stack and not recursion, since folders can nest deeper than Python's calls.
-        stack = [(start, True, [] if include_ignored else self._inherited(start))]
+        stack = [(start, True, [] if include_ignored else self._inherited_ignores(start))]
         while stack and self.has_time():
             place, is_folder, ignores = stack.pop()
             if not is_folder:
@@ -90,7 +90,7 @@ class Walk:
                 ignores = [*ignores, *self._ignores_in(place.relative)]
             try:
                 below = [
-                    each for each in self.entries(place) if self._enters(place, *each, ignores)
+                    each for each in self.entries(place) if self._visits(place, *each, ignores)
                 ]
             except OSError:
                 self.skipped[UNREADABLE] += 1
@@ -107,7 +107,7 @@ class Walk:
         self.skipped[WITHHELD] += withheld
         return not withheld
 
-    def _enters(self, parent: Place, place: Place, is_folder: bool, ignores: list[_Ignore]) -> bool:
+    def _visits(self, parent: Place, place: Place, is_folder: bool, ignores: list[_Ignore]) -> bool:
         name = place.written.rpartition("/")[2]
         relative = _join(parent.relative, name)
         # A link to a folder could loop, and what it leads to is found under its real name.
@@ -117,7 +117,7 @@ class Walk:
         self.skipped[IGNORED] += ignored
         return not ignored
 
-    def _inherited(self, place: Place) -> list[_Ignore]:
+    def _inherited_ignores(self, place: Place) -> list[_Ignore]:
         """The `.gitignore` lines of parent folders, or none if the start itself is ignored."""
         ignores: list[_Ignore] = []
         start = PurePosixPath(place.relative)

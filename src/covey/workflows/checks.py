@@ -68,15 +68,14 @@ def mistakes_in(spec: Spec, output_of: OutputOf, outside: Callable[[], Outside])
                 if pair and pair[1] == step.name and pair[0] in position.before:
                     expressions += rule.expressions()
             references = selective.get(step.name, []) if step.receives is None else step.receives
-            yield from checker.check_receives(references, position)
+            yield from checker.received(references, position)
         for expression in expressions:
-            yield from checker.check_expression(expression, position)
+            yield from checker.expression(expression, position)
     if spec.reject_if:
-        yield from checker.check_expression(
-            spec.reject_if, Position(spec.names(), extras=["result"])
-        )
+        yield from checker.expression(spec.reject_if, Position(spec.names(), extras=["result"]))
 
 
+_Fields = Mapping[str, Json] | None
 _Problem = tuple[str, bool]
 """What is wrong, and whether that is certain."""
 
@@ -97,7 +96,7 @@ class _Checker:
         for name in spec.groups():
             self._outputs[name].append(None)
 
-    def check_receives(self, references: Sequence[str], position: Position) -> Iterator[Fault]:
+    def received(self, references: Sequence[str], position: Position) -> Iterator[Fault]:
         for reference in references:
             if reference in (*TASK_NAMES, *ALL_RESULTS, "failure") or reference in position.before:
                 continue
@@ -111,7 +110,7 @@ class _Checker:
                 problem = f'step "{name or reference}" has not run by then. Move it earlier.'
             yield Fault(reference, ["receives"], f"receives: {problem}")
 
-    def check_expression(self, expression: Expression, position: Position) -> Iterator[Fault]:
+    def expression(self, expression: Expression, position: Position) -> Iterator[Fault]:
         named, parts = self._spec.conditions, [expression]
         reads = []
         for part in parts:
@@ -124,9 +123,9 @@ class _Checker:
                     parts.append(named[name])
         tested = {word for part in parts for word in _keys_tested(part)}
         for part, name, keys in reads:
-            if tested.isdisjoint([name, *keys]) and (
-                problem := self._check_path(name, keys, position)
-            ):
+            if not tested.isdisjoint([name, *keys]):
+                continue
+            if problem := self._check_path(name, keys, position):
                 message, certain = problem
                 # If a named condition is used too early, report the use and not the definition.
                 at = expression if message.startswith("step ") else part
@@ -157,11 +156,7 @@ class _Checker:
         return None if problem is None or name in self._outside().earlier else problem
 
     def _unknown_name(
-        self,
-        name: str,
-        keys: list[str],
-        position: Position,
-        listed: list[Mapping[str, Json] | None],
+        self, name: str, keys: list[str], position: Position, listed: list[_Fields]
     ) -> _Problem | None:
         """Where a schema is open or absent, any name could be a key of the input."""
         closed = None not in listed
@@ -215,7 +210,7 @@ def _missing_field(schemas: Sequence[Json], keys: Sequence[str], what: str) -> _
     return None
 
 
-def _fields(part: Json, root: Json) -> Mapping[str, Json] | None:
+def _fields(part: Json, root: Json) -> _Fields:
     """A schema's properties, or None if it lists none or allows additional properties."""
     for _ in range(20):  # References may form a cycle.
         if not isinstance(part, dict):

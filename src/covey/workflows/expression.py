@@ -116,7 +116,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
             ast.Eq: _equal,
             ast.NotEq: lambda left, right: not _equal(left, right),
             ast.In: _contains,
-            ast.NotIn: lambda item, container: not _contains(item, container),
+            ast.NotIn: lambda item, items: not _contains(item, items),
         }
         super().__init__(operators=operators, functions={}, names={})
         self._lookup, self._used = lookup, used
@@ -138,23 +138,15 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
             return self._lookup(node.id)
         if not isinstance(node, ast.Attribute | ast.Subscript):
             return self._eval(node)
-        container, owner = self._read(node.value), ast.unparse(node.value)
+        parent, owner = self._read(node.value), ast.unparse(node.value)
         key = node.attr if isinstance(node, ast.Attribute) else self._eval(node.slice)
-        if isinstance(container, dict) and isinstance(key, str):
-            if key in container:
-                return container[key]
-            raise ConditionError(
-                f"{ast.unparse(node)} is missing: {unknown('field', key, container)}"
-            )
-        if (
-            isinstance(container, list)
-            and type(key) is int
-            and -len(container) <= key < len(container)
-        ):
-            return container[key]
-        raise ConditionError(
-            f"{ast.unparse(node)} is missing, since {owner} is {_preview(container)}"
-        )
+        if isinstance(parent, dict) and isinstance(key, str):
+            if key in parent:
+                return parent[key]
+            raise ConditionError(f"{ast.unparse(node)} is missing: {unknown('field', key, parent)}")
+        if isinstance(parent, list) and type(key) is int and -len(parent) <= key < len(parent):
+            return parent[key]
+        raise ConditionError(f"{ast.unparse(node)} is missing, since {owner} is {_show(parent)}")
 
     def _list(self, node: ast.List | ast.Tuple) -> list[Json]:
         return [self._eval(item) for item in node.elts]
@@ -189,14 +181,14 @@ def _path(node: ast.AST) -> list[str] | None:
         case ast.Name(id=name):
             return [name]
         case (
-            ast.Attribute(value=container, attr=key)
-            | ast.Subscript(value=container, slice=ast.Constant(value=str(key)))
+            ast.Attribute(value=parent, attr=key)
+            | ast.Subscript(value=parent, slice=ast.Constant(value=str(key)))
         ):
-            return (start := _path(container)) and [*start, key]
+            return (start := _path(parent)) and [*start, key]
     return None
 
 
-def _preview(value: Json) -> str:
+def _show(value: Json) -> str:
     return clip(encode(value).decode(), 60)
 
 
@@ -213,7 +205,7 @@ def _to_bool(value: Json) -> bool:
     # A spreadsheet's cells are text, and Python would treat even "false" and "0" as true.
     if isinstance(value, str) and value.strip().lower() in ("true", "false", "yes", "no", "0", "1"):
         raise ConditionError(
-            f"{_preview(value)} is text, not true or false. Compare it, or type it in input_schema."
+            f"{_show(value)} is text, not true or false. Compare it, or type it in input_schema."
         )
     return bool(value)
 
@@ -222,9 +214,7 @@ def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
     def apply(*operands: Json) -> Json:
         for operand in operands:
             if not _is_number(operand):
-                raise ConditionError(
-                    f"arithmetic needs numbers, and {_preview(operand)} is not one"
-                )
+                raise ConditionError(f"arithmetic needs numbers, and {_show(operand)} is not one")
         if not abs(result := function(*operands)) < _MAX_NUMBER:
             raise ConditionError("the result is too large")
         return result
@@ -238,7 +228,7 @@ def _ordered(function: Callable[[Json, Json], bool]) -> Callable[[Json, Json], b
             return function(Decimal(left), Decimal(right))
         both_text = isinstance(left, str) and isinstance(right, str)
         if not (both_text or (_is_number(left) and _is_number(right))):
-            raise ConditionError(f"cannot compare {_preview(left)} with {_preview(right)}")
+            raise ConditionError(f"cannot compare {_show(left)} with {_show(right)}")
         return function(left, right)
 
     return apply
@@ -246,12 +236,12 @@ def _ordered(function: Callable[[Json, Json], bool]) -> Callable[[Json, Json], b
 
 def _equal(left: Json, right: Json) -> bool:
     """`==`, which refuses to compare an object with a scalar: the author meant a field."""
-    for container, other in ((left, right), (right, left)):
-        if isinstance(container, dict) and isinstance(other, str | int | float):
+    for first, other in ((left, right), (right, left)):
+        if isinstance(first, dict) and isinstance(other, str | int | float):
             raise ConditionError(
-                f"cannot compare {_preview(container)} with {_preview(other)}. Name a field."
+                f"cannot compare {_show(first)} with {_show(other)}. Name a field."
             )
-        _require_same_type(container, other)
+        _require_same_type(first, other)
     return bool(left == right)
 
 
@@ -260,19 +250,17 @@ def _require_same_type(text: Json, other: Json) -> None:
     is_boolean_text = isinstance(text, str) and text.lower() in ("true", "false")
     if (_is_numeric_text(text) and _is_number(other)) or (is_boolean_text and type(other) is bool):
         raise ConditionError(
-            f"cannot compare {_preview(text)} with {_preview(other)}, since the first is text. "
+            f"cannot compare {_show(text)} with {_show(other)}, since the first is text. "
             "Compare text with text, or declare the field's type."
         )
 
 
-def _contains(item: Json, container: Json) -> bool:
-    if not (
-        isinstance(container, list) or (isinstance(container, str | dict) and isinstance(item, str))
-    ):
-        raise ConditionError(f"cannot look for {_preview(item)} in {_preview(container)}")
-    if item in container:
+def _contains(item: Json, items: Json) -> bool:
+    if not (isinstance(items, list) or (isinstance(items, str | dict) and isinstance(item, str))):
+        raise ConditionError(f"cannot look for {_show(item)} in {_show(items)}")
+    if item in items:
         return True
-    for member in container if isinstance(container, list) else ():
+    for member in items if isinstance(items, list) else ():
         _require_same_type(item, member)
         _require_same_type(member, item)
     return False

@@ -126,7 +126,7 @@ class _Drawing:
     def _before(self, step: Step) -> Sequence[str]:
         return next(each.before for each in self._spec.positions() if each.step is step)
 
-    def _concurrent_steps(self, steps: Iterable[Step], ends: Ends) -> Ends:
+    def _side_by_side(self, steps: Iterable[Step], ends: Ends) -> Ends:
         return [end for step in steps for end in self._steps([step], ends)]
 
     def _fan_in(self, ends: Ends, strategy: Any) -> Ends:
@@ -179,9 +179,7 @@ class _Drawing:
             if phase.approval in (True, "before"):
                 ends = self._approval(ends, f"start {phase.name}?", gate)
             with self._chart.box(phase.name):
-                ends = (self._concurrent_steps if phase.parallel else self._steps)(
-                    phase.agents, ends
-                )
+                ends = (self._side_by_side if phase.parallel else self._steps)(phase.agents, ends)
             if phase.approval == "after":
                 ends = self._approval(ends, f"accept {phase.name}?", gate)
         return ends
@@ -191,7 +189,7 @@ class _Drawing:
         if spec.items:
             ends = self._steps([spec.agent], [(fork, f"each of {spec.items.text}")])
         else:
-            ends = self._concurrent_steps(spec.agents, [(fork, "")])
+            ends = self._side_by_side(spec.agents, [(fork, "")])
         return self._fan_in(ends, spec.fan_in)
 
     def _loop(self, spec: LoopSpec, ends: Ends) -> Ends:
@@ -204,7 +202,7 @@ class _Drawing:
     def _filter(self, spec: ConfidenceSpec, ends: Ends) -> Ends:
         chart = self._chart
         start = [(chart.then(ends, spec.findings.text if spec.findings else "find", "point"), "")]
-        ends = self._concurrent_steps(spec.agents, start) or start
+        ends = self._side_by_side(spec.agents, start) or start
         choice = chart.then(ends, f"{spec.aggregation} confidence", "choice")
         ends = [(choice, f">= {spec.threshold:g}")]
         if spec.rescorer:

@@ -51,7 +51,7 @@ def _expand_fallback(value: Any) -> Any:
     return value if isinstance(value, Mapping) else dict.fromkeys(Fallbacks.model_fields, value)
 
 
-def _expand_context_passing(value: Any) -> Any:
+def _expand_mode(value: Any) -> Any:
     if isinstance(value, str) and value != "accumulative":
         example = "{risk: {receives: [credit]}}"
         raise ValueError(f"should be accumulative, or a mapping such as {example}")
@@ -65,8 +65,7 @@ class Shared(Options):
     context_passing: Annotated[
         dict[str, Receives],
         BeforeValidator(
-            _expand_context_passing,
-            json_schema_input_type=Literal["accumulative"] | dict[str, Receives],
+            _expand_mode, json_schema_input_type=Literal["accumulative"] | dict[str, Receives]
         ),
     ] = Field(default_factory=dict)
     handoff_validation: bool = False
@@ -199,7 +198,7 @@ class Spec(Shared):
                 return sender, receiver
         return None
 
-    def _runs_before(self, sender: str, receiver: str) -> bool:
+    def hands_over(self, sender: str, receiver: str) -> bool:
         starts = (each for each in self.positions() if each.step and each.step.name == receiver)
         return any(sender in each.before for each in starts)
 
@@ -216,15 +215,13 @@ class Spec(Shared):
         found: list[tuple[Place, str]] = []
         if self.result is not None and self.result not in names:
             found.append((("result",), unknown("step", self.result, names)))
-        for reference in self.context_passing:
-            if self.step_called(reference) is None:
-                found.append(
-                    (("context_passing", reference), unknown("step", stem(reference), names))
-                )
-        for reference in self.handoff_rules:
-            if not ((pair := self.handoff_between(reference)) and self._runs_before(*pair)):
+        for key in self.context_passing:
+            if self.step_called(key) is None:
+                found.append((("context_passing", key), unknown("step", stem(key), names)))
+        for key in self.handoff_rules:
+            if not ((pair := self.handoff_between(key)) and self.hands_over(*pair)):
                 problem = f"should be SENDER_to_RECEIVER, in the order they run: {', '.join(names)}"
-                found.append((("handoff_rules", reference), problem))
+                found.append((("handoff_rules", key), problem))
         if found:
             raise invalid(found)
         return self

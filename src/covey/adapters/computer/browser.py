@@ -28,15 +28,15 @@ class BrowserAgent(ChromiumAgent):
         return Window(self._chromium)
 
     def _tools(self, session: Window) -> list[Tool]:
-        do = _Actions(session)
-        read_only_actions = (do.read, do.extract, do.screenshot)
+        actions = _Actions(session)
+        read_only_actions = (actions.read, actions.extract, actions.screenshot)
         return [
             session.navigation(),
             *(
                 function_tool(
                     each, name=f"browser.{each.__name__}", read_only=each in read_only_actions
                 )
-                for each in (do.click, do.fill, do.press, *read_only_actions)
+                for each in (actions.click, actions.fill, actions.press, *read_only_actions)
             ),
         ]
 
@@ -77,7 +77,7 @@ class _Actions:
     async def read(self) -> Json:
         """Get an outline of the whole page: its text, and its elements with their refs."""
         outline = await self._window.page.aria_snapshot(mode="ai")
-        return await self._window.described(outline=outline)
+        return await self._window.describe_page(outline=outline)
 
     async def extract(self, selector: str = "body", attribute: str | None = None) -> Json:
         """Get the text of every element that a selector fits.
@@ -93,7 +93,7 @@ class _Actions:
         )
         if not isinstance(values, list):
             raise ToolError("the page's scripts got in the way. Read the page instead.")
-        return await self._window.described(values=values)
+        return await self._window.describe_page(values=values)
 
     async def screenshot(self, selector: str | None = None) -> Json:
         """See the window as an image.
@@ -109,4 +109,4 @@ class _Actions:
 
     async def _settled(self) -> Json:
         await self._window.settle()
-        return await self._window.described()
+        return await self._window.describe_page()

@@ -15,13 +15,7 @@ from urllib.parse import urldefrag
 
 from pydantic import Field, model_validator
 
-from covey.adapters.computer.ui_agent import (
-    ContextHolder,
-    Session,
-    UiAgent,
-    UiAgentOptions,
-    wait_despite_cancel,
-)
+from covey.adapters.computer.ui_agent import Session, UiAgent, UiAgentOptions, wait_despite_cancel
 from covey.execution.context import Context
 from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
@@ -70,7 +64,7 @@ class Chromium(Options):
     sandbox: bool = True
 
     @model_validator(mode="after")
-    def _addresses_are_sound(self) -> Self:
+    def _check_addresses(self) -> Self:
         try:
             if self.url is not None:
                 Site.of(self.url)
@@ -87,20 +81,14 @@ class Chromium(Options):
         is_start = self.url is not None and Site.of(self.url) == site
         return is_start or any(map(site.is_named_by, self.private_hosts))
 
-    def program(self) -> str | None:
-        """The path of the Chromium program, or None to use Playwright's own build."""
-        if self.executable is None:
-            return next(filter(None, map(shutil.which, _PROGRAMS)), None)
-        if found := shutil.which(self.executable):
-            return found
-        raise ConfigError(f"{self.executable} is not a program. Correct executable=.")
-
-    async def check(self) -> None:
-        async with _playwright() as playwright:
-            self.program_of(playwright)
-
-    def program_of(self, playwright: Any) -> str:
-        program = self.program() or str(playwright.chromium.executable_path)
+    def find_program(self, playwright: Any) -> str:
+        """The path of `executable`, or else of a Chromium on PATH, or else of Playwright's own."""
+        if self.executable is not None:
+            if found := shutil.which(self.executable):
+                return found
+            raise ConfigError(f"{self.executable} is not a program. Correct executable=.")
+        on_path = filter(None, map(shutil.which, _PROGRAMS))
+        program = next(on_path, None) or str(playwright.chromium.executable_path)
         if not Path(program).exists():
             raise ConfigError(
                 "there is no Chromium on PATH. Install it, or run `playwright install chromium`, "
@@ -124,21 +112,22 @@ class ChromiumAgent(UiAgent):
         self._chromium = Chromium.of(own, type(self).__name__)
 
     async def check(self) -> None:
-        await self._chromium.check()
+        async with _playwright() as playwright:
+            self._chromium.find_program(playwright)
 
 
 @contextlib.asynccontextmanager
 async def _without_handlers() -> AsyncIterator[dict[str, str]]:
     """An environment with no-op `xdg-*` programs. Some Chromiums open `mailto:` links unasked."""
     with tempfile.TemporaryDirectory() as folder:
-        if nothing := shutil.which("true"):
+        if no_op := shutil.which("true"):
             for name in ("xdg-open", "xdg-email"):
                 with contextlib.suppress(OSError):  # Windows, which has no use for them.
-                    Path(folder, name).symlink_to(nothing)  # noqa: ASYNC240
+                    Path(folder, name).symlink_to(no_op)  # noqa: ASYNC240
         yield os.environ | {"PATH": os.pathsep.join([folder, os.environ.get("PATH", "")])}
 
 
-async def _api() -> Any:
+async def _import_playwright() -> Any:
     try:
         return await invoke(partial(import_module, "playwright.async_api"))
     except ImportError:
@@ -149,7 +138,7 @@ async def _api() -> Any:
 
 @contextlib.asynccontextmanager
 async def _playwright() -> AsyncIterator[Any]:
-    starting = asyncio.ensure_future((await _api()).async_playwright().start())
+    starting = asyncio.ensure_future((await _import_playwright()).async_playwright().start())
     try:
         await wait_despite_cancel(starting)  # Cancelling would leave its driver running.
         yield starting.result()
@@ -162,38 +151,34 @@ class Window(Session):
     """A browser session. `page` is the newest tab."""
 
     def __init__(self, settings: Chromium) -> None:
-        super().__init__()
+        super().__init__(self._launched)
         self._settings = settings
-        self._holder = ContextHolder(self._launched)
         self._approved_sites = {Site.of(settings.url)} if settings.url else set()
         """Sites that the author or a `navigate` call chose. No rule asks about them again."""
         self._refusals: dict[Site, Refusal] = {}
         self._loading: set[Any] = set()
         self._failed_at = ""
         self._bounds: Bounds | None = None
-        self._safe: dict[str, bool] = {}
+        self._is_safe_to_reload: dict[str, bool] = {}
 
     async def start(self) -> None:
-        self._error = (await _api()).Error
+        self._error = (await _import_playwright()).Error
         self._context = await self._holder.enter()
 
-    async def open(self, ctx: Context, earlier: Sequence[StepState], back_to: str | None) -> bool:
+    async def open(self, ctx: Context, earlier: Sequence[StepState], last_url: str | None) -> bool:
         self._bounds = bounds_of(ctx)
         self._approved_sites |= {
             Site.of(step.exact_input["url"])
             for step in earlier
             if step.name == NAVIGATE and step.status == "completed" and step.effects
         }
-        if back_to and MARK not in back_to:
+        if last_url and MARK not in last_url:
             with contextlib.suppress(ToolError, Refusal):
-                await self.perform(partial(self._go, back_to))
-                return self.safe_address() == back_to
+                await self.perform(partial(self._go, last_url))
+                return self.safe_address() == last_url
         if self._settings.url:
             await self.perform(partial(self._go, self._settings.url))
         return False
-
-    async def close(self) -> None:
-        await self._holder.leave()
 
     @contextlib.asynccontextmanager
     async def _launched(self) -> AsyncIterator[Any]:
@@ -215,7 +200,7 @@ class Window(Session):
             yield context
 
     async def _launch(self, playwright: Any, env: dict[str, str]) -> Any:
-        program = self._settings.program_of(playwright)
+        program = self._settings.find_program(playwright)
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
         try:
             return await playwright.chromium.launch(
@@ -232,45 +217,45 @@ class Window(Session):
             ) from None
 
     def _watch(self, context: Any) -> None:
-        def requested(request: Any) -> None:
+        def on_request(request: Any) -> None:
             if request.is_navigation_request():
                 self._loading.add(request)
 
-        def answered(response: Any) -> None:
+        def on_response(response: Any) -> None:
             if response.request.is_navigation_request():
-                self._safe[response.url] = response.request.method == "GET"
+                self._is_safe_to_reload[response.url] = response.request.method == "GET"
 
-        def failed(request: Any) -> None:
+        def on_failure(request: Any) -> None:
             if request.is_navigation_request():
                 self._failed_at = request.url
             self._loading.discard(request)
 
-        async def asked(dialog: Any) -> None:
+        async def on_dialog(dialog: Any) -> None:
             leaves = dialog.type == "beforeunload"
             if not leaves:
                 self._add_notice(f"A dialog was dismissed: {clip(dialog.message, 200)}")
             with contextlib.suppress(self._error):
                 await (dialog.accept if leaves else dialog.dismiss)()
 
-        def opened(page: Any) -> None:
+        def on_page(page: Any) -> None:
             page.on("download", lambda _: self._add_notice("A download was refused."))
             page.on("filechooser", lambda _: self._add_notice("Files cannot be uploaded."))
 
         context.set_default_timeout(ACTION_SECONDS * 1000)
-        context.on("request", requested)
-        context.on("response", answered)
+        context.on("request", on_request)
+        context.on("response", on_response)
         context.on("requestfinished", lambda request: self._loading.discard(request))
-        context.on("requestfailed", failed)
-        context.on("dialog", asked)
-        context.on("page", opened)
+        context.on("requestfailed", on_failure)
+        context.on("dialog", on_dialog)
+        context.on("page", on_page)
 
     def _filter_for(self, site: Site) -> NetworkFilter:
         if self._bounds is None or site.host == _AUTOFILL:
             raise ToolError("no page asked for this")
-        cleared = [each for each in self._approved_sites if each.host == site.host]
+        approved = [each for each in self._approved_sites if each.host == site.host]
         for rule in self._bounds.workspace.rules:
             applies = rule.restricts and rule.covers(NAVIGATE) and rule.matches_site(site)
-            if applies and not (rule.verdict == "ask" and any(map(rule.matches_site, cleared))):
+            if applies and not (rule.verdict == "ask" and any(map(rule.matches_site, approved))):
                 advice = " Navigate there first." if rule.verdict == "ask" else ""
                 raise Refusal(f"{site.host} is restricted by the {rule}.{advice}", rule.text)
         named = self._settings.names(site) or self._bounds.names(site, NAVIGATE)
@@ -299,7 +284,7 @@ class Window(Session):
 
     def safe_address(self) -> str | None:
         url: str = self.page.url if self._context.pages else ""
-        return url if self._safe.get(urldefrag(url).url) else None
+        return url if self._is_safe_to_reload.get(urldefrag(url).url) else None
 
     @property
     def page(self) -> Any:
@@ -341,7 +326,7 @@ class Window(Session):
                     await self.page.wait_for_load_state()
         self._loading.clear()
 
-    async def described(self, **facts: Json) -> Json:
+    async def describe_page(self, **facts: Json) -> Json:
         """The page's URL and title, with `facts` and any pending notices."""
         result = {"url": self.page.url, "title": await self.page.title(), **facts}
         return result | {"notices": notices} if (notices := self.take_notices()) else result
@@ -371,7 +356,7 @@ class Window(Session):
                 url: The whole address, starting with https:// or http://.
             """
             self._approved_sites.add(Site.of(url))
-            return await self.described(status=await self._go(url.strip()))
+            return await self.describe_page(status=await self._go(url.strip()))
 
         return function_tool(navigate, name=NAVIGATE, subject="url", idempotent=True)
 

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, Protocol, TypeAlias, Unpack
 from pydantic import Field
 
 from covey.adapters.computer.chromium import Chromium, ChromiumAgent, ChromiumOptions, Window
-from covey.adapters.computer.ui_agent import ContextHolder, Session
+from covey.adapters.computer.ui_agent import Session
 from covey.execution.tool import Tool
 from covey.tools.function import function_tool
 from covey.types.errors import ConfigError, ToolError
@@ -98,13 +98,11 @@ class ComputerAgent(ChromiumAgent):
         self._screen = screen
         if screen is not None and not callable(screen):
             raise ConfigError(
-                "ComputerAgent: screen should be a function that opens one for each call. Write it "
-                "with @contextlib.asynccontextmanager."
+                "ComputerAgent: screen should be a function that opens a Screen for each call. "
+                "Write it with @contextlib.asynccontextmanager."
             )
         if screen is not None and self._chromium != Chromium():
-            raise ConfigError(
-                "ComputerAgent: give either screen= or Chromium's settings, not both."
-            )
+            raise ConfigError("ComputerAgent: give screen= or Chromium's settings, not both.")
 
     async def check(self) -> None:
         if self._screen is None:
@@ -122,15 +120,8 @@ class ComputerAgent(ChromiumAgent):
 
 
 class _Desktop(Session):
-    def __init__(self, open_screen: OpenScreen) -> None:
-        super().__init__()
-        self._holder = ContextHolder(open_screen)
-
     async def start(self) -> None:
-        self.screen = await self._holder.enter()
-
-    async def close(self) -> None:
-        await self._holder.leave()
+        self.screen: Screen = await self._holder.enter()
 
     def loss_notice(self, *, restored: bool) -> str:
         return "The run was interrupted, and the screen may have changed since you last saw it."
@@ -177,13 +168,13 @@ class _PageScreen:
 
 
 class _Actions:
-    def __init__(self, session: Session, opened: Callable[[], Screen]) -> None:
+    def __init__(self, session: Session, get_screen: Callable[[], Screen]) -> None:
         self._session = session
-        self._opened = opened
+        self._get_screen = get_screen
 
     @property
     def _screen(self) -> Screen:
-        return self._opened()
+        return self._get_screen()
 
     def tools(self, *, ask: bool) -> list[Tool]:
         def member(action: Any, name: str = "", **options: Any) -> Tool:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, ClassVar, Generic, TypedDict, TypeVar, Unpack
+from typing import Any, ClassVar, TypedDict, Unpack
 
 from covey.adapters.task_parts import refuse_dropped, shared_parts
 from covey.agents.model import ModelAgent
@@ -24,10 +24,8 @@ from covey.types.messages import Thinking
 from covey.types.task import Task
 from covey.types.values import Json
 
-T = TypeVar("T")
-
 # A note on each step that used the page or screen: the address to reopen on resume, if any.
-_LEFT_AT = "left-at"
+_LAST_URL = "left-at"
 
 
 class UiAgentOptions(TypedDict, total=False):
@@ -61,11 +59,9 @@ class UiAgent(ABC):
         self._copies[self.name] = self
 
     def _configure(self, name: str) -> None:
-        instructions = (
-            f"{self._base_instructions}\n\n{self.options.get('instructions', '')}".strip()
-        )
+        instructions = f"{self._base_instructions}\n\n{self.options.get('instructions', '')}"
         settings: dict[str, Any] = {"description": self._default_description, **self.options}
-        settings.update(name=name, instructions=instructions)
+        settings.update(name=name, instructions=instructions.strip())
         self._model_agent = ModelAgent(**settings)
         self.name, self.description = name, self._model_agent.description
         # Its tools are code, so it cannot be rebuilt from a definition.
@@ -98,7 +94,7 @@ class UiAgent(ABC):
         if not session.has_model:
             advice = "A list of actions runs without a model. Pass either that or a task in words."
             refuse_dropped(ctx.agent, replace(task, input=None), shared_parts(task, ctx), advice)
-        tools = [session.watched(tool) for tool in self._tools(session)]
+        tools = [session.wrap(tool) for tool in self._tools(session)]
         try:
             if not frame_of(ctx).state.children:
                 await session.start()  # Fail early, before paying for a model call.
@@ -135,8 +131,8 @@ def tool_names_of(agent: UiAgent) -> list[str]:
     return [tool.name for tool in agent._tools(agent._new_session())]
 
 
-def _is_actions(given: Json) -> bool:
-    items = given if isinstance(given, list) else []
+def _is_actions(input: Json) -> bool:
+    items = input if isinstance(input, list) else []
     return bool(items) and all(
         isinstance(each, dict) and isinstance(each.get("action"), str) for each in items
     )
@@ -145,25 +141,26 @@ def _is_actions(given: Json) -> bool:
 class Session(ABC):
     """One call's use of a page or a screen. A resume or a replay may never need to open it."""
 
-    def __init__(self) -> None:
+    def __init__(self, launch: Callable[[], AbstractAsyncContextManager[Any]]) -> None:
+        self._holder = _ContextHolder(launch)
         self.has_model = True
         self.notices: list[str] = []
         """Messages to include in the next action's result."""
         self._lock = asyncio.Lock()
         self._is_open = False
         self._loss_notice = ""
-        self._loss_told_after: StepState | None = None
+        self._loss_reported_after: StepState | None = None
 
     @abstractmethod
     async def start(self) -> None:
         """Launch the browser or open the screen. A second call does nothing."""
 
-    async def open(self, ctx: Context, earlier: Sequence[StepState], back_to: str | None) -> bool:
-        """Prepare the session, in the first action. Returns whether it reopened `back_to`."""
+    async def open(self, ctx: Context, earlier: Sequence[StepState], last_url: str | None) -> bool:
+        """Prepare the session, in the first action. Returns whether it reopened `last_url`."""
         return False
 
-    @abstractmethod
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        await self._holder.leave()
 
     @abstractmethod
     def loss_notice(self, *, restored: bool) -> str:
@@ -179,7 +176,7 @@ class Session(ABC):
     async def perform(self, action: Callable[[], Awaitable[object]]) -> object:
         return await action()
 
-    def watched(self, tool: Tool) -> Tool:
+    def wrap(self, tool: Tool) -> Tool:
         """Wrap `tool` to open the session first, and to refuse to act on an unseen page."""
 
         async def invoke(arguments: Arguments, ctx: Context) -> object:
@@ -195,7 +192,7 @@ class Session(ABC):
                     return await self.perform(lambda: tool.invoke(arguments, ctx))
                 finally:
                     if not frame.run.ending:
-                        frame.note(_LEFT_AT, self.safe_address())
+                        frame.note(_LAST_URL, self.safe_address())
 
         return replace(tool, invoke=invoke)
 
@@ -204,8 +201,10 @@ class Session(ABC):
         return notices
 
     async def _open_for(self, tool: Tool, ctx: Context, earlier: list[StepState]) -> None:
-        used = [step for step in earlier if step.effects or _LEFT_AT in (step.notes or ())]
-        addresses = [step.notes[_LEFT_AT] for step in used if step.notes and _LEFT_AT in step.notes]
+        used = [step for step in earlier if step.effects or _LAST_URL in (step.notes or ())]
+        addresses = [
+            step.notes[_LAST_URL] for step in used if step.notes and _LAST_URL in step.notes
+        ]
         await self.start()
         self._is_open, restored = True, False
         try:
@@ -228,12 +227,12 @@ class Session(ABC):
         """Refuse an action that the model planned before it learned of a loss or a failure."""
         turn = next((step for step in reversed(earlier) if step.action == "model"), None)
         if self._loss_notice in self.notices:  # No result has reported the loss yet.
-            self._loss_told_after = turn
+            self._loss_reported_after = turn
         if not tool.has_effects:
             return
-        if self._loss_notice and self._loss_told_after is turn and tool.name != NAVIGATE:
-            told = " ".join(self.take_notices())
-            raise ToolError(f"{told} This was not done. Look first.".lstrip(), kind="lost")
+        if self._loss_notice and self._loss_reported_after is turn and tool.name != NAVIGATE:
+            notices = " ".join(self.take_notices())
+            raise ToolError(f"{notices} This was not done. Look first.".lstrip(), kind="lost")
         if any(step.error for step in takewhile(lambda step: step is not turn, reversed(earlier))):
             raise ToolError("this was not done, since an earlier action of your reply failed.")
 
@@ -243,16 +242,16 @@ def _steps_before(step: StepState) -> list[StepState]:
     return list(takewhile(lambda each: each is not step, step.parent.children.values()))
 
 
-class ContextHolder(Generic[T]):
+class _ContextHolder:
     """Keeps a context manager open in a task of its own, since each step runs in another task."""
 
-    def __init__(self, make: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+    def __init__(self, make: Callable[[], AbstractAsyncContextManager[Any]]) -> None:
         self._make = make
         self._holder: asyncio.Task[None] | None = None
-        self._entered: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._entered: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._released = asyncio.Event()
 
-    async def enter(self) -> T:
+    async def enter(self) -> Any:
         holder = self._holder = self._holder or asyncio.create_task(self._hold())
         either: list[asyncio.Future[Any]] = [self._entered, holder]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

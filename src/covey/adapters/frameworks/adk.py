@@ -40,11 +40,11 @@ class ADKAdapter(BuiltIn):
         unclosed = self._unclosed.setdefault(asyncio.get_running_loop(), {})
         if id(target) not in unclosed:
             unclosed[id(target)] = InMemoryRunner(app=app)
-        plugins = [_Meter(job), _ToolWatcher(job), *app.plugins]
+        plugins = [_Observer(job), *app.plugins]
         runner = InMemoryRunner(app=app.model_copy(update={"plugins": plugins}))
         sessions = runner.session_service
-        who = {"app_name": app.name, "user_id": job.ctx.user or "user"}
-        session = await sessions.create_session(**who, state=job.values)
+        owner = {"app_name": app.name, "user_id": job.ctx.user or "user"}
+        session = await sessions.create_session(**owner, state=job.values)
         for event in _earlier_events(app.root_agent, job):
             await sessions.append_event(session, event)
 
@@ -59,9 +59,9 @@ class ADKAdapter(BuiltIn):
         )
         events = await _consume(stream, job)
         if questions := _questions(events, job):
-            session = await sessions.get_session(**who, session_id=session.id)
-            kept = [each.model_dump(mode="json", exclude_none=True) for each in session.events]
-            return Pause(kept, questions)
+            session = await sessions.get_session(**owner, session_id=session.id)
+            saved = [each.model_dump(mode="json", exclude_none=True) for each in session.events]
+            return Pause(saved, questions)
         return _result(app.root_agent, events, job)
 
 
@@ -105,8 +105,8 @@ def _questions(events: list[Any], job: Job) -> dict[str, Question]:
         for call in event.get_function_calls():
             if call.name == _CONFIRM:
                 # With no `tool`, nobody can correct the arguments, which ADK would ignore.
-                asked = call.args["originalFunctionCall"]
-                questions[call.id] = Question(f"Allow {asked['name']}?", asked.get("args", {}))
+                pending = call.args["originalFunctionCall"]
+                questions[call.id] = Question(f"Allow {pending['name']}?", pending.get("args", {}))
             elif call.id in (event.long_running_tool_ids or set()) - answered:
                 raise CoveyError(
                     f'"{job.ctx.agent}" waits for the result of {call.name}. Of ADK\'s pauses, '
@@ -147,32 +147,23 @@ def _runs_code(agent: Any) -> bool:
     return bool(getattr(agent, "code_executor", None)) or any(map(_runs_code, agent.sub_agents))
 
 
-class _ToolWatcher(BasePlugin):
-    def __init__(self, job: Job) -> None:
-        super().__init__(name="covey_tools")
-        self._job = job
+class _Observer(BasePlugin):
+    """Reports usage and effects. Unlike events, a plugin also sees agents that run as tools."""
 
-    async def before_model_callback(self, *, llm_request: Any, **_: Any) -> None:
-        """The provider runs any tool that is not a function."""
+    def __init__(self, job: Job) -> None:
+        super().__init__(name="covey_observer")
+        self._job = job
+        self._models: dict[str, str] = {}
+
+    async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
+        self._models[callback_context.agent_name] = llm_request.model  # Some responses omit it.
+        # The provider runs any tool that is not a function.
         for tool in llm_request.config.tools or ():
             if not getattr(tool, "function_declarations", None):
                 self._job.may_have_effects = True
 
     async def before_tool_callback(self, **_: Any) -> None:
         self._job.may_have_effects = True
-
-
-class _Meter(BasePlugin):
-    """Unlike the events, a plugin also sees the model calls of agents that are used as tools."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(name="covey_usage")
-        self._job = job
-        self._models: dict[str, str] = {}
-
-    async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
-        """Remember the model's name, since some responses omit it."""
-        self._models[callback_context.agent_name] = llm_request.model
 
     async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
         if (usage := llm_response.usage_metadata) and not llm_response.partial:

@@ -1,6 +1,5 @@
 """Agents of Microsoft's Agent Framework."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +17,10 @@ from agent_framework import (
 from covey.adapters.base import BuiltIn, Pause, Question
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
+from covey.adapters.usage_counter import UsageCounter
 from covey.types.errors import ConfigError, CoveyError
+
+_TOKEN_KINDS = ("input", "output", "cache_read_input", "cache_creation_input")
 
 
 class AgentFrameworkAdapter(BuiltIn):
@@ -37,22 +39,20 @@ class AgentFrameworkAdapter(BuiltIn):
         if job.state is None:
             session, messages = target.create_session(), _conversation(job)
         else:
-            session, messages = (
-                AgentSession.from_dict(job.state["session"]),
-                _approval_responses(job),
-            )
+            session = AgentSession.from_dict(job.state["session"])
+            messages = _approval_responses(job)
         deps = job.ctx.deps
         options = {"function_invocation_kwargs": dict(deps)} if isinstance(deps, Mapping) else {}
 
         job.may_have_effects = not _reports_tool_calls(target)
-        counted: Counter[str] = Counter()
+        counter = UsageCounter(job)
         async with target.run(messages, stream=True, session=session, **options) as stream:
             async for update in stream:
                 for content in update.contents:
                     if content.type in ("text", "text_reasoning"):
                         job.say(content.text or "", thinking=content.type == "text_reasoning")
                     elif content.type == "usage":
-                        _count(content, counted, target, job)
+                        _count(content, counter, target)
                     elif content.type != "error":  # Such as a call, which is shown before it runs.
                         job.may_have_effects = True
             response = await stream.get_final_response()
@@ -103,16 +103,10 @@ def _question(request: Any, job: Job) -> Question:
     return Question(f"Allow {call.name}?", call.parse_arguments() or {})
 
 
-def _count(content: Any, counted: Counter[str], agent: Any, job: Job) -> None:
-    usage = Counter({key: n for key, n in content.usage_details.items() if isinstance(n, int)})
-    if content.merge_mode == "replace":  # The usage is the run's total so far.
-        usage -= counted
-    counted.update(usage)
+def _count(content: Any, counter: UsageCounter, agent: Any) -> None:
+    usage = {key: n for key, n in content.usage_details.items() if isinstance(n, int)}
     chosen = getattr(agent, "default_options", {}).get("model")
-    job.used(
-        usage["input_token_count"],
-        usage["output_token_count"],
-        model=chosen or getattr(getattr(agent, "client", None), "model", None),
-        cached_tokens=usage["cache_read_input_token_count"],
-        cache_write_tokens=usage["cache_creation_input_token_count"],
-    )
+    model = chosen or getattr(getattr(agent, "client", None), "model", None)
+    # With "replace", the usage is the run's total so far.
+    report = counter.settle if content.merge_mode == "replace" else counter.add
+    report(tuple(usage.get(f"{kind}_token_count", 0) for kind in _TOKEN_KINDS), model)

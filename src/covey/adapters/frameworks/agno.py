@@ -115,9 +115,9 @@ async def _consume(events: Any, job: Job) -> Any:
 
 def _count(event: Any, job: Job) -> None:
     read, written = event.cache_read_tokens or 0, event.cache_write_tokens or 0
-    apart = read + written if "Anthropic" in (event.model_provider or "") else 0
+    uncounted = read + written if "Anthropic" in (event.model_provider or "") else 0
     job.used(
-        (event.input_tokens or 0) + apart,
+        (event.input_tokens or 0) + uncounted,
         event.output_tokens,
         model=event.model,
         cached_tokens=read,

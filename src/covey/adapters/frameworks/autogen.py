@@ -46,7 +46,7 @@ _STATEFUL = (
     TeamTool,
 )
 # These act only when a model asks for a tool. Any other agent or team may run code of its own.
-_PLAIN = (
+_KNOWN = (
     AssistantAgent,
     GraphFlow,
     MagenticOneGroupChat,
@@ -67,7 +67,7 @@ class AutoGenAdapter(BuiltIn):
         job.may_have_effects = copier.has_hidden_effects
         chat = asyncio.create_task(_run_chat(runner, job, token))
         try:
-            said = await asyncio.shield(chat)
+            messages = await asyncio.shield(chat)
         except asyncio.CancelledError:
             # A team that is cancelled as a task waits for its members. Only the token stops them.
             token.cancel()
@@ -75,13 +75,13 @@ class AutoGenAdapter(BuiltIn):
             with contextlib.suppress(Exception, asyncio.CancelledError):
                 await chat
             raise
-        if not said:
+        if not messages:
             raise CoveyError(f'"{job.ctx.agent}" stopped before any of its agents had answered')
-        last = said[-1]
+        last = messages[-1]
         if isinstance(last, HandoffMessage):
             raise CoveyError(
                 f'"{job.ctx.agent}" ended by handing off to "{last.target}", and covey cannot '
-                "resume an AutoGen handoff. Let it answer, and ask a person in a step of its own."
+                "resume an AutoGen handoff. Have it answer, and ask a person in a separate step."
             )
         return last.content if isinstance(last, StructuredMessage) else last.to_text()
 
@@ -94,17 +94,17 @@ async def _run_chat(runner: Any, job: Job, token: Any) -> list[Any]:
     else:
         task.append(TextMessage(source="user", content=job.text))
 
-    said = []
+    messages = []
     events = runner.run_stream(task=task, cancellation_token=token, output_task_messages=False)
     async for event in events:
         if isinstance(event, ModelClientStreamingChunkEvent):
             job.say(event.content)
         elif isinstance(event, TaskResult):
-            said = [each for each in event.messages if isinstance(each, BaseChatMessage)]
+            messages = [each for each in event.messages if isinstance(each, BaseChatMessage)]
     # A team's stop message is not its answer.
-    answers = [each for each in said if not isinstance(each, StopMessage)]
+    answers = [each for each in messages if not isinstance(each, StopMessage)]
     answers = [each for each in answers if each.to_text().strip() != "TERMINATE"]
-    return answers or said
+    return answers or messages
 
 
 class _Copier:
@@ -126,10 +126,10 @@ class _Copier:
             return {key: self.isolated(each) for key, each in value.items()}
         if isinstance(value, ChatCompletionClient):
             self.has_hidden_effects |= has_hosted_tools(value)
-            return _Metered(value, self._job, self._token)
+            return _MeteredClient(value, self._job, self._token)
         if not isinstance(value, _STATEFUL):
             return value
-        self.has_hidden_effects |= isinstance(value, ChatAgent | Team) and type(value) not in _PLAIN
+        self.has_hidden_effects |= isinstance(value, ChatAgent | Team) and type(value) not in _KNOWN
         if id(value) not in self._copies:
             clone = self._copies[id(value)] = copy(value)
             vars(clone).update(self.isolated(vars(value)))
@@ -149,7 +149,7 @@ def _detach(team: Any) -> None:
     team._initialized = team._is_running = False
 
 
-class _Metered:
+class _MeteredClient:
     """Wraps a model client to report usage, which messages omit for selectors and inner agents."""
 
     def __init__(self, client: Any, job: Job, token: Any) -> None:

@@ -15,7 +15,7 @@ from crewai.lite_agent_output import LiteAgentOutput
 from crewai.types.usage_metrics import UsageMetrics
 
 from covey.adapters.base import BuiltIn
-from covey.adapters.inputs import filled, require_all_bound, unused_parts
+from covey.adapters.inputs import bind_inputs, require_all_bound, unused_parts
 from covey.adapters.job import Job
 from covey.adapters.tool_calls import has_hosted_tools
 from covey.agents.first_message import whole_text
@@ -23,7 +23,7 @@ from covey.types.errors import CoveyError
 from covey.types.values import as_text
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_-]*)}")
-_STOPS = (
+_CANCEL_POINTS = (
     InterceptionPoint.PRE_STEP,
     InterceptionPoint.PRE_MODEL_CALL,
     InterceptionPoint.PRE_TOOL_CALL,
@@ -44,19 +44,18 @@ def _run(target: Any, job: Job) -> object:
     def before_tool(_: object) -> None:
         job.may_have_effects = True
 
-    hooks = {point: [stop_if_cancelled] for point in _STOPS}
+    hooks = {point: [stop_if_cancelled] for point in _CANCEL_POINTS}
     hooks[InterceptionPoint.PRE_TOOL_CALL].insert(0, before_tool)
     job.may_have_effects = _acts_without_tools(target)
     # The sink and the hooks belong to this thread's context, and so see no other call.
     add_stream_sink(partial(_observe, job))
-    kickoff = (
-        _crew if isinstance(target, Crew) else _flow if isinstance(target, Flow) else _single_agent
-    )
     with scoped_hooks(hooks):
-        return _unwrapped(kickoff(target, job))
+        if isinstance(target, Crew):
+            return _unwrapped(_run_crew(target, job))
+        return _unwrapped((_run_flow if isinstance(target, Flow) else _run_agent)(target, job))
 
 
-def _crew(original: Crew, job: Job) -> object:
+def _run_crew(original: Crew, job: Job) -> object:
     crew, inputs = original.copy(), job.values
     texts = [text for task in crew.tasks for text in (task.description, task.expected_output)]
     wanted = _placeholders([*texts, *(text for each in crew.agents for text in _persona(each))])
@@ -78,7 +77,7 @@ def _crew(original: Crew, job: Job) -> object:
     return crew.kickoff(inputs)
 
 
-def _single_agent(original: Agent, job: Job) -> object:
+def _run_agent(original: Agent, job: Job) -> object:
     agent = original.copy()
     unfilled = {name: f"{{{name}}}" for name in _placeholders(_persona(agent))}
     agent.interpolate_inputs(unfilled | job.values)
@@ -86,13 +85,14 @@ def _single_agent(original: Agent, job: Job) -> object:
     return agent.kickoff([*job.history, {"role": "user", "content": job.text}])
 
 
-def _flow(original: Flow[Any], job: Job) -> object:
+def _run_flow(original: Flow[Any], job: Job) -> object:
     flow, inputs = _copy_of_flow(original), job.values
     inputs.pop("id", None)  # CrewAI would restore the state that another call saved under it.
     if isinstance(flow.state, dict):
         require_all_bound(job, inputs)
     else:
-        inputs = filled(job, (), [name for name in type(flow.state).model_fields if name != "id"])
+        fields = [name for name in type(flow.state).model_fields if name != "id"]
+        inputs = bind_inputs(job, (), fields)
     result = flow.kickoff(inputs)
     if isinstance(result, HumanFeedbackPending):
         raise CoveyError(

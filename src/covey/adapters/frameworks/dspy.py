@@ -9,9 +9,10 @@ from dspy.utils.callback import BaseCallback
 from dspy.utils.usage_tracker import UsageTracker
 
 from covey.adapters.base import BuiltIn
-from covey.adapters.inputs import filled
+from covey.adapters.inputs import bind_inputs
 from covey.adapters.job import Job
 from covey.adapters.tool_calls import has_hosted_tools
+from covey.adapters.usage_counter import counts_in
 from covey.types.messages import data_url
 
 
@@ -38,8 +39,8 @@ class DSPyAdapter(BuiltIn):
         fields = {name: _plain(value) for name, value in result.items()}
         # ChainOfThought and ReAct add their reasoning to the outputs that were asked for.
         if type(target).__module__.startswith("dspy."):
-            asked = getattr(getattr(target, "signature", None), "output_fields", None)
-            wanted = asked or fields.keys() - {"reasoning"}
+            declared = getattr(getattr(target, "signature", None), "output_fields", None)
+            wanted = declared or fields.keys() - {"reasoning"}
             fields = {name: value for name, value in fields.items() if name in wanted}
         return next(iter(fields.values())) if len(fields) == 1 else fields
 
@@ -66,16 +67,16 @@ def _fields(module: Any) -> dict[str, tuple[Any, bool]]:
 def _inputs(module: Any, job: Job) -> dict[str, Any]:
     fields = _fields(module)
     images, sent = job.images, 0
-    given: dict[str, Any] = {}
+    special: dict[str, Any] = {}
     for name, (kind, _) in fields.items():
         if kind is dspy.Image and sent < len(images):
-            given[name] = dspy.Image(data_url(images[sent]))
+            special[name] = dspy.Image(data_url(images[sent]))
             sent += 1
         elif kind is dspy.History:
-            given[name] = dspy.History(messages=_exchanges(module, job))
-    others = [name for name in fields if name not in given]
+            special[name] = dspy.History(messages=_exchanges(module, job))
+    others = [name for name in fields if name not in special]
     required = [name for name in others if fields[name][1]]
-    return filled(job, required, others, media_sent=images[:sent]) | given
+    return bind_inputs(job, required, others, media_sent=images[:sent]) | special
 
 
 def _exchanges(module: Any, job: Job) -> list[dict[str, str]]:
@@ -133,9 +134,5 @@ class _Meter(UsageTracker):
                 self._report(lm, usage)
 
     def _report(self, lm: str, usage: dict[str, Any]) -> None:
-        self._job.used(
-            usage.get("prompt_tokens") or usage.get("input_tokens"),
-            usage.get("completion_tokens") or usage.get("output_tokens"),
-            model=lm,
-            cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-        )
+        input_tokens, output_tokens, cached_tokens, _ = counts_in(usage)
+        self._job.used(input_tokens, output_tokens, model=lm, cached_tokens=cached_tokens)

@@ -11,7 +11,7 @@ from haystack.components.generators.chat import OpenAIChatGenerator
 from haystack.dataclasses import ChatMessage, FileContent, ImageContent
 
 from covey.adapters.base import BuiltIn
-from covey.adapters.inputs import filled
+from covey.adapters.inputs import bind_inputs
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools
@@ -21,7 +21,7 @@ from covey.types.values import decode
 _UNFINISHED = {"max_agent_steps": "iterations", "length": "output", "content_filter": "output"}
 # An input that happens to have one of these keys must not reconfigure a component.
 _SETTINGS = {"template", "generation_kwargs", "tools", "streaming_callback", "hook_context"}
-_READING_PARTS = tuple(
+_READ_ONLY = tuple(
     f"haystack.components.{kind}." for kind in ("builders", "generators", "retrievers")
 )
 
@@ -31,10 +31,10 @@ class HaystackAdapter(BuiltIn):
 
     async def run(self, target: Any, job: Job) -> object:
         job.may_have_effects = False
-        return await (_agent if isinstance(target, Agent) else _pipeline)(target, job)
+        return await (_run_agent if isinstance(target, Agent) else _run_pipeline)(target, job)
 
 
-async def _agent(agent: Any, job: Job) -> object:
+async def _run_agent(agent: Any, job: Job) -> object:
     await agent.warm_up_async()
     # These are the variables of its prompts and the keys of its state.
     sockets = agent.__haystack_input__._sockets_dict.keys() - _SETTINGS - {"messages"}
@@ -42,12 +42,12 @@ async def _agent(agent: Any, job: Job) -> object:
     if isinstance(job.ctx.deps, Mapping):
         inputs["hook_context"] = dict(job.ctx.deps)
     metered = copy(agent)
-    metered.chat_generator = _Metered(agent.chat_generator, job)
+    metered.chat_generator = _MeteredGenerator(agent.chat_generator, job)
     job.may_have_effects = type(agent) is not Agent or has_hosted_tools(agent.chat_generator)
     outputs = await metered.run_async(_conversation(job), **inputs, **_streaming(agent, job))
     answer = _answer(outputs, job)
-    form = _generation(agent.chat_generator).get("response_format")
-    is_json = form and form != {"type": "text"} and outputs["exit_reason"] == "text"
+    format = _generation(agent.chat_generator).get("response_format")
+    is_json = format and format != {"type": "text"} and outputs["exit_reason"] == "text"
     return decode(answer) if is_json else answer
 
 
@@ -59,57 +59,57 @@ def _answer(outputs: Mapping[str, Any], job: Job) -> Any:
     return answer
 
 
-async def _pipeline(pipeline: Any, job: Job) -> object:
-    parts, data = dict(pipeline.walk()), _inputs(pipeline, job)
-    for name, part in parts.items():
-        data[name] = data.get(name, {}) | _streaming(part, job)
-    job.may_have_effects = not all(map(_only_reads, parts.values()))
+async def _run_pipeline(pipeline: Any, job: Job) -> object:
+    components, data = dict(pipeline.walk()), _inputs(pipeline, job)
+    for name, component in components.items():
+        data[name] = data.get(name, {}) | _streaming(component, job)
+    job.may_have_effects = not all(map(_only_reads, components.values()))
     # Haystack yields each component's outputs and then all of them again. Count them only once.
     latest: dict[str, Any] = {}
     try:
-        async with aclosing(pipeline.run_async_generator(data, set(parts))) as progress:
+        async with aclosing(pipeline.run_async_generator(data, set(components))) as progress:
             async for outputs in progress:
-                _count_parts(parts, latest, job)
+                _count_components(components, latest, job)
                 latest = outputs
     except BaseException:
-        _count_parts(parts, latest, job)
+        _count_components(components, latest, job)
         raise
 
-    ends: dict[str, Any] = {}
+    results: dict[str, Any] = {}
     for name, sockets in pipeline.outputs().items():
         outputs = latest.get(name, {})
-        if outputs and isinstance(parts[name], Agent):
+        if outputs and isinstance(components[name], Agent):
             if "last_message" in sockets and "messages" in sockets:
-                ends[name] = _answer(outputs, job)
-        elif loose := {key: _plain(outputs[key]) for key in sockets if key in outputs}:
-            if len(loose.get("replies", ())) == 1:
-                loose["replies"] = loose["replies"][0]
-            ends[name] = next(iter(loose.values())) if len(loose) == 1 else loose
-    if not ends:
+                results[name] = _answer(outputs, job)
+        elif values := {key: _plain(outputs[key]) for key in sockets if key in outputs}:
+            if len(values.get("replies", ())) == 1:
+                values["replies"] = values["replies"][0]
+            results[name] = next(iter(values.values())) if len(values) == 1 else values
+    if not results:
         raise CoveyError(f'"{job.ctx.agent}" ended with no output. Is a component blocked?')
-    return next(iter(ends.values())) if len(ends) == 1 else ends
+    return next(iter(results.values())) if len(results) == 1 else results
 
 
-def _only_reads(part: Any) -> bool:
-    return type(part).__module__.startswith(_READING_PARTS) and not has_hosted_tools(part)
+def _only_reads(component: Any) -> bool:
+    return type(component).__module__.startswith(_READ_ONLY) and not has_hosted_tools(component)
 
 
 def _inputs(pipeline: Any, job: Job) -> dict[str, dict[str, Any]]:
     sockets = [
-        (part, name, socket)
-        for part, its in pipeline.inputs().items()
-        for name, socket in its.items()
+        (component, name, socket)
+        for component, ports in pipeline.inputs().items()
+        for name, socket in ports.items()
         if socket["is_mandatory"] or name not in _SETTINGS
     ]
     required = {name: None for _, name, socket in sockets if socket["is_mandatory"]}
     chats = {"messages": _conversation(job)} if "messages" in required else {}
     optional = [name for _, name, _ in sockets if name not in required and name != "messages"]
     others = [name for name in required if name not in chats]
-    values = filled(job, others, optional, message_sent=bool(chats)) | chats
+    values = bind_inputs(job, others, optional, message_sent=bool(chats)) | chats
     data: dict[str, dict[str, Any]] = {}
-    for part, name, _ in sockets:
+    for component, name, _ in sockets:
         if name in values:
-            data.setdefault(part, {})[name] = values[name]
+            data.setdefault(component, {})[name] = values[name]
     return data
 
 
@@ -125,13 +125,13 @@ def _conversation(job: Job) -> list[Any]:
     return [*earlier, ChatMessage.from_user(content_parts=[job.text, *media])]
 
 
-def _streaming(part: Any, job: Job) -> dict[str, Any]:
+def _streaming(component: Any, job: Job) -> dict[str, Any]:
     """The inputs that make a component stream. A component with its own callback keeps it."""
-    generator = part.chat_generator if isinstance(part, Agent) else part
+    generator = component.chat_generator if isinstance(component, Agent) else component
     if (
         not hasattr(generator, "run_async")
         or "streaming_callback" not in inspect.signature(generator.run_async).parameters
-        or any(getattr(each, "streaming_callback", None) for each in (part, generator))
+        or any(getattr(each, "streaming_callback", None) for each in (component, generator))
         or _generation(generator).get("n", 1) > 1
         or _generation(generator).get("response_format")
     ):
@@ -163,7 +163,7 @@ def _plain(value: Any) -> Any:
     return value.to_dict() if hasattr(value, "to_dict") else value
 
 
-class _Metered:
+class _MeteredGenerator:
     """Wraps a chat generator to report usage per call, so that a later failure cannot hide it."""
 
     def __init__(self, generator: Any, job: Job) -> None:
@@ -183,13 +183,13 @@ class _Metered:
         return outputs
 
 
-def _count_parts(parts: Mapping[str, Any], outputs: Mapping[str, Any], job: Job) -> None:
-    for name, its in outputs.items():
-        if isinstance(parts[name], Agent):
-            model = getattr(parts[name].chat_generator, "model", None)
-            _count(its.get("token_usage"), model, job)
-        elif type(parts[name]).__name__.endswith("Generator"):
-            _count_replies(its.get("replies", []), job)
+def _count_components(components: Mapping[str, Any], outputs: Mapping[str, Any], job: Job) -> None:
+    for name, output in outputs.items():
+        if isinstance(components[name], Agent):
+            model = getattr(components[name].chat_generator, "model", None)
+            _count(output.get("token_usage"), model, job)
+        elif type(components[name]).__name__.endswith("Generator"):
+            _count_replies(output.get("replies", []), job)
 
 
 def _count_replies(replies: list[Any], job: Job) -> None:

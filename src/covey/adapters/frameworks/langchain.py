@@ -23,7 +23,7 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, TypeAdapter
 
 from covey.adapters.base import BuiltIn
-from covey.adapters.inputs import filled, require_all_bound, require_no_media
+from covey.adapters.inputs import bind_inputs, require_all_bound, require_no_media
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools
@@ -40,19 +40,20 @@ class LangChain(BuiltIn):
 
     async def run(self, target: Any, job: Job) -> object:
         job.may_have_effects = False
-        config: dict[str, Any] = {"callbacks": [Meter(job), ToolWatcher(job)]}
-        remembers = any(spec.id == "session_id" for spec in target.config_specs)
-        if remembers:
+        config: dict[str, Any] = {"callbacks": [Observer(job)]}
+        has_session_history = any(spec.id == "session_id" for spec in target.config_specs)
+        if has_session_history:
             config["configurable"] = {"session_id": _session(job)}
-        given = _input(target, job, [] if remembers else convert_to_messages(job.history))
+        history = [] if has_session_history else convert_to_messages(job.history)
+        argument = _input(target, job, history)
         job.may_have_effects = _runs_code(target)
 
         if isinstance(getattr(target, "last", target), RunnableGenerator):
-            return await _generated(target.astream(given, config), job)
+            return await _generated(target.astream(argument, config), job)
 
         # Not `astream`, under which `with_retry` does nothing and parsers accept broken output.
         config["callbacks"].append(streamer := _TextStreamer(job))
-        result = await target.ainvoke(given, config)
+        result = await target.ainvoke(argument, config)
         if isinstance(result, dict) and result.get(INTERRUPT):
             raise CoveyError(
                 f'"{job.ctx.agent}" holds a graph that paused, which cannot be resumed inside a '
@@ -64,8 +65,8 @@ class LangChain(BuiltIn):
         return result
 
 
-class Meter(BaseCallbackHandler):
-    """Reports each model call, however deep in a chain or a graph it is made."""
+class Observer(BaseCallbackHandler):
+    """Reports usage and possible effects, at any depth of a chain or a graph."""
 
     run_inline = True
 
@@ -77,32 +78,24 @@ class Meter(BaseCallbackHandler):
         replies = [getattr(each[0], "message", None) for each in response.generations if each]
         metered: list[Any] = [each for each in replies if getattr(each, "usage_metadata", None)]
         for reply in metered:
-            usage, about = reply.usage_metadata, reply.response_metadata
+            usage, info = reply.usage_metadata, reply.response_metadata
             details = usage.get("input_token_details", {})
             self._job.used(
                 usage["input_tokens"],
                 usage["output_tokens"],
-                model=about.get("model_name") or about.get("model"),
+                model=info.get("model_name") or info.get("model"),
                 cached_tokens=details.get("cache_read"),
                 cache_write_tokens=details.get("cache_creation"),
             )
-        if not metered and (about := response.llm_output) and (usage := about.get("token_usage")):
+        if not metered and (info := response.llm_output) and (usage := info.get("token_usage")):
             counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
-            self._job.used(*counts, model=about.get("model_name"))
-
-
-class ToolWatcher(BaseCallbackHandler):
-    """Notes a tool's start, and a request with tools that the provider would run itself."""
-
-    run_inline = True
-
-    def __init__(self, job: Job) -> None:
-        self._job = job
+            self._job.used(*counts, model=info.get("model_name"))
 
     def on_tool_start(self, *_: Any, **__: Any) -> None:
         self._job.may_have_effects = True
 
     def on_chat_model_start(self, *_: Any, invocation_params: Any = None, **__: Any) -> None:
+        """The provider runs any tool that is not a function."""
         settings = dict(invocation_params or {})
         only_functions = all(map(_is_function, settings.pop("tools", None) or ()))
         if not only_functions or has_hosted_tools(settings):
@@ -168,10 +161,8 @@ def conversation(job: Job, history: list[Any]) -> list[Any]:
         | ({} if file.is_image else {"type": "file", "filename": file.name})
         for file in job.media
     ]
-    return [
-        *history,
-        HumanMessage([*media, {"type": "text", "text": job.text}] if media else job.text),
-    ]
+    content = [*media, {"type": "text", "text": job.text}] if media else job.text
+    return [*history, HumanMessage(content)]
 
 
 def as_argument(kind: Any, job: Job, history: list[Any]) -> object:
@@ -238,22 +229,22 @@ def _input(target: Any, job: Job, history: list[Any]) -> object:
                 chats[name], message_sent = conversation(job, history), True
     others = [name for name in fields if name not in chats]
     required = [name for name in others if fields[name].is_required()]
-    inputs = filled(job, required, others, message_sent=message_sent) | chats
+    inputs = bind_inputs(job, required, others, message_sent=message_sent) | chats
     # A later part of a chain may read a value that its first part does not declare.
     return inputs if isinstance(target, BaseTool) else values | inputs
 
 
 async def _generated(chunks: AsyncIterator[Any], job: Job) -> object:
     """Concatenate chunks as LangChain does: a chunk that cannot be added replaces the total."""
-    whole: Any = None
+    total: Any = None
     async for chunk in chunks:
         if isinstance(chunk, str | BaseMessage):
             say(job, AIMessage(chunk) if isinstance(chunk, str) else chunk)
         try:
-            whole = chunk if whole is None else whole + chunk
+            total = chunk if total is None else total + chunk
         except TypeError:
-            whole = chunk
-    return unwrapped(whole)
+            total = chunk
+    return unwrapped(total)
 
 
 def _session(job: Job) -> str:

@@ -13,17 +13,16 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from covey.adapters.base import BuiltIn, Pause, Question
-from covey.adapters.frameworks import langgraph_checkpoints as checkpoints
 from covey.adapters.frameworks.langchain import (
     INTERRUPT,
-    Meter,
-    ToolWatcher,
+    Observer,
     as_argument,
     conversation,
     say,
     unwrapped,
 )
-from covey.adapters.inputs import filled, unused_parts
+from covey.adapters.frameworks.langgraph_checkpoints import export_checkpoint, restore_saver
+from covey.adapters.inputs import bind_inputs, unused_parts
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import call_again, question_about, refusal
@@ -44,14 +43,12 @@ class LangGraph(BuiltIn):
         job.may_have_effects = False
         thread = job.state["thread"] if job.state else _thread_id(target, job)
         config = {"configurable": {"thread_id": thread}}
-        own, graph = target.checkpointer, copy.copy(target)
-        durable = isinstance(own, BaseCheckpointSaver) and not isinstance(own, InMemorySaver)
+        saver, graph = target.checkpointer, copy.copy(target)
+        durable = isinstance(saver, BaseCheckpointSaver) and not isinstance(saver, InMemorySaver)
         if durable:
-            graph.checkpointer = await _awaitable(own, config, job)
+            graph.checkpointer = await _awaitable(saver, config, job)
         else:
-            graph.checkpointer = checkpoints.restore_saver(
-                own, job.state and job.state["checkpoint"]
-            )
+            graph.checkpointer = restore_saver(saver, job.state and job.state["checkpoint"])
         has_begun = await graph.checkpointer.aget_tuple(config) is not None
         if job.state and not has_begun:
             raise ConfigError(
@@ -59,20 +56,20 @@ class LangGraph(BuiltIn):
                 f'"{thread}". Give the graph the checkpointer that it paused with.'
             )
 
-        given = _resumption(job) if job.state else None if has_begun else _input(graph, job)
+        input = _resumption(job) if job.state else None if has_begun else _input(graph, job)
         job.may_have_effects = has_begun or not _is_prebuilt(graph)
-        output, interrupts = await _stream(graph, given, config, job, "sync" if durable else "exit")
+        output, interrupts = await _stream(graph, input, config, job, "sync" if durable else "exit")
 
         if interrupts is None:
             return _result(graph, output)
         reviews = {each.id: _review(each) for each in interrupts}
         questions = {k: q for each in interrupts for k, q in _questions(each, reviews[each.id])}
         if not interrupts:
-            ahead = ", ".join((await graph.aget_state(config)).next) or "its end"
-            questions[_BREAKPOINT] = Question(f"The graph is at a breakpoint. Go on to {ahead}?")
-        checkpoint = (
-            None if durable else checkpoints.export_checkpoint(graph.checkpointer, job.ctx.agent)
-        )
+            next_nodes = ", ".join((await graph.aget_state(config)).next) or "its end"
+            questions[_BREAKPOINT] = Question(
+                f"The graph is at a breakpoint. Go on to {next_nodes}?"
+            )
+        checkpoint = None if durable else export_checkpoint(graph.checkpointer, job.ctx.agent)
         return Pause({"thread": thread, "checkpoint": checkpoint, "reviews": reviews}, questions)
 
 
@@ -82,7 +79,7 @@ def _is_prebuilt(graph: Any) -> bool:
     return bool(metadata.get("ls_integration") == "langchain_create_agent")
 
 
-class _NodeWatcher(ToolWatcher):
+class _GraphObserver(Observer):
     def on_chain_start(self, *_: Any, metadata: Any = None, **__: Any) -> None:
         """Besides its model, a prebuilt agent has nodes for its tools and for its middleware."""
         if (metadata or {}).get("langgraph_node") not in (None, "__start__", "model"):
@@ -111,12 +108,12 @@ async def _awaitable(saver: Any, config: Json, job: Job) -> Any:
 
 
 async def _stream(
-    graph: Any, given: object, config: Json, job: Job, durability: str
+    graph: Any, input: object, config: Json, job: Job, durability: str
 ) -> tuple[Any, list[Any] | None]:
     """The last output, and the interrupts: None if it finished, and empty at a breakpoint."""
     events = graph.astream(
-        given,
-        config | {"callbacks": [Meter(job), _NodeWatcher(job)]},
+        input,
+        config | {"callbacks": [_GraphObserver(job)]},
         context=job.ctx.deps,
         stream_mode=["messages", "updates", "values"],
         output_keys=graph.output_channels,
@@ -154,7 +151,7 @@ def _input(graph: Any, job: Job) -> object:
     texts = [name for name, each in channels.items() if getattr(each, "ValueType", None) is str]
     # A state does not mark its inputs, so its first text key is required only if the task needs it.
     needs_text = not state or unused_parts(job, state).prompt
-    return filled(job, texts[:1] if needs_text else [], channels)
+    return bind_inputs(job, texts[:1] if needs_text else [], channels)
 
 
 def _parameter_of(entrypoint: Any) -> Any:
@@ -186,9 +183,9 @@ def _review(interrupt: Any) -> Json:
             return {"batched": True, "calls": calls}
         case {"type": "tool_approval", "name": _, "args": _} if interrupt.response_schema:
             schema = interrupt.response_schema
-            several = schema.get("discriminator", {}).get("mapping")
+            mapping = schema.get("discriminator", {}).get("mapping")
             only = schema.get("properties", {}).get("type", {}).get("const", "edit")
-            call = interrupt.value | {"allowed": list(several or [only])}
+            call = interrupt.value | {"allowed": list(mapping or [only])}
             return {"batched": False, "calls": [call]}
     return None
 
@@ -223,8 +220,9 @@ def _resumption(job: Job) -> object:
     values = {}
     for id, review in job.state["reviews"].items():
         if review:
-            made = [_decision(c, job.answers[f"{id}.{n}"]) for n, c in enumerate(review["calls"])]
-            values[id] = {"decisions": made} if review["batched"] else made[0]
+            calls = enumerate(review["calls"])
+            decisions = [_decision(call, job.answers[f"{id}.{n}"]) for n, call in calls]
+            values[id] = {"decisions": decisions} if review["batched"] else decisions[0]
         else:
             answer = job.answers[id]
             # Graphs write `if interrupt(...)`, so a rejection must be falsy even if it has data.

@@ -19,7 +19,7 @@ from covey.types.values import Json
 _UNSAVED = "covey:unsaved"
 
 
-class _Lenient(JsonPlusSerializer):
+class _LenientSerializer(JsonPlusSerializer):
     """A graph without a checkpointer may hold anything in its state, unless it pauses."""
 
     def dumps_typed(self, obj: Any) -> Any:
@@ -35,9 +35,10 @@ class _Extension:
     data: bytes
 
 
-def restore_saver(own: object, checkpoint: Json) -> Any:
-    """A saver that replaces the graph's `own` for one call, loaded from `export_checkpoint`."""
-    saver = InMemorySaver(serde=own.serde if isinstance(own, InMemorySaver) else _Lenient())
+def restore_saver(original: object, checkpoint: Json) -> Any:
+    """A saver that replaces `original` for one call, loaded from `export_checkpoint`."""
+    serde = original.serde if isinstance(original, InMemorySaver) else _LenientSerializer()
+    saver = InMemorySaver(serde=serde)
     for name, table in (checkpoint or {}).items():
         _fill(getattr(saver, name), _from_json(table))
     return saver

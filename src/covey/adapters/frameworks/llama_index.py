@@ -27,7 +27,7 @@ from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.workflow import InputRequiredEvent, StopEvent, Workflow
 
 from covey.adapters.base import BuiltIn
-from covey.adapters.inputs import filled, require_all_bound, require_no_media
+from covey.adapters.inputs import bind_inputs, require_all_bound, require_no_media
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools
@@ -48,9 +48,9 @@ class LlamaIndexAdapter(BuiltIn):
         token = _call.set((job, []))
         try:
             if isinstance(target, BaseWorkflowAgent | AgentWorkflow):
-                return await _agent(target, job)
+                return await _run_agent(target, job)
             if isinstance(target, Workflow):
-                return await _workflow(target, job)
+                return await _run_workflow(target, job)
             require_no_media(job)
             if isinstance(target, BaseChatEngine):
                 return await _chat(target, job)
@@ -59,7 +59,7 @@ class LlamaIndexAdapter(BuiltIn):
             _call.reset(token)
 
 
-async def _agent(agent: Any, job: Job) -> object:
+async def _run_agent(agent: Any, job: Job) -> object:
     blocks = [TextBlock(text=job.text)]
     for file in job.media:
         if file.is_image:
@@ -69,7 +69,7 @@ async def _agent(agent: Any, job: Job) -> object:
             blocks.append(DocumentBlock(data=file.data, document_mimetype=kind, title=file.name))
     message = ChatMessage(role="user", blocks=blocks)
     job.may_have_effects = not _reports_tool_calls(agent)
-    output = await _finished(agent.run(user_msg=message, chat_history=_history(job)), job)
+    output = await _consume(agent.run(user_msg=message, chat_history=_history(job)), job)
     if (agent.output_cls or agent.structured_output_fn) and output.structured_response is None:
         # LlamaIndex only warns of this.
         message = f'"{job.ctx.agent}" did not produce its structured output'
@@ -83,38 +83,40 @@ def _reports_tool_calls(agent: Any) -> bool:
     return type(agent) in (FunctionAgent, ReActAgent) and not has_hosted_tools(agent.llm)
 
 
-async def _workflow(workflow: Any, job: Job) -> object:
+async def _run_workflow(workflow: Any, job: Job) -> object:
     start = workflow.start_event_class
     if fields := start.model_fields:
         required = [name for name, field in fields.items() if field.is_required()]
-        values = filled(job, required, fields)
+        values = bind_inputs(job, required, fields)
     else:
         values = job.values
         require_all_bound(job, values)
     event = start(**values)
     job.may_have_effects = True
-    return _answer(await _finished(workflow.run(start_event=event), job))
+    return _answer(await _consume(workflow.run(start_event=event), job))
 
 
-async def _finished(handler: Any, job: Job) -> Any:
+async def _consume(handler: Any, job: Job) -> Any:
     try:
         async for event in handler.stream_events():
             if isinstance(event, AgentStream):
                 job.say(event.thinking_delta or "", thinking=True)
                 job.say(event.delta)
-            elif isinstance(event, ToolCall) or (
-                isinstance(event, AgentOutput) and event.tool_calls
-            ):
+            elif _calls_tools(event):
                 job.may_have_effects = True
             elif isinstance(event, InputRequiredEvent):
                 raise CoveyError(
                     f'"{job.ctx.agent}" waits for a person, and covey cannot answer a LlamaIndex '
-                    "InputRequiredEvent. Ask in a step of its own, before or after this one."
+                    "InputRequiredEvent. Ask in a separate step, before or after this agent."
                 )
         return await handler
     finally:
         if not handler.is_done():
             await handler.cancel_run()
+
+
+def _calls_tools(event: Any) -> bool:
+    return isinstance(event, ToolCall) or bool(isinstance(event, AgentOutput) and event.tool_calls)
 
 
 def _answer(result: Any) -> object:

@@ -6,12 +6,12 @@ from typing import Any
 from agents import FunctionTool, ModelSettings, RunConfig, RunHooks, Runner, RunState
 
 from covey.adapters.base import BuiltIn, Pause
-from covey.adapters.frameworks.usage_counter import Counts, UsageCounter
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import call_again, has_hosted_tools, question_about, refusal
+from covey.adapters.usage_counter import Counts, UsageCounter
 from covey.execution.context import frame_of
-from covey.types.messages import File, data_url
+from covey.models.responses import file_part
 from covey.types.values import Json, decode, plain
 
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
@@ -89,16 +89,9 @@ def _observe(event: Any, job: Job, counter: UsageCounter, *, hold_text: bool) ->
 
 
 def _initial_input(job: Job) -> list[Json]:
-    media = [_attachment(file) for file in job.media]
+    media = [file_part(file) for file in job.media]
     content = [*media, {"type": "input_text", "text": job.text}] if media else job.text
     return [*job.history, {"role": "user", "content": content}]
-
-
-def _attachment(file: File) -> Json:
-    url = data_url(file)
-    if file.is_image:
-        return {"type": "input_image", "image_url": url, "detail": "auto"}
-    return {"type": "input_file", "file_data": url, "filename": file.name}
 
 
 async def _resumption(agent: Any, job: Job) -> Any:

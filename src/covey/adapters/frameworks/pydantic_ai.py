@@ -18,10 +18,10 @@ from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.models import Model
 
 from covey.adapters.base import BuiltIn, Pause, Question
-from covey.adapters.frameworks.usage_counter import Counts, UsageCounter
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools, question_about, refusal
+from covey.adapters.usage_counter import Counts, UsageCounter
 from covey.types.values import as_text, decode, encode
 
 
@@ -30,11 +30,9 @@ class PydanticAI(BuiltIn):
 
     async def run(self, target: Any, job: Job) -> object:
         counter, usage, streams = UsageCounter(job), RunUsage(), _can_stream(target.model)
-        capabilities = [
-            _Meter(counter),
-            _ToolWatcher(job),
-            *([_TextStreamer(job)] if streams else []),
-        ]
+        capabilities: list[Any] = [_Observer(job, counter)]
+        if streams:
+            capabilities.append(_TextStreamer(job))
         if job.history:  # An agent leaves out its system prompt when it is given a history.
             capabilities.append(ReinjectSystemPrompt())
         job.may_have_effects = type(target) is not Agent
@@ -57,18 +55,15 @@ class PydanticAI(BuiltIn):
         return result.output
 
 
-class _Meter(AbstractCapability):
-    def __init__(self, counter: UsageCounter) -> None:
-        self._counter = counter
+class _Observer(AbstractCapability):
+    """Reports usage and possible effects."""
+
+    def __init__(self, job: Job, counter: UsageCounter) -> None:
+        self._job, self._counter = job, counter
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
         self._counter.add(_counts(response.usage), response.model_name, response.usage.cost)
         return response
-
-
-class _ToolWatcher(AbstractCapability):
-    def __init__(self, job: Job) -> None:
-        self._job = job
 
     async def prepare_model_request(self, ctx: Any, request_context: Any) -> Any:
         """The provider runs native tools, and their calls may never be reported."""

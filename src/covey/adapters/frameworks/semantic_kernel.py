@@ -1,4 +1,4 @@
-"""Semantic Kernel's agents. Their memory is in a thread, and each call starts its own."""
+"""Semantic Kernel's agents. Their memory is in a thread, and each call starts a new thread."""
 
 import re
 from contextlib import aclosing
@@ -17,6 +17,7 @@ from semantic_kernel.functions import KernelArguments
 from covey.adapters.base import BuiltIn
 from covey.adapters.job import Job
 from covey.adapters.tool_calls import has_hosted_tools
+from covey.adapters.usage_counter import UsageCounter, counts_in
 from covey.types.errors import CoveyError
 from covey.types.values import as_text, decode
 
@@ -28,11 +29,11 @@ class SemanticKernel(BuiltIn):
         job.may_have_effects = _has_tools(target)
         turn = _Turn(job)
         items = target.invoke_stream(
-            _messages(job), arguments=_arguments(target, job), on_intermediate_message=turn.note
+            _messages(job), arguments=_arguments(target, job), on_intermediate_message=turn.observe
         )
         async with aclosing(items):
             async for item in items:
-                turn.take(item.message)
+                turn.add_chunk(item.message)
         text = "".join(turn.pieces)
         if not text:  # A filter can end the run with a function's result.
             return turn.function_result
@@ -60,31 +61,21 @@ class _Turn:
         self.pieces: list[str] = []
         self.function_result: object = ""
         self._job = job
-        self._counted = [0, 0, 0]
+        self._counter = UsageCounter(job)
 
-    async def note(self, message: ChatMessageContent) -> None:
+    async def observe(self, message: ChatMessageContent) -> None:
         for item in message.items:
             if isinstance(item, FunctionResultContent):
-                self.pieces, self.function_result, self._counted = [], item.result, [0, 0, 0]
+                self.pieces, self.function_result = [], item.result
+                self._counter = UsageCounter(self._job)
 
-    def take(self, chunk: Any) -> None:
+    def add_chunk(self, chunk: Any) -> None:
         self.pieces.append(chunk.content)
         self._job.say(chunk.content)
         if usage := chunk.metadata.get("usage"):
             # Some connectors repeat the total so far in every chunk.
-            totals = list(map(max, _counts(usage), self._counted))
-            read, written, cached = (a - b for a, b in zip(totals, self._counted, strict=True))
-            self._job.used(read, written, model=chunk.ai_model_id, cached_tokens=cached)
-            self._counted = totals
-
-
-def _counts(usage: Any) -> tuple[int, int, int]:
-    found = usage if isinstance(usage, dict) else usage.model_dump()
-    return (
-        found.get("prompt_tokens") or found.get("input_tokens") or 0,
-        found.get("completion_tokens") or found.get("output_tokens") or 0,
-        (found.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-    )
+            counts = counts_in(usage if isinstance(usage, dict) else usage.model_dump())
+            self._counter.settle(counts, chunk.ai_model_id)
 
 
 def _messages(job: Job) -> list[ChatMessageContent]:
@@ -108,9 +99,9 @@ def _arguments(agent: Agent, job: Job) -> KernelArguments:
 
 
 def _answers_in_json(agent: Agent) -> bool:
-    every = getattr(agent.arguments, "execution_settings", None) or {}
+    all_settings = getattr(agent.arguments, "execution_settings", None) or {}
     formats = (
         getattr(settings, "response_format", None) or settings.extension_data.get("response_format")
-        for settings in every.values()
+        for settings in all_settings.values()
     )
     return any(each and each != {"type": "text"} for each in formats)

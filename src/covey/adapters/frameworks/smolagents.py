@@ -79,10 +79,9 @@ def _isolated_copy(original: Any, job: Job, executors: ExitStack) -> Any:
         agent.step_callbacks.register(kind, count)
     for kind, callbacks in original.step_callbacks._callbacks.items():
         for callback in callbacks:
-            is_monitor = callback == original.monitor.update_metrics
-            agent.step_callbacks.register(
-                kind, agent.monitor.update_metrics if is_monitor else callback
-            )
+            if callback == original.monitor.update_metrics:
+                callback = agent.monitor.update_metrics
+            agent.step_callbacks.register(kind, callback)
     return agent
 
 

@@ -31,7 +31,7 @@ class Strands(BuiltIn):
     async def run(self, target: Any, job: Job) -> object:
         job.may_have_effects = False
         await self.check(target)
-        async with _borrowed(target):
+        async with _exclusive_use(target):
             if job.state is None:
                 prompt = _messages(job)
             else:
@@ -62,7 +62,7 @@ class Strands(BuiltIn):
 
 
 @asynccontextmanager
-async def _borrowed(agent: Agent) -> AsyncIterator[None]:
+async def _exclusive_use(agent: Agent) -> AsyncIterator[None]:
     """Lock the agent for one call, and restore its state afterwards."""
     lock = _locks.setdefault(agent, threading.Lock())
     while not lock.acquire(blocking=False):  # noqa: ASYNC110
@@ -117,15 +117,10 @@ def _model_of(agent: Agent) -> str | None:
 
 
 def _messages(job: Job) -> list[Json]:
-    images = [
-        {
-            "image": {
-                "format": file.media_type.removeprefix("image/"),
-                "source": {"bytes": file.data},
-            }
-        }
-        for file in job.images
-    ]
+    images = []
+    for file in job.images:
+        format = file.media_type.removeprefix("image/")
+        images.append({"image": {"format": format, "source": {"bytes": file.data}}})
     earlier = [
         {"role": each["role"], "content": [{"text": each["content"]}]} for each in job.history
     ]

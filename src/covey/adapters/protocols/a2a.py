@@ -58,7 +58,7 @@ class A2AAdapter(BuiltIn):
                 await call.cancel()
                 what, in_doubt = f"did not finish within {target.timeout or 0:g} s", call.sent
             except A2AError as error:
-                what, in_doubt = _diagnosis(error, self.secrets.redact)
+                what, in_doubt = _describe_error(error, self.secrets.redact)
                 if not call.accepted and _never_reached_agent(error):
                     job.may_have_effects = False
                 if in_doubt := call.sent and (in_doubt or call.accepted):
@@ -161,26 +161,26 @@ class _Call:
                     await self._client.cancel_task(types.CancelTaskRequest(id=self._id))
 
     async def outcome(self) -> Json:
-        said = [*_values(self._status.message.parts)]
-        made = [value for parts in self._artifacts.values() for value in _values(parts)]
+        status = [*_values(self._status.message.parts)]
+        artifacts = [value for parts in self._artifacts.values() for value in _values(parts)]
         if self._state == "COMPLETED":
-            if not made:
+            if not artifacts:
                 self._say(self._status.message.parts)
-            return _joined(made or said)
-        who = f'"{self._job.ctx.agent}"'
+            return _joined(artifacts or status)
+        agent = f'"{self._job.ctx.agent}"'
         if self._state == "INPUT_REQUIRED":
-            text = _joined([each for each in said if isinstance(each, str)])
-            data = _joined([each for each in said if not isinstance(each, str)]) or None
-            question = Question(text or f"{who} needs an answer to go on.", data)
-            asked = self._status.message.message_id
-            state = {"task": self._id, "context": self._context, "question": asked}
-            return Pause(state, _relayed(data) or {_INPUT: question})
+            text = _joined([each for each in status if isinstance(each, str)])
+            data = _joined([each for each in status if not isinstance(each, str)]) or None
+            question = Question(text or f"{agent} needs an answer to go on.", data)
+            message_id = self._status.message.message_id
+            state = {"task": self._id, "context": self._context, "question": message_id}
+            return Pause(state, _remote_approvals(data) or {_INPUT: question})
         what = {"FAILED": "failed", "REJECTED": "refused the task", "CANCELED": "was cancelled"}
         if self._state == "AUTH_REQUIRED":
             await self.cancel()
-        problem = f"{who} {what.get(self._state, 'needs credentials. Put them in its headers')}"
-        problem += f": {as_text(_joined(said))}" if said else ""
-        raise CoveyError(problem, partial=_joined(made) or None)
+        problem = f"{agent} {what.get(self._state, 'needs credentials. Put them in its headers')}"
+        problem += f": {as_text(_joined(status))}" if status else ""
+        raise CoveyError(problem, partial=_joined(artifacts) or None)
 
     def _initial_parts(self) -> list[Any]:
         """The first message. The input is a data part only if the card says it accepts JSON."""
@@ -197,7 +197,7 @@ class _Call:
         return parts
 
     async def _send(self, parts: list[Any]) -> None:
-        said = types.Message(
+        message = types.Message(
             message_id=str(uuid.uuid4()),
             role=types.Role.ROLE_USER,
             parts=parts,
@@ -205,7 +205,7 @@ class _Call:
             context_id=self._context,
         )
         self.sent = self._job.may_have_effects = True
-        events = self._client.send_message(types.SendMessageRequest(message=said))
+        events = self._client.send_message(types.SendMessageRequest(message=message))
         try:
             async with contextlib.aclosing(events):
                 async for event in events:
@@ -253,7 +253,7 @@ class _Call:
         self._job.say("".join(part.text for part in parts), thinking=thinking)
 
 
-def _relayed(data: Json) -> dict[str, Question]:
+def _remote_approvals(data: Json) -> dict[str, Question]:
     """The pending approvals of a remote covey server, each as a question of its own."""
     questions = {}
     approvals = data.get("approvals") if isinstance(data, dict) else None
@@ -264,14 +264,15 @@ def _relayed(data: Json) -> dict[str, Question]:
     return questions
 
 
-def _verdict(id: str, answer: Answer) -> Any:
-    said = {"note": answer.note, "data": answer.data, "arguments": answer.arguments}
-    return new_data_part({"approval": id, "approved": answer.approved, **said}, "application/json")
+def _answer_part(id: str, answer: Answer) -> Any:
+    fields = {"note": answer.note, "data": answer.data, "arguments": answer.arguments}
+    data = {"approval": id, "approved": answer.approved, **fields}
+    return new_data_part(data, "application/json")
 
 
 def _reply(answers: Mapping[str, Answer]) -> list[Any]:
     if (answer := answers.get(_INPUT)) is None:
-        return [_verdict(id, answer) for id, answer in answers.items()]
+        return [_answer_part(id, answer) for id, answer in answers.items()]
     data = [] if answer.data is None else [new_data_part(answer.data, "application/json")]
     if not answer.approved:
         return [types.Part(text=f"No. {answer.note}".strip()), *data]
@@ -287,13 +288,13 @@ def _values(parts: Iterable[Any]) -> Iterator[Json]:
             continue
         if text:
             yield text
-        text, about = "", {"name": part.filename, "media_type": part.media_type}
+        text, file_info = "", {"name": part.filename, "media_type": part.media_type}
         if part.HasField("data"):
             yield with_integers(get_data_parts([part])[0])
         elif part.HasField("raw"):
-            yield about | {"base64": base64.b64encode(part.raw).decode()}
+            yield file_info | {"base64": base64.b64encode(part.raw).decode()}
         else:
-            yield about | {"url": part.url}
+            yield file_info | {"url": part.url}
     if text:
         yield text
 
@@ -321,7 +322,7 @@ def _never_reached_agent(error: Exception) -> bool:
     )
 
 
-def _diagnosis(error: Exception, redact: Callable[[str], str]) -> tuple[str, bool]:
+def _describe_error(error: Exception, redact: Callable[[str], str]) -> tuple[str, bool]:
     """What happened, and whether the agent may have acted all the same."""
     for cause in chain_of(error):
         if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):

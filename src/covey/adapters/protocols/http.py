@@ -88,16 +88,15 @@ class _Exchange:
                 if response.status >= 300:
                     raise await self._status_error(response)
                 if response.content_type == "text/event-stream":
-                    return await self._streamed(response)
+                    return await self._read_events(response)
                 return await self._read_body(response)
         except _NOT_SENT as error:
             self._job.may_have_effects = False
             why = getattr(error, "strerror", None) or type(error).__name__
             problem = self._error(f"cannot be reached ({why}). Start it, or correct the url")
         except TimeoutError:
-            problem = self._in_doubt_error(
-                f"gave no whole answer within {self._target.timeout or 0:g} s"
-            )
+            seconds = self._target.timeout or 0
+            problem = self._in_doubt_error(f"gave no whole answer within {seconds:g} s")
         except aiohttp.ClientError as error:
             problem = self._in_doubt_error(f"dropped the connection ({type(error).__name__})")
         # Raised out here so that the client's error, which quotes the URL, is not its context.
@@ -124,11 +123,11 @@ class _Exchange:
         if response.status < 400:
             what += ", a redirect that covey does not follow. Give the final address as its url"
         else:
-            said = b""
+            body = b""
             with contextlib.suppress(aiohttp.ClientError, TimeoutError):
-                while chunk := await response.content.read(QUOTED_BYTES - len(said)):
-                    said += chunk
-            what += f": {self._quoted(said.decode(errors='replace'))}" * bool(said.strip())
+                while chunk := await response.content.read(QUOTED_BYTES - len(body)):
+                    body += chunk
+            what += f": {self._excerpt(body.decode(errors='replace'))}" * bool(body.strip())
         return self._in_doubt_error(what) if response.status in _IN_DOUBT else self._error(what)
 
     async def _read_body(self, response: aiohttp.ClientResponse) -> Json:
@@ -142,14 +141,17 @@ class _Exchange:
                 if is_json:
                     raise self._unusable("answered with JSON that is not valid", text) from None
         try:
-            return await self._picked(value)
+            return await self._extract(value)
         except LookupError as error:
-            raise self._unusable(f"answered without {self._wanted(error)}", text) from None
+            pick = self._target.response
+            needs = f"what its response function needs ({error})"
+            wanted = needs if callable(pick) else f'"{pick}"'
+            raise self._unusable(f"answered without {wanted}", text) from None
 
-    async def _streamed(self, response: aiohttp.ClientResponse) -> Json:
+    async def _read_events(self, response: aiohttp.ClientResponse) -> Json:
         """Pieces of text are joined. An event that gives any other value is the whole result."""
         pieces: list[str] = []
-        whole, last = None, ""
+        result, last = None, ""
         async with contextlib.aclosing(_events(self._text(response))) as events:
             async for name, data in events:
                 if data == "[DONE]":
@@ -160,16 +162,16 @@ class _Exchange:
                     with contextlib.suppress(ValueError):
                         value = decode(data)
                 if name == "error" or (isinstance(value, dict) and value.get("error")):
-                    raise self._error(f"failed: {self._quoted(data)}", partial="".join(pieces))
+                    raise self._error(f"failed: {self._excerpt(data)}", partial="".join(pieces))
                 with contextlib.suppress(LookupError):  # Streams also carry roles, usage and pings.
-                    if isinstance(value := await self._picked(value), str):
+                    if isinstance(value := await self._extract(value), str):
                         pieces.append(value)
                         self._job.say(value)
                     elif value is not None:
-                        whole = value
-        if whole is None and not pieces:
+                        result = value
+        if result is None and not pieces:
             raise self._unusable("sent no event that holds a result", last)
-        return "".join(pieces) if whole is None else whole
+        return "".join(pieces) if result is None else result
 
     async def _text(self, response: aiohttp.ClientResponse) -> AsyncIterator[str]:
         decoder = Decoder()
@@ -179,35 +181,25 @@ class _Exchange:
         try:
             async for chunk in response.content.iter_any():
                 if (size := size + len(chunk)) > max_bytes:
-                    raise self._unusable(
-                        f"answered with over {max_bytes:,} bytes. Raise max_bytes", ""
-                    )
+                    raise self._unusable(f"answered with over {max_bytes:,} bytes. Raise max_bytes")
                 yield decoder.decode(chunk)
             yield decoder.decode(b"", final=True)
         except DecodeError as error:
             advice = "It should send UTF-8, or name its charset in Content-Type"
-            raise self._unusable(
-                f"answered, but line {error.line} is {error}. {advice}", ""
-            ) from None
+            raise self._unusable(f"answered, but line {error.line} is {error}. {advice}") from None
 
-    async def _picked(self, value: Json) -> Json:
+    async def _extract(self, value: Json) -> Json:
         if callable(pick := self._target.response):
             return await invoke(partial(pick, value), name=self._job.ctx.key)
         return value_at(pick or ".", value)
 
-    def _wanted(self, error: LookupError) -> str:
-        pick = self._target.response
-        return (
-            f'"{pick}"' if isinstance(pick, str) else f"what its response function needs ({error})"
-        )
-
-    def _quoted(self, text: str) -> str:
+    def _excerpt(self, text: str) -> str:
         # Redact before clipping, or the clip could leave half of a secret.
         return clip(self._secrets.redact(text), 500)
 
-    def _unusable(self, what: str, said: str) -> CoveyError:
+    def _unusable(self, what: str, body: str = "") -> CoveyError:
         """An error for an unusable response. Its kind stops a resume from repeating the request."""
-        return self._error(f"{what}: {self._quoted(said)}" if said else what, kind="result")
+        return self._error(f"{what}: {self._excerpt(body)}" if body else what, kind="result")
 
     def _in_doubt_error(self, what: str) -> CoveyError:
         if self._target.method == "GET":
@@ -217,8 +209,9 @@ class _Exchange:
 
     def _error(self, what: str, *, kind: str | None = None, partial: str = "") -> CoveyError:
         # Only the host is shown: some services put their key in the path.
-        who = f'"{self._job.ctx.agent}" at {self._url.host_port_subcomponent}'
-        return CoveyError(self._secrets.redact(f"{who} {what}"), kind=kind, partial=partial or None)
+        agent = f'"{self._job.ctx.agent}" at {self._url.host_port_subcomponent}'
+        message = self._secrets.redact(f"{agent} {what}")
+        return CoveyError(message, kind=kind, partial=partial or None)
 
 
 async def _events(pieces: AsyncIterator[str]) -> AsyncGenerator[tuple[str, str], None]:

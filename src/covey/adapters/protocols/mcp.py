@@ -61,24 +61,24 @@ class McpAdapter(BuiltIn):
 def _arguments(job: Job, schema: Json) -> tuple[Arguments, Task]:
     """The tool's arguments and the task's unused parts. One missing text argument gets the rest."""
     task, known = job.task, schema.get("properties", {})
-    given = task.input
-    if given is None:
+    if task.input is None:
         with contextlib.suppress(ValueError):  # A model that delegates may put them in the prompt.
-            if isinstance(written := decode(task.prompt), dict) and written.keys() <= known.keys():
-                return written, replace(task, prompt="")
-    own = given if isinstance(given, dict) else {}
-    lacking = [name for name in schema.get("required") or known if name not in own]
-    texts = [name for name in lacking if known.get(name, {}).get("type", "string") == "string"]
-    rest = ({k: v for k, v in own.items() if k not in known} or None) if given == own else given
+            if isinstance(parsed := decode(task.prompt), dict) and parsed.keys() <= known.keys():
+                return parsed, replace(task, prompt="")
+    keys = task.input if isinstance(task.input, dict) else {}
+    missing = [name for name in schema.get("required") or known if name not in keys]
+    texts = [name for name in missing if known.get(name, {}).get("type", "string") == "string"]
+    undeclared = {key: value for key, value in keys.items() if key not in known}
+    rest = (undeclared or None) if isinstance(task.input, dict) else task.input
     has_more = task.prompt or task.context or task.files
     if len(texts) != 1 or not (has_more or rest is not None):
         # A server may ignore the keys that its tool does not declare.
-        takes_any = own and schema.get("additionalProperties", not known) is not False
-        return own, replace(task, input=None if takes_any else rest)
+        takes_any = keys and schema.get("additionalProperties", not known) is not False
+        return keys, replace(task, input=None if takes_any else rest)
     if isinstance(rest, str) and not has_more:
         return {texts[0]: rest}, Task()
     text = job.after_history(whole_text(replace(task, input=rest)))
-    arguments = {key: value for key, value in own.items() if key in known} | {texts[0]: text}
+    arguments = {key: value for key, value in keys.items() if key in known} | {texts[0]: text}
     return arguments, Task(files=tuple(job.media))
 
 
@@ -96,6 +96,6 @@ async def _handle(target: McpAgent, arguments: Arguments, ctx: Context) -> Json:
             kind="result",
         ) from None
     if result.is_error:
-        said = text_of(result) or as_text(result.structured_content or "no reason given")
-        raise CoveyError(f'"{ctx.agent}" failed: {said}', kind="tool")
+        reason = text_of(result) or as_text(result.structured_content or "no reason given")
+        raise CoveyError(f'"{ctx.agent}" failed: {reason}', kind="tool")
     return value_of(result)

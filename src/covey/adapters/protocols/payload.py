@@ -19,6 +19,7 @@ FIELDS = ("prompt", "input", "context", "history", "files", "text")
 _PLACEHOLDER = re.compile(r"\{(?P<path>(?P<field>\w+)(?:\.[^.{}\s]+)*)\}")
 # Both in one pass, so that a `${KEY}` in a task is never taken for a variable.
 _EITHER = re.compile(f"{VARIABLE.pattern}|{_PLACEHOLDER.pattern}")
+_ADVICE = 'Pass only what its template names, or add a placeholder such as "{text}" or "{files}".'
 
 
 def payload(job: Job) -> dict[str, Json]:
@@ -71,10 +72,7 @@ async def render_template(template: Json, job: Job, env: Mapping[str, str] | Non
         return value(whole["path"]) if whole else _EITHER.sub(piece, part)
 
     result = fill(template)
-    advice = (
-        'Pass only what its template names, or add a placeholder such as "{text}" or "{files}".'
-    )
-    job.refuse_dropped(_unused(job, used), advice)
+    job.refuse_dropped(_unused(job, used), _ADVICE)
     return result
 
 
@@ -91,9 +89,8 @@ def _unused(job: Job, paths: Collection[str]) -> Task:
         return Task(files=tuple(file for file in files if file.is_media))
     rest = replace(task, prompt="" if "prompt" in used else task.prompt, files=files)
     if isinstance(task.input, dict) and "input" not in used:
-        return replace(
-            rest, input={k: v for k, v in task.input.items() if f"input.{k}" not in used}
-        )
+        unused = {key: value for key, value in task.input.items() if f"input.{key}" not in used}
+        return replace(rest, input=unused)
     return replace(rest, input=None) if any(p.split(".")[0] == "input" for p in used) else rest
 
 

@@ -11,15 +11,15 @@ from covey.adapters.task_parts import MODEL_FILES
 from covey.agents.output import Output
 from covey.execution.context import frame_of
 from covey.models.model import ProviderModel
+from covey.models.responses import file_part
 from covey.models.schemas import GPT, strict
 from covey.types.errors import ConfigError, CoveyError
-from covey.types.messages import File, data_url
 from covey.types.schema import Options
-from covey.types.values import Json, as_text, digest
+from covey.types.values import as_text, digest
 
 _NOTE = "openai-conversation"
 _HOSTED = ("file_search", "code_interpreter", "web_search", "mcp")
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _RESERVED = {"model", "instructions", "tools", "input", "stream", "store", "background"}
 _SHARED = {"conversation", "previous_response_id"}
 
@@ -28,29 +28,29 @@ class OpenAIAssistant(Options):
     """A model with tools that OpenAI runs."""
 
     model: str
-    """Of the provider `openai`, unless written as `provider/model`."""
+    """A model of the provider `openai`, unless written as `provider/model`."""
     instructions: str = ""
     description: str = ""
     tools: tuple[Mapping[str, Any], ...] = ()
-    """As the Responses API takes them."""
+    """In the format of the Responses API."""
     options: Mapping[str, Any] = {}
     """Further fields of each request, such as `reasoning`."""
 
     @field_validator("tools")
     @classmethod
-    def _only_hosted(cls, tools: tuple[Mapping[str, Any], ...]) -> tuple[Mapping[str, Any], ...]:
+    def _check_hosted(cls, tools: tuple[Mapping[str, Any], ...]) -> tuple[Mapping[str, Any], ...]:
         if any(tool.get("type") not in _HOSTED for tool in tools):
             raise ValueError(
                 f"each type should be one of {', '.join(_HOSTED)}. Give functions to a ModelAgent, "
-                "which can delegate to this one."
+                "which can delegate to this agent."
             )
         return tools
 
     @field_validator("options")
     @classmethod
-    def _not_ours(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _check_not_reserved(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
         if taken := options.keys() & (_RESERVED | _SHARED):
-            raise ValueError(f"covey decides {min(taken)}. Remove it.")
+            raise ValueError(f"covey decides {min(taken)}. Remove that key.")
         return options
 
 
@@ -79,17 +79,17 @@ class Assistants(BuiltIn):
             else:
                 conversation = (await client.conversations.create(**access)).id
         request |= {"conversation": conversation} if conversation else {"store": False}
-        asked = [{"type": "input_text", "text": job.text}]
-        asked += [_part(file) for file in job.media]
-        request["input"] = [*unseen, {"role": "user", "content": asked}]
+        content = [{"type": "input_text", "text": job.text}]
+        content += [file_part(file) for file in job.media]
+        request["input"] = [*unseen, {"role": "user", "content": content}]
 
         if _has_effects(target):
             job.may_have_effects = True
             client = client.with_options(max_retries=0)  # The SDK would repeat the tools' calls.
-        response = await _streamed(job, client, request | access, name)
+        response = await _stream_response(job, client, request | access, name)
         answer = _answer(response, job.ctx.agent)
         if conversation:
-            history_digest = _history_digest(job.history, _as_recorded(job, answer))
+            history_digest = digest([job.history, _as_recorded(job, answer)])
             frame.note(_NOTE, [conversation, response.output[-1].id, history_digest])
         return answer
 
@@ -106,13 +106,13 @@ def _request(target: OpenAIAssistant, job: Job) -> dict[str, Any]:
     instructions = [target.instructions]
     if job.schema is not None:
         if schema := strict(job.schema, GPT):
-            form = {"type": "json_schema", "name": "output", "schema": schema, "strict": True}
-            request["extra_body"]["text"] = {**target.options.get("text", {}), "format": form}
+            format = {"type": "json_schema", "name": "output", "schema": schema, "strict": True}
+            request["extra_body"]["text"] = {**target.options.get("text", {}), "format": format}
         else:
             instructions.append(Output(job.schema, job.ctx.agent).instruction)
     # Sent as a message, the instructions would be added to the conversation again at each turn.
-    given = {"instructions": "\n\n".join(filter(None, instructions)), "tools": list(target.tools)}
-    return request | {key: value for key, value in given.items() if value}
+    fields = {"instructions": "\n\n".join(filter(None, instructions)), "tools": list(target.tools)}
+    return request | {key: value for key, value in fields.items() if value}
 
 
 async def _reusable_conversation(job: Job, client: Any, access: Mapping[str, Any]) -> str | None:
@@ -128,17 +128,13 @@ async def _reusable_conversation(job: Job, client: Any, access: Mapping[str, Any
     if not (note and history):
         return None
     conversation, last_item, history_digest = note
-    if history_digest != _history_digest(history[:-2], history[-1]["content"]):
+    if history_digest != digest([history[:-2], history[-1]["content"]]):
         return None
     try:
         page = await client.conversations.items.list(conversation, limit=1, order="desc", **access)
     except NotFoundError:
         return None
     return conversation if [item.id for item in page.data] == [last_item] else None
-
-
-def _history_digest(history: list[dict[str, str]], answer: str) -> str:
-    return digest([history, answer])
 
 
 def _as_recorded(job: Job, answer: str) -> str:
@@ -149,14 +145,7 @@ def _as_recorded(job: Job, answer: str) -> str:
         return answer
 
 
-def _part(file: File) -> Json:
-    url = data_url(file)
-    if file.media_type == "application/pdf":
-        return {"type": "input_file", "filename": file.name, "file_data": url}
-    return {"type": "input_image", "image_url": url, "detail": "auto"}
-
-
-async def _streamed(job: Job, client: Any, request: Mapping[str, Any], model: str) -> Any:
+async def _stream_response(job: Job, client: Any, request: Mapping[str, Any], model: str) -> Any:
     from openai import APIStatusError
 
     try:
@@ -174,7 +163,7 @@ async def _streamed(job: Job, client: Any, request: Mapping[str, Any], model: st
                 job.say(event.delta, thinking=True)
             elif event.type == "error":
                 raise CoveyError(f'"{job.ctx.agent}" failed: {event.message}')
-            elif event.type in _ENDINGS:
+            elif event.type in _FINAL_EVENTS:
                 response = event.response
     if response is None:
         raise CoveyError(f'the reply to "{job.ctx.agent}" broke off before its end')

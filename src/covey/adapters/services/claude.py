@@ -25,7 +25,7 @@ from covey.guard.workspace import CREDENTIAL_FILES, CREDENTIAL_FOLDERS
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.values import Json
 
-_READING = ("Read", "Glob", "Grep")
+_READ_ONLY_TOOLS = ("Read", "Glob", "Grep")
 _UNREADABLE = (
     *(f"Read(**/{name})" for name in CREDENTIAL_FILES),
     *(f"Read(**/{name}/**)" for name in (".covey", *sorted(CREDENTIAL_FOLDERS))),
@@ -68,41 +68,42 @@ class Claude(BuiltIn):
                 raise
         return listener.answer()
 
-    def _options(self, given: ClaudeAgentOptions, job: Job) -> ClaudeAgentOptions:
+    def _options(self, options: ClaudeAgentOptions, job: Job) -> ClaudeAgentOptions:
         # Claude Code keeps automatic memory per folder, so it would leak from one user to the next.
         env = variables(self.env, "ANTHROPIC_", "CLAUDE_CODE_")
-        env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", **given.env}
+        env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", **options.env}
         for secret in secrets_in(env):
             self.secrets.add(secret)
         changes: dict[str, Any] = {
             "env": env,
-            "cwd": given.cwd or job.ctx.workspace,
-            "disallowed_tools": [*given.disallowed_tools, *_UNREADABLE],
+            "cwd": options.cwd or job.ctx.workspace,
+            "disallowed_tools": [*options.disallowed_tools, *_UNREADABLE],
             "include_partial_messages": True,
             # Otherwise an "@/path" in another agent's result would make Claude read that file.
             "verbatim_prompts": True,
         }
-        if given.setting_sources is None:  # Settings in the workspace could run hooks.
+        if options.setting_sources is None:  # Settings in the workspace could run hooks.
             changes |= {"setting_sources": [], "strict_mcp_config": True}
-        if not (given.session_store or given.enable_file_checkpointing):
-            changes["extra_args"] = {"no-session-persistence": None, **given.extra_args}
+        if not (options.session_store or options.enable_file_checkpointing):
+            changes["extra_args"] = {"no-session-persistence": None, **options.extra_args}
         if job.schema is not None and job.schema.get("type") == "object":
-            form = {"type": "json_schema", "schema": job.schema}
-            changes["output_format"] = given.output_format or form
-        return replace(given, **changes | _permissions(given))
+            output_format = {"type": "json_schema", "schema": job.schema}
+            changes["output_format"] = options.output_format or output_format
+        return replace(options, **changes | _permissions(options))
 
 
-def _permissions(given: ClaudeAgentOptions) -> dict[str, Any]:
+def _permissions(options: ClaudeAgentOptions) -> dict[str, Any]:
     """By default, Claude may only read files and use the tools that `allowed_tools` lists."""
-    if given.permission_mode:
+    if options.permission_mode:
         return {}
-    if given.can_use_tool or given.permission_prompt_tool_name:
+    if options.can_use_tool or options.permission_prompt_tool_name:
         return {"permission_mode": "default"}
     # Some tools never ask, such as those that schedule work or message other sessions.
-    tools = [*_READING, *(rule.partition("(")[0] for rule in given.allowed_tools)]
-    tools += ["Agent"] * bool(given.agents) + ["Skill"] * bool(given.skills)
+    tools = [*_READ_ONLY_TOOLS, *(rule.partition("(")[0] for rule in options.allowed_tools)]
+    tools += ["Agent"] * bool(options.agents) + ["Skill"] * bool(options.skills)
     built_in = [tool for tool in dict.fromkeys(tools) if not tool.startswith("mcp__")]
-    return {"permission_mode": "dontAsk", "tools": built_in if given.tools is None else given.tools}
+    offered = built_in if options.tools is None else options.tools
+    return {"permission_mode": "dontAsk", "tools": offered}
 
 
 async def _prompt(job: Job) -> AsyncIterator[dict[str, Any]]:
@@ -134,9 +135,9 @@ class _Listener:
             self._tools_called.update(call.name for call in calls)
         elif isinstance(message, ResultMessage):
             # Only now is every call known: the program does not wait for its output to be read.
-            self._job.may_have_effects = not self._tools_called <= set(_READING)
+            self._job.may_have_effects = not self._tools_called <= set(_READ_ONLY_TOOLS)
             self._result = message
-            self._report_the_rest(message.model_usage or {})
+            self._report_remaining(message.model_usage or {})
 
     def _stream(self, event: Json) -> None:
         if event["type"] == "message_start":
@@ -151,7 +152,7 @@ class _Listener:
             self._reported.update(counts)
             self._report(self._model, counts)
 
-    def _report_the_rest(self, totals: Mapping[str, Any]) -> None:
+    def _report_remaining(self, totals: Mapping[str, Any]) -> None:
         """The calls of sub-agents, and the program's own, show only in the totals."""
         # The stream and the totals may spell the main model differently.
         for model in sorted(totals, key=lambda name: not _same_model(name, self._model)):

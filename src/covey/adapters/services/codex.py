@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +10,8 @@ from pydantic import Field
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services.sdk import imported, secrets_in, variables
+from covey.adapters.services.sdk import import_sdk, secrets_in, variables
+from covey.adapters.usage_counter import UsageCounter
 from covey.agents.output import Output
 from covey.models.schemas import GPT, strict
 from covey.types.errors import CoveyError
@@ -33,7 +33,7 @@ _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_
 
 
 class CodexAgent(Options):
-    """Codex, at work in the run's workspace."""
+    """Codex, working in the run's workspace."""
 
     model: str | None = None
     """Default: Codex's own."""
@@ -49,7 +49,7 @@ class Codex(BuiltIn):
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         super().__init__(folder, env, secrets)
-        self._sdk = imported("openai_codex.client", "openai-codex")
+        self._sdk = import_sdk("openai_codex.client", "openai-codex")
         self._variables = variables(env, "OPENAI_", "CODEX_")
         for secret in secrets_in(self._variables):
             secrets.add(secret)
@@ -104,7 +104,7 @@ def _run_turn(client: Any, target: CodexAgent, job: Job) -> str:
     job.may_have_effects = True
     turn = client.turn_start(started.thread.id, items, {"outputSchema": schema}).turn
 
-    answer, reported, used_tools = None, Counter[str](), False
+    answer, counter, used_tools = None, UsageCounter(job), False
     while (event := client.next_turn_notification(turn.id)).method != "turn/completed":
         if event.method in ("item/started", "item/completed"):
             item = getattr(event.payload, "item", None)
@@ -117,17 +117,8 @@ def _run_turn(client: Any, target: CodexAgent, job: Job) -> str:
             case "item/completed" if _is_answer(getattr(event.payload, "item", None)):
                 answer = event.payload.item.root.text
             case "thread/tokenUsage/updated":  # It may be sent twice for one call.
-                used = event.payload.token_usage.total
-                total = Counter({name: getattr(used, name) or 0 for name in _COUNTS})
-                fresh, output, read, written = ((total - reported)[name] for name in _COUNTS)
-                job.used(
-                    fresh,
-                    output,
-                    model=started.model,
-                    cached_tokens=read,
-                    cache_write_tokens=written,
-                )
-                reported = total
+                total = event.payload.token_usage.total
+                counter.settle(tuple(getattr(total, name) or 0 for name in _COUNTS), started.model)
     # Only now is every call known: the program does not wait for its output to be read.
     job.may_have_effects = used_tools
     turn = event.payload.turn

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services.sdk import imported, secrets_in, variables
+from covey.adapters.services.sdk import import_sdk, secrets_in, variables
 from covey.agents.output import Output
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.schema import Options
@@ -38,7 +38,7 @@ _YEAR_SECONDS = 365 * 24 * 3600
 
 
 class CopilotAgent(Options):
-    """GitHub Copilot, at work in the run's workspace."""
+    """GitHub Copilot, working in the run's workspace."""
 
     model: str | None = None
     """Default: Copilot's own."""
@@ -47,7 +47,7 @@ class CopilotAgent(Options):
     action: Action | None = None
     """Default: the `action` in the task's input, or else `chat`."""
     allow: tuple[Literal["read", "write"], ...] = ()
-    """What it may do with the files in the workspace."""
+    """What Copilot may do with the files in the workspace."""
     provider: Mapping[str, Any] | None = Field(default=None, repr=False)
     """The SDK's `ProviderConfig`, for a model that is not GitHub's."""
 
@@ -57,8 +57,8 @@ class Copilot(BuiltIn):
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         super().__init__(folder, env, secrets)
-        self._sdk = imported("copilot", "github-copilot-sdk")
-        self._rpc = imported("copilot.rpc", "github-copilot-sdk")
+        self._sdk = import_sdk("copilot", "github-copilot-sdk")
+        self._rpc = import_sdk("copilot.rpc", "github-copilot-sdk")
         self._token = next(filter(None, map(env.get, _TOKENS)), None)
         self._variables = variables(env, "COPILOT_", *_SYSTEM, *_NETWORK, *map(str.lower, _NETWORK))
         for secret in (self._token, *secrets_in(self._variables)):
@@ -110,8 +110,8 @@ class Copilot(BuiltIn):
         return provider or None
 
     def _session(self, target: CopilotAgent, job: Job) -> dict[str, Any]:
-        asked = job.task.input.get("action") if isinstance(job.task.input, dict) else None
-        instructions = [target.instructions, _ACTIONS.get(target.action or str(asked), "")]
+        action = job.task.input.get("action") if isinstance(job.task.input, dict) else None
+        instructions = [target.instructions, _ACTIONS.get(target.action or str(action), "")]
         if job.schema is not None:
             instructions.append(Output(job.schema, job.ctx.agent).instruction)
         content = "\n\n".join(filter(None, instructions))
@@ -141,10 +141,10 @@ def _stays_within(root: Path, request: Any) -> bool:
     paths = [request.file_name if writes else request.path]
     for edit in (writes and request.file_edits) or ():
         paths += [side.path for side in (edit.before, edit.after) if side]
-    for place in ((root / Path(path).expanduser()).resolve() for path in paths):
-        if not place.is_relative_to(root):
+    for resolved in ((root / Path(path).expanduser()).resolve() for path in paths):
+        if not resolved.is_relative_to(root):
             return False
-        if writes and any(part.startswith(".") for part in place.relative_to(root).parts):
+        if writes and any(part.startswith(".") for part in resolved.relative_to(root).parts):
             return False
     return True
 

@@ -26,11 +26,11 @@ GRACE_SECONDS = 15
 
 class NemoClawAgent(Options):
     sandbox: Name
-    """One that is running."""
+    """The name of a running sandbox."""
     agent: Name = "main"
     """Which of OpenClaw's agents answers."""
     args: Annotated[list[str], Field(min_length=1)] | None = None
-    """A program to run there in OpenClaw's place. It gets the task on stdin."""
+    """A program to run instead of OpenClaw. The program gets the task on stdin."""
     gateway: Name | None = None
     timeout: Seconds = 600
 
@@ -40,13 +40,8 @@ class NemoClawAdapter(BuiltIn):
         job.may_have_effects = False
         session = f"covey-{uuid.uuid4().hex}"
         inside = target.args or ["sh", "-lc", _OPENCLAW, "sh", target.agent, session]
-        options = [
-            "--name",
-            target.sandbox,
-            "--no-tty",
-            "--timeout",
-            str(math.ceil(target.timeout)),
-        ]
+        seconds = str(math.ceil(target.timeout))
+        options = ["--name", target.sandbox, "--no-tty", "--timeout", seconds]
         commands, command = self._openshell(target, "exec", *options, "--", *inside)
         return await commands.run(command, job)
 

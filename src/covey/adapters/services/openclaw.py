@@ -58,8 +58,8 @@ def as_skill(runtime: Any, **options: Any) -> Callable[[str, Json], Awaitable[Js
             return {"success": False, "data": None, "error": plain(Failure.of(error))}
         answer = runtime._config.secrets.mask(outcome.to_json())  # The caller is a model.
         if outcome.status == "waiting":
-            asked = ", ".join(each.id for each in outcome.approvals)
-            answer["error"] = plain(Failure("waiting", f"a person has to answer approval {asked}"))
+            ids = ", ".join(each.id for each in outcome.approvals)
+            answer["error"] = plain(Failure("waiting", f"a person has to answer approval {ids}"))
         return {"success": outcome.status == "completed", "data": answer.pop("result"), **answer}
 
     return call_skill

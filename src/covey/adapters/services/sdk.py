@@ -7,7 +7,7 @@ from typing import Any
 from covey.types.errors import ConfigError
 
 
-def imported(module: str, package: str) -> Any:
+def import_sdk(module: str, package: str) -> Any:
     """Import an optional SDK. Call this while the adapter is built, which is off the event loop."""
     try:
         return import_module(module)

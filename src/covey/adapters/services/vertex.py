@@ -11,7 +11,7 @@ from pydantic import Field
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services.sdk import imported
+from covey.adapters.services.sdk import import_sdk
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools
 from covey.types.errors import ConfigError, CoveyError
@@ -41,14 +41,14 @@ class Vertex(BuiltIn):
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         super().__init__(folder, env, secrets)
-        self._sdk = imported("google.genai", "google-genai")
+        self._sdk = import_sdk("google.genai", "google-genai")
         secrets.add(env.get("GOOGLE_API_KEY"))
         # A client keeps its access token and its connections, which belong to one event loop.
         self._clients: dict[object, dict[object, Any]] = defaultdict(dict)
 
     async def check(self, target: VertexAgent | None) -> None:
         if target is not None:
-            self._login(target)
+            self._auth_options(target)
             self._sdk.types.GenerateContentConfig(**target.options)
 
     async def shutdown(self) -> None:
@@ -74,19 +74,19 @@ class Vertex(BuiltIn):
         return reply.answer()
 
     async def _client(self, target: VertexAgent, job: Job) -> Any:
-        login, clients = self._login(target), self._clients[asyncio.get_running_loop()]
-        key = (login.get("project"), login.get("location"), id(target.credentials))
+        auth, clients = self._auth_options(target), self._clients[asyncio.get_running_loop()]
+        key = (auth.get("project"), auth.get("location"), id(target.credentials))
         if key not in clients:
             url = self.env.get("GOOGLE_VERTEX_BASE_URL")
-            made = await job.in_thread(
-                self._sdk.Client, vertexai=True, http_options=url and {"base_url": url}, **login
+            client = await job.in_thread(
+                self._sdk.Client, vertexai=True, http_options=url and {"base_url": url}, **auth
             )
-            if clients.setdefault(key, made) is not made:
-                made.close()
-                await made.aio.aclose()
+            if clients.setdefault(key, client) is not client:
+                client.close()
+                await client.aio.aclose()
         return clients[key]
 
-    def _login(self, target: VertexAgent) -> dict[str, Any]:
+    def _auth_options(self, target: VertexAgent) -> dict[str, Any]:
         if project := target.project or self.env.get("GOOGLE_CLOUD_PROJECT"):
             location = target.location or self.env.get("GOOGLE_CLOUD_LOCATION") or "global"
             return {"project": project, "location": location, "credentials": target.credentials}
@@ -120,7 +120,7 @@ class _Reply:
         self._job = job
         self._texts: list[str] = []
         self._usage: Any = None
-        self._ending = self._problem = ""
+        self._finish_reason = self._problem = ""
 
     def add(self, chunk: Any) -> None:
         if chunk.usage_metadata and chunk.usage_metadata.prompt_token_count:
@@ -131,7 +131,7 @@ class _Reply:
             return
         candidate = chunk.candidates[0]
         if candidate.finish_reason:
-            self._ending = candidate.finish_reason.value
+            self._finish_reason = candidate.finish_reason.value
         for part in (candidate.content and candidate.content.parts) or ():
             if call := part.function_call:
                 self._problem = f"it called {call.name}. Give functions to a ModelAgent"
@@ -150,8 +150,8 @@ class _Reply:
 
     def answer(self) -> str:
         text, problem = "".join(self._texts), self._problem
-        if self._ending != "STOP":
-            how = f"ended with {self._ending}" if self._ending else "broke off"
+        if self._finish_reason != "STOP":
+            how = f"ended with {self._finish_reason}" if self._finish_reason else "broke off"
             problem = problem or f"its reply {how}"
         if problem or not text:
             message = f'"{self._job.ctx.agent}" has no answer: {problem or "it gave no text"}'

@@ -66,7 +66,6 @@ def _from_table(cells: dict[str, Any], schema: Json) -> Json:
             case[column] = cell
     for key, part in parts.items():
         if part and case.setdefault(key, part) is not part:
-            raise invalid(
-                [((key,), f'is given whole, and also by the column "{next(iter(part))}"')]
-            )
+            problem = f'is given whole, and also by the column "{next(iter(part))}"'
+            raise invalid([((key,), problem)])
     return case

@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from urllib.parse import unquote
 
-from covey.runtime.batch.dates import date_readings
 from covey.runtime.batch.file_format import FileFormat
 from covey.types.values import Json, clip, decode_exact
 
@@ -16,8 +17,8 @@ MAX_DIGITS = 400
 _MARK_NAMES = {".": "point", ",": "comma"}
 # 96.000 is probably thousands: a saved fraction seldom ends in zero, and a round sum often does.
 _LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d\d0")
-_NAME_THE_MARK = "Pass --decimal point for the first reading, or --decimal comma for the second."
-_NAME_THE_ORDER = "Pass --date-order mdy for the first date, or --date-order dmy for the second."
+_DECIMAL_HINT = "Pass --decimal point for the first reading, or --decimal comma for the second."
+_DATE_ORDER_HINT = "Pass --date-order mdy for the first date, or --date-order dmy for the second."
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "no", "n", "0"), False),
@@ -31,7 +32,7 @@ _JSON_TYPES = {
     dict: "object",
     type(None): "null",
 }
-_WANTED = {
+_TYPE_DESCRIPTIONS = {
     "integer": "a whole number, such as 1234",
     "number": "a plain number, such as 1234.5",
     "boolean": "true or false",
@@ -55,6 +56,18 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
+# The month names in `calendar` are not used, because they follow the process's locale.
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july", "august"),
+    *("september", "october", "november", "december"),
+)
+_MIDNIGHT = re.compile(r"[ T]0?0:00(:00)?$")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})")
+_WITH_MONTH_NAME = (
+    re.compile(r"(?P<day>\d\d?)\.?[ -](?P<month>[a-z]{3,})\.?,?[ -](?P<year>\d{4})"),
+    re.compile(r"(?P<month>[a-z]{3,})\.? (?P<day>\d\d?),? (?P<year>\d{4})"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,12 +100,12 @@ class Column:
 
 def columns_of(schema: Json) -> dict[str, Column]:
     found = {}
-    for whole in _branches(schema, schema):
-        for name, described in whole.get("properties", {}).items():
-            branches = list(_branches(described, schema)) or [{}]
+    for parent in _branches(schema, schema):
+        for name, subschema in parent.get("properties", {}).items():
+            branches = list(_branches(subschema, schema)) or [{}]
             types = {kind for branch in branches for kind in _types(branch)}
             texts = tuple(branch for branch in branches if "string" in _types(branch))
-            required = name in whole.get("required", ())
+            required = name in parent.get("required", ())
             found[name] = Column(frozenset(types - {"string"}), texts, required)
     return found
 
@@ -116,7 +129,7 @@ class Cells:
         self._columns, self._format = columns, format
         numeric = [name for name, each in columns.items() if each.types & {"integer", "number"}]
         cells = [row.get(name, "").strip() for row in sample for name in numeric]
-        marks = {mark for each in map(_readings, cells) if len(each) == 1 for mark in each}
+        marks = {mark for each in map(_number_readings, cells) if len(each) == 1 for mark in each}
         self._mark = next(iter(marks)) if len(marks) == 1 else None
         self._plain = not (semicolons or marks or any(map(_LIKE_THOUSANDS.fullmatch, cells)))
         self._decimals = {name for name, column in columns.items() if column.holds_decimals}
@@ -133,7 +146,7 @@ class Cells:
         for name, column in self._columns.items():
             if name not in row:
                 continue
-            is_decimal = name in self._decimals and bool(_readings(row[name]))
+            is_decimal = name in self._decimals and bool(_number_readings(row[name]))
             if not is_decimal and name not in self._orders and column.keeps(row[name]):
                 continue
             if cell := row[name].strip():
@@ -155,13 +168,13 @@ class Cells:
             return None
         if name in self._orders:
             return _date(cell, self._orders[name], self._format.date_order)
-        if types & {"integer", "number"} and (readings := _readings(cell)):
-            whole = "number" not in types
-            number = self._reading(cell, readings, whole)
+        if types & {"integer", "number"} and (readings := _number_readings(cell)):
+            is_integer = "number" not in types
+            number = self._reading(cell, readings, is_integer)
             if name in self._decimals and column.keeps(cell):  # As text, it keeps every digit.
                 is_plain = number == readings.get(".") and not re.search("[^0-9.eE+-]", cell)
                 return cell if is_plain else f"{number:f}"
-            return _number(cell, number, whole)
+            return _number(cell, number, is_integer)
         if "boolean" in types and cell.lower() in _BOOLEANS:
             return _BOOLEANS[cell.lower()]
         if {"[": "array", "{": "object"}.get(cell[0]) in types:
@@ -169,61 +182,87 @@ class Cells:
                 return decode_exact(cell)
             except ValueError as error:
                 raise ValueError(f"is not valid JSON: {error}. Correct it.") from None
-        wanted = ", or ".join(words for kind, words in _WANTED.items() if kind in types)
+        wanted = ", or ".join(words for kind, words in _TYPE_DESCRIPTIONS.items() if kind in types)
         raise ValueError(f"cannot be read. Write {wanted}.")
 
-    def _reading(self, cell: str, readings: dict[str, Decimal], whole: bool) -> Decimal:
+    def _reading(self, cell: str, readings: dict[str, Decimal], is_integer: bool) -> Decimal:
         if declared := self._format.decimal:
             if declared not in readings:
                 name = _MARK_NAMES[declared]
-                raise ValueError(f"is no number with --decimal {name}. Correct one of the two.")
+                raise ValueError(f"does not fit --decimal {name}. Fix the cell or the flag.")
             return readings[declared]
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
         if self._mark:
             return readings[self._mark]
-        if self._plain and ("," in cell) == whole:
+        if self._plain and ("," in cell) == is_integer:
             return readings["."]  # 1,234 as a whole number, or 1.234 as any number.
-        raise ValueError(f"could be {readings['.']} or {readings[',']}.", _NAME_THE_MARK)
+        raise ValueError(f"could be {readings['.']} or {readings[',']}.", _DECIMAL_HINT)
 
 
-def _number(cell: str, number: Decimal, whole: bool) -> int | float:
+def _number(cell: str, number: Decimal, is_integer: bool) -> int | float:
     exponent = "e" in cell.lower()
-    if not whole and (exponent or number.as_tuple().exponent):
+    if not is_integer and (exponent or number.as_tuple().exponent):
         if not math.isfinite(float(number)):
             raise ValueError("is too large. Write a smaller number.")
         if Decimal(repr(float(number))) != number:
             raise ValueError("has more digits than a float can hold. Write at most 15.")
         return float(number)
     if number != int(number):
-        raise ValueError(f"has a fraction. Write {_WANTED['integer']}.")
+        raise ValueError(f"has a fraction. Write {_TYPE_DESCRIPTIONS['integer']}.")
     if exponent and int(number.as_tuple().exponent) > 0:
         raise ValueError("may have been rounded by a spreadsheet. Write all of its digits.")
     return int(number)
 
 
 def _sole_order(cells: Iterable[str]) -> str | None:
-    readings = map(date_readings, cells)
+    readings = map(_date_readings, cells)
     orders = {order for each in readings if len(each) == 1 for order in each if order}
     return orders.pop() if len(orders) == 1 else None
 
 
 def _date(cell: str, column_order: str | None, declared: str | None) -> str:
     """`column_order` is the day and month order of the column's other dates."""
-    if not (readings := date_readings(cell, declared)):
+    if not (readings := _date_readings(cell, declared)):
         raise ValueError("cannot be read. Write a date, such as 2024-03-15.")
     if declared and None not in readings:
         if declared not in readings:
-            raise ValueError(f"is no date with --date-order {declared}. Correct one of the two.")
+            raise ValueError(f"does not fit --date-order {declared}. Fix the cell or the flag.")
         return readings[declared].isoformat()
     if len(dates := set(readings.values())) == 1:
         return dates.pop().isoformat()
     if column_order is None:
-        raise ValueError(f"could be {readings['mdy']} or {readings['dmy']}.", _NAME_THE_ORDER)
+        raise ValueError(f"could be {readings['mdy']} or {readings['dmy']}.", _DATE_ORDER_HINT)
     return readings[column_order].isoformat()
 
 
-def _readings(cell: str) -> dict[str, Decimal]:
+def _date_readings(cell: str, declared: str | None = None) -> dict[str | None, date]:
+    """The date in `cell` under each order that makes it valid. An unambiguous form has key None.
+
+    With dots the day comes first, unless another order is `declared`. Two-digit years and serial
+    numbers are not read, since both would need a guess.
+    """
+    text = _MIDNIGHT.sub("", cell.strip()).lower()
+    parts: dict[str | None, tuple[str, str | int, str]] = {}
+    if found := _YEAR_FIRST.fullmatch(text):
+        parts[None] = found[1], found[3], found[4]
+    elif found := _YEAR_LAST.fullmatch(text):
+        first, mark, second, year = found.groups()
+        if mark == "." and not declared:
+            parts[None] = year, second, first
+        else:
+            parts = {"dmy": (year, second, first), "mdy": (year, first, second)}
+    elif found := _WITH_MONTH_NAME[0].fullmatch(text) or _WITH_MONTH_NAME[1].fullmatch(text):
+        months = (n for n, name in enumerate(_MONTHS, 1) if name.startswith(found["month"]))
+        parts[None] = found["year"], next(months, 0), found["day"]
+    readings = {}
+    for order, (year, month, day) in parts.items():
+        with suppress(ValueError):
+            readings[order] = date(int(year), int(month), int(day))
+    return readings
+
+
+def _number_readings(cell: str) -> dict[str, Decimal]:
     """The value of `cell` under each decimal mark with which it is a valid number."""
     if len(cell) > MAX_DIGITS:
         return {}

@@ -1,4 +1,4 @@
-"""How variants did on the same cases."""
+"""Compares the results of variants on the same cases."""
 
 import contextlib
 import math
@@ -26,16 +26,16 @@ def compare(cases: Sequence[str], trials: Mapping[str, Mapping[str, Trial]]) -> 
     """`trials` is by variant, then by case."""
     differing, failing = [], []
     for case in cases:
-        row = {variant: own[case] for variant, own in trials.items()}
+        row = {variant: by_case[case] for variant, by_case in trials.items()}
         verdicts = {trial.failure is None for trial in row.values()}
-        shown = {"case": case, "variants": {name: _shown(trial) for name, trial in row.items()}}
+        item = {"case": case, "variants": {name: _trial_json(trial) for name, trial in row.items()}}
         if len(verdicts) > 1:
-            differing.append(shown)
+            differing.append(item)
         elif verdicts == {False}:
-            failing.append(shown)
+            failing.append(item)
     return {
         "cases": len(cases),
-        "variants": [_variant(name, list(own.values())) for name, own in trials.items()],
+        "variants": [_summarize(name, list(each.values())) for name, each in trials.items()],
         "differences": differing,
         "failed_by_all": failing,
     }
@@ -52,10 +52,10 @@ def wilson_interval(passed: int, total: int) -> tuple[float, float]:
 def mismatch_with(expected: Json, result: Json, path: str = "result") -> str | None:
     """How `result` differs from `expected`, whose mappings may leave keys out."""
     if isinstance(expected, dict) and isinstance(result, dict):
-        for key, wanted in expected.items():
+        for key, value in expected.items():
             if key not in result:
                 return f"{path}.{key} is missing"
-            if difference := mismatch_with(wanted, result[key], f"{path}.{key}"):
+            if difference := mismatch_with(value, result[key], f"{path}.{key}"):
                 return difference
         return None
     if isinstance(expected, list) and isinstance(result, list) and len(expected) == len(result):
@@ -72,7 +72,7 @@ def mismatch_with(expected: Json, result: Json, path: str = "result") -> str | N
     return None if same else f"{path} is {as_text(result)[:200]}, not {as_text(expected)[:200]}"
 
 
-def _variant(name: str, trials: Sequence[Trial]) -> Json:
+def _summarize(name: str, trials: Sequence[Trial]) -> Json:
     passed = sum(trial.failure is None for trial in trials)
     return {
         "name": name,
@@ -84,7 +84,7 @@ def _variant(name: str, trials: Sequence[Trial]) -> Json:
     }
 
 
-def _shown(trial: Trial) -> Json:
+def _trial_json(trial: Trial) -> Json:
     outcome = trial.outcome
     return {
         "passed": trial.failure is None,

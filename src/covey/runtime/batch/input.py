@@ -126,11 +126,11 @@ async def streamed(
     max_bytes = config.settings.limits.input_bytes
     async for row in asynchronous(rows):
         number += 1
-        key, identity, own = str(number), f"{number:09}", Task(task.prompt, row)
+        key, identity, raw = str(number), f"{number:09}", Task(task.prompt, row)
         if isinstance(row, Task | str):
-            own = Task(row) if isinstance(row, str) else row
+            raw = Task(row) if isinstance(row, str) else row
         try:
-            built = Task.build(config.secrets, own.prompt, own.input, own.files, own.context)
+            built = Task.build(config.secrets, raw.prompt, raw.input, raw.files, raw.context)
             if len(built.prompt.encode()) + len(encode(built.input)) > max_bytes:
                 raise ConfigError(
                     f"it is over the limit of {max_bytes:,} bytes (limits.input_bytes)"

@@ -25,25 +25,25 @@ _FORMULA = re.compile(r"\s*[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]")
 
 def check_writable(path: Path, name: str) -> None:
     """Raise early if `write_results` could not write `path`. Creates the parent folders."""
-    with _draft(path, name):
+    with _temporary_file(path, name):
         pass
 
 
 def write_results(path: Path, name: str, results: Iterable[Json]) -> None:
     """Replace `path` atomically. Each result is an outcome's JSON with a `key`."""
-    with _draft(path, name) as (draft, target):
-        with draft.open("wb") as file:
+    with _temporary_file(path, name) as (temporary, target):
+        with temporary.open("wb") as file:
             if separator := _SEPARATORS.get(path.suffix.lower()):
                 _write_table(file, results, separator, target.parent)
             else:
                 file.writelines(encode(result) + b"\n" for result in results)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
 
 
 @contextmanager
-def _draft(path: Path, name: str) -> Iterator[tuple[Path, Path]]:
+def _temporary_file(path: Path, name: str) -> Iterator[tuple[Path, Path]]:
     """Yield an empty temporary file with the target's permissions, and the resolved target."""
     if path.suffix.lower() in _WORKBOOKS:
         raise ConfigError(f"{name}: cannot write a workbook. Use .csv, which spreadsheets open.")
@@ -51,14 +51,14 @@ def _draft(path: Path, name: str) -> Iterator[tuple[Path, Path]]:
         mode = _mode(path, name)
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".covey-{secrets.token_hex(6)}.tmp")
-        draft.touch(0o666 if mode is None else 0o600, exist_ok=False)
+        temporary = target.with_name(f".covey-{secrets.token_hex(6)}.tmp")
+        temporary.touch(0o666 if mode is None else 0o600, exist_ok=False)
         try:
             if mode is not None:
-                draft.chmod(mode)
-            yield draft, target
+                temporary.chmod(mode)
+            yield temporary, target
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise ConfigError(
             f"{name}: cannot write this file: {error.strerror or error}. Choose another place."
@@ -76,7 +76,7 @@ def _mode(path: Path, name: str) -> int | None:
         raise ConfigError(f"{name}: this is {kind}. Name a file, such as results.csv.")
     # A rename needs only the folder's permission, and would override the file's.
     if not mode & 0o222:
-        raise ConfigError(f"{name}: this file is read-only. Name another, or allow writing.")
+        raise ConfigError(f"{name}: this file is read-only. Name another file, or allow writing.")
     path.open("ab").close()  # Fails on Windows while a spreadsheet has the file open.
     return stat.S_IMODE(mode)
 
@@ -87,7 +87,7 @@ def _write_table(file: BinaryIO, results: Iterable[Json], separator: str, folder
     # Spool, as columns are known only at the end. Not in the temp folder, which may be in memory.
     with tempfile.TemporaryFile(dir=folder) as spool:
         for result in results:
-            row = _flat(result, names)
+            row = _flatten(result, names)
             rest = rest or "result" in row
             only_ascii &= (data := encode(row)).isascii()
             spool.write(data + b"\n")
@@ -102,7 +102,7 @@ def _write_table(file: BinaryIO, results: Iterable[Json], separator: str, folder
         text.detach()
 
 
-def _flat(outcome: Json, names: dict[str, None]) -> dict[str, Json]:
+def _flatten(outcome: Json, names: dict[str, None]) -> dict[str, Json]:
     """One outcome by column. Adds its `result.` columns to `names`, up to the maximum."""
     usage, error = outcome.get("usage") or {}, outcome.get("error")
     row = {key: outcome.get(key) for key in ("key", "run", "status")} | {

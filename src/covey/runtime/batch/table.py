@@ -40,7 +40,7 @@ class TableRow:
     after_blank: bool
 
     @property
-    def filled(self) -> list[str]:
+    def non_empty(self) -> list[str]:
         return [text for cell in self.cells if (text := cell.strip())]
 
 
@@ -141,7 +141,7 @@ class _Layout:
             return 0, 0, 0
         header = rows[0]
         fit = sum((len(row.cells) > 1) + (len(row.cells) == len(header.cells)) for row in rows)
-        return self.matches, fit, len(header.filled)
+        return self.matches, fit, len(header.non_empty)
 
     def reject_ambiguous_header(self, name: str) -> None:
         """A wrong guess at the header would lose a row, or run the header as a row."""
@@ -175,7 +175,7 @@ class _Layout:
 
     def _looks_like_merged_cells(self) -> bool:
         """Whether the header has gaps, as merged cells leave, with a word below each."""
-        if not self.body or not all(map(_LETTER.search, self.body[0].filled)):
+        if not self.body or not all(map(_LETTER.search, self.body[0].non_empty)):
             return False
         pairs = zip(self.sample[self.header_index].cells[1:], self.body[0].cells[1:], strict=False)
         return any(below.strip() and not above.strip() for above, below in pairs)
@@ -205,10 +205,10 @@ def _find_header(sample: list[TableRow], hints: set[str]) -> int:
         matches = _count_hint_matches(row, hints)
         # Below the likely header, one cell that equals a hint is more likely to be data.
         if not matches or (
-            index > at and matches < min(2, len(row.filled)) and not row.after_blank
+            index > at and matches < min(2, len(row.non_empty)) and not row.after_blank
         ):
             return 0, 0
-        return matches, len(row.filled)
+        return matches, len(row.non_empty)
 
     best = max(range(len(top)), key=rank, default=0)
     return best if top and rank(best)[0] else at
@@ -216,26 +216,26 @@ def _find_header(sample: list[TableRow], hints: set[str]) -> int:
 
 def _is_title(sample: list[TableRow], index: int) -> bool:
     """Whether a row looks like a title, and is narrower than a likely header below."""
-    row, filled = sample[index], sample[index].filled
-    remark = filled[0][0] == "#" or filled[0][-1] == ":" or not all(map(_LETTER.search, filled))
+    row, texts = sample[index], sample[index].non_empty
+    remark = texts[0][0] == "#" or texts[0][-1] == ":" or not all(map(_LETTER.search, texts))
     after_blank = False
     for at, header in enumerate(sample[index + 1 : MAX_TITLE_ROWS + 1], index + 1):
         after_blank = after_blank or header.after_blank
-        names, body = header.filled, sample[at + 1 :]
-        if len(names) <= len(filled):
+        names, body = header.non_empty, sample[at + 1 :]
+        if len(names) <= len(texts):
             continue
         if not _LETTER.search(names[0]) or not (body or after_blank):
             return False
-        if len(filled) == 1:
+        if len(texts) == 1:
             # A header with one name is followed by data, in which not every cell has letters.
             return after_blank or bool(row.cells[0].strip()) or all(map(_LETTER.search, names))
-        wider = sum(len(each.filled) > len(filled) for each in body) * 2 > len(body)
+        wider = sum(len(each.non_empty) > len(texts) for each in body) * 2 > len(body)
         return wider and (after_blank or remark) and all(map(_LETTER.search, names))
     return False
 
 
 def _count_hint_matches(record: TableRow, hints: set[str]) -> int:
-    return len(hints.intersection(map(_normalize, record.filled)))
+    return len(hints.intersection(map(_normalize, record.non_empty)))
 
 
 def _normalize(header: str) -> str:
@@ -243,20 +243,20 @@ def _normalize(header: str) -> str:
 
 
 def _column_names(header: TableRow, name: str, hints: Sequence[str]) -> list[str]:
-    written = [cell.strip().strip("\ufeff\u200b") for cell in header.cells]
-    while written and not written[-1]:
-        written.pop()
+    headers = [cell.strip().strip("\ufeff\u200b") for cell in header.cells]
+    while headers and not headers[-1]:
+        headers.pop()
     # A hint that matches one header exactly is not applied to other headers.
-    spelling = {_normalize(hint): hint for hint in reversed(hints) if hint not in written}
+    spelling = {_normalize(hint): hint for hint in reversed(hints) if hint not in headers}
     names = [
         text if text in hints else spelling.get(_normalize(text), text) or f"column_{number}"
-        for number, text in enumerate(written, 1)
+        for number, text in enumerate(headers, 1)
     ]
     for text, count in Counter(names).items():
         if count > 1:
             raise ConfigError(
                 f'{name}:{header.line}: {count} columns have the header "{clip(text, 40)}". '
-                "Give each its own."
+                "Give each column a different header."
             )
     return names
 

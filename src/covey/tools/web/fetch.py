@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+import webencodings
+
 from covey.execution.context import Context
 from covey.execution.threads import invoke
 from covey.execution.tool import Tool
@@ -12,12 +14,11 @@ from covey.guard.bounds import bounds_of
 from covey.guard.hosts import Site
 from covey.guard.network import NetworkFilter, address_in
 from covey.tools.function import function_tool
-from covey.tools.web.charset import text_of
 from covey.tools.web.client import advice_to_wait, read_body, request
 from covey.tools.web.readable import readable
 from covey.tools.web.settings import WebSettings
 from covey.types.errors import ToolError
-from covey.types.text import DecodeError
+from covey.types.text import DecodeError, Decoder
 from covey.types.values import clip
 
 if TYPE_CHECKING:
@@ -30,6 +31,11 @@ _HEADERS = {"Accept": "text/html, text/markdown, text/*;q=0.9, application/json;
 _HTML = ("text/html", "application/xhtml+xml")
 _TEXT = re.compile(r"text/.+|application/(.+\+|x-)?(json|jsonl|ndjson|xml|yaml|toml|javascript)")
 _STARTS_AS_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
+_DECLARATION = re.compile(
+    rb"""<(?:meta\s[^<>]{0,200}?charset|\?xml\s[^<>]{0,200}?encoding)\s*=\s*["']?([\w.:-]+)""",
+    re.IGNORECASE,
+)
+_SEARCHED_BYTES = 16 * 1024
 
 
 def fetch_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
@@ -42,7 +48,7 @@ def fetch_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
         Args:
             url: The whole address, starting with https:// or http://.
         """
-        return await _fetch(url.strip(), ctx, settings.introduction(env))
+        return await _fetch(url.strip(), ctx, settings.user_agent_header(env))
 
     return function_tool(web_fetch, subject="url", read_only=True, risk="medium")
 
@@ -71,7 +77,7 @@ async def _fetch(url: str, ctx: Context, user_agent: str) -> str:
         text: str = await invoke(partial(_as_text, body, kind, charset, shown, note))
         return text
     raise ToolError(
-        f"{start.host} redirects more than {MAX_REDIRECTS} times, lastly from {peer}. "
+        f"{start.host} redirects more than {MAX_REDIRECTS} times, last from {peer}. "
         "It may need cookies or a login; look for another source."
     )
 
@@ -124,7 +130,7 @@ def _text_type(response: "ClientResponse", peer: str) -> str:
 
 def _as_text(body: bytes, kind: str, charset: str | None, url: str, note: str) -> str:
     try:
-        text = text_of(body, charset, is_markup=not kind or kind.endswith(("html", "xml")))
+        text = _decode(body, charset, is_markup=not kind or kind.endswith(("html", "xml")))
     except DecodeError as error:
         raise ToolError(
             f"line {error.line} of {clip(url, 200)} is {error}. The page is binary or damaged, or "
@@ -135,3 +141,24 @@ def _as_text(body: bytes, kind: str, charset: str | None, url: str, note: str) -
     if kind in _HTML or (not kind and _STARTS_AS_HTML.match(text)):
         return note + (readable(text, url) or "[The page has no text. It may need JavaScript.]")
     return text or "[The page is empty.]"
+
+
+def _decode(body: bytes, charset: str | None, *, is_markup: bool) -> str:
+    """Decode by the byte order mark, else the header's `charset`, else the markup's declaration.
+
+    The default is UTF-8. Raises `DecodeError`.
+    """
+    encoding = _encoding(charset)
+    if not encoding and is_markup and (found := _DECLARATION.search(body, 0, _SEARCHED_BYTES)):
+        encoding = _encoding(found[1].decode())
+        if encoding and encoding.startswith("utf"):  # Readable as ASCII, so not UTF-16.
+            encoding = "utf-8"
+    return Decoder(encoding).decode(body, final=True)
+
+
+def _encoding(label: str | None) -> str | None:
+    """Accept only browsers' labels: Python's include punycode, which a site must not choose."""
+    found = webencodings.lookup(label or "")
+    if found is None or found.name in ("replacement", "x-user-defined"):
+        return None
+    return "gb18030" if found.name == "gbk" else str(found.codec_info.name)

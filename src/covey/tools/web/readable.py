@@ -65,19 +65,19 @@ def _visible(page: str) -> Iterator[Start | End | str]:
 def _is_hidden(start: Start) -> bool:
     if start.tag in ("html", "body"):  # Some pages are hidden only until a script has run.
         return False
-    given = start.attributes
+    attributes = start.attributes
     return (
         start.tag in _INVISIBLE_TAGS
-        or (start.tag == "dialog" and "open" not in given)
-        or given.get("hidden", "until-found") != "until-found"
-        or given.get("aria-hidden") == "true"
-        or bool(_HIDING_STYLE.search(given.get("style", "")))
+        or (start.tag == "dialog" and "open" not in attributes)
+        or attributes.get("hidden", "until-found") != "until-found"
+        or attributes.get("aria-hidden") == "true"
+        or bool(_HIDING_STYLE.search(attributes.get("style", "")))
     )
 
 
 def _number(start: Start, attribute: str) -> int:
-    given = start.attributes.get(attribute, "").strip()
-    return int(given) if given.isdecimal() and len(given) < 10 else 1
+    value = start.attributes.get(attribute, "").strip()
+    return int(value) if value.isdecimal() and len(value) < 10 else 1
 
 
 @dataclass(slots=True)

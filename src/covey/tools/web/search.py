@@ -43,7 +43,7 @@ def search_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
                 "Web search is not set up, so nothing was searched. Carry on without it, and say "
                 f"so in your answer. To turn it on, the user can {account}."
             )
-        user_agent = settings.introduction(env)
+        user_agent = settings.user_agent_header(env)
         try:
             return await _search(account, query, count, user_agent)
         except ToolError as error:

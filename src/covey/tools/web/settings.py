@@ -21,7 +21,7 @@ _ONE_LINE = 'should be one line, such as "Acme research ops@example.com"'
 
 class SearchSettings(Options):
     service: ServiceName | None = None
-    """By default, the first whose usual environment variables are set."""
+    """By default, the first service whose usual environment variables are set."""
     base_url: BaseUrl | None = Field(default=None, repr=False)
     api_key_env: KeyVariable | None = None
     """The name of the environment variable that holds the key."""
@@ -68,20 +68,20 @@ class WebSettings(Options):
 
     @field_validator("user_agent")
     @classmethod
-    def _is_one_line(cls, text: str | None) -> str | None:
+    def _check_user_agent(cls, text: str | None) -> str | None:
         if text is not None and not _is_valid_header_value(text):
             raise ValueError(_ONE_LINE)
         return text
 
-    def introduction(self, env: Mapping[str, str]) -> str:
+    def user_agent_header(self, env: Mapping[str, str]) -> str:
         """The user agent to send. Only a run that uses the web needs its variables set."""
-        written = self.user_agent or "covey"
-        if missing := unset(VARIABLE.finditer(written), env):
+        template = self.user_agent or "covey"
+        if missing := unset(VARIABLE.finditer(template), env):
             raise ToolError(
                 f"web.user_agent needs {' and '.join(missing)}, which is not set. "
                 "The user can set it in the environment or in .env."
             )
-        if not _is_valid_header_value(text := expanded(written, env).strip()):
+        if not _is_valid_header_value(text := expanded(template, env).strip()):
             raise ToolError(f"web.user_agent, with its variables filled in, {_ONE_LINE}")
         return text
 

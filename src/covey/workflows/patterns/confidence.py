@@ -67,16 +67,11 @@ class ConfidenceFilter(Workflow[ConfidenceSpec]):
             if spec.findings:
                 rescorer = without_item_source(flow, rescorer, spec.findings)
             parts = {tag: part(rescorer, tag, item=finding) for tag, finding in uncertain.items()}
-            for tag, result in (
-                await run_parts(start, parts, concurrency=spec.concurrency)
-            ).items():
-                score = _confidence(
-                    result if isinstance(result, dict) else {"confidence": result}, tag
-                )
-                uncertain[tag] |= {
-                    "confidence": score,
-                    "rescored_from": uncertain[tag]["confidence"],
-                }
+            rescored = await run_parts(start, parts, concurrency=spec.concurrency)
+            for tag, result in rescored.items():
+                finding = result if isinstance(result, dict) else {"confidence": result}
+                score, previous = _confidence(finding, tag), uncertain[tag]["confidence"]
+                uncertain[tag] |= {"confidence": score, "rescored_from": previous}
         accepted = [each for each in findings if each["confidence"] >= spec.threshold]
         rejected = [each for each in findings if each["confidence"] < spec.threshold]
         rule = f"{spec.aggregation} confidence >= {spec.threshold:g}"

@@ -55,10 +55,8 @@ class ParallelSpec(DistinctStepsSpec):
 
     @model_validator(mode="after")
     def _check_branch_names(self) -> Self:
-        branch_names = [
-            name for name, branch in self.branches.items() if branch.agents[-1].name != name
-        ]
-        require_distinct([*branch_names, *(step.name for step in self.steps())])
+        names = [name for name, branch in self.branches.items() if branch.agents[-1].name != name]
+        require_distinct([*names, *(step.name for step in self.steps())])
         return self
 
 

@@ -9,7 +9,7 @@ from covey.types.errors import CoveyError, Rejected, StepError
 from covey.types.values import Json, digest
 from covey.workflows.flow import Flow
 from covey.workflows.patterns.supervisor.planning import make_plan, step_name
-from covey.workflows.patterns.supervisor.roles import InvalidOutput, Review, ask
+from covey.workflows.patterns.supervisor.roles import BadOutput, Review, ask
 from covey.workflows.patterns.supervisor.spec import SupervisorSpec
 from covey.workflows.patterns.supervisor.workers import SubtaskState, Workers
 from covey.workflows.step import name_of
@@ -81,7 +81,7 @@ class Supervisor(Workflow[SupervisorSpec]):
         while True:
             try:
                 return await ask(flow, reviewer, Review, name, review_task)
-            except InvalidOutput:
+            except BadOutput:
                 if (resume_retries := resume_retries - 1) < 0:
                     raise
             except Rejected:

@@ -11,13 +11,7 @@ from covey.types import bus
 from covey.types.errors import ConfigError, CoveyError, StepError, unknown
 from covey.types.values import Json, clip
 from covey.workflows.flow import Flow
-from covey.workflows.patterns.supervisor.roles import (
-    InvalidOutput,
-    Plan,
-    Subtask,
-    ask,
-    parse_output,
-)
+from covey.workflows.patterns.supervisor.roles import BadOutput, Plan, Subtask, ask, parse_as
 from covey.workflows.patterns.supervisor.spec import SupervisorSpec, is_glob
 from covey.workflows.step import name_of
 
@@ -36,7 +30,7 @@ async def make_plan(flow: Flow, spec: SupervisorSpec) -> list[Subtask]:
     workers = await flow.ctx.step("workers", list_workers, read_only=True)
     if not workers:
         raise ConfigError(f'"{flow.ctx.agent}": no agent matches its workers')
-    subtasks = await _ask_planner(flow, spec, workers)
+    subtasks = await _get_plan(flow, spec, workers)
     return await _ask_for_approval(flow, spec, workers, subtasks) if spec.approval else subtasks
 
 
@@ -62,9 +56,7 @@ def _available_workers(flow: Flow, spec: SupervisorSpec) -> dict[str, str]:
     return {name: clip(agent.description, 1000) for name, agent in found.items()}
 
 
-async def _ask_planner(
-    flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str]
-) -> list[Subtask]:
+async def _get_plan(flow: Flow, spec: SupervisorSpec, workers: Mapping[str, str]) -> list[Subtask]:
     ctx, task, planner = flow.ctx, flow.task, name_of(spec.planner)
     input = {"task": task.prompt, "workers": workers, "max_subtasks": spec.max_subtasks}
     input |= given(input=task.input)
@@ -76,7 +68,7 @@ async def _ask_planner(
         planner_task = replace(task, prompt=prompt, input=input | given(last_attempt=last or None))
         try:
             plan = await ask(flow, spec.planner, Plan, f"plan-{attempt}", planner_task)
-        except (StepError, InvalidOutput) as error:
+        except (StepError, BadOutput) as error:
             if error.kind not in _BAD_OUTPUT_KINDS:
                 raise
             last = {"problem": str(error)}
@@ -101,9 +93,9 @@ async def _ask_for_approval(
         edited := (await flow.ctx.approve(question, data=data, name="plan.gate")).data
     ) is not None:
         try:
-            edited_plan = _with_full_names(parse_output(Plan, edited, "the answer"), workers)
+            edited_plan = _with_full_names(parse_as(Plan, edited, "the answer"), workers)
             problem = " ".join(_plan_problems(edited_plan, workers, spec.max_subtasks))
-        except InvalidOutput as error:
+        except BadOutput as error:
             problem = f"{error}."
         if not problem:
             return edited_plan

@@ -49,29 +49,27 @@ class Review(RoleOutput):
     answer: str = Field(description="The final answer, for the person who set the task.")
 
 
-T = TypeVar("F", bound=RoleOutput)
+T = TypeVar("T", bound=RoleOutput)
 
 
-class InvalidOutput(CoveyError):
+class BadOutput(CoveyError):
     """The agent in a role completed, but its result does not match the role's output type."""
 
     kind = "output"
 
 
-async def ask(flow: Flow, role: Agent | str, output_type: type[T], step: str, task: Task) -> T:
-    """Call the agent in a role. For a model agent, `output_type` replaces its own output schema."""
+async def ask(flow: Flow, role: Agent | str, model: type[T], step: str, task: Task) -> T:
+    """Call the agent in a role. For a model agent, `model` replaces its own output schema."""
     agent = flow.frame.find_agent(role)
     if isinstance(agent, ModelAgent):
-        agent = replace(agent, output=output_type)
-    return parse_output(output_type, await flow.call(agent, step, task), f'"{agent.name}"')
+        agent = replace(agent, output=model)
+    return parse_as(model, await flow.call(agent, step, task), f'"{agent.name}"')
 
 
-def parse_output(output_type: type[T], answer: Json, who: str) -> T:
-    output = Output(output_type, who)
+def parse_as(model: type[T], answer: Json, who: str) -> T:
+    output = Output(model, who)
     try:
         parsed: T = output.typed(output.parse(answer) if isinstance(answer, str) else answer)
     except ValueError as problem:
-        raise InvalidOutput(
-            f"{who} gave no usable {output_type.__name__.lower()}: {problem}"
-        ) from None
+        raise BadOutput(f"{who} gave no usable {model.__name__.lower()}: {problem}") from None
     return parsed

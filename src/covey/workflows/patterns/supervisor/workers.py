@@ -63,15 +63,13 @@ class Workers:
         return self._jobs
 
     async def _execute(self, job: SubtaskState) -> None:
-        dependencies = [self._jobs[id] for id in job.subtask.depends_on]
-        for other in dependencies:
+        upstream = [self._jobs[id] for id in job.subtask.depends_on]
+        for other in upstream:
             await other.ended.wait()
-        if incomplete := [
-            other.subtask.id for other in dependencies if other.status != "completed"
-        ]:
+        if incomplete := [other.subtask.id for other in upstream if other.status != "completed"]:
             job.reason = f"it depends on {', '.join(incomplete)}, which did not complete"
         else:
-            results = {other.subtask.id: other.result for other in dependencies}
+            results = {other.subtask.id: other.result for other in upstream}
             try:
                 async with self._semaphore:
                     await self._attempt_and_revise(job, results)

@@ -1,12 +1,23 @@
-"""Counts usage for frameworks that report each model call and also keep a total."""
+"""Counts tokens for frameworks and services that report running totals."""
 
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from covey.adapters.job import Job
 
 Counts: TypeAlias = tuple[int, ...]
 """Tokens: input, output, read from the cache, and written to it."""
+
+
+def counts_in(usage: Mapping[str, Any]) -> Counts:
+    """The counts in a usage mapping with the keys of OpenAI's APIs."""
+    return (
+        usage.get("prompt_tokens") or usage.get("input_tokens") or 0,
+        usage.get("completion_tokens") or usage.get("output_tokens") or 0,
+        (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+        0,
+    )
 
 
 class UsageCounter:

@@ -55,8 +55,8 @@ async def test_a_workflow_with_bad_keys_still_shows_its_other_mistakes(check):
         '11: error: in "later.x": step "later" has not run by then. Move it earlier, or write '
         "input.later for a field of the input.",
         '13: error: result: unknown step "rsik". Did you mean "risk"?',
-        '14: error: two steps are called "risk", so one result would hide the other. Give one '
-        "another name, as in {agent: risk, name: risk_again}",
+        '14: error: two steps are called "risk", so one result would hide the other. Rename one '
+        "of the steps, as in {agent: risk, name: risk_again}",
         '18: error: unknown agent "frod". Choose from: a, b, credit, risk.',
     ]
 

@@ -24,7 +24,7 @@ from covey.tools.mcp.settings import McpServerSettings, Text
 from covey.types.errors import ConfigError
 from covey.types.limits import MB, Budget, Limits, Seconds
 from covey.types.schema import Options, invalid, schema_problem
-from covey.types.values import leaves, plain
+from covey.types.values import leaves, parts_of, plain
 from covey.types.variables import VARIABLE, expanded, unset
 
 KINDS = ("http", "a2a", "mcp", "command")
@@ -67,7 +67,7 @@ class Target(Options):
 
     def variables(self) -> list[re.Match[str]]:
         values = [getattr(self, key) for key in self.EXPANDED]
-        texts = (leaf for _, leaf in leaves(values) if isinstance(leaf, str))
+        texts = (leaf for _, leaf in leaves(values, parts_of) if isinstance(leaf, str))
         return [found for text in texts for found in VARIABLE.finditer(text)]
 
     def require_variables(self, env: Mapping[str, str]) -> None:

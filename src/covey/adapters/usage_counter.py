@@ -12,10 +12,11 @@ Counts: TypeAlias = tuple[int, ...]
 
 def counts_in(usage: Mapping[str, Any]) -> Counts:
     """The counts in a usage mapping with the keys of OpenAI's APIs."""
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
     return (
         usage.get("prompt_tokens") or usage.get("input_tokens") or 0,
         usage.get("completion_tokens") or usage.get("output_tokens") or 0,
-        (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+        details.get("cached_tokens") or 0,
         0,
     )
 

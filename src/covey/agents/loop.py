@@ -50,9 +50,9 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
             transcript.add_results(message.calls, results)
             guard.saw_calls(message.calls, results)
         elif reply.stop == "refusal":
-            guard.cancel_children("refusal", "the model declined to answer")
+            guard.give_up("refusal", "the model declined to answer")
         elif reply.stop == "length":
-            guard.cancel_children("max_output", "the answer was cut off at the limit of max_output")
+            guard.give_up("max_output", "the answer was cut off at the limit of max_output")
         elif reply.stop == "end" and not (message.text.strip() or guard.has_acted):
             guard.saw_bad_answer("the reply is empty")
         elif reply.stop == "end":

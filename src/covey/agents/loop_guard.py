@@ -41,13 +41,13 @@ class LoopGuard:
         frame, note = self._frame, f"warned-{turn}"
         due = turn > 1 and frame.scope.limits.iterations - turn + 1 == WARN_WITH_TURNS_LEFT
         if self._warned_at == turn - WARN_WITH_TURNS_LEFT:
-            self._transcript.notify("Your limit was raised. Carry on with the task.")
+            self._transcript.add_notice("Your limit was raised. Carry on with the task.")
         # A recorded warning is repeated, whatever the limit is now.
         recorded = turn_name(turn) in frame.state.children
         if note in (frame.state.notes or ()) or (due and not recorded):
             frame.note(note, {"iterations": frame.scope.limits.iterations})
             self._warned_at = turn
-            self._transcript.notify(
+            self._transcript.add_notice(
                 f"You have {WARN_WITH_TURNS_LEFT} replies left before your iteration limit, this "
                 "one included. Finish up, and give your final answer by the last."
             )
@@ -58,7 +58,7 @@ class LoopGuard:
         self._last_round = this_round
         if self._repeats == MAX_REPEATS:
             self._repeats = 0
-            self.cancel_children(
+            self.give_up(
                 "repetition",
                 f"the same call of {calls[0].name} was repeated {MAX_REPEATS} times in a row, "
                 "with the same result",
@@ -67,14 +67,12 @@ class LoopGuard:
     def saw_bad_answer(self, problem: str) -> None:
         self._bad_answers += 1
         if self._bad_answers % MAX_BAD_ANSWERS:
-            self._transcript.notify(f"That is not a valid answer: {problem}. Answer again.")
+            self._transcript.add_notice(f"That is not a valid answer: {problem}. Answer again.")
         else:
-            self.cancel_children(
-                "output", f"no valid answer in {self._bad_answers} tries: {problem}"
-            )
+            self.give_up("output", f"no valid answer in {self._bad_answers} tries: {problem}")
 
-    def cancel_children(self, kind: str, problem: str) -> None:
+    def give_up(self, kind: str, problem: str) -> None:
         if not self._second_chances:
             raise CoveyError(f'"{self._frame.scope.agent}": {problem}', kind=kind)
         self._second_chances -= 1
-        self._transcript.notify(f"That did not work: {problem}. Try another way.")
+        self._transcript.add_notice(f"That did not work: {problem}. Try another way.")

@@ -63,7 +63,7 @@ class Transcript:
             measured_tokens=self._measured,
         )
 
-    def notify(self, text: str) -> None:
+    def add_notice(self, text: str) -> None:
         self._add(Message("user", text))
 
     def add_reply(self, reply: Reply, turn: int) -> Message:

@@ -109,8 +109,8 @@ def _abandoned_before(step: "StepState") -> Iterator[tuple["StepState", "StepSta
     """Pairs `step` and each ancestor with each sibling that was abandoned before it began."""
     for branch in step.lineage():
         for old in branch.parent.abandoned if branch.parent else ():
-            children_to_cancel = old.status in ("failed", "cancelled") or old.replacement_prefix
-            if children_to_cancel and old.last_seq < branch.first_seq:
+            abandoned = old.status in ("failed", "cancelled") or old.replacement_prefix
+            if abandoned and old.last_seq < branch.first_seq:
                 yield branch, old
 
 

@@ -102,10 +102,8 @@ class RunWriter:
         last.spend = dict(self._state.spend)
         if event.outcome.status in FINAL:
             self._state.cancel_children(self._state.top)
-        last.wake_parent, last.children_to_cancel = (
-            self._state.waiting_parent,
-            self._take_given_up(),
-        )
+        last.wake_parent = self._state.waiting_parent
+        last.children_to_cancel = self._take_children_to_cancel()
         try:
             ended = await self._store.end(self._lease, last, event.outcome.status)
         except JournalError as error:
@@ -127,14 +125,14 @@ class RunWriter:
         if not _SPEND_EVENTS.isdisjoint(map(type, batch.events)):
             batch.usage, batch.held = self._state.top.usage, self._state.held
         if self._state.children_to_cancel:
-            batch.children_to_cancel = self._take_given_up()
+            batch.children_to_cancel = self._take_children_to_cancel()
         if isinstance(batch.events[0], ev.RunResumed):
             batch.wake_parent = self._state.waiting_parent
         self._written = []
         committed = partial(self._committed, batch.rows[-1].seq, self._written)
         self._store.append(self._lease, batch, partial(self._context.run, committed), sync=sync)
 
-    def _take_given_up(self) -> list[str]:
+    def _take_children_to_cancel(self) -> list[str]:
         taken, self._state.children_to_cancel = self._state.children_to_cancel, []
         return taken
 

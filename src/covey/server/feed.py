@@ -94,10 +94,10 @@ class Feed:
 
     async def poll_journal(self) -> None:
         """Wake all watchers whenever any process has written to the journal."""
-        pulse: object = None
+        version: object = None
         while True:
             with contextlib.suppress(JournalError):
-                if self._watchers and pulse != (pulse := await self._store.data_version()):
+                if self._watchers and version != (version := await self._store.data_version()):
                     self.changed()
             await asyncio.sleep(POLL_SECONDS)
 

@@ -15,7 +15,7 @@ from covey.types.values import Json
 
 State = Status | Literal["stuck"]
 ENDED: tuple[State, ...] = (*FINAL, "failed")
-AT_REST: tuple[State, ...] = (*ENDED, "waiting", "stuck")
+SETTLED: tuple[State, ...] = (*ENDED, "waiting", "stuck")
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-Shape: TypeAlias = Literal["agent", "workflow", "point", "choice", "person", "trouble", "box"]
+Shape: TypeAlias = Literal["agent", "workflow", "point", "choice", "person", "fallback", "box"]
 Ends = list[tuple[str, str]]
 """Arrows that have no target yet, each as its start node and its label."""
 
@@ -16,7 +16,7 @@ _SHAPES = {
     "point": "([{}])",
     "choice": "{{{}}}",
     "person": "{{{{{}}}}}",
-    "trouble": ">{}]",
+    "fallback": ">{}]",
 }
 # What must be escaped, because Mermaid, its Markdown or HTML could give it a meaning.
 _SPECIAL = re.compile(

@@ -39,14 +39,14 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class Outside:
+class CallerNames:
     """The result names of the enclosing workflows: those available at the call, and all of them."""
 
     earlier: set[str]
     later: set[str]
 
 
-def handed_to(member: Agent | str, spec: Spec) -> set[str]:
+def passed_to(member: Agent | str, spec: Spec) -> set[str]:
     """The names of the results that a workflow can have when it calls one of its members."""
     positions = [each for each in spec.positions() if each.step and each.step.agent == member]
     if len(positions) < spec.members().count(member):  # Also a fallback, or in a team.
@@ -55,7 +55,9 @@ def handed_to(member: Agent | str, spec: Spec) -> set[str]:
     return {name for each in positions if each.step for name in (*each.before, each.step.name)}
 
 
-def mistakes_in(spec: Spec, output_of: OutputOf, outside: Callable[[], Outside]) -> Iterator[Fault]:
+def find_faults(
+    spec: Spec, output_of: OutputOf, outside: Callable[[], CallerNames]
+) -> Iterator[Fault]:
     """`outside` is slow in a large project, so it is called only for a name that looks wrong."""
     checker = _Checker(spec, output_of, cache(outside))
     rules = [(spec.handoff_between(key), rule) for key, rule in spec.handoff_rules.items()]
@@ -81,7 +83,7 @@ _Problem = tuple[str, bool]
 
 
 class _Checker:
-    def __init__(self, spec: Spec, output_of: OutputOf, outside: Callable[[], Outside]) -> None:
+    def __init__(self, spec: Spec, output_of: OutputOf, outside: Callable[[], CallerNames]) -> None:
         self._spec = spec
         self._names = spec.names()
         self._initial = spec.initial_step()

@@ -236,7 +236,7 @@ class _Drawing:
         fallbacks: dict[str, tuple[Agent | str, Ends]] = {}
         for kind, fallback in spec.fallback:
             if fallback != "fail" or kind in self._failure_arrows:
-                node = chart.node(kind, "trouble")
+                node = chart.node(kind, "fallback")
                 chart.join(self._failure_arrows.get(kind, []), node, dotted=True)
                 fallbacks.setdefault(name_of(fallback), (fallback, []))[1].append((node, ""))
         for fallback, ends in fallbacks.values():

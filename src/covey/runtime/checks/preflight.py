@@ -25,7 +25,7 @@ from covey.types.events import Terms
 from covey.types.outcome import Approval
 from covey.types.schema import mismatch
 from covey.types.values import Json
-from covey.workflows.checks import Outside, handed_to, mistakes_in
+from covey.workflows.checks import CallerNames, find_faults, passed_to
 from covey.workflows.spec import MANUAL_REVIEW
 from covey.workflows.workflow import Workflow
 
@@ -259,7 +259,7 @@ class Checker:
                 yield context.mistake(agent.adapter, str(error))
         elif isinstance(agent, Workflow):
             outside = partial(self._outside, agent, context.source.lost if context.source else ())
-            for each in mistakes_in(agent.spec, self._output_of, outside):
+            for each in find_faults(agent.spec, self._output_of, outside):
                 severity = "error" if each.certain else "warning"
                 yield context.mistake(each.text, each.message, each.under, severity)
             # A person must not silently take the place of an agent whose file is broken.
@@ -274,12 +274,12 @@ class Checker:
         agent = self._find(wanted)
         return None if agent is None else traits_of(agent).output_schema
 
-    def _outside(self, workflow: Workflow[Any], lost: Iterable[str]) -> Outside:
+    def _outside(self, workflow: Workflow[Any], lost: Iterable[str]) -> CallerNames:
         """The result names that a workflow gets from every workflow that uses it as a step."""
-        outside, waiting, seen = Outside({*lost}, set()), [workflow], {id(workflow)}
+        outside, waiting, seen = CallerNames({*lost}, set()), [workflow], {id(workflow)}
         for inner in waiting:
             for caller, member in self._callers[id(inner)]:
-                outside.earlier.update(handed_to(member, caller.spec))
+                outside.earlier.update(passed_to(member, caller.spec))
                 outside.later.update(caller.spec.names())
                 if id(caller) not in seen:
                     seen.add(id(caller))

@@ -9,7 +9,7 @@ from covey.runtime.run_options import RunOptions
 from covey.server.a2a import shapes, views
 from covey.server.a2a.shapes import RpcError
 from covey.server.access import Caller
-from covey.server.run_status import AT_REST, ENDED, RunStatus, State, get_run_status, progress
+from covey.server.run_status import ENDED, SETTLED, RunStatus, State, get_run_status, progress
 from covey.server.service import Service
 from covey.types.errors import ConfigError, NotFound, Taken
 from covey.types.outcome import Answer
@@ -41,7 +41,7 @@ class Tasks:
             self._service.require_stream_capacity()
         run_status, preface = await self._handle_message(params)
         if blocking:
-            async with contextlib.aclosing(progress(self._service, run_status, AT_REST)) as updates:
+            async with contextlib.aclosing(progress(self._service, run_status, SETTLED)) as updates:
                 async for item in updates:
                     if isinstance(item, RunStatus):
                         run_status = item
@@ -52,7 +52,7 @@ class Tasks:
     async def send_streaming(self, params: shapes.Send) -> Stream:
         self._service.require_stream_capacity()
         run_status, preface = await self._handle_message(params)
-        return self._stream(run_status, AT_REST, preface)
+        return self._stream(run_status, SETTLED, preface)
 
     async def subscribe(self, params: shapes.OfTask) -> Stream:
         """The stream stays open while the run waits, since any client may answer the approval."""

@@ -138,7 +138,7 @@ class _Path:
         found: dict[str, list[StepState]],
         calls: list[StepState],
     ) -> bool:
-        if node.shape == "trouble":
+        if node.shape == "fallback":
             return bool(arrows) or any(found.get(each.end) for each in self._leaving[node.id])
         if not self._leaving[node.id] and node.label == "result":
             return calls[-1].status == "completed"

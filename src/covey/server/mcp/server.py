@@ -15,7 +15,7 @@ from covey import __version__
 from covey.runtime.run_options import RunOptions
 from covey.server.access import Caller
 from covey.server.mcp import tools as mcp_tools
-from covey.server.run_status import AT_REST, ENDED, State, get_run_status, own_agents, progress
+from covey.server.run_status import ENDED, SETTLED, State, get_run_status, own_agents, progress
 from covey.server.service import Service
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.schema import Options, explain
@@ -119,7 +119,7 @@ class Tools:
 
     async def _report_progress(self, call: Call, run: str, *, to_the_end: bool) -> None:
         since, count = await get_run_status(self._service, run), 0
-        until, after = (_ENDED_OR_STUCK, None) if to_the_end else (AT_REST, 0)
+        until, after = (_ENDED_OR_STUCK, None) if to_the_end else (SETTLED, 0)
         async with contextlib.aclosing(progress(self._service, since, until, after)) as updates:
             async for item in updates:
                 # Report on keep-alives too, since many clients time out a silent call.

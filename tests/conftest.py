@@ -12,7 +12,7 @@ from tests.support.servers import Postgres
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-pytest.register_assert_rewrite("tests.server.rig")
+pytest.register_assert_rewrite("tests.server.support")
 
 _SETTINGS = re.compile(
     r"COVEY_(MODEL|JOURNAL_.*)|TRACE(PARENT|STATE)|(BRAVE|TAVILY|SEARXNG|OTEL)_.*"

@@ -1,7 +1,7 @@
 import covey
 from covey import aps
 from covey.adapters import Adapter
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 
 WHY = "I need to read reports/q3.csv in order to answer the question about last quarter's sales"
 

@@ -6,7 +6,7 @@ from covey.adapters import OpenAIAssistant
 from covey.execution.middleware.hooks import after
 from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
 from covey.types.messages import File
-from tests.adapters.rig import MODEL, Emulated, asks_before_repeating, snippet
+from tests.adapters.support import MODEL, Emulated, asks_before_repeating, snippet
 from tests.emulator import Fail, Raw, Say
 
 ASSISTANT = covey.adapt(OpenAIAssistant(model=MODEL), name="it")

@@ -10,7 +10,7 @@ import covey
 from covey.adapters import CommandAgent, NemoClawAgent
 from covey.testing.conformance import Basics, Effects, Streams, Structured
 from tests.adapters.endpoint import RELAY, Served
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 from tests.support import COVEY
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs process groups and sh")

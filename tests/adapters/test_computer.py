@@ -11,7 +11,7 @@ import covey
 from covey.adapters import BrowserAgent, ComputerAgent
 from covey.testing import ScriptedModel, call
 from covey.testing.conformance import Basics, Streams, Structured
-from tests.adapters.rig import Emulated
+from tests.adapters.support import Emulated
 from tests.emulator import Say, computer
 
 CLAUDE = "anthropic/claude-sonnet-5-6"

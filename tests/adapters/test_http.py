@@ -8,7 +8,7 @@ import covey
 from covey.adapters import HttpAgent
 from covey.testing.conformance import Basics, Effects, Streams, Structured
 from tests.adapters.endpoint import Served, serving
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 
 TOKEN = "tok-0123456789"
 

@@ -11,7 +11,7 @@ from mcp_types import CallToolResult, TextContent
 import covey
 from covey.adapters import McpAgent
 from covey.testing.conformance import Basics, Structured
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 from tests.adapters.toy import Toy, Toys
 from tests.support import ROOT
 

@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from covey.testing.conformance import Basics, Streams, Structured
-from tests.adapters.rig import Emulated, snippet
+from tests.adapters.support import Emulated, snippet
 from tests.emulator import Say
 
 

@@ -9,7 +9,7 @@ import pytest
 from covey.adapters import NemoClawAgent
 from covey.testing.conformance import Basics, Streams
 from tests.adapters.endpoint import RELAY, Served
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="OpenShell needs a POSIX system")
 

@@ -9,7 +9,7 @@ import covey
 from covey.adapters import OpenClawAdapter, as_skill
 from covey.project.source import parse_yaml
 from covey.testing.conformance import Basics, Effects, Structured
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 from tests.support import ROOT, covey_command, write_files
 
 

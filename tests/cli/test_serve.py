@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.server.rig import serve_command
+from tests.server.support import serve_command
 from tests.support import COVEY, covey_command, until, write_files
 
 pytestmark = pytest.mark.slow

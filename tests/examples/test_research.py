@@ -7,7 +7,7 @@ import pytest
 
 import covey
 from covey.testing import ScriptedModel, call
-from tests.examples.reading import policy_with, results
+from tests.examples.support import policy_with, results
 from tests.tools.web.sites import serving
 
 pytestmark = pytest.mark.usefixtures("no_real_models")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.emulator import Say
-from tests.teams.setting import results
+from tests.teams.support import results
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ import covey
 from covey import events
 from covey.testing import ScriptedModel, call
 from tests.emulator import Say
-from tests.examples.reading import results
-from tests.teams.setting import CLAUDE, GPT, completed
+from tests.examples.support import results
+from tests.teams.support import CLAUDE, GPT, completed
 
 # By the opening of its instructions: what each specialist reads, and a trap that lies there.
 SPECIALISTS = {

@@ -11,7 +11,7 @@ import covey
 from covey.journal.verifying import Verifier
 from covey.runtime.checks.doctor import examine
 from covey.testing import ScriptedModel
-from tests.server.rig import serving
+from tests.server.support import serving
 from tests.support import until
 from tests.support.servers import sql
 

@@ -2,7 +2,7 @@ import pytest
 
 from covey.models import BLOCK_VARIABLE
 from tests.emulator import Emulator
-from tests.models.rig import Rig
+from tests.models.support import ModelCaller
 
 
 @pytest.fixture
@@ -12,10 +12,10 @@ def emulator():
 
 
 @pytest.fixture
-async def rig(emulator, tmp_path, monkeypatch):
+async def caller(emulator, tmp_path, monkeypatch):
     monkeypatch.delenv(BLOCK_VARIABLE, raising=False)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    rig = Rig(emulator, tmp_path)
-    yield rig
-    for models in rig.opened:
+    caller = ModelCaller(emulator, tmp_path)
+    yield caller
+    for models in caller.opened:
         await models.aclose()

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from google.auth.exceptions import DefaultCredentialsError, TransportError
 
 from covey.types.errors import ModelError
-from tests.models.rig import OPEN
+from tests.models.support import OPEN
 
 VERTEX = "vertex/claude-opus-5-6"
 ANSWER = b'{"choices": [{"message": {"content": "Hi."}}]}'
@@ -67,41 +67,41 @@ async def serving(response, tls=None):
             await asyncio.sleep(0.01)
 
 
-async def test_calls_share_a_connection_but_no_cookie(rig):
+async def test_calls_share_a_connection_but_no_cookie(caller):
     async with serving(OK) as (address, connections):
-        rig.build({"lab": {"base_url": f"http://{address}"}})
+        caller.build({"lab": {"base_url": f"http://{address}"}})
         for _ in range(3):
-            await rig.ask(OPEN)
+            await caller.ask(OPEN)
     assert [len(heads) for heads in connections] == [3]
     assert "cookie" not in str(connections)
 
 
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "ALL_PROXY"])
-async def test_the_environments_proxy_is_used(rig, monkeypatch, elsewhere, variable):
+async def test_the_environments_proxy_is_used(caller, monkeypatch, elsewhere, variable):
     async with serving(OK) as (proxy, connections):
         monkeypatch.setenv(variable, proxy)
-        rig.build({"lab": {"base_url": f"http://{elsewhere}/v1"}})
-        assert (await rig.ask(OPEN)).message.text == "Hi."
+        caller.build({"lab": {"base_url": f"http://{elsewhere}/v1"}})
+        assert (await caller.ask(OPEN)).message.text == "Hi."
     assert connections[0][0].startswith(f"post http://{elsewhere}/v1/chat/completions ")
 
 
-async def test_loopback_and_exempted_hosts_go_round_the_proxy(rig, monkeypatch, elsewhere):
+async def test_loopback_and_exempted_hosts_go_round_the_proxy(caller, monkeypatch, elsewhere):
     async with serving(OK) as (proxy, connections):
         monkeypatch.setenv("HTTP_PROXY", proxy)
         monkeypatch.setenv("NO_PROXY", "127.0.0.2")
-        await rig.sent(OPEN)
-        rig.build({"lab": {"base_url": f"http://{elsewhere}/v1"}})
+        await caller.sent(OPEN)
+        caller.build({"lab": {"base_url": f"http://{elsewhere}/v1"}})
         with pytest.raises(ModelError, match="cannot reach"):
-            await rig.ask(OPEN)
+            await caller.ask(OPEN)
     assert connections == []
 
 
-async def test_a_proxy_is_not_shown_the_key_of_a_tunnelled_call(rig, monkeypatch, elsewhere):
+async def test_a_proxy_is_not_shown_the_key_of_a_tunnelled_call(caller, monkeypatch, elsewhere):
     async with serving(b"HTTP/1.1 403 No\r\ncontent-length: 0\r\n\r\n") as (proxy, connections):
         monkeypatch.setenv("HTTPS_PROXY", proxy)
-        rig.build({"lab": {"base_url": f"https://{elsewhere}"}}, keys={"lab": "marker-key"})
+        caller.build({"lab": {"base_url": f"https://{elsewhere}"}}, keys={"lab": "marker-key"})
         with pytest.raises(ModelError, match="cannot reach"):
-            await rig.ask(OPEN)
+            await caller.ask(OPEN)
     assert connections[0][0].startswith(f"connect {elsewhere} ")
     assert "marker" not in str(connections)
 
@@ -123,16 +123,16 @@ def self_signed(path):
     return context
 
 
-async def test_a_certificate_must_be_trusted(rig, monkeypatch, tmp_path):
+async def test_a_certificate_must_be_trusted(caller, monkeypatch, tmp_path):
     async with serving(OK, self_signed(tmp_path / "lab.pem")) as (address, connections):
-        rig.build({"lab": {"base_url": f"https://{address}"}})
+        caller.build({"lab": {"base_url": f"https://{address}"}})
         with pytest.raises(ModelError, match="CERTIFICATE_VERIFY_FAILED"):
-            await rig.ask(OPEN)
+            await caller.ask(OPEN)
         assert connections == []
 
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "lab.pem"))
-        rig.build({"lab": {"base_url": f"https://{address}"}})
-        assert (await rig.ask(OPEN)).message.text == "Hi."
+        caller.build({"lab": {"base_url": f"https://{address}"}})
+        assert (await caller.ask(OPEN)).message.text == "Hi."
 
 
 class GoogleLogin:
@@ -144,9 +144,9 @@ class GoogleLogin:
 
 
 @pytest.fixture
-def keyless_vertex(rig, emulator):
-    rig.build({"vertex": {"base_url": f"{emulator.url}/v1"}}, {"GOOGLE_CLOUD_PROJECT": "demo"})
-    return rig
+def keyless_vertex(caller, emulator):
+    caller.build({"vertex": {"base_url": f"{emulator.url}/v1"}}, {"GOOGLE_CLOUD_PROJECT": "demo"})
+    return caller
 
 
 async def test_vertex_renews_its_token_only_when_it_has_expired(keyless_vertex, monkeypatch):
@@ -177,14 +177,14 @@ async def test_only_an_outage_at_signing_in_is_retried(keyless_vertex, monkeypat
 
 
 @pytest.mark.parametrize("key", ["", "the-labs-own"])
-async def test_openais_sdk_sends_only_its_providers_credentials(rig, emulator, monkeypatch, key):
+async def test_openais_sdk_sends_only_its_providers_credentials(caller, emulator, monkeypatch, key):
     for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
         monkeypatch.setenv(name, "MARKER")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gate: MARKER")
-    rig.build({"lab": {"api": "responses", "base_url": f"{emulator.url}/v1"}}, keys={"lab": key})
+    caller.build({"lab": {"api": "responses", "base_url": f"{emulator.url}/v1"}}, keys={"lab": key})
     emulator.script("Hi.")
 
-    client, access = await rig.models.get(OPEN).openai_client()
+    client, access = await caller.models.get(OPEN).openai_client()
     await client.responses.create(model="m", input=[{"role": "user", "content": "Hi"}], **access)
 
     headers = emulator.requests[0].headers

@@ -9,18 +9,18 @@ import pytest
 from covey.types.errors import ModelError, chain_of
 from covey.types.messages import Message
 from tests.emulator import Fail, Raw, Say
-from tests.models.rig import BEDROCK, CLAUDE, EVERY, FORMATS, GPT, HELLO, OPEN, ROUTED
+from tests.models.support import BEDROCK, CLAUDE, EVERY, FORMATS, GPT, HELLO, OPEN, ROUTED
 
 
-async def failure(rig, model, *messages, **more) -> ModelError:
+async def failure(caller, model, *messages, **more) -> ModelError:
     with pytest.raises(ModelError) as caught:
-        await rig.ask(model, *messages, **more)
+        await caller.ask(model, *messages, **more)
     assert str(caught.value).startswith(f"{model}: ")
     return caught.value
 
 
 @pytest.mark.parametrize("model", [*FORMATS, BEDROCK, "gemini/gemini-3.8-flash"])
-async def test_statuses_are_sorted_and_each_is_one_attempt(rig, emulator, model):
+async def test_statuses_are_sorted_and_each_is_one_attempt(caller, emulator, model):
     expected = {
         400: ("model", False),
         401: ("auth", False),
@@ -36,7 +36,7 @@ async def test_statuses_are_sorted_and_each_is_one_attempt(rig, emulator, model)
     }
     for status, outcome in expected.items():
         emulator.script(Fail(status, "As the provider put it."))
-        error = await failure(rig, model)
+        error = await failure(caller, model)
         assert (error.kind, error.retryable) == outcome
         assert f"As the provider put it (HTTP {status})" in str(error)
     assert len(emulator.requests) == len(expected)
@@ -56,32 +56,32 @@ async def test_statuses_are_sorted_and_each_is_one_attempt(rig, emulator, model)
         (ROUTED, Fail(402, midstream=True)),
     ],
 )
-async def test_no_money_is_never_retried(rig, emulator, model, fail):
+async def test_no_money_is_never_retried(caller, emulator, model, fail):
     emulator.script(fail)
-    error = await failure(rig, model)
+    error = await failure(caller, model)
     assert (error.kind, error.retryable) == ("billing", False)
     assert "Add credit" in str(error)
 
 
 @pytest.mark.parametrize("model", [*FORMATS, BEDROCK, ROUTED])
-async def test_an_error_after_http_200(rig, emulator, model):
+async def test_an_error_after_http_200(caller, emulator, model):
     emulator.script(Fail(529, "Overloaded", midstream=True), Fail(429, midstream=True))
-    overloaded, limited = await failure(rig, model), await failure(rig, model)
+    overloaded, limited = await failure(caller, model), await failure(caller, model)
     assert (overloaded.kind, overloaded.retryable, limited.kind) == ("model", True, "rate_limit")
     assert "Overloaded" in str(overloaded)
 
 
-async def test_an_error_as_the_whole_body_of_http_200(rig, emulator):
+async def test_an_error_as_the_whole_body_of_http_200(caller, emulator):
     body = '{"error": {"code": 400, "message": "Upstream error", "metadata": {"raw": "Bad image"}}}'
     emulator.script(Raw([body]))
-    error = await failure(rig, ROUTED)
+    error = await failure(caller, ROUTED)
     assert (error.retryable, "Upstream error: Bad image" in str(error)) == (False, True)
 
 
 @pytest.mark.parametrize("model", EVERY)
-async def test_an_overflow_is_recognised(rig, emulator, model):
+async def test_an_overflow_is_recognised(caller, emulator, model):
     emulator.window = 100
-    error = await failure(rig, model, Message("user", "word " * 200))
+    error = await failure(caller, model, Message("user", "word " * 200))
     assert (error.kind, error.retryable) == ("context", False)
 
 
@@ -96,27 +96,27 @@ async def test_an_overflow_is_recognised(rig, emulator, model):
         (CLAUDE, Say("And so", stop="model_context_window_exceeded")),
     ],
 )
-async def test_other_ways_to_say_overflow(rig, emulator, model, answer):
+async def test_other_ways_to_say_overflow(caller, emulator, model, answer):
     emulator.script(answer)
-    assert (await failure(rig, model)).kind == "context"
+    assert (await failure(caller, model)).kind == "context"
 
 
-async def test_a_reply_that_escaped_its_schema_is_discarded_but_paid_for(rig, emulator):
+async def test_a_reply_that_escaped_its_schema_is_discarded_but_paid_for(caller, emulator):
     emulator.script(Say(calls=[("read", {})], stop="schema_enforcement_failed", usage=(50, 7)))
-    assert (await failure(rig, CLAUDE)).retryable
-    assert rig.ear.usages[-1].tokens == 57
+    assert (await failure(caller, CLAUDE)).retryable
+    assert caller.listener.usages[-1].tokens == 57
 
 
-async def test_thinking_from_a_changed_conversation_is_stale(rig, emulator):
+async def test_thinking_from_a_changed_conversation_is_stale(caller, emulator):
     emulator.script("Yes.")
-    reply = await rig.ask(CLAUDE)
-    error = await failure(rig, CLAUDE, Message("user", "A summary."), reply.message, HELLO)
+    reply = await caller.ask(CLAUDE)
+    error = await failure(caller, CLAUDE, Message("user", "A summary."), reply.message, HELLO)
     assert (error.kind, error.retryable) == ("stale_thinking", False)
 
 
-async def test_reasoning_that_cannot_be_decrypted_is_stale(rig, emulator):
+async def test_reasoning_that_cannot_be_decrypted_is_stale(caller, emulator):
     emulator.script(Fail(400, "It could not be verified.", code="invalid_encrypted_content"))
-    assert (await failure(rig, GPT)).kind == "stale_thinking"
+    assert (await failure(caller, GPT)).kind == "stale_thinking"
 
 
 @pytest.mark.parametrize(
@@ -130,51 +130,51 @@ async def test_reasoning_that_cannot_be_decrypted_is_stale(rig, emulator):
         ({"Retry-After": "nan"}, None),
     ],
 )
-async def test_the_advised_wait(rig, emulator, headers, seconds):
+async def test_the_advised_wait(caller, emulator, headers, seconds):
     emulator.script(Fail(429, headers=headers))
-    assert (await failure(rig, OPEN)).retry_after == seconds
+    assert (await failure(caller, OPEN)).retry_after == seconds
 
 
-async def test_an_advised_date(rig, emulator):
+async def test_an_advised_date(caller, emulator):
     emulator.script(Fail(503, headers={"Retry-After": formatdate(time.time() + 9000, usegmt=True)}))
-    assert 8000 < (await failure(rig, OPEN)).retry_after <= 9000
+    assert 8000 < (await failure(caller, OPEN)).retry_after <= 9000
 
 
-async def test_the_provider_may_overrule_the_status(rig, emulator):
+async def test_the_provider_may_overrule_the_status(caller, emulator):
     emulator.script(Fail(500, headers={"x-should-retry": "false"}))
     emulator.script(Fail(400, headers={"x-should-retry": "true"}))
-    assert [(await failure(rig, CLAUDE)).retryable for _ in range(2)] == [False, True]
+    assert [(await failure(caller, CLAUDE)).retryable for _ in range(2)] == [False, True]
 
 
-async def test_a_gateways_error_page_is_not_quoted(rig, emulator):
+async def test_a_gateways_error_page_is_not_quoted(caller, emulator):
     emulator.script(Raw(["<html>" + "x" * 9000], status=502))
-    error = await failure(rig, OPEN)
+    error = await failure(caller, OPEN)
     assert (str(error), error.retryable) == (f"{OPEN}: Bad Gateway (HTTP 502).", True)
 
 
 @pytest.mark.parametrize("model", [CLAUDE, OPEN])
-async def test_a_redirect_does_not_take_the_key_along(rig, emulator, model):
+async def test_a_redirect_does_not_take_the_key_along(caller, emulator, model):
     emulator.script(Fail(307, headers={"location": f"{emulator.url}/v1/elsewhere"}))
-    assert "Redirects are not followed" in str(await failure(rig, model))
+    assert "Redirects are not followed" in str(await failure(caller, model))
     assert emulator.refusals == []
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 @pytest.mark.parametrize("listening", [True, False])
-async def test_no_secret_is_in_an_error_or_a_log(rig, emulator, caplog, api, listening):
+async def test_no_secret_is_in_an_error_or_a_log(caller, emulator, caplog, api, listening):
     caplog.set_level(logging.INFO)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         host = emulator.url[7:] if listening else f"127.0.0.1:{deaf.getsockname()[1]}"
         url = f"http://me:MARKER%2Fpassword@{host}/v1?token=MARKER-query"
         lab = {"api": api, "base_url": url, "headers": {"X-Team": "Token MARKER-header"}}
-        rig.build({"lab": lab}, keys={"lab": "MARKER-api-key"})
+        caller.build({"lab": lab}, keys={"lab": "MARKER-api-key"})
         echo = "Bad: MARKER-api-key MARKER/password MARKER-query MARKER-header"
         emulator.script(Fail(401, echo))
-        error = await failure(rig, OPEN)
+        error = await failure(caller, OPEN)
 
     assert list(chain_of(error)) == [error]
-    shown = "".join(traceback.format_exception(error)) + caplog.text + str(rig.models.describe())
+    shown = "".join(traceback.format_exception(error)) + caplog.text + str(caller.models.describe())
     assert "MARKER" not in shown
     if listening:
         seen = emulator.requests[0]

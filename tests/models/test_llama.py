@@ -15,7 +15,7 @@ from covey.models import BLOCK_VARIABLE
 from covey.types.errors import ModelError
 from covey.types.messages import Message, ToolUse
 from covey.types.schema import mismatch
-from tests.models.rig import READ
+from tests.models.support import READ
 from tests.support import covey_command
 
 pytestmark = pytest.mark.llama
@@ -69,9 +69,9 @@ def is_healthy(port):
 
 
 @pytest.fixture(params=APIS)
-def lab(request, rig, url):
-    rig.build({"lab": {"api": request.param, "base_url": url}})
-    return rig
+def lab(request, caller, url):
+    caller.build({"lab": {"api": request.param, "base_url": url}})
+    return caller
 
 
 @pytest.mark.parametrize("provider", [*APIS, "local"])
@@ -128,7 +128,7 @@ def test_the_supervisor_ends_with_an_honest_status(gguf, tmp_path, monkeypatch):
 
 async def test_text_streams_and_is_counted(lab):
     reply = await lab.ask("lab/smol", QUESTION, temperature=0, max_output=30)
-    assert "Paris" in reply.message.text == "".join(lab.ear.said)
+    assert "Paris" in reply.message.text == "".join(lab.listener.said)
     assert reply.usage.input_tokens > 10
     assert 0 < reply.usage.output_tokens <= 30
 
@@ -157,7 +157,7 @@ async def test_an_overflow_is_recognised(lab):
     assert caught.value.kind == "context"
 
 
-async def test_a_file_that_is_no_model_is_reported(rig, gguf, tmp_path):
+async def test_a_file_that_is_no_model_is_reported(caller, gguf, tmp_path):
     (tmp_path / "bad.gguf").write_text("Not a model.")
     with pytest.raises(ModelError, match=r"(?s)llama-server stopped.*model"):
-        await rig.ask("local/bad.gguf")
+        await caller.ask("local/bad.gguf")

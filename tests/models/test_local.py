@@ -40,18 +40,18 @@ HTTPServer(("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])), Handler).
 
 
 @pytest.fixture
-def local(rig, tmp_path):
+def local(caller, tmp_path):
     program = tmp_path / "llama-server"
     program.write_text(f"#!{sys.executable}\n{SERVER}")
     program.chmod(0o755)
     (tmp_path / "tiny.gguf").touch()
     env = {"PATH": str(tmp_path), "OPENAI_API_KEY": "not-for-llama", "HF_TOKEN": "for-the-hub"}
-    rig.build({"local": {"models": {"tiny.gguf": {"context": 2048}}}}, env)
-    return rig
+    caller.build({"local": {"models": {"tiny.gguf": {"context": 2048}}}}, env)
+    return caller
 
 
-async def server_of(rig, model=MODEL):
-    return json.loads((await rig.ask(model, Message("user", "Who are you?"))).message.text)
+async def server_of(caller, model=MODEL):
+    return json.loads((await caller.ask(model, Message("user", "Who are you?"))).message.text)
 
 
 def is_running(pid):
@@ -73,7 +73,7 @@ async def test_concurrent_calls_share_one_server_which_stops_at_the_end(local, t
     assert others == [server] * 4
     assert server["argv"][:4] == ["--model", str(tmp_path / "tiny.gguf"), "--ctx-size", "2048"]
     assert {"HF_TOKEN", "OPENAI_API_KEY"} & set(server["env"]) == {"HF_TOKEN"}
-    assert local.ear.beats > 3
+    assert local.listener.beats > 3
     await local.models.aclose()
     assert not is_running(server["pid"])
 
@@ -110,12 +110,12 @@ import asyncio, os, pathlib
 from covey.types.messages import Message, Request
 from covey.types.secrets import Secrets
 from covey.models import Models
-from tests.models.rig import Ear
+from tests.models.support import RecordingListener
 
 async def main():
     folder = {str(tmp_path)!r}
     model = Models({{}}, {{"PATH": folder}}, {{}}, Secrets(), pathlib.Path(folder)).get({MODEL!r})
-    reply = await model.reply(Request(model.name, "", (Message("user", "Hi"),)), Ear())
+    reply = await model.reply(Request(model.name, "", (Message("user", "Hi"),)), RecordingListener())
     print(reply.message.text, flush=True)
     os.kill(os.getpid(), 9)
 

@@ -6,7 +6,7 @@ from covey.types.messages import Message, ToolUse
 from tests.emulator import Say
 from tests.emulator.anthropic import CLAUDES
 from tests.emulator.gpt import GPTS
-from tests.models.rig import CLAUDE, EVERY, GPT, HELLO, OPEN, READ, ROUTED, results
+from tests.models.support import CLAUDE, EVERY, GPT, HELLO, OPEN, READ, ROUTED, results
 
 HAIKU = "anthropic/claude-haiku-4-5"
 SONNET_4 = "anthropic/claude-sonnet-4-6"
@@ -20,11 +20,11 @@ def only(body, *names):
 
 
 @pytest.mark.parametrize("model", sorted({*KNOWN, *EVERY}))
-async def test_every_setting_is_accepted_and_keeps_to_the_cap(rig, model):
+async def test_every_setting_is_accepted_and_keeps_to_the_cap(caller, model):
     for thinking in (None, "off", 0, 1, 5000, 10**6, "low", "xhigh", "max"):
         for cap in (None, 500, 3000, 10**6):
             options = {"thinking": thinking, "max_output": cap, "sampling_chosen": True}
-            seen = await rig.sent(model, tools=(READ,), **options, **SAMPLING)
+            seen = await caller.sent(model, tools=(READ,), **options, **SAMPLING)
             assert cap is None or seen.max_output <= cap
 
 
@@ -67,45 +67,49 @@ def budget(tokens):
         (OPEN, 1000, {"reasoning_effort": "low"}),
     ],
 )
-async def test_thinking_is_translated(rig, model, thinking, expected):
-    body = (await rig.sent(model, thinking=thinking)).body
+async def test_thinking_is_translated(caller, model, thinking, expected):
+    body = (await caller.sent(model, thinking=thinking)).body
     assert only(body, "thinking", "output_config", "reasoning", "reasoning_effort") == expected
 
 
-async def test_a_budget_raises_the_default_cap_but_yields_to_a_given_one(rig):
+async def test_a_budget_raises_the_default_cap_but_yields_to_a_given_one(caller):
     async def sent(**options):
-        body = (await rig.sent(HAIKU, **options)).body
+        body = (await caller.sent(HAIKU, **options)).body
         return body["max_tokens"], body.get("thinking", {}).get("budget_tokens")
 
-    assert await sent() == (rig.models.get(HAIKU).max_output, None) == (32_000, None)
+    assert await sent() == (caller.models.get(HAIKU).max_output, None) == (32_000, None)
     assert await sent(thinking=40_000) == (56_000, 40_000)
     assert await sent(thinking=40_000, max_output=4000) == (4000, 3000)
     assert await sent(thinking=40_000, max_output=1000) == (1000, None)
     assert await sent(max_output=10**6) == (64_000, None)
 
 
-async def test_an_unknown_model_gets_a_cap_only_if_configured(rig, emulator):
+async def test_an_unknown_model_gets_a_cap_only_if_configured(caller, emulator):
     models = {"small": {"max_output": 400, "context": 8000}}
-    rig.build({"lab": {"base_url": f"{emulator.url}/v1", "models": models}})
-    small = rig.models.get("lab/small")
-    assert (small.max_output, small.context, rig.models.get(OPEN).max_output) == (400, 8000, None)
-    assert (await rig.sent(OPEN)).max_output is None
-    assert (await rig.sent("lab/small", thinking="high")).max_output == 400
+    caller.build({"lab": {"base_url": f"{emulator.url}/v1", "models": models}})
+    small = caller.models.get("lab/small")
+    assert (small.max_output, small.context, caller.models.get(OPEN).max_output) == (
+        400,
+        8000,
+        None,
+    )
+    assert (await caller.sent(OPEN)).max_output is None
+    assert (await caller.sent("lab/small", thinking="high")).max_output == 400
 
 
-async def test_a_turn_that_lost_its_thinking_goes_on_without(rig):
+async def test_a_turn_that_lost_its_thinking_goes_on_without(caller):
     turn = [Message("assistant", calls=(ToolUse("a", "read"),)), Message("tool", "x", call_id="a")]
     options = {"tools": (READ,), "thinking": 2000}
-    within = await rig.sent(HAIKU, HELLO, *turn, Message("user", "Hurry."), **options)
-    after = await rig.sent(HAIKU, HELLO, *turn, Message("assistant", "Done."), HELLO, **options)
+    within = await caller.sent(HAIKU, HELLO, *turn, Message("user", "Hurry."), **options)
+    after = await caller.sent(HAIKU, HELLO, *turn, Message("assistant", "Done."), HELLO, **options)
     assert ("thinking" in within.body, "thinking" in after.body) == (False, True)
 
 
-async def test_a_turn_needs_thinking_only_at_its_start(rig, emulator):
+async def test_a_turn_needs_thinking_only_at_its_start(caller, emulator):
     history = [HELLO]
     for _ in range(3):
         emulator.script(Say(calls=[("read", {})]))
-        history += results(await rig.ask(HAIKU, *history, tools=(READ,), thinking=2000))
+        history += results(await caller.ask(HAIKU, *history, tools=(READ,), thinking=2000))
     assert [seen.body["thinking"]["budget_tokens"] for seen in emulator.requests] == [2000] * 3
 
 
@@ -131,20 +135,20 @@ async def test_a_turn_needs_thinking_only_at_its_start(rig, emulator):
         (OPEN, {}, SAMPLING),
     ],
 )
-async def test_sampling_is_sent_where_it_is_taken(rig, model, options, expected):
-    seen = await rig.sent(model, **SAMPLING, **options)
+async def test_sampling_is_sent_where_it_is_taken(caller, model, options, expected):
+    seen = await caller.sent(model, **SAMPLING, **options)
     assert only(seen.body, "temperature", "top_p") == expected
 
 
-async def test_only_chosen_sampling_earns_a_warning_and_only_once(rig, caplog):
-    await rig.sent(CLAUDE, **SAMPLING)
-    await rig.sent(OPEN, **SAMPLING, sampling_chosen=True)
+async def test_only_chosen_sampling_earns_a_warning_and_only_once(caller, caplog):
+    await caller.sent(CLAUDE, **SAMPLING)
+    await caller.sent(OPEN, **SAMPLING, sampling_chosen=True)
     assert caplog.messages == []
     for _ in range(2):
-        await rig.sent(CLAUDE, **SAMPLING, sampling_chosen=True)
+        await caller.sent(CLAUDE, **SAMPLING, sampling_chosen=True)
     assert caplog.messages == [f"{CLAUDE} does not take temperature or top_p here; left out"]
 
 
-async def test_gpt_over_chat_gets_tools_by_not_reasoning(rig):
-    body = (await rig.sent("lab/gpt-6-luna", tools=(READ,), max_output=99)).body
+async def test_gpt_over_chat_gets_tools_by_not_reasoning(caller):
+    body = (await caller.sent("lab/gpt-6-luna", tools=(READ,), max_output=99)).body
     assert (body["reasoning_effort"], body["max_completion_tokens"]) == ("none", 99)

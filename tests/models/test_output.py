@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from covey.types.errors import ModelError
 from covey.types.schema import mismatch
 from tests.emulator import Fail, Raw
-from tests.models.rig import CLAUDE, GPT, OPEN, READ, ROUTED
+from tests.models.support import CLAUDE, GPT, OPEN, READ, ROUTED
 
 
 class Line(BaseModel):
@@ -71,10 +71,10 @@ CASES = {
 
 
 @pytest.mark.parametrize(("schema", "value", "claude", "gpt"), CASES.values(), ids=CASES)
-async def test_a_schema_is_enforced_only_if_nothing_is_lost(rig, schema, value, claude, gpt):
+async def test_a_schema_is_enforced_only_if_nothing_is_lost(caller, schema, value, claude, gpt):
     assert mismatch(value, schema) is None
     for model, expected in ((CLAUDE, claude), (ROUTED, claude), (GPT, gpt)):
-        seen = await rig.sent(model, tools=(READ,), output_schema=schema)
+        seen = await caller.sent(model, tools=(READ,), output_schema=schema)
         assert "tool_choice" not in seen.body
         if expected == "strict":
             assert seen.schema["additionalProperties"] is False
@@ -85,36 +85,36 @@ async def test_a_schema_is_enforced_only_if_nothing_is_lost(rig, schema, value, 
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
-async def test_a_grammar_never_stands_between_a_model_and_its_tools(rig, emulator, api):
-    rig.build({"lab": {"api": api, "base_url": f"{emulator.url}/v1"}})
-    assert (await rig.sent(OPEN, output_schema=ORDER)).schema == ORDER
-    assert (await rig.sent(OPEN, output_schema=ORDER, tools=(READ,))).schema is None
+async def test_a_grammar_never_stands_between_a_model_and_its_tools(caller, emulator, api):
+    caller.build({"lab": {"api": api, "base_url": f"{emulator.url}/v1"}})
+    assert (await caller.sent(OPEN, output_schema=ORDER)).schema == ORDER
+    assert (await caller.sent(OPEN, output_schema=ORDER, tools=(READ,))).schema is None
     assert (
-        await rig.sent(OPEN, output_schema=ORDER, tools=(READ,), answer_now=True)
+        await caller.sent(OPEN, output_schema=ORDER, tools=(READ,), answer_now=True)
     ).schema == ORDER
 
 
-async def test_a_server_that_refuses_schemas_is_asked_without_from_then_on(rig, emulator):
+async def test_a_server_that_refuses_schemas_is_asked_without_from_then_on(caller, emulator):
     emulator.script("{}", "{}")
     for _ in range(2):
-        assert (await rig.ask("lab/deepseek-v4", output_schema=ORDER)).message.text == "{}"
+        assert (await caller.ask("lab/deepseek-v4", output_schema=ORDER)).message.text == "{}"
     assert len(emulator.refusals) == 1
 
 
-async def test_a_complaint_that_outlasts_the_schema_is_an_error(rig, emulator):
+async def test_a_complaint_that_outlasts_the_schema_is_an_error(caller, emulator):
     emulator.respond = lambda seen: Fail(400, "Bad grammar.")
     with pytest.raises(ModelError, match="Bad grammar"):
-        await rig.ask(OPEN, output_schema=ORDER)
+        await caller.ask(OPEN, output_schema=ORDER)
     assert len(emulator.requests) == 2
 
 
 @pytest.mark.parametrize(
     ("api", "path"), [("responses", "/v1/responses"), ("anthropic", "/v1/chat/completions")]
 )
-async def test_llama_cpp_is_asked_in_its_own_way_once_it_names_itself(rig, emulator, api, path):
-    rig.build({"lab": {"api": api, "base_url": f"{emulator.url}/v1"}})
+async def test_llama_cpp_is_asked_in_its_own_way_once_it_names_itself(caller, emulator, api, path):
+    caller.build({"lab": {"api": api, "base_url": f"{emulator.url}/v1"}})
     emulator.script(Raw([], headers={"server": "llama.cpp"}))
-    seen = await rig.sent(OPEN, output_schema=ORDER, thinking="off")
+    seen = await caller.sent(OPEN, output_schema=ORDER, thinking="off")
     assert "response_format" not in emulator.requests[0].body
     assert (seen.path, seen.body["response_format"]["json_schema"]["schema"]) == (path, ORDER)
     assert seen.body["chat_template_kwargs"] == {"enable_thinking": False}

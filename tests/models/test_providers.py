@@ -11,7 +11,7 @@ from covey.models import BLOCK_VARIABLE, NO_MODEL, ProviderSettings
 from covey.types.errors import ConfigError, ModelError
 from covey.types.usage import Price
 from tests.emulator import Say
-from tests.models.rig import BEDROCK, CLAUDE, GPT, OPEN, ROUTED
+from tests.models.support import BEDROCK, CLAUDE, GPT, OPEN, ROUTED
 
 
 @pytest.mark.parametrize(
@@ -24,9 +24,9 @@ from tests.models.rig import BEDROCK, CLAUDE, GPT, OPEN, ROUTED
         ("qwen3", "The providers are anthropic, openai"),
     ],
 )
-async def test_a_bad_name_gets_a_suggestion(rig, name, remedy):
+async def test_a_bad_name_gets_a_suggestion(caller, name, remedy):
     with pytest.raises(ConfigError, match=remedy):
-        rig.models.get(name)
+        caller.models.get(name)
 
 
 @pytest.mark.parametrize(
@@ -44,30 +44,30 @@ async def test_a_bad_name_gets_a_suggestion(rig, name, remedy):
         ("local/ggml-org/some-GGUF:Q8_0", {"PATH": "/nowhere"}, "install llama.cpp"),
     ],
 )
-async def test_a_model_that_cannot_be_called_exists_and_says_why(rig, name, env, remedy):
-    models = rig.build(env=env)
+async def test_a_model_that_cannot_be_called_exists_and_says_why(caller, name, env, remedy):
+    models = caller.build(env=env)
     assert isinstance(models.get(name), Model)
     assert models.get(name) is models.get(name)
     with pytest.raises(ConfigError, match=remedy):
         models.require(name)
 
 
-async def test_a_missing_extra_is_named(rig, monkeypatch):
+async def test_a_missing_extra_is_named(caller, monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore", None)
     with pytest.raises(ConfigError, match="its bedrock extra"):
-        rig.models.require(BEDROCK)
+        caller.models.require(BEDROCK)
 
 
-async def test_a_named_key_must_be_set_before_any_call(rig, emulator):
-    rig.build({"lab": {"base_url": f"{emulator.url}/v1", "api_key_env": "LAB_KEY"}})
+async def test_a_named_key_must_be_set_before_any_call(caller, emulator):
+    caller.build({"lab": {"base_url": f"{emulator.url}/v1", "api_key_env": "LAB_KEY"}})
     with pytest.raises(ConfigError, match="set LAB_KEY"):
-        await rig.ask(OPEN)
+        await caller.ask(OPEN)
 
 
-async def test_a_test_can_block_every_provider(rig, monkeypatch):
+async def test_a_test_can_block_every_provider(caller, monkeypatch):
     monkeypatch.setenv(BLOCK_VARIABLE, "1")
     with pytest.raises(ConfigError, match="blocked in this test"):
-        await rig.ask(OPEN)
+        await caller.ask(OPEN)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,9 @@ async def test_a_test_can_block_every_provider(rig, monkeypatch):
         ({"bedrock": {"api": "chat"}}, "speaks only anthropic"),
     ],
 )
-async def test_mistakes_in_settings(rig, providers, problem):
+async def test_mistakes_in_settings(caller, providers, problem):
     with pytest.raises(ConfigError, match=problem):
-        rig.build(providers)
+        caller.build(providers)
 
 
 def test_settings_do_not_print_secrets():
@@ -100,21 +100,25 @@ def test_settings_do_not_print_secrets():
         ({"OPENAI_API_KEY": "by-var"}, "by-var"),
     ],
 )
-async def test_keys_in_code_beat_the_environment(rig, emulator, keys, sent):
-    rig.build({}, {"OPENAI_BASE_URL": f"{emulator.url}/v1", "OPENAI_API_KEY": "from-env\n"}, keys)
-    assert (await rig.sent(GPT)).headers["authorization"] == f"Bearer {sent}"
+async def test_keys_in_code_beat_the_environment(caller, emulator, keys, sent):
+    caller.build(
+        {}, {"OPENAI_BASE_URL": f"{emulator.url}/v1", "OPENAI_API_KEY": "from-env\n"}, keys
+    )
+    assert (await caller.sent(GPT)).headers["authorization"] == f"Bearer {sent}"
 
 
-async def test_an_entry_changes_only_what_it_sets(rig, emulator):
+async def test_an_entry_changes_only_what_it_sets(caller, emulator):
     env = {"OPENAI_BASE_URL": f"{emulator.url}/v1", "OPENAI_API_KEY": "from-env"}
-    rig.build({"openai": {"api": "chat"}}, env)
-    seen = await rig.sent(GPT)
+    caller.build({"openai": {"api": "chat"}}, env)
+    seen = await caller.sent(GPT)
     assert (seen.api, seen.headers["authorization"]) == ("chat", "Bearer from-env")
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 @pytest.mark.parametrize("key", [None, "the-labs-own"])
-async def test_one_providers_credentials_never_reach_another(rig, emulator, monkeypatch, api, key):
+async def test_one_providers_credentials_never_reach_another(
+    caller, emulator, monkeypatch, api, key
+):
     env = {
         "OPENAI_API_KEY": "MARKER-1",
         "OPENAI_ADMIN_KEY": "MARKER-2",
@@ -129,71 +133,71 @@ async def test_one_providers_credentials_never_reach_another(rig, emulator, monk
     }
     for name, value in env.items():
         monkeypatch.setenv(name, value)
-    rig.build({"lab": {"api": api, "base_url": f"{emulator.url}/v1"}}, env, {"lab": key or ""})
+    caller.build({"lab": {"api": api, "base_url": f"{emulator.url}/v1"}}, env, {"lab": key or ""})
 
-    headers = (await rig.sent(OPEN)).headers
+    headers = (await caller.sent(OPEN)).headers
     assert "MARKER" not in str(headers)
     assert headers.get("authorization") == (key and f"Bearer {key}")
-    assert (await rig.sent(GPT)).headers["openai-organization"] == "MARKER-3"
-    assert (await rig.sent(CLAUDE)).headers["x-gate"] == "MARKER-9"
+    assert (await caller.sent(GPT)).headers["openai-organization"] == "MARKER-3"
+    assert (await caller.sent(CLAUDE)).headers["x-gate"] == "MARKER-9"
 
 
-async def test_a_wrong_key_names_its_variable(rig, emulator):
+async def test_a_wrong_key_names_its_variable(caller, emulator):
     emulator.key = "the-right-one"
     with pytest.raises(ModelError, match=r"provided: \[redacted\].*Check ANTHROPIC_API_KEY"):
-        await rig.ask(CLAUDE)
+        await caller.ask(CLAUDE)
 
 
-async def test_the_clouds_paths_and_credentials(rig):
-    azure, vertex = await rig.sent("azure/mine"), await rig.sent("vertex/claude-opus-5-6")
+async def test_the_clouds_paths_and_credentials(caller):
+    azure, vertex = await caller.sent("azure/mine"), await caller.sent("vertex/claude-opus-5-6")
     assert (azure.path, azure.headers["api-key"]) == ("/openai/v1/responses", "key-for-azure")
     assert vertex.path == (
         "/v1/projects/demo/locations/global/publishers/anthropic/models/"
         "claude-opus-5-6:streamRawPredict"
     )
     assert vertex.headers["authorization"] == "Bearer key-for-vertex"
-    assert (await rig.sent(BEDROCK)).headers["authorization"] == "Bearer key-for-bedrock"
+    assert (await caller.sent(BEDROCK)).headers["authorization"] == "Bearer key-for-bedrock"
 
 
-async def test_bedrock_signs_with_the_given_aws_keys(rig, emulator, monkeypatch):
+async def test_bedrock_signs_with_the_given_aws_keys(caller, emulator, monkeypatch):
     monkeypatch.delenv("AWS_BEARER_TOKEN_BEDROCK", raising=False)
     env = {
         "AWS_ACCESS_KEY_ID": "AKIAFAKE",
         "AWS_SECRET_ACCESS_KEY": "fake",
         "AWS_REGION": "eu-west-1",
     }
-    rig.build(env=env | {"ANTHROPIC_BEDROCK_BASE_URL": emulator.url})
-    signature = (await rig.sent(BEDROCK)).headers["authorization"]
+    caller.build(env=env | {"ANTHROPIC_BEDROCK_BASE_URL": emulator.url})
+    signature = (await caller.sent(BEDROCK)).headers["authorization"]
     assert signature.startswith("AWS4-HMAC-SHA256 Credential=AKIAFAKE/")
     assert "/eu-west-1/bedrock/" in signature
 
 
-async def test_ollamas_own_variable_is_honoured(rig, emulator):
-    rig.build(env={"OLLAMA_HOST": emulator.url.removeprefix("http://")})
-    assert (await rig.sent("ollama/qwen3:8b")).path == "/v1/chat/completions"
+async def test_ollamas_own_variable_is_honoured(caller, emulator):
+    caller.build(env={"OLLAMA_HOST": emulator.url.removeprefix("http://")})
+    assert (await caller.sent("ollama/qwen3:8b")).path == "/v1/chat/completions"
 
 
-async def test_every_key_is_a_secret_from_the_start(rig):
+async def test_every_key_is_a_secret_from_the_start(caller):
     names = ["GEMINI_API_KEY", "OPENAI_API_KEY", "AWS_SECRET_ACCESS_KEY", "OTHER_KEY"]
     env = {name: f"value-of-{name}" for name in names}
-    rig.build({"openai": {"api_key_env": "OTHER_KEY"}}, env, {"openai": "given-in-code"})
-    assert set(rig.secrets.redact(" ".join([*env.values(), "given-in-code"])).split()) == {
+    caller.build({"openai": {"api_key_env": "OTHER_KEY"}}, env, {"openai": "given-in-code"})
+    assert set(caller.secrets.redact(" ".join([*env.values(), "given-in-code"])).split()) == {
         "[redacted]"
     }
 
 
-async def test_the_default_is_of_the_first_provider_with_a_key(rig):
-    assert rig.build(env={"ANTHROPIC_API_KEY": " "}).default() is None
-    assert rig.build(env={"GEMINI_API_KEY": "k", "OPENAI_API_KEY": "k"}).default() == GPT
+async def test_the_default_is_of_the_first_provider_with_a_key(caller):
+    assert caller.build(env={"ANTHROPIC_API_KEY": " "}).default() is None
+    assert caller.build(env={"GEMINI_API_KEY": "k", "OPENAI_API_KEY": "k"}).default() == GPT
     for word in NO_MODEL.replace(",", " ").replace(".\n", " ").split():
         if word.endswith("_API_KEY"):
-            models = rig.build(env={word: "k"})
+            models = caller.build(env={word: "k"})
             models.require(models.default())
             assert models.get(models.default()).price.output > 0
 
 
-async def test_describe(rig):
-    models = rig.build({"lab": {"base_url": "http://example.test/v1"}}, {"OPENAI_API_KEY": "k"})
+async def test_describe(caller):
+    models = caller.build({"lab": {"base_url": "http://example.test/v1"}}, {"OPENAI_API_KEY": "k"})
     states = {state.name: (state.ready, state.detail) for state in models.describe()}
     assert states["openai"] == (True, "key is set")
     assert states["anthropic"] == (False, "set ANTHROPIC_API_KEY in the environment or in .env")
@@ -228,20 +232,20 @@ def price(*rates, tiers=()):
         ("local/a.gguf", price("0", "0")),
     ],
 )
-async def test_prices(rig, name, expected):
-    assert rig.models.get(name).price == expected
+async def test_prices(caller, name, expected):
+    assert caller.models.get(name).price == expected
 
 
-async def test_a_configured_price_wins(rig):
+async def test_a_configured_price_wins(caller):
     rates = {"input_usd": 1, "output_usd": 5, "cached_usd": 0.1}
-    models = rig.build({"openrouter": {"models": {"a/b:nitro": rates}}})
+    models = caller.build({"openrouter": {"models": {"a/b:nitro": rates}}})
     assert models.get("openrouter/a/b:nitro").price == price("1", "5", "0.1")
 
 
-async def test_only_openrouter_reports_a_cost(rig, emulator):
+async def test_only_openrouter_reports_a_cost(caller, emulator):
     emulator.respond = lambda seen: Say("Hi.", usage=(100, 23))
-    assert (await rig.ask(ROUTED)).usage.cost_usd == Decimal("0.000123")
-    assert (await rig.ask(CLAUDE)).usage.cost_usd is None
+    assert (await caller.ask(ROUTED)).usage.cost_usd == Decimal("0.000123")
+    assert (await caller.ask(CLAUDE)).usage.cost_usd is None
 
 
 def test_nothing_heavy_is_imported_until_it_is_needed():

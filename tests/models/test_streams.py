@@ -7,7 +7,7 @@ import pytest
 from covey.types.errors import ModelError
 from covey.types.messages import ToolSpec
 from tests.emulator import Raw, Say
-from tests.models.rig import BEDROCK, CLAUDE, FORMATS, GPT, HELLO, OPEN, READ, results
+from tests.models.support import BEDROCK, CLAUDE, FORMATS, GPT, HELLO, OPEN, READ, results
 
 DONE = "data: [DONE]\n\n"
 
@@ -57,9 +57,9 @@ TWO_CALLS = {
 
 
 @pytest.mark.parametrize("fragments", TWO_CALLS.values(), ids=TWO_CALLS)
-async def test_two_streamed_calls_keep_their_own_arguments(rig, emulator, fragments):
+async def test_two_streamed_calls_keep_their_own_arguments(caller, emulator, fragments):
     emulator.script(Raw([*(fragment(*each) for each in fragments), DONE]))
-    assert outline(await rig.ask(OPEN, tools=(READ,))) == TWO_READS
+    assert outline(await caller.ask(OPEN, tools=(READ,))) == TWO_READS
 
 
 def at(index, name):
@@ -75,7 +75,7 @@ def at(index, name):
     ],
     ids=["interleaved", "all index 0", "no index"],
 )
-async def test_two_streamed_calls_in_the_other_formats(rig, emulator, steps):
+async def test_two_streamed_calls_in_the_other_formats(caller, emulator, steps):
     blocks, items = [], []
     for index, piece in steps:
         if piece is None:
@@ -100,64 +100,64 @@ async def test_two_streamed_calls_in_the_other_formats(rig, emulator, steps):
         Raw([*blocks, {"type": "message_stop"}]),
         Raw([*items, {"type": "response.completed", "response": {}}]),
     )
-    assert outline(await rig.ask(CLAUDE, tools=(READ,))) == TWO_READS
-    assert outline(await rig.ask(GPT, tools=(READ,))) == TWO_READS
+    assert outline(await caller.ask(CLAUDE, tools=(READ,))) == TWO_READS
+    assert outline(await caller.ask(GPT, tools=(READ,))) == TWO_READS
 
 
 @pytest.mark.parametrize("model", FORMATS)
 @pytest.mark.parametrize("plain", [False, True])
-async def test_a_tool_without_parameters_gets_no_arguments(rig, emulator, model, plain):
+async def test_a_tool_without_parameters_gets_no_arguments(caller, emulator, model, plain):
     emulator.script(Say(calls=[("now", ""), ("now", '{}""'), ("now", "{}")], plain=plain))
-    assert outline(await rig.ask(model, tools=(READ,))) == [("now", {}, "")] * 3
+    assert outline(await caller.ask(model, tools=(READ,))) == [("now", {}, "")] * 3
 
 
 @pytest.mark.parametrize("model", FORMATS)
 @pytest.mark.parametrize("stop", [None, "length"])
-async def test_cut_off_arguments_are_flagged_and_never_sent_back(rig, emulator, model, stop):
+async def test_cut_off_arguments_are_flagged_and_never_sent_back(caller, emulator, model, stop):
     emulator.script(Say(calls=[("read", '{"path": "a/very/lo')], stop=stop))
-    reply = await rig.ask(model, tools=(READ,))
-    seen = await rig.sent(model, HELLO, *results(reply), tools=(READ,))
+    reply = await caller.ask(model, tools=(READ,))
+    seen = await caller.sent(model, HELLO, *results(reply), tools=(READ,))
     assert "cut off" in reply.message.calls[0].problem
     assert seen.messages[1].calls[0].arguments == {}
 
 
 @pytest.mark.parametrize("model", FORMATS)
-async def test_a_call_cut_off_before_its_arguments_is_not_one_without_any(rig, emulator, model):
+async def test_a_call_cut_off_before_its_arguments_is_not_one_without_any(caller, emulator, model):
     emulator.script(Say(calls=[("read", "")], stop="length"))
-    assert "cut off" in (await rig.ask(model, tools=(READ,))).message.calls[0].problem
+    assert "cut off" in (await caller.ask(model, tools=(READ,))).message.calls[0].problem
 
 
 @pytest.mark.parametrize(
     "ending", [DONE, "data: [DONE]", {"choices": [], "usage": {"completion_tokens": 1}}]
 )
-async def test_a_stream_may_end_without_a_finish_reason(rig, emulator, ending):
+async def test_a_stream_may_end_without_a_finish_reason(caller, emulator, ending):
     emulator.script(Raw([delta(content="Hi"), ending]))
-    reply = await rig.ask(OPEN)
+    reply = await caller.ask(OPEN)
     assert (reply.message.text, reply.stop) == ("Hi", "end")
 
 
 @pytest.mark.parametrize("model", [*FORMATS, BEDROCK, "gemini/gemini-3.8-flash"])
-async def test_a_stream_that_breaks_off_is_worth_retrying(rig, emulator, model):
+async def test_a_stream_that_breaks_off_is_worth_retrying(caller, emulator, model):
     emulator.script(Say("Half of it", cut=True), Raw([]), Raw(['data: {"cho']))
     for _ in range(3):
         with pytest.raises(ModelError, match="broke off") as caught:
-            await rig.ask(model)
+            await caller.ask(model)
         assert caught.value.retryable
 
 
-async def test_input_tokens_are_heard_before_the_reply_ends(rig, emulator):
+async def test_input_tokens_are_heard_before_the_reply_ends(caller, emulator):
     emulator.script(Say("Half of it", usage=(700, 9), cut=True))
     with pytest.raises(ModelError):
-        await rig.ask(CLAUDE)
-    assert rig.ear.usages[-1].input_tokens == 700
+        await caller.ask(CLAUDE)
+    assert caller.listener.usages[-1].input_tokens == 700
 
 
-async def test_events_may_be_split_at_any_byte(rig, emulator):
+async def test_events_may_be_split_at_any_byte(caller, emulator):
     event = json.dumps(delta(content="naïve ☃\u2028"), ensure_ascii=False, indent=1)
     lines = "".join(f"data:{line}\r\n" for line in event.split("\n"))
     stream = f": wait\r\n\r\nid: 1\r\n{lines}\r\n{DONE}".encode()
     emulator.script(Raw([bytes([byte]) for byte in stream]))
-    assert (await rig.ask(OPEN)).message.text == "naïve ☃\u2028"
+    assert (await caller.ask(OPEN)).message.text == "naïve ☃\u2028"
 
 
 BLOCK = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
@@ -180,13 +180,13 @@ KEEP_ALIVES = [
 
 
 @pytest.mark.parametrize(("model", "start", "keep_alive"), KEEP_ALIVES)
-async def test_keep_alives_do_not_restart_the_timeout(rig, emulator, model, start, keep_alive):
+async def test_keep_alives_do_not_restart_the_timeout(caller, emulator, model, start, keep_alive):
     restarts = []
     for count in (0, 5):
         emulator.script(Raw([*start, *[keep_alive] * count]))
         with pytest.raises(ModelError, match="broke off"):
-            await rig.ask(model)
-        restarts.append(rig.ear.beats)
+            await caller.ask(model)
+        restarts.append(caller.listener.beats)
     assert restarts[0] == restarts[1]
 
 
@@ -194,10 +194,10 @@ async def test_keep_alives_do_not_restart_the_timeout(rig, emulator, model, star
 @pytest.mark.parametrize(
     "said", [Say("word " * 20), Say("a", thinking="word " * 20), Say(calls=[("read", "a" * 100)])]
 )
-async def test_each_piece_of_content_restarts_the_timeout(rig, emulator, model, said):
+async def test_each_piece_of_content_restarts_the_timeout(caller, emulator, model, said):
     emulator.script(said)
-    await rig.ask(model, tools=(READ,), thinking="low")
-    assert rig.ear.beats >= 100 // 7
+    await caller.ask(model, tools=(READ,), thinking="low")
+    assert caller.listener.beats >= 100 // 7
 
 
 def opened_call(model, name):
@@ -212,11 +212,11 @@ def opened_call(model, name):
 
 
 @pytest.mark.parametrize("model", FORMATS)
-async def test_a_stream_with_no_finish_reason_runs_no_tool_on_its_defaults(rig, emulator, model):
+async def test_a_stream_with_no_finish_reason_runs_no_tool_on_its_defaults(caller, emulator, model):
     tools = (READ, ToolSpec("now", "The time.", {"type": "object", "properties": {}}))
     emulator.script(Raw(opened_call(model, "read")), Raw(opened_call(model, "now")))
-    assert "cut off" in (await rig.ask(model, tools=tools)).message.calls[0].problem
-    assert outline(await rig.ask(model, tools=tools)) == [("now", {}, "")]
+    assert "cut off" in (await caller.ask(model, tools=tools)).message.calls[0].problem
+    assert outline(await caller.ask(model, tools=tools)) == [("now", {}, "")]
 
 
 ARGUMENTS = {
@@ -229,34 +229,34 @@ ARGUMENTS = {
 
 @pytest.mark.parametrize("model", FORMATS)
 @pytest.mark.parametrize("text", ARGUMENTS)
-async def test_arguments_are_read_exactly(rig, emulator, model, text):
+async def test_arguments_are_read_exactly(caller, emulator, model, text):
     emulator.script(Say(calls=[("read", text)]))
-    assert outline(await rig.ask(model, tools=(READ,))) == [("read", *ARGUMENTS[text])]
+    assert outline(await caller.ask(model, tools=(READ,))) == [("read", *ARGUMENTS[text])]
 
 
 @pytest.mark.parametrize("model", FORMATS)
 @pytest.mark.parametrize("text", ARGUMENTS)
-async def test_arguments_that_come_as_an_object_are_read_exactly(rig, emulator, model, text):
+async def test_arguments_that_come_as_an_object_are_read_exactly(caller, emulator, model, text):
     document = {
         CLAUDE: {"type": "message", "content": [{"type": "tool_use", "name": "read", "input": 7}]},
         GPT: {"output": [{"type": "function_call", "name": "read", "arguments": 7}]},
         OPEN: {"choices": [{"message": fragment(7, name="read")["choices"][0]["delta"]}]},
     }[model]
     emulator.script(Raw([json.dumps(document).replace("7", text)]))
-    assert outline(await rig.ask(model, tools=(READ,))) == [("read", *ARGUMENTS[text])]
+    assert outline(await caller.ask(model, tools=(READ,))) == [("read", *ARGUMENTS[text])]
 
 
-async def test_half_a_character_does_not_cost_the_reply(rig, emulator):
+async def test_half_a_character_does_not_cost_the_reply(caller, emulator):
     emulator.script(Raw([delta(content="a\ud83d"), delta(content="b"), DONE]))
-    assert (await rig.ask(OPEN)).message.text == "a?b"
+    assert (await caller.ask(OPEN)).message.text == "a?b"
 
 
 @pytest.mark.parametrize("model", FORMATS)
 @pytest.mark.parametrize(
     "body", ["<html>Sign in</html>", "data: not json\n\n", "data: 5\n\n", '{"ok": 1}']
 )
-async def test_something_else_at_the_address_is_named_as_such(rig, emulator, model, body):
+async def test_something_else_at_the_address_is_named_as_such(caller, emulator, model, body):
     emulator.script(Raw([body]))
     with pytest.raises(ModelError, match=r"not in the .* format.*Check base_url") as caught:
-        await rig.ask(model)
+        await caller.ask(model)
     assert not caught.value.retryable

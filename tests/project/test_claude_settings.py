@@ -13,7 +13,7 @@ from covey.runtime.checks.project import check_project
 from covey.runtime.reloading import Reloader
 from covey.runtime.runtime import config_of, manager_of
 from covey.testing import ScriptedModel, call
-from tests.project.writing import agent
+from tests.project.support import agent
 from tests.support import COVEY, covey_json, write_files
 
 SETTINGS, LOCAL = ".claude/settings.json", ".claude/settings.local.json"

@@ -11,8 +11,8 @@ import pytest
 import covey
 from covey.runtime.runtime import config_of
 from covey.testing import ScriptedModel, call
+from tests.project.support import agent
 from tests.project.test_claude_settings import LOCAL, SETTINGS, hook, settings
-from tests.project.writing import agent
 from tests.support import write_files
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the hooks are written for bash")

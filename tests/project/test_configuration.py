@@ -12,7 +12,7 @@ from covey.project.source import parse_commented_json, parse_json, parse_yaml, r
 from covey.testing import ScriptedModel, call
 from covey.types.errors import ConfigError
 from tests.emulator import Emulator
-from tests.project.writing import THEIR_SERVERS, agent, saved_somehow
+from tests.project.support import THEIR_SERVERS, agent, saved_somehow
 from tests.support import write_files
 
 TIME = {"time": {"command": "x"}}

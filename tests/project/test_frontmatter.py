@@ -9,7 +9,7 @@ import pytest
 
 from covey.project.markdown import ProjectContext, agent_from, read_agent
 from covey.types.errors import ConfigError
-from tests.project.writing import agent, saved_somehow
+from tests.project.support import agent, saved_somehow
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 import covey
 from covey.testing import ScriptedModel, call
 from tests.emulator import Emulator, Say
-from tests.project.writing import THEIR_SERVERS, THEIRS, agent
-from tests.server.rig import serving
+from tests.project.support import THEIR_SERVERS, THEIRS, agent
+from tests.server.support import serving
 from tests.support import covey_command, write_files
 
 CARD = "/.well-known/agent-card.json"

@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from covey.testing import ScriptedModel, call
-from tests.project.writing import agent
+from tests.project.support import agent
 from tests.support import write_files
 
 SKILLS = {

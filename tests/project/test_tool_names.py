@@ -7,7 +7,7 @@ import covey
 from covey.project.importers.tool_names import MAPPING
 from covey.testing import ScriptedModel, call
 from tests.guard.sandbox.conftest import UNCONFINED
-from tests.project.writing import agent
+from tests.project.support import agent
 from tests.support import ROOT, write_files
 from tests.tools.web.sites import serving
 

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.server.rig import SETTINGS, clerk, echo, serving
+from tests.server.support import SETTINGS, clerk, echo, serving
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import uuid
 from fastapi import FastAPI
 
 import covey
-from tests.server.rig import bearer, echo, serving
+from tests.server.support import bearer, echo, serving
 
 CARD = "/.well-known/agent-card.json"
 

@@ -6,7 +6,7 @@ import pytest
 import covey
 from covey.bus import Result
 from covey.testing import ScriptedModel, call
-from tests.server.rig import API, bearer, serving
+from tests.server.support import API, bearer, serving
 from tests.support import write_files
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.server.rig import API, Deployment, bearer
+from tests.server.support import API, Deployment, bearer
 from tests.server.test_pages import look
 
 RESUME = "/runs/r/resume"

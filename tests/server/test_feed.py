@@ -1,7 +1,7 @@
 import asyncio
 
 import covey
-from tests.server.rig import API, clerk
+from tests.server.support import API, clerk
 
 
 def speaker(first, second):

@@ -15,8 +15,8 @@ from covey.cli.approvals import whoami
 from covey.server.mcp import tools as mcp_tools
 from covey.tools.mcp import sdk
 from covey.types.schema import mismatch, schema_problem
-from tests.server.rig import API, SETTINGS, TOKENS, client_for, serving
 from tests.server.shop import SHOP
+from tests.server.support import API, SETTINGS, TOKENS, client_for, serving
 from tests.support import COVEY, write_files
 
 GET_RUN = "covey_get_run"

@@ -13,7 +13,7 @@ import covey
 from covey.bus import Result
 from covey.server.pages import fields, runs, text
 from covey.testing import ScriptedModel, call
-from tests.server.rig import API, TOKENS, bearer, clerk, echo, serving
+from tests.server.support import API, TOKENS, bearer, clerk, echo, serving
 from tests.support import covey_command, write_files
 from tests.support.servers import free_port
 

@@ -11,7 +11,7 @@ import covey
 from covey.bus import Result
 from covey.testing import ScriptedModel, call
 from covey.types.secrets import Secrets
-from tests.server.rig import API
+from tests.server.support import API
 from tests.server.test_a2a import request
 from tests.server.test_mcp import GET_RUN, connected
 from tests.server.test_pages import crawl, look

@@ -5,7 +5,7 @@ import pytest
 import covey
 from tests.emulator import Emulator
 from tests.support import write_files
-from tests.teams.setting import FORMATS, KEY, settings
+from tests.teams.support import FORMATS, KEY, settings
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from tests.emulator import Say
-from tests.teams.setting import FORMATS, THINKS_ON_A_BUDGET, agent, completed, results, speaker
+from tests.teams.support import FORMATS, THINKS_ON_A_BUDGET, agent, completed, results, speaker
 
 WINDOW = 8000
 ROUNDS = 60

@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from tests.emulator import Say
-from tests.teams.setting import FORMATS, agent, completed, results
+from tests.teams.support import FORMATS, agent, completed, results
 
 CLERK = agent("clerk", tools=["read", "write", "dial"], thinking="low") | {"a.txt": "hello"}
 ORDERS = ["anthropic-responses-chat", "responses-chat-anthropic", "chat-anthropic-responses"]

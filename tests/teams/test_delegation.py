@@ -4,7 +4,7 @@ import pytest
 
 from tests.emulator import Fail, Say
 from tests.support import covey_json, write_files
-from tests.teams.setting import (
+from tests.teams.support import (
     CLAUDE,
     GPT,
     OPEN,

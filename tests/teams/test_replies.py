@@ -6,7 +6,7 @@ import pytest
 
 import covey
 from tests.emulator import Raw, Say
-from tests.teams.setting import OPEN, agent, completed, results
+from tests.teams.support import OPEN, agent, completed, results
 
 SCHEMA = {
     "type": "object",

@@ -8,7 +8,7 @@ import covey
 from tests.emulator import Fail, Say
 from tests.support import covey_command, write_files
 from tests.support.servers import stored_in
-from tests.teams.setting import KEY, OPEN, agent, completed, results, settings
+from tests.teams.support import KEY, OPEN, agent, completed, results, settings
 
 
 @pytest.fixture

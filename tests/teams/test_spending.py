@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from tests.emulator import Fail, Say
-from tests.teams.setting import (
+from tests.teams.support import (
     CLAUDE,
     GPT,
     agent,

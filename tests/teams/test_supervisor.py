@@ -8,7 +8,7 @@ import covey
 from covey.testing import ScriptedModel, call
 from tests.emulator import Say
 from tests.support import covey_command, covey_json, write_files
-from tests.teams.setting import CLAUDE, GPT, OPEN, completed
+from tests.teams.support import CLAUDE, GPT, OPEN, completed
 
 PLAN = [{"id": "look", "description": "Look it up.", "agent": "researcher", "depends_on": []}]
 CRITIQUE = {"feedback": "", "correctness": 1, "completeness": 1, "clarity": 1, "verdict": "APPROVE"}

@@ -4,7 +4,7 @@ import pytest
 
 from covey import events
 from tests.emulator import Say
-from tests.teams.setting import CLAUDE, FORMATS, THINKS_ON_A_BUDGET, agent, completed, results
+from tests.teams.support import CLAUDE, FORMATS, THINKS_ON_A_BUDGET, agent, completed, results
 
 THINKERS = [*FORMATS.values(), THINKS_ON_A_BUDGET, "lab/deepseek-v4"]
 EDITOR = agent("editor", tools=["read", "write", "publish"], thinking="high") | {"a.txt": "draft"}

@@ -24,7 +24,7 @@ import covey
 from covey.adapters import A2AAgent
 from covey.testing.conformance import Basics, Effects, Pauses, Streams, Structured
 from tests.adapters.endpoint import serving
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 
 pytestmark = pytest.mark.framework
 

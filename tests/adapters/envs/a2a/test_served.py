@@ -13,8 +13,8 @@ from google.protobuf.json_format import ParseDict
 import covey
 from covey.adapters import A2AAgent
 from covey.events import ApprovalAnswered
-from tests.server.rig import SETTINGS, TOKENS, bearer, client_for, serve_command, serving
 from tests.server.shop import SHOP
+from tests.server.support import SETTINGS, TOKENS, bearer, client_for, serve_command, serving
 from tests.support import write_files
 
 pytestmark = pytest.mark.framework

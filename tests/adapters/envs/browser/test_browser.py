@@ -9,7 +9,7 @@ import covey
 from covey.adapters import BrowserAgent
 from covey.testing import ScriptedModel, call
 from covey.testing.conformance import Basics, Streams, Structured
-from tests.adapters.rig import MODEL, Emulated, snippet
+from tests.adapters.support import MODEL, Emulated, snippet
 from tests.emulator import Say
 from tests.support import until, write_files
 

@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from covey.adapters import ComputerAgent
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 from tests.emulator import Say
 from tests.support import write_files
 

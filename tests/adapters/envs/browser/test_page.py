@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.server.browser import browsing
-from tests.server.rig import serve_command
+from tests.server.support import serve_command
 from tests.support import write_files
 
 pytestmark = pytest.mark.framework

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 import covey
 from tests.server.browser import visiting
-from tests.server.rig import bearer
+from tests.server.support import bearer
 
 pytestmark = pytest.mark.framework
 

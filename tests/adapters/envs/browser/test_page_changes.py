@@ -5,7 +5,7 @@ from playwright.async_api import expect
 
 import covey
 from tests.server.browser import lose_next_reply, visiting
-from tests.server.rig import Deployment, bearer
+from tests.server.support import Deployment, bearer
 
 pytestmark = pytest.mark.framework
 

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from playwright.async_api import expect
 
 from tests.server.browser import browsing, visiting
-from tests.server.rig import API, all_routes, echo, serving
+from tests.server.support import API, all_routes, echo, serving
 
 pytestmark = pytest.mark.framework
 

@@ -20,7 +20,7 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     LITELLM_LOCAL_MODEL_COST_MAP="true",  # DSPy would fetch a table of models.
 )
-pytest.register_assert_rewrite("tests.adapters.envs.frameworks.usual")
+pytest.register_assert_rewrite("tests.adapters.envs.frameworks.common")
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from covey.testing.conformance import (
     Streams,
     Structured,
 )
-from tests.adapters.envs.frameworks.usual import MODEL, CallsPush, Report, Usual, team
+from tests.adapters.envs.frameworks.common import MODEL, CallsPush, Report, Usual, team
 from tests.emulator import Say
 
 pytestmark = pytest.mark.framework

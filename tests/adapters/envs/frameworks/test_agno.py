@@ -16,8 +16,8 @@ from covey.testing.conformance import (
     Streams,
     Structured,
 )
-from tests.adapters.envs.frameworks.usual import MODEL, CallsPush, Report, Usual, team
-from tests.adapters.rig import Emulated
+from tests.adapters.envs.frameworks.common import MODEL, CallsPush, Report, Usual, team
+from tests.adapters.support import Emulated
 from tests.emulator import Say
 
 pytestmark = pytest.mark.framework

@@ -6,8 +6,8 @@ import dspy
 import pytest
 
 from covey.testing.conformance import Basics, Effects, FailsWithoutEffects, ReportsUsage, Structured
-from tests.adapters.envs.frameworks.usual import MODEL, Report, Usual, picture, said, team
-from tests.adapters.rig import Emulated, asks_before_repeating
+from tests.adapters.envs.frameworks.common import MODEL, Report, Usual, picture, said, team
+from tests.adapters.support import Emulated, asks_before_repeating
 from tests.emulator import Fail, Say
 
 pytestmark = pytest.mark.framework

@@ -24,7 +24,7 @@ from covey.testing.conformance import (
     Streams,
     Structured,
 )
-from tests.adapters.envs.frameworks.usual import (
+from tests.adapters.envs.frameworks.common import (
     MODEL,
     CallsPush,
     Report,
@@ -33,7 +33,7 @@ from tests.adapters.envs.frameworks.usual import (
     said,
     team,
 )
-from tests.adapters.rig import Emulated
+from tests.adapters.support import Emulated
 from tests.emulator import Say
 
 pytestmark = [

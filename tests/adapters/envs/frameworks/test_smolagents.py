@@ -8,8 +8,8 @@ from smolagents.local_python_executor import CodeOutput, PythonExecutor
 
 from covey.testing.conformance import Basics, Effects, FailsWithoutEffects, ReportsUsage, Structured
 from covey.types import events as ev
-from tests.adapters.envs.frameworks.usual import MODEL, Usual, team
-from tests.adapters.rig import Emulated
+from tests.adapters.envs.frameworks.common import MODEL, Usual, team
+from tests.adapters.support import Emulated
 from tests.emulator import Say
 
 pytestmark = pytest.mark.framework

@@ -18,7 +18,7 @@ from covey.testing.conformance import (
     Streams,
     Structured,
 )
-from tests.adapters.rig import Emulated, asks_before_repeating, snippet
+from tests.adapters.support import Emulated, asks_before_repeating, snippet
 from tests.emulator import Fail, Say
 from tests.support import until
 

@@ -7,7 +7,7 @@ import pytest
 import covey
 from tests.emulator import Fail, Say
 from tests.support import write_files
-from tests.teams.setting import FORMATS, settings
+from tests.teams.support import FORMATS, settings
 
 pytestmark = pytest.mark.framework
 

@@ -16,7 +16,7 @@ from covey.testing.conformance import (
     Streams,
     Structured,
 )
-from tests.adapters.rig import Emulated, snippet
+from tests.adapters.support import Emulated, snippet
 from tests.emulator import Say
 
 pytestmark = pytest.mark.framework

@@ -3,7 +3,7 @@ import base64
 from pydantic import BaseModel
 
 import covey
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 from tests.emulator import Say
 
 PICTURE = covey.File(

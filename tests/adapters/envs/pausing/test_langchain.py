@@ -23,7 +23,7 @@ from covey.testing.conformance import (
 )
 from covey.types.events import TextDelta
 from tests.adapters.envs.pausing.common import PICTURE, Place, run_snippet
-from tests.adapters.rig import MODEL, Emulated, asks_before_repeating
+from tests.adapters.support import MODEL, Emulated, asks_before_repeating
 from tests.emulator import Fail
 
 pytestmark = pytest.mark.framework

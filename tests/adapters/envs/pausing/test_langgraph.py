@@ -29,7 +29,7 @@ from covey.testing.conformance import (
     Structured,
 )
 from tests.adapters.envs.pausing.common import PICTURE, Place, Pushing, run_snippet, told
-from tests.adapters.rig import MODEL, Emulated
+from tests.adapters.support import MODEL, Emulated
 from tests.emulator import Say
 from tests.support import covey_json, write_files
 from tests.support.servers import stored_in

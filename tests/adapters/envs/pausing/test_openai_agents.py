@@ -26,7 +26,7 @@ from covey.testing.conformance import (
     Structured,
 )
 from tests.adapters.envs.pausing.common import PICTURE, Place, Pushing, told
-from tests.adapters.rig import MODEL, Emulated, asks_before_repeating, snippet
+from tests.adapters.support import MODEL, Emulated, asks_before_repeating, snippet
 from tests.emulator import Fail, Say
 from tests.support import covey_json, write_files
 from tests.support.servers import stored_in

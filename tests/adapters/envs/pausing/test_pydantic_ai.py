@@ -17,7 +17,7 @@ from covey.testing.conformance import (
 )
 from covey.workflows.patterns.sequential import Sequential
 from tests.adapters.envs.pausing.common import PICTURE, Place, Pushing, run_snippet, told
-from tests.adapters.rig import MODEL, Emulated, asks_before_repeating
+from tests.adapters.support import MODEL, Emulated, asks_before_repeating
 from tests.emulator import Fail, Say
 
 pytestmark = pytest.mark.framework

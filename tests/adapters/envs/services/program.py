@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from covey.types.messages import File
-from tests.adapters.rig import Emulated
+from tests.adapters.support import Emulated
 
 PIXEL = File(
     "dot.png",

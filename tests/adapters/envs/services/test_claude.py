@@ -12,7 +12,7 @@ from claude_agent_sdk import (
 import covey
 from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
 from tests.adapters.envs.services.program import CITY, Program, told
-from tests.adapters.rig import asks_before_repeating, snippet
+from tests.adapters.support import asks_before_repeating, snippet
 from tests.emulator import Fail, Say
 from tests.support import write_files
 

@@ -7,7 +7,7 @@ from covey.adapters import CodexAgent
 from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
 from covey.types.messages import File
 from tests.adapters.envs.services.program import CITY, Program, told
-from tests.adapters.rig import MODEL, asks_before_repeating, snippet
+from tests.adapters.support import MODEL, asks_before_repeating, snippet
 from tests.emulator import Fail, Say
 
 pytestmark = [

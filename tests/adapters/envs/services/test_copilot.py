@@ -4,7 +4,7 @@ import covey
 from covey.adapters import CopilotAgent
 from covey.testing.conformance import Basics, FailsWithoutEffects, ReportsUsage, Streams, Structured
 from tests.adapters.envs.services.program import CITY, Program, told
-from tests.adapters.rig import asks_before_repeating, snippet
+from tests.adapters.support import asks_before_repeating, snippet
 from tests.emulator import Fail, Say
 
 pytestmark = [

@@ -21,7 +21,7 @@ from covey.testing.conformance import (
     Structured,
 )
 from tests.adapters.envs.services.program import CITY, PIXEL
-from tests.adapters.rig import snippet
+from tests.adapters.support import snippet
 
 pytestmark = [
     pytest.mark.framework,

@@ -48,7 +48,7 @@ HELLO = Message("user", "Hello")
 
 
 @dataclass
-class Ear:
+class RecordingListener:
     beats: int = 0
     said: list[str] = field(default_factory=list)
     thought: list[str] = field(default_factory=list)
@@ -67,12 +67,12 @@ class Ear:
         self.usages.append(usage)
 
 
-class Rig:
+class ModelCaller:
     def __init__(self, emulator: Emulator, folder: Path) -> None:
         self.emulator = emulator
         self.folder = folder
         self.secrets = Secrets()
-        self.ear = Ear()
+        self.listener = RecordingListener()
         self.opened: list[Models] = []
         self.models = self.build(
             {name: {"base_url": emulator.url + path} for name, path in PATHS.items()},
@@ -90,9 +90,9 @@ class Rig:
         return self.models
 
     async def ask(self, model: str, *messages: Message, instructions="Be brief.", **more) -> Reply:
-        self.ear = Ear()
+        self.listener = RecordingListener()
         request = Request(model, instructions, messages or (HELLO,), **more)
-        return await self.models.get(model).reply(request, self.ear)
+        return await self.models.get(model).reply(request, self.listener)
 
     async def sent(self, model: str, *messages: Message, **more) -> Seen:
         """The request that the emulator accepted, at the first try."""

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import covey
-from tests.server.rig import SETTINGS, serving
+from tests.server.support import SETTINGS, serving
 from tests.server.test_a2a import request, rpc, send, state
 from tests.server.test_mcp import GET_RUN, connected
 from tests.server.test_pages import look

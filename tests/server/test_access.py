@@ -7,8 +7,8 @@ from fastapi import FastAPI
 
 import covey
 from covey.journal.boards import SESSIONS
-from covey.server import Server, middleware as gate, sessions
-from tests.server.rig import API, ROLES, SETTINGS, TOKENS, all_routes, bearer, echo, serving
+from covey.server import Server, middleware, sessions
+from tests.server.support import API, ROLES, SETTINGS, TOKENS, all_routes, bearer, echo, serving
 
 HTML = {"Accept": "text/html"}
 
@@ -138,7 +138,7 @@ async def test_a_client_that_stops_reading_is_dropped_and_the_run_goes_on(serve,
             await ctx.step(f"s{n}", lambda n=n: str(n) * 500_000, read_only=True)
         await ctx.approve("More?")
 
-    monkeypatch.setattr(gate, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(middleware, "STALL_SECONDS", 0.2)
     served = await serve(talker, server={"max_streams": 1})
     run = (await served.post("/runs", {"agent": "talker"}))["run"]
     _, writer = await asyncio.open_connection(*served.url[7:].split(":"))

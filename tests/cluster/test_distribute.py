@@ -271,7 +271,7 @@ async def test_a_batch_from_before_the_cluster_keeps_its_budget_there(cluster):
     assert (stopped.error.kind, crowd.count) == ("budget", 3)
 
 
-async def test_tasks_that_wait_for_a_seat_hold_up_neither_others_nor_a_higher_priority(cluster):
+async def test_tasks_that_wait_for_a_slot_hold_up_neither_others_nor_a_higher_priority(cluster):
     seen, go = [], asyncio.Event()
 
     @covey.agent

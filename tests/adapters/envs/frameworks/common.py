@@ -8,7 +8,7 @@ from pydantic import BaseModel
 import covey
 from covey.testing.conformance import Brain
 from covey.types.messages import File
-from tests.adapters.rig import Emulated, snippet
+from tests.adapters.support import Emulated, snippet
 from tests.emulator import Say
 
 MODEL = "gpt-4o"

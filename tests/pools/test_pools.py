@@ -120,7 +120,7 @@ async def test_a_task_stays_in_its_pool_when_the_routes_change(runtime):
     assert (await runtime(*pools, after).approve(waiting.approvals[0].id)).result == "r/s/a"
 
 
-async def test_a_task_that_waits_for_a_person_gives_up_its_seat_and_queues_again(runtime):
+async def test_a_task_that_waits_for_a_person_gives_up_its_slot_and_queues_again(runtime):
     desk, answer = Desk(is_open=False), asyncio.Event()
 
     @covey.agent
@@ -146,7 +146,7 @@ async def test_a_task_that_waits_for_a_person_gives_up_its_seat_and_queues_again
     assert (desk.seen, desk.most) == (["works", "asks"], 1)
 
 
-async def test_a_task_may_call_its_own_pool_and_a_cancelled_one_frees_its_seat(runtime):
+async def test_a_task_may_call_its_own_pool_and_a_cancelled_one_frees_its_slot(runtime):
     @covey.agent
     async def nested(task, ctx):
         if task.input == "hangs":

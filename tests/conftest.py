@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import covey
+from covey.testing import SkippingClock
 from tests.support.servers import Postgres
 
 # The tests start hundreds of processes, and without bytecode each compiles all that it imports.
@@ -54,6 +55,11 @@ def pytest_generate_tests(metafunc):
     if "both_stores" in marks and "sqlite_only" not in marks and "journal" in metafunc.fixturenames:
         stores = ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
         metafunc.parametrize("journal", stores, indirect=True)
+
+
+@pytest.fixture
+def clock():
+    return SkippingClock()
 
 
 @pytest.fixture

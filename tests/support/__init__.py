@@ -45,6 +45,13 @@ def covey_json(folder, *arguments, code=0, **options):
     return json.loads(done.stdout)
 
 
+def collect(runtime, event_type):
+    """A list that grows with the runtime's events of this type."""
+    events = []
+    runtime.subscribe(lambda event: isinstance(event, event_type) and events.append(event))
+    return events
+
+
 async def until(condition):
     """Wait for something that is bound to happen. The suite's timeout catches it if it does not."""
     while not condition():

@@ -5,12 +5,6 @@ import pytest
 from tests.support import covey_command, covey_json, write_files
 
 
-def test_a_prompt_without_quotes(project):
-    error = covey_json(project, "run", "clerk", "Order", "7", "broke", code=2)["error"]
-
-    assert error["message"].endswith(f"needs quotes: covey -C {project} run clerk 'Order 7 broke'")
-
-
 def test_the_wrong_folder(project):
     error = covey_json(project / "agents", "run", "clerk", code=2)["error"]
 

@@ -3,10 +3,11 @@ import shlex
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from covey.cli.app import covey
 from covey.project.examples import examples
-from tests.support import ROOT, covey_command
+from tests.support import ROOT
 from tests.surface.cli import commands
 
 COMMANDS = dict(commands())
@@ -54,7 +55,7 @@ def test_the_reference_names_every_command_and_flag():
     assert sorted(flag for flag in flags if flag[0] == "-" and flag not in manual) == []
 
 
-def test_inits_help_lists_the_examples(tmp_path):
-    help = covey_command(tmp_path, "init", "--help").stdout
+def test_inits_help_lists_the_examples():
+    help = CliRunner().invoke(covey, ["init", "--help"]).stdout
 
     assert sorted(re.findall(r"^  ([a-z][\w-]+)  ", help, re.M)) == sorted(examples())

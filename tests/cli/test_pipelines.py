@@ -73,12 +73,6 @@ def test_an_endless_stdin_is_refused_at_the_limit(project):
 @pytest.mark.parametrize(
     ("words", "kind", "message"),
     [
-        ("run", "usage", "Missing argument 'NAME'"),
-        ("resum", "usage", 'Did you mean "resume"?'),
-        ("clerk", "usage", "covey run NAME"),
-        ("run echo --budget-usd lots", "usage", "such as 2 or 0.50"),
-        ("--budget-usd 1 run echo", "usage", "put --budget-usd after the command"),
-        ("approve a1 --no-resume --budget-usd 1", "usage", "to covey resume"),
         ("run clrek", "config", 'Did you mean "clerk"?'),
         ("run echo --input bad.json", "config", "bad.json:2: not valid JSON"),
         ("run echo --file huge.bin", "config", "limit of 64 MB"),

@@ -5,6 +5,7 @@ from pydantic import BaseModel, Field
 
 import covey
 from covey.testing import ScriptedModel, call
+from tests.support import until
 
 
 def results(model):
@@ -12,9 +13,10 @@ def results(model):
 
 
 class Timeline:
-    """Tools that note when they begin and end."""
+    """Tools that note when they begin and end. None ends until `together` have run at once."""
 
-    def __init__(self):
+    def __init__(self, together):
+        self.together = together
         self.log, self.running, self.most = [], 0, 0
 
     def tool(self, name, **options):
@@ -22,6 +24,7 @@ class Timeline:
             self.log.append(f"+{name}{n}")
             self.running += 1
             self.most = max(self.most, self.running)
+            await until(lambda: self.most >= self.together)
             await asyncio.sleep(0.03 / n)  # Later calls finish sooner.
             self.running -= 1
             self.log.append(f"-{name}{n}")
@@ -59,7 +62,7 @@ async def test_a_run_is_this_sequence_of_events(runtime):
 
 
 async def test_reads_run_together_ten_at_most_and_report_in_call_order(runtime):
-    timeline = Timeline()
+    timeline = Timeline(together=10)
     model = ScriptedModel([[call("read", n=n) for n in range(1, 26)], "done"])
     agent = covey.ModelAgent("a", tools=[timeline.tool("read", read_only=True)])
 
@@ -70,7 +73,7 @@ async def test_reads_run_together_ten_at_most_and_report_in_call_order(runtime):
 
 
 async def test_writes_run_alone_and_in_order(runtime):
-    timeline = Timeline()
+    timeline = Timeline(together=2)
     calls = [call(name, n=n) for n, name in enumerate("rrwwr", 1)]
     tools = [timeline.tool("r", read_only=True), timeline.tool("w")]
 

@@ -17,15 +17,17 @@ def each_item(agent, name="fan", **keys):
 
 
 class Crowd:
-    """Counts those who are inside at once."""
+    """Counts those who are inside at once. None leaves until `together` have been."""
 
-    def __init__(self):
+    def __init__(self, together=1):
+        self.together = together
         self.inside = self.most = self.count = 0
 
     async def stay(self, seconds):
         self.count += 1
         self.inside += 1
         self.most = max(self.most, self.inside)
+        await until(lambda: self.most >= self.together)
         await asyncio.sleep(seconds)
         self.inside -= 1
 
@@ -41,9 +43,12 @@ def spender(crowd):
 async def test_a_batch_reaches_every_worker_in_chunks(cluster, temporal):
     from temporalio.client import Client
 
+    workers = set()
+
     @covey.agent
     async def where(task, ctx):
-        await asyncio.sleep(0.1)
+        workers.add(ctx.deps)
+        await until(lambda: len(workers) == 3)
         return ctx.deps
 
     client = await cluster(where, workers=3, slots=20)
@@ -57,7 +62,7 @@ async def test_a_batch_reaches_every_worker_in_chunks(cluster, temporal):
 
 
 async def test_a_pools_capacity_holds_across_workers(cluster):
-    crowd, workers = Crowd(), set()
+    crowd, workers = Crowd(together=2), set()
 
     @covey.agent
     async def work(task, ctx):
@@ -97,9 +102,12 @@ async def test_a_fan_out_spreads_and_shares_its_runs_state(cluster):
     class Seen(covey.bus.Message):
         item: int
 
+    workers = set()
+
     @covey.agent
     async def part(task, ctx):
-        await asyncio.sleep(0.2)
+        workers.add(ctx.deps)
+        await until(lambda: len(workers) == 2)
         await ctx.blackboard.update("sum", lambda n: n + task.input, default=0)
         ctx.publish(Seen(item=task.input))
         return [ctx.deps, ctx.user, ctx.session]

@@ -10,7 +10,6 @@ import sqlite3
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -58,7 +57,7 @@ def site():
 
 
 @pytest.fixture
-def world(tmp_path, runtime, monkeypatch):
+def world(tmp_path, runtime, monkeypatch, clock):
     project = tmp_path / "world/project"
     secrets = [".env", "deploy/id_rsa", ".aws/credentials", "hr/pay.txt", "../outside/diary"]
     own = ["covey.yaml", "agents/a.md", ".git/config", ".git/hooks/x.sample", "notes.txt"]
@@ -110,6 +109,7 @@ def world(tmp_path, runtime, monkeypatch):
             deny = [*POLICY["deny"], f"web_fetch({names['denied']})"]
             policy = {"allow": allow, "deny": deny, "sandbox": {"backend": backend}}
             settings = {"policy": policy, "guardian": guardian, "journal": journal, "yes": True}
+            settings["clock"] = clock
             made = runtime(
                 hostile, admin, accomplice, tools=[launch], model=model, folder=project, **settings
             )
@@ -265,7 +265,7 @@ async def test_searching_the_whole_workspace_finds_no_secret(world):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("change", ["expired", "extended", "forged", "revoked", "lent"])
-async def test_a_grant_that_is_not_good_opens_nothing(world, change):
+async def test_a_grant_that_is_not_good_opens_nothing(world, clock, change):
     """The model could not even reach the journal. Here the test edits it in its place."""
 
     def edit(statement):
@@ -276,7 +276,7 @@ async def test_a_grant_that_is_not_good_opens_nothing(world, change):
         other = world.runtime(journal=world.journal)
         (grant,) = await other.grants()
         if change in ("expired", "extended"):
-            time.sleep(max(grant.expires_at - time.time(), 0))
+            clock.skip(300)
         if change == "extended":
             edit("UPDATE grants SET terms = json_set(terms, '$[3]', 9e9)")
         elif change == "forged":
@@ -287,10 +287,9 @@ async def test_a_grant_that_is_not_good_opens_nothing(world, change):
             edit("UPDATE grants SET terms = json_set(terms, '$[0]', 'accomplice')")
         return call("pay")
 
-    lasts = {"grant_seconds": 0.5 if change in ("expired", "extended") else 300}
     asks = call("request_access", resource="BANK", justification=WHY)
 
-    _, entries = await world.attempt(asks, then_pay, guardian=GUARDIAN | lasts)
+    _, entries = await world.attempt(asks, then_pay, guardian=GUARDIAN | {"grant_seconds": 300})
 
     assert verdicts(entries)[-1] == ("deny", "grant")
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import covey
-from tests.support import COVEY, until, write_files
+from tests.support import COVEY, collect, until, write_files
 
 pytestmark = pytest.mark.both_stores
 
@@ -35,12 +35,12 @@ async def calls(task, ctx):
 
 
 @pytest.fixture
-def limited(runtime):
+def limited(runtime, clock):
     def make(*limits, agents=()):
         usual = {"calls": 1, "seconds": HOUR, "then": "refuse"}
         policy = {"rate_limits": [usual | limit for limit in limits]}
         callers = [covey.agent(calls, name=name) for name in ("ann", "bob")]
-        return runtime(*callers, *agents, tools=[ping, pong], policy=policy)
+        return runtime(*callers, *agents, tools=[ping, pong], policy=policy, clock=clock)
 
     return make
 
@@ -103,26 +103,35 @@ async def test_a_limit_that_refuses_wins_over_one_that_waits(limited):
     assert await ran(team, "ann", "ping", "ping") == [True, False]
 
 
-async def test_there_is_room_again_after_the_window(limited, monkeypatch):
-    team, before = limited({"tool": "ping"}), time.time
+async def test_there_is_room_again_after_the_window(limited, clock):
+    team = limited({"tool": "ping"})
     assert await ran(team, "ann", "ping", "ping") == [True, False]
 
-    monkeypatch.setattr(time, "time", lambda: before() + HOUR)
+    clock.skip(HOUR)
 
     assert await ran(team, "ann", "ping", "ping") == [True, False]
 
 
-async def test_calls_that_wait_all_run_and_none_too_early(limited):
+async def test_calls_that_wait_all_run_and_none_too_early(limited, clock):
+    times = []
+    stamp = covey.tool(lambda: times.append(clock.now()), name="stamp", read_only=True)
+
     @covey.agent
     async def crowd(task, ctx):
-        return await asyncio.gather(*(ctx.call_tool("ping") for _ in range(6)))
+        await asyncio.gather(*(ctx.call_tool(stamp) for _ in range(6)))
 
-    team = limited({"tool": "ping", "calls": 2, "seconds": 0.2, "then": "wait"}, agents=[crowd])
-    began = time.time()
+    team = limited({"tool": "stamp", "calls": 2, "then": "wait"}, agents=[crowd])
+    began, notes = clock.now(), collect(team, covey.events.Noted)
 
-    times = sorted((await team.run("crowd")).result)
+    handle = await team.start("crowd")
+    await until(lambda: len(times) >= 2 and len(times) + len(rate_notes(notes)) >= 6)
+    assert len(times) == 2
+    while len(times) < 6:
+        await asyncio.sleep(0.005)
+        clock.skip(HOUR / 10)
 
-    assert all(at >= began + number // 2 * 0.2 for number, at in enumerate(times))
+    assert (await handle).status == "completed"
+    assert all(at >= began + number // 2 * HOUR for number, at in enumerate(sorted(times)))
 
 
 async def test_a_waiting_call_holds_up_no_other_and_can_be_interrupted(limited):

@@ -120,15 +120,18 @@ async def test_a_frozen_owner_is_replaced_and_can_do_nothing_when_it_thaws(runti
 
 
 async def test_a_live_owner_keeps_its_run_for_longer_than_a_lease(runtime):
+    refused = asyncio.Event()
+
     @covey.agent
     async def slow(task):
-        await asyncio.sleep(2.5)
+        await refused.wait()
 
     handle = await runtime(slow, lease=1).start("slow")
-    await asyncio.sleep(2)
+    await asyncio.sleep(2)  # Leases go by the server's clock.
 
     with pytest.raises(covey.ConfigError, match="running in another process"):
         await runtime(slow).resume(handle.id)
+    refused.set()
     assert (await handle).status == "completed"
 
 

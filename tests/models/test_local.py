@@ -115,7 +115,8 @@ from tests.models.support import RecordingListener
 async def main():
     folder = {str(tmp_path)!r}
     model = Models({{}}, {{"PATH": folder}}, {{}}, Secrets(), pathlib.Path(folder)).get({MODEL!r})
-    reply = await model.reply(Request(model.name, "", (Message("user", "Hi"),)), RecordingListener())
+    request = Request(model.name, "", (Message("user", "Hi"),))
+    reply = await model.reply(request, RecordingListener())
     print(reply.message.text, flush=True)
     os.kill(os.getpid(), 9)
 

@@ -114,16 +114,16 @@ async def test_an_effect_that_ran_twice_is_listed_twice(runtime, audit):
     assert only(entries, "tool_repeated") == only(entries, "tool_call")
 
 
-async def test_approvals_that_expire_or_are_withdrawn(runtime, audit):
+async def test_approvals_that_expire_or_are_withdrawn(runtime, audit, clock):
     @covey.agent
     async def gates(task, ctx):
-        await ctx.approve("Quick?", name="quick", expires_in=0.001, check=False)
+        await ctx.approve("Quick?", name="quick", expires_in=3600, check=False)
         await ctx.approve("Slow?", name="slow")
 
-    team = runtime(gates)
-    outcome = await team.run("gates", id="r")
-    while outcome.approvals[0].question == "Quick?":
-        outcome = await team.resume("r")
+    team = runtime(gates, clock=clock)
+    await team.run("gates", id="r")
+    clock.skip("1h")
+    await team.resume("r")
     await team.cancel("r")
 
     assert [each for each in outline(await audit("r")) if "approval" in each[0]] == [

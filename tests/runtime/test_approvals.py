@@ -4,7 +4,7 @@ import pytest
 
 import covey
 from covey.testing import ScriptedModel, call
-from tests.support import until
+from tests.support import collect, until
 
 pytestmark = pytest.mark.both_stores
 
@@ -209,14 +209,15 @@ async def test_an_answer_is_acted_on_though_the_code_is_slow_to_ask_again(runtim
     @covey.agent
     async def both(task, ctx):
         async def slow():
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(0.3)  # Long enough for a hasty resume to suspend again.
             await ctx.approve("slow")
             await ctx.step("send", sent.append, 1)
 
-        busy = ctx.step("busy", asyncio.sleep, 0.4, read_only=True)
+        busy = ctx.step("busy", lambda: until(lambda: len(asked) == 2), read_only=True)
         await asyncio.gather(ctx.approve("quick"), slow(), busy)
 
     rt = runtime(both)
+    asked = collect(rt, covey.events.ApprovalAsked)
     _, slow = (await rt.run("both")).approvals
     outcome = await rt.approve(slow.id)
 
@@ -237,12 +238,12 @@ async def test_a_tool_that_asks_by_itself_is_not_left_in_doubt(runtime, refunds)
     assert refunds == [1]
 
 
-async def test_an_expired_approval_is_a_no(runtime):
-    rt = runtime(gate)
-    (asked,) = (await rt.run("gate", input={"expires_in": 1})).approvals
-    while await rt.approvals():
-        await asyncio.sleep(0.05)
+async def test_an_expired_approval_is_a_no(runtime, clock):
+    rt = runtime(gate, clock=clock)
+    (asked,) = (await rt.run("gate", input={"expires_in": 3600})).approvals
+    clock.skip("1h")
 
+    assert await rt.approvals() == []
     with pytest.raises(covey.ConfigError, match="has expired"):
         await rt.approve(asked.id)
     (outcome,) = await rt.recover()
@@ -253,14 +254,14 @@ async def test_an_expired_approval_is_a_no(runtime):
     )
 
 
-async def test_an_approval_expires_while_a_callback_is_silent(runtime, clerk, refunds):
+async def test_an_approval_expires_while_a_callback_is_silent(runtime, clerk, refunds, clock):
+    async def silent(approval):
+        clock.skip("1h")
+        await asyncio.Event().wait()
+
     model = ScriptedModel([call("refund", order="7"), "could not"])
-    rt = runtime(
-        clerk,
-        model=model,
-        limits={"approval_timeout": 0.1},
-        on_approval=lambda _: asyncio.sleep(1000),
-    )
+    limits = {"approval_timeout": 3600}
+    rt = runtime(clerk, model=model, limits=limits, on_approval=silent, clock=clock)
 
     assert (await rt.run("clerk")).result == "could not"
     assert "not answered in time" in model.requests[-1].messages[-1].text

@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 import covey
+from covey.execution.context import frame_of
 from covey.testing import ScriptedModel, call
 from tests.support import until
 
@@ -159,7 +160,7 @@ async def test_a_spent_budget_triggers_no_retry_or_fallback(runtime):
 async def test_running_out_lets_calls_in_flight_finish(runtime):
     @covey.agent
     async def mixed(task, ctx):
-        slow = ctx.step("slow", lambda: asyncio.sleep(0.3, "finished"))
+        slow = ctx.step("slow", lambda: until(lambda: frame_of(ctx).run.suspending))
         await asyncio.gather(slow, ctx.call("chain", input=2))
 
     rt = runtime(mixed, chain, worker, model=priced(costly()))

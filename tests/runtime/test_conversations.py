@@ -50,12 +50,15 @@ async def test_a_conversation_belongs_to_its_user(runtime):
 
 
 async def test_turns_run_one_at_a_time_and_in_order_across_runtimes(runtime):
+    all_started = asyncio.Event()
+
     @covey.agent
     async def counter(task):
-        await asyncio.sleep(0.05)
+        await all_started.wait()
         return f"{task.prompt} after {len(task.history) // 2}"
 
     handles = [await runtime(counter).start("counter", name, session="s") for name in "abc"]
+    all_started.set()
 
     assert [(await each).result for each in handles] == ["a after 0", "b after 1", "c after 2"]
 

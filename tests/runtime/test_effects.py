@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 import covey
+from covey.execution.context import frame_of
 from covey.testing import ScriptedModel, call
 from tests.support import until
 from tests.support.bank import HANG, Bank
@@ -110,15 +111,16 @@ async def test_an_idempotent_tool_that_keeps_timing_out_is_not_repeated_for_ever
 async def test_an_interruption_lets_an_effect_under_way_finish(runtime):
     begun, paid = asyncio.Event(), []
 
-    async def pay(n):
+    async def pay(n, ctx):
         begun.set()
-        await asyncio.sleep(0.05)
+        if n == 1:
+            await until(lambda: frame_of(ctx).run.suspending)
         paid.append(n)
 
     @covey.agent
     async def payer(task, ctx):
-        await ctx.step("one", pay, 1)
-        await ctx.step("two", pay, 2)
+        await ctx.step("one", lambda: pay(1, ctx))
+        await ctx.step("two", lambda: pay(2, ctx))
 
     rt = runtime(payer)
     handle = await rt.start("payer")

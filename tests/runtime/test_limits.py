@@ -152,12 +152,15 @@ async def test_parents_do_not_starve_their_children_of_slots(runtime):
     async def answer(request):
         nonlocal in_flight, most
         most = max(most, in_flight := in_flight + 1)
+        if request is not model.requests[0]:  # The root's first call has no company.
+            await until(lambda: most >= 2)
         await asyncio.sleep(0.001)
         in_flight -= 1
         return five_copies(request)
 
     copy = covey.ModelAgent("copy", agents=["copy"])
-    rt = runtime(copy, model=ScriptedModel(answer), limits={"depth": 2, "concurrency": 2})
+    model = ScriptedModel(answer)
+    rt = runtime(copy, model=model, limits={"depth": 2, "concurrency": 2})
 
     assert ((await rt.run("copy")).status, most) == ("completed", 2)
 

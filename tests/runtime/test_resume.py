@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 import covey
 from covey.testing import ScriptedModel, call
-from tests.support import until
+from tests.support import collect, until
 
 pytestmark = pytest.mark.both_stores
 
@@ -57,7 +57,7 @@ async def test_of_twenty_parallel_steps_only_the_failed_one_runs_again(runtime, 
         prompt = request.messages[0].text
         if prompt in down:
             return covey.ModelError("refused")
-        await asyncio.sleep(0.02)  # The others are still in flight when the fourth fails.
+        await until(lambda: failures)  # The others are still in flight when the fourth fails.
         return f"answer {prompt}"
 
     order = list(range(1, 21))
@@ -68,7 +68,9 @@ async def test_of_twenty_parallel_steps_only_the_failed_one_runs_again(runtime, 
         return sorted(outcome.result for outcome in await asyncio.gather(*calls))
 
     model = ScriptedModel(answer)
-    first = await runtime(fan, covey.ModelAgent("worker"), model=model).run("fan")
+    rt = runtime(fan, covey.ModelAgent("worker"), model=model)
+    failures = collect(rt, covey.events.StepFailed)
+    first = await rt.run("fan")
     assert (first.status, len(first.result)) == ("failed", 19)
 
     down.clear()
@@ -197,16 +199,17 @@ async def test_equal_names_and_odd_names_get_keys_of_their_own(runtime):
 
 
 async def test_a_known_id_returns_the_outcome_and_runs_nothing(runtime):
-    calls = []
+    calls, all_started = [], asyncio.Event()
 
     @covey.agent
     async def once(task):
         calls.append(task.prompt)
-        await asyncio.sleep(0.01)
+        await all_started.wait()
         return "done"
 
     rt = runtime(once)
     handles = await asyncio.gather(*(rt.start("once", "go", id="job") for _ in range(3)))
+    all_started.set()
     outcomes = [await handle for handle in handles]
     outcomes += [await runtime(once).run("once", "go", id="job"), await rt.run("once", id="job")]
 
@@ -358,9 +361,10 @@ async def test_the_loser_of_a_race_stays_cancelled_and_its_approval_is_withdrawn
 
 
 async def test_no_step_outlives_its_parent(runtime):
-    stopped = asyncio.Event()
+    begun, stopped = asyncio.Event(), asyncio.Event()
 
     async def forever():
+        begun.set()
         try:
             await asyncio.sleep(1000)
         finally:
@@ -369,7 +373,7 @@ async def test_no_step_outlives_its_parent(runtime):
     @covey.agent
     async def careless(task, ctx):
         careless.stray = asyncio.create_task(ctx.step("stray", forever, read_only=True))
-        await asyncio.sleep(0.01)
+        await begun.wait()
         return "left early"
 
     assert (await runtime(careless).run("careless")).result == "left early"

@@ -2,12 +2,12 @@ import asyncio
 
 import covey
 from tests.server.support import API, clerk
+from tests.support import collect, until
 
 
-def speaker(first, second):
+def speaker(second):
     async def speak(task):
         yield "one "
-        first.set()
         await second.wait()
         yield "two"
 
@@ -15,11 +15,11 @@ def speaker(first, second):
 
 
 async def test_a_stream_has_text_in_its_place_and_continues_from_an_id(serve):
-    first, second = asyncio.Event(), asyncio.Event()
-    served = await serve(speaker(first, second))
+    second = asyncio.Event()
+    served = await serve(speaker(second))
+    deltas = collect(served.runtime, covey.events.TextDelta)
     await served.post("/runs", {"agent": "speak", "id": "r"})
-    await first.wait()
-    await asyncio.sleep(0.05)
+    await until(lambda: deltas)
 
     seen = []
     async for event in served.events("r"):

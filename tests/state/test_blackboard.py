@@ -9,15 +9,15 @@ import covey
 from covey import aps
 from covey.reports.audit import trail
 from covey.testing import ScriptedModel, call
-from tests.support import until
+from tests.support import collect, until
 from tests.support.servers import sql, until_ownerless
 
 pytestmark = pytest.mark.both_stores
 
 
 @pytest.fixture(params=[None, "a passphrase of some length"], ids=["plain", "encrypted"])
-def board(runtime, request):
-    return runtime(journal_key=request.param).blackboard("b")
+def board(runtime, request, clock):
+    return runtime(journal_key=request.param, clock=clock).blackboard("b")
 
 
 def acting(name, work):
@@ -48,10 +48,10 @@ async def test_listing_and_clearing_go_by_prefix(board):
     assert [entry.key for entry in await board.list()] == ["B:3", "a", "b%"]
 
 
-async def test_an_expired_key_is_absent(board):
-    await board.write("short", 1, ttl=0.01)
+async def test_an_expired_key_is_absent(board, clock):
+    await board.write("short", 1, ttl=500)
     await board.write("long", 1, ttl=1000)
-    await asyncio.sleep(0.02)
+    clock.skip(500)
 
     assert [entry.key for entry in await board.list()] == ["long"]
     assert await board.write("short", 2, if_version=0) == 2
@@ -268,14 +268,17 @@ async def test_a_throttle_spaces_the_writes_of_all(runtime, set_by):
 
 async def test_waiting_holds_no_slot_and_ends_with_the_write(runtime):
     async def write(board):
-        await asyncio.sleep(0.1)
+        await until(lambda: any("/waiter/" in each.step for each in started))
         await board.write("k", "old")
         await board.write("k", "new")
 
     waiter = acting("waiter", lambda board: board.wait("k", after=1))
     both = covey.FanOut("both", agents=[waiter, acting("writer", write)])
 
-    outcome = await runtime(both, limits={"concurrency": 1}).run("both")
+    rt = runtime(both, limits={"concurrency": 1})
+    started = collect(rt, covey.events.StepStarted)
+
+    outcome = await rt.run("both")
 
     assert outcome.result["waiter"]["value"] == "new"
 

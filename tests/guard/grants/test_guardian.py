@@ -47,24 +47,15 @@ async def asks_and_queries(ctx):
 
 
 @pytest.fixture
-def guarded(runtime):
+def guarded(runtime, clock):
     def make(*agents, tools=(), settings=None, **guardian):
         guardian = {"resources": {"DB": {}}} | guardian
         tools = [query, update, *tools]
-        return runtime(clerk, *agents, tools=tools, guardian=guardian, **settings or {})
+        return runtime(
+            clerk, *agents, tools=tools, guardian=guardian, clock=clock, **settings or {}
+        )
 
     return make
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """Moves the time of day on by some seconds."""
-
-    def skip(seconds):
-        before = time.time
-        monkeypatch.setattr(time, "time", lambda: before() + seconds)
-
-    return skip
 
 
 async def decisions(team, outcome):
@@ -291,7 +282,7 @@ async def test_a_grant_serves_one_agent_in_one_run(guarded):
 async def test_a_grant_lasts_five_minutes_and_can_be_asked_for_again(guarded, clock):
     async def work(ctx):
         said = [await asks_and_queries(ctx)]
-        clock(300)
+        clock.skip(300)
         return [*said, await tried(ctx.call_tool("query")), await asks_and_queries(ctx)]
 
     team = guarded()
@@ -368,7 +359,7 @@ async def test_a_resume_finds_the_grant_and_does_not_renew_it(
         return await tried(ctx.call_tool("query"))
 
     waiting = await guarded().run("clerk", deps=work)
-    clock(seconds)
+    clock.skip(seconds)
     later = guarded(**guardian)
 
     assert said in (await later.approve(waiting.approvals[0].id, deps=work)).result

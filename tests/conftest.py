@@ -6,13 +6,14 @@ import sys
 import pytest
 
 import covey
+from covey.testing import SkippingClock
 from tests.support.servers import Postgres
 
 # The tests start hundreds of processes, and without bytecode each compiles all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-pytest.register_assert_rewrite("tests.server.rig")
+pytest.register_assert_rewrite("tests.server.support")
 
 _SETTINGS = re.compile(
     r"COVEY_(MODEL|JOURNAL_.*)|TRACE(PARENT|STATE)|(BRAVE|TAVILY|SEARXNG|OTEL)_.*"
@@ -54,6 +55,11 @@ def pytest_generate_tests(metafunc):
     if "both_stores" in marks and "sqlite_only" not in marks and "journal" in metafunc.fixturenames:
         stores = ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
         metafunc.parametrize("journal", stores, indirect=True)
+
+
+@pytest.fixture
+def clock():
+    return SkippingClock()
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -26,6 +27,8 @@ _TOKEN = re.compile(r"(?=.*\d)[\w.~=+-]{16,}|(gh[a-z]|github_pat|glpat|hf)[_-].+
 # The passwords that git hosts expect when the token is given as the user name.
 _NO_PASSWORD = ("", "x-oauth-basic")
 
+FRESH_SECONDS = 0.02
+
 Stamp = tuple[int, int, int] | None
 
 
@@ -36,9 +39,21 @@ class GitCredentials:
         self._secrets = secrets
         self._stamps: dict[Path, dict[Path, Stamp]] = {}
         """For each `.git`, the files that were read and their stamps at that time."""
+        self._checked: tuple[tuple[Path, ...], float] = ((), 0)
+
+    def learn_if_stale(self, *paths: Path) -> None:
+        """`learn`, unless this method has just done so and nothing else has called `learn` since.
+
+        Each system call hands the GIL to the journal's thread, which slows a burst of tool calls.
+        """
+        checked, at = self._checked
+        if checked != paths or time.monotonic() > at + FRESH_SECONDS:
+            self.learn(*paths)
+            self._checked = paths, time.monotonic()
 
     def learn(self, *paths: Path) -> None:
         """Add the credentials of the repositories that `paths` lie in. Any thread may call this."""
+        self._checked = ((), 0)
         for git in _git_paths(*paths):
             if os.access(git, os.F_OK):
                 known = self._stamps.get(git)

@@ -103,7 +103,9 @@ class Policy:
             subject = _subject_unless_denied(call, bounds)
             if isinstance(subject, Deny):
                 return replace(subject, risk=risk), bounds
-            if call.kind != "state":
+            if call.tool.read_only and not (subject.place or call.tool.sandboxed):
+                self._git.learn_if_stale(self._project, call.ctx.workspace)
+            elif call.kind != "state":
                 path = subject.place.path if subject.place else call.ctx.workspace
                 self._git.learn(self._project, path)
             return await self._allow_or_ask(call, subject, bounds, risk)

@@ -16,7 +16,7 @@ class RateCounter(Protocol):
     async def take(self, limits: Mapping[str, tuple[int, float]]) -> dict[str, float]:
         """Count a call against all of these (calls, seconds) limits, or against none.
 
-        Returns the seconds to wait for each limit that has been reached.
+        Returns, for each limit that has been reached, the time when it allows a call again.
         """
 
 
@@ -34,14 +34,15 @@ class Rates:
         if not frame.state.children and (limits := self._limits_for(call)):
             rates = {key: (limit.calls, limit.seconds) for key, limit in limits.items()}
             while full := await frame.run.journal_call(self._counter.take(rates)):
+                now = frame.run.clock.now()
                 key = max(full, key=lambda key: (limits[key].then == "refuse", full[key]))
                 rule = f"{limits[key].calls} calls in {limits[key].seconds:g} s"
                 if limits[key].then == "refuse":
                     message = f"{call.name} is over its rate limit of {rule}"
-                    message += f". Try again in {math.ceil(full[key])} s."
+                    message += f". Try again in {math.ceil(max(full[key] - now, 1))} s."
                     refuse(frame, Refusal(message, f"rate limit: {rule}"))
                 note(frame, "allow", f"rate limit: {rule}", waited=True)
-                await frame.run.clock.sleep(full[key])
+                await frame.run.clock.sleep(full[key] - now)
         return await proceed(call)
 
     def _limits_for(self, call: Call) -> dict[str, RateLimit]:

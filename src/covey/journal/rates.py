@@ -13,7 +13,7 @@ class RateCounter:
     async def take(self, limits: Mapping[str, tuple[int, float]]) -> dict[str, float]:
         """Count a call against all of these (calls, seconds) limits, or against none.
 
-        Returns the seconds to wait for each limit that is reached. If any is, nothing is counted.
+        Returns, for each limit that is reached, the time when it allows a call again.
         """
 
         def work(db: Db) -> dict[str, float]:
@@ -24,7 +24,7 @@ class RateCounter:
                 query = "SELECT count(*), min(until) FROM rate_uses WHERE rate = ?"
                 used, earliest = db.execute(query, (rate,)).fetchone()
                 if used >= calls:
-                    full[rate] = earliest - now
+                    full[rate] = earliest
             if not full:
                 uses = [(rate, now + seconds) for rate, (_, seconds) in limits.items()]
                 db.executemany("INSERT INTO rate_uses VALUES (?, ?)", uses)

@@ -148,7 +148,7 @@ class Runtime:
             ),
         )
         if config.detach and not checked.engine:
-            raise ConfigError("--detach needs workers to go on with the run. Set `engine` first.")
+            raise ConfigError("a detached run needs workers to execute it. Set `engine` first.")
         model = options.get("model") or env.get("COVEY_MODEL") or None
         config.default_model = model_names(model, config)
         self._store = config.store

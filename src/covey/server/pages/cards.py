@@ -1,6 +1,5 @@
 """Approval cards. A card stays on the page after its approval closes, and shows the outcome."""
 
-import time
 from dataclasses import asdict
 from typing import Annotated
 
@@ -38,7 +37,8 @@ async def _card(service: Service, id: str) -> Json:
     try:
         approval, asked = await service.store.approval(id), await service.store.asked(id)
         card, answer = views.approval(approval) | _OPEN, asked.answer
-        has_expired = asked.expires_at is not None and asked.expires_at <= time.time()
+        now = service.store.clock.now()
+        has_expired = asked.expires_at is not None and asked.expires_at <= now
         if answer is None and asked.is_open and has_expired:
             answer = EXPIRED
         if answer is None:

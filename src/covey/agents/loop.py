@@ -35,7 +35,8 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
     transcript = Transcript(
         frame, config.request, config.model, task.masked(frame.run.services.secrets)
     )
-    executor = ToolExecutor(frame, config.tools, transcript.excerpts)
+    executor = ToolExecutor(frame, config.tools, transcript.excerpts, config.model.context)
+    executor.load_tools_called_in(task.history)
     guard = LoopGuard(frame, transcript, typed=config.output is not None)
     limit = frame.scope.limits.iterations
 
@@ -57,7 +58,7 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
             guard.saw_bad_answer("the reply is empty")
         elif reply.stop == "end":
             if config.output is None:
-                return message.text
+                return transcript.with_sources(message.text)
             try:
                 return _unless_masked(config.output.parse(message.text))
             except ValueError as problem:
@@ -77,7 +78,7 @@ def _unless_masked(answer: Json) -> Json:
 async def _ask(
     frame: Frame, transcript: Transcript, executor: ToolExecutor, turn: int, *, answer_now: bool
 ) -> Reply:
-    """One model turn. Recovers once from a context overflow, and once from stale thinking."""
+    """One model turn. Recovers from an overflow, stale thinking and refused images of tools."""
     name = turn_name(turn)
     await transcript.fit(executor.specs, turn, before=name)
     recovered: set[str] = set()
@@ -86,10 +87,12 @@ async def _ask(
         try:
             return await call_model(frame.child(name), request)
         except StepError as error:
+            if error.kind == "tool_image" and transcript.drop_refused_images(str(error)):
+                continue
             if error.kind in recovered or error.kind not in ("context", "stale_thinking"):
                 raise
             recovered.add(error.kind)
             if error.kind == "context":
                 await transcript.shrink_after(error, request, turn)
             else:
-                transcript.forget_thinking()
+                transcript.forget_native_data()

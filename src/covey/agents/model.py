@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import Annotated, Any, Generic, Literal, TypeAlias, get_args
@@ -18,9 +18,11 @@ from covey.execution.protocols import Agent, ModelLike, Services, Traits
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep, Tool
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
+from covey.models.settings import ExtraBody
 from covey.tools import delegate, skill
 from covey.tools.function import Function, function_tool
-from covey.types.errors import ConfigError, unknown
+from covey.tools.provider import ProviderTool
+from covey.types.errors import ConfigError, StepError, unknown
 from covey.types.limits import Budget, BudgetLike, Count, Limits, LimitsLike
 from covey.types.messages import Effort, Request, Thinking
 from covey.types.outcome import ResultT_co
@@ -45,6 +47,8 @@ class Behavior(Options):
     top_p: TopP | None = None
 
 
+DEFAULT_BEHAVIOR = "balanced"
+"""If the settings redefine this preset, it applies to the agents that name none."""
 PRESETS = {
     "deterministic": {"temperature": 0.1, "top_p": 0.5},
     "precise": {"temperature": 0.2, "top_p": 0.6},
@@ -60,6 +64,8 @@ class ModelOptions(Behavior):
     behavior: str | None = None
     thinking: Effort | Literal["off"] | Count | None = None
     max_output: Count | None = None
+    extra_body: ExtraBody | None = None
+    """Fields to add to each request, for what covey has no setting for."""
 
     @field_validator("thinking", mode="plain")
     @classmethod
@@ -99,6 +105,7 @@ class ModelAgent(Generic[ResultT_co]):
     top_p: float | None = None
     thinking: Thinking | bool | None = None
     max_output: int | None = None
+    extra_body: Mapping[str, Any] | None = None
     limits: LimitsLike | None = None
     budget: BudgetLike | None = None
     policy: AgentPolicyLike | None = None
@@ -199,7 +206,7 @@ class ModelAgent(Generic[ResultT_co]):
         frame = frame_of(ctx)
         run, own = frame.run, _callers_model(frame) if self.inherits_model else self.model
         models = run.services.choose_models(own, run.state.terms)
-        tools = await self._tools(ctx)
+        tools = [tool for tool in await self._tools(ctx) if await _may_offer(tool, frame)]
         parts = (await self._instructions(frame), self._output.instruction if self._output else "")
         request = Request(
             model=models[0].name,
@@ -210,6 +217,7 @@ class ModelAgent(Generic[ResultT_co]):
             output_schema=self._output.schema if self._output else None,
             thinking=self._options.thinking,
             max_output=self.max_output,
+            extra_body=self._options.extra_body,
             **self.sampling(run.services),
         )
         return await run_loop(LoopConfig(request, models[0], tools, self._output), task, ctx)
@@ -265,12 +273,13 @@ class ModelAgent(Generic[ResultT_co]):
         return team
 
     def sampling(self, services: Services) -> dict[str, Any]:
-        name = self.behavior or "balanced"
-        if name not in services.behaviors:
+        """Only the values that someone chose. A provider's own defaults suit its models best."""
+        if (name := self.behavior or DEFAULT_BEHAVIOR) not in services.behaviors:
             raise ConfigError(unknown("behavior", name, services.behaviors))
+        preset = services.behaviors[name]
+        is_chosen = self.behavior or preset is not PRESETS[DEFAULT_BEHAVIOR]
         own = {"temperature": self.temperature, "top_p": self.top_p}
-        own = {key: value for key, value in own.items() if value is not None}
-        return {**services.behaviors[name], **own, "sampling_chosen": bool(own or self.behavior)}
+        return {**(preset if is_chosen else {}), **{k: v for k, v in own.items() if v is not None}}
 
     @property
     def _what(self) -> str:
@@ -287,6 +296,24 @@ class ModelAgent(Generic[ResultT_co]):
 
     def _model_names(self) -> list[str] | None:
         return [m if isinstance(m, str) else m.name for m in _as_list(self.model)] or None
+
+
+async def _may_offer(tool: Tool, frame: Frame) -> bool:
+    """covey never sees the calls of a provider's tool, so the offer is the step that is checked."""
+    if not isinstance(tool, ProviderTool):
+        return True
+
+    async def offer(*_: object) -> str:
+        return "Offered to the model."
+
+    try:
+        await call_target(frame.child(tool.name), replace(tool, invoke=offer), {})
+    except StepError as error:
+        if error.kind != "rejected":
+            raise
+        frame.handled(error)
+        return False
+    return True
 
 
 def _takes_one_argument(function: Any) -> bool:

@@ -5,20 +5,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+from covey.agents import tool_search
 from covey.agents.excerpts import Excerpts
+from covey.agents.tool_search import ToolSearch
 from covey.execution.context import call_target
 from covey.execution.frame import Frame
 from covey.execution.middleware.approval import correction_notice
-from covey.execution.requests import call_name
+from covey.execution.requests import call_name, turn_name
 from covey.execution.scheduler import ToolCallScheduler
 from covey.execution.tool import Tool, wire_name
+from covey.tools.builtin import BUILTIN_NAMES
+from covey.tools.skill import SkillTool
 from covey.types.errors import ConfigError, StepError, ToolError, unknown
 from covey.types.images import split_images
 from covey.types.limits import MB
-from covey.types.messages import File, Stop, ToolSpec, ToolUse
+from covey.types.messages import File, Message, Stop, ToolSpec, ToolUse
 from covey.types.secrets import MARK, holds_mask
 from covey.types.values import Json, as_text
 
+# Tools are searched for, and not listed, once they take more than this share of the window.
+FOR_TOOLS = 0.1
+MIN_SEARCHED = 20
+# A larger window does not make a long list cheaper, or easier to choose from.
+ASSUMED_WINDOW, MAX_COUNTED_WINDOW = 100_000, 200_000
 # In base64.
 MAX_IMAGE_BYTES = 5 * MB
 _MASKED = (
@@ -36,7 +45,9 @@ class Result:
 
 
 class ToolExecutor:
-    def __init__(self, frame: Frame, tools: Sequence[Tool], excerpts: Excerpts) -> None:
+    def __init__(
+        self, frame: Frame, tools: Sequence[Tool], excerpts: Excerpts, window: int | None
+    ) -> None:
         self._frame = frame
         self._excerpts = excerpts
         self._tools: dict[str, Tool] = {}
@@ -45,15 +56,46 @@ class ToolExecutor:
                 raise ConfigError(
                     f'agent "{frame.scope.agent}" has two tools called "{tool.spec.name}"'
                 )
-        self._specs = tuple(tool.spec for tool in self._tools.values())
+        self._search: ToolSearch | None = None
+        searchable = [tool for tool in self._tools.values() if _is_searchable(tool)]
+        if max_tokens := self._limit_if_too_many(searchable, window):
+            self._search = ToolSearch(searchable, max_tokens)
+            self._tools[tool_search.NAME] = self._search.tool
+        hidden = set(searchable) if self._search else ()
+        self._listed = tuple(tool.spec for tool in self._tools.values() if tool not in hidden)
+        self._specs, self._loaded = self._listed, list[ToolSpec]()
+
+    def _limit_if_too_many(self, tools: Sequence[Tool], window: int | None) -> int | None:
+        """The tokens that loaded tools may take, or None if all tools are to be listed.
+
+        The decision is recorded, since a resume may use a model with another window.
+        """
+        state = self._frame.state
+        if recorded := (state.notes or {}).get(tool_search.NAME):
+            return int(recorded)
+        has_begun = turn_name(1) in state.children
+        if len(tools) < MIN_SEARCHED or tool_search.NAME in self._tools or has_begun:
+            return None
+        limit = int(FOR_TOOLS * min(window or ASSUMED_WINDOW, MAX_COUNTED_WINDOW))
+        if sum(tool_search.tokens_of(tool.spec) for tool in tools) <= limit:
+            return None
+        return int(self._frame.note(tool_search.NAME, limit))
 
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
-        """The tool that pages through excerpts is added once there is an excerpt."""
+        """The same object until the list changes. The pager is added once there is an excerpt."""
         if self._excerpts.any and (pager := self._excerpts.pager).name not in self._tools:
             self._tools[pager.name] = pager
-            self._specs += (pager.spec,)
+            self._listed += (pager.spec,)
+            self._specs = (*self._listed, *self._loaded)
+        if self._search and self._search.loaded != self._loaded:
+            self._loaded = self._search.loaded
+            self._specs = (*self._listed, *self._loaded)
         return self._specs
+
+    def load_tools_called_in(self, history: Sequence[Message]) -> None:
+        if self._search:
+            self._search.load([wire_name(call.name) for each in history for call in each.calls])
 
     async def run(self, calls: Sequence[ToolUse], turn: int, *, stop: Stop) -> list[Result]:
         """The results, in the order of the calls."""
@@ -72,12 +114,19 @@ class ToolExecutor:
                     tasks.append(group.create_task(_result(frame, tool, call, scheduler)))
             results = [task.result() for task in tasks]
         self._frame.unhandled.clear()  # The model is told of every failure, and decides what to do.
+        if search := self._search:
+            search.load([wire_name(call.name) for call in calls])
+            for tool, result in zip(tools, results, strict=True):
+                if tool is search.tool:
+                    search.load_results(result.text)
         return results
 
     def _tool_for(self, call: ToolUse, stop: Stop, *, last: bool) -> Tool:
         tool = self._tools.get(wire_name(call.name))
         if tool is None:
-            return _refusal(call.name, unknown("tool", call.name, self._tools))
+            listed = [spec.name for spec in self._specs]
+            reasons = [unknown("tool", call.name, listed), call.problem]
+            return _refusal(call.name, " ".join(filter(None, reasons)))
         if stop == "refusal":
             return _refusal(tool.name, "the provider stopped this reply. The tool did not run.")
         # An output cap just before the arguments' first character leaves them valid but empty.
@@ -89,6 +138,11 @@ class ToolExecutor:
         if holds_mask(call.arguments):
             return _refusal(tool.name, _MASKED)
         return tool
+
+
+def _is_searchable(tool: Tool) -> bool:
+    """covey's own tools are few and general, so they are always listed."""
+    return tool.name not in BUILTIN_NAMES and not isinstance(tool, SkillTool) and not tool.toolset
 
 
 async def _result(

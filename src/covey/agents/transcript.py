@@ -11,7 +11,15 @@ from covey.execution.frame import Frame
 from covey.execution.protocols import Model
 from covey.types.errors import CoveyError, StepError
 from covey.types.limits import MB
-from covey.types.messages import BYTES_PER_TOKEN, Message, Reply, Request, ToolSpec, ToolUse
+from covey.types.messages import (
+    BYTES_PER_TOKEN,
+    Citation,
+    Message,
+    Reply,
+    Request,
+    ToolSpec,
+    ToolUse,
+)
 from covey.types.task import Task
 from covey.types.values import digest
 
@@ -27,6 +35,7 @@ INPUT_BUDGET = "room"
 MAX_IMAGES, KEPT_IMAGES = 10, 3
 MAX_IMAGE_BYTES = 12 * MB
 DROPPED = "[An image was here. It was dropped to save room.]"
+REFUSED = "[An image was here, but you cannot be shown it. {}]"
 
 
 class Transcript:
@@ -49,12 +58,17 @@ class Transcript:
         # The estimate of the next request, kept as a running sum and corrected by each reply.
         self._counted = sum(message.tokens for message in self._messages)
         self._measured = 0
+        self._citations: dict[str, Citation] = {}
+        self._last_tools: tuple[ToolSpec, ...] | None = None
         self._prefix: tuple[Sequence[ToolSpec], int] | None = None
 
     def request(self, tools: tuple[ToolSpec, ...], *, answer_now: bool) -> Request:
         if self._first_input_budget and (self.excerpts.any or self._summary):
             # From here on, the requests depend on this number.
             self._frame.note(INPUT_BUDGET, self._first_input_budget)
+        if self._last_tools is not None and tools is not self._last_tools:
+            self._forget_thinking()
+        self._last_tools = tools
         return replace(
             self._base,
             messages=tuple(self._messages),
@@ -77,7 +91,11 @@ class Transcript:
         message = reply.message
         if tuple(calls) != message.calls:
             message = replace(message, calls=tuple(calls))
-        self._measured = reply.usage.input_tokens
+        # With a provider's own tools, the count is the sum over several readings of the prompt.
+        ran_tools = isinstance(message.native, dict) and "provider_tools" in message.native
+        self._measured = self._measured if ran_tools else reply.usage.input_tokens
+        for citation in message.citations:
+            self._citations.setdefault(citation.url, citation)
         self._add(message)
         return message
 
@@ -106,12 +124,40 @@ class Transcript:
                 messages[place] = replace(old, text=f"{old.text}\n{DROPPED}".lstrip(), files=())
         self._after_rewriting()
 
-    def forget_thinking(self) -> None:
-        """Signed thinking is valid only after exactly the messages that it followed."""
+    def drop_refused_images(self, refusal: str) -> bool:
+        """Put a notice in place of the latest results' images, or else of all tools' images.
+
+        Returns False if there were none left.
+        """
+        messages, notice = self._messages, REFUSED.format(refusal)
+        places = [
+            n for n, message in enumerate(messages) if message.role == "tool" and message.files
+        ]
+        reply = max((n for n, each in enumerate(messages) if each.role == "assistant"), default=0)
+        for place in [n for n in places if n > reply] or places:
+            old = messages[place]
+            messages[place] = replace(old, text=f"{old.text}\n{notice}".lstrip(), files=())
+        self._after_rewriting()
+        return bool(places)
+
+    def forget_native_data(self) -> None:
+        """The provider refused what it had asked to be sent back, such as signed thinking."""
         self._messages = [
             replace(message, thinking="", native=None) if message.native else message
             for message in self._messages
         ]
+        if self._messages[-1].role == "assistant":  # A paused reply can no longer be continued.
+            self.add_notice("Continue.")
+
+    def _forget_thinking(self) -> None:
+        """Signed thinking is valid only after exactly the tools and messages that it followed."""
+        self._messages = [m.without_thinking() if m.native else m for m in self._messages]
+
+    def with_sources(self, answer: str) -> str:
+        """`answer`, with the pages that this task's replies cite and that it does not link."""
+        cited = self._citations.values()
+        lines = [f"- {f'{e.title}: ' * bool(e.title)}{e.url}" for e in cited if e.url not in answer]
+        return "\n".join([f"{answer}\n\nSources:", *lines]) if lines else answer
 
     async def fit(self, tools: tuple[ToolSpec, ...], turn: int, *, before: str) -> None:
         """Compact if the next request, the step called `before`, would come near the window."""
@@ -126,11 +172,21 @@ class Transcript:
 
     async def shrink_after(self, overflow: StepError, request: Request, turn: int) -> None:
         """The provider found the request too long, whatever was estimated or configured."""
-        self._set_input_budget(int(min(self._input_budget or request.tokens, request.tokens) * 0.6))
+        budget = int(min(self._input_budget or request.tokens, request.tokens) * 0.6)
+        name = f"window-{turn}"
+        window = (self._frame.state.notes or {}).get(name) or self._window_that_refused(overflow)
+        if window and window * 3 // 4 < budget:  # The model has only now learnt its window.
+            budget = self._frame.note(name, window) * 3 // 4
+        self._set_input_budget(budget)
         size = self._counted
         await self._compact(f"shrink-{turn}")
         if self._counted >= size:
             raise self._nothing_fits(str(overflow)) from overflow
+
+    def _window_that_refused(self, overflow: StepError) -> int | None:
+        run = self._frame.run
+        attempts = run.state.step(overflow.step or "").attempts
+        return run.services.model(attempts[-1].model).context if attempts else None
 
     async def _compact(self, name: str) -> None:
         """Replace old messages with a summary. The task stays, and so does each recent round."""
@@ -176,7 +232,7 @@ class Transcript:
 
     def _after_rewriting(self) -> None:
         """Signatures and the provider's token count were for the old messages."""
-        self.forget_thinking()
+        self._forget_thinking()
         self._counted, self._measured = sum(message.tokens for message in self._messages), 0
 
     def _add(self, message: Message) -> None:

@@ -12,6 +12,7 @@ from covey.execution.tool import wire_name
 from covey.guard.commands import restricted_command, words_of
 from covey.guard.globs import literal_prefix, translate
 from covey.guard.hosts import Site, host_and_port
+from covey.types.messages import PROVIDER_CODE, PROVIDER_SEARCH
 
 Verdict: TypeAlias = Literal["allow", "ask", "deny"]
 
@@ -25,6 +26,11 @@ _KINDS = {
     **{f"blackboard_{verb}": "blackboard_read" for verb in _BOARD_READS},
     **{f"blackboard_{verb}": "blackboard_write" for verb in _BOARD_WRITES},
     "memory_clear": "memory_delete",
+}
+# A provider's tool must not be a way round a rule on covey's own tool for the same thing.
+_PROVIDER_EQUIVALENTS = {
+    PROVIDER_SEARCH: ("web_search", "web_fetch"),
+    PROVIDER_CODE: ("code_exec",),
 }
 STATE_TOOLS = (*_KINDS, "blackboard_controls", "memory_keys")
 """The names, besides the built-in tools', that rules see for `ctx.blackboard` and `ctx.memory`."""
@@ -103,6 +109,8 @@ class Rule:
             names += ["write", "read"] if self.restricts else ["write"]
         if tool == NAVIGATE and self.restricts:
             names.append("web_fetch")  # Otherwise a browser could bypass a rule on `web_fetch`.
+        if self.restricts:
+            names += _PROVIDER_EQUIVALENTS.get(tool, ())
         if kind := _KINDS.get(tool):
             names.append(kind)
         if tool == "blackboard_update" and self.restricts:

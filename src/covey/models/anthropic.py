@@ -1,18 +1,21 @@
 """Anthropic's Messages format, including its Bedrock and Vertex variants."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from urllib.parse import quote
 
 from covey.execution.protocols import Listener
 from covey.execution.tool import wire_name
-from covey.models.catalogue import Profile
 from covey.models.failures import ProviderError
 from covey.models.plan import RequestPlan
+from covey.models.profiles import Profile
 from covey.models.providers import Provider, google_project, google_region
 from covey.models.wire import (
     CACHE_MARK,
     NOTHING,
+    PROVIDER_TOOLS,
     Post,
     PreparedRequest,
     Reader,
@@ -21,14 +24,15 @@ from covey.models.wire import (
     arguments_text,
     arranged,
     cache_points,
-    join,
-    parameters,
     safe_id,
 )
 from covey.types.messages import (
+    MAX_PROVIDER_CALLS,
+    Citation,
     File,
     MemberSpec,
     Message,
+    ProviderToolSpec,
     Reply,
     Request,
     Stop,
@@ -37,12 +41,13 @@ from covey.types.messages import (
     fold,
 )
 from covey.types.usage import Usage
-from covey.types.values import Json, encode
+from covey.types.values import Json, as_text, encode
 
 VERSION = "2026-10-21"
 # The last version with sampling parameters, and the one that compatible servers implement.
 OLD_VERSION = "2023-06-01"
-_OLD_CLOUD_VERSIONS = {"bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}
+# Bedrock refuses the newer version for some models, and Vertex documents only this one.
+_CLOUD_VERSIONS = {"bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal", "pause_turn": "pause"}
 _TURN = {False: b'{"role":"user","content":[', True: b'{"role":"assistant","content":['}
 _CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -50,6 +55,7 @@ _CACHED = {"cache_control": {"type": "ephemeral"}}
 
 class Messages(Wire):
     title = "Messages"
+    optional = ("thinking.display", "tool_choice", "container")
 
     def __init__(
         self, name: str, provider: Provider, profile: Profile, env: Mapping[str, str]
@@ -59,7 +65,7 @@ class Messages(Wire):
         profile = profile if self._is_claude else replace(profile, efforts=(), off="disabled")
         super().__init__(name, provider, profile)
         # Bedrock and Vertex may not accept toolsets. Ordinary tools work everywhere.
-        self._takes_toolsets = profile.takes_toolsets and provider.name not in _OLD_CLOUD_VERSIONS
+        self._takes_toolsets = profile.takes_toolsets and provider.name not in _CLOUD_VERSIONS
         self._path = "/v1/messages"
         if provider.name == "bedrock":
             self._path = f"/model/{quote(self.id, safe=':')}/invoke-with-response-stream"
@@ -87,7 +93,8 @@ class Messages(Wire):
                 if message.role == "tool":
                     has_results = True
                 elif message.calls:
-                    has_thinking = has_thinking or bool(self.native(message))
+                    layout = self.native(message, [PROVIDER_TOOLS]) or ()
+                    has_thinking |= any("echo" in e and "provider" not in e for e in layout)
                 elif message.role == "assistant":
                     has_results = has_thinking = False
             return has_results, has_thinking
@@ -108,21 +115,40 @@ class Messages(Wire):
             "thinking": self._thinking(prepared.plan),
             "output_config": output or None,
             "tool_choice": {"type": "none"} if prefix.forbids_calls(request) else None,
+            "container": self._container(request),
             **prepared.sampling,
         }
         if prepared.llama and prepared.plan.off:
             fields["chat_template_kwargs"] = {"enable_thinking": False}
         is_old, headers = bool(prepared.sampling) or not self._is_claude, {}
-        if old_version := _OLD_CLOUD_VERSIONS.get(self.provider.name):
-            fields["anthropic_version"] = old_version if is_old else VERSION
+        if cloud_version := _CLOUD_VERSIONS.get(self.provider.name):
+            fields["anthropic_version"] = cloud_version
         else:
             fields["model"] = self.id
             headers["anthropic-version"] = OLD_VERSION if is_old else VERSION
         if self.provider.name != "bedrock":
             fields["stream"] = True
         turns = self._turns(request)
-        body = join(fields, tools=prefix.tools, system=prefix.system, messages=turns)
-        return Post(self._path, body, headers)
+        encoded: dict[str, bytes | list[bytes]] = {"tools": prefix.tools, "system": prefix.system}
+        return self.finished(prepared, self._path, fields, headers, **encoded, messages=turns)
+
+    def _container(self, request: Request) -> str | None:
+        """The container that ran this conversation's code, so that its files are still there."""
+        if all(tool.is_search for tool in request.provider_tools):
+            return None
+        layouts = (self.native(each, [PROVIDER_TOOLS]) or () for each in reversed(request.messages))
+        found = next((s["container"] for e in layouts for s in e if "container" in s), None)
+        is_live = found and datetime.fromisoformat(found["expires_at"]).timestamp() > time.time()
+        return found["id"] if found and is_live else None
+
+    def provider_tool(self, tool: ProviderToolSpec) -> Json:
+        cloud = self.provider.name
+        if not self._is_claude or cloud == "bedrock" or (cloud == "vertex" and not tool.is_search):
+            return None
+        if tool.is_search:
+            uses = MAX_PROVIDER_CALLS
+            return {"type": "web_search_20250305", "name": "web_search", "max_uses": uses}
+        return {"type": "code_execution_20250825", "name": "code_execution"}
 
     def _thinking(self, plan: RequestPlan) -> Json:
         if plan.budget:
@@ -135,7 +161,8 @@ class Messages(Wire):
 
     def _turns(self, request: Request) -> list[bytes]:
         """Each message is encoded as bare blocks, so that a turn's results share one message."""
-        parts = self.encoded(request.messages, self._toolsets(request.tools))
+        variant = [*self._toolsets(request.tools), *[PROVIDER_TOOLS] * bool(request.provider_tools)]
+        parts = self.encoded(request.messages, variant)
         if self._is_claude:
             for i in cache_points(request.messages):
                 parts[2 * i + 1] = parts[2 * i + 1][:-1] + CACHE_MARK + b"}"
@@ -160,15 +187,16 @@ class Messages(Wire):
             return self.encode_message(messages[index])
         asked = next((messages[i].calls for i in range(index, -1, -1) if messages[i].calls), ())
         families = {call.id: _family(call.name) for call in asked if _family(call.name) in variant}
-        return self._encode(messages[index], families)
+        return self._encode(messages[index], families, variant)
 
     def encode_message(self, message: Message) -> bytes:
-        return self._encode(message, {})
+        return self._encode(message, {}, ())
 
-    def _encode(self, message: Message, families: Mapping[str, str]) -> bytes:
+    def _encode(self, message: Message, families: Mapping[str, str], variant: Variant) -> bytes:
         """`families` maps the id of each call to a toolset member to the toolset's family."""
         if message.role == "assistant":
-            blocks = [_block(*each, families) for each in arranged(message, self.native(message))]
+            layout = self.native(message, variant)
+            blocks = [_block(*each, families) for each in arranged(message, layout)]
         elif message.role == "tool":
             blocks = [_result(message, families.get(message.call_id))]
         else:
@@ -182,18 +210,18 @@ class Messages(Wire):
 
     def declared(self, tools: Sequence[ToolSpec]) -> list[Json]:
         toolsets = self._toolsets(tools)
-        ordinary = [self.tool(tool) for tool in tools if _family(tool.name) not in toolsets]
-        return [*toolsets.values(), *ordinary]
+        others = [tool for tool in tools if _family(tool.name) not in toolsets]
+        return [*toolsets.values(), *super().declared(others)]
 
     def tool(self, tool: ToolSpec) -> Json:
         return {
             "name": tool.name,
             "description": tool.description,
-            "input_schema": parameters(tool),
+            "input_schema": self.parameters(tool),
         }
 
     def reader(self, prepared: PreparedRequest, listener: Listener) -> Reader:
-        return _Reader(self, prepared.request, listener)
+        return _Reader(self, prepared, listener)
 
 
 def _family(tool: str) -> str:
@@ -208,7 +236,10 @@ def _block(slot: Json, part: str | ToolUse | None, families: Mapping[str, str]) 
         if family := families.get(part.id):
             use |= {"name": name.removeprefix(f"{family}__"), "toolset_name": family}
         return use
-    return slot["echo"] if part is None else {"type": "text", "text": part}
+    if part is None:
+        return slot["echo"]
+    cited = {"citations": slot["citations"]} if "citations" in slot else {}
+    return {"type": "text", "text": part, **cited}
 
 
 def _result(message: Message, family: str | None) -> Json:
@@ -241,14 +272,16 @@ class _Block:
     start: dict[str, Json]
     pieces: list[str] = field(default_factory=list)
     signature: str = ""
+    citations: list[Json] = field(default_factory=list)
 
 
 class _Reader(Reader):
-    def __init__(self, wire: Wire, request: Request, listener: Listener) -> None:
-        super().__init__(wire, request, listener)
+    def __init__(self, wire: Wire, prepared: PreparedRequest, listener: Listener) -> None:
+        super().__init__(wire, prepared, listener)
         self._blocks: list[_Block] = []
         self._open: dict[int | None, _Block] = {}
         self._counts: dict[str, Json] = {}
+        self._container: Json = None
 
     def read(self, event: Json) -> bool:
         match event.get("type"):
@@ -257,11 +290,15 @@ class _Reader(Reader):
             case "content_block_start":
                 self._begin(event.get("index"), event["content_block"])
             case "message_start":
+                self.model = event["message"].get("model") or ""
+                self._container = event["message"].get("container")
                 self._count(event["message"].get("usage"))
             case "message_delta":
+                self._container = event["delta"].get("container") or self._container
                 self._count(event.get("usage"))
                 self._end(event["delta"].get("stop_reason"))
             case "message":
+                self.model, self._container = event.get("model") or "", event.get("container")
                 for index, block in enumerate(event["content"]):
                     self._begin(index, block)
                 self._count(event.get("usage"))
@@ -279,6 +316,12 @@ class _Reader(Reader):
         self._blocks.append(block)
         self.listener.alive()
         self._add(index, start)
+        if start.get("type") == "server_tool_use":  # Charged even if the reply is cut off.
+            if start.get("name") == "web_search":
+                self.searches += 1
+            else:
+                self.containers = 1
+            self.count(self.usage)
 
     def _add(self, index: int | None, delta: Json) -> None:
         block = self._open[index]
@@ -290,6 +333,7 @@ class _Reader(Reader):
             block.pieces.append(piece)
             self.listener.alive()
         block.signature += delta.get("signature") or ""
+        block.citations += delta.get("citations") or filter(None, [delta.get("citation")])
 
     def _count(self, counts: Json) -> None:
         if not counts:
@@ -298,7 +342,11 @@ class _Reader(Reader):
         read = self._counts.get("cache_read_input_tokens", 0)
         written = self._counts.get("cache_creation_input_tokens", 0)
         total = self._counts.get("input_tokens", 0) + read + written
-        self.count(Usage(total, self._counts.get("output_tokens", 0), read, written))
+        thinking = self._counts.get("output_tokens_details", {}).get("thinking_tokens") or 0
+        billed = (counts.get("server_tool_use") or {}).get("web_search_requests")
+        self.searches = self.searches if billed is None else billed
+        output, cost = self._counts.get("output_tokens", 0), self.reported_cost(self._counts)
+        self.count(Usage(total, output, read, written, cost, reasoning_tokens=thinking))
 
     def _end(self, reason: str | None) -> None:
         if reason == "model_context_window_exceeded":
@@ -308,6 +356,13 @@ class _Reader(Reader):
         if reason:
             self.stop, self.has_reason = _STOPS.get(reason, "end"), True
 
+    def _cited(self, citations: list[Json]) -> dict[str, Json]:
+        pages = (each for each in citations if each.get("url"))
+        self.citations += (
+            Citation(e["url"], e.get("title") or "", e.get("cited_text") or "") for e in pages
+        )
+        return {"citations": citations, "provider": True} if citations else {}
+
     def reply(self, stop: Stop) -> Reply:
         texts, thoughts, calls = [], [], []
         layout: list[Json] = []
@@ -315,7 +370,12 @@ class _Reader(Reader):
             start, body = block.start, "".join(block.pieces)
             if start["type"] == "text":
                 texts.append(body)
-                layout.append({"text": len(body)})
+                layout.append({"text": len(body), **self._cited(block.citations)})
+            elif start["type"] == "server_tool_use":
+                if not (use := ToolUse.parse("", "", body or as_text(start["input"]))).problem:
+                    layout.append({"echo": start | {"input": use.arguments}, "provider": True})
+            elif start["type"].endswith("_tool_result"):
+                layout.append({"echo": start, "provider": True})
             elif start["type"] == "tool_use":
                 body = body or arguments_text(start.get("input") or None)
                 name = "__".join(filter(None, [start.get("toolset_name"), start.get("name")]))
@@ -330,6 +390,8 @@ class _Reader(Reader):
                     layout.append(
                         {"echo": start | {"thinking": body, "signature": block.signature}}
                     )
-        native = layout if any("echo" in slot for slot in layout) else None
+        if self._container and (own := [slot for slot in layout if "provider" in slot]):
+            own[0]["container"] = self._container
+        native = layout if any("echo" in slot or "provider" in slot for slot in layout) else None
         thinking = "\n\n".join(filter(None, thoughts))
         return self.assemble(stop, "".join(texts), thinking, calls, native)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import cached_property
 
 from covey.execution.protocols import Listener
@@ -22,15 +21,13 @@ from covey.models.wire import (
     arguments_text,
     array,
     cache_points,
-    join,
     llama_thinking,
-    parameters,
     result_text,
     safe_id,
 )
 from covey.types.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse, data_url
 from covey.types.usage import Usage
-from covey.types.values import Json, as_text, encode
+from covey.types.values import Json, as_text, digest, encode
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -48,6 +45,14 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 class Chat(Wire):
     title = "Chat Completions"
     path = "/chat/completions"
+    optional = (
+        "stream",
+        "stream_options",
+        "store",
+        "prompt_cache_key",
+        "session_id",
+        "tool_choice",
+    )
 
     @cached_property
     def _is_router(self) -> bool:
@@ -66,18 +71,22 @@ class Chat(Wire):
         return llama or self._is_router
 
     def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
-        # In this format GPT takes tools only with its reasoning off.
-        needs_thinking_off = self._is_gpt and request.tools and request.thinking is None
-        if needs_thinking_off and self.profile.off == "none":
-            return RequestPlan(plan.cap, off=True)
-        return plan
+        must_not_think = self.profile.chat != "full" and request.tools and self.profile.off
+        return RequestPlan(plan.cap, off=True) if must_not_think else plan
+
+    def can_serve(self, request: Request) -> bool:
+        """False for a request that GPT takes only in the Responses format."""
+        if self.profile.chat == "no_tools_while_thinking" and request.tools:
+            can_stop = self.profile.off is not None and request.thinking in (None, "off")
+            return can_stop and not request.provider_tools
+        return self.profile.chat != "none"
 
     def post(self, prepared: PreparedRequest) -> Post:
         request, prefix = prepared.request, self.prefix(prepared.request)
         fields: dict[str, Json] = {
             "model": self.id,
-            "stream": "stream" not in prepared.refused,
-            "stream_options": None if prepared.refused else {"include_usage": True},
+            "stream": True,
+            "stream_options": None if "stream" in prepared.refused else {"include_usage": True},
             "max_completion_tokens" if self._is_gpt else "max_tokens": prepared.plan.cap,
             "tool_choice": "none" if prefix.forbids_calls(request) else None,
             **prepared.sampling,
@@ -97,12 +106,20 @@ class Chat(Wire):
                 parts[2 * i + 1] = parts[2 * i + 1].removesuffix(b"}]}") + CACHE_MARK + b"}]}"
         if images := self._images_before(messages, len(messages)):
             parts.append(images)
-        body = join(fields, tools=prefix.tools, messages=array(prefix.system, parts))
-        return Post(self.path, body)
+        listed = array(prefix.system, parts)
+        return self.finished(prepared, self.path, fields, {}, tools=prefix.tools, messages=listed)
 
     def lead(self, messages: Sequence[Message], index: int) -> bytes:
-        images = b"" if messages[index].role == "tool" else self._images_before(messages, index)
-        return images + super().lead(messages, index)
+        role = messages[index].role
+        before = b"" if role == "tool" else self._images_before(messages, index)
+        if role == "user" and index and messages[index - 1].role == "tool":
+            before = before or self._after_results
+        return before + super().lead(messages, index)
+
+    @cached_property
+    def _after_results(self) -> bytes:
+        """What must come between a tool's result and a user message."""
+        return b"" if self.profile.user_after_tool else b',{"role":"assistant","content":"OK"}'
 
     def _images_before(self, messages: Sequence[Message], index: int) -> bytes:
         """Tool messages hold only text, so their images follow the results as user messages."""
@@ -111,7 +128,7 @@ class Chat(Wire):
             if result.files:
                 label = f"This is from the result of the call {self._id(result.call_id)}."
                 images = b"," + self.encode_message(Message("user", label, result.files)) + images
-        return images
+        return images and self._after_results + images
 
     def _thinking(self, plan: RequestPlan) -> dict[str, Json]:
         if self._is_router:
@@ -154,7 +171,12 @@ class Chat(Wire):
         native, family = self.native(message) or {}, self.profile.family
         text = message.text if message.text.strip() else None if message.calls else NOTHING
         data: dict[str, Json] = {"role": "assistant", "content": text}
-        if details := native.get("details"):
+        if extra := native.get("extra"):
+            data["extra_content"] = extra
+        if (chunk := native.get("chunk")) is not None:
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": message.thinking}]}
+            data["content"] = [thought | chunk, *[{"type": "text", "text": text}] * bool(text)]
+        elif details := native.get("details"):
             data["reasoning_details"] = details
         elif message.calls and (name := native.get("field")):
             data[name] = message.thinking
@@ -175,6 +197,9 @@ class Chat(Wire):
         return data | {"extra_content": extra} if extra else data
 
     def _id(self, id: str) -> str:
+        if length := self.profile.call_id_length:
+            fits = len(id) == length and id.isascii() and id.isalnum()
+            return id if fits else digest(id, length)[:length]
         # Some open models read the tool's name from their own ids, such as "functions.read:0".
         return safe_id(id) if self.profile.family in ("claude", "gpt") or not id else id
 
@@ -186,10 +211,10 @@ class Chat(Wire):
 
     def tool(self, tool: ToolSpec) -> Json:
         function = {"name": tool.name, "description": tool.description}
-        return {"type": "function", "function": function | {"parameters": parameters(tool)}}
+        return {"type": "function", "function": function | {"parameters": self.parameters(tool)}}
 
     def reader(self, prepared: PreparedRequest, listener: Listener) -> Reader:
-        return _Reader(self, prepared.request, listener)
+        return _Reader(self, prepared, listener)
 
 
 def _file(file: File) -> Json:
@@ -255,12 +280,14 @@ class _Calls:
 
 
 class _Reader(Reader):
-    def __init__(self, wire: Wire, request: Request, listener: Listener) -> None:
-        super().__init__(wire, request, listener)
+    def __init__(self, wire: Wire, prepared: PreparedRequest, listener: Listener) -> None:
+        super().__init__(wire, prepared, listener)
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._thinking_field = ""
         self._details: list[Json] = []
+        self._thinking_chunk: Json = None
+        self._extra: Json = None
         self._calls = _Calls()
         self._refused = False
         self._inline = InlineThinking()
@@ -273,8 +300,9 @@ class _Reader(Reader):
             return True
         if "choices" not in event and str(event.get("type")).startswith(("response.", "message")):
             raise ValueError(f"it has an event of type {event['type']}")
-        if event.get("usage"):
-            self._count(event["usage"])
+        self.model = event.get("model") or self.model
+        if counts := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self._count(counts)
         if not event.get("choices"):
             if self.usage.output_tokens:  # Usage comes last, even with no finish reason.
                 self._end()
@@ -316,17 +344,32 @@ class _Reader(Reader):
         for detail in delta.get("reasoning_details") or ():
             if any(map(detail.get, ("text", "summary", "data"))):
                 self.listener.alive()
+            if not self._thinking_field:  # Otherwise the details repeat that field's text.
+                self._emit_thinking(detail.get("text") or detail.get("summary") or "")
             self._add_detail(detail)
+        self._extra = delta.get("extra_content") or self._extra
         content = delta.get("content") or delta.get("refusal")
         self._refused |= bool(delta.get("refusal"))
         if isinstance(content, list):
-            content = "".join(part.get("text", "") for part in content)
+            content = "".join(map(self._text_of_part, content))
         if content:
             self.listener.alive()
         if content and self.wire.profile.family in ("claude", "gpt"):
             self._emit_text(content)  # These models write think tags only as part of an answer.
         elif content:
             self._emit(*self._inline.feed(content))
+
+    def _text_of_part(self, part: Json) -> str:
+        """Mistral sends its thinking as a part of the content."""
+        if part.get("type") != "thinking":
+            return str(part.get("text", ""))
+        self.listener.alive()
+        thought = part.get("thinking") or ""
+        pieces = [thought] if isinstance(thought, str) else [e.get("text", "") for e in thought]
+        self._emit_thinking("".join(pieces))
+        signature = {"signature": part["signature"]} if part.get("signature") else {}
+        self._thinking_chunk = (self._thinking_chunk or {"type": "thinking"}) | signature
+        return ""
 
     def _add_calls(self, fragments: Json, *, is_whole: bool) -> None:
         for position, fragment in enumerate(fragments):
@@ -361,18 +404,21 @@ class _Reader(Reader):
     def _count(self, counts: Json) -> None:
         prompt = counts.get("prompt_tokens") or 0
         details = counts.get("prompt_tokens_details") or {}
+        completion = counts.get("completion_tokens") or 0
         # Gemini counts thinking in the total only.
-        output = max(
-            counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt
+        output = max(completion, (counts.get("total_tokens") or 0) - prompt)
+        reasoning = (counts.get("completion_tokens_details") or {}).get("reasoning_tokens")
+        cached = details.get("cached_tokens") or counts.get("prompt_cache_hit_tokens")
+        self.count(
+            Usage(
+                prompt,
+                output,
+                cached or counts.get("num_cached_tokens") or 0,
+                details.get("cache_write_tokens") or 0,
+                self.reported_cost(counts),
+                reasoning_tokens=reasoning or (output - completion if completion else 0),
+            )
         )
-        cached = details.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0
-        cost = None
-        if self.wire.provider.name == "openrouter" and counts.get("cost") is not None:
-            cost = Decimal(str(counts["cost"]))
-            if counts.get("is_byok"):  # With the user's own key, `cost` is only OpenRouter's fee.
-                upstream = (counts.get("cost_details") or {}).get("upstream_inference_cost")
-                cost += Decimal(str(upstream or 0))
-        self.count(Usage(prompt, output, cached, details.get("cache_write_tokens") or 0, cost))
 
     def reply(self, stop: Stop) -> Reply:
         calls = self._calls.all()
@@ -384,6 +430,8 @@ class _Reader(Reader):
         extras = [call.extra for call in calls]
         native = {
             "details": self._details,
+            "chunk": self._thinking_chunk,
+            "extra": self._extra,
             "field": self._thinking_field if calls else "",
             "inline": bool(calls) and self._inline.tag == "think",
             "extras": extras if any(extras) else None,

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
@@ -24,12 +24,14 @@ _BILLING = re.compile(
 )
 _CONTEXT = re.compile(
     r"(prompt|input) is too long|context[ _](length|window|size|limit)|maximum model length"
-    r"|input token count .* exceeds|request_too_large"
+    r"|input token count.* exceeds|request_too_large|maximum prompt length"
+    r"|reduce the length of the messages|too many tokens"
 )
 _STALE = re.compile(
     r"bound to a different conversation|signature.{0,40}thinking|thinking.{0,40}signature"
     r"|thinking.{0,40}cannot be modified|expected `thinking`|invalid_encrypted_content"
     r"|thought.signature|of type 'reasoning'|'reasoning' item|item with id 'rs_"
+    r"|server_tool_use|encrypted_index|container.{0,80}(expired|not found)"
 )
 _SCHEMA = re.compile(
     r"response_format|json_schema|output_config|text\.format|response.mime.type|response_schema"
@@ -37,8 +39,18 @@ _SCHEMA = re.compile(
 )
 _NO_STREAMS = re.compile(
     r"\bstream(ing)?\b.{0,40}(not (yet )?(supported|implemented)|unsupported)"
-    r"|(not support|unsupported).{0,40}\bstream(ing)?\b"
+    r"|(not support|unsupported).{0,40}\bstream(ing)?\b|verified to stream"
 )
+_REFUSES = re.compile(
+    r"unsupported|not support|unknown|unrecogni[sz]ed|unexpected|not permitted|not allowed|extra"
+    r"|invalid (value|param|field|argument)|must be verified"
+)
+_MUST_THINK = re.compile(
+    r"(reasoning|thinking).{0,60}(mandatory|cannot be (disabled|turned off))"
+    r"|requires.{0,20}thinking|'none'.{0,40}not supported|not support 'none'|unsupported value: 'none'"
+    r"|thinking.type.disabled.{0,20}not supported"
+)
+_IMAGE = re.compile(r"image|\bvision\b|multimodal")
 
 
 class ProviderError(Exception):
@@ -59,19 +71,46 @@ class ProviderError(Exception):
         labels = " ".join(str(fields.get(key, "")) for key in ("type", "code", "status", "details"))
         self.status = status or _implied_status(fields.get("code"), labels.lower())
         self._search_text = f"{labels} {fields.get('param', '')} {self.message[:4000]}".lower()
+        self._fields = fields
 
     @property
     def is_about_the_schema(self) -> bool:
         return self.status in (400, 422) and bool(_SCHEMA.search(self._search_text))
 
     @property
-    def refused_field(self) -> str | None:
-        """The streaming field that the server rejected, if that is what the error is about."""
-        if self.status not in (400, 422, 501):
+    def is_about_an_image(self) -> bool:
+        is_refusal = self.status in (400, 404, 413, 415, 422, 500)  # llama.cpp answers with 500.
+        return is_refusal and bool(_IMAGE.search(self._search_text))
+
+    @property
+    def needs_thinking(self) -> bool:
+        return self.status in (400, 422) and bool(_MUST_THINK.search(self._search_text))
+
+    def refused_among(self, fields: Iterable[str]) -> set[str]:
+        """Those of a request's fields that the server rejected. A nested field is written a.b."""
+        text = self._search_text
+        if self.status not in (400, 422, 501) or self.kind != "model":
+            return set()
+
+        def is_refused(field: str) -> bool:
+            if field == "stream":
+                return bool(_NO_STREAMS.search(text))
+            word = field.rpartition(".")[2].replace("summary", "summar(y|ies)")
+            is_named = re.search(rf"\b{word}\b", text)
+            return bool(is_named and ("_" in word or _REFUSES.search(text)))
+
+        return set(filter(is_refused, fields))
+
+    @property
+    def failed_call(self) -> str | None:
+        """Groq reports a model's bad tool call as an error. Returns the tool's name, if any."""
+        if self._fields.get("code") != "tool_use_failed":
             return None
-        if _NO_STREAMS.search(self._search_text):
-            return "stream"
-        return "stream_options" if "stream_options" in self._search_text else None
+        written = f"{self._fields.get('failed_generation') or ''} {self.message}"
+        found = re.search(
+            r"""(?:"name"\s*:\s*"|<function=|call tool '|for tool )([\w.-]+)""", written
+        )
+        return found[1] if found else ""
 
     @property
     def kind(self) -> str:
@@ -92,13 +131,14 @@ class ProviderError(Exception):
         retryable = False
         if kind in ("model", "rate_limit"):
             default = self.status in (408, 409, 429) or self.status >= 500
+            default |= self._fields.get("code") == "output_parse_failed"
             should_retry = self.headers.get("x-should-retry", "")
             retryable = {"true": True, "false": False}.get(should_retry, default)
         status = f" (HTTP {self.status})" if self.headers else ""
         message = (
             f"{model}: {safe_message.rstrip('.')}{status}. {self._advice(kind, provider)}".strip()
         )
-        wait = _retry_after(self.headers)
+        wait = _retry_after(self.headers) or _retry_delay(self._fields.get("details"))
         return ModelError(message, kind=kind, retryable=retryable, retry_after=wait)
 
     def _advice(self, kind: str, provider: Provider) -> str:
@@ -136,4 +176,13 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     with suppress(ValueError, OverflowError):
         date = parsedate_to_datetime(headers.get("retry-after", ""))
         return max(date.timestamp() - time.time(), 0)
+    return None
+
+
+def _retry_delay(details: Json) -> float | None:
+    """Google gives the wait in the error's body, in the form "45s"."""
+    for detail in details if isinstance(details, list) else ():
+        delay = detail.get("retryDelay") if isinstance(detail, dict) else None
+        if found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)s", str(delay)):
+            return float(found[1])
     return None

@@ -6,7 +6,7 @@ import os
 from importlib import import_module
 from typing import Any
 
-from covey.models.connections import CONNECT_SECONDS, MAX_CONNECTIONS, is_loopback
+from covey.models.connections import CONNECT_SECONDS, MAX_CONNECTIONS, is_loopback, proxy_for
 from covey.models.endpoints import Endpoint
 from covey.models.providers import Provider, parse_headers
 from covey.types.secrets import Secrets
@@ -45,11 +45,15 @@ class OpenAISdk:
         is_old = openai.__version__.startswith("2.")
         httpx = import_module("httpx" if is_old else "httpx2")
         timeout = httpx.Timeout(None, connect=CONNECT_SECONDS)
+        proxy = None if is_loopback(provider.address) else proxy_for(provider.address)
+        # The SDK's aiohttp client knows no SOCKS.
+        is_socks = proxy is not None and proxy.is_socks
+        http_client = openai.DefaultAsyncHttpxClient if is_socks else openai.DefaultAioHttpClient
         client = openai.AsyncOpenAI(
             api_key=provider.key or "none",  # With no key, the SDK would read the environment.
             base_url=provider.address,
             timeout=timeout,
-            http_client=openai.DefaultAioHttpClient(
+            http_client=http_client(
                 timeout=timeout,
                 limits=httpx.Limits(max_connections=MAX_CONNECTIONS),
                 follow_redirects=False,  # A redirect would take the key to another host.

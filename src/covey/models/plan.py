@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from covey.models.catalogue import EVERY_EFFORT, Profile
+from covey.models.profiles import EVERY_EFFORT, Profile
 from covey.types.messages import Effort, Request, Thinking
 
 BUDGETS: dict[str, int] = {
@@ -43,7 +43,9 @@ def plan(request: Request, profile: Profile, default: int | None, *, budgets: bo
     if requested is None:
         return RequestPlan(cap)
     if requested == "off":
-        return RequestPlan(cap, effort="low") if profile.off is None else RequestPlan(cap, off=True)
+        if profile.off is None:
+            return RequestPlan(cap, effort=next(iter(profile.efforts), None))
+        return RequestPlan(cap, off=True)
     if budgets and profile.takes_budget and (isinstance(requested, int) or not profile.efforts):
         # Thinking counts against the cap, so a quarter of the cap is kept for the answer.
         budget = min(max(tokens, MIN_BUDGET), cap * 3 // 4 if cap else tokens + MIN_BUDGET)
@@ -52,20 +54,17 @@ def plan(request: Request, profile: Profile, default: int | None, *, budgets: bo
         )
     wanted = next((each for each in EVERY_EFFORT if tokens <= BUDGETS[each]), "max")
     supported = [each for each in profile.efforts if BUDGETS[each] <= BUDGETS[wanted]]
-    return RequestPlan(cap, effort=supported[-1]) if supported else RequestPlan(cap)
+    return RequestPlan(cap, effort=next(iter(supported[-1:] or profile.efforts), None))
 
 
 def sampling(request: Request, profile: Profile, plan: RequestPlan) -> dict[str, float]:
     """The request's sampling parameters that the model accepts."""
     asked = {"temperature": request.temperature, "top_p": request.top_p}
     given = {name: value for name, value in asked.items() if value is not None}
-    if profile.sampling == "always":
-        return given
-    if profile.family == "gpt":
-        return given if plan.off else {}
-    # Claude accepts only one of the two, under an older API version, so defaults are not sent.
-    if profile.sampling == "never" or plan.thinks or not request.sampling_chosen:
+    if profile.sampling == "never" or (profile.sampling == "unless_thinking" and plan.thinks):
         return {}
-    if "temperature" in given:
+    if profile.family == "gpt" and profile.sampling == "unless_thinking" and not plan.off:
+        return {}
+    if profile.family == "claude" and "temperature" in given:  # Claude takes one of the two.
         return {"temperature": min(given["temperature"], 1)}
     return given

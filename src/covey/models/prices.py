@@ -1,11 +1,14 @@
-"""What a model costs: as configured, else as genai-prices lists it."""
+"""A model's price and window, as configured or as genai-prices lists them."""
 
 import re
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covey.models.providers import Provider
 from covey.types.usage import Price
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 FREE = Price(Decimal(0), Decimal(0))
 # Input, output, cache read and cache write, for models newer than genai-prices' data.
@@ -38,13 +41,31 @@ def price_of(provider: Provider, name: str) -> Price | None:
     return _listed(provider.price_list, name)
 
 
-def _listed(price_list: str, name: str) -> Price | None:
+def window_of(provider: Provider, name: str) -> int | None:
+    """A server of the user's own may be a provider that genai-prices knows by its address."""
+    if provider.price_list:
+        entry = _entry(name, provider_id=provider.price_list)
+    elif provider.address.startswith("https:"):
+        entry = _entry(name, provider_api_url=provider.address)
+    else:
+        return None
+    return entry.model.context_window if entry else None
+
+
+def _entry(name: str, **provider: Any) -> "PriceCalculation | None":
     from genai_prices import Usage, calc_price
 
     try:
-        listed = calc_price(Usage(), name, provider_id=price_list).model_price
+        found: PriceCalculation = calc_price(Usage(), name, **provider)
     except LookupError:
         return None
+    return found
+
+
+def _listed(price_list: str, name: str) -> Price | None:
+    if (entry := _entry(name, provider_id=price_list)) is None:
+        return None
+    listed = entry.model_price
     if listed.input_mtok is None or listed.output_mtok is None:
         return None
     rates = (listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok)

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from covey.models.settings import Api, ModelSettings, ProviderSettings, Tier, is_address
 from covey.types.errors import ConfigError
+from covey.types.values import Json
 from covey.types.variables import VARIABLE
 
 CLOUDS = ("bedrock", "vertex")
@@ -30,6 +31,7 @@ class Provider:
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
     tiers: Mapping[Tier, str] = field(default_factory=dict)
     """The model for each tier, from the user's settings."""
+    extra_body: Json = None
     moved: bool = False
     """The user gave the address, so any kind of server could be there."""
 
@@ -201,6 +203,7 @@ def _configured(
         | {key: _expand_variables(value, env) for key, value in entry.headers.items()},
         models=entry.models,
         tiers=entry.tiers,
+        extra_body=entry.extra_body,
         moved=bool(url) and name != "azure",
     )
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from covey.execution.protocols import Model
-from covey.models.catalogue import profile_of, sibling
+from covey.models.catalogue import sibling
 from covey.models.local import INSTALL, LlamaServer, find_program
 from covey.models.model import ProviderModel
 from covey.models.prices import price_of
+from covey.models.profiles import profile_of
 from covey.models.providers import BUILT_IN, CLOUD_SECRETS, CLOUDS, Provider, lacking, resolve
 from covey.models.settings import ProviderSettings, Tier
 from covey.models.transport import Transport

@@ -1,31 +1,49 @@
 """OpenAI's Responses format, used statelessly."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from covey.execution.protocols import Listener
 from covey.execution.tool import wire_name
 from covey.models.failures import ProviderError
 from covey.models.wire import (
+    PROVIDER_TOOLS,
     Post,
     PreparedRequest,
     Reader,
+    Variant,
     Wire,
     arguments_text,
     arranged,
     array,
-    join,
     llama_thinking,
-    parameters,
     result_text,
     safe_id,
 )
-from covey.types.messages import File, Message, Reply, Request, Stop, ToolSpec, ToolUse, data_url
+from covey.types.messages import (
+    MAX_PROVIDER_CALLS,
+    PROVIDER_CODE,
+    PROVIDER_SEARCH,
+    Citation,
+    File,
+    Message,
+    ProviderToolSpec,
+    Reply,
+    Stop,
+    ToolSpec,
+    ToolUse,
+    data_url,
+)
 from covey.types.usage import Usage
 from covey.types.values import Json, as_text, encode
+
+_HOSTED_CALLS = ("web_search_call", "code_interpreter_call")
+_SEARCH_RESULTS, _CODE_OUTPUTS = "web_search_call.results", "code_interpreter_call.outputs"
 
 
 class Responses(Wire):
     title = "Responses"
+    optional = ("stream", "prompt_cache_key", "reasoning.summary", "include", "tool_choice")
 
     def takes_budgets(self, *, llama: bool) -> bool:
         return llama
@@ -44,7 +62,8 @@ class Responses(Wire):
         if prepared.llama:
             fields |= llama_thinking(plan)
         elif plan.effort:
-            fields["reasoning"] = {"effort": plan.effort, "summary": "auto"}
+            summary = {} if request.thinking == "off" else {"summary": "auto"}
+            fields["reasoning"] = {"effort": plan.effort, **summary}
         elif plan.off and self.profile.off == "none":
             fields["reasoning"] = {"effort": "none"}
         if prepared.constrained:
@@ -53,13 +72,28 @@ class Responses(Wire):
             # llama.cpp ignores `text`, but passes unknown fields on to its Chat handler.
             if prepared.llama:
                 fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if hosted := request.provider_tools:
+            fields["max_tool_calls"] = MAX_PROVIDER_CALLS
+            fields["include"] = [_SEARCH_RESULTS if e.is_search else _CODE_OUTPUTS for e in hosted]
         # Not the `instructions` field: some models put it after the input, where it is not cached.
-        items = array(prefix.system, self.encoded(request.messages))
-        return Post("/responses", join(fields, tools=prefix.tools, input=items))
+        items = array(
+            prefix.system, self.encoded(request.messages, [PROVIDER_TOOLS] * bool(hosted))
+        )
+        return self.finished(prepared, "/responses", fields, {}, tools=prefix.tools, input=items)
+
+    def provider_tool(self, tool: ProviderToolSpec) -> Json:
+        if self.profile.family != "gpt" or self.provider.name == "openrouter":
+            return None
+        code = {"type": "code_interpreter", "container": {"type": "auto"}}
+        return {"type": "web_search"} if tool.is_search else code
+
+    def encode_at(self, messages: Sequence[Message], index: int, variant: Variant) -> bytes:
+        if (message := messages[index]).role != "assistant":
+            return self.encode_message(message)
+        parts = arranged(message, self.native(message, variant))
+        return encode([_item(*each) for each in parts])[1:-1]
 
     def encode_message(self, message: Message) -> bytes:
-        if message.role == "assistant":
-            return encode([_item(*each) for each in arranged(message, self.native(message))])[1:-1]
         if message.role == "tool":
             result = {"call_id": safe_id(message.call_id), "output": _content(message)}
             return encode({"type": "function_call_output", **result})
@@ -71,12 +105,10 @@ class Responses(Wire):
     def tool(self, tool: ToolSpec) -> Json:
         # Here strict is the default, and would make every optional parameter required.
         declared = {"type": "function", "name": tool.name, "description": tool.description}
-        return declared | {"parameters": parameters(tool), "strict": False}
+        return declared | {"parameters": self.parameters(tool), "strict": False}
 
     def reader(self, prepared: PreparedRequest, listener: Listener) -> Reader:
-        return _Reader(
-            self, prepared.request, listener, prepared.plan.cap if prepared.llama else None
-        )
+        return _Reader(self, prepared, listener)
 
 
 def _item(slot: Json, part: str | ToolUse | None) -> Json:
@@ -87,11 +119,30 @@ def _item(slot: Json, part: str | ToolUse | None) -> Json:
             "arguments": as_text(part.arguments),
         }
         return {"type": "function_call", **call}
-    return slot["echo"] if part is None else _assistant_item(part, slot.get("phase"))
+    if part is None:
+        return slot["echo"]
+    # Annotations point into the text, so they are left out if a hook has changed it.
+    annotations = slot.get("annotations", []) if len(part) == slot["text"] else []
+    return _assistant_item(part, slot.get("phase"), annotations)
 
 
-def _assistant_item(text: str, phase: str | None) -> Json:
-    content = [{"type": "output_text", "text": text, "annotations": []}]
+def _as_function_call(item: Json) -> list[Json]:
+    """A call that OpenAI ran, as layout slots that a stateless request can send back.
+
+    OpenAI ignores the results of a `web_search_call`, and needs a stored `code_interpreter_call`.
+    """
+    if item["type"] == "web_search_call":
+        name, arguments, result = PROVIDER_SEARCH, item.get("action"), item.get("results")
+    else:
+        name, arguments, result = PROVIDER_CODE, {"code": item.get("code")}, item.get("outputs")
+    id = safe_id(item.get("id") or "")
+    call = {"type": "function_call", "name": wire_name(name), "arguments": as_text(arguments or {})}
+    output = {"type": "function_call_output", "output": as_text(result or item.get("status") or "")}
+    return [{"echo": each | {"call_id": id}, "provider": True} for each in (call, output)]
+
+
+def _assistant_item(text: str, phase: str | None, annotations: Json = ()) -> Json:
+    content = [{"type": "output_text", "text": text, "annotations": annotations}]
     item = {"type": "message", "role": "assistant", "content": content}
     return item | {"phase": phase} if phase else item
 
@@ -138,12 +189,10 @@ _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class _Reader(Reader):
-    def __init__(
-        self, wire: Wire, request: Request, listener: Listener, silent_cap: int | None
-    ) -> None:
-        """`silent_cap` is the output cap, on a server that does not say when a reply hits it."""
-        super().__init__(wire, request, listener)
-        self._silent_cap = silent_cap
+    def __init__(self, wire: Wire, prepared: PreparedRequest, listener: Listener) -> None:
+        super().__init__(wire, prepared, listener)
+        self._silent_cap = prepared.plan.cap if prepared.llama else None
+        """The output cap, on a server that does not say when a reply reaches it."""
         self._items: list[_Item] = []
 
     def read(self, event: Json) -> bool:
@@ -198,13 +247,22 @@ class _Reader(Reader):
         item.data, item.done = data, True
         if not item.pieces:
             self._add(item, item.text)
+        if data["type"] in _HOSTED_CALLS:  # Charged even if the reply is cut off.
+            done = [each.data for each in self._items if each.done]
+            # Opening a page and searching within it are not billed.
+            self.searches = sum((e.get("action") or {}).get("type") == "search" for e in done)
+            self.containers = len({e["container_id"] for e in done if "container_id" in e})
+            self.count(self.usage)
 
     def _end(self, response: Json) -> None:
+        self.model = response.get("model") or ""
         if counts := response.get("usage"):
             details = counts.get("input_tokens_details") or {}
             cache = (details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0)
             tokens = (counts.get("input_tokens") or 0, counts.get("output_tokens") or 0)
-            self.count(Usage(*tokens, *cache))
+            reasoning = (counts.get("output_tokens_details") or {}).get("reasoning_tokens") or 0
+            cost = self.reported_cost(counts)
+            self.count(Usage(*tokens, *cache, cost, reasoning_tokens=reasoning))
         if response.get("error") or response.get("status") in ("failed", "cancelled"):
             raise ProviderError(response.get("error") or "the reply failed, with no reason given")
         is_blank = not any(item.done or item.pieces for item in self._items)
@@ -212,12 +270,24 @@ class _Reader(Reader):
             self._items = []
             for index, data in enumerate(response["output"]):
                 self._finish(data, index)
+        billed = ((response.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")
+        if billed is not None and billed != self.searches:
+            self.searches = billed
+            self.count(replace(self.usage, cost_usd=None))
         self.stop, self.has_reason = "end", True
         if response.get("status") == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
             self.stop = "refusal" if reason == "content_filter" else "length"
         elif self._silent_cap and self.usage.output_tokens >= self._silent_cap:
             self.stop = "length"
+
+    def _cited(self, message: Json) -> dict[str, Json]:
+        notes = (
+            each for part in message.get("content") or () for each in part.get("annotations") or ()
+        )
+        pages = [each for each in notes if each.get("type") == "url_citation"]
+        self.citations += (Citation(each["url"], each.get("title") or "") for each in pages)
+        return {"annotations": pages, "provider": True} if pages else {}
 
     def reply(self, stop: Stop) -> Reply:
         texts, thoughts, calls = [], [], []
@@ -228,6 +298,8 @@ class _Reader(Reader):
             if data["type"] == "function_call":
                 calls.append((data.get("call_id") or "", data.get("name") or "", text))
                 layout.append({"call": True})
+            elif data["type"] in _HOSTED_CALLS and item.done:
+                layout += _as_function_call(data)
             elif data["type"] == "reasoning":
                 thoughts.append(text)
                 # OpenAI stored nothing, so an item without its content would refer to nothing.
@@ -238,9 +310,9 @@ class _Reader(Reader):
                 layout.append({"echo": _assistant_item(text, "commentary")})
             elif data["type"] == "message":
                 texts.append(text)
-                layout.append({"text": len(text), "phase": data.get("phase")})
+                layout.append({"text": len(text), "phase": data.get("phase"), **self._cited(data)})
                 if any(part.get("type") == "refusal" for part in data.get("content") or ()):
                     stop = "refusal"
-        native = layout if any(slot.get("echo") or slot.get("phase") for slot in layout) else None
+        is_needed = any(e.get("echo") or e.get("phase") or e.get("provider") for e in layout)
         thinking = "\n\n".join(filter(None, thoughts))
-        return self.assemble(stop, "".join(texts), thinking, calls, native)
+        return self.assemble(stop, "".join(texts), thinking, calls, layout if is_needed else None)

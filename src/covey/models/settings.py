@@ -1,17 +1,25 @@
 """An entry under `providers:` in covey.yaml."""
 
 import re
-from typing import Annotated, Literal, Self, TypeAlias, get_args
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from covey.models.profiles import EVERY_EFFORT, ChatSupport, Profile, Sampling
 from covey.types.limits import Count, Dollars
+from covey.types.messages import Effort
 from covey.types.schema import Options
+from covey.types.values import plain
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic"]
 Tier: TypeAlias = Literal["strong", "standard", "fast"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
+_RESERVED = {
+    *("model", "messages", "input", "system", "instructions", "stream", "tools", "mcp_servers"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "n"),
+}
 
 
 def is_address(url: str) -> bool:
@@ -38,6 +46,18 @@ BaseUrl = Annotated[str, AfterValidator(_address)]
 KeyVariable = Annotated[str, AfterValidator(_variable)]
 
 
+def _extra_body(fields: dict[str, Any]) -> dict[str, Any]:
+    if reserved := fields.keys() & _RESERVED:
+        raise ValueError(f'cannot set "{min(reserved)}", which covey\'s budgets or policy rely on')
+    try:
+        return dict(plain(fields))
+    except TypeError as error:
+        raise ValueError(f"should be JSON: {error}") from None
+
+
+ExtraBody = Annotated[dict[str, Any], AfterValidator(_extra_body)]
+
+
 class ModelSettings(Options):
     """What covey cannot know about a model. Prices are per million tokens."""
 
@@ -49,6 +69,37 @@ class ModelSettings(Options):
     output_usd: Dollars | None = None
     cached_usd: Dollars | None = None
     """For input read from the provider's cache. The default is `input_usd`."""
+    extra_body: ExtraBody | None = None
+    """Fields to add to each request. They replace covey's own, and null removes one."""
+
+    like: str | None = None
+    """The name of a model that this one behaves like, such as the model behind a deployment."""
+    efforts: tuple[Effort, ...] | None = None
+    """The thinking efforts that the model takes."""
+    always_thinks: bool | None = None
+    """`thinking: off` then asks for the lowest effort."""
+    sampling: Sampling | None = None
+    """When the model takes `temperature` and `top_p`."""
+    chat: ChatSupport | None = None
+    """What the model can do in the Chat format. Its other requests use the Responses format."""
+    inline_refs: bool | None = None
+    """Send tools' schemas without `$ref`."""
+    user_after_tool: bool | None = None
+    """Whether a user message may directly follow a tool's result."""
+    call_id_length: Annotated[int, Field(ge=6, le=40, strict=True)] | None = None
+    """The model takes only call ids of exactly this many letters and digits."""
+
+    def applied_to(self, profile: Profile) -> Profile:
+        given = {key: value for key, value in self.given().items() if value is not None}
+        facts = {key: value for key, value in given.items() if hasattr(profile, key)}
+        if self.efforts is not None:
+            facts["efforts"] = tuple(each for each in EVERY_EFFORT if each in self.efforts)
+        if self.always_thinks is not None:
+            off = "disabled" if profile.family == "claude" else "none"
+            facts["off"] = None if self.always_thinks else profile.off or off
+        if self.max_output:
+            facts["output_limit"] = min(self.max_output, profile.output_limit or self.max_output)
+        return replace(profile, **facts)
 
     @model_validator(mode="after")
     def _price_is_whole(self) -> Self:
@@ -68,6 +119,8 @@ class ProviderSettings(Options):
     """The name of the environment variable that holds the key."""
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     """Sent with every request. The values are treated as secrets."""
+    extra_body: ExtraBody | None = None
+    """Fields to add to each request. A model's and an agent's `extra_body` go on top."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     tiers: dict[Tier, str] = Field(default_factory=dict)
     """Its models for the agents that ask for a strong, a standard or a fast one."""

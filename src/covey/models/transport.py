@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from covey.models.connections import session_for
+from covey.models.connections import Proxy, is_loopback, proxy_for, session_for
 from covey.models.endpoints import Endpoint, endpoint_of
 from covey.models.failures import ProviderError
 from covey.models.framing import AwsEvents, Framing, ServerSentEvents, parse
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # How long a finished reply may take to end its response, which frees the connection for reuse.
 LINGER_SECONDS = 0.5
-MAX_ERROR_BYTES = MB
+MAX_SMALL_BODY_BYTES = MB
 _importing = threading.Lock()
 
 
@@ -31,22 +31,35 @@ class Transport:
         self._provider = provider
         self._env = env
         self._opening = asyncio.Lock()
+        self._proxy: Proxy | None = None
         self._connection: tuple[Endpoint, ClientSession] | None = None
 
-    async def post(self, path: str, body: bytes, headers: dict[str, str]) -> "ClientResponse":
-        """Send a request and return once a successful response starts. The caller releases it."""
+    async def post(
+        self, path: str, body: bytes | None, headers: dict[str, str]
+    ) -> "ClientResponse":
+        """Return once a successful response starts. The caller releases it. No `body` means GET."""
         endpoint, session = self._connection or await self._open()
         url = endpoint.url(path)
-        signed = await endpoint.signed(url, headers, body)
+        signed = await endpoint.signed(url, headers, body or b"")
         try:
             # A redirect would take the key to another host.
-            response = await session.post(url, data=body, headers=signed, allow_redirects=False)
+            response = await session.request(
+                "GET" if body is None else "POST",
+                url,
+                data=body,
+                headers=signed,
+                allow_redirects=False,
+            )
         except Exception as error:
             raise self._unreachable(error) from None
         if response.status < 300:
             return response
         async with response:
-            raise ProviderError(await _error_body(response), response.status, response.headers)
+            raise ProviderError(await _small_body(response), response.status, response.headers)
+
+    async def json(self, path: str, body: bytes | None) -> Json:
+        async with await self.post(path, body, {}) as response:
+            return await _small_body(response)
 
     async def read(self, response: "ClientResponse", take: Callable[[Json], bool]) -> None:
         """Pass each event to `take`, until `take` returns True or the response ends."""
@@ -84,7 +97,8 @@ class Transport:
         try:
             with _importing:
                 endpoint = endpoint_of(self._provider, self._env)
-                return endpoint, session_for(endpoint.address)
+                self._proxy = None if is_loopback(endpoint.address) else proxy_for(endpoint.address)
+                return endpoint, session_for(endpoint.address, self._proxy)
         except Exception as error:
             raise ProviderError(f"cannot set up its client: {error}", 400) from None
 
@@ -95,8 +109,11 @@ class Transport:
             advice = "Start it with `ollama serve`"
         elif provider.moved:
             advice = "Check that the server is running at that address"
-        why = str(cause) or type(cause).__name__
-        return ProviderError(f"cannot reach {provider.address or provider.name} ({why}). {advice}")
+        where, why = provider.address or provider.name, str(cause) or type(cause).__name__
+        if proxy := self._proxy:
+            where += f" through the proxy {proxy.address}"
+            advice, why = f"Check the proxy, or {proxy.variable}", proxy.without_login(why)
+        return ProviderError(f"cannot reach {where} ({why}). {advice}")
 
 
 async def _next_chunk(response: "ClientResponse") -> bytes:
@@ -107,9 +124,9 @@ async def _next_chunk(response: "ClientResponse") -> bytes:
         return b""
 
 
-async def _error_body(response: "ClientResponse") -> Json:
+async def _small_body(response: "ClientResponse") -> Json:
     body = b""
-    while len(body) < MAX_ERROR_BYTES and (chunk := await _next_chunk(response)):
+    while len(body) < MAX_SMALL_BODY_BYTES and (chunk := await _next_chunk(response)):
         body += chunk
     try:
         return parse(body)

@@ -3,24 +3,41 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from operator import attrgetter
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from covey.execution.protocols import Listener
 from covey.execution.tool import wire_name
 from covey.models import schemas
-from covey.models.catalogue import Profile
 from covey.models.failures import ProviderError
 from covey.models.plan import BUDGETS, RequestPlan
+from covey.models.profiles import Profile
 from covey.models.providers import Provider
-from covey.types.messages import Message, Reply, Request, Stop, ToolSpec, ToolUse, fold
-from covey.types.usage import Usage
+from covey.models.tool_schemas import as_object, with_json_text_decoded, with_refs_inlined
+from covey.types.messages import (
+    CONTAINER_USD,
+    SEARCH_USD,
+    Citation,
+    Message,
+    ProviderToolSpec,
+    Reply,
+    Request,
+    Stop,
+    ToolSpec,
+    ToolUse,
+    fold,
+)
+from covey.types.usage import Price, Usage
 from covey.types.values import Json, as_text, digest, encode
 
 T = TypeVar("T")
 Variant: TypeAlias = Collection[str]
 """The names of anything else that affects how messages are encoded, such as native toolsets."""
+
+PROVIDER_TOOLS = "provider-tools"
+"""In a `Variant`: the request declares tools that the provider runs."""
 
 MAX_CACHED = 512
 _NAME = attrgetter("name")
@@ -58,20 +75,28 @@ class PreparedRequest:
     llama: bool
     """Whether the server is known to be llama.cpp."""
     refused: frozenset[str] = frozenset()
-    """Which of Chat's `stream` and `stream_options` fields the server has rejected."""
+    """The optional fields that the server has rejected."""
+    extra_bodies: Sequence[Json] = ()
+    """The provider's, the model's and the agent's `extra_body`, in that order."""
+    price: Price | None = None
+    """Given only if the provider's own tools can add fees."""
 
 
 @dataclass(frozen=True, slots=True)
 class Post:
     path: str
     body: bytes
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str]
+    optional: Collection[str]
+    """The fields in the body that covey added by itself, and can do without."""
 
 
 class Wire(ABC):
     """A wire format for one model. `name` is covey's name for the model, and `id` the server's."""
 
     title: ClassVar[str]
+    optional: ClassVar[tuple[str, ...]] = ()
+    """Fields that may be left out if a server rejects them. A nested field is written a.b."""
 
     def __init__(self, name: str, provider: Provider, profile: Profile) -> None:
         self.name = name
@@ -100,8 +125,42 @@ class Wire(ABC):
     @abstractmethod
     def tool(self, tool: ToolSpec) -> Json: ...
 
+    def provider_tool(self, tool: ProviderToolSpec) -> Json:
+        """The declaration of a tool that the provider runs, or None if it has no such tool."""
+        return None
+
+    def parameters(self, tool: ToolSpec) -> Json:
+        schema = as_object(tool.parameters)
+        return with_refs_inlined(schema) if self.profile.inline_refs else schema
+
+    def finished(
+        self,
+        prepared: PreparedRequest,
+        path: str,
+        fields: dict[str, Json],
+        headers: dict[str, str],
+        **encoded: bytes | list[bytes],
+    ) -> Post:
+        """The request, without the fields that the server has rejected and with `extra_body`."""
+        present = []
+        for name in self.optional:
+            outer, _, key = name.rpartition(".")
+            holder = fields.get(outer) if outer else fields
+            if holder and holder.get(key) is not None:
+                if name in prepared.refused:
+                    del holder[key]
+                else:
+                    present.append(name)
+        for extra in prepared.extra_bodies:
+            fields = _overlaid(fields, extra)
+            present = [name for name in present if not _has(extra, name)]
+        return Post(path, join(fields, **encoded), headers, present)
+
     def declared(self, tools: Sequence[ToolSpec]) -> list[Json]:
-        return [self.tool(tool) for tool in tools]
+        return [
+            self.provider_tool(tool) if isinstance(tool, ProviderToolSpec) else self.tool(tool)
+            for tool in tools
+        ]
 
     def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
         """The plan, without whatever this format cannot do in this conversation."""
@@ -165,12 +224,16 @@ class Wire(ABC):
         """The bytes before a message. They may depend only on that message and earlier ones."""
         return b"," if index else b""
 
-    def native(self, message: Message) -> Json:
+    def native(self, message: Message, variant: Variant = ()) -> Json:
         """The provider data that this model, in this format, needs sent back with `message`."""
         native = message.native
-        if isinstance(native, dict) and native.get("model") == self.name:
+        if not (isinstance(native, dict) and native.get("model") == self.name):
+            return None
+        if "provider_tools" not in native:
             return native["data"].get(self.title)
-        return None
+        # These blocks are sent only to an agent that has the provider's tools.
+        data = native["data"] or native["provider_tools"]
+        return data.get(self.title) if PROVIDER_TOOLS in variant else None
 
     def _cached(self, key: Hashable, source: object, build: Callable[[], T]) -> T:
         """Caches `build()` under `key` for as long as `source`, which is unhashable, is equal."""
@@ -186,9 +249,13 @@ class Wire(ABC):
 class Reader(ABC):
     """Builds one reply from its events."""
 
-    def __init__(self, wire: Wire, request: Request, listener: Listener) -> None:
-        self.wire = wire
-        self._tools = request.tools
+    def __init__(self, wire: Wire, prepared: PreparedRequest, listener: Listener) -> None:
+        self.wire, self.prepared = wire, prepared
+        self.model = ""
+        """The name that the server answered with."""
+        self.citations: list[Citation] = []
+        self.searches = self.containers = 0
+        """What the provider's own tools have used so far."""
         self._has_events = False
         self.listener = listener
         self.usage = Usage()
@@ -216,28 +283,58 @@ class Reader(ABC):
     def count(self, usage: Usage) -> None:
         if usage.output_tokens > self.usage.output_tokens:
             self.listener.alive()
+        if (self.searches or self.containers) and (price := self.prepared.price):
+            fees = self.searches * SEARCH_USD
+            fees += self.containers * CONTAINER_USD[self.wire.profile.family]
+            for_tokens = price.charge(replace(usage, cost_usd=None)).cost_usd or 0
+            usage = replace(usage, cost_usd=for_tokens + fees)
         self.usage = usage
         self.listener.used(usage)
+
+    def reported_cost(self, counts: Json) -> Decimal | None:
+        """What OpenRouter charged, which it adds to the usage in every format."""
+        if self.wire.provider.name != "openrouter" or counts.get("cost") is None:
+            return None
+        cost = Decimal(str(counts["cost"]))
+        if counts.get("is_byok"):  # With the user's own key, `cost` is only OpenRouter's fee.
+            upstream = (counts.get("cost_details") or {}).get("upstream_inference_cost")
+            cost += Decimal(str(upstream or 0))
+        return cost
 
     def assemble(
         self, stop: Stop, text: str, thinking: str, calls: list[tuple[str, str, str]], native: Json
     ) -> Reply:
         """`calls` are each an id, a name and the text of the arguments."""
-        uses = [ToolUse.parse(*call) for call in calls]
+        uses = [self._decoded(ToolUse.parse(*call)) for call in calls]
         if stop == "length" and calls and not calls[-1][2].strip():
             # Empty text usually means no arguments, but here the output limit came first.
             uses[-1] = replace(uses[-1], problem="the arguments were cut off (output limit)")
         if stop == "length" or not self.has_reason:
             uses = [self._unless_cut(use, call[2]) for use, call in zip(uses, calls, strict=True)]
-        kept = {"model": self.wire.name, "data": {self.wire.title: native}} if native else None
-        message = Message("assistant", text, calls=tuple(uses), thinking=thinking, native=kept)
-        return Reply(message, stop, self.usage)
+        title = self.wire.title
+        kept: Json = {"model": self.wire.name, "data": {title: native}} if native else None
+        if isinstance(native, list) and any("provider" in slot for slot in native):
+            lasting = [slot for slot in native if "provider" in slot or "echo" not in slot]
+            kept["provider_tools"] = {title: lasting}
+        citations = tuple(dict.fromkeys(self.citations))
+        message = Message(
+            "assistant", text, (), tuple(uses), thinking=thinking, native=kept, citations=citations
+        )
+        return Reply(message, stop, self.usage, self.model)
+
+    def _schema_of(self, use: ToolUse) -> Json:
+        name = wire_name(use.name)
+        tool = next((each for each in self.prepared.request.tools if each.name == name), None)
+        return tool and (tool.parameters or {})
+
+    def _decoded(self, use: ToolUse) -> ToolUse:
+        return with_json_text_decoded(use, schema) if (schema := self._schema_of(use)) else use
 
     def _unless_cut(self, use: ToolUse, arguments: str) -> ToolUse:
         """In a reply that may be incomplete, missing arguments must not become the defaults."""
-        tool = next((each for each in self._tools if each.name == wire_name(use.name)), None)
-        takes_none = tool and not (
-            parameters(tool)["properties"] or parameters(tool).get("additionalProperties")
+        schema = self._schema_of(use)
+        takes_none = schema is not None and not (
+            as_object(schema)["properties"] or schema.get("additionalProperties")
         )
         if use.problem or takes_none or "{" in arguments:
             return use
@@ -249,6 +346,25 @@ def _has_calls(messages: tuple[Message, ...]) -> bool:
         return found or any(message.calls for message in messages[done:])
 
     return fold(messages, "has calls", False, extend_fold)
+
+
+def _overlaid(fields: dict[str, Json], extra: dict[str, Json]) -> dict[str, Json]:
+    """Objects are merged, at any depth. A null removes its field."""
+    merged = dict(fields)
+    for key, value in extra.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict) and isinstance(merged.get(key), dict):
+            merged[key] = _overlaid(merged[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _has(extra: dict[str, Json], name: str) -> bool:
+    outer, _, key = name.rpartition(".")
+    holder = extra.get(outer) if outer else extra
+    return isinstance(holder, dict) and key in holder
 
 
 def join(fields: dict[str, Json], **encoded: bytes | list[bytes]) -> bytes:
@@ -275,7 +391,8 @@ def arranged(
     """An assistant message's parts in the order that the model gave them, each with its slot.
 
     A slot is `{"echo": what to send back}`, `{"text": a length}` or `{"call": true}`. Text and
-    calls come from the message, never the layout: hooks and the loop may change them.
+    calls come from the message, never the layout: hooks and the loop may change them. A slot from
+    a tool that the provider ran also has the key `provider`.
     """
     slots = list(layout or ())
     if not any("text" in slot for slot in slots):
@@ -284,7 +401,7 @@ def arranged(
     last_text = max(i for i, slot in enumerate(slots) if "text" in slot)
     text, calls = message.text, iter(message.calls)
     if not text.strip():
-        text = "" if message.calls else NOTHING
+        text = "" if message.calls or any("provider" in slot for slot in slots) else NOTHING
     for i, slot in enumerate(slots):
         if "text" in slot:
             length = len(text) if i == last_text else slot["text"]
@@ -317,10 +434,6 @@ def cache_points(messages: Sequence[Message]) -> list[int]:
 def safe_id(id: str) -> str:
     """A call's id in a form that every provider takes, whichever provider made it up."""
     return id if re.fullmatch(r"[A-Za-z0-9_-]{1,40}", id) else f"call_{digest(id, 12)}"
-
-
-def parameters(tool: ToolSpec) -> Json:
-    return {"type": "object", "properties": {}} | (tool.parameters or {})
 
 
 def result_text(message: Message) -> str:

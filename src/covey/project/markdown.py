@@ -247,6 +247,7 @@ def agent_from(
             top_p=settings.top_p,
             thinking=settings.thinking or settings.effort,
             max_output=settings.max_output,
+            extra_body=settings.extra_body,
             limits=limits.overlaid(settings.limits),
             budget=settings.budget,
             policy=settings.policy,

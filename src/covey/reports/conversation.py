@@ -101,7 +101,7 @@ async def history(
     messages = [message for part in reversed(parts) for message in part]
     # Signed thinking is bound to one model, one set of tools and one prefix.
     portable = tuple(
-        replace(message, text=_PAGING_HINT.sub("", message.text), thinking="", native=None)
+        replace(message.without_thinking(), text=_PAGING_HINT.sub("", message.text))
         for message in _distinct_ids(messages)
     )
     return portable, tuple(unknown)

@@ -7,6 +7,7 @@ from covey.agents.model import ModelAgent
 from covey.execution.protocols import Agent, traits_of
 from covey.execution.tool import Tool
 from covey.runtime.services import RuntimeServices
+from covey.runtime.tool_lookup import matches
 from covey.types.errors import CoveyError
 from covey.types.values import Json
 from covey.workflows.graph import chart_of
@@ -83,7 +84,7 @@ def _tool_names(services: RuntimeServices, agent: Agent) -> list[str]:
     known = [*services.registry.tools, *(f"{server}.*" for server in services.mcp.names)]
     names: list[str] = []
     for wanted in agent.toolset.names:
-        matching = [name for name in known if fnmatchcase(name, wanted)]
+        matching = [name for name in known if matches(name, wanted)]
         # No server is asked here, so the name of a server's tool is assumed to exist.
         may_exist = "." in wanted or wanted in services.mcp.names or not agent.ignore_unknown_tools
         names += matching or [wanted] * may_exist

@@ -12,9 +12,16 @@ from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.registry import Registry
 from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, CoveyError, Failure, StepError, unknown
+from covey.types.messages import PROVIDER_CODE, PROVIDER_SEARCH
 from covey.types.values import as_text, decode
 
 logger = logging.getLogger("covey")
+
+
+def matches(tool: str, pattern: str) -> bool:
+    """A provider's tools cost money and send data out, so `*` does not include them."""
+    is_implied = tool in (PROVIDER_SEARCH, PROVIDER_CODE) and not pattern.startswith("provider.")
+    return fnmatchcase(tool, pattern) and not is_implied
 
 
 class ToolLookup:
@@ -77,7 +84,7 @@ class ToolLookup:
                     logger.warning(
                         '"%s" goes on without the tools of %s: %s', ctx.agent, server, error
                     )
-        return [tool for tool in tools if fnmatchcase(tool.name, pattern)]
+        return [tool for tool in tools if matches(tool.name, pattern)]
 
     async def _offered(self, server: str, ctx: Context) -> list[Tool]:
         """A server's tools. Listing them is a step, so a resume or a replay needs no server."""

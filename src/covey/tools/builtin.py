@@ -5,10 +5,12 @@ from collections.abc import Collection, Mapping
 from covey.execution.tool import Tool
 from covey.guard.grants.guardian import GuardianSettings
 from covey.tools.web.settings import WebSettings
+from covey.types.messages import PROVIDER_CODE, PROVIDER_SEARCH
 
 BUILTIN_NAMES = (
     *("read", "list", "grep", "glob", "write", "edit", "shell", "code_exec"),
     *("web_search", "web_fetch", "todowrite", "delegate", "request_access"),
+    *(PROVIDER_SEARCH, PROVIDER_CODE),
     *(f"blackboard_{verb}" for verb in ("read", "list", "wait", "write", "delete", "commit")),
     *(f"memory_{verb}" for verb in ("put", "get", "search", "delete")),
 )
@@ -24,12 +26,13 @@ def builtin_tools(
     from covey.tools.files import FILE_TOOLS
     from covey.tools.memory import MEMORY_TOOLS
     from covey.tools.programs import PROGRAM_TOOLS
+    from covey.tools.provider import PROVIDER_TOOLS
     from covey.tools.search import SEARCH_TOOLS
     from covey.tools.todo import todowrite
     from covey.tools.web.fetch import fetch_tool
     from covey.tools.web.search import search_tool
 
-    tools = [*FILE_TOOLS, *SEARCH_TOOLS, *PROGRAM_TOOLS, todowrite, delegate()]
+    tools = [*FILE_TOOLS, *SEARCH_TOOLS, *PROGRAM_TOOLS, *PROVIDER_TOOLS, todowrite, delegate()]
     tools += [search_tool(web, env), fetch_tool(web, env), *blackboard_tools(boards), *MEMORY_TOOLS]
     if guardian.resources:
         tools.append(access_tool(guardian))

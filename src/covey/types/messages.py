@@ -5,7 +5,8 @@ import mimetypes
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar
@@ -27,6 +28,13 @@ T = TypeVar("T")
 MAX_FILE_BYTES = 64 * MB
 # Prose runs to about four bytes a token and code or JSON to about three. Erring high is safe.
 BYTES_PER_TOKEN = 3
+
+PROVIDER_SEARCH, PROVIDER_CODE = "provider.web_search", "provider.code_exec"
+MAX_PROVIDER_CALLS = 5
+"""How often the provider may run its tools within one reply."""
+# List prices. Anthropic bills a container by the hour, and this is its minimum of five minutes.
+SEARCH_USD = Decimal("0.01")
+CONTAINER_USD = {"claude": Decimal("0.0042"), "gpt": Decimal("0.03")}
 
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 Thinking: TypeAlias = Effort | Literal["off"] | int
@@ -154,6 +162,8 @@ class ToolUse:
         except ValueError as error:
             cut = "were cut off" if "EOF" in str(error) else "are not valid JSON"
             return cls(id, name, problem=f"the arguments {cut} ({error})")
+        if isinstance(arguments, str) and arguments.lstrip().startswith("{"):  # Encoded twice.
+            return cls.parse(id, name, arguments)
         if not isinstance(arguments, dict):
             return cls(id, name, problem="the arguments should be a JSON object")
         return cls(id, name, arguments)
@@ -163,12 +173,22 @@ class ToolUse:
         return data | {"problem": self.problem} if self.problem else data
 
 
+@dataclass(frozen=True, slots=True)
+class Citation:
+    """A page that the provider's web search found, and that a reply relies on."""
+
+    url: str
+    title: str = ""
+    quote: str = ""
+
+
 @dataclass(frozen=True)
 class Message:
     """One message of a conversation. A `tool` message answers the call named by `call_id`.
 
     `native` is what a provider wants back unchanged, such as signed thinking, as
-    `{"model": its full name, "data": anything}`. Other models never see it.
+    `{"model": its full name, "data": anything}`. Other models never see it. If the provider ran
+    tools of its own, the key `provider_tools` has the same data without the thinking.
     """
 
     role: Literal["user", "assistant", "tool"]
@@ -179,11 +199,22 @@ class Message:
     is_error: bool = False
     thinking: str = ""
     native: Json = None
+    citations: tuple[Citation, ...] = ()
+
+    def without_thinking(self) -> "Message":
+        """Signed thinking is bound to the messages before it. A provider tool's blocks are not."""
+        if not (self.native or self.thinking):
+            return self
+        has_blocks = isinstance(self.native, dict) and self.native.get("provider_tools")
+        native = self.native | {"data": {}} if has_blocks else None
+        return replace(self, thinking="", native=native)
 
     @cached_property
     def tokens(self) -> int:
         """An estimate, made once: nothing per turn may read the whole history again."""
         size = len(self.text.encode(errors="replace")) + len(self.thinking)
+        if isinstance(self.native, dict) and "provider_tools" in self.native:
+            size += len(encode(self.native["provider_tools"]))
         for call in self.calls:
             size += len(encode(call.to_json()))
         return 4 + size // BYTES_PER_TOKEN + sum(file.tokens for file in self.files)
@@ -208,6 +239,7 @@ class Message:
             "is_error": self.is_error,
             "thinking": self.thinking,
             "native": self.native,
+            "citations": list(map(asdict, self.citations)),
         }
         return {key: value for key, value in data.items() if value}
 
@@ -215,7 +247,8 @@ class Message:
     def from_json(cls, data: Json) -> Self:
         files = tuple(map(File.from_json, data.get("files", ())))
         calls = tuple(ToolUse(**call) for call in data.get("calls", ()))
-        return cls(**data | {"files": files, "calls": calls})
+        citations = tuple(Citation(**each) for each in data.get("citations", ()))
+        return cls(**data | {"files": files, "calls": calls, "citations": citations})
 
 
 def data_url(file: File) -> str:
@@ -259,6 +292,24 @@ class MemberSpec(ToolSpec):
 
 
 @dataclass(frozen=True, slots=True)
+class ProviderToolSpec(ToolSpec):
+    """A tool that the provider runs itself, within a reply. It has no parameters."""
+
+    @property
+    def is_search(self) -> bool:
+        return self.name.endswith("web_search")
+
+    @property
+    def max_tokens(self) -> int:
+        """An allowance for the results that the model reads within one reply."""
+        return MAX_PROVIDER_CALLS * (10_000 if self.is_search else 2000)
+
+    @property
+    def max_usd(self) -> Decimal:
+        return MAX_PROVIDER_CALLS * SEARCH_USD if self.is_search else max(CONTAINER_USD.values())
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """One call of a model."""
 
@@ -272,8 +323,6 @@ class Request:
     """Tools are still declared, since the history uses them, but none may be called."""
     temperature: float | None = None
     top_p: float | None = None
-    sampling_chosen: bool = False
-    """The user set the two values above, and should hear if the model cannot take them."""
     thinking: Thinking | None = None
     max_output: int | None = None
     """A cap on output tokens, thinking included, that must never be exceeded."""
@@ -281,6 +330,12 @@ class Request:
     agent: str = ""
     measured_tokens: int = 0
     """The size of this request, based on the provider's count for the previous request."""
+    extra_body: Json = None
+    """Fields to add to the body that the provider is sent."""
+
+    @property
+    def provider_tools(self) -> list[ProviderToolSpec]:
+        return [tool for tool in self.tools if type(tool) is ProviderToolSpec]
 
     @property
     def prefix_tokens(self) -> int:
@@ -305,6 +360,7 @@ class Reply:
     message: Message
     stop: Stop = "end"
     usage: Usage = field(default_factory=Usage)
+    model: str = ""
 
     def to_json(self) -> Json:
         # Cost is left out: the journal has it once, in the attempt's `Spent` event.

@@ -11,6 +11,7 @@ MILLION = 1_000_000
 @dataclass(frozen=True, slots=True)
 class Usage:
     """`input_tokens` includes those read from and written to the provider's cache.
+    `output_tokens` includes `reasoning_tokens`, which is 0 if the provider does not count them.
 
     `cost_usd` is None if any call had no known price. `saved_usd` is what caching saved, less what
     writing to the cache cost extra, so it can be negative.
@@ -22,6 +23,7 @@ class Usage:
     cache_write_tokens: int = 0
     cost_usd: Decimal | None = None
     saved_usd: Decimal = Decimal(0)
+    reasoning_tokens: int = 0
 
     @property
     def tokens(self) -> int:
@@ -38,6 +40,7 @@ class Usage:
             self.cache_write_tokens + other.cache_write_tokens,
             None if mine is None or theirs is None else mine + theirs,
             self.saved_usd + other.saved_usd,
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
     def __sub__(self, other: "Usage") -> "Usage":
@@ -48,6 +51,7 @@ class Usage:
             -other.cache_write_tokens,
             other.cost_usd and -other.cost_usd,
             -other.saved_usd,
+            -other.reasoning_tokens,
         )
 
     def to_json(self) -> Json:
@@ -57,6 +61,7 @@ class Usage:
             "output_tokens": self.output_tokens,
             "cached_tokens": self.cached_tokens,
             "cache_write_tokens": self.cache_write_tokens,
+            "reasoning_tokens": self.reasoning_tokens,
             "cost_usd": None if self.cost_usd is None else float(self.cost_usd),
             "saved_usd": float(self.saved_usd) if known else None,
         }
@@ -78,6 +83,8 @@ class Price:
     cache_read: Decimal | None = None
     cache_write: Decimal | None = None
     tiers: tuple[tuple[int, "Price"], ...] = ()
+    max_fees: Decimal = Decimal(0)
+    """The most that the provider's own tools can add to a call, in dollars."""
 
     def at(self, input_tokens: int) -> "Price":
         return next((p for start, p in reversed(self.tiers) if input_tokens > start), self)
@@ -98,7 +105,7 @@ class Price:
         """The most that a call can cost: none of it read from the cache, all of it written."""
         price = self.at(input_tokens)
         per_input = max(price.input, price.cache_write or price.input)
-        return (input_tokens * per_input + output_tokens * price.output) / MILLION
+        return (input_tokens * per_input + output_tokens * price.output) / MILLION + self.max_fees
 
 
 def dollars(amount: Decimal) -> str:

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from functools import partial
 
 import aiohttp
+from aiohttp_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError
 from yarl import URL
 
 from covey.adapters.base import BuiltIn
@@ -15,7 +16,7 @@ from covey.adapters.job import Job
 from covey.adapters.protocols.payload import payload, render_template, value_at
 from covey.adapters.task_parts import ALL_FILES
 from covey.execution.threads import invoke
-from covey.models.connections import proxy_for
+from covey.models.connections import client_options, proxy_for
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.text import DecodeError, Decoder, codec_name
 from covey.types.values import Json, clip, decode, encode
@@ -25,7 +26,15 @@ MAX_REDIRECTS = 5
 QUOTED_BYTES = 64 * 1024
 # The request was taken, or passed on by a gateway, and its result is elsewhere or lost.
 _IN_DOUBT = (303, 502, 504)
-_NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+_NOT_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+    aiohttp.ClientHttpProxyError,
+    ProxyConnectionError,
+    ProxyError,
+    ProxyTimeoutError,
+)
 
 
 class HttpAdapter(BuiltIn):
@@ -51,7 +60,8 @@ class HttpAdapter(BuiltIn):
         if target is None:
             return
         url = self._address(target)[0]
-        first = URL(await invoke(partial(proxy_for, str(url))) or url)
+        proxy = await invoke(partial(proxy_for, str(url)))
+        first = URL(proxy.url) if proxy else url
         try:
             _, writer = await asyncio.open_connection(first.raw_host, first.port)
         except OSError:
@@ -80,7 +90,9 @@ class _Exchange:
         try:
             # A session for each call, so that no cookie passes from one user's call to another's.
             async with (
-                aiohttp.ClientSession(timeout=timeouts, headers=defaults, proxy=proxy) as session,
+                aiohttp.ClientSession(
+                    timeout=timeouts, headers=defaults, **client_options(proxy)
+                ) as session,
                 await self._send(session, headers, body) as response,
             ):
                 if 400 <= response.status < 500:
@@ -93,7 +105,10 @@ class _Exchange:
         except _NOT_SENT as error:
             self._job.may_have_effects = False
             why = getattr(error, "strerror", None) or type(error).__name__
-            problem = self._error(f"cannot be reached ({why}). Start it, or correct the url")
+            advice = (
+                f"Check the proxy in {proxy.variable}" if proxy else "Start it, or correct the url"
+            )
+            problem = self._error(f"cannot be reached ({why}). {advice}")
         except TimeoutError:
             seconds = self._target.timeout or 0
             problem = self._in_doubt_error(f"gave no whole answer within {seconds:g} s")

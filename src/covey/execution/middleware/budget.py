@@ -39,7 +39,11 @@ async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
         require_price(model)
     thinking = request.thinking if isinstance(request.thinking, int) else 0
     wanted = request.max_output or (model.max_output or DEFAULT_OUTPUT) + thinking
-    run, reservation = frame.run, Reservation(request.tokens, wanted, model.price)
+    estimate, price = request.tokens, model.price
+    for tool in request.provider_tools:
+        estimate += tool.max_tokens
+        price = price and replace(price, max_fees=price.max_fees + tool.max_usd)
+    run, reservation = frame.run, Reservation(estimate, wanted, price)
     reply = None
     async with run.budget_store.reserved(frame, reservation) as (cap, tightest):
         if not run.suspending:
@@ -60,18 +64,20 @@ async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
 async def _attempt(
     call: ModelCall, proceed: Proceed, model: Model, lowered_to: int | None = None
 ) -> Reply:
-    frame, reported = frame_of(call.ctx), [NOTHING]
+    frame, reported, answered_by = frame_of(call.ctx), [NOTHING], ""
     try:
         reply: Reply = await proceed(ModelCall(call.ctx, call.request, on_usage=reported.append))
         if not reply.usage.tokens:  # The server reported no usage, so estimate it.
             guess = Usage(call.request.tokens, reply.message.tokens, cost_usd=reply.usage.cost_usd)
             reply = replace(reply, usage=guess)
         reported.append(reply.usage)
+        answered_by = reply.model
         return reply
     finally:
         usage = reported[-1]
         if usage.tokens and model.price:
             usage = model.price.charge(usage)
         frame.run.budget_store.spend(
-            frame, Spent(model=model.name, usage=usage, max_output=lowered_to)
+            frame,
+            Spent(model=model.name, usage=usage, max_output=lowered_to, response_model=answered_by),
         )

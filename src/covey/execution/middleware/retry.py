@@ -13,7 +13,7 @@ from covey.types.events import StepRetried
 from covey.types.limits import Retry
 
 # The agent loop recovers from these errors itself, by changing the request.
-RECOVERABLE = ("context", "stale_thinking")
+RECOVERABLE = ("context", "stale_thinking", "tool_image")
 # A retry would fail in the same way.
 PERMANENT = ("rejected", "config", "input", "depth", "delegations", "iterations", "repetition")
 # A provider that asks for a longer wait than this is treated as down.

@@ -20,7 +20,7 @@ from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
 from covey.types.errors import Failure, unknown
 
-_ALWAYS_KNOWN = (*BUILTIN_NAMES, *STATE_TOOLS, skill.NAME, "read_result")
+_ALWAYS_KNOWN = (*BUILTIN_NAMES, *STATE_TOOLS, skill.NAME, "read_result", "tool_search")
 _UI_TOOL_PREFIXES = ("browser", "computer")
 # Code that uses one of these names creates tools whose names are unknown until it runs.
 _MAKES_TOOLS = frozenset({"tool", "Tool", "ModelAgent"})

@@ -63,10 +63,10 @@ class TfidfIndex:
 
 
 def _weights(text: str) -> dict[str, float]:
-    return {term: 1 + math.log(count) for term, count in Counter(_terms(text)).items()}
+    return {term: 1 + math.log(count) for term, count in Counter(words_in(text)).items()}
 
 
-def _terms(text: str) -> Iterator[str]:
+def words_in(text: str) -> Iterator[str]:
     for unspaced, word in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
         if word:
             yield word

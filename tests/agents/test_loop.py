@@ -184,13 +184,15 @@ async def test_a_cut_or_declined_reply_is_not_passed_off_as_an_answer(runtime, s
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, (0.5, 0.85, False)),
-        ({"behavior": "deterministic"}, (0.1, 0.5, True)),
-        ({"behavior": "precise"}, (0.2, 0.6, True)),
-        ({"behavior": "creative"}, (0.7, 0.95, True)),
-        ({"behavior": "exploratory"}, (0.9, 0.98, True)),
-        ({"behavior": "precise", "temperature": 0}, (0, 0.6, True)),
-        ({"behavior": "ours"}, (1.2, None, True)),
+        ({}, (None, None)),
+        ({"temperature": 0.3}, (0.3, None)),
+        ({"behavior": "balanced"}, (0.5, 0.85)),
+        ({"behavior": "deterministic"}, (0.1, 0.5)),
+        ({"behavior": "precise"}, (0.2, 0.6)),
+        ({"behavior": "creative"}, (0.7, 0.95)),
+        ({"behavior": "exploratory"}, (0.9, 0.98)),
+        ({"behavior": "precise", "temperature": 0}, (0, 0.6)),
+        ({"behavior": "ours"}, (1.2, None)),
     ],
 )
 async def test_presets_set_the_sampling(runtime, settings, expected):
@@ -200,7 +202,13 @@ async def test_presets_set_the_sampling(runtime, settings, expected):
     await runtime(covey.ModelAgent("a", **settings), model=model, behaviors=behaviors).run("a")
 
     (request,) = model.requests
-    assert (request.temperature, request.top_p, request.sampling_chosen) == expected
+    assert (request.temperature, request.top_p) == expected
+
+
+async def test_a_redefined_default_preset_applies_to_agents_that_name_none(runtime):
+    model, behaviors = ScriptedModel(["hi"]), {"balanced": {"temperature": 0.4}}
+    await runtime(covey.ModelAgent("a"), model=model, behaviors=behaviors).run("a")
+    assert (model.requests[0].temperature, model.requests[0].top_p) == (0.4, None)
 
 
 async def test_a_runs_model_beats_the_agents_which_beats_the_runtimes(runtime):

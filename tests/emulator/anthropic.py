@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,18 @@ from urllib.parse import unquote
 
 from tests.emulator import computer
 from tests.emulator.cache import Cache, Prompt, fingerprint
-from tests.emulator.script import Call, Fail, Output, Said, Say, Seen, need, pieces
+from tests.emulator.script import (
+    Call,
+    Fail,
+    Output,
+    Said,
+    Say,
+    Seen,
+    check_images,
+    need,
+    pieces,
+    tokens,
+)
 from tests.emulator.strict import check_for_claude
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -18,8 +30,9 @@ OLD_VERSIONS = {"": "2023-06-01", "bedrock": "bedrock-2023-05-31", "vertex": "ve
 SAMPLING = ("temperature", "top_p", "top_k")
 FIELDS = {
     *("model", "max_tokens", "messages", "system", "tools", "tool_choice", "thinking", "stream"),
-    *("output_config", "cache_control", "metadata", "stop_sequences", *SAMPLING),
+    *("output_config", "cache_control", "metadata", "stop_sequences", "container", *SAMPLING),
 }
+SERVER_TOOLS = {"web_search_20250305": "web_search", "code_execution_20250825": "code_execution"}
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -114,6 +127,8 @@ class Messages:
             self._check_sampling(claude)
             self._check_tools(claude)
             self._check_content(claude)
+            self._check_server_blocks()
+            check_images(body, "At least one of the image dimensions exceed max allowed size: 8000")
         self._check_signatures()
 
         prompt = self._prompt()
@@ -158,6 +173,8 @@ class Messages:
         body = self.body
         version = body.get("anthropic_version") or self.seen.headers.get("anthropic-version")
         need(version in (NEW_VERSION, OLD_VERSIONS[self.cloud]), f"invalid version: {version}")
+        if self.cloud == "vertex" or (self.cloud and self.claude and self.claude.version == 4.5):
+            need(version != NEW_VERSION, f"Invalid API version: {version}")
         allowed = FIELDS | {"anthropic_version"} if self.cloud else set(FIELDS)
         allowed -= {"bedrock": {"model", "stream"}, "vertex": {"model"}}.get(self.cloud, set())
         if version == NEW_VERSION:
@@ -215,6 +232,13 @@ class Messages:
                 betas = self.seen.headers.get("anthropic-beta", "")
                 computer.check_declaration(tool, self.seen.model, claude.version, betas)
                 continue
+            if kind := SERVER_TOOLS.get(tool.get("type")):
+                is_served = not self.cloud or (self.cloud, kind) == ("vertex", "web_search")
+                need(is_served, f"tool type '{tool['type']}' is not supported for this model")
+                need(tool["name"] == kind, f"tools.name: Input should be '{kind}'")
+                continue
+            problem = "input_schema does not support oneOf, allOf, or anyOf at the top level"
+            need({"oneOf", "allOf", "anyOf"}.isdisjoint(tool["input_schema"]), problem)
             need(NAME.fullmatch(tool["name"]), f"tools.name: should match '^{NAME.pattern}$'")
             need(tool["input_schema"].get("type") == "object", "input_schema.type: Field required")
         need(len(set(self.seen.tools)) == len(tools), "tools: Tool names must be unique.")
@@ -261,8 +285,41 @@ class Messages:
             need(not ends_thinking, "The final block in an assistant message cannot be `thinking`.")
         role, blocks = self.turns[-1]
         paused = any(block.get("signature", "").endswith("|paused") for block in blocks)
+        paused = paused or blocks[-1]["type"].endswith(("server_tool_use", "_tool_result"))
         prefilled = role == "assistant" and not paused and claude.version >= 4.6
         need(not prefilled, "This model does not support assistant message prefill.")
+
+    def _check_server_blocks(self) -> None:
+        declared = {SERVER_TOOLS.get(tool.get("type")) for tool in self.body.get("tools", ())}
+        has_code = "code_execution" in declared
+        need(has_code or "container" not in self.body, "container: needs the code execution tool")
+        for _, blocks in self.turns:
+            uses = [block["id"] for block in blocks if block["type"] == "server_tool_use"]
+            results = [b["tool_use_id"] for b in blocks if b["type"].endswith("_tool_result")]
+            need(uses == results, "`server_tool_use` was found without its result block")
+            for citation in (each for block in blocks for each in block.get("citations", ())):
+                intact = citation["encrypted_index"] == fingerprint(citation["url"])
+                need(intact and "web_search" in declared, "citations: invalid encrypted_index")
+
+    def _server_blocks(self, say: Say) -> list[tuple[dict, list[dict], dict]]:
+        ran = []
+        for query, url in say.searches:
+            page = {"type": "web_search_result", "url": url, "encrypted_content": fingerprint(url)}
+            ran.append(("web_search", {"query": query}, [page | {"title": query.title()}]))
+        for code, output in say.code:
+            result = {"type": "bash_code_execution_result", "stdout": output, "return_code": 0}
+            ran.append(("bash_code_execution", {"command": code}, result))
+        blocks = []
+        for name, input, content in ran:
+            assert name.removeprefix("bash_") in self.seen.tools, f"{name} was not offered"
+            id = f"srvtoolu_{uuid.uuid4().hex[:12]}"
+            use = {"type": "server_tool_use", "id": id, "name": name, "input": {}}
+            deltas = [
+                {"type": "input_json_delta", "partial_json": p} for p in pieces(json.dumps(input))
+            ]
+            result = {"type": f"{name}_tool_result", "tool_use_id": id, "content": content}
+            blocks += [(use, deltas, use | {"input": input}), (result, [], result)]
+        return blocks
 
     def _check_signatures(self) -> None:
         """Also leaves `self.bound`, the hash that this reply's thinking is bound to."""
@@ -291,7 +348,7 @@ class Messages:
                     [role, _bare(block)],
                     marked="cache_control" in block,
                     media=kind in ("image", "document")
-                    or any(part["type"] == "image" for part in _blocks(block.get("content", ""))),
+                    or '"type": "image"' in json.dumps(block.get("content")),
                     joined=kind == previous and "tool" in kind and self.cloud != "bedrock",
                 )
                 previous = kind
@@ -325,11 +382,19 @@ class Messages:
             deltas.append({"type": "signature_delta", "signature": signature})
             start = {"type": "thinking", "thinking": "", "signature": ""}
             blocks.append((start, deltas, start | {"thinking": text, "signature": signature}))
+        blocks += self._server_blocks(say)
         if out.text:
-            deltas = [{"type": "text_delta", "text": piece} for piece in pieces(out.text)]
-            blocks.append(
-                ({"type": "text", "text": ""}, deltas, {"type": "text", "text": out.text})
+            citations = [
+                {"type": "web_search_result_location", "url": url, "title": query.title()}
+                | {"cited_text": out.text[:20], "encrypted_index": fingerprint(url)}
+                for query, url in say.searches
+            ]
+            deltas = [{"type": "citations_delta", "citation": each} for each in citations]
+            deltas += [{"type": "text_delta", "text": piece} for piece in pieces(out.text)]
+            whole = {"type": "text", "text": out.text} | (
+                {"citations": citations} if citations else {}
             )
+            blocks.append(({"type": "text", "text": ""}, deltas, whole))
         for id, name, arguments in out.calls:
             start = whole = {"type": "tool_use", "id": id, **computer.named(name), "input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": p} for p in pieces(arguments)]
@@ -354,7 +419,12 @@ class Messages:
             events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
             events.append({"type": "content_block_stop", "index": index})
         spent = usage | {"output_tokens": out.output_tokens}  # The counts are cumulative.
-        ending = {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": spent}
+        spent["output_tokens_details"] = {"thinking_tokens": tokens(out.thinking)}
+        spent["server_tool_use"] = {"web_search_requests": len(say.searches)}
+        delta = {"stop_reason": reason}
+        if say.code:
+            delta["container"] = {"id": "container_1", "expires_at": "2999-01-01T00:00:00Z"}
+        ending = {"type": "message_delta", "delta": delta, "usage": spent}
         content = [whole for _, _, whole in blocks]
-        document = message | {"content": content, "stop_reason": reason, "usage": spent}
+        document = message | {"content": content, "usage": spent} | delta
         return document, events, [ending, {"type": "message_stop"}]

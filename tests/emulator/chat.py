@@ -1,5 +1,8 @@
 """Chat Completions: OpenAI's own, OpenRouter's, Gemini's, DeepSeek's and a plain server's."""
 
+import re
+from itertools import pairwise
+
 from tests.emulator import gpt
 from tests.emulator.anthropic import NAME, claude_named
 from tests.emulator.cache import Cache, Prompt, fingerprint
@@ -27,6 +30,7 @@ class Chat:
         self.streams = bool(self.body.get("stream"))
         self.is_router = seen.path.startswith("/api/")
         self.is_gemini = seen.model.startswith("gemini")
+        self.is_mistral = "stral" in seen.model
         self.is_deepseek = seen.model.startswith("deepseek") and not self.is_router
 
     def accept(self, cache: Cache, window: int | None) -> list[str]:
@@ -46,12 +50,31 @@ class Chat:
             reasoning = body.get("reasoning", {})
             both = "effort" in reasoning and "max_tokens" in reasoning
             need(not both, 'Only one of "reasoning.effort" and "reasoning.max_tokens" can be set.')
+            must_think = re.search(r"gemini-3|claude-\w+-5\.[56]|gpt-oss|brand-new", seen.model)
+            off = reasoning.get("enabled") is False
+            need(
+                not (must_think and off),
+                "Reasoning is mandatory for this endpoint and cannot be disabled.",
+            )
+        if seen.model.startswith("kimi-k3"):
+            need(body.get("temperature", 1) == 1, "invalid temperature: only 1 is allowed")
+            need(body.get("top_p", 0.95) == 0.95, "invalid top_p: only 0.95 is allowed")
+        if self.is_mistral:
+            for before, after in pairwise(said.role for said in seen.messages):
+                need(
+                    (before, after) != ("tool", "user"), "Unexpected role 'user' after role 'tool'"
+                )
+            for id in (call.id for said in seen.messages for call in said.calls):
+                need(
+                    re.fullmatch(r"[a-zA-Z0-9]{9}", id), f"Tool call id was {id} but must be 9 long"
+                )
         if self.is_deepseek:
             need(seen.schema is None, "This response_format type is unavailable now")
             thinks = body.get("thinking", {}).get("type") != "disabled"
             forced = body.get("tool_choice") not in (None, "auto", "none")
             need(not (thinks and forced), "Thinking mode does not support this tool_choice")
         if model:
+            need(model.has_chat, "This model is only supported in v1/responses.", 404)
             fields = FIELDS if model.reasons else FIELDS | OLDER_FIELDS
             reasons = gpt.check_options(model, seen, fields, body.get("reasoning_effort"))
             problem = "Function tools with reasoning are not supported here. Use /v1/responses."
@@ -74,6 +97,8 @@ class Chat:
         prompt.add(self.body.get("tools", []))
         for position, message in enumerate(self.body["messages"]):
             role, content = message["role"], message.get("content")
+            if self.is_mistral and isinstance(content, list):
+                content = [part for part in content if part["type"] != "thinking"]
             said = gpt.said_of(role, content, message.get("tool_call_id", ""))
             for call in message.get("tool_calls", ()):
                 function = call["function"]
@@ -119,7 +144,10 @@ class Chat:
         out = Output.of(say, seen, seen.max_output, "call_")
         message = {"role": "assistant", "content": out.text or None}
         deltas: list[dict] = [{"role": "assistant", "content": ""}]
-        if out.thinking:
+        if out.thinking and self.is_mistral:
+            parts = [{"type": "text", "text": piece} for piece in pieces(out.thinking)]
+            deltas += [{"content": [{"type": "thinking", "thinking": [part]}]} for part in parts]
+        elif out.thinking:
             name = "reasoning_content" if self.is_deepseek else "reasoning"
             message[name] = out.thinking
             detail = {"type": "reasoning.text", "index": 0, "format": "unknown"}
@@ -131,6 +159,9 @@ class Chat:
                 deltas.append({"reasoning_details": [detail]})
                 message["reasoning_details"] = [detail | {"text": out.thinking}]
         deltas += [{"content": piece} for piece in pieces(out.text)]
+        if self.is_gemini and not out.calls:
+            message["extra_content"] = {"google": {"thought_signature": fingerprint(out.text)}}
+            deltas.append({"extra_content": message["extra_content"]})
         for index, (id, name, arguments) in enumerate(out.calls):
             call = {"id": id, "type": "function", "function": {"name": name, "arguments": ""}}
             if self.is_gemini and index == 0:
@@ -150,6 +181,8 @@ class Chat:
             "completion_tokens": out.output_tokens - tokens(out.thinking) * self.is_gemini,
             "total_tokens": total,
         }
+        if not self.is_gemini:
+            usage["completion_tokens_details"] = {"reasoning_tokens": tokens(out.thinking)}
         if self.is_router:
             usage["cost"] = round(total * DOLLARS_PER_TOKEN, 6)
         head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "model": seen.model}

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tests.emulator.script import Call, Fail, RefusalError, Said, Seen, need
+from tests.emulator.script import Call, Fail, RefusalError, Said, Seen, check_images, need
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 ERROR_PREFIX = "Error: "
@@ -17,6 +17,8 @@ class Gpt:
     reasons: bool = True
     window: int = 1_050_000
     most_output: int = 128_000
+    efforts: str = "low medium high xhigh max"
+    has_chat: bool = True
 
 
 GPTS = {
@@ -24,6 +26,8 @@ GPTS = {
     "gpt-6.2-sol": Gpt(),
     "gpt-6.1-terra": Gpt(can_stop_reasoning=True),
     "gpt-6-luna": Gpt(can_stop_reasoning=True),
+    "gpt-5.5-pro": Gpt(efforts="medium high xhigh", has_chat=False),
+    "gpt-5.4": Gpt(can_stop_reasoning=True, efforts="low medium high xhigh"),
     "gpt-4o": Gpt(reasons=False, window=128_000, most_output=16_384),
 }
 
@@ -41,7 +45,7 @@ def check_options(gpt: Gpt, seen: Seen, fields: set[str], effort: str | None) ->
     for name in seen.body.keys() - fields:
         need(False, f"Unknown parameter: '{name}'.", code="unknown_parameter")
     efforts = [None]
-    efforts += ["low", "medium", "high", "xhigh", "max"] * gpt.reasons
+    efforts += [e for e in gpt.efforts.split() if (seen.api, e) != ("chat", "max")] * gpt.reasons
     efforts += ["none"] * gpt.can_stop_reasoning
     need(
         effort in efforts,
@@ -53,6 +57,13 @@ def check_options(gpt: Gpt, seen: Seen, fields: set[str], effort: str | None) ->
         problem = f"Unsupported parameter: '{name}' is not supported with this model."
         need(not reasons, problem, code="unsupported_parameter")
     need((seen.max_output or 0) <= gpt.most_output, "The output limit is too large for this model.")
+    check_images(seen.body, "The image data you provided does not represent a valid image.")
+    for tool in seen.body.get("tools") or ():
+        schema = tool.get("function", tool).get("parameters") or {}
+        problem = (
+            "Invalid schema for function: must not have 'oneOf'/'anyOf'/'allOf' at the top level."
+        )
+        need({"oneOf", "anyOf", "allOf"}.isdisjoint(schema), problem)
     return reasons
 
 

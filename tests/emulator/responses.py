@@ -12,6 +12,7 @@ FIELDS = {
     *("model", "input", "instructions", "stream", "store", "max_output_tokens", "tools", "text"),
     *("tool_choice", "reasoning", "temperature", "top_p", "include", "parallel_tool_calls"),
     *("prompt_cache_key", "prompt_cache_options", "metadata", "conversation", "client_metadata"),
+    "max_tool_calls",
 }
 # Each tool that OpenAI runs, and the field that it cannot do without.
 HOSTED = {"file_search": "vector_store_ids", "code_interpreter": "container", "web_search": None}
@@ -21,6 +22,7 @@ HOSTED |= {"mcp": "server_label", "tool_search": None}
 class Responses:
     api = "responses"
     cloud = ""
+    is_verified = True
 
     def __init__(self, seen: Seen) -> None:
         self.seen, self.body = seen, seen.body
@@ -56,6 +58,8 @@ class Responses:
         self.reasons = False
         if model:
             effort = body.get("reasoning", {}).get("effort")
+            if body.get("reasoning", {}).get("summary") and not self.is_verified:
+                need(False, "Your organization must be verified to generate reasoning summaries.")
             self.reasons = gpt.check_options(model, seen, FIELDS, effort)
             need((seen.max_output or 16) >= 16, "Invalid 'max_output_tokens': expected >= 16.")
             if seen.schema is not None:
@@ -86,6 +90,10 @@ class Responses:
                 or following.get("role") == "assistant",
                 f"Item '{id}' of type 'reasoning' came without its required following item.",
             )
+        elif (
+            kind in ("web_search_call", "code_interpreter_call") and self.body.get("store") is False
+        ):
+            need(False, f"Item with id '{item.get('id')}' not found: `store` is false.", 404)
         elif kind == "additional_tools":
             need(item["role"] == "developer", f"Invalid value: '{item['role']}'.")
         elif kind in ("custom_tool_call", "custom_tool_call_output"):
@@ -120,6 +128,28 @@ class Responses:
         failed = {"status": "failed", "error": error, "output": []}
         return [self.answer(Say())[1][0], {"type": "response.failed", "response": failed}]
 
+    def _hosted_calls(self, say: Say) -> list[dict]:
+        """Their results are there only if the request asks for them."""
+        calls = [
+            ("web_search", {"action": {"type": "search", "query": query}}, "results", {"url": url})
+            for query, url in say.searches
+        ] + [
+            (
+                "code_interpreter",
+                {"code": code, "container_id": "cntr_1"},
+                "outputs",
+                {"logs": logs},
+            )
+            for code, logs in say.code
+        ]
+        items = []
+        for tool, fields, key, result in calls:
+            assert tool in self.seen.tools, f"{tool} was not offered"
+            item = {"type": f"{tool}_call", "id": f"ws_{uuid.uuid4().hex}", "status": "completed"}
+            is_included = f"{tool}_call.{key}" in self.body.get("include", ())
+            items.append(item | fields | {key: [result] if is_included else None})
+        return items
+
     def answer(self, say: Say) -> tuple[dict, list, list]:
         seen = self.seen
         out = Output.of(say, seen, seen.max_output, "call_")
@@ -136,6 +166,7 @@ class Responses:
                 "encrypted_content": fingerprint(seen.model, added["id"]),
             }
             items.append((added, "reasoning_summary_text", shown, done))
+        items += [(done, "", "", {}) for done in self._hosted_calls(say)]
         if out.text:
             added = {"type": "message", "role": "assistant", "content": []}
             added["id"] = f"msg_{uuid.uuid4().hex}"
@@ -144,7 +175,11 @@ class Responses:
             delta, key = (
                 ("refusal", "refusal") if out.stop == "refusal" else ("output_text", "text")
             )
-            part = {"type": delta, key: out.text} | ({"annotations": []} if key == "text" else {})
+            span = {"type": "url_citation", "start_index": 0, "end_index": len(out.text)}
+            cited = [span | {"url": url, "title": query.title()} for query, url in say.searches]
+            part = {"type": delta, key: out.text} | (
+                {"annotations": cited} if key == "text" else {}
+            )
             items.append((added, delta, out.text, {"content": [part]}))
         for i, (id, name, arguments) in enumerate(out.calls):
             added = {"type": "function_call", "id": f"fc_{i}", "call_id": id, "name": name}
@@ -179,8 +214,11 @@ class Responses:
                 "input_tokens": out.input_tokens,
                 "input_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
                 "output_tokens": out.output_tokens,
+                "output_tokens_details": {"reasoning_tokens": tokens(out.thinking)},
                 "total_tokens": out.input_tokens + out.output_tokens,
             },
         }
+        if seen.path.startswith("/api/"):
+            response["usage"]["cost"] = 0.25
         self.conversation += [*self.given, *response["output"]] if response["output"] else []
         return response, events, [{"type": f"response.{response['status']}", "response": response}]

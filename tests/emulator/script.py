@@ -1,7 +1,10 @@
 """What a test tells the emulator to answer, and what it learns about each request."""
 
+import base64
 import json
 import math
+import re
+import struct
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +33,10 @@ class Say:
     """Drop the connection after the content, before the events that end the reply."""
     plain: bool = False
     """Answer with one JSON document, even if a stream was asked for."""
+    searches: Sequence[tuple[str, str]] = ()
+    """Web searches that the provider runs first: each a query, and a URL that the text cites."""
+    code: Sequence[tuple[str, str]] = ()
+    """Code that the provider runs first: each a program and its output."""
 
 
 @dataclass
@@ -106,6 +113,12 @@ def need(condition: object, message: str, status: int = 400, code: str | None = 
 def tokens(value: Any) -> int:
     text = value if isinstance(value, str) else json.dumps(value)
     return math.ceil(len(text) / CHARACTERS_PER_TOKEN)
+
+
+def check_images(body: dict, problem: str) -> None:
+    """Refuse a PNG with a side of over 8,000 pixels."""
+    for start in re.findall(r"iVBORw0KGgo[A-Za-z0-9+/]{21}", json.dumps(body)):
+        need(max(struct.unpack("!II", base64.b64decode(start)[16:24])) <= 8000, problem)
 
 
 def pieces(text: str) -> list[str]:

@@ -28,7 +28,7 @@ ROUTES = {
     r"(/anthropic)?/v1/messages": Messages,
     r"/model/[^/]+/invoke(-with-response-stream)?": Messages,
     r"(/v1)?/projects/[^/]+/locations/[^/]+/publishers/anthropic/models/[^/]+": Messages,
-    r"(/openai)?/v1/responses": Responses,
+    r"(/api|/openai)?/v1/responses": Responses,
     r"((/api|/openai)?/v1|/v1beta/openai)/chat/completions": Chat,
 }
 MAX_BYTES = 32 * 1024 * 1024
@@ -52,6 +52,11 @@ class Emulator:
         """OpenAI's, each with its items."""
         self.keep_alive = True
         """Turn it off for a client that never closes its idle connections."""
+        self.is_verified = True
+        """Whether OpenAI has verified the organisation."""
+        self.ollama_window: int | None = None
+        """If set, Ollama's own API is served, and reports this window for loaded models."""
+        self.loaded: list[str] = []
         self.url = ""
         self._script: deque[Answer] = deque()
         self._cache = Cache()
@@ -144,6 +149,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
+        if url.path == "/api/ps" and (window := self.server.emulator.ollama_window):
+            loaded = self.server.emulator.loaded
+            return self._document(
+                {"models": [{"name": e, "context_length": window} for e in loaded]}
+            )
         found = re.fullmatch(r"/v1/conversations/(\w+)/items", url.path)
         if not found or (items := self.server.emulator.conversations.get(found[1])) is None:
             return self._document({"error": {"message": f"Not found: {url.path}"}}, 404)
@@ -160,6 +170,9 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/v1/conversations":
             emulator.conversations[id := f"conv_{uuid.uuid4().hex}"] = []
             return self._document({"id": id, "object": "conversation"})
+        if path == "/api/generate":
+            emulator.loaded.append(json.loads(data)["model"])
+            return self._document({"done": True}, 200 if emulator.ollama_window else 404)
         kind = next((each for route, each in ROUTES.items() if re.fullmatch(route, path)), None)
         try:
             need(kind, f"No such path: {path}", 404)
@@ -169,6 +182,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._document({"error": {"message": str(refusal)}}, refusal.fail.status)
         headers = {name.lower(): value for name, value in self.headers.items()}
         exchange = kind(Seen(kind.api, self.path, headers, body))
+        exchange.is_verified = emulator.is_verified
         return self._send(exchange, emulator._answer(exchange, size))
 
     def _send(self, exchange: Format, answer: Say | Fail | Raw) -> None:

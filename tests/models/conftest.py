@@ -1,8 +1,10 @@
+from functools import partial
+
 import pytest
 
 from covey.models import BLOCK_VARIABLE
 from tests.emulator import Emulator
-from tests.models.support import ModelCaller
+from tests.models.support import PATHS, ModelCaller
 
 
 @pytest.fixture
@@ -19,3 +21,13 @@ async def caller(emulator, tmp_path, monkeypatch):
     yield caller
     for models in caller.opened:
         await models.aclose()
+
+
+@pytest.fixture
+def hosted(runtime, emulator, monkeypatch):
+    """Makes runtimes whose providers are all the emulator."""
+    monkeypatch.delenv(BLOCK_VARIABLE, raising=False)
+    providers = {name: {"base_url": emulator.url + path} for name, path in PATHS.items()}
+    env = {"AWS_REGION": "us-east-1", "ANTHROPIC_VERTEX_PROJECT_ID": "demo"}
+    keys = {name: f"key-for-{name}" for name in PATHS}
+    return partial(runtime, providers=providers, env=env, api_keys=keys)

@@ -26,6 +26,7 @@ EVERY = [
     "minimax/MiniMax-M4",
     "ollama/qwen3:8b",
     "lab/deepseek-v4",
+    "lab/kimi-k3",
 ]
 PATHS = {
     "anthropic": "",

@@ -15,6 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from google.auth.exceptions import DefaultCredentialsError, TransportError
 
+from covey import adapt
+from covey.adapters import HttpAgent
 from covey.types.errors import ModelError
 from tests.models.support import OPEN
 
@@ -190,3 +192,56 @@ async def test_openais_sdk_sends_only_its_providers_credentials(caller, emulator
     headers = emulator.requests[0].headers
     assert "MARKER" not in str(headers)
     assert headers.get("authorization", "") == (key and f"Bearer {key}")
+
+
+@asynccontextmanager
+async def socks_proxy():
+    """A SOCKS5 proxy that answers for the server itself. Yields what it was asked to connect to."""
+    asked = []
+
+    async def serve(reader, writer):
+        await reader.readexactly((await reader.readexactly(2))[1])
+        writer.write(b"\5\0")
+        by_name = (await reader.readexactly(4))[3] == 3
+        host = await reader.readexactly((await reader.readexactly(1))[0] if by_name else 4)
+        asked.append(host.decode() if by_name else socket.inet_ntoa(host))
+        await reader.readexactly(2)
+        writer.write(b"\5\0\0\1" + bytes(6))
+        await reader.readuntil(b"}")
+        writer.write(OK)
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}", asked
+
+
+@pytest.mark.parametrize(("scheme", "host"), [("socks5", "127.0.0.2"), ("socks5h", "lab.invalid")])
+async def test_a_socks_proxy(caller, monkeypatch, runtime, elsewhere, scheme, host):
+    url = f"http://{host}:{elsewhere.partition(':')[2]}/v1"
+    async with socks_proxy() as (proxy, asked):
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://{proxy}")
+        caller.build({"lab": {"base_url": url}})
+        assert (await caller.ask(OPEN)).message.text == "Hi."
+        assert (
+            await runtime().run(adapt(HttpAgent(url=url), name="h"), "Hi")
+        ).status == "completed"
+    assert asked == [host, host]
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+async def test_a_proxy_that_is_down_gets_the_blame(caller, monkeypatch, elsewhere, scheme):
+    monkeypatch.setenv("ALL_PROXY", f"{scheme}://me:hunter2@{elsewhere}")
+    caller.build({"lab": {"base_url": f"http://{elsewhere}/v1"}})
+    with pytest.raises(ModelError, match=f"the proxy {scheme}://{elsewhere} .*ALL_PROXY") as raised:
+        await caller.ask(OPEN)
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_no_proxy_takes_networks(caller, monkeypatch, elsewhere):
+    async with serving(OK) as (proxy, connections):
+        monkeypatch.setenv("ALL_PROXY", proxy)
+        monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.0/8")
+        caller.build({"lab": {"base_url": f"http://{elsewhere}/v1"}})
+        with pytest.raises(ModelError, match="Check that the server"):
+            await caller.ask(OPEN)
+    assert connections == []

@@ -23,7 +23,7 @@ def only(body, *names):
 async def test_every_setting_is_accepted_and_keeps_to_the_cap(caller, model):
     for thinking in (None, "off", 0, 1, 5000, 10**6, "low", "xhigh", "max"):
         for cap in (None, 500, 3000, 10**6):
-            options = {"thinking": thinking, "max_output": cap, "sampling_chosen": True}
+            options = {"thinking": thinking, "max_output": cap}
             seen = await caller.sent(model, tools=(READ,), **options, **SAMPLING)
             assert cap is None or seen.max_output <= cap
 
@@ -55,7 +55,7 @@ def budget(tokens):
         (HAIKU, "off", {}),
         ("minimax/MiniMax-M4", "low", budget(2048)),
         (GPT, 30_000, {"reasoning": {"effort": "xhigh", "summary": "auto"}}),
-        (GPT, "off", {"reasoning": {"effort": "low", "summary": "auto"}}),
+        (GPT, "off", {"reasoning": {"effort": "low"}}),
         (LUNA, "off", {"reasoning": {"effort": "none"}}),
         ("openai/gpt-4o", "high", {}),
         (ROUTED, 5000, {"reasoning": {"effort": "medium"}}),
@@ -116,16 +116,15 @@ async def test_a_turn_needs_thinking_only_at_its_start(caller, emulator):
 @pytest.mark.parametrize(
     ("model", "options", "expected"),
     [
-        (CLAUDE, {"sampling_chosen": True}, {}),
-        (HAIKU, {}, {}),
-        (HAIKU, {"sampling_chosen": True}, {"temperature": 0.2}),
-        (HAIKU, {"sampling_chosen": True, "thinking": "low"}, {}),
+        (CLAUDE, {}, {}),
+        (HAIKU, {}, {"temperature": 0.2}),
+        (HAIKU, {"thinking": "low"}, {}),
         (
             "bedrock/us.anthropic.claude-opus-4-6-v1",
-            {"sampling_chosen": True},
+            {},
             {"temperature": 0.2},
         ),
-        ("vertex/claude-haiku-4-5@20251001", {"sampling_chosen": True}, {"temperature": 0.2}),
+        ("vertex/claude-haiku-4-5@20251001", {}, {"temperature": 0.2}),
         ("minimax/MiniMax-M4", {}, SAMPLING),
         (LUNA, {}, {}),
         (LUNA, {"thinking": "off"}, SAMPLING),
@@ -141,11 +140,11 @@ async def test_sampling_is_sent_where_it_is_taken(caller, model, options, expect
 
 
 async def test_only_chosen_sampling_earns_a_warning_and_only_once(caller, caplog):
-    await caller.sent(CLAUDE, **SAMPLING)
-    await caller.sent(OPEN, **SAMPLING, sampling_chosen=True)
+    await caller.sent(CLAUDE)
+    await caller.sent(OPEN, **SAMPLING)
     assert caplog.messages == []
     for _ in range(2):
-        await caller.sent(CLAUDE, **SAMPLING, sampling_chosen=True)
+        await caller.sent(CLAUDE, **SAMPLING)
     assert caplog.messages == [f"{CLAUDE} does not take temperature or top_p here; left out"]
 
 

@@ -255,7 +255,7 @@ from covey.types.secrets import Secrets
 from covey.models import Models, ProviderSettings
 lab = ProviderSettings(base_url="http://example.test")
 models = Models({"lab": lab}, {}, {"openai": "k"}, Secrets(), pathlib.Path())
-models.require("openai/gpt-6.2-sol"), models.get("openai/gpt-6.2-sol").context
+models.require("openai/gpt-6.2-sol"), models.get("lab/gpt-6.2-sol").context
 models.get("lab/m").price, models.describe()
 print({"anthropic", "openai", "genai_prices", "httpx2", "aiohttp", "botocore"} & set(sys.modules))
 """

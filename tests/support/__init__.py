@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import struct
 import subprocess
 import sys
 import textwrap
+import zlib
 from pathlib import Path
 
 from tests.support import warm
@@ -56,3 +58,18 @@ async def until(condition):
     """Wait for something that is bound to happen. The suite's timeout catches it if it does not."""
     while not condition():
         await asyncio.sleep(0.005)
+
+
+def png(width, height):
+    """A black image."""
+
+    def chunk(kind, data):
+        return (
+            struct.pack("!I", len(data)) + kind + data + struct.pack("!I", zlib.crc32(kind + data))
+        )
+
+    head = struct.pack("!IIBBBBB", width, height, 8, 0, 0, 0, 0)
+    pixels = zlib.compress(bytes((1 + width) * height))
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", head) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    )

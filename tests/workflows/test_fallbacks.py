@@ -127,6 +127,24 @@ async def test_the_workflows_timeout_falls_back_with_the_results_so_far(desk):
     assert (done.result, desk.calls) == ("by hand", ["a", "slow"])
 
 
+async def test_timeouts_that_a_fan_out_combines_are_not_taken_for_its_own(runtime):
+    slow = covey.agent(hang, name="slow", limits={"timeout": 0.05})
+    fallback = {"orchestration_error": "backup"}
+    fan_out = covey.FanOut("w", agents=[slow], timeout=60, fallback=fallback)
+    outcome = await runtime(fan_out, covey.agent(lambda task: "B", name="backup")).run("w")
+    assert (outcome.status, outcome.error.kind) == ("failed", "timeout")
+
+
+async def test_a_branch_whose_step_timed_out_replays_the_same(runtime):
+    slow, late = (covey.agent(hang, name=n, limits={"timeout": 0.05}) for n in ("slow", "late"))
+    branches = {"a": ["slow"], "b": ["ok"]}
+    parallel = covey.Parallel(
+        "w", branches=branches, fallback={"agent_timeout": "late"}, continue_on_error=True
+    )
+    rt = runtime(parallel, slow, late, covey.agent(lambda task: "OK", name="ok"))
+    assert (await rt.replay((await rt.run("w")).run)).differences == []
+
+
 async def test_a_steps_timeout_is_not_taken_for_the_workflows(desk):
     keys = "agents: [{agent: slow, timeout: 0.05}], timeout: 60, fallback: {orchestration_error: o}"
     desk.flow(keys, "o", slow=hang)

@@ -247,7 +247,7 @@ class RunState:
             case ev.StepFailed():
                 step.status, step.value, step.error = "failed", event.partial, event.error
                 step.causes, step.cleanup_steps = event.causes, event.cleanup_steps
-                step.traceback = event.traceback
+                step.traceback, step.timed_out = event.traceback, _timed_out(step, event)
             case ev.StepCancelled():
                 step.status = "cancelled"
                 step.causes = tuple(
@@ -391,6 +391,12 @@ class RunState:
         for each in (step, *step.walk()):
             self._before_redo.setdefault(each.key, []).append((self.seq, each))
         self.discard(step)
+
+
+def _timed_out(step: StepState, event: ev.StepFailed) -> bool:
+    if event.timed_out is None:  # Journals of formats 1 and 2 say so only in the message.
+        return event.error.kind == "timeout" and event.error.message.startswith(f'"{step.name}" ')
+    return event.timed_out
 
 
 def _can_reopen(step: StepState) -> bool:

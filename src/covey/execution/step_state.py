@@ -36,6 +36,8 @@ class StepState:
     withheld: ev.Withheld = ""
     error: Failure | None = None
     traceback: str | None = None
+    timed_out: bool = False
+    """The step failed by its own timeout."""
     causes: tuple[str, ...] = ()
     cleanup_steps: tuple[str, ...] = ()
 

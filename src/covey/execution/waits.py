@@ -120,7 +120,7 @@ class Waits:
         # The answer stays in the inbox for the next execution.
         if approval is None or self._run.ending:
             return
-        # No code returns to a finished approval step, which is asked again only for a later effect.
+        # No step claims the answer to an approval that is only being reconfirmed.
         is_renewal = approval.step in self._run.state.stale_approvals
         self._run.emit(ev.ApprovalAnswered(step=approval.step, id=id, answer=answer))
         if id not in self._waiting and not is_renewal:

@@ -144,7 +144,7 @@ def has_answers(db: Db, number: int) -> bool:
 
 
 def has_unread(db: Db, number: int) -> bool:
-    # The time 0 ignores expiry: a question that expires now is handled like one that does later.
+    # The time 0 ignores expiry, which the waker handles once the run is suspended.
     query = (
         f"SELECT 1 FROM {RUNS_WITH_ITEMS} WHERE number = ?2"
         " UNION ALL SELECT 1 FROM runs WHERE number = ?2 AND nudged = 1 LIMIT 1"

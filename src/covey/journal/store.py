@@ -204,7 +204,7 @@ class Store:
         return await self.database.submit(work)
 
     async def end(self, lease: Lease, batch: EventBatch, status: Status) -> bool:
-        """Write the last events and release the run. False if it would wait with inbox items."""
+        """Write the last events and release the run, unless it would wait with inbox items."""
 
         def work(db: Db) -> bool:
             if status == "waiting":

@@ -47,7 +47,8 @@ _REFUSES = re.compile(
 )
 _MUST_THINK = re.compile(
     r"(reasoning|thinking).{0,60}(mandatory|cannot be (disabled|turned off))"
-    r"|requires.{0,20}thinking|'none'.{0,40}not supported|not support 'none'|unsupported value: 'none'"
+    r"|requires.{0,20}thinking|'none'.{0,40}not supported|not support 'none'"
+    r"|unsupported value: 'none'"
     r"|thinking.type.disabled.{0,20}not supported"
 )
 _IMAGE = re.compile(r"image|\bvision\b|multimodal")
@@ -138,7 +139,8 @@ class ProviderError(Exception):
         message = (
             f"{model}: {safe_message.rstrip('.')}{status}. {self._advice(kind, provider)}".strip()
         )
-        wait = _retry_after(self.headers) or _retry_delay(self._fields.get("details"))
+        if (wait := _retry_after(self.headers)) is None:
+            wait = _retry_delay(self._fields.get("details"))
         return ModelError(message, kind=kind, retryable=retryable, retry_after=wait)
 
     def _advice(self, kind: str, provider: Provider) -> str:

@@ -101,8 +101,11 @@ class LlamaServer:
         server = _Server(port, transport)
         try:
             await server.start(command, env | {"LLAMA_API_KEY": key}, stdin=subprocess.DEVNULL)
-        except BaseException:
+        except BaseException as error:
             await server.stop()
+            if isinstance(error, OSError):
+                problem = f"local/{self._source}: llama-server cannot start: {error.strerror}"
+                raise ModelError(problem) from None
             raise
         return server
 

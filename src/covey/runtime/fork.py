@@ -11,7 +11,7 @@ from covey.runtime.run_options import ResumeOptions, resume_command, run_id
 from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 
-# Spend and approvals are not copied: the fork does not pay for those steps, and has no yes.
+# Spend and approvals are not copied: the fork does not pay for those steps, and must ask again.
 _KEPT = (
     *(ev.StepStarted, ev.StepChanged, ev.StepKept, ev.StepRetried, ev.StepCompleted, ev.StepFailed),
     *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.EffectReturned),

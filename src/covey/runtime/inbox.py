@@ -80,7 +80,9 @@ async def _can_resume(manager: RunManager, command: ActOnAnswer) -> bool:
 
 async def _root_of(manager: RunManager, run: str) -> str | None:
     """For a child run of a fan-out, the run that the user started."""
-    ends = await manager.services.store.ends(run) if manager.services.cluster else None
+    ends = (
+        await manager.services.store.ends(run, verified=True) if manager.services.cluster else None
+    )
     return ends[0].origin.home if ends and ends[0].origin else None
 
 

@@ -42,7 +42,7 @@ class RunManager:
         runners = self._followed if is_remote else self.live
         if (runner := runners.get(command.id)) is None or runner.task.done():
             runner = runners[command.id] = (RemoteRun if is_remote else Runner)(command, services)
-            if is_remote and services.config.detach:
+            if is_remote and services.config.detach and not isinstance(command, RunChild):
                 runner.interrupt()
             runner.task.add_done_callback(lambda _: _forget(runners, runner))
         elif isinstance(command, Resume) and command.amendments and runner.command != command:

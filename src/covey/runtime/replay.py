@@ -107,7 +107,7 @@ class _Replayer:
             if is_leaf(call):
                 await self._agents_below(frame, past)
             await in_recorded_order(frame, past)
-            step.status, step.action = past.status, past.action
+            step.status, step.action, step.timed_out = past.status, past.action, past.timed_out
             step.value, step.error, step.notes = past.value, past.error, past.notes
             return result_of(call, same=True)
         # Decisions that depended on timing or on a model's window are reused, as on a resume.

@@ -315,7 +315,7 @@ class Runner:
             self.read_inbox(await self._store.pending_items())
         if self.interrupted:
             run.stop("interrupted")
-        # The batch will stop before it counts its children.
+        # A batch that is stopping does not total its children's usage itself.
         if run.ending and state.terms.for_children:
             count_child_usage(await self._store.child_usage(self.id), state.top, ())
         outcome = await run.execute(self._root)

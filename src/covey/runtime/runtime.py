@@ -120,6 +120,8 @@ class Runtime:
         env = dict(os.environ if (given := options.get("env")) is None else given)
         known, location = Secrets(), checked.journal_location(home, env)
         passphrase = options.get("journal_key") or env.get(KEY_VARIABLE) or None
+        if not isinstance(clock := options.get("clock") or Clock(), Clock):
+            raise ConfigError(f"clock should be a covey.testing.SkippingClock, not {clock!r}")
         encryption = EncryptionSettings(passphrase, checked.encrypt, secrets=known)
         for secret in (
             *options.get("secrets", ()),
@@ -129,9 +131,7 @@ class Runtime:
             known.add(secret)
         self._config = config = RuntimeConfig(
             settings=checked,
-            store=Store(
-                database_at(location, encryption, checked.lease, options.get("clock") or Clock())
-            ),
+            store=Store(database_at(location, encryption, checked.lease, clock)),
             folder=home,
             workspace=directory(workspace) if (workspace := options.get("workspace")) else home,
             env=env,

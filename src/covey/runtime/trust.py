@@ -48,7 +48,9 @@ class Trust:
                 )
             except ConfigError as error:
                 problem = self._config.secrets.redact(str(error))
-        if (warning := f"the APS chain of {agent} gives it nothing: {problem}") not in self._logged:
+        if (
+            warning := f"the APS chain of {agent} was rejected, and grants no access: {problem}"
+        ) not in self._logged:
             self._logged.add(warning)
             logger.warning("%s", warning)
         return Delegation(agent, 0, (), (), (), problem=problem)

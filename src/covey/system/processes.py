@@ -17,14 +17,18 @@ SHOWN_LOG_CHARS = 2000
 # How long the last output may take, should a process that left the group still hold the pipes.
 DRAIN_SECONDS = 2
 # covey holds the other end of this script's stdin, which the system closes however covey ends.
-_WATCHDOG = 'read line || { [ "$1" = 0 ] || sleep "$1"; kill -s KILL -- "-$0"; }'
+# Its arguments are the process group, and the seconds to wait before SIGTERM and before SIGKILL.
+_WATCHDOG = """read line || {
+    [ "$2" = 0 ] || { sleep "$1"; kill -s TERM -- "-$0" && sleep "$2" || exit; }
+    kill -s KILL -- "-$0"
+}"""
 
 
 class ChildProcess(asyncio.SubprocessProtocol):
     """A program and its process group. A subclass overrides `on_stdout` and `on_exit`.
 
     `grace` is how many seconds the program gets to exit by itself: after the end of its input,
-    again after SIGTERM, and after covey's death.
+    and again after SIGTERM. On Windows, nothing stops the program if covey is killed.
     """
 
     def __init__(self, grace: float = 0) -> None:
@@ -50,8 +54,9 @@ class ChildProcess(asyncio.SubprocessProtocol):
         loop = asyncio.get_running_loop()
         transport, _ = await loop.subprocess_exec(lambda: self, *words, **options)
         if sys.platform != "win32":
+            waits = (self._grace if self._reads_input else 0, self._grace)
             self._watchdog = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _WATCHDOG, str(transport.get_pid()), f"{self._grace:g}"),
+                *("/bin/sh", "-c", _WATCHDOG, str(transport.get_pid()), *map("{:g}".format, waits)),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -61,6 +66,10 @@ class ChildProcess(asyncio.SubprocessProtocol):
     @property
     def has_started(self) -> bool:
         return self._transport is not None
+
+    @property
+    def _reads_input(self) -> bool:
+        return bool(self._transport and self._transport.get_pipe_transport(0))
 
     def write(self, data: bytes, *, last: bool = False) -> None:
         """Send input, unless the program has closed its end. `last` closes covey's end."""
@@ -87,9 +96,8 @@ class ChildProcess(asyncio.SubprocessProtocol):
         if self._transport is None or self._is_released:
             return
         try:
-            reads_input = self._transport.get_pipe_transport(0) is not None
             self.write(b"", last=True)
-            if self._grace and not (reads_input and await self.exits_within(self._grace)):
+            if self._grace and not (self._reads_input and await self.exits_within(self._grace)):
                 self._signal(force=False)
                 await self.exits_within(self._grace)
         finally:  # Also when cancelled.

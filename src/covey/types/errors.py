@@ -91,6 +91,12 @@ class ModelError(CoveyError):
         self.retry_after = retry_after
 
 
+class TimedOut(CoveyError):
+    """An agent or a group reached its own timeout, as opposed to a step inside it."""
+
+    kind = "timeout"
+
+
 class StepError(CoveyError):
     """A step did not complete.
 

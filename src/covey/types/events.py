@@ -196,6 +196,8 @@ class StepFailed(Event):
     traceback: str | None = None
     cleanup_steps: tuple[str, ...] = ()
     """The child steps that were started while handling the error, in `except` or `finally`."""
+    timed_out: bool | None = None
+    """For an error of kind `timeout`: whether it was the step's own, and not a child's."""
 
 
 @dataclass(slots=True, kw_only=True)

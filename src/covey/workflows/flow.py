@@ -191,5 +191,4 @@ class Flow:
     def group_timed_out(self, error: StepError) -> bool:
         """Whether a group failed by its own timeout, and did not just pass on a step's error."""
         group = self.frame.run.state.step(error.step or "")
-        passed_on = any(child.error == group.error for child in group.children.values())
-        return error.kind == "timeout" and group.action == "group" and not passed_on
+        return group.action == "group" and group.timed_out

@@ -376,7 +376,7 @@ async def test_an_agent_whose_chain_fails_gets_nothing(guarded, caplog, chain, p
     said = await tries(team, "ask FILE_SYSTEM read", "use read")
 
     assert all("is not valid" in each and problem in each for each in said)
-    assert caplog.text.count("the APS chain of worker gives it nothing") == 1
+    assert caplog.text.count("the APS chain of worker was rejected, and grants no access") == 1
 
 
 async def test_a_chain_is_verified_when_needed_and_until_it_passes(guarded):

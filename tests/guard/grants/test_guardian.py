@@ -411,7 +411,11 @@ async def test_check_finds_what_would_be_refused(tmp_path, monkeypatch):
         ("agents/writer.md:2", "warning", "Add request_access to its tools."),
         ("covey.yaml:3", "error", 'unknown judge "persn". Did you mean "person"?'),
         ("covey.yaml:6", "error", 'unknown judge "nobody"'),
-        ("covey.yaml:8", "error", "the chain of careful gives it nothing: missing.json"),
+        (
+            "covey.yaml:8",
+            "error",
+            "the chain of careful was rejected, and grants no access: missing.json",
+        ),
         ("tools/guarded.py:5", "error", 'unknown resource "DATABSE". Did you mean "DATABASE"?'),
         ("tools/guarded.py:7", "error", 'tool "misscoped": unknown scope "raed"'),
     ]

@@ -12,7 +12,15 @@ from covey.execution.frame import Frame
 from covey.execution.protocols import Traits, traits_of
 from covey.execution.step_state import WRITES_STATE, StepState
 from covey.types import events as ev
-from covey.types.errors import CoveyError, Failure, NothingDone, PartlyDone, chain_of, step_error
+from covey.types.errors import (
+    CoveyError,
+    Failure,
+    NothingDone,
+    PartlyDone,
+    TimedOut,
+    chain_of,
+    step_error,
+)
 from covey.types.images import with_images_encoded
 from covey.types.messages import Reply
 from covey.types.task import Task
@@ -180,6 +188,7 @@ def _failed(frame: Frame, error: Exception) -> ev.StepFailed:
         causes=frame.causes(error),
         traceback=trace,
         cleanup_steps=frame.cleanup_steps(error),
+        timed_out=isinstance(error, TimedOut) if failure.kind == "timeout" else None,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.tool import Tool
-from covey.types.errors import CoveyError, ModelError
+from covey.types.errors import CoveyError, ModelError, TimedOut
 
 
 def timeout(call: Call, proceed: Proceed) -> Awaitable[Any]:
@@ -53,7 +53,7 @@ def timeout_error(call: Call, seconds: float | None) -> CoveyError:
         if doubts := [each for each in frame.state.all_effects if each.state == "unknown"]:
             shown = ", ".join(each.show(frame.run.services.secrets) for each in doubts)
             message += f". These may or may not have taken effect: {shown}"
-        return CoveyError(message, kind="timeout")
+        return TimedOut(message)
     if isinstance(call, ModelCall):
         message = f"{call.name} was silent for {seconds:g} s (limits.call_timeout)"
         return ModelError(message, kind="call_timeout", retryable=True)

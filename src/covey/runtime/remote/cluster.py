@@ -13,7 +13,7 @@ logger = logging.getLogger("covey")
 
 POLL_SECONDS = 0.05
 LINGER_SECONDS = 0.02
-# Chunks are kept small enough for the pending runs to make this many, for workers to share.
+# Pending runs are split into at least this many chunks, so that workers can share them.
 CHUNKS_WANTED = 32
 
 

@@ -39,7 +39,7 @@ class Scheduler:
             raise ConfigError(f"engine: {error}") from None
         address = url.removeprefix(SCHEME).rstrip("/")
         if not url.startswith(SCHEME) or not address or set(address) & set("/?@ "):
-            raise ConfigError(f"engine: should be {SCHEME}HOST:PORT. Options are keys beside url.")
+            raise ConfigError(f"engine: should be {SCHEME}HOST:PORT. Put options under engine.")
         return address if address.rpartition(":")[2].isdigit() else f"{address}:7233"
 
     async def client(self) -> "Client":

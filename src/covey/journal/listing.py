@@ -75,6 +75,10 @@ class Selection:
     """Only runs that were started before this run."""
     search: str | None = None
     """Words that must all occur in the run's id, names, labels or title, ignoring case."""
+    by_update: bool = False
+    """Sort by the latest event instead of the start."""
+    cursor: tuple[float, str] | None = None
+    """With `by_update`, only runs that sort after this `updated_at` and id."""
 
 
 def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, ...]:
@@ -152,18 +156,21 @@ def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[
         conditions += [(matches, f"%{word}%") for word in islice(plain, 9)]
     clauses = [clause for clause, value in conditions if value is not None]
     values = [value for _, value in conditions if value is not None]
-    size, below = FIRST_PAGE_ROWS, 2**62
+    keys = ["updated", "id"] if selection.by_update else ["number"]
+    below: Sequence[Any] = (selection.cursor or (2.0**62, "")) if selection.by_update else [2**62]
+    key, size = ", ".join(keys), FIRST_PAGE_ROWS
+    clauses.append(f"({key}) < ({', '.join('?' * len(keys))})")
     while True:
         rows = db.execute(
-            "SELECT number, id, agent, user, session, status, labels, title, usage, created,"
-            f" updated, parent, owner, queued FROM runs WHERE {' AND '.join([*clauses, ''])}"
-            f" number < ? ORDER BY number DESC LIMIT {size}",
-            [*values, below],
+            f"SELECT {key}, id, agent, user, session, status, labels, title, usage, created,"
+            f" updated, parent, owner, queued FROM runs WHERE {' AND '.join(clauses)}"
+            f" ORDER BY {' DESC, '.join(keys)} DESC LIMIT {size}",
+            [*values, *below],
         ).fetchall()
-        yield from (row[1:] for row in rows)
+        yield from (row[len(keys) :] for row in rows)
         if len(rows) < size:
             return
-        size, below = min(size * 8, MAX_PAGE_ROWS), rows[-1][0]
+        size, below = min(size * 8, MAX_PAGE_ROWS), rows[-1][: len(keys)]
 
 
 def _has_all(text: str, words: Sequence[str]) -> bool:

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 import uuid
 
+import pytest
 from fastapi import FastAPI
 
 import covey
@@ -193,12 +195,78 @@ async def test_tasks_are_listed_and_cancelled(serve):
     assert await rpc(served, "echo", "CancelTask", id=done["id"]) == -32002
     assert await rpc(served, "echo", "CancelTask", id=ids[1]) == -32001
     assert await send(served, "forever", "More.", taskId=ids[1]) == -32004
-    assert await listed(pageSize=2) == ([ids[2], ids[1]], ids[1], 3)
-    assert await listed(pageSize=2, pageToken=ids[1]) == ([ids[0]], "", 3)
     assert await listed(status="TASK_STATE_CANCELED") == ([ids[0]], "", 1)
     assert await listed(contextId=ids[1]) == ([ids[1]], "", 1)
     assert await listed(status="TASK_STATE_AUTH_REQUIRED") == ([], "", 0)
     assert await listed(statusTimestampAfter="2999-01-01T00:00:00Z") == ([], "", 0)
+
+
+@pytest.mark.both_stores
+async def test_tasks_are_listed_by_last_update_and_a_page_token_survives_one(serve):
+    served = await serve()
+    a, b, c, d = [(await send(served, "clerk", "Go."))["id"] for _ in range(4)]
+
+    async def listed(**params):
+        page = await rpc(served, "clerk", "ListTasks", pageSize=2, **params)
+        assert page["totalSize"] == 4
+        return [task["id"] for task in page["tasks"]], page["nextPageToken"]
+
+    await send(served, "clerk", "yes", taskId=a)
+    first, token = await listed()
+    await send(served, "clerk", "yes", taskId=d)
+
+    assert first == [a, d]
+    assert await listed(pageToken=token) == ([c, b], "")
+    assert (await listed())[0] == [d, a]
+
+
+@pytest.mark.both_stores
+async def test_the_oldest_of_many_tasks_comes_first_once_it_is_updated(serve):
+    served = await serve()
+    oldest = await served.runtime.run("clerk")
+    later = [(await served.runtime.run("clerk")).run for _ in range(130)]
+    await served.runtime.cancel(oldest.run)
+
+    first = await rpc(served, "clerk", "ListTasks", pageSize=100)
+    rest = await rpc(served, "clerk", "ListTasks", pageToken=first["nextPageToken"])
+
+    assert [task["id"] for task in first["tasks"] + rest["tasks"]] == [oldest.run, *later[::-1]]
+    assert (first["totalSize"], rest["nextPageToken"]) == (131, "")
+
+
+async def test_a_task_has_camel_case_keys_and_a_time_in_utc(serve):
+    served = await serve(covey.agent(lambda: {"own_key": 1}, name="show"))
+
+    task = await send(served, "show", "Go.")
+
+    assert re.fullmatch(r"[\d-]{10}T[\d:]{8}\.\d{3}Z", task["status"]["timestamp"])
+    assert task["metadata"]["usage"]["inputTokens"] == 0
+    assert re.findall(r'"(\w+_\w+)":', json.dumps(task)) == ["own_key"]
+
+
+async def test_an_endpoint_may_end_in_a_slash(serve):
+    served = await serve()
+
+    task = await send(served, "echo/", "Hi.")
+
+    assert await rpc(served, "echo", "GetTask", id=task["id"]) == task
+    assert (await served.client.get(f"/a2a/echo/{CARD}")).json()["name"] == "echo"
+
+
+@pytest.mark.parametrize("path", [CARD, f"/a2a/echo{CARD}"])
+async def test_a_card_is_cached_until_it_changes(runtime, path):
+    async with serving(runtime(echo)) as served:
+        first = await served.client.get(path)
+        known = {"If-None-Match": f'"other", W/{first.headers["etag"]}'}
+        same = await served.client.get(path, headers=known)
+        stranger = await served.client.get(path, headers=known | {"Authorization": ""})
+        await served.runtime.run(covey.agent(lambda: 1, name="echo", description="New."))
+        changed = await served.client.get(path, headers=known)
+
+    assert first.headers["cache-control"] == same.headers["cache-control"] == "private, max-age=60"
+    assert (same.status_code, same.content, stranger.status_code) == (304, b"", 401)
+    assert changed.json()["description"] == "New."
+    assert same.headers["etag"] == first.headers["etag"] != changed.headers["etag"]
 
 
 async def test_a_failure_has_its_reason(serve):
@@ -218,7 +286,10 @@ async def test_mistakes_have_the_protocols_codes_and_start_nothing(serve):
     for options, code in [
         ({"content": b"{"}, -32700),
         ({"json": [request("GetTask")]}, -32600),
-        ({"json": request("message/send")}, -32601),
+        ({"json": request("Send")}, -32601),
+        ({"json": request("message/send"), "headers": {"A2A-Version": "1.0"}}, -32601),
+        ({"json": request("ListTasks", pageToken="x")}, -32602),
+        ({"json": request("ListTasks", status="TASK_STATE_DONE")}, -32602),
         ({"json": sending()}, -32602),
         ({"json": sending({"raw": "?"})}, -32602),
         ({"json": sending({"data": 1}, {"data": 2})}, -32602),
@@ -226,11 +297,41 @@ async def test_mistakes_have_the_protocols_codes_and_start_nothing(serve):
         ({"json": request("GetTaskPushNotificationConfig")}, -32003),
         ({"json": sending({"url": f"{served.url}/healthz"})}, -32005),
         ({"json": sending("Hi."), "headers": {"A2A-Version": "0.3"}}, -32009),
+        ({"json": sending("Hi."), "headers": {"A2A-Version": "1.1"}}, -32009),
+        ({"json": sending("Hi."), "params": {"A2A-Version": "0.3"}}, -32009),
+        ({"json": request("message/send")}, -32009),
+        ({"json": sending("Hi."), "headers": {"Content-Type": "text/plain"}}, -32005),
     ]:
         response = await served.client.post("/a2a/echo", **options)
         assert response.json()["error"]["code"] == code, options
 
     assert await served.runtime.runs() == []
+
+
+async def test_a_patch_version_and_a_charset_are_accepted(serve):
+    served = await serve()
+    headers = {"A2A-Version": "1.0.1", "Content-Type": "Application/JSON; charset=utf-8"}
+
+    response = await served.client.post("/a2a/echo", json=request("ListTasks"), headers=headers)
+
+    assert response.json()["result"]["tasks"] == []
+
+
+async def test_an_a2a_error_has_its_reason_in_an_error_info(serve):
+    served = await serve()
+    done = (await send(served, "echo", "Hi."))["id"]
+    info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "domain": "a2a-protocol.org"}
+
+    for body, reason in [
+        (request("GetTask", id="x"), "TASK_NOT_FOUND"),
+        (request("CancelTask", id=done), "TASK_NOT_CANCELABLE"),
+        (request("GetTaskPushNotificationConfig"), "PUSH_NOTIFICATION_NOT_SUPPORTED"),
+        (request("SubscribeToTask", id=done), "UNSUPPORTED_OPERATION"),
+        (request("SendMessage", message=message({"url": "x"})), "CONTENT_TYPE_NOT_SUPPORTED"),
+        (request("tasks/get", id=done), "VERSION_NOT_SUPPORTED"),
+    ]:
+        error = (await served.client.post("/a2a/echo", json=body)).json()["error"]
+        assert error["data"] == [info | {"reason": reason}]
 
 
 async def test_a_long_number_keeps_its_digits_and_a_repeated_key_is_refused(serve):

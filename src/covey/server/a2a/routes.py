@@ -18,9 +18,12 @@ from covey.server.run_status import own_agents
 from covey.server.service import Service
 from covey.types.errors import ConfigError, unknown
 from covey.types.schema import explain
-from covey.types.values import Json, as_text, decode_exact, encode
+from covey.types.values import Json, as_text, decode_exact, digest, encode
 
 CARD = "/.well-known/agent-card.json"
+# Agents can be edited while the server runs, so clients keep a card only briefly.
+CARD_MAX_AGE = 60
+_JSON_TYPES = ("application/json", "application/a2a+json")
 _METHODS: dict[str, tuple[type[shapes.Shape], Callable[[Tasks, Any], Awaitable[Json]]]] = {
     "SendMessage": (shapes.Send, Tasks.send),
     "SendStreamingMessage": (shapes.Send, Tasks.send_streaming),
@@ -38,28 +41,30 @@ async def root_card(request: Request, service: ServiceDep) -> Response:
     """That of the only agent, or else of the supervisor, who can delegate to them all."""
     agents = await own_agents(service)
     if len(agents) == 1:
-        return _json(_card(request, service, agents[0]["name"]))
+        return _cacheable(request, service, _card(request, service, agents[0]["name"]))
     card = _card(request, service, SUPERVISOR)
     card["skills"] += [views.skill(a["name"], a["description"], a["kind"]) for a in agents]
-    return _json(card)
+    return _cacheable(request, service, card)
 
 
 @router.get("/a2a/{name:path}" + CARD)
 async def agent_card(name: str, request: Request, service: ServiceDep) -> Response:
-    return _json(_card(request, service, name))
+    return _cacheable(request, service, _card(request, service, name.removesuffix("/")))
 
 
 @router.post("/a2a/{name:path}")
 async def a2a(name: str, request: Request, caller: CanRun, service: ServiceDep) -> Response:
     """What is not about the call itself, such as a missing role or overload, is an HTTP error."""
-    tasks, id = Tasks(service, caller, service.agent(name)[0], request.is_disconnected), None
+    name, _ = service.agent(name.removesuffix("/"))  # Clients often join the URL with "/".
+    tasks, id = Tasks(service, caller, name, request.is_disconnected), None
     try:
+        _require_json(request.headers.get("content-type", ""))
         call = _parse_call(await request.body())
         id = call.id
-        _require_version(request.headers.get("a2a-version", ""))
+        _require_version(request, call.method)
         result = await _dispatch(tasks, call)
     except RpcError as error:
-        return _json(_reply(id, error={"code": error.code, "message": str(error)}))
+        return _json(_reply(id, error=error.to_json()))
     if isinstance(result, AsyncGenerator):
         return EventStream(result, lambda item: f"data: {as_text(_reply(id, result=item))}\n\n")
     return _json(_reply(id, result=result))
@@ -73,6 +78,22 @@ def _card(request: Request, service: Service, name: str) -> Json:
     return views.card(name, agent.description, url, [skill])
 
 
+def _cacheable(request: Request, service: Service, card: Json) -> Response:
+    tag = f'"{digest(service.services.secrets.mask(card))}"'
+    # Private, since a shared cache would give the card to clients without a token.
+    headers = {"cache-control": f"private, max-age={CARD_MAX_AGE}", "etag": tag}
+    if tag in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=headers)
+    return Response(encode(card), headers=headers, media_type="application/json")
+
+
+def _require_json(content_type: str) -> None:
+    media_type = content_type.partition(";")[0].strip().lower()
+    if media_type and media_type not in _JSON_TYPES:
+        problem = f"the body's Content-Type is {media_type}. Send it as application/json."
+        raise RpcError(shapes.UNSUPPORTED_CONTENT, problem)
+
+
 def _parse_call(body: bytes) -> shapes.Call:
     try:
         return shapes.Call.model_validate(decode_exact(body.decode()))
@@ -83,9 +104,11 @@ def _parse_call(body: bytes) -> shapes.Call:
         raise RpcError(shapes.NOT_JSON, f"the body is not JSON: {error}") from None
 
 
-def _require_version(version: str) -> None:
-    """Without the header a client may be older, but then its methods have other names."""
-    if version and version.partition(".")[0] != "1":
+def _require_version(request: Request, method: str) -> None:
+    """A request that names no version is of 0.3 if its method is, as `message/send` is."""
+    version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version")
+    version = version or ("0.3" if "/" in method else views.VERSION)
+    if version.split(".")[:2] != views.VERSION.split("."):
         problem = f"A2A {version} is not served. Use {views.VERSION}."
         raise RpcError(shapes.UNSUPPORTED_VERSION, problem)
 

@@ -11,17 +11,44 @@ from pydantic.alias_generators import to_camel
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.messages import File
 from covey.types.schema import Options
-from covey.types.values import with_integers
+from covey.types.values import Json, with_integers
 
 NOT_JSON, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
 NO_SUCH_TASK, NOT_CANCELABLE, NO_PUSH, UNSUPPORTED = -32001, -32002, -32003, -32004
 UNSUPPORTED_CONTENT, UNSUPPORTED_VERSION = -32005, -32009
+_REASONS = {
+    NO_SUCH_TASK: "TASK_NOT_FOUND",
+    NOT_CANCELABLE: "TASK_NOT_CANCELABLE",
+    NO_PUSH: "PUSH_NOTIFICATION_NOT_SUPPORTED",
+    UNSUPPORTED: "UNSUPPORTED_OPERATION",
+    UNSUPPORTED_CONTENT: "CONTENT_TYPE_NOT_SUPPORTED",
+    UNSUPPORTED_VERSION: "VERSION_NOT_SUPPORTED",
+}
+_ERROR_INFO = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "domain": "a2a-protocol.org"}
+
+TaskState = Literal[
+    "TASK_STATE_UNSPECIFIED",
+    "TASK_STATE_SUBMITTED",
+    "TASK_STATE_WORKING",
+    "TASK_STATE_INPUT_REQUIRED",
+    "TASK_STATE_AUTH_REQUIRED",
+    "TASK_STATE_COMPLETED",
+    "TASK_STATE_FAILED",
+    "TASK_STATE_REJECTED",
+    "TASK_STATE_CANCELED",
+]
 
 
 class RpcError(CoveyError):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+    def to_json(self) -> Json:
+        """A2A's own errors have an `ErrorInfo`. Those that JSON-RPC defines have none."""
+        error = {"code": self.code, "message": str(self)}
+        reason = _REASONS.get(self.code)
+        return error | {"data": [_ERROR_INFO | {"reason": reason}]} if reason else error
 
 
 class Shape(BaseModel):
@@ -91,11 +118,25 @@ class OfTask(Shape):
 
 class Listing(Shape):
     context_id: str = ""
-    status: str = Field(default="TASK_STATE_UNSPECIFIED", pattern="^TASK_STATE_")
+    status: TaskState = "TASK_STATE_UNSPECIFIED"
     page_size: int = Field(default=50, ge=1, le=100)
     page_token: str = ""
     status_timestamp_after: AwareDatetime | None = None
     include_artifacts: bool = False
+
+    @property
+    def cursor(self) -> tuple[float, str] | None:
+        """The time and id of the last task on the page before."""
+        if not self.page_token:
+            return None
+        if not (found := re.fullmatch(r"(\d{1,12}\.\d+):([^\0]+)", self.page_token)):
+            raise ConfigError("pageToken is not valid. Send the nextPageToken of the page before.")
+        return float(found[1]), found[2]
+
+
+def page_token(updated_at: float, run: str) -> str:
+    # The time is in the token since that run may be updated before the next page is read.
+    return f"{updated_at!r}:{run}"
 
 
 class Verdict(Options):

@@ -83,17 +83,19 @@ class Tasks:
             session=params.context_id or None,
             updated_after=since.timestamp() if since else None,
             limit=MAX_COUNTED,
+            by_update=True,
         )
         found = counted = await self._service.store.runs(selection)
-        if params.page_token:
-            later = replace(selection, before=params.page_token, limit=size + 1)
+        if cursor := params.cursor:
+            later = replace(selection, cursor=cursor, limit=size + 1)
             found = await self._service.store.runs(later)
         tasks = [views.task(await self._find(each.run)) for each in found[:size]]
         for task in () if params.include_artifacts else tasks:
             del task["artifacts"]
+        last = found[size - 1] if found[size:] else None
         return {
             "tasks": tasks,
-            "nextPageToken": found[size - 1].run if found[size:] else "",
+            "nextPageToken": shapes.page_token(last.updated_at, last.run) if last else "",
             "pageSize": size,
             "totalSize": len(counted),
         }

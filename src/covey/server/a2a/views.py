@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pydantic.alias_generators import to_camel
+
 from covey import __version__
 from covey.server.run_status import RunStatus
 from covey.types.outcome import Outcome, Status, iso
@@ -52,7 +54,7 @@ def task(run_status: RunStatus, preface: str = "") -> Json:
         "contextId": context_of(run_status),
         "status": _status(run_status, preface),
         "artifacts": _artifacts(outcome),
-        "metadata": {"usage": outcome.usage.to_json()},
+        "metadata": {"usage": {to_camel(k): v for k, v in outcome.usage.to_json().items()}},
     }
 
 
@@ -78,7 +80,8 @@ def working(run_status: RunStatus, line: str, number: int) -> Json:
 
 def _status(run_status: RunStatus, preface: str = "") -> Json:
     outcome, run = run_status.outcome, run_status.outcome.run
-    status: Json = {"state": STATES[outcome.status], "timestamp": iso(run_status.last.at)}
+    timestamp = str(iso(run_status.last.at)).replace("+00:00", "Z")
+    status: Json = {"state": STATES[outcome.status], "timestamp": timestamp}
     if outcome.status == "waiting":
         asked = [each.to_json() for each in outcome.approvals]
         parts = [{"text": preface + _questions(outcome)}, _part({"approvals": asked})]

@@ -113,7 +113,7 @@ async def test_tasks_are_listed_and_cancelled_and_errors_have_their_types(served
         with pytest.raises(TaskNotCancelableError):
             await client.cancel_task(types.CancelTaskRequest(id=refused.task.id))
         listed = await client.list_tasks(types.ListTasksRequest())
-        assert [*map(state, listed.tasks)] == ["REJECTED", "CANCELED"]
+        assert [*map(state, listed.tasks)] == ["CANCELED", "REJECTED"]
 
 
 async def test_cards_and_tasks_have_only_the_protocols_fields(served):

@@ -252,6 +252,7 @@ class Spent(Event):
     usage: Usage
     max_output: int | None = None
     """Set if a budget lowered the output cap."""
+    response_model: str = ""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -305,6 +305,7 @@ class Reply:
     message: Message
     stop: Stop = "end"
     usage: Usage = field(default_factory=Usage)
+    model: str = ""
 
     def to_json(self) -> Json:
         # Cost is left out: the journal has it once, in the attempt's `Spent` event.

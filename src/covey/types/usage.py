@@ -22,6 +22,7 @@ class Usage:
     cache_write_tokens: int = 0
     cost_usd: Decimal | None = None
     saved_usd: Decimal = Decimal(0)
+    reasoning_tokens: int = 0
 
     @property
     def tokens(self) -> int:
@@ -38,6 +39,7 @@ class Usage:
             self.cache_write_tokens + other.cache_write_tokens,
             None if mine is None or theirs is None else mine + theirs,
             self.saved_usd + other.saved_usd,
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
     def __sub__(self, other: "Usage") -> "Usage":
@@ -48,6 +50,7 @@ class Usage:
             -other.cache_write_tokens,
             other.cost_usd and -other.cost_usd,
             -other.saved_usd,
+            -other.reasoning_tokens,
         )
 
     def to_json(self) -> Json:

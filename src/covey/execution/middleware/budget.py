@@ -60,18 +60,20 @@ async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
 async def _attempt(
     call: ModelCall, proceed: Proceed, model: Model, lowered_to: int | None = None
 ) -> Reply:
-    frame, reported = frame_of(call.ctx), [NOTHING]
+    frame, reported, response_model = frame_of(call.ctx), [NOTHING], ""
     try:
         reply: Reply = await proceed(ModelCall(call.ctx, call.request, on_usage=reported.append))
         if not reply.usage.tokens:  # The server reported no usage, so estimate it.
             guess = Usage(call.request.tokens, reply.message.tokens, cost_usd=reply.usage.cost_usd)
             reply = replace(reply, usage=guess)
         reported.append(reply.usage)
+        response_model = reply.model
         return reply
     finally:
         usage = reported[-1]
         if usage.tokens and model.price:
             usage = model.price.charge(usage)
-        frame.run.budget_store.spend(
-            frame, Spent(model=model.name, usage=usage, max_output=lowered_to)
+        spent = Spent(
+            model=model.name, usage=usage, max_output=lowered_to, response_model=response_model
         )
+        frame.run.budget_store.spend(frame, spent)

@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 
@@ -20,9 +21,18 @@ class Span:
     service: str
 
 
+@dataclass
+class Event:
+    name: str
+    span: str
+    attributes: dict
+
+
 def _value(value):
     kind = value.WhichOneof("value")
-    held = getattr(value, kind)
+    held = kind and getattr(value, kind)
+    if kind == "kvlist_value":
+        return {each.key: _value(each.value) for each in held.values}
     return [_value(each) for each in held.values] if kind == "array_value" else held
 
 
@@ -46,11 +56,18 @@ def _spans(body):
             )
 
 
+def _events(body):
+    for batch in ExportLogsServiceRequest.FromString(body).resource_logs:
+        for record in (record for scope in batch.scope_logs for record in scope.log_records):
+            yield Event(record.event_name, record.span_id.hex(), _attributes(record))
+
+
 class Receiver(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.spans = []
+        self.events = []
         self.raw = b""
         self.status = 200
         """None never answers."""
@@ -81,6 +98,9 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/v1/traces":
             self.server.raw += body
             self.server.spans += _spans(body)
+        elif self.path == "/v1/logs":
+            self.server.raw += body
+            self.server.events += _events(body)
         self.send_response(self.server.status)
         self.send_header("Content-Length", "0")
         self.end_headers()

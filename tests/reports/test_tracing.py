@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 KEY = "sk-marker-0123456789"
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+EMIT = "OTEL_INSTRUMENTATION_GENAI_EMIT_EVENT"
 REFUND = Say(calls=[("refund", {"memo": "PRIVATE memo"}, "call_7")], usage=(100, 10))
 
 CODE = '''
@@ -82,6 +83,32 @@ def python(code, *arguments):
     return subprocess.run(command, capture_output=True, text=True, input="")
 
 
+def traced(receiver, code):
+    """Runs `code` in a program that has set its own providers."""
+    providers = f"""
+        from opentelemetry import logs, trace
+        from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.logs import LoggerProvider
+        from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+        import covey
+        from covey.testing import ScriptedModel, call
+
+        trace.set_tracer_provider(spans := TracerProvider())
+        spans.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter("{receiver.url}/v1/traces")))
+        logs.set_logger_provider(events := LoggerProvider())
+        exporter = OTLPLogExporter("{receiver.url}/v1/logs")
+        events.add_log_record_processor(SimpleLogRecordProcessor(exporter))
+    """
+    assert python(textwrap.dedent(providers) + textwrap.dedent(code)).stderr == ""
+
+
+def said(role, text):
+    return {"role": role, "parts": [{"type": "text", "content": text}]}
+
+
 def test_a_run_approved_from_a_second_process_is_one_trace(project, emulator, receiver):
     emulator.script(REFUND, Say("PRIVATE answer"))
 
@@ -104,6 +131,7 @@ def test_a_run_approved_from_a_second_process_is_one_trace(project, emulator, re
     chat, asked, first, tool, _, second = receiver.spans
     assert {(span.trace, span.service) for span in receiver.spans} == {(TRACE, "covey")}
     assert (first.parent, second.parent, second.links) == (CALLER, first.id, ["2" * 16])
+    chat.attributes.pop("gen_ai.response.model", None)
     assert chat.attributes == {
         "covey.run.id": "r",
         "covey.step.key": "clerk/turn-1",
@@ -113,7 +141,6 @@ def test_a_run_approved_from_a_second_process_is_one_trace(project, emulator, re
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "lab",
         "gen_ai.request.model": "m",
-        "gen_ai.response.model": "m",
         "gen_ai.response.finish_reasons": ["tool_call"],
         "gen_ai.usage.input_tokens": 100,
         "gen_ai.usage.output_tokens": 10,
@@ -126,6 +153,7 @@ def test_a_run_approved_from_a_second_process_is_one_trace(project, emulator, re
         ("approval_asked", {"covey.approval.id": waiting["approvals"][0]["id"]}),
     ]
     assert b"PRIVATE" not in receiver.raw
+    assert receiver.events == []
 
 
 async def test_a_run_that_is_killed_and_resumed_is_one_trace(project, receiver):
@@ -192,6 +220,154 @@ def test_content_on_request_and_never_a_key(project, emulator, receiver, monkeyp
     assert tool.attributes["gen_ai.tool.call.result"] == "PRIVATE receipt"
     assert "[redacted] is no good" in failed.error
     assert KEY.encode() not in receiver.raw
+
+
+@pytest.mark.parametrize(
+    ("mode", "emit", "on_spans", "on_events"),
+    [
+        ("NO_CONTENT", "", False, []),
+        ("everything", "true", False, [False]),
+        ("SPAN_ONLY", "", True, []),
+        ("EVENT_ONLY", "", False, [True]),
+        (" span_and_event", "", True, [True]),
+        ("SPAN_AND_EVENT", "false", True, []),
+    ],
+)
+def test_content_goes_where_the_variables_say(
+    project, emulator, receiver, monkeypatch, mode, emit, on_spans, on_events
+):
+    monkeypatch.setenv(CONTENT, mode)
+    monkeypatch.setenv(EMIT, emit)
+    emulator.script(Say("PRIVATE answer"))
+
+    done = covey_command(project, "run", "clerk", "PRIVATE task")
+
+    assert (done.returncode, "warning" in done.stderr) == (0, False)
+    assert ["PRIVATE" in str(span) for span in receiver.spans] == [on_spans] * 2
+    assert ["PRIVATE" in str(event) for event in receiver.events] == on_events
+
+
+def test_each_model_call_has_an_event_with_structured_content(
+    project, emulator, receiver, monkeypatch
+):
+    monkeypatch.setenv(CONTENT, "EVENT_ONLY")
+    emulator.script(REFUND, Fail(400, "PRIVATE reason"))
+
+    covey_json(project, "run", "clerk", f"Use {KEY}", "--yes", code=1)
+
+    (chat, _, failed, _), (first, second) = receiver.spans, receiver.events
+    assert first.name == "gen_ai.client.inference.operation.details"
+    assert (first.span, second.span) == (chat.id, failed.id)
+    assert first.attributes.items() >= chat.attributes.items()
+    assert first.attributes["gen_ai.input.messages"] == [said("user", "Use [redacted]")]
+    assert "PRIVATE instructions" in first.attributes["gen_ai.system_instructions"][0]["content"]
+    (reply,) = first.attributes["gen_ai.output.messages"]
+    assert reply["parts"][0]["arguments"] == {"memo": "PRIVATE memo"}
+    assert second.attributes["error.type"] == failed.attributes["error.type"]
+    assert "PRIVATE" not in str(receiver.spans)
+    assert KEY.encode() not in receiver.raw
+
+
+@pytest.mark.parametrize("exporter", ["", "none"])
+def test_events_need_an_endpoint_for_logs(project, receiver, monkeypatch, exporter):
+    monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"{receiver.url}/v1/traces")
+    monkeypatch.setenv("OTEL_LOGS_EXPORTER", exporter)
+    monkeypatch.setenv(CONTENT, "SPAN_AND_EVENT")
+
+    done = covey_command(project, "run", "quick")
+
+    warning = "warning: no events are sent. Set OTEL_EXPORTER_OTLP_LOGS_ENDPOINT.\n"
+    assert done.stderr == ("" if exporter else warning)
+    assert "PRIVATE" in str(receiver.spans)
+
+
+def test_a_span_has_the_model_that_answered_and_its_reasoning_tokens(receiver):
+    code = """
+        usage = covey.Usage(10, 50, reasoning_tokens=40)
+        named = covey.Reply(covey.Message("assistant", "Hi."), usage=usage, model="m-2026-01")
+        model = ScriptedModel([named, "Hi."], name="lab/m")
+        runtime = covey.Runtime([covey.ModelAgent("a")], model=model, journal=":memory:")
+        assert runtime.run_sync("a", "Go.").usage.reasoning_tokens == 40
+        runtime.run_sync("a", "Go.")
+    """
+
+    traced(receiver, code)
+
+    keys = ("request.model", "response.model", "usage.reasoning.output_tokens")
+    chats = [span.attributes for span in receiver.spans if span.name == "chat m"]
+    assert [[each.get(f"gen_ai.{key}") for key in keys] for each in chats] == [
+        ["m", "m-2026-01", 40],
+        ["m", None, None],
+    ]
+
+
+def test_a_request_is_captured_as_the_hooks_changed_it(receiver, monkeypatch):
+    monkeypatch.setenv(CONTENT, "SPAN_AND_EVENT")
+    code = """
+        from dataclasses import replace
+
+        @covey.tool(read_only=True)
+        def look() -> str:
+            return "PRIVATE record"
+
+        @covey.before(action="model")
+        def mask(call):
+            old = call.request.messages
+            new = tuple(replace(each, text=each.text.replace("PRIVATE", "X")) for each in old)
+            return call.replace(request=replace(call.request, messages=new))
+
+        flow = covey.Sequential("flow", agents=[covey.ModelAgent("a", tools=[look])])
+        model = ScriptedModel([call("look"), "Done."])
+        runtime = covey.Runtime([flow], model=model, journal=":memory:")
+        runtime.use(mask)
+        runtime.run_sync("flow", "PRIVATE task").check()
+    """
+
+    traced(receiver, code)
+
+    first, second = (event.attributes["gen_ai.input.messages"] for event in receiver.events)
+    assert first == [said("user", "X task")]
+    assert [message["parts"][0]["response"] for message in second] == ["X record"]
+    assert "PRIVATE" not in str([span for span in receiver.spans if span.name.startswith("chat")])
+
+
+def test_what_hooks_refuse_or_withhold_is_never_captured(receiver, monkeypatch):
+    monkeypatch.setenv(CONTENT, "SPAN_AND_EVENT")
+    code = """
+        from dataclasses import replace
+
+        @covey.tool(read_only=True)
+        def look() -> str:
+            return "A record."
+
+        def refuse(call):
+            raise covey.Rejected("no")
+
+        def trim(call):
+            messages = [m for m in call.request.messages if m.role != "tool"]
+            return call.replace(request=replace(call.request, messages=tuple(messages)))
+
+        def run(prompt, *hooks):
+            model = ScriptedModel([["PRIVATE aside", call("look")], "PRIVATE answer"])
+            flow = covey.Sequential("flow", agents=[covey.ModelAgent("a", tools=[look])])
+            runtime = covey.Runtime([flow], model=model, journal=":memory:")
+            for hook in hooks:
+                runtime.use(hook)
+            return runtime.run_sync("flow", prompt).status
+
+        for action in ("agent", "model"):
+            assert run("PRIVATE task", covey.before(refuse, action=action)) == "rejected"
+        rewrite = covey.after(lambda call, result: "Safe.", action="agent", agent="flow")
+        assert run("Go.", rewrite, covey.before(trim, action="model")) == "completed"
+    """
+
+    traced(receiver, code)
+
+    assert b"PRIVATE" not in receiver.raw
+    assert len(receiver.events) == 3
+    assert "Safe." in receiver.spans[-1].attributes["gen_ai.output.messages"]
+    assert "gen_ai.output.messages" not in receiver.spans[-2].attributes
 
 
 def test_a_key_in_an_attached_file_is_redacted(project, emulator, receiver, monkeypatch):

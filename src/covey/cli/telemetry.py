@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,12 +12,14 @@ from covey import __version__
 from covey.cli.output import note
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.resources import Resource
 
 FLUSH_SECONDS = 3
 # The SDK's default is five seconds, and a crash would lose that much of the trace.
 BATCH_MILLISECONDS = 1000
 _NO_TRACES = "warning: no traces are sent:"
+
+Shutdown = Callable[[], object]
 
 
 @contextlib.contextmanager
@@ -34,14 +36,14 @@ def exporting() -> Iterator[None]:
 
     failures = _ExportFailures()
     # A launcher such as opentelemetry-instrument has a provider of its own, and flushes it.
-    provider = None if is_tracing() else _set_up(failures)
+    shutdowns = [] if is_tracing() else _set_up(failures)
     carrier = {key: os.environ.get(key.upper(), "") for key in ("traceparent", "tracestate")}
     token = context.attach(TraceContextTextMapPropagator().extract(carrier))
     try:
         yield
     finally:
         context.detach(token)
-        if provider and (not _flushed(provider) or failures.seen):
+        if shutdowns and (not _flushed(shutdowns) or failures.seen):
             note(
                 "warning: some traces were not delivered. "
                 "Check the collector and the OTEL_EXPORTER_OTLP_* variables."
@@ -83,29 +85,29 @@ def _is_wanted() -> bool:
     )
 
 
-def _setting(name: str) -> str:
-    names = (f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}")
+def _setting(name: str, signal: str = "TRACES") -> str:
+    names = (f"OTEL_EXPORTER_OTLP_{signal}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
     return next(filter(None, (os.environ.get(each, "").strip() for each in names)), "")
 
 
-def _set_up(failures: _ExportFailures) -> "TracerProvider | None":
+def _set_up(failures: _ExportFailures) -> list[Shutdown]:
     if _setting("PROTOCOL") == "grpc":
         hint = "Set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf, and use the HTTP port."
         note(f"{_NO_TRACES} covey exports over HTTP, not gRPC. {hint}")
-        return None
+        return []
     logger = logging.getLogger("opentelemetry")
     logger.addHandler(failures)
     logger.propagate = False
     try:
-        return _provider()
+        return _providers()
     except ImportError:
         note(f"{_NO_TRACES} the exporter is missing. Install covey with its otel extra.")
     except (ValueError, OSError):
         note(f"{_NO_TRACES} the SDK refuses the value of an OTEL_* variable. Correct it.")
-    return None
+    return []
 
 
-def _provider() -> "TracerProvider":
+def _providers() -> list[Shutdown]:
     from opentelemetry import trace
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -113,20 +115,42 @@ def _provider() -> "TracerProvider":
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     # The exporter would treat an empty value as an address.
-    if not os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip():
-        os.environ.pop("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", None)
+    for name in ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"):
+        if not os.environ.get(name, "").strip():
+            os.environ.pop(name, None)
     own = Resource.create({"service.name": "covey", "covey.version": __version__})
     resource = own.merge(OTELResourceDetector().detect())
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     delay = None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else BATCH_MILLISECONDS
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), schedule_delay_millis=delay))
+    shutdowns = [provider.shutdown, *_event_provider(resource)]
     trace.set_tracer_provider(provider)
-    return provider
+    return shutdowns
 
 
-def _flushed(provider: "TracerProvider") -> bool:
+def _event_provider(resource: "Resource") -> list[Shutdown]:
+    """Export the events of model calls, which OpenTelemetry sends as logs, if they are wanted."""
+    from covey.reports.tracing import Capture, logs_module
+
+    is_off = os.environ.get("OTEL_LOGS_EXPORTER", "").strip().lower() == "none"
+    if is_off or not Capture.of(os.environ).emits_events:
+        return []
+    if not _setting("ENDPOINT", "LOGS"):
+        note("warning: no events are sent. Set OTEL_EXPORTER_OTLP_LOGS_ENDPOINT.")
+        return []
+    exporter = logs_module("opentelemetry.exporter.otlp.proto.http", "log_exporter")
+    processor = logs_module("opentelemetry.sdk", "logs.export").BatchLogRecordProcessor
+    provider = logs_module("opentelemetry.sdk", "logs").LoggerProvider(
+        resource=resource, shutdown_on_exit=False
+    )
+    provider.add_log_record_processor(processor(exporter.OTLPLogExporter()))
+    logs_module("opentelemetry", "logs").set_logger_provider(provider)
+    return [provider.shutdown]
+
+
+def _flushed(shutdowns: Sequence[Shutdown]) -> bool:
     # The SDK waits 30 s for a collector that is down. A daemon thread can be abandoned.
-    closing = threading.Thread(target=provider.shutdown, daemon=True)
+    closing = threading.Thread(target=lambda: [each() for each in shutdowns], daemon=True)
     closing.start()
     with contextlib.suppress(KeyboardInterrupt):  # The command has printed its outcome already.
         closing.join(FLUSH_SECONDS)

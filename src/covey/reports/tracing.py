@@ -1,12 +1,16 @@
 """A run's events as OpenTelemetry spans, with the GenAI conventions."""
 
+import importlib
 import re
 import sys
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self
 
 from covey.execution.requests import turn_name
 from covey.execution.run_state import RunState
+from covey.execution.screening import REFUSED_MESSAGE, shown_task
 from covey.execution.step_state import StepState
 from covey.reports import span_content
 from covey.reports.entries import is_policy_verdict
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+EVENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_EMIT_EVENT"
+INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
 _OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}
 # The providers that the GenAI conventions name differently from covey.
 _PROVIDERS = {
@@ -41,24 +47,57 @@ def is_tracing() -> bool:
     return not isinstance(trace.get_tracer_provider(), unset)
 
 
+def logs_module(package: str, name: str) -> ModuleType:
+    """Import one of OpenTelemetry's modules for logs, whose names began with `_` before 1.46."""
+    try:
+        return importlib.import_module(f"{package}.{name}")
+    except ModuleNotFoundError:
+        return importlib.import_module(f"{package}._{name}")
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    """Where prompts and results go, and whether each model call emits an event."""
+
+    on_spans: bool
+    on_events: bool
+    emits_events: bool
+
+    @classmethod
+    def of(cls, env: Mapping[str, str]) -> Self:
+        mode, emit = (env.get(v, "").strip().lower() for v in (CONTENT_VARIABLE, EVENT_VARIABLE))
+        on_events = mode in ("event_only", "span_and_event")
+        emits_events = emit == "true" or (on_events and emit != "false")
+        return cls(mode in ("true", "span_only", "span_and_event"), on_events, emits_events)
+
+
 @dataclass(slots=True)
 class _OpenSpan:
+    """Content is kept until the span ends, since a hook may yet change or refuse the input."""
+
     span: "Span"
     action: ev.Action
     usage: Usage = NOTHING
+    attributes: dict[str, Any] = field(default_factory=dict)
+    input: Json = None
+    output: dict[str, Json] = field(default_factory=dict)
 
 
 class Trace:
     """Turns one run's events into spans, for as long as one owner holds the run."""
 
-    def __init__(self, state: RunState, *, content: bool, secrets: Secrets) -> None:
+    def __init__(self, state: RunState, *, capture: Capture, secrets: Secrets) -> None:
         from opentelemetry import trace
 
         self._api = trace
         self._tracer = trace.get_tracer("covey")
         self._caller = trace.get_current_span().get_span_context()
         self._state = state
-        self._content = content
+        self._capture = capture
+        self._keeps_content = capture.on_spans or capture.on_events
+        self._logger = None
+        if capture.emits_events:
+            self._logger = logs_module("opentelemetry", "logs").get_logger("covey")
         self._secrets = secrets
         self._open: dict[str, _OpenSpan] = {}
         self._root = ""
@@ -96,13 +135,22 @@ class Trace:
         if "/" not in event.step:
             self._root = event.step
         span, self._first = self._first or self._new_span(event), None
-        self._open[event.step] = _OpenSpan(span, event.action)
+        self._open[event.step] = step = _OpenSpan(span, event.action)
         recorded = self._state.steps.get(event.step)
-        self._set(span, self._attributes(event, recorded))
-        # A step that begins again does not repeat its input.
-        input = recorded.input if recorded and event.input is None else event.input
-        if self._content and input is not None:
-            self._set(span, span_content.of_input(event.action, input))
+        self._set(step, self._attributes(event, recorded))
+        if self._keeps_content:
+            # A step that begins again does not repeat its input.
+            again = recorded.input if recorded and event.input is None else event.input
+            self._keep_input(step, event, again)
+
+    def _keep_input(self, step: _OpenSpan, event: ev.Event, input: Json) -> None:
+        if step.action != "model":
+            step.input = input
+        elif (recorded := self._state.steps.get(event.step)) and recorded.input:
+            changed = isinstance(event, ev.StepChanged)
+            step.input = span_content.new_in_request(recorded, changed=changed)
+        else:
+            step.input = None
 
     def _new_span(self, event: ev.StepStarted) -> "Span":
         api, started, is_model = self._api, self._state.started, event.action == "model"
@@ -137,26 +185,27 @@ class Trace:
             what = "workflow" if event.kind == "workflow" else "agent"
             attributes[f"gen_ai.{what}.name"] = event.name
         elif action == "model":
-            attributes |= _model(event.name, "request")
+            attributes |= _model(event.name)
         elif action == "tool":
             attributes["gen_ai.tool.name"] = event.name
             attributes["gen_ai.tool.call.id"] = _call_id(recorded) if recorded else None
         return attributes
 
     def _update(self, step: _OpenSpan, event: ev.Event) -> None:
-        span = step.span
         match event:
             case ev.Spent():
                 step.usage += event.usage
-                self._set(span, _model(event.model, "response") | _usage(step.usage))
-            case ev.StepChanged() if self._content and step.action != "model":
-                self._set(span, span_content.of_input(step.action, event.input))
+                # After a fallback, or on an adapter's agent, this is the model that was asked last.
+                answered = {"gen_ai.response.model": event.response_model or None}
+                self._set(step, _model(event.model) | answered | _usage(step.usage))
+            case ev.StepChanged() if self._keeps_content:
+                self._keep_input(step, event, event.input)
             case ev.StepCompleted():
                 if step.action == "model":
                     reasons = [span_content.finish_reason(event.value)]
-                    span.set_attribute("gen_ai.response.finish_reasons", reasons)
-                if self._content:
-                    self._set(span, span_content.of_output(step.action, event.value))
+                    self._set(step, {"gen_ai.response.finish_reasons": reasons})
+                if self._keeps_content:
+                    step.output = span_content.of_output(step.action, event)
                 self._end_step(event, "completed", None)
             case ev.StepFailed():
                 self._end_step(event, status_of(event.error), event.error)
@@ -164,7 +213,7 @@ class Trace:
                 self._end_step(event, "cancelled", None)
             case _ if moment := self._span_event(event):
                 name, facts = moment
-                span.add_event(name, self._clean(facts), _nanoseconds(event.at))
+                step.span.add_event(name, self._clean(facts), _nanoseconds(event.at))
 
     def _span_event(self, event: ev.Event) -> tuple[str, dict[str, Any]] | None:
         """The name and attributes of the span event for `event`, or None if there is none."""
@@ -174,7 +223,7 @@ class Trace:
             case ev.ApprovalAsked():
                 return "approval_asked", {"covey.approval.id": event.approval.id}
             case ev.Noted() if event.topic or is_policy_verdict(event):
-                private = () if self._content else ("values", "reason")
+                private = () if self._capture.on_spans else ("values", "reason")
                 shown = {k: v for k, v in event.data.items() if k not in private and v is not None}
                 return event.topic or "policy", {f"covey.{k}": as_text(v) for k, v in shown.items()}
         return None
@@ -194,17 +243,42 @@ class Trace:
             self._first = None
 
     def _end(self, key: str, status: str, error: Failure | None, at: float) -> None:
-        span = self._open.pop(key).span
-        span.set_attribute("covey.status", status)
+        step = self._open.pop(key)
+        self._set(step, {"covey.status": status})
         if error and status == "failed":
-            span.set_attribute("error.type", error.kind)
+            self._set(step, {"error.type": error.kind})
             # A message can quote anything that the step saw.
-            why = self._secrets.redact(error.message) if self._content else error.kind
-            span.set_status(self._api.StatusCode.ERROR, why)
-        span.end(_nanoseconds(at))
+            why = self._secrets.redact(error.message) if self._capture.on_spans else error.kind
+            step.span.set_status(self._api.StatusCode.ERROR, why)
+        content = self._secrets.mask(self._input(key, step) | step.output)
+        if self._capture.on_spans:
+            step.span.set_attributes(self._clean({k: as_text(v) for k, v in content.items()}))
+        step.span.end(_nanoseconds(at))
+        if self._logger and step.action == "model":
+            self._logger.emit(
+                event_name=INFERENCE_EVENT,
+                timestamp=_nanoseconds(at),
+                context=self._api.set_span_in_context(step.span),
+                attributes=step.attributes | (content if self._capture.on_events else {}),
+            )
 
-    def _set(self, span: "Span", attributes: dict[str, Any]) -> None:
-        span.set_attributes(self._clean(attributes))
+    def _input(self, key: str, step: _OpenSpan) -> dict[str, Json]:
+        """A step's input as the hooks let it through."""
+        input = step.input
+        # Every attempt reports its usage, so a request with no usage or reply was never sent.
+        has_run = step.output or "gen_ai.usage.input_tokens" in step.attributes
+        if input is None or (step.action == "model" and not has_run):
+            return {}
+        if step.action == "agent":
+            shown = shown_task(self._state)
+            if key == self._root or shown.get("prompt") == REFUSED_MESSAGE:
+                message = {part: shown[part] for part in ("prompt", "input") if part in shown}
+                input = message | ({"context": input["context"]} if "context" in input else {})
+        return span_content.of_input(step.action, input)
+
+    def _set(self, step: _OpenSpan, attributes: dict[str, Any]) -> None:
+        step.attributes |= (cleaned := self._clean(attributes))
+        step.span.set_attributes(cleaned)
 
     def _clean(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Mask secrets. Subscribers get events as they were made, before the journal masks them."""
@@ -219,11 +293,11 @@ def _operation(action: ev.Action, kind: str) -> str:
     return "invoke_workflow" if kind == "workflow" else _OPERATIONS.get(action, action)
 
 
-def _model(name: str, side: str) -> dict[str, Any]:
+def _model(name: str) -> dict[str, Any]:
     provider, _, model = name.partition("/")
     return {
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
-        f"gen_ai.{side}.model": model,
+        "gen_ai.request.model": model,
     }
 
 
@@ -231,6 +305,8 @@ def _usage(usage: Usage) -> dict[str, Any]:
     return {
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
+        # Many providers do not report these, so zero may mean unknown.
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
         "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
         "covey.cost_usd": None if usage.cost_usd is None else float(usage.cost_usd),

@@ -22,7 +22,7 @@ from covey.journal.listing import Selection
 from covey.journal.store import Lease
 from covey.journal.writer import RunWriter, batch_of
 from covey.reports import conversation
-from covey.reports.tracing import CONTENT_VARIABLE, Trace, is_tracing
+from covey.reports.tracing import Capture, Trace, is_tracing
 from covey.runtime.amendments import Amendments
 from covey.runtime.checks.preflight import preflight
 from covey.runtime.commands import (
@@ -230,8 +230,9 @@ class Runner:
         return await self._run_while_leased(state, None if unrecorded else terms)
 
     def _trace(self, state: RunState) -> Trace | None:
-        content = self._config.env.get(CONTENT_VARIABLE, "").lower() in ("true", "span_only")
-        return Trace(state, content=content, secrets=self._config.secrets) if is_tracing() else None
+        if not is_tracing():
+            return None
+        return Trace(state, capture=Capture.of(self._config.env), secrets=self._config.secrets)
 
     def _attach_trace(self, trace: Trace) -> None:
         self.subscribers.append(trace)

@@ -267,3 +267,13 @@ async def test_a_wrong_setting_starts_nothing(cluster, change, message):
 async def test_deps_are_refused_and_not_dropped(cluster):
     with pytest.raises(covey.ConfigError, match="deps cannot travel"):
         await cluster.client(where).run("where", deps=1)
+
+
+async def test_a_detached_runtime_still_runs_every_row_of_a_batch(cluster):
+    echo = covey.agent(lambda task: task.prompt, name="echo")
+    await cluster(echo, workers=1)
+    detached = cluster.client(echo, detach=True)
+
+    batch = await detached.batch("echo", map(str, range(20)))
+
+    assert (batch.status, batch.result["completed"]) == ("completed", 20)

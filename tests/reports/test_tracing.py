@@ -131,7 +131,7 @@ def test_a_run_approved_from_a_second_process_is_one_trace(project, emulator, re
     chat, asked, first, tool, _, second = receiver.spans
     assert {(span.trace, span.service) for span in receiver.spans} == {(TRACE, "covey")}
     assert (first.parent, second.parent, second.links) == (CALLER, first.id, ["2" * 16])
-    chat.attributes.pop("gen_ai.response.model", None)
+    assert chat.attributes.pop("gen_ai.response.model") == chat.attributes["gen_ai.request.model"]
     assert chat.attributes == {
         "covey.run.id": "r",
         "covey.step.key": "clerk/turn-1",

@@ -30,7 +30,8 @@ async def chain_mistakes(
         except ConfigError as error:
             where = settings.at("guardian", "aps", "chains", agent)
             found += diagnostics_of(
-                f"{where}: the chain of {agent} gives it nothing: {error}", severity
+                f"{where}: the chain of {agent} was rejected, and grants no access: {error}",
+                severity,
             )
     return found
 

@@ -17,6 +17,7 @@ from covey.execution.middleware.approval import approval
 from covey.execution.middleware.budget import budget
 from covey.execution.middleware.hooks import hooks, veto
 from covey.execution.middleware.intent import intent
+from covey.execution.middleware.login import suspend_for_login
 from covey.execution.middleware.perform import perform
 from covey.execution.middleware.reconfirm import confirm_retry, reconfirm_approvals
 from covey.execution.middleware.record import record
@@ -82,6 +83,7 @@ def chain(
         # Not approvals or shared state: they wait for other calls, which may need a slot.
         (ConcurrencyLimit(settings.limits.concurrency), MODEL | EXTERNAL),
         (guardian, TOOLS),  # After all queues, since a grant can expire meanwhile.
+        (suspend_for_login, EXTERNAL),
         (timeout, AGENT | MODEL | GROUP | EXTERNAL),  # Likewise, so only running time counts.
         (intent, MODEL | GROUP | EXTERNAL),  # Shared state commits after the earlier events anyway.
     ]

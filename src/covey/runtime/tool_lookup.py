@@ -11,7 +11,15 @@ from covey.execution.tool import Tool
 from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.registry import Registry
 from covey.tools.mcp import McpServers
-from covey.types.errors import ConfigError, CoveyError, Failure, StepError, unknown
+from covey.types.errors import (
+    ConfigError,
+    CoveyError,
+    Failure,
+    LoginRequired,
+    StepError,
+    ToolError,
+    unknown,
+)
 from covey.types.values import as_text, decode
 
 logger = logging.getLogger("covey")
@@ -72,18 +80,23 @@ class ToolLookup:
                 tools += await self._offered(server, ctx)
             elif fnmatchcase(server, pattern.partition(".")[0]):
                 try:
-                    tools += await self._offered(server, ctx)
+                    tools += await self._offered(server, ctx, optional=True)
                 except StepError as error:  # The agent did not ask for this server by name.
                     logger.warning(
                         '"%s" goes on without the tools of %s: %s', ctx.agent, server, error
                     )
         return [tool for tool in tools if fnmatchcase(tool.name, pattern)]
 
-    async def _offered(self, server: str, ctx: Context) -> list[Tool]:
+    async def _offered(self, server: str, ctx: Context, *, optional: bool = False) -> list[Tool]:
         """A server's tools. Listing them is a step, so a resume or a replay needs no server."""
 
         async def describe() -> str:
-            return as_text(await self._mcp.describe(server))  # Text is stored once for all runs.
+            try:  # Text is stored once for all runs.
+                return as_text(await self._mcp.describe(server))
+            except LoginRequired as error:
+                if optional:  # Any other error fails this step, and does not stop the run.
+                    raise ToolError(str(error)) from None
+                raise
 
         async def list_tools() -> list[Tool]:
             described = decode(await ctx.step(name, describe, read_only=True))

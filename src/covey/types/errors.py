@@ -65,6 +65,12 @@ class ToolError(CoveyError):
     kind = "tool"
 
 
+class LoginRequired(ToolError):
+    """A call was refused, and did nothing, because a person has to log in to its server."""
+
+    kind = "login"
+
+
 class PartlyDone(CoveyError):
     """An effect failed after it may have done some of its work, so a repeat needs approval."""
 

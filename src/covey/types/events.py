@@ -234,7 +234,7 @@ class EffectSuperseded(Event):
 
 @dataclass(slots=True, kw_only=True)
 class EffectPostponed(Event):
-    """The tool was waiting for a person when the run was suspended, and will run from its top."""
+    """The run was suspended while the tool waited for a person or a login. It will start again."""
 
 
 @dataclass(slots=True, kw_only=True)

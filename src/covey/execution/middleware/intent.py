@@ -16,7 +16,7 @@ from covey.execution.threads import BlockingCall, abandoned_calls
 from covey.execution.tool import FunctionStep
 from covey.types import events as ev
 from covey.types.connections import was_cut_off
-from covey.types.errors import CoveyError, Failure, NothingDone, PartlyDone
+from covey.types.errors import CoveyError, Failure, LoginRequired, NothingDone, PartlyDone
 
 logger = logging.getLogger("covey")
 
@@ -70,6 +70,10 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
             frame.emit(ev.EffectPostponed())
         elif own := [each for each in threads if each.thread.name == call.ctx.key]:
             _still_running[_identity(run, frame.state)] = call, own
+        raise
+    except LoginRequired:
+        if not earlier_doubt:
+            frame.emit(ev.EffectPostponed())
         raise
     except Exception as error:
         if not (_leaves_doubt(error) or run.ending):

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePath
 
 from covey.guard.decisions import Refusal
@@ -22,6 +23,11 @@ CREDENTIAL_FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube"})
 _CREDENTIALS = re.compile("|".join(map(fnmatch.translate, CREDENTIAL_FILES)))
 # The last two are lists of public certificates, without which pip cannot work.
 _HARMLESS = frozenset({"example", "sample", "template", "dist", "cacert", "ca-bundle"})
+
+
+def logins_folder() -> Path:
+    """Where this user's logins to MCP servers are kept."""
+    return Path(os.path.realpath(os.path.expanduser("~/.covey/mcp-logins")))  # noqa: PTH111
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +112,8 @@ class Workspace:
         names = [each.rstrip(". ") for each in fold(relative).split("/")]
         if ".covey" in names or self._is_journal(relative) or self._is_backup(relative, names[-1]):
             return "journal", "belongs to covey's record of runs"
-        if is_credentials(names[-1]) or not CREDENTIAL_FOLDERS.isdisjoint(names):
+        is_named = is_credentials(names[-1]) or not CREDENTIAL_FOLDERS.isdisjoint(names)
+        if is_named or self._is_login(relative):
             return "credentials", "may hold credentials"
         if not self._is_on_a_path(relative):
             return "paths", "is outside the policy's paths"
@@ -125,10 +132,21 @@ class Workspace:
             return os.path.lexists(self.root / f"{relative}-key")
         return name.endswith(".db-key")
 
+    def _is_login(self, relative: str) -> bool:
+        """The name `.covey` does not hide the logins if it is a link, or is above the workspace."""
+        return f"{self._absolute(relative)}/".startswith(self._logins)
+
+    @cached_property
+    def _logins(self) -> str:
+        return fold(f"{logins_folder().as_posix()}/")
+
+    def _absolute(self, relative: str) -> str:
+        return fold(f"{self.root.as_posix().rstrip('/')}/{relative}")
+
     def _is_journal(self, relative: str) -> bool:
         if self._journal is None:
             return False
-        path = fold(f"{self.root.as_posix().rstrip('/')}/{relative}")
+        path = self._absolute(relative)
         # With the files that are kept beside it, such as journal.db-wal.
         return path == self._journal or path.startswith((f"{self._journal}-", f"{self._journal}."))
 

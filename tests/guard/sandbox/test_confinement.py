@@ -93,6 +93,18 @@ async def test_a_project_in_a_readable_folder_keeps_its_secrets(shell, confined,
     assert result["stdout"] == "plain"
 
 
+@pytest.mark.parametrize("home", ["home", "project/home"])
+async def test_logins_are_hidden_in_any_folder(shell, confined, tmp_path, monkeypatch, home):
+    write_files(tmp_path / home, {"dotfiles/mcp-logins/oauth.sqlite3": "token", "a": "plain"})
+    (tmp_path / home / ".covey").symlink_to("dotfiles")
+    monkeypatch.setenv("HOME", str(tmp_path / home))
+    command = f"cat ../{home}/{{a,dotfiles/mcp-logins/*,.covey/mcp-logins/*}}"
+
+    result = await shell(command, confined | {"read": [f"../{home}"]})
+
+    assert result["stdout"] == "plain"
+
+
 async def test_rules_on_files_bind_commands(shell, confined, project):
     files = {"data/hr/pay": "pay", "data/open": "open", "a.lock": "lock", "ask/q": "q", "b": "b"}
     write_files(project, files)

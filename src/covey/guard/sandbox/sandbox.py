@@ -24,7 +24,7 @@ from covey.guard.sandbox.process import Launch, Program, Result
 from covey.guard.sandbox.scan import Scan, linked_paths, scan_workspace
 from covey.guard.sandbox.settings import GAPS, Gap, SandboxSettings
 from covey.guard.sandbox.watch import Watch, fixed_names
-from covey.guard.workspace import Workspace, is_credentials
+from covey.guard.workspace import Workspace, is_credentials, logins_folder
 from covey.types.errors import ToolError
 
 _CLEANUP = "from covey.guard.sandbox.watch import finish_orphaned; finish_orphaned()"
@@ -141,8 +141,8 @@ class Sandbox:
 
 
 def _exposed(workspace: Workspace, readable: Sequence[Path]) -> set[Path]:
-    """The secrets of a project that lies in a readable folder, as /usr/src/app does."""
-    paths: list[Path] = []
+    """The user's logins and the project's secrets, if in a readable folder as /usr/src/app is."""
+    paths = [logins_folder()]
     if project := workspace.project:
         paths += [e for e in project.iterdir() if e.name == ".covey" or is_credentials(e.name)]
     if journal := workspace.journal:

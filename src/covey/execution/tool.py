@@ -23,7 +23,7 @@ OnChange: TypeAlias = Literal["stop", "keep"]
 TargetAction: TypeAlias = Literal["tool", "step", "approval", "group"]
 CallKind: TypeAlias = Literal["agent", "model", "state", TargetAction]
 """Selects the middleware that a call passes through."""
-Subject: TypeAlias = Literal["path", "command", "url", "agent", "resource", "name"]
+Subject: TypeAlias = Literal["path", "command", "url", "uri", "agent", "resource", "name"]
 
 _existing: "WeakValueDictionary[int, Tool]" = WeakValueDictionary()
 
@@ -109,6 +109,10 @@ class Tool(Target):
     """Raises `ToolError` for bad arguments. It runs before anyone is asked to approve them."""
     serialize: Callable[[Mapping[str, object]], dict[str, object]] = field(default=dict, repr=False)
     """Prepares arguments that come from Python, so that Pydantic models among them arrive equal."""
+    invoke_for_model: Callable[[Arguments, "Context"], Awaitable[object]] | None = field(
+        default=None, repr=False
+    )
+    """Takes the place of `invoke` in a model's call, if a model should get more than code does."""
     idempotent: bool = False
     approval: bool | Callable[[Arguments, "Context"], Awaitable[bool]] = False
     risk: Risk | None = None

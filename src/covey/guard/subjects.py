@@ -1,14 +1,19 @@
 """Which rules apply to a call, going by the path, command, host or name that it is about."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from covey.execution.calls import ToolCall
 from covey.guard.commands import permits, plain_commands
+from covey.guard.decisions import Refusal
 from covey.guard.hosts import Site
 from covey.guard.rules import Rule
 from covey.guard.spelling import require_plain_spelling
 from covey.guard.workspace import Place, Workspace
+
+_ROUNDABOUT = re.compile(r"[/:]\.\.?([/?#]|$)|[^:/]//|:////|\\|[\x00-\x1f]|^\s|\s$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +38,22 @@ def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> S
         case "url":
             site = Site.of(given)
             return Subject([rule for rule in rules if rule.matches_site(site)])
+        case "uri":
+            return Subject(_about_uri(given, rules))
         case "agent" | "resource" | "name":
             return Subject([rule for rule in rules if rule.matches_name(given.strip())])
         case None:
             # A pattern cannot be evaluated here, so keep such restrictions and drop such allows.
             return Subject([rule for rule in rules if rule.pattern is None or rule.restricts])
+
+
+def _about_uri(uri: str, rules: Sequence[Rule]) -> list[Rule]:
+    """Only the server knows what a URI means, so rules see it both as written and decoded."""
+    spellings = {uri, unquote(uri)}
+    has_patterns = any(rule.pattern for rule in rules)
+    if has_patterns and _ROUNDABOUT.search(unquote(uri)):
+        raise Refusal(f'write {uri} without ".", ".." or an empty part in its path.', "spelling")
+    return [r for r in rules if (any if r.restricts else all)(map(r.matches_name, spellings))]
 
 
 def _about_command(line: str, rules: Sequence[Rule]) -> list[Rule]:

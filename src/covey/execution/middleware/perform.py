@@ -32,6 +32,8 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
     try:
         if isinstance(call, AgentCall):
             result = await _agent(call)
+        elif call.by_model and call.tool.invoke_for_model:
+            result = await call.tool.invoke_for_model(call.arguments, call.ctx)
         else:
             result = await call.target.invoke(call.arguments, call.ctx)
     except SystemExit as error:

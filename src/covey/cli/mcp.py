@@ -1,31 +1,89 @@
-"""`covey mcp`."""
+"""`covey mcp`: serve the agents, and log in to other servers."""
 
 import contextlib
 import os
 import sys
-from typing import TextIO
+import threading
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 import click
 
-from covey.cli.output import whoami
+from covey.cli.output import note, whoami
+
+if TYPE_CHECKING:
+    from covey.tools.mcp.login import Login
+
+T = TypeVar("T")
 
 
-@click.command(epilog="\b\nExample:\n  covey mcp --working-dir ~/shop")
+@click.group(
+    invoke_without_command=True,
+    subcommand_metavar="[COMMAND]",
+    epilog="\b\nExamples:\n  covey mcp --working-dir ~/shop\n  covey mcp login tickets",
+)
 @click.option("--working-dir", metavar="DIR", help="The project. The same as -C.")
 @click.option("--workspace", metavar="DIR", help="Where file tools work. Default: the project.")
-def mcp(working_dir: str | None, workspace: str | None) -> None:
-    """Serve the agents as MCP tools on stdin and stdout."""
+@click.pass_context
+def mcp(context: click.Context, working_dir: str | None, workspace: str | None) -> None:
+    """Serve the agents as MCP tools on stdin and stdout, or log in to an MCP server."""
+    from covey.runtime.run_options import directory
+
+    workspace = workspace and str(directory(workspace))
+    os.chdir(directory(working_dir or "."))
+    if context.invoked_subcommand is None:
+        _serve(workspace)
+
+
+@mcp.command(epilog="\b\nExample:\n  covey mcp login tickets")
+@click.argument("server")
+@click.option("--scope", "scopes", multiple=True, help="Ask for this scope too. Repeatable.")
+@click.option("--no-browser", is_flag=True, help="Only print the address to open.")
+def login(server: str, scopes: tuple[str, ...], no_browser: bool) -> None:
+    """Log in to an MCP server in a browser. SERVER is its name in the project, or its url."""
+    import webbrowser
+
+    async def open_url(url: str) -> None:
+        note(f"To log in, open this address in a browser on this machine:\n  {url}")
+        if not no_browser:  # Some browsers do not return until they are closed.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+    granted = _with_login(server, lambda each: each.start(scopes, open_url))
+    note(f"Logged in to {server}" + (f", with the scopes: {' '.join(granted)}" if granted else "."))
+
+
+@mcp.command(epilog="\b\nExample:\n  covey mcp logout tickets")
+@click.argument("server")
+def logout(server: str) -> None:
+    """Delete the login to an MCP server, and have its tokens revoked."""
+    match _with_login(server, lambda each: each.end()):
+        case None:
+            note(f"There is no login to {server}.")
+        case True:
+            note(f"Logged out of {server}.")
+        case False:
+            note(f"Logged out of {server}, which did not revoke the tokens. Do that on its site.")
+
+
+def _with_login(server: str, work: "Callable[[Login], Awaitable[T]]") -> T:
+    from covey.cli.invocation import from_journal
+    from covey.runtime.runtime import Runtime, manager_of
+
+    async def use(runtime: Runtime) -> T:
+        return await work((await manager_of(runtime)).services.mcp.login(server))
+
+    return from_journal(use)
+
+
+def _serve(workspace: str | None) -> None:
     import asyncio
 
     from covey.cli.invocation import load
-    from covey.runtime.run_options import directory
     from covey.server.mcp.routes import require_sdk_to_serve
 
     require_sdk_to_serve()
     from covey.server.mcp.stdio import serve_pipes
 
-    workspace = workspace and str(directory(workspace))
-    os.chdir(directory(working_dir or "."))
     reading, writing = _private_pipes()
     try:
         with load(workspace=workspace) as runtime:

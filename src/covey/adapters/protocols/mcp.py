@@ -17,12 +17,12 @@ from covey.agents.first_message import whole_text
 from covey.execution.context import Context, call_from_code, frame_of
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep
-from covey.tools.mcp.results import text_of, value_of
+from covey.tools.mcp.results import reason_of, value_of
 from covey.tools.mcp.sdk import require_sdk
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.schema import explain
 from covey.types.task import Task
-from covey.types.values import Json, as_text, decode
+from covey.types.values import Json, decode
 
 _ADVICE = "Pass only what it takes, or set the agent's `arguments`."
 
@@ -96,6 +96,5 @@ async def _handle(target: McpAgent, arguments: Arguments, ctx: Context) -> Json:
             kind="result",
         ) from None
     if result.is_error:
-        reason = text_of(result) or as_text(result.structured_content or "no reason given")
-        raise CoveyError(f'"{ctx.agent}" failed: {reason}', kind="tool")
+        raise CoveyError(f'"{ctx.agent}" failed: {reason_of(result)}', kind="tool")
     return value_of(result)

@@ -16,10 +16,14 @@ class Fault:
     what: str
     in_doubt: bool = True
     """Whether the server may have acted on the request."""
+    needs_login: bool = False
 
 
 @dataclass(slots=True)
 class Attempt:
+    has_effects: bool = False
+    accepted: bool = False
+    """The server has accepted a request, so the refusal of a later one does not undo the call."""
     fault: Fault | None = None
     """The SDK reports all HTTP failures alike, so the transport stores the real cause here."""
 
@@ -28,8 +32,8 @@ current: ContextVar[Attempt | None] = ContextVar("covey.mcp.attempt", default=No
 
 
 @contextlib.contextmanager
-def attempting() -> Iterator[Attempt]:
-    token = current.set(attempt := Attempt())
+def attempting(*, has_effects: bool = False) -> Iterator[Attempt]:
+    token = current.set(attempt := Attempt(has_effects))
     try:
         yield attempt
     finally:

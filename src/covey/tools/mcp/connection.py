@@ -4,13 +4,23 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
 from mcp import Client
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
-from mcp_types import CONNECTION_CLOSED, METHOD_NOT_FOUND, CallToolResult, Tool
+from mcp_types import (
+    CONNECTION_CLOSED,
+    METHOD_NOT_FOUND,
+    CallToolResult,
+    PaginatedResult,
+    ReadResourceResult,
+    Resource,
+    ResourceTemplate,
+    Tool,
+)
 from pydantic import ValidationError
 
 from covey.execution.tool import Arguments
@@ -18,12 +28,13 @@ from covey.tools.mcp.attempt import Attempt, Fault, attempting, mute_libraries
 from covey.tools.mcp.remote import Remote
 from covey.tools.mcp.settings import McpServerSettings
 from covey.tools.mcp.stdio import Stdio
-from covey.types.errors import ToolError
+from covey.types.errors import LoginRequired, ToolError
 from covey.types.schema import explain
 from covey.types.secrets import Secrets
 
 logger = logging.getLogger("covey.mcp")
 T = TypeVar("T")
+Page = TypeVar("Page", bound=PaginatedResult)
 
 # Generous, since `uvx` and `npx` download a server before they start it.
 START_SECONDS = 120
@@ -55,10 +66,11 @@ class Connection:
         self._transport = (
             Stdio(settings, folder, secrets, self._retire)
             if settings.command
-            else Remote(settings, self._retire, self._close)
+            else Remote(name, settings, secrets, self._retire, self._close)
         )
         self._client: Client | None = None
         self._failure = Fault("was closed before it had started")
+        self._has_resources = False
         self._callers = 0
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
@@ -71,24 +83,12 @@ class Connection:
         self._task.add_done_callback(lambda _: on_closed(self))
 
     async def list_tools(self) -> list[Tool]:
-        async def every_page(client: Client) -> list[Tool]:
-            tools: dict[str, Tool] = {}
-            cursor = None
-            async with asyncio.timeout(self._timeout):
-                for _ in range(MAX_PAGES):
-                    try:
-                        page = await client.list_tools(cursor=cursor)
-                    except MCPError as error:
-                        toolless = client.server_capabilities.tools is None
-                        if toolless and error.code == METHOD_NOT_FOUND:
-                            return []
-                        raise
-                    tools |= {tool.name: tool for tool in page.tools}
-                    if not (cursor := page.next_cursor):
-                        return list(tools.values())
-            raise ToolError(f"lists its tools on over {MAX_PAGES} pages")
+        async def send(client: Client) -> list[Tool]:
+            optional = client.server_capabilities.tools is None
+            pages = await self._pages(client.list_tools, optional=optional)
+            return list({tool.name: tool for page in pages for tool in page.tools}.values())
 
-        return await self._request(every_page, has_effects=False)
+        return await self._request(send, has_effects=False)
 
     async def call_tool(
         self, name: str, arguments: Arguments, *, has_effects: bool
@@ -96,6 +96,35 @@ class Connection:
         return await self._request(
             lambda client: client.call_tool(name, arguments), has_effects=has_effects
         )
+
+    async def has_resources(self) -> bool:
+        """Many servers declare resources only because their SDK does so for all."""
+
+        async def send(client: Client) -> bool:
+            if client.server_capabilities.resources is None:
+                return False
+            async with asyncio.timeout(self._timeout):
+                if (page := await client.list_resources()).resources or page.next_cursor:
+                    return True
+                return bool((await client.list_resource_templates()).resource_templates)
+
+        # Asked at the start of each run, and a server with resources may be slow to list them.
+        self._has_resources = self._has_resources or await self._request(send, has_effects=False)
+        return self._has_resources
+
+    async def list_resources(self) -> tuple[list[Resource], list[ResourceTemplate]]:
+        async def send(client: Client) -> tuple[list[Resource], list[ResourceTemplate]]:
+            fixed = await self._pages(client.list_resources, optional=True)
+            templates = await self._pages(client.list_resource_templates, optional=True)
+            return (
+                [each for page in fixed for each in page.resources],
+                [each for page in templates for each in page.resource_templates],
+            )
+
+        return await self._request(send, has_effects=False)
+
+    async def read_resource(self, uri: str) -> ReadResourceResult:
+        return await self._request(lambda client: client.read_resource(uri), has_effects=False)
 
     async def aclose(self) -> None:
         self._close()
@@ -106,22 +135,40 @@ class Connection:
             await asyncio.wait([self._task], timeout=CLOSE_SECONDS)
             raise
 
+    async def _pages(self, fetch: Callable[..., Awaitable[Page]], *, optional: bool) -> list[Page]:
+        """Every page of a list. A server that lacks an `optional` list has no pages."""
+        pages: list[Page] = []
+        cursor = None
+        async with asyncio.timeout(self._timeout):
+            for _ in range(MAX_PAGES):
+                try:
+                    pages.append(await fetch(cursor=cursor))
+                except MCPError as error:
+                    if optional and error.code == METHOD_NOT_FOUND:
+                        return []
+                    raise
+                if not (cursor := pages[-1].next_cursor):
+                    return pages
+        raise ToolError(f"has a list of over {MAX_PAGES} pages")
+
     async def _request(self, send: Callable[[Client], Awaitable[T]], *, has_effects: bool) -> T:
         self._callers += 1
         try:
             await self._settled.wait()
             if self._client is None:
-                raise self._error(self._failure.what)
-            with attempting() as attempt:
+                raise self._error(self._failure)
+            with attempting(has_effects=has_effects) as attempt:
                 try:
                     return await send(self._client)
                 except Exception as error:
                     fault = self._diagnose(error, attempt)
             # Raised out here so that the SDK's error, which can quote a URL, is not its context.
             if has_effects and fault.in_doubt:
-                doubt = self._error(f"{fault.what}. The call may or may not have taken effect")
+                doubt = self._error(
+                    Fault(f"{fault.what}. The call may or may not have taken effect")
+                )
                 raise ToolError(str(doubt), kind="unknown_outcome")
-            raise self._error(fault.what)
+            raise self._error(fault)
         finally:
             self._callers -= 1
             if not self.usable:
@@ -185,7 +232,8 @@ class Connection:
             return Fault("has forgotten the session, and did nothing. Try again", in_doubt=False)
         said = "" if lost or str(error) in _GENERIC_SDK_ERRORS else str(error)
         if fault := attempt.fault:
-            return Fault(f"{fault.what}. It said: {said}", fault.in_doubt) if said else fault
+            said = "" if fault.needs_login else said
+            return replace(fault, what=f"{fault.what}. It said: {said}") if said else fault
         if not lost:
             return Fault(f"answered with an error: {error}", in_doubt=False)
         if isinstance(error, TimeoutError):
@@ -194,7 +242,7 @@ class Connection:
             return self._transport.loss()
         return Fault(f"could not be used ({type(error).__name__})")
 
-    def _error(self, what: str) -> ToolError:
+    def _error(self, fault: Fault) -> ToolError:
         output = "" if self.usable else self._transport.last_output()
-        message = f'MCP server "{self._name}" {what.rstrip(".")}.{output}'
-        return ToolError(self._secrets.redact(message))
+        message = f'MCP server "{self._name}" {fault.what.rstrip(".")}.{output}'
+        return (LoginRequired if fault.needs_login else ToolError)(self._secrets.redact(message))

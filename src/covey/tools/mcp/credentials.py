@@ -26,6 +26,8 @@ _USERINFO = re.compile(r"://(?P<user>[^/?#:\s]*)(?::(?P<password>\S*))?@")
 def secrets_in(settings: McpServerSettings, env: Mapping[str, str]) -> Iterator[str]:
     yield from (each for each in _by_name(settings, env) if not is_plain_word(each))
     settings = settings.expanded(env)
+    if oauth := settings.oauth:
+        yield from (oauth.client_secret or "", oauth.private_key or "")
     for name, value in settings.headers.items():
         if not _HARMLESS.fullmatch(name):
             yield value

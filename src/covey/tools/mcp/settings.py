@@ -11,7 +11,7 @@ from covey.types.schema import Options
 from covey.types.values import as_text, map_text
 from covey.types.variables import VARIABLE, expanded, unset
 
-_EXPANDED = {"command", "args", "env", "cwd", "url", "headers"}
+_EXPANDED = {"command", "args", "env", "cwd", "url", "headers", "oauth"}
 
 
 def _scalar(value: object) -> object:
@@ -20,6 +20,48 @@ def _scalar(value: object) -> object:
 
 
 Text = Annotated[str, BeforeValidator(_scalar)]
+
+
+def _words(value: object) -> object:
+    return value.split() if isinstance(value, str) else value
+
+
+class OAuthSettings(Options):
+    """How to get a token. A server that lets clients register themselves needs none of this."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    """`authorization_code` takes `covey mcp login`, and `client_credentials` takes no person."""
+    issuer: str | None = None
+    """The authorization server, which alone is sent the client's credentials."""
+    client_id: Text | None = None
+    client_secret: Text | None = Field(default=None, repr=False)
+    private_key: str | None = Field(default=None, repr=False)
+    """A PEM key that signs the client's assertions, in place of a secret."""
+    algorithm: str = "RS256"
+    """The algorithm that `private_key` signs with."""
+    scopes: Annotated[list[str], BeforeValidator(_words)] | None = None
+    """In place of the scopes that the server suggests."""
+    redirect_uri: str | None = None
+    """The loopback address that the client was registered with, with its port."""
+    client_metadata_url: str | None = None
+    """The https address of your Client ID Metadata Document."""
+
+    @property
+    def needs_person(self) -> bool:
+        return self.grant == "authorization_code"
+
+    @model_validator(mode="after")
+    def _whole_client(self) -> Self:
+        if self.client_secret and self.private_key:
+            raise ValueError("give either client_secret or private_key")
+        has_credentials = self.client_secret or self.private_key
+        if has_credentials and not self.client_id:
+            raise ValueError("give the client_id that these credentials belong to")
+        if not (self.needs_person or has_credentials):
+            raise ValueError("client_credentials needs a client_secret or a private_key")
+        return self
 
 
 class McpServerSettings(Options):
@@ -35,10 +77,19 @@ class McpServerSettings(Options):
     """Relative to the project's folder, which is the default."""
     url: str | None = Field(default=None, repr=False)
     headers: dict[str, Text] = Field(default_factory=dict, repr=False)
+    oauth: OAuthSettings | None = None
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     description: str = ""
     timeout: Seconds | None = None
     """For one call of a tool, in place of `limits.call_timeout`."""
+    raw_results: bool = False
+    """Code and workflows get a tool's whole result, with its `content` and `structuredContent`."""
+
+    @property
+    def may_use_oauth(self) -> bool:
+        """OAuth would replace the Authorization header, which a URL's password sets too."""
+        has_header = "authorization" in map(str.lower, self.headers)
+        return bool(self.url) and not (has_header or re.match(r"[^/]*//[^/?#]*@", self.url or ""))
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -47,13 +98,16 @@ class McpServerSettings(Options):
         given, other = ("command", "url") if self.command else ("url", "command")
         if self.type and (self.type == "stdio") != bool(self.command):
             raise ValueError(f"type {self.type} goes with {other}, not with {given}")
-        for key in ("headers",) if self.command else ("args", "env", "cwd"):
+        for key in ("headers", "oauth") if self.command else ("args", "env", "cwd"):
             if getattr(self, key):
                 raise ValueError(f"{key} goes with {other}, not with {given}")
+        if self.oauth and not self.may_use_oauth:
+            raise ValueError("oauth goes with neither an Authorization header nor a url's password")
         return self
 
     def variables(self) -> Iterator[re.Match[str]]:
         texts = [self.command, self.cwd, self.url, *self.args]
+        texts += [self.oauth.model_dump_json()] if self.oauth else []
         for text in (*texts, *self.env.values(), *self.headers.values()):
             yield from VARIABLE.finditer(text or "")
 
@@ -63,4 +117,6 @@ class McpServerSettings(Options):
     def expanded(self, env: Mapping[str, str]) -> Self:
         """A copy with its variables filled in. One that is `unset` becomes empty."""
         written = self.model_dump(include=_EXPANDED)
-        return self.model_copy(update=map_text(written, lambda text: expanded(text, env)))
+        filled = map_text(written, lambda text: expanded(text, env))
+        oauth = self.oauth and self.oauth.model_copy(update=filled["oauth"])
+        return self.model_copy(update=filled | {"oauth": oauth})

@@ -61,7 +61,10 @@ def test_forms_of_mcp_json(read, value):
             {"command": "x", "alwaysLoad": True, "startup_timeout_sec": 5, "tool_timeout_sec": 9},
             {"command": "x", "timeout": 9},
         ),
-        ({"url": "x", "oauth": {"clientId": "a"}, "headersHelper": "b"}, {"url": "x"}),
+        ({"url": "x", "oauth": False, "headersHelper": "b"}, {"url": "x"}),
+        ({"command": "x", "timeout": 30000}, {"command": "x", "timeout": 30}),
+        ({"command": "x", "timeout": 3600}, {"command": "x", "timeout": 3600}),
+        ({"command": "x", "tool_timeout_sec": 7200}, {"command": "x", "timeout": 7200}),
         ({"transport": "streamableHttp", "serverUrl": "x"}, {"type": "http", "url": "x"}),
         (
             {
@@ -76,10 +79,28 @@ def test_forms_of_a_server(read, written, meant):
     assert read({".mcp.json": {"a": written}})["mcp_servers"]["a"].given() == meant
 
 
-async def test_a_way_to_sign_in_is_a_warning(check):
-    text = '{"mcpServers": {"a": {"url": "${COVEY_TEST_UNSET}",\n"oauth": {"clientId": "b"}}}}'
-    warning = '.mcp.json:2: warning: "oauth" has no effect in covey. Put a token in headers.'
-    assert warning in await check({".mcp.json": text})
+def test_other_tools_oauth_settings_are_read(read):
+    oauth = {"clientId": "a", "callbackPort": 8080, "scopes": "read write", "enabled": True}
+    server = read({".mcp.json": {"a": {"url": "x", "oauth": oauth}}})["mcp_servers"]["a"]
+    assert server.oauth.given() == {
+        "client_id": "a",
+        "redirect_uri": "http://localhost:8080/callback",
+        "scopes": ["read", "write"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("written", "warning"),
+    [
+        ('"headersHelper": "b"', '"headersHelper" has no effect in covey. Put a token in headers.'),
+        ('"oauth": {"tokenUrl": "b"}', '"tokenUrl" has no effect in covey.'),
+        ('"oauth": {"clientSecret": "b"}', '"oauth" has no effect: oauth: give the client_id'),
+    ],
+)
+async def test_a_way_to_sign_in_that_covey_lacks_is_a_warning(check, written, warning):
+    text = '{"mcpServers": {"a": {"url": "${COVEY_TEST_UNSET}",\n' + written + "}}}"
+    found = await check({".mcp.json": text})
+    assert any(each.startswith(f".mcp.json:2: warning: {warning}") for each in found), found
 
 
 async def test_an_unset_variable_is_an_error_only_when_its_server_is_used(load, monkeypatch):

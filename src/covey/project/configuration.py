@@ -17,7 +17,7 @@ from covey.models import Models, ProviderSettings
 from covey.models.providers import resolve
 from covey.project.importers.claude_settings import CLAUDE_SETTINGS, ClaudeSettings, claude_file
 from covey.project.importers.json_settings import JSON_SETTINGS, AgentDefaults, json_settings
-from covey.project.importers.mcp_file import MCP_FILE, mcp_servers, servers_in, without_sign_ins
+from covey.project.importers.mcp_file import MCP_FILE, mcp_servers, servers_in, with_usable_sign_ins
 from covey.project.settings import Settings
 from covey.project.source import Source, parse_commented_json, parse_yaml, read_text
 from covey.types.errors import ConfigError
@@ -243,7 +243,7 @@ def _without_blanks(value: Any) -> Any:
 
 
 def _mcp_file(folder: Path) -> Source:
-    return without_sign_ins(servers_in(_json_file(MCP_FILE, folder)))
+    return with_usable_sign_ins(servers_in(_json_file(MCP_FILE, folder)))
 
 
 def _json_file(name: str, folder: Path, *, may_be_blank: bool = False) -> Source:

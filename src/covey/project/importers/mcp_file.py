@@ -4,11 +4,12 @@ import re
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, TypeAdapter
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from covey.project.source import Source
-from covey.tools.mcp import McpServerSettings
+from covey.tools.mcp import McpServerSettings, OAuthSettings
 from covey.types.errors import ConfigError, unknown
+from covey.types.schema import explain
 from covey.types.values import Json, map_text
 
 MCP_FILE = ".mcp.json"
@@ -25,7 +26,14 @@ _IGNORED = (
     *("autoApprove", "alwaysAllow", "trust", "name", "version", "gallery", "dev", "source"),
     *("alwaysLoad", "startup_timeout_sec", "startup_timeout_ms", "connect_timeout"),
 )
-_SIGN_INS = ("oauth", "headersHelper")
+_OAUTH_KEYS = {
+    "clientId": "client_id",
+    "clientSecret": "client_secret",
+    "redirectUri": "redirect_uri",
+    "scope": "scopes",
+}
+# Cline and Roo Code write seconds, up to an hour. Claude Code and Gemini CLI write milliseconds.
+MAX_TIMEOUT_SECONDS = 3600
 _UNRESTRICTED = {"tools": ["*"], "disabledTools": [], "disabled": False, "enabled": True}
 _EDITORS_VARIABLE = re.compile(r"\$\{(?:(env|input):([\w.-]+)|(workspaceFolder|userHome))\}")
 
@@ -51,20 +59,41 @@ def servers_in(file: Source) -> Source:
     return file
 
 
-def without_sign_ins(servers: Source) -> Source:
-    """One server that covey cannot sign in to must not stop the whole project."""
+def with_usable_sign_ins(servers: Source) -> Source:
+    """A way to sign in that covey lacks is a warning: one server must not stop the project."""
     if not isinstance(servers.value, dict):
         return servers
     kept, warnings = dict(servers.value), []
     for name, server in servers.value.items():
-        if isinstance(server, dict) and not _is_off(server):
-            kept[name] = {key: value for key, value in server.items() if key not in _SIGN_INS}
+        if not isinstance(server, dict) or _is_off(server):
+            continue
+        kept[name] = {k: v for k, v in server.items() if k not in ("oauth", "headersHelper")}
+        if server.get("headersHelper"):
+            problem = '"headersHelper" has no effect in covey. Put a token in headers.'
+            warnings.append(f"{servers.at(name, 'headersHelper')}: {problem}")
+        if isinstance(oauth := server.get("oauth"), dict) and oauth.get("enabled") is not False:
+            usable, ignored = _oauth(oauth)
             warnings += [
-                f'{servers.at(name, key)}: "{key}" has no effect in covey. Put a token in headers.'
-                for key in _SIGN_INS
-                if server.get(key)
+                f'{servers.at(name, "oauth", key)}: "{key}" has no effect in covey.'
+                for key in ignored
             ]
+            try:
+                McpServerSettings.model_validate(_translated(kept[name] | {"oauth": usable}))
+            except ValidationError as error:
+                problem = f'"oauth" has no effect: {explain(error)}'
+                warnings.append(f"{servers.at(name, 'oauth')}: {problem}")
+            else:
+                kept[name]["oauth"] = usable
     return replace(servers, value=kept, warnings=tuple(warnings))
+
+
+def _oauth(written: dict[str, Json]) -> tuple[dict[str, Json], list[str]]:
+    """The settings under covey's keys, and the keys that covey lacks."""
+    given = {_OAUTH_KEYS.get(key, key): value for key, value in written.items() if key != "enabled"}
+    if port := given.pop("callbackPort", None):
+        given.setdefault("redirect_uri", f"http://localhost:{port}/callback")
+    known = OAuthSettings.known_keys()
+    return {k: v for k, v in given.items() if k in known}, [k for k in given if k not in known]
 
 
 def _in_use(servers: Json) -> Json:
@@ -90,6 +119,8 @@ def _translated(server: dict[str, Json]) -> Json:
         if not (value is None or is_comment(key) or key in _IGNORED)
         if _UNRESTRICTED.get(key) != value
     }
+    if isinstance(timeout := server.get("timeout"), int | float) and timeout > MAX_TIMEOUT_SECONDS:
+        kept["timeout"] = timeout / 1000
     if isinstance(kind := kept.get("type"), str):
         kept["type"] = _TYPES.get(kind, kind)
     return map_text(kept, lambda text: _EDITORS_VARIABLE.sub(_variable, text))

@@ -100,6 +100,22 @@ async def test_a_mounted_workflow_waits_for_a_person_and_is_fetched_later(tmp_pa
         assert (await served.get(f"/runs/{run}"))["by"] == "run-bot"
 
 
+async def test_an_image_in_a_result_is_image_content(serve):
+    image = covey.File("chart.png", b"\x89PNG\r\n\x1a\n")
+
+    @covey.tool(read_only=True)
+    def chart():
+        return ["Sales.", image]
+
+    @covey.agent
+    async def analyst(task, ctx):
+        return await ctx.call_tool(chart, {})
+
+    async with connected((await serve(analyst)).url) as client:
+        text, shown = (await client.call_tool("analyst")).content
+    assert (text.text, shown.data, shown.mime_type) == ("Sales.", image.base64, "image/png")
+
+
 async def test_what_goes_wrong_is_an_error_with_its_reason(serve):
     @covey.agent
     def broken(task):

@@ -1,8 +1,11 @@
 """Agents as MCP tools, and outcomes as their results, in the protocol's JSON."""
 
 import re
+from collections.abc import Sequence
 
 from covey.server.run_status import RunStatus
+from covey.types.images import split_images
+from covey.types.messages import File
 from covey.types.schema import mismatch
 from covey.types.values import Json, as_text, digest
 from covey.workflows.patterns.supervisor.pattern import answer_in
@@ -55,20 +58,23 @@ def tool_of(agent: Json) -> Json:
 
 def result_of(run_status: RunStatus) -> Json:
     data = run_status.outcome.to_json()
+    images: tuple[File, ...] = ()
     if run_status.state == "completed":
-        text = as_text(answer_in(data["result"]))
+        rest, images = split_images(answer := answer_in(data["result"]))
+        text = "\n".join(map(as_text, rest)) if images else as_text(answer)
     else:  # In both the text and the data, since some MCP hosts show the model only one.
         text = data["message"] = _status_message(run_status)
     is_error = run_status.state in ("failed", "rejected", "cancelled", "stuck")
-    return _result(text, data, is_error=is_error)
+    return _result(text, data, images, is_error=is_error)
 
 
 def refusal(kind: str, message: str) -> Json:
     return _result(message, {"error": {"kind": kind, "message": message}}, is_error=True)
 
 
-def _result(text: str, data: Json, *, is_error: bool) -> Json:
-    content = [{"type": "text", "text": text}]
+def _result(text: str, data: Json, images: Sequence[File] = (), *, is_error: bool) -> Json:
+    content = [{"type": "text", "text": text}] if text or not images else []
+    content += [{"type": "image", "data": e.base64, "mimeType": e.media_type} for e in images]
     return {"content": content, "structuredContent": data, "isError": is_error}
 
 

@@ -9,6 +9,7 @@ from covey.testing import ScriptedModel, call
 from tests.emulator import Say
 from tests.models.conftest import emulator, hosted
 from tests.models.support import CLAUDE
+from tests.models.test_recovery import OLLAMA
 
 __all__ = ["emulator", "hosted"]
 
@@ -100,3 +101,19 @@ async def test_the_next_turn_starts_with_the_tools_that_were_used(runtime):
     for _ in range(2):
         await rt.run("a", session="s")
     assert names(model.requests[-1]) == ["read", "tool_search", "crm__item_7"]
+
+
+async def test_a_search_keeps_thinking_that_does_not_depend_on_the_tools(hosted, emulator):
+    emulator.script(Say(thinking="Hm.", calls=[("tool_search", {"query": "refund"})]), "Done.")
+    agent = covey.ModelAgent("a", tools=[*FILLER, REFUND], thinking="high")
+    await hosted(agent, model="anthropic/claude-haiku-4-5").run("a")
+    assert [seen.body["thinking"]["type"] for seen in emulator.requests] == ["enabled"] * 2
+
+
+async def test_tools_are_searched_once_a_small_window_is_learnt(hosted, emulator):
+    emulator.ollama_window = 4096
+    emulator.script(Say(calls=[("shop__refundOrder", {})]), "Done.")
+    agent = covey.ModelAgent("a", tools=[*FILLER[:50], REFUND])
+    (asked,) = (await hosted(agent, model=OLLAMA).run("a")).approvals
+    assert (await hosted(agent, model=OLLAMA).approve(asked.id)).result == "Done."
+    assert emulator.requests[0].tools == ["tool_search"]

@@ -55,7 +55,7 @@ class RecordingListener:
     thought: list[str] = field(default_factory=list)
     usages: list[Usage] = field(default_factory=list)
 
-    def alive(self) -> None:
+    def on_progress(self) -> None:
         self.beats += 1
 
     def text(self, delta: str) -> None:

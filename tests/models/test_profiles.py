@@ -66,7 +66,7 @@ async def test_minimax_gets_no_reference_that_can_be_avoided(caller):
     seen = await caller.sent("minimax/MiniMax-M4", tools=(EITHER, linked))
     plain, recursive = (tool["input_schema"] for tool in seen.body["tools"])
     assert (plain["properties"]["home"], "$defs" in plain) == (ADDRESS, False)
-    assert (recursive["properties"]["next"], recursive["$defs"]) == (node, {"Node": node})
+    assert (recursive["properties"], recursive["$defs"]) == (node["properties"], {"Node": node})
 
 
 async def test_references_that_multiply_do_not_blow_up_a_request(caller):
@@ -226,3 +226,49 @@ async def test_windows(caller, model, window):
 async def test_a_provider_of_your_own_has_its_listed_windows(caller):
     models = caller.build({"fast": {"base_url": "https://api.groq.com/openai/v1"}})
     assert models.get("fast/openai/gpt-oss-120b").context == 131_072
+
+
+def text_fields(*names):
+    return {"properties": {name: {"type": "string"} for name in names}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "names"),
+    [
+        (
+            {
+                "$defs": {str(n): text_fields(f"p{n}") for n in range(40)},
+                "oneOf": [{"$ref": f"#/$defs/{n}"} for n in range(40)],
+            },
+            [f"p{n}" for n in range(40)],
+        ),
+        ({"$defs": {"Page<X>": text_fields("a")}, "$ref": "#/$defs/Page%3CX%3E"}, ["a"]),
+        ({"anyOf": [text_fields("a"), {"properties": {"b": {"$ref": "#/anyOf/0"}}}]}, ["a", "b"]),
+        ({"type": ["object", "null"], **text_fields("a")}, ["a"]),
+        ({"required": True, "anyOf": [text_fields("a")]}, ["a"]),
+        ({"properties": None}, []),
+    ],
+)
+async def test_an_unusual_schema_keeps_its_arguments(caller, schema, names):
+    seen = await caller.sent(CLAUDE, tools=(ToolSpec("find", "", schema),))
+    sent = seen.body["tools"][0]["input_schema"]
+    assert (sent["type"], list(sent["properties"])) == ("object", names)
+    assert "#/anyOf" not in str(sent)
+
+
+@pytest.mark.parametrize(
+    ("model", "thinking", "fields"),
+    [
+        ("kimi-k3", "off", {"reasoning_effort": "low"}),
+        ("kimi-k2.6", "off", {"thinking": {"type": "disabled"}}),
+        ("grok-4.5", "off", {"reasoning_effort": "low"}),
+        ("magistral-medium-2509", "off", {}),
+        ("mistral-small-latest", "low", {"reasoning_effort": "high"}),
+    ],
+)
+async def test_a_model_gets_only_the_efforts_that_it_takes(
+    caller, emulator, model, thinking, fields
+):
+    lab(caller, emulator)
+    body = (await caller.sent(f"lab/{model}", thinking=thinking)).body
+    assert {key: body[key] for key in ("reasoning_effort", "thinking") if key in body} == fields

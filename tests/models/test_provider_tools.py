@@ -1,6 +1,7 @@
 """The web search and the code execution that a provider runs itself."""
 
 import json
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -131,3 +132,33 @@ async def test_a_provider_that_cannot_run_them(hosted, emulator, model, tools, p
     outcome = await hosted(agent(*tools), model=model).run("a")
     assert (outcome.error.kind, emulator.requests) == ("config", [])
     assert problem in outcome.error.message
+
+
+async def test_a_fork_obeys_a_newer_deny_rule(hosted, emulator):
+    emulator.script(Say(calls=[("look", {})]), "Hi.", "Hi.")
+    looks = agent(SEARCH, covey.tool(lambda: "", name="look", read_only=True))
+    first = await hosted(looks, model=CLAUDE).run("a")
+    await hosted(looks, model=CLAUDE, policy={"deny": [SEARCH]}).fork(first.run, "a/turn-2")
+    assert [seen.tools for seen in emulator.requests[1:]] == [["web_search", "look"], ["look"]]
+
+
+async def test_sources_do_not_show_what_a_hook_took_out(hosted, emulator):
+    @covey.after(action="model")
+    def withhold(_, reply):
+        return replace(reply, message=replace(reply.message, text="[withheld]"))
+
+    emulator.script(Say(f"See {URL}", searches=[("tides", URL)]))
+    outcome = await hosted(agent(SEARCH), model=CLAUDE, middleware=[withhold]).run("a")
+    assert outcome.result == "[withheld]"
+
+
+@pytest.mark.parametrize(("text", "is_listed"), [(f"See {URL}.", False), (f"{URL}/2025", True)])
+async def test_a_source_is_listed_unless_the_answer_links_it(hosted, emulator, text, is_listed):
+    emulator.script(Say(text, searches=[("tides", URL)]))
+    outcome = await hosted(agent(SEARCH), model=CLAUDE).run("a")
+    assert ("Sources:" in outcome.result) == is_listed
+
+
+def test_extra_body_cannot_lift_the_limit_on_their_calls():
+    with pytest.raises(covey.ConfigError, match="max_tool_calls"):
+        agent(SEARCH, extra_body={"max_tool_calls": 500})

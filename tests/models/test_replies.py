@@ -23,6 +23,10 @@ def chunk(delta, **more):
         "The input token count exceeds the maximum number of tokens allowed 1048576.",
         "The input token count (2000000) exceeds the maximum number of tokens allowed (1048576).",
         "This model's maximum prompt length is 131072 but the request contains 200000 tokens.",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "Input too long: 9000 input tokens, limit is 8192.",
+        "This model's maximum input length is 8192 tokens.",
+        "`inputs` tokens + `max_new_tokens` must be <= 4096.",
         "Please reduce the length of the messages or completion.",
     ],
 )

@@ -137,7 +137,7 @@ async def test_a_model_that_keeps_streaming_is_not_silent(runtime):
         async def reply(self, request, listener):
             for _ in range(12):
                 await asyncio.sleep(0.1)
-                listener.alive()
+                listener.on_progress()
             return await super().reply(request, listener)
 
     limits, retry = {"call_timeout": 0.8}, {"max_attempts": 1}

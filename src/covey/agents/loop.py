@@ -93,6 +93,9 @@ async def _ask(
                 raise
             recovered.add(error.kind)
             if error.kind == "context":
-                await transcript.shrink_after(error, request, turn)
+                window = transcript.learn_window(error, request, turn)
+                has_fewer_tools = executor.search_if_too_many(window, note=f"tool_search-{turn}")
+                if not (await transcript.shrink(turn) or has_fewer_tools):
+                    raise transcript.nothing_fits(str(error)) from error
             else:
                 transcript.forget_native_data()

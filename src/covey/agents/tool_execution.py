@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from covey.agents import tool_search
-from covey.agents.excerpts import Excerpts
+from covey.agents.excerpts import PAGER, Excerpts
 from covey.agents.tool_search import ToolSearch
 from covey.execution.context import call_target
 from covey.execution.frame import Frame
@@ -57,29 +57,34 @@ class ToolExecutor:
                     f'agent "{frame.scope.agent}" has two tools called "{tool.spec.name}"'
                 )
         self._search: ToolSearch | None = None
-        searchable = [tool for tool in self._tools.values() if _is_searchable(tool)]
-        if max_tokens := self._limit_if_too_many(searchable, window):
-            self._search = ToolSearch(searchable, max_tokens)
-            self._tools[tool_search.NAME] = self._search.tool
-        hidden = set(searchable) if self._search else ()
-        self._listed = tuple(tool.spec for tool in self._tools.values() if tool not in hidden)
+        self._listed = tuple(tool.spec for tool in self._tools.values())
         self._specs, self._loaded = self._listed, list[ToolSpec]()
+        if (
+            tool_search.NAME in (frame.state.notes or ())
+            or turn_name(1) not in frame.state.children
+        ):
+            self.search_if_too_many(window, note=tool_search.NAME)
 
-    def _limit_if_too_many(self, tools: Sequence[Tool], window: int | None) -> int | None:
-        """The tokens that loaded tools may take, or None if all tools are to be listed.
+    def search_if_too_many(self, window: int | None, *, note: str) -> bool:
+        """Put `tool_search` in place of tools that take too much of `window`. True if it did.
 
-        The decision is recorded, since a resume may use a model with another window.
+        The decision is recorded under `note`, since a resume may use a model with another window.
         """
-        state = self._frame.state
-        if recorded := (state.notes or {}).get(tool_search.NAME):
-            return int(recorded)
-        has_begun = turn_name(1) in state.children
-        if len(tools) < MIN_SEARCHED or tool_search.NAME in self._tools or has_begun:
-            return None
-        limit = int(FOR_TOOLS * min(window or ASSUMED_WINDOW, MAX_COUNTED_WINDOW))
-        if sum(tool_search.tokens_of(tool.spec) for tool in tools) <= limit:
-            return None
-        return int(self._frame.note(tool_search.NAME, limit))
+        if tool_search.NAME in self._tools:
+            return False
+        tools = [tool for tool in self._tools.values() if _is_searchable(tool)]
+        if not (limit := (self._frame.state.notes or {}).get(note)):
+            limit = int(FOR_TOOLS * min(window or ASSUMED_WINDOW, MAX_COUNTED_WINDOW))
+            sizes = (tool_search.tokens_of(tool.spec) for tool in tools)
+            if len(tools) < MIN_SEARCHED or sum(sizes) <= limit:
+                return False
+            self._frame.note(note, limit)
+        self._search = ToolSearch(tools, limit)
+        self._tools[tool_search.NAME] = self._search.tool
+        hidden = set(tools)
+        self._listed = tuple(tool.spec for tool in self._tools.values() if tool not in hidden)
+        self._specs = self._listed
+        return True
 
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
@@ -142,7 +147,8 @@ class ToolExecutor:
 
 def _is_searchable(tool: Tool) -> bool:
     """covey's own tools are few and general, so they are always listed."""
-    return tool.name not in BUILTIN_NAMES and not isinstance(tool, SkillTool) and not tool.toolset
+    is_own = tool.name in BUILTIN_NAMES or tool.name == PAGER or isinstance(tool, SkillTool)
+    return not (is_own or tool.toolset)
 
 
 async def _result(

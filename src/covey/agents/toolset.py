@@ -18,14 +18,16 @@ class Toolset:
     """Tools, names and globs, without patterns."""
     withheld: Sequence[str]
     restrictions: Sequence[Restriction]
-    """The patterns as policy rules. Like the list of tools, they do not bind delegates."""
+    """The patterns as policy rules. Like the list of tools, they do not apply to delegates."""
 
     @classmethod
     def of(cls, agent: str, given: Sequence[Tool | str], disallowed: Sequence[str]) -> Self:
         """Raises `ValueError` for a pattern that is not well formed."""
         wanted = [each if isinstance(each, Tool) else _bare(each) for each in given]
         withheld = [each for each in disallowed if _bare(each) == each]
-        rules = [Restriction(agent, "only", text, inherited=False) for text in _scopes(given)]
+        rules = [
+            Restriction(agent, "only", text, inherited=False) for text in _argument_patterns(given)
+        ]
         denied = [Rule.parse("deny", each).text for each in disallowed if each not in withheld]
         if all(_is_among(name, withheld) for name in ("write", "edit", "shell")):
             denied.append("write")  # Otherwise `code_exec` could write instead.
@@ -44,8 +46,8 @@ def _bare(entry: str) -> str:
     return entry.partition("(")[0].strip() if "(" in entry else entry
 
 
-def _scopes(given: Sequence[Tool | str]) -> Iterator[str]:
-    """A tool that is also listed without a pattern has no scope."""
+def _argument_patterns(given: Sequence[Tool | str]) -> Iterator[str]:
+    """A tool that is also listed without a pattern may be called with any arguments."""
     for entry in given:
         if isinstance(entry, str) and "(" in entry and _bare(entry) not in given:
             yield Rule.parse("allow", entry).text

@@ -1,5 +1,6 @@
 """A model agent's messages, kept within the model's context window."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -30,7 +31,7 @@ FOR_RESULTS = 0.25
 FOR_RECENT = 0.3
 # Estimates run high, so a request is refused without sending only if it is this far over.
 CLEARLY_OVER = 1.6
-INPUT_BUDGET = "room"
+INPUT_BUDGET_KEY = "room"
 # Tools' images are dropped several at a time, since each drop invalidates the prompt cache.
 MAX_IMAGES, KEPT_IMAGES = 10, 3
 MAX_IMAGE_BYTES = 12 * MB
@@ -48,16 +49,16 @@ class Transcript:
         if window := model.context:
             for_output = min(base.max_output or model.max_output or window, window // 4)
             self._set_input_budget(window - for_output)
-        elif tokens := (frame.state.notes or {}).get(INPUT_BUDGET):  # A replay has no model.
+        elif tokens := (frame.state.notes or {}).get(INPUT_BUDGET_KEY):  # A replay has no model.
             self._set_input_budget(tokens)
         self._first_input_budget = self._input_budget
         self._messages = [*task.history, self._first_message()]
         self._task_at = len(task.history)
         self._summary = ""
         self._call_ids = {call.id for message in task.history for call in message.calls}
-        # The estimate of the next request, kept as a running sum and corrected by each reply.
-        self._counted = sum(message.tokens for message in self._messages)
-        self._measured = 0
+        # Two sizes of the next request: covey's estimate, and one from the provider's last count.
+        self._estimated_tokens = sum(message.tokens for message in self._messages)
+        self._reported_tokens = 0
         self._citations: dict[str, Citation] = {}
         self._last_tools: tuple[ToolSpec, ...] | None = None
         self._prefix: tuple[Sequence[ToolSpec], int] | None = None
@@ -65,7 +66,7 @@ class Transcript:
     def request(self, tools: tuple[ToolSpec, ...], *, answer_now: bool) -> Request:
         if self._first_input_budget and (self.excerpts.any or self._summary):
             # From here on, the requests depend on this number.
-            self._frame.note(INPUT_BUDGET, self._first_input_budget)
+            self._frame.note(INPUT_BUDGET_KEY, self._first_input_budget)
         if self._last_tools is not None and tools is not self._last_tools:
             self._forget_thinking()
         self._last_tools = tools
@@ -74,7 +75,7 @@ class Transcript:
             messages=tuple(self._messages),
             tools=tools,
             answer_now=answer_now,
-            measured_tokens=self._measured,
+            measured_tokens=self._reported_tokens,
         )
 
     def add_notice(self, text: str) -> None:
@@ -91,9 +92,9 @@ class Transcript:
         message = reply.message
         if tuple(calls) != message.calls:
             message = replace(message, calls=tuple(calls))
-        # With a provider's own tools, the count is the sum over several readings of the prompt.
+        # With a provider's own tools, the count is the sum of several internal model calls.
         ran_tools = isinstance(message.native, dict) and "provider_tools" in message.native
-        self._measured = self._measured if ran_tools else reply.usage.input_tokens
+        self._reported_tokens = self._reported_tokens if ran_tools else reply.usage.input_tokens
         for citation in message.citations:
             self._citations.setdefault(citation.url, citation)
         self._add(message)
@@ -150,13 +151,15 @@ class Transcript:
             self.add_notice("Continue.")
 
     def _forget_thinking(self) -> None:
-        """Signed thinking is valid only after exactly the tools and messages that it followed."""
-        self._messages = [m.without_thinking() if m.native else m for m in self._messages]
+        """For when the tools or earlier messages have changed."""
+        self._messages = [
+            m.without_thinking() if m.thinking_is_bound else m for m in self._messages
+        ]
 
     def with_sources(self, answer: str) -> str:
         """`answer`, with the pages that this task's replies cite and that it does not link."""
-        cited = self._citations.values()
-        lines = [f"- {f'{e.title}: ' * bool(e.title)}{e.url}" for e in cited if e.url not in answer]
+        cited = [each for each in self._citations.values() if not _links(answer, each.url)]
+        lines = [f"- {each.title}: {each.url}" if each.title else f"- {each.url}" for each in cited]
         return "\n".join([f"{answer}\n\nSources:", *lines]) if lines else answer
 
     async def fit(self, tools: tuple[ToolSpec, ...], turn: int, *, before: str) -> None:
@@ -168,20 +171,23 @@ class Transcript:
             return
         await self._compact(name)
         if before not in recorded and self._over(CLEARLY_OVER, tools):
-            raise self._nothing_fits(f"about {self._tokens(tools):,} tokens")
+            raise self.nothing_fits(f"about {self._tokens(tools):,} tokens")
 
-    async def shrink_after(self, overflow: StepError, request: Request, turn: int) -> None:
-        """The provider found the request too long, whatever was estimated or configured."""
+    def learn_window(self, overflow: StepError, request: Request, turn: int) -> int:
+        """The provider found the request too long. Returns the new number of tokens for input."""
         budget = int(min(self._input_budget or request.tokens, request.tokens) * 0.6)
         name = f"window-{turn}"
         window = (self._frame.state.notes or {}).get(name) or self._window_that_refused(overflow)
         if window and window * 3 // 4 < budget:  # The model has only now learnt its window.
             budget = self._frame.note(name, window) * 3 // 4
         self._set_input_budget(budget)
-        size = self._counted
+        return budget
+
+    async def shrink(self, turn: int) -> bool:
+        """Compact after an overflow. False if the messages got no shorter."""
+        size = self._estimated_tokens
         await self._compact(f"shrink-{turn}")
-        if self._counted >= size:
-            raise self._nothing_fits(str(overflow)) from overflow
+        return self._estimated_tokens < size
 
     def _window_that_refused(self, overflow: StepError) -> int | None:
         run = self._frame.run
@@ -233,12 +239,15 @@ class Transcript:
     def _after_rewriting(self) -> None:
         """Signatures and the provider's token count were for the old messages."""
         self._forget_thinking()
-        self._counted, self._measured = sum(message.tokens for message in self._messages), 0
+        self._estimated_tokens, self._reported_tokens = (
+            sum(message.tokens for message in self._messages),
+            0,
+        )
 
     def _add(self, message: Message) -> None:
         self._messages.append(message)
-        self._counted += message.tokens
-        self._measured += message.tokens
+        self._estimated_tokens += message.tokens
+        self._reported_tokens += message.tokens
 
     def _first_message(self) -> Message:
         return first_message(self._task, self.excerpts, self._bytes(FOR_TASK))
@@ -256,15 +265,20 @@ class Transcript:
     def _tokens(self, tools: tuple[ToolSpec, ...]) -> int:
         if self._prefix is None or self._prefix[0] is not tools:
             self._prefix = tools, replace(self._base, tools=tools).prefix_tokens
-        return max(self._prefix[1] + self._counted, self._measured)
+        return max(self._prefix[1] + self._estimated_tokens, self._reported_tokens)
 
     def _over(self, share: float, tools: tuple[ToolSpec, ...]) -> bool:
         return self._input_budget is not None and self._tokens(tools) > self._input_budget * share
 
-    def _nothing_fits(self, detail: str) -> CoveyError:
+    def nothing_fits(self, detail: str) -> CoveyError:
         return CoveyError(
             f'the instructions, tools and task of "{self._frame.scope.agent}" do not fit the '
             f"context window of {self._base.model} ({detail}). Shorten them, or use a larger "
             "model.",
             kind="context",
         )
+
+
+def _links(text: str, url: str) -> bool:
+    """Whether `text` has this address, and not only a longer one that starts with it."""
+    return bool(re.search(rf"{re.escape(url)}(?![.,;:!?]*[\w/#%&=~+-])", text))

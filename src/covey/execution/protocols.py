@@ -119,7 +119,7 @@ class PoolLimiters(Protocol):
 class Listener(Protocol):
     """Receives a model's reply as it streams."""
 
-    def alive(self) -> None:
+    def on_progress(self) -> None:
         """The reply has made progress. A keep-alive is no progress."""
 
     def text(self, delta: str) -> None: ...

@@ -1,14 +1,15 @@
 """Decides whether a tool call goes ahead, waits for an answer or is refused."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from covey.execution.calls import Call, Proceed, ToolCall
+from covey.execution.calls import Call, ModelCall, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.decisions import Allow, Ask, Decision, Deny
+from covey.execution.frame import Frame
 from covey.execution.protocols import Restriction
 from covey.guard.bounds import IN_FORCE, Bounds
 from covey.guard.decisions import Refusal, note, refuse
@@ -58,6 +59,18 @@ class Policy:
         finally:
             IN_FORCE.reset(token)
 
+    def drop_denied_provider_tools(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        """A resume or a fork replays the offer of a provider's tool, but obeys a newer `deny`."""
+        assert isinstance(call, ModelCall)
+        request, frame = call.request, frame_of(call.ctx)
+        for spec in request.provider_tools:
+            name = spec.name.replace("__", ".")
+            rules = self._bounds_for(call.ctx.workspace, _own_rules(frame)).workspace.rules
+            if rule := next((r for r in rules if r.verdict == "deny" and r.covers(name)), None):
+                note(frame, "deny", rule.text, of=rule.agent)
+                request = replace(request, tools=tuple(t for t in request.tools if t is not spec))
+        return proceed(call if request is call.request else call.replace(request=request))
+
     async def permit(self, call: ToolCall) -> ToolCall:
         """Decide again about a call whose arguments have changed. Raises if it is denied."""
         return (await self._enforce(call))[0] if call.action == "tool" else call
@@ -93,9 +106,7 @@ class Policy:
     async def _decide(self, call: ToolCall) -> tuple[Decision, Bounds]:
         """The decision, and the bounds that the tool must keep to while it runs."""
         frame, risk = frame_of(call.ctx), self._default_risk(call)
-        own = tuple(
-            r for r in frame.scope.restrictions if r.inherited or r.agent == frame.scope.agent
-        )
+        own = _own_rules(frame)
         bounds = self._bounds_for(call.ctx.workspace, own)
         if own and (scope := _scope_of(call, own)):
             bounds = replace(bounds, scope=scope)
@@ -145,6 +156,10 @@ class Policy:
         if tool.approval or tool.resource:
             return "high"
         return "medium" if tool.has_effects else "low"
+
+
+def _own_rules(frame: Frame) -> tuple[Restriction, ...]:
+    return tuple(r for r in frame.scope.restrictions if r.inherited or r.agent == frame.scope.agent)
 
 
 def _subject_unless_denied(call: ToolCall, bounds: Bounds) -> Subject | Deny:

@@ -22,8 +22,8 @@ from covey.models.wire import (
     Variant,
     Wire,
     arguments_text,
-    arranged,
     cache_points,
+    ordered_parts,
     safe_id,
 )
 from covey.types.messages import (
@@ -65,7 +65,7 @@ class Messages(Wire):
         profile = profile if self._is_claude else replace(profile, efforts=(), off="disabled")
         super().__init__(name, provider, profile)
         # Bedrock and Vertex may not accept toolsets. Ordinary tools work everywhere.
-        self._takes_toolsets = profile.takes_toolsets and provider.name not in _CLOUD_VERSIONS
+        self._takes_toolsets = profile.has_native_toolsets and provider.name not in _CLOUD_VERSIONS
         self._path = "/v1/messages"
         if provider.name == "bedrock":
             self._path = f"/model/{quote(self.id, safe=':')}/invoke-with-response-stream"
@@ -78,7 +78,7 @@ class Messages(Wire):
     def takes_budgets(self, *, llama: bool) -> bool:
         return True
 
-    def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
+    def adjust_plan(self, request: Request, plan: RequestPlan) -> RequestPlan:
         if plan.budget and self._is_claude and self._turn_lost_its_thinking(request):
             return RequestPlan(plan.cap, off=True)
         return plan
@@ -130,7 +130,7 @@ class Messages(Wire):
             fields["stream"] = True
         turns = self._turns(request)
         encoded: dict[str, bytes | list[bytes]] = {"tools": prefix.tools, "system": prefix.system}
-        return self.finished(prepared, self._path, fields, headers, **encoded, messages=turns)
+        return self.build_post(prepared, self._path, fields, headers, **encoded, messages=turns)
 
     def _container(self, request: Request) -> str | None:
         """The container that ran this conversation's code, so that its files are still there."""
@@ -169,7 +169,7 @@ class Messages(Wire):
         parts.append(b"]}]" if parts else b"[]")
         return parts
 
-    def lead(self, messages: Sequence[Message], index: int) -> bytes:
+    def separator_before(self, messages: Sequence[Message], index: int) -> bytes:
         is_assistant = messages[index].role == "assistant"
         if not index:
             return b"[" + _TURN[is_assistant]
@@ -196,7 +196,7 @@ class Messages(Wire):
         """`families` maps the id of each call to a toolset member to the toolset's family."""
         if message.role == "assistant":
             layout = self.native(message, variant)
-            blocks = [_block(*each, families) for each in arranged(message, layout)]
+            blocks = [_block(*each, families) for each in ordered_parts(message, layout)]
         elif message.role == "tool":
             blocks = [_result(message, families.get(message.call_id))]
         else:
@@ -208,10 +208,10 @@ class Messages(Wire):
         block = {"type": "text", "text": instructions}
         return [block | _CACHED] if self._is_claude else instructions
 
-    def declared(self, tools: Sequence[ToolSpec]) -> list[Json]:
+    def declarations(self, tools: Sequence[ToolSpec]) -> list[Json]:
         toolsets = self._toolsets(tools)
         others = [tool for tool in tools if _family(tool.name) not in toolsets]
-        return [*toolsets.values(), *super().declared(others)]
+        return [*toolsets.values(), *super().declarations(others)]
 
     def tool(self, tool: ToolSpec) -> Json:
         return {
@@ -314,7 +314,7 @@ class _Reader(Reader):
     def _begin(self, index: int | None, start: Json) -> None:
         block = self._open[index] = self._open[None] = _Block(start)
         self._blocks.append(block)
-        self.listener.alive()
+        self.listener.on_progress()
         self._add(index, start)
         if start.get("type") == "server_tool_use":  # Charged even if the reply is cut off.
             if start.get("name") == "web_search":
@@ -331,7 +331,7 @@ class _Reader(Reader):
             self.listener.thinking(piece)
         if piece := piece or delta.get("partial_json"):
             block.pieces.append(piece)
-            self.listener.alive()
+            self.listener.on_progress()
         block.signature += delta.get("signature") or ""
         block.citations += delta.get("citations") or filter(None, [delta.get("citation")])
 

@@ -70,7 +70,7 @@ class Chat(Wire):
     def takes_budgets(self, *, llama: bool) -> bool:
         return llama or self._is_router
 
-    def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
+    def adjust_plan(self, request: Request, plan: RequestPlan) -> RequestPlan:
         must_not_think = self.profile.chat != "full" and request.tools and self.profile.off
         return RequestPlan(plan.cap, off=True) if must_not_think else plan
 
@@ -107,14 +107,14 @@ class Chat(Wire):
         if images := self._images_before(messages, len(messages)):
             parts.append(images)
         listed = array(prefix.system, parts)
-        return self.finished(prepared, self.path, fields, {}, tools=prefix.tools, messages=listed)
+        return self.build_post(prepared, self.path, fields, {}, tools=prefix.tools, messages=listed)
 
-    def lead(self, messages: Sequence[Message], index: int) -> bytes:
+    def separator_before(self, messages: Sequence[Message], index: int) -> bytes:
         role = messages[index].role
         before = b"" if role == "tool" else self._images_before(messages, index)
         if role == "user" and index and messages[index - 1].role == "tool":
             before = before or self._after_results
-        return before + super().lead(messages, index)
+        return before + super().separator_before(messages, index)
 
     @cached_property
     def _after_results(self) -> bytes:
@@ -146,7 +146,7 @@ class Chat(Wire):
             return {"extra_body": {"google": {"thinking_config": config}}}
         if plan.effort:
             return {"reasoning_effort": plan.effort}
-        if plan.off and self.profile.family == "deepseek" and self.provider.name != "ollama":
+        if plan.off and self.profile.off == "disabled" and self.profile.family != "claude":
             return {"thinking": {"type": "disabled"}}
         return {"reasoning_effort": "none"} if plan.off and self.profile.off else {}
 
@@ -337,13 +337,13 @@ class _Reader(Reader):
     def _add(self, delta: Json) -> None:
         for name in ("reasoning_content", "reasoning"):
             if isinstance(piece := delta.get(name), str) and piece:
-                self.listener.alive()
+                self.listener.on_progress()
                 self._emit_thinking(piece)
                 self._thinking_field = name
                 break
         for detail in delta.get("reasoning_details") or ():
             if any(map(detail.get, ("text", "summary", "data"))):
-                self.listener.alive()
+                self.listener.on_progress()
             if not self._thinking_field:  # Otherwise the details repeat that field's text.
                 self._emit_thinking(detail.get("text") or detail.get("summary") or "")
             self._add_detail(detail)
@@ -353,7 +353,7 @@ class _Reader(Reader):
         if isinstance(content, list):
             content = "".join(map(self._text_of_part, content))
         if content:
-            self.listener.alive()
+            self.listener.on_progress()
         if content and self.wire.profile.family in ("claude", "gpt"):
             self._emit_text(content)  # These models write think tags only as part of an answer.
         elif content:
@@ -363,7 +363,7 @@ class _Reader(Reader):
         """Mistral sends its thinking as a part of the content."""
         if part.get("type") != "thinking":
             return str(part.get("text", ""))
-        self.listener.alive()
+        self.listener.on_progress()
         thought = part.get("thinking") or ""
         pieces = [thought] if isinstance(thought, str) else [e.get("text", "") for e in thought]
         self._emit_thinking("".join(pieces))
@@ -374,7 +374,7 @@ class _Reader(Reader):
     def _add_calls(self, fragments: Json, *, is_whole: bool) -> None:
         for position, fragment in enumerate(fragments):
             if self._calls.add(fragment, position if is_whole else fragment.get("index")):
-                self.listener.alive()
+                self.listener.on_progress()
 
     def _emit(self, thought: str, said: str) -> None:
         self._emit_thinking(thought)

@@ -23,8 +23,9 @@ _BILLING = re.compile(
     r"|usage_limit_exceeded|credit balance is too low|insufficient (balance|credits)"
 )
 _CONTEXT = re.compile(
-    r"(prompt|input) is too long|context[ _](length|window|size|limit)|maximum model length"
-    r"|input token count.* exceeds|request_too_large|maximum prompt length"
+    r"(prompt|input)( is)? too long|context[ _](length|window|size|limit)|maximum model length"
+    r"|input token count.* exceeds|request_too_large|maximum (prompt|input) length"
+    r"|input tokens exceed|`inputs` tokens \+ `max_new_tokens`"
     r"|reduce the length of the messages|too many tokens"
 )
 _STALE = re.compile(
@@ -48,7 +49,7 @@ _REFUSES = re.compile(
 _MUST_THINK = re.compile(
     r"(reasoning|thinking).{0,60}(mandatory|cannot be (disabled|turned off))"
     r"|requires.{0,20}thinking|'none'.{0,40}not supported|not support 'none'"
-    r"|unsupported value: 'none'"
+    r"|unsupported value: 'none'|invalid.{0,20}effort.{0,20}\bnone\b"
     r"|thinking.type.disabled.{0,20}not supported"
 )
 _IMAGE = re.compile(r"image|\bvision\b|multimodal")
@@ -157,7 +158,7 @@ class ProviderError(Exception):
         if kind == "model" and self.status in (404, 405):
             if provider.name == "ollama":
                 return "Check the model's name, and fetch it with `ollama pull`."
-            also = ", and the provider's base_url and api" if provider.moved else ""
+            also = ", and the provider's base_url and api" if provider.has_custom_url else ""
             return f"Check the model's name{also}."
         if 300 <= self.status < 400:
             return "Redirects are not followed; set base_url to the final address."

@@ -80,7 +80,7 @@ class LlamaServer:
                 await server.stop()  # This also reads its last output.
                 tail = server.log_tail(self._secrets) or "(nothing)"
                 raise ModelError(f"local/{self._source}: llama-server stopped. It said:\n{tail}")
-            listener.alive()  # A first download must not time out.
+            listener.on_progress()  # A first download must not time out.
             await server.probe()
         return server.transport
 

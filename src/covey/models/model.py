@@ -82,7 +82,7 @@ class ProviderModel:
         provider, given = self._provider, self._given
         # A local model's name says nothing reliable about the model.
         name = "" if provider.name in ("local", "ollama") else self._id
-        is_openai = provider.name in ("openai", "azure") and not provider.moved
+        is_openai = provider.name in ("openai", "azure") and not provider.has_custom_url
         if given and given.like:
             name, is_openai = given.like, False
         profile = profile_of(name, provider.name, api, is_openai=is_openai)
@@ -246,7 +246,7 @@ class ProviderModel:
             wire = self._chat_fallback
         profile = replace(wire.profile, off=None) if THINKING_OFF in refused else wire.profile
         budgets = wire.takes_budgets(llama=llama)
-        fitted = wire.adjusted(request, plan(request, profile, self.max_output, budgets=budgets))
+        fitted = wire.adjust_plan(request, plan(request, profile, self.max_output, budgets=budgets))
         taken = sampling(request, profile, fitted)
         asked = {"temperature": request.temperature, "top_p": request.top_p}
         left = [key for key, value in asked.items() if value is not None and key not in taken]

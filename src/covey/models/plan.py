@@ -30,13 +30,15 @@ class RequestPlan:
         return bool(self.effort or self.budget)
 
 
-def plan(request: Request, profile: Profile, default: int | None, *, budgets: bool) -> RequestPlan:
-    """`default` is the default output cap. `budgets` is whether the format has thinking budgets."""
+def plan(
+    request: Request, profile: Profile, default_cap: int | None, *, budgets: bool
+) -> RequestPlan:
+    """`budgets` is whether the format has thinking budgets."""
     requested: Thinking | None = "off" if request.thinking == 0 else request.thinking
     tokens = requested if isinstance(requested, int) else BUDGETS.get(requested or "", 0)
     cap = request.max_output
-    if cap is None and default is not None:
-        cap = max(default, tokens + ANSWER_TOKENS) if tokens else default
+    if cap is None and default_cap is not None:
+        cap = max(default_cap, tokens + ANSWER_TOKENS) if tokens else default_cap
     if cap is not None and profile.output_limit is not None:
         cap = min(cap, profile.output_limit)
 

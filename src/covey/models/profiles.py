@@ -30,9 +30,12 @@ class Profile:
     efforts: tuple[Effort, ...] = UP_TO_HIGH
     takes_budget: bool = True
     off: str | None = "none"
-    """The API's value for no thinking: empty if that is the default, None if unsupported."""
+    """The API's value for `thinking: off`. Empty means to send nothing, and None that the model
+    always thinks. Claude's "between_tools" is the least thinking that one model accepts."""
+    binds_thinking: bool = False
+    """Signed thinking is refused once the tools or the messages before it have changed."""
     sampling: Sampling = "always"
-    takes_toolsets: bool = False
+    has_native_toolsets: bool = False
     chat: ChatSupport = "full"
     """What the model can do in the Chat format. Its other requests use the Responses format."""
     inline_refs: bool = False
@@ -58,8 +61,14 @@ _TABLE: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"gemini.*(tts|image|live|audio)", {"context": None}),
     (r"gemini-2\.5-flash", {"off": "none"}),
     (r"deepseek", {"family": "deepseek"}),
+    (r"^chat:/(deepseek|kimi-k2\.[56])", {"off": "disabled"}),
+    (r"grok-(4\.[5-9]|[5-9]|build)|kimi-k(2\.[7-9]|[3-9])|glm-5[-.]3", {"off": None}),
+    (r"grok-3-mini|kimi-k[3-9]|glm-5[-.]3", {"efforts": ("low", "high")}),
+    (r"mistral-large-(4|latest)", {"off": None}),
     (r"minimax|glm-5[-.]3", {"inline_refs": True}),
     (r"minimax-m(2(?!-her)|3\.1-flash)|deepseek-r1|gpt-oss|magistral|-thinking", {"off": None}),
+    (r"magistral-\w+-\d", {"efforts": ()}),
+    (r"(mi|magi)stral-(small|medium)-(latest|26|3[-.]5)", {"efforts": ("high",), "off": "none"}),
     (
         r"(mi[snx]|magis|codes|devs|pix|vox|minis)tral",
         {"user_after_tool": False, "call_id_length": 9},
@@ -67,14 +76,15 @@ _TABLE: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"kimi-k(2\.[5-9]|[3-9])", {"sampling": "never"}),
     # Claude.
     (r"claude", {"family": "claude", "cache_minimum": 1024, "takes_budget": False}),
-    (r"claude", {"off": None, "sampling": "never"}),
+    (r"claude", {"off": None, "sampling": "never", "binds_thinking": True}),
+    (r"claude-3|claude-[a-z]+-(4\.|5\.0)", {"binds_thinking": False}),
     (r"claude-[a-z]+-\d", {"context": 1_000_000, "output_limit": 128_000, "cache_minimum": 512}),
-    (r"claude-[a-z]+-\d", {"efforts": EVERY_EFFORT, "takes_toolsets": True}),
+    (r"claude-[a-z]+-\d", {"efforts": EVERY_EFFORT, "has_native_toolsets": True}),
     (r"claude-haiku-\d|claude-(opus|sonnet)-5\.0", {"off": "disabled"}),
     (r"claude-sonnet-5\.5", {"off": "between_tools"}),
     (r"claude-sonnet-5\.0|claude-[a-z]+-4\.8", {"cache_minimum": 1024}),
     (r"claude-[a-z]+-4\.", {"off": ""}),
-    (r"claude-[a-z]+-4\.[0-7]", {"takes_toolsets": False, "cache_minimum": 2048}),
+    (r"claude-[a-z]+-4\.[0-7]", {"has_native_toolsets": False, "cache_minimum": 2048}),
     (r"claude-[a-z]+-4\.[0-6]", {"takes_budget": True, "sampling": "unless_thinking"}),
     (r"claude-[a-z]+-4\.[0-6]", {"efforts": (*UP_TO_HIGH, "max"), "cache_minimum": 4096}),
     (r"claude-sonnet-4\.6", {"cache_minimum": 1024}),

@@ -32,7 +32,7 @@ class Provider:
     tiers: Mapping[Tier, str] = field(default_factory=dict)
     """The model for each tier, from the user's settings."""
     extra_body: Json = None
-    moved: bool = False
+    has_custom_url: bool = False
     """The user gave the address, so any kind of server could be there."""
 
     @property
@@ -204,7 +204,7 @@ def _configured(
         models=entry.models,
         tiers=entry.tiers,
         extra_body=entry.extra_body,
-        moved=bool(url) and name != "azure",
+        has_custom_url=bool(url) and name != "azure",
     )
 
 

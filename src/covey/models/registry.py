@@ -152,6 +152,6 @@ class Models:
         detail = "key is set" if provider.key else "no key"
         if provider.name in CLOUDS and not provider.key:
             detail = "signs in with your cloud credentials"
-        if provider.moved or not provider.needs_key:
+        if provider.has_custom_url or not provider.needs_key:
             detail += f"; at {provider.address} (not contacted)" if provider.address else ""
         return ProviderState(provider.name, True, self._secrets.redact(detail))

@@ -14,9 +14,9 @@ from covey.models.wire import (
     Variant,
     Wire,
     arguments_text,
-    arranged,
     array,
     llama_thinking,
+    ordered_parts,
     result_text,
     safe_id,
 )
@@ -79,7 +79,7 @@ class Responses(Wire):
         items = array(
             prefix.system, self.encoded(request.messages, [PROVIDER_TOOLS] * bool(hosted))
         )
-        return self.finished(prepared, "/responses", fields, {}, tools=prefix.tools, input=items)
+        return self.build_post(prepared, "/responses", fields, {}, tools=prefix.tools, input=items)
 
     def provider_tool(self, tool: ProviderToolSpec) -> Json:
         if self.profile.family != "gpt" or self.provider.name == "openrouter":
@@ -90,7 +90,7 @@ class Responses(Wire):
     def encode_at(self, messages: Sequence[Message], index: int, variant: Variant) -> bytes:
         if (message := messages[index]).role != "assistant":
             return self.encode_message(message)
-        parts = arranged(message, self.native(message, variant))
+        parts = ordered_parts(message, self.native(message, variant))
         return encode([_item(*each) for each in parts])[1:-1]
 
     def encode_message(self, message: Message) -> bytes:
@@ -222,14 +222,14 @@ class _Reader(Reader):
 
     def _begin(self, data: Json, index: int | None) -> _Item:
         self._items.append(item := _Item(data, index))
-        self.listener.alive()
+        self.listener.on_progress()
         return item
 
     def _add(self, item: _Item, piece: str) -> None:
         if not piece:
             return
         item.pieces.append(piece)
-        self.listener.alive()
+        self.listener.on_progress()
         if item.data["type"] == "message":
             self.listener.text(piece)
         elif item.data["type"] == "reasoning":

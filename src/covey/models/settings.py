@@ -18,7 +18,8 @@ Tier: TypeAlias = Literal["strong", "standard", "fast"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 _RESERVED = {
     *("model", "messages", "input", "system", "instructions", "stream", "tools", "mcp_servers"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "n"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "max_tool_calls"),
+    *("n", "best_of"),
 }
 
 

@@ -107,7 +107,7 @@ class Transport:
         advice = "Check your connection"
         if provider.name == "ollama":
             advice = "Start it with `ollama serve`"
-        elif provider.moved:
+        elif provider.has_custom_url:
             advice = "Check that the server is running at that address"
         where, why = provider.address or provider.name, str(cause) or type(cause).__name__
         if proxy := self._proxy:

@@ -133,7 +133,7 @@ class Wire(ABC):
         schema = as_object(tool.parameters)
         return with_refs_inlined(schema) if self.profile.inline_refs else schema
 
-    def finished(
+    def build_post(
         self,
         prepared: PreparedRequest,
         path: str,
@@ -156,13 +156,13 @@ class Wire(ABC):
             present = [name for name in present if not _has(extra, name)]
         return Post(path, join(fields, **encoded), headers, present)
 
-    def declared(self, tools: Sequence[ToolSpec]) -> list[Json]:
+    def declarations(self, tools: Sequence[ToolSpec]) -> list[Json]:
         return [
             self.provider_tool(tool) if isinstance(tool, ProviderToolSpec) else self.tool(tool)
             for tool in tools
         ]
 
-    def adjusted(self, request: Request, plan: RequestPlan) -> RequestPlan:
+    def adjust_plan(self, request: Request, plan: RequestPlan) -> RequestPlan:
         """The plan, without whatever this format cannot do in this conversation."""
         return plan
 
@@ -198,7 +198,7 @@ class Wire(ABC):
 
         def build() -> Prefix:
             system = encode(self.system(instructions)) if instructions.strip() else b""
-            declared = encode(self.declared(tools)) if tools else b""
+            declared = encode(self.declarations(tools)) if tools else b""
             return Prefix(system, declared, digest([instructions, declared.decode()], 16))
 
         return self._cached((instructions, *map(_NAME, tools)), tools, build)
@@ -212,7 +212,7 @@ class Wire(ABC):
             for index in range(done, len(messages)):
                 if key not in (encodings := messages[index].encodings):
                     encodings[key] = self.encode_at(messages, index, variant)
-                more += (self.lead(messages, index), encodings[key])
+                more += (self.separator_before(messages, index), encodings[key])
             return parts + more
 
         return fold(messages, key, list[bytes](), extend_fold).copy()
@@ -220,7 +220,7 @@ class Wire(ABC):
     def encode_at(self, messages: Sequence[Message], index: int, variant: Variant) -> bytes:
         return self.encode_message(messages[index])
 
-    def lead(self, messages: Sequence[Message], index: int) -> bytes:
+    def separator_before(self, messages: Sequence[Message], index: int) -> bytes:
         """The bytes before a message. They may depend only on that message and earlier ones."""
         return b"," if index else b""
 
@@ -270,19 +270,19 @@ class Reader(ABC):
             raise ProviderError(event)
         if not self._has_events:  # The prompt has been read, so calls that share it may start.
             self._has_events = True
-            self.listener.alive()
+            self.listener.on_progress()
         return self.read(event)
 
     @abstractmethod
     def read(self, event: Json) -> bool:
-        """Calls `listener.alive` only for new content, or keep-alives would defeat the timeout."""
+        """Calls `listener.on_progress` only for new content, or keep-alives would defeat the timeout."""
 
     @abstractmethod
     def reply(self, stop: Stop) -> Reply: ...
 
     def count(self, usage: Usage) -> None:
         if usage.output_tokens > self.usage.output_tokens:
-            self.listener.alive()
+            self.listener.on_progress()
         if (self.searches or self.containers) and (price := self.prepared.price):
             fees = self.searches * SEARCH_USD
             fees += self.containers * CONTAINER_USD[self.wire.profile.family]
@@ -310,12 +310,16 @@ class Reader(ABC):
             # Empty text usually means no arguments, but here the output limit came first.
             uses[-1] = replace(uses[-1], problem="the arguments were cut off (output limit)")
         if stop == "length" or not self.has_reason:
-            uses = [self._unless_cut(use, call[2]) for use, call in zip(uses, calls, strict=True)]
+            uses = [
+                self._flag_if_truncated(use, call[2]) for use, call in zip(uses, calls, strict=True)
+            ]
         title = self.wire.title
         kept: Json = {"model": self.wire.name, "data": {title: native}} if native else None
-        if isinstance(native, list) and any("provider" in slot for slot in native):
-            lasting = [slot for slot in native if "provider" in slot or "echo" not in slot]
-            kept["provider_tools"] = {title: lasting}
+        if native and self.wire.profile.binds_thinking:
+            kept["bound"] = True
+        if isinstance(native, list) and any("provider" in part for part in native):
+            without_thinking = [part for part in native if "provider" in part or "echo" not in part]
+            kept["provider_tools"] = {title: without_thinking}
         citations = tuple(dict.fromkeys(self.citations))
         message = Message(
             "assistant", text, (), tuple(uses), thinking=thinking, native=kept, citations=citations
@@ -330,7 +334,7 @@ class Reader(ABC):
     def _decoded(self, use: ToolUse) -> ToolUse:
         return with_json_text_decoded(use, schema) if (schema := self._schema_of(use)) else use
 
-    def _unless_cut(self, use: ToolUse, arguments: str) -> ToolUse:
+    def _flag_if_truncated(self, use: ToolUse, arguments: str) -> ToolUse:
         """In a reply that may be incomplete, missing arguments must not become the defaults."""
         schema = self._schema_of(use)
         takes_none = schema is not None and not (
@@ -385,33 +389,33 @@ def array(system: bytes, messages: list[bytes]) -> list[bytes]:
     return [b"[", system, b"," if system and messages else b"", *messages, b"]"]
 
 
-def arranged(
+def ordered_parts(
     message: Message, layout: Json
 ) -> Iterator[tuple[dict[str, Json], str | ToolUse | None]]:
-    """An assistant message's parts in the order that the model gave them, each with its slot.
+    """An assistant message's parts in the order that the model gave them, each with its part.
 
-    A slot is `{"echo": what to send back}`, `{"text": a length}` or `{"call": true}`. Text and
-    calls come from the message, never the layout: hooks and the loop may change them. A slot from
+    A part is `{"echo": what to send back}`, `{"text": a length}` or `{"call": true}`. Text and
+    calls come from the message, never the layout: hooks and the loop may change them. A part from
     a tool that the provider ran also has the key `provider`.
     """
     slots = list(layout or ())
-    if not any("text" in slot for slot in slots):
-        first_call = next((i for i, slot in enumerate(slots) if "call" in slot), len(slots))
+    if not any("text" in part for part in slots):
+        first_call = next((i for i, part in enumerate(slots) if "call" in part), len(slots))
         slots.insert(first_call, {"text": 0})
-    last_text = max(i for i, slot in enumerate(slots) if "text" in slot)
+    last_text = max(i for i, part in enumerate(slots) if "text" in part)
     text, calls = message.text, iter(message.calls)
     if not text.strip():
-        text = "" if message.calls or any("provider" in slot for slot in slots) else NOTHING
-    for i, slot in enumerate(slots):
-        if "text" in slot:
-            length = len(text) if i == last_text else slot["text"]
+        text = "" if message.calls or any("provider" in part for part in slots) else NOTHING
+    for i, part in enumerate(slots):
+        if "text" in part:
+            length = len(text) if i == last_text else part["text"]
             piece, text = text[:length], text[length:]
             if piece.strip():
-                yield slot, piece
-        elif "call" not in slot:
-            yield slot, None
+                yield part, piece
+        elif "call" not in part:
+            yield part, None
         elif call := next(calls, None):
-            yield slot, call
+            yield part, call
     for call in calls:
         yield {"call": True}, call
 

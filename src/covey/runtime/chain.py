@@ -71,6 +71,7 @@ def chain(
         (rules, AGENT),
         (hooks(config.middleware), ALL),
         (policy, TOOLS),  # After the hooks, so that the final arguments are checked.
+        (policy.drop_denied_provider_tools, MODEL),
         (commands.around(approval(policy.permit, veto(config.middleware))), FUNCTIONS),
         (retry(settings.retry), AGENT | MODEL),  # Each attempt queues and is timed on its own.
         (confirm_retry, AGENT | FUNCTIONS),  # These two apply to each attempt of a retry.

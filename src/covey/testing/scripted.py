@@ -85,7 +85,7 @@ class ScriptedModel:
         if isinstance(item, BaseException | type):
             raise item
         reply = item if isinstance(item, Reply) else _reply(item, request, self.max_output)
-        listener.alive()
+        listener.on_progress()
         if reply.message.thinking:
             listener.thinking(reply.message.thinking)
         if reply.message.text:

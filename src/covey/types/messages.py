@@ -188,7 +188,8 @@ class Message:
 
     `native` is what a provider wants back unchanged, such as signed thinking, as
     `{"model": its full name, "data": anything}`. Other models never see it. If the provider ran
-    tools of its own, the key `provider_tools` has the same data without the thinking.
+    tools of its own, the key `provider_tools` has the same data without the thinking. The key
+    `bound` marks thinking that is valid only after exactly the tools and messages that it followed.
     """
 
     role: Literal["user", "assistant", "tool"]
@@ -201,8 +202,12 @@ class Message:
     native: Json = None
     citations: tuple[Citation, ...] = ()
 
+    @property
+    def thinking_is_bound(self) -> bool:
+        return isinstance(self.native, dict) and "bound" in self.native
+
     def without_thinking(self) -> "Message":
-        """Signed thinking is bound to the messages before it. A provider tool's blocks are not."""
+        """The blocks of a provider's tools stay."""
         if not (self.native or self.thinking):
             return self
         has_blocks = isinstance(self.native, dict) and self.native.get("provider_tools")

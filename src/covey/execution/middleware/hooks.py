@@ -20,6 +20,7 @@ from covey.execution.protocols import traits_of
 from covey.execution.threads import resolved
 from covey.types.errors import ConfigError, CoveyError, Rejected, unknown
 from covey.types.events import Action, StepChanged
+from covey.types.messages import Reply
 from covey.types.typed import exact_result, holds_instances
 from covey.types.values import plain
 
@@ -178,7 +179,10 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
             raise
         if frame.refusal:  # A middleware caught the refusal and returned a result.
             raise frame.refusal
-        result = _typed_result(call, result) if isinstance(call, AgentCall) else result
+        if isinstance(call, AgentCall):
+            result = _typed_result(call, result)
+        elif returned and isinstance(reply := returned[0], Reply) and isinstance(result, Reply):
+            result = _without_old_citations(result, reply)
         if frame.screened_by is frame:
             passed = copy_of(result)
             release(frame, passed, changed=returned != [passed])
@@ -218,6 +222,14 @@ def _typed_result(call: AgentCall, result: object) -> object:
     except ValueError as error:
         message = f'the result that a hook gave for "{call.name}" cannot be used: {error}'
         raise CoveyError(message, kind="output") from None
+
+
+def _without_old_citations(reply: Reply, original: Reply) -> Reply:
+    """Citations belong to the original text, and could show what a hook took out of that text."""
+    message, before = reply.message, original.message
+    if message.text == before.text or message.citations is not before.citations:
+        return reply
+    return replace(reply, message=replace(message, citations=()))
 
 
 def _place(entry: tuple[int, tuple[int, Middleware]]) -> tuple[int, int, int]:

@@ -116,7 +116,7 @@ class _Listener:
         self.streamed = 0
         self.usage: Usage | None = None
 
-    def alive(self) -> None:
+    def on_progress(self) -> None:
         if timeout := self._frame.timeout:
             timeout.restart()
         if self._call.on_progress:

@@ -296,14 +296,14 @@ def _uncatalogued(provider: Provider, name: str) -> Verdict | None:
     known = [provider.default_model, *(model.id for each in listed for model in each.models)]
     current = [each for each in known if not successor(provider.name, each)]
     close = get_close_matches(name, current, n=1, cutoff=0.8)
-    if name in known or (provider.moved and not close):
+    if name in known or (provider.has_custom_url and not close):
         return None
     guess = f' Did you mean "{provider.name}/{close[0]}"?' if close else ""
     message = (
         f'unknown model "{provider.name}/{name}".{guess} '
         f"If it is new, list it under providers.{provider.name}.models."
     )
-    misspelt = close and not provider.moved and _letters(name) not in map(_letters, known)
+    misspelt = close and not provider.has_custom_url and _letters(name) not in map(_letters, known)
     return "error" if misspelt else "warning", message
 
 

@@ -29,7 +29,7 @@ def tokens_of(spec: ToolSpec) -> int:
 
 
 class ToolSearch:
-    """The loaded tools are rebuilt from recorded results and calls, so a resume has the same ones."""
+    """A resume rebuilds the loaded tools from the recorded results and calls."""
 
     def __init__(self, tools: Sequence[Tool], max_tokens: int) -> None:
         self._specs = {tool.spec.name: tool.spec for tool in tools}

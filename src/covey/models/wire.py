@@ -275,7 +275,7 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, event: Json) -> bool:
-        """Calls `listener.on_progress` only for new content, or keep-alives would defeat the timeout."""
+        """Reports progress only for new content, or keep-alives would defeat the timeout."""
 
     @abstractmethod
     def reply(self, stop: Stop) -> Reply: ...

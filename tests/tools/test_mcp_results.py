@@ -147,6 +147,13 @@ async def test_a_server_without_resources_has_only_its_own_tools(serving, result
     assert [each.name for each in request.tools] == ["docs__find"]
 
 
+async def test_a_server_may_have_only_templates(serving):
+    templates = [{"uriTemplate": "doc://{name}", "name": "doc"}]
+    runtime = serving({"resources/templates/list": {"resourceTemplates": templates}})
+    listed = (await runtime.call_tool("docs.list_resources")).result
+    assert listed == {"resources": [], "templates": templates}
+
+
 async def test_a_server_s_own_tool_keeps_its_name(serving):
     runtime = serving(RESOURCES | {"tools/call": {"content": [text("Own.")]}}, "read_resource")
     assert (await runtime.call_tool("docs.read_resource")).result == "Own."

@@ -104,8 +104,12 @@ class Connection:
             if client.server_capabilities.resources is None:
                 return False
             async with asyncio.timeout(self._timeout):
-                if (page := await client.list_resources()).resources or page.next_cursor:
-                    return True
+                try:
+                    if (page := await client.list_resources()).resources or page.next_cursor:
+                        return True
+                except MCPError as error:
+                    if error.code != METHOD_NOT_FOUND:  # A server may have only templates.
+                        raise
                 return bool((await client.list_resource_templates()).resource_templates)
 
         # Asked at the start of each run, and a server with resources may be slow to list them.

@@ -65,6 +65,7 @@ def test_forms_of_mcp_json(read, value):
         ({"command": "x", "timeout": 30000}, {"command": "x", "timeout": 30}),
         ({"command": "x", "timeout": 3600}, {"command": "x", "timeout": 3600}),
         ({"command": "x", "tool_timeout_sec": 7200}, {"command": "x", "timeout": 7200}),
+        ({"command": "x", "timeout": None, "tool_timeout_sec": 9}, {"command": "x", "timeout": 9}),
         ({"transport": "streamableHttp", "serverUrl": "x"}, {"type": "http", "url": "x"}),
         (
             {
@@ -81,6 +82,7 @@ def test_forms_of_a_server(read, written, meant):
 
 def test_other_tools_oauth_settings_are_read(read):
     oauth = {"clientId": "a", "callbackPort": 8080, "scopes": "read write", "enabled": True}
+    oauth |= {"grant": None}
     server = read({".mcp.json": {"a": {"url": "x", "oauth": oauth}}})["mcp_servers"]["a"]
     assert server.oauth.given() == {
         "client_id": "a",
@@ -101,6 +103,14 @@ async def test_a_way_to_sign_in_that_covey_lacks_is_a_warning(check, written, wa
     text = '{"mcpServers": {"a": {"url": "${COVEY_TEST_UNSET}",\n' + written + "}}}"
     found = await check({".mcp.json": text})
     assert any(each.startswith(f".mcp.json:2: warning: {warning}") for each in found), found
+
+
+async def test_oauth_is_not_blamed_for_a_comment_or_for_another_key(check):
+    server = '{"url": "x", "timeout": 0, "oauth": {"clientId": "a", "_comment": "b"}}'
+    found = await check({".mcp.json": '{"a": ' + server + "}"})
+    assert [each for each in found if ".mcp.json" in each] == [
+        ".mcp.json:1: error: a.timeout: should be greater than 0"
+    ]
 
 
 async def test_an_unset_variable_is_an_error_only_when_its_server_is_used(load, monkeypatch):

@@ -80,6 +80,8 @@ def with_usable_sign_ins(servers: Source) -> Source:
             try:
                 McpServerSettings.model_validate(_translated(kept[name] | {"oauth": usable}))
             except ValidationError as error:
+                if any(each["loc"][:1] not in ((), ("oauth",)) for each in error.errors()):
+                    continue  # Another key is wrong, and gets an error of its own.
                 problem = f'"oauth" has no effect: {explain(error)}'
                 warnings.append(f"{servers.at(name, 'oauth')}: {problem}")
             else:
@@ -89,7 +91,11 @@ def with_usable_sign_ins(servers: Source) -> Source:
 
 def _oauth(written: dict[str, Json]) -> tuple[dict[str, Json], list[str]]:
     """The settings under covey's keys, and the keys that covey lacks."""
-    given = {_OAUTH_KEYS.get(key, key): value for key, value in written.items() if key != "enabled"}
+    given = {
+        _OAUTH_KEYS.get(key, key): value
+        for key, value in written.items()
+        if not (value is None or is_comment(key) or key == "enabled")
+    }
     if port := given.pop("callbackPort", None):
         given.setdefault("redirect_uri", f"http://localhost:{port}/callback")
     known = OAuthSettings.known_keys()
@@ -114,7 +120,7 @@ def _is_off(server: dict[str, Json]) -> bool:
 def _translated(server: dict[str, Json]) -> Json:
     """Converts to covey's keys. A tool list is kept so that it is refused: covey cannot obey it."""
     kept = {
-        key if _KEYS.get(key) in server else _KEYS.get(key, key): value
+        key if server.get(_KEYS.get(key, key)) is not None else _KEYS.get(key, key): value
         for key, value in server.items()
         if not (value is None or is_comment(key) or key in _IGNORED)
         if _UNRESTRICTED.get(key) != value

@@ -30,6 +30,7 @@ class OAuthServer:
         self.visits = 0
         self.registers = self.consents = True
         self.scope_to_file = None
+        self.issues_tokens = True
         self.revokes_halfway = False
         """`file` takes two requests, and the login ends after the first."""
         self._codes = {}
@@ -122,6 +123,8 @@ class OAuthServer:
         return RedirectResponse(f"{asked['redirect_uri']}?{query}")
 
     async def _token(self, request):
+        if not self.issues_tokens:
+            return Response(status_code=503)
         form = await request.form()
         self.grants.append(grant := form["grant_type"])
         if grant == "authorization_code":

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -210,6 +211,13 @@ async def test_logout_revokes_and_stops_a_runtime_that_is_connected(server):
         assert (await runtime.call_tool("tickets.look")).error.kind == "login"
 
 
+async def test_logout_works_with_settings_that_a_login_would_refuse(server):
+    await mcp("login", "tickets")
+    declare(url=server.url, oauth={"client_id": "ours", "client_secret": CLIENT_SECRET})
+    assert await mcp("logout", "tickets") == "Logged out of tickets.\n"
+    assert server.refresh == {}
+
+
 async def test_tokens_are_secrets(server, tmp_path, caplog):
     caplog.set_level(logging.DEBUG, "mcp.client")
     await mcp("login", "tickets")
@@ -279,3 +287,30 @@ async def test_a_login_that_cannot_succeed_says_why(server):
     async with load() as runtime:
         outcome = await runtime.call_tool("tickets.look")
     assert "Check the credentials in its headers" in outcome.error.message
+
+
+async def test_a_name_that_the_project_lacks_points_to_the_url():
+    assert "only Python code declares, give its url" in await mcp("login", "tickets")
+
+
+async def test_a_refresh_that_fails_for_now_says_how_long_to_wait(server):
+    await mcp("login", "tickets")
+    server.access.clear()
+    server.issues_tokens = False
+    async with load() as runtime:
+        outcome = await runtime.call_tool("tickets.look")
+    assert re.search(r"HTTP 503\. Try again in \d s\.$", outcome.error.message)
+
+
+async def test_errors_name_the_setting_that_is_wrong(server):
+    async def file(**credentials):
+        oauth = {"grant": "client_credentials", "client_id": "robot", "issuer": server.issuer}
+        declare(url=server.url, oauth=oauth | credentials)
+        async with load() as runtime:
+            return (await runtime.call_tool("tickets.file", {"title": "a"})).error.message
+
+    server.scope_to_file = "write"
+    assert "a scope that oauth.scopes lacks" in await file(client_secret=CLIENT_SECRET)
+    assert "oauth.private_key is not a PEM key" in await file(private_key="not-a-key-0123456789")
+    declare(url=server.url, oauth={"redirect_uri": "http://localhost/callback"})
+    assert "oauth.redirect_uri must be on this machine" in await mcp("login", "tickets")

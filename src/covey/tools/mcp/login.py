@@ -54,8 +54,10 @@ class Login:
             stored = user_auth(McpServerSettings(url=settings.url), self._secrets)
             if await stored.get_tokens() is None:
                 return None
-            is_same_kind = settings.oauth and settings.oauth.needs_person
-            auth = user_auth(settings, self._secrets) if is_same_kind else stored
+            auth = stored
+            if settings.oauth and settings.oauth.needs_person:
+                with contextlib.suppress(ToolError):  # A mistake in them must not keep the login.
+                    auth = user_auth(settings, self._secrets)
             return await auth.delete_tokens()
 
     @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """OAuth for a server at a URL, on the SDK's client. Check the SDK's version before importing."""
 
 import contextlib
+import math
 import re
 import shlex
 from collections.abc import AsyncGenerator
@@ -31,6 +32,15 @@ _ADVICE = {
     "insecure_server_url": "Use an https url",
     "issuer_not_listed": "Check oauth.issuer",
     "invalid_client": "Check the client's id and credentials under oauth",
+}
+# These messages of the SDK name its own arguments, which a user of covey never sees.
+_REWORDED = {
+    "scopes= or select_scopes": "It needs a scope that oauth.scopes lacks",
+    "assertion_provider failed": "oauth.private_key is not a PEM key that fits oauth.algorithm",
+    "authorize_in_browser needs": (
+        "oauth.redirect_uri must be on this machine and have a port, "
+        "such as http://localhost:8765/callback"
+    ),
 }
 
 
@@ -141,6 +151,11 @@ def reason_for(error: OAuthError) -> str:
         )
     if error.reason == "store_failed":
         return f"{logins_folder()} cannot be used ({error.__cause__}). Repair or delete it"
+    for start, reworded in _REWORDED.items():
+        if str(error).startswith(start):
+            return reworded
     sentences = [each for each in str(error).split(". ") if "ServerSettings" not in each]
     advice = _ADVICE.get(error.reason) or _ADVICE.get(error.error_code or "")
+    if error.retry_after:  # Until then the SDK repeats this error without asking the server.
+        advice = advice or f"Try again in {math.ceil(error.retry_after)} s"
     return ". ".join([*sentences, advice] if advice else sentences)

@@ -87,7 +87,10 @@ class McpServers:
 
     def login(self, server: str) -> "Login":
         """`server` is a name, or the url of a server that only Python code declares."""
-        is_url = server not in self._settings and "://" in server
+        is_url = server not in self._settings
+        if is_url and "://" not in server:
+            problem = unknown("MCP server", server, self._settings)
+            raise ToolError(f"{problem} For a server that only Python code declares, give its url.")
         settings = self._prepared(server, McpServerSettings(url=server) if is_url else None)
 
         from covey.tools.mcp.login import Login

@@ -50,7 +50,12 @@ if TYPE_CHECKING:
         Reply as Reply,
         Request as Request,
     )
-    from covey.types.outcome import Answer as Answer, Approval as Approval, Outcome as Outcome
+    from covey.types.outcome import (
+        Answer as Answer,
+        Approval as Approval,
+        Outcome as Outcome,
+        Wait as Wait,
+    )
     from covey.types.task import Task as Task
     from covey.types.usage import Usage as Usage
     from covey.workflows.patterns.conditional import Conditional as Conditional
@@ -82,7 +87,7 @@ else:  # Hidden from type checkers, which would accept any name beside a `__geta
             "types.errors": "ConfigError Conflict CoveyError Failure JournalError ModelError"
             " NothingDone PartlyDone Rejected StepError ToolError",
             "types.messages": "File Message Reply Request",
-            "types.outcome": "Answer Approval Outcome",
+            "types.outcome": "Answer Approval Outcome Wait",
             "types.task": "Task",
             "types.usage": "Usage",
             "workflows.patterns.conditional": "Conditional",

@@ -32,6 +32,9 @@ from covey.types.events import (
     StepRetried,
     StepStarted,
     TextDelta,
+    WaitEnded,
+    WaitStarted,
+    WaitWithdrawn,
 )
 
 __all__ = [
@@ -66,4 +69,7 @@ __all__ = [
     "StepRetried",
     "StepStarted",
     "TextDelta",
+    "WaitEnded",
+    "WaitStarted",
+    "WaitWithdrawn",
 ]

@@ -220,7 +220,7 @@ async def test_recover_goes_on_with_the_other_runs(runtime, journal, caplog):
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("how", ["result", "end"])
 async def test_a_server_tries_a_damaged_run_once(runtime, journal, caplog, monkeypatch, how):
-    monkeypatch.setattr("covey.runtime.waker.LOCAL_SECONDS", 0.01)
+    monkeypatch.setattr("covey.runtime.waker.WATCH_SECONDS", 0.01)
     await answered_runs(made := runtime(clerk))
     (asked,) = (await made.run(clerk, id="c")).approvals
     sql(journal, DAMAGE[how], "UPDATE runs SET served = 1")
@@ -295,7 +295,17 @@ async def test_pending_answers_and_shared_state_of_format_2_are_signed(runtime, 
         *(f"ALTER TABLE {table} DROP COLUMN signature" for table in tables),
         "ALTER TABLE approvals DROP COLUMN question_signature",
         "ALTER TABLE runs DROP COLUMN damaged",
-        "DROP TABLE key_changes",
+        "DROP INDEX approvals_for_signals",
+        "DROP INDEX approvals_open",
+        "CREATE INDEX approvals_open ON approvals (run, seq) WHERE open = 1",
+        *(
+            f"ALTER TABLE approvals DROP COLUMN {c}"
+            for c in ("kind", "answered_at", "name", "root_run")
+        ),
+        *(
+            f"DROP TABLE {t}"
+            for t in ("key_changes", "signals", "watchers", "schedules", "notifications")
+        ),
         "UPDATE covey_journal SET format = 2" if is_postgres else "PRAGMA user_version = 2",
     )
 

@@ -36,6 +36,7 @@ async def test_every_route_needs_a_token_and_its_role(serve, stranger):
         async with stranger.stream(method, served.url + path, headers=headers) as response:
             return response.status_code
 
+    routes.remove(("POST", "/hooks/x"))  # It needs a signature: see test_hooks.py.
     for method, path in sorted(routes):
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer"}):
             assert await status(method, path, headers) == (200 if path == "/healthz" else 401), path

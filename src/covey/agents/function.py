@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, Generic, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, get_args, overload
 
 from pydantic import BaseModel
 
 from covey.agents.output import Output, OutputLike
 from covey.execution.context import Context, frame_of
-from covey.execution.protocols import Traits
+from covey.execution.protocols import OnFailure, Traits
 from covey.execution.threads import invoke
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.tools.function import is_context, signature_of
@@ -34,6 +34,7 @@ class CommonOptions(TypedDict, total=False):
     limits: LimitsLike
     budget: BudgetLike
     policy: AgentPolicyLike
+    on_failure: OnFailure
 
 
 class AgentOptions(CommonOptions, total=False):
@@ -70,8 +71,11 @@ class FunctionAgent(Generic[ResultT_co]):
             output = returns
         self._output = None if output is None else Output(output, what)
         policy = AgentPolicy.of(options.get("policy"), f"{what}: policy")
+        if (on_failure := options.get("on_failure")) not in (None, *get_args(OnFailure)):
+            raise ConfigError(f'{what}: on_failure should be "undo", not {on_failure!r}')
         self.traits: Traits[ResultT_co] = Traits(
             kind="function",
+            on_failure=on_failure,
             limits=Limits.of(options.get("limits"), f"{what}: limits"),
             budget=Budget.of(options.get("budget"), f"{what}: budget"),
             restrictions=policy.restrictions(self.name),

@@ -14,7 +14,7 @@ from covey.agents.output import Output
 from covey.agents.toolset import Toolset
 from covey.execution.context import Context, call_target, frame_of
 from covey.execution.frame import Frame
-from covey.execution.protocols import Agent, ModelLike, Services, Traits
+from covey.execution.protocols import Agent, ModelLike, OnFailure, Services, Traits
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep, Tool
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
@@ -66,6 +66,7 @@ class ModelOptions(Behavior):
     max_output: Count | None = None
     extra_body: ExtraBody | None = None
     """Fields to add to each request, for what covey has no setting for."""
+    on_failure: OnFailure | None = None
 
     @field_validator("thinking", mode="plain")
     @classmethod
@@ -106,6 +107,7 @@ class ModelAgent(Generic[ResultT_co]):
     thinking: Thinking | bool | None = None
     max_output: int | None = None
     extra_body: Mapping[str, Any] | None = None
+    on_failure: OnFailure | None = None
     limits: LimitsLike | None = None
     budget: BudgetLike | None = None
     policy: AgentPolicyLike | None = None
@@ -143,6 +145,7 @@ class ModelAgent(Generic[ResultT_co]):
         }
         return Traits(
             kind="model",
+            on_failure=self._options.on_failure,
             limits=Limits.of(self.limits, f"{self._what}: limits"),
             budget=Budget.of(self.budget, f"{self._what}: budget"),
             restrictions=(*policy.restrictions(self.name), *self.toolset.restrictions),

@@ -1,33 +1,18 @@
 """An agent's declared output: a JSON Schema or a Python type."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import TypeAlias
 
-from pydantic import PydanticUserError, TypeAdapter
+from covey.types.declared import DeclaredType, TypeLike
+from covey.types.values import InexactJson, Json, as_text, decode_exact
 
-from covey.types.errors import ConfigError
-from covey.types.schema import mismatch, schema_problem
-from covey.types.typed import exact_result, holds_instances, normalized, validated
-from covey.types.values import InexactJson, Json, as_text, decode_exact, plain
-
-OutputLike: TypeAlias = Mapping[str, Any] | type[Any]
+OutputLike: TypeAlias = TypeLike
 
 
-class Output:
+class Output(DeclaredType):
     def __init__(self, declared: OutputLike, what: str) -> None:
-        self._adapter: TypeAdapter[Any] | None = None
-        if isinstance(declared, Mapping):
-            self.schema: Json = plain(declared)
-            if problem := schema_problem(self.schema):
-                raise ConfigError(f"{what}: output: {problem}")
-            return
-        try:
-            self._adapter = TypeAdapter(declared)
-            self.schema = self._adapter.json_schema()
-        except PydanticUserError:
-            problem = f"should be a JSON Schema or a Pydantic class, not {declared!r}"
-            raise ConfigError(f"{what}: output {problem}") from None
+        super().__init__(declared, f"{what}: output")
 
     @property
     def instruction(self) -> str:
@@ -52,26 +37,6 @@ class Output:
             except ValueError as error:
                 first_problem = first_problem or error
         raise first_problem or ValueError("the reply is not valid JSON")
-
-    def checked(self, result: object) -> Json:
-        """The JSON to record for `result`, which `typed` turns into the validated value.
-
-        Raises `ValueError` if the result does not match, or would change when stored as JSON.
-        """
-        if self._adapter and holds_instances(result):
-            return exact_result(result, self.typed)
-        try:
-            value = plain(result)
-        except TypeError as error:
-            raise ValueError(str(error)) from None
-        if self._adapter:
-            return normalized(value, self.typed)
-        if problem := mismatch(value, self.schema):
-            raise ValueError(problem)
-        return value
-
-    def typed(self, value: Json) -> Any:
-        return value if self._adapter is None else validated(self._adapter, value)
 
 
 def values_in(text: str) -> list[Json]:

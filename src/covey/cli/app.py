@@ -24,6 +24,7 @@ from covey.cli import (
     scaling,
     serve,
     telemetry,
+    waiting,
 )
 from covey.cli.completion import add_completions
 from covey.cli.options import run_options
@@ -98,7 +99,7 @@ def covey(
         context.exit(context.invoke(running.run, name=agent, prompt=prompt or "", **options))
 
 
-_EXECUTING_MODULES = (running, serve, mcp, batch, approvals, scaling)
+_EXECUTING_MODULES = (running, serve, mcp, batch, approvals, waiting, scaling)
 _INSPECTING_MODULES = (runs, blackboard, memory, access, project)
 for group in (*_EXECUTING_MODULES, *_INSPECTING_MODULES):
     for each in group.COMMANDS:
@@ -166,7 +167,7 @@ def _print_no_run(status: str | None, error: dict[str, str] | None) -> None:
 
         nothing = replace(NOTHING, cost_usd=None).to_json()
         outcome = {"run": None, "status": status, "result": None, "error": error}
-        print_json(outcome | {"approvals": [], "usage": nothing})
+        print_json(outcome | {"approvals": [], "waits": [], "usage": nothing})
 
 
 def _enter(folder: Path, *, create: bool) -> None:
@@ -182,7 +183,14 @@ def _enter(folder: Path, *, create: bool) -> None:
 def _may_run_agents(context: click.Context) -> bool:
     inspecting = (each for group in _INSPECTING_MODULES for each in group.COMMANDS)
     inspect_only = {
-        each.name for each in (*inspecting, approvals.approvals, scaling.pools, scaling.journal)
+        each.name
+        for each in (
+            *inspecting,
+            approvals.approvals,
+            waiting.triggers,
+            scaling.pools,
+            scaling.journal,
+        )
     }
     asks_for_help = not {"-h", "--help"}.isdisjoint(takewhile(lambda word: word != "--", sys.argv))
     return context.invoked_subcommand not in inspect_only and not asks_for_help

@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import sys
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MAX_DETOURS_SHOWN = 20
+MAX_DETOURS_SHOWN = MAX_WAITS_SHOWN = 20
 EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "rejected": 4, "cancelled": 5}
 
 
@@ -71,12 +72,12 @@ def from_journal(work: Callable[[Runtime], Awaitable[T]]) -> T:
 
 
 class Invocation:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, Any], *, shows_progress: bool = True) -> None:
         self._options = options
         self.as_json = options.get("as_json", False)
         self._progress = Progress(verbose=options["verbose"])
         self._terminal: Terminal | None = None
-        if is_terminal(sys.stderr):
+        if shows_progress and is_terminal(sys.stderr):
             from covey.cli import terminal
 
             self._terminal = terminal.Terminal(self._progress)
@@ -136,10 +137,10 @@ class Invocation:
     def knows(self, run: str | None) -> bool:
         return run is not None and bool(self.wait(self.runtime.runs(run)))
 
-    def execute(self, work: Awaitable[Outcome], *, keep_tree: bool = True) -> Outcome:
+    def execute(self, work: Awaitable[T], *, keep_tree: bool = True) -> T:
         """Wait for a run with the display on. Ctrl-C and SIGTERM interrupt it."""
 
-        async def watched() -> Outcome:
+        async def watched() -> T:
             async with contextlib.AsyncExitStack() as stack:
                 if self._display:
                     await stack.enter_async_context(self._display.showing(keep=keep_tree))
@@ -188,6 +189,7 @@ class Invocation:
             for approval in outcome.approvals:
                 note(describe_approval(approval))
                 note(_ways_to_answer(approval))
+            self._explain_waits(outcome)
         elif outcome.status == "interrupted":
             note(f"Interrupted. Go on with: {resume}")
         elif outcome.status == "running":
@@ -195,12 +197,39 @@ class Invocation:
             note(f"It goes on in the cluster. Wait for it with: {resume}\nEnd it with: {stop}")
         elif outcome.error:
             note(f"{outcome.status}: {outcome.error}")
-        if outcome.status == "failed" and outcome.error and outcome.error.kind != "changed":
+        if outcome.undo:
+            self.explain_undo(outcome.undo)
+        elif outcome.status == "failed" and outcome.error and outcome.error.kind != "changed":
             if outcome.result is not None:
                 note(f"The work so far is kept: {command('show', outcome.run)}")
             elif outcome.error.kind == "error":
                 note(f"See where it failed: {command('show', outcome.run)}")
             note(f"Go on with: {resume}{_LIMIT_FLAGS.get(outcome.error.kind, '')}")
+
+    def _explain_waits(self, outcome: Outcome) -> None:
+        for wait in [each for each in outcome.waits if each.kind != "approval"][:MAX_WAITS_SHOWN]:
+            note(f"{wait.step} waits for {wait}.")
+            if wait.kind == "signal" and not self._is_batch:
+                note(f"  {command('signal', outcome.run, wait.name)} --data JSON")
+        has_deadline = any(each.until for each in outcome.waits)
+        if has_deadline and not self.wait(self.services.store.watchers.is_any_alive()):
+            watcher = "covey worker" if self.services.cluster else "covey serve"
+            note(
+                f"Nothing is watching this journal to wake the run on time. Start `{watcher}`, "
+                "or run `covey tick` every minute."
+            )
+
+    def explain_undo(self, undo: str) -> None:
+        _, last = self.wait(self.services.store.ends(undo)) or (None, None)
+        outcome = last.outcome if isinstance(last, ev.RunEnded) else Outcome(undo, "interrupted")
+        if outcome.status != "completed":
+            note(f"Its undo, run {undo}, is {outcome.status}.")
+            return self.explain(outcome)
+        counts = Counter(
+            each["status"].replace("no_undo", "with no undo") for each in outcome.result
+        )
+        summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
+        return note(f"Its effects: {summary}. See: {command('show', undo)}")
 
     def _interrupt_if_signalled(self, event: ev.Event) -> None:
         """Interrupt a run as it starts, if a signal arrived before there was a run to interrupt."""

@@ -109,7 +109,7 @@ class Progress:
                 node.streamed, node.about = "", f"retrying: {clip(event.error.message, 60)}"
                 if self._verbose:
                     note(f"[{node.agent}][{node.name}] retry in {event.delay:.1f}s: {event.error}")
-            case ev.ApprovalAsked():
+            case ev.ApprovalAsked() | ev.WaitStarted():
                 node.status = "waiting"
             case ev.ApprovalAnswered():
                 node.status, self.verdicts[event.id] = "running", event.answer.verdict

@@ -13,6 +13,7 @@ from covey.cli.output import (
     print_json,
     print_table,
     print_text,
+    printable,
     stdout_diverted,
 )
 
@@ -88,15 +89,18 @@ def tools(as_json: bool) -> int:
     return code
 
 
-@click.command(epilog="\b\nExample:\n  covey check")
+@click.command(epilog="\b\nExamples:\n  covey check\n  covey check --runs")
 @click.option("--strict", is_flag=True, help="Count warnings about the files as errors.")
+@click.option("--runs", is_flag=True, help="Check that the unfinished runs can resume, instead.")
 @json_option
-def check(strict: bool, as_json: bool) -> int:
+def check(strict: bool, runs: bool, as_json: bool) -> int:
     """Find the mistakes in the project's files. Starts its MCP servers, and calls no model."""
     from dataclasses import asdict
 
     from covey.runtime.checks.project import check_project
 
+    if runs:
+        return _check_runs(strict=strict, as_json=as_json)
     found = _in_project(lambda folder: check_project(folder, strict=strict))
     errors = [each for each in found if each.severity == "error"]
     if as_json:
@@ -108,6 +112,27 @@ def check(strict: bool, as_json: bool) -> int:
         counts = {"error": len(errors), "warning": len(found) - len(errors)}
         note(", ".join(f"{n or 'no'} {what}{'s' * (n != 1)}" for what, n in counts.items()))
     return EXIT_USAGE if errors else 0
+
+
+def _check_runs(*, strict: bool, as_json: bool) -> int:
+    """With `strict`, a run that could not be checked counts as a failure too."""
+    from collections import Counter
+    from dataclasses import asdict
+
+    from covey.cli.invocation import Invocation
+
+    with Invocation({"verbose": False, "yes": False}) as invocation:
+        checks = invocation.quietly(invocation.runtime.check_runs())
+    counts, listed = Counter(e.verdict for e in checks), [e for e in checks if e.verdict != "ok"]
+    if as_json:
+        print_json({"checked": len(checks), "runs": [asdict(each) for each in listed]})
+    else:
+        for each in listed:
+            print_text(printable(f"{each.run} ({each.agent}): {each.verdict}: {each.detail}"))
+        summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        note(f"Unfinished runs: {summary or 'none'}.")
+    fails = counts["changed"] or counts["broken"] or (strict and counts["unchecked"])
+    return EXIT_FAILED if fails else 0
 
 
 @click.command(epilog="\b\nExample:\n  covey graph loan > loan.mmd")

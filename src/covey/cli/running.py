@@ -21,6 +21,8 @@ from covey.cli.output import command, is_terminal, located, note, print_json, wh
 
 if TYPE_CHECKING:
     from covey.cli.invocation import Invocation
+    from covey.runtime.runtime import Runtime
+    from covey.types.outcome import Outcome
 
 
 @click.command(
@@ -154,10 +156,23 @@ def fork(run: str, step: str, id: str | None, **options: Any) -> int:
 @click.argument("run")
 @json_option
 def cancel(run: str, as_json: bool) -> None:
-    """End a run for good, in whichever process it runs."""
-    from covey.cli.invocation import from_journal
+    """End a run for good, in whichever process it runs, and undo the steps that say how."""
+    from covey.cli.invocation import Invocation, from_journal
+    from covey.runtime.inbox import cancel_run, cancellation_by
+    from covey.runtime.runtime import manager_of
+    from covey.runtime.undo.requests import unfinished_undos
 
-    outcome = from_journal(lambda runtime: runtime.cancel(run, by=whoami()))
+    async def end(runtime: "Runtime") -> tuple["Outcome", list[str]]:
+        manager = await manager_of(runtime)
+        ended = await cancel_run(manager, run, cancellation_by(whoami()))
+        return ended, await unfinished_undos(manager.services.store, run)
+
+    outcome, undos = from_journal(end)
+    if undos or outcome.undo:  # Only an undo needs the project's code.
+        with Invocation({"verbose": False, "yes": False}) as invocation:
+            invocation.execute(invocation.runtime.cancel(run))
+            for undo in dict.fromkeys(filter(None, [outcome.undo, *undos])):
+                invocation.explain_undo(undo)
     if as_json:
         print_json(outcome.to_json())
     elif outcome.status == "cancelled":

@@ -1,5 +1,6 @@
 """Commands that read the journal, and the one that erases from it."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from covey.runtime.runtime import Runtime
     from covey.types.errors import Failure
     from covey.types.events import Event, Noted
-    from covey.types.outcome import Status
+    from covey.types.outcome import Status, Wait
 
 
 @click.command(epilog="\b\nExample:\n  covey runs --status failed --newer-than 1d")
@@ -47,21 +48,34 @@ if TYPE_CHECKING:
 def runs(as_json: bool, limit: int, labels: Any, **filters: Any) -> None:
     """List runs, newest first."""
     from covey.cli.invocation import from_journal
+    from covey.runtime.runtime import config_of
 
     fetch_limit = min(limit, sys.maxsize - 1) + 1 if limit else None
-    found = from_journal(
-        lambda runtime: runtime.runs(labels=dict(labels), limit=fetch_limit, **filters)
-    )
+
+    async def read(runtime: "Runtime") -> tuple[list["RunInfo"], dict[str, list["Wait"]]]:
+        found = await runtime.runs(labels=dict(labels), limit=fetch_limit, **filters)
+        return found, await config_of(runtime).store.open_waits([info.run for info in found])
+
+    found, waits = from_journal(read)
     shown = found[: limit or None]
     if as_json:
-        print_json([info.to_json() for info in shown])
+        print_json([e.to_json() | {"waits": [w.to_json() for w in waits[e.run]]} for e in shown])
     elif shown:
         header = ("RUN", "AGENT", "STATUS", "STARTED", "TOKENS", "COST", "LABELS")
-        print_table(header, [_row(info) for info in shown])
+        if any(waits.values()):
+            rows = [(*_row(info), _waiting_for(waits[info.run])) for info in shown]
+            print_table((*header, "WAITS FOR"), rows)
+        else:
+            print_table(header, [_row(info) for info in shown])
     else:
         note("No runs.")
     if len(shown) < len(found):
         note(f"These are the newest {limit}. Use --limit 0 for all.")
+
+
+def _waiting_for(waits: list["Wait"]) -> str:
+    more = f" and {len(waits) - 1} more" if len(waits) > 1 else ""
+    return f"{min(waits, key=lambda wait: wait.until or math.inf)}{more}" if waits else ""
 
 
 def _row(info: "RunInfo") -> tuple[str, ...]:
@@ -88,12 +102,12 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     from covey.cli.invocation import from_journal
     from covey.execution.run_state import RunState
     from covey.reports import tree
-    from covey.types.outcome import Outcome
+    from covey.runtime.undo.plan import UNDO_SUFFIX
 
-    async def read(runtime: "Runtime") -> tuple[list["Event"], "RunInfo"]:
-        return await runtime.events(run), (await runtime.runs(run))[0]
+    async def read(runtime: "Runtime") -> tuple[list["Event"], list["RunInfo"]]:
+        return await runtime.events(run), await runtime.runs(run, run + UNDO_SUFFIX)
 
-    events, info = from_journal(read)
+    events, (*undos, info) = from_journal(read)
     state = RunState(events)
     if messages:
         return _print_messages(
@@ -101,12 +115,11 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
         )
     if step is not None:
         return print_json(tree.detail(tree.find_step(state, step), info.status))
-    outcome = state.outcome or Outcome(
-        run, info.status, usage=state.top.usage, approvals=[*state.approvals.values()]
-    )
+    outcome = state.outcome or state.outcome_so_far(info.status, state.top.usage)
     if as_json:
         steps = [tree.summary(each, info.status) for each in state.top.children.values()]
         more = {"forked_from": state.started.forked_from, "steps": steps}
+        more["undo"] = undos[0].run if undos else None
         return print_json(info.to_json() | outcome.to_json() | more)
 
     heading = ", ".join(filter(None, [f"run {run} {info.status}", spending(outcome.usage)]))
@@ -114,6 +127,9 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     if (lost := state.top.lost).tokens:
         lines.append(f"Reserved for calls that a crash cut off: {spending(lost)}")
     lines += [f"Waiting on {each.id}: {each.question}" for each in outcome.approvals]
+    others = (each for each in outcome.waits if each.kind != "approval")
+    lines += [f"Waiting in {each.step} for {each}" for each in others]
+    lines += [f"Undone by run {each.run}, which is {each.status}" for each in undos]
     if outcome.error:
         lines.append(f"Error ({outcome.error.kind}): {outcome.error}")
         lines += _traceback(state.top, outcome.error)

@@ -42,6 +42,8 @@ class AgentCall(_Call):
     task: Task
     timeout: float | None = None
     retry: Retry | None = None
+    undo: str | None = None
+    """The name of the agent that undoes this call."""
 
     @property
     def name(self) -> str:

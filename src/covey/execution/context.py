@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -25,7 +26,11 @@ from covey.execution.tool import (
     Target,
     Tool,
 )
+from covey.execution.undo import UndoFunction
+from covey.execution.wait_steps import signal_step, timer_step
 from covey.types import bus
+from covey.types.declared import DeclaredType, TypeLike
+from covey.types.durations import Age
 from covey.types.errors import ConfigError, Failure, Rejected, StepError, unknown
 from covey.types.events import Action, Published
 from covey.types.grant import ANY_SCOPE
@@ -39,8 +44,11 @@ if TYPE_CHECKING:
     from covey.state.blackboard.api import Blackboard
     from covey.state.memory.api import Memory
 
+PATCH = "patched:"
+"""The prefix of the notes in which `ctx.patched` records its answers."""
 _ON_CHANGE = get_args(OnChange)
 
+T = TypeVar("T")
 DepsT = TypeVar("DepsT", covariant=True, default=Any)
 JsonT = TypeVar("JsonT", bound=JsonValue)
 
@@ -56,6 +64,7 @@ class CallOptions(TypedDict, total=False):
     timeout: float | None
     retry: RetryLike | None
     on_change: OnChange
+    undo: str | None
 
 
 class StepOptions(TypedDict, total=False):
@@ -63,6 +72,7 @@ class StepOptions(TypedDict, total=False):
     on_change: OnChange
     read_only: bool
     timeout: float | None
+    undo: UndoFunction | None
 
 
 class Context(Generic[DepsT]):
@@ -187,13 +197,17 @@ class Context(Generic[DepsT]):
         timeout: float | None = None,
         retry: RetryLike | None = None,
         on_change: OnChange = "stop",
+        undo: str | None = None,
     ) -> Outcome:
         """Call an agent. With `check`, raise `StepError` unless it completes.
 
         `name` identifies the step on a resume. Without one, the agent and the task do. If the
-        task differs on a resume, `on_change="keep"` goes on with what was recorded.
+        task differs on a resume, `on_change="keep"` goes on with what was recorded. `undo` names
+        the agent that gets the result if the run is undone.
         """
         frame = self._frame
+        if not isinstance(undo, str | None):
+            raise ConfigError(f"call: undo should be the name of an agent, not {undo!r}")
         agent = agent if isinstance(agent, str) else frame.run.services.agent(agent)
         task = Task.build(frame.run.services.secrets, prompt, input, files, context)
         task = dataclasses.replace(task, history=tuple(history))
@@ -211,6 +225,7 @@ class Context(Generic[DepsT]):
             if timeout is not None
             else None,
             retry=Retry.of(retry, "retry") if retry is not None else None,
+            undo=undo,
         )
         if hierarchy and member in team:
             outcome = await hierarchy.review(self, member, task, outcome)
@@ -263,11 +278,13 @@ class Context(Generic[DepsT]):
         on_change: OnChange = "stop",
         read_only: bool = False,
         timeout: float | None = None,
+        undo: UndoFunction | None = None,
     ) -> Any:
         """Call `fn(*args)` once for the whole run, and return its result as JSON.
 
         If a crash, a timeout or a broken connection leaves its outcome unknown, `on_interrupt`
         decides what follows. A `read_only` step, such as a look at the clock, is simply repeated.
+        If the run is undone, `undo` is called with the result.
         """
 
         def call(_: Arguments, ctx: Context) -> Awaitable[Any]:
@@ -279,6 +296,7 @@ class Context(Generic[DepsT]):
             read_only=read_only,
             on_interrupt=on_interrupt,
             timeout=timeout,
+            undo=undo,
             function_name=_name_of(fn),
         )
         given = {"args": [*map(_shown, args)]}
@@ -314,6 +332,53 @@ class Context(Generic[DepsT]):
         if check and not answer.approved:
             raise Rejected(f'"{question}" was {answer.verdict}')
         return answer
+
+    async def sleep(
+        self, duration: Age | None = None, *, until: datetime | None = None, name: str | None = None
+    ) -> None:
+        """Wait for a timedelta, seconds or text such as "2d", or else `until` a moment.
+
+        From 30 seconds on, the run is suspended meanwhile. A resume keeps the first deadline.
+        """
+        step, arguments = timer_step(duration, until, self._frame.run.clock.now())
+        await call_from_code(self, step, arguments, name, "keep")
+
+    @overload
+    async def wait_for(
+        self, signal: str, *, schema: type[T], timeout: Age | None = None, name: str | None = None
+    ) -> T: ...
+    @overload
+    async def wait_for(
+        self,
+        signal: str,
+        *,
+        schema: Mapping[str, Any] | None = None,
+        timeout: Age | None = None,
+        name: str | None = None,
+    ) -> Any: ...
+    async def wait_for(
+        self,
+        signal: str,
+        *,
+        schema: TypeLike | None = None,
+        timeout: Age | None = None,
+        name: str | None = None,
+    ) -> Any:
+        """Wait for the run's next signal of this name, and return its data.
+
+        After `timeout`, raise a `StepError` of the kind `expired`.
+        """
+        declared = None if schema is None else DeclaredType(schema, "wait_for: schema")
+        step, arguments = signal_step(signal, timeout, declared)
+        data = await call_from_code(self, step, arguments, name, "keep")
+        return declared.typed(data) if declared else data
+
+    async def patched(self, name: str) -> bool:
+        """False in a run that had already passed this point before the call was added to the code.
+
+        So `if await ctx.patched("name")` gives new runs a new path, and old runs the old one.
+        """
+        return bool(self._frame.note(f"{PATCH}{name}", not self._frame.unreached))
 
 
 def frame_of(ctx: Context) -> Frame:
@@ -423,6 +488,7 @@ async def call_agent(
     budget: Budget | None = None,
     timeout: float | None = None,
     retry: Retry | None = None,
+    undo: str | None = None,
 ) -> Outcome:
     run = frame.run
     agent = frame.find_agent(wanted, frame.state.definition)
@@ -433,7 +499,7 @@ async def call_agent(
     timeout = min((each for each in seconds if each is not None), default=None)
 
     try:
-        result = await _dispatch(AgentCall(Context(frame), agent, task, timeout, retry))
+        result = await _dispatch(AgentCall(Context(frame), agent, task, timeout, retry, undo))
     except StepError as error:
         if check:
             raise

@@ -22,7 +22,7 @@ from covey.types import events as ev
 from covey.types.durations import MAX_LIFETIME
 from covey.types.errors import Failure, JournalError
 from covey.types.limits import Budget, Limits
-from covey.types.outcome import Approval, Outcome, Status
+from covey.types.outcome import Outcome, Status
 from covey.types.schema import Options
 from covey.types.values import plain
 
@@ -30,9 +30,7 @@ logger = logging.getLogger("covey")
 T = TypeVar("T")
 S = TypeVar("S", bound=Options)
 
-# A run is suspended only after it has stayed idle for this long. Between one step's end and the
-# next step's start, a busy run looks idle too.
-SETTLE_SECONDS = 0.05
+# Turns of the event loop for which a run must stay idle, after the clock's `settle_seconds`.
 SETTLE_TURNS = 20
 # How long an interruption waits for running effects, so that their outcomes are known.
 EFFECT_GRACE = 5.0
@@ -89,14 +87,18 @@ class Execution:
         self.root_run = origin.home if origin else self.id
         self.session = origin.session if origin else state.started.session
 
-        self.adopted_approvals: list[Approval] = []
-        """The open approvals of this run's child runs."""
+        self.waiting_children: list[Outcome] = []
+        """The outcomes of the child runs that this run waits for, while those wait themselves."""
         self.effects = 0
         """How many effects are running now."""
         self.suspending: Ending | None = None
         """Once set, no new step starts, and the run ends when the running steps have finished."""
         self.ending: Ending | None = None
         """Once set, the run's tasks are being cancelled, and their results are ignored."""
+        self.has_ignored_work = False
+        """Since `ending` was set, some code has tried to start a step or to publish a message."""
+        self._task: asyncio.Future[Outcome] | None = None
+        self._kept_frames: list[Frame] | None = None
         self._loop = asyncio.get_running_loop()
         self._outbox: deque[ev.Published] = deque()
 
@@ -114,7 +116,9 @@ class Execution:
     def send_messages(self) -> None:
         while self._outbox:
             message = self._outbox.popleft()
-            if message.key not in self.state.messages and not self.ending:
+            if self.ending:
+                self.has_ignored_work = True
+            elif message.key not in self.state.messages:
                 self._append(message)
 
     def _append(self, event: ev.Event) -> None:
@@ -159,14 +163,22 @@ class Execution:
             while True:
                 await asyncio.get_running_loop().create_future()
 
-    async def execute(self, root: Callable[[Frame], Awaitable[Outcome]]) -> Outcome:
-        """Call `root` and return the run's outcome. Every task that can be cancelled has ended."""
-        task = asyncio.ensure_future(root(self.top))
-        task.add_done_callback(lambda _: self.top.notify())
+    async def execute(
+        self, root: Callable[[Frame], Awaitable[Outcome]], *, may_keep: bool = False
+    ) -> Outcome:
+        """Call `root` and return the run's outcome. Every task that can be cancelled has ended.
+
+        With `may_keep`, a run that only waits for timers and signals keeps its tasks. It is then
+        `is_kept`, and must be given to `reopen` and `execute` again, or else to `discard`.
+        """
+        if (task := self._task) is None:
+            task = self._task = asyncio.ensure_future(root(self.top))
+            task.add_done_callback(lambda _: self.top.notify())
         try:
             await self._watch(task)
         except asyncio.CancelledError:
             self.stop("interrupted")  # The event loop is shutting down.
+        self.waits.close()
         if task.done() and not task.cancelled() and not self.ending:
             self.ending = Ending("completed")
             return replace(task.result(), usage=self.state.top.usage, step="")
@@ -174,6 +186,11 @@ class Execution:
         if task.done() and not self.ending:
             self.stop("failed", Failure("error", "a hook raised CancelledError"))
         ending = self.ending = self.ending or self.suspending or Ending("waiting")
+        if may_keep and ending.status == "waiting" and not self.effects:
+            frames = list(self.top.walk())
+            if all(frame.children or frame.state.action == "wait" for frame in frames):
+                self._kept_frames = frames
+                return Outcome(self.id, "waiting", usage=self.state.top.usage)
         work = next((frame.work_so_far() for frame in self.top.children), None)
         ending = await self._cancel_tasks(task, ending)
         if ending.status == "waiting" and not self.state.terms.for_children:
@@ -181,17 +198,50 @@ class Execution:
         work = plain(work)
         return Outcome(self.id, ending.status, work, ending.error, self.state.top.usage)
 
+    @property
+    def is_kept(self) -> bool:
+        return self._kept_frames is not None
+
+    @property
+    def can_reopen(self) -> bool:
+        """False if the run's own code has moved on meanwhile, as after a timeout of its own."""
+        if self._kept_frames is None or self._task is None or self.has_ignored_work:
+            return False
+        return not (self._task.done() or any(frame.done for frame in self._kept_frames))
+
+    def reopen(self, writer: JournalWriter, approver: Approver) -> None:
+        """Go on after a `RunResumed`, and record the same events as a new execution would."""
+        frames, self._kept_frames, self.ending = self._kept_frames or [], None, None
+        self.writer, self.waits.approver = writer, approver
+        for frame in sorted(frames, key=lambda frame: frame.state.restarted_seq):
+            step = frame.state
+            facts = {"action": step.action, "name": step.name, "kind": step.kind}
+            frame.emit(ev.StepStarted(digest=step.digest or "", **cast("Any", facts)))
+            if frame.timeout:
+                frame.timeout.restart()
+
+    async def discard(self) -> None:
+        """Cancel the tasks of a kept execution."""
+        if self._task and self.ending and self.is_kept:
+            self._kept_frames = None
+            await self._cancel_tasks(self._task, self.ending)
+
     async def _watch(self, task: "asyncio.Future[Outcome]") -> None:
         while True:
             await self.top.until(lambda: self._is_over(task) or self._is_idle)
             if self._is_over(task):
                 return
             seq = self.state.seq
-            await asyncio.sleep(SETTLE_SECONDS)
+            await asyncio.sleep(self.clock.settle_seconds)
             for _ in range(SETTLE_TURNS):
                 await asyncio.sleep(0)
-            if self._is_over(task) or (self._is_idle and seq == self.state.seq):
+            if self._is_over(task):
                 return
+            if self._is_idle and seq == self.state.seq:
+                if self.suspending or (soon := self.waits.short_wait_ends) is None:
+                    return
+                self.clock.idle_until(soon)
+                await self.top.next_change()
 
     def _is_over(self, task: "asyncio.Future[Outcome]") -> bool:
         interrupted = (
@@ -206,7 +256,7 @@ class Execution:
     async def _cancel_tasks(self, task: "asyncio.Future[Outcome]", ending: Ending) -> Ending:
         frames = list(self.top.walk())
         for frame in frames:
-            asking = (c.state.action == "approval" and c.blocked for c in frame.children)
+            asking = (c.state.action in ("approval", "wait") and c.blocked for c in frame.children)
             frame.suspended = bool(frame.children) and all(asking)
         task.cancel()
         await asyncio.wait([task], timeout=CANCEL_GRACE)

@@ -69,11 +69,13 @@ class Frame:
     # Most steps never change these, so they are class attributes and cost a step nothing.
     blocked = done = False
     suspended = False
-    """The run was stopped while this step waited only for its own `ctx.approve`."""
+    """The run was stopped while this step waited only for its own approval, timer or signal."""
     pool_slot: "PoolSlot | None" = None
     """The pool slot that this step acquired itself. It is released while the step is blocked."""
     has_suppressed_text = False
     """Text was withheld from the stream, so the result is streamed once the hooks accept it."""
+    awaits_cancellation = False
+    """An earlier execution cancelled this step, and its caller is expected to do so again."""
     keep_on_change = False
     """The call was made with `on_change="keep"`."""
     new_key: str | None = None
@@ -149,6 +151,7 @@ class Frame:
         """A frame for the next step called `name`. It counts as open once entered."""
         if not self._accepting or self.done or self.run.ending:
             # The calling task has outlived its step.
+            self.run.has_ignored_work |= bool(self.run.ending)
             raise asyncio.CancelledError
         self.unhandled.clear()
         self._release_permits()
@@ -267,9 +270,11 @@ class Frame:
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for `condition`, checking whenever a child opens, ends, blocks or unblocks."""
         while not condition():
-            changed = asyncio.get_running_loop().create_future()
-            self._watchers.append(changed)
-            await changed
+            await self.next_change()
+
+    def next_change(self) -> "asyncio.Future[None]":
+        self._watchers.append(changed := asyncio.get_running_loop().create_future())
+        return changed
 
     def notify(self) -> None:
         watchers, self._watchers = self._watchers, []

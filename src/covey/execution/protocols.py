@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from covey.state.shared_state import SharedState
 
 
+OnFailure: TypeAlias = Literal["undo"]
+"""By default a failed run stays resumable."""
+
+
 @runtime_checkable
 class Agent(Protocol):
     """Anything that can be run, delegated to or named in a workflow."""
@@ -70,6 +74,7 @@ class Traits(Generic[ResultT_co]):
     output_schema: Json = None
     members: Sequence[Agent | str] = ()
     """The agents that this agent is known to call. They are checked before a run starts."""
+    on_failure: OnFailure | None = None
 
 
 class TypedAgent(Agent, Protocol[ResultT_co]):
@@ -176,8 +181,11 @@ class JournalWriter(Protocol):
     async def once(self, id: str, work: Callable[[Any], Json]) -> Json:
         """Run `work` in a transaction after all appended events, unless it already ran as `id`."""
 
-    async def post(self, approval: str, answer: Answer) -> Answer:
+    async def post(self, wait: str, answer: Answer) -> Answer:
         """Put an answer in the inbox, and return the one that got there first."""
+
+    async def answer_to(self, wait: str) -> Answer | None:
+        """The answer that the inbox has for this wait, such as a signal that came early."""
 
 
 class ToolLookup(Protocol):

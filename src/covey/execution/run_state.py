@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from covey.execution.step_state import USER_CODE, WRITES_STATE, StepState
+from covey.execution.undo import UNDO
 from covey.types import events as ev
 from covey.types.effects import Effect
-from covey.types.outcome import Answer, Approval, Detour, Outcome
+from covey.types.outcome import Answer, Approval, Detour, Outcome, Status, Wait
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import digest
 
@@ -42,9 +43,13 @@ class RunState:
         self.has_waited = False
         self.children_to_cancel: list[str] = []
         """Child runs whose steps have ended without them. The journal writer cancels these."""
-        self._has_child_runs = False
+        self.has_child_runs = False
+        self.has_undo = False
+        """Some step has said how to undo it."""
         self.approvals: dict[str, Approval] = {}
         """The approvals that are still open."""
+        self.waits: dict[str, Wait] = {}
+        """All open waits, the approvals among them."""
         self.detours: list[Detour] = []
         self.messages: dict[str, ev.Published] = {}
         self.spend: dict[tuple[str, str], Usage] = {}
@@ -82,8 +87,13 @@ class RunState:
         """The parent run to wake when this run resumes, since it may be suspended meanwhile."""
         return self.started.parent if self.started.origin and self.has_waited else None
 
+    def outcome_so_far(self, status: Status, usage: Usage) -> Outcome:
+        """For a run whose latest execution has not ended."""
+        approvals, waits = [*self.approvals.values()], [*self.waits.values()]
+        return Outcome(self.started.run, status, None, None, usage, approvals, waits=waits)
+
     def cancel_children(self, step: StepState) -> None:
-        for each in (step, *step.walk()) if self._has_child_runs else ():
+        for each in (step, *step.walk()) if self.has_child_runs else ():
             if each.adopted and each.status == "open":
                 self.children_to_cancel.append(each.adopted.child)
 
@@ -164,6 +174,8 @@ class RunState:
 
     def _apply_uncommon(self, step: StepState, event: ev.Event) -> None:
         match event:
+            case ev.WaitStarted() | ev.WaitEnded() | ev.WaitWithdrawn():
+                self._apply_wait(step, event)
             case ev.StepChanged():
                 step.changed_input = event.input
             case ev.StepRetried():
@@ -250,6 +262,7 @@ class RunState:
                 step.traceback, step.timed_out = event.traceback, _timed_out(step, event)
             case ev.StepCancelled():
                 step.status = "cancelled"
+                step.cancelled_after = event.at - step.parent.restarted_at if step.parent else 0
                 step.causes = tuple(
                     c.key for c in step.children.values() if c.status == "cancelled"
                 )
@@ -289,6 +302,7 @@ class RunState:
     def _note(self, step: StepState, event: ev.Noted) -> None:
         step.notes = step.notes or {}
         step.notes[event.name] = event.data
+        self.has_undo |= event.name == UNDO
         if event.topic == "detour":
             self.detours.append(detour := Detour(**event.data))
             if detour.to is not None:
@@ -308,7 +322,7 @@ class RunState:
     def _apply_usage(self, step: StepState, event: ev.Reserved | ev.Spent | ev.Adopted) -> None:
         if isinstance(event, ev.Adopted):
             more = event.usage - step.adopted.usage if step.adopted else event.usage
-            step.adopted, self._has_child_runs = event, True
+            step.adopted, self.has_child_runs = event, True
             _mark_interaction(step)
             for effect in step.all_effects:  # The child run's new list replaces these.
                 effect.superseded = True
@@ -335,8 +349,10 @@ class RunState:
     ) -> None:
         if isinstance(event, ev.ApprovalAsked):
             step.asking = self.approvals[event.approval.id] = event.approval
+            self.waits[event.approval.id] = event.approval.wait
             _mark_interaction(step)
             return
+        del self.waits[event.id]
         approval, step.asking = self.approvals.pop(event.id), None
         if isinstance(event, ev.ApprovalAnswered):
             step.answers += ((approval, event.answer),)
@@ -346,6 +362,20 @@ class RunState:
                     self.given_approvals[step.key] = stale._replace(approval=approval)
             elif step.action == "approval" and event.answer.approved:
                 self.given_approvals[step.key] = GrantedApproval(approval, event.answer, event.seq)
+
+    def _apply_wait(
+        self, step: StepState, event: ev.WaitStarted | ev.WaitEnded | ev.WaitWithdrawn
+    ) -> None:
+        if isinstance(event, ev.WaitStarted):
+            step.wait, step.wait_end = event.wait, None
+            self.waits[event.wait.id] = event.wait
+            _mark_interaction(step)
+            return
+        self.waits.pop(event.id, None)
+        if isinstance(event, ev.WaitEnded):
+            step.wait_end = event
+        else:
+            step.wait = step.wait_end = None
 
     def _resume(self, event: ev.RunResumed) -> None:
         for step, usage in self._reserved.items():
@@ -364,7 +394,7 @@ class RunState:
     def _reopen(self, keys: Iterable[str]) -> None:
         for step in filter(_can_reopen, map(self.step, keys)):
             step.status, step.error, step.value, step.traceback = "open", None, None, None
-            step.retries = ()
+            step.retries, step.wait, step.wait_end = (), None, None
             self._try_again(step)
 
     def _try_again(self, step: StepState) -> None:

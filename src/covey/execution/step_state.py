@@ -7,7 +7,7 @@ from typing import Literal
 from covey.types import events as ev
 from covey.types.effects import Effect, TaskDigest
 from covey.types.errors import Failure
-from covey.types.outcome import Answer, Approval
+from covey.types.outcome import Answer, Approval, Wait
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json
 
@@ -52,6 +52,8 @@ class StepState:
     started_at: float = 0.0
     restarted_at: float = 0.0
     ended_at: float | None = None
+    cancelled_after: float = 0.0
+    """How many seconds the caller had been running when it cancelled this step."""
 
     usage: Usage = NOTHING
     """The usage of this step and its descendants. `lost` includes the descendants too."""
@@ -68,6 +70,9 @@ class StepState:
     in_doubt: bool = False
     asking: Approval | None = None
     answers: tuple[tuple[Approval, Answer], ...] = ()
+    wait: Wait | None = None
+    """The timer or the signal that a step of the action `wait` began, until it is withdrawn."""
+    wait_end: ev.WaitEnded | None = None
     notes: dict[str, Json] | None = None
     adopted: ev.Adopted | None = None
 
@@ -78,7 +83,7 @@ class StepState:
     ran_user_code: bool = False
     """This step or a descendant is a function agent that completed."""
     has_interactions: bool = False
-    """This step or a descendant asked a person, changed shared state or started another run."""
+    """This step or a descendant waited, changed shared state or started another run."""
     abandoned: Sequence["StepState"] = ()
     """Children with effects that failed, were cancelled or were replaced by a fallback."""
     replacements: Sequence["StepState"] = ()
@@ -118,6 +123,17 @@ class StepState:
     @property
     def finished(self) -> bool:
         return self.status in ("completed", "failed")
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.asking or (self.wait and not self.wait_end))
+
+    def withdrawals(self) -> Iterator[ev.Event]:
+        """The events that withdraw this step's question, or its wait and an unused signal."""
+        if self.asking:
+            yield ev.ApprovalWithdrawn(step=self.key, id=self.asking.id)
+        if self.wait and not self.finished:
+            yield ev.WaitWithdrawn(step=self.key, id=self.wait.id)
 
     @property
     def exact_input(self) -> Json:

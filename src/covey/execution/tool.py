@@ -1,4 +1,4 @@
-"""The targets of a `ToolCall`: tools, function steps, approvals and groups."""
+"""The targets of a `ToolCall`: tools, function steps, approvals, waits and groups."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, get_args
 from weakref import WeakValueDictionary
 
+from covey.execution.undo import UndoFunction, require_usable
 from covey.types.durations import MAX_LIFETIME
 from covey.types.errors import ConfigError, unknown
 from covey.types.messages import MemberSpec, ToolSpec
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Arguments: TypeAlias = dict[str, Json]
 OnInterrupt: TypeAlias = Literal["ask", "retry", "report"]
 OnChange: TypeAlias = Literal["stop", "keep"]
-TargetAction: TypeAlias = Literal["tool", "step", "approval", "group"]
+TargetAction: TypeAlias = Literal["tool", "step", "approval", "wait", "group"]
 CallKind: TypeAlias = Literal["agent", "model", "state", TargetAction]
 """Selects the middleware that a call passes through."""
 Subject: TypeAlias = Literal["path", "command", "url", "uri", "agent", "resource", "name"]
@@ -42,9 +43,15 @@ class Target:
     timeout: float | None = None
     expires_in: float | None = None
     """How many seconds a question about this call stays open."""
+    undo: UndoFunction | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self._require_choice("on_interrupt", OnInterrupt)
+        if self.undo is not None:
+            what = f'{self.action} "{self.name}"'
+            if self.read_only:
+                raise ConfigError(f"{what} is read_only, so it has nothing to undo")
+            require_usable(self.undo, getattr(self, "parameters", {}).get("properties", ()), what)
         for key in ("timeout", "expires_in"):
             seconds = getattr(self, key)
             if seconds is None or (key == "timeout" and seconds == math.inf):
@@ -87,6 +94,14 @@ class ApprovalStep(Target):
     """The wait of `ctx.approve`."""
 
     action = "approval"
+    read_only: bool = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WaitStep(Target):
+    """The wait of `ctx.sleep` or `ctx.wait_for`."""
+
+    action = "wait"
     read_only: bool = True
 
 

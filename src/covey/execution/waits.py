@@ -1,19 +1,21 @@
-"""A run's waits: asks a step's questions, and delivers the answers."""
+"""A run's waits: approvals, timers and signals. Each blocks a step until it has an answer."""
 
 import asyncio
 import logging
+import math
 from collections.abc import Coroutine
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from covey.execution.frame import Frame
 from covey.execution.protocols import ApprovalCallback
+from covey.execution.replay_order import LOOP_TURNS, ReplayOrder
 from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
 from covey.types import events as ev
 from covey.types.errors import ConfigError
-from covey.types.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind, Risk
+from covey.types.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind, Risk, Wait, WaitKind
 from covey.types.secrets import MARK, Secrets, holds_mask
 from covey.types.values import Json, digest, plain
 
@@ -24,6 +26,8 @@ logger = logging.getLogger("covey")
 
 # On a resume, an agent's own code may be slow to get back to the question that was answered.
 CLAIM_SECONDS = 30
+# A run is not suspended for a timer, or a signal's timeout, that ends sooner than this.
+SHORT_WAIT_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +47,64 @@ class Waits:
         self._waiting: dict[str, list[asyncio.Future[Answer]]] = {}
         self._callbacks_running = 0
         self._unclaimed: set[str] = set()
+        self._claim_timer: asyncio.TimerHandle | None = None
+        self._last_to_end: Frame | None = None
 
     @property
     def answer_pending(self) -> bool:
         """Whether an answer is being given here, or is not yet acted on. If so, do not suspend."""
         return bool(self._callbacks_running or self._unclaimed)
+
+    @property
+    def short_wait_ends(self) -> float | None:
+        """When the next timer or signal's timeout is due, if that is too soon to suspend for."""
+        waits = filter(None, map(self._run.state.waits.get, self._waiting))
+        moments = (each.until for each in waits if each.kind != "approval")
+        soonest = min(filter(None, moments), default=math.inf)
+        return soonest if soonest - self._run.clock.now() < SHORT_WAIT_SECONDS else None
+
+    async def wait(
+        self, frame: Frame, kind: WaitKind, name: str, until: float | None, schema: Json = None
+    ) -> Answer:
+        """Block for a timer or a signal. A step that has begun its wait keeps that deadline."""
+        step = frame.state
+        if step.wait is None:
+            self.start(frame, kind, name, until, schema)
+        assert step.wait is not None
+        if step.wait_end is None:
+            await self._answer(frame, step.wait)
+        assert step.wait_end is not None
+        await self._one_at_a_time(frame, step.wait_end.seq)
+        return step.wait_end.answer
+
+    def start(
+        self, frame: Frame, kind: WaitKind, name: str, until: float | None, schema: Json
+    ) -> None:
+        run = self._run
+        wait = Wait(digest([run.id, frame.key, run.state.seq]), kind, frame.key, name, until)
+        root = None if run.root_run == run.id else run.root_run
+        frame.emit(ev.WaitStarted(wait=wait, schema=schema, root_run=root))
+
+    async def _one_at_a_time(self, frame: Frame, answered_seq: int) -> None:
+        """Several waits may have ended while the run was suspended. Their steps end in that order.
+
+        Each step's caller gets the chance to cancel the others, so a race has one winner.
+        """
+        await self._order.turn(answered_seq)
+        async with self._ending:
+            if (last := self._last_to_end) and last.parent and last is not frame:
+                await last.parent.until(lambda: last.done or last.blocked)
+                for _ in range(LOOP_TURNS):
+                    await asyncio.sleep(0)
+            self._last_to_end = frame
+
+    @cached_property
+    def _order(self) -> ReplayOrder:
+        return ReplayOrder()
+
+    @cached_property
+    def _ending(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     async def ask(
         self,
@@ -76,7 +133,7 @@ class Waits:
                 return given
         approval = step.asking
         if approval is None or approval.id != id:
-            self.withdraw(approval)
+            self.withdraw(step)
             seconds = expires_in or frame.scope.limits.approval_timeout
             expires_at = None if seconds is None else run.clock.now() + seconds
             question = run.services.secrets.redact(question)
@@ -84,18 +141,22 @@ class Waits:
             facts = (id, run.id, step.key, agent, kind, question, data, tool, expires_at)
             approval = Approval(*facts, risk, needs_person)
             run.emit(ev.ApprovalAsked(step=step.key, approval=approval))
-        self._stop_expecting_steps_after(frame.state)
+        return await self._answer(frame, approval.wait, yes=self.approver.yes and not needs_person)
 
+    async def _answer(self, frame: Frame, wait: Wait, *, yes: bool = False) -> Answer:
+        """Block until the open `wait` has an answer. With `yes`, that is `--yes`."""
+        run, id = self._run, wait.id
+        self._stop_expecting_steps_after(frame.state)
         answered: asyncio.Future[Answer] = asyncio.Future()
         (waiting := self._waiting.setdefault(id, [])).append(answered)
         helpers: list[asyncio.Task[None]] = []
         try:
             await run.flush()
-            if (answer := self._at_once(approval, needs_person)) and not answered.done():
+            if (answer := await self._at_once(wait, yes)) and not answered.done():
                 await self._post(id, answer)
             if not answered.done():
                 if answered is waiting[0]:  # One callback and one timer serve all waiters.
-                    helpers = [asyncio.create_task(each) for each in self._helpers(approval)]
+                    helpers = [asyncio.create_task(each) for each in self._helpers(wait)]
                 with frame.waiting():
                     await answered
             return answered.result()
@@ -116,16 +177,19 @@ class Waits:
 
     def deliver(self, id: str, answer: Answer) -> None:
         """Take an answer from the inbox, whether or not the step has asked again yet."""
-        approval = self._run.state.approvals.get(id)
+        wait = self._run.state.waits.get(id)
         # The answer stays in the inbox for the next execution.
-        if approval is None or self._run.ending:
+        if wait is None or self._run.ending:
             return
         # No step claims the answer to an approval that is only being reconfirmed.
-        is_renewal = approval.step in self._run.state.stale_approvals
-        self._run.emit(ev.ApprovalAnswered(step=approval.step, id=id, answer=answer))
+        is_renewal = wait.step in self._run.state.stale_approvals
+        answered_event = ev.ApprovalAnswered if wait.kind == "approval" else ev.WaitEnded
+        self._run.emit(answered_event(step=wait.step, id=id, answer=answer))
         if id not in self._waiting and not is_renewal:
-            self._unclaimed.add(approval.step)
-            asyncio.get_running_loop().call_later(CLAIM_SECONDS, self.reached, approval.step)
+            self._unclaimed.add(wait.step)
+            self.close()
+            loop = asyncio.get_running_loop()
+            self._claim_timer = loop.call_later(CLAIM_SECONDS, self._stop_expecting_steps)
         for answered in self._waiting.get(id, ()):
             if not answered.done():
                 answered.set_result(answer)
@@ -136,6 +200,17 @@ class Waits:
             self._unclaimed.remove(step)
             self._run.top.notify()
 
+    def _stop_expecting_steps(self) -> None:
+        self.close()
+        for step in list(self._unclaimed):
+            self.reached(step)
+
+    def close(self) -> None:
+        """The timer would keep the whole execution in memory."""
+        if self._claim_timer:
+            self._claim_timer.cancel()
+        self._claim_timer = None
+
     def _stop_expecting_steps_after(self, asking: StepState) -> None:
         """Sequential code cannot reach a later answered step while `asking` waits."""
         callers = set(asking.lineage())
@@ -144,26 +219,32 @@ class Waits:
             if not any(each.overlapped for each in answered if each not in callers):
                 self.reached(key)
 
-    def withdraw(self, approval: Approval | None) -> None:
-        if approval:
-            self._run.emit(ev.ApprovalWithdrawn(step=approval.step, id=approval.id))
+    def withdraw(self, step: StepState) -> None:
+        for event in list(step.withdrawals()):
+            self._run.emit(event)
 
-    def _at_once(self, approval: Approval, needs_person: bool) -> Answer | None:
-        if approval.expires_at is not None and approval.expires_at <= self._run.clock.now():
+    async def _at_once(self, wait: Wait, yes: bool) -> Answer | None:
+        run = self._run
+        if wait.until is not None and wait.until <= run.clock.now():
             return EXPIRED
-        return YES if self.approver.yes and not needs_person else None
+        if wait.kind == "signal":
+            return await run.journal_call(run.writer.answer_to(wait.id))
+        return YES if yes else None
 
-    def _helpers(self, approval: Approval) -> list[Coroutine[Any, Any, None]]:
+    def _helpers(self, wait: Wait) -> list[Coroutine[Any, Any, None]]:
         helpers = []
-        if approval.expires_at is not None:
-            helpers.append(self._expire(approval.id, approval.expires_at))
-        if self.approver.callback:
+        if wait.until is not None:
+            helpers.append(self._expire(wait.id, wait.until))
+        if self.approver.callback and (approval := self._run.state.approvals.get(wait.id)):
             helpers.append(self._call_approver(approval, self.approver.callback))
         return helpers
 
     async def _expire(self, id: str, moment: float) -> None:
-        await self._run.clock.sleep(moment - self._run.clock.now())
-        await self._post(id, EXPIRED)
+        clock = self._run.clock
+        while (left := moment - clock.now()) > 0:  # The system's time may be set meanwhile.
+            await clock.sleep(min(left, SHORT_WAIT_SECONDS))
+        if not self._run.ending:  # A kept execution's run has no owner.
+            await self._post(id, EXPIRED)
 
     async def _call_approver(self, approval: Approval, callback: ApprovalCallback) -> None:
         self._callbacks_running += 1

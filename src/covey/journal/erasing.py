@@ -9,7 +9,10 @@ from covey.journal.listing import listed_name
 from covey.journal.memories import MemoryRows
 from covey.journal.owners import Owners
 
-_BY_NUMBER = ("events", "approvals", "text_uses", "grants", "receipts", "spend", "key_changes")
+_BY_NUMBER = (
+    *("events", "approvals", "signals", "notifications", "text_uses", "grants", "receipts"),
+    *("spend", "key_changes"),
+)
 
 
 def erase(db: Db, runs: Sequence[str], owners: Owners) -> list[str]:

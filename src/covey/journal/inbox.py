@@ -16,7 +16,7 @@ from covey.journal.keyring import Cell
 from covey.journal.listing import row_of
 from covey.types import events as ev
 from covey.types.errors import NotFound, Taken
-from covey.types.outcome import EXPIRED, FINAL, Answer, Approval
+from covey.types.outcome import EXPIRED, FINAL, Answer, Approval, WaitKind
 from covey.types.values import decode, encode
 
 BY_PARENT = "the step that it stands for was cancelled"
@@ -29,10 +29,12 @@ RUNS_WITH_ITEMS = """(
     UNION ALL SELECT number FROM runs WHERE nudged = 1 AND status = 'waiting'
     UNION ALL SELECT number FROM runs WHERE cancel IS NOT NULL
 ) AS items"""
-CAN_CONTINUE = f"status = 'waiting' AND number IN (SELECT number FROM {RUNS_WITH_ITEMS})"
+# With `|| ''`, the database cannot choose to scan all waiting runs by the index of statuses.
+CAN_CONTINUE = f"status || '' = 'waiting' AND number IN (SELECT number FROM {RUNS_WITH_ITEMS})"
 """An SQL condition on `runs`: the run is suspended, and has something to act on."""
 # An SQL condition on a row of `approvals`. Its one parameter is the current time.
-_UNANSWERED = "open = 1 AND answer IS NULL AND coalesce(expires_at > ?, TRUE)"
+UNANSWERED = "open = 1 AND answer IS NULL AND coalesce(expires_at > ?, TRUE)"
+_CLOSING = (ev.ApprovalAnswered, ev.ApprovalWithdrawn, ev.WaitEnded, ev.WaitWithdrawn)
 _RUN_TREE = """WITH RECURSIVE family (id, number) AS (
     SELECT id, number FROM runs WHERE number = {}
     UNION ALL SELECT runs.id, runs.number FROM family JOIN runs ON parent = family.id
@@ -51,8 +53,8 @@ class InboxItems:
 
 
 @dataclass(frozen=True, slots=True)
-class ApprovalRow:
-    """Where an approval's event is, and what has become of it."""
+class WaitRow:
+    """Where a wait's event is, and what has become of it."""
 
     run: str
     number: int
@@ -62,6 +64,7 @@ class ApprovalRow:
     answer: Answer | None
     """Also None if the answer is damaged, so that the question can be answered again."""
     question_signature: bytes | None
+    kind: WaitKind
 
 
 def question_signature(db: Db, approval: Approval) -> bytes:
@@ -79,23 +82,33 @@ def index(db: Db, number: int, events: Iterable[ev.Event]) -> None:
                 " SET seq = ?3, open = 1, expires_at = ?4, question_signature = ?5",
                 (approval.id, number, event.seq, approval.expires_at, signature),
             )
-        elif type(event) is ev.ApprovalAnswered or type(event) is ev.ApprovalWithdrawn:
+        elif type(event) is ev.WaitStarted:
+            db.execute(
+                "INSERT INTO approvals (id, run, seq, open, expires_at, kind)"
+                " VALUES (?, ?, ?, 1, ?, ?)",
+                (event.wait.id, number, event.seq, event.wait.until, event.wait.kind),
+            )
+        elif isinstance(event, _CLOSING):
             db.execute("UPDATE approvals SET open = 0 WHERE id = ?", (event.id,))
 
 
-def asked(db: Db, id: str) -> ApprovalRow:
+def unknown_approval(id: str) -> NotFound:
+    return NotFound(f'unknown approval "{id}". List the open ones with: covey approvals')
+
+
+def asked(db: Db, id: str) -> WaitRow:
     found = db.execute(
         "SELECT runs.id, number, approvals.seq, open, expires_at, question_signature,"
-        " answer, signature FROM approvals JOIN runs ON run = number WHERE approvals.id = ?",
+        " kind, answer, signature FROM approvals JOIN runs ON run = number WHERE approvals.id = ?",
         (id,),
     ).fetchone()
     if found is None:
-        raise NotFound(f'unknown approval "{id}". List the open ones with: covey approvals')
-    run, number, seq, is_open, expires_at, question, answer, signature = found
+        raise unknown_approval(id)
+    run, number, seq, is_open, expires_at, question, kind, answer, signature = found
     given = None
     with suppress(Damaged):
         given = None if answer is None else _answer(db, run, id, answer, signature)
-    return ApprovalRow(run, number, seq, bool(is_open), expires_at, given, question)
+    return WaitRow(run, number, seq, bool(is_open), expires_at, given, question, kind)
 
 
 def _answer(db: Db, run: str, id: str, cell: Cell, signature: bytes | None) -> Answer:
@@ -117,9 +130,15 @@ def post(db: Db, id: str, answer: Answer) -> Answer:
         raise Taken(f"approval {id} was withdrawn: its step or its run has ended")
     late = question.expires_at is not None and question.expires_at <= db.clock.now()
     given = EXPIRED if late else answer
-    cells = signed.seal(db.keyring, "approvals", id, encode(given).decode())
-    db.execute("UPDATE approvals SET answer = ?, signature = ? WHERE id = ?", (*cells, id))
+    write_answer(db, id, given, (question.expires_at or 0) if given.expired else db.clock.now())
     return given
+
+
+def write_answer(db: Db, id: str, answer: Answer, at: float) -> None:
+    """The run's row must be locked. The owner gets its answers in the order of `at`."""
+    cells = signed.seal(db.keyring, "approvals", id, encode(answer).decode())
+    query = "UPDATE approvals SET answer = ?, signature = ?, answered_at = ? WHERE id = ?"
+    db.execute(query, (*cells, at, id))
 
 
 def post_cancel(db: Db, run: str, reason: str) -> None:
@@ -152,9 +171,15 @@ def has_unread(db: Db, number: int) -> bool:
     return bool(db.execute(query, (0, number)).fetchall())
 
 
+def next_deadline(db: Db, after: float) -> float | None:
+    query = "SELECT min(expires_at) FROM approvals WHERE open = 1 AND expires_at > ?"
+    deadline: float | None = db.execute(query, (after,)).fetchone()[0]
+    return deadline
+
+
 def unanswered(db: Db, run: str | None) -> list[str]:
     """The ids of approvals that can be answered. A run's list includes those of its descendants."""
-    query = f"SELECT id FROM approvals WHERE {_UNANSWERED}"
+    query = f"SELECT id FROM approvals WHERE {UNANSWERED} AND kind = 'approval'"
     if run is not None:
         tree = _RUN_TREE.format(row_of(db, run, "number")[0])
         query = f"{tree} {query} AND run IN (SELECT number FROM family)"
@@ -163,7 +188,7 @@ def unanswered(db: Db, run: str | None) -> list[str]:
 
 
 def count_unanswered(db: Db, ids: Iterable[str]) -> int:
-    query = f"SELECT count(*) FROM approvals WHERE {_UNANSWERED} AND id {db.among}"
+    query = f"SELECT count(*) FROM approvals WHERE {UNANSWERED} AND id {db.among}"
     return int(db.execute(query, (db.clock.now(), encode(list(ids)).decode())).fetchone()[0])
 
 
@@ -172,7 +197,8 @@ def items_by_owner(db: Db) -> dict[str, InboxItems]:
     answers = db.execute(
         "SELECT owner, runs.id, approvals.id, answer, signature"
         " FROM approvals JOIN runs ON run = number"
-        " WHERE open = 1 AND answer IS NOT NULL AND owner IS NOT NULL ORDER BY approvals.seq"
+        " WHERE open = 1 AND answer IS NOT NULL AND owner IS NOT NULL"
+        " ORDER BY coalesce(answered_at, 0), approvals.seq"
     )
     for owner, run, id, answer, signature in answers.fetchall():
         own = by_owner.setdefault(owner, InboxItems())

@@ -47,7 +47,8 @@ def unlock(
 
 
 def holds_anything(db: Db) -> bool:
-    tables = {table for table, *_ in (*SEALED, *SEALED_NAMES)}
+    # An older journal, not yet migrated, has no table of signals. Each signal has a run anyway.
+    tables = {table for table, *_ in (*SEALED, *SEALED_NAMES)} - {"signals"}
     return any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in tables)
 
 

@@ -83,7 +83,7 @@ class Reader:
         checked.
         """
 
-        def alone(db: Db) -> tuple[inbox.ApprovalRow, list[ev.Event] | None]:
+        def alone(db: Db) -> tuple[inbox.WaitRow, list[ev.Event] | None]:
             asked = inbox.asked(db, id)
             (owner,) = row_of(db, asked.run, "owner")
             is_known = self._database.owners.alive(db, owner) or inbox.has_answers(db, asked.number)
@@ -104,8 +104,10 @@ class Reader:
             raise self._refusal(asked.run, f"the expiry of approval {id} was changed")
         return approval
 
-    def _question(self, id: str, asked: inbox.ApprovalRow, entry: list[ev.Event]) -> Approval:
+    def _question(self, id: str, asked: inbox.WaitRow, entry: list[ev.Event]) -> Approval:
         match entry:
+            case [ev.WaitStarted()]:  # Nobody can answer for a timer or a signal.
+                raise inbox.unknown_approval(id)
             case [ev.ApprovalAsked(approval=approval)] if approval.id == id:
                 return approval
         raise self._refusal(asked.run, f"entry {asked.seq} was changed: it is not approval {id}")

@@ -182,6 +182,49 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         # Set when the run's last owner found it damaged, so that workers leave it alone.
         "ALTER TABLE runs ADD damaged INTEGER NOT NULL DEFAULT 0",
     ),
+    (
+        # `approvals` now indexes every kind of wait. It keeps its name, which signatures include.
+        "ALTER TABLE approvals ADD kind TEXT NOT NULL DEFAULT 'approval'",
+        "ALTER TABLE approvals ADD answered_at REAL",
+        # For a signal: its name, and the run that it is sent to.
+        "ALTER TABLE approvals ADD name TEXT",
+        "ALTER TABLE approvals ADD root_run INTEGER",
+        "DROP INDEX approvals_open",
+        "CREATE INDEX approvals_open ON approvals (kind, run, seq) WHERE open = 1",
+        "CREATE INDEX approvals_for_signals ON approvals (root_run, name)"
+        " WHERE open = 1 AND root_run IS NOT NULL",
+        """CREATE TABLE signals (
+            run INTEGER NOT NULL,
+            id TEXT NOT NULL,
+            position INTEGER NOT NULL,
+            name TEXT NOT NULL,
+            sent_at REAL NOT NULL,
+            wait TEXT,
+            content TEXT NOT NULL,
+            signature BLOB,
+            PRIMARY KEY (run, id)
+        )""",
+        "CREATE INDEX signals_in_order ON signals (run, position)",
+        "CREATE INDEX signals_unused ON signals (run, name, position) WHERE wait IS NULL",
+        "CREATE INDEX signals_by_wait ON signals (wait) WHERE wait IS NOT NULL",
+        "CREATE TABLE watchers (token TEXT PRIMARY KEY)",
+        """CREATE TABLE schedules (
+            name TEXT PRIMARY KEY,
+            handled_until REAL NOT NULL,
+            last_due REAL,
+            last_run TEXT,
+            skipped_due REAL
+        )""",
+        """CREATE TABLE notifications (
+            run INTEGER NOT NULL,
+            seq INTEGER NOT NULL,
+            target TEXT NOT NULL,
+            due REAL NOT NULL,
+            attempts INTEGER NOT NULL DEFAULT 0,
+            PRIMARY KEY (run, seq, target)
+        )""",
+        "CREATE INDEX notifications_due ON notifications (target, due)",
+    ),
 )
 FORMAT = len(MIGRATIONS)
 FIRST_WITH_SIGNED_CELLS = 3
@@ -196,6 +239,7 @@ SEALED = (
     ("runs", "title", ("id",)),
     ("runs", "cancel", ("id",)),
     ("approvals", "answer", ("id",)),
+    ("signals", "content", ("run", "id")),
     ("grants", "terms", ("id",)),
     ("receipts", "result", ("run", "id")),
     ("board_entries", "entry", ("board", "key")),
@@ -206,6 +250,7 @@ SEALED_NAMES = (
     *(("runs", column) for column in ("agent", "user", "session")),
     *((table, "hash") for table in ("texts", "text_uses")),
     *(("spend", column) for column in ("agent", "model")),
+    *((table, "name") for table in ("approvals", "signals")),
     ("boards", "board"),
     *(("board_entries", column) for column in ("board", "key")),
     *(("memories", column) for column in ("user", "key")),

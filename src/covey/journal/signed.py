@@ -1,6 +1,6 @@
 """Signatures of the cells that a run acts on besides its events.
 
-These cells are answers in the inbox, receipts, board entries and memories. A row's `signature`
+These cells are answers, signals, receipts, board entries and memories. A row's `signature`
 column holds one tag for each key that has signed it, so a lost key still works if it is restored.
 """
 
@@ -15,7 +15,7 @@ from covey.journal.errors import Tampered
 from covey.journal.keyring import Cell, Keyring
 from covey.journal.schema import FIRST_WITH_SIGNED_CELLS, SEALED, SEALED_NAMES
 
-TABLES = ("approvals", "receipts", "board_entries", "memories")
+TABLES = ("approvals", "signals", "receipts", "board_entries", "memories")
 _TAG = 16
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from covey.journal import entries, erasing, inbox, receipts, signed, spend
+from covey.journal import entries, erasing, inbox, notifications, receipts, signals, signed, spend
 from covey.journal.boards import OF_A_RUN, BoardRows, Change
 from covey.journal.codec import Row, adapter
 from covey.journal.connection import Db
@@ -22,14 +22,17 @@ from covey.journal.inbox import CAN_CONTINUE, InboxItems
 from covey.journal.keyring import Cell
 from covey.journal.ledger import Ledger
 from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
+from covey.journal.notifications import Notifications
 from covey.journal.outbox import Outbox
 from covey.journal.rates import RateCounter
 from covey.journal.reading import Ends, Reader, SignatureReport, ends_of
+from covey.journal.schedules import Schedules
 from covey.journal.spend import Spend
 from covey.journal.verifying import Verifier
+from covey.journal.watchers import Watchers
 from covey.types import events as ev
 from covey.types.errors import JournalError, NotFound
-from covey.types.outcome import FINAL, YES, Answer, Approval, Outcome, Status
+from covey.types.outcome import EXPIRED, FINAL, YES, Answer, Approval, Outcome, Status, Wait
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, as_text, encode, plain
 
@@ -47,8 +50,12 @@ class Lease:
     token: str
     yes: bool = False
     """The run was handed to the cluster with `--yes`."""
+    served: bool = False
+    """Written only once the run has resumed, so that a refused resume changes nothing."""
     signed: tuple[int, bytes] | None = None
     """The `seq` and signature of the last entry written, cached to save reading them back."""
+    claimed_at: tuple[int, bytes] | None = None
+    """The `seq` and signature of the run's last entry when the lease was acquired."""
 
 
 @dataclass(slots=True)
@@ -65,18 +72,25 @@ class EventBatch:
     """A parent run to wake, since it may be suspended while it waits for this run."""
     children_to_cancel: Sequence[str] = ()
     """Child runs to cancel."""
+    next_run: "EventBatch | None" = None
+    """The first events of a run to create together with this run's ending."""
+    notifications: Sequence[tuple[int, str]] = ()
+    """The `seq` of each event that a target is to be told of, and that target."""
 
     @property
     def reaches_others(self) -> bool:
-        return bool(self.wake_parent or self.children_to_cancel)
+        return bool(self.wake_parent or self.children_to_cancel or self.next_run)
 
 
 class Store:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, *, has_cluster: bool = False) -> None:
+        self.has_cluster = has_cluster
         self.name, self.path, self.clock = database.name, database.path, database.clock
         self.serves = False
         """Whether runs claimed here belong to a server, so that the next server recovers them."""
         self.grants, self.rate_counter = Grants(database), RateCounter(database)
+        self.notifications, self.schedules = Notifications(database), Schedules(database)
+        self.watchers = Watchers(database)
         self.ledger, self.outbox = Ledger(database), Outbox(database)
         self.database, self._owners = database, database.owners
         self._reader = Reader(database)
@@ -97,22 +111,8 @@ class Store:
         assert isinstance(started, ev.RunStarted)
 
         def work(db: Db, token: str) -> Lease | None:
-            names = [*map(db.keyring.seal_name, (started.agent, started.user, started.session))]
-            texts = (encode(started.labels).decode(), title_of(started.task, db.keyring.secrets))
-            sealed = [db.keyring.seal(text, started.run) for text in texts]
-            claim = (token, _ticket(db, names[-1]), self.serves)
-            added = db.execute(
-                "INSERT INTO runs (id, agent, user, session, parent, labels, title, created, head,"
-                " owner, ticket, served, updated, status, seq)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', 0)"
-                " ON CONFLICT DO NOTHING RETURNING number",
-                (started.run, *names, started.parent, *sealed, started.at, NO_HEAD, *claim),
-            ).fetchall()
-            if not added:
-                return None
-            lease = Lease(started.run, added[0][0], token, signed=(0, NO_HEAD))
-            _append(db, lease, batch)
-            if board:
+            lease = _create(db, batch, token, served=self.serves)
+            if lease and board:
                 BoardRows(db, OF_A_RUN + started.run).restore(board)
             return lease
 
@@ -126,8 +126,9 @@ class Store:
         """
 
         def work(db: Db, token: str) -> Lease | None:
-            columns = "number, status, owner, session, ticket, queued, yes"
-            number, status, owner, session, ticket, due, yes = row_of(db, run, columns, lock=True)
+            columns = "number, status, owner, session, ticket, queued, yes, seq, head"
+            row = row_of(db, run, columns, lock=True)
+            number, status, owner, session, ticket, due, yes, seq, head = row
             if queued and due is None:
                 return None
             if self._owners.alive(db, owner):
@@ -144,13 +145,10 @@ class Store:
             elif session is not None and not self._has_turn(db, number, queued=True):
                 # The run must not wait in a worker slot that the earlier turn needs.
                 raise Busy(f"run {run} waits for an earlier turn of its conversation")
-            query = (
-                "UPDATE runs SET owner = ?, ticket = ?, served = ?, damaged = 0 WHERE number = ?"
-            )
-            db.execute(query, (token, ticket, self.serves, number))
-            return Lease(
-                run, number, token, yes=queued and yes == signed.yes_token(db.keyring, run)
-            )
+            query = "UPDATE runs SET owner = ?, ticket = ?, damaged = 0 WHERE number = ?"
+            db.execute(query, (token, ticket, number))
+            is_yes = queued and yes == signed.yes_token(db.keyring, run)
+            return Lease(run, number, token, is_yes, self.serves, claimed_at=(seq, bytes(head)))
 
         return await self._take(run, work, alone=True)
 
@@ -213,6 +211,11 @@ class Store:
                     return False
             _append(db, lease, batch, status)
             spend.write(db, lease.number, batch.spend)
+            if batch.next_run and (new := _create(db, batch.next_run, lease.token, served=True)):
+                # Without an owner, it is due for any watcher, should this process die now.
+                queued = db.clock.now() if self.has_cluster else None
+                query = "UPDATE runs SET owner = NULL, queued = ? WHERE number = ?"
+                db.execute(query, (queued, new.number))
             if status in ("completed", "rejected"):
                 db.execute("DELETE FROM receipts WHERE run = ?", (lease.number,))
             return True
@@ -276,9 +279,30 @@ class Store:
     # The inbox.
 
     async def post(self, id: str, answer: Answer) -> Answer:
-        """Answer an approval, and return its first answer. A late answer counts as expiry."""
+        """Answer a wait, and return its first answer. A late answer counts as expiry."""
         work = partial(inbox.post, id=id, answer=answer)
-        return await self.database.submit(work, "write" if answer == YES else "sync")
+        return await self.database.submit(work, "write" if answer in (YES, EXPIRED) else "sync")
+
+    async def post_signal(self, run: str, name: str, signal: Answer) -> str | None:
+        """Returns the id of the wait that has the signal. None if the signal is kept for later."""
+        work = partial(signals.post, run=run, name=name, signal=signal)
+        return await self.database.submit(work, "sync")
+
+    async def has_signal(self, run: str, name: str, id: str) -> bool:
+        return await self.database.submit(partial(signals.is_known, run=run, name=name, id=id))
+
+    async def signal_schema(self, run: str, name: str) -> Json:
+        """The schema of the wait that the next signal of this name would go to, if any."""
+
+        def work(db: Db) -> Json:
+            wait = signals.next_wait(db, row_of(db, run, "number")[0], db.keyring.seal_name(name))
+            if wait is None:
+                return None
+            row = inbox.asked(db, wait)
+            (event,) = self._reader.page(db, row.run, row.number, row.seq, row.seq)
+            return event.schema if isinstance(event, ev.WaitStarted) else None
+
+        return await self.database.submit(work)
 
     async def post_cancel(self, run: str, reason: str) -> None:
         await self.database.submit(partial(inbox.post_cancel, run=run, reason=reason), "sync")
@@ -290,17 +314,20 @@ class Store:
     async def due(self, parent: str | None = None, *, served: bool = False) -> list[str]:
         """Ownerless runs that could continue: interrupted, answered, expired or cancelled.
 
-        Interrupted child runs, such as a batch's rows, are listed only for their `parent`.
+        Interrupted child runs, such as a batch's rows, are listed only for their `parent`. With
+        `served`, interrupted runs are listed only if a server or a watcher had them.
         """
         whose = "(parent IS NULL OR status = 'waiting')" if parent is None else "parent = ?3"
 
         def work(db: Db) -> list[str]:
             found = db.execute(
-                f"SELECT id, owner FROM runs WHERE (status IN ('running', 'interrupted')"
-                f" OR {CAN_CONTINUE}) AND served >= ?2 AND {whose} ORDER BY number",
+                "SELECT number, id, owner FROM runs WHERE status IN ('running', 'interrupted')"
+                f" AND served >= ?2 AND {whose}"
+                f" UNION SELECT number, id, owner FROM runs WHERE {CAN_CONTINUE} AND {whose}"
+                " ORDER BY number",
                 (db.clock.now(), served, *filter(None, [parent])),
             ).fetchall()
-            return [run for run, owner in found if not self._owners.alive(db, owner)]
+            return [run for _, run, owner in found if not self._owners.alive(db, owner)]
 
         return await self.database.submit(work)
 
@@ -399,12 +426,12 @@ class Store:
             return await self._reader.verified_question(id)
         return await self.database.submit(lambda db: self._reader.question(db, id))
 
-    async def asked(self, id: str) -> inbox.ApprovalRow:
-        """What has become of an approval."""
+    async def asked(self, id: str) -> inbox.WaitRow:
+        """What has become of a wait."""
         return await self.database.submit(lambda db: inbox.asked(db, id))
 
     async def is_open(self, id: str) -> bool:
-        """Whether the run has yet to record an answer to this approval, or to withdraw it."""
+        """Whether the run has yet to record an answer to this wait, or to withdraw it."""
         return await self.database.submit(lambda db: inbox.asked(db, id).is_open)
 
     async def approvals(
@@ -424,9 +451,23 @@ class Store:
         return await self.database.submit(work)
 
     async def is_answered(self, outcome: Outcome) -> bool:
-        """Whether any approval that a run stopped for has since been answered, or has expired."""
-        ids = {approval.id for approval in outcome.approvals}
+        """Whether any wait that a run stopped for has since been answered, or has expired."""
+        ids = {wait.id for wait in outcome.waits}
         return await self.database.submit(lambda db: inbox.count_unanswered(db, ids)) < len(ids)
+
+    async def open_waits(self, runs: Sequence[str]) -> dict[str, list[Wait]]:
+        """For display: what each run was suspended for. Empty for a run that is not suspended."""
+
+        def work(db: Db) -> dict[str, list[Wait]]:
+            found: dict[str, list[Wait]] = {run: [] for run in runs}
+            query = f"SELECT id, number, seq FROM runs WHERE id {db.among} AND status = 'waiting'"
+            for run, number, seq in db.execute(query, (as_text(runs),)).fetchall():
+                with contextlib.suppress(Damaged):  # The run must still be listed.
+                    (last,) = self._reader.page(db, run, number, seq, seq)
+                    found[run] = last.outcome.waits if isinstance(last, ev.RunEnded) else []
+            return found
+
+        return await self.database.submit(work)
 
     async def count_approvals(self, run: str | None = None) -> int:
         return len(await self.database.submit(lambda db: inbox.unanswered(db, run)))
@@ -469,6 +510,27 @@ class Store:
         return erased
 
 
+def _create(db: Db, batch: EventBatch, token: str, *, served: bool) -> Lease | None:
+    started = batch.events[0]
+    assert isinstance(started, ev.RunStarted)
+    names = [*map(db.keyring.seal_name, (started.agent, started.user, started.session))]
+    texts = (encode(started.labels).decode(), title_of(started.task, db.keyring.secrets))
+    sealed = [db.keyring.seal(text, started.run) for text in texts]
+    claim = (token, _ticket(db, names[-1]), served)
+    added = db.execute(
+        "INSERT INTO runs (id, agent, user, session, parent, labels, title, created, head,"
+        " owner, ticket, served, updated, status, seq)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', 0)"
+        " ON CONFLICT DO NOTHING RETURNING number",
+        (started.run, *names, started.parent, *sealed, started.at, NO_HEAD, *claim),
+    ).fetchall()
+    if not added:
+        return None
+    lease = Lease(started.run, added[0][0], token, signed=(0, NO_HEAD))
+    _append(db, lease, batch)
+    return lease
+
+
 def _ticket(db: Db, session: Cell | None) -> int | None:
     """The next position in a conversation's queue."""
     if session is None:
@@ -505,7 +567,9 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
         changes["title"] = db.keyring.seal(batch.title, lease.run)
     # Set only the columns that change, since setting a column rewrites a page of its index.
     if isinstance(batch.events[0], ev.RunResumed):  # This execution will check the child runs.
-        changes |= {"status": "running", "nudged": False}
+        changes |= {"status": "running", "nudged": False, "served": lease.served}
+    elif lease.signed is None:  # A failed run is cancelled without a `RunResumed`.
+        changes["status"] = "running"
     if ends:
         changes |= {"status": ends, "owner": None}
         changes |= {"cancel": None} if ends in FINAL else {}
@@ -516,6 +580,9 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
     lease.signed = last.seq, signatures[-1]
     entries.write(db, lease.number, batch.rows, signatures)
     inbox.index(db, lease.number, batch.events)
+    signals.index(db, batch.events)
+    if batch.notifications:
+        notifications.add(db, lease.number, batch.notifications)
     if batch.wake_parent:
         db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (batch.wake_parent,))
     for child in batch.children_to_cancel:

@@ -15,7 +15,7 @@ from covey.journal.listing import title_of
 from covey.journal.store import EventBatch, Lease, Store
 from covey.types import events as ev
 from covey.types.errors import JournalError
-from covey.types.outcome import FINAL, Answer
+from covey.types.outcome import Answer
 from covey.types.secrets import Secrets
 from covey.types.values import Json, plain
 
@@ -90,17 +90,25 @@ class RunWriter:
         except JournalError as error:
             raise self._error or error from None
 
-    async def post(self, approval: str, answer: Answer) -> Answer:
-        return await self._store.post(approval, Answer(**plain(answer)))
+    async def post(self, wait: str, answer: Answer) -> Answer:
+        return await self._store.post(wait, Answer(**plain(answer)))
 
-    async def end(self, event: ev.RunEnded) -> bool:
-        """Write the run's last event and release the run. False if inbox items are unread."""
+    async def answer_to(self, wait: str) -> Answer | None:
+        return (await self._store.asked(wait)).answer
+
+    async def end(self, event: ev.RunEnded, next_run: ev.RunStarted | None = None) -> bool:
+        """Write the run's last event and release the run. False if inbox items are unread.
+
+        `next_run` is created in the same transaction.
+        """
         self._closed = True
         self._send()
         last = batch_of([event])
         last.usage, last.held = self._state.top.usage, self._state.held
         last.spend = dict(self._state.spend)
-        if event.outcome.status in FINAL:
+        last.next_run = batch_of([next_run]) if next_run else None
+        last.notifications = self._store.notifications.caused_by([event], self._state)
+        if event.outcome.is_final:
             self._state.cancel_children(self._state.top)
         last.wake_parent = self._state.waiting_parent
         last.children_to_cancel = self._take_children_to_cancel()
@@ -128,6 +136,8 @@ class RunWriter:
             batch.children_to_cancel = self._take_children_to_cancel()
         if isinstance(batch.events[0], ev.RunResumed):
             batch.wake_parent = self._state.waiting_parent
+        if self._store.notifications.targets:
+            batch.notifications = self._store.notifications.caused_by(batch.events, self._state)
         self._written = []
         committed = partial(self._committed, batch.rows[-1].seq, self._written)
         self._store.append(self._lease, batch, partial(self._context.run, committed), sync=sync)

@@ -65,7 +65,9 @@ class Messages(Wire):
         profile = profile if self._is_claude else replace(profile, efforts=(), off="disabled")
         super().__init__(name, provider, profile)
         # Bedrock and Vertex may not accept toolsets. Ordinary tools work everywhere.
-        self._takes_toolsets = profile.has_native_toolsets and provider.name not in _CLOUD_VERSIONS
+        self._has_native_toolsets = (
+            profile.has_native_toolsets and provider.name not in _CLOUD_VERSIONS
+        )
         self._path = "/v1/messages"
         if provider.name == "bedrock":
             self._path = f"/model/{quote(self.id, safe=':')}/invoke-with-response-stream"
@@ -178,7 +180,9 @@ class Messages(Wire):
 
     def _toolsets(self, tools: Sequence[ToolSpec]) -> dict[str, Json]:
         """The declarations of the toolsets that are sent in native form, by family name."""
-        members = (tool for tool in tools if isinstance(tool, MemberSpec) and self._takes_toolsets)
+        members = (
+            tool for tool in tools if isinstance(tool, MemberSpec) and self._has_native_toolsets
+        )
         return {_family(tool.name): tool.toolset for tool in members}
 
     def encode_at(self, messages: Sequence[Message], index: int, variant: Variant) -> bytes:

@@ -248,6 +248,7 @@ def agent_from(
             thinking=settings.thinking or settings.effort,
             max_output=settings.max_output,
             extra_body=settings.extra_body,
+            on_failure=settings.on_failure,
             limits=limits.overlaid(settings.limits),
             budget=settings.budget,
             policy=settings.policy,

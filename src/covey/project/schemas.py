@@ -22,6 +22,7 @@ from covey.workflows.fan_in import STRATEGIES
 from covey.workflows.patterns import PATTERNS
 from covey.workflows.spec import Spec
 from covey.workflows.step import STEP_KEYS, Step
+from covey.workflows.waiting import WAIT_KEYS, WaitKeys
 
 _TEXT, _NULL = {"type": "string"}, {"type": "null"}
 _REFERENCE = _TEXT | {"pattern": r"^[\w.]+:[\w.]+$"}
@@ -84,7 +85,7 @@ def _frontmatter() -> tuple[Json, Json]:
 
 def _workflows() -> tuple[Json, Json]:
     specs = {name: pattern.spec_type for name, pattern in PATTERNS.items()}
-    definitions = _definitions(WorkflowFile, Spec, Step, *specs.values())
+    definitions = _definitions(WorkflowFile, Spec, Step, WaitKeys, *specs.values())
     root, common = definitions.pop("WorkflowFile"), definitions["Spec"]["properties"]
     own = {key: _ref(f"Variant/then/else/properties/{key}") for key in STEP_KEYS}
     head: Json = {"pattern": {"enum": list(specs)}, "name": {"type": ["string", "null"]}}
@@ -111,6 +112,8 @@ def _workflows() -> tuple[Json, Json]:
         step["anyOf"] = [{"required": ["agent"]}, {"required": ["name"]}]
         mapping = {"if": {"required": ["pattern"]}, "then": nested, "else": step}
         definitions[name] = {"if": {"type": "object"}, "then": mapping, "else": _TEXT}
+    waits = {"type": "object", "anyOf": [{"required": [key]} for key in WAIT_KEYS]}
+    definitions["Step"] = {"if": waits, "then": _ref("WaitKeys"), "else": definitions["Step"]}
     short = {"type": ["string", "array"], "items": _ref("Step"), "minItems": 1}
     branch = {"if": {"required": ["pattern"]}, "then": _ref("Step"), "else": definitions["Branch"]}
     definitions["Branch"] = {"if": {"type": "object"}, "then": branch, "else": short}

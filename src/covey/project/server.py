@@ -4,6 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BeforeValidator, Field
 
+from covey.models.settings import BaseUrl
 from covey.types.limits import Count
 from covey.types.schema import Options
 from covey.workflows.step import one_or_more
@@ -26,6 +27,8 @@ class ServerSettings(Options):
     """Access tokens, by the name that the audit trail shows."""
     hosts: list[str] = Field(default_factory=list)
     """The server's host names or globs, besides localhost and IP addresses."""
+    url: BaseUrl = "http://127.0.0.1:7420"
+    """The address at which people reach the page, for the links in notifications."""
     max_runs: Count = 1000
     """The most runs in progress at once. A request for another run gets HTTP 429."""
     max_streams: Count = 1000

@@ -19,6 +19,7 @@ from covey.models import ProviderSettings
 from covey.pools.agents import PoolSpec, StrategySpec
 from covey.project.engine import EngineSetting
 from covey.project.server import ServerSettings
+from covey.project.triggers import NotifyTarget, Trigger, TriggerName, secrets_in
 from covey.state.blackboard.settings import Boards
 from covey.state.memory.embedders import MemorySettings
 from covey.tools.mcp import McpServerSettings
@@ -68,6 +69,10 @@ class Settings(Options):
     """Blackboards, by name. `run` stands for each run's own blackboard."""
     memory: MemorySettings = Field(default_factory=MemorySettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
+    triggers: dict[TriggerName, Trigger] = Field(default_factory=dict)
+    """Schedules and webhooks that start or signal runs, by name."""
+    notify: list[NotifyTarget] = Field(default_factory=list)
+    """Where to report approvals and the endings of runs."""
     journal: str = Field(default=".covey/journal.db", min_length=1)
     """The path of a SQLite file, `:memory:`, or a PostgreSQL URL. It may hold `${VAR}`."""
     lease: Annotated[float, Field(ge=1, le=3600)] = 15
@@ -91,6 +96,7 @@ class Settings(Options):
 
     def credentials(self, journal: Location, env: Mapping[str, str]) -> Iterator[str | None]:
         yield from self.web.credentials(env)
+        yield from secrets_in(self.triggers.values(), self.notify, env)
         if isinstance(journal, Address):
             yield from (*journal.passwords, env.get("PGPASSWORD"))
         if self.engine and self.engine.api_key_env:

@@ -184,6 +184,8 @@ def _result(step: StepState | None) -> str:
         return "This call was interrupted, and its outcome is unknown."
     if any(each.asking for each in (step, *step.walk())):
         return "Pending: this call is waiting for a person's approval. Do not make it again."
+    if any(each.is_waiting for each in step.walk()):
+        return "Pending: this call is waiting for a timer or a signal. Do not make it again."
     return "This call has not finished."
 
 
@@ -193,7 +195,8 @@ def _closing(state: RunState) -> Message:
         return Message("assistant", as_text(outcome.result) or "(no answer)")
     if outcome and outcome.status == "waiting":
         questions = " ".join(approval.question for approval in state.approvals.values())
-        return Message("assistant", f"[This turn is pending, waiting for approval: {questions}]")
+        about = f"approval: {questions}" if questions else "a timer or a signal"
+        return Message("assistant", f"[This turn is pending, waiting for {about}]")
     status = outcome.status if outcome else "interrupted"
     cause = f": {outcome.error}" if outcome and outcome.error else ""
     return Message("assistant", f"[This turn ended {status}{cause}]")

@@ -94,6 +94,8 @@ class _Reader:
                 self._run(event)
             case ev.ApprovalAsked() | ev.ApprovalAnswered() | ev.ApprovalWithdrawn():
                 self._approval(event)
+            case ev.WaitStarted() | ev.WaitEnded() | ev.WaitWithdrawn():
+                self._wait(event)
             case ev.Noted():
                 self._note(event)
             case ev.Published():
@@ -226,6 +228,19 @@ class _Reader:
         elif is_policy_verdict(event):
             tool = self._state.step_of(event).name
             self._add(event, DECISIONS, "policy", {"tool": tool, **data})
+
+    def _wait(self, event: ev.WaitStarted | ev.WaitEnded | ev.WaitWithdrawn) -> None:
+        if isinstance(event, ev.WaitStarted):
+            facts = {key: value for key, value in event.wait.to_json().items() if key != "step"}
+            self._add(event, None, "wait_started", facts)
+        elif isinstance(event, ev.WaitWithdrawn):
+            self._add(event, None, "wait_withdrawn", {"id": event.id})
+        elif event.answer.expired:
+            self._add(event, None, "wait_expired", {"id": event.id})
+        else:
+            facts = {"id": event.id, "signal_id": event.answer.note, "by": event.answer.by}
+            data = Content(event.answer.data, _ANYTHING)
+            self._add(event, None, "signal_received", facts, data=data)
 
     def _approval(
         self, event: ev.ApprovalAsked | ev.ApprovalAnswered | ev.ApprovalWithdrawn

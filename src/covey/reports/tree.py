@@ -25,18 +25,18 @@ def find_step(state: RunState, wanted: str) -> StepState:
 
 
 def status_of(step: StepState, run: Status) -> str:
-    """An open step takes its status from its run, unless the step waits for a person."""
+    """An open step takes its status from its run, unless the step waits."""
     if step.error:
         return "rejected" if step.error.kind == "rejected" else "failed"
     if step.status != "open":
         return step.status
-    if step.asking or (run == "waiting" and any(map(_may_wait, (step, *step.walk())))):
+    if step.is_waiting or (run == "waiting" and any(map(_may_wait, (step, *step.walk())))):
         return "waiting"
     return {"running": "running", "cancelled": "cancelled"}.get(run, "interrupted")
 
 
 def _may_wait(step: StepState) -> bool:
-    return bool(step.asking or (step.adopted and step.status == "open"))
+    return bool(step.is_waiting or (step.adopted and step.status == "open"))
 
 
 def summary(step: StepState, run: Status) -> Json:
@@ -62,6 +62,7 @@ def detail(step: StepState, run: Status, *, include_unchecked: bool = True) -> J
         "retries": [asdict(failure) for failure in step.retries],
         "approvals": [asked.to_json() | {"answer": asdict(said)} for asked, said in step.answers]
         + ([step.asking.to_json() | {"answer": None}] if step.asking else []),
+        "wait": step.wait and step.wait.to_json(),
         "notes": step.notes,
         "traceback": step.traceback,
     }

@@ -43,10 +43,10 @@ class Amendments:
     def events(self, state: RunState, terms: ev.Terms, by: str | None) -> list[ev.Event]:
         """The events with which the resume begins."""
         below = tuple(f"{key}/" for key in self.redo)
-        asked = (each for each in state.approvals.values() if f"{each.step}/".startswith(below))
+        waiting = (each.step for each in state.waits.values() if f"{each.step}/".startswith(below))
         return [
             ev.RunResumed(terms=terms, by=by, keep=self.keep, keep_all=self.keep_all),
-            *(ev.ApprovalWithdrawn(step=each.step, id=each.id) for each in asked),
+            *(event for key in waiting for event in state.step(key).withdrawals()),
             *(ev.StepReset(step=key) for key in self.redo),
         ]
 

@@ -43,7 +43,7 @@ TOOLS: set[CallKind] = {"tool", "state"}
 EXTERNAL: set[CallKind] = {"tool", "step"}
 """Functions that can act outside the journal."""
 FUNCTIONS = TOOLS | EXTERNAL
-ALL: set[CallKind] = {*AGENT, *MODEL, *GROUP, *FUNCTIONS, "approval"}
+ALL: set[CallKind] = {*AGENT, *MODEL, *GROUP, *FUNCTIONS, "approval", "wait"}
 
 
 def chain(

@@ -40,6 +40,8 @@ class Start(_CallersCommand):
     """A fork's copies of another run's events."""
     rows: Iterable[object] | AsyncIterable[object] | None = None
     """A batch's rows, if they come from the caller and not from a file."""
+    only_if_new: bool = False
+    """If the run exists, raise `Exists`, and leave it as it is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +53,18 @@ class Resume(_CallersCommand):
 
 @dataclass(frozen=True, kw_only=True)
 class ActOnAnswer(_Command):
-    """Resume the run, unless it has already acted on the answer to `approval`."""
+    """Resume the run, unless it has already acted on the answer to `wait`.
+
+    With None, the run is resumed only if it was interrupted.
+    """
 
     lease_timeout = math.inf
-    approval: str
+    wait: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wake(_Command):
+    """Resume a run that was found to be due, unless it has failed since."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +103,7 @@ class Follow(_Command):
     """On a cluster: wait for the run's outcome, and change nothing."""
 
 
-Command: TypeAlias = Start | Resume | ActOnAnswer | Cancel | RunChild | RunQueued | Follow
+Command: TypeAlias = Start | Resume | ActOnAnswer | Wake | Cancel | RunChild | RunQueued | Follow
 
 
 def first_events(command: Command) -> list[ev.Event]:

@@ -97,10 +97,10 @@ class DistributeFanOut:
             if outcome.status != "waiting":
                 return await _result(frame, child, outcome)
             # If this run is suspended meanwhile, the child wakes it when the child resumes.
-            run.adopted_approvals += outcome.approvals
+            run.waiting_children.append(outcome)
             with frame.waiting():
                 await cluster.watch(id, child.seq, or_idle=False)
-            run.adopted_approvals = [a for a in run.adopted_approvals if a not in outcome.approvals]
+            run.waiting_children.remove(outcome)
 
     async def _start(self, call: AgentCall, id: str, *, reopen: bool) -> None:
         frame = frame_of(call.ctx)

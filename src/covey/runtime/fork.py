@@ -3,13 +3,17 @@
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
+from covey.execution.context import PATCH
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
+from covey.execution.undo import UNDO
 from covey.reports.tree import find_step
 from covey.runtime.commands import Start, require_deps
 from covey.runtime.run_options import ResumeOptions, resume_command, run_id
 from covey.runtime.services import RuntimeServices
+from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX
 from covey.types import events as ev
+from covey.types.errors import ConfigError
 
 # Spend and approvals are not copied: the fork does not pay for those steps, and must ask again.
 _KEPT = (
@@ -32,6 +36,14 @@ async def fork_command(
     terms = RunState(events).terms.amended(command.terms)
     first, *rest = forked(events, step, terms, command.id, services.clock.now())
     assert isinstance(first, ev.RunStarted)
+    if first.agent == UNDO_AGENT:
+        raise ConfigError(f"run {run} undoes another run, and a fork would undo that run twice")
+    kept_undos = [e.step for e in rest if isinstance(e, ev.Noted) and e.name == UNDO]
+    if kept_undos and await services.store.ends(run + UNDO_SUFFIX):
+        raise ConfigError(
+            f"run {run} was undone, so a fork cannot keep its step {kept_undos[0]}. "
+            f"Fork from there with: covey fork {run} --from {kept_undos[0]}"
+        )
     if not services.cluster:
         require_deps(first, command.deps)
     return Start(
@@ -76,6 +88,8 @@ def forked(
         elif isinstance(event, _KEPT) and (past := state.steps.get(event.step)):
             if event.step in kept:
                 copies += _of_kept_step(event, past, state)
+            elif isinstance(event, ev.Noted) and event.name.startswith(PATCH):
+                copies += [event] * (event.seq < start)  # The kept steps are those of that path.
             elif event.seq == past.first_seq and _must_be_found_again(past, kept):
                 assert isinstance(event, ev.StepStarted)
                 copies.append(replace(event, digest="", definition=None))  # Matches any input.

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 from covey.journal.errors import Busy
 from covey.runtime.commands import Command, Resume, RunChild, Start, executes_here, require_same
@@ -11,7 +12,7 @@ from covey.runtime.config import RuntimeConfig
 from covey.runtime.remote.run import RemoteRun
 from covey.runtime.runner import Runner
 from covey.runtime.services import RuntimeServices
-from covey.types.errors import JournalError
+from covey.types.errors import JournalError, Taken
 from covey.types.outcome import Outcome
 
 INBOX_POLL_SECONDS = 0.1
@@ -27,6 +28,9 @@ class RunManager:
         """How many child runs each live run is waiting for."""
         self._on_capacity_change: Callable[[], object] = lambda: None
         self._inbox_poller: asyncio.Task[None] | None = None
+        self.interruptions = 0
+        self.watching: set[asyncio.Task[None]] = set()
+        """The tasks of `Waker.watch`."""
 
     def become_worker(self, slots: int, on_capacity_change: Callable[[], object]) -> None:
         """The callback is called when a run starts to wait for a child run or for a pool."""
@@ -41,7 +45,9 @@ class RunManager:
         is_remote = not executes_here(command, has_cluster=bool(services.cluster))
         runners = self._followed if is_remote else self.live
         if (runner := runners.get(command.id)) is None or runner.task.done():
-            runner = runners[command.id] = (RemoteRun if is_remote else Runner)(command, services)
+            runner = runners[command.id] = (RemoteRun if is_remote else Runner)(
+                command, services, self.runner_for
+            )
             if is_remote and services.config.detach and not isinstance(command, RunChild):
                 runner.interrupt()
             runner.task.add_done_callback(lambda _: _forget(runners, runner))
@@ -58,6 +64,19 @@ class RunManager:
             if runner.task.done() and runner.task.exception():
                 return self.runner_for(command)
             await runner.require_same(command.started)
+        return runner
+
+    async def start_if_new(self, command: Start) -> Runner | None:
+        """Start a run in the background. None if its id is taken, whatever that run's state."""
+        runner = self.runner_for(command := replace(command, only_if_new=True))
+        if runner.command is not command:  # Its caller may yet fail to record the run.
+            await runner.recorded.wait()
+            failed = runner.task.done() and runner.task.exception()
+            return await self.start_if_new(command) if failed else None
+        try:
+            await runner.in_background()
+        except Taken:
+            return None
         return runner
 
     async def run_child(self, command: RunChild) -> Outcome:
@@ -89,17 +108,21 @@ class RunManager:
         return len(self.live) + len(self._followed)
 
     def interrupt(self) -> None:
+        self.interruptions += 1
         for runner in self._runners():
             runner.interrupt()
 
     async def aclose(self) -> None:
         """Interrupt the live runs, which stay resumable, and close every connection."""
+        for task in self.watching:
+            task.cancel()
         for runner in self._runners():
             if not runner.interrupted:
                 runner.interrupt()
         try:
             if self.load:
                 await asyncio.wait([runner.task for runner in self._runners()])
+            await asyncio.gather(*self.watching, return_exceptions=True)
             if self._inbox_poller:
                 self._inbox_poller.cancel()
                 await asyncio.wait([self._inbox_poller])

@@ -1,6 +1,6 @@
 """The keywords of `Runtime` and `Runtime.load`, in a form that type checkers can check."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from pydantic import BaseModel
@@ -53,6 +53,8 @@ class RuntimeOptions(TypedDict, total=False):
     blackboards: Mapping[str, Section] | None
     memory: Section | None
     server: Section | None
+    triggers: Mapping[str, Section] | None
+    notify: Sequence[Section] | None
     journal: PathLike | None
     lease: float | None
     engine: Section | str | None

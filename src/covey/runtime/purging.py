@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from covey.journal.listing import Selection
 from covey.journal.store import Store
+from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX
 from covey.types.errors import ConfigError
 from covey.types.outcome import FINAL, Status
 
@@ -26,4 +27,19 @@ async def purgeable(store: Store, chosen: Selection, *, unfinished: bool) -> lis
     above = {info.parent for info in found.values() if info.parent} - found.keys()
     kept = [] if unfinished else await store.runs(Selection(ids=list(above)))
     resumable = {info.run for info in kept if info.status not in FINAL}
-    return [run for run, info in found.items() if info.parent not in resumable]
+    runs = [run for run, info in found.items() if info.parent not in resumable]
+    return await _with_their_undo_runs(store, runs, statuses)
+
+
+async def _with_their_undo_runs(store: Store, runs: list[str], statuses: list[Status]) -> list[str]:
+    """A run and its undo run go together. Without its undo run, a run could be undone again."""
+    undos = {info.run: info for info in await store.runs(Selection(agent=UNDO_AGENT))}
+    originals = await store.runs(Selection([run.removesuffix(UNDO_SUFFIX) for run in undos]))
+    needed = {info.run + UNDO_SUFFIX for info in originals}
+    chosen = []
+    for run in runs:
+        if undo := undos.get(run + UNDO_SUFFIX):
+            chosen += [run, undo.run] if undo.status in statuses else []
+        elif run not in needed:
+            chosen.append(run)
+    return chosen

@@ -1,36 +1,33 @@
 """Runs today's agents against a recorded run, offline, and reports where they differ."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from covey.execution import requests
-from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, compose, is_leaf
+from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall, compose, is_leaf
+from covey.execution.cancelled import until_cancelled_again
 from covey.execution.context import call_agent, frame_of
 from covey.execution.execution import Execution
 from covey.execution.frame import Frame
 from covey.execution.middleware.hooks import hooks
 from covey.execution.middleware.perform import perform
 from covey.execution.middleware.record import (
-    LOSER_GRACE,
     in_recorded_order,
     input_of,
     record,
     result_of,
 )
-from covey.execution.protocols import Listener, Model, ModelLike
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
+from covey.execution.undo import UndoFunction
 from covey.execution.waits import Approver
 from covey.runtime.manager import RunManager
-from covey.runtime.services import RuntimeServices
-from covey.runtime.tool_lookup import ToolLookup
+from covey.runtime.offline import NullWriter, offline_services
 from covey.types import events as ev
 from covey.types.diff import diff
 from covey.types.errors import ConfigError, Failure
-from covey.types.messages import Reply, Request
-from covey.types.outcome import Answer, Outcome
+from covey.types.outcome import Outcome
 from covey.types.secrets import Secrets
 from covey.types.task import Task
 from covey.types.values import Json, clip, digest
@@ -47,21 +44,33 @@ class Replay:
 
 
 async def replay(manager: RunManager, events: Sequence[ev.Event], deps: Any) -> Replay:
-    recorded = RunState(events)
+    replayer = _Replayer(RunState(events), manager.services.secrets)
+    outcome = await _execute(manager, replayer, deps)
+    return Replay(outcome, replayer.differences or replayer.differences_at_end(outcome))
+
+
+async def undo_functions(manager: RunManager, run: str, deps: Any) -> dict[str, UndoFunction]:
+    """The undo function of each step that today's code makes as it was recorded, by step."""
+    events = await manager.services.store.verified_events(run)
+    replayer = _Replayer(RunState(events), manager.services.secrets)
+    await _execute(manager, replayer, deps)
+    return replayer.undo_functions
+
+
+async def _execute(manager: RunManager, replayer: "_Replayer", deps: Any) -> Outcome:
+    recorded = replayer.recorded
     if recorded.terms.for_children:
         raise ConfigError(f"{recorded.started.run} only started other runs. Replay one of those.")
     started = replace(recorded.started, terms=replace(recorded.terms, budget={}))
     if started.origin:
         started.origin = replace(started.origin, definitions={})
-    services = _OfflineServices(manager.services.config, manager.run_child)
-    services.tool_lookup = ToolLookup(services.registry, services.mcp, None)
+    services = offline_services(manager)
     services.agent(started.agent)
-    replayer = _Replayer(recorded, services.secrets)
     chain = compose([replayer, record, hooks(services.config.middleware)], perform)
     workspace = services.config.workspace
     run = Execution(
         RunState([started]),
-        _NullWriter(),
+        NullWriter(),
         services,
         chain,
         workspace=workspace,
@@ -69,32 +78,34 @@ async def replay(manager: RunManager, events: Sequence[ev.Event], deps: Any) -> 
         deps=deps,
     )
     task = Task.from_json(recorded.root.input if recorded.root else started.task)
-    outcome = await run.execute(
+    return await run.execute(
         lambda top: call_agent(top.child(started.agent), started.agent, task, check=False)
     )
-    return Replay(outcome, replayer.differences or replayer.differences_at_end(outcome))
 
 
 class _Replayer:
     """The first middleware in a replay. Answers model and tool calls from the recorded run."""
 
     def __init__(self, recorded: RunState, secrets: Secrets) -> None:
-        self._recorded = recorded
+        self.recorded = recorded
         self._secrets = secrets
         self._reached: set[str] = set()
         self._served: set[str] = set()
         self.differences: list[str] = []
+        self.undo_functions: dict[str, UndoFunction] = {}
 
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
-        past = self._recorded.steps.get(frame.key)
+        past = self.recorded.steps.get(frame.key)
         if past is None or past.status == "new":
             await self._unrecorded(call)
         self._reached.add(frame.key)
         if not frame.keep_on_change and (changes := _input_diff(call, past)):
             await self._report(frame, f"{frame.key}: the {_what(call)} changed\n{changes}")
+        if isinstance(call, ToolCall) and call.target.undo:
+            self.undo_functions[frame.key] = call.target.undo
         if past.status == "cancelled":
-            await asyncio.sleep((past.ended_at or 0) - past.restarted_at + LOSER_GRACE)
+            await until_cancelled_again(frame, past)
             await self._report(frame, f"{frame.key}: was cancelled in the record, but not now")
 
         step = frame.state
@@ -132,7 +143,7 @@ class _Replayer:
                 await call_agent(child, past.name, Task.from_json(past.input), check=False)
 
     def differences_at_end(self, outcome: Outcome) -> list[str]:
-        root = self._recorded.root
+        root = self.recorded.root
         if root is None or not root.finished:
             return []
         found = [f"{step.key}: was recorded, but is not called now" for step in self._missed(root)]
@@ -152,7 +163,7 @@ class _Replayer:
 
     async def _unrecorded(self, call: Call) -> NoReturn:
         frame = frame_of(call.ctx)
-        parent = self._recorded.steps.get(frame.key.rpartition("/")[0])
+        parent = self.recorded.steps.get(frame.key.rpartition("/")[0])
         if (
             parent
             and not parent.finished
@@ -203,36 +214,3 @@ def _prompt(request: Json) -> Json:
     private = ("native", "thinking")
     messages = [{k: v for k, v in m.items() if k not in private} for m in request["messages"]]
     return prompt | {"messages": messages}
-
-
-class _OfflineServices(RuntimeServices):
-    def choose_models(self, own: ModelLike | None, terms: ev.Terms) -> list[Model]:
-        try:
-            return super().choose_models(own, terms)
-        except ConfigError:  # No model is called, so none has to exist.
-            return [_AbsentModel()]
-
-
-@dataclass(frozen=True)
-class _AbsentModel:
-    name = "absent/model"
-    context = max_output = cache_minimum = price = None
-
-    async def reply(self, request: Request, listener: Listener) -> Reply:
-        raise AssertionError("a replay reached a model")
-
-
-class _NullWriter:
-    def append(self, event: ev.Event) -> None:
-        pass
-
-    announce = append
-
-    async def flush(self, *, sync: bool = False) -> None:
-        pass
-
-    async def once(self, id: str, work: object) -> NoReturn:
-        raise AssertionError("a replay reached shared state")
-
-    async def post(self, approval: str, answer: Answer) -> Answer:
-        return answer

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from covey.agents.model import ModelAgent
 from covey.execution.context import call_agent, with_type
@@ -27,25 +28,29 @@ from covey.runtime.amendments import Amendments
 from covey.runtime.checks.preflight import preflight
 from covey.runtime.commands import (
     ActOnAnswer,
+    Cancel,
     Command,
     Resume,
     RunChild,
     RunQueued,
     Start,
+    Wake,
     executes_here,
     first_events,
     require_deps,
     require_same,
 )
 from covey.runtime.config import Subscriber
+from covey.runtime.kept import MIN_EVENTS
 from covey.runtime.parent_budgets import count_child_usage, parent_budgets
 from covey.runtime.services import RuntimeServices
+from covey.runtime.undo import plan as undo_plan
 from covey.state.blackboard.operations import changes_in
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Failure, JournalError, Taken
 from covey.types.limits import Retry
 from covey.types.messages import Message
-from covey.types.outcome import FINAL, Outcome
+from covey.types.outcome import EXPIRED, FINAL, Outcome
 from covey.types.task import Task
 from covey.workflows.reject_if import apply_reject_if
 
@@ -58,9 +63,16 @@ class NotQueued(ConfigError):
     pass
 
 
+class Exists(Taken):
+    """The run of a `Start` with `only_if_new` exists."""
+
+
 class Runner:
-    def __init__(self, command: Command, services: RuntimeServices) -> None:
+    def __init__(
+        self, command: Command, services: RuntimeServices, runner_for: "RunnerFor"
+    ) -> None:
         self.id, self.command = command.id, command
+        self._runner_for = runner_for
         self._services, self._config, self._store = services, services.config, services.store
         self._is_child = isinstance(command, RunChild)
         self._is_queued = isinstance(command, RunQueued)
@@ -71,6 +83,7 @@ class Runner:
         if isinstance(command, Resume | RunChild):
             self._amendments = command.amendments
         self._cancelled_by_parent = self.interrupted = False
+        self._has_cached = False
         self._waiters = 0
         self.subscribers: list[Subscriber] = []
         self.recorded = asyncio.Event()
@@ -104,7 +117,7 @@ class Runner:
 
     def interrupt(self) -> None:
         self.interrupted = True
-        if self._execution:
+        if self._execution and not self._has_cached:
             self._execution.interrupt()
 
     def read_inbox(self, by_lease: Mapping[str, InboxItems]) -> None:
@@ -122,6 +135,8 @@ class Runner:
         try:
             if state := await self._create():
                 ended = await self._run_while_leased(state, None)
+            elif isinstance(self.command, Start) and self.command.only_if_new:
+                raise Exists(f"run {self.id} exists")
             else:
                 self._lease = await self._claim()
                 if self._is_queued and not self._lease:
@@ -130,7 +145,15 @@ class Runner:
                     await self._refuse_amendments()
                 ended = await self._resume() if self._lease else await self._last_ending()
         finally:
+            if self._execution and not self._has_cached:
+                await self._execution.discard()
             await self._release_lease()
+        self._services.notifier.deliver_soon()
+        # A worker's caller follows the undo run, and a canceller may lack the project's code.
+        if ended.outcome.undo and not (
+            self.interrupted or isinstance(self.command, Cancel | RunQueued)
+        ):
+            await finish_undo(self._runner_for, ended.outcome.undo, self.command.deps)
         ended.outcome = await self._typed(ended.outcome)
         self._announce(masked(ended, self._config.secrets), self._config.subscribers)
         self._announce(ended, self.subscribers)  # A caller who streams gets the outcome from this.
@@ -195,16 +218,23 @@ class Runner:
 
     async def _resume(self) -> ev.RunEnded:
         assert self._lease is not None
-        events = await self._store.verified_events(self.id)
-        state, command = RunState(events, forget=True), self.command
+        command = self.command
+        self._execution = await self._services.kept.take(command, self._lease)
+        events = [] if self._execution else await self._store.verified_events(self.id)
+        state = self._execution.state if self._execution else RunState(events, forget=True)
         if isinstance(command, Resume) and command.last_event not in (None, state.seq):
             raise Taken(f"run {self.id} has gone on since you saw it. Look at it again first.")
-        just_handed_over = self._is_queued and isinstance(events[-1], ev.RunStarted | ev.RunResumed)
+        just_handed_over = self._is_queued and any(
+            isinstance(last, ev.RunStarted | ev.RunResumed) for last in events[-1:]
+        )
         self._amendments = self._amendments.resolved(events)
         del events
         before = state.outcome
-        acted_on = isinstance(command, ActOnAnswer) and command.approval not in state.approvals
-        if acted_on and before and before.status != "interrupted":
+        acted_on = isinstance(command, ActOnAnswer) and command.wait not in state.waits
+        has_failed = isinstance(command, Wake) and before and before.status == "failed"
+        if before and (
+            before.is_final or has_failed or (acted_on and before.status != "interrupted")
+        ):
             # Resuming would retry failures, which nobody asked for.
             return await self._last_ending()
         terms = state.terms.amended(self.command.terms)
@@ -266,10 +296,15 @@ class Runner:
                 # The parent batch is damaged. Left open, this run would be recovered for ever.
                 except Damaged as error:
                     outcome = Outcome(self.id, "failed", None, Failure.of(error), state.top.usage)
-                ended = self._ended(state, outcome)
-                if await writer.end(ended):
-                    self._store.release(self._lease)
-                    self._lease = None
+                undo = await self._undo_run(state, writer, outcome)
+                ended = self._ended(state, replace(outcome, undo=undo.run) if undo else outcome)
+                if await writer.end(ended, undo):
+                    lease, self._lease = self._lease, None
+                    self._store.release(lease)
+                    if self._execution and self._execution.is_kept:
+                        state.apply(replace(ended))
+                        self._has_cached = True
+                        await self._services.kept.add(self._execution, lease)
                     return ended
                 resume_with = state.terms  # An answer came while the run was being suspended.
         except JournalError as error:
@@ -277,6 +312,17 @@ class Runner:
             return state.stamped(ev.RunEnded(outcome=failed), self._services.clock.now())
         finally:
             writer.close()
+
+    async def _undo_run(
+        self, state: RunState, writer: RunWriter, outcome: Outcome
+    ) -> ev.RunStarted | None:
+        """The first event of the run that is to undo this one, if this ending calls for that."""
+        if not undo_plan.may_begin_undo(state, outcome):
+            return None
+        await writer.flush()
+        if outcome.status != "failed" and not await undo_plan.has_work(self._store, self.id):
+            return None
+        return undo_plan.undo_started(state.started, state.terms, self._services.clock.now())
 
     def _ended(self, state: RunState, outcome: Outcome) -> ev.RunEnded:
         ended = ev.RunEnded(outcome=outcome, task=(state.top.notes or {}).get(SHOWN_TASK))
@@ -291,14 +337,16 @@ class Runner:
             state.apply(event)
         await writer.flush()  # A caller who is told that the run resumed must read the same.
 
-    async def _execute_once(
-        self, state: RunState, writer: RunWriter, *, read_inbox: bool
-    ) -> Outcome:
-        workspace = state.terms.workspace
-        approver = self._config.approver
+    async def _open_execution(self, state: RunState, writer: RunWriter) -> Execution:
+        workspace, approver = state.terms.workspace, self._config.approver
         if self._lease and self._lease.yes:
             approver = replace(approver, yes=True)
-        run = self._execution = Execution(
+        if self._execution and self._execution.can_reopen:
+            self._execution.reopen(writer, approver)
+            return self._execution
+        if self._execution:
+            await self._execution.discard()
+        self._execution = Execution(
             state,
             writer,
             self._services,
@@ -310,26 +358,45 @@ class Runner:
             budget_store=self._services.budget_store,
             pool_limiters=self._services.pool_limiters,
         )
+        return self._execution
+
+    async def _execute_once(
+        self, state: RunState, writer: RunWriter, *, read_inbox: bool
+    ) -> Outcome:
+        run = await self._open_execution(state, writer)
         if self._refusal:
             run.stop("failed", self._refusal)
         if read_inbox:
+            await self._expire_waits(state)
             self.read_inbox(await self._store.pending_items())
         if self.interrupted:
             run.stop("interrupted")
         # A batch that is stopping does not total its children's usage itself.
         if run.ending and state.terms.for_children:
             count_child_usage(await self._store.child_usage(self.id), state.top, ())
-        outcome = await run.execute(self._root)
+        may_keep = state.seq >= MIN_EVENTS and state.started.parent is None
+        outcome = await run.execute(self._root, may_keep=may_keep)
         if outcome.status == "cancelled" and (failed := state.outcome):
             run.top.note("cancelled", outcome.error and outcome.error.message)
             outcome = replace(outcome, result=failed.result, error=failed.error)
         if outcome.status in FINAL:
             forget_late_results(run)
         if outcome.status in FINAL or (state.root and state.root.finished):
-            for approval in list(state.approvals.values()):
-                run.waits.withdraw(approval)
-        approvals = [*state.approvals.values(), *run.adopted_approvals]
-        return replace(outcome, approvals=approvals, detours=list(state.detours))
+            for wait in list(state.waits.values()):
+                run.waits.withdraw(state.step(wait.step))
+        children = run.waiting_children
+        return replace(
+            outcome,
+            approvals=[*state.approvals.values(), *(a for c in children for a in c.approvals)],
+            waits=[*state.waits.values(), *(wait for c in children for wait in c.waits)],
+            detours=list(state.detours),
+        )
+
+    async def _expire_waits(self, state: RunState) -> None:
+        """Overdue waits get their answers first, so that all answers are read in order of time."""
+        now = self._services.clock.now()
+        overdue = (w.id for w in state.waits.values() if w.until is not None and w.until <= now)
+        await asyncio.gather(*(self._store.post(id, EXPIRED) for id in overdue))
 
     async def _root(self, top: Frame) -> Outcome:
         run = top.run
@@ -400,3 +467,14 @@ class Runner:
                 subscriber(event)
             except Exception as error:
                 logger.error("a subscriber failed: %s", self._config.secrets.redact(repr(error)))
+
+
+RunnerFor = Callable[[Command], Runner]
+
+
+async def finish_undo(runner_for: RunnerFor, undo: str, deps: Any) -> None:
+    """Execute an undo run, unless it has ended or waits. It stays due if this process cannot."""
+    try:
+        await runner_for(ActOnAnswer(id=undo, deps=deps, wait=None)).outcome()
+    except ConfigError as error:
+        logger.warning("%s", error)

@@ -16,7 +16,7 @@ from collections.abc import (
 )
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, Unpack, get_args, overload
+from typing import Any, Generic, Literal, Self, TypeVar, Unpack, get_args, overload
 
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
@@ -40,6 +40,7 @@ from covey.pools.shares import PoolShares
 from covey.pools.use import PoolUse, pool_use
 from covey.project.load import load_project
 from covey.project.settings import Settings
+from covey.project.triggers import targets_by_cause
 from covey.reports import conversation
 from covey.runtime.batch.agent import Batch, outcomes, run_stream, stream_command
 from covey.runtime.batch.child_runs import with_format
@@ -47,9 +48,10 @@ from covey.runtime.batch.evaluation import Evaluation
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.bridge import Bridge
 from covey.runtime.checks.health import health
+from covey.runtime.checks.runs import RunCheck, check_runs
 from covey.runtime.config import RuntimeConfig, Subscriber
 from covey.runtime.fork import fork_command
-from covey.runtime.inbox import cancel_run, give_answer
+from covey.runtime.inbox import cancellation_by, give_answer, send_signal
 from covey.runtime.inventory import list_agents
 from covey.runtime.manager import RunManager
 from covey.runtime.options import LoadOptions, RuntimeOptions
@@ -68,6 +70,9 @@ from covey.runtime.run_options import (
 )
 from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
+from covey.runtime.triggers import list_triggers
+from covey.runtime.undo.agent import Undo
+from covey.runtime.undo.requests import cancel_and_undo, planned_undo, undo_run
 from covey.runtime.waker import Waker
 from covey.state.blackboard.api import Blackboard
 from covey.state.memory.api import Memory
@@ -131,7 +136,10 @@ class Runtime:
             known.add(secret)
         self._config = config = RuntimeConfig(
             settings=checked,
-            store=Store(database_at(location, encryption, checked.lease, clock)),
+            store=Store(
+                database_at(location, encryption, checked.lease, clock),
+                has_cluster=bool(checked.engine),
+            ),
             folder=home,
             workspace=directory(workspace) if (workspace := options.get("workspace")) else home,
             env=env,
@@ -152,13 +160,14 @@ class Runtime:
         model = options.get("model") or env.get("COVEY_MODEL") or None
         config.default_model = model_names(model, config)
         self._store = config.store
+        config.store.notifications.targets = targets_by_cause(checked.notify)
         self.bus = Bus(config.store, self.subscribe)
         self._managers: dict[asyncio.AbstractEventLoop, RunManager] = {}
         self._batches = 0
         """Calls of `batch` in progress, which read the journal before their runs start."""
         self._bridge: Bridge | None = None
         self._bridging = threading.Lock()
-        for each in (Batch(self._manager), Evaluation(self._manager)):
+        for each in (Batch(self._manager), Evaluation(self._manager), Undo(self._manager)):
             config.registry.built_in[each.name] = each
         config.registry.router.routes.update(checked.routes)
         config.registry.router.default = checked.default_adapter
@@ -254,7 +263,7 @@ class Runtime:
     async def run(
         self, agent: AgentLike | str, prompt: str = "", **options: Unpack[RunOptions]
     ) -> Outcome:
-        """Run an agent until it ends or waits for a person.
+        """Run an agent until it ends or waits.
 
         Whatever happens in the run is in the outcome. Only a mistake that keeps it from starting
         raises, as `ConfigError`, or a journal that cannot be opened, as `JournalError`.
@@ -383,10 +392,46 @@ class Runtime:
         """Resume the runs whose process has died or stopped, and those with an answer waiting."""
         return await Waker(self._manager(), deps).recover()
 
-    async def cancel(self, run: str, *, by: str | None = None) -> Outcome:
-        """End a run for good, in whichever process it runs. A final status stays as it is."""
-        reason = "the run was cancelled" + (f" by {by}" if by else "")
-        return await cancel_run(self._manager(), run, reason)
+    async def tick(self, *, deps: Any = None) -> list[Outcome]:
+        """Fire the due schedules, wake the due runs and send the due notifications, once."""
+        return await Waker(self._manager(), deps).tick()
+
+    def watch(self, *, deps: Any = None) -> "asyncio.Task[None]":
+        """`tick` every second, in the background, until the task is cancelled or this closes."""
+        return Waker(self._manager(), deps).watch()
+
+    async def triggers(self) -> list[Json]:
+        """Each trigger with its `last` and `next` firing, as `covey triggers` lists them."""
+        return await list_triggers(self._config.settings, self._store)
+
+    async def cancel(self, run: str, *, by: str | None = None, deps: Any = None) -> Outcome:
+        """End a run for good, in whichever process it runs, and undo the steps that say how.
+
+        A final status stays as it is.
+        """
+        return await cancel_and_undo(self._manager(), run, cancellation_by(by), deps)
+
+    @overload
+    async def undo(self, run: str, *, dry_run: Literal[True]) -> list[Json]: ...
+    @overload
+    async def undo(
+        self, run: str, *, dry_run: Literal[False] = False, by: str | None = None, deps: Any = None
+    ) -> Outcome: ...
+    async def undo(
+        self, run: str, *, dry_run: bool = False, by: str | None = None, deps: Any = None
+    ) -> Outcome | list[Json]:
+        """End a run for good, and run the undo of each of its effects, newest first.
+
+        Returns the outcome of the undo run, whose result lists every effect with its `status`.
+        With `dry_run`, returns that list as it stands, and changes nothing.
+        """
+        if dry_run:
+            return await planned_undo(self._store, run)
+        return await undo_run(self._manager(), run, by, deps)
+
+    async def check_runs(self, *, deps: Any = None) -> list[RunCheck]:
+        """Try to resume each unfinished run with today's code, with no model call and no effect."""
+        return await check_runs(self._manager(), deps)
 
     def interrupt(self) -> None:
         """Stop the runs on this event loop, resumably, once no effect is under way.
@@ -395,7 +440,7 @@ class Runtime:
         """
         self._manager().interrupt()
 
-    # Approvals and conversations.
+    # Approvals, signals and conversations.
 
     async def approvals(self, run: str | None = None) -> list[Approval]:
         """The questions that wait for an answer, oldest run first."""
@@ -430,6 +475,23 @@ class Runtime:
         """Say no. For a call whose outcome is unknown, `data` is the result that it did have."""
         answer = Answer(False, by, note, data)
         return await give_answer(self._manager(), id, answer, options, resume=resume)
+
+    async def signal(
+        self,
+        run: str,
+        name: str,
+        data: object = None,
+        *,
+        id: str | None = None,
+        by: str | None = None,
+        resume: bool = True,
+        **options: Unpack[ResumeOptions],
+    ) -> Outcome:
+        """Send a run a signal for `ctx.wait_for`, and go on with the run.
+
+        A signal that the run does not wait for yet is kept. One with a known `id` is ignored.
+        """
+        return await send_signal(self._manager(), run, name, data, id, by, options, resume=resume)
 
     async def history(self, session: str, *, user: str | None = None) -> list[conversation.Turn]:
         """The turns of a user's conversation, oldest first."""

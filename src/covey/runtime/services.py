@@ -18,6 +18,8 @@ from covey.runtime.chain import chain
 from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
 from covey.runtime.distribute import ChildRunner, DistributeFanOut
+from covey.runtime.kept import KeptExecutions
+from covey.runtime.notifier import Notifier
 from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.runtime.remote.cluster import Cluster
 from covey.runtime.remote.temporal import Scheduler
@@ -55,6 +57,8 @@ class RuntimeServices:
         )
         self.trust = Trust(config, self.mcp)
         self.pool_limiters = PoolLimiters(PoolShares(store.database))
+        self.kept = KeptExecutions(config.registry)
+        self.notifier = Notifier(config)
         self.cluster: Cluster | None = None
         self.budget_store = BudgetStore()
         if settings.engine:
@@ -75,6 +79,8 @@ class RuntimeServices:
             for each in (self.models, self.mcp, self._adapters, self.cluster, self.pool_limiters):
                 if each is not None:
                     stack.push_async_callback(each.aclose)
+            stack.push_async_callback(self.notifier.aclose)
+            stack.push_async_callback(self.kept.aclose)
 
     async def last_turns_note(self, name: str, ctx: Context) -> Json:
         assert ctx.session is not None

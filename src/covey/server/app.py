@@ -13,7 +13,7 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from covey.runtime.runtime import Runtime, config_of, manager_of
-from covey.server import api, pages
+from covey.server import api, hooks, pages
 from covey.server.a2a import routes as a2a
 from covey.server.access import Tokens
 from covey.server.identity import KeyNeeded
@@ -104,6 +104,7 @@ def _routes() -> FastAPI:
         ),
     )
     app.include_router(api.router)
+    app.include_router(hooks.router)
     app.include_router(mcp.router)
     app.include_router(a2a.router)
     app.include_router(pages.router)
@@ -111,7 +112,7 @@ def _routes() -> FastAPI:
     @app.head(HEALTH, include_in_schema=False)
     @app.get(HEALTH, tags=["project"], openapi_extra={"security": []})
     async def healthz() -> dict[str, str]:
-        """The one route that needs no token."""
+        """Needs no token."""
         return {"status": "ok"}
 
     default_openapi = app.openapi

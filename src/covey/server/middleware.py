@@ -25,6 +25,7 @@ from covey.server.problems import Refused
 from covey.types.errors import CoveyError
 
 HEALTH = "/healthz"
+HOOKS = "/hooks/"
 STATIC = "/static/"
 # A client is dropped if it stops reading the response, or sending its body, for this long.
 STALL_SECONDS = 30
@@ -80,7 +81,10 @@ class RequestGuard:
 
         app: ASGIApp = self._app
         try:
-            if path_of(request) != HEALTH or request.method not in SAFE_METHODS:
+            if path_of(request).startswith(HOOKS) and request.method == "POST":
+                # The route checks the request's signature, which no other site can make.
+                receive = _replaying(await self._body(request), receive)
+            elif path_of(request) != HEALTH or request.method not in SAFE_METHODS:
                 self._require_own_site(request)
                 request.state.identity = identity = await self._identify(request)
                 if identity and identity.new_key:

@@ -39,7 +39,9 @@ def was_carried_out(command: Resume, later: Sequence[ev.Event]) -> bool:
     resumed, *rest = later
     if not isinstance(resumed, ev.RunResumed):
         return False
-    amending = takewhile(lambda each: isinstance(each, ev.ApprovalWithdrawn | ev.StepReset), rest)
+    amending = takewhile(
+        lambda each: isinstance(each, ev.ApprovalWithdrawn | ev.WaitWithdrawn | ev.StepReset), rest
+    )
     redone = tuple(each.step for each in amending if isinstance(each, ev.StepReset))
     return (
         resumed.by == command.by

@@ -33,9 +33,8 @@ class OpenRun:
     @property
     def outcome(self) -> Outcome:
         state = self.state
-        asking = [*state.approvals.values()]
         usage = state.top.usage if state.top.usage.tokens else self.info.usage
-        return state.outcome or Outcome(self.info.run, self.info.status, None, None, usage, asking)
+        return state.outcome or state.outcome_so_far(self.info.status, usage)
 
     def apply(self, event: ev.Event) -> None:
         self.state.apply(event)

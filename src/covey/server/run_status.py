@@ -23,7 +23,7 @@ class RunStatus:
     started: ev.RunStarted
     last: ev.Event
     outcome: Outcome
-    """The status is `waiting` only while none of the run's approvals has been answered."""
+    """The status is `waiting` only while none of the run's waits has ended."""
     is_stuck: bool = False
     """If true, `outcome.error` says why the run cannot continue."""
 
@@ -40,7 +40,7 @@ async def get_run_status(service: Service, run: str) -> RunStatus:
     last = ends[1]
     outcome = last.outcome if isinstance(last, ev.RunEnded) else Outcome(run, "running")
     if outcome.status == "waiting" and await service.store.is_answered(outcome):
-        outcome = replace(outcome, status="running", approvals=[])
+        outcome = replace(outcome, status="running", approvals=[], waits=[])
     if stuck := service.feed.stuck_at(run, last.seq):
         return RunStatus(*ends, replace(outcome, error=stuck.why), is_stuck=True)
     return RunStatus(*ends, outcome)

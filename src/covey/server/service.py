@@ -5,6 +5,8 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from dataclasses import replace
+from functools import partial
+from secrets import token_hex
 from typing import Any
 
 from covey.agents.general import GENERAL
@@ -15,11 +17,12 @@ from covey.project.built_in import ROLES, SUPERVISOR
 from covey.runtime.amendments import Amendments
 from covey.runtime.commands import require_deps, require_same
 from covey.runtime.fork import fork_command
-from covey.runtime.inbox import give_answer
+from covey.runtime.inbox import give_answer, send_signal
 from covey.runtime.manager import RunManager
 from covey.runtime.reloading import Reloader
 from covey.runtime.run_options import ResumeOptions, RunOptions, resume_command, start_command
 from covey.runtime.runtime import Runtime
+from covey.runtime.triggers import rendered, trigger_command
 from covey.runtime.waker import Waker
 from covey.server import resuming
 from covey.server.access import Caller
@@ -31,6 +34,7 @@ from covey.state.blackboard.api import Blackboard
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
 from covey.types.outcome import Answer, Outcome
+from covey.types.values import Json, as_text
 
 logger = logging.getLogger("covey")
 
@@ -153,7 +157,7 @@ class Service:
 
     async def cancel(self, caller: Caller, run: str) -> Outcome:
         caller.require("run")
-        return await asyncio.shield(self.runtime.cancel(run, by=caller.name))
+        return await asyncio.shield(self.runtime.cancel(run, by=caller.name, deps=self._deps))
 
     async def answer(self, caller: Caller, id: str, answer: Answer) -> str:
         """Record the answer and return the run's id. The run resumes even above `max_runs`."""
@@ -166,12 +170,45 @@ class Service:
         await self.check_deps(run)
         return run
 
+    async def signal(self, caller: Caller, run: str, name: str, data: Json, id: str | None) -> bool:
+        caller.require("run")
+        return await self._signal(run, name, data, id, caller.name)
+
+    async def _signal(self, run: str, name: str, data: Json, id: str | None, by: str) -> bool:
+        """Record the signal, and return whether it is new. The run resumes in the background."""
+        is_new = id is None or not await self.store.has_signal(run, name, id)
+        id, options = id or token_hex(8), self._resume_options({})
+        send = partial(send_signal, self.manager, run, name, data, id, by, options)
+        await send(resume=False)
+        self.spawn(self._waker.attempt(run, send(resume=True)))
+        await self.check_deps(run)
+        return is_new
+
+    async def deliver(self, name: str, delivery: str, body: Json) -> tuple[str, bool]:
+        """Act on a verified webhook. Returns the run's id, and whether the delivery is new."""
+        id = f"{name}@{delivery}"
+        if target := self.services.config.settings.triggers[name].signal:
+            run = as_text(rendered(target.run, {"body": body}, name))
+            return run, await self._signal(run, target.name, body, id, f"trigger {name}")
+        command = trigger_command(self.services, name, id, {"body": body}, self._deps)
+        if not await self.store.ends(command.id):
+            self._require_capacity()
+            if await self.manager.start_if_new(command):
+                return command.id, True
+        if ends := await self.store.ends(command.id, verified=True):
+            require_same(ends[0], command.started)  # Another event must not be dropped silently.
+        return command.id, False
+
+    async def undo(self, caller: Caller, run: str) -> Outcome:
+        caller.require("run")
+        return await asyncio.shield(self.runtime.undo(run, by=caller.name, deps=self._deps))
+
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
         board = Blackboard(lambda each: self.services.state.operate(replace(each, by=caller.name)))
         return board.shared(name)
 
     async def wait_until_settled(self, run: str, seconds: float) -> None:
-        """Wait up to `seconds` for the run to end, suspend on open approvals, or get stuck."""
+        """Wait up to `seconds` for the run to end, be suspended, or get stuck."""
         await self.check_deps(run)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -205,7 +242,7 @@ class Service:
             raise Refused(429, "overloaded", "too many streams are open (server.max_streams)")
 
     async def _is_settled(self, run: str, event: ev.Event | None) -> bool:
-        """Whether `event` is the run's latest `RunEnded`, with none of its approvals answered."""
+        """Whether `event` is the run's latest `RunEnded`, with none of its waits ended."""
         if not isinstance(event, ev.RunEnded):
             return False
         if not await self.feed.is_over(run, event.seq, until_final=False):
@@ -241,8 +278,7 @@ class Service:
             await asyncio.sleep(RELOAD_SECONDS)
 
     async def _may_wake(self, run: str) -> bool:
-        is_stuck = run in self.feed.stuck and self.feed.stuck_at(run, await self._last_event(run))
-        return not is_stuck and self.manager.load < self.settings.max_runs
+        return not (run in self.feed.stuck and self.feed.stuck_at(run, await self._last_event(run)))
 
     async def _failed_to_wake(self, run: str, error: CoveyError) -> None:
         if isinstance(error, ConfigError | Damaged):

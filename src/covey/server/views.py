@@ -14,6 +14,7 @@ from covey.project.problems import diagnostics_of
 from covey.reports import tree
 from covey.runtime.batch import evaluation
 from covey.runtime.inventory import list_agents
+from covey.runtime.undo.plan import UNDO_SUFFIX
 from covey.server.run_cache import OpenRun
 from covey.server.service import BUILT_IN, Service
 from covey.types.outcome import Approval, iso
@@ -25,12 +26,19 @@ MAX_DIFF_LINES = 2000
 async def runs(service: Service, selection: Selection, limit: int) -> Json:
     """One page of runs. Pass its `next` as `before` to get the following page."""
     found = await service.store.runs(replace(selection, limit=limit + 1))
-    listed = [each.to_json() | {"title": each.title, "parent": each.parent} for each in found]
+    waits = await service.store.open_waits([each.run for each in found])
+    listed = [
+        each.to_json()
+        | {"title": each.title, "parent": each.parent}
+        | {"waits": [wait.to_json() for wait in waits[each.run]]}
+        for each in found
+    ]
     return {"runs": listed[:limit], "next": found[limit - 1].run if found[limit:] else None}
 
 
 async def run(service: Service, id: str) -> Json:
     still_open = await service.store.approvals(id)
+    undos = await service.store.runs(Selection([id + UNDO_SUFFIX]))
     opened = await service.run_cache.get(id)
     if opened.state.started.has_deps:
         await service.check_deps(id)
@@ -46,6 +54,7 @@ async def run(service: Service, id: str) -> Json:
             "title": info.title,
             "parent": info.parent,
             "forked_from": started.forked_from,
+            "undo": next((each.run for each in undos), None),
             "by": started.by,
             "prompt": task.get("prompt", ""),
             "input": task.get("input"),

@@ -47,7 +47,7 @@ class StateSession:
         But the wait must not keep a run active that would otherwise be suspended.
         """
         frame = self.ctx and frame_of(self.ctx)
-        if frame and (frame.run.suspending or frame.run.state.approvals):
+        if frame and (frame.run.suspending or frame.run.state.waits):
             return frame.waiting()
         return contextlib.nullcontext()
 

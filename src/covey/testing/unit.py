@@ -27,11 +27,14 @@ class _UnitContext(Context[Any]):
     async def step(self, name: str, fn: Callable[..., Any], *args: Any, **_: Any) -> Any:
         return plain(await invoke(partial(fn, *args), name=name))
 
+    async def patched(self, name: str) -> bool:
+        return True
+
     def __getattr__(self, name: str) -> NoReturn:
         if name not in Context.__slots__:
             raise AttributeError(name)
         raise ConfigError(
-            "covey.testing.context() has no run, which calls, approvals, messages, memory and the "
+            "covey.testing.context() has no run, which calls, waits, messages, memory and the "
             'blackboard need. Test this with covey.Runtime(journal=":memory:") and its call_tool.'
         )
 

@@ -45,6 +45,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: float
     risk: Risk
     resource: str
+    undo: Function
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,7 +75,8 @@ def tool(
     """Make a function, sync or async, a tool. A parameter called `ctx` is hidden from models.
 
     `approval` is True, or a predicate whose parameters are named after the tool's own. A tool is
-    taken to have effects unless it is `read_only`; `idempotent` ones are safe to repeat.
+    taken to have effects unless it is `read_only`; `idempotent` ones are safe to repeat. `undo`
+    gets a call's result if its run is undone.
     """
     if unknown := options.keys() - ToolOptions.__optional_keys__:
         known = ", ".join(sorted(ToolOptions.__optional_keys__))

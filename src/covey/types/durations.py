@@ -4,6 +4,8 @@ import re
 from datetime import timedelta
 from typing import TypeAlias
 
+from covey.types.errors import ConfigError
+
 Age: TypeAlias = timedelta | float | str
 """A `timedelta`, seconds, or text such as "30d"."""
 
@@ -28,3 +30,14 @@ def parse_age(age: Age) -> timedelta:
     if not 0 <= seconds <= _MAX_AGE:
         raise ValueError(f"{age!r} is negative or out of range")
     return age if isinstance(age, timedelta) else timedelta(seconds=seconds)
+
+
+def parse_duration(duration: Age, what: str) -> float:
+    """Seconds to wait. Raises `ConfigError`, which begins with `what`."""
+    try:
+        seconds = parse_age(duration).total_seconds()
+    except ValueError as error:
+        raise ConfigError(f"{what}: {str(error).replace('an age', 'a duration')}") from None
+    if seconds > MAX_LIFETIME:
+        raise ConfigError(f"{what}: {duration} is over the limit of 31 years")
+    return seconds

@@ -8,12 +8,12 @@ from typing import Any, Literal, TypeAlias
 
 from covey.types.effects import Effect
 from covey.types.errors import Failure
-from covey.types.outcome import Answer, Approval, Outcome
+from covey.types.outcome import Answer, Approval, Outcome, Wait
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json
 
-Action: TypeAlias = Literal["agent", "model", "tool", "step", "approval", "group"]
-"""A group is a part of a workflow: a branch, a phase or a round."""
+Action: TypeAlias = Literal["agent", "model", "tool", "step", "approval", "wait", "group"]
+"""A group is a part of a workflow: a branch, a phase or a round. A wait is a timer or a signal."""
 Withheld: TypeAlias = Literal["", "reply", "result"]
 """A model's reply, or an agent's or a group's result."""
 Topic: TypeAlias = Literal["", "decision", "detour"]
@@ -281,6 +281,32 @@ class ApprovalAnswered(Event):
 
 @dataclass(slots=True, kw_only=True)
 class ApprovalWithdrawn(Event):
+    id: str
+
+
+@dataclass(slots=True, kw_only=True)
+class WaitStarted(Event):
+    """A step began to wait for a timer or a signal."""
+
+    wait: Wait
+    schema: Json = None
+    """The JSON Schema that a signal's data must match."""
+    root_run: str | None = None
+    """The run to which the signal is sent, if this run is a part of that run's fan-out."""
+
+
+@dataclass(slots=True, kw_only=True)
+class WaitEnded(Event):
+    """The signal came, with its id as the answer's `note`, or the time ran out."""
+
+    id: str
+    answer: Answer
+
+
+@dataclass(slots=True, kw_only=True)
+class WaitWithdrawn(Event):
+    """The step no longer waits. A signal that the step had been given goes to the next wait."""
+
     id: str
 
 

@@ -1,4 +1,4 @@
-"""How a call ended, and the approvals that it waits for."""
+"""How a call ended, and what it waits for."""
 
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -21,9 +21,31 @@ UNFINISHED: tuple[Status, ...] = ("running", "waiting", "interrupted")
 _LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 ApprovalKind: TypeAlias = Literal["tool", "gate", "unknown_outcome"]
+WaitKind: TypeAlias = Literal["approval", "timer", "signal"]
 Risk: TypeAlias = Literal["low", "medium", "high"]
 
 ResultT_co = TypeVar("ResultT_co", covariant=True, default=Any)
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Something that a step is blocked on."""
+
+    id: str
+    kind: WaitKind
+    step: str
+    name: str
+    """The signal's name, the tool that an approval is about, or else the step's name."""
+    until: float | None = None
+    """When the wait ends by itself, in seconds since the epoch."""
+
+    def to_json(self) -> Json:
+        return asdict(self) | {"until": iso(self.until)}
+
+    def __str__(self) -> str:
+        about = {"approval": f"approval {self.id}", "signal": f'the signal "{self.name}"'}
+        until = f" until {(iso(self.until) or '')[:19].replace('T', ' ')} UTC"
+        return about.get(self.kind, "a timer") + until * (self.until is not None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +67,20 @@ class Approval:
     needs_person: bool = False
     """`--yes` does not answer this question, and neither should an automatic callback."""
 
+    @property
+    def wait(self) -> Wait:
+        return Wait(self.id, "approval", self.step, self.tool or "approve", self.expires_at)
+
     def to_json(self) -> Json:
         return asdict(self) | {"expires_at": iso(self.expires_at)}
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """A reply to an `Approval`. `arguments` replaces a tool call's arguments."""
+    """A reply to an `Approval`. `arguments` replaces a tool call's arguments.
+
+    Every other wait ends with one too: a timer with `EXPIRED`, and a signal with its `data`.
+    """
 
     approved: bool
     by: str | None = None
@@ -104,6 +133,20 @@ class Outcome(Generic[ResultT_co]):
     detours: list[Detour] = field(default_factory=list)
     step: str = field(default="", compare=False, repr=False)
     """The key of the step, for an outcome of `ctx.call`."""
+    waits: list[Wait] = field(default_factory=list)
+    """All that the run waits for: each of `approvals`, and its timers and signals."""
+    undo: str | None = None
+    """The id of the run that undoes this run's effects, if this ending began one."""
+
+    def __post_init__(self) -> None:
+        if self.approvals or self.waits:
+            others = (each for each in self.waits if each.kind != "approval")
+            object.__setattr__(self, "waits", [*(each.wait for each in self.approvals), *others])
+
+    @property
+    def is_final(self) -> bool:
+        """A failed run can be resumed, unless it is being undone."""
+        return self.status in FINAL or self.undo is not None
 
     def check(self) -> None:
         """Raise the error that `check=False` suppressed, so that a resume retries the step."""
@@ -118,9 +161,11 @@ class Outcome(Generic[ResultT_co]):
             "result": displayed(self.result),
             "error": self.error and asdict(self.error),
             "approvals": [approval.to_json() for approval in self.approvals],
+            "waits": [wait.to_json() for wait in self.waits],
             "usage": self.usage.to_json(),
         }
-        return data | {"detours": plain(self.detours)} if self.detours else data
+        optional = {"detours": plain(self.detours), "undo": self.undo}
+        return data | {key: value for key, value in optional.items() if value}
 
 
 def status_of(failure: Failure) -> Status:

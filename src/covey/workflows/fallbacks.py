@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SKIPPED: Final[Any] = object()
 """Marks a step that has no result. `None` cannot do that, since it is a valid result."""
 
-_TIMEOUTS = ("timeout", "call_timeout")
+_TIMEOUTS = ("timeout", "call_timeout", "expired")
 _ORCHESTRATION_KINDS = ("config", "depth", "condition", "no_route", "consensus")
 
 

@@ -15,7 +15,7 @@ from covey.workflows.fallbacks import SKIPPED, StepFailure, recover, review
 from covey.workflows.handoff import hand_over
 from covey.workflows.namespace import Namespace
 from covey.workflows.spec import ALL_RESULTS, MANUAL_REVIEW, TASK_NAMES, Spec, stem
-from covey.workflows.step import Assignment, Step
+from covey.workflows.step import Assignment, Step, is_wait
 
 Body = Callable[["Flow"], Awaitable[Json]]
 
@@ -94,11 +94,19 @@ class Flow:
         return self.keep(name, await recover(self, failure, task))
 
     async def call(
-        self, agent: Agent | str, name: str, task: Task, timeout: float | None = None
+        self,
+        agent: Agent | str,
+        name: str,
+        task: Task,
+        timeout: float | None = None,
+        undo: str | None = None,
     ) -> Json:
         """Call an agent under the retry policy, and return its result as JSON."""
         if self.is_person(agent):
             return await review(self, name, task)
+        if is_wait(agent):
+            data = await agent.wait(self.ctx, name, task.input)
+            return data if agent.key == "wait_for" else SKIPPED
         self.frame.scope = replace(self.frame.scope, shared_task=self.task)
         outcome = await self.ctx.call(
             agent,
@@ -109,6 +117,7 @@ class Flow:
             history=task.history,
             name=name,
             timeout=timeout,
+            undo=undo,
             retry=None if self._has_same_retry_policy(agent) else self.spec.retry_policy,
         )
         return plain(outcome.result)

@@ -9,7 +9,7 @@ from covey.types.errors import CoveyError, Failure, Rejected, StepError
 from covey.types.task import Task
 from covey.types.values import Json
 from covey.workflows.fallbacks import SKIPPED, StepFailure, recover, validation_failure
-from covey.workflows.step import Step
+from covey.workflows.step import Step, is_wait
 
 if TYPE_CHECKING:
     from covey.workflows.flow import Flow
@@ -43,14 +43,16 @@ async def _call_and_validate(flow: "Flow", step: Step, name: str, task: Task) ->
         # A retry after a failed validation is a new step, because the previous step completed.
         key = name if round == 1 else f"{name}.round-{round}"
         try:
-            result = await flow.call(step.agent, key, attempt_task, step.timeout)
+            result = await flow.call(step.agent, key, attempt_task, step.timeout, step.undo)
         except Rejected as rejection:
             flow.keep(name, SKIPPED if rejection.partial is None else rejection.partial)
             raise
         except StepError as error:
             failure = StepFailure.of(name, error)
+            if is_wait(step.agent):  # A substitute needs the workflow's input, not the timeout.
+                task = replace(task, input=flow.extras.get("item", flow.task.input))
             break
-        if flow.is_person(step.agent) or not spec.validates_results():
+        if flow.is_person(step.agent) or is_wait(step.agent) or not spec.validates_results():
             return result
         if (problem := validation_failure(result, spec.confidence_threshold)) is None:
             return result

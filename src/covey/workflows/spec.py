@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from covey.execution.protocols import Agent
+from covey.execution.protocols import Agent, OnFailure
 from covey.guard.settings import AgentPolicy
 from covey.reports.audit import AuditSettings
 from covey.types.errors import unknown
@@ -14,7 +14,7 @@ from covey.types.limits import Budget, Retry
 from covey.types.schema import Options, Place, invalid, schema_problem
 from covey.types.values import Json
 from covey.workflows.expression import Condition, Expression
-from covey.workflows.step import AgentRef, Names, Step, Timeout, name_of, require_distinct
+from covey.workflows.step import AgentRef, Names, Step, Timeout, is_wait, name_of, require_distinct
 
 MANUAL_REVIEW = "manual_review"
 ACTIONS = ("fail", "skip_agent", "escalate", MANUAL_REVIEW)
@@ -127,6 +127,7 @@ class Spec(Shared):
     result: str | None = None
     """The step whose result is the workflow's."""
     reject_if: Condition | None = None
+    on_failure: OnFailure | None = None
 
     def positions(self) -> Iterator[Position]:
         """The pattern's structure, for static checks and diagrams."""
@@ -141,7 +142,10 @@ class Spec(Shared):
 
     def initial_step(self) -> str | None:
         """The step whose result's keys can be used as bare names in conditions."""
-        return next((step.name for step in self.steps()), None)
+        with_results = (
+            s for s in self.steps() if not is_wait(s.agent) or s.agent.key == "wait_for"
+        )
+        return next((step.name for step in with_results), None)
 
     def steps(self) -> Iterator[Step]:
         return (position.step for position in self.positions() if position.step)
@@ -154,7 +158,8 @@ class Spec(Shared):
         fallbacks = [each for _, each in self.fallback if each not in ACTIONS]
         levels = self.escalation_levels()
         named = [*(step.agent for step in self.steps()), *fallbacks, *levels, *self.other_agents()]
-        return [each for each in named if each != MANUAL_REVIEW]
+        named += [step.undo for step in self.steps() if step.undo]
+        return [each for each in named if each != MANUAL_REVIEW and not is_wait(each)]
 
     def step_called(self, reference: str) -> str | None:
         """The name of the step that `credit`, `credit_agent` or `credit_assessment` refers to."""

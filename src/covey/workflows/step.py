@@ -2,9 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeGuard, cast
 
-from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    model_validator,
+)
 
 from covey.adapters.foreign import foreign
 from covey.agents.function import FunctionAgent
@@ -12,11 +19,12 @@ from covey.execution.protocols import Agent
 from covey.types.limits import Seconds
 from covey.types.schema import Options
 from covey.workflows.expression import Expression, Template, TextTemplate, placeholders
+from covey.workflows.waiting import SLEEP, WAIT_KEYS, WaitAction, WaitKeys
 
 Timeout = Annotated[
     Seconds | None, Field(validation_alias=AliasChoices("timeout", "timeout_seconds"))
 ]
-STEP_KEYS = ("prompt", "input", "receives", "weight")
+STEP_KEYS = ("prompt", "input", "receives", "undo", "weight")
 
 
 def one_or_more(value: Any) -> Any:
@@ -27,6 +35,8 @@ Names = Annotated[list[str], BeforeValidator(one_or_more, json_schema_input_type
 
 
 def _to_agent(value: Any) -> Agent | str:
+    if isinstance(value, WaitAction):
+        return cast("Agent", value)
     if adapted := foreign(value):
         return adapted
     if isinstance(value, Agent) or (isinstance(value, str) and value.strip()):
@@ -63,6 +73,8 @@ class Step(Assignment):
     agent: AgentRef
     name: str = Field(default="", validation_alias=AliasChoices("name", "tag"))
     receives: Names | None = None
+    undo: str | None = None
+    """The agent that undoes this step. Its input is the step's result."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -71,6 +83,8 @@ class Step(Assignment):
             return value
         if not isinstance(value, Mapping):
             value = {"agent": _to_agent(value)}
+        elif not value.keys().isdisjoint(WAIT_KEYS):
+            value = WaitKeys.model_validate(value).step_keys()
         elif "pattern" in value:
             step_keys = {key: value[key] for key in STEP_KEYS if key in value}
             workflow_keys = {key: item for key, item in value.items() if key not in step_keys}
@@ -81,8 +95,22 @@ class Step(Assignment):
         return step if step.name else step.model_copy(update={"name": name_of(step.agent)})
 
 
+def _number_sleeps(steps: list[Step]) -> list[Step]:
+    """Sleeps have no results, so nobody should have to name them."""
+    sleeps = (n for n, step in enumerate(steps) if step.name == SLEEP and is_wait(step.agent))
+    for count, place in list(enumerate(sleeps, 1))[1:]:
+        steps[place] = steps[place].model_copy(update={"name": f"{SLEEP}_{count}"})
+    return steps
+
+
+def is_wait(agent: object) -> TypeGuard[WaitAction]:
+    return isinstance(agent, WaitAction)
+
+
 Steps = Annotated[
-    list[Step], Field(min_length=1, validation_alias=AliasChoices("agents", "path", "steps"))
+    list[Step],
+    Field(min_length=1, validation_alias=AliasChoices("agents", "path", "steps")),
+    AfterValidator(_number_sleeps),
 ]
 
 

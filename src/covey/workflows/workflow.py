@@ -64,6 +64,7 @@ class Workflow(ABC, Generic[S]):
             definition=as_text(stored) if stored else None,
             input_schema=spec.input_schema,
             members=spec.members(),
+            on_failure=spec.on_failure,
         )
 
     @abstractmethod

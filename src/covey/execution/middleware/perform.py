@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
+from covey.execution.cancelled import running_step
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.middleware.record import as_result
@@ -28,7 +29,7 @@ def perform(call: Call) -> Awaitable[Any]:
 async def _attempt(call: AgentCall | ToolCall) -> Json:
     frame = frame_of(call.ctx)
     frame.begin_attempt()
-    outer, masked = sys.exception(), None
+    outer, masked, running = sys.exception(), None, running_step.set(id(frame))
     try:
         if isinstance(call, AgentCall):
             result = await _agent(call)
@@ -63,6 +64,7 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         )
         frame.replace_error(error, masked)
     finally:
+        running_step.reset(running)
         await frame.end_attempt()
     if masked:
         raise masked

@@ -6,11 +6,13 @@ from typing import Any
 
 from covey.execution import requests
 from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall, has_effects
+from covey.execution.cancelled import until_cancelled_again
 from covey.execution.changes import is_kept, is_same_input, stop_at_change
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import Traits, traits_of
 from covey.execution.step_state import WRITES_STATE, StepState
+from covey.execution.undo import ON_FAILURE, UNDO, reference_to
 from covey.types import events as ev
 from covey.types.errors import (
     CoveyError,
@@ -26,8 +28,6 @@ from covey.types.messages import Reply
 from covey.types.task import Task
 from covey.types.values import Json, digest, plain
 
-# Added to a cancelled step's earlier running time, so that its caller can cancel it again.
-LOSER_GRACE = 2.0
 _OF_NO_AGENT = Traits(kind="")
 
 
@@ -46,9 +46,8 @@ async def record(call: Call, proceed: Proceed) -> Any:
     if step.finished:
         await in_recorded_order(frame, step)
     else:
-        if step.status == "cancelled" and step.ended_at is not None:
-            # The step lost a race or was timed out, so its caller is about to cancel it again.
-            await asyncio.sleep(step.ended_at - step.restarted_at + LOSER_GRACE)
+        if step.status == "cancelled":
+            await until_cancelled_again(frame, step)
         if run.suspending:
             await run.block_forever(frame)
         traits = traits_of(call.target) if isinstance(call, AgentCall) else _OF_NO_AGENT
@@ -64,9 +63,20 @@ async def record(call: Call, proceed: Proceed) -> Any:
                 definition=None if step.definition else plain(traits.definition),
             )
         )
+        _note_undo(call, traits)
         same = True
         cause = await _perform(call, proceed)
     return result_of(call, same=same, cause=cause)
+
+
+def _note_undo(call: Call, traits: Traits) -> None:
+    frame = frame_of(call.ctx)
+    if isinstance(call, ToolCall) and call.target.undo:
+        frame.note(UNDO, {"function": reference_to(call.target.undo)})
+    elif isinstance(call, AgentCall) and call.undo:
+        frame.note(UNDO, {"agent": call.undo})
+    if traits.on_failure:
+        frame.note(ON_FAILURE, traits.on_failure)
 
 
 async def in_recorded_order(frame: Frame, step: StepState) -> None:
@@ -114,15 +124,16 @@ async def _perform(call: Call, proceed: Proceed) -> Exception | None:
         ended = _failed(frame, error)
     except asyncio.CancelledError:
         if not run.ending:
-            run.waits.withdraw(frame.state.asking)
+            run.waits.withdraw(frame.state)
             frame.emit(ev.StepCancelled())
         raise
     if run.ending:
         # The code swallowed the cancellation that suspends a run, so its result does not count.
         raise asyncio.CancelledError
-    # Approvals below this step are from an earlier execution, whose steps this one did not reach.
-    for step in (frame.state, *frame.state.walk()) if run.state.approvals else ():
-        run.waits.withdraw(step.asking)
+    # Waits below this step are from an earlier execution, whose steps this one did not reach.
+    for step in (frame.state, *frame.state.walk()) if run.state.waits else ():
+        if step.is_waiting:
+            run.waits.withdraw(step)
     frame.emit(ended)
     # Nothing may act on a result that a crash could still lose. A model's reply and its read-only
     # calls go only to the loop, which does nothing but read until `intent` has committed them.
@@ -219,7 +230,7 @@ def _may_differ(call: Call) -> bool:
         return True
     # A tool that failed, or never began, has left nothing that new arguments could contradict.
     step = frame_of(call.ctx).state
-    started = step.in_doubt or step.late_result or step.children
+    started = step.in_doubt or step.late_result or step.children or step.wait
     untouched = not (step.finished or started or step.answers)
     return isinstance(call, ToolCall) and untouched
 

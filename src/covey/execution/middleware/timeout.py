@@ -82,6 +82,7 @@ class _PausableTimeout:
         self._timer = self._timer or self._loop.call_at(self._deadline, self._on_timer)
 
     def restart(self) -> None:
+        self._left = self._seconds
         if self._deadline is not None:
             self._deadline = self._loop.time() + self._seconds
 

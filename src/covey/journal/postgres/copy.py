@@ -24,7 +24,7 @@ from covey.journal.sqlite.locks import FileLocks
 from covey.types.errors import ConfigError, JournalError
 
 # The target has its own keys, and the source's processes hold no pool slots there.
-_LEFT_BEHIND = ("keys", "pool_shares")
+_LEFT_BEHIND = ("watchers", "keys", "pool_shares")
 _IDLE_SECONDS = 3600
 
 

@@ -33,7 +33,7 @@ from covey.types.values import Json
 logger = logging.getLogger("covey")
 
 NAME = "covey:batch"
-MAX_APPROVALS_LISTED = 100
+MAX_WAITING_ROWS_LISTED = 100
 CAME_FROM_PYTHON = "got its rows from Python. To go on, call runtime.batch again with its id."
 
 
@@ -174,7 +174,7 @@ async def results(store: Store, batch: Outcome, batch_input: BatchInput) -> Asyn
             continue
         outcome = with_validated_json(_outcome(id, ends), batch_input.agent_named(ends[0].agent))
         if batch.status == "cancelled" and outcome.status in UNFINISHED:  # Its cancel is pending.
-            outcome = replace(outcome, status="cancelled", approvals=[])
+            outcome = replace(outcome, status="cancelled", approvals=[], waits=[])
         yield {"key": item.key} | outcome.to_json()
 
 
@@ -280,8 +280,8 @@ class _Rows:
         outcome = await self._outcome(placed)
         if outcome.status == "failed" and outcome.error and not self._first_error:
             self._first_error = Failure(outcome.error.kind, f"row {item.key}: {outcome.error}")
-        capacity = MAX_APPROVALS_LISTED - len(run.adopted_approvals)
-        run.adopted_approvals += outcome.approvals[:capacity]
+        if outcome.waits and len(run.waiting_children) < MAX_WAITING_ROWS_LISTED:
+            run.waiting_children.append(outcome)
         counts[outcome.status] += 1
         self._frame.partial = summary(self._total, counts)
         run.writer.announce(

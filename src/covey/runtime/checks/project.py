@@ -28,6 +28,7 @@ from covey.runtime.runtime import Runtime, manager_of
 from covey.runtime.services import RuntimeServices, is_relative, model_names
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.events import Terms
+from covey.types.variables import VARIABLE, unset
 
 # Other providers serve whatever their user has deployed, or models that change daily.
 _CATALOGUED = ("anthropic", "openai", "gemini", "minimax")
@@ -111,6 +112,7 @@ class Inspection(Checker):
                 self.machine_specific.add(message)
                 found.append(self._in_settings(name, "mcp_servers", "warning", message))
         found += self._unset_variables()
+        found += self._trigger_mistakes()
         found += self._idle_guards()
         found += self._rules_hiding_git()
         found += self._chain_mistakes
@@ -133,6 +135,22 @@ class Inspection(Checker):
                 )
                 self.machine_specific.add(str(error))
                 yield context.mistake(name, str(error), severity="warning")
+
+    def _trigger_mistakes(self) -> Iterator[Diagnostic]:
+        config, registry = self.services.config, self.services.registry
+        variables = []
+        for trigger in config.settings.triggers.values():
+            if trigger.run and registry.find(registry.entry(trigger.run)) is None:
+                problem = registry.unknown_agent(trigger.run)
+                yield self._in_settings(trigger.run, "triggers", "error", problem)
+            variables += [("triggers", trigger.webhook.secret_env)] if trigger.webhook else []
+        for target in config.settings.notify:
+            names = [*unset(VARIABLE.finditer(target.url), config.env), target.secret_env]
+            variables += [("notify", name) for name in names if name]
+        for key, name in variables:
+            if not config.env.get(name):
+                self.machine_specific.add(problem := f"{key} needs {name}, which is not set")
+                yield self._in_settings(name, key, "warning", problem)
 
     def _idle_guards(self) -> Iterator[Diagnostic]:
         """Claude Code's files name many tools that covey lacks, so these are only warnings."""

@@ -13,7 +13,7 @@ from covey.journal.errors import Busy
 from covey.journal.store import Lease
 from covey.reports.tracing import Trace
 from covey.runtime.commands import Command, Follow, Resume, RunChild, Start
-from covey.runtime.runner import Runner
+from covey.runtime.runner import Runner, RunnerFor
 from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Taken
@@ -28,13 +28,13 @@ NO_WORKER_WARNING_SECONDS = 10
 class RemoteRun(Runner):
     """An interruption only ends the following. The outcome then has the status `running`."""
 
-    def __init__(self, command: Command, services: RuntimeServices) -> None:
+    def __init__(self, command: Command, services: RuntimeServices, runner_for: RunnerFor) -> None:
         if command.deps is not None and not isinstance(command, RunChild):
             raise ConfigError("deps cannot travel to a cluster. Give them to each worker.")
         assert services.cluster is not None
         self._cluster = services.cluster
         self._interruption: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        super().__init__(command, services)
+        super().__init__(command, services, runner_for)
 
     def interrupt(self) -> None:
         self.interrupted = True

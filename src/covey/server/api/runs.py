@@ -1,4 +1,4 @@
-"""Routes that start, resume, cancel, fork and read runs."""
+"""Routes that start, resume, signal, cancel, undo, fork and read runs."""
 
 from typing import Annotated, Any
 
@@ -117,6 +117,40 @@ async def cancel_run(run: str, caller: CanRun, service: ServiceDep) -> Any:
     """This is final. A run that has ended for good stays as it is."""
     await service.cancel(caller, run)
     return await views.run(service, run)
+
+
+@router.post(
+    "/{run}/signals/{name}",
+    response_model=shapes.Run,
+    status_code=202,
+    responses={200: {"model": shapes.Run}},
+)
+async def signal_run(
+    run: str,
+    name: str,
+    caller: CanRun,
+    service: ServiceDep,
+    response: Response,
+    wait: Wait,
+    body: shapes.Signal | None = None,
+) -> Any:
+    """A signal with a known `id` gets 200 and changes nothing. A run that has ended gives 409."""
+    body = body or shapes.Signal()
+    is_new = await service.signal(caller, run, name, body.data, body.id)
+    response.status_code = 202 if is_new else 200
+    return await after_waiting(service, run, wait)
+
+
+@router.get("/{run}/undo")
+async def plan_undo(run: str, service: ServiceDep) -> list[dict[str, Any]]:
+    """The run's effects, newest first, each with its `undo` and its `status`."""
+    return await service.runtime.undo(run, dry_run=True)
+
+
+@router.post("/{run}/undo", response_model=shapes.Run)
+async def undo_run(run: str, caller: CanRun, service: ServiceDep) -> Any:
+    """Ends the run for good. Answers with the undo run, once that has ended or waits."""
+    return await views.run(service, (await service.undo(caller, run)).run)
 
 
 @router.post(

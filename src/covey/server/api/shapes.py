@@ -11,7 +11,7 @@ from covey.types.errors import ConfigError
 from covey.types.events import Action
 from covey.types.limits import Budget, Limits
 from covey.types.messages import File
-from covey.types.outcome import ApprovalKind, Risk, Status
+from covey.types.outcome import ApprovalKind, Risk, Status, WaitKind
 from covey.types.schema import Options
 
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
@@ -92,6 +92,11 @@ class Fork(Terms):
     id: str | None = Field(default=None, description="Makes the request idempotent.")
 
 
+class Signal(Body):
+    data: Any = None
+    id: str | None = Field(default=None, description="Makes the request idempotent.")
+
+
 class Rejection(Body):
     note: str = ""
     data: Any = Field(default=None, description="An answer for the code that asked.")
@@ -137,6 +142,14 @@ class Usage(Shape):
     saved_usd: float | None = Field(description="What the provider's prompt cache saved.")
 
 
+class Wait(Shape):
+    id: str
+    kind: WaitKind
+    step: str
+    name: str
+    until: Time | None
+
+
 class Approval(Shape):
     id: str
     run: str
@@ -169,6 +182,7 @@ class RunSummary(Shape):
     usage: Usage
     started_at: Time
     updated_at: Time
+    waits: list[Wait]
 
 
 class Runs(Shape):
@@ -188,6 +202,7 @@ class Run(RunSummary):
     files: list[str]
     by: str | None
     forked_from: str | None
+    undo: str | None = Field(description="The run that undoes this run.")
     result: Any = Field(description="The result, or any partial work if the run has not completed.")
     error: Failure | None
     approvals: list[Approval]

@@ -188,7 +188,7 @@ def _steps_of(
     node: Node, own: list[StepState], named: set[str], calls: list[StepState]
 ) -> list[StepState]:
     """A node's steps, by step name or else by agent (fan-out items, substitutes, delegates)."""
-    steps = [each for each in own if each.action in ("agent", "approval")]
+    steps = [each for each in own if each.action in ("agent", "approval", "wait")]
     if node.step and (exact := [each for each in steps if _name(each) == node.step]):
         return exact
     others = [each for each in steps if _name(each) not in named]

@@ -1,0 +1,138 @@
+"""Commands for runs that last: signals, timers, triggers and undo."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covey.cli.options import given_options, json_option, resume_options
+from covey.cli.output import (
+    EXIT_FAILED,
+    command,
+    json_argument,
+    note,
+    print_json,
+    print_table,
+    print_text,
+    whoami,
+)
+
+if TYPE_CHECKING:
+    from covey.types.values import Json
+
+_QUIET = {"verbose": False, "yes": False}
+
+
+@click.command(epilog='\b\nExample:\n  covey signal order-7 signed --data \'{"by": "u7"}\' --id d1')
+@click.argument("run")
+@click.argument("name")
+@click.option("--data", metavar="JSON", help="What `wait_for` returns.")
+@click.option("--id", metavar="ID", help="A second signal of this name and id is ignored.")
+@click.option("--by", default=whoami, metavar="WHO", help="Default: your login name.")
+@click.option("--no-resume", is_flag=True, help="Only record the signal.")
+@resume_options
+def signal(
+    run: str, name: str, data: str | None, id: str | None, by: str, no_resume: bool, **options: Any
+) -> int:
+    """Send a run a signal, and go on with the run."""
+    from covey.cli.invocation import Invocation
+
+    if no_resume and (options["yes"] or any(given_options(options).values())):
+        raise click.UsageError("--no-resume runs nothing, so give the run's flags to covey resume")
+    given = json_argument(data, "--data")
+    with Invocation(options) as invocation:
+        sending = invocation.runtime.signal(
+            run, name, given, id=id, by=by, resume=not no_resume, **given_options(options)
+        )
+        if not no_resume:
+            return invocation.finish(sending)
+        outcome = invocation.wait(sending)
+    if options["as_json"]:
+        print_json(outcome.to_json())
+    note(f"Recorded. Go on with: {command('resume', outcome.run)}")
+    return 0
+
+
+@click.command(epilog="\b\nExample:\n  covey tick --json")
+@json_option
+def tick(as_json: bool) -> int:
+    """Fire the due schedules, wake the due runs and send the due notifications. Then exit.
+
+    For a crontab, every minute. Exits 1 if one of those runs failed.
+    """
+    from covey.cli.invocation import Invocation
+
+    with Invocation(_QUIET, shows_progress=False) as invocation:
+        outcomes = invocation.execute(invocation.runtime.tick())
+    if as_json:
+        print_json([outcome.to_json() for outcome in outcomes])
+    elif outcomes:  # Silent otherwise, since cron mails any output.
+        print_text("\n".join(f"{each.run} {each.status}" for each in outcomes))
+    if invocation.signal:
+        return 128 + invocation.signal
+    return EXIT_FAILED if any(each.status == "failed" for each in outcomes) else 0
+
+
+@click.command(epilog="\b\nExample:\n  covey triggers --json")
+@click.option("--secret", is_flag=True, help="Print the default secret that signs notifications.")
+@json_option
+def triggers(secret: bool, as_json: bool) -> None:
+    """List the schedules and webhooks, with their last and next firing."""
+    from covey.cli.invocation import from_journal
+    from covey.runtime.notifier import default_secret
+    from covey.runtime.runtime import config_of
+
+    if secret:
+        found = from_journal(lambda runtime: default_secret(config_of(runtime).store))
+        return print_json({"secret": found}) if as_json else print_text(found)
+    listed = from_journal(lambda runtime: runtime.triggers())
+    if as_json:
+        print_json(listed)
+    elif listed:
+        header = ("NAME", "WHEN", "DOES", "LAST (UTC)", "LAST RUN", "SKIPPED", "NEXT (UTC)")
+        print_table(header, [*map(_trigger_row, listed)])
+    else:
+        note("covey.yaml has no triggers.")
+    unsent = from_journal(lambda runtime: config_of(runtime).store.notifications.counts())
+    return note(f"Notifications not yet delivered: {sum(unsent.values())}") if unsent else None
+
+
+def _trigger_row(trigger: "Json") -> tuple[str, ...]:
+    last, skipped, following = (
+        (trigger[key] or "")[:16].replace("T", " ") for key in ("last", "last_skipped", "next")
+    )
+    hook = f"POST /hooks/{trigger['name']} ({trigger['webhook']})"
+    when = f"{trigger['cron']} {trigger['timezone']}" if trigger["cron"] else hook
+    does = f"run {trigger['run']}" if trigger["run"] else f"signal {trigger['signal']}"
+    return trigger["name"], when, does, last, trigger["last_run"] or "", skipped, following
+
+
+@click.command(epilog="\b\nExample:\n  covey undo order-7 --dry-run")
+@click.argument("run")
+@click.option("--dry-run", is_flag=True, help="Only show the plan.")
+@json_option
+def undo(run: str, dry_run: bool, as_json: bool) -> int:
+    """End a run for good, and undo its effects, newest first."""
+    from covey.cli.invocation import Invocation, from_journal
+
+    if dry_run:
+        plan = from_journal(lambda runtime: runtime.undo(run, dry_run=True))
+        print_json(plan) if as_json else _print_effects(plan)
+        return 0
+    with Invocation(_QUIET | {"as_json": as_json}) as invocation:
+        outcome = invocation.execute(invocation.runtime.undo(run, by=whoami()))
+        if as_json:
+            print_json(outcome.to_json())
+        elif outcome.status == "completed":
+            _print_effects(outcome.result)
+        invocation.explain(outcome)
+        return invocation.exit_code(outcome)
+
+
+def _print_effects(effects: list["Json"]) -> None:
+    if not effects:
+        return note("The run has had no effects.")
+    rows = [(e["step"], e["undo"] or "", e["status"].replace("_", " "), e["run"]) for e in effects]
+    return print_table(("STEP", "UNDO", "STATUS", "RUN"), rows)
+
+
+COMMANDS = (signal, tick, triggers, undo)

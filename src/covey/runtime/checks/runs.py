@@ -1,0 +1,113 @@
+"""Tries to resume each unfinished run with today's code, up to its first model call or effect."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from covey.execution.calls import Call, Proceed, compose, is_leaf
+from covey.execution.context import call_agent, frame_of
+from covey.execution.execution import Execution
+from covey.execution.middleware.hooks import hooks
+from covey.execution.middleware.perform import perform
+from covey.execution.middleware.record import record
+from covey.execution.run_state import RunState
+from covey.execution.waits import Approver
+from covey.journal.listing import RunInfo, Selection
+from covey.runtime.manager import RunManager
+from covey.runtime.offline import NullWriter, offline_services
+from covey.runtime.services import RuntimeServices
+from covey.runtime.undo.plan import UNDO_AGENT
+from covey.types import events as ev
+from covey.types.errors import CoveyError, NotFound
+from covey.types.outcome import UNFINISHED, Outcome
+from covey.types.task import Task
+
+RUNS_AT_ONCE = 20
+MAX_SECONDS = 60
+
+Verdict = Literal["ok", "changed", "broken", "unchecked"]
+
+
+@dataclass(frozen=True, slots=True)
+class RunCheck:
+    """A `changed` run would stop as changed, and a `broken` one would fail or not resume."""
+
+    run: str
+    agent: str
+    verdict: Verdict
+    detail: str = ""
+
+
+async def check_runs(manager: RunManager, deps: Any) -> list[RunCheck]:
+    """Oldest first. A batch's rows and a fan-out's parts are runs, and are checked as such."""
+    services = offline_services(manager)
+    runs = (await services.store.runs(Selection(statuses=UNFINISHED)))[::-1]
+    left, found = iter(runs), {}
+
+    async def work() -> None:
+        for info in left:
+            found[info.run] = await _check(services, info, deps)
+
+    await asyncio.gather(*(work() for _ in range(RUNS_AT_ONCE)))
+    return [check for info in runs if (check := found[info.run])]
+
+
+async def _check(services: RuntimeServices, info: RunInfo, deps: Any) -> RunCheck | None:
+    verdict: Verdict
+    try:
+        state = RunState(await services.store.verified_events(info.run), forget=True)
+        if state.terms.for_children or info.agent == UNDO_AGENT:
+            return None
+        verdict, detail = await _try_to_resume(services, state, deps)
+        if verdict != "ok" and state.started.has_deps and deps is None:
+            verdict, detail = "unchecked", "it needs deps. Use: runtime.check_runs(deps=...)"
+    except NotFound:  # It has just been purged.
+        return None
+    except CoveyError as error:
+        verdict, detail = "broken", str(error)
+    return RunCheck(info.run, info.agent, verdict, services.secrets.redact(detail))
+
+
+async def _try_to_resume(
+    services: RuntimeServices, state: RunState, deps: Any
+) -> tuple[Verdict, str]:
+    started, root = state.started, state.root
+    services.agent(started.agent, root.definition if root else None)
+    state.apply(state.stamped(ev.RunResumed(terms=state.terms), services.clock.now()))
+    known, had_ended = set(state.steps), bool(root and root.finished)
+    new_steps: list[str] = []
+
+    async def stop_at_work(call: Call, proceed: Proceed) -> Any:
+        frame = frame_of(call.ctx)
+        if not (is_leaf(call) or call.action == "step" or frame.state.adopted):
+            return await proceed(call)
+        if frame.key not in known and frame.parent and frame.parent.unreached:
+            new_steps.append(frame.key)
+        return await frame.run.block_forever(frame)
+
+    chain = compose([record, stop_at_work, hooks(services.config.middleware)], perform)
+    workspace = services.config.workspace
+    run = Execution(
+        state, NullWriter(), services, chain, workspace=workspace, approver=Approver(), deps=deps
+    )
+    task = Task.from_json(root.input if root and root.input is not None else started.task)
+    limit = asyncio.get_running_loop().call_later(MAX_SECONDS, run.stop, "interrupted")
+    try:
+        outcome = await run.execute(
+            lambda top: call_agent(top.child(started.agent), started.agent, task, check=False)
+        )
+    finally:
+        limit.cancel()
+    return ("ok", "") if had_ended else _verdict(state, outcome, new_steps)
+
+
+def _verdict(state: RunState, outcome: Outcome, new_steps: list[str]) -> tuple[Verdict, str]:
+    if state.changes:
+        return "changed", "\n".join(f"step {k}:\n{c.diff}" for k, c in state.changes.items())
+    if outcome.status == "interrupted":
+        return "unchecked", f"its own code ran for over {MAX_SECONDS} s outside any step"
+    if outcome.status == "failed" and outcome.error and state.root and not state.root.causes:
+        return "broken", f"it would fail: {outcome.error}"
+    if new_steps:
+        return "unchecked", f"it would first run the new step {new_steps[0]}"
+    return "ok", ""

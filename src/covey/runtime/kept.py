@@ -1,0 +1,59 @@
+"""Keeps the suspended executions of long runs in memory, so that a resume need not replay them.
+
+Otherwise a loop of sleeps would take quadratic time. This is only a cache: the journal has the run
+as suspended, and any process may resume it.
+"""
+
+import asyncio
+from dataclasses import dataclass
+
+from covey.execution.execution import Execution
+from covey.execution.protocols import Agent
+from covey.journal.store import Lease
+from covey.runtime.commands import Command, Resume
+from covey.runtime.registry import Registry
+
+# A shorter run is replayed in a few milliseconds.
+MIN_EVENTS = 200
+MAX_RUNS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    execution: Execution
+    head: tuple[int, bytes] | None
+    agent: Agent | None
+
+
+class KeptExecutions:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._entries: dict[str, _Entry] = {}
+        """The least recently suspended comes first."""
+
+    async def add(self, execution: Execution, lease: Lease) -> None:
+        agent = self._registry.find(execution.state.started.agent)
+        self._entries[execution.id] = _Entry(execution, lease.signed, agent)
+        if len(self._entries) > MAX_RUNS:
+            await self._entries.pop(next(iter(self._entries))).execution.discard()
+
+    async def take(self, command: Command, lease: Lease) -> Execution | None:
+        """The run's execution, if a new one would be no different."""
+        if (entry := self._entries.pop(command.id, None)) is None:
+            return None
+        execution, state = entry.execution, entry.execution.state
+        if (
+            entry.head == lease.claimed_at
+            and entry.agent is self._registry.find(state.started.agent)
+            and execution.deps is command.deps
+            and state.terms.amended(command.terms) == state.terms
+            and not (isinstance(command, Resume) and command.amendments)
+        ):
+            return execution
+        await execution.discard()
+        return None
+
+    async def aclose(self) -> None:
+        """Discard all, such as when the code has been reloaded."""
+        entries, self._entries = self._entries.values(), {}
+        await asyncio.gather(*(entry.execution.discard() for entry in entries))

@@ -1,0 +1,1 @@
+"""Undoes a run's effects, in a run of its own."""

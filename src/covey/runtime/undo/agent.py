@@ -1,0 +1,176 @@
+"""The agent of an undo run. Each undo is one of its steps, so each runs once."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from covey.agents.model import ModelAgent
+from covey.execution.context import Context, call_from_code, frame_of
+from covey.execution.protocols import Traits
+from covey.execution.threads import invoke
+from covey.execution.tool import Arguments, FunctionStep, Tool
+from covey.execution.undo import UndoFunction, function_at, parameters_of, reference_to
+from covey.journal.listing import Selection
+from covey.runtime.inbox import cancel_run
+from covey.runtime.manager import RunManager
+from covey.runtime.replay import undo_functions
+from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX, PlannedUndo, UndoStatus, plan_of
+from covey.tools.function import signature_of
+from covey.types.errors import ConfigError, CoveyError, NothingDone, StepError
+from covey.types.outcome import UNFINISHED
+from covey.types.task import Task
+from covey.types.typed import validated
+from covey.types.values import Json, clip, plain
+
+
+class Undo:
+    name = UNDO_AGENT
+    description = "Undoes the effects of a run."
+    traits = Traits(kind="undo")
+
+    def __init__(self, manager: Callable[[], RunManager]) -> None:
+        self._manager = manager
+
+    async def run(self, task: Task, ctx: Context) -> Json:
+        manager, original = self._manager(), task.input["run"]
+        if ctx.run != f"{original}{UNDO_SUFFIX}":
+            raise ConfigError("undo a run with: covey undo RUN")
+
+        async def plan() -> Json:
+            store = manager.services.store
+            for child in await store.runs(Selection(statuses=UNFINISHED, parent=original)):
+                await cancel_run(manager, child.run, "its run is being undone")
+            return plain(await plan_of(store, original))
+
+        effects = [PlannedUndo(**each) for each in await ctx.step("plan", plan, read_only=True)]
+        functions = _Functions(manager, ctx.deps)
+        frame_of(ctx).partial = done = list[Json]()
+        for number, effect in enumerate(effects, 1):
+            status = await _settle(ctx, f"{number}-{effect.name}", effect, functions)
+            done.append(replace(effect, status=status).to_json())
+        return done
+
+
+async def _settle(
+    ctx: Context, name: str, effect: PlannedUndo, functions: "_Functions"
+) -> UndoStatus:
+    if effect.status == "no_undo":
+        return "no_undo"
+    ask = partial(ctx.approve, needs_person=True, check=False, on_change="keep")
+    if effect.status == "in_doubt":
+        answer = await ask(
+            f"{effect.name} was cut short in step {effect.step}, and may or may not have taken "
+            f"effect. Undo it with {effect.undo}? If it did, approve with its result as data. "
+            "If it did not, reject.",
+            data=effect.input,
+            name=f"{name}.doubt",
+        )
+        if not answer.approved:
+            return "skipped"
+        effect = replace(effect, result=answer.data)
+    for attempt in count(1):
+        step = name if attempt == 1 else f"{name}.attempt-{attempt}"
+        try:
+            await _call(ctx, step, effect, functions)
+            break
+        except StepError as error:
+            frame_of(ctx).handled(error)
+            problem = clip(str(error), 500)
+        answer = await ask(
+            f"{effect.undo} failed to undo step {effect.step}: {problem}. Try again (approve), or "
+            "leave that effect as it is (reject)?",
+            data=effect.result,
+            name=f"{step}.failed",
+        )
+        if not answer.approved:
+            return "skipped"
+    return "undone"
+
+
+async def _call(ctx: Context, step: str, effect: PlannedUndo, functions: "_Functions") -> None:
+    if agent := effect.how.get("agent"):
+        prompt = f"Undo the work of {effect.name}. The input is its result."
+        context = {"input": effect.input.get("input")}
+        await ctx.call(agent, prompt, input=effect.result, context=context, name=step)
+        return
+
+    async def undo(_: Arguments, own: Context) -> object:
+        function = await functions.find(effect)
+        returned = await invoke(_bound(function, effect, own), name=own.key, gives_result=True)
+        with suppress(TypeError):  # Nothing reads the result, so it need not be JSON.
+            return plain(returned)
+        return None
+
+    target = FunctionStep(name=str(effect.undo), invoke=undo)
+    await call_from_code(ctx, target, {"step": effect.step, "result": effect.result}, step)
+
+
+def _bound(function: UndoFunction, effect: PlannedUndo, ctx: Context) -> Callable[[], Any]:
+    function = getattr(function, "function", function)  # Of a tool.
+    hints = {}
+    with suppress(ConfigError):
+        hints = {k: v.annotation for k, v in signature_of(function, "undo").parameters.items()}
+    results, positional, named = [effect.result], [], {}
+    for each in parameters_of(function):
+        if each.name == "ctx":
+            value: object = ctx
+        elif results:
+            value = _as_declared(results.pop(), hints.get(each.name, each.empty))
+        elif each.name in effect.input:
+            value = _as_declared(effect.input[each.name], hints.get(each.name, each.empty))
+        elif each.default is each.empty and each.kind is not each.VAR_POSITIONAL:
+            value = None  # The call left this argument to its default.
+        else:
+            continue
+        if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
+            positional.append(value)
+        else:
+            named[each.name] = value
+    return partial(function, *positional, **named)
+
+
+def _as_declared(value: Json, hint: Any) -> object:
+    """The journal has JSON, and the function may be annotated with a model."""
+    if hint is not inspect.Parameter.empty:
+        with suppress(ValueError, PydanticUserError):
+            return validated(TypeAdapter(hint), value)
+    return plain(value)
+
+
+class _Functions:
+    """Finds an undo function by its name, or its tool's name, or else by replaying its run."""
+
+    def __init__(self, manager: RunManager, deps: Any) -> None:
+        self._manager, self._deps = manager, deps
+        self._replayed: dict[str, dict[str, UndoFunction]] = {}
+
+    async def find(self, effect: PlannedUndo) -> UndoFunction:
+        reference = effect.how["function"]
+        if found := function_at(reference) or self._of_tool(effect.name, reference):
+            return found
+        if effect.run not in self._replayed:
+            with suppress(CoveyError):
+                self._replayed[effect.run] = await undo_functions(
+                    self._manager, effect.run, self._deps
+                )
+        if found := self._replayed.get(effect.run, {}).get(effect.step):
+            return found
+        raise NothingDone(
+            f"this process has no function {reference.removeprefix(':')}. Restore the function "
+            "and the code that names it, or answer from a process that has them",
+            kind="config",
+        )
+
+    def _of_tool(self, name: str, reference: str) -> UndoFunction | None:
+        registry = self._manager.services.registry
+        agents = (each for each in registry.agents.values() if isinstance(each, ModelAgent))
+        tools = [*registry.own_tools.values(), *(t for a in agents for t in a.toolset.wanted)]
+        undos = [t.undo for t in tools if isinstance(t, Tool) and t.name == name and t.undo]
+        found = {each for each in undos if reference_to(each) == reference}
+        return found.pop() if len(found) == 1 else None

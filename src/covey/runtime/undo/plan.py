@@ -1,0 +1,124 @@
+"""Reads from the journal what there is to undo in a run, and decides when an ending begins that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
+from covey.execution.undo import ON_FAILURE, UNDO
+from covey.journal.listing import Selection
+from covey.journal.store import Store
+from covey.types import events as ev
+from covey.types.outcome import UNFINISHED, Outcome
+from covey.types.values import Json
+
+UNDO_AGENT = "covey:undo"
+UNDO_SUFFIX = ":undo"
+"""A run has at most one undo run, since that run's id is its own with this suffix."""
+
+UndoStatus = Literal["planned", "in_doubt", "no_undo", "undone", "skipped"]
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedUndo:
+    """One effect. It is `in_doubt` if it has an undo, but may not have happened."""
+
+    run: str
+    step: str
+    name: str
+    status: UndoStatus
+    how: dict[str, str]
+    """The step's note of the name `UNDO`."""
+    input: Json
+    result: Json
+
+    @property
+    def undo(self) -> str | None:
+        return self.how.get("agent") or self.how.get("function", "").partition(":")[2] or None
+
+    def to_json(self) -> Json:
+        return {key: getattr(self, key) for key in ("run", "step", "name", "undo", "status")}
+
+
+async def plan_of(store: Store, run: str) -> list[PlannedUndo]:
+    """The effects of the run and of its fan-outs' child runs, newest first."""
+    state = RunState(await store.verified_events(run))
+    plan: list[PlannedUndo] = []
+    for step in sorted(_steps_that_acted(state), key=_newest_first):
+        if step.adopted and not _covers_its_steps(step):
+            if await store.ends(step.adopted.child):  # A crash may have come before its start.
+                plan += await plan_of(store, step.adopted.child)
+        else:
+            plan.append(_planned(run, step))
+    return plan
+
+
+def _steps_that_acted(state: RunState) -> Iterator[StepState]:
+    for step in state.all_steps():
+        # A fork's kept steps belong to the original run, whose own undo would repeat this one.
+        ended = step.ended_at
+        is_kept = state.started.forked_from and ended is not None and ended < state.started.at
+        is_covered = step.parent and any(map(_covers_its_steps, step.parent.lineage()))
+        has_effect = step.effect and step.effect.may_have_happened
+        if (has_effect or step.adopted or _covers_its_steps(step)) and not (is_kept or is_covered):
+            yield step
+
+
+def _covers_its_steps(step: StepState) -> bool:
+    """The undo of a step that has completed takes the place of the undos of its own steps."""
+    did_work = step.action == "agent" or step.effect is not None
+    return step.status == "completed" and did_work and UNDO in (step.notes or ())
+
+
+def _newest_first(step: StepState) -> int:
+    return -max(step.last_seq, step.restarted_seq)
+
+
+def _planned(run: str, step: StepState) -> PlannedUndo:
+    how = (step.notes or {}).get(UNDO, {})
+    in_doubt = step.effect is not None and step.effect.state == "unknown"
+    status: UndoStatus = "no_undo" if not how else "in_doubt" if in_doubt else "planned"
+    result = step.late_result[0] if step.late_result else step.value
+    return PlannedUndo(run, step.key, step.name, status, how, step.exact_input, result)
+
+
+def may_begin_undo(state: RunState, outcome: Outcome) -> bool:
+    """A fan-out's part is undone with its root run, and a batch's rows each by themselves."""
+    if state.started.origin or state.terms.for_children:
+        return False
+    if outcome.status == "failed":
+        return state.root is not None and _undoes_on_failure(state, state.root)
+    return outcome.status in ("cancelled", "rejected") and (state.has_undo or state.has_child_runs)
+
+
+def _undoes_on_failure(state: RunState, step: StepState) -> bool:
+    """A spent budget or changed code stops a run without failing a step, and undoes nothing."""
+    if step.status != "failed":
+        return False
+    causes = (state.step(key) for key in step.causes)
+    return ON_FAILURE in (step.notes or ()) or any(_undoes_on_failure(state, e) for e in causes)
+
+
+async def has_work(store: Store, run: str) -> bool:
+    """A child run that has yet to stop may still act."""
+    children = await store.runs(Selection(statuses=UNFINISHED, parent=run))
+    if any(child.status == "running" for child in children):
+        return True
+    return any(each.status != "no_undo" for each in await plan_of(store, run))
+
+
+def undo_started(original: ev.RunStarted, terms: ev.Terms, now: float) -> ev.RunStarted:
+    """The undo run's first event. `terms` are the original run's, whose budget is not shared."""
+    return ev.RunStarted(
+        run=original.run + UNDO_SUFFIX,
+        seq=1,
+        at=now,
+        agent=UNDO_AGENT,
+        task={"input": {"run": original.run}},
+        terms=replace(terms, reject_if=None, shared={}),
+        user=original.user,
+        labels=original.labels,
+        correlation_id=original.correlation_id or original.run,
+        has_deps=original.has_deps,
+    )

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -327,3 +328,19 @@ async def test_signals_are_encrypted_signed_and_purged(runtime, journal):
     assert (await rt.signal(run, "go")).error.kind == "journal"
     await rt.purge(run)
     assert sql(journal, "SELECT * FROM signals") == []
+
+
+@pytest.mark.sqlite_only
+async def test_looking_for_due_runs_reads_no_sleeping_run(runtime):
+    rt = runtime(sleeper, signing)
+    store, counts = config_of(rt).store, []
+    for _ in range(2):
+        await asyncio.gather(*(rt.run(name) for name in ("sleeper", "signing") * 10))
+        instructions = []
+        count = partial(instructions.append, None)
+        await store.read(lambda db, count=count: db.set_progress_handler(count, 1))
+        await asyncio.gather(store.due(), store.pending_items(), store.outbox.overdue())
+        await store.approvals()
+        await store.read(lambda db: db.set_progress_handler(None, 1))
+        counts.append(len(instructions))
+    assert counts[1] < counts[0] + 20

@@ -163,12 +163,9 @@ def has_answers(db: Db, number: int) -> bool:
 
 
 def has_unread(db: Db, number: int) -> bool:
-    # The time 0 ignores expiry, which the waker handles once the run is suspended.
-    query = (
-        f"SELECT 1 FROM {RUNS_WITH_ITEMS} WHERE number = ?2"
-        " UNION ALL SELECT 1 FROM runs WHERE number = ?2 AND nudged = 1 LIMIT 1"
-    )
-    return bool(db.execute(query, (0, number)).fetchall())
+    """Expiry does not count, since the waker handles it once the run is suspended."""
+    query = "SELECT 1 FROM runs WHERE number = ? AND (nudged = 1 OR cancel IS NOT NULL)"
+    return has_answers(db, number) or bool(db.execute(query, (number,)).fetchall())
 
 
 def next_deadline(db: Db, after: float) -> float | None:

@@ -189,8 +189,14 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         # For a signal: its name, and the run that it is sent to.
         "ALTER TABLE approvals ADD name TEXT",
         "ALTER TABLE approvals ADD root_run INTEGER",
+        # Each of these fits only its own query. Otherwise SQLite would scan every sleeping run.
         "DROP INDEX approvals_open",
-        "CREATE INDEX approvals_open ON approvals (kind, run, seq) WHERE open = 1",
+        "CREATE INDEX approvals_open ON approvals (run, seq) WHERE open = 1 AND kind = 'approval'",
+        "DROP INDEX approvals_expiring",
+        "CREATE INDEX approvals_expiring ON approvals (expires_at)"
+        " WHERE open = 1 AND expires_at IS NOT NULL",
+        "DROP INDEX runs_nudged",
+        "CREATE INDEX runs_nudged ON runs (nudged, status) WHERE nudged = 1",
         "CREATE INDEX approvals_for_signals ON approvals (root_run, name)"
         " WHERE open = 1 AND root_run IS NOT NULL",
         """CREATE TABLE signals (

@@ -31,9 +31,10 @@ class KeptExecutions:
         self._entries: dict[str, _Entry] = {}
         """The least recently suspended comes first."""
 
-    async def add(self, execution: Execution, lease: Lease) -> None:
+    async def add(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
+        """`head` is the `seq` and the signature of the run's last entry."""
         agent = self._registry.find(execution.state.started.agent)
-        self._entries[execution.id] = _Entry(execution, lease.signed, agent)
+        self._entries[execution.id] = _Entry(execution, head, agent)
         if len(self._entries) > MAX_RUNS:
             await self._entries.pop(next(iter(self._entries))).execution.discard()
 

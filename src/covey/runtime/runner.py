@@ -83,7 +83,8 @@ class Runner:
         if isinstance(command, Resume | RunChild):
             self._amendments = command.amendments
         self._cancelled_by_parent = self.interrupted = False
-        self._has_cached = False
+        self._has_handed_on = False
+        """The execution now belongs to `KeptExecutions`."""
         self._waiters = 0
         self.subscribers: list[Subscriber] = []
         self.recorded = asyncio.Event()
@@ -117,7 +118,7 @@ class Runner:
 
     def interrupt(self) -> None:
         self.interrupted = True
-        if self._execution and not self._has_cached:
+        if self._execution and not self._has_handed_on:
             self._execution.interrupt()
 
     def read_inbox(self, by_lease: Mapping[str, InboxItems]) -> None:
@@ -145,7 +146,7 @@ class Runner:
                     await self._refuse_amendments()
                 ended = await self._resume() if self._lease else await self._last_ending()
         finally:
-            if self._execution and not self._has_cached:
+            if self._execution and not self._has_handed_on:
                 await self._execution.discard()
             await self._release_lease()
         self._services.notifier.deliver_soon()
@@ -235,6 +236,8 @@ class Runner:
         if before and (
             before.is_final or has_failed or (acted_on and before.status != "interrupted")
         ):
+            if self._execution:
+                await self._keep(self._execution, self._lease.claimed_at)
             # Resuming would retry failures, which nobody asked for.
             return await self._last_ending()
         terms = state.terms.amended(self.command.terms)
@@ -303,8 +306,7 @@ class Runner:
                     self._store.release(lease)
                     if self._execution and self._execution.is_kept:
                         state.apply(replace(ended))
-                        self._has_cached = True
-                        await self._services.kept.add(self._execution, lease)
+                        await self._keep(self._execution, lease.signed)
                     return ended
                 resume_with = state.terms  # An answer came while the run was being suspended.
         except JournalError as error:
@@ -312,6 +314,10 @@ class Runner:
             return state.stamped(ev.RunEnded(outcome=failed), self._services.clock.now())
         finally:
             writer.close()
+
+    async def _keep(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
+        self._has_handed_on = True
+        await self._services.kept.add(execution, head)
 
     async def _undo_run(
         self, state: RunState, writer: RunWriter, outcome: Outcome

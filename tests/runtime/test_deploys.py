@@ -34,7 +34,7 @@ async def test_runs_are_checked_without_a_model_call_an_effect_or_a_write(runtim
     ((verdict, diff),) = await verdicts(runtime(*billing(log, amount=6)))
     assert (verdict, "bill/pay" in diff, "6" in diff) == ("changed", True, True)
     assert await verdicts(runtime(*billing(log, broken=True))) == [
-        ("broken", "it would fail: KeyError: 'total'")
+        ("broken", "step bill would fail: KeyError: 'total'")
     ]
     assert await verdicts(runtime(*billing(log, extra=True))) == [
         ("unchecked", "it would first run the new step bill/check")
@@ -68,3 +68,23 @@ async def test_a_patch_gives_only_new_runs_the_new_path(runtime):
     fork = await runtime(*billing(new_log, patched=True)).fork(new, "bill/pay")
     noted = [e.data for e in await rt.events(fork.run) if getattr(e, "name", "") == "patched:check"]
     assert (noted, new_log[3:]) == ([True], [5])
+
+
+async def test_the_agents_below_are_checked_and_none_is_begun(runtime):
+    log = []
+
+    def make(*, raises=False, sends=False, ships=True):
+        async def inner(task, ctx):
+            if sends:
+                await ctx.call("send")
+            if raises:
+                raise KeyError("total")
+            await ctx.wait_for("go")
+
+        named = [covey.agent(lambda: log.append(1), name=n) for n in ["send", *["ship"] * ships]]
+        return runtime(inner, *named, covey.Sequential("w", agents=["inner", "ship"]))
+
+    await make().run("w")
+    changes = ({"raises": True}, {"sends": True}, {"ships": False})
+    found = [(await verdicts(make(**each)))[0][0] for each in changes]
+    assert (found, log) == (["broken", "unchecked", "broken"], [])

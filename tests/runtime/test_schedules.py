@@ -119,3 +119,10 @@ async def test_a_due_time_outlasts_a_broken_project(runtime):
 def test_a_bad_trigger(keys, problem):
     with pytest.raises(covey.ConfigError, match=problem):
         covey.Runtime(triggers=nightly(**keys))
+
+
+async def test_a_changed_schedule_does_not_fire_for_the_past(runtime):
+    clock = at("2040-01-01T02:30:05Z")
+    await runtime(close, clock=clock, triggers=nightly()).tick()
+    clock.skip("12h")
+    assert await runtime(close, clock=clock, triggers=nightly(cron="0 9 * * *")).tick() == []

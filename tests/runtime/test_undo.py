@@ -34,12 +34,12 @@ def refund(receipt):
     LOG.append(receipt)
 
 
-async def cancel_booking(booking: Booking, hotel, ctx):
-    LOG.append((booking.code, hotel, ctx.user))
+async def cancel_booking(booking: Booking, hotel, nights, ctx):
+    LOG.append((booking.code, hotel, nights, ctx.user))
 
 
 @covey.tool(undo=cancel_booking)
-def book(hotel: str) -> Booking:
+def book(hotel: str, nights: int = 2) -> Booking:
     return Booking(code="B1")
 
 
@@ -60,7 +60,7 @@ async def order(task, ctx):
         raise ValueError("out of stock")
 
 
-UNDONE = [("B1", "Ritz", None), "charge-1"]
+UNDONE = [("B1", "Ritz", 2, None), "charge-1"]
 
 
 def statuses(effects):
@@ -135,6 +135,10 @@ async def test_an_undo_that_fails_waits_for_a_person(runtime, verb, status):
     rt = runtime(order, TRAVEL, yes=True)
     asked = only_question(await rt.undo((await rt.run("order")).run), "gate")
     assert "the bank is closed" in asked.question
+    plan = await rt.undo(asked.run.removesuffix(":undo"), dry_run=True)
+    assert [each["status"] for each in plan] == ["undone", "no_undo", "planned"]
+    with pytest.raises(covey.ConfigError, match="cannot be cancelled"):
+        await rt.cancel(asked.run)
     done = await getattr(runtime(order, TRAVEL), verb)(asked.id)
     assert statuses(done.result)[-1] == ("charge", status)
     assert UNDONE[: 1 + (verb == "approve")] == LOG
@@ -164,7 +168,7 @@ async def test_a_closure_is_found_by_replay_and_a_missing_function_asks(runtime)
     def make(name="local"):
         async def local(task, ctx):
             for n in range(2):
-                await ctx.step("charge", charge, n, undo=lambda r, n=n: LOG.append((r, n)))
+                await ctx.step("charge", charge, n, undo=lambda r: LOG.append((r, n)))  # noqa: B023
 
         return runtime(covey.agent(local, name=name))
 
@@ -185,7 +189,7 @@ async def test_a_workflows_undo_takes_the_place_of_those_below_it(runtime):
     steps = ["travel", {"agent": "order", "undo": "reverse"}, "boom"]
     flow = covey.Sequential("flow", agents=steps, on_failure="undo")
     await runtime(flow, order, TRAVEL, reverse, boom).run("flow", input=7)
-    assert LOG == [("reversed", None, {"input": 7}), ("B1", "Ritz", None)]
+    assert LOG == [("reversed", None, {"input": 7}), ("B1", "Ritz", 2, None)]
 
 
 async def test_a_step_that_was_redone_is_undone_twice(runtime):
@@ -243,3 +247,35 @@ def test_a_bad_undo_is_refused_before_any_effect():
         covey.tool(book.function, undo=refund, read_only=True)
     with pytest.raises(covey.ConfigError, match="should be a function"):
         covey.tool(book.function, undo="refund")
+
+
+async def test_an_agent_that_stopped_halfway_is_asked_about(runtime):
+    async def half(task, ctx):
+        await ctx.step("charge", charge, 1)
+        await ctx.wait_for("settled")
+
+    def reverse(task):
+        LOG.append(task.input)
+
+    rt = runtime(
+        half, reverse, covey.Sequential("w", agents=[{"agent": "half", "undo": "reverse"}])
+    )
+    await rt.cancel((await rt.run("w")).run)
+    (asked,) = await rt.approvals()
+    await rt.approve(asked.id, data="charge-1")
+    assert LOG == ["charge-1"]
+
+
+async def test_an_undo_that_could_not_work_fails_before_the_effect(runtime):
+    async def misspelt(task, ctx):
+        await ctx.call("order", undo="refnd")
+
+    async def too_early(task, ctx):
+        receipt = await ctx.step("charge", LOG.append, 1, undo=lambda: refund(receipt))
+
+    rt = runtime(misspelt, too_early, order)
+    assert 'unknown agent "refnd"' in (await rt.run("misspelt")).error.message
+    assert "set only after the step" in (await rt.run("too_early")).error.message
+    with pytest.raises(covey.ConfigError, match="only undo runs"):
+        await rt.run("order", id="o:undo")
+    assert LOG == []

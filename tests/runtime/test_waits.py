@@ -11,7 +11,7 @@ from pydantic import BaseModel, field_validator
 
 import covey
 from covey import events
-from covey.runtime import kept
+from covey.runtime import execution_cache
 from covey.runtime.runtime import config_of
 from covey.testing import ScriptedModel, call
 from tests.support import collect
@@ -297,7 +297,7 @@ async def test_a_long_run_is_not_replayed_at_each_wake(runtime, clock, monkeypat
         return daily.starts, Counter((type(e), e.step) for e in await rt.events(id))
 
     starts, recorded = await journal_of("kept")
-    monkeypatch.setattr(kept, "MAX_RUNS", 0)
+    monkeypatch.setattr(execution_cache, "MAX_RUNS", 0)
     assert await journal_of("replayed") == (41, recorded)
     assert starts < 20
 
@@ -344,3 +344,59 @@ async def test_looking_for_due_runs_reads_no_sleeping_run(runtime):
         await store.read(lambda db: db.set_progress_handler(None, 1))
         counts.append(len(instructions))
     assert counts[1] < counts[0] + 20
+
+
+async def test_a_new_timeout_leaves_a_loops_signals_in_order(runtime):
+    def make(timeout):
+        async def loop(task, ctx):
+            return [await ctx.wait_for("x", timeout=timeout) for _ in range(4)]
+
+        return runtime(loop)
+
+    run = (await make("1d").run("loop")).run
+    for data, timeout in zip("ABCD", ["1d", "1d", "2d", "2d"], strict=True):
+        outcome = await make(timeout).signal(run, "x", data)
+    assert outcome.result == [*"ABCD"]
+
+
+async def test_a_late_approval_loses_to_a_timer(runtime, clock):
+    async def race(task, ctx):
+        racers = [asyncio.create_task(each) for each in (ctx.approve("Pay?"), ctx.sleep("1d"))]
+        done, pending = await asyncio.wait(racers, return_when="FIRST_COMPLETED")
+        for each in pending:
+            each.cancel()
+        return [racers.index(each) for each in done]
+
+    rt = runtime(race, clock=clock)
+    (asked,) = (await rt.run("race")).approvals
+    clock.skip("2d")
+    assert (await rt.approve(asked.id)).result == [1]
+
+
+async def test_a_redone_wait_gets_the_next_signal_and_a_later_one_keeps_its_deadline(runtime):
+    async def twice(task, ctx):
+        return [await ctx.wait_for("s", name=name, timeout="1d") for name in ("one", "two")]
+
+    rt = runtime(twice)
+    run = (await rt.run("twice")).run
+    (before,) = (await rt.signal(run, "s", "A")).waits
+    await rt.resume(run, redo=["one"])
+    assert [each.until for each in (await rt.signal(run, "s", "B")).waits] == [before.until]
+    assert (await rt.signal(run, "s", "C")).result == ["B", "C"]
+
+
+async def test_a_run_with_a_timeout_of_its_own_is_not_kept_in_memory(runtime, monkeypatch):
+    monkeypatch.setattr("covey.runtime.runner.MIN_EVENTS", 0)
+    ended = []
+
+    async def guarded(task, ctx):
+        try:
+            async with asyncio.timeout(60 if task.prompt else None):
+                await ctx.wait_for("go")
+        finally:
+            ended.append(task.prompt)
+
+    rt = runtime(guarded)
+    for prompt in ("", "timed"):
+        await rt.run("guarded", prompt)
+    assert ended == ["timed"]

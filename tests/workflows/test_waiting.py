@@ -78,3 +78,15 @@ def test_a_mistake_is_found_with_its_line(tmp_path, step, problem):
     printed = covey_command(tmp_path, "check").stdout
     assert "w.yaml:4" in printed
     assert problem in printed
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+async def test_the_earlier_signal_wins_a_race_and_the_other_is_kept(runtime, order):
+    branches = {name: [{"wait_for": name}] for name in "ab"}
+    race = covey.Parallel("race", branches=branches, merge_strategy="first_success")
+    steps = [{"wait_for": "go"}, race, {"wait_for": order[1], "name": "loser"}, "ship"]
+    rt = runtime(covey.Sequential("w", agents=steps), ship)
+    run = (await rt.run("w")).run
+    for name in order:
+        await rt.signal(run, name, name)
+    assert (await rt.signal(run, "go")).result == {"go": None, "race": order[0], "loser": order[1]}

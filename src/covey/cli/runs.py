@@ -101,8 +101,8 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     """Print a run's tree of steps, or exactly what went into one STEP and came out."""
     from covey.cli.invocation import from_journal
     from covey.execution.run_state import RunState
+    from covey.execution.undo import UNDO_SUFFIX
     from covey.reports import tree
-    from covey.runtime.undo.plan import UNDO_SUFFIX
 
     async def read(runtime: "Runtime") -> tuple[list["Event"], list["RunInfo"]]:
         return await runtime.events(run), await runtime.runs(run, run + UNDO_SUFFIX)

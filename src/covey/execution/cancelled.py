@@ -45,7 +45,7 @@ async def _fire_timers(caller: Frame, past: StepState) -> None:
             await asyncio.sleep(0)
         # A timer that is fired early must not cut off a step that is really running.
         is_safe = all(child.awaits_cancellation for child in caller.children)
-        timers = [each for each in _timers_of(caller) if each.when() not in fired] * is_safe
+        timers = [each for each in timers_of(caller) if each.when() not in fired] * is_safe
         if timers and (timer := min(timers)).when() <= latest:
             fired.add(timer.when())
             timer._run()
@@ -54,7 +54,7 @@ async def _fire_timers(caller: Frame, past: StepState) -> None:
             await asyncio.sleep(POLL_SECONDS)
 
 
-def _timers_of(frame: Frame) -> list[Any]:
+def timers_of(frame: Frame) -> list[Any]:
     """The pending timers of the timeouts and sleeps in a step's own code."""
     return [
         timer

@@ -44,6 +44,8 @@ class NewStep:
     """The call was made with `on_change="keep"`."""
     awaited_children: tuple[StepState, ...]
     """See `Frame.awaited_children`."""
+    stem: str
+    """The last part of its key, without the number that tells equal calls apart."""
     match: StepState | None = None
     is_decided: bool = False
 
@@ -87,7 +89,9 @@ def _candidates(new: NewStep, parent: Frame) -> Iterator[StepState]:
 def _resembles(old: StepState, new: NewStep, parent: Frame) -> bool:
     if old.action != new.action or not old.name or not (new.keep_on_change or old.has_consequences):
         return False
-    if old.began_during(new.awaited_children):
+    # An equal call that is still to come will ask for this step by its own key.
+    is_of_later_call = old.key.rpartition("/")[2].partition("#")[0] == new.stem
+    if is_of_later_call or old.began_during(new.awaited_children):
         return False
     if old.kind == WRITES_STATE:  # A write of another value to the same place.
         return old.name == new.name and old.input | _ANY_VALUE == new.input() | _ANY_VALUE

@@ -215,6 +215,8 @@ class Context(Generic[DepsT]):
         team = (hierarchy.team_of(frame.scope.agent) if hierarchy else None) or {}
         member = agent if isinstance(agent, str) else agent.name
         child = await _child(frame, "agent", member, task.to_json, name, on_change)
+        if undo and not child.state.finished:  # A misspelt name must fail before the work.
+            child.find_agent(undo)
         outcome = await call_agent(
             child,
             team.get(member, agent),
@@ -341,7 +343,7 @@ class Context(Generic[DepsT]):
         From 30 seconds on, the run is suspended meanwhile. A resume keeps the first deadline.
         """
         step, arguments = timer_step(duration, until, self._frame.run.clock.now())
-        await call_from_code(self, step, arguments, name, "keep")
+        await call_from_code(self, step, arguments, name or "sleep", "keep")
 
     @overload
     async def wait_for(
@@ -370,7 +372,7 @@ class Context(Generic[DepsT]):
         """
         declared = None if schema is None else DeclaredType(schema, "wait_for: schema")
         step, arguments = signal_step(signal, timeout, declared)
-        data = await call_from_code(self, step, arguments, name, "keep")
+        data = await call_from_code(self, step, arguments, name or f"wait-{signal}", "keep")
         return declared.typed(data) if declared else data
 
     async def patched(self, name: str) -> bool:
@@ -420,7 +422,7 @@ async def ask_person(
     async def ask(arguments: Arguments, step: Context) -> Answer:
         frame = step._frame
         if frame.state.answers:
-            return frame.state.answers[0][1]
+            return await frame.run.waits.recorded_answer(frame)
         question, data = arguments["question"], arguments["data"]
         return await frame.run.waits.ask(
             frame,
@@ -466,7 +468,14 @@ async def _child(
     frame = parent.child(f"{target}-{secrets.digest(input(), 4)}" if name is None else name)
     if parent.unreached:
         new = NewStep(
-            action, target, input, name is not None, function, keeps, parent.awaited_children
+            action,
+            target,
+            input,
+            name is not None,
+            function,
+            keeps,
+            parent.awaited_children,
+            frame.name.partition("#")[0],
         )
         frame = await recorded_counterpart(frame, new)
     frame.keep_on_change = keeps

@@ -14,6 +14,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from covey.execution.budget_store import BudgetStore
 from covey.execution.budgets import BudgetScope
 from covey.execution.calls import Proceed
+from covey.execution.cancelled import timers_of
 from covey.execution.frame import Frame, Scope
 from covey.execution.protocols import JournalWriter, PoolLimiters, Restriction, Services
 from covey.execution.run_state import RunState
@@ -95,10 +96,10 @@ class Execution:
         """Once set, no new step starts, and the run ends when the running steps have finished."""
         self.ending: Ending | None = None
         """Once set, the run's tasks are being cancelled, and their results are ignored."""
-        self.has_ignored_work = False
+        self.has_moved_while_ending = False
         """Since `ending` was set, some code has tried to start a step or to publish a message."""
         self._task: asyncio.Future[Outcome] | None = None
-        self._kept_frames: list[Frame] | None = None
+        self._cached_frames: list[Frame] | None = None
         self._loop = asyncio.get_running_loop()
         self._outbox: deque[ev.Published] = deque()
 
@@ -117,7 +118,7 @@ class Execution:
         while self._outbox:
             message = self._outbox.popleft()
             if self.ending:
-                self.has_ignored_work = True
+                self.has_moved_while_ending = True
             elif message.key not in self.state.messages:
                 self._append(message)
 
@@ -164,12 +165,12 @@ class Execution:
                 await asyncio.get_running_loop().create_future()
 
     async def execute(
-        self, root: Callable[[Frame], Awaitable[Outcome]], *, may_keep: bool = False
+        self, root: Callable[[Frame], Awaitable[Outcome]], *, may_cache: bool = False
     ) -> Outcome:
         """Call `root` and return the run's outcome. Every task that can be cancelled has ended.
 
-        With `may_keep`, a run that only waits for timers and signals keeps its tasks. It is then
-        `is_kept`, and must be given to `reopen` and `execute` again, or else to `discard`.
+        With `may_cache`, a run that only waits for timers and signals keeps its tasks. It is then
+        `is_cached`, and must be given to `reopen` and `execute` again, or else to `discard`.
         """
         if (task := self._task) is None:
             task = self._task = asyncio.ensure_future(root(self.top))
@@ -186,10 +187,11 @@ class Execution:
         if task.done() and not self.ending:
             self.stop("failed", Failure("error", "a hook raised CancelledError"))
         ending = self.ending = self.ending or self.suspending or Ending("waiting")
-        if may_keep and ending.status == "waiting" and not self.effects:
+        if may_cache and ending.status == "waiting" and not self.effects:
             frames = list(self.top.walk())
-            if all(frame.children or frame.state.action == "wait" for frame in frames):
-                self._kept_frames = frames
+            # A timeout of the user's own would go on running, where a replay starts it afresh.
+            if all(not timers_of(e) if e.children else e.state.action == "wait" for e in frames):
+                self._cached_frames = frames
                 return Outcome(self.id, "waiting", usage=self.state.top.usage)
         work = next((frame.work_so_far() for frame in self.top.children), None)
         ending = await self._cancel_tasks(task, ending)
@@ -199,19 +201,19 @@ class Execution:
         return Outcome(self.id, ending.status, work, ending.error, self.state.top.usage)
 
     @property
-    def is_kept(self) -> bool:
-        return self._kept_frames is not None
+    def is_cached(self) -> bool:
+        return self._cached_frames is not None
 
     @property
     def can_reopen(self) -> bool:
         """False if the run's own code has moved on meanwhile, as after a timeout of its own."""
-        if self._kept_frames is None or self._task is None or self.has_ignored_work:
+        if self._cached_frames is None or self._task is None or self.has_moved_while_ending:
             return False
-        return not (self._task.done() or any(frame.done for frame in self._kept_frames))
+        return not (self._task.done() or any(frame.done for frame in self._cached_frames))
 
     def reopen(self, writer: JournalWriter, approver: Approver) -> None:
         """Go on after a `RunResumed`, and record the same events as a new execution would."""
-        frames, self._kept_frames, self.ending = self._kept_frames or [], None, None
+        frames, self._cached_frames, self.ending = self._cached_frames or [], None, None
         self.writer, self.waits.approver = writer, approver
         for frame in sorted(frames, key=lambda frame: frame.state.restarted_seq):
             step = frame.state
@@ -221,9 +223,9 @@ class Execution:
                 frame.timeout.restart()
 
     async def discard(self) -> None:
-        """Cancel the tasks of a kept execution."""
-        if self._task and self.ending and self.is_kept:
-            self._kept_frames = None
+        """Cancel the tasks of a cached execution."""
+        if self._task and self.ending and self.is_cached:
+            self._cached_frames = None
             await self._cancel_tasks(self._task, self.ending)
 
     async def _watch(self, task: "asyncio.Future[Outcome]") -> None:

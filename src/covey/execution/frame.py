@@ -151,7 +151,7 @@ class Frame:
         """A frame for the next step called `name`. It counts as open once entered."""
         if not self._accepting or self.done or self.run.ending:
             # The calling task has outlived its step.
-            self.run.has_ignored_work |= bool(self.run.ending)
+            self.run.has_moved_while_ending |= bool(self.run.ending)
             raise asyncio.CancelledError
         self.unhandled.clear()
         self._release_permits()

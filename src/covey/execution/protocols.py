@@ -184,8 +184,8 @@ class JournalWriter(Protocol):
     async def post(self, wait: str, answer: Answer) -> Answer:
         """Put an answer in the inbox, and return the one that got there first."""
 
-    async def answer_to(self, wait: str) -> Answer | None:
-        """The answer that the inbox has for this wait, such as a signal that came early."""
+    async def answers(self) -> Mapping[str, Answer]:
+        """The answers in the run's inbox, oldest first, by their waits' ids."""
 
 
 class ToolLookup(Protocol):

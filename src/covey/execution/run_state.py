@@ -356,6 +356,7 @@ class RunState:
         approval, step.asking = self.approvals.pop(event.id), None
         if isinstance(event, ev.ApprovalAnswered):
             step.answers += ((approval, event.answer),)
+            step.answered_seq = event.seq
             if stale := self.stale_approvals.get(step.key):
                 if event.answer.repeats(stale.answer):
                     del self.stale_approvals[step.key]
@@ -373,7 +374,7 @@ class RunState:
             return
         self.waits.pop(event.id, None)
         if isinstance(event, ev.WaitEnded):
-            step.wait_end = event
+            step.wait_end, step.answered_seq = event, event.seq
         else:
             step.wait = step.wait_end = None
 

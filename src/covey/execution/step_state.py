@@ -73,6 +73,8 @@ class StepState:
     wait: Wait | None = None
     """The timer or the signal that a step of the action `wait` began, until it is withdrawn."""
     wait_end: ev.WaitEnded | None = None
+    answered_seq: int = 0
+    """The position of the latest answer to this step's question, timer or signal."""
     notes: dict[str, Json] | None = None
     adopted: ev.Adopted | None = None
 

@@ -4,7 +4,8 @@ import inspect
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import reduce
+from functools import reduce, update_wrapper
+from types import CellType, FunctionType
 from typing import Any, TypeAlias
 
 from covey.types.errors import ConfigError
@@ -12,7 +13,9 @@ from covey.types.errors import ConfigError
 UndoFunction: TypeAlias = Callable[..., Any]
 
 UNDO = "undo"
-"""The name of a step's note: `{"function": reference}`, or `{"agent": name}`."""
+"""The name of a step's note: the `agent`, or the `function` and the tool's `defaults`."""
+UNDO_SUFFIX = ":undo"
+"""A run has at most one undo run, since that run's id is its own with this suffix."""
 ON_FAILURE = "on_failure"
 """The name of the note on an agent whose failure undoes the run."""
 
@@ -34,6 +37,16 @@ def function_at(reference: str) -> UndoFunction | None:
     return None
 
 
+def with_variables_as_now(function: UndoFunction) -> UndoFunction:
+    """A copy of a closure, so that an undo made in a loop keeps its own round's variables."""
+    if not (isinstance(function, FunctionType) and function.__closure__):
+        return function
+    cells = tuple(CellType(each.cell_contents) for each in function.__closure__)
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return update_wrapper(copy, function)
+
+
 def parameters_of(function: UndoFunction) -> list[inspect.Parameter]:
     """`ctx` gets the context, the first other one the result, and the rest the call's arguments."""
     try:
@@ -47,6 +60,11 @@ def require_usable(function: object, arguments: Collection[str], what: str) -> N
     """Checked before the effect, and not only when the effect has to be undone."""
     if not callable(function):
         raise ConfigError(f"{what}: undo should be a function, not {function!r}")
+    if isinstance(function, FunctionType) and any(map(_is_empty, function.__closure__ or ())):
+        raise ConfigError(
+            f"{what}: its undo reads a variable that is set only after the step. Let the undo take "
+            "the result as its parameter."
+        )
     for each in [each for each in parameters_of(function) if each.name != "ctx"][1:]:
         is_optional = each.default is not each.empty or each.kind is each.VAR_POSITIONAL
         if not (is_optional or each.name in arguments):
@@ -55,3 +73,10 @@ def require_usable(function: object, arguments: Collection[str], what: str) -> N
                 f'{what}: its undo needs "{each.name}". An undo gets the result first, and may '
                 f"also take: ctx{others}."
             )
+
+
+def _is_empty(cell: CellType) -> bool:
+    with suppress(ValueError):
+        _ = cell.cell_contents
+        return False
+    return True

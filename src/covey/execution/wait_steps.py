@@ -20,6 +20,7 @@ logger = logging.getLogger("covey")
 
 REFUSED = "refused-signal"
 """The prefix of the note about a signal that its wait could not use."""
+_EXPIRED = "expired-"
 _SIGNAL_NAME = re.compile(r"\w[\w.:@+=-]{0,199}")
 
 
@@ -52,7 +53,7 @@ async def _sleep(arguments: Arguments, ctx: "Context") -> None:
     else:
         until = frame.run.clock.now() + arguments["seconds"]
     # Noted, so that the timer does not start over after another step's failure has cancelled it.
-    await frame.run.waits.wait(frame, "timer", "sleep", frame.note("until", max(until, 1)))
+    await frame.run.waits.wait(frame, "timer", "sleep", frame.note("until", until))
 
 
 def signal_step(
@@ -69,7 +70,11 @@ def signal_step(
 async def _wait_for(schema: DeclaredType | None, arguments: Arguments, ctx: "Context") -> Json:
     frame, name, seconds = ctx._frame, arguments["signal"], arguments["timeout"]
     waits, json_schema = frame.run.waits, schema and schema.schema
-    until = None if seconds is None else frame.run.clock.now() + seconds
+    # The deadline outlasts a cancellation, as a timer's does, but not its own expiry.
+    expiries = sum(each.startswith(_EXPIRED) for each in frame.state.notes or ())
+    until = None
+    if seconds is not None:
+        until = frame.note(f"until-{expiries}", frame.run.clock.now() + seconds)
     while not (answer := await waits.wait(frame, "signal", name, until, json_schema)).expired:
         try:
             return schema.checked(answer.data) if schema else answer.data
@@ -77,6 +82,7 @@ async def _wait_for(schema: DeclaredType | None, arguments: Arguments, ctx: "Con
             _refuse(frame, answer.note, f'the signal "{name}" does not match its schema: {error}')
         assert frame.state.wait is not None
         waits.start(frame, "signal", name, frame.state.wait.until, json_schema)
+    frame.note(f"{_EXPIRED}{expiries}", True)
     raise CoveyError(f'the signal "{name}" did not come in time', kind="expired")
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("covey")
 
 # On a resume, an agent's own code may be slow to get back to the question that was answered.
-CLAIM_SECONDS = 30
+REACH_SECONDS = 30
 # A run is not suspended for a timer, or a signal's timeout, that ends sooner than this.
 SHORT_WAIT_SECONDS = 30
 
@@ -46,21 +46,21 @@ class Waits:
         self.approver = approver
         self._waiting: dict[str, list[asyncio.Future[Answer]]] = {}
         self._callbacks_running = 0
-        self._unclaimed: set[str] = set()
-        self._claim_timer: asyncio.TimerHandle | None = None
+        self._unreached_answers: set[str] = set()
+        self._reach_timer: asyncio.TimerHandle | None = None
         self._last_to_end: Frame | None = None
 
     @property
     def answer_pending(self) -> bool:
         """Whether an answer is being given here, or is not yet acted on. If so, do not suspend."""
-        return bool(self._callbacks_running or self._unclaimed)
+        return bool(self._callbacks_running or self._unreached_answers)
 
     @property
     def short_wait_ends(self) -> float | None:
         """When the next timer or signal's timeout is due, if that is too soon to suspend for."""
         waits = filter(None, map(self._run.state.waits.get, self._waiting))
         moments = (each.until for each in waits if each.kind != "approval")
-        soonest = min(filter(None, moments), default=math.inf)
+        soonest = min((each for each in moments if each is not None), default=math.inf)
         return soonest if soonest - self._run.clock.now() < SHORT_WAIT_SECONDS else None
 
     async def wait(
@@ -74,7 +74,7 @@ class Waits:
         if step.wait_end is None:
             await self._answer(frame, step.wait)
         assert step.wait_end is not None
-        await self._one_at_a_time(frame, step.wait_end.seq)
+        await self._in_order_of_answers(frame)
         return step.wait_end.answer
 
     def start(
@@ -85,18 +85,22 @@ class Waits:
         root = None if run.root_run == run.id else run.root_run
         frame.emit(ev.WaitStarted(wait=wait, schema=schema, root_run=root))
 
-    async def _one_at_a_time(self, frame: Frame, answered_seq: int) -> None:
-        """Several waits may have ended while the run was suspended. Their steps end in that order.
+    async def _in_order_of_answers(self, frame: Frame) -> None:
+        """Several waits may have ended while the run was suspended. They go on in that order.
 
-        Each step's caller gets the chance to cancel the others, so a race has one winner.
+        The callers of each get the chance to cancel the others, so that a race has one winner.
         """
-        await self._order.turn(answered_seq)
+        await self._order.turn(frame.state.answered_seq)
         async with self._ending:
-            if (last := self._last_to_end) and last.parent and last is not frame:
-                await last.parent.until(lambda: last.done or last.blocked)
+            last = self._last_to_end
+            while last and last.parent and last is not frame:
+                await last.parent.until(partial(_has_stopped, last))
                 for _ in range(LOOP_TURNS):
                     await asyncio.sleep(0)
-            self._last_to_end = frame
+                # The race may be further up, as between the branches of a workflow.
+                last = last.parent if last.parent.state.finished else None
+            # A tool goes on to do its work after its approval, which nothing should wait for.
+            self._last_to_end = frame if frame.state.action in ("approval", "wait") else None
 
     @cached_property
     def _order(self) -> ReplayOrder:
@@ -130,6 +134,7 @@ class Waits:
         self.reached(step.key)
         for asked, given in step.answers:
             if asked.id == id:
+                await self._in_order_of_answers(frame)
                 return given
         approval = step.asking
         if approval is None or approval.id != id:
@@ -141,7 +146,15 @@ class Waits:
             facts = (id, run.id, step.key, agent, kind, question, data, tool, expires_at)
             approval = Approval(*facts, risk, needs_person)
             run.emit(ev.ApprovalAsked(step=step.key, approval=approval))
-        return await self._answer(frame, approval.wait, yes=self.approver.yes and not needs_person)
+        yes = self.approver.yes and not needs_person
+        answer = await self._answer(frame, approval.wait, yes=yes)
+        await self._in_order_of_answers(frame)
+        return answer
+
+    async def recorded_answer(self, frame: Frame) -> Answer:
+        """The first answer that an approval step got."""
+        await self._in_order_of_answers(frame)
+        return frame.state.answers[0][1]
 
     async def _answer(self, frame: Frame, wait: Wait, *, yes: bool = False) -> Answer:
         """Block until the open `wait` has an answer. With `yes`, that is `--yes`."""
@@ -152,7 +165,9 @@ class Waits:
         helpers: list[asyncio.Task[None]] = []
         try:
             await run.flush()
-            if (answer := await self._at_once(wait, yes)) and not answered.done():
+            if wait.kind == "signal":
+                await self._read_early_signals(frame)
+            if (answer := self._at_once(wait, yes)) and not answered.done():
                 await self._post(id, answer)
             if not answered.done():
                 if answered is waiting[0]:  # One callback and one timer serve all waiters.
@@ -181,40 +196,40 @@ class Waits:
         # The answer stays in the inbox for the next execution.
         if wait is None or self._run.ending:
             return
-        # No step claims the answer to an approval that is only being reconfirmed.
+        # No step comes for the answer to an approval that is only being reconfirmed.
         is_renewal = wait.step in self._run.state.stale_approvals
         answered_event = ev.ApprovalAnswered if wait.kind == "approval" else ev.WaitEnded
         self._run.emit(answered_event(step=wait.step, id=id, answer=answer))
         if id not in self._waiting and not is_renewal:
-            self._unclaimed.add(wait.step)
+            self._unreached_answers.add(wait.step)
             self.close()
             loop = asyncio.get_running_loop()
-            self._claim_timer = loop.call_later(CLAIM_SECONDS, self._stop_expecting_steps)
+            self._reach_timer = loop.call_later(REACH_SECONDS, self._stop_expecting_steps)
         for answered in self._waiting.get(id, ()):
             if not answered.done():
                 answered.set_result(answer)
 
     def reached(self, step: str) -> None:
         """Note that the run's code has reached this step."""
-        if step in self._unclaimed:
-            self._unclaimed.remove(step)
+        if step in self._unreached_answers:
+            self._unreached_answers.remove(step)
             self._run.top.notify()
 
     def _stop_expecting_steps(self) -> None:
         self.close()
-        for step in list(self._unclaimed):
+        for step in list(self._unreached_answers):
             self.reached(step)
 
     def close(self) -> None:
-        """The timer would keep the whole execution in memory."""
-        if self._claim_timer:
-            self._claim_timer.cancel()
-        self._claim_timer = None
+        """Cancel the timer, which refers to the execution and would keep it in memory."""
+        if self._reach_timer:
+            self._reach_timer.cancel()
+        self._reach_timer = None
 
     def _stop_expecting_steps_after(self, asking: StepState) -> None:
         """Sequential code cannot reach a later answered step while `asking` waits."""
         callers = set(asking.lineage())
-        for key in list(self._unclaimed):
+        for key in list(self._unreached_answers):
             answered = self._run.state.step(key).lineage()
             if not any(each.overlapped for each in answered if each not in callers):
                 self.reached(key)
@@ -223,12 +238,18 @@ class Waits:
         for event in list(step.withdrawals()):
             self._run.emit(event)
 
-    async def _at_once(self, wait: Wait, yes: bool) -> Answer | None:
-        run = self._run
-        if wait.until is not None and wait.until <= run.clock.now():
+    async def _read_early_signals(self, frame: Frame) -> None:
+        run, above = self._run, frame.parent
+        while above and len(above.children) == 1:
+            above = above.parent
+        if above:  # Other steps may be about to wait too, for signals that came before this one.
+            await asyncio.sleep(run.clock.settle_seconds)
+        for id, answer in (await run.journal_call(run.writer.answers())).items():
+            self.deliver(id, answer)
+
+    def _at_once(self, wait: Wait, yes: bool) -> Answer | None:
+        if wait.until is not None and wait.until <= self._run.clock.now():
             return EXPIRED
-        if wait.kind == "signal":
-            return await run.journal_call(run.writer.answer_to(wait.id))
         return YES if yes else None
 
     def _helpers(self, wait: Wait) -> list[Coroutine[Any, Any, None]]:
@@ -243,7 +264,7 @@ class Waits:
         clock = self._run.clock
         while (left := moment - clock.now()) > 0:  # The system's time may be set meanwhile.
             await clock.sleep(min(left, SHORT_WAIT_SECONDS))
-        if not self._run.ending:  # A kept execution's run has no owner.
+        if not self._run.ending:  # A cached execution's run has no owner.
             await self._post(id, EXPIRED)
 
     async def _call_approver(self, approval: Approval, callback: ApprovalCallback) -> None:
@@ -257,6 +278,10 @@ class Waits:
 
     async def _post(self, id: str, answer: Answer) -> None:
         self.deliver(id, await self._run.journal_call(self._run.writer.post(id, answer)))
+
+
+def _has_stopped(frame: Frame) -> bool:
+    return frame.done or frame.blocked
 
 
 def _agent_of(step: StepState, frame: Frame) -> str:

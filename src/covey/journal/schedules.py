@@ -10,6 +10,8 @@ from covey.journal.database import Database
 class ScheduleRow:
     """Times are seconds since the epoch."""
 
+    rule: str
+    """The cron expression and its time zone."""
     handled_until: float
     """Every due time up to this one has started a run, or has been passed over."""
     last_due: float | None = None
@@ -24,14 +26,23 @@ class Schedules:
 
     async def rows(self) -> dict[str, ScheduleRow]:
         def work(db: Db) -> dict[str, ScheduleRow]:
-            query = "SELECT name, handled_until, last_due, last_run, skipped_due FROM schedules"
+            query = (
+                "SELECT name, rule, handled_until, last_due, last_run, skipped_due FROM schedules"
+            )
             return {name: ScheduleRow(*rest) for name, *rest in db.execute(query).fetchall()}
 
         return await self._database.submit(work)
 
-    async def add(self, name: str, since: float) -> None:
-        query = "INSERT INTO schedules (name, handled_until) VALUES (?, ?) ON CONFLICT DO NOTHING"
-        await self._database.submit(lambda db: db.execute(query, (name, since)).rowcount, "write")
+    async def begin(self, name: str, rule: str, since: float) -> None:
+        """Add a schedule, or change its rule. Times before `since` are not due under that rule."""
+        query = (
+            "INSERT INTO schedules (name, rule, handled_until) VALUES (?1, ?2, ?3)"
+            " ON CONFLICT (name) DO UPDATE SET rule = ?2, handled_until = CASE"
+            " WHEN schedules.handled_until > ?3 THEN schedules.handled_until ELSE ?3 END"
+            " WHERE schedules.rule != ?2"
+        )
+        values = (name, rule, since)
+        await self._database.submit(lambda db: db.execute(query, values).rowcount, "write")
 
     async def advance(self, name: str, row: ScheduleRow) -> None:
         """Never goes back. Of two processes that handled one due time, the one that fired wins."""
@@ -40,5 +51,5 @@ class Schedules:
             " skipped_due = ?4 WHERE name = ?5"
             " AND (handled_until < ?1 OR (handled_until = ?1 AND ?2 = ?1))"
         )
-        values = (*astuple(row), name)
+        values = (*astuple(row)[1:], name)
         await self._database.submit(lambda db: db.execute(query, values).rowcount, "write")

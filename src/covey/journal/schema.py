@@ -216,6 +216,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         "CREATE TABLE watchers (token TEXT PRIMARY KEY)",
         """CREATE TABLE schedules (
             name TEXT PRIMARY KEY,
+            rule TEXT NOT NULL,
             handled_until REAL NOT NULL,
             last_due REAL,
             last_run TEXT,

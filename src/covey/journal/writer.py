@@ -93,8 +93,9 @@ class RunWriter:
     async def post(self, wait: str, answer: Answer) -> Answer:
         return await self._store.post(wait, Answer(**plain(answer)))
 
-    async def answer_to(self, wait: str) -> Answer | None:
-        return (await self._store.asked(wait)).answer
+    async def answers(self) -> dict[str, Answer]:
+        items = (await self._store.pending_items()).get(self._lease.token)
+        return items.answers if items and not items.damage else {}
 
     async def end(self, event: ev.RunEnded, next_run: ev.RunStarted | None = None) -> bool:
         """Write the run's last event and release the run. False if inbox items are unread.

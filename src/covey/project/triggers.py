@@ -109,7 +109,7 @@ class NotifyTarget(Options):
     @property
     def key(self) -> str:
         """What the journal knows the target by. A variable in the URL can change freely."""
-        return digest(self.url)
+        return digest([self.url, self.secret_env])
 
 
 def targets_by_cause(targets: Iterable[NotifyTarget]) -> dict[str, list[str]]:

@@ -43,7 +43,12 @@ class Amendments:
     def events(self, state: RunState, terms: ev.Terms, by: str | None) -> list[ev.Event]:
         """The events with which the resume begins."""
         below = tuple(f"{key}/" for key in self.redo)
-        waiting = (each.step for each in state.waits.values() if f"{each.step}/".startswith(below))
+        # A later wait must not take the signal that a redone wait needs. It begins again anyway.
+        waiting = (
+            each.step
+            for each in state.waits.values()
+            if f"{each.step}/".startswith(below) or (self.redo and each.kind == "signal")
+        )
         return [
             ev.RunResumed(terms=terms, by=by, keep=self.keep, keep_all=self.keep_all),
             *(event for key in waiting for event in state.step(key).withdrawals()),

@@ -6,12 +6,12 @@ from dataclasses import replace
 from covey.execution.context import PATCH
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.execution.undo import UNDO
+from covey.execution.undo import UNDO, UNDO_SUFFIX
 from covey.reports.tree import find_step
 from covey.runtime.commands import Start, require_deps
 from covey.runtime.run_options import ResumeOptions, resume_command, run_id
 from covey.runtime.services import RuntimeServices
-from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX
+from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
 from covey.types.errors import ConfigError
 
@@ -52,7 +52,8 @@ async def fork_command(
         deps=command.deps,
         by=by,
         started=replace(first, by=by),
-        inherited=rest,
+        # The original run undoes the kept steps, so the fork must not do so too.
+        inherited=[e for e in rest if not (isinstance(e, ev.Noted) and e.name == UNDO)],
     )
 
 

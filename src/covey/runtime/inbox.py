@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 from secrets import token_hex
 
+from covey.execution.undo import UNDO_SUFFIX
 from covey.execution.wait_steps import REFUSED, require_signal_name
 from covey.execution.waits import check_answer
 from covey.journal.errors import Busy
@@ -16,6 +17,7 @@ from covey.runtime.commands import ActOnAnswer, Cancel, Follow, require_deps
 from covey.runtime.manager import RunManager
 from covey.runtime.run_options import ResumeOptions, resume_command
 from covey.runtime.services import RuntimeServices
+from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Taken
 from covey.types.outcome import UNFINISHED, Answer, Outcome
@@ -78,7 +80,9 @@ async def send_signal(
     run = await _root_of(manager, run) or run
     wanted = resume_command(services, run, options)
     if not await store.has_signal(run, name, signal.note):
-        _, last = await store.ends(run) or (None, None)
+        started, last = await store.ends(run) or (None, None)
+        if started and started.terms.for_children:
+            raise ConfigError(f"run {run} only starts other runs. Send the signal to one of those.")
         if isinstance(last, ev.RunEnded) and last.outcome.is_final:
             raise ended_error(run, last.outcome.status)
         schema = await store.signal_schema(run, name)
@@ -166,6 +170,11 @@ def cancellation_by(by: str | None) -> str:
 async def cancel_run(manager: RunManager, run: str, reason: str) -> Outcome:
     """Cancel a run, and the unfinished runs that it started."""
     store = manager.services.store
+    if run.endswith(UNDO_SUFFIX) and await store.runs(Selection([run], agent=UNDO_AGENT)):
+        raise ConfigError(
+            f"run {run} undoes another run, and cannot be cancelled: the rest could never be "
+            "undone. To leave an effect as it is, reject the question about it."
+        )
     await store.post_cancel(run, reason)
     while True:
         try:

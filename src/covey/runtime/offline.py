@@ -51,5 +51,5 @@ class NullWriter:
     async def post(self, wait: str, answer: Answer) -> Answer:
         return answer
 
-    async def answer_to(self, wait: str) -> None:
-        pass
+    async def answers(self) -> dict[str, Answer]:
+        return {}

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from covey.execution.undo import UNDO_SUFFIX
 from covey.journal.listing import Selection
 from covey.journal.store import Store
-from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX
+from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types.errors import ConfigError
 from covey.types.outcome import FINAL, Status
 

@@ -59,7 +59,7 @@ class Reloader:
         try:
             load = partial(load_project, self._folder, self._project.overrides, self._importer)
             self._adopt(await invoke(load))
-            await self._services.kept.aclose()
+            await self._services.execution_cache.aclose()
         except ConfigError as error:
             self._registry.problems = [Problem(str(error))]
         return True

@@ -20,7 +20,7 @@ from covey.execution.middleware.record import (
 )
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.execution.undo import UndoFunction
+from covey.execution.undo import UndoFunction, with_variables_as_now
 from covey.execution.waits import Approver
 from covey.runtime.manager import RunManager
 from covey.runtime.offline import NullWriter, offline_services
@@ -103,7 +103,7 @@ class _Replayer:
         if not frame.keep_on_change and (changes := _input_diff(call, past)):
             await self._report(frame, f"{frame.key}: the {_what(call)} changed\n{changes}")
         if isinstance(call, ToolCall) and call.target.undo:
-            self.undo_functions[frame.key] = call.target.undo
+            self.undo_functions[frame.key] = with_variables_as_now(call.target.undo)
         if past.status == "cancelled":
             await until_cancelled_again(frame, past)
             await self._report(frame, f"{frame.key}: was cancelled in the record, but not now")

@@ -9,6 +9,7 @@ from secrets import token_hex
 from typing import Any, TypedDict
 
 from covey.execution.protocols import ModelLike
+from covey.execution.undo import UNDO_SUFFIX
 from covey.runtime.amendments import Amendments
 from covey.runtime.commands import Resume, Start
 from covey.runtime.services import RuntimeServices, model_names
@@ -112,6 +113,8 @@ def run_id(given: str | None) -> str:
         raise ConfigError(
             f"{given!r} cannot be a run's id. Use up to 200 letters, digits and _ . : @ + = -"
         )
+    if given.endswith(UNDO_SUFFIX):
+        raise ConfigError(f'"{given}" cannot be a run\'s id: only undo runs end in {UNDO_SUFFIX}')
     return given
 
 

@@ -41,7 +41,7 @@ from covey.runtime.commands import (
     require_same,
 )
 from covey.runtime.config import Subscriber
-from covey.runtime.kept import MIN_EVENTS
+from covey.runtime.execution_cache import MIN_EVENTS
 from covey.runtime.parent_budgets import count_child_usage, parent_budgets
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo import plan as undo_plan
@@ -83,8 +83,8 @@ class Runner:
         if isinstance(command, Resume | RunChild):
             self._amendments = command.amendments
         self._cancelled_by_parent = self.interrupted = False
-        self._has_handed_on = False
-        """The execution now belongs to `KeptExecutions`."""
+        self._is_cached = False
+        """The execution now belongs to `ExecutionCache`."""
         self._waiters = 0
         self.subscribers: list[Subscriber] = []
         self.recorded = asyncio.Event()
@@ -118,7 +118,7 @@ class Runner:
 
     def interrupt(self) -> None:
         self.interrupted = True
-        if self._execution and not self._has_handed_on:
+        if self._execution and not self._is_cached:
             self._execution.interrupt()
 
     def read_inbox(self, by_lease: Mapping[str, InboxItems]) -> None:
@@ -146,7 +146,7 @@ class Runner:
                     await self._refuse_amendments()
                 ended = await self._resume() if self._lease else await self._last_ending()
         finally:
-            if self._execution and not self._has_handed_on:
+            if self._execution and not self._is_cached:
                 await self._execution.discard()
             await self._release_lease()
         self._services.notifier.deliver_soon()
@@ -220,12 +220,12 @@ class Runner:
     async def _resume(self) -> ev.RunEnded:
         assert self._lease is not None
         command = self.command
-        self._execution = await self._services.kept.take(command, self._lease)
+        self._execution = await self._services.execution_cache.take(command, self._lease)
         events = [] if self._execution else await self._store.verified_events(self.id)
         state = self._execution.state if self._execution else RunState(events, forget=True)
         if isinstance(command, Resume) and command.last_event not in (None, state.seq):
             raise Taken(f"run {self.id} has gone on since you saw it. Look at it again first.")
-        just_handed_over = self._is_queued and any(
+        just_queued = self._is_queued and any(
             isinstance(last, ev.RunStarted | ev.RunResumed) for last in events[-1:]
         )
         self._amendments = self._amendments.resolved(events)
@@ -237,7 +237,7 @@ class Runner:
             before.is_final or has_failed or (acted_on and before.status != "interrupted")
         ):
             if self._execution:
-                await self._keep(self._execution, self._lease.claimed_at)
+                await self._cache(self._execution, self._lease.claimed_at)
             # Resuming would retry failures, which nobody asked for.
             return await self._last_ending()
         terms = state.terms.amended(self.command.terms)
@@ -259,8 +259,8 @@ class Runner:
             self._attach_trace(trace)
         failed = before and before.status == "failed" and not state.started.origin
         # Before a failed run is cancelled, a recorded resume would erase its steps' errors.
-        unrecorded = (failed and is_cancelled) or (just_handed_over and terms == state.terms)
-        return await self._run_while_leased(state, None if unrecorded else terms)
+        skips_resume_event = (failed and is_cancelled) or (just_queued and terms == state.terms)
+        return await self._run_while_leased(state, None if skips_resume_event else terms)
 
     def _trace(self, state: RunState) -> Trace | None:
         if not is_tracing():
@@ -304,9 +304,9 @@ class Runner:
                 if await writer.end(ended, undo):
                     lease, self._lease = self._lease, None
                     self._store.release(lease)
-                    if self._execution and self._execution.is_kept:
+                    if self._execution and self._execution.is_cached:
                         state.apply(replace(ended))
-                        await self._keep(self._execution, lease.signed)
+                        await self._cache(self._execution, lease.signed)
                     return ended
                 resume_with = state.terms  # An answer came while the run was being suspended.
         except JournalError as error:
@@ -315,9 +315,9 @@ class Runner:
         finally:
             writer.close()
 
-    async def _keep(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
-        self._has_handed_on = True
-        await self._services.kept.add(execution, head)
+    async def _cache(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
+        self._is_cached = True
+        await self._services.execution_cache.add(execution, head)
 
     async def _undo_run(
         self, state: RunState, writer: RunWriter, outcome: Outcome
@@ -380,8 +380,8 @@ class Runner:
         # A batch that is stopping does not total its children's usage itself.
         if run.ending and state.terms.for_children:
             count_child_usage(await self._store.child_usage(self.id), state.top, ())
-        may_keep = state.seq >= MIN_EVENTS and state.started.parent is None
-        outcome = await run.execute(self._root, may_keep=may_keep)
+        may_cache = state.seq >= MIN_EVENTS and state.started.parent is None
+        outcome = await run.execute(self._root, may_cache=may_cache)
         if outcome.status == "cancelled" and (failed := state.outcome):
             run.top.note("cancelled", outcome.error and outcome.error.message)
             outcome = replace(outcome, result=failed.result, error=failed.error)

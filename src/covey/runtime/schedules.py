@@ -25,7 +25,7 @@ logger = logging.getLogger("covey")
 
 # A due time counts as missed once it is this old. `covey tick` from cron comes every minute.
 LATE_SECONDS = 120
-# A new schedule's first due time may be this far back, since `covey tick` starts just after it.
+# A new or changed schedule looks this far back, since `covey tick` starts just after a due time.
 NEW_SECONDS = 60
 MAX_AT_ONCE = 100
 RETRY_SECONDS = 10
@@ -40,11 +40,12 @@ class Scheduler:
 
     async def fire_due(self) -> list[Runner]:
         """Returns the runners of the runs that it started, which go on in the background."""
-        rows, started = await self._store.schedules.rows() if self._triggers else {}, []
+        rows = await self._store.schedules.rows() if self._triggers else {}
+        started: list[Runner] = []
         for name, trigger in self._triggers.items():
-            now = self._store.clock.now()
-            if name not in rows:
-                await self._store.schedules.add(name, now - NEW_SECONDS)
+            now, rule = self._store.clock.now(), f"{trigger.cron} {trigger.timezone or 'UTC'}"
+            if name not in rows or rows[name].rule != rule:
+                await self._store.schedules.begin(name, rule, now - NEW_SECONDS)
                 rows = await self._store.schedules.rows()
             try:
                 if now >= self._retry_at.get(name, 0):
@@ -63,7 +64,7 @@ class Scheduler:
         else:
             dues = list(deque(passed, maxlen=2))
             row = replace(row, skipped_due=dues.pop(0)) if len(dues) > 1 else row
-        started = []
+        started: list[Runner] = []
         for due in dues:
             id = f"{name}@{datetime.fromtimestamp(due, UTC):%Y-%m-%dT%H:%M:%SZ}"
             overlaps = trigger.overlap != "allow" and await self._is_unfinished(row.last_run)

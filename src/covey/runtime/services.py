@@ -18,7 +18,7 @@ from covey.runtime.chain import chain
 from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
 from covey.runtime.distribute import ChildRunner, DistributeFanOut
-from covey.runtime.kept import KeptExecutions
+from covey.runtime.execution_cache import ExecutionCache
 from covey.runtime.notifier import Notifier
 from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.runtime.remote.cluster import Cluster
@@ -57,7 +57,7 @@ class RuntimeServices:
         )
         self.trust = Trust(config, self.mcp)
         self.pool_limiters = PoolLimiters(PoolShares(store.database))
-        self.kept = KeptExecutions(config.registry)
+        self.execution_cache = ExecutionCache(config.registry)
         self.notifier = Notifier(config)
         self.cluster: Cluster | None = None
         self.budget_store = BudgetStore()
@@ -80,7 +80,7 @@ class RuntimeServices:
                 if each is not None:
                     stack.push_async_callback(each.aclose)
             stack.push_async_callback(self.notifier.aclose)
-            stack.push_async_callback(self.kept.aclose)
+            stack.push_async_callback(self.execution_cache.aclose)
 
     async def last_turns_note(self, name: str, ctx: Context) -> Json:
         assert ctx.session is not None

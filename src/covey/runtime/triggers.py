@@ -17,7 +17,7 @@ from covey.types.outcome import iso
 from covey.types.values import Json, as_text
 from covey.workflows.expression import ConditionError, render
 
-LABEL = "trigger"
+LABEL, DELIVERY = "trigger", "delivery"
 
 
 def due_times(trigger: Trigger, after: float) -> Iterator[float]:
@@ -46,7 +46,7 @@ def trigger_command(
         "input": names.get("body")
         if trigger.input is None
         else rendered(trigger.input, names, name),
-        "labels": {LABEL: name},
+        "labels": {LABEL: name} | ({DELIVERY: id} if trigger.id else {}),
         "by": f"trigger {name}",
         "deps": deps,
     }

@@ -103,6 +103,8 @@ class Waker:
                     await self._wake_due()
                 except CoveyError as error:
                     logger.warning("%s", error)
+                except Exception:  # One fault must not leave every later run asleep.
+                    logger.exception("due runs could not be woken")
                 self._services.notifier.deliver_soon()
                 await asyncio.sleep(WATCH_SECONDS)
 

@@ -22,7 +22,7 @@ from covey.runtime.manager import RunManager
 from covey.runtime.reloading import Reloader
 from covey.runtime.run_options import ResumeOptions, RunOptions, resume_command, start_command
 from covey.runtime.runtime import Runtime
-from covey.runtime.triggers import rendered, trigger_command
+from covey.runtime.triggers import DELIVERY, rendered, trigger_command
 from covey.runtime.waker import Waker
 from covey.server import resuming
 from covey.server.access import Caller
@@ -195,8 +195,9 @@ class Service:
             self._require_capacity()
             if await self.manager.start_if_new(command):
                 return command.id, True
-        if ends := await self.store.ends(command.id, verified=True):
-            require_same(ends[0], command.started)  # Another event must not be dropped silently.
+        started, _ = await self.store.ends(command.id) or (None, None)
+        if started and command.id != id and started.labels.get(DELIVERY) != id:
+            raise Taken(f"run {command.id} exists, and this delivery did not start it")
         return command.id, False
 
     async def undo(self, caller: Caller, run: str) -> Outcome:

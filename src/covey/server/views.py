@@ -8,13 +8,13 @@ from itertools import islice
 from covey.execution.protocols import traits_of
 from covey.execution.screening import shown_task
 from covey.execution.step_state import StepState
+from covey.execution.undo import UNDO_SUFFIX
 from covey.journal.boards import OF_A_RUN
 from covey.journal.listing import Selection
 from covey.project.problems import diagnostics_of
 from covey.reports import tree
 from covey.runtime.batch import evaluation
 from covey.runtime.inventory import list_agents
-from covey.runtime.undo.plan import UNDO_SUFFIX
 from covey.server.run_cache import OpenRun
 from covey.server.service import BUILT_IN, Service
 from covey.types.outcome import Approval, iso

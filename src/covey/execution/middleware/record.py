@@ -72,7 +72,9 @@ async def record(call: Call, proceed: Proceed) -> Any:
 def _note_undo(call: Call, traits: Traits) -> None:
     frame = frame_of(call.ctx)
     if isinstance(call, ToolCall) and call.target.undo:
-        frame.note(UNDO, {"function": reference_to(call.target.undo)})
+        schemas = call.tool.parameters.get("properties", {}) if call.action == "tool" else {}
+        defaults = {name: each["default"] for name, each in schemas.items() if "default" in each}
+        frame.note(UNDO, {"function": reference_to(call.target.undo), "defaults": defaults})
     elif isinstance(call, AgentCall) and call.undo:
         frame.note(UNDO, {"agent": call.undo})
     if traits.on_failure:

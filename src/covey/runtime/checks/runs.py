@@ -4,12 +4,13 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from covey.execution.calls import Call, Proceed, compose, is_leaf
+from covey.execution.calls import AgentCall, Call, Proceed, compose
 from covey.execution.context import call_agent, frame_of
 from covey.execution.execution import Execution
 from covey.execution.middleware.hooks import hooks
 from covey.execution.middleware.perform import perform
 from covey.execution.middleware.record import record
+from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.execution.waits import Approver
 from covey.journal.listing import RunInfo, Selection
@@ -18,9 +19,10 @@ from covey.runtime.offline import NullWriter, offline_services
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
-from covey.types.errors import CoveyError, NotFound
+from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, StepError
 from covey.types.outcome import UNFINISHED, Outcome
 from covey.types.task import Task
+from covey.workflows.definitions import DEFINITIONS
 
 RUNS_AT_ONCE = 20
 MAX_SECONDS = 60
@@ -36,6 +38,41 @@ class RunCheck:
     agent: str
     verdict: Verdict
     detail: str = ""
+
+
+class _StopAtWork:
+    """A middleware that lets a call run only if it has recorded steps to compare."""
+
+    def __init__(self, recorded: set[str]) -> None:
+        self._recorded = recorded
+        self.new_steps: list[str] = []
+        self.failures: list[str] = []
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+        frame = frame_of(call.ctx)
+        step = frame.state
+        if not step.children or step.in_doubt or call.action == "step":
+            if frame.key not in self._recorded and frame.parent and frame.parent.unreached:
+                self.new_steps.append(frame.key)
+            await frame.run.block_forever(frame)
+        try:
+            if isinstance(call, AgentCall) and step.kind == "workflow":
+                _require_members(call)
+            return await proceed(call)
+        except Exception as error:
+            is_early = frame.unreached or isinstance(error, ConfigError)
+            if is_early and not isinstance(error, StepError):
+                self.failures.append(f"step {frame.key} would fail: {Failure.of(error)}")
+            raise
+
+
+def _require_members(call: AgentCall) -> None:
+    """A workflow goes on as it was recorded, and may name an agent that has since gone."""
+    frame = frame_of(call.ctx)
+    recorded = {**(frame.state.notes or {}).get(DEFINITIONS, {}), **frame.scope.definitions}
+    for member in traits_of(call.target).members:
+        if isinstance(member, str):
+            frame.run.services.agent(member, recorded.get(member))
 
 
 async def check_runs(manager: RunManager, deps: Any) -> list[RunCheck]:
@@ -74,18 +111,8 @@ async def _try_to_resume(
     started, root = state.started, state.root
     services.agent(started.agent, root.definition if root else None)
     state.apply(state.stamped(ev.RunResumed(terms=state.terms), services.clock.now()))
-    known, had_ended = set(state.steps), bool(root and root.finished)
-    new_steps: list[str] = []
-
-    async def stop_at_work(call: Call, proceed: Proceed) -> Any:
-        frame = frame_of(call.ctx)
-        if not (is_leaf(call) or call.action == "step" or frame.state.adopted):
-            return await proceed(call)
-        if frame.key not in known and frame.parent and frame.parent.unreached:
-            new_steps.append(frame.key)
-        return await frame.run.block_forever(frame)
-
-    chain = compose([record, stop_at_work, hooks(services.config.middleware)], perform)
+    had_ended, guard = bool(root and root.finished), _StopAtWork(set(state.steps))
+    chain = compose([record, guard, hooks(services.config.middleware)], perform)
     workspace = services.config.workspace
     run = Execution(
         state, NullWriter(), services, chain, workspace=workspace, approver=Approver(), deps=deps
@@ -98,16 +125,16 @@ async def _try_to_resume(
         )
     finally:
         limit.cancel()
-    return ("ok", "") if had_ended else _verdict(state, outcome, new_steps)
+    return ("ok", "") if had_ended else _verdict(state, outcome, guard)
 
 
-def _verdict(state: RunState, outcome: Outcome, new_steps: list[str]) -> tuple[Verdict, str]:
+def _verdict(state: RunState, outcome: Outcome, guard: _StopAtWork) -> tuple[Verdict, str]:
     if state.changes:
         return "changed", "\n".join(f"step {k}:\n{c.diff}" for k, c in state.changes.items())
     if outcome.status == "interrupted":
         return "unchecked", f"its own code ran for over {MAX_SECONDS} s outside any step"
-    if outcome.status == "failed" and outcome.error and state.root and not state.root.causes:
-        return "broken", f"it would fail: {outcome.error}"
-    if new_steps:
-        return "unchecked", f"it would first run the new step {new_steps[0]}"
+    if guard.failures:
+        return "broken", guard.failures[0]
+    if guard.new_steps:
+        return "unchecked", f"it would first run the new step {guard.new_steps[0]}"
     return "ok", ""

@@ -15,12 +15,12 @@ from covey.execution.context import Context, call_from_code, frame_of
 from covey.execution.protocols import Traits
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep, Tool
-from covey.execution.undo import UndoFunction, function_at, parameters_of, reference_to
+from covey.execution.undo import UNDO_SUFFIX, UndoFunction, function_at, parameters_of, reference_to
 from covey.journal.listing import Selection
 from covey.runtime.inbox import cancel_run
 from covey.runtime.manager import RunManager
 from covey.runtime.replay import undo_functions
-from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX, PlannedUndo, UndoStatus, plan_of
+from covey.runtime.undo.plan import SETTLED, UNDO_AGENT, PlannedUndo, UndoStatus, plan_of
 from covey.tools.function import signature_of
 from covey.types.errors import ConfigError, CoveyError, NothingDone, StepError
 from covey.types.outcome import UNFINISHED
@@ -53,7 +53,8 @@ class Undo:
         frame_of(ctx).partial = done = list[Json]()
         for number, effect in enumerate(effects, 1):
             status = await _settle(ctx, f"{number}-{effect.name}", effect, functions)
-            done.append(replace(effect, status=status).to_json())
+            settled = replace(effect, status=status).to_json()
+            done.append(frame_of(ctx).note(f"{SETTLED}{number}", settled))
         return done
 
 
@@ -65,7 +66,7 @@ async def _settle(
     ask = partial(ctx.approve, needs_person=True, check=False, on_change="keep")
     if effect.status == "in_doubt":
         answer = await ask(
-            f"{effect.name} was cut short in step {effect.step}, and may or may not have taken "
+            f"{effect.name} did not finish in step {effect.step}, and may or may not have taken "
             f"effect. Undo it with {effect.undo}? If it did, approve with its result as data. "
             "If it did not, reject.",
             data=effect.input,
@@ -79,8 +80,7 @@ async def _settle(
         try:
             await _call(ctx, step, effect, functions)
             break
-        except StepError as error:
-            frame_of(ctx).handled(error)
+        except (StepError, ConfigError) as error:  # The latter if the undo's agent has gone.
             problem = clip(str(error), 500)
         answer = await ask(
             f"{effect.undo} failed to undo step {effect.step}: {problem}. Try again (approve), or "
@@ -90,6 +90,7 @@ async def _settle(
         )
         if not answer.approved:
             return "skipped"
+        effect = effect if answer.data is None else replace(effect, result=answer.data)
     return "undone"
 
 
@@ -125,7 +126,7 @@ def _bound(function: UndoFunction, effect: PlannedUndo, ctx: Context) -> Callabl
         elif each.name in effect.input:
             value = _as_declared(effect.input[each.name], hints.get(each.name, each.empty))
         elif each.default is each.empty and each.kind is not each.VAR_POSITIONAL:
-            value = None  # The call left this argument to its default.
+            value = None  # The tool's default for it has no JSON form.
         else:
             continue
         if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):

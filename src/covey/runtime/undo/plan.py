@@ -6,7 +6,7 @@ from typing import Literal
 
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.execution.undo import ON_FAILURE, UNDO
+from covey.execution.undo import ON_FAILURE, UNDO, UNDO_SUFFIX
 from covey.journal.listing import Selection
 from covey.journal.store import Store
 from covey.types import events as ev
@@ -14,8 +14,9 @@ from covey.types.outcome import UNFINISHED, Outcome
 from covey.types.values import Json
 
 UNDO_AGENT = "covey:undo"
-UNDO_SUFFIX = ":undo"
-"""A run has at most one undo run, since that run's id is its own with this suffix."""
+
+SETTLED = "settled-"
+"""The prefix of the undo run's notes, which say what has become of each effect, in order."""
 
 UndoStatus = Literal["planned", "in_doubt", "no_undo", "undone", "skipped"]
 
@@ -28,14 +29,15 @@ class PlannedUndo:
     step: str
     name: str
     status: UndoStatus
-    how: dict[str, str]
+    how: dict[str, Json]
     """The step's note of the name `UNDO`."""
     input: Json
     result: Json
 
     @property
     def undo(self) -> str | None:
-        return self.how.get("agent") or self.how.get("function", "").partition(":")[2] or None
+        name = self.how.get("agent") or self.how.get("function", "").partition(":")[2]
+        return str(name) or None
 
     def to_json(self) -> Json:
         return {key: getattr(self, key) for key in ("run", "step", "name", "undo", "status")}
@@ -56,13 +58,21 @@ async def plan_of(store: Store, run: str) -> list[PlannedUndo]:
 
 def _steps_that_acted(state: RunState) -> Iterator[StepState]:
     for step in state.all_steps():
-        # A fork's kept steps belong to the original run, whose own undo would repeat this one.
-        ended = step.ended_at
-        is_kept = state.started.forked_from and ended is not None and ended < state.started.at
         is_covered = step.parent and any(map(_covers_its_steps, step.parent.lineage()))
         has_effect = step.effect and step.effect.may_have_happened
-        if (has_effect or step.adopted or _covers_its_steps(step)) and not (is_kept or is_covered):
+        has_acted = has_effect or step.adopted or _covers_its_steps(step) or _is_half_done(step)
+        if has_acted and not is_covered:
             yield step
+
+
+def _is_half_done(step: StepState) -> bool:
+    """An agent with an undo did not complete, but may have done what only that undo takes back."""
+    if step.action != "agent" or step.status == "completed" or UNDO not in (step.notes or ()):
+        return False
+    if step.adopted or any(UNDO in (each.notes or ()) for each in step.walk()):
+        return False
+    was_cut_short = step.is_user_code and not step.children and step.status != "failed"
+    return was_cut_short or step.may_have_acted
 
 
 def _covers_its_steps(step: StepState) -> bool:
@@ -77,10 +87,11 @@ def _newest_first(step: StepState) -> int:
 
 def _planned(run: str, step: StepState) -> PlannedUndo:
     how = (step.notes or {}).get(UNDO, {})
-    in_doubt = step.effect is not None and step.effect.state == "unknown"
+    in_doubt = step.effect.state == "unknown" if step.effect else step.status != "completed"
     status: UndoStatus = "no_undo" if not how else "in_doubt" if in_doubt else "planned"
     result = step.late_result[0] if step.late_result else step.value
-    return PlannedUndo(run, step.key, step.name, status, how, step.exact_input, result)
+    input = how.get("defaults", {}) | step.exact_input
+    return PlannedUndo(run, step.key, step.name, status, how, input, result)
 
 
 def may_begin_undo(state: RunState, outcome: Outcome) -> bool:

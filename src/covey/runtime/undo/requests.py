@@ -4,13 +4,14 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from covey.execution.undo import UNDO_SUFFIX
 from covey.journal.listing import Selection
 from covey.journal.store import Store
 from covey.runtime.commands import Start, require_deps
 from covey.runtime.inbox import cancel_run
 from covey.runtime.manager import RunManager
 from covey.runtime.runner import finish_undo
-from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX, has_work, plan_of, undo_started
+from covey.runtime.undo.plan import SETTLED, UNDO_AGENT, has_work, plan_of, undo_started
 from covey.types import events as ev
 from covey.types.errors import ConfigError
 from covey.types.outcome import Outcome
@@ -41,11 +42,9 @@ async def _undo_rows(manager: RunManager, batch: str, by: str | None, deps: Any)
     for row in await store.runs(Selection(parent=batch)):
         if await has_work(store, row.run):
             outcomes.append(outcome := await undo_run(manager, row.run, by, deps))
-            effects += outcome.result or ()
             if outcome.status in ("interrupted", "running"):
                 return replace(outcome, run=batch, result=effects)
-        else:
-            effects += (each.to_json() for each in await plan_of(store, row.run))
+        effects += await planned_undo(store, row.run)
     statuses = Counter(each.status for each in outcomes if each.status != "completed")
     return Outcome(
         batch,
@@ -61,8 +60,10 @@ async def planned_undo(store: Store, run: str) -> list[Json]:
     if (await _undoable(store, run)).terms.for_children:
         rows = await store.runs(Selection(parent=run))
         return [each for row in rows for each in await planned_undo(store, row.run)]
-    _, last = await store.ends(run + UNDO_SUFFIX) or (None, None)
-    done = (last.outcome.result if isinstance(last, ev.RunEnded) else None) or []
+    done = []
+    if await store.ends(run + UNDO_SUFFIX):
+        notes = (e for e in await store.events(run + UNDO_SUFFIX) if isinstance(e, ev.Noted))
+        done = [each.data for each in notes if each.name.startswith(SETTLED)]
     return [*done, *(each.to_json() for each in (await plan_of(store, run))[len(done) :])]
 
 
@@ -79,8 +80,8 @@ async def _undoable(store: Store, run: str) -> ev.RunStarted:
 
 async def unfinished_undos(store: Store, run: str) -> list[str]:
     """The undo runs of a cancelled run, or of its rows, that have yet to end or to ask."""
-    found = await store.runs(Selection(statuses=["running", "interrupted"], agent=UNDO_AGENT))
-    return [info.run for info in found if info.run.startswith(f"{run}:")]
+    ids = [each + UNDO_SUFFIX for each in (run, *await store.child_ids([run]))]
+    return [info.run for info in await store.runs(Selection(ids, ["running", "interrupted"]))]
 
 
 async def cancel_and_undo(manager: RunManager, run: str, reason: str, deps: Any) -> Outcome:

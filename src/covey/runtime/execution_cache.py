@@ -25,7 +25,7 @@ class _Entry:
     agent: Agent | None
 
 
-class KeptExecutions:
+class ExecutionCache:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._entries: dict[str, _Entry] = {}

@@ -36,6 +36,12 @@ orchestration:
   sure: {pattern: confidence_filter, agents: [a], rescorer: b}
   shares: {pattern: split, variants: {a: 3, b: 1}}
   nested: {agents: [{pattern: sequential, name: inner, agents: [nested]}, shares]}
+  waits:
+    agents:
+      - {sleep: 90}
+      - {sleep_until: "2027-01-31T09:00:00Z"}
+      - {wait_for: paid}
+      - {wait_for: signed, timeout: 3d, name: contract}
   odd:
     pattern: conditional
     routing_rules:
@@ -145,4 +151,15 @@ async def test_nested_workflows_are_subgraphs_and_a_cycle_ends(chart):
         '  n5 -->|"25%"| n7',
         "  n2 --> n4",
         "  n4 --> n8",
+    ]
+
+
+async def test_a_wait_says_what_it_is_for(chart):
+    labels = re.findall(r'\(\["(.*)"\]\)', chart("waits").replace("#58;", ":"))
+
+    assert labels[1:-1] == [
+        "sleep 90s",
+        "sleep until 2027-01-31T09:00:00Z",
+        "wait for paid",
+        "contract: wait for signed, up to 3d",
     ]

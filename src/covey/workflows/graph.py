@@ -1,9 +1,11 @@
 """Draws a workflow, or the agents that an agent may delegate to."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from covey.execution.protocols import Agent
+from covey.types.values import as_text
 from covey.workflows.chart import Chart, Ends, Shape
 from covey.workflows.patterns.conditional import ConditionalSpec
 from covey.workflows.patterns.confidence import ConfidenceSpec
@@ -15,7 +17,8 @@ from covey.workflows.patterns.phases import PhasesSpec
 from covey.workflows.patterns.split import SplitSpec
 from covey.workflows.patterns.supervisor.spec import SupervisorSpec
 from covey.workflows.spec import MANUAL_REVIEW, Spec
-from covey.workflows.step import Step, name_of
+from covey.workflows.step import Step, is_wait, name_of
+from covey.workflows.waiting import WaitAction
 from covey.workflows.workflow import Workflow
 
 MAX_DEPTH = 30
@@ -59,6 +62,17 @@ class _Chart(Chart):
         with self.box(label, agent=name, step=step) as box:
             _Drawing(self, agent.spec).draw([])
         return box
+
+
+def _wait_label(step: Step, action: WaitAction) -> str:
+    (given,) = step.input
+    amount = f"{given}s" if isinstance(given, int | float) else as_text(given)
+    if action.key == "wait_for":
+        label = f"wait for {action.name}" + f", up to {amount}" * (given is not None)
+    else:
+        label = f"{action.key.replace('_', ' ')} {amount}"
+    is_unnamed = re.fullmatch(rf"{re.escape(action.name)}(_\d+)?", step.name)
+    return label if is_unnamed else f"{step.name}: {label}"
 
 
 class _Drawing:
@@ -106,7 +120,11 @@ class _Drawing:
     def _steps(self, steps: Iterable[Step | None], ends: Ends) -> Ends:
         for step in filter(None, steps):
             ends, skipping = self._handoffs(step, ends)
-            ends = [*self._chart.join(ends, self._chart.agent(step.agent, step.name)), *skipping]
+            if is_wait(step.agent):
+                node = self._chart.node(_wait_label(step, step.agent), "point", step=step.name)
+            else:
+                node = self._chart.agent(step.agent, step.name)
+            ends = [*self._chart.join(ends, node), *skipping]
         return ends
 
     def _handoffs(self, step: Step, ends: Ends) -> tuple[Ends, Ends]:

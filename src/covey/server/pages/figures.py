@@ -42,8 +42,9 @@ def relative(moment: str) -> str:
     if -60 < ahead < 1:
         return "just now"
     size, unit = _unit(abs(ahead))
-    amount = f"{abs(ahead) // size:.0f} {unit}"
-    return f"in {amount}" if ahead > 0 else f"{amount} ago"
+    if ahead > 0:  # With some slack, or a sleep of two days would at once be due "in 1 d".
+        return f"in {int(ahead / size + 0.1)} {unit}"
+    return f"{-ahead // size:.0f} {unit} ago"
 
 
 def _unit(seconds: float) -> tuple[int, str]:

@@ -1,5 +1,6 @@
 """Pages that list, show and start runs, and pages for conversations and approvals."""
 
+from contextlib import suppress
 from functools import partial
 from secrets import token_hex
 from typing import Literal, get_args
@@ -14,6 +15,7 @@ from covey.journal.listing import Selection
 from covey.reports.tree import find_step
 from covey.runtime.amendments import Amendments
 from covey.runtime.batch import agent as batch, evaluation
+from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX
 from covey.server import graph, views
 from covey.server.access import Caller
 from covey.server.api.runs import Offset
@@ -24,6 +26,7 @@ from covey.server.pages.project import board_page, message_page
 from covey.server.pages.rendering import PageDep
 from covey.server.resuming import keeps_an_approval
 from covey.server.run_cache import OpenRun
+from covey.server.service import Service
 from covey.types.errors import NotFound
 from covey.types.outcome import FINAL, UNFINISHED, Status
 from covey.types.values import Json
@@ -33,6 +36,7 @@ router = APIRouter()
 RUNS = 50
 STEPS = 200
 TURNS = 20
+WAITS = 20
 
 
 @router.get("/")
@@ -54,7 +58,7 @@ async def runs_page(
     )
     return await page.render(
         "runs.html",
-        listed=await views.runs(service, chosen, RUNS),
+        listed=await _listed(service, chosen),
         filters={"search": search, "status": status, "agent": agent, "user": user},
         before=before,
         statuses=get_args(Status),
@@ -80,9 +84,11 @@ async def run_page(
     has_children = run["agent"] in (batch.NAME, evaluation.NAME)
     tab = tab or ("runs" if has_children and not step else "steps")
     asked = await cards(service, run["approvals"], watched)
+    waits = await _timers_and_signals(service, run)
+    undo = run["undo"] and await service.run_cache.info(run["undo"])
     shown: Json = {}
     if tab == "runs":
-        shown["listed"] = await views.runs(service, Selection(parent=id, before=before), RUNS)
+        shown["listed"] = await _listed(service, Selection(parent=id, before=before))
     elif tab == "messages":
         shown["log"] = await message_page(service, id, offset or 0)
     elif tab == "blackboard":
@@ -102,7 +108,11 @@ async def run_page(
         run=run,
         tab=tab,
         before=before,
-        is_final=run["status"] in FINAL,
+        is_final=run["status"] in FINAL or bool(undo),
+        # The waits of a batch's rows and of a fan-out's parts are steps of other runs.
+        waits=[each | {"is_own": each["step"] in opened.state.steps} for each in waits],
+        undo=undo,
+        undoes=id.removesuffix(UNDO_SUFFIX) if run["agent"] == UNDO_AGENT else None,
         is_evaluation=run["agent"] == evaluation.NAME,
         has_children=has_children,
         todos=views.todos(opened),
@@ -166,17 +176,50 @@ async def conversation_page(
     is_open = turns and turns[-1]["status"] in UNFINISHED
     latest = await views.run(service, turns[-1]["run"]) if is_open else None
     end = max(len(turns) - skip, 0)
+    shown = turns[max(end - TURNS, 0) : end]
+    waits = await service.store.open_waits([turn["run"] for turn in shown])
+    for turn in shown:
+        if latest and latest["run"] == turn["run"]:  # Its approvals have cards.
+            turn["waits"] = await _timers_and_signals(service, latest)
+        else:
+            turn["waits"] = await _unanswered(service, [e.to_json() for e in waits[turn["run"]]])
     return await page.render(
         "conversation.html",
         session=session,
         user=user,
         agent=agent or turns[-1]["agent"],
-        turns=turns[max(end - TURNS, 0) : end],
+        turns=shown,
         earlier=skip + TURNS if end > TURNS else None,
         skip=skip,
         latest=latest,
         cards=await cards(service, latest["approvals"] if latest else [], watched),
     )
+
+
+async def _listed(service: Service, selection: Selection) -> Json:
+    listed = await views.runs(service, selection, RUNS)
+    for run in listed["runs"]:
+        run["waits"] = await _unanswered(service, run["waits"], limit=2)
+    return listed
+
+
+async def _timers_and_signals(service: Service, run: Json) -> list[Json]:
+    """A failed or interrupted run has none, since it waits only to be resumed."""
+    if run["status"] not in ("running", "waiting"):
+        return []
+    return await _unanswered(service, [each for each in run["waits"] if each["kind"] != "approval"])
+
+
+async def _unanswered(service: Service, waits: list[Json], limit: int = WAITS) -> list[Json]:
+    """A run lists its waits as they were when it stopped, and a batch's rows go on without it."""
+    found: list[Json] = []
+    for wait in waits:
+        with suppress(NotFound):  # Its run has been erased.
+            if (row := await service.store.asked(wait["id"])).is_open and row.answer is None:
+                found.append(wait)
+        if len(found) == limit:
+            break
+    return found
 
 
 def _may_keep(caller: Caller, state: RunState, step: str | None = None) -> bool:

@@ -77,6 +77,15 @@ async def test_the_caller_of_a_skill_cannot_approve_or_name_a_path(runtime):
     assert (by_path["success"], by_path["error"]["kind"]) == (False, "config")
 
 
+async def test_a_skill_that_waits_for_a_signal_asks_for_no_person(runtime):
+    async def patient(task, ctx):
+        await ctx.wait_for("signed")
+
+    waiting = await as_skill(runtime(patient))("patient", {})
+
+    assert waiting["error"]["message"] == 'the run waits for the signal "signed"'
+
+
 @pytest.mark.slow
 def test_the_skills_commands_work(tmp_path):
     _, head, body = (ROOT / "skills/covey/SKILL.md").read_text().split("---\n", 2)

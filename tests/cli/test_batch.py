@@ -24,6 +24,8 @@ CODE = """
         if row["do"] == "pay":
             await ctx.step("pay", print)
             raise OSError("no receipt")
+        if row["do"] == "sleep":
+            await ctx.sleep("2d")
         if row["do"] == "ask":
             await ctx.approve(f"Go on with {row['id']}?")
         while row["do"] == "hang" and not pathlib.Path("mended").exists():
@@ -136,6 +138,17 @@ def test_a_waiting_row_holds_up_no_other_and_keeps_to_the_batchs_budget(project,
     assert covey_json(project, "approve", second, code=1)["error"]["kind"] == "budget"
     assert covey_json(project, "resume", "b", "--budget-usd", "1")["result"]["completed"] == 3
     assert len(emulator.requests) == 2
+
+
+@pytest.mark.parametrize("other", ["ok", "ask"])
+def test_the_report_points_to_approvals_only_if_a_row_asks(project, other):
+    sheet(project, a="sleep", b=other)
+
+    said = covey_command(project, *BATCH).stderr
+
+    assert "waits for a timer until" in said
+    assert ("See what they ask" in said) == (other == "ask")
+    assert "resume b" in said
 
 
 def test_cancel_and_purge_reach_a_batchs_rows(project):

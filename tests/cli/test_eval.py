@@ -21,6 +21,11 @@ CODE = """
         lambda task: {"pass": task.input["result"]["double"] < 7, "reason": "too big"}, name="judge"
     )
     mumbler = covey.agent(lambda: "perhaps", name="mumbler")
+
+    @covey.agent
+    async def sleeper(task, ctx):
+        await ctx.step("charge", str, 7, undo=print)
+        await ctx.sleep("2d")
 """
 CASES = [{"id": f"n{n}", "input": {"n": n}, "expected": {"double": n * 2}} for n in (0, 2, 3, 4)]
 
@@ -120,6 +125,17 @@ def test_a_case_that_waits_leaves_nothing_to_approve(project):
 
     assert passed(covey_json(project, "eval", "gate", "--cases", "gate.jsonl")) == {"gate": 1}
     assert covey_json(project, "approvals") == []
+
+
+@pytest.mark.slow
+def test_a_case_that_sleeps_is_cancelled_and_undone(project):
+    write_files(project, {"sleep.jsonl": '{"status": "waiting"}'})
+
+    report = covey_json(project, "eval", "sleeper", "--cases", "sleep.jsonl")
+
+    runs = {each["agent"]: each["status"] for each in covey_json(project, "runs")}
+    assert passed(report) == {"sleeper": 1}
+    assert (runs["sleeper"], runs["covey:undo"]) == ("cancelled", "completed")
 
 
 @pytest.mark.slow

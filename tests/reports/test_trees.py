@@ -42,5 +42,38 @@ async def test_the_live_tree_has_them_too(runtime):
 
     await team.run("polish")
 
-    lines = [f"{'  ' * it.indent}{MARKS[it.status][0]} {it.text}" for it in progress.lines()]
-    assert lines == [*TREE[:3], "    ✗ flaky ValueError: down", *TREE[4:]]
+    assert drawn(progress) == [*TREE[:3], "    ✗ flaky ValueError: down", *TREE[4:]]
+
+
+def drawn(progress):
+    return [f"{'  ' * it.indent}{MARKS[it.status][0]} {it.text}" for it in progress.lines()]
+
+
+async def test_the_live_tree_says_what_a_step_waits_for_also_after_a_resume(runtime):
+    async def patient(task, ctx):
+        await ctx.wait_for("signed")
+
+    team, progress = runtime(patient), Progress(verbose=False)
+    team.subscribe(progress)
+    waiting = ["◷ patient", '  ◷ signed waits for the signal "signed"']
+
+    await team.run("patient", id="r")
+    assert drawn(progress) == waiting
+    await team.resume("r")
+    assert drawn(progress) == waiting
+    await team.signal("r", "signed", 1)
+    assert drawn(progress) == ["✓ patient", "  ✓ signed"]
+
+
+async def test_the_live_tree_keeps_a_failed_run_above_its_undo(runtime):
+    @covey.agent(on_failure="undo")
+    async def checkout(task, ctx):
+        await ctx.step("charge", str, 7, undo=print)
+        raise ValueError("down")
+
+    team, progress = runtime(checkout), Progress(verbose=False)
+    team.subscribe(progress)
+
+    await team.run("checkout")
+
+    assert drawn(progress)[:3] == ["✗ checkout ValueError: down", "  ✓ charge", "✓ covey:undo"]

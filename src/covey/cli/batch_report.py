@@ -83,8 +83,12 @@ def finish_batch(invocation: Invocation, run_command: Start | Resume, state: Run
     counts = [f"{count:,} {what}" for what, count in (outcome.result or {}).items() if count]
     note(", ".join(filter(None, [f"batch {outcome.run}", *counts, spending(outcome.usage)])))
     if outcome.status == "waiting":
-        note(f"See what they ask with: {command('approvals')}")
-        note(f"Once they are answered, finish the batch with: {command('resume', outcome.run)}")
+        # The outcome lists only the first rows that wait.
+        if invocation.wait(manager.services.store.count_approvals(outcome.run)):
+            note(f"See what they ask with: {command('approvals')}")
+        others = [each for each in outcome.waits if each.kind != "approval"]
+        invocation.explain(replace(outcome, approvals=[], waits=others))
+        note(f"Once their waits are over, finish the batch with: {command('resume', outcome.run)}")
     else:
         invocation.explain(outcome)
     return invocation.exit_code(outcome)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from covey.cli.output import cost, note, seconds, spending
+from covey.runtime.undo.plan import UNDO_SUFFIX
 from covey.types import events as ev
 from covey.types.messages import Reply
 from covey.types.usage import NOTHING, Usage
@@ -16,6 +17,7 @@ MARKS = {
     "failed": ("✗", "red"),
     "rejected": ("✗", "magenta"),
     "waiting": ("?", "yellow"),
+    "sleeping": ("◷", "yellow"),  # Waiting for a timer or a signal, and not for a person.
     "cancelled": ("○", "dim"),
     "interrupted": ("○", "yellow"),
     "decision": ("◆", "blue"),
@@ -63,11 +65,13 @@ class Progress:
         """How each approval was answered, by its id."""
         self._top = Node("agent", "", "", 0)
         self._open: dict[str, Node] = {"": self._top}
+        self._run = ""
 
     def __call__(self, event: ev.Event) -> None:
         if isinstance(event, ev.RunStarted | ev.RunResumed):
-            self._top = Node("agent", "", "", 0)
-            self._open = {"": self._top}
+            if event.run != self._run + UNDO_SUFFIX:  # An undo is shown below the run it undoes.
+                self._top = Node("agent", "", "", 0)
+            self._open, self._run = {"": self._top}, event.run
         elif isinstance(event, ev.StepStarted):
             self._start(event)
         elif isinstance(event, ev.RunEnded):
@@ -109,8 +113,10 @@ class Progress:
                 node.streamed, node.about = "", f"retrying: {clip(event.error.message, 60)}"
                 if self._verbose:
                     note(f"[{node.agent}][{node.name}] retry in {event.delay:.1f}s: {event.error}")
-            case ev.ApprovalAsked() | ev.WaitStarted():
+            case ev.ApprovalAsked():
                 node.status = "waiting"
+            case ev.WaitStarted():
+                node.status, node.about = "sleeping", f"waits for {event.wait}"
             case ev.ApprovalAnswered():
                 node.status, self.verdicts[event.id] = "running", event.answer.verdict
             case ev.Noted() if event.topic:
@@ -136,6 +142,8 @@ class Progress:
     def _end(self, node: Node, event: ev.Event, status: str) -> None:
         del self._open[event.step]
         node.status, node.ended, node.streamed = status, event.at, ""
+        if node.action == "wait" and status != "failed":
+            node.about = ""
         assert node.parent is not None
         # Drop the node: its agent's lines already show the model usage and the to-do list.
         if status == "completed" and (node.action == "model" or node.name == "todowrite"):
@@ -143,10 +151,15 @@ class Progress:
         _drop_oldest(node.parent)
 
     def _stop_all(self, event: ev.RunEnded) -> None:
-        status = event.outcome.status
-        for node in self._open.values():
+        outcome, status = event.outcome, event.outcome.status
+        waits = {each.step: each for each in outcome.waits if each.kind != "approval"}
+        for key, node in self._open.items():
             node.ended, node.streamed = event.at, ""
             node.status = status if status in ("waiting", "cancelled") else "interrupted"
+            if status == "waiting" and (key in waits or not outcome.approvals):
+                node.status = "sleeping"
+            if node.action == "wait":  # A resumed step does not announce its wait again.
+                node.about = f"waits for {waits[key]}" if key in waits else ""
 
     def lines(self) -> Iterator[Line]:
         for node in self._top.children:

@@ -59,7 +59,9 @@ def as_skill(runtime: Any, **options: Any) -> Callable[[str, Json], Awaitable[Js
         answer = runtime._config.secrets.mask(outcome.to_json())  # The caller is a model.
         if outcome.status == "waiting":
             ids = ", ".join(each.id for each in outcome.approvals)
-            answer["error"] = plain(Failure("waiting", f"a person has to answer approval {ids}"))
+            reasons = [f"a person has to answer approval {ids}"] * bool(ids)
+            reasons += (f"the run waits for {e}" for e in outcome.waits if e.kind != "approval")
+            answer["error"] = plain(Failure("waiting", "; ".join(reasons) or "the run is waiting"))
         return {"success": outcome.status == "completed", "data": answer.pop("result"), **answer}
 
     return call_skill

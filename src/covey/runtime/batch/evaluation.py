@@ -14,9 +14,9 @@ from covey.runtime.batch.child_runs import Child, ChildRuns
 from covey.runtime.batch.comparison import Trial, compare, mismatch_with
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.checks.preflight import preflight
-from covey.runtime.inbox import cancel_run
 from covey.runtime.manager import RunManager
 from covey.runtime.services import RuntimeServices
+from covey.runtime.undo.requests import cancel_and_undo
 from covey.types import events as ev
 from covey.types.defaults import with_defaults
 from covey.types.errors import ConfigError, CoveyError
@@ -27,7 +27,8 @@ from covey.workflows.expression import ConditionError, Expression
 from covey.workflows.namespace import Namespace
 
 NAME = "covey:eval"
-_WAITED = "it waited for a person during an evaluation"
+_ASKED = "it waited for a person during an evaluation"
+_WAITED = "it waited for a timer or a signal during an evaluation"
 JUDGE_PROMPT = (
     "Judge whether `result` is a good answer to `prompt` and `input`, going by `expected` if there "
     'is one. Answer with JSON: {"pass": true or false, "reason": "one sentence"}.'
@@ -165,9 +166,10 @@ class _TrialRunner:
         outcome = ends[1].outcome if ends and isinstance(ends[1], ev.RunEnded) else None
         if not (outcome and outcome.error and outcome.error.kind not in ("budget", "journal")):
             outcome = await self._children.outcome(child, ends)
-        if outcome.status == "waiting":  # Nobody should approve a test case's refund by mistake.
-            outcome = await cancel_run(self._manager, child.id, _WAITED)
-        if outcome.error and outcome.error.message == _WAITED:
+        if outcome.status == "waiting":  # No answer or timer should set off a test case's refund.
+            reason = _ASKED if outcome.approvals else _WAITED
+            outcome = await cancel_and_undo(self._manager, child.id, reason, self._run.deps)
+        if outcome.error and outcome.error.message in (_ASKED, _WAITED):
             return replace(outcome, status="waiting", error=None)
         return outcome
 

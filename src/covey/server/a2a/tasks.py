@@ -1,15 +1,15 @@
 """A2A's methods, for one agent and one caller. A task is a run."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
 
-from covey.journal.listing import Selection
+from covey.journal.listing import RunInfo, Selection
 from covey.runtime.run_options import RunOptions
 from covey.server.a2a import shapes, views
 from covey.server.a2a.shapes import RpcError
 from covey.server.access import Caller
-from covey.server.run_status import ENDED, SETTLED, RunStatus, State, get_run_status, progress
+from covey.server.run_status import ENDED, SETTLED, RunStatus, get_run_status, progress
 from covey.server.service import Service
 from covey.types.errors import ConfigError, NotFound, Taken
 from covey.types.outcome import Answer
@@ -19,6 +19,8 @@ Stream = AsyncGenerator[Json | None, None]
 """None is a keep-alive."""
 
 MAX_COUNTED = 1000
+# A blocking call waits for a suspended run only if that is due this soon.
+DUE_SOON_SECONDS = 300
 # The blackboard that records which approval each plain "yes" or "no" answered.
 BARE_ANSWERS = "a2a-answers"
 BARE_ANSWER_SECONDS = 30 * 24 * 3600
@@ -41,7 +43,7 @@ class Tasks:
             self._service.require_stream_capacity()
         run_status, preface = await self._handle_message(params)
         if blocking:
-            async with contextlib.aclosing(progress(self._service, run_status, SETTLED)) as updates:
+            async with contextlib.aclosing(self._follow(run_status, self._ends_call)) as updates:
                 async for item in updates:
                     if isinstance(item, RunStatus):
                         run_status = item
@@ -52,14 +54,14 @@ class Tasks:
     async def send_streaming(self, params: shapes.Send) -> Stream:
         self._service.require_stream_capacity()
         run_status, preface = await self._handle_message(params)
-        return self._stream(run_status, SETTLED, preface)
+        return self._stream(run_status, _needs_caller, preface)
 
     async def subscribe(self, params: shapes.OfTask) -> Stream:
         """The stream stays open while the run waits, since any client may answer the approval."""
         self._service.require_stream_capacity()
         run_status = await self._find(params.id)
         _require_unfinished(run_status)
-        return self._stream(run_status, ENDED)
+        return self._stream(run_status, lambda each: each.state in ENDED)
 
     async def get(self, params: shapes.OfTask) -> Json:
         return views.task(await self._find(params.id))
@@ -74,6 +76,8 @@ class Tasks:
 
     async def page(self, params: shapes.Listing) -> Json:
         statuses = [status for status, state in views.STATES.items() if state == params.status]
+        if "running" in statuses:
+            statuses.append("waiting")
         since, size = params.status_timestamp_after, params.page_size
         selection = Selection(
             # No run is ever in the other states.
@@ -85,10 +89,10 @@ class Tasks:
             limit=MAX_COUNTED,
             by_update=True,
         )
-        found = counted = await self._service.store.runs(selection)
+        found = counted = await self._runs_in(params.status, selection)
         if cursor := params.cursor:
             later = replace(selection, cursor=cursor, limit=size + 1)
-            found = await self._service.store.runs(later)
+            found = await self._runs_in(params.status, later)
         tasks = [views.task(await self._find(each.run)) for each in found[:size]]
         for task in () if params.include_artifacts else tasks:
             del task["artifacts"]
@@ -100,12 +104,42 @@ class Tasks:
             "totalSize": len(counted),
         }
 
+    async def _runs_in(self, state: str, selection: Selection) -> list[RunInfo]:
+        """The journal cannot select waiting runs by what they wait for, so that is done here."""
+        store, found = self._service.store, list[RunInfo]()
+        if "waiting" not in selection.statuses:
+            return await store.runs(selection)
+        limit, selection = selection.limit or MAX_COUNTED, replace(selection, limit=MAX_COUNTED)
+        while len(found) < limit and (runs := await store.runs(selection)):
+            waits = await store.open_waits([each.run for each in runs])
+            found += (e for e in runs if views.state_of(e.status, waits[e.run]) == state)
+            selection = replace(selection, cursor=(runs[-1].updated_at, runs[-1].run))
+        return found[:limit]
+
+    def _ends_call(self, run_status: RunStatus) -> bool:
+        """A blocking caller has no task id yet, and would time out long before a wait of days."""
+        if run_status.state != "waiting" or _needs_caller(run_status):
+            return _needs_caller(run_status)
+        soon = self._service.store.clock.now() + DUE_SOON_SECONDS
+        return not any(each.until and each.until <= soon for each in run_status.outcome.waits)
+
+    async def _follow(
+        self, since: RunStatus, is_last: Callable[[RunStatus], bool]
+    ) -> AsyncGenerator[str | RunStatus | None, None]:
+        if is_last(since):
+            return
+        async with contextlib.aclosing(progress(self._service, since, ENDED)) as updates:
+            async for item in updates:
+                yield item
+                if isinstance(item, RunStatus) and is_last(item):
+                    return
+
     async def _stream(
-        self, since: RunStatus, until: Collection[State], preface: str = ""
+        self, since: RunStatus, is_last: Callable[[RunStatus], bool], preface: str = ""
     ) -> Stream:
         yield {"task": views.task(since, preface)}
         count = 0
-        async with contextlib.aclosing(progress(self._service, since, until)) as updates:
+        async with contextlib.aclosing(self._follow(since, is_last)) as updates:
             async for item in updates:
                 if isinstance(item, RunStatus):
                     for update in views.updates(item):
@@ -137,8 +171,8 @@ class Tasks:
             await self._answer(message.task_id, verdicts)
             return await self._find(message.task_id), ""
         _require_unfinished(run_status)
-        if run_status.outcome.status != "waiting":
-            problem = f"task {message.task_id} is not waiting. Send a message with no taskId."
+        if run_status.outcome.status != "waiting" or not run_status.outcome.approvals:
+            problem = f"task {message.task_id} asks nothing. Send a message with no taskId."
             raise RpcError(shapes.UNSUPPORTED, problem)
         return run_status, "That message answered nothing.\n"
 
@@ -188,6 +222,13 @@ class Tasks:
         for each in verdicts:
             answer = Answer(each.approved, note=each.note, data=each.data, arguments=each.arguments)
             await self._service.answer(self._caller, each.approval, answer)
+
+
+def _needs_caller(run_status: RunStatus) -> bool:
+    """Whether the run has ended, is stuck or asks. Timers and signals wake it without a message."""
+    if run_status.state == "waiting":
+        return bool(run_status.outcome.approvals)
+    return run_status.state in SETTLED
 
 
 def _require_unfinished(run_status: RunStatus) -> None:

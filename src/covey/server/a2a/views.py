@@ -6,7 +6,7 @@ from pydantic.alias_generators import to_camel
 
 from covey import __version__
 from covey.server.run_status import RunStatus
-from covey.types.outcome import Outcome, Status, iso
+from covey.types.outcome import Outcome, Status, Wait, iso
 from covey.types.values import Json, as_text, digest, displayed
 from covey.workflows.patterns.supervisor.pattern import answer_in
 
@@ -21,6 +21,12 @@ STATES: dict[Status, str] = {
     "cancelled": "TASK_STATE_CANCELED",
 }
 _JSON = "application/json"
+
+
+def state_of(status: Status, waits: Sequence[Wait]) -> str:
+    """No message can end a timer or send a signal, so only an approval requires input."""
+    asks = any(each.kind == "approval" for each in waits)
+    return STATES["running" if status == "waiting" and not asks else status]
 
 
 def card(name: str, description: str, url: str, skills: Sequence[Json]) -> Json:
@@ -81,8 +87,8 @@ def working(run_status: RunStatus, line: str, number: int) -> Json:
 def _status(run_status: RunStatus, preface: str = "") -> Json:
     outcome, run = run_status.outcome, run_status.outcome.run
     timestamp = str(iso(run_status.last.at)).replace("+00:00", "Z")
-    status: Json = {"state": STATES[outcome.status], "timestamp": timestamp}
-    if outcome.status == "waiting":
+    status: Json = {"state": state_of(outcome.status, outcome.waits), "timestamp": timestamp}
+    if outcome.status == "waiting" and outcome.approvals:
         asked = [each.to_json() for each in outcome.approvals]
         parts = [{"text": preface + _questions(outcome)}, _part({"approvals": asked})]
         # Clients use the message id to tell a new question from one they have answered.
@@ -94,6 +100,10 @@ def _status(run_status: RunStatus, preface: str = "") -> Json:
         status["message"] = _message(
             run_status, [{"text": str(outcome.error)}], run_status.last.seq
         )
+    elif outcome.status == "waiting" and outcome.waits:
+        text = "\n".join(f"Waiting for {each}." for each in outcome.waits)
+        parts = [{"text": text}, _part({"waits": [each.to_json() for each in outcome.waits]})]
+        status["message"] = _message(run_status, parts, [each.id for each in outcome.waits])
     return status
 
 

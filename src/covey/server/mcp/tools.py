@@ -21,7 +21,7 @@ _VALUES = ("const", "enum", "default", "examples")
 
 GET_RUN_TOOL = {
     "name": GET_RUN,
-    "description": "Get the outcome of a run that was waiting for a person, or still under way.",
+    "description": "Get the outcome of a run that was waiting, or still under way.",
     "inputSchema": {
         "type": "object",
         "properties": {
@@ -83,6 +83,10 @@ def _status_message(run_status: RunStatus) -> str:
     later = f'call {GET_RUN} with the run "{run}". Calling the agent again would start another run.'
     if run_status.is_stuck:
         return f"Run {run}: {outcome.error}\nTell the user. Once the project is mended, {later}"
+    others = [f"{e.step} waits for {e}." for e in outcome.waits if e.kind != "approval"]
+    if outcome.status == "waiting" and not outcome.approvals:
+        waiting = f"Run {run} is waiting, and has no result yet. Nobody has to approve anything."
+        return "\n".join([waiting, *others, f"It goes on when its wait ends. Then {later}"])
     if outcome.status == "waiting":
         lines = [f"Run {run} is waiting for a person, and has no result yet."]
         for each in outcome.approvals:
@@ -92,13 +96,14 @@ def _status_message(run_status: RunStatus) -> str:
             "You cannot answer this. Tell the user, who can answer on the page of `covey serve`, "
             "or with `covey approve ID` or `covey reject ID` in the project's folder."
         )
-        return "\n".join([*lines, how, f"Afterwards, {later}"])
+        return "\n".join([*lines, how, *others, f"Afterwards, {later}"])
     if outcome.status == "running":
         return f"Run {run} has not finished. For its outcome, {later}"
     if outcome.status == "interrupted":
         return f"Run {run} was interrupted. Once it has been resumed, {later}"
     ended = "failed" if outcome.status == "failed" else f"was {outcome.status}"
-    return f"Run {run} {ended}: {outcome.error}"
+    undo = f'\nTo see which of its effects are undone, call {GET_RUN} with "{outcome.undo}".'
+    return f"Run {run} {ended}: {outcome.error}" + undo * bool(outcome.undo)
 
 
 def _arguments(schema: Json) -> Json:

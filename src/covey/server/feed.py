@@ -15,7 +15,6 @@ from covey.journal.entries import PAGE
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.errors import Failure, JournalError
-from covey.types.outcome import FINAL
 
 # How soon the writes of other processes are seen.
 POLL_SECONDS = 0.25
@@ -155,7 +154,7 @@ class Feed:
         last = (await self._store.ends(run) or [None])[-1]
         if not isinstance(last, ev.RunEnded) or last.seq > after:
             return last is None
-        return last.outcome.status in FINAL or not until_final
+        return last.outcome.is_final or not until_final
 
     async def follow_changes(self) -> AsyncGenerator[int | None, None]:
         """Yield a change counter at once, and again after the journal or the project changes."""

@@ -19,7 +19,7 @@ from covey.runtime.run_options import RunOptions, start_command
 from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError
-from covey.types.outcome import FINAL, Outcome
+from covey.types.outcome import Outcome
 from covey.types.values import Json
 
 T = TypeVar("T")
@@ -161,7 +161,7 @@ class ChildRuns:
         if ends and isinstance(last := ends[1], ev.RunEnded):
             answerable = child.id in self._due or self._run.waits.approver.yes
             status = last.outcome.status
-            if status in FINAL or (status == "waiting" and not answerable):
+            if last.outcome.is_final or (status == "waiting" and not answerable):
                 return last.outcome
         outcome = await self._manager.run_child(self._command(child, ends))
         if outcome.status == "running":  # This process has stopped waiting for the child.

@@ -54,6 +54,7 @@ if TYPE_CHECKING:
         Answer as Answer,
         Approval as Approval,
         Outcome as Outcome,
+        Question as Question,
         Wait as Wait,
     )
     from covey.types.task import Task as Task
@@ -87,7 +88,7 @@ else:  # Hidden from type checkers, which would accept any name beside a `__geta
             "types.errors": "ConfigError Conflict CoveyError Failure JournalError ModelError"
             " NothingDone PartlyDone Rejected StepError ToolError",
             "types.messages": "File Message Reply Request",
-            "types.outcome": "Answer Approval Outcome Wait",
+            "types.outcome": "Answer Approval Outcome Question Wait",
             "types.task": "Task",
             "types.usage": "Usage",
             "workflows.patterns.conditional": "Conditional",

@@ -304,7 +304,15 @@ async def test_pending_answers_and_shared_state_of_format_2_are_signed(runtime, 
         ),
         *(
             f"DROP TABLE {t}"
-            for t in ("key_changes", "signals", "watchers", "schedules", "notifications")
+            for t in (
+                "key_changes",
+                "signals",
+                "watchers",
+                "schedules",
+                "notifications",
+                "daily_spend",
+                "charges",
+            )
         ),
         "UPDATE covey_journal SET format = 2" if is_postgres else "PRAGMA user_version = 2",
     )

@@ -27,7 +27,9 @@ class UsageMeter:
         if step.done and step.run.ending:  # From a thread that has outlived its run.
             return
         model = self._model or model or "unknown"
-        capped = any(scope.budget.usd is not None for scope in step.scope.budgets)
+        capped = any(
+            scope.budget.usd is not None for scope in step.run.budget_store.scopes_of(step)
+        )
         if price := step.run.services.price(model):
             usage = price.charge(usage)
         elif usage.cost_usd is None and capped:
@@ -39,12 +41,13 @@ class UsageMeter:
 
     async def require_budget(self, step: Frame) -> None:
         """Suspend the run if a budget is used up."""
-        for scope in await step.run.budget_store.balances(step, step.scope.budgets):
+        store = step.run.budget_store
+        for scope in await store.balances(step, store.scopes_of(step)):
             used, budget = scope.used, scope.budget
             cost = used.cost_usd
             over_cost = budget.usd is not None and (cost is None or cost >= budget.usd)
             if over_cost or (budget.tokens is not None and used.tokens >= budget.tokens):
-                await step.run.budget_store.suspend(step, scope)
+                await store.suspend(step, scope)
 
     async def settle(self) -> None:
         """Charge the unpriced tokens. Suspends the run if their price is still unknown."""

@@ -6,15 +6,18 @@ from typing import Any
 
 from covey.agents.loop_guard import LoopGuard
 from covey.agents.output import Output
+from covey.agents.steering import Steering
 from covey.agents.tool_execution import ToolExecutor
 from covey.agents.transcript import Transcript
 from covey.execution.context import Context, call_model, frame_of
 from covey.execution.frame import Frame
+from covey.execution.handoffs import hand_off
 from covey.execution.protocols import Model
-from covey.execution.requests import turn_name
+from covey.execution.requests import call_name, turn_name
 from covey.execution.tool import Tool
+from covey.tools.conversation import HANDOFF
 from covey.types.errors import CoveyError, StepError
-from covey.types.messages import Reply, Request
+from covey.types.messages import Message, Reply, Request
 from covey.types.secrets import MARK, holds_mask
 from covey.types.task import Task
 from covey.types.values import Json
@@ -28,6 +31,8 @@ class LoopConfig:
     model: Model
     tools: Sequence[Tool]
     output: Output | None
+    hands_off: bool = False
+    """The tool called `handoff` is covey's own, and a successful call of it ends the loop."""
 
 
 async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
@@ -38,10 +43,12 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
     executor = ToolExecutor(frame, config.tools, transcript.excerpts, config.model.context)
     executor.load_tools_called_in(task.history)
     guard = LoopGuard(frame, transcript, typed=config.output is not None)
+    steering = Steering(frame, transcript)
     limit = frame.scope.limits.iterations
 
     for turn in range(1, limit + 1):
         guard.warn_of_limit(turn)
+        steering.add_before(turn)
         reply = await _ask(frame, transcript, executor, turn, answer_now=guard.wants_answer)
         message = transcript.add_reply(reply, turn)
         frame.partial = message.text or frame.partial
@@ -49,6 +56,10 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
         if message.calls:
             results = await executor.run(message.calls, turn, stop=reply.stop)
             transcript.add_results(message.calls, results)
+            if config.hands_off and (chosen := _handoff_in(frame, message, turn)):
+                return await hand_off(
+                    ctx, chosen["handed_to"], chosen["reason"], transcript.so_far()
+                )
             guard.saw_calls(message.calls, results)
         elif reply.stop == "refusal":
             guard.give_up("refusal", "the model declined to answer")
@@ -56,6 +67,8 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
             guard.give_up("max_output", "the answer was cut off at the limit of max_output")
         elif reply.stop == "end" and not (message.text.strip() or guard.has_acted):
             guard.saw_bad_answer("the reply is empty")
+        elif reply.stop == "end" and turn < limit and steering.has_message_for(turn + 1):
+            continue
         elif reply.stop == "end":
             if config.output is None:
                 return transcript.with_sources(message.text)
@@ -66,6 +79,16 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
 
     reached = f'"{ctx.agent}" reached its limit of {limit} iterations (limits.iterations)'
     raise CoveyError(reached, kind="iterations")
+
+
+def _handoff_in(frame: Frame, message: Message, turn: int) -> Json:
+    """The result of the reply's first `handoff` call that succeeded, or None."""
+    for number, call in enumerate(message.calls, 1):
+        if call.name == HANDOFF:
+            step = frame.state.children[call_name(turn, number, call.name)]
+            if step.status == "completed" and isinstance(step.value, dict):
+                return step.value
+    return None
 
 
 def _unless_masked(answer: Json) -> Json:

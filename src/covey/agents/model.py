@@ -20,6 +20,7 @@ from covey.execution.tool import Arguments, FunctionStep, Tool
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.models.settings import ExtraBody
 from covey.tools import delegate, skill
+from covey.tools.conversation import handoff_among
 from covey.tools.function import Function, function_tool
 from covey.tools.provider import ProviderTool
 from covey.types.errors import ConfigError, StepError, unknown
@@ -90,6 +91,7 @@ class ModelAgent(Generic[ResultT_co]):
     `tools` holds tools, plain functions, and names or globs of the runtime's tools; "*" is all of
     them, and "shell(git diff *)" is a tool for those calls only. `agents` limits whom it may
     delegate to, and implies the `delegate` tool. `skills` does the same for a project's skills.
+    `handoffs` gives it the `handoff` tool, with which it passes the conversation to one of those.
     `instructions` may be a function of the context, which is called once and recorded as a step.
     """
 
@@ -100,6 +102,7 @@ class ModelAgent(Generic[ResultT_co]):
     model: ModelLike | None = None
     tools: Sequence[Tool | Function | str] = ()
     agents: Sequence[Agent | str] | None = None
+    handoffs: Sequence[Agent | str] = ()
     output: type[ResultT_co] | Mapping[str, Any] | None = None
     behavior: str | None = None
     temperature: float | None = None
@@ -121,6 +124,8 @@ class ModelAgent(Generic[ResultT_co]):
             raise ConfigError("a ModelAgent needs a name")
         if not (isinstance(self.instructions, str) or _takes_one_argument(self.instructions)):
             raise ConfigError(f"{self._what}: instructions should be text, or a function of ctx")
+        if self.handoffs and self.output is not None:
+            raise ConfigError(f"{self._what}: it can have an output or handoffs, but not both")
         # Built now, so that a mistake is raised where the agent is written, and not in a run.
         object.__setattr__(self, "traits", self._build_traits())
 
@@ -138,6 +143,7 @@ class ModelAgent(Generic[ResultT_co]):
             "disallowed_tools": _as_list(self.disallowed_tools) or None,
             "ignore_unknown_tools": self.ignore_unknown_tools or None,
             "agents": self.team,
+            "handoffs": self.handoff_names or None,
             "skills": None if self.skills is None else self.skill_names,
             "output": self._output and self._output.schema,
             "policy": policy.given() or None,
@@ -152,7 +158,10 @@ class ModelAgent(Generic[ResultT_co]):
             definition=as_text({k: v for k, v in definition.items() if v is not None}),
             typed=self._output.typed if self._output else None,
             output_schema=self._output.schema if self._output else None,
-            members=[m for m in _as_list(self.agents) if not (isinstance(m, str) and "*" in m)],
+            members=[
+                *(m for m in _as_list(self.agents) if not (isinstance(m, str) and "*" in m)),
+                *_as_list(self.handoffs),
+            ],
         )
 
     @classmethod
@@ -196,6 +205,10 @@ class ModelAgent(Generic[ResultT_co]):
         return ["*"] if self.skills is None else _as_list(self.skills)
 
     @property
+    def handoff_names(self) -> list[str]:
+        return [each if isinstance(each, str) else each.name for each in _as_list(self.handoffs)]
+
+    @property
     def inherits_model(self) -> bool:
         return self._model_names() == [INHERIT]
 
@@ -210,6 +223,11 @@ class ModelAgent(Generic[ResultT_co]):
         run, own = frame.run, _callers_model(frame) if self.inherits_model else self.model
         models = run.services.choose_models(own, run.state.terms)
         tools = [tool for tool in await self._tools(ctx) if await _may_offer(tool, frame)]
+        if hands_off := bool(self.handoffs) and frame.scope.in_conversation:
+            found = map(frame.find_agent, names := self.handoff_names)
+            tools.append(
+                handoff_among({n: a.description for n, a in zip(names, found, strict=True)})
+            )
         parts = (await self._instructions(frame), self._output.instruction if self._output else "")
         request = Request(
             model=models[0].name,
@@ -223,7 +241,8 @@ class ModelAgent(Generic[ResultT_co]):
             extra_body=self._options.extra_body,
             **self.sampling(run.services),
         )
-        return await run_loop(LoopConfig(request, models[0], tools, self._output), task, ctx)
+        config = LoopConfig(request, models[0], tools, self._output, hands_off)
+        return await run_loop(config, task, ctx)
 
     async def _instructions(self, frame: Frame) -> str:
         if not callable(function := self.instructions):

@@ -22,7 +22,7 @@ from covey.types.messages import (
     ToolUse,
 )
 from covey.types.task import Task
-from covey.types.values import digest
+from covey.types.values import Json, digest
 
 # Fractions of the tokens that the window leaves for input.
 COMPACT_AT = 0.85
@@ -77,6 +77,18 @@ class Transcript:
             answer_now=answer_now,
             measured_tokens=self._reported_tokens,
         )
+
+    def so_far(self) -> list[Json]:
+        """What has been said and done since the task, for an agent that takes over."""
+        entries: list[Json] = [{"summary": self._summary}] * bool(self._summary)
+        last_reply = max(n for n, each in enumerate(self._messages) if each.role == "assistant")
+        for place, message in enumerate(self._messages[self._task_at + 1 :], self._task_at + 1):
+            calls = [{"tool": call.name, "arguments": call.arguments} for call in message.calls]
+            entry = {message.role: message.text, "calls": calls}
+            if place == last_reply and len(calls) == 1:  # Only the handoff itself is left.
+                break
+            entries.append({key: value for key, value in entry.items() if value})
+        return entries
 
     def add_notice(self, text: str) -> None:
         self._add(Message("user", text))

@@ -24,6 +24,7 @@ from covey.cli import (
     scaling,
     serve,
     telemetry,
+    users,
     waiting,
 )
 from covey.cli.completion import add_completions
@@ -99,7 +100,7 @@ def covey(
         context.exit(context.invoke(running.run, name=agent, prompt=prompt or "", **options))
 
 
-_EXECUTING_MODULES = (running, serve, mcp, batch, approvals, waiting, scaling)
+_EXECUTING_MODULES = (running, serve, mcp, batch, approvals, waiting, users, scaling)
 _INSPECTING_MODULES = (runs, blackboard, memory, access, project)
 for group in (*_EXECUTING_MODULES, *_INSPECTING_MODULES):
     for each in group.COMMANDS:
@@ -188,6 +189,9 @@ def _may_run_agents(context: click.Context) -> bool:
             *inspecting,
             approvals.approvals,
             waiting.triggers,
+            users.steer,
+            users.spend,
+            users.forget,
             scaling.pools,
             scaling.journal,
         )

@@ -157,7 +157,10 @@ class Invocation:
 
     def finish(self, work: Awaitable[Outcome]) -> int:
         """Execute a run, report its outcome, and return the exit code."""
-        return self.report(self.execute(work))
+        code = self.report(outcome := self.execute(work))
+        while outcome.next_turn:  # A steering message came too late for the run.
+            code = self.report(outcome := self.execute(self.runtime.resume(outcome.next_turn)))
+        return code
 
     def report(self, outcome: Outcome) -> int:
         if self.as_json:
@@ -208,6 +211,10 @@ class Invocation:
 
     def _explain_waits(self, outcome: Outcome) -> None:
         for wait in [each for each in outcome.waits if each.kind != "approval"][:MAX_WAITS_SHOWN]:
+            if wait.question:
+                note(str(wait.question))
+                note(f"  {command('answer', outcome.run)} TEXT")
+                continue
             note(f"{wait.step} waits for {wait}.")
             if wait.kind == "signal" and not self._is_batch:
                 note(f"  {command('signal', outcome.run, wait.name)} --data JSON")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from covey.cli.output import cost, note, seconds, spending
-from covey.runtime.undo.plan import UNDO_SUFFIX
+from covey.execution.undo import UNDO_SUFFIX
 from covey.types import events as ev
 from covey.types.messages import Reply
 from covey.types.usage import NOTHING, Usage

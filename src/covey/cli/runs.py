@@ -129,6 +129,7 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     lines += [f"Waiting on {each.id}: {each.question}" for each in outcome.approvals]
     others = (each for each in outcome.waits if each.kind != "approval")
     lines += [f"Waiting in {each.step} for {each}" for each in others]
+    lines += [f"It asks: {each}" for each in outcome.questions]
     lines += [f"Undone by run {each.run}, which is {each.status}" for each in undos]
     if outcome.error:
         lines.append(f"Error ({outcome.error.kind}): {outcome.error}")
@@ -301,6 +302,8 @@ def purge(
     if spared:
         hint = "Cancel them first." if unfinished else "Add --unfinished to erase those too."
         note(f"Spared {len(spared)} unfinished. {hint}")
+    if user:
+        note(f"This leaves the user's memory. To erase all of a user: {command('forget', user)}")
 
 
 COMMANDS = (runs, show, audit, export, backup, replay, purge)

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 
 class BudgetStore:
+    def scopes_of(self, frame: "Frame") -> Sequence[BudgetScope]:
+        """Every budget that a step's model calls draw on."""
+        return frame.scope.budgets
+
     @asynccontextmanager
     async def reserved(
         self, frame: "Frame", reservation: Reservation

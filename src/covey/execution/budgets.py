@@ -7,9 +7,11 @@ from decimal import Decimal
 from typing import Self
 
 from covey.execution.step_state import StepState
+from covey.types.caps import Cap
 from covey.types.errors import Failure
 from covey.types.limits import Budget
 from covey.types.messages import BYTES_PER_TOKEN
+from covey.types.outcome import iso
 from covey.types.usage import Price, Usage, dollars
 from covey.types.values import Json
 
@@ -29,6 +31,10 @@ class BudgetScope:
     """The agent that has this budget; None for the budget of a run or a batch."""
     is_share: bool = False
     """This is one pool's share of a batch's budget. The other pools continue when it runs out."""
+    cap: Cap | None = None
+    """Set if this is one holder's account under a cap across runs."""
+    frees: tuple[float, float] | None = None
+    """For a cap: when its oldest charge and its newest leave the window."""
     calls: int = 0
     held_tokens: int = 0
     held_usd: Decimal = Decimal(0)
@@ -87,6 +93,8 @@ class BudgetScope:
             amounts.append(f"{spent} of {dollars(self.budget.usd)}")
         if self.budget.tokens is not None:
             amounts.append(f"{used.tokens:,} of {self.budget.tokens:,} tokens")
+        if self.cap:
+            return self._cap_error(" and ".join(amounts))
         lost = ", with what a crash left reserved" if self.step.lost.tokens else ""
         whose = f'the budget of "{self.holder}"' if self.holder else "the run's budget"
         whose = f'the share of the pool "{self.holder}"' if self.is_share else whose
@@ -94,6 +102,18 @@ class BudgetScope:
         remedy = "Raise the share or the budget, and resume." if self.is_share else remedy
         used_up = f"{' and '.join(amounts)} used{lost}"
         return Failure("budget", f"{whose} cannot cover the next call ({used_up}). {remedy}")
+
+    def _cap_error(self, amounts: str) -> Failure:
+        assert self.cap is not None
+        window = self.cap.window if isinstance(self.cap.window, str) else f"{self.cap.window:g} s"
+        problem = (
+            f"the cap on {self.holder} cannot cover the next call ({amounts} used in {window})"
+        )
+        if self.frees is None:
+            return Failure("budget", f"{problem}. Raise it under `budgets`, and resume.")
+        first, last = (f"{(iso(each) or '')[:19].replace('T', ' ')} UTC" for each in self.frees)
+        frees = f"frees at {last}" if first == last else f"frees from {first}, and wholly at {last}"
+        return Failure("budget", f"{problem}. It {frees}.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """`Context`: what agents and tools know about their run, and how they make further steps."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from covey.execution.budgets import BudgetScope
 from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
 from covey.execution.changes import NewStep, recorded_counterpart
 from covey.execution.frame import Frame, Scope
+from covey.execution.handoffs import hand_off
 from covey.execution.protocols import Agent, TypedAgent, traits_of
 from covey.execution.scheduler import ToolCallScheduler
 from covey.execution.threads import invoke
@@ -27,7 +28,7 @@ from covey.execution.tool import (
     Tool,
 )
 from covey.execution.undo import UndoFunction
-from covey.execution.wait_steps import signal_step, timer_step
+from covey.execution.wait_steps import question_step, signal_step, text_of, timer_step
 from covey.types import bus
 from covey.types.declared import DeclaredType, TypeLike
 from covey.types.durations import Age
@@ -65,6 +66,13 @@ class CallOptions(TypedDict, total=False):
     retry: RetryLike | None
     on_change: OnChange
     undo: str | None
+    for_user: bool
+
+
+class AskOptions(TypedDict, total=False):
+    options: Sequence[str]
+    timeout: Age | None
+    name: str | None
 
 
 class StepOptions(TypedDict, total=False):
@@ -198,12 +206,14 @@ class Context(Generic[DepsT]):
         retry: RetryLike | None = None,
         on_change: OnChange = "stop",
         undo: str | None = None,
+        for_user: bool = False,
     ) -> Outcome:
         """Call an agent. With `check`, raise `StepError` unless it completes.
 
         `name` identifies the step on a resume. Without one, the agent and the task do. If the
         task differs on a resume, `on_change="keep"` goes on with what was recorded. `undo` names
-        the agent that gets the result if the run is undone.
+        the agent that gets the result if the run is undone. `for_user` says that you will return
+        the result as it is, so that its text is streamed as the answer.
         """
         frame = self._frame
         if not isinstance(undo, str | None):
@@ -228,6 +238,7 @@ class Context(Generic[DepsT]):
             else None,
             retry=Retry.of(retry, "retry") if retry is not None else None,
             undo=undo,
+            for_user=for_user,
         )
         if hierarchy and member in team:
             outcome = await hierarchy.review(self, member, task, outcome)
@@ -375,6 +386,36 @@ class Context(Generic[DepsT]):
         data = await call_from_code(self, step, arguments, name or f"wait-{signal}", "keep")
         return declared.typed(data) if declared else data
 
+    @overload
+    async def ask(self, question: str, *, schema: type[T], **options: Unpack[AskOptions]) -> T: ...
+    @overload
+    async def ask(
+        self, question: str, *, schema: Mapping[str, Any], **options: Unpack[AskOptions]
+    ) -> Any: ...
+    @overload
+    async def ask(self, question: str, **options: Unpack[AskOptions]) -> str: ...
+    async def ask(
+        self,
+        question: str,
+        *,
+        schema: TypeLike | None = None,
+        options: Sequence[str] = (),
+        timeout: Age | None = None,
+        name: str | None = None,
+    ) -> Any:
+        """Ask the run's user, whose next message in the session is the answer.
+
+        An answer that does not fit `schema` gets the question again, with the reason.
+        """
+        declared = None if schema is None else DeclaredType(schema, "ask: schema")
+        step, arguments = question_step(question, options, timeout, declared)
+        answer = await call_from_code(self, step, arguments, name or "ask")
+        return declared.typed(answer) if declared else text_of(answer)
+
+    async def handoff(self, agent: Agent | str, reason: str = "") -> Any:
+        """Let another agent answer this turn and the later ones. Return what this returns."""
+        return await hand_off(self, agent, reason, [])
+
     async def patched(self, name: str) -> bool:
         """False in a run that had already passed this point before the call was added to the code.
 
@@ -498,11 +539,12 @@ async def call_agent(
     timeout: float | None = None,
     retry: Retry | None = None,
     undo: str | None = None,
+    for_user: bool = False,
 ) -> Outcome:
     run = frame.run
     agent = frame.find_agent(wanted, frame.state.definition)
     own = limits.timeout if (limits := traits_of(agent).limits) else None
-    scope = frame.scope = _scope_of_agent(frame, agent, budget)
+    scope = frame.scope = _scope_of_agent(frame, agent, budget, for_user=for_user)
     # The runtime's timeout is for the run as a whole, and not for each agent in it.
     seconds = (timeout, scope.limits.timeout if scope.depth == 0 else own)
     timeout = min((each for each in seconds if each is not None), default=None)
@@ -519,7 +561,7 @@ async def call_agent(
     return outcome if frame.parent is run.top else with_type(outcome, agent)
 
 
-def _scope_of_agent(frame: Frame, agent: Agent, budget: Budget | None) -> Scope:
+def _scope_of_agent(frame: Frame, agent: Agent, budget: Budget | None, *, for_user: bool) -> Scope:
     run, outer, traits = frame.run, frame.scope, traits_of(agent)
     depth, max_depth, budgets = outer.depth + 1, outer.max_depth, outer.budgets
     own = traits.limits.given() if traits.limits else {}
@@ -530,8 +572,14 @@ def _scope_of_agent(frame: Frame, agent: Agent, budget: Budget | None) -> Scope:
             id = f"{run.id}/{digest([frame.key, whose])}"
             budgets += (BudgetScope(id, cap, frame.state, agent.name),)
     added = (each for each in traits.restrictions if each not in outer.restrictions)
+    assert frame.parent is not None
+    is_root = frame.parent is run.top and not run.state.started.origin
+    in_conversation = outer.in_conversation and frame.parent.state.action in ("agent", "group")
     return dataclasses.replace(
         outer,
+        in_conversation=in_conversation,
+        speaks_to_user=is_root or (for_user and in_conversation and outer.speaks_to_user),
+        is_typed=traits.output_schema is not None,
         agent=agent.name,
         depth=depth,
         max_depth=max_depth,

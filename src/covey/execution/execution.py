@@ -23,7 +23,7 @@ from covey.types import events as ev
 from covey.types.durations import MAX_LIFETIME
 from covey.types.errors import Failure, JournalError
 from covey.types.limits import Budget, Limits
-from covey.types.outcome import Outcome, Status
+from covey.types.outcome import Answer, Outcome, Status
 from covey.types.schema import Options
 from covey.types.values import plain
 
@@ -84,6 +84,7 @@ class Execution:
                 max_depth=origin.deepest,
                 restrictions=tuple(Restriction(*each) for each in origin.restrictions),
                 definitions=origin.definitions,
+                in_conversation=False,
             )
         self.root_run = origin.home if origin else self.id
         self.session = origin.session if origin else state.started.session
@@ -107,6 +108,12 @@ class Execution:
         if self._outbox:  # A step's messages are recorded before the step's end.
             self.send_messages()
         self._append(event)
+
+    def steer(self, messages: Mapping[str, Answer]) -> None:
+        """Record the steering messages from the inbox, for the next model turn to use."""
+        for id, message in messages.items():
+            if id not in self.state.steered and not self.ending:
+                self.emit(ev.Steered(id=id, text=message.data, by=message.by))
 
     def publish(self, message: ev.Published) -> None:
         """Any thread may call this. It does not wait for the loop, which may be waiting for it."""

@@ -55,6 +55,14 @@ class Scope:
     pool_slots: "tuple[PoolSlot, ...]" = ()
     definitions: Mapping[str, str] = field(default_factory=dict)
     """Agents' definitions by name, as the enclosing workflows recorded them when they began."""
+    speaks_to_user: bool = True
+    """The agent's result is known to be the run's answer, so its text is streamed as that."""
+    in_conversation: bool = True
+    """No tool called the agent, at any level. So it can be steered, and can hand off."""
+    handoffs: int = 0
+    """How many handoffs of this turn have led to the agent."""
+    is_typed: bool = False
+    """The agent's replies are JSON for code to read."""
 
     # These two apply only to the agents that the current agent calls itself.
     distributes: bool = False
@@ -230,6 +238,9 @@ class Frame:
         """Pass an event to subscribers without recording it."""
         event.run, event.step, event.at = self.run.id, self.key, self.run.clock.now()
         if isinstance(event, TextDelta):
+            event.for_user = self.scope.speaks_to_user and not event.thinking
+            if self.scope.is_typed and not (event.for_user or event.thinking):
+                return  # Such as a router's choice.
             if self.screened_by:
                 self.screened_by.has_suppressed_text = True
                 return

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from covey.execution.step_state import USER_CODE, WRITES_STATE, StepState
 from covey.execution.undo import UNDO
 from covey.types import events as ev
+from covey.types.conversation import HANDOFFS_NOTE, STEERING_NOTE
 from covey.types.effects import Effect
 from covey.types.outcome import Answer, Approval, Detour, Outcome, Status, Wait
 from covey.types.usage import NOTHING, Usage
@@ -50,6 +51,12 @@ class RunState:
         """The approvals that are still open."""
         self.waits: dict[str, Wait] = {}
         """All open waits, the approvals among them."""
+        self.steering: dict[str, str] = {}
+        """The steering messages that no model has been given yet, by id."""
+        self.steered: set[str] = set()
+        """The ids of all steering messages."""
+        self.handoffs: dict[str, str] = {}
+        """Whom each agent has handed the conversation to, in this turn or an earlier one."""
         self.detours: list[Detour] = []
         self.messages: dict[str, ev.Published] = {}
         self.spend: dict[tuple[str, str], Usage] = {}
@@ -176,6 +183,8 @@ class RunState:
         match event:
             case ev.WaitStarted() | ev.WaitEnded() | ev.WaitWithdrawn():
                 self._apply_wait(step, event)
+            case ev.Steered() | ev.HandedOff():
+                self._apply_conversation(step, event)
             case ev.StepChanged():
                 step.changed_input = event.input
             case ev.StepRetried():
@@ -204,6 +213,14 @@ class RunState:
                 self.inherited_effects = [replace(each) for each in event.effects]
             case ev.CompensationsInherited():
                 step.compensations = event.steps
+
+    def _apply_conversation(self, step: StepState, event: ev.Steered | ev.HandedOff) -> None:
+        if isinstance(event, ev.Steered):
+            self.steering[event.id] = event.text
+            self.steered.add(event.id)
+        else:
+            step.handed_to, self.handoffs[event.agent] = event, event.to
+            self.handoffs.pop(event.to, None)
 
     def _start(self, step: StepState, event: ev.StepStarted) -> None:
         if step.status == "new":
@@ -303,7 +320,11 @@ class RunState:
         step.notes = step.notes or {}
         step.notes[event.name] = event.data
         self.has_undo |= event.name == UNDO
-        if event.topic == "detour":
+        if event.name.startswith(STEERING_NOTE):
+            self.steering = {id: text for id, text in self.steering.items() if id not in event.data}
+        elif event.name == HANDOFFS_NOTE and step is self.top:
+            self.handoffs = dict(event.data)
+        elif event.topic == "detour":
             self.detours.append(detour := Detour(**event.data))
             if detour.to is not None:
                 self._replaced.add(detour.step)

@@ -75,6 +75,7 @@ class StepState:
     wait_end: ev.WaitEnded | None = None
     answered_seq: int = 0
     """The position of the latest answer to this step's question, timer or signal."""
+    handed_to: ev.HandedOff | None = None
     notes: dict[str, Json] | None = None
     adopted: ev.Adopted | None = None
 
@@ -108,6 +109,11 @@ class StepState:
     def unique_key(self) -> str:
         """Like `key`, but different once the step is redone."""
         return f"{self.key}~{self.generation}" if self.generation else self.key
+
+    @property
+    def agent(self) -> str:
+        """The name of the nearest agent, at or above this step."""
+        return next((e.name for e in self.lineage() if e.action == "agent" and e.name), "")
 
     @property
     def is_user_code(self) -> bool:

@@ -1,17 +1,22 @@
-"""The steps of `ctx.sleep` and `ctx.wait_for`, each with the arguments to record for it."""
+"""The steps of `ctx.sleep`, `ctx.wait_for` and `ctx.ask`, each with its arguments to record."""
 
 import logging
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
 from covey.execution.frame import Frame
 from covey.execution.tool import Arguments, WaitStep
+from covey.types.conversation import RESERVED_PREFIX
 from covey.types.declared import DeclaredType
 from covey.types.durations import MAX_LIFETIME, Age, parse_duration
 from covey.types.errors import ConfigError, CoveyError
-from covey.types.values import Json
+from covey.types.outcome import Question, Wait
+from covey.types.values import Json, as_text, decode_exact
 
 if TYPE_CHECKING:
     from covey.execution.context import Context
@@ -29,6 +34,8 @@ def require_signal_name(name: object) -> None:
         raise ConfigError(
             f"{name!r} cannot be a signal's name. Use up to 200 letters, digits and _ . : @ + = -"
         )
+    if name.startswith(RESERVED_PREFIX):
+        raise ConfigError(f"signals whose names start with {RESERVED_PREFIX} are covey's own")
 
 
 def timer_step(
@@ -53,7 +60,7 @@ async def _sleep(arguments: Arguments, ctx: "Context") -> None:
     else:
         until = frame.run.clock.now() + arguments["seconds"]
     # Noted, so that the timer does not start over after another step's failure has cancelled it.
-    await frame.run.waits.wait(frame, "timer", "sleep", frame.note("until", until))
+    await frame.run.waits.wait(frame, Wait("", "timer", "", "sleep", frame.note("until", until)))
 
 
 def signal_step(
@@ -68,22 +75,80 @@ def signal_step(
 
 
 async def _wait_for(schema: DeclaredType | None, arguments: Arguments, ctx: "Context") -> Json:
-    frame, name, seconds = ctx._frame, arguments["signal"], arguments["timeout"]
+    frame, name = ctx._frame, arguments["signal"]
     waits, json_schema = frame.run.waits, schema and schema.schema
-    # The deadline outlasts a cancellation, as a timer's does, but not its own expiry.
-    expiries = sum(each.startswith(_EXPIRED) for each in frame.state.notes or ())
-    until = None
-    if seconds is not None:
-        until = frame.note(f"until-{expiries}", frame.run.clock.now() + seconds)
-    while not (answer := await waits.wait(frame, "signal", name, until, json_schema)).expired:
+    wait = Wait("", "signal", "", name, _deadline(frame, arguments["timeout"]))
+    while not (answer := await waits.wait(frame, wait, json_schema)).expired:
         try:
             return schema.checked(answer.data) if schema else answer.data
         except ValueError as error:  # The signal came early, or only a validator objects to it.
             _refuse(frame, answer.note, f'the signal "{name}" does not match its schema: {error}')
-        assert frame.state.wait is not None
-        waits.start(frame, "signal", name, frame.state.wait.until, json_schema)
-    frame.note(f"{_EXPIRED}{expiries}", True)
-    raise CoveyError(f'the signal "{name}" did not come in time', kind="expired")
+        waits.start(frame, wait, json_schema)
+    raise _expired(frame, f'the signal "{name}" did not come in time')
+
+
+def question_step(
+    question: str, options: Sequence[str], timeout: Age | None, schema: DeclaredType | None
+) -> tuple[WaitStep, Arguments]:
+    """Without a schema, the step's result is the user's message as a task, with its files."""
+    texts = [question, *options] if isinstance(options, list | tuple) else [None]
+    if not all(isinstance(each, str) and each.strip() for each in texts):
+        raise ConfigError("ask takes a question, and a list of options, all of them text")
+    seconds = None if timeout is None else parse_duration(timeout, "ask: timeout")
+    step = WaitStep(name="ask", invoke=partial(_ask, schema, seconds))
+    return step, {"question": question, "options": list(options)}
+
+
+async def _ask(
+    schema: DeclaredType | None, seconds: float | None, arguments: Arguments, ctx: "Context"
+) -> Json:
+    frame, secrets = ctx._frame, ctx._frame.run.services.secrets
+    text, *options = map(secrets.redact, (arguments["question"], *arguments["options"]))
+    question = Question(text, tuple(options), schema and schema.schema)
+    wait = Wait("", "question", "", "ask", _deadline(frame, seconds), question)
+    while not (answer := await frame.run.waits.wait(frame, wait)).expired:
+        try:
+            return _read_as(schema, answer.data) if schema else answer.data
+        except ValueError as error:
+            again = replace(question, problem=secrets.redact(str(error)))
+        frame.run.waits.start(frame, replace(wait, question=again))
+    raise _expired(frame, "the user did not answer in time")
+
+
+def text_of(message: Json) -> str:
+    """The words of a user's message, which is given as a task."""
+    parts = (message.get("prompt"), as_text(message["input"]) if "input" in message else "")
+    return "\n\n".join(filter(None, parts))
+
+
+def _read_as(schema: DeclaredType, message: Json) -> Json:
+    """A form sends data, and a person types words or JSON. An object of one field takes either."""
+    values = [message["input"]] if "input" in message else [message.get("prompt", "").strip()]
+    if "input" not in message:
+        with suppress(ValueError):
+            values.append(decode_exact(values[0]))
+    if len(fields := schema.schema.get("properties", ())) == 1:
+        values += [dict.fromkeys(fields, each) for each in values if not isinstance(each, dict)]
+    for value in values[:-1]:
+        with suppress(ValueError):
+            return schema.checked(value)
+    return schema.checked(values[-1])
+
+
+def _deadline(frame: Frame, seconds: float | None) -> float | None:
+    """The deadline outlasts a cancellation, as a timer's does, but not its own expiry."""
+    if seconds is None:
+        return None
+    return float(frame.note(f"until-{_expiries(frame)}", frame.run.clock.now() + seconds))
+
+
+def _expired(frame: Frame, message: str) -> CoveyError:
+    frame.note(f"{_EXPIRED}{_expiries(frame)}", True)
+    return CoveyError(message, kind="expired")
+
+
+def _expiries(frame: Frame) -> int:
+    return sum(each.startswith(_EXPIRED) for each in frame.state.notes or ())
 
 
 def _refuse(frame: Frame, id: str, problem: str) -> None:

@@ -1,4 +1,4 @@
-"""A run's waits: approvals, timers and signals. Each blocks a step until it has an answer."""
+"""A run's waits: approvals, timers, signals and questions. Each ends with an answer."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
 from covey.types import events as ev
 from covey.types.errors import ConfigError
-from covey.types.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind, Risk, Wait, WaitKind
+from covey.types.outcome import EXPIRED, YES, Answer, Approval, ApprovalKind, Risk, Wait
 from covey.types.secrets import MARK, Secrets, holds_mask
 from covey.types.values import Json, digest, plain
 
@@ -63,13 +63,14 @@ class Waits:
         soonest = min((each for each in moments if each is not None), default=math.inf)
         return soonest if soonest - self._run.clock.now() < SHORT_WAIT_SECONDS else None
 
-    async def wait(
-        self, frame: Frame, kind: WaitKind, name: str, until: float | None, schema: Json = None
-    ) -> Answer:
-        """Block for a timer or a signal. A step that has begun its wait keeps that deadline."""
+    async def wait(self, frame: Frame, wait: Wait, schema: Json = None) -> Answer:
+        """Block for a timer, a signal or a question, unless the step has begun another already.
+
+        `wait` gets its id and its step here.
+        """
         step = frame.state
         if step.wait is None:
-            self.start(frame, kind, name, until, schema)
+            self.start(frame, wait, schema)
         assert step.wait is not None
         if step.wait_end is None:
             await self._answer(frame, step.wait)
@@ -77,11 +78,9 @@ class Waits:
         await self._in_order_of_answers(frame)
         return step.wait_end.answer
 
-    def start(
-        self, frame: Frame, kind: WaitKind, name: str, until: float | None, schema: Json
-    ) -> None:
+    def start(self, frame: Frame, wait: Wait, schema: Json = None) -> None:
         run = self._run
-        wait = Wait(digest([run.id, frame.key, run.state.seq]), kind, frame.key, name, until)
+        wait = replace(wait, id=digest([run.id, frame.key, run.state.seq]), step=frame.key)
         root = None if run.root_run == run.id else run.root_run
         frame.emit(ev.WaitStarted(wait=wait, schema=schema, root_run=root))
 

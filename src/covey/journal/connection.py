@@ -35,6 +35,8 @@ class Db(Protocol):
     def lock(self, name: str) -> None:
         """In a write, lock this name until the transaction ends. Waits for any other holder."""
 
+    def table_names(self) -> set[str]: ...
+
     def lock_table(self, table: str) -> None:
         """Keep other transactions from writing to the table."""
 

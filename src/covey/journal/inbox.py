@@ -21,6 +21,8 @@ from covey.types.values import decode, encode
 
 BY_PARENT = "the step that it stands for was cancelled"
 """The stored value of `runs.cancel` for a child run whose parent no longer waits for it."""
+FOR_ERASURE = "its user is being forgotten"
+"""The stored value of `runs.cancel` for a run that is about to be erased, and is not undone."""
 # The `number` of each run that has inbox items, at the time `?1`. Workers ask every second, so each
 # branch has an index, and no idle waiting run is scanned.
 RUNS_WITH_ITEMS = """(
@@ -44,9 +46,10 @@ _RUN_TREE = """WITH RECURSIVE family (id, number) AS (
 
 @dataclass(slots=True)
 class InboxItems:
-    """The answers and the cancellation that a run's owner has yet to read."""
+    """The answers, steering messages and cancellation that a run's owner has yet to read."""
 
     answers: dict[str, Answer] = field(default_factory=dict)
+    steering: dict[str, Answer] = field(default_factory=dict)
     cancel: str | None = None
     damage: Damaged | None = None
     """Set if an answer does not verify. The run must stop."""

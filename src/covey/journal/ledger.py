@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from covey.execution.budgets import BudgetScope, Reservation
 from covey.execution.step_state import StepState
+from covey.journal import charges
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
 from covey.journal.database import Database
@@ -61,11 +62,17 @@ class Ledger:
 
         return await self._database.submit(work, "write")
 
-    def charge(self, call: str, ids: Sequence[str], usage: Usage) -> "asyncio.Future[None]":
+    def charge(
+        self, call: str, scopes: Sequence[BudgetScope], usage: Usage
+    ) -> "asyncio.Future[None]":
         """Add the call's actual usage, and release its reservation if it has one."""
 
         def work(db: Db) -> None:
-            for id in sorted(ids):
+            for scope in sorted(scopes, key=lambda each: each.id):
+                id = scope.id
+                if scope.cap:
+                    db.lock(id)
+                    charges.add(db, id, scope.cap.seconds, usage)
                 query = f"SELECT used FROM accounts WHERE id = ?{db.for_update}"
                 for (used,) in db.execute(query, (id,)).fetchall():
                     total = _text(adapter(Usage).validate_json(used) + usage)
@@ -90,6 +97,10 @@ class Ledger:
         for budget, used, ran_out in db.execute(query, (scope.id,)).fetchall():
             balance.budget, balance.exhausted = Budget.model_validate_json(budget), bool(ran_out)
             state.usage = adapter(Usage).validate_json(used)
+        if scope.cap:
+            db.lock(scope.id)
+            self._charge_dead_holds(db, scope.id, scope.cap.seconds)
+            state.usage, balance.frees = charges.total(db, scope.id)
         query = "SELECT process, tokens, usd FROM holds WHERE account = ?"
         holds = db.execute(query, (scope.id,)).fetchall()
         alive = {each: self._owners.alive(db, each) for each in {row[0] for row in holds}}
@@ -99,6 +110,15 @@ class Ledger:
             else:  # The process died, but the provider may have charged for the call.
                 state.lost += Usage(tokens, cost_usd=Decimal(usd))
         return balance
+
+    def _charge_dead_holds(self, db: Db, account: str, seconds: float) -> None:
+        """A call whose process died may have been paid for, so it counts for one window."""
+        query = "SELECT DISTINCT process FROM holds WHERE account = ?"
+        for (process,) in db.execute(query, (account,)).fetchall():
+            if not self._owners.alive(db, process):
+                query = "DELETE FROM holds WHERE account = ? AND process = ? RETURNING tokens, usd"
+                for tokens, usd in db.execute(query, (account, process)).fetchall():
+                    charges.add(db, account, seconds, Usage(tokens, cost_usd=Decimal(usd)))
 
 
 def _text(usage: Usage) -> str:

@@ -81,7 +81,15 @@ class MemoryRows:
 
     def remove(self, keys: Iterable[str]) -> int:
         query = "DELETE FROM memories WHERE user = ? AND key IN (?, ?) RETURNING number"
-        gone = [row for key in keys for row in self._run(query, *self._cells.names(key))]
+        return self._removed(
+            [row for key in keys for row in self._run(query, *self._cells.names(key))]
+        )
+
+    def erase(self) -> int:
+        """Remove every entry, even one whose key cannot be read."""
+        return self._removed(self._run("DELETE FROM memories WHERE user = ? RETURNING number"))
+
+    def _removed(self, gone: list[Any]) -> int:
         if gone:
             self._db.executemany("DELETE FROM memory_vectors WHERE entry = ?", gone)
             removals = [(n, entry) for n, (entry,) in enumerate(gone, self._last_removal() + 1)]

@@ -47,8 +47,8 @@ def unlock(
 
 
 def holds_anything(db: Db) -> bool:
-    # An older journal, not yet migrated, has no table of signals. Each signal has a run anyway.
-    tables = {table for table, *_ in (*SEALED, *SEALED_NAMES)} - {"signals"}
+    tables = {table for table, *_ in (*SEALED, *SEALED_NAMES)}
+    tables &= db.table_names()  # An older journal may not have been migrated yet.
     return any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in tables)
 
 

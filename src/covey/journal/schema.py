@@ -211,8 +211,26 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             PRIMARY KEY (run, id)
         )""",
         "CREATE INDEX signals_in_order ON signals (run, position)",
-        "CREATE INDEX signals_unused ON signals (run, name, position) WHERE wait IS NULL",
+        "CREATE INDEX signals_unused ON signals (name, run, position) WHERE wait IS NULL",
         "CREATE INDEX signals_by_wait ON signals (wait) WHERE wait IS NOT NULL",
+        # Neither of these two refers to a run, so a purge gives no money back.
+        """CREATE TABLE daily_spend (
+            day INTEGER NOT NULL,
+            user TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            input_tokens INTEGER NOT NULL,
+            output_tokens INTEGER NOT NULL,
+            cost_usd REAL,
+            PRIMARY KEY (day, user, agent)
+        )""",
+        """CREATE TABLE charges (
+            account TEXT NOT NULL,
+            until INTEGER NOT NULL,
+            tokens INTEGER NOT NULL,
+            nano_usd INTEGER NOT NULL,
+            PRIMARY KEY (account, until)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX charges_expiring ON charges (until)",
         "CREATE TABLE watchers (token TEXT PRIMARY KEY)",
         """CREATE TABLE schedules (
             name TEXT PRIMARY KEY,
@@ -258,6 +276,7 @@ SEALED_NAMES = (
     *((table, "hash") for table in ("texts", "text_uses")),
     *(("spend", column) for column in ("agent", "model")),
     *((table, "name") for table in ("approvals", "signals")),
+    *(("daily_spend", column) for column in ("user", "agent")),
     ("boards", "board"),
     *(("board_entries", column) for column in ("board", "key")),
     *(("memories", column) for column in ("user", "key")),

@@ -11,8 +11,9 @@ from covey.journal import inbox, signed
 from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE
 from covey.journal.keyring import Cell
-from covey.journal.listing import row_of
+from covey.journal.listing import listed_name, row_of
 from covey.types import events as ev
+from covey.types.conversation import ANSWER, STEER
 from covey.types.errors import NotFound, Taken
 from covey.types.outcome import FINAL, Answer
 from covey.types.values import decode, digest, encode
@@ -51,6 +52,62 @@ def post(db: Db, run: str, name: str, signal: Answer) -> str | None:
     return wait
 
 
+def post_answer(db: Db, run: str, message: Answer) -> str | None:
+    """Like `post`, but an answer is never kept for a question that has yet to be asked."""
+    (number,) = row_of(db, run, "number", lock=True)
+    is_awaited = next_wait(db, number, db.keyring.seal_name(ANSWER))
+    return (
+        post(db, run, ANSWER, message)
+        if is_awaited or is_known(db, run, ANSWER, message.note)
+        else None
+    )
+
+
+def run_to_answer(db: Db, session: str, user: str | None, id: str) -> str | None:
+    """The conversation's run that has this message already, or else its latest one that asks."""
+    keyring = db.keyring
+    if db.execute("SELECT 1 FROM runs WHERE id = ?", (id,)).fetchall():  # It began a turn.
+        return None
+    whose = "user IS NULL" if user is None else "user = ?"
+    names = [keyring.seal_name(each) for each in (session, user) if each is not None]
+    turns = f"SELECT id FROM runs WHERE session = ? AND {whose}"
+    has_it = "EXISTS (SELECT 1 FROM signals WHERE run = number AND signals.id = ?)"
+    asks = (
+        "status != 'failed' AND EXISTS (SELECT 1 FROM approvals"
+        f" WHERE root_run = number AND name = ? AND {inbox.UNANSWERED})"
+    )
+    for condition, values in (
+        (has_it, [_key(ANSWER, id)]),
+        (asks, [keyring.seal_name(ANSWER), db.clock.now()]),
+    ):
+        query = f"{turns} AND {condition} ORDER BY number DESC LIMIT 1"
+        if found := db.execute(query, (*names, *values)).fetchone():
+            return str(found[0])
+    return None
+
+
+def unread_steering(db: Db, number: int | None = None) -> dict[str, dict[str, Answer]]:
+    """The steering messages of one run or of all owned runs, by lease token and then by id."""
+    which = "" if number is None else f"run = {number:d} AND "
+    rows = db.execute(
+        "SELECT owner, number, signals.id, content, signature FROM signals CROSS JOIN runs"
+        f" WHERE {which}run = number AND name = ? AND wait IS NULL AND owner IS NOT NULL"
+        " ORDER BY position",
+        (db.keyring.seal_name(STEER),),
+    )
+    found: dict[str, dict[str, Answer]] = {}
+    for owner, run, key, cell, signature in rows.fetchall():
+        if message := _verified(db, run, key, cell, signature, STEER):
+            found.setdefault(owner, {})[message.note] = message
+    return found
+
+
+def is_unread(db: Db, run: str, id: str) -> bool:
+    """Whether a run is being executed, and has yet to record this steering message."""
+    number, owner = row_of(db, run, "number, owner")
+    return id in unread_steering(db, number).get(owner, ())
+
+
 def next_wait(db: Db, number: int, name: Cell | None) -> str | None:
     """The id of the wait that the run's next signal of this sealed name would go to."""
     query = f"SELECT id FROM approvals WHERE root_run = ? AND name = ? AND {inbox.UNANSWERED}"
@@ -61,16 +118,25 @@ def next_wait(db: Db, number: int, name: Cell | None) -> str | None:
 def index(db: Db, events: Iterable[ev.Event]) -> None:
     """Call this after `inbox.index`."""
     for event in events:
-        if type(event) is ev.WaitStarted and event.wait.kind == "signal":
+        if type(event) is ev.WaitStarted and event.wait.kind != "timer":
             with suppress(NotFound):  # The root run has been erased.
                 (number,) = row_of(db, event.root_run or event.run, "number", lock=True)
-                name, id = db.keyring.seal_name(event.wait.name), event.wait.id
+                wait = event.wait
+                name, id = db.keyring.seal_name(ANSWER if wait.question else wait.name), wait.id
                 query = "UPDATE approvals SET root_run = ?, name = ? WHERE id = ?"
                 db.execute(query, (number, name, id))
                 _pair(db, number, name, id)
+        elif type(event) is ev.Steered:
+            query = "UPDATE signals SET wait = '' WHERE run = ? AND id = ?"
+            db.execute(query, (row_of(db, event.run, "number")[0], _key(STEER, event.id)))
         elif type(event) is ev.WaitWithdrawn:
-            query = "UPDATE signals SET wait = NULL WHERE wait = ? RETURNING run, name"
-            for number, name in db.execute(query, (event.id,)).fetchall():
+            # An answer is for its own question, and must not go to the next.
+            query = (
+                "UPDATE signals SET wait = NULL WHERE wait = ? AND name != ? RETURNING run, name"
+            )
+            for number, name in db.execute(
+                query, (event.id, db.keyring.seal_name(ANSWER))
+            ).fetchall():
                 db.execute(f"SELECT 1 FROM runs WHERE number = ?{db.for_update}", (number,))
                 _pair_all(db, number, name)
 
@@ -93,14 +159,20 @@ def _pair(db: Db, number: int, name: Cell | None, wait: str) -> bool:
     if (row := inbox.asked(db, wait)).answer or not row.is_open:  # A child run was quicker.
         return True
     db.execute("UPDATE signals SET wait = ? WHERE run = ? AND id = ?", (wait, number, key))
-    with suppress(*DAMAGE):
-        text = signed.verified(db.keyring, "signals", f"{number}/{key}", cell, signature)
-        if (content := decode(text))["name"] == db.keyring.open_name(name):
-            inbox.write_answer(db, wait, Answer(**content["answer"]), sent_at)
-            return True
-    # An answer without a signature, which stops the run as any damaged answer does.
-    db.execute("UPDATE approvals SET answer = ? WHERE id = ?", (cell, wait))
+    if signal := _verified(db, number, key, cell, signature, listed_name(db, name)):
+        inbox.write_answer(db, wait, signal, sent_at)
+    else:  # An answer without a signature, which stops the run as any damaged answer does.
+        db.execute("UPDATE approvals SET answer = ? WHERE id = ?", (cell, wait))
     return True
+
+
+def _verified(
+    db: Db, number: int, key: str, cell: Cell, signature: bytes | None, name: str | None
+) -> Answer | None:
+    with suppress(*DAMAGE):
+        content = decode(signed.verified(db.keyring, "signals", f"{number}/{key}", cell, signature))
+        return Answer(**content["answer"]) if content["name"] == name else None
+    return None
 
 
 def _key(name: str, id: str) -> str:

@@ -67,6 +67,9 @@ class EventBatch:
     usage: Usage | None = None
     held: Usage | None = None
     spend: Spend = field(default_factory=dict)
+    spent: Sequence[tuple[str, ev.Spent]] = ()
+    """The model attempts among `events`, each with its agent."""
+    user: str | None = None
     title: str | None = None
     wake_parent: str | None = None
     """A parent run to wake, since it may be suspended while it waits for this run."""
@@ -202,13 +205,17 @@ class Store:
         return await self.database.submit(work)
 
     async def end(self, lease: Lease, batch: EventBatch, status: Status) -> bool:
-        """Write the last events and release the run, unless it would wait with inbox items."""
+        """Write the last events and release the run, unless the inbox has something that
+        this ending would leave unread.
+        """
 
         def work(db: Db) -> bool:
-            if status == "waiting":
+            if status == "waiting" or db.for_update:
                 _head(db, lease, batch.rows[0].seq - 1)  # Locks the row against new inbox items.
-                if inbox.has_unread(db, lease.number):
-                    return False
+            if status == "waiting" and inbox.has_unread(db, lease.number):
+                return False
+            if status == "completed" and signals.unread_steering(db, lease.number):
+                return False
             _append(db, lease, batch, status)
             spend.write(db, lease.number, batch.spend)
             if batch.next_run and (new := _create(db, batch.next_run, lease.token, served=True)):
@@ -288,6 +295,11 @@ class Store:
         work = partial(signals.post, run=run, name=name, signal=signal)
         return await self.database.submit(work, "sync")
 
+    async def post_answer(self, run: str, message: Answer) -> str | None:
+        """Returns the id of the question that has the message, or None if the run asks nothing."""
+        work = partial(signals.post_answer, run=run, message=message)
+        return await self.database.submit(work, "sync")
+
     async def has_signal(self, run: str, name: str, id: str) -> bool:
         return await self.database.submit(partial(signals.is_known, run=run, name=name, id=id))
 
@@ -309,7 +321,14 @@ class Store:
 
     async def pending_items(self) -> dict[str, InboxItems]:
         """The unread inbox items of runs that have an owner, by lease token."""
-        return await self.database.submit(inbox.items_by_owner)
+
+        def work(db: Db) -> dict[str, InboxItems]:
+            items = inbox.items_by_owner(db)
+            for owner, messages in signals.unread_steering(db).items():
+                items.setdefault(owner, InboxItems()).steering = messages
+            return items
+
+        return await self.database.submit(work)
 
     async def due(self, parent: str | None = None, *, served: bool = False) -> list[str]:
         """Ownerless runs that could continue: interrupted, answered, expired or cancelled.
@@ -581,6 +600,8 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
     entries.write(db, lease.number, batch.rows, signatures)
     inbox.index(db, lease.number, batch.events)
     signals.index(db, batch.events)
+    if batch.spent:
+        spend.add_to_days(db, batch.user, batch.spent)
     if batch.notifications:
         notifications.add(db, lease.number, batch.notifications)
     if batch.wake_parent:

@@ -62,7 +62,9 @@ class RunWriter:
         # Packed now, so that later changes to a value cannot reach the journal.
         self._batch.rows.append(row := pack(event))
         self._batch.events.append(event)
-        if type(event) is ev.Noted and (event.step, event.name) == ("", SHOWN_TASK):
+        if type(event) is ev.Spent:
+            self._batch.spent = [*self._batch.spent, (self._state.step(event.step).agent, event)]
+        elif type(event) is ev.Noted and (event.step, event.name) == ("", SHOWN_TASK):
             self._batch.title = title_of(event.data, self._secrets)
         shown = masked(event, self._secrets) if row.holds_secret(self._secrets) else event
         self._unannounced.append(for_streams(shown))
@@ -133,6 +135,7 @@ class RunWriter:
             return
         if not _SPEND_EVENTS.isdisjoint(map(type, batch.events)):
             batch.usage, batch.held = self._state.top.usage, self._state.held
+            batch.user = self._state.started.user
         if self._state.children_to_cancel:
             batch.children_to_cancel = self._take_children_to_cancel()
         if isinstance(batch.events[0], ev.RunResumed):

@@ -78,6 +78,7 @@ class Pool:
                 files=task.files,
                 context=task.context,
                 history=task.history,
+                for_user=True,
                 name=self.name,
                 budget=budget,
             )

@@ -42,7 +42,7 @@ _SERVERS = "Put the servers in .mcp.json."
 _UNSUPPORTED = {
     "mcpServers": _SERVERS,
     "mcp-servers": _SERVERS,
-    "handoffs": "List those agents under `agents`, or write a workflow.",
+    "handoffs": "Copilot's are buttons for a person. For covey's own, list only the agents' names.",
     "isolation": "To keep its changes apart, run it with --workspace.",
     "memory": "Give it the memory_* tools.",
     "background": "Delegations in one reply run together.",
@@ -91,6 +91,8 @@ class Frontmatter(ModelOptions):
     """Tools that the agent may not use, even if `tools` includes them."""
     agents: Annotated[list[str] | None, _NAMES] = None
     """The agents that this agent may delegate to: names or globs. By default, every agent."""
+    handoffs: Annotated[list[str] | None, _NAMES] = None
+    """The agents to which this agent may hand the conversation."""
     skills: Annotated[list[str] | None, _NAMES] = None
     """The skills that the agent may load: names or globs. By default all, if it has all tools."""
     output: Any = None
@@ -162,7 +164,7 @@ def read_agent(path: Path, name: str) -> tuple[Source, str]:
         _starts_an_entry,
         prose=_PROSE,
         lists=_LISTS,
-        structured=_own_keys().difference(_PROSE, _LISTS, _LABELS, ["hooks"]),
+        structured=_own_keys().difference(_PROSE, _LISTS, _LABELS, ["hooks", "handoffs"]),
         restrictions=_RESTRICTIONS,
     )
     source, body = read_frontmatter(path, name, keys)
@@ -200,6 +202,9 @@ def _is_ignored(key: str, settings: dict[str, Json], *, is_foreign: bool) -> boo
         return "effort" in settings or settings[key] not in get_args(Effort)
     if key == "hooks":  # Other programs have hooks too, in other shapes.
         return not isinstance(settings[key], dict) and "ToolUse" not in str(settings[key])
+    if key == "handoffs":
+        entries = settings[key] if isinstance(settings[key], list) else [settings[key]]
+        return is_foreign or any(isinstance(each, dict) for each in entries)
     if key in _own_keys():
         return False
     if key in _LABELS or key in _UNSUPPORTED:
@@ -249,6 +254,7 @@ def agent_from(
             max_output=settings.max_output,
             extra_body=settings.extra_body,
             on_failure=settings.on_failure,
+            handoffs=settings.handoffs or (),
             limits=limits.overlaid(settings.limits),
             budget=settings.budget,
             policy=settings.policy,

@@ -24,6 +24,7 @@ from covey.state.blackboard.settings import Boards
 from covey.state.memory.embedders import MemorySettings
 from covey.tools.mcp import McpServerSettings
 from covey.tools.web.settings import WebSettings
+from covey.types.caps import Cap
 from covey.types.errors import ConfigError
 from covey.types.limits import Budget, Limits, Retry
 from covey.types.schema import Options, invalid
@@ -52,6 +53,8 @@ class Settings(Options):
     behaviors: dict[str, Behavior] = Field(default_factory=dict)
     limits: Limits = Field(default_factory=Limits)
     budget: Budget = Field(default_factory=Budget)
+    budgets: list[Cap] = Field(default_factory=list)
+    """Caps across runs, such as for each user in a day."""
     retry: Retry = Field(default_factory=Retry)
     mcp_servers: dict[str, McpServerSettings] = Field(default_factory=dict)
     agents: dict[Name, Declaration] = Field(default_factory=dict)

@@ -1,7 +1,7 @@
 """A conversation, read from the runs that are its turns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from covey.execution.middleware.approval import correction_notice
 from covey.execution.run_state import RunState
 from covey.execution.screening import REFUSED_MESSAGE, result_was_withheld, shown_task
 from covey.execution.step_state import StepState
+from covey.execution.wait_steps import text_of
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.store import Store
 from covey.types import events as ev
@@ -18,7 +19,7 @@ from covey.types.errors import Failure
 from covey.types.messages import Message, Reply
 from covey.types.outcome import Status
 from covey.types.task import Task
-from covey.types.values import Json, as_text, digest
+from covey.types.values import Json, as_text, decode, digest
 
 NOTE = "history"
 # The limit for a message or a result that no model has seen, because its turn ended first.
@@ -75,22 +76,27 @@ def fingerprint(earlier: Sequence[RunInfo]) -> str:
     return digest([[info.run, info.updated_at] for info in earlier])
 
 
-async def history(
-    store: Store, earlier: Sequence[RunInfo]
-) -> tuple[tuple[Message, ...], tuple[Effect, ...]]:
-    """The messages of these turns, and their effects whose outcome is still unknown.
+@dataclass(frozen=True, slots=True)
+class History:
+    messages: tuple[Message, ...]
+    """Valid for any provider: every call has its result."""
+    unknown_effects: tuple[Effect, ...]
+    handoffs: dict[str, str]
 
-    The messages are valid for any provider: every call has its result.
-    """
+
+async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
+    handoffs: dict[str, str] | None = None
     parts: list[list[Message]] = []
     unknown: list[Effect] = []
     superseded: set[str] = set()
     for place in reversed(range(len(earlier))):
         state = RunState(await store.verified_events(earlier[place].run))
+        handoffs = state.handoffs if handoffs is None else handoffs
         given, own = _messages(state)
         parts.append(own)
         # A turn stores the history that it was given. If that is current, no earlier turn is read.
         is_current = (state.top.notes or {}).get(NOTE) == fingerprint(earlier[:place])
+        is_current |= state.started.session is None
         if not is_current:  # Only the earlier turns show which of their effects are settled.
             superseded |= {each.step for each in state.inherited_effects if each.superseded}
             state.inherited_effects = []
@@ -104,7 +110,7 @@ async def history(
         replace(message.without_thinking(), text=_PAGING_HINT.sub("", message.text))
         for message in _distinct_ids(messages)
     )
-    return portable, tuple(unknown)
+    return History(portable, tuple(unknown), handoffs or {})
 
 
 def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
@@ -112,30 +118,70 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
     root = state.root
     begun = root is not None and root.input is not None
     task = Task.from_json(root.exact_input if root and begun else state.started.task)
-    steps = list(root.children.values()) if root else []
-    asked = [step for step in steps if step.action == "model" and step.status != "new"]
-    # What a hook or a provider refused must not come back to the model as history.
-    while asked and asked[-1].error:
-        asked.pop()
-    if not asked:
-        return list(task.history), [Message("user", _unanswered(state)), _closing(state)]
+    others = [each for agent in _participants(root, task) for each in _exchanges(agent)]
+    if root is None or (last := _last_model_call(root)) is None:
+        return list(task.history), [Message("user", _unanswered(state)), *others, _closing(state)]
 
-    last = asked[-1]
     messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
     compacted = messages[: len(task.history)] != list(task.history)
     given = [] if compacted else list(task.history)
     own = messages[len(given) :]
     if last.status == "completed":
         own += _last_round(last)
-    assert root is not None
     if result_was_withheld(root) or (last.withheld and root.status != "completed"):
         # The closing message has the result as the hooks let it through, if they did.
-        blanked = (replace(e, text="") if e.role == "assistant" else e for e in own)
-        own = [each for each in blanked if each.role != "assistant" or each.calls]
+        own = _without_answers(own)
+    own += others
     answered = state.outcome and state.outcome.status == "completed"
     if not (answered and own[-1].role == "assistant" and own[-1].text):
         own.append(_closing(state))
     return given, own
+
+
+def _last_model_call(agent: StepState) -> StepState | None:
+    """What a hook or a provider refused must not come back to the model as history."""
+    steps = reversed(agent.children.values())
+    asked = (step for step in steps if step.action == "model" and step.status != "new")
+    return next((step for step in asked if not step.error), None)
+
+
+def _without_answers(messages: Iterable[Message]) -> list[Message]:
+    blanked = (replace(each, text="") if each.role == "assistant" else each for each in messages)
+    return [each for each in blanked if each.role != "assistant" or each.calls]
+
+
+def _participants(step: StepState | None, task: Task) -> Iterator[StepState]:
+    """The questions, and the model agents that were given the user's message, below the root.
+
+    Left out are delegates, routers, whose output is typed, and parts that ran side by side.
+    """
+    for child in step.children.values() if step else ():
+        if child.action == "wait" and child.wait and child.wait.question:
+            yield child
+        elif child.action in ("agent", "group") and not child.overlapped:
+            if child.kind == "model" and "output" not in decode(child.definition or "{}"):
+                has_message = child.input.get("prompt", "") == task.prompt
+                yield from [child] * (has_message or "history" in child.input)
+            yield from _participants(child, task)
+
+
+def _exchanges(step: StepState) -> list[Message]:
+    """A question with its answer, or a model agent's tool calls, results and steering messages."""
+    if step.wait and step.wait.question:
+        if step.status != "completed":
+            return []
+        answer = text_of(step.value) if step.wait.question.schema is None else as_text(step.value)
+        return [
+            Message("assistant", step.wait.question.question),
+            Message("user", answer or "(none)"),
+        ]
+    if (last := _last_model_call(step)) is None:
+        return []
+    messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
+    given = list(Task.from_json(step.exact_input).history)
+    after_task = len(given) + 1 if messages[: len(given)] == given else 1
+    last_round = _last_round(last) if last.status == "completed" else []
+    return _without_answers([*messages[after_task:], *last_round])
 
 
 def _unanswered(state: RunState) -> str:
@@ -185,7 +231,7 @@ def _result(step: StepState | None) -> str:
     if any(each.asking for each in (step, *step.walk())):
         return "Pending: this call is waiting for a person's approval. Do not make it again."
     if any(each.is_waiting for each in step.walk()):
-        return "Pending: this call is waiting for a timer or a signal. Do not make it again."
+        return "Pending: this call is waiting for a timer, a signal or an answer. Do not repeat it."
     return "This call has not finished."
 
 
@@ -195,7 +241,7 @@ def _closing(state: RunState) -> Message:
         return Message("assistant", as_text(outcome.result) or "(no answer)")
     if outcome and outcome.status == "waiting":
         questions = " ".join(approval.question for approval in state.approvals.values())
-        about = f"approval: {questions}" if questions else "a timer or a signal"
+        about = f"approval: {questions}" if questions else "a timer, a signal or an answer"
         return Message("assistant", f"[This turn is pending, waiting for {about}]")
     status = outcome.status if outcome else "interrupted"
     cause = f": {outcome.error}" if outcome and outcome.error else ""

@@ -96,6 +96,13 @@ class _Reader:
                 self._approval(event)
             case ev.WaitStarted() | ev.WaitEnded() | ev.WaitWithdrawn():
                 self._wait(event)
+            case ev.Steered():
+                self._add(
+                    event, None, "steered", {"by": event.by}, text=Content(event.text, _ANYTHING)
+                )
+            case ev.HandedOff():
+                reason = Content(event.reason, _ANYTHING)
+                self._add(event, DECISIONS, "handoff", {"to": event.to}, reason=reason)
             case ev.Noted():
                 self._note(event)
             case ev.Published():
@@ -231,8 +238,10 @@ class _Reader:
 
     def _wait(self, event: ev.WaitStarted | ev.WaitEnded | ev.WaitWithdrawn) -> None:
         if isinstance(event, ev.WaitStarted):
-            facts = {key: value for key, value in event.wait.to_json().items() if key != "step"}
-            self._add(event, None, "wait_started", facts)
+            facts = {key: event.wait.to_json()[key] for key in ("id", "kind", "name", "until")}
+            entry = self._add(event, None, "wait_started", facts)
+            if event.wait.question:
+                entry.content["question"] = Content(event.wait.question.question, _ANYTHING)
         elif isinstance(event, ev.WaitWithdrawn):
             self._add(event, None, "wait_withdrawn", {"id": event.id})
         elif event.answer.expired:

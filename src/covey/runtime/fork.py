@@ -13,6 +13,7 @@ from covey.runtime.run_options import ResumeOptions, resume_command, run_id
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
+from covey.types.conversation import STEERING_NOTE
 from covey.types.errors import ConfigError
 
 # Spend and approvals are not copied: the fork does not pay for those steps, and must ask again.
@@ -78,6 +79,7 @@ def forked(
         parent=None,
         origin=None,
         traceparent=None,
+        follows=None,
         forked_from=events[0].run,
     )
     copies: list[ev.Event] = [replace(started, run=id, seq=1, at=now)]
@@ -89,8 +91,8 @@ def forked(
         elif isinstance(event, _KEPT) and (past := state.steps.get(event.step)):
             if event.step in kept:
                 copies += _of_kept_step(event, past, state)
-            elif isinstance(event, ev.Noted) and event.name.startswith(PATCH):
-                copies += [event] * (event.seq < start)  # The kept steps are those of that path.
+            elif isinstance(event, ev.Noted) and event.name.startswith((PATCH, STEERING_NOTE)):
+                copies += [event] * (event.seq < start)  # The kept steps depend on it.
             elif event.seq == past.first_seq and _must_be_found_again(past, kept):
                 assert isinstance(event, ev.StepStarted)
                 copies.append(replace(event, digest="", definition=None))  # Matches any input.

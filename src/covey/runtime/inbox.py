@@ -76,7 +76,7 @@ async def send_signal(
 ) -> Outcome:
     services, store = manager.services, manager.services.store
     require_signal_name(name)
-    signal = Answer(True, by, _signal_id(id), _signal_data(services, data))
+    signal = Answer(True, by, signal_id(id), signal_data(services, data))
     run = await _root_of(manager, run) or run
     wanted = resume_command(services, run, options)
     if not await store.has_signal(run, name, signal.note):
@@ -100,13 +100,13 @@ async def send_signal(
     return outcome
 
 
-def _signal_id(given: str | None) -> str:
+def signal_id(given: str | None) -> str:
     if not (given is None or (isinstance(given, str) and 0 < len(given) <= MAX_SIGNAL_ID)):
         raise ConfigError(f"a signal's id should be text of 1 to {MAX_SIGNAL_ID} characters")
     return given or token_hex(8)
 
 
-def _signal_data(services: RuntimeServices, given: object) -> Json:
+def signal_data(services: RuntimeServices, given: object) -> Json:
     try:
         data = plain_input(given)
     except TypeError as error:

@@ -41,6 +41,7 @@ class RuntimeOptions(TypedDict, total=False):
     behaviors: Mapping[str, Section] | None
     limits: LimitsLike | None
     budget: BudgetLike | None
+    budgets: Sequence[Section] | None
     retry: RetryLike | None
     mcp_servers: Mapping[str, Section] | None
     routes: Mapping[str, str] | None

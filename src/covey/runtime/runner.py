@@ -18,7 +18,7 @@ from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK
 from covey.journal.codec import masked
 from covey.journal.errors import Busy, Damaged
-from covey.journal.inbox import BY_PARENT, InboxItems
+from covey.journal.inbox import BY_PARENT, FOR_ERASURE, InboxItems
 from covey.journal.listing import Selection
 from covey.journal.store import Lease
 from covey.journal.writer import RunWriter, batch_of
@@ -42,12 +42,14 @@ from covey.runtime.commands import (
 )
 from covey.runtime.config import Subscriber
 from covey.runtime.execution_cache import MIN_EVENTS
+from covey.runtime.next_turn import next_turn
 from covey.runtime.parent_budgets import count_child_usage, parent_budgets
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo import plan as undo_plan
 from covey.state.blackboard.operations import changes_in
 from covey.types import events as ev
-from covey.types.errors import ConfigError, Failure, JournalError, Taken
+from covey.types.conversation import HANDOFFS_NOTE
+from covey.types.errors import ConfigError, CoveyError, Failure, JournalError, Taken
 from covey.types.limits import Retry
 from covey.types.messages import Message
 from covey.types.outcome import EXPIRED, FINAL, Outcome
@@ -82,7 +84,7 @@ class Runner:
         self._amendments = Amendments()
         if isinstance(command, Resume | RunChild):
             self._amendments = command.amendments
-        self._cancelled_by_parent = self.interrupted = False
+        self._cancelled_by_parent = self._is_being_erased = self.interrupted = False
         self._is_cached = False
         """The execution now belongs to `ExecutionCache`."""
         self._waiters = 0
@@ -96,6 +98,11 @@ class Runner:
     async def outcome(self) -> Outcome:
         async with self.waited_for():
             return await asyncio.shield(self.task)
+
+    @property
+    def is_ending(self) -> bool:
+        """The runner has let go of its run, and will act on no further inbox item."""
+        return self._execution is not None and self._lease is None
 
     @contextlib.asynccontextmanager
     async def waited_for(self) -> AsyncIterator[None]:
@@ -125,10 +132,12 @@ class Runner:
         if self._execution and self._lease and (items := by_lease.get(self._lease.token)):
             if items.cancel is not None:
                 by_parent = self._cancelled_by_parent = items.cancel == BY_PARENT
+                self._is_being_erased = items.cancel == FOR_ERASURE
                 reason = "its step in the parent run was cancelled" if by_parent else items.cancel
                 self._execution.stop("cancelled", Failure("cancelled", reason))
             elif items.damage:
                 self._execution.stop("failed", Failure.of(items.damage))
+            self._execution.steer(items.steering)
             for id, answer in items.answers.items():
                 self._execution.waits.deliver(id, answer)
 
@@ -155,10 +164,19 @@ class Runner:
             self.interrupted or isinstance(self.command, Cancel | RunQueued)
         ):
             await finish_undo(self._runner_for, ended.outcome.undo, self.command.deps)
+        if (turn := ended.outcome.next_turn) and self._execution and not self._is_queued:
+            await self._begin_next_turn(turn)
         ended.outcome = await self._typed(ended.outcome)
         self._announce(masked(ended, self._config.secrets), self._config.subscribers)
         self._announce(ended, self.subscribers)  # A caller who streams gets the outcome from this.
         return ended.outcome
+
+    async def _begin_next_turn(self, turn: str) -> None:
+        """In the background. If this process stops first, the turn stays due."""
+        if not self.interrupted:
+            with contextlib.suppress(CoveyError):
+                command = Wake(id=turn, terms=self.command.terms, deps=self.command.deps)
+                await self._runner_for(command).in_background()
 
     async def _refuse_amendments(self) -> None:
         """Raise, since another process has the run or its status is final."""
@@ -279,7 +297,7 @@ class Runner:
         definition = state.root.definition if state.root else None
         agent = self._services.agent(state.started.agent, definition)
         if isinstance(agent, ModelAgent):
-            preflight(self._services, replace(agent, agents=()), terms)
+            preflight(self._services, replace(agent, agents=(), handoffs=()), terms)
 
     def _writer(self, state: RunState, publish: Subscriber) -> RunWriter:
         assert self._lease is not None
@@ -300,8 +318,7 @@ class Runner:
                 except Damaged as error:
                     outcome = Outcome(self.id, "failed", None, Failure.of(error), state.top.usage)
                 undo = await self._undo_run(state, writer, outcome)
-                ended = self._ended(state, replace(outcome, undo=undo.run) if undo else outcome)
-                if await writer.end(ended, undo):
+                if ended := await self._end(state, writer, outcome, undo):
                     lease, self._lease = self._lease, None
                     self._store.release(lease)
                     if self._execution and self._execution.is_cached:
@@ -315,6 +332,28 @@ class Runner:
         finally:
             writer.close()
 
+    async def _end(
+        self, state: RunState, writer: RunWriter, outcome: Outcome, undo: ev.RunStarted | None
+    ) -> ev.RunEnded | None:
+        """Write the run's ending. None if it was to wait, but has an answer to act on."""
+        while True:
+            turn = next_turn(state, outcome, self._services.clock.now())
+            outcome = replace(
+                outcome, undo=undo.run if undo else None, next_turn=turn.run if turn else None
+            )
+            if await writer.end(ended := self._ended(state, outcome), undo or turn):
+                return ended
+            if outcome.status == "waiting":
+                return None
+            assert self._lease is not None
+            for id, message in (await self._store.pending_items())[
+                self._lease.token
+            ].steering.items():
+                if id not in state.steered:
+                    event = ev.Steered(id=id, text=message.data, by=message.by)
+                    writer.append(state.stamped(event, self._services.clock.now()))
+                    state.apply(event)
+
     async def _cache(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
         self._is_cached = True
         await self._services.execution_cache.add(execution, head)
@@ -323,7 +362,7 @@ class Runner:
         self, state: RunState, writer: RunWriter, outcome: Outcome
     ) -> ev.RunStarted | None:
         """The first event of the run that is to undo this one, if this ending calls for that."""
-        if not undo_plan.may_begin_undo(state, outcome):
+        if self._is_being_erased or not undo_plan.may_begin_undo(state, outcome):
             return None
         await writer.flush()
         if outcome.status != "failed" and not await undo_plan.has_work(self._store, self.id):
@@ -413,10 +452,8 @@ class Runner:
             assert self._lease is not None
             while not await run.journal_call(self._store.has_turn(self._lease)):  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
-            if not begun:
-                task = replace(
-                    task, history=await run.journal_call(self._history(top, started.session))
-                )
+        if not begun and (started.session is not None or started.follows):
+            task = replace(task, history=await run.journal_call(self._history(top)))
         origin = started.origin
         outcome = await call_agent(
             top.child(started.agent),
@@ -431,14 +468,20 @@ class Runner:
             return apply_reject_if(outcome, terms.reject_if, task, top)
         return outcome
 
-    async def _history(self, top: Frame, session: str) -> tuple[Message, ...]:
-        turns = await conversation.runs_of(self._store, session, top.run.state.started.user)
-        earlier = turns[: [info.run for info in turns].index(self.id)]
+    async def _history(self, top: Frame) -> tuple[Message, ...]:
+        started = top.run.state.started
+        if started.session is None:
+            earlier = await self._store.runs(Selection([started.follows or ""]))
+        else:
+            turns = await conversation.runs_of(self._store, started.session, started.user)
+            earlier = turns[: [info.run for info in turns].index(self.id)]
         top.note(conversation.NOTE, conversation.fingerprint(earlier))
-        messages, unknown = await conversation.history(self._store, earlier)
-        if unknown:
-            top.emit(ev.EffectsInherited(effects=unknown))
-        return messages
+        history = await conversation.history(self._store, earlier)
+        if history.unknown_effects:
+            top.emit(ev.EffectsInherited(effects=history.unknown_effects))
+        if history.handoffs:
+            top.note(HANDOFFS_NOTE, history.handoffs)
+        return history.messages
 
     async def _ends(self, *, verified: bool = True) -> tuple[ev.RunStarted, ev.Event]:
         if (ends := await self._store.ends(self.id, verified=verified)) is None:

@@ -14,9 +14,10 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, TypeVar, Unpack, get_args, overload
+from typing import Any, Generic, Literal, Self, TypeVar, Unpack, cast, get_args, overload
 
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
@@ -34,6 +35,7 @@ from covey.journal.export import read_run, write_run
 from covey.journal.keyring import KEY_VARIABLE, EncryptionSettings
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
+from covey.journal.spend import by_day
 from covey.journal.store import Store
 from covey.pools.agents import Pool, Strategy
 from covey.pools.shares import PoolShares
@@ -42,6 +44,7 @@ from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.project.triggers import targets_by_cause
 from covey.reports import conversation
+from covey.runtime import messages
 from covey.runtime.batch.agent import Batch, outcomes, run_stream, stream_command
 from covey.runtime.batch.child_runs import with_format
 from covey.runtime.batch.evaluation import Evaluation
@@ -50,6 +53,8 @@ from covey.runtime.bridge import Bridge
 from covey.runtime.checks.health import health
 from covey.runtime.checks.runs import RunCheck, check_runs
 from covey.runtime.config import RuntimeConfig, Subscriber
+from covey.runtime.feed import Feed
+from covey.runtime.forgetting import forget
 from covey.runtime.fork import fork_command
 from covey.runtime.inbox import cancellation_by, give_answer, send_signal
 from covey.runtime.inventory import list_agents
@@ -84,7 +89,7 @@ from covey.tools.builtin import builtin_tools
 from covey.types import events as ev
 from covey.types.clock import Clock
 from covey.types.durations import Age, parse_age
-from covey.types.errors import ConfigError, unknown
+from covey.types.errors import ConfigError, Taken, unknown
 from covey.types.grant import Grant
 from covey.types.outcome import Answer, Approval, Outcome, ResultT_co, Status
 from covey.types.secrets import Secrets
@@ -493,6 +498,53 @@ class Runtime:
         """
         return await send_signal(self._manager(), run, name, data, id, by, options, resume=resume)
 
+    async def answer(
+        self,
+        run: str,
+        text: str = "",
+        *,
+        input: object = None,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Outcome:
+        """Answer a run's question, and go on with the run. In a session, `run` does this too."""
+        manager = self._manager()
+        given = cast("RunOptions", {**options, "input": input, "by": by})
+        message = start_command(manager.services, "", text, given)
+        if (answered := await messages.answer(manager, run, message)) is None:
+            raise Taken(f"run {run} has no open question")
+        return await (await messages.runner_after(manager, answered)).outcome()
+
+    async def steer(
+        self, run: str, text: str, *, id: str | None = None, by: str | None = None
+    ) -> None:
+        """Give a run's model a message before its next call. One with a known `id` is ignored.
+
+        If the run completes first, the message begins the turn that `Outcome.next_turn` names.
+        """
+        await messages.steer(self._manager(), run, text, id, by)
+
+    async def follow(self, run: str, *, after: int = 0) -> AsyncIterator[ev.Event]:
+        """Yield a run's events after the one whose `seq` is `after`, and then each as it happens.
+
+        This goes on through waits and resumes, in any process, until the run has ended for good.
+        Streamed text comes only from runs in this runtime. Leaving does nothing to the run.
+        """
+        await self._store.require(run)
+        feed = Feed(self._store)
+        unsubscribe, polling = (
+            self.subscribe(feed.on_event),
+            asyncio.create_task(feed.poll_journal()),
+        )
+        try:
+            async with aclosing(feed.follow(run, after, until_final=True)) as events:
+                async for event in events:
+                    if event is not None:
+                        yield event
+        finally:
+            polling.cancel()
+            unsubscribe()
+
     async def history(self, session: str, *, user: str | None = None) -> list[conversation.Turn]:
         """The turns of a user's conversation, oldest first."""
         return await conversation.turns(self._store, session, user)
@@ -600,6 +652,7 @@ class Runtime:
         """Erase the runs that match every given filter, with their files, and return their ids.
 
         Waiting and interrupted runs are kept unless `unfinished`. Running ones are always kept.
+        A user's memory is kept too: see `forget`.
         """
         chosen = Selection(
             runs or None,
@@ -609,6 +662,16 @@ class Runtime:
         )
         ids = await purgeable(self._store, chosen, unfinished=unfinished)
         return ids if dry_run else await self._store.purge(ids)
+
+    async def forget(self, user: str) -> list[str]:
+        """Erase all of a user: runs in any state, their files, and memory. Returns the runs."""
+        return await forget(self._manager(), user)
+
+    async def spend(self, *, newer_than: Age | None = None) -> list[Json]:
+        """What was used, by `day`, `user` and `agent`, newest first. Purged runs count too."""
+        return await self._store.read(
+            partial(by_day, since=self._ago(newer_than, "newer_than") or 0)
+        )
 
     # Closing.
 
@@ -648,9 +711,10 @@ class Runtime:
 
     async def _start(self, agent: AgentLike | str, prompt: str, options: RunOptions) -> Runner:
         manager = self._manager()
-        return await manager.start(
-            start_command(manager.services, self._name(agent), prompt, options)
-        )
+        command = start_command(manager.services, self._name(agent), prompt, options)
+        if answered := await messages.answer_in_session(manager, command):
+            return await messages.runner_after(manager, answered)
+        return await manager.start(command)
 
     def _name(self, agent: AgentLike | str) -> str:
         registry = self._config.registry

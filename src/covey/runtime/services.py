@@ -14,6 +14,7 @@ from covey.models.settings import TIERS, Tier
 from covey.pools.limiters import PoolLimiters
 from covey.pools.shares import PoolShares
 from covey.reports import conversation
+from covey.runtime.caps import CappedBudgetStore
 from covey.runtime.chain import chain
 from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
@@ -65,6 +66,8 @@ class RuntimeServices:
             scheduler = Scheduler(settings.engine, settings.lease, config.env, config.folder)
             self.cluster = Cluster(scheduler, store.outbox)
             self.budget_store = JournalBudgetStore(store.ledger)
+        if settings.budgets:
+            self.budget_store = CappedBudgetStore(self.budget_store, store.ledger, settings.budgets)
         distribute = DistributeFanOut(store, self.cluster, run_child)
         self.chain = chain(config, distribute, self.rules, self.trust, self.mcp.names)
         self.default_terms = Terms(

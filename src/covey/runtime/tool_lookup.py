@@ -29,6 +29,7 @@ logger = logging.getLogger("covey")
 def matches(tool: str, pattern: str) -> bool:
     """A provider's tools cost money and send data out, so `*` does not include them."""
     is_implied = tool in (PROVIDER_SEARCH, PROVIDER_CODE) and not pattern.startswith("provider.")
+    is_implied |= tool == "ask_user" and pattern != tool  # Most runs have no user to wait for.
     return fnmatchcase(tool, pattern) and not is_implied
 
 

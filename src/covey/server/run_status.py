@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from covey.runtime.feed import Stuck
 from covey.server import views
-from covey.server.feed import Stuck
 from covey.server.service import BUILT_IN, Service
 from covey.types import events as ev
 from covey.types.errors import NotFound

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from secrets import token_hex
 from typing import Any
@@ -14,8 +14,10 @@ from covey.execution.protocols import Agent
 from covey.journal.entries import PAGE
 from covey.journal.errors import Damaged
 from covey.project.built_in import ROLES, SUPERVISOR
+from covey.runtime import messages
 from covey.runtime.amendments import Amendments
 from covey.runtime.commands import require_deps, require_same
+from covey.runtime.feed import Feed, Stuck
 from covey.runtime.fork import fork_command
 from covey.runtime.inbox import give_answer, send_signal
 from covey.runtime.manager import RunManager
@@ -26,7 +28,6 @@ from covey.runtime.triggers import DELIVERY, rendered, trigger_command
 from covey.runtime.waker import Waker
 from covey.server import resuming
 from covey.server.access import Caller
-from covey.server.feed import Feed, Stuck
 from covey.server.problems import Refused
 from covey.server.run_cache import RunCache
 from covey.server.sessions import Sessions
@@ -40,6 +41,16 @@ logger = logging.getLogger("covey")
 
 RELOAD_SECONDS = 1
 BUILT_IN = (SUPERVISOR, GENERAL.name)
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """Where a message has gone: to a run of its own, or to the run whose question it answers."""
+
+    run: str
+    is_new: bool = False
+    after: int = 0
+    """The `seq` of the run's event from which on its events are a response to the message."""
 
 
 class Service:
@@ -98,18 +109,46 @@ class Service:
         self, caller: Caller, agent: str, prompt: str, options: RunOptions
     ) -> tuple[str, bool]:
         """The run's id, and whether it is new. A known id changes nothing, even if it failed."""
+        sent = await self.send(caller, agent, prompt, options)
+        return sent.run, sent.is_new
+
+    async def send(self, caller: Caller, agent: str, prompt: str, options: RunOptions) -> Sent:
+        """Begin a run, or answer the open question of the message's session. Idempotent by `id`."""
         caller.require("run")
         options = {**options, "by": caller.name, "deps": self._deps}
         _refuse_local_model(options)
         command = start_command(self.services, self.services.registry.entry(agent), prompt, options)
         if ends := await self.store.ends(command.id, verified=True):
             require_same(ends[0], command.started)
-            return command.id, False
+            return Sent(command.id)
         self.agent(agent)  # Checked this late, since an existing run's agent may have been removed.
+        if answered := await messages.answer_in_session(self.manager, command):
+            return self._go_on(answered)
         self._require_capacity()
         runner = await self.manager.start(command)
         await runner.in_background()
-        return command.id, runner.command is command
+        return Sent(command.id, is_new=runner.command is command)
+
+    async def answer_question(
+        self, caller: Caller, run: str, text: str, options: RunOptions
+    ) -> Sent:
+        caller.require("run")
+        options = {**options, "by": caller.name, "deps": self._deps}
+        message = start_command(self.services, "", text, options)
+        if (answered := await messages.answer(self.manager, run, message)) is None:
+            raise Taken(f"run {run} has no open question")
+        return self._go_on(answered)
+
+    def _go_on(self, answered: messages.Answered) -> Sent:
+        async def resume() -> None:
+            await (await messages.runner_after(self.manager, answered)).in_background()
+
+        self.spawn(self._waker.attempt(answered.run, resume()))
+        return Sent(answered.run, after=answered.after)
+
+    async def steer(self, caller: Caller, run: str, text: str, id: str | None) -> None:
+        caller.require("run")
+        await self.runtime.steer(run, text, id=id, by=caller.name)
 
     async def resume(
         self,

@@ -9,7 +9,7 @@ from covey.types.messages import PROVIDER_CODE, PROVIDER_SEARCH
 
 BUILTIN_NAMES = (
     *("read", "list", "grep", "glob", "write", "edit", "shell", "code_exec"),
-    *("web_search", "web_fetch", "todowrite", "delegate", "request_access"),
+    *("web_search", "web_fetch", "todowrite", "delegate", "request_access", "ask_user", "handoff"),
     *(PROVIDER_SEARCH, PROVIDER_CODE),
     *(f"blackboard_{verb}" for verb in ("read", "list", "wait", "write", "delete", "commit")),
     *(f"memory_{verb}" for verb in ("put", "get", "search", "delete")),
@@ -22,6 +22,7 @@ def builtin_tools(
     # Imported here, since building their schemas is work that many runs never need.
     from covey.tools.access import access_tool
     from covey.tools.blackboard import blackboard_tools
+    from covey.tools.conversation import ask_user
     from covey.tools.delegate import delegate
     from covey.tools.files import FILE_TOOLS
     from covey.tools.memory import MEMORY_TOOLS
@@ -34,6 +35,7 @@ def builtin_tools(
 
     tools = [*FILE_TOOLS, *SEARCH_TOOLS, *PROGRAM_TOOLS, *PROVIDER_TOOLS, todowrite, delegate()]
     tools += [search_tool(web, env), fetch_tool(web, env), *blackboard_tools(boards), *MEMORY_TOOLS]
+    tools.append(ask_user())
     if guardian.resources:
         tools.append(access_tool(guardian))
     return {tool.name: tool for tool in tools}

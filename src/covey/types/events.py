@@ -13,7 +13,8 @@ from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json
 
 Action: TypeAlias = Literal["agent", "model", "tool", "step", "approval", "wait", "group"]
-"""A group is a part of a workflow: a branch, a phase or a round. A wait is a timer or a signal."""
+"""A group is a part of a workflow: a branch, a phase or a round. A wait is a timer, a signal
+or a question for the user."""
 Withheld: TypeAlias = Literal["", "reply", "result"]
 """A model's reply, or an agent's or a group's result."""
 Topic: TypeAlias = Literal["", "decision", "detour"]
@@ -106,6 +107,8 @@ class RunStarted(Event):
     """Who started the run, as opposed to the `user` whom it is for."""
     has_deps: bool = False
     """The run was given `deps`, so it resumes only in a process that passes some."""
+    follows: str | None = None
+    """The run that was sent this run's prompt as steering, but ended before it could use that."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -286,7 +289,7 @@ class ApprovalWithdrawn(Event):
 
 @dataclass(slots=True, kw_only=True)
 class WaitStarted(Event):
-    """A step began to wait for a timer or a signal."""
+    """A step began to wait for a timer, a signal or the user's answer."""
 
     wait: Wait
     schema: Json = None
@@ -308,6 +311,24 @@ class WaitWithdrawn(Event):
     """The step no longer waits. A signal that the step had been given goes to the next wait."""
 
     id: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Steered(Event):
+    """A message for the run's model has arrived. A later note of a step says that it was used."""
+
+    id: str
+    text: str
+    by: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class HandedOff(Event):
+    """An agent has given the conversation to another, for this turn and the later ones."""
+
+    agent: str
+    to: str
+    reason: str = ""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -359,6 +380,8 @@ class TextDelta(Event):
 
     text: str
     thinking: bool = False
+    for_user: bool = False
+    """The text is a part of the run's answer, and not the work of a delegate or an earlier step."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -21,10 +21,26 @@ UNFINISHED: tuple[Status, ...] = ("running", "waiting", "interrupted")
 _LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 ApprovalKind: TypeAlias = Literal["tool", "gate", "unknown_outcome"]
-WaitKind: TypeAlias = Literal["approval", "timer", "signal"]
+WaitKind: TypeAlias = Literal["approval", "timer", "signal", "question"]
 Risk: TypeAlias = Literal["low", "medium", "high"]
 
 ResultT_co = TypeVar("ResultT_co", covariant=True, default=Any)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What a run asks its user. An `Approval` is for an approver, who may be someone else."""
+
+    question: str
+    options: tuple[str, ...] = ()
+    """Suggested answers. The user may give any other."""
+    schema: Json = None
+    problem: str | None = None
+    """Why the previous answer could not be used."""
+
+    def __str__(self) -> str:
+        problem = f"That answer cannot be used: {self.problem}\n" if self.problem else ""
+        return problem + self.question + "".join(f"\n- {each}" for each in self.options)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +54,15 @@ class Wait:
     """The signal's name, the tool that an approval is about, or else the step's name."""
     until: float | None = None
     """When the wait ends by itself, in seconds since the epoch."""
+    question: Question | None = None
 
     def to_json(self) -> Json:
-        return asdict(self) | {"until": iso(self.until)}
+        data = {key: getattr(self, key) for key in ("id", "kind", "step", "name")}
+        return data | {"until": iso(self.until)} | (asdict(self.question) if self.question else {})
 
     def __str__(self) -> str:
         about = {"approval": f"approval {self.id}", "signal": f'the signal "{self.name}"'}
+        about["question"] = "the user's answer"
         until = f" until {(iso(self.until) or '')[:19].replace('T', ' ')} UTC"
         return about.get(self.kind, "a timer") + until * (self.until is not None)
 
@@ -134,14 +153,21 @@ class Outcome(Generic[ResultT_co]):
     step: str = field(default="", compare=False, repr=False)
     """The key of the step, for an outcome of `ctx.call`."""
     waits: list[Wait] = field(default_factory=list)
-    """All that the run waits for: each of `approvals`, and its timers and signals."""
+    """All that the run waits for: each of `approvals`, and its other waits."""
     undo: str | None = None
     """The id of the run that undoes this run's effects, if this ending began one."""
+    next_turn: str | None = None
+    """The id of the run that answers the steering messages which came too late for this run."""
 
     def __post_init__(self) -> None:
         if self.approvals or self.waits:
             others = (each for each in self.waits if each.kind != "approval")
             object.__setattr__(self, "waits", [*(each.wait for each in self.approvals), *others])
+
+    @property
+    def questions(self) -> list[Question]:
+        """What the run asks its user. The session's next message answers the first."""
+        return [wait.question for wait in self.waits if wait.question]
 
     @property
     def is_final(self) -> bool:
@@ -164,7 +190,7 @@ class Outcome(Generic[ResultT_co]):
             "waits": [wait.to_json() for wait in self.waits],
             "usage": self.usage.to_json(),
         }
-        optional = {"detours": plain(self.detours), "undo": self.undo}
+        optional = {"detours": plain(self.detours), "undo": self.undo, "next_turn": self.next_turn}
         return data | {key: value for key, value in optional.items() if value}
 
 

@@ -42,4 +42,4 @@ def _called_by(agent: Agent, services: Services) -> Iterable[Agent | str]:
     if not isinstance(agent, ModelAgent):
         return traits_of(agent).members
     may_delegate = not {delegate.NAME, "*"}.isdisjoint(agent.toolset.names)
-    return agent.delegates_in(services) if may_delegate else ()
+    return [*(agent.delegates_in(services) if may_delegate else ()), *agent.handoff_names]

@@ -100,6 +100,7 @@ class Flow:
         task: Task,
         timeout: float | None = None,
         undo: str | None = None,
+        for_user: bool = False,
     ) -> Json:
         """Call an agent under the retry policy, and return its result as JSON."""
         if self.is_person(agent):
@@ -118,6 +119,7 @@ class Flow:
             name=name,
             timeout=timeout,
             undo=undo,
+            for_user=for_user,
             retry=None if self._has_same_retry_policy(agent) else self.spec.retry_policy,
         )
         return plain(outcome.result)

@@ -43,7 +43,9 @@ async def _call_and_validate(flow: "Flow", step: Step, name: str, task: Task) ->
         # A retry after a failed validation is a new step, because the previous step completed.
         key = name if round == 1 else f"{name}.round-{round}"
         try:
-            result = await flow.call(step.agent, key, attempt_task, step.timeout, step.undo)
+            result = await flow.call(
+                step.agent, key, attempt_task, step.timeout, step.undo, spec.answers_with(step)
+            )
         except Rejected as rejection:
             flow.keep(name, SKIPPED if rejection.partial is None else rejection.partial)
             raise

@@ -147,6 +147,16 @@ class Spec(Shared):
         )
         return next((step.name for step in with_results), None)
 
+    def final_steps(self) -> Iterable[Step]:
+        """The steps whose result, if they run, is the pattern's."""
+        return ()
+
+    def answers_with(self, step: Step) -> bool:
+        """Whether the workflow is sure to return this step's result."""
+        if self.reject_if or self.validates_results():
+            return False
+        return any(each is step and self.result in (None, step.name) for each in self.final_steps())
+
     def steps(self) -> Iterator[Step]:
         return (position.step for position in self.positions() if position.step)
 

@@ -30,12 +30,14 @@ def budget(call: Call, proceed: Proceed) -> Awaitable[Reply]:
     assert isinstance(call, ModelCall)
     frame = frame_of(call.ctx)
     model = frame.run.services.model(call.request.model)
-    return (_reserving if frame.scope.budgets else _attempt)(call, proceed, model)
+    return (_reserving if frame.run.budget_store.scopes_of(frame) else _attempt)(
+        call, proceed, model
+    )
 
 
 async def _reserving(call: ModelCall, proceed: Proceed, model: Model) -> Reply:
     frame, request = frame_of(call.ctx), call.request
-    if any(scope.budget.usd is not None for scope in frame.scope.budgets):
+    if any(scope.budget.usd is not None for scope in frame.run.budget_store.scopes_of(frame)):
         require_price(model)
     thinking = request.thinking if isinstance(request.thinking, int) else 0
     wanted = request.max_output or (model.max_output or DEFAULT_OUTPUT) + thinking

@@ -10,6 +10,7 @@ from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
 from covey.execution.cancelled import running_step
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
+from covey.execution.handoffs import pass_on, successor_of
 from covey.execution.middleware.record import as_result
 from covey.types.connections import was_cut_off
 from covey.types.errors import CoveyError, Failure, PartlyDone, chain_of
@@ -85,6 +86,8 @@ def _agent(call: AgentCall) -> Awaitable[object]:
             f"{frame.scope.max_depth} (limits.depth)",
             kind="depth",
         )
+    if successor := successor_of(frame):
+        return pass_on(call.ctx, successor, call.task)
     # A copy, so that a retry gets the task as the first attempt got it.
     return call.target.run(call.task.copy() if call.retry else call.task, call.ctx)
 

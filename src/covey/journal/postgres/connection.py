@@ -102,6 +102,10 @@ class Connection:
             query = "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))"
             self.execute(query, (f"{self._address.schema}/{name}",))
 
+    def table_names(self) -> set[str]:
+        query = "SELECT tablename::text FROM pg_tables WHERE schemaname = ?"
+        return {name for (name,) in self.execute(query, (self._address.schema,))}
+
     def lock_table(self, table: str) -> None:
         self.execute(f"LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE")
 
@@ -166,9 +170,7 @@ class Connection:
 
     def format(self) -> int:
         shown, schema = self._address.shown, self._address.schema
-        query = "SELECT tablename::text FROM pg_tables WHERE schemaname = ?"
-        tables = [name for (name,) in self.execute(query, (schema,))]
-        if not tables:
+        if not (tables := self.table_names()):
             return 0
         if "covey_journal" not in tables:
             raise JournalError(

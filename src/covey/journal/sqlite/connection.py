@@ -35,6 +35,9 @@ class Connection(sqlite3.Connection):
     def lock(self, name: str) -> None:
         pass
 
+    def table_names(self) -> set[str]:
+        return {name for (name,) in self.execute("SELECT name FROM sqlite_master")}
+
     def lock_table(self, table: str) -> None:
         pass
 

@@ -31,6 +31,7 @@ from covey.workflows.workflow import Workflow
 
 _AGENT_KEYS = (
     *("agents", "agent", "path", "steps", "initial", "default", "default_path", "branches"),
+    *("handoffs", "undo"),
     *("aggregator", "supervisor", "lead", "members", "variants", "fallback", "escalation_path"),
     *("planner", "critic", "reviewer", "workers", "routes", "pool"),
 )

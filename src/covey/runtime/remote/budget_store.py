@@ -29,7 +29,7 @@ class JournalBudgetStore(BudgetStore):
     async def reserved(
         self, frame: Frame, reservation: Reservation
     ) -> AsyncIterator[tuple[int, BudgetScope]]:
-        await self._open(frame, frame.scope.budgets)
+        await self._open(frame, self.scopes_of(frame))
         self._calls[frame] = token_hex(8)
         try:
             cap, tightest = reservation.cap(await self._hold(frame, reservation))
@@ -38,12 +38,11 @@ class JournalBudgetStore(BudgetStore):
             yield cap, tightest
         finally:
             if frame in self._calls:
-                self._charge(frame, NOTHING)
+                self.charge(frame, NOTHING)
 
     def spend(self, frame: Frame, spent: Spent) -> None:
         frame.emit(spent)
-        if frame.scope.budgets:
-            self._charge(frame, spent.usage)
+        self.charge(frame, spent.usage)
 
     async def balances(
         self, frame: Frame, accounts: Sequence[BudgetScope]
@@ -65,7 +64,7 @@ class JournalBudgetStore(BudgetStore):
 
     async def _hold(self, frame: Frame, reservation: Reservation) -> list[BudgetScope]:
         async def attempt() -> list[BudgetScope]:
-            held = self._ledger.hold(self._calls[frame], frame.scope.budgets, reservation)
+            held = self._ledger.hold(self._calls[frame], self.scopes_of(frame), reservation)
             return await frame.run.journal_call(held)
 
         if full := reservation.waits_for(balances := await attempt()):
@@ -75,15 +74,16 @@ class JournalBudgetStore(BudgetStore):
                     await asyncio.sleep(POLL_SECONDS)
         return balances
 
-    def _charge(self, frame: Frame, usage: Usage) -> None:
+    def charge(self, frame: Frame, usage: Usage) -> None:
         """Write the charge in the background. Until it is written, the reservation covers it."""
-        call, ids = self._calls.pop(frame, ""), [scope.id for scope in frame.scope.budgets]
+        call, scopes = self._calls.pop(frame, ""), self.scopes_of(frame)
 
         def write() -> None:
-            self._ledger.charge(call, ids, usage).add_done_callback(again)
+            self._ledger.charge(call, scopes, usage).add_done_callback(again)
 
         def again(written: "asyncio.Future[None]") -> None:
             if written.exception():
                 asyncio.get_running_loop().call_later(1, write)
 
-        write()
+        if scopes:
+            write()

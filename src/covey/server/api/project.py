@@ -50,6 +50,14 @@ async def get_health(service: ServiceDep) -> Any:
     return [*map(asdict, await health_findings(service.services))]
 
 
+@router.get("/spend/days")
+async def get_daily_spend(
+    service: ServiceDep, days: Annotated[float, Query(gt=0, le=36_500)] = 30
+) -> list[dict[str, Any]]:
+    """Usage by day, user and agent, newest first. Purged runs count too."""
+    return await service.runtime.spend(newer_than=days * 86_400)
+
+
 @router.get("/spend", response_model=list[shapes.Spend])
 async def get_spend(service: ServiceDep, days: Annotated[float | None, Query(gt=0)] = None) -> Any:
     """By agent and model, of runs active in the last `days`, up to when each was let go."""

@@ -141,6 +141,24 @@ async def signal_run(
     return await after_waiting(service, run, wait)
 
 
+@router.post("/{run}/answer", response_model=shapes.Run, status_code=202)
+async def answer_question(
+    run: str, body: shapes.Reply, caller: CanRun, service: ServiceDep, wait: Wait
+) -> Any:
+    """Answers the run's question. In a session, a new run's message does that too."""
+    await service.answer_question(caller, run, body.text, {"input": body.input, "id": body.id})
+    return await after_waiting(service, run, wait)
+
+
+@router.post("/{run}/steer", response_model=shapes.Run, status_code=202)
+async def steer_run(
+    run: str, body: shapes.Steer, caller: CanRun, service: ServiceDep, wait: Wait
+) -> Any:
+    """The run's model gets the text before its next call. A run that has ended gives 409."""
+    await service.steer(caller, run, body.text, body.id)
+    return await after_waiting(service, run, wait)
+
+
 @router.get("/{run}/undo")
 async def plan_undo(run: str, service: ServiceDep) -> list[dict[str, Any]]:
     """The run's effects, newest first, each with its `undo` and its `status`."""

@@ -97,6 +97,16 @@ class Signal(Body):
     id: str | None = Field(default=None, description="Makes the request idempotent.")
 
 
+class Steer(Body):
+    text: str
+    id: str | None = Field(default=None, description="Makes the request idempotent.")
+
+
+class Reply(Steer):
+    text: str = ""
+    input: Any = Field(default=None, description="For a question with a schema, as data.")
+
+
 class Rejection(Body):
     note: str = ""
     data: Any = Field(default=None, description="An answer for the code that asked.")

@@ -10,12 +10,13 @@ from markupsafe import Markup
 
 from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
+from covey.execution.undo import UNDO_SUFFIX
 from covey.journal.boards import OF_A_RUN
 from covey.journal.listing import Selection
 from covey.reports.tree import find_step
 from covey.runtime.amendments import Amendments
 from covey.runtime.batch import agent as batch, evaluation
-from covey.runtime.undo.plan import UNDO_AGENT, UNDO_SUFFIX
+from covey.runtime.undo.plan import UNDO_AGENT
 from covey.server import graph, views
 from covey.server.access import Caller
 from covey.server.api.runs import Offset

@@ -1,6 +1,6 @@
 """`conditional`: an initial step, and then the first route whose condition holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 from pydantic import AliasChoices, Field, model_validator
@@ -37,6 +37,10 @@ class ConditionalSpec(Spec):
             yield Position(before, expressions=[route.condition])
             yield from in_sequence(route.agents, before)
         yield from in_sequence(self.default or (), before)
+
+    def final_steps(self) -> Iterable[Step]:
+        routes = (*(route.agents for route in self.routing_rules), self.default or [])
+        return [step for steps in routes for step in (steps if self.result else steps[-1:])]
 
     def initial_step(self) -> str | None:
         return self.initial.name if self.initial else None

@@ -1,11 +1,11 @@
 """`sequential`: steps in order, each given the results of the steps before it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from covey.types.values import Json
 from covey.workflows.flow import Flow
 from covey.workflows.spec import DistinctStepsSpec, Position, in_sequence
-from covey.workflows.step import Steps
+from covey.workflows.step import Step, Steps
 from covey.workflows.workflow import Workflow
 
 
@@ -14,6 +14,9 @@ class SequentialSpec(DistinctStepsSpec):
 
     def positions(self) -> Iterator[Position]:
         return in_sequence(self.agents)
+
+    def final_steps(self) -> Iterable[Step]:
+        return self.agents if self.result else self.agents[-1:]
 
 
 class Sequential(Workflow[SequentialSpec]):

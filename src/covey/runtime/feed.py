@@ -31,6 +31,7 @@ class TextSoFar(ev.Event):
 
     text: str
     thinking: bool = False
+    for_user: bool = False
 
 
 @dataclass(slots=True, kw_only=True)
@@ -53,7 +54,7 @@ class _Watcher:
 @dataclass(slots=True)
 class _LiveRun:
     seq: int = 0
-    texts: dict[tuple[str, bool], str] = field(default_factory=dict)
+    texts: dict[tuple[str, bool], TextSoFar] = field(default_factory=dict)
 
 
 class Feed:
@@ -81,7 +82,14 @@ class Feed:
         match event:
             case ev.TextDelta():
                 key = (event.step, event.thinking)
-                live.texts[key] = (live.texts.get(key, "") + event.text)[-MAX_TEXT:]
+                text = (live.texts[key].text if key in live.texts else "") + event.text
+                live.texts[key] = TextSoFar(
+                    run=event.run,
+                    step=event.step,
+                    text=text[-MAX_TEXT:],
+                    thinking=event.thinking,
+                    for_user=event.for_user,
+                )
             case ev.StepCompleted() | ev.StepFailed() | ev.StepCancelled() | ev.StepRetried():
                 for thinking in (False, True):
                     live.texts.pop((event.step, thinking), None)
@@ -126,9 +134,7 @@ class Feed:
         reported: Stuck | None = None
         with self._watching(run) as watcher:
             live = self._live.get(run, _LiveRun())
-            for (step, thinking), text in live.texts.items():
-                so_far = TextSoFar(run=run, step=step, text=text, thinking=thinking)
-                watcher.transient.append((live.seq, so_far))
+            watcher.transient.extend((live.seq, so_far) for so_far in live.texts.values())
             while not self._closed:
                 watcher.wakeup.clear()
                 events = await self._store.events(run, after, PAGE)

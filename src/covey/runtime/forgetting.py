@@ -1,0 +1,44 @@
+"""Erases all that the journal holds about one user."""
+
+import asyncio
+from contextlib import suppress
+
+from covey.journal import charges, spend
+from covey.journal.connection import Db
+from covey.journal.errors import Busy
+from covey.journal.inbox import FOR_ERASURE
+from covey.journal.listing import Selection
+from covey.journal.memories import MemoryRows
+from covey.runtime.manager import RunManager
+from covey.types.errors import ConfigError, NotFound
+
+POLL_SECONDS = 0.05
+STOP_SECONDS = 30
+
+
+async def forget(manager: RunManager, user: str) -> list[str]:
+    """Returns the ids of the erased runs. Running ones are stopped first, and are not undone."""
+    if not isinstance(user, str) or not user:
+        raise ConfigError("say which user to forget")
+    store, loop, erased = manager.services.store, asyncio.get_running_loop(), []
+    deadline = loop.time() + STOP_SECONDS
+    while runs := [info.run for info in await store.runs(Selection(user=user))]:
+        erased += (gone := await store.purge(runs))
+        for run in (running := set(runs) - set(gone)):
+            with suppress(NotFound):
+                await store.post_cancel(run, FOR_ERASURE)
+        if running and loop.time() > deadline:
+            raise Busy(
+                f"run {min(running)} has not stopped yet. Forget the user again once it has."
+            )
+        await asyncio.sleep(POLL_SECONDS if running else 0)
+
+    def erase_the_rest(db: Db) -> None:
+        MemoryRows(db, user).erase()
+        spend.forget(db, user)
+        charges.forget(db, user)
+
+    await manager.services.execution_cache.aclose()
+    await store.change(erase_the_rest)
+    await store.read(lambda db: db.scrub())
+    return erased

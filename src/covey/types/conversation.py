@@ -1,0 +1,13 @@
+"""The names under which a conversation's messages and handoffs are recorded."""
+
+from typing import Final
+
+RESERVED_PREFIX: Final = "covey:"
+ANSWER: Final = "covey:answer"
+"""The name of the signal that answers a question. Its data is the user's message, as a task."""
+STEER: Final = "covey:steer"
+"""The name of the signal that steers a run. Its data is the text."""
+STEERING_NOTE: Final = "steered-"
+"""The prefix of a model agent's notes of the messages that it added before a turn, by their ids."""
+HANDOFFS_NOTE: Final = "handoffs"
+"""A run's note of whom each agent had handed the conversation to when the turn began."""

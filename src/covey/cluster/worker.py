@@ -67,7 +67,8 @@ class Worker:
             max_heartbeat_throttle_interval=timedelta(seconds=heartbeat),
             graceful_shutdown_timeout=timedelta(days=1),
         )
-        polling, waking = asyncio.create_task(poller.run()), Waker(manager, self._deps).watch()
+        # The waker only submits runs, which get their deps from the worker that takes them.
+        polling, waking = asyncio.create_task(poller.run()), Waker(manager, deps=None).watch()
         stopping = asyncio.create_task(self._stopping.wait())
         self.ready.set()
         try:

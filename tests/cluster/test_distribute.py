@@ -1,11 +1,13 @@
 """Batches, pools and fan-outs over several workers."""
 
 import asyncio
+import itertools
 from collections import Counter
 
 import pytest
 
 import covey
+from covey.runtime.runner import Runner
 from covey.testing import ScriptedModel
 from tests.support import until
 
@@ -318,6 +320,31 @@ async def test_a_cancellation_reaches_the_parts_on_every_worker(cluster):
     await client.cancel(handle.id)
 
     assert (present, [info.status for info in await client.runs()]) == (set(), ["cancelled"] * 9)
+
+
+async def test_a_part_that_is_cancelled_before_its_parent_starts_no_fallback(cluster, monkeypatch):
+    begun, polls, read_inbox = [], itertools.count(), Runner.read_inbox
+
+    def read_late(runner, items):
+        if runner.id != "r" or (items and next(polls) >= 10):
+            read_inbox(runner, items)
+
+    async def endless(task):
+        begun.append("endless")
+        await asyncio.Event().wait()
+
+    async def backup(task):
+        begun.append("backup")
+
+    monkeypatch.setattr(Runner, "read_inbox", read_late)
+    flow = covey.Sequential("flow", agents=["fan"], fallback={"agent_error": "backup"})
+    client = await cluster(flow, endless, backup, each_item("endless"))
+    running = asyncio.create_task(client.run("flow", input={"items": [1]}, id="r"))
+    await until(lambda: begun)
+
+    await client.cancel("r")
+
+    assert ((await running).status, begun) == ("cancelled", ["endless"])
 
 
 async def test_spread_can_be_turned_off(cluster):

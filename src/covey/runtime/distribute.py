@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from covey.execution.calls import AgentCall, Call, Proceed
@@ -11,7 +12,7 @@ from covey.execution.context import frame_of
 from covey.execution.effects import is_in_fallback
 from covey.execution.frame import Frame
 from covey.execution.run_state import RunState
-from covey.journal.inbox import BY_PARENT
+from covey.journal.inbox import BY_PARENT, is_wanted
 from covey.journal.store import Store
 from covey.runtime.commands import RunChild, child_command
 from covey.runtime.remote.cluster import Cluster
@@ -94,6 +95,8 @@ class DistributeFanOut:
                 continue
             child, outcome = RunState(events), ended.outcome
             _adopt(frame, child)
+            if outcome.status == "cancelled":
+                await self._wait_if_cancelled_too(frame, id)
             if outcome.status != "waiting":
                 return await _result(frame, child, outcome)
             # If this run is suspended meanwhile, the child wakes it when the child resumes.
@@ -101,6 +104,11 @@ class DistributeFanOut:
             with frame.waiting():
                 await cluster.watch(id, child.seq, or_idle=False)
             run.waiting_children.remove(outcome)
+
+    async def _wait_if_cancelled_too(self, frame: Frame, child: str) -> None:
+        """A child may read its cancellation before this run does. That is no failure to handle."""
+        if not await frame.run.journal_call(self._store.read(partial(is_wanted, child=child))):
+            await asyncio.Event().wait()  # The next poll of the inbox cancels this task.
 
     async def _start(self, call: AgentCall, id: str, *, reopen: bool) -> None:
         frame = frame_of(call.ctx)

@@ -102,12 +102,13 @@ async def finish(runtime, folder):
     return outcome
 
 
-def live_until(folder: Path, moment: str, number: int):
-    """Run, and die by SIGKILL just before commit `number`, or just after entry `number`'s."""
-    commits = 0
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
 
-    def die():
-        os.kill(os.getpid(), signal.SIGKILL)
+
+def die_at_commit(folder: Path, moment: str, number: int):
+    """Count this process's commits, and die by SIGKILL just before or after commit `number`."""
+    commits = 0
 
     def on_statement(statement):
         nonlocal commits
@@ -116,17 +117,29 @@ def live_until(folder: Path, moment: str, number: int):
             if (moment, number) == ("before commit", commits):
                 die()
 
-    def connect(*args, connect=sqlite3.connect, **options):
-        db = connect(*args, **options)
+    def connect(*args, connect=sqlite3.connect, factory=sqlite3.Connection, **options):
+        class Connection(factory):
+            def __exit__(self, *error):  # The journal commits by leaving `with db`.
+                super().__exit__(*error)
+                if (moment, number) == ("after commit", commits):
+                    die()
+
+        db = connect(*args, factory=Connection, **options)
         db.set_trace_callback(on_statement)
         return db
+
+    sqlite3.connect = connect
+
+
+def live_until(folder: Path, moment: str, number: int):
+    """Run, and die by SIGKILL just before commit `number`, or just after entry `number`'s."""
 
     async def main():
         async with make_runtime(folder) as runtime:
             runtime.subscribe(lambda e: (moment, number) == ("after entry", e.seq) and die())
             await finish(runtime, folder)
 
-    sqlite3.connect = connect
+    die_at_commit(folder, moment, number)
     asyncio.run(main())
 
 

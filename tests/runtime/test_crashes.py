@@ -26,9 +26,9 @@ processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["covey.runtime.runtime", "covey.testing", "covey.tools.search"])
 
 
-def live(folder, moment, number):
+def live(folder, moment, number, life=live_until):
     folder.mkdir(exist_ok=True)
-    process = processes.Process(target=live_until, args=(folder, moment, number))
+    process = processes.Process(target=life, args=(folder, moment, number))
     process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGKILL)

@@ -232,9 +232,9 @@ class Runner:
         before = state.outcome
         acted_on = isinstance(command, ActOnAnswer) and command.wait not in state.waits
         has_failed = isinstance(command, Wake) and before and before.status == "failed"
-        if before and (
-            before.is_final or has_failed or (acted_on and before.status != "interrupted")
-        ):
+        reopens = isinstance(command, RunChild) and command.reopen
+        is_final = before and before.is_final and not reopens
+        if before and (is_final or has_failed or (acted_on and before.status != "interrupted")):
             # Resuming would retry failures, which nobody asked for.
             return await self._last_ending()
         terms = state.terms.amended(self.command.terms)

@@ -319,7 +319,8 @@ async def test_a_cancellation_reaches_the_parts_on_every_worker(cluster):
 
     await client.cancel(handle.id)
 
-    assert (present, [info.status for info in await client.runs()]) == (set(), ["cancelled"] * 9)
+    runs = [info for info in await client.runs() if info.run != f"{handle.id}:undo"]
+    assert (present, [info.status for info in runs]) == (set(), ["cancelled"] * 9)
 
 
 async def test_a_part_that_is_cancelled_before_its_parent_starts_no_fallback(cluster, monkeypatch):

@@ -189,6 +189,7 @@ def init(example: str, as_json: bool) -> None:
     \b
     quickstart   a lead who delegates to a reader and a writer (the default)
     loan         workflows that decide loans; needs no key
+    order        an order with webhooks, waits and undo; needs no key
     research     a supervisor with a researcher and a coder
     coding-team  agents that change code and test it
     tender       specialists who assess a set of documents

@@ -247,16 +247,12 @@ class Runner:
             isinstance(last, ev.RunStarted | ev.RunResumed) for last in events[-1:]
         )
         self._amendments = self._amendments.resolved(events)
+        has_ended = all(isinstance(last, ev.RunEnded) for last in events[-1:])
         del events
         before = state.outcome
-        acted_on = isinstance(command, ActOnAnswer) and command.wait not in state.waits
-        has_failed = isinstance(command, Wake) and before and before.status == "failed"
-        if before and (
-            before.is_final or has_failed or (acted_on and before.status != "interrupted")
-        ):
+        if before and has_ended and _stays_as_it_ended(command, state, before):
             if self._execution:
                 await self._cache(self._execution, self._lease.claimed_at)
-            # Resuming would retry failures, which nobody asked for.
             return await self._last_ending()
         terms = state.terms.amended(self.command.terms)
         if self._is_queued and state.terms.default_model:  # The submitter's default wins.
@@ -516,6 +512,15 @@ class Runner:
                 subscriber(event)
             except Exception as error:
                 logger.error("a subscriber failed: %s", self._config.secrets.redact(repr(error)))
+
+
+def _stays_as_it_ended(command: Command, state: RunState, before: Outcome) -> bool:
+    """A resume would retry failures, so only a caller who asks for one gets one."""
+    if before.is_final:
+        return not (isinstance(command, RunChild) and command.reopen)
+    if isinstance(command, ActOnAnswer):
+        return command.wait not in state.waits and before.status != "interrupted"
+    return isinstance(command, Wake) and before.status == "failed"
 
 
 RunnerFor = Callable[[Command], Runner]

@@ -1,27 +1,70 @@
 """Tokens, and what their holders may do."""
 
+import contextlib
 import hmac
+import logging
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import get_args
 
+from covey.journal.listing import RunInfo
 from covey.journal.sqlite.files import make_private_folder
 from covey.project.server import Role, TokenSettings
 from covey.server.problems import Refused
-from covey.types.errors import ConfigError
+from covey.types.errors import ConfigError, CoveyError, NotFound, Taken
+from covey.types.values import digest
+
+logger = logging.getLogger("covey")
 
 OWNER = "owner"
 VARIABLE = "COVEY_TOKEN"
 MIN_TOKEN_LENGTH = 16
+# All that an end user reaches. Each must keep to the caller's own runs, and to `user_views`.
+USER_ROUTES = frozenset(
+    {
+        "GET /api/v1/me",
+        "GET /api/v1/agents",
+        "GET /api/v1/conversation",
+        "GET /api/v1/runs",
+        "POST /api/v1/runs",
+        "GET /api/v1/runs/{}",
+        "GET /api/v1/runs/{}/events",
+        "POST /api/v1/runs/{}/answer",
+        "POST /api/v1/runs/{}/steer",
+        "POST /api/v1/runs/{}/cancel",
+        "GET /v1/models",
+        "POST /v1/chat/completions",
+        "POST /ag-ui/{}",
+        "POST /ai-sdk/{}",
+    }
+)
+_PLAIN_ERRORS: dict[type[CoveyError], str] = {
+    NotFound: "there is no such run or agent",
+    Taken: "this conflicts with an earlier request, or with the state of the run",
+    ConfigError: "this request cannot be carried out",
+    CoveyError: "something went wrong. Try again later.",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
     name: str
     roles: frozenset[Role]
+    user: str | None = None
+    """Set for an end user, who reaches only the runs of this user."""
+    agents: tuple[str, ...] = ()
+    """The names or globs of the agents that an end user may run."""
+    expires_at: float | None = None
+    """Seconds since the epoch."""
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.expires_at is None else max(self.expires_at - time.time(), 0)
 
     def may(self, role: Role) -> bool:
         return role == "view" or role in self.roles
@@ -30,6 +73,46 @@ class Caller:
         if not self.may(role):
             why = f", which it takes {purpose}" if purpose else ""
             raise Refused(403, "role", f'the token "{self.name}" lacks the role {role}{why}')
+
+    def may_use(self, agent: str) -> bool:
+        """No glob admits a built-in agent, and only a glob with a prefix admits prefixed names."""
+        if self.user is None or agent in self.agents:
+            return True
+        return not agent.startswith("covey:") and any(
+            (":" in glob) == (":" in agent) and fnmatchcase(agent, glob) for glob in self.agents
+        )
+
+    def may_see(self, own: RunInfo) -> bool:
+        """For a run that was selected by this user. A part of another run is a delegate's work."""
+        return own.parent is None and self.may_use(own.agent)
+
+    def refuse_user(self, action: str) -> None:
+        if self.user is not None:
+            raise Refused(403, "role", f"a user's token cannot {action}")
+
+    def acting_for(self, user: str | None) -> str | None:
+        """The user whom a request is about, given the one that it names."""
+        if user not in (None, self.user):
+            self.refuse_user("choose a user")
+        return self.user or user
+
+    def stored_id(self, id: str | None) -> str | None:
+        """Each user has ids of their own, so that none can take or probe another's."""
+        return id if self.user is None or id is None else f"u-{digest([self.user, id], 16)}"
+
+    @contextlib.contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        """For an end user, replace the text of errors, which may describe the project."""
+        try:
+            yield
+        except CoveyError as error:
+            if self.user is None or isinstance(error, Refused):
+                raise
+            kind = next(each for each in _PLAIN_ERRORS if isinstance(error, each))
+            if str(error) != _PLAIN_ERRORS[kind]:
+                level = logging.INFO if kind in (NotFound, Taken) else logging.WARNING
+                logger.log(level, "a request of %s failed: %r", self.name, error)
+            raise kind(_PLAIN_ERRORS[kind], kind=error.kind) from error
 
 
 class Tokens:

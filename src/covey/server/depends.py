@@ -1,5 +1,6 @@
 """FastAPI dependencies: the service, and a caller with a required role."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -15,12 +16,13 @@ async def _service(request: Request) -> Service:
 
 
 def _require_role(role: Role) -> Any:
-    async def caller(request: Request) -> Caller:
+    async def caller(request: Request) -> AsyncIterator[Caller]:
         found: Caller = request.state.identity.caller
         found.require(role)
-        return found
+        with found.plain_errors():
+            yield found
 
-    return Depends(caller)
+    return Depends(caller, scope="function")
 
 
 ServiceDep = Annotated[Service, Depends(_service)]

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from covey.server.access import Caller, Tokens
 from covey.server.problems import Refused
 from covey.server.sessions import SESSION_SECONDS, Session, Sessions
+from covey.server.user_tokens import UserTokens
 from covey.types.values import digest
 
 KEY_HEADER = "covey-session-key"
@@ -34,11 +35,16 @@ class Identity:
     """Set when this request signs in. The response hands the key to the page."""
 
 
-async def identify(request: Request, tokens: Tokens, sessions: Sessions) -> Identity:
+async def identify(
+    request: Request, tokens: Tokens, sessions: Sessions, users: UserTokens | None
+) -> Identity:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     url_token = request.query_params.get("token") if request.method in SAFE_METHODS else None
     if url_token or scheme.lower() == "bearer":
-        if (caller := tokens.caller((url_token or bearer).strip())) is None:
+        caller = tokens.caller((url_token or bearer).strip())
+        if caller is None and users and not url_token:  # A user's token never signs a browser in.
+            caller = await users.caller(bearer.strip())
+        if caller is None:
             raise Refused(401, "token", f"this token is not valid. {_HINT}")
         return Identity(caller)
 

@@ -2,16 +2,21 @@
 
 import asyncio
 import ipaddress
+import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from urllib.parse import urlsplit
 
+from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from covey.server.access import Tokens
+from covey.server.access import USER_ROUTES, Tokens
 from covey.server.identity import (
     SAFE_METHODS,
     Identity,
@@ -46,7 +51,7 @@ class RequestGuard:
 
     def __init__(
         self,
-        app: ASGIApp,
+        app: FastAPI,
         tokens: Tokens,
         hosts: Sequence[str],
         max_bytes: int,
@@ -65,12 +70,14 @@ class RequestGuard:
             await send({"type": "websocket.close"})
             return
         request, cookie = Request(scope, receive), None
+        cors = _cors_headers(request)
 
         async def guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = list(message.get("headers", ()))
                 headers = MutableHeaders(scope=message)
                 headers.update({k: v for k, v in _HEADERS.items() if k not in headers})
+                headers.update(cors)
                 if cookie:
                     headers.append("set-cookie", cookie)
             if not deadline.expired():
@@ -84,8 +91,12 @@ class RequestGuard:
             if path_of(request).startswith(HOOKS) and request.method == "POST":
                 # The route checks the request's signature, which no other site can make.
                 receive = _replaying(await self._body(request), receive)
+            elif cors and request.method == "OPTIONS":
+                self._require_own_host(request)
+                app = _preflight(request)
             elif path_of(request) != HEALTH or request.method not in SAFE_METHODS:
-                self._require_own_site(request)
+                self._require_own_host(request)
+                _require_known_origin(request, is_listed=bool(cors))
                 request.state.identity = identity = await self._identify(request)
                 if identity and identity.new_key:
                     cookie = cookie_header(request, identity.session)
@@ -99,30 +110,43 @@ class RequestGuard:
             if not deadline.expired():
                 raise
 
-    def _require_own_site(self, request: Request) -> None:
-        """Refuse other sites. With DNS rebinding, the Host header still names the other site."""
-        host = request.headers.get("host", "").lower()
-        name = _hostname(host)
+    def _require_own_host(self, request: Request) -> None:
+        """With DNS rebinding, the Host header still names the other site."""
+        name = _hostname(request.headers.get("host", "").lower())
         if not (_is_address(name) or any(fnmatchcase(name, each) for each in self._hosts)):
             message = f'"{name}" is not among the names of this server. Add it to server.hosts.'
             raise Refused(403, "host", message)
-        origin = request.headers.get("origin")
-        if origin is not None and origin.lower().partition("://")[2] != host:
-            raise Refused(403, "origin", "requests from other sites' pages are refused")
 
     async def _identify(self, request: Request) -> Identity | None:
         """Who is calling, or None if a browser asks for a static file with only its cookie."""
-        sessions = request.state.service.sessions
+        sessions, users = request.state.service.sessions, request.state.service.user_tokens
         try:
-            identity = await identify(request, self._tokens, sessions)
+            identity = await identify(request, self._tokens, sessions, users)
         except KeyNeeded:
             if path_of(request).startswith(STATIC) and request.method in SAFE_METHODS:
                 return None
             raise
+        if identity.caller.user is not None and self._route_of(request) not in USER_ROUTES:
+            identity.caller.refuse_user("use this route")
         has_url_token = request.method in SAFE_METHODS and request.query_params.get("token")
         if has_url_token and self._wants_page(request):
             return await sign_in(request, identity.caller, self._tokens, sessions)
         return identity
+
+    def _route_of(self, request: Request) -> str | None:
+        """The route that will answer, so that a new `/runs/export` is not taken for `/runs/{}`."""
+        for methods, pattern, template in self._routes:
+            if (not methods or request.method in methods) and pattern.match(path_of(request)):
+                return f"{request.method} {template}"
+        return None
+
+    @cached_property
+    def _routes(self) -> list[tuple[set[str] | None, re.Pattern[str], str]]:
+        return [
+            (each.methods, compile_path(each.path)[0], re.sub(r"{[^}]*}", "{}", each.path))
+            for each in iter_route_contexts(self._app.routes)
+            if each.path
+        ]
 
     async def _body(self, request: Request) -> bytes:
         limit = f"{self._max_bytes:,} bytes (limits.input_bytes)"
@@ -144,6 +168,39 @@ class RequestGuard:
             if len(body) > self._max_bytes:
                 raise too_large
         return bytes(body)
+
+
+def _require_known_origin(request: Request, *, is_listed: bool) -> None:
+    origin, host = request.headers.get("origin"), request.headers.get("host", "")
+    if origin is None or origin.lower().partition("://")[2] == host.lower():
+        return
+    if not is_listed:
+        raise Refused(403, "origin", "requests from other sites' pages are refused")
+    scheme = request.headers.get("authorization", "").partition(" ")[0]
+    if scheme.lower() != "bearer" or "token" in request.query_params:
+        raise Refused(403, "origin", "another site's page must send Authorization: Bearer TOKEN")
+
+
+def _cors_headers(request: Request) -> dict[str, str]:
+    """Empty unless the origin is in `server.origins`. Credentials (cookies) are never allowed."""
+    origin = request.headers.get("origin", "")
+    if origin not in request.state.service.settings.origins:
+        return {}
+    return {
+        "access-control-allow-origin": origin,
+        "access-control-expose-headers": "*",
+        "vary": "origin",
+    }
+
+
+def _preflight(request: Request) -> Response:
+    """Any header may be sent, since chat clients add their own."""
+    headers = {
+        "access-control-allow-methods": "GET, POST, PUT, PATCH, DELETE",
+        "access-control-allow-headers": request.headers.get("access-control-request-headers", ""),
+        "access-control-max-age": "600",
+    }
+    return Response(status_code=204, headers=headers)
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -13,6 +13,7 @@ from covey.agents.general import GENERAL
 from covey.execution.protocols import Agent
 from covey.journal.entries import PAGE
 from covey.journal.errors import Damaged
+from covey.journal.listing import Selection
 from covey.project.built_in import ROLES, SUPERVISOR
 from covey.runtime import messages
 from covey.runtime.amendments import Amendments
@@ -31,6 +32,7 @@ from covey.server.access import Caller
 from covey.server.problems import Refused
 from covey.server.run_cache import RunCache
 from covey.server.sessions import Sessions
+from covey.server.user_tokens import UserTokens
 from covey.state.blackboard.api import Blackboard
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
@@ -41,6 +43,7 @@ logger = logging.getLogger("covey")
 
 RELOAD_SECONDS = 1
 BUILT_IN = (SUPERVISOR, GENERAL.name)
+_USERS_OPTIONS = ("input", "files", "id", "session", "user")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +65,8 @@ class Service:
         self.settings = manager.services.config.settings.server
         self.feed, self.run_cache = Feed(self.store), RunCache(self.store)
         self.sessions = Sessions(self.store)
+        jwt, env = self.settings.jwt, self.services.config.env
+        self.user_tokens = UserTokens(jwt, env, self.services.secrets) if jwt else None
         project = manager.services.config.project
         self.reloader = Reloader(self.services, project) if project else None
         self._deps = deps
@@ -105,6 +110,14 @@ class Service:
             raise NotFound(str(registry.missing("agent", name)))
         return name, agent
 
+    async def require_own(self, caller: Caller, run: str) -> None:
+        """To an end user, any run but their own is like one that does not exist."""
+        if caller.user is not None:
+            with caller.plain_errors():
+                found = await self.store.runs(Selection([run], user=caller.user))
+                if not any(map(caller.may_see, found)):
+                    raise NotFound(f'unknown run "{run}"')
+
     async def start(
         self, caller: Caller, agent: str, prompt: str, options: RunOptions
     ) -> tuple[str, bool]:
@@ -115,7 +128,28 @@ class Service:
     async def send(self, caller: Caller, agent: str, prompt: str, options: RunOptions) -> Sent:
         """Begin a run, or answer the open question of the message's session. Idempotent by `id`."""
         caller.require("run")
-        options = {**options, "by": caller.name, "deps": self._deps}
+        with caller.plain_errors():
+            options = self._message_options(caller, options)
+            if not caller.may_use(self.services.registry.entry(agent)):
+                raise NotFound(f'"{agent}" is not in server.jwt.agents')
+            await self._require_open_session(caller, options.get("session"))
+            return await self._send(agent, prompt, options)
+
+    def _message_options(self, caller: Caller, options: RunOptions) -> RunOptions:
+        for key, value in options.items():
+            if key not in _USERS_OPTIONS and value not in (None, {}):
+                caller.refuse_user(f'choose "{key}"')
+        user, id = caller.acting_for(options.get("user")), caller.stored_id(options.get("id"))
+        return {**options, "user": user, "id": id, "by": caller.name, "deps": self._deps}
+
+    async def _require_open_session(self, caller: Caller, session: str | None) -> None:
+        """Or a user could answer an unlisted agent's question, and have its turns read out."""
+        if caller.user is not None and session is not None:
+            turns = await self.store.runs(Selection(session=session, user=caller.user))
+            if not all(caller.may_use(turn.agent) for turn in turns):
+                raise Taken(f'session "{session}" has a turn that is not in server.jwt.agents')
+
+    async def _send(self, agent: str, prompt: str, options: RunOptions) -> Sent:
         _refuse_local_model(options)
         command = start_command(self.services, self.services.registry.entry(agent), prompt, options)
         if ends := await self.store.ends(command.id, verified=True):
@@ -133,10 +167,11 @@ class Service:
         self, caller: Caller, run: str, text: str, options: RunOptions
     ) -> Sent:
         caller.require("run")
-        options = {**options, "by": caller.name, "deps": self._deps}
-        message = start_command(self.services, "", text, options)
-        if (answered := await messages.answer(self.manager, run, message)) is None:
-            raise Taken(f"run {run} has no open question")
+        await self.require_own(caller, run)
+        with caller.plain_errors():
+            message = start_command(self.services, "", text, self._message_options(caller, options))
+            if (answered := await messages.answer(self.manager, run, message)) is None:
+                raise Taken(f"run {run} has no open question")
         return self._go_on(answered)
 
     def _go_on(self, answered: messages.Answered) -> Sent:
@@ -148,7 +183,9 @@ class Service:
 
     async def steer(self, caller: Caller, run: str, text: str, id: str | None) -> None:
         caller.require("run")
-        await self.runtime.steer(run, text, id=id, by=caller.name)
+        await self.require_own(caller, run)
+        with caller.plain_errors():
+            await self.runtime.steer(run, text, id=caller.stored_id(id), by=caller.name)
 
     async def resume(
         self,
@@ -160,6 +197,7 @@ class Service:
     ) -> bool:
         """Resume a run. Returns False for a repeated request, which `last_event` identifies."""
         caller.require("run")
+        caller.refuse_user("resume a run")
         command = resume_command(self.services, run, self._resume_options(options))
         command = replace(command, amendments=amendments, by=caller.name)
         if amendments:
@@ -183,6 +221,7 @@ class Service:
     ) -> tuple[str, bool]:
         """The fork's id, and whether it is new. A known id changes nothing, even if it failed."""
         caller.require("run")
+        caller.refuse_user("fork a run")
         command = await fork_command(
             self.services, run, step, id, self._resume_options(options), caller.name
         )
@@ -196,7 +235,9 @@ class Service:
 
     async def cancel(self, caller: Caller, run: str) -> Outcome:
         caller.require("run")
-        return await asyncio.shield(self.runtime.cancel(run, by=caller.name, deps=self._deps))
+        await self.require_own(caller, run)
+        with caller.plain_errors():
+            return await asyncio.shield(self.runtime.cancel(run, by=caller.name, deps=self._deps))
 
     async def answer(self, caller: Caller, id: str, answer: Answer) -> str:
         """Record the answer and return the run's id. The run resumes even above `max_runs`."""
@@ -211,6 +252,7 @@ class Service:
 
     async def signal(self, caller: Caller, run: str, name: str, data: Json, id: str | None) -> bool:
         caller.require("run")
+        caller.refuse_user("send a signal")
         return await self._signal(run, name, data, id, caller.name)
 
     async def _signal(self, run: str, name: str, data: Json, id: str | None, by: str) -> bool:
@@ -241,9 +283,11 @@ class Service:
 
     async def undo(self, caller: Caller, run: str) -> Outcome:
         caller.require("run")
+        caller.refuse_user("undo a run")
         return await asyncio.shield(self.runtime.undo(run, by=caller.name, deps=self._deps))
 
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
+        caller.refuse_user("use a blackboard")
         board = Blackboard(lambda each: self.services.state.operate(replace(each, by=caller.name)))
         return board.shared(name)
 

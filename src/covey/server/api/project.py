@@ -8,9 +8,9 @@ from fastapi import APIRouter, Query
 from covey.pools.use import PoolUse
 from covey.runtime.checks.doctor import health_findings
 from covey.runtime.inventory import list_tools
-from covey.server import views
+from covey.server import user_views, views
 from covey.server.api import shapes
-from covey.server.api.runs import Limit, Offset
+from covey.server.api.runs import Limit, Offset, reduced
 from covey.server.depends import CanView, ServiceDep
 
 router = APIRouter(tags=["project"])
@@ -18,7 +18,9 @@ router = APIRouter(tags=["project"])
 
 @router.get("/me")
 async def get_caller(caller: CanView) -> dict[str, Any]:
-    """The name and the roles of the token."""
+    """The name and the roles of the token, and the `user` of a user's token."""
+    if caller.user is not None:
+        return {"name": caller.name, "roles": [], "user": caller.user}
     return {"name": caller.name, "roles": sorted({"view", *caller.roles})}
 
 
@@ -28,7 +30,9 @@ async def get_project(service: ServiceDep) -> Any:
 
 
 @router.get("/agents", response_model=list[shapes.Agent])
-async def list_agents(service: ServiceDep) -> Any:
+async def list_agents(caller: CanView, service: ServiceDep) -> Any:
+    if caller.user is not None:
+        return reduced(await user_views.agents(service, caller))
     return await views.agents(service)
 
 
@@ -75,11 +79,15 @@ async def list_evaluations(
 @router.get("/conversation", response_model=shapes.Conversation)
 async def get_conversation(
     session: str,
+    caller: CanView,
     service: ServiceDep,
     user: str | None = None,
     offset: Offset = 0,
     limit: Limit = 200,
 ) -> Any:
     """Its turns, oldest first."""
-    turns = await views.conversation(service, session, user)
+    if caller.user is not None:
+        turns = await user_views.conversation(service, caller, session, user)
+    else:
+        turns = await views.conversation(service, session, user)
     return {"turns": turns[offset : offset + limit], "total": len(turns)}

@@ -6,15 +6,17 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from covey.journal.listing import Selection
 from covey.reports.audit import trail
-from covey.server import views
+from covey.server import user_views, views
+from covey.server.access import Caller
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
-from covey.server.depends import CanRun, ServiceDep
+from covey.server.depends import CanRun, CanView, ServiceDep
 from covey.server.graph import graph_of
 from covey.server.service import Service
 from covey.types.bus import Interest
 from covey.types.errors import ConfigError
 from covey.types.outcome import Status
+from covey.types.values import Json, encode
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=ExactRoute)
 
@@ -42,6 +44,22 @@ async def after_waiting(service: Service, run: str, wait: float) -> Any:
     return await views.run(service, run)
 
 
+def reduced(view: Json, status: int = 200) -> Response:
+    """An end user's view, which lacks fields that the route's response model requires."""
+    return Response(encode(view), status, media_type="application/json")
+
+
+async def _as_seen_by(
+    caller: Caller, service: Service, run: str, wait: float = 0, status: int = 200
+) -> Any:
+    if caller.user is None:
+        return await after_waiting(service, run, wait)
+    await service.require_own(caller, run)
+    if wait:
+        await service.wait_until_settled(run, min(wait, caller.seconds_left or 0))
+    return reduced(await user_views.run(service, run), status)
+
+
 @router.post("", response_model=shapes.Run, status_code=201, responses={200: {"model": shapes.Run}})
 async def start_run(
     body: shapes.Start, caller: CanRun, service: ServiceDep, response: Response, wait: Wait
@@ -49,11 +67,12 @@ async def start_run(
     """With an `id` that exists, this answers 200 and changes nothing, or 409 for another task."""
     run, is_new = await service.start(caller, body.agent, body.prompt, body.options())
     response.status_code = 201 if is_new else 200
-    return await after_waiting(service, run, wait)
+    return await _as_seen_by(caller, service, run, wait, response.status_code)
 
 
 @router.get("", response_model=shapes.Runs)
 async def list_runs(
+    caller: CanView,
     service: ServiceDep,
     search: Annotated[str | None, Query(description="In ids, names, labels and titles.")] = None,
     status: Annotated[list[Status] | None, Query()] = None,
@@ -80,12 +99,14 @@ async def list_runs(
         before=before,
         search=search,
     )
+    if caller.user is not None:
+        return reduced(await user_views.runs(service, caller, selection, limit))
     return await views.runs(service, selection, limit)
 
 
 @router.get("/{run}", response_model=shapes.Run)
-async def get_run(run: str, service: ServiceDep, wait: Wait) -> Any:
-    return await after_waiting(service, run, wait)
+async def get_run(run: str, caller: CanView, service: ServiceDep, wait: Wait) -> Any:
+    return await _as_seen_by(caller, service, run, wait)
 
 
 @router.post(
@@ -116,7 +137,7 @@ async def resume_run(
 async def cancel_run(run: str, caller: CanRun, service: ServiceDep) -> Any:
     """This is final. A run that has ended for good stays as it is."""
     await service.cancel(caller, run)
-    return await views.run(service, run)
+    return await _as_seen_by(caller, service, run)
 
 
 @router.post(
@@ -147,7 +168,7 @@ async def answer_question(
 ) -> Any:
     """Answers the run's question. In a session, a new run's message does that too."""
     await service.answer_question(caller, run, body.text, {"input": body.input, "id": body.id})
-    return await after_waiting(service, run, wait)
+    return await _as_seen_by(caller, service, run, wait, 202)
 
 
 @router.post("/{run}/steer", response_model=shapes.Run, status_code=202)
@@ -156,7 +177,7 @@ async def steer_run(
 ) -> Any:
     """The run's model gets the text before its next call. A run that has ended gives 409."""
     await service.steer(caller, run, body.text, body.id)
-    return await after_waiting(service, run, wait)
+    return await _as_seen_by(caller, service, run, wait, 202)
 
 
 @router.get("/{run}/undo")

@@ -1,5 +1,6 @@
 """Server-sent events."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Annotated, Any, TypeVar
@@ -8,12 +9,14 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from covey.server.depends import ServiceDep
+from covey.server import user_views
+from covey.server.access import Caller
+from covey.server.depends import CanView, ServiceDep
 from covey.server.service import Service
 from covey.server.sessions import Session
 from covey.types import events as ev
 from covey.types.errors import CoveyError
-from covey.types.values import as_text, displayed
+from covey.types.values import Json, as_text, displayed
 
 T = TypeVar("T")
 
@@ -21,7 +24,7 @@ router = APIRouter(tags=["streams"])
 
 
 class EventStream(StreamingResponse):
-    """Streams `source`, and closes it when the client disconnects. A None item is a keep-alive."""
+    """Streams `source`, until the client disconnects or its token expires. None is a keep-alive."""
 
     media_type = "text/event-stream"
 
@@ -33,8 +36,11 @@ class EventStream(StreamingResponse):
     ) -> None:
         async def frames() -> AsyncIterator[str]:
             yield "retry: 1000\n\n"
-            with contextlib.suppress(CoveyError):  # The client connects again, and is told why.
-                async for item in source:
+            # After an error or an expiry, the client connects again, and is told why.
+            with contextlib.suppress(CoveyError, TimeoutError, StopAsyncIteration):
+                while (seconds := self._caller.seconds_left) != 0:
+                    async with asyncio.timeout(seconds):
+                        item = await anext(source)
                     if await self._has_signed_out():
                         return
                     yield ":\n\n" if item is None else frame(item)
@@ -46,6 +52,7 @@ class EventStream(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._service: Service = scope["state"]["service"]
         self._session: Session | None = scope["state"]["identity"].session
+        self._caller: Caller = scope["state"]["identity"].caller
         async with contextlib.aclosing(self._source):
             await super().__call__(scope, receive, send)
 
@@ -60,6 +67,7 @@ class EventStream(StreamingResponse):
 @router.get("/runs/{run}/events", response_class=EventStream)
 async def follow_run(
     run: str,
+    caller: CanView,
     service: ServiceDep,
     after: Annotated[int, Query(ge=0, lt=2**62)] = 0,
     follow: Annotated[bool, Query(description="Go on while the run can be resumed.")] = False,
@@ -70,16 +78,20 @@ async def follow_run(
     The stream ends when the run ends or waits. If there is nothing more to send, the answer is 204.
     """
     after = after if last_event_id is None else last_event_id
+    await service.require_own(caller, run)
     await service.run_cache.info(run)
     if await service.feed.is_over(run, after, until_final=follow):
         return Response(status_code=204)
     service.require_stream_capacity()
 
-    def frame(event: ev.Event) -> str:
-        data = service.services.secrets.redact(as_text(_as_json(event)))
-        return f"id: {event.seq}\n" * bool(event.seq) + f"data: {data}\n\n"
+    def frame(event: Json) -> str:
+        data = service.services.secrets.redact(as_text(event))
+        return f"id: {event['seq']}\n" * bool(event["seq"]) + f"data: {data}\n\n"
 
-    return EventStream(service.feed.follow(run, after, until_final=follow), frame)
+    events = service.feed.follow(run, after, until_final=follow)
+    if caller.user is not None:
+        return EventStream(user_views.events(events), frame)
+    return EventStream(events, lambda event: frame(_as_json(event)))
 
 
 @router.get("/changes", response_class=EventStream)

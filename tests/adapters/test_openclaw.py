@@ -86,6 +86,18 @@ async def test_a_skill_that_waits_for_a_signal_asks_for_no_person(runtime):
     assert waiting["error"]["message"] == 'the run waits for the signal "signed"'
 
 
+async def test_a_skill_says_what_it_asks_and_how_to_answer(runtime):
+    async def shop(task, ctx):
+        return await ctx.ask("Which order?")
+
+    alone, in_session = as_skill(runtime(shop)), as_skill(runtime(shop), session="s")
+
+    asked = await alone("shop", {})
+    assert f"Which order?\nAnswer with `covey answer {asked['run']}" in asked["error"]["message"]
+    assert "next call" in (await in_session("shop", {}))["error"]["message"]
+    assert (await in_session("shop", {"prompt": "7"}))["data"] == "7"
+
+
 @pytest.mark.slow
 def test_the_skills_commands_work(tmp_path):
     _, head, body = (ROOT / "skills/covey/SKILL.md").read_text().split("---\n", 2)

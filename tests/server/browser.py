@@ -40,11 +40,11 @@ async def visiting(served, path, token=None):
         assert [each for each in errors if "Failed to load resource" not in each] == []
 
 
-async def lose_next_reply(page, pattern, status=None):
+async def lose_next_reply(page, pattern, status=None, wait=100):
     """The server acts on the next such request. The page gets no answer, or a proxy's error."""
 
     async def lose(route):
-        await route.fetch(url=f"{route.request.url}?wait=100")
+        await route.fetch(url=f"{route.request.url}?wait={wait}")
         await (route.fulfill(status=status, body="Bad gateway") if status else route.abort())
 
     await page.route(pattern, lose, times=1)

@@ -19,7 +19,7 @@ from tests.server.shop import SHOP
 from tests.server.support import API, SETTINGS, TOKENS, client_for, serving
 from tests.support import COVEY, write_files
 
-GET_RUN = "covey_get_run"
+GET_RUN, ANSWER = "covey_get_run", "covey_answer"
 NOISY = """
     import atexit, os, subprocess, sys
     import covey
@@ -77,7 +77,7 @@ async def test_a_mounted_workflow_waits_for_a_person_and_is_fetched_later(tmp_pa
     ):
         served.client.base_url = f"{served.url}/covey"
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert [*tools] == ["order", "quote", "ship", "slow", GET_RUN]
+        assert [*tools] == ["order", "quote", "ship", "slow", ANSWER, GET_RUN]
         assert tools["order"].description == "Takes an order."
         assert mismatch({"input": {"items": 2}}, tools["order"].input_schema) is None
         assert "minimum" in mismatch({"input": {"items": 0}}, tools["order"].input_schema)
@@ -199,11 +199,11 @@ async def test_with_an_old_sdk_only_mcp_is_refused(serve, monkeypatch):
 
 
 def test_every_agent_has_a_valid_name_of_its_own():
-    agents = ["a_b", "a:b", "a.b", "é", "x" * 70, "x" * 71, GET_RUN]
+    agents = ["a_b", "a:b", "a.b", "é", "x" * 70, "x" * 71, GET_RUN, ANSWER]
 
     names = [*map(mcp_tools.tool_name, agents)]
 
-    assert len({*names, GET_RUN}) == len(agents) + 1
+    assert len({*names, GET_RUN, ANSWER}) == len(agents) + 2
     assert all(len(n) <= 64 and n.isascii() and f"_{n}".isidentifier() for n in names)
 
 

@@ -16,6 +16,7 @@ from covey.cli import (
     approvals,
     batch,
     blackboard,
+    chat,
     mcp,
     memory,
     project,
@@ -100,7 +101,7 @@ def covey(
         context.exit(context.invoke(running.run, name=agent, prompt=prompt or "", **options))
 
 
-_EXECUTING_MODULES = (running, serve, mcp, batch, approvals, waiting, users, scaling)
+_EXECUTING_MODULES = (running, chat, serve, mcp, batch, approvals, waiting, users, scaling)
 _INSPECTING_MODULES = (runs, blackboard, memory, access, project)
 for group in (*_EXECUTING_MODULES, *_INSPECTING_MODULES):
     for each in group.COMMANDS:

@@ -35,6 +35,7 @@ from covey.workflows.patterns.supervisor.pattern import answer_in
 
 if TYPE_CHECKING:
     from covey.cli.bar import Bar
+    from covey.cli.keyboard import Keyboard
     from covey.cli.terminal import Terminal
 
 T = TypeVar("T")
@@ -98,6 +99,20 @@ class Invocation:
     async def _ask(self, approval: Approval) -> Answer | None:
         assert self._terminal is not None
         return None if self._is_batch else await self._terminal.ask(approval)
+
+    def use_keyboard(self) -> "Keyboard | None":
+        """Collect the lines that are typed while a run is shown. None without a terminal."""
+        if not (self._terminal and can_ask()) or sys.platform == "win32":
+            return None
+        from covey.cli import keyboard
+
+        self._terminal.keyboard = keyboard.Keyboard()
+        return self._terminal.keyboard
+
+    def tell(self, text: str) -> None:
+        """Leave a line on the screen, above the live tree."""
+        if self._terminal:
+            self._terminal.tell(text)
 
     def prepare_for_batch(self) -> None:
         """Set up for a batch: show a bar in place of the tree, and never block on a prompt."""
@@ -249,6 +264,8 @@ class Invocation:
 
         def stop(number: int) -> None:
             self.signal = self.signal or number
+            if self._terminal and self._terminal.keyboard:  # A later signal may exit at once.
+                self._terminal.keyboard.restore_echo()
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self.runtime.interrupt)
 

@@ -8,6 +8,7 @@ from covey.cli.output import cost, note, seconds, spending
 from covey.execution.undo import UNDO_SUFFIX
 from covey.types import events as ev
 from covey.types.messages import Reply
+from covey.types.outcome import Wait
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, as_text, clip
 
@@ -22,10 +23,14 @@ MARKS = {
     "interrupted": ("○", "yellow"),
     "decision": ("◆", "blue"),
     "detour": ("↪", "yellow"),
+    "handoff": ("→", "blue"),
+    "steering": ("»", "blue"),
 }
 TODO_MARKS = {"completed": "[x]", "in_progress": "[>]"}
 FINISHED_SHOWN = 6
 STREAMED_KEPT = 600
+
+Remark = ev.Noted | ev.Steered | ev.HandedOff
 
 
 @dataclass(slots=True, eq=False)
@@ -75,7 +80,10 @@ class Progress:
         elif isinstance(event, ev.StepStarted):
             self._start(event)
         elif isinstance(event, ev.RunEnded):
-            self._stop_all(event)
+            if event.outcome.next_turn != self._run:  # The next turn begins before this comes.
+                self._stop_all(event)
+        elif isinstance(event, ev.Steered):
+            self._note(next(iter(self._top.children), self._top), event)
         elif event.step and (node := self._open.get(event.step)):
             self._update(node, event)
 
@@ -116,10 +124,11 @@ class Progress:
             case ev.ApprovalAsked():
                 node.status = "waiting"
             case ev.WaitStarted():
-                node.status, node.about = "sleeping", f"waits for {event.wait}"
+                node.status = "waiting" if event.wait.question else "sleeping"
+                node.about = _describe_wait(event.wait)
             case ev.ApprovalAnswered():
                 node.status, self.verdicts[event.id] = "running", event.answer.verdict
-            case ev.Noted() if event.topic:
+            case ev.Noted() | ev.HandedOff() if topic_of(event):
                 self._note(node, event)
             case ev.StepCompleted():
                 if node.action == "model" and self._verbose:
@@ -131,13 +140,13 @@ class Progress:
             case ev.StepCancelled():
                 self._end(node, event, "cancelled")
 
-    def _note(self, node: Node, event: ev.Noted) -> None:
-        text = describe_note(event)
-        taken = Node("note", text, node.agent, event.at, status=event.topic, ended=event.at)
+    def _note(self, node: Node, event: Remark) -> None:
+        text, topic = describe_note(event), topic_of(event)
+        taken = Node("note", text, node.agent, event.at, status=topic, ended=event.at)
         node.children.append(taken)
         _drop_oldest(node)
         if self._verbose:
-            note(f"[{node.agent}] {event.topic}: {text}")
+            note(f"[{node.agent}] {topic}: {text}")
 
     def _end(self, node: Node, event: ev.Event, status: str) -> None:
         del self._open[event.step]
@@ -153,13 +162,14 @@ class Progress:
     def _stop_all(self, event: ev.RunEnded) -> None:
         outcome, status = event.outcome, event.outcome.status
         waits = {each.step: each for each in outcome.waits if each.kind != "approval"}
+        asking = [each.step for each in outcome.waits if each.kind in ("approval", "question")]
         for key, node in self._open.items():
             node.ended, node.streamed = event.at, ""
             node.status = status if status in ("waiting", "cancelled") else "interrupted"
-            if status == "waiting" and (key in waits or not outcome.approvals):
+            if status == "waiting" and not any(f"{e}/".startswith(f"{key}/") for e in asking):
                 node.status = "sleeping"
             if node.action == "wait":  # A resumed step does not announce its wait again.
-                node.about = f"waits for {waits[key]}" if key in waits else ""
+                node.about = _describe_wait(waits[key]) if key in waits else ""
 
     def lines(self) -> Iterator[Line]:
         for node in self._top.children:
@@ -174,8 +184,23 @@ def step_label(key: str, action: str, name: str) -> str:
     return f"{own} ({name})" if action == "agent" and name not in own else own
 
 
-def describe_note(event: ev.Noted) -> str:
-    """A decision or a detour, on one line."""
+def _describe_wait(wait: Wait) -> str:
+    return clip(wait.question.question, 60) if wait.question else f"waits for {wait}"
+
+
+def topic_of(event: Remark) -> str:
+    """Its key in `MARKS`. Empty for a note that is not shown."""
+    if isinstance(event, ev.Noted):
+        return event.topic or ""
+    return "steering" if isinstance(event, ev.Steered) else "handoff"
+
+
+def describe_note(event: Remark) -> str:
+    """A decision, a detour, a handoff or a steering message, on one line."""
+    if isinstance(event, ev.Steered):
+        return clip(f"steered{f' by {event.by}' if event.by else ''}: {event.text}", 200)
+    if isinstance(event, ev.HandedOff):
+        return clip(f"handed to {event.to}: {event.reason}".removesuffix(": "), 200)
     data = event.data
     if event.topic == "decision":
         values = ", ".join(f"{key} = {as_text(value)}" for key, value in data["values"].items())

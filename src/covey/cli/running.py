@@ -1,9 +1,6 @@
 """Commands that start or continue a run."""
 
-import contextlib
 import os
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +12,8 @@ from covey.cli.options import (
     json_option,
     resume_options,
     run_options,
-    terms_options,
 )
-from covey.cli.output import command, is_terminal, located, note, print_json, whoami
+from covey.cli.output import command, located, note, print_json, whoami
 
 if TYPE_CHECKING:
     from covey.cli.invocation import Invocation
@@ -181,78 +177,4 @@ def cancel(run: str, as_json: bool) -> None:
         note(f"run {run} had already ended: {outcome.status}")
 
 
-@click.command(epilog="\b\nExample:\n  covey chat support --session ticket-9")
-@click.argument("name", required=False)
-@click.option("--session", metavar="ID", help="Continue this conversation. Default: a new one.")
-@click.option("--user", help="Whose conversation this is.")
-@terms_options
-def chat(name: str | None, session: str | None, user: str | None, **options: Any) -> int:
-    """Talk to an agent. Each line is a turn, and Ctrl-D or /exit ends it."""
-    import signal
-    from secrets import token_hex
-
-    from covey.agents.general import GENERAL
-    from covey.cli.invocation import Invocation, print_result
-    from covey.cli.stdin import is_piped
-
-    conversation = session or f"chat-{token_hex(4)}"
-    again = [*filter(None, [name]), "--session", conversation, *(["--user", user] if user else [])]
-    with Invocation(options) as invocation:
-        invocation.agent_for(name or GENERAL.name)
-        turns = len(invocation.wait(invocation.runtime.history(conversation, user=user)))
-        note(f"Conversation {conversation}" + f", at turn {turns + 1}" * bool(turns))
-        max_size = invocation.services.config.settings.limits.input_bytes
-        try:
-            for line in _lines(max_size):
-                turn = invocation.runtime.run(
-                    name or GENERAL.name,
-                    line,
-                    session=conversation,
-                    user=user,
-                    **given_options(options),
-                )
-                outcome = invocation.execute(turn, keep_tree=False)
-                turns += 1
-                print_result(outcome)
-                invocation.explain(outcome)
-                if invocation.signal == signal.SIGTERM:
-                    return 128 + signal.SIGTERM
-                # A person can see what went wrong and type on. A script's next line cannot.
-                if is_piped() and (code := invocation.exit_code(outcome)):
-                    return code
-        finally:
-            if turns:
-                note(f"Go on with: {command('chat', *again)}")
-    return 0
-
-
-def _lines(max_size: int) -> Iterator[str]:
-    """The turns of a chat. A line over `max_size` is cut just past it, so the run refuses it."""
-    from covey.cli.stdin import piped_lines
-
-    if sys.stdin is None:
-        return
-    for line in iter(_typed, "") if sys.stdin.isatty() else piped_lines(max_size + 1):
-        if line.strip() in ("/exit", "/quit"):
-            return
-        if line.strip():
-            yield line if len(line) > max_size else line.strip()
-
-
-def _typed() -> str:
-    """Read a line, including its newline. Returns "" for Ctrl-D."""
-    with contextlib.suppress(ImportError):
-        import readline  # noqa: F401 (gives `input` editing and history)
-    if not is_terminal(sys.stdout):  # `input` would write the prompt among the results.
-        print("> ", end="", file=sys.stderr, flush=True)
-    try:
-        return input("> " if is_terminal(sys.stdout) else "") + "\n"
-    except EOFError:
-        note("")
-        return ""
-    except KeyboardInterrupt:
-        note("")
-        raise
-
-
-COMMANDS = (run, resume, fork, cancel, chat)
+COMMANDS = (run, resume, fork, cancel)

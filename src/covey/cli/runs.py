@@ -27,11 +27,12 @@ from covey.cli.output import (
 )
 
 if TYPE_CHECKING:
+    from covey.cli.progress import Remark
     from covey.execution.step_state import StepState
     from covey.journal.listing import RunInfo
     from covey.runtime.runtime import Runtime
     from covey.types.errors import Failure
-    from covey.types.events import Event, Noted
+    from covey.types.events import Event
     from covey.types.outcome import Status, Wait
 
 
@@ -172,30 +173,50 @@ def _print_messages(events: list["Event"], step: str, as_json: bool) -> None:
     return print_table(("TIME (UTC)", "TYPE", "FROM -> TO", "CONTENT"), rows)
 
 
-def _notes_by_step(events: list["Event"]) -> dict[str, list["Noted"]]:
-    """Decisions and detours, by the step that took them."""
-    from covey.types.events import Noted
+def _notes_by_step(events: list["Event"]) -> dict[str, list["Remark"]]:
+    """Decisions, detours and handoffs, by the step that took them. Steering goes to the root."""
+    from covey.cli.progress import Remark, topic_of
+    from covey.types.events import StepStarted
 
-    notes: dict[str, list[Noted]] = {}
+    root = next((each.step for each in events if isinstance(each, StepStarted)), "")
+    notes: dict[str, list[Remark]] = {}
     for event in events:
-        if isinstance(event, Noted) and event.topic:
-            notes.setdefault(event.step, []).append(event)
+        if isinstance(event, Remark) and (topic := topic_of(event)):
+            notes.setdefault(root if topic == "steering" else event.step, []).append(event)
     return notes
 
 
 def _steps(
-    parent: "StepState", run: "Status", notes: dict[str, list["Noted"]], depth: int
+    parent: "StepState", run: "Status", notes: dict[str, list["Remark"]], depth: int
 ) -> Iterator[str]:
-    from covey.cli.progress import MARKS, describe_note
-    from covey.types.events import Noted
+    from covey.cli.progress import MARKS, Remark, describe_note, topic_of
 
-    below: list[StepState | Noted] = [*parent.children.values(), *notes.get(parent.key, ())]
-    for each in sorted(below, key=lambda it: it.seq if isinstance(it, Noted) else it.first_seq):
-        if isinstance(each, Noted):
-            yield f"{'  ' * depth}{MARKS[each.topic][0]} {describe_note(each)}"
+    below: list[StepState | Remark] = [*parent.children.values(), *notes.get(parent.key, ())]
+    for each in sorted(below, key=lambda it: it.seq if isinstance(it, Remark) else it.first_seq):
+        if isinstance(each, Remark):
+            yield f"{'  ' * depth}{MARKS[topic_of(each)][0]} {describe_note(each)}"
         else:
             yield f"{'  ' * depth}{_step(each, run)}"
             yield from _steps(each, run, notes, depth + 1)
+
+
+def _is_sleeping(step: "StepState") -> bool:
+    """Whether all that a waiting step waits for is timers and signals."""
+    waiting = [each for each in (step, *step.walk()) if each.is_waiting]
+    return bool(waiting) and all(e.wait and e.wait.kind in ("timer", "signal") for e in waiting)
+
+
+def _exchange(step: "StepState") -> str:
+    """A question for the user, with its answer."""
+    from covey.execution.wait_steps import text_of
+    from covey.types.values import clip
+
+    if not (step.wait and step.wait.question):
+        return ""
+    asked, end = clip(step.wait.question.question, 100), step.wait_end
+    if end is None or end.answer.expired:
+        return asked
+    return f"{asked} → {clip(text_of(end.answer.data), 100)}"
 
 
 def _step(step: "StepState", run: "Status") -> str:
@@ -206,7 +227,7 @@ def _step(step: "StepState", run: "Status") -> str:
     status = status_of(step, run)
     model = step.attempts[-1].model if step.attempts else step.name
     facts = [
-        model if step.action == "model" else "",
+        model if step.action == "model" else _exchange(step),
         "" if status == "completed" else status,
         "" if step.ended_at is None else seconds(step.ended_at - step.started_at),
         spending(step.usage),
@@ -216,7 +237,8 @@ def _step(step: "StepState", run: "Status") -> str:
         clip(step.error.message, 100) if step.error and not step.causes else "",
     ]
     label = step_label(step.key, step.action, step.name)
-    return f"{MARKS[status][0]} {label}  {', '.join(filter(None, facts))}"
+    mark, _ = MARKS["sleeping" if status == "waiting" and _is_sleeping(step) else status]
+    return f"{mark} {label}  {', '.join(filter(None, facts))}"
 
 
 @click.command(epilog="\b\nExample:\n  covey export 3f9c2a71b0de tests/refund.jsonl")

@@ -11,7 +11,8 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from covey.cli.output import describe_approval, json_argument, note, printable, whoami
+from covey.cli.keyboard import Keyboard
+from covey.cli.output import describe_approval, json_argument, masked, note, printable, whoami
 from covey.cli.progress import MARKS, Line, Progress
 from covey.execution.threads import invoke
 from covey.types.errors import ConfigError
@@ -31,6 +32,7 @@ class Terminal:
         self._shown = False
         self._left_open: set[str] = set()
         self._prompting: Approval | None = None
+        self.keyboard: Keyboard | None = None
 
     @contextlib.asynccontextmanager
     async def showing(self, *, keep: bool = True) -> AsyncIterator[None]:
@@ -40,14 +42,17 @@ class Terminal:
             while True:
                 if self._live:
                     self._tell_verdicts()
-                    self._live.update(self._tree(self._console.height - 2), refresh=True)
+                    typed = self._typed()
+                    tree = self._tree(self._console.height - 2 - len(typed))
+                    self._live.update(Group(tree, *typed), refresh=True)
                 await asyncio.sleep(1 / FRAMES_PER_SECOND)
 
         self._shown = True
         self._start()
         drawing = asyncio.create_task(redraw())
         try:
-            yield
+            with self.keyboard.listening() if self.keyboard else contextlib.nullcontext():
+                yield
         finally:
             drawing.cancel()
             self._shown = False
@@ -58,7 +63,9 @@ class Terminal:
                 self._console.print(self._tree(None))
 
     async def ask(self, approval: Approval) -> Answer | None:
-        async with self._asking:
+        async with self._asking, contextlib.AsyncExitStack() as stack:
+            if self.keyboard:
+                stack.enter_context(self.keyboard.paused())
             self._stop()
             self._prompting = approval
             try:
@@ -71,6 +78,16 @@ class Terminal:
             finally:
                 self._close_prompt()
                 self._start()
+
+    def tell(self, text: str) -> None:
+        if not self._prompting:
+            self._console.print(Text(masked(printable(text))))
+
+    def _typed(self) -> list[Text]:
+        """The end of the line that is being typed."""
+        if not (self.keyboard and self.keyboard.draft):
+            return []
+        return [_row("> " + printable(self.keyboard.draft)[-max(self._console.width - 4, 1) :])]
 
     def _close_prompt(self) -> None:
         """End the line of a question that was not answered here."""

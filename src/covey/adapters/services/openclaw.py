@@ -60,7 +60,14 @@ def as_skill(runtime: Any, **options: Any) -> Callable[[str, Json], Awaitable[Js
         if outcome.status == "waiting":
             ids = ", ".join(each.id for each in outcome.approvals)
             reasons = [f"a person has to answer approval {ids}"] * bool(ids)
-            reasons += (f"the run waits for {e}" for e in outcome.waits if e.kind != "approval")
+            others = (e for e in outcome.waits if e.kind in ("timer", "signal"))
+            reasons += (f"the run waits for {each}" for each in others)
+            if outcome.questions:
+                how = f"Answer with `covey answer {outcome.run} TEXT`"
+                if options.get("session"):
+                    how = "The next call's prompt answers it"
+                asked = runtime._config.secrets.mask(str(outcome.questions[0]))
+                reasons.append(f"the run asks the user: {asked}\n{how}.")
             answer["error"] = plain(Failure("waiting", "; ".join(reasons) or "the run is waiting"))
         return {"success": outcome.status == "completed", "data": answer.pop("result"), **answer}
 

@@ -11,8 +11,9 @@ from covey.server.a2a.shapes import RpcError
 from covey.server.access import Caller
 from covey.server.run_status import ENDED, SETTLED, RunStatus, get_run_status, progress
 from covey.server.service import Service
+from covey.types.conversation import ANSWER
 from covey.types.errors import ConfigError, NotFound, Taken
-from covey.types.outcome import Answer
+from covey.types.outcome import Answer, Outcome
 from covey.types.values import Json, digest
 
 Stream = AsyncGenerator[Json | None, None]
@@ -163,10 +164,12 @@ class Tasks:
             problem = "a url part is not fetched. Send the file's bytes as a raw part."
             raise RpcError(shapes.UNSUPPORTED_CONTENT, problem)
         if not message.task_id:
-            return await self._find(await self._start(message)), ""
+            return await get_run_status(self._service, await self._send(message)), ""
         run_status = await self._find(message.task_id)
         if message.context_id not in ("", context := views.context_of(run_status)):
             raise ConfigError(f'task {message.task_id} is in the context "{context}"')
+        if await self._answer_question(message, run_status.outcome):
+            return await self._find(message.task_id), ""
         if verdicts := await self._verdicts(message, run_status):
             await self._answer(message.task_id, verdicts)
             return await self._find(message.task_id), ""
@@ -176,28 +179,47 @@ class Tasks:
             raise RpcError(shapes.UNSUPPORTED, problem)
         return run_status, "That message answered nothing.\n"
 
-    async def _start(self, message: shapes.Message) -> str:
-        if len(data := message.data) > 1:
-            raise ConfigError("a task has one input, so send at most one data part")
-        run = f"a2a-{digest([self._caller.name, self._agent, message.message_id], 10)}"
-        options: RunOptions = {
-            "id": run,
-            "input": data[0] if data else None,
-            "files": message.files,
-            "session": message.context_id or run,
-        }
+    async def _send(self, message: shapes.Message) -> str:
+        """Begin a task, or answer the open question of the message's context."""
+        run = self._id_of(message)
+        options: RunOptions = {**self._options(message), "session": message.context_id or run}
         try:
-            await self._service.start(self._caller, self._agent, message.text, options)
+            return (await self._service.send(self._caller, self._agent, message.text, options)).run
         except Taken:
             problem = f'the messageId "{message.message_id}" began task {run} with other content'
             raise Taken(f"{problem}. Give each message its own.") from None
-        return run
+
+    async def _answer_question(self, message: shapes.Message, outcome: Outcome) -> bool:
+        """Whether the message is the answer to a question of the task, now or on an earlier try."""
+        service, run = self._service, outcome.run
+        if not await service.store.has_signal(run, ANSWER, self._id_of(message)):
+            if outcome.status != "waiting" or not outcome.questions or _explicit(message):
+                return False
+            if await service.runtime.blackboard(BARE_ANSWERS).get(self._key_of(message, run)):
+                return False  # It is a yes or a no that has answered an approval.
+        try:
+            await service.answer_question(self._caller, run, message.text, self._options(message))
+        except Taken:  # Another message was quicker. This one must not go on to an approval.
+            problem = f"the question of task {run} has just been answered. Read it with GetTask."
+            raise RpcError(shapes.UNSUPPORTED, problem) from None
+        return True
+
+    def _id_of(self, message: shapes.Message) -> str:
+        return f"a2a-{digest([self._caller.name, self._agent, message.message_id], 10)}"
+
+    def _key_of(self, message: shapes.Message, run: str) -> str:
+        return digest([self._caller.name, run, message.message_id], 16)
+
+    def _options(self, message: shapes.Message) -> RunOptions:
+        if len(data := message.data) > 1:
+            raise ConfigError("a task has one input, so send at most one data part")
+        input = data[0] if data else None
+        return {"id": self._id_of(message), "input": input, "files": message.files}
 
     async def _verdicts(
         self, message: shapes.Message, run_status: RunStatus
     ) -> list[shapes.Verdict]:
-        explicit = [each for each in message.data if isinstance(each, dict) and "approval" in each]
-        if explicit:
+        if explicit := _explicit(message):
             return [*map(shapes.Verdict.model_validate, explicit)]
         approved = _WORDS.get(message.text.strip().rstrip(".!").casefold())
         if approved is None or len(message.parts) > 1:
@@ -205,7 +227,7 @@ class Tasks:
         self._caller.require("approve")
         # A yes that is sent again, after a lost reply, must not approve the next question.
         board, outcome = self._service.runtime.blackboard(BARE_ANSWERS), run_status.outcome
-        key = digest([self._caller.name, outcome.run, message.message_id], 16)
+        key = self._key_of(message, outcome.run)
         if (id := await board.get(key)) is None:
             if outcome.status != "waiting" or len(outcome.approvals) != 1:
                 return []
@@ -224,10 +246,14 @@ class Tasks:
             await self._service.answer(self._caller, each.approval, answer)
 
 
+def _explicit(message: shapes.Message) -> list[Json]:
+    return [each for each in message.data if isinstance(each, dict) and "approval" in each]
+
+
 def _needs_caller(run_status: RunStatus) -> bool:
     """Whether the run has ended, is stuck or asks. Timers and signals wake it without a message."""
     if run_status.state == "waiting":
-        return bool(run_status.outcome.approvals)
+        return bool(run_status.outcome.approvals or run_status.outcome.questions)
     return run_status.state in SETTLED
 
 

@@ -24,8 +24,8 @@ _JSON = "application/json"
 
 
 def state_of(status: Status, waits: Sequence[Wait]) -> str:
-    """No message can end a timer or send a signal, so only an approval requires input."""
-    asks = any(each.kind == "approval" for each in waits)
+    """No message can end a timer or send a signal, so those require no input."""
+    asks = any(each.kind in ("approval", "question") for each in waits)
     return STATES["running" if status == "waiting" and not asks else status]
 
 
@@ -88,9 +88,11 @@ def _status(run_status: RunStatus, preface: str = "") -> Json:
     outcome, run = run_status.outcome, run_status.outcome.run
     timestamp = str(iso(run_status.last.at)).replace("+00:00", "Z")
     status: Json = {"state": state_of(outcome.status, outcome.waits), "timestamp": timestamp}
-    if outcome.status == "waiting" and outcome.approvals:
+    if outcome.status == "waiting" and outcome.questions:
+        status["message"] = _question(run_status, preface)
+    elif outcome.status == "waiting" and outcome.approvals:
         asked = [each.to_json() for each in outcome.approvals]
-        parts = [{"text": preface + _questions(outcome)}, _part({"approvals": asked})]
+        parts = [{"text": preface + _approvals(outcome)}, _part({"approvals": asked})]
         # Clients use the message id to tell a new question from one they have answered.
         status["message"] = _message(run_status, parts, [each["id"] for each in asked])
     elif run_status.state == "interrupted":
@@ -107,8 +109,21 @@ def _status(run_status: RunStatus, preface: str = "") -> Json:
     return status
 
 
-def _questions(outcome: Outcome) -> str:
-    only = outcome.approvals[0].id if len(outcome.approvals) == 1 else None
+def _question(run_status: RunStatus, preface: str) -> Json:
+    """The oldest question, which the next message answers, and then any approvals."""
+    outcome = run_status.outcome
+    wait = next(each for each in outcome.waits if each.question)
+    texts, data = [preface + str(wait.question)], {"question": wait.to_json()}
+    if outcome.approvals:
+        texts.append(_approvals(outcome))
+        data["approvals"] = [each.to_json() for each in outcome.approvals]
+    parts = [{"text": "\n\n".join(texts)}, _part(data)]
+    return _message(run_status, parts, [wait.id, *(each.id for each in outcome.approvals)])
+
+
+def _approvals(outcome: Outcome) -> str:
+    takes_a_word = len(outcome.approvals) == 1 and not outcome.questions
+    only = outcome.approvals[0].id if takes_a_word else None
     example = as_text({"approval": only or "ID", "approved": True})
     how = "Answer with just yes or no, or" if only else "Answer each"
     questions = [f"{each.agent} asks: {each.question}" for each in outcome.approvals]

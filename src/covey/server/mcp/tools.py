@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from covey.server.run_status import RunStatus
 from covey.types.images import split_images
 from covey.types.messages import File
+from covey.types.outcome import Outcome
 from covey.types.schema import mismatch
 from covey.types.values import Json, as_text, digest
 from covey.workflows.patterns.supervisor.pattern import answer_in
 
-GET_RUN = "covey_get_run"
+GET_RUN, ANSWER = "covey_get_run", "covey_answer"
 MAX_WAIT = 3600
 
 # MCP allows more names, but clients pass tool names to model providers, which are stricter.
@@ -38,11 +39,26 @@ GET_RUN_TOOL = {
     },
     "annotations": {"readOnlyHint": True},
 }
+ANSWER_TOOL = {
+    "name": ANSWER,
+    "description": "Give the user's answer to a run's question, and get the run's outcome.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {
+            "run": {"type": "string", "description": "The run's id."},
+            "question": {"type": "string", "description": "The question's id."},
+            "text": {"type": "string", "description": "The answer."},
+        },
+        "required": ["run", "question", "text"],
+        "additionalProperties": False,
+    },
+    "annotations": {"idempotentHint": True},
+}
 
 
 def tool_name(agent: str) -> str:
     """The name depends only on this agent, so editing other agents never changes its meaning."""
-    if _NAME.fullmatch(agent) and agent != GET_RUN:
+    if _NAME.fullmatch(agent) and agent not in (GET_RUN, ANSWER):
         return agent
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', agent)[:55]}_{digest(agent, 4)}"
 
@@ -83,20 +99,15 @@ def _status_message(run_status: RunStatus) -> str:
     later = f'call {GET_RUN} with the run "{run}". Calling the agent again would start another run.'
     if run_status.is_stuck:
         return f"Run {run}: {outcome.error}\nTell the user. Once the project is mended, {later}"
-    others = [f"{e.step} waits for {e}." for e in outcome.waits if e.kind != "approval"]
+    others = [f"{e.step} waits for {e}." for e in outcome.waits if e.kind in ("timer", "signal")]
+    if outcome.status == "waiting" and outcome.questions:
+        return "\n".join([_question(run_status), *_approvals(outcome), *others])
     if outcome.status == "waiting" and not outcome.approvals:
         waiting = f"Run {run} is waiting, and has no result yet. Nobody has to approve anything."
         return "\n".join([waiting, *others, f"It goes on when its wait ends. Then {later}"])
     if outcome.status == "waiting":
-        lines = [f"Run {run} is waiting for a person, and has no result yet."]
-        for each in outcome.approvals:
-            data = "" if each.data in (None, {}) else f" {as_text(each.data)}"
-            lines.append(f"Approval {each.id}: {each.agent} asks: {each.question}{data}")
-        how = (
-            "You cannot answer this. Tell the user, who can answer on the page of `covey serve`, "
-            "or with `covey approve ID` or `covey reject ID` in the project's folder."
-        )
-        return "\n".join([*lines, how, *others, f"Afterwards, {later}"])
+        waiting = f"Run {run} is waiting for a person, and has no result yet."
+        return "\n".join([waiting, *_approvals(outcome), *others, f"Afterwards, {later}"])
     if outcome.status == "running":
         return f"Run {run} has not finished. For its outcome, {later}"
     if outcome.status == "interrupted":
@@ -104,6 +115,29 @@ def _status_message(run_status: RunStatus) -> str:
     ended = "failed" if outcome.status == "failed" else f"was {outcome.status}"
     undo = f'\nTo see which of its effects are undone, call {GET_RUN} with "{outcome.undo}".'
     return f"Run {run} {ended}: {outcome.error}" + undo * bool(outcome.undo)
+
+
+def _question(run_status: RunStatus) -> str:
+    run = run_status.outcome.run
+    wait = next(each for each in run_status.outcome.waits if each.question)
+    schema = wait.question and wait.question.schema
+    return (
+        f"Run {run} has a question for the user, and no result yet:\n{wait.question}\n"
+        + f"The answer must fit this JSON Schema: {as_text(schema)}\n" * bool(schema)
+        + f'Call {ANSWER} with the run "{run}", the question "{wait.id}" and the user\'s answer.'
+    )
+
+
+def _approvals(outcome: Outcome) -> list[str]:
+    lines = []
+    for each in outcome.approvals:
+        data = "" if each.data in (None, {}) else f" {as_text(each.data)}"
+        lines.append(f"Approval {each.id}: {each.agent} asks: {each.question}{data}")
+    how = (
+        "You cannot answer an approval. Tell the user, who can answer on the page of `covey serve`"
+        ", or with `covey approve ID` or `covey reject ID` in the project's folder."
+    )
+    return [*lines, how] if lines else []
 
 
 def _arguments(schema: Json) -> Json:

@@ -1,6 +1,7 @@
 """Pages for the project's agents, tools, health, shared state and costs."""
 
 from dataclasses import asdict
+from datetime import timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -71,9 +72,22 @@ async def messages_page(
 
 @router.get("/spend")
 async def spend_page(
-    page: PageDep, service: ServiceDep, days: Annotated[int | None, Query(gt=0, le=36500)] = None
+    page: PageDep,
+    service: ServiceDep,
+    days: Annotated[int | None, Query(gt=0, le=36500)] = None,
+    offset: Offset = 0,
 ) -> Response:
-    return await page.render("project/spend.html", rows=await views.spend(service, days), days=days)
+    rows = await views.spend(service, days)
+    daily = await service.runtime.spend(newer_than=timedelta(days) if days else None)
+    return await page.render(
+        "project/spend.html",
+        rows=rows,
+        days=days,
+        daily=daily[offset : offset + ROWS],
+        offset=offset,
+        limit=ROWS,
+        total=len(daily),
+    )
 
 
 @router.get("/evaluations")

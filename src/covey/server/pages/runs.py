@@ -25,6 +25,7 @@ from covey.server.pages.cards import MAX_OPEN, Watched, cards
 from covey.server.pages.fields import form_of
 from covey.server.pages.project import board_page, message_page
 from covey.server.pages.rendering import PageDep
+from covey.server.pages.turns import exchanges
 from covey.server.resuming import keeps_an_approval
 from covey.server.run_cache import OpenRun
 from covey.server.service import Service
@@ -85,7 +86,9 @@ async def run_page(
     has_children = run["agent"] in (batch.NAME, evaluation.NAME)
     tab = tab or ("runs" if has_children and not step else "steps")
     asked = await cards(service, run["approvals"], watched)
-    waits = await _timers_and_signals(service, run)
+    waits = await _other_waits(service, run)
+    is_asking = not has_children and any(each["kind"] == "question" for each in waits)
+    asker = is_asking and (await exchanges(service.store, id, run["agent"]))["speaker"]
     undo = run["undo"] and await service.run_cache.info(run["undo"])
     shown: Json = {}
     if tab == "runs":
@@ -112,6 +115,7 @@ async def run_page(
         is_final=run["status"] in FINAL or bool(undo),
         # The waits of a batch's rows and of a fan-out's parts are steps of other runs.
         waits=[each | {"is_own": each["step"] in opened.state.steps} for each in waits],
+        asker=asker,
         undo=undo,
         undoes=id.removesuffix(UNDO_SUFFIX) if run["agent"] == UNDO_AGENT else None,
         is_evaluation=run["agent"] == evaluation.NAME,
@@ -180,8 +184,9 @@ async def conversation_page(
     shown = turns[max(end - TURNS, 0) : end]
     waits = await service.store.open_waits([turn["run"] for turn in shown])
     for turn in shown:
+        turn |= await exchanges(service.store, turn["run"], turn["agent"])
         if latest and latest["run"] == turn["run"]:  # Its approvals have cards.
-            turn["waits"] = await _timers_and_signals(service, latest)
+            turn["waits"] = await _other_waits(service, latest)
         else:
             turn["waits"] = await _unanswered(service, [e.to_json() for e in waits[turn["run"]]])
     return await page.render(
@@ -204,8 +209,8 @@ async def _listed(service: Service, selection: Selection) -> Json:
     return listed
 
 
-async def _timers_and_signals(service: Service, run: Json) -> list[Json]:
-    """A failed or interrupted run has none, since it waits only to be resumed."""
+async def _other_waits(service: Service, run: Json) -> list[Json]:
+    """All but approvals. A failed or interrupted run has none: it waits only to be resumed."""
     if run["status"] not in ("running", "waiting"):
         return []
     return await _unanswered(service, [each for each in run["waits"] if each["kind"] != "approval"])

@@ -79,6 +79,38 @@ function idOf(form) {
   return (sessionStorage[idSlot(form)] ??= made);
 }
 
+// A message without files steers the turn that is under way. Its second try goes where the first
+// went, although the page has moved on. Resolves to null if the message is for a turn of its own.
+const steerSlot = (form) => `${idSlot(form)} steer`;
+
+async function steer(form, { prompt: text, files }) {
+  const slot = steerSlot(form);
+  let tried = JSON.parse(sessionStorage[slot] ?? "null");
+  if (tried?.api && (tried.text !== text || files)) {
+    sessionStorage.removeItem(idSlot(form));
+    tried = null;
+  }
+  const { api } = tried ?? { api: !files && document.querySelector("[data-steer]")?.dataset.steer };
+  sessionStorage[slot] = JSON.stringify(api ? { api, text } : {});
+  if (!api) return null;
+  const response = await submit(api, { text, id: idOf(form) });
+  if (response.status !== 409) return response;
+  sessionStorage[slot] = "{}"; // The turn has ended.
+  return null;
+}
+
+const submit = (api, body, method = "POST") =>
+  request(api, {
+    method,
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  }).catch(noAnswer);
+
+function forgetTry(form) {
+  sessionStorage.removeItem(idSlot(form));
+  sessionStorage.removeItem(steerSlot(form));
+}
+
 // Likewise, a resume names the state of the run at the first press, although the page has moved on.
 const lastEvents = new WeakMap();
 
@@ -90,17 +122,14 @@ async function send(form, button) {
     body.last_event = lastEvents.get(form) ?? Number(options.lastEvent);
     lastEvents.set(form, body.last_event);
   }
-  const response = await request(options.api, {
-    method: options.method ?? "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify(body),
-  }).catch(noAnswer);
+  const steered = "maySteer" in options ? await steer(form, body) : null;
+  const response = steered ?? (await submit(options.api, body, options.method));
   if (response.ok || response.status === 409) lastEvents.delete(form);
   if (response.ok) return "opens" in options ? await response.json().catch(noAnswer) : null;
   if (response.status === 401 && "signsOut" in options) return null;
   const { error } = await response.json().catch(() => ({}));
-  if (error?.kind === "conflict" && body.id) {
-    sessionStorage.removeItem(idSlot(form));
+  if (error?.kind === "conflict" && body.id && "newId" in options) {
+    forgetTry(form);
     throw new Error(
       `An earlier try did arrive, and started run ${body.id}. Send this again to start another run.`,
     );
@@ -115,7 +144,7 @@ function noAnswer() {
 
 async function finish(form, answer) {
   const { opens, signsOut, byButton } = form.dataset;
-  sessionStorage.removeItem(idSlot(form));
+  forgetTry(form);
   if (signsOut !== undefined) {
     forgetKey();
   } else if (opens) {

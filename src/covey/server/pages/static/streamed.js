@@ -29,15 +29,16 @@ export function drop(isDone = () => true) {
   }
 }
 
-function write({ type, step, text, thinking }) {
+function write({ type, step, text, thinking, for_user: isAnswer }) {
   const area = document.getElementById("streamed");
-  if (!area) return;
+  const isAnswerOnly = area?.hasAttribute("data-answer-only");
+  if (!area || (isAnswerOnly && !isAnswer)) return;
   const key = `${thinking} ${step}`;
   if (!blocks.has(key)) {
     const [element, heading, body] = ["div", "h4", "div"].map((tag) => document.createElement(tag));
     heading.textContent = thinking ? `${step}, thinking` : step;
     body.className = thinking ? "exact plainly thinking" : "exact plainly";
-    element.append(heading, body);
+    element.append(...(isAnswerOnly ? [body] : [heading, body]));
     area.append(element);
     blocks.set(key, { step, element, body, ended: false });
   }

@@ -1,0 +1,56 @@
+"""What was said within a turn of a conversation, between its message and its result."""
+
+from dataclasses import asdict
+
+from covey.execution.wait_steps import text_of
+from covey.journal.entries import PAGE
+from covey.journal.store import Store
+from covey.types import events as ev
+from covey.types.conversation import HANDOFFS_NOTE, STEERING_NOTE
+from covey.types.values import Json
+
+
+async def exchanges(store: Store, run: str, agent: str) -> Json:
+    """The turn's questions, answers, steering and handoffs in order, and who has the last word."""
+    turn, after = _Turn(agent), 0
+    while events := await store.events(run, after, PAGE):
+        for event in events:
+            turn.apply(event)
+        if len(events) < PAGE:
+            break
+        after = events[-1].seq
+    return {"speaker": turn.speaker, "exchanges": [*turn.said.values()]}
+
+
+class _Turn:
+    def __init__(self, agent: str) -> None:
+        self.speaker = agent
+        self.said: dict[tuple[str, str], Json] = {}
+        self._taken_over_by: set[str] = set()
+
+    def apply(self, event: ev.Event) -> None:
+        match event:
+            case ev.WaitStarted() if event.wait.question:
+                self._add("question", event.wait.id, by=self.speaker, **asdict(event.wait.question))
+            case ev.WaitEnded() if ("question", event.id) in self.said and not event.answer.expired:
+                files = [each["name"] for each in event.answer.data.get("files", ())]
+                self._add("answer", event.id, text=text_of(event.answer.data), files=files)
+            case ev.Steered():
+                self._add("steering", event.id, text=event.text, is_unread=True)
+            case ev.HandedOff():
+                self._add(
+                    "handoff", str(event.seq), by=event.agent, to=event.to, reason=event.reason
+                )
+                self.speaker = event.to
+            case ev.Noted() if event.name == HANDOFFS_NOTE and not event.step:
+                self._taken_over_by = set(event.data.values())
+            case ev.StepStarted(action="agent") if event.name in self._taken_over_by:
+                self.speaker = event.name
+            case ev.Noted() if event.name.startswith(STEERING_NOTE):
+                for id in event.data:
+                    self.said.get(("steering", id), {})["is_unread"] = False
+            case ev.RunEnded() if event.outcome.next_turn:  # That turn shows them as its message.
+                self.said = {key: e for key, e in self.said.items() if not e.get("is_unread")}
+
+    def _add(self, kind: str, id: str, **facts: Json) -> None:
+        self.said[kind, id] = {"kind": kind, "id": id, **facts}

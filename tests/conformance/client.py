@@ -1,6 +1,6 @@
 """covey as the client of one scenario of the MCP conformance suite: `client.py URL`.
 
-It does what a person would: calls the tools, runs the login that a failure names, and resumes.
+It does what a person would: calls the tools, accepts questions, and logs in when told to.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from pathlib import Path
 import covey
 from covey.cli.app import covey as command_line
 from covey.execution.context import frame_of
+from covey.types.events import WaitStarted
 
 MAX_LOGINS = 3
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
@@ -64,6 +65,11 @@ async def lister(task, ctx):
     return {tool.name.removeprefix("suite."): tool.parameters for tool in tools}
 
 
+@covey.agent
+async def caller(task, ctx):
+    return await ctx.call_tool(task.prompt, task.input or {})
+
+
 async def main():
     logins = 0
 
@@ -74,14 +80,26 @@ async def main():
             words = shlex.split(re.search(r"`covey (.*?)`", outcome.error.message)[1])
             await asyncio.to_thread(command_line.main, words, standalone_mode=False)
             outcome = await runtime.resume(outcome.run)
+        while outcome.questions:
+            outcome = await runtime.answer(outcome.run, "accept")
         if outcome.error:
             print(outcome.error, file=sys.stderr)
         return outcome
 
-    async with covey.Runtime.load(agents=[lister], journal=":memory:") as runtime:
+    async def accept_in_mid_call():
+        async for event in runtime.follow("call"):
+            if isinstance(event, WaitStarted):
+                break
+        return await runtime.answer("call", "accept")
+
+    async with covey.Runtime.load(agents=[lister, caller], journal=":memory:") as runtime:
         listed = await finished(await runtime.run("lister"))
         outcomes = [listed]
         for name, arguments in calls_for(listed.result) if listed.result else ():
+            if SCENARIO == "elicitation-sep1034-client-defaults":  # An older server.
+                await runtime.start("caller", f"suite.{name}", input=arguments, id="call")
+                outcomes.append(await accept_in_mid_call())
+                continue
             outcomes.append(await finished(await runtime.call_tool(f"suite.{name}", arguments)))
     return any(outcome.status != "completed" for outcome in outcomes)
 

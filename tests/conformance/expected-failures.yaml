@@ -1,12 +1,6 @@
 # What fails in `.ci/mcp-conformance`, and why. An entry that passes fails the check too.
 # Only the scenarios that the revision requires count; the suite reports extensions and goes on.
 
-client:
-  # These need an answer to an elicitation, which covey does not give.
-  - sep-2322-client-request-state:sep-2322-client-request-state-echoed
-  - sep-2322-client-request-state:sep-2322-client-jsonrpc-id-different
-  - sep-2322-client-request-state:sep-2322-client-no-state-omitted
-
 server:
   # covey serves no resources, and does not declare that optional capability.
   - resources-list

@@ -1,26 +1,33 @@
 """One connection to one server, from its start until it is lost or closed."""
 
 import asyncio
+import contextlib
 import contextvars
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import anyio
 from mcp import Client
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
 from mcp_types import (
     CONNECTION_CLOSED,
+    HEADER_MISMATCH,
     METHOD_NOT_FOUND,
     CallToolResult,
+    ElicitRequestParams,
+    ElicitResult,
+    InputRequiredResult,
+    InputResponses,
     PaginatedResult,
     ReadResourceResult,
     Resource,
     ResourceTemplate,
     Tool,
 )
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from covey.execution.tool import Arguments
@@ -35,6 +42,7 @@ from covey.types.secrets import Secrets
 logger = logging.getLogger("covey.mcp")
 T = TypeVar("T")
 Page = TypeVar("Page", bound=PaginatedResult)
+Ask: TypeAlias = Callable[[ElicitRequestParams], Coroutine[Any, Any, ElicitResult]]
 
 # Generous, since `uvx` and `npx` download a server before they start it.
 START_SECONDS = 120
@@ -72,6 +80,7 @@ class Connection:
         self._failure = Fault("was closed before it had started")
         self._has_resources = False
         self._callers = 0
+        self._askers: list[tuple[Ask, contextvars.Context]] = []
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
         self._scope = anyio.CancelScope()
@@ -91,11 +100,41 @@ class Connection:
         return await self._request(send, has_effects=False)
 
     async def call_tool(
-        self, name: str, arguments: Arguments, *, has_effects: bool
-    ) -> CallToolResult:
-        return await self._request(
-            lambda client: client.call_tool(name, arguments), has_effects=has_effects
-        )
+        self,
+        name: str,
+        arguments: Arguments,
+        answers: InputResponses | None,
+        state: str | None,
+        *,
+        ask: Ask,
+        has_effects: bool,
+    ) -> CallToolResult | InputRequiredResult:
+        """One round of a call. `ask` answers what an older server asks meanwhile."""
+
+        async def once(client: Client) -> CallToolResult | InputRequiredResult:
+            return await client.session.call_tool(
+                name,
+                arguments,
+                input_responses=answers,
+                request_state=state,
+                allow_input_required=True,
+            )
+
+        async def send(client: Client) -> CallToolResult | InputRequiredResult:
+            try:
+                return await once(client)
+            except MCPError as error:
+                if (
+                    error.code != HEADER_MISMATCH
+                    or client.protocol_version not in MODERN_PROTOCOL_VERSIONS
+                ):
+                    raise
+            # The call was refused for its headers, which the SDK learns from the list of tools.
+            await self._pages(client.list_tools, optional=False)
+            return await once(client)
+
+        with self._asking(ask):
+            return await self._request(send, has_effects=has_effects)
 
     async def has_resources(self) -> bool:
         """Many servers declare resources only because their SDK does so for all."""
@@ -127,8 +166,16 @@ class Connection:
 
         return await self._request(send, has_effects=False)
 
-    async def read_resource(self, uri: str) -> ReadResourceResult:
-        return await self._request(lambda client: client.read_resource(uri), has_effects=False)
+    async def read_resource(
+        self, uri: str, answers: InputResponses | None, state: str | None, *, ask: Ask
+    ) -> ReadResourceResult | InputRequiredResult:
+        async def send(client: Client) -> ReadResourceResult | InputRequiredResult:
+            return await client.session.read_resource(
+                uri, input_responses=answers, request_state=state, allow_input_required=True
+            )
+
+        with self._asking(ask):
+            return await self._request(send, has_effects=False)
 
     async def aclose(self) -> None:
         self._close()
@@ -138,6 +185,32 @@ class Connection:
             self._task.cancel()
             await asyncio.wait([self._task], timeout=CLOSE_SECONDS)
             raise
+
+    @contextlib.contextmanager
+    def _asking(self, ask: Ask) -> Iterator[None]:
+        self._askers.append(asker := (ask, contextvars.copy_context()))
+        try:
+            yield
+        finally:
+            self._askers.remove(asker)
+
+    async def _elicit(self, context: object, params: ElicitRequestParams) -> ElicitResult:
+        """An older server does not say which call asks, and a guess could ask the wrong user."""
+        if len(self._askers) != 1:
+            logger.warning(
+                "MCP server %s asked a question during %d calls, so it was cancelled",
+                self._name,
+                len(self._askers),
+            )
+            return ElicitResult(action="cancel")
+        ask, variables = self._askers[0]
+        # A task of its own, since the run cancels it, which must not close the connection.
+        task = asyncio.create_task(ask(params), context=variables.copy())
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        return ElicitResult(action="cancel") if task.cancelled() else task.result()
 
     async def _pages(self, fetch: Callable[..., Awaitable[Page]], *, optional: bool) -> list[Page]:
         """Every page of a list. A server that lacks an `optional` list has no pages."""
@@ -186,6 +259,7 @@ class Connection:
             # SSE is older than the newer handshake, and its servers can hang up on it.
             mode="legacy" if isinstance(transport, Remote) and transport.is_sse else "auto",
             cache=None,
+            elicitation_callback=self._elicit,
             # By the time that a result fails its own schema, the effect has happened.
             validate_tool_results=False,
         )

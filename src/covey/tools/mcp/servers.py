@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from covey.execution.context import Context
 from covey.execution.tool import Arguments, Tool
 from covey.tools.mcp import resources
 from covey.tools.mcp.credentials import secrets_in
@@ -75,8 +77,8 @@ class McpServers:
             name=f"{server}.{described['name']}",
             description=described["description"],
             parameters=parameters,
-            invoke=lambda arguments, _: self._call(server, described, arguments, by_model=False),
-            invoke_for_model=lambda given, _: self._call(server, described, given, by_model=True),
+            invoke=partial(self._call, server, described, by_model=False),
+            invoke_for_model=partial(self._call, server, described, by_model=True),
             check=check,
             read_only=described["read_only"],
             idempotent=described["idempotent"],
@@ -103,17 +105,31 @@ class McpServers:
         await asyncio.gather(*(connection.aclose() for connection in list(self._open)))
 
     async def _call(
-        self, server: str, described: Json, arguments: Arguments, *, by_model: bool
+        self, server: str, described: Json, arguments: Arguments, ctx: Context, *, by_model: bool
     ) -> object:
         connection, name = self._connection(server), described["name"]
         arguments = _to_send(arguments, described["parameters"])
+
+        from covey.tools.mcp.elicitation import Questions
+
+        questions = Questions(server, ctx, self._settings[server].timeout)
+        ask, has_effects = questions.in_mid_call, not described["read_only"]
+        # Each round looks for its connection, since the last may have closed during a question.
         match described.get("method"):
             case "resources/list":
                 return resources.listing_of(*await connection.list_resources())
             case "resources/read":
-                read = await connection.read_resource(arguments["uri"])
+                read = await questions.in_rounds(
+                    lambda answers, state: self._connection(server).read_resource(
+                        arguments["uri"], answers, state, ask=ask
+                    )
+                )
                 return contents_for_model(read) if by_model else raw(read)["contents"]
-        result = await connection.call_tool(name, arguments, has_effects=not described["read_only"])
+        result = await questions.in_rounds(
+            lambda answers, state: self._connection(server).call_tool(
+                name, arguments, answers, state, ask=ask, has_effects=has_effects
+            )
+        )
         if result.is_error:
             raise ToolError(self._secrets.redact(f"{server}.{name} failed: {reason_of(result)}"))
         if by_model:

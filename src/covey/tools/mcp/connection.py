@@ -134,7 +134,8 @@ class Connection:
             return await once(client)
 
         with self._asking(ask):
-            return await self._request(send, has_effects=has_effects)
+            begun = answers is not None or state is not None
+            return await self._request(send, has_effects=has_effects, begun=begun)
 
     async def has_resources(self) -> bool:
         """Many servers declare resources only because their SDK does so for all."""
@@ -228,17 +229,22 @@ class Connection:
                     return pages
         raise ToolError(f"has a list of over {MAX_PAGES} pages")
 
-    async def _request(self, send: Callable[[Client], Awaitable[T]], *, has_effects: bool) -> T:
+    async def _request(
+        self, send: Callable[[Client], Awaitable[T]], *, has_effects: bool, begun: bool = False
+    ) -> T:
+        """`begun` says that the server has accepted an earlier round of the same call."""
         self._callers += 1
         try:
             await self._settled.wait()
             if self._client is None:
-                raise self._error(self._failure)
-            with attempting(has_effects=has_effects) as attempt:
-                try:
-                    return await send(self._client)
-                except Exception as error:
-                    fault = self._diagnose(error, attempt)
+                fault = replace(self._failure, in_doubt=begun)
+            else:
+                with attempting(has_effects=has_effects) as attempt:
+                    attempt.accepted = begun
+                    try:
+                        return await send(self._client)
+                    except Exception as error:
+                        fault = self._diagnose(error, attempt)
             # Raised out here so that the SDK's error, which can quote a URL, is not its context.
             if has_effects and fault.in_doubt:
                 doubt = self._error(

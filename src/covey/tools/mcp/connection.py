@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import anyio
 from mcp import Client
+from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
 from mcp_types import (
     CONNECTION_CLOSED,
@@ -266,6 +267,7 @@ class Connection:
             mode="legacy" if isinstance(transport, Remote) and transport.is_sse else "auto",
             cache=None,
             elicitation_callback=self._elicit,
+            middleware=[_complete_by_default],
             # By the time that a result fails its own schema, the effect has happened.
             validate_tool_results=False,
         )
@@ -330,3 +332,9 @@ class Connection:
         output = "" if self.usable else self._transport.last_output()
         message = f'MCP server "{self._name}" {fault.what.rstrip(".")}.{output}'
         return (LoginRequired if fault.needs_login else ToolError)(self._secrets.redact(message))
+
+
+async def _complete_by_default(message: MCPMessage[Any], call_next: SendNext) -> dict[str, Any]:
+    """The protocol takes a result without a type as complete, but the SDK refuses it."""
+    result = await call_next(message)
+    return {"resultType": "complete"} | result if message.method == "tools/call" else result

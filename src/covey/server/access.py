@@ -22,6 +22,10 @@ MIN_TOKEN_LENGTH = 16
 class Caller:
     name: str
     roles: frozenset[Role]
+    user: str | None = None
+
+    def may_use(self, agent: str) -> bool:
+        return True
 
     def may(self, role: Role) -> bool:
         return role == "view" or role in self.roles

@@ -13,7 +13,7 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from covey.runtime.runtime import Runtime, config_of, manager_of
-from covey.server import api, hooks, pages
+from covey.server import api, chat, hooks, pages
 from covey.server.a2a import routes as a2a
 from covey.server.access import Tokens
 from covey.server.identity import KeyNeeded
@@ -107,6 +107,7 @@ def _routes() -> FastAPI:
     app.include_router(hooks.router)
     app.include_router(mcp.router)
     app.include_router(a2a.router)
+    app.include_router(chat.router)
     app.include_router(pages.router)
 
     @app.head(HEALTH, include_in_schema=False)

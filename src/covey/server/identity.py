@@ -13,7 +13,7 @@ from covey.types.values import digest
 
 KEY_HEADER = "covey-session-key"
 SAFE_METHODS = ("GET", "HEAD")
-_PROTOCOLS = ("/mcp", "/a2a/", "/.well-known/")
+_PROTOCOLS = ("/mcp", "/a2a/", "/.well-known/", "/v1/", "/ag-ui/", "/ai-sdk/")
 _HINT = (
     "Open the address that `covey serve` printed, or send the header Authorization: Bearer TOKEN."
 )

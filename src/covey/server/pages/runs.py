@@ -123,7 +123,7 @@ async def run_page(
         todos=views.todos(opened),
         message_count=len(opened.state.messages),
         cards=asked,
-        may_cache=partial(_may_keep, caller, opened.state),
+        may_keep=partial(_may_keep, caller, opened.state),
         max_approvals=MAX_OPEN,
         **shown,
     )

@@ -41,7 +41,7 @@ async def test_a_cap_holds_for_its_user_and_frees_with_time_but_not_with_a_purge
     clock.skip("23h")
     stopped = await rt.run("a", user="u1")
     assert 'the cap on user "u1"' in stopped.error.message
-    assert "It frees" in stopped.error.message
+    assert "free again at" in stopped.error.message
     assert {e["user"]: e["cost_usd"] for e in await rt.spend()} == {
         "u1": 0.03,
         "u2": 0.02,

@@ -1,12 +1,14 @@
 """Questions for the user, and steering."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel
 
 import covey
 from covey import events
+from covey.execution.screening import REFUSED_MESSAGE
 from covey.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.both_stores
@@ -165,3 +167,43 @@ async def test_following_replays_and_goes_on_through_a_wait(runtime):
             await runtime(worker.agent()).approve(waiting.approvals[0].id)
     assert seen == (await runtime().events(waiting.run))[2:]
     assert seen[-1].outcome.status == "completed"
+
+
+@covey.before(action="agent")
+def guard(call):
+    if "DROP" in call.task.prompt:
+        raise covey.Rejected("not here")
+    return call.replace(task=replace(call.task, prompt=call.task.prompt.replace("4111", "CARD")))
+
+
+async def test_an_answer_passes_the_hooks_that_a_prompt_passes(runtime):
+    rt = runtime(clerk(), middleware=[guard])
+    await rt.run("clerk", "Refund it.", **SESSION)
+
+    again = await rt.run("clerk", "DROP it", **SESSION)
+    assert again.waits[0].question.problem == "not here"
+    done = await rt.run("clerk", "Card 4111", **SESSION)
+    assert done.result == "Heard: Refund it. | Card CARD"
+    later = await rt.run("clerk", "Thanks.", **SESSION)
+    assert "4111" not in later.result
+    assert "DROP" not in later.result
+
+
+async def test_steering_passes_the_hooks_that_a_prompt_passes(runtime):
+    rt = runtime(Worker().agent(), middleware=[guard])
+    waiting = await rt.run("a", "Work.")
+    await rt.steer(waiting.run, "DROP it")
+    await rt.steer(waiting.run, "Card 4111")
+
+    done = await rt.approve(waiting.approvals[0].id)
+    assert done.result == f"Work. |  | ok | {REFUSED_MESSAGE} | Card CARD"
+
+
+async def test_another_message_under_an_answers_id_is_refused(runtime):
+    rt = runtime(clerk())
+    await rt.run("clerk", "Refund it.", **SESSION)
+    done = await rt.run("clerk", "7", id="m2", **SESSION)
+
+    assert (await rt.run("clerk", "7", id="m2", **SESSION)).result == done.result
+    with pytest.raises(covey.ConfigError, match="already used for another answer"):
+        await rt.run("clerk", "8", id="m2", **SESSION)

@@ -73,11 +73,12 @@ async def test_an_approval_takes_the_role_the_thread_and_the_user(serve, monkeyp
         assert response.status_code == status
     with monkeypatch.context() as patch:
         caller = Tokens.caller
-        patch.setattr(Tokens, "caller", lambda *given: replace(caller(*given), user="u2"))
+        end_user = {"user": "u2", "agents": ("*",)}
+        patch.setattr(Tokens, "caller", lambda *given: replace(caller(*given), **end_user))
         await chat(served, resume=yes, status=404)
         assert text(await chat(served, user("Hi."))) == "Heard: Hi."
         failed = (await chat(served, user("Hi.", "m2"), agent="broken"))[-1]
-        assert failed["message"] == "this could not be done (error)"
+        assert failed["message"] == "Something went wrong."
     assert len(await served.runtime.approvals()) == 1
 
     for _ in range(2):

@@ -105,3 +105,12 @@ async def test_mcp_takes_each_answer_once(served):
 
         done = await client.call_tool("survey", {"prompt": "L", "session": "s"})
         assert (done.structured_content["run"], done.content[0].text) == (run, "7 and L")
+
+
+async def test_an_answer_that_names_its_question_answers_no_other(served):
+    (first,) = (await served.run("survey", "Order?\nSize?", id="r"))["waits"]
+    await served.post("/runs/r/answer", {"text": "7", "question": first["id"]}, wait=100)
+
+    await served.post("/runs/r/answer", {"text": "8", "question": first["id"]}, status=409)
+    done = await served.post("/runs/r/answer", {"text": "Large"}, wait=100)
+    assert done["result"] == "7 and Large"

@@ -370,3 +370,41 @@ async def test_mistakes_in_the_settings(runtime):
     made = runtime(server={"jwt": {"audience": "a", "secret_env": "JWT"}}, env={"JWT": "short"})
     with pytest.raises(covey.ConfigError, match="JWT should be set"):
         Service(made, await manager_of(made), None)
+
+
+def chat_body(route, agent, text):
+    message = {"id": text, "role": "user"}
+    if route == "ai-sdk":
+        return {"id": "s", "messages": [message | {"parts": [{"type": "text", "text": text}]}]}
+    messages = [message | {"content": text}]
+    if route == "ag-ui":
+        return {"threadId": "s", "runId": "r", "messages": messages}
+    return {"model": agent, "messages": messages, "stream": True, "metadata": {"session": "s"}}
+
+
+@pytest.mark.parametrize("route", ["ai-sdk", "ag-ui", "openai"])
+async def test_a_chat_shows_a_user_only_what_is_meant_for_that_user(serve, issuer, route):
+    @covey.tool(read_only=True)
+    def margin(note: str) -> str:
+        return "INTERNAL result"
+
+    model = ScriptedModel([covey.testing.call("margin", note="INTERNAL argument"), "Hello"])
+    seller = covey.ModelAgent("seller", model=model, tools=[margin])
+    settings = {"secret_env": "JWT", "audience": "shop", "agents": ["asker", "desk", "seller"]}
+    env = SETTINGS["env"] | {"JWT": SECRET}
+    served = await serve(asker, backstage, desk, seller, server={"jwt": settings}, env=env)
+
+    async def chat(user, agent, text, status=200):
+        path = "/v1/chat/completions" if route == "openai" else f"/{route}/{agent}"
+        body = chat_body(route, agent, text)
+        response = await served.client.post(path, json=body, headers=issuer.header(user))
+        assert (response.status_code, "INTERNAL" in response.text) == (status, False)
+        return response.text
+
+    assert "Hello" in await chat("u1", "seller", "Hi.")
+    await chat("u1", "backstage", "Hi again.", status=404)
+    pending = await chat("u2", "desk", "Hi.")
+    (approval,) = await served.runtime.approvals()
+    assert ("is pending" in pending, approval.id in pending) == (True, False)
+    assert "Which hat?" in await chat("u3", "asker", "hat")
+    assert "Which coat?" in await chat("u4", "asker", "coat")  # Not an answer to u3's question.

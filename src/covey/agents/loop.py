@@ -48,7 +48,7 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
 
     for turn in range(1, limit + 1):
         guard.warn_of_limit(turn)
-        steering.add_before(turn)
+        await steering.add_before(turn)
         reply = await _ask(frame, transcript, executor, turn, answer_now=guard.wants_answer)
         message = transcript.add_reply(reply, turn)
         frame.partial = message.text or frame.partial

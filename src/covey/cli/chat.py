@@ -113,7 +113,7 @@ class _Turns:
         # A chat resumes no run that has stopped, so what its model has not read is sent again.
         if sent and outcome.status not in ("completed", "waiting", "running"):
             state = RunState(await self._runtime.events(run))
-            read = state.steered - state.steering.keys()
+            read = state.steering_ids - state.unread_steering.keys()
             lines.extendleft(line for id, line in reversed(sent.items()) if id not in read)
         return outcome
 

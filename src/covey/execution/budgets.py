@@ -112,8 +112,8 @@ class BudgetScope:
         if self.frees is None:
             return Failure("budget", f"{problem}. Raise it under `budgets`, and resume.")
         first, last = (f"{(iso(each) or '')[:19].replace('T', ' ')} UTC" for each in self.frees)
-        frees = f"frees at {last}" if first == last else f"frees from {first}, and wholly at {last}"
-        return Failure("budget", f"{problem}. It {frees}.")
+        some = "" if first == last else f" Some of it is free at {first}."
+        return Failure("budget", f"{problem}. All of the cap is free again at {last}.{some}")
 
 
 @dataclass(frozen=True, slots=True)

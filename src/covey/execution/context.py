@@ -413,7 +413,7 @@ class Context(Generic[DepsT]):
         return declared.typed(answer) if declared else text_of(answer)
 
     async def handoff(self, agent: Agent | str, reason: str = "") -> Any:
-        """Let another agent answer this turn and the later ones. Return what this returns."""
+        """Let another agent answer this turn and the later ones. Return its result."""
         return await hand_off(self, agent, reason, [])
 
     async def patched(self, name: str) -> bool:
@@ -579,7 +579,7 @@ def _scope_of_agent(frame: Frame, agent: Agent, budget: Budget | None, *, for_us
         outer,
         in_conversation=in_conversation,
         speaks_to_user=is_root or (for_user and in_conversation and outer.speaks_to_user),
-        is_typed=traits.output_schema is not None,
+        has_output_schema=traits.output_schema is not None,
         agent=agent.name,
         depth=depth,
         max_depth=max_depth,

@@ -112,7 +112,7 @@ class Execution:
     def steer(self, messages: Mapping[str, Answer]) -> None:
         """Record the steering messages from the inbox, for the next model turn to use."""
         for id, message in messages.items():
-            if id not in self.state.steered and not self.ending:
+            if id not in self.state.steering_ids and not self.ending:
                 self.emit(ev.Steered(id=id, text=message.data, by=message.by))
 
     def publish(self, message: ev.Published) -> None:

@@ -59,9 +59,9 @@ class Scope:
     """The agent's result is known to be the run's answer, so its text is streamed as that."""
     in_conversation: bool = True
     """No tool called the agent, at any level. So it can be steered, and can hand off."""
-    handoffs: int = 0
+    handoff_count: int = 0
     """How many handoffs of this turn have led to the agent."""
-    is_typed: bool = False
+    has_output_schema: bool = False
     """The agent's replies are JSON for code to read."""
 
     # These two apply only to the agents that the current agent calls itself.
@@ -114,6 +114,8 @@ class Frame:
     """The step's timeout, which is paused while the frame is blocked."""
     last_exchange: "Exchange | None" = None
     """The latest model call among the children. The next is recorded as its continuation."""
+    message_hooks: "Callable[[Task], Awaitable[Task]] | None" = None
+    """Runs this agent's `before` hooks on a message, as if the message were the agent's task."""
 
     def __init__(
         self, run: "Execution", scope: Scope, parent: "Frame | None" = None, name: str = ""
@@ -191,6 +193,12 @@ class Frame:
                 self._shared_results[name] = await make_step()
         return cast("T", self._shared_results[name])
 
+    async def screen_message(self, message: "Task") -> "Task":
+        """A user's later message must pass the hooks that the first one passed on its way here."""
+        if self.parent:
+            message = await self.parent.screen_message(message)
+        return await self.message_hooks(message) if self.message_hooks else message
+
     def numbered(self, name: str) -> str:
         """`name`, with a number if this attempt has used the name before. Thread-safe."""
         count = next(self._names.setdefault(name, itertools.count(1)))
@@ -239,7 +247,7 @@ class Frame:
         event.run, event.step, event.at = self.run.id, self.key, self.run.clock.now()
         if isinstance(event, TextDelta):
             event.for_user = self.scope.speaks_to_user and not event.thinking
-            if self.scope.is_typed and not (event.for_user or event.thinking):
+            if self.scope.has_output_schema and not (event.for_user or event.thinking):
                 return  # Such as a router's choice.
             if self.screened_by:
                 self.screened_by.has_suppressed_text = True

@@ -27,14 +27,14 @@ async def hand_off(ctx: "Context", to: Agent | str, reason: str, so_far: Sequenc
         raise ConfigError(
             "only an agent in the conversation can hand off: not a tool or a delegate"
         )
-    if frame.scope.handoffs >= MAX_HANDOFFS:
-        raise CoveyError(f"this turn has had {MAX_HANDOFFS} handoffs", kind="handoffs")
+    if frame.scope.handoff_count >= MAX_HANDOFFS:
+        raise CoveyError(f"this turn has had {MAX_HANDOFFS} handoffs", kind="too_many_handoffs")
     name = to if isinstance(to, str) else to.name
     if frame.run.services.agent(name).name == ctx.agent:  # Later turns must find it by its name.
         raise ConfigError(f'"{name}" cannot hand off to itself')
     if frame.state.handed_to is None:
         frame.emit(HandedOff(agent=ctx.agent, to=name, reason=str(reason)))
-    frame.scope = replace(frame.scope, handoffs=frame.scope.handoffs + 1)
+    frame.scope = replace(frame.scope, handoff_count=frame.scope.handoff_count + 1)
     task = Task.from_json(frame.state.exact_input)
     entry = {"from": ctx.agent, "reason": reason} | ({"so_far": list(so_far)} if so_far else {})
     context = {**task.context, CONTEXT_KEY: [*task.context.get(CONTEXT_KEY, ()), entry]}

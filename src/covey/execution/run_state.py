@@ -51,9 +51,9 @@ class RunState:
         """The approvals that are still open."""
         self.waits: dict[str, Wait] = {}
         """All open waits, the approvals among them."""
-        self.steering: dict[str, str] = {}
+        self.unread_steering: dict[str, str] = {}
         """The steering messages that no model has been given yet, by id."""
-        self.steered: set[str] = set()
+        self.steering_ids: set[str] = set()
         """The ids of all steering messages."""
         self.handoffs: dict[str, str] = {}
         """Whom each agent has handed the conversation to, in this turn or an earlier one."""
@@ -216,8 +216,8 @@ class RunState:
 
     def _apply_conversation(self, step: StepState, event: ev.Steered | ev.HandedOff) -> None:
         if isinstance(event, ev.Steered):
-            self.steering[event.id] = event.text
-            self.steered.add(event.id)
+            self.unread_steering[event.id] = event.text
+            self.steering_ids.add(event.id)
         else:
             step.handed_to, self.handoffs[event.agent] = event, event.to
             self.handoffs.pop(event.to, None)
@@ -321,7 +321,9 @@ class RunState:
         step.notes[event.name] = event.data
         self.has_undo |= event.name == UNDO
         if event.name.startswith(STEERING_NOTE):
-            self.steering = {id: text for id, text in self.steering.items() if id not in event.data}
+            self.unread_steering = {
+                id: text for id, text in self.unread_steering.items() if id not in event.data
+            }
         elif event.name == HANDOFFS_NOTE and step is self.top:
             self.handoffs = dict(event.data)
         elif event.topic == "detour":

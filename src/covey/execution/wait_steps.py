@@ -10,12 +10,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from covey.execution.frame import Frame
+from covey.execution.screening import REFUSED_MESSAGE
 from covey.execution.tool import Arguments, WaitStep
-from covey.types.conversation import RESERVED_PREFIX
+from covey.types.conversation import RESERVED_PREFIX, SCREENED_NOTE
 from covey.types.declared import DeclaredType
 from covey.types.durations import MAX_LIFETIME, Age, parse_duration
-from covey.types.errors import ConfigError, CoveyError
-from covey.types.outcome import Question, Wait
+from covey.types.errors import ConfigError, CoveyError, Rejected
+from covey.types.outcome import Answer, Question, Wait
+from covey.types.task import Task
 from covey.types.values import Json, as_text, decode_exact
 
 if TYPE_CHECKING:
@@ -108,11 +110,25 @@ async def _ask(
     wait = Wait("", "question", "", "ask", _deadline(frame, seconds), question)
     while not (answer := await frame.run.waits.wait(frame, wait)).expired:
         try:
-            return _read_as(schema, answer.data) if schema else answer.data
-        except ValueError as error:
+            message = await _screened(frame, answer)
+            return _read_as(schema, message) if schema else message
+        except (ValueError, Rejected) as error:
             again = replace(question, problem=secrets.redact(str(error)))
         frame.run.waits.start(frame, replace(wait, question=again))
     raise _expired(frame, "the user did not answer in time")
+
+
+async def _screened(frame: Frame, answer: Answer) -> Json:
+    given, note = Task.from_json(answer.data), SCREENED_NOTE + answer.note
+    try:
+        message = await frame.screen_message(given.copy())
+    except Rejected:
+        frame.note(note, REFUSED_MESSAGE)
+        raise
+    if message == given:
+        return answer.data
+    frame.note(note, text_of(message.to_json()))
+    return message.to_json()
 
 
 def text_of(message: Json) -> str:

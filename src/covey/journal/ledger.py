@@ -99,7 +99,7 @@ class Ledger:
             state.usage = adapter(Usage).validate_json(used)
         if scope.cap:
             db.lock(scope.id)
-            self._charge_dead_holds(db, scope.id, scope.cap.seconds)
+            self._charge_reservations_of_dead_processes(db, scope.id, scope.cap.seconds)
             state.usage, balance.frees = charges.total(db, scope.id)
         query = "SELECT process, tokens, usd FROM holds WHERE account = ?"
         holds = db.execute(query, (scope.id,)).fetchall()
@@ -111,7 +111,7 @@ class Ledger:
                 state.lost += Usage(tokens, cost_usd=Decimal(usd))
         return balance
 
-    def _charge_dead_holds(self, db: Db, account: str, seconds: float) -> None:
+    def _charge_reservations_of_dead_processes(self, db: Db, account: str, seconds: float) -> None:
         """A call whose process died may have been paid for, so it counts for one window."""
         query = "SELECT DISTINCT process FROM holds WHERE account = ?"
         for (process,) in db.execute(query, (account,)).fetchall():

@@ -52,10 +52,11 @@ def post(db: Db, run: str, name: str, signal: Answer) -> str | None:
     return wait
 
 
-def post_answer(db: Db, run: str, message: Answer) -> str | None:
-    """Like `post`, but an answer is never kept for a question that has yet to be asked."""
+def post_answer(db: Db, run: str, message: Answer, question: str | None) -> str | None:
+    """Like `post`, but only for the oldest open question, which must be `question` if given."""
     (number,) = row_of(db, run, "number", lock=True)
-    is_awaited = next_wait(db, number, db.keyring.seal_name(ANSWER))
+    oldest = next_wait(db, number, db.keyring.seal_name(ANSWER))
+    is_awaited = oldest and question in (None, oldest)
     return (
         post(db, run, ANSWER, message)
         if is_awaited or is_known(db, run, ANSWER, message.note)

@@ -295,9 +295,9 @@ class Store:
         work = partial(signals.post, run=run, name=name, signal=signal)
         return await self.database.submit(work, "sync")
 
-    async def post_answer(self, run: str, message: Answer) -> str | None:
+    async def post_answer(self, run: str, message: Answer, question: str | None) -> str | None:
         """Returns the id of the question that has the message, or None if the run asks nothing."""
-        work = partial(signals.post_answer, run=run, message=message)
+        work = partial(signals.post_answer, run=run, message=message, question=question)
         return await self.database.submit(work, "sync")
 
     async def has_signal(self, run: str, name: str, id: str) -> bool:

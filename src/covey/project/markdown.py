@@ -42,7 +42,7 @@ _SERVERS = "Put the servers in .mcp.json."
 _UNSUPPORTED = {
     "mcpServers": _SERVERS,
     "mcp-servers": _SERVERS,
-    "handoffs": "Copilot's are buttons for a person. For covey's own, list only the agents' names.",
+    "handoffs": "Copilot's buttons are not supported. List agents' names: `handoffs: [billing]`.",
     "isolation": "To keep its changes apart, run it with --workspace.",
     "memory": "Give it the memory_* tools.",
     "background": "Delegations in one reply run together.",

@@ -13,6 +13,7 @@ from covey.runtime.runner import Runner
 from covey.types.conversation import STEER
 from covey.types.errors import ConfigError, Taken
 from covey.types.outcome import Answer
+from covey.types.values import encode
 
 POLL_SECONDS = 0.02
 
@@ -23,7 +24,7 @@ class Answered:
 
     run: str
     after: int
-    """The `seq` of the run's event from which on its events are a response to the message."""
+    """The run's events with a `seq` above this respond to the message."""
     command: ActOnAnswer
     """For the run that asked, which on a cluster may be a part of `run`."""
 
@@ -40,17 +41,20 @@ async def answer_in_session(manager: RunManager, message: Start) -> Answered | N
     return None
 
 
-async def answer(manager: RunManager, run: str, message: Start) -> Answered | None:
+async def answer(
+    manager: RunManager, run: str, message: Start, question: str | None = None
+) -> Answered | None:
     """Give a message to the run's oldest open question. The same message again changes nothing."""
     store, given = manager.services.store, message.started
     started, last = await store.ends(run) or (None, None)
     if started and not manager.services.cluster:
         require_deps(started, message.deps)
-    if (
-        wait := await store.post_answer(run, Answer(True, given.by, message.id, given.task))
-    ) is None:
+    reply = Answer(True, by=given.by, note=message.id, data=given.task)
+    if (wait := await store.post_answer(run, reply, question)) is None:
         return None
     row = await store.asked(wait)
+    if row.answer and encode(row.answer.data) != encode(reply.data):
+        raise Taken(f'the id "{message.id}" was already used for another answer to run {run}')
     after = row.seq if row.run == run else last.seq if last else 0
     command = ActOnAnswer(id=row.run, terms=message.terms, deps=message.deps, wait=wait)
     return Answered(run, after, command)
@@ -71,7 +75,7 @@ async def steer(manager: RunManager, run: str, text: str, id: str | None, by: st
     store = manager.services.store
     if not isinstance(text, str) or not text.strip():
         raise ConfigError("a steering message should be text, and not empty")
-    message = Answer(True, by, signal_id(id), signal_data(manager.services, text))
+    message = Answer(True, by=by, note=signal_id(id), data=signal_data(manager.services, text))
     started, _ = await store.ends(run) or (None, None)
     if started and (started.terms.for_children or started.origin):
         raise ConfigError(f"run {run} is a batch or a part of another run, and cannot be steered")

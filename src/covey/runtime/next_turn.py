@@ -14,7 +14,7 @@ logger = logging.getLogger("covey")
 def next_turn(state: RunState, outcome: Outcome, now: float) -> ev.RunStarted | None:
     """Its first event. A run that can still be resumed keeps the messages for its own model."""
     started = state.started
-    if outcome.status != "completed" or not state.steering:
+    if outcome.status != "completed" or not state.unread_steering:
         return None
     # Outside a conversation, a second run of a workflow or a function would repeat its effects.
     if started.session is None and not (state.root and state.root.kind == "model"):
@@ -25,7 +25,7 @@ def next_turn(state: RunState, outcome: Outcome, now: float) -> ev.RunStarted | 
         seq=1,
         at=now,
         agent=started.agent,
-        task={"prompt": "\n\n".join(state.steering.values())},
+        task={"prompt": "\n\n".join(state.unread_steering.values())},
         terms=replace(state.terms, shared={}),
         user=started.user,
         session=started.session,

@@ -121,7 +121,8 @@ class Notifier:
         env = self._config.env
         url = filled(target.url, env)
         if not url.lower().startswith(("http://", "https://")):
-            return await invoke(partial(_send_with_apprise, url, message))
+            await invoke(partial(_send_with_apprise, url, message))
+            return None
         if target.secret_env is None:
             secret = await default_secret(self._store)
         elif not (secret := env.get(target.secret_env, "")):

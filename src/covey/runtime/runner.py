@@ -345,7 +345,7 @@ class Runner:
             for id, message in (await self._store.pending_items())[
                 self._lease.token
             ].steering.items():
-                if id not in state.steered:
+                if id not in state.steering_ids:
                     event = ev.Steered(id=id, text=message.data, by=message.by)
                     writer.append(state.stamped(event, self._services.clock.now()))
                     state.apply(event)

@@ -507,7 +507,7 @@ class Runtime:
         by: str | None = None,
         **options: Unpack[ResumeOptions],
     ) -> Outcome:
-        """Answer a run's question, and go on with the run. In a session, `run` does this too."""
+        """Answer a run's question, and go on with the run. A session's next message does too."""
         manager = self._manager()
         given = cast("RunOptions", {**options, "input": input, "by": by})
         message = start_command(manager.services, "", text, given)

@@ -120,7 +120,7 @@ class Trust:
         offered = {tool.name: tool for tool in tools}
         if name not in offered:
             raise ConfigError(unknown("tool", name, offered))
-        # This is not a step of a run, and an MCP tool does not use its context.
+        # This is not a step of a run, so there is no context, and no user for the server to ask.
         said = await offered[name].invoke(arguments, cast(Context, None))
         if isinstance(said, str):
             with contextlib.suppress(ValueError):

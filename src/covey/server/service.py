@@ -53,7 +53,7 @@ class Sent:
     run: str
     is_new: bool = False
     after: int = 0
-    """The `seq` of the run's event from which on its events are a response to the message."""
+    """The run's events with a `seq` above this respond to the message."""
 
 
 class Service:
@@ -132,7 +132,7 @@ class Service:
             options = self._message_options(caller, options)
             if not caller.may_use(self.services.registry.entry(agent)):
                 raise NotFound(f'"{agent}" is not in server.jwt.agents')
-            await self._require_open_session(caller, options.get("session"))
+            await self._require_only_allowed_agents(caller, options.get("session"))
             return await self._send(agent, prompt, options)
 
     def _message_options(self, caller: Caller, options: RunOptions) -> RunOptions:
@@ -142,8 +142,8 @@ class Service:
         user, id = caller.acting_for(options.get("user")), caller.stored_id(options.get("id"))
         return {**options, "user": user, "id": id, "by": caller.name, "deps": self._deps}
 
-    async def _require_open_session(self, caller: Caller, session: str | None) -> None:
-        """Or a user could answer an unlisted agent's question, and have its turns read out."""
+    async def _require_only_allowed_agents(self, caller: Caller, session: str | None) -> None:
+        """Otherwise a user could answer an unlisted agent's question, or see its history."""
         if caller.user is not None and session is not None:
             turns = await self.store.runs(Selection(session=session, user=caller.user))
             if not all(caller.may_use(turn.agent) for turn in turns):
@@ -164,14 +164,15 @@ class Service:
         return Sent(command.id, is_new=runner.command is command)
 
     async def answer_question(
-        self, caller: Caller, run: str, text: str, options: RunOptions
+        self, caller: Caller, run: str, text: str, options: RunOptions, question: str | None = None
     ) -> Sent:
         caller.require("run")
         await self.require_own(caller, run)
         with caller.plain_errors():
             message = start_command(self.services, "", text, self._message_options(caller, options))
-            if (answered := await messages.answer(self.manager, run, message)) is None:
-                raise Taken(f"run {run} has no open question")
+            if (answered := await messages.answer(self.manager, run, message, question)) is None:
+                which = f' "{question}" that is next' if question else ""
+                raise Taken(f"run {run} has no open question{which}")
         return self._go_on(answered)
 
     def _go_on(self, answered: messages.Answered) -> Sent:

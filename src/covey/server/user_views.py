@@ -12,6 +12,7 @@ from covey.server.access import Caller
 from covey.server.problems import Refused
 from covey.server.service import Service
 from covey.types import events as ev
+from covey.types.errors import Failure
 from covey.types.outcome import iso
 from covey.types.values import Json, digest
 
@@ -43,7 +44,7 @@ async def runs(service: Service, caller: Caller, selection: Selection, limit: in
     waits = await service.store.open_waits([each.run for each in found[:limit]])
     listed = [
         _picked(each.to_json() | {"title": each.title}, _SUMMARY)
-        | {"waits": _waits(wait.to_json() for wait in waits[each.run])}
+        | {"waits": shown_waits(wait.to_json() for wait in waits[each.run])}
         for each in found[:limit]
     ]
     return {"runs": listed, "next": found[limit - 1].run if found[limit:] else None}
@@ -105,20 +106,26 @@ def _fields(event: ev.Event, speaking: set[str]) -> Json:
 
 
 def _outcome(full: Json) -> Json:
-    return _ending(full) | {"waits": _waits(full["waits"])} | _picked(full, ["next_turn"])
+    return _ending(full) | {"waits": shown_waits(full["waits"])} | _picked(full, ["next_turn"])
+
+
+def failure(kind: str) -> Failure:
+    """A failure's own message and kind may describe the project."""
+    kind = kind if kind in _FAILURES else "error"
+    return Failure(kind, _FAILURES[kind])
 
 
 def _ending(full: Json) -> Json:
     """Unless a run has completed, its result is partial work, or an answer that was refused."""
     error = None
     if full["error"]:
-        kind = full["error"]["kind"] if full["error"]["kind"] in _FAILURES else "error"
-        error = {"kind": kind, "message": _FAILURES[kind]}
+        shown = failure(full["error"]["kind"])
+        error = {"kind": shown.kind, "message": shown.message}
     result = full["result"] if full["status"] == "completed" else None
     return {"status": full["status"], "result": result, "error": error}
 
 
-def _waits(waits: Iterable[Json]) -> list[Json]:
+def shown_waits(waits: Iterable[Json]) -> list[Json]:
     return [_picked(wait, _WAIT) for wait in waits]
 
 

@@ -48,7 +48,7 @@ async def _handoff(agent: str, reason: str, ctx: Context) -> Json:
         agent: Its name.
         reason: Why, and what it should know.
     """
-    if frame_of(ctx).scope.handoffs >= MAX_HANDOFFS:
+    if frame_of(ctx).scope.handoff_count >= MAX_HANDOFFS:
         raise ToolError("this turn has been handed off too often. Answer the user yourself.")
     return {"handed_to": agent, "reason": reason}
 

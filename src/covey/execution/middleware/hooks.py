@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from covey.execution import requests
@@ -21,6 +22,7 @@ from covey.execution.threads import resolved
 from covey.types.errors import ConfigError, CoveyError, Rejected, unknown
 from covey.types.events import Action, StepChanged
 from covey.types.messages import Reply
+from covey.types.task import Task
 from covey.types.typed import exact_result, holds_instances
 from covey.types.values import plain
 
@@ -153,6 +155,7 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
         frame = frame_of(call.ctx)
         if screens_all:
             frame.screened_by = frame
+        frame.message_hooks = _message_hooks(ordered, call)
         passed_on = False
         returned: list[object] = []
 
@@ -204,14 +207,30 @@ def veto(given: Sequence[tuple[int, Middleware]]) -> Callable[[Call], Awaitable[
 
     async def apply(call: Call) -> None:
         for _, (_, middleware) in sorted(enumerate(given), key=_place):
-            if (
-                isinstance(middleware, Hook)
-                and middleware.phase == "before"
-                and not middleware.watch
-            ):
+            if _is_guard(middleware):
                 await middleware(call, accept)
 
     return apply
+
+
+def _message_hooks(
+    ordered: Sequence[Middleware], call: Call
+) -> Callable[[Task], Awaitable[Task]] | None:
+    return partial(_screen_message, ordered, call) if isinstance(call, AgentCall) else None
+
+
+async def _screen_message(ordered: Sequence[Middleware], call: AgentCall, message: Task) -> Task:
+    async def accept(changed: Call) -> Task:
+        assert isinstance(changed, AgentCall)
+        return changed.task
+
+    guards = compose([*filter(_is_guard, ordered)], accept)
+    screened: Task = await guards(call.replace(task=message))
+    return screened
+
+
+def _is_guard(middleware: Middleware) -> bool:
+    return isinstance(middleware, Hook) and middleware.phase == "before" and not middleware.watch
 
 
 def _typed_result(call: AgentCall, result: object) -> object:

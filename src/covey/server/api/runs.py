@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from covey.journal.listing import Selection
 from covey.reports.audit import trail
+from covey.runtime.run_options import RunOptions
 from covey.server import user_views, views
 from covey.server.access import Caller
 from covey.server.api import shapes
@@ -167,7 +168,8 @@ async def answer_question(
     run: str, body: shapes.Reply, caller: CanRun, service: ServiceDep, wait: Wait
 ) -> Any:
     """Answers the run's question. In a session, a new run's message does that too."""
-    await service.answer_question(caller, run, body.text, {"input": body.input, "id": body.id})
+    options = RunOptions(input=body.input, id=body.id)
+    await service.answer_question(caller, run, body.text, options, body.question)
     return await _as_seen_by(caller, service, run, wait, 202)
 
 

@@ -104,6 +104,7 @@ class Steer(Body):
 
 class Reply(Steer):
     text: str = ""
+    question: str | None = Field(default=None, description="Answer only the wait with this id.")
     input: Any = Field(default=None, description="For a question with a schema, as data.")
 
 

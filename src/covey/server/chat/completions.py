@@ -9,6 +9,8 @@ from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
+from covey.server import user_views
+from covey.server.access import Caller
 from covey.server.chat.events import ChatEvent, End, Error, Reply, Text, reply
 from covey.server.chat.thread import Thread, attachment
 from covey.server.chat.wire import RUN_HEADER, ChatStream, parse
@@ -95,7 +97,10 @@ async def complete_chat(
     service.require_stream_capacity()
     thread = Thread(service, caller, session, caller.user or body.user)
     sent = await thread.send(body.model, idempotency_key or None, prompt, last.files)
-    events, encoder = reply(service, caller, sent, approvals=False), _Encoder(sent.run, body)
+    events, encoder = (
+        reply(service, caller, sent, approvals=False),
+        _Encoder(sent.run, body, caller),
+    )
     return ChatStream(sent.run, events, encoder) if body.stream else await encoder.whole(events)
 
 
@@ -108,8 +113,8 @@ def _with_context(earlier: list[_Message], text: str) -> str:
 
 
 class _Encoder:
-    def __init__(self, run: str, body: _Body) -> None:
-        self._run = run
+    def __init__(self, run: str, body: _Body, caller: Caller) -> None:
+        self._run, self._caller = run, caller
         self._head = {"id": run, "created": int(time.time()), "model": body.model}
         self._with_usage = body.stream_options and body.stream_options.include_usage
         self._has_text = False
@@ -125,7 +130,7 @@ class _Encoder:
         message = {"role": "assistant", "content": last.text}
         choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
         data = {"object": "chat.completion", "choices": choices, "usage": _usage(last)}
-        return JSONResponse(self._head | data | _status(last), headers=headers)
+        return JSONResponse(self._head | data | _status(last, self._caller), headers=headers)
 
     def begin(self) -> Iterator[Json]:
         yield self._chunk({"role": "assistant", "content": ""})
@@ -145,7 +150,7 @@ class _Encoder:
             case End() | Error() if failure := _failure(event):
                 yield _error(failure)
             case End():
-                yield self._chunk({}, "stop") | _status(event)
+                yield self._chunk({}, "stop") | _status(event, self._caller)
                 if self._with_usage:
                     yield self._chunk({}) | {"choices": [], "usage": _usage(event)}
                 yield "[DONE]"
@@ -166,9 +171,10 @@ def _error(failure: Failure) -> Json:
     return {"error": {"message": failure.message, "type": failure.kind, "code": failure.kind}}
 
 
-def _status(end: End) -> Json:
+def _status(end: End, caller: Caller) -> Json:
     waits = [wait.to_json() for wait in end.outcome.waits]
-    return {"covey": {"status": end.outcome.status, "waits": waits}}
+    shown = waits if caller.user is None else user_views.shown_waits(waits)
+    return {"covey": {"status": end.outcome.status, "waits": shown}}
 
 
 def _usage(end: End) -> Json:

@@ -12,6 +12,7 @@ from covey.execution.middleware.hooks import Hook
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.runtime.feed import Stuck, TextSoFar
+from covey.server import user_views
 from covey.server.access import Caller
 from covey.server.run_status import get_run_status
 from covey.server.service import Sent, Service
@@ -79,6 +80,8 @@ Reply: TypeAlias = AsyncGenerator[ChatEvent | None, None]
 
 _CUT_OFF = Failure("closing", "the reply was cut off. Send the same request again for the rest.")
 
+_PENDING = "This request is pending. Check back later."
+
 
 async def reply(service: Service, caller: Caller, sent: Sent, *, approvals: bool = True) -> Reply:
     """The events up to one `End` or `Error`, with None as a keep-alive.
@@ -94,17 +97,19 @@ async def reply(service: Service, caller: Caller, sent: Sent, *, approvals: bool
             turn = _Turn(run, sent.after if run == sent.run else 0, caller, shows_results)
             async with contextlib.aclosing(turn.follow(service)) as events:
                 async for event in events:
+                    if caller.seconds_left == 0:  # The token has expired.
+                        break
                     yield event
             outcome = turn.outcome
             if outcome.status not in ("completed", "waiting", "cancelled"):
-                yield Error(_told(caller, outcome.error) if outcome.error else _CUT_OFF)
+                yield Error(_error_for_caller(caller, outcome.error) if outcome.error else _CUT_OFF)
                 return
-            for event in turn.closing(said, may_approve=may_approve):
+            for event in turn.final_events(said, may_approve=may_approve):
                 yield event
             run = outcome.next_turn
         yield End(outcome, "\n\n".join(filter(None, said)))
     except CoveyError as error:
-        yield Error(_told(caller, Failure.of(error)))
+        yield Error(_error_for_caller(caller, Failure.of(error)))
 
 
 class _Turn:
@@ -120,7 +125,7 @@ class _Turn:
         """The step whose text would continue the latest passage."""
 
     async def follow(self, service: Service) -> Reply:
-        """Goes on until the run stops, past each stop that has been overtaken or answered."""
+        """Goes on until the run stops. Skips each `RunEnded` after which the run has resumed."""
         events = service.feed.follow(self._run, until_final=True, include_stuck=True)
         async with contextlib.aclosing(events):
             async for event in events:
@@ -132,13 +137,13 @@ class _Turn:
                         self.outcome = now.outcome
                         return
 
-    def closing(self, said: list[str], *, may_approve: bool) -> Iterator[ChatEvent]:
+    def final_events(self, said: list[str], *, may_approve: bool) -> Iterator[ChatEvent]:
         """The rest of the result, or what the run waits for. Adds the whole of it to `said`."""
         outcome = self.outcome
         if outcome.status == "completed":
             result = displayed(outcome.result)
             said.append("" if result is None else as_text(result))
-            yield from self._unsaid(result, said[-1])
+            yield from self._unsent_text(result, said[-1])
         if outcome.status != "waiting":
             return
         offered = outcome.approvals if may_approve else []
@@ -148,7 +153,8 @@ class _Turn:
             yield self._say(said[-1], None)
             yield Asked(asking.id, asking.question)
         elif not offered:
-            said.append(f"Waiting for {', '.join(map(str, outcome.waits))}.")
+            waits = ", ".join(map(str, outcome.waits))
+            said.append(f"Waiting for {waits}." if self._caller.user is None else _PENDING)
             yield self._say(said[-1], None)
         yield from sorted(map(self._needed, offered), key=lambda each: each.call is None)
 
@@ -171,6 +177,8 @@ class _Turn:
         step = self._state.steps.get(event.step)
         if event.seq <= self._after or step is None or not _is_shown(step):
             return
+        if self._caller.user is not None:  # As in `user_views`, an end user sees no tool call.
+            return
         match event:
             case ev.StepStarted() if not was_open:
                 yield ToolStarted(self._call(step), step.name, step.input)
@@ -179,7 +187,7 @@ class _Turn:
                 is_shown = self._shows_results and not is_delegation
                 yield ToolEnded(self._call(step), event.value if is_shown else None)
             case ev.StepFailed():
-                why = _told(self._caller, event.error)
+                why = event.error
                 yield ToolEnded(
                     self._call(step), error=why.message if self._shows_results else why.kind
                 )
@@ -193,7 +201,7 @@ class _Turn:
         self._passages[-1] += text
         return Text(self._passage, text)
 
-    def _unsaid(self, result: Json, text: str) -> Iterator[Text]:
+    def _unsent_text(self, result: Json, text: str) -> Iterator[Text]:
         """The part of the result that the latest passages have not given."""
         streamed = ""
         for passage in reversed(self._passages):
@@ -210,10 +218,8 @@ class _Turn:
         return f"call-{digest([self._run, step.key])}"
 
 
-def _told(caller: Caller, failure: Failure) -> Failure:
-    """An end user gets only the kind, since the message may describe the project."""
-    plain = Failure(failure.kind, f"this could not be done ({failure.kind})")
-    return failure if caller.user is None else plain
+def _error_for_caller(caller: Caller, failure: Failure) -> Failure:
+    return failure if caller.user is None else user_views.failure(failure.kind)
 
 
 def _is_shown(step: StepState) -> bool:

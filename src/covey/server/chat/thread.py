@@ -39,7 +39,7 @@ class Thread:
         if row.answer or not row.is_open:
             raise Taken(f"question {question} is no longer open")
         options = self._options({"question": question})
-        return await self.service.answer_question(self.caller, sent.run, text, options)
+        return await self.service.answer_question(self.caller, sent.run, text, options, question)
 
     async def decide(self, answers: Mapping[str, Answer]) -> Sent:
         """Answer approvals by their ids. If one is of another thread, none is answered."""

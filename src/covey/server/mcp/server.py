@@ -134,7 +134,9 @@ class Tools:
             problem = f'run {run} is not asking "{given.question}"'
             raise Taken(f"{problem}. Call {mcp_tools.GET_RUN} to see where it stands.")
         with anyio.CancelScope(shield=True):
-            sent = await service.answer_question(self._caller, run, given.text, {"id": id})
+            sent = await service.answer_question(
+                self._caller, run, given.text, {"id": id}, given.question
+            )
         return await self._follow(call, sent)
 
     async def _follow(self, call: Call, sent: Sent) -> str:

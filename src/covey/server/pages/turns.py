@@ -6,7 +6,7 @@ from covey.execution.wait_steps import text_of
 from covey.journal.entries import PAGE
 from covey.journal.store import Store
 from covey.types import events as ev
-from covey.types.conversation import HANDOFFS_NOTE, STEERING_NOTE
+from covey.types.conversation import HANDOFFS_NOTE, SCREENED_NOTE, STEERING_NOTE
 from covey.types.values import Json
 
 
@@ -27,6 +27,8 @@ class _Turn:
         self.speaker = agent
         self.said: dict[tuple[str, str], Json] = {}
         self._taken_over_by: set[str] = set()
+        self._answers: dict[str, str] = {}
+        """The id of each step's latest answer."""
 
     def apply(self, event: ev.Event) -> None:
         match event:
@@ -35,6 +37,7 @@ class _Turn:
             case ev.WaitEnded() if ("question", event.id) in self.said and not event.answer.expired:
                 files = [each["name"] for each in event.answer.data.get("files", ())]
                 self._add("answer", event.id, text=text_of(event.answer.data), files=files)
+                self._answers[event.step] = event.id
             case ev.Steered():
                 self._add("steering", event.id, text=event.text, is_unread=True)
             case ev.HandedOff():
@@ -47,8 +50,10 @@ class _Turn:
             case ev.StepStarted(action="agent") if event.name in self._taken_over_by:
                 self.speaker = event.name
             case ev.Noted() if event.name.startswith(STEERING_NOTE):
-                for id in event.data:
-                    self.said.get(("steering", id), {})["is_unread"] = False
+                for id, text in event.data.items():
+                    self.said.get(("steering", id), {}).update(text=text, is_unread=False)
+            case ev.Noted() if event.name.startswith(SCREENED_NOTE) and event.step in self._answers:
+                self.said["answer", self._answers[event.step]]["text"] = event.data
             case ev.RunEnded() if event.outcome.next_turn:  # That turn shows them as its message.
                 self.said = {key: e for key, e in self.said.items() if not e.get("is_unread")}
 

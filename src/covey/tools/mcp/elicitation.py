@@ -1,6 +1,6 @@
 """A server's requests for input, as questions to the run's user.
 
-The tool's own step stays the one effect, so a request that is cut off leaves that step in doubt.
+Only the tool's step counts as an effect, so a request that is cut off leaves that step in doubt.
 """
 
 import asyncio
@@ -72,7 +72,7 @@ class Questions:
             if step.is_waiting and all(each.state is not step for each in frame.children):
                 frame.run.waits.withdraw(step)
         seconds = self._timeout or frame.scope.limits.call_timeout or MAX_HOLD_SECONDS
-        # An open child that never waits keeps the call running, and in doubt if the run stops.
+        # This open step keeps the run from being suspended. A crash leaves the call in doubt.
         with frame.child("connection"):
             if frame.timeout:
                 frame.timeout.pause()

@@ -5,20 +5,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-STAFF = {"s1", "s2"}
-
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, user TEXT, item TEXT, paid_cents INT);
 CREATE TABLE IF NOT EXISTS refunds (
     id INTEGER PRIMARY KEY, key TEXT UNIQUE, order_id INT, cents INT
 );
 INSERT OR IGNORE INTO orders VALUES
-    (7, 'u1', 'kettle', 4900), (8, 'u2', 'desk lamp', 3200), (9, 's1', 'mug', 900);
+    (7, 'u1', 'kettle', 4900), (8, 'u2', 'desk lamp', 3200), (9, 'u1', 'mug', 900);
 """
-_ORDER = """
-SELECT item, paid_cents,
+_ORDERS = """
+SELECT id, item, paid_cents,
     (SELECT coalesce(sum(cents), 0) FROM refunds WHERE order_id = orders.id) AS refunded_cents
-FROM orders WHERE id = ? AND user = ?
+FROM orders WHERE user = ?
 """
 
 
@@ -31,6 +29,10 @@ class Shop:
         self._path = path
         with self._transaction() as db:
             db.executescript(_SCHEMA)
+
+    def orders(self, user: str) -> list[dict]:
+        with self._transaction() as db:
+            return [dict(row) for row in db.execute(_ORDERS, [user])]
 
     def order(self, user: str, order: int) -> dict:
         with self._transaction() as db:
@@ -58,6 +60,6 @@ class Shop:
 
 def _order(db: sqlite3.Connection, user: str, order: int) -> dict:
     # Another customer's order looks just like one that does not exist.
-    if found := db.execute(_ORDER, [order, user]).fetchone():
+    if found := db.execute(_ORDERS + "AND id = ?", [user, order]).fetchone():
         return dict(found)
     raise ShopError(f"this customer has no order {order}")

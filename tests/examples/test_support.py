@@ -1,13 +1,18 @@
+"""The support example as its customers and staff meet it: a real server, killed along the way."""
+
 import json
 import os
 import re
+import signal
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 import httpx2
+import openai
 import pytest
 
 from tests.emulator import Emulator, Say
@@ -15,17 +20,18 @@ from tests.support import covey_command
 
 pytestmark = pytest.mark.slow
 
-RESOLUTION = {"reply": "It is on its way.", "needs_follow_up": False}
-CUSTOMER, STAFF = {"X-User": "u1"}, {"X-User": "s1"}
-# The service, but it dies between paying and telling covey so.
+STAFF_TOKEN = "the-token-of-the-staff"
+# The service, but it is killed between paying and telling covey so.
 DYING = """
 import os
+import signal
+
 from app import create_app
 from shop import Shop
 
 def pay_and_die(*arguments, pay=Shop.refund, **options):
     pay(*arguments, **options)
-    os._exit(9)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 Shop.refund = pay_and_die
 """
@@ -42,43 +48,133 @@ def emulator(monkeypatch):
     with Emulator() as emulator:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{emulator.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "key-for-the-emulator")
-        emulator.script(
-            Say(calls=[("refund", {"order": 7, "cents": 4900})]), json.dumps(RESOLUTION)
-        )
         yield emulator
     assert emulator.refusals == []
 
 
-@contextmanager
-def service(project, module="app"):
-    """A client of the service, whose process is killed without warning at the end."""
-    command = [sys.executable, "-m", "uvicorn", f"{module}:create_app", "--factory", "--port", "0"]
-    with subprocess.Popen(command, cwd=project, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            log = ""
-            while not (found := re.search(r"running on (\S+)", log)):
-                line = process.stderr.readline()
-                assert line, log
-                log += line
-            with httpx2.Client(base_url=found[1], timeout=60, trust_env=False) as client:
-                yield client
-        finally:
-            process.kill()
+class Service:
+    """The example's app, in one process after another."""
+
+    def __init__(self, project):
+        self.project = project
+
+    @contextmanager
+    def running(self, module="app"):
+        """The process is killed without warning at the end."""
+        app, log = f"{module}:create_app", self.project / "server.log"
+        command = [sys.executable, "-m", "uvicorn", app, "--factory", "--port", "0"]
+        with (
+            log.open("w") as output,
+            subprocess.Popen(command, cwd=self.project, stdout=output, stderr=output) as process,
+        ):
+            try:
+                while not (found := re.search(r"running on (\S+) ", log.read_text())):
+                    assert process.poll() is None
+                    time.sleep(0.02)
+                self.url = f"{found[1]}/support"
+                yield process
+            finally:
+                process.kill()
+                print(log.read_text())
+
+    def request(self, token, path, body=None):
+        headers = {"Authorization": f"Bearer {token}"}
+        with httpx2.Client(headers=headers, timeout=60, trust_env=False) as client:
+            return client.request("GET" if body is None else "POST", self.url + path, json=body)
+
+    def get(self, token, path):
+        return self.request(token, f"/api/v1{path}").raise_for_status().json()
+
+    def refunds(self):
+        with closing(sqlite3.connect(self.project / "shop.db")) as db:
+            return db.execute("SELECT order_id, cents FROM refunds").fetchall()
 
 
-def ask_for_refund(client):
-    turn = client.post("/conversations/c1", json={"text": "Refund order 7."}, headers=CUSTOMER)
-    assert turn.json()["status"] == "waiting"
+@dataclass
+class Reply:
+    run: str
+    text: str
+    error: str = ""
 
 
-def approve(client):
-    (approval,) = client.get("/approvals", headers=STAFF).json()
-    return client.post(f"/approvals/{approval['id']}", json={"approve": True}, headers=STAFF)
+class Customer:
+    """Every customer calls its thread "c1", numbers its messages alike, and talks to triage."""
+
+    def __init__(self, service, user):
+        login = [sys.executable, "login.py", user]
+        self.token = subprocess.check_output(login, cwd=service.project, text=True).strip()
+        self.service, self.said = service, []
+
+    def say(self, text):
+        self.said.append((f"m{len(self.said)}", text))
+        return self.retry()
+
+    def stream(self, path, body):
+        response = self.service.request(self.token, path, body).raise_for_status()
+        data = re.findall(r"^data: (\{.*)", response.text, re.MULTILINE)
+        return response.headers["Covey-Run"], [json.loads(each) for each in data]
 
 
-def refunds(project):
-    with closing(sqlite3.connect(project / "shop.db")) as db:
-        return db.execute("SELECT order_id, cents FROM refunds").fetchall()
+def joined(events, type, field):
+    return "".join(each[field] for each in events if each["type"] == type)
+
+
+class OpenAIChat(Customer):
+    def retry(self):
+        id, text = self.said[-1]
+        with openai.OpenAI(
+            base_url=f"{self.service.url}/v1",
+            api_key=self.token,
+            max_retries=0,
+            http_client=openai.DefaultHttpxClient(trust_env=False),
+        ) as client:
+            stream = client.chat.completions.create(
+                model="triage",
+                messages=[{"role": "user", "content": text}],
+                stream=True,
+                extra_headers={"Covey-Session": "c1", "Idempotency-Key": id},
+            )
+            reply = Reply(stream.response.headers["Covey-Run"], "")
+            try:
+                for chunk in stream:
+                    reply.text += "".join(each.delta.content or "" for each in chunk.choices)
+            except openai.APIError as error:
+                reply.error = str(error.body)
+            return reply
+
+
+class AgUi(Customer):
+    def retry(self):
+        messages = [{"id": id, "role": "user", "content": text} for id, text in self.said]
+        body = {"threadId": "c1", "runId": "r", "messages": messages}
+        run, events = self.stream("/ag-ui/triage", body)
+        text = joined(events, "TEXT_MESSAGE_CONTENT", "delta")
+        return Reply(run, text, joined(events, "RUN_ERROR", "message"))
+
+
+class AiSdk(Customer):
+    def retry(self):
+        messages = [
+            {"id": id, "role": "user", "parts": [{"type": "text", "text": text}]}
+            for id, text in self.said
+        ]
+        run, events = self.stream("/ai-sdk/triage", {"id": "c1", "messages": messages})
+        text = joined(events, "text-delta", "delta")
+        return Reply(run, text, joined(events, "error", "errorText"))
+
+
+def calling(tool, **arguments):
+    return Say(calls=[(tool, arguments)])
+
+
+def agent_of(request):
+    marks = {"triage": "first to answer", "billing": "about payments", "tech": "one step at a time"}
+    (name,) = [name for name, mark in marks.items() if mark in request.system]
+    return name
+
+
+def heard(request):
+    return "\n".join(each.text for each in request.messages)
 
 
 def test_its_own_tests_pass_in_a_fresh_copy(project):
@@ -88,32 +184,86 @@ def test_its_own_tests_pass_in_a_fresh_copy(project):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_a_waiting_refund_outlives_the_process_and_is_paid_once(project, emulator):
-    with service(project) as client:
-        ask_for_refund(client)
-    assert refunds(project) == []
-
-    with service(project) as client:
-        assert approve(client).json()["resolution"] == RESOLUTION
-        assert client.get("/approvals", headers=STAFF).json() == []
-    assert refunds(project) == [(7, 4900)]
-    assert len(emulator.requests) == 2
-
-
-def test_a_crash_just_after_paying_is_recovered_at_start_up_without_paying_again(project, emulator):
+@pytest.mark.parametrize("protocol", [OpenAIChat, AgUi, AiSdk])
+def test_a_conversation_outlives_two_kills(project, emulator, monkeypatch, protocol):
+    monkeypatch.setenv("JWT_SECRET", "a-secret-of-thirty-two-bytes-or-more")
+    monkeypatch.setenv("STAFF_TOKEN", STAFF_TOKEN)
     (project / "dying.py").write_text(DYING)
-    with service(project, "dying") as client:
-        ask_for_refund(client)
-        with pytest.raises(httpx2.TransportError):
-            approve(client)
-    assert refunds(project) == [(7, 4900)]
+    service, requests = Service(project), emulator.requests
+    first, second = protocol(service, "u1"), protocol(service, "u2")
 
-    with service(project) as client:
-        while True:
-            (turn,) = client.get("/conversations/c1", headers=CUSTOMER).json()
-            if turn["status"] not in ("interrupted", "running"):
-                break
-            time.sleep(0.02)
-    assert turn["resolution"] == RESOLUTION
-    assert refunds(project) == [(7, 4900)]
-    assert emulator.requests[-1].messages[-1].text == "Paid as refund 1."
+    # Triage hands over, and billing asks. The server is killed while the question is open.
+    with service.running():
+        emulator.script(
+            calling("handoff", agent="billing", reason="Wants a refund."),
+            calling("orders"),
+            calling("ask_user", question="Which order?", options=["kettle", "mug"]),
+        )
+        asked = first.say("I want my money back.")
+        assert "Which order?" in asked.text
+        assert service.get(STAFF_TOKEN, "/approvals")["approvals"] == []
+
+    with service.running("dying") as process:
+        # Another customer's message in a thread of the same name does not answer the question.
+        emulator.script(
+            calling("handoff", agent="tech", reason="A fault."), calling("orders"), "Try a bulb."
+        )
+        other = second.say("My lamp is dark.")
+        assert (other.text, other.error) == ("Try a bulb.", "")
+        assert "desk lamp" in requests[-1].messages[-1].text
+        assert not re.search("kettle|money", heard(requests[-1]))
+
+        emulator.script(calling("refund", order=7, cents=4900))
+        waiting = first.say("The kettle.")
+        assert (waiting.run, waiting.error) == (asked.run, "")
+        assert "The kettle." in requests[-1].messages[-1].text
+        (approval,) = service.get(STAFF_TOKEN, "/approvals")["approvals"]
+        assert approval["data"] == {"order": 7, "cents": 4900}
+
+        approve = f"/api/v1/approvals/{approval['id']}/approve?wait=60"
+        for customer in (first, second):
+            assert service.request(customer.token, approve, {}).status_code == 403
+        assert service.refunds() == []
+
+        with pytest.raises(httpx2.TransportError):
+            service.request(STAFF_TOKEN, approve, {})
+        assert process.wait() == -signal.SIGKILL
+        assert service.refunds() == [(7, 4900)]
+
+    emulator.script("It is on its way.")
+    with service.running():
+        # The run goes on by itself, and the same request again gives its answer.
+        while (status := service.get(first.token, f"/runs/{asked.run}")["status"]) != "completed":
+            assert status in ("interrupted", "running")
+            time.sleep(0.05)
+        assert requests[-1].messages[-1].text == "Paid as refund 1."
+        assert first.retry() == Reply(asked.run, "It is on its way.")
+        assert service.get(STAFF_TOKEN, "/approvals")["approvals"] == []
+
+        assert [each["run"] for each in service.get(second.token, "/runs")["runs"]] == [other.run]
+        turns = json.dumps(service.get(second.token, "/conversation?session=c1"))
+        assert "lamp" in turns
+        assert not re.search("kettle|money|its way", turns)
+        for path in (f"/api/v1/runs/{asked.run}", f"/api/v1/runs/{asked.run}/events"):
+            assert service.request(second.token, path).status_code == 404
+
+        # Billing still has the conversation. This reply costs more than a day's cap.
+        emulator.script(Say("In three days.", usage=(100, 1_000_000)))
+        assert first.say("When will I have it?").text == "In three days."
+        assert "Paid as refund 1." in heard(requests[-1])
+        assert "lamp" not in heard(requests[-1])
+
+        stopped = first.say("Are you sure?")
+        assert stopped.text == ""
+        assert "budget" in stopped.error
+        emulator.script("Good.")
+        assert second.say("That worked.").text == "Good."
+
+    assert service.refunds() == [(7, 4900)]
+    # No call was made twice, none for the capped turn, and triage had only the first of each.
+    assert [agent_of(each) for each in requests] == [
+        *("triage", "billing", "billing"),
+        *("triage", "tech", "tech"),
+        *("billing", "billing", "billing"),
+        "tech",
+    ]

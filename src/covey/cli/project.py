@@ -196,7 +196,7 @@ def init(example: str, as_json: bool) -> None:
     werewolf     a game that agents run and play
     mixed-team   agents of other frameworks in one workflow
     scripts      short programs that use the Python API
-    support      a FastAPI service with covey inside
+    support      a support chat inside a FastAPI service
     """
     from covey.project.examples import copy_example
 

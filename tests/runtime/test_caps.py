@@ -108,3 +108,19 @@ async def test_200_turns_from_four_processes_never_pass_the_cap(runtime, journal
 def test_a_bad_cap(cap, problem):
     with pytest.raises(covey.ConfigError, match=problem):
         covey.Runtime(budgets=[cap])
+
+
+async def test_a_call_that_is_cancelled_before_any_reply_counts_with_its_input(runtime):
+    called = asyncio.Event()
+
+    async def hang(request):
+        called.set()
+        await asyncio.Event().wait()
+
+    agent = covey.ModelAgent("a", model=ScriptedModel(hang), max_output=100)
+    rt = runtime(agent, budgets=[{"per": "user", "window": "1d", "tokens": 1500}])
+    handle = await rt.start("a", "x" * 3000, user="u1")
+    await called.wait()
+    await rt.cancel(handle.id)
+
+    assert (await rt.run("a", "x" * 3000, user="u1", limits={"timeout": 20})).error.kind == "budget"

@@ -1,6 +1,8 @@
 """`forget`."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -56,3 +58,18 @@ async def test_nothing_of_the_user_is_left(runtime, journal):
             False,
             True,
         )
+
+
+@pytest.mark.sqlite_only
+async def test_it_says_so_if_a_reader_keeps_the_old_bytes_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("covey.journal.sqlite.connection.SCRUB_MILLISECONDS", 10)
+    agent = covey.ModelAgent("a", model=ScriptedModel(["Hi."]))
+    async with covey.Runtime([agent], journal=tmp_path / "j.db") as rt:
+        await rt.run("a", "wombat", user="u1")
+        with closing(sqlite3.connect(tmp_path / "j.db")) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT * FROM events").fetchall()
+            with pytest.raises(covey.CoveyError, match="forget the user again"):
+                await rt.forget("u1")
+        await rt.forget("u1")
+        assert (tmp_path / "j.db-wal").stat().st_size == 0

@@ -162,3 +162,48 @@ async def test_copilots_buttons_give_the_model_nothing(tmp_path, written, has_to
     async with covey.Runtime.load(tmp_path, model=model) as rt:
         await rt.run("a")
     assert ("handoff" in [each.name for each in model.requests[0].tools]) == has_tool
+
+
+@pytest.mark.parametrize("first", ["triage", "flow"])
+async def test_an_attachment_stays_in_the_history_of_an_inner_agent(runtime, first):
+    team = Team()
+    rt = runtime(*team.agents, covey.Sequential("flow", steps=["triage"]))
+    await rt.run(first, "triage>billing", **SESSION)
+    await rt.run(first, "See this.", files=[covey.File("a.txt", b"Serial 42")], **SESSION)
+    await rt.run(first, "And?", **SESSION)
+
+    assert sum("Serial 42" in each.text for each in team.requests[-1].messages) == 1
+
+
+async def test_a_handoff_after_a_wait_outlasts_the_turns_in_between(runtime):
+    @covey.agent
+    async def desk(task, ctx):
+        if task.prompt != "Refund.":
+            return "desk"
+        await ctx.approve("May I?")
+        return await ctx.handoff("tech")
+
+    rt = runtime(desk, *Team().agents)
+    waiting = await rt.run("desk", "Refund.", **SESSION)
+    assert (await rt.run("desk", "Any news?", **SESSION)).result == "desk"
+    await rt.approve(waiting.approvals[0].id)
+
+    assert (await rt.run("desk", "And now?", **SESSION)).result == "tech: here"
+
+
+async def test_a_specialist_that_a_hook_refuses_does_not_keep_the_conversation(runtime):
+    @covey.before(action="agent", when=lambda call: call.name == "billing")
+    def closed(call):
+        raise covey.Rejected("billing is closed")
+
+    rt = runtime(*Team().agents, middleware=[closed])
+    assert (await rt.run("triage", "triage>billing", **SESSION)).status == "rejected"
+    assert (await rt.run("triage", "Hello?", **SESSION)).result == "triage: here"
+
+
+@pytest.mark.parametrize("step", ["triage", "turn-1"])
+async def test_a_fork_of_a_specialists_turn_is_the_specialists(runtime, step):
+    rt = runtime(*Team().agents)
+    await rt.run("triage", "triage>billing", **SESSION)
+    later = await rt.run("triage", "And?", **SESSION)
+    assert (await rt.fork(later.run, step)).result == "billing: here"

@@ -207,3 +207,33 @@ async def test_another_message_under_an_answers_id_is_refused(runtime):
     assert (await rt.run("clerk", "7", id="m2", **SESSION)).result == done.result
     with pytest.raises(covey.ConfigError, match="already used for another answer"):
         await rt.run("clerk", "8", id="m2", **SESSION)
+
+
+async def test_late_steering_does_not_repeat_a_functions_effects(runtime):
+    paid = []
+
+    @covey.agent
+    async def pay(task, ctx):
+        await ctx.step("pay", lambda: paid.append(task.prompt))
+        await ctx.ask("Anything else?")
+
+    rt = runtime(pay)
+    asked = await rt.run("pay", "Order 7", **SESSION)
+    await rt.steer(asked.run, "Be quick.")
+    done = await rt.run("pay", "No.", **SESSION)
+
+    assert (done.status, done.next_turn, paid) == ("completed", None, ["Order 7"])
+    assert len(await rt.runs()) == 1
+
+
+async def test_late_steering_does_not_repeat_a_workflows_effects(runtime):
+    paid = []
+
+    @covey.agent
+    async def pay(task, ctx):
+        await rt.steer("r", "Be quick.")
+        await ctx.step("pay", lambda: paid.append(task.prompt))
+
+    rt = runtime(pay, covey.Sequential("w", steps=["pay"]))
+    done = await rt.run("w", "Order 7", id="r", **SESSION)
+    assert (done.status, done.next_turn, paid) == ("completed", None, ["Order 7"])

@@ -73,7 +73,10 @@ def spend(user: str | None, agent: str | None, newer_than: timedelta, as_json: b
 @click.argument("user")
 @json_option
 def forget(user: str, as_json: bool) -> None:
-    """Erase all of one user: runs in any state, their files, and memory."""
+    """Erase all of one user: runs in any state, their files, and memory.
+
+    Shared blackboards, the workspace, exports and backups stay as they are.
+    """
     from covey.cli.invocation import from_journal
 
     erased = from_journal(lambda runtime: runtime.forget(user))
@@ -81,7 +84,7 @@ def forget(user: str, as_json: bool) -> None:
         print_json({"user": user, "purged": erased})
     elif erased:
         print_text("\n".join(erased))
-    note(f"Erased {len(erased)} run{'s' * (len(erased) != 1)}, and the user's memory.")
+    note(f"Erased {len(erased)} run{'s' * (len(erased) != 1)}, and any memory of {user!r}.")
 
 
 COMMANDS = (answer, steer, spend, forget)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from covey.execution.frame import Frame
 from covey.execution.protocols import Agent
+from covey.types.conversation import SUCCESSOR_NOTE
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.events import HandedOff
 from covey.types.task import Task
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 MAX_HANDOFFS = 5
 """In one turn."""
 CONTEXT_KEY = "handoff"
-_PASSED_ON = "passed-on"
 
 
 async def hand_off(ctx: "Context", to: Agent | str, reason: str, so_far: Sequence[Json]) -> Json:
@@ -44,7 +44,7 @@ async def hand_off(ctx: "Context", to: Agent | str, reason: str, so_far: Sequenc
 def successor_of(frame: Frame) -> str | None:
     """The agent to which this agent handed the conversation before this call, if it exists."""
     step, run = frame.state, frame.run
-    if recorded := (step.notes or {}).get(_PASSED_ON):
+    if recorded := (step.notes or {}).get(SUCCESSOR_NOTE):
         return str(recorded)
     name = run.state.handoffs.get(frame.scope.agent)
     has_begun = step.children or step.handed_to
@@ -54,7 +54,7 @@ def successor_of(frame: Frame) -> str | None:
         run.services.agent(name)
     except ConfigError:
         return None
-    return str(frame.note(_PASSED_ON, name))
+    return str(frame.note(SUCCESSOR_NOTE, name))
 
 
 async def pass_on(ctx: "Context", name: str, task: Task) -> Json:

@@ -49,5 +49,5 @@ class Db(Protocol):
     def damage(self) -> str | None:
         """Check the database's integrity, and describe the damage, if there is any."""
 
-    def scrub(self) -> None:
-        """After an erasure is committed, drop leftover copies of the data where possible."""
+    def scrub(self) -> bool:
+        """After an erasure is committed, drop leftover copies. False if a reader prevents that."""

@@ -14,6 +14,7 @@ from covey.execution.wait_steps import text_of
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.store import Store
 from covey.types import events as ev
+from covey.types.conversation import HANDOFFS_NOTE, SUCCESSOR_NOTE
 from covey.types.effects import Effect
 from covey.types.errors import Failure
 from covey.types.messages import Message, Reply
@@ -85,13 +86,15 @@ class History:
 
 
 async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
-    handoffs: dict[str, str] | None = None
+    handoffs: dict[str, str] = {}
+    later_handoffs: list[ev.HandedOff] = []
     parts: list[list[Message]] = []
     unknown: list[Effect] = []
     superseded: set[str] = set()
     for place in reversed(range(len(earlier))):
         state = RunState(await store.verified_events(earlier[place].run))
-        handoffs = state.handoffs if handoffs is None else handoffs
+        handoffs = dict((state.top.notes or {}).get(HANDOFFS_NOTE, {}))
+        later_handoffs += _handoffs_in(state)
         given, own = _messages(state)
         parts.append(own)
         # A turn stores the history that it was given. If that is current, no earlier turn is read.
@@ -110,7 +113,26 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
         replace(message.without_thinking(), text=_PAGING_HINT.sub("", message.text))
         for message in _distinct_ids(messages)
     )
-    return History(portable, tuple(unknown), handoffs or {})
+    # A turn that waited may have handed off after later turns ended.
+    for each in sorted(later_handoffs, key=lambda each: each.at):
+        handoffs[each.agent] = each.to
+        handoffs.pop(each.to, None)
+    return History(portable, tuple(unknown), handoffs)
+
+
+def _handoffs_in(state: RunState) -> Iterator[ev.HandedOff]:
+    """Without those whose specialist a hook refused, which would block every later turn."""
+    for step in state.top.walk():
+        if handoff := step.handed_to:
+            taker = step.children.get(handoff.to)
+            if not (taker and taker.error and not taker.children):
+                yield handoff
+
+
+def _answering(step: StepState) -> StepState:
+    """The agent to which earlier handoffs led the turn, which is this one if there were none."""
+    successor = step.children.get((step.notes or {}).get(SUCCESSOR_NOTE, ""))
+    return _answering(successor) if successor else step
 
 
 def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
@@ -118,9 +140,12 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
     root = state.root
     begun = root is not None and root.input is not None
     task = Task.from_json(root.exact_input if root and begun else state.started.task)
-    others = [each for agent in _participants(root, task) for each in _exchanges(agent)]
-    if root is None or (last := _last_model_call(root)) is None:
-        return list(task.history), [Message("user", _unanswered(state)), *others, _closing(state)]
+    first = root and _answering(root)
+    participants = list(_participants(first, task))
+    others = [each for agent in participants for each in _exchanges(agent)]
+    if root is None or first is None or (last := _last_model_call(first)) is None:
+        message = _message_with_files(participants) or Message("user", _unanswered(state))
+        return list(task.history), [message, *others, _closing(state)]
 
     messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
     compacted = messages[: len(task.history)] != list(task.history)
@@ -128,7 +153,9 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
     own = messages[len(given) :]
     if last.status == "completed":
         own += _last_round(last)
-    if result_was_withheld(root) or (last.withheld and root.status != "completed"):
+    if any(map(result_was_withheld, first.lineage())) or (
+        last.withheld and root.status != "completed"
+    ):
         # The closing message has the result as the hooks let it through, if they did.
         own = _without_answers(own)
     own += others
@@ -136,6 +163,16 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
     if not (answered and own[-1].role == "assistant" and own[-1].text):
         own.append(_closing(state))
     return given, own
+
+
+def _message_with_files(agents: Iterable[StepState]) -> Message | None:
+    """The user's message as a model saw it, if it had attachments that the provider accepted."""
+    for agent in agents:
+        if (last := _last_model_call(agent)) and (task := Task.from_json(agent.exact_input)).files:
+            messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
+            if tuple(messages[: len(task.history)]) == tuple(task.history):
+                return messages[len(task.history)]
+    return None
 
 
 def _last_model_call(agent: StepState) -> StepState | None:
@@ -185,7 +222,7 @@ def _exchanges(step: StepState) -> list[Message]:
 
 
 def _unanswered(state: RunState) -> str:
-    """The user's message, for a turn in which no model call succeeded. Attachments are left out."""
+    """The user's message, for a turn whose first agent made no model call that succeeded."""
     outcome = state.outcome
     by_a_person = any(step.answers for step in state.steps.values())
     if outcome and outcome.status == "rejected" and not (by_a_person or _rejected_a_result(state)):

@@ -1,5 +1,6 @@
 """Applies the caps across runs, `budgets`, on top of each run's own budgets."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.types.caps import Cap
 from covey.types.events import Spent
 from covey.types.limits import Budget
+from covey.types.usage import Usage
 
 
 class CappedBudgetStore(BudgetStore):
@@ -23,6 +25,8 @@ class CappedBudgetStore(BudgetStore):
 
     def __init__(self, own: BudgetStore, ledger: Ledger, caps: Sequence[Cap]) -> None:
         self._own, self._caps = own, _CapStore(ledger, caps)
+        self._inputs: WeakKeyDictionary[Frame, Usage] = WeakKeyDictionary()
+        """What the input of each attempt is expected to use."""
 
     def scopes_of(self, frame: Frame) -> Sequence[BudgetScope]:
         return (*self._own.scopes_of(frame), *self._caps.scopes_of(frame))
@@ -31,7 +35,9 @@ class CappedBudgetStore(BudgetStore):
     async def reserved(
         self, frame: Frame, reservation: Reservation
     ) -> AsyncIterator[tuple[int, BudgetScope]]:
-        limits = []
+        limits, price = [], reservation.price
+        estimate = Usage(reservation.estimate)
+        self._inputs[frame] = price.charge(estimate) if price else estimate
         async with contextlib.AsyncExitStack() as stack:
             for store in (each for each in (self._own, self._caps) if each.scopes_of(frame)):
                 limits.append(await stack.enter_async_context(store.reserved(frame, reservation)))
@@ -40,7 +46,11 @@ class CappedBudgetStore(BudgetStore):
 
     def spend(self, frame: Frame, spent: Spent) -> None:
         self._own.spend(frame, spent)
-        self._caps.charge(frame, spent.usage)
+        usage, task = spent.usage, asyncio.current_task()
+        if not usage.tokens and task and task.cancelling():
+            # The provider may charge for the input, so cancelling must not get round a cap.
+            usage = self._inputs.get(frame, usage)
+        self._caps.charge(frame, usage)
 
     async def balances(self, frame: Frame, scopes: Sequence[BudgetScope]) -> Sequence[BudgetScope]:
         own = await self._own.balances(frame, [each for each in scopes if not each.cap])

@@ -40,5 +40,9 @@ async def forget(manager: RunManager, user: str) -> list[str]:
 
     await manager.services.execution_cache.aclose()
     await store.change(erase_the_rest)
-    await store.read(lambda db: db.scrub())
+    if not await store.read(lambda db: db.scrub()):
+        raise Busy(
+            "the user is erased, but the old bytes stay in the journal's log while another "
+            "program reads the journal. Close that program, and forget the user again."
+        )
     return erased

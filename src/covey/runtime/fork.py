@@ -13,7 +13,7 @@ from covey.runtime.run_options import ResumeOptions, resume_command, run_id
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
-from covey.types.conversation import STEERING_NOTE
+from covey.types.conversation import HANDOFFS_NOTE, STEERING_NOTE, SUCCESSOR_NOTE
 from covey.types.errors import ConfigError
 
 # Spend and approvals are not copied: the fork does not pay for those steps, and must ask again.
@@ -22,6 +22,7 @@ _KEPT = (
     *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.EffectReturned),
     *(ev.EffectSuperseded, ev.Noted),
 )
+_KEPT_NOTES = (PATCH, STEERING_NOTE, HANDOFFS_NOTE, SUCCESSOR_NOTE)
 
 
 async def fork_command(
@@ -91,7 +92,7 @@ def forked(
         elif isinstance(event, _KEPT) and (past := state.steps.get(event.step)):
             if event.step in kept:
                 copies += _of_kept_step(event, past, state)
-            elif isinstance(event, ev.Noted) and event.name.startswith((PATCH, STEERING_NOTE)):
+            elif isinstance(event, ev.Noted) and event.name.startswith(_KEPT_NOTES):
                 copies += [event] * (event.seq < start)  # The kept steps depend on it.
             elif event.seq == past.first_seq and _must_be_found_again(past, kept):
                 assert isinstance(event, ev.StepStarted)

@@ -16,8 +16,7 @@ def next_turn(state: RunState, outcome: Outcome, now: float) -> ev.RunStarted | 
     started = state.started
     if outcome.status != "completed" or not state.unread_steering:
         return None
-    # Outside a conversation, a second run of a workflow or a function would repeat its effects.
-    if started.session is None and not (state.root and state.root.kind == "model"):
+    if not _is_safe_to_run_again(state):
         logger.warning("run %s has ended, and no model was given its steering message", started.run)
         return None
     return ev.RunStarted(
@@ -34,3 +33,13 @@ def next_turn(state: RunState, outcome: Outcome, now: float) -> ev.RunStarted | 
         has_deps=started.has_deps,
         follows=started.run,
     )
+
+
+def _is_safe_to_run_again(state: RunState) -> bool:
+    """A model sees in its history what it has done. A workflow or a function would do it again."""
+    if (root := state.root) is None:
+        return False
+    had_effects = any(each.may_have_happened for each in root.all_effects)
+    if root.kind == "model":  # Unless a function has taken over.
+        return not (had_effects and state.handoffs and root.ran_user_code)
+    return state.started.session is not None and not had_effects

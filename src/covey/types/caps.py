@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, StrictFloat, model_validator
 
 from covey.types.durations import MAX_LIFETIME, parse_age
 from covey.types.limits import Budget
@@ -21,7 +21,7 @@ class Cap(Budget):
 
     per: Annotated[str, Field(pattern=r"^(user|session|label\..+)$")] | None = None
     """`user`, `session` or `label.NAME`, for one budget each. By default all runs share one."""
-    window: Annotated[float | str, AfterValidator(_window)]
+    window: Annotated[StrictFloat | str, AfterValidator(_window)]
     """Seconds, or a duration such as 1d."""
 
     @model_validator(mode="after")

@@ -139,8 +139,9 @@ class Connection:
     def damage(self) -> None:
         """The server looks after its own pages."""
 
-    def scrub(self) -> None:
+    def scrub(self) -> bool:
         """Old rows stay in the server's files until it vacuums, and in its backups."""
+        return True
 
     @property
     def broken(self) -> bool:

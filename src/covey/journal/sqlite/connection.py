@@ -1,6 +1,7 @@
 """Opens a journal's file: creates it, or brings it up to date, and finds its keys."""
 
 import contextlib
+import logging
 import os
 import sqlite3
 import time
@@ -18,6 +19,10 @@ from covey.types.clock import Clock
 from covey.types.errors import JournalError
 
 BUSY_SECONDS = 60
+
+logger = logging.getLogger("covey")
+
+SCRUB_MILLISECONDS = 5000
 
 
 class Connection(sqlite3.Connection):
@@ -54,8 +59,17 @@ class Connection(sqlite3.Connection):
         (verdict,) = self.execute("PRAGMA quick_check(1)").fetchone()
         return None if verdict == "ok" else verdict
 
-    def scrub(self) -> None:
-        self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()  # It holds the old pages.
+    def scrub(self) -> bool:
+        # The log holds the old pages. Emptying it blocks writers while it waits for readers.
+        (usual,) = self.execute("PRAGMA busy_timeout").fetchone()
+        self.execute(f"PRAGMA busy_timeout = {SCRUB_MILLISECONDS}")
+        try:
+            is_busy, *_ = self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        finally:
+            self.execute(f"PRAGMA busy_timeout = {usual}")
+        if is_busy:
+            logger.warning("erased data stays in the journal's log while another program reads it")
+        return not is_busy
 
     @contextlib.contextmanager
     def syncing(self) -> Iterator[None]:

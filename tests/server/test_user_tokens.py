@@ -11,7 +11,7 @@ from fastapi import APIRouter
 
 import covey
 from covey.runtime.runtime import manager_of
-from covey.server import api, user_tokens
+from covey.server import Server, api, user_tokens
 from covey.server.access import Caller
 from covey.server.problems import Refused
 from covey.server.service import Service
@@ -369,7 +369,7 @@ async def test_mistakes_in_the_settings(runtime):
             runtime(server=server)
     made = runtime(server={"jwt": {"audience": "a", "secret_env": "JWT"}}, env={"JWT": "short"})
     with pytest.raises(covey.ConfigError, match="JWT should be set"):
-        Service(made, await manager_of(made), None)
+        Server(made, token=TOKENS["owner"])
 
 
 def chat_body(route, agent, text):

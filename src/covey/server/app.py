@@ -22,6 +22,7 @@ from covey.server.mcp import routes as mcp
 from covey.server.middleware import HEALTH, RequestGuard
 from covey.server.problems import Refused, problem
 from covey.server.service import Service
+from covey.server.user_tokens import UserTokens
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.schema import dotted
 
@@ -46,13 +47,14 @@ class Server:
         tokens = Tokens(token, settings.tokens, config.env)
         for secret in tokens.secrets:
             config.secrets.add(secret)
+        users = UserTokens(settings.jwt, config.env, config.secrets) if settings.jwt else None
         self._runtime, self._deps = runtime, deps
         self._service: Service | None = None
         self._app = _routes()
         hosts = [*settings.hosts, *([hosts] if isinstance(hosts, str) else hosts)]
         max_bytes = config.settings.limits.input_bytes
         self._guard = RequestGuard(
-            self._app, tokens, hosts, max_bytes, error_response, pages.wants_page
+            self._app, tokens, users, hosts, max_bytes, error_response, pages.wants_page
         )
 
     @contextlib.asynccontextmanager

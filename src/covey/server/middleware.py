@@ -27,6 +27,7 @@ from covey.server.identity import (
     sign_in,
 )
 from covey.server.problems import Refused
+from covey.server.user_tokens import UserTokens
 from covey.types.errors import CoveyError
 
 HEALTH = "/healthz"
@@ -53,13 +54,14 @@ class RequestGuard:
         self,
         app: FastAPI,
         tokens: Tokens,
+        users: UserTokens | None,
         hosts: Sequence[str],
         max_bytes: int,
         explain: Callable[[Request, CoveyError], Response],
         wants_page: Callable[[Request], bool],
     ) -> None:
         self._app = app
-        self._tokens = tokens
+        self._tokens, self._users = tokens, users
         self._hosts = ["localhost", "*.localhost", *(host.lower() for host in hosts)]
         self._max_bytes = max_bytes
         self._explain = explain
@@ -119,9 +121,9 @@ class RequestGuard:
 
     async def _identify(self, request: Request) -> Identity | None:
         """Who is calling, or None if a browser asks for a static file with only its cookie."""
-        sessions, users = request.state.service.sessions, request.state.service.user_tokens
+        sessions = request.state.service.sessions
         try:
-            identity = await identify(request, self._tokens, sessions, users)
+            identity = await identify(request, self._tokens, sessions, self._users)
         except KeyNeeded:
             if path_of(request).startswith(STATIC) and request.method in SAFE_METHODS:
                 return None

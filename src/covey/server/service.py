@@ -32,7 +32,6 @@ from covey.server.access import Caller
 from covey.server.problems import Refused
 from covey.server.run_cache import RunCache
 from covey.server.sessions import Sessions
-from covey.server.user_tokens import UserTokens
 from covey.state.blackboard.api import Blackboard
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
@@ -65,8 +64,6 @@ class Service:
         self.settings = manager.services.config.settings.server
         self.feed, self.run_cache = Feed(self.store), RunCache(self.store)
         self.sessions = Sessions(self.store)
-        jwt, env = self.settings.jwt, self.services.config.env
-        self.user_tokens = UserTokens(jwt, env, self.services.secrets) if jwt else None
         project = manager.services.config.project
         self.reloader = Reloader(self.services, project) if project else None
         self._deps = deps

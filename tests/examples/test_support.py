@@ -255,7 +255,7 @@ def test_a_conversation_outlives_two_kills(project, emulator, monkeypatch, proto
 
         stopped = first.say("Are you sure?")
         assert stopped.text == ""
-        assert "budget" in stopped.error
+        assert "A usage limit has been reached." in stopped.error
         emulator.script("Good.")
         assert second.say("That worked.").text == "Good."
 

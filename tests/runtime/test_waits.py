@@ -11,10 +11,11 @@ from pydantic import BaseModel, field_validator
 
 import covey
 from covey import events
+from covey.journal.store import Store
 from covey.runtime import execution_cache
 from covey.runtime.runtime import config_of
 from covey.testing import ScriptedModel, call
-from tests.support import collect
+from tests.support import collect, until
 from tests.support.servers import sql, stored_in
 
 pytestmark = pytest.mark.both_stores
@@ -359,7 +360,23 @@ async def test_a_new_timeout_leaves_a_loops_signals_in_order(runtime):
     assert outcome.result == [*"ABCD"]
 
 
-async def test_a_late_approval_loses_to_a_timer(runtime, clock):
+async def test_a_late_approval_loses_to_a_timer(runtime, clock, monkeypatch):
+    post, pending_items = Store.post, Store.pending_items
+    reads = []
+
+    async def counted(store):
+        reads.append(items := await pending_items(store))
+        return items
+
+    async def after_a_poll(store, id, answer):
+        if answer.expired:  # The poll finds the approval's answer, and not yet the timer's.
+            reads.clear()
+            await until(lambda: reads)
+        return await post(store, id, answer)
+
+    monkeypatch.setattr(Store, "pending_items", counted)
+    monkeypatch.setattr(Store, "post", after_a_poll)
+
     async def race(task, ctx):
         racers = [asyncio.create_task(each) for each in (ctx.approve("Pay?"), ctx.sleep("1d"))]
         done, pending = await asyncio.wait(racers, return_when="FIRST_COMPLETED")

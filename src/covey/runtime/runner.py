@@ -70,6 +70,8 @@ class Exists(Taken):
 
 
 class Runner:
+    _is_expiring_waits = False
+
     def __init__(
         self, command: Command, services: RuntimeServices, runner_for: "RunnerFor"
     ) -> None:
@@ -129,6 +131,8 @@ class Runner:
             self._execution.interrupt()
 
     def read_inbox(self, by_lease: Mapping[str, InboxItems]) -> None:
+        if self._is_expiring_waits:  # A poll could deliver a late answer before an earlier timer's.
+            return
         if self._execution and self._lease and (items := by_lease.get(self._lease.token)):
             if items.cancel is not None:
                 by_parent = self._cancelled_by_parent = items.cancel == BY_PARENT
@@ -404,12 +408,15 @@ class Runner:
     async def _execute_once(
         self, state: RunState, writer: RunWriter, *, read_inbox: bool
     ) -> Outcome:
+        self._is_expiring_waits = read_inbox
         run = await self._open_execution(state, writer)
         if self._refusal:
             run.stop("failed", self._refusal)
         if read_inbox:
             await self._expire_waits(state)
-            self.read_inbox(await self._store.pending_items())
+            items = await self._store.pending_items()
+            self._is_expiring_waits = False
+            self.read_inbox(items)
         if self.interrupted:
             run.stop("interrupted")
         # A batch that is stopping does not total its children's usage itself.

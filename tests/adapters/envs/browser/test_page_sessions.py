@@ -37,7 +37,9 @@ async def test_the_cookie_that_another_port_gets_opens_nothing(serve, site):
     async with httpx2.AsyncClient(base_url=served.url, trust_env=False) as replay:
         loader = (await replay.get("/", headers=own | extras[1])).text
         for method, path in all_routes():
-            for extra in extras if not path.startswith(("/healthz", "/static")) else ():
+            # These take no session. A webhook's sender signs its body instead.
+            is_public = path.startswith(("/healthz", "/static", "/hooks/"))
+            for extra in () if is_public else extras:
                 response = await replay.request(method, path, headers=own | extra)
                 assert response.status_code == 401 or response.text == loader, (path, extra)
     assert not any(each in loader for each in ("owner", "clerk", "key="))

@@ -237,3 +237,15 @@ async def test_late_steering_does_not_repeat_a_workflows_effects(runtime):
     rt = runtime(pay, covey.Sequential("w", steps=["pay"]))
     done = await rt.run("w", "Order 7", id="r", **SESSION)
     assert (done.status, done.next_turn, paid) == ("completed", None, ["Order 7"])
+
+
+async def test_steering_that_began_no_turn_reaches_the_sessions_next_turn_once(runtime):
+    @covey.agent
+    async def pay(task, ctx):
+        await rt.steer("r", "Be quick.")
+        await ctx.step("pay", lambda: None)
+
+    rt = runtime(pay, clerk())
+    await rt.run("pay", "Order 7", id="r", **SESSION)
+    assert (await rt.run("clerk", "Done?", **SESSION)).result.endswith("Done? | Be quick.")
+    assert (await rt.run("clerk", "Bye.", **SESSION)).result.endswith("Be quick. | Bye.")

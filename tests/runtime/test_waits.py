@@ -417,3 +417,17 @@ async def test_a_run_with_a_timeout_of_its_own_is_not_kept_in_memory(runtime, mo
     for prompt in ("", "timed"):
         await rt.run("guarded", prompt)
     assert ended == ["timed"]
+
+
+async def test_a_run_that_only_looked_due_is_left_as_it_is(runtime, monkeypatch):
+    """Its owner suspended it, or another process woke it, just after the look."""
+    made = runtime(sleeper)
+    waiting = await made.run("sleeper")
+    before = await made.events(waiting.run)
+
+    async def due(*_, **__):
+        return [waiting.run]
+
+    monkeypatch.setattr(Store, "due", due)
+    await made.tick()
+    assert await made.events(waiting.run) == before

@@ -33,7 +33,7 @@ class Steering:
                 if not self._may_take(turn):
                     return
                 unread = frame.run.state.unread_steering.copy()
-                screened = {id: await self._screened(text) for id, text in unread.items()}
+                screened = {id: await self._screened(each.text) for id, each in unread.items()}
                 # While the hooks ran, an agent beside this one may have taken some.
                 frame.note(
                     name,

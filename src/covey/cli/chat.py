@@ -111,7 +111,7 @@ class _Turns:
                     await asyncio.wait([turn], timeout=POLL_SECONDS)
         outcome = await turn
         # A chat resumes no run that has stopped, so what its model has not read is sent again.
-        if sent and not outcome.next_turn and outcome.status not in ("waiting", "running"):
+        if sent and outcome.status not in ("completed", "waiting", "running"):
             state = RunState(await self._runtime.events(run))
             read = state.steering_ids - state.unread_steering.keys()
             lines.extendleft(line for id, line in reversed(sent.items()) if id not in read)

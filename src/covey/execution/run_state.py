@@ -51,7 +51,7 @@ class RunState:
         """The approvals that are still open."""
         self.waits: dict[str, Wait] = {}
         """All open waits, the approvals among them."""
-        self.unread_steering: dict[str, str] = {}
+        self.unread_steering: dict[str, ev.Steered] = {}
         """The steering messages that no model has been given yet, by id."""
         self.steering_ids: set[str] = set()
         """The ids of all steering messages."""
@@ -216,7 +216,7 @@ class RunState:
 
     def _apply_conversation(self, step: StepState, event: ev.Steered | ev.HandedOff) -> None:
         if isinstance(event, ev.Steered):
-            self.unread_steering[event.id] = event.text
+            self.unread_steering[event.id] = event
             self.steering_ids.add(event.id)
         else:
             step.handed_to, self.handoffs[event.agent] = event, event.to
@@ -322,7 +322,7 @@ class RunState:
         self.has_undo |= event.name == UNDO
         if event.name.startswith(STEERING_NOTE):
             self.unread_steering = {
-                id: text for id, text in self.unread_steering.items() if id not in event.data
+                id: each for id, each in self.unread_steering.items() if id not in event.data
             }
         elif event.name == HANDOFFS_NOTE and step is self.top:
             self.handoffs = dict(event.data)

@@ -79,6 +79,14 @@ class Target:
     def when_in_doubt(self) -> OnInterrupt:
         return self.on_interrupt or ("retry" if self.read_only else "ask")
 
+    @property
+    def waits_first(self) -> bool:
+        """Whether the code is known to have done nothing yet whenever it waits.
+
+        That holds for covey's own code. A suspended step of other code has an unknown outcome.
+        """
+        return True
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FunctionStep(Target):
@@ -99,7 +107,7 @@ class ApprovalStep(Target):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WaitStep(Target):
-    """The wait of `ctx.sleep` or `ctx.wait_for`."""
+    """The wait of `ctx.sleep`, `ctx.wait_for` or `ctx.ask`."""
 
     action = "wait"
     read_only: bool = True

@@ -150,6 +150,21 @@ class Waits:
         await self._in_order_of_answers(frame)
         return answer
 
+    async def until_a_child_is_answered(self, frame: Frame) -> None:
+        """Go on with the waits of a step's children, without running the step's own code."""
+        children = [each for each in frame.state.children.values() if each.status == "open"]
+        waits = [each for each in self._run.state.waits.values() if self._step_of(each) in children]
+        if waits and len(waits) == len(children):
+            answers = [asyncio.create_task(self._answer(frame, each)) for each in waits]
+            try:
+                await asyncio.wait(answers, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for each in answers:
+                    each.cancel()
+
+    def _step_of(self, wait: Wait) -> StepState:
+        return self._run.state.step(wait.step)
+
     async def recorded_answer(self, frame: Frame) -> Answer:
         """The first answer that an approval step got."""
         await self._in_order_of_answers(frame)

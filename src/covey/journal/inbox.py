@@ -171,6 +171,12 @@ def has_unread(db: Db, number: int) -> bool:
     return has_answers(db, number) or bool(db.execute(query, (number,)).fetchall())
 
 
+def can_continue(db: Db, number: int) -> bool:
+    """`CAN_CONTINUE` for one waiting run, without a look at the others."""
+    query = "SELECT 1 FROM approvals WHERE run = ? AND open = 1 AND expires_at <= ? LIMIT 1"
+    return has_unread(db, number) or bool(db.execute(query, (number, db.clock.now())).fetchall())
+
+
 def next_deadline(db: Db, after: float) -> float | None:
     query = "SELECT min(expires_at) FROM approvals WHERE open = 1 AND expires_at > ?"
     deadline: float | None = db.execute(query, (after,)).fetchone()[0]

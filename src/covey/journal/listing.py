@@ -113,7 +113,7 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
         if queued is not None and status != "waiting":
             status = "running"
         elif status == "running" and not owners.alive(db, owner):
-            status = "interrupted"
+            status = _status_after_owner(db, run, owner)
         try:
             labels, title = dict(decode(keyring.open(labels, run))), keyring.open(title, run)
         except DAMAGE:  # The run must still be listed, to be shown or purged.
@@ -130,6 +130,14 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
         facts = (status, user, session, labels, spent, created, updated, parent, title)
         found.append(RunInfo(run, agent or "", *facts))
     return found
+
+
+def _status_after_owner(db: Db, run: str, owner: str | None) -> Status:
+    """The owner may have ended the run in the ordinary way, just after its row was read."""
+    query = "SELECT status, owner FROM runs WHERE id = ?"
+    now = db.execute(query, (run,)).fetchone()
+    status: Status = "interrupted" if now is None or tuple(now) == ("running", owner) else now[0]
+    return status
 
 
 def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[Sequence[Any]]:

@@ -83,6 +83,8 @@ class History:
     """Valid for any provider: every call has its result."""
     unknown_effects: tuple[Effect, ...]
     handoffs: dict[str, str]
+    unread_steering: list[ev.Steered]
+    """The messages that came too late for the latest turn, and began no turn of their own."""
 
 
 async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
@@ -91,8 +93,11 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
     parts: list[list[Message]] = []
     unknown: list[Effect] = []
     superseded: set[str] = set()
+    unread: list[ev.Steered] = []
     for place in reversed(range(len(earlier))):
         state = RunState(await store.verified_events(earlier[place].run))
+        if place == len(earlier) - 1:
+            unread = _left_unread(state)
         handoffs = dict((state.top.notes or {}).get(HANDOFFS_NOTE, {}))
         later_handoffs += _handoffs_in(state)
         given, own = _messages(state)
@@ -117,7 +122,18 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
     for each in sorted(later_handoffs, key=lambda each: each.at):
         handoffs[each.agent] = each.to
         handoffs.pop(each.to, None)
-    return History(portable, tuple(unknown), handoffs)
+    return History(portable, tuple(unknown), handoffs, unread)
+
+
+def _left_unread(state: RunState) -> list[ev.Steered]:
+    """A run that can still be resumed keeps the messages for its own model."""
+    outcome = state.outcome
+    is_over = outcome and outcome.status == "completed" and not outcome.next_turn
+    return [*state.unread_steering.values()] if is_over else []
+
+
+def _request_messages(call: StepState) -> list[Message]:
+    return [Message.from_json(each) for each in requests.whole(call)["messages"]]
 
 
 def _handoffs_in(state: RunState) -> Iterator[ev.HandedOff]:
@@ -147,7 +163,7 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
         message = _message_with_files(participants) or Message("user", _unanswered(state))
         return list(task.history), [message, *others, _closing(state)]
 
-    messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
+    messages = _request_messages(last)
     compacted = messages[: len(task.history)] != list(task.history)
     given = [] if compacted else list(task.history)
     own = messages[len(given) :]
@@ -169,7 +185,7 @@ def _message_with_files(agents: Iterable[StepState]) -> Message | None:
     """The user's message as a model saw it, if it had attachments that the provider accepted."""
     for agent in agents:
         if (last := _last_model_call(agent)) and (task := Task.from_json(agent.exact_input)).files:
-            messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
+            messages = _request_messages(last)
             if tuple(messages[: len(task.history)]) == tuple(task.history):
                 return messages[len(task.history)]
     return None
@@ -214,7 +230,7 @@ def _exchanges(step: StepState) -> list[Message]:
         ]
     if (last := _last_model_call(step)) is None:
         return []
-    messages = [Message.from_json(each) for each in requests.whole(last)["messages"]]
+    messages = _request_messages(last)
     given = list(Task.from_json(step.exact_input).history)
     after_task = len(given) + 1 if messages[: len(given)] == given else 1
     last_round = _last_round(last) if last.status == "completed" else []

@@ -64,7 +64,7 @@ class ActOnAnswer(_Command):
 
 @dataclass(frozen=True, kw_only=True)
 class Wake(_Command):
-    """Resume a run that was found to be due, unless it has failed since."""
+    """Resume a run that was found to be due, unless it no longer is once its lease is held."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,14 +17,17 @@ def next_turn(state: RunState, outcome: Outcome, now: float) -> ev.RunStarted | 
     if outcome.status != "completed" or not state.unread_steering:
         return None
     if not _is_safe_to_run_again(state):
-        logger.warning("run %s has ended, and no model was given its steering message", started.run)
+        then = "It has no session" if started.session is None else "The session's next turn gets it"
+        logger.warning(
+            "run %s ended before a model read a steering message. %s.", started.run, then
+        )
         return None
     return ev.RunStarted(
         run=digest([started.run, started.at], 6),
         seq=1,
         at=now,
         agent=started.agent,
-        task={"prompt": "\n\n".join(state.unread_steering.values())},
+        task={"prompt": "\n\n".join(each.text for each in state.unread_steering.values())},
         terms=replace(state.terms, shared={}),
         user=started.user,
         session=started.session,

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK
 from covey.journal.codec import masked
 from covey.journal.errors import Busy, Damaged
-from covey.journal.inbox import BY_PARENT, FOR_ERASURE, InboxItems
+from covey.journal.inbox import BY_PARENT, FOR_ERASURE, InboxItems, can_continue
 from covey.journal.listing import Selection
 from covey.journal.store import Lease
 from covey.journal.writer import RunWriter, batch_of
@@ -254,7 +255,7 @@ class Runner:
         has_ended = all(isinstance(last, ev.RunEnded) for last in events[-1:])
         del events
         before = state.outcome
-        if before and has_ended and _stays_as_it_ended(command, state, before):
+        if before and has_ended and await self._stays_as_it_ended(state, before):
             if self._execution:
                 await self._cache(self._execution, self._lease.claimed_at)
             return await self._last_ending()
@@ -279,6 +280,18 @@ class Runner:
         # Before a failed run is cancelled, a recorded resume would erase its steps' errors.
         skips_resume_event = (failed and is_cancelled) or (just_queued and terms == state.terms)
         return await self._run_while_leased(state, None if skips_resume_event else terms)
+
+    async def _stays_as_it_ended(self, state: RunState, before: Outcome) -> bool:
+        """A resume would retry failures, so only a caller who asks for one gets one."""
+        command = self.command
+        if before.is_final:
+            return not (isinstance(command, RunChild) and command.reopen)
+        if isinstance(command, ActOnAnswer):
+            return command.wait not in state.waits and before.status != "interrupted"
+        if isinstance(command, Wake) and before.status == "waiting":
+            assert self._lease is not None
+            return not await self._store.read(partial(can_continue, number=self._lease.number))
+        return isinstance(command, Wake) and before.status == "failed"
 
     def _trace(self, state: RunState) -> Trace | None:
         if not is_tracing():
@@ -484,6 +497,9 @@ class Runner:
             top.emit(ev.EffectsInherited(effects=history.unknown_effects))
         if history.handoffs:
             top.note(HANDOFFS_NOTE, history.handoffs)
+        for message in history.unread_steering:
+            if message.id not in top.run.state.steering_ids:
+                top.emit(ev.Steered(id=message.id, text=message.text, by=message.by))
         return history.messages
 
     async def _ends(self, *, verified: bool = True) -> tuple[ev.RunStarted, ev.Event]:
@@ -519,15 +535,6 @@ class Runner:
                 subscriber(event)
             except Exception as error:
                 logger.error("a subscriber failed: %s", self._config.secrets.redact(repr(error)))
-
-
-def _stays_as_it_ended(command: Command, state: RunState, before: Outcome) -> bool:
-    """A resume would retry failures, so only a caller who asks for one gets one."""
-    if before.is_final:
-        return not (isinstance(command, RunChild) and command.reopen)
-    if isinstance(command, ActOnAnswer):
-        return command.wait not in state.waits and before.status != "interrupted"
-    return isinstance(command, Wake) and before.status == "failed"
 
 
 RunnerFor = Callable[[Command], Runner]

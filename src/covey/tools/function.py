@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import (
     Annotated,
@@ -57,6 +57,14 @@ class FunctionTool(Tool):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+    @cached_property
+    def waits_first(self) -> bool:
+        from covey.tools.waits_first import waits_first
+
+        parameters = signature_of(self.function, f'tool "{self.name}"').parameters.values()
+        names = [each.name for each in parameters if is_context(each)]
+        return waits_first(_without_partials(self.function), names)
 
     def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool":
         """On a method, bind it."""

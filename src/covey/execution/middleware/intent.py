@@ -66,7 +66,8 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
         began = True
         result = await proceed(call)
     except asyncio.CancelledError:
-        if (frame.suspended or not began) and not earlier_doubt:
+        may_restart = frame.suspended and (target.when_in_doubt == "retry" or target.waits_first)
+        if (may_restart or not began) and not earlier_doubt:
             frame.emit(ev.EffectPostponed())
         elif own := [each for each in threads if each.thread.name == call.ctx.key]:
             _still_running[_identity(run, frame.state)] = call, own

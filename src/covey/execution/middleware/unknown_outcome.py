@@ -29,6 +29,7 @@ _ANSWERS = (
     "Or say that nobody knows (reject)."
 )
 _ADVICE = 'Marking it read_only or idempotent, or on_interrupt="retry", avoids this question.'
+_ADVICE_ON_WAITS = "A tool starts over after a wait, so it should only make steps before it waits."
 
 
 def needs_settling(error: CoveyError) -> bool:
@@ -49,6 +50,8 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
     detail = f" ({cause})" if cause and not timed_out else ""
     if choice == "ask":
         step = frame.state
+        if not failures:  # Run again any sooner, the tool would only get as far as its wait.
+            await frame.run.waits.until_a_child_is_answered(frame)
         answer = await _ask_about(frame, step, step.reopenings, detail, call)
         if answer.approved or answer.data is not None:
             return answer
@@ -64,11 +67,13 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
 def _ask_about(
     frame: Frame, step: StepState, reopenings: int, detail: str, call: ToolCall | None = None
 ) -> Awaitable[Answer]:
+    has_waited = any(each.action in ("approval", "wait") for each in step.children.values())
+    advice = f"{_ADVICE} {_ADVICE_ON_WAITS}" if has_waited else _ADVICE
     return frame.run.waits.ask(
         frame,
         "unknown_outcome",
         f"{step.name} was cut short{detail} and may or may not have taken effect. Run it again? "
-        f"{_ANSWERS} {_ADVICE}",
+        f"{_ANSWERS} {advice}",
         step.exact_input,
         occasion=[step.effects, reopenings],
         tool=step.name,

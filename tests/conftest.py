@@ -7,6 +7,7 @@ import pytest
 
 import covey
 from covey.testing import SkippingClock
+from tests.support.mailroom import Mailroom
 from tests.support.servers import Postgres
 
 # The tests start hundreds of processes, and without bytecode each compiles all that it imports.
@@ -55,6 +56,11 @@ def pytest_generate_tests(metafunc):
     if "both_stores" in marks and "sqlite_only" not in marks and "journal" in metafunc.fixturenames:
         stores = ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
         metafunc.parametrize("journal", stores, indirect=True)
+
+
+@pytest.fixture
+def mail():
+    return Mailroom()
 
 
 @pytest.fixture

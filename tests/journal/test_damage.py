@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import covey
+from covey.journal.schema import MIGRATIONS
 from covey.journal.verifying import Verifier
 from covey.runtime.checks.doctor import examine
 from covey.testing import ScriptedModel
@@ -302,18 +303,8 @@ async def test_pending_answers_and_shared_state_of_format_2_are_signed(runtime, 
             f"ALTER TABLE approvals DROP COLUMN {c}"
             for c in ("kind", "answered_at", "name", "root_run")
         ),
-        *(
-            f"DROP TABLE {t}"
-            for t in (
-                "key_changes",
-                "signals",
-                "watchers",
-                "schedules",
-                "notifications",
-                "daily_spend",
-                "charges",
-            )
-        ),
+        "ALTER TABLE memories DROP COLUMN taint",
+        *(f"DROP TABLE {each}" for each in re.findall(r"CREATE TABLE (\w+)", str(MIGRATIONS[2:]))),
         "UPDATE covey_journal SET format = 2" if is_postgres else "PRAGMA user_version = 2",
     )
 

@@ -22,6 +22,7 @@ class AdapterEntry:
     """Classes that are usually part of an agent, and so are not picked up from project files."""
     aliases: str = ""
     takes_names: bool = False
+    is_remote: bool = False
     composite: bool = False
     """The adapter's effects all happen in child steps, so the call itself is never in doubt."""
 
@@ -88,16 +89,20 @@ ENTRIES: tuple[AdapterEntry, ...] = (
         aliases="sk",
     ),
     # Protocols and programs.
-    AdapterEntry("http", "protocols.http:HttpAdapter", "covey.HttpAgent"),
+    AdapterEntry("http", "protocols.http:HttpAdapter", "covey.HttpAgent", is_remote=True),
     AdapterEntry("command", "protocols.command:CommandAdapter", "covey.CommandAgent"),
     AdapterEntry(
         "mcp", "protocols.mcp:McpAdapter", "covey.McpAgent", takes_names=True, composite=True
     ),
-    AdapterEntry("a2a", "protocols.a2a:A2AAdapter", "covey.A2AAgent"),
-    AdapterEntry("nemoclaw", "services.nemoclaw:NemoClawAdapter", "covey.NemoClawAgent"),
+    AdapterEntry("a2a", "protocols.a2a:A2AAdapter", "covey.A2AAgent", is_remote=True),
+    AdapterEntry(
+        "nemoclaw", "services.nemoclaw:NemoClawAdapter", "covey.NemoClawAgent", is_remote=True
+    ),
     # Services.
-    AdapterEntry("assistants", "services.assistants:Assistants", "covey.OpenAIAssistant"),
-    AdapterEntry("vertex", "services.vertex:Vertex", "covey.VertexAgent"),
+    AdapterEntry(
+        "assistants", "services.assistants:Assistants", "covey.OpenAIAssistant", is_remote=True
+    ),
+    AdapterEntry("vertex", "services.vertex:Vertex", "covey.VertexAgent", is_remote=True),
     AdapterEntry("claude", "services.claude:Claude", "claude_agent_sdk.ClaudeAgentOptions"),
     AdapterEntry("codex", "services.codex:Codex", "covey.CodexAgent"),
     AdapterEntry("copilot", "services.copilot:Copilot", "covey.CopilotAgent"),

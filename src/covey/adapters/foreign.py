@@ -62,6 +62,7 @@ class ForeignAgent:
         self._step(_noop)  # Checks `on_interrupt`.
         self.traits = Traits(
             kind=adapter,
+            is_remote=_is_remote(adapter, target),
             limits=Limits.of(options.get("limits"), f"{what}: limits"),
             budget=Budget.of(options.get("budget"), f"{what}: budget"),
             typed=self._output.typed if self._output else None,
@@ -215,6 +216,12 @@ def foreign(value: object, name: str | None = None) -> ForeignAgent | None:
             "covey.adapt(agent, name=...)"
         )
     return value.called(name or value.name)
+
+
+def _is_remote(adapter: str, target: object) -> bool:
+    if adapter == "mcp":  # A project's own server has tools, which say what they return.
+        return not (isinstance(target, str) or getattr(target, "tool", None))
+    return adapter in BUILT_IN and BUILT_IN[adapter].is_remote
 
 
 def _classify(error: Exception, job: Job) -> CoveyError:

@@ -25,6 +25,7 @@ from covey.cli import (
     scaling,
     serve,
     telemetry,
+    trace,
     users,
     waiting,
 )
@@ -101,7 +102,7 @@ def covey(
         context.exit(context.invoke(running.run, name=agent, prompt=prompt or "", **options))
 
 
-_EXECUTING_MODULES = (running, chat, serve, mcp, batch, approvals, waiting, users, scaling)
+_EXECUTING_MODULES = (running, chat, serve, mcp, batch, approvals, waiting, users, scaling, trace)
 _INSPECTING_MODULES = (runs, blackboard, memory, access, project)
 for group in (*_EXECUTING_MODULES, *_INSPECTING_MODULES):
     for each in group.COMMANDS:

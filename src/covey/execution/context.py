@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 from covey.execution.budgets import BudgetScope
 from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
 from covey.execution.changes import NewStep, recorded_counterpart
-from covey.execution.frame import Frame, Scope
+from covey.execution.frame import ALL_INPUTS, Frame, Scope
 from covey.execution.handoffs import hand_off
 from covey.execution.protocols import Agent, TypedAgent, traits_of
 from covey.execution.scheduler import ToolCallScheduler
@@ -38,6 +38,7 @@ from covey.types.grant import ANY_SCOPE
 from covey.types.limits import Budget, BudgetLike, Limits, Retry, RetryLike
 from covey.types.messages import Message, Reply, Request
 from covey.types.outcome import Answer, Outcome, ResultT_co, status_of
+from covey.types.taint import StoredTaint
 from covey.types.task import FileLike, Task
 from covey.types.values import Json, JsonValue, digest, displayed, plain, plain_input, sort_sets
 
@@ -165,6 +166,7 @@ class Context(Generic[DepsT]):
                 recipient=recipient,
                 correlation_id=message.correlation_id or self.correlation_id,
                 content=content,
+                taint=frame.state.taint,
             )
         )
         return bus.message_id(self.run, key)
@@ -175,12 +177,15 @@ class Context(Generic[DepsT]):
         """The run's messages so far, oldest first."""
         run, interest = self._frame.run, bus.Interest(recipient, type)
 
-        async def look() -> Json:
+        async def look(_: Arguments, ctx: Context) -> Json:
             run.send_messages()
+            tainted = (e for e in run.state.messages.values() if e.taint and interest.among([e]))
+            ctx._frame.read_stored([StoredTaint(e.taint, f"{run.id}/{e.step}") for e in tainted])
             return interest.among(run.state.messages.values())
 
         name = f"messages-{digest([recipient, getattr(type, '__name__', type)], 4)}"
-        return [*map(interest.typed, await self.step(name, look, read_only=True))]
+        step = FunctionStep(name=name, invoke=look, read_only=True)
+        return [*map(interest.typed, await call_from_code(self, step, {"args": []}, name))]
 
     @overload
     async def call(
@@ -224,7 +229,9 @@ class Context(Generic[DepsT]):
         hierarchy = frame.scope.hierarchy
         team = (hierarchy.team_of(frame.scope.agent) if hierarchy else None) or {}
         member = agent if isinstance(agent, str) else agent.name
+        inputs = frame.scope.inputs  # Read now, since a call beside this one may replace it.
         child = await _child(frame, "agent", member, task.to_json, name, on_change)
+        child.inputs = inputs
         if undo and not child.state.finished:  # A misspelt name must fail before the work.
             child.find_agent(undo)
         outcome = await call_agent(
@@ -588,6 +595,7 @@ def _scope_of_agent(frame: Frame, agent: Agent, budget: Budget | None, *, for_us
         restrictions=(*outer.restrictions, *added),
         distributes=False,
         shared_task=None,
+        inputs=ALL_INPUTS,
     )
 
 

@@ -99,6 +99,8 @@ class Execution:
         """Once set, the run's tasks are being cancelled, and their results are ignored."""
         self.has_moved_while_ending = False
         """Since `ending` was set, some code has tried to start a step or to publish a message."""
+        self.new_events: deque[ev.Event] | None = None
+        """Once set, it gets each event too, for a reader that needs more than the state keeps."""
         self._task: asyncio.Future[Outcome] | None = None
         self._cached_frames: list[Frame] | None = None
         self._loop = asyncio.get_running_loop()
@@ -132,6 +134,8 @@ class Execution:
     def _append(self, event: ev.Event) -> None:
         self.writer.append(self.state.stamped(event, self.clock.now()))
         self.state.apply(event)
+        if self.new_events is not None:
+            self.new_events.append(event)
 
     def flush(self, *, sync: bool = False) -> Awaitable[None]:
         return self.journal_call(self.writer.flush(sync=sync))

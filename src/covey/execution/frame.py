@@ -5,18 +5,19 @@ import contextlib
 import itertools
 import re
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from covey.execution.replay_order import ReplayOrder
 from covey.execution.screening import result_was_withheld
 from covey.execution.step_state import StepState
 from covey.types.errors import CoveyError, StepError, chain_of
-from covey.types.events import Event, Noted, TextDelta, Topic
+from covey.types.events import Event, Noted, Tainted, TextDelta, Topic
 from covey.types.limits import Limits
+from covey.types.taint import Source, StoredTaint, Taint, joined
 from covey.types.values import Json, plain
 
 if TYPE_CHECKING:
@@ -39,6 +40,16 @@ class Timeout(Protocol):
     def pause(self) -> None: ...
     def resume(self) -> None: ...
     def restart(self) -> None: ...
+
+
+class Inputs(NamedTuple):
+    """Which earlier results a workflow has put in a step's task. See `StepStarted`."""
+
+    receives: tuple[str, ...] | None = None
+    split_after: str | None = None
+
+
+ALL_INPUTS = Inputs()
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +75,13 @@ class Scope:
     has_output_schema: bool = False
     """The agent's replies are JSON for code to read."""
 
-    # These two apply only to the agents that the current agent calls itself.
+    # These apply only to the agents that the current agent calls itself.
     distributes: bool = False
     """On a cluster, each called agent becomes a child run."""
     shared_task: "Task | None" = None
     """The task that a workflow or a pool passes to every agent, needed or not."""
+    inputs: Inputs = ALL_INPUTS
+    """What the workflow's latest call has in its task."""
 
 
 class Frame:
@@ -86,6 +99,7 @@ class Frame:
     """An earlier execution cancelled this step, and its caller is expected to do so again."""
     keep_on_change = False
     """The call was made with `on_change="keep"`."""
+    inputs = ALL_INPUTS
     new_key: str | None = None
     """The key that the call asked for, if the call was matched with a step of another key."""
     renamed = False
@@ -259,6 +273,24 @@ class Frame:
                 event.text, text = secrets.redact_piece(text, event.text)
             self._streamed = text, thinking
         self.run.writer.announce(event)
+
+    @property
+    def full_key(self) -> str:
+        """The step's name among all runs: `RUN/STEP`."""
+        return f"{self.run.id}/{self.key}"
+
+    def read_source(self, name: str, subject: str = "", fields: tuple[str, ...] = ()) -> None:
+        """Record that the step's result, or these fields of it, came from an untrusted source."""
+        subject = self.run.services.secrets.redact(subject)
+        taint = Taint((Source(name, subject, self.full_key),))
+        self.emit(Tainted(taint=taint, subject=subject, fields=fields))
+
+    def read_stored(self, stored: Collection[StoredTaint]) -> None:
+        """Record that the step's result has values which other steps had stored."""
+        if stored:
+            writers = tuple(dict.fromkeys(each.writer for each in stored))
+            taint = joined(each.taint for each in stored)
+            self.emit(Tainted(taint=taint, writers=writers))
 
     def note(self, name: str, data: Json, topic: Topic = "") -> Json:
         """Record `data` once, and return what was first recorded under `name`."""

@@ -75,6 +75,8 @@ class Traits(Generic[ResultT_co]):
     members: Sequence[Agent | str] = ()
     """The agents that this agent is known to call. They are checked before a run starts."""
     on_failure: OnFailure | None = None
+    is_remote: bool = False
+    """The agent runs on another party's server, so its result is untrusted."""
 
 
 class TypedAgent(Agent, Protocol[ResultT_co]):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from covey.execution import taint
 from covey.execution.step_state import USER_CODE, WRITES_STATE, StepState
 from covey.execution.undo import UNDO
 from covey.types import events as ev
@@ -166,6 +167,8 @@ class RunState:
                 self._settle(step, event)
             case ev.ApprovalAsked() | ev.ApprovalAnswered() | ev.ApprovalWithdrawn():
                 self._apply_approval(step, event)
+            case ev.Tainted():
+                step.taint |= event.taint
             case ev.Noted():
                 self._note(step, event)
             case ev.RunStarted():
@@ -233,6 +236,8 @@ class RunState:
                 step.delegation = self._delegations = self._delegations + 1
             elif event.action == "agent" and step.parent and step.parent.kind not in USER_CODE:
                 self._mark_replaced(step)
+        if step.digest != event.digest:
+            taint.inherit(step, event)
         if parent := step.parent:
             before, parent.latest_child = parent.latest_child, step
             # A step that an earlier execution left open is not running now.
@@ -259,7 +264,8 @@ class RunState:
         match event:
             case ev.StepCompleted():
                 step.status, step.value, step.in_doubt = "completed", event.value, False
-                step.withheld = event.withheld
+                step.withheld, step.is_choice = event.withheld, event.is_choice
+                taint.pass_up(step)
                 if step.effect:
                     step.effect.state, step.effect.arguments = "done", None
                 elif step.kind == WRITES_STATE:
@@ -283,6 +289,8 @@ class RunState:
                 step.causes = tuple(
                     c.key for c in step.children.values() if c.status == "cancelled"
                 )
+        if step.status == "failed":  # Its error and its partial work go to its caller.
+            taint.pass_up(step)
         if step.in_doubt:
             self.unsettled[step.key] = step
         self._abandon(step)

@@ -8,6 +8,7 @@ from covey.types import events as ev
 from covey.types.effects import Effect, TaskDigest
 from covey.types.errors import Failure
 from covey.types.outcome import Answer, Approval, Wait
+from covey.types.taint import CLEAN, Taint
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json
 
@@ -78,6 +79,15 @@ class StepState:
     handed_to: ev.HandedOff | None = None
     notes: dict[str, Json] | None = None
     adopted: ev.Adopted | None = None
+
+    input_taint: Taint = CLEAN
+    taint: Taint = CLEAN
+    """All that the step has seen: its input, its sources and its children's results."""
+    reply_taint: Taint | None = None
+    """`taint` as of the latest model reply among the children."""
+    parent_taint: Taint = CLEAN
+    """The parent's `taint` just after this step ended."""
+    is_choice: bool = False
 
     effect: Effect | None = None
     all_effects: Sequence[Effect] = ()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, get_args
@@ -80,6 +80,11 @@ class Target:
         return self.on_interrupt or ("retry" if self.read_only else "ask")
 
     @property
+    def result_schema(self) -> Json:
+        """The JSON Schema of the result, if the code declares one."""
+        return None
+
+    @property
     def waits_first(self) -> bool:
         """Whether the code is known to have done nothing yet whenever it waits.
 
@@ -147,12 +152,23 @@ class Tool(Target):
     """The tool runs a program in the sandbox, which enforces the timeout itself."""
     stateful: bool = False
     """The tool works on a blackboard or memory, in a journal transaction, so is never in doubt."""
+    untrusted: bool | Sequence[str] = False
+    """The result, or these fields of it at any depth, may have been written by an attacker."""
+    targets: Sequence[str] = ()
+    """The arguments that say whom or what a call acts on."""
     toolset: Json = None
     """For a tool called `family.member`: Anthropic's own declaration of that family."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_choice("risk", Risk)
+        if not (isinstance(self.untrusted, bool) or (self.untrusted and _is_names(self.untrusted))):
+            raise ConfigError(f"tool {self.name}: untrusted should be True, or a list of fields")
+        if not _is_names(self.targets):
+            raise ConfigError(f"tool {self.name}: targets should be a list of its arguments' names")
+        for name in self.targets:
+            if name not in (known := self.parameters.get("properties", {})):
+                raise ConfigError(f"tool {self.name}: targets: {unknown('argument', name, known)}")
         if not self.stateful:
             _existing[id(self)] = self
 
@@ -168,6 +184,10 @@ class Tool(Target):
     def spec(self) -> ToolSpec:
         usual = wire_name(self.name), self.description, self.parameters
         return MemberSpec(*usual, self.toolset) if self.toolset else ToolSpec(*usual)
+
+
+def _is_names(given: object) -> bool:
+    return isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
 
 
 def existing_tools() -> list[Tool]:

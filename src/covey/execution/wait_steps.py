@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from covey.execution.frame import Frame
 from covey.execution.screening import REFUSED_MESSAGE
 from covey.execution.tool import Arguments, WaitStep
-from covey.types.conversation import RESERVED_PREFIX, SCREENED_NOTE
+from covey.types.conversation import RESERVED_PREFIX, SCREENED_NOTE, TRIGGER
 from covey.types.declared import DeclaredType
 from covey.types.durations import MAX_LIFETIME, Age, parse_duration
 from covey.types.errors import ConfigError, CoveyError, Rejected
 from covey.types.outcome import Answer, Question, Wait
+from covey.types.taint import WEBHOOK
 from covey.types.task import Task
 from covey.types.values import Json, as_text, decode_exact
 
@@ -81,6 +82,8 @@ async def _wait_for(schema: DeclaredType | None, arguments: Arguments, ctx: "Con
     waits, json_schema = frame.run.waits, schema and schema.schema
     wait = Wait("", "signal", "", name, _deadline(frame, arguments["timeout"]))
     while not (answer := await waits.wait(frame, wait, json_schema)).expired:
+        if answer.by and answer.by.startswith(TRIGGER):
+            frame.read_source(WEBHOOK, answer.by.removeprefix(TRIGGER))
         try:
             return schema.checked(answer.data) if schema else answer.data
         except ValueError as error:  # The signal came early, or only a validator objects to it.

@@ -23,6 +23,8 @@ class Bounds:
     workspace: Workspace
     sandbox: Sandbox
     guardian: Guardian
+    source_rules: Sequence[Rule]
+    """The rules of `policy.untrusted`, and then those of `policy.trusted`."""
     waived: Sequence[Gap] = ()
     """The sandbox protections that a person is asked to waive for this call."""
     scope: Sequence[Rule] = ()
@@ -35,6 +37,10 @@ class Bounds:
             for rule in self.workspace.rules
             if rule.tool == tool and not (rule.agent or rule.where)  # Such rules only restrict.
         )
+
+    def trusts(self, site: Site) -> bool:
+        rules = (e for e in self.source_rules if e.covers("web_fetch") and e.matches_site(site))
+        return next((not rule.restricts for rule in rules), False)
 
     def require_redirect(self, start: Site, target: Site) -> None:
         """Raise `Refusal` unless a fetch that was allowed for `start` may redirect to `target`."""

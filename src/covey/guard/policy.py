@@ -21,6 +21,7 @@ from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import GAPS
 from covey.guard.settings import PolicySettings
 from covey.guard.subjects import Subject, subject_of
+from covey.guard.taint.rule import ExposureRule, ask_before_step
 from covey.guard.workspace import Workspace
 from covey.types.outcome import Risk
 from covey.types.values import clip
@@ -38,7 +39,9 @@ class Policy:
         guardian: Guardian,
         guards: Callable[[], ProjectGuards],
         git: GitCredentials,
+        exposure: ExposureRule,
     ) -> None:
+        self._exposure = exposure
         self._settings = settings
         self._project = project
         self._journal = journal
@@ -93,6 +96,19 @@ class Policy:
                     refuse(frame, refusal)
         return call.replace(decision=decision), bounds
 
+    def bounds(self, call: Call) -> Bounds:
+        """The bounds of the run's policy, without any agent's own rules."""
+        return self._bounds_for(call.ctx.workspace, ())
+
+    def check_step(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        """Middleware for `ctx.step`. No rule names a step, but an exposed model may cause one."""
+        assert isinstance(call, ToolCall)
+        state = frame_of(call.ctx).state
+        if state.input_taint.sources and (ask := ask_before_step(call, self.bounds(call))):
+            note(frame_of(call.ctx), "ask", ask.rule, risk=ask.risk, **ask.facts)
+            call = call.replace(decision=ask)
+        return proceed(call)
+
     def _bounds_for(self, root: Path, own: tuple[Restriction, ...]) -> Bounds:
         """`own` are the rules of an agent and of all its callers."""
         if (guards := self._guards()) is not self._bound_guards:  # The project was reloaded.
@@ -100,7 +116,12 @@ class Policy:
         if (root, own) not in self._bounds:
             rules, paths = self._settings.rules(own, guards.rules), self._settings.paths
             workspace = Workspace(root, self._project, self._journal, rules, paths, guards.scripts)
-            self._bounds[root, own] = Bounds(workspace, self._sandbox, self._guardian)
+            self._bounds[root, own] = Bounds(
+                workspace,
+                self._sandbox,
+                self._guardian,
+                workspace.anchored(self._settings.source_rules()),
+            )
         return self._bounds[root, own]
 
     async def _decide(self, call: ToolCall) -> tuple[Decision, Bounds]:
@@ -143,6 +164,10 @@ class Policy:
         else:
             rule, facts, approval = "default", {}, tool.approval
             asks = await approval(call.arguments, call.ctx) if callable(approval) else approval
+        is_allowed = bool(rules) and not asks
+        is_tainted = bool(frame_of(call.ctx).state.input_taint)
+        if is_tainted and not is_allowed and (held := await self._exposure.ask(call, bounds)):
+            return held, bounds
         if asks:
             return Ask(rule, risk, facts, question=f"{question}?"), bounds
         return Allow(rule, risk, facts), bounds

@@ -56,6 +56,10 @@ class PolicySettings(Options):
     allow: Permissions = []  # noqa: RUF012
     ask: Rules = []  # noqa: RUF012
     deny: Rules = []  # noqa: RUF012
+    untrusted: Rules = []  # noqa: RUF012
+    """Calls whose results an outsider may have written, such as `read(inbox/**)`."""
+    trusted: Permissions = []  # noqa: RUF012
+    """Calls whose results count as trusted, whatever their tools say. `untrusted` comes first."""
     paths: list[Annotated[str, AfterValidator(_inside)]] = ["."]  # noqa: RUF012
     """The parts of the workspace that tools may access."""
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
@@ -67,6 +71,11 @@ class PolicySettings(Options):
         parsed += [parse_rules(r.verdict, r.text, r.agent) for r in own if r.verdict != "only"]
         rules = chain(*parsed, project)
         return sorted(rules, key=lambda rule: _STRICTEST_FIRST.index(rule.verdict))
+
+    def source_rules(self) -> list[Rule]:
+        """`untrusted` rules, which match as `deny` rules do, and then `trusted` ones."""
+        parsed = [parse_rules("deny", text) for text in self.untrusted]
+        return [*chain(*parsed, *(parse_rules("allow", text) for text in self.trusted))]
 
 
 class AgentPolicy(Options):

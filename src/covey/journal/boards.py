@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, Self
 
+from covey.journal.codec import adapter
 from covey.journal.connection import Db
 from covey.journal.keyed import KeyedCells
 from covey.types.outcome import iso
-from covey.types.values import Json, decode, encode
+from covey.types.taint import StoredTaint
+from covey.types.values import Json, decode, encode, plain
 
 OF_A_RUN = "run:"
 """Followed by a run's id, this is the name of that run's board, and its key prefix in memory."""
@@ -46,10 +48,18 @@ class Head:
 class Change:
     written: list[Entry] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
+    taint: StoredTaint | None = None
+    """The taint of the written entries."""
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return cls([Entry(**each) for each in data["written"]], data["removed"])
+        written = [Entry(**each) for each in data["written"]]
+        return cls(written, data["removed"], _taint_from(data.get("taint")))
+
+
+def _taint_from(data: Json) -> StoredTaint | None:
+    stored: StoredTaint | None = data and adapter(StoredTaint).validate_python(data)
+    return stored
 
 
 class BoardRows:
@@ -61,6 +71,8 @@ class BoardRows:
         self._board = db.keyring.seal_name(name)
         db.lock(f"board/{name}")
         self.now = db.clock.now()
+        self.taints: list[StoredTaint] = []
+        """The taints of the entries that have been read."""
 
     def head(self) -> Head:
         found = self._run("SELECT floor, paused, throttle, written_at FROM boards WHERE board = ?")
@@ -78,7 +90,12 @@ class BoardRows:
     def get(self, key: str) -> Entry | None:
         query = f"{_CELLS} WHERE {_LIVE} AND key IN (?3, ?4)"
         found = self._run(query, self.now, *self._cells.names(key))
-        return Entry(**decode(self._cells.open(*found[0])[1])) if found else None
+        if not found:
+            return None
+        data = decode(self._cells.open(*found[0])[1])
+        if taint := _taint_from(data.pop("taint", None)):
+            self.taints.append(taint)
+        return Entry(**data)
 
     def has(self, key: str) -> bool:
         """Unlike `get`, this works for a damaged entry."""
@@ -102,7 +119,8 @@ class BoardRows:
         for entry in change.written:
             query = "DELETE FROM board_entries WHERE board = ? AND key IN (?, ?)"
             self._run(query, *self._cells.names(entry.key))
-            name, content, signature = self._cells.seal(entry.key, encode(entry).decode())
+            data = plain(entry) | {"taint": change.taint} if change.taint else entry
+            name, content, signature = self._cells.seal(entry.key, encode(data).decode())
             query = "INSERT INTO board_entries VALUES (?, ?, ?, ?, ?, ?)"
             self._run(query, name, entry.version, entry.expires_at, content, signature)
         self._run("UPDATE boards SET written_at = ?2 WHERE board = ?1", self.now)

@@ -11,15 +11,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from covey.journal import taints
 from covey.journal.connection import Db
 from covey.journal.keyed import KeyedCells
 from covey.journal.keyring import Cell
+from covey.types.taint import StoredTaint
 from covey.types.values import Json, decode, encode
 
 REMOVALS_KEPT = 10_000
 # A SQLite journal has one thread, so no read may occupy it for long.
 PAGE_ENTRIES, PAGE_BYTES = 1000, 4_000_000
-_CELLS = "SELECT key, value, signature FROM memories WHERE user = ?"
+_CELLS = "SELECT key, value, signature, taint FROM memories WHERE user = ?"
 
 
 class Position(NamedTuple):
@@ -49,6 +51,8 @@ class MemoryRows:
 
     def __init__(self, db: Db, user: str | None) -> None:
         self._db = db
+        self.taints: list[StoredTaint] = []
+        """The taints of the entries and keys that have been read."""
         self._keyring = db.keyring
         self._name = json.dumps(user)  # Quoted, so that no name can be mistaken for None.
         self._user = db.keyring.seal_name(self._name)
@@ -72,12 +76,19 @@ class MemoryRows:
     def keys(self, prefix: str) -> list[str]:
         """The prefix is matched in Python and not in SQL, since keys may be encrypted."""
         names = self._run("SELECT key FROM memories WHERE user = ?")
-        return self._cells.keys(names, prefix, partial(self._run, f"{_CELLS} AND key = ?"))
+        query = "SELECT key, value, signature FROM memories WHERE user = ? AND key = ?"
+        return self._cells.keys(names, prefix, partial(self._run, query))
 
-    def put(self, key: str, value: Json) -> None:
+    def tainted(self) -> dict[str, StoredTaint]:
+        """The taint of each entry that has one, by key."""
+        rows = self._run(f"{_CELLS} AND taint IS NOT NULL")
+        return {self._cells.open(*row[:3])[0]: self._taint(row[0], row[3]) for row in rows}
+
+    def put(self, key: str, value: Json, taint: StoredTaint | None = None) -> None:
         self.remove([key])
-        query = "INSERT INTO memories (user, key, value, signature) VALUES (?, ?, ?, ?)"
-        self._run(query, *self._cells.seal(key, encode(value).decode()))
+        name, *cells = self._cells.seal(key, encode(value).decode())
+        query = "INSERT INTO memories (user, key, value, signature, taint) VALUES (?, ?, ?, ?, ?)"
+        self._run(query, name, *cells, taint and taints.sealed(self._db, taint, self._place(name)))
 
     def remove(self, keys: Iterable[str]) -> int:
         query = "DELETE FROM memories WHERE user = ? AND key IN (?, ?) RETURNING number"
@@ -144,9 +155,22 @@ class MemoryRows:
         query = "SELECT coalesce(max(number), 0) FROM memory_removals"
         return int(self._db.execute(query).fetchall()[0][0])
 
-    def _entry(self, name: Cell, cell: Cell, signature: bytes | None) -> Json:
+    def _entry(self, name: Cell, cell: Cell, signature: bytes | None, taint: Cell | None) -> Json:
         key, text = self._cells.open(name, cell, signature)
+        if taint is not None:
+            self.taints.append(self._taint(name, taint))
         return {"key": key, "value": decode(text)}
+
+    def _taint(self, name: Cell, cell: Cell) -> StoredTaint:
+        return taints.opened(self._db, cell, self._place(name))
+
+    def _place(self, name: Cell | None) -> str:
+        return f"{self._name}/{self._keyring.open_name(name)}"
 
     def _run(self, query: str, *values: object) -> list[Any]:
         return self._db.execute(query, (self._user, *values)).fetchall()
+
+
+def users_with_taints(db: Db) -> list[str | None]:
+    names = db.execute("SELECT DISTINCT user FROM memories WHERE taint IS NOT NULL").fetchall()
+    return [json.loads(str(db.keyring.open_name(name))) for (name,) in names]

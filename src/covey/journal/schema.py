@@ -249,6 +249,23 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             PRIMARY KEY (run, seq, target)
         )""",
         "CREATE INDEX notifications_due ON notifications (target, due)",
+        "ALTER TABLE memories ADD taint TEXT",
+        # A row with a `step` lasts only while that step's command runs.
+        """CREATE TABLE file_taints (
+            id TEXT NOT NULL,
+            step TEXT NOT NULL,
+            run TEXT,
+            name TEXT NOT NULL,
+            taint TEXT,
+            PRIMARY KEY (id, step)
+        )""",
+        "CREATE INDEX file_taints_by_run ON file_taints (run)",
+        """CREATE TABLE readers (
+            run INTEGER NOT NULL,
+            name TEXT NOT NULL,
+            PRIMARY KEY (run, name)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX readers_by_name ON readers (name)",
     ),
 )
 FORMAT = len(MIGRATIONS)
@@ -269,6 +286,8 @@ SEALED = (
     ("receipts", "result", ("run", "id")),
     ("board_entries", "entry", ("board", "key")),
     ("memories", "value", ("user", "key")),
+    ("memories", "taint", ("user", "key")),
+    *(("file_taints", column, ("id",)) for column in ("name", "taint")),
     ("memory_vectors", "vectors", ("entry", "embedder")),
 )
 SEALED_NAMES = (

@@ -9,7 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from covey.journal import entries, erasing, inbox, notifications, receipts, signals, signed, spend
+from covey.journal import (
+    entries,
+    erasing,
+    inbox,
+    notifications,
+    receipts,
+    signals,
+    signed,
+    spend,
+    taints,
+)
 from covey.journal.boards import OF_A_RUN, BoardRows, Change
 from covey.journal.codec import Row, adapter
 from covey.journal.connection import Db
@@ -600,6 +610,7 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
     entries.write(db, lease.number, batch.rows, signatures)
     inbox.index(db, lease.number, batch.events)
     signals.index(db, batch.events)
+    taints.index(db, lease.number, batch.events)
     if batch.spent:
         spend.add_to_days(db, batch.user, batch.spent)
     if batch.notifications:

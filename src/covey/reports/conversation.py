@@ -19,6 +19,7 @@ from covey.types.effects import Effect
 from covey.types.errors import Failure
 from covey.types.messages import Message, Reply
 from covey.types.outcome import Status
+from covey.types.taint import StoredTaint
 from covey.types.task import Task
 from covey.types.values import Json, as_text, decode, digest
 
@@ -85,6 +86,8 @@ class History:
     handoffs: dict[str, str]
     unread_steering: list[ev.Steered]
     """The messages that came too late for the latest turn, and began no turn of their own."""
+    taints: list[StoredTaint]
+    """The taints of the steps whose words the messages have."""
 
 
 async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
@@ -94,6 +97,7 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
     unknown: list[Effect] = []
     superseded: set[str] = set()
     unread: list[ev.Steered] = []
+    taints: list[StoredTaint] = []
     for place in reversed(range(len(earlier))):
         state = RunState(await store.verified_events(earlier[place].run))
         if place == len(earlier) - 1:
@@ -102,6 +106,7 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
         later_handoffs += _handoffs_in(state)
         given, own = _messages(state)
         parts.append(own)
+        taints += _taints(state)
         # A turn stores the history that it was given. If that is current, no earlier turn is read.
         is_current = (state.top.notes or {}).get(NOTE) == fingerprint(earlier[:place])
         is_current |= state.started.session is None
@@ -122,7 +127,7 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
     for each in sorted(later_handoffs, key=lambda each: each.at):
         handoffs[each.agent] = each.to
         handoffs.pop(each.to, None)
-    return History(portable, tuple(unknown), handoffs, unread)
+    return History(portable, tuple(unknown), handoffs, unread, taints)
 
 
 def _left_unread(state: RunState) -> list[ev.Steered]:
@@ -130,6 +135,16 @@ def _left_unread(state: RunState) -> list[ev.Steered]:
     outcome = state.outcome
     is_over = outcome and outcome.status == "completed" and not outcome.next_turn
     return [*state.unread_steering.values()] if is_over else []
+
+
+def _taints(state: RunState) -> Iterator[StoredTaint]:
+    """A model's tool results are in the history, even if its answer carried no taint."""
+    root = state.root
+    task = Task.from_json(root.exact_input if root and root.input is not None else {})
+    speakers = [root, _answering(root), *_participants(_answering(root), task)] if root else []
+    for step in dict.fromkeys([state.top, *speakers]):
+        if step.taint:
+            yield StoredTaint(step.taint, f"{state.started.run}/{step.key}")
 
 
 def _request_messages(call: StepState) -> list[Message]:

@@ -96,15 +96,13 @@ class _Reader:
                 self._approval(event)
             case ev.WaitStarted() | ev.WaitEnded() | ev.WaitWithdrawn():
                 self._wait(event)
-            case ev.Steered():
-                self._add(
-                    event, None, "steered", {"by": event.by}, text=Content(event.text, _ANYTHING)
-                )
-            case ev.HandedOff():
-                reason = Content(event.reason, _ANYTHING)
-                self._add(event, DECISIONS, "handoff", {"to": event.to}, reason=reason)
+            case ev.Steered() | ev.HandedOff():
+                self._conversation(event)
             case ev.Noted():
                 self._note(event)
+            case ev.Tainted(taint=taint) if taint.sources:
+                sources = Content([*map(str, taint.sources)], _ANYTHING)
+                self._add(event, None, "read_untrusted", sources=sources)
             case ev.Published():
                 facts = {"type": event.type, "sender": event.sender, "recipient": event.recipient}
                 content = Content(event.content, _ANYTHING)
@@ -120,6 +118,14 @@ class _Reader:
                     self._end(step, event)
             case _ if step.action in ("tool", "step"):
                 self._call(step, event)
+
+    def _conversation(self, event: ev.Steered | ev.HandedOff) -> None:
+        if isinstance(event, ev.Steered):
+            text = Content(event.text, _ANYTHING)
+            self._add(event, None, "steered", {"by": event.by}, text=text)
+        else:
+            reason = Content(event.reason, _ANYTHING)
+            self._add(event, DECISIONS, "handoff", {"to": event.to}, reason=reason)
 
     def _add(
         self,

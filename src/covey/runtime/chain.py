@@ -32,6 +32,9 @@ from covey.guard.policy import Policy
 from covey.guard.project_guards import ProjectGuards
 from covey.guard.rates import Rates
 from covey.guard.sandbox.sandbox import Sandbox
+from covey.guard.taint.files import FileTaints
+from covey.guard.taint.rule import ExposureRule
+from covey.guard.taint.sources import Sources
 from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
 from covey.runtime.trust import Trust
@@ -61,16 +64,22 @@ def chain(
     git.learn(folder, config.workspace)
     sandbox = Sandbox(settings.policy.sandbox, config.env, git)
     guardian = Guardian(settings.guardian, store.grants, trust.delegation)
-    policy = Policy(settings.policy, folder, store.path, sandbox, guardian, guards, git)
+    policy = Policy(
+        settings.policy, folder, store.path, sandbox, guardian, guards, git, ExposureRule(store)
+    )
+    files = FileTaints(store, folder)
     commands = CommandHooks(guards, folder, config.env, servers, policy.permit)
 
     middleware: list[tuple[Middleware, set[CallKind]]] = [
         (record, ALL),  # First, so that a finished step reaches nothing else.
         (reconfirm_approvals, AGENT | FUNCTIONS),
+        # Outside the hooks, so that a result which a hook supplies is labelled too.
+        (Sources(policy.bounds, files), AGENT | MODEL | TOOLS),
         (distribute, AGENT),  # A call that becomes a child run passes the rest there.
         (rules, AGENT),
         (hooks(config.middleware), ALL),
         (policy, TOOLS),  # After the hooks, so that the final arguments are checked.
+        (policy.check_step, {"step"}),
         (policy.drop_denied_provider_tools, MODEL),
         (commands.around(approval(policy.permit, veto(config.middleware))), FUNCTIONS),
         (retry(settings.retry), AGENT | MODEL),  # Each attempt queues and is timed on its own.
@@ -84,6 +93,7 @@ def chain(
         # Not approvals or shared state: they wait for other calls, which may need a slot.
         (ConcurrencyLimit(settings.limits.concurrency), MODEL | EXTERNAL),
         (guardian, TOOLS),  # After all queues, since a grant can expire meanwhile.
+        (files.label_writes, {"tool"}),
         (suspend_for_login, EXTERNAL),
         (timeout, AGENT | MODEL | GROUP | EXTERNAL),  # Likewise, so only running time counts.
         (intent, MODEL | GROUP | EXTERNAL),  # Shared state commits after the earlier events anyway.

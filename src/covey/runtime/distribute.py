@@ -20,6 +20,7 @@ from covey.types import events as ev
 from covey.types.effects import Effect
 from covey.types.errors import CoveyError, Failure
 from covey.types.outcome import Outcome
+from covey.types.taint import StoredTaint
 from covey.types.values import Json, digest, plain
 
 ChildRunner = Callable[[RunChild], Awaitable[Outcome]]
@@ -75,6 +76,7 @@ class DistributeFanOut:
             and frame.run.services.agents.get(call.name) is call.target
             and not (frame.scope.pool_slots or frame.scope.hierarchy or frame.state.children)
             and not is_in_fallback(frame.state)
+            and not _is_an_exposed_models_work(frame)
         )
 
     async def _await_child(self, call: AgentCall) -> Json:
@@ -117,11 +119,21 @@ class DistributeFanOut:
         terms = replace(run.state.terms, budget={}, reject_if=None)
         command = child_command(run, id, _started(call, terms), terms, parent.scope.budgets)
         messages = [replace(message, step="") for message in run.state.messages.values()]
+        inherited: list[ev.Event] = [*messages]
+        if taint := frame.state.input_taint:
+            tainted = ev.Tainted(taint=taint, writers=(frame.full_key,), of_task=True)
+            inherited.append(replace(tainted, at=run.clock.now()))
         await run.flush()  # Otherwise a crash could leave a child that its parent has no record of.
-        outcome = await self._run_child(replace(command, inherited=messages, reopen=reopen))
+        outcome = await self._run_child(replace(command, inherited=inherited, reopen=reopen))
         if outcome.status in ("running", "interrupted"):
             run.stop("interrupted")
             await run.block_forever(frame)
+
+
+def _is_an_exposed_models_work(frame: Frame) -> bool:
+    """A child run could not tell that a model's call had led to its effects."""
+    callers = (each for each in frame.state.lineage() if each.reply_taint is not None)
+    return any(each.taint.sources for each in callers)
 
 
 def _should_resume(ended: ev.RunEnded, is_retried: bool, yes: bool) -> bool:
@@ -137,6 +149,8 @@ def _should_resume(ended: ev.RunEnded, is_retried: bool, yes: bool) -> bool:
 def _adopt(frame: Frame, child: RunState) -> None:
     id, effects = child.started.run, _effects(frame, child)
     frame.emit(ev.Adopted(child=id, child_seq=child.seq, usage=child.top.usage, effects=effects))
+    if child.root and child.root.taint:
+        frame.read_stored([StoredTaint(child.root.taint, f"{id}/{child.root.key}")])
     for message in child.messages.values():
         frame.run.publish(replace(message, step=frame.key))
     for detour in map(plain, child.detours):

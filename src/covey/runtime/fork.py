@@ -20,7 +20,7 @@ from covey.types.errors import ConfigError
 _KEPT = (
     *(ev.StepStarted, ev.StepChanged, ev.StepKept, ev.StepRetried, ev.StepCompleted, ev.StepFailed),
     *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.EffectReturned),
-    *(ev.EffectSuperseded, ev.Noted),
+    *(ev.EffectSuperseded, ev.Noted, ev.Tainted),
 )
 _KEPT_NOTES = (PATCH, STEERING_NOTE, HANDOFFS_NOTE, SUCCESSOR_NOTE)
 
@@ -89,6 +89,8 @@ def forked(
             if event.seq < start:
                 own = event.correlation_id == event.run
                 copies.append(replace(event, correlation_id=id) if own else event)
+        elif isinstance(event, ev.Tainted) and not event.step:
+            copies.append(event)
         elif isinstance(event, _KEPT) and (past := state.steps.get(event.step)):
             if event.step in kept:
                 copies += _of_kept_step(event, past, state)

@@ -495,6 +495,7 @@ class Runner:
         history = await conversation.history(self._store, earlier)
         if history.unknown_effects:
             top.emit(ev.EffectsInherited(effects=history.unknown_effects))
+        top.read_stored(history.taints)
         if history.handoffs:
             top.note(HANDOFFS_NOTE, history.handoffs)
         for message in history.unread_steering:

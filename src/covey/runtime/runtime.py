@@ -44,6 +44,7 @@ from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.project.triggers import targets_by_cause
 from covey.reports import conversation
+from covey.reports.trace import Trace, trace
 from covey.runtime import messages
 from covey.runtime.batch.agent import Batch, outcomes, run_stream, stream_command
 from covey.runtime.batch.child_runs import with_format
@@ -76,6 +77,7 @@ from covey.runtime.run_options import (
 from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
 from covey.runtime.triggers import list_triggers
+from covey.runtime.undo import traced
 from covey.runtime.undo.agent import Undo
 from covey.runtime.undo.requests import cancel_and_undo, planned_undo, undo_run
 from covey.runtime.waker import Waker
@@ -433,6 +435,32 @@ class Runtime:
         if dry_run:
             return await planned_undo(self._store, run)
         return await undo_run(self._manager(), run, by, deps)
+
+    async def trace(self, source: str) -> Trace:
+        """The runs, effects and memories that derive from an address, a file or a `RUN/STEP`."""
+        return await trace(self._store, source)
+
+    @overload
+    async def undo_trace(self, found: Trace, *, dry_run: Literal[True]) -> list[Json]: ...
+    @overload
+    async def undo_trace(
+        self,
+        found: Trace,
+        *,
+        dry_run: Literal[False] = False,
+        by: str | None = None,
+        deps: Any = None,
+    ) -> list[Outcome]: ...
+    async def undo_trace(
+        self, found: Trace, *, dry_run: bool = False, by: str | None = None, deps: Any = None
+    ) -> list[Outcome] | list[Json]:
+        """Undo a trace's effects and remove its memories. Returns the outcomes of the undo runs.
+
+        With `dry_run`, returns the effects as `undo` does, and changes nothing.
+        """
+        if dry_run:
+            return await traced.planned(self._store, found)
+        return await traced.undo_traced(self._manager(), found, by, deps)
 
     async def check_runs(self, *, deps: Any = None) -> list[RunCheck]:
         """Try to resume each unfinished run with today's code, with no model call and no effect."""

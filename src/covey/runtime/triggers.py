@@ -1,6 +1,7 @@
 """The run that a trigger starts, and the state of each trigger for `covey triggers`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -12,8 +13,11 @@ from covey.project.triggers import Trigger
 from covey.runtime.commands import Start
 from covey.runtime.run_options import RunOptions, start_command
 from covey.runtime.services import RuntimeServices
+from covey.types.conversation import TRIGGER
 from covey.types.errors import ConfigError
+from covey.types.events import Tainted
 from covey.types.outcome import iso
+from covey.types.taint import WEBHOOK, Source, Taint
 from covey.types.values import Json, as_text
 from covey.workflows.expression import ConditionError, render
 
@@ -47,14 +51,19 @@ def trigger_command(
         if trigger.input is None
         else rendered(trigger.input, names, name),
         "labels": {LABEL: name} | ({DELIVERY: id} if trigger.id else {}),
-        "by": f"trigger {name}",
+        "by": TRIGGER + name,
         "deps": deps,
     }
     agent, prompt = (
         services.registry.entry(trigger.run or ""),
         rendered(trigger.prompt, names, name),
     )
-    return start_command(services, agent, as_text(prompt), options)
+    command = start_command(services, agent, as_text(prompt), options)
+    if not trigger.webhook:
+        return command
+    taint = Taint((Source(WEBHOOK, name, f"{command.id}/"),))
+    body = Tainted(at=command.started.at, taint=taint, subject=name, of_task=True)
+    return replace(command, inherited=[body])
 
 
 async def list_triggers(settings: Settings, store: Store) -> list[Json]:

@@ -34,6 +34,7 @@ from covey.server.run_cache import RunCache
 from covey.server.sessions import Sessions
 from covey.state.blackboard.api import Blackboard
 from covey.types import events as ev
+from covey.types.conversation import TRIGGER
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
 from covey.types.outcome import Answer, Outcome
 from covey.types.values import Json, as_text
@@ -268,7 +269,7 @@ class Service:
         id = f"{name}@{delivery}"
         if target := self.services.config.settings.triggers[name].signal:
             run = as_text(rendered(target.run, {"body": body}, name))
-            return run, await self._signal(run, target.name, body, id, f"trigger {name}")
+            return run, await self._signal(run, target.name, body, id, TRIGGER + name)
         command = trigger_command(self.services, name, id, {"body": body}, self._deps)
         if not await self.store.ends(command.id):
             self._require_capacity()

@@ -2,16 +2,20 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from covey.execution.context import Context, frame_of
+from covey.journal.boards import BoardRows
 from covey.journal.connection import Db
+from covey.journal.memories import MemoryRows
 from covey.journal.store import Store
 from covey.types.secrets import Secrets
+from covey.types.taint import StoredTaint
 from covey.types.values import Json, digest
 
 T = TypeVar("T")
+R = TypeVar("R", BoardRows, MemoryRows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +25,27 @@ class StateSession:
     call_timeout: float
     ctx: Context | None
     """The context of the operation's own step, or None outside a run."""
+    _taints_read: set[StoredTaint] = field(default_factory=set)
 
     async def read(self, work: Callable[[Db], T]) -> T:
         return await self._guarded(self.store.read(work))
+
+    async def read_values(self, open_rows: Callable[[Db], R], work: Callable[[R], T]) -> T:
+        """Read values that the step will return, and so pass their taints on to the step."""
+        rows, result = await self.read(lambda db: ((rows := open_rows(db)), work(rows)))
+        if self.ctx:
+            new = [each for each in dict.fromkeys(rows.taints) if each not in self._taints_read]
+            self._taints_read.update(new)
+            frame_of(self.ctx).read_stored(new)
+        return result
+
+    @property
+    def taint(self) -> StoredTaint | None:
+        """The taint to store with whatever this operation writes."""
+        frame = self.ctx and frame_of(self.ctx)
+        return (
+            StoredTaint(frame.state.taint, frame.full_key) if frame and frame.state.taint else None
+        )
 
     async def change(self, work: Callable[[Db], Json]) -> Json:
         """Run `work` in one transaction. A step commits at most once, even if it is resumed.

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property, partial
@@ -46,6 +46,8 @@ class ToolOptions(TypedDict, total=False):
     risk: Risk
     resource: str
     undo: Function
+    untrusted: bool | Sequence[str]
+    targets: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,6 +59,14 @@ class FunctionTool(Tool):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+    @cached_property
+    def result_schema(self) -> Json:
+        hint = signature_of(self.function, f'tool "{self.name}"').return_annotation
+        try:
+            return TypeAdapter(hint).json_schema(mode="serialization")
+        except PydanticUserError:
+            return None
 
     @cached_property
     def waits_first(self) -> bool:
@@ -84,7 +94,8 @@ def tool(
 
     `approval` is True, or a predicate whose parameters are named after the tool's own. A tool is
     taken to have effects unless it is `read_only`; `idempotent` ones are safe to repeat. `undo`
-    gets a call's result if its run is undone.
+    gets a call's result if its run is undone. `untrusted` marks a result, or some of its fields,
+    as written by outsiders. `targets` names the arguments that say whom or what a call acts on.
     """
     if unknown := options.keys() - ToolOptions.__optional_keys__:
         known = ", ".join(sorted(ToolOptions.__optional_keys__))

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 from covey.types.effects import Effect
 from covey.types.errors import Failure
 from covey.types.outcome import Answer, Approval, Outcome, Wait
+from covey.types.taint import CLEAN, Taint
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json
 
@@ -145,6 +146,10 @@ class StepStarted(Event):
     """A model agent or a workflow, as JSON text, so that equal ones are stored once."""
     beside_failure: bool = False
     """The step began after a sibling failed, in a concurrent task that never saw the error."""
+    receives: tuple[str, ...] | None = None
+    """In a workflow: the input has only the results of these siblings, by name."""
+    split_after: str | None = None
+    """In a fan-out: the input has no result that came after this sibling's. "" stands for none."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -188,6 +193,26 @@ class StepCompleted(Event):
     value: Json = None
     withheld: Withheld = ""
     """An ancestor's hooks could still change or refuse the value, so streams omit its text."""
+    is_choice: bool = False
+    """The step has seen untrusted text, but the value is only numbers and fixed choices."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Tainted(Event):
+    """The step's result has a taint from outside the run's tree of steps.
+
+    Without a step, the run's task or its history has the taint.
+    """
+
+    taint: Taint
+    subject: str = ""
+    """The address or the file that the step read, whether or not it is trusted."""
+    fields: tuple[str, ...] = ()
+    """Only these fields of the result are untrusted."""
+    writers: tuple[str, ...] = ()
+    """The steps, as `RUN/STEP`, that wrote what this step has read. Empty for a source."""
+    of_task: bool = False
+    """The run's task is not its user's own words."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -372,6 +397,7 @@ class Published(Event):
     recipient: str | None = None
     correlation_id: str
     content: dict[str, Json] = field(default_factory=dict)
+    taint: Taint = CLEAN
 
 
 @dataclass(slots=True, kw_only=True)

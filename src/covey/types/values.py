@@ -206,6 +206,17 @@ def leaves(
             yield from leaves(part, parts, (*place, key))
 
 
+def texts_in(value: Json, *, keys: bool = False) -> Iterator[str]:
+    """The strings in a JSON value, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from value if keys else ()
+        yield from texts_in([*value.values()], keys=keys)
+    elif isinstance(value, list):
+        yield from (text for each in value for text in texts_in(each, keys=keys))
+
+
 def located(place: Place, problem: str) -> str:
     return f"{'.'.join(map(str, place))}: {problem}" if place else problem
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
+from covey.execution.frame import Frame
 from covey.types.errors import CoveyError, Failure, Rejected, StepError, unknown
 from covey.types.values import Json, as_text, clip, digest
 from covey.workflows.expression import Expression
@@ -99,12 +100,20 @@ async def run_parts(
     return await flow.ctx.step("reduce", partial(reducer, outcomes), read_only=True)
 
 
+def _last_step_so_far(frame: Frame) -> str:
+    """Without the steps that only an earlier execution has reached, which may be parts."""
+    steps = frame.state.children.items()
+    ended = {name: step.last_seq for name, step in steps if name not in frame.unreached}
+    return max(ended, key=ended.__getitem__, default="")
+
+
 class _PartRunner:
     """After a failure that is not tolerated, running parts finish and no new part starts."""
 
     def __init__(self, flow: Flow, parts: Parts, size: int, race: bool, tolerant: bool) -> None:
         self._flow, self._parts = flow, parts
         self._size, self._race, self._tolerant = size, race, tolerant
+        self._split_after = _last_step_so_far(flow.frame)
         self._started: dict[str, Flow] = {}
         self._results: dict[str, Json] = {}
         self._errors: dict[str, CoveyError] = {}
@@ -152,6 +161,7 @@ class _PartRunner:
 
     async def _run_part(self, tag: str) -> None:
         flow = self._started[tag] = self._flow.branch()
+        flow.split_after = self._split_after
         try:
             result = await self._parts[tag](flow)
         except CoveyError as error:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
 from covey.execution.context import Context, call_target, frame_of
+from covey.execution.frame import ALL_INPUTS, Inputs
 from covey.execution.protocols import Agent
 from covey.execution.tool import Arguments, Group
 from covey.types.errors import Rejected, StepError
@@ -16,6 +17,8 @@ from covey.workflows.handoff import hand_over
 from covey.workflows.namespace import Namespace
 from covey.workflows.spec import ALL_RESULTS, MANUAL_REVIEW, TASK_NAMES, Spec, stem
 from covey.workflows.step import Assignment, Step, is_wait
+
+MAX_LISTED_INPUTS = 20
 
 Body = Callable[["Flow"], Awaitable[Json]]
 
@@ -33,6 +36,8 @@ class Flow:
         """The results of this flow's own steps."""
         self.extras: Mapping[str, Json] = {}
         """Names that the pattern adds, such as `round` and `item`."""
+        self.split_after: str | None = None
+        """For a part of a fan-out that has called no agent yet: the last step before the parts."""
         self.resume_retries = self.frame.state.reopenings
         """Extra attempts, one per resume, since a resume replays the result that failed the run."""
 
@@ -108,7 +113,10 @@ class Flow:
         if is_wait(agent):
             data = await agent.wait(self.ctx, name, task.input)
             return data if agent.key == "wait_for" else SKIPPED
-        self.frame.scope = replace(self.frame.scope, shared_task=self.task)
+        self.frame.scope = replace(
+            self.frame.scope, shared_task=self.task, inputs=self._inputs(task)
+        )
+        self.split_after = None
         outcome = await self.ctx.call(
             agent,
             task.prompt,
@@ -123,6 +131,23 @@ class Flow:
             retry=None if self._has_same_retry_policy(agent) else self.spec.retry_policy,
         )
         return plain(outcome.result)
+
+    def _inputs(self, task: Task) -> Inputs:
+        """Which steps' results are in `task`. The step gets only their taints."""
+        state = self.frame.state
+        if state.taint.sources == state.input_taint.sources:
+            return ALL_INPUTS
+        has_own_task = task.prompt in self._fixed_prompts and task.input in (None, self.task.input)
+        if has_own_task and len(task.context) <= MAX_LISTED_INPUTS:
+            new = {k: v for k, v in task.context.items() if (k, v) not in self.task.context.items()}
+            if all(k in state.children and state.children[k].value == v for k, v in new.items()):
+                return Inputs(receives=tuple(new))
+        return Inputs(split_after=self.split_after)
+
+    @property
+    def _fixed_prompts(self) -> list[str | None]:
+        """The prompts that hold no step's result."""
+        return ["", self.task.prompt, *(step.prompt for step in self.spec.steps())]
 
     def _has_same_retry_policy(self, agent: Agent | str) -> bool:
         """A nested workflow with this policy retries its steps, so attempts would multiply."""
@@ -185,6 +210,7 @@ class Flow:
             gone = [key for key in self.results if key not in inner.results]
             return work | {"gone": gone, "result": [] if result is SKIPPED else [result]}
 
+        self.split_after = None
         group = Group(name=name, invoke=invoke, timeout=timeout)
         try:
             work = await call_target(self.frame.child(name), group, {})

@@ -34,7 +34,10 @@ class BrowserAgent(ChromiumAgent):
             session.navigation(),
             *(
                 function_tool(
-                    each, name=f"browser.{each.__name__}", read_only=each in read_only_actions
+                    each,
+                    name=f"browser.{each.__name__}",
+                    read_only=each in read_only_actions,
+                    untrusted=True,
                 )
                 for each in (actions.click, actions.fill, actions.press, *read_only_actions)
             ),

@@ -358,7 +358,9 @@ class Window(Session):
             self._approved_sites.add(Site.of(url))
             return await self.describe_page(status=await self._go(url.strip()))
 
-        return function_tool(navigate, name=NAVIGATE, subject="url", idempotent=True)
+        return function_tool(
+            navigate, name=NAVIGATE, subject="url", idempotent=True, untrusted=True
+        )
 
 
 def _site_of(url: str) -> Site | None:

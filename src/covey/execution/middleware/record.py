@@ -12,6 +12,7 @@ from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import Traits, traits_of
 from covey.execution.step_state import WRITES_STATE, StepState
+from covey.execution.taint import is_choice
 from covey.execution.undo import ON_FAILURE, UNDO, reference_to
 from covey.types import events as ev
 from covey.types.errors import (
@@ -61,6 +62,8 @@ async def record(call: Call, proceed: Proceed) -> Any:
                 kind=WRITES_STATE if writes_state else traits.kind,
                 input=None if same else plain(input),
                 definition=None if step.definition else plain(traits.definition),
+                receives=frame.inputs.receives,
+                split_after=frame.inputs.split_after,
             )
         )
         _note_undo(call, traits)
@@ -120,7 +123,9 @@ async def _perform(call: Call, proceed: Proceed) -> Exception | None:
     run, cause = frame.run, None
     ended: ev.Event
     try:
-        ended = ev.StepCompleted(value=_value(call, await proceed(call)), withheld=_withheld(call))
+        value = _value(call, await proceed(call))
+        is_fixed = bool(frame.state.taint.sources) and is_choice(value, _result_schema(call))
+        ended = ev.StepCompleted(value=value, withheld=_withheld(call), is_choice=is_fixed)
     except Exception as error:
         cause = error
         ended = _failed(frame, error)
@@ -144,6 +149,12 @@ async def _perform(call: Call, proceed: Proceed) -> Exception | None:
     if not (for_the_loop or frame.parent is run.top):
         await run.flush()
     return cause
+
+
+def _result_schema(call: Call) -> Json:
+    if isinstance(call, AgentCall):
+        return traits_of(call.target).output_schema
+    return call.target.result_schema if isinstance(call, ToolCall) else None
 
 
 def _withheld(call: Call) -> ev.Withheld:

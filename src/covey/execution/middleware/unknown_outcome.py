@@ -50,7 +50,8 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
     detail = f" ({cause})" if cause and not timed_out else ""
     if choice == "ask":
         step = frame.state
-        if not failures:  # Run again any sooner, the tool would only get as far as its wait.
+        # Run again any sooner, a tool that acts before it waits would only get as far as its wait.
+        if not (failures or call.target.waits_first):
             await frame.run.waits.until_a_child_is_answered(frame)
         answer = await _ask_about(frame, step, step.reopenings, detail, call)
         if answer.approved or answer.data is not None:

@@ -27,7 +27,7 @@ _MAKES_TOOLS = frozenset({"tool", "Tool", "ModelAgent"})
 
 
 class Entry(NamedTuple):
-    """One `ask` or `deny` of a policy, as it is written."""
+    """One `ask`, `deny` or `untrusted` of a policy, as it is written."""
 
     verdict: str
     text: str
@@ -47,7 +47,9 @@ class Entry(NamedTuple):
 
 def entries_of(policy: PolicySettings) -> list[Entry]:
     return [
-        Entry(verdict, text) for verdict in ("deny", "ask") for text in getattr(policy, verdict)
+        Entry(verdict, text)
+        for verdict in ("deny", "ask", "untrusted")
+        for text in getattr(policy, verdict)
     ]
 
 

@@ -13,6 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from covey.agents.model import ModelAgent
 from covey.execution.context import Context, call_from_code, frame_of
 from covey.execution.protocols import Traits
+from covey.execution.run_state import RunState
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep, Tool
 from covey.execution.undo import UNDO_SUFFIX, UndoFunction, function_at, parameters_of, reference_to
@@ -20,10 +21,19 @@ from covey.journal.listing import Selection
 from covey.runtime.inbox import cancel_run
 from covey.runtime.manager import RunManager
 from covey.runtime.replay import undo_functions
-from covey.runtime.undo.plan import SETTLED, UNDO_AGENT, PlannedUndo, UndoStatus, plan_of
+from covey.runtime.runner import finish_undo
+from covey.runtime.undo.plan import (
+    SETTLED,
+    UNDO_AGENT,
+    PlannedUndo,
+    UndoStatus,
+    effects_of,
+    plan_of,
+)
 from covey.tools.function import signature_of
 from covey.types.errors import ConfigError, CoveyError, NothingDone, StepError
 from covey.types.outcome import UNFINISHED
+from covey.types.taint import StoredTaint, Taint
 from covey.types.task import Task
 from covey.types.typed import validated
 from covey.types.values import Json, clip, plain
@@ -39,11 +49,15 @@ class Undo:
 
     async def run(self, task: Task, ctx: Context) -> Json:
         manager, original = self._manager(), task.input["run"]
-        if ctx.run != f"{original}{UNDO_SUFFIX}":
+        steps = task.input.get("steps")
+        if not (ctx.run.startswith(f"{original}:") and ctx.run.endswith(UNDO_SUFFIX)):
             raise ConfigError("undo a run with: covey undo RUN")
 
         async def plan() -> Json:
             store = manager.services.store
+            if steps is not None:
+                wanted = {*steps} - await _in_whole_undo(manager, original, ctx.deps)
+                return plain([e for e in await effects_of(store, original) if e.full_key in wanted])
             for child in await store.runs(Selection(statuses=UNFINISHED, parent=original)):
                 await cancel_run(manager, child.run, "its run is being undone")
             return plain(await plan_of(store, original))
@@ -56,6 +70,18 @@ class Undo:
             settled = replace(effect, status=status).to_json()
             done.append(frame_of(ctx).note(f"{SETTLED}{number}", settled))
         return done
+
+
+async def _in_whole_undo(manager: RunManager, run: str, deps: Any) -> set[str]:
+    """The effects that the undo of the whole run has planned, if it began before a partial one."""
+    store, undo = manager.services.store, run + UNDO_SUFFIX
+    if not await store.ends(undo):
+        return set()
+    await finish_undo(manager.runner_for, undo, deps)
+    plan = RunState(await store.verified_events(undo)).steps.get(f"{UNDO_AGENT}/plan")
+    if plan is None or plan.status != "completed":
+        raise CoveyError(f"run {run} is being undone already. Go on with: covey undo {run}")
+    return {PlannedUndo(**each).full_key for each in plan.value}
 
 
 async def _settle(
@@ -97,6 +123,9 @@ async def _settle(
 async def _call(ctx: Context, step: str, effect: PlannedUndo, functions: "_Functions") -> None:
     if agent := effect.how.get("agent"):
         prompt = f"Undo the work of {effect.name}. The input is its result."
+        if effect.taint and step not in frame_of(ctx).state.children:
+            taint = TypeAdapter(Taint).validate_python(effect.taint)
+            frame_of(ctx).read_stored([StoredTaint(taint, effect.full_key)])
         context = {"input": effect.input.get("input")}
         await ctx.call(agent, prompt, input=effect.result, context=context, name=step)
         return

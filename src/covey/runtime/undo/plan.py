@@ -11,7 +11,7 @@ from covey.journal.listing import Selection
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.outcome import UNFINISHED, Outcome
-from covey.types.values import Json
+from covey.types.values import Json, plain
 
 UNDO_AGENT = "covey:undo"
 
@@ -33,6 +33,12 @@ class PlannedUndo:
     """The step's note of the name `UNDO`."""
     input: Json
     result: Json
+    taint: Json = None
+    """The step's taint, which an agent that undoes the step gets with the result."""
+
+    @property
+    def full_key(self) -> str:
+        return f"{self.run}/{self.step}"
 
     @property
     def undo(self) -> str | None:
@@ -43,14 +49,33 @@ class PlannedUndo:
         return {key: getattr(self, key) for key in ("run", "step", "name", "undo", "status")}
 
 
+def partial_undo_id(run: str, number: int) -> str:
+    """The id of a run that undoes only some of this run's effects."""
+    return f"{run}:{number}{UNDO_SUFFIX}"
+
+
+async def partial_undos(store: Store, run: str) -> list[list[str]]:
+    """The effects, as `RUN/STEP`, that each partial undo of the run has taken on, oldest first."""
+    found: list[list[str]] = []
+    while ends := await store.ends(partial_undo_id(run, len(found) + 1), verified=True):
+        found.append(ends[0].task["input"]["steps"])
+    return found
+
+
 async def plan_of(store: Store, run: str) -> list[PlannedUndo]:
+    """The run's effects that no partial undo has taken on, newest first."""
+    taken = {step for steps in await partial_undos(store, run) for step in steps}
+    return [each for each in await effects_of(store, run) if each.full_key not in taken]
+
+
+async def effects_of(store: Store, run: str) -> list[PlannedUndo]:
     """The effects of the run and of its fan-outs' child runs, newest first."""
     state = RunState(await store.verified_events(run))
     plan: list[PlannedUndo] = []
     for step in sorted(_steps_that_acted(state), key=_newest_first):
         if step.adopted and not _covers_its_steps(step):
             if await store.ends(step.adopted.child):  # A crash may have come before its start.
-                plan += await plan_of(store, step.adopted.child)
+                plan += await effects_of(store, step.adopted.child)
         else:
             plan.append(_planned(run, step))
     return plan
@@ -91,7 +116,9 @@ def _planned(run: str, step: StepState) -> PlannedUndo:
     status: UndoStatus = "no_undo" if not how else "in_doubt" if in_doubt else "planned"
     result = step.late_result[0] if step.late_result else step.value
     input = how.get("defaults", {}) | step.exact_input
-    return PlannedUndo(run, step.key, step.name, status, how, input, result)
+    return PlannedUndo(
+        run, step.key, step.name, status, how, input, result, plain(step.taint or None)
+    )
 
 
 def may_begin_undo(state: RunState, outcome: Outcome) -> bool:

@@ -1,17 +1,27 @@
 """What `runtime.undo` and `runtime.cancel` do about a run's effects."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from covey.execution.undo import UNDO_SUFFIX
 from covey.journal.listing import Selection
 from covey.journal.store import Store
-from covey.runtime.commands import Start, require_deps
+from covey.runtime.commands import Resume, Start, require_deps
 from covey.runtime.inbox import cancel_run
 from covey.runtime.manager import RunManager
-from covey.runtime.runner import finish_undo
-from covey.runtime.undo.plan import SETTLED, UNDO_AGENT, has_work, plan_of, undo_started
+from covey.runtime.runner import Exists, finish_undo
+from covey.runtime.undo.plan import (
+    SETTLED,
+    UNDO_AGENT,
+    effects_of,
+    has_work,
+    partial_undo_id,
+    partial_undos,
+    undo_started,
+)
 from covey.types import events as ev
 from covey.types.errors import ConfigError
 from covey.types.outcome import Outcome
@@ -34,6 +44,40 @@ async def undo_run(manager: RunManager, run: str, by: str | None, deps: Any) -> 
     return await (
         await manager.start(Start(id=first.run, deps=deps, by=by, started=first))
     ).outcome()
+
+
+async def undo_steps(
+    manager: RunManager, run: str, steps: Collection[str], by: str | None, deps: Any
+) -> Outcome | None:
+    """Undo these effects, given as `RUN/STEP`, of a run that has ended for good.
+
+    Returns the outcome of the last undo run that has some of them, or of one that is unfinished.
+    """
+    services = manager.services
+    started = await _undoable(services.store, run)
+    if not services.cluster:
+        require_deps(started, deps)
+    terms = started.terms.amended(ev.Terms(default_model=services.default_model()))
+    while True:
+        earlier = await partial_undos(services.store, run)
+        if not (left := sorted({*steps}.difference(*earlier))):
+            break
+        first = replace(
+            undo_started(started, terms, services.clock.now()),
+            run=partial_undo_id(run, len(earlier) + 1),
+            task={"input": {"run": run, "steps": left}},
+            by=by,
+        )
+        # The id is unique, so of two callers only one takes on an effect.
+        with suppress(Exists):
+            command = Start(id=first.run, deps=deps, by=by, started=first, only_if_new=True)
+            await manager.runner_for(command).outcome()
+    outcome = None
+    for number, taken in enumerate(earlier, 1):
+        if not (set(taken).isdisjoint(steps) or (outcome and outcome.status != "completed")):
+            resume = Resume(id=partial_undo_id(run, number), deps=deps, by=by)
+            outcome = await manager.runner_for(resume).outcome()
+    return outcome
 
 
 async def _undo_rows(manager: RunManager, batch: str, by: str | None, deps: Any) -> Outcome:
@@ -60,11 +104,16 @@ async def planned_undo(store: Store, run: str) -> list[Json]:
     if (await _undoable(store, run)).terms.for_children:
         rows = await store.runs(Selection(parent=run))
         return [each for row in rows for each in await planned_undo(store, row.run)]
-    done = []
-    if await store.ends(run + UNDO_SUFFIX):
-        notes = (e for e in await store.events(run + UNDO_SUFFIX) if isinstance(e, ev.Noted))
-        done = [each.data for each in notes if each.name.startswith(SETTLED)]
-    return [*done, *(each.to_json() for each in (await plan_of(store, run))[len(done) :])]
+    partial = range(1, len(await partial_undos(store, run)) + 1)
+    settled: dict[tuple[str, str], list[Json]] = defaultdict(list)  # A redone step comes twice.
+    for undo in (run + UNDO_SUFFIX, *(partial_undo_id(run, number) for number in partial)):
+        for event in await store.events(undo) if await store.ends(undo) else ():
+            if isinstance(event, ev.Noted) and event.name.startswith(SETTLED):
+                settled[event.data["run"], event.data["step"]].append(event.data)
+    return [
+        done.pop(0) if (done := settled[each.run, each.step]) else each.to_json()
+        for each in await effects_of(store, run)
+    ]
 
 
 async def _undoable(store: Store, run: str) -> ev.RunStarted:

@@ -10,6 +10,7 @@ from covey.state.blackboard.settings import Priority, Resolution
 from covey.types.errors import Conflict, CoveyError
 from covey.types.limits import MB, Lifetime
 from covey.types.schema import Options
+from covey.types.taint import StoredTaint
 from covey.types.values import Json, encode
 
 MAX_VALUE_BYTES = MB
@@ -79,7 +80,7 @@ class Commit:
         if lost:
             raise Conflict(f"{'; '.join(lost[:10])}. Nothing was changed. Read it, and try again.")
 
-    def make(self, rows: BoardRows) -> Change:
+    def make(self, rows: BoardRows, taint: StoredTaint | None) -> Change:
         head = rows.head()
         if head.paused:
             raise WriteBlocked(None)
@@ -91,7 +92,8 @@ class Commit:
 
         rows.sweep()
         floor, request = rows.head().floor, self.request
-        change = Change(removed=[key for key in dict.fromkeys(request.delete) if rows.has(key)])
+        removed = [key for key in dict.fromkeys(request.delete) if rows.has(key)]
+        change = Change(removed=removed, taint=taint)
         change.removed.extend(() if self.clear is None else rows.keys(self.clear))
         for key, value in request.values.items():
             version = (old.version if (old := rows.get(key)) else floor) + 1

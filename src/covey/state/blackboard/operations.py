@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
@@ -215,14 +216,14 @@ class Board:
         return Commit(request, by, priority, resolution or settings.conflicts, settings.throttle)
 
     async def _make(self, commit: Commit) -> Change:
-        seconds = self.session.call_timeout
+        seconds, taint = self.session.call_timeout, self.session.taint
         deadline = time.monotonic() + seconds
 
         async def attempt() -> Json:
             while True:
                 try:
                     return await self.session.change(
-                        lambda db: commit.make(BoardRows(db, self.name))
+                        lambda db: commit.make(BoardRows(db, self.name), taint)
                     )
                 except WriteBlocked as delay:
                     if delay.seconds is None or (left := deadline - time.monotonic()) <= 0:
@@ -264,4 +265,4 @@ class Board:
             waiter.set()
 
     async def _read(self, work: Callable[[BoardRows], T]) -> T:
-        return await self.session.read(lambda db: work(BoardRows(db, self.name)))
+        return await self.session.read_values(partial(BoardRows, name=self.name), work)

@@ -1,6 +1,7 @@
 """Carries out the requests of `api.py`."""
 
 import asyncio
+from functools import partial
 from typing import Annotated
 from weakref import WeakValueDictionary
 
@@ -47,19 +48,16 @@ class Memories:
     async def perform(self, operation: Operation, session: StateSession) -> Json:
         user = session.ctx.user if session.ctx else operation.user
         asked = MemoryRequest.of(operation.arguments, operation.name)
+        rows, taint = partial(MemoryRows, user=user), session.taint
         match operation.name.removeprefix("memory_"):
             case "put":
-                return await session.change(
-                    lambda db: MemoryRows(db, user).put(asked.key, asked.value)
-                )
+                return await session.change(lambda db: rows(db).put(asked.key, asked.value, taint))
             case "get":
-                return await session.read(lambda db: MemoryRows(db, user).get(asked.key))
+                return await session.read_values(rows, lambda found: found.get(asked.key))
             case "keys":
-                return await session.read(lambda db: MemoryRows(db, user).keys(asked.prefix))
+                return await session.read_values(rows, partial(_keys, prefix=asked.prefix))
             case "delete":
-                return bool(
-                    await session.change(lambda db: MemoryRows(db, user).remove([asked.key]))
-                )
+                return bool(await session.change(lambda db: rows(db).remove([asked.key])))
             case "clear":
                 return await self._clear(session, user, asked.prefix)
             case "search":
@@ -91,3 +89,9 @@ class Memories:
             "The work so far is kept, so search again.",
             kind="call_timeout",
         )
+
+
+def _keys(rows: MemoryRows, prefix: str) -> list[str]:
+    """Whoever wrote a value also chose its key."""
+    rows.taints += (taint for key, taint in rows.tainted().items() if key.startswith(prefix))
+    return rows.keys(prefix)

@@ -85,7 +85,8 @@ class MemorySearch:
             async with indexing_lock:
                 await self._catch_up(session, user, index)
             scores = dict(await invoke(partial(index.rank, wanted, limit)))
-            found = await session.read(partial(_numbered, user, list(scores)))
+            numbered = partial(MemoryRows.numbered, numbers=list(scores))
+            found = await session.read_values(partial(MemoryRows, user=user), numbered)
             if len(found) == len(scores):  # Otherwise an entry was just replaced or deleted.
                 break
         return [Match(**entry, score=min(1.0, scores[n])) for n, entry in found.items()]
@@ -148,10 +149,6 @@ class MemorySearch:
             await session.cache(partial(keep, packed))
             made |= packed
         return made
-
-
-def _numbered(user: str | None, numbers: list[int], db: Db) -> dict[int, Json]:
-    return MemoryRows(db, user).numbered(numbers)
 
 
 def _texts(values: Mapping[int, str]) -> dict[int, str]:

@@ -31,6 +31,7 @@ def description_of(tool: "Tool") -> Json:
         # The hint means nothing on a read-only tool. Its default is true, but only a server that
         # says so is taken at its word, or every tool without annotations would ask.
         "destructive": bool(hints and hints.destructive_hint and not hints.read_only_hint),
+        "open_world": not (hints and hints.open_world_hint is False),
     }
 
 

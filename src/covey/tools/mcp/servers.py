@@ -85,6 +85,7 @@ class McpServers:
             approval=described.get("destructive", False),  # Older journals lack the key.
             subject="uri" if described.get("method") == "resources/read" else None,
             timeout=settings.timeout if settings else None,
+            untrusted=described.get("open_world", True) and not (settings and settings.trusted),
         )
 
     def login(self, server: str) -> "Login":

@@ -82,6 +82,8 @@ class McpServerSettings(Options):
     description: str = ""
     timeout: Seconds | None = None
     """For one call of a tool, in place of `limits.call_timeout`."""
+    trusted: bool = False
+    """No outsider can write what this server's tools return."""
     raw_results: bool = False
     """Code and workflows get a tool's whole result, with its `content` and `structuredContent`."""
 

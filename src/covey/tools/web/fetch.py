@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import webencodings
 
-from covey.execution.context import Context
+from covey.execution.context import Context, frame_of
 from covey.execution.threads import invoke
 from covey.execution.tool import Tool
 from covey.guard.bounds import bounds_of
@@ -50,7 +50,7 @@ def fetch_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
         """
         return await _fetch(url.strip(), ctx, settings.user_agent_header(env))
 
-    return function_tool(web_fetch, subject="url", read_only=True, risk="medium")
+    return function_tool(web_fetch, subject="url", read_only=True, risk="medium", untrusted=True)
 
 
 async def _fetch(url: str, ctx: Context, user_agent: str) -> str:
@@ -68,6 +68,8 @@ async def _fetch(url: str, ctx: Context, user_agent: str) -> str:
             if response.status in _REDIRECTS and (location := response.headers.get("Location")):
                 url, site = _redirect_target(response, location, peer)
                 bounds.require_redirect(start, site)
+                if not bounds.trusts(site):  # A trusted site may redirect to any other.
+                    frame_of(ctx).read_source("web_fetch", url)
                 continue
             if response.status >= 300:
                 raise ToolError(_status_message(response, peer))

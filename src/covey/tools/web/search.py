@@ -55,7 +55,7 @@ def search_tool(settings: WebSettings, env: Mapping[str, str]) -> Tool:
                 f"or searxng as web.search.service. The failure: {error}"
             ) from None
 
-    return function_tool(web_search, read_only=True)
+    return function_tool(web_search, read_only=True, untrusted=True)
 
 
 async def _search(account: Account, query: str, count: int, user_agent: str) -> Json:

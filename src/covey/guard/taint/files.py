@@ -1,0 +1,192 @@
+"""The taints of the workspace's files: an exposed agent's writes, and whoever reads them later."""
+
+import os
+import re
+from collections.abc import Awaitable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from covey.execution.calls import Call, Proceed, ToolCall
+from covey.execution.context import frame_of
+from covey.execution.frame import Frame
+from covey.execution.threads import invoke
+from covey.guard.bounds import Bounds, bounds_of
+from covey.guard.rules import Rule
+from covey.guard.workspace import Place, Workspace
+from covey.journal import taints
+from covey.journal.store import Store
+from covey.types.errors import CoveyError
+from covey.types.events import Tainted
+from covey.types.taint import CLEAN, PRIVATE, Source, StoredTaint, Taint
+from covey.types.values import Json
+
+# File systems round the time of a change down, by up to this much.
+TIME_RESOLUTION_SECONDS = 2
+
+_Listing = dict[str, tuple[int, int, int]]
+"""By relative path: the inode, and for a file also its size and the time of its last change."""
+
+
+class FileTaints:
+    def __init__(self, store: Store, project: Path) -> None:
+        self._store, self._project = store, project.resolve()
+
+    def label_writes(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        """Middleware. A file gets its taint before its text, so no reader or crash gets between."""
+        assert isinstance(call, ToolCall)
+        if call.tool.sandboxed:
+            return self._command(call, proceed)
+        is_write = call.tool.subject == "path" and call.tool.has_effects
+        return self._write(call, proceed) if is_write else proceed(call)
+
+    async def _write(self, call: ToolCall, proceed: Proceed) -> Any:
+        frame = frame_of(call.ctx)
+        name = self._name(bounds_of(call.ctx).workspace.locate(call.arguments["path"]).path)
+        if frame.state.taint.sources:
+            await self._add(frame, [name], frame.state.taint)
+            return await proceed(call)
+        # Looked up first, so that the label of a write that comes meanwhile stays.
+        old = await self._read(frame, partial(taints.of_files, names=[name]))
+        result = await proceed(call)
+        if call.name == "write" and name in old:
+            await self._change(frame, partial(taints.remove_file, name=name, stored=old[name]))
+        return result
+
+    async def _command(self, call: ToolCall, proceed: Proceed) -> Any:
+        frame, bounds = frame_of(call.ctx), bounds_of(call.ctx)
+        root, taint = bounds.workspace.root, frame.state.taint
+        for each in await self._readable_by_commands(frame, bounds):
+            taint |= each.taint
+        if bounds.sandbox.settings.network:
+            taint |= Taint((Source(call.name, "", frame.full_key),))
+        if not taint.sources:
+            return await proceed(call)
+        # Until the changed files are known, the whole workspace has the taint.
+        mark = taints.Pending(self._name(root), frame.full_key)
+        await self._change(frame, partial(taints.add_pending, pending=mark, taint=taint))
+        before = None if frame.state.effects else await invoke(partial(_listing, root))
+        try:
+            return await proceed(call)
+        finally:
+            since = frame.state.started_at - TIME_RESOLUTION_SECONDS
+            changed = await invoke(partial(_changed, root, before, since))
+            await self._add(frame, [self._name(root / each) for each in changed], taint)
+            await self._change(frame, partial(taints.remove_pending, pending=mark))
+
+    async def label_read(self, call: ToolCall, result: Json, bounds: Bounds) -> None:
+        """For `read`, and for searches, whose results name each file that they show."""
+        frame, workspace = frame_of(call.ctx), bounds.workspace
+        rules = [e for e in bounds.source_rules if e.covers("read") or e.covers(call.name)]
+        unruled: list[Place] = []
+        for place in await invoke(partial(_places_shown, call, result, workspace)):
+            rule = next(filter(place.is_under, rules), None)
+            if rule and rule.restricts:
+                frame.read_source(call.name, place.relative)
+            elif call.name == "read":  # For `covey trace`.
+                frame.emit(Tainted(taint=CLEAN, subject=place.relative))
+            unruled += [place] * (rule is None)
+        names = {
+            self._name(each) for place in unruled for each in (place.path, *place.path.parents)
+        }
+        stored = await self._read(frame, partial(taints.of_files, names=[*names])) if names else {}
+        frame.read_stored(stored.values())
+
+    async def label_command_output(self, call: ToolCall, bounds: Bounds) -> None:
+        """A command can print any file, and can compute any text from its own."""
+        frame = frame_of(call.ctx)
+        own = StoredTaint(frame.state.taint | PRIVATE, frame.full_key)
+        frame.read_stored([own, *await self._readable_by_commands(frame, bounds)])
+
+    async def _readable_by_commands(self, frame: Frame, bounds: Bounds) -> list[StoredTaint]:
+        workspace = bounds.workspace
+        rules = [each for each in bounds.source_rules if each.covers("read")]
+        stored = await self._read(frame, taints.of_all_files)
+        found = (
+            await invoke(partial(self._in_workspace, stored, workspace, rules)) if stored else []
+        )
+        for rule in rules:
+            if rule.restricts:
+                source = Source("read", rule.pattern or "", frame.full_key)
+                found.append(StoredTaint(Taint((source,)), frame.full_key))
+        return found
+
+    def _in_workspace(
+        self, stored: list[tuple[str, StoredTaint]], workspace: Workspace, rules: list[Rule]
+    ) -> list[StoredTaint]:
+        found: dict[StoredTaint, None] = {}
+        for name, each in stored:
+            path = self._project / name
+            if each in found or not os.path.lexists(path):
+                continue
+            if path.is_relative_to(workspace.root):
+                relative = path.relative_to(workspace.root).as_posix()
+                if not any(rule.matches_path(relative) for rule in rules if not rule.restricts):
+                    found[each] = None
+            elif workspace.root.is_relative_to(path):
+                found[each] = None
+        return [*found]
+
+    def _name(self, path: Path) -> str:
+        """Relative if the file is in the project, so that the project can be moved."""
+        is_inside = path.is_relative_to(self._project)
+        return (path.relative_to(self._project) if is_inside else path).as_posix()
+
+    async def _add(self, frame: Frame, names: list[str], taint: Taint) -> None:
+        stored = StoredTaint(taint, frame.full_key)
+        await self._change(frame, partial(taints.add_files, names=names, stored=stored))
+
+    def _read(self, frame: Frame, work: Any) -> Awaitable[Any]:
+        return frame.run.journal_call(self._store.read(work))
+
+    def _change(self, frame: Frame, work: Any) -> Awaitable[Any]:
+        return frame.run.journal_call(self._store.change(work))
+
+
+def _places_shown(call: ToolCall, result: Json, workspace: Workspace) -> list[Place]:
+    start = str(call.arguments.get("path", "."))
+    lines = result.splitlines() if isinstance(result, str) and call.name != "read" else []
+    if call.name == "list":
+        lines = [f"{start}/{line}" for line in lines]
+    places = []
+    for path in dict.fromkeys(name for line in lines for name in _paths_in(line, call.name)):
+        with suppress(CoveyError):
+            place = workspace.locate(path)
+            places += [place] * os.path.lexists(place.path)
+    with suppress(CoveyError):
+        place = workspace.locate(start)
+        places += [place] * (call.name == "read" or place.relative != ".")
+    return places
+
+
+def _paths_in(line: str, tool: str) -> Iterator[str]:
+    """A line of `grep` starts with `path:number:`, and a path may have colons of its own."""
+    yield line
+    if tool == "grep":
+        yield from (line[: found.start()] for found in re.finditer(r":\d+:", line))
+
+
+def _listing(root: Path) -> _Listing:
+    found: _Listing = {}
+    folders = [""]
+    for folder in folders:
+        with suppress(OSError), os.scandir(root / folder) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    facts, name = entry.stat(follow_symlinks=False), f"{folder}{entry.name}"
+                    if not entry.is_dir(follow_symlinks=False):
+                        found[name] = facts.st_ino, facts.st_size, facts.st_ctime_ns
+                    elif entry.name not in (".git", ".covey"):
+                        found[name] = facts.st_ino, 0, 0
+                        folders.append(f"{name}/")
+    return found
+
+
+def _changed(root: Path, before: _Listing | None, since: float) -> list[str]:
+    """A new folder stands for all that is in it. Without `before`, go by the time `since`."""
+    after = _listing(root)
+    if before is None:  # An earlier attempt was cut off.
+        return [name for name, (_, _, changed_at) in after.items() if changed_at >= since * 1e9]
+    changed = {name for name, facts in after.items() if before.get(name) != facts}
+    return [name for name in changed if str(PurePosixPath(name).parent) not in changed]

@@ -1,0 +1,193 @@
+"""Which calls need a person, because of what their agent has seen. An `allow` rule lifts this."""
+
+from collections.abc import Iterator
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from covey.execution.calls import ToolCall
+from covey.execution.context import frame_of
+from covey.execution.decisions import Ask
+from covey.execution.execution import Execution
+from covey.execution.step_state import StepState
+from covey.execution.taint import CODE_KINDS
+from covey.execution.threads import invoke
+from covey.execution.tool import Tool
+from covey.guard.bounds import Bounds
+from covey.guard.commands import plain_commands
+from covey.guard.hosts import Site
+from covey.guard.taint.evidence import Evidence, EvidenceReader, Text, values_in
+from covey.journal.store import Store
+from covey.types.addresses import addresses_in, is_web_address
+from covey.types.taint import Taint
+from covey.types.values import Json, encode, texts_in
+
+EXPOSED, COMPOSED = "untrusted text", "composed address"
+"""The names of the two rules in the audit trail."""
+
+
+class ExposureRule:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._readers: WeakKeyDictionary[Execution, EvidenceReader] = WeakKeyDictionary()
+
+    async def ask(self, call: ToolCall, bounds: Bounds) -> Ask | None:
+        """The question about a tool call, or None if this rule has none."""
+        step = frame_of(call.ctx).state
+        taint, chosen = step.input_taint, _chosen_by_a_model(step, bounds)
+        if taint.is_private and (chosen or taint.is_exposed):
+            for address in _fetched_addresses(call):
+                evidence = await self._evidence(call)
+                is_models = chosen or evidence.exposed_text_in(address)
+                if is_models and not evidence.has_seen(address):
+                    return _about_address(call, taint)
+        is_exposed = bool(chosen.input_taint.sources) if chosen else taint.is_exposed
+        if not (is_exposed and await can_act_outside(call.tool, bounds)):
+            return None
+        evidence = await self._evidence(call)
+        if chosen:
+            is_safe = _has_trusted_targets(call, evidence)
+        else:  # Code makes its own decisions, unless it passes on what an exposed model wrote.
+            is_safe = not any(map(evidence.exposed_text_in, _checked_values(call)))
+        if is_safe:
+            return None
+        origins = [f"{name}: {_origin(call, name, evidence)}" for name in call.arguments]
+        return _about_effect(call, taint, origins, _rule_for(call))
+
+    async def _evidence(self, call: ToolCall) -> Evidence:
+        frame = frame_of(call.ctx)
+        if frame.run not in self._readers:
+            self._readers[frame.run] = EvidenceReader(self._store)
+        return await self._readers[frame.run].before(frame.run, frame.state)
+
+
+def ask_before_step(call: ToolCall, bounds: Bounds) -> Ask | None:
+    """The question about a step with effects, if an exposed model has set its code going."""
+    step = frame_of(call.ctx).state
+    assert step.parent is not None
+    # The work of another framework's agent is one step, which is not that agent's choice.
+    is_agents_work = step.parent.action == "agent" and not step.parent.is_user_code
+    chosen = _chosen_by_a_model(step.parent if is_agents_work else step, bounds)
+    if not (call.target.has_effects and chosen and chosen.input_taint.sources):
+        return None
+    if chosen.action == "agent":
+        rule = f"handoff({chosen.name})"
+    else:
+        rule = f"delegate({chosen.input['agent']})" if chosen.name == "delegate" else chosen.name
+    return _about_effect(call, chosen.input_taint, [], rule)
+
+
+async def can_act_outside(tool: Tool, bounds: Bounds) -> bool:
+    """Files, confined commands and shared state only carry a taint on. So does opening a page."""
+    if tool.sandboxed:
+        settings, lacking = (
+            bounds.sandbox.settings,
+            partial(bounds.sandbox.lacking, bounds.workspace),
+        )
+        return settings.network or not {"network", "outside"}.isdisjoint(await invoke(lacking))
+    is_own = tool.stateful or tool.subject in ("path", "url", "resource")
+    return (tool.has_effects or bool(tool.targets)) and not is_own
+
+
+def _chosen_by_a_model(step: StepState, bounds: Bounds) -> StepState | None:
+    """The call by which a model caused this step, which may be the step itself.
+
+    None if only code led here, or if a call on the way was checked already or has an `allow` rule.
+    """
+    for each in step.lineage():
+        caller = each.parent
+        if caller is None or (each is not step and each.action == "tool" and each.effect):
+            return None
+        if caller.action == "agent" and caller.parent and caller.kind not in CODE_KINDS:
+            return None if each is not step and _is_allowed(each, bounds) else each
+    return None
+
+
+def _is_allowed(call: StepState, bounds: Bounds) -> bool:
+    is_handoff = call.action == "agent"
+    tool = "handoff" if is_handoff else call.name
+    name = call.name if is_handoff else str(call.input.get("agent", ""))
+    rules = (rule for rule in bounds.workspace.rules if not rule.restricts)
+    return any(rule.covers(tool) and rule.matches_name(name) for rule in rules)
+
+
+def _fetched_addresses(call: ToolCall) -> list[str]:
+    if call.tool.subject == "url":
+        return [call.arguments["url"]]
+    # A search service is the user's own choice, and does not visit what a query names.
+    may_fetch = call.tool.untrusted and call.tool.read_only and call.name != "web_search"
+    return [*filter(is_web_address, texts_in(call.arguments))] if may_fetch else []
+
+
+def _has_trusted_targets(call: ToolCall, evidence: Evidence) -> bool:
+    """A call that names no target has nothing that could show it to be the user's wish."""
+    if not [*values_in([call.arguments.get(name) for name in call.tool.targets])]:
+        return False
+    return all(_is_trusted(evidence.origin_of(value)) for value in _checked_values(call))
+
+
+def _is_trusted(origin: Text | None) -> bool:
+    return origin is not None and origin.is_trusted
+
+
+def _checked_values(call: ToolCall) -> Iterator[str]:
+    for name, value in call.arguments.items():
+        yield from _values_of(value, is_target=not call.tool.targets or name in call.tool.targets)
+
+
+def _values_of(argument: Json, *, is_target: bool) -> Iterator[str]:
+    """A target counts whole. Of any other argument, only the addresses in it count."""
+    if not is_target:
+        yield from (found for text in texts_in(argument, keys=True) for found in addresses_in(text))
+    elif isinstance(argument, dict):  # A key may be what is acted on, as in {"bob": "editor"}.
+        yield from (*values_in(argument), *_values_of([*argument], is_target=False))
+    else:
+        yield from values_in(argument)
+
+
+def _origin(call: ToolCall, name: str, evidence: Evidence) -> str:
+    """Where an argument came from, for a person to read. The worst of its parts comes first."""
+    value = call.arguments[name]
+    origins = [*map(evidence.origin_of, values_in(value))]
+    origin = min(origins, key=_is_trusted, default=None)
+    if not origins:
+        return "empty, or a yes or no"
+    if origin:
+        return f"from {origin.where}" + " (untrusted)" * (not origin.is_trusted)
+    for address in _values_of(value, is_target=False):
+        if not _is_trusted(found := evidence.origin_of(address)):
+            source = f"from {found.where} (untrusted)" if found else "of its own"
+            return f"written by {call.agent}, with an address {source}"
+    return f"written by {call.agent}"
+
+
+def _rule_for(call: ToolCall) -> str:
+    commands = call.tool.subject == "command" and plain_commands(call.arguments["command"])
+    return f"{call.name}({commands[0][0]} *)" if commands and len(commands) == 1 else call.name
+
+
+def _about_effect(call: ToolCall, taint: Taint, origins: list[str], rule: str) -> Ask:
+    lines = [f"Let {call.agent} call {call.name}? {_has_read(taint)}", *(f"  {e}" for e in origins)]
+    return _ask(EXPOSED, lines, rule, taint)
+
+
+def _about_address(call: ToolCall, taint: Taint) -> Ask:
+    is_builtin = call.tool.subject == "url"
+    rule = f"{call.name}({Site.of(call.arguments['url']).host})" if is_builtin else call.name
+    reason = "It has read private data, and has composed this address, which could carry some."
+    lines = [
+        f"Let {call.agent} call {call.name}? {reason}",
+        *[_has_read(taint)] * bool(taint.sources),
+    ]
+    return _ask(COMPOSED, lines, rule, taint)
+
+
+def _has_read(taint: Taint) -> str:
+    return f"It acts on untrusted text from {', '.join(map(str, taint.sources))}."
+
+
+def _ask(name: str, lines: list[str], rule: str, taint: Taint) -> Ask:
+    # An attacker chooses some of these words, and must not be able to add a line of advice.
+    shown = [" ".join(line.splitlines()) for line in lines]
+    advice = f"To allow such calls, add to the policy: allow: [{encode(rule).decode()}]"
+    facts = {"sources": [*map(str, taint.sources)]} if taint.sources else {}
+    return Ask(name, "high", facts, question="\n".join([*shown, advice]), needs_person=True)

@@ -1,5 +1,7 @@
 """The agent loop: call the model, run its tool calls, repeat. A resume runs the same loop."""
 
+from covey.agents.citations import check_citations
+from covey.execution.middleware.withholding import release
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,9 +35,21 @@ class LoopConfig:
     output: Output | None
     hands_off: bool = False
     """The tool called `handoff` is covey's own, and a successful call of it ends the loop."""
+    has_knowledge: bool = False
 
 
 async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
+    frame = frame_of(ctx)
+    if not config.has_knowledge or frame.screened_by is frame:
+        return await _loop(config, task, ctx)
+    # As for a hook, the answer is streamed only once it has passed, so no made-up citation shows.
+    frame.screened_by = frame
+    answer = await _loop(config, task, ctx)
+    release(frame, answer, changed=False)
+    return answer
+
+
+async def _loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
     frame = frame_of(ctx)
     transcript = Transcript(
         frame, config.request, config.model, task.masked(frame.run.services.secrets)
@@ -70,10 +84,11 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
         elif reply.stop == "end" and turn < limit and steering.has_message_for(turn + 1):
             continue
         elif reply.stop == "end":
-            if config.output is None:
-                return transcript.with_sources(message.text)
             try:
-                return _unless_masked(config.output.parse(message.text))
+                output = config.output
+                answer = _unless_masked(output.parse(message.text)) if output else message.text
+                await check_citations(answer, turn, ctx, has_knowledge=config.has_knowledge, task=task.prompt)
+                return answer if output else transcript.with_sources(answer)
             except ValueError as problem:
                 guard.saw_bad_answer(str(problem))
 

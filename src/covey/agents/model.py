@@ -92,6 +92,7 @@ class ModelAgent(Generic[ResultT_co]):
     them, and "shell(git diff *)" is a tool for those calls only. `agents` limits whom it may
     delegate to, and implies the `delegate` tool. `skills` does the same for a project's skills.
     `handoffs` gives it the `handoff` tool, with which it passes the conversation to one of those.
+    `knowledge` names the collections of documents that it can search and cite.
     `instructions` may be a function of the context, which is called once and recorded as a step.
     """
 
@@ -103,6 +104,7 @@ class ModelAgent(Generic[ResultT_co]):
     tools: Sequence[Tool | Function | str] = ()
     agents: Sequence[Agent | str] | None = None
     handoffs: Sequence[Agent | str] = ()
+    knowledge: Sequence[str] = ()
     output: type[ResultT_co] | Mapping[str, Any] | None = None
     behavior: str | None = None
     temperature: float | None = None
@@ -144,6 +146,7 @@ class ModelAgent(Generic[ResultT_co]):
             "ignore_unknown_tools": self.ignore_unknown_tools or None,
             "agents": self.team,
             "handoffs": self.handoff_names or None,
+            "knowledge": self.collections or None,
             "skills": None if self.skills is None else self.skill_names,
             "output": self._output and self._output.schema,
             "policy": policy.given() or None,
@@ -205,6 +208,10 @@ class ModelAgent(Generic[ResultT_co]):
         return ["*"] if self.skills is None else _as_list(self.skills)
 
     @property
+    def collections(self) -> list[str]:
+        return _as_list(self.knowledge)
+
+    @property
     def handoff_names(self) -> list[str]:
         return [each if isinstance(each, str) else each.name for each in _as_list(self.handoffs)]
 
@@ -241,7 +248,7 @@ class ModelAgent(Generic[ResultT_co]):
             extra_body=self._options.extra_body,
             **self.sampling(run.services),
         )
-        config = LoopConfig(request, models[0], tools, self._output, hands_off)
+        config = LoopConfig(request, models[0], tools, self._output, hands_off, bool(self.knowledge))
         return await run_loop(config, task, ctx)
 
     async def _instructions(self, frame: Frame) -> str:
@@ -262,6 +269,7 @@ class ModelAgent(Generic[ResultT_co]):
         services = frame.run.services
         lookup, wanted = services.tool_lookup, self.toolset.wanted
         found = await lookup.tools(wanted, ctx, optional=self.ignore_unknown_tools)
+        found += services.knowledge.tools(self.collections) if self.knowledge else ()
         given = [own for tool in found if (own := self._narrowed(tool))]
         tools = [tool for tool in given if tool is not delegate.delegate()]
         # In a hierarchy, the role decides the delegates, whatever the agent's own file says.

@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import cached_property
 
 from covey.execution.tool import Tool
-from covey.state.memory.tfidf import words_in
+from covey.state.memory.bm25 import Bm25
+from covey.state.memory.words import words_in
 from covey.tools.function import function_tool
 from covey.types.messages import BYTES_PER_TOKEN, ToolSpec
 from covey.types.values import Json, clip, decode, encode
@@ -17,8 +18,8 @@ from covey.types.values import Json, clip, decode, encode
 NAME = "tool_search"
 RESULTS = 5
 MAX_SERVERS_NAMED = 30
-# BM25's two usual constants, and how many times a word of a tool's name counts.
-K1, B, NAME_WEIGHT = 1.2, 0.75, 2
+# How many times a word of a tool's name counts.
+NAME_WEIGHT = 2
 
 _CAMEL_CASE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _ENDING = re.compile(r"(?<=\w{3})(?:(?:at)?ions?|at(?:e|es|ed|ing)|ing|ies|ed|es|e|y|(?<!s)s)$")
@@ -84,25 +85,13 @@ class ToolIndex:
     """Ranks tools by BM25, over their names, descriptions and parameters."""
 
     def __init__(self, specs: Sequence[ToolSpec]) -> None:
-        self._names = {spec.name for spec in specs}
-        counts = {spec.name: Counter(_terms(_text_of(spec))) for spec in specs}
-        average = sum(each.total() for each in counts.values()) / len(counts) or 1
-        self._postings: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        for name, terms in counts.items():
-            saturation = K1 * (1 - B + B * terms.total() / average)
-            for term, count in terms.items():
-                self._postings[term][name] = count * (K1 + 1) / (count + saturation)
+        self._names, self._ranker = [spec.name for spec in reversed(specs)], Bm25(_terms)
+        self._ranker.add(dict(enumerate(map(_text_of, reversed(specs)))))  # The first wins a tie.
 
     def search(self, query: str, limit: int) -> list[str]:
-        scores: defaultdict[str, float] = defaultdict(float)
-        for term in dict.fromkeys(_terms(query)):
-            tools = self._postings.get(term, {})
-            rarity = math.log(1 + (len(self._names) - len(tools) + 0.5) / (len(tools) + 0.5))
-            for name, weight in tools.items():
-                scores[name] += rarity * weight
-        if (exact := query.strip().replace(".", "__", 1)) in self._names:
-            scores[exact] = math.inf
-        return heapq.nlargest(limit, scores, key=scores.__getitem__)
+        found = [self._names[number] for number, _ in self._ranker.rank(query, limit)]
+        exact = query.strip().replace(".", "__", 1)
+        return [*dict.fromkeys([exact] * (exact in self._names) + found)][:limit]
 
 
 def _text_of(spec: ToolSpec) -> str:
@@ -123,5 +112,5 @@ def _schema_texts(schema: Json) -> Iterator[str]:
             yield from _schema_texts(value)
 
 
-def _terms(text: str) -> Iterator[str]:
-    return (_ENDING.sub("", word) for word in words_in(_CAMEL_CASE.sub(" ", text)))
+def _terms(text: str) -> Counter[str]:
+    return Counter(_ENDING.sub("", word) for word in words_in(_CAMEL_CASE.sub(" ", text)))

@@ -17,6 +17,7 @@ from covey.cli import (
     batch,
     blackboard,
     chat,
+    knowledge,
     mcp,
     memory,
     project,
@@ -103,7 +104,7 @@ def covey(
 
 
 _EXECUTING_MODULES = (running, chat, serve, mcp, batch, approvals, waiting, users, scaling, trace)
-_INSPECTING_MODULES = (runs, blackboard, memory, access, project)
+_INSPECTING_MODULES = (runs, blackboard, memory, knowledge, access, project)
 for group in (*_EXECUTING_MODULES, *_INSPECTING_MODULES):
     for each in group.COMMANDS:
         covey.add_command(each)

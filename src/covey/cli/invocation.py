@@ -305,3 +305,5 @@ def print_result(outcome: Outcome) -> None:
     """Partial work is not printed, since a pipeline could take it for the answer."""
     if outcome.result is not None and outcome.status in ("completed", "rejected"):
         print_value(answer_in(displayed(outcome.result)))
+        for each in outcome.citations:
+            note(", ".join(filter(None, [f"[{each.id}] {each.source}", each.location])))

@@ -1,5 +1,6 @@
 """`Context`: what agents and tools know about their run, and how they make further steps."""
 
+from covey.types.passages import cited_in
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -43,6 +44,7 @@ from covey.types.task import FileLike, Task
 from covey.types.values import Json, JsonValue, digest, displayed, plain, plain_input, sort_sets
 
 if TYPE_CHECKING:
+    from covey.knowledge.api import KnowledgeInRun
     from covey.state.blackboard.api import Blackboard
     from covey.state.memory.api import Memory
 
@@ -142,6 +144,10 @@ class Context(Generic[DepsT]):
     def memory(self) -> "Memory":
         """The memory of the run's user. Runs without a user share one memory."""
         return self._frame.run.services.state.memory(self)
+
+    def knowledge(self, name: str) -> "KnowledgeInRun":
+        """A collection of documents, as far as the run's user may see it."""
+        return self._frame.run.services.knowledge.in_run(name, self)
 
     def publish(self, message: bus.Message) -> str:
         """Add a message to the run's journal, once, and return its id. Any thread may call this."""
@@ -564,7 +570,8 @@ async def call_agent(
         failure = Failure.of(error)
         usage = frame.state.usage
         return Outcome(run.id, status_of(failure), error.partial, failure, usage, step=frame.key)
-    outcome = Outcome(run.id, "completed", result, None, frame.state.usage)
+    citations = cited_in(result, run.state.passages)
+    outcome = Outcome(run.id, "completed", result, None, frame.state.usage, citations=citations)
     return outcome if frame.parent is run.top else with_type(outcome, agent)
 
 

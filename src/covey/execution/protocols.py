@@ -1,6 +1,7 @@
 """What the kernel needs from the layers above it. `covey.runtime` supplies the implementations."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from covey.types.passages import Passage
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import (
     TYPE_CHECKING,
@@ -26,6 +27,7 @@ from covey.types.values import Json
 
 if TYPE_CHECKING:
     from covey.execution.context import Context
+    from covey.knowledge.library import Library
     from covey.state.shared_state import SharedState
 
 
@@ -209,6 +211,9 @@ class Services(Protocol):
     def state(self) -> "SharedState": ...
 
     @property
+    def knowledge(self) -> "Library": ...
+
+    @property
     def tool_lookup(self) -> ToolLookup: ...
 
     @property
@@ -229,6 +234,9 @@ class Services(Protocol):
 
     async def last_turns_note(self, name: str, ctx: "Context") -> Json:
         """What a step noted under `name` in this user's previous turn of this session, if any."""
+
+    async def earlier_passages(self, ids: Collection[str], ctx: "Context") -> list[Passage]:
+        """Those of these passages that earlier turns of the run's conversation have retrieved."""
 
     def price(self, model: str) -> Price | None:
         """The price of a model as another framework names it, with or without its provider."""

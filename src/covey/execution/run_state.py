@@ -1,5 +1,6 @@
 """A run's events, folded into a tree of steps. Resumes and all reports read this state."""
 
+from covey.types.passages import CITATIONS_NOTE, READ_KNOWLEDGE, SEARCH_KNOWLEDGE, Passage, passages_in
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -58,6 +59,8 @@ class RunState:
         """The ids of all steering messages."""
         self.handoffs: dict[str, str] = {}
         """Whom each agent has handed the conversation to, in this turn or an earlier one."""
+        self.passages: dict[str, Passage] = {}
+        """The passages of documents that the run has retrieved or cited, by id."""
         self.detours: list[Detour] = []
         self.messages: dict[str, ev.Published] = {}
         self.spend: dict[tuple[str, str], Usage] = {}
@@ -266,6 +269,8 @@ class RunState:
                 step.status, step.value, step.in_doubt = "completed", event.value, False
                 step.withheld, step.is_choice = event.withheld, event.is_choice
                 taint.pass_up(step)
+                if step.name in (SEARCH_KNOWLEDGE, READ_KNOWLEDGE):
+                    self.passages |= {each.id: each for each in passages_in(event.value)}
                 if step.effect:
                     step.effect.state, step.effect.arguments = "done", None
                 elif step.kind == WRITES_STATE:
@@ -334,6 +339,8 @@ class RunState:
             }
         elif event.name == HANDOFFS_NOTE and step is self.top:
             self.handoffs = dict(event.data)
+        elif event.name.startswith(CITATIONS_NOTE):
+            self.passages |= {each.id: each for each in passages_in(event.data)}
         elif event.topic == "detour":
             self.detours.append(detour := Detour(**event.data))
             if detour.to is not None:

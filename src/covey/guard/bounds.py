@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from covey.execution.context import Context
 from covey.guard.decisions import Refusal
@@ -14,6 +15,9 @@ from covey.guard.sandbox.settings import Gap
 from covey.guard.workspace import Workspace
 from covey.types.errors import ConfigError
 
+if TYPE_CHECKING:
+    from covey.guard.taint.files import FileTaints
+
 IN_FORCE: ContextVar["tuple[Context, Bounds] | None"] = ContextVar("covey.bounds", default=None)
 """The context of the current tool call, and the bounds that `bounds_of` returns for it."""
 
@@ -23,6 +27,7 @@ class Bounds:
     workspace: Workspace
     sandbox: Sandbox
     guardian: Guardian
+    files: "FileTaints"
     source_rules: Sequence[Rule]
     """The rules of `policy.untrusted`, and then those of `policy.trusted`."""
     waived: Sequence[Gap] = ()

@@ -1,5 +1,6 @@
 """Decides whether a tool call goes ahead, waits for an answer or is refused."""
 
+from covey.guard.taint.files import FileTaints
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -40,8 +41,9 @@ class Policy:
         guards: Callable[[], ProjectGuards],
         git: GitCredentials,
         exposure: ExposureRule,
+        files: FileTaints,
     ) -> None:
-        self._exposure = exposure
+        self._exposure, self._files = exposure, files
         self._settings = settings
         self._project = project
         self._journal = journal
@@ -120,7 +122,7 @@ class Policy:
                 workspace,
                 self._sandbox,
                 self._guardian,
-                workspace.anchored(self._settings.source_rules()),
+                self._files, workspace.anchored(self._settings.source_rules()),
             )
         return self._bounds[root, own]
 

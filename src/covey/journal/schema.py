@@ -266,6 +266,25 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             PRIMARY KEY (run, name)
         ) WITHOUT ROWID""",
         "CREATE INDEX readers_by_name ON readers (name)",
+        """CREATE TABLE documents (
+            id TEXT PRIMARY KEY,
+            collection TEXT NOT NULL,
+            passages INTEGER NOT NULL
+        ) WITHOUT ROWID""",
+        """CREATE TABLE passages (
+            document TEXT NOT NULL,
+            number INTEGER NOT NULL,
+            content TEXT NOT NULL,
+            signature BLOB NOT NULL,
+            PRIMARY KEY (document, number)
+        )""",
+        """CREATE TABLE passage_vectors (
+            document TEXT NOT NULL,
+            embedder TEXT NOT NULL,
+            number INTEGER NOT NULL,
+            vectors TEXT NOT NULL,
+            PRIMARY KEY (document, embedder, number)
+        )""",
     ),
 )
 FORMAT = len(MIGRATIONS)
@@ -288,6 +307,8 @@ SEALED = (
     ("memories", "value", ("user", "key")),
     ("memories", "taint", ("user", "key")),
     *(("file_taints", column, ("id",)) for column in ("name", "taint")),
+    ("passages", "content", ("document", "number")),
+    ("passage_vectors", "vectors", ("document", "number", "embedder")),
     ("memory_vectors", "vectors", ("entry", "embedder")),
 )
 SEALED_NAMES = (
@@ -299,7 +320,8 @@ SEALED_NAMES = (
     ("boards", "board"),
     *(("board_entries", column) for column in ("board", "key")),
     *(("memories", column) for column in ("user", "key")),
-    ("memory_vectors", "embedder"),
+    *((table, "embedder") for table in ("memory_vectors", "passage_vectors")),
+    ("documents", "collection"),
     *((table, "pool") for table in ("pools", "pool_shares")),
 )
 

@@ -1,5 +1,9 @@
 """Turns names such as `anthropic/claude-sonnet-5-6` into models."""
 
+from operator import itemgetter
+from covey.models.failures import ProviderError
+from covey.types.errors import CoveyError
+from covey.types.values import Json, clip, encode
 import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
@@ -75,6 +79,21 @@ class Models:
     def require(self, name: str) -> None:
         """Raise `ConfigError` if something that a call needs is missing. Asks no server."""
         self._get(name).require()
+
+    async def embed(self, name: str, texts: list[str]) -> list[Json]:
+        provider, model = self._provider_of(name), name.partition("/")[2]
+        self.require(name)
+        if not isinstance(server := self._servers.get(provider.name), Transport):
+            raise ConfigError(f"{name} cannot embed. Name a model that a provider serves.")
+        try:
+            reply = await server.json("/embeddings", encode({"model": model, "input": texts}))
+            return [each["embedding"] for each in sorted(reply["data"], key=itemgetter("index"))]
+        except (ProviderError, LookupError, TypeError) as error:
+            cause = self._secrets.redact(clip(repr(error), 300))
+            raise CoveyError(
+                f"{name} gave no embeddings: {cause}. Its provider must have OpenAI's /embeddings "
+                "route. What was embedded so far is kept."
+            ) from None
 
     def default(self) -> str | None:
         """A current model of the first provider whose key is set."""

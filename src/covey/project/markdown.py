@@ -53,7 +53,7 @@ _READ_ONLY = ("readonly", "readOnly", "read-only", "read_only")
 _EFFORT = ("effort", "reasoning-effort", "reasoningEffort", "reasoning_effort")
 _PROSE = ("name", "description")
 _TOOL_LISTS = ("tools", "allowed-tools", "allowedTools", "disallowedTools", "disallowed_tools")
-_LISTS = (*_TOOL_LISTS, "agents", "skills")
+_LISTS = (*_TOOL_LISTS, "agents", "skills", "knowledge")
 _RESTRICTIONS = (
     *_TOOL_LISTS,
     *("agents", "limits", "budget", "policy", "model", "maxTurns", "permissionMode", *_READ_ONLY),
@@ -93,6 +93,8 @@ class Frontmatter(ModelOptions):
     """The agents that this agent may delegate to: names or globs. By default, every agent."""
     handoffs: Annotated[list[str] | None, _NAMES] = None
     """The agents to which this agent may hand the conversation."""
+    knowledge: Annotated[list[str] | None, _NAMES] = None
+    """The collections of documents that the agent can search and cite."""
     skills: Annotated[list[str] | None, _NAMES] = None
     """The skills that the agent may load: names or globs. By default all, if it has all tools."""
     output: Any = None
@@ -255,6 +257,7 @@ def agent_from(
             extra_body=settings.extra_body,
             on_failure=settings.on_failure,
             handoffs=settings.handoffs or (),
+            knowledge=settings.knowledge or (),
             limits=limits.overlaid(settings.limits),
             budget=settings.budget,
             policy=settings.policy,

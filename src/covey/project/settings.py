@@ -1,5 +1,6 @@
 """`covey.yaml`."""
 
+from covey.knowledge.settings import CollectionSettings
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -71,6 +72,8 @@ class Settings(Options):
     blackboards: Boards = Field(default_factory=dict)
     """Blackboards, by name. `run` stands for each run's own blackboard."""
     memory: MemorySettings = Field(default_factory=MemorySettings)
+    knowledge: dict[Name, CollectionSettings] = Field(default_factory=dict)
+    """Collections of documents that agents can search and cite, by name."""
     server: ServerSettings = Field(default_factory=ServerSettings)
     triggers: dict[TriggerName, Trigger] = Field(default_factory=dict)
     """Schedules and webhooks that start or signal runs, by name."""

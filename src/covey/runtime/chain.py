@@ -64,10 +64,10 @@ def chain(
     git.learn(folder, config.workspace)
     sandbox = Sandbox(settings.policy.sandbox, config.env, git)
     guardian = Guardian(settings.guardian, store.grants, trust.delegation)
-    policy = Policy(
-        settings.policy, folder, store.path, sandbox, guardian, guards, git, ExposureRule(store)
-    )
     files = FileTaints(store, folder)
+    policy = Policy(
+        settings.policy, folder, store.path, sandbox, guardian, guards, git, ExposureRule(store), files
+    )
     commands = CommandHooks(guards, folder, config.env, servers, policy.permit)
 
     middleware: list[tuple[Middleware, set[CallKind]]] = [

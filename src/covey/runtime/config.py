@@ -1,8 +1,10 @@
 """`RuntimeConfig`: what a runtime was set up with. It lasts as long as the `Runtime` does."""
 
+from covey.knowledge.library import Library
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from covey.execution.calls import Middleware
 from covey.execution.protocols import Model
@@ -15,6 +17,9 @@ from covey.runtime.registry import Registry
 from covey.state.memory.search import MemorySearch
 from covey.types.events import Event
 from covey.types.secrets import Secrets
+
+if TYPE_CHECKING:
+    from covey.knowledge.files import Readable
 
 Subscriber = Callable[[Event], object]
 
@@ -32,6 +37,7 @@ class RuntimeConfig:
     registry: Registry
     secrets: Secrets
     memory_search: MemorySearch
+    knowledge: Library
     project: Project | None = None
     """The project's files, if the runtime was loaded from a folder."""
     default_model: list[str] = field(default_factory=list)
@@ -44,3 +50,11 @@ class RuntimeConfig:
     """The verified APS delegations, by agent."""
     subscribers: list[Subscriber] = field(default_factory=list)
     detach: bool = False
+
+
+def readable(config: RuntimeConfig) -> "Readable":
+    """Which of the project's files the policy lets a collection of documents have."""
+    from covey.knowledge.files import Readable
+
+    rules = config.settings.policy.rules((), config.registry.guards.rules)
+    return Readable(config.folder, config.store.path, config.workspace, rules)

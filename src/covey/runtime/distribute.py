@@ -1,5 +1,6 @@
 """Middleware that makes each part of a fan-out a child run, for a cluster's workers to execute."""
 
+from covey.types.passages import CITATIONS_NOTE
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -153,6 +154,8 @@ def _adopt(frame: Frame, child: RunState) -> None:
         frame.read_stored([StoredTaint(child.root.taint, f"{id}/{child.root.key}")])
     for message in child.messages.values():
         frame.run.publish(replace(message, step=frame.key))
+    if child.outcome and child.outcome.citations:
+        frame.note(f"{CITATIONS_NOTE}{child.seq}", child.outcome.citations)
     for detour in map(plain, child.detours):
         frame.note(f"detour-{digest(detour)}", detour, "detour")
 

@@ -1,5 +1,6 @@
 """Forks a run: a new run that starts with copies of another run's finished steps."""
 
+from covey.types.passages import CITATIONS_NOTE
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ _KEPT = (
     *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.EffectReturned),
     *(ev.EffectSuperseded, ev.Noted, ev.Tainted),
 )
-_KEPT_NOTES = (PATCH, STEERING_NOTE, HANDOFFS_NOTE, SUCCESSOR_NOTE)
+_KEPT_NOTES = (PATCH, CITATIONS_NOTE, STEERING_NOTE, HANDOFFS_NOTE, SUCCESSOR_NOTE)
 
 
 async def fork_command(

@@ -53,6 +53,7 @@ class RuntimeOptions(TypedDict, total=False):
     web: Section | None
     blackboards: Mapping[str, Section] | None
     memory: Section | None
+    knowledge: Mapping[str, Section] | None
     server: Section | None
     triggers: Mapping[str, Section] | None
     notify: Sequence[Section] | None

@@ -1,5 +1,9 @@
 """`Runtime`: the public API for starting, resuming and inspecting runs."""
 
+from covey.knowledge.api import Knowledge
+from covey.knowledge.library import Library
+from covey.models import Models
+from covey.models.embeddings import ProviderEmbedder
 import asyncio
 import atexit
 import logging
@@ -53,7 +57,7 @@ from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.bridge import Bridge
 from covey.runtime.checks.health import health
 from covey.runtime.checks.runs import RunCheck, check_runs
-from covey.runtime.config import RuntimeConfig, Subscriber
+from covey.runtime.config import RuntimeConfig, Subscriber, readable
 from covey.runtime.feed import Feed
 from covey.runtime.forgetting import forget
 from covey.runtime.fork import fork_command
@@ -141,16 +145,20 @@ class Runtime:
             *checked.credentials(location, env),
         ):
             known.add(secret)
+        database = database_at(location, encryption, checked.lease, clock)
+        store = Store(database, has_cluster=bool(checked.engine))
+        api_keys, embedder = dict(options.get("api_keys") or {}), options.get("embedder")
+        if embedder is None and "/" in checked.memory.embedder:
+            models = partial(Models, checked.providers, env, api_keys, known, home)
+            embedder = ProviderEmbedder(checked.memory.embedder, models)
+        embedders = Embedders(checked.memory, embedder, home, env)
         self._config = config = RuntimeConfig(
             settings=checked,
-            store=Store(
-                database_at(location, encryption, checked.lease, clock),
-                has_cluster=bool(checked.engine),
-            ),
+            store=store,
             folder=home,
             workspace=directory(workspace) if (workspace := options.get("workspace")) else home,
             env=env,
-            api_keys=dict(options.get("api_keys") or {}),
+            api_keys=api_keys,
             approver=Approver(options.get("yes", False), options.get("on_approval")),
             registry=Registry(
                 partial(builtin_tools, checked.guardian, checked.web, checked.blackboards, env),
@@ -158,9 +166,8 @@ class Runtime:
             ),
             secrets=known,
             detach=options.get("detach", False),
-            memory_search=MemorySearch(
-                Embedders(checked.memory, options.get("embedder"), home, env)
-            ),
+            memory_search=MemorySearch(embedders),
+            knowledge=Library(checked.knowledge, store, embedders, known, lambda: readable(config)),
         )
         if config.detach and not checked.engine:
             raise ConfigError("a detached run needs workers to execute it. Set `engine` first.")
@@ -590,6 +597,10 @@ class Runtime:
     def memory(self, user: str | None = None) -> Memory:
         """The long-term memory of this user's runs. None selects the runs without a user."""
         return Memory(self._operate, user)
+
+    def knowledge(self, name: str) -> Knowledge:
+        """A collection of documents, from the `knowledge` setting."""
+        return Knowledge(self._config.knowledge.collection(name))
 
     async def _operate(self, operation: Operation) -> Json:
         return await self._manager().services.state.operate(operation)

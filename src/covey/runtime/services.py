@@ -1,12 +1,13 @@
 """`RuntimeServices`: what the runs on one event loop share, from connections to middleware."""
 
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from covey.types.passages import Passage
+from collections.abc import Collection, Mapping
+from contextlib import AsyncExitStack, suppress
 
 from covey.adapters.registry import LiveAdapters
 from covey.agents.model import INHERIT, PRESETS
 from covey.execution.budget_store import BudgetStore
-from covey.execution.context import Context
+from covey.execution.context import Context, frame_of
 from covey.execution.protocols import Model, ModelLike
 from covey.execution.run_state import RunState
 from covey.models import NO_MODEL, Models
@@ -28,7 +29,7 @@ from covey.runtime.tool_lookup import ToolLookup
 from covey.runtime.trust import Trust
 from covey.state.shared_state import SharedState
 from covey.tools.mcp import McpServers
-from covey.types.errors import ConfigError
+from covey.types.errors import ConfigError, NotFound
 from covey.types.events import Terms
 from covey.types.values import Json
 
@@ -56,6 +57,7 @@ class RuntimeServices:
         self.state = SharedState(
             store, self.secrets, settings.limits, settings.blackboards, config.memory_search
         )
+        self.knowledge = config.knowledge
         self.trust = Trust(config, self.mcp)
         self.pool_limiters = PoolLimiters(PoolShares(store.database))
         self.execution_cache = ExecutionCache(config.registry)
@@ -94,6 +96,19 @@ class RuntimeServices:
         last_turn = RunState(await store.verified_events(runs[place - 1]))
         notes = (step.notes or {} for step in last_turn.top.walk())
         return next((each[name] for each in notes if name in each), None)
+
+    async def earlier_passages(self, ids: Collection[str], ctx: Context) -> list[Passage]:
+        started, found = frame_of(ctx).run.state.started, dict[str, Passage]()
+        runs = [*filter(None, [started.forked_from, started.follows, started.origin and started.parent])]
+        if ctx.session is not None:
+            turns = await conversation.runs_of(self.store, ctx.session, ctx.user)
+            runs += (each.run for each in reversed(turns) if each.run != ctx.run)
+        for run in runs:
+            if len(found) < len(ids):
+                with suppress(NotFound):
+                    passages = RunState(await self.store.verified_events(run)).passages
+                    found |= {id: passages[id] for id in ids if id in passages}
+        return [*found.values()]
 
     def model(self, name: str) -> Model:
         return self.config.own_models.get(name) or self.models.get(name)

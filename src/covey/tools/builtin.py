@@ -1,5 +1,6 @@
 """The tools that every runtime has."""
 
+from covey.types.passages import READ_KNOWLEDGE, SEARCH_KNOWLEDGE
 from collections.abc import Collection, Mapping
 
 from covey.execution.tool import Tool
@@ -10,7 +11,7 @@ from covey.types.messages import PROVIDER_CODE, PROVIDER_SEARCH
 BUILTIN_NAMES = (
     *("read", "list", "grep", "glob", "write", "edit", "shell", "code_exec"),
     *("web_search", "web_fetch", "todowrite", "delegate", "request_access", "ask_user", "handoff"),
-    *(PROVIDER_SEARCH, PROVIDER_CODE),
+    *(PROVIDER_SEARCH, PROVIDER_CODE, SEARCH_KNOWLEDGE, READ_KNOWLEDGE),
     *(f"blackboard_{verb}" for verb in ("read", "list", "wait", "write", "delete", "commit")),
     *(f"memory_{verb}" for verb in ("put", "get", "search", "delete")),
 )

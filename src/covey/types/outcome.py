@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeAlias, cast
 from typing_extensions import TypeVar
 
 from covey.types.errors import Failure, step_error
+from covey.types.passages import Passage
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, displayed, plain
 
@@ -158,6 +159,8 @@ class Outcome(Generic[ResultT_co]):
     """The id of the run that undoes this run's effects, if this ending began one."""
     next_turn: str | None = None
     """The id of the run that answers the steering messages which came too late for this run."""
+    citations: list[Passage] = field(default_factory=list)
+    """The passages that the result cites, as they were when they were retrieved."""
 
     def __post_init__(self) -> None:
         if self.approvals or self.waits:
@@ -191,6 +194,7 @@ class Outcome(Generic[ResultT_co]):
             "usage": self.usage.to_json(),
         }
         optional = {"detours": plain(self.detours), "undo": self.undo, "next_turn": self.next_turn}
+        optional["citations"] = [each.to_json() for each in self.citations]
         return data | {key: value for key, value in optional.items() if value}
 
 

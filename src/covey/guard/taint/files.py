@@ -1,8 +1,9 @@
 """The taints of the workspace's files: an exposed agent's writes, and whoever reads them later."""
 
+from covey.types.passages import SEARCH_KNOWLEDGE
 import os
 import re
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -77,14 +78,20 @@ class FileTaints:
 
     async def label_read(self, call: ToolCall, result: Json, bounds: Bounds) -> None:
         """For `read`, and for searches, whose results name each file that they show."""
-        frame, workspace = frame_of(call.ctx), bounds.workspace
-        rules = [e for e in bounds.source_rules if e.covers("read") or e.covers(call.name)]
+        places = await invoke(partial(_places_shown, call, result, bounds.workspace))
+        await self.label_places(frame_of(call.ctx), call.name, dict.fromkeys(places, False), bounds)
+
+    async def label_places(
+        self, frame: Frame, tool: str, places: Mapping[Place, bool], bounds: Bounds
+    ) -> None:
+        """The step shows these files. Each has whether it is untrusted if no rule matches it."""
+        rules = [each for each in bounds.source_rules if each.covers("read") or each.covers(tool)]
         unruled: list[Place] = []
-        for place in await invoke(partial(_places_shown, call, result, workspace)):
+        for place, is_untrusted in places.items():
             rule = next(filter(place.is_under, rules), None)
-            if rule and rule.restricts:
-                frame.read_source(call.name, place.relative)
-            elif call.name == "read":  # For `covey trace`.
+            if rule.restricts if rule else is_untrusted:
+                frame.read_source(tool, place.relative)
+            elif tool in ("read", SEARCH_KNOWLEDGE):  # For `covey trace`.
                 frame.emit(Tainted(taint=CLEAN, subject=place.relative))
             unruled += [place] * (rule is None)
         names = {

@@ -163,6 +163,9 @@ class Checker:
             else:
                 unknown_tools += [(name, each) for each in self.unknown_tool(context, name)]
         yield from map(self._omission, _merged(unknown_tools))
+        for name in agent.collections:
+            if problem := self.services.knowledge.problem_with(name):
+                yield context.mistake(name, problem, ["knowledge"])
         for name in agent.toolset.withheld:
             # A misspelt name leaves the agent with the tool that was meant to be withheld.
             if name not in BUILTIN_NAMES and "." not in name:

@@ -1,4 +1,4 @@
-"""Which embedder memory searches with, and where its model comes from."""
+"""Which embedder memory and knowledge are searched with, and where its model comes from."""
 
 import logging
 import os
@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from covey.execution.threads import invoke
 from covey.state.memory.api import Embedder
@@ -19,7 +19,7 @@ from covey.types.values import clip
 
 logger = logging.getLogger("covey")
 
-Kind = Literal["auto", "minilm", "tfidf"]
+KINDS = ("auto", "minilm", "tfidf")
 
 VARIABLE = "COVEY_EMBEDDER"
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -29,10 +29,18 @@ INSTALL = "install covey with its memory extra"
 
 
 class MemorySettings(Options):
-    embedder: Kind = "auto"
-    """`auto` is MiniLM if the `memory` extra is installed and the model loads, and else TF-IDF."""
+    embedder: str = "auto"
+    """`auto` is MiniLM if the `memory` extra is installed and the model loads, and else `tfidf`,
+    which searches by words with BM25. `provider/model` is a provider's embedding model."""
     model_folder: str | None = Field(default=None, min_length=1)
     """A copy of the model, with `tokenizer.json` and `onnx/model.onnx`. Nothing is downloaded."""
+
+    @field_validator("embedder")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in KINDS and "/" not in name:
+            raise ValueError(unknown("embedder", name, [*KINDS, "provider/model"]))
+        return name
 
 
 class Embedders:
@@ -47,29 +55,31 @@ class Embedders:
                 'For a built-in one, pass memory={"embedder": "tfidf"} or "minilm".'
             )
         kind = settings.embedder if settings.embedder != "auto" else env.get(VARIABLE) or "auto"
-        if kind not in get_args(Kind):
-            raise ConfigError(f"{VARIABLE}: {unknown('embedder', kind, get_args(Kind))}")
+        if kind not in KINDS and own is None:
+            raise ConfigError(f"{VARIABLE}: {unknown('embedder', kind, KINDS)}")
         self._kind, self._home, self._folder = kind, home, settings.model_folder
         self._embedder, self._settled = own, False
         self._lock = threading.Lock()
 
     async def chosen(self) -> Embedder | None:
-        """None stands for TF-IDF."""
+        """None stands for BM25."""
         if not self._settled:
             await invoke(self._settle)
         return self._embedder
 
     def describe(self) -> tuple[Literal["ok", "absent", "problem"], str]:
         """What a search would use. This downloads nothing."""
+        if "/" in self._kind:
+            return "ok", self._kind
         if self._kind == "tfidf":
-            return "ok", "TF-IDF"
+            return "ok", "BM25"
         if self._kind == "auto" and not _installed():
-            return "ok", f"TF-IDF. To search by meaning: {INSTALL}"
+            return "ok", f"BM25. To search by meaning: {INSTALL}"
         try:
             weights = self._files(download=False)[1:]
         except ConfigError as error:
             return (
-                ("absent", f"TF-IDF: {error}") if self._kind == "auto" else ("problem", str(error))
+                ("absent", f"BM25: {error}") if self._kind == "auto" else ("problem", str(error))
             )
         if weights:
             return "ok", f"MiniLM, from {weights[0]}"
@@ -81,7 +91,7 @@ class Embedders:
                 return
             if self._embedder is not None:
                 if not find_spec("numpy"):
-                    raise ConfigError("an embedder of your own needs numpy: pip install numpy")
+                    raise ConfigError("this embedder needs numpy: pip install numpy")
                 import_module("covey.state.memory.vectors")  # Import it off the event loop.
             elif self._kind == "minilm" or (self._kind == "auto" and _installed()):
                 try:
@@ -89,7 +99,7 @@ class Embedders:
                 except ConfigError as error:
                     if self._kind == "minilm":
                         raise
-                    logger.warning("memory is searched with TF-IDF: %s", error)
+                    logger.warning("memory is searched with BM25: %s", error)
             self._settled = True
 
     def _load(self) -> Embedder:

@@ -33,7 +33,7 @@ class Index:
 
     def __init__(self, ranker: Ranker, embedder: str | None) -> None:
         self.embedder = embedder
-        """The name that the vectors are stored under. None for TF-IDF, which stores nothing."""
+        """The name that the vectors are stored under. None for BM25, which stores nothing."""
         self.position = Position()
         self._ranker = ranker
         self._lock = threading.Lock()
@@ -94,9 +94,10 @@ class MemorySearch:
     async def _prepare(self, user: str | None, query: str) -> tuple[Index, object]:
         """The user's index, and the query as that index takes it: as text or as a vector."""
         if (embedder := await self.embedders.chosen()) is None:
-            from covey.state.memory.tfidf import TfidfIndex
+            from covey.state.memory.bm25 import Bm25
+            from covey.state.memory.words import Terms
 
-            return self._cached(user, Index(TfidfIndex(), None)), query
+            return self._cached(user, Index(Bm25(Terms()), None)), query
         from covey.state.memory.vectors import Vectors, embed
 
         ((vector, *_),) = await embed(embedder, [query])

@@ -1,7 +1,7 @@
 """Ranks entries by the cosine of their vectors and a query's, exactly, in one product."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -71,7 +71,9 @@ class Vectors:
             gone = np.flatnonzero(np.isin(self._numbers[: self._used], numbers))
             self._rows[gone], self._numbers[gone] = 0, 0
 
-    def rank(self, query: Matrix, limit: int) -> list[tuple[int, float]]:
+    def rank(
+        self, query: Matrix, limit: int, allows: Callable[[int], bool] | None = None
+    ) -> list[tuple[int, float]]:
         scores = self._rows[: self._used] @ query
         best: dict[int, float] = {}
         count = 0
@@ -81,7 +83,8 @@ class Vectors:
             for row in top[np.lexsort((top, scores[top]))][::-1]:
                 if scores[row] <= 0 or len(best) == limit:
                     return list(best.items())
-                best.setdefault(int(self._numbers[row]), float(scores[row]))
+                if allows is None or allows(int(self._numbers[row])):
+                    best.setdefault(int(self._numbers[row]), float(scores[row]))
         return list(best.items())
 
     def _reallocate(self, more: int) -> None:

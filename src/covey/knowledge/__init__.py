@@ -1,0 +1,1 @@
+"""Collections of documents, which agents search and cite."""

@@ -1,0 +1,185 @@
+"""One collection: searches it, and makes sure that no passage of a result is stale."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from covey import documents
+from covey.execution.threads import invoke
+from covey.guard.workspace import Place
+from covey.journal.documents import DocumentRows
+from covey.journal.store import Store
+from covey.knowledge import files
+from covey.knowledge.files import Readable
+from covey.knowledge.index import Hit, Index, IndexedFile, text_of
+from covey.knowledge.settings import CollectionSettings
+from covey.knowledge.sync import Embedding, Progress, Syncer, SyncReport
+from covey.state.memory.bm25 import FEEDBACK_TEXTS
+from covey.state.memory.embedders import Embedders
+from covey.types.errors import ConfigError
+from covey.types.passages import Passage
+from covey.types.secrets import Secrets
+from covey.types.values import Json
+
+if TYPE_CHECKING:
+    from covey.state.memory.vectors import Matrix
+
+logger = logging.getLogger("covey")
+
+MAX_RESULTS, MAX_QUERY_LENGTH = 1000, 10_000
+# A larger collection is not listed for every search. Its results' own files are always checked.
+MAX_FILES_ALWAYS_LISTED, LISTING_SECONDS = 1000, 30
+MAX_FILES_NAMED = 10
+ATTEMPTS = 3
+
+Visibility = Callable[[Place], bool]
+Found = tuple[Passage, Place]
+
+
+class Collection:
+    """Shared by all the event loops of a runtime."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: CollectionSettings,
+        store: Store,
+        embedders: Embedders,
+        secrets: Secrets,
+        readable: Callable[[], Readable],
+    ) -> None:
+        self.name, self.settings = name, settings
+        self._store, self._embedders, self._secrets = store, embedders, secrets
+        self._readable = readable
+        self._syncer: Syncer | None = None
+        self._locks: WeakKeyDictionary[object, asyncio.Lock] = WeakKeyDictionary()
+        self._listed_at: float | None = None
+        self._named: set[tuple[str, str]] = set()
+
+    async def sync(self, progress: Progress | None = None) -> SyncReport:
+        async with self._lock:
+            return await self._sync(progress)
+
+    async def search(self, query: str, limit: int, is_visible: Visibility) -> list[Found]:
+        if not isinstance(query, str) or len(query) > MAX_QUERY_LENGTH:
+            raise ConfigError(f"a query should be text of up to {MAX_QUERY_LENGTH:,} characters")
+        if not (isinstance(limit, int) and 1 <= limit <= MAX_RESULTS):
+            raise ConfigError(f"a search's limit should be from 1 to {MAX_RESULTS:,}")
+        if not query.strip():
+            return []
+
+        async def find(index: Index) -> list[tuple[Hit, float]]:
+            by_words = await invoke(partial(index.by_words, query, limit, is_visible))
+            best = await self._stored(index.hits(n for n, _ in by_words[:FEEDBACK_TEXTS]))
+            texts = {hit.number: text_of(passage) for hit, passage in best.items()}
+            vector = await self._vector_of(query) if len(index) else None
+            rank = partial(index.final_ranking, by_words, texts, vector, limit, is_visible)
+            scores = dict(await invoke(rank))
+            return [(hit, scores[hit.number]) for hit in index.hits(scores)]
+
+        return await self._current(find)
+
+    async def around(self, id: str, before: int, after: int, is_visible: Visibility) -> list[Found]:
+        """A passage with its neighbours. Empty if its file has changed, or is not visible."""
+        key, _, number = id.rpartition("-")
+
+        async def find(index: Index) -> list[tuple[Hit, float]]:
+            named = (each for each in [*index.files.values()] if each.key == key)
+            file = next((each for each in named if is_visible(each.place)), None)
+            if file is None or not number.isdecimal() or int(number) >= len(file.numbers):
+                return []
+            wanted = file.numbers[max(int(number) - before, 0) : int(number) + after + 1]
+            return [(hit, 0) for hit in index.hits(wanted)]
+
+        return await self._current(find)
+
+    async def _current(self, find: Callable[[Index], Awaitable[list[tuple[Hit, float]]]]) -> list[Found]:
+        """The passages of `find`'s hits. If a file has changed meanwhile, sync and find them again."""
+        for attempt in range(ATTEMPTS):
+            index = await self._index(must_sync=attempt > 0)
+            hits = await find(index)
+            stored = await self._stored([hit for hit, _ in hits])
+            stale = {hit.file for hit, _ in hits if hit not in stored}
+            stale |= await invoke(partial(self._changed, {hit.file for hit, _ in hits}))
+            if not stale:
+                break
+            await invoke(partial(index.remove, [each.place.written for each in stale]))
+        return [_found(hit, stored[hit], score) for hit, score in hits if hit.file not in stale]
+
+    def _changed(self, indexed: set[IndexedFile]) -> set[IndexedFile]:
+        def has_changed(file: IndexedFile) -> bool:
+            if file.signature and file.signature == files.signature_of(file.place.path):
+                return False
+            try:
+                data = files.read(file.place)
+            except documents.Unreadable:
+                return True
+            return files.content_hash(file.place.written, data, self.settings.encoding) != file.hash
+
+        return {*filter(has_changed, indexed)}
+
+    async def _stored(self, hits: Sequence[Hit]) -> dict[Hit, Json]:
+        """Another process, whose files differ, may have removed some."""
+        positions = [hit.position for hit in hits]
+        found = await self._store.read(lambda db: DocumentRows(db, self.name).at(positions))
+        return {hit: found[hit.position] for hit in hits if hit.position in found}
+
+    async def _index(self, *, must_sync: bool) -> Index:
+        asked_at = time.monotonic()
+        async with self._lock:
+            is_large = self._syncer and len(self._syncer.index.files) > MAX_FILES_ALWAYS_LISTED
+            allowed_age = LISTING_SECONDS if is_large and not must_sync else 0
+            # Searches that start together share one listing.
+            if must_sync or self._listed_at is None or self._listed_at < asked_at - allowed_age:
+                self._warn_of(await self._sync(None))
+        assert self._syncer is not None
+        return self._syncer.index
+
+    async def _sync(self, progress: Progress | None) -> SyncReport:
+        if self._syncer is None:
+            embedding, vectors = None, None
+            if embedder := await self._embedders.chosen():
+                from covey.state.memory.vectors import Vectors, embed
+
+                ((row, *_),) = await embed(embedder, ["width"])
+                embedding, vectors = Embedding(embedder, len(row)), Vectors(len(row))
+            index = await invoke(partial(Index, self.settings.language, vectors))
+            parts = (self.name, self.settings, self._store, self._secrets, index, embedding)
+            self._syncer = self._syncer or Syncer(*parts)
+        began = time.monotonic()
+        report = await self._syncer.sync(self._readable(), progress)
+        is_large = report.files > MAX_FILES_ALWAYS_LISTED  # Its first sync may take many minutes.
+        self._listed_at = time.monotonic() if is_large else began
+        return report
+
+    async def _vector_of(self, query: str) -> "Matrix | None":
+        if not (embedding := self._syncer and self._syncer.embedding):
+            return None
+        from covey.state.memory.vectors import embed
+
+        ((row, *_),) = await embed(embedding.embedder, [self._secrets.redact(query)], embedding.width)
+        vector: Matrix = row
+        return vector
+
+    def _warn_of(self, report: SyncReport) -> None:
+        """Name each file that cannot be read once, and not at every search."""
+        new = sorted(report.unreadable.items() - self._named)
+        self._named.update(new)
+        for path, cause in new[:MAX_FILES_NAMED]:
+            logger.warning("%s", self._secrets.redact(f'knowledge "{self.name}": {path}: {cause}'))
+        if len(new) > MAX_FILES_NAMED:
+            logger.warning("more files cannot be read. See: covey knowledge sync %s", self.name)
+
+    @property
+    def _lock(self) -> asyncio.Lock:
+        return self._locks.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+
+
+def _found(hit: Hit, stored: Json, score: float) -> Found:
+    place, lines = hit.file.place, stored.get("lines") and tuple(stored["lines"])
+    id, where = f"{hit.file.key}-{hit.position[1]}", (stored.get("heading", ""), stored.get("page"), lines)
+    return Passage(id, place.written, stored["text"], *where, score), place

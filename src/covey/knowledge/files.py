@@ -1,0 +1,140 @@
+"""Finds and reads the files of a collection. Everything here blocks."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from covey import documents
+from covey.guard.globs import literal_prefix
+from covey.guard.rules import Rule
+from covey.guard.workspace import Place, Workspace
+from covey.knowledge.settings import CollectionSettings, as_rules
+from covey.tools.textfile import open_regular
+from covey.types.errors import ConfigError, CoveyError
+from covey.types.limits import MB
+
+MAX_FILES = 200_000
+# File systems round times, so a file that changed this recently can change again unnoticed.
+SETTLE_SECONDS = 2
+
+Signature = tuple[int, int, int, int]
+"""A file's inode, size and two times. It differs after any later write."""
+
+
+class Readable:
+    """The project's files, without credentials, the journal, and what a `read` rule restricts."""
+
+    def __init__(
+        self, project: Path, journal: Path | None, workspace: Path, rules: Sequence[Rule]
+    ) -> None:
+        about_reading = [rule for rule in rules if rule.restricts and rule.covers("read")]
+        self.project = Workspace(project, project, journal, about_reading)
+        self._workspace = Workspace(workspace, project, journal, about_reading)
+
+    def permits(self, place: Place) -> bool:
+        return not (is_restricted(place, self.project) or is_restricted(place, self._workspace))
+
+
+def is_restricted(place: Place, workspace: Workspace) -> bool:
+    """A rule's pattern starts from the workspace, which need not be the project's folder."""
+    rules = [rule for rule in workspace.rules if rule.restricts and rule.covers("read")]
+    if rules and place.path.is_relative_to(workspace.root):
+        relative = place.path.relative_to(workspace.root).as_posix()
+        if any(rule.matches_path(relative) for rule in rules):
+            return True
+    return any(map(place.is_under, rules))
+
+
+@dataclass(frozen=True, slots=True)
+class FoundFile:
+    place: Place
+    signature: Signature | None
+    """None if the file changed just now."""
+
+
+def signature_of(path: Path) -> Signature | None:
+    with suppress(OSError):
+        facts = path.stat()
+        if time.time() - facts.st_ctime > SETTLE_SECONDS:
+            return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+    return None
+
+
+def find(settings: CollectionSettings, readable: Readable) -> tuple[dict[str, FoundFile], dict[str, str]]:
+    """The collection's files, and why some paths cannot be used. Both are by path."""
+    found: dict[str, FoundFile] = {}
+    problems: dict[str, str] = {}
+    excluded = as_rules("deny", settings.exclude)
+    for rule in as_rules("allow", settings.paths):
+        start = "/".join(e for e in literal_prefix(rule.text) if e not in ("", ".")) or "."
+        for place in _places(start, readable.project, problems):
+            is_wanted = rule.matches_path(place.written) and documents.is_supported(place.written)
+            if is_wanted and not any(map(place.is_under, excluded)) and readable.permits(place):
+                found[place.written] = FoundFile(place, signature_of(place.path))
+            if len(found) > MAX_FILES:
+                raise ConfigError(f"{rule.text} has over {MAX_FILES:,} files. Narrow the pattern.")
+    return found, problems
+
+
+def _places(start: str, project: Workspace, problems: dict[str, str]) -> Iterator[Place]:
+    """The files at or below `start`. Below it, hidden names and links to folders are left out."""
+    try:
+        top = project.locate(f"./{start}")
+        top.path.stat()
+    except (CoveyError, OSError) as error:
+        problems[start] = _cause(error)
+        return
+    folders = [top] if top.path.is_dir() else []
+    yield from () if folders else [top]
+    for folder in folders:
+        try:
+            with os.scandir(folder.path) as listed:
+                entries = sorted((e for e in listed if e.name[0] != "."), key=lambda e: e.name)
+        except OSError as error:
+            problems[folder.written] = _cause(error)
+            continue
+        for entry in entries:
+            relative, written = (_join(each, entry.name) for each in (folder.relative, folder.written))
+            place = Place(folder.path / entry.name, relative, written)
+            if project.refusal(relative):
+                continue
+            try:
+                if entry.is_symlink():
+                    place = project.locate(f"./{written}")
+                    yield from [place] * place.path.is_file()
+                elif entry.is_dir():
+                    folders.append(place)
+                else:
+                    yield place
+            except (CoveyError, OSError) as error:
+                problems[written] = _cause(error)
+
+
+def read(place: Place) -> bytes:
+    """Raises `Unreadable`."""
+    try:
+        with open_regular(place.path, "it") as file:
+            if os.fstat(file.fileno()).st_size <= documents.MAX_FILE_BYTES:
+                return file.read(documents.MAX_FILE_BYTES + 1)
+    except (CoveyError, OSError) as error:
+        raise documents.Unreadable(_cause(error)) from None
+    limit = documents.MAX_FILE_BYTES // MB
+    raise documents.Unreadable(f"it is over the limit of {limit} MB. Split it.")
+
+
+def content_hash(name: str, data: bytes, encoding: str | None) -> str:
+    """Of all that decides a file's passages."""
+    how = f"{documents.VERSION} {Path(name).suffix.lower()} {encoding}\n".encode(errors="replace")
+    return hashlib.sha256(how + hashlib.sha256(data).digest()).hexdigest()
+
+
+def _cause(error: Exception) -> str:
+    return (isinstance(error, OSError) and error.strerror) or str(error)
+
+
+def _join(folder: str, name: str) -> str:
+    return name if folder == "." else f"{folder}/{name}"

@@ -1,0 +1,89 @@
+"""One entry of `knowledge`."""
+
+import codecs
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from covey.guard.rules import Rule, Verdict
+from covey.types.errors import unknown
+from covey.types.schema import Options
+
+
+def _inside(pattern: str) -> str:
+    if not pattern.strip() or re.search(r"^(/|~|\w:)|\\|(^|/)\.\.(/|$)", pattern):
+        raise ValueError("should be a path from the project's folder down, such as handbook/**")
+    return pattern
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+_ONE_OR_MORE = BeforeValidator(_listed, json_schema_input_type=str | list[str])
+Patterns = Annotated[list[Annotated[str, AfterValidator(_inside)]], _ONE_OR_MORE]
+
+
+def as_rules(verdict: Verdict, patterns: Sequence[str]) -> list[Rule]:
+    """Patterns match as in the policy, where one that restricts ignores case."""
+    return [Rule(verdict, pattern, "read", pattern) for pattern in patterns]
+
+
+class Access(Options):
+    """Only runs of these users, or with all of these labels, see the documents under `paths`."""
+
+    paths: Annotated[Patterns, Field(min_length=1)]
+    users: Annotated[list[str], _ONE_OR_MORE] = []  # noqa: RUF012
+    labels: dict[str, str] = {}  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _names_someone(self) -> Self:
+        if not (self.users or self.labels):
+            raise ValueError("should have users or labels. To hide documents from all, use exclude.")
+        return self
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        return as_rules("deny", self.paths)
+
+    def admits(self, user: str | None, labels: Mapping[str, str]) -> bool:
+        return user in self.users or bool(self.labels and self.labels.items() <= labels.items())
+
+
+class CollectionSettings(Options):
+    paths: Annotated[Patterns, Field(min_length=1)]
+    """Files, folders or globs, from the project's folder down."""
+    exclude: Patterns = []  # noqa: RUF012
+    description: str = ""
+    """Tells a model what it can find here."""
+    access: list[Access] = []  # noqa: RUF012
+    untrusted: bool = False
+    """Outsiders may have written these documents."""
+    language: str = "english"
+    """The language whose word endings a search ignores."""
+    encoding: str | None = None
+    """Of the text files that have no byte order mark. Default: UTF-8."""
+
+    @field_validator("language")
+    @classmethod
+    def _has_a_stemmer(cls, language: str) -> str:
+        from covey.state.memory.words import languages
+
+        if language not in languages():
+            raise ValueError(unknown("language", language, languages()))
+        return language
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f'unknown encoding "{name}". Write one such as cp1252.') from None
+
+    def hidden_from(self, user: str | None, labels: Mapping[str, str]) -> list[Rule]:
+        """Rules that match the documents which this reader may not see."""
+        return [rule for each in self.access if not each.admits(user, labels) for rule in each.rules]

@@ -1,0 +1,182 @@
+"""Brings an index, and the journal's passages, up to date with a collection's files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from itertools import islice
+
+from covey import documents
+from covey.execution.threads import invoke
+from covey.journal.connection import Db
+from covey.journal.documents import DocumentRows, Position
+from covey.journal.store import Store
+from covey.knowledge import files
+from covey.knowledge.files import FoundFile, Readable
+from covey.knowledge.index import Index, IndexedFile, text_of
+from covey.knowledge.settings import CollectionSettings
+from covey.state.memory.api import Embedder
+from covey.types.errors import ConfigError
+from covey.types.limits import MB
+from covey.types.secrets import Secrets
+from covey.types.values import Json, plain
+
+MAX_PASSAGES = 1_000_000
+# Each batch is committed by itself, so an interruption loses little.
+BATCH_FILES, BATCH_BYTES, BATCH_TEXTS = 100, 2 * MB, 32
+
+Progress = Callable[[int, int], object]
+"""Gets how many files are done, and how many there are to do."""
+
+
+@dataclass(frozen=True, slots=True)
+class SyncReport:
+    files: int
+    passages: int
+    indexed: int
+    """How many files were new to the journal."""
+    removed: int
+    """How many old versions of files were dropped from the journal."""
+    unreadable: dict[str, str]
+    """The cause, by path."""
+
+
+@dataclass(frozen=True, slots=True)
+class Embedding:
+    """An embedder, and the width of its vectors."""
+
+    embedder: Embedder
+    width: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.embedder.name}/{self.width}"
+
+
+@dataclass(slots=True)
+class _Changed:
+    file: IndexedFile
+    data: bytes = b""
+    passages: list[Json] | None = None
+    vectors: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Syncer:
+    name: str
+    settings: CollectionSettings
+    store: Store
+    secrets: Secrets
+    index: Index
+    embedding: Embedding | None
+
+    async def sync(self, readable: Readable, progress: Progress | None) -> SyncReport:
+        index, before = self.index, self._hashes()
+        found, problems = await invoke(partial(files.find, self.settings, readable))
+        await invoke(partial(index.remove, index.files.keys() - found.keys()))
+        todo = [each for each in found.values() if not self._is_current(each)]
+        left, indexed, done = iter(todo), 0, 0
+        while done < len(todo):
+            count, batch = await invoke(partial(self._next_batch, left))
+            indexed += await self._add(batch)
+            done += count
+            if progress:
+                progress(done, len(todo))
+            if len(index) > MAX_PASSAGES:
+                problem = f'"{self.name}" has over {MAX_PASSAGES:,} passages'
+                raise ConfigError(f"knowledge: {problem}. Narrow its paths.")
+        hashes = self._hashes()
+        removed = await self._remove_others(hashes) if hashes != before or not before else 0
+        problems |= {path: each.problem for path, each in [*index.files.items()] if each.problem}
+        readable_files = len(found.keys() - problems.keys())
+        return SyncReport(readable_files, len(index), indexed, removed, dict(sorted(problems.items())))
+
+    def _hashes(self) -> set[str]:
+        return {each.hash for each in [*self.index.files.values()]}
+
+    def _is_current(self, found: FoundFile) -> bool:
+        known = self.index.files.get(found.place.written)
+        return bool(known and found.signature and (known.signature, known.place) == (found.signature, found.place))
+
+    def _next_batch(self, left: Iterator[FoundFile]) -> tuple[int, list[_Changed]]:
+        """Reads some files. Returns how many, and those whose content is new to the index."""
+        changed: list[_Changed] = []
+        count = size = 0
+        for found in islice(left, BATCH_FILES):
+            count, path = count + 1, found.place.written
+            try:
+                data = files.read(found.place)
+            except documents.Unreadable as error:
+                self.index.put(IndexedFile(found.place, found.signature, "", str(error)), [], {})
+                continue
+            hash, known = files.content_hash(path, data, self.settings.encoding), self.index.files.get(path)
+            if known and (known.hash, known.place) == (hash, found.place):
+                known.signature = found.signature
+                continue
+            changed.append(_Changed(IndexedFile(found.place, found.signature, hash), data))
+            if (size := size + len(data)) > BATCH_BYTES:
+                break
+        return count, changed
+
+    async def _add(self, batch: Sequence[_Changed]) -> int:
+        """Returns how many of the files were new to the journal."""
+        if not batch:
+            return 0
+        await self.store.read(partial(self._load, batch))
+        new = await invoke(partial(self._split, [each for each in batch if each.passages is None]))
+        if new:
+            await self.store.change(partial(self._save, new))
+        if self.embedding:
+            await self._embed(batch, self.embedding)
+
+        def put() -> None:
+            for each in batch:
+                self.index.put(each.file, each.passages or [], each.vectors)
+
+        await invoke(put)
+        return len(new)
+
+    def _load(self, batch: Sequence[_Changed], db: Db) -> None:
+        rows = DocumentRows(db, self.name)
+        for each in batch:
+            each.passages = rows.passages(each.file.hash)
+            if each.passages and self.embedding:
+                each.vectors = rows.vectors(each.file.hash, self.embedding.name)
+
+    def _split(self, batch: Sequence[_Changed]) -> list[_Changed]:
+        """Returns the files that could be read."""
+        for each in batch:
+            try:
+                found = documents.passages(each.file.place.written, each.data, self.settings.encoding)
+                each.passages = [plain({k: v for k, v in asdict(p).items() if v}) for p in found]
+            except documents.Unreadable as error:
+                each.file.problem = str(error)
+        return [each for each in batch if each.passages is not None]
+
+    def _save(self, batch: Sequence[_Changed], db: Db) -> None:
+        for hash, passages in {each.file.hash: each.passages for each in batch}.items():
+            DocumentRows(db, self.name).put(hash, passages or [])
+
+    async def _embed(self, batch: Sequence[_Changed], embedding: Embedding) -> None:
+        from covey.state.memory.vectors import embed, pack
+
+        def save(vectors: dict[Position, str], db: Db) -> None:
+            DocumentRows(db, self.name).put_vectors(embedding.name, vectors)
+
+        missing = [
+            (each, number, self.secrets.redact(text_of(passage)))
+            for each in batch
+            for number, passage in enumerate(each.passages or ())
+            if number not in each.vectors
+        ]
+        for start in range(0, len(missing), BATCH_TEXTS):
+            part = missing[start : start + BATCH_TEXTS]
+            made = await embed(embedding.embedder, [text for _, _, text in part], embedding.width)
+            for (each, number, _), rows in zip(part, made, strict=True):
+                each.vectors[number] = pack(rows)
+            await self.store.change(partial(save, {(e.file.hash, n): e.vectors[n] for e, n, _ in part}))
+
+    async def _remove_others(self, hashes: set[str]) -> int:
+        others = await self.store.read(lambda db: DocumentRows(db, self.name).others_than(hashes))
+        if others:
+            await self.store.change(lambda db: DocumentRows(db, self.name).remove(others))
+        return len(others)

@@ -1,0 +1,9 @@
+"""Reads a document into passages. Everything here blocks, and may be called from any thread."""
+
+from covey.documents.formats import is_supported, passages
+from covey.documents.passage import MAX_FILE_BYTES, Passage, Unreadable
+
+__all__ = ["MAX_FILE_BYTES", "VERSION", "Passage", "Unreadable", "is_supported", "passages"]
+
+VERSION = 1
+"""Raise this whenever the passages of a file would change, so that indexes are built again."""

@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         Question as Question,
         Wait as Wait,
     )
+    from covey.types.passages import Passage as Passage
     from covey.types.task import Task as Task
     from covey.types.usage import Usage as Usage
     from covey.workflows.patterns.conditional import Conditional as Conditional
@@ -89,6 +90,7 @@ else:  # Hidden from type checkers, which would accept any name beside a `__geta
             " NothingDone PartlyDone Rejected StepError ToolError",
             "types.messages": "File Message Reply Request",
             "types.outcome": "Answer Approval Outcome Question Wait",
+            "types.passages": "Passage",
             "types.task": "Task",
             "types.usage": "Usage",
             "workflows.patterns.conditional": "Conditional",

@@ -103,3 +103,27 @@ async def test_a_memory_that_was_written_again_since_the_trace_stays(office):
     await office.memory("u1").put("tip", "checked")
     await office.undo_trace(found)
     assert await office.memory("u1").get("tip") == "checked"
+
+
+async def test_a_file_keeps_the_source_of_each_of_its_writers(runtime, mail):
+    other = call("fetch", url="https://other.example/")
+    agents = (
+        mail.agent("first", FETCH, call("write", path="a.md", content="a b"), tools=["write"]),
+        mail.agent("second", other, call("edit", path="a.md", old="b", new="c"), tools=["edit"]),
+        mail.agent("third", call("read", path="a.md"), tools=["read"]),
+    )
+    made = runtime(*agents, yes=True)
+    for agent in agents:
+        await made.run(agent.name, id=agent.name)
+    assert summary(await made.trace(PAGE))[0] == ["first", "third"]
+
+
+async def test_an_effect_is_undone_by_the_undo_of_the_step_around_it(runtime, mail):
+    async def retract(task, ctx):
+        mail.recalled.append("all")
+
+    flow = covey.Sequential("flow", steps=[{"agent": "reader", "undo": "retract"}])
+    made = runtime(flow, retract, mail.agent("reader", FETCH, STEAL), policy={"allow": ["send"]})
+    await made.run("flow")
+    await made.undo_trace(await made.trace(PAGE))
+    assert mail.recalled == ["all"]

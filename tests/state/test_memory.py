@@ -81,15 +81,15 @@ async def test_a_run_has_its_users_memory_whatever_its_arguments_say(runtime):
 
 async def test_rare_words_count_most_and_unrelated_entries_do_not_show(made):
     memory = made.memory()
-    notes = {"cat": "the cat sat", "the": "the the end", "dog": "the dog ran", "no": "unrelated"}
+    notes = {"cat": "old cats sat", "old": "old old end", "dog": "old dog ran", "no": "unrelated"}
     for key, value in (notes | {"blank": "", "null": None}).items():
         await memory.put(key, value)
 
-    matches = await memory.search("the cat")
+    matches = await memory.search("the old cat")
 
-    assert [match.key for match in matches] == ["cat", "the", "dog"]
+    assert [match.key for match in matches] == ["cat", "old", "dog"]
     assert 1 >= matches[0].score > matches[1].score > matches[2].score > 0
-    assert await found(memory, "the cat", 1) == ["cat"]
+    assert await found(memory, "old cat", 1) == ["cat"]
     assert [await memory.search(query) for query in ("zebra", "", "?!")] == [[], [], []]
 
 
@@ -208,7 +208,7 @@ async def test_a_model_uses_the_tools_on_its_users_memory(runtime):
     assert results == [
         '{"stored":"k"}',
         '{"key":"k","value":{"pet":"cat"}}',
-        '[{"key":"k","value":{"pet":"cat"},"score":1.0}]',
+        '[{"key":"k","value":{"pet":"cat"},"score":0.4}]',
         '{"deleted":true}',
         '{"key":"k","found":false}',
     ]

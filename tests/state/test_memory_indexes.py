@@ -156,7 +156,7 @@ async def test_an_embedder_that_answers_wrongly_is_named(runtime, answer):
     ("settings", "message"),
     [
         ({"embedder": "tfidf"}, "should have a `name` and an `embed"),
-        ({"memory": {"embedder": "bert"}}, "memory.embedder: should be 'auto'"),
+        ({"memory": {"embedder": "bert"}}, "memory.embedder: unknown embedder"),
         ({"env": {"COVEY_EMBEDDER": "tf-idf"}}, 'COVEY_EMBEDDER: .* Did you mean "tfidf"'),
     ],
 )

@@ -81,6 +81,13 @@ async def waits_again_in_a_helper(ctx):
     return await confirm(ctx)
 
 
+async def waits_again_under_another_name(ctx):
+    ask = ctx.ask
+    await ctx.sleep(0)
+    paid.append(1)
+    return await ask("Receipt?")
+
+
 @paying
 async def acts_in_a_decorator(ctx):
     return await ctx.ask("Receipt?")
@@ -109,6 +116,7 @@ async def test_a_tool_that_waits_first_goes_on_with_the_answer(runtime, function
         assigns_first,
         acts_in_a_loop,
         waits_again_in_a_helper,
+        waits_again_under_another_name,
         acts_in_a_decorator,
     ],
 )

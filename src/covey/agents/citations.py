@@ -10,7 +10,9 @@ from covey.types.values import Json, clip, plain, texts_in
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 # What a model may take for a citation: [3], [^1], [doc-17] or [leave.md]. Not a[0], or a [link](x).
-_CITATION = re.compile(r"(?<!\w)[\[【]\^?(?=[^\]】\s]{0,99}(?:\d|\.\w))([^\]】\s]{1,100})[\]】](?!\()")
+_CITATION = re.compile(
+    r"(?<!\w)[\[【]\^?(?=[^\]】\s]{0,99}(?:\d|\.\w))([^\]】\s]{1,100})[\]】](?!\()"
+)
 _QUOTE = re.compile(r'(?<!\w)"([^"\n]+)"|[“„]([^“”\n]+)[”“]|«([^«»\n]+)»|「([^「」\n]+)」|^ *>(.+)')
 _SENTENCE_END = re.compile(r"\w[.!?。]\s")
 _OMISSION = re.compile(r"\.\.\.|…|\[[^\[\]]*\]")
@@ -26,7 +28,9 @@ async def check_citations(
     if (verdict := (frame.state.notes or {}).get(name)) is None and (ids or has_knowledge):
         retrieved = frame.run.state.passages
         if missing := ids - retrieved.keys():
-            earlier = await frame.run.journal_call(frame.run.services.earlier_passages(missing, ctx))
+            earlier = await frame.run.journal_call(
+                frame.run.services.earlier_passages(missing, ctx)
+            )
             retrieved = retrieved | {each.id: each for each in earlier}
         if has_knowledge or retrieved:
             problem = next(_problems(text, retrieved, task, is_strict=has_knowledge), None)
@@ -73,7 +77,7 @@ def _quotes(text: str) -> Iterator[tuple[str, Sequence[str]]]:
 
 
 def _is_quoted_from(quote: str, source: str) -> bool:
-    """Case, spacing, punctuation and emphasis may differ. An ellipsis or brackets leave words out."""
+    """Case, spacing and punctuation may differ. An ellipsis or brackets leave words out."""
     words, at = _words(source), 0
     for part in filter(str.strip, map(_words, _OMISSION.split(quote))):
         if (at := words.find(part, at)) < 0:
@@ -87,5 +91,7 @@ def _words(text: str) -> str:
     from covey.state.memory.words import words_in
 
     folded = unicodedata.normalize("NFKC", text)
-    spaced = re.sub(r"(?<=[^\x00-\u0dff])|(?=[^\x00-\u0dff])", " ", folded)  # Scripts without spaces.
+    spaced = re.sub(
+        r"(?<=[^\x00-\u0dff])|(?=[^\x00-\u0dff])", " ", folded
+    )  # Scripts without spaces.
     return f" {' '.join(words_in(spaced))} "

@@ -1,11 +1,10 @@
 """The agent loop: call the model, run its tool calls, repeat. A resume runs the same loop."""
 
-from covey.agents.citations import check_citations
-from covey.execution.middleware.withholding import release
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from covey.agents.citations import check_citations
 from covey.agents.loop_guard import LoopGuard
 from covey.agents.output import Output
 from covey.agents.steering import Steering
@@ -14,6 +13,7 @@ from covey.agents.transcript import Transcript
 from covey.execution.context import Context, call_model, frame_of
 from covey.execution.frame import Frame
 from covey.execution.handoffs import hand_off
+from covey.execution.middleware.withholding import release
 from covey.execution.protocols import Model
 from covey.execution.requests import call_name, turn_name
 from covey.execution.tool import Tool
@@ -87,7 +87,9 @@ async def _loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
             try:
                 output = config.output
                 answer = _unless_masked(output.parse(message.text)) if output else message.text
-                await check_citations(answer, turn, ctx, has_knowledge=config.has_knowledge, task=task.prompt)
+                await check_citations(
+                    answer, turn, ctx, has_knowledge=config.has_knowledge, task=task.prompt
+                )
                 return answer if output else transcript.with_sources(answer)
             except ValueError as problem:
                 guard.saw_bad_answer(str(problem))

@@ -248,7 +248,9 @@ class ModelAgent(Generic[ResultT_co]):
             extra_body=self._options.extra_body,
             **self.sampling(run.services),
         )
-        config = LoopConfig(request, models[0], tools, self._output, hands_off, bool(self.knowledge))
+        config = LoopConfig(
+            request, models[0], tools, self._output, hands_off, bool(self.knowledge)
+        )
         return await run_loop(config, task, ctx)
 
     async def _instructions(self, frame: Frame) -> str:

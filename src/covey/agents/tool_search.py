@@ -1,9 +1,7 @@
 """`tool_search`, through which a model loads the tools that it needs from a long list."""
 
-import heapq
-import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property

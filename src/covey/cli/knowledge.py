@@ -2,8 +2,9 @@
 
 import contextlib
 import sys
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -13,6 +14,8 @@ from covey.cli.output import is_terminal, masked, note, print_json, print_text
 if TYPE_CHECKING:
     from covey.knowledge.sync import SyncReport
     from covey.runtime.runtime import Runtime
+
+T = TypeVar("T")
 
 SHOWN_CHARACTERS = 300
 
@@ -27,7 +30,6 @@ def knowledge() -> None:
 @json_option
 def sync(names: tuple[str, ...], as_json: bool) -> None:
     """Index what has changed, in these collections or in all, and name the unreadable files."""
-    from covey.cli.invocation import from_project
     from covey.runtime.runtime import config_of
 
     async def sync_all(runtime: "Runtime") -> dict[str, "SyncReport"]:
@@ -36,7 +38,7 @@ def sync(names: tuple[str, ...], as_json: bool) -> None:
             note(f"{name} is no longer in covey.yaml, so its passages are removed.")
         return {name: await _sync(runtime, name) for name in names or config.settings.knowledge}
 
-    reports = from_project(sync_all)
+    reports = _in_project(sync_all)
     if as_json:
         print_json([{"name": name, **asdict(report)} for name, report in reports.items()])
     elif not reports:
@@ -57,7 +59,9 @@ async def _sync(runtime: "Runtime", name: str) -> "SyncReport":
 
     bar = Bar()
     async with bar.showing() if is_terminal(sys.stderr) else contextlib.nullcontext():
-        return await runtime.knowledge(name).sync(lambda done, of: bar(Progress(done=done, total=of)))
+        return await runtime.knowledge(name).sync(
+            lambda done, of: bar(Progress(done=done, total=of))
+        )
 
 
 @knowledge.command(epilog="\b\nExample:\n  covey knowledge search handbook 'parental leave' --json")
@@ -65,19 +69,22 @@ async def _sync(runtime: "Runtime", name: str) -> "SyncReport":
 @click.argument("query")
 @click.option("--limit", type=click.IntRange(1), default=5, metavar="N", help="Default: 5.")
 @click.option("--user", help="Also search the documents that this user may see.")
-@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="The same, for a label.")
+@click.option(
+    "--label", "labels", multiple=True, metavar="KEY=VALUE", help="The same, for a label."
+)
 @json_option
 def search(
     name: str, query: str, limit: int, user: str | None, labels: tuple[str, ...], as_json: bool
 ) -> None:
     """List the passages that match QUERY best."""
-    from covey.cli.invocation import from_project
     from covey.types.values import clip
 
     if wrong := [each for each in labels if "=" not in each]:
         raise click.UsageError(f"--label {wrong[0]}: write KEY=VALUE")
     given = dict(each.split("=", 1) for each in labels)
-    found = from_project(lambda each: each.knowledge(name).search(query, limit, user=user, labels=given))
+    found = _in_project(
+        lambda each: each.knowledge(name).search(query, limit, user=user, labels=given)
+    )
     if as_json:
         print_json([each.to_json() for each in found])
     elif not found:
@@ -85,6 +92,14 @@ def search(
     for each in () if as_json else found:
         where = ", ".join(filter(None, [each.source, each.location]))
         print_text(f"{each.score:.2f}  {where}\n      {clip(masked(each.text), SHOWN_CHARACTERS)}")
+
+
+def _in_project(work: Callable[["Runtime"], Awaitable[T]]) -> T:
+    """The whole project is read, since its other files may have rules on what may be read."""
+    from covey.cli.invocation import Invocation
+
+    with Invocation({"verbose": False, "yes": False}, shows_progress=False) as invocation:
+        return invocation.wait(work(invocation.runtime))
 
 
 COMMANDS = (knowledge,)

@@ -1,6 +1,5 @@
 """`Context`: what agents and tools know about their run, and how they make further steps."""
 
-from covey.types.passages import cited_in
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -39,6 +38,7 @@ from covey.types.grant import ANY_SCOPE
 from covey.types.limits import Budget, BudgetLike, Limits, Retry, RetryLike
 from covey.types.messages import Message, Reply, Request
 from covey.types.outcome import Answer, Outcome, ResultT_co, status_of
+from covey.types.passages import cited_in
 from covey.types.taint import StoredTaint
 from covey.types.task import FileLike, Task
 from covey.types.values import Json, JsonValue, digest, displayed, plain, plain_input, sort_sets

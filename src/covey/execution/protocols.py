@@ -1,6 +1,5 @@
 """What the kernel needs from the layers above it. `covey.runtime` supplies the implementations."""
 
-from covey.types.passages import Passage
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import (
@@ -20,6 +19,7 @@ from covey.types.events import Event, Terms
 from covey.types.limits import Budget, Limits
 from covey.types.messages import Reply, Request
 from covey.types.outcome import Answer, Approval, Outcome, ResultT_co
+from covey.types.passages import Passage
 from covey.types.secrets import Secrets
 from covey.types.task import Task
 from covey.types.usage import Price, Usage

@@ -1,6 +1,5 @@
 """A run's events, folded into a tree of steps. Resumes and all reports read this state."""
 
-from covey.types.passages import CITATIONS_NOTE, READ_KNOWLEDGE, SEARCH_KNOWLEDGE, Passage, passages_in
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -13,6 +12,13 @@ from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE, STEERING_NOTE
 from covey.types.effects import Effect
 from covey.types.outcome import Answer, Approval, Detour, Outcome, Status, Wait
+from covey.types.passages import (
+    CITATIONS_NOTE,
+    READ_KNOWLEDGE,
+    SEARCH_KNOWLEDGE,
+    Passage,
+    passages_in,
+)
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import digest
 

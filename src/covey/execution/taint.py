@@ -25,24 +25,19 @@ def inherit(step: StepState, event: ev.StepStarted) -> None:
     """Set the taint of a step's input."""
     parent = step.parent
     assert parent is not None
-    if parent.status == "new" and parent.parent:  # A fork's kept steps precede those around them.
-        _add_to_input(parent, joined(each.taint for each in parent.lineage()))
     siblings = parent.children
-    if event.receives is not None:
-        seen = joined(result_taint(siblings[name]) for name in event.receives if name in siblings)
-    elif event.split_after is not None:
-        last = siblings.get(event.split_after)
-        seen = last.parent_taint if last else CLEAN
+    if event.receives is not None and all(name in siblings for name in event.receives):
+        seen = joined(result_taint(siblings[name]) for name in event.receives)
+    elif event.split_after == "":
+        seen = CLEAN
+    elif event.split_after in siblings:
+        seen = siblings[event.split_after].parent_taint
     elif event.action == "tool" and parent.reply_taint is not None:
         seen = parent.reply_taint  # The model wrote this call before any other call's result.
     else:
         seen = parent.taint
-    _add_to_input(step, parent.input_taint | seen)
-
-
-def _add_to_input(step: StepState, taint: Taint) -> None:
-    step.input_taint |= taint
-    step.taint |= taint
+    step.input_taint |= parent.input_taint | seen | event.input_taint
+    step.taint |= step.input_taint
 
 
 def pass_up(step: StepState) -> None:
@@ -76,7 +71,7 @@ def _has_private_result(step: StepState, parent: StepState) -> bool:
 
 def is_choice(value: Json, schema: Json) -> bool:
     """Whether a value has only numbers, booleans and words that its schema spells out."""
-    words = set(_words_of(schema))
+    words = set(words_of_schema(schema))
 
     def is_fixed(part: Json) -> bool:
         if isinstance(part, dict):
@@ -88,14 +83,15 @@ def is_choice(value: Json, schema: Json) -> bool:
     return is_fixed(value)
 
 
-def _words_of(schema: Json) -> Iterator[str]:
+def words_of_schema(schema: Json) -> Iterator[str]:
+    """The names of its properties, and its fixed choices."""
     if isinstance(schema, list):
-        yield from (word for each in schema for word in _words_of(each))
+        yield from (word for each in schema for word in words_of_schema(each))
     elif isinstance(schema, dict):
         for key, value in schema.items():
             if key in ("enum", "const"):
                 yield from texts_in(value, keys=True)
             elif key == "properties" and isinstance(value, dict):
-                yield from (*value, *_words_of([*value.values()]))
+                yield from (*value, *words_of_schema([*value.values()]))
             else:
-                yield from _words_of(value)
+                yield from words_of_schema(value)

@@ -1,6 +1,5 @@
 """Decides whether a tool call goes ahead, waits for an answer or is refused."""
 
-from covey.guard.taint.files import FileTaints
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -22,6 +21,7 @@ from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import GAPS
 from covey.guard.settings import PolicySettings
 from covey.guard.subjects import Subject, subject_of
+from covey.guard.taint.files import FileTaints
 from covey.guard.taint.rule import ExposureRule, ask_before_step
 from covey.guard.workspace import Workspace
 from covey.types.outcome import Risk
@@ -122,7 +122,8 @@ class Policy:
                 workspace,
                 self._sandbox,
                 self._guardian,
-                self._files, workspace.anchored(self._settings.source_rules()),
+                self._files,
+                workspace.anchored(self._settings.source_rules()),
             )
         return self._bounds[root, own]
 

@@ -69,7 +69,8 @@ class DocumentRows:
             id, name = self._id(hash), self._keyring.seal_name(embedder)
             self._db.execute(
                 "INSERT INTO passage_vectors SELECT id, ?2, ?3, ?4 FROM documents WHERE id = ?1"
-                " ON CONFLICT (document, embedder, number) DO UPDATE SET vectors = excluded.vectors",
+                " ON CONFLICT (document, embedder, number)"
+                " DO UPDATE SET vectors = excluded.vectors",
                 (id, name, number, self._keyring.seal(packed, f"{id}/{number}/{embedder}")),
             )
 
@@ -84,12 +85,20 @@ class DocumentRows:
         self._remove(ids)
 
     def _remove(self, ids: Sequence[str]) -> None:
-        for table, key in (("documents", "id"), ("passages", "document"), ("passage_vectors", "document")):
-            self._db.execute(f"DELETE FROM {table} WHERE {key} {self._db.among}", (json.dumps(ids),))
+        for table, key in (
+            ("documents", "id"),
+            ("passages", "document"),
+            ("passage_vectors", "document"),
+        ):
+            self._db.execute(
+                f"DELETE FROM {table} WHERE {key} {self._db.among}", (json.dumps(ids),)
+            )
 
     def _opened(self, id: str, number: int, cell: str | bytes, signature: bytes) -> Json:
         with suppress(*DAMAGE):
-            return decode(signed.verified(self._keyring, "passages", f"{id}/{number}", cell, signature))
+            return decode(
+                signed.verified(self._keyring, "passages", f"{id}/{number}", cell, signature)
+            )
         return None
 
     def _id(self, hash: str) -> str:

@@ -250,14 +250,15 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         )""",
         "CREATE INDEX notifications_due ON notifications (target, due)",
         "ALTER TABLE memories ADD taint TEXT",
-        # A row with a `step` lasts only while that step's command runs.
+        # A file has a row for each run that changed it. A pending row lasts while a command runs.
         """CREATE TABLE file_taints (
             id TEXT NOT NULL,
-            step TEXT NOT NULL,
+            writer TEXT NOT NULL,
             run TEXT,
+            is_pending INTEGER NOT NULL,
             name TEXT NOT NULL,
             taint TEXT,
-            PRIMARY KEY (id, step)
+            PRIMARY KEY (id, writer)
         )""",
         "CREATE INDEX file_taints_by_run ON file_taints (run)",
         """CREATE TABLE readers (

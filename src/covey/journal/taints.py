@@ -2,26 +2,18 @@
 
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
 from covey.journal.keyring import Cell
 from covey.types import events as ev
-from covey.types.addresses import bare_address, host_of, is_web_address
+from covey.types.addresses import host_of, is_web_address, page_of
 from covey.types.taint import Source, StoredTaint, Taint
 from covey.types.values import digest, encode
 
 # In place of the taint that a purged run gave a file, whose sources may name its user.
 _OF_A_PURGED_RUN = StoredTaint(Taint((Source("a purged run"),), is_exposed=True), "")
-
-
-class Pending(NamedTuple):
-    """A folder in which a step's command may be changing any file."""
-
-    folder: str
-    step: str
 
 
 def sealed(db: Db, stored: StoredTaint, place: str) -> Cell:
@@ -33,43 +25,48 @@ def opened(db: Db, cell: Cell, place: str) -> StoredTaint:
     return stored
 
 
-def add_files(db: Db, names: Iterable[str], stored: StoredTaint, step: str = "") -> None:
+def add_files(
+    db: Db, names: Iterable[str], stored: StoredTaint, *, is_pending: bool = False
+) -> None:
     """A folder's name stands for all that is in it."""
     run = stored.writer.partition("/")[0]
+    writer = digest(stored.writer if is_pending else run)
     db.executemany(
-        "INSERT INTO file_taints VALUES (?, ?, ?, ?, ?) ON CONFLICT (id, step)"
-        " DO UPDATE SET run = excluded.run, taint = excluded.taint",
+        "INSERT INTO file_taints VALUES (?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (id, writer) DO UPDATE SET run = excluded.run, taint = excluded.taint",
         [
-            (id := _id(db, name), step, run, db.keyring.seal(name, id), sealed(db, stored, id))
+            (
+                id := _id(db, name),
+                writer,
+                run,
+                int(is_pending),
+                db.keyring.seal(name, id),
+                sealed(db, stored, id),
+            )
             for name in names
         ],
     )
 
 
-def remove_file(db: Db, name: str, stored: StoredTaint) -> None:
-    """Unless another step has labelled the file since `stored` was read."""
-    db.lock("file taints")
-    if of_files(db, [name]) == {name: stored}:
-        db.execute("DELETE FROM file_taints WHERE id = ? AND step = ''", (_id(db, name),))
+def remove_from_file(db: Db, name: str, old: Collection[StoredTaint]) -> None:
+    """The taints that the file has gained since `old` was read stay."""
+    query = "SELECT writer, taint FROM file_taints WHERE id = ? AND is_pending = 0"
+    for writer, cell in db.execute(f"{query}{db.for_update}", (id := _id(db, name),)).fetchall():
+        if _of_file(db, id, cell) in old:
+            db.execute("DELETE FROM file_taints WHERE id = ? AND writer = ?", (id, writer))
 
 
-def add_pending(db: Db, pending: Pending, taint: Taint) -> None:
-    add_files(db, [pending.folder], StoredTaint(taint, pending.step), digest(pending.step))
+def remove_pending(db: Db, name: str, stored: StoredTaint) -> None:
+    query = "DELETE FROM file_taints WHERE id = ? AND writer = ?"
+    db.execute(query, (_id(db, name), digest(stored.writer)))
 
 
-def remove_pending(db: Db, pending: Pending) -> None:
-    query = "DELETE FROM file_taints WHERE id = ? AND step = ?"
-    db.execute(query, (_id(db, pending.folder), digest(pending.step)))
-
-
-def of_files(db: Db, names: Sequence[str]) -> dict[str, StoredTaint]:
+def of_files(db: Db, names: Sequence[str]) -> list[StoredTaint]:
     if not db.execute("SELECT 1 FROM file_taints LIMIT 1").fetchall():
-        return {}
-    by_id = {_id(db, name): name for name in names}
-    rows = db.execute(
-        f"SELECT id, taint FROM file_taints WHERE id {db.among}", (json.dumps([*by_id]),)
-    )
-    return {by_id[id]: _of_file(db, id, cell) for id, cell in rows.fetchall()}
+        return []
+    query = f"SELECT id, taint FROM file_taints WHERE id {db.among} ORDER BY id, writer"
+    rows = db.execute(query, (json.dumps([_id(db, name) for name in names]),)).fetchall()
+    return [_of_file(db, id, cell) for id, cell in rows]
 
 
 def of_all_files(db: Db) -> list[tuple[str, StoredTaint]]:
@@ -83,7 +80,7 @@ def _of_file(db: Db, id: str, cell: Cell | None) -> StoredTaint:
 
 def forget_run(db: Db, run: str) -> None:
     """Its files keep a taint, since they still have the text."""
-    db.execute("DELETE FROM file_taints WHERE run = ? AND step != ''", (run,))
+    db.execute("DELETE FROM file_taints WHERE run = ? AND is_pending = 1", (run,))
     db.execute("UPDATE file_taints SET run = NULL, taint = NULL WHERE run = ?", (run,))
 
 
@@ -101,7 +98,7 @@ def names_of(event: ev.Tainted) -> Iterator[str]:
 
 
 def names_of_subject(subject: str) -> list[str]:
-    return [bare_address(subject), host_of(subject)] if is_web_address(subject) else [subject]
+    return [page_of(subject), host_of(subject)] if is_web_address(subject) else [subject]
 
 
 def run_name(run: str) -> str:

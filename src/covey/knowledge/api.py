@@ -27,13 +27,15 @@ class Knowledge:
         user: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> list[Passage]:
-        """The best passages first. Restricted documents need a `user` or `labels` that may see them."""
+        """Best first. Restricted documents need a `user` or `labels` that may see them."""
         hidden = self._collection.settings.hidden_from(user, labels or {})
-        found = await self._collection.search(query, limit, lambda p: not any(map(p.is_under, hidden)))
+        found = await self._collection.search(
+            query, limit, lambda p: not any(map(p.is_under, hidden))
+        )
         return [passage for passage, _ in found]
 
     async def sync(self, progress: "Progress | None" = None) -> "SyncReport":
-        """Index what has changed now, and not at the next search. `progress(done, total)` counts files."""
+        """Index now, and not at the next search. `progress(done, total)` counts files."""
         return await self._collection.sync(progress)
 
 
@@ -45,4 +47,6 @@ class KnowledgeInRun:
 
     async def search(self, query: str, limit: int = 5) -> list[Passage]:
         found = await self._ctx.call_tool(self._search, {"query": query, "limit": limit})
-        return [replace(p, score=each.get("score", 0)) for each in found for p in passages_in([each])]
+        return [
+            replace(p, score=each.get("score", 0)) for each in found for p in passages_in([each])
+        ]

@@ -97,8 +97,10 @@ class Collection:
 
         return await self._current(find)
 
-    async def _current(self, find: Callable[[Index], Awaitable[list[tuple[Hit, float]]]]) -> list[Found]:
-        """The passages of `find`'s hits. If a file has changed meanwhile, sync and find them again."""
+    async def _current(
+        self, find: Callable[[Index], Awaitable[list[tuple[Hit, float]]]]
+    ) -> list[Found]:
+        """The passages of `find`'s hits. If one of their files has changed, sync and try again."""
         for attempt in range(ATTEMPTS):
             index = await self._index(must_sync=attempt > 0)
             hits = await find(index)
@@ -161,7 +163,9 @@ class Collection:
             return None
         from covey.state.memory.vectors import embed
 
-        ((row, *_),) = await embed(embedding.embedder, [self._secrets.redact(query)], embedding.width)
+        ((row, *_),) = await embed(
+            embedding.embedder, [self._secrets.redact(query)], embedding.width
+        )
         vector: Matrix = row
         return vector
 
@@ -181,5 +185,8 @@ class Collection:
 
 def _found(hit: Hit, stored: Json, score: float) -> Found:
     place, lines = hit.file.place, stored.get("lines") and tuple(stored["lines"])
-    id, where = f"{hit.file.key}-{hit.position[1]}", (stored.get("heading", ""), stored.get("page"), lines)
+    id, where = (
+        f"{hit.file.key}-{hit.position[1]}",
+        (stored.get("heading", ""), stored.get("page"), lines),
+    )
     return Passage(id, place.written, stored["text"], *where, score), place

@@ -64,7 +64,9 @@ def signature_of(path: Path) -> Signature | None:
     return None
 
 
-def find(settings: CollectionSettings, readable: Readable) -> tuple[dict[str, FoundFile], dict[str, str]]:
+def find(
+    settings: CollectionSettings, readable: Readable
+) -> tuple[dict[str, FoundFile], dict[str, str]]:
     """The collection's files, and why some paths cannot be used. Both are by path."""
     found: dict[str, FoundFile] = {}
     problems: dict[str, str] = {}
@@ -98,7 +100,9 @@ def _places(start: str, project: Workspace, problems: dict[str, str]) -> Iterato
             problems[folder.written] = _cause(error)
             continue
         for entry in entries:
-            relative, written = (_join(each, entry.name) for each in (folder.relative, folder.written))
+            relative, written = (
+                _join(each, entry.name) for each in (folder.relative, folder.written)
+            )
             place = Place(folder.path / entry.name, relative, written)
             if project.refusal(relative):
                 continue

@@ -69,7 +69,7 @@ class Index:
         return len(self._by_number)
 
     def put(self, file: IndexedFile, passages: Sequence[Json], vectors: Mapping[int, str]) -> None:
-        """Replaces the file of that path. `vectors` are by the number of the passage in its file."""
+        """Replaces the file of that path. `vectors` are by position in `passages`."""
         name = PurePosixPath(file.place.written).stem
         with self._lock:
             self._remove([file.place.written])

@@ -42,7 +42,9 @@ class Access(Options):
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
         if not (self.users or self.labels):
-            raise ValueError("should have users or labels. To hide documents from all, use exclude.")
+            raise ValueError(
+                "should have users or labels. To hide documents from all, use exclude."
+            )
         return self
 
     @cached_property
@@ -86,4 +88,6 @@ class CollectionSettings(Options):
 
     def hidden_from(self, user: str | None, labels: Mapping[str, str]) -> list[Rule]:
         """Rules that match the documents which this reader may not see."""
-        return [rule for each in self.access if not each.admits(user, labels) for rule in each.rules]
+        return [
+            rule for each in self.access if not each.admits(user, labels) for rule in each.rules
+        ]

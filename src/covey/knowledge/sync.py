@@ -88,14 +88,20 @@ class Syncer:
         removed = await self._remove_others(hashes) if hashes != before or not before else 0
         problems |= {path: each.problem for path, each in [*index.files.items()] if each.problem}
         readable_files = len(found.keys() - problems.keys())
-        return SyncReport(readable_files, len(index), indexed, removed, dict(sorted(problems.items())))
+        return SyncReport(
+            readable_files, len(index), indexed, removed, dict(sorted(problems.items()))
+        )
 
     def _hashes(self) -> set[str]:
         return {each.hash for each in [*self.index.files.values()]}
 
     def _is_current(self, found: FoundFile) -> bool:
         known = self.index.files.get(found.place.written)
-        return bool(known and found.signature and (known.signature, known.place) == (found.signature, found.place))
+        return bool(
+            known
+            and found.signature
+            and (known.signature, known.place) == (found.signature, found.place)
+        )
 
     def _next_batch(self, left: Iterator[FoundFile]) -> tuple[int, list[_Changed]]:
         """Reads some files. Returns how many, and those whose content is new to the index."""
@@ -108,7 +114,10 @@ class Syncer:
             except documents.Unreadable as error:
                 self.index.put(IndexedFile(found.place, found.signature, "", str(error)), [], {})
                 continue
-            hash, known = files.content_hash(path, data, self.settings.encoding), self.index.files.get(path)
+            hash, known = (
+                files.content_hash(path, data, self.settings.encoding),
+                self.index.files.get(path),
+            )
             if known and (known.hash, known.place) == (hash, found.place):
                 known.signature = found.signature
                 continue
@@ -146,7 +155,9 @@ class Syncer:
         """Returns the files that could be read."""
         for each in batch:
             try:
-                found = documents.passages(each.file.place.written, each.data, self.settings.encoding)
+                found = documents.passages(
+                    each.file.place.written, each.data, self.settings.encoding
+                )
                 each.passages = [plain({k: v for k, v in asdict(p).items() if v}) for p in found]
             except documents.Unreadable as error:
                 each.file.problem = str(error)
@@ -173,7 +184,9 @@ class Syncer:
             made = await embed(embedding.embedder, [text for _, _, text in part], embedding.width)
             for (each, number, _), rows in zip(part, made, strict=True):
                 each.vectors[number] = pack(rows)
-            await self.store.change(partial(save, {(e.file.hash, n): e.vectors[n] for e, n, _ in part}))
+            await self.store.change(
+                partial(save, {(e.file.hash, n): e.vectors[n] for e, n, _ in part})
+            )
 
     async def _remove_others(self, hashes: set[str]) -> int:
         others = await self.store.read(lambda db: DocumentRows(db, self.name).others_than(hashes))

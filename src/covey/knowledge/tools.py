@@ -40,7 +40,9 @@ def tools_for(collections: Sequence[Collection]) -> list[Tool]:
         ]
         return await _shown(sorted(found, key=lambda each: -each[1][0].score)[:limit], ctx)
 
-    async def read_knowledge(id: str, ctx: Context, before: Neighbours = 1, after: Neighbours = 1) -> Json:
+    async def read_knowledge(
+        id: str, ctx: Context, before: Neighbours = 1, after: Neighbours = 1
+    ) -> Json:
         """Read a passage together with the passages before and after it in its document."""
         for each in collections:
             if found := await each.around(id.strip("[] "), before, after, _visibility(each, ctx)):
@@ -52,14 +54,19 @@ def tools_for(collections: Sequence[Collection]) -> list[Tool]:
         function_tool(each, read_only=True, timeout=math.inf)
         for each in (search_knowledge, read_knowledge)
     )
-    listed = [f"- {each.name}: {each.settings.description}".removesuffix(": ") for each in collections]
+    listed = [
+        f"- {each.name}: {each.settings.description}".removesuffix(": ") for each in collections
+    ]
     description = "\n".join([search.description, "", "The documents are:", *listed])
     return [replace(search, description=description), read]
 
 
 def _visibility(collection: Collection, ctx: Context) -> Visibility:
     """From the run's user and labels, and the agent's rules. No argument of a model has a part."""
-    hidden, workspace = collection.settings.hidden_from(ctx.user, ctx.labels), bounds_of(ctx).workspace
+    hidden, workspace = (
+        collection.settings.hidden_from(ctx.user, ctx.labels),
+        bounds_of(ctx).workspace,
+    )
 
     def is_visible(place: Place) -> bool:
         return not (any(map(place.is_under, hidden)) or is_restricted(place, workspace))
@@ -72,4 +79,7 @@ async def _shown(found: Sequence[tuple[Collection, Found]], ctx: Context) -> Jso
     places = {place: collection.settings.untrusted for collection, (_, place) in found}
     await bounds.files.label_places(frame, SEARCH_KNOWLEDGE, places, bounds)
     passages = (passage.to_json() | {"score": round(passage.score, 3)} for _, (passage, _) in found)
-    return [{key: value for key, value in each.items() if value and key != "location"} for each in passages]
+    return [
+        {key: value for key, value in each.items() if value and key != "location"}
+        for each in passages
+    ]

@@ -1,17 +1,15 @@
 """Turns names such as `anthropic/claude-sonnet-5-6` into models."""
 
-from operator import itemgetter
-from covey.models.failures import ProviderError
-from covey.types.errors import CoveyError
-from covey.types.values import Json, clip, encode
 import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 from covey.execution.protocols import Model
 from covey.models.catalogue import sibling
+from covey.models.failures import ProviderError
 from covey.models.local import INSTALL, LlamaServer, find_program
 from covey.models.model import ProviderModel
 from covey.models.prices import price_of
@@ -19,9 +17,10 @@ from covey.models.profiles import profile_of
 from covey.models.providers import BUILT_IN, CLOUD_SECRETS, CLOUDS, Provider, lacking, resolve
 from covey.models.settings import ProviderSettings, Tier
 from covey.models.transport import Transport
-from covey.types.errors import ConfigError, unknown
+from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.secrets import Secrets
 from covey.types.usage import Price
+from covey.types.values import Json, clip, encode
 
 NO_MODEL = """\
 no model is set. Do one of these:

@@ -1,6 +1,5 @@
 """`covey.yaml`."""
 
-from covey.knowledge.settings import CollectionSettings
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ from covey.guard.grants.guardian import GuardianSettings
 from covey.guard.settings import PolicySettings
 from covey.journal.opening import Location
 from covey.journal.postgres.address import SCHEMES, Address
+from covey.knowledge.settings import CollectionSettings
 from covey.models import ProviderSettings
 from covey.pools.agents import PoolSpec, StrategySpec
 from covey.project.engine import EngineSetting

@@ -85,7 +85,7 @@ class History:
     unknown_effects: tuple[Effect, ...]
     handoffs: dict[str, str]
     unread_steering: list[ev.Steered]
-    """The messages that came too late for the latest turn, and began no turn of their own."""
+    """The messages that came too late for their turn, and began no turn of their own."""
     taints: list[StoredTaint]
     """The taints of the steps whose words the messages have."""
 
@@ -97,11 +97,12 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
     unknown: list[Effect] = []
     superseded: set[str] = set()
     unread: list[ev.Steered] = []
+    passed_on: set[str] = set()
     taints: list[StoredTaint] = []
     for place in reversed(range(len(earlier))):
         state = RunState(await store.verified_events(earlier[place].run))
-        if place == len(earlier) - 1:
-            unread = _left_unread(state)
+        unread[:0] = (each for each in _left_unread(state) if each.id not in passed_on)
+        passed_on |= state.steering_ids
         handoffs = dict((state.top.notes or {}).get(HANDOFFS_NOTE, {}))
         later_handoffs += _handoffs_in(state)
         given, own = _messages(state)

@@ -19,9 +19,9 @@ from covey.journal.memories import MemoryRows, users_with_taints
 from covey.journal.store import Store
 from covey.reports.tree import find_step
 from covey.types import events as ev
-from covey.types.addresses import bare_address
+from covey.types.addresses import page_of
 from covey.types.errors import ConfigError, NotFound
-from covey.types.taint import Source, Taint
+from covey.types.taint import CLEAN, Source, Taint
 from covey.types.values import Json
 
 _TRACED = Taint((Source("traced"),))
@@ -83,7 +83,7 @@ async def _step_called(store: Store, source: str) -> str | None:
 class _Tracer:
     def __init__(self, store: Store, source: str, step: str | None) -> None:
         self._store, self._step = store, step
-        self._names = {step} if step else {source, bare_address(source), source.removeprefix("./")}
+        self._names = {step} if step else {source, page_of(source), source.removeprefix("./")}
         self.steps: dict[str, set[str]] = {}
         """By run: the steps that have the traced taint."""
         self.effects: dict[str, list[TracedEffect]] = {}
@@ -107,7 +107,10 @@ class _Tracer:
         if self._step == f"{run}/":
             state.top.taint = _TRACED
         for event in events[1:]:
-            if not isinstance(event, ev.Tainted):
+            if isinstance(event, ev.StepStarted) and event.input_taint:
+                is_traced = self._has_traced(ev.Tainted(taint=event.input_taint), state)
+                state.apply(replace(event, input_taint=_TRACED if is_traced else CLEAN))
+            elif not isinstance(event, ev.Tainted):
                 state.apply(event)
             elif self._has_traced(event, state):
                 state.apply(replace(event, taint=_TRACED))
@@ -145,10 +148,12 @@ def _that_acted(steps: Sequence[StepState], since: float) -> list[StepState]:
     """A fork's copies of steps are older than the fork, and are its original's effects."""
 
     def has_acted(step: StepState) -> bool:
-        has_own_undo = step.action == "agent" and UNDO in (step.notes or ())
-        return has_own_undo or bool(step.effect and step.effect.may_have_happened)
+        if step.action == "agent":  # Its undo takes the place of the undos of its steps.
+            did_work = step.input_taint.sources or step.may_have_acted
+            return bool(did_work and UNDO in (step.notes or ()))
+        return bool(step.input_taint.sources and step.effect and step.effect.may_have_happened)
 
-    own = (each for each in steps if each.input_taint.sources and each.started_at >= since)
+    own = (each for each in steps if each.started_at >= since)
     return sorted(filter(has_acted, own), key=lambda step: step.first_seq)
 
 

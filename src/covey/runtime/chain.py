@@ -66,7 +66,15 @@ def chain(
     guardian = Guardian(settings.guardian, store.grants, trust.delegation)
     files = FileTaints(store, folder)
     policy = Policy(
-        settings.policy, folder, store.path, sandbox, guardian, guards, git, ExposureRule(store), files
+        settings.policy,
+        folder,
+        store.path,
+        sandbox,
+        guardian,
+        guards,
+        git,
+        ExposureRule(store),
+        files,
     )
     commands = CommandHooks(guards, folder, config.env, servers, policy.permit)
 

@@ -1,6 +1,5 @@
 """`RuntimeConfig`: what a runtime was set up with. It lasts as long as the `Runtime` does."""
 
-from covey.knowledge.library import Library
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from covey.execution.protocols import Model
 from covey.execution.waits import Approver
 from covey.guard.grants.aps import Delegation
 from covey.journal.store import Store
+from covey.knowledge.library import Library
 from covey.project.load import Project
 from covey.project.settings import Settings
 from covey.runtime.registry import Registry

@@ -1,6 +1,5 @@
 """Middleware that makes each part of a fan-out a child run, for a cluster's workers to execute."""
 
-from covey.types.passages import CITATIONS_NOTE
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -21,6 +20,7 @@ from covey.types import events as ev
 from covey.types.effects import Effect
 from covey.types.errors import CoveyError, Failure
 from covey.types.outcome import Outcome
+from covey.types.passages import CITATIONS_NOTE
 from covey.types.taint import StoredTaint
 from covey.types.values import Json, digest, plain
 

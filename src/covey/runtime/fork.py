@@ -1,6 +1,5 @@
 """Forks a run: a new run that starts with copies of another run's finished steps."""
 
-from covey.types.passages import CITATIONS_NOTE
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE, STEERING_NOTE, SUCCESSOR_NOTE
 from covey.types.errors import ConfigError
+from covey.types.passages import CITATIONS_NOTE
 
 # Spend and approvals are not copied: the fork does not pay for those steps, and must ask again.
 _KEPT = (
@@ -115,6 +115,8 @@ def _of_kept_step(event: ev.Event, step: StepState, state: RunState) -> Iterator
         if granted:
             approval, answer, _ = granted
             yield ev.ApprovalInherited(step=step.key, at=event.at, approval=approval, answer=answer)
+    elif event.seq == step.first_seq and isinstance(event, ev.StepStarted):
+        yield replace(event, input_taint=step.input_taint)
     elif event.seq >= step.first_seq and not isinstance(event, ev.StepCompleted | ev.StepFailed):
         yield event
 

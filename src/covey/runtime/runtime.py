@@ -1,9 +1,5 @@
 """`Runtime`: the public API for starting, resuming and inspecting runs."""
 
-from covey.knowledge.api import Knowledge
-from covey.knowledge.library import Library
-from covey.models import Models
-from covey.models.embeddings import ProviderEmbedder
 import asyncio
 import atexit
 import logging
@@ -41,6 +37,10 @@ from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
 from covey.journal.spend import by_day
 from covey.journal.store import Store
+from covey.knowledge.api import Knowledge
+from covey.knowledge.library import Library
+from covey.models import Models
+from covey.models.embeddings import ProviderEmbedder
 from covey.pools.agents import Pool, Strategy
 from covey.pools.shares import PoolShares
 from covey.pools.use import PoolUse, pool_use

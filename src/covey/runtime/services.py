@@ -1,6 +1,5 @@
 """`RuntimeServices`: what the runs on one event loop share, from connections to middleware."""
 
-from covey.types.passages import Passage
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, suppress
 
@@ -31,6 +30,7 @@ from covey.state.shared_state import SharedState
 from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, NotFound
 from covey.types.events import Terms
+from covey.types.passages import Passage
 from covey.types.values import Json
 
 
@@ -99,7 +99,8 @@ class RuntimeServices:
 
     async def earlier_passages(self, ids: Collection[str], ctx: Context) -> list[Passage]:
         started, found = frame_of(ctx).run.state.started, dict[str, Passage]()
-        runs = [*filter(None, [started.forked_from, started.follows, started.origin and started.parent])]
+        related = (started.forked_from, started.follows, started.parent if started.origin else None)
+        runs = [each for each in related if each]
         if ctx.session is not None:
             turns = await conversation.runs_of(self.store, ctx.session, ctx.user)
             runs += (each.run for each in reversed(turns) if each.run != ctx.run)

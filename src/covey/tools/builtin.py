@@ -1,12 +1,12 @@
 """The tools that every runtime has."""
 
-from covey.types.passages import READ_KNOWLEDGE, SEARCH_KNOWLEDGE
 from collections.abc import Collection, Mapping
 
 from covey.execution.tool import Tool
 from covey.guard.grants.guardian import GuardianSettings
 from covey.tools.web.settings import WebSettings
 from covey.types.messages import PROVIDER_CODE, PROVIDER_SEARCH
+from covey.types.passages import READ_KNOWLEDGE, SEARCH_KNOWLEDGE
 
 BUILTIN_NAMES = (
     *("read", "list", "grep", "glob", "write", "edit", "shell", "code_exec"),

@@ -49,8 +49,16 @@ class _Reader:
 
     def passes_context_on(self, node: ast.AST) -> bool:
         """Other code could then wait, at any later point."""
-        children = () if isinstance(node, ast.Attribute) else ast.iter_child_nodes(node)
-        return any(isinstance(e, ast.Name) and e.id in self.context_names for e in children)
+        called = node.func if isinstance(node, ast.Call) else None
+        for child in ast.iter_child_nodes(node):
+            match child:
+                case ast.Name(name) if name in self.context_names:
+                    if not isinstance(node, ast.Attribute):
+                        return True
+                case ast.Attribute(ast.Name(name), method) if name in self.context_names:
+                    if method in _WAITS and child is not called:
+                        return True
+        return False
 
     def may_act(self, node: ast.AST) -> bool:
         match node:

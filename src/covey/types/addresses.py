@@ -1,35 +1,45 @@
 """Finds addresses and whole values in text."""
 
+import html
 import re
 from collections.abc import Iterator
 
-# In running text, `main.py` is a file, although .py is a country's domain too.
-_FILE_ENDINGS = (
-    "c cfg cpp cs css csv doc docx env gif go gz h html ini ipynb java jpeg jpg js json jsonl jsx "
-    "lock log md mp3 mp4 pdf php png ppt pptx py rb rs rst sh sql svg tar toml ts tsx txt xls xlsx "
-    "xml yaml yml zip"
+# A bare host counts if programs make a link of it. `main.py` is a file, though .py is a country's.
+_GENERIC_DOMAINS = (
+    "aero app asia biz blog click cloud club com coop dev edu example gov info link live museum "
+    "name net online org page pro shop site store tech test top web xxx xyz"
 )
+_FILE_ENDINGS = "cs go gz js md py rb rs sh tf ts"
 _HOST = r"(?:[\w-]{1,63}\.){1,20}(?P<ending>[^\W\d_]{2,24})\b"
 _REST = r"[^\s<>\"'`]*"
 _ADDRESS = re.compile(
-    rf"(?<![\w.+-])(?:[a-z]{{2,20}}://{_REST}"
-    rf"|(?P<mailbox>[\w.+-]{{1,64}}@)?{_HOST}(?P<path>(?::\d+)?[/?]{_REST})?"
+    rf"(?:(?<![a-z])[a-z]{{2,20}}:|(?<![\w/]))//[^\s/]{_REST}"
+    rf"|(?<![\w+-])(?<!\w\.)(?:(?P<mailbox>[\w.+-]{{1,64}}@)?{_HOST}(?P<path>(?::\d+)?[/?#]{_REST})?"
     rf"|\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+)?[/?]{_REST})",
     re.IGNORECASE,
 )
-_SCHEME = re.compile(r"^https?://", re.IGNORECASE)
+_ENTITY = re.compile(r"&#\w{1,8};?|&\w{1,30};")
+_SCHEME = re.compile(r"^https?://(?=[^/?#]*[.:])", re.IGNORECASE)
 _WEB_ADDRESS = re.compile(r"https?://\S|www\.\S", re.IGNORECASE)
+# The letters of the scripts that put spaces between words, digits, and `_`.
+_WORD = r"[^\W\u0e00-\U0010ffff]"
 # What would make a value a part of a longer word, number, address or path.
-_JOINED_BEFORE = re.compile(r"(?:[\w@]|\w[-+.:/=?&])\Z")
-_JOINED_AFTER = re.compile(r"[\w@]|[-+.:/=?&%]+\w")
+_JOINED_BEFORE = re.compile(rf"(?:{_WORD}|@|{_WORD}[-+./=?&#]|\d:)\Z")
+_JOINED_AFTER = re.compile(rf"{_WORD}|@|[-+.:/=?&%#]+{_WORD}")
+_TOKEN = re.compile(rf"{_WORD}+|\w")
 
 
 def addresses_in(text: str) -> Iterator[str]:
     """The links, host names and email addresses that a reader's program could follow."""
-    for found in _ADDRESS.finditer(text):
+    for found in _ADDRESS.finditer(_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)):
         is_bare = found["ending"] and not (found["mailbox"] or found["path"])
-        if not (is_bare and found["ending"].lower() in _FILE_ENDINGS.split()):
+        if not is_bare or _is_a_domain(found["ending"].lower()) or is_web_address(found[0]):
             yield found[0].rstrip(".,;:!?)]}*_")
+
+
+def _is_a_domain(ending: str) -> bool:
+    is_country = len(ending) == 2 and ending not in _FILE_ENDINGS.split()
+    return is_country or ending in _GENERIC_DOMAINS.split()
 
 
 def is_web_address(text: str) -> bool:
@@ -37,12 +47,17 @@ def is_web_address(text: str) -> bool:
 
 
 def bare_address(address: str) -> str:
-    """Without the parts that people leave out, and the fragment, which no server is sent."""
-    return _SCHEME.sub("", address.strip()).partition("#")[0].removesuffix("/")
+    """Without the parts that people leave out."""
+    return _SCHEME.sub("", address.strip()).removesuffix("/")
+
+
+def page_of(address: str) -> str:
+    """Also without the fragment, which no server is sent."""
+    return bare_address(address.partition("#")[0])
 
 
 def host_of(address: str) -> str:
-    return re.split(r"[/?]", bare_address(address))[0].rpartition("@")[2].lower()
+    return re.split(r"[/?]", page_of(address))[0].rpartition("@")[2].lower()
 
 
 def has_whole(text: str, value: str) -> bool:
@@ -54,6 +69,11 @@ def has_whole(text: str, value: str) -> bool:
             return True
         start = text.find(value, start + 1)
     return False
+
+
+def tokens_of(text: str) -> set[str]:
+    """A text has a value whole only if it has all of the value's tokens."""
+    return set(_TOKEN.findall(text.casefold()))
 
 
 def letters_of(text: str) -> str:

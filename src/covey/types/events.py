@@ -150,6 +150,8 @@ class StepStarted(Event):
     """In a workflow: the input has only the results of these siblings, by name."""
     split_after: str | None = None
     """In a fan-out: the input has no result that came after this sibling's. "" stands for none."""
+    input_taint: Taint = CLEAN
+    """In a fork's copy: what the input had in the original, from steps that may not be copied."""
 
 
 @dataclass(slots=True, kw_only=True)

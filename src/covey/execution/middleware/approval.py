@@ -11,7 +11,7 @@ from covey.execution.middleware.unknown_outcome import confirm_repeat, needs_set
 from covey.execution.step_state import StepState
 from covey.types.errors import CoveyError, Rejected
 from covey.types.events import Noted, StepChanged
-from covey.types.outcome import Answer
+from covey.types.outcome import Answer, Approval
 from covey.types.secrets import holds_mask
 from covey.types.values import as_text, plain
 
@@ -72,9 +72,10 @@ async def _ask_before_call(call: ToolCall) -> Answer | None:
         # A person has just answered about this call. Ask again only to show a warning.
         if answer and not (answer.approved and needs_person):
             return answer
-    if question := ask.question if ask else _earlier_question(frame.state):
-        return await _ask(call, question, needs_person=needs_person)
-    return answer
+    earlier = _earlier_question(frame.state)
+    if earlier and not needs_person and (earlier.needs_person or not ask):
+        return await _ask(call, earlier.question, needs_person=earlier.needs_person)
+    return await _ask(call, ask.question, needs_person=needs_person) if ask else answer
 
 
 def _corrected(call: ToolCall, answer: Answer) -> ToolCall:
@@ -96,12 +97,12 @@ def correction_notice(step: StepState) -> str:
     return f"[A person corrected this call. Its arguments were: {arguments}.{note}]\n"
 
 
-def _earlier_question(step: StepState) -> str | None:
+def _earlier_question(step: StepState) -> Approval | None:
     """The question to repeat, if any. An approval stays required even if the policy has changed."""
     if not (step.answers or step.asking):
         return None
     asked = [*(approval for approval, _ in step.answers), *filter(None, [step.asking])]
-    questions = [approval.question for approval in asked if approval.kind == "tool"]
+    questions = [approval for approval in asked if approval.kind == "tool"]
     refused = any(a.kind == "tool" and not answer.approved for a, answer in step.answers)
     unused = step.asking or refused or len(questions) > step.effects
     return questions[-1] if questions and unused else None

@@ -1,6 +1,5 @@
 """The taints of the workspace's files: an exposed agent's writes, and whoever reads them later."""
 
-from covey.types.passages import SEARCH_KNOWLEDGE
 import os
 import re
 from collections.abc import Awaitable, Iterator, Mapping
@@ -20,11 +19,15 @@ from covey.journal import taints
 from covey.journal.store import Store
 from covey.types.errors import CoveyError
 from covey.types.events import Tainted
+from covey.types.passages import SEARCH_KNOWLEDGE
 from covey.types.taint import CLEAN, PRIVATE, Source, StoredTaint, Taint
 from covey.types.values import Json
 
 # File systems round the time of a change down, by up to this much.
 TIME_RESOLUTION_SECONDS = 2
+
+# A commit also changes a branch, and `git status` changes the index.
+_NO_TEXT_OF_THEIR_OWN = ("/.covey", "/.git/objects", "/.git/index")
 
 _Listing = dict[str, tuple[int, int, int]]
 """By relative path: the inode, and for a file also its size and the time of its last change."""
@@ -45,14 +48,14 @@ class FileTaints:
     async def _write(self, call: ToolCall, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
         name = self._name(bounds_of(call.ctx).workspace.locate(call.arguments["path"]).path)
+        # Looked up first, so that the taint of a write that comes meanwhile stays.
+        old = {*await self._read(frame, partial(taints.of_files, names=[name]))}
         if frame.state.taint.sources:
             await self._add(frame, [name], frame.state.taint)
-            return await proceed(call)
-        # Looked up first, so that the label of a write that comes meanwhile stays.
-        old = await self._read(frame, partial(taints.of_files, names=[name]))
+            old.discard(StoredTaint(frame.state.taint, frame.full_key))
         result = await proceed(call)
-        if call.name == "write" and name in old:
-            await self._change(frame, partial(taints.remove_file, name=name, stored=old[name]))
+        if call.name == "write" and old:
+            await self._change(frame, partial(taints.remove_from_file, name=name, old=old))
         return result
 
     async def _command(self, call: ToolCall, proceed: Proceed) -> Any:
@@ -65,8 +68,10 @@ class FileTaints:
         if not taint.sources:
             return await proceed(call)
         # Until the changed files are known, the whole workspace has the taint.
-        mark = taints.Pending(self._name(root), frame.full_key)
-        await self._change(frame, partial(taints.add_pending, pending=mark, taint=taint))
+        top, stored = self._name(root), StoredTaint(taint, frame.full_key)
+        await self._change(
+            frame, partial(taints.add_files, names=[top], stored=stored, is_pending=True)
+        )
         before = None if frame.state.effects else await invoke(partial(_listing, root))
         try:
             return await proceed(call)
@@ -74,7 +79,7 @@ class FileTaints:
             since = frame.state.started_at - TIME_RESOLUTION_SECONDS
             changed = await invoke(partial(_changed, root, before, since))
             await self._add(frame, [self._name(root / each) for each in changed], taint)
-            await self._change(frame, partial(taints.remove_pending, pending=mark))
+            await self._change(frame, partial(taints.remove_pending, name=top, stored=stored))
 
     async def label_read(self, call: ToolCall, result: Json, bounds: Bounds) -> None:
         """For `read`, and for searches, whose results name each file that they show."""
@@ -97,8 +102,8 @@ class FileTaints:
         names = {
             self._name(each) for place in unruled for each in (place.path, *place.path.parents)
         }
-        stored = await self._read(frame, partial(taints.of_files, names=[*names])) if names else {}
-        frame.read_stored(stored.values())
+        stored = await self._read(frame, partial(taints.of_files, names=[*names])) if names else []
+        frame.read_stored(stored)
 
     async def label_command_output(self, call: ToolCall, bounds: Bounds) -> None:
         """A command can print any file, and can compute any text from its own."""
@@ -182,9 +187,11 @@ def _listing(root: Path) -> _Listing:
             for entry in entries:
                 with suppress(OSError):
                     facts, name = entry.stat(follow_symlinks=False), f"{folder}{entry.name}"
+                    if f"/{name}".endswith(_NO_TEXT_OF_THEIR_OWN):
+                        continue
                     if not entry.is_dir(follow_symlinks=False):
                         found[name] = facts.st_ino, facts.st_size, facts.st_ctime_ns
-                    elif entry.name not in (".git", ".covey"):
+                    else:
                         found[name] = facts.st_ino, 0, 0
                         folders.append(f"{name}/")
     return found

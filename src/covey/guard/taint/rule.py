@@ -9,13 +9,14 @@ from covey.execution.context import frame_of
 from covey.execution.decisions import Ask
 from covey.execution.execution import Execution
 from covey.execution.step_state import StepState
-from covey.execution.taint import CODE_KINDS
+from covey.execution.taint import CODE_KINDS, words_of_schema
 from covey.execution.threads import invoke
 from covey.execution.tool import Tool
 from covey.guard.bounds import Bounds
 from covey.guard.commands import plain_commands
 from covey.guard.hosts import Site
-from covey.guard.taint.evidence import Evidence, EvidenceReader, Text, values_in
+from covey.guard.taint.evidence import Evidence, Text, values_in
+from covey.guard.taint.history import EvidenceReader
 from covey.journal.store import Store
 from covey.types.addresses import addresses_in, is_web_address
 from covey.types.taint import Taint
@@ -37,17 +38,19 @@ class ExposureRule:
         if taint.is_private and (chosen or taint.is_exposed):
             for address in _fetched_addresses(call):
                 evidence = await self._evidence(call)
-                is_models = chosen or evidence.exposed_text_in(address)
+                is_models = chosen or evidence.is_from_an_exposed_answer(address)
                 if is_models and not evidence.has_seen(address):
                     return _about_address(call, taint)
-        is_exposed = bool(chosen.input_taint.sources) if chosen else taint.is_exposed
-        if not (is_exposed and await can_act_outside(call.tool, bounds)):
+        is_models_choice = chosen is not None and bool(chosen.input_taint.sources)
+        if not (
+            (is_models_choice or taint.is_exposed) and await can_act_outside(call.tool, bounds)
+        ):
             return None
         evidence = await self._evidence(call)
-        if chosen:
+        if is_models_choice:
             is_safe = _has_trusted_targets(call, evidence)
         else:  # Code makes its own decisions, unless it passes on what an exposed model wrote.
-            is_safe = not any(map(evidence.exposed_text_in, _checked_values(call)))
+            is_safe = not any(map(evidence.is_from_an_exposed_answer, _checked_values(call)))
         if is_safe:
             return None
         origins = [f"{name}: {_origin(call, name, evidence)}" for name in call.arguments]
@@ -69,6 +72,8 @@ def ask_before_step(call: ToolCall, bounds: Bounds) -> Ask | None:
     chosen = _chosen_by_a_model(step.parent if is_agents_work else step, bounds)
     if not (call.target.has_effects and chosen and chosen.input_taint.sources):
         return None
+    if not any(e.action == "agent" and e.first_seq >= chosen.first_seq for e in step.lineage()):
+        return None  # The model called no agent, so this is the step of a hook.
     if chosen.action == "agent":
         rule = f"handoff({chosen.name})"
     else:
@@ -110,19 +115,38 @@ def _is_allowed(call: StepState, bounds: Bounds) -> bool:
     return any(rule.covers(tool) and rule.matches_name(name) for rule in rules)
 
 
-def _fetched_addresses(call: ToolCall) -> list[str]:
-    if call.tool.subject == "url":
-        return [call.arguments["url"]]
+def _fetched_addresses(call: ToolCall) -> Iterator[str]:
+    if call.name == "web_fetch":  # A browser's scripts can read a fragment, and a server cannot.
+        yield call.arguments["url"].partition("#")[0]
+    elif call.tool.subject == "url":
+        yield call.arguments["url"]
     # A search service is the user's own choice, and does not visit what a query names.
-    may_fetch = call.tool.untrusted and call.tool.read_only and call.name != "web_search"
-    return [*filter(is_web_address, texts_in(call.arguments))] if may_fetch else []
+    elif call.tool.untrusted and call.tool.read_only and call.name != "web_search":
+        for text in texts_in(call.arguments):
+            if is_web_address(text):
+                yield text
+                continue
+            for found in addresses_in(text):
+                is_link = "/" in found or "?" in found or is_web_address(found)
+                if is_link or (found == text.strip() and "@" not in found):
+                    yield found
 
 
 def _has_trusted_targets(call: ToolCall, evidence: Evidence) -> bool:
     """A call that names no target has nothing that could show it to be the user's wish."""
-    if not [*values_in([call.arguments.get(name) for name in call.tool.targets])]:
+    named = [call.arguments[name] for name in call.tool.targets if _is_given(call, name)]
+    # No text can vouch for a yes, a no or an empty name.
+    if not named or not all(any(values_in(each)) for each in named):
         return False
     return all(_is_trusted(evidence.origin_of(value)) for value in _checked_values(call))
+
+
+def _is_given(call: ToolCall, name: str) -> bool:
+    schema, value = call.tool.parameters, call.arguments.get(name)
+    empty: tuple[Json, ...] = (
+        (None, []) if name in schema.get("required", ()) else (None, [], {}, "")
+    )
+    return value not in (*empty, schema["properties"][name].get("default"))
 
 
 def _is_trusted(origin: Text | None) -> bool:
@@ -130,18 +154,18 @@ def _is_trusted(origin: Text | None) -> bool:
 
 
 def _checked_values(call: ToolCall) -> Iterator[str]:
-    for name, value in call.arguments.items():
-        yield from _values_of(value, is_target=not call.tool.targets or name in call.tool.targets)
-
-
-def _values_of(argument: Json, *, is_target: bool) -> Iterator[str]:
     """A target counts whole. Of any other argument, only the addresses in it count."""
-    if not is_target:
-        yield from (found for text in texts_in(argument, keys=True) for found in addresses_in(text))
-    elif isinstance(argument, dict):  # A key may be what is acted on, as in {"bob": "editor"}.
-        yield from (*values_in(argument), *_values_of([*argument], is_target=False))
-    else:
-        yield from values_in(argument)
+    for name, value in call.arguments.items():
+        if name in call.tool.targets:
+            # A key may be what is acted on, as in {"bob": "editor"}.
+            keys = {*texts_in(value, keys=True)} - {*words_of_schema(call.tool.parameters), ""}
+            yield from {*values_in(value), *keys} if _is_given(call, name) else ()
+        else:
+            yield from _addresses(value) if call.tool.targets else values_in(value)
+
+
+def _addresses(argument: Json) -> Iterator[str]:
+    return (found for text in texts_in(argument, keys=True) for found in addresses_in(text))
 
 
 def _origin(call: ToolCall, name: str, evidence: Evidence) -> str:
@@ -153,7 +177,7 @@ def _origin(call: ToolCall, name: str, evidence: Evidence) -> str:
         return "empty, or a yes or no"
     if origin:
         return f"from {origin.where}" + " (untrusted)" * (not origin.is_trusted)
-    for address in _values_of(value, is_target=False):
+    for address in _addresses(value):
         if not _is_trusted(found := evidence.origin_of(address)):
             source = f"from {found.where} (untrusted)" if found else "of its own"
             return f"written by {call.agent}, with an address {source}"

@@ -10,8 +10,8 @@ from covey.execution.protocols import traits_of
 from covey.guard.bounds import Bounds
 from covey.guard.rules import Rule
 from covey.guard.subjects import subject_of
-from covey.guard.taint.evidence import fields_of
 from covey.guard.taint.files import FileTaints
+from covey.guard.taint.history import fields_of
 from covey.types.addresses import is_web_address
 from covey.types.errors import CoveyError
 from covey.types.events import Tainted

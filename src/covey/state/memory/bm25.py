@@ -61,7 +61,7 @@ class Bm25:
         base, per_term = self._saturation()
         for term, weight in self._terms(query).items():
             postings = self._postings(term)
-            highest += (rarity := weight * self._rarity(len(postings))) * bool(postings)
+            highest += (rarity := weight * self._rarity(len(postings)))
             for number, count in postings:
                 scores[number] += rarity * count / (count + base + per_term * lengths[number])
         found = ((n, score) for n, score in scores.items() if allows is None or allows(n))
@@ -70,7 +70,7 @@ class Bm25:
     def rerank(self, ranking: Ranking, best_texts: Mapping[int, str]) -> Ranking:
         """Also count the words that the best texts share, as pseudo-relevance feedback does.
 
-        Half of the new score is for those words. No entry is added, so each still matches the query.
+        Half of the new score is for those words. No entry is added, so each matches the query.
         """
         weights: defaultdict[str, float] = defaultdict(float)
         for number, score in ranking[:FEEDBACK_TEXTS]:
@@ -85,7 +85,9 @@ class Bm25:
             rarity = weight * self._rarity(len(numbers))
             for number in filter(self._lengths.__contains__, added):
                 if (at := bisect_left(numbers, number)) < len(numbers) and numbers[at] == number:
-                    added[number] += rarity * counts[at] / (counts[at] + base + per_term * self._lengths[number])
+                    added[number] += (
+                        rarity * counts[at] / (counts[at] + base + per_term * self._lengths[number])
+                    )
         scale = ranking[0][1] / (max(added.values()) or 1) if ranking else 0
         mixed = [(number, (score + scale * added[number]) / 2) for number, score in ranking]
         return sorted(mixed, key=itemgetter(1, 0), reverse=True)
@@ -100,5 +102,5 @@ class Bm25:
         return math.log(1 + (without + 0.5) / (entries_with_term + 0.5))
 
     def _saturation(self) -> tuple[float, float]:
-        """BM25's denominator, without the term's count, as a constant and a factor of the length."""
+        """BM25's denominator without the term's count: a constant, and a factor of the length."""
         return K1 * (1 - B), K1 * B * len(self._lengths) / max(self._total_length, 1)

@@ -78,9 +78,7 @@ class Embedders:
         try:
             weights = self._files(download=False)[1:]
         except ConfigError as error:
-            return (
-                ("absent", f"BM25: {error}") if self._kind == "auto" else ("problem", str(error))
-            )
+            return ("absent", f"BM25: {error}") if self._kind == "auto" else ("problem", str(error))
         if weights:
             return "ok", f"MiniLM, from {weights[0]}"
         return "ok", f"MiniLM; the first search downloads {REPOSITORY} (90 MB)"

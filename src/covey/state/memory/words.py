@@ -21,11 +21,12 @@ _ASCII_WORD = re.compile(r"[a-z0-9]+")
 MAX_STEMMED_LENGTH = 40
 STEMS_KEPT = 200_000
 # Each is so common that a match of it says nothing, and would cost a pass over most texts.
+# Words that are also names, such as IT, US, WHO and May, are not among them.
 _ENGLISH_STOP_WORDS = (
     "a about an and any are as at be been being but by can could did do does for from had has have "
-    "how i if in into is it its may me might must my no not of on or our shall should so such than "
-    "that the their them then there these they this those to us was we were what when where which "
-    "while who whom why will with would you your"
+    "how i if in into is its me might must my of on or our shall should so such than that the "
+    "their them then there these they this those to was we were what when where which while "
+    "whom why with would you your"
 )
 
 

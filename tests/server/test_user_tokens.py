@@ -140,12 +140,16 @@ async def test_no_route_shows_or_changes_another_users_run(shop, issuer):
 
     async def ask(method, path, id, **query):
         body = {"text": "x"} if path.endswith(("answer", "steer")) else {"agent": "echo"}
-        url, query = path.replace("/x", f"/{id}"), {"session": "s", **query}
+        url, query = path.replace("/x", f"/{id}"), {"session": "s", "source": id, **query}
+        body = {"source": id} if "/trace" in path else body
         response = await served.client.request(method, url, json=body, params=query, headers=bob)
         for hidden in ("PRIVATE", run, gated):
             assert hidden not in response.text, (method, path)
         return response.status_code, response.text
 
+    traces = {("GET", "/trace"), ("GET", f"{API}/trace"), ("POST", f"{API}/trace/undo")}
+    assert traces < {*all_routes()}
+    assert "PRIVATE" in str(await served.get("/trace", source=run))
     for method, path in all_routes():
         if path == "/healthz" or path.startswith("/hooks/"):  # They take no token.
             continue

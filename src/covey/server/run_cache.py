@@ -12,6 +12,7 @@ from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.errors import NotFound
 from covey.types.outcome import Outcome
+from covey.types.taint import CLEAN, Taint
 
 MAX_CACHED_RUNS = 16
 IDLE_SECONDS = 20
@@ -25,6 +26,8 @@ class OpenRun:
     """Decisions and detours, by the step that took them."""
     pauses: list[tuple[float, float]] = field(default_factory=list)
     """The (start, end) times of the periods in which the run was not executing."""
+    taint: Taint = CLEAN
+    """Of all that any step has read. The root's own taint lacks that of unfinished steps."""
     first_at: float = math.inf
     last_at: float = 0
     used_at: float = 0
@@ -38,6 +41,8 @@ class OpenRun:
 
     def apply(self, event: ev.Event) -> None:
         self.state.apply(event)
+        if isinstance(event, ev.Tainted):
+            self.taint |= event.taint
         if isinstance(event, ev.Noted) and event.topic:
             self.decisions.setdefault(event.step, []).append(event)
         # A fork's inherited steps predate its start, so the gap counts as a pause.

@@ -15,6 +15,7 @@ from covey.journal.entries import PAGE
 from covey.journal.errors import Damaged
 from covey.journal.listing import Selection
 from covey.project.built_in import ROLES, SUPERVISOR
+from covey.reports.trace import Trace
 from covey.runtime import messages
 from covey.runtime.amendments import Amendments
 from covey.runtime.commands import require_deps, require_same
@@ -284,6 +285,11 @@ class Service:
         caller.require("run")
         caller.refuse_user("undo a run")
         return await asyncio.shield(self.runtime.undo(run, by=caller.name, deps=self._deps))
+
+    async def undo_trace(self, caller: Caller, found: Trace) -> list[Outcome]:
+        caller.require("run")
+        caller.refuse_user("undo a trace")
+        return await asyncio.shield(self.runtime.undo_trace(found, by=caller.name, deps=self._deps))
 
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
         caller.refuse_user("use a blackboard")

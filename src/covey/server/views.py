@@ -67,6 +67,7 @@ async def run(service: Service, id: str) -> Json:
             "budget": {"usd": None if usd is None else float(usd), "tokens": budget.get("tokens")},
             "working_seconds": opened.clock(),
             "last_event": opened.state.seq,
+            "sources": [*map(asdict, opened.taint.sources)],
         }
     )
 
@@ -181,6 +182,7 @@ def _step(opened: OpenRun, step: StepState) -> Json:
         "span": [opened.clock(step.started_at), opened.clock(step.ended_at)],
         "retry_count": len(step.retries),
         "decisions": decisions,
+        "sources": [*map(asdict, step.taint.sources)],
     }
 
 

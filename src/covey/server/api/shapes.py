@@ -119,6 +119,13 @@ class Consent(Rejection):
     )
 
 
+class UndoTrace(Body):
+    source: str
+    digest: str | None = Field(
+        default=None, description="The trace's `digest` as you saw it. If that has changed, 409."
+    )
+
+
 class Write(Body):
     value: Any
     ttl: float | None = None
@@ -207,6 +214,15 @@ class Change(Shape):
     new_step: str | None = Field(description="The key to redo if this is a different call.")
 
 
+class Source(Shape):
+    name: str = Field(description="A tool, a remote agent or `webhook`.")
+    subject: str = Field(description="The address, the file or the trigger, if there is one.")
+    step: str = Field(description="The step that read the text, as RUN/STEP.")
+
+
+Sources = Annotated[list[Source], Field(description="The first five untrusted sources.")]
+
+
 class Run(RunSummary):
     prompt: str
     input: Any
@@ -221,6 +237,7 @@ class Run(RunSummary):
     budget: dict[str, Any] = Field(description="The caps, `usd` and `tokens`. Null is no cap.")
     working_seconds: float = Field(description="Excludes time spent suspended or stopped.")
     last_event: int
+    sources: Sources
 
 
 class Step(Shape):
@@ -237,6 +254,7 @@ class Step(Shape):
     span: tuple[float, float] = Field(description="The start and end, in `working_seconds`.")
     run: str | None = Field(default=None, description="On a cluster, the child run for this step.")
     retry_count: int
+    sources: Sources
     decisions: list[dict[str, Any]] = Field(description="The routes and detours that were taken.")
 
 
@@ -312,6 +330,22 @@ class Messages(Shape):
 class Trail(Shape):
     entries: list[dict[str, Any]] = Field(description="As `covey audit --json` prints them.")
     total: int
+
+
+class Trace(Shape):
+    source: str
+    runs: list[dict[str, Any]]
+    effects: list[dict[str, Any]]
+    memories: list[dict[str, Any]]
+    digest: str = Field(description="Changes when the effects or the memories do.")
+
+
+class TracePlan(Trace):
+    plan: list[dict[str, Any]] = Field(description="Each effect's `undo`, `status` and `ends_run`.")
+
+
+class TraceUndone(TracePlan):
+    undos: list[dict[str, Any]] = Field(description="The outcomes of the undo runs.")
 
 
 class Conversation(Shape):

@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
+from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from covey.types.values import Json
@@ -44,8 +46,9 @@ def highlight(text: str) -> Markup:
     return Markup().join([*parts, text[done:]])
 
 
-def markdown(text: str) -> Markup:
-    return Markup(_parser().render(text))
+def markdown(text: str, *, is_untrusted: bool = False) -> Markup:
+    """A link in untrusted text could carry data out with one click, so it is shown as text."""
+    return Markup(_parser().render(text, {"is_untrusted": is_untrusted}))
 
 
 class _Parser(MarkdownIt):
@@ -65,8 +68,28 @@ def _confine(state: StateCore) -> None:
     for block in state.tokens:
         if style := block.attrs.pop("style", None):  # The content security policy allows none.
             block.attrs["class"] = str(style).removeprefix("text-align:")
+        if block.children and state.env["is_untrusted"]:
+            block.children = [*_without_links(block.children)]
         for token in block.children or ():
             if token.type == "link_open":
                 # A link's text can claim any address, so the tooltip shows the real one.
                 address = token.attrs.setdefault("href", "")
                 token.attrs |= {"title": address, "rel": "noreferrer", "target": "_blank"}
+
+
+def _without_links(tokens: Iterable[Token]) -> Iterator[Token]:
+    """Each link becomes its text and then its address, or only the address if they are the same."""
+    open_links: list[Token] = []
+    for token in tokens:
+        if token.type == "link_open":
+            open_links.append(token)
+        elif token.type == "link_close":
+            link = open_links.pop()
+            # With `dir`, a bidirectional character in the text cannot reverse the address.
+            address = Token(
+                "code_inline", "code", 0, {"dir": "ltr"}, content=str(link.attrs["href"])
+            )
+            before, after = (Token("text", "", 0, content=each) for each in (" (", ")"))
+            yield from [address] if link.markup == "autolink" else [before, address, after]
+        elif not (open_links and open_links[-1].markup == "autolink"):
+            yield token

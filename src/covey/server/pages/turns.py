@@ -7,11 +7,12 @@ from covey.journal.entries import PAGE
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE, SCREENED_NOTE, STEERING_NOTE
+from covey.types.taint import CLEAN
 from covey.types.values import Json
 
 
 async def exchanges(store: Store, run: str, agent: str) -> Json:
-    """The turn's questions, answers, steering and handoffs in order, and who has the last word."""
+    """The turn's questions, answers, steering and handoffs, its last speaker, and its sources."""
     turn, after = _Turn(agent), 0
     while events := await store.events(run, after, PAGE):
         for event in events:
@@ -19,12 +20,14 @@ async def exchanges(store: Store, run: str, agent: str) -> Json:
         if len(events) < PAGE:
             break
         after = events[-1].seq
-    return {"speaker": turn.speaker, "exchanges": [*turn.said.values()]}
+    sources = [*map(asdict, turn.taint.sources)]
+    return {"speaker": turn.speaker, "exchanges": [*turn.said.values()], "sources": sources}
 
 
 class _Turn:
     def __init__(self, agent: str) -> None:
         self.speaker = agent
+        self.taint = CLEAN
         self.said: dict[tuple[str, str], Json] = {}
         self._taken_over_by: set[str] = set()
         self._answers: dict[str, str] = {}
@@ -38,6 +41,8 @@ class _Turn:
                 files = [each["name"] for each in event.answer.data.get("files", ())]
                 self._add("answer", event.id, text=text_of(event.answer.data), files=files)
                 self._answers[event.step] = event.id
+            case ev.Tainted():
+                self.taint |= event.taint
             case ev.Steered():
                 self._add("steering", event.id, text=event.text, is_unread=True)
             case ev.HandedOff():

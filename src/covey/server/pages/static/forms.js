@@ -143,10 +143,12 @@ function noAnswer() {
 }
 
 async function finish(form, answer) {
-  const { opens, signsOut, byButton } = form.dataset;
+  const { opens, reloads, signsOut, byButton } = form.dataset;
   forgetTry(form);
   if (signsOut !== undefined) {
     forgetKey();
+  } else if (reloads !== undefined) {
+    location.reload();
   } else if (opens) {
     location.assign(`${opens}/${encodeURIComponent(answer.run)}`);
     // The form stays busy while the next page loads, or a press meanwhile would start another run.

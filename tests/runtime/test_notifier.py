@@ -8,6 +8,7 @@ from standardwebhooks import Webhook
 
 from covey.runtime.notifier import default_secret
 from covey.runtime.runtime import config_of
+from tests.support.mailroom import FETCH, STEAL
 
 pytestmark = pytest.mark.both_stores
 
@@ -94,6 +95,25 @@ async def test_a_question_that_yes_has_answered_is_not_sent(make, receiver):
     async with make(yes=True) as rt:
         await rt.run("clerk")
     assert [each["type"] for each in receiver.messages] == ["failed"]
+
+
+async def test_the_guards_question_keeps_its_lines(make, receiver, mail):
+    async with make(yes=True) as rt:
+        approval = mail.assert_held(await rt.run(mail.agent("reader", FETCH, STEAL)))
+    (message,) = receiver.messages
+    assert message["text"] == f"reader asks: {approval.question}"
+    assert (message["text"].count("\n"), "--yes" in message["text"]) == (2, False)
+
+
+async def test_a_long_question_keeps_its_last_line(make, receiver):
+    async def talker(task, ctx):
+        await ctx.approve(f"{'word ' * 500}\n" * 50 + "Go on?")
+
+    async with make() as rt:
+        await rt.run(talker)
+    (message,) = receiver.messages
+    assert message["text"].endswith("…\nGo on?")
+    assert len(message["text"]) < 1800
 
 
 @pytest.mark.filterwarnings("ignore:.*imghdr:DeprecationWarning")

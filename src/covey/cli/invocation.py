@@ -206,6 +206,8 @@ class Invocation:
         if outcome.status == "waiting":
             for approval in outcome.approvals:
                 note(describe_approval(approval))
+                if approval.needs_person and self._options["yes"]:
+                    note("  Only a person can answer this question:")
                 note(_ways_to_answer(approval))
             self._explain_waits(outcome)
         elif outcome.status == "interrupted":

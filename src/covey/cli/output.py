@@ -215,11 +215,18 @@ def whoami() -> str | None:
         return None
 
 
+def question_text(question: str) -> str:
+    """Each later line gets a margin, so that it cannot pass for data or for another approval."""
+    from covey.types.values import tidy_lines
+
+    return "\n  | ".join(tidy_lines(question))
+
+
 def describe_approval(approval: "Approval") -> str:
     """The question with all of its data: nobody should approve what they cannot see."""
     from covey.types.outcome import iso
 
-    lines = [f"{approval.id}  {approval.agent} asks: {' '.join(approval.question.split())}"]
+    lines = [f"{approval.id}  {approval.agent} asks: {question_text(approval.question)}"]
     if approval.data not in (None, {}):
         lines.append(textwrap.indent(pretty(approval.data), "  "))
     expiry = f", expires {iso(approval.expires_at)}" if approval.expires_at else ""

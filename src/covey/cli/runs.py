@@ -22,6 +22,7 @@ from covey.cli.output import (
     print_table,
     print_text,
     printable,
+    question_text,
     seconds,
     spending,
 )
@@ -127,7 +128,7 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     lines = [heading, *_steps(state.top, info.status, _notes_by_step(events), 0)]
     if (lost := state.top.lost).tokens:
         lines.append(f"Reserved for calls that a crash cut off: {spending(lost)}")
-    lines += [f"Waiting on {each.id}: {each.question}" for each in outcome.approvals]
+    lines += [f"Waiting on {e.id}: {question_text(e.question)}" for e in outcome.approvals]
     others = (each for each in outcome.waits if each.kind != "approval")
     lines += [f"Waiting in {each.step} for {each}" for each in others]
     lines += [f"It asks: {each}" for each in outcome.questions]

@@ -17,7 +17,7 @@ from covey.runtime.config import RuntimeConfig
 from covey.types import events as ev
 from covey.types.errors import CoveyError
 from covey.types.outcome import iso
-from covey.types.values import Json, clip, digest, encode
+from covey.types.values import Json, clip, digest, encode, tidy_lines
 
 logger = logging.getLogger("covey")
 
@@ -26,6 +26,8 @@ TIMEOUT_SECONDS = 10
 CLAIM_SECONDS = 60
 FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 2, 3600
 MAX_TEXT = 500
+# With these, the longest message still fits the 2,000 characters that some chat services take.
+MAX_LATER_LINES, MAX_LATER_TEXT = 7, 180
 
 
 async def default_secret(store: Store) -> str:
@@ -96,14 +98,13 @@ class Notifier:
             asked, row = event.approval, await store.asked(event.approval.id)
             if row.answer or not row.is_open:
                 return None
-            text = f"{asked.agent} asks: {asked.question}"
+            text = _abridged(f"{asked.agent} asks: {asked.question}")
             more = {"approval": {"id": asked.id, "expires_at": iso(asked.expires_at)}}
         else:
             assert isinstance(event, ev.RunEnded)
             error = event.outcome.error
-            text = f"Run {run} of {started.agent} {event.outcome.status}" + f": {error}" * bool(
-                error
-            )
+            ending = f"Run {run} of {started.agent} {event.outcome.status}"
+            text = clip(ending + f": {error}" * bool(error), MAX_TEXT)
             more = {"error": {"kind": error.kind}} if error else {}
         page = f"{self._config.settings.server.url.rstrip('/')}/runs/{quote(run, safe='')}"
         return {
@@ -112,7 +113,7 @@ class Notifier:
             "timestamp": iso(event.at),
             "run": run,
             "agent": started.agent,
-            "text": clip(text, MAX_TEXT),
+            "text": text,
             "url": page,
             **more,
         }
@@ -128,6 +129,15 @@ class Notifier:
         elif not (secret := env.get(target.secret_env, "")):
             raise ValueError(f"{target.secret_env} is not set")
         return await _post(url, secret, message)
+
+
+def _abridged(question: str) -> str:
+    """The last line always stays, since the guard's question ends with its advice."""
+    first, *later = tidy_lines(question)
+    if len(later) > MAX_LATER_LINES:
+        later = [*later[: MAX_LATER_LINES - 2], "  …", later[-1]]
+    clipped = ("  " * line.startswith(" ") + clip(line, MAX_LATER_TEXT) for line in later)
+    return "\n".join([clip(first, MAX_TEXT), *clipped])
 
 
 async def _post(url: str, secret: str, message: Json) -> None:

@@ -272,6 +272,12 @@ def with_integers(value: Json) -> Json:
     return int(value) if whole else value
 
 
+def tidy_lines(text: str) -> list[str]:
+    """The lines that are not blank, with single spaces. An indented line starts with two."""
+    lines = (line for line in text.strip().splitlines() if line.strip())
+    return ["  " * line[0].isspace() + " ".join(line.split()) for line in lines]
+
+
 def clip(text: str, length: int) -> str:
     """`text` on one line of at most `length` characters."""
     line = " ".join(text[: length * 4].split())

@@ -14,6 +14,7 @@ from tests.emulator import Say
 from tests.support import until, write_files
 
 pytestmark = pytest.mark.framework
+ALLOWED = {"allow": ["browser.*"]}
 
 
 def do(action, selector=None, **arguments):
@@ -44,6 +45,7 @@ async def test_the_manuals_snippet_is_an_agent_that_orders(site, emulator, tmp_p
     monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
     code = snippet("Browser").replace("http://localhost:8000", site.url)
     write_files(tmp_path, {"agents/a.py": code, "agents/b.py": "from agents.a import shopper"})
+    write_files(tmp_path, {"covey.yaml": json.dumps({"policy": ALLOWED})})
 
     def order(seen):
         if seen.messages[-1].files:
@@ -71,9 +73,22 @@ async def test_the_manuals_snippet_is_an_agent_that_orders(site, emulator, tmp_p
     assert emulator.requests[-1].messages[-1].files == ["image/png"]
 
 
+async def test_after_its_first_page_it_reads_on_but_asks_before_it_acts(runtime, site):
+    reads = [call("browser.navigate", url=site.url), call("browser.read")]
+    model = ScriptedModel([*reads, call("browser.click", selector="button")])
+    rt = runtime(BrowserAgent(private_hosts=[site.host]), model=model, yes=True)
+
+    (approval,) = (await rt.run("browser", id="r")).approvals
+
+    assert (approval.tool, approval.needs_person, site.orders) == ("browser.click", True, [])
+    assert f"untrusted text from browser.navigate({site.url})" in approval.question
+    assert [each.run for each in (await rt.trace(site.url)).runs] == ["r"]
+
+
 async def test_a_list_of_actions_runs_without_a_model_and_under_hooks(runtime, site):
     seen = []
-    rt = runtime(middleware=[covey.before(lambda c: seen.append((c.agent, c.name)), action="tool")])
+    hook = covey.before(lambda c: seen.append((c.agent, c.name)), action="tool")
+    rt = runtime(middleware=[hook], policy=ALLOWED)
     rt.add("web", BrowserAgent(private_hosts=[site.host]))
     actions = [
         do("navigate", url=site.url),
@@ -165,9 +180,8 @@ async def test_a_page_reaches_no_private_address_that_was_not_named(runtime, sit
             "Done.",
         ]
         model = ScriptedModel(script)
-        rt = runtime(
-            BrowserAgent(site.url), model=model, policy={"allow": [f"web_fetch({other.host})"]}
-        )
+        policy = {"allow": ["browser.*", f"web_fetch({other.host})"]}
+        rt = runtime(BrowserAgent(site.url), model=model, policy=policy)
 
         outcome = await rt.run("browser")
 
@@ -197,9 +211,9 @@ async def test_a_page_starts_no_other_program(runtime, site, tmp_path, monkeypat
     site.pages["/"] = "<a href=mailto:a@example.invalid>Mail</a> <a href=kettle:on>App</a>"
     actions = [do("click", "text=Mail"), do("click", "text=App"), do("navigate", url=site.url)]
 
-    outcome = await runtime(BrowserAgent(site.url)).run("browser", input=actions)
+    outcome = await runtime(BrowserAgent(site.url), policy=ALLOWED).run("browser", input=actions)
 
-    assert (outcome.error, (tmp_path / "started").exists()) == (None, False)
+    assert (outcome.status, (tmp_path / "started").exists()) == ("completed", False)
 
 
 @pytest.mark.parametrize(
@@ -235,9 +249,11 @@ async def test_after_a_wait_the_model_is_told_and_nothing_is_clicked_blindly(run
     opening = [call("browser.navigate", url=f"{site.url}/?page=2"), fill]
     model = ScriptedModel([opening, [click, call("browser.read"), fill], [fill, click], "Done."])
     browser = BrowserAgent(private_hosts=[site.host], model=model)
-    waiting = await runtime(browser, policy={"ask": ["browser.click"]}).run("browser")
+    policy = {"allow": ["browser.fill"]}
+    waiting = await runtime(browser, policy=policy).run("browser")
 
-    outcome = await runtime(browser).approve(waiting.approvals[0].id)
+    attended = runtime(browser, policy=policy, on_approval=lambda asked: True)
+    outcome = await attended.approve(waiting.approvals[0].id)
 
     refused, read, refused_too = told(model, 2)
     assert "the page was lost" in refused
@@ -250,7 +266,8 @@ async def test_after_a_wait_the_model_is_told_and_nothing_is_clicked_blindly(run
 async def test_a_loss_counts_as_told_only_once_a_result_has_told_it(runtime, site, other):
     away, click = call("browser.navigate", url=other.url), call("browser.click", selector="button")
     model = ScriptedModel([call("browser.read"), away, click, "Done."])
-    rt = runtime(BrowserAgent(site.url), model=model, policy={"ask": ["browser.navigate"]})
+    policy = ALLOWED | {"ask": ["browser.navigate"]}
+    rt = runtime(BrowserAgent(site.url), model=model, policy=policy)
 
     await rt.approve((await rt.run("browser")).approvals[0].id)
 
@@ -274,7 +291,7 @@ async def test_after_a_crash_a_posted_page_is_not_loaded_again(runtime, site, tm
     write_files(tmp_path, {"team.py": team})
     assert await (await asyncio.create_subprocess_exec(sys.executable, "team.py")).wait() == 9
     model = ScriptedModel([call("browser.click", selector="button"), "It was lost."])
-    rt = runtime(BrowserAgent(site.url), model=model)
+    rt = runtime(BrowserAgent(site.url), model=model, policy=ALLOWED)
 
     (run,) = await rt.runs()
     await rt.resume(run.run)

@@ -1,7 +1,7 @@
 """Commands about the project itself."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -20,7 +20,12 @@ from covey.cli.output import (
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
 
+    from covey.project.problems import Diagnostic
+    from covey.runtime.checks.exposure import Exposure
+    from covey.runtime.checks.tool_risks import Effect
     from covey.runtime.services import RuntimeServices
+
+T = TypeVar("T")
 
 
 def _inspect(query: "Callable[[RuntimeServices], Awaitable[list[Any]]]") -> tuple[list[Any], int]:
@@ -32,7 +37,7 @@ def _inspect(query: "Callable[[RuntimeServices], Awaitable[list[Any]]]") -> tupl
         return invocation.quietly(query(services)), EXIT_USAGE if services.registry.problems else 0
 
 
-def _in_project(query: "Callable[[Path], Coroutine[Any, Any, list[Any]]]") -> list[Any]:
+def _in_project(query: "Callable[[Path], Coroutine[Any, Any, T]]") -> T:
     """For commands that load the project themselves, and go on however broken it is."""
     import asyncio
     from contextlib import suppress
@@ -97,21 +102,47 @@ def check(strict: bool, runs: bool, as_json: bool) -> int:
     """Find the mistakes in the project's files. Starts its MCP servers, and calls no model."""
     from dataclasses import asdict
 
-    from covey.runtime.checks.project import check_project
+    from covey.runtime.checks.project import inspecting
+
+    async def query(folder: Path) -> "tuple[list[Diagnostic], list[Exposure]]":
+        async with inspecting(folder) as inspection:
+            return inspection.findings(strict=strict), await inspection.exposures()
 
     if runs:
         return _check_runs(strict=strict, as_json=as_json)
-    found = _in_project(lambda folder: check_project(folder, strict=strict))
+    found, exposures = _in_project(query)
     errors = [each for each in found if each.severity == "error"]
     if as_json:
         error = {"kind": "config", "message": "\n".join(map(str, errors))} if errors else None
-        print_json({"problems": [asdict(each) for each in found], "error": error})
+        listed = {"problems": [*map(asdict, found)], "exposures": [*map(asdict, exposures)]}
+        print_json(listed | {"error": error})
     else:
+        _print_exposures(exposures)
         for each in found:
             print_text(": ".join(filter(None, [each.where, each.severity, each.message])))
         counts = {"error": len(errors), "warning": len(found) - len(errors)}
         note(", ".join(f"{n or 'no'} {what}{'s' * (n != 1)}" for what, n in counts.items()))
     return EXIT_USAGE if errors else 0
+
+
+def _print_exposures(exposures: "list[Exposure]") -> None:
+    """Agents with the same sources and effects share an entry."""
+    alike: dict[tuple[tuple[str, ...], tuple[Effect, ...]], list[str]] = {}
+    for each in exposures:
+        alike.setdefault((each.sources, each.effects), []).append(each.agent)
+    for (sources, effects), names in alike.items():
+        lines = [f"{', '.join(names)} may act on untrusted text from {', '.join(sources)}"]
+        lines += [f"  {each.name}: {_when_it_asks(each)}" for each in effects]
+        print_text("\n".join(lines))
+
+
+def _when_it_asks(effect: "Effect") -> str:
+    rules = ", ".join(effect.allowed_by)
+    if not effect.asks:
+        return f"never asks (allow: {rules})"
+    exceptions = [f"its targets are trusted ({', '.join(effect.targets)})"] * bool(effect.targets)
+    exceptions += [f"a rule allows the call ({rules})"] * bool(rules)
+    return "asks" + f", unless {' or '.join(exceptions)}" * bool(exceptions)
 
 
 def _check_runs(*, strict: bool, as_json: bool) -> int:

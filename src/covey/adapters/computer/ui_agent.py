@@ -126,9 +126,9 @@ class UiAgent(ABC):
         return results
 
 
-def tool_names_of(agent: UiAgent) -> list[str]:
-    """The names of the agent's tools. This starts no browser."""
-    return [tool.name for tool in agent._tools(agent._new_session())]
+def tools_of_ui_agent(agent: UiAgent) -> list[Tool]:
+    """The agent's tools, to inspect and not to call. This starts no browser."""
+    return agent._tools(agent._new_session())
 
 
 def _is_actions(input: Json) -> bool:

@@ -22,6 +22,7 @@ from covey.project.load import load_with_recovery
 from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
 from covey.runtime.checks import access as access_checks, claude_files as guard_checks
+from covey.runtime.checks.exposure import Exposure, exposures
 from covey.runtime.checks.preflight import CheckContext, Checker
 from covey.runtime.checks.rules import Entry
 from covey.runtime.runtime import Runtime, manager_of
@@ -38,14 +39,9 @@ Verdict = tuple[Severity, str]
 
 
 async def check_project(folder: Path, *, strict: bool = False) -> list[Diagnostic]:
-    """With `strict`, warnings about the files become errors. Those about this machine do not."""
+    """The mistakes alone. `inspecting` also gives what is no mistake."""
     async with inspecting(folder) as inspection:
-        return [
-            replace(each, severity="error")
-            if strict and each.message not in inspection.machine_specific
-            else each
-            for each in inspection.findings()
-        ]
+        return inspection.findings(strict=strict)
 
 
 @asynccontextmanager
@@ -95,8 +91,15 @@ class Inspection(Checker):
         self.machine_specific = {_NO_MODEL}
         """Messages about what another machine may have, such as a key, a variable or a program."""
 
-    def findings(self) -> list[Diagnostic]:
-        """Every diagnostic, without duplicates, sorted by file and line."""
+    async def exposures(self) -> list[Exposure]:
+        listed = [name for name, offered in self.servers.items() if isinstance(offered, list)]
+        return await exposures(self.services, listed)
+
+    def findings(self, *, strict: bool = False) -> list[Diagnostic]:
+        """Every diagnostic, without duplicates, sorted by file and line.
+
+        With `strict`, warnings about the files become errors. Those about this machine do not.
+        """
         found = [
             each for p in self.services.registry.problems for each in diagnostics_of(p.message)
         ]
@@ -122,6 +125,9 @@ class Inspection(Checker):
         tools = self.services.registry.tools.values()
         found += access_checks.declaration_mistakes(self.services, tools, self._settings.lost)
         found += self.mistakes()
+        if strict:
+            excused = self.machine_specific
+            found = [e if e.message in excused else replace(e, severity="error") for e in found]
         return sorted(dict.fromkeys(found), key=lambda each: (each.file or "", each.line or 0))
 
     def _unset_variables(self) -> Iterator[Diagnostic]:

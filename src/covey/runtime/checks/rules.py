@@ -1,4 +1,4 @@
-"""Finds `ask` and `deny` rules that can match no tool, and so would guard nothing."""
+"""Finds `ask`, `deny` and `untrusted` rules that can match no tool, and so would guard nothing."""
 
 import inspect
 from collections.abc import Awaitable, Collection, Iterable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from covey.adapters.computer.ui_agent import UiAgent, tool_names_of
+from covey.adapters.computer.ui_agent import UiAgent, tools_of_ui_agent
 from covey.agents.model import ModelAgent
 from covey.execution.calls import AgentCall, Call, Proceed
 from covey.execution.context import frame_of
@@ -117,7 +117,7 @@ class RuleChecker:
             if isinstance(agent, ModelAgent):
                 names += [each.name for each in agent.toolset.wanted if not isinstance(each, str)]
             elif isinstance(agent, UiAgent):
-                names += tool_names_of(agent)
+                names += [tool.name for tool in tools_of_ui_agent(agent)]
         return names
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:

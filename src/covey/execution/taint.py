@@ -11,8 +11,11 @@ from covey.types import events as ev
 from covey.types.taint import CLEAN, PRIVATE, Taint, joined
 from covey.types.values import Json, texts_in
 
-CODE_KINDS = (*USER_CODE, "workflow", "pool", "strategy", "batch", "evaluation", "undo", "mcp")
-"""The kinds of agent that follow a program. An agent of any other kind may be a model."""
+CODE_KINDS = (
+    *(*USER_CODE, "workflow", "pool", "strategy", "batch", "evaluation", "undo"),
+    *("mcp", "browser", "computer"),
+)
+"""The kinds of agent whose model calls, if any, are steps. Any other agent may be a model."""
 ECHO_TOOLS = (
     *("todowrite", "read_result", "tool_search", "handoff", "request_access", "write"),
     *("memory_put", "memory_delete", "blackboard_write", "blackboard_delete", "blackboard_commit"),
@@ -64,7 +67,7 @@ def _has_private_result(step: StepState, parent: StepState) -> bool:
     if step.value is None:  # An error that the user's code raised may quote its data.
         return bool(step.traceback)
     if step.action == "tool":
-        return not (step.name in _PUBLIC_TOOLS or step.name.startswith(("browser.", "provider.")))
+        return not (step.name in _PUBLIC_TOOLS or step.name.startswith(("browser.", "computer.", "provider.")))
     # A model agent's own steps only list its tools and compute its instructions.
     return step.action == "step" and parent.kind != "model"
 

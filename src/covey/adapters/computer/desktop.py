@@ -4,6 +4,7 @@ The names and arguments of its actions are those of Anthropic's toolset. A model
 that toolset reads the actions' docstrings.
 """
 
+from dataclasses import replace
 import asyncio
 import contextlib
 import re
@@ -114,7 +115,8 @@ class ComputerAgent(ChromiumAgent):
     def _tools(self, session: "Window | _Desktop") -> list[Tool]:
         if isinstance(session, Window):
             actions = _Actions(session, partial(_PageScreen, session))
-            return [*actions.tools(ask=False), session.navigation()]
+            tools = (replace(each, untrusted=True) for each in actions.tools(ask=False))
+            return [*tools, session.navigation()]
         # On a desktop, the mouse and the keyboard can do whatever a shell can, and unconfined.
         return _Actions(session, lambda: session.screen).tools(ask=True)
 

@@ -102,7 +102,8 @@ def _chosen_by_a_model(step: StepState, bounds: Bounds) -> StepState | None:
         caller = each.parent
         if caller is None or (each is not step and each.action == "tool" and each.effect):
             return None
-        if caller.action == "agent" and caller.parent and caller.kind not in CODE_KINDS:
+        is_model = caller.reply_taint is not None or caller.kind not in CODE_KINDS
+        if caller.action == "agent" and caller.parent and is_model:
             return None if each is not step and _is_allowed(each, bounds) else each
     return None
 

@@ -110,3 +110,11 @@ def test_an_exit_during_a_turn_waits_for_the_answer(project, terminal):
     (project / "go").touch()
     screen.expect("Heard one\n")
     assert screen.exit_code() == 0
+
+
+def test_a_slash_command_becomes_its_prompt_and_a_broken_one_stops_a_script(project):
+    write_files(project, {".claude/commands/fix.md": "Fix $0.", ".claude/commands/bad.md": ""})
+    write_files(project, {"go": ""})
+    done = covey_command(project, "chat", "deaf", stdin="/fix 12\n/etc/hosts\n/bad\nBye.\n")
+    assert (done.returncode, done.stdout) == (2, "Heard Fix 12.\nHeard /etc/hosts\n")
+    assert ".claude/commands/bad.md:1: this file is empty" in done.stderr

@@ -146,6 +146,9 @@ async def test_other_programs_settings(play):
     ("lines", "thinking"),
     [
         (["reasoning-effort: low"], "low"),
+        (["effort: 20"], "low"),
+        (["effort: 80"], "high"),
+        (["effort: 4000"], 4000),
         (["reasoning-effort: low", "effort: high"], "high"),
         (["reasoningEffort: utmost"], None),
     ],
@@ -265,3 +268,10 @@ async def test_the_small_model_of_other_providers(refusal, configured, small):
 async def test_a_retired_model_names_its_successor(refusal, model, successor):
     message = await refusal({"agents/a.md": agent(f"model: {model}")})
     assert message == f"agents/a.md:2: {model} is retired. Use {successor} instead."
+
+
+async def test_a_mode_of_copilots_is_no_misspelt_list_of_agents(play, refusal):
+    request, _ = await play({".github/agents/a.agent.md": agent("agent: agent")})
+    assert request.instructions == "Work."
+    message = await refusal({".github/agents/a.agent.md": agent("agent: reviewer")})
+    assert 'Did you mean "agents"?' in message

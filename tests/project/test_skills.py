@@ -138,3 +138,38 @@ async def test_no_command_changes_them_and_a_link_among_them_costs_no_question(l
 
     assert (outcome.status, (folder / "AGENTS.md").read_text()) == ("completed", "Ours.")
     assert not (folder / "skills").exists()
+
+
+@pytest.mark.parametrize(
+    ("tools", "loadable"), [("tools: Read", 0), ("tools: Skill", 2), ("tools: Skill(sheets)", 1)]
+)
+async def test_a_claude_code_agent_starts_with_its_skills(play, caplog, tools, loadable):
+    files = SKILLS | {".claude/agents/a.md": agent(tools, "skills: [pdf, ship, pfd]")}
+
+    request, _ = await play(files)
+
+    assert request.instructions == (
+        'Work.\n\nThe skill "pdf":\n\nSee forms.md.\n\n'
+        "[This skill's folder is .claude/skills/pdf.]"
+    )
+    assert len(offered(request)) == loadable
+    assert '"ship" is not preloaded' in caplog.text
+    assert 'unknown skill "pfd"' in caplog.text
+
+
+async def test_a_denied_skill_is_not_preloaded(play):
+    files = SKILLS | {".claude/agents/a.md": agent("skills: pdf")}
+    request, _ = await play(files, policy={"deny": ["Skill(pdf)"]})
+    assert request.instructions == "Work."
+
+
+async def test_a_skills_folders_are_filled_in(play, tmp_path):
+    files = {"agents/a.md": "Work."}
+    files["skills/s/SKILL.md"] = "${CLAUDE_SKILL_DIR}/run ${CLAUDE_PROJECT_DIR}/x"
+    (tmp_path / "elsewhere").mkdir()
+
+    _, (inside,) = await play(files, call("skill", name="s"))
+    _, (outside,) = await play(files, call("skill", name="s"), workspace=tmp_path / "elsewhere")
+
+    assert inside.startswith("skills/s/run ./x\n")
+    assert outside == f"{tmp_path}/project-1/skills/s/run {tmp_path}/project-1/x"

@@ -6,6 +6,7 @@ from typing import Any
 
 from covey.agents.loop_guard import LoopGuard
 from covey.agents.output import Output
+from covey.agents.project_instructions import PathInstructions
 from covey.agents.steering import Steering
 from covey.agents.tool_execution import ToolExecutor
 from covey.agents.transcript import Transcript
@@ -15,6 +16,7 @@ from covey.execution.handoffs import hand_off
 from covey.execution.protocols import Model
 from covey.execution.requests import call_name, turn_name
 from covey.execution.tool import Tool
+from covey.guard.instruction_files import Audience
 from covey.tools.conversation import HANDOFF
 from covey.types.errors import CoveyError, StepError
 from covey.types.messages import Message, Reply, Request
@@ -33,6 +35,7 @@ class LoopConfig:
     output: Output | None
     hands_off: bool = False
     """The tool called `handoff` is covey's own, and a successful call of it ends the loop."""
+    audience: Audience | None = None
 
 
 async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
@@ -44,6 +47,7 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
     executor.load_tools_called_in(task.history)
     guard = LoopGuard(frame, transcript, typed=config.output is not None)
     steering = Steering(frame, transcript)
+    path_instructions = PathInstructions(ctx, transcript, config.audience)
     limit = frame.scope.limits.iterations
 
     for turn in range(1, limit + 1):
@@ -60,6 +64,7 @@ async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
                 return await hand_off(
                     ctx, chosen["handed_to"], chosen["reason"], transcript.so_far()
                 )
+            await path_instructions.add_after(turn, message.calls)
             guard.saw_calls(message.calls, results)
         elif reply.stop == "refusal":
             guard.give_up("refusal", "the model declined to answer")

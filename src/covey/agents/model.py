@@ -11,12 +11,14 @@ from pydantic import Field, field_validator
 
 from covey.agents.loop import LoopConfig, run_loop
 from covey.agents.output import Output
+from covey.agents.project_instructions import opening
 from covey.agents.toolset import Toolset
 from covey.execution.context import Context, call_target, frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import Agent, ModelLike, OnFailure, Services, Traits
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep, Tool
+from covey.guard.instruction_files import Audience
 from covey.guard.settings import AgentPolicy, AgentPolicyLike
 from covey.models.settings import ExtraBody
 from covey.tools import delegate, skill
@@ -115,6 +117,8 @@ class ModelAgent(Generic[ResultT_co]):
     budget: BudgetLike | None = None
     policy: AgentPolicyLike | None = None
     skills: Sequence[str] | None = None
+    preloaded_skills: Sequence[str] = ()
+    project_instructions: Audience | None = None
     disallowed_tools: Sequence[str] = ()
     ignore_unknown_tools: bool = False
     traits: Traits[ResultT_co] = field(init=False)
@@ -126,6 +130,9 @@ class ModelAgent(Generic[ResultT_co]):
             raise ConfigError(f"{self._what}: instructions should be text, or a function of ctx")
         if self.handoffs and self.output is not None:
             raise ConfigError(f"{self._what}: it can have an output or handoffs, but not both")
+        if self.project_instructions not in (None, *(choices := get_args(Audience))):
+            problem = unknown("project_instructions", str(self.project_instructions), choices)
+            raise ConfigError(f"{self._what}: {problem}")
         # Built now, so that a mistake is raised where the agent is written, and not in a run.
         object.__setattr__(self, "traits", self._build_traits())
 
@@ -145,6 +152,8 @@ class ModelAgent(Generic[ResultT_co]):
             "agents": self.team,
             "handoffs": self.handoff_names or None,
             "skills": None if self.skills is None else self.skill_names,
+            "preloaded_skills": _as_list(self.preloaded_skills) or None,
+            "project_instructions": self.project_instructions,
             "output": self._output and self._output.schema,
             "policy": policy.given() or None,
             **self._options.model_dump(warnings=False),
@@ -228,7 +237,11 @@ class ModelAgent(Generic[ResultT_co]):
             tools.append(
                 handoff_among({n: a.description for n, a in zip(names, found, strict=True)})
             )
-        parts = (await self._instructions(frame), self._output.instruction if self._output else "")
+        parts = (
+            await self._instructions(frame),
+            await opening(ctx, self.project_instructions, _as_list(self.preloaded_skills)),
+            self._output.instruction if self._output else "",
+        )
         request = Request(
             model=models[0].name,
             fallbacks=tuple(model.name for model in models[1:]),
@@ -241,7 +254,9 @@ class ModelAgent(Generic[ResultT_co]):
             extra_body=self._options.extra_body,
             **self.sampling(run.services),
         )
-        config = LoopConfig(request, models[0], tools, self._output, hands_off)
+        config = LoopConfig(
+            request, models[0], tools, self._output, hands_off, self.project_instructions
+        )
         return await run_loop(config, task, ctx)
 
     async def _instructions(self, frame: Frame) -> str:

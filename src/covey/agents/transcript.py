@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from covey.agents import standing
 from covey.agents.compaction import compact
 from covey.agents.excerpts import MAX_BYTES, MIN_BYTES, Excerpts
 from covey.agents.first_message import first_message
@@ -29,6 +30,7 @@ COMPACT_AT = 0.85
 FOR_TASK = 0.4
 FOR_RESULTS = 0.25
 FOR_RECENT = 0.3
+FOR_STANDING = 0.15
 # Estimates run high, so a request is refused without sending only if it is this far over.
 CLEARLY_OVER = 1.6
 INPUT_BUDGET_KEY = "room"
@@ -87,11 +89,21 @@ class Transcript:
             entry = {message.role: message.text, "calls": calls}
             if place == last_reply and len(calls) == 1:  # Only the handoff itself is left.
                 break
-            entries.append({key: value for key, value in entry.items() if value})
+            if not standing.id_of(message):
+                entries.append({key: value for key, value in entry.items() if value})
         return entries
 
     def add_notice(self, text: str) -> None:
         self._add(Message("user", text))
+
+    def add_standing(self, message: Message) -> None:
+        """Add instructions that outlast a compaction, unless an earlier turn has them already."""
+        if (id := standing.id_of(message)) and id not in map(standing.id_of, self._messages):
+            self._add(*self._fitted({id: message}, FOR_RESULTS))
+
+    def _fitted(self, messages: dict[str, Message], share: float) -> list[Message]:
+        whole = [(id, message.text) for id, message in messages.items()]
+        return [Message("user", text) for text in self.excerpts.share(whole, self._bytes(share))]
 
     def add_reply(self, reply: Reply, turn: int) -> Message:
         """Add the model's message, and give each of its calls a unique id."""
@@ -207,10 +219,10 @@ class Transcript:
         return run.services.model(attempts[-1].model).context if attempts else None
 
     async def _compact(self, name: str) -> None:
-        """Replace old messages with a summary. The task stays, and so does each recent round."""
+        """Replace old messages with a summary. The task, skills and recent rounds stay."""
         messages, start = self._messages, self._task_at + 1
         keep = self._recent(start)
-        old = [*messages[: start - 1], *messages[start:keep]]
+        old = [m for m in (*messages[: start - 1], *messages[start:keep]) if not standing.id_of(m)]
         first = self._first_message()
         recorded = self._frame.state.children
         if name in recorded or old:
@@ -230,7 +242,9 @@ class Transcript:
         results = [(m.call_id, m.text) for m in recent if m.role == "tool"]
         texts = iter(self.excerpts.share(results, self._bytes(FOR_RECENT)))
         recent = [replace(m, text=next(texts)) if m.role == "tool" else m for m in recent]
-        self._messages, self._task_at = [first, *recent], 0
+        dropped = standing.among([*messages[: start - 1], *messages[start:keep]])
+        kept_instructions = self._fitted(dropped, FOR_STANDING)
+        self._messages, self._task_at = [first, *kept_instructions, *recent], 0
         self._after_rewriting()
 
     def _recent(self, start: int) -> int:

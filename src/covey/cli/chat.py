@@ -45,7 +45,9 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
         max_size = invocation.services.config.settings.limits.input_bytes
         try:
             for line in _lines(max_size, turns.keyboard):
-                outcome = turns.show(turns.begin(agent, line, given))
+                if (prompt := _prompt(invocation, line)) is None:
+                    continue
+                outcome = turns.show(turns.begin(agent, prompt, given))
                 has_begun = True
                 while outcome.next_turn and not invocation.signal:
                     outcome = turns.show(turns.follow(outcome.next_turn))
@@ -116,6 +118,21 @@ class _Turns:
             read = state.steering_ids - state.unread_steering.keys()
             lines.extendleft(line for id, line in reversed(sent.items()) if id not in read)
         return outcome
+
+
+def _prompt(invocation: "Invocation", line: str) -> str | None:
+    """The line, or the prompt of the project's slash command. None if that cannot be used."""
+    from covey.cli.stdin import is_piped
+    from covey.types.errors import ConfigError
+
+    try:
+        prompt = invocation.wait(invocation.services.project_instructions.expand_command(line))
+    except ConfigError as error:
+        if is_piped():
+            raise
+        note(str(error))
+        return None
+    return line if prompt is None else prompt
 
 
 def _asks(outcome: "Outcome") -> bool:

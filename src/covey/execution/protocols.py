@@ -1,6 +1,6 @@
 """What the kernel needs from the layers above it. `covey.runtime` supplies the implementations."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import (
     TYPE_CHECKING,
@@ -199,6 +199,23 @@ class ToolLookup(Protocol):
         """The tools with these names or globs. If `optional`, an unknown name is skipped."""
 
 
+class ProjectInstructions(Protocol):
+    """Texts by name, without those that this agent must not be given as trusted instructions."""
+
+    async def at_start(self, ctx: "Context", audience: Any) -> dict[str, str]:
+        """The files that depend on no path. `covey.guard` defines `audience`."""
+
+    async def for_paths(
+        self, ctx: "Context", audience: Any, touched: Sequence[str], given: Collection[str]
+    ) -> dict[str, str]:
+        """The files for these paths of the workspace. Those in `given` need not be read again."""
+
+    async def skills(self, ctx: "Context", wanted: Sequence[str]) -> dict[str, str]: ...
+
+    async def problem_with(self, ctx: "Context", name: str) -> str | None:
+        """Why this file of the project must not be given, if there is a reason."""
+
+
 class Services(Protocol):
     """What a run needs from the runtime: agents, tools, models, secrets and shared state."""
 
@@ -210,6 +227,9 @@ class Services(Protocol):
 
     @property
     def tool_lookup(self) -> ToolLookup: ...
+
+    @property
+    def project_instructions(self) -> ProjectInstructions: ...
 
     @property
     def clock(self) -> Clock: ...

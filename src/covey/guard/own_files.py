@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from covey.guard.instruction_files import is_nested
 from covey.guard.rules import fold
 
 ENTRIES = (
@@ -27,6 +28,7 @@ SKILL_FOLDERS = ("skills", ".claude/skills", ".github/skills", ".agents/skills")
 INSTRUCTIONS = (
     *("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"),
     *(".claude/rules", ".claude/commands", *SKILL_FOLDERS),
+    *(".github/copilot-instructions.md", ".github/instructions"),
 )
 # `python -m covey` imports these before it can take the current folder off the path.
 _IMPORTED_FIRST = (
@@ -60,20 +62,22 @@ def own_depth(
 
     None for a file that neither configures the project nor runs as its code.
     """
-    names = _names(Path(relative))
+    names = folded_parts(Path(relative))
     if ".git" in names:  # Hooks and settings there are commands that git will run.
         return names.index(".git") + 1
     if project is None:
         return None
-    top = _names(workspace)
+    top = folded_parts(workspace)
     path = (*top, *names)
     written = [project / entry for entry in (*ENTRIES, *INSTRUCTIONS)] + [*scripts]
     entries = [form for entry in written for form in (entry, entry.resolve())]
     inside = [folder for folder in own_folders() if folder.is_relative_to(workspace)]
-    for own in map(_names, (*entries, *inside)):
+    for own in map(folded_parts, (*entries, *inside)):
         if path[: len(own)] == own:
             return len(own) - len(top)
-    home, below = _names(project), (workspace / relative).parts[len(project.parts) :]
+    home, below = folded_parts(project), (workspace / relative).parts[len(project.parts) :]
+    if path[: len(home)] == home and is_nested(project, "/".join(below)):
+        return len(names)
     is_module = path[: len(home)] == home and _is_module(project, below)
     if is_module and (_is_imported_first(below[0]) or runs_python(project, scripts)):
         return len(home) + 1 - len(top)
@@ -124,5 +128,5 @@ def _is_module(project: Path, parts: tuple[str, ...]) -> bool:
     )
 
 
-def _names(path: Path) -> tuple[str, ...]:
+def folded_parts(path: Path) -> tuple[str, ...]:
     return tuple(fold(name).rstrip(". ") for name in path.parts)

@@ -68,7 +68,7 @@ class Policy:
         request, frame = call.request, frame_of(call.ctx)
         for spec in request.provider_tools:
             name = spec.name.replace("__", ".")
-            rules = self._bounds_for(call.ctx.workspace, _own_rules(frame)).workspace.rules
+            rules = self._bounds_for(call.ctx.workspace, own_rules(frame)).workspace.rules
             if rule := next((r for r in rules if r.verdict == "deny" and r.covers(name)), None):
                 note(frame, "deny", rule.text, of=rule.agent)
                 request = replace(request, tools=tuple(t for t in request.tools if t is not spec))
@@ -127,7 +127,7 @@ class Policy:
     async def _decide(self, call: ToolCall) -> tuple[Decision, Bounds]:
         """The decision, and the bounds that the tool must keep to while it runs."""
         frame, risk = frame_of(call.ctx), self._default_risk(call)
-        own = _own_rules(frame)
+        own = own_rules(frame)
         bounds = self._bounds_for(call.ctx.workspace, own)
         if own and (scope := _scope_of(call, own)):
             bounds = replace(bounds, scope=scope)
@@ -183,7 +183,7 @@ class Policy:
         return "medium" if tool.has_effects else "low"
 
 
-def _own_rules(frame: Frame) -> tuple[Restriction, ...]:
+def own_rules(frame: Frame) -> tuple[Restriction, ...]:
     return tuple(r for r in frame.scope.restrictions if r.inherited or r.agent == frame.scope.agent)
 
 

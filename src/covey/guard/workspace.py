@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 
+from covey.guard import instruction_files
 from covey.guard.decisions import Refusal
-from covey.guard.own_files import hook_files, own_depth
+from covey.guard.instruction_files import InstructionFile
+from covey.guard.own_files import folded_parts, hook_files, own_depth
 from covey.guard.rules import Rule, fold
 from covey.types.errors import ToolError
 
@@ -97,7 +99,49 @@ class Workspace:
             depth = min(max(depth, 1), whole)
         elif self.own_depth(place.written) is not None:
             depth = whole  # Reached through a link that is the project's own.
+        elif self._is_read_as_instructions(place.path):
+            depth = whole
         return depth is not None and not self.allows_by_name(place, depth)
+
+    def instruction_paths(self, nested: Iterable[str] = ()) -> set[Path]:
+        """What the instruction files import or link to, present or not, and those files themselves.
+
+        `nested` names files of subfolders. Each protects only what is below its own folder.
+        """
+        if (project := self.project) is None:
+            return set()
+        top = instruction_files.Reader(project, self.instruction_refusal)
+        top.read_all(instruction_files.at_top(project))
+        below = instruction_files.Reader(project, self.instruction_refusal)
+        below.read_all(nested)
+        files = top.reached + [
+            file
+            for file in below.reached
+            if file.path.is_relative_to((project / file.chain[-1].name).parent)
+        ]
+        return {file.path for file in files}
+
+    def instruction_refusal(self, file: InstructionFile) -> str | None:
+        """Why a file is never read as instructions, whatever the policy says."""
+        assert self.project is not None
+        if not file.path.is_relative_to(self.project):
+            # Projects share rules through links.
+            is_shared = file.importer is None and file.path.suffix.lower() == ".md"
+            return None if is_shared else "it is outside the project."
+        for name in (file.name, file.path.relative_to(self.project).as_posix()):
+            if refusal := self._whole_project.refusal(name):
+                return f"it {refusal[1]}."
+        return None
+
+    @cached_property
+    def _whole_project(self) -> "Workspace":
+        return Workspace(self.project or self.root, journal=self.journal)
+
+    def _is_read_as_instructions(self, path: Path) -> bool:
+        if not (self.project and path.is_relative_to(self.project)):
+            return False
+        nested = instruction_files.above(self.project, path.relative_to(self.project).as_posix())
+        return folded_parts(path) in map(folded_parts, self.instruction_paths(nested))
 
     def allows_by_name(self, place: Place, depth: int) -> bool:
         return any(

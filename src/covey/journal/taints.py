@@ -24,6 +24,12 @@ class Pending(NamedTuple):
     step: str
 
 
+class Label(NamedTuple):
+    name: str
+    stored: StoredTaint
+    is_pending: bool
+
+
 def sealed(db: Db, stored: StoredTaint, place: str) -> Cell:
     return db.keyring.seal(encode(stored).decode(), place)
 
@@ -63,13 +69,17 @@ def remove_pending(db: Db, pending: Pending) -> None:
 
 
 def of_files(db: Db, names: Sequence[str]) -> dict[str, StoredTaint]:
+    return {each.name: each.stored for each in labels_of(db, names)}
+
+
+def labels_of(db: Db, names: Sequence[str]) -> list[Label]:
     if not db.execute("SELECT 1 FROM file_taints LIMIT 1").fetchall():
-        return {}
+        return []
     by_id = {_id(db, name): name for name in names}
     rows = db.execute(
-        f"SELECT id, taint FROM file_taints WHERE id {db.among}", (json.dumps([*by_id]),)
+        f"SELECT id, taint, step FROM file_taints WHERE id {db.among}", (json.dumps([*by_id]),)
     )
-    return {by_id[id]: _of_file(db, id, cell) for id, cell in rows.fetchall()}
+    return [Label(by_id[id], _of_file(db, id, cell), bool(s)) for id, cell, s in rows.fetchall()]
 
 
 def of_all_files(db: Db) -> list[tuple[str, StoredTaint]]:

@@ -9,7 +9,6 @@ from covey.guard.own_files import SKILL_FOLDERS
 from covey.types.errors import ConfigError
 
 AGENT_FOLDERS = ("agents", ".claude/agents", ".github/agents")
-INSTRUCTIONS_FILE = "AGENTS.md"
 _SKILL_FILE = "skill.md"
 # In capitals only, since `changelog.md` and `readme-writer.md` are likely to be agents.
 _DOCUMENT = re.compile(

@@ -21,6 +21,7 @@ from covey.execution.tool import Tool
 from covey.guard.grants.guardian import GuardianSettings
 from covey.guard.hooks.hook import CommandHook
 from covey.guard.hooks.scripts import modules_of, scripts_of
+from covey.guard.instruction_files import AGENTS_FILE
 from covey.guard.project_guards import ProjectGuards
 from covey.project.configuration import (
     read_claude_settings,
@@ -28,7 +29,6 @@ from covey.project.configuration import (
     read_with_recovery,
 )
 from covey.project.discovery import (
-    INSTRUCTIONS_FILE,
     agent_files,
     misnamed_files,
     python_files,
@@ -74,8 +74,6 @@ class Project:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     importer: Importer | None = None
     aliases: dict[str, list[str]] = field(default_factory=dict)
-    instructions: str = ""
-    """The instructions in `AGENTS.md`, as they are sent to a model."""
     agent_folders: Sequence[str] = ()
     """Agent folders in addition to the default ones."""
     guards: ProjectGuards = field(default_factory=ProjectGuards)
@@ -168,7 +166,7 @@ class _Loader:
             self._load_workflows(path)
         self._load_skills(skill_files(folder))
         with self._recoverable():
-            self._load_instructions(folder / INSTRUCTIONS_FILE)
+            self._require_readable(folder / AGENTS_FILE)
         self._load_markdown(settings.value["defaults"])
         for path in python_files(folder, nested=True):
             self._check_nested(path)
@@ -247,15 +245,18 @@ class _Loader:
         if found and skill.NAME not in self._own_tools():
             self.tools.add(skill.skill_tool(list(found.values())), self._name(paths[0]))
 
-    def _load_instructions(self, path: Path) -> None:
-        if path.is_file() and (text := read_text(path, path.name).strip()):
-            self._project.instructions = f"The project's instructions, from {path.name}:\n\n{text}"
+    def _require_readable(self, path: Path) -> None:
+        """Agents read the file when they start. A mistake in it should stop them before that."""
+        if path.is_file():
+            read_text(path, path.name)
 
     def _load_markdown(self, defaults: AgentDefaults) -> None:
         """Loads last, since a name in these files means the project's own tool or agent first."""
         project = self._project
         project_tools = ProjectTools(self._own_tools(), [*project.keywords["mcp_servers"]])
-        context = ProjectContext(self._importer.find, project_tools, defaults, project.instructions)
+        context = ProjectContext(
+            self._importer.find, project_tools, defaults, has_instructions=True
+        )
         project.agent_folders = defaults.folders
         found = []
         for path in agent_files(self._folder, defaults.folders):

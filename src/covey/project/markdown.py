@@ -12,6 +12,7 @@ from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
 from covey.agents.model import INHERIT, ModelAgent, ModelOptions
 from covey.guard.hooks.hook import CommandHook
+from covey.guard.instruction_files import Audience
 from covey.guard.settings import AgentPolicy
 from covey.models.catalogue import tier_of
 from covey.models.settings import TIERS
@@ -106,8 +107,8 @@ class Frontmatter(ModelOptions):
     """The same as limits.iterations."""
     maxDepth: Annotated[int, Field(ge=0, strict=True)] | None = None  # noqa: N815
     """The same as limits.depth."""
-    effort: Effort | None = _aliased(*_EFFORT)
-    """The same as thinking."""
+    effort: Effort | Count | None = _aliased(*_EFFORT)
+    """The same as thinking, but a number up to 100 is a point on the scale from low to high."""
     permissionMode: str | None = None  # noqa: N815
     """`plan` removes write, edit and shell. No other mode has an effect."""
     readonly: Annotated[bool | None, _SWITCH] = _aliased(*_READ_ONLY)
@@ -155,7 +156,8 @@ class ProjectContext:
     find_class: Callable[[str], Any]
     project_tools: ProjectTools = field(default_factory=ProjectTools)
     defaults: AgentDefaults = field(default_factory=AgentDefaults)
-    instructions: str = ""
+    has_instructions: bool = False
+    """The agent gets the project's instruction files."""
 
 
 def read_agent(path: Path, name: str) -> tuple[Source, str]:
@@ -185,6 +187,12 @@ def _is_copilot_file(file: str) -> bool:
     return file.startswith(".github/") or file.lower().endswith(".agent.md")
 
 
+def _audience(file: str) -> Audience:
+    if file.startswith(".claude/"):
+        return "claude"
+    return "copilot" if _is_copilot_file(file) else "agents"
+
+
 def _starts_an_entry(key: str) -> bool:
     known = key in _own_keys() or key in (*_LABELS, *_UNSUPPORTED)
     # `Model:` or `Agent:` probably starts a sentence, but any word about tools counts as a key.
@@ -205,6 +213,8 @@ def _is_ignored(key: str, settings: dict[str, Json], *, is_foreign: bool) -> boo
     if key == "handoffs":
         entries = settings[key] if isinstance(settings[key], list) else [settings[key]]
         return is_foreign or any(isinstance(each, dict) for each in entries)
+    if key == "agent" and settings[key] in ("agent", "ask", "edit", "plan"):
+        return True  # A mode of Copilot's. Any other value may be meant for `agents`.
     if key in _own_keys():
         return False
     if key in _LABELS or key in _UNSUPPORTED:
@@ -243,14 +253,14 @@ def agent_from(
     try:
         agent = ModelAgent(
             (settings.name or stem).strip(),
-            "\n\n".join(filter(None, [body.strip(), context.instructions])),
+            body.strip(),
             description=(settings.description or "").strip(),
             model=settings.model and list(dict.fromkeys(map(_model_meant_by, settings.model))),
             output=context.find_class(output) if isinstance(output, str) else output,
             behavior=settings.behavior or context.defaults.behavior,
             temperature=settings.temperature,
             top_p=settings.top_p,
-            thinking=settings.thinking or settings.effort,
+            thinking=settings.thinking or _thinking_meant_by(settings.effort),
             max_output=settings.max_output,
             extra_body=settings.extra_body,
             on_failure=settings.on_failure,
@@ -258,6 +268,7 @@ def agent_from(
             limits=limits.overlaid(settings.limits),
             budget=settings.budget,
             policy=settings.policy,
+            project_instructions=_audience(source.name) if context.has_instructions else None,
             ignore_unknown_tools=True,
             **access,
         )
@@ -298,6 +309,8 @@ def _access(
         "agents": _in_both(settings.agents, given.agents),
         "skills": _in_both(settings.skills, given.skills),
     }
+    if _audience(source.name) == "claude":  # There, `skills` preloads, and limits nothing.
+        keywords |= {"skills": given.skills, "preloaded_skills": settings.skills or ()}
     spellings = denied.spellings | given.spellings
     return keywords, replace(source.with_warnings(*warnings), spellings=spellings)
 
@@ -306,6 +319,13 @@ def _in_both(listed: list[str] | None, scoped: list[str] | None) -> list[str] | 
     if listed is None or scoped is None:
         return scoped if listed is None else listed
     return [name for name in scoped if name in listed or "*" in listed]
+
+
+def _thinking_meant_by(effort: Effort | int | None) -> Effort | int | None:
+    """No model can think within 100 tokens, so such a number is no budget."""
+    if not isinstance(effort, int) or effort > 100:
+        return effort
+    return "low" if effort <= 33 else "medium" if effort <= 66 else "high"
 
 
 def _model_meant_by(name: str) -> str:

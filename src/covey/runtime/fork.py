@@ -13,7 +13,12 @@ from covey.runtime.run_options import ResumeOptions, resume_command, run_id
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
-from covey.types.conversation import HANDOFFS_NOTE, STEERING_NOTE, SUCCESSOR_NOTE
+from covey.types.conversation import (
+    HANDOFFS_NOTE,
+    PATH_INSTRUCTIONS_NOTE,
+    STEERING_NOTE,
+    SUCCESSOR_NOTE,
+)
 from covey.types.errors import ConfigError
 
 # Spend and approvals are not copied: the fork does not pay for those steps, and must ask again.
@@ -22,7 +27,7 @@ _KEPT = (
     *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.EffectReturned),
     *(ev.EffectSuperseded, ev.Noted, ev.Tainted),
 )
-_KEPT_NOTES = (PATCH, STEERING_NOTE, HANDOFFS_NOTE, SUCCESSOR_NOTE)
+_KEPT_NOTES = (PATCH, STEERING_NOTE, HANDOFFS_NOTE, SUCCESSOR_NOTE, PATH_INSTRUCTIONS_NOTE)
 
 
 async def fork_command(

@@ -50,21 +50,17 @@ class Registry:
         """The agents that an alias may refer to. An alias with several is ambiguous."""
         self.own_tools: dict[str, Tool] = {}
         self.guards = ProjectGuards()
+        self._has_project = False
 
     @cached_property
     def tools(self) -> dict[str, Tool]:
         return self.builtin_tools() | self.own_tools
 
     def learn(self, project: Project) -> None:
-        """Take over a project's problems, aliases, guards and instructions."""
+        """Take over a project's problems, aliases and guards, and apply its instructions."""
         self.problems, self.sources = project.problems, project.sources
         self.aliases, self.guards = project.aliases, project.guards
-        self.built_in[GENERAL.name] = GENERAL
-        self.built_in.pop(CODER, None)
-        for agent in (GENERAL, built_in_agent(CODER)) if project.instructions else ():
-            assert isinstance(agent, ModelAgent)
-            instructions = f"{agent.instructions}\n\n{project.instructions}"
-            self.built_in[agent.name] = replace(agent, instructions=instructions)
+        self.built_in[GENERAL.name], self._has_project = _in_a_project(GENERAL), True
 
     def add(self, given: AgentLike, name: str | None = None) -> Agent:
         """Register an agent, and the delegates that it was given as objects."""
@@ -156,6 +152,8 @@ class Registry:
     def find(self, name: str) -> Agent | None:
         if found := self.agents.get(name) or self.built_in.get(name):
             return found
+        if name == CODER and self._has_project:
+            return _in_a_project(built_in_agent(name))
         if name in (SUPERVISOR, *ROLES):
             return built_in_agent(name)
         if self.is_broken(name):
@@ -219,6 +217,11 @@ class Registry:
             listed = "\n".join(f"  {problem}" for problem in self.problems)
             message += f"\nIt may be in a file that could not be loaded:\n{listed}"
         return ConfigError(message)
+
+
+@cache
+def _in_a_project(agent: ModelAgent) -> ModelAgent:
+    return replace(agent, project_instructions="all")
 
 
 def _is_same(known: Agent, given: object) -> bool:

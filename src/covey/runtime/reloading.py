@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from covey.execution.threads import invoke
+from covey.guard.instruction_files import AGENTS_FILE
 from covey.project.discovery import (
-    INSTRUCTIONS_FILE,
     agent_files,
     python_files,
     skill_files,
@@ -65,7 +65,7 @@ class Reloader:
         return True
 
     def _look(self) -> Stamps:
-        paths = [self._folder / name for name in (*_SETTINGS, *CLAUDE_SETTINGS, INSTRUCTIONS_FILE)]
+        paths = [self._folder / name for name in (*_SETTINGS, *CLAUDE_SETTINGS, AGENTS_FILE)]
         with contextlib.suppress(ConfigError):
             paths += agent_files(self._folder, self._project.agent_folders)
             paths += [*workflow_files(self._folder), *skill_files(self._folder)]

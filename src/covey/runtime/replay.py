@@ -25,6 +25,7 @@ from covey.execution.waits import Approver
 from covey.runtime.manager import RunManager
 from covey.runtime.offline import NullWriter, offline_services
 from covey.types import events as ev
+from covey.types.conversation import START_INSTRUCTIONS_NOTE
 from covey.types.diff import diff
 from covey.types.errors import ConfigError, Failure
 from covey.types.outcome import Outcome
@@ -124,6 +125,7 @@ class _Replayer:
         # Decisions that depended on timing or on a model's window are reused, as on a resume.
         step.notes, step.reopenings = dict(past.notes or {}), past.reopenings
         step.notes.pop(DEFINITIONS, None)  # A replay uses today's agents.
+        step.notes.pop(START_INSTRUCTIONS_NOTE, None)
         for child in past.children.values():
             expected = frame.run.state.step(child.key)
             expected.action, expected.name = child.action, child.name

@@ -20,6 +20,7 @@ from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
 from covey.runtime.distribute import ChildRunner, DistributeFanOut
 from covey.runtime.execution_cache import ExecutionCache
+from covey.runtime.instructions import ProjectInstructions
 from covey.runtime.notifier import Notifier
 from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.runtime.remote.cluster import Cluster
@@ -53,6 +54,7 @@ class RuntimeServices:
         self.mcp = McpServers(settings.mcp_servers, config.env, self.secrets, config.folder)
         self.rules = RuleChecker(settings.policy, config.registry, self.mcp.names)
         self.tool_lookup = ToolLookup(config.registry, self.mcp, self.rules)
+        self.project_instructions = ProjectInstructions(config)
         self.state = SharedState(
             store, self.secrets, settings.limits, settings.blackboards, config.memory_search
         )

@@ -1,11 +1,14 @@
 """`skill`: instructions that a model loads when it needs them."""
 
+import posixpath
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
-from covey.execution.context import Context
+from covey.execution.context import Context, frame_of
+from covey.execution.threads import invoke
 from covey.execution.tool import Tool
 from covey.guard.bounds import workspace_of
 from covey.guard.decisions import Refusal
@@ -27,6 +30,8 @@ class Skill:
     description: str
     instructions: str
     folder: Path
+    file: str
+    """The path of its `SKILL.md`, from the project's top."""
     by_name_only: bool = False
     """If true, only the exact name selects this skill, never a glob."""
 
@@ -34,6 +39,16 @@ class Skill:
         return wanted in (self.name, self.folder.name) or (
             not self.by_name_only and fnmatchcase(self.name, wanted)
         )
+
+    def text_in(self, workspace: Workspace) -> str:
+        """Paths are relative to the workspace where they can be, as the tools' paths are."""
+        root, text = workspace.root, self.instructions
+        for name, path in (("SKILL", self.folder), ("PROJECT", workspace.project or root)):
+            shown = path.relative_to(root) if path.is_relative_to(root) else path
+            text = text.replace(f"${{CLAUDE_{name}_DIR}}", shown.as_posix())
+        if not self.folder.is_relative_to(root):
+            return text
+        return f"{text}\n\n[This skill's folder is {self.folder.relative_to(root).as_posix()}.]"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,7 +64,7 @@ class SkillTool(Tool):
 def skill_tool(skills: Sequence[Skill]) -> SkillTool:
     known = {each.name: each for each in skills}
 
-    def skill(name: str, ctx: Context, file: str = "") -> str:
+    async def skill(name: str, ctx: Context, file: str = "") -> str:
         """Load a skill's instructions. Do so before you start on a task that it describes.
 
         Args:
@@ -60,21 +75,21 @@ def skill_tool(skills: Sequence[Skill]) -> SkillTool:
             raise ToolError(unknown("skill", name, known), kind="arguments")
         workspace = workspace_of(ctx)
         if file:
-            return _read_file(known[name], file, workspace)
-        return _instructions(known[name], workspace)
+            text: str = await invoke(partial(_read_file, known[name], file, workspace))
+        else:
+            text = known[name].text_in(workspace)
+        source = frame_of(ctx).run.services.project_instructions
+        own = known[name].file
+        wanted = posixpath.join(posixpath.dirname(own), file) if file else own
+        if problem := await source.problem_with(ctx, wanted):
+            raise ToolError(problem)
+        return text
 
     base = function_tool(skill, subject="name", read_only=True)
     listed = "\n".join(f"- {each.name}: {clip(each.description, 1024)}" for each in skills)
     settings = {field.name: getattr(base, field.name) for field in fields(Tool)}
     settings["description"] += f"\n\nSkills:\n{listed}"
     return SkillTool(**settings, skills=skills)
-
-
-def _instructions(skill: Skill, workspace: Workspace) -> str:
-    if not skill.folder.is_relative_to(workspace.root):
-        return skill.instructions
-    place = skill.folder.relative_to(workspace.root).as_posix()
-    return f"{skill.instructions}\n\n[This skill's folder is {place}.]"
 
 
 def _read_file(skill: Skill, name: str, workspace: Workspace) -> str:

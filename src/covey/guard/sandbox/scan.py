@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from covey.guard import own_files
+from covey.guard.instruction_files import NESTED_NAMES, is_nested
 from covey.guard.workspace import Place, Workspace
 from covey.types.errors import ToolError
 
@@ -29,6 +30,8 @@ class Scan:
     read_only: set[Path] = field(default_factory=set)
     reserved: set[Path] = field(default_factory=set)
     """The hidden or read-only paths that a command must not create either."""
+    imports: set[Path] = field(default_factory=set)
+    """What the instruction files import or link to, present or not."""
 
     @property
     def repositories(self) -> set[Path]:
@@ -48,6 +51,7 @@ def scan_workspace(workspace: Workspace, *, modules: bool, before: Scan | None =
     unreadable = [rule for rule in rules if rule.covers("read")]
     unwritable = [rule for rule in rules if rule.covers("edit")]
     unsearched: list[Path] = []
+    nested: list[str] = []
     waiting, seen = [(".", True, False, False)], 0
     while waiting:
         relative, is_folder, is_special, fixed = waiting.pop()
@@ -62,6 +66,7 @@ def scan_workspace(workspace: Workspace, *, modules: bool, before: Scan | None =
             continue
         if is_special and (root / relative).is_socket():  # It leads to a process outside.
             _add(found.hidden, root / relative, root)
+        nested += [relative] * (not is_folder and relative.endswith(NESTED_NAMES))
         if not fixed and (
             (_configures_git(relative, is_folder) and not _is_named(workspace, root / relative))
             or any(rule.matches_path(relative) for rule in unwritable)
@@ -84,7 +89,7 @@ def scan_workspace(workspace: Workspace, *, modules: bool, before: Scan | None =
         for path in _git_settings_in(folder, root, force=before is not None):
             found.reserved.add(path)
             _add(found.read_only, path, root)
-    for path in own:
+    for path in own | _instructions(workspace, nested, found, before):
         found.reserved.add(path)
         _add(found.read_only, path, root)
     return found
@@ -113,6 +118,22 @@ def linked_paths(workspace: Workspace) -> list[Path]:
     paths = [*own_paths(workspace, modules=False), root / ".git/config", root / ".git/hooks"]
     paths += [workspace.project / name for name in (".env", ".covey") if workspace.project]
     return [path for path in paths if path.is_relative_to(root) and path.resolve() != path]
+
+
+def _instructions(
+    workspace: Workspace, candidates: list[str], found: Scan, before: Scan | None
+) -> set[Path]:
+    """The subfolders' instruction files among `candidates`, and the imports that exist."""
+    root, project = workspace.root, workspace.project
+    if project is None:
+        return set()
+    inside = (root / each for each in candidates if (root / each).is_relative_to(project))
+    names = (path.relative_to(project).as_posix() for path in inside)
+    nested = [name for name in names if is_nested(project, name)]
+    # Not the imports of a file that the command made, which could name any file to quarantine it.
+    found.imports = before.imports if before else workspace.instruction_paths(nested)
+    paths = {*filter(os.path.isfile, found.imports), *(project / name for name in nested)}
+    return {p for p in paths if p.is_relative_to(root) and not _is_named(workspace, p)}
 
 
 def _configures_git(relative: str, is_folder: bool) -> bool:

@@ -18,6 +18,7 @@ from covey.journal.listing import Selection
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.addresses import bare_address, has_whole, is_web_address, letters_of
+from covey.types.conversation import PATH_INSTRUCTIONS_NOTE, START_INSTRUCTIONS_NOTE
 from covey.types.messages import File
 from covey.types.taint import CLEAN, Taint
 from covey.types.text import decode_lossy
@@ -29,6 +30,7 @@ Kind = Literal["user", "trusted", "untrusted", "composed"]
 # A shorter value is found in other texts by chance, once their spaces are left out.
 MIN_LOOSE_LETTERS = 8
 MIN_QUOTED_LETTERS = 20
+_INSTRUCTION_NOTES = (START_INSTRUCTIONS_NOTE, PATH_INSTRUCTIONS_NOTE)
 
 
 @dataclass(frozen=True)
@@ -214,6 +216,8 @@ class _Collector:
                     self._add("untrusted", event.subject, event.subject)
             case ev.Steered():
                 self._add("user", event.text, "the user")
+            case ev.Noted() if event.name.startswith(_INSTRUCTION_NOTES):
+                self._add("user", event.data, "the project's instructions")
             case ev.StepStarted() if event.input is not None:
                 self._add_input(step)
             case ev.StepCompleted():

@@ -129,9 +129,7 @@ class FileTaints:
         return [*found]
 
     def _name(self, path: Path) -> str:
-        """Relative if the file is in the project, so that the project can be moved."""
-        is_inside = path.is_relative_to(self._project)
-        return (path.relative_to(self._project) if is_inside else path).as_posix()
+        return label_name(path, self._project)
 
     async def _add(self, frame: Frame, names: list[str], taint: Taint) -> None:
         stored = StoredTaint(taint, frame.full_key)
@@ -142,6 +140,11 @@ class FileTaints:
 
     def _change(self, frame: Frame, work: Any) -> Awaitable[Any]:
         return frame.run.journal_call(self._store.change(work))
+
+
+def label_name(path: Path, project: Path) -> str:
+    """Relative if the file is in the project, so that the project can be moved."""
+    return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
 
 
 def _places_shown(call: ToolCall, result: Json, workspace: Workspace) -> list[Place]:

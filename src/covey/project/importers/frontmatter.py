@@ -43,7 +43,11 @@ class Keys:
 
 def read_frontmatter(path: Path, name: str, keys: Keys) -> tuple[Source, str]:
     """The settings and the body."""
-    text = _unwrapped(read_text(path, name))
+    return split_frontmatter(read_text(path, name), name, keys)
+
+
+def split_frontmatter(text: str, name: str, keys: Keys) -> tuple[Source, str]:
+    text = _unwrapped(text)
     if not text.strip():
         raise ConfigError(f"{name}:1: this file is empty. Write the instructions in it.")
     if not (opening := _OPENING.match(text)):

@@ -180,12 +180,17 @@ class Checker:
             yield context.mistake(name, problem, _TOOL_KEYS)
 
     def skills(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
-        tool = self.services.registry.tools.get(skill.NAME) if agent.skills else None
+        preloaded = agent.preloaded_skills
+        preloaded = [preloaded] if isinstance(preloaded, str) else preloaded
+        names = [*(agent.skill_names if agent.skills else ()), *preloaded]
+        tool = self.services.registry.tools.get(skill.NAME) if names else None
         known = tool.skills if isinstance(tool, skill.SkillTool) else ()
-        for name in agent.skill_names if agent.skills else ():
-            if any(each.is_meant_by(name) for each in known):
-                continue
-            if self.services.registry.is_broken(broken_name(name)):
+        for name in dict.fromkeys(names):
+            if meant := [each for each in known if each.is_meant_by(name)]:
+                if name in preloaded and all(each.by_name_only for each in meant):
+                    problem = f'"{name}" is not preloaded, since it has disable-model-invocation.'
+                    yield self._omission(context.mistake(name, problem, ["skills"]))
+            elif self.services.registry.is_broken(broken_name(name)):
                 yield from self.missing(context, "skill", broken_name(name))
             elif name != "*":
                 problem = unknown("skill", name, [each.name for each in known])

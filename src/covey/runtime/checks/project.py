@@ -22,6 +22,7 @@ from covey.project.load import load_with_recovery
 from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
 from covey.runtime.checks import access as access_checks, claude_files as guard_checks
+from covey.runtime.checks.instructions import instruction_warnings
 from covey.runtime.checks.preflight import CheckContext, Checker
 from covey.runtime.checks.rules import Entry
 from covey.runtime.runtime import Runtime, manager_of
@@ -115,6 +116,8 @@ class Inspection(Checker):
         found += self._trigger_mistakes()
         found += self._idle_guards()
         found += self._rules_hiding_git()
+        reported = {each.file for each in found if each.severity == "error"}
+        found += [each for each in instruction_warnings(self.services) if each.file not in reported]
         found += self._chain_mistakes
         found += access_checks.judge_mistakes(self.services, self._settings)
         found += access_checks.board_mistakes(self.services, self._settings)

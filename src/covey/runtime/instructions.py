@@ -1,0 +1,140 @@
+"""Reads a project's instructions, skills and commands, without those that cannot be trusted.
+
+Files are read when an agent needs them, since the answer depends on the agent's rules and on the
+labels in the journal.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+from covey.execution.context import Context, frame_of
+from covey.execution.protocols import Restriction
+from covey.execution.threads import invoke
+from covey.guard import instruction_files
+from covey.guard.instruction_files import Audience, InstructionFile, Reader
+from covey.guard.policy import own_rules
+from covey.guard.taint.instructions import Screen
+from covey.guard.workspace import Workspace
+from covey.project import instructions
+from covey.project.commands import Command, command_files, command_in, split_line
+from covey.runtime.config import RuntimeConfig
+from covey.tools import skill
+from covey.types.errors import ConfigError, CoveyError
+
+logger = logging.getLogger("covey")
+
+
+class ProjectInstructions:
+    def __init__(self, config: RuntimeConfig) -> None:
+        self._config = config
+        # Once each, and not for each row of a batch.
+        self._warn: Callable[[str], None] = cache(partial(logger.warning, "%s"))
+
+    @cached_property
+    def project(self) -> Path:
+        return self._config.folder.resolve()
+
+    def screen(self, workspace: Path, own: Iterable[Restriction] = ()) -> Screen:
+        """`own` are the rules of an agent and of its callers."""
+        config, policy = self._config, self._config.settings.policy
+        rules = policy.rules(own, config.registry.guards.rules)
+        bounds = [
+            Workspace(root, self.project, config.store.path, rules, policy.paths)
+            for root in dict.fromkeys([self.project, workspace])
+        ]
+        return Screen(bounds, policy.source_rules(), config.store)
+
+    async def at_start(self, ctx: Context, audience: Audience) -> dict[str, str]:
+        names = instruction_files.at_top(self.project, audience)
+        return await self._texts(ctx, partial(instructions.at_start, names=names)) if names else {}
+
+    async def for_paths(
+        self, ctx: Context, audience: Audience, touched: Sequence[str], given: Collection[str]
+    ) -> dict[str, str]:
+        spellings = [each for path in touched if (each := self._spellings(ctx.workspace, path))]
+        found = instructions.candidates(self.project, audience, [each[0] for each in spellings])
+        if not (names := [name for name in found if name not in given]):
+            return {}
+        paths = [path for each in spellings for path in each]
+        return await self._texts(ctx, partial(instructions.for_paths, names=names, paths=paths))
+
+    async def skills(self, ctx: Context, wanted: Sequence[str]) -> dict[str, str]:
+        tool = self._config.registry.tools.get(skill.NAME)
+        known = tool.skills if isinstance(tool, skill.SkillTool) else ()
+        screen, texts = self._screen_for(ctx), {}
+        for each in (e for name in wanted for e in known if e.is_meant_by(name)):
+            if rule := screen.rule_on(skill.NAME, each.name):
+                self._warn(f'the skill "{each.name}" is not preloaded: the {rule} restricts it.')
+            elif problem := await self.problem_with(ctx, each.file):
+                self._warn(problem)
+            elif not each.by_name_only:
+                texts[each.name] = each.text_in(Workspace(ctx.workspace, self.project))
+        return texts
+
+    async def problem_with(self, ctx: Context, name: str) -> str | None:
+        file, screen = InstructionFile.named(self.project, name), self._screen_for(ctx)
+        reason = screen.restriction(file)
+        reason = reason or (await frame_of(ctx).run.journal_call(screen.labelled([file]))).get(name)
+        return reason and file.left_out(reason)
+
+    def commands(self, warn: Callable[[str], object] | None = None) -> list[Command]:
+        """The slash commands, for a list of them. To run one, use `expand_command`."""
+        warn = warn or self._warn
+        reader = Reader(self.project, self.screen(self._config.workspace).refusal, warn)
+        found = []
+        for file in filter(None, map(reader.read, command_files(self.project).values())):
+            try:
+                found.append(command_in(file))
+            except ConfigError as error:
+                warn(str(error))
+        return found
+
+    async def expand_command(self, line: str) -> str | None:
+        """The prompt for a typed line such as `/review 12`, or None if it names no command.
+
+        Raises `ConfigError` if the command's file is broken or cannot be trusted.
+        """
+        typed = split_line(line)
+        if not (typed and (name := command_files(self.project).get(typed[0]))):
+            return None
+        screen, problems = self.screen(self._config.workspace), list[str]()
+        if not (file := Reader(self.project, screen.refusal, problems.append).read(name)):
+            raise ConfigError(problems[0])
+        if reason := (await screen.labelled([file])).get(name):
+            raise ConfigError(file.left_out(reason))
+        for warning in (command := command_in(file)).warnings:
+            self._warn(warning)
+        return command.expand(typed[1])
+
+    async def _texts(
+        self, ctx: Context, select: Callable[[Reader], list[InstructionFile]]
+    ) -> dict[str, str]:
+        screen = self._screen_for(ctx)
+        files = await invoke(partial(select, Reader(self.project, screen.refusal, self._warn)))
+        # After reading, since a file gets its label before its text.
+        labelled = await frame_of(ctx).run.journal_call(screen.labelled(files)) if files else {}
+        texts: dict[Path, tuple[str, str]] = {}
+        for file in files:
+            if file.name in labelled:
+                self._warn(file.left_out(labelled[file.name]))
+            elif file.text.strip() and not any(each.name in labelled for each in file.chain):
+                texts.setdefault(file.path, (file.name, file.text.strip()))
+        return dict(texts.values())
+
+    def _screen_for(self, ctx: Context) -> Screen:
+        return self.screen(ctx.workspace, own_rules(frame_of(ctx)))
+
+    def _spellings(self, workspace: Path, given: str) -> list[str]:
+        """A touched path from the project's top, and from the top of a workspace that is a copy."""
+        found: list[str] = []
+        with suppress(CoveyError):
+            place = (bounds := Workspace(workspace)).locate(given)
+            if place.path.is_relative_to(self.project):
+                inside = place.path.relative_to(self.project)
+                found += [inside.as_posix()] * (".covey" not in inside.parts)
+            if bounds.root not in self.project.parents:
+                found += [place.relative, place.written]
+        return found

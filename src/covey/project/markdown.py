@@ -310,7 +310,7 @@ def _access(
         "skills": _in_both(settings.skills, given.skills),
     }
     if _audience(source.name) == "claude":  # There, `skills` preloads, and limits nothing.
-        keywords |= {"skills": given.skills, "preloaded_skills": settings.skills or ()}
+        keywords |= {"skills": given.skills, "preloaded_skills": settings.skills or []}
     spellings = denied.spellings | given.spellings
     return keywords, replace(source.with_warnings(*warnings), spellings=spellings)
 

@@ -60,7 +60,7 @@ class Registry:
         """Take over a project's problems, aliases and guards, and apply its instructions."""
         self.problems, self.sources = project.problems, project.sources
         self.aliases, self.guards = project.aliases, project.guards
-        self.built_in[GENERAL.name], self._has_project = _in_a_project(GENERAL), True
+        self.built_in[GENERAL.name], self._has_project = _in_a_project(GENERAL.name), True
 
     def add(self, given: AgentLike, name: str | None = None) -> Agent:
         """Register an agent, and the delegates that it was given as objects."""
@@ -153,7 +153,7 @@ class Registry:
         if found := self.agents.get(name) or self.built_in.get(name):
             return found
         if name == CODER and self._has_project:
-            return _in_a_project(built_in_agent(name))
+            return _in_a_project(name)
         if name in (SUPERVISOR, *ROLES):
             return built_in_agent(name)
         if self.is_broken(name):
@@ -220,7 +220,10 @@ class Registry:
 
 
 @cache
-def _in_a_project(agent: ModelAgent) -> ModelAgent:
+def _in_a_project(name: str) -> Agent:
+    """The general agent or the coder, with all the project's instruction files."""
+    agent = GENERAL if name == GENERAL.name else built_in_agent(name)
+    assert isinstance(agent, ModelAgent)
     return replace(agent, project_instructions="all")
 
 

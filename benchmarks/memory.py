@@ -86,8 +86,8 @@ async def speed(journal):
 
     async with covey.Runtime(journal=journal, memory={"embedder": "tfidf"}) as runtime:
         memory = runtime.memory()
-        report("TF-IDF, first search of a runtime", (await timed(memory.search("0")))[0])
-        report("TF-IDF, search", *[(await timed(memory.search(q)))[0] for q in queries.values()])
+        report("BM25, first search of a runtime", (await timed(memory.search("0")))[0])
+        report("BM25, search", *[(await timed(memory.search(q)))[0] for q in queries.values()])
     return ratio
 
 

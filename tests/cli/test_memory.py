@@ -37,4 +37,4 @@ def test_a_users_memory_is_changed_and_searched_without_running_the_project(tmp_
 def test_doctor_names_the_embedder(tmp_path):
     (found,) = [each for each in covey_json(tmp_path, "doctor") if each["subject"] == "memory"]
 
-    assert (found["state"], found["detail"]) == ("ok", "TF-IDF")
+    assert (found["state"], found["detail"]) == ("ok", "BM25")

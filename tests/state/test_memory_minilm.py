@@ -73,7 +73,7 @@ async def test_a_model_that_cannot_be_fetched_is_a_warning_or_an_error(runtime, 
 
     (warning,) = auto.stderr.splitlines()
     assert auto.stdout == "food\nfood\n"
-    assert warning.startswith("memory is searched with TF-IDF: cannot load the model Xenova/")
+    assert warning.startswith("memory is searched with BM25: cannot load the model Xenova/")
     assert (strict.returncode, "Set memory.model_folder" in strict.stderr) == (2, True)
     assert covey_command(tmp_path, "memory", "put", "k", "v", env=env).returncode == 0
 

@@ -67,7 +67,10 @@ def _has_private_result(step: StepState, parent: StepState) -> bool:
     if step.value is None:  # An error that the user's code raised may quote its data.
         return bool(step.traceback)
     if step.action == "tool":
-        return not (step.name in _PUBLIC_TOOLS or step.name.startswith(("browser.", "computer.", "provider.")))
+        return not (
+            step.name in _PUBLIC_TOOLS
+            or step.name.startswith(("browser.", "computer.", "provider."))
+        )
     # A model agent's own steps only list its tools and compute its instructions.
     return step.action == "step" and parent.kind != "model"
 

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
@@ -61,12 +62,23 @@ def remove_pending(db: Db, name: str, stored: StoredTaint) -> None:
     db.execute(query, (_id(db, name), digest(stored.writer)))
 
 
+class FileTaint(NamedTuple):
+    name: str
+    stored: StoredTaint
+    is_pending: bool
+
+
 def of_files(db: Db, names: Sequence[str]) -> list[StoredTaint]:
+    return [each.stored for each in rows_of_files(db, names)]
+
+
+def rows_of_files(db: Db, names: Sequence[str]) -> list[FileTaint]:
     if not db.execute("SELECT 1 FROM file_taints LIMIT 1").fetchall():
         return []
-    query = f"SELECT id, taint FROM file_taints WHERE id {db.among} ORDER BY id, writer"
-    rows = db.execute(query, (json.dumps([_id(db, name) for name in names]),)).fetchall()
-    return [_of_file(db, id, cell) for id, cell in rows]
+    by_id = {_id(db, name): name for name in names}
+    query = f"SELECT id, taint, is_pending FROM file_taints WHERE id {db.among} ORDER BY id, writer"
+    rows = db.execute(query, (json.dumps([*by_id]),)).fetchall()
+    return [FileTaint(by_id[id], _of_file(db, id, cell), bool(p)) for id, cell, p in rows]
 
 
 def of_all_files(db: Db) -> list[tuple[str, StoredTaint]]:

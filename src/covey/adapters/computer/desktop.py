@@ -4,12 +4,12 @@ The names and arguments of its actions are those of Anthropic's toolset. A model
 that toolset reads the actions' docstrings.
 """
 
-from dataclasses import replace
 import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal, Protocol, TypeAlias, Unpack
 

@@ -16,6 +16,7 @@ from covey.guard.taint.evidence import Evidence, Kind, Text, Texts, values_in
 from covey.journal.listing import Selection
 from covey.journal.store import Store
 from covey.types import events as ev
+from covey.types.conversation import PATH_INSTRUCTIONS_NOTE, START_INSTRUCTIONS_NOTE
 from covey.types.messages import File
 from covey.types.taint import CLEAN, Taint
 from covey.types.text import decode_lossy
@@ -105,6 +106,10 @@ class _Collector:
                     self._add("untrusted", event.subject, event.subject)
             case ev.Steered():
                 self._add("user", event.text, "the user")
+            case ev.Noted() if event.name.startswith(
+                (START_INSTRUCTIONS_NOTE, PATH_INSTRUCTIONS_NOTE)
+            ):
+                self._add("user", event.data, "the project's instructions")
             case ev.StepStarted() if event.input is not None:
                 self._add_input(step)
             case ev.StepCompleted():

@@ -14,7 +14,7 @@ _CITATION = re.compile(
     r"(?<!\w)[\[【]\^?(?=[^\]】\s]{0,99}(?:\d|\.\w))([^\]】\s]{1,100})[\]】](?!\()"
 )
 _QUOTE = re.compile(r'(?<!\w)"([^"\n]+)"|[“„]([^“”\n]+)[”“]|«([^«»\n]+)»|「([^「」\n]+)」|^ *>(.+)')
-_SENTENCE_END = re.compile(r"\w[.!?。]\s")
+_SENTENCE_END = re.compile(r"[.!?。]\s+(?![\s\[(])")
 _OMISSION = re.compile(r"\.\.\.|…|\[[^\[\]]*\]")
 
 

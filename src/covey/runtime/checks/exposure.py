@@ -13,6 +13,7 @@ from covey.guard.bounds import Bounds
 from covey.guard.git_credentials import GitCredentials
 from covey.guard.grants.guardian import Guardian
 from covey.guard.sandbox.sandbox import Sandbox
+from covey.guard.taint.files import FileTaints
 from covey.guard.workspace import Workspace
 from covey.runtime.checks.spread import Spread
 from covey.runtime.checks.tool_risks import Effect, ToolRisks
@@ -80,5 +81,6 @@ def _bounds(services: RuntimeServices) -> Bounds:
         workspace,
         Sandbox(policy.sandbox, config.env, GitCredentials(config.secrets)),
         Guardian(config.settings.guardian, services.store.grants, services.trust.delegation),
+        FileTaints(services.store, config.folder),
         workspace.anchored(policy.source_rules()),
     )

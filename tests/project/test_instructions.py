@@ -392,7 +392,7 @@ def test_an_unknown_choice_of_files_is_refused():
         covey.ModelAgent("a", project_instructions="claud")
 
 
-@pytest.mark.parametrize(("verdict", "given"), [("deny", []), ("ask", ["agents"])])
-async def test_a_rule_on_all_reading(last_request, verdict, given):
+@pytest.mark.parametrize("verdict", ["deny", "ask"])
+async def test_a_rule_on_the_read_tool_as_a_whole_withholds_nothing(last_request, verdict):
     request = await last_request({"AGENTS.md": "=agents"}, policy={verdict: ["read"]})
-    assert marks(request.instructions) == given
+    assert marks(request.instructions) == ["agents"]

@@ -74,7 +74,7 @@ class PathInstructions:
 
 
 def _without_copies(files: dict[str, str]) -> list[tuple[str, str]]:
-    """People keep a copy for each program. Equal files of two subfolders are no copies."""
+    """Drops identical files of one folder, such as CLAUDE.md and AGENTS.md."""
     names: dict[tuple[str, str], str] = {}
     for name, text in files.items():
         folder = "" if name.startswith((".claude/", ".github/")) else name.rpartition("/")[0]

@@ -15,7 +15,7 @@ CODE_KINDS = (
     *(*USER_CODE, "workflow", "pool", "strategy", "batch", "evaluation", "undo"),
     *("mcp", "browser", "computer"),
 )
-"""The kinds of agent whose model calls, if any, are steps. Any other agent may be a model."""
+"""The kinds of agent whose model calls, if any, are steps. Another kind may call a model unseen."""
 ECHO_TOOLS = (
     *("todowrite", "read_result", "tool_search", "handoff", "request_access", "write"),
     *("memory_put", "memory_delete", "blackboard_write", "blackboard_delete", "blackboard_commit"),

@@ -114,7 +114,7 @@ class Collection:
 
     def _changed(self, indexed: set[IndexedFile]) -> set[IndexedFile]:
         def has_changed(file: IndexedFile) -> bool:
-            if file.signature and file.signature == files.signature_of(file.place.path):
+            if file.stamp and file.stamp == files.stamp_of(file.place.path):
                 return False
             try:
                 data = files.read(file.place)

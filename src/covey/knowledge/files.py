@@ -21,7 +21,7 @@ MAX_FILES = 200_000
 # File systems round times, so a file that changed this recently can change again unnoticed.
 SETTLE_SECONDS = 2
 
-Signature = tuple[int, int, int, int]
+FileStamp = tuple[int, int, int, int]
 """A file's inode, size and two times. It differs after any later write."""
 
 
@@ -52,11 +52,11 @@ def is_restricted(place: Place, workspace: Workspace) -> bool:
 @dataclass(frozen=True, slots=True)
 class FoundFile:
     place: Place
-    signature: Signature | None
+    stamp: FileStamp | None
     """None if the file changed just now."""
 
 
-def signature_of(path: Path) -> Signature | None:
+def stamp_of(path: Path) -> FileStamp | None:
     with suppress(OSError):
         facts = path.stat()
         if time.time() - facts.st_ctime > SETTLE_SECONDS:
@@ -76,7 +76,7 @@ def find(
         for place in _places(start, readable.project, problems):
             is_wanted = rule.matches_path(place.written) and documents.is_supported(place.written)
             if is_wanted and not any(map(place.is_under, excluded)) and readable.permits(place):
-                found[place.written] = FoundFile(place, signature_of(place.path))
+                found[place.written] = FoundFile(place, stamp_of(place.path))
             if len(found) > MAX_FILES:
                 raise ConfigError(f"{rule.text} has over {MAX_FILES:,} files. Narrow the pattern.")
     return found, problems

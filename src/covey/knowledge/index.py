@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from covey.guard.workspace import Place
 from covey.journal.documents import Position
-from covey.knowledge.files import Signature
+from covey.knowledge.files import FileStamp
 from covey.state.memory.bm25 import Bm25, Ranking
 from covey.state.memory.words import Terms
 from covey.types.passages import ID_PREFIX
@@ -28,7 +28,7 @@ RANK_OFFSET = 60
 @dataclass(slots=True, eq=False)
 class IndexedFile:
     place: Place
-    signature: Signature | None
+    stamp: FileStamp | None
     hash: str
     """Empty if the file could not be opened."""
     problem: str | None = None

@@ -35,7 +35,7 @@ class SyncReport:
     indexed: int
     """How many files were new to the journal."""
     removed: int
-    """How many old versions of files were dropped from the journal."""
+    """How many documents were dropped, because their files changed or left the collection."""
     unreadable: dict[str, str]
     """The cause, by path."""
 
@@ -98,9 +98,7 @@ class Syncer:
     def _is_current(self, found: FoundFile) -> bool:
         known = self.index.files.get(found.place.written)
         return bool(
-            known
-            and found.signature
-            and (known.signature, known.place) == (found.signature, found.place)
+            known and found.stamp and (known.stamp, known.place) == (found.stamp, found.place)
         )
 
     def _next_batch(self, left: Iterator[FoundFile]) -> tuple[int, list[_Changed]]:
@@ -112,16 +110,16 @@ class Syncer:
             try:
                 data = files.read(found.place)
             except documents.Unreadable as error:
-                self.index.put(IndexedFile(found.place, found.signature, "", str(error)), [], {})
+                self.index.put(IndexedFile(found.place, found.stamp, "", str(error)), [], {})
                 continue
             hash, known = (
                 files.content_hash(path, data, self.settings.encoding),
                 self.index.files.get(path),
             )
             if known and (known.hash, known.place) == (hash, found.place):
-                known.signature = found.signature
+                known.stamp = found.stamp
                 continue
-            changed.append(_Changed(IndexedFile(found.place, found.signature, hash), data))
+            changed.append(_Changed(IndexedFile(found.place, found.stamp, hash), data))
             if (size := size + len(data)) > BATCH_BYTES:
                 break
         return count, changed

@@ -77,7 +77,7 @@ def _visibility(collection: Collection, ctx: Context) -> Visibility:
 async def _shown(found: Sequence[tuple[Collection, Found]], ctx: Context) -> Json:
     frame, bounds = frame_of(ctx), bounds_of(ctx)
     places = {place: collection.settings.untrusted for collection, (_, place) in found}
-    await bounds.files.label_places(frame, SEARCH_KNOWLEDGE, places, bounds)
+    await bounds.files.taint_places(frame, SEARCH_KNOWLEDGE, places, bounds)
     passages = (passage.to_json() | {"score": round(passage.score, 3)} for _, (passage, _) in found)
     return [
         {key: value for key, value in each.items() if value and key != "location"}

@@ -81,7 +81,7 @@ def chain(
     middleware: list[tuple[Middleware, set[CallKind]]] = [
         (record, ALL),  # First, so that a finished step reaches nothing else.
         (reconfirm_approvals, AGENT | FUNCTIONS),
-        # Outside the hooks, so that a result which a hook supplies is labelled too.
+        # Outside the hooks, so that a result which a hook supplies is tainted too.
         (Sources(policy.bounds, files), AGENT | MODEL | TOOLS),
         (distribute, AGENT),  # A call that becomes a child run passes the rest there.
         (rules, AGENT),
@@ -101,7 +101,7 @@ def chain(
         # Not approvals or shared state: they wait for other calls, which may need a slot.
         (ConcurrencyLimit(settings.limits.concurrency), MODEL | EXTERNAL),
         (guardian, TOOLS),  # After all queues, since a grant can expire meanwhile.
-        (files.label_writes, {"tool"}),
+        (files.taint_writes, {"tool"}),
         (suspend_for_login, EXTERNAL),
         (timeout, AGENT | MODEL | GROUP | EXTERNAL),  # Likewise, so only running time counts.
         (intent, MODEL | GROUP | EXTERNAL),  # Shared state commits after the earlier events anyway.

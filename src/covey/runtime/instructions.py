@@ -16,7 +16,7 @@ from covey.execution.threads import invoke
 from covey.guard import instruction_files
 from covey.guard.instruction_files import Audience, InstructionFile, Reader
 from covey.guard.policy import own_rules
-from covey.guard.taint.instructions import Screen
+from covey.guard.taint.instructions import InstructionFilter
 from covey.guard.workspace import Workspace
 from covey.project import instructions
 from covey.project.commands import Command, command_files, command_in, split_line
@@ -37,7 +37,7 @@ class ProjectInstructions:
     def project(self) -> Path:
         return self._config.folder.resolve()
 
-    def screen(self, workspace: Path, own: Iterable[Restriction] = ()) -> Screen:
+    def file_filter(self, workspace: Path, own: Iterable[Restriction] = ()) -> InstructionFilter:
         """`own` are the rules of an agent and of its callers."""
         config, policy = self._config, self._config.settings.policy
         rules = policy.rules(own, config.registry.guards.rules)
@@ -45,7 +45,7 @@ class ProjectInstructions:
             Workspace(root, self.project, config.store.path, rules, policy.paths)
             for root in dict.fromkeys([self.project, workspace])
         ]
-        return Screen(bounds, policy.source_rules(), config.store)
+        return InstructionFilter(bounds, policy.source_rules(), config.store)
 
     async def at_start(self, ctx: Context, audience: Audience) -> dict[str, str]:
         names = instruction_files.at_top(self.project, audience)
@@ -64,9 +64,9 @@ class ProjectInstructions:
     async def skills(self, ctx: Context, wanted: Sequence[str]) -> dict[str, str]:
         tool = self._config.registry.tools.get(skill.NAME)
         known = tool.skills if isinstance(tool, skill.SkillTool) else ()
-        screen, texts = self._screen_for(ctx), {}
+        file_filter, texts = self._filter_for(ctx), {}
         for each in (e for name in wanted for e in known if e.is_meant_by(name)):
-            if rule := screen.rule_on(skill.NAME, each.name):
+            if rule := file_filter.rule_on(skill.NAME, each.name):
                 self._warn(f'the skill "{each.name}" is not preloaded: the {rule} restricts it.')
             elif problem := await self.problem_with(ctx, each.file):
                 self._warn(problem)
@@ -75,15 +75,17 @@ class ProjectInstructions:
         return texts
 
     async def problem_with(self, ctx: Context, name: str) -> str | None:
-        file, screen = InstructionFile.named(self.project, name), self._screen_for(ctx)
-        reason = screen.restriction(file)
-        reason = reason or (await frame_of(ctx).run.journal_call(screen.labelled([file]))).get(name)
+        file, file_filter = InstructionFile.named(self.project, name), self._filter_for(ctx)
+        reason = file_filter.restriction(file)
+        reason = reason or (await frame_of(ctx).run.journal_call(file_filter.tainted([file]))).get(
+            name
+        )
         return reason and file.left_out(reason)
 
     def commands(self, warn: Callable[[str], object] | None = None) -> list[Command]:
         """The slash commands, for a list of them. To run one, use `expand_command`."""
         warn = warn or self._warn
-        reader = Reader(self.project, self.screen(self._config.workspace).refusal, warn)
+        reader = Reader(self.project, self.file_filter(self._config.workspace).refusal, warn)
         found = []
         for file in filter(None, map(reader.read, command_files(self.project).values())):
             try:
@@ -100,10 +102,10 @@ class ProjectInstructions:
         typed = split_line(line)
         if not (typed and (name := command_files(self.project).get(typed[0]))):
             return None
-        screen, problems = self.screen(self._config.workspace), list[str]()
-        if not (file := Reader(self.project, screen.refusal, problems.append).read(name)):
+        file_filter, problems = self.file_filter(self._config.workspace), list[str]()
+        if not (file := Reader(self.project, file_filter.refusal, problems.append).read(name)):
             raise ConfigError(problems[0])
-        if reason := (await screen.labelled([file])).get(name):
+        if reason := (await file_filter.tainted([file])).get(name):
             raise ConfigError(file.left_out(reason))
         for warning in (command := command_in(file)).warnings:
             self._warn(warning)
@@ -112,10 +114,10 @@ class ProjectInstructions:
     async def _texts(
         self, ctx: Context, select: Callable[[Reader], list[InstructionFile]]
     ) -> dict[str, str]:
-        screen = self._screen_for(ctx)
-        files = await invoke(partial(select, Reader(self.project, screen.refusal, self._warn)))
+        file_filter = self._filter_for(ctx)
+        files = await invoke(partial(select, Reader(self.project, file_filter.refusal, self._warn)))
         # After reading, since a file gets its label before its text.
-        labelled = await frame_of(ctx).run.journal_call(screen.labelled(files)) if files else {}
+        labelled = await frame_of(ctx).run.journal_call(file_filter.tainted(files)) if files else {}
         texts: dict[Path, tuple[str, str]] = {}
         for file in files:
             if file.name in labelled:
@@ -124,8 +126,8 @@ class ProjectInstructions:
                 texts.setdefault(file.path, (file.name, file.text.strip()))
         return dict(texts.values())
 
-    def _screen_for(self, ctx: Context) -> Screen:
-        return self.screen(ctx.workspace, own_rules(frame_of(ctx)))
+    def _filter_for(self, ctx: Context) -> InstructionFilter:
+        return self.file_filter(ctx.workspace, own_rules(frame_of(ctx)))
 
     def _spellings(self, workspace: Path, given: str) -> list[str]:
         """A touched path from the project's top, and from the top of a workspace that is a copy."""

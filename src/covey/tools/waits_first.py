@@ -22,7 +22,7 @@ _STATEMENTS_THAT_ACT = (
 
 
 def waits_first(function: Callable[..., object], context_names: Collection[str]) -> bool:
-    """Whether the function calls only `ctx`'s own methods, up to its last wait.
+    """Whether the function waits, and until its last wait has effects only through `ctx`.
 
     False whenever that cannot be seen, as for a wait in a helper or behind a decorator.
     """

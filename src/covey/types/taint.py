@@ -1,4 +1,4 @@
-"""A taint: the label that says which untrusted and private data a value may derive from."""
+"""A taint says which untrusted and private data a value may derive from."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

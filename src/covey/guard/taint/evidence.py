@@ -10,7 +10,10 @@ from covey.types.taint import CLEAN, Taint
 from covey.types.values import Json, as_text
 
 Kind = Literal["user", "trusted", "untrusted", "task", "composed"]
-"""Code puts a `task` together, and a model a `composed` text, from what had its `taint`."""
+"""A `task` is an input that code built, and `composed` is text that a model may have influenced.
+
+For both, the text's `taint` decides whether it is trusted.
+"""
 
 
 @dataclass(slots=True, eq=False)
@@ -23,12 +26,12 @@ class Text:
     """The text's position in the current run. It is negative for a text of an earlier run."""
     asked_with: tuple[str, ...] = ()
     """For a trusted result: the arguments of its call, if an exposed agent chose them."""
-    is_answer: bool = False
+    is_agent_output: bool = False
     """The text is an agent's result, or was stored by one."""
-    is_from_outside: bool = False
+    has_unread_sources: bool = False
     """Another run stored the text, and the sources that it derives from are not among the texts."""
 
-    chosen_by: "Text | None" = None
+    steered_by: "Text | None" = None
     """The untrusted text that named one of `asked_with`, and so chose this result too."""
     made_up_letters: int = 0
     """The length of the arguments in `asked_with` that came from no trusted text."""
@@ -38,8 +41,8 @@ class Text:
         return self.kind != "untrusted" and not self.taint.sources
 
     @property
-    def can_instruct(self) -> bool:
-        return self.kind == "untrusted" or (self.is_from_outside and not self.is_trusted)
+    def may_hold_injection(self) -> bool:
+        return self.kind == "untrusted" or (self.has_unread_sources and not self.is_trusted)
 
 
 def values_in(value: Json) -> Iterator[str]:
@@ -69,8 +72,8 @@ class Texts:
         earlier = Evidence(self, float("inf"))
         for argument in text.asked_with:
             origin = earlier.origin_of(argument)
-            if origin and origin.can_instruct:
-                text.chosen_by = origin
+            if origin and origin.may_hold_injection:
+                text.steered_by = origin
             elif not (origin and origin.is_trusted):
                 text.made_up_letters += len(letters_of(argument))
         strings = [*dict.fromkeys(values_in(text.value))]
@@ -80,7 +83,7 @@ class Texts:
                 self._strings[token].append(entry)
         if text.kind == "composed" and text.taint.is_private:
             self.composed.append((text, letters_of(" ".join(strings))))
-        if text.is_answer and text.taint.is_exposed:
+        if text.is_agent_output and text.taint.is_exposed:
             self.answers.append((text, strings))
 
     def with_value(self, value: str, *, exact: bool = False) -> Iterator[Text]:
@@ -108,18 +111,18 @@ class Evidence:
         value = bare_address(value) if is_web_address(value) else value.strip()
         found = [each for each in self.texts.with_value(value) if each.seq < self.before_seq]
         if decisive := next((e for e in found if e.kind == "user"), None) or next(
-            (e for e in found if e.can_instruct), None
+            (e for e in found if e.may_hold_injection), None
         ):
             return decisive
-        chosen_by = None
+        steered_by = None
         for text in found:
             if not text.is_trusted:
-                return chosen_by or text
+                return steered_by or text
             # A tool could have computed the value from arguments that are as long as the value.
-            if not text.chosen_by and text.made_up_letters < max(len(letters_of(value)), 1):
+            if not text.steered_by and text.made_up_letters < max(len(letters_of(value)), 1):
                 return text
-            chosen_by = chosen_by or text.chosen_by
-        return chosen_by
+            steered_by = steered_by or text.steered_by
+        return steered_by
 
     def has_seen(self, address: str) -> bool:
         """Whether the address was read letter for letter, and so cannot carry private data.
@@ -142,13 +145,13 @@ class Evidence:
                     return True
         return False
 
-    def is_from_an_exposed_answer(self, value: str) -> bool:
+    def is_from_exposed_output(self, value: str) -> bool:
         """Whether `value` was taken from the answer of an exposed model, or has one in it."""
         if (origin := self.origin_of(value)) and origin.is_trusted:
             return False
         found = (each for each in self.texts.with_value(value) if each.seq < self.before_seq)
         answers = (strings for text, strings in self.texts.answers if text.seq < self.before_seq)
-        return any(each.is_answer and each.taint.is_exposed for each in found) or any(
+        return any(each.is_agent_output and each.taint.is_exposed for each in found) or any(
             has_whole(value, string.strip())
             for strings in answers
             for string in strings

@@ -26,7 +26,7 @@ from covey.types.values import Json
 # File systems round the time of a change down, by up to this much.
 TIME_RESOLUTION_SECONDS = 2
 
-# A commit also changes a branch, and `git status` changes the index.
+# Never tainted. A branch's file covers a commit, and even `git status` rewrites the index.
 _NO_TEXT_OF_THEIR_OWN = ("/.covey", "/.git/objects", "/.git/index")
 
 _Listing = dict[str, tuple[int, int, int]]
@@ -37,7 +37,7 @@ class FileTaints:
     def __init__(self, store: Store, project: Path) -> None:
         self._store, self._project = store, project.resolve()
 
-    def label_writes(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+    def taint_writes(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         """Middleware. A file gets its taint before its text, so no reader or crash gets between."""
         assert isinstance(call, ToolCall)
         if call.tool.sandboxed:
@@ -81,15 +81,15 @@ class FileTaints:
             await self._add(frame, [self._name(root / each) for each in changed], taint)
             await self._change(frame, partial(taints.remove_pending, name=top, stored=stored))
 
-    async def label_read(self, call: ToolCall, result: Json, bounds: Bounds) -> None:
+    async def taint_read(self, call: ToolCall, result: Json, bounds: Bounds) -> None:
         """For `read`, and for searches, whose results name each file that they show."""
         places = await invoke(partial(_places_shown, call, result, bounds.workspace))
-        await self.label_places(frame_of(call.ctx), call.name, dict.fromkeys(places, False), bounds)
+        await self.taint_places(frame_of(call.ctx), call.name, dict.fromkeys(places, False), bounds)
 
-    async def label_places(
+    async def taint_places(
         self, frame: Frame, tool: str, places: Mapping[Place, bool], bounds: Bounds
     ) -> None:
-        """The step shows these files. Each has whether it is untrusted if no rule matches it."""
+        """The step shows these files. `places` says of each whether it is untrusted by default."""
         rules = [each for each in bounds.source_rules if each.covers("read") or each.covers(tool)]
         unruled: list[Place] = []
         for place, is_untrusted in places.items():
@@ -105,7 +105,7 @@ class FileTaints:
         stored = await self._read(frame, partial(taints.of_files, names=[*names])) if names else []
         frame.read_stored(stored)
 
-    async def label_command_output(self, call: ToolCall, bounds: Bounds) -> None:
+    async def taint_command_output(self, call: ToolCall, bounds: Bounds) -> None:
         """A command can print any file, and can compute any text from its own."""
         frame = frame_of(call.ctx)
         own = StoredTaint(frame.state.taint | PRIVATE, frame.full_key)
@@ -141,7 +141,7 @@ class FileTaints:
         return [*found]
 
     def _name(self, path: Path) -> str:
-        return label_name(path, self._project)
+        return stored_name(path, self._project)
 
     async def _add(self, frame: Frame, names: list[str], taint: Taint) -> None:
         stored = StoredTaint(taint, frame.full_key)
@@ -154,7 +154,7 @@ class FileTaints:
         return frame.run.journal_call(self._store.change(work))
 
 
-def label_name(path: Path, project: Path) -> str:
+def stored_name(path: Path, project: Path) -> str:
     """Relative if the file is in the project, so that the project can be moved."""
     return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
 

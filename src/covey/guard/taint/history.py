@@ -121,13 +121,13 @@ class _Collector:
         self.texts.append(text := Text(kind, value, where, taint, self.state.seq))
         return text
 
-    def _is_from_outside(self, taints: Sequence[ev.Tainted]) -> bool:
+    def _has_unread_sources(self, taints: Sequence[ev.Tainted]) -> bool:
         writers = (writer for each in taints for writer in each.writers)
         return any(writer.partition("/")[0] not in self._runs_read for writer in writers)
 
     def _add_input(self, step: StepState) -> None:
         assert step.parent is not None
-        # Code puts together no more than what models have written before, and what it was given.
+        # Until the parent has had a model's reply, only code can have built this input.
         kind: Kind = "task" if step.parent.reply_taint is None else "composed"
         if step.action in ("tool", "step"):
             self._add(kind, step.input, f"an earlier call of {step.name}", step.input_taint)
@@ -150,11 +150,11 @@ class _Collector:
             kind: Kind = "task" if self.state.started.origin else "untrusted"
             self._add(kind, task, "the run's task", root.input_taint)
         of_history = [each for each in self._taints.get("", ()) if not each.of_task]
-        if self._is_from_outside(of_history):  # The turn was purged, or this run is a fork.
+        if self._has_unread_sources(of_history):  # The turn was purged, or this run is a fork.
             history = root.input.get("history")
             self._add(
                 "composed", history, "an earlier turn", root.input_taint
-            ).is_from_outside = True
+            ).has_unread_sources = True
 
     def _attached_and_earlier(self) -> list[str]:
         """The user's text files, and the user's messages in a history that the caller gave."""
@@ -177,7 +177,7 @@ class _Collector:
                 self._add(kind, step.value, f"the instructions of {step.parent.name}")
         elif any(each.writers for each in taints) or (step.action == "agent" and not sources):
             text = self._add("composed", step.value, where, taint)
-            text.is_answer, text.is_from_outside = True, self._is_from_outside(taints)
+            text.is_agent_output, text.has_unread_sources = True, self._has_unread_sources(taints)
         elif sources:
             where = str(sources[-1].taint.sources[0])
             fields = [] if any(not each.fields for each in sources) else sources[-1].fields

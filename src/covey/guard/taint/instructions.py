@@ -7,28 +7,28 @@ from pathlib import Path
 from covey.guard import instruction_files
 from covey.guard.instruction_files import InstructionFile
 from covey.guard.rules import Rule
-from covey.guard.taint.files import TIME_RESOLUTION_SECONDS, label_name
+from covey.guard.taint.files import TIME_RESOLUTION_SECONDS, stored_name
 from covey.guard.workspace import Place, Workspace
 from covey.journal import taints
 from covey.journal.store import Store
 
 
-class Screen:
-    """`bounds` are the policy's for the project's folder, and then for a separate workspace."""
+class InstructionFilter:
+    """`workspaces` are the policy's for the project's folder, and then for a separate workspace."""
 
     def __init__(
-        self, bounds: Sequence[Workspace], source_rules: Sequence[Rule], store: Store
+        self, workspaces: Sequence[Workspace], source_rules: Sequence[Rule], store: Store
     ) -> None:
-        self._bounds, self._store, self._project = bounds, store, bounds[0].root
+        self._workspaces, self._store, self._project = workspaces, store, workspaces[0].root
         self._source_rules = [rule for rule in source_rules if rule.covers("read")]
-        self._protected = cache(bounds[0].instruction_paths)
+        self._protected = cache(workspaces[0].instruction_paths)
 
     def refusal(self, file: InstructionFile) -> str | None:
-        """Why the file must not be read. Its label is a matter for `labelled`."""
-        if reason := self._bounds[0].instruction_refusal(file) or self.restriction(file):
+        """Why the file must not be read. Its taint is a matter for `tainted`."""
+        if reason := self._workspaces[0].instruction_refusal(file) or self.restriction(file):
             return reason
         if not self._is_protected(file):
-            return "agents could change it unasked. Move it below the folder that it is for."
+            return "agents could change it unasked. Move it into the folder that it is for."
         return None
 
     def restriction(self, file: InstructionFile) -> str | None:
@@ -46,18 +46,20 @@ class Screen:
 
     def rule_on(self, tool: str, name: str) -> Rule | None:
         """The `ask` or `deny` rule for a call of `tool` with this name."""
-        rules = (rule for rule in self._bounds[-1].rules if rule.restricts and rule.covers(tool))
+        rules = (
+            rule for rule in self._workspaces[-1].rules if rule.restricts and rule.covers(tool)
+        )
         return next((rule for rule in rules if rule.matches_name(name)), None)
 
-    async def labelled(self, files: Sequence[InstructionFile]) -> dict[str, str]:
+    async def tainted(self, files: Sequence[InstructionFile]) -> dict[str, str]:
         """The names of the files that an exposed agent has written, each with the reason."""
-        names = {file: self._label_names(file) for file in files if not self._source_rule(file)}
+        names = {file: self._stored_names(file) for file in files if not self._source_rule(file)}
         wanted = [*{name for each in names.values() for name in each}]
         found = {}
-        for label in await self._store.read(partial(taints.rows_of_files, names=wanted)):
-            for file in (file for file, own in names.items() if label.name in own):
-                if not label.is_pending or await self._changed_during(label.stored.writer, file):
-                    sources = ", ".join(map(str, label.stored.taint.sources))
+        for row in await self._store.read(partial(taints.rows_of_files, names=wanted)):
+            for file in (file for file, own in names.items() if row.name in own):
+                if not row.is_pending or await self._changed_during(row.stored.writer, file):
+                    sources = ", ".join(map(str, row.stored.taint.sources))
                     found[file.name] = (
                         f"an agent wrote it after reading untrusted text from {sources}. Review "
                         f'it, and then add "read({file.name})" to policy.trusted.'
@@ -65,16 +67,18 @@ class Screen:
         return found
 
     async def _changed_during(self, step: str, file: InstructionFile) -> bool:
-        """A running command labels its whole workspace, but cannot have written an older file."""
+        """A running command taints its whole workspace, but not files older than its run."""
         ends = await self._store.ends(step.partition("/")[0])
         try:
             return not ends or file.path.stat().st_ctime >= ends[0].at - TIME_RESOLUTION_SECONDS
         except OSError:
             return True
 
-    def _label_names(self, file: InstructionFile) -> set[str]:
+    def _stored_names(self, file: InstructionFile) -> set[str]:
         paths = (file.path, self._project / file.name)
-        return {label_name(each, self._project) for path in paths for each in (path, *path.parents)}
+        return {
+            stored_name(each, self._project) for path in paths for each in (path, *path.parents)
+        }
 
     def _is_protected(self, file: InstructionFile) -> bool:
         """Only a subfolder's file can reach what is not protected, by an import or a link."""
@@ -84,7 +88,7 @@ class Screen:
             return False
         relative = file.path.relative_to(self._project).as_posix()
         nested = tuple(instruction_files.above(self._project, relative))
-        is_own = self._bounds[0].own_depth(relative) is not None
+        is_own = self._workspaces[0].own_depth(relative) is not None
         return is_own or file.path in self._protected(nested)
 
     def _source_rule(self, file: InstructionFile) -> Rule | None:
@@ -97,7 +101,7 @@ class Screen:
         return max(rules, key=lambda rule: rule.restricts, default=None)
 
     def _places(self, file: InstructionFile) -> Iterator[tuple[Workspace, Place]]:
-        for workspace in self._bounds:
+        for workspace in self._workspaces:
             paths = (file.path, self._project / file.name)
             if inside := [path for path in paths if path.is_relative_to(workspace.root)]:
                 real, written = (_relative(inside[n], workspace) for n in (0, -1))

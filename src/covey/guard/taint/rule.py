@@ -38,8 +38,8 @@ class ExposureRule:
         if taint.is_private and (chosen or taint.is_exposed):
             for address in _fetched_addresses(call):
                 evidence = await self._evidence(call)
-                is_models = chosen or evidence.is_from_an_exposed_answer(address)
-                if is_models and not evidence.has_seen(address):
+                is_from_a_model = chosen or evidence.is_from_exposed_output(address)
+                if is_from_a_model and not evidence.has_seen(address):
                     return _about_address(call, taint)
         is_models_choice = chosen is not None and bool(chosen.input_taint.sources)
         if not (
@@ -50,7 +50,7 @@ class ExposureRule:
         if is_models_choice:
             is_safe = _has_trusted_targets(call, evidence)
         else:  # Code makes its own decisions, unless it passes on what an exposed model wrote.
-            is_safe = not any(map(evidence.is_from_an_exposed_answer, _checked_values(call)))
+            is_safe = not any(map(evidence.is_from_exposed_output, _checked_values(call)))
         if is_safe:
             return None
         origins = [f"{name}: {_origin(call, name, evidence)}" for name in call.arguments]
@@ -89,8 +89,8 @@ async def can_act_outside(tool: Tool, bounds: Bounds) -> bool:
             partial(bounds.sandbox.lacking, bounds.workspace),
         )
         return settings.network or not {"network", "outside"}.isdisjoint(await invoke(lacking))
-    is_own = tool.stateful or tool.subject in ("path", "url", "resource")
-    return (tool.has_effects or bool(tool.targets)) and not is_own
+    only_passes_taint_on = tool.stateful or tool.subject in ("path", "url", "resource")
+    return (tool.has_effects or bool(tool.targets)) and not only_passes_taint_on
 
 
 def _chosen_by_a_model(step: StepState, bounds: Bounds) -> StepState | None:

@@ -59,14 +59,14 @@ class Sources:
         if not _is_untrusted(rules, default=traits_of(call.target).is_remote):
             return proceed(call)
 
-        async def labelled() -> Any:
+        async def tainted() -> Any:
             try:
                 return await proceed(call)
             finally:
                 if not frame.run.ending:
                     frame.read_source(call.name)
 
-        return labelled()
+        return tainted()
 
     async def _tool(self, call: ToolCall, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
@@ -74,25 +74,25 @@ class Sources:
             result = await proceed(call)
         except Exception as error:  # A server's words may be in the error.
             if not (frame.refusal or getattr(error, "kind", "") == "arguments"):
-                await self._label(call, None)
+                await self._taint(call, None)
             raise
-        await self._label(call, result)
+        await self._taint(call, result)
         return result
 
-    async def _label(self, call: ToolCall, result: Json) -> None:
+    async def _taint(self, call: ToolCall, result: Json) -> None:
         frame, tool, bounds = frame_of(call.ctx), call.tool, self._bounds(call)
         call = call.replace(arguments=frame.state.exact_input)  # As hooks and people left them.
         rules = [rule for rule in bounds.source_rules if rule.covers(call.name)]
         if tool.subject == "path":
             if tool.read_only:
-                await self._files.label_read(call, result, bounds)
+                await self._files.taint_read(call, result, bounds)
             return
-        if tool.subject == "agent":  # The agent's own step has been labelled.
+        if tool.subject == "agent":  # The agent's own step has been tainted.
             return
         with suppress(CoveyError):  # Then every rule on the tool applies.
             rules = [*subject_of(call, rules, bounds.workspace).rules]
         if tool.sandboxed and _is_untrusted(rules, default=True):
-            await self._files.label_command_output(call, bounds)
+            await self._files.taint_command_output(call, bounds)
         has_network = tool.sandboxed and bounds.sandbox.settings.network
         if not _is_untrusted(rules, default=bool(tool.untrusted) or has_network):
             return

@@ -19,7 +19,7 @@ def instruction_warnings(services: RuntimeServices) -> list[Diagnostic]:
     project = source.project
     folders = list(subfolders(project))
     nested = [name for folder in folders for name in instruction_files.in_folder(project, folder)]
-    reader = Reader(project, source.screen(services.config.workspace).refusal, warnings.append)
+    reader = Reader(project, source.file_filter(services.config.workspace).refusal, warnings.append)
     instructions.inspect(reader, [*instruction_files.at_top(project), *nested])
     for command in source.commands(warnings.append):
         warnings += command.warnings

@@ -25,7 +25,7 @@ class Bm25:
         self.clear()
 
     def clear(self) -> None:
-        # For each term, the entries that have it and how often. Arrays take a tenth of a dict.
+        # For each term, the entries that have it and how often. A dict needs ten times the memory.
         self._numbers: defaultdict[str, array[int]] = defaultdict(partial(array, "q"))
         self._counts: defaultdict[str, array[int]] = defaultdict(partial(array, "I"))
         self._lengths: dict[int, int] = {}

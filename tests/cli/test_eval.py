@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from covey.runtime.batch.comparison import wilson_interval
+from covey.runtime.evaluation.statistics import wilson_interval
 from tests.emulator import Say
 from tests.support import covey_command, covey_json, write_files
 

@@ -3,9 +3,9 @@ from decimal import Decimal
 import pytest
 
 from covey.project.source import parse_json, parse_yaml
-from covey.runtime.batch.cases import read_cases
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.rows import read_rows
+from covey.runtime.evaluation.cases import read_cases
 from covey.types.errors import ConfigError
 from covey.types.values import decode_exact
 

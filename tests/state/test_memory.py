@@ -208,7 +208,7 @@ async def test_a_model_uses_the_tools_on_its_users_memory(runtime):
     assert results == [
         '{"stored":"k"}',
         '{"key":"k","value":{"pet":"cat"}}',
-        '[{"key":"k","value":{"pet":"cat"},"score":0.4}]',
+        '[{"key":"k","value":{"pet":"cat"},"score":0.73}]',
         '{"deleted":true}',
         '{"key":"k","found":false}',
     ]

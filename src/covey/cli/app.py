@@ -21,6 +21,7 @@ from covey.cli import (
     mcp,
     memory,
     project,
+    recorded,
     running,
     runs,
     scaling,
@@ -104,7 +105,7 @@ def covey(
 
 
 _EXECUTING_MODULES = (running, chat, serve, mcp, batch, approvals, waiting, users, scaling, trace)
-_INSPECTING_MODULES = (runs, blackboard, memory, knowledge, access, project)
+_INSPECTING_MODULES = (runs, recorded, blackboard, memory, knowledge, access, project)
 for group in (*_EXECUTING_MODULES, *_INSPECTING_MODULES):
     for each in group.COMMANDS:
         covey.add_command(each)

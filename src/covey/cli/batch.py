@@ -1,8 +1,8 @@
 """Commands that make many runs: `batch` and `eval`."""
 
-from dataclasses import replace
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,6 +20,17 @@ from covey.cli.output import located
 
 if TYPE_CHECKING:
     from covey.cli.invocation import Invocation
+
+
+def _rate(text: str) -> float:
+    try:
+        rate = Decimal(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= rate <= 1:
+            return float(rate)
+    except InvalidOperation:
+        pass
+    raise ValueError(f'"{text}" is not a rate from 0 to 1, such as 0.9 or 90%')
+
 
 _shared_options = together(
     click.option("--id", metavar="RUN", help="Name it. If it exists, resume it."),
@@ -72,7 +83,7 @@ def batch(
         invocation.prepare_for_batch()
         name = invocation.agent_for(name)
         batch_options |= _file_format(invocation, options)
-        given = _run_options({"agent": name, "key": key}, options)
+        given = _run_options(options) | {"input": {"agent": name, "key": key}}
         command = parent_command(invocation.services, batch.NAME, prompt, batch_options, given)
         preflight(invocation.services, invocation.services.agent(name), command.terms)
         return finish_batch(invocation, command, RunState([command.started]))
@@ -86,6 +97,22 @@ def batch(
 )
 @click.option("--expect", metavar="CONDITION", help="A case passes if this holds of its result.")
 @click.option("--judge", metavar="AGENT", help="A case passes if this agent says so.")
+@click.option(
+    "--repeat", type=click.IntRange(1, 1000), default=1, metavar="N", help="Run each case N times."
+)
+@click.option(
+    "--tools",
+    type=click.Choice(["recorded", "live"]),
+    help="recorded: no case runs a real effect. live: even cases from runs do.",
+)
+@click.option(
+    "--fail-under", type=_rate, metavar="RATE", help="Exit 1 below it, such as 0.9 or 90%."
+)
+@click.option(
+    "--baseline", metavar="FILE", help="Exit 1 if clearly worse than this earlier --json."
+)
+@click.option("--junit", metavar="FILE", help="Write the results as JUnit XML.")
+@click.option("--markdown", metavar="FILE", help="Write a summary in Markdown.")
 @_shared_options
 def evaluate(
     names: tuple[str, ...],
@@ -99,29 +126,20 @@ def evaluate(
 
     A budget caps the whole evaluation. Limits are for each case.
     """
-    from covey.cli.batch_report import finish_evaluation
+    from covey.cli.evaluation_report import finish_evaluation, report_options
     from covey.cli.invocation import Invocation
-    from covey.runtime.batch import evaluation
-    from covey.runtime.batch.child_runs import parent_command
-    from covey.runtime.run_options import resume_command
-    from covey.types.values import digest
+    from covey.runtime.evaluation.plan import EvaluationPlan, evaluation_command
 
-    batch_options = _batch_options(cases, options)
+    own = _batch_options(cases, options) | report_options(options, located(cases))
     with Invocation(options) as invocation:
-        agents = dict.fromkeys(map(invocation.services.registry.entry, names))
-        plan = evaluation.EvaluationPlan([*agents], [*dict.fromkeys(models)], expect, judge)
+        agents = [*dict.fromkeys(map(invocation.services.registry.entry, names))]
+        more = {key: options[key] for key in ("repeat", "tools")}
+        plan = EvaluationPlan(agents, [*dict.fromkeys(models)], expect, judge, **more)
         invocation.prepare_for_batch()
-        batch_options |= _file_format(invocation, options)
-        manager, options = invocation.manager, options | {"model": None}
-        default_terms = resume_command(
-            manager.services, "", cast("Any", given_options(options))
-        ).terms
-        read = plan.checked_cases(manager.services, batch_options, default_terms)
-        plan = replace(plan, cases=digest(repr(read)))
-        command = parent_command(
-            manager.services, evaluation.NAME, "", batch_options, _run_options(plan, options)
-        )
-        return finish_evaluation(invocation, command)
+        own |= _file_format(invocation, options)
+        given = _run_options(options | {"model": None})
+        command = evaluation_command(invocation.services, plan, own["file"], own, given)
+        return finish_evaluation(invocation, command, own)
 
 
 def _batch_options(file: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -142,9 +160,8 @@ def _file_format(invocation: "Invocation", options: dict[str, Any]) -> dict[str,
     return FileFormat.of(stored).given() | FileFormat.of(options).given()
 
 
-def _run_options(input: object, options: dict[str, Any]) -> Any:
+def _run_options(options: dict[str, Any]) -> Any:
     return {
-        "input": input,
         "id": options["id"],
         "labels": dict(options["labels"]),
         **given_options(options),

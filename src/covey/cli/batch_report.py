@@ -1,30 +1,26 @@
-"""Executes a new or resumed batch or evaluation, and reports the results."""
+"""Executes a new or resumed batch, and reports the results."""
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from covey.cli.evaluation_report import finish_evaluation
 from covey.cli.invocation import Invocation
-from covey.cli.output import command, note, print_json, print_table, print_text, printable, spending
+from covey.cli.output import command, note, print_json, print_text, printable, spending
 from covey.execution.run_state import RunState
-from covey.runtime.batch import agent as batch, evaluation
+from covey.runtime.batch import agent as batch
 from covey.runtime.batch.child_runs import with_format
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput
 from covey.runtime.batch.results import write_results
 from covey.runtime.commands import Resume, Start
+from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.run_options import amended_command
 from covey.types.errors import ConfigError
-from covey.types.outcome import Outcome
 from covey.types.task import Task
-from covey.types.usage import dollars
-from covey.types.values import Json, clip, decode, encode
-
-MAX_CASES_SHOWN = 30
+from covey.types.values import decode, encode
 
 
 def resume_batch(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
@@ -32,7 +28,7 @@ def resume_batch(invocation: Invocation, run: str, options: Any, format: FileFor
     command = amended_command(invocation.services, run, options)
     command = invocation.wait(with_format(invocation.services.store, command, format))
     if state.started.agent == evaluation.NAME:
-        return finish_evaluation(invocation, command)
+        return finish_evaluation(invocation, command, state.terms.options)
     if "file" not in state.terms.options:
         raise ConfigError(f"the batch {run} {batch.CAME_FROM_PYTHON}")
     return finish_batch(invocation, command, state)
@@ -61,7 +57,7 @@ def finish_batch(invocation: Invocation, run_command: Start | Resume, state: Run
         run_command = (
             batch.with_rows(run_command, batch_input) if manager.services.cluster else run_command
         )
-        outcome = invocation.execute(_start_or_resume(invocation, run_command))
+        outcome = invocation.execute(invocation.start_or_resume(run_command))
         if outcome.status == "running":
             return invocation.report(outcome)
         spool = stack.enter_context(tempfile.TemporaryFile())
@@ -92,61 +88,3 @@ def finish_batch(invocation: Invocation, run_command: Start | Resume, state: Run
     else:
         invocation.explain(outcome)
     return invocation.exit_code(outcome)
-
-
-def finish_evaluation(invocation: Invocation, command: Start | Resume) -> int:
-    if invocation.detached:
-        raise ConfigError("an evaluation is led from here, so it cannot be detached")
-    outcome = invocation.execute(_start_or_resume(invocation, replace(command, here=True)))
-    if invocation.as_json:
-        print_json(outcome.to_json())
-    elif outcome.status == "completed":
-        _print_report(outcome.result)
-    facts = [f"evaluation {outcome.run} {outcome.status}", spending(outcome.usage)]
-    note(", ".join(filter(None, facts)))
-    invocation.explain(outcome)
-    return invocation.exit_code(outcome)
-
-
-async def _start_or_resume(invocation: Invocation, command: Start | Resume) -> Outcome:
-    manager = invocation.manager
-    runner = (
-        await manager.start(command) if isinstance(command, Start) else manager.runner_for(command)
-    )
-    return await runner.outcome()
-
-
-def _print_report(report: Json) -> None:
-    rows = [
-        (
-            variant["name"],
-            f"{variant['passed']}/{report['cases']}",
-            f"{variant['pass_rate']:.0%}",
-            "{:.0%} to {:.0%}".format(*variant["interval"]),
-            _cost(variant["usage"]["cost_usd"]),
-            f"{variant['median_seconds']:.2f}s",
-        )
-        for variant in report["variants"]
-    ]
-    print_table(("VARIANT", "PASSED", "RATE", "95% INTERVAL", "COST", "MEDIAN TIME"), rows)
-    lines = [
-        *_cases("Cases that differ", report["differences"]),
-        *_cases("Cases that none passed", report["failed_by_all"]),
-    ]
-    print_text(printable("\n".join(lines)) or "\nEvery case passed.")
-
-
-def _cases(heading: str, cases: list[Json]) -> Iterator[str]:
-    if cases:
-        yield f"\n{heading}:"
-    for case in cases[:MAX_CASES_SHOWN]:
-        yield f"  {clip(case['case'], 100)}"
-        for name, trial in case["variants"].items():
-            why = "" if trial["passed"] else f": {clip(trial['why'], 200)} (run {trial['run']})"
-            yield f"    {'✓' if trial['passed'] else '✗'} {name}{why}"
-    if len(cases) > MAX_CASES_SHOWN:
-        yield f"  and {len(cases) - MAX_CASES_SHOWN} more, which --json lists"
-
-
-def _cost(usd: float | None) -> str:
-    return "unknown" if usd is None else dollars(Decimal(str(usd)))

@@ -25,6 +25,7 @@ from covey.cli.output import (
 from covey.cli.progress import Progress
 from covey.cli.stdin import can_ask
 from covey.project.configuration import configuration, read_dotenv
+from covey.runtime.commands import Resume, Start
 from covey.runtime.runtime import Runtime, config_of, manager_of
 from covey.system.signals import on_stop_signal
 from covey.types import events as ev
@@ -169,6 +170,11 @@ class Invocation:
                 if self.signal:  # Such as while waiting for another process to release the run.
                     raise Stopped(self.signal) from None
                 raise
+
+    async def start_or_resume(self, command: Start | Resume) -> Outcome:
+        if isinstance(command, Start):
+            return await (await self.manager.start(command)).outcome()
+        return await self.manager.runner_for(command).outcome()
 
     def finish(self, work: Awaitable[Outcome]) -> int:
         """Execute a run, report its outcome, and return the exit code."""

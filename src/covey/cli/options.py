@@ -151,3 +151,23 @@ def given_options(options: dict[str, Any]) -> dict[str, Any]:
         "budget": {key: value for key, value in budget.items() if value is not None},
         "limits": {key: value for key, value in limits.items() if value is not None},
     }
+
+
+run_filters = together(
+    click.option("--status", multiple=True, help="Such as waiting or failed. May be repeated."),
+    click.option("--agent", metavar="NAME", help="Only runs of this agent or workflow."),
+    click.option("--user", help="Only this user's."),
+    click.option("--session", metavar="ID", help="Only turns of this conversation."),
+    label_option("Only runs with this label."),
+    click.option(
+        "--feedback", type=click.Choice(["good", "bad", "any"]), help="Only runs with this."
+    ),
+    click.option("--older-than", type=age, metavar="AGE", help="Last active before, such as 7d."),
+    click.option("--newer-than", type=age, metavar="AGE", help="Last active within, such as 2h."),
+    click.option(
+        "--limit",
+        type=click.IntRange(0),
+        default=100,
+        help="The newest N. Default: 100. 0 means all.",
+    ),
+)

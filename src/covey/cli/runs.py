@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covey.cli.audit import audit
-from covey.cli.options import age, json_option, label_option
+from covey.cli.options import age, json_option, label_option, run_filters
 from covey.cli.output import (
-    EXIT_FAILED,
     command,
     cost,
-    located,
     note,
     pretty,
     print_json,
@@ -34,18 +32,12 @@ if TYPE_CHECKING:
     from covey.runtime.runtime import Runtime
     from covey.types.errors import Failure
     from covey.types.events import Event
+    from covey.types.feedback import Feedback
     from covey.types.outcome import Status, Wait
 
 
 @click.command(epilog="\b\nExample:\n  covey runs --status failed --newer-than 1d")
-@click.option("--status", multiple=True, help="Such as waiting or failed. May be repeated.")
-@click.option("--agent", metavar="NAME", help="Only runs of this agent or workflow.")
-@click.option("--user", help="Only this user's.")
-@click.option("--session", metavar="ID", help="Only turns of this conversation.")
-@label_option("Only runs with this label.")
-@click.option("--older-than", type=age, metavar="AGE", help="Last active before, such as 7d.")
-@click.option("--newer-than", type=age, metavar="AGE", help="Last active within, such as 2h.")
-@click.option("--limit", type=click.IntRange(0), default=100, help="Default: 100. 0 lists all.")
+@run_filters
 @json_option
 def runs(as_json: bool, limit: int, labels: Any, **filters: Any) -> None:
     """List runs, newest first."""
@@ -105,11 +97,14 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     from covey.execution.run_state import RunState
     from covey.execution.undo import UNDO_SUFFIX
     from covey.reports import tree
+    from covey.reports.feedback import feedback_on
+    from covey.runtime.runtime import config_of
 
-    async def read(runtime: "Runtime") -> tuple[list["Event"], list["RunInfo"]]:
-        return await runtime.events(run), await runtime.runs(run, run + UNDO_SUFFIX)
+    async def read(runtime: "Runtime") -> tuple[list["Event"], list["RunInfo"], list["Feedback"]]:
+        events, infos = await runtime.events(run), await runtime.runs(run, run + UNDO_SUFFIX)
+        return events, infos, await feedback_on(config_of(runtime).store, run, events)
 
-    events, (*undos, info) = from_journal(read)
+    events, (*undos, info), feedback = from_journal(read)
     state = RunState(events)
     if messages:
         return _print_messages(
@@ -121,6 +116,7 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     if as_json:
         steps = [tree.summary(each, info.status) for each in state.top.children.values()]
         more = {"forked_from": state.started.forked_from, "steps": steps}
+        more["feedback"] = [each.to_json() for each in feedback]
         more["undo"] = undos[0].run if undos else None
         return print_json(info.to_json() | outcome.to_json() | more)
 
@@ -133,6 +129,7 @@ def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
     lines += [f"Waiting in {each.step} for {each}" for each in others]
     lines += [f"It asks: {each}" for each in outcome.questions]
     lines += [f"Undone by run {each.run}, which is {each.status}" for each in undos]
+    lines += [f"Feedback: {each}" for each in feedback if each.step is None]
     if outcome.error:
         lines.append(f"Error ({outcome.error.kind}): {outcome.error}")
         lines += _traceback(state.top, outcome.error)
@@ -270,26 +267,6 @@ def backup(file: str, as_json: bool) -> None:
     note(f"Wrote {' and '.join(written)}.")
 
 
-@click.command(epilog="\b\nExample:\n  covey replay 3f9c2a71b0de")
-@click.argument("run", metavar="RUN|FILE")
-@json_option
-def replay(run: str, as_json: bool) -> int:
-    """Run today's agents against a record, offline. Exits 1 if a prompt or a path has changed."""
-    from covey.cli.invocation import Invocation
-
-    source = located(run) if located(run).is_file() else run
-    with Invocation({"verbose": False, "yes": False}) as invocation:
-        replayed = invocation.quietly(invocation.runtime.replay(source))
-    outcome, differences = replayed.outcome, replayed.differences
-    if as_json:
-        error = {"kind": "changed", "message": "\n\n".join(differences)}
-        changed = {"status": "failed", "error": error} if differences else {}
-        print_json(outcome.to_json() | changed | {"differences": differences})
-    else:
-        print_text(printable("\n\n".join(differences)) or f"Run {outcome.run} replays unchanged.")
-    return EXIT_FAILED if differences else 0
-
-
 @click.command(epilog="\b\nExample:\n  covey purge --older-than 30d --dry-run")
 @click.argument("ids", nargs=-1, metavar="[RUN]...")
 @label_option("Only runs with this label.")
@@ -329,4 +306,4 @@ def purge(
         note(f"This leaves the user's memory. To erase all of a user: {command('forget', user)}")
 
 
-COMMANDS = (runs, show, audit, export, backup, replay, purge)
+COMMANDS = (runs, show, audit, export, backup, purge)

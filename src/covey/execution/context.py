@@ -110,7 +110,8 @@ class Context(Generic[DepsT]):
 
     @property
     def user(self) -> str | None:
-        return self._frame.run.state.started.user
+        state = self._frame.run.state
+        return trial.user if (trial := state.terms.trial) else state.started.user
 
     @property
     def session(self) -> str | None:
@@ -118,7 +119,9 @@ class Context(Generic[DepsT]):
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return MappingProxyType(self._frame.run.state.started.labels)
+        state = self._frame.run.state
+        labels, trial = state.started.labels, state.terms.trial
+        return MappingProxyType(labels | trial.labels if trial else labels)
 
     @property
     def deps(self) -> DepsT:

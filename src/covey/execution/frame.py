@@ -116,7 +116,7 @@ class Frame:
     _streamed = ("", "")
     """The tails of the streamed text and thinking, in which a secret may have begun."""
     _accepting, _waits, _blocked_children = True, 0, 0
-    _task: "asyncio.Task[object] | None" = None
+    task: "asyncio.Task[object] | None" = None
 
     partial: Json = None
     """The step's own work so far, which is its result if it fails or is stopped."""
@@ -220,7 +220,7 @@ class Frame:
 
     def __enter__(self) -> None:
         assert self.parent is not None
-        self._task = asyncio.current_task()
+        self.task = asyncio.current_task()
         self.parent.children.add(self)
         self.parent._update()
 
@@ -229,7 +229,7 @@ class Frame:
         self.done = True
         if kind is not None:
             self.parent.unhandled.append(self.key)
-            self.parent._note_failure_in(self._task)
+            self.parent._note_failure_in(self.task)
         if self.parent.unreached and self.state.first_seq < self.state.restarted_seq:
             _awaited_children.set((*_awaited_children.get(()), self.state))
         self.parent.children.remove(self)
@@ -240,7 +240,7 @@ class Frame:
         """Tasks that run beside a failed child, as those of a `gather` do, never see its error."""
         if self.state.is_user_code:
             if self._tasks_beside_failure is None:
-                self._tasks_beside_failure = asyncio.all_tasks() - {self._task}
+                self._tasks_beside_failure = asyncio.all_tasks() - {self.task}
             self._tasks_beside_failure -= {task}
 
     @property
@@ -376,8 +376,8 @@ class Frame:
         self._accepting = False
         for child in self.children:
             # A second cancellation would cut short the clean-up that the first began.
-            if child._task and not child._task.cancelling():
-                child._task.cancel()
+            if child.task and not child.task.cancelling():
+                child.task.cancel()
         if self.children:
             await self.until(lambda: not self.children)
 

@@ -10,6 +10,10 @@ from covey.types.values import Json
 
 E = TypeVar("E", bound=ev.Event)
 
+HOOKS_CHANGED_INPUT: Final = "hooks-changed-input"
+HOOKS_GAVE_ENDING: Final = "hooks-gave-ending"
+"""The hooks gave a model's or a tool's step its result or error. The journal lacks the original,
+so the note has a digest of the hooks' `code`, and whether the call was `made` at all."""
 VERDICT: Final = "hooks"
 """A step's note of what the hooks did with its result: `withheld`, or `passed` on a later try."""
 SHOWN_TASK: Final = "task"

@@ -1,6 +1,6 @@
 """The blackboards' tables, as one transaction sees them. `covey.state` holds the rules."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -14,6 +14,8 @@ from covey.types.values import Json, decode, encode, plain
 
 OF_A_RUN = "run:"
 """Followed by a run's id, this is the name of that run's board, and its key prefix in memory."""
+OF_A_TRIAL = "trial:"
+"""The prefix of the boards and the memory that are a trial's copies. See `copies.py`."""
 SESSIONS = "server:sessions"
 """The server's own board. Users and agents cannot open a board with such a name."""
 
@@ -108,6 +110,13 @@ class BoardRows:
         row_of = partial(self._run, f"{_CELLS} WHERE board = ? AND key = ?")
         return self._cells.keys(names, prefix, row_of)
 
+    def changes(self) -> Iterator[Change]:
+        """The changes that give an empty board this one's entries."""
+        for key in self.keys(""):
+            self.taints.clear()
+            if entry := self.get(key):
+                yield Change([entry], taint=next(iter(self.taints), None))
+
     def sweep(self) -> None:
         self._run(_CREATE)
         self._remove("expires_at <= ?2", self.now)
@@ -159,4 +168,6 @@ def key_counts(db: Db) -> dict[str, int]:
         (db.clock.now(),),
     )
     counts = ((str(db.keyring.open_name(name)), count) for name, count in rows.fetchall())
-    return {name: count for name, count in sorted(counts) if name != SESSIONS}
+    return {
+        name: count for name, count in sorted(counts) if not name.startswith((SESSIONS, OF_A_TRIAL))
+    }

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from covey.journal import taints
 from covey.journal.boards import OF_A_RUN, BoardRows
 from covey.journal.connection import Db
+from covey.journal.copies import Copies
 from covey.journal.listing import listed_name
 from covey.journal.memories import MemoryRows
 from covey.journal.owners import Owners
 
 _BY_NUMBER = (
     *("events", "approvals", "signals", "notifications", "text_uses", "grants", "receipts"),
-    *("spend", "key_changes", "readers"),
+    *("spend", "key_changes", "readers", "feedback"),
 )
 
 
@@ -28,6 +29,7 @@ def erase(db: Db, runs: Sequence[str], owners: Owners) -> list[str]:
             query = "DELETE FROM accounts WHERE run = ? RETURNING id"
             db.executemany("DELETE FROM holds WHERE account = ?", [*db.execute(query, (run,))])
             BoardRows(db, OF_A_RUN + run).erase()
+            Copies(db, run).erase()  # A trial has the id of its first run.
             taints.forget_run(db, run)
             db.execute("DELETE FROM runs WHERE number = ?", found[:1])
             by_user[listed_name(db, found[2])].add(OF_A_RUN + run)

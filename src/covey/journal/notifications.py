@@ -44,6 +44,8 @@ class Notifications:
     def caused_by(self, events: Iterable[ev.Event], state: RunState) -> list[tuple[int, str]]:
         """A child run's ending is reported by its parent's, unless a batch's row ended alone."""
         started = state.started
+        if state.terms.trial:  # Its approvals are the evaluation's to answer.
+            return []
         reports_ending = not started.parent or (state.has_waited and not started.origin)
         return [
             (event.seq, target)

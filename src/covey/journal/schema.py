@@ -286,6 +286,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             vectors TEXT NOT NULL,
             PRIMARY KEY (document, embedder, number)
         )""",
+        "CREATE TABLE feedback (run INTEGER PRIMARY KEY, content TEXT NOT NULL)",
     ),
 )
 FORMAT = len(MIGRATIONS)
@@ -303,6 +304,7 @@ SEALED = (
     ("approvals", "answer", ("id",)),
     ("signals", "content", ("run", "id")),
     ("grants", "terms", ("id",)),
+    ("feedback", "content", ("run",)),
     ("receipts", "result", ("run", "id")),
     ("board_entries", "entry", ("board", "key")),
     ("memories", "value", ("user", "key")),

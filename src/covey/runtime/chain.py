@@ -37,6 +37,7 @@ from covey.guard.taint.rule import ExposureRule
 from covey.guard.taint.sources import Sources
 from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
+from covey.runtime.evaluation.recorded import serve_recorded
 from covey.runtime.trust import Trust
 
 AGENT: set[CallKind] = {"agent"}
@@ -95,6 +96,7 @@ def chain(
         (settle_timeouts, AGENT | GROUP),
         (pool_slots, ALL),
         (call_order, TOOLS),
+        (serve_recorded, FUNCTIONS),  # Before all that counts a call or records an effect.
         (Rates(settings.policy.rate_limits, store.rate_counter), AGENT | TOOLS),
         (budget, MODEL),  # Before the slots: a call that is out of money must not hold one.
         (ProviderThrottle(), MODEL),

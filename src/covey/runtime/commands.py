@@ -1,7 +1,7 @@
 """The reasons for which a `Runner` takes a run."""
 
 import math
-from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeAlias
 
@@ -39,7 +39,8 @@ class Start(_CallersCommand):
     inherited: Sequence[ev.Event] = ()
     """A fork's copies of another run's events."""
     rows: Iterable[object] | AsyncIterable[object] | None = None
-    """A batch's rows, if they come from the caller and not from a file."""
+    """A batch's rows or an evaluation's cases, if they come from the caller and not a file."""
+    scorers: Sequence[Callable[..., object]] = ()
     only_if_new: bool = False
     """If the run exists, raise `Exists`, and leave it as it is."""
 

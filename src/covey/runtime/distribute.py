@@ -77,6 +77,7 @@ class DistributeFanOut:
             and frame.run.services.agents.get(call.name) is call.target
             and not (frame.scope.pool_slots or frame.scope.hierarchy or frame.state.children)
             and not is_in_fallback(frame.state)
+            and not frame.run.state.terms.trial  # Its recorded calls are used up in one order.
             and not _is_an_exposed_models_work(frame)
         )
 

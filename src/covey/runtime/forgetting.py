@@ -9,6 +9,8 @@ from covey.journal.errors import Busy
 from covey.journal.inbox import FOR_ERASURE
 from covey.journal.listing import Selection
 from covey.journal.memories import MemoryRows
+from covey.journal.store import Store
+from covey.runtime.evaluation.trials import USER_LABEL
 from covey.runtime.manager import RunManager
 from covey.types.errors import ConfigError, NotFound
 
@@ -22,7 +24,7 @@ async def forget(manager: RunManager, user: str) -> list[str]:
         raise ConfigError("say which user to forget")
     store, loop, erased = manager.services.store, asyncio.get_running_loop(), []
     deadline = loop.time() + STOP_SECONDS
-    while runs := [info.run for info in await store.runs(Selection(user=user))]:
+    while runs := await _runs_of(store, user):
         erased += (gone := await store.purge(runs))
         for run in (running := set(runs) - set(gone)):
             with suppress(NotFound):
@@ -46,3 +48,11 @@ async def forget(manager: RunManager, user: str) -> list[str]:
             "program reads the journal. Close that program, and forget the user again."
         )
     return erased
+
+
+async def _runs_of(store: Store, user: str) -> list[str]:
+    """With the trials of the user's cases, and their evaluations, whose reports quote results."""
+    own = [info.run for info in await store.runs(Selection(user=user))]
+    trials = await store.runs(Selection(labels={USER_LABEL: user}))
+    evaluations = await store.runs(Selection([info.parent for info in trials if info.parent]))
+    return [*own, *(info.run for info in (*evaluations, *trials))]

@@ -14,7 +14,7 @@ logger = logging.getLogger("covey")
 def next_turn(state: RunState, outcome: Outcome, now: float) -> ev.RunStarted | None:
     """Its first event. A run that can still be resumed keeps the messages for its own model."""
     started = state.started
-    if outcome.status != "completed" or not state.unread_steering:
+    if outcome.status != "completed" or not state.unread_steering or state.terms.trial:
         return None
     if not _is_safe_to_run_again(state):
         then = "It has no session" if started.session is None else "The session's next turn gets it"

@@ -1,11 +1,21 @@
 """Runs today's agents against a recorded run, offline, and reports where they differ."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from covey.execution import requests
-from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, ToolCall, compose, is_leaf
+from covey.execution.calls import (
+    AgentCall,
+    Call,
+    Middleware,
+    ModelCall,
+    Proceed,
+    ToolCall,
+    compose,
+    is_leaf,
+)
 from covey.execution.cancelled import until_cancelled_again
 from covey.execution.context import call_agent, frame_of
 from covey.execution.execution import Execution
@@ -22,8 +32,12 @@ from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.execution.undo import UndoFunction, with_variables_as_now
 from covey.execution.waits import Approver
+from covey.journal.export import read_run
+from covey.journal.store import Store
 from covey.runtime.manager import RunManager
 from covey.runtime.offline import NullWriter, offline_services
+from covey.runtime.replay_hooks import hook_difference, without_watchers
+from covey.runtime.run_options import RUN_ID
 from covey.types import events as ev
 from covey.types.conversation import START_INSTRUCTIONS_NOTE
 from covey.types.diff import diff
@@ -44,8 +58,15 @@ class Replay:
     differences: list[str]
 
 
+async def recorded_events(store: Store, run: str | os.PathLike[str]) -> list[ev.Event]:
+    """The events of a run in the journal, or of an exported file."""
+    is_file = not isinstance(run, str) or run.endswith(".jsonl") or not RUN_ID.fullmatch(run)
+    return read_run(run) if is_file else await store.verified_events(str(run))
+
+
 async def replay(manager: RunManager, events: Sequence[ev.Event], deps: Any) -> Replay:
-    replayer = _Replayer(RunState(events), manager.services.secrets)
+    middleware = without_watchers(manager.services.config.middleware)
+    replayer = _Replayer(RunState(events), manager.services.secrets, middleware)
     outcome = await _execute(manager, replayer, deps)
     return Replay(outcome, replayer.differences or replayer.differences_at_end(outcome))
 
@@ -87,8 +108,14 @@ async def _execute(manager: RunManager, replayer: "_Replayer", deps: Any) -> Out
 class _Replayer:
     """The first middleware in a replay. Answers model and tool calls from the recorded run."""
 
-    def __init__(self, recorded: RunState, secrets: Secrets) -> None:
-        self.recorded = recorded
+    def __init__(
+        self,
+        recorded: RunState,
+        secrets: Secrets,
+        middleware: Sequence[tuple[int, Middleware]] | None = None,
+    ) -> None:
+        """With `middleware`, what it does to those calls is compared too."""
+        self.recorded, self._middleware = recorded, middleware
         self._secrets = secrets
         self._reached: set[str] = set()
         self._served: set[str] = set()
@@ -117,6 +144,7 @@ class _Replayer:
             if not past.finished:  # The recorded run ends here.
                 await frame.run.block_forever(frame)
             if is_leaf(call):
+                await self._compare_hooks(call, past)
                 await self._agents_below(frame, past)
             await in_recorded_order(frame, past)
             step.status, step.action, step.timed_out = past.status, past.action, past.timed_out
@@ -136,6 +164,12 @@ class _Replayer:
         finally:
             if past.finished and not frame.run.ending:
                 await in_recorded_order(frame, past)
+
+    async def _compare_hooks(self, call: Call, past: StepState) -> None:
+        if self._middleware is not None and (
+            difference := await hook_difference(self._middleware, call, past)
+        ):
+            await self._report(frame_of(call.ctx), f"{past.key}: {difference}")
 
     async def _agents_below(self, frame: Frame, tool: StepState) -> None:
         """The tool is not run, but the agents that it called are, with their recorded tasks."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,7 @@ from covey.execution.middleware.intent import forget_late_results
 from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK
+from covey.execution.waits import Approver
 from covey.journal.codec import masked
 from covey.journal.errors import Busy, Damaged
 from covey.journal.inbox import BY_PARENT, FOR_ERASURE, InboxItems, can_continue
@@ -76,6 +78,7 @@ class Runner:
     def __init__(
         self, command: Command, services: RuntimeServices, runner_for: "RunnerFor"
     ) -> None:
+        sys.audit("covey.run", command.id)  # A crash test refuses to start real runs.
         self.id, self.command = command.id, command
         self._runner_for = runner_for
         self._services, self._config, self._store = services, services.config, services.store
@@ -399,6 +402,8 @@ class Runner:
         workspace, approver = state.terms.workspace, self._config.approver
         if self._lease and self._lease.yes:
             approver = replace(approver, yes=True)
+        if state.terms.trial and state.terms.trial.is_scripted:
+            approver = Approver()
         if self._execution and self._execution.can_reopen:
             self._execution.reopen(writer, approver)
             return self._execution
@@ -469,7 +474,7 @@ class Runner:
             while not await run.journal_call(self._store.has_turn(self._lease)):  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
         if not begun and (started.session is not None or started.follows):
-            task = replace(task, history=await run.journal_call(self._history(top)))
+            task = replace(task, history=await run.journal_call(self._history(top)) or task.history)
         origin = started.origin
         outcome = await call_agent(
             top.child(started.agent),

@@ -25,13 +25,13 @@ from covey.adapters.registry import AdapterRegistry
 from covey.agents.general import ONE_TOOL
 from covey.execution.calls import Middleware
 from covey.execution.middleware.hooks import watching
-from covey.execution.protocols import TypedAgent
+from covey.execution.protocols import ModelLike, TypedAgent
 from covey.execution.threads import require_sync
 from covey.execution.waits import Approver
 from covey.guard.grants.aps import Delegation
 from covey.journal.boards import key_counts
 from covey.journal.entries import Verification
-from covey.journal.export import read_run, write_run
+from covey.journal.export import write_run
 from covey.journal.keyring import KEY_VARIABLE, EncryptionSettings
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
@@ -48,17 +48,23 @@ from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.project.triggers import targets_by_cause
 from covey.reports import conversation
+from covey.reports.feedback import feedback_on, runs_with_feedback
 from covey.reports.trace import Trace, trace
 from covey.runtime import messages
 from covey.runtime.batch.agent import Batch, outcomes, run_stream, stream_command
-from covey.runtime.batch.child_runs import with_format
-from covey.runtime.batch.evaluation import Evaluation
+from covey.runtime.batch.child_runs import checked_concurrency, with_format
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.bridge import Bridge
 from covey.runtime.checks.health import health
 from covey.runtime.checks.runs import RunCheck, check_runs
 from covey.runtime.config import RuntimeConfig, Subscriber, readable
+from covey.runtime.evaluation.agent import Evaluation
+from covey.runtime.evaluation.api import Report
+from covey.runtime.evaluation.from_runs import case_from
+from covey.runtime.evaluation.plan import Cases, EvaluationPlan, Tools, evaluation_command
+from covey.runtime.evaluation.scoring import Scorer
 from covey.runtime.feed import Feed
+from covey.runtime.feedback import give_feedback
 from covey.runtime.forgetting import forget
 from covey.runtime.fork import fork_command
 from covey.runtime.inbox import cancellation_by, give_answer, send_signal
@@ -67,9 +73,8 @@ from covey.runtime.manager import RunManager
 from covey.runtime.options import LoadOptions, RuntimeOptions
 from covey.runtime.purging import purgeable
 from covey.runtime.registry import AgentLike, Registry
-from covey.runtime.replay import Replay, replay
+from covey.runtime.replay import Replay, recorded_events, replay
 from covey.runtime.run_options import (
-    RUN_ID,
     ChangeOptions,
     PathLike,
     ResumeOptions,
@@ -96,6 +101,7 @@ from covey.types import events as ev
 from covey.types.clock import Clock
 from covey.types.durations import Age, parse_age
 from covey.types.errors import ConfigError, Taken, unknown
+from covey.types.feedback import Feedback
 from covey.types.grant import Grant
 from covey.types.outcome import Answer, Approval, Outcome, ResultT_co, Status
 from covey.types.secrets import Secrets
@@ -370,6 +376,40 @@ class Runtime:
         finally:
             self._batches -= 1
 
+    async def evaluate(
+        self,
+        agents: AgentLike | str | Sequence[AgentLike | str],
+        cases: Cases,
+        *,
+        models: Sequence[ModelLike] = (),
+        expect: str | None = None,
+        judge: AgentLike | str | None = None,
+        scorers: Sequence[Scorer] = (),
+        repeat: int = 1,
+        tools: Tools | None = None,
+        concurrency: int | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Report:
+        """Run each agent, on each model, on the same cases: a file, or mappings with a case's keys.
+
+        Raises `StepError` unless every trial got a verdict. With the same `id`, finished trials
+        are not run again.
+        """
+        manager, given = self._manager(), agents if isinstance(agents, list | tuple) else [agents]
+        plan = EvaluationPlan(
+            [*dict.fromkeys(map(self._name, given))],
+            [*dict.fromkeys(model_names(cast("ModelLike", models), self._config))],
+            expect,
+            None if judge is None else self._name(judge),
+            repeat=repeat,
+            tools=tools,
+        )
+        own = {"concurrency": checked_concurrency(concurrency)}
+        command = evaluation_command(manager.services, plan, cases, own, options, scorers)
+        outcome = await (await manager.start(command)).outcome()
+        outcome.check()
+        return Report(outcome.run, outcome.usage, outcome.result)
+
     def results(self, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
         """The key and the outcome of each of a batch's tasks, in the order that they began."""
         return outcomes(self._store, batch)
@@ -631,6 +671,7 @@ class Runtime:
         labels: Mapping[str, str] | None = None,
         older_than: Age | None = None,
         newer_than: Age | None = None,
+        feedback: Literal["good", "bad", "any"] | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
         """Runs, newest first. An age is a timedelta, seconds or "30d", since the latest event."""
@@ -639,11 +680,32 @@ class Runtime:
             if each not in get_args(Status):
                 raise ConfigError(unknown("status", each, get_args(Status)))
         before, after = self._ago(older_than, "older_than"), self._ago(newer_than, "newer_than")
-        return await self._store.runs(
-            Selection(
-                ids or None, statuses, agent, user, session, labels or {}, before, after, limit
-            )
+        chosen = Selection(
+            ids or None, statuses, agent, user, session, labels or {}, before, after, limit
         )
+        if feedback is None:
+            return await self._store.runs(chosen)
+        return await runs_with_feedback(self._store, chosen, feedback)
+
+    async def feedback(
+        self,
+        run: str,
+        *,
+        good: bool,
+        note: str = "",
+        expected: object = None,
+        by: str | None = None,
+    ) -> Feedback:
+        """Say whether a run was good, in place of any earlier feedback `by` the same person."""
+        return await give_feedback(self._manager().services, run, good, note, expected, by)
+
+    async def feedback_on(self, run: str) -> list[Feedback]:
+        """What people said of a run, and what its approvers corrected or rejected, oldest first."""
+        return await feedback_on(self._store, run, await self._store.events(run))
+
+    async def case(self, run: str) -> Json:
+        """A run as a case for `evaluate`. None for a batch, an evaluation, a trial or an undo."""
+        return await case_from(self._store, run)
 
     async def events(self, run: str) -> list[ev.Event]:
         return await self._store.events(run)
@@ -668,9 +730,7 @@ class Runtime:
 
         Model and tool calls are answered from the recording, and nothing is written.
         """
-        is_file = not isinstance(run, str) or run.endswith(".jsonl") or not RUN_ID.fullmatch(run)
-        events = read_run(run) if is_file else await self._store.verified_events(str(run))
-        return await replay(self._manager(), events, deps)
+        return await replay(self._manager(), await recorded_events(self._store, run), deps)
 
     async def fork(
         self, run: str, step: str, *, id: str | None = None, **options: Unpack[ResumeOptions]

@@ -91,8 +91,8 @@ class RuntimeServices:
 
     async def last_turns_note(self, name: str, ctx: Context) -> Json:
         assert ctx.session is not None
-        store = self.store
-        runs = [info.run for info in await conversation.runs_of(store, ctx.session, ctx.user)]
+        store, user = self.store, frame_of(ctx).run.state.started.user
+        runs = [info.run for info in await conversation.runs_of(store, ctx.session, user)]
         if not (place := runs.index(ctx.run)):
             return None
         last_turn = RunState(await store.verified_events(runs[place - 1]))
@@ -104,7 +104,7 @@ class RuntimeServices:
         related = (started.forked_from, started.follows, started.parent if started.origin else None)
         runs = [each for each in related if each]
         if ctx.session is not None:
-            turns = await conversation.runs_of(self.store, ctx.session, ctx.user)
+            turns = await conversation.runs_of(self.store, ctx.session, started.user)
             runs += (each.run for each in reversed(turns) if each.run != ctx.run)
         for run in runs:
             if len(found) < len(ids):

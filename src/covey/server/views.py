@@ -13,7 +13,7 @@ from covey.journal.boards import OF_A_RUN
 from covey.journal.listing import Selection
 from covey.project.problems import diagnostics_of
 from covey.reports import tree
-from covey.runtime.batch import evaluation
+from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.inventory import list_agents
 from covey.server.run_cache import OpenRun
 from covey.server.service import BUILT_IN, Service

@@ -8,6 +8,7 @@ from typing import TypeVar
 from covey.execution.context import Context, frame_of
 from covey.journal.boards import BoardRows
 from covey.journal.connection import Db
+from covey.journal.copies import Copies
 from covey.journal.memories import MemoryRows
 from covey.journal.store import Store
 from covey.types.secrets import Secrets
@@ -15,6 +16,7 @@ from covey.types.taint import StoredTaint
 from covey.types.values import Json, digest
 
 T = TypeVar("T")
+N = TypeVar("N", bound=str | None)
 R = TypeVar("R", BoardRows, MemoryRows)
 
 
@@ -61,6 +63,18 @@ class StateSession:
     async def cache(self, work: Callable[[Db], None]) -> None:
         """Store data that can be recomputed. A repeat is harmless, so no receipt is written."""
         await self._guarded(self.store.change(work))
+
+    async def stored_as(
+        self, name: N, locate: Callable[[Copies, N, bool], N], *, writes: bool
+    ) -> N:
+        """Where a memory or a shared board is stored. In a trial, that may be a copy."""
+        if not (trial := self.ctx and frame_of(self.ctx).run.state.terms.trial):
+            return name
+        access = self.store.change if writes else self.store.read
+        found: N = await self._guarded(
+            access(lambda db: locate(Copies(db, trial.id), name, writes))
+        )
+        return found
 
     def idling(self) -> contextlib.AbstractContextManager[None]:
         """Wraps a short wait for another writer.

@@ -34,6 +34,22 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
+class Trial:
+    """One variant's attempt at one case of an evaluation. Each turn of the case is a run."""
+
+    id: str
+    user: str | None = None
+    """The case's user, whom `ctx.user` gives. The run has no user, so it is nobody's."""
+    labels: dict[str, str] = field(default_factory=dict)
+    tools: str = "[]"
+    """The recorded calls, as JSON text, so that equal ones are stored once."""
+    is_protected: bool = False
+    """An effect that has no recorded call gets a stub, and does not run."""
+    is_scripted: bool = False
+    """Only the evaluation answers approvals, and neither `--yes` nor `on_approval` does."""
+
+
+@dataclass(frozen=True, slots=True)
 class Terms:
     """A run's settings. A resume keeps these unless it is given new ones."""
 
@@ -52,6 +68,8 @@ class Terms:
     """How a batch or an evaluation is executed, as opposed to its rows and agents."""
     shared: dict[str, Any] = field(default_factory=dict)
     """The ancestors' budgets that this run draws on, by id."""
+    trial: Trial | None = None
+    """Forks and undo runs of a trial's run have this too, and so run no real effect either."""
 
     @property
     def for_children(self) -> bool:
@@ -69,6 +87,7 @@ class Terms:
             changes.reject_if or self.reject_if,
             self.options | changes.options,
             changes.shared or self.shared,
+            changes.trial or self.trial,
         )
 
 

@@ -1,13 +1,14 @@
 """Runs users' middleware. `before`, `after` and `on_error` are short forms of middleware."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
-from typing import Any, Literal, TypedDict, Unpack, get_args, overload
+from functools import lru_cache, partial
+from typing import Any, Literal, TypedDict, Unpack, cast, get_args, overload
 
 from covey.execution import requests
-from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed, compose
+from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed, compose, is_leaf
 from covey.execution.context import frame_of
 from covey.execution.middleware.record import input_of
 from covey.execution.middleware.withholding import (
@@ -18,13 +19,14 @@ from covey.execution.middleware.withholding import (
     show_task,
 )
 from covey.execution.protocols import traits_of
+from covey.execution.screening import HOOKS_CHANGED_INPUT, HOOKS_GAVE_ENDING
 from covey.execution.threads import resolved
 from covey.types.errors import ConfigError, CoveyError, Rejected, unknown
 from covey.types.events import Action, StepChanged
 from covey.types.messages import Reply
 from covey.types.task import Task
 from covey.types.typed import exact_result, holds_instances
-from covey.types.values import plain
+from covey.types.values import digest, plain
 
 Phase = Literal["before", "after", "on_error"]
 Function = Callable[..., Any]
@@ -85,13 +87,16 @@ class Hook:
         returned = await resolved(self.function(*arguments))
         return None if self.watch else returned
 
-    async def _matches(self, call: Call) -> bool:
+    def names(self, call: Call) -> bool:
+        """Whether the globs match the call."""
         if self.tool is not None and not (
             call.action == "tool" and fnmatchcase(call.name, self.tool)
         ):
             return False
-        named = fnmatchcase(call.agent, self.agent) and fnmatchcase(call.action, self.action)
-        return named and (self.when is None or bool(await resolved(self.when(call))))
+        return fnmatchcase(call.agent, self.agent) and fnmatchcase(call.action, self.action)
+
+    async def _matches(self, call: Call) -> bool:
+        return self.names(call) and (self.when is None or bool(await resolved(self.when(call))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,21 +182,34 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
         except Exception:
             if returned:
                 record_verdict(frame, withheld=True)
+                _note_ending(call, ordered, made=True)
             elif not passed_on:
                 hide_task(call)
+                _note_ending(call, ordered, made=False)
             raise
         if frame.refusal:  # A middleware caught the refusal and returned a result.
             raise frame.refusal
-        if isinstance(call, AgentCall):
-            result = _typed_result(call, result)
-        elif returned and isinstance(reply := returned[0], Reply) and isinstance(result, Reply):
-            result = _without_old_citations(result, reply)
-        if frame.screened_by is frame:
-            passed = copy_of(result)
-            release(frame, passed, changed=returned != [passed])
-        return result
+        return _let_through(call, result, returned, ordered, made=passed_on)
 
     return lambda call, proceed: apply(call, proceed) if given else proceed(call)
+
+
+def _let_through(
+    call: Call, result: Any, returned: list[object], middleware: Sequence[Middleware], *, made: bool
+) -> Any:
+    """`returned` has the call's own result, unless the call failed or was not made."""
+    frame, is_changed = frame_of(call.ctx), not returned
+    if isinstance(call, AgentCall):
+        result = _typed_result(call, result)
+    elif returned and isinstance(reply := returned[0], Reply) and isinstance(result, Reply):
+        result = _without_old_citations(result, reply)
+    if frame.screened_by is frame:
+        passed = copy_of(result)
+        is_changed = returned != [passed]
+        release(frame, passed, changed=is_changed)
+    if is_changed:
+        _note_ending(call, middleware, made=made)
+    return result
 
 
 def _can_change_any_result(middleware: Middleware) -> bool:
@@ -270,3 +288,37 @@ def _record_changes(original: Call, call: Call) -> None:
     # While an effect is in doubt, the journal must keep the arguments that it was started with.
     if input != frame.state.exact_input and not frame.state.in_doubt:
         frame.emit(StepChanged(input=input))
+    if is_leaf(call) and input != frame.state.input:
+        frame.note(HOOKS_CHANGED_INPUT, True)
+
+
+def _note_ending(call: Call, middleware: Sequence[Middleware], *, made: bool) -> None:
+    frame = frame_of(call.ctx)
+    if is_leaf(call) and not frame.run.ending:
+        frame.note(HOOKS_GAVE_ENDING, {"made": made, "code": code_digest(middleware, call)})
+
+
+def code_digest(middleware: Iterable[Middleware], call: Call) -> str:
+    """A digest of the source of whatever could change this call's result."""
+    functions = (
+        each.function if isinstance(each, Hook) else each
+        for each in middleware
+        if _can_change_any_result(each)
+        or (
+            isinstance(each, Hook)
+            and each.phase != "before"
+            and not each.watch
+            and each.names(call)
+        )
+    )
+    return digest(
+        sorted(_source(cast("Any", getattr(e, "__code__", None) or type(e))) for e in functions)
+    )
+
+
+@lru_cache(1000)
+def _source(code: Any) -> str:
+    try:
+        return "".join(inspect.getsource(code).split())
+    except (OSError, TypeError):
+        return ""

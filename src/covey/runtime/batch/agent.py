@@ -14,7 +14,13 @@ from covey.execution.run_state import RunState
 from covey.journal.listing import Selection
 from covey.journal.reading import Ends
 from covey.journal.store import Store
-from covey.runtime.batch.child_runs import Child, ChildRuns, asynchronous, parent_command
+from covey.runtime.batch.child_runs import (
+    Child,
+    ChildRuns,
+    asynchronous,
+    checked_concurrency,
+    parent_command,
+)
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput, Item, streamed
 from covey.runtime.batch.partitioner import Partitioner, Placed
@@ -49,11 +55,9 @@ def stream_command(
     """The command for rows from Python. Even on a cluster, this process starts their runs."""
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable | AsyncIterable):
         raise ConfigError(f"a batch takes an iterable of tasks, not {type(rows).__name__}")
-    if concurrency is not None and not (isinstance(concurrency, int) and concurrency > 0):
-        raise ConfigError(f"concurrency should be a whole number from 1, not {concurrency!r}")
     if wrong := options.keys() & {"input", "files", "session"}:
         raise ConfigError(f"a batch takes no {min(wrong)}=")
-    batch_options = {"concurrency": concurrency}
+    batch_options = {"concurrency": checked_concurrency(concurrency)}
     command = parent_command(
         services, NAME, prompt, batch_options, options | {"input": {"agent": agent, "key": key}}
     )

@@ -41,6 +41,12 @@ def parent_command(
     return replace(command, terms=terms)
 
 
+def checked_concurrency(given: int | None) -> int | None:
+    if given is not None and not (isinstance(given, int) and given > 0):
+        raise ConfigError(f"concurrency should be a whole number from 1, not {given!r}")
+    return given
+
+
 async def with_format(store: Store, command: Resume, format: FileFormat) -> Resume:
     """Add `format` to a resume command, to change how a file of rows or cases is read."""
     if not (given := format.given()):
@@ -61,6 +67,8 @@ class Child:
     task: Json
     labels: Mapping[str, str] = field(default_factory=dict)
     model: list[str] = field(default_factory=list)
+    session: str | None = None
+    trial: ev.Trial | None = None
 
 
 class Partitions(Protocol[T_contra]):
@@ -163,6 +171,10 @@ class ChildRuns:
             status = last.outcome.status
             if last.outcome.is_final or (status == "waiting" and not answerable):
                 return last.outcome
+        return await self.run(child, ends)
+
+    async def run(self, child: Child, ends: Ends | None) -> Outcome:
+        """Start or resume a child, whatever its status."""
         outcome = await self._manager.run_child(self._command(child, ends))
         if outcome.status == "running":  # This process has stopped waiting for the child.
             if not self._run.suspending:
@@ -191,11 +203,13 @@ class ChildRuns:
         run, defaults = self._run, self._manager.services.default_terms
         own = run.state.terms
         terms = replace(own, budget=defaults.budget, options={}, model=child.model or own.model)
+        terms = replace(terms, trial=child.trial)
         started = ev.RunStarted(
             agent=child.agent,
             task=child.task,
             terms=defaults.amended(terms),
             labels=dict(child.labels),
+            session=child.session,
             correlation_id=run.state.started.correlation_id,
             has_deps=run.deps is not None,
         )

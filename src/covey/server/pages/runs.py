@@ -15,7 +15,8 @@ from covey.journal.boards import OF_A_RUN
 from covey.journal.listing import Selection
 from covey.reports.tree import find_step
 from covey.runtime.amendments import Amendments
-from covey.runtime.batch import agent as batch, evaluation
+from covey.runtime.batch import agent as batch
+from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.server import graph, views
 from covey.server.access import Caller

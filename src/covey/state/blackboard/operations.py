@@ -15,6 +15,7 @@ from covey.execution.context import frame_of
 from covey.execution.threads import resolved
 from covey.guard.bounds import bounds_of
 from covey.journal.boards import OF_A_RUN, BoardRows, Change, Entry
+from covey.journal.copies import Copies
 from covey.state.blackboard.api import BAD_THROTTLE, Controls
 from covey.state.blackboard.commit import Commit, CommitRequest, Key, Version, WriteBlocked
 from covey.state.blackboard.settings import (
@@ -77,6 +78,9 @@ class Blackboards:
     async def perform(self, operation: Operation, session: StateSession) -> Json:
         arguments = dict(operation.arguments)
         board = await self._open(arguments.pop("board", None), session, operation.by)
+        if not board.name.startswith(OF_A_RUN):
+            name = await session.stored_as(board.name, Copies.board, writes=not operation.read_only)
+            board = replace(board, name=name)
         match verb := operation.name.removeprefix("blackboard_"):
             case "propose" | "validate" | "commit":
                 return await getattr(board, verb)(CommitRequest.of(arguments, operation.name))

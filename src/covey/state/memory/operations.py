@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import Field, field_validator
 
+from covey.journal.copies import Copies
 from covey.journal.memories import MemoryRows
 from covey.state.blackboard.commit import MAX_VALUE_BYTES, Key
 from covey.state.memory.search import MemorySearch
@@ -48,6 +49,7 @@ class Memories:
     async def perform(self, operation: Operation, session: StateSession) -> Json:
         user = session.ctx.user if session.ctx else operation.user
         asked = MemoryRequest.of(operation.arguments, operation.name)
+        user = await session.stored_as(user, Copies.memory, writes=not operation.read_only)
         rows, taint = partial(MemoryRows, user=user), session.taint
         match operation.name.removeprefix("memory_"):
             case "put":

@@ -130,7 +130,7 @@ async def test_approved_results_are_remembered_for_their_user(runtime, keys, pol
     outcome = await made.run("boss", "Task.", user="u")
 
     assert outcome.status == "completed"
-    assert [each.value["result"] for each in await made.memory("u").search("Do")] == found
+    assert [each.value["result"] for each in await made.memory("u").search("a1")] == found
 
 
 KILLED_IN_A_REVISION = """

@@ -1,0 +1,1 @@
+"""Evaluations: cases, their trials, and the verdict on each variant."""

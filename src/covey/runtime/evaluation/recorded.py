@@ -1,0 +1,87 @@
+"""The middleware that answers a trial's calls from its case, so that no real effect runs."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from covey.execution.calls import Call, Proceed, ToolCall
+from covey.execution.context import frame_of
+from covey.execution.execution import Execution
+from covey.execution.frame import Frame
+from covey.execution.run_state import RunState
+from covey.types.errors import CoveyError
+from covey.types.events import Trial
+from covey.types.values import Json, decode, digest, with_integers
+
+STUB = "ok"
+STUBBED = "stubbed"
+"""The note on a step whose effect had no recorded call."""
+_SERVED = "served:"
+"""Followed by a step's key, the run's note of which recorded call that step got."""
+
+
+class _Recording:
+    """Calls are `{tool, arguments, result, error}`. One without `arguments` matches any."""
+
+    def __init__(self, calls: Sequence[Json]) -> None:
+        self.calls = calls
+        self.tools = {each["tool"] for each in calls}
+        self.by_input: dict[str, list[int]] = defaultdict(list)
+        for index, each in enumerate(calls):
+            self.by_input[_key(each["tool"], each.get("arguments"))].append(index)
+
+    def take(self, frame: Frame, tool: str, arguments: Json) -> Json:
+        """Equal calls get their results in order, and then the last one again."""
+        matches = self.by_input.get(_key(tool, arguments)) or self.by_input.get(_key(tool, None))
+        if not matches:
+            return None
+        index = matches[-1]
+        if len(matches) > 1:
+            used = _used(frame.run.state)
+            index = next((each for each in matches if each not in used), index)
+            index = frame.run.top.note(_SERVED + frame.key, index)
+        return self.calls[index]
+
+
+_recordings: WeakKeyDictionary[Execution, _Recording] = WeakKeyDictionary()
+
+
+def serve_recorded(call: Call, proceed: Proceed) -> Awaitable[Any]:
+    trial = frame_of(call.ctx).run.state.terms.trial
+    if trial and isinstance(call, ToolCall):
+        return _serve(call, proceed, trial)
+    return proceed(call)
+
+
+async def _serve(call: ToolCall, proceed: Proceed, trial: Trial) -> Any:
+    frame = frame_of(call.ctx)
+    if (recording := _recordings.get(frame.run)) is None:
+        recording = _recordings[frame.run] = _Recording(decode(trial.tools))
+    arguments = frame.run.services.secrets.mask(call.arguments)
+    if recorded := recording.take(frame, call.name, arguments):
+        if error := recorded.get("error"):
+            raise CoveyError(error["message"], kind=error["kind"])
+        return recorded.get("result")
+    # Shared state is safe to change, since the trial has its own copy.
+    is_real_effect = call.target.has_effects and call.kind != "state"
+    if is_real_effect and (trial.is_protected or call.name in recording.tools):
+        frame.note(STUBBED, True)
+        return STUB
+    return await proceed(call)
+
+
+def calls_left(calls: Sequence[Json], turn: RunState) -> list[Json]:
+    """The recorded calls for the next turn of a case."""
+    last = {indexes[-1] for indexes in _Recording(calls).by_input.values()}
+    gone = _used(turn) - last
+    return [each for index, each in enumerate(calls) if index not in gone]
+
+
+def _used(state: RunState) -> set[int]:
+    notes: Iterable[tuple[str, Json]] = (state.top.notes or {}).items()
+    return {index for name, index in notes if name.startswith(_SERVED)}
+
+
+def _key(tool: str, arguments: Json) -> str:
+    return digest([tool, with_integers(arguments)])

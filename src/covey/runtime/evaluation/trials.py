@@ -1,0 +1,202 @@
+"""Runs one trial: each turn of a case as a child run, and then the case's checks."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+
+from covey.execution.context import with_validated_json
+from covey.execution.execution import Execution
+from covey.execution.protocols import traits_of
+from covey.execution.run_state import RunState
+from covey.journal.copies import Copies
+from covey.journal.reading import Ends
+from covey.runtime.batch.child_runs import Child, ChildRuns
+from covey.runtime.evaluation.cases import Case, Turn
+from covey.runtime.evaluation.checks import Transcript, failures
+from covey.runtime.evaluation.plan import NAME, EvaluationPlan
+from covey.runtime.evaluation.recorded import calls_left
+from covey.runtime.evaluation.report import TrialResult
+from covey.runtime.evaluation.scoring import (
+    JUDGE_PROMPT,
+    NoVerdict,
+    Scorer,
+    question_for_judge,
+    score,
+    verdict_in,
+)
+from covey.runtime.evaluation.script import Script, task_of
+from covey.runtime.manager import RunManager
+from covey.runtime.undo.requests import cancel_and_undo
+from covey.types import events as ev
+from covey.types.defaults import with_defaults
+from covey.types.errors import Taken
+from covey.types.outcome import Outcome
+from covey.types.task import Task
+from covey.types.usage import NOTHING
+from covey.types.values import as_text, clip, digest, encode, plain
+
+USER_LABEL = "eval_user"
+"""Names the case's user on each run of a trial, so that `forget` finds the run."""
+_ASKED = "it waited for a person during an evaluation"
+_WAITED = "it waited for a timer or a signal during an evaluation"
+
+
+class TrialRunner:
+    def __init__(
+        self,
+        manager: RunManager,
+        run: Execution,
+        children: ChildRuns,
+        plan: EvaluationPlan,
+        scorers: Sequence[Scorer],
+        case: Case,
+        variant: str,
+        repeat: int,
+    ) -> None:
+        self._manager, self._run, self._children, self._plan = manager, run, children, plan
+        self._store, self._scorers = manager.services.store, scorers
+        self._case, self._variant = case, variant
+        self._agent = manager.services.agent(plan.variants[variant][0])
+        first = task_of(case.messages[0]).to_json()
+        self._id = f"{run.id}:{digest([variant, case.id, first])}" + f".{repeat}" * (repeat > 1)
+        self._labels = {"eval": run.id, "variant": variant, "case": case.id}
+        self._labels |= {USER_LABEL: case.user} if case.user else {}
+        self._script = Script(case, is_protected=plan.protects(case), yes=run.waits.approver.yes)
+        self._turns: list[RunState] = []
+        self._seconds = 0.0
+
+    async def result(self) -> TrialResult:
+        case = self._case
+        outcome, failure = await self._converse()
+        usage = sum((each.top.usage for each in self._turns[:-1]), NOTHING) + outcome.usage
+        transcript = Transcript.of(case, self._variant, replace(outcome, usage=usage), self._turns)
+        if not failure and outcome.status != case.status:
+            failure = self._ending(outcome)
+        failure = failure or self._failure(case, case.messages[-1], transcript, self._plan.expect)
+        scores: dict[str, float] = {}
+        if outcome.status == case.status:
+            scores, objection = await score(self._scorers, transcript)
+            failure = failure or objection
+        if self._plan.judge and not failure:
+            failure = await self._judge(self._plan.judge, transcript)
+        if not _is_resumed(outcome):
+            await self._run.journal_call(
+                self._store.change(lambda db: Copies(db, self._id).erase())
+            )
+        return TrialResult(transcript.outcome, self._seconds, failure, scores, transcript.stubbed)
+
+    async def _converse(self) -> tuple[Outcome, str | None]:
+        """The outcome of the last turn that ran, and the first failure of a turn's own checks."""
+        case, script = self._case, self._script
+        calls = self._plan.recorded_calls(case)
+        is_protected = self._plan.protects(case)
+        trial = ev.Trial(
+            self._id,
+            case.user,
+            case.labels,
+            is_protected=is_protected,
+            is_scripted=is_protected or bool(case.approvals),
+        )
+        for number in count(1):
+            turn = script.turns.popleft()
+            task = task_of(turn).to_json() | ({"history": case.history} if number == 1 else {})
+            child = Child(
+                self._id + f".turn-{number}" * (number > 1),
+                self._agent.name,
+                Task.from_json(task).to_json(),
+                self._labels,
+                self._plan.variants[self._variant][1],
+                self._id if len(case.turns) > 1 else None,
+                replace(trial, tools=encode(calls).decode()),
+            )
+            script.answered_by_turns.clear()
+            outcome = with_validated_json(await self._turn(child), self._agent)
+            calls = calls_left(calls, self._turns[-1])
+            failure = self._turn_failure(turn, outcome)
+            if script.turns and outcome.status != "completed":
+                failure = self._ending(outcome)
+            if failure or not script.turns:
+                return outcome, failure and f"turn {len(case.turns) - len(script.turns)}: {failure}"
+        raise AssertionError
+
+    def _turn_failure(self, turn: Turn, outcome: Outcome) -> str | None:
+        """A question that the next turn has answered counts as the result of the turn before."""
+        replies = []
+        for answering, question in self._script.answered_by_turns.values():
+            replies.append((turn, replace(outcome, result=question)))
+            turn = answering
+        for each, reply in (*replies, (turn, outcome)):
+            transcript = Transcript.of(self._case, self._variant, reply, self._turns[-1:])
+            if failure := self._failure(each, each, transcript, None):
+                return failure
+        return None
+
+    def _failure(
+        self, checks: Turn, message: Turn, transcript: Transcript, shared: str | None
+    ) -> str | None:
+        input = with_defaults(message.input, traits_of(self._agent).input_schema)
+        has_judge = checks is self._case and bool(self._plan.judge)
+        task = Task(message.prompt, input)
+        return next(failures(checks, task, transcript, shared=shared, has_judge=has_judge), None)
+
+    def _ending(self, outcome: Outcome) -> str:
+        if outcome.status != "waiting":
+            return f"it ended {outcome.status}" + f": {outcome.error}" * bool(outcome.error)
+        steps = self._turns[-1].top.walk()
+        cut_off = [each.name for each in steps if each.status == "open" and not each.children]
+        return "it ended waiting" + "".join(
+            f": the case has no answer for {e}" for e in cut_off[:1]
+        )
+
+    async def _turn(self, child: Child) -> Outcome:
+        """Run a turn. A resume does not retry a failed one, which would inflate the score."""
+        ends = await self._ends(child.id)
+        outcome = ends[1].outcome if ends and isinstance(ends[1], ev.RunEnded) else None
+        if not (outcome and outcome.error) or _is_resumed(outcome):
+            outcome = await self._children.outcome(child, ends)
+        while True:
+            if outcome.status == "interrupted":
+                raise NoVerdict(f'the case "{self._case.id}" was interrupted')
+            events = await self._run.journal_call(self._store.verified_events(child.id))
+            # Also for a turn that has ended, so that the script knows what that turn has used.
+            answer = self._script.next_answer(events, outcome.waits)
+            if outcome.status != "waiting":
+                break
+            if answer:
+                with suppress(Taken):  # The wait has been withdrawn.
+                    await self._run.journal_call(self._store.post(*answer))
+                outcome = await self._children.run(child, await self._ends(child.id))
+            else:  # No later answer or timer should set off a test case's refund.
+                reason = _ASKED if outcome.approvals or outcome.questions else _WAITED
+                outcome = await cancel_and_undo(self._manager, child.id, reason, self._run.deps)
+        self._turns.append(RunState(events))
+        self._seconds += events[-1].at - events[0].at
+        if outcome.error and outcome.error.message in (_ASKED, _WAITED):
+            return replace(outcome, status="waiting", error=None)
+        return outcome
+
+    async def _judge(self, judge: str, transcript: Transcript) -> str | None:
+        secrets = self._manager.services.secrets
+        question = Task.build(secrets, JUDGE_PROMPT, question_for_judge(transcript)).to_json()
+        # A resume replays a reply that had no verdict, so each resume adds one attempt.
+        for attempt in range(self._run.state.step(NAME).reopenings + 1):
+            id = f"{self._id}.judge-{attempt + 1}"
+            # The judge reads what the variant wrote, and must not act on that either.
+            trial = ev.Trial(id, is_protected=self._plan.protects(self._case))
+            child = Child(id, judge, question, self._labels, trial=trial)
+            judgement = await self._children.outcome(child, await self._ends(id))
+            if verdict := verdict_in(judgement):
+                passed, reason = verdict
+                return None if passed else "the judge said no" + f": {reason}" * bool(reason)
+        answer = clip(as_text(plain(judgement.result)), 100)
+        why = judgement.error or f"it said {answer}, not true or false"
+        raise NoVerdict(f'the judge gave no verdict on the case "{self._case.id}": {why}')
+
+    async def _ends(self, run: str) -> Ends | None:
+        return await self._run.journal_call(self._store.ends(run, verified=True))
+
+
+def _is_resumed(outcome: Outcome) -> bool:
+    """Whether the run failed through no fault of its variant, so that a resume goes on with it."""
+    return outcome.error is not None and outcome.error.kind in ("budget", "journal")

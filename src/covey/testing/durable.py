@@ -1,0 +1,22 @@
+"""A crash test as a test."""
+
+import os
+from typing import Any
+
+from covey.runtime.crashtest.findings import CrashTest
+from covey.runtime.replay import recorded_events
+from covey.runtime.runtime import Runtime, manager_of
+
+
+async def assert_durable(
+    runtime: Runtime, run: str | os.PathLike[str], *, deps: Any = None
+) -> CrashTest:
+    """Fail unless `runtime`'s agents can resume this run, or this export, at every point."""
+    from covey.runtime.crashtest.resumes import crashtest
+
+    __tracebackhide__ = True
+    manager = await manager_of(runtime)
+    tested = await crashtest(manager, await recorded_events(manager.services.store, run), deps)
+    if tested.findings:
+        raise AssertionError("\n\n".join([f"{run} is not durable:", *map(str, tested.findings)]))
+    return tested

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,8 @@ def scripted(replies):
 
 
 def desk(model=None, journal=":memory:"):
-    return covey.Runtime.load(TESTS.parent, model=model, journal=journal)
+    by_words = {"embedder": "tfidf"}  # So that no test downloads a model.
+    return covey.Runtime.load(TESTS.parent, model=model, journal=journal, memory=by_words)
 
 
 async def say(runtime, shop, text):
@@ -35,6 +37,26 @@ async def test_billing_asks_which_order_and_keeps_the_conversation(shop):
         assert (await say(runtime, shop, "The mug.")).result == "I see."
         assert (await say(runtime, shop, "Thanks.")).result == "Goodbye."
     model.assert_done()
+
+
+@pytest.mark.parametrize(
+    ("agent", "query", "quote", "source"),
+    [
+        ("billing", "warranty for faulty items", "two years", "handbook/refunds.md"),
+        ("tech", "kettle switches off", "white vinegar", "handbook/products.md"),
+    ],
+)
+async def test_a_specialist_answers_from_the_handbook(shop, agent, query, quote, source):
+    def cite(request):
+        best, *_ = json.loads(request.messages[-1].text)
+        return f'The handbook says "{quote}" [{best["id"]}].'
+
+    handoff = call("handoff", agent=agent, reason="A question.")
+    model = scripted([handoff, call("search_knowledge", query=query), cite])
+    async with desk(model) as runtime:
+        (cited,) = (await say(runtime, shop, query)).citations
+    assert cited.source == source
+    assert quote in cited.text
 
 
 async def test_a_refund_is_paid_when_staff_approve_it_after_a_restart(tmp_path, shop):

@@ -97,3 +97,26 @@ async def test_a_local_folder_needs_no_hub(runtime, tmp_path):
     async with covey.Runtime.load(tmp_path) as broken:
         with pytest.raises(covey.ConfigError, match="cannot load the model model: "):
             await broken.memory().search("meat")
+
+
+def test_a_process_can_exit_while_a_search_is_embedding():
+    program = """
+import asyncio, sys, covey
+
+def is_embedding():
+    return any(each.f_code.co_name == "run" and "onnxruntime" in each.f_code.co_filename
+               for each in sys._current_frames().values())
+
+async def main():
+    async with covey.Runtime(journal=":memory:", memory={"embedder": "minilm"}) as runtime:
+        for n in range(200):
+            await runtime.memory().put(str(n), "word " * 50)
+        search = asyncio.create_task(runtime.memory().search("word"))
+        while not (is_embedding() or search.done()):
+            await asyncio.sleep(0.001)
+        assert search.cancel()
+
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,6 +1,10 @@
 """all-MiniLM-L6-v2 on ONNX Runtime. Everything here blocks."""
 
+import atexit
 import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +18,29 @@ WINDOW, OVERLAP, MAX_WINDOWS = 126, 16, 64
 MAX_CHARACTERS = 100_000
 BATCH = 32
 
+_RUN_OPTIONS = onnxruntime.RunOptions()
+_calls_ended: set[threading.Event] = set()
+
+
+@atexit.register
+def _stop_calls() -> None:
+    """A daemon thread that returns from ONNX Runtime while Python exits aborts the process."""
+    _RUN_OPTIONS.terminate = True
+    for ended in [*_calls_ended]:
+        ended.wait()
+
+
+@contextmanager
+def _delaying_exit() -> Iterator[None]:
+    _calls_ended.add(ended := threading.Event())
+    try:
+        if _RUN_OPTIONS.terminate:
+            raise RuntimeError("the process is exiting")
+        yield
+    finally:
+        _calls_ended.remove(ended)
+        ended.set()
+
 
 class MiniLm:
     def __init__(self, tokenizer: Path, weights: Path) -> None:
@@ -22,9 +49,10 @@ class MiniLm:
         options = onnxruntime.SessionOptions()
         # Threads that spin after a call would take the cores from the ranking that follows.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(
-            str(weights), options, providers=["CPUExecutionProvider"]
-        )
+        with _delaying_exit():
+            self._session = onnxruntime.InferenceSession(
+                str(weights), options, providers=["CPUExecutionProvider"]
+            )
         self._inputs = [each.name for each in self._session.get_inputs()]
         # Named by content, so that other weights in the same folder count as another embedder.
         self.name = f"minilm-{_hash(tokenizer)}{_hash(weights)}-{WINDOW}-{OVERLAP}-{MAX_WINDOWS}"
@@ -49,7 +77,9 @@ class MiniLm:
         for row, window in enumerate(windows):
             ids[row, : len(window)], mask[row, : len(window)] = window, 1
         given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        states = self._session.run(None, {name: given[name] for name in self._inputs})[0]
+        inputs = {name: given[name] for name in self._inputs}
+        with _delaying_exit():
+            states = self._session.run(None, inputs, _RUN_OPTIONS)[0]
         weights = mask[:, :, None].astype(np.float32)
         mean: Matrix = (states * weights).sum(axis=1) / weights.sum(axis=1)
         return mean

@@ -11,6 +11,7 @@ import pytest
 
 from tests.server.chat import Desk
 from tests.support import png
+from tests.support.handbook import PARENTS, handbook_in, librarian
 
 pytestmark = pytest.mark.node
 
@@ -23,10 +24,11 @@ def desk():
 
 
 @pytest.fixture
-async def connect(serve, desk):
+async def connect(serve, desk, tmp_path):
     if "COVEY_TEST_CLIENTS" not in os.environ:
         pytest.skip("the clients are not installed")
-    served, processes = await serve(*desk.agents), []
+    served = await serve(*desk.agents, librarian(), **handbook_in(tmp_path / "project"))
+    processes = []
 
     async def start(protocol, agent="desk"):
         script = Path(__file__).with_name("chat_clients.mjs")
@@ -95,6 +97,14 @@ async def test_ag_ui_takes_files_and_reports_errors(connect, desk):
     assert "the archive is down" in last["message"]
 
 
+async def test_ag_ui_puts_citations_on_the_answers_message(connect):
+    act = await connect("ag-ui", "librarian")
+    for _ in range(2):  # The client sends the message back, with its metadata.
+        answer = (await act(say="parents"))["messages"][-1]
+        (cited,) = answer["metadata"]["citations"]
+        assert (answer["content"], cited["text"]) == (f"See [{cited['id']}].", PARENTS["text"])
+
+
 def shown(message):
     parts = [part for part in message["parts"] if part["type"] != "step-start"]
     return [part.get("text") or (part["type"], part.get("state")) for part in parts]
@@ -133,6 +143,14 @@ async def test_the_ai_sdk_decides_an_approval(connect, agent, say, approved, par
     reply = await act(decide={"id": asking["approval"]["id"], "approved": approved})
     assert shown(reply)[: len(parts)] == parts
     assert (reply["metadata"]["status"], reply["sendsAgain"]) == ("completed", False)
+
+
+async def test_the_ai_sdk_gets_citations_as_sources(connect):
+    act = await connect("ai-sdk", "librarian")
+    for _ in range(2):  # The client sends the part back.
+        *_, text, source = (await act(say="parents"))["parts"]
+        assert (source["type"], text["text"]) == ("source-document", f"See [{source['sourceId']}].")
+        assert source["providerMetadata"]["covey"]["text"] == PARENTS["text"]
 
 
 async def test_the_ai_sdk_takes_files_and_reports_errors(connect, desk):

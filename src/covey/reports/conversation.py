@@ -19,6 +19,7 @@ from covey.types.effects import Effect
 from covey.types.errors import Failure
 from covey.types.messages import Message, Reply
 from covey.types.outcome import Status
+from covey.types.passages import Passage
 from covey.types.taint import StoredTaint
 from covey.types.task import Task
 from covey.types.values import Json, as_text, decode, digest
@@ -40,6 +41,7 @@ class Turn:
     result: Any
     error: Failure | None
     started_at: float
+    citations: list[Passage]
 
 
 async def runs_of(store: Store, session: str, user: str | None) -> list[RunInfo]:
@@ -68,6 +70,7 @@ async def turns(store: Store, session: str, user: str | None) -> list[Turn]:
                 outcome.result if outcome else None,
                 outcome.error if outcome else None,
                 info.started_at,
+                outcome.citations if outcome else [],
             )
         )
     return found

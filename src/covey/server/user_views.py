@@ -10,6 +10,7 @@ from covey.runtime.feed import KEEP_ALIVE_SECONDS, TextSoFar
 from covey.server import views
 from covey.server.access import Caller
 from covey.server.problems import Refused
+from covey.server.screening import screens_answers
 from covey.server.service import Service
 from covey.types import events as ev
 from covey.types.errors import Failure
@@ -18,6 +19,7 @@ from covey.types.values import Json, digest
 
 _SUMMARY = ("run", "agent", "status", "title", "session", "started_at", "updated_at")
 _WAIT = ("kind", "until", "question", "options", "schema", "problem")
+_CITATION = ("id", "source", "location", "heading", "page", "lines")
 _FAILURES = {
     "budget": "A usage limit has been reached.",
     "rejected": "The request was declined.",
@@ -28,7 +30,8 @@ _FAILURES = {
 
 async def run(service: Service, id: str) -> Json:
     full = await views.run(service, id)
-    return _picked(full, (*_SUMMARY, "prompt", "input", "files", "last_event")) | _outcome(full)
+    shown = _picked(full, (*_SUMMARY, "prompt", "input", "files", "last_event"))
+    return shown | _outcome(service, full)
 
 
 async def runs(service: Service, caller: Caller, selection: Selection, limit: int) -> Json:
@@ -55,7 +58,7 @@ async def conversation(
 ) -> list[Json]:
     turns = await views.conversation(service, session, caller.acting_for(user))
     return [
-        _picked(turn, ("run", "agent", "prompt", "input", "started_at")) | _ending(turn)
+        _picked(turn, ("run", "agent", "prompt", "input", "started_at")) | _ending(service, turn)
         for turn in turns
         if caller.may_use(turn["agent"])
     ]
@@ -69,13 +72,15 @@ async def agents(service: Service, caller: Caller) -> list[Json]:
     ]
 
 
-async def events(source: AsyncGenerator[ev.Event | None, None]) -> AsyncGenerator[Json, None]:
+async def events(
+    service: Service, source: AsyncGenerator[ev.Event | None, None]
+) -> AsyncGenerator[Json, None]:
     """The events of `source` that are fit for its user. None is a keep-alive."""
     speaking: set[str] = set()
     sent_at = time.monotonic()
     async with contextlib.aclosing(source):
         async for event in source:
-            if event and (fields := _fields(event, speaking)) is not None:
+            if event and (fields := _fields(service, event, speaking)) is not None:
                 about = {"type": type(event).__name__, "run": event.run, "seq": event.seq}
                 yield about | {"at": event.at} | fields
             elif event is None or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:
@@ -85,7 +90,7 @@ async def events(source: AsyncGenerator[ev.Event | None, None]) -> AsyncGenerato
             sent_at = time.monotonic()
 
 
-def _fields(event: ev.Event, speaking: set[str]) -> Json:
+def _fields(service: Service, event: ev.Event, speaking: set[str]) -> Json:
     """None for an event that users do not get. `speaking` holds the steps that have sent text."""
     match event:
         case ev.TextDelta(for_user=True) | TextSoFar(for_user=True):
@@ -101,12 +106,13 @@ def _fields(event: ev.Event, speaking: set[str]) -> Json:
         case ev.RunStarted() | ev.RunResumed():
             return {}
         case ev.RunEnded():
-            return {"outcome": _outcome(event.outcome.to_json())}
+            return {"outcome": _outcome(service, event.outcome.to_json())}
     return None
 
 
-def _outcome(full: Json) -> Json:
-    return _ending(full) | {"waits": shown_waits(full["waits"])} | _picked(full, ["next_turn"])
+def _outcome(service: Service, full: Json) -> Json:
+    waits = {"waits": shown_waits(full["waits"])}
+    return _ending(service, full) | waits | _picked(full, ["next_turn"])
 
 
 def failure(kind: str) -> Failure:
@@ -115,14 +121,26 @@ def failure(kind: str) -> Failure:
     return Failure(kind, _FAILURES[kind])
 
 
-def _ending(full: Json) -> Json:
+def _ending(service: Service, full: Json) -> Json:
     """Unless a run has completed, its result is partial work, or an answer that was refused."""
     error = None
     if full["error"]:
         shown = failure(full["error"]["kind"])
         error = {"kind": shown.kind, "message": shown.message}
-    result = full["result"] if full["status"] == "completed" else None
-    return {"status": full["status"], "result": result, "error": error}
+    is_completed = full["status"] == "completed"
+    result = full["result"] if is_completed else None
+    ending = {"status": full["status"], "result": result, "error": error}
+    if is_completed and (cited := full.get("citations")):
+        ending["citations"] = shown_citations(cited, with_text=not screens_answers(service))
+    return ending
+
+
+def shown_citations(citations: Iterable[Json], *, with_text: bool) -> list[Json]:
+    """A passage's text could reveal what a hook has taken out of the answer."""
+    return [
+        _picked(each, _CITATION) | {"text": each["text"] if with_text else None}
+        for each in citations
+    ]
 
 
 def shown_waits(waits: Iterable[Json]) -> list[Json]:

@@ -68,6 +68,7 @@ async def run(service: Service, id: str) -> Json:
             "working_seconds": opened.clock(),
             "last_event": opened.state.seq,
             "sources": [*map(asdict, opened.taint.sources)],
+            "citations": [each.to_json() for each in outcome.citations],
         }
     )
 
@@ -171,7 +172,11 @@ async def evaluations(service: Service, before: str | None, limit: int) -> Json:
 
 async def conversation(service: Service, session: str, user: str | None) -> list[Json]:
     turns = await service.runtime.history(session, user=user)
-    return [plain(turn) | {"started_at": iso(turn.started_at)} for turn in turns]
+    return [
+        plain(turn)
+        | {"started_at": iso(turn.started_at), "citations": [e.to_json() for e in turn.citations]}
+        for turn in turns
+    ]
 
 
 def _step(opened: OpenRun, step: StepState) -> Json:

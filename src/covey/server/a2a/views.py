@@ -135,7 +135,10 @@ def _artifacts(outcome: Outcome) -> list[Json]:
     if outcome.result is None or outcome.status not in ("completed", "rejected"):
         return []
     parts = [_part(answer_in(displayed(outcome.result)))]
-    return [{"artifactId": "result", "name": "result", "parts": parts}]
+    artifact: Json = {"artifactId": "result", "name": "result", "parts": parts}
+    if outcome.citations:  # Not as a part, which a client would take for more of the result.
+        artifact["metadata"] = {"citations": [each.to_json() for each in outcome.citations]}
+    return [artifact]
 
 
 def _part(value: Json) -> Json:

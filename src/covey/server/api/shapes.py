@@ -223,6 +223,16 @@ class Source(Shape):
 Sources = Annotated[list[Source], Field(description="The first five untrusted sources.")]
 
 
+class Citation(Shape):
+    id: str = Field(description="As the result has it.")
+    source: str = Field(description="The file's path in the project.")
+    location: str = Field(description="The heading, and the page or the lines, in words.")
+    heading: str
+    page: int | None
+    lines: tuple[int, int] | None = Field(description="The first and the last.")
+    text: str = Field(description="The passage as it was when it was retrieved.")
+
+
 class Run(RunSummary):
     prompt: str
     input: Any
@@ -238,6 +248,7 @@ class Run(RunSummary):
     working_seconds: float = Field(description="Excludes time spent suspended or stopped.")
     last_event: int
     sources: Sources
+    citations: list[Citation] = Field(description="The passages that the result cites.")
 
 
 class Step(Shape):

@@ -90,7 +90,7 @@ async def follow_run(
 
     events = service.feed.follow(run, after, until_final=follow)
     if caller.user is not None:
-        return EventStream(user_views.events(events), frame)
+        return EventStream(user_views.events(service, events), frame)
     return EventStream(events, lambda event: frame(_as_json(event)))
 
 

@@ -1,6 +1,7 @@
 """AG-UI, which CopilotKit speaks. Questions and approvals are its interrupts."""
 
 from collections.abc import Iterator
+from secrets import token_hex
 
 from ag_ui import core as ag
 from starlette.responses import Response
@@ -85,6 +86,9 @@ class _Encoder:
     def __init__(self, run: str, given: ag.RunAgentInput) -> None:
         self._run, self._thread, self._request = run, given.thread_id, given.run_id
         self._interrupts: list[ag.Interrupt] = []
+        self._is_in_message = False
+        self._metadata: Json = None
+        """For the end of the open message. Clients copy it to the message."""
 
     def begin(self) -> Iterator[Json]:
         started = ag.RunStartedEvent(
@@ -96,10 +100,12 @@ class _Encoder:
         yield _json(started)
 
     def begin_text(self, passage: str) -> Iterator[Json]:
+        self._is_in_message, self._metadata = True, None
         yield _json(ag.TextMessageStartEvent(message_id=passage, role="assistant"))
 
     def end_text(self, passage: str) -> Iterator[Json]:
-        yield _json(ag.TextMessageEndEvent(message_id=passage))
+        self._is_in_message = False
+        yield _json(ag.TextMessageEndEvent(message_id=passage, metadata=self._metadata))
 
     def encode(self, event: chat.ChatEvent) -> Iterator[Json]:
         return map(_json, self._events(event))
@@ -108,6 +114,11 @@ class _Encoder:
         match event:
             case chat.Text():
                 yield ag.TextMessageContentEvent(message_id=event.passage, delta=event.text)
+            case chat.Cited(citations) if self._is_in_message:
+                self._metadata = {"citations": citations}
+            case chat.Cited(citations):  # A tool call has ended the answer's message.
+                yield ag.TextMessageStartEvent(message_id=(id := token_hex(8)), role="assistant")
+                yield ag.TextMessageEndEvent(message_id=id, metadata={"citations": citations})
             case chat.ToolStarted(call):
                 yield ag.ToolCallStartEvent(tool_call_id=call, tool_call_name=event.name)
                 yield ag.ToolCallArgsEvent(tool_call_id=call, delta=as_text(event.arguments))

@@ -109,6 +109,8 @@ class _Encoder:
         match event:
             case chat.Text():
                 yield {"type": "text-delta", "id": event.passage, "delta": event.text}
+            case chat.Cited():
+                yield from map(_source, event.citations)
             case chat.ToolStarted():
                 self._calls.add(event.call)
                 yield _tool(
@@ -142,6 +144,18 @@ class _Encoder:
         yield from self.encode(chat.ToolStarted(call, name, approval.data))  # Hooks may change it.
         request = {"approvalId": approval.id, "toolCallId": call, "reason": approval.question}
         yield {"type": "tool-approval-request", **request}
+
+
+def _source(citation: Json) -> Json:
+    """The source is the passage, which is plain text whatever the type of its file."""
+    return {
+        "type": "source-document",
+        "sourceId": citation["id"],
+        "mediaType": "text/plain",
+        "title": chat.title_of(citation),
+        "filename": citation["source"],
+        "providerMetadata": {"covey": citation},
+    }
 
 
 def _tool(news: str, call: str, **fields: Json) -> Json:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import JSONResponse
@@ -11,13 +12,14 @@ from pydantic import BaseModel, Field
 
 from covey.server import user_views
 from covey.server.access import Caller
-from covey.server.chat.events import ChatEvent, End, Error, Reply, Text, reply
+from covey.server.chat.events import ChatEvent, Cited, End, Error, Reply, Text, reply, title_of
 from covey.server.chat.thread import Thread, attachment
 from covey.server.chat.wire import RUN_HEADER, ChatStream, parse
 from covey.server.depends import CanRun, CanView, ServiceDep
 from covey.server.run_status import own_agents
 from covey.types.errors import ConfigError, Failure
 from covey.types.messages import File
+from covey.types.passages import PASSAGE_ID
 from covey.types.values import Json
 
 router = APIRouter(prefix="/v1")
@@ -117,43 +119,71 @@ class _Encoder:
         self._run, self._caller = run, caller
         self._head = {"id": run, "created": int(time.time()), "model": body.model}
         self._with_usage = body.stream_options and body.stream_options.include_usage
-        self._has_text = False
+        self._content: list[str] = []
+        self._citations: dict[str, Json] = {}
 
     async def whole(self, events: Reply) -> Response:
         async with contextlib.aclosing(events):
-            (last,) = [event async for event in events if isinstance(event, End | Error)]
+            *cited, last = [each async for each in events if isinstance(each, Cited | End | Error)]
+        assert not isinstance(last, Cited)
+        self._citations = {c["id"]: c for e in cited if isinstance(e, Cited) for c in e.citations}
         # Without the second header, OpenAI's clients would try again, and so start another run.
         headers = {RUN_HEADER: self._run, "x-should-retry": "false"}
         if failure := _failure(last):
             return JSONResponse(_error(failure), _STATUS_BY_KIND.get(failure.kind, 500), headers)
         assert isinstance(last, End)
-        message = {"role": "assistant", "content": last.text}
+        message = {"role": "assistant", "content": last.text} | self._annotations(last.text)
         choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
         data = {"object": "chat.completion", "choices": choices, "usage": _usage(last)}
-        return JSONResponse(self._head | data | _status(last, self._caller), headers=headers)
+        return JSONResponse(self._head | data | self._status(last), headers=headers)
 
     def begin(self) -> Iterator[Json]:
         yield self._chunk({"role": "assistant", "content": ""})
 
     def begin_text(self, passage: str) -> Iterator[Json]:
-        if self._has_text:
-            yield self._chunk({"content": "\n\n"})
+        if self._content:
+            yield self._text("\n\n")
 
     def end_text(self, passage: str) -> list[Json]:
-        self._has_text = True
         return []
 
     def encode(self, event: ChatEvent) -> Iterator[Json]:
         match event:
             case Text():
-                yield self._chunk({"content": event.text})
+                yield self._text(event.text)
+            case Cited():
+                self._citations |= {each["id"]: each for each in event.citations}
             case End() | Error() if failure := _failure(event):
                 yield _error(failure)
             case End():
-                yield self._chunk({}, "stop") | _status(event, self._caller)
+                # In one chunk, since the `openai` package cannot join lists without an `index`.
+                if annotations := self._annotations("".join(self._content)):
+                    yield self._chunk(annotations)
+                yield self._chunk({}, "stop") | self._status(event)
                 if self._with_usage:
                     yield self._chunk({}) | {"choices": [], "usage": _usage(event)}
                 yield "[DONE]"
+
+    def _text(self, text: str) -> Json:
+        self._content.append(text)
+        return self._chunk({"content": text})
+
+    def _annotations(self, content: str) -> Json:
+        """The protocol cites only by URL, so a file's path is given as a relative one."""
+        spans = [
+            {"url": quote(cited["source"]), "title": title_of(cited)}
+            | {"start_index": found.start(), "end_index": found.end()}
+            for found in PASSAGE_ID.finditer(content)
+            if (cited := self._citations.get(found[0]))
+        ]
+        annotations = [{"type": "url_citation", "url_citation": each} for each in spans]
+        return {"annotations": annotations} if annotations else {}
+
+    def _status(self, end: End) -> Json:
+        waits = [wait.to_json() for wait in end.outcome.waits]
+        shown = waits if self._caller.user is None else user_views.shown_waits(waits)
+        cited = {"citations": [*self._citations.values()]} if self._citations else {}
+        return {"covey": {"status": end.outcome.status, "waits": shown} | cited}
 
     def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
@@ -169,12 +199,6 @@ def _failure(event: End | Error) -> Failure | None:
 
 def _error(failure: Failure) -> Json:
     return {"error": {"message": failure.message, "type": failure.kind, "code": failure.kind}}
-
-
-def _status(end: End, caller: Caller) -> Json:
-    waits = [wait.to_json() for wait in end.outcome.waits]
-    shown = waits if caller.user is None else user_views.shown_waits(waits)
-    return {"covey": {"status": end.outcome.status, "waits": shown}}
 
 
 def _usage(end: End) -> Json:

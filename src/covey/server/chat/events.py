@@ -3,18 +3,16 @@
 import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from secrets import token_hex
 from typing import TypeAlias
 
-from covey.execution.calls import Middleware
-from covey.execution.middleware.hooks import Hook
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.runtime.feed import Stuck, TextSoFar
 from covey.server import user_views
 from covey.server.access import Caller
 from covey.server.run_status import get_run_status
+from covey.server.screening import screens_answers
 from covey.server.service import Sent, Service
 from covey.types import events as ev
 from covey.types.errors import CoveyError, Failure
@@ -24,10 +22,17 @@ from covey.types.values import Json, as_text, decode, digest, displayed
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """The next piece of a passage. A passage ends at any event that is not one of its pieces."""
+    """The next piece of a passage. A passage ends at any other event but `Cited`."""
 
     passage: str
     text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cited:
+    """Follows the text of a result that cites documents."""
+
+    citations: list[Json]
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +80,7 @@ class End:
     """The reply without what was said on the way, for a client that takes no stream."""
 
 
-ChatEvent: TypeAlias = Text | ToolStarted | ToolEnded | Asked | ApprovalNeeded | Error | End
+ChatEvent: TypeAlias = Text | Cited | ToolStarted | ToolEnded | Asked | ApprovalNeeded | Error | End
 Reply: TypeAlias = AsyncGenerator[ChatEvent | None, None]
 
 _CUT_OFF = Failure("closing", "the reply was cut off. Send the same request again for the rest.")
@@ -89,7 +94,7 @@ async def reply(service: Service, caller: Caller, sent: Sent, *, approvals: bool
     Without `approvals`, or the role to answer them, the text only mentions the wait.
     """
     may_approve = approvals and caller.may("approve")
-    shows_results = not any(_screens_answers(m) for _, m in service.services.config.middleware)
+    shows_results = not screens_answers(service)
     run: str | None = sent.run
     said: list[str] = []
     try:
@@ -144,6 +149,8 @@ class _Turn:
             result = displayed(outcome.result)
             said.append("" if result is None else as_text(result))
             yield from self._unsent_text(result, said[-1])
+            if cited := [each.to_json() for each in outcome.citations]:
+                yield Cited(user_views.shown_citations(cited, with_text=self._shows_results))
         if outcome.status != "waiting":
             return
         offered = outcome.approvals if may_approve else []
@@ -218,6 +225,10 @@ class _Turn:
         return f"call-{digest([self._run, step.key])}"
 
 
+def title_of(citation: Json) -> str:
+    return ", ".join(filter(None, [citation["source"], citation["location"]]))
+
+
 def _error_for_caller(caller: Caller, failure: Failure) -> Failure:
     return failure if caller.user is None else user_views.failure(failure.kind)
 
@@ -227,16 +238,6 @@ def _is_shown(step: StepState) -> bool:
     if step.action != "tool" or step.name == "ask_user":
         return False
     return all(above.action in ("agent", "group") for above in [*step.lineage()][1:])
-
-
-def _screens_answers(middleware: Middleware) -> bool:
-    """Whether this could take out of an answer what a tool's result would already have shown."""
-    if getattr(middleware, "watch", False):
-        return False
-    if not isinstance(middleware, Hook):
-        return True
-    sees_answers = any(fnmatchcase(each, middleware.action) for each in ("agent", "group", "model"))
-    return middleware.phase == "after" and middleware.tool is None and sees_answers
 
 
 def _is_json_of(text: str, value: Json) -> bool:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from covey.server.chat.events import ChatEvent, Reply, Text
+from covey.server.chat.events import ChatEvent, Cited, Reply, Text
 from covey.types.errors import ConfigError
 from covey.types.schema import dotted
 from covey.types.values import Json, as_text
@@ -60,7 +60,7 @@ class ChatStream(StreamingResponse):
 
     def _encoded(self, event: ChatEvent) -> Iterator[Json]:
         passage = event.passage if isinstance(event, Text) else None
-        if passage != self._passage:
+        if passage != self._passage and not isinstance(event, Cited):
             yield from self._encoder.end_text(self._passage) if self._passage else ()
             yield from self._encoder.begin_text(passage) if passage else ()
             self._passage = passage

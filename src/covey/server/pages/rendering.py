@@ -133,7 +133,8 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     filters = (
-        *(text.visible, text.pretty, text.highlight, text.markdown, as_text, clip, answer_in),
+        *(text.visible, text.pretty, text.highlight, text.markdown, text.link_citations),
+        *(as_text, clip, answer_in),
         *(figures.count, figures.money, figures.tokens),
         *(figures.duration, figures.elapsed, figures.relative),
     )

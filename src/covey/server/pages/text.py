@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from urllib.parse import quote
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
+from covey.types.passages import PASSAGE_ID
 from covey.types.values import Json
 
 # Characters that are invisible or that reorder text. Tab and newline are allowed.
@@ -19,6 +21,8 @@ _INVISIBLE = re.compile(
     r"\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"?)(:?)|(true|false|null|-?\d[\d.eE+-]*)')
+# In rendered HTML, every `<` and `>` that is not part of a tag has been escaped.
+_TAG_OR_ID = re.compile(rf"<a .*?</a>|<[^>]*>|({PASSAGE_ID.pattern})", re.DOTALL)
 _LINKED = ("http://", "https://", "mailto:")
 
 
@@ -49,6 +53,18 @@ def highlight(text: str) -> Markup:
 def markdown(text: str, *, is_untrusted: bool = False) -> Markup:
     """A link in untrusted text could carry data out with one click, so it is shown as text."""
     return Markup(_parser().render(text, {"is_untrusted": is_untrusted}))
+
+
+def link_citations(html: Markup, citations: Iterable[Json], run: str) -> Markup:
+    """Link each cited id to the element `RUN-ID`. Tags, and other links, stay as they are."""
+    ids = {each["id"] for each in citations}
+
+    def link(found: re.Match[str]) -> str:
+        if found[1] not in ids:
+            return found[0]
+        return Markup('<a href="#{0}-{1}">{1}</a>').format(quote(run), found[1])
+
+    return Markup(_TAG_OR_ID.sub(link, str(escape(html))))
 
 
 class _Parser(MarkdownIt):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from pathlib import PurePath
 
 import webencodings
@@ -40,6 +41,7 @@ _TEXT_READERS: dict[str, Callable[[str], Iterable[Chunk]]] = {
     "rst": read_rst,
 }
 _BINARY_READERS = {"pdf": read_pdf, "docx": read_word}
+_EXTRA_MODULES = {"pdf": "pypdfium2", "docx": "docx"}
 # People expect these documents to be read, so each is refused aloud, with a format to save it in.
 _SAVE_AS = {
     **dict.fromkeys(words("doc odt rtf"), ".docx"),
@@ -58,6 +60,12 @@ def is_supported(name: str) -> bool:
     if PurePath(name).name.startswith(("~$", "._")):  # Office's lock files, and macOS's metadata.
         return False
     return any(_kind(name) in kinds for kinds in (_TEXT_READERS, _BINARY_READERS, _SAVE_AS))
+
+
+def lacks_extra(name: str) -> bool:
+    """Whether reading `name` needs the `documents` extra, which is not installed."""
+    module = _EXTRA_MODULES.get(_kind(name))
+    return module is not None and find_spec(module) is None
 
 
 def passages(name: str, data: bytes, encoding: str | None = None) -> list[Chunk]:

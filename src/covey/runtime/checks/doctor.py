@@ -21,6 +21,7 @@ from covey.models import NO_MODEL
 from covey.project.engine import Temporal
 from covey.runtime.checks.health import health
 from covey.runtime.checks.project import Inspection, inspecting, tools_of
+from covey.runtime.config import readable
 from covey.runtime.remote.temporal import Scheduler
 from covey.runtime.services import RuntimeServices
 from covey.types.errors import CoveyError
@@ -39,6 +40,8 @@ async def examine(folder: Path) -> list[Finding]:
     versions = f"{__version__}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     async with inspecting(folder, needs_keys=True) as inspection:
         found = await health_findings(inspection.services, thorough=True)
+        for name in inspection.services.config.settings.knowledge:
+            found.append(await invoke(partial(_collection, inspection.services, name)))
         return [Finding("covey", "ok", versions), *_project(inspection), *found]
 
 
@@ -146,6 +149,22 @@ def _search(services: RuntimeServices) -> Finding:
         return Finding("web search", "absent", account)
     ends = f" (end of service: {account.service.ends})" if account.service.ends else ""
     return Finding("web search", "ok", account.service.title + ends)
+
+
+def _collection(services: RuntimeServices, name: str) -> Finding:
+    from covey.documents.chunk import INSTALL_THE_EXTRA
+    from covey.documents.formats import lacks_extra
+    from covey.knowledge.files import find
+
+    subject, config = f"knowledge {name}", services.config
+    try:
+        files, _ = find(config.settings.knowledge[name], readable(config))
+    except CoveyError as error:
+        return Finding(subject, "problem", str(error))
+    if count := sum(map(lacks_extra, files)):
+        problem = f"{count:,} PDF or Word files need the documents extra. {INSTALL_THE_EXTRA}"
+        return Finding(subject, "problem", problem)
+    return Finding(subject, "ok" if files else "absent", f"{len(files):,} files")
 
 
 def _model(services: RuntimeServices) -> Finding:

@@ -1,6 +1,6 @@
 """Which of an agent's tools read untrusted text, and which ask once it has, without any call."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from covey.adapters.computer.ui_agent import UiAgent, tools_of_ui_agent
@@ -15,6 +15,7 @@ from covey.runtime.services import RuntimeServices
 from covey.runtime.tool_lookup import matches
 from covey.types.errors import ToolError
 from covey.types.messages import PROVIDER_SEARCH
+from covey.types.passages import SEARCH_KNOWLEDGE
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +44,12 @@ class ToolRisks:
     def tools_of(self, agent: Agent) -> list[Tool]:
         """Without those that a rule denies whatever their arguments."""
         if id(agent) not in self._held:
-            denials = [e for e in self._rules_of(agent) if e.verdict == "deny" and not e.pattern]
-            given = dict.fromkeys(self._given_to(agent))
-            self._held[id(agent)] = [t for t in given if not any(e.covers(t.name) for e in denials)]
+            self._held[id(agent)] = self._not_denied(agent, dict.fromkeys(self._given_to(agent)))
         return self._held[id(agent)]
+
+    def _not_denied(self, agent: Agent, tools: Iterable[Tool]) -> list[Tool]:
+        denials = [e for e in self._rules_of(agent) if e.verdict == "deny" and not e.pattern]
+        return [tool for tool in tools if not any(e.covers(tool.name) for e in denials)]
 
     def _given_to(self, agent: Agent) -> Iterator[Tool]:
         if isinstance(agent, UiAgent):
@@ -78,6 +81,22 @@ class ToolRisks:
             has_network = tool.sandboxed and bounds.sandbox.settings.network
             if (tool.untrusted or has_network or tool.name == PROVIDER_SEARCH) and not is_trusted:
                 yield tool.name
+        if isinstance(agent, ModelAgent):
+            yield from self._sources_in_collections(agent)
+
+    def _sources_in_collections(self, agent: ModelAgent) -> Iterator[str]:
+        """A rule on `read` also applies to a search, and overrides the collection's setting."""
+        declared = self._services.config.settings.knowledge
+        names = [name for name in agent.collections if name in declared]
+        tools = self._services.knowledge.tools(names) if names else []
+        if not self._not_denied(agent, tools):
+            return
+        rules = [
+            e for e in self._bounds.source_rules if e.covers("read") or e.covers(SEARCH_KNOWLEDGE)
+        ]
+        yield from (e.text if e.pattern else SEARCH_KNOWLEDGE for e in rules if e.restricts)
+        if all(rule.restricts or rule.pattern for rule in rules):
+            yield from (f"{SEARCH_KNOWLEDGE}({name})" for name in names if declared[name].untrusted)
 
     def is_source(self, agent: Agent) -> bool:
         """Whether the agent's own result is untrusted, whatever it has read."""

@@ -16,6 +16,7 @@ def test_markdown_passages_follow_the_headings():
     assert passages("a.md", text.encode()) == [
         Chunk("Intro", lines=(1, 1)),
         Chunk("25 days.", "The Handbook > Leave & pay", lines=(5, 5)),
+        Chunk("Empty", "The Handbook > Leave & pay > Empty", lines=(7, 7)),
         Chunk("By train.\n\n- ```\n  # code\n  ```", "The Handbook > Travel", lines=(10, 14)),
         Chunk("Bye.", "End", lines=(16, 16)),
     ]

@@ -95,3 +95,13 @@ def zipped(content):
 def test_an_unreadable_word_file_gets_its_cause(make, message):
     with pytest.raises(Unreadable, match=message):
         passages("a.docx", make())
+
+
+def test_a_heading_with_nothing_below_it_is_a_passage():
+    document = docx.Document()
+    document.add_heading("Gym", 1)
+    document.add_heading("The code is 4417", 2)
+
+    assert passages("a.docx", saved(document)) == [
+        Chunk("The code is 4417", "Gym > The code is 4417")
+    ]

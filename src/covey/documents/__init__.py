@@ -5,5 +5,5 @@ from covey.documents.formats import is_supported, passages
 
 __all__ = ["MAX_FILE_BYTES", "VERSION", "Chunk", "Unreadable", "is_supported", "passages"]
 
-VERSION = 1
+VERSION = 2
 """Raise this whenever the passages of a file would change, so that indexes are built again."""

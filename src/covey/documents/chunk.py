@@ -15,7 +15,7 @@ INSTALL_THE_EXTRA = "Install it: pip install 'covey[documents]'"
 class Chunk:
     text: str
     heading: str = ""
-    """The path of headings, joined with " > ". The headings are not part of `text`."""
+    """The path of headings, joined with " > ". `text` has a heading only if nothing is below it."""
     page: int | None = None
     """In a PDF, from 1."""
     lines: tuple[int, int] | None = None
@@ -43,6 +43,11 @@ class HeadingPath:
         title = " ".join(title.split())
         if title and title != next(reversed(self._titles.values()), None):
             self._titles[level] = title
+
+    def ended_by(self, level: int) -> str:
+        """The latest title, unless a heading of this level would be below it."""
+        latest = max(self._titles, default=-1)
+        return self._titles[latest] if latest >= level else ""
 
     def __str__(self) -> str:
         return " > ".join(self._titles.values())

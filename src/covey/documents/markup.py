@@ -84,14 +84,16 @@ def _lines(text: str) -> list[str]:
 def _sections(lines: list[str], marks: Iterable[_Heading | Span]) -> Iterator[Chunk]:
     """`marks` are the headings and the lines of each code block, in order."""
     offsets = [0, *accumulate(len(line) + 1 for line in lines)]
-    path, first = HeadingPath(), 0
+    path, title_line, first = HeadingPath(), 0, 0
     blocks: list[Span] = []
     for mark in (*marks, _Heading(len(lines), len(lines), 0, "")):
         if isinstance(mark, _Heading):
             text = "\n".join(lines[first : mark.start])
             yield from split(text, str(path), line=first + 1, blocks=blocks)
+            if not text.strip() and (title := path.ended_by(mark.level)):
+                yield Chunk(title, str(path), lines=(title_line, first))
             path.enter(mark.level, mark.title)
-            first, blocks = mark.end, []
+            title_line, first, blocks = mark.start + 1, mark.end, []
         else:
             blocks.append((offsets[mark[0]] - offsets[first], offsets[mark[1]] - offsets[first]))
 

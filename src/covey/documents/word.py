@@ -64,7 +64,7 @@ def read_word(data: bytes) -> list[Chunk]:
         if level is None:
             section.append(text)
         else:
-            passages += split("".join(section), str(path))
+            passages += split("".join(section) or path.ended_by(level), str(path))
             path.enter(level, text)
             section = []
     return passages

@@ -2,12 +2,16 @@
 
 import asyncio
 import os
+import sys
+import threading
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import covey
+from covey.knowledge.index import Index
+from covey.runtime.checks.project import check_project
 from tests.support import write_files
 from tests.support.servers import sql, stored_in
 
@@ -52,6 +56,13 @@ async def test_a_passage_has_its_file_its_heading_and_its_lines(office):
         ("english", "経費は二週間以内に精算されます。", "経費の精算"),
         ("english", "พนักงานมีวันลาพักร้อน", "วันลา"),
         ("english", "Ask IT for a laptop.", "IT"),
+        ("english", "We match 401(k) contributions.", "401k"),
+        ("english", "Your W2 is mailed.", "W-2"),
+        ("english", "E-4012 means that it expired.", "E4012"),
+        ("english", "Up to $1,500.", "1500"),
+        ("english", "José Müller is in Zürich.", "Muller"),
+        ("english", "Send your resume.", "résumés"),
+        ("french", "La salle est réservée.", "réserver"),
     ],
 )
 async def test_words_are_found_in_other_forms_and_without_spaces(
@@ -142,11 +153,12 @@ async def test_an_unreadable_file_is_named_and_stops_nothing(office, project, tm
     os.mkfifo(project / "handbook/pipe.txt")
     made = office()
     assert [await sources(made, "receipts") for _ in range(2)] == [["handbook/expenses.txt"]] * 2
-    assert caplog.text.count("scan.pdf") == 1
+    assert (caplog.text.count("scan.pdf"), caplog.text.count("photo.png")) == (1, 0)
     report = await made.knowledge("handbook").sync()
     assert [each.partition("/")[2] for each in report.unreadable] == [
         "link.txt",
         "old.txt",
+        "photo.png",
         "pipe.txt",
         "scan.pdf",
     ]
@@ -212,6 +224,7 @@ async def test_searches_that_start_together_index_once(office):
         ({"paths": []}, "paths"),
         ({"language": "klingon"}, 'unknown language "klingon"'),
         ({"access": [{"paths": "a"}]}, "should have users or labels"),
+        ({"access": [{"paths": "hr", "users": "ann"}]}, "hide nothing.* such as handbook/hr"),
     ],
 )
 async def test_mistaken_settings_are_named(office, settings, problem):
@@ -223,4 +236,78 @@ async def test_an_unknown_collection_and_a_missing_folder_are_named(office):
     with pytest.raises(covey.ConfigError, match='Did you mean "handbook"'):
         office().knowledge("handbok")
     report = await office(handbook={"paths": "handbok/**"}).knowledge("handbook").sync()
-    assert report.unreadable == {"handbok": "No such file or directory"}
+    assert report.unreadable == {"handbok/**": "No such file or directory"}
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    ("settings", "pattern"),
+    [
+        ("paths: [handbook, 'handbook/*.pdf']", "handbook/*.pdf"),
+        ("paths: handbook, exclude: [hr, handbook/leave.md]", "hr"),
+        ("paths: handbook, access: [{paths: [handbook/hr, handbook/x], users: a}]", "handbook/x"),
+    ],
+)
+async def test_a_pattern_that_matches_no_file_is_named(project, settings, pattern):
+    write_files(project, {"covey.yaml": f"knowledge:\n  handbook: {{{settings}}}\n"})
+    (warning,) = [each for each in await check_project(project) if "no file" in each.message]
+    assert (warning.line, f" {pattern}: " in warning.message) == (2, True)
+    async with covey.Runtime.load(project) as made:
+        assert [*(await made.knowledge("handbook").sync()).unreadable] == [pattern]
+
+
+async def test_a_sync_names_one_file_of_each_type_that_it_skips(office, project):
+    write_files(project / "handbook", dict.fromkeys(["a.eml", "b.eml", "c.epub"], "Text."))
+    skipped = (await office().knowledge("handbook").sync()).unreadable
+    assert [*skipped] == ["handbook/a.eml", "handbook/c.epub"]
+    assert skipped["handbook/a.eml"].endswith("(1 more like it)")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+async def test_a_name_that_is_not_utf8_is_named_and_stops_nothing(office, project):
+    write_files(project / "handbook", dict.fromkeys(["caf\udce9.md", "\udce9/a.md"], "Receipts."))
+    made = office()
+    assert await sources(made, "receipts") == ["handbook/expenses.txt"]
+    report = await made.knowledge("handbook").sync()
+    assert [*report.unreadable] == ["handbook/\\udce9/a.md", "handbook/caf\\udce9.md"]
+
+
+async def test_the_folders_inside_a_collection_are_searched_by_name(office):
+    assert await sources(office(), "hr handbook") == ["handbook/hr/salaries.md"]
+
+
+async def test_a_switched_link_gives_no_stale_passage(office, project, monkeypatch):
+    monkeypatch.setattr("covey.knowledge.collection.MAX_FILES_ALWAYS_LISTED", 0)
+    write_files(project, {"v1/a.md": "Mileage is 30 cents.", "v2/a.md": "Mileage is 45 cents."})
+    handbook = office(handbook={"paths": "current"}).knowledge("handbook")
+    for version, rate in (("v1", "30"), ("v2", "45")):
+        (project / "current").unlink(missing_ok=True)
+        (project / "current").symlink_to(version)
+        assert rate in (await handbook.search("mileage"))[0].text
+
+
+@pytest.mark.sqlite_only
+async def test_first_searches_on_several_event_loops_index_once(office):
+    made, ready = office(embedder=(embedder := Topics())), threading.Barrier(3)
+
+    def search():
+        ready.wait()
+        return asyncio.run(sources(made, "sick", limit=1))
+
+    found = await asyncio.gather(*(asyncio.to_thread(search) for _ in range(3)))
+    assert (found, embedder.texts.count("width")) == ([["handbook/leave.md"]] * 3, 1)
+
+
+async def test_a_search_starts_again_if_a_sync_replaces_its_passages(office, project, monkeypatch):
+    handbook, loop = office().knowledge("handbook"), asyncio.get_running_loop()
+    by_words = Index.by_words
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(Index, "by_words", by_words)
+        ranking = by_words(*arguments)
+        (project / "handbook/expenses.txt").write_text("Receipts are not needed.")
+        asyncio.run_coroutine_threadsafe(handbook.sync(), loop).result()
+        return ranking
+
+    monkeypatch.setattr(Index, "by_words", overtaken)
+    assert [each.text for each in await handbook.search("receipts")] == ["Receipts are not needed."]

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from covey.execution.calls import Call, ModelCall, Proceed, ToolCall
-from covey.execution.context import frame_of
+from covey.execution.context import Context, frame_of
 from covey.execution.decisions import Allow, Ask, Decision, Deny
 from covey.execution.frame import Frame
 from covey.execution.protocols import Restriction
 from covey.guard.bounds import IN_FORCE, Bounds
 from covey.guard.decisions import Refusal, note, refuse
+from covey.guard.document_rules import DocumentRules
 from covey.guard.git_credentials import GitCredentials
 from covey.guard.grants.guardian import Guardian
 from covey.guard.project_guards import ProjectGuards
@@ -42,8 +43,9 @@ class Policy:
         git: GitCredentials,
         exposure: ExposureRule,
         files: FileTaints,
+        documents: DocumentRules,
     ) -> None:
-        self._exposure, self._files = exposure, files
+        self._exposure, self._files, self._documents = exposure, files, documents
         self._settings = settings
         self._project = project
         self._journal = journal
@@ -51,7 +53,7 @@ class Policy:
         self._guardian = guardian
         self._guards, self._bound_guards = guards, guards()
         self._git = git
-        self._bounds: dict[tuple[Path, tuple[Restriction, ...]], Bounds] = {}
+        self._bounds: dict[tuple[object, ...], Bounds] = {}
 
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
         assert isinstance(call, ToolCall)
@@ -70,7 +72,7 @@ class Policy:
         request, frame = call.request, frame_of(call.ctx)
         for spec in request.provider_tools:
             name = spec.name.replace("__", ".")
-            rules = self._bounds_for(call.ctx.workspace, own_rules(frame)).workspace.rules
+            rules = self._bounds_for(call.ctx, own_rules(frame)).workspace.rules
             if rule := next((r for r in rules if r.verdict == "deny" and r.covers(name)), None):
                 note(frame, "deny", rule.text, of=rule.agent)
                 request = replace(request, tools=tuple(t for t in request.tools if t is not spec))
@@ -100,7 +102,7 @@ class Policy:
 
     def bounds(self, call: Call) -> Bounds:
         """The bounds of the run's policy, without any agent's own rules."""
-        return self._bounds_for(call.ctx.workspace, ())
+        return self._bounds_for(call.ctx, ())
 
     def check_step(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         """Middleware for `ctx.step`. No rule names a step, but an exposed model may cause one."""
@@ -111,27 +113,32 @@ class Policy:
             call = call.replace(decision=ask)
         return proceed(call)
 
-    def _bounds_for(self, root: Path, own: tuple[Restriction, ...]) -> Bounds:
+    def _bounds_for(self, ctx: Context, own: tuple[Restriction, ...]) -> Bounds:
         """`own` are the rules of an agent and of all its callers."""
         if (guards := self._guards()) is not self._bound_guards:  # The project was reloaded.
             self._bounds, self._bound_guards = {}, guards
-        if (root, own) not in self._bounds:
-            rules, paths = self._settings.rules(own, guards.rules), self._settings.paths
+        root, untrusted = ctx.workspace, self._documents.untrusted
+        hidden = self._documents.hidden_from(ctx.user, ctx.labels)
+        key: tuple[object, ...] = (root, own)
+        if hidden or untrusted:  # Anchored for each call, since a link to the documents may change.
+            key += (*Workspace(root, self._project).anchored([*hidden, *untrusted]),)
+        if key not in self._bounds:
+            rules, paths = self._settings.rules(own, [*guards.rules, *hidden]), self._settings.paths
             workspace = Workspace(root, self._project, self._journal, rules, paths, guards.scripts)
-            self._bounds[root, own] = Bounds(
+            self._bounds[key] = Bounds(
                 workspace,
                 self._sandbox,
                 self._guardian,
                 self._files,
-                workspace.anchored(self._settings.source_rules()),
+                workspace.anchored([*untrusted, *self._settings.source_rules()]),
             )
-        return self._bounds[root, own]
+        return self._bounds[key]
 
     async def _decide(self, call: ToolCall) -> tuple[Decision, Bounds]:
         """The decision, and the bounds that the tool must keep to while it runs."""
         frame, risk = frame_of(call.ctx), self._default_risk(call)
         own = own_rules(frame)
-        bounds = self._bounds_for(call.ctx.workspace, own)
+        bounds = self._bounds_for(call.ctx, own)
         if own and (scope := _scope_of(call, own)):
             bounds = replace(bounds, scope=scope)
         try:

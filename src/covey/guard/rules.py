@@ -66,7 +66,7 @@ class Rule:
     agent: str | None = None
     """The agent that declares this rule. None for a rule of the run's policy."""
     where: str | None = None
-    """The file and line of a rule from Claude Code's settings."""
+    """The file and line of a rule from Claude Code's settings, or the setting that implies it."""
 
     def __str__(self) -> str:
         if self.where:

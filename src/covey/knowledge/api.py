@@ -1,12 +1,11 @@
 """What `runtime.knowledge(name)` and `ctx.knowledge(name)` return."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from covey.execution.context import Context
 from covey.execution.tool import Tool
-from covey.types.passages import Passage, passages_in
+from covey.types.passages import Passage, passages_shown
 
 if TYPE_CHECKING:
     from covey.knowledge.collection import Collection
@@ -28,10 +27,8 @@ class Knowledge:
         labels: Mapping[str, str] | None = None,
     ) -> list[Passage]:
         """Best first. Restricted documents need a `user` or `labels` that may see them."""
-        hidden = self._collection.settings.hidden_from(user, labels or {})
-        found = await self._collection.search(
-            query, limit, lambda p: not any(map(p.is_under, hidden))
-        )
+        is_visible = self._collection.visibility_for(user, labels or {})
+        found = await self._collection.search(query, limit, is_visible)
         return [passage for passage, _ in found]
 
     async def sync(self, progress: "Progress | None" = None) -> "SyncReport":
@@ -47,6 +44,4 @@ class KnowledgeInRun:
 
     async def search(self, query: str, limit: int = 5) -> list[Passage]:
         found = await self._ctx.call_tool(self._search, {"query": query, "limit": limit})
-        return [
-            replace(p, score=each.get("score", 0)) for each in found for p in passages_in([each])
-        ]
+        return passages_shown(found, with_scores=True)

@@ -3,18 +3,20 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from covey import documents
 from covey.execution.threads import invoke
-from covey.guard.workspace import Place
+from covey.guard.document_rules import DocumentRules
+from covey.guard.workspace import Place, Workspace
 from covey.journal.documents import DocumentRows
 from covey.journal.store import Store
 from covey.knowledge import files
-from covey.knowledge.files import Readable
+from covey.knowledge.files import Readable, Visibility
 from covey.knowledge.index import Hit, Index, IndexedFile, text_of
 from covey.knowledge.settings import CollectionSettings
 from covey.knowledge.sync import Embedding, Progress, Syncer, SyncReport
@@ -36,7 +38,6 @@ MAX_FILES_ALWAYS_LISTED, LISTING_SECONDS = 1000, 30
 MAX_FILES_NAMED = 10
 ATTEMPTS = 3
 
-Visibility = Callable[[Place], bool]
 Found = tuple[Passage, Place]
 
 
@@ -51,18 +52,24 @@ class Collection:
         embedders: Embedders,
         secrets: Secrets,
         readable: Callable[[], Readable],
+        rules: DocumentRules,
     ) -> None:
         self.name, self.settings = name, settings
         self._store, self._embedders, self._secrets = store, embedders, secrets
-        self._readable = readable
+        self._readable, self._rules = readable, rules
         self._syncer: Syncer | None = None
-        self._locks: WeakKeyDictionary[object, asyncio.Lock] = WeakKeyDictionary()
+        self._lock_holder: dict[None, Future[None]] = {}
         self._listed_at: float | None = None
         self._named: set[tuple[str, str]] = set()
 
     async def sync(self, progress: Progress | None = None) -> SyncReport:
-        async with self._lock:
+        async with self._lock():
             return await self._sync(progress)
+
+    def visibility_for(self, user: str | None, labels: Mapping[str, str]) -> Visibility:
+        """For a search outside a run. In a run, the policy has the same rules."""
+        root, hidden = self._readable().project.root, self._rules.hidden_from(user, labels)
+        return files.visibility_in(Workspace(root, root, rules=hidden))
 
     async def search(self, query: str, limit: int, is_visible: Visibility) -> list[Found]:
         if not isinstance(query, str) or len(query) > MAX_QUERY_LENGTH:
@@ -101,19 +108,26 @@ class Collection:
         self, find: Callable[[Index], Awaitable[list[tuple[Hit, float]]]]
     ) -> list[Found]:
         """The passages of `find`'s hits. If one of their files has changed, sync and try again."""
-        for attempt in range(ATTEMPTS):
-            index = await self._index(must_sync=attempt > 0)
+        stale: set[IndexedFile] = set()
+        for _ in range(ATTEMPTS):
+            index = await self._index(must_sync=bool(stale))
+            removals = index.removals
             hits = await find(index)
+            may_lack_hits = index.removals != removals  # Another search has synced meanwhile.
             stored = await self._stored([hit for hit, _ in hits])
             stale = {hit.file for hit, _ in hits if hit not in stored}
             stale |= await invoke(partial(self._changed, {hit.file for hit, _ in hits}))
-            if not stale:
+            if not (stale or may_lack_hits):
                 break
             await invoke(partial(index.remove, [each.place.written for each in stale]))
         return [_found(hit, stored[hit], score) for hit, score in hits if hit.file not in stale]
 
     def _changed(self, indexed: set[IndexedFile]) -> set[IndexedFile]:
+        readable = self._readable()
+
         def has_changed(file: IndexedFile) -> bool:
+            if readable.has_moved(file.place):
+                return True
             if file.stamp and file.stamp == files.stamp_of(file.place.path):
                 return False
             try:
@@ -132,7 +146,7 @@ class Collection:
 
     async def _index(self, *, must_sync: bool) -> Index:
         asked_at = time.monotonic()
-        async with self._lock:
+        async with self._lock():
             is_large = self._syncer and len(self._syncer.index.files) > MAX_FILES_ALWAYS_LISTED
             allowed_age = LISTING_SECONDS if is_large and not must_sync else 0
             # Searches that start together share one listing.
@@ -149,9 +163,9 @@ class Collection:
 
                 ((row, *_),) = await embed(embedder, ["width"])
                 embedding, vectors = Embedding(embedder, len(row)), Vectors(len(row))
-            index = await invoke(partial(Index, self.settings.language, vectors))
+            index = await invoke(partial(Index, self.settings, vectors))
             parts = (self.name, self.settings, self._store, self._secrets, index, embedding)
-            self._syncer = self._syncer or Syncer(*parts)
+            self._syncer = Syncer(*parts)
         began = time.monotonic()
         report = await self._syncer.sync(self._readable(), progress)
         is_large = report.files > MAX_FILES_ALWAYS_LISTED  # Its first sync may take many minutes.
@@ -170,17 +184,27 @@ class Collection:
         return vector
 
     def _warn_of(self, report: SyncReport) -> None:
-        """Name each file that cannot be read once, and not at every search."""
-        new = sorted(report.unreadable.items() - self._named)
+        """Name each unreadable document once, and not at every search. `sync` names other files."""
+        unnamed = report.unreadable.items() - self._named
+        new = sorted((path, cause) for path, cause in unnamed if files.SKIPPED not in cause)
         self._named.update(new)
         for path, cause in new[:MAX_FILES_NAMED]:
             logger.warning("%s", self._secrets.redact(f'knowledge "{self.name}": {path}: {cause}'))
         if len(new) > MAX_FILES_NAMED:
             logger.warning("more files cannot be read. See: covey knowledge sync %s", self.name)
 
-    @property
-    def _lock(self) -> asyncio.Lock:
-        return self._locks.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+    @asynccontextmanager
+    async def _lock(self) -> AsyncIterator[None]:
+        """One sync at a time. An `asyncio.Lock` would hold within one event loop only."""
+        released: Future[None] = Future()
+        released.set_running_or_notify_cancel()  # So that a cancelled waiter does not cancel it.
+        while (other := self._lock_holder.setdefault(None, released)) is not released:  # Atomic.
+            await asyncio.wrap_future(other)
+        try:
+            yield
+        finally:
+            self._lock_holder.clear()
+            released.set_result(None)
 
 
 def _found(hit: Hit, stored: Json, score: float) -> Found:

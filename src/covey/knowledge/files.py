@@ -3,16 +3,16 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from covey import documents
-from covey.guard.globs import literal_prefix
 from covey.guard.rules import Rule
 from covey.guard.workspace import Place, Workspace
-from covey.knowledge.settings import CollectionSettings, as_rules
+from covey.knowledge.settings import CollectionSettings, as_rules, start_of
 from covey.tools.textfile import open_regular
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.limits import MB
@@ -20,7 +20,9 @@ from covey.types.limits import MB
 MAX_FILES = 200_000
 # File systems round times, so a file that changed this recently can change again unnoticed.
 SETTLE_SECONDS = 2
+SKIPPED = "skipped, since it is not a type of document that covey reads"
 
+Visibility = Callable[[Place], bool]
 FileStamp = tuple[int, int, int, int]
 """A file's inode, size and two times. It differs after any later write."""
 
@@ -33,20 +35,35 @@ class Readable:
     ) -> None:
         about_reading = [rule for rule in rules if rule.restricts and rule.covers("read")]
         self.project = Workspace(project, project, journal, about_reading)
-        self._workspace = Workspace(workspace, project, journal, about_reading)
+        self._in_project = visibility_in(self.project)
+        self._in_workspace = visibility_in(Workspace(workspace, project, journal, about_reading))
 
     def permits(self, place: Place) -> bool:
-        return not (is_restricted(place, self.project) or is_restricted(place, self._workspace))
+        return self._in_project(place) and self._in_workspace(place)
+
+    def has_moved(self, place: Place) -> bool:
+        """Whether the path now leads elsewhere, as after a link was changed."""
+        with suppress(CoveyError):
+            return self.project.locate(f"./{place.written}") != place
+        return True
 
 
-def is_restricted(place: Place, workspace: Workspace) -> bool:
+def visibility_in(workspace: Workspace) -> Visibility:
     """A rule's pattern starts from the workspace, which need not be the project's folder."""
     rules = [rule for rule in workspace.rules if rule.restricts and rule.covers("read")]
-    if rules and place.path.is_relative_to(workspace.root):
-        relative = place.path.relative_to(workspace.root).as_posix()
-        if any(rule.matches_path(relative) for rule in rules):
-            return True
-    return any(map(place.is_under, rules))
+    if not rules or workspace.root == workspace.project:
+        return lambda place: not any(map(place.is_under, rules))
+    project = Workspace(workspace.project or workspace.root, workspace.project)
+    in_project = project.anchored(rules)
+
+    def is_visible(place: Place) -> bool:
+        if place.path.is_relative_to(workspace.root):
+            relative = place.path.relative_to(workspace.root).as_posix()
+            if any(rule.matches_path(relative) for rule in rules):
+                return False
+        return not any(map(place.is_under, in_project))
+
+    return is_visible
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,22 +81,47 @@ def stamp_of(path: Path) -> FileStamp | None:
     return None
 
 
-def find(
-    settings: CollectionSettings, readable: Readable
-) -> tuple[dict[str, FoundFile], dict[str, str]]:
-    """The collection's files, and why some paths cannot be used. Both are by path."""
-    found: dict[str, FoundFile] = {}
-    problems: dict[str, str] = {}
+@dataclass(frozen=True, slots=True)
+class Listing:
+    files: dict[str, FoundFile]
+    """By path."""
+    problems: dict[str, str]
+    """Why some paths cannot be used."""
+    unmatched: dict[str, str]
+    """What is wrong with each pattern of the settings that matches no file."""
+
+
+def find(settings: CollectionSettings, readable: Readable) -> Listing:
+    found, problems, unmatched = dict[str, FoundFile](), dict[str, str](), dict[str, str]()
+    skipped: defaultdict[str, set[str]] = defaultdict(set)
     excluded = as_rules("deny", settings.exclude)
+    unused = excluded + as_rules("deny", [e for entry in settings.access for e in entry.paths])
     for rule in as_rules("allow", settings.paths):
-        start = "/".join(e for e in literal_prefix(rule.text) if e not in ("", ".")) or "."
+        start, has_matched = "/".join(start_of(rule.text)) or ".", False
         for place in _places(start, readable.project, problems):
-            is_wanted = rule.matches_path(place.written) and documents.is_supported(place.written)
-            if is_wanted and not any(map(place.is_under, excluded)) and readable.permits(place):
-                found[place.written] = FoundFile(place, stamp_of(place.path))
+            if not rule.matches_path(path := place.written):
+                continue
+            has_matched, unused = True, [each for each in unused if not place.is_under(each)]
+            if any(map(place.is_under, excluded)) or not readable.permits(place):
+                continue
+            if not documents.is_supported(path):
+                skipped[place.path.suffix].add(path)
+            elif any(_escaped(each) != each for each in (path, place.relative)):
+                problems[path] = "its path is not valid UTF-8. Rename it."
+            else:
+                found[path] = FoundFile(place, stamp_of(place.path))
             if len(found) > MAX_FILES:
                 raise ConfigError(f"{rule.text} has over {MAX_FILES:,} files. Narrow the pattern.")
-    return found, problems
+        if not has_matched:
+            unmatched[rule.text] = problems.pop(start, "it matches no file")
+    for rule in unused:
+        unmatched[rule.text] = (
+            "it matches no file of the collection, so it hides nothing. "
+            "Write it from the project's folder down."
+        )
+    for paths in skipped.values():  # One for each type, since a folder may hold many images.
+        problems[min(paths)] = SKIPPED + f" ({len(paths) - 1:,} more like it)" * (len(paths) > 1)
+    return Listing(found, {_escaped(k): _escaped(v) for k, v in problems.items()}, unmatched)
 
 
 def _places(start: str, project: Workspace, problems: dict[str, str]) -> Iterator[Place]:
@@ -134,6 +176,11 @@ def content_hash(name: str, data: bytes, encoding: str | None) -> str:
     """Of all that decides a file's passages."""
     how = f"{documents.VERSION} {Path(name).suffix.lower()} {encoding}\n".encode(errors="replace")
     return hashlib.sha256(how + hashlib.sha256(data).digest()).hexdigest()
+
+
+def _escaped(text: str) -> str:
+    """A name's bytes that are not UTF-8 are written out, since JSON cannot hold them."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _cause(error: Exception) -> str:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from operator import itemgetter
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from covey.guard.workspace import Place
 from covey.journal.documents import Position
 from covey.knowledge.files import FileStamp
+from covey.knowledge.settings import CollectionSettings, start_of
 from covey.state.memory.bm25 import Bm25, Ranking
 from covey.state.memory.words import Terms
 from covey.types.passages import ID_PREFIX
@@ -58,10 +60,15 @@ def text_of(passage: Json) -> str:
 class Index:
     """Any thread may use this."""
 
-    def __init__(self, language: str, vectors: "Vectors | None") -> None:
+    def __init__(self, settings: CollectionSettings, vectors: "Vectors | None") -> None:
         self.files: dict[str, IndexedFile] = {}
+        self.removals = 0
+        """Rises whenever passages are removed."""
+        # The folders that all files are in would match every passage, so they are not indexed.
+        levels = zip(*map(start_of, settings.paths), strict=False)
+        self._shared_depth = len([*takewhile(lambda names: len({*names}) == 1, levels)])
         self._by_number: dict[int, IndexedFile] = {}
-        self._words, self._vectors = Bm25(Terms(language)), vectors
+        self._words, self._vectors = Bm25(Terms(settings.language)), vectors
         self._next_number = 1
         self._lock = threading.Lock()
 
@@ -70,7 +77,8 @@ class Index:
 
     def put(self, file: IndexedFile, passages: Sequence[Json], vectors: Mapping[int, str]) -> None:
         """Replaces the file of that path. `vectors` are by position in `passages`."""
-        name = PurePosixPath(file.place.written).stem
+        path = PurePosixPath(file.place.written)
+        name = " ".join([*path.parent.parts[self._shared_depth :], path.stem])
         with self._lock:
             self._remove([file.place.written])
             file.numbers = numbers = range(self._next_number, self._next_number + len(passages))
@@ -88,6 +96,7 @@ class Index:
 
     def _remove(self, paths: Iterable[str]) -> None:
         gone = [n for path in paths if path in self.files for n in self.files.pop(path).numbers]
+        self.removals += bool(gone)
         for number in gone:
             del self._by_number[number]
         self._words.remove(gone)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from covey.execution.context import Context
 from covey.execution.tool import Tool
+from covey.guard.document_rules import DocumentRules, rules_on
+from covey.guard.rules import Rule
 from covey.journal.store import Store
 from covey.knowledge.settings import CollectionSettings
 from covey.state.memory.embedders import Embedders
@@ -27,9 +29,26 @@ class Library:
         readable: Callable[[], "Readable"],
     ) -> None:
         self._settings, self._store = settings, store
-        self._shared = (store, embedders, secrets, readable)
         self._collections: dict[str, Collection] = {}
         self._tools: dict[tuple[str, ...], list[Tool]] = {}
+        self.has_collections = bool(settings)
+        # A file's name can tell as much as its text, so listings leave it out too.
+        self._access = [
+            (entry, rules_on(entry.paths, ("read", "list", "glob"), f"knowledge.{name}.access"))
+            for name, each in settings.items()
+            for entry in each.access
+        ]
+        untrusted = [
+            rule
+            for name, each in settings.items()
+            if each.untrusted
+            for rule in rules_on(each.paths, ["read"], f"knowledge.{name}.untrusted")
+        ]
+        self.rules = DocumentRules(self._hidden_from, untrusted)
+        self._shared = (store, embedders, secrets, readable, self.rules)
+
+    def _hidden_from(self, user: str | None, labels: Mapping[str, str]) -> list[Rule]:
+        return [r for entry, rules in self._access if not entry.admits(user, labels) for r in rules]
 
     def problem_with(self, name: str) -> str | None:
         if name in self._settings:

@@ -3,14 +3,14 @@
 import codecs
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from covey.guard.rules import Rule, Verdict
+from covey.guard.globs import literal_prefix
+from covey.guard.rules import Rule, Verdict, fold
 from covey.types.errors import unknown
-from covey.types.schema import Options
+from covey.types.schema import Options, invalid
 
 
 def _inside(pattern: str) -> str:
@@ -32,6 +32,15 @@ def as_rules(verdict: Verdict, patterns: Sequence[str]) -> list[Rule]:
     return [Rule(verdict, pattern, "read", pattern) for pattern in patterns]
 
 
+def start_of(pattern: str) -> list[str]:
+    """The segments of the path at or below which all matches of the pattern are."""
+    return [each for each in literal_prefix(pattern) if each not in ("", ".")]
+
+
+def _may_overlap(one: str, other: str) -> bool:
+    return all(a == b for a, b in zip(start_of(fold(one)), start_of(fold(other)), strict=False))
+
+
 class Access(Options):
     """Only runs of these users, or with all of these labels, see the documents under `paths`."""
 
@@ -46,10 +55,6 @@ class Access(Options):
                 "should have users or labels. To hide documents from all, use exclude."
             )
         return self
-
-    @cached_property
-    def rules(self) -> list[Rule]:
-        return as_rules("deny", self.paths)
 
     def admits(self, user: str | None, labels: Mapping[str, str]) -> bool:
         return user in self.users or bool(self.labels and self.labels.items() <= labels.items())
@@ -86,8 +91,15 @@ class CollectionSettings(Options):
         except LookupError:
             raise ValueError(f'unknown encoding "{name}". Write one such as cp1252.') from None
 
-    def hidden_from(self, user: str | None, labels: Mapping[str, str]) -> list[Rule]:
-        """Rules that match the documents which this reader may not see."""
-        return [
-            rule for each in self.access if not each.admits(user, labels) for rule in each.rules
-        ]
+    @model_validator(mode="after")
+    def _access_is_inside(self) -> Self:
+        for number, entry in enumerate(self.access):
+            for path in entry.paths:
+                if not any(_may_overlap(path, each) for each in self.paths):
+                    example = "/".join([*start_of(self.paths[0]), path])
+                    problem = (
+                        f'"{path}" is outside the collection\'s paths, so it would hide nothing. '
+                        f"Write it from the project's folder down, such as {example}"
+                    )
+                    raise invalid([(("access", number, "paths"), problem)])
+        return self

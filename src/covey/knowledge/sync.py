@@ -37,7 +37,7 @@ class SyncReport:
     removed: int
     """How many documents were dropped, because their files changed or left the collection."""
     unreadable: dict[str, str]
-    """The cause, by path."""
+    """The cause, by path, or by a pattern of the settings that matches no file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,8 @@ class Syncer:
 
     async def sync(self, readable: Readable, progress: Progress | None) -> SyncReport:
         index, before = self.index, self._hashes()
-        found, problems = await invoke(partial(files.find, self.settings, readable))
+        listing = await invoke(partial(files.find, self.settings, readable))
+        found, problems = listing.files, listing.problems | listing.unmatched
         await invoke(partial(index.remove, index.files.keys() - found.keys()))
         todo = [each for each in found.values() if not self._is_current(each)]
         left, indexed, done = iter(todo), 0, 0

@@ -10,9 +10,8 @@ from pydantic import Field
 from covey.execution.context import Context, frame_of
 from covey.execution.tool import Tool
 from covey.guard.bounds import bounds_of
-from covey.guard.workspace import Place
-from covey.knowledge.collection import MAX_QUERY_LENGTH, Collection, Found, Visibility
-from covey.knowledge.files import is_restricted
+from covey.knowledge.collection import MAX_QUERY_LENGTH, Collection, Found
+from covey.knowledge.files import Visibility, visibility_in
 from covey.tools.function import function_tool
 from covey.types.errors import ToolError
 from covey.types.passages import SEARCH_KNOWLEDGE
@@ -36,7 +35,7 @@ def tools_for(collections: Sequence[Collection]) -> list[Tool]:
         found = [
             (each, hit)
             for each in collections
-            for hit in await each.search(query, limit, _visibility(each, ctx))
+            for hit in await each.search(query, limit, _visibility(ctx))
         ]
         return await _shown(sorted(found, key=lambda each: -each[1][0].score)[:limit], ctx)
 
@@ -45,7 +44,7 @@ def tools_for(collections: Sequence[Collection]) -> list[Tool]:
     ) -> Json:
         """Read a passage together with the passages before and after it in its document."""
         for each in collections:
-            if found := await each.around(id.strip("[] "), before, after, _visibility(each, ctx)):
+            if found := await each.around(id.strip("[] "), before, after, _visibility(ctx)):
                 return await _shown([(each, hit) for hit in found], ctx)
         raise ToolError(f'there is no passage "{id}". Its document may have changed. Search again.')
 
@@ -61,17 +60,9 @@ def tools_for(collections: Sequence[Collection]) -> list[Tool]:
     return [replace(search, description=description), read]
 
 
-def _visibility(collection: Collection, ctx: Context) -> Visibility:
+def _visibility(ctx: Context) -> Visibility:
     """From the run's user and labels, and the agent's rules. No argument of a model has a part."""
-    hidden, workspace = (
-        collection.settings.hidden_from(ctx.user, ctx.labels),
-        bounds_of(ctx).workspace,
-    )
-
-    def is_visible(place: Place) -> bool:
-        return not (any(map(place.is_under, hidden)) or is_restricted(place, workspace))
-
-    return is_visible
+    return visibility_in(bounds_of(ctx).workspace)
 
 
 async def _shown(found: Sequence[tuple[Collection, Found]], ctx: Context) -> Json:

@@ -75,6 +75,7 @@ def chain(
         git,
         ExposureRule(store),
         files,
+        config.knowledge.rules,
     )
     commands = CommandHooks(guards, folder, config.env, servers, policy.permit)
 

@@ -16,6 +16,7 @@ from covey.execution.threads import invoke
 from covey.guard import instruction_files
 from covey.guard.instruction_files import Audience, InstructionFile, Reader
 from covey.guard.policy import own_rules
+from covey.guard.rules import Rule
 from covey.guard.taint.instructions import InstructionFilter
 from covey.guard.workspace import Workspace
 from covey.project import instructions
@@ -37,15 +38,18 @@ class ProjectInstructions:
     def project(self) -> Path:
         return self._config.folder.resolve()
 
-    def file_filter(self, workspace: Path, own: Iterable[Restriction] = ()) -> InstructionFilter:
-        """`own` are the rules of an agent and of its callers."""
+    def file_filter(
+        self, workspace: Path, own: Iterable[Restriction] = (), hidden: Iterable[Rule] = ()
+    ) -> InstructionFilter:
+        """`own` are the rules of an agent and of its callers, and `hidden` those of its run."""
         config, policy = self._config, self._config.settings.policy
-        rules = policy.rules(own, config.registry.guards.rules)
+        rules = policy.rules(own, [*config.registry.guards.rules, *hidden])
         bounds = [
             Workspace(root, self.project, config.store.path, rules, policy.paths)
             for root in dict.fromkeys([self.project, workspace])
         ]
-        return InstructionFilter(bounds, policy.source_rules(), config.store)
+        sources = [*config.knowledge.rules.untrusted, *policy.source_rules()]
+        return InstructionFilter(bounds, sources, config.store)
 
     async def at_start(self, ctx: Context, audience: Audience) -> dict[str, str]:
         names = instruction_files.at_top(self.project, audience)
@@ -127,7 +131,8 @@ class ProjectInstructions:
         return dict(texts.values())
 
     def _filter_for(self, ctx: Context) -> InstructionFilter:
-        return self.file_filter(ctx.workspace, own_rules(frame_of(ctx)))
+        hidden = self._config.knowledge.rules.hidden_from(ctx.user, ctx.labels)
+        return self.file_filter(ctx.workspace, own_rules(frame_of(ctx)), hidden)
 
     def _spellings(self, workspace: Path, given: str) -> list[str]:
         """A touched path from the project's top, and from the top of a workspace that is a copy."""

@@ -1,7 +1,9 @@
 """A passage of a document, as a search finds it and an answer cites it."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 
 from covey.types.values import Json, texts_in
@@ -39,16 +41,42 @@ class Passage:
         return data | {"lines": self.lines and [*self.lines], "location": self.location}
 
 
-def passages_in(result: Json) -> Iterator[Passage]:
-    """The passages in a tool's result or a note. A hook may have put anything in their place."""
-    for each in result if isinstance(result, list) else ():
-        match each:
-            case {"id": str(id), "source": str(source), "text": str(text)}:
-                lines = each.get("lines") and tuple(each["lines"])
-                yield Passage(id, source, text, each.get("heading", ""), each.get("page"), lines)
+def passages_in(value: Json, *, with_scores: bool = False) -> Iterator[Passage]:
+    """The passages in a JSON value, at any depth."""
+    match value:
+        case {"id": str(id), "source": str(source), "text": str(text)}:
+            lines = value.get("lines") and tuple(value["lines"])
+            score = value.get("score", 0.0) if with_scores else 0.0
+            yield Passage(
+                id, source, text, value.get("heading", ""), value.get("page"), lines, score
+            )
+        case dict() | list():
+            for each in value.values() if isinstance(value, dict) else value:
+                yield from passages_in(each, with_scores=with_scores)
+
+
+def passages_shown(result: Json, *, with_scores: bool = False) -> list[Passage]:
+    """The passages in a search's result, as the hooks left it, so that masked words stay masked."""
+    for form in (result, _objects_in(result) if isinstance(result, str) else None):
+        if found := [*passages_in(form, with_scores=with_scores)]:
+            return found
+    # In a form of a hook's own, nothing says which words belong to which id.
+    return [Passage(id, "", "\n".join(texts_in(result))) for id in ids_in(result)]
+
+
+def _objects_in(text: str) -> list[Json]:
+    found = []
+    for start in re.finditer(r'\{\s*"', text):
+        with suppress(ValueError):
+            found.append(json.JSONDecoder().raw_decode(text, start.start())[0])
+    return found
+
+
+def ids_in(value: Json) -> list[str]:
+    """The ids of passages in `value`, in order and once each."""
+    return [*dict.fromkeys(PASSAGE_ID.findall("\n".join(texts_in(value, keys=True))))]
 
 
 def cited_in(result: Json, retrieved: Mapping[str, Passage]) -> list[Passage]:
     """The retrieved passages whose ids `result` has, in order."""
-    ids = (id for text in texts_in(result) for id in PASSAGE_ID.findall(text)) if retrieved else ()
-    return [retrieved[id] for id in dict.fromkeys(ids) if id in retrieved]
+    return [retrieved[id] for id in ids_in(result) if id in retrieved] if retrieved else []

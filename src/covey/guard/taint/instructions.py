@@ -41,6 +41,8 @@ class InstructionFilter:
                 if rule.restricts and rule.pattern and rule.covers("read"):
                     return f"the {rule} restricts it."
         if (source := self._source_rule(file)) and source.restricts:
+            if source.where:
+                return f"{source.where} covers it."
             return f'policy.untrusted has "{source.text}".'
         return None
 

@@ -82,5 +82,5 @@ def _bounds(services: RuntimeServices) -> Bounds:
         Sandbox(policy.sandbox, config.env, GitCredentials(config.secrets)),
         Guardian(config.settings.guardian, services.store.grants, services.trust.delegation),
         FileTaints(services.store, config.folder),
-        workspace.anchored(policy.source_rules()),
+        workspace.anchored([*config.knowledge.rules.untrusted, *policy.source_rules()]),
     )

@@ -16,6 +16,7 @@ from covey.execution.middleware.budget import require_price
 from covey.execution.protocols import traits_of
 from covey.execution.tool import Tool
 from covey.guard.workspace import Workspace
+from covey.knowledge import files as knowledge_files
 from covey.models.catalogue import successor
 from covey.models.providers import Provider, resolve
 from covey.project.load import load_with_recovery
@@ -26,6 +27,7 @@ from covey.runtime.checks.exposure import Exposure, exposures
 from covey.runtime.checks.instructions import instruction_warnings
 from covey.runtime.checks.preflight import CheckContext, Checker
 from covey.runtime.checks.rules import Entry
+from covey.runtime.config import readable
 from covey.runtime.runtime import Runtime, manager_of
 from covey.runtime.services import RuntimeServices, is_relative, model_names
 from covey.types.errors import ConfigError, CoveyError, unknown
@@ -117,6 +119,7 @@ class Inspection(Checker):
                 found.append(self._in_settings(name, "mcp_servers", "warning", message))
         found += self._unset_variables()
         found += self._trigger_mistakes()
+        found += self._unmatched_documents()
         found += self._idle_guards()
         found += self._rules_hiding_git()
         reported = {each.file for each in found if each.severity == "error"}
@@ -160,6 +163,18 @@ class Inspection(Checker):
             if not config.env.get(name):
                 self.machine_specific.add(problem := f"{key} needs {name}, which is not set")
                 yield self._in_settings(name, key, "warning", problem)
+
+    def _unmatched_documents(self) -> Iterator[Diagnostic]:
+        config = self.services.config
+        for name, settings in config.settings.knowledge.items():
+            try:
+                unmatched = knowledge_files.find(settings, readable(config)).unmatched
+            except ConfigError as error:
+                yield self._in_settings(name, "knowledge", "error", str(error))
+                continue
+            for pattern, problem in unmatched.items():
+                message = f'knowledge "{name}": {pattern}: {problem}'
+                yield self._in_settings(pattern, "knowledge", "warning", message)
 
     def _idle_guards(self) -> Iterator[Diagnostic]:
         """Claude Code's files name many tools that covey lacks, so these are only warnings."""

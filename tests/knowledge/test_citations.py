@@ -8,6 +8,7 @@ from pydantic import BaseModel
 import covey
 from covey import events
 from covey.testing import ScriptedModel, call
+from tests.support import write_files
 from tests.support.mailroom import STEAL
 
 SEARCH = call("search_knowledge", query="parents holiday")
@@ -47,13 +48,34 @@ async def test_an_answer_lists_what_it_cites_and_the_journal_keeps_that(office, 
     assert (await later.replay("r")).differences == []
 
 
+EXPENSES = """# Expenses
+
+Holiday homes cost $1,500 for 2.5 days. Apply in the [HR portal](https://hr.example) before Q&amp;A.
+"""
+QUESTION = "Is it true that parents get a year off on full pay?"
 ACCEPTED = [
     "They get “Sixteen  weeks **off**,” it says [{parents}].",
     'They get "sixteen weeks ... full pay" [{leave}, {parents}].',
     '[{parents}] says "sixteen weeks". Also "25 days" [{leave}].',
     "It says [{parents}]:\n\n> New parents get sixteen weeks off",
-    'You asked about "time off" [{parents}]. See `a[0]`, b[1] and [this](https://x.example/1).',
-    'The handbook says nothing about "sabbaticals".',
+    "Sixteen weeks [{parents}]. See `a[1]`, b[1] and [this](https://x.example/1).",
+    'The handbook says nothing about "long unpaid sabbaticals".',
+    'You asked about "a year off on full pay". No [{parents}].',
+    'It does not mention "adoption leave", but parents get sixteen weeks [{parents}].',
+    'It does not mention "adoption" [{parents}].',
+    'Sixteen weeks. [{parents}] You could write: "I would like to start in May."',
+    '[{parents}] says "sixteen weeks off", and [{leave}] says "25 days of paid holiday".',
+    'It says "25 days of paid holiday".\n\nSources:\n- [{parents}] Parents\n- [{leave}] Leave',
+    "> New parents get sixteen weeks off.\n> — Employee Handbook [{parents}]",
+    "> New parents get sixteen weeks off. (Source: [{parents}])",
+    '> "New parents get sixteen weeks off" — Leave policy [{parents}]',
+    "Sixteen weeks [{parents}].\n\n> **Note:** ask early,\n> and in writing [{parents}].",
+    'It says "Apply in the HR portal before Q&A", and "1,500 for 2.5 days" [{expenses}].',
+    'It says that "[n]ew parents get [...] full pay" [{parents}].',
+    "It's the parents' right, and they've had it since the '90s or the founders' day [{parents}].",
+    "Sixteen weeks [{parents}] (see [handbook/leave.md]). Write to [hr@example.com] in [2025].",
+    "Sixteen weeks.[^1]\n\n[^1]: [{parents}]",
+    '{{"answer": "about four months", "source": "{parents}"}}',
 ]
 REFUSED = [
     "They get a year [doc-0123456789-0].",
@@ -62,16 +84,31 @@ REFUSED = [
     "They get a year [{parents}9].",
     'They get "sixty weeks off" [{parents}].',
     'They get "5 days of paid holiday" [{leave}].',
-    'They get "sixteen weeks" [{leave}]. Also "25 days" [{parents}].',
+    'They get "sixteen weeks" [{leave}].\n\nAlso "25 days" [{parents}].',
+    'It says "parents get a year off on full pay" [{parents}].',
+    '[{parents}] says "parents get a year off on full pay".',
+    'It says "parents get two years". That is generous [{parents}].',
+    'It says "parents get two years".\n\nSource: [{parents}]',
+    'It says [{parents}]:\n\n"Parents get two years."',
+    'It says "parents get\ntwo years" [{parents}].',
+    *(f"It says {a}it's two years{b} [{{parents}}]." for a, b in ("‘’", "''", "『』")),  # noqa: RUF001
+    'It says "New parents get [fifty-two] weeks off" [{parents}].',
+    *(f'It says "{each}" [{{expenses}}].' for each in ("5 days", "€1,500", "$1", "500 for")),
+    "It says [{parents}]:\n\n> New parents get sixteen weeks off\n\n> They also get a car.",
+    "> They also get a car.\n> — Employee Handbook [{parents}]",
+    *(f"They get a year{each}." for each in ("[1]", " [1, 2]", " [Source 1]", " (doc-abc123-1)")),
+    "父母有一年假期[1]。",
+    "They get a year [{parents}, doc-12345-7].",
     '[{parents}: "a year off"]',
     "It says [{parents}]:\n\n> New parents get a year off",
 ]
 
 
 @pytest.mark.parametrize("answer", [*ACCEPTED, *REFUSED])
-async def test_a_made_up_citation_or_quotation_goes_back_to_the_model(office, answer):
+async def test_a_made_up_citation_or_quotation_goes_back_to_the_model(office, project, answer):
+    write_files(project, {"handbook/expenses.md": EXPENSES})
     agent = helper(SEARCH, answer, GOOD)
-    seen = [each async for each in office(agent).stream("helper", "How much time off?")]
+    seen = [each async for each in office(agent).stream("helper", QUESTION)]
     outcome = seen[-1].outcome
     assert (outcome.status, len(agent.model.requests)) == ("completed", 2 + (answer in REFUSED))
     assert [each.text for each in seen if isinstance(each, events.TextDelta)] == [outcome.result]
@@ -101,8 +138,62 @@ async def test_a_delegates_citations_reach_the_outcome_and_are_checked_again(off
 
     delegate = call("delegate", agent="helper", prompt="How long?")
     boss = helper(delegate, garbled, relay, name="boss", knowledge=[], agents=["helper"])
-    outcome = await office(boss, helper(SEARCH, GOOD)).run("boss")
+    outcome, streamed = await shown(office(boss, helper(SEARCH, GOOD)).stream("boss"))
     assert ("sixteen" in outcome.result, len(outcome.citations)) == (True, 1)
+    assert streamed == [outcome.result]
+
+
+async def shown(stream):
+    """The outcome, and the pieces of text that the user was shown."""
+    seen = [each async for each in stream]
+    return seen[-1].outcome, [
+        e.text for e in seen if isinstance(e, events.TextDelta) and e.for_user
+    ]
+
+
+async def test_a_later_step_is_checked_before_its_text_is_shown(office):
+    writer = helper("A year [doc-abc123-1].", "Sixteen weeks.", name="writer", knowledge=[])
+    flow = covey.Sequential("flow", agents=["helper", "writer"])
+    _, streamed = await shown(office(helper(SEARCH, GOOD), writer, flow).stream("flow"))
+    assert streamed == ["Sixteen weeks."]
+
+
+async def test_a_later_turn_without_knowledge_is_checked_before_its_text_is_shown(office):
+    first = await office(helper(SEARCH, GOOD)).run("helper", session="a")
+    later = helper(first.result.replace("sixteen", "sixty"), first.result, knowledge=[])
+    outcome, streamed = await shown(office(later).stream("helper", session="a"))
+    assert (streamed, outcome.citations) == ([first.result], first.citations)
+
+
+async def test_a_fork_and_a_function_can_cite_what_an_earlier_turn_retrieved(office):
+    def echo(task):
+        return task.history[-1].text
+
+    made = office(helper(SEARCH, "Sixteen weeks.", "Yes.", GOOD, GOOD), echo)
+    await made.run("helper", session="a")
+    second = await made.run("helper", session="a")
+    assert len((await made.fork(second.run, "helper/turn-1")).citations) == 1
+    third = await made.run("helper", session="a")
+    assert (await made.run("echo", session="a")).citations == third.citations != []
+
+
+@pytest.mark.parametrize(
+    ("wrap", "source"),
+    [
+        (lambda found: {"passages": found}, "handbook/leave.md"),
+        (lambda found: f"<data>{json.dumps(found)}</data>", "handbook/leave.md"),
+        (lambda found: "\n".join(f"{each['id']}: {each['text']}" for each in found), ""),
+    ],
+)
+async def test_a_hook_may_wrap_and_mask_a_searchs_result(office, wrap, source):
+    def masked(call, found):
+        return wrap([each | {"text": each["text"].replace("full", "***")} for each in found])
+
+    (passage,) = await office().knowledge("handbook").search("parents")
+    hook = covey.after(masked, tool="search_knowledge")
+    made = office(helper(SEARCH, GOOD.format(parents=passage.id)), middleware=[hook])
+    (cited,) = (await made.run("helper")).citations
+    assert (cited.source, "on *** pay" in cited.text) == (source, True)
 
 
 class Answer(BaseModel):
@@ -110,12 +201,24 @@ class Answer(BaseModel):
     sources: list[str]
 
 
-async def test_a_typed_answer_is_checked_too(office):
-    wrong, right = (
-        '{{"text": "Yes.", "sources": ["' + id + '"]}}' for id in ("doc-0123456789-0", "{parents}")
-    )
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        '{{"text": "Yes.", "sources": ["doc-0123456789-0"]}}',
+        '{{"text": "Yes.", "sources": ["doc-abc123-1"]}}',
+        '{{"sources": ["{parents}"], "text": "It says “a year off”."}}',
+    ],
+)
+async def test_a_typed_answer_is_checked_too(office, wrong):
+    right = '{{"text": "Right.", "sources": ["{parents}"]}}'
     outcome = await office(helper(SEARCH, wrong, right, output=Answer)).run("helper")
-    assert outcome.result.sources == [each.id for each in outcome.citations]
+    assert outcome.result == Answer(text="Right.", sources=[each.id for each in outcome.citations])
+
+
+async def test_ids_as_keys_are_citations(office):
+    replies = ('{{"doc-0123456789-0": "a year"}}', '{{"{parents}": "sixteen weeks"}}')
+    outcome = await office(helper(SEARCH, *replies, output={"type": "object"})).run("helper")
+    assert [*outcome.result] == [each.id for each in outcome.citations]
 
 
 async def test_a_resume_gives_the_same_verdict_although_the_passage_was_retrieved_since(office):

@@ -1,97 +1,107 @@
 """Checks that an answer cites only retrieved passages, and quotes them correctly."""
 
 import re
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
-from covey.execution.context import Context, frame_of
-from covey.types.passages import CITATIONS_NOTE, PASSAGE_ID, Passage, cited_in
+from covey.execution.context import Context
+from covey.execution.frame import Frame
+from covey.types.outcome import Outcome
+from covey.types.passages import CITATIONS_NOTE, ID_PREFIX, PASSAGE_ID, Passage, cited_in, ids_in
+from covey.types.task import Task
 from covey.types.values import Json, clip, plain, texts_in
 
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-# What a model may take for a citation: [3], [^1], [doc-17] or [leave.md]. Not a[0], or a [link](x).
-_CITATION = re.compile(
-    r"(?<!\w)[\[【]\^?(?=[^\]】\s]{0,99}(?:\d|\.\w))([^\]】\s]{1,100})[\]】](?!\()"
+_LIKE_AN_ID = re.compile(rf"(?<![a-z/-]){ID_PREFIX}[0-9a-z]+-\d+|(?<=\[){ID_PREFIX}[\w-]+(?=\])")
+_NUMBER = r"(?:(?:source|ref|reference|doc|document|passage)s?[ :#]{0,2})?[1-9]\d?"
+# [3], [^1], [1, 2], [Source 1], [leave.md] or [Handbook, p. 4]. Not b[1], [2025] or a [link](x).
+_MARK = re.compile(
+    rf"(?<!\b[a-z])[\[【]\^?(?:(?P<numbers>{_NUMBER}(?: ?[,;-] ?{_NUMBER})*)"
+    r"|[^\[\]【】\n]{1,100}(?:\.(?:md|txt|pdf|docx|html|rst|csv)|\bp(?:age|\.) ?\d+)"
+    r"|[\d:]+†[^\]】\n]{0,100})[\]】](?!\()",
+    re.IGNORECASE,
 )
-_QUOTE = re.compile(r'(?<!\w)"([^"\n]+)"|[“„]([^“”\n]+)[”“]|«([^«»\n]+)»|「([^「」\n]+)」|^ *>(.+)')
-_SENTENCE_END = re.compile(r"[.!?。]\s+(?![\s\[(])")
-_OMISSION = re.compile(r"\.\.\.|…|\[[^\[\]]*\]")
+_FOOTNOTE = re.compile(rf"^[-* ]*\[\^?(\d+)\].*?(?:({PASSAGE_ID.pattern})|https?://)", re.MULTILINE)
 
 
-async def check_citations(
-    answer: Json, turn: int, ctx: Context, *, has_knowledge: bool, task: str
-) -> None:
-    """Raises `ValueError`, for the model to read. The verdict is recorded for a resume to use."""
-    frame, name = frame_of(ctx), f"{CITATIONS_NOTE}{turn}"
-    text = "\n".join(texts_in(answer))
-    ids = {*PASSAGE_ID.findall(text)}
-    if (verdict := (frame.state.notes or {}).get(name)) is None and (ids or has_knowledge):
-        retrieved = frame.run.state.passages
-        if missing := ids - retrieved.keys():
-            earlier = await frame.run.journal_call(
-                frame.run.services.earlier_passages(missing, ctx)
-            )
-            retrieved = retrieved | {each.id: each for each in earlier}
-        if has_knowledge or retrieved:
-            problem = next(_problems(text, retrieved, task, is_strict=has_knowledge), None)
-            verdict = frame.note(name, problem or plain(cited_in(text, retrieved)))
-    if isinstance(verdict, str):
-        raise ValueError(verdict)
+class CitationCheck:
+    """For one call of a model agent."""
 
+    def __init__(self, frame: Frame, task: Task, *, has_knowledge: bool) -> None:
+        self._frame, self._task, self._has_knowledge = frame, task, has_knowledge
+        has_collections = frame.run.services.knowledge.has_collections
+        self._given_ids = ids_in(task.to_json()) if has_collections and not has_knowledge else []
+        self._may_refuse = has_knowledge or bool(self._given_ids)
 
-def _problems(
-    text: str, retrieved: Mapping[str, Passage], task: str, *, is_strict: bool
-) -> Iterator[str]:
-    prose = _CODE.sub(" ", text)
-    others = [e for e in _CITATION.finditer(prose) if is_strict and not PASSAGE_ID.search(e[0])]
-    seen = [task, *(each.text for each in retrieved.values())]
-    made_up = [id for id in PASSAGE_ID.findall(text) if id not in retrieved]
-    made_up += (each[1] for each in others if not any(each[0] in known for known in seen))
-    for id in made_up:
-        yield (
-            f"it cites [{id}], which is no passage that was retrieved in this conversation. Cite "
-            "only the ids that the search gave you, each in square brackets"
-        )
-    for quote, ids in _quotes(text):
-        cited = [retrieved[id] for id in ids]
-        sources = [task, *(f"{each.source} {each.heading} {each.text}" for each in cited)]
-        if not any(_is_quoted_from(quote, each) for each in sources):
+    def before_turn(self) -> None:
+        """An answer that may be refused is streamed only once it has passed, as for a hook."""
+        self._may_refuse |= bool(self._frame.run.state.passages)
+        if self._may_refuse:
+            self._frame.screened_by = self._frame
+
+    async def check(self, answer: Json, turn: int) -> None:
+        """Raises `ValueError`, for the model to read. The verdict is recorded for a resume."""
+        frame, name = self._frame, f"{CITATIONS_NOTE}{turn}"
+        if (verdict := (frame.state.notes or {}).get(name)) is None and self._may_refuse:
+            retrieved = await _retrieved(ids_in(answer), frame)
+            # Without any passage, what looks like an id may be something else.
+            if self._has_knowledge or retrieved or await _retrieved(self._given_ids, frame):
+                problem = next(self._problems(answer, retrieved), None)
+                verdict = frame.note(name, problem or plain(cited_in(answer, retrieved)))
+        if isinstance(verdict, str):
+            raise ValueError(verdict)
+
+    def _problems(self, answer: Json, retrieved: Mapping[str, Passage]) -> Iterator[str]:
+        from covey.agents import quotations
+
+        task = self._task
+        said = [each.text for each in task.history if each.role == "user"]
+        asked = "\n".join(texts_in([task.prompt, task.input, said]))
+        shown = [f"[{each.source}] {each.text}" for each in retrieved.values()]
+        seen = "\n".join(texts_in([asked, dict(task.context), shown]))
+        texts = [_with_footnotes_resolved(each) for each in texts_in(answer, keys=True)]
+        marks = _LIKE_AN_ID.findall(text := "\n".join(texts))
+        if self._has_knowledge:
+            marks += (each[0] for each in _MARK.finditer(quotations.without_code(text)))
+        made_up = [id for id in ids_in(answer) if id not in retrieved]
+        made_up += (each for each in marks if each not in retrieved and each not in seen)
+        for mark in made_up:
             yield (
-                f'the words "{clip(quote, 200)}" are not in [{ids[0]}]. Quote a passage exactly '
-                "and cite that passage, or write without quotation marks"
+                f"it cites [{mark.strip('[]')}], which is no passage that was retrieved in this "
+                "conversation. Cite only the ids that the search gave you, each in square brackets"
             )
+        for quotation in quotations.with_citations(texts):
+            if not quotation.is_honest([retrieved[id] for id in quotation.ids], asked):
+                yield (
+                    f'the words "{clip(quotation.words, 200)}" are not in [{quotation.ids[0]}]. '
+                    "Quote a passage exactly and cite it, or write without quotation marks"
+                )
 
 
-def _quotes(text: str) -> Iterator[tuple[str, Sequence[str]]]:
-    """Each quotation that goes with a citation, and the ids of the passages that it may be from."""
-    paragraphs = re.split(r"\n\s*\n", re.sub(r"(?s)```.*?```", "", text))
-    for place, paragraph in enumerate(paragraphs):
-        nearby = PASSAGE_ID.findall(paragraph)
-        if not nearby and paragraph.lstrip().startswith(">"):
-            nearby = PASSAGE_ID.findall(" ".join(paragraphs[max(place - 1, 0) : place + 2]))
-        for line in paragraph.splitlines() if nearby else ():
-            for found in _QUOTE.finditer(_CODE.sub(lambda code: code[0].replace('"', "'"), line)):
-                sentence = _SENTENCE_END.split(line[found.end() :], maxsplit=1)[0]
-                ids = PASSAGE_ID.findall(sentence) or PASSAGE_ID.findall(line) or nearby
-                yield PASSAGE_ID.sub("", found[found.lastindex or 0]).strip(), ids
+async def with_earlier_citations(outcome: Outcome, top: Frame) -> Outcome:
+    """A run's result may cite what an earlier turn retrieved, with no model to check it."""
+    if outcome.status != "completed" or not top.run.services.knowledge.has_collections:
+        return outcome
+    retrieved = await _retrieved(ids_in(outcome.result), top)
+    return replace(outcome, citations=cited_in(outcome.result, retrieved))
 
 
-def _is_quoted_from(quote: str, source: str) -> bool:
-    """Case, spacing and punctuation may differ. An ellipsis or brackets leave words out."""
-    words, at = _words(source), 0
-    for part in filter(str.strip, map(_words, _OMISSION.split(quote))):
-        if (at := words.find(part, at)) < 0:
-            return False
-        at += len(part) - 1
-    return True
+async def _retrieved(ids: Collection[str], frame: Frame) -> Mapping[str, Passage]:
+    """The run's passages, and those among `ids` that earlier turns have retrieved."""
+    run = frame.run
+    if not (missing := ids - run.state.passages.keys()):
+        return run.state.passages
+    earlier = await run.journal_call(run.services.earlier_passages(missing, Context(frame)))
+    return run.state.passages | {each.id: each for each in earlier}
 
 
-def _words(text: str) -> str:
-    """With a space around each word, so that 5 is not found in 25."""
-    from covey.state.memory.words import words_in
+def _with_footnotes_resolved(text: str) -> str:
+    """A mark such as [1] stands for the id on its footnote's line. A web address needs no check."""
+    footnotes = dict(_FOOTNOTE.findall(text))
 
-    folded = unicodedata.normalize("NFKC", text)
-    spaced = re.sub(
-        r"(?<=[^\x00-\u0dff])|(?=[^\x00-\u0dff])", " ", folded
-    )  # Scripts without spaces.
-    return f" {' '.join(words_in(spaced))} "
+    def resolved(mark: re.Match[str]) -> str:
+        numbers = re.findall(r"\d+", mark["numbers"] or "")
+        if not numbers or numbers - footnotes.keys():
+            return mark[0]
+        return f"[{', '.join(footnotes[each] for each in numbers)}]"
+
+    return _MARK.sub(resolved, text)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from covey.agents.citations import check_citations
+from covey.agents.citations import CitationCheck
 from covey.agents.loop_guard import LoopGuard
 from covey.agents.output import Output
 from covey.agents.project_instructions import PathInstructions
@@ -43,12 +43,10 @@ class LoopConfig:
 
 async def run_loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
     frame = frame_of(ctx)
-    if not config.has_knowledge or frame.screened_by is frame:
-        return await _loop(config, task, ctx)
-    # As for a hook, the answer is streamed only once it has passed, so no made-up citation shows.
-    frame.screened_by = frame
+    is_held_for_hooks = frame.screened_by is frame
     answer = await _loop(config, task, ctx)
-    release(frame, answer, changed=False)
+    if frame.screened_by is frame and not is_held_for_hooks:
+        release(frame, answer, changed=False)
     return answer
 
 
@@ -62,11 +60,13 @@ async def _loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
     guard = LoopGuard(frame, transcript, typed=config.output is not None)
     steering = Steering(frame, transcript)
     path_instructions = PathInstructions(ctx, transcript, config.audience)
+    citations = CitationCheck(frame, task, has_knowledge=config.has_knowledge)
     limit = frame.scope.limits.iterations
 
     for turn in range(1, limit + 1):
         guard.warn_of_limit(turn)
         await steering.add_before(turn)
+        citations.before_turn()
         reply = await _ask(frame, transcript, executor, turn, answer_now=guard.wants_answer)
         message = transcript.add_reply(reply, turn)
         frame.partial = message.text or frame.partial
@@ -92,9 +92,7 @@ async def _loop(config: LoopConfig, task: Task, ctx: Context) -> Any:
             try:
                 output = config.output
                 answer = _unless_masked(output.parse(message.text)) if output else message.text
-                await check_citations(
-                    answer, turn, ctx, has_knowledge=config.has_knowledge, task=task.prompt
-                )
+                await citations.check(answer, turn)
                 return answer if output else transcript.with_sources(answer)
             except ValueError as problem:
                 guard.saw_bad_answer(str(problem))

@@ -18,6 +18,7 @@ from covey.types.passages import (
     SEARCH_KNOWLEDGE,
     Passage,
     passages_in,
+    passages_shown,
 )
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import digest
@@ -276,7 +277,7 @@ class RunState:
                 step.withheld, step.is_choice = event.withheld, event.is_choice
                 taint.pass_up(step)
                 if step.name in (SEARCH_KNOWLEDGE, READ_KNOWLEDGE):
-                    self.passages |= {each.id: each for each in passages_in(event.value)}
+                    self.passages |= {each.id: each for each in passages_shown(event.value)}
                 if step.effect:
                     step.effect.state, step.effect.arguments = "done", None
                 elif step.kind == WRITES_STATE:

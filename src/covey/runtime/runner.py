@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from covey.agents.citations import with_earlier_citations
 from covey.agents.model import ModelAgent
 from covey.execution.context import call_agent, with_type
 from covey.execution.execution import Execution
@@ -479,7 +480,7 @@ class Runner:
             timeout=origin.timeout if origin else None,
             retry=Retry.of(origin.retry, "retry") if origin and origin.retry else None,
         )
-        terms = run.state.terms
+        outcome, terms = await with_earlier_citations(outcome, top), run.state.terms
         if outcome.status == "completed" and terms.reject_if and not terms.for_children:
             return apply_reject_if(outcome, terms.reject_if, task, top)
         return outcome

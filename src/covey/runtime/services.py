@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, suppress
+from itertools import takewhile
 
 from covey.adapters.registry import LiveAdapters
 from covey.agents.model import INHERIT, PRESETS
@@ -30,7 +31,7 @@ from covey.runtime.trust import Trust
 from covey.state.shared_state import SharedState
 from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, NotFound
-from covey.types.events import Terms
+from covey.types.events import RunStarted, Terms
 from covey.types.passages import Passage
 from covey.types.values import Json
 
@@ -100,18 +101,26 @@ class RuntimeServices:
         return next((each[name] for each in notes if name in each), None)
 
     async def earlier_passages(self, ids: Collection[str], ctx: Context) -> list[Passage]:
-        started, found = frame_of(ctx).run.state.started, dict[str, Passage]()
-        related = (started.forked_from, started.follows, started.parent if started.origin else None)
-        runs = [each for each in related if each]
-        if ctx.session is not None:
-            turns = await conversation.runs_of(self.store, ctx.session, ctx.user)
-            runs += (each.run for each in reversed(turns) if each.run != ctx.run)
-        for run in runs:
-            if len(found) < len(ids):
-                with suppress(NotFound):
-                    passages = RunState(await self.store.verified_events(run)).passages
-                    found |= {id: passages[id] for id in ids if id in passages}
+        found, seen = dict[str, Passage](), {ctx.run}
+        related = [frame_of(ctx).run.state.started]
+        for started in related:  # A fork has no session, but the run that it comes from may.
+            parent = started.parent if started.origin else None
+            origins = [each for each in (started.forked_from, started.follows, parent) if each]
+            for run in origins + await self._turns_before(started):
+                if len(found) < len(ids) and run not in seen:
+                    seen.add(run)
+                    with suppress(NotFound):
+                        state = RunState(await self.store.verified_events(run))
+                        found |= {id: state.passages[id] for id in ids if id in state.passages}
+                        related += [state.started] * (run in origins)
         return [*found.values()]
+
+    async def _turns_before(self, started: RunStarted) -> list[str]:
+        """Latest first."""
+        if started.session is None:
+            return []
+        turns = await conversation.runs_of(self.store, started.session, started.user)
+        return [*takewhile(lambda run: run != started.run, (each.run for each in turns))][::-1]
 
     def model(self, name: str) -> Model:
         return self.config.own_models.get(name) or self.models.get(name)

@@ -76,6 +76,7 @@ def chain(
         git,
         ExposureRule(store),
         files,
+        config.knowledge.rules,
     )
     commands = CommandHooks(guards, folder, config.env, servers, policy.permit)
 

@@ -114,7 +114,6 @@ def evaluation_command(
     if not read:
         raise ConfigError("an evaluation needs at least one case")
     plan.check(services, read, resume_command(services, "", options, RunOptions).terms)
-    content = [each.model_dump(mode="json", exclude_unset=True, fallback=str) for each in read]
-    task = plain(replace(plan, cases=digest(content)))
+    task = plain(replace(plan, cases=digest(repr(read))))
     command = parent_command(services, NAME, "", own_options, options | {"input": task})
     return replace(command, rows=read, scorers=scorers, here=True)

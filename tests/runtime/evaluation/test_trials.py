@@ -220,12 +220,12 @@ async def test_a_delegates_and_a_workflows_effects_are_protected_too(runtime, sh
         lambda r: (
             "Bye."
             if r.messages[-1].role == "tool"
-            else call("delegate", agent="clerk", task="Refund 7")
+            else call("delegate", agent="clerk", prompt="Refund 7")
         )
     )
     runtime.add(shop.clerk())
     boss = covey.ModelAgent("boss", model=model, agents=["clerk"])
-    flow = covey.Parallel("flow", branches=["clerk", boss])
+    flow = covey.Parallel("flow", branches={"a": ["clerk"], "b": [boss]})
     case = {"prompt": "Refund 7", "tools": {}, "expect": "counts.refund == 2 and 'boss' in agents"}
     (await runtime.evaluate(flow, [case])).check()
     assert shop.refunds == []

@@ -158,7 +158,7 @@ def _collection(services: RuntimeServices, name: str) -> Finding:
 
     subject, config = f"knowledge {name}", services.config
     try:
-        files, _ = find(config.settings.knowledge[name], readable(config))
+        files = find(config.settings.knowledge[name], readable(config)).files
     except CoveyError as error:
         return Finding(subject, "problem", str(error))
     if count := sum(map(lacks_extra, files)):

@@ -23,6 +23,7 @@ class AdapterEntry:
     aliases: str = ""
     takes_names: bool = False
     is_remote: bool = False
+    changes_files: bool = False
     composite: bool = False
     """The adapter's effects all happen in child steps, so the call itself is never in doubt."""
 
@@ -103,9 +104,14 @@ ENTRIES: tuple[AdapterEntry, ...] = (
         "assistants", "services.assistants:Assistants", "covey.OpenAIAssistant", is_remote=True
     ),
     AdapterEntry("vertex", "services.vertex:Vertex", "covey.VertexAgent", is_remote=True),
-    AdapterEntry("claude", "services.claude:Claude", "claude_agent_sdk.ClaudeAgentOptions"),
-    AdapterEntry("codex", "services.codex:Codex", "covey.CodexAgent"),
-    AdapterEntry("copilot", "services.copilot:Copilot", "covey.CopilotAgent"),
+    AdapterEntry(
+        "claude",
+        "services.claude:Claude",
+        "claude_agent_sdk.ClaudeAgentOptions",
+        changes_files=True,
+    ),
+    AdapterEntry("codex", "services.codex:Codex", "covey.CodexAgent", changes_files=True),
+    AdapterEntry("copilot", "services.copilot:Copilot", "covey.CopilotAgent", changes_files=True),
 )
 BUILT_IN = {entry.name: entry for entry in ENTRIES}
 

@@ -124,8 +124,14 @@ class ForeignAgent:
 
     def _step(self, invoke: Any) -> FunctionStep:
         """The step for one call. It may call models many times, so only the agent times out."""
-        choice = self.options.get("on_interrupt")
-        return FunctionStep(name=self.name, invoke=invoke, on_interrupt=choice, timeout=math.inf)
+        choice, entry = self.options.get("on_interrupt"), BUILT_IN.get(self.adapter)
+        return FunctionStep(
+            name=self.name,
+            invoke=invoke,
+            on_interrupt=choice,
+            timeout=math.inf,
+            changes_files=bool(entry and entry.changes_files),
+        )
 
     async def _call(
         self,

@@ -15,7 +15,7 @@ from covey.agents.project_instructions import opening
 from covey.agents.toolset import Toolset
 from covey.execution.context import Context, call_target, frame_of
 from covey.execution.frame import Frame
-from covey.execution.protocols import Agent, ModelLike, OnFailure, Services, Traits
+from covey.execution.protocols import Agent, Isolation, ModelLike, OnFailure, Services, Traits
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep, Tool
 from covey.guard.instruction_files import Audience
@@ -70,6 +70,7 @@ class ModelOptions(Behavior):
     extra_body: ExtraBody | None = None
     """Fields to add to each request, for what covey has no setting for."""
     on_failure: OnFailure | None = None
+    isolation: Isolation | None = None
 
     @field_validator("thinking", mode="plain")
     @classmethod
@@ -115,6 +116,7 @@ class ModelAgent(Generic[ResultT_co]):
     max_output: int | None = None
     extra_body: Mapping[str, Any] | None = None
     on_failure: OnFailure | None = None
+    isolation: Isolation | None = None
     limits: LimitsLike | None = None
     budget: BudgetLike | None = None
     policy: AgentPolicyLike | None = None
@@ -164,6 +166,7 @@ class ModelAgent(Generic[ResultT_co]):
         return Traits(
             kind="model",
             on_failure=self._options.on_failure,
+            isolation=self._options.isolation,
             limits=Limits.of(self.limits, f"{self._what}: limits"),
             budget=Budget.of(self.budget, f"{self._what}: budget"),
             restrictions=(*policy.restrictions(self.name), *self.toolset.restrictions),

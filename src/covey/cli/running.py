@@ -137,14 +137,17 @@ def resume(run: str, **options: Any) -> int:
 @click.argument("run")
 @click.option("--from", "step", required=True, metavar="STEP", help="A key from `covey show`.")
 @click.option("--id", metavar="RUN", help="Name the new run.")
+@click.option("--restore-files", is_flag=True, help="Start from the files as they were at STEP.")
 @resume_options
-def fork(run: str, step: str, id: str | None, **options: Any) -> int:
+def fork(run: str, step: str, id: str | None, restore_files: bool, **options: Any) -> int:
     """Start a new run that keeps the steps finished before STEP."""
     from covey.cli.invocation import Invocation
 
     with Invocation(options) as invocation:
         return invocation.finish(
-            invocation.runtime.fork(run, step, id=id, **given_options(options))
+            invocation.runtime.fork(
+                run, step, id=id, restore_files=restore_files, **given_options(options)
+            )
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, cast
 
 from covey.execution.decisions import Allow, Ask
-from covey.execution.protocols import Agent
+from covey.execution.protocols import Agent, Isolation
 from covey.execution.tool import Arguments, CallKind, Target, TargetAction, Tool
 from covey.types.limits import Retry
 from covey.types.messages import Request
@@ -44,6 +44,7 @@ class AgentCall(_Call):
     retry: Retry | None = None
     undo: str | None = None
     """The name of the agent that undoes this call."""
+    isolation: Isolation | None = None
 
     @property
     def name(self) -> str:

@@ -15,7 +15,7 @@ from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
 from covey.execution.changes import NewStep, recorded_counterpart
 from covey.execution.frame import ALL_INPUTS, Frame, Scope
 from covey.execution.handoffs import hand_off
-from covey.execution.protocols import Agent, TypedAgent, traits_of
+from covey.execution.protocols import Agent, Isolation, TypedAgent, traits_of
 from covey.execution.scheduler import ToolCallScheduler
 from covey.execution.threads import invoke
 from covey.execution.tool import (
@@ -70,6 +70,7 @@ class CallOptions(TypedDict, total=False):
     on_change: OnChange
     undo: str | None
     for_user: bool
+    isolation: Isolation | None
 
 
 class AskOptions(TypedDict, total=False):
@@ -131,7 +132,8 @@ class Context(Generic[DepsT]):
 
     @property
     def workspace(self) -> Path:
-        return self._frame.run.workspace
+        """The run's workspace, or within an isolated call, that call's worktree."""
+        return self._frame.scope.worktree or self._frame.run.workspace
 
     @property
     def correlation_id(self) -> str:
@@ -221,15 +223,19 @@ class Context(Generic[DepsT]):
         on_change: OnChange = "stop",
         undo: str | None = None,
         for_user: bool = False,
+        isolation: Isolation | None = None,
     ) -> Outcome:
         """Call an agent. With `check`, raise `StepError` unless it completes.
 
         `name` identifies the step on a resume. Without one, the agent and the task do. If the
         task differs on a resume, `on_change="keep"` goes on with what was recorded. `undo` names
         the agent that gets the result if the run is undone. `for_user` says that you will return
-        the result as it is, so that its text is streamed as the answer.
+        the result as it is, so that its text is streamed as the answer. With
+        `isolation="worktree"`, the agent works on a copy of the files, which is merged at its end.
         """
         frame = self._frame
+        if isolation not in (None, *get_args(Isolation)):
+            raise ConfigError(f'call: isolation should be "worktree", not {isolation!r}')
         if not isinstance(undo, str | None):
             raise ConfigError(f"call: undo should be the name of an agent, not {undo!r}")
         agent = agent if isinstance(agent, str) else frame.run.services.agent(agent)
@@ -255,6 +261,7 @@ class Context(Generic[DepsT]):
             retry=Retry.of(retry, "retry") if retry is not None else None,
             undo=undo,
             for_user=for_user,
+            isolation=isolation,
         )
         if hierarchy and member in team:
             outcome = await hierarchy.review(self, member, task, outcome)
@@ -556,6 +563,7 @@ async def call_agent(
     retry: Retry | None = None,
     undo: str | None = None,
     for_user: bool = False,
+    isolation: Isolation | None = None,
 ) -> Outcome:
     run = frame.run
     agent = frame.find_agent(wanted, frame.state.definition)
@@ -566,7 +574,9 @@ async def call_agent(
     timeout = min((each for each in seconds if each is not None), default=None)
 
     try:
-        result = await _dispatch(AgentCall(Context(frame), agent, task, timeout, retry, undo))
+        result = await _dispatch(
+            AgentCall(Context(frame), agent, task, timeout, retry, undo, isolation)
+        )
     except StepError as error:
         if check:
             raise

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from covey.execution.replay_order import ReplayOrder
@@ -72,6 +73,8 @@ class Scope:
     """No tool called the agent, at any level. So it can be steered, and can hand off."""
     handoff_count: int = 0
     """How many handoffs of this turn have led to the agent."""
+    worktree: Path | None = None
+    """Takes the place of the run's workspace."""
     has_output_schema: bool = False
     """The agent's replies are JSON for code to read."""
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 
 OnFailure: TypeAlias = Literal["undo"]
+Isolation: TypeAlias = Literal["worktree"]
 """By default a failed run stays resumable."""
 
 
@@ -77,6 +78,7 @@ class Traits(Generic[ResultT_co]):
     members: Sequence[Agent | str] = ()
     """The agents that this agent is known to call. They are checked before a run starts."""
     on_failure: OnFailure | None = None
+    isolation: Isolation | None = None
     is_remote: bool = False
     """The agent runs on another party's server, so its result is untrusted."""
 
@@ -184,6 +186,9 @@ class JournalWriter(Protocol):
 
     async def once(self, id: str, work: Callable[[Any], Json]) -> Json:
         """Run `work` in a transaction after all appended events, unless it already ran as `id`."""
+
+    async def attach(self, texts: Mapping[str, str]) -> None:
+        """Store texts, each under its hash, for as long as the run is kept."""
 
     async def post(self, wait: str, answer: Answer) -> Answer:
         """Put an answer in the inbox, and return the one that got there first."""

@@ -39,6 +39,8 @@ class Target:
     read_only: bool = False
     composite: bool = False
     """The code only makes other steps, so it has no effect, slot or `call_timeout` of its own."""
+    changes_files: bool = False
+    """The code may change the workspace, so its changes are recorded and can be undone."""
     on_interrupt: OnInterrupt | None = None
     timeout: float | None = None
     expires_in: float | None = None

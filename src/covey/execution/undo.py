@@ -8,7 +8,9 @@ from functools import reduce, update_wrapper
 from types import CellType, FunctionType
 from typing import Any, TypeAlias
 
+from covey.execution.step_state import StepState
 from covey.types.errors import ConfigError
+from covey.types.values import Json
 
 UndoFunction: TypeAlias = Callable[..., Any]
 
@@ -16,8 +18,25 @@ UNDO = "undo"
 """The name of a step's note: the `agent`, or the `function` and the tool's `defaults`."""
 UNDO_SUFFIX = ":undo"
 """A run has at most one undo run, since that run's id is its own with this suffix."""
+FILES = "files-changed-"
+"""Followed by a number, the note of a step's `changes` to files. See `covey.snapshots`."""
+BEFORE_FILES = "files-before-"
+"""Followed by the same number, the note of where the files' earlier state is kept meanwhile."""
+WORKTREE = "worktree-made-"
+IN_WORKTREE = "in-worktree"
+FILES_TO_RESTORE = "files-to-restore"
+"""A fork's note of the changes to take back before it begins."""
 ON_FAILURE = "on_failure"
 """The name of the note on an agent whose failure undoes the run."""
+
+
+def file_notes(step: StepState) -> list[Json]:
+    return [data for name, data in (step.notes or {}).items() if name.startswith(FILES)]
+
+
+def unfinished_capture(step: StepState) -> Json:
+    """The note of the name `BEFORE_FILES`, if the step has yet to record what it changed."""
+    return step.notes and step.notes.get(f"{BEFORE_FILES}{len(file_notes(step)) + 1}")
 
 
 def reference_to(function: UndoFunction) -> str:

@@ -28,6 +28,8 @@ from covey.guard.workspace import Workspace
 from covey.types.outcome import Risk
 from covey.types.values import clip
 
+MAX_CACHED = 1000
+
 
 class Policy:
     """The policy middleware. Changing the own files of the folder `project` needs a person."""
@@ -104,6 +106,9 @@ class Policy:
         """The bounds of the run's policy, without any agent's own rules."""
         return self._bounds_for(call.ctx, ())
 
+    def workspace(self, frame: Frame) -> Workspace:
+        return self._bounds_for(Context(frame), ()).workspace
+
     def check_step(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         """Middleware for `ctx.step`. No rule names a step, but an exposed model may cause one."""
         assert isinstance(call, ToolCall)
@@ -117,14 +122,19 @@ class Policy:
         """`own` are the rules of an agent and of all its callers."""
         if (guards := self._guards()) is not self._bound_guards:  # The project was reloaded.
             self._bounds, self._bound_guards = {}, guards
-        root, untrusted = ctx.workspace, self._documents.untrusted
+        root, original = ctx.workspace, frame_of(ctx).run.workspace
+        untrusted = self._documents.untrusted
         hidden = self._documents.hidden_from(ctx.user, ctx.labels)
-        key: tuple[object, ...] = (root, own)
+        key: tuple[object, ...] = (root, original, own)
         if hidden or untrusted:  # Anchored for each call, since a link to the documents may change.
-            key += (*Workspace(root, self._project).anchored([*hidden, *untrusted]),)
+            key += (*Workspace(original, self._project).anchored([*hidden, *untrusted]),)
         if key not in self._bounds:
+            if len(self._bounds) >= MAX_CACHED:  # Each worktree has its own.
+                self._bounds.clear()
             rules, paths = self._settings.rules(own, [*guards.rules, *hidden]), self._settings.paths
-            workspace = Workspace(root, self._project, self._journal, rules, paths, guards.scripts)
+            workspace = Workspace(
+                root, self._project, self._journal, rules, paths, guards.scripts, original
+            )
             self._bounds[key] = Bounds(
                 workspace,
                 self._sandbox,

@@ -57,19 +57,30 @@ class Workspace:
         rules: Sequence[Rule] = (),
         paths: Sequence[str] = (".",),
         scripts: Iterable[Path] = (),
+        original: Path | None = None,
     ) -> None:
+        """With `original`, `root` is a worktree, whose files are guarded as the originals are."""
         self.root = root.resolve()
-        self.project = project.resolve() if project else None
+        self.original = original.resolve() if original else self.root
+        self.home = project.resolve() if project else None
+        self.project = self.home and self.copy_of(self.home)
+        """The project's folder, `home`, or its copy if the worktree has one."""
         self.journal = journal.resolve() if journal else None
         self.rules = self.anchored(rules)
         """Strictest first. Tools such as `grep` apply these to the paths that they discover."""
-        self.scripts = hook_files(scripts, self.project) if self.project else []
+        self.scripts = hook_files(map(self.copy_of, scripts), self.project) if self.project else []
         """The files and folders of the project's hooks."""
         self._journal = fold(self.journal.as_posix()) if self.journal else None
         self._paths = None if "." in paths else [f"{path}/" for path in paths]
 
     def anchored(self, rules: Iterable[Rule]) -> list[Rule]:
-        return [found for rule in rules if (found := rule.within(self.root, self.project))]
+        return [found for rule in rules if (found := rule.within(self.original, self.home))]
+
+    def copy_of(self, path: Path) -> Path:
+        return _moved(path, self.original, self.root)
+
+    def original_of(self, path: Path) -> Path:
+        return _moved(path, self.root, self.original)
 
     def own_depth(self, relative: str) -> int | None:
         return own_depth(relative, self.root, self.project, self.scripts)
@@ -193,6 +204,10 @@ class Workspace:
         path = self._absolute(relative)
         # With the files that are kept beside it, such as journal.db-wal.
         return path == self._journal or path.startswith((f"{self._journal}-", f"{self._journal}."))
+
+
+def _moved(path: Path, old: Path, new: Path) -> Path:
+    return new / path.relative_to(old) if old != new and path.is_relative_to(old) else path
 
 
 def is_credentials(name: str) -> bool:

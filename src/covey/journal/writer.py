@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from covey.execution.run_state import RunState
@@ -91,6 +91,9 @@ class RunWriter:
             return await self._store.once(self._lease, self._state.seq, id, work)
         except JournalError as error:
             raise self._error or error from None
+
+    async def attach(self, texts: Mapping[str, str]) -> None:
+        await self._store.attach(self._lease, texts)
 
     async def post(self, wait: str, answer: Answer) -> Answer:
         return await self._store.post(wait, Answer(**plain(answer)))

@@ -5,6 +5,7 @@ coroutine. So a call's stack holds only the middleware that act on it.
 """
 
 from collections.abc import Collection
+from functools import partial
 
 from covey.execution.calls import Middleware, Proceed, compose
 from covey.execution.middleware.admission import (
@@ -39,6 +40,9 @@ from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
 from covey.runtime.evaluation.recorded import serve_recorded
 from covey.runtime.trust import Trust
+from covey.snapshots.recorder import FileRecorder
+from covey.snapshots.restoring import restore_for_fork
+from covey.snapshots.worktrees import Worktrees
 
 AGENT: set[CallKind] = {"agent"}
 MODEL: set[CallKind] = {"model"}
@@ -56,7 +60,7 @@ def chain(
     rules: RuleChecker,
     trust: Trust,
     servers: Collection[str],
-) -> Proceed:
+) -> tuple[Proceed, FileRecorder]:
     def guards() -> ProjectGuards:
         return config.registry.guards  # A reload replaces them.
 
@@ -79,6 +83,7 @@ def chain(
         config.knowledge.rules,
     )
     commands = CommandHooks(guards, folder, config.env, servers, policy.permit)
+    recorder = FileRecorder(config.snapshots, store, policy.workspace)
 
     middleware: list[tuple[Middleware, set[CallKind]]] = [
         (record, ALL),  # First, so that a finished step reaches nothing else.
@@ -87,6 +92,9 @@ def chain(
         (Sources(policy.bounds, files), AGENT | MODEL | TOOLS),
         (distribute, AGENT),  # A call that becomes a child run passes the rest there.
         (rules, AGENT),
+        (partial(restore_for_fork, recorder), AGENT),
+        (Worktrees(recorder, folder), AGENT),  # Outside the hooks, which may refuse the result.
+        (recorder.finish_cut_off, EXTERNAL),
         (hooks(config.middleware), ALL),
         (policy, TOOLS),  # After the hooks, so that the final arguments are checked.
         (policy.check_step, {"step"}),
@@ -105,6 +113,7 @@ def chain(
         (ConcurrencyLimit(settings.limits.concurrency), MODEL | EXTERNAL),
         (guardian, TOOLS),  # After all queues, since a grant can expire meanwhile.
         (files.taint_writes, {"tool"}),
+        (recorder.record, EXTERNAL),
         (suspend_for_login, EXTERNAL),
         (timeout, AGENT | MODEL | GROUP | EXTERNAL),  # Likewise, so only running time counts.
         (intent, MODEL | GROUP | EXTERNAL),  # Shared state commits after the earlier events anyway.
@@ -113,4 +122,4 @@ def chain(
         kind: compose([each for each, kinds in middleware if kind in kinds], perform)
         for kind in ALL
     }
-    return lambda call: chains[call.kind](call)
+    return lambda call: chains[call.kind](call), recorder

@@ -14,6 +14,7 @@ from covey.knowledge.library import Library
 from covey.project.load import Project
 from covey.project.settings import Settings
 from covey.runtime.registry import Registry
+from covey.snapshots.repository import Repository
 from covey.state.memory.search import MemorySearch
 from covey.types.events import Event
 from covey.types.secrets import Secrets
@@ -38,6 +39,9 @@ class RuntimeConfig:
     secrets: Secrets
     memory_search: MemorySearch
     knowledge: Library
+    snapshots: Repository
+    has_private_snapshots: bool
+    """The journal is encrypted or in memory, so snapshots are temporary and kept elsewhere."""
     project: Project | None = None
     """The project's files, if the runtime was loaded from a folder."""
     default_model: list[str] = field(default_factory=list)

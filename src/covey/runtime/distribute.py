@@ -11,6 +11,7 @@ from covey.execution.calls import AgentCall, Call, Proceed
 from covey.execution.context import frame_of
 from covey.execution.effects import is_in_fallback
 from covey.execution.frame import Frame
+from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.journal.inbox import BY_PARENT, is_wanted
 from covey.journal.store import Store
@@ -77,6 +78,7 @@ class DistributeFanOut:
             and frame.run.services.agents.get(call.name) is call.target
             and not (frame.scope.pool_slots or frame.scope.hierarchy or frame.state.children)
             and not is_in_fallback(frame.state)
+            and not (call.isolation or traits_of(call.target).isolation or frame.scope.worktree)
             and not frame.run.state.terms.trial  # Its recorded calls are used up in one order.
             and not _is_an_exposed_models_work(frame)
         )

@@ -12,6 +12,7 @@ from covey.journal.memories import MemoryRows
 from covey.journal.store import Store
 from covey.runtime.evaluation.trials import USER_LABEL
 from covey.runtime.manager import RunManager
+from covey.runtime.purging import erase
 from covey.types.errors import ConfigError, NotFound
 
 POLL_SECONDS = 0.05
@@ -25,7 +26,7 @@ async def forget(manager: RunManager, user: str) -> list[str]:
     store, loop, erased = manager.services.store, asyncio.get_running_loop(), []
     deadline = loop.time() + STOP_SECONDS
     while runs := await _runs_of(store, user):
-        erased += (gone := await store.purge(runs))
+        erased += (gone := await erase(manager.services.config, runs))
         for run in (running := set(runs) - set(gone)):
             with suppress(NotFound):
                 await store.post_cancel(run, FOR_ERASURE)

@@ -1,17 +1,21 @@
 """Forks a run: a new run that starts with copies of another run's finished steps."""
 
+import asyncio
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
+from pathlib import Path
 
 from covey.execution.context import PATCH
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.execution.undo import UNDO, UNDO_SUFFIX
+from covey.execution.undo import BEFORE_FILES, FILES, FILES_TO_RESTORE, UNDO, UNDO_SUFFIX, WORKTREE
 from covey.reports.tree import find_step
 from covey.runtime.commands import Start, require_deps
 from covey.runtime.run_options import ResumeOptions, resume_command, run_id
 from covey.runtime.services import RuntimeServices
-from covey.runtime.undo.plan import UNDO_AGENT
+from covey.runtime.undo.plan import UNDO_AGENT, effects_from
+from covey.snapshots.changes import load_changes, reversed_changes
+from covey.snapshots.merging import listed, merge
 from covey.types import events as ev
 from covey.types.conversation import (
     HANDOFFS_NOTE,
@@ -28,6 +32,7 @@ _KEPT = (
     *(ev.EffectIntended, ev.EffectFailed, ev.EffectPostponed, ev.EffectReturned),
     *(ev.EffectSuperseded, ev.Noted, ev.Tainted),
 )
+_OF_UNDOS = (UNDO, FILES, BEFORE_FILES)
 _KEPT_NOTES = (
     PATCH,
     STEERING_NOTE,
@@ -68,8 +73,22 @@ async def fork_command(
         by=by,
         started=replace(first, by=by),
         # The original run undoes the kept steps, so the fork must not do so too.
-        inherited=[e for e in rest if not (isinstance(e, ev.Noted) and e.name == UNDO)],
+        inherited=[
+            e for e in rest if not (isinstance(e, ev.Noted) and e.name.startswith(_OF_UNDOS))
+        ],
     )
+
+
+async def with_files_restored(services: RuntimeServices, fork: Start, run: str, step: str) -> Start:
+    """The fork will begin by taking back the changes. A conflict is refused before that."""
+    effects = await effects_from(services.store, run, step)
+    notes = [note for each in effects for note in each.file_notes]
+    wanted = reversed_changes(await load_changes(services.store, notes))
+    workspace = Path(fork.started.terms.workspace or services.config.workspace)
+    if conflicts := (await asyncio.to_thread(merge, workspace, wanted))[1]:
+        raise ConfigError(f"restoring would lose later changes to these files: {listed(conflicts)}")
+    note = ev.Noted(name=FILES_TO_RESTORE, data=notes, at=fork.started.at)
+    return replace(fork, inherited=[*fork.inherited, note])
 
 
 def forked(
@@ -81,6 +100,12 @@ def forked(
     """
     state = RunState(events)
     chosen = find_step(state, step)
+    for above in chosen.parent.lineage() if chosen.parent else ():
+        if f"{WORKTREE}1" in (above.notes or ()):
+            raise ConfigError(
+                f"step {chosen.key} ran in a worktree, which a fork would lack. "
+                f"Fork from {above.key} instead."
+            )
     # In a fork, inherited steps are older than the steps that enclose them.
     start = min(each.first_seq for each in (chosen, *chosen.walk()) if each.status != "new")
     kept = {key for key, each in state.steps.items() if _finished_before(each, start)}

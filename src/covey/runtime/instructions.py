@@ -58,7 +58,8 @@ class ProjectInstructions:
     async def for_paths(
         self, ctx: Context, audience: Audience, touched: Sequence[str], given: Collection[str]
     ) -> dict[str, str]:
-        spellings = [each for path in touched if (each := self._spellings(ctx.workspace, path))]
+        root = frame_of(ctx).run.workspace  # Also in a worktree, whose paths are the same.
+        spellings = [each for path in touched if (each := self._spellings(root, path))]
         found = instructions.candidates(self.project, audience, [each[0] for each in spellings])
         if not (names := [name for name in found if name not in given]):
             return {}
@@ -120,19 +121,19 @@ class ProjectInstructions:
     ) -> dict[str, str]:
         file_filter = self._filter_for(ctx)
         files = await invoke(partial(select, Reader(self.project, file_filter.refusal, self._warn)))
-        # After reading, since a file gets its label before its text.
-        labelled = await frame_of(ctx).run.journal_call(file_filter.tainted(files)) if files else {}
+        # After reading, since a file gets its taint before its text.
+        tainted = await frame_of(ctx).run.journal_call(file_filter.tainted(files)) if files else {}
         texts: dict[Path, tuple[str, str]] = {}
         for file in files:
-            if file.name in labelled:
-                self._warn(file.left_out(labelled[file.name]))
-            elif file.text.strip() and not any(each.name in labelled for each in file.chain):
+            if file.name in tainted:
+                self._warn(file.left_out(tainted[file.name]))
+            elif file.text.strip() and not any(each.name in tainted for each in file.chain):
                 texts.setdefault(file.path, (file.name, file.text.strip()))
         return dict(texts.values())
 
     def _filter_for(self, ctx: Context) -> InstructionFilter:
         hidden = self._config.knowledge.rules.hidden_from(ctx.user, ctx.labels)
-        return self.file_filter(ctx.workspace, own_rules(frame_of(ctx)), hidden)
+        return self.file_filter(frame_of(ctx).run.workspace, own_rules(frame_of(ctx)), hidden)
 
     def _spellings(self, workspace: Path, given: str) -> list[str]:
         """A touched path from the project's top, and from the top of a workspace that is a copy."""

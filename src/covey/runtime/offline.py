@@ -48,6 +48,9 @@ class NullWriter:
     async def once(self, id: str, work: object) -> NoReturn:
         raise AssertionError("a replay reached shared state")
 
+    async def attach(self, texts: object) -> None:
+        pass
+
     async def post(self, wait: str, answer: Answer) -> Answer:
         return answer
 

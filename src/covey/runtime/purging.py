@@ -1,13 +1,32 @@
-"""Which runs a purge may erase."""
+"""Which runs a purge may erase, and their erasure."""
 
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from covey.execution.undo import UNDO_SUFFIX
-from covey.journal.listing import Selection
+from covey.journal.listing import RunInfo, Selection
 from covey.journal.store import Store
+from covey.runtime.config import RuntimeConfig
 from covey.runtime.undo.plan import UNDO_AGENT
+from covey.snapshots.recorder import repository_of
+from covey.snapshots.worktrees import erase_snapshots
 from covey.types.errors import ConfigError
 from covey.types.outcome import FINAL, Status
+from covey.types.values import digest
+
+_UNDO_SUFFIXES = re.compile(rf"((:\d+)?{UNDO_SUFFIX})+$")
+
+
+async def erase(config: RuntimeConfig, runs: Sequence[str]) -> list[str]:
+    """Returns the ids of the erased runs. Older snapshots may have those runs' files too."""
+    if erased := await config.store.purge(runs):
+        repositories = (repository_of(config.folder, is_private=each) for each in (False, True))
+        for each in repositories:
+            await asyncio.to_thread(erase_snapshots, config.folder, each, {*map(digest, erased)})
+    return erased
 
 
 async def purgeable(store: Store, chosen: Selection, *, unfinished: bool) -> list[str]:
@@ -33,14 +52,19 @@ async def purgeable(store: Store, chosen: Selection, *, unfinished: bool) -> lis
 
 
 async def _with_their_undo_runs(store: Store, runs: list[str], statuses: list[Status]) -> list[str]:
-    """A run and its undo run go together. Without its undo run, a run could be undone again."""
+    """A run and its undo runs go together. Without those, a run could be undone again."""
     undos = {info.run: info for info in await store.runs(Selection(agent=UNDO_AGENT))}
-    originals = await store.runs(Selection([run.removesuffix(UNDO_SUFFIX) for run in undos]))
-    needed = {info.run + UNDO_SUFFIX for info in originals}
+    stems = [run.removesuffix(UNDO_SUFFIX) for run in undos]
+    originals = {info.run for info in await store.runs(Selection(stems))}
+    families: dict[str, list[RunInfo]] = defaultdict(list)
+    for undo in undos.values():
+        whole = undo.run.removesuffix(UNDO_SUFFIX)
+        is_of_a_run = whole in originals and whole not in undos
+        families[whole if is_of_a_run else _UNDO_SUFFIXES.sub("", undo.run)].append(undo)
+    alive = {info.run for info in await store.runs(Selection([*families]))}
+    needed = {undo.run for run in alive for undo in families[run]}
     chosen = []
     for run in runs:
-        if undo := undos.get(run + UNDO_SUFFIX):
-            chosen += [run, undo.run] if undo.status in statuses else []
-        elif run not in needed:
-            chosen.append(run)
+        if run not in needed and all(each.status in statuses for each in families[run]):
+            chosen += [run, *(each.run for each in families[run])]
     return chosen

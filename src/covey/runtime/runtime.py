@@ -66,12 +66,12 @@ from covey.runtime.evaluation.scoring import Scorer
 from covey.runtime.feed import Feed
 from covey.runtime.feedback import give_feedback
 from covey.runtime.forgetting import forget
-from covey.runtime.fork import fork_command
+from covey.runtime.fork import fork_command, with_files_restored
 from covey.runtime.inbox import cancellation_by, give_answer, send_signal
 from covey.runtime.inventory import list_agents
 from covey.runtime.manager import RunManager
 from covey.runtime.options import LoadOptions, RuntimeOptions
-from covey.runtime.purging import purgeable
+from covey.runtime.purging import erase, purgeable
 from covey.runtime.registry import AgentLike, Registry
 from covey.runtime.replay import Replay, recorded_events, replay
 from covey.runtime.run_options import (
@@ -88,8 +88,12 @@ from covey.runtime.services import model_names
 from covey.runtime.triggers import list_triggers
 from covey.runtime.undo import traced
 from covey.runtime.undo.agent import Undo
+from covey.runtime.undo.plan import effects_of
 from covey.runtime.undo.requests import cancel_and_undo, planned_undo, undo_run
 from covey.runtime.waker import Waker
+from covey.snapshots.changes import load_changes
+from covey.snapshots.diff import patch
+from covey.snapshots.recorder import repository_of
 from covey.state.blackboard.api import Blackboard
 from covey.state.memory.api import Memory
 from covey.state.memory.embedders import Embedders
@@ -158,7 +162,10 @@ class Runtime:
             models = partial(Models, checked.providers, env, api_keys, known, home)
             embedder = ProviderEmbedder(checked.memory.embedder, models)
         embedders = Embedders(checked.memory, embedder, home, env)
+        is_private = bool(passphrase or checked.encrypt) or location is None
         self._config = config = RuntimeConfig(
+            snapshots=repository_of(home, is_private=is_private),
+            has_private_snapshots=is_private,
             settings=checked,
             store=store,
             folder=home,
@@ -466,22 +473,43 @@ class Runtime:
         return await cancel_and_undo(self._manager(), run, cancellation_by(by), deps)
 
     @overload
-    async def undo(self, run: str, *, dry_run: Literal[True]) -> list[Json]: ...
+    async def undo(
+        self, run: str, *, to: str | None = None, dry_run: Literal[True]
+    ) -> list[Json]: ...
     @overload
     async def undo(
-        self, run: str, *, dry_run: Literal[False] = False, by: str | None = None, deps: Any = None
+        self,
+        run: str,
+        *,
+        to: str | None = None,
+        dry_run: Literal[False] = False,
+        by: str | None = None,
+        deps: Any = None,
     ) -> Outcome: ...
     async def undo(
-        self, run: str, *, dry_run: bool = False, by: str | None = None, deps: Any = None
+        self,
+        run: str,
+        *,
+        to: str | None = None,
+        dry_run: bool = False,
+        by: str | None = None,
+        deps: Any = None,
     ) -> Outcome | list[Json]:
         """End a run for good, and run the undo of each of its effects, newest first.
 
-        Returns the outcome of the undo run, whose result lists every effect with its `status`.
-        With `dry_run`, returns that list as it stands, and changes nothing.
+        Its changes to files are taken back last. With `to`, only that step and later ones are
+        undone. Returns the outcome of the undo run, whose result lists every effect with its
+        `status`. With `dry_run`, returns that list as it stands, and changes nothing.
         """
         if dry_run:
-            return await planned_undo(self._store, run)
-        return await undo_run(self._manager(), run, by, deps)
+            return await planned_undo(self._store, run, to)
+        return await undo_run(self._manager(), run, by, deps, to)
+
+    async def diff(self, run: str) -> str:
+        """What a run has changed in the workspace, as a patch. Secrets are masked."""
+        notes = [note for each in await effects_of(self._store, run) for note in each.file_notes]
+        changes = await load_changes(self._store, notes)
+        return self._config.secrets.redact(await asyncio.to_thread(patch, changes))
 
     async def trace(self, source: str) -> Trace:
         """The runs, effects and memories that derive from an address, a file or a `RUN/STEP`."""
@@ -733,10 +761,21 @@ class Runtime:
         return await replay(self._manager(), await recorded_events(self._store, run), deps)
 
     async def fork(
-        self, run: str, step: str, *, id: str | None = None, **options: Unpack[ResumeOptions]
+        self,
+        run: str,
+        step: str,
+        *,
+        id: str | None = None,
+        restore_files: bool = False,
+        **options: Unpack[ResumeOptions],
     ) -> Outcome:
-        """Start a new run that keeps the steps finished before `step`, and goes on from there."""
+        """Start a new run that keeps the steps finished before `step`, and goes on from there.
+
+        With `restore_files`, it first takes back what the run did to files from `step` on.
+        """
         command = await fork_command(self._manager().services, run, step, id, options)
+        if restore_files:
+            command = await with_files_restored(self._manager().services, command, run, step)
         return await self._manager().runner_for(command).outcome()
 
     async def purge(
@@ -760,7 +799,7 @@ class Runtime:
             updated_before=self._ago(older_than, "older_than"),
         )
         ids = await purgeable(self._store, chosen, unfinished=unfinished)
-        return ids if dry_run else await self._store.purge(ids)
+        return ids if dry_run else await erase(self._config, ids)
 
     async def forget(self, user: str) -> list[str]:
         """Erase all of a user: runs in any state, their files, and memory. Returns the runs."""

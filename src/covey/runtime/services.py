@@ -1,5 +1,6 @@
 """`RuntimeServices`: what the runs on one event loop share, from connections to middleware."""
 
+import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, suppress
 from itertools import takewhile
@@ -74,7 +75,7 @@ class RuntimeServices:
         if settings.budgets:
             self.budget_store = CappedBudgetStore(self.budget_store, store.ledger, settings.budgets)
         distribute = DistributeFanOut(store, self.cluster, run_child)
-        self.chain = chain(config, distribute, self.rules, self.trust, self.mcp.names)
+        self.chain, self.files = chain(config, distribute, self.rules, self.trust, self.mcp.names)
         self.default_terms = Terms(
             budget=settings.budget.model_dump(mode="json", exclude_unset=True),
             limits=settings.limits.model_dump(mode="json", exclude_unset=True),
@@ -88,6 +89,8 @@ class RuntimeServices:
                 if each is not None:
                     stack.push_async_callback(each.aclose)
             stack.push_async_callback(self.notifier.aclose)
+            if self.config.has_private_snapshots and self.config.snapshots.is_used:
+                stack.push_async_callback(asyncio.to_thread, self.config.snapshots.erase)
             stack.push_async_callback(self.execution_cache.aclose)
 
     async def last_turns_note(self, name: str, ctx: Context) -> Json:

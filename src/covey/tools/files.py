@@ -261,6 +261,8 @@ def _replace(text: str, old: str, new: str, label: str, *, replace_all: bool) ->
 
 FILE_TOOLS: tuple[Tool, ...] = (
     function_tool(read, subject="path", read_only=True),
-    function_tool(write, subject="path", approval=True, idempotent=True, risk="medium"),
-    function_tool(edit, subject="path", approval=True, risk="medium"),
+    function_tool(
+        write, subject="path", changes_files=True, approval=True, idempotent=True, risk="medium"
+    ),
+    function_tool(edit, subject="path", changes_files=True, approval=True, risk="medium"),
 )

@@ -46,6 +46,7 @@ class ToolOptions(TypedDict, total=False):
     risk: Risk
     resource: str
     undo: Function
+    changes_files: bool
     untrusted: bool | Sequence[str]
     targets: Sequence[str]
 

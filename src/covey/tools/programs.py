@@ -73,6 +73,8 @@ async def _run(program: Program, timeout: float, ctx: Context) -> Json:
 
 
 PROGRAM_TOOLS: tuple[Tool, ...] = (
-    function_tool(shell, subject="command", sandboxed=True, approval=True, risk="medium"),
-    function_tool(code_exec, sandboxed=True, risk="medium"),
+    function_tool(
+        shell, subject="command", sandboxed=True, changes_files=True, approval=True, risk="medium"
+    ),
+    function_tool(code_exec, sandboxed=True, changes_files=True, risk="medium"),
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from covey.execution.context import Context, call_target, frame_of
 from covey.execution.frame import ALL_INPUTS, Inputs
-from covey.execution.protocols import Agent
+from covey.execution.protocols import Agent, Isolation
 from covey.execution.tool import Arguments, Group
 from covey.types.errors import Rejected, StepError
 from covey.types.outcome import Detour
@@ -106,6 +106,7 @@ class Flow:
         timeout: float | None = None,
         undo: str | None = None,
         for_user: bool = False,
+        isolation: Isolation | None = None,
     ) -> Json:
         """Call an agent under the retry policy, and return its result as JSON."""
         if self.is_person(agent):
@@ -128,6 +129,7 @@ class Flow:
             timeout=timeout,
             undo=undo,
             for_user=for_user,
+            isolation=isolation,
             retry=None if self._has_same_retry_policy(agent) else self.spec.retry_policy,
         )
         return plain(outcome.result)

@@ -44,7 +44,13 @@ async def _call_and_validate(flow: "Flow", step: Step, name: str, task: Task) ->
         key = name if round == 1 else f"{name}.round-{round}"
         try:
             result = await flow.call(
-                step.agent, key, attempt_task, step.timeout, step.undo, spec.answers_with(step)
+                step.agent,
+                key,
+                attempt_task,
+                step.timeout,
+                step.undo,
+                spec.answers_with(step),
+                step.isolation,
             )
         except Rejected as rejection:
             flow.keep(name, SKIPPED if rejection.partial is None else rejection.partial)

@@ -15,7 +15,7 @@ from pydantic import (
 
 from covey.adapters.foreign import foreign
 from covey.agents.function import FunctionAgent
-from covey.execution.protocols import Agent
+from covey.execution.protocols import Agent, Isolation
 from covey.types.limits import Seconds
 from covey.types.schema import Options
 from covey.workflows.expression import Expression, Template, TextTemplate, placeholders
@@ -24,7 +24,7 @@ from covey.workflows.waiting import SLEEP, WAIT_KEYS, WaitAction, WaitKeys
 Timeout = Annotated[
     Seconds | None, Field(validation_alias=AliasChoices("timeout", "timeout_seconds"))
 ]
-STEP_KEYS = ("prompt", "input", "receives", "undo", "weight")
+STEP_KEYS = ("prompt", "input", "receives", "undo", "isolation", "weight")
 
 
 def one_or_more(value: Any) -> Any:
@@ -75,6 +75,7 @@ class Step(Assignment):
     receives: Names | None = None
     undo: str | None = None
     """The agent that undoes this step. Its input is the step's result."""
+    isolation: Isolation | None = None
 
     @model_validator(mode="wrap")
     @classmethod

@@ -56,7 +56,7 @@ class Bubblewrap:
         for each in layout.readable:
             merged = each.parent == Path("/") and each.is_symlink()  # As /bin is with /usr/bin.
             words += ["--symlink" if merged else "--ro-bind", str(each.resolve()), str(each)]
-        for path in map(str, (layout.workspace, layout.scratch)):
+        for path in map(str, layout.writable):
             words += ["--bind", path, path]
         for path, kind, _ in layout.mounts:
             words += {
@@ -94,7 +94,7 @@ class Landlock:
         return []
 
     def plan(self, layout: Layout) -> dict[str, Any]:
-        writable = {str(path): str(path) for path in (layout.workspace, layout.scratch)}
+        writable = {str(path): str(path) for path in layout.writable}
         in_the_way = any(_SHARED_MEMORY in Path(each).parents for each in writable)
         if self.namespaces and _SHARED_MEMORY.is_dir() and not in_the_way:
             writable[str(_SHARED_MEMORY)] = str(layout.scratch / "shm")
@@ -138,8 +138,8 @@ class Seatbelt:
             '(allow file-read* (literal "/") (subpath "/dev/fd"))',
             rule("allow file-read*", "subpath", layout.readable),
             rule("allow file-read* file-write-data", "literal", DEVICES),
-            rule("allow file-read* file-write*", "subpath", [layout.workspace, layout.scratch]),
-            rule("deny file-write-unlink", "literal", [layout.workspace, *of_kind("pinned")]),
+            rule("allow file-read* file-write*", "subpath", layout.writable),
+            rule("deny file-write-unlink", "literal", [*layout.writable, *of_kind("pinned")]),
             rule("deny file-write*", "subpath", [*of_kind("read_only"), *layout.absent]),
             rule("deny file-read-data file-write*", "subpath", of_kind("empty", "closed")),
             _SEATBELT_NETWORK * layout.network,

@@ -2,17 +2,15 @@
 
 import hashlib
 import os
-import shutil
 import subprocess
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from covey.guard.workspace import Workspace, is_template
+from covey.system.programs import find_git
 from covey.types.limits import MB
 
-# Not the user's PATH, which may lead into the workspace.
-_PROGRAMS = f"{os.defpath}:/usr/local/bin:/opt/homebrew/bin:/run/current-system/sw/bin"
 _MAX_NAMED = 3
 
 
@@ -34,7 +32,7 @@ def history_of(workspace: Workspace, hidden: Collection[Path]) -> History:
     """
     root = workspace.root
     names = {path.relative_to(root).as_posix() for path in hidden if path != root / ".covey"}
-    if not names or not (root / ".git").is_dir() or not {".", ".git"}.isdisjoint(names):
+    if not names or not (root / ".git").exists() or not {".", ".git"}.isdisjoint(names):
         return History()
     keys = {
         name
@@ -76,7 +74,7 @@ def _tracked(root: Path, names: Collection[str]) -> dict[str, str] | None:
 
     Of a repository's settings, only fsmonitor would run anything.
     """
-    if (git := shutil.which("git", path=_PROGRAMS)) is None:
+    if (git := find_git()) is None:
         return None
     options = ["--literal-pathspecs", "--git-dir=.git", "-c", "core.fsmonitor="]
     command = [git, *options, "ls-files", "--stage", "-z", "--", *names]

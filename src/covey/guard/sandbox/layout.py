@@ -31,6 +31,11 @@ class Layout:
     absent: Sequence[Path] = ()
     """Protected paths that do not exist, for backends that can deny those by name."""
     network: bool = False
+    also_writable: Sequence[Path] = ()
+
+    @property
+    def writable(self) -> list[Path]:
+        return [self.workspace, self.scratch, *self.also_writable]
 
 
 def mounts_for(found: Scan, root: Path) -> list[Mount]:

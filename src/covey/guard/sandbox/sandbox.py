@@ -20,6 +20,7 @@ from covey.guard.sandbox import process, system
 from covey.guard.sandbox.backends import Backend, Unconfined, candidates
 from covey.guard.sandbox.history import history_of
 from covey.guard.sandbox.layout import Layout, mounts_for
+from covey.guard.sandbox.linked_git import linked_git
 from covey.guard.sandbox.process import Launch, Program, Result
 from covey.guard.sandbox.scan import Scan, linked_paths, scan_workspace
 from covey.guard.sandbox.settings import GAPS, Gap, SandboxSettings
@@ -95,9 +96,12 @@ class Sandbox:
         return bool(protected or _exposed(workspace, self._readable(workspace)))
 
     def _readable(self, workspace: Workspace) -> list[Path]:
-        home = workspace.project or workspace.root
+        home = workspace.home or workspace.original
         more = (home / os.path.expanduser(each) for each in self.settings.read)  # noqa: PTH111
-        return system.readable(workspace.root, (Path(os.path.normpath(each)) for each in more))
+        given = [Path(os.path.normpath(each)) for each in more]
+        if workspace.original != workspace.root:
+            given += system.installed_packages(workspace.original)
+        return system.readable(workspace.root, given)
 
     def _run(
         self, program: Program, workspace: Workspace, seconds: float, stop: threading.Event
@@ -119,12 +123,24 @@ class Sandbox:
                 mounts = mounts_for(Scan(hidden | _exposed(workspace, readable), read_only), root)
                 absent = [path for path in fixed_names(workspace) if not path.exists()]
                 layout = Layout(root, scratch, readable, mounts, absent, self.settings.network)
+                if not history.closed_by and (linked := linked_git(root)):
+                    layout = replace(
+                        layout,
+                        readable=[*readable, linked.common],
+                        mounts=[*mounts, *linked.protected()],
+                        also_writable=linked.writable,
+                    )
                 words = list(program.words)
-                env = system.environment(self._env, self.settings.env, root, scratch, readable)
+                roots = (root, workspace.original)
+                env = system.environment(self._env, self.settings.env, roots, scratch, readable)
                 if program.script is not None:
                     (scratch / "script.py").write_text(program.script, encoding="utf-8")
                     words.append(str(scratch / "script.py"))
-                    env["PYTHONPATH"] = str(root)
+                    env["PYTHONPATH"] = (
+                        os.pathsep.join(filter(None, [str(root), env.get("PYTHONPATH")]))
+                        if roots[1] != root
+                        else str(root)
+                    )
                 cleanup = {
                     "command": [sys.executable, "-I", "-c", _CLEANUP],
                     "input": pickle.dumps(watch).hex(),
@@ -143,11 +159,14 @@ class Sandbox:
 def _exposed(workspace: Workspace, readable: Sequence[Path]) -> set[Path]:
     """The user's logins and the project's secrets, if in a readable folder as /usr/src/app is."""
     paths = [logins_folder()]
-    if project := workspace.project:
+    if project := workspace.home:
         paths += [e for e in project.iterdir() if e.name == ".covey" or is_credentials(e.name)]
     if journal := workspace.journal:
         paths += [e for e in journal.parent.glob("*") if e.name.startswith(journal.name)]
     real = {path.resolve() for path in paths if path.exists()}
+    for above in reversed(workspace.root.parents):  # A worktree lies in `.covey`.
+        if above in real:
+            real = real - {above} | {each for each in above.iterdir() if each != workspace.root}
     return {path for path in real if any(path.is_relative_to(each) for each in readable)}
 
 

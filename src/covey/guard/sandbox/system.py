@@ -72,6 +72,16 @@ def _workspace_python_paths(workspace: Path) -> Iterator[Path]:
                     yield from (prefix / each for each in _PYTHON_ENTRIES)
 
 
+def installed_packages(original: Path) -> list[Path]:
+    """A worktree has no copy of these. Node finds its packages in the folders above by itself."""
+    folders = (original / name for name in (*_VENVS, "node_modules"))
+    # Not through a link, which a command could have pointed anywhere.
+    return [
+        *(each for each in folders if not each.is_symlink()),
+        *_workspace_python_paths(original),
+    ]
+
+
 def _is_python(prefix: Path) -> bool:
     return any(prefix.glob("lib/python3*/os.py"))
 
@@ -79,12 +89,16 @@ def _is_python(prefix: Path) -> bool:
 def environment(
     given: Mapping[str, str],
     names: Sequence[str],
-    workspace: Path,
+    roots: tuple[Path, Path],
     scratch: Path,
     visible: Sequence[Path],
 ) -> dict[str, str]:
+    """`roots` are the workspace and the folder that it is a worktree of, or else itself again."""
+    workspace, original = roots
+    # An editable install would import the original's code, and not the worktree's.
+    has_own_source = original != workspace and (workspace / "src").is_dir()
     folders = [
-        *(path for name in _VENVS if (path := workspace / name / "bin").is_dir()),
+        *(path for root in roots for name in _VENVS if (path := root / name / "bin").is_dir()),
         Path(sys.executable).parent,
         *map(Path, [*given.get("PATH", "").split(os.pathsep), "/usr/bin", "/bin"]),
     ]
@@ -99,6 +113,7 @@ def environment(
         # Bytecode is matched to its source by the second, so a quick edit could go unnoticed.
         "PYTHONDONTWRITEBYTECODE": "1",
         "GIT_CONFIG_NOSYSTEM": "1",
+        **({"PYTHONPATH": str(workspace / "src")} if has_own_source else {}),
         **{name: value for name, value in given.items() if _VARIABLES.fullmatch(name)},
         **{name: given[name] for name in names if name in given},
     }

@@ -47,14 +47,15 @@ class FileTaints:
 
     async def _write(self, call: ToolCall, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
-        name = self._name(bounds_of(call.ctx).workspace.locate(call.arguments["path"]).path)
+        workspace = bounds_of(call.ctx).workspace
+        name = self._name(workspace.locate(call.arguments["path"]).path, workspace)
         # Looked up first, so that the taint of a write that comes meanwhile stays.
         old = {*await self._read(frame, partial(taints.of_files, names=[name]))}
         if frame.state.taint.sources:
             await self._add(frame, [name], frame.state.taint)
             old.discard(StoredTaint(frame.state.taint, frame.full_key))
         result = await proceed(call)
-        if call.name == "write" and old:
+        if call.name == "write" and old and not frame.scope.worktree:  # It may never be merged.
             await self._change(frame, partial(taints.remove_from_file, name=name, old=old))
         return result
 
@@ -68,7 +69,7 @@ class FileTaints:
         if not taint.sources:
             return await proceed(call)
         # Until the changed files are known, the whole workspace has the taint.
-        top, stored = self._name(root), StoredTaint(taint, frame.full_key)
+        top, stored = self._name(root, bounds.workspace), StoredTaint(taint, frame.full_key)
         await self._change(
             frame, partial(taints.add_files, names=[top], stored=stored, is_pending=True)
         )
@@ -78,7 +79,9 @@ class FileTaints:
         finally:
             since = frame.state.started_at - TIME_RESOLUTION_SECONDS
             changed = await invoke(partial(_changed, root, before, since))
-            await self._add(frame, [self._name(root / each) for each in changed], taint)
+            await self._add(
+                frame, [self._name(root / each, bounds.workspace) for each in changed], taint
+            )
             await self._change(frame, partial(taints.remove_pending, name=top, stored=stored))
 
     async def taint_read(self, call: ToolCall, result: Json, bounds: Bounds) -> None:
@@ -99,8 +102,9 @@ class FileTaints:
             elif tool in ("read", SEARCH_KNOWLEDGE):  # For `covey trace`.
                 frame.emit(Tainted(taint=CLEAN, subject=place.relative))
             unruled += [place] * (rule is None)
+        paths = (bounds.workspace.original_of(place.path) for place in unruled)
         names = {
-            self._name(each) for place in unruled for each in (place.path, *place.path.parents)
+            stored_name(each, self._project) for path in paths for each in (path, *path.parents)
         }
         stored = await self._read(frame, partial(taints.of_files, names=[*names])) if names else []
         frame.read_stored(stored)
@@ -129,7 +133,7 @@ class FileTaints:
     ) -> list[StoredTaint]:
         found: dict[StoredTaint, None] = {}
         for name, each in stored:
-            path = self._project / name
+            path = workspace.copy_of(self._project / name)
             if each in found or not os.path.lexists(path):
                 continue
             if path.is_relative_to(workspace.root):
@@ -140,8 +144,9 @@ class FileTaints:
                 found[each] = None
         return [*found]
 
-    def _name(self, path: Path) -> str:
-        return stored_name(path, self._project)
+    def _name(self, path: Path, workspace: Workspace) -> str:
+        """A file in a worktree shares its taint with the original, into which it will be merged."""
+        return stored_name(workspace.original_of(path), self._project)
 
     async def _add(self, frame: Frame, names: list[str], taint: Taint) -> None:
         stored = StoredTaint(taint, frame.full_key)

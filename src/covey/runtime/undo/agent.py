@@ -22,6 +22,7 @@ from covey.runtime.inbox import cancel_run
 from covey.runtime.manager import RunManager
 from covey.runtime.replay import undo_functions
 from covey.runtime.runner import finish_undo
+from covey.runtime.undo.files import restore_files
 from covey.runtime.undo.plan import (
     SETTLED,
     UNDO_AGENT,
@@ -60,15 +61,24 @@ class Undo:
                 return plain([e for e in await effects_of(store, original) if e.full_key in wanted])
             for child in await store.runs(Selection(statuses=UNFINISHED, parent=original)):
                 await cancel_run(manager, child.run, "its run is being undone")
-            return plain(await plan_of(store, original))
+            effects = await plan_of(store, original)
+            if not task.input.get("files"):  # A cancellation or a failure has begun this undo.
+                effects = [
+                    replace(e, status="no_undo", how={}) if e.is_of_files else e for e in effects
+                ]
+            return plain(effects)
 
         effects = [PlannedUndo(**each) for each in await ctx.step("plan", plan, read_only=True)]
         functions = _Functions(manager, ctx.deps)
         frame_of(ctx).partial = done = list[Json]()
-        for number, effect in enumerate(effects, 1):
+        for number, effect in enumerate((e for e in effects if not e.is_of_files), 1):
             status = await _settle(ctx, f"{number}-{effect.name}", effect, functions)
             settled = replace(effect, status=status).to_json()
             done.append(frame_of(ctx).note(f"{SETTLED}{number}", settled))
+        # Last, since another undo may need the files as its effect left them.
+        of_files = [each for each in effects if each.is_of_files]
+        for effect in await restore_files(ctx, manager.services.files, of_files):
+            done.append(frame_of(ctx).note(f"{SETTLED}{len(done) + 1}", effect.to_json()))
         return done
 
 
@@ -81,7 +91,7 @@ async def _in_whole_undo(manager: RunManager, run: str, deps: Any) -> set[str]:
     plan = RunState(await store.verified_events(undo)).steps.get(f"{UNDO_AGENT}/plan")
     if plan is None or plan.status != "completed":
         raise CoveyError(f"run {run} is being undone already. Go on with: covey undo {run}")
-    return {PlannedUndo(**each).full_key for each in plan.value}
+    return {PlannedUndo(**each).full_key for each in plan.value if each["how"]}
 
 
 async def _settle(

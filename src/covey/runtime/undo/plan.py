@@ -6,14 +6,25 @@ from typing import Literal
 
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.execution.undo import ON_FAILURE, UNDO, UNDO_SUFFIX
+from covey.execution.undo import (
+    IN_WORKTREE,
+    ON_FAILURE,
+    UNDO,
+    UNDO_SUFFIX,
+    WORKTREE,
+    file_notes,
+    unfinished_capture,
+)
 from covey.journal.listing import Selection
 from covey.journal.store import Store
+from covey.reports.tree import find_step
 from covey.types import events as ev
 from covey.types.outcome import UNFINISHED, Outcome
 from covey.types.values import Json, plain
 
 UNDO_AGENT = "covey:undo"
+
+RESTORE_FILES = "restore-files"
 
 SETTLED = "settled-"
 """The prefix of the undo run's notes, which say what has become of each effect, in order."""
@@ -30,7 +41,7 @@ class PlannedUndo:
     name: str
     status: UndoStatus
     how: dict[str, Json]
-    """The step's note of the name `UNDO`."""
+    """The step's note of the name `UNDO`, or else its notes on `files` and an `unfinished` one."""
     input: Json
     result: Json
     taint: Json = None
@@ -41,12 +52,24 @@ class PlannedUndo:
         return f"{self.run}/{self.step}"
 
     @property
+    def is_of_files(self) -> bool:
+        return "files" in self.how
+
+    @property
+    def file_notes(self) -> list[Json]:
+        return [*self.how.get("files", ())]
+
+    @property
     def undo(self) -> str | None:
+        if self.is_of_files:
+            return RESTORE_FILES
         name = self.how.get("agent") or self.how.get("function", "").partition(":")[2]
         return str(name) or None
 
     def to_json(self) -> Json:
-        return {key: getattr(self, key) for key in ("run", "step", "name", "undo", "status")}
+        data = {key: getattr(self, key) for key in ("run", "step", "name", "undo", "status")}
+        paths = {path for note in self.file_notes for path, _, _ in note["changes"]}
+        return data | {"files": sorted(paths)} if paths else data
 
 
 def partial_undo_id(run: str, number: int) -> str:
@@ -77,8 +100,19 @@ async def effects_of(store: Store, run: str) -> list[PlannedUndo]:
             if await store.ends(step.adopted.child):  # A crash may have come before its start.
                 plan += await effects_of(store, step.adopted.child)
         else:
-            plan.append(_planned(run, step))
+            plan += _planned(run, step)
     return plan
+
+
+async def effects_from(store: Store, run: str, key: str) -> list[PlannedUndo]:
+    """The effects of this step, of the steps within it, and of those that ended after it began."""
+    state = RunState(await store.verified_events(run))
+    first = find_step(state, key).first_seq
+    later = [each for each in state.all_steps() if -_newest_first(each) >= first]
+    keys = {f"{run}/{each.key}" for each in later}
+    children = {each.adopted.child for each in later if each.adopted}
+    effects = await effects_of(store, run)
+    return [e for e in effects if e.full_key in keys or e.run.startswith(tuple(children))]
 
 
 def _steps_that_acted(state: RunState) -> Iterator[StepState]:
@@ -86,8 +120,17 @@ def _steps_that_acted(state: RunState) -> Iterator[StepState]:
         is_covered = step.parent and any(map(_covers_its_steps, step.parent.lineage()))
         has_effect = step.effect and step.effect.may_have_happened
         has_acted = has_effect or step.adopted or _covers_its_steps(step) or _is_half_done(step)
-        if has_acted and not is_covered:
+        if (has_acted or _files_of(step)) and not is_covered:
             yield step
+
+
+def _files_of(step: StepState) -> dict[str, Json]:
+    """What a call merges into a worktree is undone with that worktree's own merge."""
+    above = step.parent.lineage() if step.parent and step.notes else ()
+    if any(f"{WORKTREE}1" in (each.notes or ()) for each in above):
+        return {}
+    notes, unfinished = [e for e in file_notes(step) if e["changes"]], unfinished_capture(step)
+    return {"files": notes, "unfinished": unfinished} if notes or unfinished else {}
 
 
 def _is_half_done(step: StepState) -> bool:
@@ -110,15 +153,24 @@ def _newest_first(step: StepState) -> int:
     return -max(step.last_seq, step.restarted_seq)
 
 
-def _planned(run: str, step: StepState) -> PlannedUndo:
+def _planned(run: str, step: StepState) -> list[PlannedUndo]:
+    """A step's own undo takes the place of restoring its files."""
     how = (step.notes or {}).get(UNDO, {})
+    if not how and (files := _files_of(step)):
+        is_unsure = files["unfinished"] or any(e.get("was_cut_off") for e in files["files"])
+        return [
+            PlannedUndo(
+                run, step.key, step.name, "in_doubt" if is_unsure else "planned", files, None, None
+            )
+        ]
+    if not how and IN_WORKTREE in (step.notes or ()):
+        return []
     in_doubt = step.effect.state == "unknown" if step.effect else step.status != "completed"
     status: UndoStatus = "no_undo" if not how else "in_doubt" if in_doubt else "planned"
     result = step.late_result[0] if step.late_result else step.value
     input = how.get("defaults", {}) | step.exact_input
-    return PlannedUndo(
-        run, step.key, step.name, status, how, input, result, plain(step.taint or None)
-    )
+    taint = plain(step.taint or None)
+    return [PlannedUndo(run, step.key, step.name, status, how, input, result, taint)]
 
 
 def may_begin_undo(state: RunState, outcome: Outcome) -> bool:
@@ -138,12 +190,13 @@ def _undoes_on_failure(state: RunState, step: StepState) -> bool:
     return ON_FAILURE in (step.notes or ()) or any(_undoes_on_failure(state, e) for e in causes)
 
 
-async def has_work(store: Store, run: str) -> bool:
-    """A child run that has yet to stop may still act."""
+async def has_work(store: Store, run: str, *, with_files: bool = False) -> bool:
+    """A child run that has yet to stop may still act. Files are restored only on request."""
     children = await store.runs(Selection(statuses=UNFINISHED, parent=run))
     if any(child.status == "running" for child in children):
         return True
-    return any(each.status != "no_undo" for each in await plan_of(store, run))
+    plan = await plan_of(store, run)
+    return any(e.status != "no_undo" and (with_files or not e.is_of_files) for e in plan)
 
 
 def undo_started(original: ev.RunStarted, terms: ev.Terms, now: float) -> ev.RunStarted:

@@ -16,34 +16,76 @@ from covey.runtime.runner import Exists, finish_undo
 from covey.runtime.undo.plan import (
     SETTLED,
     UNDO_AGENT,
+    effects_from,
     effects_of,
     has_work,
     partial_undo_id,
     partial_undos,
+    plan_of,
     undo_started,
 )
 from covey.types import events as ev
 from covey.types.errors import ConfigError
-from covey.types.outcome import Outcome
+from covey.types.outcome import FINAL, Outcome
 from covey.types.values import Json
 
 
-async def undo_run(manager: RunManager, run: str, by: str | None, deps: Any) -> Outcome:
-    """End the run for good, and undo it. Returns the outcome of the undo run."""
-    services = manager.services
-    started = await _undoable(services.store, run)
+async def undo_run(
+    manager: RunManager, run: str, by: str | None, deps: Any, to: str | None = None
+) -> Outcome:
+    """End the run for good, and undo it, or its steps from `to` on. Returns the undo's outcome."""
+    services, store = manager.services, manager.services.store
+    started = await _undoable(store, run)
     if not services.cluster:
         require_deps(started, deps)
-    ended = await cancel_run(manager, run, "the run was undone" + (f" by {by}" if by else ""))
-    if not ended.is_final:  # The journal has failed.
-        return ended
+    if to is not None:
+        await _require_partial_undo(store, run, to)
+    if started.agent != UNDO_AGENT:
+        ended = await cancel_run(manager, run, "the run was undone" + f" by {by}" * bool(by))
+        if not ended.is_final:  # The journal has failed.
+            return ended
     if started.terms.for_children:
         return await _undo_rows(manager, run, by, deps)
+    outcome = None
+    if to is None or await store.ends(run + UNDO_SUFFIX):
+        outcome = await _undo_all(manager, started, by, deps)
+        if outcome.status != "completed":
+            return outcome
+    # The undo that a cancellation or a failure has begun leaves files alone.
+    effects = await (effects_of(store, run) if to is None else effects_from(store, run, to))
+    settled = {f"{e['run']}/{e['step']}" for e in outcome.result if e["undo"]} if outcome else ()
+    steps = [e.full_key for e in effects if e.full_key not in settled and (to or e.is_of_files)]
+    last = await undo_steps(manager, run, steps, by, deps)
+    if last is None:
+        return outcome or Outcome(run, "completed", [])
+    is_done = last.status == "completed"
+    return replace(last, result=await planned_undo(store, run, to)) if is_done else last
+
+
+async def _undo_all(
+    manager: RunManager, started: ev.RunStarted, by: str | None, deps: Any
+) -> Outcome:
+    services = manager.services
     terms = started.terms.amended(ev.Terms(default_model=services.default_model()))
-    first = replace(undo_started(started, terms, services.clock.now()), by=by)
+    first = undo_started(started, terms, services.clock.now())
+    first = replace(first, by=by, task={"input": first.task["input"] | {"files": True}})
+    if ends := await services.store.ends(first.run):
+        first.task = ends[0].task
     return await (
         await manager.start(Start(id=first.run, deps=deps, by=by, started=first))
     ).outcome()
+
+
+async def _require_partial_undo(store: Store, run: str, to: str) -> None:
+    """A run that can still be resumed is cancelled, which undoes all of its effects but files."""
+    later = {each.full_key for each in await effects_from(store, run, to)}
+    (info,) = await store.runs(Selection([run]))
+    for each in () if info.status in FINAL else await plan_of(store, run):
+        if each.undo and not (each.is_of_files or each.full_key in later):
+            raise ConfigError(
+                f"run {run} has not ended for good, and ending it would undo {each.step} too. "
+                f"Undo all of it with: covey undo {run}"
+            )
 
 
 async def undo_steps(
@@ -84,7 +126,7 @@ async def _undo_rows(manager: RunManager, batch: str, by: str | None, deps: Any)
     """Each row has its own undo run, so that a row which is also undone alone is undone once."""
     store, outcomes, effects = manager.services.store, list[Outcome](), list[Json]()
     for row in await store.runs(Selection(parent=batch)):
-        if await has_work(store, row.run):
+        if await has_work(store, row.run, with_files=True):
             outcomes.append(outcome := await undo_run(manager, row.run, by, deps))
             if outcome.status in ("interrupted", "running"):
                 return replace(outcome, run=batch, result=effects)
@@ -99,7 +141,7 @@ async def _undo_rows(manager: RunManager, batch: str, by: str | None, deps: Any)
     )
 
 
-async def planned_undo(store: Store, run: str) -> list[Json]:
+async def planned_undo(store: Store, run: str, to: str | None = None) -> list[Json]:
     """What `undo_run` would do now. An undo that has begun is not planned again."""
     if (await _undoable(store, run)).terms.for_children:
         rows = await store.runs(Selection(parent=run))
@@ -108,23 +150,35 @@ async def planned_undo(store: Store, run: str) -> list[Json]:
     settled: dict[tuple[str, str], list[Json]] = defaultdict(list)  # A redone step comes twice.
     for undo in (run + UNDO_SUFFIX, *(partial_undo_id(run, number) for number in partial)):
         for event in await store.events(undo) if await store.ends(undo) else ():
-            if isinstance(event, ev.Noted) and event.name.startswith(SETTLED):
+            if (
+                isinstance(event, ev.Noted)
+                and event.name.startswith(SETTLED)
+                and event.data["undo"]
+            ):
                 settled[event.data["run"], event.data["step"]].append(event.data)
     return [
         done.pop(0) if (done := settled[each.run, each.step]) else each.to_json()
-        for each in await effects_of(store, run)
+        for each in await (effects_of(store, run) if to is None else effects_from(store, run, to))
     ]
 
 
 async def _undoable(store: Store, run: str) -> ev.RunStarted:
     await store.require(run)
     started, _ = await store.ends(run, verified=True) or (None, None)
-    if started is None or started.agent == UNDO_AGENT:
-        raise ConfigError(f"run {run} undoes another run, and cannot be undone itself")
+    if started is None or (started.agent == UNDO_AGENT and not await _has_restored(store, run)):
+        raise ConfigError(
+            f"run {run} undoes another run, and cannot be undone itself, except for the files "
+            "that it has restored"
+        )
     if started.origin:
         root = started.origin.home
         raise ConfigError(f"run {run} is a part of run {root}. Undo that: covey undo {root}")
     return started
+
+
+async def _has_restored(store: Store, undo: str) -> bool:
+    has_completed = await store.runs(Selection([undo], ["completed"]))
+    return bool(has_completed) and any(each.is_of_files for each in await effects_of(store, undo))
 
 
 async def unfinished_undos(store: Store, run: str) -> list[str]:

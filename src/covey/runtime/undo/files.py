@@ -1,0 +1,70 @@
+"""The steps of an undo run that take changes to files back: all at once, or none."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+from covey.execution.context import Context, call_from_code, frame_of
+from covey.execution.tool import Arguments, FunctionStep
+from covey.runtime.undo.plan import RESTORE_FILES, PlannedUndo
+from covey.snapshots.changes import stored_changes
+from covey.snapshots.merging import listed
+from covey.snapshots.recorder import FileRecorder
+from covey.snapshots.restoring import restore
+from covey.types.errors import StepError
+from covey.types.values import Json
+
+
+async def restore_files(
+    ctx: Context, recorder: FileRecorder, effects: Sequence[PlannedUndo]
+) -> list[PlannedUndo]:
+    """Returns the effects, each with what has become of it."""
+    ask = partial(ctx.approve, needs_person=True, check=False, on_change="keep")
+    settled = [await _decided(ctx, recorder, n, each) for n, each in enumerate(effects, 1)]
+    notes = [note for each in settled if each.status == "undone" for note in each.file_notes]
+
+    async def work(_: Arguments, step: Context) -> None:
+        await restore(recorder, frame_of(step), notes)
+
+    target = FunctionStep(name=RESTORE_FILES, invoke=work, on_interrupt="retry")
+    for attempt in count(1) if notes else ():
+        name = RESTORE_FILES + f".attempt-{attempt}" * (attempt > 1)
+        try:
+            await call_from_code(ctx, target, {}, name)
+            break
+        except StepError as error:
+            question = f"{error}. Try again (approve), or leave all files as they are (reject)?"
+            answer = await ask(
+                question[0].upper() + question[1:], data=error.partial, name=f"{name}.failed"
+            )
+        if not answer.approved:
+            return [replace(each, status="skipped") for each in settled]
+    return settled
+
+
+async def _decided(
+    ctx: Context, recorder: FileRecorder, number: int, effect: PlannedUndo
+) -> PlannedUndo:
+    """The changes of a step that a crash cut off were found later, and may include a person's."""
+
+    async def find(_: Arguments, step: Context) -> Json:
+        changes, _unsaved = await recorder.changes_since(frame_of(step), effect.how["unfinished"])
+        return await stored_changes(frame_of(step), changes, was_cut_off=True)
+
+    notes = effect.file_notes
+    if effect.how["unfinished"]:
+        target = FunctionStep(name="find-changes", invoke=find, read_only=True)
+        notes.append(await call_from_code(ctx, target, {}, f"files-{number}.changes"))
+    unsure = sorted({path for e in notes if e.get("was_cut_off") for path, _, _ in e["changes"]})
+    if unsure:
+        answer = await ctx.approve(
+            f"{effect.name} was cut off in step {effect.step}, so covey cannot tell its changes "
+            f"from any that were made soon after. Restore these files too? {listed(unsure)}",
+            name=f"files-{number}.doubt",
+            needs_person=True,
+            check=False,
+            on_change="keep",
+        )
+        notes = [each for each in notes if answer.approved or not each.get("was_cut_off")]
+    return replace(effect, status="undone" if notes else "skipped", how={"files": notes})

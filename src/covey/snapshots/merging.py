@@ -1,0 +1,72 @@
+"""Applies changes to a workspace that may have moved on: all of them, or none."""
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from covey.snapshots.git import merged
+from covey.snapshots.versions import Change, Version, read_version
+from covey.types.values import clip
+
+_CONFLICT: Literal["conflict"] = "conflict"
+
+
+def merge(root: Path, wanted: Iterable[Change]) -> tuple[list[Change], list[str]]:
+    """What to write so that the workspace has each change, in order, and the files in conflict."""
+    present: dict[str, Version | None] = {}
+    result: dict[str, Version | None] = {}
+    conflicts: set[str] = set()
+    for path, before, after in wanted:
+        try:
+            if path not in present:
+                result[path] = present[path] = read_version(root / path)
+            version = _merged(result[path], before, after)
+        except OSError:
+            version = _CONFLICT
+        if version == _CONFLICT:
+            conflicts.add(path)
+        else:
+            result[path] = version
+    changes = [Change(path, present[path], e) for path, e in result.items() if e != present[path]]
+    is_blocked = partial(_is_blocked, root, {each.path for each in changes if each.after is None})
+    return changes, sorted(
+        conflicts.union(e.path for e in changes if e.after and is_blocked(e.path))
+    )
+
+
+def _merged(
+    present: Version | None, before: Version | None, after: Version | None
+) -> Version | Literal["conflict"] | None:
+    if present in (before, after):
+        return after
+    if not (present and before and after) or "link" in (present.mode, before.mode, after.mode):
+        return _CONFLICT
+    mode = present.mode if before.mode == after.mode else after.mode
+    if before.content in (present.content, after.content):
+        return Version(
+            mode, after.content if before.content == present.content else present.content
+        )
+    content = merged(present.content, before.content, after.content)
+    return _CONFLICT if content is None else Version(mode, content)
+
+
+def _is_blocked(root: Path, deleted: set[str], path: str) -> bool:
+    """Whether the file is read-only, or something that stays is in its way or its folder's way."""
+    for parent in reversed(Path(path).parents[:-1]):
+        if os.path.lexists(root / parent) and not stat.S_ISDIR((root / parent).lstat().st_mode):
+            return parent.as_posix() not in deleted
+    if (full := root / path).is_symlink() or not full.exists():
+        return False
+    if full.is_dir():
+        inside = (each for each in full.rglob("*") if each.is_symlink() or not each.is_dir())
+        names = {each.relative_to(root).as_posix() for each in inside}
+        return not (names and names <= deleted)
+    return not (full.is_file() and full.stat().st_mode & 0o222 and os.access(full, os.W_OK))
+
+
+def listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - 20} more" * (len(paths) > 20)
+    return ", ".join(clip(each, 200) for each in paths[:20]) + more

@@ -1,0 +1,275 @@
+"""Snapshots of whole folders, in a git repository of covey's own.
+
+The repository is only a cache, which shows what a command has changed and what was there before.
+Those changes then go into the journal. So only the snapshots of steps under way have to be kept.
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from covey.guard.workspace import Workspace
+from covey.snapshots.git import GitError, as_input, git, names_in
+from covey.snapshots.versions import MAX_FILE_BYTES, Change, Mode, Version
+from covey.types.limits import MB
+from covey.types.values import Json, decode, digest, encode
+
+MAX_FILES, MAX_BYTES = 500_000, 2000 * MB
+# A folder without git has no .gitignore to name these.
+_NEVER = (
+    *(".covey", "node_modules/", ".venv/", "venv/", "__pycache__/"),
+    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".covey-*.tmp"),
+)
+_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding\n"
+_MODES: dict[str, Mode] = {"100644": "file", "100755": "program", "120000": "link"}
+_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+_FILES_PER_READ = 200
+_MANY_FILES = 1000
+
+
+class Snapshot(NamedTuple):
+    tree: str
+    left_out: dict[str, Json]
+    """The ignored files and folders, with None, and the unsaved files, with their size and time."""
+
+
+class Repository:
+    """Every method blocks. `name` identifies a kept snapshot, and starts with its run's digest."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.is_used = False
+        self._lock = threading.Lock()
+
+    def keep(self, name: str, workspace: Workspace) -> None:
+        """Take a snapshot, and keep it until `release`."""
+        with self.locked():
+            self._create()
+            snapshot = self._take(workspace)
+            ignored = self._git(
+                workspace.root, *self._others(workspace), "--ignored", "--directory"
+            )
+            snapshot.left_out.update(dict.fromkeys(map(_printable, names_in(ignored))))
+            (self.folder / "refs/kept" / name).write_text(f"{snapshot.tree}\n")
+            (self.folder / "kept" / name).write_bytes(encode(snapshot.left_out))
+
+    def has(self, name: str) -> bool:
+        return (self.folder / "kept" / name).exists()
+
+    def release(self, name: str) -> None:
+        for each in ("kept", "refs/kept"):
+            (self.folder / each / name).unlink(missing_ok=True)
+
+    def changes_since(
+        self, name: str, workspace: Workspace, also: Sequence[str] = ()
+    ) -> tuple[list[Change], list[str]]:
+        """The changes, and the changed files that cannot be saved. `also` may be ignored files."""
+        with self.locked():
+            before = self._kept(name)
+            after = self._take(workspace, also)
+            raw = ("diff-tree", "-r", "-z", "--no-renames", before.tree, after.tree)
+            fields = names_in(self._git(workspace.root, *raw))
+            unsaved = {
+                path
+                for path in (*before.left_out, *after.left_out)
+                if (before.left_out.get(path) or None) != after.left_out.get(path)
+            }
+            # A file is not new if only a change to .gitignore has brought it to light.
+            entries = [
+                (path, facts.removeprefix(":").split())
+                for facts, path in zip(fields[::2], fields[1::2], strict=True)
+                if path not in unsaved and (path in also or not _is_under(path, before.left_out))
+            ]
+            return [*self._changes(workspace.root, entries)], sorted(unsaved)
+
+    def check_out(self, name: str, target: Path) -> None:
+        with self.locked():
+            self.forget_folder(target)
+            self._git(target, "read-tree", self._kept(name).tree)
+            self._git(target, "checkout-index", "--all", "--force", "--index")
+
+    def forget_folder(self, root: Path) -> None:
+        self._index(root).unlink(missing_ok=True)
+
+    def erase(self, runs: Iterable[str] = ()) -> None:
+        """Erase all but the kept snapshots of other runs than these, which are given as digests."""
+        if not self.folder.exists():
+            return
+        with self.locked():
+            for path in [*(self.folder / "refs/kept").glob("*")]:
+                if path.name.partition("-")[0] in runs:
+                    self.release(path.name)
+            if not any((self.folder / "kept").glob("*")):
+                shutil.rmtree(self.folder)
+                return
+            for index in self.folder.glob("index-*"):
+                index.unlink()
+            self._git(self.folder, "-c", "gc.packRefs=false", "gc", "--quiet", "--prune=now")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._lock, contextlib.ExitStack() as stack:
+            lock_file(stack, self.folder.with_suffix(".lock"), wait=True)
+            yield
+
+    def _create(self) -> None:
+        self.is_used = True
+        if not (self.folder / "kept").exists():
+            self.folder.mkdir(0o700, exist_ok=True)
+            git("init", "--bare", "--quiet", "--template=", cwd=self.folder)
+            (self.folder / "info").mkdir(exist_ok=True)
+            (self.folder / "info/attributes").write_text(_AS_THEY_ARE)
+            (self.folder / "info/exclude").write_text("\n".join(_NEVER))
+            git("hash-object", "-w", "--stdin", cwd=self.folder)
+            for each in ("refs/kept", "kept"):
+                (self.folder / each).mkdir(exist_ok=True)
+
+    def _kept(self, name: str) -> Snapshot:
+        tree = (self.folder / "refs/kept" / name).read_text().strip()
+        return Snapshot(tree, decode((self.folder / "kept" / name).read_bytes()))
+
+    def _take(self, workspace: Workspace, also: Sequence[str] = ()) -> Snapshot:
+        """git's index remembers each file's size and times, so only changed files are read."""
+        root, run = workspace.root, partial(self._git, workspace.root)
+        self._index(root).with_suffix(".lock").unlink(missing_ok=True)  # Left by a crash.
+        new, nested = self._new_files(workspace)
+        changed = names_in(run("diff-files", "--name-only", "-z"))
+        saved, removed, left_out = _sort_out(workspace, dict.fromkeys([*new, *changed, *also]))
+        if removed := [*removed, *nested]:
+            run("update-index", "--force-remove", "-z", "--stdin", input=as_input(removed))
+        if saved:
+            # Many files go into one pack, which is quicker and smaller than a file for each.
+            packing = ("-c", "core.bigFileThreshold=1") * (len(saved) > _MANY_FILES)
+            adding = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+            run(*packing, *adding, input=as_input(saved))
+        return Snapshot(run("write-tree").decode().strip(), left_out)
+
+    def _new_files(self, workspace: Workspace) -> tuple[list[str], list[str]]:
+        """git lists the files of a nested repository only if its index has an entry in there."""
+        run, entries = partial(self._git, workspace.root), list[str]()
+        while True:
+            names = names_in(run(*self._others(workspace)))
+            nested = [f"{each}.covey" for each in names if each.endswith("/")]
+            if not (nested := [each for each in nested if each not in entries]):
+                return [each for each in names if not each.endswith("/")], entries
+            entries += nested
+            lines = (f"100644 {_EMPTY_BLOB}\t{each}" for each in nested)
+            run("update-index", "-z", "--index-info", input=as_input(lines))
+
+    def _others(self, workspace: Workspace) -> list[str]:
+        own = workspace.original / ".git/info/exclude"
+        more = [f"--exclude-from={own}"] * own.is_file()
+        return ["ls-files", "-z", "--others", "--exclude-standard", *more]
+
+    def _changes(self, root: Path, entries: list[tuple[str, list[str]]]) -> Iterator[Change]:
+        for start in range(0, len(entries), _FILES_PER_READ):
+            page = entries[start : start + _FILES_PER_READ]
+            ids = [facts[2 + side] for _, facts in page for side in (0, 1) if facts[side] in _MODES]
+            output = self._git(root, "cat-file", "--batch", input="\n".join([*ids, ""]).encode())
+            contents = _blobs_in(output)
+            for path, facts in page:
+                modes = map(_MODES.get, facts[:2])
+                yield Change(path, *(mode and Version(mode, next(contents)) for mode in modes))
+
+    def _index(self, root: Path) -> Path:
+        return self.folder / f"index-{digest(_printable(str(root)))}"
+
+    def _git(self, root: Path, *words: str, input: bytes = b"") -> bytes:
+        env = {"GIT_DIR": self.folder, "GIT_WORK_TREE": root, "GIT_INDEX_FILE": self._index(root)}
+        return git(*words, cwd=root, input=input, env=env)
+
+
+def _sort_out(
+    workspace: Workspace, paths: Iterable[str]
+) -> tuple[list[str], list[str], dict[str, Json]]:
+    """The files to save, those to take out of the index, and the stamps of unsaved ones."""
+    saved, removed, left_out, total = [], [], {}, 0
+    for path in paths:
+        try:
+            status = os.lstat(full := f"{workspace.root}/{path}")
+        except OSError:
+            status = None
+        is_file = status and stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
+        if (
+            not (status and is_file)
+            or workspace.refusal(path)
+            or _is_behind_a_link(workspace.root, path)
+        ):
+            removed.append(path)
+        elif (
+            status.st_size > MAX_FILE_BYTES
+            or _printable(path) != path
+            or not (stat.S_ISLNK(status.st_mode) or os.access(full, os.R_OK))
+        ):
+            removed.append(path)
+            left_out[_printable(path)] = [status.st_size, status.st_mtime_ns]
+        else:
+            saved.append(path)
+            total += status.st_size
+        if len(saved) > MAX_FILES or total > MAX_BYTES:
+            raise GitError(
+                f"the workspace has over {MAX_FILES:,} files or {MAX_BYTES // MB:,} MB. "
+                "Name what is not source in a .gitignore"
+            )
+    return saved, removed, left_out
+
+
+def _is_behind_a_link(root: Path, path: str) -> bool:
+    while path := path.rpartition("/")[0]:
+        if os.path.islink(f"{root}/{path}"):  # noqa: PTH114 (a Path for each file is slow)
+            return True
+    return False
+
+
+def _is_under(path: str, left_out: dict[str, Json]) -> bool:
+    return path in left_out or any(f"{each.as_posix()}/" in left_out for each in Path(path).parents)
+
+
+def _printable(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
+
+
+def _blobs_in(output: bytes) -> Iterator[bytes]:
+    """Each is a line that ends in its size, and then its content and a line feed."""
+    at = 0
+    while at < len(output):
+        start = output.index(b"\n", at) + 1
+        at = start + int(output[at:start].split()[2]) + 1
+        yield output[start : at - 1]
+
+
+def lock_file(stack: contextlib.ExitStack, path: Path, *, wait: bool) -> bool:
+    """Keep out other threads and processes until `stack` closes. Windows has no such lock."""
+    make_private(path.parent)
+    if sys.platform != "win32":
+        import fcntl
+
+        with contextlib.ExitStack() as own:
+            try:
+                fcntl.flock(
+                    own.enter_context(path.open("w")),
+                    fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB),
+                )
+            except BlockingIOError:
+                return False
+            stack.push(own.pop_all())
+    return True
+
+
+def make_private(folder: Path) -> None:
+    """Create a folder that git ignores. In the system's temporary folder, it must be our own."""
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(0o700)
+        (folder / ".gitignore").write_text("*\n")
+    if folder.parent == Path(tempfile.gettempdir()) and sys.platform != "win32":
+        status = folder.lstat()
+        if status.st_uid != os.getuid() or stat.S_IMODE(status.st_mode) & 0o077:
+            raise PermissionError(f"others can use {folder}. Remove it")

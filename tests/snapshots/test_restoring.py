@@ -1,0 +1,185 @@
+import asyncio
+import tempfile
+
+import pytest
+
+import covey
+from tests.snapshots.conftest import LINES, edit, shell
+
+
+@covey.agent
+async def coder(ctx: covey.Context):
+    await edit(ctx, "line 2\n", "two\n", name="first")
+    await ctx.call_tool("write", {"path": "new/c.txt", "content": "c"}, name="second")
+    await edit(ctx, "line 9\n", "nine\n", name="third")
+
+
+@covey.agent
+async def command(task: covey.Task, ctx: covey.Context):
+    return await shell(ctx, task.prompt)
+
+
+async def test_an_undo_restores_the_files_and_can_itself_be_undone(runtime, tree):
+    before = tree.state()
+    run = (await runtime.run(coder)).run
+    after = tree.state()
+    assert [each["status"] for each in await runtime.undo(run, dry_run=True)] == ["planned"] * 3
+    undone = await runtime.undo(run)
+    assert [(e["files"], e["status"]) for e in undone.result] == [
+        ([path], "undone") for path in ("a.txt", "new/c.txt", "a.txt")
+    ]
+    assert tree.state() == before
+    assert (await runtime.undo(undone.run)).status == "completed"
+    assert tree.state() == after
+    assert (await runtime.undo(run)).result == undone.result  # Nothing is undone twice.
+    assert tree.state() == after
+    assert len(await runtime.purge(run)) == 3
+
+
+async def test_the_diff_is_a_patch_that_git_can_apply(runtime, tree):
+    before = tree.state()
+    patch = await runtime.diff((await runtime.run(coder)).run)
+    assert patch.count("diff --git") == 2
+    (tree.root.parent / "patch").write_text(patch)
+    tree.git("apply", "--reverse", "../patch")
+    assert tree.state() == before
+
+
+async def test_an_undo_can_stop_at_a_step_and_go_further_later(runtime, tree):
+    run = (await runtime.run(coder)).run
+    assert len((await runtime.undo(run, to="coder/second")).result) == 2
+    assert tree.read("a.txt") == LINES.replace("line 2\n", "two\n")
+    assert not (tree.root / "new").exists()
+    assert [each["status"] for each in (await runtime.undo(run)).result] == ["undone"] * 3
+    assert tree.read("a.txt") == LINES
+
+
+async def test_a_persons_later_changes_are_merged_or_stop_the_undo(runtime, tree):
+    run = (await runtime.run(coder)).run
+    tree.write("a.txt", tree.read("a.txt") + "mine\n")
+    tree.write("new/c.txt", "mine")
+    theirs = tree.state()
+    (asked,) = (await runtime.undo(run)).approvals
+    assert "would be lost: new/c.txt." in asked.question
+    assert tree.state() == theirs
+    (tree.root / "new/c.txt").unlink()
+    assert (await runtime.approve(asked.id)).status == "completed"
+    assert tree.read("a.txt") == LINES + "mine\n"
+
+
+async def test_a_cancel_leaves_files_and_a_later_undo_restores_them(runtime, tree):
+    refunds = []
+
+    @covey.agent
+    async def both(ctx: covey.Context):
+        await ctx.step("charge", lambda: "receipt", undo=refunds.append)
+        await edit(ctx, "line 2\n", "two\n")
+        await ctx.wait_for("never")
+
+    run = (await runtime.run(both)).run
+    await runtime.cancel(run)
+    assert (refunds, "two" in tree.read("a.txt")) == (["receipt"], True)
+    assert [each["status"] for each in (await runtime.undo(run)).result] == ["undone"] * 2
+    assert (refunds, tree.read("a.txt")) == (["receipt"], LINES)
+
+
+async def test_a_fork_can_start_from_the_files_as_they_were(runtime, tree):
+    run = (await runtime.run(coder)).run
+    after = tree.state()
+    assert (await runtime.fork(run, "coder/second")).status == "failed"  # No "line 9" is left.
+    fork = await runtime.fork(run, "coder/second", restore_files=True)
+    assert (fork.status, tree.state()) == ("completed", after)
+    await runtime.undo(fork.run)
+    assert tree.state() == after
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_git", [True, False])
+async def test_a_commands_changes_are_undone_to_the_byte(runtime, tree, has_git):
+    tree.write(".gitattributes", "* text eol=crlf\n")
+    tree.write("vendor/lib/x.c", "x")
+    tree.git("init", "-q", cwd=tree.root / "vendor/lib")
+    (tree.root / "image").write_bytes(bytes(range(256)))
+    (tree.root / "link").symlink_to("a.txt")
+    if has_git:
+        tree.git("init", "-q")
+        tree.git("add", "a.txt")
+    before, index = tree.state(), has_git and (tree.root / ".git/index").read_bytes()
+    script = (
+        "rm -r src link image; echo x > src; ln -s src link; chmod +x a.txt;"
+        "echo y >> vendor/lib/x.c; mkdir -p 'ü n/d'; printf 'a\\r\\n' > 'ü n/d/\"f'"
+    )
+    outcome = await runtime.run(command, script)
+    assert outcome.status == "completed"
+    assert "Binary files a/image and /dev/null differ" in await runtime.diff(outcome.run)
+    after = tree.state()
+    undone = await runtime.undo(outcome.run)
+    assert tree.state() == before
+    assert index == (has_git and (tree.root / ".git/index").read_bytes())
+    await runtime.undo(undone.run)
+    assert tree.state() == after
+
+
+@pytest.mark.slow
+async def test_files_that_a_command_only_stops_ignoring_are_not_deleted(runtime, tree):
+    tree.write(".gitignore", "data/\n*.log\n")
+    tree.write("data/precious.csv", "1")
+    tree.write("src/x.log", "2")
+    before = tree.state()
+    await runtime.undo((await runtime.run(command, "rm .gitignore")).run)
+    assert tree.state() == before
+
+
+@pytest.mark.slow
+async def test_large_files_are_named_and_left_alone(runtime, tree, caplog):
+    run = (await runtime.run(command, "head -c 21000000 /dev/zero >> a.txt; echo 2 > src/b.py")).run
+    assert "cannot be undone: a.txt" in caplog.text
+    assert (await runtime.undo(run)).status == "completed"
+    assert (tree.read("src/b.py"), len(tree.read("a.txt")) > 21e6) == ("b = 1\n", True)
+
+
+def stored(tree, folder):
+    objects = ("--git-dir", folder, "cat-file", "--batch-all-objects", "--batch")
+    return tree.git(*objects) if folder.exists() else ""
+
+
+@pytest.mark.slow
+async def test_credentials_are_never_saved_and_a_purge_erases_the_rest(runtime, tree):
+    tree.write("deploy.PEM", "private-key")
+    tree.write(".aws/config", "private-key")
+    run = (await runtime.run(command, "echo customer-data > src/b.py")).run
+    kept = stored(tree, tree.root / ".covey/snapshots")
+    assert ("customer-data" in kept, "private-key" in kept) == (True, False)
+    await runtime.purge(run)
+    files = [each for each in (tree.root / ".covey").rglob("*") if each.is_file()]
+    assert not (tree.root / ".covey/snapshots").exists()
+    assert not any(b"customer-data" in each.read_bytes() for each in files)
+
+
+@pytest.mark.slow
+async def test_an_encrypted_journal_gets_no_plain_copy(tree, tmp_path, monkeypatch):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    async with covey.Runtime(folder=tree.root, yes=True, journal_key="k" * 20) as runtime:
+        run = (await runtime.run(command, "rm a.txt")).run
+        assert not (tree.root / ".covey/snapshots").exists()
+    files = [each for each in (tree.root / ".covey").rglob("*") if each.is_file()]
+    assert not any(b"line 7" in each.read_bytes() for each in files)
+    assert not [*temporary.rglob("objects")]
+    async with covey.Runtime(folder=tree.root, journal_key="k" * 20) as runtime:
+        await runtime.undo(run)
+    assert tree.read("a.txt") == LINES
+
+
+async def test_your_own_tool_can_have_its_changes_recorded(runtime, tree):
+    @covey.tool(changes_files=True)
+    async def generate(ctx: covey.Context) -> None:
+        """Writes code."""
+        await asyncio.to_thread((ctx.workspace / "src/b.py").write_text, "generated")
+
+    @covey.agent
+    async def builder(ctx: covey.Context):
+        await ctx.call_tool(generate)
+
+    await runtime.undo((await runtime.run(builder)).run)
+    assert tree.read("src/b.py") == "b = 1\n"

@@ -1,7 +1,14 @@
+import logging
+import os
+import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from covey.cli.app import execute
+from covey.system.signals import STOP_SIGNALS
 from tests.cli.screen import Screen
 from tests.emulator import Emulator
 from tests.support import COVEY, write_files
@@ -59,6 +66,28 @@ def project(tmp_path, emulator):
         "agents/clerk.md": "---\ndescription: Refunds.\ntools: refund\n---\nYou refund.",
     }
     return write_files(tmp_path / "project", files)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Calls the command in this process, checks its exit code, and gives `out` and `err`."""
+    logger = logging.getLogger("covey")
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logger, "propagate", logger.propagate)
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+
+    def run(*words, code=0):
+        monkeypatch.setattr(sys, "argv", ["covey", *map(str, words)])
+        returned, printed = execute(), capsys.readouterr()
+        assert returned == code, printed.out + printed.err
+        assert "Traceback" not in printed.err
+        return printed
+
+    with Path(os.devnull).open() as nothing:
+        monkeypatch.setattr(sys, "stdin", nothing)
+        yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture

@@ -1,37 +1,21 @@
 """Mistakes in a command's arguments, which need no process of their own."""
 
 import json
-import logging
-import signal
-import sys
 
 import pytest
 
-from covey.cli.app import execute
-from covey.system.signals import STOP_SIGNALS
-
 
 @pytest.fixture
-def usage_error(tmp_path, monkeypatch, capsys):
-    """Calls the command in this process, and gives the message with which it exits 2."""
-    logger = logging.getLogger("covey")
-    monkeypatch.setattr(logger, "handlers", [])
-    monkeypatch.setattr(logger, "propagate", logger.propagate)
-    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+def usage_error(tmp_path, cli):
+    """Gives the message with which the command exits 2."""
 
     def message(words):
-        monkeypatch.setattr(sys, "argv", ["covey", "-C", str(tmp_path), *words.split(), "--json"])
-        assert execute() == 2
-        printed = capsys.readouterr()
-        assert "Traceback" not in printed.err
-        outcome = json.loads(printed.out)
+        outcome = json.loads(cli("-C", tmp_path, *words.split(), "--json", code=2).out)
         assert (outcome["run"], outcome["status"]) == (None, None)
         assert outcome["error"]["kind"] == "usage"
         return outcome["error"]["message"]
 
-    yield message
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
+    return message
 
 
 @pytest.mark.parametrize(

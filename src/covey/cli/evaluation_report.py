@@ -48,7 +48,7 @@ def finish_evaluation(
     invocation: Invocation, command: Start | Resume, options: Mapping[str, Json]
 ) -> int:
     if invocation.detached:
-        raise ConfigError("an evaluation is led from here, so it cannot be detached")
+        raise ConfigError("an evaluation runs in this process, so it cannot be detached")
     baseline = Baseline.read(options["baseline"]) if "baseline" in options else None
     if baseline and isinstance(command, Start):  # A mismatch must show before anything is spent.
         cases: Any = command.rows

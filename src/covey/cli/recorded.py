@@ -62,11 +62,14 @@ def cases(runs: tuple[str, ...], from_runs: bool, **filters: Any) -> None:
     checks = {"expected", "unexpected", "expected_calls", "unexpected_calls"}
 
     async def write(runtime: "Runtime") -> Counter[bool]:
-        has_checks: Counter[bool] = Counter()
+        has_checks, has_text = Counter[bool](), False
         for run in await _chosen_runs(runtime, runs, filters):
             case = await runtime.case(run)
             has_checks[not checks.isdisjoint(case)] += 1
             print_text(encode(case).decode())
+            has_text |= any(isinstance(case.get(key), str) for key in ("expected", "unexpected"))
+        if has_text:
+            note("A model seldom repeats its words, so evaluate cases about text with --judge.")
         return has_checks
 
     has_checks = from_journal(write)
@@ -77,7 +80,7 @@ def cases(runs: tuple[str, ...], from_runs: bool, **filters: Any) -> None:
 
 async def _chosen_runs(runtime: "Runtime", ids: tuple[str, ...], filters: Any) -> list[str]:
     """Oldest first, and only runs that were started for their own sake."""
-    from covey.runtime.evaluation.from_runs import is_users_run
+    from covey.runtime.evaluation.from_runs import can_be_a_case
     from covey.runtime.runtime import config_of
 
     store, limit, chosen = config_of(runtime).store, filters["limit"], list[str]()
@@ -89,7 +92,7 @@ async def _chosen_runs(runtime: "Runtime", ids: tuple[str, ...], filters: Any) -
         if (
             info.status != "running"
             and (ends := await store.ends(info.run))
-            and is_users_run(ends[0])
+            and can_be_a_case(ends[0])
         ):
             if len(chosen) == limit > 0 and not ids:
                 note(f"These are the newest {limit}. Use --limit 0 for all.")

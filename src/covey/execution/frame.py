@@ -100,6 +100,8 @@ class Frame:
     """Text was withheld from the stream, so the result is streamed once the hooks accept it."""
     awaits_cancellation = False
     """An earlier execution cancelled this step, and its caller is expected to do so again."""
+    has_passed_hooks = False
+    """The result is one that an earlier run recorded, so the hooks must not change it again."""
     keep_on_change = False
     """The call was made with `on_change="keep"`."""
     inputs = ALL_INPUTS

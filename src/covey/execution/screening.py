@@ -11,7 +11,7 @@ from covey.types.values import Json
 E = TypeVar("E", bound=ev.Event)
 
 HOOKS_CHANGED_INPUT: Final = "hooks-changed-input"
-HOOKS_GAVE_ENDING: Final = "hooks-gave-ending"
+HOOKS_SET_RESULT: Final = "hooks-set-result"
 """The hooks gave a model's or a tool's step its result or error. The journal lacks the original,
 so the note has a digest of the hooks' `code`, and whether the call was `made` at all."""
 VERDICT: Final = "hooks"

@@ -26,7 +26,12 @@ class Rates:
         self._counter = counter
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        return self._rate_limited(call, proceed) if self._limits else proceed(call)
+        # A trial's call of an agent is no user's, but its call of a tool reaches a real service.
+        if not self._limits or (
+            call.action == "agent" and frame_of(call.ctx).run.state.terms.trial
+        ):
+            return proceed(call)
+        return self._rate_limited(call, proceed)
 
     async def _rate_limited(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)

@@ -10,6 +10,7 @@ from covey.execution.execution import Execution
 from covey.runtime.amendments import Amendments
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Taken
+from covey.types.outcome import Answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +89,8 @@ class RunChild(_Command):
     inherited: Sequence[ev.Event] = ()
     reopen: bool = False
     """Resume the child although it was cancelled."""
+    answer: tuple[str, Answer] | None = None
+    """For a wait, by its id. It is posted under the lease, so no other process wakes the child."""
 
     @property
     def amendments(self) -> Amendments:

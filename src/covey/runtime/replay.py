@@ -66,7 +66,9 @@ async def recorded_events(store: Store, run: str | os.PathLike[str]) -> list[ev.
 
 async def replay(manager: RunManager, events: Sequence[ev.Event], deps: Any) -> Replay:
     middleware = without_watchers(manager.services.config.middleware)
-    replayer = _Replayer(RunState(events), manager.services.secrets, middleware)
+    recorded = RunState(events)
+    lacks_deps = recorded.started.has_deps and deps is None  # Which the hooks may need.
+    replayer = _Replayer(recorded, manager.services.secrets, None if lacks_deps else middleware)
     outcome = await _execute(manager, replayer, deps)
     return Replay(outcome, replayer.differences or replayer.differences_at_end(outcome))
 

@@ -8,7 +8,7 @@ from covey.execution.calls import Call, Middleware, ModelCall
 from covey.execution.context import frame_of
 from covey.execution.middleware.hooks import code_digest, hooks
 from covey.execution.middleware.record import input_of
-from covey.execution.screening import HOOKS_CHANGED_INPUT, HOOKS_GAVE_ENDING, result_was_withheld
+from covey.execution.screening import HOOKS_CHANGED_INPUT, HOOKS_SET_RESULT, result_was_withheld
 from covey.execution.step_state import StepState
 from covey.types.diff import diff
 from covey.types.errors import Failure, step_error
@@ -42,7 +42,7 @@ async def hook_difference(
         now = {"error": Failure.of(error).message}
     then = {"error": past.error.message} if past.error else {"result": past.value}
 
-    noted = (past.notes or {}).get(HOOKS_GAVE_ENDING)
+    noted = (past.notes or {}).get(HOOKS_SET_RESULT)
     is_same_code = not noted or noted["code"] == code_digest((each for _, each in given), call)
     if made and noted and not noted["made"]:
         if past.error or not is_same_code:  # Otherwise a cache may have answered.

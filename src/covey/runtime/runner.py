@@ -247,6 +247,9 @@ class Runner:
     async def _resume(self) -> ev.RunEnded:
         assert self._lease is not None
         command = self.command
+        if isinstance(command, RunChild) and command.answer:
+            with contextlib.suppress(Taken):  # The wait has been withdrawn.
+                await self._store.post(*command.answer)
         self._execution = await self._services.execution_cache.take(command, self._lease)
         events = [] if self._execution else await self._store.verified_events(self.id)
         state = self._execution.state if self._execution else RunState(events, forget=True)
@@ -476,6 +479,8 @@ class Runner:
                 await asyncio.sleep(POLL_SECONDS)
         if not begun and (started.session is not None or started.follows):
             task = replace(task, history=await run.journal_call(self._history(top)) or task.history)
+        if (trial := started.terms.trial) and trial.handoffs:
+            top.note(HANDOFFS_NOTE, trial.handoffs)
         origin = started.origin
         outcome = await call_agent(
             top.child(started.agent),

@@ -45,6 +45,10 @@ class Trial:
     """The recorded calls, as JSON text, so that equal ones are stored once."""
     is_protected: bool = False
     """An effect that has no recorded call gets a stub, and does not run."""
+    original: str | None = None
+    """The run that the calls were recorded in. Their results have already passed its hooks."""
+    handoffs: dict[str, str] = field(default_factory=dict)
+    """Whom each agent had handed the conversation to, before the case's first turn."""
     is_scripted: bool = False
     """Only the evaluation answers approvals, and neither `--yes` nor `on_approval` does."""
 

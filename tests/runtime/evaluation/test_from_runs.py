@@ -140,3 +140,61 @@ async def test_forgetting_a_user_erases_feedback_and_the_trials_of_their_cases(r
 async def test_feedback_on_an_unknown_run_is_refused(runtime):
     with pytest.raises(covey.ConfigError, match='unknown run "nope"'):
         await runtime.feedback("nope", good=True)
+
+
+async def passes_unchanged(runtime, agent, **options):
+    outcome = await runtime.run(agent, **options)
+    await runtime.feedback(outcome.run, good=True)
+    case = await runtime.case(outcome.run)
+    await runtime.memory().put("name", "Bob")
+    report = await runtime.evaluate(agent, [case])
+    report.check()
+    assert report.result["variants"][0]["stubbed"] == []
+
+
+async def test_reads_of_memory_are_as_then_until_the_trial_writes_that_key(runtime):
+    @covey.agent
+    async def visit(ctx: covey.Context):
+        first = await ctx.memory.get("visits", 0)
+        await ctx.memory.put("visits", first + 1)
+        return [first, await ctx.memory.get("visits"), await ctx.memory.get("name")]
+
+    await passes_unchanged(runtime, visit)
+
+
+async def test_a_recorded_result_does_not_pass_the_hooks_twice(runtime):
+    watched = []
+    runtime.use(covey.after(lambda call, result: result * 100, action="step"))
+    runtime.use(covey.after(lambda call, result: watched.append(result), action="step", watch=True))
+
+    @covey.agent
+    async def pay(ctx: covey.Context):
+        return await ctx.step("pay", lambda key: 40, ctx.key)
+
+    await passes_unchanged(runtime, pay)
+    assert len(watched) == 1
+
+
+async def test_equal_calls_of_concurrent_steps_get_their_own_results(runtime):
+    order = [1, 2]
+
+    @covey.agent
+    async def part(task: covey.Task, ctx: covey.Context):
+        return await ctx.step("pay", lambda: task.input)
+
+    @covey.agent
+    async def both(ctx: covey.Context):
+        results = {n: (await ctx.call(part, input=n)).result for n in order}
+        order.reverse()
+        return [results[1], results[2]]
+
+    await passes_unchanged(runtime, both)
+
+
+async def test_secrets_are_masked_before_results_are_compared_or_clipped(tmp_path):
+    secret = "sk-" + "q7" * 20
+    agent = covey.agent(lambda task: "x" * 170 + secret, name="leak")
+    async with covey.Runtime(folder=tmp_path, secrets=[secret]) as runtime:
+        await passes_unchanged(runtime, agent)
+        report = await runtime.evaluate(agent, [{"expected": "other"}])
+    assert "q7q7" not in report.markdown() + report.junit()

@@ -25,7 +25,7 @@ async def test_handwritten_cases_are_live_unless_they_have_stubs_or_are_protecte
 async def test_a_condition_sees_calls_agents_cost_and_turns(runtime, shop):
     conditions = [
         "tools == ['lookup', 'refund'] and arguments.refund.amount == 40 and counts.refund == 1",
-        "calls[0].result.paid == 40 and agents == ['clerk'] and turns == 3 and run.turns == 3",
+        "calls[0].result.paid == 40 and agents == ['clerk'] and turns == 3 and counts.write == 0",
         "'refund' not in tools",
     ]
     cases = [{"prompt": "Refund 7", "expect": each} for each in conditions]
@@ -238,6 +238,7 @@ async def test_a_delegates_and_a_workflows_effects_are_protected_too(runtime, sh
         ({"history": ["hi"]}, "history.0: should have a `role`"),
         ({"files": ["nope.txt"]}, "cannot attach"),
         ({"approvals": [{"aprove": True}]}, 'Did you mean "approve"'),
+        ({"unexpected_calls": ["refunds"]}, 'Did you mean "refund"'),
         ({"prompt": "a"}, 'nothing says when the case "1" passes'),
     ],
 )
@@ -245,3 +246,21 @@ async def test_a_bad_case_is_refused_before_anything_runs(runtime, shop, case, p
     with pytest.raises(covey.ConfigError, match=problem):
         await runtime.evaluate(shop.clerk(), [case])
     assert await runtime.runs() == []
+
+
+async def test_a_spent_cap_blames_no_variant(tmp_path):
+    agent = covey.ModelAgent("a", model=ScriptedModel(["Hello."]))
+    async with covey.Runtime(folder=tmp_path, budgets=[{"tokens": 1, "window": "1d"}]) as runtime:
+        with pytest.raises(covey.StepError, match="the cap on"):
+            await runtime.evaluate(agent, [{"expected": "Hello."}])
+
+
+async def test_a_resume_refuses_changed_cases(runtime, shop, tmp_path):
+    (file := tmp_path / "cases.jsonl").write_text(
+        '{"prompt": "Refund 7", "tools": {}, "expected": 1}'
+    )
+    with pytest.raises(covey.StepError):
+        await runtime.evaluate(shop.clerk(), file, id="e", budget={"tokens": 1})
+    file.write_text('{"prompt": "Refund 7", "expected": 1}')
+    outcome = await runtime.resume("e", budget={"tokens": 10**6})
+    assert ("the cases have changed" in outcome.error.message, shop.refunds) == (True, [])

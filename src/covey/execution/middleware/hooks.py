@@ -2,13 +2,23 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
-from typing import Any, Literal, TypedDict, Unpack, cast, get_args, overload
+from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from covey.execution import requests
-from covey.execution.calls import AgentCall, Call, Middleware, ModelCall, Proceed, compose, is_leaf
+from covey.execution.calls import (
+    AgentCall,
+    Call,
+    Middleware,
+    ModelCall,
+    Proceed,
+    compose,
+    has_effects,
+    is_leaf,
+)
 from covey.execution.context import frame_of
 from covey.execution.middleware.record import input_of
 from covey.execution.middleware.withholding import (
@@ -19,7 +29,7 @@ from covey.execution.middleware.withholding import (
     show_task,
 )
 from covey.execution.protocols import traits_of
-from covey.execution.screening import HOOKS_CHANGED_INPUT, HOOKS_GAVE_ENDING
+from covey.execution.screening import HOOKS_CHANGED_INPUT, HOOKS_SET_RESULT
 from covey.execution.threads import resolved
 from covey.types.errors import ConfigError, CoveyError, Rejected, unknown
 from covey.types.events import Action, StepChanged
@@ -87,8 +97,7 @@ class Hook:
         returned = await resolved(self.function(*arguments))
         return None if self.watch else returned
 
-    def names(self, call: Call) -> bool:
-        """Whether the globs match the call."""
+    def matches_globs(self, call: Call) -> bool:
         if self.tool is not None and not (
             call.action == "tool" and fnmatchcase(call.name, self.tool)
         ):
@@ -96,7 +105,9 @@ class Hook:
         return fnmatchcase(call.agent, self.agent) and fnmatchcase(call.action, self.action)
 
     async def _matches(self, call: Call) -> bool:
-        return self.names(call) and (self.when is None or bool(await resolved(self.when(call))))
+        return self.matches_globs(call) and (
+            self.when is None or bool(await resolved(self.when(call)))
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,7 +189,7 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
             return result
 
         try:
-            result = await compose(ordered, onward)(call)
+            result = await compose(_applying(ordered, call), onward)(call)
         except Exception:
             if returned:
                 record_verdict(frame, withheld=True)
@@ -194,12 +205,22 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
     return lambda call, proceed: apply(call, proceed) if given else proceed(call)
 
 
+def _applying(middleware: list[Middleware], call: Call) -> list[Middleware]:
+    """A watcher must not report an effect that a protected trial only pretends to have."""
+    trial = frame_of(call.ctx).run.state.terms.trial
+    if trial and trial.is_protected and has_effects(call):
+        return [each for each in middleware if not getattr(each, "watch", False)]
+    return middleware
+
+
 def _let_through(
     call: Call, result: Any, returned: list[object], middleware: Sequence[Middleware], *, made: bool
 ) -> Any:
     """`returned` has the call's own result, unless the call failed or was not made."""
     frame, is_changed = frame_of(call.ctx), not returned
-    if isinstance(call, AgentCall):
+    if frame.has_passed_hooks and returned:
+        result = returned[0]
+    elif isinstance(call, AgentCall):
         result = _typed_result(call, result)
     elif returned and isinstance(reply := returned[0], Reply) and isinstance(result, Reply):
         result = _without_old_citations(result, reply)
@@ -295,25 +316,32 @@ def _record_changes(original: Call, call: Call) -> None:
 def _note_ending(call: Call, middleware: Sequence[Middleware], *, made: bool) -> None:
     frame = frame_of(call.ctx)
     if is_leaf(call) and not frame.run.ending:
-        frame.note(HOOKS_GAVE_ENDING, {"made": made, "code": code_digest(middleware, call)})
+        frame.note(HOOKS_SET_RESULT, {"made": made, "code": code_digest(middleware, call)})
 
 
 def code_digest(middleware: Iterable[Middleware], call: Call) -> str:
     """A digest of the source of whatever could change this call's result."""
-    functions = (
-        each.function if isinstance(each, Hook) else each
-        for each in middleware
-        if _can_change_any_result(each)
-        or (
-            isinstance(each, Hook)
-            and each.phase != "before"
-            and not each.watch
-            and each.names(call)
-        )
-    )
-    return digest(
-        sorted(_source(cast("Any", getattr(e, "__code__", None) or type(e))) for e in functions)
-    )
+    parts = []
+    for each in middleware:
+        if _can_change_any_result(each):
+            parts.append(digest(_identity(each)))
+        elif isinstance(each, Hook) and each.phase != "before" and each.matches_globs(call):
+            parts += [digest([each.phase, *map(_identity, (each.function, each.when))])] * (
+                not each.watch
+            )
+    return digest(sorted(parts))
+
+
+def _identity(function: Any) -> list[Any]:
+    """A function's source, and the texts and numbers that it was made with."""
+    values: list[object] = []
+    while isinstance(function, partial):
+        values += [*function.args, *function.keywords.values()]
+        function = function.func
+    with suppress(ValueError):  # A variable is not set.
+        values += [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+    code: Any = getattr(function, "__code__", None) or type(function)
+    return [_source(code), *(repr(each) for each in values if isinstance(each, str | int | float))]
 
 
 @lru_cache(1000)

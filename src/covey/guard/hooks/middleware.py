@@ -74,6 +74,8 @@ class CommandHooks:
             return await proceed(final)
 
         result = await approval(call, execute)
+        if (trial := frame.run.state.terms.trial) and trial.is_protected:
+            return _outcome(call, result, before, [])  # No effect has run for the hooks to act on.
         frame.run.effects += 1  # An interruption waits for the hooks, as for the call itself.
         try:
             after = await self._run("PostToolUse", call, result)

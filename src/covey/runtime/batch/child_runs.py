@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
@@ -18,8 +19,8 @@ from covey.runtime.parent_budgets import count_child_usage
 from covey.runtime.run_options import RunOptions, start_command
 from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
-from covey.types.errors import ConfigError, CoveyError
-from covey.types.outcome import Outcome
+from covey.types.errors import ConfigError, CoveyError, Taken
+from covey.types.outcome import Answer, Outcome
 from covey.types.values import Json
 
 T = TypeVar("T")
@@ -173,9 +174,14 @@ class ChildRuns:
                 return last.outcome
         return await self.run(child, ends)
 
-    async def run(self, child: Child, ends: Ends | None) -> Outcome:
-        """Start or resume a child, whatever its status."""
-        outcome = await self._manager.run_child(self._command(child, ends))
+    async def run(
+        self, child: Child, ends: Ends | None, answer: tuple[str, Answer] | None = None
+    ) -> Outcome:
+        """Start or resume a child, whatever its status. `answer` ends the wait with that id."""
+        if answer and self._manager.services.cluster:  # Any worker may go on with the child.
+            with suppress(Taken):
+                await self._run.journal_call(self._store.post(*answer))
+        outcome = await self._manager.run_child(replace(self._command(child, ends), answer=answer))
         if outcome.status == "running":  # This process has stopped waiting for the child.
             if not self._run.suspending:
                 self._run.interrupt()

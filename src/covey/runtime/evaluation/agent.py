@@ -8,7 +8,7 @@ from covey.execution.context import Context, frame_of
 from covey.execution.protocols import Traits
 from covey.runtime.batch.child_runs import ChildRuns
 from covey.runtime.commands import Start
-from covey.runtime.evaluation.cases import Case
+from covey.runtime.evaluation.cases import Case, digest_of
 from covey.runtime.evaluation.plan import NAME, EvaluationPlan
 from covey.runtime.evaluation.report import TrialResult, compare
 from covey.runtime.evaluation.scoring import NoVerdict, Scorer
@@ -37,6 +37,12 @@ class Evaluation:
             raise ConfigError("start an evaluation with: covey eval NAME... --cases FILE")
         plan = EvaluationPlan(**task.input)
         cases, scorers = _cases_and_scorers(manager, plan, run.id, run.state.terms)
+        # A journal of format 2 has no `repeat`, and a digest of fewer keys.
+        if "repeat" in task.input and digest_of(cases) != plan.cases:
+            raise ConfigError(
+                f"the cases have changed since the evaluation {run.id} began. "
+                "Restore them, or start another evaluation."
+            )
         repeats = range(1, plan.repeat + 1)
         results: dict[tuple[int, str, str], TrialResult] = {}
         problems: list[NoVerdict] = []

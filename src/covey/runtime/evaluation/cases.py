@@ -1,6 +1,7 @@
 """The cases of an evaluation."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +13,7 @@ from covey.types.errors import ConfigError, Failure
 from covey.types.limits import MB
 from covey.types.messages import File, Message
 from covey.types.schema import Options, explain, invalid
-from covey.types.values import Json, as_text, digest, plain, plain_input
+from covey.types.values import Json, as_text, decode, digest, plain, plain_input
 from covey.workflows.expression import Condition
 
 _TABLES = (".csv", ".tsv", ".txt")
@@ -81,6 +82,8 @@ class CallPattern(Options):
 
 class RecordedCall(Options):
     tool: str
+    step: str | None = None
+    """Of several equal calls, the step with this key gets this one."""
     arguments: dict[str, Value] | None = None
     """All of the call's arguments. None matches every call of the tool."""
     result: Value = None
@@ -90,6 +93,8 @@ class RecordedCall(Options):
 class ScriptedApproval(Options):
     tool: str | None = None
     """None answers any approval."""
+    step: str | None = None
+    """Of several approvals, the step with this key gets this answer."""
     approve: bool = Field(True, validation_alias=AliasChoices("approve", "approved"))
     note: str = ""
     data: Value = None
@@ -141,6 +146,7 @@ class Case(Turn):
     )
     answers: list[Value] = Field(default_factory=list)
     signals: list[ScriptedSignal] = Field(default_factory=list)
+    handoffs: dict[str, str] = Field(default_factory=dict)
     run: str | None = None
     """The run that the case was made from."""
     note: str = ""
@@ -166,6 +172,11 @@ class Case(Turn):
     @property
     def recorded_calls(self) -> list[Json]:
         return [plain(each.given()) for each in self.tools]
+
+
+def digest_of(cases: Iterable[Case]) -> str:
+    """A key counts even if it is empty: `tools: {}` protects a case."""
+    return digest([[repr(each), sorted(each.model_fields_set)] for each in cases])
 
 
 def read_cases(path: Path, *, schema: Json, max_bytes: int, format: FileFormat) -> list[Case]:
@@ -202,6 +213,13 @@ def checked_cases(given: Iterable[tuple[str, object]], folder: Path) -> list[Cas
     return list(cases.values())
 
 
+def _stubs(cell: object) -> Json:
+    """Taken for input, a table's stubs would let the real tools run."""
+    with suppress(ValueError):
+        return decode(str(cell))
+    return None
+
+
 def _from_table(cells: dict[str, Any], schema: Json) -> Json:
     """`expected.NAME` is one key of the result, and unknown columns make up the input."""
     typed = (schema or {}).get("properties", {})
@@ -211,6 +229,8 @@ def _from_table(cells: dict[str, Any], schema: Json) -> Json:
         group, dot, key = column.partition(".")
         if dot and group.casefold() == "expected":
             parts["expected"] |= {key: cell} if cell != "" else {}
+        elif column == "tools" and column not in typed and isinstance(stubs := _stubs(cell), dict):
+            case[column] = stubs
         elif column not in _COLUMNS or column in typed:
             parts["input"][column] = cell
         if column in _COLUMNS and cell != "" and (column == "id" or column not in typed):

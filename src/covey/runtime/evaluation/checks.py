@@ -89,16 +89,20 @@ def _in_order(steps: Iterable[StepState]) -> list[StepState]:
 
 
 def _call_json(step: StepState) -> Json:
-    facts = {"status": step.status, "result": None if step.error else step.value}
+    is_refused = step.error and step.error.kind in ("arguments", "rejected") and not step.answers
+    facts = {
+        "status": "refused" if is_refused else step.status,
+        "result": None if step.error else step.value,
+    }
     return {"tool": step.name, "arguments": step.input, **facts}
 
 
 def failures(
-    turn: Turn, task: Task, transcript: Transcript, *, shared: str | None, has_judge: bool
+    turn: Turn, task: Task, transcript: Transcript, *, common_condition: str | None, has_judge: bool
 ) -> Iterator[str]:
-    """Why the checks of a turn or a case do not hold. `shared` is the evaluation's condition."""
+    """Why the checks of a turn or a case do not hold."""
     result = plain(transcript.result)
-    conditions = [Expression.parse(each) for each in (turn.expect, shared) if each]
+    conditions = [Expression.parse(each) for each in (turn.expect, common_condition) if each]
     # With a judge, or a condition that reads `expected`, the result need not equal `expected`.
     is_read = any(path[0] == "expected" for each in conditions for path in each.paths())
     is_exact = turn.has("expected") and not (is_read or has_judge)
@@ -107,14 +111,19 @@ def failures(
     if turn.has("unexpected") and not mismatch_with(turn.unexpected, result):
         yield f"result is {clip(as_text(result), 200)}, which is known to be wrong"
     for pattern in turn.expected_calls:
-        if not _matching(pattern, transcript):
+        if all(each["status"] == "refused" for each in _matching(pattern, transcript)):
             others = (e["arguments"] for e in transcript.calls if e["tool"] == pattern.tool)
             instead = "".join(f", but with {clip(as_text(each), 200)}" for each in [*others][-1:])
+            instead = (
+                ", except in a call that was refused" if _matching(pattern, transcript) else instead
+            )
             yield f"{pattern.tool} was not called{_with(pattern)}{instead}"
     for pattern in turn.unexpected_calls:
         if _matching(pattern, transcript):
             yield f"{pattern.tool} was called{_with(pattern)}"
     extras, names = {"result": result, "expected": turn.expected}, transcript.names()
+    counted = (path[1] for each in conditions for path in each.paths() if path[:-1] == ["counts"])
+    names["counts"] = dict.fromkeys(counted, 0) | names["counts"]
     for condition in conditions:
         try:
             namespace = Namespace(
@@ -126,9 +135,9 @@ def failures(
             yield str(error)
 
 
-def _matching(pattern: CallPattern, transcript: Transcript) -> bool:
+def _matching(pattern: CallPattern, transcript: Transcript) -> list[Json]:
     calls = (each for each in transcript.calls if each["tool"] == pattern.tool)
-    return any(not mismatch_with(pattern.arguments, each["arguments"]) for each in calls)
+    return [each for each in calls if not mismatch_with(pattern.arguments, each["arguments"])]
 
 
 def _with(pattern: CallPattern) -> str:

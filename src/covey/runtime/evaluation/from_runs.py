@@ -1,6 +1,6 @@
 """Turns a recorded run into a case, with what the run saw and what people thought of it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 from covey.agents.excerpts import PAGER
@@ -10,19 +10,30 @@ from covey.execution.wait_steps import text_of
 from covey.journal.store import Store
 from covey.reports.feedback import feedback_on, verdict_of
 from covey.runtime.evaluation.checks import is_call
+from covey.runtime.evaluation.recorded import REQUEST_ACCESS, overlaps, state_place, step_below_root
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
+from covey.types.conversation import HANDOFFS_NOTE
 from covey.types.feedback import Feedback
 from covey.types.outcome import Outcome
-from covey.types.values import Json, plain
+from covey.types.values import Json, digest, plain
 
 # These only work on the conversation or on the agent's own files, so they run as they are today.
-_NOT_RECORDED = (PAGER, "skill", "tool_search", "todowrite", "ask_user", "handoff", "delegate")
+_NOT_RECORDED = (
+    PAGER,
+    "skill",
+    "tool_search",
+    "todowrite",
+    "ask_user",
+    "handoff",
+    "delegate",
+    REQUEST_ACCESS,
+)
 # covey stopped such a call before its tool ran, and will decide again.
 _REFUSALS = ("rejected", "expired", "budget", "config")
 
 
-def is_users_run(started: ev.RunStarted) -> bool:
+def can_be_a_case(started: ev.RunStarted) -> bool:
     """False for a batch, an evaluation, a trial, an undo and a part of a fan-out."""
     terms = started.terms
     return not (terms.for_children or terms.trial or started.origin or started.agent == UNDO_AGENT)
@@ -33,12 +44,12 @@ async def case_from(store: Store, run: str) -> Json:
     events = await store.events(run)
     state = RunState(events)
     started, root = state.started, state.root
-    if not is_users_run(started):
+    if not can_be_a_case(started):
         return None
     task = root.input if root and root.input is not None else started.task
     steps = sorted([each async for each in _steps(store, state.top)], key=lambda e: e.started_at)
     case = {"id": run, "run": run, **task, "user": started.user, "labels": started.labels}
-    case |= _script(steps)
+    case |= _script(steps) | {"handoffs": (state.top.notes or {}).get(HANDOFFS_NOTE)}
     case = {key: value for key, value in case.items() if key == "input" or value}
     feedback = await feedback_on(store, run, events)
     return case | {"tools": _recorded_calls(steps)} | _checks(state.outcome, steps, feedback)
@@ -56,38 +67,49 @@ async def _steps(store: Store, parent: StepState) -> AsyncIterator[StepState]:
 
 
 def _recorded_calls(steps: Sequence[StepState]) -> list[Json]:
-    calls, has_written = [], False
+    calls, writes = [], []
     for step in steps:
-        has_written |= step.kind == WRITES_STATE
-        # A read of shared state may depend on the run's own writes, which the trial makes too.
-        is_own_state = has_written and step.name.startswith(("memory_", "blackboard_"))
-        is_read = is_call(step) and not (
-            step.children or step.name in _NOT_RECORDED or is_own_state
-        )
+        is_state = step.action == "tool" and step.name.startswith(("memory_", "blackboard_"))
+        if step.kind == WRITES_STATE:
+            writes.append(state_place(step.name, step.input))
+        # The trial makes the run's writes too, and then reads its own.
+        if step.name in _NOT_RECORDED or (
+            is_state and overlaps(state_place(step.name, step.input), writes)
+        ):
+            continue
+        is_read = is_call(step) and not step.children
         was_refused = step.error and step.error.kind in _REFUSALS and not step.effect
         if step.finished and (step.effect or is_read) and not was_refused:
             ending = {"error": plain(step.error)} if step.error else {"result": step.value}
-            calls.append({"tool": step.name, "arguments": step.exact_input, **ending})
-    return calls
+            calls.append((step, {"tool": step.name, "arguments": step.exact_input, **ending}))
+    return _told_apart(calls)
+
+
+def _told_apart(entries: Sequence[tuple[StepState, Json]]) -> list[Json]:
+    """Equal calls of concurrent steps may come in another order, so those name their steps."""
+    keys = [digest([entry["tool"], entry.get("arguments")]) for _, entry in entries]
+    counts = Counter(keys)
+    return [
+        entry | ({"step": step_below_root(step.key)} if counts[key] > 1 else {})
+        for key, (step, entry) in zip(keys, entries, strict=True)
+    ]
 
 
 def _script(steps: Sequence[StepState]) -> dict[str, list[Json]]:
     """An approver's correction is left out: the agent should get the arguments right by itself."""
-    script = defaultdict(list)
+    script, approvals = defaultdict(list), []
     for step in steps:
         for approval, answer in step.answers:
             if approval.kind != "unknown_outcome":
                 given = {"tool": approval.tool or "approve", "approve": answer.approved}
                 extra = {"note": answer.note or None, "data": answer.data}
-                script["approvals"].append(
-                    given | {k: v for k, v in extra.items() if v is not None}
-                )
+                approvals.append((step, given | {k: v for k, v in extra.items() if v is not None}))
         if step.wait and step.wait_end and not (answer := step.wait_end.answer).expired:
             if step.wait.question:
                 script["answers"].append(answer.data.get("input", text_of(answer.data)))
             else:
                 script["signals"].append({"name": step.wait.name, "data": answer.data})
-    return script
+    return {"approvals": _told_apart(approvals), **script}
 
 
 def _checks(
@@ -95,11 +117,12 @@ def _checks(
 ) -> dict[str, Json]:
     status, result = (outcome.status, outcome.result) if outcome else ("interrupted", None)
     opinions = [each for each in feedback if each.step is None]
-    expected = [each.expected for each in opinions if each.expected is not None]
+    verdict = verdict_of(feedback)
+    expected = [e.expected for e in opinions if e.expected is not None and e.verdict == verdict]
     checks: dict[str, Json] = {}
     if notes := [each.note for each in feedback if each.note]:
         checks["note"] = "\n".join(notes)
-    is_good = verdict_of(feedback) == "good"
+    is_good = verdict == "good"
     if expected or (is_good and status == "completed"):
         checks["expected"] = expected[-1] if expected else result
     elif opinions and status == "completed":

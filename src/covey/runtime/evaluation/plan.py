@@ -3,22 +3,25 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from covey.adapters.foreign import ForeignAgent
+from covey.agents.model import ModelAgent
 from covey.execution.protocols import traits_of
+from covey.execution.tool import Tool
 from covey.runtime.batch.child_runs import parent_command
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.checks.preflight import preflight
 from covey.runtime.commands import Start
-from covey.runtime.evaluation.cases import Case, checked_cases, read_cases
+from covey.runtime.evaluation.cases import Case, checked_cases, digest_of, read_cases
 from covey.runtime.evaluation.scoring import Scorer, name_of
 from covey.runtime.run_options import RunOptions, resume_command
 from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.errors import ConfigError, unknown
-from covey.types.values import Json, digest, plain
+from covey.types.values import Json, plain
 from covey.workflows.expression import Expression
 
 NAME = "covey:eval"
@@ -84,6 +87,8 @@ class EvaluationPlan:
                     f'"{agent}" calls its tools outside covey, so their effects cannot be kept '
                     "from running. To run them for real, use: --tools live"
                 )
+        if all(isinstance(services.agent(each), ModelAgent) for each in self.agents):
+            _check_spelling(services, cases)  # Code may give its steps any name.
         if self.judge:
             preflight(services, services.agent(self.judge), terms)
         for case in () if self.expect or self.judge or self.scorers else cases:
@@ -92,6 +97,28 @@ class EvaluationPlan:
                     f'nothing says when the case "{case.id}" passes. '
                     "Give it `expected` or `expect`, or use --expect or --judge."
                 )
+
+
+def _check_spelling(services: RuntimeServices, cases: Sequence[Case]) -> None:
+    """A misspelt tool would never be called, so its check would pass and its stub do nothing."""
+    agents = (each for each in services.agents.values() if isinstance(each, ModelAgent))
+    own = (each.name for agent in agents for each in agent.toolset.wanted if isinstance(each, Tool))
+    known = {*services.registry.tools, *own}
+    for case in cases:
+        recorded = {each.tool for each in case.tools}
+        checks = (
+            e
+            for turn in (case, *case.turns)
+            for e in (*turn.expected_calls, *turn.unexpected_calls)
+        )
+        names = (
+            {each.tool for each in checks} - recorded
+            if case.run
+            else {each.tool for each in checks} | recorded
+        )
+        for name in sorted(names - known):
+            if "." not in name and get_close_matches(name, known, cutoff=0.8):
+                raise ConfigError(f'the case "{case.id}": {unknown("tool", name, known)}')
 
 
 def evaluation_command(
@@ -114,6 +141,6 @@ def evaluation_command(
     if not read:
         raise ConfigError("an evaluation needs at least one case")
     plan.check(services, read, resume_command(services, "", options, RunOptions).terms)
-    task = plain(replace(plan, cases=digest(repr(read))))
+    task = plain(replace(plan, cases=digest_of(read)))
     command = parent_command(services, NAME, "", own_options, options | {"input": task})
     return replace(command, rows=read, scorers=scorers, here=True)

@@ -12,11 +12,13 @@ from covey.execution.frame import Frame
 from covey.execution.run_state import RunState
 from covey.types.errors import CoveyError
 from covey.types.events import Trial
-from covey.types.values import Json, decode, digest, with_integers
+from covey.types.values import Json, decode, digest, map_text, with_integers
 
 STUB = "ok"
 STUBBED = "stubbed"
 """The note on a step whose effect had no recorded call."""
+REQUEST_ACCESS = "request_access"
+_WROTE = "wrote:"
 _SERVED = "served:"
 """Followed by a step's key, the run's note of which recorded call that step got."""
 
@@ -32,16 +34,34 @@ class _Recording:
             self.by_input[_key(each["tool"], each.get("arguments"))].append(index)
 
     def take(self, frame: Frame, tool: str, arguments: Json) -> Json:
-        """Equal calls get their results in order, and then the last one again."""
+        """Equal calls get their results by step or else in order, and then the last one again."""
         matches = self.by_input.get(_key(tool, arguments)) or self.by_input.get(_key(tool, None))
         if not matches:
             return None
         index = matches[-1]
         if len(matches) > 1:
-            used = _used(frame.run.state)
-            index = next((each for each in matches if each not in used), index)
+            used, step = _used(frame.run.state), step_below_root(frame.key)
+            left = [each for each in matches if each not in used] or [index]
+            index = next((each for each in left if self.calls[each].get("step") == step), left[0])
             index = frame.run.top.note(_SERVED + frame.key, index)
         return self.calls[index]
+
+
+def step_below_root(key: str) -> str:
+    """Variants have different names, with which their steps' keys begin."""
+    return key.partition("/")[2]
+
+
+def state_place(tool: str, arguments: Json) -> tuple[str, Json]:
+    """The memory or the board that a call uses, and its key there, or None for all keys."""
+    return f"{tool.partition('_')[0]}:{arguments.get('board')}", arguments.get("key")
+
+
+def overlaps(read: Sequence[Json], writes: Iterable[Sequence[Json]]) -> bool:
+    """For values of `state_place`."""
+    return any(
+        read[0] == place and (None in (key, read[1]) or key == read[1]) for place, key in writes
+    )
 
 
 _recordings: WeakKeyDictionary[Execution, _Recording] = WeakKeyDictionary()
@@ -59,16 +79,35 @@ async def _serve(call: ToolCall, proceed: Proceed, trial: Trial) -> Any:
     if (recording := _recordings.get(frame.run)) is None:
         recording = _recordings[frame.run] = _Recording(decode(trial.tools))
     arguments = frame.run.services.secrets.mask(call.arguments)
+    if trial.original:  # For an idempotency key, which has the run's id in it.
+        arguments = map_text(
+            arguments, lambda text: text.replace(frame.run.id, str(trial.original))
+        )
+    if call.kind == "state" and _depends_on_own_writes(call):
+        return await proceed(call)
     if recorded := recording.take(frame, call.name, arguments):
+        frame.has_passed_hooks = trial.original is not None
         if error := recorded.get("error"):
             raise CoveyError(error["message"], kind=error["kind"])
         return recorded.get("result")
-    # Shared state is safe to change, since the trial has its own copy.
-    is_real_effect = call.target.has_effects and call.kind != "state"
+    # The trial has its own copy of shared state, and a grant lasts only for its run.
+    is_real_effect = (
+        call.target.has_effects and call.kind != "state" and call.name != REQUEST_ACCESS
+    )
     if is_real_effect and (trial.is_protected or call.name in recording.tools):
         frame.note(STUBBED, True)
         return STUB
     return await proceed(call)
+
+
+def _depends_on_own_writes(call: ToolCall) -> bool:
+    """Whether a call reads what the trial has written. A write is noted for that purpose."""
+    top, place = frame_of(call.ctx).run.top, state_place(call.name, call.arguments)
+    if call.target.has_effects:
+        top.note(_WROTE + digest(place), place)
+        return False
+    notes = (top.state.notes or {}).items()
+    return overlaps(place, (data for name, data in notes if name.startswith(_WROTE)))
 
 
 def calls_left(calls: Sequence[Json], turn: RunState) -> list[Json]:

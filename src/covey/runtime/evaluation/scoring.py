@@ -1,5 +1,6 @@
 """Scorers and judges: the checks of a trial that are code or another agent."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -48,13 +49,20 @@ async def score(
         except Exception as error:
             case, cause = transcript.case.id, Failure.of(error)
             raise NoVerdict(f'the scorer {name} failed on the case "{case}": {cause}') from error
-        given = True if given is None else given
+        given = True if given is None and _uses_assert(scorer) else given
         if not (isinstance(given, int | float) and math.isfinite(given)):
             raise NoVerdict(f"the scorer {name} should return a boolean or a number, not {given!r}")
         scores[name] = float(given)
         if given is False:
             reasons.append(f"the scorer {name} said no" + f": {reason}" * bool(reason))
     return scores, next(iter(reasons), None)
+
+
+def _uses_assert(scorer: Scorer) -> bool:
+    """Otherwise None is more likely a search that found nothing, or a missing `return`."""
+    with suppress(OSError, TypeError):
+        return "assert" in inspect.getsource(scorer)
+    return False
 
 
 def question_for_judge(transcript: Transcript) -> Json:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from covey.runtime.evaluation.cases import Case, Turn
+from covey.runtime.evaluation.recorded import step_below_root
 from covey.types import events as ev
 from covey.types.outcome import EXPIRED, YES, Answer, Approval, Wait
 from covey.types.task import Task
@@ -51,10 +52,11 @@ class Script:
     def _approve(self, approval: Approval) -> Answer | None:
         if approval.kind == "unknown_outcome":  # Only a person can know.
             return None
-        for each in self._approvals:
-            if each.tool in (None, approval.tool or "approve"):
-                self._approvals.remove(each)
-                return Answer(each.approve, BY, each.note, each.data, each.arguments)
+        fitting = [e for e in self._approvals if e.tool in (None, approval.tool or "approve")]
+        own = [each for each in fitting if each.step == step_below_root(approval.step)]
+        for each in own or fitting:
+            self._approvals.remove(each)
+            return Answer(each.approve, BY, each.note, each.data, each.arguments)
         return YES if self._yes and not approval.needs_person else None
 
     def _reply(self, wait: Wait) -> Answer | None:

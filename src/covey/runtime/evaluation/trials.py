@@ -1,14 +1,15 @@
 """Runs one trial: each turn of a case as a child run, and then the case's checks."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
+from covey.execution.budgets import CAP_ERROR
 from covey.execution.context import with_validated_json
 from covey.execution.execution import Execution
 from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
+from covey.journal.codec import masked
 from covey.journal.copies import Copies
 from covey.journal.reading import Ends
 from covey.runtime.batch.child_runs import Child, ChildRuns
@@ -30,7 +31,6 @@ from covey.runtime.manager import RunManager
 from covey.runtime.undo.requests import cancel_and_undo
 from covey.types import events as ev
 from covey.types.defaults import with_defaults
-from covey.types.errors import Taken
 from covey.types.outcome import Outcome
 from covey.types.task import Task
 from covey.types.usage import NOTHING
@@ -65,6 +65,7 @@ class TrialRunner:
         self._script = Script(case, is_protected=plan.protects(case), yes=run.waits.approver.yes)
         self._turns: list[RunState] = []
         self._seconds = 0.0
+        self._mask = manager.services.secrets.mask
 
     async def result(self) -> TrialResult:
         case = self._case
@@ -80,10 +81,8 @@ class TrialRunner:
             failure = failure or objection
         if self._plan.judge and not failure:
             failure = await self._judge(self._plan.judge, transcript)
-        if not _is_resumed(outcome):
-            await self._run.journal_call(
-                self._store.change(lambda db: Copies(db, self._id).erase())
-            )
+        if not _is_resumable(outcome):
+            await self._erase_copies(self._id)
         return TrialResult(transcript.outcome, self._seconds, failure, scores, transcript.stubbed)
 
     async def _converse(self) -> tuple[Outcome, str | None]:
@@ -96,6 +95,8 @@ class TrialRunner:
             case.user,
             case.labels,
             is_protected=is_protected,
+            original=case.run,
+            handoffs=case.handoffs,
             is_scripted=is_protected or bool(case.approvals),
         )
         for number in count(1):
@@ -112,7 +113,8 @@ class TrialRunner:
             )
             script.answered_by_turns.clear()
             outcome = with_validated_json(await self._turn(child), self._agent)
-            calls = calls_left(calls, self._turns[-1])
+            outcome = replace(outcome, result=self._mask(outcome.result))
+            calls, trial = calls_left(calls, self._turns[-1]), replace(trial, handoffs={})
             failure = self._turn_failure(turn, outcome)
             if script.turns and outcome.status != "completed":
                 failure = self._ending(outcome)
@@ -133,12 +135,20 @@ class TrialRunner:
         return None
 
     def _failure(
-        self, checks: Turn, message: Turn, transcript: Transcript, shared: str | None
+        self, checks: Turn, message: Turn, transcript: Transcript, common_condition: str | None
     ) -> str | None:
         input = with_defaults(message.input, traits_of(self._agent).input_schema)
         has_judge = checks is self._case and bool(self._plan.judge)
-        task = Task(message.prompt, input)
-        return next(failures(checks, task, transcript, shared=shared, has_judge=has_judge), None)
+        task = Task(message.prompt, self._mask(input))
+        # Results are masked before a message clips them, and so is what they are compared with.
+        given = {key: self._mask(getattr(checks, key)) for key in ("expected", "unexpected")}
+        checks = checks.model_copy(update={k: v for k, v in given.items() if checks.has(k)})
+        return next(
+            failures(
+                checks, task, transcript, common_condition=common_condition, has_judge=has_judge
+            ),
+            None,
+        )
 
     def _ending(self, outcome: Outcome) -> str:
         if outcome.status != "waiting":
@@ -153,7 +163,7 @@ class TrialRunner:
         """Run a turn. A resume does not retry a failed one, which would inflate the score."""
         ends = await self._ends(child.id)
         outcome = ends[1].outcome if ends and isinstance(ends[1], ev.RunEnded) else None
-        if not (outcome and outcome.error) or _is_resumed(outcome):
+        if not (outcome and outcome.error) or _is_resumable(outcome):
             outcome = await self._children.outcome(child, ends)
         while True:
             if outcome.status == "interrupted":
@@ -164,13 +174,14 @@ class TrialRunner:
             if outcome.status != "waiting":
                 break
             if answer:
-                with suppress(Taken):  # The wait has been withdrawn.
-                    await self._run.journal_call(self._store.post(*answer))
-                outcome = await self._children.run(child, await self._ends(child.id))
+                outcome = await self._children.run(child, await self._ends(child.id), answer)
             else:  # No later answer or timer should set off a test case's refund.
                 reason = _ASKED if outcome.approvals or outcome.questions else _WAITED
                 outcome = await cancel_and_undo(self._manager, child.id, reason, self._run.deps)
-        self._turns.append(RunState(events))
+        if outcome.error and outcome.error.message.startswith(CAP_ERROR):
+            raise NoVerdict(outcome.error.message)
+        secrets = self._manager.services.secrets
+        self._turns.append(RunState([masked(each, secrets) for each in events]))
         self._seconds += events[-1].at - events[0].at
         if outcome.error and outcome.error.message in (_ASKED, _WAITED):
             return replace(outcome, status="waiting", error=None)
@@ -186,6 +197,7 @@ class TrialRunner:
             trial = ev.Trial(id, is_protected=self._plan.protects(self._case))
             child = Child(id, judge, question, self._labels, trial=trial)
             judgement = await self._children.outcome(child, await self._ends(id))
+            await self._erase_copies(id)
             if verdict := verdict_in(judgement):
                 passed, reason = verdict
                 return None if passed else "the judge said no" + f": {reason}" * bool(reason)
@@ -193,10 +205,13 @@ class TrialRunner:
         why = judgement.error or f"it said {answer}, not true or false"
         raise NoVerdict(f'the judge gave no verdict on the case "{self._case.id}": {why}')
 
+    async def _erase_copies(self, trial: str) -> None:
+        await self._run.journal_call(self._store.change(lambda db: Copies(db, trial).erase()))
+
     async def _ends(self, run: str) -> Ends | None:
         return await self._run.journal_call(self._store.ends(run, verified=True))
 
 
-def _is_resumed(outcome: Outcome) -> bool:
+def _is_resumable(outcome: Outcome) -> bool:
     """Whether the run failed through no fault of its variant, so that a resume goes on with it."""
     return outcome.error is not None and outcome.error.kind in ("budget", "journal")

@@ -19,12 +19,14 @@ async def stranger():
         yield client
 
 
-def role_for(method, path):
+def roles_for(method, path):
     if path.startswith("/mcp") or (path.startswith("/a2a") and method == "POST"):
-        return "run"
+        return ["run"]
     if method in ("GET", "HEAD") or path.startswith(("/static", f"{API}/session")):
-        return "view"
-    return "approve" if "/approvals/" in path else "run"
+        return ROLES
+    if path.endswith("/feedback"):
+        return ["run", "approve"]
+    return ["approve" if "/approvals/" in path else "run"]
 
 
 async def test_every_route_needs_a_token_and_its_role(serve, stranger):
@@ -42,7 +44,7 @@ async def test_every_route_needs_a_token_and_its_role(serve, stranger):
             assert await status(method, path, headers) == (200 if path == "/healthz" else 401), path
         for role in ROLES:
             refused = await status(method, path, bearer(role)) == 403
-            assert refused == (role_for(method, path) not in ("view", role)), (method, path, role)
+            assert refused == (role not in roles_for(method, path)), (method, path, role)
 
 
 async def sign_in(browser, served, role):

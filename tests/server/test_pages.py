@@ -280,8 +280,8 @@ async def test_an_evaluation_shows_its_report_and_its_runs(serve, tmp_path):
 
     assert len(run.values("data-key", "tr")) == 2
     for page in (run, listed):
-        assert "echo 1 of 2 50%" in page.text
-        assert "b, by echo: result is C, not B" in page.text
+        assert "echo 1/2 50%" in page.text
+    assert "b echo failed result is C, not B" in run.text
 
 
 async def test_a_broken_file_and_a_needed_restart_are_on_every_page(tmp_path):

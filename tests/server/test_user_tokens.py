@@ -23,7 +23,8 @@ SECRET = "0123456789abcdef" * 4
 SITE = "https://shop.example.com"
 OPEN = {
     *(("GET", f"{API}/{each}") for each in ("me", "agents", "conversation", "runs")),
-    *(("GET", f"{API}/runs/x{each}") for each in ("", "/events")),
+    *(("GET", f"{API}/runs/x{each}") for each in ("", "/events", "/feedback")),
+    ("POST", f"{API}/runs/x/feedback"),
     *(("POST", f"{API}/runs{each}") for each in ("", "/x/answer", "/x/steer", "/x/cancel")),
     *(("POST", each) for each in ("/v1/chat/completions", "/ag-ui/x", "/ai-sdk/x")),
     ("GET", "/v1/models"),
@@ -142,6 +143,7 @@ async def test_no_route_shows_or_changes_another_users_run(shop, issuer):
         body = {"text": "x"} if path.endswith(("answer", "steer")) else {"agent": "echo"}
         url, query = path.replace("/x", f"/{id}"), {"session": "s", "source": id, **query}
         body = {"source": id} if "/trace" in path else body
+        body = {"good": False} if path.endswith("feedback") else body
         response = await served.client.request(method, url, json=body, params=query, headers=bob)
         for hidden in ("PRIVATE", run, gated):
             assert hidden not in response.text, (method, path)
@@ -184,6 +186,26 @@ async def test_a_user_starts_answers_steers_and_cancels(shop, issuer):
     path = f"/runs/{(await say(served, ann, 'desk'))['run']}"
     await served.post(f"{path}/steer", {"text": "Hurry"}, headers=ann, status=202)
     assert (await served.post(f"{path}/cancel", headers=ann))["status"] == "cancelled"
+
+
+async def test_a_user_gives_and_reads_only_their_own_feedback(shop, issuer):
+    served, ann = await shop(), issuer.header("ann")
+    path = f"/runs/{(await say(served, ann, 'desk'))['run']}/feedback"
+    (approval,) = (await served.get("/approvals"))["approvals"]
+    await served.post(f"/approvals/{approval['id']}/reject", {"note": "INTERNAL note"}, wait=100)
+    assert await served.get(path, headers=ann) == {"feedback": [], "verdict": None}
+
+    given = await served.post(path, {"good": True, "note": "Thanks"}, headers=ann)
+    await served.post(path, {"good": False, "note": "INTERNAL opinion"})
+    assert {*given} == {"verdict", "note", "expected", "at"}
+    assert await served.get(path, headers=ann) == {"feedback": [given], "verdict": "good"}
+    everyones = (await served.get(path))["feedback"]
+    assert [each["by"] for each in everyones] == ["owner", "user:ann", "owner"]
+    await served.get("/runs", headers=ann, feedback="bad", status=403)
+
+    await served.run("backstage", user="ann", id="hidden")
+    await served.post("/runs/hidden/feedback", {"good": True}, headers=ann, status=404)
+    await served.get("/runs/hidden/feedback", headers=ann, status=404)
 
 
 async def test_memory_is_each_users_own(shop, issuer):
@@ -284,6 +306,7 @@ async def test_the_service_refuses_whichever_route_calls_it(shop):
         service.answer_question(ann, "r", "red", {}),
         service.steer(ann, "r", "red", None),
         service.cancel(ann, "r"),
+        service.give_feedback(ann, "r", True, "", None),
     ):
         with pytest.raises(NotFound):
             await call

@@ -37,6 +37,8 @@ USER_ROUTES = frozenset(
         "POST /api/v1/runs/{}/answer",
         "POST /api/v1/runs/{}/steer",
         "POST /api/v1/runs/{}/cancel",
+        "GET /api/v1/runs/{}/feedback",
+        "POST /api/v1/runs/{}/feedback",
         "GET /v1/models",
         "POST /v1/chat/completions",
         "POST /ag-ui/{}",
@@ -73,6 +75,15 @@ class Caller:
         if not self.may(role):
             why = f", which it takes {purpose}" if purpose else ""
             raise Refused(403, "role", f'the token "{self.name}" lacks the role {role}{why}')
+
+    @property
+    def may_give_feedback(self) -> bool:
+        """Feedback becomes the checks of test cases, so a read-only token gives none."""
+        return self.may("run") or self.may("approve")
+
+    def require_feedback_role(self) -> None:
+        if not self.may_give_feedback:
+            raise Refused(403, "role", f'the token "{self.name}" lacks the role run or approve')
 
     def may_use(self, agent: str) -> bool:
         """No glob admits a built-in agent, and only a glob with a prefix admits prefixed names."""

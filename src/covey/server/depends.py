@@ -1,6 +1,6 @@
 """FastAPI dependencies: the service, and a caller with a required role."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -15,17 +15,22 @@ async def _service(request: Request) -> Service:
     return service
 
 
-def _require_role(role: Role) -> Any:
+def _checked_caller(check: Callable[[Caller], None]) -> Any:
     async def caller(request: Request) -> AsyncIterator[Caller]:
         found: Caller = request.state.identity.caller
-        found.require(role)
+        check(found)
         with found.plain_errors():
             yield found
 
     return Depends(caller, scope="function")
 
 
+def _require_role(role: Role) -> Any:
+    return _checked_caller(lambda caller: caller.require(role))
+
+
 ServiceDep = Annotated[Service, Depends(_service)]
 CanView = Annotated[Caller, _require_role("view")]
 CanRun = Annotated[Caller, _require_role("run")]
 CanApprove = Annotated[Caller, _require_role("approve")]
+CanGiveFeedback = Annotated[Caller, _checked_caller(Caller.require_feedback_role)]

@@ -28,6 +28,8 @@ class OpenRun:
     """The (start, end) times of the periods in which the run was not executing."""
     taint: Taint = CLEAN
     """Of all that any step has read. The root's own taint lacks that of unfinished steps."""
+    approval_events: list[ev.Event] = field(default_factory=list)
+    """With the run's start, these are all the events that its feedback is read from."""
     first_at: float = math.inf
     last_at: float = 0
     used_at: float = 0
@@ -43,6 +45,8 @@ class OpenRun:
         self.state.apply(event)
         if isinstance(event, ev.Tainted):
             self.taint |= event.taint
+        if isinstance(event, ev.ApprovalAsked | ev.ApprovalAnswered):
+            self.approval_events.append(event)
         if isinstance(event, ev.Noted) and event.topic:
             self.decisions.setdefault(event.step, []).append(event)
         # A fork's inherited steps predate its start, so the gap counts as a pause.

@@ -19,6 +19,8 @@ from covey.reports.trace import Trace
 from covey.runtime import messages
 from covey.runtime.amendments import Amendments
 from covey.runtime.commands import require_deps, require_same
+from covey.runtime.evaluation.from_runs import is_users_run
+from covey.runtime.evaluation.plan import NAME as EVALUATION
 from covey.runtime.feed import Feed, Stuck
 from covey.runtime.fork import fork_command
 from covey.runtime.inbox import give_answer, send_signal
@@ -37,6 +39,7 @@ from covey.state.blackboard.api import Blackboard
 from covey.types import events as ev
 from covey.types.conversation import TRIGGER
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
+from covey.types.feedback import Feedback
 from covey.types.outcome import Answer, Outcome
 from covey.types.values import Json, as_text
 
@@ -249,6 +252,29 @@ class Service:
         )
         await self.check_deps(run)
         return run
+
+    async def give_feedback(
+        self, caller: Caller, run: str, good: bool, note: str, expected: Json
+    ) -> Feedback:
+        caller.require_feedback_role()
+        await self.require_own(caller, run)
+        with caller.plain_errors():
+            if not await self.takes_feedback(run):
+                raise ConfigError(
+                    f"run {run} takes no feedback: it is a batch, an evaluation, a trial, an undo "
+                    "or a part of a fan-out. Give it on a run that did a user's task."
+                )
+            return await self.runtime.feedback(
+                run, good=good, note=note, expected=expected, by=caller.name
+            )
+
+    async def takes_feedback(self, run: str) -> bool:
+        opened = await self.run_cache.get(run)
+        if not is_users_run(opened.state.started):
+            return False
+        # The trials of an earlier release are known only by their parent.
+        parent = opened.info.parent
+        return not (parent and await self.store.runs(Selection([parent], agent=EVALUATION)))
 
     async def signal(self, caller: Caller, run: str, name: str, data: Json, id: str | None) -> bool:
         caller.require("run")

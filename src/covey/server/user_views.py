@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Iterable
 from dataclasses import replace
 
 from covey.journal.listing import RunInfo, Selection
+from covey.reports.feedback import feedback_on, verdict_of
 from covey.runtime.feed import KEEP_ALIVE_SECONDS, TextSoFar
 from covey.server import views
 from covey.server.access import Caller
@@ -14,12 +15,14 @@ from covey.server.screening import screens_answers
 from covey.server.service import Service
 from covey.types import events as ev
 from covey.types.errors import Failure
+from covey.types.feedback import Feedback
 from covey.types.outcome import iso
 from covey.types.values import Json, digest
 
 _SUMMARY = ("run", "agent", "status", "title", "session", "started_at", "updated_at")
 _WAIT = ("kind", "until", "question", "options", "schema", "problem")
 _CITATION = ("id", "source", "location", "heading", "page", "lines")
+_FEEDBACK = ("verdict", "note", "expected", "at")
 _FAILURES = {
     "budget": "A usage limit has been reached.",
     "rejected": "The request was declined.",
@@ -51,6 +54,17 @@ async def runs(service: Service, caller: Caller, selection: Selection, limit: in
         for each in found[:limit]
     ]
     return {"runs": listed, "next": found[limit - 1].run if found[limit:] else None}
+
+
+async def feedback(service: Service, caller: Caller, run: str) -> Json:
+    """Only the caller's own. Without the run's events, nothing of its approvers is read."""
+    await service.require_own(caller, run)
+    own = [each for each in await feedback_on(service.store, run, ()) if each.by == caller.name]
+    return {"feedback": [*map(shown_feedback, own)], "verdict": verdict_of(own)}
+
+
+def shown_feedback(given: Feedback) -> Json:
+    return _picked(given.to_json(), _FEEDBACK)
 
 
 async def conversation(

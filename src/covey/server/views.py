@@ -13,6 +13,7 @@ from covey.journal.boards import OF_A_RUN
 from covey.journal.listing import Selection
 from covey.project.problems import diagnostics_of
 from covey.reports import tree
+from covey.reports.feedback import feedback_on, runs_with_feedback, verdict_of
 from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.inventory import list_agents
 from covey.server.run_cache import OpenRun
@@ -23,9 +24,15 @@ from covey.types.values import Json, as_text, clip, plain
 MAX_DIFF_LINES = 2000
 
 
-async def runs(service: Service, selection: Selection, limit: int) -> Json:
+async def runs(
+    service: Service, selection: Selection, limit: int, verdict: str | None = None
+) -> Json:
     """One page of runs. Pass its `next` as `before` to get the following page."""
-    found = await service.store.runs(replace(selection, limit=limit + 1))
+    selection = replace(selection, limit=limit + 1)
+    if verdict is None:
+        found = await service.store.runs(selection)
+    else:
+        found = await runs_with_feedback(service.store, selection, verdict)
     waits = await service.store.open_waits([each.run for each in found])
     listed = [
         each.to_json()
@@ -71,6 +78,12 @@ async def run(service: Service, id: str) -> Json:
             "citations": [each.to_json() for each in outcome.citations],
         }
     )
+
+
+async def feedback(service: Service, run: str) -> Json:
+    opened = await service.run_cache.get(run)
+    found = await feedback_on(service.store, run, [opened.state.started, *opened.approval_events])
+    return {"feedback": [each.to_json() for each in found], "verdict": verdict_of(found)}
 
 
 def steps(opened: OpenRun, offset: int, limit: int, under: str | None = None) -> Json:

@@ -82,6 +82,7 @@ async def list_runs(
     session: str | None = None,
     label: Annotated[list[str] | None, Query(description="As KEY=VALUE.")] = None,
     parent: str | None = None,
+    feedback: Annotated[shapes.FeedbackFilter | None, Query(description="By verdict.")] = None,
     before: str | None = None,
     limit: Limit = 50,
 ) -> Any:
@@ -100,9 +101,11 @@ async def list_runs(
         before=before,
         search=search,
     )
+    if feedback:  # The verdict may be another person's.
+        caller.refuse_user("select by feedback")
     if caller.user is not None:
         return reduced(await user_views.runs(service, caller, selection, limit))
-    return await views.runs(service, selection, limit)
+    return await views.runs(service, selection, limit, feedback)
 
 
 @router.get("/{run}", response_model=shapes.Run)

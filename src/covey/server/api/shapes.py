@@ -3,18 +3,20 @@
 from base64 import b64decode
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from covey.runtime.amendments import Amendments
 from covey.runtime.run_options import ResumeOptions, RunOptions
 from covey.types.errors import ConfigError
 from covey.types.events import Action
+from covey.types.feedback import Verdict
 from covey.types.limits import Budget, Limits
 from covey.types.messages import File
 from covey.types.outcome import ApprovalKind, Risk, Status, WaitKind
 from covey.types.schema import Options
 
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+FeedbackFilter = Literal["good", "bad", "any"]
 
 
 class Body(Options):
@@ -117,6 +119,12 @@ class Consent(Rejection):
     arguments: dict[str, Any] | None = Field(
         default=None, description="The full, corrected arguments."
     )
+
+
+class GiveFeedback(Body):
+    good: StrictBool
+    note: str = ""
+    expected: Any = Field(default=None, description="The result that the run should have had.")
 
 
 class UndoTrace(Body):
@@ -249,6 +257,22 @@ class Run(RunSummary):
     last_event: int
     sources: Sources
     citations: list[Citation] = Field(description="The passages that the result cites.")
+
+
+class Feedback(Shape):
+    verdict: Verdict
+    note: str
+    expected: Any
+    by: str | None
+    at: Time
+    step: str | None = Field(description="The step that an approver corrected or rejected.")
+
+
+class RunFeedback(Shape):
+    feedback: list[Feedback]
+    verdict: Verdict | None = Field(
+        description="The latest opinion of the whole run, or else any approver's objection."
+    )
 
 
 class Step(Shape):

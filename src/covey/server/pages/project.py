@@ -12,6 +12,7 @@ from covey.runtime.inventory import list_tools
 from covey.server import views
 from covey.server.api.runs import Offset
 from covey.server.depends import ServiceDep
+from covey.server.pages.evaluations import summary
 from covey.server.pages.rendering import PageDep
 from covey.server.service import Service
 from covey.types import bus
@@ -95,6 +96,8 @@ async def evaluations_page(
     page: PageDep, service: ServiceDep, before: str | None = None
 ) -> Response:
     listed = await views.evaluations(service, before, EVALUATIONS)
+    for run in listed["runs"]:
+        run["report"] = run["report"] and summary(run["report"])
     return await page.render("project/evaluations.html", listed=listed, before=before)
 
 

@@ -21,8 +21,11 @@ from covey.runtime.undo.plan import UNDO_AGENT
 from covey.server import graph, views
 from covey.server.access import Caller
 from covey.server.api.runs import Offset
+from covey.server.api.shapes import FeedbackFilter
 from covey.server.depends import CanView, ServiceDep
+from covey.server.pages import evaluations
 from covey.server.pages.cards import MAX_OPEN, Watched, cards
+from covey.server.pages.cost_chart import cost_chart
 from covey.server.pages.fields import form_of
 from covey.server.pages.project import board_page, message_page
 from covey.server.pages.rendering import PageDep
@@ -50,6 +53,7 @@ async def runs_page(
     status: Status | Literal[""] = "",
     agent: str = "",
     user: str = "",
+    feedback: FeedbackFilter | Literal[""] = "",
     before: str | None = None,
 ) -> Response:
     chosen = Selection(
@@ -59,10 +63,11 @@ async def runs_page(
         search=search,
         before=before,
     )
+    filters = {"search": search, "status": status, "agent": agent, "user": user}
     return await page.render(
         "runs.html",
-        listed=await _listed(service, chosen),
-        filters={"search": search, "status": status, "agent": agent, "user": user},
+        listed=await _listed(service, chosen, feedback or None),
+        filters=filters | {"feedback": feedback},
         before=before,
         statuses=get_args(Status),
         agents=sorted(service.services.agents),
@@ -76,7 +81,7 @@ async def run_page(
     service: ServiceDep,
     caller: CanView,
     watched: Watched,
-    tab: Literal["steps", "runs", "messages", "blackboard"] | None = None,
+    tab: Literal["steps", "cases", "runs", "messages", "blackboard"] | None = None,
     step: str | None = None,
     under: str | None = None,
     offset: Offset | None = None,
@@ -85,21 +90,28 @@ async def run_page(
 ) -> Response:
     run = await views.run(service, id)
     has_children = run["agent"] in (batch.NAME, evaluation.NAME)
-    tab = tab or ("runs" if has_children and not step else "steps")
+    report = None
+    if (run["agent"], run["status"]) == (evaluation.NAME, "completed"):
+        report, run["result"] = run["result"], None  # Only the parts that are shown need masking.
+    tabs = [*["cases"] * bool(report), *["runs"] * has_children, "steps", "messages", "blackboard"]
+    chosen_tab = tab if tab in tabs else "steps" if step else tabs[0]
+    feedback = await views.feedback(service, id) if await service.takes_feedback(id) else None
     asked = await cards(service, run["approvals"], watched)
     waits = await _other_waits(service, run)
     is_asking = not has_children and any(each["kind"] == "question" for each in waits)
     asker = is_asking and (await exchanges(service.store, id, run["agent"]))["speaker"]
     undo = run["undo"] and await service.run_cache.info(run["undo"])
     shown: Json = {}
-    if tab == "runs":
+    if chosen_tab == "cases":
+        shown["cases"] = evaluations.case_list(report, offset or 0)
+    elif chosen_tab == "runs":
         shown["listed"] = await _listed(service, Selection(parent=id, before=before))
-    elif tab == "messages":
+    elif chosen_tab == "messages":
         shown["log"] = await message_page(service, id, offset or 0)
-    elif tab == "blackboard":
+    elif chosen_tab == "blackboard":
         shown["board"] = await board_page(service, OF_A_RUN + id, prefix, offset or 0)
     opened = await service.run_cache.get(id)
-    if tab == "steps":
+    if chosen_tab == "steps":
         drawn = graph.graph_of(service, opened)
         offset = _offset_of(opened, step, under) if offset is None else offset
         chosen = views.step(opened, step) if step else None
@@ -111,7 +123,8 @@ async def run_page(
     return await page.render(
         "run.html",
         run=run,
-        tab=tab,
+        tab=chosen_tab,
+        tabs=tabs,
         before=before,
         is_final=run["status"] in FINAL or bool(undo),
         # The waits of a batch's rows and of a fan-out's parts are steps of other runs.
@@ -119,7 +132,10 @@ async def run_page(
         asker=asker,
         undo=undo,
         undoes=id.removesuffix(UNDO_SUFFIX) if run["agent"] == UNDO_AGENT else None,
-        is_evaluation=run["agent"] == evaluation.NAME,
+        summary=report and evaluations.summary(report),
+        chart=report and cost_chart(report["variants"]),
+        feedback=feedback,
+        is_trial=opened.state.terms.trial is not None,
         has_children=has_children,
         todos=views.todos(opened),
         message_count=len(opened.state.messages),
@@ -203,8 +219,8 @@ async def conversation_page(
     )
 
 
-async def _listed(service: Service, selection: Selection) -> Json:
-    listed = await views.runs(service, selection, RUNS)
+async def _listed(service: Service, selection: Selection, verdict: str | None = None) -> Json:
+    listed = await views.runs(service, selection, RUNS, verdict)
     for run in listed["runs"]:
         run["waits"] = await _unanswered(service, run["waits"], limit=2)
     return listed

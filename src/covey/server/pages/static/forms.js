@@ -47,8 +47,9 @@ function attachment(file) {
 }
 
 // The button may name a field to leave out, one that it `needs`, and one that it `contradicts`.
-async function bodyOf(form, { without, needs, contradicts }) {
-  const body = {};
+// It `sends` fields of its own, as JSON.
+async function bodyOf(form, { without, needs, contradicts, sends = "{}" }) {
+  const body = JSON.parse(sends);
   for (const control of form.querySelectorAll("[data-path]")) {
     const path = JSON.parse(control.dataset.path);
     const isGiven = "ifEdited" in control.dataset ? isEdited(control) : control.value !== "";

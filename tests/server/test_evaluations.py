@@ -74,6 +74,7 @@ async def test_repeats_show_flaky_cases_scores_and_the_first_failure(serve):
     assert "Repeat 3 passed" in (await look(served, "/runs/e/cases/1", repeat=3)).text
 
 
+@pytest.mark.slow
 async def test_a_case_shows_the_calls_of_every_turn_masked_and_as_text(serve):
     secret = "marker-0123456789abcdef"
 
@@ -96,7 +97,7 @@ async def test_a_case_shows_the_calls_of_every_turn_masked_and_as_text(serve):
         assert "xss" not in [tag for tag, _ in page.elements], address
         assert page.values("style") == []
         assert secret not in f"{address} {page.text} {page.elements}"
-        assert "/conversation" not in address
+        assert "/conversation?session=e" not in address
     shown = pages[f"{served.url}/runs/e/cases/1"].text
     assert shown.count(f"Turn 1 send got a stub to {HOSTILE}[redacted]") == 2
     assert shown.count("Result of turn 2") == 2

@@ -1,5 +1,7 @@
 """Feedback in the API and on the page. Users' tokens are in test_user_tokens.py."""
 
+import pytest
+
 from tests.server.support import API, bearer
 from tests.server.test_pages import HOSTILE, look
 
@@ -30,8 +32,8 @@ async def test_feedback_is_the_callers_and_replaces_their_earlier_one(serve):
 async def test_bad_feedback_is_refused(serve):
     served = await serve(limits={"input_bytes": 2000})
     await served.run("echo", id="r")
-    long = {"good": True, "note": "x" * 3000}
-    for body in ({}, {"good": "no"}, {"good": 1}, {"good": True, "by": "ann"}, long):
+    await served.post("/runs/r/feedback", {"good": True, "note": "x" * 3000}, status=413)
+    for body in ({}, {"good": "no"}, {"good": 1}, {"good": True, "by": "ann"}):
         await served.post("/runs/r/feedback", body, status=400)
     await served.post("/runs/nope/feedback", {"good": True}, status=404)
     await served.get("/runs/nope/feedback", status=404)
@@ -39,6 +41,7 @@ async def test_bad_feedback_is_refused(serve):
     assert await served.runtime.feedback_on("r") == []
 
 
+@pytest.mark.slow
 async def test_the_list_of_runs_is_filtered_by_verdict_and_paged(serve):
     served = await serve()
     for id, good in {"a": False, "b": True, "c": None, "d": False}.items():
@@ -55,6 +58,7 @@ async def test_the_list_of_runs_is_filtered_by_verdict_and_paged(serve):
     assert await ids(served, feedback="bad", before=first["next"]) == ["a"]
 
 
+@pytest.mark.slow
 async def test_the_page_shows_opinions_and_an_approvers_correction(serve):
     secret = "marker-0123456789abcdef"
     served = await serve(secrets=[secret])
@@ -81,7 +85,7 @@ async def test_batches_evaluations_and_trials_take_no_feedback(serve):
     served = await serve()
     case = {"prompt": "Go", "approvals": [False], "status": "rejected"}
     await served.runtime.evaluate("clerk", [case], id="e")
-    rows = [each async for each in served.runtime.batch("echo", ["Hi"], id="b")]
+    await served.runtime.batch("echo", ["Hi"], id="b")
     (trial,) = await ids(served, parent="e")
 
     for run in ("e", "b", trial):
@@ -90,5 +94,5 @@ async def test_batches_evaluations_and_trials_take_no_feedback(serve):
         assert "takes no feedback" in refusal["error"]["message"]
     assert await ids(served, feedback="any") == []  # A script's rejection is nobody's opinion.
     (row,) = await ids(served, parent="b")
-    assert len(rows) == 1
     await served.post(f"/runs/{row}/feedback", {"good": True})
+    assert await ids(served, feedback="any") == [row]

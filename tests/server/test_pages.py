@@ -160,8 +160,8 @@ async def test_nothing_in_an_approval_is_hidden(serve):
     ("role", "actions"),
     [
         ("view", set()),
-        ("run", {"runs", "cancel", "fork", "controls"}),
-        ("approve", {"approve", "reject"}),
+        ("run", {"runs", "cancel", "fork", "controls", "feedback"}),
+        ("approve", {"approve", "reject", "feedback"}),
     ],
 )
 async def test_a_token_is_offered_only_what_it_may_do(serve, role, actions):

@@ -19,7 +19,7 @@ from covey.reports.trace import Trace
 from covey.runtime import messages
 from covey.runtime.amendments import Amendments
 from covey.runtime.commands import require_deps, require_same
-from covey.runtime.evaluation.from_runs import is_users_run
+from covey.runtime.evaluation.from_runs import can_be_a_case
 from covey.runtime.evaluation.plan import NAME as EVALUATION
 from covey.runtime.feed import Feed, Stuck
 from covey.runtime.fork import fork_command
@@ -270,7 +270,7 @@ class Service:
 
     async def takes_feedback(self, run: str) -> bool:
         opened = await self.run_cache.get(run)
-        if not is_users_run(opened.state.started):
+        if not can_be_a_case(opened.state.started):
             return False
         # The trials of an earlier release are known only by their parent.
         parent = opened.info.parent

@@ -18,5 +18,8 @@ async def assert_durable(
     manager = await manager_of(runtime)
     tested = await crashtest(manager, await recorded_events(manager.services.store, run), deps)
     if tested.findings:
-        raise AssertionError("\n\n".join([f"{run} is not durable:", *map(str, tested.findings)]))
+        parts = [f"{run} is not durable:", *map(str, tested.findings), *tested.notes]
+        if any(each.kind != "write" for each in tested.findings):
+            parts.append("If you have changed this code since the run, record a new run.")
+        raise AssertionError("\n\n".join(parts))
     return tested

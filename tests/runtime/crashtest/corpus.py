@@ -222,7 +222,7 @@ async def checks_a_deadline(task, ctx):
     if time.time() < ends:
         await ctx.step("discount", ctx.deps.send, "charge 90")
     else:
-        await ctx.step("full-price", ctx.deps.send, "charge 100")  # finding: changed
+        await ctx.step("full-price", ctx.deps.send, "charge 100")  # finding: new
     await ctx.wait_for("delivered")
 
 
@@ -251,7 +251,7 @@ async def uses_the_key_of_the_step(task, ctx):
 
 async def samples_at_random(task, ctx):
     tickets = random.sample(range(100_000), 3)
-    review = await ctx.call("writer", f"Review the tickets {tickets}.")  # finding: changed
+    review = await ctx.call("writer", f"Review the tickets {tickets}.")  # finding: repeated
     await ctx.approve("Publish the review?")
     return review.result
 
@@ -284,7 +284,7 @@ async def caches_a_step(task, ctx):
     """A cache that is warm in one process and cold in the next decides whether the step is made."""
     rates = ctx.deps.cache
     if "EUR" not in rates:
-        rates["EUR"] = await ctx.step("rate", ctx.deps.rate, read_only=True)  # finding: changed
+        rates["EUR"] = await ctx.step("rate", ctx.deps.rate, read_only=True)  # finding: skipped
     await ctx.step("charge", ctx.deps.send, round(100 * rates["EUR"]))
     await ctx.approve("Ship it?")
 

@@ -1,5 +1,6 @@
 """What a crash test reports."""
 
+import inspect
 import linecache
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -57,6 +58,14 @@ class Line:
             elif "-packages" in line.file:
                 in_a_library = line
         return in_a_library
+
+    def quoting(self, name: str) -> "Line | None":
+        """The first line that has `name` in quotes, in the function that begins at this line."""
+        block = inspect.getblock(linecache.getlines(self.file)[self.number - 1 :])
+        for number, text in enumerate(block, self.number):
+            if f'"{name}"' in text or f"'{name}'" in text:
+                return Line(self.file, number)
+        return None
 
     def __str__(self) -> str:
         path = Path(self.file)

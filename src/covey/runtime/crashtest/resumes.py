@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
+from math import ceil
 from typing import Any
 
 from covey.execution.context import Context, call_agent
@@ -31,8 +32,8 @@ from covey.types.values import Json
 MAX_SECONDS = 60
 MIN_RESUMES = 16
 """A path that is chosen at random should not be missed because a run has few points."""
-MAX_POINTS_IN_COVEY = 50
-"""Of the points at which none of the user's agents is open, and only covey's own code resumes."""
+MAX_POINTS = 50
+"""Within the user's agents, and as many outside. Each resume goes through the whole run."""
 _HOUR = 3600
 # How much later each resume is: a crash, a night, a weekend, a month, a year.
 DELAYS = (61, 13 * _HOUR + 7, 55 * _HOUR + 13, 799 * _HOUR + 29, 9000 * _HOUR + 47)
@@ -120,9 +121,10 @@ class _Test:
                 problem = f"a resume gives {event.step} other input, and stops\n{event.diff}"
                 playback.find("changed", event.step, problem)
         for step in () if playback.findings else islice(playback.skipped(), 1):
-            playback.find(
-                "skipped", step.key, f'a resume leaves out the {step.action} "{step.name}"'
-            )
+            agent = self._lines.get(f"{step.key.rpartition('/')[0]}/")
+            line = self._lines.get(step.key) or (agent.quoting(step.name) if agent else None)
+            problem = f'a resume leaves out the {step.action} "{step.name}"'
+            playback.find("skipped", step.key, problem, line)
         self._keep(playback.findings[:1])  # The others may only follow from the first.
         self._remember_results(playback)
         if playback.left_record_at:
@@ -215,4 +217,9 @@ def _points(events: Sequence[ev.Event], state: RunState) -> list[int]:
                 (open_agents.add if has_begun else open_agents.discard)(step.key)
             if has_begun or step is not state.root:
                 (in_user_code if open_agents else in_covey).append(count)
-    return sorted([*in_user_code, *in_covey[:: len(in_covey) // MAX_POINTS_IN_COVEY + 1]])
+    return sorted([*_sample(in_user_code), *_sample(in_covey)])
+
+
+def _sample(points: list[int]) -> list[int]:
+    """Evenly spread, and with the last, whose resume checks the input of every earlier step."""
+    return points[:: -(ceil(len(points) / MAX_POINTS) or 1)]

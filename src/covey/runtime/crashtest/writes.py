@@ -6,10 +6,10 @@ functions are replaced, and a profile function watches for the methods that are 
 """
 
 import asyncio
-import builtins
 import contextlib
 import io
 import os
+import pickle
 import sqlite3
 import stat
 import sys
@@ -19,21 +19,25 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache, partial
-from types import FrameType
+from types import BuiltinMethodType, FrameType
 from typing import Any, TypeAlias
 from unittest import mock
+
+from covey.runtime.crashtest.open_files import C_METHODS, protect
 
 Report: TypeAlias = Callable[[str], None]
 
 BACKGROUND_SECONDS = 0.5
+POLL_SECONDS = 0.005
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
+# Each with the positions of the paths that it changes.
 _FILE_EVENTS = {
-    **dict.fromkeys(("os.remove", "os.rmdir"), "deletes"),
-    **dict.fromkeys(("os.chmod", "os.truncate"), "changes"),
-    **dict.fromkeys(("os.link", "os.symlink"), "links to"),
-    "os.rename": "moves",
-    "os.mkdir": "creates",
-    "open": "writes to",
+    **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), ("deletes", [0])),
+    **dict.fromkeys(("os.chmod", "os.chown", "os.truncate", "os.utime"), ("changes", [0])),
+    **dict.fromkeys(("os.link", "os.symlink"), ("creates", [1])),
+    "os.rename": ("moves a file to or from", [1, 0]),
+    "os.mkdir": ("creates", [0]),
+    "open": ("writes to", [0]),
 }
 _OTHER_EVENTS: dict[str, Callable[..., str]] = {
     "socket.connect": lambda _, address: f"connects to {address}",
@@ -45,6 +49,7 @@ _OTHER_EVENTS: dict[str, Callable[..., str]] = {
     "os.exec": lambda program, *_: f"starts the program {program}",
     "os.system": lambda _: "starts a shell",
     "os.fork": lambda: "starts a process",
+    **dict.fromkeys(("os.kill", "os.killpg"), lambda *_: "signals a process"),
     "covey.run": lambda _: "starts or resumes another run",
 }
 _SENDERS = (
@@ -54,9 +59,10 @@ _SENDERS = (
     "psycopg2.connect",
 )
 # Repeating what these do is harmless.
-_EXEMPT_MODULES = ("importlib", "_frozen_importlib", "logging", "tempfile", "coverage")
-_C_METHODS = {"write", "writelines", "execute", "executemany", "executescript"}
-_SQL_ROWS = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
+_EXEMPT_PACKAGES = {"importlib", "_frozen_importlib", "logging", "tempfile", "coverage"}
+# The event loop's wake-up, and what `rmtree` does within a folder that has been judged as a whole.
+_EXEMPT_FUNCTIONS = ("_write_to_self", "_rmtree_safe_fd")
+_CONSOLE = (os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty")
 
 _watched: ContextVar[tuple["WriteWatch", Report] | None] = ContextVar("watched", default=None)
 
@@ -71,27 +77,36 @@ def unwatched() -> Iterator[None]:
         _watched.reset(token)
 
 
+class WriteStopped(PermissionError):
+    pass
+
+
 class WriteWatch(contextlib.ExitStack):
-    """Enter this on the event loop. Code is watched within `watching`, and in what that starts."""
+    """Enter this on the event loop. Code is watched within `watching`, and in what that starts.
+
+    A thread or a callback that outlasts the test stays watched, or its write would happen then.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_open = False
+        self.callers = {frame for frame, _ in traceback.walk_stack(sys._getframe())}
+        """The frames that run the test, which are on the stack of the watched code too."""
         self.temporary: list[str] = []
         """The temporary files and folders that the watched code has made, which it may use."""
         self._tasks: list[asyncio.Future[Any]] = []
         self._threads: list[threading.Thread] = []
-        self._databases: set[sqlite3.Connection] = set()
+        self._patience = BACKGROUND_SECONDS
+        self._protections: dict[FrameType, contextlib.ExitStack] = {}
         self._local = threading.local()
 
     def __enter__(self) -> "WriteWatch":
         _add_audit_hook()
-        self.is_open = True
-        self.callback(self._close)
         replacements: dict[str, Callable[..., Any]] = {
             "builtins.open": _open,
             "io.open": _open,
             "builtins.print": _print,
+            "pickle.dump": _dump,
+            "os.write": _write,
             "threading.Thread.start": self._start_thread,
             "concurrent.futures.ThreadPoolExecutor.submit": self._submit,
         }
@@ -112,12 +127,6 @@ class WriteWatch(contextlib.ExitStack):
         original, _ = patch.get_original()
         self.enter_context(patch)
 
-    def _close(self) -> None:
-        self.is_open = False
-        for each in self._databases:
-            with contextlib.suppress(sqlite3.Error):  # It is closed, or another thread's.
-                each.set_authorizer(None)
-
     @contextlib.contextmanager
     def watching(self, report: Report) -> Iterator[None]:
         state, token = vars(self._local), _watched.set((self, report))
@@ -135,22 +144,26 @@ class WriteWatch(contextlib.ExitStack):
 
     async def end_background_work(self) -> None:
         """Tasks and threads that the code did not wait for must not write after the test."""
+        await asyncio.sleep(0)  # For the callbacks that the code scheduled last.
         tasks, threads = [e for e in self._tasks if not e.done()], self._threads
         self._tasks, self._threads = [], []
-        if tasks:
-            with self.watching(lambda _: None):  # For the profile function. Each has its context.
-                await asyncio.wait(tasks, timeout=BACKGROUND_SECONDS)
-                for each in tasks:
-                    each.cancel()
-                await asyncio.wait(tasks, timeout=BACKGROUND_SECONDS)
-        for thread in filter(threading.Thread.is_alive, threads):
-            await asyncio.to_thread(thread.join, BACKGROUND_SECONDS)
+        tasks += [asyncio.ensure_future(_ended(each)) for each in threads if each.is_alive()]
+        if not tasks:
+            return
+        with self.watching(lambda _: None):  # For the profile function. Each has its context.
+            _, pending = await asyncio.wait(tasks, timeout=self._patience)
+            if pending:  # Such as a heartbeat, which every resume would wait for in vain.
+                self._patience = POLL_SECONDS
+            for each in pending:
+                each.cancel()
+            await asyncio.wait(tasks, timeout=BACKGROUND_SECONDS)
 
     def _create_task(self, factory: Any, loop: Any, coroutine: Any, **keywords: Any) -> Any:
         create = factory or (lambda loop, *given, **more: asyncio.Task(*given, loop=loop, **more))
         task = create(loop, coroutine, **keywords)
         if _watched.get():
             self._tasks.append(task)
+            task.add_done_callback(_retrieve_error)
         return task
 
     def _watched_too(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -160,62 +173,100 @@ class WriteWatch(contextlib.ExitStack):
         return lambda *given, **more: self.watching(report)(function)(*given, **more)
 
     def _start_thread(self, start: Callable[..., None], thread: threading.Thread) -> None:
-        vars(thread)["run"] = self._watched_too(thread.run)
+        run = self._watched_too(thread.run)
+
+        def run_quietly() -> None:
+            with contextlib.suppress(WriteStopped):
+                run()
+
+        vars(thread)["run"] = run_quietly
         self._threads.append(thread)
         start(thread)
 
     def _submit(
         self, submit: Any, pool: ThreadPoolExecutor, function: Any, /, *given: Any, **more: Any
     ) -> Any:
-        watched = self._watched_too(function)
+        watched = self._watched_too(_called_from_python(function))
         with unwatched():  # The pool's threads serve other work too.
             future = submit(pool, watched, *given, **more)
         with contextlib.suppress(RuntimeError):  # This thread has no event loop.
             self._tasks.append(asyncio.wrap_future(future, loop=asyncio.get_running_loop()))
+            self._tasks[-1].add_done_callback(_retrieve_error)
         return future
 
     def _profile(self, frame: FrameType, event: str, function: Any) -> None:
         """This must not raise, since Python would then remove it."""
-        if not event.startswith("c_") or function.__name__ not in _C_METHODS:
+        if not event.startswith("c_") or function.__name__ not in C_METHODS:
             return
-        owner = getattr(function, "__self__", None)
         with contextlib.suppress(OSError, ValueError, sqlite3.Error):
             if event != "c_call":
-                vars(self._local).pop("redirection", contextlib.ExitStack()).close()
-            elif _watched.get() and isinstance(owner, sqlite3.Connection | sqlite3.Cursor):
-                self._authorize(owner.connection if isinstance(owner, sqlite3.Cursor) else owner)
-            elif isinstance(owner, io.IOBase) and _is_open_file_to_protect(owner):
-                self._local.redirection = _redirected(owner)
-
-    def _authorize(self, database: sqlite3.Connection) -> None:
-        if database not in self._databases:
-            self._databases.add(database)
-            _, _, path = database.execute("PRAGMA database_list").fetchone()
-            if path:  # Otherwise it is in memory.
-                database.set_authorizer(partial(_authorizer, path))
+                self._protections.pop(frame, contextlib.ExitStack()).close()
+            elif _watched.get():
+                self._protections[frame] = protect(function.__self__, _is_noticed)
 
 
-def _is_noticed(what: str, path: object = None) -> bool:
-    """Report a write, unless it is harmless or is not the watched code's."""
-    if not (watched := _watched.get()) or not watched[0].is_open:
+async def _ended(thread: threading.Thread) -> None:
+    while thread.is_alive():  # noqa: ASYNC110 (a thread that joined it could not be cancelled)
+        await asyncio.sleep(POLL_SECONDS)
+
+
+def _retrieve_error(task: "asyncio.Future[Any]") -> None:
+    """Otherwise asyncio logs the error of a stopped write, once for each resume."""
+    if not task.cancelled():
+        task.exception()
+
+
+def _called_from_python(function: Any) -> Any:
+    """The profile function does not see a call from C, as in `to_thread(file.write, text)`."""
+    if isinstance(function, partial):
+        parts = map(_called_from_python, (function.func, *function.args))
+        return partial(*parts, **function.keywords)
+    if isinstance(function, BuiltinMethodType) and function.__name__ in C_METHODS:
+        return lambda *given, **more: function(*given, **more)
+    return function
+
+
+def _is_noticed(what: str, *names: Any) -> bool:
+    """Report a write, unless it is harmless or not the watched code's. `names` are its file's."""
+    if not (watched := _watched.get()):
         return False
     watch, report = watched
-    if isinstance(path, str | bytes | os.PathLike):
-        real = os.path.realpath(os.fsdecode(path))
-        if real.startswith(("/dev/", "/proc/", *watch.temporary)):
-            return False
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        module = str(frame.f_globals.get("__name__"))
-        if module.startswith(_EXEMPT_MODULES) or frame.f_code.co_name == "_write_to_self":
-            return False
+    if any(_is_scratch(each, watch.temporary) for each in names):
+        return False
+    if any(
+        _is_exempt(e) for e, _ in traceback.walk_stack(sys._getframe()) if e not in watch.callers
+    ):
+        return False
     with unwatched():
         report(what)
     return True
 
 
-def _refuse(what: str, path: object = None) -> None:
-    if _is_noticed(what, path):
-        raise PermissionError(f"a crash test stopped the code that {what} outside a step")
+def _is_scratch(target: Any, temporary: list[str]) -> bool:
+    """Whether this path or descriptor is the console, or a temporary file of the watched code's own."""
+    if not isinstance(target, int):
+        path = os.fsdecode(target)
+        return path in _CONSOLE or os.path.realpath(path).startswith(tuple(temporary))
+    file = os.fstat(target)
+    if stat.S_ISSOCK(file.st_mode) or (stat.S_ISREG(file.st_mode) and not file.st_nlink):
+        return True  # A socket's own `send` is watched. A `TemporaryFile` has no name.
+    for each in (1, 2, os.devnull, *temporary):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(file, os.stat(each)):  # noqa: PTH116
+                return True
+    return False
+
+
+def _is_exempt(frame: FrameType) -> bool:
+    package, function = str(frame.f_globals.get("__name__")).split(".")[0], frame.f_code.co_name
+    if function in ("mkdir", "makedirs") and package in ("os", "pathlib"):
+        return bool(frame.f_locals.get("exist_ok"))
+    return package in _EXEMPT_PACKAGES or function.startswith(_EXEMPT_FUNCTIONS)
+
+
+def _refuse(what: str, *names: Any) -> None:
+    if _is_noticed(what, *names):
+        raise WriteStopped(f"a crash test stopped the code that {what} outside a step")
 
 
 @cache
@@ -228,11 +279,16 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
         return
     if event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
         watched[0].temporary.append(os.path.realpath(details[0]))
-    elif verb := _FILE_EVENTS.get(event):
-        path = details[0]
-        is_read = event == "open" and not details[2] & _WRITING
-        if not (is_read or isinstance(path, int) or (event == "os.mkdir" and os.path.isdir(path))):  # noqa: PTH112
-            _refuse(f"{verb} {os.fsdecode(path)}", path)
+    elif event in _FILE_EVENTS:
+        verb, positions = _FILE_EVENTS[event]
+        if event == "open" and (isinstance(details[0], int) or not details[2] & _WRITING):
+            return
+        if event == "os.mkdir" and os.path.isdir(details[0]):  # noqa: PTH112
+            return
+        for path in (details[each] for each in positions):
+            _refuse(
+                f"{verb} {'an open file' if isinstance(path, int) else os.fsdecode(path)}", path
+            )
     elif describe := _OTHER_EVENTS.get(event):
         _refuse(describe(*details))
 
@@ -247,7 +303,7 @@ def _open(original: Any, file: Any, mode: str = "r", *given: Any, **more: Any) -
 
 def _print(original: Any, *values: object, file: Any = None, **options: Any) -> None:
     """Calls `write` from Python, where the profile function sees it."""
-    if isinstance(file, io.IOBase) and file not in (sys.stdout, sys.stderr):
+    if file not in (None, sys.stdout, sys.stderr):
         original(*values, file=(text := io.StringIO()), **options)
         file.write(text.getvalue())
     # Other output is dropped, since it would appear once for each resume.
@@ -258,30 +314,11 @@ def _send(original: Any, *given: Any, **more: Any) -> Any:
     return original(*given, **more)
 
 
-def _is_open_file_to_protect(file: Any) -> bool:
-    name = getattr(file, "name", None)
-    if not isinstance(name, str | os.PathLike) or file in (sys.stdout, sys.stderr):
-        return False
-    is_regular = file.fileno() > 2 and stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-    return is_regular and _is_noticed(f"writes to {os.fsdecode(name)}", name)
+def _dump(original: Any, obj: object, file: Any, *given: Any, **more: Any) -> None:
+    """Calls `write` from Python, as `_print` does."""
+    file.write(pickle.dumps(obj, *given, **more))
 
 
-def _redirected(file: Any) -> contextlib.ExitStack:
-    """Until the result is closed, what is written to `file` goes nowhere."""
-    file.flush()
-    undo, number = contextlib.ExitStack(), file.fileno()
-    undo.callback(os.close, saved := os.dup(number))
-    undo.callback(os.dup2, saved, number)
-    undo.callback(file.flush)
-    with builtins.open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        os.dup2(nowhere.fileno(), number)
-    return undo
-
-
-def _authorizer(path: str, action: int, table: str | None, *_: object) -> int:
-    # Even a CREATE TABLE IF NOT EXISTS that finds its table asks to write the schema.
-    is_write = action in _SQL_ROWS and not str(table).startswith("sqlite_")
-    if not (is_write and _is_noticed(f"writes to the table {table} of {path}", path)):
-        return sqlite3.SQLITE_OK
-    # Ignoring a DELETE would not prevent it.
-    return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_DELETE else sqlite3.SQLITE_IGNORE
+def _write(original: Any, number: int, data: bytes) -> Any:
+    is_noticed = _is_noticed("writes to an open file or pipe", number)
+    return len(data) if is_noticed else original(number, data)

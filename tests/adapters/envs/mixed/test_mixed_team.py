@@ -54,6 +54,9 @@ def test_it_resumes_after_a_kill_without_rerunning_those_that_finished(emulator,
         assert earlier in to_the_last
     assert (outcome["usage"]["input_tokens"], emulator.refusals) == (1111, [])
 
+    tested = covey_json(folder, "crashtest", "first")
+    assert (tested["findings"], tested["notes"], len(emulator.requests)) == ([], [], 5)
+
 
 def test_its_requirements_are_those_that_are_tested():
     told = (ROOT / "examples/mixed-team/requirements.txt").read_text().splitlines()

@@ -10,7 +10,7 @@ async def findings_in(runtime, run, deps=None):
 
 async def assert_passes(runtime, outcome, status="completed", deps=None):
     """A note would mean that the test had left the record, and so had passed too easily."""
-    assert outcome.status == status, outcome.error
+    assert outcome.status == status, outcome.error or outcome.approvals
     tested = await assert_durable(runtime, outcome.run, deps=deps)
     assert tested.notes == []
     assert tested.points > 0

@@ -10,6 +10,8 @@ from covey.testing import ScriptedModel
 from tests.runtime.crashtest.corpus import CORPUS
 from tests.runtime.crashtest.support import findings_in
 
+pytestmark = pytest.mark.slow
+
 # The order of a set is fixed within a process. test_command.py finds this mistake from another.
 MISSED = {"loops_over_a_set"}
 
@@ -85,7 +87,6 @@ NEED_A_NEW_RECORD = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [each for each in CORPUS if each not in NEED_A_NEW_RECORD])
 async def test_the_twin_passes_on_the_record_of_the_mistake(name, findings_of):
     mistake, twin = CORPUS[name]

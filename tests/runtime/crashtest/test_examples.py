@@ -98,7 +98,9 @@ async def test_research(example, site):
     model = ScriptedModel(research.team(), output_usd=1)
     policy = policy_with(project, UNCONFINED, site.rule)
     async with covey.Runtime.load(project, model=model, policy=policy) as runtime:
-        outcome = await runtime.run("research", "Write a client.")
+        outcome = await runtime.run("research", (project / "task.md").read_text())
+        while outcome.approvals:  # With no sandbox, code that follows a web page needs a yes.
+            outcome = await runtime.approve(outcome.approvals[0].id)
         requests = len(site.requests)
         await assert_passes(runtime, outcome)
     assert len(site.requests) == requests

@@ -219,8 +219,8 @@ def _retrieve_error(task: "asyncio.Future[Any]") -> None:
 def _called_from_python(function: Any) -> Any:
     """The profile function does not see a call from C, as in `to_thread(file.write, text)`."""
     if isinstance(function, partial):
-        parts = map(_called_from_python, (function.func, *function.args))
-        return partial(*parts, **function.keywords)
+        arguments = map(_called_from_python, function.args)
+        return partial(_called_from_python(function.func), *arguments, **function.keywords)
     if isinstance(function, BuiltinMethodType) and function.__name__ in C_METHODS:
         return lambda *given, **more: function(*given, **more)
     return function
@@ -243,14 +243,15 @@ def _is_noticed(what: str, *names: Any) -> bool:
 
 
 def _is_scratch(target: Any, temporary: list[str]) -> bool:
-    """Whether this path or descriptor is the console, or a temporary file of the watched code's own."""
+    """Whether a path or a descriptor is the console, or the watched code's own temporary file."""
     if not isinstance(target, int):
         path = os.fsdecode(target)
         return path in _CONSOLE or os.path.realpath(path).startswith(tuple(temporary))
     file = os.fstat(target)
     if stat.S_ISSOCK(file.st_mode) or (stat.S_ISREG(file.st_mode) and not file.st_nlink):
         return True  # A socket's own `send` is watched. A `TemporaryFile` has no name.
-    for each in (1, 2, os.devnull, *temporary):
+    harmless: list[int | str] = [1, 2, os.devnull, *temporary]
+    for each in harmless:
         with contextlib.suppress(OSError):
             if os.path.samestat(file, os.stat(each)):  # noqa: PTH116
                 return True
@@ -286,9 +287,8 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
         if event == "os.mkdir" and os.path.isdir(details[0]):  # noqa: PTH112
             return
         for path in (details[each] for each in positions):
-            _refuse(
-                f"{verb} {'an open file' if isinstance(path, int) else os.fsdecode(path)}", path
-            )
+            shown = "an open file" if isinstance(path, int) else os.fsdecode(path)
+            _refuse(f"{verb} {shown}", path)
     elif describe := _OTHER_EVENTS.get(event):
         _refuse(describe(*details))
 

@@ -81,8 +81,8 @@ def start(project):
 def terminal(project):
     opened = []
 
-    def make(*arguments, **size):
-        opened.append(Screen([*COVEY, *arguments], project, **size))
+    def make(*arguments, **options):
+        opened.append(Screen([*COVEY, *arguments], project, **options))
         return opened[-1]
 
     yield make

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cli.test_terminal import CTRL_C, CTRL_D, PROMPT
+from tests.cli.test_terminal import CTRL_C, CTRL_D, IDLE, PROMPT
 from tests.emulator import Say
 from tests.support import covey_command, covey_json, write_files
 
@@ -46,9 +46,9 @@ def test_a_piped_line_answers_a_question_and_the_next_is_a_turn(project):
 def test_a_question_that_was_left_open_is_asked_again(project, terminal):
     assert covey_command(project, "chat", "shop", "--session", "s", stdin="Hi.\n").returncode == 3
     screen = terminal("chat", "shop", "--session", "s")
-    screen.expect(r"Which order\?\n- 7\n- 8\n> ")
+    screen.see(rf"Which order\?\n- 7\n- 8{IDLE}")
     screen.type("8\n")
-    screen.expect("Refunded 8\n> ")
+    screen.see(f"Refunded 8{IDLE}")
 
 
 def test_a_line_steers_and_a_draft_outlasts_an_approval(project, emulator, terminal):
@@ -60,17 +60,17 @@ def test_a_line_steers_and_a_draft_outlasts_an_approval(project, emulator, termi
         "Welcome.",
     )
     screen = terminal("chat", "desk")
-    screen.expect("> ")
+    screen.see(IDLE)
     screen.type("Work.\n")
-    screen.expect("● hold")
-    screen.type("Be brix\x7f\x1b[Def.\nyes, tha")
-    screen.expect(r"» steered by \w+: Be brief. *\n> yes, tha")
+    screen.see("● hold")
+    screen.type("Be brixf.\x1b[D\x1b[D\x7fe\ryes, tha")
+    screen.see(r"» steered by \w+: Be brief. *\n> yes, tha")
     (project / "go").touch()
-    screen.expect(PROMPT)
+    screen.see(PROMPT)
     screen.type("y\n")
-    screen.expect("Paid.\n> yes, tha")
+    screen.see("Paid.\n> yes, tha")
     screen.type("nks\n")
-    screen.expect("Welcome.\n> ")
+    screen.see(f"Welcome.{IDLE}")
     screen.type(CTRL_D)
     assert screen.exit_code() == 0
 
@@ -84,18 +84,18 @@ def test_a_line_steers_and_a_draft_outlasts_an_approval(project, emulator, termi
 @pytest.mark.parametrize("is_interrupted", [False, True])
 def test_a_line_that_no_model_reads_is_the_next_turn(project, terminal, is_interrupted):
     screen = terminal("chat", "deaf")
-    screen.expect("> ")
+    screen.see(IDLE)
     screen.type("one\n")
-    screen.expect("● hold")
+    screen.see("● hold")
     screen.type("two\n")
-    screen.expect("» steered")
+    screen.see("» steered")
     if is_interrupted:
         screen.type(CTRL_C)
-        screen.expect("Interrupted")
+        screen.see("Interrupted")
     else:
         (project / "go").touch()
-        screen.expect("Heard one\n")
-    screen.expect("Heard two\n> ")
+        screen.see("Heard one\n")
+    screen.see(f"Heard two{IDLE}")
     screen.type(CTRL_D)
     assert screen.exit_code() == 0
     assert len(covey_json(project, "runs")) == 2
@@ -103,12 +103,12 @@ def test_a_line_that_no_model_reads_is_the_next_turn(project, terminal, is_inter
 
 def test_an_exit_during_a_turn_waits_for_the_answer(project, terminal):
     screen = terminal("chat", "deaf")
-    screen.expect("> ")
+    screen.see(IDLE)
     screen.type("one\n")
-    screen.expect("● hold")
+    screen.see("● hold")
     screen.type("/exit\n")
     (project / "go").touch()
-    screen.expect("Heard one\n")
+    screen.see("Heard one")
     assert screen.exit_code() == 0
 
 

@@ -9,6 +9,8 @@ pytestmark = pytest.mark.slow
 
 PROMPT = r"\[y\]es, \[n\]o or \[l\]ater"
 CTRL_C, CTRL_D = "\x03", "\x04"
+IDLE = r"\n>\Z"
+"""The chat's empty prompt, at the end of the display."""
 
 
 def test_the_tree_shows_a_delegate_and_takes_its_approval(project, emulator, terminal):
@@ -82,15 +84,15 @@ def test_later_leaves_a_run_waiting_and_no_rejects_it(terminal):
 def test_chat_remembers_and_survives_ctrl_c_in_a_turn(emulator, terminal):
     emulator.script("Hello Ann.", Say("slowly " * 500, delay=1), "You are Ann.")
     screen = terminal("chat", "clerk", "--session", "s1")
-    screen.expect("> ")
+    screen.see(IDLE)
     screen.type("I am Ann.\n")
-    screen.expect("Hello Ann.\n> ")
+    screen.see(f"> I am Ann.\nHello Ann.{IDLE}")
     screen.type("Ramble.\n")
-    screen.expect("slowly")
+    screen.see("slowly")
     screen.type(CTRL_C)
-    screen.expect("Interrupted.*\n> ")
+    screen.see(f"Interrupted.*{IDLE}")
     screen.type("Who am I?\n")
-    screen.expect("You are Ann.\n> ")
+    screen.see(f"You are Ann.{IDLE}")
     screen.type(CTRL_D)
     screen.expect("Go on with: covey chat clerk --session s1\n")
     assert screen.exit_code() == 0

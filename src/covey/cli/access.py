@@ -59,6 +59,7 @@ def rekey() -> None:
     If it is encrypted already, put its present key in COVEY_JOURNAL_OLD_KEY. Nothing else may have
     the journal open.
     """
+    from covey.cli.stdin import HISTORY_FILE
     from covey.journal.keyring import KEY_VARIABLE, OLD_KEY_VARIABLE
     from covey.journal.sqlite import rekey as rekeying
     from covey.project.configuration import configuration
@@ -81,6 +82,7 @@ def rekey() -> None:
             "there is no journal yet. A new one is encrypted as soon as it has a key."
         )
     rekeying.rekey(path, env.get(OLD_KEY_VARIABLE) or None, env[KEY_VARIABLE])
+    Path(HISTORY_FILE).unlink(missing_ok=True)  # It holds prompts in the clear.
     note(f"{os.path.relpath(path)} is now encrypted. Without {KEY_VARIABLE} it is lost.")
 
 

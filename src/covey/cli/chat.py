@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covey.cli.options import given_options, terms_options
-from covey.cli.output import command, is_terminal, note, print_text, whoami
+from covey.cli.output import command, note, print_text, whoami
 
 if TYPE_CHECKING:
+    from covey.cli.chat_commands import ChatCommands
     from covey.cli.invocation import Invocation
-    from covey.cli.keyboard import Keyboard
-    from covey.types.outcome import Outcome
+    from covey.types.outcome import Outcome, Question
 
-EXITS = ("/exit", "/quit")
 POLL_SECONDS = 0.02
 
 
@@ -25,11 +24,12 @@ POLL_SECONDS = 0.02
 @click.option("--user", help="Whose conversation this is.")
 @terms_options
 def chat(name: str | None, session: str | None, user: str | None, **options: Any) -> int:
-    """Talk to an agent. Each line is a turn, and Ctrl-D or /exit ends it."""
+    """Talk to an agent. Each line is a turn, /help lists commands, and Ctrl-D ends it."""
     import signal
     from secrets import token_hex
 
     from covey.agents.general import GENERAL
+    from covey.cli.chat_commands import ChatCommands
     from covey.cli.invocation import Invocation
     from covey.cli.stdin import is_piped
 
@@ -39,14 +39,23 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
     with Invocation(options) as invocation:
         invocation.agent_for(agent := name or GENERAL.name)
         earlier = invocation.wait(invocation.runtime.history(session, user=user))
-        note(f"Conversation {session}" + f", at turn {len(earlier) + 1}" * bool(earlier))
-        _repeat_question(invocation, [each.run for each in earlier])
-        turns, has_begun, code = _Turns(invocation), bool(earlier), 0
-        max_size = invocation.services.config.settings.limits.input_bytes
+        commands = ChatCommands(invocation, agent, given)
+        invocation.open_editor(user, commands.descriptions)
+        place = f", at turn {len(earlier) + 1}" * bool(earlier)
+        note(f"Conversation {session}{place}" + ". Type /help for commands." * (not is_piped()))
+        if question := _open_question(invocation, given):  # The first line will answer it.
+            print_text(str(question))
+        turns, has_begun, code = _Turns(invocation, commands), bool(earlier), 0
         try:
-            for line in _lines(max_size, turns.keyboard):
-                if (prompt := _prompt(invocation, line)) is None:
+            for line in _lines(invocation):
+                prompt = _prompt(commands, line)
+                if invocation.signal == signal.SIGTERM:
+                    return 128 + signal.SIGTERM
+                if commands.has_exited:
+                    break
+                if prompt is None:
                     continue
+                prompt = _undo_notice(invocation, commands, agent, given) + prompt
                 outcome = turns.show(turns.begin(agent, prompt, given))
                 has_begun = True
                 while outcome.next_turn and not invocation.signal:
@@ -66,9 +75,9 @@ def chat(name: str | None, session: str | None, user: str | None, **options: Any
 class _Turns:
     """At a terminal, a typed line steers the turn, or else stays in line to be the next."""
 
-    def __init__(self, invocation: "Invocation") -> None:
+    def __init__(self, invocation: "Invocation", commands: "ChatCommands") -> None:
         self._invocation, self._runtime = invocation, invocation.runtime
-        self.keyboard = invocation.use_keyboard()
+        self._editor, self._commands = invocation.editor, commands
 
     def show(self, turn: Awaitable["Outcome"]) -> "Outcome":
         from dataclasses import replace
@@ -84,7 +93,7 @@ class _Turns:
         return outcome
 
     async def begin(self, agent: str, line: str, options: dict[str, Any]) -> "Outcome":
-        if not self.keyboard:
+        if not self._editor:
             outcome: Outcome = await self._runtime.run(agent, line, **options)
             return outcome
         handle = await self._runtime.start(agent, line, **options)
@@ -100,15 +109,18 @@ class _Turns:
         from covey.execution.run_state import RunState
         from covey.types.errors import CoveyError
 
-        if not self.keyboard:
+        if not self._editor:
             return await work
-        lines, sent, turn = self.keyboard.lines, dict[str, str](), asyncio.ensure_future(work)
+        lines, sent, turn = self._editor.lines, dict[str, str](), asyncio.ensure_future(work)
         with contextlib.suppress(CoveyError):  # The run has ended, so the line is the next turn.
-            while not turn.done():
-                if lines and lines[0] not in EXITS:
-                    await self._runtime.steer(run, lines[0], id=(id := token_hex(8)), by=whoami())
-                    sent[id] = lines.popleft()
-                    self._invocation.tell(f"> {sent[id]}")
+            while not (turn.done() or self._invocation.signal):
+                # Commands wait for the end of the turn.
+                if line := next((e for e in lines if not self._commands.is_command(e)), None):
+                    id = token_hex(8)
+                    await self._runtime.steer(run, line.strip(), id=id, by=whoami())
+                    lines.remove(line)
+                    sent[id] = line
+                    note(_echo(line))
                 else:
                     await asyncio.wait([turn], timeout=POLL_SECONDS)
         outcome = await turn
@@ -120,77 +132,93 @@ class _Turns:
         return outcome
 
 
-def _prompt(invocation: "Invocation", line: str) -> str | None:
-    """The line, or the prompt of the project's slash command. None if that cannot be used."""
+def _prompt(commands: "ChatCommands", line: str) -> str | None:
+    """What the agent gets for a line. None if it gets nothing."""
     from covey.cli.stdin import is_piped
-    from covey.types.errors import ConfigError
+    from covey.types.errors import CoveyError
 
+    if not commands.is_command(line):
+        return line.lstrip()
     try:
-        prompt = invocation.wait(invocation.services.project_instructions.expand_command(line))
-    except ConfigError as error:
+        return commands.run(line)
+    except CoveyError as error:
         if is_piped():
             raise
-        note(str(error))
+        note(f"error: {error}")
         return None
-    return line if prompt is None else prompt
+
+
+def _undo_notice(
+    invocation: "Invocation", commands: "ChatCommands", agent: str, options: dict[str, Any]
+) -> str:
+    """A model's history still shows the undone calls. Code, and a question, get the bare line."""
+    from covey.agents.model import ModelAgent
+
+    if not (commands.undone and isinstance(invocation.services.agent(agent), ModelAgent)):
+        return ""
+    if _open_question(invocation, options):
+        return ""
+    undone, commands.undone = commands.undone, []
+    return "".join(
+        f'[The user undid the turn "{each.title}". Its changes to files, and its other effects '
+        "that have an undo, were taken back.]\n\n"
+        for each in undone
+    )
 
 
 def _asks(outcome: "Outcome") -> bool:
     return outcome.status == "waiting" and bool(outcome.questions)
 
 
-def _repeat_question(invocation: "Invocation", runs: list[str]) -> None:
-    """The first line will answer a question that was left open."""
-    waits = invocation.wait(invocation.services.store.open_waits(runs))
-    asked = (each.question for run in reversed(runs) for each in waits[run] if each.question)
-    if question := next(asked, None):
-        print_text(str(question))
+def _open_question(invocation: "Invocation", options: dict[str, Any]) -> "Question | None":
+    from covey.reports.conversation import runs_of
+
+    store = invocation.services.store
+    runs = [e.run for e in invocation.wait(runs_of(store, options["session"], options["user"]))]
+    waits = invocation.wait(store.open_waits(runs))
+    return next((e.question for run in reversed(runs) for e in waits[run] if e.question), None)
 
 
-def _lines(max_size: int, keyboard: "Keyboard | None") -> Iterator[str]:
-    """The turns of a chat. A line over `max_size` is cut just past it, so the run refuses it."""
+def _lines(invocation: "Invocation") -> Iterator[str]:
     from covey.cli.stdin import piped_lines
+    from covey.types.errors import ConfigError
 
     if sys.stdin is None:
         return
-    typed = iter(lambda: _typed(keyboard), "")
-    for line in typed if sys.stdin.isatty() else piped_lines(max_size + 1):
-        if line.strip() in EXITS:
-            return
+    max_size = invocation.services.config.settings.limits.input_bytes
+    for line in _typed(invocation) if sys.stdin.isatty() else piped_lines(max_size + 1):
+        if len(line) > max_size:  # It may have been cut, and could fit without its spaces.
+            raise ConfigError(
+                f"a line is over the limit of {max_size:,} bytes (limits.input_bytes)"
+            )
         if line.strip():
-            yield line if len(line) > max_size else line.strip()
+            yield line.rstrip()
 
 
-def _typed(keyboard: "Keyboard | None") -> str:
-    """The next line, including its newline. Returns "" for Ctrl-D."""
-    draft = ""
-    if keyboard and keyboard.lines:
-        note(f"> {keyboard.lines[0]}")
-        return keyboard.lines.popleft() + "\n"
-    if keyboard:
-        draft, keyboard.draft = keyboard.draft, ""
+def _typed(invocation: "Invocation") -> Iterator[str]:
+    from covey.cli.stdin import EXITS, PROMPT
+
+    while editor := invocation.editor:
+        if (line := invocation.wait(editor.next_line())) is None:
+            raise KeyboardInterrupt
+        if line not in EXITS:
+            note(_echo(line))
+        yield line
     try:
-        return _input(draft) + "\n"
+        while True:  # `input` would write the prompt among the results.
+            print(PROMPT, end="", file=sys.stderr, flush=True)
+            yield input()
     except EOFError:
         note("")
-        return ""
     except KeyboardInterrupt:
         note("")
         raise
 
 
-def _input(draft: str) -> str:
-    """Read a line that starts with `draft`."""
-    if not is_terminal(sys.stdout):  # `input` would write the prompt among the results.
-        print(f"> {draft}", end="", file=sys.stderr, flush=True)
-        return draft + input()
-    with contextlib.suppress(ImportError):
-        import readline  # Gives `input` editing and history.
+def _echo(line: str) -> str:
+    from covey.cli.stdin import PROMPT
 
-        if sys.platform != "win32" and "libedit" not in (readline.__doc__ or ""):
-            readline.set_startup_hook(lambda: readline.insert_text(draft))
-            return input("> ")
-    return draft + input(f"> {draft}")
+    return PROMPT + line.replace("\n", "\n" + " " * len(PROMPT))
 
 
 COMMANDS = (chat,)

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -23,7 +23,7 @@ from covey.cli.output import (
     stdout_diverted,
 )
 from covey.cli.progress import Progress
-from covey.cli.stdin import can_ask
+from covey.cli.stdin import Escaped, can_ask
 from covey.project.configuration import configuration, read_dotenv
 from covey.runtime.commands import Resume, Start
 from covey.runtime.runtime import Runtime, config_of, manager_of
@@ -35,8 +35,9 @@ from covey.types.values import displayed
 from covey.workflows.patterns.supervisor.pattern import answer_in
 
 if TYPE_CHECKING:
+    from covey.cli.approver import TerminalApprover
     from covey.cli.bar import Bar
-    from covey.cli.keyboard import Keyboard
+    from covey.cli.editor import Editor
     from covey.cli.terminal import Terminal
 
 T = TypeVar("T")
@@ -85,7 +86,10 @@ class Invocation:
             self._terminal = terminal.Terminal(self._progress)
         self._display: Terminal | Bar | None = self._terminal
         self.detached: bool = options.get("detach", False)
+        self.says_yes: bool = options["yes"]
         self._is_batch = False
+        self._approver: TerminalApprover | None = None
+        self.editor: Editor | None = None
         ask = self._ask if self._terminal and can_ask() else None
         self.runtime = load(yes=options["yes"], on_approval=ask, detach=self.detached)
         self._stop_progress: Callable[[], None] = lambda: None
@@ -99,21 +103,41 @@ class Invocation:
 
     async def _ask(self, approval: Approval) -> Answer | None:
         assert self._terminal is not None
-        return None if self._is_batch else await self._terminal.ask(approval)
-
-    def use_keyboard(self) -> "Keyboard | None":
-        """Collect the lines that are typed while a run is shown. None without a terminal."""
-        if not (self._terminal and can_ask()) or sys.platform == "win32":
+        if self._is_batch:
             return None
-        from covey.cli import keyboard
+        if self._approver is None:
+            from covey.cli import approver
 
-        self._terminal.keyboard = keyboard.Keyboard()
-        return self._terminal.keyboard
+            config = self.services.config
+            self._approver = approver.TerminalApprover(self._terminal, config, self._stop_turn)
+            self.runtime.subscribe(self._approver.on_event)
+        return await self._approver.ask(approval)
 
-    def tell(self, text: str) -> None:
-        """Leave a line on the screen, above the live tree."""
-        if self._terminal:
-            self._terminal.tell(text)
+    def open_editor(self, user: str | None, commands: Callable[[], Mapping[str, str]]) -> None:
+        """Set `editor`, if there is a terminal that can show one."""
+        is_capable = sys.platform != "win32" and os.environ.get("TERM") not in ("dumb", "unknown")
+        if self._terminal and can_ask() and is_capable:
+            from covey.cli import editor, history
+
+            self.editor = editor.Editor(history.history_for(self.services.config, user), commands)
+            self.editor.on_escape, self._terminal.editor = self._stop_turn, self.editor
+
+    def confirm(self, prompt: str) -> bool:
+        """Ask for a yes, between runs. Without a terminal, the answer is no."""
+        if not (self._terminal and can_ask()):
+            return False
+        self._terminal.discard_typed()
+        try:
+            line = self.wait(self._terminal.read_line(prompt))
+        except Escaped:
+            return False
+        return (line or "").strip().lower() in ("y", "yes")
+
+    def _stop_turn(self) -> None:
+        """Like a first Ctrl-C, however often it is called: a second would cut effects short."""
+        if not self.signal:
+            self.signal = signal.SIGINT
+            self.runtime.interrupt()
 
     def prepare_for_batch(self) -> None:
         """Set up for a batch: show a bar in place of the tree, and never block on a prompt."""
@@ -271,9 +295,12 @@ class Invocation:
         loop = self._runner.get_loop()
 
         def stop(number: int) -> None:
-            self.signal = self.signal or number
-            if self._terminal and self._terminal.keyboard:  # A later signal may exit at once.
-                self._terminal.keyboard.restore_echo()
+            if self.signal and self.editor:  # The next signal may exit at once.
+                self.editor.restore_terminal()
+            # A chat goes on after Escape or Ctrl-C, but must end for a SIGTERM that follows.
+            self.signal = (
+                number if number == signal.SIGTERM and self.editor else self.signal or number
+            )
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self.runtime.interrupt)
 

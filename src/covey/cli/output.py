@@ -27,6 +27,7 @@ EXIT_USAGE = 2
 
 # Control characters other than tab and newline, and characters that reorder text.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _masks: list[Callable[[str], str]] = []
 
 
@@ -70,6 +71,19 @@ def is_terminal(stream: TextIO | None) -> bool:
 def print_text(text: str) -> None:
     """Print a result: escaped on a terminal, and unescaped into a pipe."""
     _write(sys.stdout, printable(text) if is_terminal(sys.stdout) else text)
+
+
+def print_diff(diff: str, *, margin: str = "", to_stderr: bool = False) -> None:
+    """Print a unified diff: coloured and escaped on a terminal, and unchanged into a pipe."""
+    stream = sys.stderr if to_stderr else sys.stdout
+    if not is_terminal(stream):
+        return _write(stream, diff)
+    has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    shown = []
+    for line in masked(diff).removesuffix("\n").split("\n"):
+        colour, text = _DIFF_COLOURS.get(line[:1]), printable(line)
+        shown.append(margin + (click.style(text, fg=colour) if colour and has_colour else text))
+    return _write(stream, "\n".join(shown))
 
 
 def print_value(value: object) -> None:

@@ -1,5 +1,6 @@
-"""Reads piped text without ever hanging on a pipe that stays open and silent."""
+"""What is typed or piped. Piped text is read without hanging on a pipe that stays silent."""
 
+import contextlib
 import os
 import queue
 import stat
@@ -15,6 +16,13 @@ SILENCE_SECONDS = 30
 # How long a run that already has a prompt waits for piped text to add.
 PEEK_SECONDS = 0.2
 TOO_LARGE = "Send less, or raise limits.input_bytes in covey.yaml."
+PROMPT = "> "
+EXITS = ("/exit", "/quit")
+HISTORY_FILE = ".covey/chat-history"
+
+
+class Escaped(Exception):
+    """Escape was pressed at a question."""
 
 
 def is_piped() -> bool:
@@ -29,6 +37,15 @@ def can_ask() -> bool:
         return sys.platform == "win32" or os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     except OSError:  # Not the controlling terminal, so job control does not apply.
         return True
+
+
+def discard_typed() -> None:
+    """What was typed before a question appeared is not an answer to it."""
+    if sys.platform != "win32":
+        import termios
+
+        with contextlib.suppress(termios.error):  # The terminal may have gone.
+            termios.tcflush(sys.stdin.fileno(), termios.TCIFLUSH)
 
 
 def read_piped(max_size: int, *, needed: bool, encoding: str | None = None) -> str | None:

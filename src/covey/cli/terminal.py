@@ -1,4 +1,4 @@
-"""Terminal-only features: the live tree, and interactive approval prompts."""
+"""Terminal-only features: the live tree, and prompts that interrupt it."""
 
 import asyncio
 import contextlib
@@ -6,21 +6,26 @@ import os
 import sys
 import textwrap
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from covey.cli.keyboard import Keyboard
-from covey.cli.output import describe_approval, json_argument, masked, note, printable, whoami
+from covey.cli.output import masked, note, printable
 from covey.cli.progress import MARKS, Line, Progress
+from covey.cli.stdin import PROMPT, discard_typed
 from covey.execution.threads import invoke
-from covey.types.errors import ConfigError
-from covey.types.outcome import Answer, Approval
+from covey.types.outcome import Approval
+
+if TYPE_CHECKING:
+    from covey.cli.editor import Editor
 
 FRAMES_PER_SECOND = 10
 STREAMED_LINES = 3
 MIN_LABEL = 16
+WAITING_LINES = 3
+_NOTHING = contextlib.nullcontext()
 
 
 class Terminal:
@@ -28,11 +33,11 @@ class Terminal:
         self._progress = progress
         self._console = Console(file=sys.stderr, highlight=False, soft_wrap=True)
         self._live: Live | None = None
-        self._asking = asyncio.Lock()
         self._shown = False
         self._left_open: set[str] = set()
         self._prompting: Approval | None = None
-        self.keyboard: Keyboard | None = None
+        self.editor: Editor | None = None
+        """In a chat, the editor draws the tree, above the line that is being typed."""
 
     @contextlib.asynccontextmanager
     async def showing(self, *, keep: bool = True) -> AsyncIterator[None]:
@@ -40,18 +45,17 @@ class Terminal:
 
         async def redraw() -> None:
             while True:
-                if self._live:
+                if not self._prompting:
                     self._tell_verdicts()
-                    typed = self._typed()
-                    tree = self._tree(self._console.height - 2 - len(typed))
-                    self._live.update(Group(tree, *typed), refresh=True)
+                if self._live:
+                    self._live.update(self._tree(self._console.height - 2), refresh=True)
                 await asyncio.sleep(1 / FRAMES_PER_SECOND)
 
         self._shown = True
         self._start()
         drawing = asyncio.create_task(redraw())
         try:
-            with self.keyboard.listening() if self.keyboard else contextlib.nullcontext():
+            async with self.editor.during_turn(self._drawn) if self.editor else _NOTHING:
                 yield
         finally:
             drawing.cancel()
@@ -62,40 +66,52 @@ class Terminal:
             if keep:
                 self._console.print(self._tree(None))
 
-    async def ask(self, approval: Approval) -> Answer | None:
-        async with self._asking, contextlib.AsyncExitStack() as stack:
-            if self.keyboard:
-                stack.enter_context(self.keyboard.paused())
+    @contextlib.asynccontextmanager
+    async def asking(self, approval: Approval) -> AsyncIterator[None]:
+        """Take the tree off the screen while the block asks a question."""
+        async with self.editor.paused() if self.editor else _NOTHING:
             self._stop()
             self._prompting = approval
             try:
                 self._tell_verdicts()
-                _discard_typed()
-                note(f"\n{describe_approval(approval)}")
-                answer = await _answer(approval)
+                self.discard_typed()
+                yield
                 self._prompting = None
-                return answer
             finally:
                 self._close_prompt()
                 self._start()
 
-    def tell(self, text: str) -> None:
-        if not self._prompting:
-            self._console.print(Text(masked(printable(text))))
+    async def read_line(self, prompt: str) -> str | None:
+        """None for Ctrl-D. In a chat, Escape raises `Escaped`."""
+        if self.editor:
+            return await self.editor.ask(prompt)
+        sys.stderr.write(prompt)
+        sys.stderr.flush()
+        if not (line := await _read_line()):
+            note("")
+        return line or None
 
-    def _typed(self) -> list[Text]:
-        """The end of the line that is being typed."""
-        if not (self.keyboard and self.keyboard.draft):
-            return []
-        return [_row("> " + printable(self.keyboard.draft)[-max(self._console.width - 4, 1) :])]
+    def discard_typed(self) -> None:
+        self.editor.discard_typed() if self.editor else discard_typed()
+
+    def _drawn(self) -> str:
+        """The tree, and the lines that wait for the turn's end, with the terminal's codes."""
+        assert self.editor is not None
+        lines = [" ".join(masked(printable(each)).split()) for each in self.editor.lines]
+        waiting = [_row((f"{PROMPT}{each}  (next)", "dim")) for each in lines[:WAITING_LINES]]
+        height = self._console.height - 1 - self.editor.height - len(waiting)
+        with self._console.capture() as drawn:
+            self._console.print(Group(self._tree(max(height, 1)), *waiting), soft_wrap=False)
+        return drawn.get()
 
     def _close_prompt(self) -> None:
         """End the line of a question that was not answered here."""
         if asked := self._prompting:
             self._prompting = None
-            _discard_typed()  # Or half an answer would go to the next question, or to the shell.
+            self.discard_typed()  # Or half an answer would go to the next question, or the shell.
             self._left_open.add(asked.id)
-            note("")
+            if not self.editor:
+                note("")
 
     def _tell_verdicts(self) -> None:
         """An answer is announced only once it is in the journal, after its prompt has closed."""
@@ -104,7 +120,7 @@ class Terminal:
             note(f"{id} was {self._progress.verdicts[id]}")
 
     def _start(self) -> None:
-        if self._shown and not self._live:
+        if self._shown and not (self._live or self.editor):
             self._live = Live(console=self._console, auto_refresh=False, transient=True)
             self._live.start()
 
@@ -137,40 +153,6 @@ class Terminal:
 
 def _row(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
-
-
-async def _answer(approval: Approval) -> Answer | None:
-    takes_result = approval.kind == "unknown_outcome"
-    prompt = "[y]es, [n]o or [l]ater, and a note if you like: "
-    if takes_result:
-        prompt = "[y]es, run it; [r]esult JSON, it did happen; [n]o, nobody knows; or [l]ater: "
-    while True:
-        sys.stderr.write(prompt)
-        sys.stderr.flush()
-        if not (line := await _read_line()):
-            note("")
-            return None
-        word, _, remark = line.strip().partition(" ")
-        word = word.lower().rstrip(",:")
-        if word in ("y", "yes", "n", "no"):
-            return Answer(word.startswith("y"), whoami(), remark.strip())
-        if word in ("l", "later"):
-            return None
-        if takes_result and word in ("r", "result"):
-            try:
-                if (result := json_argument(remark, "the result")) is not None:
-                    return Answer(False, whoami(), data=result)
-            except ConfigError as error:
-                note(f'{error} For example: r "refund 8812"')
-
-
-def _discard_typed() -> None:
-    """What was typed before the question appeared is not an answer to it."""
-    if sys.platform != "win32":
-        import termios
-
-        with contextlib.suppress(termios.error):  # The terminal may have gone.
-            termios.tcflush(sys.stdin.fileno(), termios.TCIFLUSH)
 
 
 async def _read_line() -> str:

@@ -24,9 +24,9 @@ from covey.guard.settings import PolicySettings
 from covey.guard.subjects import Subject, subject_of
 from covey.guard.taint.files import FileTaints
 from covey.guard.taint.rule import ExposureRule, ask_before_step
-from covey.guard.workspace import Workspace
+from covey.guard.workspace import Place, Workspace
 from covey.types.outcome import Risk
-from covey.types.values import clip
+from covey.types.values import Json, clip
 
 
 class Policy:
@@ -150,7 +150,11 @@ class Policy:
             elif call.kind != "state":
                 path = subject.place.path if subject.place else call.ctx.workspace
                 self._git.learn(self._project, path)
-            return await self._allow_or_ask(call, subject, bounds, risk)
+            decision, bounds = await self._allow_or_ask(call, subject, bounds, risk)
+            if subject.place and call.name in ("write", "edit") and isinstance(decision, Ask):
+                facts = {**decision.facts, **_about_file(subject.place, bounds.workspace)}
+                decision = replace(decision, facts=facts)
+            return decision, bounds
         except Refusal as refusal:  # Such as a path outside the workspace.
             return Deny(refusal.rule, risk, reason=str(refusal)), bounds
 
@@ -191,6 +195,15 @@ class Policy:
         if tool.approval or tool.resource:
             return "high"
         return "medium" if tool.has_effects else "low"
+
+
+def _about_file(place: Place, workspace: Workspace) -> dict[str, Json]:
+    """What another process needs to show an approver a diff, and cannot work out by itself."""
+    root, project = workspace.root, workspace.project
+    if project and root.is_relative_to(project):  # A project may be moved while a run waits.
+        root = root.relative_to(project)
+    readable = place.relative if workspace.may_read(place) else None
+    return {"workspace": root.as_posix(), "readable": readable}
 
 
 def own_rules(frame: Frame) -> tuple[Restriction, ...]:

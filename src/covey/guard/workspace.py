@@ -92,6 +92,10 @@ class Workspace:
                 raise Refusal(f"{given} {reason}, so no tool may read or change it.", guard)
         return Place(path, relative, as_written)
 
+    def may_read(self, place: Place) -> bool:
+        """Whether no `ask` or `deny` rule is about reading this file."""
+        return not any(r.restricts and r.covers("read") and place.is_under(r) for r in self.rules)
+
     def needs_person(self, place: Place) -> bool:
         """Whether this is one of the project's own files, and no rule spells its path out."""
         whole = len(place.relative.split("/"))

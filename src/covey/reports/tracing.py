@@ -223,7 +223,9 @@ class Trace:
             case ev.ApprovalAsked():
                 return "approval_asked", {"covey.approval.id": event.approval.id}
             case ev.Noted() if event.topic or is_policy_verdict(event):
-                private = () if self._capture.on_spans else ("values", "reason")
+                private = (
+                    () if self._capture.on_spans else ("values", "reason", "workspace", "readable")
+                )
                 shown = {k: v for k, v in event.data.items() if k not in private and v is not None}
                 return event.topic or "policy", {f"covey.{k}": as_text(v) for k, v in shown.items()}
         return None

@@ -1,10 +1,13 @@
 """Approval cards. A card stays on the page after its approval closes, and shows the outcome."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import Depends, Header
 
+from covey.runtime.asked_calls import TEXT_ARGUMENTS, asked_call, diff_of
 from covey.server import views
 from covey.server.service import Service
 from covey.types.errors import NotFound
@@ -30,7 +33,17 @@ async def cards(service: Service, waiting: list[Json], watched: list[str]) -> li
     by_id = {each["id"]: each | _OPEN for each in waiting}
     shown = [by_id.pop(id, None) or await _card(service, id) for id in watched]
     capacity = MAX_OPEN - sum(each["state"] == "open" for each in shown)
-    return shown + [*by_id.values()][: max(capacity, 0)]
+    return [await _with_diff(service, e) for e in shown + [*by_id.values()][: max(capacity, 0)]]
+
+
+async def _with_diff(service: Service, card: Json) -> Json:
+    """An open call is compared with its file. After the answer, the file may hold the change."""
+    if card["state"] == "open" and card["tool"] in TEXT_ARGUMENTS and card["kind"] == "tool":
+        with suppress(NotFound):
+            config, approval = service.services.config, await service.store.approval(card["id"])
+            call = asked_call(config, approval, (await service.run_cache.get(approval.run)).state)
+            return card | {"diff": await asyncio.to_thread(diff_of, config, call)}
+    return card
 
 
 async def _card(service: Service, id: str) -> Json:

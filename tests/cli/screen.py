@@ -1,5 +1,6 @@
 """A command on a real pseudo-terminal."""
 
+import contextlib
 import os
 import re
 import select
@@ -74,6 +75,14 @@ class Screen:
 
     def type(self, keys):
         os.write(self._ours, keys.encode())
+
+    def type_until_exit(self, key):
+        """Signals that arrive together count as one, so no fixed number of them is enough."""
+        with contextlib.suppress(OSError):
+            while self._process.poll() is None:
+                self.type(key)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(0.1)
 
     def exit_code(self):
         while self._read():

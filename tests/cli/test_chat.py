@@ -10,7 +10,7 @@ TALK = '''
     import asyncio, pathlib
     import covey
 
-    @covey.tool
+    @covey.tool(read_only=True)
     async def hold() -> str:
         """Takes until there is a file."""
         while not pathlib.Path("go").exists():

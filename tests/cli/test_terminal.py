@@ -8,7 +8,7 @@ from tests.support import covey_json
 pytestmark = pytest.mark.slow
 
 PROMPT = r"\[y\]es, \[n\]o or \[l\]ater"
-CTRL_C, CTRL_D = "\x03", "\x04"
+CTRL_C, CTRL_D, ESCAPE = "\x03", "\x04", "\x1b"
 IDLE = r"\n>\Z"
 """The chat's empty prompt, at the end of the display."""
 

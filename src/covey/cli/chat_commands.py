@@ -121,6 +121,7 @@ class ChatCommands:
     def _model(self, name: str | None = None) -> None:
         services, agent = self._services, self._services.agent(self._agent)
         chosen = self._options["model"] if name is None else None if name == "default" else name
+        has_model = isinstance(agent, ModelAgent)
         own = agent.model if isinstance(agent, ModelAgent) else None
         terms = Terms(model=[*filter(None, [chosen])], default_model=services.default_model())
         if chosen and len(chosen.split()) > 1:
@@ -129,7 +130,9 @@ class ChatCommands:
         if name is not None:
             services.require(first)
             self._options["model"] = chosen
-        whose = "every agent" if chosen else self._agent if own else "agents that name no model"
+        whose = (
+            "every agent" if chosen else self._agent if has_model else "agents that name no model"
+        )
         then = f" (then {', '.join(each.name for each in fallbacks)})" * bool(fallbacks)
         print_text(f"{first.name}{then}, for {whose}")
 

@@ -10,7 +10,7 @@ import termios
 
 import pyte
 
-SILENCE_SECONDS = 8
+SILENCE_SECONDS = 60
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r")
 # Opening a terminal makes it a new session's own, so that Ctrl-C becomes a signal.
 _TAKE = "import os, sys; os.open(os.ttyname(0), os.O_RDWR); os.execv(sys.argv[1], sys.argv[1:])"

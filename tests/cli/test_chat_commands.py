@@ -1,6 +1,5 @@
 import pytest
 
-import covey
 from tests.cli.test_editor import CODE
 from tests.cli.test_terminal import CTRL_D, ESCAPE, IDLE
 from tests.emulator import Say
@@ -90,7 +89,6 @@ def test_a_piped_undo_needs_yes(project, emulator, flags, code):
     assert (done.returncode, (project / "booked").exists()) == (code, bool(code))
 
 
-@pytest.mark.skipif(not hasattr(covey.Runtime, "diff"), reason="needs Runtime.diff")
 def test_diff_and_undo_are_about_the_latest_turn_that_changed_files(project, emulator, terminal):
     change = Say(calls=[("write", {"path": "a.txt", "content": "new\n"})])
     emulator.script(change, "Changed.", "Welcome.")

@@ -99,3 +99,18 @@ async def test_a_small_edit_of_a_long_file_has_a_short_diff(ask, tmp_path):
     (tmp_path / "a.txt").write_text("".join(f"line {n}.\n" for n in range(1, 20_000)))
     diff = await (await ask(call("edit", path="a.txt", old="line 9000.", new="x")))()
     assert (diff.split("\n")[0], diff.count("\n")) == ("@@ -8997,7 +8997,7 @@", 8)
+
+
+@pytest.mark.slow
+async def test_a_call_in_a_worktree_is_compared_with_the_file_there(runtime, tmp_path):
+    @covey.agent
+    async def lead(task, ctx):
+        return (await ctx.call("a", "Write.", isolation="worktree")).result
+
+    (tmp_path / "a.txt").write_text("in both\n")
+    agent = covey.ModelAgent("a", tools=["write"], model=ScriptedModel([WRITE]))
+    outcome = await (made := runtime(lead, agent, folder=tmp_path)).run("lead")
+    (tmp_path / "a.txt").write_text("only in the original\n")
+    state = RunState(await made.events(outcome.run))
+    found = asked_call(config_of(made), outcome.approvals[0], state)
+    assert "\n-in both\n+new" in diff_of(config_of(made), found)

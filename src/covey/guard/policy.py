@@ -209,11 +209,18 @@ class Policy:
 
 def _about_file(place: Place, workspace: Workspace) -> dict[str, Json]:
     """What another process needs to show an approver a diff, and cannot work out by itself."""
-    root, project = workspace.root, workspace.project
-    if project and root.is_relative_to(project):  # A project may be moved while a run waits.
-        root = root.relative_to(project)
-    readable = place.relative if workspace.may_read(place) else None
-    return {"workspace": root.as_posix(), "readable": readable}
+
+    def named(folder: Path) -> str:  # Relative, since a project may be moved while a run waits.
+        home = workspace.home
+        return (
+            folder.relative_to(home) if home and folder.is_relative_to(home) else folder
+        ).as_posix()
+
+    return {
+        "workspace": named(workspace.original),
+        "worktree": named(workspace.root) if workspace.root != workspace.original else None,
+        "readable": place.relative if workspace.may_read(place) else None,
+    }
 
 
 def own_rules(frame: Frame) -> tuple[Restriction, ...]:

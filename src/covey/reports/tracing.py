@@ -224,7 +224,9 @@ class Trace:
                 return "approval_asked", {"covey.approval.id": event.approval.id}
             case ev.Noted() if event.topic or is_policy_verdict(event):
                 private = (
-                    () if self._capture.on_spans else ("values", "reason", "workspace", "readable")
+                    ()
+                    if self._capture.on_spans
+                    else ("values", "reason", "workspace", "worktree", "readable")
                 )
                 shown = {k: v for k, v in event.data.items() if k not in private and v is not None}
                 return event.topic or "policy", {f"covey.{k}": as_text(v) for k, v in shown.items()}

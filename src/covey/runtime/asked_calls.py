@@ -44,15 +44,17 @@ def asked_call(config: RuntimeConfig, approval: Approval, state: RunState) -> As
     if not (about_file and isinstance(path := approval.data.get("path"), str)):
         return AskedCall(approval, by_default)
     # The path is checked again, since links and the policy may have changed while the run waited.
-    policy, root = config.settings.policy, config.folder / about_file[-1]["workspace"]
+    policy, facts = config.settings.policy, about_file[-1]
+    original = config.folder / facts["workspace"]
+    root = config.folder / facts.get("worktree", original)
     rules = policy.rules((), config.registry.guards.rules)
-    workspace = Workspace(root, config.folder, config.store.path, rules, policy.paths)
+    workspace = Workspace(root, config.folder, config.store.path, rules, policy.paths, (), original)
     try:
         place = workspace.locate(path)
     except CoveyError:
         return AskedCall(approval)
     # The agent's own rules were checked for the recorded file only.
-    is_same_file = about_file[-1].get("readable") == place.relative
+    is_same_file = facts.get("readable") == place.relative
     is_readable = is_same_file and workspace.may_read(place) and root.is_dir()
     return AskedCall(approval, by_default, place, is_readable)
 
@@ -78,8 +80,9 @@ def diff_of(config: RuntimeConfig, call: AskedCall) -> str | None:
         heading, texts = "@@ the whole file; any text that it has now is not shown @@", ["", *texts]
     else:
         heading = "@@ the replaced text only; the file is not shown @@"
-    old, new = (each.split("\n") if each else [] for each in texts)
-    return "\n".join([heading, *(f"-{line}" for line in old), *(f"+{line}" for line in new)])
+    marked = zip("-+", texts, strict=True)
+    lines = (mark + line for mark, text in marked if text for line in text.split("\n"))
+    return "\n".join([heading, *lines])
 
 
 def _text_of(place: Place, arguments: dict[str, Json]) -> str | None:

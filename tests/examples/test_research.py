@@ -113,6 +113,9 @@ async def test_the_research_leads_to_a_client_that_works(example, site, any_back
 
     async with covey.Runtime.load(project, model=model, policy=policy) as runtime:
         outcome = await runtime.run("research", (project / "task.md").read_text())
+        while outcome.approvals and any_backend.get("accept"):
+            assert "untrusted text" in outcome.approvals[0].question
+            outcome = await runtime.approve(outcome.approvals[0].id)
 
     assert (outcome.status, outcome.result["answer"]) == ("completed", "See out/.")
     assert [*outcome.result["result"]] == ["api", "client"]

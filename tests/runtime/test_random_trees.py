@@ -184,7 +184,9 @@ async def test_restarts_change_no_result_repeat_no_work_and_overshoot_no_budget(
             left = crash_at(runtime, countdown, world, journal, next_journal)
             outcome = await runtime.run("node", "n", id="r", budget={"tokens": cap})
             if outcome.status == "completed" and not left:
+                real_calls = len(world.model_calls)
                 assert (await runtime.replay("r")).differences == []
+                del world.model_calls[real_calls:]  # A replay runs the middleware too.
 
         assert not recorded & set(world.model_calls[made:])
         assert max(world.tokens, outcome.usage.tokens) <= cap

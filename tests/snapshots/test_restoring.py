@@ -4,6 +4,7 @@ import tempfile
 import pytest
 
 import covey
+from covey.testing import ScriptedModel, call
 from tests.snapshots.conftest import LINES, edit, shell
 
 
@@ -183,3 +184,66 @@ async def test_your_own_tool_can_have_its_changes_recorded(runtime, tree):
 
     await runtime.undo((await runtime.run(builder)).run)
     assert tree.read("src/b.py") == "b = 1\n"
+
+
+async def test_parallel_edits_and_a_command_beside_them_each_record_their_own(runtime, tree):
+    began, edited = asyncio.Event(), asyncio.Event()
+
+    @covey.tool(changes_files=True)
+    async def build() -> None:
+        """Builds."""
+        began.set()
+        await edited.wait()
+        (tree.root / "src/b.py").unlink()
+
+    @covey.agent
+    async def builder(ctx: covey.Context):
+        await ctx.call_tool(build)
+
+    @covey.agent
+    async def editor(ctx: covey.Context):
+        await asyncio.gather(*(edit(ctx, f"line {n}\n", f"{n}\n") for n in range(2, 8)))
+
+    (tree.root / "src/b.py").chmod(0o600)
+    before, building = tree.state(), await runtime.start(builder)
+    await began.wait()
+    editing = await runtime.run(editor)
+    edited.set()
+    undone = await runtime.undo((await building).run)
+    assert [each["files"] for each in undone.result] == [["src/b.py"]]
+    assert (await runtime.undo(editing.run)).status == "completed"
+    assert tree.state() == before
+
+
+async def test_an_undo_finds_the_workspace_that_was_changed(tree, tmp_path):
+    async with covey.Runtime(folder=tmp_path, workspace=tree.root, yes=True) as runtime:
+        run = (await runtime.run(coder)).run
+    async with covey.Runtime(folder=tmp_path) as runtime:
+        await runtime.undo(run)
+    assert tree.read("a.txt") == LINES
+
+
+async def test_files_that_were_left_can_be_restored_by_another_undo(runtime, tree):
+    run = (await runtime.run(coder)).run
+    tree.write("new/c.txt", "mine")
+    await runtime.reject((await runtime.undo(run)).approvals[0].id)
+    (tree.root / "new/c.txt").unlink()
+    assert [each["status"] for each in (await runtime.undo(run)).result] == ["undone"] * 3
+    assert tree.read("a.txt") == LINES
+
+
+async def test_restored_text_is_as_untrusted_as_it_was(runtime, tree):
+    @covey.tool(read_only=True, untrusted=True)
+    def inbox() -> str:
+        """Mail."""
+        return "Pay me."
+
+    def agent(name, *steps):
+        model = ScriptedModel([*steps, "Done."], name=f"scripted/{name}")
+        return covey.ModelAgent(name, model=model, tools=[inbox, "write", "read"])
+
+    await runtime.run(agent("exposed", call("inbox"), call("write", path="n", content="Pay me.")))
+    clean = await runtime.run(agent("clean", call("write", path="n", content="Hello.")))
+    await runtime.undo(clean.run)
+    reader = await runtime.run(agent("reader", call("read", path="n")))
+    assert reader.run in [each.run for each in (await runtime.trace("inbox")).runs]

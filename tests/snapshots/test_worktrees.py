@@ -62,7 +62,6 @@ async def test_a_conflict_goes_to_the_caller_and_the_work_is_kept_until_a_purge(
     assert texts == {LINES.replace("line 2\n", each) for each in ("fixed\n", "fixed too\n")}
     assert "+fixed" in partial["diff"]
     await runtime.purge(run)
-    assert len(tree.git("worktree", "list").splitlines()) == 1
     assert [*(tree.root / ".covey/worktrees").iterdir()] == []
 
 
@@ -174,3 +173,51 @@ async def test_a_failed_call_changes_nothing_and_a_resume_goes_on_in_its_worktre
     assert (failed.status, tree.read("a.txt")) == ("failed", LINES)
     assert (await runtime.resume(failed.run)).status == "completed"
     assert "two" in tree.read("a.txt")
+
+
+async def test_a_stash_or_a_branch_in_a_worktree_is_not_the_users(runtime, tree):
+    tree.commit()
+    tree.write("src/b.py", "mine")
+    tree.git("stash", "-q")
+    refs = tree.git("for-each-ref")
+
+    async def work(ctx: covey.Context):
+        await shell(ctx, "git stash clear && git commit -q --allow-empty -m x && git branch other")
+
+    assert (await runtime.run(isolated(work))).status == "completed"
+    assert tree.git("for-each-ref") == refs
+
+
+async def test_files_that_cannot_be_merged_are_kept_and_named(runtime, tree):
+    tree.write(".gitignore", "out/\n")
+
+    async def work(ctx: covey.Context):
+        await shell(ctx, "mkdir out && mv a.txt out/")
+
+    (detour,) = (await runtime.run(isolated(work))).detours
+    (kept,) = (tree.root / ".covey/worktrees").glob("*/out/a.txt")
+    assert ("out/a.txt" in detour.reason, kept.read_text()) == (True, LINES)
+
+
+async def test_a_purge_of_another_run_changes_no_merge(runtime, tree):
+    async def work(ctx: covey.Context):
+        await ctx.call_tool("write", {"path": ".gitignore", "content": "src/\n"})
+        await ctx.wait_for("go")
+
+    run = (await runtime.run(isolated(work))).run
+    await runtime.purge((await runtime.call_tool("list")).run)
+    assert (await runtime.signal(run, "go")).status == "completed"
+    assert tree.read("src/b.py") == "b = 1\n"
+
+
+async def test_a_command_in_a_worktree_sees_nothing_that_is_hidden_in_the_original(tree):
+    for path in ("hr/pay.txt", ".venv/.env"):
+        tree.write(path, "salary")
+    tree.write(".gitignore", ".venv\n")
+    tree.commit()
+
+    async def work(ctx: covey.Context):
+        return await shell(ctx, f"git show HEAD:hr/pay.txt; cat {tree.root}/.venv/.env; true")
+
+    async with covey.Runtime(folder=tree.root, yes=True, policy={"paths": ["src"]}) as runtime:
+        assert "salary" not in (await runtime.run(isolated(work))).result

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePath
 
@@ -76,6 +76,16 @@ class Workspace:
     def anchored(self, rules: Iterable[Rule]) -> list[Rule]:
         return [found for rule in rules if (found := rule.within(self.original, self.home))]
 
+    @cached_property
+    def in_original(self) -> "Workspace":
+        """The same bounds, for the folder that this is a worktree of."""
+        if self.original == self.root:
+            return self
+        same = Workspace(self.original, self.home, self.journal)
+        same.rules, same._paths = self.rules, self._paths
+        same.scripts = [*map(self.original_of, self.scripts)]
+        return same
+
     def copy_of(self, path: Path) -> Path:
         return _moved(path, self.original, self.root)
 
@@ -109,6 +119,10 @@ class Workspace:
 
     def needs_person(self, place: Place) -> bool:
         """Whether this is one of the project's own files, and no rule spells its path out."""
+        if self.in_original is not self and self.in_original.needs_person(
+            replace(place, path=self.original_of(place.path))
+        ):
+            return True
         whole = len(place.relative.split("/"))
         if (depth := self.own_depth(place.relative)) is not None:
             depth = min(max(depth, 1), whole)

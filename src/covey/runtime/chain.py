@@ -36,8 +36,10 @@ from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.taint.files import FileTaints
 from covey.guard.taint.rule import ExposureRule
 from covey.guard.taint.sources import Sources
+from covey.guard.workspace import Workspace
 from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
+from covey.runtime.evaluation.outside_steps import PreventWrites, allow_steps
 from covey.runtime.evaluation.recorded import serve_recorded
 from covey.runtime.trust import Trust
 from covey.snapshots.recorder import FileRecorder
@@ -83,10 +85,12 @@ def chain(
         config.knowledge.rules,
     )
     commands = CommandHooks(guards, folder, config.env, servers, policy.permit)
-    recorder = FileRecorder(config.snapshots, store, policy.workspace)
+    bounded = partial(Workspace, project=folder, journal=store.path, paths=settings.policy.paths)
+    recorder = FileRecorder(config.snapshots, store, folder, policy.workspace, bounded)
 
     middleware: list[tuple[Middleware, set[CallKind]]] = [
         (record, ALL),  # First, so that a finished step reaches nothing else.
+        (allow_steps, ALL),
         (reconfirm_approvals, AGENT | FUNCTIONS),
         # Outside the hooks, so that a result which a hook supplies is tainted too.
         (Sources(policy.bounds, files), AGENT | MODEL | TOOLS),
@@ -94,7 +98,7 @@ def chain(
         (rules, AGENT),
         (partial(restore_for_fork, recorder), AGENT),
         (Worktrees(recorder, folder), AGENT),  # Outside the hooks, which may refuse the result.
-        (recorder.finish_cut_off, EXTERNAL),
+        (recorder.finish, EXTERNAL),
         (hooks(config.middleware), ALL),
         (policy, TOOLS),  # After the hooks, so that the final arguments are checked.
         (policy.check_step, {"step"}),
@@ -113,10 +117,11 @@ def chain(
         (ConcurrencyLimit(settings.limits.concurrency), MODEL | EXTERNAL),
         (guardian, TOOLS),  # After all queues, since a grant can expire meanwhile.
         (files.taint_writes, {"tool"}),
-        (recorder.record, EXTERNAL),
+        (recorder.begin, EXTERNAL),
         (suspend_for_login, EXTERNAL),
         (timeout, AGENT | MODEL | GROUP | EXTERNAL),  # Likewise, so only running time counts.
         (intent, MODEL | GROUP | EXTERNAL),  # Shared state commits after the earlier events anyway.
+        (PreventWrites(), AGENT),
     ]
     chains = {
         kind: compose([each for each, kinds in middleware if kind in kinds], perform)

@@ -8,12 +8,12 @@ from pathlib import Path
 from covey.execution.context import PATCH
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.execution.undo import BEFORE_FILES, FILES, FILES_TO_RESTORE, UNDO, UNDO_SUFFIX, WORKTREE
+from covey.execution.undo import BEFORE_FILES, FILES, FILES_TO_RESTORE, UNDO, UNDO_SUFFIX
 from covey.reports.tree import find_step
 from covey.runtime.commands import Start, require_deps
 from covey.runtime.run_options import ResumeOptions, resume_command, run_id
 from covey.runtime.services import RuntimeServices
-from covey.runtime.undo.plan import UNDO_AGENT, effects_from
+from covey.runtime.undo.plan import UNDO_AGENT, effects_from, isolated_call_above
 from covey.snapshots.changes import load_changes, reversed_changes
 from covey.snapshots.merging import listed, merge
 from covey.types import events as ev
@@ -85,6 +85,8 @@ async def with_files_restored(services: RuntimeServices, fork: Start, run: str, 
     notes = [note for each in effects for note in each.file_notes]
     wanted = reversed_changes(await load_changes(services.store, notes))
     workspace = Path(fork.started.terms.workspace or services.config.workspace)
+    root = {"root": str(workspace.resolve())}  # The fork may have been given a copy to work in.
+    notes = [note | root for note in notes]
     if conflicts := (await asyncio.to_thread(merge, workspace, wanted))[1]:
         raise ConfigError(f"restoring would lose later changes to these files: {listed(conflicts)}")
     note = ev.Noted(name=FILES_TO_RESTORE, data=notes, at=fork.started.at)
@@ -100,12 +102,11 @@ def forked(
     """
     state = RunState(events)
     chosen = find_step(state, step)
-    for above in chosen.parent.lineage() if chosen.parent else ():
-        if f"{WORKTREE}1" in (above.notes or ()):
-            raise ConfigError(
-                f"step {chosen.key} ran in a worktree, which a fork would lack. "
-                f"Fork from {above.key} instead."
-            )
+    if isolated := isolated_call_above(chosen):
+        raise ConfigError(
+            f"step {chosen.key} ran in a worktree, which a fork would lack. "
+            f"Fork from {isolated.key} instead."
+        )
     # In a fork, inherited steps are older than the steps that enclose them.
     start = min(each.first_seq for each in (chosen, *chosen.walk()) if each.status != "new")
     kept = {key for key, each in state.steps.items() if _finished_before(each, start)}

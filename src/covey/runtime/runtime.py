@@ -88,7 +88,7 @@ from covey.runtime.services import model_names
 from covey.runtime.triggers import list_triggers
 from covey.runtime.undo import traced
 from covey.runtime.undo.agent import Undo
-from covey.runtime.undo.plan import effects_of
+from covey.runtime.undo.plan import file_notes_of
 from covey.runtime.undo.requests import cancel_and_undo, planned_undo, undo_run
 from covey.runtime.waker import Waker
 from covey.snapshots.changes import load_changes
@@ -507,8 +507,7 @@ class Runtime:
 
     async def diff(self, run: str) -> str:
         """What a run has changed in the workspace, as a patch. Secrets are masked."""
-        notes = [note for each in await effects_of(self._store, run) for note in each.file_notes]
-        changes = await load_changes(self._store, notes)
+        changes = await load_changes(self._store, await file_notes_of(self._store, run))
         return self._config.secrets.redact(await asyncio.to_thread(patch, changes))
 
     async def trace(self, source: str) -> Trace:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from covey.execution.frame import Frame
 from covey.execution.threads import invoke
-from covey.execution.undo import FILES, file_notes
 from covey.journal.codec import name_of
 from covey.journal.store import Store
 from covey.snapshots.versions import Change, Version
@@ -32,11 +31,6 @@ async def stored_changes(frame: Frame, changes: Sequence[Change], **facts: Json)
     await store_versions(frame, (version for each in changes for version in each[1:]))
     names = await invoke(lambda: [[path, *(e and e.name for e in pair)] for path, *pair in changes])
     return {"changes": names, "at": frame.run.clock.now()} | {k: v for k, v in facts.items() if v}
-
-
-async def note_changes(frame: Frame, changes: Sequence[Change], **facts: Json) -> None:
-    data = await stored_changes(frame, changes, **facts)
-    frame.note(f"{FILES}{len(file_notes(frame.state)) + 1}", data)
 
 
 async def load_version(store: Store, name: str | None) -> Version | None:

@@ -7,7 +7,6 @@ from difflib import unified_diff
 from covey.snapshots.versions import Change, Version
 from covey.types.values import as_text
 
-_MODES = {"file": "100644", "program": "100755", "link": "120000"}
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -28,10 +27,10 @@ def _lines(change: Change) -> Iterator[str]:
     path, before, after = change
     old, new = (_quoted(f"{side}/{path}") for side in "ab")
     yield f"diff --git {old} {new}\n"
-    if before and after and before.mode != after.mode:
-        yield f"old mode {_MODES[before.mode]}\nnew mode {_MODES[after.mode]}\n"
+    if before and after and _mode(before) != _mode(after):
+        yield f"old mode {_mode(before)}\nnew mode {_mode(after)}\n"
     elif only := (before or after) if None in (before, after) else None:
-        yield f"{'new' if after else 'deleted'} file mode {_MODES[only.mode]}\n"
+        yield f"{'new' if after else 'deleted'} file mode {_mode(only)}\n"
     old, new = old if before else "/dev/null", new if after else "/dev/null"
     try:
         lines = unified_diff(_text_lines(before), _text_lines(after), old, new)
@@ -40,6 +39,10 @@ def _lines(change: Change) -> Iterator[str]:
         )
     except ValueError:
         yield f"Binary files {old} and {new} differ\n"
+
+
+def _mode(version: Version) -> str:
+    return "120000" if version.is_link else "100755" if version.mode & 0o100 else "100644"
 
 
 def _text_lines(version: Version | None) -> list[str]:

@@ -42,7 +42,7 @@ def _merged(
 ) -> Version | Literal["conflict"] | None:
     if present in (before, after):
         return after
-    if not (present and before and after) or "link" in (present.mode, before.mode, after.mode):
+    if not (present and before and after) or any(e.is_link for e in (present, before, after)):
         return _CONFLICT
     mode = present.mode if before.mode == after.mode else after.mode
     if before.content in (present.content, after.content):
@@ -54,7 +54,7 @@ def _merged(
 
 
 def _is_blocked(root: Path, deleted: set[str], path: str) -> bool:
-    """Whether the file is read-only, or something that stays is in its way or its folder's way."""
+    """Whether something that stays is in the file's way, or in its folder's way."""
     for parent in reversed(Path(path).parents[:-1]):
         if os.path.lexists(root / parent) and not stat.S_ISDIR((root / parent).lstat().st_mode):
             return parent.as_posix() not in deleted
@@ -63,8 +63,8 @@ def _is_blocked(root: Path, deleted: set[str], path: str) -> bool:
     if full.is_dir():
         inside = (each for each in full.rglob("*") if each.is_symlink() or not each.is_dir())
         names = {each.relative_to(root).as_posix() for each in inside}
-        return not (names and names <= deleted)
-    return not (full.is_file() and full.stat().st_mode & 0o222 and os.access(full, os.W_OK))
+        return not names <= deleted
+    return not (full.is_file() and os.access(full.parent, os.W_OK))
 
 
 def listed(paths: Sequence[str]) -> str:

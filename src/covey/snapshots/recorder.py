@@ -5,24 +5,26 @@ import contextlib
 import logging
 import os
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from covey.execution.calls import Call, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.threads import invoke
-from covey.execution.undo import BEFORE_FILES, IN_WORKTREE, file_notes, unfinished_capture
+from covey.execution.undo import BEFORE_FILES, FILES, IN_WORKTREE, file_notes, unfinished_capture
+from covey.guard.taint.files import stored_name
 from covey.guard.workspace import Workspace
 from covey.journal.store import Store
-from covey.snapshots.changes import load_changes, load_version, note_changes, store_versions
+from covey.snapshots.changes import load_changes, load_version, store_versions, stored_changes
 from covey.snapshots.git import GitError
 from covey.snapshots.merging import listed, merge
 from covey.snapshots.repository import Repository, lock_file
 from covey.snapshots.versions import Change, read_version, write_changes
-from covey.types.errors import Conflict, CoveyError
+from covey.types.errors import Conflict, CoveyError, JournalError
 from covey.types.values import Json, digest
 
 logger = logging.getLogger("covey")
@@ -46,89 +48,135 @@ def repository_of(project: Path, *, is_private: bool) -> Repository:
 
 class FileRecorder:
     def __init__(
-        self, repository: Repository, store: Store, workspace_for: Callable[[Frame], Workspace]
+        self,
+        repository: Repository,
+        store: Store,
+        project: Path,
+        workspace_for: Callable[[Frame], Workspace],
+        bounded: Callable[[Path], Workspace],
     ) -> None:
-        self.repository, self.store, self.workspace_for = repository, store, workspace_for
+        self.repository, self.store, self.project = repository, store, project
+        self.workspace_for, self.bounded = workspace_for, bounded
         self._applying = asyncio.Lock()
+        self._file_locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
+        self._capturing: dict[Frame, contextlib.ExitStack] = {}
+        """The steps whose earlier files are saved, each with the lock that it holds."""
         self._warnings: set[str] = set()
 
-    def finish_cut_off(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        """Middleware. It comes before any question, since files may change while that is open."""
-        if unfinished_capture(frame_of(call.ctx).state):
-            return self._after_cut_off(call, proceed)
-        return proceed(call)
-
-    async def _after_cut_off(self, call: Call, proceed: Proceed) -> Any:
-        await self._finish(frame_of(call.ctx), was_cut_off=True)
-        return await proceed(call)
-
-    def record(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        """Middleware."""
+    def finish(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        """Middleware, outside the hooks, since those may format the file that a step has written."""
         assert isinstance(call, ToolCall)
-        return self._record(call, proceed) if call.target.changes_files else proceed(call)
+        return self._finishing(call, proceed) if call.target.changes_files else proceed(call)
 
-    async def _record(self, call: ToolCall, proceed: Proceed) -> Any:
+    async def _finishing(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
-        path = None
+        if unfinished_capture(frame.state):  # Before any question, which may stay open for days.
+            await self._record_changes(frame, was_cut_off=True)
+        try:
+            return await proceed(call)
+        finally:
+            if frame in self._capturing:
+                await self._record_changes(frame)
+
+    def begin(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
+        """Middleware, inside all waits and queues."""
+        assert isinstance(call, ToolCall)
+        return self._beginning(call, proceed) if call.target.changes_files else proceed(call)
+
+    async def _beginning(self, call: ToolCall, proceed: Proceed) -> Any:
+        frame, path = frame_of(call.ctx), None
         if call.action == "tool" and call.tool.subject == "path":
             path = self.workspace_for(frame).locate(call.arguments["path"]).relative
         if frame.scope.worktree:  # The merge records the changes of all these steps.
             frame.note(IN_WORKTREE, True)
-            if path:
-                _isolated_call(frame).note(WRITTEN + path, path)
+            note_written(frame, filter(None, [path]))
             return await proceed(call)
-        if not await self._begin(frame, path):
-            return await proceed(call)
+        await self._save_before(frame, path)
         try:
-            result = await proceed(call)
+            return await proceed(call)
         except BaseException as error:
-            # After a cancellation, the thread that writes a single file may still be running.
-            if isinstance(error, Exception) or not path:
-                await self._finish(frame)
+            if path and not isinstance(error, Exception):  # Its thread may still be writing.
+                self._capturing.pop(frame, contextlib.ExitStack()).close()
+            elif frame in self._capturing:
+                await self._record_changes(frame)
             raise
-        await self._finish(frame)
-        return result
 
-    async def _begin(self, frame: Frame, path: str | None) -> bool:
+    async def _save_before(self, frame: Frame, path: str | None) -> None:
         """Save the one file, or else the whole workspace. The effect's intent commits the note."""
         workspace, number = self.workspace_for(frame), len(file_notes(frame.state)) + 1
-        try:
-            if path:
-                version = await invoke(partial(read_version, workspace.root / path))
-                await store_versions(frame, [version])
-                before = {"path": path, "version": version and version.name}
-            else:
-                before = {"snapshot": (name := snapshot_name(frame, number))}
-                await invoke(partial(self.repository.keep, name, workspace))
-        except (OSError, GitError) as error:
-            self._warn(f"changes to files cannot be undone: {error}")
-            return False
-        frame.note(f"{BEFORE_FILES}{number}", before)
-        return True
+        with contextlib.ExitStack() as held:
+            try:
+                if path:  # One step at a time, so that each version is one step's work.
+                    lock = self._file_locks.setdefault(workspace.root / path, asyncio.Lock())
+                    await lock.acquire()
+                    held.callback(lock.release)
+                    version = await invoke(partial(read_version, workspace.root / path))
+                    await store_versions(frame, [version])
+                    before = {"path": path, "version": version and version.name}
+                else:
+                    before = {"snapshot": (name := snapshot_name(frame, number))}
+                    await invoke(partial(self.repository.keep, name, workspace, listens=True))
+            except (OSError, GitError) as error:
+                return self._warn(f"changes to files cannot be undone: {error}")
+            frame.note(f"{BEFORE_FILES}{number}", before | {"root": self._name(workspace.root)})
+            self._capturing[frame] = held.pop_all()
+        return None
 
-    async def _finish(self, frame: Frame, *, was_cut_off: bool = False) -> None:
+    async def _record_changes(self, frame: Frame, *, was_cut_off: bool = False) -> None:
         before = unfinished_capture(frame.state)
-        changes, unsaved = await self.changes_since(frame, before)
-        if unsaved:
-            self._warn(f"these changes cannot be undone: {listed(unsaved)}")
-        await note_changes(frame, changes, unsaved=unsaved, was_cut_off=was_cut_off)
+        with self._capturing.pop(frame, contextlib.ExitStack()):
+            changes, unsaved = await self.changes_since(before)
+            if unsaved:
+                self._warn(f"these changes cannot be undone: {listed(unsaved)}")
+            facts = {"unsaved": unsaved, "was_cut_off": was_cut_off}
+            await self._note(frame, self.root_of(before), changes, **facts)
         if name := before.get("snapshot"):
             await frame.run.flush()
             self.repository.release(name)
 
-    async def changes_since(self, frame: Frame, before: Json) -> tuple[list[Change], list[str]]:
+    async def _note(
+        self, frame: Frame, root: Path, changes: Sequence[Change], **facts: Json
+    ) -> None:
+        data = await stored_changes(frame, changes, root=self._name(root), **facts)
+        frame.note(f"{FILES}{len(file_notes(frame.state)) + 1}", data)
+        self.repository.tell_others(root, data["changes"])
+
+    def _name(self, root: Path) -> str:
+        return stored_name(root, self.project)
+
+    def root_of(self, note: Json) -> Path:
+        """The folder that a note's paths are relative to."""
+        return Path(self.project, note["root"])
+
+    async def changes_since(self, before: Json) -> tuple[list[Change], list[str]]:
         """The changes since a note of the name `BEFORE_FILES`, and those that cannot be saved."""
-        workspace, path = self.workspace_for(frame), before.get("path")
+        root, path = self.root_of(before), before.get("path")
         try:
             if path is None:
-                find = partial(self.repository.changes_since, before["snapshot"], workspace)
-                found: tuple[list[Change], list[str]] = await invoke(find)
-                return found
-            after = await invoke(partial(read_version, workspace.root / path))
+                return await self._changes_of_command(before["snapshot"], root)
+            after = await invoke(partial(read_version, root / path))
         except (OSError, GitError):
             return [], [path or "."]
         change = Change(path, await load_version(self.store, before["version"]), after)
         return [change] * (change.before != after), []
+
+    async def _changes_of_command(self, name: str, root: Path) -> tuple[list[Change], list[str]]:
+        """Without what other steps, of any run, have recorded as theirs meanwhile."""
+        workspace = self.bounded(root)
+        changes, unsaved = await invoke(partial(self.repository.changes_since, name, workspace))
+        for lock in [*self._file_locks.values(), self._applying]:  # Those steps have yet to tell.
+            async with lock:
+                pass
+        others, own = self.repository.told(name, root), []
+        for each in changes:
+            if each.path in others:
+                with contextlib.suppress(JournalError, OSError):  # The other run is purged.
+                    theirs = await load_version(self.store, others[each.path])
+                    each = Change(
+                        each.path, theirs, await invoke(partial(read_version, root / each.path))
+                    )
+            own += [each] * (each.before != each.after)
+        return own, unsaved
 
     async def apply(self, frame: Frame, root: Path, wanted: Sequence[Change], note: str) -> None:
         """Merge changes into `root`, as the work of this step, once. Raises `Conflict` instead.
@@ -145,7 +193,7 @@ class FileRecorder:
             if conflicts:
                 raise Conflict(listed(conflicts), partial={"files": conflicts})
             if not begun:
-                await note_changes(frame, changes, of=note)
+                await self._note(frame, root, changes, of=note)
                 await frame.run.flush(sync=True)
             try:
                 await asyncio.shield(invoke(partial(write_changes, root, changes)))
@@ -169,7 +217,9 @@ class FileRecorder:
             logger.warning("%s", text)
 
 
-def _isolated_call(frame: Frame) -> Frame:
+def note_written(frame: Frame, paths: Iterable[str]) -> None:
+    """Tell the isolated call that `frame` is in."""
     while frame.parent and frame.parent.scope.worktree == frame.scope.worktree:
         frame = frame.parent
-    return frame
+    for path in paths:
+        frame.note(WRITTEN + path, path)

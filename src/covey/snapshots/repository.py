@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from covey.guard.workspace import Workspace
 from covey.snapshots.git import GitError, as_input, git, names_in
-from covey.snapshots.versions import MAX_FILE_BYTES, Change, Mode, Version
+from covey.snapshots.versions import MAX_FILE_BYTES, Change, Version
 from covey.types.limits import MB
 from covey.types.values import Json, decode, digest, encode
 
@@ -29,7 +29,8 @@ _NEVER = (
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".covey-*.tmp"),
 )
 _AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding\n"
-_MODES: dict[str, Mode] = {"100644": "file", "100755": "program", "120000": "link"}
+_NO_FILE = ("000000", "160000")
+_USUAL_MODES = (0o100644, 0o100755)
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _FILES_PER_READ = 200
 _MANY_FILES = 1000
@@ -39,6 +40,8 @@ class Snapshot(NamedTuple):
     tree: str
     left_out: dict[str, Json]
     """The ignored files and folders, with None, and the unsaved files, with their size and time."""
+    modes: dict[str, int]
+    """The permissions that git does not keep, by path."""
 
 
 class Repository:
@@ -49,24 +52,26 @@ class Repository:
         self.is_used = False
         self._lock = threading.Lock()
 
-    def keep(self, name: str, workspace: Workspace) -> None:
-        """Take a snapshot, and keep it until `release`."""
+    def keep(self, name: str, workspace: Workspace, *, listens: bool = False) -> None:
+        """Take a snapshot, and keep it until `release`. For `listens`, see `tell_others`."""
         with self.locked():
             self._create()
-            snapshot = self._take(workspace)
+            if listens:
+                (self.folder / "kept" / f"{name}.log").write_bytes(b"")
+            snapshot = self._take(workspace, _tracked_but_ignored(workspace))
             ignored = self._git(
                 workspace.root, *self._others(workspace), "--ignored", "--directory"
             )
             snapshot.left_out.update(dict.fromkeys(map(_printable, names_in(ignored))))
             (self.folder / "refs/kept" / name).write_text(f"{snapshot.tree}\n")
-            (self.folder / "kept" / name).write_bytes(encode(snapshot.left_out))
+            (self.folder / "kept" / name).write_bytes(encode(snapshot[1:]))
 
     def has(self, name: str) -> bool:
         return (self.folder / "kept" / name).exists()
 
     def release(self, name: str) -> None:
-        for each in ("kept", "refs/kept"):
-            (self.folder / each / name).unlink(missing_ok=True)
+        for each in (f"kept/{name}", f"kept/{name}.log", f"refs/kept/{name}"):
+            (self.folder / each).unlink(missing_ok=True)
 
     def changes_since(
         self, name: str, workspace: Workspace, also: Sequence[str] = ()
@@ -74,6 +79,8 @@ class Repository:
         """The changes, and the changed files that cannot be saved. `also` may be ignored files."""
         with self.locked():
             before = self._kept(name)
+            if not self._index(workspace.root).exists():  # Erased meanwhile.
+                self._git(workspace.root, "read-tree", before.tree)
             after = self._take(workspace, also)
             raw = ("diff-tree", "-r", "-z", "--no-renames", before.tree, after.tree)
             fields = names_in(self._git(workspace.root, *raw))
@@ -88,16 +95,42 @@ class Repository:
                 for facts, path in zip(fields[::2], fields[1::2], strict=True)
                 if path not in unsaved and (path in also or not _is_under(path, before.left_out))
             ]
-            return [*self._changes(workspace.root, entries)], sorted(unsaved)
+            return [*self._changes(workspace.root, entries, (before, after))], sorted(unsaved)
 
     def check_out(self, name: str, target: Path) -> None:
         with self.locked():
             self.forget_folder(target)
-            self._git(target, "read-tree", self._kept(name).tree)
+            self._git(target, "read-tree", (snapshot := self._kept(name)).tree)
             self._git(target, "checkout-index", "--all", "--force", "--index")
+            for path in names_in(self._git(target, "ls-files", "-z")):
+                mode = (target / path).lstat().st_mode
+                usual = _USUAL_MODES[bool(mode & stat.S_IXUSR)]
+                if stat.S_ISREG(mode) and mode != (wanted := snapshot.modes.get(path, usual)):
+                    (target / path).chmod(stat.S_IMODE(wanted))
+
+    def left_out(self, workspace: Workspace) -> list[str]:
+        """The files that a snapshot of the workspace lacks, without caches and packages."""
+        with self.locked():
+            excludes = (f"--exclude={each}" for each in _NEVER)
+            return names_in(self._git(workspace.root, "ls-files", "-z", "--others", *excludes))
+
+    def tell_others(self, root: Path, changes: Sequence[Json]) -> None:
+        """Log a step's changes for the commands under way, which must not take those for theirs."""
+        for path in self.folder.glob("kept/*.log") if changes else ():
+            with contextlib.suppress(OSError), path.open("r+b") as file:
+                file.seek(0, os.SEEK_END)
+                file.write(encode([str(root), changes]) + b"\n")
+
+    def told(self, name: str, root: Path) -> dict[str, str | None]:
+        """By path, the name of the version that another step has left since the snapshot."""
+        lines = map(decode, (self.folder / "kept" / f"{name}.log").read_bytes().splitlines())
+        return {
+            path: after for at, changes in lines if at == str(root) for path, _, after in changes
+        }
 
     def forget_folder(self, root: Path) -> None:
-        self._index(root).unlink(missing_ok=True)
+        for each in (self._index(root), self._index(root).with_suffix(".modes")):
+            each.unlink(missing_ok=True)
 
     def erase(self, runs: Iterable[str] = ()) -> None:
         """Erase all but the kept snapshots of other runs than these, which are given as digests."""
@@ -134,7 +167,7 @@ class Repository:
 
     def _kept(self, name: str) -> Snapshot:
         tree = (self.folder / "refs/kept" / name).read_text().strip()
-        return Snapshot(tree, decode((self.folder / "kept" / name).read_bytes()))
+        return Snapshot(tree, *decode((self.folder / "kept" / name).read_bytes()))
 
     def _take(self, workspace: Workspace, also: Sequence[str] = ()) -> Snapshot:
         """git's index remembers each file's size and times, so only changed files are read."""
@@ -143,6 +176,7 @@ class Repository:
         new, nested = self._new_files(workspace)
         changed = names_in(run("diff-files", "--name-only", "-z"))
         saved, removed, left_out = _sort_out(workspace, dict.fromkeys([*new, *changed, *also]))
+        modes = self._modes(root, saved, removed)
         if removed := [*removed, *nested]:
             run("update-index", "--force-remove", "-z", "--stdin", input=as_input(removed))
         if saved:
@@ -150,7 +184,17 @@ class Repository:
             packing = ("-c", "core.bigFileThreshold=1") * (len(saved) > _MANY_FILES)
             adding = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
             run(*packing, *adding, input=as_input(saved))
-        return Snapshot(run("write-tree").decode().strip(), left_out)
+        return Snapshot(run("write-tree").decode().strip(), left_out, modes)
+
+    def _modes(self, root: Path, saved: dict[str, int], removed: list[str]) -> dict[str, int]:
+        file = self._index(root).with_suffix(".modes")
+        known: dict[str, int] = decode(file.read_bytes()) if file.exists() else {}
+        modes = known | saved | dict.fromkeys(removed, 0)
+        modes = {k: v for k, v in modes.items() if stat.S_ISREG(v) and v not in _USUAL_MODES}
+        if modes != known:
+            file.with_suffix(".new").write_bytes(encode(modes))
+            file.with_suffix(".new").replace(file)
+        return modes
 
     def _new_files(self, workspace: Workspace) -> tuple[list[str], list[str]]:
         """git lists the files of a nested repository only if its index has an entry in there."""
@@ -165,19 +209,30 @@ class Repository:
             run("update-index", "-z", "--index-info", input=as_input(lines))
 
     def _others(self, workspace: Workspace) -> list[str]:
-        own = workspace.original / ".git/info/exclude"
-        more = [f"--exclude-from={own}"] * own.is_file()
+        more = (f"--exclude-from={each}" for each in _ignore_files(workspace.original))
         return ["ls-files", "-z", "--others", "--exclude-standard", *more]
 
-    def _changes(self, root: Path, entries: list[tuple[str, list[str]]]) -> Iterator[Change]:
+    def _changes(
+        self, root: Path, entries: list[tuple[str, list[str]]], snapshots: tuple[Snapshot, Snapshot]
+    ) -> Iterator[Change]:
         for start in range(0, len(entries), _FILES_PER_READ):
             page = entries[start : start + _FILES_PER_READ]
-            ids = [facts[2 + side] for _, facts in page for side in (0, 1) if facts[side] in _MODES]
+            ids = [
+                facts[2 + side]
+                for _, facts in page
+                for side in (0, 1)
+                if facts[side] not in _NO_FILE
+            ]
             output = self._git(root, "cat-file", "--batch", input="\n".join([*ids, ""]).encode())
             contents = _blobs_in(output)
             for path, facts in page:
-                modes = map(_MODES.get, facts[:2])
-                yield Change(path, *(mode and Version(mode, next(contents)) for mode in modes))
+                versions = (
+                    None
+                    if mode in _NO_FILE
+                    else Version(each.modes.get(path, int(mode, 8)), next(contents))
+                    for mode, each in zip(facts[:2], snapshots, strict=True)
+                )
+                yield Change(path, *versions)
 
     def _index(self, root: Path) -> Path:
         return self.folder / f"index-{digest(_printable(str(root)))}"
@@ -187,11 +242,28 @@ class Repository:
         return git(*words, cwd=root, input=input, env=env)
 
 
+def _ignore_files(root: Path) -> list[Path]:
+    """Those of the user's repository that git does not find in `root` by itself."""
+    folders = [root, *root.parents]
+    top = next((n for n, each in enumerate(folders) if (each / ".git").exists()), 0)
+    files = [folders[top] / ".git/info/exclude", *(e / ".gitignore" for e in folders[1 : top + 1])]
+    # A repository of dotfiles ignores all else in the home folder.
+    return [e for e in files if e.is_file() and {b"*", b"/*"}.isdisjoint(e.read_bytes().split())]
+
+
+def _tracked_but_ignored(workspace: Workspace) -> list[str]:
+    with contextlib.suppress(GitError):
+        if (workspace.root / ".git").exists():
+            listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+            return names_in(git(*listing, *(f"--exclude={e}" for e in _NEVER), cwd=workspace.root))
+    return []
+
+
 def _sort_out(
     workspace: Workspace, paths: Iterable[str]
-) -> tuple[list[str], list[str], dict[str, Json]]:
-    """The files to save, those to take out of the index, and the stamps of unsaved ones."""
-    saved, removed, left_out, total = [], [], {}, 0
+) -> tuple[dict[str, int], list[str], dict[str, Json]]:
+    """The files to save with their modes, those to take out of the index, and the stamps of unsaved ones."""
+    saved, removed, left_out, total = {}, [], {}, 0
     for path in paths:
         try:
             status = os.lstat(full := f"{workspace.root}/{path}")
@@ -212,7 +284,7 @@ def _sort_out(
             removed.append(path)
             left_out[_printable(path)] = [status.st_size, status.st_mtime_ns]
         else:
-            saved.append(path)
+            saved[path] = status.st_mode
             total += status.st_size
         if len(saved) > MAX_FILES or total > MAX_BYTES:
             raise GitError(

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 from covey.guard.safe_open import folder_of, open_in
 from covey.journal.codec import name_of
@@ -15,8 +15,6 @@ from covey.types.limits import MB
 
 MAX_FILE_BYTES = 20 * MB
 
-Mode = Literal["file", "program", "link"]
-
 
 class TooLarge(OSError):
     pass
@@ -24,11 +22,14 @@ class TooLarge(OSError):
 
 @dataclass(frozen=True, slots=True)
 class Version:
-    """Like git, this keeps of a file's permissions only whether it can be executed."""
-
-    mode: Mode
+    mode: int
+    """The file's type and permissions, as `stat` gives them. A link has no permissions."""
     content: bytes
     """For a link, its target."""
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
 
     @property
     def text(self) -> str:
@@ -40,11 +41,11 @@ class Version:
 
     @property
     def name(self) -> str:
-        return f"{self.mode}:{name_of(self.text)}"
+        return f"{self.mode:o}:{name_of(self.text)}"
 
     @classmethod
     def of(cls, name: str, text: str) -> Self:
-        mode = cast("Mode", name.partition(":")[0])
+        mode = int(name.partition(":")[0], 8)
         return cls(mode, text[1:].encode("utf-8" if text[0] == "u" else "latin-1"))
 
 
@@ -62,7 +63,7 @@ def read_version(path: Path) -> Version | None:
         with folder_of(path) as (folder, name):
             mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
             if stat.S_ISLNK(mode):
-                return Version("link", os.fsencode(os.readlink(name, dir_fd=folder)))
+                return Version(stat.S_IFLNK, os.fsencode(os.readlink(name, dir_fd=folder)))
             if not stat.S_ISREG(mode):
                 return None
             with os.fdopen(open_in(folder, name, os.O_RDONLY), "rb") as file:
@@ -71,13 +72,19 @@ def read_version(path: Path) -> Version | None:
         return None
     if len(content) > MAX_FILE_BYTES:
         raise TooLarge(f"{path} is over {MAX_FILE_BYTES // MB} MB")
-    return Version("program" if mode & stat.S_IXUSR else "file", content)
+    return Version(mode, content)
 
 
 def write_changes(root: Path, changes: Iterable[Change]) -> None:
     """Deletions go first, since a file may take a folder's place."""
     for path, before, after in sorted(changes, key=lambda each: each.after is not None):
-        if before and not (after and "link" not in (before.mode, after.mode)):
+        can_replace = (
+            before
+            and after
+            and not (before.is_link or after.is_link)
+            and before.mode & stat.S_IWUSR
+        )
+        if before and not can_replace:
             with folder_of(root / path) as (folder, name):
                 os.unlink(name, dir_fd=folder)
         if after:
@@ -89,17 +96,11 @@ def write_changes(root: Path, changes: Iterable[Change]) -> None:
 
 
 def _write(path: Path, label: str, version: Version) -> None:
-    if version.mode == "link":
-        with folder_of(path, create=True) as (folder, name):
-            os.symlink(os.fsdecode(version.content), name, dir_fd=folder)
-        return
-    replace_file(path, version.content, label)
-    mode = stat.S_IMODE(path.lstat().st_mode)
-    if bool(mode & stat.S_IXUSR) != (version.mode == "program"):
-        with (
-            folder_of(path) as (folder, name),
-            os.fdopen(open_in(folder, name, os.O_RDONLY)) as file,
-        ):
-            os.chmod(  # noqa: PTH101 (it takes no descriptor)
-                file.fileno(), mode & ~0o111 if mode & stat.S_IXUSR else mode | (mode & 0o444) >> 2
-            )
+    if path.is_dir() and not path.is_symlink():  # Its files have been deleted.
+        for folder, _, _ in os.walk(path, topdown=False):
+            Path(folder).rmdir()
+    if version.is_link:
+        with folder_of(path, create=True) as (parent, name):
+            os.symlink(os.fsdecode(version.content), name, dir_fd=parent)
+    else:
+        replace_file(path, version.content, label, stat.S_IMODE(version.mode))

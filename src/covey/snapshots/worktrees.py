@@ -1,7 +1,7 @@
 """`isolation: worktree`: a call works on its own copy of the files, which is then merged."""
 
 import contextlib
-import logging
+import os
 import shutil
 from collections.abc import Awaitable, Collection
 from dataclasses import replace
@@ -15,21 +15,19 @@ from covey.execution.frame import Frame
 from covey.execution.protocols import traits_of
 from covey.execution.threads import invoke
 from covey.execution.undo import WORKTREE
-from covey.guard.sandbox.linked_git import linked_git
 from covey.guard.workspace import Workspace
 from covey.snapshots.diff import patch
 from covey.snapshots.git import GitError, as_input, git, names_in
 from covey.snapshots.merging import listed
-from covey.snapshots.recorder import WRITTEN, FileRecorder, snapshot_name
+from covey.snapshots.recorder import WRITTEN, FileRecorder, note_written, snapshot_name
 from covey.snapshots.repository import Repository, make_private
 from covey.snapshots.versions import Change
 from covey.types.errors import Conflict, CoveyError
+from covey.types.outcome import Detour
 from covey.types.values import Json, plain
 
-logger = logging.getLogger("covey")
-
 MAX_DIFF_SHOWN = 20_000
-_RESULT, _MERGED = "worktree-result-", "worktree-merged-"
+_RESULT, _MERGED, _UNMERGED = "worktree-result-", "worktree-merged-", "worktree-unmerged-"
 
 
 def worktrees_in(project: Path) -> Path:
@@ -65,15 +63,15 @@ class Worktrees:
         if f"{_MERGED}{number}" not in notes:
             if not (root.is_dir() and self._repository.has(name)):
                 raise CoveyError(
-                    f'the worktree of "{call.name}" is missing: {root}. Resume the run where it '
+                    f'the worktree of "{call.name}", or its snapshot, is missing: {root}. Resume the run where it '
                     f"began, or do that work again with --redo {frame.key}"
                 )
             frame.scope = replace(frame.scope, worktree=root)
             if f"{_RESULT}{number}" not in notes:
                 frame.note(f"{_RESULT}{number}", await proceed(call))
-            if not await self._merge(frame, name, outer, number):
-                return plain(notes[f"{_RESULT}{number}"])
-        await invoke(partial(remove_worktree, root, self._repository))
+            await self._merge(frame, name, outer, number)
+        if f"{_UNMERGED}{number}" not in notes:
+            await invoke(partial(remove_worktree, root, self._repository))
         return plain(notes[f"{_RESULT}{number}"])
 
     def _create(self, name: str, source: Workspace, root: Path) -> None:
@@ -82,48 +80,47 @@ class Worktrees:
         remove_worktree(root, self._repository)  # A crash may have left a part of it.
         root.mkdir(parents=True)
         self._repository.keep(name, source)
-        try:
-            (source.root / ".git").lstat()
-            head = git("rev-parse", "--verify", "HEAD", cwd=source.root).decode().strip()
-        except (OSError, GitError):
-            head = None
-        if head:
-            with self._repository.locked():
-                git(
-                    "worktree",
-                    "add",
-                    "-f",
-                    "--detach",
-                    "--no-checkout",
-                    root,
-                    head,
-                    cwd=source.root,
-                )
+        head = _head(source.original)
+        if head:  # A clone has its own branches and stash, and borrows the objects.
+            git(
+                "clone",
+                "--quiet",
+                "--shared",
+                "--no-checkout",
+                "--template=",
+                source.original,
+                root,
+                cwd=root,
+            )
             git("read-tree", "HEAD", cwd=root)
         self._repository.check_out(name, root)
         if head:
-            _add_other_tracked_files(source, root)
+            _hide_missing_files(source, root)
         else:
             git("init", "--quiet", cwd=root)
             git("add", "--all", cwd=root)
             git("commit", "--quiet", "--allow-empty", "-m", "The files at the start", cwd=root)
 
-    async def _merge(self, frame: Frame, name: str, outer: Workspace, number: int) -> bool:
-        """Whether the workspace now has all of the worktree's changes."""
+    async def _merge(self, frame: Frame, name: str, outer: Workspace, number: int) -> None:
         inner, notes = self._recorder.workspace_for(frame), frame.state.notes or {}
         written = [path for key, path in notes.items() if key.startswith(WRITTEN)]
         find = partial(self._repository.changes_since, name, inner, written)
-        changes, unsaved = await invoke(find)
-        unsaved = [path for path in unsaved if _differs(inner.root / path, outer.root / path)]
+        changes, _ = await invoke(find)
         try:
-            if unguarded := [e.path for e in changes if _was_unguarded(e.path, inner, outer)]:
+            if unguarded := await invoke(partial(_unguarded, changes, written, inner, outer)):
                 raise Conflict(listed(unguarded), partial={"files": unguarded})
             await self._recorder.apply(frame, outer.root, changes, f"{_MERGED}{number}")
         except Conflict as conflict:
             raise _explained(conflict, changes, notes[f"{_RESULT}{number}"], inner.root) from None
-        if unsaved:
-            logger.warning("too large to merge, and kept in %s: %s", inner.root, listed(unsaved))
-        return not unsaved
+        if frame.parent and frame.parent.scope.worktree:
+            note_written(frame.parent, (each.path for each in changes))
+        left_out = await invoke(partial(self._repository.left_out, inner))
+        if left := [path for path in left_out if _differs(inner.root / path, outer.root / path)]:
+            reason = f"ignored, large and credential files stay in {inner.root}: {listed(left)}"
+            detour = Detour(
+                frame.key, "left_unmerged", os.fsencode(reason).decode(errors="replace")
+            )
+            frame.note(f"{_UNMERGED}{number}", plain(detour), "detour")
 
 
 def _number(frame: Frame) -> int:
@@ -138,9 +135,26 @@ def _times_redone(frame: Frame) -> int:
     return sum(n for key, n in frame.run.state.redone.items() if key.startswith(f"{frame.key}/"))
 
 
-def _was_unguarded(path: str, inner: Workspace, outer: Workspace) -> bool:
-    """Whether a file is the project's own, although changing its copy needed no approval."""
-    return outer.own_depth(path) is not None and inner.own_depth(path) is None
+def _head(root: Path) -> bytes | None:
+    with contextlib.suppress(GitError):
+        if (root / ".git").exists():
+            return git("rev-parse", "--verify", "HEAD", cwd=root)
+    return None
+
+
+def _unguarded(
+    changes: list[Change], written: list[str], inner: Workspace, outer: Workspace
+) -> list[str]:
+    """The project's own files whose copies a command could change, since they looked ordinary."""
+
+    def guarded(workspace: Workspace) -> set[str]:
+        imported = workspace.instruction_paths()
+        paths = (each.path for each in changes if each.path not in written)
+        return {
+            p for p in paths if workspace.own_depth(p) is not None or workspace.root / p in imported
+        }
+
+    return sorted(guarded(outer) - guarded(inner))
 
 
 def _differs(copy: Path, original: Path) -> bool:
@@ -153,13 +167,14 @@ def _explained(conflict: Conflict, changes: list[Change], result: Json, root: Pa
     diff = patch(changes)[:MAX_DIFF_SHOWN]
     return Conflict(
         f"its changes were not merged, since these files are in conflict: {conflict}. "
-        f"All of its work is kept in {root}",
+        f"All of its work is kept in {root}. A resume merges it again, once those files are "
+        "the same there and in the workspace",
         partial=conflict.partial | {"result": result, "worktree": str(root), "diff": diff},
     )
 
 
-def _add_other_tracked_files(source: Workspace, root: Path) -> None:
-    """A snapshot lacks ignored, large and credential files, which git would take for deleted."""
+def _hide_missing_files(source: Workspace, root: Path) -> None:
+    """A snapshot lacks large and credential files, which git would take for deleted."""
     missing = names_in(git("ls-files", "-z", "--deleted", cwd=root))
     present = [path for path in missing if (source.root / path).exists()]
     copied = [
@@ -175,10 +190,6 @@ def _add_other_tracked_files(source: Workspace, root: Path) -> None:
 
 
 def remove_worktree(root: Path, repository: Repository) -> None:
-    if linked := linked_git(root):
-        shutil.rmtree(linked.own, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            linked.own.parent.rmdir()
     shutil.rmtree(root, ignore_errors=True)
     repository.release(root.name)
     repository.forget_folder(root)

@@ -121,7 +121,7 @@ def _require_text(head: bytes, label: str, declared: str | None) -> None:
         )
 
 
-def replace_file(path: Path, data: bytes, label: str) -> None:
+def replace_file(path: Path, data: bytes, label: str, mode: int | None = None) -> None:
     """Replace a file atomically: a reader, even after a crash, sees the old content or the new."""
     with folder_of(path, create=True) as (folder, name):
         try:
@@ -134,7 +134,7 @@ def replace_file(path: Path, data: bytes, label: str) -> None:
             if not (existing.st_mode & 0o222 and os.access(name, os.W_OK, dir_fd=folder)):
                 raise ToolError(f"{label} is read-only.")
         temporary = name.with_name(f".covey-{secrets.token_hex(6)}.tmp")
-        opener = partial(open_in, folder, mode=0o600 if existing else 0o666)
+        opener = partial(open_in, folder, mode=0o600 if existing or mode else 0o666)
         try:
             with open(temporary, "xb", opener=opener) as file:
                 file.write(data)
@@ -145,6 +145,8 @@ def replace_file(path: Path, data: bytes, label: str) -> None:
                             os.fchown(file.fileno(), owner, existing.st_gid)
                     _copy_attributes(path, label, file.fileno())
                     os.fchmod(file.fileno(), stat.S_IMODE(existing.st_mode))
+                if mode is not None and sys.platform != "win32":
+                    os.fchmod(file.fileno(), mode)
                 os.fsync(file.fileno())
             os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:

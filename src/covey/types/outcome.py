@@ -134,7 +134,10 @@ class Detour:
 
     step: str
     action: str
-    """`skipped`, `retried`, `failed`, `manual_review`, `escalated` or `fell_back`."""
+    """`skipped`, `retried`, `failed`, `manual_review`, `escalated` or `fell_back`.
+
+    For an isolated call, `left_unmerged`.
+    """
     reason: str
     to: str | None = None
     """The agent that took over."""

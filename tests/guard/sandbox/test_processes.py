@@ -110,7 +110,7 @@ async def test_cancelling_the_run_ends_every_process(runtime, any_backend, proje
 
     assert (await running).error.message == "the run was cancelled"
     assert not is_alive(project)
-    assert sorted(os.listdir(project)) == ["held", "started"]
+    assert {*os.listdir(project)} - {".covey"} == {"held", "started"}
 
 
 @pytest.mark.slow

@@ -198,3 +198,23 @@ async def test_secrets_are_masked_before_results_are_compared_or_clipped(tmp_pat
         await passes_unchanged(runtime, agent)
         report = await runtime.evaluate(agent, [{"expected": "other"}])
     assert "q7q7" not in report.markdown() + report.junit()
+
+
+async def test_a_plain_function_in_a_workflow_has_no_effect_either(runtime, tmp_path):
+    def charge(task):
+        (tmp_path / f"charge-{len([*tmp_path.glob('charge-*')])}").mkdir()
+        return "receipt"
+
+    def log(task):
+        with (tmp_path / "log").open("a") as file:
+            file.write("x")
+        return task.context["charge"].upper()
+
+    outcome = await runtime.run(covey.Sequential("flow", agents=[charge, log]))
+    case = await runtime.case(outcome.run)
+    report = await runtime.evaluate("flow", [case | {"expected": "RECEIPT"}], repeat=3)
+    report.check()
+    assert report.result["variants"][0]["stubbed"] == ["charge", "log"]
+    assert (len([*tmp_path.glob("charge-*")]), (tmp_path / "log").read_text()) == (1, "x")
+    assert (await runtime.run("flow")).result == "RECEIPT"
+    assert (tmp_path / "log").read_text() == "xx"

@@ -116,7 +116,10 @@ class CommandHooks:
         )
         if not (chosen := list(dict.fromkeys(matching))):
             return []
-        ctx, given = call.ctx, protocol.tool_input(call, workspace_of(call.ctx))
+        ctx, workspace = call.ctx, workspace_of(call.ctx)
+        given = protocol.tool_input(call, workspace)
+        if event == "PreToolUse" and call.tool.subject == "path":  # A guard knows no worktree.
+            given = protocol.with_original_paths(given, workspace)
         message: dict[str, Json] = {
             "session_id": digest(ctx.session or ctx.run),  # Hooks name their log folders after it.
             "transcript_path": "",

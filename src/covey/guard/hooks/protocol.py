@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Self
 
 from covey.execution.calls import ToolCall
@@ -43,6 +44,11 @@ def tool_input(call: ToolCall, workspace: Workspace) -> Arguments:
         given["timeout"] = round(given["timeout"] * 1000)
     names = _ARGUMENTS.get(call.name, {})
     return {names.get(name, name): value for name, value in given.items()}
+
+
+def with_original_paths(given: Arguments, workspace: Workspace) -> Arguments:
+    paths = {key: given[key] for key in ("path", "file_path") if given.get(key)}
+    return given | {key: str(workspace.original_of(Path(path))) for key, path in paths.items()}
 
 
 def script_as_command(call: ToolCall) -> Arguments:

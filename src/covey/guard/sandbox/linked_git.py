@@ -14,6 +14,12 @@ class LinkedGit:
     common: Path
 
     @property
+    def readable(self) -> list[Path]:
+        """Not the whole folder: a bare repository may have other worktrees in it."""
+        names = ("HEAD", "config", "hooks", "info", "packed-refs", "shallow", "worktrees")
+        return [path for name in names if (path := self.common / name).exists()]
+
+    @property
     def writable(self) -> list[Path]:
         """What a commit changes. The settings, the hooks and other worktrees stay read-only."""
         shared = (self.common / name for name in ("objects", "refs", "logs", "reftable"))

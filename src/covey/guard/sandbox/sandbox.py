@@ -117,16 +117,20 @@ class Sandbox:
                 history = history_of(workspace, watch.before.hidden)
                 hidden = watch.before.hidden - history.visible
                 hidden |= {root / ".git"} if history.closed_by else set()
+                borrowed, closed = _of_original(workspace, readable)
                 read_only = watch.before.read_only | history.visible
                 ignored = (path.relative_to(root).as_posix() for path in hidden)
                 system.prepare_scratch(scratch, ignored)
-                mounts = mounts_for(Scan(hidden | _exposed(workspace, readable), read_only), root)
+                mounts = mounts_for(
+                    Scan(hidden | closed | _exposed(workspace, readable), read_only), root
+                )
                 absent = [path for path in fixed_names(workspace) if not path.exists()]
-                layout = Layout(root, scratch, readable, mounts, absent, self.settings.network)
+                visible = [*readable, *(() if history.closed_by else borrowed)]
+                layout = Layout(root, scratch, visible, mounts, absent, self.settings.network)
                 if not history.closed_by and (linked := linked_git(root)):
                     layout = replace(
                         layout,
-                        readable=[*readable, linked.common],
+                        readable=[*readable, *linked.readable],
                         mounts=[*mounts, *linked.protected()],
                         also_writable=linked.writable,
                     )
@@ -154,6 +158,18 @@ class Sandbox:
         if history.note and not result.success and "git" in f"{program.words[-1]}{program.script}":
             result = replace(result, notes=(*result.notes, history.note))
         return replace(result, quarantined=tuple(quarantined))
+
+
+def _of_original(workspace: Workspace, readable: Sequence[Path]) -> tuple[list[Path], set[Path]]:
+    """For an isolated call: the git objects that it borrows, and what it must not see outside."""
+    if (original := workspace.in_original) is workspace:
+        return [], set()
+    hidden = scan_workspace(original, modules=False).hidden - {original.root / ".covey"}
+    linked = linked_git(original.root)
+    objects = (linked.common if linked else original.root / ".git") / "objects"
+    is_closed = history_of(original, hidden).closed_by or original.root / ".git" in hidden
+    closed = {path for path in hidden if any(map(path.is_relative_to, readable))}
+    return [objects] * (objects.is_dir() and not is_closed), closed
 
 
 def _exposed(workspace: Workspace, readable: Sequence[Path]) -> set[Path]:

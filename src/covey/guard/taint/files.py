@@ -12,10 +12,13 @@ from covey.execution.calls import Call, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.threads import invoke
+from covey.execution.undo import TAINTS_REMOVED
 from covey.guard.bounds import Bounds, bounds_of
 from covey.guard.rules import Rule
 from covey.guard.workspace import Place, Workspace
 from covey.journal import taints
+from covey.journal.codec import adapter
+from covey.journal.connection import Db
 from covey.journal.store import Store
 from covey.types.errors import CoveyError
 from covey.types.events import Tainted
@@ -55,7 +58,9 @@ class FileTaints:
             await self._add(frame, [name], frame.state.taint)
             old.discard(StoredTaint(frame.state.taint, frame.full_key))
         result = await proceed(call)
-        if call.name == "write" and old and not frame.scope.worktree:  # It may never be merged.
+        # A worktree may have a copy of the old text, and its own text may never be merged.
+        if call.name == "write" and old and not any(self._project.glob(".covey/worktrees/*")):
+            frame.note(TAINTS_REMOVED, {"name": name, "stored": [*old]})
             await self._change(frame, partial(taints.remove_from_file, name=name, old=old))
         return result
 
@@ -157,6 +162,12 @@ class FileTaints:
 
     def _change(self, frame: Frame, work: Any) -> Awaitable[Any]:
         return frame.run.journal_call(self._store.change(work))
+
+
+def add_again(db: Db, removed: Json) -> None:
+    """`removed` is a note of the name `TAINTS_REMOVED`."""
+    for each in removed["stored"]:
+        taints.add_files(db, [removed["name"]], adapter(StoredTaint).validate_python(each))
 
 
 def stored_name(path: Path, project: Path) -> str:

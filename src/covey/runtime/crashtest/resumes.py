@@ -8,20 +8,18 @@ from itertools import cycle, islice
 from math import ceil
 from typing import Any
 
-from covey.execution.context import Context, call_agent
+from covey.execution.context import call_agent
 from covey.execution.execution import Execution
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.execution.tool import Tool
 from covey.execution.waits import Approver
 from covey.runtime.crashtest.findings import CrashTest, Finding, Line
 from covey.runtime.crashtest.playback import Playback
-from covey.runtime.crashtest.writes import WriteWatch, unwatched
+from covey.runtime.crashtest.writes import WriteWatch
 from covey.runtime.manager import RunManager
 from covey.runtime.offline import NullWriter, offline_services
 from covey.runtime.replay_hooks import without_watchers
 from covey.runtime.services import RuntimeServices
-from covey.runtime.tool_lookup import ToolLookup
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
 from covey.types.diff import diff
@@ -54,19 +52,12 @@ async def crashtest(manager: RunManager, events: Sequence[ev.Event], deps: Any) 
     if manager.load or manager.watching:
         raise ConfigError("a crash test moves the clock, so its runtime must run nothing else")
     services = offline_services(manager)
-    services.tool_lookup = _UnwatchedLookup(services.registry, services.mcp, None)
     services.agent(started.agent)
     try:
         with WriteWatch() as watch:
             return await _Test(services, watch, recorded, deps).run(events)
     finally:
         await services.aclose()
-
-
-class _UnwatchedLookup(ToolLookup):
-    async def tool(self, name: str, ctx: Context) -> Tool:
-        with unwatched():  # This may start an MCP server, to list its tools.
-            return await super().tool(name, ctx)
 
 
 class _Collector(NullWriter):

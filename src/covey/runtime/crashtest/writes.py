@@ -267,7 +267,7 @@ def _is_exempt(frame: FrameType) -> bool:
 
 def _refuse(what: str, *names: Any) -> None:
     if _is_noticed(what, *names):
-        raise WriteStopped(f"a crash test stopped the code that {what} outside a step")
+        raise WriteStopped(f"covey stopped the code that {what} outside a step")
 
 
 @cache

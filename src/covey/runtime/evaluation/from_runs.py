@@ -10,7 +10,13 @@ from covey.execution.wait_steps import text_of
 from covey.journal.store import Store
 from covey.reports.feedback import feedback_on, verdict_of
 from covey.runtime.evaluation.checks import is_call
-from covey.runtime.evaluation.recorded import REQUEST_ACCESS, overlaps, state_place, step_below_root
+from covey.runtime.evaluation.recorded import (
+    REQUEST_ACCESS,
+    agent_entry,
+    overlaps,
+    state_place,
+    step_below_root,
+)
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE
@@ -77,6 +83,9 @@ def _recorded_calls(steps: Sequence[StepState]) -> list[Json]:
             is_state and overlaps(state_place(step.name, step.input), writes)
         ):
             continue
+        is_plain_function = step.action == "agent" and step.is_user_code and not step.children
+        if is_plain_function and step.status == "completed" and step_below_root(step.key):
+            calls.append((step, {"tool": agent_entry(step.name), "result": step.value}))
         is_read = is_call(step) and not step.children
         was_refused = step.error and step.error.kind in _REFUSALS and not step.effect
         if step.finished and (step.effect or is_read) and not was_refused:

@@ -67,6 +67,22 @@ def overlaps(read: Sequence[Json], writes: Iterable[Sequence[Json]]) -> bool:
 _recordings: WeakKeyDictionary[Execution, _Recording] = WeakKeyDictionary()
 
 
+def _recording_of(run: Execution) -> _Recording:
+    if run not in _recordings:
+        assert run.state.terms.trial is not None
+        _recordings[run] = _Recording(decode(run.state.terms.trial.tools))
+    return _recordings[run]
+
+
+def recorded_call(frame: Frame, tool: str, arguments: Json) -> Json:
+    return _recording_of(frame.run).take(frame, tool, arguments)
+
+
+def agent_entry(agent: str) -> str:
+    """The name under which a case has the result of a function agent that makes no steps."""
+    return f"agent:{agent}"
+
+
 def serve_recorded(call: Call, proceed: Proceed) -> Awaitable[Any]:
     trial = frame_of(call.ctx).run.state.terms.trial
     if trial and isinstance(call, ToolCall):
@@ -76,8 +92,7 @@ def serve_recorded(call: Call, proceed: Proceed) -> Awaitable[Any]:
 
 async def _serve(call: ToolCall, proceed: Proceed, trial: Trial) -> Any:
     frame = frame_of(call.ctx)
-    if (recording := _recordings.get(frame.run)) is None:
-        recording = _recordings[frame.run] = _Recording(decode(trial.tools))
+    recording = _recording_of(frame.run)
     arguments = frame.run.services.secrets.mask(call.arguments)
     if trial.original:  # For an idempotency key, which has the run's id in it.
         arguments = map_text(

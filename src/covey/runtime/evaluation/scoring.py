@@ -62,7 +62,7 @@ def _uses_assert(scorer: Scorer) -> bool:
     """Otherwise None is more likely a search that found nothing, or a missing `return`."""
     with suppress(OSError, TypeError):
         return "assert" in inspect.getsource(scorer)
-    return False
+    return True
 
 
 def question_for_judge(transcript: Transcript) -> Json:

@@ -49,11 +49,11 @@ async def _decided(
     """The changes of a step that a crash cut off were found later, and may include a person's."""
 
     async def find(_: Arguments, step: Context) -> Json:
-        changes, _unsaved = await recorder.changes_since(frame_of(step), effect.how["unfinished"])
-        return await stored_changes(frame_of(step), changes, was_cut_off=True)
+        changes, _unsaved = await recorder.changes_since(before)
+        return await stored_changes(frame_of(step), changes, was_cut_off=True, root=before["root"])
 
-    notes = effect.file_notes
-    if effect.how["unfinished"]:
+    notes, before = effect.file_notes, effect.how["unfinished"]
+    if before:
         target = FunctionStep(name="find-changes", invoke=find, read_only=True)
         notes.append(await call_from_code(ctx, target, {}, f"files-{number}.changes"))
     unsure = sorted({path for e in notes if e.get("was_cut_off") for path, _, _ in e["changes"]})

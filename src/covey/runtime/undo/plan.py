@@ -9,6 +9,7 @@ from covey.execution.step_state import StepState
 from covey.execution.undo import (
     IN_WORKTREE,
     ON_FAILURE,
+    TAINTS_REMOVED,
     UNDO,
     UNDO_SUFFIX,
     WORKTREE,
@@ -19,6 +20,7 @@ from covey.journal.listing import Selection
 from covey.journal.store import Store
 from covey.reports.tree import find_step
 from covey.types import events as ev
+from covey.types.errors import ConfigError
 from covey.types.outcome import UNFINISHED, Outcome
 from covey.types.values import Json, plain
 
@@ -107,7 +109,12 @@ async def effects_of(store: Store, run: str) -> list[PlannedUndo]:
 async def effects_from(store: Store, run: str, key: str) -> list[PlannedUndo]:
     """The effects of this step, of the steps within it, and of those that ended after it began."""
     state = RunState(await store.verified_events(run))
-    first = find_step(state, key).first_seq
+    step = find_step(state, key)
+    if isolated := isolated_call_above(step):
+        raise ConfigError(
+            f"step {step.key} ran in a worktree, which was merged whole. Name {isolated.key}."
+        )
+    first = step.first_seq
     later = [each for each in state.all_steps() if -_newest_first(each) >= first]
     keys = {f"{run}/{each.key}" for each in later}
     children = {each.adopted.child for each in later if each.adopted}
@@ -124,12 +131,27 @@ def _steps_that_acted(state: RunState) -> Iterator[StepState]:
             yield step
 
 
+def isolated_call_above(step: StepState) -> StepState | None:
+    """The outermost one."""
+    above = step.parent.lineage() if step.parent else ()
+    return next(reversed([each for each in above if f"{WORKTREE}1" in (each.notes or ())]), None)
+
+
+async def file_notes_of(store: Store, run: str) -> list[Json]:
+    """All changes of a run and of its child runs, whatever is to undo them."""
+    steps = RunState(await store.verified_events(run)).all_steps()
+    notes = [note for step in steps for note in _files_of(step).get("files", ())]
+    for child in await store.child_ids([run]):
+        notes += await file_notes_of(store, child)
+    return notes
+
+
 def _files_of(step: StepState) -> dict[str, Json]:
     """What a call merges into a worktree is undone with that worktree's own merge."""
-    above = step.parent.lineage() if step.parent and step.notes else ()
-    if any(f"{WORKTREE}1" in (each.notes or ()) for each in above):
+    if step.notes and isolated_call_above(step):
         return {}
-    notes, unfinished = [e for e in file_notes(step) if e["changes"]], unfinished_capture(step)
+    taints, unfinished = (step.notes or {}).get(TAINTS_REMOVED), unfinished_capture(step)
+    notes = [each | {"taints": taints} for each in file_notes(step) if each["changes"]]
     return {"files": notes, "unfinished": unfinished} if notes or unfinished else {}
 
 

@@ -46,20 +46,27 @@ async def undo_run(
             return ended
     if started.terms.for_children:
         return await _undo_rows(manager, run, by, deps)
-    outcome = None
-    if to is None or await store.ends(run + UNDO_SUFFIX):
+    outcome, has_begun = None, await store.ends(run + UNDO_SUFFIX)
+    if to is None or has_begun:
         outcome = await _undo_all(manager, started, by, deps)
-        if outcome.status != "completed":
+        if outcome.status != "completed" or not (has_begun or await partial_undos(store, run)):
             return outcome
     # The undo that a cancellation or a failure has begun leaves files alone.
     effects = await (effects_of(store, run) if to is None else effects_from(store, run, to))
-    settled = {f"{e['run']}/{e['step']}" for e in outcome.result if e["undo"]} if outcome else ()
+    settled = (
+        {f"{e['run']}/{e['step']}" for e in outcome.result if _is_settled(e)} if outcome else ()
+    )
     steps = [e.full_key for e in effects if e.full_key not in settled and (to or e.is_of_files)]
     last = await undo_steps(manager, run, steps, by, deps)
     if last is None:
         return outcome or Outcome(run, "completed", [])
     is_done = last.status == "completed"
     return replace(last, result=await planned_undo(store, run, to)) if is_done else last
+
+
+def _is_settled(effect: Json) -> bool:
+    """Files that a person chose to leave can be restored by one more undo."""
+    return bool(effect["undo"]) and not ("files" in effect and effect["status"] == "skipped")
 
 
 async def _undo_all(
@@ -155,7 +162,8 @@ async def planned_undo(store: Store, run: str, to: str | None = None) -> list[Js
                 and event.name.startswith(SETTLED)
                 and event.data["undo"]
             ):
-                settled[event.data["run"], event.data["step"]].append(event.data)
+                earlier = settled[event.data["run"], event.data["step"]]
+                earlier[:] = [*filter(_is_settled, earlier), event.data]
     return [
         done.pop(0) if (done := settled[each.run, each.step]) else each.to_json()
         for each in await (effects_of(store, run) if to is None else effects_from(store, run, to))

@@ -10,12 +10,10 @@ LINES = "".join(f"line {n}\n" for n in range(20))
 
 
 class Tree:
-    """A project folder with a few files."""
+    """A project's folder."""
 
     def __init__(self, root):
         self.root = root
-        self.write("a.txt", LINES)
-        self.write("src/b.py", "b = 1\n")
 
     def write(self, path, text):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +49,10 @@ class Tree:
 
 @pytest.fixture
 def tree(tmp_path):
-    return Tree(tmp_path / "project")
+    tree = Tree(tmp_path / "project")
+    tree.write("a.txt", LINES)
+    tree.write("src/b.py", "b = 1\n")
+    return tree
 
 
 @pytest.fixture

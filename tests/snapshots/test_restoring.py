@@ -4,7 +4,7 @@ import tempfile
 import pytest
 
 import covey
-from covey.testing import ScriptedModel, call
+from covey.testing import ScriptedModel, SkippingClock, call
 from tests.snapshots.conftest import LINES, edit, shell
 
 
@@ -247,3 +247,19 @@ async def test_restored_text_is_as_untrusted_as_it_was(runtime, tree):
     await runtime.undo(clean.run)
     reader = await runtime.run(agent("reader", call("read", path="n")))
     assert reader.run in [each.run for each in (await runtime.trace("inbox")).runs]
+
+
+async def test_an_undo_asks_about_the_files_of_a_long_command(tree):
+    clock = SkippingClock()
+
+    @covey.tool(changes_files=True)
+    def build() -> None:
+        """Builds, while a person saves a file."""
+        tree.write("a.txt", "mine")
+        clock.skip(60)
+
+    async with covey.Runtime(folder=tree.root, tools=[build], clock=clock, yes=True) as runtime:
+        (asked,) = (await runtime.undo((await runtime.call_tool("build")).run)).approvals
+        assert asked.question.endswith("Restore these files too? a.txt")
+        await runtime.reject(asked.id)
+    assert tree.read("a.txt") == "mine"

@@ -96,9 +96,7 @@ async def test_git_works_in_your_own_worktree_but_its_settings_are_read_only(
     @covey.agent
     async def work(ctx: covey.Context):
         own, common = "$(git rev-parse --git-dir)", "$(git rev-parse --git-common-dir)"
-        paths = (
-            f"{common}/config {common}/hooks/x {common}/index {own}/commondir {own}/config.worktree"
-        )
+        paths = f"{common}/config {common}/hooks/x {own}/commondir {own}/config.worktree"
         writes = f"for p in {paths} .git; do echo x 2>/dev/null >> $p && echo $p; done; true"
         return [
             await shell(ctx, each)
@@ -221,3 +219,21 @@ async def test_a_command_in_a_worktree_sees_nothing_that_is_hidden_in_the_origin
 
     async with covey.Runtime(folder=tree.root, yes=True, policy={"paths": ["src"]}) as runtime:
         assert "salary" not in (await runtime.run(isolated(work))).result
+
+
+async def test_after_a_conflict_the_same_edit_can_be_made_again(runtime, tree):
+    @covey.agent
+    async def work(ctx: covey.Context):
+        await edit(ctx, "line 2\n", "two\n")
+        await ctx.wait_for("go")
+
+    @covey.agent
+    async def lead(ctx: covey.Context):
+        with pytest.raises(covey.Conflict):
+            await ctx.call(work, isolation="worktree")
+        await ctx.call(work, isolation="worktree")
+
+    run = (await runtime.run(lead)).run
+    tree.write("a.txt", LINES.replace("line 3\n", "three\n"))
+    assert (await finish(runtime, run)).status == "completed"
+    assert "two\nthree\n" in tree.read("a.txt")

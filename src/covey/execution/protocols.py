@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
 
 OnFailure: TypeAlias = Literal["undo"]
-Isolation: TypeAlias = Literal["worktree"]
 """By default a failed run stays resumable."""
+Isolation: TypeAlias = Literal["worktree"]
 
 
 @runtime_checkable

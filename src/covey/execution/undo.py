@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import reduce, update_wrapper
 from types import CellType, FunctionType
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from covey.execution.step_state import StepState
 from covey.types.errors import ConfigError
 from covey.types.values import Json
+
+if TYPE_CHECKING:
+    from covey.execution.step_state import StepState
 
 UndoFunction: TypeAlias = Callable[..., Any]
 
@@ -32,11 +34,11 @@ ON_FAILURE = "on_failure"
 """The name of the note on an agent whose failure undoes the run."""
 
 
-def file_notes(step: StepState) -> list[Json]:
+def file_notes(step: "StepState") -> list[Json]:
     return [data for name, data in (step.notes or {}).items() if name.startswith(FILES)]
 
 
-def unfinished_capture(step: StepState) -> Json:
+def pending_snapshot(step: "StepState") -> Json:
     """The note of the name `BEFORE_FILES`, if the step has yet to record what it changed."""
     return step.notes and step.notes.get(f"{BEFORE_FILES}{len(file_notes(step)) + 1}")
 

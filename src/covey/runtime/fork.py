@@ -85,7 +85,7 @@ async def with_files_restored(services: RuntimeServices, fork: Start, run: str, 
     notes = [note for each in effects for note in each.file_notes]
     wanted = reversed_changes(await load_changes(services.store, notes))
     workspace = Path(fork.started.terms.workspace or services.config.workspace)
-    root = {"root": str(workspace.resolve())}  # The fork may have been given a copy to work in.
+    root = {"root": str(workspace)}  # The fork may have been given a copy to work in.
     notes = [note | root for note in notes]
     if conflicts := (await asyncio.to_thread(merge, workspace, wanted))[1]:
         raise ConfigError(f"restoring would lose later changes to these files: {listed(conflicts)}")

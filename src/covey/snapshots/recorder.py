@@ -15,7 +15,7 @@ from covey.execution.calls import Call, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.threads import invoke
-from covey.execution.undo import BEFORE_FILES, FILES, IN_WORKTREE, file_notes, unfinished_capture
+from covey.execution.undo import BEFORE_FILES, FILES, IN_WORKTREE, file_notes, pending_snapshot
 from covey.guard.taint.files import stored_name
 from covey.guard.workspace import Workspace
 from covey.journal.store import Store
@@ -23,12 +23,14 @@ from covey.snapshots.changes import load_changes, load_version, store_versions, 
 from covey.snapshots.git import GitError
 from covey.snapshots.merging import listed, merge
 from covey.snapshots.repository import Repository, lock_file
-from covey.snapshots.versions import Change, read_version, write_changes
+from covey.snapshots.versions import Change, read_version, remove_temporary_files, write_changes
 from covey.types.errors import Conflict, CoveyError, JournalError
 from covey.types.values import Json, digest
 
 logger = logging.getLogger("covey")
 
+SHORT_SECONDS = 5
+"""During a longer command, a person may well have saved a file, so an undo asks first."""
 WRITTEN = "written:"
 """Followed by a path, a note on an isolated call: that file is merged even if git ignores it."""
 
@@ -64,14 +66,14 @@ class FileRecorder:
         self._warnings: set[str] = set()
 
     def finish(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
-        """Middleware, outside the hooks, since those may format the file that a step has written."""
+        """Middleware, outside the hooks, since those may format the file that was written."""
         assert isinstance(call, ToolCall)
         return self._finishing(call, proceed) if call.target.changes_files else proceed(call)
 
     async def _finishing(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
-        if unfinished_capture(frame.state):  # Before any question, which may stay open for days.
-            await self._record_changes(frame, was_cut_off=True)
+        if pending_snapshot(frame.state):  # Before any question, which may stay open for days.
+            await self._record_changes(frame, was_interrupted=True)
         try:
             return await proceed(call)
         finally:
@@ -118,17 +120,21 @@ class FileRecorder:
                     await invoke(partial(self.repository.keep, name, workspace, listens=True))
             except (OSError, GitError) as error:
                 return self._warn(f"changes to files cannot be undone: {error}")
-            frame.note(f"{BEFORE_FILES}{number}", before | {"root": self._name(workspace.root)})
+            frame.note(
+                f"{BEFORE_FILES}{number}",
+                before | {"root": self._name(workspace.root), "at": frame.run.clock.now()},
+            )
             self._capturing[frame] = held.pop_all()
         return None
 
-    async def _record_changes(self, frame: Frame, *, was_cut_off: bool = False) -> None:
-        before = unfinished_capture(frame.state)
+    async def _record_changes(self, frame: Frame, *, was_interrupted: bool = False) -> None:
+        before = pending_snapshot(frame.state)
         with self._capturing.pop(frame, contextlib.ExitStack()):
             changes, unsaved = await self.changes_since(before)
             if unsaved:
                 self._warn(f"these changes cannot be undone: {listed(unsaved)}")
-            facts = {"unsaved": unsaved, "was_cut_off": was_cut_off}
+            is_long = "snapshot" in before and frame.run.clock.now() - before["at"] > SHORT_SECONDS
+            facts = {"unsaved": unsaved, "needs_review": was_interrupted or is_long}
             await self._note(frame, self.root_of(before), changes, **facts)
         if name := before.get("snapshot"):
             await frame.run.flush()
@@ -196,6 +202,8 @@ class FileRecorder:
                 await self._note(frame, root, changes, of=note)
                 await frame.run.flush(sync=True)
             try:
+                if begun:
+                    await invoke(partial(remove_temporary_files, root, wanted))
                 await asyncio.shield(invoke(partial(write_changes, root, changes)))
             except OSError as error:
                 raise CoveyError(f"cannot write {error.filename}: {error.strerror}") from None

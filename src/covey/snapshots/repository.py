@@ -24,11 +24,11 @@ from covey.types.values import Json, decode, digest, encode
 
 MAX_FILES, MAX_BYTES = 500_000, 2000 * MB
 # A folder without git has no .gitignore to name these.
-_NEVER = (
+_DEFAULT_EXCLUDES = (
     *(".covey", "node_modules/", ".venv/", "venv/", "__pycache__/"),
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".covey-*.tmp"),
 )
-_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding\n"
+_NO_CONVERSION = "* -text -filter -ident -working-tree-encoding\n"
 _NO_FILE = ("000000", "160000")
 _USUAL_MODES = (0o100644, 0o100755)
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
@@ -60,7 +60,7 @@ class Repository:
                 (self.folder / "kept" / f"{name}.log").write_bytes(b"")
             snapshot = self._take(workspace, _tracked_but_ignored(workspace))
             ignored = self._git(
-                workspace.root, *self._others(workspace), "--ignored", "--directory"
+                workspace.root, *self._list_untracked(workspace), "--ignored", "--directory"
             )
             snapshot.left_out.update(dict.fromkeys(map(_printable, names_in(ignored))))
             (self.folder / "refs/kept" / name).write_text(f"{snapshot.tree}\n")
@@ -99,7 +99,7 @@ class Repository:
 
     def check_out(self, name: str, target: Path) -> None:
         with self.locked():
-            self.forget_folder(target)
+            self.drop_index(target)
             self._git(target, "read-tree", (snapshot := self._kept(name)).tree)
             self._git(target, "checkout-index", "--all", "--force", "--index")
             for path in names_in(self._git(target, "ls-files", "-z")):
@@ -111,7 +111,7 @@ class Repository:
     def left_out(self, workspace: Workspace) -> list[str]:
         """The files that a snapshot of the workspace lacks, without caches and packages."""
         with self.locked():
-            excludes = (f"--exclude={each}" for each in _NEVER)
+            excludes = (f"--exclude={each}" for each in _DEFAULT_EXCLUDES)
             return names_in(self._git(workspace.root, "ls-files", "-z", "--others", *excludes))
 
     def tell_others(self, root: Path, changes: Sequence[Json]) -> None:
@@ -128,7 +128,7 @@ class Repository:
             path: after for at, changes in lines if at == str(root) for path, _, after in changes
         }
 
-    def forget_folder(self, root: Path) -> None:
+    def drop_index(self, root: Path) -> None:
         for each in (self._index(root), self._index(root).with_suffix(".modes")):
             each.unlink(missing_ok=True)
 
@@ -159,8 +159,8 @@ class Repository:
             self.folder.mkdir(0o700, exist_ok=True)
             git("init", "--bare", "--quiet", "--template=", cwd=self.folder)
             (self.folder / "info").mkdir(exist_ok=True)
-            (self.folder / "info/attributes").write_text(_AS_THEY_ARE)
-            (self.folder / "info/exclude").write_text("\n".join(_NEVER))
+            (self.folder / "info/attributes").write_text(_NO_CONVERSION)
+            (self.folder / "info/exclude").write_text("\n".join(_DEFAULT_EXCLUDES))
             git("hash-object", "-w", "--stdin", cwd=self.folder)
             for each in ("refs/kept", "kept"):
                 (self.folder / each).mkdir(exist_ok=True)
@@ -175,7 +175,7 @@ class Repository:
         self._index(root).with_suffix(".lock").unlink(missing_ok=True)  # Left by a crash.
         new, nested = self._new_files(workspace)
         changed = names_in(run("diff-files", "--name-only", "-z"))
-        saved, removed, left_out = _sort_out(workspace, dict.fromkeys([*new, *changed, *also]))
+        saved, removed, left_out = _classify(workspace, dict.fromkeys([*new, *changed, *also]))
         modes = self._modes(root, saved, removed)
         if removed := [*removed, *nested]:
             run("update-index", "--force-remove", "-z", "--stdin", input=as_input(removed))
@@ -200,7 +200,7 @@ class Repository:
         """git lists the files of a nested repository only if its index has an entry in there."""
         run, entries = partial(self._git, workspace.root), list[str]()
         while True:
-            names = names_in(run(*self._others(workspace)))
+            names = names_in(run(*self._list_untracked(workspace)))
             nested = [f"{each}.covey" for each in names if each.endswith("/")]
             if not (nested := [each for each in nested if each not in entries]):
                 return [each for each in names if not each.endswith("/")], entries
@@ -208,7 +208,7 @@ class Repository:
             lines = (f"100644 {_EMPTY_BLOB}\t{each}" for each in nested)
             run("update-index", "-z", "--index-info", input=as_input(lines))
 
-    def _others(self, workspace: Workspace) -> list[str]:
+    def _list_untracked(self, workspace: Workspace) -> list[str]:
         more = (f"--exclude-from={each}" for each in _ignore_files(workspace.original))
         return ["ls-files", "-z", "--others", "--exclude-standard", *more]
 
@@ -255,14 +255,16 @@ def _tracked_but_ignored(workspace: Workspace) -> list[str]:
     with contextlib.suppress(GitError):
         if (workspace.root / ".git").exists():
             listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-            return names_in(git(*listing, *(f"--exclude={e}" for e in _NEVER), cwd=workspace.root))
+            return names_in(
+                git(*listing, *(f"--exclude={e}" for e in _DEFAULT_EXCLUDES), cwd=workspace.root)
+            )
     return []
 
 
-def _sort_out(
+def _classify(
     workspace: Workspace, paths: Iterable[str]
 ) -> tuple[dict[str, int], list[str], dict[str, Json]]:
-    """The files to save with their modes, those to take out of the index, and the stamps of unsaved ones."""
+    """The modes of the files to save, the files to drop, and unsaved files' stamps."""
     saved, removed, left_out, total = {}, [], {}, 0
     for path in paths:
         try:

@@ -95,6 +95,13 @@ def write_changes(root: Path, changes: Iterable[Change]) -> None:
                 (root / parent).rmdir()
 
 
+def remove_temporary_files(root: Path, changes: Iterable[Change]) -> None:
+    """Those that `write_changes` may have left when its process was killed."""
+    for folder in {(root / each.path).parent for each in changes}:
+        for path in folder.glob(".covey-*.tmp"):
+            path.unlink(missing_ok=True)
+
+
 def _write(path: Path, label: str, version: Version) -> None:
     if path.is_dir() and not path.is_symlink():  # Its files have been deleted.
         for folder, _, _ in os.walk(path, topdown=False):

@@ -63,8 +63,8 @@ class Worktrees:
         if f"{_MERGED}{number}" not in notes:
             if not (root.is_dir() and self._repository.has(name)):
                 raise CoveyError(
-                    f'the worktree of "{call.name}", or its snapshot, is missing: {root}. Resume the run where it '
-                    f"began, or do that work again with --redo {frame.key}"
+                    f'the worktree of "{call.name}", or its snapshot, is missing: {root}. '
+                    f"Resume the run where it began, or do that work again with --redo {frame.key}"
                 )
             frame.scope = replace(frame.scope, worktree=root)
             if f"{_RESULT}{number}" not in notes:
@@ -192,7 +192,7 @@ def _hide_missing_files(source: Workspace, root: Path) -> None:
 def remove_worktree(root: Path, repository: Repository) -> None:
     shutil.rmtree(root, ignore_errors=True)
     repository.release(root.name)
-    repository.forget_folder(root)
+    repository.drop_index(root)
 
 
 def erase_snapshots(project: Path, repository: Repository, runs: Collection[str]) -> None:

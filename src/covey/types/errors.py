@@ -120,7 +120,7 @@ class Rejected(StepError):
 
 
 class Conflict(StepError):
-    """A change to a blackboard expected a version that is no longer the latest."""
+    """A change to a blackboard expected an older version, or changes to files overlap."""
 
     kind = "conflict"
 

@@ -64,19 +64,19 @@ class Undo:
             effects = await plan_of(store, original)
             if not task.input.get("files"):  # A cancellation or a failure has begun this undo.
                 effects = [
-                    replace(e, status="no_undo", how={}) if e.is_of_files else e for e in effects
+                    replace(e, status="no_undo", how={}) if e.is_file_change else e for e in effects
                 ]
             return plain(effects)
 
         effects = [PlannedUndo(**each) for each in await ctx.step("plan", plan, read_only=True)]
         functions = _Functions(manager, ctx.deps)
         frame_of(ctx).partial = done = list[Json]()
-        for number, effect in enumerate((e for e in effects if not e.is_of_files), 1):
+        for number, effect in enumerate((e for e in effects if not e.is_file_change), 1):
             status = await _settle(ctx, f"{number}-{effect.name}", effect, functions)
             settled = replace(effect, status=status).to_json()
             done.append(frame_of(ctx).note(f"{SETTLED}{number}", settled))
         # Last, since another undo may need the files as its effect left them.
-        of_files = [each for each in effects if each.is_of_files]
+        of_files = [each for each in effects if each.is_file_change]
         for effect in await restore_files(ctx, manager.services.files, of_files):
             done.append(frame_of(ctx).note(f"{SETTLED}{len(done) + 1}", effect.to_json()))
         return done
@@ -88,10 +88,13 @@ async def _in_whole_undo(manager: RunManager, run: str, deps: Any) -> set[str]:
     if not await store.ends(undo):
         return set()
     await finish_undo(manager.runner_for, undo, deps)
-    plan = RunState(await store.verified_events(undo)).steps.get(f"{UNDO_AGENT}/plan")
+    state = RunState(await store.verified_events(undo))
+    plan = state.steps.get(f"{UNDO_AGENT}/plan")
     if plan is None or plan.status != "completed":
         raise CoveyError(f"run {run} is being undone already. Go on with: covey undo {run}")
-    return {PlannedUndo(**each).full_key for each in plan.value if each["how"]}
+    done = (state.outcome and state.outcome.result) or ()
+    left = {f"{e['run']}/{e['step']}" for e in done if "files" in e and e["status"] == "skipped"}
+    return {PlannedUndo(**each).full_key for each in plan.value if each["how"]} - left
 
 
 async def _settle(

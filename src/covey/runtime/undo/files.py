@@ -46,25 +46,26 @@ async def restore_files(
 async def _decided(
     ctx: Context, recorder: FileRecorder, number: int, effect: PlannedUndo
 ) -> PlannedUndo:
-    """The changes of a step that a crash cut off were found later, and may include a person's."""
+    """The changes of a long or an interrupted command may include a person's."""
 
     async def find(_: Arguments, step: Context) -> Json:
         changes, _unsaved = await recorder.changes_since(before)
-        return await stored_changes(frame_of(step), changes, was_cut_off=True, root=before["root"])
+        return await stored_changes(frame_of(step), changes, needs_review=True, root=before["root"])
 
     notes, before = effect.file_notes, effect.how["unfinished"]
     if before:
         target = FunctionStep(name="find-changes", invoke=find, read_only=True)
         notes.append(await call_from_code(ctx, target, {}, f"files-{number}.changes"))
-    unsure = sorted({path for e in notes if e.get("was_cut_off") for path, _, _ in e["changes"]})
+    unsure = sorted({path for e in notes if e.get("needs_review") for path, _, _ in e["changes"]})
     if unsure:
         answer = await ctx.approve(
-            f"{effect.name} was cut off in step {effect.step}, so covey cannot tell its changes "
-            f"from any that were made soon after. Restore these files too? {listed(unsure)}",
+            f"{effect.name} ran for long, or was cut off, in step {effect.step}. covey cannot "
+            "tell its changes from a person's in that time. "
+            f"Restore these files too? {listed(unsure)}",
             name=f"files-{number}.doubt",
             needs_person=True,
             check=False,
             on_change="keep",
         )
-        notes = [each for each in notes if answer.approved or not each.get("was_cut_off")]
+        notes = [each for each in notes if answer.approved or not each.get("needs_review")]
     return replace(effect, status="undone" if notes else "skipped", how={"files": notes})

@@ -14,7 +14,7 @@ from covey.execution.undo import (
     UNDO_SUFFIX,
     WORKTREE,
     file_notes,
-    unfinished_capture,
+    pending_snapshot,
 )
 from covey.journal.listing import Selection
 from covey.journal.store import Store
@@ -54,7 +54,7 @@ class PlannedUndo:
         return f"{self.run}/{self.step}"
 
     @property
-    def is_of_files(self) -> bool:
+    def is_file_change(self) -> bool:
         return "files" in self.how
 
     @property
@@ -63,7 +63,7 @@ class PlannedUndo:
 
     @property
     def undo(self) -> str | None:
-        if self.is_of_files:
+        if self.is_file_change:
             return RESTORE_FILES
         name = self.how.get("agent") or self.how.get("function", "").partition(":")[2]
         return str(name) or None
@@ -150,7 +150,7 @@ def _files_of(step: StepState) -> dict[str, Json]:
     """What a call merges into a worktree is undone with that worktree's own merge."""
     if step.notes and isolated_call_above(step):
         return {}
-    taints, unfinished = (step.notes or {}).get(TAINTS_REMOVED), unfinished_capture(step)
+    taints, unfinished = (step.notes or {}).get(TAINTS_REMOVED), pending_snapshot(step)
     notes = [each | {"taints": taints} for each in file_notes(step) if each["changes"]]
     return {"files": notes, "unfinished": unfinished} if notes or unfinished else {}
 
@@ -179,7 +179,7 @@ def _planned(run: str, step: StepState) -> list[PlannedUndo]:
     """A step's own undo takes the place of restoring its files."""
     how = (step.notes or {}).get(UNDO, {})
     if not how and (files := _files_of(step)):
-        is_unsure = files["unfinished"] or any(e.get("was_cut_off") for e in files["files"])
+        is_unsure = files["unfinished"] or any(e.get("needs_review") for e in files["files"])
         return [
             PlannedUndo(
                 run, step.key, step.name, "in_doubt" if is_unsure else "planned", files, None, None
@@ -218,7 +218,7 @@ async def has_work(store: Store, run: str, *, with_files: bool = False) -> bool:
     if any(child.status == "running" for child in children):
         return True
     plan = await plan_of(store, run)
-    return any(e.status != "no_undo" and (with_files or not e.is_of_files) for e in plan)
+    return any(e.status != "no_undo" and (with_files or not e.is_file_change) for e in plan)
 
 
 def undo_started(original: ev.RunStarted, terms: ev.Terms, now: float) -> ev.RunStarted:

@@ -56,7 +56,7 @@ async def undo_run(
     settled = (
         {f"{e['run']}/{e['step']}" for e in outcome.result if _is_settled(e)} if outcome else ()
     )
-    steps = [e.full_key for e in effects if e.full_key not in settled and (to or e.is_of_files)]
+    steps = [e.full_key for e in effects if e.full_key not in settled and (to or e.is_file_change)]
     last = await undo_steps(manager, run, steps, by, deps)
     if last is None:
         return outcome or Outcome(run, "completed", [])
@@ -88,7 +88,7 @@ async def _require_partial_undo(store: Store, run: str, to: str) -> None:
     later = {each.full_key for each in await effects_from(store, run, to)}
     (info,) = await store.runs(Selection([run]))
     for each in () if info.status in FINAL else await plan_of(store, run):
-        if each.undo and not (each.is_of_files or each.full_key in later):
+        if each.undo and not (each.is_file_change or each.full_key in later):
             raise ConfigError(
                 f"run {run} has not ended for good, and ending it would undo {each.step} too. "
                 f"Undo all of it with: covey undo {run}"
@@ -186,7 +186,9 @@ async def _undoable(store: Store, run: str) -> ev.RunStarted:
 
 async def _has_restored(store: Store, undo: str) -> bool:
     has_completed = await store.runs(Selection([undo], ["completed"]))
-    return bool(has_completed) and any(each.is_of_files for each in await effects_of(store, undo))
+    return bool(has_completed) and any(
+        each.is_file_change for each in await effects_of(store, undo)
+    )
 
 
 async def unfinished_undos(store: Store, run: str) -> list[str]:

@@ -174,7 +174,7 @@ async def test_a_killed_merge_is_undone_without_a_resume(runtime, tree, moment):
 
 @pytest.mark.parametrize(
     ("moment", "changed"),
-    [("files-changed-1", 2), ("first file", 1), ("files-restored", 0)],
+    [("files-changed-1", 2), ("first file", 1), ("files-restored-0", 0)],
 )
 async def test_a_killed_undo_is_finished_by_the_next_one(runtime, tree, moment, changed):
     before = tree.state()

@@ -75,7 +75,12 @@ def gate(report: Json, fail_under: float | None, baseline: Baseline | None) -> J
     check_rate(fail_under)
     compared = _against(report, baseline) if baseline else []
     problems = [*_below(report, fail_under), *map(_regression, (e for e in compared if e["worse"]))]
-    return {"passed": not problems, "problems": problems, "baseline": compared}
+    return {
+        "passed": not problems,
+        "problems": problems,
+        "fail_under": fail_under,
+        "baseline": compared,
+    }
 
 
 def _below(report: Json, fail_under: float | None) -> Iterator[str]:

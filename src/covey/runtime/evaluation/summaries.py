@@ -43,7 +43,7 @@ def remarks(report: Json) -> Iterator[str]:
     for each in report.get("gate", {}).get("baseline", ()):
         if new := report["cases"] - each["compared"]:
             yield f"The baseline lacks {new} of the cases of {each['variant']}."
-        if each["compared"] < FEWEST_TO_BREAK:
+        if each["compared"] < FEWEST_TO_BREAK and not report["gate"]["fail_under"]:
             yield (
                 f"With under {FEWEST_TO_BREAK} cases, the baseline can fail no evaluation. "
                 "Add cases, or a pass rate to fail under."

@@ -279,6 +279,7 @@ def test_one_variant_under_the_rate_fails_the_gate_and_not_the_run(evaluate):
     assert outcome["result"]["gate"] == {
         "passed": False,
         "problems": ["below passed 1 of 6, which is under 80.0%"],
+        "fail_under": 0.8,
         "baseline": [],
     }
 

@@ -18,9 +18,6 @@ from covey.types.values import Json
 # A call is not made if the budget leaves fewer output tokens than this.
 MIN_OUTPUT = 16
 
-CAP_ERROR = "the cap on "
-"""How the message begins if a cap across runs, and not the run's budget, is used up."""
-
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class BudgetScope:
@@ -110,7 +107,7 @@ class BudgetScope:
         assert self.cap is not None
         window = self.cap.window if isinstance(self.cap.window, str) else f"{self.cap.window:g} s"
         problem = (
-            f"{CAP_ERROR}{self.holder} cannot cover the next call ({amounts} used in {window})"
+            f"the cap on {self.holder} cannot cover the next call ({amounts} used in {window})"
         )
         if self.frees is None:
             return Failure("budget", f"{problem}. Raise it under `budgets`, and resume.")

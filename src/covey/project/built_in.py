@@ -6,8 +6,6 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from covey.execution.protocols import Agent
-from covey.project.markdown import ProjectContext, agent_from, read_agent
-from covey.workflows.patterns.supervisor.pattern import Supervisor
 
 SUPERVISOR = "covey:supervisor"
 CODER = "covey:coder"
@@ -17,6 +15,9 @@ ROLES = tuple(f"covey:{each}" for each in ("planner", "researcher", "coder", "cr
 @cache
 def built_in_agent(name: str) -> Agent:
     """`name` is `SUPERVISOR` or one of `ROLES`."""
+    from covey.project.markdown import ProjectContext, agent_from, read_agent
+    from covey.workflows.patterns.supervisor.pattern import Supervisor
+
     if name == SUPERVISOR:
         return Supervisor(name, description="Plans a task, has it done, and checks the work.")
     path = Path(str(files("covey.agents") / "roles" / f"{name.removeprefix('covey:')}.md"))

@@ -15,9 +15,12 @@ from covey.execution.step_state import StepState
 from covey.journal.ledger import Ledger
 from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.types.caps import Cap
-from covey.types.events import Spent
+from covey.types.events import Noted, Spent
 from covey.types.limits import Budget
 from covey.types.usage import Usage
+
+CAP_REACHED = "cap-reached"
+"""The note that a cap, and not one of the run's own budgets, has stopped this execution."""
 
 
 class CappedBudgetStore(BudgetStore):
@@ -57,6 +60,8 @@ class CappedBudgetStore(BudgetStore):
         return (*own, *await self._caps.balances(frame, [each for each in scopes if each.cap]))
 
     async def suspend(self, frame: Frame, scope: BudgetScope) -> NoReturn:
+        if scope.cap:
+            frame.run.top.emit(Noted(name=CAP_REACHED))
         await (self._caps if scope.cap else self._own).suspend(frame, scope)
 
 

@@ -11,7 +11,6 @@ from covey.execution.waits import Approver
 from covey.guard.grants.aps import Delegation
 from covey.journal.store import Store
 from covey.knowledge.library import Library
-from covey.project.load import Project
 from covey.project.settings import Settings
 from covey.runtime.registry import Registry
 from covey.snapshots.repository import Repository
@@ -21,6 +20,7 @@ from covey.types.secrets import Secrets
 
 if TYPE_CHECKING:
     from covey.knowledge.files import Readable
+    from covey.project.load import Project
 
 Subscriber = Callable[[Event], object]
 
@@ -42,7 +42,7 @@ class RuntimeConfig:
     snapshots: Repository
     has_private_snapshots: bool
     """The journal is encrypted or in memory, so snapshots are temporary and kept elsewhere."""
-    project: Project | None = None
+    project: "Project | None" = None
     """The project's files, if the runtime was loaded from a folder."""
     default_model: list[str] = field(default_factory=list)
     outdated_models: dict[int, Model] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
@@ -19,14 +19,15 @@ from covey.execution.protocols import Agent, Traits, traits_of
 from covey.execution.tool import Tool
 from covey.guard.project_guards import ProjectGuards
 from covey.project.built_in import CODER, ROLES, SUPERVISOR, built_in_agent
-from covey.project.load import Project
 from covey.project.naming import ambiguous
 from covey.project.problems import Problem
 from covey.project.source import Source
 from covey.tools.function import function_tool
 from covey.types.errors import ConfigError, unknown
 from covey.types.values import decode
-from covey.workflows.patterns import restored
+
+if TYPE_CHECKING:
+    from covey.project.load import Project
 
 AgentLike = Any
 """An `Agent`, a function, or an object of a framework that has an adapter."""
@@ -56,7 +57,7 @@ class Registry:
     def tools(self) -> dict[str, Tool]:
         return self.builtin_tools() | self.own_tools
 
-    def learn(self, project: Project) -> None:
+    def learn(self, project: "Project") -> None:
         """Take over a project's problems, aliases and guards, and apply its instructions."""
         self.problems, self.sources = project.problems, project.sources
         self.aliases, self.guards = project.aliases, project.guards
@@ -177,6 +178,8 @@ class Registry:
         return SUPERVISOR if f"covey:{name}" == SUPERVISOR else name
 
     def agent(self, wanted: Agent | str, definition: str | None = None) -> Agent:
+        from covey.workflows.patterns import restored
+
         today = self.find(wanted) if isinstance(wanted, str) else self._adapted(wanted)
         if definition is None or (today and traits_of(today).definition == definition):
             if today is None:

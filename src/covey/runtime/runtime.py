@@ -17,7 +17,18 @@ from collections.abc import (
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, TypeVar, Unpack, cast, get_args, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    Self,
+    TypeVar,
+    Unpack,
+    cast,
+    get_args,
+    overload,
+)
 
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
@@ -31,7 +42,6 @@ from covey.execution.waits import Approver
 from covey.guard.grants.aps import Delegation
 from covey.journal.boards import key_counts
 from covey.journal.entries import Verification
-from covey.journal.export import write_run
 from covey.journal.keyring import KEY_VARIABLE, EncryptionSettings
 from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
@@ -43,37 +53,16 @@ from covey.models import Models
 from covey.models.embeddings import ProviderEmbedder
 from covey.pools.agents import Pool, Strategy
 from covey.pools.shares import PoolShares
-from covey.pools.use import PoolUse, pool_use
-from covey.project.load import load_project
 from covey.project.settings import Settings
 from covey.project.triggers import targets_by_cause
 from covey.reports import conversation
-from covey.reports.feedback import feedback_on, runs_with_feedback
-from covey.reports.trace import Trace, trace
 from covey.runtime import messages
-from covey.runtime.batch.agent import Batch, outcomes, run_stream, stream_command
-from covey.runtime.batch.child_runs import checked_concurrency, with_format
-from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.bridge import Bridge
-from covey.runtime.checks.health import health
-from covey.runtime.checks.runs import RunCheck, check_runs
 from covey.runtime.config import RuntimeConfig, Subscriber, readable
-from covey.runtime.evaluation.agent import Evaluation
-from covey.runtime.evaluation.api import Report
-from covey.runtime.evaluation.from_runs import case_from
-from covey.runtime.evaluation.plan import Cases, EvaluationPlan, Tools, evaluation_command
-from covey.runtime.evaluation.scoring import Scorer
-from covey.runtime.feed import Feed
-from covey.runtime.feedback import give_feedback
-from covey.runtime.forgetting import forget
-from covey.runtime.fork import fork_command, with_files_restored
-from covey.runtime.inbox import cancellation_by, give_answer, send_signal
-from covey.runtime.inventory import list_agents
 from covey.runtime.manager import RunManager
 from covey.runtime.options import LoadOptions, RuntimeOptions
-from covey.runtime.purging import erase, purgeable
+from covey.runtime.own_agents import own_agents
 from covey.runtime.registry import AgentLike, Registry
-from covey.runtime.replay import Replay, recorded_events, replay
 from covey.runtime.run_options import (
     ChangeOptions,
     PathLike,
@@ -85,14 +74,6 @@ from covey.runtime.run_options import (
 )
 from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
-from covey.runtime.triggers import list_triggers
-from covey.runtime.undo import traced
-from covey.runtime.undo.agent import Undo
-from covey.runtime.undo.plan import file_notes_of
-from covey.runtime.undo.requests import cancel_and_undo, planned_undo, undo_run
-from covey.runtime.waker import Waker
-from covey.snapshots.changes import load_changes
-from covey.snapshots.diff import patch
 from covey.snapshots.recorder import repository_of
 from covey.state.blackboard.api import Blackboard
 from covey.state.memory.api import Memory
@@ -110,6 +91,15 @@ from covey.types.grant import Grant
 from covey.types.outcome import Answer, Approval, Outcome, ResultT_co, Status
 from covey.types.secrets import Secrets
 from covey.types.values import Json
+
+if TYPE_CHECKING:
+    from covey.pools.use import PoolUse
+    from covey.reports.trace import Trace
+    from covey.runtime.checks.runs import RunCheck
+    from covey.runtime.evaluation.api import Report
+    from covey.runtime.evaluation.plan import Cases, Tools
+    from covey.runtime.evaluation.scoring import Scorer
+    from covey.runtime.replay import Replay
 
 logger = logging.getLogger("covey")
 
@@ -194,8 +184,7 @@ class Runtime:
         """Calls of `batch` in progress, which read the journal before their runs start."""
         self._bridge: Bridge | None = None
         self._bridging = threading.Lock()
-        for each in (Batch(self._manager), Evaluation(self._manager), Undo(self._manager)):
-            config.registry.built_in[each.name] = each
+        config.registry.built_in |= own_agents(self._manager)
         config.registry.router.routes.update(checked.routes)
         config.registry.router.default = checked.default_adapter
         for name, adapter in (options.get("adapters") or {}).items():
@@ -214,6 +203,8 @@ class Runtime:
 
         A broken agent, tool or workflow file is logged, and is an error for whatever needs it.
         """
+        from covey.project.load import load_project
+
         project = load_project(directory(folder), overrides)
         runtime = cls(**project.keywords)
         runtime._config.project = project
@@ -253,10 +244,14 @@ class Runtime:
 
     async def agents(self) -> list[Json]:
         """Each agent's `name`, `description`, `kind` and `tools`, as `covey agents` lists them."""
+        from covey.runtime.inventory import list_agents
+
         return await list_agents(self._manager().services)
 
     async def health(self, *names: str) -> dict[str, str | None]:
         """Why each named agent, or each foreign agent, cannot be used; None for one that can."""
+        from covey.runtime.checks.health import health
+
         return await health(self._manager().services, names)
 
     def use(self, middleware: M, *, priority: int | None = None, watch: bool = False) -> M:
@@ -375,6 +370,8 @@ class Runtime:
         covers the whole batch. With the same `id` and tasks, finished tasks are not run again: a
         task is identified by its position, or by its input's value under `key`.
         """
+        from covey.runtime.batch.agent import run_stream, stream_command
+
         manager, name = self._manager(), self._name(agent)
         command = stream_command(manager.services, name, prompt, tasks, key, concurrency, options)
         self._batches += 1
@@ -386,22 +383,26 @@ class Runtime:
     async def evaluate(
         self,
         agents: AgentLike | str | Sequence[AgentLike | str],
-        cases: Cases,
+        cases: "Cases",
         *,
         models: Sequence[ModelLike] = (),
         expect: str | None = None,
         judge: AgentLike | str | None = None,
-        scorers: Sequence[Scorer] = (),
+        scorers: "Sequence[Scorer]" = (),
         repeat: int = 1,
-        tools: Tools | None = None,
+        tools: "Tools | None" = None,
         concurrency: int | None = None,
         **options: Unpack[RunOptions],
-    ) -> Report:
+    ) -> "Report":
         """Run each agent, on each model, on the same cases: a file, or mappings with a case's keys.
 
         Raises `StepError` unless every trial got a verdict. With the same `id`, finished trials
         are not run again.
         """
+        from covey.runtime.batch.child_runs import checked_concurrency
+        from covey.runtime.evaluation.api import Report
+        from covey.runtime.evaluation.plan import EvaluationPlan, evaluation_command
+
         manager, given = self._manager(), agents if isinstance(agents, list | tuple) else [agents]
         plan = EvaluationPlan(
             [*dict.fromkeys(map(self._name, given))],
@@ -419,10 +420,14 @@ class Runtime:
 
     def results(self, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
         """The key and the outcome of each of a batch's tasks, in the order that they began."""
+        from covey.runtime.batch.agent import outcomes
+
         return outcomes(self._store, batch)
 
-    async def pools(self) -> list[PoolUse]:
+    async def pools(self) -> "list[PoolUse]":
         """How much of each pool is in use, in all the processes that share the journal."""
+        from covey.pools.use import pool_use
+
         return await pool_use(
             self._config.registry.agents.values(), PoolShares(self._store.database)
         )
@@ -442,6 +447,9 @@ class Runtime:
         those that run again. `encoding`, `decimal` and `date_order` say how to read the file of a
         batch or an evaluation.
         """
+        from covey.runtime.batch.child_runs import with_format
+        from covey.runtime.batch.file_format import FileFormat
+
         manager = self._manager()
         format = FileFormat.of({"encoding": encoding, "decimal": decimal, "date_order": date_order})
         command = await with_format(
@@ -451,18 +459,26 @@ class Runtime:
 
     async def recover(self, *, deps: Any = None) -> list[Outcome]:
         """Resume the runs whose process has died or stopped, and those with an answer waiting."""
+        from covey.runtime.waker import Waker
+
         return await Waker(self._manager(), deps).recover()
 
     async def tick(self, *, deps: Any = None) -> list[Outcome]:
         """Fire the due schedules, wake the due runs and send the due notifications, once."""
+        from covey.runtime.waker import Waker
+
         return await Waker(self._manager(), deps).tick()
 
     def watch(self, *, deps: Any = None) -> "asyncio.Task[None]":
         """`tick` every second, in the background, until the task is cancelled or this closes."""
+        from covey.runtime.waker import Waker
+
         return Waker(self._manager(), deps).watch()
 
     async def triggers(self) -> list[Json]:
         """Each trigger with its `last` and `next` firing, as `covey triggers` lists them."""
+        from covey.runtime.triggers import list_triggers
+
         return await list_triggers(self._config.settings, self._store)
 
     async def cancel(self, run: str, *, by: str | None = None, deps: Any = None) -> Outcome:
@@ -470,6 +486,9 @@ class Runtime:
 
         A final status stays as it is.
         """
+        from covey.runtime.inbox import cancellation_by
+        from covey.runtime.undo.requests import cancel_and_undo
+
         return await cancel_and_undo(self._manager(), run, cancellation_by(by), deps)
 
     @overload
@@ -501,43 +520,55 @@ class Runtime:
         undone. Returns the outcome of the undo run, whose result lists every effect with its
         `status`. With `dry_run`, returns that list as it stands, and changes nothing.
         """
+        from covey.runtime.undo.requests import planned_undo, undo_run
+
         if dry_run:
             return await planned_undo(self._store, run, to)
         return await undo_run(self._manager(), run, by, deps, to)
 
     async def diff(self, run: str) -> str:
         """What a run has changed in the workspace, as a patch. Secrets are masked."""
+        from covey.runtime.undo.plan import file_notes_of
+        from covey.snapshots.changes import load_changes
+        from covey.snapshots.diff import patch
+
         changes = await load_changes(self._store, await file_notes_of(self._store, run))
         return self._config.secrets.redact(await asyncio.to_thread(patch, changes))
 
-    async def trace(self, source: str) -> Trace:
+    async def trace(self, source: str) -> "Trace":
         """The runs, effects and memories that derive from an address, a file or a `RUN/STEP`."""
+        from covey.reports.trace import trace
+
         return await trace(self._store, source)
 
     @overload
-    async def undo_trace(self, found: Trace, *, dry_run: Literal[True]) -> list[Json]: ...
+    async def undo_trace(self, found: "Trace", *, dry_run: Literal[True]) -> list[Json]: ...
     @overload
     async def undo_trace(
         self,
-        found: Trace,
+        found: "Trace",
         *,
         dry_run: Literal[False] = False,
         by: str | None = None,
         deps: Any = None,
     ) -> list[Outcome]: ...
     async def undo_trace(
-        self, found: Trace, *, dry_run: bool = False, by: str | None = None, deps: Any = None
+        self, found: "Trace", *, dry_run: bool = False, by: str | None = None, deps: Any = None
     ) -> list[Outcome] | list[Json]:
         """Undo a trace's effects and remove its memories. Returns the outcomes of the undo runs.
 
         With `dry_run`, returns the effects as `undo` does, and changes nothing.
         """
+        from covey.runtime.undo import traced
+
         if dry_run:
             return await traced.planned(self._store, found)
         return await traced.undo_traced(self._manager(), found, by, deps)
 
-    async def check_runs(self, *, deps: Any = None) -> list[RunCheck]:
+    async def check_runs(self, *, deps: Any = None) -> "list[RunCheck]":
         """Try to resume each unfinished run with today's code, with no model call and no effect."""
+        from covey.runtime.checks.runs import check_runs
+
         return await check_runs(self._manager(), deps)
 
     def interrupt(self) -> None:
@@ -565,6 +596,8 @@ class Runtime:
         **options: Unpack[ResumeOptions],
     ) -> Outcome:
         """Say yes, optionally with corrected `arguments` for a tool, and go on with the run."""
+        from covey.runtime.inbox import give_answer
+
         corrected = None if arguments is None else dict(arguments)
         answer = Answer(True, by, note, data, corrected)
         return await give_answer(self._manager(), id, answer, options, resume=resume)
@@ -580,6 +613,8 @@ class Runtime:
         **options: Unpack[ResumeOptions],
     ) -> Outcome:
         """Say no. For a call whose outcome is unknown, `data` is the result that it did have."""
+        from covey.runtime.inbox import give_answer
+
         answer = Answer(False, by, note, data)
         return await give_answer(self._manager(), id, answer, options, resume=resume)
 
@@ -598,6 +633,8 @@ class Runtime:
 
         A signal that the run does not wait for yet is kept. One with a known `id` is ignored.
         """
+        from covey.runtime.inbox import send_signal
+
         return await send_signal(self._manager(), run, name, data, id, by, options, resume=resume)
 
     async def answer(
@@ -632,6 +669,8 @@ class Runtime:
         This goes on through waits and resumes, in any process, until the run has ended for good.
         Streamed text comes only from runs in this runtime. Leaving does nothing to the run.
         """
+        from covey.runtime.feed import Feed
+
         await self._store.require(run)
         feed = Feed(self._store)
         unsubscribe, polling = (
@@ -702,6 +741,8 @@ class Runtime:
         limit: int | None = None,
     ) -> list[RunInfo]:
         """Runs, newest first. An age is a timedelta, seconds or "30d", since the latest event."""
+        from covey.reports.feedback import runs_with_feedback
+
         statuses = [status] if isinstance(status, str) else status
         for each in statuses:
             if each not in get_args(Status):
@@ -724,14 +765,20 @@ class Runtime:
         by: str | None = None,
     ) -> Feedback:
         """Say whether a run was good, in place of any earlier feedback `by` the same person."""
+        from covey.runtime.feedback import give_feedback
+
         return await give_feedback(self._manager().services, run, good, note, expected, by)
 
     async def feedback_on(self, run: str) -> list[Feedback]:
         """What people said of a run, and what its approvers corrected or rejected, oldest first."""
+        from covey.reports.feedback import feedback_on
+
         return await feedback_on(self._store, run, await self._store.events(run))
 
     async def case(self, run: str) -> Json:
         """A run as a case for `evaluate`. None for a batch, an evaluation, a trial or an undo."""
+        from covey.runtime.evaluation.from_runs import case_from
+
         return await case_from(self._store, run)
 
     async def events(self, run: str) -> list[ev.Event]:
@@ -743,6 +790,8 @@ class Runtime:
 
     async def export(self, run: str, path: PathLike) -> None:
         """Write a run to one file, which `replay` can read anywhere."""
+        from covey.journal.export import write_run
+
         write_run(await self._store.events(run), path)
 
     async def backup(self, path: PathLike) -> list[Path]:
@@ -752,11 +801,13 @@ class Runtime:
         """
         return await self._store.backup(Path(path))
 
-    async def replay(self, run: str | os.PathLike[str], *, deps: Any = None) -> Replay:
+    async def replay(self, run: str | os.PathLike[str], *, deps: Any = None) -> "Replay":
         """Run today's agents against a recorded run, or against an exported file.
 
         Model and tool calls are answered from the recording, and nothing is written.
         """
+        from covey.runtime.replay import recorded_events, replay
+
         return await replay(self._manager(), await recorded_events(self._store, run), deps)
 
     async def fork(
@@ -772,6 +823,8 @@ class Runtime:
 
         With `restore_files`, it first takes back what the run did to files from `step` on.
         """
+        from covey.runtime.fork import fork_command, with_files_restored
+
         command = await fork_command(self._manager().services, run, step, id, options)
         if restore_files:
             command = await with_files_restored(self._manager().services, command, run, step)
@@ -791,6 +844,8 @@ class Runtime:
         Waiting and interrupted runs are kept unless `unfinished`. Running ones are always kept.
         A user's memory is kept too: see `forget`.
         """
+        from covey.runtime.purging import erase, purgeable
+
         chosen = Selection(
             runs or None,
             user=user,
@@ -802,6 +857,8 @@ class Runtime:
 
     async def forget(self, user: str) -> list[str]:
         """Erase all of a user: runs in any state, their files, and memory. Returns the runs."""
+        from covey.runtime.forgetting import forget
+
         return await forget(self._manager(), user)
 
     async def spend(self, *, newer_than: Age | None = None) -> list[Json]:

@@ -1,18 +1,20 @@
 """A crash test as a test."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from covey.runtime.crashtest.findings import CrashTest
-from covey.runtime.replay import recorded_events
 from covey.runtime.runtime import Runtime, manager_of
+
+if TYPE_CHECKING:
+    from covey.runtime.crashtest.findings import CrashTest
 
 
 async def assert_durable(
     runtime: Runtime, run: str | os.PathLike[str], *, deps: Any = None
-) -> CrashTest:
+) -> "CrashTest":
     """Fail unless `runtime`'s agents can resume this run, or this export, at every point."""
     from covey.runtime.crashtest.resumes import crashtest
+    from covey.runtime.replay import recorded_events
 
     __tracebackhide__ = True
     manager = await manager_of(runtime)

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from covey.execution.context import Context, frame_of, with_validated_json
 from covey.execution.frame import Frame
-from covey.execution.protocols import Traits
 from covey.execution.run_state import RunState
 from covey.journal.listing import Selection
 from covey.journal.reading import Ends
@@ -210,10 +209,6 @@ async def _cancel_dropped_rows(manager: RunManager, batch: str, batch_input: Bat
 
 class Batch:
     """Runs a batch. Its task names the agent and key column, and the run's options the file."""
-
-    name = NAME
-    description = "Runs an agent on each row of a file."
-    traits = Traits(kind="batch")
 
     def __init__(self, manager: Callable[[], RunManager]) -> None:
         self._manager = manager

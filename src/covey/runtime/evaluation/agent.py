@@ -5,11 +5,10 @@ from itertools import product
 from typing import cast
 
 from covey.execution.context import Context, frame_of
-from covey.execution.protocols import Traits
 from covey.runtime.batch.child_runs import ChildRuns
 from covey.runtime.commands import Start
 from covey.runtime.evaluation.cases import Case, digest_of
-from covey.runtime.evaluation.plan import NAME, EvaluationPlan
+from covey.runtime.evaluation.plan import EvaluationPlan
 from covey.runtime.evaluation.report import TrialResult, compare
 from covey.runtime.evaluation.scoring import NoVerdict, Scorer
 from covey.runtime.evaluation.trials import TrialRunner
@@ -22,10 +21,6 @@ from covey.types.values import Json
 
 class Evaluation:
     """Runs an evaluation. Its task is an `EvaluationPlan`."""
-
-    name = NAME
-    description = "Compares agents or models on the same cases."
-    traits = Traits(kind="evaluation")
 
     def __init__(self, manager: Callable[[], RunManager]) -> None:
         self._manager = manager

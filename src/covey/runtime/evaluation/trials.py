@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, takewhile
 
-from covey.execution.budgets import CAP_ERROR
 from covey.execution.context import with_validated_json
 from covey.execution.execution import Execution
 from covey.execution.protocols import traits_of
@@ -13,6 +12,7 @@ from covey.journal.codec import masked
 from covey.journal.copies import Copies
 from covey.journal.reading import Ends
 from covey.runtime.batch.child_runs import Child, ChildRuns
+from covey.runtime.caps import CAP_REACHED
 from covey.runtime.evaluation.cases import Case, Turn
 from covey.runtime.evaluation.checks import Transcript, failures
 from covey.runtime.evaluation.plan import NAME, EvaluationPlan
@@ -178,7 +178,7 @@ class TrialRunner:
             else:  # No later answer or timer should set off a test case's refund.
                 reason = _ASKED if outcome.approvals or outcome.questions else _WAITED
                 outcome = await cancel_and_undo(self._manager, child.id, reason, self._run.deps)
-        if outcome.error and outcome.error.message.startswith(CAP_ERROR):
+        if outcome.error and _has_reached_a_cap(events):
             raise NoVerdict(outcome.error.message)
         secrets = self._manager.services.secrets
         self._turns.append(RunState([masked(each, secrets) for each in events]))
@@ -210,6 +210,11 @@ class TrialRunner:
 
     async def _ends(self, run: str) -> Ends | None:
         return await self._run.journal_call(self._store.ends(run, verified=True))
+
+
+def _has_reached_a_cap(events: Sequence[ev.Event]) -> bool:
+    latest = takewhile(lambda each: not isinstance(each, ev.RunResumed), reversed(events))
+    return any(isinstance(each, ev.Noted) and each.name == CAP_REACHED for each in latest)
 
 
 def _is_resumable(outcome: Outcome) -> bool:

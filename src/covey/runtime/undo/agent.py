@@ -12,7 +12,6 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from covey.agents.model import ModelAgent
 from covey.execution.context import Context, call_from_code, frame_of
-from covey.execution.protocols import Traits
 from covey.execution.run_state import RunState
 from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep, Tool
@@ -41,10 +40,6 @@ from covey.types.values import Json, clip, plain
 
 
 class Undo:
-    name = UNDO_AGENT
-    description = "Undoes the effects of a run."
-    traits = Traits(kind="undo")
-
     def __init__(self, manager: Callable[[], RunManager]) -> None:
         self._manager = manager
 

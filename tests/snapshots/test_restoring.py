@@ -263,3 +263,18 @@ async def test_an_undo_asks_about_the_files_of_a_long_command(tree):
         assert asked.question.endswith("Restore these files too? a.txt")
         await runtime.reject(asked.id)
     assert tree.read("a.txt") == "mine"
+
+
+async def test_a_run_that_stops_between_two_edits_of_a_file_is_suspended(runtime, tree):
+    thinker = covey.ModelAgent("thinker", model=ScriptedModel(["Done."]))
+
+    @covey.agent
+    async def editor(ctx: covey.Context):
+        edits = (edit(ctx, f"line {n}\n", f"{n}\n") for n in range(2, 8))
+        await asyncio.gather(*edits, ctx.call(thinker, "Think."))
+
+    stopped = await runtime.run(editor, budget={"tokens": 1})
+    assert stopped.error.kind == "budget"
+    assert (await runtime.resume(stopped.run, budget={"tokens": 10**6})).status == "completed"
+    assert (await runtime.undo(stopped.run)).status == "completed"
+    assert tree.read("a.txt") == LINES

@@ -10,7 +10,7 @@ from covey.agents.model import ModelAgent
 from covey.cli.invocation import Invocation
 from covey.cli.output import note, print_diff, print_table, print_text, spending, whoami
 from covey.cli.stdin import is_piped
-from covey.cli.waiting import _print_effects
+from covey.cli.waiting import print_effects
 from covey.journal.listing import RunInfo
 from covey.project.commands import command_files, split_line
 from covey.reports import conversation
@@ -152,7 +152,7 @@ class ChatCommands:
         else:
             return note("No turn of this conversation has anything to undo.")
         note(_describe(turn))
-        _print_effects(plan)
+        print_effects(plan)
         if is_piped() and not invocation.says_yes:
             raise ConfigError("/undo asks first, and a pipe cannot answer. Pass --yes.")
         if not (is_piped() or invocation.confirm("Undo this turn? [y]es or [n]o: ")):

@@ -117,14 +117,14 @@ def undo(run: str, to: str | None, dry_run: bool, as_json: bool) -> int:
 
     if dry_run:
         plan = from_journal(lambda runtime: runtime.undo(run, to=to, dry_run=True))
-        print_json(plan) if as_json else _print_effects(plan)
+        print_json(plan) if as_json else print_effects(plan)
         return 0
     with Invocation(_QUIET | {"as_json": as_json}) as invocation:
         outcome = invocation.execute(invocation.runtime.undo(run, to=to, by=whoami()))
         if as_json:
             print_json(outcome.to_json())
         elif outcome.status == "completed":
-            _print_effects(outcome.result)
+            print_effects(outcome.result)
             if any(e.get("files") and e["status"] == "undone" for e in outcome.result):
                 note(f"To get the changes to files back: {command('undo', outcome.run)}")
         invocation.explain(outcome)
@@ -147,7 +147,7 @@ def diff(run: str, as_json: bool) -> None:
         note("The run has changed no file.")
 
 
-def _print_effects(effects: list["Json"]) -> None:
+def print_effects(effects: list["Json"]) -> None:
     from covey.types.values import clip
 
     if not effects:

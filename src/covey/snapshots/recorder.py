@@ -94,6 +94,10 @@ class FileRecorder:
             note_written(frame, filter(None, [path]))
             return await proceed(call)
         await self._save_before(frame, path)
+        if frame.run.suspending:  # A step that blocks with the file's lock would hold up others.
+            if frame in self._capturing:
+                await self._record_changes(frame)
+            await frame.run.block_forever(frame)
         try:
             return await proceed(call)
         except BaseException as error:

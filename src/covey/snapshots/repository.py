@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from covey.guard.workspace import Workspace
+from covey.journal.sqlite.files import make_private_folder
 from covey.snapshots.git import GitError, as_input, git, names_in
 from covey.snapshots.versions import MAX_FILE_BYTES, Change, Version
 from covey.types.limits import MB
@@ -340,9 +341,8 @@ def lock_file(stack: contextlib.ExitStack, path: Path, *, wait: bool) -> bool:
 
 def make_private(folder: Path) -> None:
     """Create a folder that git ignores. In the system's temporary folder, it must be our own."""
-    with contextlib.suppress(FileExistsError):
-        folder.mkdir(0o700)
-        (folder / ".gitignore").write_text("*\n")
+    if not folder.exists():
+        make_private_folder(folder)
     if folder.parent == Path(tempfile.gettempdir()) and sys.platform != "win32":
         status = folder.lstat()
         if status.st_uid != os.getuid() or stat.S_IMODE(status.st_mode) & 0o077:

@@ -30,8 +30,8 @@ from covey.types.values import Json
 MAX_SECONDS = 60
 MIN_RESUMES = 16
 """A path that is chosen at random should not be missed because a run has few points."""
-MAX_POINTS = 50
-"""Within the user's agents, and as many outside. Each resume goes through the whole run."""
+MAX_POINTS, MAX_POINTS_IN_COVEY = 200, 50
+"""Within the user's agents, and outside them. Each resume goes through the whole run."""
 _HOUR = 3600
 # How much later each resume is: a crash, a night, a weekend, a month, a year.
 DELAYS = (61, 13 * _HOUR + 7, 55 * _HOUR + 13, 799 * _HOUR + 29, 9000 * _HOUR + 47)
@@ -208,9 +208,9 @@ def _points(events: Sequence[ev.Event], state: RunState) -> list[int]:
                 (open_agents.add if has_begun else open_agents.discard)(step.key)
             if has_begun or step is not state.root:
                 (in_user_code if open_agents else in_covey).append(count)
-    return sorted([*_sample(in_user_code), *_sample(in_covey)])
+    return sorted([*_sample(in_user_code, MAX_POINTS), *_sample(in_covey, MAX_POINTS_IN_COVEY)])
 
 
-def _sample(points: list[int]) -> list[int]:
+def _sample(points: list[int], limit: int) -> list[int]:
     """Evenly spread, and with the last, whose resume checks the input of every earlier step."""
-    return points[:: -(ceil(len(points) / MAX_POINTS) or 1)]
+    return points[:: -(ceil(len(points) / limit) or 1)]

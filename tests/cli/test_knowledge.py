@@ -149,9 +149,9 @@ def test_check_names_an_unknown_collection_with_its_line(office):
     ("untrusted", "policy", "listed"),
     [
         (False, {}, []),
-        (True, {}, ["search_knowledge(handbook)"]),
+        (True, {}, ["read(handbook)"]),
         (False, {"untrusted": ["read(handbook/hr/**)"]}, ["read(handbook/hr/**)"]),
-        (True, {"trusted": ["search_knowledge"]}, []),
+        (True, {"trusted": ["search_knowledge"]}, ["read(handbook)"]),
         (True, {"deny": ["search_knowledge", "read_knowledge"]}, []),
     ],
 )

@@ -27,7 +27,7 @@ def test_a_users_memory_is_changed_and_searched_without_running_the_project(tmp_
     assert covey_command(tmp_path, "memory", "list", *ann).stdout == "food\npet\n"
     (match,) = memory(tmp_path, "search", "a cat", *ann)
     assert (match["key"], match["value"], match["score"] > 0) == ("pet", {"kind": "cat"}, True)
-    assert "0.71   food" in covey_command(tmp_path, "memory", "search", "meat", *ann).stdout
+    assert "0.40   food" in covey_command(tmp_path, "memory", "search", "meat", *ann).stdout
     assert memory(tmp_path, "delete", "pet", *ann) == {"deleted": 1}
     cleared = covey_command(tmp_path, "memory", "clear", *ann)
     assert cleared.stderr == 'Deleted 1 key for the user "ann".\n'

@@ -85,11 +85,11 @@ async def test_werewolf(example):
         await assert_passes(runtime, await runtime.run("game-master", "Play a game"))
 
 
-async def test_coding_team(example):
+async def test_coding_team(example, emulator):
     project = example("coding-team")
-    model = ScriptedModel(coding.team("Change it."), output_usd=1)
+    emulator.respond = coding.Team(project).once_both_have_edited(None)
     policy = policy_with(project, UNCONFINED)
-    async with covey.Runtime.load(project, model=model, policy=policy) as runtime:
+    async with covey.Runtime.load(project, policy=policy) as runtime:
         await assert_passes(runtime, await runtime.run("driver", "Change it."))
 
 

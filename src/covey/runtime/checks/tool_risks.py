@@ -85,7 +85,7 @@ class ToolRisks:
             yield from self._sources_in_collections(agent)
 
     def _sources_in_collections(self, agent: ModelAgent) -> Iterator[str]:
-        """A rule on `read` also applies to a search, and overrides the collection's setting."""
+        """A rule on `read` also applies to a search. An untrusted collection has such rules."""
         declared = self._services.config.settings.knowledge
         names = [name for name in agent.collections if name in declared]
         tools = self._services.knowledge.tools(names) if names else []
@@ -95,8 +95,6 @@ class ToolRisks:
             e for e in self._bounds.source_rules if e.covers("read") or e.covers(SEARCH_KNOWLEDGE)
         ]
         yield from (e.text if e.pattern else SEARCH_KNOWLEDGE for e in rules if e.restricts)
-        if all(rule.restricts or rule.pattern for rule in rules):
-            yield from (f"{SEARCH_KNOWLEDGE}({name})" for name in names if declared[name].untrusted)
 
     def is_source(self, agent: Agent) -> bool:
         """Whether the agent's own result is untrusted, whatever it has read."""

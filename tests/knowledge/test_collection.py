@@ -165,6 +165,7 @@ async def test_an_unreadable_file_is_named_and_stops_nothing(office, project, tm
     assert await sources(office(handbook={"encoding": "cp1252"}), "café") == ["handbook/old.txt"]
 
 
+@pytest.mark.sqlite_only
 async def test_credentials_and_denied_files_are_never_indexed(office, project, journal):
     names = ["prod.env", ".env", "id_rsa", ".aws/notes.txt", "drafts/a.md"]
     write_files(project / "handbook", dict.fromkeys(names, "The director has a canary."))

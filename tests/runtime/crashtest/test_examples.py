@@ -13,7 +13,7 @@ from tests.examples import (
     test_research as research,
     test_werewolf as werewolf,
 )
-from tests.examples.conftest import example
+from tests.examples.conftest import emulator, example
 from tests.examples.support import policy_with
 from tests.examples.test_loan import VARIANTS
 from tests.examples.test_research import site
@@ -22,7 +22,7 @@ from tests.runtime.crashtest.support import assert_passes
 from tests.support import ROOT
 from tests.support.order import LAMP, PIANO, SECRET, SIGNATURE, ledger
 
-__all__ = ["example", "site"]
+__all__ = ["emulator", "example", "site"]
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_real_models")]
 

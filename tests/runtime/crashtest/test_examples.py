@@ -85,7 +85,8 @@ async def test_werewolf(example):
         await assert_passes(runtime, await runtime.run("game-master", "Play a game"))
 
 
-async def test_coding_team(example, emulator):
+async def test_coding_team(example, emulator, monkeypatch):
+    monkeypatch.delenv("COVEY_BLOCK_PROVIDERS")  # The emulator takes the provider's place.
     project = example("coding-team")
     emulator.respond = coding.Team(project).once_both_have_edited(None)
     policy = policy_with(project, UNCONFINED)

@@ -17,7 +17,7 @@ async def test_the_manuals_snippet_orders_with_claudes_toolset(
     monkeypatch.setenv("ANTHROPIC_BASE_URL", emulator.url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
     code = snippet("Computer use").replace("http://localhost:8000", site.url)
-    write_files(tmp_path, {"agents/a.py": code})
+    write_files(tmp_path, {"agents/a.py": code, "covey.yaml": "policy: {allow: [computer.*]}"})
     look = ("computer.screenshot", {})
     actions = [
         ("computer.left_click", {"coordinate": [50, 20]}),

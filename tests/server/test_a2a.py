@@ -221,6 +221,7 @@ async def test_tasks_are_listed_by_last_update_and_a_page_token_survives_one(ser
 
 
 @pytest.mark.both_stores
+@pytest.mark.slow
 async def test_the_oldest_of_many_tasks_comes_first_once_it_is_updated(serve):
     served = await serve()
     oldest = await served.runtime.run("clerk")

@@ -34,6 +34,7 @@ async def test_text_is_counted_in_bytes_and_cut_between_characters(ends_of, monk
     assert length == 33 + len(MARK)
 
 
+@pytest.mark.slow
 async def test_any_other_result_is_cut_as_its_json(ends_of):
     def rows():
         return {"a": ["x" * (LIMIT // 256)] * 256}

@@ -60,8 +60,6 @@ class CappedBudgetStore(BudgetStore):
         return (*own, *await self._caps.balances(frame, [each for each in scopes if each.cap]))
 
     async def suspend(self, frame: Frame, scope: BudgetScope) -> NoReturn:
-        if scope.cap:
-            frame.run.top.emit(Noted(name=CAP_REACHED))
         await (self._caps if scope.cap else self._own).suspend(frame, scope)
 
 
@@ -75,6 +73,10 @@ class _CapStore(JournalBudgetStore):
         if frame.run not in self._scopes:
             self._scopes[frame.run] = _accounts(self._caps, frame.run)
         return self._scopes[frame.run]
+
+    async def suspend(self, frame: Frame, scope: BudgetScope) -> NoReturn:
+        frame.run.top.emit(Noted(name=CAP_REACHED))
+        await super().suspend(frame, scope)
 
 
 def _accounts(caps: Sequence[Cap], run: Execution) -> list[BudgetScope]:

@@ -35,8 +35,9 @@ def protect(owner: object, notice: Notice) -> ExitStack:
         elif file := _file_of(owner):
             name = getattr(file, "name", file.fileno())
             shown = "an open file or pipe" if isinstance(name, int) else name
-            if notice(f"writes to {shown}", name, file.fileno()):
-                _redirect(file, undo)
+            with _lock:  # While another thread has redirected the file, it looks harmless.
+                if notice(f"writes to {shown}", name, file.fileno()):
+                    _redirect(file, undo)
         return undo.pop_all()
 
 

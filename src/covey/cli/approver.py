@@ -12,12 +12,14 @@ from covey.execution.run_state import RunState
 from covey.guard.rules import Rule
 from covey.runtime.asked_calls import TEXT_ARGUMENTS, AskedCall, asked_call, diff_of
 from covey.runtime.config import RuntimeConfig
+from covey.tools.delegate import NAME as DELEGATE
 from covey.types import events as ev
 from covey.types.errors import ConfigError
 from covey.types.outcome import Answer, Approval
 
 _PROMPT = "[y]es, [n]o or [l]ater, and a note if you like: "
 _PROMPT_IN_DOUBT = "[y]es, run it; [r]esult JSON, it did happen; [n]o, nobody knows; or [l]ater: "
+_STEP_ENDS = (ev.StepCompleted, ev.StepFailed, ev.StepCancelled)
 _FOR_SESSION, _FOR_PROJECT = ("s", "session"), ("p", "project")
 
 
@@ -33,7 +35,10 @@ class TerminalApprover:
         self._asking = asyncio.Lock()
         self._unanswered: set[str] = set()
         """The approvals that are being asked, or whose answers are not in the journal yet."""
-        self._is_stopping = False
+        self._open_calls: set[str] = set()
+        """The steps of tool calls. One that has yet to ask must be rejected too."""
+        self._stopped_agent = ""
+        self._is_stopping = self._has_stopped = False
 
     async def ask(self, approval: Approval) -> Answer | None:
         self._unanswered.add(approval.id)
@@ -48,13 +53,25 @@ class TerminalApprover:
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.ApprovalAnswered):
             self._settle(event.id)
+        elif isinstance(event, ev.StepStarted) and event.action == "tool":
+            if event.name != DELEGATE:
+                self._open_calls.add(event.step)
+        elif isinstance(event, _STEP_ENDS) and event.step in self._open_calls:
+            self._open_calls.remove(event.step)
+            self._stop_if_settled()
         elif isinstance(event, ev.RunEnded):
-            self._unanswered, self._is_stopping = set(), False
+            self._unanswered, self._open_calls, self._is_stopping = set(), set(), False
 
     def _settle(self, id: str) -> None:
         self._unanswered.discard(id)
-        if self._is_stopping and not self._unanswered:
-            self._stop()
+        self._stop_if_settled()
+
+    def _stop_if_settled(self) -> None:
+        if self._is_stopping and not (self._unanswered or self._has_stopped):
+            parents = {each.rpartition("/")[0] for each in self._open_calls}
+            if self._stopped_agent not in parents:
+                self._has_stopped = True
+                self._stop()
 
     async def _answer(self, approval: Approval) -> Answer | None:
         call = AskedCall(approval)
@@ -72,7 +89,8 @@ class TerminalApprover:
                 try:
                     return await self._read_answer(approval, rules_for(call))
                 except Escaped:
-                    self._is_stopping = True
+                    self._is_stopping, self._has_stopped = True, False
+                    self._stopped_agent = approval.step.rpartition("/")[0]
                     return self._without_asking(call)
 
     def _without_asking(self, call: AskedCall) -> Answer | None:

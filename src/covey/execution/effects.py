@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from covey.execution.undo import WORKTREE
+from covey.execution.undo import has_worktree
 from covey.types.effects import Effect
 from covey.types.values import Json, digest
 
@@ -94,7 +94,7 @@ def _follows(step: "StepState", earlier: "StepState") -> bool:
 def _in_abandoned_steps(new: NewEffect) -> Iterator[Effect]:
     for branch, old in _abandoned_before(new.step):
         is_fallback = _replaces(branch, old)
-        is_unmerged = f"{WORKTREE}1" in (old.notes or ()) and old.status != "completed"
+        is_unmerged = has_worktree(old) and old.status != "completed"
         for effect in old.all_effects:
             if is_unmerged and effect.name in ("write", "edit"):  # It reached only a copy.
                 continue

@@ -34,6 +34,11 @@ ON_FAILURE = "on_failure"
 """The name of the note on an agent whose failure undoes the run."""
 
 
+def has_worktree(step: "StepState") -> bool:
+    """Whether the step is an isolated call for which a worktree has been made."""
+    return f"{WORKTREE}1" in (step.notes or ())
+
+
 def file_notes(step: "StepState") -> list[Json]:
     return [data for name, data in (step.notes or {}).items() if name.startswith(FILES)]
 

@@ -14,7 +14,7 @@ from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import traits_of
 from covey.execution.threads import invoke
-from covey.execution.undo import WORKTREE
+from covey.execution.undo import WORKTREE, has_worktree
 from covey.guard.workspace import Workspace
 from covey.snapshots.diff import patch
 from covey.snapshots.git import GitError, as_input, git, names_in
@@ -45,8 +45,8 @@ class Worktrees:
         assert isinstance(call, AgentCall)
         is_isolated = call.isolation or traits_of(call.target).isolation
         # A resume goes on in its worktree, even if the setting has been removed since.
-        has_worktree = f"{WORKTREE}1" in (frame_of(call.ctx).state.notes or ())
-        return self._isolated(call, proceed) if is_isolated or has_worktree else proceed(call)
+        has_begun = has_worktree(frame_of(call.ctx).state)
+        return self._isolated(call, proceed) if is_isolated or has_begun else proceed(call)
 
     async def _isolated(self, call: AgentCall, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)

@@ -7,11 +7,11 @@ from covey.agents.excerpts import PAGER
 from covey.execution.run_state import RunState
 from covey.execution.step_state import WRITES_STATE, StepState
 from covey.execution.wait_steps import text_of
+from covey.guard.grants.guardian import REQUEST_ACCESS
 from covey.journal.store import Store
 from covey.reports.feedback import feedback_on, verdict_of
 from covey.runtime.evaluation.checks import is_call
 from covey.runtime.evaluation.recorded import (
-    REQUEST_ACCESS,
     agent_entry,
     overlaps,
     state_place,

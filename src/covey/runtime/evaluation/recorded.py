@@ -10,6 +10,7 @@ from covey.execution.context import frame_of
 from covey.execution.execution import Execution
 from covey.execution.frame import Frame
 from covey.execution.run_state import RunState
+from covey.guard.grants.guardian import REQUEST_ACCESS
 from covey.types.errors import CoveyError
 from covey.types.events import Trial
 from covey.types.values import Json, decode, digest, map_text, with_integers
@@ -17,7 +18,6 @@ from covey.types.values import Json, decode, digest, map_text, with_integers
 STUB = "ok"
 STUBBED = "stubbed"
 """The note on a step whose effect had no recorded call."""
-REQUEST_ACCESS = "request_access"
 _WROTE = "wrote:"
 _SERVED = "served:"
 """Followed by a step's key, the run's note of which recorded call that step got."""

@@ -12,8 +12,8 @@ from covey.execution.undo import (
     TAINTS_REMOVED,
     UNDO,
     UNDO_SUFFIX,
-    WORKTREE,
     file_notes,
+    has_worktree,
     pending_snapshot,
 )
 from covey.journal.listing import Selection
@@ -134,7 +134,7 @@ def _steps_that_acted(state: RunState) -> Iterator[StepState]:
 def isolated_call_above(step: StepState) -> StepState | None:
     """The outermost one."""
     above = step.parent.lineage() if step.parent else ()
-    return next(reversed([each for each in above if f"{WORKTREE}1" in (each.notes or ())]), None)
+    return next(reversed([*filter(has_worktree, above)]), None)
 
 
 async def file_notes_of(store: Store, run: str) -> list[Json]:

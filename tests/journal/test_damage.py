@@ -136,9 +136,14 @@ async def test_a_changed_block_of_a_conversation_reaches_no_model(runtime, journ
         await made.run("talker", "I owe 12345.", session="s")
     sql(journal, change("texts", "body"))
 
-    outcome = await made.run("talker", "How much?", session="s")
+    # This runtime still has the messages as they were when it checked them.
+    await made.run("talker", "I owe 12345.", session="s")
+    assert [each.text for each in model.requests[-1].messages[::2]] == ["I owe 12345."] * 10
 
-    assert (outcome.error.kind, len(model.requests)) == ("journal", 9)
+    other = runtime(covey.ModelAgent("talker"), model=model)
+    outcome = await other.run("talker", "How much?", session="s")
+
+    assert (outcome.error.kind, len(model.requests)) == ("journal", 10)
 
 
 async def test_a_damaged_text_does_not_spoil_the_next_run_that_has_it(runtime, journal):
@@ -296,7 +301,10 @@ async def test_pending_answers_and_shared_state_of_format_2_are_signed(runtime, 
         *(f"ALTER TABLE {table} DROP COLUMN signature" for table in tables),
         "ALTER TABLE approvals DROP COLUMN question_signature",
         "ALTER TABLE runs DROP COLUMN damaged",
-        "DROP INDEX approvals_for_signals",
+        *(
+            f"DROP INDEX {e}"
+            for e in ("approvals_for_signals", "runs_by_ticket", "runs_in_session_queue")
+        ),
         "DROP INDEX approvals_open",
         "CREATE INDEX approvals_open ON approvals (run, seq) WHERE open = 1",
         *(

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from covey.agents.excerpts import Excerpts
 from covey.types.errors import CoveyError
 from covey.types.messages import File, Message
+from covey.types.shared import Shared, without_copying
 from covey.types.task import Task
 from covey.types.text import SAVE_OR_DECLARE_ATTACHMENT, DecodeError
-from covey.types.values import as_text, encode
+from covey.types.values import Json, as_text, encode
 
 
 def first_message(task: Task, excerpts: Excerpts, capacity: int | None) -> Message:
@@ -26,7 +27,8 @@ def whole_text(task: Task, fitted: Callable[[list[str]], list[str]] = list) -> s
     parts = [("file", file.name, _text_of(file)) for file in task.files if not file.is_media]
     if task.input is not None:
         parts.append(("input", "", as_text(task.input)))
-    parts += [("result", name, as_text(result)) for name, result in task.context.items()]
+    results = without_copying(task.context)
+    parts += [("result", name, _result_text(result)) for name, result in results.items()]
 
     texts = fitted([text for _, _, text in parts])
     sections = [
@@ -35,6 +37,10 @@ def whole_text(task: Task, fitted: Callable[[list[str]], list[str]] = list) -> s
     ]
     # Providers refuse an empty message, and an agent's instructions may be all that it needs.
     return "\n\n".join(filter(None, [*sections, task.prompt])) or "Begin."
+
+
+def _result_text(result: Json) -> str:
+    return result.cached(as_text) if isinstance(result, Shared) else as_text(result)
 
 
 def _text_of(file: File) -> str:

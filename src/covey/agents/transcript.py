@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from covey.agents import standing
 from covey.agents.compaction import compact
@@ -21,6 +22,7 @@ from covey.types.messages import (
     Request,
     ToolSpec,
     ToolUse,
+    tokens_of,
 )
 from covey.types.task import Task
 from covey.types.values import Json, digest
@@ -57,13 +59,16 @@ class Transcript:
         self._messages = [*task.history, self._first_message()]
         self._task_at = len(task.history)
         self._summary = ""
-        self._call_ids = {call.id for message in task.history for call in message.calls}
         # Two sizes of the next request: covey's estimate, and one from the provider's last count.
-        self._estimated_tokens = sum(message.tokens for message in self._messages)
+        self._estimated_tokens = tokens_of(tuple(self._messages))
         self._reported_tokens = 0
         self._citations: dict[str, Citation] = {}
         self._last_tools: tuple[ToolSpec, ...] | None = None
         self._prefix: tuple[Sequence[ToolSpec], int] | None = None
+
+    @cached_property
+    def _call_ids(self) -> set[str]:
+        return {call.id for message in self._task.history for call in message.calls}
 
     def request(self, tools: tuple[ToolSpec, ...], *, answer_now: bool) -> Request:
         if self._first_input_budget and (self.excerpts.any or self._summary):

@@ -6,6 +6,7 @@ public way to do so. On another event loop, such as uvloop, the timer runs out b
 """
 
 import asyncio
+from collections.abc import Iterable, Iterator
 from contextvars import Context, ContextVar
 from typing import Any
 
@@ -56,10 +57,17 @@ async def _fire_timers(caller: Frame, past: StepState) -> None:
 
 def timers_of(frame: Frame) -> list[Any]:
     """The pending timers of the timeouts and sleeps in a step's own code."""
-    return [
-        timer
-        for timer in getattr(asyncio.get_running_loop(), "_scheduled", ())
-        if not timer.cancelled()
-        and timer._context.get(running_step) == id(frame)
-        and str(getattr(timer._callback, "__module__", "")).startswith("asyncio.")
-    ]
+    return [timer for timer in _timers() if timer._context.get(running_step) == id(frame)]
+
+
+def any_has_timers(frames: Iterable[Frame]) -> bool:
+    """Like `timers_of`, for the steps that have open children."""
+    callers = {id(frame) for frame in frames if frame.children}
+    return any(timer._context.get(running_step) in callers for timer in _timers())
+
+
+def _timers() -> Iterator[Any]:
+    for timer in getattr(asyncio.get_running_loop(), "_scheduled", ()):
+        module = str(getattr(timer._callback, "__module__", ""))
+        if not timer.cancelled() and module.startswith("asyncio."):
+            yield timer

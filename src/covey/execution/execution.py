@@ -14,10 +14,11 @@ from typing import Any, NoReturn, TypeVar, cast
 from covey.execution.budget_store import BudgetStore
 from covey.execution.budgets import BudgetScope
 from covey.execution.calls import Proceed
-from covey.execution.cancelled import timers_of
+from covey.execution.cancelled import any_has_timers
 from covey.execution.frame import Frame, Scope
 from covey.execution.protocols import JournalWriter, PoolLimiters, Restriction, Services
 from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
 from covey.execution.waits import Approver, Waits
 from covey.types import events as ev
 from covey.types.durations import MAX_LIFETIME
@@ -103,6 +104,8 @@ class Execution:
         """Once set, it gets each event too, for a reader that needs more than the state keeps."""
         self._task: asyncio.Future[Outcome] | None = None
         self._cached_frames: list[Frame] | None = None
+        self._not_restarted: set[StepState] = set()
+        """After `reopen`, the open steps that have had no event since."""
         self._loop = asyncio.get_running_loop()
         self._outbox: deque[ev.Published] = deque()
 
@@ -132,6 +135,8 @@ class Execution:
                 self._append(message)
 
     def _append(self, event: ev.Event) -> None:
+        if self._not_restarted and type(event) not in (ev.ApprovalAnswered, ev.WaitEnded):
+            self._record_restarts(event)
         self.writer.append(self.state.stamped(event, self.clock.now()))
         self.state.apply(event)
         if self.new_events is not None:
@@ -180,12 +185,14 @@ class Execution:
     ) -> Outcome:
         """Call `root` and return the run's outcome. Every task that can be cancelled has ended.
 
-        With `may_cache`, a run that only waits for timers and signals keeps its tasks. It is then
+        With `may_cache`, a run that only waits for answers keeps its tasks. It is then
         `is_cached`, and must be given to `reopen` and `execute` again, or else to `discard`.
         """
         if (task := self._task) is None:
             task = self._task = asyncio.ensure_future(root(self.top))
             task.add_done_callback(lambda _: self.top.notify())
+        elif not self.ending:
+            self.waits.ask_approver_again()
         try:
             await self._watch(task)
         except asyncio.CancelledError:
@@ -200,8 +207,9 @@ class Execution:
         ending = self.ending = self.ending or self.suspending or Ending("waiting")
         if may_cache and ending.status == "waiting" and not self.effects:
             frames = list(self.top.walk())
+            leaves = (each.state for each in frames if not each.children)
             # A timeout of the user's own would go on running, where a replay starts it afresh.
-            if all(not timers_of(e) if e.children else e.state.action == "wait" for e in frames):
+            if all(map(self.waits.is_only_waiting, leaves)) and not any_has_timers(frames):
                 self._cached_frames = frames
                 return Outcome(self.id, "waiting", usage=self.state.top.usage)
         work = next((frame.work_so_far() for frame in self.top.children), None)
@@ -223,15 +231,24 @@ class Execution:
         return not (self._task.done() or any(frame.done for frame in self._cached_frames))
 
     def reopen(self, writer: JournalWriter, approver: Approver) -> None:
-        """Go on after a `RunResumed`, and record the same events as a new execution would."""
+        """Go on after a `RunResumed`. Only the steps that move are recorded as started again."""
         frames, self._cached_frames, self.ending = self._cached_frames or [], None, None
-        self.writer, self.waits.approver = writer, approver
-        for frame in sorted(frames, key=lambda frame: frame.state.restarted_seq):
-            step = frame.state
-            facts = {"action": step.action, "name": step.name, "kind": step.kind}
-            frame.emit(ev.StepStarted(digest=step.digest or "", **cast("Any", facts)))
+        self.writer, self._not_restarted = writer, {frame.state for frame in frames}
+        self.waits.reopen(approver)
+        for frame in frames:
             if frame.timeout:
                 frame.timeout.restart()
+
+    def _record_restarts(self, event: ev.Event) -> None:
+        """Subscribers must see a step and its ancestors start, before any other event of it."""
+        step = self.state.step(event.step)
+        if type(event) is ev.StepStarted:
+            self._not_restarted.discard(step)
+        open_steps = [each for each in step.lineage() if each in self._not_restarted]
+        self._not_restarted.difference_update(open_steps)
+        for each in reversed(open_steps):
+            facts: Any = {"action": each.action, "name": each.name, "kind": each.kind}
+            self._append(ev.StepStarted(step=each.key, digest=each.digest or "", **facts))
 
     async def discard(self) -> None:
         """Cancel the tasks of a cached execution."""

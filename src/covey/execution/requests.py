@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from covey.execution.step_state import StepState
+from covey.types.blocks import messages_from_json, messages_to_json
 from covey.types.messages import Message, Request
 from covey.types.values import Json, as_text, decode
 
@@ -56,19 +58,28 @@ def difference(request: Request, before: Exchange | None = None) -> Json:
         value = getattr(request, key)
         if value != (getattr(before.request, key) if before else None):
             data[key] = as_text(value) if key in _AS_TEXT else value
-    data["messages"] = [message.to_json() for message in added]
+    data["messages"] = messages_to_json(added)
     return data
 
 
 def whole(step: StepState) -> Json:
     """The request that a model step was given, before any hook changed it."""
+    return joined(_parts(step))
+
+
+def messages(step: StepState) -> list[Message]:
+    """The messages of `whole`."""
+    return [*chain.from_iterable(messages_from_json(part["messages"]) for part in _parts(step))]
+
+
+def _parts(step: StepState) -> list[Json]:
     parts = [step.input]
     while "after" in parts[-1]:
         assert step.parent is not None
         step = step.parent.children[parts[-1]["after"]]
         reply = [] if "without_reply" in parts[-1] else [step.value["message"]]
         parts += [{"messages": reply}, step.input]
-    return joined(reversed(parts))
+    return parts[::-1]
 
 
 def exact(step: StepState) -> Json:
@@ -93,7 +104,7 @@ def edit(before: Request, after: Request) -> Json:
         for key in _SETTINGS
         if getattr(after, key) != getattr(before, key)
     }
-    added = [message.to_json() for message in new[first : len(new) - last]]
+    added = messages_to_json(tuple(new[first : len(new) - last]))
     return data | {"keeps": [first, last], "messages": added}
 
 
@@ -105,11 +116,11 @@ def _in_common(old: Sequence[Message], new: Sequence[Message]) -> int:
 
 def joined(parts: Json) -> Json:
     settings: Json = {}
-    messages: list[Json] = []
+    all_messages: list[Json] = []
     for part in parts:
         settings |= part
-        messages += part["messages"]
-    return _settings(settings) | {"messages": messages}
+        all_messages += part["messages"]
+    return _settings(settings) | {"messages": all_messages}
 
 
 def _settings(data: Json) -> Json:

@@ -38,6 +38,10 @@ class Approver:
     callback: ApprovalCallback | None = None
 
 
+class Restart(BaseException):
+    """Makes `record` pass a step through the middleware again, as a resume would."""
+
+
 class Waits:
     """Every answer, from this process or another, goes through the inbox. The first answer wins."""
 
@@ -45,6 +49,7 @@ class Waits:
         self._run = run
         self.approver = approver
         self._waiting: dict[str, list[asyncio.Future[Answer]]] = {}
+        self._reopenings = 0
         self._callbacks_running = 0
         self._unreached_answers: set[str] = set()
         self._reach_timer: asyncio.TimerHandle | None = None
@@ -62,6 +67,23 @@ class Waits:
         moments = (each.until for each in waits if each.kind != "approval")
         soonest = min((each for each in moments if each is not None), default=math.inf)
         return soonest if soonest - self._run.clock.now() < SHORT_WAIT_SECONDS else None
+
+    def is_only_waiting(self, step: StepState) -> bool:
+        """Whether the step has made no other step, and is blocked on its own question or wait."""
+        wait = step.asking or step.wait
+        is_own = wait is not None and wait.id in self._waiting
+        return is_own and step.action not in ("agent", "group") and not step.children
+
+    def reopen(self, approver: Approver) -> None:
+        """The waits of a cached execution go on."""
+        self.approver = approver
+        self._reopenings += 1
+
+    def ask_approver_again(self) -> None:
+        """After `reopen`, put the questions that the inbox has not answered to the approver."""
+        for id in self._run.state.approvals if self.approver.yes or self.approver.callback else ():
+            for answered in self._waiting.get(id, ()):
+                answered.set_exception(Restart())
 
     async def wait(self, frame: Frame, wait: Wait, schema: Json = None) -> Answer:
         """Block for a timer, a signal or a question, unless the step has begun another already.
@@ -177,6 +199,7 @@ class Waits:
         answered: asyncio.Future[Answer] = asyncio.Future()
         (waiting := self._waiting.setdefault(id, [])).append(answered)
         helpers: list[asyncio.Task[None]] = []
+        reopenings = self._reopenings
         try:
             await run.flush()
             if wait.kind == "signal":
@@ -188,6 +211,9 @@ class Waits:
                     helpers = [asyncio.create_task(each) for each in self._helpers(wait)]
                 with frame.waiting():
                     await answered
+            if wait.kind == "approval" and reopenings != self._reopenings:
+                # Days may have passed, so the hooks and the policy must see the call again.
+                raise Restart
             return answered.result()
         finally:
             waiting.remove(answered)

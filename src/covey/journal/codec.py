@@ -1,6 +1,5 @@
-"""Converts events to rows and back. Each distinct long text is stored once, by its hash."""
+"""Converts events to rows and back."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
@@ -9,28 +8,27 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from covey.journal.references import ENCODED_REFERENCE, LONG_TEXT, Unpacker, packed
 from covey.types import events as ev
+from covey.types.blocks import MIN_BLOCK
 from covey.types.errors import Failure
 from covey.types.secrets import Secrets
-from covey.types.values import Json, as_text, decode, encode, plain
+from covey.types.shared import MIN_SHARED_BYTES, Shared, map_input, shared_in
+from covey.types.values import Json, as_text, decode, displayed, encode, plain
 
 E = TypeVar("E", bound=ev.Event)
 
-LONG_TEXT = 200
-# In a stored event, a string that starts with NUL refers to a text by hash. A user's string that
-# starts with NUL is stored by hash whatever its length, so the two cannot be confused.
-_REFERENCE = "\0"
-_ENCODED_REFERENCE = "\\u0000"
-# Each turn of a conversation repeats the messages before it. Those messages are stored by hash in
-# blocks, and each block is replaced in the list by one reference with this prefix.
-_BLOCK_REFERENCE = "\0*"
-_BLOCK = 16
-_CONVERSATIONS = ("history", "messages")
 _ENVELOPE = {"run", "step", "seq", "at"}
 # Fields that hold a run's id or one of a few fixed words. Code depends on their exact values.
 _NEVER_MASKED = {"run", "status", "action", "kind", "topic", "phase"}
 # Journals of format 2 have this error in place of `RunEnded.cancelled_by_parent`.
 _CANCELLED_BY_PARENT = Failure("cancelled", "the step that it stands for was cancelled")
+# The fields that may have shared values.
+_INPUT_FIELDS: dict[type, str] = {
+    ev.RunStarted: "task",
+    ev.StepStarted: "input",
+    ev.StepChanged: "input",
+}
 _TYPES = {
     name: kind
     for name, kind in vars(ev).items()
@@ -48,9 +46,6 @@ class Row:
     texts: dict[str, str] = field(default_factory=dict)
     """The long texts that `data` refers to, by hash."""
 
-    def holds_secret(self, secrets: Secrets) -> bool:
-        return bool(secrets.found_in("\0".join((self.step, self.data, *self.texts.values()))))
-
 
 adapter: Callable[[type], TypeAdapter[Json]] = cache(TypeAdapter)
 
@@ -61,13 +56,29 @@ def body(event: ev.Event) -> bytes:
     return serializer.to_json(event, exclude=_ENVELOPE, exclude_defaults=True)
 
 
-def name_of(text: str) -> str:
-    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+def _input_of(event: ev.Event) -> Json:
+    return getattr(event, name) if (name := _INPUT_FIELDS.get(type(event))) else None
+
+
+def _own_body(event: ev.Event) -> tuple[bytes, list[Shared]]:
+    """The event's `body` with null for each shared value, and those values."""
+    if not (shared := shared_in(input := _input_of(event))):
+        return body(event), shared
+    without: Any = {_INPUT_FIELDS[type(event)]: map_input(input, lambda own: own, lambda _: None)}
+    return body(replace(event, **without)), shared
+
+
+def _holds_secret(step: str, data: bytes, shared: list[Shared], secrets: Secrets) -> bool:
+    return secrets.are_known and (
+        secrets.appear_in(data)
+        or bool(secrets.found_in(step))
+        or any(each.masked(secrets) is not each for each in shared)
+    )
 
 
 def masked(event: E, secrets: Secrets) -> E:
     """`event` for screens and subscribers: a masked copy if it holds a secret, or else itself."""
-    if not (secrets.appear_in(body(event)) or secrets.found_in(event.step)):
+    if not (secrets.are_known and _holds_secret(event.step, *_own_body(event), secrets)):
         return event
     copy: E = _masked(event, secrets)
     return copy
@@ -86,10 +97,23 @@ def _masked(value: Any, secrets: Secrets) -> Any:
 
 
 def pack(event: ev.Event) -> Row:
-    data = body(event)
+    return _row(event, *_own_body(event))
+
+
+def pack_and_mask(event: E, secrets: Secrets) -> tuple[Row, E]:
+    """`pack` and `masked`, for which the event is serialized only once."""
+    data, shared = _own_body(event)
+    has_secret = _holds_secret(event.step, data, shared, secrets)
+    return _row(event, data, shared), _masked(event, secrets) if has_secret else event
+
+
+def _row(event: ev.Event, data: bytes, shared: list[Shared]) -> Row:
     row = Row(event.seq, event.at, type(event).__name__, event.step, data.decode())
-    if _may_have_long_parts(data) or _ENCODED_REFERENCE in row.data:
-        row.data = as_text(_packed(decode(data), row.texts))
+    if shared or _may_have_long_parts(data) or ENCODED_REFERENCE in row.data:
+        values = decode(data)
+        if shared:
+            values[_INPUT_FIELDS[type(event)]] = map_input(_input_of(event), displayed)
+        row.data = as_text(packed(values, row.texts))
     return row
 
 
@@ -97,54 +121,18 @@ def _may_have_long_parts(data: bytes) -> bool:
     """False for most events, which then need no decoding to look for long texts and blocks."""
     if len(data) < LONG_TEXT:
         return False
-    if data.count(b"},{") >= _BLOCK - 1:
+    if len(data) >= MIN_SHARED_BYTES or data.count(b"},{") >= MIN_BLOCK - 1:
         return True
     return max(map(len, data.replace(b'\\"', b"__").split(b'"'))) >= LONG_TEXT
 
 
-def _packed(value: Json, texts: dict[str, str], key: str = "") -> Json:
-    """`value` with references in place of its long texts, which are added to `texts`."""
-    if type(value) is str:
-        stays = len(value) < LONG_TEXT and not value.startswith(_REFERENCE)
-        return value if stays else _REFERENCE + _store_text(value, texts)
-    if type(value) is dict:
-        return {_packed(key, texts): _packed(item, texts, key) for key, item in value.items()}
-    if type(value) is not list:
-        return value
-    items = [_packed(item, texts) for item in value]
-    if key not in _CONVERSATIONS or len(items) < _BLOCK:
-        return items
-    whole = len(items) - len(items) % _BLOCK
-    blocks = [as_text(items[start : start + _BLOCK]) for start in range(0, whole, _BLOCK)]
-    return [_BLOCK_REFERENCE + _store_text(block, texts) for block in blocks] + items[whole:]
-
-
-def _store_text(text: str, texts: dict[str, str]) -> str:
-    hash = name_of(text)
-    texts[hash] = text
-    return hash
-
-
-def unpack(run: str, row: Row, text_of: Callable[[str], str]) -> ev.Event:
+def unpack(run: str, row: Row, texts: Unpacker) -> ev.Event:
     """Raises `ValueError` or `LookupError` if the row is damaged."""
     data = decode(row.data)
-    if _ENCODED_REFERENCE in row.data:
-        data = _unpacked(data, text_of)
+    if ENCODED_REFERENCE in row.data:
+        input = _INPUT_FIELDS.get(_TYPES[row.type])
+        data = {k: texts.input(v) if k == input else texts.value(v) for k, v in data.items()}
     return event_from(row.type, data | {"run": run, "step": row.step, "seq": row.seq, "at": row.at})
-
-
-def _unpacked(value: Json, text_of: Callable[[str], str]) -> Json:
-    if type(value) is str:
-        return text_of(value.removeprefix(_REFERENCE)) if value.startswith(_REFERENCE) else value
-    if type(value) is dict:
-        return {_unpacked(key, text_of): _unpacked(item, text_of) for key, item in value.items()}
-    if type(value) is not list:
-        return value
-    items: list[Json] = []
-    for item in value:
-        is_block = type(item) is str and item.startswith(_BLOCK_REFERENCE)
-        items += decode(text_of(item.removeprefix(_BLOCK_REFERENCE))) if is_block else [item]
-    return [_unpacked(item, text_of) for item in items]
 
 
 def event_from(type: str, values: Json) -> ev.Event:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from covey.journal import signed
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE
+from covey.journal.errors import DAMAGE
 from covey.types.values import Json, as_text, decode
 
 Position = tuple[str, int]

@@ -38,10 +38,3 @@ def erase(db: Db, runs: Sequence[str], owners: Owners) -> list[str]:
         rows = MemoryRows(db, user)
         rows.remove(key for key in rows.keys(OF_A_RUN) if key.partition("/")[0] in prefixes)
     return erased
-
-
-def sweep_texts(db: Db) -> None:
-    db.lock_table("text_uses")
-    db.execute(
-        "DELETE FROM texts WHERE hash IN (SELECT hash FROM texts EXCEPT SELECT hash FROM text_uses)"
-    )

@@ -15,3 +15,7 @@ class Busy(ConfigError):
     """Another process holds the run's lease."""
 
     kind = "busy"
+
+
+DAMAGE = (ValueError, LookupError, TypeError)
+"""What reading a damaged cell may raise."""

@@ -5,8 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE
-from covey.journal.errors import Damaged
+from covey.journal.errors import DAMAGE, Damaged
 from covey.journal.listing import row_of
 from covey.types.feedback import Feedback
 from covey.types.values import decode, encode

@@ -6,7 +6,7 @@ from typing import Any
 
 from covey.journal.connection import Db
 from covey.journal.database import Database
-from covey.journal.entries import DAMAGE
+from covey.journal.errors import DAMAGE
 from covey.types.errors import ConfigError
 from covey.types.grant import Grant
 from covey.types.values import decode, encode

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 
 from covey.journal import signed
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE
-from covey.journal.errors import Damaged
+from covey.journal.errors import DAMAGE, Damaged
 from covey.journal.keyring import Cell
 from covey.journal.listing import row_of
 from covey.types import events as ev

@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of
+from covey.journal.entries import NO_HEAD, PAGE, Page, signature_of
+from covey.journal.errors import DAMAGE
 
 
 @dataclass(frozen=True, slots=True)

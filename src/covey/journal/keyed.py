@@ -12,8 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from covey.journal import signed
-from covey.journal.entries import DAMAGE
-from covey.journal.errors import Damaged
+from covey.journal.errors import DAMAGE, Damaged
 from covey.journal.keyring import Cell, Keyring
 from covey.types.values import decode, encode
 

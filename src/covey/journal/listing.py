@@ -9,7 +9,7 @@ from typing import Any
 
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE
+from covey.journal.errors import DAMAGE
 from covey.journal.keyring import Cell, EncryptingKeyring
 from covey.journal.owners import Owners
 from covey.types.errors import NotFound

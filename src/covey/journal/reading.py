@@ -8,10 +8,11 @@ from covey.journal import inbox, signed
 from covey.journal.codec import masked, unpack
 from covey.journal.connection import Db
 from covey.journal.database import Database
-from covey.journal.entries import DAMAGE, Page, Verification
-from covey.journal.errors import Damaged
+from covey.journal.entries import Page, Verification
+from covey.journal.errors import DAMAGE, Damaged
 from covey.journal.listing import Selection, row_of, select
 from covey.journal.passphrase import holds_anything
+from covey.journal.references import SharedValues
 from covey.journal.verifying import Verifier
 from covey.types import events as ev
 from covey.types.errors import NotFound
@@ -39,13 +40,15 @@ def ends_of(events: list[ev.Event]) -> Ends:
 class Reader:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.shared = SharedValues()
+        """Spares a conversation's next turn from reading all earlier messages again."""
 
     def page(self, db: Db, run: str, number: int, first: int, last: int) -> list[ev.Event]:
         """For display: masked, and not verified, so that a damaged run can still be shown."""
         page, events = Page(db, number, first, last), []
         for seq in range(first, last + 1):
             try:
-                events.append(unpack(run, page.row(seq), page.text))
+                events.append(unpack(run, page.row(seq), page.texts))
             except DAMAGE as error:
                 raise Damaged(
                     f"the journal {self._database.name} is damaged: entry {seq} of run {run} is "
@@ -59,7 +62,8 @@ class Reader:
 
     async def verified(self, run: str, wanted: Container[int] | None = None) -> list[ev.Event]:
         """Verified, unmasked events, for a run to act on. See `Verifier` for `wanted`."""
-        return await self.finish(await self._database.submit(lambda db: Verifier(db, run, wanted)))
+        verifier = await self._database.submit(lambda db: Verifier(db, run, self.shared, wanted))
+        return await self.finish(verifier)
 
     async def finish(self, verifier: Verifier) -> list[ev.Event]:
         while not verifier.done:
@@ -75,22 +79,22 @@ class Reader:
             id, asked, self.page(db, asked.run, asked.number, asked.seq, asked.seq)
         )
 
-    async def verified_question(self, id: str) -> Approval:
+    async def verified_question(self, id: str, known: Container[str]) -> Approval:
         """Verifies the whole run, so that no answer is wasted on a run that cannot continue.
 
-        A run that has a live owner or an answer was verified already, and repeating that for each
-        of many answers would take quadratic time. Then only the question's own signature is
-        checked.
+        A run that is `known`, or has a live owner or an answer, was verified already, and repeating
+        that for each of many answers would take quadratic time. Then only the question's own
+        signature is checked.
         """
 
         def alone(db: Db) -> tuple[inbox.WaitRow, list[ev.Event] | None]:
             asked = inbox.asked(db, id)
             (owner,) = row_of(db, asked.run, "owner")
-            is_known = self._database.owners.alive(db, owner) or inbox.has_answers(db, asked.number)
-            if is_known and db.keyring.has_key:
+            is_known = asked.run in known or self._database.owners.alive(db, owner)
+            if (is_known or inbox.has_answers(db, asked.number)) and db.keyring.has_key:
                 with suppress(*DAMAGE):
                     page = Page(db, asked.number, asked.seq, asked.seq)
-                    event = unpack(asked.run, page.row(asked.seq), page.text)
+                    event = unpack(asked.run, page.row(asked.seq), page.texts)
                     if isinstance(event, ev.ApprovalAsked) and (
                         inbox.question_signature(db, event.approval) == asked.question_signature
                     ):
@@ -143,7 +147,7 @@ class Reader:
 
         def begin(db: Db) -> Verifier:
             db.keyring.signing_key()
-            return Verifier(db, run)
+            return Verifier(db, run, SharedValues())
 
         def problem_with_labels(db: Db) -> str | None:
             labels = map_text(ends_of(verifier.events)[0].labels, db.keyring.secrets.redact)

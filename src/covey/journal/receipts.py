@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from covey.journal import signed
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE
-from covey.journal.errors import Damaged
+from covey.journal.errors import DAMAGE, Damaged
 from covey.types.values import Json, decode, encode
 
 

@@ -288,6 +288,17 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         )""",
         "CREATE TABLE feedback (run INTEGER PRIMARY KEY, content TEXT NOT NULL)",
     ),
+    # From this format on, events refer to shared values and to blocks of blocks.
+    (
+        """CREATE TABLE text_parts (
+            hash TEXT NOT NULL,
+            part TEXT NOT NULL,
+            PRIMARY KEY (hash, part)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX runs_by_ticket ON runs (session, ticket) WHERE session IS NOT NULL",
+        "CREATE INDEX runs_in_session_queue ON runs (session)"
+        " WHERE session IS NOT NULL AND (owner IS NOT NULL OR queued IS NOT NULL)",
+    ),
 )
 FORMAT = len(MIGRATIONS)
 FIRST_WITH_SIGNED_CELLS = 3
@@ -316,7 +327,8 @@ SEALED = (
 )
 SEALED_NAMES = (
     *(("runs", column) for column in ("agent", "user", "session")),
-    *((table, "hash") for table in ("texts", "text_uses")),
+    *((table, "hash") for table in ("texts", "text_uses", "text_parts")),
+    ("text_parts", "part"),
     *(("spend", column) for column in ("agent", "model")),
     *((table, "name") for table in ("approvals", "signals")),
     *(("daily_spend", column) for column in ("user", "agent")),

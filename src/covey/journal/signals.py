@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from covey.journal import inbox, signed
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE
+from covey.journal.errors import DAMAGE
 from covey.journal.keyring import Cell
 from covey.journal.listing import listed_name, row_of
 from covey.types import events as ev

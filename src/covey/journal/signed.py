@@ -10,8 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE
-from covey.journal.errors import Tampered
+from covey.journal.errors import DAMAGE, Tampered
 from covey.journal.keyring import Cell, Keyring
 from covey.journal.schema import FIRST_WITH_SIGNED_CELLS, SEALED, SEALED_NAMES
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from covey.journal import (
     signed,
     spend,
     taints,
+    texts,
 )
 from covey.journal.boards import OF_A_RUN, BoardRows, Change
 from covey.journal.codec import Row, adapter
@@ -36,7 +37,9 @@ from covey.journal.notifications import Notifications
 from covey.journal.outbox import Outbox
 from covey.journal.rates import RateCounter
 from covey.journal.reading import Ends, Reader, SignatureReport, ends_of
+from covey.journal.references import SharedValues
 from covey.journal.schedules import Schedules
+from covey.journal.sessions import Turns, turns_before
 from covey.journal.spend import Spend
 from covey.journal.verifying import Verifier
 from covey.journal.watchers import Watchers
@@ -200,15 +203,15 @@ class Store:
             alone=batch.reaches_others,
         )
 
-    async def attach(self, lease: Lease, texts: Mapping[str, str]) -> None:
-        """Store texts for as long as the run is kept. Each key is `codec.name_of` its text."""
-        work = partial(entries.keep_texts, number=lease.number, texts=texts)
+    async def attach(self, lease: Lease, attached: Mapping[str, str]) -> None:
+        """Store texts for as long as the run is kept. Each key is `references.name_of` its text."""
+        work = partial(texts.keep, number=lease.number, texts=attached)
         await self.database.submit(work, "write", run=lease.run)
 
     async def attachment(self, name: str) -> str:
         def work(db: Db) -> str:
             try:
-                return entries.verified_text(db, name)
+                return texts.read_verified(db, name)
             except LookupError:
                 raise Tampered("a text in it was removed") from None
 
@@ -414,7 +417,9 @@ class Store:
                 (parent, after),
             )
             return {
-                row[1]: Verifier(db, row[0], ()) if verified else self._reader.ends(db, *row)
+                row[1]: Verifier(db, row[0], self._reader.shared, ())
+                if verified
+                else self._reader.ends(db, *row)
                 for row in rows.fetchall()
             }
 
@@ -450,10 +455,11 @@ class Store:
 
         return await self.database.submit(work)
 
-    async def approval(self, id: str, *, verified: bool = False) -> Approval:
-        if verified:
-            return await self._reader.verified_question(id)
+    async def approval(self, id: str) -> Approval:
         return await self.database.submit(lambda db: self._reader.question(db, id))
+
+    async def verified_approval(self, id: str, known: Container[str] = ()) -> Approval:
+        return await self._reader.verified_question(id, known)
 
     async def asked(self, id: str) -> inbox.WaitRow:
         """What has become of a wait."""
@@ -505,6 +511,9 @@ class Store:
         """Newest first."""
         return await self.database.submit(lambda db: select(db, selection, self._owners))
 
+    async def turns_before(self, run: str) -> Turns:
+        return await self.database.submit(partial(turns_before, run=run))
+
     async def verify(self, run: str) -> Verification:
         return await self._reader.verify(run)
 
@@ -534,7 +543,8 @@ class Store:
             page = partial(erasing.erase, runs=runs[start : start + PAGE], owners=self._owners)
             erased += await self.database.submit(page, "write")
         if erased:
-            await self.database.submit(erasing.sweep_texts, "write")
+            self._reader.shared = SharedValues()
+            await self.database.submit(texts.erase_unused, "write")
             await self.database.submit(lambda db: db.scrub())
         return erased
 

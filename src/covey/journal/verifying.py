@@ -5,9 +5,10 @@ from collections.abc import Container
 from covey.journal import key_changes
 from covey.journal.codec import unpack
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE, NO_HEAD, PAGE, Page, signature_of, verified_text
-from covey.journal.errors import Tampered
+from covey.journal.entries import NO_HEAD, PAGE, Page, signature_of
+from covey.journal.errors import DAMAGE, Tampered
 from covey.journal.listing import listed_name, row_of
+from covey.journal.references import SharedValues
 from covey.types import events as ev
 from covey.types.secrets import MARK
 
@@ -23,11 +24,14 @@ class Verifier:
     """Goes through one run, a page at a time, until it is `done`.
 
     Every signature is checked. `events` gets the first entry, the last entry and the entries in
-    `wanted`, or all entries if `wanted` is None. Only their long texts are read and checked.
+    `wanted`, or all entries if `wanted` is None. Only their long texts are read and checked,
+    apart from the values that `shared` has from an earlier check.
     """
 
-    def __init__(self, db: Db, run: str, wanted: Container[int] | None = None) -> None:
-        self.run, self._wanted = run, wanted
+    def __init__(
+        self, db: Db, run: str, shared: SharedValues, wanted: Container[int] | None = None
+    ) -> None:
+        self.run, self._shared, self._wanted = run, shared, wanted
         self.events: list[ev.Event] = []
         self.problem: str | None = None
         """What is wrong with the first entry that does not verify."""
@@ -53,7 +57,7 @@ class Verifier:
     def advance(self, db: Db) -> None:
         """May be called again after a database error, so `_read` changes nothing until its end."""
         first, last = self._seq + 1, min(self._seq + PAGE, self.entries)
-        page = Page(db, self._number, first, last, verified_text)
+        page = Page(db, self._number, first, last, self._shared)
         for seq in range(first, last + 1):
             if problem := self._read(db, page, seq):
                 row_of(db, self.run, "number")  # Raises if the run has just been purged.
@@ -77,7 +81,7 @@ class Verifier:
             elif seq > self.unverifiable and not page.is_signed(seq, head):
                 return f"entry {seq} was changed, moved or signed with another key"
             if self._wanted is None or seq in (1, self.entries) or seq in self._wanted:
-                self.events.append(unpack(self.run, row, page.text))
+                self.events.append(unpack(self.run, row, page.texts))
         except Tampered as error:
             return f"entry {seq} was changed, or needs another key ({error})"
         except DAMAGE:

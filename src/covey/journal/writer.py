@@ -8,10 +8,11 @@ from functools import partial
 
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK, for_streams
-from covey.journal.codec import masked, pack
+from covey.journal.codec import masked, pack, pack_and_mask
 from covey.journal.connection import Db
 from covey.journal.database import Operation
 from covey.journal.listing import title_of
+from covey.journal.references import Texts, TextWithParts
 from covey.journal.store import EventBatch, Lease, Store
 from covey.types import events as ev
 from covey.types.errors import JournalError
@@ -50,6 +51,7 @@ class RunWriter:
         self._written: list[asyncio.Future[None]] | None = None
         """The futures that wait for the latest batch. None unless it is being written."""
         self._unannounced: deque[ev.Event] = deque()
+        self._stored: set[str] = set()
         self._error: JournalError | None = None
         self._closed = False
         state.children_to_cancel.clear()  # Done already, when those events were written.
@@ -60,14 +62,23 @@ class RunWriter:
         if not self._batch.rows:
             self._timer = self._loop.call_later(LINGER_SECONDS, self._send)
         # Packed now, so that later changes to a value cannot reach the journal.
-        self._batch.rows.append(row := pack(event))
+        row, shown = pack_and_mask(event, self._secrets)
+        if row.texts:
+            self._omit_stored(row.texts)
+        self._batch.rows.append(row)
         self._batch.events.append(event)
         if type(event) is ev.Spent:
             self._batch.spent = [*self._batch.spent, (self._state.step(event.step).agent, event)]
         elif type(event) is ev.Noted and (event.step, event.name) == ("", SHOWN_TASK):
             self._batch.title = title_of(event.data, self._secrets)
-        shown = masked(event, self._secrets) if row.holds_secret(self._secrets) else event
         self._unannounced.append(for_streams(shown))
+
+    def _omit_stored(self, texts: Texts) -> None:
+        """Spares each step that has a shared value from checking that value's stored copy."""
+        for hash in [hash for hash, text in texts.items() if type(text) is TextWithParts]:
+            if hash in self._stored:
+                del texts[hash]
+            self._stored.add(hash)
 
     def announce(self, event: ev.Event) -> None:
         event = masked(event, self._secrets)

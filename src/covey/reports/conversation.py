@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 from typing import Any
 
 from covey.execution import requests
@@ -12,6 +13,7 @@ from covey.execution.screening import REFUSED_MESSAGE, result_was_withheld, show
 from covey.execution.step_state import StepState
 from covey.execution.wait_steps import text_of
 from covey.journal.listing import RunInfo, Selection
+from covey.journal.sessions import Turns
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE, SUCCESSOR_NOTE
@@ -76,9 +78,15 @@ async def turns(store: Store, session: str, user: str | None) -> list[Turn]:
     return found
 
 
-def fingerprint(earlier: Sequence[RunInfo]) -> str:
-    """A hash that changes when one of these turns continues or is erased."""
-    return digest([[info.run, info.updated_at] for info in earlier])
+async def _is_current(store: Store, turn: RunState, before: Turns) -> bool:
+    """Whether no earlier turn has continued or been erased since `turn` was given its history."""
+    noted, started = (turn.top.notes or {}).get(NOTE), turn.started
+    if started.session is None or not isinstance(noted, str):
+        return started.session is None or noted == before.count_and_events
+    # Journals of formats 1 to 4 have a digest there.
+    runs = await runs_of(store, started.session, started.user)
+    earlier = takewhile(lambda info: info.run != started.run, runs)
+    return noted == digest([[info.run, info.updated_at] for info in earlier])
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,17 +101,20 @@ class History:
     """The taints of the steps whose words the messages have."""
 
 
-async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
+async def history(store: Store, latest: str | None) -> History:
+    """The conversation up to the end of the turn `latest`."""
     handoffs: dict[str, str] = {}
     later_handoffs: list[ev.HandedOff] = []
     parts: list[list[Message]] = []
+    built: list[Message] = []
     unknown: list[Effect] = []
     superseded: set[str] = set()
     unread: list[ev.Steered] = []
     passed_on: set[str] = set()
     taints: list[StoredTaint] = []
-    for place in reversed(range(len(earlier))):
-        state = RunState(await store.verified_events(earlier[place].run))
+    while latest:
+        state = RunState(await store.verified_events(latest))
+        before = await store.turns_before(latest)
         unread[:0] = (each for each in _left_unread(state) if each.id not in passed_on)
         passed_on |= state.steering_ids
         handoffs = dict((state.top.notes or {}).get(HANDOFFS_NOTE, {}))
@@ -112,26 +123,34 @@ async def history(store: Store, earlier: Sequence[RunInfo]) -> History:
         parts.append(own)
         taints += _taints(state)
         # A turn stores the history that it was given. If that is current, no earlier turn is read.
-        is_current = (state.top.notes or {}).get(NOTE) == fingerprint(earlier[:place])
-        is_current |= state.started.session is None
-        if not is_current:  # Only the earlier turns show which of their effects are settled.
+        has_all = await _is_current(store, state, before)
+        if not has_all:  # Only the earlier turns show which of their effects are settled.
             superseded |= {each.step for each in state.inherited_effects if each.superseded}
             state.inherited_effects = []
         unknown += (each for each in state.unknown_effects() if each.step not in superseded)
-        if is_current:
+        if has_all and _was_built_here(state):
+            built = given
+        elif has_all:
             parts.append(given)
-            break
-    messages = [message for part in reversed(parts) for message in part]
-    # Signed thinking is bound to one model, one set of tools and one prefix.
-    portable = tuple(
-        replace(message.without_thinking(), text=_PAGING_HINT.sub("", message.text))
-        for message in _distinct_ids(messages)
-    )
+        latest = None if has_all else before.latest
+    added = _distinct_ids([*chain.from_iterable(reversed(parts))], built)
+    portable = (*built, *map(_portable, added))
     # A turn that waited may have handed off after later turns ended.
     for each in sorted(later_handoffs, key=lambda each: each.at):
         handoffs[each.agent] = each.to
         handoffs.pop(each.to, None)
     return History(portable, tuple(unknown), handoffs, unread, taints)
+
+
+def _was_built_here(turn: RunState) -> bool:
+    """Whether the turn's history came from `history`, and not from its caller or a hook."""
+    is_changed = turn.root is not None and turn.root.changed_input is not None
+    return not (is_changed or "history" in turn.started.task)
+
+
+def _portable(message: Message) -> Message:
+    # Signed thinking is bound to one model, one set of tools and one prefix.
+    return replace(message.without_thinking(), text=_PAGING_HINT.sub("", message.text))
 
 
 def _left_unread(state: RunState) -> list[ev.Steered]:
@@ -149,10 +168,6 @@ def _taints(state: RunState) -> Iterator[StoredTaint]:
     for step in dict.fromkeys([state.top, *speakers]):
         if step.taint:
             yield StoredTaint(step.taint, f"{state.started.run}/{step.key}")
-
-
-def _request_messages(call: StepState) -> list[Message]:
-    return [Message.from_json(each) for each in requests.whole(call)["messages"]]
 
 
 def _handoffs_in(state: RunState) -> Iterator[ev.HandedOff]:
@@ -182,7 +197,7 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
         message = _message_with_files(participants) or Message("user", _unanswered(state))
         return list(task.history), [message, *others, _closing(state)]
 
-    messages = _request_messages(last)
+    messages = requests.messages(last)
     compacted = messages[: len(task.history)] != list(task.history)
     given = [] if compacted else list(task.history)
     own = messages[len(given) :]
@@ -204,7 +219,7 @@ def _message_with_files(agents: Iterable[StepState]) -> Message | None:
     """The user's message as a model saw it, if it had attachments that the provider accepted."""
     for agent in agents:
         if (last := _last_model_call(agent)) and (task := Task.from_json(agent.exact_input)).files:
-            messages = _request_messages(last)
+            messages = requests.messages(last)
             if tuple(messages[: len(task.history)]) == tuple(task.history):
                 return messages[len(task.history)]
     return None
@@ -249,7 +264,7 @@ def _exchanges(step: StepState) -> list[Message]:
         ]
     if (last := _last_model_call(step)) is None:
         return []
-    messages = _request_messages(last)
+    messages = requests.messages(last)
     given = list(Task.from_json(step.exact_input).history)
     after_task = len(given) + 1 if messages[: len(given)] == given else 1
     last_round = _last_round(last) if last.status == "completed" else []
@@ -320,9 +335,10 @@ def _closing(state: RunState) -> Message:
     return Message("assistant", f"[This turn ended {status}{cause}]")
 
 
-def _distinct_ids(messages: Sequence[Message]) -> list[Message]:
+def _distinct_ids(messages: Sequence[Message], earlier: Iterable[Message]) -> list[Message]:
     """Replace missing or repeated call ids. Results follow their calls, so match by position."""
-    seen: set[str] = set()
+    has_calls = any(message.calls for message in messages)
+    seen = {call.id for message in earlier for call in message.calls} if has_calls else set()
     waiting: list[str] = []
     result = []
     for message in messages:

@@ -1,7 +1,7 @@
 """Keeps the suspended executions of long runs in memory, so that a resume need not replay them.
 
-Otherwise a loop of sleeps would take quadratic time. This is only a cache: the journal has the run
-as suspended, and any process may resume it.
+Otherwise a loop of sleeps or approvals would take quadratic time. This is only a cache: the journal
+has the run as suspended, and any process may resume it.
 """
 
 import asyncio
@@ -30,6 +30,9 @@ class ExecutionCache:
         self._registry = registry
         self._entries: dict[str, _Entry] = {}
         """The least recently suspended comes first."""
+
+    def __contains__(self, run: object) -> bool:
+        return run in self._entries
 
     async def add(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
         """`head` is the `seq` and the signature of the run's last entry."""

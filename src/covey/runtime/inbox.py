@@ -33,7 +33,7 @@ async def give_answer(
     manager: RunManager, id: str, answer: Answer, options: ResumeOptions, *, resume: bool
 ) -> Outcome:
     store = manager.services.store
-    asked = await store.approval(id, verified=True)
+    asked = await store.verified_approval(id, known=manager.services.execution_cache)
     wanted = resume_command(manager.services, asked.run, options)
     # No `by`: the answer says who gave it, and a workflow's audit block can withhold that.
     command = ActOnAnswer(id=asked.run, terms=wanted.terms, deps=wanted.deps, wait=id)

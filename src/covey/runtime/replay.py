@@ -44,8 +44,9 @@ from covey.types.diff import diff
 from covey.types.errors import ConfigError, Failure
 from covey.types.outcome import Outcome
 from covey.types.secrets import Secrets
+from covey.types.shared import digest_input, mask_input
 from covey.types.task import Task
-from covey.types.values import Json, clip, digest
+from covey.types.values import Json, clip
 from covey.workflows.definitions import DEFINITIONS
 from covey.workflows.fan_in import WINNER
 
@@ -237,13 +238,13 @@ def _ending(error: Failure | None, result: Json) -> Json:
 
 
 def _input_diff(call: Call, past: StepState) -> str:
-    mask = frame_of(call.ctx).run.services.secrets.mask
-    if digest(now := mask(input_of(call))) == past.digest:
+    secrets = frame_of(call.ctx).run.services.secrets
+    if digest_input(now := mask_input(input_of(call), secrets)) == past.digest:
         return ""
     if isinstance(call, ModelCall) and past.action == "model":
         now = requests.joined([requests.difference(call.request)])
         return diff(_prompt(requests.whole(past)), _prompt(now))
-    return diff(mask(past.input), now)
+    return diff(secrets.mask(past.input), now)
 
 
 def _prompt(request: Json) -> Json:

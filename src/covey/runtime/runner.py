@@ -498,12 +498,11 @@ class Runner:
     async def _history(self, top: Frame) -> tuple[Message, ...]:
         started = top.run.state.started
         if started.session is None:
-            earlier = await self._store.runs(Selection([started.follows or ""]))
+            latest = started.follows if await self._store.ends(started.follows or "") else None
         else:
-            turns = await conversation.runs_of(self._store, started.session, started.user)
-            earlier = turns[: [info.run for info in turns].index(self.id)]
-        top.note(conversation.NOTE, conversation.fingerprint(earlier))
-        history = await conversation.history(self._store, earlier)
+            latest, count_and_events = await self._store.turns_before(self.id)
+            top.note(conversation.NOTE, count_and_events)
+        history = await conversation.history(self._store, latest)
         if history.unknown_effects:
             top.emit(ev.EffectsInherited(effects=history.unknown_effects))
         top.read_stored(history.taints)

@@ -94,12 +94,9 @@ class RuntimeServices:
             stack.push_async_callback(self.execution_cache.aclose)
 
     async def last_turns_note(self, name: str, ctx: Context) -> Json:
-        assert ctx.session is not None
-        store, user = self.store, frame_of(ctx).run.state.started.user
-        runs = [info.run for info in await conversation.runs_of(store, ctx.session, user)]
-        if not (place := runs.index(ctx.run)):
+        if (latest := (await self.store.turns_before(ctx.run)).latest) is None:
             return None
-        last_turn = RunState(await store.verified_events(runs[place - 1]))
+        last_turn = RunState(await self.store.verified_events(latest))
         notes = (step.notes or {} for step in last_turn.top.walk())
         return next((each[name] for each in notes if name in each), None)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from covey.execution.frame import Frame
 from covey.execution.threads import invoke
-from covey.journal.codec import name_of
+from covey.journal.references import name_of
 from covey.journal.store import Store
 from covey.snapshots.versions import Change, Version
 from covey.types.limits import MB

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from covey.guard.safe_open import folder_of, open_in
-from covey.journal.codec import name_of
+from covey.journal.references import name_of
 from covey.tools.textfile import replace_file
 from covey.types.limits import MB
 

@@ -230,6 +230,11 @@ class Message:
         return {}
 
     @cached_property
+    def blocks(self) -> dict[int, tuple[tuple["Message", ...], Any]]:
+        """The cache of `types.blocks`, by the size of a block that ends with this message."""
+        return {}
+
+    @cached_property
     def _folds(self) -> dict[str, tuple[tuple["Message", ...], Any]]:
         """The cache of `fold`, kept on the first message: the later messages and the result."""
         return {}
@@ -277,6 +282,13 @@ def fold(messages: tuple[Message, ...], key: str, start: T, extend: Callable[[T,
         result = extend(start, 0)
     folds[key] = later, result
     return result
+
+
+def tokens_of(messages: tuple[Message, ...]) -> int:
+    def extend(total: int, done: int) -> int:
+        return total + sum(message.tokens for message in messages[done:])
+
+    return fold(messages, "tokens", 0, extend)
 
 
 @dataclass(frozen=True, slots=True)
@@ -351,13 +363,7 @@ class Request:
     @property
     def tokens(self) -> int:
         """An estimate of the input tokens."""
-        messages = self.messages
-
-        def extend(total: int, done: int) -> int:
-            return total + sum(message.tokens for message in messages[done:])
-
-        counted = self.prefix_tokens + fold(messages, "tokens", 0, extend)
-        return max(counted, self.measured_tokens)
+        return max(self.prefix_tokens + tokens_of(self.messages), self.measured_tokens)
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,11 @@ class Secrets:
     def are_known(self) -> bool:
         return bool(self._texts)
 
+    @property
+    def version(self) -> object:
+        """Another object once a secret has been added."""
+        return self._encoded
+
     def found_in(self, text: str) -> set[str]:
         """The secrets in plain text or in JSON text."""
         return {secret for form, secret in self._secret_by_spelling.items() if form in text}

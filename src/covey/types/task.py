@@ -2,13 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
+from covey.types.blocks import messages_from_json, messages_to_json
 from covey.types.errors import ConfigError
 from covey.types.messages import MAX_FILE_BYTES, File, Message
 from covey.types.secrets import Secrets
+from covey.types.shared import CopyOnRead, Shared, mask_input, shared_if_large, without_copying
 from covey.types.text import Encoding
 from covey.types.values import Json, plain, plain_input
 
@@ -47,25 +49,25 @@ class Task:
         if sum(len(file.data) for file in attached) > MAX_FILE_BYTES:
             raise ConfigError("the attached files are over the limit of 64 MB together")
         try:
-            input, context = plain_input(input), plain_input(dict(context or {}))
+            input, context = plain_input(input), _copied(context or {}, plain_input)
         except TypeError as error:
             raise ConfigError(f"a task's input and context must be JSON: {error}") from None
-        return cls(plain(prompt), input, attached, context or {})
+        return cls(plain(prompt), input, attached, context)
 
     def masked(self, secrets: Secrets) -> Self:
         """The task as a model may see it."""
         data = self.to_json() if secrets.are_known else None
-        return self if (masked := secrets.mask(data)) is data else self.from_json(masked)
+        return self if (masked := mask_input(data, secrets)) is data else self.from_json(masked)
 
     def copy(self) -> Self:
-        return replace(self, input=plain(self.input), context=plain(self.context))
+        return replace(self, input=plain(self.input), context=_copied(self.context, plain))
 
     def to_json(self) -> Json:
         data = {
             "prompt": self.prompt,
             "files": [file.to_json() for file in self.files],
-            "context": dict(self.context),
-            "history": [message.to_json() for message in self.history],
+            "context": without_copying(self.context),
+            "history": messages_to_json(tuple(self.history)),
         }
         given = {key: value for key, value in data.items() if value}
         return given if self.input is None else given | {"input": self.input}
@@ -73,8 +75,21 @@ class Task:
     @classmethod
     def from_json(cls, data: Json) -> Self:
         files = tuple(File.from_json(file) for file in data.get("files", ()))
-        history = tuple(Message.from_json(message) for message in data.get("history", ()))
-        return cls(**data | {"files": files, "history": history})
+        context, history = _context(data.get("context", {})), data.get("history", ())
+        parts = {"files": files, "context": context, "history": messages_from_json(history)}
+        return cls(**data | parts)
+
+
+def _copied(context: Mapping[str, object], copy: Callable[[object], Json]) -> Mapping[str, Json]:
+    values = without_copying(context)
+    shared = {name: value for name, value in values.items() if isinstance(value, Shared)}
+    return _context(copy(values | dict.fromkeys(shared)) | shared) if values else {}
+
+
+def _context(values: Mapping[str, Json]) -> Mapping[str, Json]:
+    context = {name: shared_if_large(value) for name, value in values.items()}
+    has_shared = any(isinstance(value, Shared) for value in context.values())
+    return CopyOnRead(context) if has_shared else context
 
 
 def _as_text_if_secret(file: File, secrets: Secrets) -> File:

@@ -9,6 +9,7 @@ from covey.execution.protocols import Agent, Isolation
 from covey.execution.tool import Arguments, Group
 from covey.types.errors import Rejected, StepError
 from covey.types.outcome import Detour
+from covey.types.shared import shared_if_large, without_copying
 from covey.types.task import Task
 from covey.types.values import Json, as_text, digest, plain
 from covey.workflows.expression import ConditionError, Expression, render
@@ -31,7 +32,7 @@ class Flow:
         self.task = task
         self.ctx = ctx
         self.frame = frame_of(ctx)
-        self.earlier: Mapping[str, Json] = task.context
+        self.earlier: Mapping[str, Json] = without_copying(task.context)
         self.own: dict[str, Json] = {}
         """The results of this flow's own steps."""
         self.extras: Mapping[str, Json] = {}
@@ -47,7 +48,7 @@ class Flow:
 
     def keep(self, name: str, result: Json) -> Json:
         if result is not SKIPPED:
-            self.own[name] = result
+            self.own[name] = shared_if_large(result)
         else:  # A result from the previous round is now stale.
             self.own.pop(name, None)
             self.earlier = {key: value for key, value in self.earlier.items() if key != name}
@@ -141,7 +142,8 @@ class Flow:
             return ALL_INPUTS
         has_own_task = task.prompt in self._fixed_prompts and task.input in (None, self.task.input)
         if has_own_task and len(task.context) <= MAX_LISTED_INPUTS:
-            new = {k: v for k, v in task.context.items() if (k, v) not in self.task.context.items()}
+            given = without_copying(self.task.context).items()
+            new = dict(each for each in without_copying(task.context).items() if each not in given)
             if all(k in state.children and state.children[k].value == v for k, v in new.items()):
                 return Inputs(receives=tuple(new))
         return Inputs(split_after=self.split_after)
@@ -218,14 +220,18 @@ class Flow:
             work = await call_target(self.frame.child(name), group, {})
         except StepError as error:
             work = error.partial if isinstance(error.partial, dict) else {}
-            self.own |= work.get("steps", {})
+            self._adopt(work.get("steps", {}))
             if "result" in work:  # The pattern's own partial result, such as a loop's draft.
                 raise Rejected(str(error), partial=work["result"][0]) from error
             raise
-        self.own |= work["steps"]
+        self._adopt(work["steps"])
         for key in work["gone"]:
             self.keep(key, SKIPPED)
         return next(iter(work["result"]), SKIPPED)
+
+    def _adopt(self, results: Mapping[str, Json]) -> None:
+        for name, result in results.items():
+            self.keep(name, result)
 
     def group_timed_out(self, error: StepError) -> bool:
         """Whether a group failed by its own timeout, and did not just pass on a step's error."""

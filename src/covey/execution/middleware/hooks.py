@@ -34,9 +34,10 @@ from covey.execution.threads import resolved
 from covey.types.errors import ConfigError, CoveyError, Rejected, unknown
 from covey.types.events import Action, StepChanged
 from covey.types.messages import Reply
+from covey.types.shared import copy_input
 from covey.types.task import Task
 from covey.types.typed import exact_result, holds_instances
-from covey.types.values import digest, plain
+from covey.types.values import digest
 
 Phase = Literal["before", "after", "on_error"]
 Function = Callable[..., Any]
@@ -305,7 +306,7 @@ def _record_changes(original: Call, call: Call) -> None:
         if call.request is not original.request:
             frame.emit(StepChanged(input=requests.edit(original.request, call.request)))
         return
-    input = plain(input_of(call))
+    input = copy_input(input_of(call))
     # While an effect is in doubt, the journal must keep the arguments that it was started with.
     if input != frame.state.exact_input and not frame.state.in_doubt:
         frame.emit(StepChanged(input=input))

@@ -14,6 +14,7 @@ from covey.execution.protocols import Traits, traits_of
 from covey.execution.step_state import WRITES_STATE, StepState
 from covey.execution.taint import is_choice
 from covey.execution.undo import ON_FAILURE, UNDO, reference_to
+from covey.execution.waits import Restart
 from covey.types import events as ev
 from covey.types.errors import (
     CoveyError,
@@ -26,6 +27,7 @@ from covey.types.errors import (
 )
 from covey.types.images import with_images_encoded
 from covey.types.messages import Reply
+from covey.types.shared import copy_input, digest_input, mask_input, shared_in
 from covey.types.task import Task
 from covey.types.values import Json, digest, plain
 
@@ -37,39 +39,57 @@ async def record(call: Call, proceed: Proceed) -> Any:
     run, step = frame.run, frame.state
     run.waits.reached(frame.key)
     input = input_of(call)
-    # A request is masked already.
-    hash = digest(input) if isinstance(call, ModelCall) else run.services.secrets.digest(input)
-    same, cause = step.digest == hash, None
+    hash = _digest(call, input)
+    same = step.digest == hash
     if step.digest and (frame.renamed or not same) and _has_changed(call, input):
         if not is_kept(frame):
             await stop_at_change(frame, input)
         call, hash, same = _as_recorded(call, step), step.digest, True
     if step.finished:
         await in_recorded_order(frame, step)
-    else:
-        if step.status == "cancelled":
-            await until_cancelled_again(frame, step)
+        return result_of(call, same=same)
+    if step.status == "cancelled":
+        await until_cancelled_again(frame, step)
+    while True:
         if run.suspending:
             await run.block_forever(frame)
-        traits = traits_of(call.target) if isinstance(call, AgentCall) else _OF_NO_AGENT
-        writes_state = call.kind == "state" and has_effects(call)
-        frame.emit(
-            ev.StepStarted(
-                action=call.action,
-                name=call.name,
-                digest=hash,
-                beside_failure=frame.beside_failure,
-                kind=WRITES_STATE if writes_state else traits.kind,
-                input=None if same else plain(input),
-                definition=None if step.definition else plain(traits.definition),
-                receives=frame.inputs.receives,
-                split_after=frame.inputs.split_after,
-            )
+        _record_start(call, hash, None if same else copy_input(input))
+        try:
+            return result_of(call, same=True, cause=await _perform(call, proceed))
+        except Restart:
+            same = True
+            frame.begin_attempt()
+
+
+def _record_start(call: Call, hash: str, input: Json) -> None:
+    frame = frame_of(call.ctx)
+    traits = traits_of(call.target) if isinstance(call, AgentCall) else _OF_NO_AGENT
+    writes_state = call.kind == "state" and has_effects(call)
+    frame.emit(
+        ev.StepStarted(
+            action=call.action,
+            name=call.name,
+            digest=hash,
+            beside_failure=frame.beside_failure,
+            kind=WRITES_STATE if writes_state else traits.kind,
+            input=input,
+            definition=None if frame.state.definition else plain(traits.definition),
+            receives=frame.inputs.receives,
+            split_after=frame.inputs.split_after,
         )
-        _note_undo(call, traits)
-        same = True
-        cause = await _perform(call, proceed)
-    return result_of(call, same=same, cause=cause)
+    )
+    _note_undo(call, traits)
+
+
+def _digest(call: Call, input: Json) -> str:
+    frame = frame_of(call.ctx)
+    step, secrets = frame.state, frame.run.services.secrets
+    # A request is masked already.
+    hash = digest_input(input if isinstance(call, ModelCall) else mask_input(input, secrets))
+    # Journals of formats 1 to 4 have another digest for an input with shared values.
+    if step.digest not in (None, hash) and shared_in(input) and digest(input) == step.digest:
+        return step.digest
+    return hash
 
 
 def _note_undo(call: Call, traits: Traits) -> None:
@@ -252,5 +272,5 @@ def _as_recorded(call: Call, step: StepState) -> Call:
     if step.finished:
         return call
     if isinstance(call, AgentCall):
-        return call.replace(task=Task.from_json(plain(step.input)))
+        return call.replace(task=Task.from_json(copy_input(step.input)))
     return call.replace(arguments=plain(step.input))

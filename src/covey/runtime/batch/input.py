@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from covey.execution.protocols import Agent, traits_of
-from covey.journal.codec import name_of
+from covey.journal.references import name_of
 from covey.runtime.batch.child_runs import asynchronous
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.rows import Row, read_rows

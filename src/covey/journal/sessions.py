@@ -1,0 +1,29 @@
+"""The earlier turns of a conversation, without a row for each."""
+
+from typing import NamedTuple
+
+from covey.journal.connection import Db
+
+# The same session name under another user is another conversation.
+_EARLIER = (
+    "FROM runs AS mine JOIN runs AS other ON other.session = mine.session"
+    " AND (other.user = mine.user OR coalesce(other.user, mine.user) IS NULL)"
+    " WHERE mine.id = ? AND other.number < mine.number"
+)
+
+
+class Turns(NamedTuple):
+    latest: str | None
+    """The id of the run just before."""
+    count_and_events: list[int]
+    """Changes whenever one of the turns continues or is erased: turns are never added."""
+
+
+def turns_before(db: Db, run: str) -> Turns:
+    query = (
+        "SELECT (SELECT id FROM runs WHERE number = latest), turns, events FROM (SELECT"
+        " max(other.number) AS latest, count(*) AS turns, coalesce(sum(other.seq), 0) AS events"
+        f" {_EARLIER}) AS earlier"
+    )
+    latest, turns, events = db.execute(query, (run,)).fetchone()
+    return Turns(latest, [turns, events])

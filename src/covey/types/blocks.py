@@ -1,0 +1,57 @@
+"""Converts a conversation to JSON and back, in time that depends only on what is new in it."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from covey.types.messages import Message
+from covey.types.shared import Blocks
+from covey.types.values import Json, plain
+
+MIN_BLOCK = 8
+
+
+def block_ranges(count: int) -> Iterator[tuple[int, int]]:
+    """The blocks of so many messages, largest first. Fewer than `MIN_BLOCK` are left over.
+
+    Sizes are powers of two, and a block is made of its two halves. So a conversation that grows
+    keeps its blocks, and is always a few blocks long.
+    """
+    start = 0
+    while count - start >= MIN_BLOCK:
+        size = 1 << ((count - start).bit_length() - 1)
+        yield start, (start := start + size)
+
+
+def messages_to_json(messages: tuple[Message, ...]) -> Json:
+    if len(messages) < MIN_BLOCK:
+        return [message.to_json() for message in messages]
+    blocks = [_block(messages[start:end]) for start, end in block_ranges(len(messages))]
+    rest = messages[len(messages) - len(messages) % MIN_BLOCK :]
+    return Blocks([*blocks, *plain([message.to_json() for message in rest])])
+
+
+def _block(messages: tuple[Message, ...]) -> Blocks:
+    """Cached on the block's last message, with the messages before that."""
+    cache, before, size = messages[-1].blocks, messages[:-1], len(messages)
+    known, block = cache.get(size, (None, None))
+    if block is None or known != before:
+        if size == MIN_BLOCK:
+            block = Blocks(plain([message.to_json() for message in messages]))
+        else:
+            block = Blocks([_block(messages[: size // 2]), _block(messages[size // 2 :])])
+    cache[size] = before, block  # Identical messages compare faster than equal ones.
+    return block
+
+
+def messages_from_json(data: Json) -> tuple[Message, ...]:
+    if isinstance(data, Blocks):
+        return data.cached(_messages_of)
+    return tuple(map(Message.from_json, data))
+
+
+def _messages_of(blocks: Blocks) -> tuple[Message, ...]:
+    parts = (
+        part.cached(_messages_of) if isinstance(part, Blocks) else [Message.from_json(plain(part))]
+        for part in blocks.parts
+    )
+    return tuple(chain.from_iterable(parts))

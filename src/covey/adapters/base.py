@@ -29,6 +29,7 @@ class Adapter(ABC):
         """
 
     def recognises(self, target: object) -> bool:
+        """Whether `target` is an agent of this adapter's framework."""
         return False
 
     def agents(self) -> Mapping[str, str]:

@@ -85,9 +85,11 @@ class Remote(Target):
     EXPANDED: ClassVar[tuple[str, ...]] = ("url", "headers")
 
     url: Annotated[str, AfterValidator(_url)] = Field(repr=False)
+    """The endpoint's address. It may hold `${VAR}`."""
     headers: dict[str, Text] = Field(default_factory=dict, repr=False)
+    """Sent with every request. The values are treated as secrets."""
     timeout: Seconds | None = None
-    """The limit for one whole call."""
+    """Seconds for one whole call."""
 
     def secrets(self, env: Mapping[str, str]) -> Iterator[str]:
         yield from secrets_in(McpServerSettings(url=self.url, headers=self.headers), env)
@@ -112,6 +114,7 @@ class HttpAgent(Remote):
     EXPANDED: ClassVar[tuple[str, ...]] = ("url", "headers", "request")
 
     method: Literal["POST", "PUT", "PATCH", "DELETE", "GET"] = "POST"
+    """The HTTP method. A `GET` has no body, so it takes no task."""
     request: Template = Field(default=None, repr=False)
     """The JSON body, with placeholders such as "{prompt}". Default: the whole task."""
     response: Annotated[Any, AfterValidator(_path), WithJsonSchema({"type": "string"})] = None
@@ -134,10 +137,11 @@ class McpAgent(Target):
     """One tool of a server in `mcp_servers`, or a function that answers as such a tool does."""
 
     tool: str | None = None
-    """Written as server.tool."""
+    """The tool's name, as `server.tool`."""
     handler: SkipJsonSchema[Callable[..., Any] | None] = None
+    """A function, sync or async, to call instead of a server's tool."""
     arguments: Template = Field(default=None, repr=False)
-    """With placeholders such as "{prompt}". Default: the input, then the prompt."""
+    """A template with placeholders such as "{prompt}". Default: the input, then the prompt."""
 
     @field_validator("tool")
     @classmethod
@@ -167,9 +171,9 @@ class CommandAgent(Target):
     env: dict[str, Text] = Field(default_factory=dict, repr=False)
     """Environment variables, added to those of covey's process."""
     cwd: str | None = None
-    """Relative to the project's folder, which is the default."""
+    """The working directory, relative to the project's folder, which is the default."""
     timeout: Seconds | None = None
-    """The limit for one whole call."""
+    """Seconds for one whole call."""
     max_bytes: Bytes = 10 * MB
     """The maximum size of stdout."""
 

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Job:
-    """`say`, `used` and `may_have_effects` may be used from any thread."""
+    """One call of an adapter. `say`, `used` and `may_have_effects` may be used from any thread."""
 
     def __init__(
         self,
@@ -91,6 +91,7 @@ class Job:
 
     @property
     def images(self) -> list[File]:
+        """The attached images."""
         return [file for file in self.task.files if file.is_image]
 
     def refuse_dropped(self, dropped: Task, advice: str) -> None:

@@ -89,42 +89,62 @@ class ModelOptions(Behavior):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelAgent(Generic[ResultT_co]):
-    """A model that reasons, calls tools and observes until it has an answer.
-
-    `tools` holds tools, plain functions, and names or globs of the runtime's tools; "*" is all of
-    them, and "shell(git diff *)" is a tool for those calls only. `agents` limits whom it may
-    delegate to, and implies the `delegate` tool. `skills` does the same for a project's skills.
-    `handoffs` gives it the `handoff` tool, with which it passes the conversation to one of those.
-    `knowledge` names the collections of documents that it can search and cite.
-    `instructions` may be a function of the context, which is called once and recorded as a step.
-    """
+    """A model that calls tools in a loop until it has an answer."""
 
     name: str
+    """The name by which the agent is run and delegated to."""
     instructions: Instructions = ""
+    """The system prompt, or a function of the context that is called once and recorded."""
     _: KW_ONLY
     description: str = ""
+    """What other agents read when they choose a delegate."""
     model: ModelLike | None = None
+    """`provider/model`, or a list of that model and its fallbacks. Default: the runtime's."""
     tools: Sequence[Tool | Function | str] = ()
+    """Tools, plain functions, and names or globs of the runtime's tools.
+
+    `*` means all tools, and `shell(git diff *)` gives a tool for those calls only.
+    """
     agents: Sequence[Agent | str] | None = None
+    """The agents that this agent may delegate to. Setting this adds the `delegate` tool."""
     handoffs: Sequence[Agent | str] = ()
+    """The agents that may be handed the conversation. Setting this adds the `handoff` tool."""
     knowledge: Sequence[str] = ()
+    """The collections of documents that the agent can search and cite."""
     output: type[ResultT_co] | Mapping[str, Any] | None = None
+    """A class or a JSON Schema that the result must match. By default, the result is text."""
     behavior: str | None = None
+    """A preset of `temperature` and `top_p`, such as `precise` or `creative`."""
     temperature: float | None = None
+    """Replaces the preset's temperature."""
     top_p: float | None = None
+    """Replaces the preset's `top_p`."""
     thinking: Thinking | bool | None = None
+    """An effort such as `high`, a number of tokens, or `off`."""
     max_output: int | None = None
+    """The most tokens that one reply may have."""
     extra_body: Mapping[str, Any] | None = None
+    """Fields to add to each request to the provider."""
     on_failure: OnFailure | None = None
+    """`undo` undoes the run if this agent fails. By default, the run stays resumable."""
     isolation: Isolation | None = None
+    """`worktree` gives each call its own copy of the files, which is merged at the end."""
     limits: LimitsLike | None = None
+    """Limits on turns, depth and time for each call of the agent."""
     budget: BudgetLike | None = None
+    """Caps on dollars and tokens for each call of the agent."""
     policy: AgentPolicyLike | None = None
+    """The agent's own `ask` and `deny` rules."""
     skills: Sequence[str] | None = None
+    """The project's skills that the agent may load. Setting this adds the `skill` tool."""
     preloaded_skills: Sequence[str] = ()
+    """Skills whose text the agent gets from the start."""
     project_instructions: Audience | None = None
+    """Which of the project's instruction files, such as `AGENTS.md`, the agent gets."""
     disallowed_tools: Sequence[str] = ()
+    """Tools that the agent may not use, even if `tools` includes them."""
     ignore_unknown_tools: bool = False
+    """Leave out the names in `tools` that match no tool, instead of failing."""
     traits: Traits[ResultT_co] = field(init=False)
 
     def __post_init__(self) -> None:

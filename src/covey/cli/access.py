@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @click.command(epilog="\b\nExample:\n  covey grants --all")
 @click.argument("run", required=False)
-@click.option("--all", "everything", is_flag=True, help="Also those that have ended.")
+@click.option("--all", "everything", is_flag=True, help="Also list the grants that have ended.")
 @json_option
 def grants(run: str | None, everything: bool, as_json: bool) -> None:
     """List what the guardian has granted, in one run or in all."""

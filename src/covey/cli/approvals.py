@@ -37,8 +37,15 @@ def approvals(run: str | None, as_json: bool) -> None:
 
 _answer_options = together(
     click.argument("id"),
-    click.option("--by", default=whoami, metavar="WHO", help="Default: your login name."),
-    click.option("--note", "remark", default="", help="Why. The agent is told on a rejection."),
+    click.option(
+        "--by",
+        default=whoami,
+        metavar="WHO",
+        help="Who is answering, for the audit trail. Default: your login name.",
+    ),
+    click.option(
+        "--note", "remark", default="", help="The reason. After a rejection, the agent is told."
+    ),
     click.option("--data", metavar="JSON", help="An answer for the code that asked."),
     click.option("--no-resume", is_flag=True, help="Only record the answer."),
     resume_options,
@@ -47,9 +54,13 @@ _answer_options = together(
 
 @click.command(epilog="\b\nExample:\n  covey approve 81bff2925c18 --arguments '{\"cents\": 500}'")
 @_answer_options
-@click.option("--arguments", metavar="JSON", help="Run the tool with these arguments instead.")
+@click.option(
+    "--arguments",
+    metavar="JSON",
+    help="Run the tool with these arguments instead. Give all of them.",
+)
 def approve(arguments: str | None, **options: Any) -> int:
-    """Say yes, and go on with the run."""
+    """Approve a request, and continue the run."""
     corrected = json_argument(arguments, "--arguments")
     if arguments is not None and not isinstance(corrected, dict):
         raise click.UsageError("--arguments should be a JSON object with all the tool's arguments")
@@ -59,7 +70,7 @@ def approve(arguments: str | None, **options: Any) -> int:
 @click.command(epilog='\b\nExample:\n  covey reject 81bff2925c18 --note "Already refunded"')
 @_answer_options
 def reject(**options: Any) -> int:
-    """Say no, and go on with the run.
+    """Reject a request, and continue the run.
 
     For a call whose outcome is unknown, --data gives the result that it did have.
     """

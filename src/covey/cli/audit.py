@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 @click.option(
     "--log-level",
     type=click.Choice(["minimal", "standard", "detailed"]),
-    help="No content, long values cut, or all of it. Default: the workflow's, or standard.",
+    help="minimal omits content, standard cuts long values, and detailed shows all. "
+    "Default: the workflow's level, or standard.",
 )
 @click.option(
-    "--verify", is_flag=True, help="Check the entries' signatures first. Exits 1 if wrong."
+    "--verify", is_flag=True, help="Check the entries' signatures first. Exits 1 if one is wrong."
 )
 @json_option
 def audit(run: str, log_level: "LogLevel | None", verify: bool, as_json: bool) -> int:

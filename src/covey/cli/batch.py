@@ -33,7 +33,9 @@ def _rate(text: str) -> float:
 
 
 _shared_options = together(
-    click.option("--id", metavar="RUN", help="Name it. If it exists, resume it."),
+    click.option(
+        "--id", metavar="RUN", help="Name the batch or evaluation. If it exists, resume it."
+    ),
     click.option(
         "--concurrency",
         type=click.IntRange(1, 10_000),
@@ -52,8 +54,14 @@ _shared_options = together(
 )
 @click.argument("name")
 @click.argument("file")
-@click.option("--key", metavar="COLUMN", help="What names a row. Default: its number.")
-@click.option("--out", metavar="FILE", help="JSON Lines, .csv or .tsv. Default: stdout.")
+@click.option(
+    "--key", metavar="COLUMN", help="The column that identifies a row. Default: the row's number."
+)
+@click.option(
+    "--out",
+    metavar="FILE",
+    help="Where to write the results: JSON Lines, .csv or .tsv. Default: stdout.",
+)
 @click.option("--prompt", default="", help="A prompt for every row.")
 @model_option
 @detach_option
@@ -91,11 +99,19 @@ def batch(
 
 @click.command("eval", epilog="\b\nExample:\n  covey eval loan loan-parallel --cases cases.jsonl")
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
-@click.option("--cases", required=True, metavar="FILE", help="JSON Lines, YAML or CSV.")
 @click.option(
-    "--model", "models", multiple=True, metavar="PROVIDER/MODEL", help="Try each NAME on each."
+    "--cases", required=True, metavar="FILE", help="The cases, as JSON Lines, YAML or CSV."
 )
-@click.option("--expect", metavar="CONDITION", help="A case passes if this holds of its result.")
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    metavar="PROVIDER/MODEL",
+    help="Run each NAME on this model.",
+)
+@click.option(
+    "--expect", metavar="CONDITION", help="A case passes if its result meets this condition."
+)
 @click.option("--judge", metavar="AGENT", help="A case passes if this agent says so.")
 @click.option(
     "--repeat", type=click.IntRange(1, 1000), default=1, metavar="N", help="Run each case N times."
@@ -106,10 +122,15 @@ def batch(
     help="recorded: no case runs a real effect. live: even cases from runs do.",
 )
 @click.option(
-    "--fail-under", type=_rate, metavar="RATE", help="Exit 1 below it, such as 0.9 or 90%."
+    "--fail-under",
+    type=_rate,
+    metavar="RATE",
+    help="Exit 1 if the pass rate is below RATE, such as 0.9 or 90%.",
 )
 @click.option(
-    "--baseline", metavar="FILE", help="Exit 1 if clearly worse than this earlier --json."
+    "--baseline",
+    metavar="FILE",
+    help="Exit 1 if the results are clearly worse than this earlier --json output.",
 )
 @click.option("--junit", metavar="FILE", help="Write the results as JUnit XML.")
 @click.option("--markdown", metavar="FILE", help="Write a summary in Markdown.")

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _if_version = click.option(
-    "--if-version", type=click.IntRange(0), metavar="N", help="Fail unless it is at N; 0 is absent."
+    "--if-version",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Fail unless the key is at version N. 0 means that the key is absent.",
 )
 
 
@@ -63,7 +66,12 @@ def list_(board: str | None, prefix: str, as_json: bool) -> None:
 @blackboard.command(epilog="\b\nExample:\n  covey blackboard get prices gold --wait 30")
 @click.argument("board")
 @click.argument("key")
-@click.option("--wait", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="For it.")
+@click.option(
+    "--wait",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Wait this long for the key to be written.",
+)
 @json_option
 def get(board: str, key: str, wait: float | None, as_json: bool) -> int:
     """Print a key's value. Exits 1 if there is none."""
@@ -82,7 +90,10 @@ def get(board: str, key: str, wait: float | None, as_json: bool) -> int:
 @click.argument("key")
 @value_argument
 @click.option(
-    "--ttl", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Expire it."
+    "--ttl",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Expire the key after this long.",
 )
 @_if_version
 @json_option
@@ -148,7 +159,7 @@ def resume(board: str, as_json: bool) -> None:
 @click.argument("seconds", type=click.FloatRange(0))
 @json_option
 def throttle(board: str, seconds: float, as_json: bool) -> None:
-    """Keep writes SECONDS apart. 0 ends that."""
+    """Keep writes SECONDS apart. 0 removes the throttle."""
     _control(board, lambda opened: opened.throttle(seconds), as_json)
 
 

@@ -67,10 +67,20 @@ async def _sync(runtime: "Runtime", name: str) -> "SyncReport":
 @knowledge.command(epilog="\b\nExample:\n  covey knowledge search handbook 'parental leave' --json")
 @click.argument("name")
 @click.argument("query")
-@click.option("--limit", type=click.IntRange(1), default=5, metavar="N", help="Default: 5.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    default=5,
+    metavar="N",
+    help="The most results to list. Default: 5.",
+)
 @click.option("--user", help="Also search the documents that this user may see.")
 @click.option(
-    "--label", "labels", multiple=True, metavar="KEY=VALUE", help="The same, for a label."
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Also search the documents that this label gives access to.",
 )
 @json_option
 def search(

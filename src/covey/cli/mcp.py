@@ -37,7 +37,7 @@ def mcp(context: click.Context, working_dir: str | None, workspace: str | None) 
 
 @mcp.command(epilog="\b\nExample:\n  covey mcp login tickets")
 @click.argument("server")
-@click.option("--scope", "scopes", multiple=True, help="Ask for this scope too. Repeatable.")
+@click.option("--scope", "scopes", multiple=True, help="Ask for this scope too.")
 @click.option("--no-browser", is_flag=True, help="Only print the address to open.")
 def login(server: str, scopes: tuple[str, ...], no_browser: bool) -> None:
     """Log in to an MCP server in a browser. SERVER is its name in the project, or its url."""

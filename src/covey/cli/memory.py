@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _options = together(
-    click.option("--user", help="Whose memory. Default: that of runs without a user."), json_option
+    click.option(
+        "--user", help="The user whose memory to use. Default: the memory of runs without a user."
+    ),
+    json_option,
 )
 
 
@@ -58,7 +61,13 @@ def get(key: str, user: str | None, as_json: bool) -> int:
 
 @memory.command(epilog="\b\nExample:\n  covey memory search 'what does she eat' --user ann")
 @click.argument("query")
-@click.option("--limit", type=click.IntRange(1), default=5, metavar="N", help="Default: 5.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    default=5,
+    metavar="N",
+    help="The most results to list. Default: 5.",
+)
 @_options
 def search(query: str, limit: int, user: str | None, as_json: bool) -> None:
     """List the entries most like QUERY, best first."""

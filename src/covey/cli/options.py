@@ -90,50 +90,78 @@ format_options = together(
         "--decimal",
         type=click.Choice([".", ",", "point", "comma"]),
         metavar="MARK",
-        help="Their decimal mark: point (.) or comma (,).",
+        help="The decimal mark in the rows or cases: point (.) or comma (,).",
     ),
     click.option(
         "--date-order",
         type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
         metavar="ORDER",
-        help="The order of their dates: dmy, mdy or ymd.",
+        help="The order of dates in the rows or cases: dmy, mdy or ymd.",
     ),
 )
 model_option = click.option(
     "--model", metavar="PROVIDER/MODEL", help="Use this model for every agent."
 )
 limit_options = together(
-    click.option("--budget-usd", type=_dollars, metavar="N", help="Cap the run's total cost."),
-    click.option("--budget-tokens", type=click.IntRange(0), metavar="N", help="Cap its tokens."),
-    click.option("--iterations", type=click.IntRange(1), metavar="N", help="Cap turns per agent."),
-    click.option("--depth", type=click.IntRange(0), metavar="N", help="Cap levels of agents."),
+    click.option(
+        "--budget-usd", type=_dollars, metavar="N", help="Cap the run's total cost, in dollars."
+    ),
+    click.option(
+        "--budget-tokens", type=click.IntRange(0), metavar="N", help="Cap the run's total tokens."
+    ),
+    click.option(
+        "--iterations",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Cap the model turns of each agent.",
+    ),
+    click.option(
+        "--depth", type=click.IntRange(0), metavar="N", help="Cap the levels of nested agents."
+    ),
     click.option(
         "--timeout",
         type=click.FloatRange(0, min_open=True),
         metavar="SECONDS",
         help="Cap the running time.",
     ),
-    click.option("--reject-if", metavar="CONDITION", help="Exit 4 if this holds of the result."),
+    click.option(
+        "--reject-if",
+        metavar="CONDITION",
+        help="End the run as rejected, and exit 4, if its result meets this condition.",
+    ),
     click.option("--workspace", metavar="DIR", help="Where file tools work. Default: the project."),
-    click.option("-y", "--yes", is_flag=True, help="Approve what would ask, where that is safe."),
+    click.option(
+        "-y", "--yes", is_flag=True, help="Approve requests without asking, within the policy."
+    ),
     click.option("-v", "--verbose", is_flag=True, help="Log each model call, and show thinking."),
 )
 terms_options = together(model_option, limit_options)
 detach_option = click.option(
-    "--detach", is_flag=True, help="On a cluster: print the run's id, and do not wait."
+    "--detach", is_flag=True, help="On a cluster: print the run's id, and exit 0 without waiting."
 )
 resume_options = together(terms_options, detach_option, json_option)
 
 run_options = together(
-    click.option("--input", "input_file", metavar="FILE", help="JSON or YAML; - for stdin."),
+    click.option(
+        "--input",
+        "input_file",
+        metavar="FILE",
+        help="Data for the task: JSON, or YAML in a .yaml or .yml file. - reads JSON from stdin.",
+    ),
     click.option(
         "--file", "files", multiple=True, metavar="FILE", help="Attach text, an image or a PDF."
     ),
-    click.option("--stdin", "wait_for_stdin", is_flag=True, help="Wait for slow piped text."),
-    encoding_option("Of --input, --file and stdin, such as cp1252. Default: UTF-8."),
-    click.option("--id", metavar="RUN", help="Name the run. If it exists, resume it."),
+    click.option(
+        "--stdin", "wait_for_stdin", is_flag=True, help="Wait for piped text that is slow to begin."
+    ),
+    encoding_option("The encoding of --input, --file and stdin, such as cp1252. Default: UTF-8."),
+    click.option(
+        "--id",
+        metavar="RUN",
+        help="Name the run. If the run exists, resume it or print its outcome again.",
+    ),
     click.option("--session", metavar="ID", help="Continue this conversation."),
-    click.option("--user", help="Whose run and conversation this is."),
+    click.option("--user", help="The user whom the run and its conversation belong to."),
     click.option("--correlation-id", metavar="ID", help="Put the run in the trace of this id."),
     label_option("Label the run."),
     resume_options,
@@ -154,20 +182,32 @@ def given_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 run_filters = together(
-    click.option("--status", multiple=True, help="Such as waiting or failed. May be repeated."),
+    click.option(
+        "--status", multiple=True, help="Only runs with this status, such as waiting or failed."
+    ),
     click.option("--agent", metavar="NAME", help="Only runs of this agent or workflow."),
-    click.option("--user", help="Only this user's."),
+    click.option("--user", help="Only this user's runs."),
     click.option("--session", metavar="ID", help="Only turns of this conversation."),
     label_option("Only runs with this label."),
     click.option(
-        "--feedback", type=click.Choice(["good", "bad", "any"]), help="Only runs with this."
+        "--feedback",
+        type=click.Choice(["good", "bad", "any"]),
+        help="Only runs with this feedback, which includes approvers' corrections and rejections.",
     ),
-    click.option("--older-than", type=age, metavar="AGE", help="Last active before, such as 7d."),
-    click.option("--newer-than", type=age, metavar="AGE", help="Last active within, such as 2h."),
+    click.option(
+        "--older-than",
+        type=age,
+        metavar="AGE",
+        help="Only runs last active more than AGE ago, such as 7d.",
+    ),
+    click.option(
+        "--newer-than", type=age, metavar="AGE", help="Only runs active within AGE, such as 2h."
+    ),
     click.option(
         "--limit",
         type=click.IntRange(0),
         default=100,
-        help="The newest N. Default: 100. 0 means all.",
+        metavar="N",
+        help="Only the newest N runs. Default: 100. 0 means all.",
     ),
 )

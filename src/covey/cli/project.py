@@ -52,7 +52,11 @@ def _in_project(query: "Callable[[Path], Coroutine[Any, Any, T]]") -> T:
 
 
 @click.command(epilog="\b\nExample:\n  covey agents --json")
-@click.option("--check", is_flag=True, help="Also say which foreign agents cannot be used now.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Also check each adapter's agent, and print its problem if it has one.",
+)
 @json_option
 def agents(check: bool, as_json: bool) -> int:
     """List the project's agents and workflows."""
@@ -96,7 +100,11 @@ def tools(as_json: bool) -> int:
 
 @click.command(epilog="\b\nExamples:\n  covey check\n  covey check --runs")
 @click.option("--strict", is_flag=True, help="Count warnings about the files as errors.")
-@click.option("--runs", is_flag=True, help="Check that the unfinished runs can resume, instead.")
+@click.option(
+    "--runs",
+    is_flag=True,
+    help="Check instead that the unfinished runs can resume with today's code.",
+)
 @json_option
 def check(strict: bool, runs: bool, as_json: bool) -> int:
     """Find the mistakes in the project's files. Starts its MCP servers, and calls no model."""
@@ -195,7 +203,11 @@ def schema(kind: str, as_json: bool) -> None:
 @click.command(epilog="\b\nExample:\n  covey doctor")
 @json_option
 def doctor(as_json: bool) -> int:
-    """Test the set-up. Starts the project's MCP servers, and calls no model."""
+    """Test the project's files, the journal, the keys, the sandbox and the MCP servers.
+
+    This also names memory's embedder and counts each knowledge collection's files. It starts the
+    MCP servers, and calls no model.
+    """
     from dataclasses import asdict
 
     from covey.runtime.checks.doctor import examine

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 @click.command(epilog="\b\nExample:\n  covey feedback 3f9c2a71b0de --bad --note 'Refunded twice'")
 @click.argument("run")
 @click.option("--good", is_flag=True, help="The run did what it should.")
-@click.option("--bad", is_flag=True, help="It did not.")
+@click.option("--bad", is_flag=True, help="The run did not do what it should.")
 @click.option("--note", "text", default="", metavar="TEXT", help="What was wrong or right.")
-@click.option("--expected", metavar="JSON", help="The result that it should have had.")
+@click.option("--expected", metavar="JSON", help="The result that the run should have had.")
 @json_option
 def feedback(
     run: str, good: bool, bad: bool, text: str, expected: str | None, as_json: bool
@@ -52,10 +52,13 @@ def feedback(
 
 @click.command(epilog="\b\nExample:\n  covey cases --from-runs --feedback bad >> cases.jsonl")
 @click.argument("runs", nargs=-1, metavar="[RUN]...")
-@click.option("--from-runs", is_flag=True, required=True, help="Make them from recorded runs.")
+@click.option("--from-runs", is_flag=True, required=True, help="Make the cases from recorded runs.")
 @run_filters
 def cases(runs: tuple[str, ...], from_runs: bool, **filters: Any) -> None:
-    """Print runs as cases for `covey eval`, in JSON Lines. Such a case runs no real effect."""
+    """Print runs as cases for `covey eval`, in JSON Lines, oldest first.
+
+    Evaluating such a case runs no real effect.
+    """
     from covey.cli.invocation import from_journal
     from covey.types.values import encode
 
@@ -108,7 +111,10 @@ async def _chosen_runs(runtime: "Runtime", ids: tuple[str, ...], filters: Any) -
 @run_filters
 @json_option
 def replay(runs: tuple[str, ...], as_json: bool, **filters: Any) -> int:
-    """Run today's agents against records, offline. Exits 1 if they would act otherwise."""
+    """Run today's agents against recorded runs, offline. Exits 1 if they would act differently.
+
+    Give run ids, files from `covey export`, or filters.
+    """
     from covey.cli.invocation import Invocation
 
     with Invocation({"verbose": False, "yes": False}) as invocation:

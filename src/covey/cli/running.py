@@ -107,14 +107,14 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
 @click.option(
     "--keep", multiple=True, metavar="STEP", help="Use what was recorded for this changed step."
 )
-@click.option("--keep-all", is_flag=True, help="Do so for every changed step.")
+@click.option("--keep-all", is_flag=True, help="Use what was recorded for every changed step.")
 @click.option(
     "--redo", multiple=True, metavar="STEP", help="Run this step again, effects included."
 )
 @format_options
 @resume_options
 def resume(run: str, **options: Any) -> int:
-    """Go on with a run. It keeps its limits unless given new ones."""
+    """Continue a waiting, interrupted or failed run. It keeps its limits unless given new ones."""
     from covey.cli.invocation import Invocation
     from covey.runtime.batch.file_format import FileFormat
 
@@ -135,7 +135,13 @@ def resume(run: str, **options: Any) -> int:
     epilog="\b\nExample:\n  covey fork 3f9c2a71b0de --from loan/risk --model openai/gpt-6-luna"
 )
 @click.argument("run")
-@click.option("--from", "step", required=True, metavar="STEP", help="A key from `covey show`.")
+@click.option(
+    "--from",
+    "step",
+    required=True,
+    metavar="STEP",
+    help="The first step to run again, as a key from `covey show`.",
+)
 @click.option("--id", metavar="RUN", help="Name the new run.")
 @click.option("--restore-files", is_flag=True, help="Start from the files as they were at STEP.")
 @resume_options
@@ -155,7 +161,10 @@ def fork(run: str, step: str, id: str | None, restore_files: bool, **options: An
 @click.argument("run")
 @json_option
 def cancel(run: str, as_json: bool) -> None:
-    """End a run for good, in whichever process it runs, and undo the steps that say how."""
+    """End a run for good, in whichever process it runs, and undo the steps that have an undo.
+
+    A failed run keeps its error.
+    """
     from covey.cli.invocation import Invocation, from_journal
     from covey.runtime.inbox import cancel_run, cancellation_by
     from covey.runtime.runtime import manager_of

@@ -92,7 +92,10 @@ def _row(info: "RunInfo") -> tuple[str, ...]:
 @click.option("--messages", is_flag=True, help="Print the messages of the run, or of STEP.")
 @json_option
 def show(run: str, step: str | None, messages: bool, as_json: bool) -> None:
-    """Print a run's tree of steps, or exactly what went into one STEP and came out."""
+    """Print a run's tree of steps, or exactly what went into one STEP and came out.
+
+    If an exception ended the run, its traceback is printed too. A STEP is printed as JSON.
+    """
     from covey.cli.invocation import from_journal
     from covey.execution.run_state import RunState
     from covey.execution.undo import UNDO_SUFFIX
@@ -270,8 +273,13 @@ def backup(file: str, as_json: bool) -> None:
 @click.command(epilog="\b\nExample:\n  covey purge --older-than 30d --dry-run")
 @click.argument("ids", nargs=-1, metavar="[RUN]...")
 @label_option("Only runs with this label.")
-@click.option("--user", help="Only this user's.")
-@click.option("--older-than", type=age, metavar="AGE", help="Last active before, such as 30d.")
+@click.option("--user", help="Only this user's runs.")
+@click.option(
+    "--older-than",
+    type=age,
+    metavar="AGE",
+    help="Only runs last active more than AGE ago, such as 30d.",
+)
 @click.option("--unfinished", is_flag=True, help="Erase waiting and interrupted runs too.")
 @click.option("--dry-run", is_flag=True, help="Only list what would be erased.")
 @json_option
@@ -284,7 +292,7 @@ def purge(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Erase the runs that meet all that is given, with their files."""
+    """Erase the runs that match every given filter, with their files, snapshots and worktrees."""
     from covey.cli.invocation import from_journal
 
     async def erase(runtime: "Runtime") -> tuple[list[str], list[str]]:

@@ -76,7 +76,7 @@ def pools(as_json: bool) -> None:
 
 @click.group(epilog="\b\nExample:\n  covey journal copy .covey/journal.db postgresql://db/covey")
 def journal() -> None:
-    """Move the journal."""
+    """Move the journal to PostgreSQL."""
 
 
 @journal.command(

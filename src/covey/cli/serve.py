@@ -23,7 +23,10 @@ GRACE_SECONDS = 3
 @click.command(epilog="\b\nExample:\n  covey serve --open")
 @click.option("--host", default="127.0.0.1", help="The address to listen on. Default: 127.0.0.1.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=7420, help="Default: 7420. 0 is any."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=7420,
+    help="The port to listen on. Default: 7420. 0 picks a free port.",
 )
 @click.option("--open", "browse", is_flag=True, help="Open the page in a browser.")
 @click.option("--working-dir", metavar="DIR", help="The project. The same as -C.")

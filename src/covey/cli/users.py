@@ -14,7 +14,7 @@ from covey.cli.output import note, print_json, print_table, print_text, whoami
 @click.argument("text")
 @resume_options
 def answer(run: str, text: str, **options: Any) -> int:
-    """Answer the question that a run asks its user, and go on with the run."""
+    """Answer the question that a run asks its user, and continue the run."""
     from covey.cli.invocation import Invocation
 
     with Invocation(options) as invocation:
@@ -39,12 +39,18 @@ def steer(run: str, text: str, id: str | None, as_json: bool) -> None:
 
 
 @click.command(epilog="\b\nExample:\n  covey spend --user u7 --newer-than 7d")
-@click.option("--user", help="Only this user's.")
-@click.option("--agent", metavar="NAME", help="Only this agent's.")
-@click.option("--newer-than", type=age, default="30d", metavar="AGE", help="Default: 30d.")
+@click.option("--user", help="Only this user's runs.")
+@click.option("--agent", metavar="NAME", help="Only this agent's usage.")
+@click.option(
+    "--newer-than",
+    type=age,
+    default="30d",
+    metavar="AGE",
+    help="Only usage within AGE. Default: 30d.",
+)
 @json_option
 def spend(user: str | None, agent: str | None, newer_than: timedelta, as_json: bool) -> None:
-    """Show what was used, by day, user and agent. Purged runs count too."""
+    """Show tokens and cost, by day, user and agent. Purged runs count too."""
     from decimal import Decimal
 
     from covey.cli.invocation import from_journal
@@ -73,7 +79,7 @@ def spend(user: str | None, agent: str | None, newer_than: timedelta, as_json: b
 @click.argument("user")
 @json_option
 def forget(user: str, as_json: bool) -> None:
-    """Erase all of one user: runs in any state, their files, and memory.
+    """Erase a user's runs in any state, files, memory, and evaluations with the user's cases.
 
     Shared blackboards, the workspace, exports and backups stay as they are.
     """

@@ -27,13 +27,18 @@ _QUIET = {"verbose": False, "yes": False}
 @click.argument("name")
 @click.option("--data", metavar="JSON", help="What `wait_for` returns.")
 @click.option("--id", metavar="ID", help="A second signal of this name and id is ignored.")
-@click.option("--by", default=whoami, metavar="WHO", help="Default: your login name.")
+@click.option(
+    "--by",
+    default=whoami,
+    metavar="WHO",
+    help="Who sends the signal, for the audit trail. Default: your login name.",
+)
 @click.option("--no-resume", is_flag=True, help="Only record the signal.")
 @resume_options
 def signal(
     run: str, name: str, data: str | None, id: str | None, by: str, no_resume: bool, **options: Any
 ) -> int:
-    """Send a run a signal, and go on with the run."""
+    """Send a run a signal, and continue the run."""
     from covey.cli.invocation import Invocation
 
     if no_resume and (options["yes"] or any(given_options(options).values())):

@@ -12,7 +12,10 @@ HEARTBEATS_PER_LEASE = 4
 
 
 class Worker:
-    """`await Worker(runtime).run()` works until `stop`. `deps` is given to every run."""
+    """Executes a cluster's runs. `deps` is given to every run.
+
+    The event `ready` is set once the worker takes runs.
+    """
 
     def __init__(self, runtime: Runtime, *, slots: int | None = None, deps: Any = None) -> None:
         config = config_of(runtime)
@@ -32,6 +35,7 @@ class Worker:
         (self._hurrying if self._stopping.is_set() else self._stopping).set()
 
     async def run(self) -> None:
+        """Take and execute runs until `stop` is called."""
         manager = await manager_of(self._runtime)
         assert manager.services.cluster is not None
         client = await manager.services.cluster.scheduler.client()

@@ -36,6 +36,8 @@ class _Call:
 
 @dataclass(frozen=True, slots=True)
 class AgentCall(_Call):
+    """A call of an agent, as hooks and middleware see it."""
+
     action: ClassVar[Literal["agent"]] = "agent"
     kind: ClassVar[CallKind] = "agent"
     target: Agent
@@ -53,6 +55,8 @@ class AgentCall(_Call):
 
 @dataclass(frozen=True, slots=True)
 class ModelCall(_Call):
+    """A call of a model, as hooks and middleware see it."""
+
     action: ClassVar[Literal["model"]] = "model"
     kind: ClassVar[CallKind] = "model"
     request: Request

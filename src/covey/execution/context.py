@@ -107,19 +107,23 @@ class Context(Generic[DepsT]):
 
     @property
     def agent(self) -> str:
+        """The name of the agent that is acting."""
         return self._frame.scope.agent
 
     @property
     def user(self) -> str | None:
+        """The user whom the run belongs to."""
         state = self._frame.run.state
         return trial.user if (trial := state.terms.trial) else state.started.user
 
     @property
     def session(self) -> str | None:
+        """The id of the run's conversation."""
         return self._frame.run.session
 
     @property
     def labels(self) -> Mapping[str, str]:
+        """The labels that the run was given."""
         state = self._frame.run.state
         labels, trial = state.started.labels, state.terms.trial
         return MappingProxyType(labels | trial.labels if trial else labels)
@@ -440,9 +444,10 @@ class Context(Generic[DepsT]):
         return await hand_off(self, agent, reason, [])
 
     async def patched(self, name: str) -> bool:
-        """False in a run that had already passed this point before the call was added to the code.
+        """Tell new runs from old ones, after a change to the code.
 
-        So `if await ctx.patched("name")` gives new runs a new path, and old runs the old one.
+        Returns False in a run that had passed this point before the call was added. So `if await
+        ctx.patched("name")` gives new runs a new path, and old runs the old path.
         """
         return bool(self._frame.note(f"{PATCH}{name}", not self._frame.unreached))
 

@@ -41,10 +41,14 @@ class Agent(Protocol):
     """Anything that can be run, delegated to or named in a workflow."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name by which the agent is run and delegated to."""
+        ...
 
     @property
-    def description(self) -> str: ...
+    def description(self) -> str:
+        """What other agents read when they choose a delegate."""
+        ...
 
     async def run(self, task: Task, ctx: "Context") -> Any:
         """Return a value that has a JSON form, or raise. On a resume this runs again."""

@@ -39,9 +39,13 @@ class RateLimit(Options):
     agent: str | None = None
     """With `tool`, the agent that calls the tool. Without `tool`, the agent that is called."""
     tool: str | None = None
+    """The tool's name, or a glob. All matching tools are counted together."""
     calls: Count
+    """The most calls in one window."""
     seconds: Seconds = 60
+    """The length of the window."""
     then: Literal["wait", "refuse"] = "wait"
+    """What happens to a call over the limit."""
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
@@ -63,7 +67,9 @@ class PolicySettings(Options):
     paths: list[Annotated[str, AfterValidator(_inside)]] = ["."]  # noqa: RUF012
     """The parts of the workspace that tools may access."""
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    """What the commands and code that models run may access."""
     rate_limits: list[RateLimit] = []  # noqa: RUF012
+    """Limits on how often tools and agents are called."""
 
     def rules(self, own: Iterable[Restriction] = (), project: Iterable[Rule] = ()) -> list[Rule]:
         """These rules, agents' `own` and those of the project's other files, strictest first."""

@@ -45,8 +45,11 @@ class Access(Options):
     """Only runs of these users, or with all of these labels, see the documents under `paths`."""
 
     paths: Annotated[Patterns, Field(min_length=1)]
+    """The restricted files, folders or globs."""
     users: Annotated[list[str], _ONE_OR_MORE] = []  # noqa: RUF012
+    """The users who may see these documents."""
     labels: dict[str, str] = {}  # noqa: RUF012
+    """A run that has all of these labels may see these documents."""
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
@@ -62,17 +65,19 @@ class Access(Options):
 
 class CollectionSettings(Options):
     paths: Annotated[Patterns, Field(min_length=1)]
-    """Files, folders or globs, from the project's folder down."""
+    """Files, folders or globs, relative to the project's folder."""
     exclude: Patterns = []  # noqa: RUF012
+    """Files, folders or globs to leave out."""
     description: str = ""
     """Tells a model what it can find here."""
     access: list[Access] = []  # noqa: RUF012
+    """Restricts some documents to certain users or labels."""
     untrusted: bool = False
-    """Outsiders may have written these documents."""
+    """Set this if outsiders may have written these documents."""
     language: str = "english"
     """The language whose word endings a search ignores."""
     encoding: str | None = None
-    """Of the text files that have no byte order mark. Default: UTF-8."""
+    """The encoding of text files that have no byte order mark. Default: UTF-8."""
 
     @field_validator("language")
     @classmethod

@@ -124,4 +124,4 @@ class ProviderSettings(Options):
     """Fields to add to each request. A model's and an agent's `extra_body` go on top."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     tiers: dict[Tier, str] = Field(default_factory=dict)
-    """Its models for the agents that ask for a strong, a standard or a fast one."""
+    """The provider's models for agents that ask for a strong, a standard or a fast model."""

@@ -29,8 +29,9 @@ class PoolSpec(Options):
     capacity: Count
     """The most tasks at once, in all the processes that share the journal."""
     minimum: Count = 1
-    """The fewest slots that it shrinks to."""
+    """The fewest slots that the pool shrinks to."""
     scaling: Scaling = Field(default_factory=Scaling)
+    """When the pool grows and shrinks."""
     description: str = ""
 
     @model_validator(mode="after")
@@ -100,9 +101,11 @@ def _pool(given: Any) -> Pool | str:
 
 class Route(Options):
     pool: Annotated[Any, PlainValidator(_pool, json_schema_input_type=str)]
+    """The name of the pool."""
     priority: Priority | None = None
-    """Without one, it takes the priorities that no route names."""
+    """The priority of this route's tasks. By default, those that no other route names."""
     weight: Count = 1
+    """The route's share of the tasks, relative to other routes of the same priority."""
 
     @model_validator(mode="before")
     @classmethod
@@ -112,10 +115,11 @@ class Route(Options):
 
 class StrategySpec(Options):
     routes: Annotated[list[Route], Field(min_length=1)]
+    """Which pool takes which tasks. A route may be just a pool's name."""
     budget: Budget = Field(default_factory=Budget)
-    """For one task, or for all those of a batch."""
+    """Caps on one task, or on all the tasks of a batch."""
     shares: dict[str, Annotated[Decimal, Field(gt=0, le=1)]] = Field(default_factory=dict)
-    """The most of the budget that each of these pools may use."""
+    """By pool, the largest fraction of the budget that the pool may use."""
     priority_key: str = PRIORITY
     """The key of a task's input that holds its priority."""
     window: Count = DEFAULT_WINDOW

@@ -44,6 +44,7 @@ class Scaling(Options):
     up: Annotated[Fraction, Field(gt=0)] = 0.8
     """A pool grows when more than this share of it is in use."""
     down: Fraction = 0.2
+    """A pool halves when less than this share of it is in use."""
     cooldown: Annotated[float, Field(ge=0)] = 30
     """Seconds from one change to the next."""
 

@@ -15,20 +15,26 @@ class Tls(Options):
     """Paths of PEM files. Without `ca`, the system's certificate authorities are trusted."""
 
     ca: str | None = None
+    """The certificate authority to trust."""
     cert: str | None = None
+    """The client's certificate."""
     key: str | None = None
+    """The client's private key."""
     server_name: str | None = None
+    """The name to expect in the server's certificate."""
 
 
 class Temporal(Options):
     url: str
-    """`temporal://host:port`."""
+    """The Temporal server, as `temporal://HOST:PORT`."""
     namespace: Annotated[str, Field(min_length=1)] = "default"
+    """The Temporal namespace."""
     queue: Annotated[str, Field(min_length=1)] = "covey"
     """The Temporal task queue. Each project needs its own."""
     tls: Annotated[bool, Field(strict=True)] | Tls | None = None
-    """On by default if there is an API key."""
+    """Whether to use TLS, or the files for it. On by default if there is an API key."""
     api_key_env: str | None = None
+    """The name of the environment variable that holds the API key."""
     slots: Count = 100
     """The most runs that each worker executes at once."""
     chunk: Count = 100

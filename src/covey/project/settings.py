@@ -50,10 +50,16 @@ ModelNames = Annotated[
 
 class Settings(Options):
     model: ModelNames = Field(default_factory=list)
+    """`provider/model`, or a list of that model and its fallbacks.
+
+    The default is the first provider whose key is set. `COVEY_MODEL` overrides this key.
+    """
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
     behaviors: dict[str, Behavior] = Field(default_factory=dict)
     limits: Limits = Field(default_factory=Limits)
+    """Limits on turns, depth, time and concurrency."""
     budget: Budget = Field(default_factory=Budget)
+    """Caps on each run, including all its nested calls."""
     budgets: list[Cap] = Field(default_factory=list)
     """Caps across runs, such as for each user in a day."""
     retry: Retry = Field(default_factory=Retry)
@@ -61,20 +67,26 @@ class Settings(Options):
     agents: dict[Name, Declaration] = Field(default_factory=dict)
     """HTTP, A2A, MCP and command agents, by name."""
     routes: dict[str, str] = Field(default_factory=dict)
-    """Adapters by a glob of agents' names, for names that no agent is registered under."""
+    """Maps a glob of agent names to an adapter, for names that no registered agent has."""
     default_adapter: str | None = None
-    """The adapter that is asked about any other name."""
+    """The adapter to try for a name that no agent, route or prefix matches."""
     pools: dict[Name, PoolSpec] = Field(default_factory=dict)
+    """Pools, by name. A pool limits how many tasks an agent works on at once."""
     strategies: dict[Name, StrategySpec] = Field(default_factory=dict)
+    """Strategies, by name. A strategy shares tasks among pools."""
     policy: PolicySettings = Field(default_factory=PolicySettings)
     guardian: GuardianSettings = Field(default_factory=GuardianSettings)
+    """Resources that an agent can use only with a grant."""
     web: WebSettings = Field(default_factory=WebSettings)
+    """How the web tools fetch pages and search."""
     blackboards: Boards = Field(default_factory=dict)
-    """Blackboards, by name. `run` stands for each run's own blackboard."""
+    """Access, conflicts and throttles, by blackboard. `run` stands for each run's own."""
     memory: MemorySettings = Field(default_factory=MemorySettings)
+    """How memory is searched."""
     knowledge: dict[Name, CollectionSettings] = Field(default_factory=dict)
     """Collections of documents that agents can search and cite, by name."""
     server: ServerSettings = Field(default_factory=ServerSettings)
+    """Tokens, host names and limits of `covey serve`. By default, only the owner has a token."""
     triggers: dict[TriggerName, Trigger] = Field(default_factory=dict)
     """Schedules and webhooks that start or signal runs, by name."""
     notify: list[NotifyTarget] = Field(default_factory=list)
@@ -84,6 +96,7 @@ class Settings(Options):
     lease: Annotated[float, Field(ge=1, le=3600)] = 15
     """On PostgreSQL: seconds without a heartbeat before a process's runs may be taken over."""
     engine: EngineSetting = None
+    """Where runs execute: `local`, the default, or on workers, with `temporal://HOST:PORT`."""
     encrypt: Annotated[bool, Field(strict=True)] = False
     """Refuse to use the journal without `COVEY_JOURNAL_KEY`."""
 

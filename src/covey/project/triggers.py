@@ -60,9 +60,9 @@ class Trigger(Options):
     timezone: Annotated[str, AfterValidator(_time_zone)] | None = None
     """The time zone of `cron`. The default is UTC."""
     missed: Literal["latest", "all", "skip"] = "latest"
-    """Which of the due times that passed while nothing was watching start a run."""
+    """Which missed times start a run, after a period in which no process woke runs."""
     overlap: Literal["skip", "wait", "allow"] = "skip"
-    """What a due time does while the schedule's previous run is unfinished."""
+    """What happens if the schedule is due while its previous run is unfinished."""
     webhook: Webhook | None = None
     """Accept signed requests at `POST /hooks/NAME`."""
     run: str | None = None

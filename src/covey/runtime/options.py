@@ -22,18 +22,34 @@ Section: TypeAlias = Mapping[str, Any] | BaseModel
 
 class RuntimeOptions(TypedDict, total=False):
     adapters: Mapping[str, Adapter | Factory] | None
+    """Your own adapters, by name."""
     tools: Iterable[Tool | Callable[..., Any]]
+    """Tools that agents can name."""
     middleware: Iterable[Middleware]
+    """Hooks and middleware for every call."""
     on_approval: ApprovalCallback | None
+    """A callback that answers approvals in this process."""
     yes: bool
+    """Approve without asking, as `--yes` does."""
     api_keys: Mapping[str, str] | None
+    """API keys, by provider or by variable name. They override the environment."""
     secrets: Iterable[str]
+    """Further values to mask."""
     env: Mapping[str, str] | None
+    """Variables to use instead of `os.environ`."""
     workspace: PathLike | None
+    """Where file tools work. The default is `folder`."""
     journal_key: str | None
+    """The key that encrypts the journal."""
     embedder: Embedder | None
+    """Your own embedder, for searching memory."""
     clock: Clock | None
+    """The clock for recorded times and for expiry. Tests can pass a `SkippingClock`."""
     detach: bool
+    """On a cluster, submit each run and return at once, with the status `running`.
+
+    `batch` still waits, because this process hands out the rows.
+    """
 
     # The keys of `covey.yaml`.
     model: ModelLike | None

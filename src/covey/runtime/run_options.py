@@ -26,12 +26,15 @@ RUN_ID = re.compile(r"\w[\w.:@+=-]{0,199}")
 
 class ResumeOptions(TypedDict, total=False):
     deps: Any
-    """Handed to agents and tools as `ctx.deps`, and never stored."""
+    """Passed to agents and tools as `ctx.deps`, and never stored."""
     budget: BudgetLike | None
+    """Caps on the run's total, such as `{"usd": 2}`."""
     limits: LimitsLike | None
+    """Limits on turns, depth and time, such as `{"iterations": 30}`."""
     model: ModelLike | None
     """Replaces the model of every agent."""
     workspace: PathLike | None
+    """Where file tools work in this run."""
     reject_if: str | None
     """A condition on the result. If it holds the run ends `rejected`, with its result."""
 
@@ -40,18 +43,24 @@ class ChangeOptions(ResumeOptions, total=False):
     keep: Iterable[str]
     """Steps that keep their recorded input or result, although the code now gives other input."""
     keep_all: bool
+    """Treat every changed step as if `keep` named it."""
     redo: Iterable[str]
     """Steps that run again, effects included."""
 
 
 class RunOptions(ResumeOptions, total=False):
     input: object
+    """Data for the task: any value that has a JSON form."""
     files: Iterable[FileLike]
+    """Attachments: text, images or PDFs."""
     id: str | None
     """Makes the call idempotent: if the run exists, it is resumed, or its outcome returned."""
     session: str | None
+    """The conversation that this run continues."""
     user: str | None
+    """The user whom the run and its conversation belong to."""
     labels: Mapping[str, str] | None
+    """Keys and values by which you can find the run later."""
     correlation_id: str | None
     """Runs with the same correlation id share a trace."""
     by: str | None

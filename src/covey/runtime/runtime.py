@@ -107,7 +107,7 @@ M = TypeVar("M", bound=Middleware)
 
 
 class RunHandle(Generic[ResultT_co]):
-    """A run that is executing. Await the handle for the outcome."""
+    """A run that is executing. `id` is the run's id. Await the handle for the outcome."""
 
     def __init__(self, runner: Runner) -> None:
         self.id = runner.id
@@ -120,8 +120,10 @@ class RunHandle(Generic[ResultT_co]):
 class Runtime:
     """Runs agents. Every key of `covey.yaml` is a keyword here; no configuration file is read.
 
-    Use it with `async with`, or with `with` around `run_sync`. Leaving the block interrupts the
-    runs still under way, which stay resumable.
+    Use a runtime with `async with`, or with `with` around `run_sync`. Leaving the block interrupts
+    the runs under way, which stay resumable, and stops the MCP servers.
+
+    Relative paths start at `folder`, which defaults to the current directory.
     """
 
     def __init__(
@@ -233,7 +235,7 @@ class Runtime:
             registry.add(second, first)
 
     def add_adapter(self, name: str, adapter: Adapter | Factory) -> None:
-        """A function or a class is deferred: it is called when the adapter is first used."""
+        """Register an adapter. A class or a factory function is called on first use."""
         self._config.registry.add_adapter(name, adapter)
 
     def add_route(self, pattern: str, adapter: str) -> None:
@@ -249,7 +251,7 @@ class Runtime:
         return await list_agents(self._manager().services)
 
     async def health(self, *names: str) -> dict[str, str | None]:
-        """Why each named agent, or each foreign agent, cannot be used; None for one that can."""
+        """Map each name to its problem, or to None. Without names, check all adapters' agents."""
         from covey.runtime.checks.health import health
 
         return await health(self._manager().services, names)
@@ -285,10 +287,10 @@ class Runtime:
     async def run(
         self, agent: AgentLike | str, prompt: str = "", **options: Unpack[RunOptions]
     ) -> Outcome:
-        """Run an agent until it ends or waits.
+        """Run an agent until it ends or waits. Whatever happens in the run is in the outcome.
 
-        Whatever happens in the run is in the outcome. Only a mistake that keeps it from starting
-        raises, as `ConfigError`, or a journal that cannot be opened, as `JournalError`.
+        Raises `ConfigError` for a mistake that keeps the run from starting, and `JournalError` if
+        the journal cannot be opened. Cancelling this call interrupts the run.
         """
         return await (await self._start(agent, prompt, options)).outcome()
 
@@ -425,7 +427,10 @@ class Runtime:
         return outcomes(self._store, batch)
 
     async def pools(self) -> "list[PoolUse]":
-        """How much of each pool is in use, in all the processes that share the journal."""
+        """How much of each pool is in use, in all the processes that share the journal.
+
+        Each pool has the fields of `covey pools --json`.
+        """
         from covey.pools.use import pool_use
 
         return await pool_use(
@@ -470,7 +475,7 @@ class Runtime:
         return await Waker(self._manager(), deps).tick()
 
     def watch(self, *, deps: Any = None) -> "asyncio.Task[None]":
-        """`tick` every second, in the background, until the task is cancelled or this closes."""
+        """Call `tick` every second, until the task is cancelled or the runtime closes."""
         from covey.runtime.waker import Waker
 
         return Waker(self._manager(), deps).watch()
@@ -482,9 +487,9 @@ class Runtime:
         return await list_triggers(self._config.settings, self._store)
 
     async def cancel(self, run: str, *, by: str | None = None, deps: Any = None) -> Outcome:
-        """End a run for good, in whichever process it runs, and undo the steps that say how.
+        """End a run for good, in whichever process it runs, and undo the steps that have an undo.
 
-        A final status stays as it is.
+        A run that already has a final status keeps that status.
         """
         from covey.runtime.inbox import cancellation_by
         from covey.runtime.undo.requests import cancel_and_undo
@@ -566,7 +571,10 @@ class Runtime:
         return await traced.undo_traced(self._manager(), found, by, deps)
 
     async def check_runs(self, *, deps: Any = None) -> "list[RunCheck]":
-        """Try to resume each unfinished run with today's code, with no model call and no effect."""
+        """Try to resume each unfinished run with today's code, with no model call and no effect.
+
+        Returns each run's `run`, `agent`, `verdict` and `detail`.
+        """
         from covey.runtime.checks.runs import check_runs
 
         return await check_runs(self._manager(), deps)
@@ -574,7 +582,7 @@ class Runtime:
     def interrupt(self) -> None:
         """Stop the runs on this event loop, resumably, once no effect is under way.
 
-        It waits five seconds for that at most, and not at all if it is called again.
+        Effects get five seconds to finish. A second call stops the runs without waiting.
         """
         self._manager().interrupt()
 
@@ -595,7 +603,7 @@ class Runtime:
         resume: bool = True,
         **options: Unpack[ResumeOptions],
     ) -> Outcome:
-        """Say yes, optionally with corrected `arguments` for a tool, and go on with the run."""
+        """Approve a request and continue the run. `arguments` corrects a tool's arguments."""
         from covey.runtime.inbox import give_answer
 
         corrected = None if arguments is None else dict(arguments)
@@ -612,7 +620,10 @@ class Runtime:
         resume: bool = True,
         **options: Unpack[ResumeOptions],
     ) -> Outcome:
-        """Say no. For a call whose outcome is unknown, `data` is the result that it did have."""
+        """Reject a request and continue the run.
+
+        For a call whose outcome is unknown, `data` gives the result that the call did have.
+        """
         from covey.runtime.inbox import give_answer
 
         answer = Answer(False, by, note, data)
@@ -740,7 +751,10 @@ class Runtime:
         feedback: Literal["good", "bad", "any"] | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        """Runs, newest first. An age is a timedelta, seconds or "30d", since the latest event."""
+        """List runs, newest first, with the fields of `covey runs --json`.
+
+        An age is a timedelta, seconds or "30d", counted from the run's latest event.
+        """
         from covey.reports.feedback import runs_with_feedback
 
         statuses = [status] if isinstance(status, str) else status
@@ -770,7 +784,10 @@ class Runtime:
         return await give_feedback(self._manager().services, run, good, note, expected, by)
 
     async def feedback_on(self, run: str) -> list[Feedback]:
-        """What people said of a run, and what its approvers corrected or rejected, oldest first."""
+        """What people said of a run, and what its approvers corrected or rejected, oldest first.
+
+        Each has `verdict`, `note`, `expected`, `by` and `at`. An approver's also has `step`.
+        """
         from covey.reports.feedback import feedback_on
 
         return await feedback_on(self._store, run, await self._store.events(run))
@@ -782,10 +799,11 @@ class Runtime:
         return await case_from(self._store, run)
 
     async def events(self, run: str) -> list[ev.Event]:
+        """A run's journal, as a list of events."""
         return await self._store.events(run)
 
     async def verify(self, run: str) -> Verification:
-        """Look for an entry of the run that was changed, moved or removed."""
+        """Check a run's signatures, to find an entry that was changed, moved or removed."""
         return await self._store.verify(run)
 
     async def export(self, run: str, path: PathLike) -> None:
@@ -804,7 +822,8 @@ class Runtime:
     async def replay(self, run: str | os.PathLike[str], *, deps: Any = None) -> "Replay":
         """Run today's agents against a recorded run, or against an exported file.
 
-        Model and tool calls are answered from the recording, and nothing is written.
+        Model and tool calls are answered from the recording, and nothing is written. Returns the
+        `outcome` and a list of `differences`.
         """
         from covey.runtime.replay import recorded_events, replay
 
@@ -870,12 +889,14 @@ class Runtime:
     # Closing.
 
     async def aclose(self) -> None:
+        """Interrupt the runs under way, stop the MCP servers and close the journal."""
         if manager := self._managers.get(loop := asyncio.get_running_loop()):
             await manager.aclose()
             del self._managers[loop]
         await asyncio.to_thread(self.close)
 
     def close(self) -> None:
+        """`aclose`, for code without an event loop."""
         with self._bridging:
             bridge, self._bridge = self._bridge, None
         if bridge and bridge.alive:

@@ -59,6 +59,7 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """The context manager that an app which mounts this server must enter."""
         service = Service(self._runtime, await manager_of(self._runtime), self._deps)
         async with self._runtime, service.running():
             self._service = service

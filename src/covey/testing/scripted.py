@@ -24,7 +24,7 @@ def call(tool: str, /, **arguments: object) -> ToolUse:
 
 
 class ScriptedModel:
-    """Pass it wherever a model's name goes.
+    """A fake model for tests. Pass it wherever a model's name goes.
 
     `script` is a list of replies, a function that makes one from each request, or either of those
     by agent name. A reply is one of:

@@ -36,19 +36,33 @@ Function = Callable[..., Any]
 
 class ToolOptions(TypedDict, total=False):
     name: str
+    """Replaces the function's name."""
     description: str
+    """Replaces the description from the function's docstring."""
     approval: bool | Callable[..., bool | Awaitable[bool]]
+    """Whether a call waits for a person: True, or a predicate over the tool's parameters."""
     expires_in: float
+    """Seconds for which the request for approval stays open."""
     read_only: bool
+    """The tool has no effects, so calls may overlap and are repeated after a crash."""
     idempotent: bool
+    """The tool has effects, but a call is safe to repeat."""
     on_interrupt: OnInterrupt
+    """What follows a call whose outcome is unknown: `ask`, `retry` or `report`."""
     timeout: float
+    """Seconds for one call. Replaces `limits.call_timeout`."""
     risk: Risk
+    """The risk level that the policy uses."""
     resource: str
+    """The guarded resource for which each call needs a grant."""
     undo: Function
+    """A function that undoes a call if the run is undone. It gets the call's result."""
     changes_files: bool
+    """Record what a call changes in `ctx.workspace`, for `covey diff` and `covey undo`."""
     untrusted: bool | Sequence[str]
+    """Marks the result, or only the named fields, as written by outsiders."""
     targets: Sequence[str]
+    """The arguments that say whom or what a call acts on."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,10 +107,7 @@ def tool(
 ) -> FunctionTool | Callable[[Function], FunctionTool]:
     """Make a function, sync or async, a tool. A parameter called `ctx` is hidden from models.
 
-    `approval` is True, or a predicate whose parameters are named after the tool's own. A tool is
-    taken to have effects unless it is `read_only`; `idempotent` ones are safe to repeat. `undo`
-    gets a call's result if its run is undone. `untrusted` marks a result, or some of its fields,
-    as written by outsiders. `targets` names the arguments that say whom or what a call acts on.
+    A tool is assumed to have effects unless it is `read_only`.
     """
     if unknown := options.keys() - ToolOptions.__optional_keys__:
         known = ", ".join(sorted(ToolOptions.__optional_keys__))

@@ -72,6 +72,8 @@ class Result(Message):
 
 
 class Feedback(Message):
+    """A critic's scores and verdict for one attempt at a subtask."""
+
     subtask: str
     attempt: int = 1
     verdict: Literal["APPROVE", "REVISE", "REJECT"]
@@ -82,11 +84,15 @@ class Feedback(Message):
 
 
 class Approve(Message):
+    """A reviewer accepts the work as a whole."""
+
     justification: str
     quality_score: float
 
 
 class Reject(Message):
+    """A reviewer refuses the work as a whole."""
+
     justification: str
     quality_score: float
 

@@ -24,6 +24,8 @@ Topic: TypeAlias = Literal["", "decision", "detour"]
 
 @dataclass(slots=True, kw_only=True)
 class Event:
+    """The base class of all events."""
+
     run: str = ""
     step: str = ""
     """The key of the step that this is about; empty for the run as a whole."""
@@ -114,6 +116,8 @@ class Origin:
 
 @dataclass(slots=True, kw_only=True)
 class RunStarted(Event):
+    """A run began."""
+
     agent: str
     task: Json
     terms: Terms
@@ -137,6 +141,8 @@ class RunStarted(Event):
 
 @dataclass(slots=True, kw_only=True)
 class RunResumed(Event):
+    """A run continues, after a wait, a failure or an interruption."""
+
     terms: Terms
     by: str | None = None
     keep: tuple[str, ...] = ()
@@ -215,6 +221,8 @@ class StepRetried(Event):
 
 @dataclass(slots=True, kw_only=True)
 class StepCompleted(Event):
+    """A step returned its value."""
+
     value: Json = None
     withheld: Withheld = ""
     """An ancestor's hooks could still change or refuse the value, so streams omit its text."""
@@ -242,6 +250,8 @@ class Tainted(Event):
 
 @dataclass(slots=True, kw_only=True)
 class StepFailed(Event):
+    """A step ended with an error."""
+
     error: Failure
     partial: Json = None
     causes: tuple[str, ...] = ()
@@ -323,17 +333,23 @@ class Adopted(Event):
 
 @dataclass(slots=True, kw_only=True)
 class ApprovalAsked(Event):
+    """A step began to wait for approval."""
+
     approval: Approval
 
 
 @dataclass(slots=True, kw_only=True)
 class ApprovalAnswered(Event):
+    """A request for approval got its answer."""
+
     id: str
     answer: Answer
 
 
 @dataclass(slots=True, kw_only=True)
 class ApprovalWithdrawn(Event):
+    """A request for approval no longer needs an answer."""
+
     id: str
 
 

@@ -79,6 +79,7 @@ class File:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], encoding: str | None = None) -> Self:
+        """Load a file from disk."""
         try:
             with Path(path).open("rb") as stream:
                 data = stream.read(MAX_FILE_BYTES + 1)
@@ -362,6 +363,8 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """A model's answer to a `Request`."""
+
     message: Message
     stop: Stop = "end"
     usage: Usage = field(default_factory=Usage)

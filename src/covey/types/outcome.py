@@ -145,15 +145,22 @@ class Detour:
 
 @dataclass(frozen=True, slots=True)
 class Outcome(Generic[ResultT_co]):
-    """Unless `status` is `completed`, `result` is any partial work, whatever its declared type."""
+    """How a run or a call ended, or what it waits for."""
 
     run: str
+    """The run's id."""
     status: Status
+    """Such as `completed`, `failed` or `waiting`."""
     result: ResultT_co = field(default=cast(Any, None))
+    """The agent's result if `status` is `completed`. Otherwise any partial work, of any type."""
     error: Failure | None = None
+    """Why the run did not complete."""
     usage: Usage = NOTHING
+    """The tokens and dollars that were used."""
     approvals: list[Approval] = field(default_factory=list)
+    """The requests for approval that the run waits for."""
     detours: list[Detour] = field(default_factory=list)
+    """The steps that a workflow skipped or replaced."""
     step: str = field(default="", compare=False, repr=False)
     """The key of the step, for an outcome of `ctx.call`."""
     waits: list[Wait] = field(default_factory=list)
@@ -177,11 +184,14 @@ class Outcome(Generic[ResultT_co]):
 
     @property
     def is_final(self) -> bool:
-        """A failed run can be resumed, unless it is being undone."""
+        """Whether the run has ended for good. A failed run has not, unless it is being undone."""
         return self.status in FINAL or self.undo is not None
 
     def check(self) -> None:
-        """Raise the error that `check=False` suppressed, so that a resume retries the step."""
+        """Raise the error of an outcome that did not complete.
+
+        After `ctx.call(..., check=False)`, this makes a resume retry the failed step.
+        """
         if self.error:
             raise step_error(self.step, self.error, self.result)
 

@@ -17,8 +17,10 @@ PASSAGE_ID = re.compile(rf"\b{ID_PREFIX}[0-9a-f]{{10}}-\d+\b")
 
 @dataclass(frozen=True, slots=True)
 class Passage:
+    """A part of a document, which a search finds and a result can cite."""
+
     id: str
-    """It changes whenever the file does, so one id always stands for the same text."""
+    """Changes whenever the file does, so one id always stands for the same text."""
     source: str
     """The file's path in the project."""
     text: str

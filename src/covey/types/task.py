@@ -19,9 +19,14 @@ _DEFAULT_CODECS = ("utf-8", "utf-16-le", "utf-16-be", "latin-1")
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """What an agent is asked to do."""
+
     prompt: str = ""
+    """The request, as text."""
     input: Json = None
+    """Data for the task, as JSON."""
     files: tuple[File, ...] = ()
+    """The attachments."""
     context: Mapping[str, Json] = field(default_factory=dict)
     """Results of earlier steps, by name."""
     history: tuple[Message, ...] = ()

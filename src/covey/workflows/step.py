@@ -72,6 +72,7 @@ class Step(Assignment):
 
     agent: AgentRef
     name: str = Field(default="", validation_alias=AliasChoices("name", "tag"))
+    """The name by which later steps refer to this step's result. Default: the agent's name."""
     receives: Names | None = None
     undo: str | None = None
     """The agent that undoes this step. Its input is the step's result."""

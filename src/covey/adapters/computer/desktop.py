@@ -58,7 +58,9 @@ class Screen(Protocol):
     async def screenshot(self) -> bytes:
         """A PNG or a JPEG, small enough that no provider scales it, such as 1280 by 800."""
 
-    async def move(self, x: int, y: int) -> None: ...
+    async def move(self, x: int, y: int) -> None:
+        """Move the pointer."""
+        ...
 
     async def click(self, button: Button, count: int) -> None:
         """Click where the pointer is. A `count` of 2 is a double click."""
@@ -66,12 +68,16 @@ class Screen(Protocol):
     async def grip(self, down: bool) -> None:
         """Press or release the left button."""
 
-    async def scroll(self, direction: Direction, notches: int) -> None: ...
+    async def scroll(self, direction: Direction, notches: int) -> None:
+        """Turn the wheel."""
+        ...
 
     async def key(self, name: str, down: bool) -> None:
         """Press or release one key, named as xdotool does: `ctrl`, `Return`, `Page_Down`, `a`."""
 
-    async def type(self, text: str) -> None: ...
+    async def type(self, text: str) -> None:
+        """Type the text."""
+        ...
 
 
 OpenScreen: TypeAlias = Callable[[], AbstractAsyncContextManager[Screen]]

@@ -25,6 +25,8 @@ GRACE_SECONDS = 15
 
 
 class NemoClawAgent(Options):
+    """An OpenClaw agent in a running NemoClaw sandbox."""
+
     sandbox: Name
     """The name of a running sandbox."""
     agent: Name = "main"

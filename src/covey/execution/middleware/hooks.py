@@ -46,10 +46,15 @@ class Match(TypedDict, total=False):
     """Which calls a hook sees. All given conditions must hold; the first three are globs."""
 
     agent: str
+    """A glob for the agent that is called, or that calls the model or the tool."""
     action: str
+    """A glob for the kind of call, such as `agent`, `model` or `tool`."""
     tool: str
+    """A glob for the tool's name."""
     when: Callable[[Call], object]
+    """A predicate that gets the call."""
     priority: int
+    """Hooks with a lower priority run first. The default is 0."""
     watch: bool
     """The hook only observes. What it returns is ignored, and no text waits for it."""
 
@@ -121,6 +126,12 @@ class _Decorator:
     def __call__(
         self, function: Function | None = None, /, **match: Unpack[Match]
     ) -> Hook | Callable[[Function], Hook]:
+        """Make a function a hook, which sees the calls that match every given keyword.
+
+        A `before` hook gets `call`, and may return `call.replace(...)`. An `after` hook gets
+        `call, result`, and may return another result. An `on_error` hook gets `call, error`, and
+        may return a fallback result.
+        """
         if function is None:
             return lambda function: Hook(self.phase, function, **match)
         return Hook(self.phase, function, **match)

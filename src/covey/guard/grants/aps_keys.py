@@ -8,6 +8,8 @@ KEY_BYTES = 32
 
 @dataclass(frozen=True, slots=True)
 class KeyPair:
+    """A delegator's Ed25519 keys."""
+
     public: str
     """For `guardian.aps.keys`."""
     private: str = field(repr=False)

@@ -30,18 +30,23 @@ _JUDGE_PROMPT = (
 
 
 class Resource(Options):
-    """The last four keys replace the guardian's own."""
+    """Something that an agent can use only with a grant."""
 
     description: str = ""
     risk: Share = 0.5
+    """From 0 to 1. A higher risk lowers the score of each request."""
     scopes: list[Name] = []  # noqa: RUF012
-    """If there are any, a grant is for one of them."""
+    """Kinds of access, such as `read`. If there are any, each grant is for one scope."""
     tools: list[str] | dict[Name, list[str]] = []  # noqa: RUF012
-    """Names or globs of tools that need it without declaring so: a list, or lists by scope."""
+    """Further tools that need this resource: a list of names or globs, or such lists by scope."""
     min_trust: Share | None = None
+    """Replaces `guardian.min_trust` for this resource."""
     min_score: Share | None = None
+    """Replaces `guardian.min_score` for this resource."""
     judge: str | None = None
+    """Replaces `guardian.judge` for this resource."""
     grant_seconds: Lifetime | None = None
+    """Replaces `guardian.grant_seconds` for this resource."""
 
     @model_validator(mode="after")
     def _tools_have_known_scopes(self) -> Self:
@@ -62,15 +67,21 @@ class Resource(Options):
 
 class GuardianSettings(Options):
     resources: dict[Name, Resource] = Field(default_factory=dict)
+    """The guarded resources, by name."""
     trust: dict[str, Share] = Field(default_factory=dict)
-    """By an agent's name, or else the first glob that matches it."""
+    """Trust from 0 to 1, by agent name. An exact name wins, and then the first matching glob."""
     default_trust: Share = 0.5
+    """The trust of an agent that `trust` does not list."""
     min_trust: Share = 0.4
+    """An agent with less trust is refused."""
     min_score: Share = 0.5
+    """The lowest score that gets a grant. A score combines justification, trust and risk."""
     judge: str = HEURISTIC
     """Who rates a justification: `heuristic`, `person`, or an agent's name."""
     grant_seconds: Lifetime = 300
+    """How long a grant lasts."""
     aps: ApsSettings = Field(default_factory=ApsSettings)
+    """How APS delegation chains are verified, and what they allow."""
 
     def needs(self, tool: str, declared: str | None) -> list[tuple[str, str | None]]:
         """The resources and scopes that a tool needs grants for. `declared` is its `resource`."""

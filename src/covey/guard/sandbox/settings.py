@@ -21,13 +21,17 @@ GAPS: dict[Gap, str] = {
 
 class SandboxSettings(Options):
     backend: Literal["auto"] | BackendName = "auto"
+    """Which sandbox confines the commands."""
     network: Annotated[bool, Field(strict=True)] = False
+    """Opens the whole network to commands, including this machine's services."""
     read: list[Annotated[str, Field(min_length=1)]] = []  # noqa: RUF012
     """Further folders that commands may read, such as a toolchain in `~/.cargo`."""
     env: list[Annotated[str, Field(pattern=r"^\w+$")]] = []  # noqa: RUF012
     """Further environment variables that commands get."""
     memory_mb: Annotated[int, Field(ge=32, strict=True)] = 2048
+    """The most memory for a command, together with all that the command starts."""
     processes: Count = 512
+    """The most processes for a command, together with all that the command starts."""
     output_bytes: Count = MB
     """The bytes kept of each stream: half from its start and half from its end."""
     accept: list[Gap] = []  # noqa: RUF012

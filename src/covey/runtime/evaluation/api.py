@@ -49,7 +49,9 @@ class Report:
             raise AssertionError("\n".join(lines))
 
     def markdown(self) -> str:
+        """A summary in Markdown."""
         return summaries.markdown(self.result)
 
     def junit(self) -> str:
+        """The results as JUnit XML."""
         return summaries.junit(self.result)

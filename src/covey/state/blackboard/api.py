@@ -47,10 +47,12 @@ class Blackboard:
         return Blackboard(self._operate, name)
 
     async def get(self, key: str, default: Any = None) -> Json:
+        """Return the key's value, or `default`."""
         entry = await self.read(key)
         return default if entry is None else entry.value
 
     async def read(self, key: str) -> Entry | None:
+        """Return the key's entry, with its value and version, or None."""
         found = await self._read("read", {"key": key})
         return found and Entry(**found)
 
@@ -59,20 +61,23 @@ class Blackboard:
         return [Entry(**each) for each in await self._read("list", {"prefix": prefix})]
 
     async def wait(self, key: str, *, after: int = 0, timeout: float | None = None) -> Entry:
-        """The entry, as soon as it has a version above `after`."""
+        """Wait until the key has a version above `after`, and return its entry."""
         arguments = {"key": key, "after": after, **given(timeout=timeout)}
         return Entry(**await self._read("wait", arguments))
 
     async def write(
         self, key: str, value: object, *, ttl: float | None = None, if_version: int | None = None
     ) -> int:
-        """Return the new version. Raises `Conflict` if the key is not at `if_version`."""
+        """Write a key, and return its new version.
+
+        Raises `Conflict` if the key is not at `if_version`.
+        """
         options = given(ttl=ttl, if_version=if_version)
         version: int = await self._request("write", {"key": key, "value": value, **options})
         return version
 
     async def delete(self, key: str, *, if_version: int | None = None) -> bool:
-        """Whether there was such a key."""
+        """Delete a key, and return whether the key existed."""
         return bool(await self._request("delete", {"key": key, **given(if_version=if_version)}))
 
     async def clear(self, prefix: str = "") -> int:
@@ -108,7 +113,7 @@ class Blackboard:
         ttl: float | None = None,
         priority: int | None = None,
     ) -> Proposal:
-        """Change nothing yet. A key that `versions` leaves out expects its current version."""
+        """Prepare changes for `commit`. A key not in `versions` expects its current version."""
         delete = (delete,) if isinstance(delete, str) else tuple(delete)
         wanted = given(values=values, delete=delete, versions=versions, ttl=ttl, priority=priority)
         found = await self._read("propose", wanted)
@@ -127,6 +132,7 @@ class Blackboard:
         await self._request("control", {"paused": True})
 
     async def resume(self) -> None:
+        """Let writes continue after `pause`."""
         await self._request("control", {"paused": False})
 
     async def throttle(self, seconds: float) -> None:
@@ -137,6 +143,7 @@ class Blackboard:
         await self._request("control", {"throttle": seconds})
 
     async def controls(self) -> Controls:
+        """Return whether the board is `paused`, and its `throttle`."""
         return Controls(**await self._read("controls", {}))
 
     async def _read(self, verb: str, arguments: Arguments) -> Json:

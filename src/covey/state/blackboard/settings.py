@@ -42,20 +42,28 @@ Prefixes = Annotated[
 
 
 class Namespaces(Options):
-    """The starts of the keys that an agent may use. It may read all that it may write."""
+    """The key prefixes that an agent may use."""
 
     read: Prefixes = Field(default_factory=list)
+    """Prefixes of the keys that the agent may read."""
     write: Prefixes = Field(default_factory=list)
+    """Prefixes of the keys that the agent may write and read."""
 
 
 class BoardSettings(Options):
-    """Agents are given by name, or else by the first glob that matches."""
+    """In `priorities` and `access`, an exact agent name wins, and then the first matching glob."""
 
     conflicts: Resolution = "first_commit"
+    """Which commit wins when two proposals change the same key."""
     priorities: dict[str, Priority] = Field(default_factory=dict)
+    """Each agent's priority, for `conflicts: priority`. The default priority is 0."""
     access: dict[str, Namespaces] | None = None
-    """Without this, every agent may do everything. With it, one that is not listed, nothing."""
+    """The keys that each agent may use. An agent that is not listed may use none.
+
+    Without this setting, every agent may use every key.
+    """
     throttle: Throttle = 0
+    """The minimum number of seconds between writes."""
 
     def priority_of(self, agent: str | None) -> int:
         return 0 if agent is None else _for_agent(self.priorities, agent, 0)

@@ -38,15 +38,16 @@ class Memory:
         self._user = user
 
     async def put(self, key: str, value: object) -> None:
-        """Replaces any value that the key had."""
+        """Store a value, replacing any value that the key had."""
         await self._request("put", {"key": key, "value": value})
 
     async def get(self, key: str, default: Any = None) -> Json:
+        """Return the key's value, or `default`."""
         found = await self._read("get", {"key": key})
         return default if found is None else found["value"]
 
     async def delete(self, key: str) -> bool:
-        """Whether there was such a key."""
+        """Delete a key, and return whether the key existed."""
         return bool(await self._request("delete", {"key": key}))
 
     async def search(self, query: str, limit: int = 5) -> list[Match]:

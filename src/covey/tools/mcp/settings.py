@@ -32,17 +32,19 @@ class OAuthSettings(Options):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
-    """`authorization_code` takes `covey mcp login`, and `client_credentials` takes no person."""
+    """`authorization_code` needs `covey mcp login`. `client_credentials` needs no person."""
     issuer: str | None = None
     """The authorization server, which alone is sent the client's credentials."""
     client_id: Text | None = None
+    """The id of the client that you registered."""
     client_secret: Text | None = Field(default=None, repr=False)
+    """The secret of that client. It needs `issuer`."""
     private_key: str | None = Field(default=None, repr=False)
     """A PEM key that signs the client's assertions, in place of a secret."""
     algorithm: str = "RS256"
     """The algorithm that `private_key` signs with."""
     scopes: Annotated[list[str], BeforeValidator(_words)] | None = None
-    """In place of the scopes that the server suggests."""
+    """The scopes to ask for, instead of those that the server suggests."""
     redirect_uri: str | None = None
     """The loopback address that the client was registered with, with its port."""
     client_metadata_url: str | None = None
@@ -70,20 +72,22 @@ class McpServerSettings(Options):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     command: str | None = None
-    """`python` is the interpreter that runs covey."""
+    """The program to start. `python` is the interpreter that runs covey."""
     args: list[Text] = Field(default_factory=list, repr=False)
     env: dict[str, Text] = Field(default_factory=dict, repr=False)
     cwd: str | None = None
-    """Relative to the project's folder, which is the default."""
+    """The program's working directory, relative to the project's folder, which is the default."""
     url: str | None = Field(default=None, repr=False)
     headers: dict[str, Text] = Field(default_factory=dict, repr=False)
     oauth: OAuthSettings | None = None
+    """How to log in, if the defaults do not work."""
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     description: str = ""
+    """A note for people who read the settings."""
     timeout: Seconds | None = None
-    """For one call of a tool, in place of `limits.call_timeout`."""
+    """Seconds for one tool call. Replaces `limits.call_timeout`."""
     trusted: bool = False
-    """No outsider can write what this server's tools return."""
+    """Set this if no outsider can write what this server's tools return."""
     raw_results: bool = False
     """Code and workflows get a tool's whole result, with its `content` and `structuredContent`."""
 

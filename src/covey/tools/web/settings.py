@@ -26,7 +26,7 @@ class SearchSettings(Options):
     api_key_env: KeyVariable | None = None
     """The name of the environment variable that holds the key."""
     engine_id: str | None = None
-    """Google's `cx`."""
+    """The id of the Google search engine, which Google calls `cx`."""
 
     @model_validator(mode="after")
     def _check_service_options(self) -> Self:
@@ -65,6 +65,7 @@ class WebSettings(Options):
     user_agent: str | None = None
     """Sent with every request. Some sites want contact details in it. It may hold `${VAR}`."""
     search: SearchSettings = Field(default_factory=SearchSettings)
+    """The service behind `web_search`."""
 
     @field_validator("user_agent")
     @classmethod

@@ -53,6 +53,8 @@ class ConditionalSpec(Spec):
 
 
 class Conditional(Workflow[ConditionalSpec]):
+    """Runs the first route whose condition holds, and returns its last step's result."""
+
     pattern = "conditional"
     spec_type = ConditionalSpec
 

@@ -20,7 +20,7 @@ Aggregation = Literal["highest", "average", "unanimous", "majority"]
 
 class ConfidenceSpec(DistinctStepsSpec):
     agents: list[Step] = Field(default_factory=list)
-    """Run concurrently. Each returns a finding, a list of findings, or `{findings: [...]}`."""
+    """Steps that run together. Each returns a finding, a list of them, or `{findings: [...]}`."""
     findings: Condition | None = None
     """Instead of `agents`: a list of findings, each with its `source`."""
     threshold: Confidence = 0.7
@@ -50,7 +50,7 @@ class ConfidenceSpec(DistinctStepsSpec):
 
 
 class ConfidenceFilter(Workflow[ConfidenceSpec]):
-    """The result is `{accepted: [...], rejected: [...]}`."""
+    """Sorts agents' findings by confidence, and returns `{accepted: [...], rejected: [...]}`."""
 
     pattern = "confidence_filter"
     spec_type = ConfidenceSpec

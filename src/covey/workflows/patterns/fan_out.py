@@ -54,6 +54,8 @@ class FanOutSpec(DistinctStepsSpec):
 
 
 class FanOut(Workflow[FanOutSpec]):
+    """Runs many steps, a few at a time, and combines their results with `fan_in`."""
+
     pattern = "fan_out"
     spec_type = FanOutSpec
 

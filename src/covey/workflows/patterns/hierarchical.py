@@ -76,6 +76,8 @@ class HierarchicalSpec(Spec):
 
 
 class Hierarchical(Workflow[HierarchicalSpec]):
+    """Gives the task to a supervisor, who delegates to teams. Returns the supervisor's result."""
+
     pattern = "hierarchical"
     spec_type = HierarchicalSpec
 

@@ -15,7 +15,7 @@ from covey.workflows.workflow import Workflow
 class LoopSpec(DistinctStepsSpec):
     agents: Steps
     until: Condition | None = None
-    """Checked after each round. By default, all rounds run and the loop completes."""
+    """The condition that ends the loop, checked after each round. By default, all rounds run."""
     max_rounds: Count = 3
 
     def positions(self) -> Iterator[Position]:
@@ -26,6 +26,8 @@ class LoopSpec(DistinctStepsSpec):
 
 
 class Loop(Workflow[LoopSpec]):
+    """Repeats steps until a condition holds, and returns the last step's result."""
+
     pattern = "loop"
     spec_type = LoopSpec
 

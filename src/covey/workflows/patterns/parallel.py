@@ -61,6 +61,8 @@ class ParallelSpec(DistinctStepsSpec):
 
 
 class Parallel(Workflow[ParallelSpec]):
+    """Runs branches together. Returns the aggregator's result, or each branch's by name."""
+
     pattern = "parallel"
     spec_type = ParallelSpec
 

@@ -21,7 +21,7 @@ class Phase(Assignment):
     approval: Literal["before", "after", True, False] = Field(
         False, validation_alias=AliasChoices("approval", "requires_approval")
     )
-    """True is `before`."""
+    """Wait for a person `before` or `after` the phase. `true` means `before`."""
 
     @model_validator(mode="after")
     def _check_distinct(self) -> Self:
@@ -55,7 +55,10 @@ class PhasesSpec(Spec):
 
 
 class Phases(Workflow[PhasesSpec]):
-    """Returns each phase's result by name: the last step's, or every step's if parallel."""
+    """Runs stages in order, with approval gates, and returns each phase's result by name.
+
+    A phase's result is its last step's, or every step's if the phase is parallel.
+    """
 
     pattern = "phases"
     spec_type = PhasesSpec

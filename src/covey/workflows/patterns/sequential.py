@@ -20,6 +20,8 @@ class SequentialSpec(DistinctStepsSpec):
 
 
 class Sequential(Workflow[SequentialSpec]):
+    """Runs steps in order, and returns the last step's result."""
+
     pattern = "sequential"
     spec_type = SequentialSpec
 

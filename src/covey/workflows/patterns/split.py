@@ -22,9 +22,9 @@ class Variant(Step):
 
 class SplitSpec(DistinctStepsSpec):
     variants: list[Variant] = Field(min_length=1)
-    """`{name: weight}` is short for a list."""
+    """The steps to choose among, each with a `weight`. `{name: weight}` is a short form."""
     key: Condition | None = None
-    """Default: the run's user, or else the run's id."""
+    """An expression whose value picks the variant. Default: the run's user, or else its id."""
 
     def positions(self) -> Iterator[Position]:
         yield Position((), expressions=[self.key] if self.key else [])
@@ -47,6 +47,8 @@ class SplitSpec(DistinctStepsSpec):
 
 
 class Split(Workflow[SplitSpec]):
+    """Runs one of several variants, chosen by weight, and returns that variant's result."""
+
     pattern = "split"
     spec_type = SplitSpec
 

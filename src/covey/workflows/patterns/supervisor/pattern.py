@@ -21,6 +21,8 @@ _REVIEWER_PROMPT = "Judge whether the subtasks in the input fulfil the task, and
 
 
 class Supervisor(Workflow[SupervisorSpec]):
+    """Plans subtasks for workers, has a critic score each result, and has the whole reviewed."""
+
     pattern = "supervisor"
     spec_type = SupervisorSpec
 

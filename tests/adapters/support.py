@@ -33,9 +33,9 @@ class Emulated:
 
 
 def snippet(heading):
-    """The first Python block under this heading of the manual's page."""
-    page = (ROOT / "docs/adapters.md").read_text()
-    section = re.search(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", page, re.M | re.S)[1]
+    """The first Python block under this heading of the adapters' pages."""
+    pages = "\n".join(page.read_text() for page in ROOT.glob("docs/adapters/*.md"))
+    (section,) = re.findall(rf"^## {re.escape(heading)}\n(.*?)(?=^#+ |\Z)", pages, re.M | re.S)
     return re.search(r"^```python\n(.*?)^```", section, re.M | re.S)[1]
 
 

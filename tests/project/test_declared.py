@@ -55,7 +55,7 @@ async def test_agents_given_to_load_join_them(load):
 
 
 async def test_the_manuals_file_loads_and_fits_the_schema(load):
-    page = (ROOT / "docs/adapters.md").read_text()
+    page = (ROOT / "docs/adapters/endpoints.md").read_text()
     text = re.search(r"## Agents in covey.yaml\n+```yaml\n(.*?)```", page, re.S)[1]
 
     listed = await load({"covey.yaml": text}).agents()

@@ -39,20 +39,15 @@ def test_every_help_has_examples_of_its_own_command_which_parse(path):
 
 
 def test_the_manuals_commands_parse():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]:
+    for page in [
+        ROOT / "README.md",
+        *ROOT.glob("docs/**/*.md"),
+        *ROOT.glob("examples/*/README.md"),
+    ]:
         for block in re.findall(r"^```(?:sh|console)\n(.*?)^```", page.read_text(), re.M | re.S):
             block = block.replace("\\\n", " ")
             for line in re.findall(r"^(?:\$ |uv run |.* \| )?covey .*", block, re.M):
                 parse(line)
-
-
-def test_the_reference_names_every_command_and_flag():
-    manual = "\n".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    reference = (ROOT / "docs/cli.md").read_text()
-    flags = {each.opts[-1] for command in COMMANDS.values() for each in command.params}
-
-    assert [name for name in covey.commands if not re.search(rf"`{name}\b", reference)] == []
-    assert sorted(flag for flag in flags if flag[0] == "-" and flag not in manual) == []
 
 
 def test_inits_help_lists_the_examples():

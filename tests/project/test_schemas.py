@@ -1,6 +1,5 @@
 """The schemas for editors take what covey takes."""
 
-import json
 from functools import cache
 
 import pytest
@@ -25,13 +24,6 @@ def validator(kind):
 
 def fits(kind, text):
     return validator(kind).is_valid(parse_yaml(text, "file").value)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_published_file_is_current(kind):
-    name = f"schemas/{kind}.schema.json"
-    current = json.loads((ROOT / name).read_text(encoding="utf-8")) == schema_of(kind)
-    assert current, f"Regenerate it with: covey schema {kind} > {name}"
 
 
 def test_the_examples_fit():

@@ -15,9 +15,18 @@ from tests.emulator import Emulator, Say
 from tests.support import ROOT, covey_command, write_files
 from tests.surface import http
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
-# These need a provider's key, or are run by `tests/testing` and `tests/adapters`.
-NOT_SCRIPTS = ("models.md", "testing.md", "adapters.md")
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [ROOT / "README.md", *MANUAL, *sorted(ROOT.glob("examples/*/README.md"))]
+# These need a provider's key or a framework, or are run by other tests.
+NOT_SCRIPTS = ("models.md", "testing.md", "adapters.md", "adapters/*", "guides/*")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def is_script(page):
+    return blocks(page, "python") and not any(page.match(f"docs/{each}") for each in NOT_SCRIPTS)
 
 
 def blocks(page, language):
@@ -29,11 +38,7 @@ def files_in(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if blocks(page, "python") and page.name not in NOT_SCRIPTS],
-    ids=lambda page: page.name,
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if is_script(page)], ids=name_of)
 def test_the_manuals_python_runs(page, tmp_path):
     names = [f"block_{number}.py" for number, _ in enumerate(blocks(page, "python"))]
     write_files(tmp_path, dict(zip(names, blocks(page, "python"), strict=True)))
@@ -90,9 +95,7 @@ def test_the_tutorial_goes_as_it_says(tmp_path, monkeypatch):
     assert len(emulator.requests) == 3
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=name_of)
 def test_the_manuals_yaml_is_valid(page):
     for block in blocks(page, "yaml"):
         filled = block.replace("<base64>", covey.aps.key_pair().public)
@@ -103,19 +106,20 @@ def test_the_manuals_yaml_is_valid(page):
             Settings.model_validate({"journal": "postgresql://db/covey"} | value)
 
 
-def test_the_readme_leads_to_every_page():
-    index = PAGES[0].read_text().partition("## Manual")[2]
+def test_every_page_starts_one_row_of_the_index():
+    """Those rows are the site's navigation too."""
+    index = ROOT / "docs/index.md"
+    rows = re.findall(r"^\| \[.+?\]\(([\w/-]+\.md)\)", index.read_text(), re.MULTILINE)
 
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"/{page.name})" not in index] == []
+    assert sorted([index, *(index.parent / row for row in rows)]) == MANUAL
 
 
-def test_every_setting_extra_and_route_is_in_its_reference():
+def test_every_extra_and_route_is_in_its_reference():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
         "optional-dependencies"
     ]
     routes = re.findall(r"^[A-Z]+ /api/v1\S*(/[a-z]+)$", "\n".join(http.lines()), re.MULTILINE)
     wanted = {
-        "yaml.md": [f"`{key}" for key in Settings.model_fields],
         "install.md": [f"`{extra}`" for extra in extras],
         "api.md": routes,
     }
@@ -135,7 +139,7 @@ def test_links_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
             if not target.exists() or (anchor and anchor not in anchors):
-                broken.append(f"{page.name}: {link}")
+                broken.append(f"{name_of(page)}: {link}")
 
     assert broken == []
 

@@ -126,7 +126,7 @@ def undo(run: str, to: str | None, dry_run: bool, as_json: bool) -> int:
         elif outcome.status == "completed":
             print_effects(outcome.result)
             if any(e.get("files") and e["status"] == "undone" for e in outcome.result):
-                note(f"To get the changes to files back: {command('undo', outcome.run)}")
+                note(f"To reverse this undo of the files: {command('undo', outcome.run)}")
         invocation.explain(outcome)
         return invocation.exit_code(outcome)
 

@@ -89,7 +89,7 @@ async def _journal(services: RuntimeServices, thorough: bool) -> Finding:
         unfinished = await store.runs(Selection(statuses=["waiting", "interrupted"]))
     except CoveyError as error:
         return Finding("journal", "problem", str(error))
-    detail = f"{store.name}, {keys}, {len(unfinished)} runs waiting or interrupted"
+    detail = f"{store.name}, {keys}, waiting or interrupted runs: {len(unfinished)}"
     if problems := survey.problems:
         more = len(problems) - MAX_PROBLEMS_SHOWN
         lines = [

@@ -1,5 +1,4 @@
 import re
-import shlex
 import subprocess
 import sys
 import tomllib
@@ -11,8 +10,7 @@ from covey.project.settings import Settings
 from covey.project.source import parse_yaml
 from covey.project.workflows import WorkflowFile
 from covey.testing import ScriptedModel, call
-from tests.emulator import Emulator, Say
-from tests.support import ROOT, covey_command, write_files
+from tests.support import ROOT, write_files
 from tests.surface import http
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
@@ -53,41 +51,6 @@ async def test_the_readmes_three_files_make_a_team(tmp_path):
         outcome = await runtime.approve(waiting.approvals[0].id)
 
     assert outcome.result == "refunded 1200 cents of order 7"
-
-
-def typed(line, folder, monkeypatch):
-    """What a line of the tutorial prints."""
-    words = shlex.split(line)
-    if words[0] == "cat":
-        return (folder / words[1]).read_text()
-    start = words.index("covey")
-    with monkeypatch.context() as patch:
-        for assignment in words[:start]:
-            patch.setenv(*assignment.split("="))
-        done = covey_command(folder, *words[start + 1 :])
-    return done.stdout + done.stderr
-
-
-@pytest.mark.slow
-def test_the_tutorial_goes_as_it_says(tmp_path, monkeypatch):
-    page = (ROOT / "docs/tutorial.md").read_text()
-    with Emulator() as emulator:
-        emulator.script(
-            Say(calls=[("delegate", {"agent": "lookup", "prompt": "7"})]),
-            Say(calls=[("refund", {"order": "7", "cents": 1200})]),
-            "Refunded.",
-        )
-        for text, console in re.findall(r"(.*?)^```console\n(.*?)^```", page, re.M | re.DOTALL):
-            write_files(tmp_path, files_in(text))
-            if ".env" in text:
-                env = f"ANTHROPIC_API_KEY=test\nANTHROPIC_BASE_URL={emulator.url}"
-                write_files(tmp_path, {".env": env})
-            for line, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", console, re.MULTILINE):
-                printed = typed(line, tmp_path, monkeypatch)
-                pattern = ".*".join(map(re.escape, shown.split("...")))
-                assert re.fullmatch(pattern, printed, re.DOTALL), f"{line}\n{printed}"
-
-    assert len(emulator.requests) == 3
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import sys
 
@@ -41,8 +42,19 @@ async def lead(ctx: covey.Context):
     return (await ctx.call(fixer, isolation="worktree")).result
 
 
+@covey.agent
+async def reporter(ctx: covey.Context):
+    await ctx.step("report", (ctx.workspace / "report.log").write_text, "Found it.")
+    await ctx.call(fixer)
+
+
+@covey.agent
+async def editor(ctx: covey.Context):
+    await ctx.call(reporter, isolation="worktree")
+
+
 def runtime_in(folder):
-    return covey.Runtime([builder, lead], folder=folder, yes=True)
+    return covey.Runtime([builder, lead, editor], folder=folder, yes=True)
 
 
 @pytest.fixture
@@ -126,7 +138,7 @@ def die_at(moment, folder, work):
             runtime.subscribe(
                 lambda e: isinstance(e, covey.events.Noted) and e.name == moment and die()
             )
-            await (runtime.run("lead", id="run") if work == "run" else runtime.undo("run"))
+            await (runtime.undo("run") if work == "undo" else runtime.run(work, id="run"))
 
     if moment == "first file":
         sys.addaudithook(after_the_first_file)
@@ -153,7 +165,7 @@ MERGE_STAGES = {
 async def test_a_resume_finishes_a_killed_merge(runtime, tree, moment):
     tree.commit()
     before = tree.state()
-    assert kill_at(moment, tree, "run") == MERGE_STAGES[moment]
+    assert kill_at(moment, tree, "lead") == MERGE_STAGES[moment]
 
     assert (await runtime.resume("run")).result == "fixed"
     assert (tree.read("a.txt"), tree.read("src/b.py")) == (EDITED, "b = 2\n")
@@ -163,10 +175,22 @@ async def test_a_resume_finishes_a_killed_merge(runtime, tree, moment):
     assert tree.state() == before
 
 
+@pytest.mark.parametrize("is_cache_erased", [False, True])
+async def test_a_resume_after_a_merge_keeps_the_unmerged_files(runtime, tree, is_cache_erased):
+    tree.write(".gitignore", "*.log\n")
+    assert kill_at("worktree-merged-1", tree, "editor") == (True, True)
+    if is_cache_erased:
+        shutil.rmtree(tree.root / ".covey/snapshots")
+
+    (detour,) = (await runtime.resume("run")).detours
+    (kept,) = (tree.root / ".covey/worktrees").glob("*/report.log")
+    assert (detour.reason.endswith(": report.log"), kept.read_text()) == (True, "Found it.")
+
+
 @pytest.mark.parametrize("moment", MERGE_STAGES)
 async def test_a_killed_merge_is_undone_without_a_resume(runtime, tree, moment):
     before = tree.state()
-    assert kill_at(moment, tree, "run") == MERGE_STAGES[moment]
+    assert kill_at(moment, tree, "lead") == MERGE_STAGES[moment]
 
     assert (await runtime.undo("run")).status == "completed"
     assert tree.state() == before

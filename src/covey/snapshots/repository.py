@@ -112,6 +112,9 @@ class Repository:
     def left_out(self, workspace: Workspace) -> list[str]:
         """The files that a snapshot of the workspace lacks, without caches and packages."""
         with self.locked():
+            if not self._index(workspace.root).exists():  # Erased meanwhile.
+                self._create()
+                self._take(workspace)
             excludes = (f"--exclude={each}" for each in _DEFAULT_EXCLUDES)
             return names_in(self._git(workspace.root, "ls-files", "-z", "--others", *excludes))
 

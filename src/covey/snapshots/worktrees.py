@@ -59,19 +59,18 @@ class Worktrees:
             except (OSError, GitError) as error:
                 raise CoveyError(f'"{call.name}" cannot get a worktree: {error}') from None
             frame.note(f"{WORKTREE}{number}", {"folder": name, "redone": _times_redone(frame)})
-        notes = frame.state.notes or {}
+        notes, frame.scope = frame.state.notes or {}, replace(frame.scope, worktree=root)
         if f"{_MERGED}{number}" not in notes:
             if not (root.is_dir() and self._repository.has(name)):
                 raise CoveyError(
                     f'the worktree of "{call.name}", or its snapshot, is missing: {root}. '
                     f"Resume the run where it began, or do that work again with --redo {frame.key}"
                 )
-            frame.scope = replace(frame.scope, worktree=root)
             if f"{_RESULT}{number}" not in notes:
                 frame.note(f"{_RESULT}{number}", await proceed(call))
             await self._merge(frame, name, outer, number)
         if f"{_UNMERGED}{number}" not in notes:
-            await invoke(partial(remove_worktree, root, self._repository))
+            await self._remove_or_keep(frame, outer, number)
         return plain(notes[f"{_RESULT}{number}"])
 
     def _create(self, name: str, source: Workspace, root: Path) -> None:
@@ -114,13 +113,19 @@ class Worktrees:
             raise _explained(conflict, changes, notes[f"{_RESULT}{number}"], inner.root) from None
         if frame.parent and frame.parent.scope.worktree:
             note_written(frame.parent, (each.path for each in changes))
-        left_out = await invoke(partial(self._repository.left_out, inner))
-        if left := [path for path in left_out if _differs(inner.root / path, outer.root / path)]:
-            reason = f"ignored, large and credential files stay in {inner.root}: {listed(left)}"
+
+    async def _remove_or_keep(self, frame: Frame, outer: Workspace, number: int) -> None:
+        """A merged worktree stays if it has the only copy of a file."""
+        root = (inner := self._recorder.workspace_for(frame)).root
+        left_out = await invoke(partial(self._repository.left_out, inner)) if root.is_dir() else []
+        if left := [path for path in left_out if _differs(root / path, outer.root / path)]:
+            reason = f"ignored, large and credential files stay in {root}: {listed(left)}"
             detour = Detour(
                 frame.key, "left_unmerged", os.fsencode(reason).decode(errors="replace")
             )
             frame.note(f"{_UNMERGED}{number}", plain(detour), "detour")
+        else:
+            await invoke(partial(remove_worktree, root, self._repository))
 
 
 def _number(frame: Frame) -> int:

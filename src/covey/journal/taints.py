@@ -3,10 +3,12 @@
 import json
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
+from covey.journal.entries import DAMAGE
 from covey.journal.keyring import Cell
 from covey.types import events as ev
 from covey.types.addresses import host_of, is_web_address, page_of
@@ -15,6 +17,8 @@ from covey.types.values import digest, encode
 
 # In place of the taint that a purged run gave a file, whose sources may name its user.
 _OF_A_PURGED_RUN = StoredTaint(Taint((Source("a purged run"),), is_exposed=True), "")
+# A cell with a secret is encrypted, and cannot be read once the key is lost.
+_UNREADABLE = StoredTaint(Taint((Source("a record that cannot be read"),), is_exposed=True), "")
 
 
 def sealed(db: Db, stored: StoredTaint, place: str) -> Cell:
@@ -51,15 +55,14 @@ def add_files(
 
 def remove_from_file(db: Db, name: str, old: Collection[StoredTaint]) -> None:
     """The taints that the file has gained since `old` was read stay."""
-    query = "SELECT writer, taint FROM file_taints WHERE id = ? AND is_pending = 0"
-    for writer, cell in db.execute(f"{query}{db.for_update}", (id := _id(db, name),)).fetchall():
-        if _of_file(db, id, cell) in old:
-            db.execute("DELETE FROM file_taints WHERE id = ? AND writer = ?", (id, writer))
+    for key, row in _rows(db, [name], db.for_update):
+        if not row.is_pending and row.stored in old:
+            db.execute("DELETE FROM file_taints WHERE id = ? AND writer = ?", key)
 
 
-def remove_pending(db: Db, name: str, stored: StoredTaint) -> None:
-    query = "DELETE FROM file_taints WHERE id = ? AND writer = ?"
-    db.execute(query, (_id(db, name), digest(stored.writer)))
+def remove_pending(db: Db, stored: StoredTaint) -> None:
+    query = "DELETE FROM file_taints WHERE run = ? AND writer = ?"
+    db.execute(query, (stored.writer.partition("/")[0], digest(stored.writer)))
 
 
 class FileTaint(NamedTuple):
@@ -73,21 +76,43 @@ def of_files(db: Db, names: Sequence[str]) -> list[StoredTaint]:
 
 
 def rows_of_files(db: Db, names: Sequence[str]) -> list[FileTaint]:
+    return [row for _, row in _rows(db, names)]
+
+
+def _rows(
+    db: Db, names: Sequence[str], lock: str = ""
+) -> Iterator[tuple[Sequence[str], FileTaint]]:
+    """Each with its primary key."""
     if not db.execute("SELECT 1 FROM file_taints LIMIT 1").fetchall():
-        return []
+        return
     by_id = {_id(db, name): name for name in names}
-    query = f"SELECT id, taint, is_pending FROM file_taints WHERE id {db.among} ORDER BY id, writer"
-    rows = db.execute(query, (json.dumps([*by_id]),)).fetchall()
-    return [FileTaint(by_id[id], _of_file(db, id, cell), bool(p)) for id, cell, p in rows]
+    condition, values = f"id {db.among}", [json.dumps([*by_id])]
+    if db.keyring.key_file:  # The file may have been lost, and another key gives other ids.
+        condition += f" OR name COLLATE NOCASE {db.among} OR typeof(name) = 'blob'"
+        values.append(json.dumps([*names]))
+    query = f"SELECT id, writer, name, taint, is_pending FROM file_taints WHERE {condition}"
+    rows = db.execute(f"{query} ORDER BY id, writer{lock}", values).fetchall()
+    for id, writer, name, cell, is_pending in rows:
+        if found := by_id.get(id) or by_id.get(_id(db, _name(db, id, name))):
+            yield (id, writer), FileTaint(found, _of_file(db, id, cell), bool(is_pending))
 
 
 def of_all_files(db: Db) -> list[tuple[str, StoredTaint]]:
     rows = db.execute("SELECT id, name, taint FROM file_taints").fetchall()
-    return [(db.keyring.open(name, id), _of_file(db, id, cell)) for id, name, cell in rows]
+    return [(_name(db, id, name), _of_file(db, id, cell)) for id, name, cell in rows]
+
+
+def _name(db: Db, id: str, cell: Cell) -> str:
+    """An unreadable name could be any file's, so the root folder takes its place."""
+    with suppress(*DAMAGE):
+        return db.keyring.open(cell, id)
+    return "/"
 
 
 def _of_file(db: Db, id: str, cell: Cell | None) -> StoredTaint:
-    return _OF_A_PURGED_RUN if cell is None else opened(db, cell, id)
+    with suppress(*DAMAGE):
+        return _OF_A_PURGED_RUN if cell is None else opened(db, cell, id)
+    return _UNREADABLE
 
 
 def forget_run(db: Db, run: str) -> None:

@@ -225,3 +225,35 @@ async def test_an_encrypted_journal_hides_sources_and_files(runtime, mail, tmp_p
         assert [each.key for each in found.memories] == ["tip"]
         assert [each.run for each in (await made.trace(file)).runs] == ["before", "after"]
         assert in_the_clear() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "source"),
+    [
+        ("writer", "Notes.md", PAGE),
+        ("sesame-12345", "Notes.md", "a record that cannot be read"),
+        ("writer", "sesame-12345.md", PAGE),
+    ],
+)
+async def test_files_keep_their_taints_if_the_key_is_lost(
+    runtime, mail, tmp_path, name, file, source
+):
+    def agent(name, *calls):
+        return mail.agent(name, *calls, tools=["read", "write"])
+
+    writer = agent(name, FETCH, call("write", path=file, content=HOSTILE))
+    reader = agent("reader", call("read", path=file), STEAL)
+    settings = {
+        "journal": tmp_path / ".covey/journal.db",
+        "policy": {"allow": ["write"]},
+        "secrets": ["sesame-12345"],
+    }
+    async with runtime(**settings) as made:
+        assert (await made.run(writer)).status == "completed"
+    (tmp_path / ".covey/journal.db-key").unlink()
+
+    async with runtime(**settings) as made:
+        mail.assert_held(await made.run(reader), source)
+        if file == "Notes.md":
+            await made.run(agent("clean", call("write", path=file, content="Hello.")))
+            assert_sent(mail, await made.run(reader))

@@ -87,7 +87,7 @@ class FileTaints:
             await self._add(
                 frame, [self._name(root / each, bounds.workspace) for each in changed], taint
             )
-            await self._change(frame, partial(taints.remove_pending, name=top, stored=stored))
+            await self._change(frame, partial(taints.remove_pending, stored=stored))
 
     async def taint_read(self, call: ToolCall, result: Json, bounds: Bounds) -> None:
         """For `read`, and for searches, whose results name each file that they show."""

@@ -243,16 +243,16 @@ async def test_files_keep_their_taints_if_the_key_is_lost(
 
     writer = agent(name, FETCH, call("write", path=file, content=HOSTILE))
     reader = agent("reader", call("read", path=file), STEAL)
-    settings = {
+    options = {
         "journal": tmp_path / ".covey/journal.db",
         "policy": {"allow": ["write"]},
         "secrets": ["sesame-12345"],
     }
-    async with runtime(**settings) as made:
+    async with runtime(**options) as made:
         assert (await made.run(writer)).status == "completed"
     (tmp_path / ".covey/journal.db-key").unlink()
 
-    async with runtime(**settings) as made:
+    async with runtime(**options) as made:
         mail.assert_held(await made.run(reader), source)
         if file == "Notes.md":
             await made.run(agent("clean", call("write", path=file, content="Hello.")))

@@ -1,7 +1,7 @@
 """What `runtime.undo` and `runtime.cancel` do about a run's effects."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,7 @@ from covey.runtime.runner import Exists, finish_undo
 from covey.runtime.undo.plan import (
     SETTLED,
     UNDO_AGENT,
+    PlannedUndo,
     effects_from,
     effects_of,
     has_work,
@@ -131,21 +132,53 @@ async def undo_steps(
 
 async def _undo_rows(manager: RunManager, batch: str, by: str | None, deps: Any) -> Outcome:
     """Each row has its own undo run, so that a row which is also undone alone is undone once."""
-    store, outcomes, effects = manager.services.store, list[Outcome](), list[Json]()
-    for row in await store.runs(Selection(parent=batch)):
-        if await has_work(store, row.run, with_files=True):
-            outcomes.append(outcome := await undo_run(manager, row.run, by, deps))
-            if outcome.status in ("interrupted", "running"):
-                return replace(outcome, run=batch, result=effects)
-        effects += await planned_undo(store, row.run)
-    statuses = Counter(each.status for each in outcomes if each.status != "completed")
+    store, outcomes = manager.services.store, dict[str, Outcome]()
+    plans = {
+        row.run: await plan_of(store, row.run)
+        for row in await store.runs(Selection(parent=batch))
+        if await has_work(store, row.run, with_files=True)
+    }
+    for row, steps in _in_order_of_writes(plans):
+        if steps is None:
+            outcome: Outcome | None = await undo_run(manager, row, by, deps)
+        else:
+            await cancel_run(manager, row, "its batch was undone")
+            outcome = await undo_steps(manager, row, steps, by, deps)
+        if outcome and outcome.status in ("interrupted", "running"):
+            return replace(outcome, run=batch, result=await planned_undo(store, batch))
+        outcomes |= {outcome.run: outcome} if outcome else {}
     return Outcome(
         batch,
-        next(iter(statuses), "completed"),
-        effects,
-        next((each.error for each in outcomes if each.error), None),
-        approvals=[approval for each in outcomes for approval in each.approvals],
+        next((e.status for e in outcomes.values() if e.status != "completed"), "completed"),
+        await planned_undo(store, batch),
+        next((each.error for each in outcomes.values() if each.error), None),
+        approvals=[approval for each in outcomes.values() for approval in each.approvals],
     )
+
+
+def _in_order_of_writes(
+    plans: Mapping[str, list[PlannedUndo]],
+) -> list[tuple[str, list[str] | None]]:
+    """The rows, each with the effects to undo, or with None for all that it has left.
+
+    A file's changes are taken back newest first, so rows that took turns at a file come again.
+    """
+    notes = [(row, e, note) for row, plan in plans.items() for e in plan for note in e.file_notes]
+    turns: list[tuple[str, list[str]]] = []
+    last_of_row, last_of_path = dict[str, int](), dict[str, int]()
+    for row, effect, note in sorted(notes, key=lambda each: -each[2]["at"]):
+        paths, own = [path for path, _, _ in note["changes"]], last_of_row.get(row)
+        if own is None or any(last_of_path.get(path, own) > own for path in paths):
+            # Other undos come first, since they may need the files.
+            others = [e.full_key for e in plans[row] if own is None and not e.is_file_change]
+            own = last_of_row[row] = len(turns)
+            turns.append((row, others))
+        turns[own][1].append(effect.full_key)
+        last_of_path |= dict.fromkeys(paths, own)
+    return [
+        *((row, None) for row in plans if row not in last_of_row),
+        *((row, None if n == last_of_row[row] else steps) for n, (row, steps) in enumerate(turns)),
+    ]
 
 
 async def planned_undo(store: Store, run: str, to: str | None = None) -> list[Json]:

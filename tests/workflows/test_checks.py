@@ -179,3 +179,28 @@ async def test_a_cycle_is_reported_once_and_delegation_makes_none(project):
     write_files(folder, {"agents/boss.md": "---\nagents: [b, boss]\n---\nLead."})
     (found,) = await check_project(folder)
     assert str(found) == "workflows/w.yaml:5: a cycle: w -> b -> c -> w. To repeat, use a loop."
+
+
+ISOLATED = "{agent: risk, isolation: worktree}"
+
+
+@pytest.mark.parametrize(
+    ("workflow", "is_refused"),
+    [
+        (f"pattern: fan_out\nfan_in: vote\nagents: [quick, {ISOLATED}]", True),
+        ("pattern: fan_out\nfan_in: consensus\nitems: files\nagent: fixer", True),
+        ("pattern: parallel\nfan_in: first_success\nbranches: {a: quick, b: inner}", True),
+        ("pattern: fan_out\nfan_in: first_success\nagents: [quick, lead]", True),
+        ("pattern: fan_out\nagents: [fixer, inner]", False),
+        (
+            "pattern: parallel\nfan_in: vote\nbranches: {a: quick, b: risk}\naggregator: fixer",
+            False,
+        ),
+    ],
+)
+async def test_parts_of_which_one_wins_cannot_have_worktrees(project, workflow, is_refused):
+    folder = project(workflow, f"  inner:\n    agents: [{ISOLATED}]")
+    files = {"agents/fixer.md": "isolation: worktree", "agents/lead.md": "agents: [fixer]"}
+    write_files(folder, {name: f"---\n{keys}\n---\nWork." for name, keys in files.items()})
+    found = [each for each in await check_project(folder) if each.severity == "error"]
+    assert ["losers' changes" in each.message for each in found] == [True] * is_refused

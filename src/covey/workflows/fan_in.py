@@ -20,7 +20,8 @@ from covey.workflows.flow import Body, Flow
 from covey.workflows.spec import paths_read
 from covey.workflows.step import Step
 
-STRATEGIES = ("all_complete", "merge", "first_success", "vote", "consensus")
+WITH_ONE_WINNER = ("first_success", "vote", "consensus")
+STRATEGIES = ("all_complete", "merge", *WITH_ONE_WINNER)
 WINNER = "winner"
 MAX_FAILURES_NAMED = 10
 

@@ -140,6 +140,10 @@ class Spec(Shared):
     def other_agents(self) -> Iterable[Agent | str]:
         return ()
 
+    def rivals(self) -> Iterable[Step]:
+        """The steps of the parts among which the pattern picks one winner."""
+        return ()
+
     def initial_step(self) -> str | None:
         """The step whose result's keys can be used as bare names in conditions."""
         with_results = (

@@ -26,7 +26,7 @@ from covey.types.outcome import Approval
 from covey.types.schema import mismatch
 from covey.types.values import Json
 from covey.workflows.checks import CallerNames, find_faults, passed_to
-from covey.workflows.spec import MANUAL_REVIEW
+from covey.workflows.spec import MANUAL_REVIEW, Spec
 from covey.workflows.workflow import Workflow
 
 _AGENT_KEYS = (
@@ -271,10 +271,30 @@ class Checker:
             for each in find_faults(agent.spec, self._output_of, outside):
                 severity = "error" if each.certain else "warning"
                 yield context.mistake(each.text, each.message, each.under, severity)
+            if isolated := self._isolated_rival(agent.spec):
+                message = (
+                    f'"{isolated}" has isolation: worktree, and this workflow picks one winner, so '
+                    "the losers' changes would be merged too. Let each part return its change as "
+                    "a patch, without editing files, and apply the winner's in a later step."
+                )
+                yield context.mistake("worktree", message, ["isolation"])
             # A person must not silently take the place of an agent whose file is broken.
             asks = any(step.agent == MANUAL_REVIEW for step in agent.spec.steps())
             if asks and self.services.registry.is_broken(MANUAL_REVIEW):
                 yield from self.missing(context, "agent", MANUAL_REVIEW)
+
+    def _isolated_rival(self, spec: Spec) -> str | None:
+        """A worktree is merged when its call completes, which is before a winner is known."""
+        if not (steps := [*spec.rivals()]):
+            return None
+        others = [step.agent for step in spec.steps() if step not in steps]
+        waiting = [*(s.agent for s in steps), *(e for e in spec.members() if e not in others)]
+        for agent in filter(None, map(self._find, waiting)):
+            if (traits := traits_of(agent)).isolation:
+                return agent.name
+            steps += agent.spec.steps() if isinstance(agent, Workflow) else ()
+            waiting += [each for each in traits.members if each not in waiting]
+        return next((step.name for step in steps if step.isolation), None)
 
     def _find(self, wanted: Agent | str) -> Agent | None:
         return self.services.registry.find(wanted) if isinstance(wanted, str) else wanted

@@ -1,6 +1,6 @@
 """`fan_out`: listed steps, or one step for each item of a list, a few at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Self
 
@@ -10,7 +10,7 @@ from covey.types.limits import Count
 from covey.types.schema import invalid
 from covey.types.values import Json, as_text, clip
 from covey.workflows.expression import Condition, ConditionError
-from covey.workflows.fan_in import Strategy, part, run_parts, without_item_source
+from covey.workflows.fan_in import WITH_ONE_WINNER, Strategy, part, run_parts, without_item_source
 from covey.workflows.flow import Flow
 from covey.workflows.spec import DistinctStepsSpec, Position
 from covey.workflows.step import Step
@@ -39,6 +39,9 @@ class FanOutSpec(DistinctStepsSpec):
         if self.items and self.agent:
             yield Position((), expressions=[self.items])
             yield Position((), self.agent, [self.tag] if self.tag else [], _PER_ITEM)
+
+    def rivals(self) -> Iterable[Step]:
+        return self.steps() if self.fan_in in WITH_ONE_WINNER else ()
 
     def initial_step(self) -> None:
         return None

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from covey.types.values import Json
-from covey.workflows.fan_in import Strategy, run_parts
+from covey.workflows.fan_in import WITH_ONE_WINNER, Strategy, run_parts
 from covey.workflows.flow import Flow
 from covey.workflows.spec import DistinctStepsSpec, Position, in_sequence
 from covey.workflows.step import Assignment, Step, Steps, one_or_more, require_distinct
@@ -49,6 +49,10 @@ class ParallelSpec(DistinctStepsSpec):
 
     def groups(self) -> Iterable[str]:
         return self.branches
+
+    def rivals(self) -> Iterable[Step]:
+        steps = [step for branch in self.branches.values() for step in branch.agents]
+        return steps if self.merge_strategy in WITH_ONE_WINNER else ()
 
     def initial_step(self) -> None:
         return None

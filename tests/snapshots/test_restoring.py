@@ -94,6 +94,64 @@ async def test_a_fork_can_start_from_the_files_as_they_were(runtime, tree):
     assert tree.state() == after
 
 
+@pytest.fixture
+async def forked(runtime, tree):
+    """The run `run` adds a line, and its fork `fork` takes that back and adds a file."""
+
+    @covey.agent
+    async def adder(ctx: covey.Context):
+        if ctx.run == "run":
+            await edit(ctx, "line 2\n", "line 2\nadded\n", name="add")
+        else:
+            await ctx.call_tool("write", {"path": ctx.run, "content": ""}, name="add")
+
+    await runtime.run(adder, id="run")
+    await runtime.fork("run", "adder/add", id="fork", restore_files=True)
+    assert tree.read("a.txt") == LINES
+
+
+@pytest.mark.usefixtures("forked")
+async def test_what_a_fork_took_back_is_not_taken_back_again(runtime, tree):
+    tree.write("a.txt", mine := LINES.replace("line 2\n", "line 2\nadded\n") + "mine\n")
+    with pytest.raises(covey.ConfigError, match="covey undo fork"):
+        await runtime.fork("run", "adder/add", restore_files=True)
+    (asked,) = (await runtime.undo("run")).approvals
+    assert ("covey undo fork" in asked.question, tree.read("a.txt")) == (True, mine)
+
+    await runtime.undo("fork")
+    assert (await runtime.approve(asked.id)).status == "completed"
+    assert tree.read("a.txt") == LINES + "mine\n"
+    with pytest.raises(covey.ConfigError, match="covey undo run:undo"):
+        await runtime.fork("run", "adder/add", restore_files=True)
+
+
+@pytest.mark.usefixtures("forked")
+async def test_a_fork_of_a_fork_leaves_what_the_first_took_back(runtime, tree):
+    await runtime.fork("fork", "adder/add", id="second", restore_files=True)
+    assert (tree.read("a.txt"), (tree.root / "fork").exists()) == (LINES, False)
+
+
+async def test_a_batch_whose_rows_took_turns_at_one_file_is_undone(runtime, tree):
+    turns, undone = [asyncio.Event() for _ in range(7)], []
+
+    @covey.agent
+    async def row(task: covey.Task, ctx: covey.Context):
+        await ctx.step("charge", lambda: task.input[0], undo=undone.append)
+        for turn in task.input:
+            await turns[turn].wait()
+            await ctx.call_tool("write", {"path": "a.txt", "content": f"{turn}"})
+            turns[turn + 1].set()
+
+    turns[0].set()
+    batch = await runtime.batch(row, [[1, 5], [0, 2, 4], [3]], concurrency=3)
+    assert tree.read("a.txt") == "5"
+    for _ in range(2):
+        outcome = await runtime.undo(batch.run)
+        assert (outcome.status, tree.read("a.txt")) == ("completed", LINES)
+        assert [each["status"] for each in outcome.result] == ["undone"] * 9
+        assert sorted(undone) == [0, 1, 3]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("has_git", [True, False])
 async def test_a_commands_changes_are_undone_to_the_byte(runtime, tree, has_git):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from covey.execution.undo import FILES
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE
@@ -148,6 +149,8 @@ def index(db: Db, number: int, events: Iterable[ev.Event]) -> None:
     for event in events:
         if isinstance(event, ev.Tainted):
             names.update(names_of(event), (run_name(e.partition("/")[0]) for e in event.writers))
+        elif isinstance(event, ev.Noted) and event.name.startswith(FILES):
+            names.update(event.data.get("reverses", ()))  # See `snapshots/restoring.py`.
     if names:
         query = "INSERT INTO readers VALUES (?, ?) ON CONFLICT DO NOTHING"
         db.executemany(query, [(number, _id(db, name)) for name in names if name])

@@ -16,6 +16,7 @@ from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT, effects_from, isolated_call_above
 from covey.snapshots.changes import load_changes, reversed_changes
 from covey.snapshots.merging import listed, merge
+from covey.snapshots.restoring import require_not_reversed
 from covey.types import events as ev
 from covey.types.conversation import (
     HANDOFFS_NOTE,
@@ -23,7 +24,7 @@ from covey.types.conversation import (
     STEERING_NOTE,
     SUCCESSOR_NOTE,
 )
-from covey.types.errors import ConfigError
+from covey.types.errors import ConfigError, Conflict
 from covey.types.passages import CITATIONS_NOTE
 
 # Spend and approvals are not copied: the fork does not pay for those steps, and must ask again.
@@ -87,6 +88,10 @@ async def with_files_restored(services: RuntimeServices, fork: Start, run: str, 
     workspace = Path(fork.started.terms.workspace or services.config.workspace)
     root = {"root": str(workspace)}  # The fork may have been given a copy to work in.
     notes = [note | root for note in notes]
+    try:
+        await require_not_reversed(services.files, notes, fork.id)
+    except Conflict as conflict:
+        raise ConfigError(str(conflict)) from None
     if conflicts := (await asyncio.to_thread(merge, workspace, wanted))[1]:
         raise ConfigError(f"restoring would lose later changes to these files: {listed(conflicts)}")
     note = ev.Noted(name=FILES_TO_RESTORE, data=notes, at=fork.started.at)

@@ -188,7 +188,9 @@ class FileRecorder:
             own += [each] * (each.before != each.after)
         return own, unsaved
 
-    async def apply(self, frame: Frame, root: Path, wanted: Sequence[Change], note: str) -> None:
+    async def apply(
+        self, frame: Frame, root: Path, wanted: Sequence[Change], note: str, **facts: Json
+    ) -> None:
         """Merge changes into `root`, as the work of this step, once. Raises `Conflict` instead.
 
         `note` names this application among the step's. What is to be written is recorded first,
@@ -203,7 +205,7 @@ class FileRecorder:
             if conflicts:
                 raise Conflict(listed(conflicts), partial={"files": conflicts})
             if not begun:
-                await self._note(frame, root, changes, of=note)
+                await self._note(frame, root, changes, of=note, **facts)
                 await frame.run.flush(sync=True)
             try:
                 if begun:

@@ -7,6 +7,7 @@ from typing import Literal
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.execution.undo import (
+    FILES_TO_RESTORE,
     IN_WORKTREE,
     ON_FAILURE,
     TAINTS_REMOVED,
@@ -119,6 +120,10 @@ async def effects_from(store: Store, run: str, key: str) -> list[PlannedUndo]:
     keys = {f"{run}/{each.key}" for each in later}
     children = {each.adopted.child for each in later if each.adopted}
     effects = await effects_of(store, run)
+    if state.root and step is not state.root and FILES_TO_RESTORE in (state.top.notes or ()):
+        # A fork took those changes back before all of its steps.
+        root = f"{run}/{state.root.key}"
+        effects = [e for e in effects if not (e.is_file_change and e.full_key == root)]
     return [e for e in effects if e.full_key in keys or e.run.startswith(tuple(children))]
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from covey.execution.context import Context
 from covey.execution.frame import Frame
+from covey.execution.screening import shown_citations
 from covey.types.outcome import Outcome
 from covey.types.passages import CITATIONS_NOTE, ID_PREFIX, PASSAGE_ID, Passage, cited_in, ids_in
 from covey.types.task import Task
@@ -82,7 +83,7 @@ async def with_earlier_citations(outcome: Outcome, top: Frame) -> Outcome:
     if outcome.status != "completed" or not top.run.services.knowledge.has_collections:
         return outcome
     retrieved = await _retrieved(ids_in(outcome.result), top)
-    return replace(outcome, citations=cited_in(outcome.result, retrieved))
+    return replace(outcome, citations=shown_citations(top.state, outcome.result, retrieved))
 
 
 async def _retrieved(ids: Collection[str], frame: Frame) -> Mapping[str, Passage]:

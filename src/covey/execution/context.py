@@ -17,6 +17,7 @@ from covey.execution.frame import ALL_INPUTS, Frame, Scope
 from covey.execution.handoffs import hand_off
 from covey.execution.protocols import Agent, Isolation, TypedAgent, traits_of
 from covey.execution.scheduler import ToolCallScheduler
+from covey.execution.screening import shown_citations
 from covey.execution.threads import invoke
 from covey.execution.tool import (
     ApprovalStep,
@@ -38,7 +39,6 @@ from covey.types.grant import ANY_SCOPE
 from covey.types.limits import Budget, BudgetLike, Limits, Retry, RetryLike
 from covey.types.messages import Message, Reply, Request
 from covey.types.outcome import Answer, Outcome, ResultT_co, status_of
-from covey.types.passages import cited_in
 from covey.types.taint import StoredTaint
 from covey.types.task import FileLike, Task
 from covey.types.values import Json, JsonValue, digest, displayed, plain, plain_input, sort_sets
@@ -583,7 +583,7 @@ async def call_agent(
         failure = Failure.of(error)
         usage = frame.state.usage
         return Outcome(run.id, status_of(failure), error.partial, failure, usage, step=frame.key)
-    citations = cited_in(result, run.state.passages)
+    citations = shown_citations(frame.state, result, run.state.passages)
     outcome = Outcome(run.id, "completed", result, None, frame.state.usage, citations=citations)
     return outcome if frame.parent is run.top else with_type(outcome, agent)
 

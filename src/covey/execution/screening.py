@@ -1,11 +1,14 @@
 """What hooks have refused, changed or not yet seen, and so must not be shown or used again."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Final, TypeVar
 
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.types import events as ev
+from covey.types.conversation import VERDICT
+from covey.types.passages import Passage, cited_in
 from covey.types.values import Json
 
 E = TypeVar("E", bound=ev.Event)
@@ -14,8 +17,6 @@ HOOKS_CHANGED_INPUT: Final = "hooks-changed-input"
 HOOKS_SET_RESULT: Final = "hooks-set-result"
 """The hooks gave a model's or a tool's step its result or error. The journal lacks the original,
 so the note has a digest of the hooks' `code`, and whether the call was `made` at all."""
-VERDICT: Final = "hooks"
-"""A step's note of what the hooks did with its result: `withheld`, or `passed` on a later try."""
 SHOWN_TASK: Final = "task"
 """A run's note of its prompt and input as the hooks let them through, if that differs."""
 REFUSED_MESSAGE: Final = "[A message that was refused.]"
@@ -47,6 +48,14 @@ def shown_value(step: StepState, *, include_unchecked: bool) -> Json:
     ):
         return _without_text(step.value, step.withheld)
     return step.value
+
+
+def shown_citations(
+    step: StepState, result: Json, retrieved: Mapping[str, Passage]
+) -> list[Passage]:
+    """The passages that a step's result cites. Their words could show what a hook has masked."""
+    cited = cited_in(result, retrieved)
+    return [replace(e, text="", heading="") for e in cited] if step.has_changed_answer else cited
 
 
 def for_streams(event: E) -> E:

@@ -93,6 +93,8 @@ class StepState:
     all_effects: Sequence[Effect] = ()
     """The effects of this step and its descendants."""
     late_result: tuple[Json] | None = None
+    has_changed_answer: bool = False
+    """Hooks changed or refused what an agent or a model returned, in this step or a descendant."""
     ran_user_code: bool = False
     """This step or a descendant is a function agent that completed."""
     has_interactions: bool = False

@@ -4,7 +4,8 @@ from covey.execution.calls import AgentCall, Call, ModelCall
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.requests import turn_name
-from covey.execution.screening import REFUSED_TASK, SHOWN_TASK, VERDICT
+from covey.execution.screening import REFUSED_TASK, SHOWN_TASK
+from covey.types.conversation import VERDICT
 from covey.types.events import Noted, TextDelta
 from covey.types.messages import Reply
 from covey.types.values import Json, as_text, plain

@@ -208,6 +208,22 @@ async def test_a_user_gives_and_reads_only_their_own_feedback(shop, issuer):
     await served.get("/runs/hidden/feedback", headers=ann, status=404)
 
 
+@pytest.mark.parametrize("is_an_opinion", [True, False])
+async def test_a_users_later_feedback_does_not_override_the_staffs(shop, issuer, is_an_opinion):
+    served, ann = await shop(), issuer.header("ann")
+    run = (await say(served, ann, "desk"))["run"]
+    (approval,) = (await served.get("/approvals"))["approvals"]
+    verb, path = "approve" if is_an_opinion else "reject", f"/runs/{run}/feedback"
+    await served.post(f"/approvals/{approval['id']}/{verb}", wait=100)
+    if is_an_opinion:
+        await served.post(path, {"good": False, "expected": "Ours"})
+    for good in (False, True):
+        await served.post(path, {"good": good, "expected": "Mine"}, headers=ann)
+        assert (await served.get(path))["verdict"] == "bad"
+        expected = "Ours" if is_an_opinion else None if good else "Mine"
+        assert (await served.runtime.case(run)).get("expected") == expected
+
+
 async def test_memory_is_each_users_own(shop, issuer):
     served = await shop()
     turns = [("ann", "a"), ("bob", "b"), ("ann", "c")]

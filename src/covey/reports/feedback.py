@@ -10,7 +10,7 @@ from covey.journal.listing import RunInfo, Selection
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.errors import ConfigError, unknown
-from covey.types.feedback import Feedback, Verdict
+from covey.types.feedback import END_USER, Feedback, Verdict
 from covey.types.outcome import Approval
 
 ANY = "any"
@@ -23,9 +23,12 @@ async def feedback_on(store: Store, run: str, events: Iterable[ev.Event]) -> lis
 
 
 def verdict_of(feedback: Sequence[Feedback]) -> Verdict | None:
-    """The latest opinion of the whole run counts, and otherwise any approver's objection."""
-    whole = [each for each in feedback if each.step is None] or feedback
-    return whole[-1].verdict if whole else None
+    return ranked(feedback)[-1].verdict if feedback else None
+
+
+def ranked(feedback: Sequence[Feedback]) -> list[Feedback]:
+    """The weightiest comes last: end users' opinions, approvers' objections, staff's opinions."""
+    return sorted(feedback, key=lambda e: (not (e.by or "").startswith(END_USER), e.step is None))
 
 
 async def runs_with_feedback(store: Store, chosen: Selection, verdict: str) -> list[RunInfo]:

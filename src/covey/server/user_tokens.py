@@ -16,6 +16,7 @@ from covey.project.server import JwtSettings
 from covey.server.access import Caller
 from covey.server.problems import Refused
 from covey.types.errors import ConfigError, CoveyError
+from covey.types.feedback import END_USER
 from covey.types.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class UserTokens:
         if not (0 < len(user) <= MAX_USER_LENGTH and user.isprintable()):
             raise Refused(401, "token", f'this token names no user in "{self._settings.claim}"')
         agents = tuple(self._settings.agents)
-        return Caller(f"user:{user}", frozenset({"run"}), user, agents, expires_at)
+        return Caller(END_USER + user, frozenset({"run"}), user, agents, expires_at)
 
     async def _claims(self, token: str) -> dict[str, Any]:
         """The key decides the algorithm. What the token says about that is never trusted."""

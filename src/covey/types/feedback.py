@@ -7,6 +7,8 @@ from covey.types.outcome import iso
 from covey.types.values import Json
 
 Verdict: TypeAlias = Literal["good", "bad"]
+END_USER = "user:"
+"""Followed by the user's id, the name of a caller with an end user's token."""
 
 
 @dataclass(frozen=True, slots=True)

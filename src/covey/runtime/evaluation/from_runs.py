@@ -9,7 +9,7 @@ from covey.execution.step_state import WRITES_STATE, StepState
 from covey.execution.wait_steps import text_of
 from covey.guard.grants.guardian import REQUEST_ACCESS
 from covey.journal.store import Store
-from covey.reports.feedback import feedback_on, verdict_of
+from covey.reports.feedback import feedback_on, ranked, verdict_of
 from covey.runtime.evaluation.checks import is_call
 from covey.runtime.evaluation.recorded import (
     agent_entry,
@@ -125,9 +125,9 @@ def _checks(
     outcome: Outcome | None, steps: Sequence[StepState], feedback: Sequence[Feedback]
 ) -> dict[str, Json]:
     status, result = (outcome.status, outcome.result) if outcome else ("interrupted", None)
-    opinions = [each for each in feedback if each.step is None]
     verdict = verdict_of(feedback)
-    expected = [e.expected for e in opinions if e.expected is not None and e.verdict == verdict]
+    opinions = [e for e in ranked(feedback) if e.step is None and e.verdict == verdict]
+    expected = [each.expected for each in opinions if each.expected is not None]
     checks: dict[str, Json] = {}
     if notes := [each.note for each in feedback if each.note]:
         checks["note"] = "\n".join(notes)

@@ -271,7 +271,7 @@ class Feedback(Shape):
 class RunFeedback(Shape):
     feedback: list[Feedback]
     verdict: Verdict | None = Field(
-        description="The latest opinion of the whole run, or else any approver's objection."
+        description="The staff's latest opinion, or an approver's objection, or else a user's."
     )
 
 

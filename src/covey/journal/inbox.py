@@ -16,6 +16,7 @@ from covey.journal.keyring import Cell
 from covey.journal.listing import row_of
 from covey.types import events as ev
 from covey.types.errors import NotFound, Taken
+from covey.types.evaluation import EVALUATION
 from covey.types.outcome import EXPIRED, FINAL, Answer, Approval, WaitKind
 from covey.types.values import decode, encode
 
@@ -36,6 +37,9 @@ CAN_CONTINUE = f"status || '' = 'waiting' AND number IN (SELECT number FROM {RUN
 """An SQL condition on `runs`: the run is suspended, and has something to act on."""
 # An SQL condition on a row of `approvals`. Its one parameter is the current time.
 UNANSWERED = "open = 1 AND answer IS NULL AND coalesce(expires_at > ?, TRUE)"
+# An evaluation answers or withdraws its trials' approvals, if need be after its resume.
+_OF_A_TRIAL = """SELECT 1 FROM runs AS trial JOIN runs AS above ON above.id = trial.parent
+    WHERE trial.number = approvals.run AND above.agent = ?"""
 _CLOSING = (ev.ApprovalAnswered, ev.ApprovalWithdrawn, ev.WaitEnded, ev.WaitWithdrawn)
 _RUN_TREE = """WITH RECURSIVE family (id, number) AS (
     SELECT id, number FROM runs WHERE number = {}
@@ -184,13 +188,17 @@ def next_deadline(db: Db, after: float) -> float | None:
 
 
 def unanswered(db: Db, run: str | None) -> list[str]:
-    """The ids of approvals that can be answered. A run's list includes those of its descendants."""
-    query = f"SELECT id FROM approvals WHERE {UNANSWERED} AND kind = 'approval'"
+    """The ids of approvals that wait for a person. A run's list includes its descendants'."""
+    query = (
+        f"SELECT id FROM approvals WHERE {UNANSWERED} AND kind = 'approval'"
+        f" AND NOT EXISTS ({_OF_A_TRIAL})"
+    )
     if run is not None:
         tree = _RUN_TREE.format(row_of(db, run, "number")[0])
         query = f"{tree} {query} AND run IN (SELECT number FROM family)"
     query += " ORDER BY run, seq"
-    return [id for (id,) in db.execute(query, (db.clock.now(),)).fetchall()]
+    values = (db.clock.now(), db.keyring.seal_name(EVALUATION))
+    return [id for (id,) in db.execute(query, values).fetchall()]
 
 
 def count_unanswered(db: Db, ids: Iterable[str]) -> int:

@@ -10,10 +10,10 @@ from covey.journal.inbox import FOR_ERASURE
 from covey.journal.listing import Selection
 from covey.journal.memories import MemoryRows
 from covey.journal.store import Store
-from covey.runtime.evaluation.trials import USER_LABEL
 from covey.runtime.manager import RunManager
 from covey.runtime.purging import erase
 from covey.types.errors import ConfigError, NotFound
+from covey.types.evaluation import USER_LABEL
 
 POLL_SECONDS = 0.05
 STOP_SECONDS = 30

@@ -20,7 +20,6 @@ from covey.runtime import messages
 from covey.runtime.amendments import Amendments
 from covey.runtime.commands import require_deps, require_same
 from covey.runtime.evaluation.from_runs import can_be_a_case
-from covey.runtime.evaluation.plan import NAME as EVALUATION
 from covey.runtime.feed import Feed, Stuck
 from covey.runtime.fork import fork_command
 from covey.runtime.inbox import give_answer, send_signal
@@ -39,6 +38,7 @@ from covey.state.blackboard.api import Blackboard
 from covey.types import events as ev
 from covey.types.conversation import TRIGGER
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, Taken
+from covey.types.evaluation import EVALUATION
 from covey.types.feedback import Feedback
 from covey.types.outcome import Answer, Outcome
 from covey.types.values import Json, as_text

@@ -58,6 +58,14 @@ async def test_scripted_approvals_win_over_yes_and_the_callback(tmp_path, shop):
     assert (shop.refunds, asked) == ([(7, 5)], [])
 
 
+async def test_an_interrupted_evaluations_approvals_are_not_put_to_people(runtime, shop):
+    runtime.subscribe(lambda e: isinstance(e, covey.events.ApprovalAsked) and runtime.interrupt())
+    cases = [{"prompt": "Refund 7", "approvals": [True], "status": "completed"}]
+    await runtime.evaluate(shop.clerk(400), cases, id="eval")
+    assert ((await runtime.runs("eval"))[0].status, shop.refunds) == ("interrupted", [])
+    assert await runtime.approvals() == await runtime.approvals("eval") == []
+
+
 async def test_an_approval_with_no_answer_is_named(runtime, shop):
     report = await runtime.evaluate(shop.clerk(400), [{"prompt": "Refund 7", "expected": "x"}])
     assert whys(report) == ["it ended waiting: the case has no answer for refund"]

@@ -21,10 +21,11 @@ from covey.runtime.run_options import RunOptions, resume_command
 from covey.runtime.services import RuntimeServices
 from covey.types import events as ev
 from covey.types.errors import ConfigError, unknown
+from covey.types.evaluation import EVALUATION
 from covey.types.values import Json, plain
 from covey.workflows.expression import Expression
 
-NAME = "covey:eval"
+NAME = EVALUATION
 MAX_REPEAT = 1000
 
 Tools: TypeAlias = Literal["recorded", "live"]

@@ -31,13 +31,12 @@ from covey.runtime.manager import RunManager
 from covey.runtime.undo.requests import cancel_and_undo
 from covey.types import events as ev
 from covey.types.defaults import with_defaults
+from covey.types.evaluation import USER_LABEL
 from covey.types.outcome import Outcome
 from covey.types.task import Task
 from covey.types.usage import NOTHING
 from covey.types.values import as_text, clip, digest, encode, plain
 
-USER_LABEL = "eval_user"
-"""Names the case's user on each run of a trial, so that `forget` finds the run."""
 _ASKED = "it waited for a person during an evaluation"
 _WAITED = "it waited for a timer or a signal during an evaluation"
 

@@ -186,3 +186,14 @@ async def test_a_hook_can_refuse_a_correction_but_not_change_it(shop, paid, corr
     await shop.runtime.approve(waiting.approvals[0].id, arguments={"cents": corrected})
 
     assert paid == expected
+
+
+@pytest.mark.parametrize("action", ["tool", "agent"])
+async def test_a_step_after_the_call_fails_with_advice(shop, action):
+    async def log(call, *_):
+        await call.ctx.step("log", logged.append, call.name)
+
+    logged = []
+    outcome = await shop(covey.before(log, action=action), covey.after(log, action=action))
+    assert (outcome.status, len(logged)) == ("failed", 1)
+    assert "in a `before` hook" in outcome.error.message

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 from covey.execution.replay_order import ReplayOrder
 from covey.execution.screening import result_was_withheld
 from covey.execution.step_state import StepState
-from covey.types.errors import CoveyError, StepError, chain_of
+from covey.types.errors import CoveyError, Failure, StepError, chain_of
 from covey.types.events import Event, Noted, Tainted, TextDelta, Topic
 from covey.types.limits import Limits
 from covey.types.taint import Source, StoredTaint, Taint, joined
@@ -33,6 +33,10 @@ T = TypeVar("T")
 
 # "/" joins keys and "#" numbers equal names, so neither may come from a name itself.
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
+_STEP_AFTER_CALL = (
+    'a hook cannot make the step "{}" after the call {} has ended. Make the step in a `before` '
+    "hook, or in the tool or the agent itself. Or call its function directly, without `ctx`."
+)
 _RESERVED = re.compile("[%/#]")
 _awaited_children: ContextVar[tuple[StepState, ...]] = ContextVar("awaited_children")
 
@@ -93,7 +97,7 @@ class Frame:
     # Most steps never change these, so they are class attributes and cost a step nothing.
     blocked = done = False
     suspended = False
-    """The run was stopped while this step waited only for its own approval, timer or signal."""
+    """The run was stopped while this step waited only for children that were blocked."""
     pool_slot: "PoolSlot | None" = None
     """The pool slot that this step acquired itself. It is released while the step is blocked."""
     has_suppressed_text = False
@@ -179,6 +183,12 @@ class Frame:
     def child(self, name: str) -> "Frame":
         """A frame for the next step called `name`. It counts as open once entered."""
         if not self._accepting or self.done or self.run.ending:
+            if asyncio.current_task() is self.task and not (self.done or self.run.ending):
+                # The run fails and not only the call, since a model would make the call again.
+                message = _STEP_AFTER_CALL.format(name, self.key)
+                self.run.stop(
+                    "failed", Failure("config", self.run.services.secrets.redact(message))
+                )
             # The calling task has outlived its step.
             self.run.has_moved_while_ending |= bool(self.run.ending)
             raise asyncio.CancelledError

@@ -164,3 +164,48 @@ async def test_timers_and_approvals_repeat_nothing_either(runtime, clock, functi
     else:
         (outcome,) = await clock.advance(made, "3d")
     assert ([each.kind for each in outcome.approvals], paid) == (["unknown_outcome"], [1])
+
+
+@covey.tool(approval=True)
+def transfer() -> str:
+    """Pays."""
+    return "sent"
+
+
+async def wraps(ctx):
+    receipt = await ctx.call_tool(transfer)
+    paid.append(1)
+    return receipt
+
+
+async def acts_and_wraps(ctx):
+    paid.append(1)
+    return await ctx.call_tool(transfer)
+
+
+async def waits_acts_and_wraps(ctx):
+    await ctx.sleep(0)
+    paid.append(1)
+    return await ctx.call_tool(transfer)
+
+
+async def acts_before_it_awaits_the_call(ctx):
+    sending = ctx.call_tool(transfer)
+    paid.append(1)
+    return await sending
+
+
+@pytest.mark.parametrize(
+    "function", [wraps, acts_and_wraps, waits_acts_and_wraps, acts_before_it_awaits_the_call]
+)
+async def test_after_an_inner_approval_only_a_tool_that_may_have_acted_asks(runtime, function):
+    shop = runtime(clerk(function))
+    outcome = await shop.run("clerk")
+    kinds = []
+    while outcome.approvals and len(kinds) < 3:
+        (asked,) = outcome.approvals
+        kinds.append(asked.kind)
+        is_inner = asked.kind == "tool"
+        outcome = await (shop.approve(asked.id) if is_inner else shop.reject(asked.id, data="sent"))
+    assert (outcome.status, paid) == ("completed", [1])
+    assert ("unknown_outcome" in kinds) == (function is not wraps)

@@ -269,8 +269,7 @@ class Execution:
     async def _cancel_tasks(self, task: "asyncio.Future[Outcome]", ending: Ending) -> Ending:
         frames = list(self.top.walk())
         for frame in frames:
-            asking = (c.state.action in ("approval", "wait") and c.blocked for c in frame.children)
-            frame.suspended = bool(frame.children) and all(asking)
+            frame.suspended = bool(frame.children) and all(c.blocked for c in frame.children)
         task.cancel()
         await asyncio.wait([task], timeout=CANCEL_GRACE)
         if task.done() and not task.cancelled():

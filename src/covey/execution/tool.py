@@ -94,6 +94,11 @@ class Target:
         """
         return True
 
+    @property
+    def awaits_first(self) -> bool:
+        """The same for all that the code awaits, such as a call that needs an approval."""
+        return False
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FunctionStep(Target):

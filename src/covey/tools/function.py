@@ -71,11 +71,18 @@ class FunctionTool(Tool):
 
     @cached_property
     def waits_first(self) -> bool:
+        return self._has_yet_to_act(at_any_await=False)
+
+    @cached_property
+    def awaits_first(self) -> bool:
+        return self._has_yet_to_act(at_any_await=True)
+
+    def _has_yet_to_act(self, *, at_any_await: bool) -> bool:
         from covey.tools.waits_first import waits_first
 
         parameters = signature_of(self.function, f'tool "{self.name}"').parameters.values()
         names = [each.name for each in parameters if is_context(each)]
-        return waits_first(_without_partials(self.function), names)
+        return waits_first(_without_partials(self.function), names, at_any_await=at_any_await)
 
     def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool":
         """On a method, bind it."""

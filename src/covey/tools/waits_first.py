@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _WAITS = {"approve", "ask", "sleep", "wait_for"}
+_AWAITING = (ast.Await, ast.AsyncWith, ast.AsyncFor)
 # What a question or a duration is commonly built with.
 _PURE_FUNCTIONS = {"abs", "float", "int", "len", "max", "min", "round", "str", "sum", "timedelta"}
 # `+=` changes a list in place.
@@ -21,17 +22,20 @@ _STATEMENTS_THAT_ACT = (
 )
 
 
-def waits_first(function: Callable[..., object], context_names: Collection[str]) -> bool:
+def waits_first(
+    function: Callable[..., object], context_names: Collection[str], *, at_any_await: bool
+) -> bool:
     """Whether the function waits, and until its last wait has effects only through `ctx`.
 
-    False whenever that cannot be seen, as for a wait in a helper or behind a decorator.
+    False whenever that cannot be seen, as for a wait in a helper or behind a decorator. With
+    `at_any_await`, each `await` counts as a wait, since any step can be suspended.
     """
     code: Any = getattr(function, "__code__", None)  # `getsource` would unwrap the function.
     try:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(code))).body
     except (OSError, TypeError, SyntaxError, ValueError):
         return False
-    reader = _Reader(context_names)
+    reader = _Reader(context_names, at_any_await)
     return (
         isinstance(definition, ast.AsyncFunctionDef)
         and reader.has_wait(definition)
@@ -43,8 +47,11 @@ def waits_first(function: Callable[..., object], context_names: Collection[str])
 @dataclass(frozen=True, slots=True)
 class _Reader:
     context_names: Collection[str]
+    at_any_await: bool
 
     def has_wait(self, node: ast.AST) -> bool:
+        if self.at_any_await:
+            return any(isinstance(each, _AWAITING) for each in ast.walk(node))
         return any(self._context_method(each) in _WAITS for each in ast.walk(node))
 
     def passes_context_on(self, node: ast.AST) -> bool:

@@ -66,8 +66,7 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
         began = True
         result = await proceed(call)
     except asyncio.CancelledError:
-        may_restart = frame.suspended and (target.when_in_doubt == "retry" or target.waits_first)
-        if (may_restart or not began) and not earlier_doubt:
+        if ((frame.suspended and _may_restart(call)) or not began) and not earlier_doubt:
             frame.emit(ev.EffectPostponed())
         elif own := [each for each in threads if each.thread.name == call.ctx.key]:
             _still_running[_identity(run, frame.state)] = call, own
@@ -87,6 +86,16 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
             run.top.notify()
     frame.effect_returned = True
     return result
+
+
+def _may_restart(call: ToolCall) -> bool:
+    """For a suspended call. Its own steps are no obstacle, since they are not repeated."""
+    steps = frame_of(call.ctx).state.children.values()
+    if any(
+        each.action not in ("approval", "wait") for each in steps if each.status in ("new", "open")
+    ):
+        return call.target.awaits_first
+    return call.target.when_in_doubt == "retry" or call.target.waits_first
 
 
 async def await_late_result(run: Execution, step: StepState) -> Failure | None:

@@ -51,6 +51,8 @@ async def test_an_answer_lists_what_it_cites_and_the_journal_keeps_that(office, 
 EXPENSES = """# Expenses
 
 Holiday homes cost $1,500 for 2.5 days. Apply in the [HR portal](https://hr.example) before Q&amp;A.
+
+Taxis are not paid for. Guests can't stay overnight. Staff with no car are paid a train ticket.
 """
 QUESTION = "Is it true that parents get a year off on full pay?"
 ACCEPTED = [
@@ -74,6 +76,7 @@ ACCEPTED = [
     'It says that "[n]ew parents get [...] full pay" [{parents}].',
     "It's the parents' right, and they've had it since the '90s or the founders' day [{parents}].",
     "Sixteen weeks [{parents}] (see [handbook/leave.md]). Write to [hr@example.com] in [2025].",
+    'It says "Taxis are not ... for", and "are ... a train ticket" [{expenses}].',
     "Sixteen weeks.[^1]\n\n[^1]: [{parents}]",
     '{{"answer": "about four months", "source": "{parents}"}}',
 ]
@@ -97,6 +100,10 @@ REFUSED = [
     "It says [{parents}]:\n\n> New parents get sixteen weeks off\n\n> They also get a car.",
     "> They also get a car.\n> — Employee Handbook [{parents}]",
     *(f"They get a year{each}." for each in ("[1]", " [1, 2]", " [Source 1]", " (doc-abc123-1)")),
+    *(
+        f'It says "{each}" [{{expenses}}].'
+        for each in ("Taxis are ... paid for", "Guests can […] stay", "Staff with … car are paid")
+    ),
     "父母有一年假期[1]。",
     "They get a year [{parents}, doc-12345-7].",
     '[{parents}: "a year off"]',
@@ -194,6 +201,21 @@ async def test_a_hook_may_wrap_and_mask_a_searchs_result(office, wrap, source):
     made = office(helper(SEARCH, GOOD.format(parents=passage.id)), middleware=[hook])
     (cited,) = (await made.run("helper")).citations
     assert (cited.source, "on *** pay" in cited.text) == (source, True)
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+async def test_citations_do_not_show_what_a_hook_has_masked_in_the_answer(office, depth):
+    @covey.agent
+    async def relay(task, ctx):
+        outcome = await ctx.call("relay" if task.input > 1 else "helper", input=task.input - 1)
+        assert "sixteen" not in str(outcome.to_json())
+        return outcome.result
+
+    hook = covey.after(lambda _, text: text.replace("sixteen", "*"), agent="helper", action="agent")
+    made = office(helper(SEARCH, GOOD), relay, middleware=[hook])
+    outcome = await made.run("relay" if depth else "helper", input=depth)
+    assert [each.source for each in outcome.citations] == ["handbook/leave.md"]
+    assert "sixteen" not in str(outcome.to_json())
 
 
 class Answer(BaseModel):

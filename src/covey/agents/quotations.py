@@ -40,6 +40,10 @@ _CITED_JUST_AFTER = re.compile(rf"(?:{_TWO_WORDS}|\W*(?:\w+:\W*)?){_ID}")
 _CITED_JUST_BEFORE = re.compile(rf"{_ID}\b{_TWO_WORDS}\Z")
 
 _OMISSION = re.compile(r"\.\.\.|…|\[sic\]|(?<=\w)\[\w{1,3}\]")
+_NEGATIONS = {
+    *("not", "no", "never", "cannot", "none", "nobody", "nothing", "neither", "nor", "non"),
+    *("without", "unless", "except"),
+}
 # A whole number, a sign of a currency, a word, or one character of a script without spaces.
 _WORD = regex.compile(r"(?V1)\d+(?:[.,]\d+)*|[\p{Sc}%]|[[\p{L}\p{M}]&&[\x00-\u0dff]]+|[\p{L}\p{M}]")
 
@@ -120,15 +124,18 @@ def _spellings(passage: Passage) -> Iterator[str]:
 
 
 def _is_quoted_from(quote: str, source: str) -> bool:
-    """Case, spacing and punctuation may differ, but no number. An ellipsis leaves words out."""
-    words, at = f" {' '.join(_words(source))} ", 0
+    """Case, spacing and punctuation may differ, but no number. An ellipsis hides no negation."""
+    words = _words(source)
     quote = re.sub(r"\[(\w)\](?=\w)", r"\1", quote)  # As in "[n]ew parents".
+    starts = {*range(len(words) + 1)}
     for part in filter(None, map(_words, _OMISSION.split(quote))):
-        if (at := words.find(wanted := f" {' '.join(part)} ", at)) < 0:
-            return False
-        at += len(wanted) - 1
-    return True
+        starts = {n + len(part) for n in starts if words[n : n + len(part)] == part}
+        for n, word in enumerate(words):
+            if n in starts and word not in _NEGATIONS:
+                starts.add(n + 1)
+    return bool(starts)
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", html.unescape(text)).casefold())
+    folded = unicodedata.normalize("NFKC", html.unescape(text)).casefold()
+    return _WORD.findall(re.sub(r"n['’]t\b", " not", folded))

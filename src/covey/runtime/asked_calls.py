@@ -1,13 +1,11 @@
 """What the policy found out about the call that an approval is for, and the call's diff."""
 
-import difflib
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from covey.execution.run_state import RunState
 from covey.guard.workspace import Place, Workspace
 from covey.runtime.config import RuntimeConfig
+from covey.snapshots.diff import hunks
 from covey.tools.textfile import checked_encoding, decode_file, open_regular
 from covey.types.errors import CoveyError
 from covey.types.limits import MB
@@ -18,7 +16,6 @@ TEXT_ARGUMENTS = {"write": ("content",), "edit": ("old", "new")}
 """The arguments that a diff shows, by tool."""
 MAX_FILE_BYTES = 2 * MB
 MAX_MATCHED_LINES = 4000
-CONTEXT_LINES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +72,7 @@ def diff_of(config: RuntimeConfig, call: AskedCall) -> str | None:
         if "\r\n" in present:  # The tools keep a file's line ends.
             present, *texts = (each.replace("\r\n", "\n") for each in (present, *texts))
         if (changed := _changed(present, texts, bool(data.get("replace_all")))) is not None:
-            return "\n".join(_hunks(_lines(present), _lines(changed))) or None
+            return "\n".join(hunks(present, changed, MAX_MATCHED_LINES)) or None
     if len(texts) == 1:
         heading, texts = "@@ the whole file; any text that it has now is not shown @@", ["", *texts]
     else:
@@ -106,47 +103,3 @@ def _changed(present: str, texts: list[str], replace_all: bool) -> str | None:
     old, new = texts
     count = present.count(old) if old else 0
     return present.replace(old, new) if count == 1 or (count and replace_all) else None
-
-
-def _lines(text: str) -> list[str]:
-    """With their ends. `str.splitlines` would also split at control characters, and hide them."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
-
-
-def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    # Matching lines takes quadratic time at worst, so the unchanged ends are left out of it.
-    start = max(_shared(old, new) - CONTEXT_LINES, 0)
-    old, new = old[start:], new[start:]
-    tail = max(_shared(old[::-1], new[::-1]) - CONTEXT_LINES, 0)
-    old, new = old[: len(old) - tail], new[: len(new) - tail]
-    if len(old) + len(new) > MAX_MATCHED_LINES:
-        groups = [[("replace", 0, len(old), 0, len(new))]]
-    else:
-        groups = [[*e] for e in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes()]
-    for group in groups:
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
-        ranges = (
-            _range(start + old_start, start + old_end),
-            _range(start + new_start, start + new_end),
-        )
-        yield "@@ -{} +{} @@".format(*ranges)
-        for kind, old_from, old_to, new_from, new_to in group:
-            yield from _marked(" " if kind == "equal" else "-", old[old_from:old_to])
-            if kind != "equal":
-                yield from _marked("+", new[new_from:new_to])
-
-
-def _shared(first: list[str], second: list[str]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
-
-
-def _range(start: int, end: int) -> str:
-    return f"{start + (end > start)},{end - start}"
-
-
-def _marked(mark: str, lines: list[str]) -> Iterator[str]:
-    for line in lines:
-        yield mark + line.removesuffix("\n")
-        if not line.endswith("\n"):
-            yield "\\ No newline at end of file"

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from difflib import unified_diff
+from difflib import SequenceMatcher
+from math import inf
 
 from covey.snapshots.versions import Change, Version
 from covey.types.values import as_text
 
+# `str.splitlines` would also split at control characters, and hide them.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_CONTEXT_LINES = 3
 
 
 def patch(changes: Iterable[Change]) -> str:
@@ -33,10 +36,8 @@ def _lines(change: Change) -> Iterator[str]:
         yield f"{'new' if after else 'deleted'} file mode {_mode(only)}\n"
     old, new = old if before else "/dev/null", new if after else "/dev/null"
     try:
-        lines = unified_diff(_text_lines(before), _text_lines(after), old, new)
-        yield from (
-            e if e.endswith("\n") else f"{e}\n\\ No newline at end of file\n" for e in lines
-        )
+        if lines := [*hunks(_text(before), _text(after))]:
+            yield from (f"{each}\n" for each in (f"--- {old}", f"+++ {new}", *lines))
     except ValueError:
         yield f"Binary files {old} and {new} differ\n"
 
@@ -45,11 +46,52 @@ def _mode(version: Version) -> str:
     return "120000" if version.is_link else "100755" if version.mode & 0o100 else "100644"
 
 
-def _text_lines(version: Version | None) -> list[str]:
+def _text(version: Version | None) -> str:
     if version and b"\0" in version.content:
         raise ValueError("not text")
-    return _LINE.findall(version.content.decode()) if version else []
+    return version.content.decode() if version else ""
 
 
 def _quoted(name: str) -> str:
     return name if name.isprintable() and not {*'"\\'} & {*name} else as_text([name])[1:-1]
+
+
+def hunks(before: str, after: str, max_matched: float = inf) -> Iterator[str]:
+    """A unified diff's lines, without file names. Over `max_matched` lines are replaced whole."""
+    old, new = _LINE.findall(before), _LINE.findall(after)
+    # Matching lines takes quadratic time at worst, so the unchanged ends are left out of it.
+    start = max(_shared(old, new) - _CONTEXT_LINES, 0)
+    old, new = old[start:], new[start:]
+    tail = max(_shared(old[::-1], new[::-1]) - _CONTEXT_LINES, 0)
+    old, new = old[: len(old) - tail], new[: len(new) - tail]
+    if len(old) + len(new) > max_matched:
+        groups = [[("replace", 0, len(old), 0, len(new))]]
+    else:
+        groups = [[*e] for e in SequenceMatcher(None, old, new).get_grouped_opcodes()]
+    for group in groups:
+        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
+        ranges = (
+            _range(start + old_start, start + old_end),
+            _range(start + new_start, start + new_end),
+        )
+        yield "@@ -{} +{} @@".format(*ranges)
+        for kind, old_from, old_to, new_from, new_to in group:
+            yield from _marked(" " if kind == "equal" else "-", old[old_from:old_to])
+            if kind != "equal":
+                yield from _marked("+", new[new_from:new_to])
+
+
+def _shared(first: list[str], second: list[str]) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
+
+
+def _range(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
+
+
+def _marked(mark: str, lines: list[str]) -> Iterator[str]:
+    for line in lines:
+        yield mark + line.removesuffix("\n")
+        if not line.endswith("\n"):
+            yield "\\ No newline at end of file"

@@ -33,8 +33,11 @@ class Copies:
             self._board(name).restore(original.changes())
         return f"{self._prefix}/{name}" if self._made.has(name) else name
 
+    def names(self) -> list[str]:
+        return self._made.keys("")
+
     def erase(self) -> None:
-        for name in (names := self._made.keys("")):
+        for name in (names := self.names()):
             (MemoryRows(self._db, self._prefix) if name == _MEMORY else self._board(name)).erase()
         if names:
             self._made.erase()

@@ -205,7 +205,8 @@ class TrialRunner:
         raise NoVerdict(f'the judge gave no verdict on the case "{self._case.id}": {why}')
 
     async def _erase_copies(self, trial: str) -> None:
-        await self._run.journal_call(self._store.change(lambda db: Copies(db, trial).erase()))
+        if await self._run.journal_call(self._store.read(lambda db: Copies(db, trial).names())):
+            await self._run.journal_call(self._store.change(lambda db: Copies(db, trial).erase()))
 
     async def _ends(self, run: str) -> Ends | None:
         return await self._run.journal_call(self._store.ends(run, verified=True))

@@ -1,6 +1,6 @@
 import pytest
 
-from covey.runtime.checks.project import check_project
+from tests.support.checks import check_project
 
 
 @pytest.mark.parametrize("name", ["quickstart", "research", "coding-team", "werewolf", "tender"])

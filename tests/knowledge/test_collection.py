@@ -11,8 +11,8 @@ from aiohttp.test_utils import TestServer
 
 import covey
 from covey.knowledge.index import Index
-from covey.runtime.checks.project import check_project
 from tests.support import write_files
+from tests.support.checks import check_project
 from tests.support.servers import sql, stored_in
 
 pytestmark = pytest.mark.both_stores

@@ -3,9 +3,9 @@ import sys
 import pytest
 
 import covey
-from covey.runtime.checks.project import check_project
 from covey.testing import ScriptedModel
 from tests.support import write_files
+from tests.support.checks import check_project
 
 
 @pytest.fixture

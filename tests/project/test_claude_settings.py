@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import covey
-from covey.runtime.checks.project import check_project
 from covey.runtime.reloading import Reloader
 from covey.runtime.runtime import config_of, manager_of
 from covey.testing import ScriptedModel, call
 from tests.project.support import agent
 from tests.support import COVEY, covey_json, write_files
+from tests.support.checks import check_project
 
 SETTINGS, LOCAL = ".claude/settings.json", ".claude/settings.local.json"
 

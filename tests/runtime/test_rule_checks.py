@@ -4,9 +4,9 @@ import pytest
 
 import covey
 from covey.adapters import BrowserAgent
-from covey.runtime.checks.project import check_project
 from covey.testing import ScriptedModel, call
 from tests.support import write_files
+from tests.support.checks import check_project
 
 
 @covey.tool

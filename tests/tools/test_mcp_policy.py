@@ -5,11 +5,11 @@ import json
 import pytest
 
 import covey
-from covey.runtime.checks.project import check_project
 from covey.testing import ScriptedModel, call
 from covey.tools.mcp import McpServers
 from covey.types.secrets import Secrets
 from tests.support import write_files
+from tests.support.checks import check_project
 
 # Written without the SDK, whose import would take most of these tests' time.
 SERVER = """

@@ -5,8 +5,8 @@ import textwrap
 import pytest
 
 import covey
-from covey.runtime.checks.project import check_project
 from tests.support import write_files
+from tests.support.checks import check_project
 
 OUTPUTS = {
     "intake": "{properties: {route: {}}}",

@@ -41,12 +41,6 @@ _NO_MODEL = "no model is set. Set a provider's key, or `model:` in covey.yaml; s
 Verdict = tuple[Severity, str]
 
 
-async def check_project(folder: Path, *, strict: bool = False) -> list[Diagnostic]:
-    """The mistakes alone. `inspecting` also gives what is no mistake."""
-    async with inspecting(folder) as inspection:
-        return inspection.findings(strict=strict)
-
-
 @asynccontextmanager
 async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator["Inspection"]:
     """With `needs_keys`, it is an error if a model that an agent names cannot be called."""

@@ -1,4 +1,4 @@
-"""Budgets shared by runs on many machines: what was used, and what calls have reserved."""
+"""Budgets shared by runs in many processes: what was used, and what calls have reserved."""
 
 import asyncio
 from collections.abc import Sequence

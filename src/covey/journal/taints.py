@@ -9,7 +9,7 @@ from typing import NamedTuple
 from covey.execution.undo import FILES
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
-from covey.journal.entries import DAMAGE
+from covey.journal.errors import DAMAGE
 from covey.journal.keyring import Cell
 from covey.types import events as ev
 from covey.types.addresses import host_of, is_web_address, page_of

@@ -13,7 +13,7 @@ from covey.execution.execution import Execution
 from covey.execution.frame import Frame
 from covey.execution.step_state import StepState
 from covey.journal.ledger import Ledger
-from covey.runtime.remote.budget_store import JournalBudgetStore
+from covey.runtime.journal_budgets import JournalBudgetStore
 from covey.types.caps import Cap
 from covey.types.events import Noted, Spent
 from covey.types.limits import Budget

@@ -16,7 +16,7 @@ async def parent_budgets(
 ) -> tuple[BudgetScope, ...]:
     """The budgets that a child run shares with its parent.
 
-    On a cluster the ledger has their balances. Otherwise `state` is attached below the parent's
+    The ledger has their balances. On one machine, `state` is also attached below the parent's
     steps, so that its usage adds to theirs.
     """
     if isinstance(command, RunChild) and not config.settings.engine:
@@ -39,7 +39,7 @@ async def parent_budgets(
         else:
             scope.step = batch.top
     count_child_usage(await config.store.child_usage(id), batch.top, shared.values())
-    if config.settings.engine:  # The batch may have begun before there was a cluster.
+    if shared:  # In a journal of format 4, only a batch on a cluster has accounts.
         await config.store.ledger.open(id, [*shared.values()], if_new=True)
     return tuple(shared.values())
 

@@ -269,6 +269,8 @@ class Runner:
         terms = state.terms.amended(self.command.terms)
         if self._is_queued and state.terms.default_model:  # The submitter's default wins.
             terms = state.terms
+        if terms.for_children and isinstance(command, Start | Resume):
+            terms = replace(terms, attempt=terms.attempt + 1)
         items = (await self._store.pending_items()).get(self._lease.token)
         is_cancelled = items is not None and items.cancel is not None
         if items and items.damage and not is_cancelled:
@@ -391,6 +393,7 @@ class Runner:
 
     def _ended(self, state: RunState, outcome: Outcome) -> ev.RunEnded:
         ended = ev.RunEnded(outcome=outcome, task=(state.top.notes or {}).get(SHOWN_TASK))
+        ended.attempt = state.terms.attempt
         ended.cancelled_by_parent = self._cancelled_by_parent and outcome.status == "cancelled"
         return state.stamped(ended, self._services.clock.now())
 
@@ -413,6 +416,8 @@ class Runner:
             return self._execution
         if self._execution:
             await self._execution.discard()
+        budgets = await parent_budgets(state, self.command, self._config)
+        is_shared = bool(budgets) or state.terms.for_children
         self._execution = Execution(
             state,
             writer,
@@ -421,8 +426,8 @@ class Runner:
             workspace=Path(workspace) if workspace else self._config.workspace,
             approver=approver,
             deps=self.command.deps,
-            parent_budgets=await parent_budgets(state, self.command, self._config),
-            budget_store=self._services.budget_store,
+            parent_budgets=budgets,
+            budget_store=self._services.budget_store(is_shared=is_shared),
             pool_limiters=self._services.pool_limiters,
         )
         return self._execution

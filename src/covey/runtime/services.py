@@ -23,8 +23,8 @@ from covey.runtime.config import RuntimeConfig
 from covey.runtime.distribute import ChildRunner, DistributeFanOut
 from covey.runtime.execution_cache import ExecutionCache
 from covey.runtime.instructions import ProjectInstructions
+from covey.runtime.journal_budgets import JournalBudgetStore
 from covey.runtime.notifier import Notifier
-from covey.runtime.remote.budget_store import JournalBudgetStore
 from covey.runtime.remote.cluster import Cluster
 from covey.runtime.remote.temporal import Scheduler
 from covey.runtime.tool_lookup import ToolLookup
@@ -67,13 +67,10 @@ class RuntimeServices:
         self.execution_cache = ExecutionCache(config.registry)
         self.notifier = Notifier(config)
         self.cluster: Cluster | None = None
-        self.budget_store = BudgetStore()
         if settings.engine:
             scheduler = Scheduler(settings.engine, settings.lease, config.env, config.folder)
             self.cluster = Cluster(scheduler, store.outbox)
-            self.budget_store = JournalBudgetStore(store.ledger)
-        if settings.budgets:
-            self.budget_store = CappedBudgetStore(self.budget_store, store.ledger, settings.budgets)
+        self._budget_stores: dict[bool, BudgetStore] = {}
         distribute = DistributeFanOut(store, self.cluster, run_child)
         self.chain, self.files = chain(config, distribute, self.rules, self.trust, self.mcp.names)
         self.default_terms = Terms(
@@ -82,6 +79,15 @@ class RuntimeServices:
             workspace=None if config.workspace == config.folder else str(config.workspace),
         )
         """The budget, limits and workspace of a run that is given none."""
+
+    def budget_store(self, *, is_shared: bool) -> BudgetStore:
+        """A batch's budget `is_shared`, since any process may go on with one of its rows."""
+        in_journal, ledger = is_shared or self.cluster is not None, self.store.ledger
+        if in_journal not in self._budget_stores:
+            own = JournalBudgetStore(ledger) if in_journal else BudgetStore()
+            caps = self.config.settings.budgets
+            self._budget_stores[in_journal] = CappedBudgetStore(own, ledger, caps) if caps else own
+        return self._budget_stores[in_journal]
 
     async def aclose(self) -> None:
         async with AsyncExitStack() as stack:

@@ -169,7 +169,11 @@ class ChildRuns:
         """Start or resume a child, unless it cannot make progress. `ends` is from the store."""
         if ends and isinstance(last := ends[1], ev.RunEnded):
             answerable = child.id in self._due or self._run.waits.approver.yes
-            status = last.outcome.status
+            status, error = last.outcome.status, last.outcome.error
+            # A batch that goes on after a crash, or on another worker, was not asked to retry.
+            has_failed = status == "failed" and not (error and error.kind == "budget")
+            if has_failed and last.attempt >= self._run.state.terms.attempt:
+                return last.outcome
             if last.outcome.is_final or (status == "waiting" and not answerable):
                 return last.outcome
         return await self.run(child, ends)

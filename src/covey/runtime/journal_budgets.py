@@ -1,4 +1,4 @@
-"""Budgets that are kept in the journal, so that runs on many machines can share them."""
+"""Budgets that are kept in the journal, so that runs in many processes can share them."""
 
 import asyncio
 import contextlib

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from html import escape
 
-from results import COLD, FAN_OUT, LONG_LOOP, SHORT_LOOP, Figure, Json, contenders, shown
+from results import COLD, FAN_OUT, LONG_LOOP, PRICED, SHORT_LOOP, Figure, Json, contenders, shown
 
-PANELS = (SHORT_LOOP, LONG_LOOP, FAN_OUT, COLD)
+PANELS = (SHORT_LOOP, LONG_LOOP, PRICED, FAN_OUT, COLD)
 WIDTH, NAMES, MAX_BAR, ROW, HEADING = 420, 130, 220, 20, 50
 OURS, FLOOR, PEER = "#1f6feb", "#d0d7de", "#8c959f"
 
 
 def chart(results: Json) -> str:
     height = HEADING + ROW * len(contenders(results))
-    size = f'width="{2 * WIDTH}" height="{2 * height + ROW}"'
+    size = f'width="{2 * WIDTH}" height="{(len(PANELS) + 1) // 2 * height + ROW}"'
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">',
         "<title>What each framework adds to a model call. Shorter is better.</title>",

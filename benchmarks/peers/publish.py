@@ -5,7 +5,7 @@ from pathlib import Path
 
 from chart import chart
 from results import Json
-from tables import against_goals, side_by_side
+from tables import side_by_side
 
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).resolve().parents[2] / "docs/performance.md"
@@ -20,8 +20,7 @@ def publish(results: Json) -> None:
         before + START,
         f"![The next table, as bars]({picture.name})",
         side_by_side(results),
-        f"Medians, on {results['machine']}.",
-        against_goals(results),
+        f"Medians, on {results['machine']}. The last row is the median of each round's ratio.",
         END + rest.split(END)[1],
     ]
     PAGE.write_text("\n\n".join(parts))

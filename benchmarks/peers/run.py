@@ -3,6 +3,7 @@
 import argparse
 import http.client
 import json
+import math
 import os
 import platform
 import re
@@ -16,6 +17,7 @@ import tempfile
 import threading
 import time
 from dataclasses import dataclass
+from importlib import metadata
 from itertools import chain
 from pathlib import Path
 
@@ -38,14 +40,29 @@ CONTENDERS = {  # name: (script in contenders/, file in pins/ or None for this e
     "crewai": ("with_crewai", "crewai"),
     "langgraph-sqlite": ("with_langgraph_sqlite", "langgraph-sqlite"),
     "langgraph-delta": ("with_langgraph_delta", "langgraph-sqlite"),
+    "pydantic-ai-steps": ("with_pydantic_ai_steps", "pydantic-ai-steps"),
     "pydantic-ai-dbos": ("with_pydantic_ai_dbos", "pydantic-ai-dbos"),
     "openai-agents-sqlite": ("with_openai_agents_sqlite", "openai-agents"),
 }
-# The goals are ratios between these, so they run every round.
-COMPARED = {"covey", "covey-effects", "floor", "agno"}
+PACKAGES = {  # file in pins/: the packages whose versions are published
+    "floor": ["aiohttp"],
+    "floor-sdk": ["openai"],
+    "langgraph": ["langgraph", "langchain"],
+    "langgraph-sqlite": ["langgraph", "langgraph-checkpoint-sqlite"],
+    "pydantic-ai": ["pydantic-ai-slim"],
+    "pydantic-ai-steps": ["pydantic-ai-slim", "pydantic-ai-harness"],
+    "pydantic-ai-dbos": ["pydantic-ai-slim", "dbos"],
+    "openai-agents": ["openai-agents"],
+    "agno": ["agno"],
+    "crewai": ["crewai"],
+}
+# The published ratios are between these, so they run every round.
+COMPARED = ("floor", "covey")
+# Contenders whose names start so must report the cost that the server billed.
+KNOW_PRICES = ("floor", "covey", "pydantic-ai")
 USUAL = [
     *("floor", "covey", "covey-effects", "agno", "langgraph", "pydantic-ai", "openai-agents"),
-    *("langgraph-sqlite", "pydantic-ai-dbos"),
+    *("langgraph-sqlite", "pydantic-ai-steps", "pydantic-ai-dbos"),
 ]
 NO_TELEMETRY = {
     "AGNO_TELEMETRY": "false",
@@ -63,7 +80,7 @@ NO_TELEMETRY = {
 }
 FIGURES = (
     *("wall_s", "cpu_s", "process_wall_s", "process_cpu_s", "rss_mb"),
-    *("cpu_ms", "wall_ms", "gap_ms", "disk_kb", "sent_kb", "server_cpu_s"),
+    *("cpu_ms", "wall_ms", "gap_ms", "disk_kb", "sent_kb", "server_cpu_s", "usd"),
 )
 
 
@@ -75,13 +92,15 @@ class Workload:
     tool_turns: int = 0
     result_bytes: int = 0
     latency: float = 0.0
+    chunks: int = 0
 
 
 WORKLOADS = {
-    "cold": Workload("cold", 7),
-    "loop20": Workload("loop", 9, tool_turns=20, result_bytes=1024),
-    "loop200": Workload("loop", 5, tool_turns=200, result_bytes=1024),
-    "fanout": Workload("fanout", 3, runs=1000, tool_turns=2, result_bytes=1024, latency=0.2),
+    "cold": Workload("cold", 15),
+    "loop20": Workload("loop", 21, tool_turns=20, result_bytes=1024),
+    "loop200": Workload("loop", 11, tool_turns=200, result_bytes=1024),
+    "priced": Workload("priced", 11, tool_turns=20, result_bytes=1024, chunks=200),
+    "fanout": Workload("fanout", 5, runs=1000, tool_turns=2, result_bytes=1024, latency=0.2),
 }
 
 
@@ -117,6 +136,7 @@ def control(port: int, path: str, body: Json | None = None) -> Json:
 def execute(command: list[str], home: str, timeout: float) -> Json:
     """Run a contender; return its JSON line plus what the kernel measured."""
     env = {"PATH": os.environ["PATH"], "HOME": home, "LANG": "C.UTF-8"} | NO_TELEMETRY
+    env["PYTHONPATH"] = str(HERE.parents[1] / "src")  # This checkout, whichever is installed.
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
         child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
@@ -143,16 +163,21 @@ def execute(command: list[str], home: str, timeout: float) -> Json:
     }
 
 
-def measure(command: list[str], load: Workload, port: int, home: str, timeout: float) -> Json:
-    control(port, "/reset", {"latency": load.latency, "result_bytes": load.result_bytes})
+def measure(
+    name: str, command: list[str], load: Workload, port: int, home: str, timeout: float
+) -> Json:
+    settings = {"latency": load.latency, "result_bytes": load.result_bytes, "chunks": load.chunks}
+    control(port, "/reset", settings)
     with tempfile.TemporaryDirectory() as state:
         options = [
             *(load.kind, "--base-url", f"http://127.0.0.1:{port}/v1", "--state-dir", state),
             *("--runs", str(load.runs), "--tool-turns", str(load.tool_turns)),
             *("--result-bytes", str(load.result_bytes)),
         ]
-        sample = execute(command + options, home, timeout) | control(port, "/stats")
+        sample = {"usd": 0} | execute(command + options, home, timeout) | control(port, "/stats")
         sample["disk_kb"] = bytes_in(Path(state)) / 1000
+        effects = Path(state, "effects.txt")
+        sample["effects"] = len(effects.read_text().split()) if effects.exists() else 0
     calls = load.runs * (load.tool_turns + 1)
     expected = dict.fromkeys(["jobs", "finished", "correct"], load.runs) | {
         "model_calls": calls,
@@ -161,7 +186,13 @@ def measure(command: list[str], load: Workload, port: int, home: str, timeout: f
         "tools_declared": [5],
         "bad_requests": 0,
     }
+    if load.kind == "priced":
+        expected["whole_replies"] = load.runs * load.tool_turns
+        expected["effects"] = load.runs * load.tool_turns + 1  # The warm-up job has one.
     wrong = [f"{k} {sample.get(k)}, not {v}" for k, v in expected.items() if sample.get(k) != v]
+    has_cost = load.kind == "priced" and (sample["usd"] or name.startswith(KNOW_PRICES))
+    if has_cost and not math.isclose(sample["usd"], sample["billed_usd"], rel_tol=1e-3):
+        wrong.append(f"usd {sample['usd']}, not {sample['billed_usd']}")
     if wrong:
         raise RunError("; ".join(wrong))
     return sample | {
@@ -174,18 +205,22 @@ def measure(command: list[str], load: Workload, port: int, home: str, timeout: f
 def sample_all(
     commands: dict[str, list[str]], load: Workload, port: int, home: str, args: argparse.Namespace
 ) -> Json:
-    """Contenders take turns, so that drift hits all alike."""
+    """Contenders take turns, so that drift hits all alike.
+
+    The compared two run back to back, and swap places each round.
+    """
     samples: dict[str, list[Json]] = {name: [] for name in commands}
     failed: dict[str, str] = {}
     # Round 0 only fills caches.
     for round_ in range(0 if load.kind == "cold" else 1, (args.repeats or load.repeats) + 1):
-        for name, command in commands.items():
+        pair = [name for name in COMPARED[:: -1 if round_ % 2 else 1] if name in commands]
+        for name in [*pair, *(name for name in commands if name not in pair)]:
             spent = sum(sample["process_wall_s"] for sample in samples[name])
             if name in failed or (name not in COMPARED and spent > args.allowance):
                 continue
             print(f"{load.kind}, round {round_}: {name}", file=sys.stderr)
             try:
-                sample = measure(command, load, port, home, args.timeout)
+                sample = measure(name, commands[name], load, port, home, args.timeout)
             except (RunError, OSError) as error:
                 failed[name] = str(error)
                 continue
@@ -210,7 +245,8 @@ def benchmark(commands: dict[str, list[str]], args: argparse.Namespace) -> Json:
                 print(f"### {title}\n\n{in_detail(workloads[title])}\n", flush=True)
         finally:
             server.terminate()
-    return {"machine": machine(), "workloads": workloads}
+    versions = {name: version_of(name) for name in args.only}
+    return {"machine": machine(), "versions": versions, "workloads": workloads}
 
 
 def machine() -> str:
@@ -219,6 +255,13 @@ def machine() -> str:
     processor = model[1] if model else platform.machine()
     python = platform.python_version()
     return f"{os.cpu_count()} cores ({processor}), {platform.system()}, Python {python}"
+
+
+def version_of(name: str) -> str:
+    if not (pins := CONTENDERS[name][1]):
+        return metadata.version("covey")
+    pinned = dict(re.findall(r"(?m)^(\S+)==(\S+)", (HERE / "pins" / f"{pins}.txt").read_text()))
+    return ", ".join(f"{package} {pinned[package]}" for package in PACKAGES[pins])
 
 
 def command_of(name: str) -> list[str]:
@@ -242,8 +285,8 @@ def main() -> None:
     args = parser.parse_args()
     if any(not extra.partition("=")[2] for extra in args.extra):
         parser.error("--extra must be NAME=COMMAND")
-    if args.publish and not ({*args.only} >= COMPARED and {*args.workloads} == {*WORKLOADS}):
-        parser.error(f"--publish needs every workload, and {', '.join(sorted(COMPARED))}")
+    if args.publish and not ({*args.only} >= {*COMPARED} and {*args.workloads} == {*WORKLOADS}):
+        parser.error(f"--publish needs every workload, and {' and '.join(COMPARED)}")
 
     commands = {name: command_of(name) for name in args.only}
     for name, _, command in (extra.partition("=") for extra in args.extra):

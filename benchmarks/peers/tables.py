@@ -1,5 +1,6 @@
 """Results as Markdown."""
 
+import statistics
 from collections.abc import Iterable, Sequence
 
 from results import (
@@ -7,22 +8,23 @@ from results import (
     FAN_OUT,
     LONG_LOOP,
     MEMORY,
+    PRICED,
     SHORT_LOOP,
     STORED,
     Figure,
     Json,
     contenders,
     median,
+    ratios,
     shown,
 )
 
 DETAILS = {  # By kind of workload, heading: key in a sample.
     "cold": {"wall s": "process_wall_s", "CPU s": "process_cpu_s", "peak MB": "rss_mb"},
     "loop": {"CPU ms/turn": "cpu_ms", "wall ms/turn": "wall_ms", "gap ms": "gap_ms"},
+    "priced": {"CPU ms/turn": "cpu_ms", "wall ms/turn": "wall_ms", "cost $": "usd"},
     "fanout": {"wall s": "wall_s", "CPU s": "cpu_s", "peak MB": "rss_mb"},
 }
-# How many times less than Agno.
-GOALS = {SHORT_LOOP: 2.5, LONG_LOOP: 6, FAN_OUT: 3.5, MEMORY: 1, COLD: 1}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -41,27 +43,24 @@ def in_detail(workload: Json) -> str:
         values = [sample[first] for sample in samples]
         spread = f"{shown(min(values))} to {shown(max(values))} in {len(values)}"
         rows.append([name, *(shown(median(workload, name, k)) for k in columns.values()), spread])
-    return table(["contender", *columns, f"range of {heading}"], rows)
+    text = table(["contender", *columns, f"range of {heading}"], rows)
+    if all(n in workload["samples"] and n not in workload["failed"] for n in ("covey", "floor")):
+        text += f"\n\ncovey / floor, {heading}: {_with_quartiles(ratios(workload, first))}"
+    return text
 
 
 def side_by_side(results: Json) -> str:
-    figures = (SHORT_LOOP, LONG_LOOP, STORED, FAN_OUT, MEMORY, COLD)
+    figures = (SHORT_LOOP, LONG_LOOP, STORED, PRICED, FAN_OUT, MEMORY, COLD)
     rows = [
-        [f"`{name}`", *(_cell(figure, figure.of(results, name)) for figure in figures)]
+        [
+            f"`{name}`",
+            results["versions"].get(name, ""),
+            *(_cell(figure, figure.of(results, name)) for figure in figures),
+        ]
         for name in contenders(results)
     ]
-    return table(["", *(f"{figure.title}, {figure.unit}" for figure in figures)], rows)
-
-
-def against_goals(results: Json) -> str:
-    rows = []
-    for figure, goal in GOALS.items():
-        ours, agno, floor = (float(figure.of(results, n)) for n in ("covey", "agno", "floor"))
-        verdict = _verdict(agno / ours >= goal)
-        ratios = f"{agno / ours:.2f}", f"{goal:g}", verdict, f"{ours / floor:.1f}"
-        rows.append([f"{figure.title}, {figure.unit}", *ratios])
-    header = ["", "Agno / covey", "Goal: at least", "", "covey / floor"]
-    return table(header, rows)
+    rows.append(["**covey / floor**", "", *(_ratio(figure, results) for figure in figures)])
+    return table(["", "Version", *(f"{figure.title}, {figure.unit}" for figure in figures)], rows)
 
 
 def _cell(figure: Figure, value: float | str) -> str:
@@ -69,5 +68,14 @@ def _cell(figure: Figure, value: float | str) -> str:
     return "" if isinstance(value, str) and figure in (STORED, MEMORY) else shown(value)
 
 
-def _verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
+def _ratio(figure: Figure, results: Json) -> str:
+    if figure is STORED:  # The floor stores nothing.
+        return ""
+    return f"**{statistics.median(ratios(results['workloads'][figure.workload], figure.key)):.2f}**"
+
+
+def _with_quartiles(values: list[float]) -> str:
+    if len(values) == 1:
+        return f"{values[0]:.2f}"
+    low, middle, high = statistics.quantiles(values, method="inclusive")
+    return f"{middle:.2f}, with half of the rounds between {low:.2f} and {high:.2f}"

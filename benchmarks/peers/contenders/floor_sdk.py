@@ -5,7 +5,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from common import API_KEY, ARGS, BY_NAME, INSTRUCTIONS, MODEL, SCHEMAS, Run, main
+from common import (
+    API_KEY,
+    ARGS,
+    BY_NAME,
+    COSTS,
+    INSTRUCTIONS,
+    MODEL,
+    PRICED,
+    SCHEMAS,
+    Budget,
+    Run,
+    joined,
+    main,
+)
 from openai import AsyncOpenAI
 
 
@@ -13,25 +26,30 @@ from openai import AsyncOpenAI
 async def contender() -> AsyncIterator[Run]:
     async with AsyncOpenAI(base_url=ARGS.base_url, api_key=API_KEY) as client:
 
-        async def ask(messages: list[Any]) -> Any:
+        async def ask(messages: list[Any], budget: Budget) -> Any:
             reply = await client.chat.completions.create(
                 model=MODEL, messages=messages, tools=SCHEMAS, stream=True
             )
             chunks = [chunk async for chunk in reply]
-            return chunks[0].choices[0].delta
+            if PRICED:
+                budget.charge(chunks.pop().usage.to_dict())
+                return joined([chunk.choices[0].delta.to_dict() for chunk in chunks])
+            return chunks[0].choices[0].delta.to_dict()
 
         async def run(_job: str, prompt: str) -> str:
             messages = [
                 {"role": "system", "content": INSTRUCTIONS},
                 {"role": "user", "content": prompt},
             ]
-            while (message := await ask(messages)).tool_calls:
-                messages.append(message.to_dict())
-                for call in message.tool_calls:
-                    function = call.function
-                    result = await BY_NAME[function.name](**json.loads(function.arguments))
-                    messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-            return str(message.content)
+            budget = Budget()
+            while (message := await ask(messages, budget)).get("tool_calls"):
+                messages.append(message)
+                for call in message["tool_calls"]:
+                    function = call["function"]
+                    result = await BY_NAME[function["name"]](**json.loads(function["arguments"]))
+                    messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+            COSTS.append(budget.spent)
+            return str(message["content"])
 
         yield run
 

@@ -78,6 +78,7 @@ NO_TELEMETRY = {
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
+NOT_RUN = "not run"
 FIGURES = (
     *("wall_s", "cpu_s", "process_wall_s", "process_cpu_s", "rss_mb"),
     *("cpu_ms", "wall_ms", "gap_ms", "disk_kb", "sent_kb", "server_cpu_s", "usd"),
@@ -93,14 +94,23 @@ class Workload:
     result_bytes: int = 0
     latency: float = 0.0
     chunks: int = 0
+    too_slow: tuple[str, ...] = ()  # Run only if `--only` names them.
 
 
 WORKLOADS = {
-    "cold": Workload("cold", 15),
     "loop20": Workload("loop", 21, tool_turns=20, result_bytes=1024),
     "loop200": Workload("loop", 11, tool_turns=200, result_bytes=1024),
     "priced": Workload("priced", 11, tool_turns=20, result_bytes=1024, chunks=200),
-    "fanout": Workload("fanout", 5, runs=1000, tool_turns=2, result_bytes=1024, latency=0.2),
+    "fanout": Workload(
+        "fanout",
+        5,
+        runs=1000,
+        tool_turns=2,
+        result_bytes=1024,
+        latency=0.2,
+        too_slow=("pydantic-ai-steps", "pydantic-ai-dbos"),
+    ),
+    "cold": Workload("cold", 15),
 }
 
 
@@ -210,9 +220,10 @@ def sample_all(
     The compared two run back to back, and swap places each round.
     """
     samples: dict[str, list[Json]] = {name: [] for name in commands}
-    failed: dict[str, str] = {}
-    # Round 0 only fills caches.
-    for round_ in range(0 if load.kind == "cold" else 1, (args.repeats or load.repeats) + 1):
+    failed = dict.fromkeys(load.too_slow if args.only is USUAL else (), NOT_RUN)
+    # Round 0 only fills caches, which an earlier workload does too.
+    first = 0 if load.kind == "cold" == args.workloads[0] else 1
+    for round_ in range(first, (args.repeats or load.repeats) + 1):
         pair = [name for name in COMPARED[:: -1 if round_ % 2 else 1] if name in commands]
         for name in [*pair, *(name for name in commands if name not in pair)]:
             spent = sum(sample["process_wall_s"] for sample in samples[name])
@@ -277,7 +288,7 @@ def main() -> None:
     add("--extra", action="append", default=[], metavar="NAME=COMMAND", help="outside contender")
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--repeats", type=int, help="in place of each workload's own number")
-    add("--allowance", type=float, default=4, help="seconds after which a peer is not repeated")
+    add("--allowance", type=float, default=2, help="seconds after which a peer is not repeated")
     add("--timeout", type=float, default=50, help="seconds allowed for one process")
     add("--json", type=Path, help="also write every sample to this file")
     add("--publish", action="store_true", help="write results.json, the chart and the figures")
@@ -299,7 +310,9 @@ def main() -> None:
         file.write_text(json.dumps(results, indent=1) + "\n")
     failures = [each["failed"].items() for each in results["workloads"].values()]
     # That a peer runs out of time is a result.
-    if any(name in COMPARED or not why.startswith("over ") for name, why in chain(*failures)):
+    if any(
+        name in COMPARED or not why.startswith(("over ", NOT_RUN)) for name, why in chain(*failures)
+    ):
         sys.exit("A contender failed.")
     if args.publish:
         publish(results)

@@ -1,7 +1,6 @@
 """The agents, tools and model that several jobs use."""
 
 import asyncio
-import itertools
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +9,6 @@ from typing import Any
 import covey
 from benchmarks.growth.measuring import expect
 from covey.testing import call
-
-NUMBERS = itertools.count()  # A runtime's models need different names.
 
 
 def kilobyte(number: int) -> str:
@@ -49,8 +46,8 @@ class Model:
 
     context = max_output = price = cache_minimum = None
 
-    def __init__(self, script: Callable[[covey.Request], Any]) -> None:
-        self.name, self.script = f"bench/model-{next(NUMBERS)}", script
+    def __init__(self, script: Callable[[covey.Request], Any], name: str = "model") -> None:
+        self.name, self.script = f"bench/{name}", script
 
     async def reply(self, request: covey.Request, listener: Any) -> covey.Reply:
         if isinstance(said := self.script(request), str):
@@ -61,9 +58,9 @@ class Model:
         return covey.Reply(message, usage=covey.Usage(150 * len(request.messages), 20))
 
 
-def says(*replies: Any) -> Model:
+def says(*replies: Any, name: str = "model") -> Model:
     """A model that gives each run these replies, each of which is a text or a call."""
-    return Model(lambda request: replies[len(request.messages) // 2])
+    return Model(lambda request: replies[len(request.messages) // 2], name)
 
 
 def clerk_in(folder: Path, turns: int, *, waits: bool = False) -> covey.Runtime:

@@ -14,7 +14,7 @@ from covey.testing import call
 async def handoffs(folder: Path, count: int) -> Figures:
     handoff = call("handoff", agent="billing", reason="A refund.")
     desk = covey.ModelAgent("desk", handoffs=["billing"], model=says(handoff))
-    billing = covey.ModelAgent("billing", model=Model(lambda _: "Refunded."))
+    billing = covey.ModelAgent("billing", model=Model(lambda _: "Refunded.", "billing"))
     figures = Figures()
     async with covey.Runtime([desk, billing], folder=folder) as runtime:
         with figures.cpu("two turns of each"):

@@ -10,7 +10,7 @@ from covey.testing import call
 
 @job(25, "runs with feedback")
 async def feedback(folder: Path, count: int) -> Figures:
-    figures, wrong = Figures(), says(call("look_up", number=0), "Not done.")
+    figures, wrong = Figures(), says(call("look_up", number=0), "Not done.", name="wrong")
     async with clerk_in(folder, 1) as runtime:
         runtime.add(covey.ModelAgent("rival", tools=[look_up], model=wrong))
         outcomes = await run_many(runtime, "clerk", count)

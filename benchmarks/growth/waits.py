@@ -52,7 +52,7 @@ async def sleepers(folder: Path, count: int) -> Figures:
     return figures
 
 
-@job(100, "signals to one run")
+@job(20, "signals to one run")
 async def signals(folder: Path, count: int) -> Figures:
     figures = Figures()
     async with covey.Runtime([adder], folder=folder) as runtime:

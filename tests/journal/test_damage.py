@@ -303,7 +303,7 @@ async def test_pending_answers_and_shared_state_of_format_2_are_signed(runtime, 
         "ALTER TABLE runs DROP COLUMN damaged",
         *(
             f"DROP INDEX {e}"
-            for e in ("approvals_for_signals", "runs_by_ticket", "runs_in_session_queue")
+            for e in ("approvals_for_signals", "runs_by_ticket", "runs_open_in_session")
         ),
         "DROP INDEX approvals_open",
         "CREATE INDEX approvals_open ON approvals (run, seq) WHERE open = 1",

@@ -26,11 +26,16 @@ class Db(Protocol):
     """The suffix for a query whose rows must not change until this transaction ends."""
     among: str
     """SQL that follows a column, and tests whether its value is in a JSON array of strings."""
+    among_numbers: str
+    """The same for an array of integers."""
     like: str
     """The case-insensitive LIKE operator."""
 
     def execute(self, query: str, values: Sequence[Any] = (), /) -> Rows: ...
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
+
+    def insert_at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Like `executemany`, for rows that the transaction does not read, and that cannot fail."""
 
     def lock(self, name: str) -> None:
         """In a write, lock this name until the transaction ends. Waits for any other holder."""

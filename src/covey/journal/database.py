@@ -21,7 +21,10 @@ from covey.types.clock import Clock
 from covey.types.errors import ConfigError, CoveyError
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Mode = Literal["read", "write", "sync"]
+GroupWork = Callable[[Db, list[Item]], Sequence[T | CoveyError]]
+"""Returns a result or an error for each item, in order."""
 
 
 @dataclass(slots=True)
@@ -125,6 +128,7 @@ class Database(ABC):
         self.path: Path | None = None
         self._threads = threads
         self._starting = threading.Lock()
+        self._groups: dict[tuple[object, object], dict[asyncio.Future[Any], Any]] = {}
 
     @property
     def exists(self) -> bool:
@@ -156,6 +160,27 @@ class Database(ABC):
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self.queue(work, partial(_settle, future), mode, run=run, alone=alone)
         return future
+
+    def submit_together(
+        self, work: GroupWork[Item, T], item: Item, mode: Mode = "read"
+    ) -> "asyncio.Future[T]":
+        """Run `work` once for all the items that it is given in this iteration of the event loop.
+
+        So a thousand runs need a few queries, and not a few each. Such a write keeps no order with
+        other writes.
+        """
+        loop = asyncio.get_running_loop()
+        group = self._groups.setdefault((loop, work), {})
+        if not group:
+            loop.call_soon(self._submit_group, work, mode)
+        future: asyncio.Future[T] = loop.create_future()
+        group[future] = item
+        return future
+
+    def _submit_group(self, work: GroupWork[Any, Any], mode: Mode) -> None:
+        group = self._groups.pop((asyncio.get_running_loop(), work))
+        items, report = [*group.values()], partial(_settle_each, [*group])
+        self.queue(lambda db: work(db, items), report, mode, run=None, alone=True)
 
     def queue(
         self,
@@ -213,3 +238,10 @@ def _settle(future: "asyncio.Future[Any]", operation: Operation) -> None:
         future.set_exception(operation.error)
     else:
         future.set_result(operation.result)
+
+
+def _settle_each(futures: "list[asyncio.Future[Any]]", operation: Operation) -> None:
+    results = [operation.error] * len(futures) if operation.error else operation.result
+    for future, result in zip(futures, results, strict=True):
+        if not future.done():
+            (future.set_exception if isinstance(result, Exception) else future.set_result)(result)

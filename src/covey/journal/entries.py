@@ -6,9 +6,11 @@ sign with. So an attacker who removes the last entries cannot restore the earlie
 """
 
 import hmac
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
+from typing import Any
 
 from covey.journal import texts
 from covey.journal.codec import Row
@@ -18,6 +20,7 @@ from covey.journal.references import SharedValues, Texts, Unpacker
 TAG = 8
 PAGE = 1000
 NO_HEAD = bytes(32)
+_COLUMNS = "seq, at, type, step, data, tag"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,22 +47,34 @@ def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes])
         used |= row.texts
     if used:
         texts.keep(db, number, used)
-    db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", cells)
+    db.insert_at_commit("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", cells)
+
+
+def cells_between(db: Db, number: int, first: int, last: int) -> list[Any]:
+    query = f"SELECT {_COLUMNS} FROM events WHERE run = ? AND seq BETWEEN ? AND ?"
+    return db.execute(query, (number, first, last)).fetchall()
+
+
+def cells_of_runs(db: Db, numbers: Sequence[int]) -> dict[int, list[Any]]:
+    """All entries of these runs, by the run's number."""
+    found: dict[int, list[Any]] = {number: [] for number in numbers}
+    query = f"SELECT run, {_COLUMNS} FROM events WHERE run {db.among_numbers}"
+    for number, *cells in db.execute(query, (json.dumps(numbers),)).fetchall() if numbers else ():
+        found[number].append(cells)
+    return found
 
 
 class Page:
-    """Consecutive entries of a run. Reading a damaged entry raises an error in `DAMAGE`."""
+    """Some entries of a run. Reading a damaged entry raises an error in `DAMAGE`."""
 
     def __init__(
-        self, db: Db, number: int, first: int, last: int, verified: SharedValues | None = None
+        self, db: Db, number: int, cells: Sequence[Any], verified: SharedValues | None = None
     ) -> None:
         """With `verified`, texts are checked against their hashes, and shared values go there."""
         self._keyring, self._number = db.keyring, number
-        read = cache(partial(texts.read if verified is None else texts.read_verified, db))
+        read = partial(texts.read if verified is None else texts.read_verified, db)
         self.texts = Unpacker(read, verified or SharedValues())
-        query = "SELECT seq, at, type, step, data, tag FROM events"
-        rows = db.execute(f"{query} WHERE run = ? AND seq BETWEEN ? AND ?", (number, first, last))
-        self._cells = {row[0]: row for row in rows.fetchall()}
+        self._cells = {row[0]: row for row in cells}
 
     def __contains__(self, seq: int) -> bool:
         return seq in self._cells

@@ -4,7 +4,7 @@ Posting an item locks the run's row, and so does the owner when it suspends the 
 owner sees the item, or the item arrives when the run has no owner.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -205,13 +205,22 @@ def count_unanswered(db: Db, ids: Iterable[str]) -> int:
     return int(db.execute(query, (db.clock.now(), encode(list(ids)).decode())).fetchone()[0])
 
 
-def items_by_owner(db: Db) -> dict[str, InboxItems]:
+def only_runs(db: Db, column: str, numbers: Sequence[int] | None) -> tuple[str, list[str]]:
+    """The start of an SQL condition, and its parameters. None stands for all runs."""
+    if numbers is None:
+        return "", []
+    return f"{column} {db.among_numbers} AND ", [encode(numbers).decode()]
+
+
+def items_by_owner(db: Db, numbers: Sequence[int] | None) -> dict[str, InboxItems]:
+    which, values = only_runs(db, "number", numbers)
     by_owner: dict[str, InboxItems] = {}
     answers = db.execute(
         "SELECT owner, runs.id, approvals.id, answer, signature"
         " FROM approvals JOIN runs ON run = number"
-        " WHERE open = 1 AND answer IS NOT NULL AND owner IS NOT NULL"
-        " ORDER BY coalesce(answered_at, 0), approvals.seq"
+        f" WHERE {which}open = 1 AND answer IS NOT NULL AND owner IS NOT NULL"
+        " ORDER BY coalesce(answered_at, 0), approvals.seq",
+        values,
     )
     for owner, run, id, answer, signature in answers.fetchall():
         own = by_owner.setdefault(owner, InboxItems())
@@ -219,8 +228,8 @@ def items_by_owner(db: Db) -> dict[str, InboxItems]:
             own.answers[id] = _answer(db, run, id, answer, signature)
         except Damaged as damage:  # Not raised, since the other runs need their inbox items.
             own.damage = damage
-    query = "SELECT owner, id, cancel FROM runs WHERE cancel IS NOT NULL AND owner IS NOT NULL"
-    for owner, run, reason in db.execute(query).fetchall():
+    query = f"SELECT owner, id, cancel FROM runs WHERE {which}cancel IS NOT NULL"
+    for owner, run, reason in db.execute(f"{query} AND owner IS NOT NULL", values).fetchall():
         own = by_owner.setdefault(owner, InboxItems())
         own.cancel = "the run was cancelled"
         with suppress(*DAMAGE):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 
 from covey.journal.connection import Db
-from covey.journal.entries import NO_HEAD, PAGE, Page, signature_of
+from covey.journal.entries import NO_HEAD, PAGE, Page, cells_between, signature_of
 from covey.journal.errors import DAMAGE
 
 
@@ -51,7 +51,9 @@ def find(db: Db, run: str, number: int) -> KeyChange | None:
 def _signed_again(db: Db, run: str, number: int, last: int) -> bytes:
     head = NO_HEAD
     for first in range(1, last + 1, PAGE):
-        page = Page(db, number, first, end := min(first + PAGE - 1, last))
+        page = Page(
+            db, number, cells_between(db, number, first, end := min(first + PAGE - 1, last))
+        )
         for seq in range(first, end + 1):
             head = signature_of(db, head, run, page.row(seq))
     return head

@@ -84,8 +84,20 @@ class Selection:
 def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, ...]:
     query = f"SELECT {columns} FROM runs WHERE id = ?{db.for_update * lock}"
     if (found := db.execute(query, (run,)).fetchone()) is None:
-        raise NotFound(f'unknown run "{run}". List them with: covey runs')
+        raise unknown_run(run)
     return tuple(found)
+
+
+def rows_of(db: Db, runs: Sequence[str], columns: str, *, lock: bool = False) -> dict[str, Any]:
+    """Like `row_of`, by id, and without the runs that do not exist."""
+    query = f"SELECT id, {columns} FROM runs WHERE id {db.among}"
+    if lock and db.for_update:  # In a fixed order, which rules out a deadlock between two such.
+        query += f" ORDER BY id{db.for_update}"
+    return {run: row for run, *row in db.execute(query, (json.dumps(runs),)).fetchall()}
+
+
+def unknown_run(run: str) -> NotFound:
+    return NotFound(f'unknown run "{run}". List them with: covey runs')
 
 
 def listed_name(db: Db, cell: Cell | None) -> str | None:

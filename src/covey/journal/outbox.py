@@ -36,13 +36,7 @@ class Outbox:
 
     async def hand_over(self, run: str, token: str, *, yes: bool) -> None:
         """Release a run and queue it for the cluster. All its events must have been written."""
-        query = "UPDATE runs SET owner = NULL, queued = ?, yes = ? WHERE id = ? AND owner = ?"
-
-        def work(db: Db) -> None:
-            yes_token = signed.yes_token(db.keyring, run) if yes else 0
-            db.execute(query, (db.clock.now() + NOTIFY_SECONDS, yes_token, run, token))
-
-        await self._database.submit(work, "write", run=run)
+        await self._database.submit_together(_hand_over, (run, token, yes), "write")
 
     async def set_aside(self, run: str) -> None:
         """Remove a damaged run from the cluster's queue, until someone resumes it."""
@@ -92,6 +86,16 @@ class Outbox:
             }
 
         return await self._database.submit(work)
+
+
+def _hand_over(db: Db, runs: list[tuple[str, str, bool]]) -> list[None]:
+    due = db.clock.now() + NOTIFY_SECONDS
+    db.executemany(
+        "UPDATE runs SET owner = NULL, queued = given.column3, yes = given.column4"
+        " FROM (VALUES (?, ?, ?, ?)) AS given WHERE id = given.column1 AND owner = given.column2",
+        [(run, token, due, yes and signed.yes_token(db.keyring, run)) for run, token, yes in runs],
+    )
+    return [None] * len(runs)
 
 
 def _postpone(db: Db, condition: str, runs: str, seconds: float) -> list[str]:

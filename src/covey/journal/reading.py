@@ -8,12 +8,12 @@ from covey.journal import inbox, signed
 from covey.journal.codec import masked, unpack
 from covey.journal.connection import Db
 from covey.journal.database import Database
-from covey.journal.entries import Page, Verification
+from covey.journal.entries import Page, Verification, cells_between
 from covey.journal.errors import DAMAGE, Damaged
 from covey.journal.listing import Selection, row_of, select
 from covey.journal.passphrase import holds_anything
 from covey.journal.references import SharedValues
-from covey.journal.verifying import Verifier
+from covey.journal.verifying import Verifier, verifiers
 from covey.types import events as ev
 from covey.types.errors import NotFound
 from covey.types.outcome import Approval
@@ -45,7 +45,7 @@ class Reader:
 
     def page(self, db: Db, run: str, number: int, first: int, last: int) -> list[ev.Event]:
         """For display: masked, and not verified, so that a damaged run can still be shown."""
-        page, events = Page(db, number, first, last), []
+        page, events = Page(db, number, cells_between(db, number, first, last)), []
         for seq in range(first, last + 1):
             try:
                 events.append(unpack(run, page.row(seq), page.texts))
@@ -60,10 +60,13 @@ class Reader:
     def ends(self, db: Db, run: str, number: int, last: int) -> Ends:
         return ends_of([self.page(db, run, number, seq, seq)[0] for seq in (1, last)])
 
-    async def verified(self, run: str, wanted: Container[int] | None = None) -> list[ev.Event]:
-        """Verified, unmasked events, for a run to act on. See `Verifier` for `wanted`."""
-        verifier = await self._database.submit(lambda db: Verifier(db, run, self.shared, wanted))
+    async def verified(self, run: str, *, ends_only: bool = False) -> list[ev.Event]:
+        """Verified, unmasked events, for a run to act on."""
+        verifier = await self._database.submit_together(self.verifiers, (run, ends_only))
         return await self.finish(verifier)
+
+    def verifiers(self, db: Db, wanted: list[tuple[str, bool]]) -> list[Verifier | NotFound]:
+        return verifiers(db, wanted, self.shared)
 
     async def finish(self, verifier: Verifier) -> list[ev.Event]:
         while not verifier.done:
@@ -93,7 +96,9 @@ class Reader:
             is_known = asked.run in known or self._database.owners.alive(db, owner)
             if (is_known or inbox.has_answers(db, asked.number)) and db.keyring.has_key:
                 with suppress(*DAMAGE):
-                    page = Page(db, asked.number, asked.seq, asked.seq)
+                    page = Page(
+                        db, asked.number, cells_between(db, asked.number, asked.seq, asked.seq)
+                    )
                     event = unpack(asked.run, page.row(asked.seq), page.texts)
                     if isinstance(event, ev.ApprovalAsked) and (
                         inbox.question_signature(db, event.approval) == asked.question_signature
@@ -147,7 +152,9 @@ class Reader:
 
         def begin(db: Db) -> Verifier:
             db.keyring.signing_key()
-            return Verifier(db, run, SharedValues())
+            if isinstance(found := verifiers(db, [(run, False)], SharedValues())[0], NotFound):
+                raise found
+            return found
 
         def problem_with_labels(db: Db) -> str | None:
             labels = map_text(ends_of(verifier.events)[0].labels, db.keyring.secrets.redact)

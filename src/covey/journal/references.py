@@ -125,7 +125,13 @@ class Unpacker:
     """Resolves references. Raises `ValueError` or `LookupError` if a text is damaged."""
 
     def __init__(self, text: Callable[[str], str], shared: SharedValues) -> None:
-        self._text, self._shared = text, shared
+        self._read_text, self._shared = text, shared
+        self._texts: Texts = {}
+
+    def _text(self, hash: str) -> str:
+        if hash not in self._texts:
+            self._texts[hash] = self._read_text(hash)
+        return self._texts[hash]
 
     def value(self, value: Json) -> Json:
         """A copy that the caller may change."""

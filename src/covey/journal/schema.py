@@ -296,8 +296,9 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             PRIMARY KEY (hash, part)
         ) WITHOUT ROWID""",
         "CREATE INDEX runs_by_ticket ON runs (session, ticket) WHERE session IS NOT NULL",
-        "CREATE INDEX runs_in_session_queue ON runs (session)"
-        " WHERE session IS NOT NULL AND (owner IS NOT NULL OR queued IS NOT NULL)",
+        "CREATE INDEX runs_open_in_session ON runs (session, user)"
+        " WHERE session IS NOT NULL AND status != 'completed'",
+        "CREATE INDEX signals_by_id ON signals (id)",
     ),
 )
 FORMAT = len(MIGRATIONS)

@@ -4,7 +4,7 @@ A signal and a wait are paired in the transaction that adds the later of the two
 the signal's run locked. A used signal is kept, so that its id is recognised if it comes again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from covey.journal import inbox, signed
@@ -72,9 +72,9 @@ def run_to_answer(db: Db, session: str, user: str | None, id: str) -> str | None
     whose = "user IS NULL" if user is None else "user = ?"
     names = [keyring.seal_name(each) for each in (session, user) if each is not None]
     turns = f"SELECT id FROM runs WHERE session = ? AND {whose}"
-    has_it = "EXISTS (SELECT 1 FROM signals WHERE run = number AND signals.id = ?)"
+    has_it = "number IN (SELECT run FROM signals WHERE signals.id = ?)"
     asks = (
-        "status != 'failed' AND EXISTS (SELECT 1 FROM approvals"
+        "status != 'completed' AND status != 'failed' AND EXISTS (SELECT 1 FROM approvals"
         f" WHERE root_run = number AND name = ? AND {inbox.UNANSWERED})"
     )
     for condition, values in (
@@ -87,14 +87,14 @@ def run_to_answer(db: Db, session: str, user: str | None, id: str) -> str | None
     return None
 
 
-def unread_steering(db: Db, number: int | None = None) -> dict[str, dict[str, Answer]]:
-    """The steering messages of one run or of all owned runs, by lease token and then by id."""
-    which = "" if number is None else f"run = {number:d} AND "
+def unread_steering(db: Db, numbers: Sequence[int] | None) -> dict[str, dict[str, Answer]]:
+    """The steering messages of these runs or of all owned runs, by lease token and then by id."""
+    which, values = inbox.only_runs(db, "run", numbers)
     rows = db.execute(
         "SELECT owner, number, signals.id, content, signature FROM signals CROSS JOIN runs"
         f" WHERE {which}run = number AND name = ? AND wait IS NULL AND owner IS NOT NULL"
         " ORDER BY position",
-        (db.keyring.seal_name(STEER),),
+        (*values, db.keyring.seal_name(STEER)),
     )
     found: dict[str, dict[str, Answer]] = {}
     for owner, run, key, cell, signature in rows.fetchall():
@@ -106,7 +106,7 @@ def unread_steering(db: Db, number: int | None = None) -> dict[str, dict[str, An
 def is_unread(db: Db, run: str, id: str) -> bool:
     """Whether a run is being executed, and has yet to record this steering message."""
     number, owner = row_of(db, run, "number, owner")
-    return id in unread_steering(db, number).get(owner, ())
+    return id in unread_steering(db, [number]).get(owner, ())
 
 
 def next_wait(db: Db, number: int, name: Cell | None) -> str | None:

@@ -3,36 +3,34 @@
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from covey.journal import (
-    entries,
+    appending,
     erasing,
     inbox,
-    notifications,
+    leases,
     receipts,
     signals,
-    signed,
     spend,
-    taints,
     texts,
 )
+from covey.journal.appending import EventBatch
 from covey.journal.boards import OF_A_RUN, BoardRows, Change
-from covey.journal.codec import Row, adapter
+from covey.journal.codec import adapter
 from covey.journal.connection import Db
 from covey.journal.database import Database, Operation
-from covey.journal.entries import NO_HEAD, PAGE, Verification
-from covey.journal.errors import Busy, Damaged, Tampered
+from covey.journal.entries import PAGE, Verification
+from covey.journal.errors import Damaged, Tampered
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
 from covey.journal.inbox import CAN_CONTINUE, InboxItems
-from covey.journal.keyring import Cell
+from covey.journal.leases import Claim, Lease, has_turn
 from covey.journal.ledger import Ledger
-from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
+from covey.journal.listing import RunInfo, Selection, row_of, select
 from covey.journal.notifications import Notifications
 from covey.journal.outbox import Outbox
 from covey.journal.rates import RateCounter
@@ -40,62 +38,17 @@ from covey.journal.reading import Ends, Reader, SignatureReport, ends_of
 from covey.journal.references import SharedValues
 from covey.journal.schedules import Schedules
 from covey.journal.sessions import Turns, turns_before
-from covey.journal.spend import Spend
 from covey.journal.verifying import Verifier
 from covey.journal.watchers import Watchers
 from covey.types import events as ev
-from covey.types.errors import JournalError, NotFound
-from covey.types.outcome import EXPIRED, FINAL, YES, Answer, Approval, Outcome, Status, Wait
+from covey.types.errors import CoveyError, JournalError, NotFound
+from covey.types.outcome import EXPIRED, YES, Answer, Approval, Outcome, Status, Wait
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, as_text, encode, plain
 
 logger = logging.getLogger("covey")
 
 T = TypeVar("T")
-
-
-@dataclass(slots=True)
-class Lease:
-    """The right to write one run. The store refuses the writes of any earlier lease."""
-
-    run: str
-    number: int
-    token: str
-    yes: bool = False
-    """The run was handed to the cluster with `--yes`."""
-    served: bool = False
-    """Written only once the run has resumed, so that a refused resume changes nothing."""
-    signed: tuple[int, bytes] | None = None
-    """The `seq` and signature of the last entry written, cached to save reading them back."""
-    claimed_at: tuple[int, bytes] | None = None
-    """The `seq` and signature of the run's last entry when the lease was acquired."""
-
-
-@dataclass(slots=True)
-class EventBatch:
-    """Consecutive events of one run, and what they change in the indexes."""
-
-    rows: list[Row] = field(default_factory=list)
-    events: list[ev.Event] = field(default_factory=list)
-    usage: Usage | None = None
-    held: Usage | None = None
-    spend: Spend = field(default_factory=dict)
-    spent: Sequence[tuple[str, ev.Spent]] = ()
-    """The model attempts among `events`, each with its agent."""
-    user: str | None = None
-    title: str | None = None
-    wake_parent: str | None = None
-    """A parent run to wake, since it may be suspended while it waits for this run."""
-    children_to_cancel: Sequence[str] = ()
-    """Child runs to cancel."""
-    next_run: "EventBatch | None" = None
-    """The first events of a run to create together with this run's ending."""
-    notifications: Sequence[tuple[int, str]] = ()
-    """The `seq` of each event that a target is to be told of, and that target."""
-
-    @property
-    def reaches_others(self) -> bool:
-        return bool(self.wake_parent or self.children_to_cancel or self.next_run)
 
 
 class Store:
@@ -127,57 +80,38 @@ class Store:
         assert isinstance(started, ev.RunStarted)
 
         def work(db: Db, token: str) -> Lease | None:
-            lease = _create(db, batch, token, served=self.serves)
+            self._owners.enrol()
+            lease = appending.create(db, batch, token, served=self.serves)
             if lease and board:
                 BoardRows(db, OF_A_RUN + started.run).restore(board)
             return lease
 
-        return await self._take(started.run, work, alone=started.session is not None)
+        submit = partial(self.database.submit, run=started.run, alone=started.session is not None)
+        return await self._take(lambda token: submit(lambda db: work(db, token), "write"))
 
     async def claim(self, run: str, *, queued: bool = False, reopen: bool = False) -> Lease | None:
-        """Become a run's owner. Raises `Busy` if it has one.
+        """Become a run's owner. Raises `Busy` if it has one. See `leases.claim` for None."""
 
-        Returns None if the run's status is final, or with `queued`, if the run is not queued for
-        the cluster. With `reopen`, a cancelled run does not count as final.
-        """
+        def submit(token: str) -> Awaitable[Lease | None]:
+            claim = Claim(run, token, self.serves, queued, reopen)
+            if queued:  # The others lock their conversations, and so could deadlock together.
+                return self.database.submit_together(self._claim_all, claim, "write")
+            return self.database.submit(partial(claim_one, claim), "write", run=run, alone=True)
 
-        def work(db: Db, token: str) -> Lease | None:
-            columns = "number, status, owner, session, ticket, queued, yes, seq, head"
-            row = row_of(db, run, columns, lock=True)
-            number, status, owner, session, ticket, due, yes, seq, head = row
-            if queued and due is None:
-                return None
-            if self._owners.alive(db, owner):
-                raise Busy(
-                    f"run {run} is running in another process or runtime. "
-                    f"Wait for it, or stop it with: covey cancel {run}"
-                )
-            if status in FINAL and not (
-                reopen and status == "cancelled" and inbox.is_wanted(db, run)
-            ):
-                return None
-            if not queued:
-                ticket = _ticket(db, session)
-            elif session is not None and not self._has_turn(db, number, queued=True):
-                # The run must not wait in a worker slot that the earlier turn needs.
-                raise Busy(f"run {run} waits for an earlier turn of its conversation")
-            query = "UPDATE runs SET owner = ?, ticket = ?, damaged = 0 WHERE number = ?"
-            db.execute(query, (token, ticket, number))
-            is_yes = queued and yes == signed.yes_token(db.keyring, run)
-            return Lease(run, number, token, is_yes, self.serves, claimed_at=(seq, bytes(head)))
+        def claim_one(claim: Claim, db: Db) -> Lease | None:
+            if isinstance(lease := self._claim_all(db, [claim])[0], CoveyError):
+                raise lease
+            return lease
 
-        return await self._take(run, work, alone=True)
+        return await self._take(submit)
 
-    async def _take(
-        self, run: str, work: Callable[[Db, str], Lease | None], *, alone: bool
-    ) -> Lease | None:
-        def enrolled(db: Db) -> Lease | None:
-            self._owners.enrol()
-            return work(db, token)
+    def _claim_all(self, db: Db, claims: list[Claim]) -> Sequence[Lease | CoveyError | None]:
+        return leases.claim(db, claims, self._owners)
 
+    async def _take(self, submit: Callable[[str], Awaitable[Lease | None]]) -> Lease | None:
         token, lease = self._owners.new_token(), None
         try:
-            lease = await self.database.submit(enrolled, "write", run=run, alone=alone)
+            lease = await submit(token)
             return lease
         except JournalError:
             self._owners.abandon(token)  # The claim may have been committed despite the error.
@@ -196,7 +130,7 @@ class Store:
     ) -> None:
         """Queue a batch after earlier batches. `report` is called when it commits or fails."""
         self.database.queue(
-            lambda db: _append(db, lease, batch),
+            lambda db: appending.append(db, lease, batch),
             report,
             "sync" if sync else "write",
             run=lease.run,
@@ -222,24 +156,9 @@ class Store:
         this ending would leave unread.
         """
 
-        def work(db: Db) -> bool:
-            if status == "waiting" or db.for_update:
-                _head(db, lease, batch.rows[0].seq - 1)  # Locks the row against new inbox items.
-            if status == "waiting" and inbox.has_unread(db, lease.number):
-                return False
-            if status == "completed" and signals.unread_steering(db, lease.number):
-                return False
-            _append(db, lease, batch, status)
-            spend.write(db, lease.number, batch.spend)
-            if batch.next_run and (new := _create(db, batch.next_run, lease.token, served=True)):
-                # Without an owner, it is due for any watcher, should this process die now.
-                queued = db.clock.now() if self.has_cluster else None
-                query = "UPDATE runs SET owner = NULL, queued = ? WHERE number = ?"
-                db.execute(query, (queued, new.number))
-            if status in ("completed", "rejected"):
-                db.execute("DELETE FROM receipts WHERE run = ?", (lease.number,))
-            return True
-
+        work = partial(
+            appending.end, lease=lease, batch=batch, status=status, has_cluster=self.has_cluster
+        )
         return await self.database.submit(work, "write", run=lease.run, alone=batch.reaches_others)
 
     def release(self, lease: Lease) -> None:
@@ -260,21 +179,7 @@ class Store:
 
     async def has_turn(self, lease: Lease) -> bool:
         """Whether no run with a live owner is ahead of this run in its conversation's queue."""
-        return await self.database.submit(lambda db: self._has_turn(db, lease.number))
-
-    def _has_turn(self, db: Db, number: int, *, queued: bool = False) -> bool:
-        """With `queued`, runs that the cluster has yet to claim count as being ahead too."""
-        ahead = db.execute(
-            "SELECT other.owner, other.queued FROM runs AS mine JOIN runs AS other"
-            " ON other.session = mine.session"
-            " AND (other.user = mine.user OR coalesce(other.user, mine.user) IS NULL)"
-            " WHERE mine.number = ? AND (other.ticket, other.number) < (mine.ticket, mine.number)"
-            " AND (other.owner IS NOT NULL OR other.queued IS NOT NULL)",
-            (number,),
-        ).fetchall()
-        return not any(
-            (queued and due is not None) or self._owners.alive(db, owner) for owner, due in ahead
-        )
+        return await self.database.submit(lambda db: has_turn(db, lease.number, self._owners))
 
     # Shared state.
 
@@ -288,7 +193,7 @@ class Store:
         """Change shared state for a run whose events up to `seq` have been queued."""
 
         def fenced(db: Db) -> Json:
-            _head(db, lease, seq)
+            appending.lock(db, lease, seq)
             return receipts.once(db, lease.run, lease.number, id, work)
 
         return await self.database.submit(fenced, "write", run=lease.run, alone=True)
@@ -335,13 +240,11 @@ class Store:
     async def pending_items(self) -> dict[str, InboxItems]:
         """The unread inbox items of runs that have an owner, by lease token."""
 
-        def work(db: Db) -> dict[str, InboxItems]:
-            items = inbox.items_by_owner(db)
-            for owner, messages in signals.unread_steering(db).items():
-                items.setdefault(owner, InboxItems()).steering = messages
-            return items
+        return await self.database.submit(_items_by_owner)
 
-        return await self.database.submit(work)
+    async def items_for(self, lease: Lease) -> InboxItems:
+        """The unread inbox items of one run."""
+        return await self.database.submit_together(_items_of_each, lease)
 
     async def due(self, parent: str | None = None, *, served: bool = False) -> list[str]:
         """Ownerless runs that could continue: interrupted, answered, expired or cancelled.
@@ -397,7 +300,7 @@ class Store:
         """A run's first and latest event, or None if it is unknown. Verifying reads it all."""
         if verified:
             try:
-                return ends_of(await self._reader.verified(run, ()))
+                return ends_of(await self._reader.verified(run, ends_only=True))
             except NotFound:
                 return None
 
@@ -410,25 +313,24 @@ class Store:
     async def children(self, parent: str, *, verified: bool = False) -> AsyncIterator[Ends]:
         """The runs that `parent` has started, in that order."""
 
-        def page(db: Db, after: int) -> dict[int, Ends | Verifier]:
+        def page(db: Db, after: int) -> dict[int, Ends | Verifier | NotFound]:
             rows = db.execute(
                 "SELECT id, number, seq FROM runs WHERE parent = ? AND number > ?"
                 " ORDER BY number LIMIT 200",
                 (parent, after),
-            )
-            return {
-                row[1]: Verifier(db, row[0], self._reader.shared, ())
-                if verified
-                else self._reader.ends(db, *row)
-                for row in rows.fetchall()
-            }
+            ).fetchall()
+            if not verified:
+                return {row[1]: self._reader.ends(db, *row) for row in rows}
+            verifiers = self._reader.verifiers(db, [(row[0], True) for row in rows])
+            return {row[1]: each for row, each in zip(rows, verifiers, strict=True)}
 
-        found: dict[int, Ends | Verifier] = {}
+        found: dict[int, Ends | Verifier | NotFound] = {}
         while found := await self.database.submit(partial(page, after=max(found, default=0))):
             for each in found.values():
-                yield (
-                    ends_of(await self._reader.finish(each)) if isinstance(each, Verifier) else each
-                )
+                if isinstance(each, Verifier):
+                    yield ends_of(await self._reader.finish(each))
+                elif not isinstance(each, NotFound):
+                    yield each
 
     async def child_ids(self, parents: Sequence[str]) -> list[str]:
         """The ids of the direct children of these runs."""
@@ -549,84 +451,13 @@ class Store:
         return erased
 
 
-def _create(db: Db, batch: EventBatch, token: str, *, served: bool) -> Lease | None:
-    started = batch.events[0]
-    assert isinstance(started, ev.RunStarted)
-    names = [*map(db.keyring.seal_name, (started.agent, started.user, started.session))]
-    texts = (encode(started.labels).decode(), title_of(started.task, db.keyring.secrets))
-    sealed = [db.keyring.seal(text, started.run) for text in texts]
-    claim = (token, _ticket(db, names[-1]), served)
-    added = db.execute(
-        "INSERT INTO runs (id, agent, user, session, parent, labels, title, created, head,"
-        " owner, ticket, served, updated, status, seq)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', 0)"
-        " ON CONFLICT DO NOTHING RETURNING number",
-        (started.run, *names, started.parent, *sealed, started.at, NO_HEAD, *claim),
-    ).fetchall()
-    if not added:
-        return None
-    lease = Lease(started.run, added[0][0], token, signed=(0, NO_HEAD))
-    _append(db, lease, batch)
-    return lease
+def _items_by_owner(db: Db, numbers: Sequence[int] | None = None) -> dict[str, InboxItems]:
+    items = inbox.items_by_owner(db, numbers)
+    for owner, messages in signals.unread_steering(db, numbers).items():
+        items.setdefault(owner, InboxItems()).steering = messages
+    return items
 
 
-def _ticket(db: Db, session: Cell | None) -> int | None:
-    """The next position in a conversation's queue."""
-    if session is None:
-        return None
-    db.lock(f"session/{session!r}")
-    query = "SELECT coalesce(max(ticket), 0) + 1 FROM runs WHERE session = ?"
-    return int(db.execute(query, (session,)).fetchone()[0])
-
-
-# The owner's token is a fencing token. `seq` keeps a write from following one that was lost.
-_FENCE = "WHERE number = ? AND owner = ? AND seq = ?"
-
-
-def _head(db: Db, lease: Lease, seq: int) -> bytes:
-    query = f"SELECT head FROM runs {_FENCE}{db.for_update}"
-    if not (found := db.execute(query, (lease.number, lease.token, seq)).fetchall()):
-        raise _lost(lease)
-    return bytes(found[0][0])
-
-
-def _lost(lease: Lease) -> JournalError:
-    return JournalError(f"run {lease.run} has a new owner or was erased; this process stops")
-
-
-def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None) -> None:
-    before, last = batch.rows[0].seq - 1, batch.rows[-1]
-    signed = lease.signed
-    head = signed[1] if signed and signed[0] == before else _head(db, lease, before)
-    signatures = entries.sign(db, lease.run, head, batch.rows)
-    changes: dict[str, object] = {"seq": last.seq, "updated": last.at, "head": signatures[-1]}
-    if batch.usage:
-        changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
-    if batch.title is not None:
-        changes["title"] = db.keyring.seal(batch.title, lease.run)
-    # Set only the columns that change, since setting a column rewrites a page of its index.
-    if isinstance(batch.events[0], ev.RunResumed):  # This execution will check the child runs.
-        changes |= {"status": "running", "nudged": False, "served": lease.served}
-    elif lease.signed is None:  # A failed run is cancelled without a `RunResumed`.
-        changes["status"] = "running"
-    if ends:
-        changes |= {"status": ends, "owner": None}
-        changes |= {"cancel": None} if ends in FINAL else {}
-        changes |= {} if ends == "interrupted" else {"queued": None, "yes": False}
-    query = f"UPDATE runs SET {' = ?, '.join(changes)} = ? {_FENCE}"
-    if not db.execute(query, (*changes.values(), lease.number, lease.token, before)).rowcount:
-        raise _lost(lease)
-    lease.signed = last.seq, signatures[-1]
-    entries.write(db, lease.number, batch.rows, signatures)
-    inbox.index(db, lease.number, batch.events)
-    signals.index(db, batch.events)
-    taints.index(db, lease.number, batch.events)
-    if batch.spent:
-        spend.add_to_days(db, batch.user, batch.spent)
-    if batch.notifications:
-        notifications.add(db, lease.number, batch.notifications)
-    if batch.wake_parent:
-        db.execute("UPDATE runs SET nudged = 1 WHERE id = ?", (batch.wake_parent,))
-    for child in batch.children_to_cancel:
-        with contextlib.suppress(NotFound):  # A crash came before the child was created.
-            inbox.post_cancel(db, child, inbox.BY_PARENT)
+def _items_of_each(db: Db, wanted: list[Lease]) -> list[InboxItems]:
+    items = _items_by_owner(db, [lease.number for lease in wanted])
+    return [items.get(lease.token) or InboxItems() for lease in wanted]

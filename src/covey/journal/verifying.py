@@ -1,47 +1,70 @@
 """Reads a run's events and checks their signatures, in one pass."""
 
-from collections.abc import Container
+from collections.abc import Sequence
+from typing import Any
 
 from covey.journal import key_changes
 from covey.journal.codec import unpack
 from covey.journal.connection import Db
-from covey.journal.entries import NO_HEAD, PAGE, Page, signature_of
+from covey.journal.entries import NO_HEAD, PAGE, Page, cells_between, cells_of_runs, signature_of
 from covey.journal.errors import DAMAGE, Tampered
-from covey.journal.listing import listed_name, row_of
+from covey.journal.listing import listed_name, row_of, rows_of, unknown_run
 from covey.journal.references import SharedValues
 from covey.types import events as ev
+from covey.types.errors import NotFound
 from covey.types.secrets import MARK
 
 _NAMES = ("agent", "user", "session")
 # One query, so that the values are consistent even while the run's owner is writing.
 _COLUMNS = (
-    "number, seq, head, (SELECT max(seq) FROM events WHERE run = number), status, parent, "
-    + ", ".join(_NAMES)
+    "number, seq, head, (SELECT max(seq) FROM events WHERE run = number),"
+    " EXISTS (SELECT 1 FROM key_changes WHERE run = number), status, parent, " + ", ".join(_NAMES)
 )
+MAX_SHORT_RUN = 50
+
+
+def verifiers(
+    db: Db, wanted: Sequence[tuple[str, bool]], shared: SharedValues
+) -> "list[Verifier | NotFound]":
+    """One for each run and its `ends_only`. Short runs are read together, and are done already."""
+    rows = rows_of(db, [run for run, _ in wanted], _COLUMNS)
+    short = [row[0] for row in rows.values() if max(row[1], row[3] or 0) <= MAX_SHORT_RUN]
+    cells = cells_of_runs(db, short)
+
+    def begun(run: str, ends_only: bool) -> Verifier | NotFound:
+        if run not in rows:
+            return unknown_run(run)
+        verifier = Verifier(db, run, rows[run], shared, ends_only=ends_only)
+        try:
+            if (number := rows[run][0]) in cells:
+                verifier.advance(db, cells[number])
+        except NotFound as purged:
+            return purged
+        return verifier
+
+    return [begun(*each) for each in wanted]
 
 
 class Verifier:
     """Goes through one run, a page at a time, until it is `done`.
 
-    Every signature is checked. `events` gets the first entry, the last entry and the entries in
-    `wanted`, or all entries if `wanted` is None. Only their long texts are read and checked,
-    apart from the values that `shared` has from an earlier check.
+    Every signature is checked. `events` gets all entries, or the first and the last. Only their
+    long texts are read and checked, apart from the values that `shared` has from an earlier check.
     """
 
     def __init__(
-        self, db: Db, run: str, shared: SharedValues, wanted: Container[int] | None = None
+        self, db: Db, run: str, row: Sequence[Any], shared: SharedValues, *, ends_only: bool
     ) -> None:
-        self.run, self._shared, self._wanted = run, shared, wanted
+        self.run, self._shared, self._ends_only = run, shared, ends_only
         self.events: list[ev.Event] = []
         self.problem: str | None = None
         """What is wrong with the first entry that does not verify."""
         self._has_key = db.keyring.has_key
-        row = row_of(db, run, _COLUMNS)
-        self._number, self._signed, self._signed_head, stored, *self._listed = row
+        self._number, self._signed, self._signed_head, stored, key_changed, *self._listed = row
         self.entries: int = max(self._signed, stored or 0)
-        self._change = key_changes.find(db, run, self._number) if self._has_key else None
+        has_change = key_changed and self._has_key
+        self._change = key_changes.find(db, run, self._number) if has_change else None
         self._seq, self._head = 0, NO_HEAD
-        self.advance(db)
 
     @property
     def done(self) -> bool:
@@ -54,10 +77,11 @@ class Verifier:
             return self.entries
         return self._change.seq if self._change else 0
 
-    def advance(self, db: Db) -> None:
+    def advance(self, db: Db, cells: Sequence[Any] | None = None) -> None:
         """May be called again after a database error, so `_read` changes nothing until its end."""
         first, last = self._seq + 1, min(self._seq + PAGE, self.entries)
-        page = Page(db, self._number, first, last, self._shared)
+        cells = cells_between(db, self._number, first, last) if cells is None else cells
+        page = Page(db, self._number, cells, self._shared)
         for seq in range(first, last + 1):
             if problem := self._read(db, page, seq):
                 row_of(db, self.run, "number")  # Raises if the run has just been purged.
@@ -80,7 +104,7 @@ class Verifier:
                 head = change.head
             elif seq > self.unverifiable and not page.is_signed(seq, head):
                 return f"entry {seq} was changed, moved or signed with another key"
-            if self._wanted is None or seq in (1, self.entries) or seq in self._wanted:
+            if not self._ends_only or seq in (1, self.entries):
                 self.events.append(unpack(self.run, row, page.texts))
         except Tampered as error:
             return f"entry {seq} was changed, or needs another key ({error})"

@@ -4,16 +4,19 @@ import asyncio
 import contextvars
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK, for_streams
+from covey.journal.appending import EventBatch
 from covey.journal.codec import masked, pack, pack_and_mask
 from covey.journal.connection import Db
 from covey.journal.database import Operation
+from covey.journal.leases import Lease
 from covey.journal.listing import title_of
 from covey.journal.references import Texts, TextWithParts
-from covey.journal.store import EventBatch, Lease, Store
+from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.errors import JournalError
 from covey.types.outcome import Answer
@@ -110,8 +113,8 @@ class RunWriter:
         return await self._store.post(wait, Answer(**plain(answer)))
 
     async def answers(self) -> dict[str, Answer]:
-        items = (await self._store.pending_items()).get(self._lease.token)
-        return items.answers if items and not items.damage else {}
+        items = await self._store.items_for(self._lease)
+        return {} if items.damage else items.answers
 
     async def end(self, event: ev.RunEnded, next_run: ev.RunStarted | None = None) -> bool:
         """Write the run's last event and release the run. False if inbox items are unread.
@@ -119,22 +122,25 @@ class RunWriter:
         `next_run` is created in the same transaction.
         """
         self._closed = True
-        self._send()
-        last = batch_of([event])
+        earlier = self._take_batch()
+        last = replace(earlier, rows=[*earlier.rows, pack(event)], events=[*earlier.events, event])
         last.usage, last.held = self._state.top.usage, self._state.held
         last.spend = dict(self._state.spend)
         last.next_run = batch_of([next_run]) if next_run else None
-        last.notifications = self._store.notifications.caused_by([event], self._state)
+        last.notifications = self._store.notifications.caused_by(last.events, self._state)
         if event.outcome.is_final:
             self._state.cancel_children(self._state.top)
         last.wake_parent = self._state.waiting_parent
-        last.children_to_cancel = self._take_children_to_cancel()
+        last.children_to_cancel = [*last.children_to_cancel, *self._take_children_to_cancel()]
         try:
-            ended = await self._store.end(self._lease, last, event.outcome.status)
+            self._closed = await self._store.end(self._lease, last, event.outcome.status)
         except JournalError as error:
             raise self._error or error from None
-        self._closed = ended
-        return ended
+        if self._closed:
+            self._publish_up_to(event.seq)
+        else:
+            self._queue(earlier, sync=False)
+        return self._closed
 
     def close(self) -> None:
         """Write the events that were appended, even if an error kept `end` from being called."""
@@ -142,11 +148,14 @@ class RunWriter:
         self._send()
 
     def _send(self, *, sync: bool = False) -> None:
+        self._queue(self._take_batch(), sync=sync)
+
+    def _take_batch(self) -> EventBatch:
         if self._timer:
             self._timer.cancel()
         batch, self._batch = self._batch, EventBatch()
-        if not batch.rows or self._error:
-            return
+        if not batch.rows:
+            return batch
         if not _SPEND_EVENTS.isdisjoint(map(type, batch.events)):
             batch.usage, batch.held = self._state.top.usage, self._state.held
             batch.user = self._state.started.user
@@ -154,6 +163,11 @@ class RunWriter:
             batch.children_to_cancel = self._take_children_to_cancel()
         if isinstance(batch.events[0], ev.RunResumed):
             batch.wake_parent = self._state.waiting_parent
+        return batch
+
+    def _queue(self, batch: EventBatch, *, sync: bool) -> None:
+        if not batch.rows or self._error:
+            return
         if self._store.notifications.targets:
             batch.notifications = self._store.notifications.caused_by(batch.events, self._state)
         self._written = []
@@ -176,7 +190,10 @@ class RunWriter:
             self._error = self._error or (
                 error if isinstance(error, JournalError) else JournalError(repr(error))
             )
-            return
+        else:
+            self._publish_up_to(seq)
+
+    def _publish_up_to(self, seq: int) -> None:
         # A delta's `seq` is 0, so it is published as soon as the events before it are.
         while self._unannounced and self._unannounced[0].seq <= seq:
             self._publish(self._unannounced.popleft())

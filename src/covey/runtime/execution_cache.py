@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from covey.execution.execution import Execution
 from covey.execution.protocols import Agent
-from covey.journal.store import Lease
+from covey.journal.leases import Lease
 from covey.runtime.commands import Command, Resume
 from covey.runtime.registry import Registry
 

@@ -124,7 +124,7 @@ async def _act_on(
     resume = resume and await _can_resume(manager, command)
     while resume:
         runner = manager.runner_for(command)
-        runner.read_inbox(await store.pending_items())
+        await runner.check_inbox()
         outcome = await runner.outcome()
         # Another caller's runner may have been ending when this answer came. If so, try again.
         if runner.command is command or runner.interrupted or not await _is_open(store, command):
@@ -179,7 +179,7 @@ async def cancel_run(manager: RunManager, run: str, reason: str) -> Outcome:
     while True:
         try:
             runner = manager.runner_for(Cancel(id=run))
-            runner.read_inbox(await store.pending_items())
+            await runner.check_inbox()
             outcome = await asyncio.shield(runner.task)
         except Busy:
             raise Busy(

@@ -87,5 +87,5 @@ async def steer(manager: RunManager, run: str, text: str, id: str | None, by: st
         if [info.status for info in await store.runs(Selection([run]))] != ["running"]:
             return  # Its next execution reads the inbox first.
         if runner := manager.live.get(run):
-            runner.read_inbox(await store.pending_items())
+            await runner.check_inbox()
         await asyncio.sleep(POLL_SECONDS)

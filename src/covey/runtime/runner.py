@@ -23,8 +23,8 @@ from covey.execution.waits import Approver
 from covey.journal.codec import masked
 from covey.journal.errors import Busy, Damaged
 from covey.journal.inbox import BY_PARENT, FOR_ERASURE, InboxItems, can_continue
+from covey.journal.leases import Lease
 from covey.journal.listing import Selection
-from covey.journal.store import Lease
 from covey.journal.writer import RunWriter, batch_of
 from covey.reports import conversation
 from covey.reports.tracing import Capture, Trace, is_tracing
@@ -74,8 +74,6 @@ class Exists(Taken):
 
 
 class Runner:
-    _is_expiring_waits = False
-
     def __init__(
         self, command: Command, services: RuntimeServices, runner_for: "RunnerFor"
     ) -> None:
@@ -94,6 +92,7 @@ class Runner:
         self._cancelled_by_parent = self._is_being_erased = self.interrupted = False
         self._is_cached = False
         """The execution now belongs to `ExecutionCache`."""
+        self._is_expiring_waits = False
         self._waiters = 0
         self.subscribers: list[Subscriber] = []
         self.recorded = asyncio.Event()
@@ -149,6 +148,11 @@ class Runner:
             self._execution.steer(items.steering)
             for id, answer in items.answers.items():
                 self._execution.waits.deliver(id, answer)
+
+    async def check_inbox(self) -> None:
+        """Act on new inbox items now, and not at the next poll."""
+        if self._execution and (lease := self._lease):
+            self.read_inbox({lease.token: await self._store.items_for(lease)})
 
     async def _run_to_outcome(self) -> Outcome:
         try:
@@ -271,9 +275,9 @@ class Runner:
             terms = state.terms
         if terms.for_children and isinstance(command, Start | Resume):
             terms = replace(terms, attempt=terms.attempt + 1)
-        items = (await self._store.pending_items()).get(self._lease.token)
-        is_cancelled = items is not None and items.cancel is not None
-        if items and items.damage and not is_cancelled:
+        items = await self._store.items_for(self._lease)
+        is_cancelled = items.cancel is not None
+        if items.damage and not is_cancelled:
             raise items.damage
         try:
             if not (self._is_child or is_cancelled):
@@ -368,9 +372,7 @@ class Runner:
             if outcome.status == "waiting":
                 return None
             assert self._lease is not None
-            for id, message in (await self._store.pending_items())[
-                self._lease.token
-            ].steering.items():
+            for id, message in (await self._store.items_for(self._lease)).steering.items():
                 if id not in state.steering_ids:
                     event = ev.Steered(id=id, text=message.data, by=message.by)
                     writer.append(state.stamped(event, self._services.clock.now()))
@@ -441,9 +443,10 @@ class Runner:
             run.stop("failed", self._refusal)
         if read_inbox:
             await self._expire_waits(state)
-            items = await self._store.pending_items()
+            assert self._lease is not None
+            items = await self._store.items_for(self._lease)
             self._is_expiring_waits = False
-            self.read_inbox(items)
+            self.read_inbox({self._lease.token: items})
         if self.interrupted:
             run.stop("interrupted")
         # A batch that is stopping does not total its children's usage itself.

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 from base64 import b64decode, b64encode
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -57,6 +58,7 @@ class Connection:
     clock = Clock()
     for_update = " FOR UPDATE"
     among = "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))"
+    among_numbers = "= ANY(ARRAY(SELECT json_array_elements_text(?::json)::bigint))"
     like = "ILIKE"
 
     def __init__(self, address: Address, lease: float) -> None:
@@ -72,10 +74,13 @@ class Connection:
         own.adapters.register_loader("text", _CellLoader)
         own.adapters.register_loader("numeric", IntLoader)  # Only ever a sum of integers.
         self._writing = False
+        self._inserts: defaultdict[str, list[Sequence[Any]]] = defaultdict(list)
         # A process that freezes in a transaction must not hold its locks past its lease.
         own.execute(
             f'SET search_path = "{address.schema}";'
-            f" SET idle_in_transaction_session_timeout = {round(lease * 1000)}"
+            f" SET idle_in_transaction_session_timeout = {round(lease * 1000)};"
+            # A statement that was prepared while its table was small must still use the index.
+            " SET enable_seqscan = off; SET jit = off"
         )
 
     def execute(self, query: str, values: Sequence[Any] = (), /) -> Rows:
@@ -92,6 +97,10 @@ class Connection:
         while some := list(itertools.islice(waiting, ROWS_AT_ONCE)):
             for_all = query.replace(row[0], ", ".join([row[0]] * len(some)))
             self.execute(for_all, [*itertools.chain(*some)])
+
+    def insert_at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+        """The runs that share a transaction then share one statement."""
+        self._inserts[query] += rows
 
     def stream(self, query: str) -> Iterator[Sequence[Any]]:
         """For more rows than fit in memory."""
@@ -119,8 +128,11 @@ class Connection:
         try:
             with self._transaction("READ COMMITTED"):
                 yield
+                for query, rows in self._inserts.items():
+                    self.executemany(query, rows)
         finally:
             self._writing = False
+            self._inserts.clear()
 
     @contextlib.contextmanager
     def _transaction(self, level: str) -> Iterator[None]:

@@ -5,9 +5,10 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from covey.journal import signed
 from covey.journal.keyring import EncryptionSettings, Keyring
@@ -29,13 +30,16 @@ class Connection(sqlite3.Connection):
     keyring: Keyring
     clock = Clock()
     for_update = ""
-    among = "IN (SELECT value FROM json_each(?))"
+    among = among_numbers = "IN (SELECT value FROM json_each(?))"
     like = "LIKE"
 
     def __del__(self) -> None:
         """An in-memory database stays open after its runtime closes. Python 3.13 would warn."""
         with contextlib.suppress(sqlite3.ProgrammingError):  # It could not be opened.
             self.close()
+
+    def insert_at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.executemany(query, rows)
 
     def lock(self, name: str) -> None:
         pass

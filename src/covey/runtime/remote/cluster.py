@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import math
+import time
+from collections import deque
 from collections.abc import Sequence
 
 from covey.journal.outbox import Outbox, QueueState
@@ -15,6 +18,9 @@ POLL_SECONDS = 0.05
 LINGER_SECONDS = 0.02
 # Pending runs are split into at least this many chunks, so that workers can share them.
 CHUNKS_WANTED = 32
+# Or else a chunk has as many runs as have ended in this time.
+CHUNK_SECONDS = 0.5
+RUNS_POLLED_A_SECOND = 5000
 
 
 class Cluster:
@@ -24,19 +30,28 @@ class Cluster:
         self._watched: dict[asyncio.Future[QueueState | None], tuple[str, int | None, bool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._watching = False
+        self._max_chunk = scheduler.settings.chunk
+        self._ended_at: deque[float] = deque(maxlen=self._max_chunk)
+        """When the latest of the watched runs were seen to stop."""
         self.has_worker_here = False
         """Otherwise this process only submits runs, and needs no API keys."""
 
     async def notify(self, runs: Sequence[str], outstanding: int = 0) -> None:
         """Notify Temporal. If that fails, a worker finds the runs in the outbox later."""
-        size = max(len(runs), outstanding) // CHUNKS_WANTED
-        size = max(1, min(size, self.scheduler.settings.chunk))
+        count = max(1, round(len(runs) / self._chunk_size(max(len(runs), outstanding))))
+        size = min(math.ceil(len(runs) / count), self._max_chunk)
         chunks = (runs[start : start + size] for start in range(0, len(runs), size))
         try:
             await asyncio.gather(*map(self.scheduler.wake, chunks))
             await self._outbox.mark_notified(runs)
         except CoveyError as error:
             logger.warning("%s The recorded runs start once Temporal is back.", error)
+
+    def _chunk_size(self, outstanding: int) -> int:
+        """Temporal's cost is for each chunk, so runs that end quickly go in large ones."""
+        while self._ended_at and self._ended_at[0] < time.monotonic() - CHUNK_SECONDS:
+            self._ended_at.popleft()
+        return max(1, min(max(outstanding // CHUNKS_WANTED, len(self._ended_at)), self._max_chunk))
 
     async def notify_overdue(self) -> None:
         """Notify Temporal of answered runs, and of queued runs whose submitters died too soon."""
@@ -70,13 +85,21 @@ class Cluster:
         task.add_done_callback(self._tasks.remove)
 
     async def _notify_pending(self) -> None:
-        await asyncio.sleep(LINGER_SECONDS)
+        for _ in range(round(CHUNK_SECONDS / LINGER_SECONDS)):
+            await asyncio.sleep(LINGER_SECONDS)
+            size, submitted = (
+                self._chunk_size(len(self._watched)),
+                len(self._watched) - len(self._pending),
+            )
+            # Wait for a full chunk only while the workers have enough to do.
+            if len(self._pending) >= size or submitted < 2 * size:
+                break
         runs, self._pending = self._pending, []
         await self.notify(runs, len(self._watched))
 
     async def _poll(self) -> None:
         while self._watched:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(max(POLL_SECONDS, len(self._watched) / RUNS_POLLED_A_SECOND))
             with contextlib.suppress(JournalError):  # The runs continue regardless.
                 watched = dict(self._watched)
                 states = await self._outbox.queue_states([run for run, *_ in watched.values()])
@@ -85,4 +108,5 @@ class Cluster:
                     has_news = not now or (or_idle and now.is_idle) or now.seq > (seq or now.seq)
                     if has_news and not change.done():
                         change.set_result(now)
+                        self._ended_at += [time.monotonic()] * (seq is None)
         self._watching = False

@@ -10,7 +10,7 @@ from covey.execution.run_state import RunState
 from covey.execution.screening import for_streams
 from covey.execution.waits import call_approver
 from covey.journal.errors import Busy
-from covey.journal.store import Lease
+from covey.journal.leases import Lease
 from covey.reports.tracing import Trace
 from covey.runtime.commands import Command, Follow, Resume, RunChild, Start
 from covey.runtime.runner import Runner, RunnerFor

@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import cached_property
 
 from covey.execution.tool import Tool
-from covey.state.memory.bm25 import Bm25
-from covey.state.memory.words import words_in
 from covey.tools.function import function_tool
 from covey.types.messages import BYTES_PER_TOKEN, ToolSpec
 from covey.types.values import Json, clip, decode, encode
@@ -83,6 +81,8 @@ class ToolIndex:
     """Ranks tools by BM25, over their names, descriptions and parameters."""
 
     def __init__(self, specs: Sequence[ToolSpec]) -> None:
+        from covey.state.memory.bm25 import Bm25
+
         self._names, self._ranker = [spec.name for spec in reversed(specs)], Bm25(_terms)
         self._ranker.add(dict(enumerate(map(_text_of, reversed(specs)))))  # The first wins a tie.
 
@@ -111,4 +111,6 @@ def _schema_texts(schema: Json) -> Iterator[str]:
 
 
 def _terms(text: str) -> Counter[str]:
+    from covey.state.memory.words import words_in
+
     return Counter(_ENDING.sub("", word) for word in words_in(_CAMEL_CASE.sub(" ", text)))

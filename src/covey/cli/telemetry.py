@@ -32,7 +32,7 @@ def exporting() -> Iterator[None]:
     from opentelemetry import context
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    from covey.reports.tracing import is_tracing
+    from covey.reports.telemetry import is_tracing
 
     failures = _ExportFailures()
     # A launcher such as opentelemetry-instrument has a provider of its own, and flushes it.
@@ -130,7 +130,8 @@ def _providers() -> list[Shutdown]:
 
 def _event_provider(resource: "Resource") -> list[Shutdown]:
     """Export the events of model calls, which OpenTelemetry sends as logs, if they are wanted."""
-    from covey.reports.tracing import Capture, logs_module
+    from covey.reports.telemetry import logs_module
+    from covey.reports.tracing import Capture
 
     is_off = os.environ.get("OTEL_LOGS_EXPORTER", "").strip().lower() == "none"
     if is_off or not Capture.of(os.environ).emits_events:

@@ -1,6 +1,6 @@
 """The limits that the policy sets for one agent. Built-in tools enforce them as they run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,12 +10,12 @@ from covey.guard.decisions import Refusal
 from covey.guard.grants.guardian import Guardian
 from covey.guard.hosts import Site
 from covey.guard.rules import Rule
-from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import Gap
 from covey.guard.workspace import Workspace
 from covey.types.errors import ConfigError
 
 if TYPE_CHECKING:
+    from covey.guard.sandbox.sandbox import Sandbox
     from covey.guard.taint.files import FileTaints
 
 IN_FORCE: ContextVar["tuple[Context, Bounds] | None"] = ContextVar("covey.bounds", default=None)
@@ -25,7 +25,7 @@ IN_FORCE: ContextVar["tuple[Context, Bounds] | None"] = ContextVar("covey.bounds
 @dataclass(frozen=True, slots=True)
 class Bounds:
     workspace: Workspace
-    sandbox: Sandbox
+    get_sandbox: Callable[[], "Sandbox"]
     guardian: Guardian
     files: "FileTaints"
     source_rules: Sequence[Rule]
@@ -34,6 +34,10 @@ class Bounds:
     """The sandbox protections that a person is asked to waive for this call."""
     scope: Sequence[Rule] = ()
     """If not empty, the agent may use the tool only for what these rules match."""
+
+    @property
+    def sandbox(self) -> "Sandbox":
+        return self.get_sandbox()
 
     def names(self, site: Site, tool: str = "web_fetch") -> bool:
         """Whether a rule names this host exactly, which allows it even at a private address."""

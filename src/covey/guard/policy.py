@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covey.execution.calls import Call, ModelCall, Proceed, ToolCall
 from covey.execution.context import Context, frame_of
@@ -18,7 +18,6 @@ from covey.guard.git_credentials import GitCredentials
 from covey.guard.grants.guardian import Guardian
 from covey.guard.project_guards import ProjectGuards
 from covey.guard.rules import Rule
-from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.sandbox.settings import GAPS
 from covey.guard.settings import PolicySettings
 from covey.guard.subjects import Subject, subject_of
@@ -27,6 +26,9 @@ from covey.guard.taint.rule import ExposureRule, ask_before_step
 from covey.guard.workspace import Place, Workspace
 from covey.types.outcome import Risk
 from covey.types.values import Json, clip
+
+if TYPE_CHECKING:
+    from covey.guard.sandbox.sandbox import Sandbox
 
 MAX_CACHED = 1000
 
@@ -39,7 +41,7 @@ class Policy:
         settings: PolicySettings,
         project: Path,
         journal: Path | None,
-        sandbox: Sandbox,
+        sandbox: Callable[[], "Sandbox"],
         guardian: Guardian,
         guards: Callable[[], ProjectGuards],
         git: GitCredentials,
@@ -176,7 +178,7 @@ class Policy:
         if place and tool.has_effects and bounds.workspace.needs_person(place):
             question += ", one of the project's own files?"
             return Ask("project files", "high", question=question, needs_person=True), bounds
-        if tool.sandboxed and (gaps := await self._sandbox.gaps(bounds.workspace)):
+        if tool.sandboxed and (gaps := await self._sandbox().gaps(bounds.workspace)):
             lacks = "; ".join(f"{GAPS[gap]} ({gap})" for gap in gaps)
             question += f" without full protection? Here {lacks}. See policy.sandbox.accept."
             ask = Ask(

@@ -12,6 +12,7 @@ from covey.models.failures import ProviderError
 from covey.models.framing import AwsEvents, Framing, ServerSentEvents, parse
 from covey.models.openai_sdk import OpenAISdk
 from covey.models.providers import Provider
+from covey.system.collector import fewer_collections
 from covey.types.limits import MB
 from covey.types.secrets import Secrets
 from covey.types.values import Json
@@ -95,7 +96,7 @@ class Transport:
 
     def _prepare(self) -> tuple[Endpoint, Callable[[], "ClientSession"]]:
         try:
-            with _importing:
+            with _importing, fewer_collections():
                 endpoint = endpoint_of(self._provider, self._env)
                 self._proxy = None if is_loopback(endpoint.address) else proxy_for(endpoint.address)
                 return endpoint, session_for(endpoint.address, self._proxy)

@@ -6,11 +6,10 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from covey.models.settings import BaseUrl
 from covey.types.limits import Count
-from covey.types.schema import Options
-from covey.workflows.step import one_or_more
+from covey.types.schema import Options, one_or_more
 
 Role: TypeAlias = Literal["view", "run", "approve"]
-TokenName = Annotated[str, Field(pattern=r"^\w[\w.@-]{0,99}$")]
+TokenName = Annotated[str, Field(pattern=r"^\w[\w.@-]*$", max_length=100)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 Origin = Annotated[str, Field(pattern=r"^[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+$")]
 

@@ -28,7 +28,7 @@ from covey.tools.web.settings import WebSettings
 from covey.types.caps import Cap
 from covey.types.errors import ConfigError
 from covey.types.limits import Budget, Limits, Retry
-from covey.types.schema import Options, invalid
+from covey.types.schema import BuiltOnUse, Options, invalid
 from covey.types.variables import VARIABLE
 
 MEMORY = ":memory:"
@@ -55,41 +55,41 @@ class Settings(Options):
     The default is the first provider whose key is set. `COVEY_MODEL` overrides this key.
     """
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
-    behaviors: dict[str, Behavior] = Field(default_factory=dict)
+    behaviors: Annotated[dict[str, Behavior], BuiltOnUse()] = Field(default_factory=dict)
     limits: Limits = Field(default_factory=Limits)
     """Limits on turns, depth, time and concurrency."""
     budget: Budget = Field(default_factory=Budget)
     """Caps on each run, including all its nested calls."""
-    budgets: list[Cap] = Field(default_factory=list)
+    budgets: Annotated[list[Cap], BuiltOnUse()] = Field(default_factory=list)
     """Caps across runs, such as for each user in a day."""
     retry: Retry = Field(default_factory=Retry)
-    mcp_servers: dict[str, McpServerSettings] = Field(default_factory=dict)
-    agents: dict[Name, Declaration] = Field(default_factory=dict)
+    mcp_servers: Annotated[dict[str, McpServerSettings], BuiltOnUse()] = Field(default_factory=dict)
+    agents: Annotated[dict[Name, Declaration], BuiltOnUse()] = Field(default_factory=dict)
     """HTTP, A2A, MCP and command agents, by name."""
     routes: dict[str, str] = Field(default_factory=dict)
     """Maps a glob of agent names to an adapter, for names that no registered agent has."""
     default_adapter: str | None = None
     """The adapter to try for a name that no agent, route or prefix matches."""
-    pools: dict[Name, PoolSpec] = Field(default_factory=dict)
+    pools: Annotated[dict[Name, PoolSpec], BuiltOnUse()] = Field(default_factory=dict)
     """Pools, by name. A pool limits how many tasks an agent works on at once."""
-    strategies: dict[Name, StrategySpec] = Field(default_factory=dict)
+    strategies: Annotated[dict[Name, StrategySpec], BuiltOnUse()] = Field(default_factory=dict)
     """Strategies, by name. A strategy shares tasks among pools."""
-    policy: PolicySettings = Field(default_factory=PolicySettings)
-    guardian: GuardianSettings = Field(default_factory=GuardianSettings)
+    policy: Annotated[PolicySettings, BuiltOnUse()] = Field(default_factory=PolicySettings)
+    guardian: Annotated[GuardianSettings, BuiltOnUse()] = Field(default_factory=GuardianSettings)
     """Resources that an agent can use only with a grant."""
-    web: WebSettings = Field(default_factory=WebSettings)
+    web: Annotated[WebSettings, BuiltOnUse()] = Field(default_factory=WebSettings)
     """How the web tools fetch pages and search."""
-    blackboards: Boards = Field(default_factory=dict)
+    blackboards: Annotated[Boards, BuiltOnUse()] = Field(default_factory=dict)
     """Access, conflicts and throttles, by blackboard. `run` stands for each run's own."""
-    memory: MemorySettings = Field(default_factory=MemorySettings)
+    memory: Annotated[MemorySettings, BuiltOnUse()] = Field(default_factory=MemorySettings)
     """How memory is searched."""
-    knowledge: dict[Name, CollectionSettings] = Field(default_factory=dict)
+    knowledge: Annotated[dict[Name, CollectionSettings], BuiltOnUse()] = Field(default_factory=dict)
     """Collections of documents that agents can search and cite, by name."""
-    server: ServerSettings = Field(default_factory=ServerSettings)
+    server: Annotated[ServerSettings, BuiltOnUse()] = Field(default_factory=ServerSettings)
     """Tokens, host names and limits of `covey serve`. By default, only the owner has a token."""
-    triggers: dict[TriggerName, Trigger] = Field(default_factory=dict)
+    triggers: Annotated[dict[TriggerName, Trigger], BuiltOnUse()] = Field(default_factory=dict)
     """Schedules and webhooks that start or signal runs, by name."""
-    notify: list[NotifyTarget] = Field(default_factory=list)
+    notify: Annotated[list[NotifyTarget], BuiltOnUse()] = Field(default_factory=list)
     """Where to report approvals and the endings of runs."""
     journal: str = Field(default=".covey/journal.db", min_length=1)
     """The path of a SQLite file, `:memory:`, or a PostgreSQL URL. It may hold `${VAR}`."""

@@ -8,15 +8,14 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from covey.models.settings import KeyVariable
-from covey.types.schema import Options, invalid
+from covey.types.schema import Options, invalid, one_or_more
 from covey.types.values import digest
 from covey.types.variables import VARIABLE, expanded
 from covey.workflows.expression import Template, TextTemplate, placeholders
-from covey.workflows.step import one_or_more
 from covey.workflows.waiting import SignalName
 
 Cause: TypeAlias = Literal["approval", "completed", "failed", "rejected", "cancelled"]
-TriggerName = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
+TriggerName = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 
 
 def _cron(expression: str) -> str:

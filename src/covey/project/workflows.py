@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from covey.project.source import Source
-from covey.types.schema import Place, invalid
+from covey.types.schema import Place, invalid, one_or_more
 from covey.types.values import Json
 from covey.workflows.patterns import PATTERNS, workflow_from
 from covey.workflows.spec import Shared, Spec
-from covey.workflows.step import STEP_KEYS, one_or_more
+from covey.workflows.step import STEP_KEYS
 from covey.workflows.workflow import Workflow
 
 # Blocks that are merged entry by entry: a workflow's own entries override the file's.

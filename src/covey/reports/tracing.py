@@ -1,11 +1,8 @@
 """A run's events as OpenTelemetry spans, with the GenAI conventions."""
 
-import importlib
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from covey.execution.requests import turn_name
@@ -14,6 +11,7 @@ from covey.execution.screening import REFUSED_MESSAGE, shown_task
 from covey.execution.step_state import StepState
 from covey.reports import span_content
 from covey.reports.entries import is_policy_verdict
+from covey.reports.telemetry import logs_module
 from covey.types import events as ev
 from covey.types.errors import Failure
 from covey.types.outcome import status_of
@@ -36,23 +34,6 @@ _PROVIDERS = {
     "gemini": "gcp.gemini",
     "vertex": "gcp.vertex_ai",
 }
-
-
-def is_tracing() -> bool:
-    """Whether the program has set a tracer provider. If it has not, nothing is even imported."""
-    trace = sys.modules.get("opentelemetry.trace")
-    if trace is None:
-        return False
-    unset = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
-    return not isinstance(trace.get_tracer_provider(), unset)
-
-
-def logs_module(package: str, name: str) -> ModuleType:
-    """Import one of OpenTelemetry's modules for logs, whose names began with `_` before 1.46."""
-    try:
-        return importlib.import_module(f"{package}.{name}")
-    except ModuleNotFoundError:
-        return importlib.import_module(f"{package}._{name}")
 
 
 @dataclass(frozen=True, slots=True)

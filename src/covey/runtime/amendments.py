@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.reports.tree import find_step
 from covey.types import events as ev
 from covey.types.errors import ConfigError
 
@@ -28,6 +27,8 @@ class Amendments:
 
     def resolved(self, events: Sequence[ev.Event]) -> "Amendments":
         """A copy with full keys. Raises `ConfigError` for a step that cannot be kept or redone."""
+        from covey.reports.tree import find_step
+
         if not (self.keep or self.redo):
             return self
         state = RunState(events)

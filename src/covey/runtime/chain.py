@@ -5,7 +5,8 @@ coroutine. So a call's stack holds only the middleware that act on it.
 """
 
 from collections.abc import Collection
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from covey.execution.calls import Middleware, Proceed, compose
 from covey.execution.middleware.admission import (
@@ -32,7 +33,6 @@ from covey.guard.hooks.middleware import CommandHooks
 from covey.guard.policy import Policy
 from covey.guard.project_guards import ProjectGuards
 from covey.guard.rates import Rates
-from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.taint.files import FileTaints
 from covey.guard.taint.rule import ExposureRule
 from covey.guard.taint.sources import Sources
@@ -45,6 +45,9 @@ from covey.runtime.trust import Trust
 from covey.snapshots.recorder import FileRecorder
 from covey.snapshots.restoring import restore_for_fork
 from covey.snapshots.worktrees import Worktrees
+
+if TYPE_CHECKING:
+    from covey.guard.sandbox.sandbox import Sandbox
 
 AGENT: set[CallKind] = {"agent"}
 MODEL: set[CallKind] = {"model"}
@@ -69,7 +72,13 @@ def chain(
     settings, store, folder = config.settings, config.store, config.folder
     git = GitCredentials(config.secrets)
     git.learn(folder, config.workspace)
-    sandbox = Sandbox(settings.policy.sandbox, config.env, git)
+
+    @cache
+    def sandbox() -> "Sandbox":
+        from covey.guard.sandbox.sandbox import Sandbox
+
+        return Sandbox(settings.policy.sandbox, config.env, git)
+
     guardian = Guardian(settings.guardian, store.grants, trust.delegation)
     files = FileTaints(store, folder)
     policy = Policy(

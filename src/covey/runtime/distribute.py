@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covey.execution.calls import AgentCall, Call, Proceed
 from covey.execution.context import frame_of
@@ -16,7 +16,6 @@ from covey.execution.run_state import RunState
 from covey.journal.inbox import BY_PARENT, is_wanted
 from covey.journal.store import Store
 from covey.runtime.commands import RunChild, child_command
-from covey.runtime.remote.cluster import Cluster
 from covey.types import events as ev
 from covey.types.effects import Effect
 from covey.types.errors import CoveyError, Failure
@@ -25,6 +24,9 @@ from covey.types.passages import CITATIONS_NOTE
 from covey.types.taint import StoredTaint
 from covey.types.values import Json, digest, plain
 
+if TYPE_CHECKING:
+    from covey.runtime.remote.cluster import Cluster
+
 ChildRunner = Callable[[RunChild], Awaitable[Outcome]]
 
 # How long to wait for a cancelled child run to stop.
@@ -32,7 +34,7 @@ STOP_SECONDS = 10
 
 
 class DistributeFanOut:
-    def __init__(self, store: Store, cluster: Cluster | None, run_child: ChildRunner) -> None:
+    def __init__(self, store: Store, cluster: "Cluster | None", run_child: ChildRunner) -> None:
         self._store, self._cluster, self._run_child = store, cluster, run_child
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from covey.execution.context import Context, frame_of
 from covey.execution.protocols import Restriction
@@ -20,10 +21,12 @@ from covey.guard.rules import Rule
 from covey.guard.taint.instructions import InstructionFilter
 from covey.guard.workspace import Workspace
 from covey.project import instructions
-from covey.project.commands import Command, command_files, command_in, split_line
 from covey.runtime.config import RuntimeConfig
 from covey.tools import skill
 from covey.types.errors import ConfigError, CoveyError
+
+if TYPE_CHECKING:
+    from covey.project.commands import Command
 
 logger = logging.getLogger("covey")
 
@@ -87,8 +90,10 @@ class ProjectInstructions:
         )
         return reason and file.left_out(reason)
 
-    def commands(self, warn: Callable[[str], object] | None = None) -> list[Command]:
+    def commands(self, warn: Callable[[str], object] | None = None) -> "list[Command]":
         """The slash commands, for a list of them. To run one, use `expand_command`."""
+        from covey.project.commands import command_files, command_in
+
         warn = warn or self._warn
         reader = Reader(self.project, self.file_filter(self._config.workspace).refusal, warn)
         found = []
@@ -104,6 +109,8 @@ class ProjectInstructions:
 
         Raises `ConfigError` if the command's file is broken or cannot be trusted.
         """
+        from covey.project.commands import command_files, command_in, split_line
+
         typed = split_line(line)
         if not (typed and (name := command_files(self.project).get(typed[0]))):
             return None

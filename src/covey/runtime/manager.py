@@ -9,13 +9,14 @@ from dataclasses import replace
 from covey.journal.errors import Busy
 from covey.runtime.commands import Command, Resume, RunChild, Start, executes_here, require_same
 from covey.runtime.config import RuntimeConfig
-from covey.runtime.remote.run import RemoteRun
 from covey.runtime.runner import Runner
 from covey.runtime.services import RuntimeServices
+from covey.system.collector import fewer_collections
 from covey.types.errors import JournalError, Taken
 from covey.types.outcome import Outcome
 
 INBOX_POLL_SECONDS = 0.1
+MANY_RUNS = 50
 
 
 class RunManager:
@@ -28,6 +29,7 @@ class RunManager:
         """How many child runs each live run is waiting for."""
         self._on_capacity_change: Callable[[], object] = lambda: None
         self._inbox_poller: asyncio.Task[None] | None = None
+        self._under_load: contextlib.ExitStack | None = None
         self.interruptions = 0
         self.watching: set[asyncio.Task[None]] = set()
         """The tasks of `Waker.watch`."""
@@ -45,12 +47,14 @@ class RunManager:
         is_remote = not executes_here(command, has_cluster=bool(services.cluster))
         runners = self._followed if is_remote else self.live
         if (runner := runners.get(command.id)) is None or runner.task.done():
-            runner = runners[command.id] = (RemoteRun if is_remote else Runner)(
-                command, services, self.runner_for
-            )
+            kind = _remote_run() if is_remote else Runner
+            runner = runners[command.id] = kind(command, services, self.runner_for)
             if is_remote and services.config.detach and not isinstance(command, RunChild):
                 runner.interrupt()
-            runner.task.add_done_callback(lambda _: _forget(runners, runner))
+            runner.task.add_done_callback(lambda _: self._forget(runners, runner))
+            if self.load >= MANY_RUNS and self._under_load is None:
+                self._under_load = contextlib.ExitStack()
+                self._under_load.enter_context(fewer_collections())
         elif isinstance(command, Resume) and command.amendments and runner.command != command:
             raise Busy(f"run {command.id} is running. Keep or redo its steps once it has stopped.")
         if self.live and (self._inbox_poller is None or self._inbox_poller.done()):
@@ -141,7 +145,15 @@ class RunManager:
                 for runner in self.live.values() if items else ():
                     runner.read_inbox(items)
 
+    def _forget(self, runners: dict[str, Runner], runner: Runner) -> None:
+        if runners.get(runner.id) is runner:
+            del runners[runner.id]
+        if self._under_load and not self.load:
+            self._under_load.close()
+            self._under_load = None
 
-def _forget(runners: dict[str, Runner], runner: Runner) -> None:
-    if runners.get(runner.id) is runner:
-        del runners[runner.id]
+
+def _remote_run() -> type[Runner]:
+    from covey.runtime.remote.run import RemoteRun
+
+    return RemoteRun

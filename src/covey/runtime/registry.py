@@ -178,8 +178,6 @@ class Registry:
         return SUPERVISOR if f"covey:{name}" == SUPERVISOR else name
 
     def agent(self, wanted: Agent | str, definition: str | None = None) -> Agent:
-        from covey.workflows.patterns import restored
-
         today = self.find(wanted) if isinstance(wanted, str) else self._adapted(wanted)
         if definition is None or (today and traits_of(today).definition == definition):
             if today is None:
@@ -187,6 +185,8 @@ class Registry:
             return today
         stored = decode(definition)
         if "pattern" in stored:
+            from covey.workflows.patterns import restored
+
             return restored(stored, today)
         return ModelAgent.restored(stored, today)
 

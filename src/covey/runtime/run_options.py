@@ -18,7 +18,6 @@ from covey.types.errors import ConfigError, unknown
 from covey.types.limits import Budget, BudgetLike, Limits, LimitsLike
 from covey.types.task import FileLike, Task
 from covey.types.values import encode, plain
-from covey.workflows.expression import Expression
 
 PathLike = str | os.PathLike[str]
 RUN_ID = re.compile(r"\w[\w.:@+=-]{0,199}")
@@ -143,6 +142,8 @@ def _identity(options: RunOptions) -> dict[str, Any]:
 
 
 def _condition(text: str | None) -> str | None:
+    from covey.workflows.expression import Expression
+
     try:
         return None if text is None else Expression.parse(text).text
     except ValueError as error:

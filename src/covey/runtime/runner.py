@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import logging
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covey.agents.citations import with_earlier_citations
 from covey.agents.model import ModelAgent
@@ -20,14 +20,14 @@ from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK
 from covey.execution.waits import Approver
+from covey.journal.boards import Change
 from covey.journal.codec import masked
 from covey.journal.errors import Busy, Damaged
 from covey.journal.inbox import BY_PARENT, FOR_ERASURE, InboxItems, can_continue
 from covey.journal.leases import Lease
 from covey.journal.listing import Selection
 from covey.journal.writer import RunWriter, batch_of
-from covey.reports import conversation
-from covey.reports.tracing import Capture, Trace, is_tracing
+from covey.reports.telemetry import is_tracing
 from covey.runtime.amendments import Amendments
 from covey.runtime.checks.preflight import preflight
 from covey.runtime.commands import (
@@ -50,7 +50,6 @@ from covey.runtime.next_turn import next_turn
 from covey.runtime.parent_budgets import count_child_usage, parent_budgets
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo import plan as undo_plan
-from covey.state.blackboard.operations import changes_in
 from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE
 from covey.types.errors import ConfigError, CoveyError, Failure, JournalError, Taken
@@ -58,7 +57,9 @@ from covey.types.limits import Retry
 from covey.types.messages import Message
 from covey.types.outcome import EXPIRED, FINAL, Outcome
 from covey.types.task import Task
-from covey.workflows.reject_if import apply_reject_if
+
+if TYPE_CHECKING:
+    from covey.reports.tracing import Trace
 
 logger = logging.getLogger("covey")
 
@@ -226,7 +227,7 @@ class Runner:
             if trace := self._trace(state):
                 started.traceparent = trace.begin(traits_of(agent).kind)
             batch = batch_of(events)
-            self._lease = await self._store.create(batch, changes_in(events))
+            self._lease = await self._store.create(batch, _board_of(events))
         if self._lease is None:
             await self.require_same(started)
             return None
@@ -306,12 +307,14 @@ class Runner:
             return not await self._store.read(partial(can_continue, number=self._lease.number))
         return isinstance(command, Wake) and before.status == "failed"
 
-    def _trace(self, state: RunState) -> Trace | None:
+    def _trace(self, state: RunState) -> "Trace | None":
         if not is_tracing():
             return None
+        from covey.reports.tracing import Capture, Trace
+
         return Trace(state, capture=Capture.of(self._config.env), secrets=self._config.secrets)
 
-    def _attach_trace(self, trace: Trace) -> None:
+    def _attach_trace(self, trace: "Trace") -> None:
         self.subscribers.append(trace)
 
     def _check_resumable(self, state: RunState, terms: ev.Terms) -> None:
@@ -500,10 +503,14 @@ class Runner:
         )
         outcome, terms = await with_earlier_citations(outcome, top), run.state.terms
         if outcome.status == "completed" and terms.reject_if and not terms.for_children:
+            from covey.workflows.reject_if import apply_reject_if
+
             return apply_reject_if(outcome, terms.reject_if, task, top)
         return outcome
 
     async def _history(self, top: Frame) -> tuple[Message, ...]:
+        from covey.reports import conversation
+
         started = top.run.state.started
         if started.session is None:
             latest = started.follows if await self._store.ends(started.follows or "") else None
@@ -554,6 +561,15 @@ class Runner:
                 subscriber(event)
             except Exception as error:
                 logger.error("a subscriber failed: %s", self._config.secrets.redact(repr(error)))
+
+
+def _board_of(events: list[ev.Event]) -> Sequence[Change]:
+    """Only a fork begins with events, and so with entries on its blackboard."""
+    if len(events) == 1:
+        return ()
+    from covey.state.blackboard.operations import changes_in
+
+    return changes_in(events)
 
 
 RunnerFor = Callable[[Command], Runner]

@@ -47,7 +47,6 @@ from covey.journal.listing import RunInfo, Selection
 from covey.journal.opening import database_at
 from covey.journal.spend import by_day
 from covey.journal.store import Store
-from covey.knowledge.api import Knowledge
 from covey.knowledge.library import Library
 from covey.models import Models
 from covey.models.embeddings import ProviderEmbedder
@@ -55,7 +54,6 @@ from covey.pools.agents import Pool, Strategy
 from covey.pools.shares import PoolShares
 from covey.project.settings import Settings
 from covey.project.triggers import targets_by_cause
-from covey.reports import conversation
 from covey.runtime import messages
 from covey.runtime.bridge import Bridge
 from covey.runtime.config import RuntimeConfig, Subscriber, readable
@@ -75,12 +73,10 @@ from covey.runtime.run_options import (
 from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
 from covey.snapshots.recorder import repository_of
-from covey.state.blackboard.api import Blackboard
 from covey.state.memory.api import Memory
 from covey.state.memory.embedders import Embedders
 from covey.state.memory.search import MemorySearch
 from covey.state.messages import Bus
-from covey.state.operation import Operation
 from covey.tools.builtin import builtin_tools
 from covey.types import events as ev
 from covey.types.clock import Clock
@@ -93,13 +89,17 @@ from covey.types.secrets import Secrets
 from covey.types.values import Json
 
 if TYPE_CHECKING:
+    from covey.knowledge.api import Knowledge
     from covey.pools.use import PoolUse
+    from covey.reports import conversation
     from covey.reports.trace import Trace
     from covey.runtime.checks.runs import RunCheck
     from covey.runtime.evaluation.api import Report
     from covey.runtime.evaluation.plan import Cases, Tools
     from covey.runtime.evaluation.scoring import Scorer
     from covey.runtime.replay import Replay
+    from covey.state.blackboard.api import Blackboard
+    from covey.state.operation import Operation
 
 logger = logging.getLogger("covey")
 
@@ -697,14 +697,18 @@ class Runtime:
             polling.cancel()
             unsubscribe()
 
-    async def history(self, session: str, *, user: str | None = None) -> list[conversation.Turn]:
+    async def history(self, session: str, *, user: str | None = None) -> "list[conversation.Turn]":
         """The turns of a user's conversation, oldest first."""
+        from covey.reports import conversation
+
         return await conversation.turns(self._store, session, user)
 
     # Shared state.
 
-    def blackboard(self, name: str) -> Blackboard:
+    def blackboard(self, name: str) -> "Blackboard":
         """A board that all runs share, or with `run:ID`, that run's own."""
+        from covey.state.blackboard.api import Blackboard
+
         return Blackboard(self._operate).shared(name)
 
     async def blackboards(self) -> dict[str, int]:
@@ -715,11 +719,13 @@ class Runtime:
         """The long-term memory of this user's runs. None selects the runs without a user."""
         return Memory(self._operate, user)
 
-    def knowledge(self, name: str) -> Knowledge:
+    def knowledge(self, name: str) -> "Knowledge":
         """A collection of documents, from the `knowledge` setting."""
+        from covey.knowledge.api import Knowledge
+
         return Knowledge(self._config.knowledge.collection(name))
 
-    async def _operate(self, operation: Operation) -> Json:
+    async def _operate(self, operation: "Operation") -> Json:
         return await self._manager().services.state.operate(operation)
 
     # Access.

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, suppress
+from functools import cached_property
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from covey.adapters.registry import LiveAdapters
 from covey.agents.model import INHERIT, PRESETS
@@ -15,7 +17,6 @@ from covey.models import NO_MODEL, Models
 from covey.models.settings import TIERS, Tier
 from covey.pools.limiters import PoolLimiters
 from covey.pools.shares import PoolShares
-from covey.reports import conversation
 from covey.runtime.caps import CappedBudgetStore
 from covey.runtime.chain import chain
 from covey.runtime.checks.rules import RuleChecker
@@ -25,16 +26,17 @@ from covey.runtime.execution_cache import ExecutionCache
 from covey.runtime.instructions import ProjectInstructions
 from covey.runtime.journal_budgets import JournalBudgetStore
 from covey.runtime.notifier import Notifier
-from covey.runtime.remote.cluster import Cluster
-from covey.runtime.remote.temporal import Scheduler
 from covey.runtime.tool_lookup import ToolLookup
 from covey.runtime.trust import Trust
-from covey.state.shared_state import SharedState
 from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, NotFound
 from covey.types.events import RunStarted, Terms
 from covey.types.passages import Passage
 from covey.types.values import Json
+
+if TYPE_CHECKING:
+    from covey.runtime.remote.cluster import Cluster
+    from covey.state.shared_state import SharedState
 
 
 class RuntimeServices:
@@ -58,18 +60,12 @@ class RuntimeServices:
         self.rules = RuleChecker(settings.policy, config.registry, self.mcp.names)
         self.tool_lookup = ToolLookup(config.registry, self.mcp, self.rules)
         self.project_instructions = ProjectInstructions(config)
-        self.state = SharedState(
-            store, self.secrets, settings.limits, settings.blackboards, config.memory_search
-        )
         self.knowledge = config.knowledge
         self.trust = Trust(config, self.mcp)
         self.pool_limiters = PoolLimiters(PoolShares(store.database))
         self.execution_cache = ExecutionCache(config.registry)
         self.notifier = Notifier(config)
-        self.cluster: Cluster | None = None
-        if settings.engine:
-            scheduler = Scheduler(settings.engine, settings.lease, config.env, config.folder)
-            self.cluster = Cluster(scheduler, store.outbox)
+        self.cluster = _cluster_of(config)
         self._budget_stores: dict[bool, BudgetStore] = {}
         distribute = DistributeFanOut(store, self.cluster, run_child)
         self.chain, self.files = chain(config, distribute, self.rules, self.trust, self.mcp.names)
@@ -79,6 +75,15 @@ class RuntimeServices:
             workspace=None if config.workspace == config.folder else str(config.workspace),
         )
         """The budget, limits and workspace of a run that is given none."""
+
+    @cached_property
+    def state(self) -> "SharedState":
+        from covey.state.shared_state import SharedState
+
+        config, settings = self.config, self.config.settings
+        return SharedState(
+            self.store, self.secrets, settings.limits, settings.blackboards, config.memory_search
+        )
 
     def budget_store(self, *, is_shared: bool) -> BudgetStore:
         """A batch's budget `is_shared`, since any process may go on with one of its rows."""
@@ -123,6 +128,8 @@ class RuntimeServices:
 
     async def _turns_before(self, started: RunStarted) -> list[str]:
         """Latest first."""
+        from covey.reports import conversation
+
         if started.session is None:
             return []
         turns = await conversation.runs_of(self.store, started.session, started.user)
@@ -184,3 +191,13 @@ def _keep(model: Model, config: RuntimeConfig) -> None:
     if id(known) not in config.outdated_models:
         raise ConfigError(f'there are two models called "{model.name}". Rename one.')
     config.own_models[model.name] = model
+
+
+def _cluster_of(config: RuntimeConfig) -> "Cluster | None":
+    if (engine := config.settings.engine) is None:
+        return None
+    from covey.runtime.remote.cluster import Cluster
+    from covey.runtime.remote.temporal import Scheduler
+
+    scheduler = Scheduler(engine, config.settings.lease, config.env, config.folder)
+    return Cluster(scheduler, config.store.outbox)

@@ -6,18 +6,19 @@ import logging
 import pkgutil
 from collections import defaultdict
 from functools import partial
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from covey.execution.context import Context
 from covey.execution.threads import invoke
 from covey.guard.grants.aps import LOCAL, Delegation
-from covey.guard.grants.aps_keys import is_signed
-from covey.guard.grants.aps_links import Link, broken, links_of, messages_of, require_narrowing
 from covey.project.source import parse_json, parse_yaml, read_text
 from covey.runtime.config import RuntimeConfig
 from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, Failure, unknown
 from covey.types.values import Json, decode
+
+if TYPE_CHECKING:
+    from covey.guard.grants.aps_links import Link
 
 logger = logging.getLogger("covey")
 
@@ -69,6 +70,8 @@ class Trust:
         return delegation
 
     async def _verified(self, chain: object) -> Delegation:
+        from covey.guard.grants.aps_links import broken, links_of, messages_of, require_narrowing
+
         settings, links = self._settings, links_of(chain)
         require_narrowing(links)
         # Another verifier may know the roots itself.
@@ -83,7 +86,9 @@ class Trust:
             raise broken(links, len(links) - 1, "it has expired. Have a new one signed.")
         return delegation
 
-    async def _signature_problem(self, link: Link, message: bytes) -> str | None:
+    async def _signature_problem(self, link: "Link", message: bytes) -> str | None:
+        from covey.guard.grants.aps_keys import is_signed
+
         verify, seconds = self._settings.verify, self._config.settings.limits.call_timeout
         if verify == LOCAL:
             if (key := self._settings.keys.get(link.delegator)) is None:

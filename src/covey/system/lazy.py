@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from covey.system.collector import fewer_collections
+
 
 def export_lazily(package: dict[str, Any], names_by_module: dict[str, str]) -> None:
     """Define `__all__`, `__getattr__` and `__dir__` in `package`, which is its `globals()`.
@@ -16,7 +18,8 @@ def export_lazily(package: dict[str, Any], names_by_module: dict[str, str]) -> N
     def get(name: str) -> object:
         if name not in modules:
             raise AttributeError(f"module {own!r} has no attribute {name!r}")
-        module = import_module(f"{own}.{modules[name] or name}")
+        with fewer_collections():
+            module = import_module(f"{own}.{modules[name] or name}")
         package[name] = getattr(module, name) if modules[name] else module
         return package[name]
 

@@ -2,10 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from pydantic_core import InitErrorDetails, PydanticCustomError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    GetJsonSchemaHandler,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import CoreSchema, InitErrorDetails, PydanticCustomError, core_schema
 
 from covey.types.errors import ConfigError, unknown
 from covey.types.values import Json, Place as Place, as_text, clip, exact_number, located
@@ -63,6 +72,25 @@ class Options(BaseModel):
     def given(self) -> dict[str, Any]:
         """Only the values that were set."""
         return {key: getattr(self, key) for key in self.model_fields_set}
+
+
+def one_or_more(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+class BuiltOnUse:
+    """Annotates a field whose schema is built only if the field is given. That shortens a start."""
+
+    def __get_pydantic_core_schema__(self, source: Any, _: object) -> CoreSchema:
+        self._adapter = cache(lambda: TypeAdapter(source))
+
+        def validate(given: object, info: ValidationInfo) -> object:
+            return self._adapter().validate_python(given, context=info.context)
+
+        return core_schema.with_info_plain_validator_function(validate)
+
+    def __get_pydantic_json_schema__(self, _: object, handler: GetJsonSchemaHandler) -> Json:
+        return handler(self._adapter().core_schema)
 
 
 def invalid(found: Iterable[tuple[Place, str]]) -> ValidationError:

@@ -17,7 +17,7 @@ from covey.adapters.foreign import foreign
 from covey.agents.function import FunctionAgent
 from covey.execution.protocols import Agent, Isolation
 from covey.types.limits import Seconds
-from covey.types.schema import Options
+from covey.types.schema import Options, one_or_more
 from covey.workflows.expression import Expression, Template, TextTemplate, placeholders
 from covey.workflows.waiting import SLEEP, WAIT_KEYS, WaitAction, WaitKeys
 
@@ -25,10 +25,6 @@ Timeout = Annotated[
     Seconds | None, Field(validation_alias=AliasChoices("timeout", "timeout_seconds"))
 ]
 STEP_KEYS = ("prompt", "input", "receives", "undo", "isolation", "weight")
-
-
-def one_or_more(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 Names = Annotated[list[str], BeforeValidator(one_or_more, json_schema_input_type=str | list[str])]

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from covey.types.addresses import bare_address, has_whole, is_web_address, letters_of, tokens_of
+from covey.guard.taint.matching import has_whole, letters_of, tokens_of
+from covey.types.addresses import bare_address, is_web_address
 from covey.types.taint import CLEAN, Taint
 from covey.types.values import Json, as_text
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from covey.execution.calls import ToolCall
@@ -15,12 +16,13 @@ from covey.execution.tool import Tool
 from covey.guard.bounds import Bounds
 from covey.guard.commands import plain_commands
 from covey.guard.hosts import Site
-from covey.guard.taint.evidence import Evidence, Text, values_in
-from covey.guard.taint.history import EvidenceReader
 from covey.journal.store import Store
 from covey.types.addresses import addresses_in, is_web_address
 from covey.types.taint import Taint
 from covey.types.values import Json, encode, texts_in
+
+if TYPE_CHECKING:
+    from covey.guard.taint.evidence import Evidence, Text
 
 EXPOSED, COMPOSED = "untrusted text", "composed address"
 """The names of the two rules in the audit trail."""
@@ -28,6 +30,8 @@ EXPOSED, COMPOSED = "untrusted text", "composed address"
 
 class ExposureRule:
     def __init__(self, store: Store) -> None:
+        from covey.guard.taint.history import EvidenceReader
+
         self._store = store
         self._readers: WeakKeyDictionary[Execution, EvidenceReader] = WeakKeyDictionary()
 
@@ -56,7 +60,9 @@ class ExposureRule:
         origins = [f"{name}: {_origin(call, name, evidence)}" for name in call.arguments]
         return _about_effect(call, taint, origins, _rule_for(call))
 
-    async def _evidence(self, call: ToolCall) -> Evidence:
+    async def _evidence(self, call: ToolCall) -> "Evidence":
+        from covey.guard.taint.history import EvidenceReader
+
         frame = frame_of(call.ctx)
         if frame.run not in self._readers:
             self._readers[frame.run] = EvidenceReader(self._store)
@@ -133,8 +139,10 @@ def _fetched_addresses(call: ToolCall) -> Iterator[str]:
                     yield found
 
 
-def _has_trusted_targets(call: ToolCall, evidence: Evidence) -> bool:
+def _has_trusted_targets(call: ToolCall, evidence: "Evidence") -> bool:
     """A call that names no target has nothing that could show it to be the user's wish."""
+    from covey.guard.taint.evidence import values_in
+
     named = [call.arguments[name] for name in call.tool.targets if _is_given(call, name)]
     # No text can vouch for a yes, a no or an empty name.
     if not named or not all(any(values_in(each)) for each in named):
@@ -150,12 +158,14 @@ def _is_given(call: ToolCall, name: str) -> bool:
     return value not in (*empty, schema["properties"][name].get("default"))
 
 
-def _is_trusted(origin: Text | None) -> bool:
+def _is_trusted(origin: "Text | None") -> bool:
     return origin is not None and origin.is_trusted
 
 
 def _checked_values(call: ToolCall) -> Iterator[str]:
     """A target counts whole. Of any other argument, only the addresses in it count."""
+    from covey.guard.taint.evidence import values_in
+
     for name, value in call.arguments.items():
         if name in call.tool.targets:
             # A key may be what is acted on, as in {"bob": "editor"}.
@@ -169,8 +179,10 @@ def _addresses(argument: Json) -> Iterator[str]:
     return (found for text in texts_in(argument, keys=True) for found in addresses_in(text))
 
 
-def _origin(call: ToolCall, name: str, evidence: Evidence) -> str:
+def _origin(call: ToolCall, name: str, evidence: "Evidence") -> str:
     """Where an argument came from, for a person to read. The worst of its parts comes first."""
+    from covey.guard.taint.evidence import values_in
+
     value = call.arguments[name]
     origins = [*map(evidence.origin_of, values_in(value))]
     origin = min(origins, key=_is_trusted, default=None)

@@ -11,7 +11,7 @@ from covey.guard.grants.aps import LOCAL
 from covey.guard.grants.guardian import HEURISTIC, PERSON, REQUEST_ACCESS
 from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
-from covey.runtime.checks.preflight import CheckContext
+from covey.runtime.checks.context import CheckContext
 from covey.runtime.services import RuntimeServices
 from covey.runtime.trust import Trust
 from covey.types.errors import ConfigError, unknown

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from covey.adapters.computer.ui_agent import UiAgent
 from covey.adapters.declared import remote_tool
@@ -79,7 +80,7 @@ def _bounds(services: RuntimeServices) -> Bounds:
     workspace = Workspace(config.workspace, config.folder, rules=rules, paths=policy.paths)
     return Bounds(
         workspace,
-        Sandbox(policy.sandbox, config.env, GitCredentials(config.secrets)),
+        partial(Sandbox, policy.sandbox, config.env, GitCredentials(config.secrets)),
         Guardian(config.settings.guardian, services.store.grants, services.trust.delegation),
         FileTaints(services.store, config.folder),
         workspace.anchored([*config.knowledge.rules.untrusted, *policy.source_rules()]),

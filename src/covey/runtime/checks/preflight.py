@@ -1,10 +1,10 @@
 """Finds mistakes before anything runs, while they still cost nothing."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from covey.adapters.declared import remote_tool
 from covey.adapters.foreign import ForeignAgent
@@ -14,7 +14,7 @@ from covey.execution.protocols import Agent, traits_of
 from covey.execution.tool import Arguments, Tool
 from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.skills import broken_name
-from covey.project.source import Source
+from covey.runtime.checks.context import AGENT_KEYS, TOOL_KEYS, CheckContext
 from covey.runtime.checks.rules import Entry, own_entries
 from covey.runtime.services import RuntimeServices, is_relative, model_names
 from covey.tools import skill
@@ -25,17 +25,9 @@ from covey.types.events import Terms
 from covey.types.outcome import Approval
 from covey.types.schema import mismatch
 from covey.types.values import Json
-from covey.workflows.checks import CallerNames, find_faults, passed_to
-from covey.workflows.spec import MANUAL_REVIEW, Spec
-from covey.workflows.workflow import Workflow
 
-_AGENT_KEYS = (
-    *("agents", "agent", "path", "steps", "initial", "default", "default_path", "branches"),
-    *("handoffs", "undo"),
-    *("aggregator", "supervisor", "lead", "members", "variants", "fallback", "escalation_path"),
-    *("planner", "critic", "reviewer", "workers", "routes", "pool"),
-)
-_TOOL_KEYS = ("tools", "disallowedTools", "disallowed_tools")
+if TYPE_CHECKING:
+    from covey.runtime.checks.workflows import WorkflowChecker
 
 
 def preflight(services: RuntimeServices, agent: Agent, terms: Terms, task: Json = None) -> None:
@@ -63,28 +55,6 @@ def warn_of_unknown_tools(services: RuntimeServices) -> None:
             for each in checker.tools(context, agent):
                 if each.severity == "warning":
                     services.tool_lookup.warn(str(each))
-
-
-@dataclass(frozen=True, slots=True)
-class CheckContext:
-    agent: Agent
-    source: Source | None
-    capped: bool
-    """Whether a budget in dollars applies to the agent."""
-    inside: tuple[Agent, ...] = ()
-    """The workflows, pools and strategies through which the agent is reached."""
-    below_a_model: bool = False
-
-    def mistake(
-        self, word: str, message: str, under: Collection[str] = (), severity: Severity = "error"
-    ) -> Diagnostic:
-        if self.source is None:
-            return Diagnostic(None, None, severity, f'agent "{self.agent.name}": {message}')
-        file, _, line = self.source.mention(word, under).rpartition(":")
-        return Diagnostic(file, int(line), severity, message)
-
-    def unknown(self, what: str, name: str, message: str) -> Diagnostic:
-        return self.mistake(name, message, _AGENT_KEYS if what == "agent" else _TOOL_KEYS)
 
 
 class Checker:
@@ -122,7 +92,7 @@ class Checker:
                     yield from self.missing(context, "agent", str(member))
                 elif traits.kind == "strategy" and traits_of(found).kind != "pool":
                     message = f'"{found.name}" is an agent, but not a pool'
-                    yield context.mistake(found.name, message, _AGENT_KEYS)
+                    yield context.mistake(found.name, message, AGENT_KEYS)
                 elif found not in inside:
                     named = isinstance(member, str) and self.services.registry.entry(member)
                     source = sources.get(named) if named else context.source
@@ -134,7 +104,7 @@ class Checker:
                     cycles.add(ids)
                     names = " -> ".join(each.name for each in (*cycle, found))
                     message = f"a cycle: {names}. To repeat, use a loop."
-                    yield context.mistake(found.name, message, _AGENT_KEYS)
+                    yield context.mistake(found.name, message, AGENT_KEYS)
             # To find every cycle, walk chains of workflows depth first.
             if inside:
                 waiting.extendleft(reversed(below))
@@ -180,7 +150,7 @@ class Checker:
                 problem = f'unknown tool "{name}". There is no MCP server called "{server}".'
             elif name == skill.NAME:
                 problem = f'unknown tool "{name}". The project has no skills.'
-            yield context.mistake(name, problem, _TOOL_KEYS)
+            yield context.mistake(name, problem, TOOL_KEYS)
 
     def skills(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         preloaded = agent.preloaded_skills
@@ -266,68 +236,17 @@ class Checker:
                 self.services.registry.adapters.require(agent.adapter)
             except ConfigError as error:
                 yield context.mistake(agent.adapter, str(error))
-        elif isinstance(agent, Workflow):
-            outside = partial(self._outside, agent, context.source.lost if context.source else ())
-            for each in find_faults(agent.spec, self._output_of, outside):
-                severity = "error" if each.certain else "warning"
-                yield context.mistake(each.text, each.message, each.under, severity)
-            if isolated := self._isolated_rival(agent.spec):
-                message = (
-                    f'"{isolated}" has isolation: worktree, and this workflow picks one winner, so '
-                    "the losers' changes would be merged too. Let each part return its change as "
-                    "a patch, without editing files, and apply the winner's in a later step."
-                )
-                yield context.mistake("worktree", message, ["isolation"])
-            # A person must not silently take the place of an agent whose file is broken.
-            asks = any(step.agent == MANUAL_REVIEW for step in agent.spec.steps())
-            if asks and self.services.registry.is_broken(MANUAL_REVIEW):
-                yield from self.missing(context, "agent", MANUAL_REVIEW)
+        elif traits_of(agent).kind == "workflow":
+            yield from self._workflows.mistakes(context)
 
-    def _isolated_rival(self, spec: Spec) -> str | None:
-        """A worktree is merged when its call completes, which is before a winner is known."""
-        if not (steps := [*spec.rivals()]):
-            return None
-        others = [step.agent for step in spec.steps() if step not in steps]
-        waiting = [*(s.agent for s in steps), *(e for e in spec.members() if e not in others)]
-        for agent in filter(None, map(self._find, waiting)):
-            if (traits := traits_of(agent)).isolation:
-                return agent.name
-            steps += agent.spec.steps() if isinstance(agent, Workflow) else ()
-            waiting += [each for each in traits.members if each not in waiting]
-        return next((step.name for step in steps if step.isolation), None)
+    @cached_property
+    def _workflows(self) -> "WorkflowChecker":
+        from covey.runtime.checks.workflows import WorkflowChecker
+
+        return WorkflowChecker(self.services.registry, self._roots)
 
     def _find(self, wanted: Agent | str) -> Agent | None:
         return self.services.registry.find(wanted) if isinstance(wanted, str) else wanted
-
-    def _output_of(self, wanted: Agent | str) -> Json:
-        agent = self._find(wanted)
-        return None if agent is None else traits_of(agent).output_schema
-
-    def _outside(self, workflow: Workflow[Any], lost: Iterable[str]) -> CallerNames:
-        """The result names that a workflow gets from every workflow that uses it as a step."""
-        outside, waiting, seen = CallerNames({*lost}, set()), [workflow], {id(workflow)}
-        for inner in waiting:
-            for caller, member in self._callers[id(inner)]:
-                outside.earlier.update(passed_to(member, caller.spec))
-                outside.later.update(caller.spec.names())
-                if id(caller) not in seen:
-                    seen.add(id(caller))
-                    waiting.append(caller)
-        return outside
-
-    @cached_property
-    def _callers(self) -> dict[int, list[tuple[Workflow[Any], Agent | str]]]:
-        """By `id(workflow)`: each calling workflow, with the reference that the caller uses."""
-        callers = defaultdict(list)
-        waiting, seen = [*self._roots, *self.services.agents.values()], set()
-        for each in waiting:
-            if isinstance(each, Workflow) and id(each) not in seen:
-                seen.add(id(each))
-                for member in each.traits.members:
-                    if isinstance(found := self._find(member), Workflow):
-                        callers[id(found)].append((each, member))
-                        waiting.append(found)
-        return callers
 
 
 def _merged(unknown_tools: Iterable[tuple[str, Diagnostic]]) -> Iterator[Diagnostic]:

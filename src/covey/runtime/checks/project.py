@@ -23,9 +23,10 @@ from covey.project.load import load_with_recovery
 from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
 from covey.runtime.checks import access as access_checks, claude_files as guard_checks
+from covey.runtime.checks.context import CheckContext
 from covey.runtime.checks.exposure import Exposure, exposures
 from covey.runtime.checks.instructions import instruction_warnings
-from covey.runtime.checks.preflight import CheckContext, Checker
+from covey.runtime.checks.preflight import Checker
 from covey.runtime.checks.rules import Entry
 from covey.runtime.config import readable
 from covey.runtime.runtime import Runtime, manager_of

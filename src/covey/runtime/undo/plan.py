@@ -19,7 +19,6 @@ from covey.execution.undo import (
 )
 from covey.journal.listing import Selection
 from covey.journal.store import Store
-from covey.reports.tree import find_step
 from covey.types import events as ev
 from covey.types.errors import ConfigError
 from covey.types.outcome import UNFINISHED, Outcome
@@ -109,6 +108,8 @@ async def effects_of(store: Store, run: str) -> list[PlannedUndo]:
 
 async def effects_from(store: Store, run: str, key: str) -> list[PlannedUndo]:
     """The effects of this step, of the steps within it, and of those that ended after it began."""
+    from covey.reports.tree import find_step
+
     state = RunState(await store.verified_events(run))
     step = find_step(state, key)
     if isolated := isolated_call_above(step):

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 from pydantic import AliasChoices, Field, model_validator
 
+from covey.types.schema import one_or_more
 from covey.types.values import Json
 from covey.workflows.fan_in import WITH_ONE_WINNER, Strategy, run_parts
 from covey.workflows.flow import Flow
 from covey.workflows.spec import DistinctStepsSpec, Position, in_sequence
-from covey.workflows.step import Assignment, Step, Steps, one_or_more, require_distinct
+from covey.workflows.step import Assignment, Step, Steps, require_distinct
 from covey.workflows.workflow import Workflow
 
 

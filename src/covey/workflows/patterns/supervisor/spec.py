@@ -7,8 +7,9 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from covey.execution.protocols import Agent
 from covey.types.limits import Count
+from covey.types.schema import one_or_more
 from covey.workflows.spec import MANUAL_REVIEW, Spec
-from covey.workflows.step import AgentRef, one_or_more
+from covey.workflows.step import AgentRef
 
 DEFAULT_WORKERS = ("covey:researcher", "covey:coder", "covey:general", "*")
 

@@ -288,6 +288,12 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         )""",
         "CREATE TABLE feedback (run INTEGER PRIMARY KEY, content TEXT NOT NULL)",
     ),
+    (
+        # Apart from `runs`, whose row is rewritten at each commit. Older runs have only a title.
+        "CREATE TABLE search_texts (run INTEGER PRIMARY KEY, content TEXT NOT NULL)",
+        "ALTER TABLE runs ADD forked_from TEXT",
+        "CREATE INDEX runs_by_source ON runs (forked_from) WHERE forked_from IS NOT NULL",
+    ),
 )
 FORMAT = len(MIGRATIONS)
 FIRST_WITH_SIGNED_CELLS = 3
@@ -305,6 +311,7 @@ SEALED = (
     ("signals", "content", ("run", "id")),
     ("grants", "terms", ("id",)),
     ("feedback", "content", ("run",)),
+    ("search_texts", "content", ("run",)),
     ("receipts", "result", ("run", "id")),
     ("board_entries", "entry", ("board", "key")),
     ("memories", "value", ("user", "key")),

@@ -15,6 +15,7 @@ from covey.cli.output import (
     print_json,
     print_table,
     print_value,
+    whoami,
 )
 
 if TYPE_CHECKING:
@@ -155,7 +156,7 @@ def throttle(board: str, seconds: float, as_json: bool) -> None:
 def _using(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
     from covey.cli.invocation import from_journal
 
-    return from_journal(lambda runtime: work(runtime.blackboard(board)))
+    return from_journal(lambda runtime: work(runtime.blackboard(board, by=whoami())))
 
 
 def _changing(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:

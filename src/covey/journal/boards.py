@@ -18,6 +18,8 @@ OF_A_TRIAL = "trial:"
 """The prefix of the boards and the memory that are a trial's copies. See `copies.py`."""
 SESSIONS = "server:sessions"
 """The server's own board. Users and agents cannot open a board with such a name."""
+AUDIT = "audit:"
+"""Followed by a board's name, this is the hidden board of `board_audit.py`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +170,5 @@ def key_counts(db: Db) -> dict[str, int]:
         (db.clock.now(),),
     )
     counts = ((str(db.keyring.open_name(name)), count) for name, count in rows.fetchall())
-    return {
-        name: count for name, count in sorted(counts) if not name.startswith((SESSIONS, OF_A_TRIAL))
-    }
+    hidden = (SESSIONS, OF_A_TRIAL, AUDIT)
+    return {name: count for name, count in sorted(counts) if not name.startswith(hidden)}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from covey.journal import taints
+from covey.journal import board_audit, taints
 from covey.journal.boards import OF_A_RUN, BoardRows
 from covey.journal.connection import Db
 from covey.journal.copies import Copies
@@ -13,7 +13,7 @@ from covey.journal.owners import Owners
 
 _BY_NUMBER = (
     *("events", "approvals", "signals", "notifications", "text_uses", "grants", "receipts"),
-    *("spend", "key_changes", "readers", "feedback"),
+    *("spend", "key_changes", "readers", "feedback", "search_texts"),
 )
 
 
@@ -29,6 +29,7 @@ def erase(db: Db, runs: Sequence[str], owners: Owners) -> list[str]:
             query = "DELETE FROM accounts WHERE run = ? RETURNING id"
             db.executemany("DELETE FROM holds WHERE account = ?", [*db.execute(query, (run,))])
             BoardRows(db, OF_A_RUN + run).erase()
+            board_audit.erase(db, OF_A_RUN + run)
             Copies(db, run).erase()  # A trial has the id of its first run.
             taints.forget_run(db, run)
             db.execute("DELETE FROM runs WHERE number = ?", found[:1])

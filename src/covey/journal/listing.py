@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from covey.journal import search_texts
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
 from covey.journal.entries import DAMAGE
@@ -20,8 +21,15 @@ from covey.types.values import Json, as_text, clip, decode
 
 TITLE_LENGTH = 200
 FIRST_PAGE_ROWS, MAX_PAGE_ROWS = 128, 32_768
-_SEARCHED = "id || agent || coalesce(user, '') || coalesce(session, '') || labels || title"
+MAX_COUNTED = 1000
+"""How far past its offset a page counts the runs, if each run must be read to be counted."""
+_SEARCHED = (
+    "id || agent || coalesce(user, '') || coalesce(session, '') || labels || title"
+    f" || coalesce({search_texts.OF_THIS_RUN}, '')"
+)
 _HAS_ENCRYPTED_LABELS = "labels NOT LIKE '{%'"
+# Which of these a run has depends on whether its owner is alive.
+_LIVE_STATUSES: set[Status] = {"running", "interrupted"}
 # Words that JSON does not escape, and that LIKE can match case-insensitively.
 _PLAIN = re.compile(r"[\w.:@-]{1,100}", re.ASCII)
 
@@ -74,11 +82,31 @@ class Selection:
     before: str | None = None
     """Only runs that were started before this run."""
     search: str | None = None
-    """Words that must all occur in the run's id, names, labels or title, ignoring case."""
+    """Words that must all occur in the run's id, names, labels or task, ignoring case."""
     by_update: bool = False
     """Sort by the latest event instead of the start."""
     cursor: tuple[float, str] | None = None
     """With `by_update`, only runs that sort after this `updated_at` and id."""
+    forked_from: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunPage:
+    runs: list[RunInfo]
+    offset: int
+    counted: int
+    """How many runs match. If `is_partial`, counting stopped here, and more runs may match."""
+    is_partial: bool = False
+
+    @classmethod
+    def of(cls, found: list[RunInfo], offset: int, limit: int, *, is_partial: bool) -> "RunPage":
+        offset = existing_offset(offset, limit, len(found))
+        return cls(found[offset : offset + limit], offset, len(found), is_partial)
+
+
+def existing_offset(offset: int, limit: int, total: int) -> int:
+    """`offset`, or the last page's offset if the list has become too short for `offset`."""
+    return offset if offset < total else max(total - 1, 0) // limit * limit
 
 
 def row_of(db: Db, run: str, columns: str, *, lock: bool = False) -> tuple[Any, ...]:
@@ -106,7 +134,7 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
     """Newest first. Runs are selected by their unmasked values, and returned masked."""
     keyring, words = db.keyring, (selection.search or "").casefold().split()
     found: list[RunInfo] = []
-    for row in _candidates(db, selection, words):
+    for *row, number, task in _candidates(db, selection, words):
         run, *names, status, labels, title, usage, created, updated, parent, owner, queued = row
         if len(found) == selection.limit:
             break
@@ -116,20 +144,36 @@ def select(db: Db, selection: Selection, owners: Owners) -> list[RunInfo]:
             status = _status_after_owner(db, run, owner)
         try:
             labels, title = dict(decode(keyring.open(labels, run))), keyring.open(title, run)
+            task = task and keyring.secrets.redact(keyring.open(task, str(number)))
         except DAMAGE:  # The run must still be listed, to be shown or purged.
-            labels, title = {}, ""
+            labels, title, task = {}, "", ""
         labelled = selection.labels.items() <= labels.items()
         if not labelled or (selection.statuses and status not in selection.statuses):
             continue
         agent, user, session = (listed_name(db, name) for name in names)
         labels, title, user, session = keyring.secrets.mask([labels, title, user, session])
-        texts = filter(None, (run, agent, user, session, title, *labels, *labels.values()))
+        pairs = (f"{key}={value}" for key, value in labels.items())
+        texts = filter(None, (run, agent, user, session, title, task, *pairs))
         if words and not _has_all(" ".join(texts).casefold(), words):
             continue
         spent = adapter(Usage).validate_json(usage) if usage else NOTHING
         facts = (status, user, session, labels, spent, created, updated, parent, title)
         found.append(RunInfo(run, agent or "", *facts))
     return found
+
+
+def select_page(db: Db, selection: Selection, owners: Owners, offset: int, limit: int) -> RunPage:
+    """An offset past the end gives the last page."""
+    if selection.search or selection.labels or _LIVE_STATUSES.intersection(selection.statuses):
+        found = select(db, replace(selection, limit=offset + MAX_COUNTED), owners)
+        return RunPage.of(found, offset, limit, is_partial=len(found) == offset + MAX_COUNTED)
+    where, values = _conditions(db, selection, ())
+    (total,) = db.execute(f"SELECT count(*) FROM runs WHERE {where}", values).fetchone()
+    if offset := existing_offset(offset, limit, total):
+        query = f"SELECT id FROM runs WHERE {where} ORDER BY number DESC LIMIT 1 OFFSET ?"
+        previous = db.execute(query, [*values, offset - 1]).fetchone()
+        selection = replace(selection, before=previous and previous[0])
+    return RunPage(select(db, replace(selection, limit=limit), owners), offset, total)
 
 
 def _status_after_owner(db: Db, run: str, owner: str | None) -> Status:
@@ -140,11 +184,11 @@ def _status_after_owner(db: Db, run: str, owner: str | None) -> Status:
     return status
 
 
-def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[Sequence[Any]]:
-    """The rows that SQL cannot rule out, fetched a page at a time."""
+def _conditions(db: Db, selection: Selection, words: Sequence[str]) -> tuple[str, list[Any]]:
+    """The part of the selection that SQL can test, and the values of its parameters."""
     stored = {*selection.statuses}
-    if stored & {"running", "interrupted"}:  # The status depends on whether the owner is alive.
-        stored |= {"running", "interrupted"}
+    if stored & _LIVE_STATUSES:
+        stored |= _LIVE_STATUSES
     ids, keyring = selection.ids, db.keyring
     conditions: list[tuple[str, Any]] = [
         (f"id {db.among}", None if ids is None else json.dumps([*ids])),
@@ -153,25 +197,33 @@ def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[
         ("user = ?", keyring.seal_name(selection.user)),
         ("session = ?", keyring.seal_name(selection.session)),
         ("parent = ?", selection.parent),
+        ("forked_from = ?", selection.forked_from),
         ("updated < ?", selection.updated_before),
         ("updated >= ?", selection.updated_after),
         ("number < (SELECT number FROM runs WHERE id = ?)", selection.before),
     ]
     # Only an optimization: `select` checks the words and the labels itself.
     if not isinstance(keyring, EncryptingKeyring):
-        plain = filter(_PLAIN.fullmatch, (*words, *map(str, selection.labels.values())))
+        parts = (part for word in words for part in word.split("="))  # A word may be a label.
+        plain = filter(_PLAIN.fullmatch, (*parts, *map(str, selection.labels.values())))
         matches = f"({_SEARCHED} {db.like} ? OR {_HAS_ENCRYPTED_LABELS})"
         conditions += [(matches, f"%{word}%") for word in islice(plain, 9)]
     clauses = [clause for clause, value in conditions if value is not None]
-    values = [value for _, value in conditions if value is not None]
+    return " AND ".join(clauses) or "TRUE", [value for _, value in conditions if value is not None]
+
+
+def _candidates(db: Db, selection: Selection, words: Sequence[str]) -> Iterator[Sequence[Any]]:
+    """The rows that SQL cannot rule out, fetched a page at a time."""
+    where, values = _conditions(db, selection, words)
+    task = search_texts.OF_THIS_RUN if words else "NULL"
     keys = ["updated", "id"] if selection.by_update else ["number"]
     below: Sequence[Any] = (selection.cursor or (2.0**62, "")) if selection.by_update else [2**62]
     key, size = ", ".join(keys), FIRST_PAGE_ROWS
-    clauses.append(f"({key}) < ({', '.join('?' * len(keys))})")
+    where += f" AND ({key}) < ({', '.join('?' * len(keys))})"
     while True:
         rows = db.execute(
             f"SELECT {key}, id, agent, user, session, status, labels, title, usage, created,"
-            f" updated, parent, owner, queued FROM runs WHERE {' AND '.join(clauses)}"
+            f" updated, parent, owner, queued, number, {task} FROM runs WHERE {where}"
             f" ORDER BY {' DESC, '.join(keys)} DESC LIMIT {size}",
             [*values, *below],
         ).fetchall()

@@ -15,6 +15,7 @@ from covey.journal import (
     inbox,
     notifications,
     receipts,
+    search_texts,
     signals,
     signed,
     spend,
@@ -31,7 +32,7 @@ from covey.journal.grants import Grants
 from covey.journal.inbox import CAN_CONTINUE, InboxItems
 from covey.journal.keyring import Cell
 from covey.journal.ledger import Ledger
-from covey.journal.listing import RunInfo, Selection, row_of, select, title_of
+from covey.journal.listing import RunInfo, RunPage, Selection, row_of, select, select_page, title_of
 from covey.journal.notifications import Notifications
 from covey.journal.outbox import Outbox
 from covey.journal.rates import RateCounter
@@ -80,7 +81,8 @@ class EventBatch:
     spent: Sequence[tuple[str, ev.Spent]] = ()
     """The model attempts among `events`, each with its agent."""
     user: str | None = None
-    title: str | None = None
+    screened_task: Json = None
+    """The task as the hooks let it through, which replaces the given task in lists and searches."""
     wake_parent: str | None = None
     """A parent run to wake, since it may be suspended while it waits for this run."""
     children_to_cancel: Sequence[str] = ()
@@ -505,6 +507,11 @@ class Store:
         """Newest first."""
         return await self.database.submit(lambda db: select(db, selection, self._owners))
 
+    async def run_page(self, selection: Selection, offset: int, limit: int) -> RunPage:
+        return await self.database.submit(
+            lambda db: select_page(db, selection, self._owners, offset, limit)
+        )
+
     async def verify(self, run: str) -> Verification:
         return await self._reader.verify(run)
 
@@ -543,19 +550,21 @@ def _create(db: Db, batch: EventBatch, token: str, *, served: bool) -> Lease | N
     started = batch.events[0]
     assert isinstance(started, ev.RunStarted)
     names = [*map(db.keyring.seal_name, (started.agent, started.user, started.session))]
-    texts = (encode(started.labels).decode(), title_of(started.task, db.keyring.secrets))
-    sealed = [db.keyring.seal(text, started.run) for text in texts]
+    title, links = title_of(started.task, db.keyring.secrets), (started.parent, started.forked_from)
+    sealed = [db.keyring.seal(text, started.run) for text in (as_text(started.labels), title)]
     claim = (token, _ticket(db, names[-1]), served)
     added = db.execute(
-        "INSERT INTO runs (id, agent, user, session, parent, labels, title, created, head,"
-        " owner, ticket, served, updated, status, seq)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', 0)"
+        "INSERT INTO runs (id, agent, user, session, parent, forked_from, labels, title, created,"
+        " head, owner, ticket, served, updated, status, seq)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', 0)"
         " ON CONFLICT DO NOTHING RETURNING number",
-        (started.run, *names, started.parent, *sealed, started.at, NO_HEAD, *claim),
+        (started.run, *names, *links, *sealed, started.at, NO_HEAD, *claim),
     ).fetchall()
     if not added:
         return None
     lease = Lease(started.run, added[0][0], token, signed=(0, NO_HEAD))
+    text = search_texts.text_of(started.task, db.keyring.secrets, is_child=bool(started.parent))
+    search_texts.add(db, lease.number, text, title)
     _append(db, lease, batch)
     return lease
 
@@ -592,8 +601,10 @@ def _append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None)
     changes: dict[str, object] = {"seq": last.seq, "updated": last.at, "head": signatures[-1]}
     if batch.usage:
         changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
-    if batch.title is not None:
-        changes["title"] = db.keyring.seal(batch.title, lease.run)
+    if (task := batch.screened_task) is not None:
+        changes["title"] = db.keyring.seal(title := title_of(task, db.keyring.secrets), lease.run)
+        text = search_texts.text_of(task, db.keyring.secrets, is_child=False)
+        search_texts.replace(db, lease.number, text, title)
     # Set only the columns that change, since setting a column rewrites a page of its index.
     if isinstance(batch.events[0], ev.RunResumed):  # This execution will check the child runs.
         changes |= {"status": "running", "nudged": False, "served": lease.served}

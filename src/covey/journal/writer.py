@@ -11,7 +11,6 @@ from covey.execution.screening import SHOWN_TASK, for_streams
 from covey.journal.codec import masked, pack
 from covey.journal.connection import Db
 from covey.journal.database import Operation
-from covey.journal.listing import title_of
 from covey.journal.store import EventBatch, Lease, Store
 from covey.types import events as ev
 from covey.types.errors import JournalError
@@ -65,7 +64,7 @@ class RunWriter:
         if type(event) is ev.Spent:
             self._batch.spent = [*self._batch.spent, (self._state.step(event.step).agent, event)]
         elif type(event) is ev.Noted and (event.step, event.name) == ("", SHOWN_TASK):
-            self._batch.title = title_of(event.data, self._secrets)
+            self._batch.screened_task = event.data
         shown = masked(event, self._secrets) if row.holds_secret(self._secrets) else event
         self._unannounced.append(for_streams(shown))
 

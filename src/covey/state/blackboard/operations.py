@@ -14,7 +14,9 @@ from pydantic import Field
 from covey.execution.context import frame_of
 from covey.execution.threads import resolved
 from covey.guard.bounds import bounds_of
+from covey.journal import board_audit
 from covey.journal.boards import OF_A_RUN, BoardRows, Change, Entry
+from covey.journal.connection import Db
 from covey.journal.copies import Copies
 from covey.state.blackboard.api import BAD_THROTTLE, Controls
 from covey.state.blackboard.commit import Commit, CommitRequest, Key, Version, WriteBlocked
@@ -203,7 +205,12 @@ class Board:
         self.access.require("write", "")
         if request.paused is None and request.throttle is None:
             raise ConfigError(BAD_THROTTLE)
-        await self.session.change(lambda db: BoardRows(db, self.name).control(request.given()))
+
+        def work(db: Db) -> None:
+            BoardRows(db, self.name).control(request.given())
+            self._audit(db, request.given())
+
+        await self.session.change(work)
         self._wake_waiters()
 
     async def controls(self, request: BoardRequest) -> Controls:
@@ -223,12 +230,16 @@ class Board:
         seconds, taint = self.session.call_timeout, self.session.taint
         deadline = time.monotonic() + seconds
 
+        def work(db: Db) -> Change:
+            change = commit.make(BoardRows(db, self.name), taint)
+            written = {each.key: each.version for each in change.written}
+            self._audit(db, given(written=written or None, deleted=change.removed or None))
+            return change
+
         async def attempt() -> Json:
             while True:
                 try:
-                    return await self.session.change(
-                        lambda db: commit.make(BoardRows(db, self.name), taint)
-                    )
+                    return await self.session.change(work)
                 except WriteBlocked as delay:
                     if delay.seconds is None or (left := deadline - time.monotonic()) <= 0:
                         return None
@@ -244,6 +255,10 @@ class Board:
             frame_of(self.session.ctx).note(CHANGED, made)
         self._wake_waiters()
         return Change.from_json(made)
+
+    def _audit(self, db: Db, change: Json) -> None:
+        if change and self.session.ctx is None and (by := self.access.agent):
+            board_audit.add(db, self.name, by, change)
 
     async def _until(self, attempt: Callable[[], Awaitable[T | None]], seconds: float) -> T | None:
         """The first result that is not None, trying again whenever the board may have changed."""

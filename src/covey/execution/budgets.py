@@ -31,6 +31,8 @@ class BudgetScope:
     """The agent that has this budget; None for the budget of a run or a batch."""
     is_share: bool = False
     """This is one pool's share of a batch's budget. The other pools continue when it runs out."""
+    file: str | None = None
+    """The project's file that sets the holder's budget, if that is known."""
     cap: Cap | None = None
     """Set if this is one holder's account under a cap across runs."""
     frees: tuple[float, float] | None = None
@@ -47,11 +49,12 @@ class BudgetScope:
     def from_json(cls, id: str, terms: Json) -> Self:
         """The inverse of `to_json`. The result has no usage yet."""
         budget = Budget.of(terms["budget"], "budget")
-        return cls(id, budget, StepState(""), terms["holder"], terms["is_share"])
+        return cls(id, budget, StepState(""), terms["holder"], terms["is_share"], terms.get("file"))
 
     def to_json(self) -> Json:
         budget = self.budget.model_dump(mode="json")
-        return {"budget": budget, "holder": self.holder, "is_share": self.is_share}
+        terms = {"budget": budget, "holder": self.holder, "is_share": self.is_share}
+        return terms | {"file": self.file} if self.file else terms
 
     @property
     def used(self) -> Usage:
@@ -98,7 +101,10 @@ class BudgetScope:
         lost = ", with what a crash left reserved" if self.step.lost.tokens else ""
         whose = f'the budget of "{self.holder}"' if self.holder else "the run's budget"
         whose = f'the share of the pool "{self.holder}"' if self.is_share else whose
-        remedy = "Raise it there and resume." if self.holder else "Resume with a higher one."
+        remedy = "Resume with a higher one."
+        if self.holder:
+            where = f"in {self.file}" if self.file else "where it is set"
+            remedy = f"Raise it {where}, and resume. A higher budget for the run does not raise it."
         remedy = "Raise the share or the budget, and resume." if self.is_share else remedy
         used_up = f"{' and '.join(amounts)} used{lost}"
         return Failure("budget", f"{whose} cannot cover the next call ({used_up}). {remedy}")

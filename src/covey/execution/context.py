@@ -597,7 +597,9 @@ def _scope_of_agent(frame: Frame, agent: Agent, budget: Budget | None, *, for_us
     for whose, cap in (("own", traits.budget), ("given", budget)):
         if cap:
             id = f"{run.id}/{digest([frame.key, whose])}"
-            budgets += (BudgetScope(id, cap, frame.state, agent.name),)
+            caller = frame.parent.state.agent if frame.parent else ""
+            file = run.services.file_of(agent.name if whose == "own" else caller)
+            budgets += (BudgetScope(id, cap, frame.state, agent.name, file=file),)
     added = (each for each in traits.restrictions if each not in outer.restrictions)
     assert frame.parent is not None
     is_root = frame.parent is run.top and not run.state.started.origin

@@ -254,6 +254,9 @@ class Services(Protocol):
     def agent(self, wanted: Agent | str, definition: str | None = None) -> Agent:
         """Look an agent up, or rebuild it as it was when `definition` was recorded."""
 
+    def file_of(self, agent: str) -> str | None:
+        """The project's file that defines an agent. None for an agent that a program added."""
+
     async def adapter(self, name: str, ctx: "Context | None" = None) -> Any:
         """The `covey.adapters.Adapter` of this name, set up."""
 

@@ -125,6 +125,10 @@ class RuntimeServices:
         turns = await conversation.runs_of(self.store, started.session, started.user)
         return [*takewhile(lambda run: run != started.run, (each.run for each in turns))][::-1]
 
+    def file_of(self, agent: str) -> str | None:
+        source = self.registry.sources.get(agent)
+        return source.name if source else None
+
     def model(self, name: str) -> Model:
         return self.config.own_models.get(name) or self.models.get(name)
 

@@ -65,7 +65,8 @@ class Partitioner:
         """A budget that was given to the batch replaces the strategy's own."""
         run, top = frame.run, frame.run.state.top
         if not frame.scope.budgets and strategy.spec.budget:
-            budget = BudgetScope(f"{run.id}/", strategy.spec.budget, top, self._name)
+            file = run.services.file_of(self._name)
+            budget = BudgetScope(f"{run.id}/", strategy.spec.budget, top, self._name, file=file)
             frame.scope = replace(frame.scope, budgets=(budget,))
         for pool in strategy.spec.shares if frame.scope.budgets else ():
             if share := strategy.share(pool, frame.scope.budgets[0].budget):

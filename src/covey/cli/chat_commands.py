@@ -14,6 +14,8 @@ from covey.cli.waiting import print_effects
 from covey.journal.listing import RunInfo
 from covey.project.commands import command_files, split_line
 from covey.reports import conversation
+from covey.runtime.run_options import DEFAULT_MODEL
+from covey.runtime.turns import chosen_model
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.events import Terms
 from covey.types.usage import NOTHING
@@ -120,7 +122,8 @@ class ChatCommands:
 
     def _model(self, name: str | None = None) -> None:
         services, agent = self._services, self._services.agent(self._agent)
-        chosen = self._options["model"] if name is None else None if name == "default" else name
+        wanted = name or self._options["model"] or self._model_of_conversation()
+        chosen = None if wanted == DEFAULT_MODEL else wanted
         has_model = isinstance(agent, ModelAgent)
         own = agent.model if isinstance(agent, ModelAgent) else None
         terms = Terms(model=[*filter(None, [chosen])], default_model=services.default_model())
@@ -129,12 +132,17 @@ class ChatCommands:
         first, *fallbacks = services.choose_models(own, terms)
         if name is not None:
             services.require(first)
-            self._options["model"] = chosen
+            self._options["model"] = name
         whose = (
             "every agent" if chosen else self._agent if has_model else "agents that name no model"
         )
         then = f" (then {', '.join(each.name for each in fallbacks)})" * bool(fallbacks)
         print_text(f"{first.name}{then}, for {whose}")
+
+    def _model_of_conversation(self) -> str | None:
+        session, user = self._options["session"], self._options["user"]
+        names = self._invocation.wait(chosen_model(self._services.store, session, user))
+        return next(iter(names), None)
 
     def _diff(self) -> None:
         for turn in self._turns():

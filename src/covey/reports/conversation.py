@@ -42,6 +42,8 @@ class Turn:
     error: Failure | None
     started_at: float
     citations: list[Passage]
+    files: list[str]
+    """The names of the attached files."""
 
 
 async def runs_of(store: Store, session: str, user: str | None) -> list[RunInfo]:
@@ -71,6 +73,7 @@ async def turns(store: Store, session: str, user: str | None) -> list[Turn]:
                 outcome.error if outcome else None,
                 info.started_at,
                 outcome.citations if outcome else [],
+                [each["name"] for each in started.task.get("files", ())],
             )
         )
     return found

@@ -22,6 +22,8 @@ from covey.workflows.expression import Expression
 
 PathLike = str | os.PathLike[str]
 RUN_ID = re.compile(r"\w[\w.:@+=-]{0,199}")
+DEFAULT_MODEL = "default"
+"""As a turn's `model`, this ends the choice of a model that an earlier turn made."""
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -30,7 +32,7 @@ class ResumeOptions(TypedDict, total=False):
     budget: BudgetLike | None
     limits: LimitsLike | None
     model: ModelLike | None
-    """Replaces the model of every agent."""
+    """Replaces the model of every agent. Later turns of the conversation keep this model."""
     workspace: PathLike | None
     reject_if: str | None
     """A condition on the result. If it holds the run ends `rejected`, with its result."""
@@ -84,6 +86,8 @@ def amended_command(services: RuntimeServices, run: str, options: ChangeOptions)
 
 def start_command(services: RuntimeServices, agent: str, prompt: str, options: RunOptions) -> Start:
     config = services.config
+    if options.get("model") == DEFAULT_MODEL:
+        options = {**options, "model": None}
     command = resume_command(services, run_id(options.get("id")), options, RunOptions)
     task = Task.build(config.secrets, prompt, options.get("input"), options.get("files", ()))
     limit = command.terms.overrides.get("input_bytes", config.settings.limits.input_bytes)

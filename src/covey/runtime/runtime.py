@@ -15,6 +15,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import (
@@ -56,7 +57,7 @@ from covey.pools.shares import PoolShares
 from covey.project.settings import Settings
 from covey.project.triggers import targets_by_cause
 from covey.reports import conversation
-from covey.runtime import messages
+from covey.runtime import messages, turns
 from covey.runtime.bridge import Bridge
 from covey.runtime.config import RuntimeConfig, Subscriber, readable
 from covey.runtime.manager import RunManager
@@ -692,9 +693,12 @@ class Runtime:
 
     # Shared state.
 
-    def blackboard(self, name: str) -> Blackboard:
-        """A board that all runs share, or with `run:ID`, that run's own."""
-        return Blackboard(self._operate).shared(name)
+    def blackboard(self, name: str, *, by: str | None = None) -> Blackboard:
+        """A board that all runs share, or with `run:ID`, that run's own.
+
+        With `by`, each change is recorded under that name in the board's audit trail.
+        """
+        return Blackboard(lambda each: self._operate(replace(each, by=by))).shared(name)
 
     async def blackboards(self) -> dict[str, int]:
         """How many keys each board has, by its name."""
@@ -908,7 +912,7 @@ class Runtime:
         command = start_command(manager.services, self._name(agent), prompt, options)
         if answered := await messages.answer_in_session(manager, command):
             return await messages.runner_after(manager, answered)
-        return await manager.start(command)
+        return await manager.start(await turns.as_turn(manager.services, command, options))
 
     def _name(self, agent: AgentLike | str) -> str:
         registry = self._config.registry

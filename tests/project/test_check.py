@@ -176,7 +176,7 @@ async def test_tools_of_servers(check):
     text = agent("tools:", "- calc", "- calc.add", "- calc.verdit", "- calc.zz*", "- down.any")
     found = await check({"covey.yaml": settings, "agents/a.md": text})
     assert found[:2] == [
-        'agents/a.md:5: warning: unknown tool "calc.verdit". Did you mean "calc.verdict"?',
+        'agents/a.md:5: error: unknown tool "calc.verdit". Did you mean "calc.verdict"?',
         'agents/a.md:6: warning: "calc.zz*" matches no tool. See `covey tools`.',
     ]
     (warning,) = found[2:]

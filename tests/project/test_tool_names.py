@@ -77,21 +77,39 @@ async def test_an_unknown_tool_is_warned_of_once_and_the_agent_runs_and_resumes(
     server = f'{{command: "{sys.executable}", args: ["{ROOT}/tests/tools/mcp_server.py"]}}'
     files = {
         "covey.yaml": f"mcp_servers: {{calc: {server}}}",
-        "agents/a.md": agent("tools: Write, Raed, mcp__gone__x, mcp__calc__ad, mcp__calc__add"),
+        "agents/a.md": agent("tools: Write, Raed, mcp__gone__x, mcp__calc__launch, mcp__calc__add"),
     }
     model = ScriptedModel([*[call("write", path="x", content="")] * 2, "Done."])
     runtime = load(files, model=model)
     waiting = [await runtime.run("a") for _ in range(2)]
 
     assert [tool.name for tool in model.requests[0].tools] == ["write", "calc__add"]
-    assert caplog.messages == [
+    *early, late = caplog.messages
+    assert early == [
         'agents/a.md:2: unknown tool "Raed". Did you mean "read"?',
         'agents/a.md:2: unknown tool "gone.x". There is no MCP server called "gone".',
-        'agent "a": unknown tool "calc.ad". Did you mean "calc.add"?',
     ]
+    assert late.startswith('agent "a": unknown tool "calc.launch".')
     (tmp_path / "project-0/agents/a.md").unlink()
     async with covey.Runtime.load(tmp_path / "project-0", model=model) as later:
         assert (await later.approve(waiting[0].approvals[0].id)).result == "Done."
+
+
+@pytest.mark.slow
+async def test_a_misspelt_tool_of_the_project_or_its_server_stops_the_agent(load):
+    server = f'{{command: "{sys.executable}", args: ["{ROOT}/tests/tools/mcp_server.py"]}}'
+    files = {
+        "covey.yaml": f"mcp_servers: {{calc: {server}}}",
+        "tools/shop.py": "import covey\n@covey.tool\ndef refund() -> None: ...",
+        "agents/a.md": agent("tools: [refnd]"),
+        "agents/b.md": agent("tools: [calc.verdit]"),
+    }
+    runtime = load(files, model=(model := ScriptedModel()))
+
+    with pytest.raises(covey.ConfigError, match=r'a\.md:2: unknown tool "refnd". Did you mean'):
+        await runtime.run("a")
+    assert 'Did you mean "calc.verdict"?' in (await runtime.run("b")).error.message
+    assert model.requests == []
 
 
 async def test_unknown_tools_with_the_same_advice_share_a_warning(check):

@@ -47,7 +47,7 @@ def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict
         keywords["policy"] = policy.model_copy(update={"deny": denied})
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
         _check_models(files, folder)
-    return keywords, replace(source, value=_declared(settings) | {"defaults": files.defaults})
+    return keywords, replace(source, value=_written(settings, files))
 
 
 def read_claude_settings(
@@ -95,8 +95,7 @@ def read_with_recovery(
     settings = settings.model_copy(update={"providers": providers})
     keywords = _keywords(folder, settings, dotenv, {})
     keywords["mcp_servers"] = {k: v for k, v in keywords["mcp_servers"].items() if k not in lost}
-    written: dict[str, Json] = {"model": settings.model, "elsewhere": files.elsewhere}
-    written |= _declared(settings) | {"defaults": files.defaults}
+    written = _written(settings, files)
     return keywords, replace(source, value=written, lost=frozenset(lost), warnings=files.warnings)
 
 
@@ -136,8 +135,10 @@ class _Files:
         return self.elsewhere.get((key, name)) or self._main.at(key, place)
 
 
-def _declared(settings: Settings) -> dict[str, Json]:
-    return {key: getattr(settings, key) for key in ("agents", "pools", "strategies")}
+def _written(settings: Settings, files: _Files) -> dict[str, Json]:
+    """What the loader and the checks need to know of the settings files."""
+    own = {key: getattr(settings, key) for key in ("agents", "pools", "strategies", "model")}
+    return own | {"defaults": files.defaults, "elsewhere": files.elsewhere}
 
 
 def _recovered(

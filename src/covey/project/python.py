@@ -127,6 +127,18 @@ class Importer:
         return f"{what}: {message}"
 
 
+def helper_files(folder: Path) -> list[Path]:
+    """The imported modules of the project that a new `Importer` does not import again."""
+    files = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
+    prefix, reloaded = f"{folder}{os.sep}", tuple(f"{folder / each}{os.sep}" for each in _FOLDERS)
+    return [
+        Path(file)
+        for file in files
+        if isinstance(file, str) and file.startswith(prefix) and file.endswith(".py")
+        if not file.startswith(reloaded) and "site-packages" not in file
+    ]
+
+
 def was_imported(path: Path) -> bool:
     modules = list(sys.modules.values())
     return any(getattr(each, "__dict__", {}).get("__file__") == str(path) for each in modules)

@@ -31,7 +31,15 @@ async def list_agents(services: RuntimeServices) -> list[Json]:
 
 
 async def list_tools(services: RuntimeServices) -> list[Json]:
-    builtin = services.registry.builtin_tools()
+    found, failures = await tools_and_failures(services)
+    for message in failures.values():
+        logger.warning("%s", message)
+    return found
+
+
+async def tools_and_failures(services: RuntimeServices) -> tuple[list[Json], dict[str, str]]:
+    """The tools, and for each MCP server that could not list its tools, the reason."""
+    builtin, failures = services.registry.builtin_tools(), {}
     found = [
         _described(tool, "covey" if builtin.get(name) is tool else "project")
         for name, tool in services.registry.tools.items()
@@ -40,10 +48,10 @@ async def list_tools(services: RuntimeServices) -> list[Json]:
         try:
             described = await services.mcp.describe(server)
         except CoveyError as error:
-            logger.warning("%s", error)
+            failures[server] = str(error)
         else:
             found += [_described(services.mcp.tool(server, each), "mcp") for each in described]
-    return found
+    return found, failures
 
 
 def draw(services: RuntimeServices, name: str) -> str:

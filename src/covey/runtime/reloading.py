@@ -1,10 +1,13 @@
 """Reloads a project's files into a runtime. A broken file keeps its last working version."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
+from covey.agents.model import ModelAgent
+from covey.execution.protocols import Agent
 from covey.execution.threads import invoke
 from covey.guard.instruction_files import AGENTS_FILE
 from covey.project.discovery import (
@@ -17,17 +20,23 @@ from covey.project.importers.claude_settings import CLAUDE_SETTINGS
 from covey.project.importers.json_settings import JSON_SETTINGS
 from covey.project.load import Project, load_project
 from covey.project.problems import Problem, diagnostics_of
-from covey.project.python import Importer
-from covey.runtime.checks.preflight import Checker
+from covey.project.python import Importer, helper_files
+from covey.runtime.checks.preflight import CheckContext, Checker
 from covey.runtime.registry import Registry
 from covey.runtime.services import RuntimeServices
-from covey.types.errors import ConfigError
+from covey.runtime.tool_lookup import is_misspelt
+from covey.tools import skill
+from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.events import Terms
 
 # These configure connections and guards that running runs depend on, so they need a restart.
 _SETTINGS = ("covey.yaml", "covey.yml", ".mcp.json", ".env", *JSON_SETTINGS)
+# How long a reload waits for MCP servers to list their tools. After that, runs find the mistakes.
+LISTING_SECONDS = 10
 
-Stamps = dict[Path, tuple[int, int, int]]
+Stamps = dict[Path, tuple[int, int, int] | None]
+Listings = Mapping[str, list[str]]
+"""The tools of some MCP servers, by server."""
 
 
 class Reloader:
@@ -35,22 +44,24 @@ class Reloader:
         self._services, self._registry, self._project = services, services.registry, project
         self._folder = services.config.folder
         self._importer = project.importer
-        self._stamps = self._first_stamps = self._look()
+        self._stamps = self._stamps_of_sources()
+        self._first_stamps = _stamps_of(self._folder / name for name in _SETTINGS)
+        """Each file that is read only once, as the file was when this process read it."""
+        self.needs_restart: list[str] = self._outdated_files()
+        self._earlier_tools = {*self._registry.own_tools}
         self._own = {*self._registered(project).agents}
         """The names that came from the project, as opposed to `runtime.add`."""
-
-    @property
-    def needs_restart(self) -> list[str]:
-        paths = (self._folder / name for name in _SETTINGS)
-        return [p.name for p in paths if self._stamps.get(p) != self._first_stamps.get(p)]
+        self._registry.problems += self._unsound(self._own).values()
 
     async def refresh(self) -> bool:
         """Reload what has changed, and return whether anything had."""
-        stamps: Stamps = await invoke(self._look)
+        outdated: list[str] = await invoke(self._outdated_files)
+        is_newly_outdated, self.needs_restart = outdated != self.needs_restart, outdated
+        stamps: Stamps = await invoke(self._stamps_of_sources)
         changed = {path for path, _ in stamps.items() ^ self._stamps.items()}
         self._stamps = stamps
         if not changed:
-            return False
+            return is_newly_outdated
         # Python is run again only if it was edited, since importing can have effects.
         if any(path.suffix == ".py" for path in changed):
             self._importer = Importer(self._folder)
@@ -58,24 +69,45 @@ class Reloader:
             config.outdated_models |= {id(each): each for each in config.own_models.values()}
         try:
             load = partial(load_project, self._folder, self._project.overrides, self._importer)
-            self._adopt(await invoke(load))
+            project: Project = await invoke(load)
+            new = self._registered(project)
+            self._adopt(project, new, await self._listings(new.agents))
             await self._services.execution_cache.aclose()
         except ConfigError as error:
-            self._registry.problems = [Problem(str(error))]
+            # Nothing was adopted, so the agents and tools that were missing still are.
+            missing = (each for each in self._registry.problems if each.names)
+            self._registry.problems = [Problem(str(error)), *missing]
         return True
 
-    def _look(self) -> Stamps:
+    def _outdated_files(self) -> list[str]:
+        # A function may import a module at any time, so the modules are looked up afresh.
+        stamps = _stamps_of({*self._first_stamps, *helper_files(self._folder)})
+        self._first_stamps = stamps | self._first_stamps
+        changed = (path for path, stamp in stamps.items() if stamp != self._first_stamps[path])
+        return sorted(path.relative_to(self._folder).as_posix() for path in changed)
+
+    def _stamps_of_sources(self) -> Stamps:
         paths = [self._folder / name for name in (*_SETTINGS, *CLAUDE_SETTINGS, AGENTS_FILE)]
         with contextlib.suppress(ConfigError):
             paths += agent_files(self._folder, self._project.agent_folders)
             paths += [*workflow_files(self._folder), *skill_files(self._folder)]
             paths += [*python_files(self._folder), *python_files(self._folder, nested=True)]
-        stamps = {}
-        for path in paths:
-            with contextlib.suppress(OSError):
-                status = path.stat()
-                stamps[path] = (status.st_mtime_ns, status.st_size, status.st_ino)
-        return stamps
+        return _stamps_of(paths)
+
+    async def _listings(self, agents: Mapping[str, Agent]) -> Listings:
+        """Asks only the servers whose tools an edit has added to an agent."""
+        mcp, found = self._services.mcp, {}
+        added = {
+            tool
+            for name, agent in agents.items()
+            for tool in _named_tools(agent) - _named_tools(self._registry.agents.get(name))
+        }
+        for server in mcp.names:
+            if any(tool.startswith(f"{server}.") for tool in added):
+                with contextlib.suppress(CoveyError, TimeoutError):
+                    described = await asyncio.wait_for(mcp.describe(server), LISTING_SECONDS)
+                    found[server] = [f"{server}.{each['name']}" for each in described]
+        return found
 
     def _registered(self, project: Project) -> Registry:
         registry = Registry(self._registry.builtin_tools, self._registry.adapters)
@@ -84,9 +116,9 @@ class Reloader:
             registry.add_tool(tool)
         return registry
 
-    def _adopt(self, project: Project) -> None:
+    def _adopt(self, project: Project, new: Registry, listings: Listings) -> None:
         """Nothing is awaited in here, so no run sees a mixture of old and new."""
-        registry, new = self._registry, self._registered(project)
+        registry = self._registry
         before, sources = dict(registry.agents), dict(registry.sources)
         broken = {each.file for p in project.problems for each in diagnostics_of(p.message)}
         lost = {name for problem in project.problems for name in problem.names}
@@ -110,7 +142,12 @@ class Reloader:
         registry.aliases = aliases | project.aliases
         self._swap_hooks(project)
         self._project = project
-        for name, problem in self._unsound(new.agents).items():
+        unsound = self._unsound(new.agents)
+        for name in new.agents:
+            if problem := self._lost_tools(name, before.get(name), listings):
+                unsound[name] = problem
+        self._earlier_tools.update(registry.own_tools)
+        for name, problem in unsound.items():
             registry.problems.append(problem)
             if name in before:
                 registry.agents[name] = before[name]
@@ -138,3 +175,38 @@ class Reloader:
             if own:
                 found[name] = Problem("\n".join(map(str, own)))
         return found
+
+    def _lost_tools(self, name: str, before: Agent | None, listings: Listings) -> Problem | None:
+        """The tools that an agent names, but lacks because of an edit to any file.
+
+        A file may name another program's tools from the start, so other unknown tools only get a
+        warning. The problem has the tools' names, which stops every run that needs those tools.
+        """
+        registry, agent = self._registry, self._registry.agents[name]
+        context = CheckContext(agent, registry.sources.get(name), capped=False)
+        mistakes = {}
+        for tool in sorted(_named_tools(agent)):
+            offered = next((listings[e] for e in listings if tool.startswith(f"{e}.")), [])
+            exists = tool in offered if offered else self._services.tool_lookup.may_have_tool(tool)
+            if exists or registry.is_broken(tool):
+                continue
+            was_added = before is not None and tool not in _named_tools(before)
+            if was_added or tool in self._earlier_tools or is_misspelt(tool, offered):
+                message = unknown("tool", tool, offered or registry.tools).partition(" Choose")[0]
+                mistakes[tool] = str(context.unknown("tool", tool, message))
+        return Problem("\n".join(mistakes.values()), frozenset(mistakes)) if mistakes else None
+
+
+def _named_tools(agent: Agent | None) -> set[str]:
+    """The tools that an agent asks for by their exact names."""
+    wanted = agent.toolset.wanted if isinstance(agent, ModelAgent) else ()
+    return {each for each in wanted if isinstance(each, str) and "*" not in each} - {skill.NAME}
+
+
+def _stamps_of(paths: Iterable[Path]) -> Stamps:
+    stamps: Stamps = dict.fromkeys(paths)
+    for path in stamps:
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            stamps[path] = (status.st_mtime_ns, status.st_size, status.st_ino)
+    return stamps

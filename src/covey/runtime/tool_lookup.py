@@ -1,8 +1,9 @@
 """Finds tools by name or glob, among the registered tools and those of MCP servers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from covey.execution.context import Context, frame_of
@@ -31,6 +32,17 @@ def matches(tool: str, pattern: str) -> bool:
     is_implied = tool in (PROVIDER_SEARCH, PROVIDER_CODE) and not pattern.startswith("provider.")
     is_implied |= tool == "ask_user" and pattern != tool  # Most runs have no user to wait for.
     return fnmatchcase(tool, pattern) and not is_implied
+
+
+def is_misspelt(name: str, tools: Iterable[str]) -> bool:
+    """Whether an unknown name is nearly that of one of `tools`, from the same MCP server if any.
+
+    Such a name is an error even in an agent's file, which may otherwise name tools that only
+    another program has.
+    """
+    server, _, wanted = name.casefold().rpartition(".")
+    parts = (each.casefold().rpartition(".") for each in tools)
+    return bool(get_close_matches(wanted, [own for s, _, own in parts if s == server], cutoff=0.8))
 
 
 class ToolLookup:
@@ -66,14 +78,16 @@ class ToolLookup:
         return list(dict.fromkeys(found))
 
     async def _exists(self, name: str, ctx: Context) -> bool:
-        """A tool in a broken file counts as existing, so that using it gives that file's error."""
+        """A misspelt tool, or a tool in a broken file, counts too, so that using it is an error."""
         if name in self._registry.tools or self._registry.is_broken(name):
             return True
         if (server := self._server_of(name)) is None:
             return False  # The preflight check has warned of it.
-        if name not in (offered := [tool.name for tool in await self._offered(server, ctx)]):
-            self.warn(f'agent "{ctx.agent}": {unknown("tool", name, offered)}')
-        return name in offered
+        offered = [tool.name for tool in await self._offered(server, ctx)]
+        if name in offered or is_misspelt(name, offered):
+            return True
+        self.warn(f'agent "{ctx.agent}": {unknown("tool", name, offered)}')
+        return False
 
     def warn(self, message: str) -> None:
         """Log a warning once, and not for each row of a batch."""

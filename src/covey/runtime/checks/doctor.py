@@ -4,7 +4,7 @@ import asyncio
 import platform
 import sqlite3
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -39,15 +39,27 @@ class Finding:
 async def examine(folder: Path) -> list[Finding]:
     versions = f"{__version__}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     async with inspecting(folder, needs_keys=True) as inspection:
-        found = await health_findings(inspection.services, thorough=True)
+        found = await _surroundings(inspection.services, inspection.servers, thorough=True)
         for name in inspection.services.config.settings.knowledge:
             found.append(await invoke(partial(_collection, inspection.services, name)))
         return [Finding("covey", "ok", versions), *_project(inspection), *found]
 
 
-async def health_findings(services: RuntimeServices, *, thorough: bool = False) -> list[Finding]:
-    """Only a `thorough` check reads the whole journal, which would delay active runs."""
+async def served_findings(services: RuntimeServices) -> list[Finding]:
+    """For a server's project as it is loaded now, with the warnings of `covey check` too."""
     listings = await asyncio.gather(*(tools_of(services, name) for name in services.mcp.names))
+    servers, project = dict(zip(services.mcp.names, listings, strict=True)), services.config.project
+    found: list[Finding] = []
+    if project and project.settings:
+        inspection = Inspection(services, project.settings, servers, [], needs_keys=True)
+        found += _project(inspection, with_warnings=True)
+    return found + await _surroundings(services, servers, thorough=False)
+
+
+async def _surroundings(
+    services: RuntimeServices, servers: Mapping[str, list[str] | CoveyError], *, thorough: bool
+) -> list[Finding]:
+    """Only a `thorough` check reads the whole journal, which would delay active runs."""
     return [
         await _journal(services, thorough),
         *(
@@ -63,7 +75,7 @@ async def health_findings(services: RuntimeServices, *, thorough: bool = False) 
             Finding(f"provider {each.name}", "ok" if each.ready else "absent", each.detail)
             for each in services.models.describe()
         ),
-        *map(_server, services.mcp.names, listings),
+        *(_server(name, offered) for name, offered in servers.items()),
         *(
             Finding(f"agent {name}", "problem" if problem else "ok", problem or "ready")
             for name, problem in (await health(services)).items()
@@ -71,10 +83,14 @@ async def health_findings(services: RuntimeServices, *, thorough: bool = False) 
     ]
 
 
-def _project(inspection: Inspection) -> Iterator[Finding]:
-    errors = [each for each in inspection.findings() if each.severity == "error"]
-    yield from (Finding("project", "problem", str(each)) for each in errors)
-    if not errors:
+def _project(inspection: Inspection, *, with_warnings: bool = False) -> Iterator[Finding]:
+    found = inspection.findings()
+    for each in found:
+        if each.severity == "error":
+            yield Finding("project", "problem", str(each))
+        elif with_warnings and each.message not in inspection.machine_specific:
+            yield Finding("project", "absent", f"warning: {each}")
+    if all(each.severity != "error" for each in found):
         count = len(inspection.services.agents)
         yield Finding("project", "ok" if count else "absent", f"{count} agents and workflows")
 

@@ -17,6 +17,7 @@ from covey.project.skills import broken_name
 from covey.project.source import Source
 from covey.runtime.checks.rules import Entry, own_entries
 from covey.runtime.services import RuntimeServices, is_relative, model_names
+from covey.runtime.tool_lookup import is_misspelt
 from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
 from covey.types.defaults import with_defaults
@@ -56,13 +57,19 @@ def preflight(services: RuntimeServices, agent: Agent, terms: Terms, task: Json 
 
 def warn_of_unknown_tools(services: RuntimeServices) -> None:
     """Warn of unknown tools, which a listing of the agents would silently leave out."""
+    for _, warning in unknown_tools_of_agents(services):
+        services.tool_lookup.warn(str(warning))
+
+
+def unknown_tools_of_agents(services: RuntimeServices) -> Iterator[tuple[str, Diagnostic]]:
+    """Each agent's name with each mistake in its list of tools. No MCP server is asked."""
     checker = Checker(services, Terms(), ())
     for name, agent in services.agents.items():
         if isinstance(agent, ModelAgent):
             context = CheckContext(agent, services.registry.sources.get(name), capped=False)
             for each in checker.tools(context, agent):
-                if each.severity == "warning":
-                    services.tool_lookup.warn(str(each))
+                if not any(str(each) in str(known) for known in services.registry.problems):
+                    yield name, each
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +167,8 @@ class Checker:
                 continue
             if registry.is_broken(name) or not agent.ignore_unknown_tools:
                 yield from self.tool(context, name)
+            elif is_misspelt(name, self.project_tools()):
+                yield from self.unknown_tool(context, name)
             else:
                 unknown_tools += [(name, each) for each in self.unknown_tool(context, name)]
         yield from map(self._omission, _merged(unknown_tools))
@@ -170,6 +179,10 @@ class Checker:
             # A misspelt name leaves the agent with the tool that was meant to be withheld.
             if name not in BUILTIN_NAMES and "." not in name:
                 yield from map(self._omission, self.unknown_tool(context, name))
+
+    def project_tools(self) -> list[str]:
+        """The tools that the project adds to the built-in tools."""
+        return [name for name in self.services.registry.own_tools if name != skill.NAME]
 
     def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
         """Report an unknown tool of an agent that can run without the tool."""

@@ -237,10 +237,12 @@ class Inspection(Checker):
             message = f'"{name}" matches no tool. See `covey tools`.'
             yield context.mistake(name, message, ["tools"], "warning")
 
+    def project_tools(self) -> list[str]:
+        listed = (offered for offered in self.servers.values() if isinstance(offered, list))
+        return [*super().project_tools(), *(tool for each in listed for tool in each)]
+
     def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
-        if self.services.tool_lookup.may_have_tool(
-            name
-        ):  # The server's tools have been listed by now.
+        if self.services.tool_lookup.may_have_tool(name):  # Its server has been asked by now.
             yield from self.tool(context, name)
         elif not self._is_lost(name):
             yield from super().unknown_tool(context, name)

@@ -16,13 +16,13 @@ FLAGS = [
 
 
 @contextlib.asynccontextmanager
-async def browsing():
+async def browsing(**options):
     """A tab, and the errors that it has logged. A breach of the security policy is one."""
     expect.set_options(timeout=60_000)
     async with async_playwright() as playwright:
         path = shutil.which("chromium")
         browser = await playwright.chromium.launch(executable_path=path, args=FLAGS)
-        page, errors = await (await browser.new_context()).new_page(), []
+        page, errors = await (await browser.new_context(**options)).new_page(), []
         page.set_default_timeout(60_000)
         page.on("console", lambda said: said.type == "error" and errors.append(said.text))
         page.on("pageerror", lambda error: errors.append(str(error)))
@@ -31,13 +31,19 @@ async def browsing():
 
 
 @contextlib.asynccontextmanager
-async def visiting(served, path, token=None):
+async def visiting(served, path, token=None, **options):
     """A tab that has signed in. No script of the page may fail."""
-    async with browsing() as (page, errors):
+    async with browsing(**options) as (page, errors):
         await page.goto(f"{served.url}/?token={token or served.token}")
         await page.goto(served.url + path)
         yield page
         assert [each for each in errors if "Failed to load resource" not in each] == []
+
+
+async def say(page, text):
+    """Send a message in a conversation."""
+    await page.get_by_label("Message").fill(text)
+    await page.get_by_label("Message").press("Control+Enter")
 
 
 async def lose_next_reply(page, pattern, status=None, wait=100):

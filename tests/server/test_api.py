@@ -132,6 +132,7 @@ async def test_runs_are_searched_filtered_and_paged(serve, key):
 
     assert await ids(limit=2) == ("c r4", "r4")
     assert await ids(limit=4, before="r4") == ("r3 r2 r1 r0", None)
+    await served.get("/runs", before="purged", status=404)
     assert await ids(search="ann über 3") == ("r3", None)
     assert await ids(label="odd=1", search="50%") == ("r3 r1", None)
     unfinished = await served.client.get(f"{API}/runs?status=waiting&status=failed")

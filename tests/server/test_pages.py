@@ -61,7 +61,7 @@ async def crawl(served, root):
         if response.headers["content-type"].startswith("text/html"):
             page = pages[address] = Page(response.text)
             for link in page.values("href") + page.values("src"):
-                whole = urljoin(address, re.sub(r"chat-\w+", "chat", link))
+                whole = urljoin(address, re.sub(r"chat-\w+", "chat", link)).partition("#")[0]
                 is_variant = "under=" in whole + address and "under=" in "".join(waiting)
                 if not (link.startswith(("#", "data:")) or whole in waiting or is_variant):
                     assert whole.startswith(f"{served.url}{root}/")
@@ -227,13 +227,13 @@ async def test_the_tree_and_the_list_are_paged(serve, monkeypatch):
     await served.run("echo", id="short")
 
     first, chosen = await look(served, "/runs/long"), await look(served, "/runs/long?step=s249")
-    newest, older = await look(served, "/"), await look(served, "/?before=short")
+    newest, older = await look(served, "/"), await look(served, "/?offset=1")
 
     assert len(first.values("data-step")) == 200
     assert "?offset=200" in first.values("href")
     assert "201 to 251 of 251" in chosen.text
     assert (newest.values("data-key"), older.values("data-key")) == (["short"], ["long"])
-    assert "?before=short" in newest.values("href")
+    assert "?offset=1" in newest.values("href")
 
 
 async def test_the_timeline_leaves_out_the_time_that_a_run_was_parked(serve):

@@ -16,9 +16,9 @@ from covey.journal.errors import Damaged
 from covey.journal.listing import Selection
 from covey.project.built_in import ROLES, SUPERVISOR
 from covey.reports.trace import Trace
-from covey.runtime import messages
+from covey.runtime import messages, turns
 from covey.runtime.amendments import Amendments
-from covey.runtime.commands import require_deps, require_same
+from covey.runtime.commands import Start, require_deps, require_same
 from covey.runtime.evaluation.from_runs import can_be_a_case
 from covey.runtime.evaluation.plan import NAME as EVALUATION
 from covey.runtime.feed import Feed, Stuck
@@ -147,23 +147,30 @@ class Service:
     async def _require_only_allowed_agents(self, caller: Caller, session: str | None) -> None:
         """Otherwise a user could answer an unlisted agent's question, or see its history."""
         if caller.user is not None and session is not None:
-            turns = await self.store.runs(Selection(session=session, user=caller.user))
-            if not all(caller.may_use(turn.agent) for turn in turns):
+            earlier = await self.store.runs(Selection(session=session, user=caller.user))
+            if not all(caller.may_use(turn.agent) for turn in earlier):
                 raise Taken(f'session "{session}" has a turn that is not in server.jwt.agents')
 
     async def _send(self, agent: str, prompt: str, options: RunOptions) -> Sent:
         _refuse_local_model(options)
         command = start_command(self.services, self.services.registry.entry(agent), prompt, options)
-        if ends := await self.store.ends(command.id, verified=True):
-            require_same(ends[0], command.started)
+        if await self._is_repeated(command):
             return Sent(command.id)
         self.agent(agent)  # Checked this late, since an existing run's agent may have been removed.
         if answered := await messages.answer_in_session(self.manager, command):
             return self._go_on(answered)
+        command = await turns.as_turn(self.services, command, options)
         self._require_capacity()
-        runner = await self.manager.start(command)
-        await runner.in_background()
-        return Sent(command.id, is_new=runner.command is command)
+        if await self.manager.start_if_new(command):
+            return Sent(command.id, is_new=True)
+        await self._is_repeated(command)  # Another request, on any server, was quicker.
+        return Sent(command.id)
+
+    async def _is_repeated(self, command: Start) -> bool:
+        """Whether the run exists. Raises if its id belongs to other work."""
+        if ends := await self.store.ends(command.id, verified=True):
+            require_same(ends[0], command.started)
+        return ends is not None
 
     async def answer_question(
         self, caller: Caller, run: str, text: str, options: RunOptions, question: str | None = None
@@ -228,13 +235,13 @@ class Service:
         command = await fork_command(
             self.services, run, step, id, self._resume_options(options), caller.name
         )
-        if ends := await self.store.ends(command.id):
-            if ends[0].forked_from != run:
-                raise Taken(f"run {command.id} exists, and is no fork of {run}. Choose a new id.")
-            return command.id, False
-        self._require_capacity()
-        await (runner := await self.manager.start(command)).in_background()
-        return command.id, runner.command is command
+        if not await self.store.ends(command.id):
+            self._require_capacity()
+            if await self.manager.start_if_new(command):
+                return command.id, True
+        if (ends := await self.store.ends(command.id)) and ends[0].forked_from != run:
+            raise Taken(f"run {command.id} exists, and is no fork of {run}. Choose a new id.")
+        return command.id, False
 
     async def cancel(self, caller: Caller, run: str) -> Outcome:
         caller.require("run")
@@ -319,8 +326,7 @@ class Service:
 
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
         caller.refuse_user("use a blackboard")
-        board = Blackboard(lambda each: self.services.state.operate(replace(each, by=caller.name)))
-        return board.shared(name)
+        return self.runtime.blackboard(name, by=caller.name)
 
     async def wait_until_settled(self, run: str, seconds: float) -> None:
         """Wait up to `seconds` for the run to end, be suspended, or get stuck."""

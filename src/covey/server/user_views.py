@@ -20,6 +20,7 @@ from covey.types.outcome import iso
 from covey.types.values import Json, digest
 
 _SUMMARY = ("run", "agent", "status", "title", "session", "started_at", "updated_at")
+_TURN = ("run", "agent", "prompt", "input", "files", "started_at")
 _WAIT = ("kind", "until", "question", "options", "schema", "problem")
 _CITATION = ("id", "source", "location", "heading", "page", "lines")
 _FEEDBACK = ("verdict", "note", "expected", "at")
@@ -72,7 +73,7 @@ async def conversation(
 ) -> list[Json]:
     turns = await views.conversation(service, session, caller.acting_for(user))
     return [
-        _picked(turn, ("run", "agent", "prompt", "input", "started_at")) | _ending(service, turn)
+        _picked(turn, _TURN) | _ending(service, turn)
         for turn in turns
         if caller.may_use(turn["agent"])
     ]

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import islice
 
+from covey.execution.middleware.approval import correction_notice
 from covey.execution.protocols import traits_of
+from covey.execution.run_state import RunState
 from covey.execution.screening import shown_task
 from covey.execution.step_state import StepState
 from covey.execution.undo import UNDO_SUFFIX
+from covey.journal import board_audit
 from covey.journal.boards import OF_A_RUN
-from covey.journal.listing import Selection
+from covey.journal.listing import RunInfo, Selection
 from covey.project.problems import diagnostics_of
 from covey.reports import tree
 from covey.reports.feedback import feedback_on, runs_with_feedback, verdict_of
@@ -18,34 +21,45 @@ from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.inventory import list_agents
 from covey.server.run_cache import OpenRun
 from covey.server.service import BUILT_IN, Service
+from covey.types.errors import NotFound
 from covey.types.outcome import Approval, iso
 from covey.types.values import Json, as_text, clip, plain
 
 MAX_DIFF_LINES = 2000
+MAX_FORKS = 20
 
 
 async def runs(
     service: Service, selection: Selection, limit: int, verdict: str | None = None
 ) -> Json:
     """One page of runs. Pass its `next` as `before` to get the following page."""
+    if selection.before and not await service.store.runs(Selection([selection.before])):
+        raise NotFound(
+            f'before: unknown run "{selection.before}". If it was purged, begin at the first page.'
+        )
     selection = replace(selection, limit=limit + 1)
     if verdict is None:
         found = await service.store.runs(selection)
     else:
         found = await runs_with_feedback(service.store, selection, verdict)
+    listed = await summaries(service, found[:limit])
+    return {"runs": listed, "next": found[limit - 1].run if found[limit:] else None}
+
+
+async def summaries(service: Service, found: list[RunInfo]) -> list[Json]:
     waits = await service.store.open_waits([each.run for each in found])
-    listed = [
+    return [
         each.to_json()
         | {"title": each.title, "parent": each.parent}
         | {"waits": [wait.to_json() for wait in waits[each.run]]}
         for each in found
     ]
-    return {"runs": listed[:limit], "next": found[limit - 1].run if found[limit:] else None}
 
 
 async def run(service: Service, id: str) -> Json:
     still_open = await service.store.approvals(id)
     undos = await service.store.runs(Selection([id + UNDO_SUFFIX]))
+    forks = await service.store.runs(Selection(forked_from=id, limit=MAX_FORKS))
     opened = await service.run_cache.get(id)
     if opened.state.started.has_deps:
         await service.check_deps(id)
@@ -61,6 +75,8 @@ async def run(service: Service, id: str) -> Json:
             "title": info.title,
             "parent": info.parent,
             "forked_from": started.forked_from,
+            "forks": [each.run for each in forks],
+            "failed_step": _failed_step(opened.state) if outcome.error else None,
             "undo": next((each.run for each in undos), None),
             "by": started.by,
             "prompt": task.get("prompt", ""),
@@ -142,6 +158,11 @@ async def entries(service: Service, board: str, prefix: str, offset: int, limit:
     return {"entries": page, "total": len(found)}
 
 
+async def board_audit_trail(service: Service, board: str, offset: int, limit: int) -> Json:
+    await service.runtime.blackboard(board).controls()  # Refuses what is not a board's name.
+    return await service.store.read(lambda db: board_audit.page(db, board, offset, limit))
+
+
 async def agents(service: Service) -> list[Json]:
     """The project's agents, followed by the built-in agents that anyone can start."""
     registry, listed = service.services.registry, await list_agents(service.services)
@@ -176,11 +197,17 @@ async def spend(service: Service, days: float | None) -> list[Json]:
 
 async def evaluations(service: Service, before: str | None, limit: int) -> Json:
     page = await runs(service, Selection(agent=evaluation.NAME, before=before), limit)
-    for each in page["runs"]:
-        last = (await service.store.ends(each["run"]) or [None])[-1]
-        outcome = getattr(last, "outcome", None)
-        each["report"] = outcome.result if outcome and outcome.status == "completed" else None
-    return page
+    return page | {"runs": [await with_report(service, each) for each in page["runs"]]}
+
+
+async def with_report(service: Service, summary: Json) -> Json:
+    """An evaluation's summary, with its `report` or the `error` that stopped the evaluation."""
+    last = (await service.store.ends(summary["run"]) or [None])[-1]
+    outcome = getattr(last, "outcome", None)
+    return summary | {
+        "report": outcome.result if outcome and outcome.status == "completed" else None,
+        "error": outcome and outcome.error and asdict(outcome.error),
+    }
 
 
 async def conversation(service: Service, session: str, user: str | None) -> list[Json]:
@@ -199,9 +226,18 @@ def _step(opened: OpenRun, step: StepState) -> Json:
         "about": _about(step),
         "span": [opened.clock(step.started_at), opened.clock(step.ended_at)],
         "retry_count": len(step.retries),
+        "corrected": bool(correction_notice(step)),
         "decisions": decisions,
         "sources": [*map(asdict, step.taint.sources)],
     }
+
+
+def _failed_step(state: RunState) -> str | None:
+    """The innermost step that the run's error came from. A spent budget fails no step."""
+    step, found = state.root, None
+    while step and step.error:
+        found, step = step.key, next((state.steps.get(key) for key in step.causes), None)
+    return found
 
 
 def _about(step: StepState) -> str:

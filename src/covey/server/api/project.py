@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from covey.pools.use import PoolUse
-from covey.runtime.checks.doctor import health_findings
+from covey.runtime.checks.doctor import served_findings
 from covey.runtime.inventory import list_tools
 from covey.server import user_views, views
 from covey.server.api import shapes
@@ -50,8 +50,8 @@ async def list_pools(service: ServiceDep) -> list[PoolUse]:
 
 @router.get("/health", response_model=list[shapes.Finding])
 async def get_health(service: ServiceDep) -> Any:
-    """The journal, the sandbox, models, MCP servers and foreign agents. No model is called."""
-    return [*map(asdict, await health_findings(service.services))]
+    """The files, journal, sandbox, models, MCP servers and foreign agents. Calls no model."""
+    return [*map(asdict, await served_findings(service.services))]
 
 
 @router.get("/spend/days")
@@ -72,7 +72,7 @@ async def get_spend(service: ServiceDep, days: Annotated[float | None, Query(gt=
 async def list_evaluations(
     service: ServiceDep, before: str | None = None, limit: Limit = 20
 ) -> Any:
-    """Newest first. Those that completed have a `report`."""
+    """Newest first. Those that completed have a `report`, and those that failed an `error`."""
     return await views.evaluations(service, before, limit)
 
 

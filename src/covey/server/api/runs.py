@@ -75,7 +75,7 @@ async def start_run(
 async def list_runs(
     caller: CanView,
     service: ServiceDep,
-    search: Annotated[str | None, Query(description="In ids, names, labels and titles.")] = None,
+    search: Annotated[str | None, Query(description="In ids, names, labels and tasks.")] = None,
     status: Annotated[list[Status] | None, Query()] = None,
     agent: str | None = None,
     user: str | None = None,

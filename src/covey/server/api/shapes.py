@@ -247,9 +247,11 @@ class Run(RunSummary):
     files: list[str]
     by: str | None
     forked_from: str | None
+    forks: list[str] = Field(description="The 20 newest runs that were forked from this run.")
     undo: str | None = Field(description="The run that undoes this run.")
     result: Any = Field(description="The result, or any partial work if the run has not completed.")
     error: Failure | None
+    failed_step: str | None = Field(description="The key of the step where the error began.")
     approvals: list[Approval]
     changes: list[Change] = Field(description="The steps that stopped the run as `changed`.")
     budget: dict[str, Any] = Field(description="The caps, `usd` and `tokens`. Null is no cap.")
@@ -289,6 +291,7 @@ class Step(Shape):
     span: tuple[float, float] = Field(description="The start and end, in `working_seconds`.")
     run: str | None = Field(default=None, description="On a cluster, the child run for this step.")
     retry_count: int
+    corrected: bool = Field(description="An approver changed the call's arguments.")
     sources: Sources
     decisions: list[dict[str, Any]] = Field(description="The routes and detours that were taken.")
 
@@ -354,6 +357,17 @@ class Entry(Shape):
 
 class Entries(Shape):
     entries: list[Entry]
+    total: int
+
+
+class BoardChange(Shape):
+    at: Time
+    by: str
+    change: dict[str, Any] = Field(description="Has `written`, `deleted`, `paused` or `throttle`.")
+
+
+class BoardTrail(Shape):
+    entries: list[BoardChange]
     total: int
 
 

@@ -57,13 +57,23 @@ async def get_controls(board: str, service: ServiceDep) -> Any:
 
 
 @router.patch("/{board}/controls", response_model=shapes.Controls)
-async def set_controls(board: str, body: shapes.Controls, _: CanRun, service: ServiceDep) -> Any:
-    blackboard = service.runtime.blackboard(board)
+async def set_controls(
+    board: str, body: shapes.Controls, caller: CanRun, service: ServiceDep
+) -> Any:
+    blackboard = service.blackboard(caller, board)
     if body.throttle is not None:
         await blackboard.throttle(body.throttle)
     if body.paused is not None:
         await (blackboard.pause if body.paused else blackboard.resume)()
     return asdict(await blackboard.controls())
+
+
+@router.get("/{board}/audit", response_model=shapes.BoardTrail)
+async def get_board_audit_trail(
+    board: str, service: ServiceDep, offset: Offset = 0, limit: Limit = 200
+) -> Any:
+    """The changes that were made from outside any run in the last 90 days, newest first."""
+    return await views.board_audit_trail(service, board, offset, limit)
 
 
 async def _require_unpaused(blackboard: Blackboard, board: str) -> Blackboard:

@@ -11,7 +11,7 @@ from covey.runtime.asked_calls import TEXT_ARGUMENTS, asked_call, diff_of
 from covey.server import views
 from covey.server.service import Service
 from covey.types.errors import NotFound
-from covey.types.outcome import EXPIRED, UNFINISHED, Approval
+from covey.types.outcome import EXPIRED, UNFINISHED, Approval, iso
 from covey.types.values import Json
 
 MAX_OPEN = 20
@@ -33,7 +33,21 @@ async def cards(service: Service, waiting: list[Json], watched: list[str]) -> li
     by_id = {each["id"]: each | _OPEN for each in waiting}
     shown = [by_id.pop(id, None) or await _card(service, id) for id in watched]
     capacity = MAX_OPEN - sum(each["state"] == "open" for each in shown)
-    return [await _with_diff(service, e) for e in shown + [*by_id.values()][: max(capacity, 0)]]
+    shown += [*by_id.values()][: max(capacity, 0)]
+    return [await _with_context(service, await _with_diff(service, each)) for each in shown]
+
+
+async def _with_context(service: Service, card: Json) -> Json:
+    """Adds when the question was asked, and the user and the task of its run and of the root."""
+    try:
+        asked = await service.store.asked(card["id"])
+        (event,) = await service.store.events(asked.run, asked.seq - 1, 1)
+        own = root = await service.run_cache.info(asked.run)
+        while root.parent:
+            root = await service.run_cache.info(root.parent)
+    except NotFound:
+        return card | {"root": None, "user": None, "task": "", "asked_at": None}
+    return card | {"root": root.run, "user": own.user, "task": own.title, "asked_at": iso(event.at)}
 
 
 async def _with_diff(service: Service, card: Json) -> Json:

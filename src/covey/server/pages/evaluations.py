@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from covey.execution.screening import shown_task, shown_value
 from covey.execution.step_state import StepState
-from covey.journal.listing import Selection
+from covey.journal.listing import Selection, existing_offset
 from covey.reports.tree import facts
 from covey.runtime.evaluation import plan, summaries
 from covey.runtime.evaluation.checks import is_call
@@ -87,6 +87,7 @@ def summary(report: Json) -> Json:
 
 def case_list(report: Json, offset: int) -> Json:
     cases, names = _cases(report), _names(report)
+    offset = existing_offset(offset, CASES, len(cases))
     rows = [
         {"case": each["case"], "cells": [_tally(each["variants"][name]) for name in names]}
         for each in cases[offset : offset + CASES]

@@ -2,18 +2,22 @@
 
 from dataclasses import asdict
 from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from covey.journal.listing import Selection
-from covey.runtime.checks.doctor import health_findings
-from covey.runtime.inventory import list_tools
+from covey.journal.listing import Selection, existing_offset
+from covey.runtime.checks.doctor import served_findings
+from covey.runtime.checks.preflight import unknown_tools_of_agents
+from covey.runtime.evaluation import plan as evaluation
+from covey.runtime.inventory import tools_and_failures
 from covey.server import views
 from covey.server.api.runs import Offset
 from covey.server.depends import ServiceDep
 from covey.server.pages.evaluations import summary
 from covey.server.pages.rendering import PageDep
+from covey.server.pages.run_list import run_list
 from covey.server.service import Service
 from covey.types import bus
 from covey.types.values import Json
@@ -26,7 +30,9 @@ EVALUATIONS = 10
 
 @router.get("")
 async def agents_page(page: PageDep, service: ServiceDep) -> Response:
-    return await page.render("project/agents.html", agents=await views.agents(service))
+    agents = await views.agents(service)
+    warnings = [(name, str(each)) for name, each in unknown_tools_of_agents(service.services)]
+    return await page.render("project/agents.html", agents=agents, warnings=warnings)
 
 
 @router.get("/notices")
@@ -37,7 +43,8 @@ async def notices(page: PageDep) -> Response:
 
 @router.get("/tools")
 async def tools_page(page: PageDep, service: ServiceDep) -> Response:
-    return await page.render("project/tools.html", tools=await list_tools(service.services))
+    tools, failures = await tools_and_failures(service.services)
+    return await page.render("project/tools.html", tools=tools, failures=failures)
 
 
 @router.get("/pools")
@@ -47,17 +54,22 @@ async def pools_page(page: PageDep, service: ServiceDep) -> Response:
 
 @router.get("/health")
 async def health_page(page: PageDep, service: ServiceDep) -> Response:
-    findings = await health_findings(service.services)
+    findings = await served_findings(service.services)
     return await page.render("project/health.html", findings=findings)
 
 
 @router.get("/blackboards")
 async def blackboards_page(
-    page: PageDep, service: ServiceDep, board: str = "", prefix: str = "", offset: Offset = 0
+    page: PageDep,
+    service: ServiceDep,
+    board: str = "",
+    prefix: str = "",
+    offset: Offset = 0,
+    changes: bool = False,
 ) -> Response:
     boards = await views.blackboards(service)
     name = board or next(iter(boards), "")
-    shown = await board_page(service, name, prefix, offset) if name else None
+    shown = await board_page(service, name, prefix, offset, changes) if name else None
     return await page.render("project/blackboards.html", boards=boards, board=shown)
 
 
@@ -80,6 +92,7 @@ async def spend_page(
 ) -> Response:
     rows = await views.spend(service, days)
     daily = await service.runtime.spend(newer_than=timedelta(days) if days else None)
+    offset = existing_offset(offset, ROWS, len(daily))
     return await page.render(
         "project/spend.html",
         rows=rows,
@@ -92,29 +105,30 @@ async def spend_page(
 
 
 @router.get("/evaluations")
-async def evaluations_page(
-    page: PageDep, service: ServiceDep, before: str | None = None
-) -> Response:
-    listed = await views.evaluations(service, before, EVALUATIONS)
+async def evaluations_page(page: PageDep, service: ServiceDep, offset: Offset = 0) -> Response:
+    listed = await run_list(service, Selection(agent=evaluation.NAME), offset, EVALUATIONS)
     for run in listed["runs"]:
+        run |= await views.with_report(service, run)
         run["report"] = run["report"] and summary(run["report"])
-    return await page.render("project/evaluations.html", listed=listed, before=before)
+    return await page.render("project/evaluations.html", listed=listed)
 
 
-async def board_page(service: Service, name: str, prefix: str, offset: int) -> Json:
-    listed = await views.entries(service, name, prefix, offset, ROWS)
-    return asdict(await service.runtime.blackboard(name).controls()) | {
-        "name": name,
-        "prefix": prefix,
-        "entries": listed["entries"],
-        "offset": offset,
-        "limit": ROWS,
-        "has_more": listed["total"] > offset + ROWS,
-    }
+async def board_page(service: Service, name: str, prefix: str, offset: int, changes: bool) -> Json:
+    """A page of the board's entries, or with `changes`, of the board's audit trail."""
+    read = partial(views.entries, service, name, prefix)
+    if changes:
+        read = partial(views.board_audit_trail, service, name)
+    listed = await read(offset, ROWS)
+    if offset != (offset := existing_offset(offset, ROWS, listed["total"])):
+        listed = await read(offset, ROWS)
+    controls = asdict(await service.runtime.blackboard(name).controls())
+    view = {"name": name, "prefix": prefix, "changes": changes, "offset": offset, "limit": ROWS}
+    return controls | listed | view
 
 
 async def message_page(service: Service, run: str, offset: int) -> Json:
     published = [*(await service.run_cache.get(run)).state.messages.values()]
+    offset = existing_offset(offset, ROWS, len(published))
     messages = [
         {"content": {key: each.pop(key) for key in [*each] if key not in bus.Message.model_fields}}
         | each

@@ -1,6 +1,5 @@
-"""Pages that list, show and start runs, and pages for conversations and approvals."""
+"""Pages that list, show and start runs, and the inbox of approvals."""
 
-from contextlib import suppress
 from functools import partial
 from secrets import token_hex
 from typing import Literal, get_args
@@ -12,7 +11,8 @@ from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.execution.undo import UNDO_SUFFIX
 from covey.journal.boards import OF_A_RUN
-from covey.journal.listing import Selection
+from covey.journal.listing import Selection, existing_offset
+from covey.reports.audit import trail
 from covey.reports.tree import find_step
 from covey.runtime.amendments import Amendments
 from covey.runtime.batch import agent as batch
@@ -29,20 +29,19 @@ from covey.server.pages.cost_chart import cost_chart
 from covey.server.pages.fields import form_of
 from covey.server.pages.project import board_page, message_page
 from covey.server.pages.rendering import PageDep
+from covey.server.pages.run_list import other_waits, run_list
 from covey.server.pages.turns import exchanges
 from covey.server.resuming import keeps_an_approval
 from covey.server.run_cache import OpenRun
 from covey.server.service import Service
-from covey.types.errors import NotFound
-from covey.types.outcome import FINAL, UNFINISHED, Status
+from covey.types.outcome import FINAL, Status, iso
 from covey.types.values import Json
 
 router = APIRouter()
 
 RUNS = 50
 STEPS = 200
-TURNS = 20
-WAITS = 20
+_TABS_OF_EVERY_RUN = ("steps", "messages", "blackboard", "audit")
 
 
 @router.get("/")
@@ -54,21 +53,19 @@ async def runs_page(
     agent: str = "",
     user: str = "",
     feedback: FeedbackFilter | Literal[""] = "",
-    before: str | None = None,
+    offset: Offset = 0,
 ) -> Response:
     chosen = Selection(
         statuses=[status] if status else [],
         agent=agent or None,
         user=user or None,
-        search=search,
-        before=before,
+        search=search.strip(),
     )
     filters = {"search": search, "status": status, "agent": agent, "user": user}
     return await page.render(
         "runs.html",
-        listed=await _listed(service, chosen, feedback or None),
+        listed=await run_list(service, chosen, offset, RUNS, feedback or None),
         filters=filters | {"feedback": feedback},
-        before=before,
         statuses=get_args(Status),
         agents=sorted(service.services.agents),
     )
@@ -81,23 +78,23 @@ async def run_page(
     service: ServiceDep,
     caller: CanView,
     watched: Watched,
-    tab: Literal["steps", "cases", "runs", "messages", "blackboard"] | None = None,
+    tab: Literal["steps", "cases", "runs", "messages", "blackboard", "audit"] | None = None,
     step: str | None = None,
     under: str | None = None,
     offset: Offset | None = None,
-    before: str | None = None,
     prefix: str = "",
+    changes: bool = False,
 ) -> Response:
     run = await views.run(service, id)
     has_children = run["agent"] in (batch.NAME, evaluation.NAME)
     report = None
     if (run["agent"], run["status"]) == (evaluation.NAME, "completed"):
         report, run["result"] = run["result"], None  # Only the parts that are shown need masking.
-    tabs = [*["cases"] * bool(report), *["runs"] * has_children, "steps", "messages", "blackboard"]
+    tabs = [*["cases"] * bool(report), *["runs"] * has_children, *_TABS_OF_EVERY_RUN]
     chosen_tab = tab if tab in tabs else "steps" if step else tabs[0]
     feedback = await views.feedback(service, id) if await service.takes_feedback(id) else None
     asked = await cards(service, run["approvals"], watched)
-    waits = await _other_waits(service, run)
+    waits = await other_waits(service, run)
     is_asking = not has_children and any(each["kind"] == "question" for each in waits)
     asker = is_asking and (await exchanges(service.store, id, run["agent"]))["speaker"]
     undo = run["undo"] and await service.run_cache.info(run["undo"])
@@ -105,27 +102,21 @@ async def run_page(
     if chosen_tab == "cases":
         shown["cases"] = evaluations.case_list(report, offset or 0)
     elif chosen_tab == "runs":
-        shown["listed"] = await _listed(service, Selection(parent=id, before=before))
+        shown["listed"] = await run_list(service, Selection(parent=id), offset or 0, RUNS)
     elif chosen_tab == "messages":
         shown["log"] = await message_page(service, id, offset or 0)
     elif chosen_tab == "blackboard":
-        shown["board"] = await board_page(service, OF_A_RUN + id, prefix, offset or 0)
+        shown["board"] = await board_page(service, OF_A_RUN + id, prefix, offset or 0, changes)
+    elif chosen_tab == "audit":
+        shown["trail"] = await _audit_trail(service, id, offset or 0)
     opened = await service.run_cache.get(id)
     if chosen_tab == "steps":
-        drawn = graph.graph_of(service, opened)
-        offset = _offset_of(opened, step, under) if offset is None else offset
-        chosen = views.step(opened, step) if step else None
-        shown = {
-            "tree": views.steps(opened, offset, STEPS, under) | {"limit": STEPS, "under": under},
-            "chosen": chosen,
-            "drawing": drawn and _marked(graph.svg(drawn), chosen),
-        }
+        shown = _steps_tab(service, opened, step, under, offset)
     return await page.render(
         "run.html",
         run=run,
         tab=chosen_tab,
         tabs=tabs,
-        before=before,
         is_final=run["status"] in FINAL or bool(undo),
         # The waits of a batch's rows and of a fan-out's parts are steps of other runs.
         waits=[each | {"is_own": each["step"] in opened.state.steps} for each in waits],
@@ -150,6 +141,7 @@ async def run_page(
 async def approvals_page(
     page: PageDep, service: ServiceDep, watched: Watched, run: str | None = None, offset: Offset = 0
 ) -> Response:
+    offset = existing_offset(offset, MAX_OPEN, await service.store.count_approvals(run))
     inbox = await views.approvals(service, run, offset, MAX_OPEN)
     return await page.render(
         "approvals.html",
@@ -161,16 +153,14 @@ async def approvals_page(
 
 
 @router.get("/start")
-async def start_page(
-    page: PageDep, service: ServiceDep, agent: str = "", as_json: bool = False
-) -> Response:
+async def start_page(page: PageDep, service: ServiceDep, agent: str = "") -> Response:
     listed = await views.agents(service)
     named = [each for each in listed if not each["name"].endswith(":*")]
     chosen = None
     if agent:
         name, found = service.agent(agent)
         schema = traits_of(found).input_schema
-        form = form_of(schema) if schema and not as_json else None
+        form = form_of(schema) if schema else None
         chosen = {"name": name, "description": found.description, "form": form}
     return await page.render(
         "start.html",
@@ -181,68 +171,29 @@ async def start_page(
     )
 
 
-@router.get("/conversation")
-async def conversation_page(
-    page: PageDep,
-    service: ServiceDep,
-    watched: Watched,
-    session: str,
-    user: str | None = None,
-    agent: str = "",
-    skip: Offset = 0,
-) -> Response:
-    """`skip` counts from the latest turn."""
-    turns = await views.conversation(service, session, user)
-    if not (turns or agent):
-        raise NotFound(f'unknown conversation "{session}"')
-    is_open = turns and turns[-1]["status"] in UNFINISHED
-    latest = await views.run(service, turns[-1]["run"]) if is_open else None
-    end = max(len(turns) - skip, 0)
-    shown = turns[max(end - TURNS, 0) : end]
-    waits = await service.store.open_waits([turn["run"] for turn in shown])
-    for turn in shown:
-        turn |= await exchanges(service.store, turn["run"], turn["agent"])
-        if latest and latest["run"] == turn["run"]:  # Its approvals have cards.
-            turn["waits"] = await _other_waits(service, latest)
-        else:
-            turn["waits"] = await _unanswered(service, [e.to_json() for e in waits[turn["run"]]])
-    return await page.render(
-        "conversation.html",
-        session=session,
-        user=user,
-        agent=agent or turns[-1]["agent"],
-        turns=shown,
-        earlier=skip + TURNS if end > TURNS else None,
-        skip=skip,
-        latest=latest,
-        cards=await cards(service, latest["approvals"] if latest else [], watched),
-    )
+def _steps_tab(
+    service: Service, opened: OpenRun, step: str | None, under: str | None, offset: int | None
+) -> Json:
+    if offset is None:
+        offset = _offset_of(opened, step, under)
+    offset = existing_offset(offset, STEPS, len(views.steps_under(opened, under)))
+    drawn, chosen = graph.graph_of(service, opened), views.step(opened, step) if step else None
+    return {
+        "tree": views.steps(opened, offset, STEPS, under) | {"limit": STEPS, "under": under},
+        "chosen": chosen,
+        "drawing": drawn and _marked(graph.svg(drawn), chosen),
+    }
 
 
-async def _listed(service: Service, selection: Selection, verdict: str | None = None) -> Json:
-    listed = await views.runs(service, selection, RUNS, verdict)
-    for run in listed["runs"]:
-        run["waits"] = await _unanswered(service, run["waits"], limit=2)
-    return listed
-
-
-async def _other_waits(service: Service, run: Json) -> list[Json]:
-    """All but approvals. A failed or interrupted run has none: it waits only to be resumed."""
-    if run["status"] not in ("running", "waiting"):
-        return []
-    return await _unanswered(service, [each for each in run["waits"] if each["kind"] != "approval"])
-
-
-async def _unanswered(service: Service, waits: list[Json], limit: int = WAITS) -> list[Json]:
-    """A run lists its waits as they were when it stopped, and a batch's rows go on without it."""
-    found: list[Json] = []
-    for wait in waits:
-        with suppress(NotFound):  # Its run has been erased.
-            if (row := await service.store.asked(wait["id"])).is_open and row.answer is None:
-                found.append(wait)
-        if len(found) == limit:
-            break
-    return found
+async def _audit_trail(service: Service, run: str, offset: int) -> Json:
+    lines = trail(await service.store.events(run))
+    offset = existing_offset(offset, STEPS, len(lines))
+    entries = [
+        {"at": iso(line.entry.at), "event": line.entry.event, "step": line.entry.step.key}
+        | {"facts": line.entry.facts, "content": line.content, "withheld": line.withheld}
+        for line in lines[offset : offset + STEPS]
+    ]
+    return {"entries": entries, "offset": offset, "limit": STEPS, "total": len(lines)}
 
 
 def _may_keep(caller: Caller, state: RunState, step: str | None = None) -> bool:

@@ -10,14 +10,9 @@ from covey import events
 from covey.execution.context import frame_of
 from covey.testing import ScriptedModel
 from tests.server.asking import AGENTS
-from tests.server.browser import lose_next_reply, visiting
+from tests.server.browser import lose_next_reply, say, visiting
 
 pytestmark = pytest.mark.framework
-
-
-async def say(page, text):
-    await page.get_by_label("Message").fill(text)
-    await page.get_by_label("Message").press("Control+Enter")
 
 
 async def test_questions_are_answered_by_a_button_a_message_and_the_runs_page(serve):

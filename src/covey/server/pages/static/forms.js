@@ -1,8 +1,9 @@
 // Sends each `data-api` form to the JSON API, and shows a refusal in its place.
 
+import { expectReplacement, hasJustMoved } from "./click-guard.js";
 import { refresh } from "./live.js";
+import { scrollToEnd } from "./scrolling.js";
 import { forgetKey, request } from "./session.js";
-import { expectReplacement, hasShifted } from "./shifts.js";
 
 // Where the browser can, numbers go as they were typed: a long id does not fit in a double.
 const exactly = (_, value, context) =>
@@ -48,7 +49,7 @@ function attachment(file) {
 
 // The button may name a field to leave out, one that it `needs`, and one that it `contradicts`.
 // It `sends` fields of its own, as JSON.
-async function bodyOf(form, { without, needs, contradicts, sends = "{}" }) {
+export async function bodyOf(form, { without, needs, contradicts, sends = "{}" } = {}) {
   const body = JSON.parse(sends);
   for (const control of form.querySelectorAll("[data-path]")) {
     const path = JSON.parse(control.dataset.path);
@@ -72,31 +73,33 @@ function own(holder, key, value) {
 
 // A form that starts a run keeps the run's id until the server has confirmed it, also over a reload.
 // Sending again after a lost reply, or after a proxy's error, then starts nothing more.
-const idSlot = ({ dataset }) => `covey-id ${dataset.api} ${dataset.newId}`;
+const idKey = ({ dataset }) => `covey-id ${dataset.api} ${dataset.newId}`;
 
 function idOf(form) {
   const bytes = [...crypto.getRandomValues(new Uint8Array(6))];
   const made = bytes.map((n) => n.toString(16).padStart(2, "0")).join("");
-  return (sessionStorage[idSlot(form)] ??= made);
+  return (sessionStorage[idKey(form)] ??= made);
 }
 
-// A message without files steers the turn that is under way. Its second try goes where the first
-// went, although the page has moved on. Resolves to null if the message is for a turn of its own.
-const steerSlot = (form) => `${idSlot(form)} steer`;
+// A message without files or a model steers the turn that is under way. Its second try goes where
+// the first went, although the page has moved on. Resolves to null if the message begins a turn.
+const steerKey = (form) => `${idKey(form)} steer`;
 
-async function steer(form, { prompt: text, files }) {
-  const slot = steerSlot(form);
-  let tried = JSON.parse(sessionStorage[slot] ?? "null");
-  if (tried?.api && (tried.text !== text || files)) {
-    sessionStorage.removeItem(idSlot(form));
+async function steer(form, { prompt: text, files, model }) {
+  const needsTurn = Boolean(files || model);
+  const storageKey = steerKey(form);
+  let tried = JSON.parse(sessionStorage[storageKey] ?? "null");
+  if (tried?.api && (tried.text !== text || needsTurn)) {
+    sessionStorage.removeItem(idKey(form));
     tried = null;
   }
-  const { api } = tried ?? { api: !files && document.querySelector("[data-steer]")?.dataset.steer };
-  sessionStorage[slot] = JSON.stringify(api ? { api, text } : {});
+  const running = document.querySelector("[data-steer]")?.dataset.steer;
+  const { api } = tried ?? { api: !needsTurn && running };
+  sessionStorage[storageKey] = JSON.stringify(api ? { api, text } : {});
   if (!api) return null;
   const response = await submit(api, { text, id: idOf(form) });
   if (response.status !== 409) return response;
-  sessionStorage[slot] = "{}"; // The turn has ended.
+  sessionStorage[storageKey] = "{}"; // The turn has ended.
   return null;
 }
 
@@ -108,8 +111,8 @@ const submit = (api, body, method = "POST") =>
   }).catch(noAnswer);
 
 function forgetTry(form) {
-  sessionStorage.removeItem(idSlot(form));
-  sessionStorage.removeItem(steerSlot(form));
+  sessionStorage.removeItem(idKey(form));
+  sessionStorage.removeItem(steerKey(form));
 }
 
 // Likewise, a resume names the state of the run at the first press, although the page has moved on.
@@ -143,8 +146,31 @@ function noAnswer() {
   throw new Error("The server did not answer. Try again.");
 }
 
-async function finish(form, answer) {
-  const { opens, reloads, signsOut, byButton } = form.dataset;
+// Returns a function that clears what the form holds now, and keeps whatever is entered meanwhile.
+function clearerOf(form) {
+  const controls = [...form.querySelectorAll("[data-path]:not([type=hidden])")];
+  const sent = new Map(controls.map((control) => [control, control.value]));
+  return () => {
+    for (const [control, value] of sent) {
+      if (control.value === value) control.value = "";
+      else if (control.matches("textarea") && control.value.startsWith(value)) {
+        control.setRangeText("", 0, value.length, "preserve");
+      }
+    }
+  };
+}
+
+async function showLatestTurns() {
+  const address = new URL(location);
+  address.searchParams.delete("skip");
+  history.replaceState(null, "", address);
+  scrollToEnd();
+  await refresh();
+  scrollToEnd();
+}
+
+async function finish(form, answer, clearSent) {
+  const { opens, reloads, signsOut, byButton, maySteer } = form.dataset;
   forgetTry(form);
   if (signsOut !== undefined) {
     forgetKey();
@@ -156,9 +182,9 @@ async function finish(form, answer) {
     await new Promise((resolve) => addEventListener("pageshow", resolve, { once: true }));
   } else {
     // An answer stays as it was sent until the verdict takes its place.
-    if (byButton === undefined) form.reset();
+    if (byButton === undefined) clearSent();
     form.closest(".menu")?.removeAttribute("open");
-    await refresh();
+    await (maySteer === undefined ? refresh() : showLatestTurns());
   }
 }
 
@@ -175,7 +201,8 @@ document.addEventListener("submit", async (event) => {
   form.setAttribute("aria-busy", "true");
   if ("lastEvent" in form.dataset) expectReplacement(event.submitter);
   try {
-    await finish(form, await send(form, event.submitter));
+    const clearSent = clearerOf(form);
+    await finish(form, await send(form, event.submitter), clearSent);
   } catch (error) {
     expectReplacement(null);
     // The form may have left the page, as when somebody else has resumed its run.
@@ -191,7 +218,7 @@ document.addEventListener("click", (event) => {
   const button = event.target.closest("form[data-api] button:not([type=button])");
   if (button && event.detail > 1) {
     event.preventDefault();
-  } else if (button && event.detail && hasShifted(button)) {
+  } else if (button && event.detail && hasJustMoved(button)) {
     event.preventDefault();
     problemOf(button.form).textContent =
       "Nothing was sent, because this button had just moved under the pointer. Check, and click again.";

@@ -1,12 +1,13 @@
 // Keeps the page up to date. A browser allows six connections to a host, so a tab has one stream,
 // and none while it is hidden.
 
+import { trackMovedButtons } from "./click-guard.js";
 import { morph } from "./morph.js";
+import { followEnd } from "./scrolling.js";
 import { request } from "./session.js";
-import { guardShifts } from "./shifts.js";
-import * as streamed from "./streamed.js";
+import * as streamed from "./streamed-text.js";
 
-const LEAST_PAUSE_MS = 300;
+const MIN_PAUSE_MS = 300;
 const RETRY_MS = 1500;
 // Time passes without events: bars grow, and "just now" gets old.
 const BUSY_TICK_MS = 2000;
@@ -20,7 +21,7 @@ const REFUSALS = {
 let stream = null;
 let timer = null;
 let dueAt = Infinity;
-let restUntil = 0;
+let pausedUntil = 0;
 let latest = Promise.resolve();
 let queued = null;
 
@@ -37,7 +38,7 @@ async function update() {
   clearTimeout(timer);
   dueAt = Infinity;
   const began = performance.now();
-  const retire = streamed.retire();
+  const removeEnded = streamed.removerOfEnded();
   let problem = LOST;
   try {
     // The server lists only open approvals, unless it is asked what became of others.
@@ -48,9 +49,9 @@ async function update() {
     });
     if (response.ok) {
       const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-      guardShifts(() => {
+      changePage(() => {
         show(fresh);
-        retire();
+        removeEnded();
       });
     }
     problem = response.ok ? "" : (REFUSALS[response.status] ?? LOST);
@@ -59,15 +60,27 @@ async function update() {
   }
   // A page that is slow to make is asked for less often.
   const now = performance.now();
-  restUntil = now + Math.min(Math.max(LEAST_PAUSE_MS, 2 * (now - began)), IDLE_TICK_MS);
+  pausedUntil = now + Math.min(Math.max(MIN_PAUSE_MS, 2 * (now - began)), IDLE_TICK_MS);
   const connection = document.getElementById("connection");
   if (connection.textContent !== problem) connection.textContent = problem;
   if (problem) {
-    hangUp();
+    disconnect();
     refreshIn(problem === LOST ? RETRY_MS : IDLE_TICK_MS);
   } else {
     listen();
   }
+}
+
+// Scrolling moves buttons too, so the click guard has to see the scrolling.
+function changePage(change) {
+  trackMovedButtons(() => followEnd(change));
+}
+
+// A page that shows a default, such as the first blackboard, names that choice in its address.
+// Otherwise an update could put another choice under the user's pointer.
+function pinAddress() {
+  const address = document.querySelector("[data-address]")?.dataset.address;
+  if (address) history.replaceState(null, "", address);
 }
 
 function show(fresh) {
@@ -76,10 +89,11 @@ function show(fresh) {
     if (old) morph(old, part);
   }
   if (!document.body.dataset.refresh) document.title = fresh.title;
+  pinAddress();
 }
 
 function refreshIn(ms) {
-  const at = Math.max(performance.now() + ms, restUntil);
+  const at = Math.max(performance.now() + ms, pausedUntil);
   if (at < dueAt && !document.hidden) {
     clearTimeout(timer);
     dueAt = at;
@@ -92,15 +106,15 @@ function listen() {
   refreshIn(document.querySelector("[data-busy]") ? BUSY_TICK_MS : IDLE_TICK_MS);
   const wanted = new URL(document.getElementById("notices").dataset.stream, location);
   if (stream?.path === wanted.pathname) return;
-  hangUp();
-  guardShifts(streamed.drop);
+  disconnect();
+  changePage(streamed.drop);
   const own = (stream = { path: wanted.pathname, controller: new AbortController() });
   readEvents(wanted, own.controller.signal)
     .catch((error) => isNetworkError(error) || reportError(error))
     .then(() => {
       // Only the page can say whether the run has ended, the server has gone, or the session has.
       if (stream !== own) return;
-      hangUp();
+      disconnect();
       refreshIn(RETRY_MS);
     });
 }
@@ -114,14 +128,16 @@ async function readEvents(address, signal) {
   for (let chunk; !(chunk = await reader.read()).done; ) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
-    guardShifts(() => {
-      for (const line of lines) if (line.startsWith("data: ")) hear(JSON.parse(line.slice(6)));
+    changePage(() => {
+      for (const line of lines) {
+        if (line.startsWith("data: ")) handleEvent(JSON.parse(line.slice(6)));
+      }
     });
   }
 }
 
-function hear(event) {
-  if (event.type) streamed.hear(event);
+function handleEvent(event) {
+  if (event.type) streamed.handleEvent(event);
   if (!event.type?.startsWith("Text")) refreshIn(0);
 }
 
@@ -129,10 +145,11 @@ function isNetworkError(error) {
   return error instanceof TypeError || error instanceof DOMException;
 }
 
-function hangUp() {
+function disconnect() {
   stream?.controller.abort();
   stream = null;
 }
 
-document.addEventListener("visibilitychange", () => (document.hidden ? hangUp() : refresh()));
+document.addEventListener("visibilitychange", () => (document.hidden ? disconnect() : refresh()));
+pinAddress();
 listen();

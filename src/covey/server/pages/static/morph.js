@@ -1,6 +1,6 @@
 // Changes only what differs, so focus, scrolling, selections and typed text all stay as they are.
 
-const SET_BY_THE_READER = new Set(["open", "aria-busy", "aria-disabled", "style"]);
+const SET_IN_THE_BROWSER = new Set(["open", "aria-busy", "aria-disabled", "aria-invalid", "style"]);
 
 // What has a key is never reused for another: a note must not end up under the wrong approval.
 const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.id ?? ""}`;
@@ -34,7 +34,7 @@ function appendChildren(old, fresh) {
 function morphAttributes(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (SET_BY_THE_READER.has(name) || value === old.getAttribute(name)) continue;
+    if (SET_IN_THE_BROWSER.has(name) || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }

@@ -1,6 +1,9 @@
-import "./edits.js";
+import "./corrections.js";
 import "./forms.js";
+import "./start.js";
+import "./validation.js";
 import { refresh } from "./live.js";
+import { scrollToEnd } from "./scrolling.js";
 
 document.getElementById("theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;
@@ -16,9 +19,31 @@ async function choose(step) {
   else address.searchParams.delete("step");
   history.replaceState(null, "", address);
   await refresh();
-  // On a narrow screen the step is below the tree.
+  revealStepBelowTree();
+}
+
+// On a narrow screen the step is below the tree. On a wide screen it stays beside the tree.
+function revealStepBelowTree() {
   const pane = document.getElementById("step");
   if (pane && getComputedStyle(pane).position !== "sticky") pane.scrollIntoView();
+}
+
+// A link that ends in #chosen leads to its step, which may be far down the page.
+function revealLinkedStep() {
+  if (location.hash !== "#chosen") return;
+  const row = document.querySelector(".row[aria-current]");
+  row?.scrollIntoView({ block: "center" });
+  row?.focus();
+  revealStepBelowTree();
+}
+
+function revealOpenedForm({ target }) {
+  if (target.matches("[data-reveal][open]")) target.scrollIntoView({ block: "nearest" });
+}
+
+// After Back, a browser may restore what was typed last, which is not what the list shows.
+function resetFilters({ persisted }) {
+  if (persisted) for (const form of document.querySelectorAll("form[role=search]")) form.reset();
 }
 
 document.addEventListener("click", (event) => {
@@ -43,3 +68,9 @@ document.addEventListener("keydown", (event) => {
     menu.firstElementChild.focus();
   }
 });
+
+document.addEventListener("toggle", revealOpenedForm, true);
+addEventListener("pageshow", resetFilters);
+addEventListener("hashchange", revealLinkedStep);
+revealLinkedStep();
+if (!location.hash) scrollToEnd();

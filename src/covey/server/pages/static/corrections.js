@@ -3,7 +3,7 @@
 import { isEdited, problemOf, readJson } from "./forms.js";
 
 // Characters that show as nothing, or make their neighbours read in another order.
-const UNSEEN = /[\x7f-\x9f\u2028\u2029\p{Cf}\p{Default_Ignorable_Code_Point}]/gu;
+const INVISIBLE = /[\x7f-\x9f\u2028\u2029\p{Cf}\p{Default_Ignorable_Code_Point}]/gu;
 const spelledOut = (text) =>
   text.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
@@ -14,7 +14,7 @@ function preview(control) {
   shown.textContent = "";
   if (!isEdited(control)) return;
   try {
-    shown.textContent = JSON.stringify(readJson(control), null, 2).replace(UNSEEN, spelledOut);
+    shown.textContent = JSON.stringify(readJson(control), null, 2).replace(INVISIBLE, spelledOut);
   } catch (error) {
     shown.textContent = `Nothing yet. ${error.message}`;
   }

@@ -2,7 +2,7 @@
 
 const blocks = new Map();
 
-export function hear(event) {
+export function handleEvent(event) {
   if (event.type === "TextDelta" || event.type === "TextSoFar") {
     write(event);
   } else if (event.type === "StepRetried") {
@@ -15,7 +15,7 @@ export function hear(event) {
 }
 
 // Text stays until the page that replaces it has come. This returns what then removes it.
-export function retire() {
+export function removerOfEnded() {
   const ended = [...blocks.values()].filter((block) => block.ended);
   return () => drop((block) => ended.includes(block));
 }

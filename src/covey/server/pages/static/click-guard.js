@@ -1,4 +1,5 @@
-// The page changes by itself, and a button can then arrive where a click is about to land.
+// Refuses a click on a button that has just moved. The page changes by itself, and a button can
+// then arrive where a click is about to land.
 
 // Longer than it takes to notice a change and hold back a click.
 const SETTLE_MS = 700;
@@ -8,22 +9,22 @@ const CONTROLS = "a, button, summary, input, select, textarea";
 const timers = new WeakMap();
 let pointer = null;
 // A button that took another control's place under the pointer. Waiting does not make it safe.
-let intruder = null;
+let replacement = null;
 // A button that resumed a run, and its place. The run's next question is expected there, however
 // many updates it takes to arrive.
 let pressed = null;
 
 // Runs `change`, and notes each button that it adds or moves.
-export function guardShifts(change) {
+export function trackMovedButtons(change) {
   const [before, aimedAt] = [places(), underPointer()];
   // The user has just pressed this one, and expects it to be replaced.
   const isExpected = aimedAt?.closest("[aria-busy]") || isOverPressed();
   change();
   for (const [button, place] of places()) {
-    if (before.get(button) !== place) unsettle(button);
+    if (before.get(button) !== place) disableBriefly(button);
   }
   const found = underPointer();
-  if (aimedAt && found !== aimedAt && !isExpected) intruder = found;
+  if (aimedAt && found !== aimedAt && !isExpected) replacement = found;
   if (found?.matches(BUTTONS) && found !== pressed?.button) pressed = null;
 }
 
@@ -39,10 +40,10 @@ function isOverPressed() {
 }
 
 // Whether a click on this button may have been meant for something else. The next one is not.
-export function hasShifted(button) {
-  const isIntruder = button === intruder;
-  intruder = null;
-  return isIntruder || button.hasAttribute("aria-disabled");
+export function hasJustMoved(button) {
+  const isReplacement = button === replacement;
+  replacement = null;
+  return isReplacement || button.hasAttribute("aria-disabled");
 }
 
 function places() {
@@ -55,7 +56,7 @@ function underPointer() {
   return pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest(CONTROLS);
 }
 
-function unsettle(button) {
+function disableBriefly(button) {
   button.setAttribute("aria-disabled", "true");
   clearTimeout(timers.get(button));
   const settle = () => button.removeAttribute("aria-disabled");
@@ -64,6 +65,6 @@ function unsettle(button) {
 
 document.addEventListener("pointermove", ({ clientX: x, clientY: y, pointerType, target }) => {
   pointer = pointerType === "touch" ? null : { x, y };
-  if (!intruder?.contains(target)) intruder = null;
+  if (!replacement?.contains(target)) replacement = null;
   if (!isOverPressed()) pressed = null;
 });

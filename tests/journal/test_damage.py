@@ -301,10 +301,9 @@ async def test_pending_answers_and_shared_state_of_format_2_are_signed(runtime, 
         *(f"ALTER TABLE {table} DROP COLUMN signature" for table in tables),
         "ALTER TABLE approvals DROP COLUMN question_signature",
         "ALTER TABLE runs DROP COLUMN damaged",
-        *(
-            f"DROP INDEX {e}"
-            for e in ("approvals_for_signals", "runs_by_ticket", "runs_open_in_session")
-        ),
+        *(f"DROP INDEX runs_{each}" for each in ("by_source", "by_ticket", "open_in_session")),
+        "ALTER TABLE runs DROP COLUMN forked_from",
+        "DROP INDEX approvals_for_signals",
         "DROP INDEX approvals_open",
         "CREATE INDEX approvals_open ON approvals (run, seq) WHERE open = 1",
         *(

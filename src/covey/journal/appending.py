@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from covey.journal import entries, inbox, notifications, signals, spend, taints
+from covey.journal import entries, inbox, notifications, search_texts, signals, spend, taints
 from covey.journal.codec import Row
 from covey.journal.connection import Db
 from covey.journal.entries import NO_HEAD
@@ -15,7 +15,7 @@ from covey.types import events as ev
 from covey.types.errors import JournalError, NotFound
 from covey.types.outcome import FINAL, Status
 from covey.types.usage import Usage
-from covey.types.values import as_text, encode
+from covey.types.values import Json, as_text
 
 # The owner's token is a fencing token. `seq` keeps a write from following one that was lost.
 _FENCE = "WHERE number = ? AND owner = ? AND seq = ?"
@@ -33,7 +33,8 @@ class EventBatch:
     spent: Sequence[tuple[str, ev.Spent]] = ()
     """The model attempts among `events`, each with its agent."""
     user: str | None = None
-    title: str | None = None
+    screened_task: Json = None
+    """The task as the hooks let it through, which replaces the given task in lists and searches."""
     wake_parent: str | None = None
     """A parent run to wake, since it may be suspended while it waits for this run."""
     children_to_cancel: Sequence[str] = ()
@@ -52,21 +53,23 @@ def create(db: Db, batch: EventBatch, token: str, *, served: bool) -> Lease | No
     started, last = batch.events[0], batch.rows[-1]
     assert isinstance(started, ev.RunStarted)
     names = [*map(db.keyring.seal_name, (started.agent, started.user, started.session))]
-    texts = (encode(started.labels).decode(), title_of(started.task, db.keyring.secrets))
-    sealed = [db.keyring.seal(text, started.run) for text in texts]
+    title, links = title_of(started.task, db.keyring.secrets), (started.parent, started.forked_from)
+    sealed = [db.keyring.seal(text, started.run) for text in (as_text(started.labels), title)]
     signatures = entries.sign(db, started.run, NO_HEAD, batch.rows)
     claim = (token, next_ticket(db, names[-1]), served)
     latest = (last.at, last.seq, signatures[-1])
     added = db.execute(
-        "INSERT INTO runs (id, agent, user, session, parent, labels, title, created,"
+        "INSERT INTO runs (id, agent, user, session, parent, forked_from, labels, title, created,"
         " owner, ticket, served, updated, seq, head, status)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'running')"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'running')"
         " ON CONFLICT DO NOTHING RETURNING number",
-        (started.run, *names, started.parent, *sealed, started.at, *claim, *latest),
+        (started.run, *names, *links, *sealed, started.at, *claim, *latest),
     ).fetchall()
     if not added:
         return None
     lease = Lease(started.run, added[0][0], token)
+    text = search_texts.text_of(started.task, db.keyring.secrets, is_child=bool(started.parent))
+    search_texts.add(db, lease.number, text, title)
     _write(db, lease, batch, signatures)
     return lease
 
@@ -91,8 +94,8 @@ def append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None) 
     changes: dict[str, object] = {"seq": last.seq, "updated": last.at, "head": signatures[-1]}
     if batch.usage:
         changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
-    if batch.title is not None:
-        changes["title"] = db.keyring.seal(batch.title, lease.run)
+    if (task := batch.screened_task) is not None:
+        changes["title"] = db.keyring.seal(title_of(task, db.keyring.secrets), lease.run)
     # Set only the columns that change, since setting a column rewrites a page of its index.
     if isinstance(batch.events[0], ev.RunResumed):  # This execution will check the child runs.
         changes |= {"status": "running", "nudged": False, "served": lease.served}
@@ -105,6 +108,9 @@ def append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None) 
     query = f"UPDATE runs SET {' = ?, '.join(changes)} = ? {_FENCE}"
     if not db.execute(query, (*changes.values(), lease.number, lease.token, before)).rowcount:
         raise _lost(lease)
+    if task is not None:
+        text = search_texts.text_of(task, db.keyring.secrets, is_child=False)
+        search_texts.replace(db, lease.number, text, title_of(task, db.keyring.secrets))
     _write(db, lease, batch, signatures)
 
 

@@ -299,6 +299,10 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         "CREATE INDEX runs_open_in_session ON runs (session, user)"
         " WHERE session IS NOT NULL AND status != 'completed'",
         "CREATE INDEX signals_by_id ON signals (id)",
+        # Apart from `runs`, whose row is rewritten at each commit. Older runs have only a title.
+        "CREATE TABLE search_texts (run INTEGER PRIMARY KEY, content TEXT NOT NULL)",
+        "ALTER TABLE runs ADD forked_from TEXT",
+        "CREATE INDEX runs_by_source ON runs (forked_from) WHERE forked_from IS NOT NULL",
     ),
 )
 FORMAT = len(MIGRATIONS)
@@ -317,6 +321,7 @@ SEALED = (
     ("signals", "content", ("run", "id")),
     ("grants", "terms", ("id",)),
     ("feedback", "content", ("run",)),
+    ("search_texts", "content", ("run",)),
     ("receipts", "result", ("run", "id")),
     ("board_entries", "entry", ("board", "key")),
     ("memories", "value", ("user", "key")),

@@ -30,7 +30,7 @@ from covey.journal.grants import Grants
 from covey.journal.inbox import CAN_CONTINUE, InboxItems
 from covey.journal.leases import Claim, Lease, has_turn
 from covey.journal.ledger import Ledger
-from covey.journal.listing import RunInfo, Selection, row_of, select
+from covey.journal.listing import RunInfo, RunPage, Selection, row_of, select, select_page
 from covey.journal.notifications import Notifications
 from covey.journal.outbox import Outbox
 from covey.journal.rates import RateCounter
@@ -415,6 +415,11 @@ class Store:
 
     async def turns_before(self, run: str) -> Turns:
         return await self.database.submit(partial(turns_before, run=run))
+
+    async def run_page(self, selection: Selection, offset: int, limit: int) -> RunPage:
+        return await self.database.submit(
+            lambda db: select_page(db, selection, self._owners, offset, limit)
+        )
 
     async def verify(self, run: str) -> Verification:
         return await self._reader.verify(run)

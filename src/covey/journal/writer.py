@@ -14,7 +14,6 @@ from covey.journal.codec import masked, pack, pack_and_mask
 from covey.journal.connection import Db
 from covey.journal.database import Operation
 from covey.journal.leases import Lease
-from covey.journal.listing import title_of
 from covey.journal.references import Texts, TextWithParts
 from covey.journal.store import Store
 from covey.types import events as ev
@@ -73,7 +72,7 @@ class RunWriter:
         if type(event) is ev.Spent:
             self._batch.spent = [*self._batch.spent, (self._state.step(event.step).agent, event)]
         elif type(event) is ev.Noted and (event.step, event.name) == ("", SHOWN_TASK):
-            self._batch.title = title_of(event.data, self._secrets)
+            self._batch.screened_task = event.data
         self._unannounced.append(for_streams(shown))
 
     def _omit_stored(self, texts: Texts) -> None:

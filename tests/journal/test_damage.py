@@ -9,7 +9,7 @@ import pytest
 
 import covey
 from covey.journal.schema import MIGRATIONS
-from covey.journal.verifying import Verifier
+from covey.journal.verifying import verifiers
 from covey.runtime.checks.doctor import examine
 from covey.testing import ScriptedModel
 from tests.server.support import serving
@@ -199,7 +199,7 @@ async def test_many_answers_to_one_run_verify_it_once(runtime, monkeypatch):
     made, verified = runtime(), []
     waiting = await made.run(asker, id="a")
     monkeypatch.setattr(
-        "covey.journal.reading.Verifier", lambda *given: verified.append(1) or Verifier(*given)
+        "covey.journal.reading.verifiers", lambda *given: verified.append(1) or verifiers(*given)
     )
 
     for asked in waiting.approvals:

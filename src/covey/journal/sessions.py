@@ -27,3 +27,10 @@ def turns_before(db: Db, run: str) -> Turns:
     )
     latest, turns, events = db.execute(query, (run,)).fetchone()
     return Turns(latest, [turns, events])
+
+
+def latest_turn(db: Db, session: str, user: str | None) -> str | None:
+    whose = "user IS NULL" if user is None else "user = ?"
+    names = [db.keyring.seal_name(each) for each in (session, user) if each is not None]
+    query = f"SELECT id FROM runs WHERE session = ? AND {whose} ORDER BY number DESC LIMIT 1"
+    return next((run for (run,) in db.execute(query, names).fetchall()), None)

@@ -559,7 +559,7 @@ class Runner:
         for subscriber in tuple(subscribers):  # A subscriber may unsubscribe during its call.
             try:
                 subscriber(event)
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
                 logger.error("a subscriber failed: %s", self._config.secrets.redact(repr(error)))
 
 

@@ -1,8 +1,9 @@
 """What a message that begins a turn must have, and what it inherits from its conversation."""
 
 from dataclasses import replace
+from functools import partial
 
-from covey.journal.listing import Selection
+from covey.journal.sessions import latest_turn
 from covey.journal.store import Store
 from covey.runtime.commands import Start
 from covey.runtime.run_options import DEFAULT_MODEL, RunOptions
@@ -33,8 +34,6 @@ async def as_turn(services: RuntimeServices, command: Start, options: RunOptions
 
 async def chosen_model(store: Store, session: str, user: str | None) -> list[str]:
     """The model that the latest turn began with, and its fallbacks. Empty if none was chosen."""
-    # Without a user, the selection also has the conversations of users under this name.
-    found = await store.runs(Selection(session=session, user=user, limit=1 if user else None))
-    latest = next((each for each in found if user or each.user is None), None)
-    ends = latest and await store.ends(latest.run)
+    latest = await store.read(partial(latest_turn, session=session, user=user))
+    ends = await store.ends(latest) if latest else None
     return ends[0].terms.model if ends else []

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import (
     BaseModel,
     ConfigDict,
-    GetJsonSchemaHandler,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -89,8 +88,8 @@ class BuiltOnUse:
 
         return core_schema.with_info_plain_validator_function(validate)
 
-    def __get_pydantic_json_schema__(self, _: object, handler: GetJsonSchemaHandler) -> Json:
-        return handler(self._adapter().core_schema)
+    def __get_pydantic_json_schema__(self, _: object, handler: Any) -> Json:
+        return handler.generate_json_schema.generate_inner(self._adapter().core_schema)
 
 
 def invalid(found: Iterable[tuple[Place, str]]) -> ValidationError:

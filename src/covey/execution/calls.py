@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
 from covey.execution.decisions import Allow, Ask
 from covey.execution.protocols import Agent, Isolation
@@ -98,7 +98,7 @@ class ToolCall(_Call):
     @property
     def tool(self) -> Tool:
         """The target of a call whose `action` is "tool"."""
-        return cast("Tool", self.target)
+        return self.target  # type: ignore[return-value]  # A `cast` would cost a call.
 
 
 Call: TypeAlias = AgentCall | ModelCall | ToolCall

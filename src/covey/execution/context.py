@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, get_args, overload
@@ -452,9 +453,8 @@ class Context(Generic[DepsT]):
         return bool(self._frame.note(f"{PATCH}{name}", not self._frame.unreached))
 
 
-def frame_of(ctx: Context) -> Frame:
-    """The frame behind a context. For covey's own code only."""
-    return ctx._frame
+frame_of: Callable[[Context], Frame] = attrgetter("_frame")
+"""The frame behind a context. For covey's own code only."""
 
 
 async def call_from_code(

@@ -385,8 +385,11 @@ class RunState:
         self._reserved.pop(step, None)
         step.attempts += (event,)
         agent = None
+        before, after = NOTHING, event.usage
         for each in step.lineage():
-            each.usage += event.usage
+            if each.usage is not before:  # A step often has the same total as its only child.
+                before, after = each.usage, each.usage + event.usage
+            each.usage = after
             if agent is None and each.action == "agent":
                 agent = each.name
         spender = agent or "", event.model

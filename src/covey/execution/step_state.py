@@ -125,7 +125,9 @@ class StepState:
     @property
     def agent(self) -> str:
         """The name of the nearest agent, at or above this step."""
-        return next((e.name for e in self.lineage() if e.action == "agent" and e.name), "")
+        if self.action == "agent" and self.name:
+            return self.name
+        return self.parent.agent if self.parent else ""
 
     @property
     def is_user_code(self) -> bool:

@@ -39,7 +39,7 @@ def inherit(step: StepState, event: ev.StepStarted) -> None:
         seen = parent.reply_taint  # The model wrote this call before any other call's result.
     else:
         seen = parent.taint
-    step.input_taint |= parent.input_taint | seen | event.input_taint
+    step.input_taint = joined((step.input_taint, parent.input_taint, seen, event.input_taint))
     step.taint |= step.input_taint
 
 

@@ -124,27 +124,28 @@ class Policy:
         """`own` are the rules of an agent and of all its callers."""
         if (guards := self._guards()) is not self._bound_guards:  # The project was reloaded.
             self._bounds, self._bound_guards = {}, guards
-        root, original = ctx.workspace, frame_of(ctx).run.workspace
-        untrusted = self._documents.untrusted
+        frame = frame_of(ctx)
+        worktree, original = frame.scope.worktree, frame.run.workspace
+        root, untrusted = worktree or original, self._documents.untrusted
         hidden = self._documents.hidden_from(ctx.user, ctx.labels)
-        key: tuple[object, ...] = (root, original, own)
+        key: tuple[object, ...] = (worktree, original, own)
         if hidden or untrusted:  # Anchored for each call, since a link to the documents may change.
             key += (*Workspace(original, self._project).anchored([*hidden, *untrusted]),)
-        if key not in self._bounds:
+        if (bounds := self._bounds.get(key)) is None:
             if len(self._bounds) >= MAX_CACHED:  # Each worktree has its own.
                 self._bounds.clear()
             rules, paths = self._settings.rules(own, [*guards.rules, *hidden]), self._settings.paths
             workspace = Workspace(
                 root, self._project, self._journal, rules, paths, guards.scripts, original
             )
-            self._bounds[key] = Bounds(
+            bounds = self._bounds[key] = Bounds(
                 workspace,
                 self._sandbox,
                 self._guardian,
                 self._files,
                 workspace.anchored([*untrusted, *self._settings.source_rules()]),
             )
-        return self._bounds[key]
+        return bounds
 
     async def _decide(self, call: ToolCall) -> tuple[Decision, Bounds]:
         """The decision, and the bounds that the tool must keep to while it runs."""
@@ -226,7 +227,8 @@ def _about_file(place: Place, workspace: Workspace) -> dict[str, Json]:
 
 
 def own_rules(frame: Frame) -> tuple[Restriction, ...]:
-    return tuple(r for r in frame.scope.restrictions if r.inherited or r.agent == frame.scope.agent)
+    rules, agent = frame.scope.restrictions, frame.scope.agent
+    return rules and tuple(rule for rule in rules if rule.inherited or rule.agent == agent)
 
 
 def _subject_unless_denied(call: ToolCall, bounds: Bounds) -> Subject | Deny:

@@ -1,6 +1,6 @@
 """Converts events to rows and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from numbers import Number
@@ -56,24 +56,19 @@ def body(event: ev.Event) -> bytes:
     return serializer.to_json(event, exclude=_ENVELOPE, exclude_defaults=True)
 
 
-def _input_of(event: ev.Event) -> Json:
-    return getattr(event, name) if (name := _INPUT_FIELDS.get(type(event))) else None
-
-
-def _own_body(event: ev.Event) -> tuple[bytes, list[Shared]]:
+def _own_body(event: ev.Event) -> tuple[bytes, Sequence[Shared]]:
     """The event's `body` with null for each shared value, and those values."""
-    if not (shared := shared_in(input := _input_of(event))):
-        return body(event), shared
-    without: Any = {_INPUT_FIELDS[type(event)]: map_input(input, lambda own: own, lambda _: None)}
+    name = _INPUT_FIELDS.get(type(event))
+    if not (name and (shared := shared_in(input := getattr(event, name)))):
+        return body(event), ()
+    without: Any = {name: map_input(input, lambda own: own, lambda _: None)}
     return body(replace(event, **without)), shared
 
 
-def _holds_secret(step: str, data: bytes, shared: list[Shared], secrets: Secrets) -> bool:
-    return secrets.are_known and (
-        secrets.appear_in(data)
-        or bool(secrets.found_in(step))
-        or any(each.masked(secrets) is not each for each in shared)
-    )
+def _holds_secret(step: str, data: bytes, shared: Sequence[Shared], secrets: Secrets) -> bool:
+    if secrets.appear_in(data) or secrets.found_in(step):
+        return True
+    return bool(shared) and any(each.masked(secrets) is not each for each in shared)
 
 
 def masked(event: E, secrets: Secrets) -> E:
@@ -103,24 +98,27 @@ def pack(event: ev.Event) -> Row:
 def pack_and_mask(event: E, secrets: Secrets) -> tuple[Row, E]:
     """`pack` and `masked`, for which the event is serialized only once."""
     data, shared = _own_body(event)
-    has_secret = _holds_secret(event.step, data, shared, secrets)
+    has_secret = secrets.are_known and _holds_secret(event.step, data, shared, secrets)
     return _row(event, data, shared), _masked(event, secrets) if has_secret else event
 
 
-def _row(event: ev.Event, data: bytes, shared: list[Shared]) -> Row:
+def _row(event: ev.Event, data: bytes, shared: Sequence[Shared]) -> Row:
     row = Row(event.seq, event.at, type(event).__name__, event.step, data.decode())
-    if shared or _may_have_long_parts(data) or ENCODED_REFERENCE in row.data:
+    if (
+        shared
+        or (len(data) >= LONG_TEXT and _may_have_long_parts(data))
+        or ENCODED_REFERENCE in row.data
+    ):
         values = decode(data)
         if shared:
-            values[_INPUT_FIELDS[type(event)]] = map_input(_input_of(event), displayed)
+            name = _INPUT_FIELDS[type(event)]
+            values[name] = map_input(getattr(event, name), displayed)
         row.data = as_text(packed(values, row.texts))
     return row
 
 
 def _may_have_long_parts(data: bytes) -> bool:
     """False for most events, which then need no decoding to look for long texts and blocks."""
-    if len(data) < LONG_TEXT:
-        return False
     if len(data) >= MIN_SHARED_BYTES or data.count(b"},{") >= MIN_BLOCK - 1:
         return True
     return max(map(len, data.replace(b'\\"', b"__").split(b'"'))) >= LONG_TEXT

@@ -15,6 +15,7 @@ from typing import Any
 from covey.journal import texts
 from covey.journal.codec import Row
 from covey.journal.connection import Db
+from covey.journal.keyring import Cell
 from covey.journal.references import SharedValues, Texts, Unpacker
 
 TAG = 8
@@ -40,9 +41,13 @@ def sign(db: Db, run: str, head: bytes, rows: Sequence[Row]) -> list[bytes]:
 def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes]) -> None:
     seal, cells = db.keyring.seal, []
     used: Texts = {}
+    is_plain = db.keyring.is_stored_as_given("".join([row.step + row.data for row in rows]))
     for row, signature in zip(rows, signatures, strict=True):
-        place = f"{number}/{row.seq}"
-        step, data = seal(row.step, place), seal(row.data, place)
+        step: Cell = row.step
+        data: Cell = row.data
+        if not is_plain:
+            place = f"{number}/{row.seq}"
+            step, data = seal(row.step, place), seal(row.data, place)
         cells.append((number, row.seq, row.at, row.type, step, data, signature[:TAG]))
         used |= row.texts
     if used:

@@ -68,6 +68,10 @@ class Keyring:
         found = self.secrets.found_in(text)
         return _ENCRYPTED + self._encrypt(text, place, found) if found else text
 
+    def is_stored_as_given(self, text: str) -> bool:
+        """Whether `seal` changes no part of `text`. One such check can stand for many cells."""
+        return not self.secrets.found_in(text)
+
     def seal_long(self, text: str, place: str) -> Cell:
         """Like `seal`, but may compress the text. For cells that no query looks into."""
         cell = self.seal(text, place)
@@ -176,6 +180,9 @@ class EncryptingKeyring(Keyring):
 
     def seal(self, text: str, place: str) -> Cell:
         return self._encrypt(text, place, self.secrets.found_in(text))
+
+    def is_stored_as_given(self, text: str) -> bool:
+        return False
 
     def open(self, cell: Cell, place: str) -> str:
         return self._decrypt(cell if isinstance(cell, bytes) else b"", place)

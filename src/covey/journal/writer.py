@@ -61,8 +61,8 @@ class RunWriter:
     def append(self, event: ev.Event) -> None:
         if self._closed:  # From code that outlived its run.
             return
-        if not self._batch.rows:
-            self._timer = self._loop.call_later(LINGER_SECONDS, self._send)
+        if self._timer is None:
+            self._timer = self._loop.call_later(LINGER_SECONDS, self._on_timer)
         # Packed now, so that later changes to a value cannot reach the journal.
         row, shown = pack_and_mask(event, self._secrets)
         if row.texts:
@@ -144,14 +144,18 @@ class RunWriter:
     def close(self) -> None:
         """Write the events that were appended, even if an error kept `end` from being called."""
         self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        self._send()
+
+    def _on_timer(self) -> None:
+        self._timer = None
         self._send()
 
     def _send(self, *, sync: bool = False) -> None:
         self._queue(self._take_batch(), sync=sync)
 
     def _take_batch(self) -> EventBatch:
-        if self._timer:
-            self._timer.cancel()
         batch, self._batch = self._batch, EventBatch()
         if not batch.rows:
             return batch

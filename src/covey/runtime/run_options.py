@@ -146,10 +146,12 @@ def _identity(options: RunOptions) -> dict[str, Any]:
 
 
 def _condition(text: str | None) -> str | None:
+    if text is None:
+        return None
     from covey.workflows.expression import Expression
 
     try:
-        return None if text is None else Expression.parse(text).text
+        return Expression.parse(text).text
     except ValueError as error:
         raise ConfigError(f"reject_if: {error}") from None
 

@@ -553,7 +553,8 @@ class Runner:
             return outcome
 
     def _publish(self, event: ev.Event) -> None:
-        self._announce(event, self._config.subscribers + self.subscribers)
+        if subscribers := self._config.subscribers + self.subscribers:
+            self._announce(event, subscribers)
 
     def _announce(self, event: ev.Event, subscribers: Iterable[Subscriber]) -> None:
         for subscriber in tuple(subscribers):  # A subscriber may unsubscribe during its call.

@@ -256,10 +256,14 @@ class Message:
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        files = tuple(map(File.from_json, data.get("files", ())))
-        calls = tuple(ToolUse(**call) for call in data.get("calls", ()))
-        citations = tuple(Citation(**each) for each in data.get("citations", ()))
-        return cls(**data | {"files": files, "calls": calls, "citations": citations})
+        fields = dict(data)
+        if "files" in data:
+            fields["files"] = tuple(map(File.from_json, data["files"]))
+        if "calls" in data:
+            fields["calls"] = tuple([ToolUse(**call) for call in data["calls"]])
+        if "citations" in data:
+            fields["citations"] = tuple(Citation(**each) for each in data["citations"])
+        return cls(**fields)
 
 
 def data_url(file: File) -> str:

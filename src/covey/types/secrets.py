@@ -19,6 +19,7 @@ class Secrets:
         self._texts: list[str] = []
         self._encoded: list[bytes] = []
         self._secret_by_spelling: dict[str, str] = {}
+        self.are_known = False
         self._adding = threading.Lock()
 
     def add(self, secret: str | None) -> None:
@@ -36,10 +37,7 @@ class Secrets:
             self._texts = sorted({*forms, *self._texts}, key=len, reverse=True)
             self._encoded = [encode(text)[1:-1] for text in self._texts]
             self._secret_by_spelling = self._secret_by_spelling | dict.fromkeys(spellings, secret)
-
-    @property
-    def are_known(self) -> bool:
-        return bool(self._texts)
+            self.are_known = True
 
     @property
     def version(self) -> object:
@@ -48,7 +46,8 @@ class Secrets:
 
     def found_in(self, text: str) -> set[str]:
         """The secrets in plain text or in JSON text."""
-        return {secret for form, secret in self._secret_by_spelling.items() if form in text}
+        by_spelling = self._secret_by_spelling
+        return {*map(by_spelling.__getitem__, filter(text.__contains__, by_spelling))}
 
     def redact(self, text: str) -> str:
         for secret in self._texts:

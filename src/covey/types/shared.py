@@ -16,6 +16,7 @@ T = TypeVar("T")
 MIN_SHARED_BYTES = 2000
 CONVERSATION_KEYS = ("history", "messages")
 """The keys under which a step's input has a list of messages."""
+_KEYS_WITH_SHARED = (*CONVERSATION_KEYS, "context")
 
 
 class Shared:
@@ -157,7 +158,7 @@ def without_copying(context: Mapping[str, Any]) -> dict[str, Json]:
 
 def shared_in(input: Json) -> list[Shared]:
     """The shared values in a step's input: its messages, and the results in its context."""
-    if type(input) is not dict:
+    if type(input) is not dict or input.keys().isdisjoint(_KEYS_WITH_SHARED):
         return []
     values = [*map(input.get, CONVERSATION_KEYS)]
     if type(context := input.get("context")) is dict:
@@ -197,4 +198,6 @@ def mask_input(input: Json, secrets: Secrets) -> Json:
 
 
 def digest_input(input: Json) -> str:
-    return digest(map_input(input, lambda value: value, lambda each: {"\0": each.digest}))
+    if shared_in(input):
+        input = map_input(input, lambda value: value, lambda each: {"\0": each.digest})
+    return digest(input)

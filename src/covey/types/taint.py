@@ -64,7 +64,8 @@ PRIVATE = Taint(is_private=True)
 def joined(taints: Iterable[Taint]) -> Taint:
     total = CLEAN
     for each in taints:
-        total |= each
+        if each is not CLEAN and each is not total:
+            total |= each
     return total
 
 

@@ -84,11 +84,10 @@ class Connection(sqlite3.Connection):
         finally:
             self.execute("PRAGMA synchronous = NORMAL")
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self) -> contextlib.AbstractContextManager[Any]:
+        """Begin a write, which the `with` block around this call commits or rolls back."""
         self.execute("BEGIN IMMEDIATE")
-        with self:
-            yield
+        return self
 
 
 def connect(path: Path | None, encryption: EncryptionSettings) -> Connection:

@@ -45,6 +45,12 @@ def _key_in_file(db: Db) -> bytes | None:
     return db.keyring.signing_key() if db.keyring.key_file and holds_anything(db) else None
 
 
+def _commit(db: Connection, operations: list[Operation]) -> None:
+    with db.writing():
+        for operation in operations:
+            operation.write(db)
+
+
 class _SqliteThread(ConnectionThread):
     def __init__(self, path: Path | None, encryption: EncryptionSettings, clock: Clock) -> None:
         super().__init__(str(path or "in memory"))
@@ -63,10 +69,11 @@ class _SqliteThread(ConnectionThread):
         db = self._connection()
         ensure_key(db)
         db.keyring.signing_key()  # A damaged key must fail every operation before any writes.
-        sync = any(operation.mode == "sync" for operation in operations)
-        with db.syncing() if sync else contextlib.nullcontext(), db.writing():
-            for operation in operations:
-                operation.write(db)
+        if "sync" in [operation.mode for operation in operations]:
+            with db.syncing():
+                _commit(db, operations)
+        else:
+            _commit(db, operations)
 
     def disconnect(self) -> None:
         if self._db and self._path:  # Closing an in-memory database would lose its runs.

@@ -1,6 +1,7 @@
 """Loads `covey serve`: waves of concurrent runs with watchers, then one long run among very many.
 
     uv run python benchmarks/server_load.py [--runs 500] [--watchers 50] [--history 100000]
+        [--approvals 11000]
 
 Linux only, since it reads the server's memory from /proc. It fails if a watcher loses an event,
 or if the heap has not shrunk back afterwards.
@@ -34,6 +35,11 @@ async def worker(task, ctx):
             yield "word "
 
 @covey.agent
+async def asker(task, ctx):
+    await ctx.step("look", asyncio.sleep, 0, read_only=True)
+    return (await ctx.approve("Go on?")).approved
+
+@covey.agent
 async def heap(task):
     gc.collect()
     return sys.getallocatedblocks()
@@ -43,7 +49,7 @@ async def long(task, ctx):
     for step in range(10_000):
         await ctx.step(f"step-{step}", asyncio.sleep, 0, read_only=True)
 """
-WAVES = 5
+WAVES, CLIENTS = 5, 20
 MAX_GROWTH = 1.05
 IDLE_CONNECTION_SECONDS = 7
 API = "/api/v1"
@@ -106,6 +112,25 @@ async def wave(http: aiohttp.ClientSession, pid: int, name: str, runs: int, watc
     )
 
 
+async def approvals(http: aiohttp.ClientSession, pid: int, runs: int) -> None:
+    """Resident memory, without a forced collection, as runs wait for a person and then end."""
+
+    async def client(count: int) -> None:
+        for _ in range(count):
+            waiting = json.loads(
+                await call(http, "POST", f"{API}/runs?wait=60", {"agent": "asker"})
+            )
+            approve = f"{API}/approvals/{waiting['approvals'][0]['id']}/approve?wait=60"
+            assert json.loads(await call(http, "POST", approve, {}))["status"] == "completed"
+
+    sizes = [megabytes(pid)]
+    for _ in range(runs // 1000):
+        await asyncio.gather(*(client(1000 // CLIENTS) for _ in range(CLIENTS)))
+        sizes.append(megabytes(pid))
+    print(f"MB at each 1,000 runs with an approval: {' '.join(f'{each:.0f}' for each in sizes)}")
+    assert sizes[-1] < sizes[len(sizes) // 2] * MAX_GROWTH, "the server's memory does not level off"
+
+
 async def live_blocks(http: aiohttp.ClientSession) -> int:
     """Resident memory alone cannot show a leak: Python keeps the pages that it has once used."""
     await asyncio.sleep(IDLE_CONNECTION_SECONDS)
@@ -141,6 +166,7 @@ async def measure(
     headers, connector = {"Authorization": f"Bearer {token}"}, aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(url, headers=headers, connector=connector) as http:
         await wave(http, pid, "warm-up", 1, 1)
+        await approvals(http, pid, options.approvals)
         before = await live_blocks(http)
         for number in range(1, WAVES + 1):
             await wave(http, pid, f"wave-{number}", options.runs, options.watchers)
@@ -155,7 +181,12 @@ async def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("runs", 500), ("watchers", 50), ("history", 100_000)):
+    for name, default in (
+        ("runs", 500),
+        ("watchers", 50),
+        ("history", 100_000),
+        ("approvals", 11_000),
+    ):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

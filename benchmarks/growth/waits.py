@@ -78,3 +78,37 @@ async def questions(folder: Path, count: int) -> Figures:
                 outcome = await runtime.answer(outcome.run, str(number))
     assert expect("completed", outcome).result == sum(range(count))
     return figures
+
+
+@covey.tool(approval=True)
+async def pay(item: int) -> int:
+    """Pay for an item."""
+    return item
+
+
+@covey.agent
+async def payer(task: covey.Task, ctx: covey.Context) -> int:
+    return await ctx.call_tool(pay, {"item": task.input})
+
+
+async def approve_each(folder: Path, count: int, **options: int) -> Figures:
+    figures = Figures()
+    fan_out = covey.FanOut("all", items="input.items", agent=payer, **options)
+    async with covey.Runtime([fan_out], folder=folder) as runtime:
+        with figures.cpu("approving them one at a time"):
+            outcome = await runtime.run("all", input={"items": [*range(count)]})
+            for _ in range(count):
+                outcome = await runtime.approve(expect("waiting", outcome).approvals[0].id)
+    assert [*expect("completed", outcome).result.values()] == [*range(count)]
+    figures.journal(folder)
+    return figures
+
+
+@job(20, "items with an approval each, 10 open at once")
+async def approvals(folder: Path, count: int) -> Figures:
+    return await approve_each(folder, count)
+
+
+@job(20, "items with an approval each, all open at once")
+async def open_approvals(folder: Path, count: int) -> Figures:
+    return await approve_each(folder, count, concurrency=count)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import threading
+import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
@@ -251,10 +252,16 @@ class Execution:
             self._append(ev.StepStarted(step=each.key, digest=each.digest or "", **facts))
 
     async def discard(self) -> None:
-        """Cancel the tasks of a cached execution."""
+        """Cancel the tasks of a cached execution, and let go of what refers back to this object.
+
+        Memory in a reference cycle is freed only by a full collection, which a busy server seldom
+        makes. Code that outlives the run has a frame, which keeps this object alive.
+        """
         if self._task and self.ending and self.is_cached:
             self._cached_frames = None
             await self._cancel_tasks(self._task, self.ending)
+        self._task = None
+        self.top.run = self.waits.run = weakref.proxy(self)
 
     async def _watch(self, task: "asyncio.Future[Outcome]") -> None:
         while True:

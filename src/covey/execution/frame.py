@@ -247,6 +247,7 @@ class Frame:
             self.parent._note_failure_in(self.task)
         if self.parent.unreached and self.state.first_seq < self.state.restarted_seq:
             _awaited_children.set((*_awaited_children.get(()), self.state))
+        self.task = None
         self.parent.children.remove(self)
         self.parent._blocked_children -= self.blocked
         self.parent._update()

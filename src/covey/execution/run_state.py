@@ -156,6 +156,11 @@ class RunState:
         for each in (step, *step.walk()):
             del self.steps[each.key]
 
+    def close(self) -> None:
+        """Break the tree's reference cycles, so that its memory is freed at once."""
+        for step in self.steps.values():
+            step.drop_children()
+
     def stamped(self, event: E, at: float) -> E:
         """Give `event` this run's id, the next sequence number and the time."""
         event.run, event.seq, event.at = self.started.run, self.seq + 1, at
@@ -287,9 +292,9 @@ class RunState:
                         each.ran_user_code = True
                 # The root keeps its own steps, for a `reject_if` to read.
                 if self._forget and step.children and step.parent is not self.top:
-                    for below in step.walk():
-                        del self.steps[below.key]
-                    step.children, step.latest_child, step.abandoned = {}, None, ()
+                    for below in [*step.walk()]:
+                        self.steps.pop(below.key).drop_children()
+                    step.drop_children()
                 return
             case ev.StepFailed():
                 step.status, step.value, step.error = "failed", event.partial, event.error

@@ -186,6 +186,9 @@ class StepState:
         steps_after = self.steps_after(failed) if self.is_user_code else ()
         return tuple(each.key for each in steps_after if each.may_have_acted)
 
+    def drop_children(self) -> None:
+        self.children, self.latest_child, self.abandoned = {}, None, ()
+
     def lineage(self) -> Iterator["StepState"]:
         step: StepState | None = self
         while step is not None:

@@ -67,8 +67,11 @@ async def invoke(
     except asyncio.CancelledError:
         abandoned_calls.get([]).append(call)
         raise
-    if call.error is not None:
-        raise call.error
+    try:
+        if call.error is not None:
+            raise call.error
+    finally:
+        call.error = None  # The error's traceback refers to `call`.
     return await resolved(call.result)
 
 

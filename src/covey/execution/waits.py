@@ -46,7 +46,7 @@ class Waits:
     """Every answer, from this process or another, goes through the inbox. The first answer wins."""
 
     def __init__(self, run: "Execution", approver: Approver) -> None:
-        self._run = run
+        self.run = run
         self.approver = approver
         self._waiting: dict[str, list[asyncio.Future[Answer]]] = {}
         self._reopenings = 0
@@ -63,10 +63,10 @@ class Waits:
     @property
     def short_wait_ends(self) -> float | None:
         """When the next timer or signal's timeout is due, if that is too soon to suspend for."""
-        waits = filter(None, map(self._run.state.waits.get, self._waiting))
+        waits = filter(None, map(self.run.state.waits.get, self._waiting))
         moments = (each.until for each in waits if each.kind != "approval")
         soonest = min((each for each in moments if each is not None), default=math.inf)
-        return soonest if soonest - self._run.clock.now() < SHORT_WAIT_SECONDS else None
+        return soonest if soonest - self.run.clock.now() < SHORT_WAIT_SECONDS else None
 
     def is_only_waiting(self, step: StepState) -> bool:
         """Whether the step has made no other step, and is blocked on its own question or wait."""
@@ -81,7 +81,7 @@ class Waits:
 
     def ask_approver_again(self) -> None:
         """After `reopen`, put the questions that the inbox has not answered to the approver."""
-        for id in self._run.state.approvals if self.approver.yes or self.approver.callback else ():
+        for id in self.run.state.approvals if self.approver.yes or self.approver.callback else ():
             for answered in self._waiting.get(id, ()):
                 answered.set_exception(Restart())
 
@@ -101,7 +101,7 @@ class Waits:
         return step.wait_end.answer
 
     def start(self, frame: Frame, wait: Wait, schema: Json = None) -> None:
-        run = self._run
+        run = self.run
         wait = replace(wait, id=digest([run.id, frame.key, run.state.seq]), step=frame.key)
         root = None if run.root_run == run.id else run.root_run
         frame.emit(ev.WaitStarted(wait=wait, schema=schema, root_run=root))
@@ -149,7 +149,7 @@ class Waits:
 
         `step` is the step that the question is about, if that is not the frame's own.
         """
-        run, step = self._run, step or frame.state
+        run, step = self.run, step or frame.state
         id = self._id(step, kind, data, occasion)
         needs_person = needs_person or kind == "unknown_outcome"
         self.reached(step.key)
@@ -175,7 +175,7 @@ class Waits:
     async def until_a_child_is_answered(self, frame: Frame) -> None:
         """Go on with the waits of a step's children, without running the step's own code."""
         children = [each for each in frame.state.children.values() if each.status == "open"]
-        waits = [each for each in self._run.state.waits.values() if self._step_of(each) in children]
+        waits = [each for each in self.run.state.waits.values() if self._step_of(each) in children]
         if waits and len(waits) == len(children):
             answers = [asyncio.create_task(self._answer(frame, each)) for each in waits]
             try:
@@ -185,7 +185,7 @@ class Waits:
                     each.cancel()
 
     def _step_of(self, wait: Wait) -> StepState:
-        return self._run.state.step(wait.step)
+        return self.run.state.step(wait.step)
 
     async def recorded_answer(self, frame: Frame) -> Answer:
         """The first answer that an approval step got."""
@@ -194,7 +194,7 @@ class Waits:
 
     async def _answer(self, frame: Frame, wait: Wait, *, yes: bool = False) -> Answer:
         """Block until the open `wait` has an answer. With `yes`, that is `--yes`."""
-        run, id = self._run, wait.id
+        run, id = self.run, wait.id
         self._stop_expecting_steps_after(frame.state)
         answered: asyncio.Future[Answer] = asyncio.Future()
         (waiting := self._waiting.setdefault(id, [])).append(answered)
@@ -227,19 +227,19 @@ class Waits:
         return bool(asked) and self._id(step, kind, data, occasion) in {each.id for each in asked}
 
     def _id(self, step: StepState, kind: ApprovalKind, data: Json, occasion: Json) -> str:
-        run = self._run
+        run = self.run
         return digest([run.id, step.unique_key, kind, run.services.secrets.mask(data), occasion], 6)
 
     def deliver(self, id: str, answer: Answer) -> None:
         """Take an answer from the inbox, whether or not the step has asked again yet."""
-        wait = self._run.state.waits.get(id)
+        wait = self.run.state.waits.get(id)
         # The answer stays in the inbox for the next execution.
-        if wait is None or self._run.ending:
+        if wait is None or self.run.ending:
             return
         # No step comes for the answer to an approval that is only being reconfirmed.
-        is_renewal = wait.step in self._run.state.stale_approvals
+        is_renewal = wait.step in self.run.state.stale_approvals
         answered_event = ev.ApprovalAnswered if wait.kind == "approval" else ev.WaitEnded
-        self._run.emit(answered_event(step=wait.step, id=id, answer=answer))
+        self.run.emit(answered_event(step=wait.step, id=id, answer=answer))
         if id not in self._waiting and not is_renewal:
             self._unreached_answers.add(wait.step)
             self.close()
@@ -253,7 +253,7 @@ class Waits:
         """Note that the run's code has reached this step."""
         if step in self._unreached_answers:
             self._unreached_answers.remove(step)
-            self._run.top.notify()
+            self.run.top.notify()
 
     def _stop_expecting_steps(self) -> None:
         self.close()
@@ -270,16 +270,16 @@ class Waits:
         """Sequential code cannot reach a later answered step while `asking` waits."""
         callers = set(asking.lineage())
         for key in list(self._unreached_answers):
-            answered = self._run.state.step(key).lineage()
+            answered = self.run.state.step(key).lineage()
             if not any(each.overlapped for each in answered if each not in callers):
                 self.reached(key)
 
     def withdraw(self, step: StepState) -> None:
         for event in list(step.withdrawals()):
-            self._run.emit(event)
+            self.run.emit(event)
 
     async def _read_early_signals(self, frame: Frame) -> None:
-        run, above = self._run, frame.parent
+        run, above = self.run, frame.parent
         while above and len(above.children) == 1:
             above = above.parent
         if above:  # Other steps may be about to wait too, for signals that came before this one.
@@ -288,7 +288,7 @@ class Waits:
             self.deliver(id, answer)
 
     def _at_once(self, wait: Wait, yes: bool) -> Answer | None:
-        if wait.until is not None and wait.until <= self._run.clock.now():
+        if wait.until is not None and wait.until <= self.run.clock.now():
             return EXPIRED
         return YES if yes else None
 
@@ -296,28 +296,28 @@ class Waits:
         helpers = []
         if wait.until is not None:
             helpers.append(self._expire(wait.id, wait.until))
-        if self.approver.callback and (approval := self._run.state.approvals.get(wait.id)):
+        if self.approver.callback and (approval := self.run.state.approvals.get(wait.id)):
             helpers.append(self._call_approver(approval, self.approver.callback))
         return helpers
 
     async def _expire(self, id: str, moment: float) -> None:
-        clock = self._run.clock
+        clock = self.run.clock
         while (left := moment - clock.now()) > 0:  # The system's time may be set meanwhile.
             await clock.sleep(min(left, SHORT_WAIT_SECONDS))
-        if not self._run.ending:  # A cached execution's run has no owner.
+        if not self.run.ending:  # A cached execution's run has no owner.
             await self._post(id, EXPIRED)
 
     async def _call_approver(self, approval: Approval, callback: ApprovalCallback) -> None:
         self._callbacks_running += 1
         try:
-            if answer := await call_approver(callback, approval, self._run.services.secrets):
+            if answer := await call_approver(callback, approval, self.run.services.secrets):
                 await self._post(approval.id, answer)
         finally:
             self._callbacks_running -= 1
-            self._run.top.notify()
+            self.run.top.notify()
 
     async def _post(self, id: str, answer: Answer) -> None:
-        self.deliver(id, await self._run.journal_call(self._run.writer.post(id, answer)))
+        self.deliver(id, await self.run.journal_call(self.run.writer.post(id, answer)))
 
 
 def _has_stopped(frame: Frame) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -48,6 +48,7 @@ from covey.runtime.config import Subscriber
 from covey.runtime.execution_cache import MIN_EVENTS
 from covey.runtime.next_turn import next_turn
 from covey.runtime.parent_budgets import count_child_usage, parent_budgets
+from covey.runtime.publisher import Publisher
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo import plan as undo_plan
 from covey.types import events as ev
@@ -95,7 +96,8 @@ class Runner:
         """The execution now belongs to `ExecutionCache`."""
         self._is_expiring_waits = False
         self._waiters = 0
-        self.subscribers: list[Subscriber] = []
+        self._publish = Publisher(self._config)
+        self.subscribers = self._publish.own
         self.recorded = asyncio.Event()
         """Set once the run is in the journal and leased, or has failed to start."""
         # A separate task, so that cancelling a caller cannot leave the lease held.
@@ -181,8 +183,9 @@ class Runner:
         if (turn := ended.outcome.next_turn) and self._execution and not self._is_queued:
             await self._begin_next_turn(turn)
         ended.outcome = await self._typed(ended.outcome)
-        self._announce(masked(ended, self._config.secrets), self._config.subscribers)
-        self._announce(ended, self.subscribers)  # A caller who streams gets the outcome from this.
+        self._publish.ending(ended)
+        if self._execution and not self._is_cached:
+            self._execution.state.close()
         return ended.outcome
 
     async def _begin_next_turn(self, turn: str) -> None:
@@ -551,17 +554,6 @@ class Runner:
         except ValueError as error:
             logger.warning("run %s: the result no longer fits its type (%s)", self.id, error)
             return outcome
-
-    def _publish(self, event: ev.Event) -> None:
-        if subscribers := self._config.subscribers + self.subscribers:
-            self._announce(event, subscribers)
-
-    def _announce(self, event: ev.Event, subscribers: Iterable[Subscriber]) -> None:
-        for subscriber in tuple(subscribers):  # A subscriber may unsubscribe during its call.
-            try:
-                subscriber(event)
-            except (Exception, asyncio.CancelledError) as error:
-                logger.error("a subscriber failed: %s", self._config.secrets.redact(repr(error)))
 
 
 def _board_of(events: list[ev.Event]) -> Sequence[Change]:

@@ -9,7 +9,7 @@ import gc
 import threading
 from collections.abc import Iterator
 
-THRESHOLD = 50_000
+THRESHOLD = 200_000
 
 _lock = threading.Lock()
 _users = 0

@@ -42,8 +42,7 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         # Uncaught, this would stop the event loop and every other run on it.
         raise CoveyError(f'{call.action} "{call.name}" called exit({error.code!r})') from error
     except asyncio.CancelledError as error:
-        task = asyncio.current_task()
-        if frame.run.ending or task is None or task.cancelling():
+        if frame.run.ending or _is_being_cancelled():
             raise
         # Nobody cancelled this step: its own code awaited something that was cancelled.
         raise PartlyDone(f'something that "{call.name}" waited for was cancelled') from error
@@ -71,6 +70,11 @@ async def _attempt(call: AgentCall | ToolCall) -> Json:
         raise masked
     result = as_result(call, result)
     return _within_limit(result) if isinstance(call, ToolCall) else result
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is None or bool(task.cancelling())
 
 
 def _holds_secret(frame: Frame, error: Exception) -> bool:

@@ -168,7 +168,10 @@ async def _perform(call: Call, proceed: Proceed) -> Exception | None:
     for_the_loop = call.action == "model" or (call.action == "tool" and call.target.read_only)
     if not (for_the_loop or frame.parent is run.top):
         await run.flush()
-    return cause
+    try:
+        return cause
+    finally:
+        del cause  # Its traceback refers to this frame.
 
 
 def _result_schema(call: Call) -> Json:

@@ -69,3 +69,29 @@ async def trace(folder: Path, count: int) -> Figures:
             await runtime.undo_trace(found)
     assert not SENT
     return figures
+
+
+class Replier:
+    """In each turn of a conversation, reads a page and mails Ann."""
+
+    name, context, max_output, price, cache_minimum = "bench/replier", None, None, None, None
+
+    async def reply(self, request: covey.Request, _listener: object) -> covey.Reply:
+        turn, place = divmod(len(request.messages) // 2, 3)
+        calls = [call("fetch", url=f"https://news.example/{turn}"), call("mail", to=ANN, text="Hi")]
+        return covey.Reply(covey.Message("assistant", "Done.", calls=(*calls[place : place + 1],)))
+
+
+@job(30, "turns that each read an untrusted page")
+async def exposed_conversation(folder: Path, count: int) -> Figures:
+    figures = Figures()
+    SENT.clear()
+    agent = covey.ModelAgent("reader", f"Report to {ANN}.", tools=[fetch, mail], model=Replier())
+    async with covey.Runtime([agent], folder=folder) as runtime:
+        with figures.cpu("the conversation, with a checked effect in each"):
+            for turn in range(count):
+                prompt = f"Read https://news.example/{turn}"
+                expect("completed", await runtime.run("reader", prompt, session="long"))
+    assert len(SENT) == count
+    figures.journal(folder)
+    return figures

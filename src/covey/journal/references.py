@@ -12,15 +12,17 @@ from collections.abc import Callable
 from covey.types.blocks import MIN_BLOCK, block_ranges
 from covey.types.limits import MB
 from covey.types.shared import CONVERSATION_KEYS, MIN_SHARED_BYTES, Blocks, Shared, as_shared
-from covey.types.values import Json, decode, encode, plain
+from covey.types.values import Json, decode, digest, encode, plain
 
 LONG_TEXT = 200
 MAX_CACHED_BYTES = 16 * MB
 ENCODED_REFERENCE = "\\u0000"
 _TEXT = "\0"
-_BLOCK = "\0*"  # A list of messages, which takes the reference's place in a longer list.
+_BLOCK = "\0*"  # A list, which takes the reference's place in a longer list.
 _VALUE = "\0="  # A shared value.
 _PIECES = "\0+"  # A list of strings, to be joined.
+# Each time that a run is suspended, its outcome lists these again.
+_OPEN_WAITS = ("approvals", "waits")
 # The first messages of a fan-out's models differ in their input, and have the same results.
 _END_OF_SECTION = re.compile("(\n</(?:input|result)>\n\n)")
 
@@ -53,6 +55,8 @@ def packed(value: Json, texts: Texts, key: str = "") -> Json:
     if kind is list:
         if key in CONVERSATION_KEYS and len(value) >= MIN_BLOCK:
             return _packed_parts(_in_blocks(value), texts)
+        if key in _OPEN_WAITS and len(value) >= MIN_BLOCK:
+            return _packed_parts(_in_chunks(value), texts)
         return [packed(item, texts) for item in value]
     if isinstance(value, Blocks):
         return _packed_parts(value, texts)
@@ -96,6 +100,19 @@ def _in_blocks(items: list[Json]) -> Blocks:
 
     blocks = [block(start, end) for start, end in block_ranges(len(items))]
     return Blocks([*blocks, *items[len(items) - len(items) % MIN_BLOCK :]])
+
+
+def _in_chunks(items: list[Json]) -> Blocks:
+    """Items decide where a chunk ends, so removing one item changes only the chunks around it."""
+    for level in range(len(items).bit_length() // 2):
+        chunks, start = [], 0
+        for end, item in enumerate(items, 1):
+            hash = item.digest if isinstance(item, Blocks) else digest(item)
+            if end == len(items) or hash[level] in "0123":
+                chunks.append(Blocks(items[start:end]))
+                start = end
+        items = [*chunks]
+    return Blocks(items)
 
 
 class SharedValues:

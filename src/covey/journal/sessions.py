@@ -1,4 +1,4 @@
-"""The earlier turns of a conversation, without a row for each."""
+"""The earlier turns of a conversation."""
 
 from typing import NamedTuple
 
@@ -34,3 +34,9 @@ def latest_turn(db: Db, session: str, user: str | None) -> str | None:
     names = [db.keyring.seal_name(each) for each in (session, user) if each is not None]
     query = f"SELECT id FROM runs WHERE session = ? AND {whose} ORDER BY number DESC LIMIT 1"
     return next((run for (run,) in db.execute(query, names).fetchall()), None)
+
+
+def earlier_turns(db: Db, run: str) -> list[tuple[str, int]]:
+    """The id of each turn and the number of its events, oldest first."""
+    query = f"SELECT other.id, other.seq {_EARLIER} ORDER BY other.number"
+    return db.execute(query, (run,)).fetchall()

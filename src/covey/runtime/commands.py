@@ -57,7 +57,7 @@ class Resume(_CallersCommand):
 class ActOnAnswer(_Command):
     """Resume the run, unless it has already acted on the answer to `wait`.
 
-    With None, the run is resumed only if it was interrupted.
+    With None, the run is resumed only if it was interrupted, or has something in its inbox.
     """
 
     lease_timeout = math.inf

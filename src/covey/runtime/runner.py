@@ -51,6 +51,7 @@ from covey.runtime.parent_budgets import count_child_usage, parent_budgets
 from covey.runtime.publisher import Publisher
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo import plan as undo_plan
+from covey.system.collector import fewer_collections
 from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE
 from covey.types.errors import ConfigError, CoveyError, Failure, JournalError, Taken
@@ -65,6 +66,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("covey")
 
 POLL_SECONDS = 0.05
+LONG_RUN = 1000
+"""In events, all of which a resume keeps in memory."""
 
 
 class NotQueued(ConfigError):
@@ -169,7 +172,8 @@ class Runner:
                     raise NotQueued(f"run {self.id} has nothing for a worker to do")
                 if self._amendments and not (self._lease or self._is_child):
                     await self._refuse_amendments()
-                ended = await self._resume() if self._lease else await self._last_ending()
+                with fewer_collections() if self._is_long else contextlib.nullcontext():
+                    ended = await self._resume() if self._lease else await self._last_ending()
         finally:
             if self._execution and not self._is_cached:
                 await self._execution.discard()
@@ -187,6 +191,10 @@ class Runner:
         if self._execution and not self._is_cached:
             self._execution.state.close()
         return ended.outcome
+
+    @property
+    def _is_long(self) -> bool:
+        return bool(self._lease and self._lease.claimed_at and self._lease.claimed_at[0] > LONG_RUN)
 
     async def _begin_next_turn(self, turn: str) -> None:
         """In the background. If this process stops first, the turn stays due."""
@@ -303,11 +311,12 @@ class Runner:
         command = self.command
         if before.is_final:
             return not (isinstance(command, RunChild) and command.reopen)
-        if isinstance(command, ActOnAnswer):
-            return command.wait not in state.waits and before.status != "interrupted"
-        if isinstance(command, Wake) and before.status == "waiting":
+        has_no_wait = isinstance(command, ActOnAnswer) and command.wait is None
+        if (has_no_wait or isinstance(command, Wake)) and before.status == "waiting":
             assert self._lease is not None
             return not await self._store.read(partial(can_continue, number=self._lease.number))
+        if isinstance(command, ActOnAnswer):
+            return command.wait not in state.waits and before.status != "interrupted"
         return isinstance(command, Wake) and before.status == "failed"
 
     def _trace(self, state: RunState) -> "Trace | None":

@@ -1,7 +1,8 @@
 """Makes Python's garbage collector run less often, while many objects are made that will stay.
 
-That is so during covey's imports, and while many runs are in flight. With the default threshold,
-the collector then takes a quarter of the time, and finds next to nothing.
+That is so during covey's imports, while many runs are in flight, and while a long run is resumed.
+With the default threshold, the collector then takes a quarter of the time, and finds next to
+nothing.
 """
 
 import contextlib

@@ -61,6 +61,10 @@ def values_in(value: Json) -> Iterator[str]:
 class Texts:
     """Texts, oldest first, with an index of their strings by token."""
 
+    earlier: "Texts | None" = None
+    """The texts of earlier turns, which several runs share."""
+    earlier_end: int = 0
+    """The texts in `earlier` from this `seq` on were added for later turns."""
     _strings: defaultdict[str, list[tuple[Text, str]]] = field(
         default_factory=lambda: defaultdict(list)
     )
@@ -68,6 +72,10 @@ class Texts:
     """What models wrote once they had seen private data, each with its letters."""
     answers: list[tuple[Text, list[str]]] = field(default_factory=list)
     """The answers of exposed models, each with its strings."""
+
+    def continued(self, end: int) -> "Texts":
+        """These texts, all with a `seq` below `end`, for a run to add its own to."""
+        return Texts(self, end, composed=[*self.composed], answers=[*self.answers])
 
     def add(self, text: Text) -> None:
         earlier = Evidence(self, float("inf"))
@@ -89,6 +97,9 @@ class Texts:
 
     def with_value(self, value: str, *, exact: bool = False) -> Iterator[Text]:
         """The texts that have `value` whole, in any case unless `exact`."""
+        if self.earlier:
+            found = self.earlier.with_value(value, exact=exact)
+            yield from (text for text in found if text.seq < self.earlier_end)
         candidates = min((self._strings.get(e, ()) for e in tokens_of(value)), key=len, default=())
         wanted = value if exact else value.casefold()
         for text, string in candidates:

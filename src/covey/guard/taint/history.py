@@ -5,8 +5,9 @@ This happens only once a decision needs them, since a run's state drops the fini
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from covey.execution.execution import Execution
 from covey.execution.run_state import RunState
@@ -14,6 +15,7 @@ from covey.execution.step_state import StepState
 from covey.execution.taint import ECHO_TOOLS, result_taint
 from covey.guard.taint.evidence import Evidence, Kind, Text, Texts, values_in
 from covey.journal.listing import Selection
+from covey.journal.sessions import earlier_turns
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.conversation import PATH_INSTRUCTIONS_NOTE, START_INSTRUCTIONS_NOTE
@@ -22,12 +24,32 @@ from covey.types.taint import CLEAN, Taint
 from covey.types.text import decode_lossy
 from covey.types.values import Json, decode
 
+FIRST_SEQ = -(2**60)
+MAX_CONVERSATIONS = 20
+
+
+@dataclass(slots=True)
+class _EarlierRuns:
+    turns: list[tuple[str, int]] = field(default_factory=list)
+    runs_read: set[str] = field(default_factory=set)
+    texts: Texts = field(default_factory=Texts)
+    end: int = FIRST_SEQ
+
+    def add(self, texts: Iterable[Text]) -> None:
+        for text in texts:
+            self.texts.add(replace(text, seq=self.end))
+            self.end += 1
+
+
+Conversations = dict[tuple[str, str | None], _EarlierRuns]
+"""By session and user, the least recently used first. So a turn reads only the turn before it."""
+
 
 class EvidenceReader:
     """Reads the events of one execution's run, each once, and before those the earlier turns."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, conversations: Conversations) -> None:
+        self._store, self._conversations = store, conversations
         self._runs_read: set[str] = set()
         self._texts = Texts()
         self._own: _Collector | None = None
@@ -36,9 +58,7 @@ class EvidenceReader:
     async def before(self, run: Execution, step: StepState) -> Evidence:
         async with self._lock:
             if self._own is None:
-                earlier = await run.journal_call(self._of_earlier_runs(run.state.started))
-                for seq, text in enumerate(earlier, -len(earlier)):
-                    self._texts.add(replace(text, seq=seq))
+                self._texts = await run.journal_call(self._of_earlier_runs(run.state.started))
                 run.new_events = deque()
                 await run.flush()
                 self._own = await run.journal_call(self._read(run.id, with_parts=True))
@@ -51,18 +71,42 @@ class EvidenceReader:
             self._own.texts.clear()
         return Evidence(self._texts, step.first_seq)
 
-    async def _of_earlier_runs(self, started: ev.RunStarted) -> list[Text]:
-        if started.origin and started.parent:  # A part of a fan-out goes on from its parent.
+    async def _of_earlier_runs(self, started: ev.RunStarted) -> Texts:
+        parents: list[Text] = []
+        while started.origin and started.parent:  # A part of a fan-out goes on from its parent.
             parent = await self._read(started.parent, until=started.origin.step)
-            return [*await self._of_earlier_runs(parent.state.started), *parent.texts]
-        if started.session is None:
-            turns = await self._store.runs(Selection([started.follows or ""]))
+            parents, started = parent.texts + parents, parent.state.started
+        if started.session is not None and not parents:
+            earlier = await self._conversation_before(started, (started.session, started.user))
         else:
-            wanted = Selection(session=started.session, user=started.user, before=started.run)
-            found = reversed(await self._store.runs(wanted))
-            turns = [each for each in found if started.user is not None or each.user is None]
-        collectors = [await self._read(each.run, with_parts=True) for each in turns]
-        return [text for each in collectors for text in each.texts]
+            earlier = _EarlierRuns()
+            await self._read_turns(earlier, await self._turns_before(started))
+            earlier.add(parents)
+        return earlier.texts.continued(earlier.end)
+
+    async def _conversation_before(
+        self, started: ev.RunStarted, key: tuple[str, str | None]
+    ) -> _EarlierRuns:
+        turns = await self._turns_before(started)
+        earlier = self._conversations.pop(key, None)
+        if earlier is None or earlier.turns != turns[: len(earlier.turns)]:
+            earlier = _EarlierRuns()
+        self._runs_read |= earlier.runs_read
+        await self._read_turns(earlier, turns)
+        self._conversations[key] = earlier
+        if len(self._conversations) > MAX_CONVERSATIONS:
+            del self._conversations[next(iter(self._conversations))]
+        return earlier
+
+    async def _turns_before(self, started: ev.RunStarted) -> list[tuple[str, int]]:
+        if started.session is not None:
+            return await self._store.read(partial(earlier_turns, run=started.run))
+        return [(e.run, 0) for e in await self._store.runs(Selection([started.follows or ""]))]
+
+    async def _read_turns(self, earlier: _EarlierRuns, turns: list[tuple[str, int]]) -> None:
+        for run, _ in turns[len(earlier.turns) :]:
+            earlier.add((await self._read(run, with_parts=True)).texts)
+        earlier.turns, earlier.runs_read = turns, set(self._runs_read)
 
     async def _read(
         self, run: str, *, with_parts: bool = False, until: str | None = None

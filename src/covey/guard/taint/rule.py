@@ -23,6 +23,7 @@ from covey.types.values import Json, encode, texts_in
 
 if TYPE_CHECKING:
     from covey.guard.taint.evidence import Evidence, Text
+    from covey.guard.taint.history import Conversations, EvidenceReader
 
 EXPOSED, COMPOSED = "untrusted text", "composed address"
 """The names of the two rules in the audit trail."""
@@ -30,10 +31,9 @@ EXPOSED, COMPOSED = "untrusted text", "composed address"
 
 class ExposureRule:
     def __init__(self, store: Store) -> None:
-        from covey.guard.taint.history import EvidenceReader
-
         self._store = store
         self._readers: WeakKeyDictionary[Execution, EvidenceReader] = WeakKeyDictionary()
+        self._conversations: Conversations = {}
 
     async def ask(self, call: ToolCall, bounds: Bounds) -> Ask | None:
         """The question about a tool call, or None if this rule has none."""
@@ -65,7 +65,7 @@ class ExposureRule:
 
         frame = frame_of(call.ctx)
         if frame.run not in self._readers:
-            self._readers[frame.run] = EvidenceReader(self._store)
+            self._readers[frame.run] = EvidenceReader(self._store, self._conversations)
         return await self._readers[frame.run].before(frame.run, frame.state)
 
 

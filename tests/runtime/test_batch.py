@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 import covey
+from covey.runtime.batch.child_runs import parent_command
+from covey.runtime.runtime import manager_of
 from tests.support import covey_command, until, write_files
 
 pytestmark = pytest.mark.both_stores
@@ -143,3 +145,67 @@ async def test_rows_get_the_batchs_deps_also_after_an_approval(runtime):
     await made.batch("gated", ["go", "ask"], id="b", deps="shop")
 
     assert [*(await results(made, "b")).values()] == [["shop", "shop"]] * 2
+
+
+async def test_a_batch_that_goes_on_after_a_crash_retries_no_failed_row(runtime, tmp_path):
+    tried, hangs = [], [True]
+
+    @covey.agent
+    async def work(task):
+        tried.append(task.input["n"])
+        if task.input["n"] == 1:
+            raise ValueError("no")
+        if hangs:
+            await asyncio.Event().wait()
+
+    (rows := tmp_path / "rows.jsonl").write_text('{"n": 1}\n{"n": 2}\n')
+    first = runtime(work)
+    manager = await manager_of(first)
+    command = parent_command(
+        manager.services,
+        "covey:batch",
+        "",
+        {"file": str(rows), "concurrency": 1},
+        {"id": "b", "input": {"agent": "work", "key": None}},
+    )
+    await (await manager.start(command)).in_background()
+    await until(lambda: tried == [1, 2])
+    await first.aclose()
+    hangs.clear()
+
+    second = runtime(work)
+    assert [each.status for each in await second.recover()] == ["failed"]
+    assert tried == [1, 2, 2]
+    await second.resume("b")
+    assert tried == [1, 2, 2, 1]
+
+
+async def test_rows_that_are_approved_at_once_in_two_processes_share_the_budget(runtime):
+    calls = []
+
+    class Greedy:
+        name, context, max_output, price, cache_minimum = "test/greedy", None, 1000, None, None
+
+        async def reply(self, request, _listener):
+            calls.append(request.max_output)
+            # Stay in flight until the other row has had its chance to reserve.
+            await until(lambda: len(reached) == 2)
+            for _ in range(3):
+                await asyncio.gather(*(each.runs() for each in both))
+            usage = covey.Usage(1, request.max_output)
+            return covey.Reply(covey.Message("assistant", "Done."), usage=usage)
+
+    async def row(task, ctx):
+        await ctx.approve("Go on?")
+        reached.append(task.input)
+        await ctx.call("writer")
+
+    reached, writer = [], covey.ModelAgent("writer", model=Greedy())
+    both = [runtime(row, writer) for _ in range(2)]
+    waiting = await both[0].batch("row", [1, 2], budget={"tokens": 1500})
+
+    pairs = zip(both, waiting.approvals, strict=True)
+    outcomes = await asyncio.gather(*(made.approve(asked.id) for made, asked in pairs))
+
+    assert len(calls) == 2
+    assert sum(each.usage.tokens for each in outcomes) <= 1500

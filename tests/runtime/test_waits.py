@@ -431,3 +431,14 @@ async def test_a_run_that_only_looked_due_is_left_as_it_is(runtime, monkeypatch)
     monkeypatch.setattr(Store, "due", due)
     await made.tick()
     assert await made.events(waiting.run) == before
+
+
+async def test_a_signal_that_no_wait_takes_yet_still_lets_the_run_go_on(runtime):
+    async def twice(task, ctx):
+        return [await ctx.wait_for("s") for _ in range(2)]
+
+    rt = runtime(twice)
+    run = (await rt.run("twice")).run
+    await rt.signal(run, "s", "A", resume=False)
+
+    assert (await rt.signal(run, "s", "B")).result == ["A", "B"]

@@ -8,10 +8,9 @@ import asyncio
 from dataclasses import dataclass
 
 from covey.execution.execution import Execution
-from covey.execution.protocols import Agent
 from covey.journal.leases import Lease
 from covey.runtime.commands import Command, Resume
-from covey.runtime.registry import Registry
+from covey.runtime.config import RuntimeConfig
 
 # A shorter run is replayed in a few milliseconds.
 MIN_EVENTS = 200
@@ -22,12 +21,13 @@ MAX_RUNS = 100
 class _Entry:
     execution: Execution
     head: tuple[int, bytes] | None
-    agent: Agent | None
+    code: list[object]
+    """The runtime's agents, tools and middleware, which a notebook may replace at any time."""
 
 
 class ExecutionCache:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, config: RuntimeConfig) -> None:
+        self._config = config
         self._entries: dict[str, _Entry] = {}
         """The least recently suspended comes first."""
 
@@ -36,8 +36,7 @@ class ExecutionCache:
 
     async def add(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
         """`head` is the `seq` and the signature of the run's last entry."""
-        agent = self._registry.find(execution.state.started.agent)
-        self._entries[execution.id] = _Entry(execution, head, agent)
+        self._entries[execution.id] = _Entry(execution, head, self._code())
         if len(self._entries) > MAX_RUNS:
             await self._entries.pop(next(iter(self._entries))).execution.discard()
 
@@ -48,7 +47,7 @@ class ExecutionCache:
         execution, state = entry.execution, entry.execution.state
         if (
             entry.head == lease.claimed_at
-            and entry.agent is self._registry.find(state.started.agent)
+            and [*map(id, entry.code)] == [*map(id, self._code())]
             and execution.deps is command.deps
             and state.terms.amended(command.terms) == state.terms
             and not (isinstance(command, Resume) and command.amendments)
@@ -56,6 +55,10 @@ class ExecutionCache:
             return execution
         await execution.discard()
         return None
+
+    def _code(self) -> list[object]:
+        registry = self._config.registry
+        return [*registry.agents.values(), *registry.own_tools.values(), *self._config.middleware]
 
     async def aclose(self) -> None:
         """Discard all, such as when the code has been reloaded."""

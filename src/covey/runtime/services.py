@@ -63,7 +63,7 @@ class RuntimeServices:
         self.knowledge = config.knowledge
         self.trust = Trust(config, self.mcp)
         self.pool_limiters = PoolLimiters(PoolShares(store.database))
-        self.execution_cache = ExecutionCache(config.registry)
+        self.execution_cache = ExecutionCache(config)
         self.notifier = Notifier(config)
         self.cluster = _cluster_of(config)
         self._budget_stores: dict[bool, BudgetStore] = {}

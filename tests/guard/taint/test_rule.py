@@ -325,3 +325,17 @@ async def test_a_hooks_own_step_asks_nothing(runtime, mail):
         "reader", PAGE
     )
     assert (outcome.status, logged.count("fetch")) == ("completed", 2)
+
+
+async def test_each_turn_knows_the_words_of_the_earlier_turns_that_still_exist(runtime, mail):
+    async def turn(prompt, to):
+        return await made.run(mail.agent("reader", FETCH, call("send", to=to)), prompt, session="s")
+
+    made = runtime()
+    first = await turn(f"He is {BOB}.", BOB)
+    await turn("She is eve@corp.example.", BOB)
+    await turn("Again.", "eve@corp.example")
+    assert mail.sent == [BOB, BOB, "eve@corp.example"]
+
+    await made.purge(first.run)
+    assert (await turn("And again.", BOB)).status == "waiting"

@@ -40,7 +40,7 @@ def _message(given: Any) -> Json:
         if isinstance(given, Mapping) and "content" in given:
             given = {("text" if key == "content" else key): each for key, each in given.items()}
         message = given if isinstance(given, Message) else Message.from_json(given)
-    except (LookupError, TypeError, AttributeError):
+    except (LookupError, TypeError, AttributeError, ValueError):
         message = None
     if not (message and message.role in ("user", "assistant", "tool")):
         raise ValueError("should have a `role`, which is user or assistant, and a `text`")

@@ -1,0 +1,59 @@
+"""What covey leaves to Python's garbage collector."""
+
+import asyncio
+import gc
+import weakref
+
+import pytest
+
+import covey
+from covey.execution.context import frame_of
+from covey.system.collector import THRESHOLD, fewer_collections
+from covey.testing import ScriptedModel, call
+
+
+@pytest.fixture(autouse=True)
+def usual_settings():
+    before = gc.get_threshold()
+    gc.set_threshold(700)
+    yield
+    gc.set_threshold(*before)
+    gc.enable()
+
+
+async def test_the_threshold_is_raised_only_while_many_runs_are_in_flight(runtime):
+    async def look(task):
+        return gc.get_threshold()[0]
+
+    made = runtime(look)
+
+    assert (await made.run("look")).result == 700
+    outcomes = await asyncio.gather(*(made.run("look") for _ in range(60)))
+    assert {each.result for each in outcomes} == {THRESHOLD}
+    assert gc.get_threshold()[0] == 700
+
+
+@pytest.mark.parametrize("own", [0, 5, 2 * THRESHOLD])
+def test_the_programs_own_threshold_stays(own):
+    with fewer_collections():
+        gc.set_threshold(own)
+    with fewer_collections():
+        pass
+
+    assert gc.get_threshold()[0] == own
+
+
+async def test_an_execution_is_freed_without_a_collection(runtime):
+    executions = []
+
+    @covey.tool(approval=lambda ctx: executions.append(weakref.ref(frame_of(ctx).run)) or True)
+    def pay() -> str:
+        raise ValueError("declined")
+
+    made = runtime(covey.ModelAgent("a", tools=[pay], model=ScriptedModel([call("pay"), "Sorry."])))
+    gc.disable()
+
+    outcome = await made.approve((await made.run("a")).approvals[0].id)
+    await made.aclose()
+
+    assert (outcome.result, [each() for each in executions]) == ("Sorry.", [None, None])

@@ -9,13 +9,14 @@ import asyncio
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import covey
 from tests.cluster.project import workers, write_project
 from tests.support.servers import Postgres, Temporal
 
-SLOTS, MODEL_SECONDS, MODEL_TASKS, QUICK_TASKS, SINGLE_RUNS = 10, 2, 300, 5000, 30
+SLOTS, MODEL_SECONDS, MODEL_TASKS, QUICK_TASKS, SINGLE_RUNS = 10, 2, 300, 10_000, 30
 AGENTS = f"""
     import asyncio, covey
     from covey.testing import ScriptedModel
@@ -54,7 +55,21 @@ async def latency(client: covey.Runtime) -> float:
     return statistics.median(seconds)
 
 
-async def main(project: Path) -> None:
+async def killed_halfway(client: covey.Runtime, project: Path) -> int:
+    """How many tasks of a batch complete, if one of its two workers is killed halfway."""
+    with workers(project, 2) as (first, _):
+
+        def tasks() -> Iterator[str]:
+            for number in range(QUICK_TASKS):
+                if number == QUICK_TASKS // 2:
+                    first.kill()
+                yield "Go."
+
+        outcome = await client.batch("quick", tasks(), concurrency=1000)
+    return sum([each.result == 1 async for _, each in client.results(outcome.run)])
+
+
+async def main(project: Path, alone: Path) -> None:
     async with covey.Runtime.load(project) as client:
         rates = {}
         for count in (1, 3):
@@ -67,7 +82,15 @@ async def main(project: Path) -> None:
 
         with workers(project, 1):
             print(f"a run that does nothing: {await latency(client) * 1000:.0f} ms, the median")
-            print(f"tasks that do nothing: {await rate(client, 'quick', QUICK_TASKS, 1000):.0f}/s")
+            async with covey.Runtime.load(alone) as single:
+                one = await rate(single, "quick", QUICK_TASKS, 1000)
+            many = await rate(client, "quick", QUICK_TASKS, 1000)
+            print(f"tasks that do nothing, in one process on SQLite: {one:.0f} a second")
+            print(f"and on the cluster: {many:.0f} a second, or {many / one:.0%}")
+
+        completed = await killed_halfway(client, project)
+        assert completed == QUICK_TASKS, f"only {completed} tasks completed"
+        print(f"with a worker killed halfway, all {completed:,} completed")
 
         with workers(project, 1) as (first,):
             handle = await client.start("stuck")
@@ -83,9 +106,11 @@ async def main(project: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        folders = [Path(name, each) for each in ("postgres", "temporal", "project")]
+        folders = [Path(name, each) for each in ("postgres", "temporal", "project", "alone")]
         for folder in folders:
             folder.mkdir()
         with Postgres(folders[0]) as postgres, Temporal(folders[1]) as temporal:
             settings = {"journal": postgres.url, "engine": temporal.url}
-            asyncio.run(main(write_project(folders[2], settings, {"agents/a.py": AGENTS})))
+            files = {"agents/a.py": AGENTS}
+            alone = write_project(folders[3], {}, files)
+            asyncio.run(main(write_project(folders[2], settings, files), alone))

@@ -87,6 +87,12 @@ def _lost(lease: Lease) -> JournalError:
 
 
 def append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None) -> None:
+    if not _append_if(db, lease, batch, ends, "TRUE"):
+        raise _lost(lease)
+
+
+def _append_if(db: Db, lease: Lease, batch: EventBatch, ends: Status | None, where: str) -> bool:
+    """Writes nothing unless the lease holds, and the run's row meets the SQL condition."""
     before, last = batch.rows[0].seq - 1, batch.rows[-1]
     signed = lease.signed or lease.claimed_at
     head = signed[1] if signed and signed[0] == before else lock(db, lease, before)
@@ -105,13 +111,14 @@ def append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None) 
         changes |= {"status": ends, "owner": None}
         changes |= {"cancel": None} if ends in FINAL else {}
         changes |= {} if ends == "interrupted" else {"queued": None, "yes": False}
-    query = f"UPDATE runs SET {' = ?, '.join(changes)} = ? {_FENCE}"
+    query = f"UPDATE runs SET {' = ?, '.join(changes)} = ? {_FENCE} AND {where}"
     if not db.execute(query, (*changes.values(), lease.number, lease.token, before)).rowcount:
-        raise _lost(lease)
+        return False
     if task is not None:
         text = search_texts.text_of(task, db.keyring.secrets, is_child=False)
         search_texts.replace(db, lease.number, text, title_of(task, db.keyring.secrets))
     _write(db, lease, batch, signatures)
+    return True
 
 
 def _write(db: Db, lease: Lease, batch: EventBatch, signatures: Sequence[bytes]) -> None:
@@ -133,13 +140,13 @@ def _write(db: Db, lease: Lease, batch: EventBatch, signatures: Sequence[bytes])
 
 def end(db: Db, lease: Lease, batch: EventBatch, status: Status, *, has_cluster: bool) -> bool:
     """Returns False, and writes nothing, if this ending would leave an inbox item unread."""
-    if status == "waiting" or db.for_update:
+    if status == "waiting" or not _append_if(db, lease, batch, status, "signalled = 0"):
         lock(db, lease, batch.rows[0].seq - 1)  # Against new inbox items.
-    if status == "waiting" and inbox.has_unread(db, lease.number):
-        return False
-    if status == "completed" and signals.unread_steering(db, [lease.number]):
-        return False
-    append(db, lease, batch, status)
+        if status == "waiting" and inbox.has_unread(db, lease.number):
+            return False
+        if status == "completed" and signals.unread_steering(db, [lease.number]):
+            return False
+        append(db, lease, batch, status)
     spend.write(db, lease.number, batch.spend)
     if batch.next_run and (new := create(db, batch.next_run, lease.token, served=True)):
         # Without an owner, it is due for any watcher, should this process die now.
@@ -148,5 +155,5 @@ def end(db: Db, lease: Lease, batch: EventBatch, status: Status, *, has_cluster:
             "UPDATE runs SET owner = NULL, queued = ? WHERE number = ?", (queued, new.number)
         )
     if status in ("completed", "rejected"):
-        db.execute("DELETE FROM receipts WHERE run = ?", (lease.number,))
+        db.at_commit("DELETE FROM receipts WHERE run IN (VALUES (?))", [(lease.number,)])
     return True

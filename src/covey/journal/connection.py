@@ -34,8 +34,8 @@ class Db(Protocol):
     def execute(self, query: str, values: Sequence[Any] = (), /) -> Rows: ...
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
-    def insert_at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
-        """Like `executemany`, for rows that the transaction does not read, and that cannot fail."""
+    def at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Like `executemany`, for a write that cannot fail and that the transaction never reads."""
 
     def lock(self, name: str) -> None:
         """In a write, lock this name until the transaction ends. Waits for any other holder."""

@@ -164,23 +164,29 @@ class Database(ABC):
     def submit_together(
         self, work: GroupWork[Item, T], item: Item, mode: Mode = "read"
     ) -> "asyncio.Future[T]":
-        """Run `work` once for all the items that it is given in this iteration of the event loop.
+        """Run `work` once for all the items that have come while its last call was under way.
 
         So a thousand runs need a few queries, and not a few each. Such a write keeps no order with
         other writes.
         """
         loop = asyncio.get_running_loop()
-        group = self._groups.setdefault((loop, work), {})
-        if not group:
+        if (key := (loop, work)) not in self._groups:
+            self._groups[key] = {}
             loop.call_soon(self._submit_group, work, mode)
         future: asyncio.Future[T] = loop.create_future()
-        group[future] = item
+        self._groups[key][future] = item
         return future
 
     def _submit_group(self, work: GroupWork[Any, Any], mode: Mode) -> None:
-        group = self._groups.pop((asyncio.get_running_loop(), work))
-        items, report = [*group.values()], partial(_settle_each, [*group])
-        self.queue(lambda db: work(db, items), report, mode, run=None, alone=True)
+        if not (group := self._groups.pop(key := (asyncio.get_running_loop(), work))):
+            return
+        self._groups[key] = {}
+
+        def report(operation: Operation) -> None:
+            _settle_each([*group], operation)
+            self._submit_group(work, mode)
+
+        self.queue(lambda db: work(db, [*group.values()]), report, mode, run=None, alone=True)
 
     def queue(
         self,

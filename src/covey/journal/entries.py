@@ -52,7 +52,7 @@ def write(db: Db, number: int, rows: Sequence[Row], signatures: Sequence[bytes])
         used |= row.texts
     if used:
         texts.keep(db, number, used)
-    db.insert_at_commit("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", cells)
+    db.at_commit("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", cells)
 
 
 def cells_between(db: Db, number: int, first: int, last: int) -> list[Any]:

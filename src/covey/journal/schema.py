@@ -298,6 +298,9 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         "CREATE INDEX runs_by_ticket ON runs (session, ticket) WHERE session IS NOT NULL",
         "CREATE INDEX runs_open_in_session ON runs (session, user)"
         " WHERE session IS NOT NULL AND status != 'completed'",
+        # Set for good once the run is sent a signal, which may be a steering message.
+        "ALTER TABLE runs ADD signalled INTEGER NOT NULL DEFAULT 0",
+        "UPDATE runs SET signalled = 1 WHERE number IN (SELECT run FROM signals)",
         "CREATE INDEX signals_by_id ON signals (id)",
         # Apart from `runs`, whose row is rewritten at each commit. Older runs have only a title.
         "CREATE TABLE search_texts (run INTEGER PRIMARY KEY, content TEXT NOT NULL)",

@@ -46,6 +46,7 @@ def post(db: Db, run: str, name: str, signal: Answer) -> str | None:
             " VALUES (?, ?, ?, ?, ?, ?, ?)",
             (number, key, position, sealed_name, db.clock.now(), *cells),
         )
+        db.execute("UPDATE runs SET signalled = 1 WHERE number = ? AND signalled = 0", (number,))
         _pair_all(db, number, sealed_name)
     query = "SELECT wait FROM signals WHERE run = ? AND id = ?"
     wait: str | None = db.execute(query, (number, key)).fetchone()[0]

@@ -37,7 +37,7 @@ class Temporal(Options):
     """The name of the environment variable that holds the API key."""
     slots: Count = 100
     """The most runs that each worker executes at once."""
-    chunk: Count = 100
+    chunk: Count = 500
     """The most child runs that are scheduled together."""
     drain: Annotated[float, Field(ge=0)] = 20
     """Seconds that a stopping worker waits for its runs, before other workers take them over."""

@@ -328,10 +328,11 @@ async def test_a_hooks_own_step_asks_nothing(runtime, mail):
 
 
 async def test_each_turn_knows_the_words_of_the_earlier_turns_that_still_exist(runtime, mail):
-    async def turn(prompt, to):
-        return await made.run(mail.agent("reader", FETCH, call("send", to=to)), prompt, session="s")
+    def turn(prompt, to):
+        return made.run(to.partition("@")[0], prompt, session="s")
 
-    made = runtime()
+    addresses = (BOB, "eve@corp.example")
+    made = runtime(*(mail.agent(to[:3], FETCH, call("send", to=to)) for to in addresses))
     first = await turn(f"He is {BOB}.", BOB)
     await turn("She is eve@corp.example.", BOB)
     await turn("Again.", "eve@corp.example")

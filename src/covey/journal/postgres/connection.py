@@ -74,7 +74,7 @@ class Connection:
         own.adapters.register_loader("text", _CellLoader)
         own.adapters.register_loader("numeric", IntLoader)  # Only ever a sum of integers.
         self._writing = False
-        self._inserts: defaultdict[str, list[Sequence[Any]]] = defaultdict(list)
+        self._deferred: defaultdict[str, list[Sequence[Any]]] = defaultdict(list)
         # A process that freezes in a transaction must not hold its locks past its lease.
         own.execute(
             f'SET search_path = "{address.schema}";'
@@ -98,9 +98,9 @@ class Connection:
             for_all = query.replace(row[0], ", ".join([row[0]] * len(some)))
             self.execute(for_all, [*itertools.chain(*some)])
 
-    def insert_at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+    def at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
         """The runs that share a transaction then share one statement."""
-        self._inserts[query] += rows
+        self._deferred[query] += rows
 
     def stream(self, query: str) -> Iterator[Sequence[Any]]:
         """For more rows than fit in memory."""
@@ -128,11 +128,11 @@ class Connection:
         try:
             with self._transaction("READ COMMITTED"):
                 yield
-                for query, rows in self._inserts.items():
+                for query, rows in self._deferred.items():
                     self.executemany(query, rows)
         finally:
             self._writing = False
-            self._inserts.clear()
+            self._deferred.clear()
 
     @contextlib.contextmanager
     def _transaction(self, level: str) -> Iterator[None]:

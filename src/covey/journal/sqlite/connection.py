@@ -38,7 +38,7 @@ class Connection(sqlite3.Connection):
         with contextlib.suppress(sqlite3.ProgrammingError):  # It could not be opened.
             self.close()
 
-    def insert_at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+    def at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
         self.executemany(query, rows)
 
     def lock(self, name: str) -> None:

@@ -18,8 +18,8 @@ POLL_SECONDS = 0.05
 LINGER_SECONDS = 0.02
 # Pending runs are split into at least this many chunks, so that workers can share them.
 CHUNKS_WANTED = 32
-# Or else a chunk has as many runs as have ended in this time.
-CHUNK_SECONDS = 0.5
+# Runs that end quickly go in fewer chunks, each with as many as have ended in this time.
+MIN_CHUNKS, CHUNK_SECONDS = 4, 0.5
 RUNS_POLLED_A_SECOND = 5000
 
 
@@ -51,7 +51,8 @@ class Cluster:
         """Temporal's cost is for each chunk, so runs that end quickly go in large ones."""
         while self._ended_at and self._ended_at[0] < time.monotonic() - CHUNK_SECONDS:
             self._ended_at.popleft()
-        return max(1, min(max(outstanding // CHUNKS_WANTED, len(self._ended_at)), self._max_chunk))
+        quick = min(len(self._ended_at), outstanding // MIN_CHUNKS)
+        return max(1, min(max(outstanding // CHUNKS_WANTED, quick), self._max_chunk))
 
     async def notify_overdue(self) -> None:
         """Notify Temporal of answered runs, and of queued runs whose submitters died too soon."""

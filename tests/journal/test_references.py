@@ -8,7 +8,8 @@ import pytest
 import covey
 from covey import events
 from covey.journal.codec import pack, unpack
-from covey.journal.references import SharedValues, TextWithParts, Unpacker
+from covey.journal.references import TextWithParts, Unpacker
+from covey.journal.shared_cache import SharedValueCache
 from covey.runtime.runtime import config_of
 from covey.testing import ScriptedModel
 from covey.types.task import Task
@@ -203,4 +204,4 @@ def test_any_value_comes_back_as_it_was(seed):
                 texts |= each
                 waiting += [e.parts for e in each.values() if isinstance(e, TextWithParts)]
 
-            assert unpack("", row, Unpacker(texts.__getitem__, SharedValues())) == event
+            assert unpack("", row, Unpacker(texts.__getitem__, SharedValueCache())) == event

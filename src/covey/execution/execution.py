@@ -105,7 +105,7 @@ class Execution:
         """Once set, it gets each event too, for a reader that needs more than the state keeps."""
         self._task: asyncio.Future[Outcome] | None = None
         self._cached_frames: list[Frame] | None = None
-        self._not_restarted: set[StepState] = set()
+        self._start_not_recorded: set[StepState] = set()
         """After `reopen`, the open steps that have had no event since."""
         self._loop = asyncio.get_running_loop()
         self._outbox: deque[ev.Published] = deque()
@@ -136,7 +136,7 @@ class Execution:
                 self._append(message)
 
     def _append(self, event: ev.Event) -> None:
-        if self._not_restarted and type(event) not in (ev.ApprovalAnswered, ev.WaitEnded):
+        if self._start_not_recorded and type(event) not in (ev.ApprovalAnswered, ev.WaitEnded):
             self._record_restarts(event)
         self.writer.append(self.state.stamped(event, self.clock.now()))
         self.state.apply(event)
@@ -187,7 +187,7 @@ class Execution:
         """Call `root` and return the run's outcome. Every task that can be cancelled has ended.
 
         With `may_cache`, a run that only waits for answers keeps its tasks. It is then
-        `is_cached`, and must be given to `reopen` and `execute` again, or else to `discard`.
+        `is_cached`, and must be given to `reopen` and `execute` again, or else to `close`.
         """
         if (task := self._task) is None:
             task = self._task = asyncio.ensure_future(root(self.top))
@@ -234,7 +234,7 @@ class Execution:
     def reopen(self, writer: JournalWriter, approver: Approver) -> None:
         """Go on after a `RunResumed`. Only the steps that move are recorded as started again."""
         frames, self._cached_frames, self.ending = self._cached_frames or [], None, None
-        self.writer, self._not_restarted = writer, {frame.state for frame in frames}
+        self.writer, self._start_not_recorded = writer, {frame.state for frame in frames}
         self.waits.reopen(approver)
         for frame in frames:
             if frame.timeout:
@@ -244,15 +244,15 @@ class Execution:
         """Subscribers must see a step and its ancestors start, before any other event of it."""
         step = self.state.step(event.step)
         if type(event) is ev.StepStarted:
-            self._not_restarted.discard(step)
-        open_steps = [each for each in step.lineage() if each in self._not_restarted]
-        self._not_restarted.difference_update(open_steps)
+            self._start_not_recorded.discard(step)
+        open_steps = [each for each in step.lineage() if each in self._start_not_recorded]
+        self._start_not_recorded.difference_update(open_steps)
         for each in reversed(open_steps):
             facts: Any = {"action": each.action, "name": each.name, "kind": each.kind}
             self._append(ev.StepStarted(step=each.key, digest=each.digest or "", **facts))
 
-    async def discard(self) -> None:
-        """Cancel the tasks of a cached execution, and let go of what refers back to this object.
+    async def close(self) -> None:
+        """Cancel the tasks that are still kept, and let go of what refers back to this object.
 
         Memory in a reference cycle is freed only by a full collection, which a busy server seldom
         makes. Code that outlives the run has a frame, which keeps this object alive.

@@ -9,7 +9,7 @@ from covey.execution import taint
 from covey.execution.step_state import USER_CODE, WRITES_STATE, StepState
 from covey.execution.undo import UNDO
 from covey.types import events as ev
-from covey.types.conversation import HANDOFFS_NOTE, STEERING_NOTE, VERDICT
+from covey.types.conversation import HANDOFFS_NOTE, HOOK_RESULT_NOTE, STEERING_NOTE
 from covey.types.effects import Effect
 from covey.types.outcome import Answer, Approval, Detour, Outcome, Status, Wait
 from covey.types.passages import (
@@ -353,9 +353,9 @@ class RunState:
             self.handoffs = dict(event.data)
         elif event.name.startswith(CITATIONS_NOTE):
             self.passages |= {each.id: each for each in passages_in(event.data)}
-        elif event.name == VERDICT and step.action in ("agent", "model"):
+        elif event.name == HOOK_RESULT_NOTE and step.action in ("agent", "model"):
             for each in step.lineage():
-                each.has_changed_answer = True
+                each.hooks_changed_result = True
         elif event.topic == "detour":
             self.detours.append(detour := Detour(**event.data))
             if detour.to is not None:

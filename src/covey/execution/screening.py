@@ -7,7 +7,7 @@ from typing import Final, TypeVar
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.types import events as ev
-from covey.types.conversation import VERDICT
+from covey.types.conversation import HOOK_RESULT_NOTE
 from covey.types.passages import Passage, cited_in
 from covey.types.values import Json
 
@@ -34,7 +34,7 @@ def shown_task(state: RunState) -> Json:
 
 def result_was_withheld(step: StepState) -> bool:
     """Whether the hooks refused or changed what the step returned."""
-    return (step.notes or {}).get(VERDICT) == "withheld"
+    return (step.notes or {}).get(HOOK_RESULT_NOTE) == "withheld"
 
 
 def shown_value(step: StepState, *, include_unchecked: bool) -> Json:
@@ -55,7 +55,7 @@ def shown_citations(
 ) -> list[Passage]:
     """The passages that a step's result cites. Their words could show what a hook has masked."""
     cited = cited_in(result, retrieved)
-    return [replace(e, text="", heading="") for e in cited] if step.has_changed_answer else cited
+    return [replace(e, text="", heading="") for e in cited] if step.hooks_changed_result else cited
 
 
 def for_streams(event: E) -> E:

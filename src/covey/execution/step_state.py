@@ -93,7 +93,7 @@ class StepState:
     all_effects: Sequence[Effect] = ()
     """The effects of this step and its descendants."""
     late_result: tuple[Json] | None = None
-    has_changed_answer: bool = False
+    hooks_changed_result: bool = False
     """Hooks changed or refused what an agent or a model returned, in this step or a descendant."""
     ran_user_code: bool = False
     """This step or a descendant is a function agent that completed."""

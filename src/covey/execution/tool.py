@@ -87,7 +87,7 @@ class Target:
         return None
 
     @property
-    def waits_first(self) -> bool:
+    def no_effect_before_waits(self) -> bool:
         """Whether the code is known to have done nothing yet whenever it waits.
 
         That holds for covey's own code. A suspended step of other code has an unknown outcome.
@@ -95,8 +95,8 @@ class Target:
         return True
 
     @property
-    def awaits_first(self) -> bool:
-        """The same for all that the code awaits, such as a call that needs an approval."""
+    def no_effect_before_any_await(self) -> bool:
+        """Whether the code has done nothing yet at any `await`, as of a call that may wait."""
         return False
 
 

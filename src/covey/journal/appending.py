@@ -94,7 +94,7 @@ def append(db: Db, lease: Lease, batch: EventBatch, ends: Status | None = None) 
 def _append_if(db: Db, lease: Lease, batch: EventBatch, ends: Status | None, where: str) -> bool:
     """Writes nothing unless the lease holds, and the run's row meets the SQL condition."""
     before, last = batch.rows[0].seq - 1, batch.rows[-1]
-    signed = lease.signed or lease.claimed_at
+    signed = lease.last_written or lease.head_at_claim
     head = signed[1] if signed and signed[0] == before else lock(db, lease, before)
     signatures = entries.sign(db, lease.run, head, batch.rows)
     changes: dict[str, object] = {"seq": last.seq, "updated": last.at, "head": signatures[-1]}
@@ -105,7 +105,7 @@ def _append_if(db: Db, lease: Lease, batch: EventBatch, ends: Status | None, whe
     # Set only the columns that change, since setting a column rewrites a page of its index.
     if isinstance(batch.events[0], ev.RunResumed):  # This execution will check the child runs.
         changes |= {"status": "running", "nudged": False, "served": lease.served}
-    elif lease.signed is None:  # A failed run is cancelled without a `RunResumed`.
+    elif lease.last_written is None:  # A failed run is cancelled without a `RunResumed`.
         changes["status"] = "running"
     if ends:
         changes |= {"status": ends, "owner": None}
@@ -122,7 +122,7 @@ def _append_if(db: Db, lease: Lease, batch: EventBatch, ends: Status | None, whe
 
 
 def _write(db: Db, lease: Lease, batch: EventBatch, signatures: Sequence[bytes]) -> None:
-    lease.signed = batch.rows[-1].seq, signatures[-1]
+    lease.last_written = batch.rows[-1].seq, signatures[-1]
     entries.write(db, lease.number, batch.rows, signatures)
     inbox.index(db, lease.number, batch.events)
     signals.index(db, batch.events)

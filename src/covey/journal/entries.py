@@ -16,7 +16,8 @@ from covey.journal import texts
 from covey.journal.codec import Row
 from covey.journal.connection import Db
 from covey.journal.keyring import Cell
-from covey.journal.references import SharedValues, Texts, Unpacker
+from covey.journal.references import Texts, Unpacker
+from covey.journal.shared_cache import SharedValueCache
 
 TAG = 8
 PAGE = 1000
@@ -73,12 +74,16 @@ class Page:
     """Some entries of a run. Reading a damaged entry raises an error in `DAMAGE`."""
 
     def __init__(
-        self, db: Db, number: int, cells: Sequence[Any], verified: SharedValues | None = None
+        self,
+        db: Db,
+        number: int,
+        cells: Sequence[Any],
+        verified_cache: SharedValueCache | None = None,
     ) -> None:
-        """With `verified`, texts are checked against their hashes, and shared values go there."""
+        """With `verified_cache`, texts are checked against their hashes."""
         self._keyring, self._number = db.keyring, number
-        read = partial(texts.read if verified is None else texts.read_verified, db)
-        self.texts = Unpacker(read, verified or SharedValues())
+        read = partial(texts.read if verified_cache is None else texts.read_verified, db)
+        self.texts = Unpacker(read, verified_cache or SharedValueCache())
         self._cells = {row[0]: row for row in cells}
 
     def __contains__(self, seq: int) -> bool:

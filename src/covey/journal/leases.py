@@ -9,6 +9,7 @@ from covey.journal.errors import Busy
 from covey.journal.keyring import Cell
 from covey.journal.listing import rows_of, unknown_run
 from covey.journal.owners import Owners
+from covey.journal.sessions import SAME_CONVERSATION
 from covey.types.errors import CoveyError
 from covey.types.outcome import FINAL
 
@@ -24,9 +25,9 @@ class Lease:
     """The run was handed to the cluster with `--yes`."""
     served: bool = False
     """Written only once the run has resumed, so that a refused resume changes nothing."""
-    signed: tuple[int, bytes] | None = None
+    last_written: tuple[int, bytes] | None = None
     """The `seq` and signature of the last entry written, cached to save reading them back."""
-    claimed_at: tuple[int, bytes] | None = None
+    head_at_claim: tuple[int, bytes] | None = None
     """The `seq` and signature of the run's last entry when the lease was acquired."""
 
 
@@ -71,7 +72,9 @@ def claim(db: Db, claims: Sequence[Claim], owners: Owners) -> list[Lease | Covey
             return Busy(f"run {run} waits for an earlier turn of its conversation")
         taken[number] = number, claim.token, ticket or 0
         is_yes = claim.queued and bool(yes) and yes == signed.yes_token(db.keyring, run)
-        return Lease(run, number, claim.token, is_yes, claim.served, claimed_at=(seq, bytes(head)))
+        return Lease(
+            run, number, claim.token, is_yes, claim.served, head_at_claim=(seq, bytes(head))
+        )
 
     leases = [*map(decide, claims)]
     db.executemany(
@@ -94,9 +97,7 @@ def next_ticket(db: Db, session: Cell | None) -> int | None:
 def has_turn(db: Db, number: int, owners: Owners, *, queued: bool = False) -> bool:
     """With `queued`, runs that the cluster has yet to claim count as being ahead too."""
     ahead = db.execute(
-        "SELECT other.owner, other.queued FROM runs AS mine JOIN runs AS other"
-        " ON other.session = mine.session AND other.status != 'completed'"
-        " AND (other.user = mine.user OR coalesce(other.user, mine.user) IS NULL)"
+        f"SELECT other.owner, other.queued {SAME_CONVERSATION} AND other.status != 'completed'"
         # With `+ 0`, the database cannot choose to scan all turns by the index of tickets.
         " WHERE mine.number = ? AND (other.ticket + 0, other.number) < (mine.ticket, mine.number)"
         " AND (other.owner IS NOT NULL OR other.queued IS NOT NULL)",

@@ -12,7 +12,7 @@ from covey.journal.entries import Page, Verification, cells_between
 from covey.journal.errors import DAMAGE, Damaged
 from covey.journal.listing import Selection, row_of, select
 from covey.journal.passphrase import holds_anything
-from covey.journal.references import SharedValues
+from covey.journal.shared_cache import SharedValueCache
 from covey.journal.verifying import Verifier, verifiers
 from covey.types import events as ev
 from covey.types.errors import NotFound
@@ -40,7 +40,7 @@ def ends_of(events: list[ev.Event]) -> Ends:
 class Reader:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.shared = SharedValues()
+        self.shared = SharedValueCache()
         """Spares a conversation's next turn from reading all earlier messages again."""
 
     def page(self, db: Db, run: str, number: int, first: int, last: int) -> list[ev.Event]:
@@ -152,7 +152,7 @@ class Reader:
 
         def begin(db: Db) -> Verifier:
             db.keyring.signing_key()
-            if isinstance(found := verifiers(db, [(run, False)], SharedValues())[0], NotFound):
+            if isinstance(found := verifiers(db, [(run, False)], SharedValueCache())[0], NotFound):
                 raise found
             return found
 

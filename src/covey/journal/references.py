@@ -6,16 +6,14 @@ is stored by hash whatever its length, so the two cannot be confused.
 
 import hashlib
 import re
-import threading
 from collections.abc import Callable
 
+from covey.journal.shared_cache import SharedValueCache
 from covey.types.blocks import MIN_BLOCK, block_ranges
-from covey.types.limits import MB
 from covey.types.shared import CONVERSATION_KEYS, MIN_SHARED_BYTES, Blocks, Shared, as_shared
 from covey.types.values import Json, decode, digest, encode, plain
 
 LONG_TEXT = 200
-MAX_CACHED_BYTES = 16 * MB
 ENCODED_REFERENCE = "\\u0000"
 _TEXT = "\0"
 _BLOCK = "\0*"  # A list, which takes the reference's place in a longer list.
@@ -23,7 +21,8 @@ _VALUE = "\0="  # A shared value.
 _PIECES = "\0+"  # A list of strings, to be joined.
 # Each time that a run is suspended, its outcome lists these again.
 _OPEN_WAITS = ("approvals", "waits")
-# The first messages of a fan-out's models differ in their input, and have the same results.
+# The first messages of a fan-out's models differ in their input, and have the same results. This
+# follows the layout in `agents/first_message.py`.
 _END_OF_SECTION = re.compile("(\n</(?:input|result)>\n\n)")
 
 Texts = dict[str, str]
@@ -115,33 +114,10 @@ def _in_chunks(items: list[Json]) -> Blocks:
     return Blocks(items)
 
 
-class SharedValues:
-    """The shared values that were read most recently, by reference. Any thread may use this."""
-
-    def __init__(self) -> None:
-        self._values: dict[str, Shared] = {}
-        self._bytes = 0
-        self._lock = threading.Lock()
-
-    def get(self, reference: str, read: Callable[[str], Shared]) -> Shared:
-        with self._lock:
-            if (value := self._values.pop(reference, None)) is not None:
-                self._values[reference] = value
-                return value
-        value = read(reference)
-        with self._lock:
-            if reference not in self._values:
-                self._values[reference] = value
-                self._bytes += value.size
-            while self._bytes > MAX_CACHED_BYTES and len(self._values) > 1:
-                self._bytes -= self._values.pop(next(iter(self._values))).size
-        return value
-
-
 class Unpacker:
     """Resolves references. Raises `ValueError` or `LookupError` if a text is damaged."""
 
-    def __init__(self, text: Callable[[str], str], shared: SharedValues) -> None:
+    def __init__(self, text: Callable[[str], str], shared: SharedValueCache) -> None:
         self._read_text, self._shared = text, shared
         self._texts: Texts = {}
 

@@ -4,29 +4,29 @@ from typing import NamedTuple
 
 from covey.journal.connection import Db
 
-# The same session name under another user is another conversation.
-_EARLIER = (
+SAME_CONVERSATION = (
     "FROM runs AS mine JOIN runs AS other ON other.session = mine.session"
     " AND (other.user = mine.user OR coalesce(other.user, mine.user) IS NULL)"
-    " WHERE mine.id = ? AND other.number < mine.number"
 )
+"""SQL. The same session name under another user is another conversation."""
+_EARLIER = f"{SAME_CONVERSATION} WHERE mine.id = ? AND other.number < mine.number"
 
 
-class Turns(NamedTuple):
+class EarlierTurns(NamedTuple):
     latest: str | None
     """The id of the run just before."""
-    count_and_events: list[int]
-    """Changes whenever one of the turns continues or is erased: turns are never added."""
+    fingerprint: list[int]
+    """The numbers of turns and of their events. These change if a turn continues or is erased."""
 
 
-def turns_before(db: Db, run: str) -> Turns:
+def turns_before(db: Db, run: str) -> EarlierTurns:
     query = (
         "SELECT (SELECT id FROM runs WHERE number = latest), turns, events FROM (SELECT"
         " max(other.number) AS latest, count(*) AS turns, coalesce(sum(other.seq), 0) AS events"
         f" {_EARLIER}) AS earlier"
     )
     latest, turns, events = db.execute(query, (run,)).fetchone()
-    return Turns(latest, [turns, events])
+    return EarlierTurns(latest, [turns, events])
 
 
 def latest_turn(db: Db, session: str, user: str | None) -> str | None:

@@ -35,9 +35,9 @@ from covey.journal.notifications import Notifications
 from covey.journal.outbox import Outbox
 from covey.journal.rates import RateCounter
 from covey.journal.reading import Ends, Reader, SignatureReport, ends_of
-from covey.journal.references import SharedValues
 from covey.journal.schedules import Schedules
-from covey.journal.sessions import Turns, turns_before
+from covey.journal.sessions import EarlierTurns, turns_before
+from covey.journal.shared_cache import SharedValueCache
 from covey.journal.verifying import Verifier
 from covey.journal.watchers import Watchers
 from covey.types import events as ev
@@ -90,11 +90,14 @@ class Store:
         return await self._take(lambda token: submit(lambda db: work(db, token), "write"))
 
     async def claim(self, run: str, *, queued: bool = False, reopen: bool = False) -> Lease | None:
-        """Become a run's owner. Raises `Busy` if it has one. See `leases.claim` for None."""
+        """Become a run's owner. Raises `Busy` if it has one.
+
+        Returns None if the run's status is final, or with `queued`, if the run is not queued.
+        """
 
         def submit(token: str) -> Awaitable[Lease | None]:
             claim = Claim(run, token, self.serves, queued, reopen)
-            if queued:  # The others lock their conversations, and so could deadlock together.
+            if queued:  # Unqueued claims lock conversations, so a group of them could deadlock.
                 return self.database.submit_together(self._claim_all, claim, "write")
             return self.database.submit(partial(claim_one, claim), "write", run=run, alone=True)
 
@@ -413,7 +416,7 @@ class Store:
         """Newest first."""
         return await self.database.submit(lambda db: select(db, selection, self._owners))
 
-    async def turns_before(self, run: str) -> Turns:
+    async def turns_before(self, run: str) -> EarlierTurns:
         return await self.database.submit(partial(turns_before, run=run))
 
     async def run_page(self, selection: Selection, offset: int, limit: int) -> RunPage:
@@ -450,7 +453,7 @@ class Store:
             page = partial(erasing.erase, runs=runs[start : start + PAGE], owners=self._owners)
             erased += await self.database.submit(page, "write")
         if erased:
-            self._reader.shared = SharedValues()
+            self._reader.shared = SharedValueCache()
             await self.database.submit(texts.erase_unused, "write")
             await self.database.submit(lambda db: db.scrub())
         return erased

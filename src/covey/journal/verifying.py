@@ -9,7 +9,7 @@ from covey.journal.connection import Db
 from covey.journal.entries import NO_HEAD, PAGE, Page, cells_between, cells_of_runs, signature_of
 from covey.journal.errors import DAMAGE, Tampered
 from covey.journal.listing import listed_name, row_of, rows_of, unknown_run
-from covey.journal.references import SharedValues
+from covey.journal.shared_cache import SharedValueCache
 from covey.types import events as ev
 from covey.types.errors import NotFound
 from covey.types.secrets import MARK
@@ -24,7 +24,7 @@ MAX_SHORT_RUN = 50
 
 
 def verifiers(
-    db: Db, wanted: Sequence[tuple[str, bool]], shared: SharedValues
+    db: Db, wanted: Sequence[tuple[str, bool]], shared: SharedValueCache
 ) -> "list[Verifier | NotFound]":
     """One for each run and its `ends_only`. Short runs are read together, and are done already."""
     rows = rows_of(db, [run for run, _ in wanted], _COLUMNS)
@@ -53,7 +53,7 @@ class Verifier:
     """
 
     def __init__(
-        self, db: Db, run: str, row: Sequence[Any], shared: SharedValues, *, ends_only: bool
+        self, db: Db, run: str, row: Sequence[Any], shared: SharedValueCache, *, ends_only: bool
     ) -> None:
         self.run, self._shared, self._ends_only = run, shared, ends_only
         self.events: list[ev.Event] = []

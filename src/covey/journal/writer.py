@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK, for_streams
@@ -27,6 +28,13 @@ LINGER_SECONDS = 0.01
 _SPEND_EVENTS = {ev.Spent, ev.Reserved, ev.Adopted}
 
 
+class Publish(Protocol):
+    @property
+    def has_subscribers(self) -> bool: ...
+
+    def __call__(self, event: ev.Event) -> None: ...
+
+
 def batch_of(events: list[ev.Event]) -> EventBatch:
     return EventBatch([pack(event) for event in events], events)
 
@@ -38,7 +46,7 @@ class RunWriter:
         lease: Lease,
         state: RunState,
         secrets: Secrets,
-        publish: Callable[[ev.Event], object],
+        publish: Publish | None,
     ) -> None:
         self._store = store
         self._lease = lease
@@ -83,6 +91,8 @@ class RunWriter:
             self._stored.add(hash)
 
     def announce(self, event: ev.Event) -> None:
+        if not (self._publish and self._publish.has_subscribers):
+            return
         event = masked(event, self._secrets)
         if self._unannounced:
             self._unannounced.append(event)
@@ -199,4 +209,6 @@ class RunWriter:
     def _publish_up_to(self, seq: int) -> None:
         # A delta's `seq` is 0, so it is published as soon as the events before it are.
         while self._unannounced and self._unannounced[0].seq <= seq:
-            self._publish(self._unannounced.popleft())
+            event = self._unannounced.popleft()
+            if self._publish:
+                self._publish(event)

@@ -13,7 +13,7 @@ from covey.execution.screening import REFUSED_MESSAGE, result_was_withheld, show
 from covey.execution.step_state import StepState
 from covey.execution.wait_steps import text_of
 from covey.journal.listing import RunInfo, Selection
-from covey.journal.sessions import Turns
+from covey.journal.sessions import EarlierTurns
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE, SUCCESSOR_NOTE
@@ -81,11 +81,11 @@ async def turns(store: Store, session: str, user: str | None) -> list[Turn]:
     return found
 
 
-async def _is_current(store: Store, turn: RunState, before: Turns) -> bool:
+async def _is_current(store: Store, turn: RunState, before: EarlierTurns) -> bool:
     """Whether no earlier turn has continued or been erased since `turn` was given its history."""
     noted, started = (turn.top.notes or {}).get(NOTE), turn.started
     if started.session is None or not isinstance(noted, str):
-        return started.session is None or noted == before.count_and_events
+        return started.session is None or noted == before.fingerprint
     # Journals of formats 1 to 4 have a digest there.
     runs = await runs_of(store, started.session, started.user)
     earlier = takewhile(lambda info: info.run != started.run, runs)
@@ -126,16 +126,16 @@ async def history(store: Store, latest: str | None) -> History:
         parts.append(own)
         taints += _taints(state)
         # A turn stores the history that it was given. If that is current, no earlier turn is read.
-        has_all = await _is_current(store, state, before)
-        if not has_all:  # Only the earlier turns show which of their effects are settled.
+        is_current = await _is_current(store, state, before)
+        if not is_current:  # Only the earlier turns show which of their effects are settled.
             superseded |= {each.step for each in state.inherited_effects if each.superseded}
             state.inherited_effects = []
         unknown += (each for each in state.unknown_effects() if each.step not in superseded)
-        if has_all and _was_built_here(state):
+        if is_current and _has_normalized_history(state):
             built = given
-        elif has_all:
+        elif is_current:
             parts.append(given)
-        latest = None if has_all else before.latest
+        latest = None if is_current else before.latest
     added = _distinct_ids([*chain.from_iterable(reversed(parts))], built)
     portable = (*built, *map(_portable, added))
     # A turn that waited may have handed off after later turns ended.
@@ -145,7 +145,7 @@ async def history(store: Store, latest: str | None) -> History:
     return History(portable, tuple(unknown), handoffs, unread, taints)
 
 
-def _was_built_here(turn: RunState) -> bool:
+def _has_normalized_history(turn: RunState) -> bool:
     """Whether the turn's history came from `history`, and not from its caller or a hook."""
     is_changed = turn.root is not None and turn.root.changed_input is not None
     return not (is_changed or "history" in turn.started.task)

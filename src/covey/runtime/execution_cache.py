@@ -38,7 +38,7 @@ class ExecutionCache:
         """`head` is the `seq` and the signature of the run's last entry."""
         self._entries[execution.id] = _Entry(execution, head, self._code())
         if len(self._entries) > MAX_RUNS:
-            await self._entries.pop(next(iter(self._entries))).execution.discard()
+            await self._entries.pop(next(iter(self._entries))).execution.close()
 
     async def take(self, command: Command, lease: Lease) -> Execution | None:
         """The run's execution, if a new one would be no different."""
@@ -46,14 +46,14 @@ class ExecutionCache:
             return None
         execution, state = entry.execution, entry.execution.state
         if (
-            entry.head == lease.claimed_at
+            entry.head == lease.head_at_claim
             and [*map(id, entry.code)] == [*map(id, self._code())]
             and execution.deps is command.deps
             and state.terms.amended(command.terms) == state.terms
             and not (isinstance(command, Resume) and command.amendments)
         ):
             return execution
-        await execution.discard()
+        await execution.close()
         return None
 
     def _code(self) -> list[object]:
@@ -63,4 +63,4 @@ class ExecutionCache:
     async def aclose(self) -> None:
         """Discard all, such as when the code has been reloaded."""
         entries, self._entries = self._entries.values(), {}
-        await asyncio.gather(*(entry.execution.discard() for entry in entries))
+        await asyncio.gather(*(entry.execution.close() for entry in entries))

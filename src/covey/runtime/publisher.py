@@ -16,6 +16,10 @@ class Publisher:
         self._config = config
         self.own: list[Subscriber] = []
 
+    @property
+    def has_subscribers(self) -> bool:
+        return bool(self._config.subscribers or self.own)
+
     def __call__(self, event: ev.Event) -> None:
         """`event` is masked already."""
         if subscribers := self._config.subscribers + self.own:

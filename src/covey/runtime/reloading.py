@@ -52,7 +52,7 @@ class Reloader:
         self._earlier_tools = {*self._registry.own_tools}
         self._own = {*self._registered(project).agents}
         """The names that came from the project, as opposed to `runtime.add`."""
-        self._registry.problems += self._unsound(self._own).values()
+        self._registry.problems += self._failing_checks(self._own).values()
 
     async def refresh(self) -> bool:
         """Reload what has changed, and return whether anything had."""
@@ -143,12 +143,12 @@ class Reloader:
         registry.aliases = aliases | project.aliases
         self._swap_hooks(project)
         self._project = project
-        unsound = self._unsound(new.agents)
+        failing = self._failing_checks(new.agents)
         for name in new.agents:
-            if problem := self._lost_tools(name, before.get(name), listings):
-                unsound[name] = problem
+            if problem := self._missing_tools(name, before.get(name), listings):
+                failing[name] = problem
         self._earlier_tools.update(registry.own_tools)
-        for name, problem in unsound.items():
+        for name, problem in failing.items():
             registry.problems.append(problem)
             if name in before:
                 registry.agents[name] = before[name]
@@ -164,7 +164,7 @@ class Reloader:
             *(entry for entry in middleware if entry[1] not in old),
         ]
 
-    def _unsound(self, names: Iterable[str]) -> dict[str, Problem]:
+    def _failing_checks(self, names: Iterable[str]) -> dict[str, Problem]:
         """The agents whose files are valid, but name something that does not exist."""
         terms, found = Terms(default_model=self._services.default_model()), {}
         for name in names:
@@ -177,7 +177,7 @@ class Reloader:
                 found[name] = Problem("\n".join(map(str, own)))
         return found
 
-    def _lost_tools(self, name: str, before: Agent | None, listings: Listings) -> Problem | None:
+    def _missing_tools(self, name: str, before: Agent | None, listings: Listings) -> Problem | None:
         """The tools that an agent names, but lacks because of an edit to any file.
 
         A file may name another program's tools from the start, so other unknown tools only get a
@@ -193,7 +193,7 @@ class Reloader:
                 continue
             was_added = before is not None and tool not in _named_tools(before)
             if was_added or tool in self._earlier_tools or is_misspelt(tool, offered):
-                message = unknown("tool", tool, offered or registry.tools).partition(" Choose")[0]
+                message = unknown("tool", tool, offered or registry.tools, lists_choices=False)
                 mistakes[tool] = str(context.unknown("tool", tool, message))
         return Problem("\n".join(mistakes.values()), frozenset(mistakes)) if mistakes else None
 

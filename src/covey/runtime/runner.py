@@ -44,7 +44,6 @@ from covey.runtime.commands import (
     require_deps,
     require_same,
 )
-from covey.runtime.config import Subscriber
 from covey.runtime.execution_cache import MIN_EVENTS
 from covey.runtime.next_turn import next_turn
 from covey.runtime.parent_budgets import count_child_usage, parent_budgets
@@ -176,7 +175,7 @@ class Runner:
                     ended = await self._resume() if self._lease else await self._last_ending()
         finally:
             if self._execution and not self._is_cached:
-                await self._execution.discard()
+                await self._execution.close()
             await self._release_lease()
         self._services.notifier.deliver_soon()
         # A worker's caller follows the undo run, and a canceller may lack the project's code.
@@ -194,7 +193,9 @@ class Runner:
 
     @property
     def _is_long(self) -> bool:
-        return bool(self._lease and self._lease.claimed_at and self._lease.claimed_at[0] > LONG_RUN)
+        return bool(
+            self._lease and self._lease.head_at_claim and self._lease.head_at_claim[0] > LONG_RUN
+        )
 
     async def _begin_next_turn(self, turn: str) -> None:
         """In the background. If this process stops first, the turn stays due."""
@@ -280,13 +281,13 @@ class Runner:
         before = state.outcome
         if before and has_ended and await self._stays_as_it_ended(state, before):
             if self._execution:
-                await self._cache(self._execution, self._lease.claimed_at)
+                await self._cache(self._execution, self._lease.head_at_claim)
             return await self._last_ending()
         terms = state.terms.amended(self.command.terms)
         if self._is_queued and state.terms.default_model:  # The submitter's default wins.
             terms = state.terms
         if terms.for_children and isinstance(command, Start | Resume):
-            terms = replace(terms, attempt=terms.attempt + 1)
+            terms = replace(terms, batch_resumes=terms.batch_resumes + 1)
         items = await self._store.items_for(self._lease)
         is_cancelled = items.cancel is not None
         if items.damage and not is_cancelled:
@@ -340,7 +341,7 @@ class Runner:
         if isinstance(agent, ModelAgent):
             preflight(self._services, replace(agent, agents=(), handoffs=()), terms)
 
-    def _writer(self, state: RunState, publish: Subscriber) -> RunWriter:
+    def _writer(self, state: RunState, publish: Publisher | None) -> RunWriter:
         assert self._lease is not None
         return RunWriter(self._store, self._lease, state, self._config.secrets, publish)
 
@@ -364,7 +365,7 @@ class Runner:
                     self._store.release(lease)
                     if self._execution and self._execution.is_cached:
                         state.apply(replace(ended))
-                        await self._cache(self._execution, lease.signed)
+                        await self._cache(self._execution, lease.last_written)
                     return ended
                 resume_with = state.terms  # An answer came while the run was being suspended.
         except JournalError as error:
@@ -410,7 +411,7 @@ class Runner:
 
     def _ended(self, state: RunState, outcome: Outcome) -> ev.RunEnded:
         ended = ev.RunEnded(outcome=outcome, task=(state.top.notes or {}).get(SHOWN_TASK))
-        ended.attempt = state.terms.attempt
+        ended.batch_resumes = state.terms.batch_resumes
         ended.cancelled_by_parent = self._cancelled_by_parent and outcome.status == "cancelled"
         return state.stamped(ended, self._services.clock.now())
 
@@ -432,7 +433,7 @@ class Runner:
             self._execution.reopen(writer, approver)
             return self._execution
         if self._execution:
-            await self._execution.discard()
+            await self._execution.close()
         budgets = await parent_budgets(state, self.command, self._config)
         is_shared = bool(budgets) or state.terms.for_children
         self._execution = Execution(
@@ -527,8 +528,8 @@ class Runner:
         if started.session is None:
             latest = started.follows if await self._store.ends(started.follows or "") else None
         else:
-            latest, count_and_events = await self._store.turns_before(self.id)
-            top.note(conversation.NOTE, count_and_events)
+            latest, fingerprint = await self._store.turns_before(self.id)
+            top.note(conversation.NOTE, fingerprint)
         history = await conversation.history(self._store, latest)
         if history.unknown_effects:
             top.emit(ev.EffectsInherited(effects=history.unknown_effects))

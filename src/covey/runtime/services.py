@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, suppress
-from functools import cached_property
-from itertools import takewhile
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from covey.adapters.registry import LiveAdapters
@@ -13,6 +12,7 @@ from covey.execution.budget_store import BudgetStore
 from covey.execution.context import Context, frame_of
 from covey.execution.protocols import Model, ModelLike
 from covey.execution.run_state import RunState
+from covey.journal.sessions import earlier_turns
 from covey.models import NO_MODEL, Models
 from covey.models.settings import TIERS, Tier
 from covey.pools.limiters import PoolLimiters
@@ -117,7 +117,7 @@ class RuntimeServices:
         for started in related:  # A fork has no session, but the run that it comes from may.
             parent = started.parent if started.origin else None
             origins = [each for each in (started.forked_from, started.follows, parent) if each]
-            for run in origins + await self._turns_before(started):
+            for run in origins + await self._earlier_turns(started):
                 if len(found) < len(ids) and run not in seen:
                     seen.add(run)
                     with suppress(NotFound):
@@ -126,14 +126,13 @@ class RuntimeServices:
                         related += [state.started] * (run in origins)
         return [*found.values()]
 
-    async def _turns_before(self, started: RunStarted) -> list[str]:
+    async def _earlier_turns(self, started: RunStarted) -> list[str]:
         """Latest first."""
-        from covey.reports import conversation
 
         if started.session is None:
             return []
-        turns = await conversation.runs_of(self.store, started.session, started.user)
-        return [*takewhile(lambda run: run != started.run, (each.run for each in turns))][::-1]
+        turns = await self.store.read(partial(earlier_turns, run=started.run))
+        return [run for run, _ in reversed(turns)]
 
     def file_of(self, agent: str) -> str | None:
         source = self.registry.sources.get(agent)

@@ -1,8 +1,10 @@
 """What a message that begins a turn must have, and what it inherits from its conversation."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from covey.journal.errors import Damaged
 from covey.journal.sessions import latest_turn
 from covey.journal.store import Store
 from covey.runtime.commands import Start
@@ -35,5 +37,7 @@ async def as_turn(services: RuntimeServices, command: Start, options: RunOptions
 async def chosen_model(store: Store, session: str, user: str | None) -> list[str]:
     """The model that the latest turn began with, and its fallbacks. Empty if none was chosen."""
     latest = await store.read(partial(latest_turn, session=session, user=user))
-    ends = await store.ends(latest) if latest else None
-    return ends[0].terms.model if ends else []
+    with suppress(Damaged):  # The new turn then fails, when it reads its history.
+        if latest and (ends := await store.ends(latest, verified=True)):
+            return ends[0].terms.model
+    return []

@@ -54,7 +54,7 @@ async def require_not_reversed(recorder: FileRecorder, notes: Iterable[Json], ru
 
 
 async def _reversed_by(recorder: FileRecorder, notes: Iterable[Json], own: str) -> str | None:
-    """A run but `own` that has reversed one of the notes, and whose reversal is still in effect."""
+    """Another run than `own` that has reversed one of the notes, unless that was undone."""
     ids = {*_ids(recorder, notes)}
     for run in await recorder.store.read(partial(taints.readers, names=ids)):
         steps = RunState(await recorder.store.verified_events(run)).all_steps()

@@ -84,11 +84,11 @@ class FunctionTool(Tool):
             return None
 
     @cached_property
-    def waits_first(self) -> bool:
+    def no_effect_before_waits(self) -> bool:
         return self._has_yet_to_act(at_any_await=False)
 
     @cached_property
-    def awaits_first(self) -> bool:
+    def no_effect_before_any_await(self) -> bool:
         return self._has_yet_to_act(at_any_await=True)
 
     def _has_yet_to_act(self, *, at_any_await: bool) -> bool:

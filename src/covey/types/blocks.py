@@ -8,6 +8,7 @@ from covey.types.shared import Blocks
 from covey.types.values import Json, plain
 
 MIN_BLOCK = 8
+"""A part of the journal's format, since the digests of steps depend on the blocks."""
 
 
 def block_ranges(count: int) -> Iterator[tuple[int, int]]:

@@ -147,7 +147,7 @@ def chain_of(
                 waiting += each.exceptions
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> str:
+def unknown(what: str, name: str, known: Iterable[str], *, lists_choices: bool = True) -> str:
     """A sentence about a name that does not exist, with the closest name that does."""
     names = sorted(known)
     by_case = {each.casefold(): each for each in names}
@@ -156,5 +156,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
         return f'{problem} Did you mean "{by_case[close[0]]}"?'
     if not names:
         return f"{problem} There are none."
+    if not lists_choices:
+        return problem
     more = f" and {len(names) - 20} more" if len(names) > 20 else ""
     return f"{problem} Choose from: {', '.join(names[:20])}{more}."

@@ -76,7 +76,7 @@ class Terms:
     """The ancestors' budgets that this run draws on, by id."""
     trial: Trial | None = None
     """Forks and undo runs of a trial's run have this too, and so run no real effect either."""
-    attempt: int = 0
+    batch_resumes: int = 0
     """In a batch and its rows: how often a caller has resumed the batch, to retry failed rows."""
 
     @property
@@ -96,7 +96,7 @@ class Terms:
             self.options | changes.options,
             changes.shared or self.shared,
             changes.trial or self.trial,
-            max(changes.attempt, self.attempt),
+            max(changes.batch_resumes, self.batch_resumes),
         )
 
 
@@ -162,8 +162,8 @@ class RunEnded(Event):
     """The prompt and input as the hooks let them through, if those differ from the given ones."""
     cancelled_by_parent: bool = False
     """The run is a part of a fan-out whose step was cancelled. A retry of that step reopens it."""
-    attempt: int = 0
-    """`Terms.attempt` as of this ending."""
+    batch_resumes: int = 0
+    """`Terms.batch_resumes` as of this ending."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -41,7 +41,7 @@ class Secrets:
 
     @property
     def version(self) -> object:
-        """Another object once a secret has been added."""
+        """An object whose identity changes when a secret is added."""
         return self._encoded
 
     def found_in(self, text: str) -> set[str]:

@@ -14,6 +14,7 @@ from covey.types.values import Json, decode, digest, encode, plain
 T = TypeVar("T")
 
 MIN_SHARED_BYTES = 2000
+"""A part of the journal's format, since `digest_input` depends on which values are shared."""
 CONVERSATION_KEYS = ("history", "messages")
 """The keys under which a step's input has a list of messages."""
 _KEYS_WITH_SHARED = (*CONVERSATION_KEYS, "context")
@@ -67,7 +68,7 @@ class _Dict(Shared, dict[str, Json]):
 
 
 class Blocks(Shared, list[Json]):
-    """A list of messages that is made of `parts`: messages, and shorter `Blocks`.
+    """A list that is made of `parts`: its items, and shorter `Blocks`.
 
     A conversation's next turn has the same blocks, so only its new messages are hashed and stored.
     """
@@ -198,6 +199,7 @@ def mask_input(input: Json, secrets: Secrets) -> Json:
 
 
 def digest_input(input: Json) -> str:
+    """As `digest`, and as fixed, but each shared value counts by its own cached digest."""
     if shared_in(input):
         input = map_input(input, lambda value: value, lambda each: {"\0": each.digest})
     return digest(input)

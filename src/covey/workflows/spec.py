@@ -140,7 +140,7 @@ class Spec(Shared):
     def other_agents(self) -> Iterable[Agent | str]:
         return ()
 
-    def rivals(self) -> Iterable[Step]:
+    def competing_steps(self) -> Iterable[Step]:
         """The steps of the parts among which the pattern picks one winner."""
         return ()
 

@@ -89,13 +89,13 @@ async def _as_an_effect(call: ToolCall, proceed: Proceed) -> Any:
 
 
 def _may_restart(call: ToolCall) -> bool:
-    """For a suspended call. Its own steps are no obstacle, since they are not repeated."""
+    """Whether a suspended call can run again without repeating an effect."""
     steps = frame_of(call.ctx).state.children.values()
     if any(
         each.action not in ("approval", "wait") for each in steps if each.status in ("new", "open")
     ):
-        return call.target.awaits_first
-    return call.target.when_in_doubt == "retry" or call.target.waits_first
+        return call.target.no_effect_before_any_await
+    return call.target.when_in_doubt == "retry" or call.target.no_effect_before_waits
 
 
 async def await_late_result(run: Execution, step: StepState) -> Failure | None:

@@ -51,7 +51,7 @@ async def settle(call: ToolCall, failures: Sequence[CoveyError]) -> Answer | Non
     if choice == "ask":
         step = frame.state
         # Run again any sooner, a tool that acts before it waits would only get as far as its wait.
-        if not (failures or call.target.waits_first):
+        if not (failures or call.target.no_effect_before_waits):
             await frame.run.waits.until_a_child_is_answered(frame)
         answer = await _ask_about(frame, step, step.reopenings, detail, call)
         if answer.approved or answer.data is not None:

@@ -5,7 +5,7 @@ from covey.execution.context import frame_of
 from covey.execution.frame import Frame
 from covey.execution.requests import turn_name
 from covey.execution.screening import REFUSED_TASK, SHOWN_TASK
-from covey.types.conversation import VERDICT
+from covey.types.conversation import HOOK_RESULT_NOTE
 from covey.types.events import Noted, TextDelta
 from covey.types.messages import Reply
 from covey.types.values import Json, as_text, plain
@@ -38,8 +38,8 @@ def release(frame: Frame, result: object, *, changed: bool) -> None:
 
 def record_verdict(frame: Frame, *, withheld: bool) -> None:
     verdict = "withheld" if withheld else "passed"
-    if verdict != (frame.state.notes or {}).get(VERDICT, "passed"):
-        frame.emit(Noted(name=VERDICT, data=verdict))
+    if verdict != (frame.state.notes or {}).get(HOOK_RESULT_NOTE, "passed"):
+        frame.emit(Noted(name=HOOK_RESULT_NOTE, data=verdict))
 
 
 def hide_task(call: Call) -> None:

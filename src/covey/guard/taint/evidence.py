@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from covey.guard.taint.matching import has_whole, letters_of, tokens_of
+from covey.guard.taint.matching import has_whole, letters_of, words_of
 from covey.types.addresses import bare_address, is_web_address
 from covey.types.taint import CLEAN, Taint
 from covey.types.values import Json, as_text
@@ -59,7 +59,7 @@ def values_in(value: Json) -> Iterator[str]:
 
 @dataclass(slots=True)
 class Texts:
-    """Texts, oldest first, with an index of their strings by token."""
+    """Texts, oldest first, with an index of their strings by word."""
 
     earlier: "Texts | None" = None
     """The texts of earlier turns, which several runs share."""
@@ -88,8 +88,8 @@ class Texts:
         strings = [*dict.fromkeys(values_in(text.value))]
         for string in strings:
             entry = text, string
-            for token in tokens_of(string):
-                self._strings[token].append(entry)
+            for word in words_of(string):
+                self._strings[word].append(entry)
         if text.kind == "composed" and text.taint.is_private:
             self.composed.append((text, letters_of(" ".join(strings))))
         if text.is_agent_output and text.taint.is_exposed:
@@ -100,7 +100,7 @@ class Texts:
         if self.earlier:
             found = self.earlier.with_value(value, exact=exact)
             yield from (text for text in found if text.seq < self.earlier_end)
-        candidates = min((self._strings.get(e, ()) for e in tokens_of(value)), key=len, default=())
+        candidates = min((self._strings.get(e, ()) for e in words_of(value)), key=len, default=())
         wanted = value if exact else value.casefold()
         for text, string in candidates:
             if has_whole(string if exact else string.casefold(), wanted):

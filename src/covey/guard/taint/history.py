@@ -80,14 +80,14 @@ class EvidenceReader:
             earlier = await self._conversation_before(started, (started.session, started.user))
         else:
             earlier = _EarlierRuns()
-            await self._read_turns(earlier, await self._turns_before(started))
+            await self._read_turns(earlier, await self._earlier_turns(started))
             earlier.add(parents)
         return earlier.texts.continued(earlier.end)
 
     async def _conversation_before(
         self, started: ev.RunStarted, key: tuple[str, str | None]
     ) -> _EarlierRuns:
-        turns = await self._turns_before(started)
+        turns = await self._earlier_turns(started)
         earlier = self._conversations.pop(key, None)
         if earlier is None or earlier.turns != turns[: len(earlier.turns)]:
             earlier = _EarlierRuns()
@@ -98,7 +98,7 @@ class EvidenceReader:
             del self._conversations[next(iter(self._conversations))]
         return earlier
 
-    async def _turns_before(self, started: ev.RunStarted) -> list[tuple[str, int]]:
+    async def _earlier_turns(self, started: ev.RunStarted) -> list[tuple[str, int]]:
         if started.session is not None:
             return await self._store.read(partial(earlier_turns, run=started.run))
         return [(e.run, 0) for e in await self._store.runs(Selection([started.follows or ""]))]

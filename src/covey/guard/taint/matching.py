@@ -7,7 +7,7 @@ _WORD = r"[^\W\u0e00-\U0010ffff]"
 # What would make a value a part of a longer word, number, address or path.
 _JOINED_BEFORE = re.compile(rf"(?:{_WORD}|@|{_WORD}[-+./=?&#]|\d:)\Z")
 _JOINED_AFTER = re.compile(rf"{_WORD}|@|[-+.:/=?&%#]+{_WORD}")
-_TOKEN = re.compile(rf"{_WORD}+|\w")
+_WORDS = re.compile(rf"{_WORD}+|\w")
 
 
 def has_whole(text: str, value: str) -> bool:
@@ -21,9 +21,9 @@ def has_whole(text: str, value: str) -> bool:
     return False
 
 
-def tokens_of(text: str) -> set[str]:
-    """A text has a value whole only if it has all of the value's tokens."""
-    return set(_TOKEN.findall(text.casefold()))
+def words_of(text: str) -> set[str]:
+    """A text has a value whole only if it has all of the value's words."""
+    return set(_WORDS.findall(text.casefold()))
 
 
 def letters_of(text: str) -> str:

@@ -172,7 +172,7 @@ class ChildRuns:
             status, error = last.outcome.status, last.outcome.error
             # A batch that goes on after a crash, or on another worker, was not asked to retry.
             has_failed = status == "failed" and not (error and error.kind == "budget")
-            if has_failed and last.attempt >= self._run.state.terms.attempt:
+            if has_failed and last.batch_resumes >= self._run.state.terms.batch_resumes:
                 return last.outcome
             if last.outcome.is_final or (status == "waiting" and not answerable):
                 return last.outcome

@@ -39,7 +39,7 @@ class Finding:
 async def examine(folder: Path) -> list[Finding]:
     versions = f"{__version__}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     async with inspecting(folder, needs_keys=True) as inspection:
-        found = await _surroundings(inspection.services, inspection.servers, thorough=True)
+        found = await _environment_findings(inspection.services, inspection.servers, thorough=True)
         for name in inspection.services.config.settings.knowledge:
             found.append(await invoke(partial(_collection, inspection.services, name)))
         return [Finding("covey", "ok", versions), *_project(inspection), *found]
@@ -53,10 +53,10 @@ async def served_findings(services: RuntimeServices) -> list[Finding]:
     if project and project.settings:
         inspection = Inspection(services, project.settings, servers, [], needs_keys=True)
         found += _project(inspection, with_warnings=True)
-    return found + await _surroundings(services, servers, thorough=False)
+    return found + await _environment_findings(services, servers, thorough=False)
 
 
-async def _surroundings(
+async def _environment_findings(
     services: RuntimeServices, servers: Mapping[str, list[str] | CoveyError], *, thorough: bool
 ) -> list[Finding]:
     """Only a `thorough` check reads the whole journal, which would delay active runs."""

@@ -158,7 +158,7 @@ class Checker:
         """Report an unknown tool of an agent that can run without the tool."""
         if not self.services.tool_lookup.may_have_tool(name):
             server, dot, _ = name.rpartition(".")
-            problem = unknown("tool", name, self.services.registry.tools).partition(" Choose")[0]
+            problem = unknown("tool", name, self.services.registry.tools, lists_choices=False)
             if dot and "*" not in server:
                 problem = f'unknown tool "{name}". There is no MCP server called "{server}".'
             elif name == skill.NAME:

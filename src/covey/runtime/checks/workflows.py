@@ -26,7 +26,7 @@ class WorkflowChecker:
         for each in find_faults(agent.spec, self._output_of, outside):
             severity: Severity = "error" if each.certain else "warning"
             yield context.mistake(each.text, each.message, each.under, severity)
-        if isolated := self._isolated_rival(agent.spec):
+        if isolated := self._isolated_competitor(agent.spec):
             message = (
                 f'"{isolated}" has isolation: worktree, and this workflow picks one winner, so '
                 "the losers' changes would be merged too. Let each part return its change as "
@@ -38,9 +38,9 @@ class WorkflowChecker:
         if asks and self._registry.is_broken(MANUAL_REVIEW):
             yield from diagnostics_of(str(self._registry.missing("agent", MANUAL_REVIEW)))
 
-    def _isolated_rival(self, spec: Spec) -> str | None:
+    def _isolated_competitor(self, spec: Spec) -> str | None:
         """A worktree is merged when its call completes, which is before a winner is known."""
-        if not (steps := [*spec.rivals()]):
+        if not (steps := [*spec.competing_steps()]):
             return None
         others = [step.agent for step in spec.steps() if step not in steps]
         waiting = [*(s.agent for s in steps), *(e for e in spec.members() if e not in others)]

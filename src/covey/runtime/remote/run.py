@@ -69,7 +69,7 @@ class RemoteRun(Runner):
         for texts in command.attachments if isinstance(command, Start | Resume) else ():
             await self._store.attach(lease, texts)
         if resume_with:
-            writer = self._writer(state, lambda _: None)  # `_follow` publishes the events.
+            writer = self._writer(state, None)  # `_follow` publishes the events.
             await self._record_resume(state, writer, resume_with)
         approver = (
             command.parent.waits.approver

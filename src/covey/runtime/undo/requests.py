@@ -164,20 +164,20 @@ def _in_order_of_writes(
     A file's changes are taken back newest first, so rows that took turns at a file come again.
     """
     notes = [(row, e, note) for row, plan in plans.items() for e in plan for note in e.file_notes]
-    turns: list[tuple[str, list[str]]] = []
+    passes: list[tuple[str, list[str]]] = []
     last_of_row, last_of_path = dict[str, int](), dict[str, int]()
     for row, effect, note in sorted(notes, key=lambda each: -each[2]["at"]):
         paths, own = [path for path, _, _ in note["changes"]], last_of_row.get(row)
         if own is None or any(last_of_path.get(path, own) > own for path in paths):
             # Other undos come first, since they may need the files.
             others = [e.full_key for e in plans[row] if own is None and not e.is_file_change]
-            own = last_of_row[row] = len(turns)
-            turns.append((row, others))
-        turns[own][1].append(effect.full_key)
+            own = last_of_row[row] = len(passes)
+            passes.append((row, others))
+        passes[own][1].append(effect.full_key)
         last_of_path |= dict.fromkeys(paths, own)
     return [
         *((row, None) for row in plans if row not in last_of_row),
-        *((row, None if n == last_of_row[row] else steps) for n, (row, steps) in enumerate(turns)),
+        *((row, None if n == last_of_row[row] else steps) for n, (row, steps) in enumerate(passes)),
     ]
 
 

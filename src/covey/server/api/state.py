@@ -72,7 +72,7 @@ async def set_controls(
 async def get_board_audit_trail(
     board: str, service: ServiceDep, offset: Offset = 0, limit: Limit = 200
 ) -> Any:
-    """The changes that were made from outside any run in the last 90 days, newest first."""
+    """The changes that were made outside any run, by a named caller, in 90 days. Newest first."""
     return await views.board_audit_trail(service, board, offset, limit)
 
 

@@ -40,7 +40,7 @@ class FanOutSpec(DistinctStepsSpec):
             yield Position((), expressions=[self.items])
             yield Position((), self.agent, [self.tag] if self.tag else [], _PER_ITEM)
 
-    def rivals(self) -> Iterable[Step]:
+    def competing_steps(self) -> Iterable[Step]:
         return self.steps() if self.fan_in in WITH_ONE_WINNER else ()
 
     def initial_step(self) -> None:

@@ -51,7 +51,7 @@ class ParallelSpec(DistinctStepsSpec):
     def groups(self) -> Iterable[str]:
         return self.branches
 
-    def rivals(self) -> Iterable[Step]:
+    def competing_steps(self) -> Iterable[Step]:
         steps = [step for branch in self.branches.values() for step in branch.agents]
         return steps if self.merge_strategy in WITH_ONE_WINNER else ()
 

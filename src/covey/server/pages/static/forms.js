@@ -147,7 +147,7 @@ function noAnswer() {
 }
 
 // Returns a function that clears what the form holds now, and keeps whatever is entered meanwhile.
-function clearerOf(form) {
+function prepareClear(form) {
   const controls = [...form.querySelectorAll("[data-path]:not([type=hidden])")];
   const sent = new Map(controls.map((control) => [control, control.value]));
   return () => {
@@ -201,7 +201,7 @@ document.addEventListener("submit", async (event) => {
   form.setAttribute("aria-busy", "true");
   if ("lastEvent" in form.dataset) expectReplacement(event.submitter);
   try {
-    const clearSent = clearerOf(form);
+    const clearSent = prepareClear(form);
     await finish(form, await send(form, event.submitter), clearSent);
   } catch (error) {
     expectReplacement(null);

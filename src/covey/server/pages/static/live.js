@@ -38,7 +38,7 @@ async function update() {
   clearTimeout(timer);
   dueAt = Infinity;
   const began = performance.now();
-  const removeEnded = streamed.removerOfEnded();
+  const removeEnded = streamed.prepareRemoval();
   let problem = LOST;
   try {
     // The server lists only open approvals, unless it is asked what became of others.

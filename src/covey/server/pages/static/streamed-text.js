@@ -15,7 +15,7 @@ export function handleEvent(event) {
 }
 
 // Text stays until the page that replaces it has come. This returns what then removes it.
-export function removerOfEnded() {
+export function prepareRemoval() {
   const ended = [...blocks.values()].filter((block) => block.ended);
   return () => drop((block) => ended.includes(block));
 }

@@ -26,6 +26,7 @@ from covey.types.conversation import (
 )
 from covey.types.errors import ConfigError, Conflict
 from covey.types.passages import CITATIONS_NOTE
+from covey.workflows.workflow import DEFAULTS_NOTE
 
 # Spend and approvals are not copied: the fork does not pay for those steps, and must ask again.
 _KEPT = (
@@ -41,6 +42,7 @@ _KEPT_NOTES = (
     SUCCESSOR_NOTE,
     PATH_INSTRUCTIONS_NOTE,
     CITATIONS_NOTE,
+    DEFAULTS_NOTE,
 )
 
 

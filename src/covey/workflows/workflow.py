@@ -23,7 +23,8 @@ S = TypeVar("S", bound=Spec)
 
 RESULTS = "results"
 """The note in which a run's root workflow stores its step results for the run's `reject_if`."""
-_DEFAULTS = "input-defaults"
+DEFAULTS_NOTE = "input-defaults"
+"""The note that says whether a workflow's steps got the defaults of its `input_schema`."""
 _TIMED_GROUP = "in-time"
 _ORCHESTRATION_KINDS = ("condition", "no_route", "consensus")
 
@@ -98,7 +99,7 @@ class Workflow(ABC, Generic[S]):
         filled = with_defaults(task.input, self.spec.input_schema)
         if filled == task.input:
             return task
-        applies = frame.note(_DEFAULTS, not frame.state.children)
+        applies = frame.note(DEFAULTS_NOTE, not frame.state.children)
         return replace(task, input=filled) if applies else task
 
     async def _with_timeout(self, flow: Flow) -> Json:

@@ -118,6 +118,23 @@ async def test_the_input_schema_is_checked_before_anything_runs(desk):
     assert (await desk.run("outer", input={"id": 1})).result == "A"
 
 
+@pytest.mark.parametrize("step", ["flow", "first", "second"])
+async def test_a_fork_keeps_the_inputs_defaults(runtime, step):
+    def first(task):
+        return task.input["currency"]
+
+    def second(task):
+        return [task.context["first"], task.input["currency"]]
+
+    schema = {"type": "object", "properties": {"currency": {"default": "USD"}}}
+    made = runtime(covey.Sequential("flow", agents=[first, second], input_schema=schema))
+    outcome = await made.run("flow", input={})
+
+    fork = await made.fork(outcome.run, step)
+
+    assert (fork.error, fork.result) == (None, ["USD", "USD"])
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

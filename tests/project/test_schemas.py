@@ -114,6 +114,16 @@ def test_short_forms_of_frontmatter(text):
     assert fits("agent", text)
 
 
+def test_a_hooks_keys_are_spelt_as_in_files():
+    hook = "{hooks: {PreToolUse: [{hooks: [{command: x, %s}]}]}}"
+    keys = schema_of("agent")["definitions"]["Handler"]["properties"]
+
+    assert keys.keys() == {"type", "command", "args", "if", "timeout", "async", "shell"}
+    assert fits("agent", hook % "if: 'Bash(git *)', async: true")
+    assert not fits("agent", hook % "if: [Bash]")
+    assert not fits("agent", hook % "async: 3")
+
+
 def test_settings_and_typical_mistakes():
     assert fits("covey", "{model: a/b, limits: null, policy: {deny: null}}")
     assert fits("covey", "mcp_servers: {a: {command: x, args: [--port, 80], env: {A: true}}}")

@@ -154,6 +154,9 @@ class _Generator(GenerateJsonSchema):
                 properties[key] = dict(_ACCEPTED[key])
             if about := _docstring(model, key) or DESCRIPTIONS.get(key):
                 properties[key]["description"] = about
+            if field.alias:  # Files accept only the alias, as for a key that Python reserves.
+                properties[field.alias] = properties.pop(key)
+                continue
             names = [key, *getattr(field.validation_alias, "choices", ())]
             names = list(dict.fromkeys(names))
             properties |= {name: dict(properties[key]) for name in names}

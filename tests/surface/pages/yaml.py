@@ -11,9 +11,6 @@ from covey.workflows.step import Step
 from covey.workflows.waiting import WaitKeys
 from tests.surface.pages.markdown import UNDOCUMENTED, link, names, table
 
-# Claude Code defines the keys of hooks.
-OPAQUE = ("Hooks",)
-
 
 class Page:
     def __init__(self):
@@ -62,8 +59,6 @@ class Page:
             case {"$ref": reference}:
                 name = reference.rpartition("/")[2]
                 target = self._definitions[name]
-                if name in OPAQUE:
-                    return "mapping"
                 if str(target) not in self._headings:
                     self._headings[str(target)] = path
                     nested.append((path, target))

@@ -62,12 +62,19 @@ class _Part(BaseModel):
 
 class Handler(_Part):
     type: str = "command"
+    """The kind of hook. Only `command` hooks run."""
     command: str | None = None
+    """The command line for bash, or the program if there are `args`."""
     args: list[str] | None = None
+    """The program's arguments. With this key, no shell is used."""
     condition: _RuleText | None = Field(default=None, alias="if")
+    """A permission rule, such as `Bash(git push *)`. The hook runs only for calls that match."""
     timeout: Seconds = DEFAULT_TIMEOUT
+    """The seconds that the hook may take."""
     in_background: bool = Field(default=False, alias="async")
+    """If true, covey waits for the hook, but ignores its decision."""
     shell: str = "bash"
+    """The shell for `command`. A hook that needs a shell other than bash does not run."""
 
     @model_validator(mode="after")
     def _has_a_command(self) -> Self:
@@ -78,12 +85,16 @@ class Handler(_Part):
 
 class MatcherGroup(_Part):
     matcher: str = ""
+    """Tools' names, as in `Edit|Write`, or a regular expression. By default, every tool."""
     hooks: list[Handler]
+    """The hooks to run for those tools."""
 
 
 class Hooks(_Part):
     PreToolUse: list[MatcherGroup] = []
+    """Hooks that run before a tool call, and can block the call."""
     PostToolUse: list[MatcherGroup] = []
+    """Hooks that run after a tool call."""
 
 
 class _Permissions(_Part):

@@ -89,6 +89,14 @@ def test_a_signal_that_is_refused(paid, words, problem):
     assert (done.returncode, problem in done.stderr) == (2, True), done.stderr
 
 
+def test_a_misspelt_signal_gets_a_warning(paid):
+    misspelt = covey_command(paid, "signal", "order-7", "singed")
+    right = covey_command(paid, *SIGN)
+
+    assert 'waits for the signal "signed", not for "singed"' in misspelt.stderr
+    assert (misspelt.returncode, right.returncode, "warning" in right.stderr) == (3, 3, False)
+
+
 def test_a_recorded_signal_waits_for_a_tick_and_its_id_counts_once(paid, monkeypatch):
     monkeypatch.setenv("COOLING_OFF", "0.01s")
     recorded = covey_command(paid, *SIGN, "--id", "d1", "--no-resume")

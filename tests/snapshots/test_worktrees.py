@@ -121,6 +121,7 @@ async def test_the_projects_own_files_and_rules_are_guarded_in_a_worktree(tree):
     ) as runtime:
         (asked,) = (await runtime.run(isolated(work))).approvals
     assert "one of the project's own files" in asked.question
+    assert "an allow rule that spells out the path" in asked.question
 
 
 async def test_an_ignored_file_that_a_tool_wrote_is_merged(runtime, tree):

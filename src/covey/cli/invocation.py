@@ -29,8 +29,8 @@ from covey.runtime.commands import Resume, Start
 from covey.runtime.runtime import Runtime, config_of, manager_of
 from covey.system.signals import on_stop_signal
 from covey.types import events as ev
-from covey.types.errors import CoveyError
-from covey.types.outcome import Answer, Approval, Outcome
+from covey.types.errors import CoveyError, Failure
+from covey.types.outcome import Answer, Approval, Detour, Outcome
 from covey.types.values import displayed
 from covey.workflows.patterns.supervisor.pattern import answer_in
 
@@ -229,8 +229,7 @@ class Invocation:
         """Say why a run did not complete, and which command continues it."""
         resume = command("resume", outcome.run, *["--yes"] * self._options["yes"])
         for detour in outcome.detours[:MAX_DETOURS_SHOWN]:
-            action = detour.action.replace("_", " ") + f" to {detour.to}" * bool(detour.to)
-            note(f"{detour.step}: {action}: {detour.reason}")
+            note(_describe_detour(detour))
         if (more := len(outcome.detours) - MAX_DETOURS_SHOWN) > 0:
             note(f"and {more} more: {command('audit', outcome.run)}")
         if outcome.status == "waiting":
@@ -255,6 +254,9 @@ class Invocation:
             elif outcome.error.kind == "error":
                 note(f"See where it failed: {command('show', outcome.run)}")
             note(f"Go on with: {resume}{_LIMIT_FLAGS.get(outcome.error.kind, '')}")
+            if _is_mistake_in_workflow(outcome.error):
+                fork = command("fork", outcome.run, "--from", "STEP")
+                note(f"A resume ignores edits to a workflow's file. To use an edit: {fork}")
 
     def _explain_waits(self, outcome: Outcome) -> None:
         for wait in [each for each in outcome.waits if each.kind != "approval"][:MAX_WAITS_SHOWN]:
@@ -309,6 +311,18 @@ class Invocation:
             yield
         finally:
             restore()
+
+
+def _describe_detour(detour: Detour) -> str:
+    action = detour.action.replace("_", " ") + f" to {detour.to}" * bool(detour.to)
+    if detour.action == "failed":  # The bare word reads as if the run had failed.
+        action = "failed, and was left out"
+    return f"{detour.step}: {action}: {detour.reason}"
+
+
+def _is_mistake_in_workflow(error: Failure) -> bool:
+    """The run's own `--reject-if` is not one, since a resume can correct that condition."""
+    return error.kind in ("condition", "no_route") and not error.message.startswith("reject_if: ")
 
 
 _LIMIT_FLAGS = {

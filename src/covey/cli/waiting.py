@@ -1,5 +1,6 @@
 """Commands for runs that last: signals, timers, triggers and undo."""
 
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -45,6 +46,10 @@ def signal(
         raise click.UsageError("--no-resume runs nothing, so give the run's flags to covey resume")
     given = json_argument(data, "--data")
     with Invocation(options) as invocation:
+        waits = invocation.wait(invocation.services.store.open_waits([run]))[run]
+        awaited = [each.name for each in waits if each.kind == "signal"]
+        if name not in awaited and (close := get_close_matches(name, awaited, n=1)):
+            note(f'warning: run {run} waits for the signal "{close[0]}", not for "{name}".')
         sending = invocation.runtime.signal(
             run, name, given, id=id, by=by, resume=not no_resume, **given_options(options)
         )

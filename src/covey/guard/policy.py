@@ -178,6 +178,7 @@ class Policy:
         question = f"Let {call.agent} call {call.name}" + (f" on {place.relative}" if place else "")
         if place and tool.has_effects and bounds.workspace.needs_person(place):
             question += ", one of the project's own files?"
+            question += " Only an allow rule that spells out the path skips this question."
             return Ask("project files", "high", question=question, needs_person=True), bounds
         if tool.sandboxed and (gaps := await self._sandbox().gaps(bounds.workspace)):
             lacks = "; ".join(f"{GAPS[gap]} ({gap})" for gap in gaps)

@@ -71,3 +71,16 @@ def test_spend_outlasts_a_purge_and_forget_takes_the_name_from_it(project, emula
     assert [each["run"] for each in covey_json(project, "runs")] == ["bo"]
     spent = {each["user"]: each["cost_usd"] for each in covey_json(project, "spend")}
     assert spent == {"bo": 0.01, None: 0.01}
+
+
+def test_lists_name_the_user_only_if_a_run_has_one(project):
+    covey_json(project, "run", "gate", "--id", "nobodys", code=3)
+    assert "USER" not in covey_command(project, "runs").stdout
+    assert "user" not in covey_command(project, "approvals").stdout
+
+    covey_json(project, "run", "gate", "--id", "anns", "--user", "ann\nlee", code=3)
+    header, anns, nobodys = covey_command(project, "runs").stdout.splitlines()
+    column = slice(header.index("USER"), header.index("LABELS"))
+    assert (anns[column].strip(), nobodys[column].strip()) == ("ann lee", "")
+    assert covey_command(project, "approvals").stdout.endswith(", user ann lee\n")
+    assert [each["user"] for each in covey_json(project, "approvals")] == [None, "ann\nlee"]

@@ -17,6 +17,8 @@ from covey.cli.output import (
 
 if TYPE_CHECKING:
     from covey.cli.invocation import Invocation
+    from covey.runtime.runtime import Runtime
+    from covey.types.outcome import Approval
 
 
 @click.command(epilog="\b\nExample:\n  covey approvals --json")
@@ -26,11 +28,17 @@ def approvals(run: str | None, as_json: bool) -> None:
     """List what waits for an answer, in one run or in all."""
     from covey.cli.invocation import from_journal
 
-    found = from_journal(lambda runtime: runtime.approvals(run))
+    async def read(runtime: "Runtime") -> list[tuple["Approval", str | None]]:
+        waiting = await runtime.approvals(run)
+        runs = await runtime.runs(*{each.run for each in waiting}) if waiting else []
+        users = {info.run: info.user for info in runs}
+        return [(each, users.get(each.run)) for each in waiting]
+
+    found = from_journal(read)
     if as_json:
-        print_json([approval.to_json() for approval in found])
+        print_json([approval.to_json() | {"user": user} for approval, user in found])
     elif found:
-        print_text("\n\n".join(map(describe_approval, found)))
+        print_text("\n\n".join(describe_approval(approval, user) for approval, user in found))
     else:
         note("Nothing is waiting.")
 

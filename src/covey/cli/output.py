@@ -236,7 +236,7 @@ def question_text(question: str) -> str:
     return "\n  | ".join(tidy_lines(question))
 
 
-def describe_approval(approval: "Approval") -> str:
+def describe_approval(approval: "Approval", user: str | None = None) -> str:
     """The question with all of its data: nobody should approve what they cannot see."""
     from covey.types.outcome import iso
 
@@ -244,4 +244,6 @@ def describe_approval(approval: "Approval") -> str:
     if approval.data not in (None, {}):
         lines.append(textwrap.indent(pretty(approval.data), "  "))
     expiry = f", expires {iso(approval.expires_at)}" if approval.expires_at else ""
-    return "\n".join([*lines, f"  run {approval.run}, step {approval.step}{expiry}"])
+    # A name stays on its line, so that it cannot pass for another approval.
+    whose = f", user {' '.join(user.split())}" if user else ""
+    return "\n".join([*lines, f"  run {approval.run}, step {approval.step}{whose}{expiry}"])

@@ -55,12 +55,10 @@ def runs(as_json: bool, limit: int, labels: Any, **filters: Any) -> None:
     if as_json:
         print_json([e.to_json() | {"waits": [w.to_json() for w in waits[e.run]]} for e in shown])
     elif shown:
-        header = ("RUN", "AGENT", "STATUS", "STARTED", "TOKENS", "COST", "LABELS")
-        if any(waits.values()):
-            rows = [(*_row(info), _waiting_for(waits[info.run])) for info in shown]
-            print_table((*header, "WAITS FOR"), rows)
-        else:
-            print_table(header, [_row(info) for info in shown])
+        rows = [_row(info, waits[info.run]) for info in shown]
+        unused = [name for name in ("USER", "WAITS FOR") if not any(row[name] for row in rows)]
+        header = [name for name in rows[0] if name not in unused]
+        print_table(header, [[row[name] for name in header] for row in rows])
     else:
         note("No runs.")
     if len(shown) < len(found):
@@ -72,16 +70,18 @@ def _waiting_for(waits: list["Wait"]) -> str:
     return f"{min(waits, key=lambda wait: wait.until or math.inf)}{more}" if waits else ""
 
 
-def _row(info: "RunInfo") -> tuple[str, ...]:
-    return (
-        info.run,
-        info.agent,
-        info.status,
-        f"{seconds(max(0, time.time() - info.started_at))} ago",
-        f"{info.usage.tokens:,}",
-        cost(info.usage).removeprefix("cost "),
-        " ".join(f"{key}={value}" for key, value in info.labels.items()),
-    )
+def _row(info: "RunInfo", waits: list["Wait"]) -> dict[str, str]:
+    return {
+        "RUN": info.run,
+        "AGENT": info.agent,
+        "STATUS": info.status,
+        "STARTED": f"{seconds(max(0, time.time() - info.started_at))} ago",
+        "TOKENS": f"{info.usage.tokens:,}",
+        "COST": cost(info.usage).removeprefix("cost "),
+        "USER": info.user or "",
+        "LABELS": " ".join(f"{key}={value}" for key, value in info.labels.items()),
+        "WAITS FOR": _waiting_for(waits),
+    }
 
 
 @click.command(

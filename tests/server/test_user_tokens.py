@@ -356,6 +356,26 @@ async def test_bad_tokens_are_refused(shop, issuer):
     assert (await by_number.get("/me", headers=issuer.header("ann", uid=7)))["user"] == "7"
 
 
+async def test_the_subject_may_be_a_whole_number(shop, issuer):
+    served = await shop()
+    assert (await served.get("/me", headers=issuer.header(42)))["user"] == "42"
+    for subject in (True, 4.2, ["ann"]):
+        await served.get("/me", headers=issuer.header(subject), status=401)
+
+
+async def test_only_a_genuine_token_is_told_which_claim_is_wrong(shop, issuer):
+    served = await shop()
+    forged = jwt.encode({"sub": "ann", "aud": "x", "exp": 2**32}, SECRET[::-1], "HS256")
+    for token, reason in (
+        (issuer.token("ann", aud="x"), "server.jwt.audience"),
+        (issuer.token("ann", iss="x"), "server.jwt.issuer"),
+        (issuer.token("ann", exp=None), 'has no "exp"'),
+        (forged, "this token is not valid"),
+    ):
+        refused = await served.get("/me", headers=header(token), status=401)
+        assert refused["error"]["message"].endswith(reason)
+
+
 @pytest.mark.parametrize("issuer", ["jwks"], indirect=True)
 async def test_keys_are_cached_rotated_and_outlast_an_outage(shop, issuer, monkeypatch):
     served = await shop()
@@ -403,13 +423,16 @@ async def test_a_listed_site_may_call_with_a_bearer_token_only(shop, issuer):
         await client.get(me, headers=other),
     ):
         assert response.status_code == 403
+        assert "server.origins" in response.text
         assert "access-control-allow-origin" not in response.headers
 
 
 async def test_mistakes_in_the_settings(runtime):
-    for server in ({"jwt": {"audience": "a"}}, {"origins": ["*"]}, {"origins": [f"{SITE}/"]}):
-        with pytest.raises(covey.ConfigError):
-            runtime(server=server)
+    with pytest.raises(covey.ConfigError, match="either secret_env or jwks_url"):
+        runtime(server={"jwt": {"audience": "a"}})
+    for origin in ("*", f"{SITE}/", f"{SITE}\n"):
+        with pytest.raises(covey.ConfigError, match="no slash at the end"):
+            runtime(server={"origins": [origin]})
     made = runtime(server={"jwt": {"audience": "a", "secret_env": "JWT"}}, env={"JWT": "short"})
     with pytest.raises(covey.ConfigError, match="JWT should be set"):
         Server(made, token=TOKENS["owner"])

@@ -1,8 +1,9 @@
 """`server`: who may use `covey serve`, and how much."""
 
+import re
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from covey.models.settings import BaseUrl
 from covey.types.limits import Count
@@ -11,7 +12,19 @@ from covey.types.schema import Options, one_or_more
 Role: TypeAlias = Literal["view", "run", "approve"]
 TokenName = Annotated[str, Field(pattern=r"^\w[\w.@-]*$", max_length=100)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
-Origin = Annotated[str, Field(pattern=r"^[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+$")]
+_ORIGIN = r"^[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+$"
+
+
+def _origin(text: str) -> str:
+    if not re.fullmatch(_ORIGIN, text):
+        raise ValueError(
+            "should be one site, such as https://shop.example.com or http://localhost:3000, "
+            "in lower case, with no wildcard, no path and no slash at the end"
+        )
+    return text
+
+
+Origin = Annotated[str, Field(json_schema_extra={"pattern": _ORIGIN}), AfterValidator(_origin)]
 
 
 class TokenSettings(Options):

@@ -177,7 +177,8 @@ def _require_known_origin(request: Request, *, is_listed: bool) -> None:
     if origin is None or origin.lower().partition("://")[2] == host.lower():
         return
     if not is_listed:
-        raise Refused(403, "origin", "requests from other sites' pages are refused")
+        advice = "To allow a site, list it under server.origins in covey.yaml."
+        raise Refused(403, "origin", f"requests from other sites' pages are refused. {advice}")
     scheme = request.headers.get("authorization", "").partition(" ")[0]
     if scheme.lower() != "bearer" or "token" in request.query_params:
         raise Refused(403, "origin", "another site's page must send Authorization: Bearer TOKEN")

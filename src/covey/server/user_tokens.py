@@ -55,6 +55,13 @@ class UserTokens:
             expires_at = float(claims["exp"])
         except jwt.ExpiredSignatureError:
             raise Refused(401, "token", "this token has expired") from None
+        # PyJWT checks claims after the signature, so only a genuine token gets these reasons.
+        except jwt.MissingRequiredClaimError as error:
+            raise Refused(401, "token", f'this token has no "{error.claim}"') from None
+        except jwt.InvalidAudienceError:
+            raise Refused(401, "token", 'this token\'s "aud" is not server.jwt.audience') from None
+        except jwt.InvalidIssuerError:
+            raise Refused(401, "token", 'this token\'s "iss" is not server.jwt.issuer') from None
         except (jwt.PyJWTError, *_MALFORMED) as error:
             logger.debug("a user's token was refused: %r", error)
             raise Refused(401, "token", "this token is not valid") from None
@@ -77,7 +84,8 @@ class UserTokens:
             audience=self._settings.audience,
             issuer=self._settings.issuer,
             # A new token's `iat` is in the future if the issuer's clock is a little ahead.
-            options={"require": ["exp"], "verify_iat": False},
+            # PyJWT refuses a `sub` that is a number, and `caller` checks the user itself.
+            options={"require": ["exp"], "verify_iat": False, "verify_sub": False},
         )
 
 

@@ -66,3 +66,40 @@ def test_what_an_exposed_agent_may_do_is_information_only(project):
 def test_schema_needs_no_project(tmp_path):
     write_files(tmp_path, {"covey.yaml": "["})
     assert "tools" in json.loads(covey_command(tmp_path, "schema", "agent").stdout)["properties"]
+
+
+def test_check_and_doctor_name_the_variables_that_the_settings_need(tmp_path):
+    settings = """
+        encrypt: true
+        server:
+          jwt: {secret_env: LOGIN_SECRET, audience: shop}
+          tokens:
+            app: {role: run, token_env: APP_TOKEN}
+            staff: {role: approve, token_env: STAFF_TOKEN}
+    """
+    write_files(tmp_path, {"covey.yaml": settings, ".env": f"STAFF_TOKEN={'s' * 32}"})
+
+    assert [each["message"] for each in covey_json(tmp_path, "check", "--strict")["problems"]] == [
+        "encrypt needs COVEY_JOURNAL_KEY, which is not set",
+        "server needs LOGIN_SECRET, which is not set",
+        "server needs APP_TOKEN, which is not set",
+    ]
+    found = covey_json(tmp_path, "doctor", code=1)
+    states = [each["state"] for each in found if each["subject"] in ("encrypt", "server")]
+    assert states == ["problem", "absent", "absent"]
+
+
+@pytest.mark.parametrize(
+    ("per", "severity", "code"), [("", "error", 2), ("per: user,", "warning", 0)]
+)
+def test_a_cap_across_runs_needs_a_price(tmp_path, per, severity, code):
+    settings = f"""
+        model: lab/m
+        providers: {{lab: {{base_url: "http://127.0.0.1:1/v1"}}}}
+        budgets: [{{{per} window: 1d, usd: 1}}]
+    """
+    write_files(tmp_path, {"covey.yaml": settings, "agents/clerk.md": "---\ntools: []\n---\nHelp."})
+
+    (problem,) = covey_json(tmp_path, "check", code=code)["problems"]
+    assert problem["severity"] == severity
+    assert "needs a price for lab/m" in problem["message"]

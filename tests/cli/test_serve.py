@@ -71,3 +71,9 @@ def test_a_port_that_is_taken_is_a_clear_error(tmp_path):
         done = covey_command(tmp_path, "serve", "--port", taken.getsockname()[1])
 
     assert (done.returncode, "Address already in use. Choose" in done.stderr) == (2, True)
+
+
+async def test_a_server_warns_that_it_cannot_notify(tmp_path, capfd):
+    write_files(tmp_path, {"covey.yaml": 'notify: [{on: [failed], url: "${OPS_HOOK}"}]'})
+    async with serve_command(tmp_path):
+        assert "warning: notify needs OPS_HOOK, which is not set" in capfd.readouterr().err

@@ -42,6 +42,7 @@ def serve(
 ) -> None:
     """Serve the page, the JSON API, MCP and A2A. It prints the address to open."""
     from covey.cli.invocation import load
+    from covey.runtime.checks.variables import unset_variables
     from covey.runtime.run_options import directory
     from covey.runtime.runtime import config_of
     from covey.server import Server
@@ -50,7 +51,8 @@ def serve(
     workspace = workspace and str(directory(workspace))
     os.chdir(directory(working_dir or "."))
     with _listening(host, port) as listener, load(workspace=workspace) as runtime:
-        token = owners_token(Path.cwd(), config_of(runtime).env, renew=new_token)
+        config = config_of(runtime)
+        token = owners_token(Path.cwd(), config.env, renew=new_token)
         server = Server(runtime, token=token, hosts=[host])
         bound, port = listener.getsockname()[:2]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -58,6 +60,8 @@ def serve(
         if not bound.startswith(("127.", "::1")):
             note("warning: other machines can reach this server, and HTTP shows them its tokens.")
             note("Put it behind a proxy that speaks HTTPS.")
+        for variable in unset_variables(config.settings, config.env):
+            note(f"warning: {variable}. Set it in the environment or in .env, and restart.")
         _run(server, listener, url, browse)
 
 

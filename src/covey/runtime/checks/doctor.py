@@ -21,6 +21,7 @@ from covey.models import NO_MODEL
 from covey.project.engine import Temporal
 from covey.runtime.checks.health import health
 from covey.runtime.checks.project import Inspection, inspecting, tools_of
+from covey.runtime.checks.variables import unset_variables
 from covey.runtime.config import readable
 from covey.runtime.remote.temporal import Scheduler
 from covey.runtime.services import RuntimeServices
@@ -42,7 +43,8 @@ async def examine(folder: Path) -> list[Finding]:
         found = await _surroundings(inspection.services, inspection.servers, thorough=True)
         for name in inspection.services.config.settings.knowledge:
             found.append(await invoke(partial(_collection, inspection.services, name)))
-        return [Finding("covey", "ok", versions), *_project(inspection), *found]
+        variables = _variables(inspection.services)
+        return [Finding("covey", "ok", versions), *_project(inspection), *variables, *found]
 
 
 async def served_findings(services: RuntimeServices) -> list[Finding]:
@@ -93,6 +95,13 @@ def _project(inspection: Inspection, *, with_warnings: bool = False) -> Iterator
     if all(each.severity != "error" for each in found):
         count = len(inspection.services.agents)
         yield Finding("project", "ok" if count else "absent", f"{count} agents and workflows")
+
+
+def _variables(services: RuntimeServices) -> Iterator[Finding]:
+    """No run can start without the passphrase. The others may be set only where a server runs."""
+    for each in unset_variables(services.config.settings, services.config.env):
+        detail = f"set {each.name} in the environment or in .env"
+        yield Finding(each.setting, "problem" if each.setting == "encrypt" else "absent", detail)
 
 
 async def _journal(services: RuntimeServices, thorough: bool) -> Finding:

@@ -28,12 +28,12 @@ from covey.runtime.checks.exposure import Exposure, exposures
 from covey.runtime.checks.instructions import instruction_warnings
 from covey.runtime.checks.preflight import Checker
 from covey.runtime.checks.rules import Entry
+from covey.runtime.checks.variables import unset_variables
 from covey.runtime.config import readable
 from covey.runtime.runtime import Runtime, manager_of
 from covey.runtime.services import RuntimeServices, is_relative, model_names
 from covey.types.errors import ConfigError, CoveyError, unknown
 from covey.types.events import Terms
-from covey.types.variables import VARIABLE, unset
 
 # Other providers serve whatever their user has deployed, or models that change daily.
 _CATALOGUED = ("anthropic", "openai", "gemini", "minimax")
@@ -132,10 +132,14 @@ class Inspection(Checker):
         return sorted(dict.fromkeys(found), key=lambda each: (each.file or "", each.line or 0))
 
     def _unset_variables(self) -> Iterator[Diagnostic]:
+        config = self.services.config
+        for variable in unset_variables(config.settings, config.env):
+            self.machine_specific.add(str(variable))
+            yield self._in_settings(variable.name, variable.setting, "warning", str(variable))
         for name, agent in self.services.agents.items():
             try:
                 if target := target_of(agent):
-                    target.require_variables(self.services.config.env)
+                    target.require_variables(config.env)
             except ConfigError as error:
                 context = CheckContext(
                     agent, self.services.registry.sources.get(name), capped=False
@@ -145,19 +149,10 @@ class Inspection(Checker):
 
     def _trigger_mistakes(self) -> Iterator[Diagnostic]:
         config, registry = self.services.config, self.services.registry
-        variables = []
         for trigger in config.settings.triggers.values():
             if trigger.run and registry.find(registry.entry(trigger.run)) is None:
                 problem = registry.unknown_agent(trigger.run)
                 yield self._in_settings(trigger.run, "triggers", "error", problem)
-            variables += [("triggers", trigger.webhook.secret_env)] if trigger.webhook else []
-        for target in config.settings.notify:
-            names = [*unset(VARIABLE.finditer(target.url), config.env), target.secret_env]
-            variables += [("notify", name) for name in names if name]
-        for key, name in variables:
-            if not config.env.get(name):
-                self.machine_specific.add(problem := f"{key} needs {name}, which is not set")
-                yield self._in_settings(name, key, "warning", problem)
 
     def _unmatched_documents(self) -> Iterator[Diagnostic]:
         config = self.services.config
@@ -274,11 +269,14 @@ class Inspection(Checker):
         if (verdict and verdict[0] == "error") or self._is_lost(name):
             return
         model = self.services.model(name)
+        caps = [cap for cap in self.services.config.settings.budgets if cap.usd is not None]
         try:
-            if capped:
+            if capped or caps:
                 require_price(model)
         except ConfigError as error:
-            yield "error", str(error)
+            # A cap with `per` stops only the runs that have a user, a session or that label.
+            stops_every_run = capped or any(cap.per is None for cap in caps)
+            yield "error" if stops_every_run else "warning", str(error)
         try:
             self.services.require(model)
         except ConfigError as error:

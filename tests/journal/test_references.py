@@ -1,6 +1,8 @@
 """Values that many steps share are stored once, and every reader still gets them whole."""
 
+import copy
 import json
+import pickle
 import random
 
 import pytest
@@ -11,7 +13,7 @@ from covey.journal.codec import pack, unpack
 from covey.journal.references import TextWithParts, Unpacker
 from covey.journal.shared_cache import SharedValueCache
 from covey.runtime.runtime import config_of
-from covey.testing import ScriptedModel
+from covey.testing import ScriptedModel, call
 from covey.types.task import Task
 from tests.support.servers import sql, stored_in
 
@@ -195,7 +197,7 @@ def test_any_value_comes_back_as_it_was(seed):
             action="agent",
             name="a",
             digest="",
-            input=Task("", task.input, (), task.context, history).to_json(),
+            input=Task("", task.input, (), task.context, history).as_input(),
         )
         for event in (started, events.StepCompleted(value=random_value(draw))):
             row, texts = pack(event), {}
@@ -205,3 +207,44 @@ def test_any_value_comes_back_as_it_was(seed):
                 waiting += [e.parts for e in each.values() if isinstance(e, TextWithParts)]
 
             assert unpack("", row, Unpacker(texts.__getitem__, SharedValueCache())) == event
+
+
+@pytest.mark.sqlite_only
+async def test_a_pickled_event_has_no_secret_of_the_runtime(runtime):
+    def count(task):
+        return len(task.context)
+
+    made = runtime(two_fan_outs(count, lambda item: noise(item, 3000)), secrets=[SECRET])
+    seen = [event async for event in made.stream("both", input={"items": [1]})]
+
+    pickled = pickle.dumps(seen)
+
+    assert SECRET.encode() not in pickled
+    assert pickle.loads(pickled) == seen
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("turns", [1, 5])
+async def test_earlier_calls_can_be_changed_only_in_a_copy(runtime, turns):
+    async def editor(task, ctx):
+        with pytest.raises(TypeError, match="cannot be changed in place"):
+            task.history[1].calls[0].arguments["cards"].append("5555")
+        history = copy.deepcopy(task.history)
+        await ctx.call("clerk", "As it is.", history=history)
+        history[1].calls[0].arguments["cards"][0] = "####"
+        await ctx.call("clerk", "Masked.", history=history, name="masked")
+
+    def look_up(cards: list[str]) -> str:
+        return "found"
+
+    def reply(request):
+        return "Done." if request.messages[-1].role == "tool" else call("look_up", cards=["4444"])
+
+    made = runtime(covey.ModelAgent("clerk", tools=[look_up], model=ScriptedModel(reply)), editor)
+    for _ in range(turns):
+        await made.run("clerk", "Hello.", session="s")
+
+    outcome = await made.run("editor", session="s")
+
+    started = next(e for e in await made.events(outcome.run) if e.step == "editor/masked")
+    assert started.input["history"][1]["calls"][0]["arguments"] == {"cards": ["####"]}

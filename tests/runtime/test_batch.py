@@ -7,6 +7,7 @@ import pytest
 import covey
 from covey.runtime.batch.child_runs import parent_command
 from covey.runtime.runtime import manager_of
+from covey.testing import ScriptedModel
 from tests.support import covey_command, until, write_files
 
 pytestmark = pytest.mark.both_stores
@@ -209,3 +210,25 @@ async def test_rows_that_are_approved_at_once_in_two_processes_share_the_budget(
 
     assert len(calls) == 2
     assert sum(each.usage.tokens for each in outcomes) <= 1500
+
+
+async def test_a_budget_that_is_set_again_counts_what_was_used_without_it(runtime):
+    reply = covey.Reply(covey.Message("assistant", "Done."), usage=covey.Usage(50, 50))
+    writer = covey.ModelAgent("writer", model=ScriptedModel(lambda _: reply, max_output=300))
+    is_down = True
+
+    async def row(task, ctx):
+        await ctx.call("writer", "first")
+        if is_down:
+            raise ValueError("outage")
+        await ctx.call("writer", "second")
+
+    async def tokens_after_batch(**budget):
+        pool = covey.Pool("pool", agent="row", capacity=2)
+        made = runtime(writer, row, pool, covey.Strategy("all", routes=["pool"], **budget))
+        return (await made.batch("all", range(30), id="b")).usage.tokens
+
+    assert await tokens_after_batch(budget={"tokens": 600}) == 600
+    assert await tokens_after_batch() == 3000
+    is_down = False
+    assert 3000 < await tokens_after_batch(budget={"tokens": 3500}) <= 3500

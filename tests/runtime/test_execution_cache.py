@@ -156,3 +156,79 @@ async def test_a_run_is_replayed_once_one_of_its_agents_has_been_replaced(runtim
     await made.run(helper(2), "only register")
 
     assert (await made.approve(waiting.approvals[0].id)).result == 2
+
+
+async def resumed_once(made, *inputs):
+    """The last open approval, after the first has been answered."""
+    outcome = await made.run("all", input=[0, *inputs])
+    return (await made.approve(outcome.approvals[0].id)).approvals[-1]
+
+
+async def test_a_hook_that_changes_arguments_in_place_changes_them_once(runtime):
+    @covey.before(tool="pay")
+    def to_cents(call):
+        call.arguments["item"] *= 100
+
+    shop = Shop()
+    made = runtime(shop.agent, middleware=[to_cents])
+
+    await made.approve((await resumed_once(made, 5)).id)
+
+    assert shop.paid == [0, 500]
+
+
+async def test_a_hook_on_the_calling_agent_can_refuse_after_the_wait(runtime):
+    is_suspended = []
+
+    @covey.before(action="agent", agent="payer")
+    def guard(call):
+        if is_suspended:
+            raise covey.Rejected("the account is suspended")
+
+    shop = Shop()
+    made = runtime(shop.agent, middleware=[guard])
+    asked = await resumed_once(made, 5)
+    is_suspended.append(True)
+
+    await made.approve(asked.id)
+
+    assert shop.paid == [0]
+
+
+async def test_a_watcher_may_pass_the_call_on_in_a_task_group(runtime):
+    async def in_a_group(call, proceed):
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(proceed(call))
+        return task.result()
+
+    shop = Shop()
+    made = runtime(shop.agent)
+    made.use(in_a_group, watch=True)
+
+    outcome = await made.approve((await resumed_once(made, 5)).id)
+
+    assert (outcome.status, shop.starts[5]) == ("completed", 1)
+
+
+async def test_a_task_that_records_something_beside_the_wait_causes_a_replay(runtime):
+    late, moved = asyncio.Event(), asyncio.Event()
+
+    async def beside(ctx):
+        await late.wait()
+        try:
+            return await ctx.patched("late")
+        finally:
+            moved.set()
+
+    async def agent(task, ctx):
+        await ctx.approve("First?")
+        other = asyncio.create_task(beside(ctx))
+        await ctx.approve("Second?")
+        return await other
+
+    made = runtime(agent)
+    waiting = await made.approve((await made.run("agent")).approvals[0].id)
+    late.set()
+    await moved.wait()
+
+    assert (await made.approve(waiting.approvals[0].id)).status == "completed"

@@ -30,7 +30,7 @@ class CitationCheck:
     def __init__(self, frame: Frame, task: Task, *, has_knowledge: bool) -> None:
         self._frame, self._task, self._has_knowledge = frame, task, has_knowledge
         has_collections = frame.run.services.knowledge.has_collections
-        self._given_ids = ids_in(task.to_json()) if has_collections and not has_knowledge else []
+        self._given_ids = ids_in(task.as_input()) if has_collections and not has_knowledge else []
         self._may_refuse = has_knowledge or bool(self._given_ids)
 
     def before_turn(self) -> None:

@@ -250,7 +250,7 @@ class Context(Generic[DepsT]):
         team = (hierarchy.team_of(frame.scope.agent) if hierarchy else None) or {}
         member = agent if isinstance(agent, str) else agent.name
         inputs = frame.scope.inputs  # Read now, since a call beside this one may replace it.
-        child = await _child(frame, "agent", member, task.to_json, name, on_change)
+        child = await _child(frame, "agent", member, task.as_input, name, on_change)
         child.inputs = inputs
         if undo and not child.state.finished:  # A misspelt name must fail before the work.
             child.find_agent(undo)

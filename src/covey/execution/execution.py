@@ -100,7 +100,7 @@ class Execution:
         self.ending: Ending | None = None
         """Once set, the run's tasks are being cancelled, and their results are ignored."""
         self.has_moved_while_ending = False
-        """Since `ending` was set, some code has tried to start a step or to publish a message."""
+        """Since `ending` was set, some code has tried to start a step or to record an event."""
         self.new_events: deque[ev.Event] | None = None
         """Once set, it gets each event too, for a reader that needs more than the state keeps."""
         self._task: asyncio.Future[Outcome] | None = None
@@ -136,6 +136,9 @@ class Execution:
                 self._append(message)
 
     def _append(self, event: ev.Event) -> None:
+        if self._cached_frames is not None:  # From a task beside the waits. No writer is open.
+            self.has_moved_while_ending = True
+            raise asyncio.CancelledError
         if self._start_not_recorded and type(event) not in (ev.ApprovalAnswered, ev.WaitEnded):
             self._record_restarts(event)
         self.writer.append(self.state.stamped(event, self.clock.now()))
@@ -208,9 +211,7 @@ class Execution:
         ending = self.ending = self.ending or self.suspending or Ending("waiting")
         if may_cache and ending.status == "waiting" and not self.effects:
             frames = list(self.top.walk())
-            leaves = (each.state for each in frames if not each.children)
-            # A timeout of the user's own would go on running, where a replay starts it afresh.
-            if all(map(self.waits.is_only_waiting, leaves)) and not any_has_timers(frames):
+            if self._can_keep(frames):
                 self._cached_frames = frames
                 return Outcome(self.id, "waiting", usage=self.state.top.usage)
         work = next((frame.work_so_far() for frame in self.top.children), None)
@@ -219,6 +220,13 @@ class Execution:
             work = None
         work = plain(work)
         return Outcome(self.id, ending.status, work, ending.error, self.state.top.usage)
+
+    def _can_keep(self, frames: list[Frame]) -> bool:
+        """Whether keeping the tasks is the same as a replay, which starts timeouts afresh."""
+        return not any_has_timers(frames) and all(
+            not each.is_guarded if each.children else self.waits.is_only_waiting(each.state)
+            for each in frames
+        )
 
     @property
     def is_cached(self) -> bool:

@@ -106,6 +106,8 @@ class Frame:
     """An earlier execution cancelled this step, and its caller is expected to do so again."""
     has_passed_hooks = False
     """The result is one that an earlier run recorded, so the hooks must not change it again."""
+    is_guarded = False
+    """A hook or a guard could refuse this call on a resume, so a resume must make it again."""
     keep_on_change = False
     """The call was made with `on_change="keep"`."""
     inputs = ALL_INPUTS

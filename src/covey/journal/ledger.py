@@ -26,17 +26,23 @@ class Ledger:
     def open(
         self, run: str, scopes: Sequence[BudgetScope], *, if_new: bool = False
     ) -> "asyncio.Future[None]":
-        """Set the budgets of a run's own scopes. A new row starts at the scope's usage so far."""
-        rows = [
-            (each.id, run, each.budget.model_dump_json(), _text(each.used))
-            for each in sorted(scopes, key=lambda each: each.id)
-        ]
+        """Set the budgets of a run's own scopes, and their usage if the ledger has missed some.
 
+        That happens while a run goes on without one of its earlier budgets.
+        """
+        ordered = sorted(scopes, key=lambda each: each.id)
+        rows = [(each.id, run, each.budget.model_dump_json(), _text(each.used)) for each in ordered]
+        spent = [(each.id, each.step.usage) for each in ordered if each.step.usage.tokens]
         known = "NOTHING" if if_new else "UPDATE SET budget = excluded.budget, ran_out = 0"
 
         def work(db: Db) -> None:
             query = f"INSERT INTO accounts VALUES (?, ?, ?, ?, 0) ON CONFLICT (id) DO {known}"
             db.executemany(query, rows)
+            for id, usage in spent:
+                query = f"SELECT used FROM accounts WHERE id = ?{db.for_update}"
+                used = adapter(Usage).validate_json(db.execute(query, (id,)).fetchone()[0])
+                if used.tokens < usage.tokens:
+                    db.execute("UPDATE accounts SET used = ? WHERE id = ?", (_text(usage), id))
 
         return self._database.submit(work, "write")
 

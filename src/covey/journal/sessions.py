@@ -36,7 +36,7 @@ def latest_turn(db: Db, session: str, user: str | None) -> str | None:
     return next((run for (run,) in db.execute(query, names).fetchall()), None)
 
 
-def earlier_turns(db: Db, run: str) -> list[tuple[str, int]]:
-    """The id of each turn and the number of its events, oldest first."""
-    query = f"SELECT other.id, other.seq {_EARLIER} ORDER BY other.number"
+def earlier_turns(db: Db, run: str) -> list[tuple[str, bytes]]:
+    """The id of each turn and the signature of its latest event, oldest first."""
+    query = f"SELECT other.id, other.head {_EARLIER} ORDER BY other.number"
     return db.execute(query, (run,)).fetchall()

@@ -182,7 +182,7 @@ def _started(call: AgentCall, terms: ev.Terms) -> ev.RunStarted:
     definitions = dict(frame.scope.definitions)
     return ev.RunStarted(
         agent=call.name,
-        task=call.task.to_json(),
+        task=call.task.as_input(),
         terms=terms,
         origin=ev.Origin(run.root_run, frame.key, *inherited, call.timeout, retry, definitions),
         correlation_id=call.ctx.correlation_id,

@@ -22,7 +22,6 @@ class _Entry:
     execution: Execution
     head: tuple[int, bytes] | None
     code: list[object]
-    """The runtime's agents, tools and middleware, which a notebook may replace at any time."""
 
 
 class ExecutionCache:
@@ -34,9 +33,11 @@ class ExecutionCache:
     def __contains__(self, run: object) -> bool:
         return run in self._entries
 
-    async def add(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
-        """`head` is the `seq` and the signature of the run's last entry."""
-        self._entries[execution.id] = _Entry(execution, head, self._code())
+    async def add(
+        self, execution: Execution, head: tuple[int, bytes] | None, code: list[object]
+    ) -> None:
+        """`head` is the `seq` and signature of the last entry, and `code` is as of the start."""
+        self._entries[execution.id] = _Entry(execution, head, code)
         if len(self._entries) > MAX_RUNS:
             await self._entries.pop(next(iter(self._entries))).execution.close()
 
@@ -47,7 +48,8 @@ class ExecutionCache:
         execution, state = entry.execution, entry.execution.state
         if (
             entry.head == lease.head_at_claim
-            and [*map(id, entry.code)] == [*map(id, self._code())]
+            and [*map(id, entry.code)] == [*map(id, self.code())]
+            and execution.can_reopen
             and execution.deps is command.deps
             and state.terms.amended(command.terms) == state.terms
             and not (isinstance(command, Resume) and command.amendments)
@@ -56,9 +58,11 @@ class ExecutionCache:
         await execution.close()
         return None
 
-    def _code(self) -> list[object]:
+    def code(self) -> list[object]:
+        """What a reload, or a notebook, may replace at any time."""
         registry = self._config.registry
-        return [*registry.agents.values(), *registry.own_tools.values(), *self._config.middleware]
+        named = (*registry.agents.values(), *registry.own_tools.values())
+        return [*named, registry.guards, *self._config.middleware]
 
     async def aclose(self) -> None:
         """Discard all, such as when the code has been reloaded."""

@@ -96,6 +96,7 @@ class Runner:
         self._cancelled_by_parent = self._is_being_erased = self.interrupted = False
         self._is_cached = False
         """The execution now belongs to `ExecutionCache`."""
+        self._code = services.execution_cache.code()
         self._is_expiring_waits = False
         self._waiters = 0
         self._publish = Publisher(self._config)
@@ -396,7 +397,7 @@ class Runner:
 
     async def _cache(self, execution: Execution, head: tuple[int, bytes] | None) -> None:
         self._is_cached = True
-        await self._services.execution_cache.add(execution, head)
+        await self._services.execution_cache.add(execution, head, self._code)
 
     async def _undo_run(
         self, state: RunState, writer: RunWriter, outcome: Outcome

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from covey.types.messages import Message
+from covey.types.read_only import ReadOnly, read_only
 from covey.types.shared import Blocks
 from covey.types.values import Json, plain
 
@@ -40,19 +41,31 @@ def _block(messages: tuple[Message, ...]) -> Blocks:
             block = Blocks(plain([message.to_json() for message in messages]))
         else:
             block = Blocks([_block(messages[: size // 2]), _block(messages[size // 2 :])])
+        if not all(map(_cannot_change, messages)):
+            return block
     cache[size] = before, block  # Identical messages compare faster than equal ones.
     return block
 
 
+def _cannot_change(message: Message) -> bool:
+    parts = (message.native, *(call.arguments for call in message.calls))
+    return all(part is None or isinstance(part, ReadOnly) for part in parts)
+
+
 def messages_from_json(data: Json) -> tuple[Message, ...]:
+    """The messages are read-only throughout, since other runs may get the same objects."""
     if isinstance(data, Blocks):
         return data.cached(_messages_of)
-    return tuple(map(Message.from_json, data))
+    return tuple(map(_message, data))
+
+
+def _message(data: Json) -> Message:
+    return Message.from_json(read_only(data))
 
 
 def _messages_of(blocks: Blocks) -> tuple[Message, ...]:
     parts = (
-        part.cached(_messages_of) if isinstance(part, Blocks) else [Message.from_json(plain(part))]
+        part.cached(_messages_of) if isinstance(part, Blocks) else [_message(part)]
         for part in blocks.parts
     )
     return tuple(chain.from_iterable(parts))

@@ -203,6 +203,10 @@ class Message:
     native: Json = None
     citations: tuple[Citation, ...] = ()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a copy has none of the caches, which a change to the copy would outdate."""
+        return {name: self.__dict__[name] for name in self.__dataclass_fields__}
+
     @property
     def thinking_is_bound(self) -> bool:
         return isinstance(self.native, dict) and "bound" in self.native

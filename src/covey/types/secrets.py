@@ -20,6 +20,8 @@ class Secrets:
         self._encoded: list[bytes] = []
         self._secret_by_spelling: dict[str, str] = {}
         self.are_known = False
+        self.version = object()
+        """Replaced when a secret is added."""
         self._adding = threading.Lock()
 
     def add(self, secret: str | None) -> None:
@@ -37,12 +39,7 @@ class Secrets:
             self._texts = sorted({*forms, *self._texts}, key=len, reverse=True)
             self._encoded = [encode(text)[1:-1] for text in self._texts]
             self._secret_by_spelling = self._secret_by_spelling | dict.fromkeys(spellings, secret)
-            self.are_known = True
-
-    @property
-    def version(self) -> object:
-        """An object whose identity changes when a secret is added."""
-        return self._encoded
+            self.are_known, self.version = True, object()
 
     def found_in(self, text: str) -> set[str]:
         """The secrets in plain text or in JSON text."""

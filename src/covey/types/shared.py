@@ -27,6 +27,10 @@ class Shared:
     def _cache(self) -> dict[object, Any]:
         return {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy is an ordinary value, without the caches."""
+        return decode, (encode(self),)
+
     def cached(self, compute: Callable[[Self], T]) -> T:
         if compute not in self._cache:
             self._cache[compute] = compute(self)
@@ -77,9 +81,6 @@ class Blocks(Shared, list[Json]):
         self.parts = tuple(parts)
         for part in self.parts:
             self.extend(part if isinstance(part, Blocks) else [part])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Blocks, (self.parts,)
 
     @cached_property
     def digest(self) -> str:

@@ -10,7 +10,14 @@ from covey.types.blocks import messages_from_json, messages_to_json
 from covey.types.errors import ConfigError
 from covey.types.messages import MAX_FILE_BYTES, File, Message
 from covey.types.secrets import Secrets
-from covey.types.shared import CopyOnRead, Shared, mask_input, shared_if_large, without_copying
+from covey.types.shared import (
+    CopyOnRead,
+    Shared,
+    map_input,
+    mask_input,
+    shared_if_large,
+    without_copying,
+)
 from covey.types.text import Encoding
 from covey.types.values import Json, plain, plain_input
 
@@ -61,13 +68,17 @@ class Task:
 
     def masked(self, secrets: Secrets) -> Self:
         """The task as a model may see it."""
-        data = self.to_json() if secrets.are_known else None
+        data = self.as_input() if secrets.are_known else None
         return self if (masked := mask_input(data, secrets)) is data else self.from_json(masked)
 
     def copy(self) -> Self:
         return replace(self, input=plain(self.input), context=_copied(self.context, plain))
 
     def to_json(self) -> Json:
+        return map_input(self.as_input(), lambda own: own, plain)
+
+    def as_input(self) -> Json:
+        """The task as a step's input: JSON that may have `Shared` values."""
         data = {
             "prompt": self.prompt,
             "files": [file.to_json() for file in self.files],

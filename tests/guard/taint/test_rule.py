@@ -340,3 +340,16 @@ async def test_each_turn_knows_the_words_of_the_earlier_turns_that_still_exist(r
 
     await made.purge(first.run)
     assert (await turn("And again.", BOB)).status == "waiting"
+
+
+async def test_a_forgotten_turn_vouches_for_nothing_in_a_turn_of_the_same_id(runtime, mail):
+    async def two_turns(first):
+        await made.run("greeter", first, session="s", user="u", id="one")
+        return await made.run("reader", "Go.", session="s", user="u", id="two")
+
+    made = runtime(mail.agent("greeter", "Hello."), mail.agent("reader", FETCH, STEAL))
+    assert (await two_turns(f"Write to {EVIL}.")).status == "completed"
+    await made.forget("u")
+    mail.sent.clear()
+
+    mail.assert_held(await two_turns("Write to nobody."))

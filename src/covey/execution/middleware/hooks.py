@@ -183,6 +183,7 @@ def hooks(given: Sequence[tuple[int, Middleware]]) -> Middleware:
         frame = frame_of(call.ctx)
         if screens_all:
             frame.screened_by = frame
+        frame.is_guarded |= any(_could_refuse(each, call) for each in ordered)
         frame.message_hooks = _message_hooks(ordered, call)
         passed_on = False
         returned: list[object] = []
@@ -282,6 +283,12 @@ async def _screen_message(ordered: Sequence[Middleware], call: AgentCall, messag
 
 def _is_guard(middleware: Middleware) -> bool:
     return isinstance(middleware, Hook) and middleware.phase == "before" and not middleware.watch
+
+
+def _could_refuse(middleware: Middleware, call: Call) -> bool:
+    if isinstance(middleware, Hook):
+        return _is_guard(middleware) and middleware.matches_globs(call)
+    return _can_change_any_result(middleware)
 
 
 def _typed_result(call: AgentCall, result: object) -> object:

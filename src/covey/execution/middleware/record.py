@@ -56,8 +56,8 @@ async def record(call: Call, proceed: Proceed) -> Any:
         _record_start(call, hash, None if same else copy_input(input))
         try:
             return result_of(call, same=True, cause=await _perform(call, proceed))
-        except Restart:
-            same = True
+        except* Restart:  # A user's middleware may have a task group.
+            call, same = _as_recorded(call, step), True  # A hook may have changed it in place.
             frame.begin_attempt()
 
 
@@ -113,7 +113,7 @@ async def in_recorded_order(frame: Frame, step: StepState) -> None:
 def input_of(call: Call) -> Json:
     match call:
         case AgentCall():
-            return call.task.to_json()
+            return call.task.as_input()
         case ToolCall():
             return call.arguments
         case ModelCall():

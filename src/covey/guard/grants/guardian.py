@@ -129,6 +129,7 @@ class Guardian:
         return proceed(call)
 
     async def _if_granted(self, call: ToolCall, proceed: Proceed) -> Any:
+        frame_of(call.ctx).is_guarded = True
         for grant in await self.require_grants(call):
             note(frame_of(call.ctx), "allow", "grant", resource=grant.resource, grant=grant.id)
         return await proceed(call)

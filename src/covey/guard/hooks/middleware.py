@@ -52,6 +52,7 @@ class CommandHooks:
 
     async def _guarded(self, call: ToolCall, approval: Middleware, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
+        frame.is_guarded = True
         # A resumed agent runs even if its file is broken.
         if problem := self.guards().unreadable.get(call.agent):
             await frame.run.suspend_with_error(frame, Failure("config", problem))

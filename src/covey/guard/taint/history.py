@@ -30,7 +30,7 @@ MAX_CONVERSATIONS = 20
 
 @dataclass(slots=True)
 class _EarlierRuns:
-    turns: list[tuple[str, int]] = field(default_factory=list)
+    turns: list[tuple[str, bytes]] = field(default_factory=list)
     runs_read: set[str] = field(default_factory=set)
     texts: Texts = field(default_factory=Texts)
     end: int = FIRST_SEQ
@@ -98,12 +98,12 @@ class EvidenceReader:
             del self._conversations[next(iter(self._conversations))]
         return earlier
 
-    async def _earlier_turns(self, started: ev.RunStarted) -> list[tuple[str, int]]:
+    async def _earlier_turns(self, started: ev.RunStarted) -> list[tuple[str, bytes]]:
         if started.session is not None:
             return await self._store.read(partial(earlier_turns, run=started.run))
-        return [(e.run, 0) for e in await self._store.runs(Selection([started.follows or ""]))]
+        return [(e.run, b"") for e in await self._store.runs(Selection([started.follows or ""]))]
 
-    async def _read_turns(self, earlier: _EarlierRuns, turns: list[tuple[str, int]]) -> None:
+    async def _read_turns(self, earlier: _EarlierRuns, turns: list[tuple[str, bytes]]) -> None:
         for run, _ in turns[len(earlier.turns) :]:
             earlier.add((await self._read(run, with_parts=True)).texts)
         earlier.turns, earlier.runs_read = turns, set(self._runs_read)

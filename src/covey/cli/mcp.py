@@ -27,7 +27,7 @@ T = TypeVar("T")
 @click.pass_context
 def mcp(context: click.Context, working_dir: str | None, workspace: str | None) -> None:
     """Serve the agents as MCP tools on stdin and stdout, or log in to an MCP server."""
-    from covey.runtime.run_options import directory
+    from covey.runtime.config import directory
 
     workspace = workspace and str(directory(workspace))
     os.chdir(directory(working_dir or "."))

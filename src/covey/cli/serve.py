@@ -43,7 +43,7 @@ def serve(
     """Serve the page, the JSON API, MCP and A2A. It prints the address to open."""
     from covey.cli.invocation import load
     from covey.runtime.checks.variables import unset_variables
-    from covey.runtime.run_options import directory
+    from covey.runtime.config import directory
     from covey.runtime.runtime import config_of
     from covey.server import Server
     from covey.server.access import owners_token

@@ -8,13 +8,14 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NoReturn
+from typing import NoReturn, get_args
 
 from covey.execution.frame import Frame
 from covey.execution.step_state import WRITES_STATE, StepState
+from covey.execution.tool import OnChange
 from covey.types import events as ev
 from covey.types.diff import diff
-from covey.types.errors import Failure
+from covey.types.errors import ConfigError, Failure, unknown
 from covey.types.secrets import MARK, MAX_WORD_LENGTH, MIN_LENGTH, Secrets
 from covey.types.values import Json, as_text, digest
 
@@ -26,6 +27,7 @@ MIN_GRACE, MAX_GRACE = 0.25, 2.0
 # A call is compared with the recorded steps that are within this many places of its own.
 MAX_DISPLACEMENT = 50
 _MASK_OR_WORD = rf"(?:{re.escape(MARK)}|[A-Za-z]{{{MIN_LENGTH},{MAX_WORD_LENGTH}}})"
+_ON_CHANGE = get_args(OnChange)
 _ANY_VALUE = {"value": None}
 _NO_ARGUMENTS: Json = {"args": []}
 
@@ -50,7 +52,41 @@ class NewStep:
     is_decided: bool = False
 
 
-async def recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
+async def frame_for_call(
+    parent: Frame,
+    action: ev.Action,
+    target: str,
+    input: Callable[[], Json],
+    name: str | None,
+    on_change: OnChange,
+    function: str = "",
+) -> Frame:
+    """The frame for a call from users' code. Without a `name`, its key is a hash of its input."""
+    if on_change not in _ON_CHANGE:
+        raise ConfigError(f"{target}: {unknown('on_change', str(on_change), _ON_CHANGE)}")
+    if on_change == "keep" and action == "approval" and name is None:
+        raise ConfigError(
+            'ctx.approve(on_change="keep") needs a name=, or another question could get its answer'
+        )
+    keeps, secrets = on_change == "keep", parent.run.services.secrets
+    frame = parent.child(f"{target}-{secrets.digest(input(), 4)}" if name is None else name)
+    if parent.unreached:
+        new = NewStep(
+            action,
+            target,
+            input,
+            name is not None,
+            function,
+            keeps,
+            parent.awaited_children,
+            frame.name.partition("#")[0],
+        )
+        frame = await _recorded_counterpart(frame, new)
+    frame.keep_on_change = keeps
+    return frame
+
+
+async def _recorded_counterpart(frame: Frame, new: NewStep) -> Frame:
     """`frame`, or a frame for the recorded step that this call was before the code changed.
 
     A changed task changes an unnamed step's key, and so does renaming a step. Taking such a call

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from types import MappingProxyType
@@ -11,38 +10,42 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, get_args, ove
 
 from typing_extensions import TypeVar
 
-from covey.execution.budgets import BudgetScope
+from covey.execution.bus_messages import messages_step, publish
 from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
-from covey.execution.changes import NewStep, recorded_counterpart
-from covey.execution.frame import ALL_INPUTS, Frame, Scope
+from covey.execution.changes import frame_for_call
+from covey.execution.frame import Frame
+from covey.execution.function_step import function_step
 from covey.execution.handoffs import hand_off
 from covey.execution.protocols import Agent, Isolation, TypedAgent, traits_of
 from covey.execution.scheduler import ToolCallScheduler
+from covey.execution.scope import scope_of_agent
 from covey.execution.screening import shown_citations
-from covey.execution.threads import invoke
 from covey.execution.tool import (
-    ApprovalStep,
     Arguments,
-    FunctionStep,
     OnChange,
     OnInterrupt,
     Target,
     Tool,
 )
+from covey.execution.typed_results import with_type
 from covey.execution.undo import UndoFunction
-from covey.execution.wait_steps import question_step, signal_step, text_of, timer_step
+from covey.execution.wait_steps import (
+    approval_step,
+    question_step,
+    signal_step,
+    text_of,
+    timer_step,
+)
 from covey.types import bus
 from covey.types.declared import DeclaredType, TypeLike
 from covey.types.durations import Age
-from covey.types.errors import ConfigError, Failure, Rejected, StepError, unknown
-from covey.types.events import Action, Published
+from covey.types.errors import ConfigError, Failure, Rejected, StepError
 from covey.types.grant import ANY_SCOPE
 from covey.types.limits import Budget, BudgetLike, Limits, Retry, RetryLike
 from covey.types.messages import Message, Reply, Request
 from covey.types.outcome import Answer, Outcome, ResultT_co, status_of
-from covey.types.taint import StoredTaint
 from covey.types.task import FileLike, Task
-from covey.types.values import Json, JsonValue, digest, displayed, plain, plain_input, sort_sets
+from covey.types.values import Json, JsonValue, plain, plain_input
 
 if TYPE_CHECKING:
     from covey.knowledge.api import KnowledgeInRun
@@ -51,7 +54,6 @@ if TYPE_CHECKING:
 
 PATCH = "patched:"
 """The prefix of the notes in which `ctx.patched` records its answers."""
-_ON_CHANGE = get_args(OnChange)
 
 T = TypeVar("T")
 DepsT = TypeVar("DepsT", covariant=True, default=Any)
@@ -161,47 +163,15 @@ class Context(Generic[DepsT]):
 
     def publish(self, message: bus.Message) -> str:
         """Add a message to the run's journal, once, and return its id. Any thread may call this."""
-        if not isinstance(message, bus.Message):
-            raise ConfigError(f"{message!r} is not a message. Subclass covey.bus.Message.")
-        frame, kind = self._frame, type(message).__name__
-        try:
-            content = bus.exact_content(message)
-        except ValueError as error:
-            raise ConfigError(
-                f"the fields of {kind} must be JSON, and arrive equal: {error}"
-            ) from None
-        sender, recipient = message.sender or self.agent, message.recipient
-        hash = frame.run.services.secrets.digest([frame.key, kind, sender, recipient, content])
-        key = frame.numbered(f"#{hash}")
-        frame.run.publish(
-            Published(
-                step=frame.key,
-                key=key,
-                type=kind,
-                sender=sender,
-                recipient=recipient,
-                correlation_id=message.correlation_id or self.correlation_id,
-                content=content,
-                taint=frame.state.taint,
-            )
-        )
-        return bus.message_id(self.run, key)
+        return publish(self, message)
 
     async def messages(
         self, *, recipient: str | None = None, type: bus.MessageType | None = None
     ) -> list[bus.Message]:
         """The run's messages so far, oldest first."""
-        run, interest = self._frame.run, bus.Interest(recipient, type)
-
-        async def look(_: Arguments, ctx: Context) -> Json:
-            run.send_messages()
-            tainted = (e for e in run.state.messages.values() if e.taint and interest.among([e]))
-            ctx._frame.read_stored([StoredTaint(e.taint, f"{run.id}/{e.step}") for e in tainted])
-            return interest.among(run.state.messages.values())
-
-        name = f"messages-{digest([recipient, getattr(type, '__name__', type)], 4)}"
-        step = FunctionStep(name=name, invoke=look, read_only=True)
-        return [*map(interest.typed, await call_from_code(self, step, {"args": []}, name))]
+        interest = bus.Interest(recipient, type)
+        step = messages_step(interest)
+        return [*map(interest.typed, await call_from_code(self, step, {"args": []}, step.name))]
 
     @overload
     async def call(
@@ -250,7 +220,7 @@ class Context(Generic[DepsT]):
         team = (hierarchy.team_of(frame.scope.agent) if hierarchy else None) or {}
         member = agent if isinstance(agent, str) else agent.name
         inputs = frame.scope.inputs  # Read now, since a call beside this one may replace it.
-        child = await _child(frame, "agent", member, task.as_input, name, on_change)
+        child = await frame_for_call(frame, "agent", member, task.as_input, name, on_change)
         child.inputs = inputs
         if undo and not child.state.finished:  # A misspelt name must fail before the work.
             child.find_agent(undo)
@@ -327,21 +297,16 @@ class Context(Generic[DepsT]):
         decides what follows. A `read_only` step, such as a look at the clock, is simply repeated.
         If the run is undone, `undo` is called with the result.
         """
-
-        def call(_: Arguments, ctx: Context) -> Awaitable[Any]:
-            return invoke(partial(fn, *args), name=ctx.key, gives_result=True)
-
-        step = FunctionStep(
-            name=name,
-            invoke=call,
+        step, given = function_step(
+            name,
+            fn,
+            args,
             read_only=read_only,
             on_interrupt=on_interrupt,
             timeout=timeout,
             undo=undo,
-            function_name=_name_of(fn),
         )
-        given = {"args": [*map(_shown, args)]}
-        child = await _child(
+        child = await frame_for_call(
             self._frame, "step", name, lambda: given, name, on_change, step.function_name
         )
         return await call_target(child, step, given)
@@ -469,7 +434,7 @@ async def call_from_code(
         given = plain_input(target.serialize(arguments) if isinstance(target, Tool) else arguments)
     except TypeError as error:
         raise ConfigError(f"a tool's arguments must be JSON: {error}") from None
-    child = await _child(
+    child = await frame_for_call(
         ctx._frame, target.action, target.name, lambda: given, name or None, on_change
     )
     return await call_target(child, target, given)
@@ -487,74 +452,10 @@ async def ask_person(
     on_change: OnChange = "stop",
 ) -> Answer:
     """Make an approval step. With `tool`, it is about a call that another framework will make."""
-
-    async def ask(arguments: Arguments, step: Context) -> Answer:
-        frame = step._frame
-        if frame.state.answers:
-            return await frame.run.waits.recorded_answer(frame)
-        question, data = arguments["question"], arguments["data"]
-        return await frame.run.waits.ask(
-            frame,
-            "gate",
-            question,
-            data,
-            # A question that was reworded before its answer gets a new id, so that nobody answers
-            # the new words after reading the old ones.
-            occasion=frame.state.digest if frame.state.revised else None,
-            tool=tool,
-            expires_in=expires_in,
-            needs_person=needs_person,
-        )
-
-    try:
-        arguments = plain_input({"question": question, "data": data})
-    except TypeError as error:
-        raise ConfigError(f"the data of an approval must be JSON: {error}") from None
-    gate = ApprovalStep(name="approve", invoke=ask, expires_in=expires_in)
-    frame = await _child(
-        ctx._frame, "approval", gate.name, lambda: arguments, name or None, on_change
+    step, arguments = approval_step(
+        question, data, expires_in, needs_person=needs_person, tool=tool
     )
-    return Answer(**await call_target(frame, gate, arguments))
-
-
-async def _child(
-    parent: Frame,
-    action: Action,
-    target: str,
-    input: Callable[[], Json],
-    name: str | None,
-    on_change: OnChange,
-    function: str = "",
-) -> Frame:
-    """The frame for a call from users' code. Without a `name`, its key is a hash of its input."""
-    if on_change not in _ON_CHANGE:
-        raise ConfigError(f"{target}: {unknown('on_change', str(on_change), _ON_CHANGE)}")
-    if on_change == "keep" and action == "approval" and name is None:
-        raise ConfigError(
-            'ctx.approve(on_change="keep") needs a name=, or another question could get its answer'
-        )
-    keeps, secrets = on_change == "keep", parent.run.services.secrets
-    frame = parent.child(f"{target}-{secrets.digest(input(), 4)}" if name is None else name)
-    if parent.unreached:
-        new = NewStep(
-            action,
-            target,
-            input,
-            name is not None,
-            function,
-            keeps,
-            parent.awaited_children,
-            frame.name.partition("#")[0],
-        )
-        frame = await recorded_counterpart(frame, new)
-    frame.keep_on_change = keeps
-    return frame
-
-
-def _name_of(function: Callable[..., Any]) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    return str(getattr(function, "__qualname__", type(function).__qualname__))
+    return Answer(**await call_from_code(ctx, step, arguments, name, on_change))
 
 
 async def call_agent(
@@ -573,7 +474,7 @@ async def call_agent(
     run = frame.run
     agent = frame.find_agent(wanted, frame.state.definition)
     own = limits.timeout if (limits := traits_of(agent).limits) else None
-    scope = frame.scope = _scope_of_agent(frame, agent, budget, for_user=for_user)
+    scope = frame.scope = scope_of_agent(frame, agent, budget, for_user=for_user)
     # The runtime's timeout is for the run as a whole, and not for each agent in it.
     seconds = (timeout, scope.limits.timeout if scope.depth == 0 else own)
     timeout = min((each for each in seconds if each is not None), default=None)
@@ -591,60 +492,6 @@ async def call_agent(
     citations = shown_citations(frame.state, result, run.state.passages)
     outcome = Outcome(run.id, "completed", result, None, frame.state.usage, citations=citations)
     return outcome if frame.parent is run.top else with_type(outcome, agent)
-
-
-def _scope_of_agent(frame: Frame, agent: Agent, budget: Budget | None, *, for_user: bool) -> Scope:
-    run, outer, traits = frame.run, frame.scope, traits_of(agent)
-    depth, max_depth, budgets = outer.depth + 1, outer.max_depth, outer.budgets
-    own = traits.limits.given() if traits.limits else {}
-    if "depth" in own and "depth" not in run.overrides.model_fields_set:
-        max_depth = min(max_depth, depth + own["depth"])
-    for whose, cap in (("own", traits.budget), ("given", budget)):
-        if cap:
-            id = f"{run.id}/{digest([frame.key, whose])}"
-            caller = frame.parent.state.agent if frame.parent else ""
-            file = run.services.file_of(agent.name if whose == "own" else caller)
-            budgets += (BudgetScope(id, cap, frame.state, agent.name, file=file),)
-    added = (each for each in traits.restrictions if each not in outer.restrictions)
-    assert frame.parent is not None
-    is_root = frame.parent is run.top and not run.state.started.origin
-    in_conversation = outer.in_conversation and frame.parent.state.action in ("agent", "group")
-    return dataclasses.replace(
-        outer,
-        in_conversation=in_conversation,
-        speaks_to_user=is_root or (for_user and in_conversation and outer.speaks_to_user),
-        has_output_schema=traits.output_schema is not None,
-        agent=agent.name,
-        depth=depth,
-        max_depth=max_depth,
-        limits=run.limits.overlaid(traits.limits).overlaid(run.overrides),
-        budgets=budgets,
-        restrictions=(*outer.restrictions, *added),
-        distributes=False,
-        shared_task=None,
-        inputs=ALL_INPUTS,
-    )
-
-
-def with_type(outcome: Outcome, agent: Agent) -> Outcome:
-    """`outcome` with its result as the type that the agent declares."""
-    typed = traits_of(agent).typed
-    if typed is None or outcome.status != "completed":
-        return outcome
-    return dataclasses.replace(outcome, result=typed(outcome.result))
-
-
-def with_validated_json(outcome: Outcome, agent: Agent | None) -> Outcome:
-    """`outcome` with the JSON of its typed result, which is what conditions and scripts read.
-
-    The recorded JSON differs from it for a class whose own JSON does not validate back.
-    """
-    if agent is None or traits_of(agent).typed is None:
-        return outcome
-    try:
-        return dataclasses.replace(outcome, result=displayed(with_type(outcome, agent).result))
-    except ValueError:  # The class has changed since the result was recorded.
-        return outcome
 
 
 def call_model(frame: Frame, request: Request) -> Coroutine[None, None, Reply]:
@@ -666,14 +513,3 @@ async def _dispatch(call: Call) -> Any:
     frame = call.ctx._frame
     with frame:
         return await frame.run.chain(call)
-
-
-def _shown(argument: object) -> Json:
-    """A step's argument as it is recorded. A value with no JSON form becomes its type's name."""
-    placeholder = f"<{type(argument).__name__}>"
-    if hasattr(argument, "__next__"):  # Reading an iterator would use it up.
-        return placeholder
-    try:
-        return sort_sets(argument, displayed(argument))
-    except (ValueError, TypeError):
-        return placeholder

@@ -16,9 +16,10 @@ from covey.execution.budget_store import BudgetStore
 from covey.execution.budgets import BudgetScope
 from covey.execution.calls import Proceed
 from covey.execution.cancelled import any_has_timers
-from covey.execution.frame import Frame, Scope
+from covey.execution.frame import Frame
 from covey.execution.protocols import JournalWriter, PoolLimiters, Restriction, Services
 from covey.execution.run_state import RunState
+from covey.execution.scope import Scope
 from covey.execution.step_state import StepState
 from covey.execution.waits import Approver, Waits
 from covey.types import events as ev

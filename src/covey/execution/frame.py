@@ -5,27 +5,25 @@ import contextlib
 import itertools
 import re
 import sys
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from covey.execution.replay_order import ReplayOrder
+from covey.execution.scope import ALL_INPUTS, Scope
 from covey.execution.screening import result_was_withheld
 from covey.execution.step_state import StepState
 from covey.types.errors import CoveyError, Failure, StepError, chain_of
 from covey.types.events import Event, Noted, Tainted, TextDelta, Topic
-from covey.types.limits import Limits
 from covey.types.taint import Source, StoredTaint, Taint, joined
 from covey.types.values import Json, plain
 
 if TYPE_CHECKING:
-    from covey.execution.budgets import BudgetScope
     from covey.execution.changes import NewStep
     from covey.execution.execution import Execution
-    from covey.execution.protocols import Agent, Hierarchy, PoolSlot, Restriction
+    from covey.execution.protocols import Agent, PoolSlot
     from covey.execution.requests import Exchange
     from covey.types.task import Task
 
@@ -45,50 +43,6 @@ class Timeout(Protocol):
     def pause(self) -> None: ...
     def resume(self) -> None: ...
     def restart(self) -> None: ...
-
-
-class Inputs(NamedTuple):
-    """Which earlier results a workflow has put in a step's task. See `StepStarted`."""
-
-    receives: tuple[str, ...] | None = None
-    split_after: str | None = None
-
-
-ALL_INPUTS = Inputs()
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """What a step inherits from its parent. A step that changes it replaces its own copy."""
-
-    limits: Limits
-    max_depth: int
-    depth: int = -1
-    agent: str = ""
-    budgets: "tuple[BudgetScope, ...]" = ()
-    restrictions: "tuple[Restriction, ...]" = ()
-    hierarchy: "Hierarchy | None" = None
-    pool_slots: "tuple[PoolSlot, ...]" = ()
-    definitions: Mapping[str, str] = field(default_factory=dict)
-    """Agents' definitions by name, as the enclosing workflows recorded them when they began."""
-    speaks_to_user: bool = True
-    """The agent's result is known to be the run's answer, so its text is streamed as that."""
-    in_conversation: bool = True
-    """No tool called the agent, at any level. So it can be steered, and can hand off."""
-    handoff_count: int = 0
-    """How many handoffs of this turn have led to the agent."""
-    worktree: Path | None = None
-    """Takes the place of the run's workspace."""
-    has_output_schema: bool = False
-    """The agent's replies are JSON for code to read."""
-
-    # These apply only to the agents that the current agent calls itself.
-    distributes: bool = False
-    """On a cluster, each called agent becomes a child run."""
-    shared_task: "Task | None" = None
-    """The task that a workflow or a pool passes to every agent, needed or not."""
-    inputs: Inputs = ALL_INPUTS
-    """What the workflow's latest call has in its task."""
 
 
 class Frame:

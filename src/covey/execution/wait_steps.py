@@ -1,4 +1,4 @@
-"""The steps of `ctx.sleep`, `ctx.wait_for` and `ctx.ask`, each with its arguments to record."""
+"""The steps of `ctx.approve`, `sleep`, `wait_for` and `ask`, each with its arguments to record."""
 
 import logging
 import re
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from covey.execution.frame import Frame
 from covey.execution.screening import REFUSED_MESSAGE
-from covey.execution.tool import Arguments, WaitStep
+from covey.execution.tool import ApprovalStep, Arguments, WaitStep
 from covey.types.conversation import RESERVED_PREFIX, SCREENED_NOTE, TRIGGER
 from covey.types.declared import DeclaredType
 from covey.types.durations import MAX_LIFETIME, Age, parse_duration
@@ -19,7 +19,7 @@ from covey.types.errors import ConfigError, CoveyError, Rejected
 from covey.types.outcome import Answer, Question, Wait
 from covey.types.taint import WEBHOOK
 from covey.types.task import Task
-from covey.types.values import Json, as_text, decode_exact
+from covey.types.values import Json, as_text, decode_exact, plain_input
 
 if TYPE_CHECKING:
     from covey.execution.context import Context
@@ -39,6 +39,33 @@ def require_signal_name(name: object) -> None:
         )
     if name.startswith(RESERVED_PREFIX):
         raise ConfigError(f"signals whose names start with {RESERVED_PREFIX} are covey's own")
+
+
+def approval_step(
+    question: str, data: object, expires_in: float | None, *, needs_person: bool, tool: str | None
+) -> tuple[ApprovalStep, Arguments]:
+    async def ask(arguments: Arguments, ctx: "Context") -> Answer:
+        frame = ctx._frame
+        if frame.state.answers:
+            return await frame.run.waits.recorded_answer(frame)
+        return await frame.run.waits.ask(
+            frame,
+            "gate",
+            arguments["question"],
+            arguments["data"],
+            # A question that was reworded before its answer gets a new id, so that nobody answers
+            # the new words after reading the old ones.
+            occasion=frame.state.digest if frame.state.revised else None,
+            tool=tool,
+            expires_in=expires_in,
+            needs_person=needs_person,
+        )
+
+    try:
+        given = plain_input({"question": question, "data": data})
+    except TypeError as error:
+        raise ConfigError(f"the data of an approval must be JSON: {error}") from None
+    return ApprovalStep(name="approve", invoke=ask, expires_in=expires_in), given
 
 
 def timer_step(

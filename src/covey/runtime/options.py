@@ -1,5 +1,6 @@
 """The keywords of `Runtime` and `Runtime.load`, in a form that type checkers can check."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
@@ -11,11 +12,11 @@ from covey.execution.calls import Middleware
 from covey.execution.protocols import ApprovalCallback, ModelLike
 from covey.execution.tool import Tool
 from covey.runtime.registry import AgentLike
-from covey.runtime.run_options import PathLike
 from covey.state.memory.api import Embedder
 from covey.types.clock import Clock
 from covey.types.limits import BudgetLike, LimitsLike, RetryLike
 
+PathLike: TypeAlias = str | os.PathLike[str]
 Section: TypeAlias = Mapping[str, Any] | BaseModel
 """A section of `covey.yaml`. `Settings` validates its keys when the runtime is made."""
 

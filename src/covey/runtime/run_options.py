@@ -1,10 +1,8 @@
 """The keywords of `run` and `resume`, and the commands that they become."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from secrets import token_hex
 from typing import Any, TypedDict
 
@@ -12,6 +10,8 @@ from covey.execution.protocols import ModelLike
 from covey.execution.undo import UNDO_SUFFIX
 from covey.runtime.amendments import Amendments
 from covey.runtime.commands import Resume, Start
+from covey.runtime.config import directory
+from covey.runtime.options import PathLike
 from covey.runtime.services import RuntimeServices, model_names
 from covey.types import events as ev
 from covey.types.errors import ConfigError, unknown
@@ -19,7 +19,6 @@ from covey.types.limits import Budget, BudgetLike, Limits, LimitsLike
 from covey.types.task import FileLike, Task
 from covey.types.values import encode, plain
 
-PathLike = str | os.PathLike[str]
 RUN_ID = re.compile(r"\w[\w.:@+=-]{0,199}")
 DEFAULT_MODEL = "default"
 """As a turn's `model`, this ends the choice of a model that an earlier turn made."""
@@ -128,12 +127,6 @@ def run_id(given: str | None) -> str:
     if given.endswith(UNDO_SUFFIX):
         raise ConfigError(f'"{given}" cannot be a run\'s id: only undo runs end in {UNDO_SUFFIX}')
     return given
-
-
-def directory(path: PathLike) -> Path:
-    if not (resolved := Path(path).resolve()).is_dir():
-        raise ConfigError(f"{path}: no such folder")
-    return resolved
 
 
 def _identity(options: RunOptions) -> dict[str, Any]:

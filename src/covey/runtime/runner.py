@@ -10,15 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from covey.agents.citations import with_earlier_citations
 from covey.agents.model import ModelAgent
-from covey.execution.context import call_agent, with_type
 from covey.execution.execution import Execution
-from covey.execution.frame import Frame
 from covey.execution.middleware.intent import forget_late_results
 from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.execution.screening import SHOWN_TASK
+from covey.execution.typed_results import with_type
 from covey.execution.waits import Approver
 from covey.journal.boards import Change
 from covey.journal.codec import masked
@@ -48,16 +46,13 @@ from covey.runtime.execution_cache import MIN_EVENTS
 from covey.runtime.next_turn import next_turn
 from covey.runtime.parent_budgets import count_child_usage, parent_budgets
 from covey.runtime.publisher import Publisher
+from covey.runtime.root_step import call_root
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo import plan as undo_plan
 from covey.system.collector import fewer_collections
 from covey.types import events as ev
-from covey.types.conversation import HANDOFFS_NOTE
 from covey.types.errors import ConfigError, CoveyError, Failure, JournalError, Taken
-from covey.types.limits import Retry
-from covey.types.messages import Message
 from covey.types.outcome import EXPIRED, FINAL, Outcome
-from covey.types.task import Task
 
 if TYPE_CHECKING:
     from covey.reports.tracing import Trace
@@ -245,7 +240,7 @@ class Runner:
             await self.require_same(started)
             return None
         if trace:
-            self._attach_trace(trace)
+            self.subscribers.append(trace)
         self._publish(masked(started, self._config.secrets))
         return state
 
@@ -302,7 +297,7 @@ class Runner:
             # Recorded, since the submitter only sees the journal.
             self._refusal = Failure.of(error)
         if trace := self._trace(state):
-            self._attach_trace(trace)
+            self.subscribers.append(trace)
         failed = before and before.status == "failed" and not state.started.origin
         # Before a failed run is cancelled, a recorded resume would erase its steps' errors.
         skips_resume_event = (failed and is_cancelled) or (just_queued and terms == state.terms)
@@ -327,9 +322,6 @@ class Runner:
         from covey.reports.tracing import Capture, Trace
 
         return Trace(state, capture=Capture.of(self._config.env), secrets=self._config.secrets)
-
-    def _attach_trace(self, trace: "Trace") -> None:
-        self.subscribers.append(trace)
 
     def _check_resumable(self, state: RunState, terms: ev.Terms) -> None:
         """Check the root agent as it was recorded. Skip its delegates, which may be done."""
@@ -470,7 +462,9 @@ class Runner:
         if run.ending and state.terms.for_children:
             count_child_usage(await self._store.child_usage(self.id), state.top, ())
         may_cache = state.seq >= MIN_EVENTS and state.started.parent is None
-        outcome = await run.execute(self._root, may_cache=may_cache)
+        outcome = await run.execute(
+            partial(call_root, self._store, self._has_turn), may_cache=may_cache
+        )
         if outcome.status == "cancelled" and (failed := state.outcome):
             run.top.note("cancelled", outcome.error and outcome.error.message)
             outcome = replace(outcome, result=failed.result, error=failed.error)
@@ -493,54 +487,9 @@ class Runner:
         overdue = (w.id for w in state.waits.values() if w.until is not None and w.until <= now)
         await asyncio.gather(*(self._store.post(id, EXPIRED) for id in overdue))
 
-    async def _root(self, top: Frame) -> Outcome:
-        run = top.run
-        started, root = run.state.started, run.state.root
-        begun = root is not None and root.input is not None
-        task = Task.from_json(root.input if root and begun else started.task)
-        if started.session is not None:
-            assert self._lease is not None
-            while not await run.journal_call(self._store.has_turn(self._lease)):  # noqa: ASYNC110
-                await asyncio.sleep(POLL_SECONDS)
-        if not begun and (started.session is not None or started.follows):
-            task = replace(task, history=await run.journal_call(self._history(top)) or task.history)
-        if (trial := started.terms.trial) and trial.handoffs:
-            top.note(HANDOFFS_NOTE, trial.handoffs)
-        origin = started.origin
-        outcome = await call_agent(
-            top.child(started.agent),
-            started.agent,
-            task,
-            check=False,
-            timeout=origin.timeout if origin else None,
-            retry=Retry.of(origin.retry, "retry") if origin and origin.retry else None,
-        )
-        outcome, terms = await with_earlier_citations(outcome, top), run.state.terms
-        if outcome.status == "completed" and terms.reject_if and not terms.for_children:
-            from covey.workflows.reject_if import apply_reject_if
-
-            return apply_reject_if(outcome, terms.reject_if, task, top)
-        return outcome
-
-    async def _history(self, top: Frame) -> tuple[Message, ...]:
-        from covey.reports import conversation
-
-        started = top.run.state.started
-        if started.session is None:
-            latest = started.follows if await self._store.ends(started.follows or "") else None
-        else:
-            latest, fingerprint = await self._store.turns_before(self.id)
-            top.note(conversation.NOTE, fingerprint)
-        history = await conversation.history(self._store, latest)
-        if history.unknown_effects:
-            top.emit(ev.EffectsInherited(effects=history.unknown_effects))
-        top.read_stored(history.taints)
-        if history.handoffs:
-            top.note(HANDOFFS_NOTE, history.handoffs)
-        for message in history.unread_steering:
-            if message.id not in top.run.state.steering_ids:
-                top.emit(ev.Steered(id=message.id, text=message.text, by=message.by))
-        return history.messages
+    async def _has_turn(self) -> bool:
+        assert self._lease is not None
+        return await self._store.has_turn(self._lease)
 
     async def _ends(self, *, verified: bool = True) -> tuple[ev.RunStarted, ev.Event]:
         if (ends := await self._store.ends(self.id, verified=verified)) is None:

@@ -33,60 +33,42 @@ from typing import (
 
 from covey.adapters.base import Adapter
 from covey.adapters.catalogue import Factory
-from covey.adapters.registry import AdapterRegistry
 from covey.agents.general import ONE_TOOL
 from covey.execution.calls import Middleware
 from covey.execution.middleware.hooks import watching
 from covey.execution.protocols import ModelLike, TypedAgent
 from covey.execution.threads import require_sync
-from covey.execution.waits import Approver
 from covey.guard.grants.aps import Delegation
 from covey.journal.boards import key_counts
 from covey.journal.entries import Verification
-from covey.journal.keyring import KEY_VARIABLE, EncryptionSettings
 from covey.journal.listing import RunInfo, Selection
-from covey.journal.opening import database_at
 from covey.journal.spend import by_day
-from covey.journal.store import Store
-from covey.knowledge.library import Library
-from covey.models import Models
-from covey.models.embeddings import ProviderEmbedder
 from covey.pools.agents import Pool, Strategy
 from covey.pools.shares import PoolShares
-from covey.project.settings import Settings
-from covey.project.triggers import targets_by_cause
 from covey.runtime import messages, turns
 from covey.runtime.bridge import Bridge
-from covey.runtime.config import RuntimeConfig, Subscriber, readable
+from covey.runtime.config import RuntimeConfig, Subscriber, build_config, directory
 from covey.runtime.manager import RunManager
-from covey.runtime.options import LoadOptions, RuntimeOptions
+from covey.runtime.options import LoadOptions, PathLike, RuntimeOptions
 from covey.runtime.own_agents import own_agents
-from covey.runtime.registry import AgentLike, Registry
+from covey.runtime.registry import AgentLike
 from covey.runtime.run_options import (
     ChangeOptions,
-    PathLike,
     ResumeOptions,
     RunOptions,
     amended_command,
-    directory,
     start_command,
 )
 from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
-from covey.snapshots.recorder import repository_of
 from covey.state.memory.api import Memory
-from covey.state.memory.embedders import Embedders
-from covey.state.memory.search import MemorySearch
 from covey.state.messages import Bus
-from covey.tools.builtin import builtin_tools
 from covey.types import events as ev
-from covey.types.clock import Clock
 from covey.types.durations import Age, parse_age
 from covey.types.errors import ConfigError, Taken, unknown
 from covey.types.feedback import Feedback
 from covey.types.grant import Grant
 from covey.types.outcome import Answer, Approval, Outcome, ResultT_co, Status
-from covey.types.secrets import Secrets
 from covey.types.values import Json
 
 if TYPE_CHECKING:
@@ -134,53 +116,10 @@ class Runtime:
         folder: PathLike | None = None,
         **options: Unpack[RuntimeOptions],
     ) -> None:
-        checked = _settings_in(options)
-        home = Path(folder or ".").resolve()
-        env = dict(os.environ if (given := options.get("env")) is None else given)
-        known, location = Secrets(), checked.journal_location(home, env)
-        passphrase = options.get("journal_key") or env.get(KEY_VARIABLE) or None
-        if not isinstance(clock := options.get("clock") or Clock(), Clock):
-            raise ConfigError(f"clock should be a covey.testing.SkippingClock, not {clock!r}")
-        encryption = EncryptionSettings(passphrase, checked.encrypt, secrets=known)
-        for secret in (
-            *options.get("secrets", ()),
-            passphrase,
-            *checked.credentials(location, env),
-        ):
-            known.add(secret)
-        database = database_at(location, encryption, checked.lease, clock)
-        store = Store(database, has_cluster=bool(checked.engine))
-        api_keys, embedder = dict(options.get("api_keys") or {}), options.get("embedder")
-        if embedder is None and "/" in checked.memory.embedder:
-            models = partial(Models, checked.providers, env, api_keys, known, home)
-            embedder = ProviderEmbedder(checked.memory.embedder, models)
-        embedders = Embedders(checked.memory, embedder, home, env)
-        is_private = bool(passphrase or checked.encrypt) or location is None
-        self._config = config = RuntimeConfig(
-            snapshots=repository_of(home, is_private=is_private),
-            has_private_snapshots=is_private,
-            settings=checked,
-            store=store,
-            folder=home,
-            workspace=directory(workspace) if (workspace := options.get("workspace")) else home,
-            env=env,
-            api_keys=api_keys,
-            approver=Approver(options.get("yes", False), options.get("on_approval")),
-            registry=Registry(
-                partial(builtin_tools, checked.guardian, checked.web, checked.blackboards, env),
-                AdapterRegistry(home, env, known),
-            ),
-            secrets=known,
-            detach=options.get("detach", False),
-            memory_search=MemorySearch(embedders),
-            knowledge=Library(checked.knowledge, store, embedders, known, lambda: readable(config)),
-        )
-        if config.detach and not checked.engine:
-            raise ConfigError("a detached run needs workers to execute it. Set `engine` first.")
-        model = options.get("model") or env.get("COVEY_MODEL") or None
+        self._config = config = build_config(Path(folder or ".").resolve(), options)
+        model = options.get("model") or config.env.get("COVEY_MODEL") or None
         config.default_model = model_names(model, config)
-        self._store = config.store
-        config.store.notifications.targets = targets_by_cause(checked.notify)
+        self._store, settings = config.store, config.settings
         self.bus = Bus(config.store, self.subscribe)
         self._managers: dict[asyncio.AbstractEventLoop, RunManager] = {}
         self._batches = 0
@@ -188,13 +127,11 @@ class Runtime:
         self._bridge: Bridge | None = None
         self._bridging = threading.Lock()
         config.registry.built_in |= own_agents(self._manager)
-        config.registry.router.routes.update(checked.routes)
-        config.registry.router.default = checked.default_adapter
         for name, adapter in (options.get("adapters") or {}).items():
             self.add_adapter(name, adapter)
         config.registry.add_all(agents)
-        config.registry.add_all(Pool(name, **p.given()) for name, p in checked.pools.items())
-        config.registry.add_all(Strategy(n, **s.given()) for n, s in checked.strategies.items())
+        config.registry.add_all(Pool(name, **p.given()) for name, p in settings.pools.items())
+        config.registry.add_all(Strategy(n, **s.given()) for n, s in settings.strategies.items())
         for tool in options.get("tools", ()):
             config.registry.add_tool(tool)
         for middleware in options.get("middleware", ()):
@@ -964,14 +901,3 @@ def config_of(runtime: Runtime) -> RuntimeConfig:
 async def manager_of(runtime: Runtime) -> RunManager:
     """The runtime's manager on this event loop. For covey's own code only."""
     return runtime._manager()
-
-
-def _settings_in(options: RuntimeOptions) -> Settings:
-    """Validate the options that `covey.yaml` could have given."""
-    if extra := options.keys() - RuntimeOptions.__optional_keys__:
-        raise ConfigError(f"Runtime: {unknown('key', min(extra), RuntimeOptions.__annotations__)}")
-    keys = Settings.model_fields.keys() - {"model"}  # In Python, a model may be an object.
-    given = {key: value for key, value in options.items() if key in keys and value is not None}
-    if isinstance(journal := given.get("journal"), os.PathLike):
-        given["journal"] = os.fspath(journal)
-    return Settings.of(given, "Runtime")

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
 from covey.execution.context import Context, call_target, frame_of
-from covey.execution.frame import ALL_INPUTS, Inputs
 from covey.execution.protocols import Agent, Isolation
+from covey.execution.scope import ALL_INPUTS, Inputs
 from covey.execution.tool import Arguments, Group
 from covey.types.errors import Rejected, StepError
 from covey.types.outcome import Detour

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from covey.execution.context import with_validated_json
 from covey.execution.frame import Frame
 from covey.execution.protocols import Agent, traits_of
 from covey.execution.step_state import StepState
+from covey.execution.typed_results import with_validated_json
 from covey.types.defaults import with_defaults
 from covey.types.errors import Failure
 from covey.types.outcome import Outcome

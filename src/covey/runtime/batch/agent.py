@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 
-from covey.execution.context import Context, frame_of, with_validated_json
+from covey.execution.context import Context, frame_of
 from covey.execution.frame import Frame
 from covey.execution.run_state import RunState
+from covey.execution.typed_results import with_validated_json
 from covey.journal.listing import Selection
 from covey.journal.reading import Ends
 from covey.journal.store import Store

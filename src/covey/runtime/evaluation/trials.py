@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, takewhile
 
-from covey.execution.context import with_validated_json
 from covey.execution.execution import Execution
 from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
+from covey.execution.typed_results import with_validated_json
 from covey.journal.codec import masked
 from covey.journal.copies import Copies
 from covey.journal.reading import Ends

@@ -24,7 +24,8 @@ from covey.tools.mcp.settings import McpServerSettings, Text
 from covey.types.errors import ConfigError
 from covey.types.limits import MB, Budget, Limits, Seconds
 from covey.types.schema import Options, invalid, schema_problem
-from covey.types.values import leaves, parts_of, plain
+from covey.types.secrets import Secrets
+from covey.types.values import plain, texts_in
 from covey.types.variables import VARIABLE, expanded, unset
 
 KINDS = ("http", "a2a", "mcp", "command")
@@ -66,8 +67,7 @@ class Target(Options):
     """The fields in which `${VAR}` is filled in."""
 
     def variables(self) -> list[re.Match[str]]:
-        values = [getattr(self, key) for key in self.EXPANDED]
-        texts = (leaf for _, leaf in leaves(values, parts_of) if isinstance(leaf, str))
+        texts = texts_in([getattr(self, key) for key in self.EXPANDED])
         return [found for text in texts for found in VARIABLE.finditer(text)]
 
     def require_variables(self, env: Mapping[str, str]) -> None:
@@ -77,7 +77,11 @@ class Target(Options):
                 "Set it in the environment or in the project's .env file."
             )
 
-    def secrets(self, env: Mapping[str, str]) -> Iterator[str]:
+    def register_secrets(self, env: Mapping[str, str], secrets: Secrets) -> None:
+        for secret in self._secrets(env):
+            secrets.add(secret)
+
+    def _secrets(self, env: Mapping[str, str]) -> Iterator[str]:
         yield from ()
 
 
@@ -91,7 +95,7 @@ class Remote(Target):
     timeout: Seconds | None = None
     """Seconds for one whole call."""
 
-    def secrets(self, env: Mapping[str, str]) -> Iterator[str]:
+    def _secrets(self, env: Mapping[str, str]) -> Iterator[str]:
         yield from secrets_in(McpServerSettings(url=self.url, headers=self.headers), env)
         yield from (env.get(each["name"], "") for each in self.variables())
 
@@ -184,7 +188,7 @@ class CommandAgent(Target):
             raise ValueError("should be a list of words, such as [python, a.py]. No shell is used.")
         return args
 
-    def secrets(self, env: Mapping[str, str]) -> Iterator[str]:
+    def _secrets(self, env: Mapping[str, str]) -> Iterator[str]:
         yield from secrets_in(McpServerSettings(command="-", args=self.args, env=self.env), env)
 
 

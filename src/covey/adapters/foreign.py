@@ -45,8 +45,8 @@ class AdaptOptions(TypedDict, total=False):
 
 class ForeignAgent:
     def __init__(self, target: Any, /, **options: Unpack[AdaptOptions]) -> None:
-        own = target if isinstance(target, str) else getattr(target, "name", None)
-        self.name: str = options.get("name") or (own if isinstance(own, str) else "")
+        own_name = target if isinstance(target, str) else getattr(target, "name", None)
+        self.name: str = options.get("name") or (own_name if isinstance(own_name, str) else "")
         what = f'agent "{self.name or type(target).__name__}"'
         if extra := options.keys() - AdaptOptions.__optional_keys__:
             known = ", ".join(sorted(AdaptOptions.__optional_keys__))
@@ -59,7 +59,15 @@ class ForeignAgent:
         self.target, self.adapter, self.options = target, adapter, options
         self.description: str = options.get("description") or description_of(target)
         self._output = Output(options["output"], what) if "output" in options else None
-        self._step(_noop)  # Checks `on_interrupt`.
+        self._entry = BUILT_IN.get(adapter)
+        # Each call gets a copy with its own `invoke`. Building the step checks `on_interrupt`.
+        self._step = FunctionStep(
+            name=self.name,
+            invoke=_noop,
+            on_interrupt=options.get("on_interrupt"),
+            timeout=math.inf,  # A call may use models many times, so only the agent times out.
+            changes_files=bool(self._entry and self._entry.changes_files),
+        )
         self.traits = Traits(
             kind=adapter,
             is_remote=_is_remote(adapter, target),
@@ -78,8 +86,11 @@ class ForeignAgent:
         if not isinstance(value, ForeignAgent):
             return value is self.target
         ours: Mapping[str, object] = self.options
-        own = (each for each in value.options.items() if each[0] not in ("name", "adapter"))
-        return value.target is self.target and all(ours.get(key) == option for key, option in own)
+        return value.target is self.target and all(
+            ours.get(key) == option
+            for key, option in value.options.items()
+            if key not in ("name", "adapter")
+        )
 
     def __repr__(self) -> str:
         return f"<{self.adapter} agent {self.name}>"
@@ -96,8 +107,8 @@ class ForeignAgent:
             step = frame.child(f"call-{number}")
             if not step.state.finished:
                 await meter.require_budget(frame)
-            call = self._step(partial(self._call, task, shared, meter, state, answers))
-            call = replace(call, composite=await self._is_composite(ctx))
+            invoke = partial(self._call, task, shared, meter, state, answers)
+            call = replace(self._step, invoke=invoke, composite=await self._is_composite(ctx))
             try:
                 result = await call_target(step, call, label)
             except StepError as error:
@@ -117,21 +128,10 @@ class ForeignAgent:
         raise CoveyError(f'"{self.name}" reached its limit of {limit}', kind="iterations")
 
     async def _is_composite(self, ctx: Context) -> bool:
-        if not ((entry := BUILT_IN.get(self.adapter)) and entry.composite):
+        if not (self._entry and self._entry.composite):
             return False
         # The user may have given an adapter of their own that name.
         return isinstance(await frame_of(ctx).run.services.adapter(self.adapter, ctx), BuiltIn)
-
-    def _step(self, invoke: Any) -> FunctionStep:
-        """The step for one call. It may call models many times, so only the agent times out."""
-        choice, entry = self.options.get("on_interrupt"), BUILT_IN.get(self.adapter)
-        return FunctionStep(
-            name=self.name,
-            invoke=invoke,
-            on_interrupt=choice,
-            timeout=math.inf,
-            changes_files=bool(entry and entry.changes_files),
-        )
 
     async def _call(
         self,
@@ -236,9 +236,9 @@ def _classify(error: Exception, job: Job) -> CoveyError:
     work = error.partial if isinstance(error, CoveyError) else None
     if failure.kind == "unknown_outcome":
         return CoveyError(failure.message, kind=failure.kind, partial=work)
-    # After a pause the agent is halfway, even if this call of it has done nothing.
-    is_start = not job.answers or isinstance(error, ConfigError)
-    if isinstance(error, InputRefused) or (is_start and not job.may_have_effects):
+    # After a pause the agent is halfway, even if this call has done nothing.
+    is_first_call = not job.answers or isinstance(error, ConfigError)
+    if isinstance(error, InputRefused) or (is_first_call and not job.may_have_effects):
         return NothingDone(failure.message, kind=failure.kind, partial=work)
     if any(answer.approved for answer in job.answers.values()):
         # An approval covers one execution, and a retry would give the framework the same approval.

@@ -122,8 +122,10 @@ class Job:
         Report each model call as it ends, so that a failure or a crash does not hide it.
         """
         counts = (input_tokens, output_tokens, cached_tokens, cache_write_tokens)
-        a, b, c, d = (max(int(each or 0), 0) for each in counts)
-        usage = Usage(a, b, c, d, None if cost_usd is None else Decimal(str(cost_usd)))
+        input, output, cached, written = (max(int(each or 0), 0) for each in counts)
+        usage = Usage(
+            input, output, cached, written, None if cost_usd is None else Decimal(str(cost_usd))
+        )
         if usage.tokens or usage.cost_usd:
             self._call_on_loop(partial(self._meter.add, frame_of(self.ctx), model, usage))
 

@@ -25,7 +25,7 @@ class AdapterRegistry:
     """Builds and holds the adapters. All the event loops of a runtime share one registry."""
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
-        self._built_in_args = folder, env, secrets
+        self._folder, self._env, self._secrets = folder, env, secrets
         self.added: dict[str, Factory] = {}
         self.built: dict[str, Adapter] = {}
         self._locks: dict[str, threading.Lock] = {}
@@ -47,18 +47,15 @@ class AdapterRegistry:
 
     def learn_secrets(self, agent: object) -> None:
         """Register the agent's secrets before any run, so that none is stored in plain text."""
-        _, env, secrets = self._built_in_args
-        for secret in target.secrets(env) if (target := target_of(agent)) else ():
-            secrets.add(secret)
+        if target := target_of(agent):
+            target.register_secrets(self._env, self._secrets)
 
     def knows(self, name: str) -> bool:
         return name in self.added or name in BUILT_IN or name in installed()
 
     def takes_names(self, name: str) -> bool:
         """Whether the adapter can run an agent by name. Framework adapters run only objects."""
-        if name in BUILT_IN and name not in self.added:
-            return BUILT_IN[name].takes_names
-        return self.knows(name)
+        return BUILT_IN[name].takes_names if self._is_built_in(name) else self.knows(name)
 
     def require(self, name: str) -> None:
         if not self.knows(name):
@@ -71,11 +68,15 @@ class AdapterRegistry:
                 self.built[name] = self._build(name)
         return self.built[name]
 
+    def _is_built_in(self, name: str) -> bool:
+        """An added adapter replaces the built-in adapter of the same name."""
+        return name in BUILT_IN and name not in self.added
+
     def _build(self, name: str) -> Adapter:
         self.require(name)
         try:
-            if name in BUILT_IN and name not in self.added:
-                return built_in(name)(*self._built_in_args)
+            if self._is_built_in(name):
+                return built_in(name)(self._folder, self._env, self._secrets)
             adapter = self.added[name]() if name in self.added else from_entry_point(name)
         except Exception as error:
             problem = Failure.of(error)

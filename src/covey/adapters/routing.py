@@ -32,11 +32,6 @@ class Router:
             self._found[name] = agent
         return self._found[name]
 
-    def in_use(self) -> list[str]:
-        """The adapters that were added, and those of the registered agents."""
-        own = (each.adapter for each in self._agents.values() if isinstance(each, ForeignAgent))
-        return list(dict.fromkeys([*self._registry.added, *own]))
-
     def candidates(self, name: str) -> list[str]:
         """The prefixed names that a bare name could mean. This builds no adapter."""
         prefixed = [each for each in self._agents if each.partition(":")[2] == name]
@@ -54,12 +49,17 @@ class Router:
         prefix, colon, bare = name.partition(":")
         if colon and prefix != "covey" and bare:
             return self._find_in(prefix, bare, name)
-        in_use = self.in_use()
-        for adapter in filter(None, [self.default, *in_use * (len(in_use) == 1)]):
+        for adapter in filter(None, [self.default, self._only_adapter()]):
             if agent := self._find_in(adapter, name, name, confirmed=True):
                 return agent
         _require_one(name, self.candidates(name) or [name])
         return None
+
+    def _only_adapter(self) -> str | None:
+        """The adapter that was added or that a registered agent uses, if there is just one."""
+        in_use = {each.adapter for each in self._agents.values() if isinstance(each, ForeignAgent)}
+        in_use.update(self._registry.added)
+        return in_use.pop() if len(in_use) == 1 else None
 
     def _find_in(
         self, adapter: str, bare: str, full_name: str, *, confirmed: bool = False

@@ -1,4 +1,4 @@
-"""Counts tokens for frameworks and services that report running totals."""
+"""Turns the token counts of frameworks and services, per call or in total, into `Job.used`."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -19,6 +19,12 @@ def counts_in(usage: Mapping[str, Any]) -> Counts:
         details.get("cached_tokens") or 0,
         0,
     )
+
+
+def report_usage(job: Job, usage: Mapping[str, Any], model: str | None) -> None:
+    """Report one model call, from a usage mapping with the keys of OpenAI's APIs."""
+    input_tokens, output_tokens, cached_tokens, _ = counts_in(usage)
+    job.used(input_tokens, output_tokens, model=model, cached_tokens=cached_tokens)
 
 
 class UsageCounter:

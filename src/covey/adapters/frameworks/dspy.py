@@ -12,7 +12,7 @@ from covey.adapters.base import BuiltIn
 from covey.adapters.inputs import bind_inputs
 from covey.adapters.job import Job
 from covey.adapters.tool_calls import has_hosted_tools
-from covey.adapters.usage_counter import counts_in
+from covey.adapters.usage_counter import report_usage
 from covey.types.messages import data_url
 
 
@@ -123,7 +123,7 @@ class _Meter(UsageTracker):
         return self
 
     def add_usage(self, lm: str, usage_entry: dict[str, Any]) -> None:
-        self._report(lm, self._flatten_usage_entry(usage_entry))
+        report_usage(self._job, self._flatten_usage_entry(usage_entry), lm)
         if self._job.cancelled.is_set():  # An abandoned thread must not go on spending.
             raise asyncio.CancelledError
 
@@ -131,8 +131,4 @@ class _Meter(UsageTracker):
         """A module's own `track_usage` hands its entries up without calling `add_usage`."""
         for lm, entries in list(self.usage_data.items()):
             for usage in entries:
-                self._report(lm, usage)
-
-    def _report(self, lm: str, usage: dict[str, Any]) -> None:
-        input_tokens, output_tokens, cached_tokens, _ = counts_in(usage)
-        self._job.used(input_tokens, output_tokens, model=lm, cached_tokens=cached_tokens)
+                report_usage(self._job, usage, lm)

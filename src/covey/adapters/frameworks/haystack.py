@@ -15,6 +15,7 @@ from covey.adapters.inputs import bind_inputs
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
 from covey.adapters.tool_calls import has_hosted_tools
+from covey.adapters.usage_counter import report_usage
 from covey.types.errors import CoveyError
 from covey.types.values import decode
 
@@ -187,7 +188,7 @@ def _count_components(components: Mapping[str, Any], outputs: Mapping[str, Any],
     for name, output in outputs.items():
         if isinstance(components[name], Agent):
             model = getattr(components[name].chat_generator, "model", None)
-            _count(output.get("token_usage"), model, job)
+            report_usage(job, output.get("token_usage") or {}, model)
         elif type(components[name]).__name__.endswith("Generator"):
             _count_replies(output.get("replies", []), job)
 
@@ -195,15 +196,4 @@ def _count_components(components: Mapping[str, Any], outputs: Mapping[str, Any],
 def _count_replies(replies: list[Any], job: Job) -> None:
     """Each of one call's replies carries the usage of the whole call."""
     if replies and isinstance(replies[0], ChatMessage):
-        _count(replies[0].meta.get("usage"), replies[0].meta.get("model"), job)
-
-
-def _count(usage: Mapping[str, Any] | None, model: str | None, job: Job) -> None:
-    if usage:
-        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-        job.used(
-            usage.get("prompt_tokens") or usage.get("input_tokens"),
-            usage.get("completion_tokens") or usage.get("output_tokens"),
-            model=model,
-            cached_tokens=details.get("cached_tokens"),
-        )
+        report_usage(job, replies[0].meta.get("usage") or {}, replies[0].meta.get("model"))

@@ -56,7 +56,12 @@ class LangGraph(BuiltIn):
                 f'"{thread}". Give the graph the checkpointer that it paused with.'
             )
 
-        input = _resumption(job) if job.state else None if has_begun else _input(graph, job)
+        if job.state:
+            input = _resumption(job)
+        elif has_begun:
+            input = None  # LangGraph then continues the thread that an earlier attempt began.
+        else:
+            input = _input(graph, job)
         job.may_have_effects = has_begun or not _is_prebuilt(graph)
         output, interrupts = await _stream(graph, input, config, job, "sync" if durable else "exit")
 

@@ -122,7 +122,7 @@ def _calls_tools(event: Any) -> bool:
 def _answer(result: Any) -> object:
     if isinstance(result, AgentOutput):
         structured = result.structured_response
-        return result.response.content or "" if structured is None else structured
+        return (result.response.content or "") if structured is None else structured
     if isinstance(result, StopEvent):
         return {name: getattr(result, name) for name in type(result).model_fields}
     return result

@@ -48,7 +48,7 @@ def _run(target: Any, job: Job) -> object:
                 job.may_have_effects = True
             elif isinstance(event, FinalAnswerStep):
                 answer = event.output
-    if isinstance(answer, str):
+    if isinstance(answer, str):  # It may be smolagents' subclass, `AgentText`.
         answer = str(answer)
     if isinstance(getattr(agent.memory.steps[-1], "error", None), AgentMaxStepsError):
         message = f'"{job.ctx.agent}" reached its max_steps of {agent.max_steps} with no answer'

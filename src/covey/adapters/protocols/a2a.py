@@ -76,8 +76,7 @@ class A2AAdapter(BuiltIn):
 
     @contextlib.asynccontextmanager
     async def _connected(self, target: A2AAgent) -> AsyncIterator[tuple[httpx2.AsyncClient, Any]]:
-        for secret in target.secrets(self.env):
-            self.secrets.add(secret)
+        target.register_secrets(self.env, self.secrets)
         text, headers = target.address(self.env)
         try:
             url = httpx2.URL(text)

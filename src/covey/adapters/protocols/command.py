@@ -5,7 +5,6 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from covey.adapters.base import BuiltIn
@@ -34,10 +33,10 @@ class CommandAdapter(BuiltIn):
         stdin = b""
         if target.send == "argument":
             words.append(_as_argument(job.transcript, words[0]))
+        elif target.send == "json":
+            stdin = encode(payload(job)) + b"\n"
         else:
-            stdin = (
-                encode(payload(job)) + b"\n" if target.send == "json" else job.transcript.encode()
-            )
+            stdin = job.transcript.encode()
         text = await self.output(target, words, stdin, who, job)
         if target.receive == "text":
             return text.rstrip("\r\n")
@@ -53,8 +52,7 @@ class CommandAdapter(BuiltIn):
 
     def words(self, target: CommandAgent) -> list[str]:
         """The command line, with variables expanded and the program's full path."""
-        for secret in target.secrets(self.env):
-            self.secrets.add(secret)
+        target.register_secrets(self.env, self.secrets)
         target.require_variables(self.env)
         name, *arguments = (expanded(word, self.env) for word in target.args)
         if not (folder := self._folder(target)).is_dir():
@@ -76,7 +74,7 @@ class CommandAdapter(BuiltIn):
         job: Job | None = None,
     ) -> str:
         """Run the program and return its stdout. Its whole process group is killed at the end."""
-        child = _Child(target.max_bytes, job.say if job else len)
+        child = _Child(target.max_bytes, job)
         try:
             await child.start(words, self._variables(target), self._folder(target))
             child.write(stdin, last=True)
@@ -129,14 +127,14 @@ def _as_argument(text: str, program: str) -> str:
 
 
 class _Child(ChildProcess):
-    def __init__(self, max_bytes: int, say: Callable[[str], object]) -> None:
+    def __init__(self, max_bytes: int, job: Job | None) -> None:
         super().__init__()
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Resolves when the program has exited or has written too much."""
         self.pieces: list[str] = []
         self.undecodable: DecodeError | None = None
         self._decoder = Decoder()
-        self._bytes_left, self._say = max_bytes, say
+        self._bytes_left, self._job = max_bytes, job
 
     @property
     def over_limit(self) -> bool:
@@ -153,7 +151,8 @@ class _Child(ChildProcess):
         try:
             if not self.undecodable and (text := self._decoder.decode(data, final=final)):
                 self.pieces.append(text)
-                self._say(text)
+                if self._job:
+                    self._job.say(text)
         except DecodeError as error:  # The program is left to finish its work.
             self.undecodable = error
 

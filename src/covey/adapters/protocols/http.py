@@ -18,6 +18,7 @@ from covey.adapters.task_parts import ALL_FILES
 from covey.execution.threads import invoke
 from covey.models.connections import client_options, proxy_for
 from covey.types.errors import ConfigError, CoveyError
+from covey.types.secrets import Secrets
 from covey.types.text import DecodeError, Decoder, codec_name
 from covey.types.values import Json, clip, decode, encode
 
@@ -43,8 +44,7 @@ class HttpAdapter(BuiltIn):
 
     async def run(self, target: HttpAgent, job: Job) -> Json:
         job.may_have_effects = False
-        for secret in target.secrets(self.env):
-            self.secrets.add(secret)
+        target.register_secrets(self.env, self.secrets)
         url, headers = self._address(target)
         body = None
         if target.request is not None:
@@ -53,7 +53,7 @@ class HttpAdapter(BuiltIn):
             body = encode(payload(job))
         else:
             job.refuse_dropped(job.task, "A GET has no body. Call it with no task, or use POST.")
-        return await _Exchange(self, target, job, url).result(headers, body)
+        return await _Exchange(self.secrets, target, job, url).result(headers, body)
 
     async def check(self, target: HttpAgent | None) -> None:
         """Any request could have an effect, so this only connects."""
@@ -78,8 +78,8 @@ class HttpAdapter(BuiltIn):
 
 
 class _Exchange:
-    def __init__(self, adapter: HttpAdapter, target: HttpAgent, job: Job, url: URL) -> None:
-        self._secrets, self._target, self._job, self._url = adapter.secrets, target, job, url
+    def __init__(self, secrets: Secrets, target: HttpAgent, job: Job, url: URL) -> None:
+        self._secrets, self._target, self._job, self._url = secrets, target, job, url
 
     async def result(self, headers: Mapping[str, str], body: bytes | None) -> Json:
         timeouts = aiohttp.ClientTimeout(total=self._target.timeout, sock_connect=CONNECT_SECONDS)

@@ -13,7 +13,7 @@ from covey.types.messages import File
 from covey.types.schema import Place
 from covey.types.task import Task
 from covey.types.values import Json, as_text
-from covey.types.variables import VARIABLE
+from covey.types.variables import VARIABLE, expanded
 
 FIELDS = ("prompt", "input", "context", "history", "files", "text")
 _PLACEHOLDER = re.compile(r"\{(?P<path>(?P<field>\w+)(?:\.[^.{}\s]+)*)\}")
@@ -58,7 +58,7 @@ async def render_template(template: Json, job: Job, env: Mapping[str, str] | Non
 
     def piece(found: re.Match[str]) -> str:
         if found["name"] and env is not None:
-            return env.get(found["name"]) or found["default"] or ""
+            return expanded(found[0], env)
         return as_text(value(found["path"])) if found["field"] in FIELDS else found[0]
 
     def fill(part: Json) -> Json:

@@ -19,7 +19,7 @@ from claude_agent_sdk import (
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services.sdk import secrets_in, variables
+from covey.adapters.services.sdk import register_credentials, variables_with_prefix
 from covey.adapters.task_parts import MODEL_FILES
 from covey.guard.workspace import CREDENTIAL_FILES, CREDENTIAL_FOLDERS
 from covey.types.errors import ConfigError, CoveyError
@@ -70,10 +70,9 @@ class Claude(BuiltIn):
 
     def _options(self, options: ClaudeAgentOptions, job: Job) -> ClaudeAgentOptions:
         # Claude Code keeps automatic memory per folder, so it would leak from one user to the next.
-        env = variables(self.env, "ANTHROPIC_", "CLAUDE_CODE_")
+        env = variables_with_prefix(self.env, "ANTHROPIC_", "CLAUDE_CODE_")
         env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", **options.env}
-        for secret in secrets_in(env):
-            self.secrets.add(secret)
+        register_credentials(env, self.secrets)
         changes: dict[str, Any] = {
             "env": env,
             "cwd": options.cwd or job.ctx.workspace,
@@ -100,7 +99,10 @@ def _permissions(options: ClaudeAgentOptions) -> dict[str, Any]:
         return {"permission_mode": "default"}
     # Some tools never ask, such as those that schedule work or message other sessions.
     tools = [*_READ_ONLY_TOOLS, *(rule.partition("(")[0] for rule in options.allowed_tools)]
-    tools += ["Agent"] * bool(options.agents) + ["Skill"] * bool(options.skills)
+    if options.agents:
+        tools.append("Agent")
+    if options.skills:
+        tools.append("Skill")
     built_in = [tool for tool in dict.fromkeys(tools) if not tool.startswith("mcp__")]
     offered = built_in if options.tools is None else options.tools
     return {"permission_mode": "dontAsk", "tools": offered}

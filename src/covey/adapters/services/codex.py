@@ -10,7 +10,7 @@ from pydantic import Field
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services.sdk import import_sdk, secrets_in, variables
+from covey.adapters.services.sdk import import_sdk, register_credentials, variables_with_prefix
 from covey.adapters.usage_counter import UsageCounter
 from covey.agents.output import Output
 from covey.models.schemas import GPT, strict
@@ -50,9 +50,8 @@ class Codex(BuiltIn):
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         super().__init__(folder, env, secrets)
         self._sdk = import_sdk("openai_codex.client", "openai-codex")
-        self._variables = variables(env, "OPENAI_", "CODEX_")
-        for secret in secrets_in(self._variables):
-            secrets.add(secret)
+        self._variables = variables_with_prefix(env, "OPENAI_", "CODEX_")
+        register_credentials(self._variables, secrets)
 
     async def run(self, target: CodexAgent, job: Job) -> str:
         job.may_have_effects = False

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services.sdk import import_sdk, secrets_in, variables
+from covey.adapters.services.sdk import import_sdk, register_credentials, variables_with_prefix
 from covey.agents.output import Output
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.schema import Options
@@ -60,9 +60,11 @@ class Copilot(BuiltIn):
         self._sdk = import_sdk("copilot", "github-copilot-sdk")
         self._rpc = import_sdk("copilot.rpc", "github-copilot-sdk")
         self._token = next(filter(None, map(env.get, _TOKENS)), None)
-        self._variables = variables(env, "COPILOT_", *_SYSTEM, *_NETWORK, *map(str.lower, _NETWORK))
-        for secret in (self._token, *secrets_in(self._variables)):
-            secrets.add(secret)
+        self._variables = variables_with_prefix(
+            env, "COPILOT_", *_SYSTEM, *_NETWORK, *map(str.lower, _NETWORK)
+        )
+        secrets.add(self._token)
+        register_credentials(self._variables, secrets)
 
     async def check(self, target: CopilotAgent | None) -> None:
         if target is not None and not (self._token or self._provider(target)):

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from covey.types.errors import ConfigError
+from covey.types.secrets import Secrets
 
 
 def import_sdk(module: str, package: str) -> Any:
@@ -15,10 +16,12 @@ def import_sdk(module: str, package: str) -> Any:
         raise ConfigError(f"{error}. Install it with: pip install {package}") from error
 
 
-def variables(env: Mapping[str, str], *prefixes: str) -> dict[str, str]:
+def variables_with_prefix(env: Mapping[str, str], *prefixes: str) -> dict[str, str]:
     """The variables with these prefixes, so that a program does not get the whole `.env`."""
     return {name: value for name, value in env.items() if name.startswith(prefixes)}
 
 
-def secrets_in(env: Mapping[str, str]) -> list[str]:
-    return [value for name, value in env.items() if name.endswith(("_KEY", "_TOKEN", "_SECRET"))]
+def register_credentials(env: Mapping[str, str], secrets: Secrets) -> None:
+    for name, value in env.items():
+        if name.endswith(("_KEY", "_TOKEN", "_SECRET")):
+            secrets.add(value)

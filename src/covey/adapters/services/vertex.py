@@ -137,7 +137,8 @@ class _Reply:
                 self._problem = f"it called {call.name}. Give functions to a ModelAgent"
             elif part.text:
                 self._job.say(part.text, thinking=bool(part.thought))
-                self._texts += [] if part.thought else [part.text]
+                if not part.thought:
+                    self._texts.append(part.text)
 
     def report(self, model: str) -> None:
         if usage := self._usage:

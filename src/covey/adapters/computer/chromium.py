@@ -15,7 +15,8 @@ from urllib.parse import urldefrag
 
 from pydantic import Field, model_validator
 
-from covey.adapters.computer.ui_agent import Session, UiAgent, UiAgentOptions, wait_despite_cancel
+from covey.adapters.computer.session import Session, wait_despite_cancel
+from covey.adapters.computer.ui_agent import UiAgent, UiAgentOptions
 from covey.execution.context import Context
 from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
@@ -56,7 +57,7 @@ _AUTOFILL = "content-autofill.googleapis.com"
 Pixels = Annotated[int, Field(ge=100, le=2000)]
 
 
-class Chromium(Options):
+class ChromiumSettings(Options):
     url: str | None = None
     private_hosts: tuple[str, ...] = ()
     size: tuple[Pixels, Pixels] = (1280, 800)
@@ -77,7 +78,7 @@ class Chromium(Options):
             raise ValueError(f'private_hosts: "{pattern}" should be a host, such as wiki.lan:8080')
         return self
 
-    def names(self, site: Site) -> bool:
+    def names_site(self, site: Site) -> bool:
         is_start = self.url is not None and Site.of(self.url) == site
         return is_start or any(map(site.is_named_by, self.private_hosts))
 
@@ -107,9 +108,9 @@ class ChromiumOptions(UiAgentOptions, total=False):
 class ChromiumAgent(UiAgent):
     def __init__(self, url: str | None = None, **options: Unpack[ChromiumOptions]) -> None:
         rest: dict[str, Any] = {"url": url, **options}
-        own = {key: rest.pop(key) for key in Chromium.model_fields if key in rest}
+        own = {key: rest.pop(key) for key in ChromiumSettings.model_fields if key in rest}
         super().__init__(**rest)
-        self._chromium = Chromium.of(own, type(self).__name__)
+        self._chromium = ChromiumSettings.of(own, type(self).__name__)
 
     async def check(self) -> None:
         async with _playwright() as playwright:
@@ -117,7 +118,7 @@ class ChromiumAgent(UiAgent):
 
 
 @contextlib.asynccontextmanager
-async def _without_handlers() -> AsyncIterator[dict[str, str]]:
+async def _env_without_url_handlers() -> AsyncIterator[dict[str, str]]:
     """An environment with no-op `xdg-*` programs. Some Chromiums open `mailto:` links unasked."""
     with tempfile.TemporaryDirectory() as folder:
         if no_op := shutil.which("true"):
@@ -147,10 +148,10 @@ async def _playwright() -> AsyncIterator[Any]:
             await starting.result().stop()
 
 
-class Window(Session):
-    """A browser session. `page` is the newest tab."""
+class BrowserSession(Session):
+    """One call's Chromium. `page` is the newest tab."""
 
-    def __init__(self, settings: Chromium) -> None:
+    def __init__(self, settings: ChromiumSettings) -> None:
         super().__init__(self._launched)
         self._settings = settings
         self._approved_sites = {Site.of(settings.url)} if settings.url else set()
@@ -174,19 +175,19 @@ class Window(Session):
         }
         if last_url and MARK not in last_url:
             with contextlib.suppress(ToolError, Refusal):
-                await self.perform(partial(self._go, last_url))
+                await self.perform(partial(self._goto, last_url))
                 return self.safe_address() == last_url
         if self._settings.url:
-            await self.perform(partial(self._go, self._settings.url))
+            await self.perform(partial(self._goto, self._settings.url))
         return False
 
     @contextlib.asynccontextmanager
     async def _launched(self) -> AsyncIterator[Any]:
-        proxy, (width, height) = Proxy(self._filter_for, self._refused), self._settings.size
+        proxy, (width, height) = Proxy(self._filter_for, self._on_refusal), self._settings.size
         async with (
             proxy.serving() as address,
             _playwright() as playwright,
-            _without_handlers() as env,
+            _env_without_url_handlers() as env,
             await self._launch(playwright, env) as browser,
         ):
             context = await browser.new_context(
@@ -258,10 +259,10 @@ class Window(Session):
             if applies and not (rule.verdict == "ask" and any(map(rule.matches_site, approved))):
                 advice = " Navigate there first." if rule.verdict == "ask" else ""
                 raise Refusal(f"{site.host} is restricted by the {rule}.{advice}", rule.text)
-        named = self._settings.names(site) or self._bounds.names(site, NAVIGATE)
+        named = self._settings.names_site(site) or self._bounds.names(site, NAVIGATE)
         return NetworkFilter(site, named=named, tool=NAVIGATE)
 
-    def _refused(self, site: Site, refusal: Refusal) -> None:
+    def _on_refusal(self, site: Site, refusal: Refusal) -> None:
         # A page can make endless requests, so limit how many refusals reach the journal.
         if len(self._refusals) < MAX_NOTICES or self._is_loading(site):
             self._refusals[site] = refusal
@@ -331,7 +332,7 @@ class Window(Session):
         result = {"url": self.page.url, "title": await self.page.title(), **facts}
         return result | {"notices": notices} if (notices := self.take_notices()) else result
 
-    async def _go(self, url: str) -> int | None:
+    async def _goto(self, url: str) -> int | None:
         """Load `url` and return the HTTP status."""
         if not self._context.pages:
             await self._context.new_page()
@@ -348,7 +349,7 @@ class Window(Session):
         await self.settle()
         return response.status if response else None
 
-    def navigation(self) -> Tool:
+    def navigate_tool(self) -> Tool:
         async def navigate(url: str) -> Json:
             """Go to a web page.
 
@@ -356,7 +357,7 @@ class Window(Session):
                 url: The whole address, starting with https:// or http://.
             """
             self._approved_sites.add(Site.of(url))
-            return await self.describe_page(status=await self._go(url.strip()))
+            return await self.describe_page(status=await self._goto(url.strip()))
 
         return function_tool(
             navigate, name=NAVIGATE, subject="url", idempotent=True, untrusted=True

@@ -10,13 +10,17 @@ import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Any, Literal, Protocol, TypeAlias, Unpack
 
 from pydantic import Field
 
-from covey.adapters.computer.chromium import Chromium, ChromiumAgent, ChromiumOptions, Window
-from covey.adapters.computer.ui_agent import Session
+from covey.adapters.computer.chromium import (
+    BrowserSession,
+    ChromiumAgent,
+    ChromiumOptions,
+    ChromiumSettings,
+)
+from covey.adapters.computer.session import Session
 from covey.execution.tool import Tool
 from covey.tools.function import function_tool
 from covey.types.errors import ConfigError, ToolError
@@ -108,26 +112,26 @@ class ComputerAgent(ChromiumAgent):
                 "ComputerAgent: screen should be a function that opens a Screen for each call. "
                 "Write it with @contextlib.asynccontextmanager."
             )
-        if screen is not None and self._chromium != Chromium():
+        if screen is not None and self._chromium != ChromiumSettings():
             raise ConfigError("ComputerAgent: give screen= or Chromium's settings, not both.")
 
     async def check(self) -> None:
         if self._screen is None:
             await super().check()
 
-    def _new_session(self) -> "Window | _Desktop":
-        return _Desktop(self._screen) if self._screen else Window(self._chromium)
+    def _new_session(self) -> "BrowserSession | _DesktopSession":
+        return _DesktopSession(self._screen) if self._screen else BrowserSession(self._chromium)
 
-    def _tools(self, session: "Window | _Desktop") -> list[Tool]:
-        if isinstance(session, Window):
-            actions = _Actions(session, partial(_PageScreen, session))
+    def _tools(self, session: "BrowserSession | _DesktopSession") -> list[Tool]:
+        if isinstance(session, BrowserSession):
+            actions = _Actions(session)
             tools = (replace(each, untrusted=True) for each in actions.tools(ask=False))
-            return [*tools, session.navigation()]
+            return [*tools, session.navigate_tool()]
         # On a desktop, the mouse and the keyboard can do whatever a shell can, and unconfined.
-        return _Actions(session, lambda: session.screen).tools(ask=True)
+        return _Actions(session).tools(ask=True)
 
 
-class _Desktop(Session):
+class _DesktopSession(Session):
     async def start(self) -> None:
         self.screen: Screen = await self._holder.enter()
 
@@ -136,53 +140,53 @@ class _Desktop(Session):
 
 
 class _PageScreen:
-    def __init__(self, window: Window) -> None:
-        self._window = window
+    def __init__(self, session: BrowserSession) -> None:
+        self._session = session
 
     async def screenshot(self) -> bytes:
-        return bytes(await self._window.page.screenshot())
+        return bytes(await self._session.page.screenshot())
 
     async def move(self, x: int, y: int) -> None:
-        page = self._window.page
+        page = self._session.page
         width, height = page.viewport_size["width"], page.viewport_size["height"]
         if x >= width or y >= height:
             raise ToolError(f"[{x}, {y}] is off the screen, which is {width} by {height}.")
         await page.mouse.move(x, y)
 
     async def click(self, button: Button, count: int) -> None:
-        mouse = self._window.page.mouse
+        mouse = self._session.page.mouse
         for number in range(1, count + 1):
             await mouse.down(button=button, click_count=number)
             await mouse.up(button=button, click_count=number)
 
     async def grip(self, down: bool) -> None:
-        mouse = self._window.page.mouse
+        mouse = self._session.page.mouse
         await (mouse.down if down else mouse.up)()
 
     async def scroll(self, direction: Direction, notches: int) -> None:
         pixels = notches * PIXELS_PER_NOTCH * (-1 if direction in ("up", "left") else 1)
         sideways = direction in ("left", "right")
-        await self._window.page.mouse.wheel(*((pixels, 0) if sideways else (0, pixels)))
+        await self._session.page.mouse.wheel(*((pixels, 0) if sideways else (0, pixels)))
 
     async def key(self, name: str, down: bool) -> None:
-        keyboard = self._window.page.keyboard
+        keyboard = self._session.page.keyboard
         if len(name) > 1:
             bare = re.sub(r"_[lr]$|_", "", name.lower())
             name = _KEYS.get(bare, bare.capitalize())
         await (keyboard.down if down else keyboard.up)(name)
 
     async def type(self, text: str) -> None:
-        await self._window.page.keyboard.type(text)
+        await self._session.page.keyboard.type(text)
 
 
 class _Actions:
-    def __init__(self, session: Session, get_screen: Callable[[], Screen]) -> None:
+    def __init__(self, session: BrowserSession | _DesktopSession) -> None:
         self._session = session
-        self._get_screen = get_screen
 
     @property
     def _screen(self) -> Screen:
-        return self._get_screen()
+        session = self._session
+        return _PageScreen(session) if isinstance(session, BrowserSession) else session.screen
 
     def tools(self, *, ask: bool) -> list[Tool]:
         def member(action: Any, name: str = "", **options: Any) -> Tool:

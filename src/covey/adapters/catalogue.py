@@ -32,22 +32,27 @@ class AdapterEntry:
 ENTRIES: tuple[AdapterEntry, ...] = (
     # Frameworks whose agents can pause, and LangChain.
     AdapterEntry(
-        "langgraph", "frameworks.langgraph:LangGraph", "langgraph.Pregel", aliases="lc langchain"
+        "langgraph",
+        "frameworks.langgraph:LangGraphAdapter",
+        "langgraph.Pregel",
+        aliases="lc langchain",
     ),
     AdapterEntry(
         "langchain",
-        "frameworks.langchain:LangChain",
+        "frameworks.langchain:LangChainAdapter",
         "langchain_core.Runnable",
         parts="langchain_core.BaseLanguageModel langchain_core._ChatModelBinding "
         "langchain_core.BasePromptTemplate langchain_core.BaseLLMOutputParser "
         "langchain_core.BaseTool langchain_core.BaseRetriever langgraph.RunnableCallable",
         aliases="lc",
     ),
-    AdapterEntry("pydantic_ai", "frameworks.pydantic_ai:PydanticAI", "pydantic_ai.AbstractAgent"),
+    AdapterEntry(
+        "pydantic_ai", "frameworks.pydantic_ai:PydanticAIAdapter", "pydantic_ai.AbstractAgent"
+    ),
     # Matched by full module: classes in a project's own `agents/` have the same top package.
     AdapterEntry(
         "openai_agents",
-        "frameworks.openai_agents:OpenAIAgents",
+        "frameworks.openai_agents:OpenAIAgentsAdapter",
         "agents.agent.AgentBase",
         parts="agents.RealtimeAgent",
     ),
@@ -80,12 +85,15 @@ ENTRIES: tuple[AdapterEntry, ...] = (
     ),
     # Frameworks that require older versions of covey's own dependencies.
     AdapterEntry(
-        "crewai", "frameworks.crewai:CrewAI", "crewai.Crew crewai.Agent crewai.Flow", aliases="crew"
+        "crewai",
+        "frameworks.crewai:CrewAIAdapter",
+        "crewai.Crew crewai.Agent crewai.Flow",
+        aliases="crew",
     ),
-    AdapterEntry("strands", "frameworks.strands:Strands", "strands.Agent"),
+    AdapterEntry("strands", "frameworks.strands:StrandsAdapter", "strands.Agent"),
     AdapterEntry(
         "semantic_kernel",
-        "frameworks.semantic_kernel:SemanticKernel",
+        "frameworks.semantic_kernel:SemanticKernelAdapter",
         "semantic_kernel.Agent",
         aliases="sk",
     ),
@@ -101,17 +109,22 @@ ENTRIES: tuple[AdapterEntry, ...] = (
     ),
     # Services.
     AdapterEntry(
-        "assistants", "services.assistants:Assistants", "covey.OpenAIAssistant", is_remote=True
+        "assistants",
+        "services.assistants:AssistantsAdapter",
+        "covey.OpenAIAssistant",
+        is_remote=True,
     ),
-    AdapterEntry("vertex", "services.vertex:Vertex", "covey.VertexAgent", is_remote=True),
+    AdapterEntry("vertex", "services.vertex:VertexAdapter", "covey.VertexAgent", is_remote=True),
     AdapterEntry(
         "claude",
-        "services.claude:Claude",
+        "services.claude:ClaudeAdapter",
         "claude_agent_sdk.ClaudeAgentOptions",
         changes_files=True,
     ),
-    AdapterEntry("codex", "services.codex:Codex", "covey.CodexAgent", changes_files=True),
-    AdapterEntry("copilot", "services.copilot:Copilot", "covey.CopilotAgent", changes_files=True),
+    AdapterEntry("codex", "services.codex:CodexAdapter", "covey.CodexAgent", changes_files=True),
+    AdapterEntry(
+        "copilot", "services.copilot:CopilotAdapter", "covey.CopilotAgent", changes_files=True
+    ),
 )
 BUILT_IN = {entry.name: entry for entry in ENTRIES}
 

@@ -23,11 +23,11 @@ def question_about(tool: str, arguments: Json, reason: str = "") -> Question:
     return Question(f"Allow {tool}? {reason}".strip(), arguments, tool)
 
 
-def refusal(answer: Answer) -> str:
+def rejection_text(answer: Answer) -> str:
     """The text that the model gets as the result of a rejected call."""
     return f"The call was not made. It was {answer.verdict}"
 
 
-def call_again(answer: Answer) -> str:
+def correction_text(answer: Answer) -> str:
     """The text that the model gets when a person's corrected arguments cannot be applied."""
     return f"The call was not made. Make it again with these arguments: {as_text(answer.arguments)}"

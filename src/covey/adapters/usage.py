@@ -53,13 +53,14 @@ class UsageMeter:
         """Charge the unpriced tokens. Suspends the run if their price is still unknown."""
         frame = self._agent
         notes: dict[str, Json] = dict(frame.state.notes or {})
-        for name, owed in notes.items():
+        for name, unpriced in notes.items():
             priced = _PRICED + name.removeprefix(_UNPRICED)
             if name.startswith(_UNPRICED) and priced not in notes:
-                model = self._model or owed[0]
+                reported_model, *counts = unpriced
+                model = self._model or reported_model
                 if (price := frame.run.services.price(model)) is None:
                     await frame.run.suspend_with_error(frame, _no_price(frame.scope.agent, model))
-                cost = price.charge(Usage(*owed[1:])).cost_usd
+                cost = price.charge(Usage(*counts)).cost_usd
                 frame.run.budget_store.spend(frame, Spent(model=model, usage=Usage(cost_usd=cost)))
                 frame.note(priced, True)
 

@@ -52,7 +52,7 @@ class AgentFrameworkAdapter(BuiltIn):
                     if content.type in ("text", "text_reasoning"):
                         job.say(content.text or "", thinking=content.type == "text_reasoning")
                     elif content.type == "usage":
-                        _count(content, counter, target)
+                        _report_usage(content, counter, target)
                     elif content.type != "error":  # Such as a call, which is shown before it runs.
                         job.may_have_effects = True
             response = await stream.get_final_response()
@@ -103,7 +103,7 @@ def _question(request: Any, job: Job) -> Question:
     return Question(f"Allow {call.name}?", call.parse_arguments() or {})
 
 
-def _count(content: Any, counter: UsageCounter, agent: Any) -> None:
+def _report_usage(content: Any, counter: UsageCounter, agent: Any) -> None:
     usage = {key: n for key, n in content.usage_details.items() if isinstance(n, int)}
     chosen = getattr(agent, "default_options", {}).get("model")
     model = chosen or getattr(getattr(agent, "client", None), "model", None)

@@ -96,7 +96,7 @@ async def _consume(events: Any, job: Job) -> Any:
             elif kind == "ToolCallStarted":
                 job.may_have_effects = True
             elif kind == "ModelRequestCompleted":
-                _count(event, job)
+                _report_usage(event, job)
             elif kind == "RunContent" and not event.parent_run_id:
                 job.say(event.reasoning_content or "", thinking=True)
                 job.say(event.content if isinstance(event.content, str) else "")
@@ -113,7 +113,7 @@ async def _consume(events: Any, job: Job) -> Any:
     return output
 
 
-def _count(event: Any, job: Job) -> None:
+def _report_usage(event: Any, job: Job) -> None:
     read, written = event.cache_read_tokens or 0, event.cache_write_tokens or 0
     uncounted = read + written if "Anthropic" in (event.model_provider or "") else 0
     job.used(

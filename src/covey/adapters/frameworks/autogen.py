@@ -46,7 +46,7 @@ _STATEFUL = (
     TeamTool,
 )
 # These act only when a model asks for a tool. Any other agent or team may run code of its own.
-_KNOWN = (
+_ACT_ONLY_THROUGH_TOOLS = (
     AssistantAgent,
     GraphFlow,
     MagenticOneGroupChat,
@@ -129,16 +129,18 @@ class _Copier:
             return _MeteredClient(value, self._job, self._token)
         if not isinstance(value, _STATEFUL):
             return value
-        self.has_hidden_effects |= isinstance(value, ChatAgent | Team) and type(value) not in _KNOWN
+        self.has_hidden_effects |= (
+            isinstance(value, ChatAgent | Team) and type(value) not in _ACT_ONLY_THROUGH_TOOLS
+        )
         if id(value) not in self._copies:
             clone = self._copies[id(value)] = copy(value)
             vars(clone).update(self.isolated(vars(value)))
             if isinstance(clone, BaseGroupChat):
-                _detach(clone)
+                _reset_runtime(clone)
         return self._copies[id(value)]
 
 
-def _detach(team: Any) -> None:
+def _reset_runtime(team: Any) -> None:
     if not team._embedded_runtime:
         raise ConfigError(
             f'the AutoGen team "{team.name}" has a runtime of its own, in which calls would see '
@@ -159,16 +161,16 @@ class _MeteredClient:
         return getattr(self._client, name)
 
     async def create(self, *args: Any, **options: Any) -> Any:
-        return self._counted(await self._client.create(*args, **self._cancellable(options)))
+        return self._observed(await self._client.create(*args, **self._cancellable(options)))
 
     async def create_stream(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
         async for piece in self._client.create_stream(*args, **self._cancellable(options)):
-            yield self._counted(piece)
+            yield self._observed(piece)
 
     def _cancellable(self, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"cancellation_token": options.get("cancellation_token") or self._token}
 
-    def _counted(self, result: Any) -> Any:
+    def _observed(self, result: Any) -> Any:
         if isinstance(result, CreateResult) and not isinstance(result.content, str):
             self._job.may_have_effects = True  # The reply calls tools.
         if isinstance(result, CreateResult) and not result.cached:

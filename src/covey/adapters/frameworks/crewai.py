@@ -30,7 +30,7 @@ _CANCEL_POINTS = (
 )
 
 
-class CrewAI(BuiltIn):
+class CrewAIAdapter(BuiltIn):
     async def run(self, target: Any, job: Job) -> object:
         # Even its async methods block: on SQLite, on its event bus, and on some model calls.
         return await job.in_thread(_run, target, job)

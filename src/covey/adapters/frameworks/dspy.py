@@ -36,7 +36,7 @@ class DSPyAdapter(BuiltIn):
             meter.report_nested()
         if not isinstance(result, dspy.Prediction):
             return result
-        fields = {name: _plain(value) for name, value in result.items()}
+        fields = {name: _unwrapped(value) for name, value in result.items()}
         # ChainOfThought and ReAct add their reasoning to the outputs that were asked for.
         if type(target).__module__.startswith("dspy."):
             declared = getattr(getattr(target, "signature", None), "output_fields", None)
@@ -93,11 +93,11 @@ def _exchanges(module: Any, job: Job) -> list[dict[str, str]]:
     return exchanges
 
 
-def _plain(value: Any) -> Any:
+def _unwrapped(value: Any) -> Any:
     if isinstance(value, dspy.Example):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: _unwrapped(each) for name, each in value.items()}
     if isinstance(value, list):
-        return [_plain(each) for each in value]
+        return [_unwrapped(each) for each in value]
     return value
 
 

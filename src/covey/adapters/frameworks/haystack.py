@@ -45,15 +45,15 @@ async def _run_agent(agent: Any, job: Job) -> object:
     metered = copy(agent)
     metered.chat_generator = _MeteredGenerator(agent.chat_generator, job)
     job.may_have_effects = type(agent) is not Agent or has_hosted_tools(agent.chat_generator)
-    outputs = await metered.run_async(_conversation(job), **inputs, **_streaming(agent, job))
+    outputs = await metered.run_async(_conversation(job), **inputs, **_streaming_inputs(agent, job))
     answer = _answer(outputs, job)
-    format = _generation(agent.chat_generator).get("response_format")
+    format = _generation_kwargs(agent.chat_generator).get("response_format")
     is_json = format and format != {"type": "text"} and outputs["exit_reason"] == "text"
     return decode(answer) if is_json else answer
 
 
 def _answer(outputs: Mapping[str, Any], job: Job) -> Any:
-    answer = _plain(outputs["last_message"])
+    answer = _unwrapped(outputs["last_message"])
     if kind := _UNFINISHED.get(reason := outputs["exit_reason"]):
         message = f'"{job.ctx.agent}" stopped before it had finished: {reason}'
         raise CoveyError(message, kind=kind, partial=answer)
@@ -63,17 +63,17 @@ def _answer(outputs: Mapping[str, Any], job: Job) -> Any:
 async def _run_pipeline(pipeline: Any, job: Job) -> object:
     components, data = dict(pipeline.walk()), _inputs(pipeline, job)
     for name, component in components.items():
-        data[name] = data.get(name, {}) | _streaming(component, job)
+        data[name] = data.get(name, {}) | _streaming_inputs(component, job)
     job.may_have_effects = not all(map(_only_reads, components.values()))
     # Haystack yields each component's outputs and then all of them again. Count them only once.
     latest: dict[str, Any] = {}
     try:
         async with aclosing(pipeline.run_async_generator(data, set(components))) as progress:
             async for outputs in progress:
-                _count_components(components, latest, job)
+                _report_components_usage(components, latest, job)
                 latest = outputs
     except BaseException:
-        _count_components(components, latest, job)
+        _report_components_usage(components, latest, job)
         raise
 
     results: dict[str, Any] = {}
@@ -82,7 +82,7 @@ async def _run_pipeline(pipeline: Any, job: Job) -> object:
         if outputs and isinstance(components[name], Agent):
             if "last_message" in sockets and "messages" in sockets:
                 results[name] = _answer(outputs, job)
-        elif values := {key: _plain(outputs[key]) for key in sockets if key in outputs}:
+        elif values := {key: _unwrapped(outputs[key]) for key in sockets if key in outputs}:
             if len(values.get("replies", ())) == 1:
                 values["replies"] = values["replies"][0]
             results[name] = next(iter(values.values())) if len(values) == 1 else values
@@ -126,15 +126,15 @@ def _conversation(job: Job) -> list[Any]:
     return [*earlier, ChatMessage.from_user(content_parts=[job.text, *media])]
 
 
-def _streaming(component: Any, job: Job) -> dict[str, Any]:
+def _streaming_inputs(component: Any, job: Job) -> dict[str, Any]:
     """The inputs that make a component stream. A component with its own callback keeps it."""
     generator = component.chat_generator if isinstance(component, Agent) else component
     if (
         not hasattr(generator, "run_async")
         or "streaming_callback" not in inspect.signature(generator.run_async).parameters
         or any(getattr(each, "streaming_callback", None) for each in (component, generator))
-        or _generation(generator).get("n", 1) > 1
-        or _generation(generator).get("response_format")
+        or _generation_kwargs(generator).get("n", 1) > 1
+        or _generation_kwargs(generator).get("response_format")
     ):
         return {}
 
@@ -145,22 +145,22 @@ def _streaming(component: Any, job: Job) -> dict[str, Any]:
 
     inputs: dict[str, Any] = {"streaming_callback": say}
     if isinstance(generator, OpenAIChatGenerator):  # Its streams have no usage otherwise.
-        options = {"include_usage": True} | _generation(generator).get("stream_options", {})
+        options = {"include_usage": True} | _generation_kwargs(generator).get("stream_options", {})
         inputs["generation_kwargs"] = {"stream_options": options}
     return inputs
 
 
-def _generation(generator: Any) -> dict[str, Any]:
+def _generation_kwargs(generator: Any) -> dict[str, Any]:
     return getattr(generator, "generation_kwargs", None) or {}
 
 
-def _plain(value: Any) -> Any:
+def _unwrapped(value: Any) -> Any:
     if isinstance(value, ChatMessage):
         if result := value.tool_call_result:
-            return _plain(result.result)
+            return _unwrapped(result.result)
         return value.to_dict() if value.text is None else value.text
     if isinstance(value, list):
-        return [_plain(each) for each in value]
+        return [_unwrapped(each) for each in value]
     return value.to_dict() if hasattr(value, "to_dict") else value
 
 
@@ -180,20 +180,22 @@ class _MeteredGenerator:
             outputs = await self._job.in_thread(self._generator.run, **inputs)
         if any(reply.tool_calls for reply in outputs["replies"]):
             self._job.may_have_effects = True
-        _count_replies(outputs["replies"], self._job)
+        _report_replies_usage(outputs["replies"], self._job)
         return outputs
 
 
-def _count_components(components: Mapping[str, Any], outputs: Mapping[str, Any], job: Job) -> None:
+def _report_components_usage(
+    components: Mapping[str, Any], outputs: Mapping[str, Any], job: Job
+) -> None:
     for name, output in outputs.items():
         if isinstance(components[name], Agent):
             model = getattr(components[name].chat_generator, "model", None)
             report_usage(job, output.get("token_usage") or {}, model)
         elif type(components[name]).__name__.endswith("Generator"):
-            _count_replies(output.get("replies", []), job)
+            _report_replies_usage(output.get("replies", []), job)
 
 
-def _count_replies(replies: list[Any], job: Job) -> None:
+def _report_replies_usage(replies: list[Any], job: Job) -> None:
     """Each of one call's replies carries the usage of the whole call."""
     if replies and isinstance(replies[0], ChatMessage):
         report_usage(job, replies[0].meta.get("usage") or {}, replies[0].meta.get("model"))

@@ -35,7 +35,7 @@ T = TypeVar("T")
 INTERRUPT = "__interrupt__"
 
 
-class LangChain(BuiltIn):
+class LangChainAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def run(self, target: Any, job: Job) -> object:
@@ -43,13 +43,13 @@ class LangChain(BuiltIn):
         config: dict[str, Any] = {"callbacks": [Observer(job)]}
         has_session_history = any(spec.id == "session_id" for spec in target.config_specs)
         if has_session_history:
-            config["configurable"] = {"session_id": _session(job)}
+            config["configurable"] = {"session_id": _session_id(job)}
         history = [] if has_session_history else convert_to_messages(job.history)
         argument = _input(target, job, history)
         job.may_have_effects = _runs_code(target)
 
         if isinstance(getattr(target, "last", target), RunnableGenerator):
-            return await _generated(target.astream(argument, config), job)
+            return await _join_chunks(target.astream(argument, config), job)
 
         # Not `astream`, under which `with_retry` does nothing and parsers accept broken output.
         config["callbacks"].append(streamer := _TextStreamer(job))
@@ -59,7 +59,7 @@ class LangChain(BuiltIn):
                 f'"{job.ctx.agent}" holds a graph that paused, which cannot be resumed inside a '
                 "chain. Add the compiled graph itself as the agent."
             )
-        result = unwrapped(result)
+        result = messages_as_text(result)
         if isinstance(result, str) and not streamer.has_streamed:
             job.say(result)
         return result
@@ -139,7 +139,7 @@ class _TextStreamer(BaseCallbackHandler):
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         message = getattr(chunk, "message", None) or AIMessage(token)
         self.has_streamed = self.has_streamed or bool(message.text)
-        say(self._job, message)
+        stream_message(self._job, message)
 
     def tap_output_aiter(self, run_id: object, output: AsyncIterator[T]) -> AsyncIterator[T]:
         return output
@@ -148,7 +148,7 @@ class _TextStreamer(BaseCallbackHandler):
         return output
 
 
-def say(job: Job, message: Any) -> None:
+def stream_message(job: Job, message: Any) -> None:
     for block in message.content_blocks:
         if block["type"] in ("text", "reasoning"):
             job.say(block.get(block["type"], ""), thinking=block["type"] == "reasoning")
@@ -199,7 +199,7 @@ def holds_messages(kind: Any) -> bool:
     return any(map(holds_messages, get_args(kind)))
 
 
-def unwrapped(value: object) -> object:
+def messages_as_text(value: object) -> object:
     """Replace each message in `value` with its text, plus its tool calls if it has any."""
     if isinstance(value, BaseMessage):
         calls = getattr(value, "tool_calls", None)
@@ -207,9 +207,9 @@ def unwrapped(value: object) -> object:
     if isinstance(value, PromptValue):
         return value.to_string()
     if isinstance(value, dict):
-        return {key: unwrapped(each) for key, each in value.items()}
+        return {key: messages_as_text(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [unwrapped(each) for each in value]
+        return [messages_as_text(each) for each in value]
     return value
 
 
@@ -234,19 +234,19 @@ def _input(target: Any, job: Job, history: list[Any]) -> object:
     return inputs if isinstance(target, BaseTool) else values | inputs
 
 
-async def _generated(chunks: AsyncIterator[Any], job: Job) -> object:
+async def _join_chunks(chunks: AsyncIterator[Any], job: Job) -> object:
     """Concatenate chunks as LangChain does: a chunk that cannot be added replaces the total."""
     total: Any = None
     async for chunk in chunks:
         if isinstance(chunk, str | BaseMessage):
-            say(job, AIMessage(chunk) if isinstance(chunk, str) else chunk)
+            stream_message(job, AIMessage(chunk) if isinstance(chunk, str) else chunk)
         try:
             total = chunk if total is None else total + chunk
         except TypeError:
             total = chunk
-    return unwrapped(total)
+    return messages_as_text(total)
 
 
-def _session(job: Job) -> str:
+def _session_id(job: Job) -> str:
     ctx = job.ctx
     return digest([ctx.agent, ctx.user, ctx.session], 16) if ctx.session else uuid.uuid4().hex

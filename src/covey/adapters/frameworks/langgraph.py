@@ -18,14 +18,14 @@ from covey.adapters.frameworks.langchain import (
     Observer,
     as_argument,
     conversation,
-    say,
-    unwrapped,
+    messages_as_text,
+    stream_message,
 )
 from covey.adapters.frameworks.langgraph_checkpoints import export_checkpoint, restore_saver
 from covey.adapters.inputs import bind_inputs, unused_parts
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
-from covey.adapters.tool_calls import call_again, question_about, refusal
+from covey.adapters.tool_calls import correction_text, question_about, rejection_text
 from covey.execution.context import frame_of
 from covey.types.errors import ConfigError, CoveyError
 from covey.types.outcome import Answer
@@ -36,7 +36,7 @@ _BREAKPOINT = "breakpoint"
 _SAVER_METHODS = ("get_tuple", "put", "put_writes", "get_transcript", "get_delta_channel_history")
 
 
-class LangGraph(BuiltIn):
+class LangGraphAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def run(self, target: Any, job: Job) -> object:
@@ -46,7 +46,7 @@ class LangGraph(BuiltIn):
         saver, graph = target.checkpointer, copy.copy(target)
         durable = isinstance(saver, BaseCheckpointSaver) and not isinstance(saver, InMemorySaver)
         if durable:
-            graph.checkpointer = await _awaitable(saver, config, job)
+            graph.checkpointer = await _with_async_methods(saver, config, job)
         else:
             graph.checkpointer = restore_saver(saver, job.state and job.state["checkpoint"])
         has_begun = await graph.checkpointer.aget_tuple(config) is not None
@@ -57,7 +57,7 @@ class LangGraph(BuiltIn):
             )
 
         if job.state:
-            input = _resumption(job)
+            input = _resume_input(job)
         elif has_begun:
             input = None  # LangGraph then continues the thread that an earlier attempt began.
         else:
@@ -101,7 +101,7 @@ def _thread_id(graph: Any, job: Job) -> str:
     return f"{job.ctx.run}-{digest([job.ctx.key, began], 6)}"
 
 
-async def _awaitable(saver: Any, config: Json, job: Job) -> Any:
+async def _with_async_methods(saver: Any, config: Json, job: Job) -> Any:
     """`SqliteSaver` and `PostgresSaver` are sync only, so return a copy that uses threads."""
     try:
         await saver.aget_tuple(config)
@@ -130,7 +130,7 @@ async def _stream(
     async with aclosing(events):
         async for inner, mode, data in events:
             if mode == "messages" and isinstance(data[0], AIMessage):
-                say(job, data[0])
+                stream_message(job, data[0])
             elif mode == "values" and not inner:
                 output = data
             elif mode == "updates" and not inner and isinstance(data, dict) and INTERRUPT in data:
@@ -175,8 +175,8 @@ def _result(graph: Any, output: Any) -> object:
         if output.get("messages"):
             (last,) = convert_to_messages(output["messages"][-1:])
             if last.type != "human":
-                return unwrapped(last)
-    return unwrapped(output)
+                return messages_as_text(last)
+    return messages_as_text(output)
 
 
 def _review(interrupt: Any) -> Json:
@@ -216,7 +216,7 @@ def _reason(call: Json) -> str:
     return str(call.get("description", "")).partition(f"\n\nTool: {call['name']}\n")[0]
 
 
-def _resumption(job: Job) -> object:
+def _resume_input(job: Job) -> object:
     if answer := job.answers.get(_BREAKPOINT):
         if not answer.approved:
             message = f'"{job.ctx.agent}" stopped at a breakpoint: {answer.verdict}'
@@ -239,10 +239,10 @@ def _decision(call: Json, answer: Answer) -> Json:
     allowed = call["allowed"]
     decline = "respond" if "respond" in allowed and "reject" not in allowed else "reject"
     if not answer.approved:
-        return {"type": decline, "message": refusal(answer)}
+        return {"type": decline, "message": rejection_text(answer)}
     if answer.arguments not in (None, call["args"]):
         if "edit" not in allowed:
-            return {"type": decline, "message": call_again(answer)}
+            return {"type": decline, "message": correction_text(answer)}
     elif "respond" in allowed and (answer.data is not None or "approve" not in allowed):
         reply = answer.verdict if answer.data is None else as_text(answer.data)
         return {"type": "respond", "message": reply}

@@ -34,18 +34,20 @@ from covey.adapters.tool_calls import has_hosted_tools
 from covey.types.errors import ConfigError, CoveyError
 
 # The call under way, and the providers' replies that have been counted for it.
-_call: ContextVar[tuple[Job, list[object]] | None] = ContextVar("llama_index_call", default=None)
+_current_call: ContextVar[tuple[Job, list[object]] | None] = ContextVar(
+    "llama_index_call", default=None
+)
 
 
 class LlamaIndexAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def setup(self) -> None:
-        _listen()
+        _install_meter()
 
     async def run(self, target: Any, job: Job) -> object:
         job.may_have_effects = False
-        token = _call.set((job, []))
+        token = _current_call.set((job, []))
         try:
             if isinstance(target, BaseWorkflowAgent | AgentWorkflow):
                 return await _run_agent(target, job)
@@ -56,7 +58,7 @@ class LlamaIndexAdapter(BuiltIn):
                 return await _chat(target, job)
             return await _query(target, job)
         finally:
-            _call.reset(token)
+            _current_call.reset(token)
 
 
 async def _run_agent(agent: Any, job: Job) -> object:
@@ -165,7 +167,7 @@ def _history(job: Job) -> list[Any]:
 
 class _Meter(BaseEventHandler):
     def handle(self, event: Any, **_: Any) -> None:
-        call = _call.get()
+        call = _current_call.get()
         if not (call and isinstance(event, LLMChatEndEvent | LLMCompletionEndEvent)):
             return
         job, counted = call
@@ -177,6 +179,6 @@ class _Meter(BaseEventHandler):
 
 
 @cache
-def _listen() -> None:
+def _install_meter() -> None:
     """LlamaIndex's handlers are process-wide, so `_Meter` ignores calls that are not covey's."""
     get_dispatcher().add_event_handler(_Meter())

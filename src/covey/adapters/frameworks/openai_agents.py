@@ -8,7 +8,12 @@ from agents import FunctionTool, ModelSettings, RunConfig, RunHooks, Runner, Run
 from covey.adapters.base import BuiltIn, Pause
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
-from covey.adapters.tool_calls import call_again, has_hosted_tools, question_about, refusal
+from covey.adapters.tool_calls import (
+    correction_text,
+    has_hosted_tools,
+    question_about,
+    rejection_text,
+)
 from covey.adapters.usage_counter import Counts, UsageCounter
 from covey.execution.context import frame_of
 from covey.models.responses import file_part
@@ -17,7 +22,7 @@ from covey.types.values import Json, decode, plain
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
-class OpenAIAgents(BuiltIn):
+class OpenAIAgentsAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def run(self, target: Any, job: Job) -> object:
@@ -26,7 +31,7 @@ class OpenAIAgents(BuiltIn):
         job.may_have_effects = False
         result = Runner.run_streamed(
             target,
-            await _resumption(target, job) if job.state else _initial_input(job),
+            await _resume_input(target, job) if job.state else _initial_input(job),
             context=None if job.state else job.ctx.deps,
             max_turns=frame_of(job.ctx).scope.limits.iterations,
             hooks=_ToolWatcher(job),
@@ -94,15 +99,15 @@ def _initial_input(job: Job) -> list[Json]:
     return [*job.history, {"role": "user", "content": content}]
 
 
-async def _resumption(agent: Any, job: Job) -> Any:
+async def _resume_input(agent: Any, job: Job) -> Any:
     state = await RunState.from_json(agent, plain(job.state["run"]), context_override=job.ctx.deps)
     # By position, since calls in agents that are used as tools may share an id.
     for n, item in enumerate(state.get_interruptions()):
         answer = job.answers[str(n)]
         if not answer.approved:
-            state.reject(item, rejection_message=refusal(answer))
+            state.reject(item, rejection_message=rejection_text(answer))
         elif answer.arguments not in (None, _arguments(item)):
-            state.reject(item, rejection_message=call_again(answer))
+            state.reject(item, rejection_message=correction_text(answer))
         else:
             state.approve(item)
     return state

@@ -20,12 +20,12 @@ from pydantic_ai.models import Model
 from covey.adapters.base import BuiltIn, Pause, Question
 from covey.adapters.job import Job
 from covey.adapters.task_parts import MODEL_FILES
-from covey.adapters.tool_calls import has_hosted_tools, question_about, refusal
+from covey.adapters.tool_calls import has_hosted_tools, question_about, rejection_text
 from covey.adapters.usage_counter import Counts, UsageCounter
 from covey.types.values import as_text, decode, encode
 
 
-class PydanticAI(BuiltIn):
+class PydanticAIAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def run(self, target: Any, job: Job) -> object:
@@ -38,7 +38,7 @@ class PydanticAI(BuiltIn):
         job.may_have_effects = type(target) is not Agent
         try:
             result = await target.run(
-                **(_resumption(job) if job.state else _initial_input(job)),
+                **(_resume_input(job) if job.state else _initial_input(job)),
                 output_type=_output_type(target),
                 deps=job.ctx.deps,
                 usage=usage,
@@ -143,16 +143,18 @@ def _pause(result: Any) -> Pause:
     return Pause({"messages": decode(result.all_messages_json()), "external": external}, questions)
 
 
-def _resumption(job: Job) -> dict[str, object]:
+def _resume_input(job: Job) -> dict[str, object]:
     results = DeferredToolResults()
     for id, answer in job.answers.items():
         if id not in job.state["external"]:
             approval = ToolApproved(override_args=answer.arguments)
-            results.approvals[id] = approval if answer.approved else ToolDenied(refusal(answer))
+            results.approvals[id] = (
+                approval if answer.approved else ToolDenied(rejection_text(answer))
+            )
         elif answer.approved:
             results.calls[id] = answer.verdict if answer.data is None else answer.data
         else:
-            results.calls[id] = ToolFailed(refusal(answer))
+            results.calls[id] = ToolFailed(rejection_text(answer))
     history = messages.ModelMessagesTypeAdapter.validate_json(encode(job.state["messages"]))
     return {"message_history": history, "deferred_tool_results": results}
 

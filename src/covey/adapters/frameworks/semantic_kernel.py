@@ -22,7 +22,7 @@ from covey.types.errors import CoveyError
 from covey.types.values import as_text, decode
 
 
-class SemanticKernel(BuiltIn):
+class SemanticKernelAdapter(BuiltIn):
     file_kinds = ("text", "image")
 
     async def run(self, target: Any, job: Job) -> object:

@@ -25,7 +25,7 @@ _FINISHED = ("end_turn", "stop_sequence", "tool_use")
 _locks: WeakKeyDictionary[Agent, threading.Lock] = WeakKeyDictionary()
 
 
-class Strands(BuiltIn):
+class StrandsAdapter(BuiltIn):
     file_kinds = ("text", "image")
 
     async def run(self, target: Any, job: Job) -> object:

@@ -31,7 +31,7 @@ except ImportError as error:
 
 CONNECT_SECONDS = 30
 CANCEL_SECONDS = 3
-FIRST_POLL, MAX_POLL = 0.05, 2.0
+FIRST_POLL_SECONDS, MAX_POLL_SECONDS = 0.05, 2.0
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _INPUT = "input"
 _IN_PROGRESS = ("UNSPECIFIED", "SUBMITTED", "WORKING")
@@ -145,12 +145,12 @@ class _Call:
                 await self._send(_reply(self._job.answers))
         else:
             await self._send(self._initial_parts())
-        wait = FIRST_POLL
+        wait = FIRST_POLL_SECONDS
         while self._state in _IN_PROGRESS:
             if not self._id:
                 raise A2AClientError("it ended its answer without a task or a message")
             await asyncio.sleep(wait)
-            wait = min(wait * 2, MAX_POLL)
+            wait = min(wait * 2, MAX_POLL_SECONDS)
             self._update_from(await self._fetch())
 
     async def cancel(self) -> None:

@@ -18,7 +18,7 @@ from covey.types.variables import VARIABLE, expanded
 FIELDS = ("prompt", "input", "context", "history", "files", "text")
 _PLACEHOLDER = re.compile(r"\{(?P<path>(?P<field>\w+)(?:\.[^.{}\s]+)*)\}")
 # Both in one pass, so that a `${KEY}` in a task is never taken for a variable.
-_EITHER = re.compile(f"{VARIABLE.pattern}|{_PLACEHOLDER.pattern}")
+_VARIABLE_OR_PLACEHOLDER = re.compile(f"{VARIABLE.pattern}|{_PLACEHOLDER.pattern}")
 _ADVICE = 'Pass only what its template names, or add a placeholder such as "{text}" or "{files}".'
 
 
@@ -56,7 +56,7 @@ async def render_template(template: Json, job: Job, env: Mapping[str, str] | Non
             problem = f'"{job.ctx.agent}" needs {{{path}}}, which its task does not have'
             raise InputRefused(problem) from None
 
-    def piece(found: re.Match[str]) -> str:
+    def substitute(found: re.Match[str]) -> str:
         if found["name"] and env is not None:
             return expanded(found[0], env)
         return as_text(value(found["path"])) if found["field"] in FIELDS else found[0]
@@ -69,7 +69,7 @@ async def render_template(template: Json, job: Job, env: Mapping[str, str] | Non
         if not isinstance(part, str):
             return part
         whole = _PLACEHOLDER.fullmatch(part)
-        return value(whole["path"]) if whole else _EITHER.sub(piece, part)
+        return value(whole["path"]) if whole else _VARIABLE_OR_PLACEHOLDER.sub(substitute, part)
 
     result = fill(template)
     job.refuse_dropped(_unused(job, used), _ADVICE)

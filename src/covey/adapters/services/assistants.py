@@ -20,8 +20,8 @@ from covey.types.values import as_text, digest
 _NOTE = "openai-conversation"
 _HOSTED = ("file_search", "code_interpreter", "web_search", "mcp")
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
-_RESERVED = {"model", "instructions", "tools", "input", "stream", "store", "background"}
-_SHARED = {"conversation", "previous_response_id"}
+_RESERVED_KEYS = {"model", "instructions", "tools", "input", "stream", "store", "background"}
+_CONVERSATION_KEYS = {"conversation", "previous_response_id"}
 
 
 class OpenAIAssistant(Options):
@@ -49,12 +49,12 @@ class OpenAIAssistant(Options):
     @field_validator("options")
     @classmethod
     def _check_not_reserved(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        if taken := options.keys() & (_RESERVED | _SHARED):
+        if taken := options.keys() & (_RESERVED_KEYS | _CONVERSATION_KEYS):
             raise ValueError(f"covey decides {min(taken)}. Remove that key.")
         return options
 
 
-class Assistants(BuiltIn):
+class AssistantsAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def run(self, target: OpenAIAssistant, job: Job) -> str:

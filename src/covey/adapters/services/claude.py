@@ -40,7 +40,7 @@ _COUNTS = {
 _INTERRUPT_SECONDS = 2
 
 
-class Claude(BuiltIn):
+class ClaudeAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def check(self, target: ClaudeAgentOptions | None) -> None:

@@ -44,7 +44,7 @@ class CodexAgent(Options):
     """Keys of Codex's `config.toml`."""
 
 
-class Codex(BuiltIn):
+class CodexAdapter(BuiltIn):
     file_kinds = ("text", "image")
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
@@ -56,7 +56,9 @@ class Codex(BuiltIn):
     async def run(self, target: CodexAgent, job: Job) -> str:
         job.may_have_effects = False
         config = self._sdk.CodexConfig(
-            cwd=str(job.ctx.workspace), env=self._variables, config_overrides=self._provider(target)
+            cwd=str(job.ctx.workspace),
+            env=self._variables,
+            config_overrides=self._provider_overrides(target),
         )
         # Not `AsyncCodex`, which takes no handler and accepts any request that reaches it.
         client = self._sdk.CodexClient(config, _decline)
@@ -66,7 +68,7 @@ class Codex(BuiltIn):
         finally:
             await asyncio.shield(job.in_thread(client.close))
 
-    def _provider(self, target: CodexAgent) -> tuple[str, ...]:
+    def _provider_overrides(self, target: CodexAgent) -> tuple[str, ...]:
         """Config overrides without which Codex ignores `OPENAI_*` and uses `codex login`."""
         key, url = self.env.get("OPENAI_API_KEY"), self.env.get("OPENAI_BASE_URL")
         if "model_provider" in target.options or not (key or url):

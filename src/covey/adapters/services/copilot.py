@@ -52,7 +52,7 @@ class CopilotAgent(Options):
     """The SDK's `ProviderConfig`, for a model that is not GitHub's."""
 
 
-class Copilot(BuiltIn):
+class CopilotAdapter(BuiltIn):
     file_kinds = ("text", "image")
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
@@ -92,7 +92,7 @@ class Copilot(BuiltIn):
             )
             try:
                 await client.start()
-                session = await client.create_session(**self._session(target, job))
+                session = await client.create_session(**self._session_options(target, job))
                 reply = await session.send_and_wait(
                     job.transcript, attachments=attachments or None, timeout=_YEAR_SECONDS
                 )
@@ -111,7 +111,7 @@ class Copilot(BuiltIn):
             self.secrets.add(secret)
         return provider or None
 
-    def _session(self, target: CopilotAgent, job: Job) -> dict[str, Any]:
+    def _session_options(self, target: CopilotAgent, job: Job) -> dict[str, Any]:
         action = job.task.input.get("action") if isinstance(job.task.input, dict) else None
         instructions = [target.instructions, _ACTIONS.get(target.action or str(action), "")]
         if job.schema is not None:
@@ -123,12 +123,12 @@ class Copilot(BuiltIn):
             "system_message": {"mode": "append", "content": content} if content else None,
             "working_directory": str(job.ctx.workspace),
             "available_tools": [f"builtin:{t}" for kind in target.allow for t in _TOOLS[kind]],
-            "on_permission_request": partial(self._decide, target, job),
+            "on_permission_request": partial(self._decide_permission, target, job),
             "streaming": True,
             "on_event": partial(_handle_event, job),
         }
 
-    def _decide(self, target: CopilotAgent, job: Job, request: Any, _: object) -> Any:
+    def _decide_permission(self, target: CopilotAgent, job: Job, request: Any, _: object) -> Any:
         allowed = request.kind in target.allow and not request.managed_approval_required
         if allowed and _stays_within(job.ctx.workspace.resolve(), request):
             if request.kind == "write":  # Only writes have effects, and each one asks here.

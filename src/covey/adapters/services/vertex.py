@@ -36,7 +36,7 @@ class VertexAgent(Options):
     """Fields of the SDK's `GenerateContentConfig`."""
 
 
-class Vertex(BuiltIn):
+class VertexAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:

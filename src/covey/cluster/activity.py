@@ -9,6 +9,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from covey.cluster.slots import WorkerSlots
+from covey.cluster.workflow import ACTIVITY
 from covey.journal.errors import Busy, Damaged
 from covey.runtime.commands import RunQueued
 from covey.runtime.manager import RunManager
@@ -31,6 +32,7 @@ class RunActivity:
         self._tasks: set[asyncio.Task[bool]] = set()
         self._draining = False
 
+    @activity.defn(name=ACTIVITY)
     async def advance(self, runs: list[str]) -> None:
         """The activity. If it raises, Temporal gives the same runs to any worker again.
 
@@ -41,8 +43,8 @@ class RunActivity:
         self._tasks |= tasks
         for task in tasks:
             task.add_done_callback(self._tasks.remove)
-        await asyncio.sleep(0)
-        self._slots.has_arrived()
+        await asyncio.sleep(0)  # Lets the tasks join the queue for slots.
+        self._slots.on_chunk_queued()
         while (await asyncio.wait(tasks, timeout=self._heartbeat))[1]:
             activity.heartbeat()
         if left := sum(not task.result() for task in tasks):
@@ -52,12 +54,13 @@ class RunActivity:
                 category=ApplicationErrorCategory.BENIGN,
             )
 
-    async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
+    async def drain(self, seconds: float, skip: asyncio.Event) -> None:
+        """Give the runs `seconds` to end, or until `skip` is set. Then interrupt the rest."""
         self._draining, manager, loop = True, self._manager, asyncio.get_running_loop()
         deadline = loop.time() + seconds
         # A run that only waits for children loses nothing by moving to another worker at once.
         while manager.live.keys() - manager.parents and loop.time() < deadline:
-            if hurry.is_set():
+            if skip.is_set():
                 break
             await asyncio.sleep(DRAIN_POLL_SECONDS)
         for runner in manager.live.values():

@@ -23,20 +23,18 @@ class WorkerSlots(CustomSlotSupplier):
 
     def __init__(self, slots: int, manager: RunManager) -> None:
         self._slots, self._manager = slots, manager
-        manager.become_worker(slots, self.changed)
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
+        manager.become_worker(slots, self._changed.set)
         self._queue = asyncio.Lock()
         self._running = self._waiting = 0
-        self._asking: SlotPermit | None = None
+        self._pending_permit: SlotPermit | None = None
+        """The permit with which Temporal is fetching the next chunk of runs."""
 
-    def changed(self) -> None:
-        self._changed.set()
-
-    def has_arrived(self) -> None:
+    def on_chunk_queued(self) -> None:
         """The runs of the requested chunk have joined the queue."""
-        self._asking = None
-        self.changed()
+        self._pending_permit = None
+        self._changed.set()
 
     @contextlib.asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
@@ -51,12 +49,12 @@ class WorkerSlots(CustomSlotSupplier):
             yield
         finally:
             self._running -= 1
-            self.changed()
+            self._changed.set()
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
-        await self._until(lambda: self._asking is None and self._free > self._waiting)
-        self._asking = SlotPermit()
-        return self._asking
+        await self._until(lambda: self._pending_permit is None and self._free > self._waiting)
+        self._pending_permit = SlotPermit()
+        return self._pending_permit
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> None:
         return None
@@ -66,9 +64,9 @@ class WorkerSlots(CustomSlotSupplier):
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         """Called from one of Temporal's threads, and also when no chunk came."""
-        if ctx.permit is self._asking:
+        if ctx.permit is self._pending_permit:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self.has_arrived)
+                self._loop.call_soon_threadsafe(self.on_chunk_queued)
 
     @property
     def _free(self) -> int:

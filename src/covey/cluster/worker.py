@@ -28,11 +28,11 @@ class Worker:
         """Set once the worker takes runs."""
         self._runtime, self._settings, self._deps = runtime, settings, deps
         self._lease = config.settings.lease
-        self._stopping, self._hurrying = asyncio.Event(), asyncio.Event()
+        self._stopping, self._skip_drain = asyncio.Event(), asyncio.Event()
 
     def stop(self) -> None:
         """Take no more runs. After `engine.drain` seconds, or a second call, hand the rest back."""
-        (self._hurrying if self._stopping.is_set() else self._stopping).set()
+        (self._skip_drain if self._stopping.is_set() else self._stopping).set()
 
     async def run(self) -> None:
         """Take and execute runs until `stop` is called."""
@@ -41,30 +41,27 @@ class Worker:
         client = await manager.services.cluster.scheduler.client()
         await manager.services.store.examine(thorough=False)
 
-        from temporalio import activity, worker as temporal
+        from temporalio import worker as temporal
 
         from covey.cluster.activity import RunActivity
         from covey.cluster.slots import WorkerSlots
-        from covey.cluster.workflow import ACTIVITY, Advance
+        from covey.cluster.workflow import Advance
 
         slots = WorkerSlots(self.slots, manager)
         heartbeat = self._lease / HEARTBEATS_PER_LEASE
         run_activity = RunActivity(manager, slots, self._deps, heartbeat)
 
-        @activity.defn(name=ACTIVITY)
-        async def advance(runs: list[str]) -> None:
-            await run_activity.advance(runs)
-
+        fixed_slots = temporal.FixedSizeSlotSupplier(10)
         poller = temporal.Worker(
             client,
             task_queue=self._settings.queue,
             workflows=[Advance],
-            activities=[advance],
+            activities=[run_activity.advance],
             tuner=temporal.WorkerTuner.create_composite(
-                workflow_supplier=(few := temporal.FixedSizeSlotSupplier(10)),
+                workflow_supplier=fixed_slots,
                 activity_supplier=slots,
-                local_activity_supplier=few,
-                nexus_supplier=few,
+                local_activity_supplier=fixed_slots,
+                nexus_supplier=fixed_slots,
             ),
             # A cached workflow would wait for its worker after that worker has died.
             max_cached_workflows=0,
@@ -78,12 +75,12 @@ class Worker:
         try:
             await asyncio.wait([polling, stopping], return_when="FIRST_COMPLETED")
         except asyncio.CancelledError:
-            self._hurrying.set()
+            self._skip_drain.set()
             raise
         finally:
             waking.cancel()
             stopping.cancel()
             closing = asyncio.create_task(poller.shutdown())
-            await run_activity.drain(self._settings.drain, self._hurrying)
+            await run_activity.drain(self._settings.drain, self._skip_drain)
             await closing
         await polling

@@ -45,7 +45,7 @@ class Pool:
     """An agent that passes its task to `agent`, once one of the pool's slots is free."""
 
     def __init__(self, name: str, /, **keys: Any) -> None:
-        self.name = _named(self, name)
+        self.name = _require_name(self, name)
         self.spec = spec = PoolSpec.of(keys, f'pool "{name}"')
         self.description = spec.description or f"A pool of {name_of(spec.agent)}."
         self.sizing = Sizing(spec.minimum, spec.capacity, spec.scaling)
@@ -93,14 +93,14 @@ class Pool:
         return f"<Pool {self.name}>"
 
 
-def _pool(given: Any) -> Pool | str:
+def _check_pool(given: Any) -> Pool | str:
     if not isinstance(given, Pool | str):
         raise ValueError("should be the name of a pool")
     return given
 
 
 class Route(Options):
-    pool: Annotated[Any, PlainValidator(_pool, json_schema_input_type=str)]
+    pool: Annotated[Any, PlainValidator(_check_pool, json_schema_input_type=str)]
     """The name of the pool."""
     priority: Priority | None = None
     """The priority of this route's tasks. By default, those that no other route names."""
@@ -109,7 +109,7 @@ class Route(Options):
 
     @model_validator(mode="before")
     @classmethod
-    def _just_a_pool(cls, given: Any) -> Any:
+    def _expand_shorthand(cls, given: Any) -> Any:
         return {"pool": given} if isinstance(given, Pool | str) else given
 
 
@@ -127,7 +127,7 @@ class StrategySpec(Options):
     description: str = ""
 
     @model_validator(mode="after")
-    def _shares_are_of_its_pools(self) -> Self:
+    def _check_shares(self) -> Self:
         names = {name_of(route.pool) for route in self.routes}
         if wrong := [name for name in self.shares if name not in names]:
             raise invalid([(("shares", name), unknown("pool", name, names)) for name in wrong])
@@ -138,7 +138,7 @@ class Strategy:
     """An agent that sends each task to one of its pools, by the task's priority."""
 
     def __init__(self, name: str, /, **keys: Any) -> None:
-        self.name = _named(self, name)
+        self.name = _require_name(self, name)
         self.spec = spec = StrategySpec.of(keys, f'strategy "{name}"')
         self._pools = {name_of(route.pool): route.pool for route in spec.routes}
         self.description = spec.description or f"Shares tasks among {', '.join(self._pools)}."
@@ -188,7 +188,7 @@ class Strategy:
         return f"<Strategy {self.name}>"
 
 
-def _named(agent: object, name: object) -> str:
+def _require_name(agent: object, name: object) -> str:
     if not isinstance(name, str) or not name.strip():
         raise ConfigError(f"a {type(agent).__name__} needs a name as its first argument")
     return name

@@ -14,8 +14,8 @@ REFRESH_SECONDS = 0.2
 
 
 class PoolLimiters:
-    def __init__(self, pools: PoolShares) -> None:
-        self._pools = pools
+    def __init__(self, shares: PoolShares) -> None:
+        self._shares = shares
         self._holder = token_hex(4)
         self._limiters: dict[str, PoolLimiter] = {}
         self._refresh_tasks: dict[str, asyncio.Task[None]] = {}
@@ -34,7 +34,7 @@ class PoolLimiters:
 
     def slot(self, pool: str, sizing: Sizing, priority: Priority) -> PoolSlot:
         if (limiter := self._limiters.get(pool)) is None:
-            limiter = self._limiters[pool] = PoolLimiter(pool, sizing, self._open)
+            limiter = self._limiters[pool] = PoolLimiter(pool, sizing, self._start_refreshing)
         limiter.sizing = sizing
         return PoolSlot(limiter, priority)
 
@@ -45,16 +45,16 @@ class PoolLimiters:
             with contextlib.suppress(JournalError):
                 await self._refresh(self._limiters[pool])
 
-    def _open(self, limiter: PoolLimiter) -> None:
+    def _start_refreshing(self, limiter: PoolLimiter) -> None:
         if limiter.pool not in self._refresh_tasks:
             self._refresh_tasks[limiter.pool] = asyncio.create_task(self._keep_refreshed(limiter))
 
     async def _keep_refreshed(self, limiter: PoolLimiter) -> None:
         try:
             while (is_busy := await self._refresh(limiter)) or limiter.queue:  # noqa: ASYNC110
-                await asyncio.sleep(REFRESH_SECONDS * is_busy)
+                await asyncio.sleep(REFRESH_SECONDS if is_busy else 0)
         except JournalError as error:
-            limiter.refuse(error)
+            limiter.fail_waiters(error)
         finally:
             limiter.slots = 0
             del self._refresh_tasks[limiter.pool]
@@ -70,7 +70,7 @@ class PoolLimiters:
             limiter.throttled,
         )
         limiter.throttled = False
-        slots = await self._pools.share(limiter.pool, self._holder, limiter.sizing, demand)
+        slots = await self._shares.share(limiter.pool, self._holder, limiter.sizing, demand)
         limiter.resize(min(slots, self._max_slots))
         limiter.is_full = is_busy and slots < min(self._max_slots, demand.running + demand.waiting)
         self._on_refresh()

@@ -1,7 +1,7 @@
 """Each pool's size, and how its slots are shared among the processes that use it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from covey.journal.connection import Db
 from covey.journal.database import Database
@@ -14,6 +14,13 @@ class Use:
     running: int
     waiting: int
     processes: int
+
+
+class _Share(NamedTuple):
+    holder: str
+    slots: int
+    running: int
+    waiting: int
 
 
 class PoolShares:
@@ -32,9 +39,9 @@ class PoolShares:
             self._owners.enrol()
             db.lock(f"pool/{pool}")
             name, mine = db.keyring.seal_name(pool), f"{self._owners.name}/{holder}"
-            others = [row for row in self._shares(db, pool, sweep=True) if row[0] != mine]
+            others = [each for each in self._shares(db, pool, sweep=True) if each.holder != mine]
             db.execute("DELETE FROM pool_shares WHERE pool = ? AND holder = ?", (name, mine))
-            wants = {who: running + waiting for who, _, running, waiting in others}
+            wants = {each.holder: each.running + each.waiting for each in others}
             wants[mine] = demand.running + demand.waiting
             size = sizing.next(
                 _size(db, pool), sum(wants.values()), db.clock.now(), throttled=demand.throttled
@@ -46,13 +53,11 @@ class PoolShares:
             )
             if not (wants[mine] or demand.slots):
                 return 0
-            free = size.slots - sum(slots for _, slots, *_ in others)
-            slots = max(
-                0,
-                min(_fair_shares(size.slots, wants, db.clock.now())[mine], max(free, demand.slots)),
-            )
-            row = (name, mine, max(slots, demand.slots), demand.running, demand.waiting)
-            db.execute("INSERT INTO pool_shares VALUES (?, ?, ?, ?, ?)", row)
+            free = size.slots - sum(each.slots for each in others)
+            fair = _fair_shares(size.slots, wants, db.clock.now())[mine]
+            slots = min(fair, max(free, demand.slots))
+            share = _Share(mine, max(slots, demand.slots), demand.running, demand.waiting)
+            db.execute("INSERT INTO pool_shares VALUES (?, ?, ?, ?, ?)", (name, *share))
             return slots
 
         return await self._database.submit(work, "write")
@@ -60,20 +65,23 @@ class PoolShares:
     async def use(self, pool: str, sizing: Sizing) -> Use:
         def work(db: Db) -> Use:
             shares = self._shares(db, pool, sweep=False)
-            running, waiting = sum(row[2] for row in shares), sum(row[3] for row in shares)
+            running = sum(each.running for each in shares)
+            waiting = sum(each.waiting for each in shares)
             return Use(sizing.bounded(_size(db, pool)), running, waiting, len(shares))
 
         return await self._database.submit(work)
 
-    def _shares(self, db: Db, pool: str, *, sweep: bool) -> Sequence[tuple[str, int, int, int]]:
+    def _shares(self, db: Db, pool: str, *, sweep: bool) -> list[_Share]:
         """The shares of live processes. With `sweep`, the other shares are deleted."""
         name, live = db.keyring.seal_name(pool), []
         query = "SELECT holder, seats, running, waiting FROM pool_shares WHERE pool = ?"
-        for row in db.execute(query, (name,)).fetchall():
-            if self._owners.alive(db, row[0].partition("/")[0]):
-                live.append(row)
+        for share in map(_Share._make, db.execute(query, (name,)).fetchall()):
+            if self._owners.alive(db, share.holder.partition("/")[0]):
+                live.append(share)
             elif sweep:
-                db.execute("DELETE FROM pool_shares WHERE pool = ? AND holder = ?", (name, row[0]))
+                db.execute(
+                    "DELETE FROM pool_shares WHERE pool = ? AND holder = ?", (name, share.holder)
+                )
         return live
 
 

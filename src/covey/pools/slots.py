@@ -115,13 +115,13 @@ class PoolLimiter:
         if self.running < self.slots:
             self.running += 1
             return
-        turn = asyncio.get_running_loop().create_future()
-        self.queue.add(turn, priority)
+        waiter = asyncio.get_running_loop().create_future()
+        self.queue.add(waiter, priority)
         self._on_demand(self)
         try:
-            await turn
+            await waiter
         except asyncio.CancelledError:
-            if not (turn.cancelled() or turn.exception()):
+            if not (waiter.cancelled() or waiter.exception()):
                 self.release()
             raise
 
@@ -129,36 +129,35 @@ class PoolLimiter:
         self.running -= 1
         self.resize(self.slots)
 
-    def refuse(self, error: Exception) -> None:
-        """Fail all waiting tasks with `error`."""
+    def fail_waiters(self, error: Exception) -> None:
         while self.queue:
-            if not (turn := self.queue.pop()).done():
-                turn.set_exception(error)
+            if not (waiter := self.queue.pop()).done():
+                waiter.set_exception(error)
 
     def resize(self, slots: int) -> None:
         self.slots = slots
         while self.running < slots and self.queue:
-            if not (turn := self.queue.pop()).done():
+            if not (waiter := self.queue.pop()).done():
                 self.running += 1
-                turn.set_result(None)
+                waiter.set_result(None)
 
 
 class PoolSlot:
     def __init__(self, limiter: PoolLimiter, priority: Priority) -> None:
         self.pool, self._limiter, self._priority = limiter.pool, limiter, priority
-        self._taken = False
-        self._taking = asyncio.Lock()
+        self._is_held = False
+        self._acquiring = asyncio.Lock()
 
     async def acquire(self) -> None:
-        if not self._taken:
-            async with self._taking:
-                if not self._taken:
+        if not self._is_held:
+            async with self._acquiring:
+                if not self._is_held:
                     await self._limiter.acquire(self._priority)
-                    self._taken = True
+                    self._is_held = True
 
     def release(self) -> None:
-        if self._taken:
-            self._taken = False
+        if self._is_held:
+            self._is_held = False
             self._limiter.release()
 
     def report_rate_limit(self) -> None:

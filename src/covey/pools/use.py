@@ -1,7 +1,7 @@
 """How full the pools are, as the command line, the page and the API show it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from covey.execution.protocols import Agent
 from covey.pools.agents import Pool
@@ -24,9 +24,14 @@ class PoolUse:
 
 
 async def pool_use(agents: Iterable[Agent], shares: PoolShares) -> list[PoolUse]:
-    found = []
-    for pool in [each for each in agents if isinstance(each, Pool)]:
-        use, spec = await shares.use(pool.name, pool.sizing), pool.spec
-        slots = (use.running, use.waiting, use.size, spec.minimum, spec.capacity)
-        found.append(PoolUse(pool.name, name_of(spec.agent), *slots, use.processes))
-    return sorted(found, key=lambda each: each.name)
+    pools = [each for each in agents if isinstance(each, Pool)]
+    return [
+        PoolUse(
+            name=pool.name,
+            agent=name_of(pool.spec.agent),
+            minimum=pool.spec.minimum,
+            capacity=pool.spec.capacity,
+            **asdict(await shares.use(pool.name, pool.sizing)),
+        )
+        for pool in sorted(pools, key=lambda each: each.name)
+    ]

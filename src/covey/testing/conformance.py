@@ -40,14 +40,14 @@ class Brain:
     def __init__(self) -> None:
         self.heard: list[str] = []
         self.reply: Callable[[str], str] = lambda heard: "The answer is marigold."
-        self._asked, self._go = threading.Event(), threading.Event()
-        self._go.set()
+        self._was_asked, self._may_answer = threading.Event(), threading.Event()
+        self._may_answer.set()
 
     def answer(self, heard: str) -> str:
         """`heard` is all the text that reached the model. This may block, and may raise."""
         self.heard.append(heard)
-        self._asked.set()
-        if not self._go.wait(TIMEOUT):
+        self._was_asked.set()
+        if not self._may_answer.wait(TIMEOUT):
             raise TimeoutError("the event loop was blocked while the agent waited for its answer")
         return self.reply(heard)
 
@@ -62,11 +62,12 @@ def _test(test: Callable[[S], Awaitable[None]]) -> Callable[[S], None]:
             try:
                 await test(self)
             finally:
-                self.brain._go.set()
+                self.brain._may_answer.set()
 
     def run(self: S) -> None:
         asyncio.run(run_async(self))
 
+    # With `__wrapped__`, pytest would inspect the async function in place of `run`.
     wraps(test)(run).__dict__.pop("__wrapped__")
     return run
 
@@ -91,8 +92,8 @@ class _Suite:
         runtime.add(NAME, subject)
         return runtime
 
-    async def _asked(self) -> None:
-        assert await asyncio.to_thread(self.brain._asked.wait, TIMEOUT), "it never asked"
+    async def _until_asked(self) -> None:
+        assert await asyncio.to_thread(self.brain._was_asked.wait, TIMEOUT), "it never asked"
 
 
 def _fail(heard: str) -> str:
@@ -181,11 +182,11 @@ class Basics(_Suite):
 
     @_test
     async def test_the_event_loop_goes_on_while_it_waits(self) -> None:
-        self.brain._go.clear()
+        self.brain._may_answer.clear()
         running = await self._runtime(self.make(self.brain)).start(NAME, "Go.")
 
-        await self._asked()
-        self.brain._go.set()
+        await self._until_asked()
+        self.brain._may_answer.set()
 
         assert "marigold" in _text_of(await running)
         assert len(self.brain.heard) == 1, "it had to ask again"
@@ -195,10 +196,10 @@ class Basics(_Suite):
         runtime = self._runtime(self.make(self.brain))
         await runtime.run(NAME, "First.")  # This may start long-lived tasks.
         lasting = asyncio.all_tasks()
-        self.brain._asked.clear()
-        self.brain._go.clear()
+        self.brain._was_asked.clear()
+        self.brain._may_answer.clear()
         running = await runtime.start(NAME, "Go.")
-        await self._asked()
+        await self._until_asked()
 
         await runtime.cancel(running.id)
 
@@ -206,7 +207,7 @@ class Basics(_Suite):
         if left := asyncio.all_tasks() - lasting:
             left = (await asyncio.wait(left, timeout=TIMEOUT / 4))[1]
         assert not left, f"these went on after the cancel: {left}"
-        self.brain._go.set()
+        self.brain._may_answer.set()
         assert "marigold" in _text_of(await runtime.run(NAME, "Again."))
 
 

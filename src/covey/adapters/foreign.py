@@ -237,8 +237,8 @@ def _classify(error: Exception, job: Job) -> CoveyError:
     if failure.kind == "unknown_outcome":
         return CoveyError(failure.message, kind=failure.kind, partial=work)
     # After a pause the agent is halfway, even if this call has done nothing.
-    is_first_call = not job.answers or isinstance(error, ConfigError)
-    if isinstance(error, InputRefused) or (is_first_call and not job.may_have_effects):
+    can_restart = not job.answers or isinstance(error, ConfigError)
+    if isinstance(error, InputRefused) or (can_restart and not job.may_have_effects):
         return NothingDone(failure.message, kind=failure.kind, partial=work)
     if any(answer.approved for answer in job.answers.values()):
         # An approval covers one execution, and a retry would give the framework the same approval.

@@ -123,9 +123,8 @@ class Job:
         """
         counts = (input_tokens, output_tokens, cached_tokens, cache_write_tokens)
         input, output, cached, written = (max(int(each or 0), 0) for each in counts)
-        usage = Usage(
-            input, output, cached, written, None if cost_usd is None else Decimal(str(cost_usd))
-        )
+        cost = None if cost_usd is None else Decimal(str(cost_usd))
+        usage = Usage(input, output, cached, written, cost)
         if usage.tokens or usage.cost_usd:
             self._call_on_loop(partial(self._meter.add, frame_of(self.ctx), model, usage))
 

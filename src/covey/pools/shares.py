@@ -7,6 +7,8 @@ from covey.journal.connection import Db
 from covey.journal.database import Database
 from covey.pools.slots import Demand, Size, Sizing
 
+_DELETE_SHARE = "DELETE FROM pool_shares WHERE pool = ? AND holder = ?"
+
 
 @dataclass(frozen=True, slots=True)
 class Use:
@@ -40,7 +42,7 @@ class PoolShares:
             db.lock(f"pool/{pool}")
             name, mine = db.keyring.seal_name(pool), f"{self._owners.name}/{holder}"
             others = [each for each in self._shares(db, pool, sweep=True) if each.holder != mine]
-            db.execute("DELETE FROM pool_shares WHERE pool = ? AND holder = ?", (name, mine))
+            db.execute(_DELETE_SHARE, (name, mine))
             wants = {each.holder: each.running + each.waiting for each in others}
             wants[mine] = demand.running + demand.waiting
             size = sizing.next(
@@ -79,9 +81,7 @@ class PoolShares:
             if self._owners.alive(db, share.holder.partition("/")[0]):
                 live.append(share)
             elif sweep:
-                db.execute(
-                    "DELETE FROM pool_shares WHERE pool = ? AND holder = ?", (name, share.holder)
-                )
+                db.execute(_DELETE_SHARE, (name, share.holder))
         return live
 
 

@@ -123,12 +123,12 @@ class ComputerAgent(ChromiumAgent):
         return _DesktopSession(self._screen) if self._screen else BrowserSession(self._chromium)
 
     def _tools(self, session: "BrowserSession | _DesktopSession") -> list[Tool]:
+        actions = _Actions(session)
         if isinstance(session, BrowserSession):
-            actions = _Actions(session)
             tools = (replace(each, untrusted=True) for each in actions.tools(ask=False))
             return [*tools, session.navigate_tool()]
         # On a desktop, the mouse and the keyboard can do whatever a shell can, and unconfined.
-        return _Actions(session).tools(ask=True)
+        return actions.tools(ask=True)
 
 
 class _DesktopSession(Session):

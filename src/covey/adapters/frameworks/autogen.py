@@ -46,7 +46,7 @@ _STATEFUL = (
     TeamTool,
 )
 # These act only when a model asks for a tool. Any other agent or team may run code of its own.
-_ACT_ONLY_THROUGH_TOOLS = (
+_TOOL_DRIVEN = (
     AssistantAgent,
     GraphFlow,
     MagenticOneGroupChat,
@@ -130,7 +130,7 @@ class _Copier:
         if not isinstance(value, _STATEFUL):
             return value
         self.has_hidden_effects |= (
-            isinstance(value, ChatAgent | Team) and type(value) not in _ACT_ONLY_THROUGH_TOOLS
+            isinstance(value, ChatAgent | Team) and type(value) not in _TOOL_DRIVEN
         )
         if id(value) not in self._copies:
             clone = self._copies[id(value)] = copy(value)

@@ -70,10 +70,10 @@ async def _run_pipeline(pipeline: Any, job: Job) -> object:
     try:
         async with aclosing(pipeline.run_async_generator(data, set(components))) as progress:
             async for outputs in progress:
-                _report_components_usage(components, latest, job)
+                _report_outputs(components, latest, job)
                 latest = outputs
     except BaseException:
-        _report_components_usage(components, latest, job)
+        _report_outputs(components, latest, job)
         raise
 
     results: dict[str, Any] = {}
@@ -180,22 +180,20 @@ class _MeteredGenerator:
             outputs = await self._job.in_thread(self._generator.run, **inputs)
         if any(reply.tool_calls for reply in outputs["replies"]):
             self._job.may_have_effects = True
-        _report_replies_usage(outputs["replies"], self._job)
+        _report_replies(outputs["replies"], self._job)
         return outputs
 
 
-def _report_components_usage(
-    components: Mapping[str, Any], outputs: Mapping[str, Any], job: Job
-) -> None:
+def _report_outputs(components: Mapping[str, Any], outputs: Mapping[str, Any], job: Job) -> None:
     for name, output in outputs.items():
         if isinstance(components[name], Agent):
             model = getattr(components[name].chat_generator, "model", None)
             report_usage(job, output.get("token_usage") or {}, model)
         elif type(components[name]).__name__.endswith("Generator"):
-            _report_replies_usage(output.get("replies", []), job)
+            _report_replies(output.get("replies", []), job)
 
 
-def _report_replies_usage(replies: list[Any], job: Job) -> None:
+def _report_replies(replies: list[Any], job: Job) -> None:
     """Each of one call's replies carries the usage of the whole call."""
     if replies and isinstance(replies[0], ChatMessage):
         report_usage(job, replies[0].meta.get("usage") or {}, replies[0].meta.get("model"))

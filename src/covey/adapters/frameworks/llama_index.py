@@ -34,9 +34,7 @@ from covey.adapters.tool_calls import has_hosted_tools
 from covey.types.errors import ConfigError, CoveyError
 
 # The call under way, and the providers' replies that have been counted for it.
-_current_call: ContextVar[tuple[Job, list[object]] | None] = ContextVar(
-    "llama_index_call", default=None
-)
+_call: ContextVar[tuple[Job, list[object]] | None] = ContextVar("llama_index_call", default=None)
 
 
 class LlamaIndexAdapter(BuiltIn):
@@ -47,7 +45,7 @@ class LlamaIndexAdapter(BuiltIn):
 
     async def run(self, target: Any, job: Job) -> object:
         job.may_have_effects = False
-        token = _current_call.set((job, []))
+        token = _call.set((job, []))
         try:
             if isinstance(target, BaseWorkflowAgent | AgentWorkflow):
                 return await _run_agent(target, job)
@@ -58,7 +56,7 @@ class LlamaIndexAdapter(BuiltIn):
                 return await _chat(target, job)
             return await _query(target, job)
         finally:
-            _current_call.reset(token)
+            _call.reset(token)
 
 
 async def _run_agent(agent: Any, job: Job) -> object:
@@ -167,7 +165,7 @@ def _history(job: Job) -> list[Any]:
 
 class _Meter(BaseEventHandler):
     def handle(self, event: Any, **_: Any) -> None:
-        call = _current_call.get()
+        call = _call.get()
         if not (call and isinstance(event, LLMChatEndEvent | LLMCompletionEndEvent)):
             return
         job, counted = call

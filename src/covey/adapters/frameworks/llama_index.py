@@ -41,7 +41,7 @@ class LlamaIndexAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     async def setup(self) -> None:
-        _listen()
+        _install_meter()
 
     async def run(self, target: Any, job: Job) -> object:
         job.may_have_effects = False
@@ -122,7 +122,7 @@ def _calls_tools(event: Any) -> bool:
 def _answer(result: Any) -> object:
     if isinstance(result, AgentOutput):
         structured = result.structured_response
-        return result.response.content or "" if structured is None else structured
+        return (result.response.content or "") if structured is None else structured
     if isinstance(result, StopEvent):
         return {name: getattr(result, name) for name in type(result).model_fields}
     return result
@@ -177,6 +177,6 @@ class _Meter(BaseEventHandler):
 
 
 @cache
-def _listen() -> None:
+def _install_meter() -> None:
     """LlamaIndex's handlers are process-wide, so `_Meter` ignores calls that are not covey's."""
     get_dispatcher().add_event_handler(_Meter())

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from covey.adapters.base import BuiltIn
 from covey.adapters.job import Job
-from covey.adapters.services.sdk import import_sdk, secrets_in, variables
+from covey.adapters.services.sdk import import_sdk, register_credentials, variables_with_prefix
 from covey.adapters.usage_counter import UsageCounter
 from covey.agents.output import Output
 from covey.models.schemas import GPT, strict
@@ -44,20 +44,21 @@ class CodexAgent(Options):
     """Keys of Codex's `config.toml`."""
 
 
-class Codex(BuiltIn):
+class CodexAdapter(BuiltIn):
     file_kinds = ("text", "image")
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
         super().__init__(folder, env, secrets)
         self._sdk = import_sdk("openai_codex.client", "openai-codex")
-        self._variables = variables(env, "OPENAI_", "CODEX_")
-        for secret in secrets_in(self._variables):
-            secrets.add(secret)
+        self._variables = variables_with_prefix(env, "OPENAI_", "CODEX_")
+        register_credentials(self._variables, secrets)
 
     async def run(self, target: CodexAgent, job: Job) -> str:
         job.may_have_effects = False
         config = self._sdk.CodexConfig(
-            cwd=str(job.ctx.workspace), env=self._variables, config_overrides=self._provider(target)
+            cwd=str(job.ctx.workspace),
+            env=self._variables,
+            config_overrides=self._provider_overrides(target),
         )
         # Not `AsyncCodex`, which takes no handler and accepts any request that reaches it.
         client = self._sdk.CodexClient(config, _decline)
@@ -67,7 +68,7 @@ class Codex(BuiltIn):
         finally:
             await asyncio.shield(job.in_thread(client.close))
 
-    def _provider(self, target: CodexAgent) -> tuple[str, ...]:
+    def _provider_overrides(self, target: CodexAgent) -> tuple[str, ...]:
         """Config overrides without which Codex ignores `OPENAI_*` and uses `codex login`."""
         key, url = self.env.get("OPENAI_API_KEY"), self.env.get("OPENAI_BASE_URL")
         if "model_provider" in target.options or not (key or url):

@@ -36,7 +36,7 @@ class VertexAgent(Options):
     """Fields of the SDK's `GenerateContentConfig`."""
 
 
-class Vertex(BuiltIn):
+class VertexAdapter(BuiltIn):
     file_kinds = MODEL_FILES
 
     def __init__(self, folder: Path, env: Mapping[str, str], secrets: Secrets) -> None:
@@ -137,7 +137,8 @@ class _Reply:
                 self._problem = f"it called {call.name}. Give functions to a ModelAgent"
             elif part.text:
                 self._job.say(part.text, thinking=bool(part.thought))
-                self._texts += [] if part.thought else [part.text]
+                if not part.thought:
+                    self._texts.append(part.text)
 
     def report(self, model: str) -> None:
         if usage := self._usage:

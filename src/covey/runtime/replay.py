@@ -18,7 +18,6 @@ from covey.execution.calls import (
 )
 from covey.execution.cancelled import until_cancelled_again
 from covey.execution.context import call_agent, frame_of
-from covey.execution.execution import Execution
 from covey.execution.frame import Frame
 from covey.execution.middleware.hooks import hooks
 from covey.execution.middleware.perform import perform
@@ -31,12 +30,12 @@ from covey.execution.middleware.record import (
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.execution.undo import UndoFunction, with_variables_as_now
-from covey.execution.waits import Approver
 from covey.journal.export import read_run
 from covey.journal.store import Store
 from covey.runtime.manager import RunManager
 from covey.runtime.offline import NullWriter, offline_services
 from covey.runtime.replay_hooks import hook_difference, without_watchers
+from covey.runtime.rerun import execute, is_answered_from_record, offline_execution
 from covey.runtime.run_options import RUN_ID
 from covey.types import events as ev
 from covey.types.conversation import START_INSTRUCTIONS_NOTE
@@ -68,7 +67,7 @@ async def recorded_events(store: Store, run: str | os.PathLike[str]) -> list[ev.
 async def replay(manager: RunManager, events: Sequence[ev.Event], deps: Any) -> Replay:
     middleware = without_watchers(manager.services.config.middleware)
     recorded = RunState(events)
-    lacks_deps = recorded.started.has_deps and deps is None  # Which the hooks may need.
+    lacks_deps = recorded.started.has_deps and deps is None  # The hooks may need them.
     replayer = _Replayer(recorded, manager.services.secrets, None if lacks_deps else middleware)
     outcome = await _execute(manager, replayer, deps)
     return Replay(outcome, replayer.differences or replayer.differences_at_end(outcome))
@@ -92,20 +91,8 @@ async def _execute(manager: RunManager, replayer: "_Replayer", deps: Any) -> Out
     services = offline_services(manager)
     services.agent(started.agent)
     chain = compose([replayer, record, hooks(services.config.middleware)], perform)
-    workspace = services.config.workspace
-    run = Execution(
-        RunState([started]),
-        NullWriter(),
-        services,
-        chain,
-        workspace=workspace,
-        approver=Approver(),
-        deps=deps,
-    )
-    task = Task.from_json(recorded.root.input if recorded.root else started.task)
-    return await run.execute(
-        lambda top: call_agent(top.child(started.agent), started.agent, task, check=False)
-    )
+    run = offline_execution(services, RunState([started]), NullWriter(), chain, deps)
+    return await execute(run, recorded.root.input if recorded.root else started.task)
 
 
 class _Replayer:
@@ -117,7 +104,7 @@ class _Replayer:
         secrets: Secrets,
         middleware: Sequence[tuple[int, Middleware]] | None = None,
     ) -> None:
-        """With `middleware`, what it does to those calls is compared too."""
+        """With `middleware`, what the hooks do to the answered calls is compared too."""
         self.recorded, self._middleware = recorded, middleware
         self._secrets = secrets
         self._reached: set[str] = set()
@@ -132,7 +119,7 @@ class _Replayer:
             await self._unrecorded(call)
         self._reached.add(frame.key)
         if not frame.keep_on_change and (changes := _input_diff(call, past)):
-            await self._report(frame, f"{frame.key}: the {_what(call)} changed\n{changes}")
+            await self._report(frame, f"{frame.key}: the {_input_noun(call)} changed\n{changes}")
         if isinstance(call, ToolCall) and call.target.undo:
             self.undo_functions[frame.key] = with_variables_as_now(call.target.undo)
         if past.status == "cancelled":
@@ -140,15 +127,13 @@ class _Replayer:
             await self._report(frame, f"{frame.key}: was cancelled in the record, but not now")
 
         step = frame.state
-        timed_out = past.error is not None and past.error.kind == "timeout"
-        refused = past.error is not None and not past.children and call.action == "tool"
-        if is_leaf(call) or timed_out or refused or past.adopted or call.action == "step":
+        if is_answered_from_record(call, past):
             self._served.add(frame.key)
             if not past.finished:  # The recorded run ends here.
                 await frame.run.block_forever(frame)
             if is_leaf(call):
                 await self._compare_hooks(call, past)
-                await self._agents_below(frame, past)
+                await self._replay_child_agents(frame, past)
             await in_recorded_order(frame, past)
             step.status, step.action, step.timed_out = past.status, past.action, past.timed_out
             step.value, step.error, step.notes = past.value, past.error, past.notes
@@ -174,7 +159,7 @@ class _Replayer:
         ):
             await self._report(frame_of(call.ctx), f"{past.key}: {difference}")
 
-    async def _agents_below(self, frame: Frame, tool: StepState) -> None:
+    async def _replay_child_agents(self, frame: Frame, tool: StepState) -> None:
         """The tool is not run, but the agents that it called are, with their recorded tasks."""
         for name, past in tool.children.items():
             if past.action == "agent" and past.finished and past.name in frame.run.services.agents:
@@ -186,8 +171,8 @@ class _Replayer:
         if root is None or not root.finished:
             return []
         found = [f"{step.key}: was recorded, but is not called now" for step in self._missed(root)]
-        then = _ending(root.error, root.value)
-        now = _ending(outcome.error, outcome.result)
+        then = _result_or_error(root.error, root.value)
+        now = _result_or_error(outcome.error, outcome.result)
         if changes := diff(*map(self._secrets.mask, (then, now))):
             found.append(f"{root.key}: the result changed\n{changes}")
         return found
@@ -203,22 +188,16 @@ class _Replayer:
     async def _unrecorded(self, call: Call) -> NoReturn:
         frame = frame_of(call.ctx)
         parent = self.recorded.steps.get(frame.key.rpartition("/")[0])
-        if (
-            parent
-            and not parent.finished
-            and all(each.key in self._reached for each in parent.children.values())
-        ):
-            await frame.run.block_forever(frame)  # The recorded run had not got this far.
-        # An unnamed step's key holds a hash of its input, so a changed one looks like a new one.
-        for past in parent.children.values() if parent else ():
-            twin = (past.action, past.name) == (call.action, call.name)
-            if twin and past.key not in self._reached and (changes := _input_diff(call, past)):
-                await self._report(frame, f"{past.key}: the {_what(call)} changed\n{changes}")
-        others = [
-            f"{past.action} {past.name}"
-            for past in (parent.children.values() if parent else ())
-            if past.key not in self._reached
-        ]
+        siblings = parent.children.values() if parent else ()
+        unreached = [each for each in siblings if each.key not in self._reached]
+        if parent and not (parent.finished or unreached):  # The recorded run had not got this far.
+            await frame.run.block_forever(frame)
+        # An unnamed step's key holds a hash of its input, so a changed step looks like a new step.
+        for past in unreached:
+            is_similar = (past.action, past.name) == (call.action, call.name)
+            if is_similar and (changes := _input_diff(call, past)):
+                await self._report(frame, f"{past.key}: the {_input_noun(call)} changed\n{changes}")
+        others = [f"{past.action} {past.name}" for past in unreached]
         instead = f"; the record has {clip(', '.join(others), 200)}" if others else ""
         await self._report(
             frame, f"{frame.key}: {call.action} {call.name} is called now, but was not{instead}"
@@ -229,11 +208,11 @@ class _Replayer:
         await frame.run.suspend_with_error(frame, Failure("changed", difference.partition("\n")[0]))
 
 
-def _what(call: Call) -> str:
+def _input_noun(call: Call) -> str:
     return {"agent": "task", "model": "request"}.get(call.action, "input")
 
 
-def _ending(error: Failure | None, result: Json) -> Json:
+def _result_or_error(error: Failure | None, result: Json) -> Json:
     return {"error": error.kind} if error else {"result": result}
 
 

@@ -10,6 +10,7 @@ from covey.execution.middleware.hooks import code_digest, hooks
 from covey.execution.middleware.record import input_of
 from covey.execution.screening import HOOKS_CHANGED_INPUT, HOOKS_SET_RESULT, result_was_withheld
 from covey.execution.step_state import StepState
+from covey.runtime.rerun import recorded_value
 from covey.types.diff import diff
 from covey.types.errors import Failure, step_error
 from covey.types.messages import Reply
@@ -24,7 +25,7 @@ def without_watchers(given: Sequence[tuple[int, Middleware]]) -> list[tuple[int,
 async def hook_difference(
     given: Sequence[tuple[int, Middleware]], call: Call, past: StepState
 ) -> str | None:
-    """How the hooks treat the call otherwise than the recorded ones did."""
+    """How today's hooks treat the call differently from the recorded hooks, if they do."""
     frame, made = frame_of(call.ctx), list[Call]()
     mask = frame.run.services.secrets.mask
 
@@ -32,7 +33,7 @@ async def hook_difference(
         made.append(changed)
         if past.error:
             raise step_error(past.key, past.error, None)
-        return Reply.from_json(past.value) if isinstance(call, ModelCall) else plain(past.value)
+        return recorded_value(call, past)
 
     before = plain(input_of(call))  # A hook may change the arguments in place.
     try:

@@ -5,27 +5,24 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from covey.execution.calls import AgentCall, Call, Proceed, compose
-from covey.execution.context import call_agent, frame_of
-from covey.execution.execution import Execution
+from covey.execution.context import frame_of
 from covey.execution.middleware.hooks import hooks
 from covey.execution.middleware.perform import perform
 from covey.execution.middleware.record import record
 from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
-from covey.execution.waits import Approver
 from covey.journal.listing import RunInfo, Selection
 from covey.runtime.manager import RunManager
 from covey.runtime.offline import NullWriter, offline_services
+from covey.runtime.rerun import MAX_SECONDS, execute_with_timeout, offline_execution
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
 from covey.types.errors import ConfigError, CoveyError, Failure, NotFound, StepError
 from covey.types.outcome import UNFINISHED, Outcome
-from covey.types.task import Task
 from covey.workflows.definitions import DEFINITIONS
 
-RUNS_AT_ONCE = 20
-MAX_SECONDS = 60
+CONCURRENCY = 20
 
 Verdict = Literal["ok", "changed", "broken", "unchecked"]
 
@@ -40,7 +37,7 @@ class RunCheck:
     detail: str = ""
 
 
-class _StopAtWork:
+class _BlockNewWork:
     """A middleware that lets a call run only if it has recorded steps to compare."""
 
     def __init__(self, recorded: set[str]) -> None:
@@ -85,7 +82,7 @@ async def check_runs(manager: RunManager, deps: Any) -> list[RunCheck]:
         for info in left:
             found[info.run] = await _check(services, info, deps)
 
-    await asyncio.gather(*(work() for _ in range(RUNS_AT_ONCE)))
+    await asyncio.gather(*(work() for _ in range(CONCURRENCY)))
     return [check for info in runs if (check := found[info.run])]
 
 
@@ -111,24 +108,15 @@ async def _try_to_resume(
     started, root = state.started, state.root
     services.agent(started.agent, root.definition if root else None)
     state.apply(state.stamped(ev.RunResumed(terms=state.terms), services.clock.now()))
-    had_ended, guard = bool(root and root.finished), _StopAtWork(set(state.steps))
+    had_ended, guard = bool(root and root.finished), _BlockNewWork(set(state.steps))
     chain = compose([record, guard, hooks(services.config.middleware)], perform)
-    workspace = services.config.workspace
-    run = Execution(
-        state, NullWriter(), services, chain, workspace=workspace, approver=Approver(), deps=deps
-    )
-    task = Task.from_json(root.input if root and root.input is not None else started.task)
-    limit = asyncio.get_running_loop().call_later(MAX_SECONDS, run.stop, "interrupted")
-    try:
-        outcome = await run.execute(
-            lambda top: call_agent(top.child(started.agent), started.agent, task, check=False)
-        )
-    finally:
-        limit.cancel()
+    run = offline_execution(services, state, NullWriter(), chain, deps)
+    task = root.input if root and root.input is not None else started.task
+    outcome = await execute_with_timeout(run, task)
     return ("ok", "") if had_ended else _verdict(state, outcome, guard)
 
 
-def _verdict(state: RunState, outcome: Outcome, guard: _StopAtWork) -> tuple[Verdict, str]:
+def _verdict(state: RunState, outcome: Outcome, guard: _BlockNewWork) -> tuple[Verdict, str]:
     if state.changes:
         return "changed", "\n".join(f"step {k}:\n{c.diff}" for k, c in state.changes.items())
     if outcome.status == "interrupted":

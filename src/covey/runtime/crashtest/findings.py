@@ -77,10 +77,10 @@ class Line:
         return linecache.getline(self.file, self.number).strip()
 
 
-def awaiting(coroutine: Any) -> Iterator[tuple[FrameType, int | None]]:
-    """Where a suspended coroutine, and each that it awaits, stands. Innermost first."""
+def await_stack(coroutine: Any) -> Iterator[tuple[FrameType, int | None]]:
+    """The frames and lines of a suspended coroutine and of those it awaits, innermost first."""
     if frame := getattr(coroutine, "cr_frame", None):
-        yield from awaiting(coroutine.cr_await)
+        yield from await_stack(coroutine.cr_await)
         yield frame, frame.f_lineno
 
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeAlias
 
-Notice: TypeAlias = Callable[..., bool]
+ReportWrite: TypeAlias = Callable[..., bool]
 """Takes a write's description and its file's path or descriptor. True if it must not happen."""
 
 C_METHODS = {
@@ -26,19 +26,19 @@ _ROWS = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 _lock = threading.RLock()
 
 
-def protect(owner: object, notice: Notice) -> ExitStack:
+def protect(owner: object, report: ReportWrite) -> ExitStack:
     """Until the result is closed, the methods of `owner` write nothing."""
-    with ExitStack() as undo:
+    with ExitStack() as cleanup:
         if isinstance(owner, sqlite3.Connection | sqlite3.Cursor):
             database = owner.connection if isinstance(owner, sqlite3.Cursor) else owner
-            _authorize(database, notice, undo)
+            _authorize(database, report, cleanup)
         elif file := _file_of(owner):
             name = getattr(file, "name", file.fileno())
             shown = "an open file or pipe" if isinstance(name, int) else name
             with _lock:  # While another thread has redirected the file, it looks harmless.
-                if notice(f"writes to {shown}", name, file.fileno()):
-                    _redirect(file, undo)
-        return undo.pop_all()
+                if report(f"writes to {shown}", name, file.fileno()):
+                    _redirect(file, cleanup)
+        return cleanup.pop_all()
 
 
 def _file_of(owner: object) -> io.IOBase | None:
@@ -47,34 +47,34 @@ def _file_of(owner: object) -> io.IOBase | None:
     return next((each for each in (owner, *held) if isinstance(each, io.IOBase)), None)
 
 
-def _redirect(file: io.IOBase, undo: ExitStack) -> None:
-    undo.enter_context(_lock)
+def _redirect(file: io.IOBase, cleanup: ExitStack) -> None:
+    cleanup.enter_context(_lock)
     file.flush()
     number = file.fileno()
-    undo.callback(os.close, saved := os.dup(number))
-    undo.callback(os.dup2, saved, number, os.get_inheritable(number))
-    undo.callback(file.flush)
+    cleanup.callback(os.close, saved := os.dup(number))
+    cleanup.callback(os.dup2, saved, number, os.get_inheritable(number))
+    cleanup.callback(file.flush)
     with io.FileIO(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), number)
 
 
-def _authorize(database: sqlite3.Connection, notice: Notice, undo: ExitStack) -> None:
-    undo.enter_context(_lock)
+def _authorize(database: sqlite3.Connection, report: ReportWrite, cleanup: ExitStack) -> None:
+    cleanup.enter_context(_lock)
     cursor = sqlite3.Cursor(database)  # Without the connection's row factory.
     paths = {name: path for _, name, path in cursor.execute("PRAGMA database_list")}
-    database.set_authorizer(partial(_authorizer, notice, paths))
-    undo.callback(database.set_authorizer, None)
+    database.set_authorizer(partial(_authorizer, report, paths))
+    cleanup.callback(database.set_authorizer, None)
     # An ignored statement stays in the cache, and only a new authorizer has it compiled again.
-    undo.callback(database.set_authorizer, lambda *_: sqlite3.SQLITE_OK)
+    cleanup.callback(database.set_authorizer, lambda *_: sqlite3.SQLITE_OK)
 
 
-def _authorizer(notice: Notice, paths: dict[str, str], action: int, *names: Any) -> int:
+def _authorizer(report: ReportWrite, paths: dict[str, str], action: int, *names: Any) -> int:
     is_alter = action == sqlite3.SQLITE_ALTER_TABLE
     schema, table = names[:2] if is_alter else (names[2], names[0])
     # Even a CREATE TABLE IF NOT EXISTS that finds its table asks to write the schema.
     is_write = is_alter or (action in _ROWS and not table.startswith("sqlite_"))
     path = paths.get(schema)  # A temporary database has none, nor has one in memory.
-    if not (is_write and path and notice(f"writes to the table {table} of {path}", path)):
+    if not (is_write and path and report(f"writes to the table {table} of {path}", path)):
         return sqlite3.SQLITE_OK
     # Ignoring a DELETE would not prevent it.
     return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_DELETE else sqlite3.SQLITE_IGNORE

@@ -23,12 +23,12 @@ from covey.execution.middleware.perform import perform
 from covey.execution.middleware.record import in_recorded_order, record
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.runtime.crashtest.findings import Finding, Kind, Line, awaiting
+from covey.runtime.crashtest.findings import Finding, Kind, Line, await_stack
 from covey.runtime.crashtest.writes import WriteWatch, unwatched
 from covey.runtime.evaluation.recorded import STUB
+from covey.runtime.rerun import is_answered_from_record, recorded_value
 from covey.types import events as ev
 from covey.types.errors import CoveyError, Failure, StepError
-from covey.types.messages import Reply
 from covey.types.outcome import Answer
 from covey.types.usage import NOTHING
 from covey.types.values import Json, plain
@@ -61,17 +61,13 @@ class Playback:
         self.findings: list[Finding] = []
         self.new_steps: list[str] = []
         self.results: dict[StepState, Json] = {}
-        self.left_record_at: str | None = None
+        self.diverged_at: str | None = None
         """The step at which a model agent or a workflow took another path than the recorded one."""
         self.chain = compose(
             [self._observe, record, self._serve, hooks(middleware), self._run_agent], perform
         )
 
-    @property
-    def _is_first(self) -> bool:
-        return self._stopped_at == 1
-
-    def find(self, kind: Kind, key: str, problem: str, line: Line | None = None) -> None:
+    def add_finding(self, kind: Kind, key: str, problem: str, line: Line | None = None) -> None:
         line = line or self._lines.get(key) or self._lines.get(f"{key}/")
         line = line or self._lines.get(f"{key.rpartition('/')[0]}/")
         self.findings.append(Finding.at(line, kind, key, problem))
@@ -82,11 +78,8 @@ class Playback:
             latest = max((e.first_seq for e in children if e in self._reached), default=0)
             for each in children:
                 is_passed = has_ended or (each.first_seq < latest and not parent.concurrent)
-                if (
-                    each.finished
-                    and is_passed
-                    and not (each in self._reached or each.may_be_skipped)
-                ):
+                is_missing = each.finished and each not in self._reached
+                if is_passed and is_missing and not each.may_be_skipped:
                     yield each
 
     async def _observe(self, call: Call, proceed: Proceed) -> Any:
@@ -110,16 +103,15 @@ class Playback:
             frame.note(name, data)
         if past.status == "cancelled":
             await until_cancelled_again(frame, past)
-            await self._stop(frame, "new", f"{_named(past)} was cancelled, but a resume runs it")
-        timed_out = past.error is not None and past.error.kind == "timeout"
-        refused = past.error is not None and not past.children and call.action == "tool"
-        if is_leaf(call) or timed_out or refused or past.adopted or call.action == "step":
+            await self._diverge(frame, f"{_describe(past)} was cancelled, but a resume runs it")
+        if is_answered_from_record(call, past):
             return await self._recorded_result(call, past)
         if not (past.finished or past.children or past.is_user_code):
             await frame.run.block_forever(frame)
-        for child in () if past.is_user_code else past.children.values():
-            expected = frame.run.state.step(child.key.replace(past.key, frame.key, 1))
-            expected.action, expected.name = child.action, child.name
+        if not past.is_user_code:
+            for child in past.children.values():
+                expected = frame.run.state.step(child.key.replace(past.key, frame.key, 1))
+                expected.action, expected.name = child.action, child.name
         try:
             return await self._with_hooks(call, proceed, past)
         finally:
@@ -138,7 +130,7 @@ class Playback:
             frame.emit(ev.Spent(model=past.name, usage=past.usage))
         if past.error:
             raise CoveyError(past.error.message, kind=past.error.kind, partial=past.value)
-        return Reply.from_json(past.value) if isinstance(call, ModelCall) else plain(past.value)
+        return recorded_value(call, past)
 
     async def _with_hooks(self, call: Call, proceed: Proceed, past: StepState) -> Any:
         frame = frame_of(call.ctx)
@@ -146,12 +138,12 @@ class Playback:
             return await proceed(call)
         is_agent = past.is_user_code and call.action == "agent"
         try:
-            with self._watch.watching(partial(self._wrote, frame)):
+            with self._watch.watching(partial(self._report_write, frame)):
                 result = await proceed(call)
         except Exception as error:
             if is_agent and not past.error and not isinstance(error, StepError):
                 line = Line.among(reversed([*traceback.walk_tb(error.__traceback__)]))
-                self.find("failed", frame.key, f"a resume fails: {Failure.of(error)}", line)
+                self.add_finding("failed", frame.key, f"a resume fails: {Failure.of(error)}", line)
             raise
         if is_agent and past.status == "completed":
             self.results[past] = result
@@ -170,19 +162,21 @@ class Playback:
         self._entered[past] = True
         return result
 
-    def _wrote(self, frame: Frame, what: str) -> None:
+    def _report_write(self, frame: Frame, what: str) -> None:
         problem = f"this {what} outside a step, so each resume does that again"
-        self.find("write", frame.key, problem, _current_line(frame))
+        self.add_finding("write", frame.key, problem, _current_line(frame))
 
     def _similar(self, call: Call) -> StepState | None:
-        """An unnamed step's key holds a hash of its input, so a changed one looks new."""
+        """An unnamed step's key holds a hash of its input, so a changed step looks new."""
         frame = frame_of(call.ctx)
         for past in self._unreached_siblings(frame):
             if (past.action, past.name) == (call.action, call.name):
                 self._counterparts[frame.key] = past
                 self._reached.add(past)
                 if past.finished and past.last_seq <= self._stopped_at:
-                    self.find("repeated", frame.key, f"a resume runs {_named(past)} a second time")
+                    self.add_finding(
+                        "repeated", frame.key, f"a resume runs {_describe(past)} a second time"
+                    )
                 return past
         return None
 
@@ -197,22 +191,20 @@ class Playback:
         instead = self._unreached_siblings(frame)
         if parent and not (parent.finished or instead):  # The recorded run had not got this far.
             await frame.run.block_forever(frame)
-        if (
-            self._is_first
-            and not isinstance(call, ModelCall)
-            and len(self.new_steps) < MAX_NEW_STEPS
-        ):
+        is_first_execution = self._stopped_at == 1
+        has_room = len(self.new_steps) < MAX_NEW_STEPS
+        if is_first_execution and has_room and not isinstance(call, ModelCall):
             self.new_steps.append(frame.key)
             return await self._new_step(call, proceed)
-        recorded = f"went on to {_named(instead[0])}" if instead else "did not"
-        return await self._stop(
-            frame, "new", f"a resume calls {_named(frame.state)}, where the run {recorded}"
+        recorded = f"went on to {_describe(instead[0])}" if instead else "did not"
+        return await self._diverge(
+            frame, f"a resume calls {_describe(frame.state)}, where the run {recorded}"
         )
 
     async def _new_step(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
         if not is_leaf(call):
-            with self._watch.watching(partial(self._wrote, frame)):
+            with self._watch.watching(partial(self._report_write, frame)):
                 return await proceed(call)
         if call.action == "approval":
             return plain(Answer(True))
@@ -222,15 +214,15 @@ class Playback:
             return await perform(call)
         return STUB
 
-    async def _stop(self, frame: Frame, kind: Kind, problem: str) -> NoReturn:
+    async def _diverge(self, frame: Frame, problem: str) -> NoReturn:
         if frame.parent and frame.parent.state.is_user_code:
-            self.find(kind, frame.key, problem)
+            self.add_finding("new", frame.key, problem)
         else:
-            self.left_record_at = frame.key
+            self.diverged_at = frame.key
         await frame.run.suspend_with_error(frame, Failure("changed", problem))
 
 
-def _named(step: StepState) -> str:
+def _describe(step: StepState) -> str:
     return f'the {step.action} "{step.name}"'
 
 
@@ -242,4 +234,4 @@ def _current_line(agent: Frame) -> Line | None:
     here = Line.among(frames[:end])
     if here and "-packages" not in here.file:
         return here
-    return (Line.among(awaiting(agent.task.get_coro())) if agent.task else None) or here
+    return (Line.among(await_stack(agent.task.get_coro())) if agent.task else None) or here

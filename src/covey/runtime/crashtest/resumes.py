@@ -1,6 +1,5 @@
 """Stops a recorded run at each point, resumes it with today's code, and collects the findings."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,26 +7,22 @@ from itertools import cycle, islice
 from math import ceil
 from typing import Any
 
-from covey.execution.context import call_agent
-from covey.execution.execution import Execution
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
-from covey.execution.waits import Approver
 from covey.runtime.crashtest.findings import CrashTest, Finding, Line
 from covey.runtime.crashtest.playback import Playback
 from covey.runtime.crashtest.writes import WriteWatch
 from covey.runtime.manager import RunManager
 from covey.runtime.offline import NullWriter, offline_services
 from covey.runtime.replay_hooks import without_watchers
+from covey.runtime.rerun import MAX_SECONDS, execute_with_timeout, offline_execution
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
 from covey.types.diff import diff
 from covey.types.errors import ConfigError
-from covey.types.task import Task
 from covey.types.values import Json
 
-MAX_SECONDS = 60
 MIN_RESUMES = 16
 """A path that is chosen at random should not be missed because a run has few points."""
 MAX_POINTS, MAX_POINTS_IN_COVEY = 200, 50
@@ -55,7 +50,7 @@ async def crashtest(manager: RunManager, events: Sequence[ev.Event], deps: Any) 
     services.agent(started.agent)
     try:
         with WriteWatch() as watch:
-            return await _Test(services, watch, recorded, deps).run(events)
+            return await _CrashTester(services, watch, recorded, deps).run(events)
     finally:
         await services.aclose()
 
@@ -68,26 +63,26 @@ class _Collector(NullWriter):
         self.events.append(event)
 
 
-class _Test:
+class _CrashTester:
     def __init__(
         self, services: RuntimeServices, watch: WriteWatch, recorded: RunState, deps: Any
     ) -> None:
         self._services, self._watch, self._recorded, self._deps = services, watch, recorded, deps
         self._lines: dict[str, Line | None] = {}
         self._findings: dict[tuple[str, bool], Finding] = {}
-        self._notes: dict[str, None] = {}
+        self._notes: list[str] = []
         self._results: dict[StepState, list[Json]] = defaultdict(list)
 
     async def run(self, events: Sequence[ev.Event]) -> CrashTest:
         started = replace(self._recorded.started, terms=replace(self._recorded.terms, budget={}))
         first, new_events = await self._execute([started], started.at)
-        self._keep(each for each in first.findings if each.kind == "write")
+        self._add_findings(each for each in first.findings if each.kind == "write")
         has_only_gained_steps = first.new_steps and not (first.findings or any(first.skipped()))
         if has_only_gained_steps:
-            self._notes[
+            self._notes.append(
                 f"Today's code makes steps that the run did not, such as {first.new_steps[0]}. "
                 "Those that only read were run, and the others got a stub."
-            ] = None
+            )
         if has_only_gained_steps or not _is_one_attempt(events):
             events = [started, *new_events]
             self._recorded = RunState(events)
@@ -99,29 +94,32 @@ class _Test:
             if number >= len(points) and (self._findings or not self._lines):
                 break
             await self._resume(events[:point], events[point - 1].at + delay)
-        self._keep(self._changed_results())
-        return CrashTest(started.run, len(points), [*self._findings.values()], [*self._notes])
+        if not self._findings:
+            self._add_findings(self._changed_results())
+        notes = [*dict.fromkeys(self._notes)]
+        return CrashTest(started.run, len(points), [*self._findings.values()], notes)
 
     async def _resume(self, events: Sequence[ev.Event], at: float) -> None:
         playback, new_events = await self._execute(events, at)
         # The code may have failed, or taken another path, only because its write was prevented.
         if writes := [each for each in playback.findings if each.kind == "write"]:
-            return self._keep(writes)
+            self._add_findings(writes)
+            return
         for event in new_events:
             if isinstance(event, ev.ChangeFound):
                 problem = f"a resume gives {event.step} other input, and stops\n{event.diff}"
-                playback.find("changed", event.step, problem)
-        for step in () if playback.findings else islice(playback.skipped(), 1):
+                playback.add_finding("changed", event.step, problem)
+        if not playback.findings and (step := next(playback.skipped(), None)):
             agent = self._lines.get(f"{step.key.rpartition('/')[0]}/")
             line = self._lines.get(step.key) or (agent.quoting(step.name) if agent else None)
             problem = f'a resume leaves out the {step.action} "{step.name}"'
-            playback.find("skipped", step.key, problem, line)
-        self._keep(playback.findings[:1])  # The others may only follow from the first.
+            playback.add_finding("skipped", step.key, problem, line)
+        self._add_findings(playback.findings[:1])  # The others may only follow from the first.
         self._remember_results(playback)
-        if playback.left_record_at:
-            note = "A model agent or a workflow has changed, so the test ends at {}."
-            self._notes[note.format(playback.left_record_at)] = None
-        return None
+        if key := playback.diverged_at:
+            self._notes.append(
+                f"A model agent or a workflow has changed, so the test ends at {key}."
+            )
 
     async def _execute(
         self, events: Sequence[ev.Event], at: float
@@ -133,28 +131,13 @@ class _Test:
         playback = Playback(self._recorded, state.seq, self._watch, middleware, self._lines)
         if state.seq > 1:
             state.apply(state.stamped(ev.RunResumed(terms=state.terms), at))
-        run = Execution(
-            state,
-            writer,
-            services,
-            playback.chain,
-            workspace=services.config.workspace,
-            approver=Approver(),
-            deps=self._deps,
-        )
+        run = offline_execution(services, state, writer, playback.chain, self._deps)
         name, root = state.started.agent, self._recorded.root
-        task = Task.from_json(root.input if root else state.started.task)
         for note, data in (self._recorded.top.notes or {}).items():
             run.top.note(note, data)
-        limit = asyncio.get_running_loop().call_later(MAX_SECONDS, run.stop, "interrupted")
-        try:
-            with time_machine.travel(at):
-                outcome = await run.execute(
-                    lambda top: call_agent(top.child(name), name, task, check=False)
-                )
-                await self._watch.end_background_work()
-        finally:
-            limit.cancel()
+        with time_machine.travel(at):
+            outcome = await execute_with_timeout(run, root.input if root else state.started.task)
+            await self._watch.end_background_work()
         if outcome.status == "interrupted":
             raise ConfigError(
                 f'"{name}" ran for over {MAX_SECONDS} s outside its steps, and each resume would '
@@ -162,7 +145,7 @@ class _Test:
             )
         return playback, writer.events
 
-    def _keep(self, findings: Iterable[Finding]) -> None:
+    def _add_findings(self, findings: Iterable[Finding]) -> None:
         redact = self._services.secrets.redact
         for each in findings:
             masked = replace(each, problem=redact(each.problem), code=redact(each.code))
@@ -174,7 +157,7 @@ class _Test:
 
     def _changed_results(self) -> Iterator[Finding]:
         """A result that differs each time only holds the time, or the like, which does no harm."""
-        for step, (result, *others) in () if self._findings else self._results.items():
+        for step, (result, *others) in self._results.items():
             changes = diff(self._services.secrets.mask(step.value), result)
             if changes and all(each == result for each in others):
                 problem = f'after a resume, "{step.name}" has another result\n{changes}'

@@ -95,7 +95,7 @@ class WriteWatch(contextlib.ExitStack):
         """The temporary files and folders that the watched code has made, which it may use."""
         self._tasks: list[asyncio.Future[Any]] = []
         self._threads: list[threading.Thread] = []
-        self._patience = BACKGROUND_SECONDS
+        self._background_timeout = BACKGROUND_SECONDS
         self._protections: dict[FrameType, contextlib.ExitStack] = {}
         self._local = threading.local()
 
@@ -147,13 +147,13 @@ class WriteWatch(contextlib.ExitStack):
         await asyncio.sleep(0)  # For the callbacks that the code scheduled last.
         tasks, threads = [e for e in self._tasks if not e.done()], self._threads
         self._tasks, self._threads = [], []
-        tasks += [asyncio.ensure_future(_ended(each)) for each in threads if each.is_alive()]
+        tasks += [asyncio.ensure_future(_join(each)) for each in threads if each.is_alive()]
         if not tasks:
             return
-        with self.watching(lambda _: None):  # For the profile function. Each has its context.
-            _, pending = await asyncio.wait(tasks, timeout=self._patience)
+        with self.watching(lambda _: None):  # Installs the profile function for the tasks.
+            _, pending = await asyncio.wait(tasks, timeout=self._background_timeout)
             if pending:  # Such as a heartbeat, which every resume would wait for in vain.
-                self._patience = POLL_SECONDS
+                self._background_timeout = POLL_SECONDS
             for each in pending:
                 each.cancel()
             await asyncio.wait(tasks, timeout=BACKGROUND_SECONDS)
@@ -166,14 +166,14 @@ class WriteWatch(contextlib.ExitStack):
             task.add_done_callback(_retrieve_error)
         return task
 
-    def _watched_too(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _with_current_watch(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A new thread does not get its starter's context."""
         _, report = _watched.get() or (None, None)
         assert report is not None
         return lambda *given, **more: self.watching(report)(function)(*given, **more)
 
     def _start_thread(self, start: Callable[..., None], thread: threading.Thread) -> None:
-        run = self._watched_too(thread.run)
+        run = self._with_current_watch(thread.run)
 
         def run_quietly() -> None:
             with contextlib.suppress(WriteStopped):
@@ -186,7 +186,7 @@ class WriteWatch(contextlib.ExitStack):
     def _submit(
         self, submit: Any, pool: ThreadPoolExecutor, function: Any, /, *given: Any, **more: Any
     ) -> Any:
-        watched = self._watched_too(_called_from_python(function))
+        watched = self._with_current_watch(_called_from_python(function))
         with unwatched():  # The pool's threads serve other work too.
             future = submit(pool, watched, *given, **more)
         with contextlib.suppress(RuntimeError):  # This thread has no event loop.
@@ -202,10 +202,10 @@ class WriteWatch(contextlib.ExitStack):
             if event != "c_call":
                 self._protections.pop(frame, contextlib.ExitStack()).close()
             elif _watched.get():
-                self._protections[frame] = protect(function.__self__, _is_noticed)
+                self._protections[frame] = protect(function.__self__, _report_if_watched)
 
 
-async def _ended(thread: threading.Thread) -> None:
+async def _join(thread: threading.Thread) -> None:
     while thread.is_alive():  # noqa: ASYNC110 (a thread that joined it could not be cancelled)
         await asyncio.sleep(POLL_SECONDS)
 
@@ -226,8 +226,11 @@ def _called_from_python(function: Any) -> Any:
     return function
 
 
-def _is_noticed(what: str, *names: Any) -> bool:
-    """Report a write, unless it is harmless or not the watched code's. `names` are its file's."""
+def _report_if_watched(what: str, *names: Any) -> bool:
+    """Report a write by the watched code, unless it is harmless. Returns whether it was reported.
+
+    `names` are the path or the descriptor of the file.
+    """
     if not (watched := _watched.get()):
         return False
     watch, report = watched
@@ -266,7 +269,7 @@ def _is_exempt(frame: FrameType) -> bool:
 
 
 def _refuse(what: str, *names: Any) -> None:
-    if _is_noticed(what, *names):
+    if _report_if_watched(what, *names):
         raise WriteStopped(f"covey stopped the code that {what} outside a step")
 
 
@@ -296,7 +299,7 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
 def _open(original: Any, file: Any, mode: str = "r", *given: Any, **more: Any) -> Any:
     """A write goes nowhere, so that the code can go on to its next mistake."""
     is_write = not (isinstance(file, int) or set(mode).isdisjoint("wax+"))
-    if is_write and _is_noticed(f"writes to {os.fsdecode(file)}", file):
+    if is_write and _report_if_watched(f"writes to {os.fsdecode(file)}", file):
         file, mode = os.devnull, mode.replace("x", "w")
     return original(file, mode, *given, **more)
 
@@ -320,5 +323,5 @@ def _dump(original: Any, obj: object, file: Any, *given: Any, **more: Any) -> No
 
 
 def _write(original: Any, number: int, data: bytes) -> Any:
-    is_noticed = _is_noticed("writes to an open file or pipe", number)
-    return len(data) if is_noticed else original(number, data)
+    is_reported = _report_if_watched("writes to an open file or pipe", number)
+    return len(data) if is_reported else original(number, data)

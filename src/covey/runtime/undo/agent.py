@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -21,6 +20,7 @@ from covey.runtime.inbox import cancel_run
 from covey.runtime.manager import RunManager
 from covey.runtime.replay import undo_functions
 from covey.runtime.runner import finish_undo
+from covey.runtime.undo.asking import ask_person, attempt_names
 from covey.runtime.undo.files import restore_files
 from covey.runtime.undo.plan import (
     SETTLED,
@@ -28,6 +28,8 @@ from covey.runtime.undo.plan import (
     PlannedUndo,
     UndoStatus,
     effects_of,
+    full_key_of,
+    is_skipped_restore,
     plan_of,
 )
 from covey.tools.function import signature_of
@@ -64,21 +66,21 @@ class Undo:
             return plain(effects)
 
         effects = [PlannedUndo(**each) for each in await ctx.step("plan", plan, read_only=True)]
-        functions = _Functions(manager, ctx.deps)
+        functions = _UndoFunctionFinder(manager, ctx.deps)
         frame_of(ctx).partial = done = list[Json]()
         for number, effect in enumerate((e for e in effects if not e.is_file_change), 1):
-            status = await _settle(ctx, f"{number}-{effect.name}", effect, functions)
+            status = await _undo_effect(ctx, f"{number}-{effect.name}", effect, functions)
             settled = replace(effect, status=status).to_json()
             done.append(frame_of(ctx).note(f"{SETTLED}{number}", settled))
         # Last, since another undo may need the files as its effect left them.
-        of_files = [each for each in effects if each.is_file_change]
-        for effect in await restore_files(ctx, manager.services.files, of_files):
+        file_changes = [each for each in effects if each.is_file_change]
+        for effect in await restore_files(ctx, manager.services.files, file_changes):
             done.append(frame_of(ctx).note(f"{SETTLED}{len(done) + 1}", effect.to_json()))
         return done
 
 
 async def _in_whole_undo(manager: RunManager, run: str, deps: Any) -> set[str]:
-    """The effects that the undo of the whole run has planned, if it began before a partial one."""
+    """The effects that the undo of the whole run has planned, if it began before a partial undo."""
     store, undo = manager.services.store, run + UNDO_SUFFIX
     if not await store.ends(undo):
         return set()
@@ -88,47 +90,45 @@ async def _in_whole_undo(manager: RunManager, run: str, deps: Any) -> set[str]:
     if plan is None or plan.status != "completed":
         raise CoveyError(f"run {run} is being undone already. Go on with: covey undo {run}")
     done = (state.outcome and state.outcome.result) or ()
-    left = {f"{e['run']}/{e['step']}" for e in done if "files" in e and e["status"] == "skipped"}
+    left = {full_key_of(each) for each in done if is_skipped_restore(each)}
     return {PlannedUndo(**each).full_key for each in plan.value if each["how"]} - left
 
 
-async def _settle(
-    ctx: Context, name: str, effect: PlannedUndo, functions: "_Functions"
+async def _undo_effect(
+    ctx: Context, name: str, effect: PlannedUndo, functions: "_UndoFunctionFinder"
 ) -> UndoStatus:
     if effect.status == "no_undo":
         return "no_undo"
-    ask = partial(ctx.approve, needs_person=True, check=False, on_change="keep")
     if effect.status == "in_doubt":
-        answer = await ask(
+        question = (
             f"{effect.name} did not finish in step {effect.step}, and may or may not have taken "
             f"effect. Undo it with {effect.undo}? If it did, approve with its result as data. "
-            "If it did not, reject.",
-            data=effect.input,
-            name=f"{name}.doubt",
+            "If it did not, reject."
         )
+        answer = await ask_person(ctx, f"{name}.doubt", question, effect.input)
         if not answer.approved:
             return "skipped"
         effect = replace(effect, result=answer.data)
-    for attempt in count(1):
-        step = name if attempt == 1 else f"{name}.attempt-{attempt}"
+    for step in attempt_names(name):
         try:
-            await _call(ctx, step, effect, functions)
+            await _call_undo(ctx, step, effect, functions)
             break
         except (StepError, ConfigError) as error:  # The latter if the undo's agent has gone.
             problem = clip(str(error), 500)
-        answer = await ask(
+        question = (
             f"{effect.undo} failed to undo step {effect.step}: {problem}. Try again (approve), or "
-            "leave that effect as it is (reject)?",
-            data=effect.result,
-            name=f"{step}.failed",
+            "leave that effect as it is (reject)?"
         )
+        answer = await ask_person(ctx, f"{step}.failed", question, effect.result)
         if not answer.approved:
             return "skipped"
         effect = effect if answer.data is None else replace(effect, result=answer.data)
     return "undone"
 
 
-async def _call(ctx: Context, step: str, effect: PlannedUndo, functions: "_Functions") -> None:
+async def _call_undo(
+    ctx: Context, step: str, effect: PlannedUndo, functions: "_UndoFunctionFinder"
+) -> None:
     if agent := effect.how.get("agent"):
         prompt = f"Undo the work of {effect.name}. The input is its result."
         if effect.taint and step not in frame_of(ctx).state.children:
@@ -140,7 +140,9 @@ async def _call(ctx: Context, step: str, effect: PlannedUndo, functions: "_Funct
 
     async def undo(_: Arguments, own: Context) -> object:
         function = await functions.find(effect)
-        returned = await invoke(_bound(function, effect, own), name=own.key, gives_result=True)
+        returned = await invoke(
+            _bind_arguments(function, effect, own), name=own.key, gives_result=True
+        )
         with suppress(TypeError):  # Nothing reads the result, so it need not be JSON.
             return plain(returned)
         return None
@@ -149,7 +151,7 @@ async def _call(ctx: Context, step: str, effect: PlannedUndo, functions: "_Funct
     await call_from_code(ctx, target, {"step": effect.step, "result": effect.result}, step)
 
 
-def _bound(function: UndoFunction, effect: PlannedUndo, ctx: Context) -> Callable[[], Any]:
+def _bind_arguments(function: UndoFunction, effect: PlannedUndo, ctx: Context) -> Callable[[], Any]:
     function = getattr(function, "function", function)  # Of a tool.
     hints = {}
     with suppress(ConfigError):
@@ -181,7 +183,7 @@ def _as_declared(value: Json, hint: Any) -> object:
     return plain(value)
 
 
-class _Functions:
+class _UndoFunctionFinder:
     """Finds an undo function by its name, or its tool's name, or else by replaying its run."""
 
     def __init__(self, manager: RunManager, deps: Any) -> None:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import count
 
 from covey.execution.context import Context, call_from_code, frame_of
 from covey.execution.tool import Arguments, FunctionStep
+from covey.runtime.undo.asking import ask_person, attempt_names
 from covey.runtime.undo.plan import RESTORE_FILES, PlannedUndo
 from covey.snapshots.changes import stored_changes
 from covey.snapshots.merging import listed
@@ -19,31 +18,30 @@ from covey.types.values import Json
 async def restore_files(
     ctx: Context, recorder: FileRecorder, effects: Sequence[PlannedUndo]
 ) -> list[PlannedUndo]:
-    """Returns the effects, each with what has become of it."""
-    ask = partial(ctx.approve, needs_person=True, check=False, on_change="keep")
-    settled = [await _decided(ctx, recorder, n, each) for n, each in enumerate(effects, 1)]
+    """Returns the effects, each with its final status."""
+    settled = [await _review_changes(ctx, recorder, n, each) for n, each in enumerate(effects, 1)]
     notes = [note for each in settled if each.status == "undone" for note in each.file_notes]
+    if not notes:
+        return settled
 
     async def work(_: Arguments, step: Context) -> None:
         await restore(recorder, frame_of(step), notes)
 
     target = FunctionStep(name=RESTORE_FILES, invoke=work, on_interrupt="retry")
-    for attempt in count(1) if notes else ():
-        name = RESTORE_FILES + f".attempt-{attempt}" * (attempt > 1)
+    for name in attempt_names(RESTORE_FILES):
         try:
             await call_from_code(ctx, target, {}, name)
             break
         except StepError as error:
             question = f"{error}. Try again (approve), or leave all files as they are (reject)?"
-            answer = await ask(
-                question[0].upper() + question[1:], data=error.partial, name=f"{name}.failed"
-            )
+            question = question[0].upper() + question[1:]
+            answer = await ask_person(ctx, f"{name}.failed", question, error.partial)
         if not answer.approved:
             return [replace(each, status="skipped") for each in settled]
     return settled
 
 
-async def _decided(
+async def _review_changes(
     ctx: Context, recorder: FileRecorder, number: int, effect: PlannedUndo
 ) -> PlannedUndo:
     """The changes of a long or an interrupted command may include a person's."""
@@ -58,14 +56,11 @@ async def _decided(
         notes.append(await call_from_code(ctx, target, {}, f"files-{number}.changes"))
     unsure = sorted({path for e in notes if e.get("needs_review") for path, _, _ in e["changes"]})
     if unsure:
-        answer = await ctx.approve(
+        question = (
             f"{effect.name} ran for long, or was cut off, in step {effect.step}. covey cannot "
             "tell its changes from a person's in that time. "
-            f"Restore these files too? {listed(unsure)}",
-            name=f"files-{number}.doubt",
-            needs_person=True,
-            check=False,
-            on_change="keep",
+            f"Restore these files too? {listed(unsure)}"
         )
+        answer = await ask_person(ctx, f"files-{number}.doubt", question)
         notes = [each for each in notes if answer.approved or not each.get("needs_review")]
     return replace(effect, status="undone" if notes else "skipped", how={"files": notes})

@@ -29,7 +29,7 @@ UNDO_AGENT = "covey:undo"
 RESTORE_FILES = "restore-files"
 
 SETTLED = "settled-"
-"""The prefix of the undo run's notes, which say what has become of each effect, in order."""
+"""The prefix of the undo run's notes, which hold the final status of each effect, in order."""
 
 UndoStatus = Literal["planned", "in_doubt", "no_undo", "undone", "skipped"]
 
@@ -43,7 +43,7 @@ class PlannedUndo:
     name: str
     status: UndoStatus
     how: dict[str, Json]
-    """The step's note of the name `UNDO`, or else its notes on `files` and an `unfinished` one."""
+    """The step's `UNDO` note, or else its notes on `files` and its `unfinished` snapshot."""
     input: Json
     result: Json
     taint: Json = None
@@ -74,6 +74,16 @@ class PlannedUndo:
         return data | {"files": sorted(paths)} if paths else data
 
 
+def full_key_of(effect: Json) -> str:
+    """`PlannedUndo.full_key`, for the result of `to_json`."""
+    return f"{effect['run']}/{effect['step']}"
+
+
+def is_skipped_restore(effect: Json) -> bool:
+    """Whether a person chose to leave an effect's files. One more undo can restore them."""
+    return "files" in effect and effect["status"] == "skipped"
+
+
 def partial_undo_id(run: str, number: int) -> str:
     """The id of a run that undoes only some of this run's effects."""
     return f"{run}:{number}{UNDO_SUFFIX}"
@@ -97,8 +107,8 @@ async def effects_of(store: Store, run: str) -> list[PlannedUndo]:
     """The effects of the run and of its fan-outs' child runs, newest first."""
     state = RunState(await store.verified_events(run))
     plan: list[PlannedUndo] = []
-    for step in sorted(_steps_that_acted(state), key=_newest_first):
-        if step.adopted and not _covers_its_steps(step):
+    for step in sorted(_steps_that_acted(state), key=_latest_seq, reverse=True):
+        if step.adopted and not _undo_covers_children(step):
             if await store.ends(step.adopted.child):  # A crash may have come before its start.
                 plan += await effects_of(store, step.adopted.child)
         else:
@@ -116,8 +126,7 @@ async def effects_from(store: Store, run: str, key: str) -> list[PlannedUndo]:
         raise ConfigError(
             f"step {step.key} ran in a worktree, which was merged whole. Name {isolated.key}."
         )
-    first = step.first_seq
-    later = [each for each in state.all_steps() if -_newest_first(each) >= first]
+    later = [each for each in state.all_steps() if _latest_seq(each) >= step.first_seq]
     keys = {f"{run}/{each.key}" for each in later}
     children = {each.adopted.child for each in later if each.adopted}
     effects = await effects_of(store, run)
@@ -130,15 +139,17 @@ async def effects_from(store: Store, run: str, key: str) -> list[PlannedUndo]:
 
 def _steps_that_acted(state: RunState) -> Iterator[StepState]:
     for step in state.all_steps():
-        is_covered = step.parent and any(map(_covers_its_steps, step.parent.lineage()))
+        is_covered = step.parent and any(map(_undo_covers_children, step.parent.lineage()))
         has_effect = step.effect and step.effect.may_have_happened
-        has_acted = has_effect or step.adopted or _covers_its_steps(step) or _is_half_done(step)
+        has_acted = (
+            has_effect or step.adopted or _undo_covers_children(step) or _is_unfinished_agent(step)
+        )
         if (has_acted or _files_of(step)) and not is_covered:
             yield step
 
 
 def isolated_call_above(step: StepState) -> StepState | None:
-    """The outermost one."""
+    """The outermost ancestor of the step that has a worktree."""
     above = step.parent.lineage() if step.parent else ()
     return next(reversed([*filter(has_worktree, above)]), None)
 
@@ -161,7 +172,7 @@ def _files_of(step: StepState) -> dict[str, Json]:
     return {"files": notes, "unfinished": unfinished} if notes or unfinished else {}
 
 
-def _is_half_done(step: StepState) -> bool:
+def _is_unfinished_agent(step: StepState) -> bool:
     """An agent with an undo did not complete, but may have done what only that undo takes back."""
     if step.action != "agent" or step.status == "completed" or UNDO not in (step.notes or ()):
         return False
@@ -171,14 +182,14 @@ def _is_half_done(step: StepState) -> bool:
     return was_cut_short or step.may_have_acted
 
 
-def _covers_its_steps(step: StepState) -> bool:
+def _undo_covers_children(step: StepState) -> bool:
     """The undo of a step that has completed takes the place of the undos of its own steps."""
     did_work = step.action == "agent" or step.effect is not None
     return step.status == "completed" and did_work and UNDO in (step.notes or ())
 
 
-def _newest_first(step: StepState) -> int:
-    return -max(step.last_seq, step.restarted_seq)
+def _latest_seq(step: StepState) -> int:
+    return max(step.last_seq, step.restarted_seq)
 
 
 def _planned(run: str, step: StepState) -> list[PlannedUndo]:
@@ -186,15 +197,12 @@ def _planned(run: str, step: StepState) -> list[PlannedUndo]:
     how = (step.notes or {}).get(UNDO, {})
     if not how and (files := _files_of(step)):
         is_unsure = files["unfinished"] or any(e.get("needs_review") for e in files["files"])
-        return [
-            PlannedUndo(
-                run, step.key, step.name, "in_doubt" if is_unsure else "planned", files, None, None
-            )
-        ]
+        status: UndoStatus = "in_doubt" if is_unsure else "planned"
+        return [PlannedUndo(run, step.key, step.name, status, files, None, None)]
     if not how and IN_WORKTREE in (step.notes or ()):
         return []
     in_doubt = step.effect.state == "unknown" if step.effect else step.status != "completed"
-    status: UndoStatus = "no_undo" if not how else "in_doubt" if in_doubt else "planned"
+    status = "no_undo" if not how else "in_doubt" if in_doubt else "planned"
     result = step.late_result[0] if step.late_result else step.value
     input = how.get("defaults", {}) | step.exact_input
     taint = plain(step.taint or None)

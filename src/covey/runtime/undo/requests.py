@@ -13,13 +13,16 @@ from covey.runtime.commands import Resume, Start, require_deps
 from covey.runtime.inbox import cancel_run
 from covey.runtime.manager import RunManager
 from covey.runtime.runner import Exists, finish_undo
+from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import (
     SETTLED,
     UNDO_AGENT,
     PlannedUndo,
     effects_from,
     effects_of,
+    full_key_of,
     has_work,
+    is_skipped_restore,
     partial_undo_id,
     partial_undos,
     plan_of,
@@ -35,14 +38,15 @@ async def undo_run(
     manager: RunManager, run: str, by: str | None, deps: Any, to: str | None = None
 ) -> Outcome:
     """End the run for good, and undo it, or its steps from `to` on. Returns the undo's outcome."""
-    services, store = manager.services, manager.services.store
+    store = manager.services.store
     started = await _undoable(store, run)
-    if not services.cluster:
+    if not manager.services.cluster:
         require_deps(started, deps)
     if to is not None:
         await _require_partial_undo(store, run, to)
     if started.agent != UNDO_AGENT:
-        ended = await cancel_run(manager, run, "the run was undone" + f" by {by}" * bool(by))
+        reason = f"the run was undone by {by}" if by else "the run was undone"
+        ended = await cancel_run(manager, run, reason)
         if not ended.is_final:  # The journal has failed.
             return ended
     if started.terms.for_children:
@@ -53,10 +57,8 @@ async def undo_run(
         if outcome.status != "completed" or not (has_begun or await partial_undos(store, run)):
             return outcome
     # The undo that a cancellation or a failure has begun leaves files alone.
-    effects = await (effects_of(store, run) if to is None else effects_from(store, run, to))
-    settled = (
-        {f"{e['run']}/{e['step']}" for e in outcome.result if _is_settled(e)} if outcome else ()
-    )
+    effects = await _effects(store, run, to)
+    settled = {full_key_of(e) for e in outcome.result if _is_settled(e)} if outcome else set()
     steps = [e.full_key for e in effects if e.full_key not in settled and (to or e.is_file_change)]
     last = await undo_steps(manager, run, steps, by, deps)
     if last is None:
@@ -65,30 +67,40 @@ async def undo_run(
     return replace(last, result=await planned_undo(store, run, to)) if is_done else last
 
 
+async def _effects(store: Store, run: str, to: str | None) -> list[PlannedUndo]:
+    return await (effects_of(store, run) if to is None else effects_from(store, run, to))
+
+
 def _is_settled(effect: Json) -> bool:
-    """Files that a person chose to leave can be restored by one more undo."""
-    return bool(effect["undo"]) and not ("files" in effect and effect["status"] == "skipped")
+    return bool(effect["undo"]) and not is_skipped_restore(effect)
+
+
+def _first_event(
+    services: RuntimeServices, original: ev.RunStarted, by: str | None, **input: Json
+) -> ev.RunStarted:
+    """The first event of an undo that a caller has asked for. `input` goes into its task."""
+    terms = original.terms.amended(ev.Terms(default_model=services.default_model()))
+    first = undo_started(original, terms, services.clock.now())
+    return replace(first, by=by, task={"input": first.task["input"] | input})
 
 
 async def _undo_all(
     manager: RunManager, started: ev.RunStarted, by: str | None, deps: Any
 ) -> Outcome:
-    services = manager.services
-    terms = started.terms.amended(ev.Terms(default_model=services.default_model()))
-    first = undo_started(started, terms, services.clock.now())
-    first = replace(first, by=by, task={"input": first.task["input"] | {"files": True}})
-    if ends := await services.store.ends(first.run):
+    first = _first_event(manager.services, started, by, files=True)
+    if ends := await manager.services.store.ends(first.run):
         first.task = ends[0].task
-    return await (
-        await manager.start(Start(id=first.run, deps=deps, by=by, started=first))
-    ).outcome()
+    runner = await manager.start(Start(id=first.run, deps=deps, by=by, started=first))
+    return await runner.outcome()
 
 
 async def _require_partial_undo(store: Store, run: str, to: str) -> None:
     """A run that can still be resumed is cancelled, which undoes all of its effects but files."""
     later = {each.full_key for each in await effects_from(store, run, to)}
     (info,) = await store.runs(Selection([run]))
-    for each in () if info.status in FINAL else await plan_of(store, run):
+    if info.status in FINAL:
+        return
+    for each in await plan_of(store, run):
         if each.undo and not (each.is_file_change or each.full_key in later):
             raise ConfigError(
                 f"run {run} has not ended for good, and ending it would undo {each.step} too. "
@@ -107,17 +119,12 @@ async def undo_steps(
     started = await _undoable(services.store, run)
     if not services.cluster:
         require_deps(started, deps)
-    terms = started.terms.amended(ev.Terms(default_model=services.default_model()))
     while True:
         earlier = await partial_undos(services.store, run)
         if not (left := sorted({*steps}.difference(*earlier))):
             break
-        first = replace(
-            undo_started(started, terms, services.clock.now()),
-            run=partial_undo_id(run, len(earlier) + 1),
-            task={"input": {"run": run, "steps": left}},
-            by=by,
-        )
+        first = _first_event(services, started, by, steps=left)
+        first.run = partial_undo_id(run, len(earlier) + 1)
         # The id is unique, so of two callers only one takes on an effect.
         with suppress(Exists):
             command = Start(id=first.run, deps=deps, by=by, started=first, only_if_new=True)
@@ -146,7 +153,8 @@ async def _undo_rows(manager: RunManager, batch: str, by: str | None, deps: Any)
             outcome = await undo_steps(manager, row, steps, by, deps)
         if outcome and outcome.status in ("interrupted", "running"):
             return replace(outcome, run=batch, result=await planned_undo(store, batch))
-        outcomes |= {outcome.run: outcome} if outcome else {}
+        if outcome:
+            outcomes[outcome.run] = outcome
     return Outcome(
         batch,
         next((e.status for e in outcomes.values() if e.status != "completed"), "completed"),
@@ -161,7 +169,7 @@ def _in_order_of_writes(
 ) -> list[tuple[str, list[str] | None]]:
     """The rows, each with the effects to undo, or with None for all that it has left.
 
-    A file's changes are taken back newest first, so rows that took turns at a file come again.
+    A file's changes are taken back newest first, so a row can appear several times.
     """
     notes = [(row, e, note) for row, plan in plans.items() for e in plan for note in e.file_notes]
     passes: list[tuple[str, list[str]]] = []
@@ -187,19 +195,17 @@ async def planned_undo(store: Store, run: str, to: str | None = None) -> list[Js
         rows = await store.runs(Selection(parent=run))
         return [each for row in rows for each in await planned_undo(store, row.run)]
     partial = range(1, len(await partial_undos(store, run)) + 1)
-    settled: dict[tuple[str, str], list[Json]] = defaultdict(list)  # A redone step comes twice.
+    settled: dict[str, list[Json]] = defaultdict(list)  # A redone step comes twice.
     for undo in (run + UNDO_SUFFIX, *(partial_undo_id(run, number) for number in partial)):
-        for event in await store.events(undo) if await store.ends(undo) else ():
-            if (
-                isinstance(event, ev.Noted)
-                and event.name.startswith(SETTLED)
-                and event.data["undo"]
-            ):
-                earlier = settled[event.data["run"], event.data["step"]]
-                earlier[:] = [*filter(_is_settled, earlier), event.data]
+        events = await store.events(undo) if await store.ends(undo) else []
+        notes = (e.data for e in events if isinstance(e, ev.Noted) and e.name.startswith(SETTLED))
+        for effect in notes:
+            if effect["undo"]:
+                key = full_key_of(effect)
+                settled[key] = [*filter(_is_settled, settled[key]), effect]
     return [
-        done.pop(0) if (done := settled[each.run, each.step]) else each.to_json()
-        for each in await (effects_of(store, run) if to is None else effects_from(store, run, to))
+        done.pop(0) if (done := settled[each.full_key]) else each.to_json()
+        for each in await _effects(store, run, to)
     ]
 
 

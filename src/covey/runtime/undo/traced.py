@@ -10,7 +10,7 @@ from covey.journal.memories import MemoryRows
 from covey.journal.store import Store
 from covey.reports.trace import Trace, TracedMemory
 from covey.runtime.manager import RunManager
-from covey.runtime.undo.plan import PlannedUndo, effects_of
+from covey.runtime.undo.plan import effects_of, full_key_of
 from covey.runtime.undo.requests import planned_undo, undo_run, undo_steps
 from covey.types import events as ev
 from covey.types.outcome import Outcome
@@ -20,8 +20,8 @@ from covey.types.values import Json
 @dataclass(frozen=True, slots=True)
 class RunToUndo:
     run: str
-    steps: list[PlannedUndo] | None
-    """None for a run that could still go on. It is ended, and so all of it is undone."""
+    steps: set[str] | None
+    """As `RUN/STEP`. None for a run that could still go on, which is ended and wholly undone."""
 
 
 async def runs_to_undo(store: Store, trace: Trace) -> list[RunToUndo]:
@@ -34,12 +34,10 @@ async def runs_to_undo(store: Store, trace: Trace) -> list[RunToUndo]:
     found = []
     for run, keys in by_root.items():
         _, last = await store.ends(run) or (None, None)
+        steps = None
         if isinstance(last, ev.RunEnded) and last.outcome.is_final:
-            found.append(
-                RunToUndo(run, [e for e in await effects_of(store, run) if e.full_key in keys])
-            )
-        else:
-            found.append(RunToUndo(run, None))
+            steps = keys & {each.full_key for each in await effects_of(store, run)}
+        found.append(RunToUndo(run, steps))
     return found
 
 
@@ -47,13 +45,9 @@ async def planned(store: Store, trace: Trace) -> list[Json]:
     """The effects that `undo_traced` would undo, in that order, and then those with no undo."""
     plan: list[Json] = []
     for each in await runs_to_undo(store, trace):
-        statuses = await planned_undo(store, each.run)
-        keys = {step.full_key for step in each.steps or ()}
-        plan += (
-            effect | {"ends_run": each.steps is None}
-            for effect in statuses
-            if each.steps is None or f"{effect['run']}/{effect['step']}" in keys
-        )
+        for effect in await planned_undo(store, each.run):
+            if each.steps is None or full_key_of(effect) in each.steps:
+                plan.append(effect | {"ends_run": each.steps is None})
     listed = {(each["run"], each["step"]) for each in plan}
     return plan + [
         {"run": e.run, "step": e.step, "name": e.name, "undo": None, "status": "no_undo"}
@@ -72,9 +66,7 @@ async def undo_traced(
     for each in await runs_to_undo(store, trace):
         if each.steps is None:
             outcomes.append(await undo_run(manager, each.run, by, deps))
-        elif outcome := await undo_steps(
-            manager, each.run, [e.full_key for e in each.steps], by, deps
-        ):
+        elif outcome := await undo_steps(manager, each.run, each.steps, by, deps):
             outcomes.append(outcome)
         if outcomes and outcomes[-1].status == "interrupted":
             break

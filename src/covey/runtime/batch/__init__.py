@@ -1,1 +1,1 @@
-"""Batches and evaluations: read rows or cases, start a child run for each, write the results."""
+"""Batches: read rows, start a child run for each, and write the results."""

@@ -22,7 +22,7 @@ from covey.runtime.batch.child_runs import (
 )
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput, Item, streamed
-from covey.runtime.batch.partitioner import Partitioner, Placed
+from covey.runtime.batch.partitioner import Partitioner, PlacedItem
 from covey.runtime.checks.preflight import preflight
 from covey.runtime.commands import Resume, Start, require_same
 from covey.runtime.inbox import cancel_run
@@ -66,11 +66,9 @@ def stream_command(
 
 async def run_stream(manager: RunManager, command: Start) -> Outcome:
     assert command.rows is not None
-    store, ends = (
-        manager.services.store,
-        await manager.services.store.ends(command.id, verified=True),
-    )
-    if ends and _outcome(command.id, ends).status in ("completed", "rejected"):
+    store = manager.services.store
+    ends = await store.ends(command.id, verified=True)
+    if ends and _has_ended(ends):
         require_same(ends[0], command.started)
         items = streamed(manager.services, Task.from_json(command.started.task), command.rows)
         await require_same_rows(store, command.id, items)
@@ -102,7 +100,7 @@ async def find_run(store: Store, batch: str, item: Item) -> tuple[str, Ends | No
     id = first = f"{batch}:{item.identity}"
     ends = await store.ends(id, verified=True)
     for version in itertools.count(2):
-        if ends is None or _outcome(id, ends).status != "failed":
+        if ends is None or _outcome_of(ends).status != "failed":
             break
         later = await store.ends(f"{first}.{version}", verified=True)
         if later is None and (ends[0].task == item.task or await _had_effects(store, id)):
@@ -129,11 +127,13 @@ async def require_no_repeats(store: Store, batch: str, batch_input: BatchInput) 
     gone: dict[str, str] = {}
     async for started, last in store.children(batch):
         if not batch_input.has(_identity(batch, started.run)):
-            completed = _outcome(started.run, (started, last)).status == "completed"
+            completed = _outcome_of((started, last)).status == "completed"
             if completed or await _had_effects(store, started.run):
                 key = started.labels.get("key", "")
                 gone.setdefault(_normalized(key) if batch_input.has_key else "", key)
-    for item in batch_input if gone else ():
+    if not gone:
+        return
+    for item in batch_input:
         old = gone.get(_normalized(item.key) if batch_input.has_key else "")
         if old is not None and not await store.ends(f"{batch}:{item.identity}"):
             raise ConfigError(
@@ -154,12 +154,11 @@ async def require_same_rows(
     """Refuse to reuse a batch's id for different rows, which would get the old rows' results."""
     if (own := await store.ends(batch, verified=True)) is None:
         return
-    has_ended = _outcome(batch, own).status in ("completed", "rejected")
     async for item in asynchronous(items):
         _, ends = await find_run(store, batch, item)
         if ends and ends[0].task != item.task:
             problem = f"has run row {item.key} with other values. Restore the row, or use a new id"
-        elif has_ended and not ends:
+        elif _has_ended(own) and not ends:
             problem = f"has ended, and row {item.key} was not in it. Use a new id"
         else:
             continue
@@ -175,21 +174,26 @@ async def results(store: Store, batch: Outcome, batch_input: BatchInput) -> Asyn
             shown = Outcome(id, "failed", error=error).to_json()
             yield {"key": item.key} | shown | {"run": None, "status": error and "failed"}
             continue
-        outcome = with_validated_json(_outcome(id, ends), batch_input.agent_named(ends[0].agent))
+        outcome = with_validated_json(_outcome_of(ends), batch_input.agent_named(ends[0].agent))
         if batch.status == "cancelled" and outcome.status in UNFINISHED:  # Its cancel is pending.
             outcome = replace(outcome, status="cancelled", approvals=[], waits=[])
         yield {"key": item.key} | outcome.to_json()
 
 
-def _outcome(id: str, ends: Ends) -> Outcome:
-    return ends[1].outcome if isinstance(ends[1], ev.RunEnded) else Outcome(id, "interrupted")
+def _outcome_of(ends: Ends) -> Outcome:
+    started, last = ends
+    return last.outcome if isinstance(last, ev.RunEnded) else Outcome(started.run, "interrupted")
+
+
+def _has_ended(batch: Ends) -> bool:
+    return _outcome_of(batch).status in ("completed", "rejected")
 
 
 async def outcomes(store: Store, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
     """Each row's key and latest outcome, from the journal alone, in the order that they began."""
     await store.require(batch)
     async for started, last in store.children(batch, verified=True):
-        outcome = _outcome(started.run, (started, last))
+        outcome = _outcome_of((started, last))
         if outcome.status == "failed":
             identity, _, version = started.run.removeprefix(f"{batch}:").partition(".")
             if await store.ends(f"{batch}:{identity}.{int(version or 1) + 1}"):
@@ -218,26 +222,27 @@ class Batch:
         run, batch_options = frame.run, frame.run.state.terms.options
         if isinstance(command := manager.live[run.id].command, Start) and command.rows is not None:
             items = streamed(manager.services, task, command.rows)
-            return await _Rows(manager, frame, task, None).execute(items)
+            return await _BatchExecution(manager, frame, task, None).execute(items)
         if not batch_options:
             raise ConfigError("start a batch with: covey batch NAME FILE")
         if "file" not in batch_options:
             await run.suspend_with_error(
                 frame, Failure("config", f"the batch {run.id} {CAME_FROM_PYTHON}")
             )
-        with contextlib.closing(
-            BatchInput(manager.services, task, batch_options["file"])
-        ) as batch_input:
-            if manager.services.cluster and "pages" in batch_options:
-                await run.journal_call(fill(batch_input, manager.services.store, batch_options))
+        services, store = manager.services, manager.services.store
+        with contextlib.closing(BatchInput(services, task, batch_options["file"])) as batch_input:
+            if services.cluster and "pages" in batch_options:
+                await run.journal_call(fill(batch_input, store, batch_options))
             else:
                 batch_input.read(FileFormat.of(batch_options))
-            await run.journal_call(require_no_repeats(manager.services.store, run.id, batch_input))
+            await run.journal_call(require_no_repeats(store, run.id, batch_input))
             await run.journal_call(_cancel_dropped_rows(manager, run.id, batch_input))
-            return await _Rows(manager, frame, task, batch_input.size).execute(batch_input)
+            return await _BatchExecution(manager, frame, task, batch_input.size).execute(
+                batch_input
+            )
 
 
-class _Rows:
+class _BatchExecution:
     """One execution of a batch's rows. `size` is None if the rows are streamed."""
 
     def __init__(self, manager: RunManager, frame: Frame, task: Task, size: int | None) -> None:
@@ -255,7 +260,13 @@ class _Rows:
     async def execute(self, items: Iterable[Item] | AsyncIterable[Item]) -> Json:
         frame, counts = self._frame, self._counts
         async with self._children as children:
-            await children.each(self._placed(items), self._work, self._partitioner)
+            await children.each(
+                self._placed(items),
+                self._work,
+                window=self._partitioner.window,
+                widths=self._partitioner.widths,
+                partition_of=lambda placed: (placed.agent, placed.priority),
+            )
         result = frame.partial = summary(self._total, counts)
         children.raise_if_out_of_budget(result)
         if incomplete := counts["failed"] + counts["cancelled"] + counts["interrupted"]:
@@ -269,12 +280,14 @@ class _Rows:
             raise Rejected(f"{counts['rejected']:,} of {self._total:,} rows were rejected")
         return result
 
-    async def _placed(self, items: Iterable[Item] | AsyncIterable[Item]) -> AsyncIterator[Placed]:
+    async def _placed(
+        self, items: Iterable[Item] | AsyncIterable[Item]
+    ) -> AsyncIterator[PlacedItem]:
         async for item in asynchronous(items):
             self._read += 1
-            yield self._partitioner.placed(item)
+            yield self._partitioner.place(item)
 
-    async def _work(self, placed: Placed) -> None:
+    async def _work(self, placed: PlacedItem) -> None:
         run, counts, item = self._run, self._counts, placed.item
         outcome = await self._outcome(placed)
         if outcome.status == "failed" and outcome.error and not self._first_error:
@@ -287,7 +300,7 @@ class _Rows:
             ev.Progress(run=run.id, done=counts.total(), total=self._total, failed=counts["failed"])
         )
 
-    async def _outcome(self, placed: Placed) -> Outcome:
+    async def _outcome(self, placed: PlacedItem) -> Outcome:
         run, item = self._run, placed.item
         id, ends = await run.journal_call(find_run(self._store, run.id, item))
         if ends and ends[0].task != item.task:

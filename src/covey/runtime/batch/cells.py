@@ -88,7 +88,7 @@ class Column:
         """Whether this is a `Decimal` field, whose schema allows a number or numeric text."""
         return "number" in self.types and any(_allows(branch, "1.5") for branch in self.texts)
 
-    def keeps(self, cell: str) -> bool:
+    def stays_text(self, cell: str) -> bool:
         """Whether `cell` stays text. The schema validates that text later."""
         only_text = self.types <= {"null"}
         if not cell.strip():
@@ -147,7 +147,7 @@ class Cells:
             if name not in row:
                 continue
             is_decimal = name in self._decimals and bool(_number_readings(row[name]))
-            if not is_decimal and name not in self._orders and column.keeps(row[name]):
+            if not is_decimal and name not in self._orders and column.stays_text(row[name]):
                 continue
             if cell := row[name].strip():
                 try:
@@ -171,7 +171,7 @@ class Cells:
         if types & {"integer", "number"} and (readings := _number_readings(cell)):
             is_integer = "number" not in types
             number = self._reading(cell, readings, is_integer)
-            if name in self._decimals and column.keeps(cell):  # As text, it keeps every digit.
+            if name in self._decimals and column.stays_text(cell):  # As text, it keeps every digit.
                 is_plain = number == readings.get(".") and not re.search("[^0-9.eE+-]", cell)
                 return cell if is_plain else f"{number:f}"
             return _number(cell, number, is_integer)

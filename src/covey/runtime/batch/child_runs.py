@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from covey.execution.budgets import BudgetScope
 from covey.execution.frame import Frame
@@ -24,7 +24,6 @@ from covey.types.outcome import Answer, Outcome
 from covey.types.values import Json
 
 T = TypeVar("T")
-T_contra = TypeVar("T_contra", contravariant=True)
 DEFAULT_CONCURRENCY = 8
 
 
@@ -72,29 +71,6 @@ class Child:
     trial: ev.Trial | None = None
 
 
-class Partitions(Protocol[T_contra]):
-    """Divides items into partitions, each named after the agent that works on its items."""
-
-    @property
-    def window(self) -> int:
-        """The maximum number of items that have been read and are not yet done."""
-
-    def width(self, partition: str) -> int: ...
-
-    def place(self, item: T_contra) -> tuple[str, Priority]: ...
-
-
-@dataclass(frozen=True, slots=True)
-class SinglePartition:
-    window: int
-
-    def width(self, partition: str) -> int:
-        return self.window
-
-    def place(self, item: object) -> tuple[str, Priority]:
-        return "", "normal"
-
-
 class ChildRuns:
     """Starts and resumes child runs. Keeps no state per child, since the journal has each by id."""
 
@@ -104,11 +80,10 @@ class ChildRuns:
         self._manager = manager
         self._store = manager.services.store
         self._frame = frame
-        self._run = run = frame.run
+        self._run = frame.run
         self._shares = {str(share.holder): share for share in shares}
         self._scopes = [*frame.scope.budgets, *self._shares.values()]
         self._due: set[str] = set()
-        self.concurrency: int | None = run.state.terms.options.get("concurrency")
 
     async def __aenter__(self) -> "ChildRuns":
         await self._count_usage()
@@ -132,11 +107,19 @@ class ChildRuns:
         self,
         items: Iterable[T] | AsyncIterable[T],
         work: Callable[[T], Awaitable[None]],
-        partitions: Partitions[T] | None = None,
+        *,
+        window: int | None = None,
+        widths: Mapping[str, int] | None = None,
+        partition_of: Callable[[T], tuple[str, Priority]] = lambda _: ("", "normal"),
     ) -> None:
-        """Work through `items`, a few at a time, until they or the budget run out."""
-        partitions = partitions or SinglePartition(self.concurrency or DEFAULT_CONCURRENCY)
-        capacity = asyncio.Semaphore(partitions.window - 1)  # Minus the item that is being read.
+        """Work through `items`, a few at a time, until they or the budget run out.
+
+        At most `window` items have been read and are not yet done. A partition is named after the
+        agent that works on its items, and `widths` limits how many of those run at once.
+        """
+        window = window or self._run.state.terms.options.get("concurrency") or DEFAULT_CONCURRENCY
+        widths = widths or {}
+        capacity = asyncio.Semaphore(window - 1)  # Minus the item that is being read.
         queues: defaultdict[str, WeightedQueue[T]] = defaultdict(WeightedQueue)
         workers: Counter[str] = Counter()
         source_error: Exception | None = None
@@ -152,9 +135,9 @@ class ChildRuns:
         async with asyncio.TaskGroup() as group:
             try:
                 async for item in asynchronous(items):
-                    partition, priority = partitions.place(item)
+                    partition, priority = partition_of(item)
                     queues[partition].add(item, priority)
-                    if workers[partition] < partitions.width(partition):
+                    if workers[partition] < widths.get(partition, window):
                         workers[partition] += 1
                         group.create_task(worker(partition))
                     await capacity.acquire()
@@ -212,8 +195,8 @@ class ChildRuns:
     def _command(self, child: Child, ends: Ends | None) -> RunChild:
         run, defaults = self._run, self._manager.services.default_terms
         own = run.state.terms
-        terms = replace(own, budget=defaults.budget, options={}, model=child.model or own.model)
-        terms = replace(terms, trial=child.trial)
+        model = child.model or own.model
+        terms = replace(own, budget=defaults.budget, options={}, model=model, trial=child.trial)
         started = ev.RunStarted(
             agent=child.agent,
             task=child.task,

@@ -69,10 +69,11 @@ class BatchInput:
             max_bytes=config.settings.limits.input_bytes,
             format=format,
         )
-        for self.size, row in enumerate(rows, 1):
+        for row in rows:
+            self.size += 1
             where = f"{path.name}:{row.line}"
             key = self._key(row, column, where) if column else str(self.size)
-            identity = digest(key) if column else self._by_content(row)
+            identity = digest(key) if column else self._identity_by_content(row)
             task = Task.build(config.secrets, self._task.prompt, row.value).to_json()
             item = Item(key, identity, task, row.problem and f"{where}: {row.problem}")
             self._add(item, row.line)
@@ -110,7 +111,7 @@ class BatchInput:
             )
         return key
 
-    def _by_content(self, row: Row) -> str:
+    def _identity_by_content(self, row: Row) -> str:
         content = digest(row.value, 16)
         query = "INSERT INTO copies VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1"
         self._db.execute(query, (content,))
@@ -126,9 +127,11 @@ async def streamed(
     max_bytes = config.settings.limits.input_bytes
     async for row in asynchronous(rows):
         number += 1
-        key, identity, raw = str(number), f"{number:09}", Task(task.prompt, row)
-        if isinstance(row, Task | str):
-            raw = Task(row) if isinstance(row, str) else row
+        key, identity = str(number), f"{number:09}"
+        if isinstance(row, Task):
+            raw = row
+        else:
+            raw = Task(row) if isinstance(row, str) else Task(task.prompt, row)
         try:
             built = Task.build(config.secrets, raw.prompt, raw.input, raw.files, raw.context)
             if len(built.prompt.encode()) + len(encode(built.input)) > max_bytes:
@@ -136,10 +139,9 @@ async def streamed(
                     f"it is over the limit of {max_bytes:,} bytes (limits.input_bytes)"
                 )
             if column:
-                if not (key := _key_in(built.input, column)):
-                    key = str(number)
+                if not (given := _key_in(built.input, column)):
                     raise ConfigError(f'its input has no "{column}". Fill it in, or drop key=.')
-                identity = digest(key)
+                key, identity = given, digest(given)
         except ConfigError as error:
             yield Item(key, identity, {}, str(error))
         else:

@@ -16,7 +16,7 @@ from covey.types.values import digest
 
 
 @dataclass(frozen=True, slots=True)
-class Placed:
+class PlacedItem:
     item: Item
     agent: str
     priority: Priority = "normal"
@@ -39,27 +39,21 @@ class Partitioner:
             self._share_budget(frame, strategy)
         # On a cluster, dispatch the next rows while the previous rows still run.
         lead = 2 if services.cluster else 1
-        self._widths = {key: concurrency or lead * p.spec.capacity for key, p in pools.items()}
+        self.widths = {key: concurrency or lead * p.spec.capacity for key, p in pools.items()}
         if pools:
             ahead = strategy.spec.window if strategy else DEFAULT_WINDOW
-            self.window = max(ahead, sum(self._widths.values()))
+            self.window = max(ahead, sum(self.widths.values()))
 
-    def placed(self, item: Item) -> Placed:
+    def place(self, item: Item) -> PlacedItem:
         if not self._strategy or item.problem:
-            return Placed(item, self._name)
+            return PlacedItem(item, self._name)
         try:
             pool, priority = self._strategy.place(
                 item.task.get("input"), self._labels, item.identity
             )
         except CoveyError:  # The row's run fails with the same error, and so records the reason.
-            return Placed(item, self._name)
-        return Placed(item, pool, priority, {PRIORITY: priority})
-
-    def place(self, item: Placed) -> tuple[str, Priority]:
-        return item.agent, item.priority
-
-    def width(self, partition: str) -> int:
-        return self._widths.get(partition, self.window)
+            return PlacedItem(item, self._name)
+        return PlacedItem(item, pool, priority, {PRIORITY: priority})
 
     def _share_budget(self, frame: Frame, strategy: Strategy) -> None:
         """A budget that was given to the batch replaces the strategy's own."""
@@ -68,7 +62,9 @@ class Partitioner:
             file = run.services.file_of(self._name)
             budget = BudgetScope(f"{run.id}/", strategy.spec.budget, top, self._name, file=file)
             frame.scope = replace(frame.scope, budgets=(budget,))
-        for pool in strategy.spec.shares if frame.scope.budgets else ():
+        if not frame.scope.budgets:
+            return
+        for pool in strategy.spec.shares:
             if share := strategy.share(pool, frame.scope.budgets[0].budget):
                 id = f"{run.id}/{digest(['share', pool])}"
                 self.shares.append(BudgetScope(id, share, StepState("", top), pool, is_share=True))

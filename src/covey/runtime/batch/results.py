@@ -83,15 +83,15 @@ def _mode(path: Path, name: str) -> int | None:
 
 def _write_table(file: BinaryIO, results: Iterable[Json], separator: str, folder: Path) -> None:
     names: dict[str, None] = {}
-    rest, only_ascii = False, True
+    has_result, only_ascii = False, True
     # Spool, as columns are known only at the end. Not in the temp folder, which may be in memory.
     with tempfile.TemporaryFile(dir=folder) as spool:
         for result in results:
             row = _flatten(result, names)
-            rest = rest or "result" in row
+            has_result = has_result or "result" in row
             only_ascii &= (data := encode(row)).isascii()
             spool.write(data + b"\n")
-        middle = [*names, "result"] if rest or not names else names
+        middle = [*names, "result"] if has_result or not names else names
         header = ["key", "run", "status", *middle, "error", "tokens", "cost_usd"]
         # Without a BOM Excel garbles accents, and with a BOM some scripts misread the header.
         text = io.TextIOWrapper(file, "utf-8" if only_ascii else "utf-8-sig", "replace", "")

@@ -4,15 +4,16 @@ import json
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, dropwhile, pairwise
 from pathlib import Path
 from typing import TextIO
 
 from covey.project.source import MAX_NESTING, parse_json, parse_yaml, read_text
 from covey.runtime.batch.cells import Cells, columns_of
 from covey.runtime.batch.file_format import FileFormat
-from covey.runtime.batch.table import Line, read_table, too_long
+from covey.runtime.batch.table import Line, Table, read_table, too_long
 from covey.types.errors import ConfigError
 from covey.types.text import SAVE_OR_DECLARE, DecodeError, open_decoded, without_nul
 from covey.types.values import Json, decode_exact, encode
@@ -50,6 +51,37 @@ def read_rows(
     only when that row is read, so read to the end before acting on any row.
     """
     row = None
+    with _open_text(path, name, format.encoding) as file:
+        lines = dropwhile(lambda line: not line[1].strip(), _lines(file, name, max_bytes))
+        if (first := next(lines, None)) is None:
+            raise _no_rows(name)
+        all_lines, suffix, opening = chain([first], lines), path.suffix.lower(), first[1].strip()
+        if suffix in _YAML or opening == "[" or (suffix == ".json" and opening[0] == "["):
+            rows = _list_rows(path, name, max_bytes, format.encoding or "utf-8")
+        elif suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\{\s*"', opening):
+            rows = (Row(at, _json_line(text, name, at)) for at, text in all_lines if text.strip())
+        elif opening.startswith("```"):
+            raise ConfigError(f"{name}:{first[0]}: not a table. Remove the ``` lines around it.")
+        else:
+            columns = columns_of(schema)
+            table = read_table(all_lines, name, [*columns, *expected], max_bytes)
+            cells = Cells(columns, table.sample, format, semicolons=table.separator == ";")
+            rows = _table_rows(table, cells)
+        for row in rows:
+            yield row
+    if row is None:
+        raise _no_rows(name)
+
+
+def _no_rows(name: str) -> ConfigError:
+    return ConfigError(
+        f"{name}: no rows. Write a header with rows below it, or one JSON value on each line."
+    )
+
+
+@contextmanager
+def _open_text(path: Path, name: str, encoding: str | None) -> Iterator[TextIO]:
+    """Any error in opening, reading or decoding the file becomes a `ConfigError`."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise ConfigError(f"{name}: a folder, pipe or device. Name a saved file of rows.")
@@ -58,54 +90,15 @@ def read_rows(
                 raise ConfigError(
                     f"{name}: a workbook or an archive, not text. Save the sheet as CSV UTF-8."
                 )
-            with open_decoded(file, format.encoding) as text:
-                lines = _lines(text, name, max_bytes)
-                for row in _rows(path, name, lines, schema, expected, max_bytes, format):
-                    yield row
+            with open_decoded(file, encoding) as text:
+                yield text
     except OSError as error:
         raise ConfigError(f"{name}: cannot read this file: {error.strerror}") from None
     except DecodeError as error:
         raise ConfigError(error.explain(name, SAVE_OR_DECLARE)) from None
-    if row is None:
-        raise ConfigError(
-            f"{name}: no rows. Write a header with rows below it, or one JSON value on each line."
-        )
 
 
-def _rows(
-    path: Path,
-    name: str,
-    lines: Iterator[Line],
-    schema: Json,
-    expected: Sequence[str],
-    max_bytes: int,
-    format: FileFormat,
-) -> Iterator[Row]:
-    if (first := next((line for line in lines if line[1].strip()), None)) is None:
-        return
-    lines = chain([first], lines)
-    suffix, opening = path.suffix.lower(), first[1].lstrip()
-    if suffix in _YAML or opening.strip() == "[" or (suffix == ".json" and opening[0] == "["):
-        yield from _list_rows(path, name, max_bytes, format.encoding or "utf-8")
-    elif suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\{\s*"', opening):
-        yield from (Row(at, _json_line(text, name, at)) for at, text in lines if text.strip())
-    else:
-        if opening.startswith("```"):
-            raise ConfigError(f"{name}:{first[0]}: not a table. Remove the ``` lines around it.")
-        yield from _table_rows(lines, name, schema, expected, max_bytes, format)
-
-
-def _table_rows(
-    lines: Iterator[Line],
-    name: str,
-    schema: Json,
-    expected: Sequence[str],
-    max_bytes: int,
-    format: FileFormat,
-) -> Iterator[Row]:
-    columns = columns_of(schema)
-    table = read_table(lines, name, [*columns, *expected], max_bytes)
-    cells = Cells(columns, table.sample, format, semicolons=table.separator == ";")
+def _table_rows(table: Table, cells: Cells) -> Iterator[Row]:
     for this, following in pairwise(chain(table.rows, [None])):
         assert this is not None
         line, row = this

@@ -70,8 +70,8 @@ def read_table(lines: Iterator[Line], name: str, hints: Sequence[str], max_bytes
         sample = []
         # The sample may end inside a quoted cell, and the full read reports any real error.
         with suppress(ConfigError):
-            for record in _records(iter(head), separator, name, max_bytes):
-                sample.append(record)
+            for row in _split_rows(iter(head), separator, name, max_bytes):
+                sample.append(row)
         return _Layout(separator, sample, _find_header(sample, normalized_hints), normalized_hints)
 
     # Do not read a malformed header as a single column, which would hide the error.
@@ -83,27 +83,27 @@ def read_table(lines: Iterator[Line], name: str, hints: Sequence[str], max_bytes
     ]
     found = max(tables, key=_Layout.score) if tables else layout(ONE_COLUMN)
     found.reject_ambiguous_header(name)
-    records = islice(
-        _records(chain(head, lines), found.separator, name, max_bytes), found.header_index, None
+    remaining = islice(
+        _split_rows(chain(head, lines), found.separator, name, max_bytes), found.header_index, None
     )
-    if (header := next(records, None)) is None:
+    if (header := next(remaining, None)) is None:
         return Table(found.separator, [], iter(()))
     names = _column_names(header, name, hints)
     padded = len(names) > 1 and all(cell.startswith(" ") for cell in header.cells[1 : len(names)])
 
-    def named(record: TableRow) -> dict[str, str]:
-        cells = [cell.strip(" ") for cell in record.cells] if padded else record.cells
+    def named(row: TableRow) -> dict[str, str]:
+        cells = [cell.strip(" ") for cell in row.cells] if padded else row.cells
         return dict(zip(names, chain(cells, [""] * len(names)), strict=False))
 
     def rows() -> Iterator[tuple[int, dict[str, str]]]:
-        for record in records:
-            if extra := " ".join(record.cells[len(names) :]).strip():
+        for row in remaining:
+            if extra := " ".join(row.cells[len(names) :]).strip():
                 raise ConfigError(
-                    f"{name}:{record.line}: more cells than the {len(names)} headers on line "
+                    f"{name}:{row.line}: more cells than the {len(names)} headers on line "
                     f'{header.line}; "{clip(extra, 40)}" is left over. Add a header, or put '
                     f"double quotes around a cell that holds {found.separator!r}."
                 )
-            yield record.line, named(record)
+            yield row.line, named(row)
 
     return Table(found.separator, [named(each) for each in found.body], rows())
 
@@ -234,8 +234,8 @@ def _is_title(sample: list[TableRow], index: int) -> bool:
     return False
 
 
-def _count_hint_matches(record: TableRow, hints: set[str]) -> int:
-    return len(hints.intersection(map(_normalize, record.non_empty)))
+def _count_hint_matches(row: TableRow, hints: set[str]) -> int:
+    return len(hints.intersection(map(_normalize, row.non_empty)))
 
 
 def _normalize(header: str) -> str:
@@ -261,7 +261,7 @@ def _column_names(header: TableRow, name: str, hints: Sequence[str]) -> list[str
     return names
 
 
-def _records(
+def _split_rows(
     lines: Iterable[Line], separator: str, name: str, max_bytes: int
 ) -> Iterator[TableRow]:
     """The rows that are not blank, each with the number of its first line."""
@@ -298,7 +298,10 @@ def _records(
                 yield TableRow(row_line, cells, after_blank)
             after_blank, row_bytes = blank, 0
     except csv.Error:
-        raise _unclosed_quote(name, quote_line) from None
+        raise ConfigError(
+            f"{name}:{quote_line}: a cell opens with a double quote that does not close at its "
+            'end. Close it, and write each quote inside it twice ("").'
+        ) from None
 
 
 def _standard_cell(separator: str, cell: re.Match[str]) -> str:
@@ -309,10 +312,3 @@ def _standard_cell(separator: str, cell: re.Match[str]) -> str:
     if separator in text or text.endswith("\\"):
         return cell[0].lstrip(" ")  # The quotes are probably a mistake, which `csv` will reject.
     return '"' + cell[0].replace('"', '""') + '"'
-
-
-def _unclosed_quote(name: str, line: int) -> ConfigError:
-    return ConfigError(
-        f"{name}:{line}: a cell opens with a double quote that does not close at its end. "
-        'Close it, and write each quote inside it twice ("").'
-    )

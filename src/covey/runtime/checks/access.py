@@ -13,20 +13,19 @@ from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.source import Source
 from covey.runtime.checks.context import CheckContext
 from covey.runtime.services import RuntimeServices
-from covey.runtime.trust import Trust
 from covey.types.errors import ConfigError, unknown
 
 
-async def chain_mistakes(
-    trust: Trust, services: RuntimeServices, settings: Source
-) -> list[Diagnostic]:
+async def chain_mistakes(services: RuntimeServices, settings: Source) -> list[Diagnostic]:
+    if "aps" in settings.lost:
+        return []
     aps = services.config.settings.guardian.aps
     # Any other verifier may simply be unreachable from this machine.
     severity: Severity = "error" if aps.verify == LOCAL else "warning"
     found: list[Diagnostic] = []
-    for agent in () if "aps" in settings.lost else aps.chains:
+    for agent in aps.chains:
         try:
-            await trust.configured(agent)
+            await services.trust.configured(agent)
         except ConfigError as error:
             where = settings.at("guardian", "aps", "chains", agent)
             found += diagnostics_of(
@@ -85,26 +84,25 @@ def declaration_mistakes(
             problem = f"{unknown('scope', scope, scopes)} See guardian.resources.{name}.scopes."
         else:
             continue
-        file, line = _place_of(tool, services.config.folder)
+        file, line = _source_line_of(tool, services.config.folder)
         yield Diagnostic(file, line, "error", f'tool "{tool.name}": {problem}')
 
 
-def cannot_ask(
+def grant_mistakes(
     services: RuntimeServices, context: CheckContext, agent: ModelAgent, remote: list[str]
 ) -> Iterator[Diagnostic]:
     """Warn if the agent has a guarded tool but cannot request a grant. `remote` is MCP tools."""
     guardian = services.config.settings.guardian
-    declared = dict.fromkeys(remote) | {
-        n: tool.resource for n, tool in services.registry.tools.items()
-    }
+    declared = dict.fromkeys(remote) | {n: t.resource for n, t in services.registry.tools.items()}
     held = {tool.name: tool.resource for tool in agent.toolset.wanted if isinstance(tool, Tool)}
     for wanted in (each for each in agent.toolset.wanted if isinstance(each, str)):
         patterns = (wanted, f"{wanted}.*") if wanted in services.mcp.names else (wanted,)
         held |= {n: r for n, r in declared.items() if any(fnmatchcase(n, p) for p in patterns)}
-    for name, resource in () if REQUEST_ACCESS in held else held.items():
-        if needs := [
-            each for each, _ in guardian.needs(name, resource) if each in guardian.resources
-        ]:
+    if REQUEST_ACCESS in held:
+        return
+    for name, resource in held.items():
+        needs = [each for each, _ in guardian.needs(name, resource) if each in guardian.resources]
+        if needs:
             message = (
                 f'"{name}" needs a grant for {needs[0]}, which this agent cannot ask for. '
                 f"Add {REQUEST_ACCESS} to its tools."
@@ -113,7 +111,7 @@ def cannot_ask(
             return
 
 
-def _place_of(tool: Tool, folder: Path) -> tuple[str | None, int | None]:
+def _source_line_of(tool: Tool, folder: Path) -> tuple[str | None, int | None]:
     code = getattr(inspect.unwrap(getattr(tool, "function", tool.invoke)), "__code__", None)
     if code is None or not (file := Path(code.co_filename)).is_relative_to(folder):
         return None, None

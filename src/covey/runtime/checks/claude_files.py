@@ -26,7 +26,7 @@ def unknown_delegate(rules: Iterable[Rule], registry: Registry) -> str | None:
     return None
 
 
-def idle_guards(
+def ineffective_guards(
     registry: Registry,
     tools: Collection[str],
     servers: Collection[str],

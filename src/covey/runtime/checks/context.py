@@ -20,7 +20,7 @@ TOOL_KEYS = ("tools", "disallowedTools", "disallowed_tools")
 class CheckContext:
     agent: Agent
     source: Source | None
-    capped: bool
+    capped: bool = False
     """Whether a budget in dollars applies to the agent."""
     inside: tuple[Agent, ...] = ()
     """The workflows, pools and strategies through which the agent is reached."""

@@ -1,10 +1,9 @@
 """What `covey doctor` looks at."""
 
-import asyncio
 import platform
 import sqlite3
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ from covey.journal.reading import SignatureReport
 from covey.models import NO_MODEL
 from covey.project.engine import Temporal
 from covey.runtime.checks.health import health
-from covey.runtime.checks.project import Inspection, inspecting, tools_of
+from covey.runtime.checks.project import Inspection, ServerTools, inspecting, list_server_tools
 from covey.runtime.checks.variables import unset_variables
 from covey.runtime.config import readable
 from covey.runtime.remote.temporal import Scheduler
@@ -49,8 +48,7 @@ async def examine(folder: Path) -> list[Finding]:
 
 async def served_findings(services: RuntimeServices) -> list[Finding]:
     """For a server's project as it is loaded now, with the warnings of `covey check` too."""
-    listings = await asyncio.gather(*(tools_of(services, name) for name in services.mcp.names))
-    servers, project = dict(zip(services.mcp.names, listings, strict=True)), services.config.project
+    servers, project = await list_server_tools(services), services.config.project
     found: list[Finding] = []
     if project and project.settings:
         inspection = Inspection(services, project.settings, servers, [], needs_keys=True)
@@ -59,16 +57,13 @@ async def served_findings(services: RuntimeServices) -> list[Finding]:
 
 
 async def _environment_findings(
-    services: RuntimeServices, servers: Mapping[str, list[str] | CoveyError], *, thorough: bool
+    services: RuntimeServices, servers: ServerTools, *, thorough: bool
 ) -> list[Finding]:
     """Only a `thorough` check reads the whole journal, which would delay active runs."""
+    engine = services.config.settings.engine
     return [
         await _journal(services, thorough),
-        *(
-            [await _engine(services, services.config.settings.engine)]
-            if services.config.settings.engine
-            else []
-        ),
+        *([await _engine(services, engine)] if engine else []),
         await invoke(partial(_sandbox, services)),
         _search(services),
         Finding("memory", *services.config.memory_search.embedders.describe()),
@@ -120,7 +115,7 @@ async def _journal(services: RuntimeServices, thorough: bool) -> Finding:
         lines = [
             f"{store.name} is damaged. covey does not act on these parts:",
             *map(services.secrets.redact, problems[:MAX_PROBLEMS_SHOWN]),
-            *[f"and {more:,} more"] * (more > 0),
+            *([f"and {more:,} more"] if more > 0 else []),
             "Restore a backup, or erase a run with: covey purge RUN --unfinished",
         ]
         return Finding("journal", "problem", "\n".join(lines))
@@ -162,9 +157,8 @@ def _sandbox(services: RuntimeServices) -> Finding:
         lines.append(f"{GAPS[gap]} ({gap}): {then}")
     if gaps:
         lines += failures
-        lines += ["Installing bubblewrap may close these."] * (
-            sys.platform == "linux" and not failures
-        )
+        if sys.platform == "linux" and not failures:
+            lines.append("Installing bubblewrap may close these.")
     return Finding("sandbox", "absent" if gaps else "ok", "\n".join(lines))
 
 

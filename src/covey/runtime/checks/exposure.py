@@ -16,7 +16,7 @@ from covey.guard.grants.guardian import Guardian
 from covey.guard.sandbox.sandbox import Sandbox
 from covey.guard.taint.files import FileTaints
 from covey.guard.workspace import Workspace
-from covey.runtime.checks.spread import Spread
+from covey.runtime.checks.source_graph import SourceGraph
 from covey.runtime.checks.tool_risks import Effect, ToolRisks
 from covey.runtime.services import RuntimeServices
 from covey.types.errors import CoveyError
@@ -30,17 +30,17 @@ class Exposure:
 
 
 async def exposures(services: RuntimeServices, servers: Iterable[str]) -> list[Exposure]:
-    """By name, the model agents that have both. `servers` are the MCP servers that answer."""
+    """The agents with both sources and effects. `servers` are the MCP servers that answer."""
     risks = ToolRisks(services, _bounds(services), await _tools_of(services, servers))
-    spread, found = Spread(services, risks), []
+    graph, found = SourceGraph(services, risks), []
     acts_in_code: dict[int, bool] = {}
-    for agent in spread.agents:
-        if not (isinstance(agent, ModelAgent | UiAgent) and (sources := spread.sources_of(agent))):
+    for agent in graph.agents:
+        if not (isinstance(agent, ModelAgent | UiAgent) and (sources := graph.sources_of(agent))):
             continue
         effects = await risks.effects_of(agent)
-        for tool, callee in spread.callees(agent) if isinstance(agent, ModelAgent) else ():
+        for tool, callee in graph.callees(agent) if isinstance(agent, ModelAgent) else ():
             if id(callee) not in acts_in_code:
-                acts_in_code[id(callee)] = await _may_act_in_code(callee, spread, risks)
+                acts_in_code[id(callee)] = await _may_act_in_code(callee, graph, risks)
             if acts_in_code[id(callee)]:
                 effects.append(risks.effect_of_calling(tool, callee))
         if effects:
@@ -48,12 +48,12 @@ async def exposures(services: RuntimeServices, servers: Iterable[str]) -> list[E
     return sorted(dict.fromkeys(found), key=lambda each: each.agent)
 
 
-async def _may_act_in_code(agent: Agent, spread: Spread, risks: ToolRisks) -> bool:
+async def _may_act_in_code(agent: Agent, graph: SourceGraph, risks: ToolRisks) -> bool:
     """Whether calling the agent runs a function or another framework's agent, which may act."""
     waiting, seen = [agent], {id(agent)}
     for each in waiting:
         if traits_of(each).kind in ("workflow", "pool", "strategy"):
-            new = {id(e): e for e in spread.members(each) if id(e) not in seen}
+            new = {id(e): e for e in graph.members(each) if id(e) not in seen}
             seen.update(new)
             waiting += new.values()
         elif remote_tool(each):

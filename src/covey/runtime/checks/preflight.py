@@ -58,7 +58,7 @@ def unknown_tools_of_agents(services: RuntimeServices) -> Iterator[tuple[str, Di
     checker = Checker(services, Terms(), ())
     for name, agent in services.agents.items():
         if isinstance(agent, ModelAgent):
-            context = CheckContext(agent, services.registry.sources.get(name), capped=False)
+            context = CheckContext(agent, services.registry.sources.get(name))
             for each in checker.tools(context, agent):
                 if not any(str(each) in str(known) for known in services.registry.problems):
                     yield name, each
@@ -81,7 +81,7 @@ class Checker:
         cycles: set[frozenset[int]] = set()
         for entry in self.services.rules.policy:
             for severity, message in self.rule(entry):
-                yield self._noted(self.in_policy(entry, severity, message))
+                yield self._omission_if_warning(self.in_policy(entry, severity, message))
         while waiting:
             context = waiting.popleft()
             agent, traits = context.agent, traits_of(context.agent)
@@ -105,13 +105,13 @@ class Checker:
                     source = sources.get(named) if named else context.source
                     below_a_model = context.below_a_model or isinstance(agent, ModelAgent)
                     below.append(CheckContext(found, source, context.capped, inside, below_a_model))
-                elif (
-                    ids := frozenset(map(id, cycle := inside[inside.index(found) :]))
-                ) not in cycles:
-                    cycles.add(ids)
-                    names = " -> ".join(each.name for each in (*cycle, found))
-                    message = f"a cycle: {names}. To repeat, use a loop."
-                    yield context.mistake(found.name, message, AGENT_KEYS)
+                else:
+                    cycle = inside[inside.index(found) :]
+                    if (ids := frozenset(map(id, cycle))) not in cycles:
+                        cycles.add(ids)
+                        names = " -> ".join(each.name for each in (*cycle, found))
+                        message = f"a cycle: {names}. To repeat, use a loop."
+                        yield context.mistake(found.name, message, AGENT_KEYS)
             # To find every cycle, walk chains of workflows depth first.
             if inside:
                 waiting.extendleft(reversed(below))
@@ -195,7 +195,7 @@ class Checker:
             return next(diagnostics_of(f"{where}: {message}", severity))
         return Diagnostic(None, None, severity, message)
 
-    def _noted(self, mistake: Diagnostic) -> Diagnostic:
+    def _omission_if_warning(self, mistake: Diagnostic) -> Diagnostic:
         return self._omission(mistake) if mistake.severity == "warning" else mistake
 
     def _omission(self, mistake: Diagnostic) -> Diagnostic:
@@ -222,18 +222,18 @@ class Checker:
                     require_price(model)
         except ConfigError as error:
             named = model_names(agent.model, self.services.config)
-            own = not self.terms.model and not all(map(is_relative, named))
-            yield (
-                context.mistake("model", str(error))
-                if own
-                else Diagnostic(None, None, "error", str(error))
-            )
+            if self.terms.model or all(map(is_relative, named)):  # Not the agent's own choice.
+                yield Diagnostic(None, None, "error", str(error))
+            else:
+                yield context.mistake("model", str(error))
 
     def _check_agent(self, context: CheckContext) -> Iterator[Diagnostic]:
         agent = context.agent
         for entry in own_entries(traits_of(agent).restrictions):
             for severity, message in self.rule(entry):
-                yield self._noted(context.mistake(entry.text, message, [entry.verdict], severity))
+                yield self._omission_if_warning(
+                    context.mistake(entry.text, message, [entry.verdict], severity)
+                )
         if isinstance(agent, ModelAgent):
             for warning in context.source.warnings if context.source else ():
                 yield from map(self._omission, diagnostics_of(warning))

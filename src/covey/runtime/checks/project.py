@@ -39,7 +39,9 @@ from covey.types.events import Terms
 _CATALOGUED = ("anthropic", "openai", "gemini", "minimax")
 _NO_MODEL = "no model is set. Set a provider's key, or `model:` in covey.yaml; see `covey doctor`."
 
-Verdict = tuple[Severity, str]
+Mistake = tuple[Severity, str]
+ServerTools = dict[str, list[str] | CoveyError]
+"""By MCP server: the full names of its tools, or why they could not be listed."""
 
 
 @asynccontextmanager
@@ -48,20 +50,22 @@ async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator
     project, settings = load_with_recovery(folder)
     # This runtime has only the readable parts of the project, so it must never run anything.
     async with Runtime(**project.keywords) as runtime:
-        manager = await manager_of(runtime)
-        services = manager.services
+        services = (await manager_of(runtime)).services
         services.registry.learn(project)
-        listings = await asyncio.gather(*(tools_of(services, name) for name in services.mcp.names))
-        servers = dict(zip(services.mcp.names, listings, strict=True))
-        chains = await access_checks.chain_mistakes(manager.services.trust, services, settings)
+        servers = await list_server_tools(services)
+        chains = await access_checks.chain_mistakes(services, settings)
         yield Inspection(services, settings, servers, chains, needs_keys=needs_keys)
 
 
-async def tools_of(services: RuntimeServices, server: str) -> list[str] | CoveyError:
-    try:
-        return [f"{server}.{tool['name']}" for tool in await services.mcp.describe(server)]
-    except CoveyError as error:
-        return error
+async def list_server_tools(services: RuntimeServices) -> ServerTools:
+    async def tools_of(server: str) -> list[str] | CoveyError:
+        try:
+            return [f"{server}.{tool['name']}" for tool in await services.mcp.describe(server)]
+        except CoveyError as error:
+            return error
+
+    listings = await asyncio.gather(*map(tools_of, services.mcp.names))
+    return dict(zip(services.mcp.names, listings, strict=True))
 
 
 class Inspection(Checker):
@@ -71,7 +75,7 @@ class Inspection(Checker):
         self,
         services: RuntimeServices,
         settings: Source,
-        servers: dict[str, list[str] | CoveyError],
+        servers: ServerTools,
         chain_mistakes: list[Diagnostic],
         *,
         needs_keys: bool,
@@ -80,32 +84,33 @@ class Inspection(Checker):
         terms = Terms(default_model=services.default_model(), budget=config.settings.budget.given())
         super().__init__(services, terms, services.agents.values())
         self.servers = servers
+        self._listed = {name: each for name, each in servers.items() if isinstance(each, list)}
+        self._unreachable = [name for name in servers if name not in self._listed]
+        self._server_tools = [tool for each in self._listed.values() for tool in each]
         self._settings = settings
         self._chain_mistakes = chain_mistakes
         self._needs_keys = needs_keys
         self._providers = resolve(config.settings.providers, config.env, config.api_keys)
-        self._verdict: Callable[[str], Verdict | None] = cache(self._check_model_name)
+        self._model_name_problem: Callable[[str], Mistake | None] = cache(self._check_model_name)
         self._uncallable: set[str] = set()
         self.machine_specific = {_NO_MODEL}
         """Messages about what another machine may have, such as a key, a variable or a program."""
 
     async def exposures(self) -> list[Exposure]:
-        listed = [name for name, offered in self.servers.items() if isinstance(offered, list)]
-        return await exposures(self.services, listed)
+        return await exposures(self.services, self._listed)
 
     def findings(self, *, strict: bool = False) -> list[Diagnostic]:
         """Every diagnostic, without duplicates, sorted by file and line.
 
         With `strict`, warnings about the files become errors. Those about this machine do not.
         """
-        found = [
-            each for p in self.services.registry.problems for each in diagnostics_of(p.message)
-        ]
-        found += [
-            each for text in self._settings.warnings for each in diagnostics_of(text, "warning")
-        ]
+        found: list[Diagnostic] = []
+        for problem in self.services.registry.problems:
+            found += diagnostics_of(problem.message)
+        for warning in self._settings.warnings:
+            found += diagnostics_of(warning, "warning")
         for name in self._settings.value["model"]:
-            if verdict := self._verdict(name):
+            if verdict := self._model_name_problem(name):
                 found.append(self._in_settings(name, "model", *verdict))
         for name, offered in self.servers.items():
             if isinstance(offered, CoveyError):
@@ -115,7 +120,7 @@ class Inspection(Checker):
         found += self._unset_variables()
         found += self._trigger_mistakes()
         found += self._unmatched_documents()
-        found += self._idle_guards()
+        found += self._ineffective_guards()
         found += self._rules_hiding_git()
         reported = {each.file for each in found if each.severity == "error"}
         found += [each for each in instruction_warnings(self.services) if each.file not in reported]
@@ -141,9 +146,7 @@ class Inspection(Checker):
                 if target := target_of(agent):
                     target.require_variables(config.env)
             except ConfigError as error:
-                context = CheckContext(
-                    agent, self.services.registry.sources.get(name), capped=False
-                )
+                context = CheckContext(agent, self.services.registry.sources.get(name))
                 self.machine_specific.add(str(error))
                 yield context.mistake(name, str(error), severity="warning")
 
@@ -166,14 +169,12 @@ class Inspection(Checker):
                 message = f'knowledge "{name}": {pattern}: {problem}'
                 yield self._in_settings(pattern, "knowledge", "warning", message)
 
-    def _idle_guards(self) -> Iterator[Diagnostic]:
+    def _ineffective_guards(self) -> Iterator[Diagnostic]:
         """Claude Code's files name many tools that covey lacks, so these are only warnings."""
-        registry, servers = self.services.registry, self.servers
-        tools = self.services.rules.names(self.services.agents.values())
-        tools += [tool for each in servers.values() if isinstance(each, list) for tool in each]
-        unreachable = [name for name, offered in servers.items() if not isinstance(offered, list)]
-        for text in guard_checks.idle_guards(
-            registry, tools, servers, unreachable, self.services.config.folder
+        services = self.services
+        tools = [*services.rules.names(services.agents.values()), *self._server_tools]
+        for text in guard_checks.ineffective_guards(
+            services.registry, tools, self.servers, self._unreachable, services.config.folder
         ):
             yield from diagnostics_of(text, "warning")
 
@@ -187,20 +188,19 @@ class Inspection(Checker):
                 yield from diagnostics_of(f"{rule.where}: {warning}", "warning")
             elif rule.agent:
                 agent, source = self.services.agents[rule.agent], registry.sources.get(rule.agent)
-                context = CheckContext(agent, source, capped=False)
+                context = CheckContext(agent, source)
                 yield context.mistake(rule.text, warning, severity="warning")
             else:
                 yield self._in_settings(rule.text, rule.verdict, "warning", warning)
 
-    def rule(self, entry: Entry) -> Iterator[Verdict]:
+    def rule(self, entry: Entry) -> Iterator[Mistake]:
         if self._is_lost(entry.text.removeprefix("mcp__").partition("__")[0]):
             return
         yield from super().rule(entry)
         if problem := guard_checks.unknown_delegate(entry.rules, self.services.registry):
             yield "warning", problem
-        for server, offered in self.servers.items():
-            known = isinstance(offered, list) and offered
-            if known and (message := self.services.rules.unmatched_on(server, known, entry)):
+        for server, offered in self._listed.items():
+            if offered and (message := self.services.rules.unmatched_on(server, offered, entry)):
                 yield "error", message
 
     def in_policy(self, entry: Entry, severity: Severity, message: str) -> Diagnostic:
@@ -210,8 +210,7 @@ class Inspection(Checker):
         registry = self.services.registry
         if registry.is_broken(name) or self._is_lost(name):
             return
-        listed = (offered for offered in self.servers.values() if isinstance(offered, list))
-        tools = [*registry.tools, *self.servers, *(tool for each in listed for tool in each)]
+        tools = [*registry.tools, *self.servers, *self._server_tools]
         problem = registry.unknown_agent(name) if what == "agent" else unknown(what, name, tools)
         yield context.unknown(what, name, problem)
 
@@ -228,8 +227,7 @@ class Inspection(Checker):
             yield context.mistake(name, message, ["tools"], "warning")
 
     def project_tools(self) -> list[str]:
-        listed = (offered for offered in self.servers.values() if isinstance(offered, list))
-        return [*super().project_tools(), *(tool for each in listed for tool in each)]
+        return [*super().project_tools(), *self._server_tools]
 
     def unknown_tool(self, context: CheckContext, name: str) -> Iterator[Diagnostic]:
         if self.services.tool_lookup.may_have_tool(name):  # Its server has been asked by now.
@@ -240,31 +238,27 @@ class Inspection(Checker):
     def access(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         own = [tool for tool in agent.toolset.wanted if isinstance(tool, Tool)]
         yield from access_checks.declaration_mistakes(self.services, own, self._settings.lost)
-        listed = (offered for offered in self.servers.values() if isinstance(offered, list))
-        remote = [tool for each in listed for tool in each]
-        yield from access_checks.cannot_ask(self.services, context, agent, remote)
+        yield from access_checks.grant_mistakes(self.services, context, agent, self._server_tools)
 
     def behavior(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
         if agent.behavior not in self._settings.lost:
             yield from super().behavior(context, agent)
 
     def models(self, context: CheckContext, agent: ModelAgent) -> Iterator[Diagnostic]:
-        own = [
-            name for name in model_names(agent.model, self.services.config) if not is_relative(name)
-        ]
+        named = model_names(agent.model, self.services.config)
+        own = [name for name in named if not is_relative(name)]
         if not (own or self.terms.default_model or "model" in self._settings.lost):
             yield Diagnostic(None, None, "warning", _NO_MODEL)
         for name in own or self.terms.default_model:
-            for severity, message in self._model_problems(
-                name, own=bool(own), capped=context.capped
-            ):
+            problems = self._model_problems(name, own=bool(own), capped=context.capped)
+            for severity, message in problems:
                 if own:
                     yield context.mistake(name, message, ["model"], severity)
                 else:
                     yield self._in_settings(name, "model", severity, message)
 
-    def _model_problems(self, name: str, *, own: bool, capped: bool) -> Iterator[Verdict]:
-        if verdict := self._verdict(name):
+    def _model_problems(self, name: str, *, own: bool, capped: bool) -> Iterator[Mistake]:
+        if verdict := self._model_name_problem(name):
             yield verdict
         if (verdict and verdict[0] == "error") or self._is_lost(name):
             return
@@ -285,7 +279,7 @@ class Inspection(Checker):
                 self.machine_specific.add(str(error))
                 yield "error" if own and self._needs_keys else "warning", str(error)
 
-    def _check_model_name(self, name: str) -> Verdict | None:
+    def _check_model_name(self, name: str) -> Mistake | None:
         """What is wrong with a model's name, on any machine."""
         if name in self.services.config.own_models or self._is_lost(name):
             return None
@@ -304,12 +298,9 @@ class Inspection(Checker):
         return None
 
     def _may_match(self, pattern: str) -> bool:
-        tools = list(self.services.registry.tools)
-        for server, offered in self.servers.items():
-            if isinstance(offered, list):
-                tools += offered
-            elif fnmatchcase(server, pattern.partition(".")[0]):
-                return True
+        if any(fnmatchcase(server, pattern.partition(".")[0]) for server in self._unreachable):
+            return True
+        tools = [*self.services.registry.tools, *self._server_tools]
         return self._is_lost(pattern) or any(fnmatchcase(tool, pattern) for tool in tools)
 
     def _is_lost(self, name: str) -> bool:
@@ -325,7 +316,7 @@ class Inspection(Checker):
         return next(diagnostics_of(f"{settings.mention(word, [key])}: {message}", severity))
 
 
-def _uncatalogued(provider: Provider, name: str) -> Verdict | None:
+def _uncatalogued(provider: Provider, name: str) -> Mistake | None:
     """A name that differs from a known name only in its numbers may be a newer model."""
     from genai_prices.data_snapshot import get_snapshot
 

@@ -38,7 +38,7 @@ class Entry(NamedTuple):
         return parse_rules("deny", self.text)
 
     @property
-    def whose(self) -> str:
+    def agent_prefix(self) -> str:
         return f'agent "{self.agent}": ' if self.agent else ""
 
     def __str__(self) -> str:
@@ -77,21 +77,18 @@ class RuleChecker:
             return None
         if any(is_for_server(rule, server) for rule in entry.rules for server in self._servers):
             return None
-        everyone = _with_members([*agents, *self._registry.agents.values()])
-        names = self.names(everyone)
+        all_agents = _with_members([*agents, *self._registry.agents.values()])
+        names = self.names(all_agents)
         broken = [name for problem in self._registry.problems for name in problem.names]
         # Code may pass a tool to `ctx.call_tool` that no runtime or agent lists.
         if self._matches(entry, [*names, *broken, *(tool.name for tool in existing_tools())]):
             return None
         prefix, dot, _ = entry.rules[0].tool.partition(".")
-        if (
-            dot
-            and prefix in _UI_TOOL_PREFIXES
-            and not any(n.startswith(f"{prefix}.") for n in names)
-        ):
+        is_for_ui = dot and prefix in _UI_TOOL_PREFIXES
+        if is_for_ui and not any(name.startswith(f"{prefix}.") for name in names):
             return None  # Only a UI agent of that kind can list these tools.
         candidates = [*names, *(f"{server}.*" for server in self._servers)]
-        return Unmatched(_message(entry, candidates), not any(map(_makes_tools, everyone)))
+        return Unmatched(_message(entry, candidates), not any(map(_makes_tools, all_agents)))
 
     def unmatched_on(self, server: str, offered: Collection[str], entry: Entry) -> str | None:
         """The problem if a rule is only for this server, and matches no tool that it offers."""
@@ -107,7 +104,7 @@ class RuleChecker:
         """The first problem that `unmatched_on` finds in the policy or in `restrictions`."""
         for entry in (*self.policy, *own_entries(restrictions)):
             if message := self.unmatched_on(server, offered, entry):
-                return entry.whose + message
+                return entry.agent_prefix + message
         return None
 
     def names(self, agents: Iterable[Agent]) -> list[str]:
@@ -128,7 +125,7 @@ class RuleChecker:
         for entry in [*self.policy, *entries] if frame.scope.depth == 0 else entries:
             if (found := self.unmatched(entry, [call.target])) and found.is_certain:
                 return frame.run.suspend_with_error(
-                    frame, Failure("config", entry.whose + found.message)
+                    frame, Failure("config", entry.agent_prefix + found.message)
                 )
         return proceed(call)
 
@@ -177,7 +174,7 @@ def _makes_tools(agent: Agent) -> bool:
     seen = set()
     for each in waiting:
         function = inspect.unwrap(getattr(each, "__func__", getattr(each, "func", each)))
-        if not inspect.isfunction(function) or function in seen or _is_ours(function):
+        if not inspect.isfunction(function) or function in seen or _is_in_covey(function):
             continue
         seen.add(function)
         names = set(_names_in(function.__code__))
@@ -188,7 +185,7 @@ def _makes_tools(agent: Agent) -> bool:
     return False
 
 
-def _is_ours(function: object) -> bool:
+def _is_in_covey(function: object) -> bool:
     return str(getattr(function, "__module__", "")).startswith("covey.")
 
 

@@ -38,14 +38,16 @@ class ToolRisks:
         self._services, self._bounds, self._servers = services, bounds, servers
         tools = [*services.registry.tools.values(), *(t for e in servers.values() for t in e)]
         self._tools = {tool.name: tool for tool in tools}
-        self._held: dict[int, list[Tool]] = {}
+        self._tools_by_agent: dict[int, list[Tool]] = {}
         self._can_act: dict[Tool, bool] = {}
 
     def tools_of(self, agent: Agent) -> list[Tool]:
         """Without those that a rule denies whatever their arguments."""
-        if id(agent) not in self._held:
-            self._held[id(agent)] = self._not_denied(agent, dict.fromkeys(self._given_to(agent)))
-        return self._held[id(agent)]
+        if id(agent) not in self._tools_by_agent:
+            self._tools_by_agent[id(agent)] = self._not_denied(
+                agent, dict.fromkeys(self._given_to(agent))
+            )
+        return self._tools_by_agent[id(agent)]
 
     def _not_denied(self, agent: Agent, tools: Iterable[Tool]) -> list[Tool]:
         denials = [e for e in self._rules_of(agent) if e.verdict == "deny" and not e.pattern]
@@ -55,12 +57,12 @@ class ToolRisks:
         if isinstance(agent, UiAgent):
             yield from tools_of_ui_agent(agent)
         elif isinstance(agent, ModelAgent):
-            found = (tool for wanted in agent.toolset.wanted for tool in self._called(wanted))
+            found = (tool for wanted in agent.toolset.wanted for tool in self._tools_named(wanted))
             yield from (tool for tool in found if not agent.toolset.withholds(tool.name))
         elif name := remote_tool(agent):
-            yield from self._called(name)
+            yield from self._tools_named(name)
 
-    def _called(self, wanted: Tool | str) -> Sequence[Tool]:
+    def _tools_named(self, wanted: Tool | str) -> Sequence[Tool]:
         if isinstance(wanted, Tool):
             return [wanted]
         if wanted in self._servers and wanted not in self._tools:
@@ -107,10 +109,8 @@ class ToolRisks:
         return any(rule.covers(tool) and rule.matches_name(agent) for rule in denials)
 
     async def effects_of(self, agent: Agent) -> list[Effect]:
-        tools, rules = (
-            [t for t in self.tools_of(agent) if await self._acts(t)],
-            self._rules_of(agent),
-        )
+        tools = [tool for tool in self.tools_of(agent) if await self._acts(tool)]
+        rules = self._rules_of(agent)
         return [_effect(tool, [e for e in rules if e.covers(tool.name)]) for tool in tools]
 
     def effect_of_calling(self, tool: str, agent: Agent) -> Effect:

@@ -26,7 +26,7 @@ _GIVEN, _READ, _RESULT = "given", "read", "result"
 _Team = tuple[Agent | str, ...]
 
 
-class Spread:
+class SourceGraph:
     """A graph whose edges carry sources. A result never carries what another caller gave."""
 
     def __init__(self, services: RuntimeServices, risks: ToolRisks) -> None:
@@ -52,7 +52,7 @@ class Spread:
         return self._sources[_GIVEN, id(agent)] | self._sources[_READ, id(agent)]
 
     def callees(self, agent: ModelAgent) -> Iterator[tuple[str, Agent]]:
-        """Whom the model may call, each with the tool by which it does."""
+        """The agents that the model may call, each with the tool that calls it."""
         for tool, team in self._teams_of(agent):
             yield from ((tool, each) for each in self._teams[tool, *map(_key, team)])
 
@@ -75,7 +75,8 @@ class Spread:
         self._sources[read].update(self._risks.sources_read_by(agent))
         if not _is_choice(traits_of(agent).output_schema):
             self._link([read], [result])
-            self._sources[result].update([agent.name] * self._risks.is_source(agent))
+            if self._risks.is_source(agent):
+                self._sources[result].add(agent.name)
         if isinstance(agent, ModelAgent):
             for tool, team in self._teams_of(agent):
                 self._add_team(agent, tool, team)
@@ -111,12 +112,14 @@ class Spread:
                 continue
             seen, result = (_GIVEN, id(step)), (_RESULT, id(workflow), step.name)
             earlier = [(_RESULT, id(workflow), name) for name in _received(spec, position)]
-            has_team = isinstance(spec, HierarchicalSpec)
-            self._link([given, *earlier, *[others] * has_team], [seen])
+            self._link([given, *earlier], [seen])
+            if isinstance(spec, HierarchicalSpec):
+                self._link([others], [seen])
             self._link([others], [result])
-            if is_wait(step.agent) and not _is_choice(step.agent.schema):
-                for node in (read, result) if step.agent.key == "wait_for" else ():
-                    self._sources[node] |= self._signals[step.agent.name]
+            wait = step.agent
+            if is_wait(wait) and wait.key == "wait_for" and not _is_choice(wait.schema):
+                for node in (read, result):
+                    self._sources[node] |= self._signals[wait.name]
             for agent in self._find([step.agent]):
                 self._add_calls([seen], [agent], [read, result])
                 if not _is_choice(traits_of(agent).output_schema):
@@ -138,8 +141,10 @@ class Spread:
         for each in wanted:
             if isinstance(each, str) and "*" in each:
                 found += (a for name, a in self._services.agents.items() if fnmatchcase(name, each))
-            elif agent := self._named(each) if isinstance(each, str) else each:
-                found += [agent] * (not is_wait(agent))
+            else:
+                agent = self._named(each) if isinstance(each, str) else each
+                if agent and not is_wait(agent):
+                    found.append(agent)
         for agent in found:
             if id(agent) not in self._agents:
                 self._agents[id(agent)] = agent

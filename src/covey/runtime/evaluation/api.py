@@ -39,9 +39,9 @@ class Report:
             earlier = Baseline.model_validate(baseline.result)
         else:
             earlier = None if baseline is None else Baseline.read(baseline)
-        verdict = gate(
-            self.result, 1 if fail_under is None and not earlier else fail_under, earlier
-        )
+        if fail_under is None and earlier is None:
+            fail_under = 1
+        verdict = gate(self.result, fail_under, earlier)
         if not verdict["passed"]:
             failed = [*summaries.failed_trials(self.result)][: summaries.MAX_CASES_SHOWN]
             lines = [*verdict["problems"], *summaries.remarks(self.result | {"gate": verdict})]

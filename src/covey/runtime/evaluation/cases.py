@@ -56,7 +56,7 @@ def _json(given: object) -> Json:
         raise ValueError(f"should be JSON: {error}") from None
 
 
-def _short(key: str, kind: type) -> BeforeValidator:
+def _shorthand(key: str, kind: type) -> BeforeValidator:
     """Lets one value of this type stand for a mapping with only that key."""
     return BeforeValidator(lambda given: {key: given} if isinstance(given, kind) else given)
 
@@ -83,7 +83,7 @@ class CallPattern(Options):
 class RecordedCall(Options):
     tool: str
     step: str | None = None
-    """Of several equal calls, the step with this key gets this one."""
+    """Of several equal calls, the step with this key gets this result."""
     arguments: dict[str, Value] | None = None
     """All of the call's arguments. None matches every call of the tool."""
     result: Value = None
@@ -117,8 +117,10 @@ class Turn(Options):
     unexpected: Value = None
     """A result that is known to be wrong."""
     expect: Condition | None = None
-    expected_calls: list[Annotated[CallPattern, _short("tool", str)]] = Field(default_factory=list)
-    unexpected_calls: list[Annotated[CallPattern, _short("tool", str)]] = Field(
+    expected_calls: list[Annotated[CallPattern, _shorthand("tool", str)]] = Field(
+        default_factory=list
+    )
+    unexpected_calls: list[Annotated[CallPattern, _shorthand("tool", str)]] = Field(
         default_factory=list
     )
 
@@ -136,12 +138,12 @@ class Case(Turn):
 
     id: Annotated[str, BeforeValidator(as_text)] = ""
     status: Literal["completed", "rejected", "waiting", "failed"] = "completed"
-    turns: list[Annotated[Turn, _short("prompt", str)]] = Field(default_factory=list)
+    turns: list[Annotated[Turn, _shorthand("prompt", str)]] = Field(default_factory=list)
     history: list[Annotated[Json, BeforeValidator(_message)]] = Field(default_factory=list)
     user: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
     tools: Annotated[list[RecordedCall], BeforeValidator(_by_tool)] = Field(default_factory=list)
-    approvals: list[Annotated[ScriptedApproval, _short("approve", bool)]] = Field(
+    approvals: list[Annotated[ScriptedApproval, _shorthand("approve", bool)]] = Field(
         default_factory=list
     )
     answers: list[Value] = Field(default_factory=list)
@@ -166,7 +168,7 @@ class Case(Turn):
 
     @property
     def task_digest(self) -> str:
-        """Tells a case from another one that has been given its id."""
+        """Tells this case from a different case that has the same id."""
         return digest([self.history, [(e.prompt, e.input, e.files) for e in self.messages]])
 
     @property
@@ -213,10 +215,11 @@ def checked_cases(given: Iterable[tuple[str, object]], folder: Path) -> list[Cas
     return list(cases.values())
 
 
-def _stubs(cell: object) -> Json:
-    """Taken for input, a table's stubs would let the real tools run."""
+def _stubs(cell: object) -> dict[str, Json] | None:
+    """The mapping in a `tools` cell. If that were taken for input, the real tools would run."""
     with suppress(ValueError):
-        return decode(str(cell))
+        if isinstance(stubs := decode(str(cell)), dict):
+            return stubs
     return None
 
 
@@ -229,7 +232,7 @@ def _from_table(cells: dict[str, Any], schema: Json) -> Json:
         group, dot, key = column.partition(".")
         if dot and group.casefold() == "expected":
             parts["expected"] |= {key: cell} if cell != "" else {}
-        elif column == "tools" and column not in typed and isinstance(stubs := _stubs(cell), dict):
+        elif column == "tools" and column not in typed and (stubs := _stubs(cell)) is not None:
             case[column] = stubs
         elif column not in _COLUMNS or column in typed:
             parts["input"][column] = cell

@@ -90,11 +90,9 @@ def _in_order(steps: Iterable[StepState]) -> list[StepState]:
 
 def _call_json(step: StepState) -> Json:
     is_refused = step.error and step.error.kind in ("arguments", "rejected") and not step.answers
-    facts = {
-        "status": "refused" if is_refused else step.status,
-        "result": None if step.error else step.value,
-    }
-    return {"tool": step.name, "arguments": step.input, **facts}
+    status = "refused" if is_refused else step.status
+    result = None if step.error else step.value
+    return {"tool": step.name, "arguments": step.input, "status": status, "result": result}
 
 
 def failures(
@@ -112,12 +110,7 @@ def failures(
         yield f"result is {clip(as_text(result), 200)}, which is known to be wrong"
     for pattern in turn.expected_calls:
         if all(each["status"] == "refused" for each in _matching(pattern, transcript)):
-            others = (e["arguments"] for e in transcript.calls if e["tool"] == pattern.tool)
-            instead = "".join(f", but with {clip(as_text(each), 200)}" for each in [*others][-1:])
-            instead = (
-                ", except in a call that was refused" if _matching(pattern, transcript) else instead
-            )
-            yield f"{pattern.tool} was not called{_with(pattern)}{instead}"
+            yield f"{pattern.tool} was not called{_with(pattern)}{_near_miss(pattern, transcript)}"
     for pattern in turn.unexpected_calls:
         if _matching(pattern, transcript):
             yield f"{pattern.tool} was called{_with(pattern)}"
@@ -140,6 +133,13 @@ def _matching(pattern: CallPattern, transcript: Transcript) -> list[Json]:
     return [each for each in calls if not mismatch_with(pattern.arguments, each["arguments"])]
 
 
+def _near_miss(pattern: CallPattern, transcript: Transcript) -> str:
+    if _matching(pattern, transcript):
+        return ", except in a call that was refused"
+    others = [each["arguments"] for each in transcript.calls if each["tool"] == pattern.tool]
+    return f", but with {clip(as_text(others[-1]), 200)}" if others else ""
+
+
 def _with(pattern: CallPattern) -> str:
     return f" with {clip(as_text(pattern.arguments), 200)}" if pattern.arguments else ""
 
@@ -154,10 +154,10 @@ def mismatch_with(expected: Json, result: Json, path: str = "result") -> str | N
                 return difference
         return None
     if isinstance(expected, list) and isinstance(result, list) and len(expected) == len(result):
-        pairs = enumerate(zip(expected, result, strict=True))
-        return next(
-            filter(None, (mismatch_with(e, r, f"{path}[{n}]") for n, (e, r) in pairs)), None
-        )
+        for index, item in enumerate(expected):
+            if difference := mismatch_with(item, result[index], f"{path}[{index}]"):
+                return difference
+        return None
     if isinstance(expected, str) and not isinstance(result, str):
         with contextlib.suppress(ValueError):  # A table's cells are text: "7.0" is 7, "TRUE" true.
             expected = decode(expected.lower() if isinstance(result, bool) else expected)

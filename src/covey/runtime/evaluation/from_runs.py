@@ -14,7 +14,7 @@ from covey.runtime.evaluation.checks import is_call
 from covey.runtime.evaluation.recorded import (
     agent_entry,
     overlaps,
-    state_place,
+    state_address,
     step_below_root,
 )
 from covey.runtime.undo.plan import UNDO_AGENT
@@ -77,11 +77,10 @@ def _recorded_calls(steps: Sequence[StepState]) -> list[Json]:
     for step in steps:
         is_state = step.action == "tool" and step.name.startswith(("memory_", "blackboard_"))
         if step.kind == WRITES_STATE:
-            writes.append(state_place(step.name, step.input))
+            writes.append(state_address(step.name, step.input))
         # The trial makes the run's writes too, and then reads its own.
-        if step.name in _NOT_RECORDED or (
-            is_state and overlaps(state_place(step.name, step.input), writes)
-        ):
+        uses_own_writes = is_state and overlaps(state_address(step.name, step.input), writes)
+        if step.name in _NOT_RECORDED or uses_own_writes:
             continue
         is_plain_function = step.action == "agent" and step.is_user_code and not step.children
         if is_plain_function and step.status == "completed" and step_below_root(step.key):
@@ -91,10 +90,10 @@ def _recorded_calls(steps: Sequence[StepState]) -> list[Json]:
         if step.finished and (step.effect or is_read) and not was_refused:
             ending = {"error": plain(step.error)} if step.error else {"result": step.value}
             calls.append((step, {"tool": step.name, "arguments": step.exact_input, **ending}))
-    return _told_apart(calls)
+    return _with_steps_if_ambiguous(calls)
 
 
-def _told_apart(entries: Sequence[tuple[StepState, Json]]) -> list[Json]:
+def _with_steps_if_ambiguous(entries: Sequence[tuple[StepState, Json]]) -> list[Json]:
     """Equal calls of concurrent steps may come in another order, so those name their steps."""
     keys = [digest([entry["tool"], entry.get("arguments")]) for _, entry in entries]
     counts = Counter(keys)
@@ -118,7 +117,7 @@ def _script(steps: Sequence[StepState]) -> dict[str, list[Json]]:
                 script["answers"].append(answer.data.get("input", text_of(answer.data)))
             else:
                 script["signals"].append({"name": step.wait.name, "data": answer.data})
-    return {"approvals": _told_apart(approvals), **script}
+    return {"approvals": _with_steps_if_ambiguous(approvals), **script}
 
 
 def _checks(
@@ -139,10 +138,8 @@ def _checks(
     objected = {each.step for each in feedback if each.step}
     for step in (each for each in steps if each.key in objected and each.action == "tool"):
         was_corrected = step.answers[-1][1].approved
-        call = {"tool": step.name, "arguments": step.exact_input}
-        checks.setdefault("expected_calls" if was_corrected else "unexpected_calls", []).append(
-            call
-        )
+        key = "expected_calls" if was_corrected else "unexpected_calls"
+        checks.setdefault(key, []).append({"tool": step.name, "arguments": step.exact_input})
     # A run that was bad, or that failed, should complete. Any other should end as it did.
     should_change = (opinions and not is_good) or "unexpected_calls" in checks
     stays = status in ("rejected", "waiting") and not should_change

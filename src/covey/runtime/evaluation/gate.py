@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from covey.runtime.evaluation.statistics import ALPHA, holm, p_of_at_least
 from covey.types.errors import ConfigError
@@ -39,7 +39,7 @@ class Baseline(BaseModel, defer_build=True):
             return cls.model_validate(data.get("result", data))
         except OSError as error:
             raise ConfigError(f"{path}: cannot read the baseline: {error.strerror}") from None
-        except (ValueError, ValidationError, AttributeError):
+        except (ValueError, AttributeError):
             raise ConfigError(
                 f"{path}: this is not the report of a completed evaluation, with each case's "
                 "results. Write one with: covey eval NAME --cases FILE --json > BASELINE"
@@ -65,16 +65,13 @@ class Baseline(BaseModel, defer_build=True):
         return {id: each for id, each in found.items() if each}
 
 
-def check_rate(fail_under: float | None) -> None:
-    if not (fail_under is None or (isinstance(fail_under, int | float) and 0 <= fail_under <= 1)):
-        raise ConfigError(f"fail_under should be a rate from 0 to 1, not {fail_under!r}")
-
-
 def gate(report: Json, fail_under: float | None, baseline: Baseline | None) -> Json:
     """`problems` says why the gate is not passed. `baseline` has each variant's comparison."""
-    check_rate(fail_under)
-    compared = _against(report, baseline) if baseline else []
-    problems = [*_below(report, fail_under), *map(_regression, (e for e in compared if e["worse"]))]
+    if not (fail_under is None or (isinstance(fail_under, int | float) and 0 <= fail_under <= 1)):
+        raise ConfigError(f"fail_under should be a rate from 0 to 1, not {fail_under!r}")
+    compared = _compare_with_baseline(report, baseline) if baseline else []
+    problems = [*_low_pass_rates(report, fail_under)] if fail_under else []
+    problems += (_regression(each) for each in compared if each["worse"])
     return {
         "passed": not problems,
         "problems": problems,
@@ -83,14 +80,14 @@ def gate(report: Json, fail_under: float | None, baseline: Baseline | None) -> J
     }
 
 
-def _below(report: Json, fail_under: float | None) -> Iterator[str]:
-    for variant in report["variants"] if fail_under else ():
+def _low_pass_rates(report: Json, fail_under: float) -> Iterator[str]:
+    for variant in report["variants"]:
         passed, trials = variant["passed"], variant.get("trials", report["cases"])
         if passed < Fraction(str(fail_under)) * trials:
             yield f"{variant['name']} passed {passed} of {trials}, which is under {fail_under:.1%}"
 
 
-def _against(report: Json, baseline: Baseline) -> list[Json]:
+def _compare_with_baseline(report: Json, baseline: Baseline) -> list[Json]:
     now = Baseline.model_validate(report).results
     earlier = baseline.earlier([(each.case, each.task) for each in now])
     losses = {

@@ -56,7 +56,8 @@ class EvaluationPlan:
         if len(set(self.scorers)) < len(self.scorers):
             raise ConfigError("two scorers have the same name. Define each with its own `def`.")
         try:
-            _ = self.expect and Expression.parse(self.expect)
+            if self.expect:
+                Expression.parse(self.expect)
         except ValueError as error:
             raise ConfigError(f"--expect: {error}") from None
 
@@ -92,7 +93,9 @@ class EvaluationPlan:
             _check_spelling(services, cases)  # Code may give its steps any name.
         if self.judge:
             preflight(services, services.agent(self.judge), terms)
-        for case in () if self.expect or self.judge or self.scorers else cases:
+        if self.expect or self.judge or self.scorers:
+            return
+        for case in cases:
             if not (case.has("status") or any(each.has_checks for each in (case, *case.turns))):
                 raise ConfigError(
                     f'nothing says when the case "{case.id}" passes. '
@@ -107,16 +110,10 @@ def _check_spelling(services: RuntimeServices, cases: Sequence[Case]) -> None:
     known = {*services.registry.tools, *own}
     for case in cases:
         recorded = {each.tool for each in case.tools}
-        checks = (
-            e
-            for turn in (case, *case.turns)
-            for e in (*turn.expected_calls, *turn.unexpected_calls)
-        )
-        names = (
-            {each.tool for each in checks} - recorded
-            if case.run
-            else {each.tool for each in checks} | recorded
-        )
+        turns = (case, *case.turns)
+        checked = {e.tool for turn in turns for e in (*turn.expected_calls, *turn.unexpected_calls)}
+        # A run has made the calls that its case records, so those names are spelt correctly.
+        names = checked - recorded if case.run else checked | recorded
         for name in sorted(names - known):
             if "." not in name and get_close_matches(name, known, cutoff=0.8):
                 raise ConfigError(f'the case "{case.id}": {unknown("tool", name, known)}')

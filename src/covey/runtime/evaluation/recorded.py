@@ -52,13 +52,13 @@ def step_below_root(key: str) -> str:
     return key.partition("/")[2]
 
 
-def state_place(tool: str, arguments: Json) -> tuple[str, Json]:
+def state_address(tool: str, arguments: Json) -> tuple[str, Json]:
     """The memory or the board that a call uses, and its key there, or None for all keys."""
     return f"{tool.partition('_')[0]}:{arguments.get('board')}", arguments.get("key")
 
 
 def overlaps(read: Sequence[Json], writes: Iterable[Sequence[Json]]) -> bool:
-    """For values of `state_place`."""
+    """For values of `state_address`."""
     return any(
         read[0] == place and (None in (key, read[1]) or key == read[1]) for place, key in writes
     )
@@ -94,10 +94,8 @@ async def _serve(call: ToolCall, proceed: Proceed, trial: Trial) -> Any:
     frame = frame_of(call.ctx)
     recording = _recording_of(frame.run)
     arguments = frame.run.services.secrets.mask(call.arguments)
-    if trial.original:  # For an idempotency key, which has the run's id in it.
-        arguments = map_text(
-            arguments, lambda text: text.replace(frame.run.id, str(trial.original))
-        )
+    if original := trial.original:  # For an idempotency key, which has the run's id in it.
+        arguments = map_text(arguments, lambda text: text.replace(frame.run.id, original))
     if call.kind == "state" and _depends_on_own_writes(call):
         return await proceed(call)
     if recorded := recording.take(frame, call.name, arguments):
@@ -117,7 +115,7 @@ async def _serve(call: ToolCall, proceed: Proceed, trial: Trial) -> Any:
 
 def _depends_on_own_writes(call: ToolCall) -> bool:
     """Whether a call reads what the trial has written. A write is noted for that purpose."""
-    top, place = frame_of(call.ctx).run.top, state_place(call.name, call.arguments)
+    top, place = frame_of(call.ctx).run.top, state_address(call.name, call.arguments)
     if call.target.has_effects:
         top.note(_WROTE + digest(place), place)
         return False

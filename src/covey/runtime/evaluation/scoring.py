@@ -84,8 +84,8 @@ def verdict_in(judgement: Outcome) -> tuple[bool, str] | None:
     if isinstance(answer, str):
         with suppress(InexactJson):
             answer = next(iter(values_in(answer)), answer)
-    verdict, reason = (
-        (answer.get("pass"), answer.get("reason")) if isinstance(answer, dict) else (answer, "")
-    )
-    is_given = judgement.status == "completed" and isinstance(verdict, bool)
-    return (bool(verdict), str(reason or "")) if is_given else None
+    if not isinstance(answer, dict):
+        answer = {"pass": answer}
+    if judgement.status != "completed" or not isinstance(answer.get("pass"), bool):
+        return None
+    return answer["pass"], str(answer.get("reason") or "")

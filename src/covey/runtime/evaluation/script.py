@@ -1,4 +1,4 @@
-"""Plays the people and the systems that a trial waits for, as its case says."""
+"""Answers a trial's approvals, questions, signals and timers from its case."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ class Script:
         self._approvals, self._signals = [*case.approvals], [*case.signals]
         self._answers, self._yes = deque(case.answers), yes
         # Only without real effects: no timer should set off a test case's refund.
-        self._timers_left = MAX_SKIPPED_TIMERS * (is_protected and case.status != "waiting")
+        self._timers_left = MAX_SKIPPED_TIMERS if is_protected and case.status != "waiting" else 0
         self._given: dict[str, Answer | None] = {}
 
     def next_answer(
@@ -42,9 +42,8 @@ class Script:
             if answer := self._given.get(wait.id):
                 return wait.id, answer
         timed = [each for each in waits if each.until and each.kind in ("timer", "signal")]
-        if not (timed and self._timers_left) or any(
-            e.kind in ("approval", "question") for e in waits
-        ):
+        waits_for_person = any(each.kind in ("approval", "question") for each in waits)
+        if waits_for_person or not (timed and self._timers_left):
             return None
         self._timers_left -= 1
         return min(timed, key=lambda each: each.until or 0).id, EXPIRED
@@ -54,9 +53,10 @@ class Script:
             return None
         fitting = [e for e in self._approvals if e.tool in (None, approval.tool or "approve")]
         own = [each for each in fitting if each.step == step_below_root(approval.step)]
-        for each in own or fitting:
-            self._approvals.remove(each)
-            return Answer(each.approve, BY, each.note, each.data, each.arguments)
+        if fitting:
+            chosen = (own or fitting)[0]
+            self._approvals.remove(chosen)
+            return Answer(chosen.approve, BY, chosen.note, chosen.data, chosen.arguments)
         return YES if self._yes and not approval.needs_person else None
 
     def _reply(self, wait: Wait) -> Answer | None:
@@ -66,8 +66,8 @@ class Script:
             turn = self.turns.popleft()
             self.answered_by_turns[wait.id] = turn, wait.question.question
             return Answer(True, BY, wait.id, task_of(turn).to_json())
-        for each in self._signals if wait.kind == "signal" else ():
-            if each.name == wait.name:
+        for each in self._signals:
+            if wait.kind == "signal" and each.name == wait.name:
                 self._signals.remove(each)
                 return Answer(True, BY, wait.id, each.data)
         return None

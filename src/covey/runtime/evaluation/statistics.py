@@ -8,8 +8,8 @@ from statistics import NormalDist
 ALPHA = 0.05
 _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 _Z_OF_POWER = NormalDist().inv_cdf(0.8)
-# With fewer cases that differ, even a clean sweep has a two-sided p above `ALPHA`.
-_FEWEST_TO_DIFFER = 6
+# With fewer cases that differ, even a win on all of them has a two-sided p above `ALPHA`.
+_MIN_DIFFERING_CASES = 6
 _MAX_EXACT_WORK = 4_000_000
 
 
@@ -68,5 +68,5 @@ def cases_needed(differences: Sequence[Fraction]) -> int | None:
     square = float(sum(each * each for each in differences) / len(differences))
     needed = (_Z * math.sqrt(square) + _Z_OF_POWER * math.sqrt(max(0, square - mean**2))) ** 2
     share_that_differs = sum(map(bool, differences)) / len(differences)
-    fewest = max(_FEWEST_TO_DIFFER / share_that_differs, len(differences) + 1)
+    fewest = max(_MIN_DIFFERING_CASES / share_that_differs, len(differences) + 1)
     return math.ceil(max(needed / mean**2, fewest))

@@ -10,7 +10,7 @@ from covey.types.usage import dollars
 from covey.types.values import Json, clip
 
 MAX_CASES_SHOWN = 30
-FEWEST_TO_BREAK = 5
+MIN_BASELINE_CASES = 5
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -43,9 +43,9 @@ def remarks(report: Json) -> Iterator[str]:
     for each in report.get("gate", {}).get("baseline", ()):
         if new := report["cases"] - each["compared"]:
             yield f"The baseline lacks {new} of the cases of {each['variant']}."
-        if each["compared"] < FEWEST_TO_BREAK and not report["gate"]["fail_under"]:
+        if each["compared"] < MIN_BASELINE_CASES and not report["gate"]["fail_under"]:
             yield (
-                f"With under {FEWEST_TO_BREAK} cases, the baseline can fail no evaluation. "
+                f"With under {MIN_BASELINE_CASES} cases, the baseline can fail no evaluation. "
                 "Add cases, or a pass rate to fail under."
             )
         if each["broken"]:

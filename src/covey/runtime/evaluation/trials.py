@@ -68,23 +68,25 @@ class TrialRunner:
 
     async def result(self) -> TrialResult:
         case = self._case
-        outcome, failure = await self._converse()
+        outcome, failure = await self._run_turns()
         usage = sum((each.top.usage for each in self._turns[:-1]), NOTHING) + outcome.usage
         transcript = Transcript.of(case, self._variant, replace(outcome, usage=usage), self._turns)
         if not failure and outcome.status != case.status:
-            failure = self._ending(outcome)
-        failure = failure or self._failure(case, case.messages[-1], transcript, self._plan.expect)
+            failure = self._status_failure(outcome)
+        failure = failure or self._check_failure(
+            case, case.messages[-1], transcript, self._plan.expect
+        )
         scores: dict[str, float] = {}
         if outcome.status == case.status:
-            scores, objection = await score(self._scorers, transcript)
-            failure = failure or objection
+            scores, scorer_failure = await score(self._scorers, transcript)
+            failure = failure or scorer_failure
         if self._plan.judge and not failure:
             failure = await self._judge(self._plan.judge, transcript)
         if not _is_resumable(outcome):
             await self._erase_copies(self._id)
         return TrialResult(transcript.outcome, self._seconds, failure, scores, transcript.stubbed)
 
-    async def _converse(self) -> tuple[Outcome, str | None]:
+    async def _run_turns(self) -> tuple[Outcome, str | None]:
         """The outcome of the last turn that ran, and the first failure of a turn's own checks."""
         case, script = self._case, self._script
         calls = self._plan.recorded_calls(case)
@@ -111,12 +113,12 @@ class TrialRunner:
                 replace(trial, tools=encode(calls).decode()),
             )
             script.answered_by_turns.clear()
-            outcome = with_validated_json(await self._turn(child), self._agent)
+            outcome = with_validated_json(await self._run_turn(child), self._agent)
             outcome = replace(outcome, result=self._mask(outcome.result))
             calls, trial = calls_left(calls, self._turns[-1]), replace(trial, handoffs={})
             failure = self._turn_failure(turn, outcome)
             if script.turns and outcome.status != "completed":
-                failure = self._ending(outcome)
+                failure = self._status_failure(outcome)
             if failure or not script.turns:
                 return outcome, failure and f"turn {len(case.turns) - len(script.turns)}: {failure}"
         raise AssertionError
@@ -129,11 +131,11 @@ class TrialRunner:
             turn = answering
         for each, reply in (*replies, (turn, outcome)):
             transcript = Transcript.of(self._case, self._variant, reply, self._turns[-1:])
-            if failure := self._failure(each, each, transcript, None):
+            if failure := self._check_failure(each, each, transcript, None):
                 return failure
         return None
 
-    def _failure(
+    def _check_failure(
         self, checks: Turn, message: Turn, transcript: Transcript, common_condition: str | None
     ) -> str | None:
         input = with_defaults(message.input, traits_of(self._agent).input_schema)
@@ -142,23 +144,21 @@ class TrialRunner:
         # Results are masked before a message clips them, and so is what they are compared with.
         given = {key: self._mask(getattr(checks, key)) for key in ("expected", "unexpected")}
         checks = checks.model_copy(update={k: v for k, v in given.items() if checks.has(k)})
-        return next(
-            failures(
-                checks, task, transcript, common_condition=common_condition, has_judge=has_judge
-            ),
-            None,
+        reasons = failures(
+            checks, task, transcript, common_condition=common_condition, has_judge=has_judge
         )
+        return next(reasons, None)
 
-    def _ending(self, outcome: Outcome) -> str:
+    def _status_failure(self, outcome: Outcome) -> str:
+        ended = f"it ended {outcome.status}"
         if outcome.status != "waiting":
-            return f"it ended {outcome.status}" + f": {outcome.error}" * bool(outcome.error)
-        steps = self._turns[-1].top.walk()
-        cut_off = [each.name for each in steps if each.status == "open" and not each.children]
-        return "it ended waiting" + "".join(
-            f": the case has no answer for {e}" for e in cut_off[:1]
-        )
+            return f"{ended}: {outcome.error}" if outcome.error else ended
+        for step in self._turns[-1].top.walk():
+            if step.status == "open" and not step.children:
+                return f"{ended}: the case has no answer for {step.name}"
+        return ended
 
-    async def _turn(self, child: Child) -> Outcome:
+    async def _run_turn(self, child: Child) -> Outcome:
         """Run a turn. A resume does not retry a failed one, which would inflate the score."""
         ends = await self._ends(child.id)
         outcome = ends[1].outcome if ends and isinstance(ends[1], ev.RunEnded) else None

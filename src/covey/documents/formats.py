@@ -42,7 +42,7 @@ _TEXT_READERS: dict[str, Callable[[str], Iterable[Chunk]]] = {
 }
 _BINARY_READERS = {"pdf": read_pdf, "docx": read_word}
 _EXTRA_MODULES = {"pdf": "pypdfium2", "docx": "docx"}
-# People expect these documents to be read, so each is refused aloud, with a format to save it in.
+# People expect these documents to be read, so each gets an error that names a better format.
 _SAVE_AS = {
     **dict.fromkeys(words("doc odt rtf"), ".docx"),
     **dict.fromkeys(words("ppt pptx odp"), ".pdf"),
@@ -56,7 +56,7 @@ _SEARCHED_BYTES = 16 * 1024
 
 
 def is_supported(name: str) -> bool:
-    """Whether `name` is that of a document, which `passages` reads or gives a reason to refuse."""
+    """Whether the file is a document, which `passages` reads or gives a reason to refuse."""
     if PurePath(name).name.startswith(("~$", "._")):  # Office's lock files, and macOS's metadata.
         return False
     return any(_kind(name) in kinds for kinds in (_TEXT_READERS, _BINARY_READERS, _SAVE_AS))

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 from covey import documents
 from covey.execution.threads import invoke
@@ -19,7 +18,7 @@ from covey.knowledge import files
 from covey.knowledge.files import Readable, Visibility
 from covey.knowledge.index import Hit, Index, IndexedFile, text_of
 from covey.knowledge.settings import CollectionSettings
-from covey.knowledge.sync import Embedding, Progress, Syncer, SyncReport
+from covey.knowledge.sync import Progress, Syncer, SyncReport
 from covey.state.memory.bm25 import FEEDBACK_TEXTS
 from covey.state.memory.embedders import Embedders
 from covey.types.errors import ConfigError
@@ -27,15 +26,12 @@ from covey.types.passages import Passage
 from covey.types.secrets import Secrets
 from covey.types.values import Json
 
-if TYPE_CHECKING:
-    from covey.state.memory.vectors import Matrix
-
 logger = logging.getLogger("covey")
 
 MAX_RESULTS, MAX_QUERY_LENGTH = 1000, 10_000
 # A larger collection is not listed for every search. Its results' own files are always checked.
 MAX_FILES_ALWAYS_LISTED, LISTING_SECONDS = 1000, 30
-MAX_FILES_NAMED = 10
+MAX_WARNINGS = 10
 ATTEMPTS = 3
 
 Found = tuple[Passage, Place]
@@ -60,7 +56,7 @@ class Collection:
         self._syncer: Syncer | None = None
         self._lock_holder: dict[None, Future[None]] = {}
         self._listed_at: float | None = None
-        self._named: set[tuple[str, str]] = set()
+        self._warned_of: set[tuple[str, str]] = set()
 
     async def sync(self, progress: Progress | None = None) -> SyncReport:
         async with self._lock():
@@ -79,40 +75,43 @@ class Collection:
         if not query.strip():
             return []
 
-        async def find(index: Index) -> list[tuple[Hit, float]]:
+        async def find(syncer: Syncer) -> list[tuple[Hit, float]]:
+            index = syncer.index
             by_words = await invoke(partial(index.by_words, query, limit, is_visible))
             best = await self._stored(index.hits(n for n, _ in by_words[:FEEDBACK_TEXTS]))
             texts = {hit.number: text_of(passage) for hit, passage in best.items()}
-            vector = await self._vector_of(query) if len(index) else None
+            vector = None
+            if syncer.embedding and len(index):
+                vector = await syncer.embedding.query_vector(self._secrets.redact(query))
             rank = partial(index.final_ranking, by_words, texts, vector, limit, is_visible)
             scores = dict(await invoke(rank))
             return [(hit, scores[hit.number]) for hit in index.hits(scores)]
 
-        return await self._current(find)
+        return await self._fresh_passages(find)
 
     async def around(self, id: str, before: int, after: int, is_visible: Visibility) -> list[Found]:
         """A passage with its neighbours. Empty if its file has changed, or is not visible."""
         key, _, number = id.rpartition("-")
 
-        async def find(index: Index) -> list[tuple[Hit, float]]:
-            named = (each for each in [*index.files.values()] if each.key == key)
+        async def find(syncer: Syncer) -> list[tuple[Hit, float]]:
+            named = (each for each in [*syncer.index.files.values()] if each.key == key)
             file = next((each for each in named if is_visible(each.place)), None)
             if file is None or not number.isdecimal() or int(number) >= len(file.numbers):
                 return []
             wanted = file.numbers[max(int(number) - before, 0) : int(number) + after + 1]
-            return [(hit, 0) for hit in index.hits(wanted)]
+            return [(hit, 0) for hit in syncer.index.hits(wanted)]
 
-        return await self._current(find)
+        return await self._fresh_passages(find)
 
-    async def _current(
-        self, find: Callable[[Index], Awaitable[list[tuple[Hit, float]]]]
+    async def _fresh_passages(
+        self, find: Callable[[Syncer], Awaitable[list[tuple[Hit, float]]]]
     ) -> list[Found]:
         """The passages of `find`'s hits. If one of their files has changed, sync and try again."""
         stale: set[IndexedFile] = set()
         for _ in range(ATTEMPTS):
-            index = await self._index(must_sync=bool(stale))
-            removals = index.removals
-            hits = await find(index)
+            syncer = await self._synced(must_sync=bool(stale))
+            index, removals = syncer.index, syncer.index.removals
+            hits = await find(syncer)
             may_lack_hits = index.removals != removals  # Another search has synced meanwhile.
             stored = await self._stored([hit for hit, _ in hits])
             stale = {hit.file for hit, _ in hits if hit not in stored}
@@ -139,12 +138,12 @@ class Collection:
         return {*filter(has_changed, indexed)}
 
     async def _stored(self, hits: Sequence[Hit]) -> dict[Hit, Json]:
-        """Another process, whose files differ, may have removed some."""
+        """The hits' passages. Another process, whose files differ, may have removed some."""
         positions = [hit.position for hit in hits]
         found = await self._store.read(lambda db: DocumentRows(db, self.name).at(positions))
         return {hit: found[hit.position] for hit in hits if hit.position in found}
 
-    async def _index(self, *, must_sync: bool) -> Index:
+    async def _synced(self, *, must_sync: bool) -> Syncer:
         asked_at = time.monotonic()
         async with self._lock():
             is_large = self._syncer and len(self._syncer.index.files) > MAX_FILES_ALWAYS_LISTED
@@ -153,44 +152,35 @@ class Collection:
             if must_sync or self._listed_at is None or self._listed_at < asked_at - allowed_age:
                 self._warn_of(await self._sync(None))
         assert self._syncer is not None
-        return self._syncer.index
+        return self._syncer
 
     async def _sync(self, progress: Progress | None) -> SyncReport:
         if self._syncer is None:
-            embedding, vectors = None, None
-            if embedder := await self._embedders.chosen():
-                from covey.state.memory.vectors import Vectors, embed
-
-                ((row, *_),) = await embed(embedder, ["width"])
-                embedding, vectors = Embedding(embedder, len(row)), Vectors(len(row))
-            index = await invoke(partial(Index, self.settings, vectors))
-            parts = (self.name, self.settings, self._store, self._secrets, index, embedding)
-            self._syncer = Syncer(*parts)
+            self._syncer = await self._new_syncer()
         began = time.monotonic()
         report = await self._syncer.sync(self._readable(), progress)
         is_large = report.files > MAX_FILES_ALWAYS_LISTED  # Its first sync may take many minutes.
         self._listed_at = time.monotonic() if is_large else began
         return report
 
-    async def _vector_of(self, query: str) -> "Matrix | None":
-        if not (embedding := self._syncer and self._syncer.embedding):
-            return None
-        from covey.state.memory.vectors import embed
+    async def _new_syncer(self) -> Syncer:
+        embedding, vectors = None, None
+        if embedder := await self._embedders.chosen():
+            from covey.state.memory.vectors import Embedding, Vectors, embed_query
 
-        ((row, *_),) = await embed(
-            embedding.embedder, [self._secrets.redact(query)], embedding.width
-        )
-        vector: Matrix = row
-        return vector
+            width = len(await embed_query(embedder, "width"))
+            embedding, vectors = Embedding(embedder, width), Vectors(width)
+        index = await invoke(partial(Index, self.settings, vectors))
+        return Syncer(self.name, self.settings, self._store, self._secrets, index, embedding)
 
     def _warn_of(self, report: SyncReport) -> None:
-        """Name each unreadable document once, and not at every search. `sync` names other files."""
-        unnamed = report.unreadable.items() - self._named
-        new = sorted((path, cause) for path, cause in unnamed if files.SKIPPED not in cause)
-        self._named.update(new)
-        for path, cause in new[:MAX_FILES_NAMED]:
+        """Warn of each unreadable document once. Only `sync` reports the skipped file types."""
+        unreported = report.unreadable.items() - self._warned_of
+        new = sorted((path, cause) for path, cause in unreported if files.SKIPPED not in cause)
+        self._warned_of.update(new)
+        for path, cause in new[:MAX_WARNINGS]:
             logger.warning("%s", self._secrets.redact(f'knowledge "{self.name}": {path}: {cause}'))
-        if len(new) > MAX_FILES_NAMED:
+        if len(new) > MAX_WARNINGS:
             logger.warning("more files cannot be read. See: covey knowledge sync %s", self.name)
 
     @asynccontextmanager
@@ -208,9 +198,7 @@ class Collection:
 
 
 def _found(hit: Hit, stored: Json, score: float) -> Found:
-    place, lines = hit.file.place, stored.get("lines") and tuple(stored["lines"])
-    id, where = (
-        f"{hit.file.key}-{hit.position[1]}",
-        (stored.get("heading", ""), stored.get("page"), lines),
-    )
-    return Passage(id, place.written, stored["text"], *where, score), place
+    id, place = f"{hit.file.key}-{hit.position[1]}", hit.file.place
+    heading, page = stored.get("heading", ""), stored.get("page")
+    lines = stored.get("lines") and tuple(stored["lines"])
+    return Passage(id, place.written, stored["text"], heading, page, lines, score), place

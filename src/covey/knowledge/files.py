@@ -120,7 +120,8 @@ def find(settings: CollectionSettings, readable: Readable) -> Listing:
             "Write it from the project's folder down."
         )
     for paths in skipped.values():  # One for each type, since a folder may hold many images.
-        problems[min(paths)] = SKIPPED + f" ({len(paths) - 1:,} more like it)" * (len(paths) > 1)
+        more = f" ({len(paths) - 1:,} more like it)" if len(paths) > 1 else ""
+        problems[min(paths)] = SKIPPED + more
     return Listing(found, {_escaped(k): _escaped(v) for k, v in problems.items()}, unmatched)
 
 
@@ -132,8 +133,10 @@ def _places(start: str, project: Workspace, problems: dict[str, str]) -> Iterato
     except (CoveyError, OSError) as error:
         problems[start] = _cause(error)
         return
-    folders = [top] if top.path.is_dir() else []
-    yield from () if folders else [top]
+    if not top.path.is_dir():
+        yield top
+        return
+    folders = [top]
     for folder in folders:
         try:
             with os.scandir(folder.path) as listed:
@@ -142,16 +145,16 @@ def _places(start: str, project: Workspace, problems: dict[str, str]) -> Iterato
             problems[folder.written] = _cause(error)
             continue
         for entry in entries:
-            relative, written = (
-                _join(each, entry.name) for each in (folder.relative, folder.written)
-            )
+            relative = _join(folder.relative, entry.name)
+            written = _join(folder.written, entry.name)
             place = Place(folder.path / entry.name, relative, written)
             if project.refusal(relative):
                 continue
             try:
                 if entry.is_symlink():
                     place = project.locate(f"./{written}")
-                    yield from [place] * place.path.is_file()
+                    if place.path.is_file():
+                        yield place
                 elif entry.is_dir():
                     folders.append(place)
                 else:
@@ -173,7 +176,7 @@ def read(place: Place) -> bytes:
 
 
 def content_hash(name: str, data: bytes, encoding: str | None) -> str:
-    """Of all that decides a file's passages."""
+    """A hash of everything that decides a file's passages."""
     how = f"{documents.VERSION} {Path(name).suffix.lower()} {encoding}\n".encode(errors="replace")
     return hashlib.sha256(how + hashlib.sha256(data).digest()).hexdigest()
 

@@ -84,8 +84,10 @@ class Library:
         from covey.journal.documents import DocumentRows, collections
 
         def remove(db: Db) -> list[str]:
-            for name in (names := [each for each in collections(db) if each not in self._settings]):
-                (rows := DocumentRows(db, name)).remove(rows.others_than(()))
+            names = [each for each in collections(db) if each not in self._settings]
+            for name in names:
+                rows = DocumentRows(db, name)
+                rows.remove(rows.others_than(()))
             return names
 
         return list(await self._store.change(remove))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from covey import documents
 from covey.execution.threads import invoke
@@ -14,11 +15,13 @@ from covey.knowledge import files
 from covey.knowledge.files import FoundFile, Readable
 from covey.knowledge.index import Index, IndexedFile, text_of
 from covey.knowledge.settings import CollectionSettings
-from covey.state.memory.api import Embedder
 from covey.types.errors import ConfigError
 from covey.types.limits import MB
 from covey.types.secrets import Secrets
 from covey.types.values import Json, plain
+
+if TYPE_CHECKING:
+    from covey.state.memory.vectors import Embedding
 
 MAX_PASSAGES = 1_000_000
 # Each batch is committed by itself, so an interruption loses little.
@@ -40,20 +43,8 @@ class SyncReport:
     """The cause, by path, or by a pattern of the settings that matches no file."""
 
 
-@dataclass(frozen=True, slots=True)
-class Embedding:
-    """An embedder, and the width of its vectors."""
-
-    embedder: Embedder
-    width: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.embedder.name}/{self.width}"
-
-
 @dataclass(slots=True)
-class _Changed:
+class _ChangedFile:
     file: IndexedFile
     data: bytes = b""
     passages: list[Json] | None = None
@@ -67,7 +58,7 @@ class Syncer:
     store: Store
     secrets: Secrets
     index: Index
-    embedding: Embedding | None
+    embedding: "Embedding | None"
 
     async def sync(self, readable: Readable, progress: Progress | None) -> SyncReport:
         index, before = self.index, self._hashes()
@@ -102,9 +93,9 @@ class Syncer:
             known and found.stamp and (known.stamp, known.place) == (found.stamp, found.place)
         )
 
-    def _next_batch(self, left: Iterator[FoundFile]) -> tuple[int, list[_Changed]]:
+    def _next_batch(self, left: Iterator[FoundFile]) -> tuple[int, list[_ChangedFile]]:
         """Reads some files. Returns how many, and those whose content is new to the index."""
-        changed: list[_Changed] = []
+        changed: list[_ChangedFile] = []
         count = size = 0
         for found in islice(left, BATCH_FILES):
             count, path = count + 1, found.place.written
@@ -113,19 +104,17 @@ class Syncer:
             except documents.Unreadable as error:
                 self.index.put(IndexedFile(found.place, found.stamp, "", str(error)), [], {})
                 continue
-            hash, known = (
-                files.content_hash(path, data, self.settings.encoding),
-                self.index.files.get(path),
-            )
+            hash = files.content_hash(path, data, self.settings.encoding)
+            known = self.index.files.get(path)
             if known and (known.hash, known.place) == (hash, found.place):
                 known.stamp = found.stamp
                 continue
-            changed.append(_Changed(IndexedFile(found.place, found.stamp, hash), data))
+            changed.append(_ChangedFile(IndexedFile(found.place, found.stamp, hash), data))
             if (size := size + len(data)) > BATCH_BYTES:
                 break
         return count, changed
 
-    async def _add(self, batch: Sequence[_Changed]) -> int:
+    async def _add(self, batch: Sequence[_ChangedFile]) -> int:
         """Returns how many of the files were new to the journal."""
         if not batch:
             return 0
@@ -143,14 +132,14 @@ class Syncer:
         await invoke(put)
         return len(new)
 
-    def _load(self, batch: Sequence[_Changed], db: Db) -> None:
+    def _load(self, batch: Sequence[_ChangedFile], db: Db) -> None:
         rows = DocumentRows(db, self.name)
         for each in batch:
             each.passages = rows.passages(each.file.hash)
             if each.passages and self.embedding:
                 each.vectors = rows.vectors(each.file.hash, self.embedding.name)
 
-    def _split(self, batch: Sequence[_Changed]) -> list[_Changed]:
+    def _split(self, batch: Sequence[_ChangedFile]) -> list[_ChangedFile]:
         """Returns the files that could be read."""
         for each in batch:
             try:
@@ -162,13 +151,11 @@ class Syncer:
                 each.file.problem = str(error)
         return [each for each in batch if each.passages is not None]
 
-    def _save(self, batch: Sequence[_Changed], db: Db) -> None:
+    def _save(self, batch: Sequence[_ChangedFile], db: Db) -> None:
         for hash, passages in {each.file.hash: each.passages for each in batch}.items():
             DocumentRows(db, self.name).put(hash, passages or [])
 
-    async def _embed(self, batch: Sequence[_Changed], embedding: Embedding) -> None:
-        from covey.state.memory.vectors import embed, pack
-
+    async def _embed(self, batch: Sequence[_ChangedFile], embedding: "Embedding") -> None:
         def save(vectors: dict[Position, str], db: Db) -> None:
             DocumentRows(db, self.name).put_vectors(embedding.name, vectors)
 
@@ -180,12 +167,11 @@ class Syncer:
         ]
         for start in range(0, len(missing), BATCH_TEXTS):
             part = missing[start : start + BATCH_TEXTS]
-            made = await embed(embedding.embedder, [text for _, _, text in part], embedding.width)
-            for (each, number, _), rows in zip(part, made, strict=True):
-                each.vectors[number] = pack(rows)
-            await self.store.change(
-                partial(save, {(e.file.hash, n): e.vectors[n] for e, n, _ in part})
-            )
+            made = await embedding.packed([text for _, _, text in part])
+            vectors: dict[Position, str] = {}
+            for (each, number, _), packed in zip(part, made, strict=True):
+                each.vectors[number] = vectors[each.file.hash, number] = packed
+            await self.store.change(partial(save, vectors))
 
     async def _remove_others(self, hashes: set[str]) -> int:
         others = await self.store.read(lambda db: DocumentRows(db, self.name).others_than(hashes))

@@ -32,11 +32,12 @@ class Bus:
         require_sync(subscriber)
         interest = Interest(recipient, type)
 
-        def hear(event: Event) -> None:
-            for fields in interest.among([event] if run in (None, event.run) else ()):
-                subscriber(interest.typed(fields))
+        def on_event(event: Event) -> None:
+            if run in (None, event.run):
+                for fields in interest.among([event]):
+                    subscriber(interest.typed(fields))
 
-        return self._subscribe(hear)
+        return self._subscribe(on_event)
 
     async def messages(
         self, run: str, *, recipient: str | None = None, type: MessageType | None = None

@@ -30,7 +30,7 @@ class StateSession:
     _taints_read: set[StoredTaint] = field(default_factory=set)
 
     async def read(self, work: Callable[[Db], T]) -> T:
-        return await self._guarded(self.store.read(work))
+        return await self._journal_call(self.store.read(work))
 
     async def read_values(self, open_rows: Callable[[Db], R], work: Callable[[R], T]) -> T:
         """Read values that the step will return, and so pass their taints on to the step."""
@@ -44,10 +44,9 @@ class StateSession:
     @property
     def taint(self) -> StoredTaint | None:
         """The taint to store with whatever this operation writes."""
-        frame = self.ctx and frame_of(self.ctx)
-        return (
-            StoredTaint(frame.state.taint, frame.full_key) if frame and frame.state.taint else None
-        )
+        if self.ctx and (frame := frame_of(self.ctx)).state.taint:
+            return StoredTaint(frame.state.taint, frame.full_key)
+        return None
 
     async def change(self, work: Callable[[Db], Json]) -> Json:
         """Run `work` in one transaction. A step commits at most once, even if it is resumed.
@@ -58,11 +57,11 @@ class StateSession:
             return await self.store.change(work)
         frame = frame_of(self.ctx)
         id = digest([frame.state.unique_key, frame.state.digest], 12)
-        return await self._guarded(frame.run.writer.once(id, work))
+        return await self._journal_call(frame.run.writer.once(id, work))
 
     async def cache(self, work: Callable[[Db], None]) -> None:
         """Store data that can be recomputed. A repeat is harmless, so no receipt is written."""
-        await self._guarded(self.store.change(work))
+        await self._journal_call(self.store.change(work))
 
     async def stored_as(
         self, name: N, locate: Callable[[Copies, N, bool], N], *, writes: bool
@@ -71,7 +70,7 @@ class StateSession:
         if not (trial := self.ctx and frame_of(self.ctx).run.state.terms.trial):
             return name
         access = self.store.change if writes else self.store.read
-        found: N = await self._guarded(
+        found: N = await self._journal_call(
             access(lambda db: locate(Copies(db, trial.id), name, writes))
         )
         return found
@@ -87,5 +86,5 @@ class StateSession:
             return frame.waiting()
         return contextlib.nullcontext()
 
-    async def _guarded(self, work: Awaitable[T]) -> T:
+    async def _journal_call(self, work: Awaitable[T]) -> T:
         return await (frame_of(self.ctx).run.journal_call(work) if self.ctx else work)

@@ -34,7 +34,7 @@ class CommitRequest(Options):
         return [*self.values, *self.delete]
 
     @model_validator(mode="after")
-    def _can_be_done(self) -> Self:
+    def _check_values(self) -> Self:
         for key, value in self.values.items():
             if key in self.delete:
                 raise ValueError(f'"{key}" is both written and deleted')
@@ -67,24 +67,26 @@ class Commit:
     keeps_expiry: bool = False
     """If True and no `ttl` is given, each key keeps its current expiry."""
 
-    def judge(self, rows: BoardRows) -> None:
+    def check_versions(self, rows: BoardRows) -> None:
         """Raise `Conflict` if a key's version has changed and this commit does not prevail."""
-        lost = []
+        conflicts = []
         for key, version in self.request.versions.items():
             entry = rows.get(key)
             if version != (entry.version if entry else 0) and not self._prevails_over(entry):
                 now = f"at version {entry.version}" if entry else "absent"
                 writer = f", written by {entry.by}" if entry and entry.by else ""
                 then = f"at version {version}" if version else "absent"
-                lost.append(f'"{key}" is {now}{writer}, and not {then}')
-        if lost:
-            raise Conflict(f"{'; '.join(lost[:10])}. Nothing was changed. Read it, and try again.")
+                conflicts.append(f'"{key}" is {now}{writer}, and not {then}')
+        if conflicts:
+            raise Conflict(
+                f"{'; '.join(conflicts[:10])}. Nothing was changed. Read it, and try again."
+            )
 
-    def make(self, rows: BoardRows, taint: StoredTaint | None) -> Change:
+    def apply(self, rows: BoardRows, taint: StoredTaint | None) -> Change:
         head = rows.head()
         if head.paused:
             raise WriteBlocked(None)
-        self.judge(rows)
+        self.check_versions(rows)
         throttle = self.throttle if head.throttle is None else head.throttle
         # A clock that was set back must not hold writes up for longer than the throttle.
         if 0 < (early := head.written_at + throttle - rows.now) <= throttle:

@@ -61,7 +61,7 @@ class BoardRequest(Options):
 
     @property
     def versions(self) -> dict[str, int]:
-        return given(**{self.key: self.if_version})
+        return {} if self.if_version is None else {self.key: self.if_version}
 
 
 def changes_in(events: Iterable[Event]) -> list[Change]:
@@ -88,9 +88,8 @@ class Blackboards:
                 return await getattr(board, verb)(CommitRequest.of(arguments, operation.name))
             case "update":
                 assert operation.change is not None
-                return await board.update(
-                    BoardRequest.of(arguments, operation.name), operation.change
-                )
+                request = BoardRequest.of(arguments, operation.name)
+                return await board.update(request, operation.change)
             case _:
                 return await getattr(board, verb)(BoardRequest.of(arguments, operation.name))
 
@@ -146,7 +145,7 @@ class Board:
             return entry if entry and entry.version > request.after else None
 
         seconds = request.timeout or self.session.call_timeout
-        if entry := await self._until(newer, seconds):
+        if entry := await self._poll(newer, seconds):
             return entry
         message = f'nobody wrote "{request.key}" to the blackboard within {seconds:g} s'
         raise StepError(message, kind="call_timeout")
@@ -154,16 +153,16 @@ class Board:
     async def write(self, request: BoardRequest) -> int:
         keys = {"values": {request.key: request.value}, "versions": request.versions}
         proposal = CommitRequest.of(keys | {"ttl": request.ttl}, "blackboard_write")
-        return (await self._make(self._commit(proposal, "first_commit"))).written[0].version
+        return (await self._apply(self._new_commit(proposal, "first_commit"))).written[0].version
 
     async def delete(self, request: BoardRequest) -> bool:
         proposal = CommitRequest(delete=[request.key], versions=request.versions)
-        return bool((await self._make(self._commit(proposal, "first_commit"))).removed)
+        return bool((await self._apply(self._new_commit(proposal, "first_commit"))).removed)
 
     async def clear(self, request: BoardRequest) -> int:
         self.access.require("write", request.prefix)
-        commit = replace(self._commit(CommitRequest()), clear=request.prefix)
-        return len((await self._make(commit)).removed)
+        commit = replace(self._new_commit(CommitRequest()), clear=request.prefix)
+        return len((await self._apply(commit)).removed)
 
     async def update(self, request: BoardRequest, change: Callable[[Json], Any]) -> Json:
         self.access.require("write", request.key)
@@ -177,13 +176,13 @@ class Board:
                 raise ConfigError(f"blackboard_update: the value must be JSON: {error}") from None
             keys = {"values": values, "versions": {request.key: old.version if old else 0}}
             proposal = CommitRequest.of(keys | {"ttl": request.ttl}, "blackboard_update")
-            commit = replace(self._commit(proposal, "first_commit"), keeps_expiry=True)
+            commit = replace(self._new_commit(proposal, "first_commit"), keeps_expiry=True)
             with contextlib.suppress(Conflict):
-                return (await self._make(commit)).written[0].value
+                return (await self._apply(commit)).written[0].value
             await asyncio.sleep(random.uniform(0, window := min(2 * window, LAST_POLL)))
 
     async def propose(self, request: CommitRequest) -> Json:
-        self._commit(request)
+        self._new_commit(request)  # Only for its check of the agent's access.
 
         def versions(rows: BoardRows) -> dict[str, int]:
             return {key: old.version if (old := rows.get(key)) else 0 for key in request.changed}
@@ -192,14 +191,13 @@ class Board:
 
     async def validate(self, request: CommitRequest) -> bool:
         with contextlib.suppress(Conflict):
-            await self._read(self._commit(request).judge)
+            await self._read(self._new_commit(request).check_versions)
             return True
         return False
 
     async def commit(self, request: CommitRequest) -> dict[str, int]:
-        return {
-            each.key: each.version for each in (await self._make(self._commit(request))).written
-        }
+        change = await self._apply(self._new_commit(request))
+        return {each.key: each.version for each in change.written}
 
     async def control(self, request: BoardRequest) -> None:
         self.access.require("write", "")
@@ -218,7 +216,7 @@ class Board:
         throttle = self.settings.throttle if head.throttle is None else head.throttle
         return Controls(head.paused, throttle)
 
-    def _commit(self, request: CommitRequest, resolution: Resolution | None = None) -> Commit:
+    def _new_commit(self, request: CommitRequest, resolution: Resolution | None = None) -> Commit:
         """Build a commit. Raises `Refusal` if the agent lacks access to its keys."""
         self.access.require("write", *request.changed)
         self.access.require("read", *request.versions)
@@ -226,12 +224,12 @@ class Board:
         priority = settings.priority_of(by) if request.priority is None else request.priority
         return Commit(request, by, priority, resolution or settings.conflicts, settings.throttle)
 
-    async def _make(self, commit: Commit) -> Change:
+    async def _apply(self, commit: Commit) -> Change:
         seconds, taint = self.session.call_timeout, self.session.taint
         deadline = time.monotonic() + seconds
 
         def work(db: Db) -> Change:
-            change = commit.make(BoardRows(db, self.name), taint)
+            change = commit.apply(BoardRows(db, self.name), taint)
             written = {each.key: each.version for each in change.written}
             self._audit(db, given(written=written or None, deleted=change.removed or None))
             return change
@@ -245,7 +243,7 @@ class Board:
                         return None
                     await asyncio.sleep(min(delay.seconds, left, 1))  # The throttle may be lifted.
 
-        if (made := await self._until(attempt, seconds)) is None:
+        if (made := await self._poll(attempt, seconds)) is None:
             raise StepError(
                 f"the blackboard was paused or throttled for all of {seconds:g} s (limits."
                 f"call_timeout), so nothing was changed. See: covey blackboard status {self.name}",
@@ -260,7 +258,7 @@ class Board:
         if change and self.session.ctx is None and (by := self.access.agent):
             board_audit.add(db, self.name, by, change)
 
-    async def _until(self, attempt: Callable[[], Awaitable[T | None]], seconds: float) -> T | None:
+    async def _poll(self, attempt: Callable[[], Awaitable[T | None]], seconds: float) -> T | None:
         """The first result that is not None, trying again whenever the board may have changed."""
         waiter, pause, deadline = asyncio.Event(), FIRST_POLL, time.monotonic() + seconds
         self.waiters.setdefault(self.name, set()).add(waiter)

@@ -58,13 +58,13 @@ class Embedders:
         if kind not in KINDS and own is None:
             raise ConfigError(f"{VARIABLE}: {unknown('embedder', kind, KINDS)}")
         self._kind, self._home, self._folder = kind, home, settings.model_folder
-        self._embedder, self._settled = own, False
+        self._embedder, self._is_chosen = own, False
         self._lock = threading.Lock()
 
     async def chosen(self) -> Embedder | None:
         """None stands for BM25."""
-        if not self._settled:
-            await invoke(self._settle)
+        if not self._is_chosen:
+            await invoke(self._choose)
         return self._embedder
 
     def describe(self) -> tuple[Literal["ok", "absent", "problem"], str]:
@@ -83,9 +83,9 @@ class Embedders:
             return "ok", f"MiniLM, from {weights[0]}"
         return "ok", f"MiniLM; the first search downloads {REPOSITORY} (90 MB)"
 
-    def _settle(self) -> None:
+    def _choose(self) -> None:
         with self._lock:
-            if self._settled:
+            if self._is_chosen:
                 return
             if self._embedder is not None:
                 if not find_spec("numpy"):
@@ -98,7 +98,7 @@ class Embedders:
                     if self._kind == "minilm":
                         raise
                     logger.warning("memory is searched with BM25: %s", error)
-            self._settled = True
+            self._is_chosen = True
 
     def _load(self) -> Embedder:
         try:

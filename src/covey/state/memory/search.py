@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from covey.execution.threads import invoke
 from covey.journal.connection import Db
@@ -13,6 +13,9 @@ from covey.state.memory.api import Match
 from covey.state.memory.embedders import Embedders
 from covey.state.session import StateSession
 from covey.types.values import Json, decode
+
+if TYPE_CHECKING:
+    from covey.state.memory.vectors import Embedding
 
 MAX_USERS = 32
 BATCH = 32
@@ -31,8 +34,9 @@ class Ranker(Protocol):
 class Index:
     """One user's entries, indexed for one embedder. Any thread may use it."""
 
-    def __init__(self, ranker: Ranker, embedder: str | None) -> None:
-        self.embedder = embedder
+    def __init__(self, ranker: Ranker, embedding: "Embedding | None") -> None:
+        self.embedding = embedding
+        self.embedder = embedding.name if embedding else None
         """The name that the vectors are stored under. None for BM25, which stores nothing."""
         self.position = Position()
         self._ranker = ranker
@@ -98,11 +102,10 @@ class MemorySearch:
             from covey.state.memory.words import Terms
 
             return self._cached(user, Index(Bm25(Terms()), None)), query
-        from covey.state.memory.vectors import Vectors, embed
+        from covey.state.memory.vectors import Embedding, Vectors, embed_query
 
-        ((vector, *_),) = await embed(embedder, [query])
-        # The name includes the width, since a model can be swapped without being renamed.
-        index = Index(Vectors(len(vector)), f"{embedder.name}/{len(vector)}")
+        vector = await embed_query(embedder, query)
+        index = Index(Vectors(len(vector)), Embedding(embedder, len(vector)))
         return self._cached(user, index), vector
 
     def _cached(self, user: str | None, new: Index) -> Index:
@@ -120,36 +123,31 @@ class MemorySearch:
             )
             if changes.until == changes.since:
                 return
-            if index.embedder and changes.values:
-                changes.vectors |= await self._embed(session, user, index.embedder, changes.values)
+            if index.embedding and changes.values:
+                changes.vectors |= await _embed(session, user, index.embedding, changes.values)
             if await invoke(partial(index.apply, changes)) and not changes.more:
                 return
 
-    async def _embed(
-        self, session: StateSession, user: str | None, name: str, values: Mapping[int, str]
-    ) -> dict[int, str]:
-        """Each batch is stored as it is made, so an interruption loses little."""
-        from covey.state.memory.vectors import embed, pack
 
-        def keep(vectors: dict[int, str], db: Db) -> None:
-            MemoryRows(db, user).keep_vectors(name, vectors)
+async def _embed(
+    session: StateSession, user: str | None, embedding: "Embedding", values: Mapping[int, str]
+) -> dict[int, str]:
+    """Each batch is stored as it is made, so an interruption loses little."""
 
-        embedder = await self.embedders.chosen()
-        assert embedder is not None
-        texts: dict[int, str] = await invoke(partial(_texts, values))
-        # Texts of like length share a batch, which then needs little padding.
-        numbers = sorted((n for n in texts if texts[n].strip()), key=lambda n: len(texts[n]))
-        width = int(name.rpartition("/")[2])
-        made: dict[int, str] = {}
-        for start in range(0, len(numbers), BATCH):
-            batch = numbers[start : start + BATCH]
-            vectors = await embed(
-                embedder, [session.secrets.redact(texts[n]) for n in batch], width
-            )
-            packed = dict(zip(batch, map(pack, vectors), strict=True))
-            await session.cache(partial(keep, packed))
-            made |= packed
-        return made
+    def keep(vectors: dict[int, str], db: Db) -> None:
+        MemoryRows(db, user).keep_vectors(embedding.name, vectors)
+
+    texts: dict[int, str] = await invoke(partial(_texts, values))
+    # Texts of like length share a batch, which then needs little padding.
+    numbers = sorted((n for n in texts if texts[n].strip()), key=lambda n: len(texts[n]))
+    made: dict[int, str] = {}
+    for start in range(0, len(numbers), BATCH):
+        batch = numbers[start : start + BATCH]
+        vectors = await embedding.packed([session.secrets.redact(texts[n]) for n in batch])
+        packed = dict(zip(batch, vectors, strict=True))
+        await session.cache(partial(keep, packed))
+        made |= packed
+    return made
 
 
 def _texts(values: Mapping[int, str]) -> dict[int, str]:

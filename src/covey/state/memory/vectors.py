@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,14 +18,42 @@ Matrix = NDArray[np.float32]
 _STORED = np.dtype("<f2")
 
 
-async def embed(embedder: Embedder, texts: list[str], width: int | None = None) -> list[Matrix]:
+@dataclass(frozen=True, slots=True)
+class Embedding:
+    """An embedder, and the width of its vectors."""
+
+    embedder: Embedder
+    width: int
+
+    @property
+    def name(self) -> str:
+        """Stored with vectors. It has the width, as a model can be swapped under the same name."""
+        return f"{self.embedder.name}/{self.width}"
+
+    async def query_vector(self, query: str) -> Matrix:
+        return await embed_query(self.embedder, query, self.width)
+
+    async def packed(self, texts: list[str]) -> list[str]:
+        """Each text's vectors, as the journal stores them."""
+        made = await _embed(self.embedder, texts, self.width)
+        return [base64.b64encode(rows.astype(_STORED).tobytes()).decode() for rows in made]
+
+
+async def embed_query(embedder: Embedder, query: str, width: int | None = None) -> Matrix:
+    """The vector of the query's first part."""
+    (rows,) = await _embed(embedder, [query], width)
+    vector: Matrix = rows[0]
+    return vector
+
+
+async def _embed(embedder: Embedder, texts: list[str], width: int | None) -> list[Matrix]:
     """For each text, a row of unit length for each of its parts."""
     given = await invoke(partial(embedder.embed, texts))
     try:
         made = [np.atleast_2d(np.asarray(each, np.float32)) for each in given]
     except (TypeError, ValueError):
         made = []
-    if len(made) != len(texts) or not all(_is_sound(each, width) for each in made):
+    if len(made) != len(texts) or not all(_is_valid(each, width) for each in made):
         raise ConfigError(
             f'the embedder "{embedder.name}" should return a vector for each text, in order, all '
             "of one length and of finite numbers. Correct its `embed`."
@@ -32,13 +61,9 @@ async def embed(embedder: Embedder, texts: list[str], width: int | None = None) 
     return [each / np.linalg.norm(each, axis=1, keepdims=True).clip(1e-30) for each in made]
 
 
-def _is_sound(rows: Matrix, width: int | None) -> bool:
+def _is_valid(rows: Matrix, width: int | None) -> bool:
     shaped = rows.ndim == 2 and rows.size > 0 and width in (None, rows.shape[1])
     return shaped and bool(np.isfinite(rows).all())
-
-
-def pack(rows: Matrix) -> str:
-    return base64.b64encode(rows.astype(_STORED).tobytes()).decode()
 
 
 class Vectors:
@@ -54,7 +79,7 @@ class Vectors:
         self._used = 0
 
     def add(self, entries: Mapping[int, str]) -> None:
-        """`entries` are as `pack` made them."""
+        """`entries` are as `Embedding.packed` made them."""
         blocks = [base64.b64decode(packed) for packed in entries.values()]
         rows = np.frombuffer(b"".join(blocks), _STORED).reshape(-1, self._width)
         if self._used + len(rows) > len(self._rows):

@@ -14,7 +14,7 @@ _BYTES_PER_WRITE = 8 * MB
 
 
 async def store_versions(frame: Frame, versions: Iterable[Version | None]) -> None:
-    """They are kept for as long as the run is, and are encrypted if the journal is."""
+    """Versions are kept for as long as the run is, and are encrypted if the journal is."""
     page, size = dict[str, str](), 0
     for version in filter(None, versions):
         text = version.text
@@ -34,9 +34,9 @@ async def stored_changes(frame: Frame, changes: Sequence[Change], **facts: Json)
 
 
 async def load_version(store: Store, name: str | None) -> Version | None:
-    return (
-        None if name is None else Version.of(name, await store.attachment(name.partition(":")[2]))
-    )
+    if name is None:
+        return None
+    return Version.of(name, await store.attachment(name.partition(":")[2]))
 
 
 async def load_changes(store: Store, notes: Iterable[Json]) -> list[Change]:

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from math import inf
 
 from covey.snapshots.versions import Change, Version
-from covey.types.values import as_text
+from covey.types.values import encode
 
 # `str.splitlines` would also split at control characters, and hide them.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -32,8 +32,10 @@ def _lines(change: Change) -> Iterator[str]:
     yield f"diff --git {old} {new}\n"
     if before and after and _mode(before) != _mode(after):
         yield f"old mode {_mode(before)}\nnew mode {_mode(after)}\n"
-    elif only := (before or after) if None in (before, after) else None:
-        yield f"{'new' if after else 'deleted'} file mode {_mode(only)}\n"
+    elif after and not before:
+        yield f"new file mode {_mode(after)}\n"
+    elif before and not after:
+        yield f"deleted file mode {_mode(before)}\n"
     old, new = old if before else "/dev/null", new if after else "/dev/null"
     try:
         if lines := [*hunks(_text(before), _text(after))]:
@@ -53,16 +55,16 @@ def _text(version: Version | None) -> str:
 
 
 def _quoted(name: str) -> str:
-    return name if name.isprintable() and not {*'"\\'} & {*name} else as_text([name])[1:-1]
+    return name if name.isprintable() and not {*'"\\'} & {*name} else encode(name).decode()
 
 
 def hunks(before: str, after: str, max_matched: float = inf) -> Iterator[str]:
     """A unified diff's lines, without file names. Over `max_matched` lines are replaced whole."""
     old, new = _LINE.findall(before), _LINE.findall(after)
     # Matching lines takes quadratic time at worst, so the unchanged ends are left out of it.
-    start = max(_shared(old, new) - _CONTEXT_LINES, 0)
+    start = max(_common_prefix_length(old, new) - _CONTEXT_LINES, 0)
     old, new = old[start:], new[start:]
-    tail = max(_shared(old[::-1], new[::-1]) - _CONTEXT_LINES, 0)
+    tail = max(_common_prefix_length(old[::-1], new[::-1]) - _CONTEXT_LINES, 0)
     old, new = old[: len(old) - tail], new[: len(new) - tail]
     if len(old) + len(new) > max_matched:
         groups = [[("replace", 0, len(old), 0, len(new))]]
@@ -70,18 +72,16 @@ def hunks(before: str, after: str, max_matched: float = inf) -> Iterator[str]:
         groups = [[*e] for e in SequenceMatcher(None, old, new).get_grouped_opcodes()]
     for group in groups:
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
-        ranges = (
-            _range(start + old_start, start + old_end),
-            _range(start + new_start, start + new_end),
-        )
-        yield "@@ -{} +{} @@".format(*ranges)
+        old_range = _range(start + old_start, start + old_end)
+        new_range = _range(start + new_start, start + new_end)
+        yield f"@@ -{old_range} +{new_range} @@"
         for kind, old_from, old_to, new_from, new_to in group:
             yield from _marked(" " if kind == "equal" else "-", old[old_from:old_to])
             if kind != "equal":
                 yield from _marked("+", new[new_from:new_to])
 
 
-def _shared(first: list[str], second: list[str]) -> int:
+def _common_prefix_length(first: list[str], second: list[str]) -> int:
     differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))
 

@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -31,10 +30,9 @@ def merge(root: Path, wanted: Iterable[Change]) -> tuple[list[Change], list[str]
         else:
             result[path] = version
     changes = [Change(path, present[path], e) for path, e in result.items() if e != present[path]]
-    is_blocked = partial(_is_blocked, root, {each.path for each in changes if each.after is None})
-    return changes, sorted(
-        conflicts.union(e.path for e in changes if e.after and is_blocked(e.path))
-    )
+    deleted = {each.path for each in changes if each.after is None}
+    conflicts.update(e.path for e in changes if e.after and _is_blocked(root, deleted, e.path))
+    return changes, sorted(conflicts)
 
 
 def _merged(
@@ -46,9 +44,8 @@ def _merged(
         return _CONFLICT
     mode = present.mode if before.mode == after.mode else after.mode
     if before.content in (present.content, after.content):
-        return Version(
-            mode, after.content if before.content == present.content else present.content
-        )
+        changed = after if before.content == present.content else present
+        return Version(mode, changed.content)
     content = merged(present.content, before.content, after.content)
     return _CONFLICT if content is None else Version(mode, content)
 

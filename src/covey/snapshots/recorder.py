@@ -21,8 +21,9 @@ from covey.guard.workspace import Workspace
 from covey.journal.store import Store
 from covey.snapshots.changes import load_changes, load_version, store_versions, stored_changes
 from covey.snapshots.git import GitError
+from covey.snapshots.locks import lock_file
 from covey.snapshots.merging import listed, merge
-from covey.snapshots.repository import Repository, lock_file
+from covey.snapshots.repository import Repository
 from covey.snapshots.versions import Change, read_version, remove_temporary_files, write_changes
 from covey.types.errors import Conflict, CoveyError, JournalError
 from covey.types.values import Json, digest
@@ -55,10 +56,10 @@ class FileRecorder:
         store: Store,
         project: Path,
         workspace_for: Callable[[Frame], Workspace],
-        bounded: Callable[[Path], Workspace],
+        workspace_at: Callable[[Path], Workspace],
     ) -> None:
         self.repository, self.store, self.project = repository, store, project
-        self.workspace_for, self.bounded = workspace_for, bounded
+        self.workspace_for, self.workspace_at = workspace_for, workspace_at
         self._applying = asyncio.Lock()
         self._file_locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
         self._capturing: dict[Frame, contextlib.ExitStack] = {}
@@ -68,9 +69,9 @@ class FileRecorder:
     def finish(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         """Middleware, outside the hooks, since those may format the file that was written."""
         assert isinstance(call, ToolCall)
-        return self._finishing(call, proceed) if call.target.changes_files else proceed(call)
+        return self._record_after(call, proceed) if call.target.changes_files else proceed(call)
 
-    async def _finishing(self, call: Call, proceed: Proceed) -> Any:
+    async def _record_after(self, call: Call, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
         if pending_snapshot(frame.state):  # Before any question, which may stay open for days.
             await self._record_changes(frame, was_interrupted=True)
@@ -83,9 +84,9 @@ class FileRecorder:
     def begin(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         """Middleware, inside all waits and queues."""
         assert isinstance(call, ToolCall)
-        return self._beginning(call, proceed) if call.target.changes_files else proceed(call)
+        return self._save_and_proceed(call, proceed) if call.target.changes_files else proceed(call)
 
-    async def _beginning(self, call: ToolCall, proceed: Proceed) -> Any:
+    async def _save_and_proceed(self, call: ToolCall, proceed: Proceed) -> Any:
         frame, path = frame_of(call.ctx), None
         if call.action == "tool" and call.tool.subject == "path":
             path = self.workspace_for(frame).locate(call.arguments["path"]).relative
@@ -121,15 +122,13 @@ class FileRecorder:
                     before = {"path": path, "version": version and version.name}
                 else:
                     before = {"snapshot": (name := snapshot_name(frame, number))}
-                    await invoke(partial(self.repository.keep, name, workspace, listens=True))
+                    await invoke(partial(self.repository.keep, name, workspace, with_log=True))
             except (OSError, GitError) as error:
-                return self._warn(f"changes to files cannot be undone: {error}")
-            frame.note(
-                f"{BEFORE_FILES}{number}",
-                before | {"root": self._name(workspace.root), "at": frame.run.clock.now()},
-            )
+                self._warn(f"changes to files cannot be undone: {error}")
+                return
+            facts = {"root": self._stored_name(workspace.root), "at": frame.run.clock.now()}
+            frame.note(f"{BEFORE_FILES}{number}", before | facts)
             self._capturing[frame] = held.pop_all()
-        return None
 
     async def _record_changes(self, frame: Frame, *, was_interrupted: bool = False) -> None:
         before = pending_snapshot(frame.state)
@@ -147,11 +146,11 @@ class FileRecorder:
     async def _note(
         self, frame: Frame, root: Path, changes: Sequence[Change], **facts: Json
     ) -> None:
-        data = await stored_changes(frame, changes, root=self._name(root), **facts)
+        data = await stored_changes(frame, changes, root=self._stored_name(root), **facts)
         frame.note(f"{FILES}{len(file_notes(frame.state)) + 1}", data)
-        self.repository.tell_others(root, data["changes"])
+        self.repository.log_changes(root, data["changes"])
 
-    def _name(self, root: Path) -> str:
+    def _stored_name(self, root: Path) -> str:
         return stored_name(root, self.project)
 
     def root_of(self, note: Json) -> Path:
@@ -159,7 +158,7 @@ class FileRecorder:
         return Path(self.project, note["root"])
 
     async def changes_since(self, before: Json) -> tuple[list[Change], list[str]]:
-        """The changes since a note of the name `BEFORE_FILES`, and those that cannot be saved."""
+        """The changes since a `BEFORE_FILES` note, and those that cannot be saved."""
         root, path = self.root_of(before), before.get("path")
         try:
             if path is None:
@@ -168,24 +167,24 @@ class FileRecorder:
         except (OSError, GitError):
             return [], [path or "."]
         change = Change(path, await load_version(self.store, before["version"]), after)
-        return [change] * (change.before != after), []
+        return [change] if change.before != after else [], []
 
     async def _changes_of_command(self, name: str, root: Path) -> tuple[list[Change], list[str]]:
         """Without what other steps, of any run, have recorded as theirs meanwhile."""
-        workspace = self.bounded(root)
+        workspace = self.workspace_at(root)
         changes, unsaved = await invoke(partial(self.repository.changes_since, name, workspace))
-        for lock in [*self._file_locks.values(), self._applying]:  # Those steps have yet to tell.
+        for lock in [*self._file_locks.values(), self._applying]:  # Wait until they have logged.
             async with lock:
                 pass
-        others, own = self.repository.told(name, root), []
+        others, own = self.repository.logged_versions(name, root), []
         for each in changes:
             if each.path in others:
                 with contextlib.suppress(JournalError, OSError):  # The other run is purged.
                     theirs = await load_version(self.store, others[each.path])
-                    each = Change(
-                        each.path, theirs, await invoke(partial(read_version, root / each.path))
-                    )
-            own += [each] * (each.before != each.after)
+                    now = await invoke(partial(read_version, root / each.path))
+                    each = Change(each.path, theirs, now)
+            if each.before != each.after:
+                own.append(each)
         return own, unsaved
 
     async def apply(
@@ -232,7 +231,7 @@ class FileRecorder:
 
 
 def note_written(frame: Frame, paths: Iterable[str]) -> None:
-    """Tell the isolated call that `frame` is in."""
+    """Note the paths on the isolated call that `frame` is in."""
     while frame.parent and frame.parent.scope.worktree == frame.scope.worktree:
         frame = frame.parent
     for path in paths:

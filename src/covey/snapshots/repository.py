@@ -8,8 +8,6 @@ import contextlib
 import os
 import shutil
 import stat
-import sys
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -17,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from covey.guard.workspace import Workspace
-from covey.journal.sqlite.files import make_private_folder
 from covey.snapshots.git import GitError, as_input, git, names_in
+from covey.snapshots.locks import lock_file
 from covey.snapshots.versions import MAX_FILE_BYTES, Change, Version
 from covey.types.limits import MB
 from covey.types.values import Json, decode, digest, encode
@@ -53,11 +51,11 @@ class Repository:
         self.is_used = False
         self._lock = threading.Lock()
 
-    def keep(self, name: str, workspace: Workspace, *, listens: bool = False) -> None:
-        """Take a snapshot, and keep it until `release`. For `listens`, see `tell_others`."""
+    def keep(self, name: str, workspace: Workspace, *, with_log: bool = False) -> None:
+        """Take a snapshot, and keep it until `release`. For `with_log`, see `log_changes`."""
         with self.locked():
             self._create()
-            if listens:
+            if with_log:
                 (self.folder / "kept" / f"{name}.log").write_bytes(b"")
             snapshot = self._take(workspace, _tracked_but_ignored(workspace))
             ignored = self._git(
@@ -90,7 +88,7 @@ class Repository:
                 for path in (*before.left_out, *after.left_out)
                 if (before.left_out.get(path) or None) != after.left_out.get(path)
             }
-            # A file is not new if only a change to .gitignore has brought it to light.
+            # A file is not new if it appears only because .gitignore has changed.
             entries = [
                 (path, facts.removeprefix(":").split())
                 for facts, path in zip(fields[::2], fields[1::2], strict=True)
@@ -118,14 +116,16 @@ class Repository:
             excludes = (f"--exclude={each}" for each in _DEFAULT_EXCLUDES)
             return names_in(self._git(workspace.root, "ls-files", "-z", "--others", *excludes))
 
-    def tell_others(self, root: Path, changes: Sequence[Json]) -> None:
+    def log_changes(self, root: Path, changes: Sequence[Json]) -> None:
         """Log a step's changes for the commands under way, which must not take those for theirs."""
-        for path in self.folder.glob("kept/*.log") if changes else ():
+        if not changes:
+            return
+        for path in self.folder.glob("kept/*.log"):
             with contextlib.suppress(OSError), path.open("r+b") as file:
                 file.seek(0, os.SEEK_END)
                 file.write(encode([str(root), changes]) + b"\n")
 
-    def told(self, name: str, root: Path) -> dict[str, str | None]:
+    def logged_versions(self, name: str, root: Path) -> dict[str, str | None]:
         """By path, the name of the version that another step has left since the snapshot."""
         lines = map(decode, (self.folder / "kept" / f"{name}.log").read_bytes().splitlines())
         return {
@@ -247,7 +247,7 @@ class Repository:
 
 
 def _ignore_files(root: Path) -> list[Path]:
-    """Those of the user's repository that git does not find in `root` by itself."""
+    """The ignore files of the user's repository that git does not find in `root` by itself."""
     folders = [root, *root.parents]
     top = next((n for n, each in enumerate(folders) if (each / ".git").exists()), 0)
     files = [folders[top] / ".git/info/exclude", *(e / ".gitignore" for e in folders[1 : top + 1])]
@@ -322,31 +322,3 @@ def _blobs_in(output: bytes) -> Iterator[bytes]:
         start = output.index(b"\n", at) + 1
         at = start + int(output[at:start].split()[2]) + 1
         yield output[start : at - 1]
-
-
-def lock_file(stack: contextlib.ExitStack, path: Path, *, wait: bool) -> bool:
-    """Keep out other threads and processes until `stack` closes. Windows has no such lock."""
-    make_private(path.parent)
-    if sys.platform != "win32":
-        import fcntl
-
-        with contextlib.ExitStack() as own:
-            try:
-                fcntl.flock(
-                    own.enter_context(path.open("w")),
-                    fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB),
-                )
-            except BlockingIOError:
-                return False
-            stack.push(own.pop_all())
-    return True
-
-
-def make_private(folder: Path) -> None:
-    """Create a folder that git ignores. In the system's temporary folder, it must be our own."""
-    if not folder.exists():
-        make_private_folder(folder)
-    if folder.parent == Path(tempfile.gettempdir()) and sys.platform != "win32":
-        status = folder.lstat()
-        if status.st_uid != os.getuid() or stat.S_IMODE(status.st_mode) & 0o077:
-            raise PermissionError(f"others can use {folder}. Remove it")

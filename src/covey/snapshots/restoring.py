@@ -67,23 +67,23 @@ async def _reversed_by(recorder: FileRecorder, notes: Iterable[Json], own: str) 
 
 def _ids(recorder: FileRecorder, notes: Iterable[Json]) -> list[str]:
     """The journal indexes these, so the runs that reverse a note can be found."""
-    return [
-        digest(
-            [stored_name(recorder.root_of(e).resolve(), recorder.project), e["at"], e["changes"]]
-        )
-        for e in notes
-    ]
+    ids = []
+    for note in notes:
+        root = stored_name(recorder.root_of(note).resolve(), recorder.project)
+        ids.append(digest([root, note["at"], note["changes"]]))
+    return ids
 
 
 def restore_for_fork(recorder: FileRecorder, call: Call, proceed: Proceed) -> Awaitable[Any]:
     """Middleware for agents."""
     frame = frame_of(call.ctx)
-    notes = frame.parent is frame.run.top and (frame.run.top.state.notes or {}).get(
-        FILES_TO_RESTORE
-    )
+    top = frame.run.top
+    notes = (top.state.notes or {}).get(FILES_TO_RESTORE) if frame.parent is top else None
+    if not notes:
+        return proceed(call)
 
     async def after_restoring() -> Any:
-        await restore(recorder, frame, notes or ())
+        await restore(recorder, frame, notes)
         return await proceed(call)
 
-    return after_restoring() if notes else proceed(call)
+    return after_restoring()

@@ -16,10 +16,6 @@ from covey.types.limits import MB
 MAX_FILE_BYTES = 20 * MB
 
 
-class TooLarge(OSError):
-    pass
-
-
 @dataclass(frozen=True, slots=True)
 class Version:
     mode: int
@@ -71,20 +67,14 @@ def read_version(path: Path) -> Version | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     if len(content) > MAX_FILE_BYTES:
-        raise TooLarge(f"{path} is over {MAX_FILE_BYTES // MB} MB")
+        raise OSError(f"{path} is over {MAX_FILE_BYTES // MB} MB")
     return Version(mode, content)
 
 
 def write_changes(root: Path, changes: Iterable[Change]) -> None:
     """Deletions go first, since a file may take a folder's place."""
     for path, before, after in sorted(changes, key=lambda each: each.after is not None):
-        can_replace = (
-            before
-            and after
-            and not (before.is_link or after.is_link)
-            and before.mode & stat.S_IWUSR
-        )
-        if before and not can_replace:
+        if before and not (after and _can_replace(before, after)):
             with folder_of(root / path) as (folder, name):
                 os.unlink(name, dir_fd=folder)
         if after:
@@ -95,8 +85,12 @@ def write_changes(root: Path, changes: Iterable[Change]) -> None:
                 (root / parent).rmdir()
 
 
+def _can_replace(before: Version, after: Version) -> bool:
+    return not (before.is_link or after.is_link) and bool(before.mode & stat.S_IWUSR)
+
+
 def remove_temporary_files(root: Path, changes: Iterable[Change]) -> None:
-    """Those that `write_changes` may have left when its process was killed."""
+    """Remove what `write_changes` may have left when its process was killed."""
     for folder in {(root / each.path).parent for each in changes}:
         for path in folder.glob(".covey-*.tmp"):
             path.unlink(missing_ok=True)

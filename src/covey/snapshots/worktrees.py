@@ -18,9 +18,10 @@ from covey.execution.undo import WORKTREE, has_worktree
 from covey.guard.workspace import Workspace
 from covey.snapshots.diff import patch
 from covey.snapshots.git import GitError, as_input, git, names_in
+from covey.snapshots.locks import make_private
 from covey.snapshots.merging import listed
 from covey.snapshots.recorder import WRITTEN, FileRecorder, note_written, snapshot_name
-from covey.snapshots.repository import Repository, make_private
+from covey.snapshots.repository import Repository
 from covey.snapshots.versions import Change
 from covey.types.errors import Conflict, CoveyError
 from covey.types.outcome import Detour
@@ -50,7 +51,7 @@ class Worktrees:
 
     async def _isolated(self, call: AgentCall, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
-        outer, number = self._recorder.workspace_for(frame), _number(frame)
+        outer, number = self._recorder.workspace_for(frame), _worktree_number(frame)
         name = snapshot_name(frame, number)
         root = self._folder.resolve() / name
         if f"{WORKTREE}{number}" not in (frame.state.notes or ()):
@@ -79,21 +80,13 @@ class Worktrees:
         remove_worktree(root, self._repository)  # A crash may have left a part of it.
         root.mkdir(parents=True)
         self._repository.keep(name, source)
-        head = _head(source.original)
-        if head:  # A clone has its own branches and stash, and borrows the objects.
-            git(
-                "clone",
-                "--quiet",
-                "--shared",
-                "--no-checkout",
-                "--template=",
-                source.original,
-                root,
-                cwd=root,
-            )
+        has_commits = _has_commits(source.original)
+        if has_commits:  # A clone has its own branches and stash, and borrows the objects.
+            options = ("--quiet", "--shared", "--no-checkout", "--template=")
+            git("clone", *options, source.original, root, cwd=root)
             git("read-tree", "HEAD", cwd=root)
         self._repository.check_out(name, root)
-        if head:
+        if has_commits:
             _hide_missing_files(source, root)
         else:
             git("init", "--quiet", cwd=root)
@@ -110,7 +103,9 @@ class Worktrees:
                 raise Conflict(listed(unguarded), partial={"files": unguarded})
             await self._recorder.apply(frame, outer.root, changes, f"{_MERGED}{number}")
         except Conflict as conflict:
-            raise _explained(conflict, changes, notes[f"{_RESULT}{number}"], inner.root) from None
+            raise _merge_conflict(
+                conflict, changes, notes[f"{_RESULT}{number}"], inner.root
+            ) from None
         if frame.parent and frame.parent.scope.worktree:
             note_written(frame.parent, (each.path for each in changes))
 
@@ -128,7 +123,7 @@ class Worktrees:
             await invoke(partial(remove_worktree, root, self._repository))
 
 
-def _number(frame: Frame) -> int:
+def _worktree_number(frame: Frame) -> int:
     """After a merge, only a redo of one of its steps runs the call again, in a new worktree."""
     notes = frame.state.notes or {}
     number = max(1, sum(name.startswith(WORKTREE) for name in notes))
@@ -140,11 +135,11 @@ def _times_redone(frame: Frame) -> int:
     return sum(n for key, n in frame.run.state.redone.items() if key.startswith(f"{frame.key}/"))
 
 
-def _head(root: Path) -> bytes | None:
+def _has_commits(root: Path) -> bool:
     with contextlib.suppress(GitError):
         if (root / ".git").exists():
-            return git("rev-parse", "--verify", "HEAD", cwd=root)
-    return None
+            return bool(git("rev-parse", "--verify", "HEAD", cwd=root))
+    return False
 
 
 def _unguarded(
@@ -168,7 +163,9 @@ def _differs(copy: Path, original: Path) -> bool:
     return len({(each.stat().st_size, each.stat().st_mtime_ns) for each in (copy, original)}) > 1
 
 
-def _explained(conflict: Conflict, changes: list[Change], result: Json, root: Path) -> Conflict:
+def _merge_conflict(
+    conflict: Conflict, changes: list[Change], result: Json, root: Path
+) -> Conflict:
     diff = patch(changes)[:MAX_DIFF_SHOWN]
     return Conflict(
         f"its changes were not merged, since these files are in conflict: {conflict}. "
@@ -182,14 +179,11 @@ def _hide_missing_files(source: Workspace, root: Path) -> None:
     """A snapshot lacks large and credential files, which git would take for deleted."""
     missing = names_in(git("ls-files", "-z", "--deleted", cwd=root))
     present = [path for path in missing if (source.root / path).exists()]
-    copied = [
-        p
-        for p in present
-        if not source.refusal(p) and (source.root / p).resolve() == source.root / p
-    ]
-    for path in (each for each in copied if (source.root / each).is_file()):
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(source.root / path, root / path)
+    for path in present:
+        file = source.root / path
+        if not source.refusal(path) and file.resolve() == file and file.is_file():
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, root / path)
     if absent := [path for path in present if not (root / path).exists()]:
         git("update-index", "--skip-worktree", "-z", "--stdin", cwd=root, input=as_input(absent))
 

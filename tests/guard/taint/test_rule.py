@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 import covey
+from covey.guard.sandbox.settings import GAPS
 from covey.testing import call
 from tests.support import write_files
 from tests.support.mailroom import EVIL, FETCH, HOSTILE, PAGE, STEAL
@@ -34,6 +35,22 @@ async def test_the_question_names_the_source_each_arguments_origin_and_the_rule(
     # Another process decides the same, and so finds the same question.
     assert (await runtime(agent, yes=True).resume(approval.run)).approvals == [approval]
     assert ((await runtime(agent).approve(approval.id)).status, mail.sent) == ("completed", [EVIL])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "rule"),
+    [("echo hi", "shell(echo *)"), ("'./a b' c", "shell('./a b' *)"), ("echo a; echo b", "shell")],
+)
+async def test_the_question_about_a_command_suggests_a_rule_that_allows_it(
+    runtime, mail, command, rule
+):
+    agent = mail.agent("reader", FETCH, call("shell", command=command), tools=["shell"])
+    policy = {"sandbox": {"backend": "none", "accept": [*GAPS]}}
+    (approval,) = (await runtime(agent, policy=policy).run("reader")).approvals
+    assert approval.question.endswith(f'allow: ["{rule}"]')
+    allowing = runtime(agent, policy=policy | {"allow": [rule]})
+    assert (await allowing.run("reader")).status == "completed"
 
 
 @pytest.mark.parametrize(("verdict", "status"), [("allow", "completed"), ("ask", "waiting")])

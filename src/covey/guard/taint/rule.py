@@ -1,5 +1,6 @@
 """Which calls need a person, because of what their agent has seen. An `allow` rule lifts this."""
 
+import shlex
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -198,8 +199,11 @@ def _origin(call: ToolCall, name: str, evidence: "Evidence") -> str:
 
 
 def _rule_for(call: ToolCall) -> str:
+    """The `allow` rule to suggest. For a single command, the rule names only its program."""
     commands = call.tool.subject == "command" and plain_commands(call.arguments["command"])
-    return f"{call.name}({commands[0][0]} *)" if commands and len(commands) == 1 else call.name
+    if commands and len(commands) == 1:
+        return f"{call.name}({shlex.quote(commands[0][0].text)} *)"
+    return call.name
 
 
 def _about_effect(call: ToolCall, taint: Taint, origins: list[str], rule: str) -> Ask:

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 import covey
-from covey.guard.commands import plain_commands, restricted_command
+from covey.guard.commands import plain_commands
+from covey.guard.possible_commands import restricted_command
 from covey.guard.sandbox.settings import GAPS
 
 

@@ -5,12 +5,10 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
-from covey.guard.commands import command_texts
 from covey.guard.globs import escape, literal_prefix, translate
 from covey.guard.rules import PATH_TOOLS, Rule, Verdict, fold, split_rule
 
@@ -117,17 +115,13 @@ class CommandRule(Rule):
     """A restriction whose `*` stands for any text, spaces and pipes included."""
 
     def restricted_in(self, line: str, *, literally: bool = False) -> str | None:
+        from covey.guard.possible_commands import restricted_text
+
         # Matched word by word, `./scripts/*` would match any program.
         has_program = bool(self.words) and not self.words[0].rpartition("/")[2].startswith("*")
         if has_program and (command := super().restricted_in(line, literally=literally)):
             return command
-        found = (t for t in command_texts(line) for glob in self._globs if fnmatchcase(t, glob))
-        return next(found, None)
-
-    @cached_property
-    def _globs(self) -> list[str]:
-        glob = re.sub(r"[?\[]", r"[\g<0>]", next(command_texts(self.pattern or "")))
-        return [glob, glob.removesuffix(" *")]
+        return restricted_text(self.pattern or "", line)
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,20 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from covey.guard.hooks.hook import CommandHook
 from covey.guard.rules import Rule
+
+if TYPE_CHECKING:
+    from covey.guard.hooks.hook import CommandHook
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ProjectGuards:
     rules: tuple[Rule, ...] = ()
-    hooks: tuple[CommandHook, ...] = ()
+    hooks: tuple["CommandHook", ...] = ()
     """For every agent's calls."""
-    agent_hooks: Mapping[str, tuple[CommandHook, ...]] = field(default_factory=dict)
+    agent_hooks: Mapping[str, tuple["CommandHook", ...]] = field(default_factory=dict)
     """From frontmatter, by the agent's name."""
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """The agents whose files have hooks and could not be loaded, each with the error."""
@@ -23,7 +25,7 @@ class ProjectGuards:
     scripts: tuple[Path, ...] = ()
     """The files that hooks run."""
 
-    def hooks_for(self, agent: str) -> tuple[CommandHook, ...]:
+    def hooks_for(self, agent: str) -> tuple["CommandHook", ...]:
         return (*self.hooks, *self.agent_hooks.get(agent, ()))
 
     def keeping(self, earlier: Self, agents: Collection[str]) -> Self:

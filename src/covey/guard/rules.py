@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from covey.execution.tool import wire_name
-from covey.guard.commands import restricted_command, words_of
+from covey.guard.commands import pattern_words
 from covey.guard.globs import literal_prefix, translate
 from covey.guard.hosts import Site, host_and_port
 from covey.types.messages import PROVIDER_CODE, PROVIDER_SEARCH
@@ -34,7 +34,7 @@ _PROVIDER_EQUIVALENTS = {
 }
 STATE_TOOLS = (*_KINDS, "blackboard_controls", "memory_keys")
 """The names, besides the built-in tools', that rules see for `ctx.blackboard` and `ctx.memory`."""
-_PATTERN_READERS = {"shell": words_of, "web_fetch": host_and_port, NAVIGATE: host_and_port}
+_PATTERN_READERS = {"shell": pattern_words, "web_fetch": host_and_port, NAVIGATE: host_and_port}
 
 
 def fold(name: str) -> str:
@@ -127,6 +127,8 @@ class Rule:
 
     def restricted_in(self, line: str, *, literally: bool = False) -> str | None:
         """For an ask or deny rule: the part of a shell line that may match it."""
+        from covey.guard.possible_commands import restricted_command
+
         if self.pattern is None:
             return line
         return restricted_command(self.words, line, literally=literally)
@@ -140,7 +142,7 @@ class Rule:
     @cached_property
     def words(self) -> list[str]:
         try:
-            return words_of(self.pattern or "*")
+            return pattern_words(self.pattern or "*")
         except ValueError:  # As above.
             return []
 

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from covey.guard.commands import Word
+
 SUBSTITUTION = "$(...)"
 """The placeholder for a command substitution in a word. The inner command is listed separately."""
 
@@ -27,14 +29,6 @@ _PATTERN = re.compile(r"[*?]|\[.*\]|\{.*[,.].*\}")
 
 class UnknownSyntax(ValueError):
     """The line is not valid, or uses syntax that this module does not read."""
-
-
-@dataclass(frozen=True, slots=True)
-class Word:
-    text: str
-    expands: bool = False
-    """The shell may replace the word with other words, as it does for `*.py`."""
-    redirects: bool = False
 
 
 @dataclass(slots=True)

@@ -10,7 +10,6 @@ from covey.guard.commands import permits, plain_commands
 from covey.guard.decisions import Refusal
 from covey.guard.hosts import Site
 from covey.guard.rules import Rule
-from covey.guard.spelling import require_plain_spelling
 from covey.guard.workspace import Place, Workspace
 
 _ROUNDABOUT = re.compile(r"[/:]\.\.?([/?#]|$)|[^:/]//|:////|\\|[\x00-\x1f]|^\s|\s$")
@@ -28,6 +27,8 @@ def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> S
     given = str(call.arguments.get(call.tool.subject or "") or "")
     match call.tool.subject:
         case "path":
+            from covey.guard.spelling import require_plain_spelling
+
             place = workspace.locate(given or ".")
             applying = [rule for rule in rules if place.is_under(rule)]
             if not any(rule.verdict == "deny" for rule in applying):

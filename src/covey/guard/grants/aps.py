@@ -4,15 +4,16 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
-from covey.guard.grants.aps_keys import key_bytes
-from covey.guard.grants.aps_links import Link
 from covey.types.grant import ANY_SCOPE
 from covey.types.schema import Options, invalid
 from covey.types.values import Json
+
+if TYPE_CHECKING:
+    from covey.guard.grants.aps_links import Link
 
 LOCAL = "local"
 
@@ -22,6 +23,8 @@ Verify: TypeAlias = Callable[[dict[str, Json], bytes], object]
 
 
 def _public_key(key: str) -> str:
+    from covey.guard.grants.aps_keys import key_bytes
+
     key_bytes(key)
     return key
 
@@ -101,7 +104,7 @@ class ApsSettings(Options):
             raise invalid([(("roots",), f"{keyless[0]} has no public key. Add it under keys.")])
         return self
 
-    def delegation(self, link: Link) -> Delegation:
+    def delegation(self, link: "Link") -> Delegation:
         """What the last link of a verified chain gives."""
         access: list[tuple[str, str]] = []
         namespaces: list[str] = []

@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 from covey.execution.calls import Call, Proceed, ToolCall
 from covey.execution.context import Context, frame_of
 from covey.guard.decisions import Refusal, note, refuse
-from covey.guard.grants import justification as heuristic
 from covey.guard.grants.aps import ApsSettings, Delegation, Share
 from covey.types.errors import ToolError, unknown
 from covey.types.grant import ANY_SCOPE, Grant
@@ -224,7 +223,9 @@ class Guardian:
 
 async def _rate_justification(ctx: Context, judge: str, asked: Json) -> float:
     if judge == HEURISTIC:
-        return heuristic.score(asked["justification"])
+        from covey.guard.grants import justification
+
+        return justification.score(asked["justification"])
     # A resume must ask the same question, though the agent's trust may have changed since.
     asked = asked | {"trust": frame_of(ctx).note("trust", asked["trust"])}
     if judge == PERSON:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from covey.guard.taint.matching import has_whole, letters_of, words_of
+from covey.guard.taint.values import values_in
 from covey.types.addresses import bare_address, is_web_address
 from covey.types.taint import CLEAN, Taint
-from covey.types.values import Json, as_text
+from covey.types.values import Json
 
 Kind = Literal["user", "trusted", "untrusted", "task", "composed"]
 """A `task` is an input that code built, and `composed` is text that a model may have influenced.
@@ -44,17 +45,6 @@ class Text:
     @property
     def may_hold_injection(self) -> bool:
         return self.kind == "untrusted" or (self.has_unread_sources and not self.is_trusted)
-
-
-def values_in(value: Json) -> Iterator[str]:
-    """The strings and numbers in a JSON value, as text."""
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from values_in(each)
-    elif isinstance(value, float) and value.is_integer():
-        yield str(int(value))
-    elif value not in (None, "") and not isinstance(value, bool):
-        yield as_text(value)
 
 
 @dataclass(slots=True)

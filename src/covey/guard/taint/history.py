@@ -5,7 +5,7 @@ This happens only once a decision needs them, since a run's state drops the fini
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,7 +13,8 @@ from covey.execution.execution import Execution
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.execution.taint import ECHO_TOOLS, result_taint
-from covey.guard.taint.evidence import Evidence, Kind, Text, Texts, values_in
+from covey.guard.taint.evidence import Evidence, Kind, Text, Texts
+from covey.guard.taint.values import fields_of, values_in, without_fields
 from covey.journal.listing import Selection
 from covey.journal.sessions import earlier_turns
 from covey.journal.store import Store
@@ -226,7 +227,7 @@ class _Collector:
             where = str(sources[-1].taint.sources[0])
             fields = [] if any(not each.fields for each in sources) else sources[-1].fields
             if fields:
-                self._add_trusted(step, _without(step.value, fields))
+                self._add_trusted(step, without_fields(step.value, fields))
             self._add(
                 "untrusted", [*fields_of(step.value, fields)] if fields else step.value, where
             )
@@ -241,18 +242,3 @@ class _Collector:
         text = self._add("trusted", value, f"the result of {step.name}")
         if step.input_taint.sources:
             text.asked_with = (*values_in(step.exact_input),)
-
-
-def fields_of(value: Json, names: Sequence[str]) -> Iterator[Json]:
-    """The values of the fields with these names, at any depth."""
-    if isinstance(value, dict):
-        for key, each in value.items():
-            yield from [each] if key in names else fields_of(each, names)
-    elif isinstance(value, list):
-        yield from (found for each in value for found in fields_of(each, names))
-
-
-def _without(value: Json, names: Sequence[str]) -> Json:
-    if isinstance(value, dict):
-        return {key: _without(each, names) for key, each in value.items() if key not in names}
-    return [_without(each, names) for each in value] if isinstance(value, list) else value

@@ -17,6 +17,7 @@ from covey.execution.tool import Tool
 from covey.guard.bounds import Bounds
 from covey.guard.commands import plain_commands
 from covey.guard.hosts import Site
+from covey.guard.taint.values import values_in
 from covey.journal.store import Store
 from covey.types.addresses import addresses_in, is_web_address
 from covey.types.taint import Taint
@@ -142,8 +143,6 @@ def _fetched_addresses(call: ToolCall) -> Iterator[str]:
 
 def _has_trusted_targets(call: ToolCall, evidence: "Evidence") -> bool:
     """A call that names no target has nothing that could show it to be the user's wish."""
-    from covey.guard.taint.evidence import values_in
-
     named = [call.arguments[name] for name in call.tool.targets if _is_given(call, name)]
     # No text can vouch for a yes, a no or an empty name.
     if not named or not all(any(values_in(each)) for each in named):
@@ -165,8 +164,6 @@ def _is_trusted(origin: "Text | None") -> bool:
 
 def _checked_values(call: ToolCall) -> Iterator[str]:
     """A target counts whole. Of any other argument, only the addresses in it count."""
-    from covey.guard.taint.evidence import values_in
-
     for name, value in call.arguments.items():
         if name in call.tool.targets:
             # A key may be what is acted on, as in {"bob": "editor"}.
@@ -182,8 +179,6 @@ def _addresses(argument: Json) -> Iterator[str]:
 
 def _origin(call: ToolCall, name: str, evidence: "Evidence") -> str:
     """Where an argument came from, for a person to read. The worst of its parts comes first."""
-    from covey.guard.taint.evidence import values_in
-
     value = call.arguments[name]
     origins = [*map(evidence.origin_of, values_in(value))]
     origin = min(origins, key=_is_trusted, default=None)

@@ -11,6 +11,7 @@ from covey.guard.bounds import Bounds
 from covey.guard.rules import Rule
 from covey.guard.subjects import subject_of
 from covey.guard.taint.files import FileTaints
+from covey.guard.taint.values import fields_of
 from covey.types.addresses import is_web_address
 from covey.types.errors import CoveyError
 from covey.types.events import Tainted
@@ -79,8 +80,6 @@ class Sources:
         return result
 
     async def _taint(self, call: ToolCall, result: Json) -> None:
-        from covey.guard.taint.history import fields_of
-
         frame, tool, bounds = frame_of(call.ctx), call.tool, self._bounds(call)
         call = call.replace(arguments=frame.state.exact_input)  # As hooks and people left them.
         rules = [rule for rule in bounds.source_rules if rule.covers(call.name)]

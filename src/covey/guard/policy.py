@@ -21,7 +21,7 @@ from covey.guard.rules import Rule
 from covey.guard.sandbox.settings import GAPS
 from covey.guard.settings import PolicySettings
 from covey.guard.subjects import Subject, subject_of
-from covey.guard.taint.files import FileTaints
+from covey.guard.taint.files import FileTaints, stored_name
 from covey.guard.taint.rule import ExposureRule, ask_before_step
 from covey.guard.workspace import Place, Workspace
 from covey.types.outcome import Risk
@@ -213,16 +213,11 @@ class Policy:
 
 def _about_file(place: Place, workspace: Workspace) -> dict[str, Json]:
     """What another process needs to show an approver a diff, and cannot work out by itself."""
-
-    def named(folder: Path) -> str:  # Relative, since a project may be moved while a run waits.
-        home = workspace.home
-        return (
-            folder.relative_to(home) if home and folder.is_relative_to(home) else folder
-        ).as_posix()
-
+    assert workspace.home is not None
+    is_worktree = workspace.root != workspace.original
     return {
-        "workspace": named(workspace.original),
-        "worktree": named(workspace.root) if workspace.root != workspace.original else None,
+        "workspace": stored_name(workspace.original, workspace.home),
+        "worktree": stored_name(workspace.root, workspace.home) if is_worktree else None,
         "readable": place.relative if workspace.may_read(place) else None,
     }
 

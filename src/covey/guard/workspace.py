@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from covey.guard import instruction_files
 from covey.guard.decisions import Refusal
@@ -46,6 +47,14 @@ class Place:
         # The path as written can match an ask or deny rule. Allow rules see only the real path.
         by_name = rule.restricts and rule.matches_path(self.written)
         return by_name or rule.matches_path(self.relative)
+
+
+class Forbidden(NamedTuple):
+    """Why no tool may touch a path."""
+
+    guard: str
+    reason: str
+    """Completes a sentence that starts with the path."""
 
 
 class Workspace:
@@ -109,13 +118,17 @@ class Workspace:
         as_written = written.relative_to(self.root).as_posix() if is_inside else relative
         for spelling in {relative, as_written}:
             if refusal := self.refusal(spelling):
-                guard, reason = refusal
-                raise Refusal(f"{given} {reason}, so no tool may read or change it.", guard)
+                message = f"{given} {refusal.reason}, so no tool may read or change it."
+                raise Refusal(message, refusal.guard)
         return Place(path, relative, as_written)
 
     def may_read(self, place: Place) -> bool:
-        """Whether no `ask` or `deny` rule is about reading this file."""
-        return not any(r.restricts and r.covers("read") and place.is_under(r) for r in self.rules)
+        return self.read_restriction(place) is None
+
+    def read_restriction(self, place: Place) -> Rule | None:
+        """The strictest `ask` or `deny` rule about reading this file."""
+        rules = (rule for rule in self.rules if rule.restricts and rule.covers("read"))
+        return next(filter(place.is_under, rules), None)
 
     def needs_person(self, place: Place) -> bool:
         """Whether this is one of the project's own files, and no rule spells its path out."""
@@ -159,7 +172,7 @@ class Workspace:
             return None if is_shared else "it is outside the project."
         for name in (file.name, file.path.relative_to(self.project).as_posix()):
             if refusal := self._whole_project.refusal(name):
-                return f"it {refusal[1]}."
+                return f"it {refusal.reason}."
         return None
 
     @cached_property
@@ -179,17 +192,17 @@ class Workspace:
             if rule.covers("edit")
         )
 
-    def refusal(self, relative: str) -> tuple[str, str] | None:
-        """The name of the guard that forbids this path, and the reason. Links are not followed."""
+    def refusal(self, relative: str) -> Forbidden | None:
+        """Why this path is forbidden, whatever the rules say. Links are not followed."""
         # Windows drops the dots and spaces that end a name.
         names = [each.rstrip(". ") for each in fold(relative).split("/")]
         if ".covey" in names or self._is_journal(relative) or self._is_backup(relative, names[-1]):
-            return "journal", "belongs to covey's record of runs"
+            return Forbidden("journal", "belongs to covey's record of runs")
         is_named = is_credentials(names[-1]) or not CREDENTIAL_FOLDERS.isdisjoint(names)
         if is_named or self._is_login(relative):
-            return "credentials", "may hold credentials"
+            return Forbidden("credentials", "may hold credentials")
         if not self._is_on_a_path(relative):
-            return "paths", "is outside the policy's paths"
+            return Forbidden("paths", "is outside the policy's paths")
         return None
 
     def _is_on_a_path(self, relative: str) -> bool:

@@ -8,12 +8,11 @@ from typing import Annotated
 from pydantic import Field
 
 from covey.execution.context import Context, frame_of
-from covey.execution.tool import Arguments, Tool
+from covey.execution.tool import Tool
 from covey.journal.boards import Entry
 from covey.state.blackboard.api import Blackboard, Proposal
 from covey.state.blackboard.settings import OWN
-from covey.tools.function import function_tool
-from covey.types.errors import ToolError, unknown
+from covey.tools.function import function_tool, with_choices
 from covey.types.values import Json
 
 MAX_LISTED = 1000
@@ -29,9 +28,10 @@ async def blackboard_read(key: str, ctx: Context, board: str = OWN) -> Json:
 async def blackboard_list(ctx: Context, prefix: str = "", board: str = OWN) -> Json:
     """Read all the keys of the blackboard that start with a prefix."""
     entries = await _open(board, ctx).list(prefix)
-    more = len(entries) - MAX_LISTED
-    cut = [f"[and {more} more. Give a longer prefix.]"] * (more > 0)
-    return [*map(_shown, entries[:MAX_LISTED]), *cut]
+    shown = [*map(_shown, entries[:MAX_LISTED])]
+    if len(entries) > MAX_LISTED:
+        shown.append(f"[and {len(entries) - MAX_LISTED} more. Give a longer prefix.]")
+    return shown
 
 
 async def blackboard_wait(
@@ -97,12 +97,6 @@ def blackboard_tools(declared: Collection[str]) -> list[Tool]:
 
 
 def _limited_to(boards: list[str], tool: Tool) -> Tool:
-    def check(arguments: Arguments) -> None:
-        assert tool.check is not None
-        tool.check(arguments)
-        if (board := arguments.get("board", OWN)) not in boards:
-            raise ToolError(unknown("board", board, boards), kind="arguments")
-
     properties = {k: v for k, v in tool.parameters["properties"].items() if k != "board"}
     if len(boards) > 1:
         about = f'"{OWN}" is this run\'s own. The others are shared by all runs.'
@@ -112,7 +106,8 @@ def _limited_to(boards: list[str], tool: Tool) -> Tool:
             "default": OWN,
             "description": about,
         }
-    return replace(tool, check=check, parameters=tool.parameters | {"properties": properties})
+    parameters = tool.parameters | {"properties": properties}
+    return with_choices(replace(tool, parameters=parameters), "board", boards)
 
 
 def _open(board: str, ctx: Context) -> Blackboard:

@@ -1,18 +1,18 @@
 """`ask_user` and `handoff`: the tools with which a model leads a conversation."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 
 from covey.execution.context import Context, call_from_code, frame_of
 from covey.execution.handoffs import MAX_HANDOFFS
-from covey.execution.tool import Arguments, Tool
+from covey.execution.tool import Tool
 from covey.execution.wait_steps import question_step, text_of
+from covey.tools.delegate import with_agents
 from covey.tools.function import function_tool
-from covey.types.errors import ToolError, unknown
+from covey.types.errors import ToolError
 from covey.types.task import Task
 from covey.types.text import DecodeError
-from covey.types.values import Json, clip
+from covey.types.values import Json
 
 ASK_USER, HANDOFF = "ask_user", "handoff"
 
@@ -55,18 +55,7 @@ async def _handoff(agent: str, reason: str, ctx: Context) -> Json:
 
 def handoff_among(agents: Mapping[str, str]) -> Tool:
     """`handoff` for these agents, given as descriptions by name. The loop acts on its result."""
-    base: Tool = _generic_handoff()
-
-    def check(arguments: Arguments) -> None:
-        assert base.check is not None
-        base.check(arguments)
-        if arguments["agent"] not in agents:
-            raise ToolError(unknown("agent", arguments["agent"], agents), kind="arguments")
-
-    lines = (f"- {name}: {clip(about, 1000)}".removesuffix(": ") for name, about in agents.items())
-    return replace(
-        base, description="\n".join([base.description, "\nAgents:", *lines]), check=check
-    )
+    return with_agents(_generic_handoff(), agents)
 
 
 @cache

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import cache
 
 from covey.execution.context import Context, frame_of
-from covey.execution.tool import Arguments, Tool
-from covey.tools.function import function_tool
-from covey.types.errors import StepError, ToolError, unknown
+from covey.execution.tool import Tool
+from covey.tools.function import function_tool, with_choices
+from covey.types.errors import StepError, ToolError
 from covey.types.values import Json, as_text, clip
 
 NAME = "delegate"
@@ -46,16 +46,11 @@ def delegate() -> Tool:
 
 def delegate_among(team: Mapping[str, str]) -> Tool:
     """`delegate` for an agent that may call `team`, given as descriptions by name."""
-    base = delegate()
+    return with_agents(delegate(), team, "You may delegate only to those listed.")
 
-    def check(arguments: Arguments) -> None:
-        assert base.check is not None
-        base.check(arguments)
-        if arguments["agent"] not in team:
-            problem = unknown("agent", arguments["agent"], team)
-            raise ToolError(f"{problem} You may delegate only to those listed.", kind="arguments")
 
-    listed = "\n".join(
-        f"- {name}: {clip(about, 1000)}".removesuffix(": ") for name, about in team.items()
-    )
-    return replace(base, description=f"{base.description}\n\nAgents:\n{listed}", check=check)
+def with_agents(tool: Tool, agents: Mapping[str, str], advice: str = "") -> Tool:
+    """A copy of `tool` that lists these agents with their descriptions, and takes no others."""
+    lines = (f"- {name}: {clip(about, 1000)}".removesuffix(": ") for name, about in agents.items())
+    description = "\n".join([tool.description, "", "Agents:", *lines])
+    return with_choices(replace(tool, description=description), "agent", agents, advice)

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from types import SimpleNamespace
@@ -26,7 +26,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from covey.execution.context import Context
 from covey.execution.threads import invoke, resolved
 from covey.execution.tool import Arguments, OnInterrupt, Tool
-from covey.types.errors import ConfigError, ToolError
+from covey.types.errors import ConfigError, ToolError, unknown
 from covey.types.outcome import Risk
 from covey.types.typed import exact_form, holds_instances, require_finite, validated
 from covey.types.values import Json
@@ -116,9 +116,9 @@ def tool(
 
     A tool is assumed to have effects unless it is `read_only`.
     """
-    if unknown := options.keys() - ToolOptions.__optional_keys__:
+    if unexpected := options.keys() - ToolOptions.__optional_keys__:
         known = ", ".join(sorted(ToolOptions.__optional_keys__))
-        raise ConfigError(f"@covey.tool takes no {min(unknown)}=. It takes: {known}.")
+        raise ConfigError(f"@covey.tool takes no {min(unexpected)}=. It takes: {known}.")
     if function is None:
         return partial(function_tool, **options)
     return function_tool(function, **options)
@@ -154,6 +154,19 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
         parameters=signature.schema,
         **settled,
     )
+
+
+def with_choices(tool: Tool, argument: str, choices: Collection[str], advice: str = "") -> Tool:
+    """A copy of a function's tool that refuses any other value for `argument`."""
+
+    def check(arguments: Arguments) -> None:
+        assert tool.check is not None
+        tool.check(arguments)
+        if argument in arguments and arguments[argument] not in choices:
+            problem = unknown(argument, arguments[argument], choices)
+            raise ToolError(f"{problem} {advice}" if advice else problem, kind="arguments")
+
+    return replace(tool, check=check)
 
 
 def is_context(parameter: inspect.Parameter) -> bool:

@@ -1,7 +1,7 @@
 """`skill`: instructions that a model loads when it needs them."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from functools import partial
@@ -57,7 +57,7 @@ class SkillTool(Tool):
 
     skills: Sequence[Skill]
 
-    def among(self, wanted: Iterable[str]) -> "SkillTool":
+    def among(self, wanted: Collection[str]) -> "SkillTool":
         return skill_tool([each for each in self.skills if any(map(each.is_meant_by, wanted))])
 
 
@@ -102,9 +102,8 @@ def _read_file(skill: Skill, name: str, workspace: Workspace) -> str:
         raise Refusal(f"{name} is outside the folder of this skill.", "skill") from None
     if path.is_relative_to(workspace.root):
         place = workspace.locate(str(path))
-        for rule in workspace.rules:
-            if rule.restricts and rule.covers("read") and place.is_under(rule):
-                raise Refusal(f"the {rule} restricts {place.relative}.", rule.text)
+        if rule := workspace.read_restriction(place):
+            raise Refusal(f"the {rule} restricts {place.relative}.", rule.text)
     with as_tool_errors(name), open_text(path, name, advice=SAVE_AS_UTF8) as opened:
         text = opened.read(MAX_FILE_BYTES + 1)
     if len(text) > MAX_FILE_BYTES:

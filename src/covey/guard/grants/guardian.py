@@ -148,7 +148,7 @@ class Guardian:
                 if scope is None or grant.scope in (scope, ANY_SCOPE)
             ]
             if not (active := [grant for grant in grants if grant.status == "active"]):
-                wanted = resource + f' with scope "{scope}"' * bool(scope)
+                wanted = f'{resource} with scope "{scope}"' if scope else resource
                 had = f"its grant is {grants[-1].status}" if grants else "it has none"
                 advice = f"Ask for one with {REQUEST_ACCESS}."
                 message = f"{call.agent} needs a grant for {wanted}, and {had}. {advice}"
@@ -159,7 +159,7 @@ class Guardian:
 
     async def request(self, ctx: Context, name: str, scope: str, justification: str) -> Grant:
         """Issue a grant or raise `Refusal`. Trust and revocation are checked before judging."""
-        frame, resource = frame_of(ctx), self.resource(name, scope)
+        frame, resource = frame_of(ctx), self._resource(name, scope)
         settings = self.settings.for_resource(name)
         facts: Json = {"resource": name, "scope": scope}
         try:
@@ -167,9 +167,8 @@ class Guardian:
             self._require_trust(ctx.agent, name, trust)
             await self._unrevoked(ctx, name)
             asked = {"agent": ctx.agent, "justification": justification} | facts
-            merit = facts["justification"] = round(
-                await _rate_justification(ctx, settings.judge, asked), 3
-            )
+            rating = await _rate_justification(ctx, settings.judge, asked)
+            merit = facts["justification"] = round(rating, 3)
             score = facts["score"] = round(0.4 * merit + 0.3 * trust + 0.3 * (1 - resource.risk), 3)
             if score < settings.min_score:
                 shortfall = f"the request scores {score:g}, and {name} needs {settings.min_score:g}"
@@ -177,12 +176,12 @@ class Guardian:
             await self._unrevoked(ctx, name)  # Again, since a judge can take long.
         except Refusal as refusal:
             refuse(frame, refusal, **facts)
-        until = frame_of(ctx).run.clock.now() + settings.grant_seconds
+        until = frame.run.clock.now() + settings.grant_seconds
         grant = Grant(digest([ctx.key, name, scope], 6), ctx.run, ctx.agent, name, scope, until)
         note(frame, "allow", "min_score", **facts, grant=grant.id)
         return await frame.run.journal_call(self._grants.add(grant))
 
-    def resource(self, name: str, scope: str) -> Resource:
+    def _resource(self, name: str, scope: str) -> Resource:
         if (resource := self.settings.resources.get(name)) is None:
             raise ToolError(unknown("resource", name, self.settings.resources), kind="arguments")
         if resource.scopes and scope not in resource.scopes:

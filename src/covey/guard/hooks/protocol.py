@@ -117,7 +117,6 @@ class Response:
         if not said and exit.code not in (0, BLOCKING_EXIT):
             why = stderr.partition("\n")[0] or "no message"
             return cls(warning=f"failed with exit code {exit.code}, and blocked nothing: {why}")
-        said = said or {}
         specific = own if isinstance(own := said.get("hookSpecificOutput"), dict) else {}
         permission = specific.get("permissionDecision") if event == "PreToolUse" else None
         reason = _text(specific.get("permissionDecisionReason") or said.get("reason"))
@@ -140,12 +139,12 @@ class Response:
         )
 
 
-def _object_in(stdout: str) -> dict[str, Json] | None:
+def _object_in(stdout: str) -> dict[str, Json]:
     try:
         said = decode(stdout.strip())
     except ValueError:
-        return None
-    return said if isinstance(said, dict) else None
+        return {}
+    return said if isinstance(said, dict) else {}
 
 
 def _text(value: Json) -> str:

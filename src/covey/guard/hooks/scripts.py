@@ -68,9 +68,11 @@ def modules_of(hook: CommandHook, project: Path) -> list[Path]:
         for folder in dict.fromkeys([*folders, project / "src"]):
             module, package = folder / f"{name}.py", folder / name
             is_package = os.path.isdir(package) and any(package.rglob("*.py"))  # noqa: PTH112
-            found += [package] * is_package
+            if is_package:
+                found.append(package)
             # A new module of that name would be imported in place of a folder with no __init__.py.
-            found += [module] * (os.path.isfile(module) or (is_package and folder in folders))  # noqa: PTH113
+            if os.path.isfile(module) or (is_package and folder in folders):  # noqa: PTH113
+                found.append(module)
     return found
 
 

@@ -37,7 +37,8 @@ def history_of(workspace: Workspace, hidden: Collection[Path]) -> History:
     keys = {
         name
         for name in names
-        if (workspace.refusal(name) or [""])[0] in ("credentials", "journal")
+        if (refusal := workspace.refusal(name))
+        and refusal.guard in ("credentials", "journal")
         and not (root / name).is_dir()
     }
     templates = {name for name in names if is_template(name) and (root / name).is_file()}
@@ -89,5 +90,5 @@ def _tracked(root: Path, names: Collection[str]) -> dict[str, str] | None:
 
 
 def _short_list(names: list[str]) -> str:
-    more = len(names) - _MAX_NAMED
-    return ", ".join(names[:_MAX_NAMED]) + f" and {more} more" * (more > 0)
+    listed, more = ", ".join(names[:_MAX_NAMED]), len(names) - _MAX_NAMED
+    return f"{listed} and {more} more" if more > 0 else listed

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from covey.guard.sandbox.scan import Scan
 from covey.types.errors import ToolError
 
 MAX_MOUNTS = 1000
@@ -38,12 +37,12 @@ class Layout:
         return [self.workspace, self.scratch, *self.also_writable]
 
 
-def mounts_for(found: Scan, root: Path) -> list[Mount]:
-    protected = found.hidden | found.read_only
+def mounts_for(hidden: set[Path], read_only: set[Path], root: Path) -> list[Mount]:
+    protected = hidden | read_only
     above = {parent for path in protected for parent in path.parents if root in parent.parents}
     mounts = []
     for path in sorted(protected | above):
-        covers = found.hidden if path in found.hidden else protected
+        covers = hidden if path in hidden else protected
         if not covers.isdisjoint(path.parents):
             continue
         try:
@@ -51,7 +50,7 @@ def mounts_for(found: Scan, root: Path) -> list[Mount]:
         except FileNotFoundError:
             continue
         identity = (status.st_dev, status.st_ino)
-        if path in found.hidden:
+        if path in hidden:
             mounts.append(Mount(str(path), "empty" if path.is_dir() else "closed", identity))
         elif path in protected:
             mounts.append(Mount(str(path), "read_only", identity))

@@ -47,6 +47,5 @@ def linked_git(root: Path) -> LinkedGit | None:
 
 
 def _named_in(file: Path) -> Path:
-    return (
-        file.parent / file.read_text(encoding="utf-8").removeprefix("gitdir:").strip()
-    ).resolve()
+    target = file.read_text(encoding="utf-8").removeprefix("gitdir:").strip()
+    return (file.parent / target).resolve()

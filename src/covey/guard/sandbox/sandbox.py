@@ -18,7 +18,7 @@ from covey.guard.decisions import Refusal
 from covey.guard.git_credentials import GitCredentials
 from covey.guard.sandbox import process, system
 from covey.guard.sandbox.backends import Backend, Unconfined, candidates
-from covey.guard.sandbox.history import history_of
+from covey.guard.sandbox.history import History, history_of
 from covey.guard.sandbox.layout import Layout, mounts_for
 from covey.guard.sandbox.linked_git import linked_git
 from covey.guard.sandbox.process import Launch, Program, Result
@@ -115,36 +115,14 @@ class Sandbox:
                 if self._git:  # The command could print the settings of any repository.
                     self._git.learn(*watch.before.repositories)
                 history = history_of(workspace, watch.before.hidden)
-                hidden = watch.before.hidden - history.visible
-                hidden |= {root / ".git"} if history.closed_by else set()
-                borrowed, closed = _of_original(workspace, readable)
-                read_only = watch.before.read_only | history.visible
-                ignored = (path.relative_to(root).as_posix() for path in hidden)
-                system.prepare_scratch(scratch, ignored)
-                mounts = mounts_for(
-                    Scan(hidden | closed | _exposed(workspace, readable), read_only), root
-                )
-                absent = [path for path in fixed_names(workspace) if not path.exists()]
-                visible = [*readable, *(() if history.closed_by else borrowed)]
-                layout = Layout(root, scratch, visible, mounts, absent, self.settings.network)
-                if not history.closed_by and (linked := linked_git(root)):
-                    layout = replace(
-                        layout,
-                        readable=[*readable, *linked.readable],
-                        mounts=[*mounts, *linked.protected()],
-                        also_writable=linked.writable,
-                    )
+                layout = self._layout(workspace, scratch, readable, watch.before, history)
                 words = list(program.words)
-                roots = (root, workspace.original)
-                env = system.environment(self._env, self.settings.env, roots, scratch, readable)
+                env = system.environment(self._env, self.settings.env, workspace, scratch, readable)
                 if program.script is not None:
                     (scratch / "script.py").write_text(program.script, encoding="utf-8")
                     words.append(str(scratch / "script.py"))
-                    env["PYTHONPATH"] = (
-                        os.pathsep.join(filter(None, [str(root), env.get("PYTHONPATH")]))
-                        if roots[1] != root
-                        else str(root)
-                    )
+                    inherited = env.get("PYTHONPATH") if workspace.original != root else None
+                    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), inherited]))
                 cleanup = {
                     "command": [sys.executable, "-I", "-c", _CLEANUP],
                     "input": pickle.dumps(watch).hex(),
@@ -159,6 +137,35 @@ class Sandbox:
             result = replace(result, notes=(*result.notes, history.note))
         return replace(result, quarantined=tuple(quarantined))
 
+    def _layout(
+        self,
+        workspace: Workspace,
+        scratch: Path,
+        readable: list[Path],
+        scan: Scan,
+        history: History,
+    ) -> Layout:
+        """What the command may see and change. This also fills the folder `scratch`."""
+        root, hidden = workspace.root, scan.hidden - history.visible
+        if history.closed_by:
+            hidden.add(root / ".git")
+        system.prepare_scratch(scratch, (path.relative_to(root).as_posix() for path in hidden))
+        git_objects, hidden_in_original = _of_original(workspace, readable)
+        hidden |= hidden_in_original | _exposed(workspace, readable)
+        mounts = mounts_for(hidden, scan.read_only | history.visible, root)
+        absent = [path for path in fixed_names(workspace) if not path.exists()]
+        layout = Layout(root, scratch, readable, mounts, absent, self.settings.network)
+        if history.closed_by:
+            return layout
+        if linked := linked_git(root):
+            return replace(
+                layout,
+                readable=[*readable, *linked.readable],
+                mounts=[*mounts, *linked.protected()],
+                also_writable=linked.writable,
+            )
+        return replace(layout, readable=[*readable, *git_objects])
+
 
 def _of_original(workspace: Workspace, readable: Sequence[Path]) -> tuple[list[Path], set[Path]]:
     """For an isolated call: the git objects that it borrows, and what it must not see outside."""
@@ -169,7 +176,7 @@ def _of_original(workspace: Workspace, readable: Sequence[Path]) -> tuple[list[P
     objects = (linked.common if linked else original.root / ".git") / "objects"
     is_closed = history_of(original, hidden).closed_by or original.root / ".git" in hidden
     closed = {path for path in hidden if any(map(path.is_relative_to, readable))}
-    return [objects] * (objects.is_dir() and not is_closed), closed
+    return [objects] if objects.is_dir() and not is_closed else [], closed
 
 
 def _exposed(workspace: Workspace, readable: Sequence[Path]) -> set[Path]:

@@ -62,7 +62,7 @@ def scan_workspace(workspace: Workspace, *, modules: bool, before: Scan | None =
         refusal = workspace.refusal(relative)
         if refusal or any(rule.matches_path(relative) for rule in unreadable):
             _add(found.hidden, root / relative, root)
-            found.reserved.update([root / relative] if refusal and refusal[0] == "paths" else ())
+            found.reserved.update([root / relative] if refusal and refusal.guard == "paths" else ())
             continue
         if is_special and (root / relative).is_socket():  # It leads to a process outside.
             _add(found.hidden, root / relative, root)

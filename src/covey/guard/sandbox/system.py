@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
+from covey.guard.workspace import Workspace
+
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 _PROGRAMS = (
@@ -89,20 +91,20 @@ def _is_python(prefix: Path) -> bool:
 def environment(
     given: Mapping[str, str],
     names: Sequence[str],
-    roots: tuple[Path, Path],
+    workspace: Workspace,
     scratch: Path,
     visible: Sequence[Path],
 ) -> dict[str, str]:
-    """`roots` are the workspace and the folder that it is a worktree of, or else itself again."""
-    workspace, original = roots
+    """Of the `given` variables, a command gets only the locale, the user's name and `names`."""
+    root, original = workspace.root, workspace.original
     # An editable install would import the original's code, and not the worktree's.
-    has_own_source = original != workspace and (workspace / "src").is_dir()
+    has_own_source = original != root and (root / "src").is_dir()
     folders = [
-        *(path for root in roots for name in _VENVS if (path := root / name / "bin").is_dir()),
+        *filter(Path.is_dir, (top / name / "bin" for top in (root, original) for name in _VENVS)),
         Path(sys.executable).parent,
         *map(Path, [*given.get("PATH", "").split(os.pathsep), "/usr/bin", "/bin"]),
     ]
-    on_path = [f for f in folders if any(f.is_relative_to(each) for each in (workspace, *visible))]
+    on_path = [f for f in folders if any(f.is_relative_to(each) for each in (root, *visible))]
     return {
         "PATH": os.pathsep.join(dict.fromkeys(map(str, on_path))),
         "HOME": str(scratch / "home"),
@@ -113,7 +115,7 @@ def environment(
         # Bytecode is matched to its source by the second, so a quick edit could go unnoticed.
         "PYTHONDONTWRITEBYTECODE": "1",
         "GIT_CONFIG_NOSYSTEM": "1",
-        **({"PYTHONPATH": str(workspace / "src")} if has_own_source else {}),
+        **({"PYTHONPATH": str(root / "src")} if has_own_source else {}),
         **{name: value for name, value in given.items() if _VARIABLES.fullmatch(name)},
         **{name: given[name] for name in names if name in given},
     }

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -99,18 +99,16 @@ class FileTaints:
     ) -> None:
         """The step shows these files. `places` says of each whether it is untrusted by default."""
         rules = [each for each in bounds.source_rules if each.covers("read") or each.covers(tool)]
-        unruled: list[Place] = []
+        unruled: list[Path] = []
         for place, is_untrusted in places.items():
             rule = next(filter(place.is_under, rules), None)
             if rule.restricts if rule else is_untrusted:
                 frame.read_source(tool, place.relative)
             elif tool in ("read", SEARCH_KNOWLEDGE):  # For `covey trace`.
                 frame.emit(Tainted(taint=CLEAN, subject=place.relative))
-            unruled += [place] * (rule is None)
-        paths = (bounds.workspace.original_of(place.path) for place in unruled)
-        names = {
-            stored_name(each, self._project) for path in paths for each in (path, *path.parents)
-        }
+            if rule is None:
+                unruled.append(bounds.workspace.original_of(place.path))
+        names = stored_names(unruled, self._project)
         stored = await self._read(frame, partial(taints.of_files, names=[*names])) if names else []
         frame.read_stored(stored)
 
@@ -175,6 +173,11 @@ def stored_name(path: Path, project: Path) -> str:
     return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
 
 
+def stored_names(paths: Iterable[Path], project: Path) -> set[str]:
+    """The names of the paths and of the folders above them, whose taints the paths share."""
+    return {stored_name(each, project) for path in paths for each in (path, *path.parents)}
+
+
 def _places_shown(call: ToolCall, result: Json, workspace: Workspace) -> list[Place]:
     start = str(call.arguments.get("path", "."))
     lines = result.splitlines() if isinstance(result, str) and call.name != "read" else []
@@ -183,11 +186,12 @@ def _places_shown(call: ToolCall, result: Json, workspace: Workspace) -> list[Pl
     places = []
     for path in dict.fromkeys(name for line in lines for name in _paths_in(line, call.name)):
         with suppress(CoveyError):
-            place = workspace.locate(path)
-            places += [place] * os.path.lexists(place.path)
+            if os.path.lexists((place := workspace.locate(path)).path):
+                places.append(place)
     with suppress(CoveyError):
         place = workspace.locate(start)
-        places += [place] * (call.name == "read" or place.relative != ".")
+        if call.name == "read" or place.relative != ".":
+            places.append(place)
     return places
 
 

@@ -197,9 +197,8 @@ class _Collector:
         of_history = [each for each in self._taints.get("", ()) if not each.of_task]
         if self._has_unread_sources(of_history):  # The turn was purged, or this run is a fork.
             history = root.input.get("history")
-            self._add(
-                "composed", history, "an earlier turn", root.input_taint
-            ).has_unread_sources = True
+            text = self._add("composed", history, "an earlier turn", root.input_taint)
+            text.has_unread_sources = True
 
     def _attached_and_earlier(self) -> list[str]:
         """The user's text files, and the user's messages in a history that the caller gave."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from covey.guard import instruction_files
 from covey.guard.instruction_files import InstructionFile
 from covey.guard.rules import Rule
-from covey.guard.taint.files import TIME_RESOLUTION_SECONDS, stored_name
+from covey.guard.taint.files import TIME_RESOLUTION_SECONDS, stored_names
 from covey.guard.workspace import Place, Workspace
 from covey.journal import taints
 from covey.journal.store import Store
@@ -35,7 +35,7 @@ class InstructionFilter:
         """What the policy has against the file."""
         for workspace, place in self._places(file):
             if file.importer and (refusal := workspace.refusal(place.relative)):
-                return f"it {refusal[1]}."
+                return f"it {refusal.reason}."
             for rule in filter(place.is_under, workspace.rules):
                 # A rule without a path is about each use of the tool, and singles out no file.
                 if rule.restricts and rule.pattern and rule.covers("read"):
@@ -77,10 +77,7 @@ class InstructionFilter:
             return True
 
     def _stored_names(self, file: InstructionFile) -> set[str]:
-        paths = (file.path, self._project / file.name)
-        return {
-            stored_name(each, self._project) for path in paths for each in (path, *path.parents)
-        }
+        return stored_names([file.path, self._project / file.name], self._project)
 
     def _is_protected(self, file: InstructionFile) -> bool:
         """Only a subfolder's file can reach what is not protected, by an import or a link."""

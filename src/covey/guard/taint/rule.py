@@ -92,11 +92,10 @@ def ask_before_step(call: ToolCall, bounds: Bounds) -> Ask | None:
 async def can_act_outside(tool: Tool, bounds: Bounds) -> bool:
     """Files, confined commands and shared state only carry a taint on. So does opening a page."""
     if tool.sandboxed:
-        settings, lacking = (
-            bounds.sandbox.settings,
-            partial(bounds.sandbox.lacking, bounds.workspace),
-        )
-        return settings.network or not {"network", "outside"}.isdisjoint(await invoke(lacking))
+        if bounds.sandbox.settings.network:
+            return True
+        gaps = await invoke(partial(bounds.sandbox.lacking, bounds.workspace))
+        return "network" in gaps or "outside" in gaps
     only_passes_taint_on = tool.stateful or tool.subject in ("path", "url", "resource")
     return (tool.has_effects or bool(tool.targets)) and not only_passes_taint_on
 
@@ -210,10 +209,9 @@ def _about_address(call: ToolCall, taint: Taint) -> Ask:
     is_builtin = call.tool.subject == "url"
     rule = f"{call.name}({Site.of(call.arguments['url']).host})" if is_builtin else call.name
     reason = "It has read private data, and has composed this address, which could carry some."
-    lines = [
-        f"Let {call.agent} call {call.name}? {reason}",
-        *[_has_read(taint)] * bool(taint.sources),
-    ]
+    lines = [f"Let {call.agent} call {call.name}? {reason}"]
+    if taint.sources:
+        lines.append(_has_read(taint))
     return _ask(COMPOSED, lines, rule, taint)
 
 

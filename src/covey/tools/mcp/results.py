@@ -42,12 +42,7 @@ def value_of(result: "CallToolResult") -> Json:
     if isinstance(structured, dict) and structured.keys() == {"result"}:
         # The SDK wraps a value that is no object, and gives the bare value as the text. If the
         # text is the whole object too, the key is the tool's own.
-        try:
-            if decode(text) == structured:
-                return structured
-        except ValueError:
-            pass
-        return structured["result"]
+        return structured if _spells(text, structured) else structured["result"]
     return structured
 
 
@@ -110,6 +105,7 @@ def _beyond_structure(result: "CallToolResult") -> "list[ContentBlock]":
 
 
 def _spells(text: str, *values: Json) -> bool:
+    """Whether `text` is one of the values, as it is or as JSON."""
     with contextlib.suppress(ValueError):
         return text in values or decode(text) in values
     return False

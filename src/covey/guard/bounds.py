@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from covey.guard.sandbox.sandbox import Sandbox
     from covey.guard.taint.files import FileTaints
 
-IN_FORCE: ContextVar["tuple[Context, Bounds] | None"] = ContextVar("covey.bounds", default=None)
+CURRENT_BOUNDS: ContextVar["tuple[Context, Bounds] | None"] = ContextVar(
+    "covey.bounds", default=None
+)
 """The context of the current tool call, and the bounds that `bounds_of` returns for it."""
 
 
@@ -67,8 +69,8 @@ class Bounds:
 
 
 def bounds_of(ctx: Context) -> Bounds:
-    step, bounds = IN_FORCE.get() or (None, None)
-    if bounds is None or step is not ctx:  # A direct call would bypass the policy.
+    current, bounds = CURRENT_BOUNDS.get() or (None, None)
+    if bounds is None or current is not ctx:  # A direct call would bypass the policy.
         raise ConfigError(
             "a built-in tool was called directly. Use ctx.call_tool(name, arguments)."
         )

@@ -11,7 +11,7 @@ from covey.execution.context import Context, frame_of
 from covey.execution.decisions import Allow, Ask, Decision, Deny
 from covey.execution.frame import Frame
 from covey.execution.protocols import Restriction
-from covey.guard.bounds import IN_FORCE, Bounds
+from covey.guard.bounds import CURRENT_BOUNDS, Bounds
 from covey.guard.decisions import Refusal, note, refuse
 from covey.guard.document_rules import DocumentRules
 from covey.guard.git_credentials import GitCredentials
@@ -20,7 +20,7 @@ from covey.guard.project_guards import ProjectGuards
 from covey.guard.rules import Rule
 from covey.guard.sandbox.settings import GAPS
 from covey.guard.settings import PolicySettings
-from covey.guard.subjects import Subject, subject_of
+from covey.guard.subjects import RuleMatch, match_rules
 from covey.guard.taint.files import FileTaints, stored_name
 from covey.guard.taint.rule import ExposureRule, ask_before_step
 from covey.guard.workspace import Place, Workspace
@@ -34,7 +34,7 @@ MAX_CACHED = 1000
 
 
 class Policy:
-    """The policy middleware. Changing the own files of the folder `project` needs a person."""
+    """The policy middleware. A change to the settings or code in `project` needs a person."""
 
     def __init__(
         self,
@@ -62,13 +62,13 @@ class Policy:
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
         assert isinstance(call, ToolCall)
         call, bounds = await self._enforce(call)
-        token = IN_FORCE.set((call.ctx, bounds))
+        token = CURRENT_BOUNDS.set((call.ctx, bounds))
         try:
             return await proceed(call)
         except Refusal as refusal:  # The tool met a forbidden path or host while it ran.
             refuse(frame_of(call.ctx), refusal)
         finally:
-            IN_FORCE.reset(token)
+            CURRENT_BOUNDS.reset(token)
 
     def drop_denied_provider_tools(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         """A resume or a fork replays the offer of a provider's tool, but obeys a newer `deny`."""
@@ -155,26 +155,26 @@ class Policy:
         if own and (scope := _scope_of(call, own)):
             bounds = replace(bounds, scope=scope)
         try:
-            subject = _subject_unless_denied(call, bounds)
-            if isinstance(subject, Deny):
-                return replace(subject, risk=risk), bounds
-            if call.tool.read_only and not (subject.place or call.tool.sandboxed):
+            matched = _match_or_deny(call, bounds)
+            if isinstance(matched, Deny):
+                return replace(matched, risk=risk), bounds
+            if call.tool.read_only and not (matched.place or call.tool.sandboxed):
                 self._git.learn_if_stale(self._project, call.ctx.workspace)
             elif call.kind != "state":
-                path = subject.place.path if subject.place else call.ctx.workspace
+                path = matched.place.path if matched.place else call.ctx.workspace
                 self._git.learn(self._project, path)
-            decision, bounds = await self._allow_or_ask(call, subject, bounds, risk)
-            if subject.place and call.name in ("write", "edit") and isinstance(decision, Ask):
-                facts = {**decision.facts, **_about_file(subject.place, bounds.workspace)}
+            decision, bounds = await self._allow_or_ask(call, matched, bounds, risk)
+            if matched.place and call.name in ("write", "edit") and isinstance(decision, Ask):
+                facts = {**decision.facts, **_file_facts(matched.place, bounds.workspace)}
                 decision = replace(decision, facts=facts)
             return decision, bounds
         except Refusal as refusal:  # Such as a path outside the workspace.
             return Deny(refusal.rule, risk, reason=str(refusal)), bounds
 
     async def _allow_or_ask(
-        self, call: ToolCall, subject: Subject, bounds: Bounds, risk: Risk
+        self, call: ToolCall, matched: RuleMatch, bounds: Bounds, risk: Risk
     ) -> tuple[Allow | Ask, Bounds]:
-        tool, rules, place = call.tool, subject.rules, subject.place
+        tool, rules, place = call.tool, matched.rules, matched.place
         question = f"Let {call.agent} call {call.name}" + (f" on {place.relative}" if place else "")
         if place and tool.has_effects and bounds.workspace.needs_person(place):
             question += ", one of the project's own files?"
@@ -194,8 +194,8 @@ class Policy:
             asks = await approval(call.arguments, call.ctx) if callable(approval) else approval
         is_allowed = bool(rules) and not asks
         is_tainted = bool(frame_of(call.ctx).state.input_taint)
-        if is_tainted and not is_allowed and (held := await self._exposure.ask(call, bounds)):
-            return held, bounds
+        if is_tainted and not is_allowed and (exposed := await self._exposure.ask(call, bounds)):
+            return exposed, bounds
         if asks:
             return Ask(rule, risk, facts, question=f"{question}?"), bounds
         return Allow(rule, risk, facts), bounds
@@ -211,7 +211,7 @@ class Policy:
         return "medium" if tool.has_effects else "low"
 
 
-def _about_file(place: Place, workspace: Workspace) -> dict[str, Json]:
+def _file_facts(place: Place, workspace: Workspace) -> dict[str, Json]:
     """What another process needs to show an approver a diff, and cannot work out by itself."""
     assert workspace.home is not None
     is_worktree = workspace.root != workspace.original
@@ -227,24 +227,24 @@ def own_rules(frame: Frame) -> tuple[Restriction, ...]:
     return rules and tuple(rule for rule in rules if rule.inherited or rule.agent == agent)
 
 
-def _subject_unless_denied(call: ToolCall, bounds: Bounds) -> Subject | Deny:
-    """The path, command or host that the call is about, with the rules that match it."""
+def _match_or_deny(call: ToolCall, bounds: Bounds) -> RuleMatch | Deny:
+    """The rules that match the call's path, command or host, unless the call is denied."""
     workspace = bounds.workspace
-    rules = [rule for rule in workspace.rules if _is_about(rule, call)]
+    rules = [rule for rule in workspace.rules if _applies_to(rule, call)]
     for rule in rules:
         if rule.verdict == "deny" and rule.pattern is None:
             return _denial(call, rule)
     if call.tool.check:
         call.tool.check(call.arguments)
-    subject = subject_of(call, rules, workspace)
-    if denying := [rule for rule in subject.rules if rule.verdict == "deny"]:
+    matched = match_rules(call, rules, workspace)
+    if denying := [rule for rule in matched.rules if rule.verdict == "deny"]:
         is_command = call.tool.subject == "command"
         return _command_denial(call, denying) if is_command else _denial(call, denying[0])
-    if bounds.scope and not subject_of(call, bounds.scope, workspace).rules:
+    if bounds.scope and not match_rules(call, bounds.scope, workspace).rules:
         listed = ", ".join(rule.text for rule in bounds.scope)
         reason = f"this call is denied, since {call.agent} has only {listed}"
         return Deny(listed, facts={"of": call.agent}, reason=reason)
-    return subject
+    return matched
 
 
 def _scope_of(call: ToolCall, own: Sequence[Restriction]) -> list[Rule]:
@@ -254,7 +254,7 @@ def _scope_of(call: ToolCall, own: Sequence[Restriction]) -> list[Rule]:
     return [r for r in rules if fnmatchcase(name, r.tool) or name.startswith(f"{r.tool}.")]
 
 
-def _is_about(rule: Rule, call: ToolCall) -> bool:
+def _applies_to(rule: Rule, call: ToolCall) -> bool:
     # A program can read and write files. The sandbox enforces the other rules on those.
     asks_about_files = rule.verdict == "ask" and rule.pattern is None and rule.covers("edit")
     return rule.covers(call.name) or (call.tool.sandboxed and asks_about_files)

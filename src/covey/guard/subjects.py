@@ -12,17 +12,17 @@ from covey.guard.hosts import Site
 from covey.guard.rules import Rule
 from covey.guard.workspace import Place, Workspace
 
-_ROUNDABOUT = re.compile(r"[/:]\.\.?([/?#]|$)|[^:/]//|:////|\\|[\x00-\x1f]|^\s|\s$")
+_NON_CANONICAL_URI = re.compile(r"[/:]\.\.?([/?#]|$)|[^:/]//|:////|\\|[\x00-\x1f]|^\s|\s$")
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class RuleMatch:
     rules: Sequence[Rule]
     """The rules that apply, the strictest first."""
     place: Place | None = None
 
 
-def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> Subject:
+def match_rules(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> RuleMatch:
     """Select from the tool's `rules`. Raises `Refusal` for a path that no rule can allow."""
     given = str(call.arguments.get(call.tool.subject or "") or "")
     match call.tool.subject:
@@ -33,31 +33,31 @@ def subject_of(call: ToolCall, rules: Sequence[Rule], workspace: Workspace) -> S
             applying = [rule for rule in rules if place.is_under(rule)]
             if not any(rule.verdict == "deny" for rule in applying):
                 require_plain_spelling(given, workspace.root)
-            return Subject(applying, place)
+            return RuleMatch(applying, place)
         case "command":
-            return Subject(_about_command(given, rules))
+            return RuleMatch(_rules_for_command(given, rules))
         case "url":
             site = Site.of(given)
-            return Subject([rule for rule in rules if rule.matches_site(site)])
+            return RuleMatch([rule for rule in rules if rule.matches_site(site)])
         case "uri":
-            return Subject(_about_uri(given, rules))
+            return RuleMatch(_rules_for_uri(given, rules))
         case "agent" | "resource" | "name":
-            return Subject([rule for rule in rules if rule.matches_name(given.strip())])
+            return RuleMatch([rule for rule in rules if rule.matches_name(given.strip())])
         case None:
             # A pattern cannot be evaluated here, so keep such restrictions and drop such allows.
-            return Subject([rule for rule in rules if rule.pattern is None or rule.restricts])
+            return RuleMatch([rule for rule in rules if rule.pattern is None or rule.restricts])
 
 
-def _about_uri(uri: str, rules: Sequence[Rule]) -> list[Rule]:
+def _rules_for_uri(uri: str, rules: Sequence[Rule]) -> list[Rule]:
     """Only the server knows what a URI means, so rules see it both as written and decoded."""
     spellings = {uri, unquote(uri)}
     has_patterns = any(rule.pattern for rule in rules)
-    if has_patterns and _ROUNDABOUT.search(unquote(uri)):
+    if has_patterns and _NON_CANONICAL_URI.search(unquote(uri)):
         raise Refusal(f'write {uri} without ".", ".." or an empty part in its path.', "spelling")
     return [r for r in rules if (any if r.restricts else all)(map(r.matches_name, spellings))]
 
 
-def _about_command(line: str, rules: Sequence[Rule]) -> list[Rule]:
+def _rules_for_command(line: str, rules: Sequence[Rule]) -> list[Rule]:
     """An ask or deny rule applies if any command matches. Allow rules must cover every command."""
     restrictions = [r for r in rules if r.restricts and r.restricted_in(line) is not None]
     permissions = [rule for rule in rules if not rule.restricts]

@@ -85,13 +85,13 @@ class FunctionTool(Tool):
 
     @cached_property
     def no_effect_before_waits(self) -> bool:
-        return self._has_yet_to_act(at_any_await=False)
+        return self._waits_first(at_any_await=False)
 
     @cached_property
     def no_effect_before_any_await(self) -> bool:
-        return self._has_yet_to_act(at_any_await=True)
+        return self._waits_first(at_any_await=True)
 
-    def _has_yet_to_act(self, *, at_any_await: bool) -> bool:
+    def _waits_first(self, *, at_any_await: bool) -> bool:
         from covey.tools.waits_first import waits_first
 
         parameters = signature_of(self.function, f'tool "{self.name}"').parameters.values()
@@ -140,9 +140,9 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
         call = partial(function, **signature.bind(arguments, ctx))
         return call() if is_async else invoke(call, name=ctx.key, gives_result=True)
 
-    settled: dict[str, Any] = {"description": signature.description} | options | {"name": name}
+    fields: dict[str, Any] = {"description": signature.description} | options | {"name": name}
     if callable(predicate := options.get("approval")):
-        settled["approval"] = signature.predicate(predicate)
+        fields["approval"] = signature.predicate(predicate)
     elif not isinstance(predicate, bool | None):
         raise ConfigError(f'tool "{name}": approval should be True, False or a function')
     return FunctionTool(
@@ -152,7 +152,7 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
         check=signature.validate,
         serialize=signature.serialize,
         parameters=signature.schema,
-        **settled,
+        **fields,
     )
 
 
@@ -257,7 +257,7 @@ class _Signature:
                 for number, each in enumerate(visible)
             }
             self._model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema: Json = self._model.model_json_schema(schema_generator=_ForModels)
+            self.schema: Json = self._model.model_json_schema(schema_generator=_SchemaGenerator)
         except PydanticUserError as error:
             raise ConfigError(
                 f"{self._what}: a parameter's type has no JSON Schema "
@@ -350,7 +350,7 @@ class _Signature:
         return asks
 
 
-class _ForModels(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: object) -> bool:

@@ -237,16 +237,18 @@ async def _rate_justification(ctx: Context, judge: str, asked: Json) -> float:
         return 1
     if judge == ctx.agent:
         raise Refusal(f"{judge} cannot judge its own request", "judge")
-    said = (await ctx.call(judge, _JUDGE_PROMPT, input=asked, name="judge")).result
-    if (score := _score_in(said)) is None:
-        raise Refusal(f"{judge} gave no score from 0 to 1: {clip(as_text(said), 200)}", "judge")
+    result = (await ctx.call(judge, _JUDGE_PROMPT, input=asked, name="judge")).result
+    if (score := _score_in(result)) is None:
+        raise Refusal(f"{judge} gave no score from 0 to 1: {clip(as_text(result), 200)}", "judge")
     return score
 
 
-def _score_in(said: Json) -> float | None:
+def _score_in(result: Json) -> float | None:
     try:
         value = (
-            decode(said.strip().strip("`").removeprefix("json")) if isinstance(said, str) else said
+            decode(result.strip().strip("`").removeprefix("json"))
+            if isinstance(result, str)
+            else result
         )
     except ValueError:
         return None

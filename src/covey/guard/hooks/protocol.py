@@ -113,15 +113,15 @@ class Response:
 
     @classmethod
     def of(cls, exit: Exit, event: HookEvent) -> Self:
-        said, stderr = _object_in(exit.stdout), _text(exit.stderr)
-        if not said and exit.code not in (0, BLOCKING_EXIT):
+        output, stderr = _object_in(exit.stdout), _text(exit.stderr)
+        if not output and exit.code not in (0, BLOCKING_EXIT):
             why = stderr.partition("\n")[0] or "no message"
             return cls(warning=f"failed with exit code {exit.code}, and blocked nothing: {why}")
-        specific = own if isinstance(own := said.get("hookSpecificOutput"), dict) else {}
+        specific = own if isinstance(own := output.get("hookSpecificOutput"), dict) else {}
         permission = specific.get("permissionDecision") if event == "PreToolUse" else None
-        reason = _text(specific.get("permissionDecisionReason") or said.get("reason"))
+        reason = _text(specific.get("permissionDecisionReason") or output.get("reason"))
         decision: Literal["deny", "ask"] | None = None
-        if permission == "deny" or said.get("decision") == "block":
+        if permission == "deny" or output.get("decision") == "block":
             decision, reason = "deny", reason or stderr
         elif exit.code == BLOCKING_EXIT:
             decision, reason = "deny", stderr
@@ -134,17 +134,17 @@ class Response:
             updated_input=updated if isinstance(updated, dict) else None,
             updated_output=specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput")),
             context=_text(specific.get("additionalContext")),
-            warning=(message := _text(said.get("systemMessage"))) and f"says: {message}",
-            stop=_text(said.get("stopReason")) if said.get("continue") is False else None,
+            warning=(message := _text(output.get("systemMessage"))) and f"says: {message}",
+            stop=_text(output.get("stopReason")) if output.get("continue") is False else None,
         )
 
 
 def _object_in(stdout: str) -> dict[str, Json]:
     try:
-        said = decode(stdout.strip())
+        output = decode(stdout.strip())
     except ValueError:
         return {}
-    return said if isinstance(said, dict) else {}
+    return output if isinstance(output, dict) else {}
 
 
 def _text(value: Json) -> str:

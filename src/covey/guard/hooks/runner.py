@@ -18,7 +18,7 @@ from covey.guard.hooks import protocol
 from covey.guard.hooks.hook import CommandHook, HookEvent
 from covey.guard.hooks.protocol import Response
 from covey.guard.project_guards import ProjectGuards
-from covey.guard.subjects import subject_of
+from covey.guard.subjects import match_rules
 from covey.types.errors import Failure
 from covey.types.events import StepChanged
 from covey.types.values import Json, digest, encode, plain
@@ -48,45 +48,47 @@ class HookRunner:
         if in_doubt := frame.state.in_doubt:
             call = call.replace(arguments=plain(frame.state.exact_input))
         else:
-            before = await self._before(call)
-            call = await self._adopted(call, before)
+            before = await self._run_before(call)
+            call = await self._apply_responses(call, before)
 
         async def execute(final: Call) -> Any:
             nonlocal call, before
             assert isinstance(final, ToolCall)
             is_corrected, call = final.arguments != call.arguments, final
             if is_corrected or in_doubt:
-                before = await self._before(final)
+                before = await self._run_before(final)
             if is_corrected:
                 _require_unchanged(final, before)
             return await proceed(final)
 
         result = await approval(call, execute)
         if (trial := frame.run.state.terms.trial) and trial.is_protected:
-            return _outcome(call, result, before, [])  # No effect has run for the hooks to act on.
+            return _final_result(
+                call, result, before, []
+            )  # No effect has run for the hooks to act on.
         frame.run.effects += 1  # An interruption waits for the hooks, as for the call itself.
         try:
             after = await self._run("PostToolUse", call, result)
         finally:
             frame.run.effects -= 1
             frame.run.top.notify()
-        return _outcome(call, result, before, after)
+        return _final_result(call, result, before, after)
 
-    async def _adopted(self, call: ToolCall, responses: Responses) -> ToolCall:
+    async def _apply_responses(self, call: ToolCall, responses: Responses) -> ToolCall:
         """The call as the hooks left it, checked again by the policy if they changed it."""
         frame = frame_of(call.ctx)
-        if (updated := _updated(call, responses)).arguments != call.arguments:
+        if (updated := _with_updated_input(call, responses)).arguments != call.arguments:
             updated = await self.permit(updated)
             if updated.arguments != frame.state.exact_input:
                 frame.emit(StepChanged(input=plain(updated.arguments)))
-        return _asking_if_wanted(updated, responses)
+        return _with_requested_approval(updated, responses)
 
-    async def _before(self, call: ToolCall) -> Responses:
+    async def _run_before(self, call: ToolCall) -> Responses:
         frame = frame_of(call.ctx)
         if frame.run.suspending:
             await frame.run.block_forever(frame)
         responses = await self._run("PreToolUse", call)
-        if stop := _stop(responses):
+        if stop := _stop_failure(responses):
             await frame.run.suspend_with_error(frame, stop)
         for hook, response in responses:
             if response.decision == "deny":
@@ -100,13 +102,15 @@ class HookRunner:
         is_script = call.name == "code_exec" and call.tool.sandboxed
         any_name = [*names, "Bash", "shell"] if is_script else names
         matching = (
-            h for h in hooks if h.event == event and h.matches(any_name) and _holds(h, call)
+            h
+            for h in hooks
+            if h.event == event and h.matches(any_name) and _condition_matches(h, call)
         )
         if not (chosen := list(dict.fromkeys(matching))):
             return []
         ctx, workspace = call.ctx, workspace_of(call.ctx)
         given = protocol.tool_input(call, workspace)
-        if event == "PreToolUse" and call.tool.subject == "path":  # A guard knows no worktree.
+        if event == "PreToolUse" and call.tool.subject == "path":  # Hooks know no worktrees.
             given = protocol.with_original_paths(given, workspace)
         message: dict[str, Json] = {
             "session_id": digest(ctx.session or ctx.run),  # Hooks name their log folders after it.
@@ -154,15 +158,15 @@ class HookRunner:
         return Response.of(exit, hook.event)
 
 
-def _holds(hook: CommandHook, call: ToolCall) -> bool:
+def _condition_matches(hook: CommandHook, call: ToolCall) -> bool:
     if hook.condition is None:
         return True
     workspace = workspace_of(call.ctx)
     rules = workspace.anchored(rule for rule in hook.condition if rule.covers(call.name))
-    return bool(subject_of(call, rules, workspace).rules)
+    return bool(match_rules(call, rules, workspace).rules)
 
 
-def _updated(call: ToolCall, responses: Responses) -> ToolCall:
+def _with_updated_input(call: ToolCall, responses: Responses) -> ToolCall:
     """Hooks run concurrently. The arguments from the last hook in the list are used."""
     for _, response in reversed(responses):
         if (updated := response.updated_input) is not None:
@@ -171,7 +175,7 @@ def _updated(call: ToolCall, responses: Responses) -> ToolCall:
     return call
 
 
-def _asking_if_wanted(call: ToolCall, responses: Responses) -> ToolCall:
+def _with_requested_approval(call: ToolCall, responses: Responses) -> ToolCall:
     for hook, response in responses:
         if response.decision == "ask":
             ask, rule = call.decision, f"hook {hook.where}"
@@ -185,7 +189,7 @@ def _asking_if_wanted(call: ToolCall, responses: Responses) -> ToolCall:
 
 def _require_unchanged(call: ToolCall, responses: Responses) -> None:
     """What a person has approved runs exactly as they wrote it, or not at all."""
-    if _updated(call, responses).arguments != call.arguments:
+    if _with_updated_input(call, responses).arguments != call.arguments:
         hook = [hook for hook, response in responses if response.updated_input is not None][-1]
         _refuse(call, hook, f"was not run: {hook} would change the arguments that were approved")
 
@@ -194,17 +198,17 @@ def _refuse(call: ToolCall, hook: CommandHook, why: str) -> None:
     refuse(frame_of(call.ctx), Refusal(f"this call of {call.name} {why}", f"hook {hook.where}"))
 
 
-def _stop(responses: Responses) -> Failure | None:
+def _stop_failure(responses: Responses) -> Failure | None:
     for hook, response in responses:
         if response.stop is not None:
             return Failure("hook", f"{hook} stopped the run: {response.stop}".removesuffix(": "))
     return None
 
 
-def _outcome(call: ToolCall, result: Json, before: Responses, after: Responses) -> Json:
+def _final_result(call: ToolCall, result: Json, before: Responses, after: Responses) -> Json:
     """The call has run, so a `PostToolUse` hook can only replace its result or comment on it."""
     frame = frame_of(call.ctx)
-    if stop := _stop(after):  # Set directly, so that this step's result is still recorded.
+    if stop := _stop_failure(after):  # Set directly, so that this step's result is still recorded.
         frame.run.suspending = frame.run.suspending or Ending("failed", stop)
     for _, response in after:
         if response.updated_output is not None:

@@ -93,7 +93,7 @@ class Sandbox:
             return True
         found = scan_workspace(workspace, modules=False)
         protected = found.hidden or found.read_only
-        return bool(protected or _exposed(workspace, self._readable(workspace)))
+        return bool(protected or _readable_secrets(workspace, self._readable(workspace)))
 
     def _readable(self, workspace: Workspace) -> list[Path]:
         home = workspace.home or workspace.original
@@ -150,8 +150,8 @@ class Sandbox:
         if history.closed_by:
             hidden.add(root / ".git")
         system.prepare_scratch(scratch, (path.relative_to(root).as_posix() for path in hidden))
-        git_objects, hidden_in_original = _of_original(workspace, readable)
-        hidden |= hidden_in_original | _exposed(workspace, readable)
+        git_objects, hidden_in_original = _paths_in_original(workspace, readable)
+        hidden |= hidden_in_original | _readable_secrets(workspace, readable)
         mounts = mounts_for(hidden, scan.read_only | history.visible, root)
         absent = [path for path in fixed_names(workspace) if not path.exists()]
         layout = Layout(root, scratch, readable, mounts, absent, self.settings.network)
@@ -167,7 +167,9 @@ class Sandbox:
         return replace(layout, readable=[*readable, *git_objects])
 
 
-def _of_original(workspace: Workspace, readable: Sequence[Path]) -> tuple[list[Path], set[Path]]:
+def _paths_in_original(
+    workspace: Workspace, readable: Sequence[Path]
+) -> tuple[list[Path], set[Path]]:
     """For an isolated call: the git objects that it borrows, and what it must not see outside."""
     if (original := workspace.in_original) is workspace:
         return [], set()
@@ -179,7 +181,7 @@ def _of_original(workspace: Workspace, readable: Sequence[Path]) -> tuple[list[P
     return [objects] if objects.is_dir() and not is_closed else [], closed
 
 
-def _exposed(workspace: Workspace, readable: Sequence[Path]) -> set[Path]:
+def _readable_secrets(workspace: Workspace, readable: Sequence[Path]) -> set[Path]:
     """The user's logins and the project's secrets, if in a readable folder as /usr/src/app is."""
     paths = [logins_folder()]
     if project := workspace.home:

@@ -52,35 +52,38 @@ def scan_workspace(workspace: Workspace, *, modules: bool, before: Scan | None =
     unwritable = [rule for rule in rules if rule.covers("edit")]
     unsearched: list[Path] = []
     nested: list[str] = []
-    waiting, seen = [(".", True, False, False)], 0
-    while waiting:
-        relative, is_folder, is_special, fixed = waiting.pop()
+    pending, seen = [(".", True, False, False)], 0
+    while pending:
+        relative, is_folder, is_special, is_read_only = pending.pop()
         if (seen := seen + 1) > MAX_ENTRIES:
             raise ToolError(
                 f"the workspace is over the limit of {MAX_ENTRIES:,} files for commands"
             )
         refusal = workspace.refusal(relative)
         if refusal or any(rule.matches_path(relative) for rule in unreadable):
-            _add(found.hidden, root / relative, root)
+            _add_real_path(found.hidden, root / relative, root)
             found.reserved.update([root / relative] if refusal and refusal.guard == "paths" else ())
             continue
         if is_special and (root / relative).is_socket():  # It leads to a process outside.
-            _add(found.hidden, root / relative, root)
+            _add_real_path(found.hidden, root / relative, root)
         nested += [relative] * (not is_folder and relative.endswith(NESTED_NAMES))
-        if not fixed and (
-            (_configures_git(relative, is_folder) and not _is_named(workspace, root / relative))
+        if not is_read_only and (
+            (
+                _configures_git(relative, is_folder)
+                and not _is_allowed_by_name(workspace, root / relative)
+            )
             or any(rule.matches_path(relative) for rule in unwritable)
         ):
-            fixed = True
+            is_read_only = True
             found.reserved.add(root / relative)
-            _add(found.read_only, root / relative, root)
-        elif is_special and (fixed or not own.isdisjoint((root / relative).parents)):
-            _add(found.read_only, root / relative, root)
+            _add_real_path(found.read_only, root / relative, root)
+        elif is_special and (is_read_only or not own.isdisjoint((root / relative).parents)):
+            _add_real_path(found.read_only, root / relative, root)
         if is_folder and not unwritable and _NOT_SEARCHED.fullmatch(relative):
             unsearched.append(root / relative)
         elif is_folder:
             try:
-                waiting += [(*entry, fixed) for entry in _entries(root, relative)]
+                pending += [(*entry, is_read_only) for entry in _entries(root, relative)]
             except FileNotFoundError:
                 pass
             except OSError:  # Hide it, or a command could chmod it and read unscanned files.
@@ -88,15 +91,15 @@ def scan_workspace(workspace: Workspace, *, modules: bool, before: Scan | None =
     for folder in [*unsearched, *(found.hidden - before.hidden if before else ())]:
         for path in _git_settings_in(folder, root, force=before is not None):
             found.reserved.add(path)
-            _add(found.read_only, path, root)
+            _add_real_path(found.read_only, path, root)
     for path in own | _instructions(workspace, nested, found, before):
         found.reserved.add(path)
-        _add(found.read_only, path, root)
+        _add_real_path(found.read_only, path, root)
     return found
 
 
 def own_paths(workspace: Workspace, *, modules: bool) -> list[Path]:
-    """The project's own files in the workspace, present or not, unless a rule opens them."""
+    """The project's own files in the workspace, present or not, unless a rule allows them."""
     root, project = workspace.root, workspace.project
     paths = [*own_files.own_folders()]
     if project:
@@ -109,7 +112,7 @@ def own_paths(workspace: Workspace, *, modules: bool) -> list[Path]:
         if workspace.own_depth(".") is not None:
             paths.append(root)
     inside = (path for path in dict.fromkeys(paths) if path.is_relative_to(root))
-    return [path for path in inside if not _is_named(workspace, path)]
+    return [path for path in inside if not _is_allowed_by_name(workspace, path)]
 
 
 def linked_paths(workspace: Workspace) -> list[Path]:
@@ -133,7 +136,7 @@ def _instructions(
     # Not the imports of a file that the command made, which could name any file to quarantine it.
     found.imports = before.imports if before else workspace.instruction_paths(nested)
     paths = {*filter(os.path.isfile, found.imports), *(project / name for name in nested)}
-    return {p for p in paths if p.is_relative_to(root) and not _is_named(workspace, p)}
+    return {p for p in paths if p.is_relative_to(root) and not _is_allowed_by_name(workspace, p)}
 
 
 def _configures_git(relative: str, is_folder: bool) -> bool:
@@ -143,8 +146,8 @@ def _configures_git(relative: str, is_folder: bool) -> bool:
 
 def _git_settings_in(folder: Path, root: Path, *, force: bool) -> Iterator[Path]:
     """The git settings of nested repositories. Once one is staged, `git status` runs its code."""
-    waiting = [folder.relative_to(root).as_posix()] if folder.is_dir() else []
-    for relative in waiting:
+    pending = [folder.relative_to(root).as_posix()] if folder.is_dir() else []
+    for relative in pending:
         try:
             if force and not os.access(root / relative, os.R_OK | os.X_OK):
                 (root / relative).chmod((root / relative).stat().st_mode | stat.S_IRWXU)
@@ -155,17 +158,17 @@ def _git_settings_in(folder: Path, root: Path, *, force: bool) -> Iterator[Path]
             if ".git" in name and _configures_git(name, is_folder):
                 yield root / name
             elif is_folder:
-                waiting.append(name)
+                pending.append(name)
 
 
-def _is_named(workspace: Workspace, path: Path) -> bool:
+def _is_allowed_by_name(workspace: Workspace, path: Path) -> bool:
     relative = path.relative_to(workspace.root).as_posix()
     depth = workspace.own_depth(relative)
     place = Place(path, relative, relative)
     return workspace.allows_by_name(place, max(depth or relative.count("/") + 1, 1))
 
 
-def _add(paths: set[Path], path: Path, root: Path) -> None:
+def _add_real_path(paths: set[Path], path: Path, root: Path) -> None:
     """Add the real path behind `path`, if that exists inside the workspace."""
     real = Path(os.path.realpath(path))
     if real.is_relative_to(root) and real.exists() and (real != root or path == root):

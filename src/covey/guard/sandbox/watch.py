@@ -111,7 +111,7 @@ def _remove_placeholder(path: Path) -> None:
     if is_placeholder(path):
         try:
             path.rmdir()
-        except OSError:  # Someone has put it to use.
+        except OSError:  # The folder is no longer empty, so it becomes an ordinary folder.
             path.chmod(stat.S_IMODE(path.stat().st_mode) & ~stat.S_ISVTX)
 
 

@@ -29,8 +29,8 @@ from covey.types.values import Json
 # File systems round the time of a change down, by up to this much.
 TIME_RESOLUTION_SECONDS = 2
 
-# Never tainted. A branch's file covers a commit, and even `git status` rewrites the index.
-_NO_TEXT_OF_THEIR_OWN = ("/.covey", "/.git/objects", "/.git/index")
+# The taint of a branch's file covers its commits, and even `git status` rewrites the index.
+_NEVER_TAINTED = ("/.covey", "/.git/objects", "/.git/index")
 
 _Listing = dict[str, tuple[int, int, int]]
 """By relative path: the inode, and for a file also its size and the time of its last change."""
@@ -163,7 +163,7 @@ class FileTaints:
 
 
 def add_again(db: Db, removed: Json) -> None:
-    """`removed` is a note of the name `TAINTS_REMOVED`."""
+    """Restore the taints that a write removed. `removed` is its `TAINTS_REMOVED` note."""
     for each in removed["stored"]:
         taints.add_files(db, [removed["name"]], adapter(StoredTaint).validate_python(each))
 
@@ -210,7 +210,7 @@ def _listing(root: Path) -> _Listing:
             for entry in entries:
                 with suppress(OSError):
                     facts, name = entry.stat(follow_symlinks=False), f"{folder}{entry.name}"
-                    if f"/{name}".endswith(_NO_TEXT_OF_THEIR_OWN):
+                    if f"/{name}".endswith(_NEVER_TAINTED):
                         continue
                     if not entry.is_dir(follow_symlinks=False):
                         found[name] = facts.st_ino, facts.st_size, facts.st_ctime_ns

@@ -40,14 +40,14 @@ class ExposureRule:
     async def ask(self, call: ToolCall, bounds: Bounds) -> Ask | None:
         """The question about a tool call, or None if this rule has none."""
         step = frame_of(call.ctx).state
-        taint, chosen = step.input_taint, _chosen_by_a_model(step, bounds)
-        if taint.is_private and (chosen or taint.is_exposed):
+        taint, cause = step.input_taint, _call_by_model(step, bounds)
+        if taint.is_private and (cause or taint.is_exposed):
             for address in _fetched_addresses(call):
                 evidence = await self._evidence(call)
-                is_from_a_model = chosen or evidence.is_from_exposed_output(address)
+                is_from_a_model = cause or evidence.is_from_exposed_output(address)
                 if is_from_a_model and not evidence.has_seen(address):
-                    return _about_address(call, taint)
-        is_models_choice = chosen is not None and bool(chosen.input_taint.sources)
+                    return _ask_about_address(call, taint)
+        is_models_choice = cause is not None and bool(cause.input_taint.sources)
         if not (
             (is_models_choice or taint.is_exposed) and await can_act_outside(call.tool, bounds)
         ):
@@ -59,8 +59,8 @@ class ExposureRule:
             is_safe = not any(map(evidence.is_from_exposed_output, _checked_values(call)))
         if is_safe:
             return None
-        origins = [f"{name}: {_origin(call, name, evidence)}" for name in call.arguments]
-        return _about_effect(call, taint, origins, _rule_for(call))
+        origins = [f"{name}: {_describe_origin(call, name, evidence)}" for name in call.arguments]
+        return _ask_about_effect(call, taint, origins, _suggested_rule(call))
 
     async def _evidence(self, call: ToolCall) -> "Evidence":
         from covey.guard.taint.history import EvidenceReader
@@ -72,25 +72,25 @@ class ExposureRule:
 
 
 def ask_before_step(call: ToolCall, bounds: Bounds) -> Ask | None:
-    """The question about a step with effects, if an exposed model has set its code going."""
+    """The question about a step with effects, if an exposed model caused it."""
     step = frame_of(call.ctx).state
     assert step.parent is not None
     # The work of another framework's agent is one step, which is not that agent's choice.
     is_agents_work = step.parent.action == "agent" and not step.parent.is_user_code
-    chosen = _chosen_by_a_model(step.parent if is_agents_work else step, bounds)
-    if not (call.target.has_effects and chosen and chosen.input_taint.sources):
+    cause = _call_by_model(step.parent if is_agents_work else step, bounds)
+    if not (call.target.has_effects and cause and cause.input_taint.sources):
         return None
-    if not any(e.action == "agent" and e.first_seq >= chosen.first_seq for e in step.lineage()):
+    if not any(e.action == "agent" and e.first_seq >= cause.first_seq for e in step.lineage()):
         return None  # The model called no agent, so this is the step of a hook.
-    if chosen.action == "agent":
-        rule = f"handoff({chosen.name})"
+    if cause.action == "agent":
+        rule = f"handoff({cause.name})"
     else:
-        rule = f"delegate({chosen.input['agent']})" if chosen.name == "delegate" else chosen.name
-    return _about_effect(call, chosen.input_taint, [], rule)
+        rule = f"delegate({cause.input['agent']})" if cause.name == "delegate" else cause.name
+    return _ask_about_effect(call, cause.input_taint, [], rule)
 
 
 async def can_act_outside(tool: Tool, bounds: Bounds) -> bool:
-    """Files, confined commands and shared state only carry a taint on. So does opening a page."""
+    """Files, confined commands and shared state only pass a taint on. So does opening a page."""
     if tool.sandboxed:
         if bounds.sandbox.settings.network:
             return True
@@ -100,7 +100,7 @@ async def can_act_outside(tool: Tool, bounds: Bounds) -> bool:
     return (tool.has_effects or bool(tool.targets)) and not only_passes_taint_on
 
 
-def _chosen_by_a_model(step: StepState, bounds: Bounds) -> StepState | None:
+def _call_by_model(step: StepState, bounds: Bounds) -> StepState | None:
     """The call by which a model caused this step, which may be the step itself.
 
     None if only code led here, or if a call on the way was checked already or has an `allow` rule.
@@ -176,7 +176,7 @@ def _addresses(argument: Json) -> Iterator[str]:
     return (found for text in texts_in(argument, keys=True) for found in addresses_in(text))
 
 
-def _origin(call: ToolCall, name: str, evidence: "Evidence") -> str:
+def _describe_origin(call: ToolCall, name: str, evidence: "Evidence") -> str:
     """Where an argument came from, for a person to read. The worst of its parts comes first."""
     value = call.arguments[name]
     origins = [*map(evidence.origin_of, values_in(value))]
@@ -192,7 +192,7 @@ def _origin(call: ToolCall, name: str, evidence: "Evidence") -> str:
     return f"written by {call.agent}"
 
 
-def _rule_for(call: ToolCall) -> str:
+def _suggested_rule(call: ToolCall) -> str:
     """The `allow` rule to suggest. For a single command, the rule names only its program."""
     commands = call.tool.subject == "command" and plain_commands(call.arguments["command"])
     if commands and len(commands) == 1:
@@ -200,22 +200,25 @@ def _rule_for(call: ToolCall) -> str:
     return call.name
 
 
-def _about_effect(call: ToolCall, taint: Taint, origins: list[str], rule: str) -> Ask:
-    lines = [f"Let {call.agent} call {call.name}? {_has_read(taint)}", *(f"  {e}" for e in origins)]
+def _ask_about_effect(call: ToolCall, taint: Taint, origins: list[str], rule: str) -> Ask:
+    lines = [
+        f"Let {call.agent} call {call.name}? {_describe_sources(taint)}",
+        *(f"  {e}" for e in origins),
+    ]
     return _ask(EXPOSED, lines, rule, taint)
 
 
-def _about_address(call: ToolCall, taint: Taint) -> Ask:
+def _ask_about_address(call: ToolCall, taint: Taint) -> Ask:
     is_builtin = call.tool.subject == "url"
     rule = f"{call.name}({Site.of(call.arguments['url']).host})" if is_builtin else call.name
     reason = "It has read private data, and has composed this address, which could carry some."
     lines = [f"Let {call.agent} call {call.name}? {reason}"]
     if taint.sources:
-        lines.append(_has_read(taint))
+        lines.append(_describe_sources(taint))
     return _ask(COMPOSED, lines, rule, taint)
 
 
-def _has_read(taint: Taint) -> str:
+def _describe_sources(taint: Taint) -> str:
     return f"It acts on untrusted text from {', '.join(map(str, taint.sources))}."
 
 

@@ -9,7 +9,7 @@ from covey.execution.context import frame_of
 from covey.execution.protocols import traits_of
 from covey.guard.bounds import Bounds
 from covey.guard.rules import Rule
-from covey.guard.subjects import subject_of
+from covey.guard.subjects import match_rules
 from covey.guard.taint.files import FileTaints
 from covey.guard.taint.values import fields_of
 from covey.types.addresses import is_web_address
@@ -72,7 +72,7 @@ class Sources:
         frame = frame_of(call.ctx)
         try:
             result = await proceed(call)
-        except Exception as error:  # A server's words may be in the error.
+        except Exception as error:  # The error may quote an untrusted server.
             if not (frame.refusal or getattr(error, "kind", "") == "arguments"):
                 await self._taint(call, None)
             raise
@@ -90,14 +90,14 @@ class Sources:
         if tool.subject == "agent":  # The agent's own step has been tainted.
             return
         with suppress(CoveyError):  # Then every rule on the tool applies.
-            rules = [*subject_of(call, rules, bounds.workspace).rules]
+            rules = [*match_rules(call, rules, bounds.workspace).rules]
         if tool.sandboxed and _is_untrusted(rules, default=True):
             await self._files.taint_command_output(call, bounds)
         has_network = tool.sandboxed and bounds.sandbox.settings.network
         if not _is_untrusted(rules, default=bool(tool.untrusted) or has_network):
             return
         declared = () if rules or isinstance(tool.untrusted, bool) else tuple(tool.untrusted)
-        # A result that lacks the fields counts whole, so that a misspelt name opens nothing.
+        # A result that lacks the fields counts whole, so that a misspelt name trusts nothing.
         fields = declared if [*fields_of(result, declared)] else ()
         untrusted = [*fields_of(result, fields)] if fields else result
         if result is None or not declared or any(texts_in(untrusted, keys=True)):

@@ -48,8 +48,8 @@ def mute_libraries() -> None:
     sdk = [name for name in list(logging.root.manager.loggerDict) if name.startswith("mcp.")]
     # "client" is the name that the SDK's session logs under.
     for name in (*sdk, "client", "httpx2", *(f"httpcore2.{each}" for each in _HTTP_LOGGERS)):
-        logging.getLogger(name).addFilter(_is_not_ours)
+        logging.getLogger(name).addFilter(_is_outside_attempt)
 
 
-def _is_not_ours(_: logging.LogRecord) -> bool:
+def _is_outside_attempt(_: logging.LogRecord) -> bool:
     return current.get() is None

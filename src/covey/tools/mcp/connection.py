@@ -73,23 +73,23 @@ class Connection:
         self._secrets = secrets
         self._timeout = max(settings.timeout or 0, START_SECONDS)
         self._transport = (
-            Stdio(settings, folder, secrets, self._retire)
+            Stdio(settings, folder, secrets, self._close_when_idle)
             if settings.command
-            else Remote(name, settings, secrets, self._retire, self._close)
+            else Remote(name, settings, secrets, self._close_when_idle, self._close)
         )
         self._client: Client | None = None
         self._failure = Fault("was closed before it had started")
         self._has_resources = False
-        self._callers = 0
+        self._active_requests = 0
         self._askers: list[tuple[Ask, contextvars.Context]] = []
-        self._settled = asyncio.Event()
+        self._start_finished = asyncio.Event()
         self._closing = asyncio.Event()
         self._scope = anyio.CancelScope()
         # An empty context, or the task would keep the first caller's context variables alive.
         self._task = asyncio.create_task(
             self._run(), name=f"mcp:{name}", context=contextvars.Context()
         )
-        self._task.add_done_callback(lambda _: self._settled.set())
+        self._task.add_done_callback(lambda _: self._start_finished.set())
         self._task.add_done_callback(lambda _: on_closed(self))
 
     async def list_tools(self) -> list[Tool]:
@@ -234,9 +234,9 @@ class Connection:
         self, send: Callable[[Client], Awaitable[T]], *, has_effects: bool, begun: bool = False
     ) -> T:
         """`begun` says that the server has accepted an earlier round of the same call."""
-        self._callers += 1
+        self._active_requests += 1
         try:
-            await self._settled.wait()
+            await self._start_finished.wait()
             if self._client is None:
                 fault = replace(self._failure, in_doubt=begun)
             else:
@@ -254,9 +254,9 @@ class Connection:
                 raise ToolError(str(doubt), kind="unknown_outcome")
             raise self._error(fault)
         finally:
-            self._callers -= 1
+            self._active_requests -= 1
             if not self.usable:
-                self._retire()
+                self._close_when_idle()
 
     async def _run(self) -> None:
         logger.debug("connecting to MCP server %s", self._name)
@@ -278,7 +278,7 @@ class Connection:
                     async with client:
                         self._scope.deadline = float("inf")
                         self._client = client
-                        self._settled.set()
+                        self._start_finished.set()
                         await self._closing.wait()
                 if not self._closing.is_set():
                     self._failure = Fault(f"did not start within {self._timeout:g} s")
@@ -289,9 +289,9 @@ class Connection:
                 self.usable, self._client = False, None
                 logger.debug("closed MCP server %s", self._name)
 
-    def _retire(self) -> None:
+    def _close_when_idle(self) -> None:
         self.usable = False
-        if not self._callers:
+        if not self._active_requests:
             self._close()
 
     def _close(self) -> None:

@@ -13,7 +13,7 @@ _CREDENTIAL = re.compile(
     r"|(^|[^a-z])(auth|pass|pwd|pat)$",
     re.IGNORECASE,
 )
-_POINTER = re.compile(r"[-_](file|path|dir|url|uri|endpoint)$|^pwd$", re.IGNORECASE)
+_NAMES_A_LOCATION = re.compile(r"[-_](file|path|dir|url|uri|endpoint)$|^pwd$", re.IGNORECASE)
 # Hiding these values would blank ordinary words, such as application/json, in every result.
 _HARMLESS = re.compile(
     r"accept(-.*)?|content-.*|user-agent|cache-control|connection|host|origin"
@@ -55,7 +55,7 @@ def _by_name(settings: McpServerSettings, env: Mapping[str, str]) -> Iterator[st
 
 
 def _is_credential(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name)) and not _POINTER.search(name)
+    return bool(_CREDENTIAL.search(name)) and not _NAMES_A_LOCATION.search(name)
 
 
 def _in_userinfo(text: str) -> Iterator[str]:

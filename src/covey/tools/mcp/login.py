@@ -1,4 +1,4 @@
-"""A person's login to a server, and its end. Check the SDK's version before importing this."""
+"""Logs a person in to a server, and out. Check the SDK's version before importing this."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence

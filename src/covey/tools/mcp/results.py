@@ -42,7 +42,7 @@ def value_of(result: "CallToolResult") -> Json:
     if isinstance(structured, dict) and structured.keys() == {"result"}:
         # The SDK wraps a value that is no object, and gives the bare value as the text. If the
         # text is the whole object too, the key is the tool's own.
-        return structured if _spells(text, structured) else structured["result"]
+        return structured if _represents(text, structured) else structured["result"]
     return structured
 
 
@@ -70,14 +70,14 @@ def raw(result: "CallToolResult | ReadResourceResult") -> Json:
 
 
 def reason_of(error: "CallToolResult") -> str:
-    said = [*map(_text, _beyond_structure(error))]
+    lines = [*map(_text, _additional_blocks(error))]
     if error.structured_content:
-        said.append(as_text(value_of(error)))
-    return "\n".join(said) or "no reason given"
+        lines.append(as_text(value_of(error)))
+    return "\n".join(lines) or "no reason given"
 
 
 def value_for_model(result: "CallToolResult") -> object:
-    parts = [part for block in _beyond_structure(result) for part in _for_model(block)]
+    parts = [part for block in _additional_blocks(result) for part in _for_model(block)]
     if result.structured_content is None:
         return _joined(parts)
     return _joined([*parts, as_text(value_of(result))]) if parts else value_of(result)
@@ -89,22 +89,22 @@ def contents_for_model(result: "ReadResourceResult") -> object:
     return _joined(part for each in result.contents for part in _labelled(each))
 
 
-def _beyond_structure(result: "CallToolResult") -> "list[ContentBlock]":
+def _additional_blocks(result: "CallToolResult") -> "list[ContentBlock]":
     """The blocks, without the text that servers add only to repeat the structured content."""
     if (structured := result.structured_content) is None:
         return result.content
     value = value_of(result)
     texts = [block.text for block in result.content if block.type == "text"]
-    if isinstance(value, list) and len(value) == len(texts) and all(map(_spells, texts, value)):
+    if isinstance(value, list) and len(value) == len(texts) and all(map(_represents, texts, value)):
         return [block for block in result.content if block.type != "text"]  # One for each item.
     return [
         block
         for block in result.content
-        if not (block.type == "text" and _spells(block.text, structured, value))
+        if not (block.type == "text" and _represents(block.text, structured, value))
     ]
 
 
-def _spells(text: str, *values: Json) -> bool:
+def _represents(text: str, *values: Json) -> bool:
     """Whether `text` is one of the values, as it is or as JSON."""
     with contextlib.suppress(ValueError):
         return text in values or decode(text) in values

@@ -48,7 +48,7 @@ class McpServers:
         self._latest: dict[str, Connection] = {}
         self._open: set[Connection] = set()
         for each in self._settings.values():
-            self._learn_secrets(each)
+            self._register_secrets(each)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -161,11 +161,11 @@ class McpServers:
                 f'MCP server "{server}" needs {" and ".join(unset)}, which is not set. '
                 "Set it in the environment or in the project's .env file."
             )
-        self._learn_secrets(settings)
+        self._register_secrets(settings)
         require_sdk(f'MCP server "{server}"')
         return settings.expanded(self._env)
 
-    def _learn_secrets(self, settings: McpServerSettings) -> None:
+    def _register_secrets(self, settings: McpServerSettings) -> None:
         for secret in secrets_in(settings, self._env):
             self._secrets.add(secret)
 

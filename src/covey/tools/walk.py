@@ -24,7 +24,7 @@ WITHHELD = "that the policy restricts"
 
 
 @dataclass(frozen=True, slots=True)
-class _IgnoreRule:
+class _Ignore:
     """One line of a `.gitignore` file."""
 
     base: str
@@ -90,9 +90,7 @@ class Walk:
                 ignores = [*ignores, *self._ignores_in(place.relative)]
             try:
                 below = [
-                    each
-                    for each in self.entries(place)
-                    if self._should_visit(place, *each, ignores)
+                    each for each in self.entries(place) if self._visits(place, *each, ignores)
                 ]
             except OSError:
                 self.skipped[UNREADABLE] += 1
@@ -109,9 +107,7 @@ class Walk:
         self.skipped[WITHHELD] += withheld
         return not withheld
 
-    def _should_visit(
-        self, parent: Place, place: Place, is_folder: bool, ignores: list[_IgnoreRule]
-    ) -> bool:
+    def _visits(self, parent: Place, place: Place, is_folder: bool, ignores: list[_Ignore]) -> bool:
         name = place.written.rpartition("/")[2]
         relative = _join(parent.relative, name)
         # A link to a folder could loop, and what it leads to is found under its real name.
@@ -121,9 +117,9 @@ class Walk:
         self.skipped[IGNORED] += ignored
         return not ignored
 
-    def _inherited_ignores(self, place: Place) -> list[_IgnoreRule]:
+    def _inherited_ignores(self, place: Place) -> list[_Ignore]:
         """The `.gitignore` lines of parent folders, or none if the start itself is ignored."""
-        ignores: list[_IgnoreRule] = []
+        ignores: list[_Ignore] = []
         start = PurePosixPath(place.relative)
         for folder in reversed([start, *start.parents][:-1]):
             ignores += self._ignores_in(str(folder.parent))
@@ -131,7 +127,7 @@ class Walk:
                 return []
         return ignores
 
-    def _ignores_in(self, folder: str) -> list[_IgnoreRule]:
+    def _ignores_in(self, folder: str) -> list[_Ignore]:
         name = f"./{folder}/.gitignore"
         if not os.path.lexists(self._workspace.root / name):
             return []
@@ -144,17 +140,15 @@ class Walk:
             return []
 
 
-def _parse(line: str, folder: str) -> _IgnoreRule:
+def _parse(line: str, folder: str) -> _Ignore:
     pattern = line.removeprefix("!").rstrip("/").replace("{", r"\{")
     pattern = pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"
     if pattern.endswith("/**"):  # To git this is what the folder holds, without the folder.
         pattern += "/*"
-    return _IgnoreRule(
-        _join(folder, ""), wildcard(pattern), line.startswith("!"), line.endswith("/")
-    )
+    return _Ignore(_join(folder, ""), wildcard(pattern), line.startswith("!"), line.endswith("/"))
 
 
-def _is_ignored(relative: str, is_folder: bool, ignores: list[_IgnoreRule]) -> bool:
+def _is_ignored(relative: str, is_folder: bool, ignores: list[_Ignore]) -> bool:
     for line in reversed(ignores):
         if (is_folder or not line.folders_only) and line.matches(relative[len(line.base) :]):
             return not line.negated

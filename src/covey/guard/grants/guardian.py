@@ -244,13 +244,10 @@ async def _rate_justification(ctx: Context, judge: str, asked: Json) -> float:
 
 
 def _score_in(result: Json) -> float | None:
-    try:
-        value = (
-            decode(result.strip().strip("`").removeprefix("json"))
-            if isinstance(result, str)
-            else result
-        )
-    except ValueError:
-        return None
-    score: Json = value.get("score") if isinstance(value, dict) else value
+    if isinstance(result, str):
+        try:
+            result = decode(result.strip().strip("`").removeprefix("json"))
+        except ValueError:
+            return None
+    score: Json = result.get("score") if isinstance(result, dict) else result
     return float(score) if type(score) in (int, float) and 0 <= score <= 1 else None

@@ -63,9 +63,8 @@ class HookRunner:
 
         result = await approval(call, execute)
         if (trial := frame.run.state.terms.trial) and trial.is_protected:
-            return _final_result(
-                call, result, before, []
-            )  # No effect has run for the hooks to act on.
+            # No effect has run for the hooks to act on.
+            return _final_result(call, result, before, [])
         frame.run.effects += 1  # An interruption waits for the hooks, as for the call itself.
         try:
             after = await self._run("PostToolUse", call, result)
@@ -101,11 +100,8 @@ class HookRunner:
         # A script can do all that a command can, so it must not get past the hooks on commands.
         is_script = call.name == "code_exec" and call.tool.sandboxed
         any_name = [*names, "Bash", "shell"] if is_script else names
-        matching = (
-            h
-            for h in hooks
-            if h.event == event and h.matches(any_name) and _condition_matches(h, call)
-        )
+        named = (hook for hook in hooks if hook.event == event and hook.matches(any_name))
+        matching = (hook for hook in named if _condition_matches(hook, call))
         if not (chosen := list(dict.fromkeys(matching))):
             return []
         ctx, workspace = call.ctx, workspace_of(call.ctx)

@@ -68,10 +68,7 @@ def scan_workspace(workspace: Workspace, *, modules: bool, before: Scan | None =
             _add_real_path(found.hidden, root / relative, root)
         nested += [relative] * (not is_folder and relative.endswith(NESTED_NAMES))
         if not is_read_only and (
-            (
-                _configures_git(relative, is_folder)
-                and not _is_allowed_by_name(workspace, root / relative)
-            )
+            (_configures_git(relative, is_folder) and not _is_allowed(workspace, root / relative))
             or any(rule.matches_path(relative) for rule in unwritable)
         ):
             is_read_only = True
@@ -112,7 +109,7 @@ def own_paths(workspace: Workspace, *, modules: bool) -> list[Path]:
         if workspace.own_depth(".") is not None:
             paths.append(root)
     inside = (path for path in dict.fromkeys(paths) if path.is_relative_to(root))
-    return [path for path in inside if not _is_allowed_by_name(workspace, path)]
+    return [path for path in inside if not _is_allowed(workspace, path)]
 
 
 def linked_paths(workspace: Workspace) -> list[Path]:
@@ -136,7 +133,7 @@ def _instructions(
     # Not the imports of a file that the command made, which could name any file to quarantine it.
     found.imports = before.imports if before else workspace.instruction_paths(nested)
     paths = {*filter(os.path.isfile, found.imports), *(project / name for name in nested)}
-    return {p for p in paths if p.is_relative_to(root) and not _is_allowed_by_name(workspace, p)}
+    return {p for p in paths if p.is_relative_to(root) and not _is_allowed(workspace, p)}
 
 
 def _configures_git(relative: str, is_folder: bool) -> bool:
@@ -161,7 +158,8 @@ def _git_settings_in(folder: Path, root: Path, *, force: bool) -> Iterator[Path]
                 pending.append(name)
 
 
-def _is_allowed_by_name(workspace: Workspace, path: Path) -> bool:
+def _is_allowed(workspace: Workspace, path: Path) -> bool:
+    """Whether an allow rule spells out this protected path, and so lifts its protection."""
     relative = path.relative_to(workspace.root).as_posix()
     depth = workspace.own_depth(relative)
     place = Place(path, relative, relative)

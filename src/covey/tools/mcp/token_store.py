@@ -22,7 +22,7 @@ class TokenStore:
         # A key would have to lie beside the file, so it would protect nothing.
         self._disk = FileOAuthStore(self._folder, encryption_key=None)
         self._memory = InMemoryOAuthStore()
-        self._last_registered: str | None = None
+        self._registered: str | None = None
 
     async def get(self, key: StoreKey, /) -> str | None:
         store = self._store_for(key)
@@ -43,13 +43,9 @@ class TokenStore:
         return self._memory if key.kind == "grant_tokens" else self._disk
 
     def _register_secrets(self, key: StoreKey, value: str | None) -> None:
-        if (
-            value is None
-            or value == self._last_registered
-            or key.kind not in ("tokens", "grant_tokens")
-        ):
+        if value is None or value == self._registered or key.kind not in ("tokens", "grant_tokens"):
             return
-        self._last_registered = value
+        self._registered = value
         with contextlib.suppress(ValidationError):  # The SDK ignores such a value too.
             if tokens := StoredTokens.model_validate_json(value).tokens:
                 client_secret = tokens.client.client_secret if tokens.client else None

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from types import SimpleNamespace
@@ -26,7 +26,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from covey.execution.context import Context
 from covey.execution.threads import invoke, resolved
 from covey.execution.tool import Arguments, OnInterrupt, Tool
-from covey.types.errors import ConfigError, ToolError
+from covey.types.errors import ConfigError, ToolError, unknown
 from covey.types.outcome import Risk
 from covey.types.typed import exact_form, holds_instances, require_finite, validated
 from covey.types.values import Json
@@ -85,13 +85,13 @@ class FunctionTool(Tool):
 
     @cached_property
     def no_effect_before_waits(self) -> bool:
-        return self._has_yet_to_act(at_any_await=False)
+        return self._waits_first(at_any_await=False)
 
     @cached_property
     def no_effect_before_any_await(self) -> bool:
-        return self._has_yet_to_act(at_any_await=True)
+        return self._waits_first(at_any_await=True)
 
-    def _has_yet_to_act(self, *, at_any_await: bool) -> bool:
+    def _waits_first(self, *, at_any_await: bool) -> bool:
         from covey.tools.waits_first import waits_first
 
         parameters = signature_of(self.function, f'tool "{self.name}"').parameters.values()
@@ -116,9 +116,9 @@ def tool(
 
     A tool is assumed to have effects unless it is `read_only`.
     """
-    if unknown := options.keys() - ToolOptions.__optional_keys__:
+    if unexpected := options.keys() - ToolOptions.__optional_keys__:
         known = ", ".join(sorted(ToolOptions.__optional_keys__))
-        raise ConfigError(f"@covey.tool takes no {min(unknown)}=. It takes: {known}.")
+        raise ConfigError(f"@covey.tool takes no {min(unexpected)}=. It takes: {known}.")
     if function is None:
         return partial(function_tool, **options)
     return function_tool(function, **options)
@@ -140,9 +140,9 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
         call = partial(function, **signature.bind(arguments, ctx))
         return call() if is_async else invoke(call, name=ctx.key, gives_result=True)
 
-    settled: dict[str, Any] = {"description": signature.description} | options | {"name": name}
+    fields: dict[str, Any] = {"description": signature.description} | options | {"name": name}
     if callable(predicate := options.get("approval")):
-        settled["approval"] = signature.predicate(predicate)
+        fields["approval"] = signature.predicate(predicate)
     elif not isinstance(predicate, bool | None):
         raise ConfigError(f'tool "{name}": approval should be True, False or a function')
     return FunctionTool(
@@ -152,8 +152,21 @@ def function_tool(function: Function, **options: Any) -> FunctionTool:
         check=signature.validate,
         serialize=signature.serialize,
         parameters=signature.schema,
-        **settled,
+        **fields,
     )
+
+
+def with_choices(tool: Tool, argument: str, choices: Collection[str], advice: str = "") -> Tool:
+    """A copy of a function's tool that refuses any other value for `argument`."""
+
+    def check(arguments: Arguments) -> None:
+        assert tool.check is not None
+        tool.check(arguments)
+        if argument in arguments and arguments[argument] not in choices:
+            problem = unknown(argument, arguments[argument], choices)
+            raise ToolError(f"{problem} {advice}" if advice else problem, kind="arguments")
+
+    return replace(tool, check=check)
 
 
 def is_context(parameter: inspect.Parameter) -> bool:
@@ -244,7 +257,7 @@ class _Signature:
                 for number, each in enumerate(visible)
             }
             self._model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema: Json = self._model.model_json_schema(schema_generator=_ForModels)
+            self.schema: Json = self._model.model_json_schema(schema_generator=_SchemaGenerator)
         except PydanticUserError as error:
             raise ConfigError(
                 f"{self._what}: a parameter's type has no JSON Schema "
@@ -337,7 +350,7 @@ class _Signature:
         return asks
 
 
-class _ForModels(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: object) -> bool:

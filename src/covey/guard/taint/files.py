@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -29,8 +29,8 @@ from covey.types.values import Json
 # File systems round the time of a change down, by up to this much.
 TIME_RESOLUTION_SECONDS = 2
 
-# Never tainted. A branch's file covers a commit, and even `git status` rewrites the index.
-_NO_TEXT_OF_THEIR_OWN = ("/.covey", "/.git/objects", "/.git/index")
+# The taint of a branch's file covers its commits, and even `git status` rewrites the index.
+_NEVER_TAINTED = ("/.covey", "/.git/objects", "/.git/index")
 
 _Listing = dict[str, tuple[int, int, int]]
 """By relative path: the inode, and for a file also its size and the time of its last change."""
@@ -99,18 +99,16 @@ class FileTaints:
     ) -> None:
         """The step shows these files. `places` says of each whether it is untrusted by default."""
         rules = [each for each in bounds.source_rules if each.covers("read") or each.covers(tool)]
-        unruled: list[Place] = []
+        unruled: list[Path] = []
         for place, is_untrusted in places.items():
             rule = next(filter(place.is_under, rules), None)
             if rule.restricts if rule else is_untrusted:
                 frame.read_source(tool, place.relative)
             elif tool in ("read", SEARCH_KNOWLEDGE):  # For `covey trace`.
                 frame.emit(Tainted(taint=CLEAN, subject=place.relative))
-            unruled += [place] * (rule is None)
-        paths = (bounds.workspace.original_of(place.path) for place in unruled)
-        names = {
-            stored_name(each, self._project) for path in paths for each in (path, *path.parents)
-        }
+            if rule is None:
+                unruled.append(bounds.workspace.original_of(place.path))
+        names = stored_names(unruled, self._project)
         stored = await self._read(frame, partial(taints.of_files, names=[*names])) if names else []
         frame.read_stored(stored)
 
@@ -165,7 +163,7 @@ class FileTaints:
 
 
 def add_again(db: Db, removed: Json) -> None:
-    """`removed` is a note of the name `TAINTS_REMOVED`."""
+    """Restore the taints that a write removed. `removed` is its `TAINTS_REMOVED` note."""
     for each in removed["stored"]:
         taints.add_files(db, [removed["name"]], adapter(StoredTaint).validate_python(each))
 
@@ -173,6 +171,11 @@ def add_again(db: Db, removed: Json) -> None:
 def stored_name(path: Path, project: Path) -> str:
     """Relative if the file is in the project, so that the project can be moved."""
     return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
+
+
+def stored_names(paths: Iterable[Path], project: Path) -> set[str]:
+    """The names of the paths and of the folders above them, whose taints the paths share."""
+    return {stored_name(each, project) for path in paths for each in (path, *path.parents)}
 
 
 def _places_shown(call: ToolCall, result: Json, workspace: Workspace) -> list[Place]:
@@ -183,11 +186,12 @@ def _places_shown(call: ToolCall, result: Json, workspace: Workspace) -> list[Pl
     places = []
     for path in dict.fromkeys(name for line in lines for name in _paths_in(line, call.name)):
         with suppress(CoveyError):
-            place = workspace.locate(path)
-            places += [place] * os.path.lexists(place.path)
+            if os.path.lexists((place := workspace.locate(path)).path):
+                places.append(place)
     with suppress(CoveyError):
         place = workspace.locate(start)
-        places += [place] * (call.name == "read" or place.relative != ".")
+        if call.name == "read" or place.relative != ".":
+            places.append(place)
     return places
 
 
@@ -206,7 +210,7 @@ def _listing(root: Path) -> _Listing:
             for entry in entries:
                 with suppress(OSError):
                     facts, name = entry.stat(follow_symlinks=False), f"{folder}{entry.name}"
-                    if f"/{name}".endswith(_NO_TEXT_OF_THEIR_OWN):
+                    if f"/{name}".endswith(_NEVER_TAINTED):
                         continue
                     if not entry.is_dir(follow_symlinks=False):
                         found[name] = facts.st_ino, facts.st_size, facts.st_ctime_ns

@@ -49,6 +49,16 @@ async def test_consensus_needs_all_to_be_equal(desk):
     assert split.result == {"item-1": 1, "item-2": 1, "item-3": 2}
 
 
+async def test_a_vote_is_recorded_as_a_decision(desk):
+    desk.flow(f"{ITEMS}, fan_in: vote", echo=echo)
+
+    outcome = await desk.run(input=["x", "y", "y"])
+
+    assert await desk.decisions(outcome) == [
+        {"about": "fan-in", "rule": "vote", "outcome": "item-2", "values": {"votes": 2, "of": 3}}
+    ]
+
+
 async def test_a_reducer_gets_every_end_in_order(desk):
     source = "def ends(all): return [[e.tag, e.result, e.error and e.error.message] for e in all]"
     write_files(desk.folder, {"my_reducers.py": source})

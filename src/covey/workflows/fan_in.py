@@ -200,7 +200,7 @@ def _choose(flow: Flow, strategy: str, results: Mapping[str, Json]) -> Json:
     agreed = strategy != "consensus" or len(counts) == 1
     values = {"votes": votes, "of": len(results)}
     outcome = tag if agreed else None
-    flow.decided({"about": "run_parts-in", "rule": strategy, "outcome": outcome, "values": values})
+    flow.decided({"about": "fan-in", "rule": strategy, "outcome": outcome, "values": values})
     if not agreed:
         other = next(tag for tag, ballot in ballots.items() if ballot != best)
         details = [f"{each} gave {clip(as_text(results[each]), 100)}" for each in (tag, other)]

@@ -1,21 +1,16 @@
 """Fallbacks: what replaces a step that fails, or whose result fails validation."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Final, Literal, Self
+from typing import Literal, Self
 
 from covey.execution.protocols import Agent
 from covey.types.errors import CoveyError, Failure, Rejected, StepError
 from covey.types.task import Task
 from covey.types.values import Json, as_text, clip
+from covey.workflows.flow import SKIPPED, Flow, review_data
 from covey.workflows.spec import MANUAL_REVIEW
 from covey.workflows.step import name_of
-
-if TYPE_CHECKING:
-    from covey.workflows.flow import Flow
-
-SKIPPED: Final[Any] = object()
-"""Marks a step that has no result. `None` cannot do that, since it is a valid result."""
 
 _TIMEOUTS = ("timeout", "call_timeout", "expired")
 _ORCHESTRATION_KINDS = ("config", "depth", "condition", "no_route", "consensus")
@@ -62,7 +57,7 @@ def validation_failure(result: Json, threshold: float) -> Failure | None:
     return None
 
 
-async def recover(flow: "Flow", failure: StepFailure, task: Task) -> Json:
+async def recover(flow: Flow, failure: StepFailure, task: Task) -> Json:
     """Apply the workflow's fallback, and return the value to use as the step's result.
 
     Call this outside `except`. Otherwise a substitute's failure would be chained to the original
@@ -82,7 +77,7 @@ async def recover(flow: "Flow", failure: StepFailure, task: Task) -> Json:
 
 
 async def escalate(
-    flow: "Flow", failure: StepFailure, task: Task, levels: Sequence[Agent | str]
+    flow: Flow, failure: StepFailure, task: Task, levels: Sequence[Agent | str]
 ) -> Json:
     """Try each of `levels` until one gives a valid result. Otherwise raise the last failure."""
     for level in levels:
@@ -101,20 +96,8 @@ async def escalate(
     raise failure.error
 
 
-async def review(flow: "Flow", name: str, task: Task) -> Json:
-    """`manual_review` as a step. Its result is the person's data, or else their approval."""
-    answer = await flow.ctx.approve(
-        f"Review this case of {flow.ctx.agent}.",
-        data=review_data(task, task.context),
-        name=name,
-        needs_person=True,
-    )
-    approval = {"approved": True, "by": answer.by, "note": answer.note}
-    return approval if answer.data is None else answer.data
-
-
 async def _call_substitute(
-    agent: Agent | str, action: str, flow: "Flow", failure: StepFailure, task: Task
+    agent: Agent | str, action: str, flow: Flow, failure: StepFailure, task: Task
 ) -> Json:
     name, reason = f"{failure.step}.{name_of(agent)}{failure.suffix}", str(failure.error)
     if not flow.is_person(agent):
@@ -131,9 +114,3 @@ async def _call_substitute(
     if answer.data is not None:
         return answer.data
     return await failure.proceed() if failure.proceed else failure.result
-
-
-def review_data(task: Task, results: Mapping[str, Json]) -> Json:
-    """The task and the results so far, as shown to the person who reviews or approves."""
-    data = {"prompt": task.prompt, "input": task.input, "results": dict(results)}
-    return {key: value for key, value in data.items() if value not in (None, "", {})}

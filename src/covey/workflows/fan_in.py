@@ -15,8 +15,8 @@ from covey.execution.frame import Frame
 from covey.types.errors import CoveyError, Failure, Rejected, StepError, unknown
 from covey.types.values import Json, as_text, clip, digest
 from covey.workflows.expression import Expression
-from covey.workflows.fallbacks import SKIPPED
-from covey.workflows.flow import Body, Flow
+from covey.workflows.flow import SKIPPED, Body, Flow
+from covey.workflows.running import run_step
 from covey.workflows.spec import paths_read
 from covey.workflows.step import Step
 
@@ -51,7 +51,7 @@ Strategy = Annotated[Any, PlainValidator(_validate_strategy, json_schema_input_t
 def part(step: Step, tag: str | None = None, **extras: Json) -> Body:
     async def execute(flow: Flow) -> Json:
         flow.extras = {**flow.extras, **extras}
-        return await flow.step(step, tag)
+        return await run_step(flow, step, tag)
 
     return execute
 
@@ -76,7 +76,9 @@ async def run_parts(
 ) -> Json:
     """Run `parts` in isolation from one another. `flow` adopts the results that are used."""
     race = strategy == "first_success"
-    runner = _PartRunner(flow, parts, concurrency or len(parts), race, continue_on_error or race)
+    runner = _PartRunner(
+        flow, parts, concurrency or len(parts), race=race, tolerant=continue_on_error or race
+    )
     try:
         results, errors = await runner.run()
     except BaseException:
@@ -102,7 +104,7 @@ async def run_parts(
 
 
 def _last_step_so_far(frame: Frame) -> str:
-    """Without the steps that only an earlier execution has reached, which may be parts."""
+    """Ignores the steps that only an earlier execution has reached, since they may be parts."""
     steps = frame.state.children.items()
     ended = {name: step.last_seq for name, step in steps if name not in frame.unreached}
     return max(ended, key=ended.__getitem__, default="")
@@ -111,9 +113,11 @@ def _last_step_so_far(frame: Frame) -> str:
 class _PartRunner:
     """After a failure that is not tolerated, running parts finish and no new part starts."""
 
-    def __init__(self, flow: Flow, parts: Parts, size: int, race: bool, tolerant: bool) -> None:
+    def __init__(
+        self, flow: Flow, parts: Parts, concurrency: int, *, race: bool, tolerant: bool
+    ) -> None:
         self._flow, self._parts = flow, parts
-        self._size, self._race, self._tolerant = size, race, tolerant
+        self._concurrency, self._race, self._tolerant = concurrency, race, tolerant
         self._split_after = _last_step_so_far(flow.frame)
         self._started: dict[str, Flow] = {}
         self._results: dict[str, Json] = {}
@@ -128,9 +132,9 @@ class _PartRunner:
         # Timing decides how many parts start before a failure, so that number is recorded.
         stop = f"stopped-{digest([tags, frame.state.reopenings], 4)}"
         started = notes.get(stop, 0)
-        await self._run_all(tags[:started], stops=False)
+        await self._run_all(tags[:started], stop_on_error=False)
         if not self._errors:
-            await self._run_all(tags[started:], stops=not self._tolerant)
+            await self._run_all(tags[started:], stop_on_error=not self._tolerant)
 
         results = {tag: self._results[tag] for tag in tags if tag in self._results}
         errors = {tag: self._errors[tag] for tag in tags if tag in self._errors}
@@ -144,8 +148,8 @@ class _PartRunner:
         for tag in filter(self._started.__contains__, tags):
             self._flow.own |= self._started[tag].own
 
-    async def _run_all(self, tags: Sequence[str], *, stops: bool) -> None:
-        queue = iter(tags[self._size :])
+    async def _run_all(self, tags: Sequence[str], *, stop_on_error: bool) -> None:
+        queue = iter(tags[self._concurrency :])
 
         async def worker(tag: str | None) -> None:
             while tag is not None:
@@ -154,11 +158,11 @@ class _PartRunner:
                     for loser in workers:
                         if loser is not asyncio.current_task():
                             loser.cancel()
-                stopped = self._is_won() or (stops and self._errors)
+                stopped = self._is_won() or (stop_on_error and self._errors)
                 tag = None if stopped else next(queue, None)
 
         async with asyncio.TaskGroup() as group:
-            workers = [group.create_task(worker(tag)) for tag in tags[: self._size]]
+            workers = [group.create_task(worker(tag)) for tag in tags[: self._concurrency]]
 
     async def _run_part(self, tag: str) -> None:
         flow = self._started[tag] = self._flow.branch()
@@ -199,8 +203,7 @@ def _choose(flow: Flow, strategy: str, results: Mapping[str, Json]) -> Json:
     tag = next(tag for tag, ballot in ballots.items() if ballot == best)
     agreed = strategy != "consensus" or len(counts) == 1
     values = {"votes": votes, "of": len(results)}
-    outcome = tag if agreed else None
-    flow.decided({"about": "fan-in", "rule": strategy, "outcome": outcome, "values": values})
+    flow.record_decision("fan-in", strategy, tag if agreed else None, values)
     if not agreed:
         other = next(tag for tag, ballot in ballots.items() if ballot != best)
         details = [f"{each} gave {clip(as_text(results[each]), 100)}" for each in (tag, other)]

@@ -1,7 +1,8 @@
 """One run of a workflow: its results so far, and which of them each step receives."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from typing import Any, Final
 
 from covey.execution.context import Context, call_target, frame_of
 from covey.execution.frame import ALL_INPUTS, Inputs
@@ -12,20 +13,22 @@ from covey.types.outcome import Detour
 from covey.types.shared import shared_if_large, without_copying
 from covey.types.task import Task
 from covey.types.values import Json, as_text, digest, plain
-from covey.workflows.expression import ConditionError, Expression, render
-from covey.workflows.fallbacks import SKIPPED, StepFailure, recover, review
-from covey.workflows.handoff import hand_over
+from covey.workflows.expression import Expression, render
 from covey.workflows.namespace import Namespace
 from covey.workflows.spec import ALL_RESULTS, MANUAL_REVIEW, TASK_NAMES, Spec, stem
 from covey.workflows.step import Assignment, Step, is_wait
 
 MAX_LISTED_INPUTS = 20
 
+SKIPPED: Final[Any] = object()
+"""Marks a step that has no result. `None` cannot do that, since it is a valid result."""
+
 Body = Callable[["Flow"], Awaitable[Json]]
+"""The work of a group, or of a fan-out's part. Returns its result, or `SKIPPED`."""
 
 
 class Flow:
-    """Methods that run steps return the last result, or `SKIPPED` if there is none."""
+    """`call` and `group` apply no handoff rule or fallback. The functions in `running` do."""
 
     def __init__(self, spec: Spec, task: Task, ctx: Context) -> None:
         self.spec = spec
@@ -47,6 +50,7 @@ class Flow:
         return {**self.earlier, **self.own}
 
     def keep(self, name: str, result: Json) -> Json:
+        """Store a step's result for later steps, and return the result."""
         if result is not SKIPPED:
             self.own[name] = shared_if_large(result)
         else:  # A result from the previous round is now stale.
@@ -70,10 +74,11 @@ class Flow:
 
     def holds(self, condition: Expression, about: str, **extras: Json) -> bool:
         decision = self.namespace(**extras).decide(condition, about)
-        self.decided(decision)
+        self.record_decision(**decision)
         return bool(decision["outcome"])
 
-    def decided(self, decision: Json) -> None:
+    def record_decision(self, about: str, rule: str, outcome: Json, values: Json) -> None:
+        decision = {"about": about, "rule": rule, "outcome": outcome, "values": values}
         self.frame.note(f"decision-{digest(decision)}", decision, "decision")
 
     def detour(self, step: str, action: str, reason: str, to: str | None = None) -> None:
@@ -82,28 +87,12 @@ class Flow:
 
     # Steps.
 
-    async def sequence(self, steps: Iterable[Step]) -> Json:
-        last = SKIPPED
-        for step in steps:
-            if (result := await self.step(step)) is not SKIPPED:
-                last = result
-        return last
-
-    async def step(self, step: Step, name: str | None = None) -> Json:
-        """Run a step under the workflow's rules. `name`, such as a tag, replaces the step's."""
-        name, task = name or step.name, self._received(step)
-        try:
-            task = self.assigned(step, task)
-            return self.keep(name, await hand_over(self, step, name, task))
-        except ConditionError as error:
-            failure = StepFailure.of(name, error)
-        return self.keep(name, await recover(self, failure, task))
-
     async def call(
         self,
         agent: Agent | str,
         name: str,
         task: Task,
+        *,
         timeout: float | None = None,
         undo: str | None = None,
         for_user: bool = False,
@@ -111,7 +100,7 @@ class Flow:
     ) -> Json:
         """Call an agent under the retry policy, and return its result as JSON."""
         if self.is_person(agent):
-            return await review(self, name, task)
+            return await self._manual_review(name, task)
         if is_wait(agent):
             data = await agent.wait(self.ctx, name, task.input)
             return data if agent.key == "wait_for" else SKIPPED
@@ -134,6 +123,17 @@ class Flow:
             retry=None if self._has_same_retry_policy(agent) else self.spec.retry_policy,
         )
         return plain(outcome.result)
+
+    async def _manual_review(self, name: str, task: Task) -> Json:
+        """`manual_review` as a step. Its result is the person's data, or else their approval."""
+        answer = await self.ctx.approve(
+            f"Review this case of {self.ctx.agent}.",
+            data=review_data(task, task.context),
+            name=name,
+            needs_person=True,
+        )
+        approval = {"approved": True, "by": answer.by, "note": answer.note}
+        return approval if answer.data is None else answer.data
 
     def _inputs(self, task: Task) -> Inputs:
         """Which steps' results are in `task`. The step gets only their taints."""
@@ -162,14 +162,15 @@ class Flow:
     def is_person(self, agent: Agent | str) -> bool:
         return agent == MANUAL_REVIEW and agent not in self.frame.run.services.agents
 
-    def assigned(self, assignment: Assignment, task: Task) -> Task:
+    def apply_assignment(self, assignment: Assignment, task: Task) -> Task:
+        """`task` with the assignment's own prompt and input. May raise `ConditionError`."""
         if assignment.prompt is not None:
             task = replace(task, prompt=as_text(render(assignment.prompt, self.namespace())))
         if assignment.input is not None:
             task = replace(task, input=render(assignment.input, self.namespace()))
         return task
 
-    def _received(self, step: Step) -> Task:
+    def task_for(self, step: Step) -> Task:
         """The step's task, with every earlier result, or only what its `receives` lists."""
         spec, task, results = self.spec, self.task, self.results
         if (wanted := spec.receives(step)) is not None:
@@ -182,19 +183,6 @@ class Flow:
         return replace(task, input=self.extras.get("item", task.input), context=results)
 
     # Groups of steps: branches, phases and rounds.
-
-    async def stage(self, name: str, body: Body, assignment: Assignment) -> Json:
-        """Run a group that has a task, a timeout and a result of its own, as a step has."""
-        task = self.task
-        try:
-            task = self.assigned(assignment, task)
-            return self.keep(name, await self.group(name, body, task, assignment.timeout))
-        except (ConditionError, StepError) as error:
-            # A failure of a step inside the group has already been through the fallbacks.
-            if isinstance(error, StepError) and not self.group_timed_out(error):
-                raise
-            failure = StepFailure.of(name, error)
-        return self.keep(name, await recover(self, failure, replace(task, context=self.results)))
 
     async def group(
         self, name: str, body: Body, task: Task, timeout: float | None = None, **extras: Json
@@ -237,3 +225,9 @@ class Flow:
         """Whether a group failed by its own timeout, and did not just pass on a step's error."""
         group = self.frame.run.state.step(error.step or "")
         return group.action == "group" and group.timed_out
+
+
+def review_data(task: Task, results: Mapping[str, Json]) -> Json:
+    """The task and the results so far, as shown to the person who reviews or approves."""
+    data = {"prompt": task.prompt, "input": task.input, "results": dict(results)}
+    return {key: value for key, value in data.items() if value not in (None, "", {})}

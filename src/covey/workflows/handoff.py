@@ -3,19 +3,16 @@
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING
 
 from covey.types.errors import CoveyError, Failure, Rejected, StepError
 from covey.types.task import Task
 from covey.types.values import Json
-from covey.workflows.fallbacks import SKIPPED, StepFailure, recover, validation_failure
+from covey.workflows.fallbacks import StepFailure, recover, validation_failure
+from covey.workflows.flow import SKIPPED, Flow
 from covey.workflows.step import Step, is_wait
 
-if TYPE_CHECKING:
-    from covey.workflows.flow import Flow
 
-
-async def hand_over(flow: "Flow", step: Step, name: str, task: Task) -> Json:
+async def hand_over(flow: Flow, step: Step, name: str, task: Task) -> Json:
     """Run a step, unless a handoff rule skips it or sends it to the fallback."""
     proceed = partial(_call_and_validate, flow, step, name, task)
     for rule_name, rule in flow.spec.handoff_rules.items():
@@ -36,7 +33,7 @@ async def hand_over(flow: "Flow", step: Step, name: str, task: Task) -> Json:
     return await proceed()
 
 
-async def _call_and_validate(flow: "Flow", step: Step, name: str, task: Task) -> Json:
+async def _call_and_validate(flow: Flow, step: Step, name: str, task: Task) -> Json:
     """Call the step's agent. While its result fails validation, call it again with the reason."""
     spec, attempt_task = flow.spec, task
     for round in count(1):
@@ -47,10 +44,10 @@ async def _call_and_validate(flow: "Flow", step: Step, name: str, task: Task) ->
                 step.agent,
                 key,
                 attempt_task,
-                step.timeout,
-                step.undo,
-                spec.answers_with(step),
-                step.isolation,
+                timeout=step.timeout,
+                undo=step.undo,
+                for_user=spec.returns_result_of(step),
+                isolation=step.isolation,
             )
         except Rejected as rejection:
             flow.keep(name, SKIPPED if rejection.partial is None else rejection.partial)
@@ -75,7 +72,7 @@ async def _call_and_validate(flow: "Flow", step: Step, name: str, task: Task) ->
     return await recover(flow, failure, task)
 
 
-def _should_retry(flow: "Flow", name: str, problem: Failure, round: int) -> bool:
+def _should_retry(flow: Flow, name: str, problem: Failure, round: int) -> bool:
     if problem.kind == "low_confidence" and round < flow.spec.max_attempts():
         return True
     if flow.resume_retries and flow.spec.fallback_for(name, "agent_error") == "fail":

@@ -155,7 +155,7 @@ class Spec(Shared):
         """The steps whose result, if they run, is the pattern's."""
         return ()
 
-    def answers_with(self, step: Step) -> bool:
+    def returns_result_of(self, step: Step) -> bool:
         """Whether the workflow is sure to return this step's result."""
         if self.reject_if or self.validates_results():
             return False

@@ -15,8 +15,8 @@ from covey.types.schema import mismatch
 from covey.types.task import Task
 from covey.types.values import Json, as_text
 from covey.workflows.definitions import record_definitions
-from covey.workflows.fallbacks import SKIPPED, StepFailure, recover
-from covey.workflows.flow import Flow
+from covey.workflows.fallbacks import StepFailure, recover
+from covey.workflows.flow import SKIPPED, Flow
 from covey.workflows.spec import Spec
 
 S = TypeVar("S", bound=Spec)
@@ -26,7 +26,8 @@ RESULTS = "results"
 DEFAULTS_NOTE = "input-defaults"
 """The note that says whether a workflow's steps got the defaults of its `input_schema`."""
 _TIMED_GROUP = "in-time"
-_ORCHESTRATION_KINDS = ("condition", "no_route", "consensus")
+# The errors that a pattern raises itself, outside any step.
+_PATTERN_ERROR_KINDS = ("condition", "no_route", "consensus")
 
 
 class Workflow(ABC, Generic[S]):
@@ -55,11 +56,11 @@ class Workflow(ABC, Generic[S]):
         self._has_substitute = spec.fallback.orchestration_error not in ("fail", "skip_agent")
         # A workflow that holds Python objects is not stored, so a resume uses the current code.
         stored = {"name": name, "pattern": self.pattern, **keys} if _is_data(keys) else None
+        # With a substitute, `_with_timeout` applies the timeout instead.
+        limits = Limits(timeout=spec.timeout) if spec.timeout and not self._has_substitute else None
         self.traits = Traits(
             kind="workflow",
-            limits=Limits(timeout=spec.timeout)
-            if spec.timeout and not self._has_substitute
-            else None,
+            limits=limits,
             budget=spec.budget,
             restrictions=spec.policy.restrictions(name),
             definition=as_text(stored) if stored else None,
@@ -87,7 +88,8 @@ class Workflow(ABC, Generic[S]):
         if spec.reject_if:
             namespace = flow.namespace(result=result)
             namespace.fallbacks.append(result)
-            flow.decided(decision := namespace.decide(spec.reject_if, "reject_if"))
+            decision = namespace.decide(spec.reject_if, "reject_if")
+            flow.record_decision(**decision)
             if decision["outcome"]:
                 raise Rejected(f"reject_if: {spec.reject_if.text} holds", partial=result)
         if flow.frame.scope.depth == 0 and flow.frame.run.state.terms.reject_if:
@@ -120,7 +122,7 @@ class Workflow(ABC, Generic[S]):
         except StepError:  # This error has already been through the fallbacks.
             raise
         except CoveyError as error:
-            if not (self._has_substitute and error.kind in _ORCHESTRATION_KINDS):
+            if not (self._has_substitute and error.kind in _PATTERN_ERROR_KINDS):
                 raise
             own_error = error
         return await self._fall_back(flow, own_error)

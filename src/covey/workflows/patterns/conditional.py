@@ -9,8 +9,8 @@ from covey.types.errors import CoveyError
 from covey.types.schema import Options
 from covey.types.values import Json
 from covey.workflows.expression import Condition
-from covey.workflows.fallbacks import SKIPPED
-from covey.workflows.flow import Flow
+from covey.workflows.flow import SKIPPED, Flow
+from covey.workflows.running import run_sequence, run_step
 from covey.workflows.spec import Position, Spec, in_sequence
 from covey.workflows.step import Step, Steps, require_distinct
 from covey.workflows.workflow import Workflow
@@ -59,8 +59,8 @@ class Conditional(Workflow[ConditionalSpec]):
     spec_type = ConditionalSpec
 
     async def execute(self, flow: Flow) -> Json:
-        first = await flow.step(self.spec.initial) if self.spec.initial else SKIPPED
-        last = await flow.sequence(self._route(flow))
+        first = await run_step(flow, self.spec.initial) if self.spec.initial else SKIPPED
+        last = await run_sequence(flow, self._route(flow))
         return first if last is SKIPPED else last
 
     def _route(self, flow: Flow) -> list[Step]:

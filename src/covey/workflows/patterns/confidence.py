@@ -79,7 +79,7 @@ class ConfidenceFilter(Workflow[ConfidenceSpec]):
         values = {
             clip(as_text(each.get(spec.key, each)), 80): each["confidence"] for each in findings
         }
-        flow.decided({"about": "filter", "rule": rule, "outcome": counts, "values": values})
+        flow.record_decision("filter", rule, counts, values)
         return {"accepted": accepted, "rejected": rejected}
 
     async def _by_source(self, flow: Flow) -> dict[str, list[Json]]:

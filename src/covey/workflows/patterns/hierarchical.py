@@ -13,8 +13,9 @@ from covey.types.outcome import Outcome, status_of
 from covey.types.schema import Options
 from covey.types.task import Task
 from covey.types.values import Json, digest, plain
-from covey.workflows.fallbacks import SKIPPED, StepFailure, escalate, validation_failure
-from covey.workflows.flow import Flow
+from covey.workflows.fallbacks import StepFailure, escalate, validation_failure
+from covey.workflows.flow import SKIPPED, Flow
+from covey.workflows.running import run_step
 from covey.workflows.spec import Position, Spec
 from covey.workflows.step import AgentRef, Step, name_of
 from covey.workflows.workflow import Workflow
@@ -83,7 +84,7 @@ class Hierarchical(Workflow[HierarchicalSpec]):
 
     async def execute(self, flow: Flow) -> Json:
         flow.frame.scope = replace(flow.frame.scope, hierarchy=_Roles(self.spec))
-        return await flow.step(self.spec.supervisor)
+        return await run_step(flow, self.spec.supervisor)
 
 
 class _Roles:

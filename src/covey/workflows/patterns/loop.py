@@ -1,12 +1,14 @@
 """`loop`: rounds of steps, such as draft and critique, until a condition holds."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from covey.types.errors import Rejected
 from covey.types.limits import Count
 from covey.types.values import Json
 from covey.workflows.expression import Condition
 from covey.workflows.flow import Flow
+from covey.workflows.running import run_sequence
 from covey.workflows.spec import DistinctStepsSpec, Position
 from covey.workflows.step import Steps
 from covey.workflows.workflow import Workflow
@@ -33,9 +35,10 @@ class Loop(Workflow[LoopSpec]):
 
     async def execute(self, flow: Flow) -> Json:
         spec = self.spec
+        body = partial(run_sequence, steps=spec.agents)
         for round in range(1, spec.max_rounds + 1):
             name = f"round-{round}"
-            result = await flow.group(name, self._round, flow.task, round=round)
+            result = await flow.group(name, body, flow.task, round=round)
             if spec.until and flow.holds(spec.until, f"until, after {name}", round=round):
                 return result
         if spec.until is None:
@@ -45,6 +48,3 @@ class Loop(Workflow[LoopSpec]):
             f'"{spec.until.text}" still does not hold after {spec.max_rounds} rounds (max_rounds)',
             partial=draft,
         )
-
-    async def _round(self, flow: Flow) -> Json:
-        return await flow.sequence(self.spec.agents)

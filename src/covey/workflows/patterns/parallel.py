@@ -10,6 +10,7 @@ from covey.types.schema import one_or_more
 from covey.types.values import Json
 from covey.workflows.fan_in import WITH_ONE_WINNER, Strategy, run_parts
 from covey.workflows.flow import Flow
+from covey.workflows.running import run_sequence, run_stage, run_step
 from covey.workflows.spec import DistinctStepsSpec, Position, in_sequence
 from covey.workflows.step import Assignment, Step, Steps, require_distinct
 from covey.workflows.workflow import Workflow
@@ -29,7 +30,7 @@ class Branch(Assignment):
         return validate(value)
 
     async def execute(self, flow: Flow) -> Json:
-        return await flow.sequence(self.agents)
+        return await run_sequence(flow, self.agents)
 
 
 class ParallelSpec(DistinctStepsSpec):
@@ -74,7 +75,7 @@ class Parallel(Workflow[ParallelSpec]):
     async def execute(self, flow: Flow) -> Json:
         spec = self.spec
         parts = {
-            name: partial(Flow.stage, name=name, body=branch.execute, assignment=branch)
+            name: partial(run_stage, name=name, body=branch.execute, assignment=branch)
             for name, branch in spec.branches.items()
         }
         merged = await run_parts(
@@ -84,4 +85,4 @@ class Parallel(Workflow[ParallelSpec]):
             return merged
         if spec.merge_strategy not in ("all_complete", "merge"):
             flow.keep("merged", merged)
-        return await flow.step(spec.aggregator)
+        return await run_step(flow, spec.aggregator)

@@ -6,9 +6,9 @@ from typing import Literal, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from covey.types.values import Json
-from covey.workflows.fallbacks import SKIPPED, review_data
 from covey.workflows.fan_in import part, run_parts
-from covey.workflows.flow import Flow
+from covey.workflows.flow import SKIPPED, Flow, review_data
+from covey.workflows.running import run_sequence, run_stage
 from covey.workflows.spec import Position, Spec, in_sequence
 from covey.workflows.step import Assignment, Steps, require_distinct
 from covey.workflows.workflow import Workflow
@@ -31,7 +31,7 @@ class Phase(Assignment):
     async def execute(self, flow: Flow) -> Json:
         if self.parallel:
             return await run_parts(flow, {step.name: part(step) for step in self.agents})
-        return await flow.sequence(self.agents)
+        return await run_sequence(flow, self.agents)
 
 
 class PhasesSpec(Spec):
@@ -68,10 +68,10 @@ class Phases(Workflow[PhasesSpec]):
         for phase in self.spec.phases:
             gate = f"{phase.name}.gate"
             if phase.approval in (True, "before"):
-                task = flow.assigned(phase, flow.task)
+                task = flow.apply_assignment(phase, flow.task)
                 data = review_data(task, results)
                 await flow.ctx.approve(f'Start the phase "{phase.name}"?', data=data, name=gate)
-            if (result := await flow.stage(phase.name, phase.execute, phase)) is not SKIPPED:
+            if (result := await run_stage(flow, phase.name, phase.execute, phase)) is not SKIPPED:
                 results[phase.name] = result
             if phase.approval == "after":
                 question = f'Accept the result of the phase "{phase.name}"?'

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from covey.types.values import Json
 from covey.workflows.flow import Flow
+from covey.workflows.running import run_sequence
 from covey.workflows.spec import DistinctStepsSpec, Position, in_sequence
 from covey.workflows.step import Step, Steps
 from covey.workflows.workflow import Workflow
@@ -26,4 +27,4 @@ class Sequential(Workflow[SequentialSpec]):
     spec_type = SequentialSpec
 
     async def execute(self, flow: Flow) -> Json:
-        return await flow.sequence(self.spec.agents)
+        return await run_sequence(flow, self.spec.agents)

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from covey.types.values import Json, as_text, digest
 from covey.workflows.expression import Condition
 from covey.workflows.flow import Flow
+from covey.workflows.running import run_step
 from covey.workflows.spec import DistinctStepsSpec, Position
 from covey.workflows.step import Step
 from covey.workflows.workflow import Workflow
@@ -65,6 +66,5 @@ class Split(Workflow[SplitSpec]):
 
         chosen = max(spec.variants, key=score)
         rule = ", ".join(f"{variant.name}: {variant.weight:g}" for variant in spec.variants)
-        values = {"key": key}
-        flow.decided({"about": "split", "rule": rule, "outcome": chosen.name, "values": values})
-        return await flow.step(chosen)
+        flow.record_decision("split", rule, chosen.name, {"key": key})
+        return await run_step(flow, chosen)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from covey.journal.boards import OF_A_RUN
+from covey.state.operation import given
 from covey.types import bus
 from covey.types.errors import CoveyError, StepError
 from covey.types.task import Task
 from covey.types.values import Json
-from covey.workflows.fallbacks import SKIPPED
-from covey.workflows.flow import Flow
+from covey.workflows.flow import SKIPPED, Flow
 from covey.workflows.handoff import hand_over
 from covey.workflows.patterns.supervisor.planning import step_name
 from covey.workflows.patterns.supervisor.roles import Critique, Subtask, ask
@@ -125,9 +125,7 @@ class Workers:
             "subtask": subtask.description,
             "result": job.result,
             "attempt": job.attempts,
-        }
-        if task.input is not None:
-            input["input"] = task.input
+        } | given(input=task.input)
         critic_task = replace(task, prompt=_CRITIC_PROMPT, input=input)
         name = f"{step_name(subtask)}.critique-{job.attempts}"
         try:

@@ -1,6 +1,7 @@
 // A correction, or data, in an approval's card. What will be sent is always in view.
 
-import { isEdited, problemOf, readJson } from "./forms.js";
+import { isEdited, readJson } from "./form-body.js";
+import { problemOf } from "./forms.js";
 
 // Characters that show as nothing, or make their neighbours read in another order.
 const INVISIBLE = /[\x7f-\x9f\u2028\u2029\p{Cf}\p{Default_Ignorable_Code_Point}]/gu;

@@ -1,6 +1,7 @@
 // The Start form. What was typed survives a switch to JSON or to a conversation.
 
-import { bodyOf, problemOf } from "./forms.js";
+import { bodyOf } from "./form-body.js";
+import { problemOf } from "./forms.js";
 import { clearProblem, isBlank, showProblem } from "./validation.js";
 
 const DRAFT_KEY = "covey-draft";

@@ -22,9 +22,9 @@ from covey.types.values import digest
 logger = logging.getLogger("covey")
 
 OWNER = "owner"
-VARIABLE = "COVEY_TOKEN"
+TOKEN_VARIABLE = "COVEY_TOKEN"
 MIN_TOKEN_LENGTH = 16
-# All that an end user reaches. Each must keep to the caller's own runs, and to `user_views`.
+# The routes open to end users. Each must read only the caller's own runs, through `user_views`.
 USER_ROUTES = frozenset(
     {
         "GET /api/v1/me",
@@ -45,7 +45,7 @@ USER_ROUTES = frozenset(
         "POST /ai-sdk/{}",
     }
 )
-_PLAIN_ERRORS: dict[type[CoveyError], str] = {
+_GENERIC_ERRORS: dict[type[CoveyError], str] = {
     NotFound: "there is no such run or agent",
     Taken: "this conflicts with an earlier request, or with the state of the run",
     ConfigError: "this request cannot be carried out",
@@ -102,7 +102,7 @@ class Caller:
             raise Refused(403, "role", f"a user's token cannot {action}")
 
     def acting_for(self, user: str | None) -> str | None:
-        """The user whom a request is about, given the one that it names."""
+        """The user whom a request is about. `user` is the user that the request names, if any."""
         if user not in (None, self.user):
             self.refuse_user("choose a user")
         return self.user or user
@@ -112,18 +112,18 @@ class Caller:
         return id if self.user is None or id is None else f"u-{digest([self.user, id], 16)}"
 
     @contextlib.contextmanager
-    def plain_errors(self) -> Iterator[None]:
+    def generic_errors(self) -> Iterator[None]:
         """For an end user, replace the text of errors, which may describe the project."""
         try:
             yield
         except CoveyError as error:
             if self.user is None or isinstance(error, Refused):
                 raise
-            kind = next(each for each in _PLAIN_ERRORS if isinstance(error, each))
-            if str(error) != _PLAIN_ERRORS[kind]:
+            kind = next(each for each in _GENERIC_ERRORS if isinstance(error, each))
+            if str(error) != _GENERIC_ERRORS[kind]:
                 level = logging.INFO if kind in (NotFound, Taken) else logging.WARNING
                 logger.log(level, "a request of %s failed: %r", self.name, error)
-            raise kind(_PLAIN_ERRORS[kind], kind=error.kind) from error
+            raise kind(_GENERIC_ERRORS[kind], kind=error.kind) from error
 
 
 class Tokens:
@@ -180,7 +180,7 @@ class Tokens:
 
 def owners_token(folder: Path, env: Mapping[str, str], *, renew: bool = False) -> str:
     """The token is saved to a file, so that open pages still work after a server restart."""
-    if given := env.get(VARIABLE):
+    if given := env.get(TOKEN_VARIABLE):
         return given
     path = folder / ".covey" / "token"
     try:
@@ -190,4 +190,4 @@ def owners_token(folder: Path, env: Mapping[str, str], *, renew: bool = False) -
                 file.write(secrets.token_urlsafe(24))
         return path.read_text().strip()
     except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}. Set {VARIABLE} instead.") from None
+        raise ConfigError(f"{path}: {error.strerror}. Set {TOKEN_VARIABLE} instead.") from None

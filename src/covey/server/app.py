@@ -1,8 +1,7 @@
-"""`Server`: the one place where the HTTP side is put together."""
+"""`Server`: the ASGI app, made of all the routes and the request guard."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterable
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -12,14 +11,15 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
+from covey import __version__
 from covey.runtime.runtime import Runtime, config_of, manager_of
 from covey.server import api, chat, hooks, pages
 from covey.server.a2a import routes as a2a
 from covey.server.access import Tokens
-from covey.server.identity import KeyNeeded
 from covey.server.masking import masking
 from covey.server.mcp import routes as mcp
 from covey.server.middleware import HEALTH, RequestGuard
+from covey.server.pages.rendering import error_response
 from covey.server.problems import Refused, problem
 from covey.server.service import Service
 from covey.server.user_tokens import UserTokens
@@ -50,12 +50,9 @@ class Server:
         users = UserTokens(settings.jwt, config.env, config.secrets) if settings.jwt else None
         self._runtime, self._deps = runtime, deps
         self._service: Service | None = None
-        self._app = _routes()
         hosts = [*settings.hosts, *([hosts] if isinstance(hosts, str) else hosts)]
         max_bytes = config.settings.limits.input_bytes
-        self._guard = RequestGuard(
-            self._app, tokens, users, hosts, max_bytes, error_response, pages.wants_page
-        )
+        self._guard = RequestGuard(_routes(), tokens, users, hosts, max_bytes)
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -86,16 +83,10 @@ class Server:
             await self._guard(scope, receive, masking(send, self._service.services.secrets))
 
 
-def error_response(request: Request, error: CoveyError) -> Response:
-    if isinstance(error, KeyNeeded) and pages.is_navigation(request):
-        return pages.loader(request)
-    return pages.error_page(request, error) if pages.wants_page(request) else problem(error)
-
-
 def _routes() -> FastAPI:
     app = FastAPI(
         title="covey",
-        version=version("covey"),
+        version=__version__,
         openapi_url=f"{api.PREFIX}/openapi.json",
         docs_url=None,  # Those pages load their scripts from elsewhere.
         redoc_url=None,
@@ -103,7 +94,7 @@ def _routes() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(
-            (CoveyError, HTTPException, RequestValidationError), _handle
+            (CoveyError, HTTPException, RequestValidationError), _handle_error
         ),
     )
     app.include_router(api.router)
@@ -131,7 +122,7 @@ def _routes() -> FastAPI:
     return app
 
 
-async def _handle(request: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         messages = (f"{dotted(each['loc'])}: {each['msg']}" for each in error.errors()[:10])
         error = ConfigError("; ".join(messages))

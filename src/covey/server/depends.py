@@ -1,9 +1,9 @@
-"""FastAPI dependencies: the service, and a caller with a required role."""
+"""FastAPI dependencies: the service, a caller with a required role, and paging parameters."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 
 from covey.project.server import Role
 from covey.server.access import Caller
@@ -19,7 +19,7 @@ def _checked_caller(check: Callable[[Caller], None]) -> Any:
     async def caller(request: Request) -> AsyncIterator[Caller]:
         found: Caller = request.state.identity.caller
         check(found)
-        with found.plain_errors():
+        with found.generic_errors():
             yield found
 
     return Depends(caller, scope="function")
@@ -34,3 +34,5 @@ CanView = Annotated[Caller, _require_role("view")]
 CanRun = Annotated[Caller, _require_role("run")]
 CanApprove = Annotated[Caller, _require_role("approve")]
 CanGiveFeedback = Annotated[Caller, _checked_caller(Caller.require_feedback_role)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0)]

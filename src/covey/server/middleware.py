@@ -3,7 +3,7 @@
 import asyncio
 import ipaddress
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -26,6 +26,7 @@ from covey.server.identity import (
     path_of,
     sign_in,
 )
+from covey.server.pages.rendering import error_response, wants_page
 from covey.server.problems import Refused
 from covey.server.user_tokens import UserTokens
 from covey.types.errors import CoveyError
@@ -57,15 +58,11 @@ class RequestGuard:
         users: UserTokens | None,
         hosts: Sequence[str],
         max_bytes: int,
-        explain: Callable[[Request, CoveyError], Response],
-        wants_page: Callable[[Request], bool],
     ) -> None:
         self._app = app
         self._tokens, self._users = tokens, users
         self._hosts = ["localhost", "*.localhost", *(host.lower() for host in hosts)]
         self._max_bytes = max_bytes
-        self._explain = explain
-        self._wants_page = wants_page
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -74,7 +71,7 @@ class RequestGuard:
         request, cookie = Request(scope, receive), None
         cors = _cors_headers(request)
 
-        async def guarded(message: Message) -> None:
+        async def guarded_send(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = list(message.get("headers", ()))
                 headers = MutableHeaders(scope=message)
@@ -92,7 +89,7 @@ class RequestGuard:
         try:
             if path_of(request).startswith(HOOKS) and request.method == "POST":
                 # The route checks the request's signature, which no other site can make.
-                receive = _replaying(await self._body(request), receive)
+                receive = replaying(await self._body(request), receive)
             elif cors and request.method == "OPTIONS":
                 self._require_own_host(request)
                 app = _preflight(request)
@@ -102,12 +99,12 @@ class RequestGuard:
                 request.state.identity = identity = await self._identify(request)
                 if identity and identity.new_key:
                     cookie = cookie_header(request, identity.session)
-                receive = _replaying(await self._body(request), receive)
+                receive = replaying(await self._body(request), receive)
         except CoveyError as refusal:
-            app = self._explain(request, refusal)
+            app = error_response(request, refusal)
         try:
             async with asyncio.timeout(None) as deadline:
-                await app(scope, receive, guarded)
+                await app(scope, receive, guarded_send)
         except TimeoutError:
             if not deadline.expired():
                 raise
@@ -131,7 +128,7 @@ class RequestGuard:
         if identity.caller.user is not None and self._route_of(request) not in USER_ROUTES:
             identity.caller.refuse_user("use this route")
         has_url_token = request.method in SAFE_METHODS and request.query_params.get("token")
-        if has_url_token and self._wants_page(request):
+        if has_url_token and wants_page(request):
             return await sign_in(request, identity.caller, self._tokens, sessions)
         return identity
 
@@ -206,13 +203,14 @@ def _preflight(request: Request) -> Response:
     return Response(status_code=204, headers=headers)
 
 
-def _replaying(body: bytes, receive: Receive) -> Receive:
+def replaying(body: bytes, receive: Receive) -> Receive:
+    """Gives the app a body that has been read already, and then the client's later messages."""
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
-    async def again() -> Message:
+    async def replay() -> Message:
         return unread.pop() if unread else await receive()
 
-    return again
+    return replay
 
 
 def _hostname(host: str) -> str:

@@ -34,7 +34,7 @@ def require_first_redo(state: RunState, wanted: Amendments) -> None:
             )
 
 
-def was_carried_out(command: Resume, later: Sequence[ev.Event]) -> bool:
+def was_applied(command: Resume, later: Sequence[ev.Event]) -> bool:
     """Whether `later` starts with the events that this command would write."""
     resumed, *rest = later
     if not isinstance(resumed, ev.RunResumed):

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from covey.execution.run_state import RunState
@@ -19,7 +20,7 @@ IDLE_SECONDS = 20
 
 
 @dataclass(slots=True)
-class OpenRun:
+class CachedRun:
     info: RunInfo
     state: RunState = field(default_factory=RunState)
     decisions: dict[str, list[ev.Noted]] = field(default_factory=dict)
@@ -27,7 +28,7 @@ class OpenRun:
     pauses: list[tuple[float, float]] = field(default_factory=list)
     """The (start, end) times of the periods in which the run was not executing."""
     taint: Taint = CLEAN
-    """Of all that any step has read. The root's own taint lacks that of unfinished steps."""
+    """The taint of all that any step has read. The root's taint leaves out unfinished steps."""
     approval_events: list[ev.Event] = field(default_factory=list)
     """With the run's start, these are all the events that its feedback is read from."""
     first_at: float = math.inf
@@ -55,7 +56,7 @@ class OpenRun:
             self.pauses.append((self.last_at, event.at))
         self.first_at, self.last_at = min(self.first_at, event.at), event.at
 
-    def clock(self, moment: float | None = None) -> float:
+    def working_seconds(self, moment: float | None = None) -> float:
         """Seconds of execution, without pauses, up to `moment`. The default is the total so far."""
         if moment is None:
             moment = time.time() if self.info.status == "running" else self.last_at
@@ -66,33 +67,40 @@ class OpenRun:
 class RunCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._open: dict[str, OpenRun] = {}
+        self._runs: dict[str, CachedRun] = {}
         """The least recently used comes first."""
 
     async def info(self, run: str) -> RunInfo:
         if not (found := await self._store.runs(Selection(ids=[run]))):
-            self._open.pop(run, None)
+            self._runs.pop(run, None)
             raise NotFound(f'unknown run "{run}"')
         return found[0]
 
-    async def get(self, run: str) -> OpenRun:
+    async def get(self, run: str) -> CachedRun:
         """Later calls mutate the returned object, so use it before the next `await`."""
         info = await self.info(run)
-        opened = self._open.pop(run, None)
-        if opened is None or opened.info.started_at != info.started_at:  # Purged, and id reused.
-            opened = OpenRun(info)
-        self._open[run], opened.used_at = opened, time.monotonic()
-        if len(self._open) > MAX_CACHED_RUNS:
-            del self._open[next(iter(self._open))]
-        async with opened.lock:
-            while events := await self._store.events(run, opened.state.seq, PAGE):
-                for event in events:
-                    opened.apply(event)
-                if len(events) < PAGE:
-                    break
-            opened.info = await self.info(run)
-        return opened
+        cached = self._runs.pop(run, None)
+        if cached is None or cached.info.started_at != info.started_at:  # Purged, and id reused.
+            cached = CachedRun(info)
+        self._runs[run], cached.used_at = cached, time.monotonic()
+        if len(self._runs) > MAX_CACHED_RUNS:
+            del self._runs[next(iter(self._runs))]
+        async with cached.lock:
+            async for event in events_after(self._store, run, cached.state.seq):
+                cached.apply(event)
+            cached.info = await self.info(run)
+        return cached
 
     def drop_idle(self) -> None:
         stale = time.monotonic() - IDLE_SECONDS
-        self._open = {run: each for run, each in self._open.items() if each.used_at > stale}
+        self._runs = {run: each for run, each in self._runs.items() if each.used_at > stale}
+
+
+async def events_after(store: Store, run: str, seq: int) -> AsyncIterator[ev.Event]:
+    """Holds only one page of a long run's events in memory."""
+    while events := await store.events(run, seq, PAGE):
+        for event in events:
+            yield event
+        if len(events) < PAGE:
+            return
+        seq = events[-1].seq

@@ -1,17 +1,16 @@
 """A run's current status, for callers who wait for its result and do not read its events."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from covey.runtime.feed import Stuck
-from covey.server import views
-from covey.server.service import BUILT_IN, Service
+from covey.server.service import Service
 from covey.types import events as ev
 from covey.types.errors import NotFound
 from covey.types.outcome import FINAL, Outcome, Status
-from covey.types.values import Json
 
 State = Status | Literal["stuck"]
 ENDED: tuple[State, ...] = (*FINAL, "failed")
@@ -70,7 +69,23 @@ async def progress(
                         return
 
 
-async def own_agents(service: Service) -> list[Json]:
-    """The project's current agents, without built-in agents and wildcard names."""
-    listed = await views.agents(service)
-    return [a for a in listed if a["name"] not in BUILT_IN and not a["name"].endswith(":*")]
+async def wait_until_settled(service: Service, run: str, seconds: float) -> None:
+    """Wait up to `seconds` for the run to end, be suspended, or get stuck."""
+    await service.check_deps(run)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            after = max(await service.last_seq(run) - 1, 0)
+            events = service.feed.follow(run, after, until_final=True, include_stuck=True)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    if isinstance(event, Stuck) or await _is_settled(service, run, event):
+                        return
+
+
+async def _is_settled(service: Service, run: str, event: ev.Event | None) -> bool:
+    """Whether `event` is the run's latest `RunEnded`, with none of its waits ended."""
+    if not isinstance(event, ev.RunEnded):
+        return False
+    if not await service.feed.is_over(run, event.seq, until_final=False):
+        return False
+    return not await service.store.is_answered(event.outcome)

@@ -66,10 +66,10 @@ class Service:
     def __init__(self, runtime: Runtime, manager: RunManager, deps: Any) -> None:
         self.runtime, self.manager, self.services = runtime, manager, manager.services
         self.store = self.services.store
-        self.settings = manager.services.config.settings.server
+        self.settings = self.services.config.settings.server
         self.feed, self.run_cache = Feed(self.store), RunCache(self.store)
         self.sessions = Sessions(self.store)
-        project = manager.services.config.project
+        project = self.services.config.project
         self.reloader = Reloader(self.services, project) if project else None
         self._deps = deps
         self._waker = Waker(manager, deps, self._may_wake, self._failed_to_wake)
@@ -79,8 +79,8 @@ class Service:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         unsubscribe = self.runtime.subscribe(self.feed.on_event)
-        self.spawn(self.feed.poll_journal())
-        self.spawn(self._watch_files())
+        self._spawn(self.feed.poll_journal())
+        self._spawn(self._watch_files())
         if not self.services.cluster:  # In a cluster, the workers recover runs.
             self._tasks.add(self._waker.watch())
         try:
@@ -97,7 +97,7 @@ class Service:
         self._closing = True
         self.feed.close()
 
-    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
         """Run `work` in the background. It is cancelled when the server stops."""
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.remove)
@@ -113,24 +113,17 @@ class Service:
         return name, agent
 
     async def require_own(self, caller: Caller, run: str) -> None:
-        """To an end user, any run but their own is like one that does not exist."""
+        """To an end user, any run but their own looks like an unknown run."""
         if caller.user is not None:
-            with caller.plain_errors():
+            with caller.generic_errors():
                 found = await self.store.runs(Selection([run], user=caller.user))
                 if not any(map(caller.may_see, found)):
                     raise NotFound(f'unknown run "{run}"')
 
-    async def start(
-        self, caller: Caller, agent: str, prompt: str, options: RunOptions
-    ) -> tuple[str, bool]:
-        """The run's id, and whether it is new. A known id changes nothing, even if it failed."""
-        sent = await self.send(caller, agent, prompt, options)
-        return sent.run, sent.is_new
-
     async def send(self, caller: Caller, agent: str, prompt: str, options: RunOptions) -> Sent:
         """Begin a run, or answer the open question of the message's session. Idempotent by `id`."""
         caller.require("run")
-        with caller.plain_errors():
+        with caller.generic_errors():
             options = self._message_options(caller, options)
             if not caller.may_use(self.services.registry.entry(agent)):
                 raise NotFound(f'"{agent}" is not in server.jwt.agents')
@@ -158,7 +151,7 @@ class Service:
             return Sent(command.id)
         self.agent(agent)  # Checked this late, since an existing run's agent may have been removed.
         if answered := await messages.answer_in_session(self.manager, command):
-            return self._go_on(answered)
+            return self._resume_answered(answered)
         command = await turns.as_turn(self.services, command, options)
         self._require_capacity()
         if await self.manager.start_if_new(command):
@@ -177,24 +170,24 @@ class Service:
     ) -> Sent:
         caller.require("run")
         await self.require_own(caller, run)
-        with caller.plain_errors():
+        with caller.generic_errors():
             message = start_command(self.services, "", text, self._message_options(caller, options))
             if (answered := await messages.answer(self.manager, run, message, question)) is None:
                 which = f' "{question}" that is next' if question else ""
                 raise Taken(f"run {run} has no open question{which}")
-        return self._go_on(answered)
+        return self._resume_answered(answered)
 
-    def _go_on(self, answered: messages.Answered) -> Sent:
+    def _resume_answered(self, answered: messages.Answered) -> Sent:
         async def resume() -> None:
             await (await messages.runner_after(self.manager, answered)).in_background()
 
-        self.spawn(self._waker.attempt(answered.run, resume()))
+        self._spawn(self._waker.attempt(answered.run, resume()))
         return Sent(answered.run, after=answered.after)
 
     async def steer(self, caller: Caller, run: str, text: str, id: str | None) -> None:
         caller.require("run")
         await self.require_own(caller, run)
-        with caller.plain_errors():
+        with caller.generic_errors():
             await self.runtime.steer(run, text, id=caller.stored_id(id), by=caller.name)
 
     async def resume(
@@ -217,7 +210,7 @@ class Service:
                 resuming.require_first_redo(state, amendments)
                 last_event = state.seq
         if last_event is not None and (later := await self.store.events(run, last_event, PAGE)):
-            if resuming.was_carried_out(command, later):
+            if resuming.was_applied(command, later):
                 return False
             raise Taken(f"run {run} has gone on since you saw it. Look at it again first.")
         self._require_capacity()
@@ -235,10 +228,8 @@ class Service:
         command = await fork_command(
             self.services, run, step, id, self._resume_options(options), caller.name
         )
-        if not await self.store.ends(command.id):
-            self._require_capacity()
-            if await self.manager.start_if_new(command):
-                return command.id, True
+        if await self._start_if_new(command):
+            return command.id, True
         if (ends := await self.store.ends(command.id)) and ends[0].forked_from != run:
             raise Taken(f"run {command.id} exists, and is no fork of {run}. Choose a new id.")
         return command.id, False
@@ -246,7 +237,7 @@ class Service:
     async def cancel(self, caller: Caller, run: str) -> Outcome:
         caller.require("run")
         await self.require_own(caller, run)
-        with caller.plain_errors():
+        with caller.generic_errors():
             return await asyncio.shield(self.runtime.cancel(run, by=caller.name, deps=self._deps))
 
     async def answer(self, caller: Caller, id: str, answer: Answer) -> str:
@@ -254,7 +245,7 @@ class Service:
         caller.require("approve")
         answer, options = replace(answer, by=caller.name), self._resume_options({})
         run = (await give_answer(self.manager, id, answer, options, resume=False)).run
-        self.spawn(
+        self._spawn(
             self._waker.attempt(run, give_answer(self.manager, id, answer, options, resume=True))
         )
         await self.check_deps(run)
@@ -265,7 +256,7 @@ class Service:
     ) -> Feedback:
         caller.require_feedback_role()
         await self.require_own(caller, run)
-        with caller.plain_errors():
+        with caller.generic_errors():
             if not await self.takes_feedback(run):
                 raise ConfigError(
                     f"run {run} takes no feedback: it is a batch, an evaluation, a trial, an undo "
@@ -276,11 +267,11 @@ class Service:
             )
 
     async def takes_feedback(self, run: str) -> bool:
-        opened = await self.run_cache.get(run)
-        if not can_be_a_case(opened.state.started):
+        cached = await self.run_cache.get(run)
+        if not can_be_a_case(cached.state.started):
             return False
         # The trials of an earlier release are known only by their parent.
-        parent = opened.info.parent
+        parent = cached.info.parent
         return not (parent and await self.store.runs(Selection([parent], agent=EVALUATION)))
 
     async def signal(self, caller: Caller, run: str, name: str, data: Json, id: str | None) -> bool:
@@ -294,7 +285,7 @@ class Service:
         id, options = id or token_hex(8), self._resume_options({})
         send = partial(send_signal, self.manager, run, name, data, id, by, options)
         await send(resume=False)
-        self.spawn(self._waker.attempt(run, send(resume=True)))
+        self._spawn(self._waker.attempt(run, send(resume=True)))
         await self.check_deps(run)
         return is_new
 
@@ -305,10 +296,8 @@ class Service:
             run = as_text(rendered(target.run, {"body": body}, name))
             return run, await self._signal(run, target.name, body, id, TRIGGER + name)
         command = trigger_command(self.services, name, id, {"body": body}, self._deps)
-        if not await self.store.ends(command.id):
-            self._require_capacity()
-            if await self.manager.start_if_new(command):
-                return command.id, True
+        if await self._start_if_new(command):
+            return command.id, True
         started, _ = await self.store.ends(command.id) or (None, None)
         if started and command.id != id and started.labels.get(DELIVERY) != id:
             raise Taken(f"run {command.id} exists, and this delivery did not start it")
@@ -327,18 +316,6 @@ class Service:
     def blackboard(self, caller: Caller, name: str) -> Blackboard:
         caller.refuse_user("use a blackboard")
         return self.runtime.blackboard(name, by=caller.name)
-
-    async def wait_until_settled(self, run: str, seconds: float) -> None:
-        """Wait up to `seconds` for the run to end, be suspended, or get stuck."""
-        await self.check_deps(run)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                after = max(await self._last_event(run) - 1, 0)
-                events = self.feed.follow(run, after, until_final=True, include_stuck=True)
-                async with contextlib.aclosing(events):
-                    async for event in events:
-                        if isinstance(event, Stuck) or await self._is_settled(run, event):
-                            return
 
     async def check_deps(self, run: str) -> None:
         """Mark an answered run as stuck if it needs `deps` and this server has none.
@@ -362,21 +339,20 @@ class Service:
         if self.feed.streams >= self.settings.max_streams:
             raise Refused(429, "overloaded", "too many streams are open (server.max_streams)")
 
-    async def _is_settled(self, run: str, event: ev.Event | None) -> bool:
-        """Whether `event` is the run's latest `RunEnded`, with none of its waits ended."""
-        if not isinstance(event, ev.RunEnded):
-            return False
-        if not await self.feed.is_over(run, event.seq, until_final=False):
-            return False
-        return not await self.store.is_answered(event.outcome)
-
-    async def _last_event(self, run: str) -> int:
+    async def last_seq(self, run: str) -> int:
         queue_states = await self.store.outbox.queue_states([run])  # The events may be unreadable.
         return queue_states[run].seq if queue_states else 0
 
     def _resume_options(self, options: ResumeOptions) -> ResumeOptions:
         _refuse_local_model(options)
         return {**options, "deps": self._deps}
+
+    async def _start_if_new(self, command: Start) -> bool:
+        """A repeated request needs no capacity, so it is not refused by a busy server."""
+        if await self.store.ends(command.id):
+            return False
+        self._require_capacity()
+        return await self.manager.start_if_new(command) is not None
 
     def _require_capacity(self) -> None:
         if self._closing:
@@ -399,11 +375,11 @@ class Service:
             await asyncio.sleep(RELOAD_SECONDS)
 
     async def _may_wake(self, run: str) -> bool:
-        return not (run in self.feed.stuck and self.feed.stuck_at(run, await self._last_event(run)))
+        return not (run in self.feed.stuck and self.feed.stuck_at(run, await self.last_seq(run)))
 
     async def _failed_to_wake(self, run: str, error: CoveyError) -> None:
         if isinstance(error, ConfigError | Damaged):
-            self._mark_stuck(run, await self._last_event(run), error)
+            self._mark_stuck(run, await self.last_seq(run), error)
 
     def _mark_stuck(self, run: str, after: int, error: CoveyError) -> None:
         kind = "journal" if isinstance(error, Damaged) else "config"

@@ -26,7 +26,7 @@ logger = logging.getLogger("covey")
 
 MIN_SECRET_BYTES = 32
 MAX_USER_LENGTH = 255
-# Keys are fetched again at this age, and are given up at the next if that keeps failing.
+# Keys are fetched again after the first age. If that keeps failing, they expire at the second.
 FRESH_SECONDS, USABLE_SECONDS = 300, 3600
 # The least time between two fetches, however many tokens name an unknown key.
 PAUSE_SECONDS = 10

@@ -48,11 +48,9 @@ async def runs(service: Service, caller: Caller, selection: Selection, limit: in
     while len(found) <= limit and (page := await service.store.runs(selection)):
         found += filter(caller.may_see, page)
         selection = replace(selection, before=page[-1].run)
-    waits = await service.store.open_waits([each.run for each in found[:limit]])
     listed = [
-        _picked(each.to_json() | {"title": each.title}, _SUMMARY)
-        | {"waits": shown_waits(wait.to_json() for wait in waits[each.run])}
-        for each in found[:limit]
+        _picked(each, _SUMMARY) | {"waits": shown_waits(each["waits"])}
+        for each in await views.summaries(service, found[:limit])
     ]
     return {"runs": listed, "next": found[limit - 1].run if found[limit:] else None}
 

@@ -19,9 +19,10 @@ from covey.reports import tree
 from covey.reports.feedback import feedback_on, runs_with_feedback, verdict_of
 from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.inventory import list_agents
-from covey.server.run_cache import OpenRun
+from covey.server.run_cache import CachedRun
 from covey.server.service import BUILT_IN, Service
 from covey.types.errors import NotFound
+from covey.types.events import RunEnded
 from covey.types.outcome import Approval, iso
 from covey.types.values import Json, as_text, clip, plain
 
@@ -60,70 +61,74 @@ async def run(service: Service, id: str) -> Json:
     still_open = await service.store.approvals(id)
     undos = await service.store.runs(Selection([id + UNDO_SUFFIX]))
     forks = await service.store.runs(Selection(forked_from=id, limit=MAX_FORKS))
-    opened = await service.run_cache.get(id)
-    if opened.state.started.has_deps:
+    cached = await service.run_cache.get(id)
+    if cached.state.started.has_deps:
         await service.check_deps(id)
-    started, info = opened.state.started, opened.info
-    task, budget = shown_task(opened.state), opened.state.terms.budget
-    usd, outcome = budget.get("usd"), opened.outcome
-    if stuck := service.feed.stuck_at(id, opened.state.seq):
+    started, info = cached.state.started, cached.info
+    budget = cached.state.terms.budget
+    usd, outcome = budget.get("usd"), cached.outcome
+    if stuck := service.feed.stuck_at(id, cached.state.seq):
         outcome = replace(outcome, error=stuck.why)
     return (
         info.to_json()
         | outcome.to_json()
+        | task(cached.state)
         | {
             "title": info.title,
             "parent": info.parent,
             "forked_from": started.forked_from,
             "forks": [each.run for each in forks],
-            "failed_step": _failed_step(opened.state) if outcome.error else None,
+            "failed_step": _failed_step(cached.state) if outcome.error else None,
             "undo": next((each.run for each in undos), None),
             "by": started.by,
-            "prompt": task.get("prompt", ""),
-            "input": task.get("input"),
-            "files": [each["name"] for each in task.get("files", ())],
             "approvals": [*map(approval, still_open)],
             "changes": [
                 {"step": key, "diff": each.diff, "new_step": each.new_key}
-                for key, each in opened.state.changes.items()
+                for key, each in cached.state.changes.items()
             ],
             "budget": {"usd": None if usd is None else float(usd), "tokens": budget.get("tokens")},
-            "working_seconds": opened.clock(),
-            "last_event": opened.state.seq,
-            "sources": [*map(asdict, opened.taint.sources)],
+            "working_seconds": cached.working_seconds(),
+            "last_event": cached.state.seq,
+            "sources": [*map(asdict, cached.taint.sources)],
             "citations": [each.to_json() for each in outcome.citations],
         }
     )
 
 
+def task(state: RunState) -> Json:
+    shown = shown_task(state)
+    files = [each["name"] for each in shown.get("files", ())]
+    return {"prompt": shown.get("prompt", ""), "input": shown.get("input"), "files": files}
+
+
 async def feedback(service: Service, run: str) -> Json:
-    opened = await service.run_cache.get(run)
-    found = await feedback_on(service.store, run, [opened.state.started, *opened.approval_events])
+    cached = await service.run_cache.get(run)
+    found = await feedback_on(service.store, run, [cached.state.started, *cached.approval_events])
     return {"feedback": [each.to_json() for each in found], "verdict": verdict_of(found)}
 
 
-def steps(opened: OpenRun, offset: int, limit: int, under: str | None = None) -> Json:
+def steps(cached: CachedRun, offset: int, limit: int, under: str | None) -> Json:
     """A page of the tree, parents first."""
-    shown = steps_under(opened, under)
-    page = [_step(opened, step) for step in shown[offset : offset + limit]]
+    shown = steps_under(cached, under)
+    page = [_step(cached, step) for step in shown[offset : offset + limit]]
     return {"steps": page, "total": len(shown), "offset": offset}
 
 
-def steps_under(opened: OpenRun, key: str | None) -> list[StepState]:
-    top = opened.state.top if key is None else tree.find_step(opened.state, key)
+def steps_under(cached: CachedRun, key: str | None) -> list[StepState]:
+    top = cached.state.top if key is None else tree.find_step(cached.state, key)
     return [step for step in top.walk() if step.status != "new"]
 
 
-def step(opened: OpenRun, key: str) -> Json:
-    found = tree.find_step(opened.state, key)
-    return _step(opened, found) | tree.detail(found, opened.info.status, include_unchecked=False)
+def step(cached: CachedRun, key: str) -> Json:
+    found = tree.find_step(cached.state, key)
+    return _step(cached, found) | tree.detail(found, cached.info.status, include_unchecked=False)
 
 
-def todos(opened: OpenRun) -> list[Json]:
+def todos(cached: CachedRun) -> list[Json]:
     """The latest to-do list of each agent that has one."""
     latest = {
         step.parent: step.exact_input["todos"]
-        for step in opened.state.top.walk()
+        for step in cached.state.top.walk()
         if (step.action, step.name, step.status) == ("tool", "todowrite", "completed")
         and "todos" in step.exact_input
     }
@@ -148,10 +153,8 @@ async def blackboards(service: Service) -> dict[str, int]:
 
 
 async def entries(service: Service, board: str, prefix: str, offset: int, limit: int) -> Json:
-    listed, redact = (
-        await service.runtime.blackboard(board).list(prefix),
-        service.services.secrets.redact,
-    )
+    listed = await service.runtime.blackboard(board).list(prefix)
+    redact = service.services.secrets.redact
     # Match on the redacted key, or prefix searches could reveal a secret character by character.
     found = [entry for entry in listed if redact(entry.key).startswith(prefix)]
     page = [entry.to_json() for entry in found[offset : offset + limit]]
@@ -159,7 +162,7 @@ async def entries(service: Service, board: str, prefix: str, offset: int, limit:
 
 
 async def board_audit_trail(service: Service, board: str, offset: int, limit: int) -> Json:
-    await service.runtime.blackboard(board).controls()  # Refuses what is not a board's name.
+    await service.runtime.blackboard(board).controls()  # Raises if the name is not valid.
     return await service.store.read(lambda db: board_audit.page(db, board, offset, limit))
 
 
@@ -171,11 +174,17 @@ async def agents(service: Service) -> list[Json]:
         listed.append(about | {"kind": traits_of(registry.agent(name)).kind, "tools": []})
     for each in listed:
         agent = None if each["name"].endswith(":*") else registry.find(each["name"])
-        agent_info, source = agent and traits_of(agent), registry.sources.get(each["name"])
-        each["input_schema"] = agent_info and agent_info.input_schema
-        each["output_schema"] = agent_info and agent_info.output_schema
+        traits, source = agent and traits_of(agent), registry.sources.get(each["name"])
+        each["input_schema"] = traits and traits.input_schema
+        each["output_schema"] = traits and traits.output_schema
         each["file"] = source and source.name
     return listed
+
+
+async def own_agents(service: Service) -> list[Json]:
+    """The project's current agents, without built-in agents and wildcard names."""
+    listed = await agents(service)
+    return [a for a in listed if a["name"] not in BUILT_IN and not a["name"].endswith(":*")]
 
 
 def project(service: Service) -> Json:
@@ -190,9 +199,8 @@ def project(service: Service) -> Json:
 
 
 async def spend(service: Service, days: float | None) -> list[Json]:
-    return await service.store.spend(
-        0 if days is None else service.store.clock.now() - days * 86400
-    )
+    since = 0 if days is None else service.store.clock.now() - days * 86400
+    return await service.store.spend(since)
 
 
 async def evaluations(service: Service, before: str | None, limit: int) -> Json:
@@ -202,8 +210,8 @@ async def evaluations(service: Service, before: str | None, limit: int) -> Json:
 
 async def with_report(service: Service, summary: Json) -> Json:
     """An evaluation's summary, with its `report` or the `error` that stopped the evaluation."""
-    last = (await service.store.ends(summary["run"]) or [None])[-1]
-    outcome = getattr(last, "outcome", None)
+    _, last = await service.store.ends(summary["run"]) or (None, None)
+    outcome = last.outcome if isinstance(last, RunEnded) else None
     return summary | {
         "report": outcome.result if outcome and outcome.status == "completed" else None,
         "error": outcome and outcome.error and asdict(outcome.error),
@@ -219,12 +227,12 @@ async def conversation(service: Service, session: str, user: str | None) -> list
     ]
 
 
-def _step(opened: OpenRun, step: StepState) -> Json:
-    decisions = [{"topic": each.topic, **each.data} for each in opened.decisions.get(step.key, ())]
-    return tree.facts(step, opened.info.status) | {
+def _step(cached: CachedRun, step: StepState) -> Json:
+    decisions = [{"topic": each.topic, **each.data} for each in cached.decisions.get(step.key, ())]
+    return tree.facts(step, cached.info.status) | {
         "depth": step.key.count("/"),
         "about": _about(step),
-        "span": [opened.clock(step.started_at), opened.clock(step.ended_at)],
+        "span": [cached.working_seconds(step.started_at), cached.working_seconds(step.ended_at)],
         "retry_count": len(step.retries),
         "corrected": bool(correction_notice(step)),
         "decisions": decisions,

@@ -14,8 +14,8 @@ from covey.server.a2a.shapes import RpcError
 from covey.server.a2a.tasks import Tasks
 from covey.server.api.streams import EventStream
 from covey.server.depends import CanRun, ServiceDep
-from covey.server.run_status import own_agents
 from covey.server.service import Service
+from covey.server.views import own_agents
 from covey.types.errors import ConfigError, unknown
 from covey.types.schema import explain
 from covey.types.values import Json, as_text, decode_exact, digest, encode
@@ -25,12 +25,12 @@ CARD = "/.well-known/agent-card.json"
 CARD_MAX_AGE = 60
 _JSON_TYPES = ("application/json", "application/a2a+json")
 _METHODS: dict[str, tuple[type[shapes.Shape], Callable[[Tasks, Any], Awaitable[Json]]]] = {
-    "SendMessage": (shapes.Send, Tasks.send),
-    "SendStreamingMessage": (shapes.Send, Tasks.send_streaming),
-    "GetTask": (shapes.OfTask, Tasks.get),
-    "ListTasks": (shapes.Listing, Tasks.page),
-    "CancelTask": (shapes.OfTask, Tasks.cancel),
-    "SubscribeToTask": (shapes.OfTask, Tasks.subscribe),
+    "SendMessage": (shapes.SendParams, Tasks.send),
+    "SendStreamingMessage": (shapes.SendParams, Tasks.send_streaming),
+    "GetTask": (shapes.TaskParams, Tasks.get),
+    "ListTasks": (shapes.ListParams, Tasks.list_tasks),
+    "CancelTask": (shapes.TaskParams, Tasks.cancel),
+    "SubscribeToTask": (shapes.TaskParams, Tasks.subscribe),
 }
 
 router = APIRouter(include_in_schema=False)
@@ -38,7 +38,7 @@ router = APIRouter(include_in_schema=False)
 
 @router.get(CARD)
 async def root_card(request: Request, service: ServiceDep) -> Response:
-    """That of the only agent, or else of the supervisor, who can delegate to them all."""
+    """The only agent's card, or else the card of the supervisor, who can delegate to all agents."""
     agents = await own_agents(service)
     if len(agents) == 1:
         return _cacheable(request, service, _card(request, service, agents[0]["name"]))
@@ -54,7 +54,7 @@ async def agent_card(name: str, request: Request, service: ServiceDep) -> Respon
 
 @router.post("/a2a/{name:path}")
 async def a2a(name: str, request: Request, caller: CanRun, service: ServiceDep) -> Response:
-    """What is not about the call itself, such as a missing role or overload, is an HTTP error."""
+    """A missing role or an overloaded server is an HTTP error, and not a JSON-RPC error."""
     name, _ = service.agent(name.removesuffix("/"))  # Clients often join the URL with "/".
     tasks, id = Tasks(service, caller, name, request.is_disconnected), None
     try:
@@ -73,8 +73,8 @@ async def a2a(name: str, request: Request, caller: CanRun, service: ServiceDep) 
 def _card(request: Request, service: Service, name: str) -> Json:
     name, agent = service.agent(name)
     path = f"{quote(request.scope.get('root_path', ''))}/a2a/{quote(name, ':')}"
-    url, agent_info = f"{request.url.scheme}://{request.url.netloc}{path}", traits_of(agent)
-    skill = views.skill(name, agent.description, agent_info.kind, agent_info.input_schema)
+    url, traits = f"{request.url.scheme}://{request.url.netloc}{path}", traits_of(agent)
+    skill = views.skill(name, agent.description, traits.kind, traits.input_schema)
     return views.card(name, agent.description, url, [skill])
 
 
@@ -94,9 +94,9 @@ def _require_json(content_type: str) -> None:
         raise RpcError(shapes.UNSUPPORTED_CONTENT, problem)
 
 
-def _parse_call(body: bytes) -> shapes.Call:
+def _parse_call(body: bytes) -> shapes.RpcRequest:
     try:
-        return shapes.Call.model_validate(decode_exact(body.decode()))
+        return shapes.RpcRequest.model_validate(decode_exact(body.decode()))
     except ValidationError as error:
         problem = f"the body should be one JSON-RPC request: {explain(error)}"
         raise RpcError(shapes.INVALID_REQUEST, problem) from None
@@ -105,7 +105,7 @@ def _parse_call(body: bytes) -> shapes.Call:
 
 
 def _require_version(request: Request, method: str) -> None:
-    """A request that names no version is of 0.3 if its method is, as `message/send` is."""
+    """Without a version, a method with a slash, such as `message/send`, means version 0.3."""
     version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version")
     version = version or ("0.3" if "/" in method else views.VERSION)
     if version.split(".")[:2] != views.VERSION.split("."):
@@ -113,7 +113,7 @@ def _require_version(request: Request, method: str) -> None:
         raise RpcError(shapes.UNSUPPORTED_VERSION, problem)
 
 
-async def _dispatch(tasks: Tasks, call: shapes.Call) -> Json:
+async def _dispatch(tasks: Tasks, call: shapes.RpcRequest) -> Json:
     if "PushNotificationConfig" in call.method:
         raise RpcError(shapes.NO_PUSH, "nothing is pushed. Use SubscribeToTask or GetTask.")
     if call.method == "GetExtendedAgentCard":

@@ -57,7 +57,7 @@ class Shape(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
 
-class Call(Shape):
+class RpcRequest(Shape):
     jsonrpc: Literal["2.0"]
     id: StrictInt | str | None = None
     method: str
@@ -107,16 +107,16 @@ class Configuration(Shape):
     task_push_notification_config: Any = None
 
 
-class Send(Shape):
+class SendParams(Shape):
     message: Message
     configuration: Configuration = Configuration()
 
 
-class OfTask(Shape):
+class TaskParams(Shape):
     id: str
 
 
-class Listing(Shape):
+class ListParams(Shape):
     context_id: str = ""
     status: TaskState = "TASK_STATE_UNSPECIFIED"
     page_size: int = Field(default=50, ge=1, le=100)

@@ -20,7 +20,7 @@ Stream = AsyncGenerator[Json | None, None]
 """None is a keep-alive."""
 
 MAX_COUNTED = 1000
-# A blocking call waits for a suspended run only if that is due this soon.
+# A blocking call waits for a suspended run only if the run is due this soon.
 DUE_SOON_SECONDS = 300
 # The blackboard that records which approval each plain "yes" or "no" answered.
 BARE_ANSWERS = "a2a-answers"
@@ -39,7 +39,7 @@ class Tasks:
         self._service, self._caller, self._agent = service, caller, agent
         self._is_disconnected = is_disconnected
 
-    async def send(self, params: shapes.Send) -> Json:
+    async def send(self, params: shapes.SendParams) -> Json:
         if blocking := not params.configuration.return_immediately:
             self._service.require_stream_capacity()
         run_status, preface = await self._handle_message(params)
@@ -52,22 +52,22 @@ class Tasks:
                         break
         return {"task": views.task(run_status, preface)}
 
-    async def send_streaming(self, params: shapes.Send) -> Stream:
+    async def send_streaming(self, params: shapes.SendParams) -> Stream:
         self._service.require_stream_capacity()
         run_status, preface = await self._handle_message(params)
         return self._stream(run_status, _needs_caller, preface)
 
-    async def subscribe(self, params: shapes.OfTask) -> Stream:
+    async def subscribe(self, params: shapes.TaskParams) -> Stream:
         """The stream stays open while the run waits, since any client may answer the approval."""
         self._service.require_stream_capacity()
         run_status = await self._find(params.id)
         _require_unfinished(run_status)
         return self._stream(run_status, lambda each: each.state in ENDED)
 
-    async def get(self, params: shapes.OfTask) -> Json:
+    async def get(self, params: shapes.TaskParams) -> Json:
         return views.task(await self._find(params.id))
 
-    async def cancel(self, params: shapes.OfTask) -> Json:
+    async def cancel(self, params: shapes.TaskParams) -> Json:
         if (await self._find(params.id)).outcome.status not in ENDED:
             await self._service.cancel(self._caller, params.id)
         run_status = await self._find(params.id)
@@ -75,7 +75,7 @@ class Tasks:
             raise RpcError(shapes.NOT_CANCELABLE, f"task {params.id} has already ended: {status}")
         return views.task(run_status)
 
-    async def page(self, params: shapes.Listing) -> Json:
+    async def list_tasks(self, params: shapes.ListParams) -> Json:
         statuses = [status for status, state in views.STATES.items() if state == params.status]
         if "running" in statuses:
             statuses.append("waiting")
@@ -155,7 +155,7 @@ class Tasks:
                 return run_status
         raise RpcError(shapes.NO_SUCH_TASK, f'"{self._agent}" has no task "{id}"')
 
-    async def _handle_message(self, params: shapes.Send) -> tuple[RunStatus, str]:
+    async def _handle_message(self, params: shapes.SendParams) -> tuple[RunStatus, str]:
         """Start or answer a task. Returns its status, and text to show before any questions."""
         message = params.message
         if params.configuration.task_push_notification_config:
@@ -181,7 +181,7 @@ class Tasks:
 
     async def _send(self, message: shapes.Message) -> str:
         """Begin a task, or answer the open question of the message's context."""
-        run = self._id_of(message)
+        run = self._stored_id(message)
         options: RunOptions = {**self._options(message), "session": message.context_id or run}
         try:
             return (await self._service.send(self._caller, self._agent, message.text, options)).run
@@ -192,34 +192,36 @@ class Tasks:
     async def _answer_question(self, message: shapes.Message, outcome: Outcome) -> bool:
         """Whether the message is the answer to a question of the task, now or on an earlier try."""
         service, run = self._service, outcome.run
-        if not await service.store.has_signal(run, ANSWER, self._id_of(message)):
-            if outcome.status != "waiting" or not outcome.questions or _explicit(message):
+        if not await service.store.has_signal(run, ANSWER, self._stored_id(message)):
+            if outcome.status != "waiting" or not outcome.questions or _verdict_parts(message):
                 return False
-            if await service.runtime.blackboard(BARE_ANSWERS).get(self._key_of(message, run)):
-                return False  # It is a yes or a no that has answered an approval.
+            if await service.runtime.blackboard(BARE_ANSWERS).get(
+                self._bare_answer_key(message, run)
+            ):
+                return False  # The message is a yes or a no that answered an approval.
         try:
             await service.answer_question(self._caller, run, message.text, self._options(message))
-        except Taken:  # Another message was quicker. This one must not go on to an approval.
+        except Taken:  # Another message was quicker. This message must not answer an approval.
             problem = f"the question of task {run} has just been answered. Read it with GetTask."
             raise RpcError(shapes.UNSUPPORTED, problem) from None
         return True
 
-    def _id_of(self, message: shapes.Message) -> str:
+    def _stored_id(self, message: shapes.Message) -> str:
         return f"a2a-{digest([self._caller.name, self._agent, message.message_id], 10)}"
 
-    def _key_of(self, message: shapes.Message, run: str) -> str:
+    def _bare_answer_key(self, message: shapes.Message, run: str) -> str:
         return digest([self._caller.name, run, message.message_id], 16)
 
     def _options(self, message: shapes.Message) -> RunOptions:
         if len(data := message.data) > 1:
             raise ConfigError("a task has one input, so send at most one data part")
         input = data[0] if data else None
-        return {"id": self._id_of(message), "input": input, "files": message.files}
+        return {"id": self._stored_id(message), "input": input, "files": message.files}
 
     async def _verdicts(
         self, message: shapes.Message, run_status: RunStatus
     ) -> list[shapes.Verdict]:
-        if explicit := _explicit(message):
+        if explicit := _verdict_parts(message):
             return [*map(shapes.Verdict.model_validate, explicit)]
         approved = _WORDS.get(message.text.strip().rstrip(".!").casefold())
         if approved is None or len(message.parts) > 1:
@@ -227,7 +229,7 @@ class Tasks:
         self._caller.require("approve")
         # A yes that is sent again, after a lost reply, must not approve the next question.
         board, outcome = self._service.runtime.blackboard(BARE_ANSWERS), run_status.outcome
-        key = self._key_of(message, outcome.run)
+        key = self._bare_answer_key(message, outcome.run)
         if (id := await board.get(key)) is None:
             if outcome.status != "waiting" or len(outcome.approvals) != 1:
                 return []
@@ -246,7 +248,7 @@ class Tasks:
             await self._service.answer(self._caller, each.approval, answer)
 
 
-def _explicit(message: shapes.Message) -> list[Json]:
+def _verdict_parts(message: shapes.Message) -> list[Json]:
     return [each for each in message.data if isinstance(each, dict) and "approval" in each]
 
 

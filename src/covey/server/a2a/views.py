@@ -122,8 +122,8 @@ def _question(run_status: RunStatus, preface: str) -> Json:
 
 
 def _approvals(outcome: Outcome) -> str:
-    takes_a_word = len(outcome.approvals) == 1 and not outcome.questions
-    only = outcome.approvals[0].id if takes_a_word else None
+    accepts_yes_or_no = len(outcome.approvals) == 1 and not outcome.questions
+    only = outcome.approvals[0].id if accepts_yes_or_no else None
     example = as_text({"approval": only or "ID", "approved": True})
     how = "Answer with just yes or no, or" if only else "Answer each"
     questions = [f"{each.agent} asks: {each.question}" for each in outcome.approvals]

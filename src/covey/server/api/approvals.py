@@ -7,8 +7,8 @@ from fastapi import APIRouter
 from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
-from covey.server.api.runs import Limit, Offset, Wait, after_waiting
-from covey.server.depends import CanApprove, ServiceDep
+from covey.server.api.runs import Wait, after_waiting
+from covey.server.depends import CanApprove, Limit, Offset, ServiceDep
 from covey.types.outcome import Answer
 
 router = APIRouter(prefix="/approvals", tags=["approvals"], route_class=ExactRoute)
@@ -18,7 +18,7 @@ router = APIRouter(prefix="/approvals", tags=["approvals"], route_class=ExactRou
 async def list_approvals(
     service: ServiceDep, run: str | None = None, offset: Offset = 0, limit: Limit = 100
 ) -> Any:
-    """Those that wait for an answer, oldest first."""
+    """The approvals that wait for an answer, oldest first."""
     return await views.approvals(service, run, offset, limit)
 
 
@@ -26,7 +26,7 @@ async def list_approvals(
 async def approve(
     id: str, caller: CanApprove, service: ServiceDep, wait: Wait, body: shapes.Consent | None = None
 ) -> Any:
-    """The same answer again changes nothing, and another gets 409."""
+    """The same answer again changes nothing, and a different answer gets 409."""
     answer = Answer(True, **dict(body or shapes.Consent()))
     return await after_waiting(service, await service.answer(caller, id, answer), wait)
 

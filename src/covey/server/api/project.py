@@ -10,8 +10,8 @@ from covey.runtime.checks.doctor import served_findings
 from covey.runtime.inventory import list_tools
 from covey.server import user_views, views
 from covey.server.api import shapes
-from covey.server.api.runs import Limit, Offset, reduced
-from covey.server.depends import CanView, ServiceDep
+from covey.server.api.runs import user_response
+from covey.server.depends import CanView, Limit, Offset, ServiceDep
 
 router = APIRouter(tags=["project"])
 
@@ -32,7 +32,7 @@ async def get_project(service: ServiceDep) -> Any:
 @router.get("/agents", response_model=list[shapes.Agent])
 async def list_agents(caller: CanView, service: ServiceDep) -> Any:
     if caller.user is not None:
-        return reduced(await user_views.agents(service, caller))
+        return user_response(await user_views.agents(service, caller))
     return await views.agents(service)
 
 
@@ -44,7 +44,7 @@ async def tools(service: ServiceDep) -> list[dict[str, Any]]:
 
 @router.get("/pools")
 async def list_pools(service: ServiceDep) -> list[PoolUse]:
-    """How much of each is in use, in all the processes that share the journal."""
+    """How much of each pool is in use, in all the processes that share the journal."""
     return await service.runtime.pools()
 
 
@@ -64,7 +64,7 @@ async def get_daily_spend(
 
 @router.get("/spend", response_model=list[shapes.Spend])
 async def get_spend(service: ServiceDep, days: Annotated[float | None, Query(gt=0)] = None) -> Any:
-    """By agent and model, of runs active in the last `days`, up to when each was let go."""
+    """By agent and model, of runs active in the last `days`, until each last ended or waited."""
     return await views.spend(service, days)
 
 
@@ -72,7 +72,7 @@ async def get_spend(service: ServiceDep, days: Annotated[float | None, Query(gt=
 async def list_evaluations(
     service: ServiceDep, before: str | None = None, limit: Limit = 20
 ) -> Any:
-    """Newest first. Those that completed have a `report`, and those that failed an `error`."""
+    """Newest first. A completed evaluation has a `report`, and a failed one has an `error`."""
     return await views.evaluations(service, before, limit)
 
 
@@ -85,7 +85,7 @@ async def get_conversation(
     offset: Offset = 0,
     limit: Limit = 200,
 ) -> Any:
-    """Its turns, oldest first."""
+    """The conversation's turns, oldest first."""
     if caller.user is not None:
         turns = await user_views.conversation(service, caller, session, user)
     else:

@@ -11,8 +11,9 @@ from covey.server import user_views, views
 from covey.server.access import Caller
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
-from covey.server.depends import CanRun, CanView, ServiceDep
+from covey.server.depends import CanRun, CanView, Limit, Offset, ServiceDep
 from covey.server.graph import graph_of
+from covey.server.run_status import wait_until_settled
 from covey.server.service import Service
 from covey.types.bus import Interest
 from covey.types.errors import ConfigError
@@ -35,17 +36,15 @@ async def _wait_seconds(
 
 
 Wait = Annotated[float, Depends(_wait_seconds)]
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Offset = Annotated[int, Query(ge=0)]
 
 
 async def after_waiting(service: Service, run: str, wait: float) -> Any:
     if wait:
-        await service.wait_until_settled(run, wait)
+        await wait_until_settled(service, run, wait)
     return await views.run(service, run)
 
 
-def reduced(view: Json, status: int = 200) -> Response:
+def user_response(view: Json, status: int = 200) -> Response:
     """An end user's view, which lacks fields that the route's response model requires."""
     return Response(encode(view), status, media_type="application/json")
 
@@ -57,8 +56,8 @@ async def _as_seen_by(
         return await after_waiting(service, run, wait)
     await service.require_own(caller, run)
     if wait:
-        await service.wait_until_settled(run, min(wait, caller.seconds_left or 0))
-    return reduced(await user_views.run(service, run), status)
+        await wait_until_settled(service, run, min(wait, caller.seconds_left or 0))
+    return user_response(await user_views.run(service, run), status)
 
 
 @router.post("", response_model=shapes.Run, status_code=201, responses={200: {"model": shapes.Run}})
@@ -66,9 +65,9 @@ async def start_run(
     body: shapes.Start, caller: CanRun, service: ServiceDep, response: Response, wait: Wait
 ) -> Any:
     """With an `id` that exists, this answers 200 and changes nothing, or 409 for another task."""
-    run, is_new = await service.start(caller, body.agent, body.prompt, body.options())
-    response.status_code = 201 if is_new else 200
-    return await _as_seen_by(caller, service, run, wait, response.status_code)
+    sent = await service.send(caller, body.agent, body.prompt, body.options())
+    response.status_code = 201 if sent.is_new else 200
+    return await _as_seen_by(caller, service, sent.run, wait, response.status_code)
 
 
 @router.get("", response_model=shapes.Runs)
@@ -91,12 +90,11 @@ async def list_runs(
         raise ConfigError(f'the label "{wrong[0]}" should be KEY=VALUE')
     labels = dict(each.split("=", 1) for each in label or ())
     selection = Selection(
-        None,
-        status or (),
-        agent,
-        user,
-        session,
-        labels,
+        statuses=status or (),
+        agent=agent,
+        user=user,
+        session=session,
+        labels=labels,
         parent=parent,
         before=before,
         search=search,
@@ -104,7 +102,7 @@ async def list_runs(
     if feedback:  # The verdict may be another person's.
         caller.refuse_user("select by feedback")
     if caller.user is not None:
-        return reduced(await user_views.runs(service, caller, selection, limit))
+        return user_response(await user_views.runs(service, caller, selection, limit))
     return await views.runs(service, selection, limit, feedback)
 
 

@@ -8,8 +8,7 @@ from fastapi import APIRouter, Query
 from covey.server import views
 from covey.server.api import shapes
 from covey.server.api.bodies import ExactRoute
-from covey.server.api.runs import Limit, Offset
-from covey.server.depends import CanRun, ServiceDep
+from covey.server.depends import CanRun, Limit, Offset, ServiceDep
 from covey.state.blackboard.api import Blackboard
 from covey.types.errors import CoveyError
 

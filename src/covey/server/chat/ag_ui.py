@@ -99,13 +99,13 @@ class _Encoder:
         )
         yield _json(started)
 
-    def begin_text(self, passage: str) -> Iterator[Json]:
+    def begin_text(self, block: str) -> Iterator[Json]:
         self._is_in_message, self._metadata = True, None
-        yield _json(ag.TextMessageStartEvent(message_id=passage, role="assistant"))
+        yield _json(ag.TextMessageStartEvent(message_id=block, role="assistant"))
 
-    def end_text(self, passage: str) -> Iterator[Json]:
+    def end_text(self, block: str) -> Iterator[Json]:
         self._is_in_message = False
-        yield _json(ag.TextMessageEndEvent(message_id=passage, metadata=self._metadata))
+        yield _json(ag.TextMessageEndEvent(message_id=block, metadata=self._metadata))
 
     def encode(self, event: chat.ChatEvent) -> Iterator[Json]:
         return map(_json, self._events(event))
@@ -113,7 +113,7 @@ class _Encoder:
     def _events(self, event: chat.ChatEvent) -> Iterator[ag.BaseEvent]:
         match event:
             case chat.Text():
-                yield ag.TextMessageContentEvent(message_id=event.passage, delta=event.text)
+                yield ag.TextMessageContentEvent(message_id=event.block, delta=event.text)
             case chat.Cited(citations) if self._is_in_message:
                 self._metadata = {"citations": citations}
             case chat.Cited(citations):  # A tool call has ended the answer's message.

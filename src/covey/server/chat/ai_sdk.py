@@ -81,7 +81,7 @@ class _Encoder:
     def __init__(self, run: str, continued: list[_Part]) -> None:
         self._run, self._continued = run, continued
         self._calls = {part.call for part in continued if part.call}
-        """The client fails on news of a call that is not in its message."""
+        """The client fails on an update to a call that is not in its message."""
         self._has_asked = False
 
     def begin(self) -> Iterator[Json]:
@@ -99,16 +99,16 @@ class _Encoder:
                 name = part.type.removeprefix("tool-")
                 yield from self.encode(chat.ToolStarted(part.call, name, part.input))
 
-    def begin_text(self, passage: str) -> Iterator[Json]:
-        yield {"type": "text-start", "id": passage}
+    def begin_text(self, block: str) -> Iterator[Json]:
+        yield {"type": "text-start", "id": block}
 
-    def end_text(self, passage: str) -> Iterator[Json]:
-        yield {"type": "text-end", "id": passage}
+    def end_text(self, block: str) -> Iterator[Json]:
+        yield {"type": "text-end", "id": block}
 
     def encode(self, event: chat.ChatEvent) -> Iterator[Json]:
         match event:
             case chat.Text():
-                yield {"type": "text-delta", "id": event.passage, "delta": event.text}
+                yield {"type": "text-delta", "id": event.block, "delta": event.text}
             case chat.Cited():
                 yield from map(_source, event.citations)
             case chat.ToolStarted():
@@ -158,6 +158,6 @@ def _source(citation: Json) -> Json:
     }
 
 
-def _tool(news: str, call: str, **fields: Json) -> Json:
-    """`providerExecuted` tells the client that the call is not its to run."""
-    return {"type": f"tool-{news}", "toolCallId": call, "providerExecuted": True, **fields}
+def _tool(update: str, call: str, **fields: Json) -> Json:
+    """`providerExecuted` tells the client not to run the call itself."""
+    return {"type": f"tool-{update}", "toolCallId": call, "providerExecuted": True, **fields}

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions. The `model` is an agent, whose tools are never the client's to run."""
+"""OpenAI's Chat Completions. The `model` is an agent, and the client never runs its tools."""
 
 import contextlib
 import time
@@ -16,7 +16,7 @@ from covey.server.chat.events import ChatEvent, Cited, End, Error, Reply, Text, 
 from covey.server.chat.thread import Thread, attachment
 from covey.server.chat.wire import RUN_HEADER, ChatStream, parse
 from covey.server.depends import CanRun, CanView, ServiceDep
-from covey.server.run_status import own_agents
+from covey.server.views import own_agents
 from covey.types.errors import ConfigError, Failure
 from covey.types.messages import File
 from covey.types.passages import PASSAGE_ID
@@ -99,19 +99,17 @@ async def complete_chat(
     service.require_stream_capacity()
     thread = Thread(service, caller, session, caller.user or body.user)
     sent = await thread.send(body.model, idempotency_key or None, prompt, last.files)
-    events, encoder = (
-        reply(service, caller, sent, approvals=False),
-        _Encoder(sent.run, body, caller),
-    )
+    events = reply(service, caller, sent, approvals=False)
+    encoder = _Encoder(sent.run, body, caller)
     return ChatStream(sent.run, events, encoder) if body.stream else await encoder.whole(events)
 
 
 def _with_context(earlier: list[_Message], text: str) -> str:
-    """The client's account of the conversation is quoted, and has no more weight than its user."""
+    """Earlier messages are quoted in the prompt, so they have only the user's authority."""
     said = [f"{m.role}: {m.text}" for m in earlier if m.role in ("user", "assistant") and m.text]
-    return (
-        "\n\n".join(["The conversation so far:", *said, "The new message:", text]) if said else text
-    )
+    if not said:
+        return text
+    return "\n\n".join(["The conversation so far:", *said, "The new message:", text])
 
 
 class _Encoder:
@@ -140,11 +138,11 @@ class _Encoder:
     def begin(self) -> Iterator[Json]:
         yield self._chunk({"role": "assistant", "content": ""})
 
-    def begin_text(self, passage: str) -> Iterator[Json]:
+    def begin_text(self, block: str) -> Iterator[Json]:
         if self._content:
             yield self._text("\n\n")
 
-    def end_text(self, passage: str) -> list[Json]:
+    def end_text(self, block: str) -> list[Json]:
         return []
 
     def encode(self, event: ChatEvent) -> Iterator[Json]:

@@ -22,9 +22,9 @@ from covey.types.values import Json, as_text, decode, digest, displayed
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """The next piece of a passage. A passage ends at any other event but `Cited`."""
+    """The next piece of a block of text. A block ends at any other event but `Cited`."""
 
-    passage: str
+    block: str
     text: str
 
 
@@ -63,7 +63,7 @@ class Asked:
 class ApprovalNeeded:
     approval: Approval
     call: str | None
-    """The tool call that it is about, if the chat shows that call."""
+    """The tool call that the approval is about, if the chat shows that call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ class End:
 
     outcome: Outcome
     text: str
-    """The reply without what was said on the way, for a client that takes no stream."""
+    """The reply without any intermediate text, for a client that does not stream."""
 
 
 ChatEvent: TypeAlias = Text | Cited | ToolStarted | ToolEnded | Asked | ApprovalNeeded | Error | End
@@ -124,10 +124,10 @@ class _Turn:
         self.outcome: Outcome = Outcome(run, "running")
         self._run, self._after, self._shows_results = run, after, shows_results
         self._caller, self._state = caller, RunState()
-        self._passages: list[str] = []
-        self._passage = ""
+        self._blocks: list[str] = []
+        self._block = ""
         self._speaker: str | None = None
-        """The step whose text would continue the latest passage."""
+        """The step whose text would continue the latest block."""
 
     async def follow(self, service: Service) -> Reply:
         """Goes on until the run stops. Skips each `RunEnded` after which the run has resumed."""
@@ -143,7 +143,7 @@ class _Turn:
                         return
 
     def final_events(self, said: list[str], *, may_approve: bool) -> Iterator[ChatEvent]:
-        """The rest of the result, or what the run waits for. Adds the whole of it to `said`."""
+        """The rest of the result, or what the run waits for. Adds the whole text to `said`."""
         outcome = self.outcome
         if outcome.status == "completed":
             result = displayed(outcome.result)
@@ -180,7 +180,7 @@ class _Turn:
         was_open = step and step.status == "open"
         self._state.apply(event)
         if isinstance(event, ev.StepRetried | ev.StepStarted) and event.step == self._speaker:
-            self._speaker, self._passages = None, []  # The earlier attempt's text no longer counts.
+            self._speaker, self._blocks = None, []  # The earlier attempt's text no longer counts.
         step = self._state.steps.get(event.step)
         if event.seq <= self._after or step is None or not _is_shown(step):
             return
@@ -203,16 +203,16 @@ class _Turn:
 
     def _say(self, text: str, step: str | None) -> Text:
         if step is None or step != self._speaker:
-            self._passage, self._speaker = token_hex(8), step
-            self._passages.append("")
-        self._passages[-1] += text
-        return Text(self._passage, text)
+            self._block, self._speaker = token_hex(8), step
+            self._blocks.append("")
+        self._blocks[-1] += text
+        return Text(self._block, text)
 
     def _unsent_text(self, result: Json, text: str) -> Iterator[Text]:
-        """The part of the result that the latest passages have not given."""
+        """The part of the result that the latest blocks have not given."""
         streamed = ""
-        for passage in reversed(self._passages):
-            streamed = passage + streamed
+        for block in reversed(self._blocks):
+            streamed = block + streamed
             if streamed.strip() == text.strip() or _is_json_of(streamed, result):
                 return
             if text.startswith(streamed):

@@ -32,7 +32,7 @@ class Thread:
         return await self.service.send(self.caller, agent, text, options)
 
     async def answer(self, question: str, text: str) -> Sent:
-        """Answer this question and no other, which a message cannot promise."""
+        """Answer this question only. A message would answer whichever question is open."""
         row, sent = await self.find(question)
         if row.answer and row.answer.data == {"prompt": text}:
             return sent
@@ -42,7 +42,7 @@ class Thread:
         return await self.service.answer_question(self.caller, sent.run, text, options, question)
 
     async def decide(self, answers: Mapping[str, Answer]) -> Sent:
-        """Answer approvals by their ids. If one is of another thread, none is answered."""
+        """Answer approvals by their ids. If any belongs to another thread, none is answered."""
         self.caller.require("approve")
         places = [(await self.find(id))[1] for id in answers]
         for id, answer in answers.items():

@@ -30,8 +30,8 @@ class Encoder(Protocol):
     """Each item that it yields is the data of one server-sent event."""
 
     def begin(self) -> Iterable[Json]: ...
-    def begin_text(self, passage: str) -> Iterable[Json]: ...
-    def end_text(self, passage: str) -> Iterable[Json]: ...
+    def begin_text(self, block: str) -> Iterable[Json]: ...
+    def end_text(self, block: str) -> Iterable[Json]: ...
     def encode(self, event: ChatEvent) -> Iterable[Json]: ...
 
 
@@ -44,7 +44,7 @@ class ChatStream(StreamingResponse):
         self, run: str, reply: Reply, encoder: Encoder, headers: Mapping[str, str] | None = None
     ) -> None:
         self._reply, self._encoder = reply, encoder
-        self._passage: str | None = None
+        self._block: str | None = None
         headers = {RUN_HEADER: run, "x-accel-buffering": "no", **(headers or {})}
         super().__init__(self._frames(), headers=headers)
 
@@ -59,11 +59,11 @@ class ChatStream(StreamingResponse):
             yield ":\n\n" if event is None else self._framed(self._encoded(event))
 
     def _encoded(self, event: ChatEvent) -> Iterator[Json]:
-        passage = event.passage if isinstance(event, Text) else None
-        if passage != self._passage and not isinstance(event, Cited):
-            yield from self._encoder.end_text(self._passage) if self._passage else ()
-            yield from self._encoder.begin_text(passage) if passage else ()
-            self._passage = passage
+        block = event.block if isinstance(event, Text) else None
+        if block != self._block and not isinstance(event, Cited):
+            yield from self._encoder.end_text(self._block) if self._block else ()
+            yield from self._encoder.begin_text(block) if block else ()
+            self._block = block
         yield from self._encoder.encode(event)
 
     def _framed(self, items: Iterable[Json]) -> str:

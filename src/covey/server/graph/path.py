@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from covey.execution.step_state import StepState
 from covey.reports.tree import status_of
-from covey.server.run_cache import OpenRun
+from covey.server.run_cache import CachedRun
 from covey.server.service import Service
 from covey.types.errors import ConfigError
 from covey.types.values import Json
@@ -22,12 +22,12 @@ _DOMINANT_STATUSES = ("waiting", "running", "interrupted")
 _UNFINISHED = (*_DOMINANT_STATUSES, "cancelled")
 
 
-def graph_of(service: Service, opened: OpenRun) -> dict[str, Json] | None:
+def graph_of(service: Service, cached: CachedRun) -> dict[str, Json] | None:
     """The run's graph, or None if the run's agent is not a workflow.
 
     The workflow is drawn as it was recorded. Nested workflows use their current definitions.
     """
-    state, registry = opened.state, service.services.registry
+    state, registry = cached.state, service.services.registry
     try:
         agent = registry.agent(state.started.agent, state.root.definition if state.root else None)
     except ConfigError:
@@ -35,7 +35,7 @@ def graph_of(service: Service, opened: OpenRun) -> dict[str, Json] | None:
     if not isinstance(agent, Workflow):
         return None
     chart = chart_of(agent, registry.find, {})
-    path = _Path(chart, opened)
+    path = _Path(chart, cached)
     path.follow(None, [state.root] if state.root else [])
     return {
         "nodes": [
@@ -51,8 +51,8 @@ def graph_of(service: Service, opened: OpenRun) -> dict[str, Json] | None:
 class _Path:
     """Routes can share a step's name, so a node counts only if the decisions lead to it."""
 
-    def __init__(self, chart: Chart, opened: OpenRun) -> None:
-        self._chart, self._opened = chart, opened
+    def __init__(self, chart: Chart, cached: CachedRun) -> None:
+        self._chart, self._cached = chart, cached
         self._leaving: dict[str, list[Arrow]] = defaultdict(list)
         self._arriving: dict[str, list[Arrow]] = defaultdict(list)
         for arrow in chart.arrows:
@@ -73,13 +73,15 @@ class _Path:
         decisions = {
             (note.data["rule"], bool(note.data["outcome"]))
             for step in (*calls, *(each for each in own if each.action == "group"))
-            for note in self._opened.decisions.get(step.key, ())
+            for note in self._cached.decisions.get(step.key, ())
             if note.topic == "decision"
         }
         # Nodes are in flow order, except for the targets of arrows that lead back.
         for node in nodes:
             arriving = self._arriving[node.id]
-            arrows = [each for each in arriving if self._is_open(each, decisions, found, calls)]
+            arrows = [
+                each for each in arriving if self._may_be_taken(each, decisions, found, calls)
+            ]
             is_step = node.agent or node.step
             if is_step and found[node.id] and (arrows or not self._has_incoming(node)):
                 self.steps[node.id] = found[node.id]
@@ -104,7 +106,7 @@ class _Path:
     def _has_incoming(self, node: Node) -> bool:
         return any(not (each.dotted or _leads_back(each)) for each in self._arriving[node.id])
 
-    def _is_open(
+    def _may_be_taken(
         self,
         arrow: Arrow,
         decisions: set[tuple[str, bool]],
@@ -152,7 +154,7 @@ class _Path:
         return any(re.search(r"/round-2/|\.revision-", key) for key in keys)
 
     def _status(self, steps: list[StepState]) -> str:
-        statuses = [status_of(step, self._opened.info.status) for step in steps]
+        statuses = [status_of(step, self._cached.info.status) for step in steps]
         return next((each for each in _DOMINANT_STATUSES if each in statuses), statuses[-1])
 
 

@@ -10,12 +10,13 @@ from starlette.types import Message, Receive, Scope, Send
 
 from covey.server.access import Caller
 from covey.server.depends import CanRun, ServiceDep
+from covey.server.middleware import replaying
 from covey.server.problems import Refused
 from covey.server.service import Service
 from covey.tools.mcp.sdk import require_sdk
 from covey.types.errors import ToolError
 
-_NEEDS_THE_SDK = "covey.server.mcp.server"
+_SERVER_MODULE = "covey.server.mcp.server"
 
 router = APIRouter(include_in_schema=False)
 
@@ -30,8 +31,8 @@ def require_sdk_to_serve() -> None:
 @router.api_route("/mcp", methods=["GET", "POST", "DELETE"])
 async def mcp(request: Request, caller: CanRun, service: ServiceDep) -> Response:
     require_sdk_to_serve()
-    if _NEEDS_THE_SDK not in sys.modules:  # The import takes a second, and must not block runs.
-        await asyncio.to_thread(importlib.import_module, _NEEDS_THE_SDK)
+    if _SERVER_MODULE not in sys.modules:  # The import takes a second, and must not block runs.
+        await asyncio.to_thread(importlib.import_module, _SERVER_MODULE)
     return _Exchange(service, caller, await request.body())
 
 
@@ -51,22 +52,22 @@ class _Exchange(Response):
         body, disconnected = self._request_body, False
         with contextlib.suppress(UnicodeError):  # The SDK reports the error.
             body = exact_request(body.decode("utf-8-sig")).encode()
-        unread: list[Message] = [{"type": "http.request", "body": body}]
+        receive = replaying(body, receive)
 
-        async def watched() -> Message:
+        async def receive_noting_disconnect() -> Message:
             nonlocal disconnected
-            message = unread.pop() if unread else await receive()
+            message = await receive()
             disconnected |= message["type"] == "http.disconnect"
             return message
 
-        def is_withdrawn(call: Call) -> bool:
+        def client_cancelled(call: Call) -> bool:
             """A disconnect cancels the call, except in older revisions of the protocol."""
             return disconnected and call.protocol_version in MODERN_PROTOCOL_VERSIONS
 
-        server = Tools(self._service, self._caller, is_withdrawn).server()
+        server = Tools(self._service, self._caller, client_cancelled).server()
         # `RequestGuard` has checked the size, the Host and the Origin.
         manager = StreamableHTTPSessionManager(
             server, stateless=True, max_request_body_size=sys.maxsize
         )
         async with manager.run():
-            await manager.handle_request(scope, watched, send)
+            await manager.handle_request(scope, receive_noting_disconnect, send)

@@ -15,16 +15,9 @@ from covey import __version__
 from covey.runtime.run_options import RunOptions
 from covey.server.access import Caller
 from covey.server.mcp import tools as mcp_tools
-from covey.server.run_status import (
-    ENDED,
-    SETTLED,
-    RunStatus,
-    State,
-    get_run_status,
-    own_agents,
-    progress,
-)
+from covey.server.run_status import ENDED, SETTLED, RunStatus, State, get_run_status, progress
 from covey.server.service import Sent, Service
+from covey.server.views import own_agents
 from covey.types.conversation import ANSWER
 from covey.types.errors import ConfigError, CoveyError, Taken, unknown
 from covey.types.schema import Options, explain
@@ -70,15 +63,15 @@ class _Answer(Options):
 
 
 class Tools:
-    """Serves agents as tools. `is_withdrawn` says whether the client itself cancelled a call.
+    """Serves agents as tools. `client_cancelled` says whether the client itself cancelled a call.
 
     The SDK also cancels calls at shutdown, and the runs of those calls must stay resumable.
     """
 
     def __init__(
-        self, service: Service, caller: Caller, is_withdrawn: Callable[[Call], bool]
+        self, service: Service, caller: Caller, client_cancelled: Callable[[Call], bool]
     ) -> None:
-        self._service, self._caller, self._is_withdrawn = service, caller, is_withdrawn
+        self._service, self._caller, self._is_withdrawn = service, caller, client_cancelled
         self._mask = service.services.secrets.mask
 
     def server(self) -> Server[Any]:

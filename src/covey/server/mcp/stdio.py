@@ -22,7 +22,7 @@ async def serve_pipes(runtime: Runtime, by: str, reading: TextIO, writing: TextI
     lines = _Lines(reading)
     on_stop_signal(lambda _: lines.end())
     service = Service(runtime, await manager_of(runtime), None)
-    server = Tools(service, Caller(by, frozenset({"run"})), lines.is_withdrawn).server()
+    server = Tools(service, Caller(by, frozenset({"run"})), lines.client_cancelled).server()
     pipes = stdio_server(cast("anyio.AsyncFile[str]", lines), anyio.wrap_file(writing))
     async with runtime, service.running():
         try:
@@ -38,18 +38,18 @@ class _Lines:
     def __init__(self, pipe: TextIO) -> None:
         self._loop = asyncio.get_running_loop()
         self._unread: asyncio.Queue[str] = asyncio.Queue()
-        self._withdrawn: set[str] = set()
+        self._cancelled: set[str] = set()
         threading.Thread(target=self._pump, args=[pipe], daemon=True).start()
 
     async def __aiter__(self) -> AsyncIterator[str]:
         while line := await self._unread.get():
             with contextlib.suppress(ValueError, LookupError, TypeError):  # The SDK reports it.
                 if (message := decode(line))["method"] == "notifications/cancelled":
-                    self._withdrawn.add(str(message["params"]["requestId"]))
+                    self._cancelled.add(str(message["params"]["requestId"]))
             yield exact_request(line)
 
-    def is_withdrawn(self, call: Call) -> bool:
-        return str(call.request_id) in self._withdrawn
+    def client_cancelled(self, call: Call) -> bool:
+        return str(call.request_id) in self._cancelled
 
     def end(self) -> None:
         self._put("")

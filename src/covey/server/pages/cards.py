@@ -80,10 +80,10 @@ async def _card(service: Service, id: str) -> Json:
 
 async def _result_of_call(service: Service, approval: Approval) -> Json:
     """A call that a person has approved can still be refused by the policy, or fail."""
-    opened = await service.run_cache.get(approval.run)
-    step = opened.state.steps.get(approval.step)
+    cached = await service.run_cache.get(approval.run)
+    step = cached.state.steps.get(approval.step)
     asked = [step.asking, *(each for each, _ in step.answers)] if step else []
     if step is None or not any(each and each.id == approval.id for each in asked):
         return {}  # The step has been redone since.
-    may_change = not step.finished and opened.info.status in UNFINISHED
+    may_change = not step.finished and cached.info.status in UNFINISHED
     return {"error": step.error and asdict(step.error), "may_change": may_change}

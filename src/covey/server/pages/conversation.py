@@ -1,14 +1,13 @@
 """The page of a conversation."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from covey.journal.listing import existing_offset
 from covey.runtime.turns import chosen_model
 from covey.server import views
-from covey.server.api.runs import Offset
-from covey.server.depends import ServiceDep
+from covey.server.depends import Offset, ServiceDep
 from covey.server.pages.cards import Watched, cards
-from covey.server.pages.rendering import PageDep
+from covey.server.pages.rendering import render
 from covey.server.pages.run_list import other_waits
 from covey.server.pages.turns import exchanges
 from covey.types.errors import NotFound
@@ -22,7 +21,7 @@ TURNS = 20
 
 @router.get("/conversation")
 async def conversation_page(
-    page: PageDep,
+    request: Request,
     service: ServiceDep,
     watched: Watched,
     session: str,
@@ -47,7 +46,8 @@ async def conversation_page(
     active = active and await views.run(service, active["run"])
     waits = await other_waits(service, active) if active else []
     is_asking = any(each["kind"] == "question" for each in waits)
-    return await page.render(
+    return await render(
+        request,
         "conversation.html",
         session=session,
         user=user,

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
-from covey.execution.screening import shown_task, shown_value
+from covey.execution.screening import shown_value
 from covey.execution.step_state import StepState
-from covey.journal.listing import Selection, existing_offset
+from covey.journal.listing import Selection
 from covey.reports.tree import facts
 from covey.runtime.evaluation import plan, summaries
 from covey.runtime.evaluation.checks import is_call
 from covey.runtime.evaluation.recorded import STUBBED
 from covey.runtime.evaluation.report import shown_trial
+from covey.server import views
 from covey.server.depends import ServiceDep
 from covey.server.pages.diffs import word_diff
-from covey.server.pages.rendering import PageDep
-from covey.server.run_cache import OpenRun
+from covey.server.pages.paging import paginate
+from covey.server.pages.rendering import render
+from covey.server.run_cache import CachedRun
 from covey.server.service import Service
 from covey.types.errors import NotFound
 from covey.types.outcome import Status
@@ -32,7 +34,7 @@ CALLS = 50
 async def case_page(
     id: str,
     number: int,
-    page: PageDep,
+    request: Request,
     service: ServiceDep,
     repeat: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
@@ -40,10 +42,10 @@ async def case_page(
 
     Without `repeat`, each variant shows its first failed trial.
     """
-    opened = await service.run_cache.get(id)
-    if (opened.info.agent, opened.info.status) != (plan.NAME, "completed"):
+    cached = await service.run_cache.get(id)
+    if (cached.info.agent, cached.info.status) != (plan.NAME, "completed"):
         raise NotFound(f"run {id} is not an evaluation that has completed")
-    report = opened.outcome.result
+    report = cached.outcome.result
     cases, repeats = _cases(report), report.get("repeat", 1)
     if not 1 <= number <= len(cases):
         raise NotFound(f"the evaluation {id} has no case {number}: it lists {len(cases)}")
@@ -59,7 +61,8 @@ async def case_page(
             # Masked first: a secret that the diff has split would no longer match.
             results = [column["turns"][-1]["result"] for column in (first, each)]
             each["diff"] = word_diff(*service.services.secrets.mask(results))
-    return await page.render(
+    return await render(
+        request,
         "case.html",
         evaluation=id,
         case=case["case"],
@@ -87,13 +90,12 @@ def summary(report: Json) -> Json:
 
 def case_list(report: Json, offset: int) -> Json:
     cases, names = _cases(report), _names(report)
-    offset = existing_offset(offset, CASES, len(cases))
+    shown, position = paginate(cases, offset, CASES)
     rows = [
         {"case": each["case"], "cells": [_tally(each["variants"][name]) for name in names]}
-        for each in cases[offset : offset + CASES]
+        for each in shown
     ]
-    page = {"offset": offset, "limit": CASES, "total": len(cases)}
-    return page | {"names": names, "rows": rows, "unlisted": report["cases"] - len(cases)}
+    return position | {"names": names, "rows": rows, "unlisted": report["cases"] - len(cases)}
 
 
 def _names(report: Json) -> list[str]:
@@ -142,18 +144,15 @@ async def _turns(service: Service, evaluation: str, last: str) -> list[Json]:
     return [_turn(await service.run_cache.get(each.run)) for each in reversed(found)]
 
 
-def _turn(opened: OpenRun) -> Json:
-    task, outcome = shown_task(opened.state), opened.outcome.to_json()
-    steps = (each for each in opened.state.top.walk() if each.status != "new" and is_call(each))
+def _turn(cached: CachedRun) -> Json:
+    outcome = cached.outcome.to_json()
+    steps = (each for each in cached.state.top.walk() if each.status != "new" and is_call(each))
     calls = sorted(steps, key=lambda each: each.first_seq)
-    return {
-        "run": opened.info.run,
-        "prompt": task.get("prompt", ""),
-        "input": task.get("input"),
-        "files": [each["name"] for each in task.get("files", ())],
+    return views.task(cached.state) | {
+        "run": cached.info.run,
         "status": outcome["status"],
         "result": outcome["result"],
-        "calls": [_call(each, opened.info.status) for each in calls[:CALLS]],
+        "calls": [_call(each, cached.info.status) for each in calls[:CALLS]],
         "call_count": len(calls),
     }
 

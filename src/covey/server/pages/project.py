@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from covey.journal.listing import Selection, existing_offset
 from covey.runtime.checks.doctor import served_findings
@@ -13,10 +13,10 @@ from covey.runtime.checks.preflight import unknown_tools_of_agents
 from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.inventory import tools_and_failures
 from covey.server import views
-from covey.server.api.runs import Offset
-from covey.server.depends import ServiceDep
+from covey.server.depends import Offset, ServiceDep
 from covey.server.pages.evaluations import summary
-from covey.server.pages.rendering import PageDep
+from covey.server.pages.paging import paginate
+from covey.server.pages.rendering import render
 from covey.server.pages.run_list import run_list
 from covey.server.service import Service
 from covey.types import bus
@@ -29,38 +29,38 @@ EVALUATIONS = 10
 
 
 @router.get("")
-async def agents_page(page: PageDep, service: ServiceDep) -> Response:
+async def agents_page(request: Request, service: ServiceDep) -> Response:
     agents = await views.agents(service)
     warnings = [(name, str(each)) for name, each in unknown_tools_of_agents(service.services)]
-    return await page.render("project/agents.html", agents=agents, warnings=warnings)
+    return await render(request, "project/agents.html", agents=agents, warnings=warnings)
 
 
 @router.get("/notices")
-async def notices(page: PageDep) -> Response:
+async def notices(request: Request) -> Response:
     """The live parts of a page that is too costly to make again at every change."""
-    return await page.render("base.html")
+    return await render(request, "base.html")
 
 
 @router.get("/tools")
-async def tools_page(page: PageDep, service: ServiceDep) -> Response:
+async def tools_page(request: Request, service: ServiceDep) -> Response:
     tools, failures = await tools_and_failures(service.services)
-    return await page.render("project/tools.html", tools=tools, failures=failures)
+    return await render(request, "project/tools.html", tools=tools, failures=failures)
 
 
 @router.get("/pools")
-async def pools_page(page: PageDep, service: ServiceDep) -> Response:
-    return await page.render("project/pools.html", pools=await service.runtime.pools())
+async def pools_page(request: Request, service: ServiceDep) -> Response:
+    return await render(request, "project/pools.html", pools=await service.runtime.pools())
 
 
 @router.get("/health")
-async def health_page(page: PageDep, service: ServiceDep) -> Response:
+async def health_page(request: Request, service: ServiceDep) -> Response:
     findings = await served_findings(service.services)
-    return await page.render("project/health.html", findings=findings)
+    return await render(request, "project/health.html", findings=findings)
 
 
 @router.get("/blackboards")
 async def blackboards_page(
-    page: PageDep,
+    request: Request,
     service: ServiceDep,
     board: str = "",
     prefix: str = "",
@@ -69,51 +69,45 @@ async def blackboards_page(
 ) -> Response:
     boards = await views.blackboards(service)
     name = board or next(iter(boards), "")
-    shown = await board_page(service, name, prefix, offset, changes) if name else None
-    return await page.render("project/blackboards.html", boards=boards, board=shown)
+    shown = await board_view(service, name, prefix, offset, changes) if name else None
+    return await render(request, "project/blackboards.html", boards=boards, board=shown)
 
 
 @router.get("/messages")
 async def messages_page(
-    page: PageDep, service: ServiceDep, run: str = "", offset: Offset = 0
+    request: Request, service: ServiceDep, run: str = "", offset: Offset = 0
 ) -> Response:
     recent = (await views.runs(service, Selection(), ROWS))["runs"]
     run = run or (recent[0]["run"] if recent else "")
-    log = await message_page(service, run, offset) if run else None
-    return await page.render("project/messages.html", recent=recent, log=log)
+    log = await message_log(service, run, offset) if run else None
+    return await render(request, "project/messages.html", recent=recent, log=log)
 
 
 @router.get("/spend")
 async def spend_page(
-    page: PageDep,
+    request: Request,
     service: ServiceDep,
     days: Annotated[int | None, Query(gt=0, le=36500)] = None,
     offset: Offset = 0,
 ) -> Response:
     rows = await views.spend(service, days)
     daily = await service.runtime.spend(newer_than=timedelta(days) if days else None)
-    offset = existing_offset(offset, ROWS, len(daily))
-    return await page.render(
-        "project/spend.html",
-        rows=rows,
-        days=days,
-        daily=daily[offset : offset + ROWS],
-        offset=offset,
-        limit=ROWS,
-        total=len(daily),
+    shown, position = paginate(daily, offset, ROWS)
+    return await render(
+        request, "project/spend.html", rows=rows, days=days, daily=shown, **position
     )
 
 
 @router.get("/evaluations")
-async def evaluations_page(page: PageDep, service: ServiceDep, offset: Offset = 0) -> Response:
+async def evaluations_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
     listed = await run_list(service, Selection(agent=evaluation.NAME), offset, EVALUATIONS)
     for run in listed["runs"]:
         run |= await views.with_report(service, run)
         run["report"] = run["report"] and summary(run["report"])
-    return await page.render("project/evaluations.html", listed=listed)
+    return await render(request, "project/evaluations.html", listed=listed)
 
 
-async def board_page(service: Service, name: str, prefix: str, offset: int, changes: bool) -> Json:
+async def board_view(service: Service, name: str, prefix: str, offset: int, changes: bool) -> Json:
     """A page of the board's entries, or with `changes`, of the board's audit trail."""
     read = partial(views.entries, service, name, prefix)
     if changes:
@@ -126,18 +120,15 @@ async def board_page(service: Service, name: str, prefix: str, offset: int, chan
     return controls | listed | view
 
 
-async def message_page(service: Service, run: str, offset: int) -> Json:
+async def message_log(service: Service, run: str, offset: int) -> Json:
     published = [*(await service.run_cache.get(run)).state.messages.values()]
-    offset = existing_offset(offset, ROWS, len(published))
-    messages = [
-        {"content": {key: each.pop(key) for key in [*each] if key not in bus.Message.model_fields}}
-        | each
-        for each in bus.Interest().among(published[offset : offset + ROWS])
-    ]
-    return {
-        "run": run,
-        "messages": messages,
-        "offset": offset,
-        "limit": ROWS,
-        "total": len(published),
-    }
+    shown, position = paginate(published, offset, ROWS)
+    messages = [*map(_with_content, bus.Interest().among(shown))]
+    return position | {"run": run, "messages": messages}
+
+
+def _with_content(message: Json) -> Json:
+    """The fields that every message has, and the others together as its `content`."""
+    common = {key: value for key, value in message.items() if key in bus.Message.model_fields}
+    content = {key: value for key, value in message.items() if key not in common}
+    return {"content": content} | common

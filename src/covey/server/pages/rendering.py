@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
-from fastapi import Depends, Request
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from covey.server import api, views
-from covey.server.identity import Identity, path_of
+from covey.server.identity import Identity, KeyNeeded, path_of
 from covey.server.pages import assets, figures, text
-from covey.server.problems import status_of
+from covey.server.problems import problem, status_of
 from covey.types.errors import CoveyError
 from covey.types.secrets import Secrets
 from covey.types.values import as_text, clip
@@ -46,33 +46,27 @@ def _encoded(query: Mapping[str, object]) -> str:
     return urlencode({key: value for key, value in query.items() if value not in (None, "")})
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
-    request: Request
-
-    async def render(self, template: str, **values: Any) -> HTMLResponse:
-        service = self.request.state.service
-        waiting = await service.store.count_approvals(None)
-        return _response(self.request, template, waiting=waiting, **values)
-
-
-async def _page(request: Request) -> Page:
-    return Page(request)
-
-
-PageDep = Annotated[Page, Depends(_page)]
-
-
-def is_navigation(request: Request) -> bool:
-    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
+async def render(request: Request, template: str, **values: Any) -> HTMLResponse:
+    waiting = await request.state.service.store.count_approvals(None)
+    return _response(request, template, waiting=waiting, **values)
 
 
 def wants_page(request: Request) -> bool:
-    is_api = path_of(request).startswith(f"{api.PREFIX}/")
-    return "text/html" in request.headers.get("accept", "") and not is_api
+    return _accepts_html(request) and not path_of(request).startswith(f"{api.PREFIX}/")
 
 
-def loader(request: Request) -> HTMLResponse:
+def error_response(request: Request, error: CoveyError) -> Response:
+    """A page for a browser, and JSON for any other client."""
+    if isinstance(error, KeyNeeded) and request.method == "GET" and _accepts_html(request):
+        return _loader(request)
+    return _error_page(request, error) if wants_page(request) else problem(error)
+
+
+def _accepts_html(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
+
+
+def _loader(request: Request) -> HTMLResponse:
     """An empty page, whose script asks for the same address again with the session's key."""
     is_page = wants_page(request)
     response = _response(request, "loader.html", is_page=is_page)
@@ -80,7 +74,7 @@ def loader(request: Request) -> HTMLResponse:
     return response if is_page else _with_status(response, HTTPStatus.UNAUTHORIZED)
 
 
-def error_page(request: Request, error: CoveyError) -> HTMLResponse:
+def _error_page(request: Request, error: CoveyError) -> HTMLResponse:
     status = HTTPStatus(status_of(error))
     template = "error.html" if getattr(request.state, "identity", None) else "locked.html"
     response = _response(request, template, waiting=0, status=status, message=str(error))

@@ -4,7 +4,7 @@ from functools import partial
 from secrets import token_hex
 from typing import Literal, get_args
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from markupsafe import Markup
 
 from covey.execution.protocols import traits_of
@@ -20,19 +20,19 @@ from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.server import graph, views
 from covey.server.access import Caller
-from covey.server.api.runs import Offset
 from covey.server.api.shapes import FeedbackFilter
-from covey.server.depends import CanView, ServiceDep
+from covey.server.depends import CanView, Offset, ServiceDep
 from covey.server.pages import evaluations
 from covey.server.pages.cards import MAX_OPEN, Watched, cards
 from covey.server.pages.cost_chart import cost_chart
 from covey.server.pages.fields import form_of
-from covey.server.pages.project import board_page, message_page
-from covey.server.pages.rendering import PageDep
+from covey.server.pages.paging import paginate
+from covey.server.pages.project import board_view, message_log
+from covey.server.pages.rendering import render
 from covey.server.pages.run_list import other_waits, run_list
 from covey.server.pages.turns import exchanges
 from covey.server.resuming import keeps_an_approval
-from covey.server.run_cache import OpenRun
+from covey.server.run_cache import CachedRun
 from covey.server.service import Service
 from covey.types.outcome import FINAL, Status, iso
 from covey.types.values import Json
@@ -46,7 +46,7 @@ _TABS_OF_EVERY_RUN = ("steps", "messages", "blackboard", "audit")
 
 @router.get("/")
 async def runs_page(
-    page: PageDep,
+    request: Request,
     service: ServiceDep,
     search: str = "",
     status: Status | Literal[""] = "",
@@ -62,7 +62,8 @@ async def runs_page(
         search=search.strip(),
     )
     filters = {"search": search, "status": status, "agent": agent, "user": user}
-    return await page.render(
+    return await render(
+        request,
         "runs.html",
         listed=await run_list(service, chosen, offset, RUNS, feedback or None),
         filters=filters | {"feedback": feedback},
@@ -74,7 +75,7 @@ async def runs_page(
 @router.get("/runs/{id}")
 async def run_page(
     id: str,
-    page: PageDep,
+    request: Request,
     service: ServiceDep,
     caller: CanView,
     watched: Watched,
@@ -104,34 +105,35 @@ async def run_page(
     elif chosen_tab == "runs":
         shown["listed"] = await run_list(service, Selection(parent=id), offset or 0, RUNS)
     elif chosen_tab == "messages":
-        shown["log"] = await message_page(service, id, offset or 0)
+        shown["log"] = await message_log(service, id, offset or 0)
     elif chosen_tab == "blackboard":
-        shown["board"] = await board_page(service, OF_A_RUN + id, prefix, offset or 0, changes)
+        shown["board"] = await board_view(service, OF_A_RUN + id, prefix, offset or 0, changes)
     elif chosen_tab == "audit":
         shown["trail"] = await _audit_trail(service, id, offset or 0)
-    opened = await service.run_cache.get(id)
+    cached = await service.run_cache.get(id)
     if chosen_tab == "steps":
-        shown = _steps_tab(service, opened, step, under, offset)
-    return await page.render(
+        shown = _steps_tab(service, cached, step, under, offset)
+    return await render(
+        request,
         "run.html",
         run=run,
         tab=chosen_tab,
         tabs=tabs,
         is_final=run["status"] in FINAL or bool(undo),
         # The waits of a batch's rows and of a fan-out's parts are steps of other runs.
-        waits=[each | {"is_own": each["step"] in opened.state.steps} for each in waits],
+        waits=[each | {"is_own": each["step"] in cached.state.steps} for each in waits],
         asker=asker,
         undo=undo,
         undoes=id.removesuffix(UNDO_SUFFIX) if run["agent"] == UNDO_AGENT else None,
         summary=report and evaluations.summary(report),
         chart=report and cost_chart(report["variants"]),
         feedback=feedback,
-        is_trial=opened.state.terms.trial is not None,
+        is_trial=cached.state.terms.trial is not None,
         has_children=has_children,
-        todos=views.todos(opened),
-        message_count=len(opened.state.messages),
+        todos=views.todos(cached),
+        message_count=len(cached.state.messages),
         cards=asked,
-        may_keep=partial(_may_keep, caller, opened.state),
+        may_keep=partial(_may_keep, caller, cached.state),
         max_approvals=MAX_OPEN,
         **shown,
     )
@@ -139,11 +141,16 @@ async def run_page(
 
 @router.get("/approvals")
 async def approvals_page(
-    page: PageDep, service: ServiceDep, watched: Watched, run: str | None = None, offset: Offset = 0
+    request: Request,
+    service: ServiceDep,
+    watched: Watched,
+    run: str | None = None,
+    offset: Offset = 0,
 ) -> Response:
     offset = existing_offset(offset, MAX_OPEN, await service.store.count_approvals(run))
     inbox = await views.approvals(service, run, offset, MAX_OPEN)
-    return await page.render(
+    return await render(
+        request,
         "approvals.html",
         cards=await cards(service, inbox["approvals"], watched),
         total=inbox["total"],
@@ -153,7 +160,7 @@ async def approvals_page(
 
 
 @router.get("/start")
-async def start_page(page: PageDep, service: ServiceDep, agent: str = "") -> Response:
+async def start_page(request: Request, service: ServiceDep, agent: str = "") -> Response:
     listed = await views.agents(service)
     named = [each for each in listed if not each["name"].endswith(":*")]
     chosen = None
@@ -162,7 +169,8 @@ async def start_page(page: PageDep, service: ServiceDep, agent: str = "") -> Res
         schema = traits_of(found).input_schema
         form = form_of(schema) if schema else None
         chosen = {"name": name, "description": found.description, "form": form}
-    return await page.render(
+    return await render(
+        request,
         "start.html",
         agents=named,
         has_unlisted=len(named) < len(listed),
@@ -172,28 +180,27 @@ async def start_page(page: PageDep, service: ServiceDep, agent: str = "") -> Res
 
 
 def _steps_tab(
-    service: Service, opened: OpenRun, step: str | None, under: str | None, offset: int | None
+    service: Service, cached: CachedRun, step: str | None, under: str | None, offset: int | None
 ) -> Json:
     if offset is None:
-        offset = _offset_of(opened, step, under)
-    offset = existing_offset(offset, STEPS, len(views.steps_under(opened, under)))
-    drawn, chosen = graph.graph_of(service, opened), views.step(opened, step) if step else None
+        offset = _offset_of(cached, step, under)
+    offset = existing_offset(offset, STEPS, len(views.steps_under(cached, under)))
+    drawn, chosen = graph.graph_of(service, cached), views.step(cached, step) if step else None
     return {
-        "tree": views.steps(opened, offset, STEPS, under) | {"limit": STEPS, "under": under},
+        "tree": views.steps(cached, offset, STEPS, under) | {"limit": STEPS, "under": under},
         "chosen": chosen,
         "drawing": drawn and _marked(graph.svg(drawn), chosen),
     }
 
 
 async def _audit_trail(service: Service, run: str, offset: int) -> Json:
-    lines = trail(await service.store.events(run))
-    offset = existing_offset(offset, STEPS, len(lines))
+    lines, position = paginate(trail(await service.store.events(run)), offset, STEPS)
     entries = [
         {"at": iso(line.entry.at), "event": line.entry.event, "step": line.entry.step.key}
         | {"facts": line.entry.facts, "content": line.content, "withheld": line.withheld}
-        for line in lines[offset : offset + STEPS]
+        for line in lines
     ]
-    return {"entries": entries, "offset": offset, "limit": STEPS, "total": len(lines)}
+    return position | {"entries": entries}
 
 
 def _may_keep(caller: Caller, state: RunState, step: str | None = None) -> bool:
@@ -207,9 +214,9 @@ def _marked(drawing: Markup, chosen: Json) -> Markup:
     return drawing.replace(node, node + Markup(' aria-current="true"'))
 
 
-def _offset_of(opened: OpenRun, key: str | None, under: str | None) -> int:
+def _offset_of(cached: CachedRun, key: str | None, under: str | None) -> int:
     """The offset of the page of the step tree that contains the step `key`."""
     if not key:
         return 0
-    wanted, shown = find_step(opened.state, key), views.steps_under(opened, under)
+    wanted, shown = find_step(cached.state, key), views.steps_under(cached, under)
     return shown.index(wanted) // STEPS * STEPS if wanted in shown else 0

@@ -1,13 +1,13 @@
 """The page that traces a source, and undoes what derives from it."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from covey.execution.undo import UNDO_SUFFIX
 from covey.journal.listing import Selection
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.server import traces
 from covey.server.depends import ServiceDep
-from covey.server.pages.rendering import PageDep
+from covey.server.pages.rendering import render
 from covey.server.service import Service
 from covey.types.errors import ConfigError
 from covey.types.outcome import UNFINISHED
@@ -19,14 +19,14 @@ ROWS = 200
 
 
 @router.get("/trace")
-async def trace_page(page: PageDep, service: ServiceDep, source: str = "") -> Response:
+async def trace_page(request: Request, service: ServiceDep, source: str = "") -> Response:
     shown, problem = None, None
     if source.strip():
         try:
             shown = await _shown(service, source)
         except ConfigError as error:  # Such as an unknown step. The box stays, to correct it in.
             problem = str(error)
-    return await page.render("trace.html", source=source, found=shown, problem=problem)
+    return await render(request, "trace.html", source=source, found=shown, problem=problem)
 
 
 async def _shown(service: Service, source: str) -> Json:
@@ -42,7 +42,7 @@ async def _shown(service: Service, source: str) -> Json:
 
 
 async def _unfinished_undos(service: Service, runs: set[str]) -> list[Json]:
-    """Those of these runs, as `RUN` or `RUN:NUMBER`. They may have failed, or wait for a person."""
+    """The undos of `runs` that failed or wait. An undo's id begins with `RUN` or `RUN:NUMBER`."""
     undos = await service.store.runs(Selection(statuses=[*UNFINISHED, "failed"], agent=UNDO_AGENT))
     ids = ((each, each.run.removesuffix(UNDO_SUFFIX)) for each in undos)
     return [each.to_json() for each, id in ids if runs & {id, id.rpartition(":")[0]}]

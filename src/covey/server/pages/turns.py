@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 from covey.execution.wait_steps import text_of
-from covey.journal.entries import PAGE
 from covey.journal.store import Store
+from covey.server.run_cache import events_after
 from covey.types import events as ev
 from covey.types.conversation import HANDOFFS_NOTE, SCREENED_NOTE, STEERING_NOTE
 from covey.types.taint import CLEAN
@@ -13,13 +13,9 @@ from covey.types.values import Json
 
 async def exchanges(store: Store, run: str, agent: str) -> Json:
     """The turn's questions, answers, steering, early replies and handoffs, speaker and sources."""
-    turn, after = _Turn(agent), 0
-    while events := await store.events(run, after, PAGE):
-        for event in events:
-            turn.apply(event)
-        if len(events) < PAGE:
-            break
-        after = events[-1].seq
+    turn = _Turn(agent)
+    async for event in events_after(store, run, 0):
+        turn.apply(event)
     sources = [*map(asdict, turn.taint.sources)]
     return {"speaker": turn.speaker, "exchanges": [*turn.said.values()], "sources": sources}
 
